@@ -1,0 +1,1 @@
+"""The array functions: plain functions over the primitives, with the meanings NumPy gives them."""

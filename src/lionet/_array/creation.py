@@ -1,0 +1,153 @@
+"""Making tensors, and converting them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lionet._array.operands import alias, as_integer, as_shape, as_tensor, cast
+from lionet._engine.core import dtypes, tape
+from lionet._engine.core.constants import from_array
+from lionet._engine.core.context import context
+from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.dtypes import DTypeLike
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.ops.elementwise import Position
+from lionet._engine.ops.views import Broadcast
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError
+
+
+def tensor(
+    array: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
+) -> Tensor:
+    """A tensor with a copy of `array` and no history. float64 data becomes float32 unless `dtype` is given."""
+    result = asarray(array, dtype, device).detach()
+    if requires_grad:
+        if not dtypes.is_float(result.dtype):
+            raise DTypeError(f"gradients need a floating-point tensor, not {result.dtype}")
+        result._source = (tape.Entry(), 0)
+    return result
+
+
+def asarray(array: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
+    """`array` as a tensor. One that is a tensor already keeps its history."""
+    wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    return convert(as_tensor(array, device, wanted), device, wanted)
+
+
+def from_dlpack(source: Any, device: DeviceLike = None) -> Tensor:
+    """A copy, in the same type, of an array in the host's memory from any library that speaks DLPack."""
+    try:
+        array = np.from_dlpack(source)
+    except (AttributeError, BufferError, RuntimeError, TypeError) as error:
+        raise DTypeError(f"cannot take {type(source).__name__} through DLPack: {error}") from None
+    return tensor(array, array.dtype if array.dtype in dtypes.ALL else None, device)
+
+
+def astype(x: TensorLike, dtype: DTypeLike) -> Tensor:
+    """`x` in another type. Floats that are too large for an integer type saturate, and NaN gives 0."""
+    wanted = dtypes.as_dtype(dtype)
+    x = as_tensor(x, dtype=wanted if dtypes.is_float(wanted) else None)
+    return alias(x) if x.dtype == wanted else cast(x, wanted)
+
+
+def convert(x: Tensor, target: Any, dtype: DTypeLike | None) -> Tensor:
+    """`Tensor.to`: `target` is a device or a type."""
+    if target is not None and not isinstance(target, Device) and not _is_device_name(target):
+        target, dtype = None, target
+    x = astype(x, x.dtype if dtype is None else dtype)
+    return x if target is None else _moved(x, get_device(target))
+
+
+def _is_device_name(target: object) -> bool:
+    return isinstance(target, str) and target not in map(str, dtypes.ALL)
+
+
+def _moved(x: Tensor, device: Device) -> Tensor:
+    origin = x.device
+    if device is origin:
+        return x
+    if context.recorder is not None:
+        raise CaptureError(f"a compiled function runs on one device, so it cannot move a tensor to {device}")
+    result = from_array(x.numpy(), device)
+    if x.requires_grad and context.taping:
+        tape.record([x], [result], lambda _, dys: [dy if dy is None else _moved(dy, origin) for dy in dys])
+    return result
+
+
+def full(
+    shape: int | Sequence[int],
+    fill_value: TensorLike,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    return Broadcast(as_shape(shape))(asarray(fill_value, dtype, device))
+
+
+def zeros(shape: int | Sequence[int], dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
+    return full(shape, 0.0, dtype, device)
+
+
+def ones(shape: int | Sequence[int], dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
+    return full(shape, 1.0, dtype, device)
+
+
+def full_like(x: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    x = as_tensor(x)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, x.device)
+
+
+def zeros_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    return full_like(x, 1, dtype)
+
+
+def positions(shape: tuple[int, ...], device: DeviceLike) -> Tensor:
+    """0, 1, 2, ... in the given shape, computed where they are used."""
+    return apply(Position(shape), device=get_device(device))[0]
+
+
+def arange(
+    start: float,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Numbers from `start` up to, but without, `stop`. One argument is the stop."""
+    start, stop = (0, start) if stop is None else (start, stop)
+    if step == 0 or not np.isfinite([start, stop, step]).all():
+        raise ArgumentError(
+            f"arange needs finite numbers and a step other than 0, not {start}, {stop}, {step}"
+        )
+    return tensor(np.arange(start, stop, step), dtype, device)
+
+
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    *,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """`num` evenly spaced numbers."""
+    return tensor(np.linspace(start, stop, as_shape(num)[0], endpoint), dtype, device)
+
+
+def eye(
+    rows: int,
+    columns: int | None = None,
+    k: int = 0,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """A matrix with ones on the diagonal that lies `k` above the main one."""
+    rows, columns = as_shape((rows, rows if columns is None else columns))
+    diagonal = positions((rows, 1), device) + as_integer(k, "k") == positions((columns,), device)
+    return astype(diagonal, dtypes.float32 if dtype is None else dtype)

@@ -1,0 +1,362 @@
+"""Functions of single elements. They broadcast, and Python numbers take the type of the tensor they meet."""
+
+import math
+
+from lionet._array.operands import alias, as_float, as_integer, as_tensor, cast, promoted
+from lionet._engine.core import dtypes
+from lionet._engine.core.op import Op
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.ops import arithmetic, functions, logic
+from lionet._engine.ops.elementwise import Where
+from lionet._host.errors import ArgumentError
+
+# Arithmetic
+
+
+def _numbers(*operands: TensorLike) -> list[Tensor]:
+    """Operands of one type, with truth values counted as 0 and 1."""
+    tensors = promoted(*operands)
+    return [cast(x, dtypes.int64) for x in tensors] if tensors[0].dtype == dtypes.bool_ else tensors
+
+
+def add(a: TensorLike, b: TensorLike) -> Tensor:
+    """a + b. As in NumPy, the sum of two truth values is their `or`."""
+    a, b = promoted(a, b)
+    return logic.Or()(a, b) if a.dtype == dtypes.bool_ else arithmetic.Add()(a, b)
+
+
+def subtract(a: TensorLike, b: TensorLike) -> Tensor:
+    return arithmetic.Subtract()(*promoted(a, b))
+
+
+def multiply(a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = promoted(a, b)
+    return logic.And()(a, b) if a.dtype == dtypes.bool_ else arithmetic.Multiply()(a, b)
+
+
+def divide(a: TensorLike, b: TensorLike) -> Tensor:
+    return arithmetic.Divide()(*promoted(a, b, floating=True))
+
+
+def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
+    return arithmetic.FloorDivide()(*_numbers(a, b))
+
+
+def remainder(a: TensorLike, b: TensorLike) -> Tensor:
+    """a % b, with the sign of `b`."""
+    return arithmetic.Remainder()(*_numbers(a, b))
+
+
+def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
+    x, power = _numbers(base, exponent)
+    if isinstance(exponent, int | float):
+        if exponent < 0 and not dtypes.is_float(x.dtype):
+            raise ArgumentError(
+                f"integers have no power of {exponent}; convert them to a floating-point type first"
+            )
+        if exponent == 2:
+            return x * x
+        if exponent == 3:
+            return x * x * x
+        if exponent == 0.5:
+            return sqrt(x)
+        if exponent == -0.5:
+            return 1 / sqrt(x)
+    return arithmetic.Power()(x, power)
+
+
+def negative(x: TensorLike) -> Tensor:
+    return arithmetic.Negative()(as_tensor(x))
+
+
+def positive(x: TensorLike) -> Tensor:
+    return alias(as_tensor(x))
+
+
+def abs(x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    return alias(x) if x.dtype == dtypes.bool_ else arithmetic.Abs()(x)
+
+
+def sign(x: TensorLike) -> Tensor:
+    return arithmetic.Sign()(as_tensor(x))
+
+
+def square(x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    return x * x
+
+
+def reciprocal(x: TensorLike) -> Tensor:
+    return divide(1, x)
+
+
+def maximum(a: TensorLike, b: TensorLike) -> Tensor:
+    return arithmetic.Maximum()(*promoted(a, b))
+
+
+def minimum(a: TensorLike, b: TensorLike) -> Tensor:
+    return arithmetic.Minimum()(*promoted(a, b))
+
+
+def relu(x: TensorLike) -> Tensor:
+    return arithmetic.Relu()(as_tensor(x))
+
+
+def clip(x: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+    """`x` held between two bounds. The gradient passes to `x` at the bounds as well."""
+    result = alias(as_tensor(x))
+    for bound, is_within in ((min, greater_equal), (max, less_equal)):
+        if bound is not None:
+            result = where(is_within(result, bound) | isnan(result), result, bound)
+    return result
+
+
+def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
+    """`a` where the condition holds, and `b` elsewhere."""
+    device = next((x.device for x in (condition, a, b) if isinstance(x, Tensor)), None)
+    return Where()(cast(as_tensor(condition, device), dtypes.bool_), *promoted(a, b, device=device))
+
+
+# Rounding
+
+
+def _rounded(op: Op, x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    return op(x) if dtypes.is_float(x.dtype) else alias(x)
+
+
+def floor(x: TensorLike) -> Tensor:
+    return _rounded(arithmetic.Floor(), x)
+
+
+def ceil(x: TensorLike) -> Tensor:
+    return _rounded(arithmetic.Ceil(), x)
+
+
+def trunc(x: TensorLike) -> Tensor:
+    return _rounded(arithmetic.Trunc(), x)
+
+
+def round(x: TensorLike, decimals: int = 0) -> Tensor:
+    """To the nearest number with so many decimals; halves go to the even one."""
+    x, decimals = as_tensor(x), as_integer(decimals, "decimals")
+    if decimals == 0 or (decimals > 0 and not dtypes.is_float(x.dtype)):
+        return _rounded(arithmetic.Round(), x)
+    scale = 10.0**decimals
+    wide = cast(x, dtypes.working(x.dtype) if dtypes.is_float(x.dtype) else dtypes.float64)
+    whole = arithmetic.Round()(wide * scale if decimals > 0 else wide / 10.0**-decimals)
+    return cast(whole / scale if decimals > 0 else whole * 10.0**-decimals, x.dtype)
+
+
+# Smooth functions
+
+
+def sqrt(x: TensorLike) -> Tensor:
+    return functions.Sqrt()(as_float(x))
+
+
+def exp(x: TensorLike) -> Tensor:
+    return functions.Exp()(as_float(x))
+
+
+def expm1(x: TensorLike) -> Tensor:
+    return functions.Expm1()(as_float(x))
+
+
+def log(x: TensorLike) -> Tensor:
+    return functions.Log()(as_float(x))
+
+
+def log1p(x: TensorLike) -> Tensor:
+    return functions.Log1P()(as_float(x))
+
+
+def tanh(x: TensorLike) -> Tensor:
+    return functions.Tanh()(as_float(x))
+
+
+def sigmoid(x: TensorLike) -> Tensor:
+    return functions.Sigmoid()(as_float(x))
+
+
+def erf(x: TensorLike) -> Tensor:
+    return functions.Erf()(as_float(x))
+
+
+def sin(x: TensorLike) -> Tensor:
+    return functions.Sin()(as_float(x))
+
+
+def cos(x: TensorLike) -> Tensor:
+    return functions.Cos()(as_float(x))
+
+
+def tan(x: TensorLike) -> Tensor:
+    return functions.Tan()(as_float(x))
+
+
+def asin(x: TensorLike) -> Tensor:
+    return functions.Asin()(as_float(x))
+
+
+def acos(x: TensorLike) -> Tensor:
+    return functions.Acos()(as_float(x))
+
+
+def atan(x: TensorLike) -> Tensor:
+    return functions.Atan()(as_float(x))
+
+
+def sinh(x: TensorLike) -> Tensor:
+    return functions.Sinh()(as_float(x))
+
+
+def cosh(x: TensorLike) -> Tensor:
+    return functions.Cosh()(as_float(x))
+
+
+def asinh(x: TensorLike) -> Tensor:
+    return functions.Asinh()(as_float(x))
+
+
+def acosh(x: TensorLike) -> Tensor:
+    return functions.Acosh()(as_float(x))
+
+
+def atanh(x: TensorLike) -> Tensor:
+    return functions.Atanh()(as_float(x))
+
+
+def log2(x: TensorLike) -> Tensor:
+    return _logarithm(x, 2)
+
+
+def log10(x: TensorLike) -> Tensor:
+    return _logarithm(x, 10)
+
+
+def _logarithm(x: TensorLike, base: int) -> Tensor:
+    x = as_float(x)
+    return cast(log(cast(x, dtypes.float64)) / math.log(base), x.dtype)  # wide, so that powers come out whole
+
+
+def atan2(rise: TensorLike, run: TensorLike) -> Tensor:
+    return functions.Atan2()(*promoted(rise, run, floating=True))
+
+
+def hypot(a: TensorLike, b: TensorLike) -> Tensor:
+    a, b = map(abs, promoted(a, b, floating=True))
+    larger = maximum(a, b).detach()
+    scale = where((larger > 0) & isfinite(larger), larger, 1)  # so that the squares cannot overflow
+    return scale * sqrt(square(a / scale) + square(b / scale))
+
+
+def logaddexp(a: TensorLike, b: TensorLike) -> Tensor:
+    """log(exp(a) + exp(b)), without overflow."""
+    a, b = promoted(a, b, floating=True)
+    first_wins = a >= b
+    larger, smaller = where(first_wins, a, b), where(first_wins, b, a)
+    return larger + log1p(exp(where(isinf(larger), -math.inf, smaller - larger)))
+
+
+# Comparisons
+
+
+def _comparable(a: TensorLike, b: TensorLike) -> list[Tensor]:
+    """Operands of one type, widened if a Python integer would not fit in it."""
+    for x, number in ((a, b), (b, a)):
+        if isinstance(x, Tensor) and isinstance(number, int) and x.dtype in dtypes.INTEGERS:
+            low, high = dtypes.limits(x.dtype)
+            if not low <= number <= high:
+                return promoted(a, b, at_least=dtypes.int64)
+    return promoted(a, b)
+
+
+def equal(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.Equal()(*_comparable(a, b))
+
+
+def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.NotEqual()(*_comparable(a, b))
+
+
+def less(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.Less()(*_comparable(a, b))
+
+
+def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.LessEqual()(*_comparable(a, b))
+
+
+def greater(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.Less()(*_comparable(b, a))
+
+
+def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.LessEqual()(*_comparable(b, a))
+
+
+def isnan(x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    return x != x
+
+
+def isinf(x: TensorLike) -> Tensor:
+    return abs(as_float(x)) == math.inf
+
+
+def isfinite(x: TensorLike) -> Tensor:
+    return abs(as_float(x)) < math.inf
+
+
+def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+    a, b = promoted(a, b, floating=True)
+    return (a == b) | ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b))
+
+
+# Truth values and bits
+
+
+def _truths(*operands: TensorLike) -> list[Tensor]:
+    return [cast(x, dtypes.bool_) for x in promoted(*operands)]
+
+
+def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.And()(*_truths(a, b))
+
+
+def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.Or()(*_truths(a, b))
+
+
+def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.Xor()(*_truths(a, b))
+
+
+def logical_not(x: TensorLike) -> Tensor:
+    return logic.Invert()(*_truths(x))
+
+
+def bitwise_and(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.And()(*promoted(a, b))
+
+
+def bitwise_or(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.Or()(*promoted(a, b))
+
+
+def bitwise_xor(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.Xor()(*promoted(a, b))
+
+
+def bitwise_left_shift(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.ShiftLeft()(*promoted(a, b))
+
+
+def bitwise_right_shift(a: TensorLike, b: TensorLike) -> Tensor:
+    return logic.ShiftRight()(*promoted(a, b))
+
+
+def bitwise_invert(x: TensorLike) -> Tensor:
+    return logic.Invert()(as_tensor(x))

@@ -1,0 +1,140 @@
+"""Turning what users pass into tensors, axes and shapes."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.constants import from_array, scalar
+from lionet._engine.core.context import context
+from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.tape import watched
+from lionet._engine.core.tensor import Axes, Tensor, TensorLike
+from lionet._engine.core.value import Shape
+from lionet._engine.ops.elementwise import Cast
+from lionet._engine.ops.views import Concat, Reshape
+from lionet._host.errors import DTypeError, ShapeError
+
+
+def host_array(data: object, dtype: DType | None = None) -> Array:
+    """`data` as an array of a supported type, copied only if it must be."""
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"cannot make a tensor of rows that differ in length: {error}") from None
+    if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16:
+        raise DTypeError(
+            f"a tensor holds booleans, integers or real numbers; got {type(data).__name__} of {array.dtype}"
+        )
+    wanted = dtypes.default_for(array.dtype) if dtype is None else dtype
+    if array.dtype == wanted:
+        return array
+    if wanted in dtypes.INTEGERS and array.size and not np.can_cast(array.dtype, wanted):
+        low, high = dtypes.limits(wanted)
+        for extreme in (array.min().item(), array.max().item()):
+            if not low - 1 < extreme < high + 1:
+                raise DTypeError(f"{extreme} does not fit in {wanted}")
+    with np.errstate(over="ignore"):
+        return array.astype(wanted)
+
+
+def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None = None) -> Tensor:
+    """`data` itself if it is a tensor; otherwise a new tensor, on `device` and of `dtype`."""
+    if isinstance(data, Tensor):
+        return data
+    if isinstance(data, list | tuple) and _holds_tensor(data):
+        parts = promoted(*data)
+        return Concat(0)(*(Reshape((1, *part.shape))(part) for part in parts))
+    return from_array(host_array(data, dtype), get_device(device))
+
+
+def _holds_tensor(items: Sequence[Any]) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, Tensor) for kind in kinds):
+        return True
+    return bool(kinds & {list, tuple}) and any(
+        _holds_tensor(item) for item in items if type(item) in (list, tuple)
+    )
+
+
+def alias(x: Tensor) -> Tensor:
+    """Another handle on `x`. Functions return this rather than their argument, which a write would rebind."""
+    return watched(x) if x._source and context.taping else x.detach()
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x._value.dtype == dtype else Cast(dtype)(x)
+
+
+def as_float(x: TensorLike) -> Tensor:
+    x = as_tensor(x)
+    return x if dtypes.is_float(x.dtype) else cast(x, dtypes.float32)
+
+
+def promoted(
+    *operands: TensorLike,
+    at_least: DType = dtypes.bool_,
+    floating: bool = False,
+    device: Device | None = None,
+) -> list[Tensor]:
+    """The operands as tensors of one type. With `floating`, integers become float32."""
+    items: list[Any] = []
+    dtype = at_least
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            dtype = dtypes.promote(dtype, operand._value.dtype)
+            device = device or operand._value.device
+        items.append(operand.item() if isinstance(operand, np.generic) else operand)
+    device = device or get_device()
+
+    for index, item in enumerate(items):
+        if not isinstance(item, Tensor | int | float):
+            keeps_digits = dtype == dtypes.float64  # a float64 array should not pass through float32
+            items[index] = as_tensor(item, device, dtype if keeps_digits else None)
+            dtype = dtypes.promote(dtype, items[index].dtype)
+    for item in items:
+        if not isinstance(item, Tensor):
+            dtype = dtypes.promote_with_scalar(dtype, item)
+    if floating and not dtypes.is_float(dtype):
+        dtype = dtypes.float32
+    return [cast(item, dtype) if isinstance(item, Tensor) else scalar(item, dtype, device) for item in items]
+
+
+def as_integer(number: Any, what: str) -> int:
+    try:
+        return operator.index(number)
+    except TypeError:
+        raise DTypeError(f"{what} must be an integer, not {number!r}") from None
+
+
+def as_integers(numbers: Any, what: str) -> tuple[int, ...]:
+    """One integer or several, as a tuple."""
+    several = isinstance(numbers, Sequence) or getattr(numbers, "ndim", 0) > 0
+    return tuple(as_integer(number, what) for number in (numbers if several else [numbers]))
+
+
+def as_shape(shape: int | Sequence[int]) -> Shape:
+    lengths = as_integers(shape, "a length in a shape")
+    if any(length < 0 for length in lengths):
+        raise ShapeError(f"a shape cannot have negative lengths: {lengths}")
+    return lengths
+
+
+def as_axis(axis: int, ndim: int) -> int:
+    axis = as_integer(axis, "an axis")
+    if not -ndim <= axis < ndim:
+        raise ShapeError(f"axis {axis} is out of range for a tensor with {ndim} axes")
+    return axis % ndim
+
+
+def as_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes counted from the front, in the order given. None means all."""
+    if axes is None:
+        return tuple(range(ndim))
+    found = tuple(as_axis(axis, ndim) for axis in as_integers(axes, "an axis"))
+    if len(set(found)) < len(found):
+        raise ShapeError(f"an axis is named twice in {axes}")
+    return found

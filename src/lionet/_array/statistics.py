@@ -1,0 +1,173 @@
+"""Sums, extremes, moments, orderings and softmax. An `axis` of None means all axes."""
+
+import builtins
+import math
+
+from lionet._array.creation import positions
+from lionet._array.elementwise import isclose, isfinite, isnan, where
+from lionet._array.indexing import take_along_axis
+from lionet._array.operands import alias, as_axes, as_axis, as_float, as_integer, as_tensor, cast
+from lionet._array.shapes import flip, squeeze
+from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Axes, Tensor, TensorLike
+from lionet._engine.ops.composite import fused
+from lionet._engine.ops.norms import LogSoftmax, Softmax
+from lionet._engine.ops.reductions import ArgSort, CumulativeSum, Max, Min, Product, Reduce, Sum
+from lionet._host.errors import ArgumentError
+
+
+def _reduce(op: type[Reduce], x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    axes = tuple(sorted(as_axes(axis, x.ndim)))
+    if not axes:
+        return alias(x)
+    result = op(axes)(x)
+    return result if keepdims else squeeze(result, axes)
+
+
+def _summable(x: TensorLike) -> Tensor:
+    """Truth values and small integers are counted in int64, as in NumPy."""
+    x = as_tensor(x)
+    return x if dtypes.is_float(x.dtype) else cast(x, dtypes.int64)
+
+
+def _count(x: Tensor, axis: Axes) -> int:
+    return math.prod(x.shape[each] for each in as_axes(axis, x.ndim))
+
+
+def sum(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return _reduce(Sum, _summable(x), axis, keepdims)
+
+
+def prod(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return _reduce(Product, _summable(x), axis, keepdims)
+
+
+def max(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return _reduce(Max, as_tensor(x), axis, keepdims)
+
+
+def min(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return _reduce(Min, as_tensor(x), axis, keepdims)
+
+
+def count_nonzero(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return sum(cast(as_tensor(x), dtypes.bool_), axis, keepdims=keepdims)
+
+
+def any(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return count_nonzero(x, axis, keepdims=keepdims) > 0
+
+
+def all(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    return count_nonzero(as_tensor(x) == 0, axis, keepdims=keepdims) == 0
+
+
+def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
+    return bool(all(isclose(a, b, rtol, atol)))
+
+
+def mean(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    x = as_float(x)
+    return cast(sum(cast(x, dtypes.working(x.dtype)), axis, keepdims=keepdims) / _count(x, axis), x.dtype)
+
+
+def var(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """The variance, with the count less `ddof` as its divisor."""
+    x = as_float(x)
+    wide = cast(x, dtypes.working(x.dtype))
+    squares = sum((wide - mean(wide, axis, keepdims=True)).square(), axis, keepdims=keepdims)
+    return cast(squares / builtins.max(_count(x, axis) - ddof, 0), x.dtype)
+
+
+def std(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    x = as_float(x)
+    return cast(var(cast(x, dtypes.working(x.dtype)), axis, ddof=ddof, keepdims=keepdims).sqrt(), x.dtype)
+
+
+def logsumexp(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))), without overflow."""
+    x = as_float(x)
+    axes = as_axes(axis, x.ndim)
+    result = _logsumexp(x, axes=axes)
+    return result if keepdims else squeeze(result, axes)
+
+
+@fused
+def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    wide = cast(x, dtypes.working(x.dtype))
+    greatest = max(wide.detach(), axes, keepdims=True)
+    shift = where(isfinite(greatest), greatest, 0)
+    return cast(sum((wide - shift).exp(), axes, keepdims=True).log() + shift, x.dtype)
+
+
+def softmax(x: TensorLike, axis: int = -1) -> Tensor:
+    x = as_float(x)
+    return Softmax(as_axis(axis, x.ndim))(x)
+
+
+def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
+    x = as_float(x)
+    return LogSoftmax(as_axis(axis, x.ndim))(x)
+
+
+def argmax(x: TensorLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """Where the greatest element lies: the first, in a tie. With no axis, its place in row-major order."""
+    return _arg_extreme(Max, as_tensor(x), axis, keepdims)
+
+
+def argmin(x: TensorLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    return _arg_extreme(Min, as_tensor(x), axis, keepdims)
+
+
+def _arg_extreme(op: type[Reduce], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    axes = as_axes(axis if axis is None else as_integer(axis, "an axis"), x.ndim)
+    result = _place_of_extreme(x.detach(), op=op, axes=axes)
+    return result if keepdims else squeeze(result, axes)
+
+
+@fused
+def _place_of_extreme(x: Tensor, *, op: type[Reduce], axes: tuple[int, ...]) -> Tensor:
+    places = positions(tuple(length if each in axes else 1 for each, length in enumerate(x.shape)), x.device)
+    is_extreme = (x == _reduce(op, x, axes, keepdims=True)) | isnan(x)
+    return min(where(is_extreme, places, places.size), axes, keepdims=True)
+
+
+def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
+    """Running sums; with no axis, over the flattened tensor."""
+    x = _summable(x)
+    return CumulativeSum(0)(x.flatten()) if axis is None else CumulativeSum(as_axis(axis, x.ndim))(x)
+
+
+def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
+    """Differences between neighbours, taken `n` times."""
+    x = alias(as_tensor(x))
+    leading = (slice(None),) * as_axis(axis, x.ndim)
+    if as_integer(n, "n") < 0:
+        raise ArgumentError(f"diff needs an order of 0 or more, not {n}")
+    for _ in range(n):
+        later, earlier = x[(*leading, slice(1, None))], x[(*leading, slice(-1))]
+        x = later != earlier if x.dtype == dtypes.bool_ else later - earlier
+    return x
+
+
+def argsort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tensor:
+    """The positions that put an axis in order. Equal elements keep their order, and NaN counts as greatest."""
+    x = as_tensor(x).detach()
+    axis = as_axis(axis, x.ndim)
+    if descending:
+        return x.shape[axis] - 1 - flip(ArgSort(axis)(flip(x, axis)), axis)
+    return ArgSort(axis)(x)
+
+
+def sort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tensor:
+    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+
+
+def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
+    """The `k` greatest elements along an axis, greatest first, and their positions."""
+    x = as_tensor(x)
+    axis = as_axis(axis, x.ndim)
+    if not 0 <= as_integer(k, "k") <= x.shape[axis]:
+        raise ArgumentError(f"topk needs k from 0 to {x.shape[axis]} for axis {axis} of {x.shape}, not {k}")
+    places = argsort(x, axis, descending=True)[(slice(None),) * axis + (slice(k),)]
+    return take_along_axis(x, places, axis), places

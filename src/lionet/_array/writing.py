@@ -1,0 +1,79 @@
+"""Giving a handle new elements: `assign`, `+=` and `t[key] = value`."""
+
+from typing import Any
+
+import numpy as np
+
+from lionet._array.elementwise import where
+from lionet._array.indexing import select
+from lionet._array.operands import alias, as_tensor, cast
+from lionet._array.shapes import broadcast_to
+from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core.value import Shape
+from lionet._engine.ops.lookup import SetRows
+from lionet._engine.ops.views import Overwrite
+from lionet._host.errors import DeviceError, DTypeError, ShapeError
+
+
+def _fitted(value: TensorLike, target: Tensor, shape: Shape) -> Tensor:
+    """`value` with the type and device of `target`, broadcast to `shape`."""
+    x = cast(as_tensor(value, target.device, target.dtype), target.dtype)
+    if x.device is not target.device:
+        raise DeviceError(
+            f"cannot write a tensor on {x.device} to one on {target.device}; move it with .to(device)"
+        )
+    extra = max(x.ndim - len(shape), 0)
+    lengths = zip(reversed(x.shape), [*reversed(shape), *(1,) * extra], strict=False)
+    if any(given not in (1, wanted) for given, wanted in lengths):
+        raise ShapeError(f"cannot write elements of shape {x.shape} to a place of shape {shape}")
+    return alias(x) if x.shape == shape else broadcast_to(x.reshape(x.shape[extra:]), shape)
+
+
+def assign(target: Tensor, value: TensorLike) -> None:
+    target._rebind(_fitted(value, target, target.shape))
+
+
+def assign_result(target: Tensor, result: Tensor) -> Tensor:
+    """Finish `target += ...`, which may change neither the shape nor the kind of number."""
+    if result.shape != target.shape:
+        raise ShapeError(f"an in-place operation on shape {target.shape} cannot give shape {result.shape}")
+    if result.dtype != target.dtype and (target.dtype == dtypes.bool_ or _loses_fraction(result, target)):
+        raise DTypeError(f"an in-place operation on {target.dtype} cannot give {result.dtype}")
+    target._rebind(cast(result, target.dtype))
+    return target
+
+
+def _loses_fraction(result: Tensor, target: Tensor) -> bool:
+    return dtypes.is_float(result.dtype) and not dtypes.is_float(target.dtype)
+
+
+def setitem(target: Tensor, key: Any, value: TensorLike) -> None:
+    if _is_leading_mask(key, target) and np.ndim(value) == 0:
+        # No shape depends on the data here, so this form works in compiled functions too.
+        mask = key.reshape(key.shape + (1,) * (target.ndim - key.ndim))
+        target._rebind(where(mask, _fitted(value, target, ()), target))
+        return
+
+    selection = select(target, key)
+    if selection.arrays:
+        rows = selection.rows()
+        order, shape = selection.result_order(rows), rows.shape + selection.row_shape
+        values = _fitted(value, target, tuple(shape[axis] for axis in order)).transpose(_inverse(order))
+        table = SetRows()(
+            selection.table(target), rows.flatten(), values.reshape(rows.size, *selection.row_shape)
+        )
+        axes = [*selection.arrays, *selection.other_axes]
+        patch = table.reshape([selection.shape[axis] for axis in axes]).transpose(_inverse(axes))
+    else:
+        patch = _fitted(value, target, selection.shape)
+    target._rebind(Overwrite(selection.region)(target, patch.reshape(tuple(map(len, selection.region)))))
+
+
+def _is_leading_mask(key: Any, target: Tensor) -> bool:
+    is_mask = isinstance(key, Tensor | np.ndarray) and key.dtype == dtypes.bool_
+    return is_mask and key.shape == target.shape[: key.ndim]
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]

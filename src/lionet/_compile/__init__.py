@@ -1,0 +1,1 @@
+"""Graph mode: capturing a function once and replaying it."""

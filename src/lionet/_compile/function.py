@@ -1,0 +1,152 @@
+"""`ln.compile`."""
+
+import functools
+import inspect
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Hashable
+from types import MethodType
+from typing import Any, Generic, TypeVar, overload
+
+import numpy as np
+
+from lionet._array.operands import as_tensor
+from lionet._compile import trees
+from lionet._compile.capture import Call, Capture
+from lionet._engine.core.context import context
+from lionet._host import settings, system
+from lionet._host.errors import ArgumentError, DTypeError, RecompileWarning
+
+_Result = TypeVar("_Result")
+
+MAX_CAPTURES = 32  # kept for each function; the oldest goes first
+CAPTURES_BEFORE_WARNING = 8
+
+
+class Compiled(Generic[_Result]):
+    """A function or a layer that is captured as a graph and replayed. It shows the attributes of what it wraps."""
+
+    def __init__(self, function: Callable[..., _Result], memory_limit: int | None) -> None:
+        if inspect.isroutine(function):
+            functools.update_wrapper(self, function, updated=())
+        vars(self).update(
+            __wrapped__=function,
+            _name=getattr(function, "__name__", type(function).__name__),
+            _memory_limit=memory_limit,
+            _eager=settings.debugging("eager"),
+            _captures={},
+            _causes=[],
+        )
+
+    __wrapped__: Callable[..., _Result]
+    _name: str
+    _memory_limit: int | None
+    _eager: bool
+    _captures: dict[Hashable, list[Capture]]  # by arguments; the newest first
+    _causes: list[str]  # of each capture so far
+
+    def __call__(self, *args: Any, **kwargs: Any) -> _Result:
+        if context.recorder is not None or context.paused is not None or self._eager:
+            leaves: list[Any] = []
+            structure = trees.flatten((args, kwargs), leaves, [])
+            if any(isinstance(leaf, np.ndarray) for leaf in leaves):
+                args, kwargs = trees.unflatten(structure, map(as_tensor, leaves))
+            return self.__wrapped__(*args, **kwargs)
+        call = Call(args, kwargs)
+        result: _Result = self._capture_for(call).replay(call)
+        return result
+
+    def _capture_for(self, call: Call) -> Capture:
+        for capture in self._captures.get(call.key, ()):
+            if capture.holds():
+                return capture
+        with _capturing.lock:
+            known = self._captures.get(call.key, [])
+            for capture in known:  # another thread may have made it meanwhile
+                if capture.holds():
+                    return capture
+            self._report(known[0].why_outdated() if known else f"it was called with {call.describe()}")
+            capture = Capture(self.__wrapped__, self._name, call, self._memory_limit)
+            self._captures.pop(call.key, None)
+            self._captures[call.key] = [capture, *(old for old in known if old.effect is None)]
+            self._forget_oldest()
+            return capture
+
+    def _forget_oldest(self) -> None:
+        if sum(map(len, self._captures.values())) > MAX_CAPTURES:
+            key = next(iter(self._captures))
+            self._captures[key] = self._captures[key][:-1]
+            if not self._captures[key]:
+                del self._captures[key]
+
+    def _report(self, cause: str) -> None:
+        if settings.debugging("recapture"):
+            print(f"lionet: capturing {self._name}() because {cause}", file=sys.stderr)
+        if len(self._causes) < CAPTURES_BEFORE_WARNING:
+            self._causes.append(cause)
+            if len(self._causes) == CAPTURES_BEFORE_WARNING:
+                warnings.warn(
+                    f"{self._name}() has been captured {CAPTURES_BEFORE_WARNING} times, now because {cause}, and "
+                    f"before that because {self._causes[-2]}. Pass what changes as a tensor, and keep shapes fixed.",
+                    RecompileWarning,
+                    stacklevel=4,
+                )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self if name.startswith("__") else self.__wrapped__, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.__wrapped__, self._memory_limit)
+
+    def __repr__(self) -> str:
+        return f"compiled {self.__wrapped__!r}"
+
+
+class _Capturing:
+    """One capture at a time: setting layers up and building programs are not safe to interleave."""
+
+    def __init__(self) -> None:
+        self.renew()
+        system.around_fork(lambda: None, lambda: None, self.renew)
+
+    def renew(self) -> None:
+        self.lock = threading.RLock()
+
+
+_capturing = _Capturing()
+
+
+@overload
+def compile(
+    function_or_layer: Callable[..., _Result], memory_limit: int | None = None
+) -> Compiled[_Result]: ...
+@overload
+def compile(*, memory_limit: int | None = None) -> Callable[[Callable[..., _Result]], Compiled[_Result]]: ...
+def compile(function_or_layer: Any = None, memory_limit: int | None = None) -> Any:
+    """Capture a function or a layer at its first call, and replay it as machine code from then on.
+
+    Forward pass, gradients and updates become one graph. It is captured anew when shapes, types, other
+    arguments, train or eval mode, or the Python values that it reads have changed.
+
+    `memory_limit` is in bytes and counts all the tensors of a step, state included. Activations are recomputed
+    until the step fits; if it cannot, the error gives the least that would do.
+    """
+    if memory_limit is not None:
+        is_number = isinstance(memory_limit, int | float | np.integer) and not isinstance(memory_limit, bool)
+        if not is_number or not 0 < memory_limit < float("inf"):
+            raise ArgumentError(f"memory_limit is a positive number of bytes, not {memory_limit!r}")
+        memory_limit = int(memory_limit)
+    if function_or_layer is None:
+        return functools.partial(compile, memory_limit=memory_limit)
+    if not callable(function_or_layer):
+        raise DTypeError(f"compile takes a function or a layer, not {type(function_or_layer).__name__}")
+    return Compiled(function_or_layer, memory_limit)

@@ -1,0 +1,92 @@
+"""Taking arguments and results apart into their tensors and everything else."""
+
+import dataclasses
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from lionet._engine.core.state import Guarded
+from lionet._engine.core.tensor import Tensor
+
+PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
+LEAF = "tensor"
+
+
+class Held:
+    """Anything that is not taken apart. Plain values are equal by value, and other objects by identity."""
+
+    __slots__ = ("item", "key")
+
+    def __init__(self, item: object) -> None:
+        self.item = item
+        # By its text, so that NaN equals itself, and 1, 1.0 and True, or 0.0 and -0.0, differ.
+        self.key = repr(item) if isinstance(item, PLAIN) or _is_plain_slice(item) else id(item)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Held) and self.key == other.key
+
+    def __repr__(self) -> str:
+        return self.key if isinstance(self.key, str) else f"<{type(self.item).__name__} at {self.key:#x}>"
+
+
+def _is_plain_slice(item: object) -> bool:
+    return isinstance(item, slice) and all(
+        isinstance(part, PLAIN) for part in (item.start, item.stop, item.step)
+    )
+
+
+def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Hashable:
+    """The structure of `item`. Its tensors and arrays go to `leaves`.
+
+    With `held`, parameters and other state are not leaves, and go there with the other objects.
+    """
+    kind = type(item)
+    if kind is Tensor or isinstance(item, np.ndarray) or (held is None and isinstance(item, Tensor)):
+        leaves.append(item)
+        return LEAF
+    if kind is tuple or kind is list or (isinstance(item, tuple) and hasattr(item, "_fields")):
+        return kind, None, tuple([flatten(part, leaves, held) for part in item])
+    if kind is dict or kind is OrderedDict or _is_record(item):
+        parts = item if isinstance(item, dict) else vars(item)
+        return kind, tuple(parts), tuple([flatten(part, leaves, held) for part in parts.values()])
+    if held is not None and not isinstance(item, PLAIN):
+        held.append(item)
+    return Held(item)
+
+
+def _is_record(item: object) -> bool:
+    return (
+        dataclasses.is_dataclass(item) and hasattr(item, "__dict__") and not isinstance(item, Guarded | type)
+    )
+
+
+def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
+    if structure is LEAF:
+        return next(leaves)
+    if isinstance(structure, Held):
+        return structure.item
+    kind, names, children = structure
+    parts = [unflatten(child, leaves) for child in children]
+    if names is None:
+        return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
+    if issubclass(kind, dict):
+        return kind(zip(names, parts, strict=True))
+    record = object.__new__(kind)
+    vars(record).update(zip(names, parts, strict=True))
+    return record
+
+
+def describe(structure: Any, leaves: Iterator[str]) -> str:
+    """The structure as text, with the given text for each leaf."""
+    if structure is LEAF:
+        return next(leaves)
+    if isinstance(structure, Held):
+        return repr(structure)
+    _, names, children = structure
+    labels = [""] * len(children) if names is None else [f"{name}=" for name in names]
+    return f"({', '.join(label + describe(child, leaves) for label, child in zip(labels, children, strict=True))})"

@@ -1,0 +1,1 @@
+"""Tensors, primitives, graphs and the devices that run them."""

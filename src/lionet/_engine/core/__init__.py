@@ -1,0 +1,1 @@
+"""Values, the Tensor handle, the one door for ops, and the tape."""

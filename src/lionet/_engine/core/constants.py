@@ -1,0 +1,39 @@
+"""Turning host data into tensors."""
+
+import functools
+import math
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import context
+from lionet._engine.core.device import Device
+from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Value
+from lionet._host.errors import DTypeError
+
+
+def from_value(value: Value) -> Tensor:
+    """A handle on `value`. Under capture it starts from that value at every call."""
+    return Tensor._of(value if context.recorder is None else context.recorder.constant(value))
+
+
+def from_array(array: Array, device: Device) -> Tensor:
+    """A tensor with a copy of an array, whose type must be supported."""
+    return from_value(device.upload(array))
+
+
+def scalar(number: float, dtype: DType, device: Device) -> Tensor:
+    negative_zero = number == 0 and math.copysign(1, number) < 0  # equal to 0.0, so not told apart as a key
+    return from_value(_scalar_value(number, negative_zero, dtype, device))
+
+
+@functools.lru_cache(maxsize=512)
+def _scalar_value(number: float, negative_zero: bool, dtype: DType, device: Device) -> Value:
+    if dtype in dtypes.INTEGERS:
+        low, high = dtypes.limits(dtype)
+        if not low <= number <= high:
+            raise DTypeError(f"{number} does not fit in {dtype}")
+    with np.errstate(over="ignore"):
+        return device.upload(np.array(float(number) if dtypes.is_float(dtype) else number, dtype))

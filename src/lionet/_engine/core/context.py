@@ -1,0 +1,71 @@
+"""What the current thread is in the middle of: taping, capturing, a layer."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from lionet._engine.core.device import Device
+    from lionet._engine.core.ir import Symbol
+    from lionet._engine.core.op import Op
+    from lionet._engine.core.tensor import Tensor
+    from lionet._engine.core.value import Placed, Spec, Value
+
+
+class Recorder(Protocol):
+    """Takes ops in the place of a device while a function is captured."""
+
+    initialised: bool  # whether something set itself up eagerly meanwhile
+
+    def read(self, tensor: Tensor) -> Symbol:
+        """What a handle holds at this point of the function."""
+
+    def write(self, tensor: Tensor, symbol: Symbol) -> None:
+        """Rebind a handle that is older than the capture, which makes it state."""
+
+    def constant(self, value: Value) -> Symbol:
+        """A symbol that holds `value` at every run."""
+
+    def record(
+        self, op: Op, inputs: Sequence[Any], results: Sequence[Spec], device: Device
+    ) -> Sequence[Symbol]:
+        """Add a node."""
+
+    def evaluate(self, symbol: Placed) -> Value:
+        """What a symbol holds in the call that is being captured."""
+
+    def is_constant(self, symbol: Symbol) -> bool:
+        """Whether a symbol holds the same at every run."""
+
+
+class Context(threading.local):
+    taping = True
+    recorder: Recorder | None = None
+    paused: Recorder | None = None  # the recorder that `eagerly` set aside
+    scope = ""
+
+
+context = Context()
+
+
+@contextmanager
+def changed(**settings: object) -> Iterator[None]:
+    """Give attributes of the context other values inside a block."""
+    previous = {name: getattr(context, name) for name in settings}
+    try:
+        vars(context).update(settings)
+        yield
+    finally:
+        vars(context).update(previous)
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Run a block at once and untaped, even under capture: for creating parameters and other state."""
+    if context.recorder is not None:
+        context.recorder.initialised = True
+    with changed(recorder=None, paused=context.recorder or context.paused, taping=False):
+        yield

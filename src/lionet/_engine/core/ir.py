@@ -1,0 +1,63 @@
+"""Graphs: ops applied to symbols, in an order in which they can run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from lionet._engine.core.device import Device
+from lionet._engine.core.value import Placed, Spec, Value
+
+if TYPE_CHECKING:
+    from lionet._engine.core.op import Op
+
+
+class Symbol(Placed):
+    """Stands for a value that exists only while a graph runs."""
+
+    __slots__ = ("example", "node", "owner")
+
+    def __init__(self, spec: Spec, device: Device, owner: object = None) -> None:
+        super().__init__(spec.shape, spec.dtype, device)
+        self.owner = owner  # the recorder that made it
+        self.node: Node | None = None  # None for an input
+        self.example: Value | None = None  # of an input, what it held when it was captured
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    op: Op
+    inputs: tuple[Symbol, ...]
+    outputs: tuple[Symbol, ...]
+    scope: str = ""  # the layer that it belongs to
+
+    def __post_init__(self) -> None:
+        for output in self.outputs:
+            output.node = self
+
+
+@dataclass(eq=False)
+class Graph:
+    arguments: list[Symbol] = field(default_factory=list)  # new at each run
+    state: list[Symbol] = field(default_factory=list)  # read from their handles at each run
+    constants: dict[Symbol, Value] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[Symbol] = field(default_factory=list)
+    updates: dict[Symbol, Symbol] = field(default_factory=dict)  # state, and what it holds after a run
+
+    @property
+    def inputs(self) -> list[Symbol]:
+        return [*self.arguments, *self.state, *self.constants]
+
+    @property
+    def results(self) -> list[Symbol]:
+        return [*self.outputs, *self.updates.values()]
+
+    def users(self) -> dict[Symbol, list[Node]]:
+        """The nodes that read each symbol, each once."""
+        users: dict[Symbol, list[Node]] = {symbol: [] for symbol in self.inputs}
+        for node in self.nodes:
+            for symbol in dict.fromkeys(node.inputs):
+                users[symbol].append(node)
+            users.update((symbol, []) for symbol in node.outputs)
+        return users

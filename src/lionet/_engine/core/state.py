@@ -1,0 +1,80 @@
+"""Tensors that outlive a step: parameters, and other state."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.ir import Symbol
+from lionet._engine.core.tape import Entry
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import CaptureError, DTypeError
+
+
+class Guarded:
+    """An object with settings: a change to any of its attributes makes compiled functions capture again."""
+
+
+class Persistent(Tensor, Guarded):
+    """A tensor that is carried from step to step. Assigning to it never records history."""
+
+    conversions: ClassVar[int] = 0  # how often any of them has changed its type or device
+
+    def __init__(self, initial: Tensor) -> None:
+        value = initial._read()
+        recorder = context.recorder
+        if recorder is not None and isinstance(value, Symbol):
+            raise CaptureError(
+                f"a {type(self).__name__} was created inside a compiled function, where each call would need "
+                "a new one. Create it beforehand, or in a layer's initialize()."
+            )
+        self._value = value
+        self._source = None
+
+    def _keeps_no_history(self) -> bool:
+        return True
+
+    def _convert(self, converted: Tensor) -> None:
+        """Take on another type or device, which outdates every captured graph."""
+        if context.recorder is not None:
+            raise CaptureError("a layer cannot change its type or device inside a compiled function")
+        if (converted.dtype, converted.device) != (self.dtype, self.device):
+            Persistent.conversions += 1
+            self._value = converted._read()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        settings = {name: item for name, item in vars(self).items() if name != "_leaf"}
+        return _restore, (type(self), self.detach(), settings)
+
+
+class Trainable(Persistent):
+    """A persistent tensor for which gradients are taken, unless it is frozen."""
+
+    def __init__(self, initial: Tensor) -> None:
+        if not dtypes.is_float(initial.dtype):
+            raise DTypeError(f"a parameter holds floating-point numbers, not {initial.dtype}")
+        super().__init__(initial)
+        self._leaf = (Entry(), 0)
+        self.requires_grad = True
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._trainable
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self._trainable = bool(wanted)  # an attribute, so that compiled functions notice a change
+        self._source = self._leaf if wanted else None
+
+
+def _restore(cls: type[Persistent], initial: Tensor, settings: dict[str, Any]) -> Persistent:
+    tensor = object.__new__(cls)
+    with changed(recorder=None):
+        if isinstance(tensor, Trainable):
+            Trainable.__init__(tensor, initial)
+            tensor.requires_grad = settings["_trainable"]
+        else:
+            Persistent.__init__(tensor, initial)
+    vars(tensor).update(settings)
+    return tensor

@@ -1,0 +1,159 @@
+"""The tape: how each tensor came to be, and the walk back along it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Placed
+from lionet._host.errors import GradientError
+
+if TYPE_CHECKING:
+    from lionet._engine.core.op import Op
+
+Grads: TypeAlias = Sequence[Tensor | Callable[[], Tensor | None] | None]
+Source: TypeAlias = tuple["Entry", int]  # an entry, and which of its outputs
+Backward: TypeAlias = Callable[["Entry", Sequence[Tensor | None]], Grads]
+
+_next_serial = itertools.count().__next__
+
+
+class Entry:
+    """One differentiable step. A leaf, such as a parameter, is an entry with no parents."""
+
+    __slots__ = ("backward", "outputs", "parents", "scope", "serial", "wanted")
+
+    def __init__(
+        self, parents: Sequence[Source | None] = (), backward: Backward | None = None, outputs: int = 1
+    ) -> None:
+        self.parents = parents
+        self.backward = backward  # None once it has been used
+        self.outputs = outputs
+        self.scope = context.scope
+        self.serial = _next_serial()
+        self.wanted: Sequence[bool] = ()  # during a walk, the parents that lead to a target
+
+    @property
+    def is_leaf(self) -> bool:
+        return not self.parents
+
+
+class Barrier(Entry):
+    """The result of a compiled call: it has a history, but no tape of it was kept."""
+
+    __slots__ = ("function",)
+
+    def __init__(self, function: str) -> None:
+        super().__init__([None])
+        self.function = function
+
+
+def record(inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward) -> None:
+    """Note that `outputs`, which are fresh handles, were computed from `inputs`."""
+    entry = Entry([tensor._source for tensor in inputs], backward, len(outputs))
+    for index, output in enumerate(outputs):
+        if dtypes.is_float(output.dtype):
+            output._source = (entry, index)
+
+
+def record_op(op: Op, inputs: Sequence[Tensor], values: Sequence[Placed], outputs: Sequence[Tensor]) -> None:
+    saves = op.saves
+    kept_inputs = values if saves.INPUTS in saves else [_outline(value) for value in values]
+    kept_outputs = [y._value if saves.OUTPUTS in saves else _outline(y._value) for y in outputs]
+
+    def backward(entry: Entry, dys: Sequence[Tensor | None]) -> Grads:
+        # The handles are made anew here: an entry that held its own outputs' handles would be a cycle.
+        parents = zip(kept_inputs, entry.parents, entry.wanted, strict=True)
+        xs = [
+            Tensor._of(value, parent if wanted or context.taping else None)
+            for value, parent, wanted in parents
+        ]
+        ys = [Tensor._of(y, (entry, i) if i < entry.outputs else None) for i, y in enumerate(kept_outputs)]
+        return op.backward(dys, ys, xs)
+
+    record(inputs, outputs[: op.differentiable_outputs], backward)
+
+
+def _outline(value: Placed) -> Placed:
+    return Placed(value.shape, value.dtype, value.device)
+
+
+def watched(tensor: Tensor) -> Tensor:
+    """The same tensor under an entry of its own, so that a gradient can be taken for this one use of it."""
+    alias = tensor.detach()
+    record([tensor], [alias], lambda _, dys: dys)
+    return alias
+
+
+def backpropagate(
+    outputs: Sequence[Tensor],
+    seeds: Sequence[Tensor | None],
+    targets: Sequence[Tensor],
+    *,
+    create_graph: bool,
+) -> list[Tensor | None]:
+    """The gradient for each target, given those of the outputs; None for a target that they do not reach."""
+    wanted = {target._source for target in targets if target._source}
+    gradients: dict[Source, Tensor] = {}
+
+    def accumulate(source: Source, gradient: Tensor) -> None:
+        gradients[source] = gradients[source] + gradient if source in gradients else gradient
+
+    with changed(taping=create_graph, scope=context.scope):
+        for output, seed in zip(outputs, seeds, strict=True):
+            if output._source and seed is not None:
+                accumulate(output._source, seed)
+        path = _entries_between(list(gradients), wanted)
+        while path:
+            entry = path.pop()
+            sources = [(entry, index) for index in range(entry.outputs)]
+            dys = [
+                gradients.get(source) if source in wanted else gradients.pop(source, None)
+                for source in sources
+            ]
+            if all(dy is None for dy in dys):
+                continue
+            if entry.backward is None:
+                raise GradientError(
+                    "the tape behind this result was freed by an earlier gradient. Take both gradients in one "
+                    "call, pass create_graph=True to the first, or detach() what is carried between steps."
+                )
+            context.scope = entry.scope
+            grads = entry.backward(entry, dys)
+            for parent, is_wanted, grad in zip(entry.parents, entry.wanted, grads, strict=True):
+                gradient = (grad() if callable(grad) else grad) if is_wanted else None
+                if parent is not None and gradient is not None:
+                    accumulate(parent, gradient)
+            if not create_graph:
+                entry.backward = None
+    return [gradients.get(target._source) if target._source else None for target in targets]
+
+
+def _entries_between(starts: Sequence[Source], targets: set[Source]) -> list[Entry]:
+    """The entries that lie on a way from `starts` back to a target, oldest first."""
+    oldest = min((entry.serial for entry, _ in targets), default=_next_serial())
+    seen: set[Entry] = set()
+    waiting = [entry for entry, _ in starts]
+    while waiting:
+        entry = waiting.pop()
+        if entry not in seen and entry.serial > oldest:
+            if isinstance(entry, Barrier):
+                raise GradientError(
+                    f"cannot differentiate through a call of the compiled {entry.function}(). Compile the whole "
+                    "step, with the gradient inside it, or detach() the result if no gradient should pass."
+                )
+            seen.add(entry)
+            waiting.extend(parent[0] for parent in entry.parents if parent)
+
+    path: dict[Entry, None] = {}
+    for entry in sorted(seen, key=lambda entry: entry.serial):
+        entry.wanted = [
+            parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents
+        ]
+        if any(entry.wanted):
+            path[entry] = None
+    return list(path)

@@ -1,0 +1,98 @@
+"""The reference device: every op in plain NumPy, one after another. It is the oracle for the other devices."""
+
+import time
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import changed
+from lionet._engine.core.device import Device, Program
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.ir import Graph
+from lionet._engine.core.op import Op
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.timing import KernelTime
+from lionet._engine.core.value import Spec, Value
+from lionet._engine.ops.composite import Composite
+from lionet._engine.ops.views import View
+from lionet._host.errors import DeviceError
+from lionet._host.interrupts import uninterrupted
+
+
+def run_in_numpy(op: Op, arrays: Sequence[Array], results: Sequence[Spec]) -> list[Array]:
+    """An op's outputs by its reference. They may be views of the inputs."""
+    if isinstance(op, View):
+        return [op.reference(*arrays)]
+    with np.errstate(all="ignore"):
+        computed = op.reference(*(x.astype(np.float32) if x.dtype in _HALVES else x for x in arrays))
+        outputs = computed if isinstance(computed, tuple) else (computed,)
+        return [np.asarray(y, spec.dtype) for y, spec in zip(outputs, results, strict=True)]
+
+
+_HALVES = frozenset(dtypes.HALVES)
+
+
+class ReferenceDevice(Device):
+    name = "reference"
+
+    def upload(self, array: Array) -> Value:
+        return Value(array.shape, array.dtype, self, np.array(array, order="C"))
+
+    def download(self, value: Value) -> Array:
+        return np.array(value.data, order="C")
+
+    def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
+        if isinstance(op, Composite) and not hasattr(op, "reference"):
+            return self.run_decomposed(op, inputs)
+        arrays = run_in_numpy(op, [value.data for value in inputs], results)
+        return [
+            Value(spec.shape, spec.dtype, self, array) for spec, array in zip(results, arrays, strict=True)
+        ]
+
+    @staticmethod
+    def run_decomposed(op: Composite, inputs: Sequence[Value]) -> list[Value]:
+        with changed(recorder=None, taping=False):
+            return [cast(Value, y._value) for y in op.expand([Tensor._of(value) for value in inputs])]
+
+    def build(self, graph: Graph, memory_limit: int | None = None) -> Program:
+        if memory_limit is not None:
+            raise DeviceError("the reference device does not plan its memory, so it takes no memory_limit")
+        return _Interpreter(self, graph)
+
+
+class _Interpreter(Program):
+    def __init__(self, device: Device, graph: Graph) -> None:
+        self.device = device
+        self.graph = graph
+        self.last_use = {symbol: node for node in graph.nodes for symbol in node.inputs}
+        for symbol in graph.results:
+            self.last_use.pop(symbol, None)
+
+    def run(
+        self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None = None
+    ) -> list[Value]:
+        graph = self.graph
+        given = [*arguments, *(cast(Value, handle._value) for handle in state), *graph.constants.values()]
+        values = dict(zip(graph.inputs, given, strict=True))
+        for node in graph.nodes:
+            started = time.perf_counter()
+            outputs = self.device.run(node.op, [values[symbol] for symbol in node.inputs], node.outputs)
+            values.update(zip(node.outputs, outputs, strict=True))
+            if times is not None:
+                flops = node.op.flops(node.inputs, node.outputs)
+                nbytes = sum(symbol.nbytes for symbol in (*node.inputs, *node.outputs))
+                times.append(
+                    KernelTime(
+                        node.op.name, node.scope, time.perf_counter() - started, flops, nbytes, 1, True
+                    )
+                )
+            for symbol in set(node.inputs):
+                if self.last_use.get(symbol) is node:
+                    del values[symbol]
+        with uninterrupted():
+            for handle, symbol in zip(state, graph.state, strict=True):
+                if symbol in graph.updates:
+                    handle._value = values[graph.updates[symbol]]
+        return [values[symbol] for symbol in graph.outputs]

@@ -1,0 +1,104 @@
+"""Ops that are written in other ops.
+
+A composite stays one named node until a device lowers it. Run eagerly, it still gets fused kernels.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import changed
+from lionet._engine.core.device import get_device
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.op import Op
+from lionet._engine.core.recording import Recording
+from lionet._engine.core.tape import Grads, backpropagate, watched
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape, Spec
+from lionet._engine.ops.views import filled
+
+
+class Composite(Op):
+    """Subclasses define `decompose(*tensors)`. The shape rule and the gradient follow from it, unless given."""
+
+    accepts = dtypes.FLOATS
+    decompose: ClassVar[Callable[..., Tensor | Sequence[Tensor]]]
+
+    def expand(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        results = self.decompose(*inputs)
+        return (results,) if isinstance(results, Tensor) else tuple(results)
+
+    def infer(self, *inputs: Any) -> Spec | tuple[Spec, ...]:
+        return _traced_specs(self, tuple((spec.shape, spec.dtype) for spec in inputs))
+
+    def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
+        return super().backward(dys, ys, xs) if hasattr(self, "grad") else self.derived_backward(dys, xs)
+
+    def derived_backward(self, dys: Sequence[Tensor | None], xs: Sequence[Tensor]) -> Grads:
+        """The gradients that the decomposition has."""
+        wanted = tuple(x.requires_grad for x in xs)
+        seeded = tuple(dy is not None for dy in dys)
+        gradients = iter(apply(Pullback(self, wanted, seeded), *xs, *(dy for dy in dys if dy is not None)))
+        return [next(gradients) if is_wanted else None for is_wanted in wanted]
+
+
+@functools.lru_cache(maxsize=4096)
+def _traced_specs(op: Composite, inputs: tuple[tuple[Shape, DType], ...]) -> tuple[Spec, ...]:
+    recording = Recording()
+    tensors = [Tensor._of(recording.argument(Spec(*spec), get_device("reference"))) for spec in inputs]
+    with changed(recorder=recording, taping=False):
+        return tuple(Spec(result.shape, result.dtype) for result in op.expand(tensors))
+
+
+@dataclass(frozen=True)
+class Pullback(Composite):
+    """From a composite's inputs and the gradients of its `seeded` outputs, those of its `wanted` inputs."""
+
+    op: Composite
+    wanted: tuple[bool, ...]
+    seeded: tuple[bool, ...]
+    differentiable_outputs = 1 << 30
+
+    @property
+    def name(self) -> str:
+        return f"{self.op.name}Grad"
+
+    def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
+        count = len(self.wanted)
+        given = iter(inputs[count:])
+        seeds = [next(given) if is_seeded else None for is_seeded in self.seeded]
+        with changed(taping=True):
+            xs = [watched(x) if is_wanted else x for x, is_wanted in zip(inputs, self.wanted, strict=False)]
+            ys = self.op.expand(xs)[: len(seeds)]
+        targets = [x for x, is_wanted in zip(xs, self.wanted, strict=True) if is_wanted]
+        gradients = backpropagate(ys, seeds, targets, create_graph=any(x.requires_grad for x in inputs))
+        return [filled(0, x) if dx is None else dx for x, dx in zip(targets, gradients, strict=True)]
+
+
+@dataclass(frozen=True)
+class Fused(Composite):
+    """A pure function of tensors as one op. Its other arguments are `settings`, given by keyword."""
+
+    function: Callable[..., Tensor | Sequence[Tensor]]
+    settings: tuple[tuple[str, Any], ...] = ()
+    differentiable_outputs = 1 << 30
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__.strip("_").title().replace("_", "")
+
+    def decompose(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
+        return self.function(*inputs, **dict(self.settings))
+
+
+def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Make a pure function one op. Tensors are passed by position, and hashable settings by keyword."""
+
+    @functools.wraps(function)
+    def call(*inputs: Tensor, **settings: Any) -> Tensor:
+        return Fused(function, tuple(settings.items()))(*inputs)
+
+    return call

@@ -1,0 +1,110 @@
+"""Ops that read and write rows by index, and the check that indices pass first."""
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.op import Drawn, Op, Sample, primitive
+from lionet._engine.core.tape import Grads
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape, Spec
+from lionet._engine.ops.elementwise import Position, only_where
+from lionet._engine.ops.views import filled
+from lionet._host.errors import BoundsError, DTypeError
+
+_ROWS = Drawn((9,), 0, 4, dtypes.int64)
+
+
+@primitive
+class CheckRange(Op):
+    """The integers as they are, once all are known to lie in `allowed`. It runs even if nothing uses them."""
+
+    allowed: range
+    what: str = "index"
+    accepts = (dtypes.int64,)
+    samples = (Sample(Drawn((3, 7), -4, 4), allowed=range(-5, 5)),)
+
+    def infer(self, x: Spec) -> Spec:
+        return Spec(x.shape, self.common_dtype(x))
+
+    def reference(self, x: Array) -> Array:
+        outside = np.flatnonzero((x < self.allowed.start) | (x >= self.allowed.stop))
+        if outside.size:
+            raise self.error(int(x.flat[outside[0]]), int(outside[0]), x.shape)
+        return x.copy()
+
+    def error(self, value: int, position: int, shape: Shape) -> BoundsError:
+        place = [int(index) for index in np.unravel_index(position, shape)]
+        where = f" at position {place[0] if len(place) == 1 else tuple(place)}" if place else ""
+        allowed = f"from {self.allowed[0]} to {self.allowed[-1]}" if self.allowed else "in an empty range"
+        return BoundsError(f"{self.what} {value}{where} is out of range: it must be {allowed}")
+
+
+class RowOp(Op):
+    """`rows` is a vector of row numbers that have been checked."""
+
+    def check_rows(self, table: Spec, rows: Spec) -> None:
+        self.require(table.ndim >= 1 and rows.ndim == 1, "a table and a vector of row numbers", table, rows)
+        if rows.dtype != dtypes.int64:
+            raise DTypeError(f"{self.name} needs int64 row numbers, but got {rows.dtype}")
+
+
+@primitive
+class Take(RowOp):
+    samples = (Sample((5, 37), _ROWS), Sample((5,), _ROWS), Sample((5, 2, 3), _ROWS))
+
+    def infer(self, table: Spec, rows: Spec) -> Spec:
+        self.check_rows(table, rows)
+        return Spec(rows.shape + table.shape[1:], table.dtype)
+
+    def reference(self, table: Array, rows: Array) -> Array:
+        return table[rows]
+
+    def grad(self, dy: Tensor, y: Tensor, table: Tensor, rows: Tensor) -> Grads:
+        return AddRows()(filled(0, table), rows, dy), None
+
+
+class Scatter(RowOp):
+    samples = (Sample((5, 37), _ROWS, (9, 37)), Sample((5,), _ROWS, (9,)))
+
+    def infer(self, table: Spec, rows: Spec, values: Spec) -> Spec:
+        self.check_rows(table, rows)
+        self.require(
+            values.shape == rows.shape + table.shape[1:], "a row for each number", table, rows, values
+        )
+        return Spec(table.shape, self.common_dtype(table, values))
+
+
+@primitive
+class AddRows(Scatter):
+    """A copy of the table with each of `values` added to its row."""
+
+    accepts = dtypes.NUMBERS
+
+    def reference(self, table: Array, rows: Array, values: Array) -> Array:
+        result = table.copy()
+        np.add.at(result, rows, values)
+        return result
+
+    def grad(self, dy: Tensor, y: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Grads:
+        return dy, None, lambda: Take()(dy, rows)
+
+
+@primitive
+class SetRows(Scatter):
+    """A copy of the table with rows replaced. Where a row is named twice, the later value stays."""
+
+    def reference(self, table: Array, rows: Array, values: Array) -> Array:
+        result = table.copy()
+        result[rows] = values
+        return result
+
+    def grad(self, dy: Tensor, y: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Grads:
+        def for_values() -> Tensor:
+            turns = apply(Position(rows.shape), device=rows.device)[0]
+            last_turns = self(filled(0, rows, table.shape[:1]), rows, turns)
+            stayed = Take()(last_turns, rows) == turns
+            return only_where(stayed.reshape(rows.shape + (1,) * (table.ndim - 1)), Take()(dy, rows))
+
+        return lambda: self(dy, rows, filled(0, values)), None, for_values

@@ -1,0 +1,144 @@
+"""Pooling over windows of (batch, channels, height, width) images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.constants import from_array
+from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.op import Drawn, Op, Sample, Saves, primitive
+from lionet._engine.core.tape import Grads
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape, Spec
+from lionet._engine.ops.composite import Composite
+from lionet._engine.ops.conv import Conv
+from lionet._engine.ops.views import filled
+from lionet._engine.ops.window import Pair, Window
+
+_HALVING = Window((2, 2), stride=(2, 2))
+_OVERLAPPING = Window((3, 3), stride=(2, 2), before=(1, 1), after=(1, 0))
+_WINNERS = Drawn((2, 19, 4, 3), 0, 8, dtypes.uint8)
+
+
+@dataclass(frozen=True)
+class PoolOp(Op):
+    window: Window
+    accepts = dtypes.FLOATS
+
+    def pooled_shape(self, x: Spec) -> Shape:
+        self.require(x.ndim == 4, "images (batch, channels, height, width)", x)
+        return (*x.shape[:2], *self.window.output_size(x.shape[2:]))
+
+    @property
+    def winner_dtype(self) -> DType:
+        return dtypes.uint8 if self.window.taps <= 256 else dtypes.int32
+
+    def check_winners(self, x: Spec, winners: Spec) -> None:
+        fits = winners.shape == self.pooled_shape(x) and winners.dtype == self.winner_dtype
+        self.require(fits, "the winners that MaxPool gave for such images", x, winners)
+
+    def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
+        return min(inputs[0].size, results[0].size) * self.window.taps
+
+
+@primitive
+class MaxPool(PoolOp):
+    """The greatest element of each window, and which tap it lay under: the first, in a tie. NaN wins."""
+
+    saves = Saves.OUTPUTS
+    samples = (Sample((2, 19, 7, 6), window=_OVERLAPPING), Sample((1, 3, 5, 4), window=_HALVING))
+
+    def infer(self, x: Spec) -> tuple[Spec, Spec]:
+        shape = self.pooled_shape(x)
+        return Spec(shape, self.common_dtype(x)), Spec(shape, self.winner_dtype)
+
+    def reference(self, x: Array) -> tuple[Array, Array]:
+        taps = np.stack([pixels for _, pixels in self.window.tap_views(self.window.pad(x, -np.inf))])
+        return taps.max(0), taps.argmax(0)
+
+    def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
+        (dy,), (x,) = dys, xs
+        assert dy is not None
+        return (Unpool(self.window, (x.shape[2], x.shape[3]))(dy, ys[1]),)
+
+
+@primitive
+class Unpool(PoolOp):
+    """Images of `size` to which each pooled element is added at its winner: the gradient of `MaxPool`."""
+
+    size: Pair
+    samples = (Sample(_WINNERS.shape, _WINNERS, window=_OVERLAPPING, size=(7, 6)),)
+
+    def infer(self, pooled: Spec, winners: Spec) -> Spec:
+        x = Spec((*pooled.shape[:2], *self.size), self.common_dtype(pooled))
+        self.check_winners(x, winners)
+        self.require(pooled.shape == winners.shape, "a winner for each element", pooled, winners)
+        return x
+
+    def reference(self, pooled: Array, winners: Array) -> Array:
+        padded = self.window.pad(np.zeros((*pooled.shape[:2], *self.size), pooled.dtype))
+        for tap, (_, pixels) in enumerate(self.window.tap_views(padded)):
+            pixels += np.where(winners == tap, pooled, 0)
+        return self.window.unpad(padded)
+
+    def grad(self, dx: Tensor, x: Tensor, pooled: Tensor, winners: Tensor) -> Grads:
+        return PickWinners(self.window)(dx, winners), None
+
+
+@primitive
+class PickWinners(PoolOp):
+    """The element of each window that lies under its winner: the gradient of `Unpool`."""
+
+    samples = (Sample((2, 19, 7, 6), _WINNERS, window=_OVERLAPPING),)
+
+    def infer(self, x: Spec, winners: Spec) -> Spec:
+        self.check_winners(x, winners)
+        return Spec(winners.shape, self.common_dtype(x))
+
+    def reference(self, x: Array, winners: Array) -> Array:
+        taps = enumerate(self.window.tap_views(self.window.pad(x)))
+        return np.asarray(sum(np.where(winners == tap, pixels, 0) for tap, (_, pixels) in taps))
+
+    def grad(self, dy: Tensor, y: Tensor, x: Tensor, winners: Tensor) -> Grads:
+        return Unpool(self.window, (x.shape[2], x.shape[3]))(dy, winners), None
+
+
+@primitive
+class AvgPool(Composite):
+    """The mean of each window. Of the padding, only `counted` pixels before and after add to the divisor."""
+
+    window: Window
+    counted: tuple[Pair, Pair]
+    samples = (
+        Sample((2, 19, 7, 6), window=_OVERLAPPING, counted=((0, 0), (0, 0))),
+        Sample((2, 3, 7, 6), window=_OVERLAPPING, counted=((1, 1), (1, 0))),
+    )
+
+    def infer(self, x: Spec) -> Spec:
+        self.require(x.ndim == 4, "images (batch, channels, height, width)", x)
+        return Spec((*x.shape[:2], *self.window.output_size(x.shape[2:])), self.common_dtype(x))
+
+    def divisors(self, height: int, width: int) -> Array:
+        window, (before, after) = self.window, self.counted
+        counts = window.pad(np.zeros((1, 1, height, width)))
+        top, left = window.before[0] - before[0], window.before[1] - before[1]
+        counts[
+            ..., top : window.before[0] + height + after[0], left : window.before[1] + width + after[1]
+        ] = 1
+        return np.maximum(sum(pixels for _, pixels in window.tap_views(counts)), 1)
+
+    def reference(self, x: Array) -> Array:
+        sums = sum(pixels for _, pixels in self.window.tap_views(self.window.pad(x)))
+        return np.asarray(sums / self.divisors(*x.shape[2:]))
+
+    def decompose(self, x: Tensor) -> Tensor:
+        wide = x.astype(dtypes.working(x.dtype))
+        channels = x.shape[1]
+        sums = Conv(self.window, max(channels, 1))(
+            wide, filled(1, wide, (channels, min(channels, 1), *self.window.size))
+        )
+        return (sums * from_array((1 / self.divisors(*x.shape[2:])).astype(wide.dtype), x.device)).astype(
+            x.dtype
+        )

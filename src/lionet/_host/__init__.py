@@ -1,0 +1,1 @@
+"""What Lionet needs from the process and the operating system."""

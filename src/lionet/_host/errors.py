@@ -1,0 +1,77 @@
+"""The errors that Lionet raises. Each names its cause, and the line of the user's program that met it."""
+
+import linecache
+import sys
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parent.parent / "_")[:-1]  # with the trailing separator
+
+
+def is_own_file(filename: str) -> bool:
+    return filename.startswith(_PACKAGE)
+
+
+def _calling_line() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        filename = frame.f_code.co_filename
+        if not is_own_file(filename) and frame.f_globals.get("__name__") not in sys.stdlib_module_names:
+            source = linecache.getline(filename, frame.f_lineno).strip()
+            return f"{Path(filename).name}:{frame.f_lineno}   {source}".rstrip()
+        frame = frame.f_back
+    return ""
+
+
+class LionetError(Exception):
+    """The base of every error that Lionet raises on purpose."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.layer = ""  # filled in by the layers that the error passes through
+        self.line = _calling_line()
+
+    def __str__(self) -> str:
+        text = f"in {self.layer}: {self.message}" if self.layer else self.message
+        return f"{text}\n  {self.line}" if self.line else text
+
+
+class ArgumentError(LionetError, ValueError):
+    """An argument or a setting has a value that cannot be used."""
+
+
+class ShapeError(LionetError, ValueError):
+    """Shapes or axes do not fit the operation."""
+
+
+class DTypeError(LionetError, TypeError):
+    """A type does not fit the operation."""
+
+
+class BoundsError(LionetError, IndexError):
+    """An index or a class label is out of range."""
+
+
+class DeviceError(LionetError, RuntimeError):
+    """A device is missing or failed, or tensors are on different devices."""
+
+
+class GradientError(LionetError, RuntimeError):
+    """A gradient cannot be computed."""
+
+
+class CaptureError(LionetError, RuntimeError):
+    """A compiled function did something that a recorded graph cannot repeat."""
+
+
+class DataError(LionetError, ValueError):
+    """A file or a data set is missing, damaged or not what it should be."""
+
+
+class OutOfMemoryError(LionetError, MemoryError):
+    """A tensor or a step does not fit in memory, or within `memory_limit`."""
+
+
+class RecompileWarning(UserWarning):
+    """A compiled function keeps being captured again."""

@@ -1,0 +1,138 @@
+"""Every call that depends on the operating system, each with a fallback for the others."""
+
+import contextlib
+import ctypes
+import ctypes.util
+import functools
+import math
+import mmap
+import os
+import platform
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+HUGE_PAGE = 2 << 20
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except (OSError, UnicodeDecodeError):
+        return ""
+
+
+def usable_cpus() -> int:
+    """The processors that this process may use, by its affinity mask and its CPU quota."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, math.ceil(min(count, cpu_quota())))
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The tightest quota, in processors, of this process's control groups and their parents."""
+    mount = root / "sys/fs/cgroup"
+    quota = math.inf
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        relative = Path(group.lstrip("/"))
+        for folder in (relative, *relative.parents):
+            quota = min(quota, _folder_quota(mount / controllers / folder))
+    return quota
+
+
+def _folder_quota(folder: Path) -> float:
+    words = _read(folder / "cpu.max").split()  # version 2, else version 1
+    words = words or [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+    if len(words) == 2 and all(word.isdecimal() and int(word) > 0 for word in words):
+        return int(words[0]) / int(words[1])
+    return math.inf
+
+
+def data_cache_sizes() -> dict[int, int]:
+    """Bytes of data cache by level, as far as the system tells."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        level, size = _read(folder / "level"), _read(folder / "size").removesuffix("K")
+        if _read(folder / "type") != "Instruction" and level.isdecimal() and size.isdecimal():
+            sizes[int(level)] = int(size) << 10
+    return sizes
+
+
+def processor_name() -> str:
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def physical_memory() -> int | None:
+    """Bytes of memory in the machine, or None where the system does not tell."""
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError, OSError):
+        return None
+
+
+def peak_memory() -> int | None:
+    """The most bytes that this process has had resident, or None where the system does not tell."""
+    # getrusage also counts the parent's memory from before exec, so Linux's own figure comes first.
+    for line in _read(Path("/proc/self/status")).splitlines():
+        if line.startswith("VmHWM:"):
+            return int(line.split()[1]) << 10
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak << 10
+
+
+def user_cache_folder() -> Path:
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local")
+    if sys.platform == "darwin":
+        return Path.home() / "Library/Caches"
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
+
+
+def map_memory(size: int) -> mmap.mmap:
+    """Fresh pages, private to this process even after a fork, and huge where the system has them."""
+    if sys.platform == "win32":
+        return mmap.mmap(-1, size)
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    if size >= HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
+
+
+def around_fork(
+    before: Callable[[], object], parent: Callable[[], object], child: Callable[[], object]
+) -> None:
+    """Call `before` ahead of each fork, and the other two after it."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=parent, after_in_child=child)
+
+
+def _address(library: ctypes.CDLL, name: str) -> int:
+    return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+
+
+def yield_function() -> int:
+    """The address of a C function, with no arguments, that lets another thread have the processor."""
+    if sys.platform == "win32":
+        return _address(ctypes.CDLL("kernel32"), "SwitchToThread")
+    return _address(ctypes.CDLL(None), "sched_yield")
+
+
+@functools.cache
+def math_function(name: str) -> int:
+    """The address of a function of the C library's <math.h>."""
+    if sys.platform == "win32":
+        return _address(ctypes.CDLL("ucrtbase"), name)
+    try:
+        return _address(ctypes.CDLL(None), name)
+    except AttributeError:
+        return _address(ctypes.CDLL(ctypes.util.find_library("m")), name)

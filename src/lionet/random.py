@@ -1,0 +1,181 @@
+"""Seeded random tensors.
+
+The generator is a counter kept in a tensor, so a compiled step draws afresh at each call, and every device and
+any number of threads give the same numbers.
+"""
+
+import math
+import secrets
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from lionet._array.creation import positions, tensor
+from lionet._array.operands import as_integer, as_shape, as_tensor, cast
+from lionet._array.statistics import argsort
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import eagerly
+from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.dtypes import DType, DTypeLike
+from lionet._engine.core.state import Persistent
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.ops.composite import fused
+from lionet._engine.ops.functions import Cos
+from lionet._engine.ops.logic import Scramble
+from lionet._engine.ops.views import Broadcast
+from lionet._host.errors import ArgumentError, DTypeError
+
+__all__ = ["bernoulli", "integers", "normal", "permutation", "uniform"]
+
+_STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
+_FRACTION_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
+
+
+class _Stream:
+    """A sequence of keys, each the start of one tensor's random bits."""
+
+    def __init__(self, seed: int) -> None:
+        self.counters: dict[Device, Persistent] = {}
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        self.seeds = np.random.default_rng(seed)  # for streams of their own, drawn on the host
+        self.start = self.next_seed()
+        for counter in self.counters.values():
+            counter.assign(self.start)
+
+    def next_seed(self) -> int:
+        return int(self.seeds.integers(1 << 63))
+
+    def next_key(self, device: Device) -> Tensor:
+        if device not in self.counters:
+            with eagerly():
+                self.counters[device] = Persistent(tensor(self.start, device=device))
+        counter = self.counters[device]
+        counter += _STEP
+        return Scramble()(counter)
+
+
+class _Current(threading.local):
+    stream = _Stream(secrets.randbits(64))
+
+
+_current = _Current()
+
+
+def seed(n: int) -> None:
+    """Make everything that is random from here on repeatable: tensors, new layers' weights, shuffling."""
+    if as_integer(n, "a seed") < 0:
+        raise ArgumentError(f"a seed cannot be negative: {n}")
+    _current.stream.restart(int(n))
+
+
+def _next_seed() -> int:
+    """A seed for something that keeps a stream of its own, such as a layer or a loader."""
+    return _current.stream.next_seed()
+
+
+@contextmanager
+def _own_stream(seed: int) -> Iterator[None]:
+    """Draw from a stream of its own inside the block, which leaves the shared one as it is."""
+    previous, _current.stream = _current.stream, _Stream(seed)
+    try:
+        yield
+    finally:
+        _current.stream = previous
+
+
+def _key(device: DeviceLike) -> Tensor:
+    return _current.stream.next_key(get_device(device))
+
+
+def _bits(key: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return Scramble()(key + positions(shape, key.device) * _STEP)
+
+
+def _fraction(bits: Tensor, dtype: DType) -> Tensor:
+    """Uniform in [0, 1), from as many bits as the type holds exactly."""
+    count = _FRACTION_BITS[dtype]
+    whole = cast(bits & ((1 << count) - 1), dtypes.int64 if count > 31 else dtypes.int32)
+    return cast(whole, dtypes.working(dtype)) * 2.0**-count
+
+
+def _float_dtype(dtype: DTypeLike | None) -> DType:
+    found = dtypes.float32 if dtype is None else dtypes.as_dtype(dtype)
+    if not dtypes.is_float(found):
+        raise DTypeError(f"this distribution needs a floating-point type, not {found}")
+    return found
+
+
+def uniform(
+    shape: int | Sequence[int] = (),
+    low: float = 0.0,
+    high: float = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Numbers spread evenly from `low` to `high`."""
+    shape, dtype = as_shape(shape), _float_dtype(dtype)
+    if not -math.inf < low <= high < math.inf:
+        raise ArgumentError(f"uniform needs finite bounds with low <= high, not {low} and {high}")
+    bounds = (tensor(number, dtypes.working(dtype), device) for number in (low, high - low))
+    return _uniform(_key(device), *bounds, shape=shape, dtype=dtype)
+
+
+@fused
+def _uniform(key: Tensor, low: Tensor, width: Tensor, *, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    return cast(low + width * _fraction(_bits(key, shape), dtype), dtype)
+
+
+def normal(
+    shape: int | Sequence[int] = (),
+    mean: float = 0.0,
+    std: float = 1.0,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike = None,
+) -> Tensor:
+    """Numbers from a Gaussian distribution."""
+    shape, dtype = as_shape(shape), _float_dtype(dtype)
+    if not std >= 0:
+        raise ArgumentError(f"normal needs a standard deviation of 0 or more, not {std}")
+    moments = (tensor(number, dtypes.working(dtype), device) for number in (mean, std))
+    return _normal(_key(device), *moments, shape=shape, dtype=dtype)
+
+
+@fused
+def _normal(key: Tensor, mean: Tensor, std: Tensor, *, shape: tuple[int, ...], dtype: DType) -> Tensor:
+    bits = _bits(key, shape)
+    other_bits = Scramble()(bits) if dtype == dtypes.float64 else bits >> 32
+    radius = (-2 * (1 - _fraction(bits, mean.dtype)).log()).sqrt()  # Box and Muller's transform
+    return cast(mean + std * radius * Cos()(2 * math.pi * _fraction(other_bits, mean.dtype)), dtype)
+
+
+def bernoulli(shape: int | Sequence[int] = (), p: TensorLike = 0.5, *, device: DeviceLike = None) -> Tensor:
+    """Truth values, each true with probability `p`, which may be a tensor that broadcasts to `shape`."""
+    if isinstance(p, int | float) and not 0 <= p <= 1:
+        raise ArgumentError(f"a probability lies from 0 to 1, not {p}")
+    chances, shape = as_tensor(p, device).detach(), as_shape(shape)
+    Broadcast(shape).infer(chances._value)
+    return _bernoulli(_key(chances.device), chances, shape=shape)
+
+
+@fused
+def _bernoulli(key: Tensor, p: Tensor, *, shape: tuple[int, ...]) -> Tensor:
+    return _fraction(_bits(key, shape), dtypes.float32) < p
+
+
+def integers(shape: int | Sequence[int], low: int, high: int, *, device: DeviceLike = None) -> Tensor:
+    """int64 numbers spread evenly from `low` up to, but without, `high`."""
+    low, high = as_integer(low, "low"), as_integer(high, "high")
+    if not 0 < high - low <= 1 << 48:  # beyond that, taking a remainder would visibly favour low numbers
+        raise ArgumentError(f"integers needs low < high, at most 2**48 apart, not {low} and {high}")
+    return _bits(_key(device), as_shape(shape)) % (high - low) + low
+
+
+def permutation(n: int, *, device: DeviceLike = None) -> Tensor:
+    """The numbers from 0 to n - 1 in a random order."""
+    return argsort(_bits(_key(device), as_shape(as_integer(n, "n"))))
