@@ -20,9 +20,7 @@ _Key = TypeVar("_Key")
 @overload
 def grad(loss: Tensor, tensors: Tensor, *, create_graph: bool = False) -> Tensor: ...
 @overload
-def grad(
-    loss: Tensor, tensors: Mapping[_Key, Tensor], *, create_graph: bool = False
-) -> dict[_Key, Tensor]: ...
+def grad(loss: Tensor, tensors: Mapping[_Key, Tensor], *, create_graph: bool = False) -> dict[_Key, Tensor]: ...
 @overload
 def grad(loss: Tensor, tensors: Sequence[Tensor], *, create_graph: bool = False) -> list[Tensor]: ...
 def grad(loss: Tensor, tensors: Any, *, create_graph: bool = False) -> Any:
@@ -46,16 +44,12 @@ def grad(loss: Tensor, tensors: Any, *, create_graph: bool = False) -> Any:
     return tuple(gradients) if isinstance(tensors, tuple) else gradients
 
 
-def reached_gradients(
-    loss: Tensor, tensors: Sequence[Tensor], *, create_graph: bool = False
-) -> list[Tensor | None]:
+def reached_gradients(loss: Tensor, tensors: Sequence[Tensor], *, create_graph: bool = False) -> list[Tensor | None]:
     """The gradient for each tensor, and None for those that the loss does not depend on."""
     if not isinstance(loss, Tensor):
         raise DTypeError(f"a loss must be a tensor, not {type(loss).__name__}")
     if loss.size != 1:
-        raise ShapeError(
-            f"a loss must be a single number, not shape {loss.shape}; take its .sum() or .mean()"
-        )
+        raise ShapeError(f"a loss must be a single number, not shape {loss.shape}; take its .sum() or .mean()")
     if not loss.requires_grad:
         raise GradientError(
             "the loss depends on no tensor that needs a gradient: its parameters are frozen, or it was computed "
@@ -102,9 +96,7 @@ def custom_grad(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Call
         zeros = [filled(0, y) for y in outputs]
 
         def checked_backward(_: tape.Entry, dys: Sequence[Tensor | None]) -> tape.Grads:
-            grads = backward(
-                *(zero.detach() if dy is None else dy.copy() for zero, dy in zip(zeros, dys, strict=True))
-            )
+            grads = backward(*(zero.detach() if dy is None else dy.copy() for zero, dy in zip(zeros, dys, strict=True)))
             return _checked(function.__name__, grads if isinstance(grads, tuple | list) else [grads], inputs)
 
         if context.taping and any(x.requires_grad for x in inputs):
@@ -116,15 +108,11 @@ def custom_grad(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Call
 
 def _checked(name: str, grads: Sequence[Any], inputs: Sequence[Tensor]) -> list[Tensor | None]:
     if len(grads) != len(inputs):
-        raise GradientError(
-            f"the gradient of {name} gave {len(grads)} results for {len(inputs)} tensor arguments"
-        )
+        raise GradientError(f"the gradient of {name} gave {len(grads)} results for {len(inputs)} tensor arguments")
     checked: list[Tensor | None] = []
     for x, given in zip(inputs, grads, strict=True):
         dx = None if given is None else cast(as_tensor(given, x.device, x.dtype), x.dtype)
         if dx is not None and dx.shape != x.shape:
-            raise ShapeError(
-                f"the gradient of {name} gave shape {dx.shape} for an argument of shape {x.shape}"
-            )
+            raise ShapeError(f"the gradient of {name} gave shape {dx.shape} for an argument of shape {x.shape}")
         checked.append(dx)
     return checked

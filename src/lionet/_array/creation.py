@@ -121,9 +121,7 @@ def arange(
     """Numbers from `start` up to, but without, `stop`. One argument is the stop."""
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0 or not np.isfinite([start, stop, step]).all():
-        raise ArgumentError(
-            f"arange needs finite numbers and a step other than 0, not {start}, {stop}, {step}"
-        )
+        raise ArgumentError(f"arange needs finite numbers and a step other than 0, not {start}, {stop}, {step}")
     return tensor(np.arange(start, stop, step), dtype, device)
 
 

@@ -72,9 +72,7 @@ def _parse(subscripts: str, tensors: list[Tensor]) -> tuple[list[list[str]], lis
     output = labelled(right, max(hidden))
     known = {label for labels in inputs for label in labels}
     if len(set(output)) < len(output) or not known.issuperset(output) or (max(hidden) and "..." not in right):
-        raise ArgumentError(
-            f"the output of {subscripts!r} must name inputs' labels, each once, and keep any '...'"
-        )
+        raise ArgumentError(f"the output of {subscripts!r} must name inputs' labels, each once, and keep any '...'")
     return inputs, output
 
 
@@ -83,9 +81,7 @@ def _without_repeats(term: _Term) -> _Term:
         while term.labels.count(label) > 1:
             first, second, *_ = (axis for axis, each in enumerate(term.labels) if each == label)
             if term.tensor.shape[first] != term.tensor.shape[second]:
-                raise ShapeError(
-                    f"einsum's label {label!r} is on axes of unequal length in {term.tensor.shape}"
-                )
+                raise ShapeError(f"einsum's label {label!r} is on axes of unequal length in {term.tensor.shape}")
             others = [each for axis, each in enumerate(term.labels) if axis not in (first, second)]
             term = _Term(diagonal(term.tensor, 0, first, second), [*others, label])
     return term
@@ -102,9 +98,7 @@ def _without_broadcasts(terms: list[_Term], subscripts: str) -> list[_Term]:
     result = []
     for tensor, labels in terms:
         axes = [axis for axis, label in enumerate(labels) if tensor.shape[axis] == 1 and label in lengths]
-        result.append(
-            _Term(squeeze(tensor, axes), [label for axis, label in enumerate(labels) if axis not in axes])
-        )
+        result.append(_Term(squeeze(tensor, axes), [label for axis, label in enumerate(labels) if axis not in axes]))
     return result
 
 

@@ -51,9 +51,7 @@ def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
     x, power = _numbers(base, exponent)
     if isinstance(exponent, int | float):
         if exponent < 0 and not dtypes.is_float(x.dtype):
-            raise ArgumentError(
-                f"integers have no power of {exponent}; convert them to a floating-point type first"
-            )
+            raise ArgumentError(f"integers have no power of {exponent}; convert them to a floating-point type first")
         if exponent == 2:
             return x * x
         if exponent == 3:

@@ -92,9 +92,7 @@ def select(x: Tensor, key: Any) -> Selection:
             region.append(range(item % x.shape[axis], item % x.shape[axis] + 1))
         elif item.dtype == dtypes.bool_:
             if item.shape != x.shape[axis : axis + item.ndim]:
-                raise BoundsError(
-                    f"a mask of shape {item.shape} does not fit shape {x.shape} from axis {axis} on"
-                )
+                raise BoundsError(f"a mask of shape {item.shape} does not fit shape {x.shape} from axis {axis} on")
             region += map(range, item.shape)
             (arrays[len(shape)],) = nonzero(item.flatten())
             shape.append(item.size)
@@ -117,9 +115,7 @@ def _key_item(item: Any, x: Tensor) -> Any:
         if not dtypes.is_float(array.dtype):
             return array
     kind = f"{type(item).__name__} of {item.dtype}" if hasattr(item, "dtype") else repr(item)
-    raise DTypeError(
-        f"an index is an integer, a slice, None, ..., or an array of integers or booleans; not {kind}"
-    )
+    raise DTypeError(f"an index is an integer, a slice, None, ..., or an array of integers or booleans; not {kind}")
 
 
 def _axes_taken(item: Any) -> int:

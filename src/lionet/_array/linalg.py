@@ -16,9 +16,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """The matrix product over the last two axes; the others broadcast. A vector counts as a row or a column."""
     a, b = promoted(a, b)
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
-        raise ShapeError(
-            f"matmul needs (..., m, k) and (..., k, n) with the same k, but got {a.shape} and {b.shape}"
-        )
+        raise ShapeError(f"matmul needs (..., m, k) and (..., k, n) with the same k, but got {a.shape} and {b.shape}")
     if a.dtype == dtypes.bool_:
         return matmul(cast(a, dtypes.int64), b) > 0
     if a.ndim > 1 and b.ndim > 1:
@@ -38,15 +36,11 @@ def tensordot(a: TensorLike, b: TensorLike, axes: int | Sequence[int | Sequence[
     summed_a, summed_b = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
     lengths = [a.shape[axis] for axis in summed_a]
     if lengths != [b.shape[axis] for axis in summed_b]:
-        raise ShapeError(
-            f"tensordot needs axes {summed_a} of {a.shape} to match axes {summed_b} of {b.shape}"
-        )
+        raise ShapeError(f"tensordot needs axes {summed_a} of {a.shape} to match axes {summed_b} of {b.shape}")
     a = moveaxis(a, summed_a, range(-len(lengths), 0))
     b = moveaxis(b, summed_b, range(len(lengths)))
     rows, columns, depth = a.shape[: a.ndim - len(lengths)], b.shape[len(lengths) :], math.prod(lengths)
-    return matmul(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))).reshape(
-        rows + columns
-    )
+    return matmul(a.reshape(math.prod(rows), depth), b.reshape(depth, math.prod(columns))).reshape(rows + columns)
 
 
 def dot(a: TensorLike, b: TensorLike) -> Tensor:

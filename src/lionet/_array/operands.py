@@ -55,9 +55,7 @@ def _holds_tensor(items: Sequence[Any]) -> bool:
     kinds = set(map(type, items))
     if any(issubclass(kind, Tensor) for kind in kinds):
         return True
-    return bool(kinds & {list, tuple}) and any(
-        _holds_tensor(item) for item in items if type(item) in (list, tuple)
-    )
+    return bool(kinds & {list, tuple}) and any(_holds_tensor(item) for item in items if type(item) in (list, tuple))
 
 
 def alias(x: Tensor) -> Tensor:

@@ -188,9 +188,7 @@ def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None)
         spread = broadcast_to(expand_dims(x, axis + 1), (*before, length, counts[0], *after))
         return reshape(spread, (*before, length * counts[0], *after))
     if len(counts) != length:
-        raise ShapeError(
-            f"repeat needs 1 or {length} counts for axis {axis} of {x.shape}, but got {len(counts)}"
-        )
+        raise ShapeError(f"repeat needs 1 or {length} counts for axis {axis} of {x.shape}, but got {len(counts)}")
     return x[(slice(None),) * axis + (np.repeat(np.arange(length), counts),)]
 
 
@@ -202,14 +200,10 @@ def pad(x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: 
     try:
         pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
     except ValueError:
-        raise ShapeError(
-            f"pad needs (before, after) for each axis of shape {x.shape}, not {pad_width}"
-        ) from None
+        raise ShapeError(f"pad needs (before, after) for each axis of shape {x.shape}, not {pad_width}") from None
     if mode == "constant":
         shape = tuple(length + sum(pair) for length, pair in zip(x.shape, pairs, strict=True))
-        region = tuple(
-            range(before, before + length) for length, (before, _) in zip(x.shape, pairs, strict=True)
-        )
+        region = tuple(range(before, before + length) for length, (before, _) in zip(x.shape, pairs, strict=True))
         return Overwrite(region)(filled(constant_values, x, shape), x)
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ArgumentError(f"pad's mode is constant, edge, reflect, symmetric or wrap, not {mode!r}")
@@ -253,7 +247,5 @@ def meshgrid(*vectors: TensorLike, indexing: str = "xy") -> list[Tensor]:
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     count = len(vectors)
-    grids = broadcast_arrays(
-        *(reshape(x, (-1,) + (1,) * (count - 1 - axis)) for axis, x in enumerate(vectors))
-    )
+    grids = broadcast_arrays(*(reshape(x, (-1,) + (1,) * (count - 1 - axis)) for axis, x in enumerate(vectors)))
     return [swapaxes(grid, 0, 1) for grid in grids] if indexing == "xy" and count > 1 else grids

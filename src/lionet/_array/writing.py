@@ -20,9 +20,7 @@ def _fitted(value: TensorLike, target: Tensor, shape: Shape) -> Tensor:
     """`value` with the type and device of `target`, broadcast to `shape`."""
     x = cast(as_tensor(value, target.device, target.dtype), target.dtype)
     if x.device is not target.device:
-        raise DeviceError(
-            f"cannot write a tensor on {x.device} to one on {target.device}; move it with .to(device)"
-        )
+        raise DeviceError(f"cannot write a tensor on {x.device} to one on {target.device}; move it with .to(device)")
     extra = max(x.ndim - len(shape), 0)
     lengths = zip(reversed(x.shape), [*reversed(shape), *(1,) * extra], strict=False)
     if any(given not in (1, wanted) for given, wanted in lengths):
@@ -60,9 +58,7 @@ def setitem(target: Tensor, key: Any, value: TensorLike) -> None:
         rows = selection.rows()
         order, shape = selection.result_order(rows), rows.shape + selection.row_shape
         values = _fitted(value, target, tuple(shape[axis] for axis in order)).transpose(_inverse(order))
-        table = SetRows()(
-            selection.table(target), rows.flatten(), values.reshape(rows.size, *selection.row_shape)
-        )
+        table = SetRows()(selection.table(target), rows.flatten(), values.reshape(rows.size, *selection.row_shape))
         axes = [*selection.arrays, *selection.other_axes]
         patch = table.reshape([selection.shape[axis] for axis in axes]).transpose(_inverse(axes))
     else:

@@ -81,9 +81,7 @@ class Capture:
         # Python runs only during a capture. One with effects in Python is therefore good for one call only.
         effects = [str(change) for change in before.changes() if change.is_plain or not recording.initialised]
         effects += [
-            f"it drew from {label}"
-            for label, state in before.random_states().items()
-            if state != random_states[label]
+            f"it drew from {label}" for label, state in before.random_states().items() if state != random_states[label]
         ]
         self.effect = effects[0] if effects else None
 
@@ -118,9 +116,7 @@ class Capture:
         arguments = trees.unflatten(call.structure, iter(tensors))
         result = function(*arguments[0], **(arguments[1] if len(arguments) > 1 else {}))
         after: list[Any] = []
-        if trees.flatten(arguments, after, []) != call.structure or not all(
-            map(operator.is_, after, tensors)
-        ):
+        if trees.flatten(arguments, after, []) != call.structure or not all(map(operator.is_, after, tensors)):
             raise CaptureError(
                 f"{self.name}() changed a list, dict or record that was passed to it, which later calls would not "
                 "repeat. Return the new contents instead."
@@ -129,17 +125,13 @@ class Capture:
         leaves: list[Any] = []
         self._structure = trees.flatten(result, leaves)
         outputs = [as_tensor(leaf, self.device) for leaf in leaves]
-        self._taped = [
-            place for place, output in enumerate(outputs) if output.requires_grad and context.taping
-        ]
+        self._taped = [place for place, output in enumerate(outputs) if output.requires_grad and context.taping]
         self._written = [
             place
             for place, tensor in enumerate(tensors)
             if tensor._value is not given[place] and type(call.leaves[place]) is Tensor
         ]
-        graph.outputs = [
-            recording.read(tensor) for tensor in (*outputs, *(tensors[place] for place in self._written))
-        ]
+        graph.outputs = [recording.read(tensor) for tensor in (*outputs, *(tensors[place] for place in self._written))]
 
     def holds(self) -> bool:
         """Whether replaying gives what running the function would."""
@@ -180,13 +172,9 @@ def _likely_device(call: Call, guards: Guards) -> Device:
 
 
 def _only_device(graph: Graph, name: str) -> Device | None:
-    devices = {
-        symbol.device for symbol in (*graph.results, *(y for node in graph.nodes for y in node.outputs))
-    }
+    devices = {symbol.device for symbol in (*graph.results, *(y for node in graph.nodes for y in node.outputs))}
     if len(devices) > 1:
-        raise DeviceError(
-            f"{name}() is compiled for one device, but uses {' and '.join(sorted(map(str, devices)))}"
-        )
+        raise DeviceError(f"{name}() is compiled for one device, but uses {' and '.join(sorted(map(str, devices)))}")
     return devices.pop() if devices else None
 
 

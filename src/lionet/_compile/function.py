@@ -126,9 +126,7 @@ _capturing = _Capturing()
 
 
 @overload
-def compile(
-    function_or_layer: Callable[..., _Result], memory_limit: int | None = None
-) -> Compiled[_Result]: ...
+def compile(function_or_layer: Callable[..., _Result], memory_limit: int | None = None) -> Compiled[_Result]: ...
 @overload
 def compile(*, memory_limit: int | None = None) -> Callable[[Callable[..., _Result]], Compiled[_Result]]: ...
 def compile(function_or_layer: Any = None, memory_limit: int | None = None) -> Any:

@@ -49,17 +49,13 @@ class Guards:
 
     def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
         self.reach = reach = Reach(roots)
-        self._copies = [
-            dict(items) if isinstance(items, dict) else list(items) for _, items in reach.containers
-        ]
+        self._copies = [dict(items) if isinstance(items, dict) else list(items) for _, items in reach.containers]
         self._lengths = [len(items) for _, items in reach.long_containers]
         self._arrays = [(label, array, array.tobytes()) for label, array in reach.arrays if _is_small(array)]
 
         # All places as flat lists, so that the check before each call loops in C.
         self._views = [items.values() if isinstance(items, dict) else items for _, items in reach.containers]
-        self._views += [
-            items for label, items in reach.containers if isinstance(items, dict) and label[-1] != "."
-        ]
+        self._views += [items for label, items in reach.containers if isinstance(items, dict) and label[-1] != "."]
         self._lookups = [namespace.get for _, namespace, _ in reach.entries]
         self._keys = [key for _, _, key in reach.entries]
         self._owners = [owner for _, owner, _ in reach.attributes]

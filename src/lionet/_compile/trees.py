@@ -35,9 +35,7 @@ class Held:
 
 
 def _is_plain_slice(item: object) -> bool:
-    return isinstance(item, slice) and all(
-        isinstance(part, PLAIN) for part in (item.start, item.stop, item.step)
-    )
+    return isinstance(item, slice) and all(isinstance(part, PLAIN) for part in (item.start, item.stop, item.step))
 
 
 def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Hashable:
@@ -60,9 +58,7 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Hash
 
 
 def _is_record(item: object) -> bool:
-    return (
-        dataclasses.is_dataclass(item) and hasattr(item, "__dict__") and not isinstance(item, Guarded | type)
-    )
+    return dataclasses.is_dataclass(item) and hasattr(item, "__dict__") and not isinstance(item, Guarded | type)
 
 
 def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:

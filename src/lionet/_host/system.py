@@ -108,9 +108,7 @@ def map_memory(size: int) -> mmap.mmap:
     return pages
 
 
-def around_fork(
-    before: Callable[[], object], parent: Callable[[], object], child: Callable[[], object]
-) -> None:
+def around_fork(before: Callable[[], object], parent: Callable[[], object], child: Callable[[], object]) -> None:
     """Call `before` ahead of each fork, and the other two after it."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=before, after_in_parent=parent, after_in_child=child)

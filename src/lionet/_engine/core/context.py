@@ -29,9 +29,7 @@ class Recorder(Protocol):
     def constant(self, value: Value) -> Symbol:
         """A symbol that holds `value` at every run."""
 
-    def record(
-        self, op: Op, inputs: Sequence[Any], results: Sequence[Spec], device: Device
-    ) -> Sequence[Symbol]:
+    def record(self, op: Op, inputs: Sequence[Any], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
         """Add a node."""
 
     def evaluate(self, symbol: Placed) -> Value:

@@ -53,7 +53,6 @@ def infer(op: Op, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
             extent *= length or 1
         if extent > MAX_ELEMENTS or len(result.shape) > MAX_AXES:
             raise ShapeError(
-                f"{op.name} would give shape {result.shape}; "
-                f"a tensor has at most {MAX_AXES} axes and 2**48 elements"
+                f"{op.name} would give shape {result.shape}; a tensor has at most {MAX_AXES} axes and 2**48 elements"
             )
     return results

@@ -71,9 +71,7 @@ class Recording:
             self.handles.append(tensor)
         return self._state[id(tensor)]
 
-    def record(
-        self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device
-    ) -> Sequence[Symbol]:
+    def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
         outputs = tuple(Symbol(spec, device, self) for spec in results)
         self.graph.nodes.append(Node(op, tuple(inputs), outputs, context.scope))
         if not self._varying.isdisjoint(inputs):

@@ -68,10 +68,7 @@ def record_op(op: Op, inputs: Sequence[Tensor], values: Sequence[Placed], output
     def backward(entry: Entry, dys: Sequence[Tensor | None]) -> Grads:
         # The handles are made anew here: an entry that held its own outputs' handles would be a cycle.
         parents = zip(kept_inputs, entry.parents, entry.wanted, strict=True)
-        xs = [
-            Tensor._of(value, parent if wanted or context.taping else None)
-            for value, parent, wanted in parents
-        ]
+        xs = [Tensor._of(value, parent if wanted or context.taping else None) for value, parent, wanted in parents]
         ys = [Tensor._of(y, (entry, i) if i < entry.outputs else None) for i, y in enumerate(kept_outputs)]
         return op.backward(dys, ys, xs)
 
@@ -111,10 +108,7 @@ def backpropagate(
         while path:
             entry = path.pop()
             sources = [(entry, index) for index in range(entry.outputs)]
-            dys = [
-                gradients.get(source) if source in wanted else gradients.pop(source, None)
-                for source in sources
-            ]
+            dys = [gradients.get(source) if source in wanted else gradients.pop(source, None) for source in sources]
             if all(dy is None for dy in dys):
                 continue
             if entry.backward is None:
@@ -151,9 +145,7 @@ def _entries_between(starts: Sequence[Source], targets: set[Source]) -> list[Ent
 
     path: dict[Entry, None] = {}
     for entry in sorted(seen, key=lambda entry: entry.serial):
-        entry.wanted = [
-            parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents
-        ]
+        entry.wanted = [parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents]
         if any(entry.wanted):
             path[entry] = None
     return list(path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from lionet._host.errors import ArgumentError, CaptureError, DTypeError, Gradien
 if TYPE_CHECKING:
     from lionet._engine.core.tape import Source
 
-TensorLike: TypeAlias = "Tensor | Array | np.generic | float | Sequence[Any]"
+TensorLike: TypeAlias = Union["Tensor", Array, np.generic, float, Sequence[Any]]
 Axes: TypeAlias = int | Sequence[int] | None
 _Operator: TypeAlias = "Callable[[Tensor, TensorLike], Tensor]"
 
@@ -174,9 +174,7 @@ class Tensor:
 
     def _only_element(self, purpose: str) -> Any:
         if self.size != 1:
-            raise ShapeError(
-                f"only a tensor of one element is a number or a truth value, not shape {self.shape}"
-            )
+            raise ShapeError(f"only a tensor of one element is a number or a truth value, not shape {self.shape}")
         return self._elements(purpose).item()
 
     def __bool__(self) -> bool:
@@ -190,9 +188,7 @@ class Tensor:
 
     def __index__(self) -> int:
         if self.dtype not in dtypes.INTEGERS or self.shape:
-            raise DTypeError(
-                f"only an integer tensor with no axes can serve as an integer, not {self._value}"
-            )
+            raise DTypeError(f"only an integer tensor with no axes can serve as an integer, not {self._value}")
         return operator.index(self.item())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:

@@ -47,9 +47,7 @@ class ReferenceDevice(Device):
         if isinstance(op, Composite) and not hasattr(op, "reference"):
             return self.run_decomposed(op, inputs)
         arrays = run_in_numpy(op, [value.data for value in inputs], results)
-        return [
-            Value(spec.shape, spec.dtype, self, array) for spec, array in zip(results, arrays, strict=True)
-        ]
+        return [Value(spec.shape, spec.dtype, self, array) for spec, array in zip(results, arrays, strict=True)]
 
     @staticmethod
     def run_decomposed(op: Composite, inputs: Sequence[Value]) -> list[Value]:
@@ -84,9 +82,7 @@ class _Interpreter(Program):
                 flops = node.op.flops(node.inputs, node.outputs)
                 nbytes = sum(symbol.nbytes for symbol in (*node.inputs, *node.outputs))
                 times.append(
-                    KernelTime(
-                        node.op.name, node.scope, time.perf_counter() - started, flops, nbytes, 1, True
-                    )
+                    KernelTime(node.op.name, node.scope, time.perf_counter() - started, flops, nbytes, 1, True)
                 )
             for symbol in set(node.inputs):
                 if self.last_use.get(symbol) is node:

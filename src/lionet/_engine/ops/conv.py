@@ -34,9 +34,7 @@ class ConvOp(Op):
     accepts = dtypes.FLOATS
 
     def result_shape(self, images: Spec, weight: Spec) -> Shape:
-        wanted = (
-            "images (batch, channels, height, width) and a weight (out, channels / groups, height, width)"
-        )
+        wanted = "images (batch, channels, height, width) and a weight (out, channels / groups, height, width)"
         self.require(
             images.ndim == 4 and weight.ndim == 4 and weight.shape[2:] == self.window.size,
             wanted,
@@ -44,19 +42,13 @@ class ConvOp(Op):
             weight,
         )
         channels = weight.shape[1] * self.groups
-        self.require(
-            images.shape[1] == channels, f"images with {channels} channels for this weight", images, weight
-        )
-        self.require(
-            weight.shape[0] % self.groups == 0, f"outputs that divide into {self.groups} groups", weight
-        )
+        self.require(images.shape[1] == channels, f"images with {channels} channels for this weight", images, weight)
+        self.require(weight.shape[0] % self.groups == 0, f"outputs that divide into {self.groups} groups", weight)
         return (images.shape[0], weight.shape[0], *self.window.output_size(images.shape[2:]))
 
     def check_result(self, dy: Spec, images: Spec, weight: Spec) -> None:
         shape = self.result_shape(images, weight)
-        self.require(
-            dy.shape == shape, f"shape {shape} to match images {images.shape} and weight {weight.shape}", dy
-        )
+        self.require(dy.shape == shape, f"shape {shape} to match images {images.shape} and weight {weight.shape}", dy)
 
     def grouped(self, array: Array, axis: int = 1) -> Array:
         """The array with its channels split into (groups, channels of a group)."""

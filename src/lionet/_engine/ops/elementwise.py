@@ -79,9 +79,7 @@ class Cast(Elementwise):
         if dtypes.is_float(x.dtype) and self.dtype in dtypes.INTEGERS:
             low, high = dtypes.limits(self.dtype)
             inside = np.where((x > low) & (x < high), x, 0).astype(self.dtype)
-            return np.where(
-                x >= high, self.dtype.type(high), np.where(x <= low, self.dtype.type(low), inside)
-            )
+            return np.where(x >= high, self.dtype.type(high), np.where(x <= low, self.dtype.type(low), inside))
         return x.astype(dtypes.working(self.dtype))
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:

@@ -70,9 +70,7 @@ class Scatter(RowOp):
 
     def infer(self, table: Spec, rows: Spec, values: Spec) -> Spec:
         self.check_rows(table, rows)
-        self.require(
-            values.shape == rows.shape + table.shape[1:], "a row for each number", table, rows, values
-        )
+        self.require(values.shape == rows.shape + table.shape[1:], "a row for each number", table, rows, values)
         return Spec(table.shape, self.common_dtype(table, values))
 
 

@@ -124,9 +124,7 @@ class AvgPool(Composite):
         window, (before, after) = self.window, self.counted
         counts = window.pad(np.zeros((1, 1, height, width)))
         top, left = window.before[0] - before[0], window.before[1] - before[1]
-        counts[
-            ..., top : window.before[0] + height + after[0], left : window.before[1] + width + after[1]
-        ] = 1
+        counts[..., top : window.before[0] + height + after[0], left : window.before[1] + width + after[1]] = 1
         return np.maximum(sum(pixels for _, pixels in window.tap_views(counts)), 1)
 
     def reference(self, x: Array) -> Array:
@@ -139,6 +137,4 @@ class AvgPool(Composite):
         sums = Conv(self.window, max(channels, 1))(
             wide, filled(1, wide, (channels, min(channels, 1), *self.window.size))
         )
-        return (sums * from_array((1 / self.divisors(*x.shape[2:])).astype(wide.dtype), x.device)).astype(
-            x.dtype
-        )
+        return (sums * from_array((1 / self.divisors(*x.shape[2:])).astype(wide.dtype), x.device)).astype(x.dtype)

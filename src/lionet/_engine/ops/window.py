@@ -48,9 +48,7 @@ class Window:
         return room[0] // self.stride[0] + 1, room[1] // self.stride[1] + 1
 
     def pad(self, images: Array, fill: float = 0) -> Array:
-        return np.pad(
-            images, [(0, 0), (0, 0), *zip(self.before, self.after, strict=True)], constant_values=fill
-        )
+        return np.pad(images, [(0, 0), (0, 0), *zip(self.before, self.after, strict=True)], constant_values=fill)
 
     def unpad(self, padded: Array) -> Array:
         height, width = padded.shape[2:]
