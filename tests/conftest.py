@@ -1,0 +1,46 @@
+"""Fixtures that all tests share."""
+
+import importlib
+import os
+
+import pytest
+
+import lionet as ln
+
+DEVICES = ("reference", "cpu")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _kernel_cache(tmp_path_factory):
+    """One temporary cache for the whole run, unless LIONET_CACHE names one."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not os.environ.get("LIONET_CACHE"):
+            folder = tmp_path_factory.getbasetemp()
+            is_worker = "PYTEST_XDIST_WORKER" in os.environ  # whose folder lies within that of the run
+            patch.setenv("LIONET_CACHE", str((folder.parent if is_worker else folder) / "cache"))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    ln.seed(0)
+
+
+@pytest.fixture(params=DEVICES)
+def device(request, monkeypatch):
+    """Run the test once with each device as the default one, and give its name."""
+    monkeypatch.setenv("LIONET_DEVICE", request.param)
+    return request.param
+
+
+@pytest.fixture
+def reference(monkeypatch):
+    """Make the reference device the default one, for tests of what no device has a part in."""
+    monkeypatch.setenv("LIONET_DEVICE", "reference")
+
+
+@pytest.fixture
+def native(request, monkeypatch):
+    """Make the CPU device generate kernels even for the tiny eager ops that it otherwise leaves to NumPy."""
+    if "device" not in request.fixturenames or request.getfixturevalue("device") == "cpu":
+        monkeypatch.setattr(importlib.import_module("lionet._engine.devices.cpu.device"), "NUMPY_BELOW", 0)
