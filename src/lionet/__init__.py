@@ -1,6 +1,8 @@
 """Lionet: deep learning in pure Python, compiled for the processor that it runs on."""
 
-from lionet import random
+from math import inf, nan, pi
+
+from lionet import data, random
 from lionet._array import writing as _writing  # noqa: F401  (Tensor's methods need it)
 from lionet._array.creation import (
     arange,
@@ -36,6 +38,7 @@ from lionet._array.elementwise import (
     bitwise_xor,
     ceil,
     clip,
+    copysign,
     cos,
     cosh,
     divide,
@@ -66,6 +69,7 @@ from lionet._array.elementwise import (
     maximum,
     minimum,
     multiply,
+    nan_to_num,
     negative,
     not_equal,
     positive,
@@ -92,6 +96,7 @@ from lionet._array.shapes import (
     broadcast_arrays,
     broadcast_to,
     concat,
+    diag,
     diagonal,
     expand_dims,
     flatten,
@@ -119,7 +124,9 @@ from lionet._array.statistics import (
     argmax,
     argmin,
     argsort,
+    array_equal,
     count_nonzero,
+    cumprod,
     cumsum,
     diff,
     log_softmax,
@@ -133,9 +140,11 @@ from lionet._array.statistics import (
     std,
     sum,
     topk,
+    unique,
     var,
 )
 from lionet._autograd import custom_grad, grad, no_grad
+from lionet._checkpoint.tensors import load, load_metadata, save
 from lionet._compile.function import compile
 from lionet._engine import devices as _devices  # noqa: F401  (registers them)
 from lionet._engine.core.dtypes import bfloat16, float16, float32, float64, int32, int64, uint8
@@ -187,6 +196,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "array_equal",
     "asarray",
     "asin",
     "asinh",
@@ -209,11 +219,15 @@ __all__ = [
     "compile",
     "concat",
     "concatenate",
+    "copysign",
     "cos",
     "cosh",
     "count_nonzero",
+    "cumprod",
     "cumsum",
     "custom_grad",
+    "data",
+    "diag",
     "diagonal",
     "diff",
     "divide",
@@ -239,6 +253,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "inf",
     "int32",
     "int64",
     "isclose",
@@ -248,6 +263,8 @@ __all__ = [
     "less",
     "less_equal",
     "linspace",
+    "load",
+    "load_metadata",
     "log",
     "log1p",
     "log2",
@@ -268,6 +285,8 @@ __all__ = [
     "minimum",
     "moveaxis",
     "multiply",
+    "nan",
+    "nan_to_num",
     "negative",
     "no_grad",
     "nonzero",
@@ -278,6 +297,7 @@ __all__ = [
     "outer",
     "pad",
     "permute_dims",
+    "pi",
     "positive",
     "pow",
     "power",
@@ -290,6 +310,7 @@ __all__ = [
     "reshape",
     "roll",
     "round",
+    "save",
     "seed",
     "sigmoid",
     "sign",
@@ -320,6 +341,7 @@ __all__ = [
     "triu",
     "trunc",
     "uint8",
+    "unique",
     "unstack",
     "var",
     "vecdot",

@@ -1,0 +1,28 @@
+"""Write the slice of Fashion-MNIST that comes with Lionet: python scripts/make_slice.py [FOLDER OF THE WHOLE SET]"""
+
+import gzip
+import sys
+
+import numpy as np
+
+from lionet import data
+from lionet.data import _idx
+from lionet.data._idx_folder import file_name
+from lionet.data._published import SLICE_FOLDER
+
+IMAGES_OF_EACH_CLASS = {"train": 500, "test": 100}
+
+
+def main(folder=None):
+    for split, count in IMAGES_OF_EACH_CLASS.items():
+        whole = data.fashion_mnist(split, folder)
+        firsts = [np.flatnonzero(whole.labels == label)[:count] for label in range(whole.num_classes)]
+        chosen = np.sort(np.concatenate(firsts))
+        parts = {"images": whole.images[chosen, 0], "labels": whole.labels[chosen].astype(np.uint8)}
+        for part, array in parts.items():
+            packed = gzip.compress(_idx.header(array) + array.tobytes(), mtime=0)
+            (SLICE_FOLDER / file_name(split, part)).write_bytes(packed)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""Keeping tensors in files."""
