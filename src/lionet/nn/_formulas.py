@@ -1,0 +1,89 @@
+"""The activations that take several ops. Each runs as one kernel, in eager mode too.
+
+An input never reaches a branch of `where` that would overflow on it, since that would make its gradient NaN.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lionet._array.elementwise import erf, expm1, log1p, where
+from lionet._array.operands import cast
+from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.composite import fused
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in the type that arithmetic on it is carried out in."""
+    return cast(x, dtypes.working(x.dtype))
+
+
+def _activation(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Make a formula one op, which rounds to half precision only at its end."""
+
+    @functools.wraps(formula)
+    def rounded_once(x: Tensor, *others: Tensor, **settings: Any) -> Tensor:
+        return cast(formula(widened(x), *others, **settings), x.dtype)
+
+    return fused(rounded_once)
+
+
+def _between(x: Tensor, low: float, high: float) -> Tensor:
+    """Unlike `clip`, this passes no gradient at the bounds, which is PyTorch's choice for these activations."""
+    return where(x <= low, low, where(x >= high, high, x))
+
+
+@_activation
+def relu6(x: Tensor) -> Tensor:
+    return _between(x, 0, 6)
+
+
+@_activation
+def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+@_activation
+def elu(x: Tensor, *, alpha: float, scale: float) -> Tensor:
+    positive = x > 0
+    y = where(positive, x, alpha * expm1(where(positive, 0, x)))
+    return y if scale == 1 else scale * y
+
+
+@_activation
+def gelu(x: Tensor) -> Tensor:
+    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+
+
+@_activation
+def tanh_gelu(x: Tensor) -> Tensor:
+    inner = _between(x, -30, 30)  # the gate is 0 or 1 long before, and the cube cannot overflow
+    return x * (math.sqrt(8 / math.pi) * (inner + 0.044715 * inner**3)).sigmoid()  # (1 + tanh(u)) / 2 = sigmoid(2u)
+
+
+@_activation
+def silu(x: Tensor) -> Tensor:
+    return x * x.sigmoid()
+
+
+@_activation
+def softplus(x: Tensor, *, beta: float) -> Tensor:
+    positive = x > 0
+    return where(positive, x, 0) + log1p((where(positive, -x, x) * beta).exp()) / beta
+
+
+@_activation
+def hardsigmoid(x: Tensor) -> Tensor:
+    return (_between(x, -3, 3) + 3) / 6
+
+
+@_activation
+def hardswish(x: Tensor) -> Tensor:
+    return x * ((_between(x, -3, 3) + 3) / 6)
+
+
+@_activation
+def dropout(x: Tensor, kept: Tensor, *, scale: float) -> Tensor:
+    return where(kept, x * scale, 0)

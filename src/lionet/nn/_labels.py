@@ -1,0 +1,50 @@
+"""Class labels beside logits (batch, classes, ...), as losses and metrics take them."""
+
+from lionet._array.creation import positions
+from lionet._array.elementwise import where
+from lionet._array.operands import cast
+from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.lookup import CheckRange
+from lionet._host.errors import DTypeError, ShapeError
+
+
+def count_classes(logits: Tensor, user: str) -> int:
+    if logits.ndim < 2 or logits.shape[1] == 0:
+        hint = "; give a single sample a batch axis with logits[None]" if logits.ndim == 1 else ""
+        raise ShapeError(f"{user} needs logits (batch, classes, ...), but got shape {logits.shape}{hint}")
+    return logits.shape[1]
+
+
+def checked_labels(logits: Tensor, labels: Tensor, user: str, ignored: int | None = None) -> Tensor:
+    """The labels as int64, with -1 for the `ignored` one. Any other that names no class raises, in a graph too."""
+    classes = count_classes(logits, user)
+    wanted = (len(logits), *logits.shape[2:])
+    if labels.shape != wanted:
+        raise ShapeError(
+            f"{user} needs labels of shape {wanted} for logits {logits.shape}, but got {labels.shape}; "
+            + _advice(logits, labels, wanted)
+        )
+    if dtypes.is_float(labels.dtype):
+        raise DTypeError(f"{user} needs integer labels, but got {labels.dtype}; convert them with .astype(ln.int64)")
+    labels, check = cast(labels, dtypes.int64), CheckRange(range(classes), "label")
+    if ignored is None:
+        return check(labels)
+    is_ignored = labels == ignored
+    return where(is_ignored, -1, check(where(is_ignored, 0, labels)))
+
+
+def _advice(logits: Tensor, labels: Tensor, wanted: tuple[int, ...]) -> str:
+    if labels.size * logits.shape[1] == logits.size:
+        if labels.shape == logits.shape[:-1]:
+            return "the classes belong on axis 1, so use ln.moveaxis(logits, -1, 1)"
+        return f"use labels.reshape({wanted})"
+    if labels.shape == logits.shape:
+        return "turn one-hot rows into labels with .argmax(1)"
+    return "give one label for each sample, with the classes on axis 1 of the logits"
+
+
+def is_labelled(logits: Tensor, labels: Tensor) -> Tensor:
+    """For each logit, whether it is that of its sample's class. Unlike a lookup, this fuses with its neighbours."""
+    classes = positions((logits.shape[1],) + (1,) * (logits.ndim - 2), logits.device)
+    return classes == labels.reshape(len(logits), 1, *logits.shape[2:])

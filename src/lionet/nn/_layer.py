@@ -1,0 +1,267 @@
+"""`nn.Layer`."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+
+from lionet import random
+from lionet._array.creation import tensor, zeros
+from lionet._array.operands import as_tensor
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import context, eagerly
+from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.dtypes import DType, DTypeLike
+from lionet._engine.core.state import Persistent, Trainable
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._host.errors import CaptureError, DTypeError, LionetError
+from lionet._host.interrupts import uninterrupted
+from lionet.nn import _loading, _naming
+from lionet.nn._members import Holder, Member, Pending, device_of, joined, members, named_parameters, named_state
+from lionet.nn._state import Parameter
+
+_first_calls = threading.RLock()
+_initializing: set[int] = set()  # ids of the layers that the lock's holder is setting up
+
+
+class Parameters(dict[str, Parameter]):
+    """What `Layer.parameters` gives. An optimiser that gets it whole also finds those that `layer` makes later."""
+
+    def __init__(self, layer: Layer, found: Mapping[str, Parameter]) -> None:
+        super().__init__(found)
+        self.layer = layer
+        self._as_given = self._identities()
+
+    def is_untouched(self) -> bool:
+        return self._identities() == self._as_given
+
+    def _identities(self) -> list[tuple[str, int]]:
+        return [(name, id(parameter)) for name, parameter in self.items()]
+
+
+class Layer(Holder):
+    """A part of a network. Subclasses define `forward`, and `initialize` if their sizes depend on the input.
+
+    Layers, parameters and states are found in attributes and in the lists, tuples and dicts that those hold.
+    """
+
+    training: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Done here, so that a subclass need not call super().__init__().
+        layer = super().__new__(cls)
+        layer.training = True
+        if cls.initialize is not Layer.initialize:
+            layer._pending = Pending(random._next_seed(), loaded={})
+        return layer
+
+    def __init__(self) -> None:
+        pass
+
+    def initialize(self, *inputs: Any, **options: Any) -> None:
+        """Make parameters, states and sublayers from the inputs of the first call. It runs once, eagerly."""
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
+    # Calling
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        try:
+            if _holds_array(inputs) or (options and _holds_array(options)):
+                inputs, options = _with_tensors((inputs, options), device_of(self))
+            if self._pending is not None:
+                self._set_up(inputs, options)
+            if context.recorder is None:
+                return self.forward(*inputs, **options)
+            with _naming.scoped(self):
+                return self.forward(*inputs, **options)
+        except LionetError as error:
+            _naming.blame(error, self, Layer.__call__.__code__)
+            raise
+
+    def _set_up(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
+        with _first_calls:
+            pending = self._pending
+            if pending is None or id(self) in _initializing:  # another thread was first, or initialize calls self
+                return
+            before = list(members(self))
+            known = {id(item) for _, item in before[1:] if isinstance(item, Holder | Persistent)}
+            _initializing.add(id(self))
+            try:
+                with eagerly(), random._own_stream(pending.seed), _undone_on_error(self, before):
+                    self.initialize(*inputs, **_accepted(self.initialize, options))
+                    self._catch_up(list(members(self, skipped=known))[1:], pending)
+                    del self._pending
+            finally:
+                _initializing.remove(id(self))
+
+    def _catch_up(self, made: list[Member], pending: Pending) -> None:
+        """Do to what `initialize` made whatever was done to this layer beforehand."""
+        _convert(made, None if pending.anchor is None else pending.anchor.device, pending.dtype)
+        _loading.load(made, pending.loaded, strict=pending.strict)
+        if pending.frozen:
+            _set_frozen(made, True)
+        if not self.training:
+            _set_training(made, False)
+
+    # State
+
+    def parameters(self, *, trainable_only: bool = False) -> dict[str, Parameter]:
+        """The parameters by dotted name, a shared one once. A layer with `initialize` has its own after one call."""
+        found = named_parameters(members(self))
+        return Parameters(
+            self, {name: item for name, item in found.items() if item.requires_grad or not trainable_only}
+        )
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The present values of all parameters and states by dotted name. They never change afterwards."""
+        found = list(members(self))
+        state = {name: item.detach() for name, item in named_state(found).items()}
+        for path, layer in _loading.named_layers(found).items():
+            if layer._pending:
+                state |= {joined(path, name): value.detach() for name, value in layer._pending.loaded.items()}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, TensorLike], *, strict: bool = True) -> _loading.Unmatched:
+        """Take on the values in `state`, or on an error none of them. Gives the `missing` and `unexpected` keys.
+
+        Those are an error unless `strict` is False. Before a layer's first call its values wait, and their shapes
+        are checked at that call.
+        """
+        return _loading.load(list(members(self)), state, strict=strict)
+
+    # Settings, which reach every sublayer, and those that are made later
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout on, and let batch normalisation use and follow the statistics of each batch."""
+        _set_training(list(members(self)), bool(mode))
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def freeze(self) -> Self:
+        """Take no gradients for the parameters. Running statistics go on changing until `eval`."""
+        _set_frozen(list(members(self)), True)
+        return self
+
+    def unfreeze(self) -> Self:
+        _set_frozen(list(members(self)), False)
+        return self
+
+    def to(self, target: DeviceLike | DTypeLike = None, dtype: DTypeLike | None = None) -> Self:
+        """Move the parameters and states to a device, convert the floating-point ones to a type, or both."""
+        if context.recorder is not None:
+            raise CaptureError("a layer cannot change its type or device inside a compiled function")
+        device = None
+        if isinstance(target, Device) or (isinstance(target, str) and target not in map(str, dtypes.ALL)):
+            device = get_device(target)
+        elif target is not None:
+            dtype = target
+        wanted = None if dtype is None else dtypes.as_dtype(dtype)
+        if wanted is not None and not dtypes.is_float(wanted):
+            raise DTypeError(f"a layer can be converted only to a floating-point type, not to {wanted}")
+        _convert(list(members(self)), device, wanted)
+        return self
+
+    # Python's protocols
+
+    def __setattr__(self, name: str, value: object) -> None:
+        is_bare = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Persistent)
+        if is_bare and self._holds_state(name):
+            raise DTypeError(
+                f"{type(self).__name__}.{name} would no longer be saved or trained if a plain tensor replaced it. "
+                f"Write to it with .{name}.assign(value), or wrap the value in nn.Parameter or nn.State."
+            )
+        super().__setattr__(name, value)
+
+    def _holds_state(self, name: str) -> bool:
+        return isinstance(vars(self).get(name), Persistent) or name in (self._lazy_names() or ())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (type(self),), self.__getstate__()
+
+    def __repr__(self) -> str:
+        return _naming.describe(self)
+
+
+def _blank(cls: type[Layer]) -> Layer:
+    """The start of a copy, which draws no seed and is set up exactly if the original is."""
+    return object.__new__(cls)
+
+
+def _holds_array(items: Any) -> bool:
+    for item in items.values() if type(items) is dict else items:
+        if type(item) is not Tensor and (
+            isinstance(item, np.ndarray) or (type(item) in (list, tuple, dict) and _holds_array(item))
+        ):
+            return True
+    return False
+
+
+def _with_tensors(item: Any, device: Device | None) -> Any:
+    if isinstance(item, np.ndarray):
+        return as_tensor(item, device)
+    if type(item) not in (list, tuple, dict) or not _holds_array(item):
+        return item
+    if isinstance(item, dict):
+        return {key: _with_tensors(part, device) for key, part in item.items()}
+    return type(item)(_with_tensors(part, device) for part in item)
+
+
+def _accepted(function: Callable[..., object], options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Those of a call's keyword arguments that `function` takes."""
+    arguments = inspect.signature(function).parameters if options else {}
+    takes_all = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
+    return {name: value for name, value in options.items() if takes_all or name in arguments}
+
+
+@contextmanager
+def _undone_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
+    """If the block fails, give the layer its attributes back, and the lists and dicts among `found` their items."""
+    containers = [vars(layer), *(item for _, item in found if isinstance(item, list | dict))]
+    copies: list[Any] = [container.copy() for container in containers]
+    try:
+        yield
+    except BaseException:
+        for container, copy in zip(containers, copies, strict=True):
+            container.clear()
+            container.update(copy) if isinstance(container, dict) else container.extend(copy)
+        raise
+
+
+def _set_training(found: Sequence[Member], training: bool) -> None:
+    for _, item in found:
+        if isinstance(item, Layer):
+            item.training = training
+
+
+def _set_frozen(found: Sequence[Member], frozen: bool) -> None:
+    for _, item in found:
+        if isinstance(item, Trainable):
+            item.requires_grad = not frozen
+        elif isinstance(item, Layer) and item._pending and item._pending.frozen != frozen:
+            item._pending = item._pending._replace(frozen=frozen)
+
+
+def _convert(found: Sequence[Member], device: Device | None, dtype: DType | None) -> None:
+    states = dict.fromkeys(named_state(found).values())
+    converted = [tensor(state, dtype if dtypes.is_float(state.dtype) else None, device) for state in states]
+    waiting = {}
+    for layer in _loading.named_layers(found).values():
+        if pending := layer._pending:
+            anchor = pending.anchor if device is None else zeros((), device=device)
+            pending = pending._replace(anchor=anchor, dtype=pending.dtype if dtype is None else dtype)
+            loaded = {name: _loading.placed(value, pending) for name, value in pending.loaded.items()}
+            waiting[layer] = pending._replace(loaded=loaded)
+    with uninterrupted():
+        for state, value in zip(states, converted, strict=True):
+            state._convert(value)
+        for layer, pending in waiting.items():
+            layer._pending = pending

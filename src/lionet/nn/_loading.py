@@ -1,0 +1,113 @@
+"""Loading named tensors into layers, some of which have not made their own yet."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lionet._array.creation import tensor
+from lionet._engine.core import dtypes
+from lionet._engine.core.state import Persistent
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
+from lionet._host.interrupts import uninterrupted
+from lionet.nn._members import Holder, Member, Pending, joined, named_state
+
+_IGNORED = "num_batches_tracked"  # PyTorch's batch norm saves a counter that ours has no use for
+
+
+class Unmatched(NamedTuple):
+    missing: list[str]
+    unexpected: list[str]
+
+
+def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> Unmatched:
+    """Write `state` to the tensors among `found`, and leave the rest with the layers that await it. All or nothing."""
+    require_named_tensors(state)
+    targets, layers = named_state(found), named_layers(found)
+    waiting = {layer: layer._pending for layer in layers.values() if layer._pending}
+    written: dict[Persistent, Tensor] = {}
+    held: dict[Holder, dict[str, Tensor]] = {layer: {} for layer in waiting}
+    unexpected, misfits = [], []
+    for key, given in state.items():
+        if key in targets:
+            target = targets[key]
+            value = _converted(key, given, target)
+            if value.shape != target.shape:
+                misfits.append(f"{key} has shape {value.shape} where {target.shape} is needed")
+            _put(written, target, value, key)
+        elif place := awaiting(key, layers):
+            layer, name = place
+            _put(held[layer], name, placed(exact_tensor(key, given), waiting[layer]), key)
+        elif key.rpartition(".")[2] != _IGNORED:
+            unexpected.append(key)
+
+    missing = [key for key, target in targets.items() if target not in written]
+    for path, layer in layers.items():
+        if layer in waiting:
+            missing += [joined(path, name) for name in layer._lazy_names() or () if name not in held[layer]]
+    unmatched = Unmatched(missing, unexpected)
+    refuse_faults(unmatched if strict else Unmatched([], []), misfits)
+
+    with uninterrupted():
+        for target, value in written.items():
+            target._rebind(value)
+        for layer, pending in waiting.items():
+            loaded = held[layer] if strict else {**pending.loaded, **held[layer]}
+            layer._pending = pending._replace(loaded=loaded, strict=strict or pending.strict)
+    return unmatched
+
+
+def require_named_tensors(state: object) -> None:
+    if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
+        raise DTypeError(f"load_state_dict takes a dict from names to tensors or arrays, not {type(state).__name__}")
+
+
+def named_layers(found: Sequence[Member]) -> dict[str, Holder]:
+    return {path: item for path, item in found if isinstance(item, Holder)}
+
+
+def awaiting(key: str, layers: Mapping[str, Holder]) -> tuple[Holder, str] | None:
+    """The layer that may make a tensor called `key` at its first call, and its own name for that tensor."""
+    path = key.rpartition(".")[0]
+    while path and path not in layers:
+        path = path.rpartition(".")[0]
+    layer = layers.get(path)
+    if layer is None or layer._pending is None:
+        return None
+    name, names = key[len(path) + 1 :] if path else key, layer._lazy_names()
+    return (layer, name) if names is None or name in names else None
+
+
+def refuse_faults(unmatched: Unmatched, misfits: Sequence[str]) -> None:
+    faults = [f"{kind} keys: {', '.join(keys)}" for kind, keys in unmatched._asdict().items() if keys]
+    if faults or misfits:
+        error = ArgumentError if faults else ShapeError
+        raise error("\n  ".join(["the loaded state does not fit:", *faults, *misfits]))
+
+
+def exact_tensor(key: str, given: Any) -> Tensor:
+    """A tensor with all the digits of `given`, whose final type may not be known yet."""
+    try:
+        return tensor(given, dtypes.float64 if getattr(given, "dtype", "") == dtypes.float64.name else None)
+    except LionetError as error:
+        raise type(error)(f"cannot load {key}: {error.message}") from None
+
+
+def placed(value: Tensor, pending: Pending) -> Tensor:
+    """`value` in the type and on the device that a layer has been told to use."""
+    device = None if pending.anchor is None else pending.anchor.device
+    return tensor(value, pending.dtype if dtypes.is_float(value.dtype) else None, device)
+
+
+def _converted(key: str, given: Any, target: Tensor) -> Tensor:
+    value = exact_tensor(key, given)
+    if dtypes.is_float(value.dtype) and not dtypes.is_float(target.dtype):
+        raise DTypeError(f"cannot load {key}: it holds {value.dtype} where {target.dtype} is needed")
+    return tensor(value, target.dtype, target.device)
+
+
+def _put(places: dict[Any, Tensor], place: object, value: Tensor, key: str) -> None:
+    earlier = places.setdefault(place, value)
+    if earlier is not value and not np.array_equal(earlier.numpy(), value.numpy(), equal_nan=True):
+        raise ArgumentError(f"{key} is shared with another name, for which the loaded state has different values")

@@ -1,0 +1,77 @@
+"""How layers show up in profiles, errors and `repr`."""
+
+import inspect
+import textwrap
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import CodeType
+
+from lionet._engine.core.context import changed, context
+from lionet._host.errors import LionetError
+from lionet.nn._members import Holder, joined, members, name_of
+
+
+class _Calls(threading.local):
+    innermost: Holder | None = None  # the layer that is running, under capture
+
+
+_calls = _Calls()
+
+
+@contextmanager
+def scoped(layer: Holder) -> Iterator[None]:
+    """Record the ops of a block under the dotted name that `layer` has in the layers that called it."""
+    caller = _calls.innermost
+    name = None if caller is None else name_of(layer, caller)
+    _calls.innermost = layer
+    try:
+        with changed(scope=joined(context.scope, name) if name else context.scope):
+            yield
+    finally:
+        _calls.innermost = caller
+
+
+def blame(error: LionetError, layer: Holder, call: CodeType) -> None:
+    """Name the layer in which `error` arose, as seen from `layer`. `call` is the code that runs every layer."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code is call]
+    culprit = frames[-1].f_locals["self"]
+    kind = type(culprit).__name__
+    if culprit is layer:
+        error.layer = kind
+    elif name := name_of(culprit, layer):
+        error.layer = f"{name} ({kind})"
+
+
+def describe(layer: Holder, enclosing: tuple[int, ...] = ()) -> str:
+    """The layer's class and settings, and its sublayers indented beneath."""
+    lines: list[str] = []
+    child = None
+    for name, item in members(layer, skipped=enclosing):
+        if isinstance(item, Holder) and name and not (child and name.startswith(f"{child}.")):
+            child = name
+            lines.append(f"{name}: {describe(item, (*enclosing, id(layer)))}")
+    settings = ", ".join(_settings(layer))
+    if not lines:
+        return f"{type(layer).__name__}({settings})"
+    body = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
+    return f"{type(layer).__name__}(\n{body}\n)"
+
+
+def _settings(layer: Holder) -> Iterator[str]:
+    """The constructor's arguments that the layer keeps under the same names, without those at their defaults."""
+    attributes = vars(layer)
+    for name, argument in inspect.signature(type(layer).__init__).parameters.items():
+        if name in attributes and _is_plain(attributes[name]):
+            value = False if attributes[name] is None and argument.default is True else attributes[name]
+            if argument.default is argument.empty:
+                yield repr(value)
+            elif value != argument.default:
+                yield f"{name}={value!r}"
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)

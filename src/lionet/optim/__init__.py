@@ -1,0 +1,21 @@
+"""Optimisers, with PyTorch's formulas and defaults, and schedules for their learning rate."""
+
+from lionet.optim._optimizer import Optimizer
+from lionet.optim._rules import SGD, AdaDelta, AdaGrad, Adam, Adamax, AdamW, RMSProp
+from lionet.optim._schedules import CosineDecay, ExponentialDecay, Schedule, StepDecay, Warmup
+
+__all__ = [
+    "SGD",
+    "AdaDelta",
+    "AdaGrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "CosineDecay",
+    "ExponentialDecay",
+    "Optimizer",
+    "RMSProp",
+    "Schedule",
+    "StepDecay",
+    "Warmup",
+]

@@ -1,0 +1,272 @@
+"""What all optimisers share: finding parameters, the learning rate, clipping, and making an update whole."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from lionet._array.creation import tensor
+from lionet._array.elementwise import minimum
+from lionet._array.operands import as_tensor, cast
+from lionet._autograd import reached_gradients
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import changed, eagerly
+from lionet._engine.core.device import Device
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.state import Guarded
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.ops.composite import Fused, fused
+from lionet._host.errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
+from lionet._host.interrupts import uninterrupted
+from lionet.nn._checks import as_non_negative, as_positive
+from lionet.nn._formulas import widened
+from lionet.nn._loading import Unmatched, exact_tensor, refuse_faults, require_named_tensors
+from lionet.nn._members import device_of
+from lionet.nn._state import State
+from lionet.optim._memory import COUNT, Memory
+from lionet.optim._schedules import Schedule, as_rate
+from lionet.optim._sources import Sources
+
+Rule: TypeAlias = Callable[..., Sequence[Tensor]]
+
+
+class Plan(NamedTuple):
+    """How to update a parameter in this step."""
+
+    rule: Rule
+    scalars: dict[str, Tensor]  # what changes from step to step
+    settings: dict[str, Any]  # what is compiled in
+
+
+def rule(formula: Rule) -> Rule:
+    """Make a formula fit to be one op, with the clipping and the weight decay that all optimisers offer.
+
+    The formula takes the weight and the gradient, and by name its slots, scalars and settings. It gives the new
+    weight and the new slots, and never sees half precision.
+    """
+
+    @functools.wraps(formula)
+    def whole(
+        weight: Tensor,
+        grad: Tensor,
+        *tensors: Tensor,
+        names: tuple[str, ...],
+        clip_value: float | None,
+        decay: float = 0.0,
+        **settings: Any,
+    ) -> Sequence[Tensor]:
+        named = dict(zip(names, tensors, strict=True))
+        wide = widened(weight)
+        grad = cast(grad, wide.dtype)
+        if "clip_factor" in named:
+            grad = grad * named.pop("clip_factor")
+        if clip_value is not None:
+            grad = grad.clip(-clip_value, clip_value)
+        if decay:
+            grad = grad + decay * wide
+        moved, *slots = formula(wide, grad, **named, **settings)
+        return cast(moved, weight.dtype), *slots
+
+    return whole
+
+
+class Optimizer(Guarded, ABC):
+    """The base of the optimisers. Each trains a layer, a parameter, or lists and dicts of them.
+
+    `lr` is a number or a `Schedule`. Before an update, `clip_norm` scales all gradients down together to at most
+    that norm, and then `clip_value` holds each element within that distance of zero.
+    """
+
+    def __init__(
+        self,
+        parameters: object,
+        lr: float | Schedule,
+        weight_decay: float,
+        clip_norm: float | None,
+        clip_value: float | None,
+    ) -> None:
+        self._sources = Sources(parameters)
+        self.weight_decay = as_non_negative(weight_decay, "weight_decay")
+        self.clip_norm = None if clip_norm is None else as_positive(clip_norm, "clip_norm")
+        self.clip_value = None if clip_value is None else as_positive(clip_value, "clip_value")
+        device = next(filter(None, (device_of(root) for _, root in self._sources.roots)), None)
+        self._rate = State(tensor(0.0, dtypes.float64, device))
+        self._steps = State(tensor(0, dtypes.int64, device))
+        self._schedule: Schedule | None = None
+        self._memory = Memory()
+        self.lr = lr
+
+    @abstractmethod
+    def _slots(self) -> tuple[str, ...]:
+        """The names of the tensors to keep for each parameter, in the order in which the rule gives them."""
+
+    @abstractmethod
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+        """The plan for parameters that have this rate and weight decay, at their `count`th update."""
+
+    @property
+    def lr(self) -> float:
+        """The rate of the next update. Setting a number costs no new capture, unless it replaces a schedule."""
+        return float(self._next_rate())
+
+    @lr.setter
+    def lr(self, lr: float | Tensor | Schedule) -> None:
+        rate = lr if isinstance(lr, Tensor) else as_rate(lr)
+        if not isinstance(rate, Schedule):
+            self._rate.assign(rate)
+        self._schedule = rate if isinstance(rate, Schedule) else None
+
+    @property
+    def steps(self) -> int:
+        """The number of updates so far."""
+        return int(self._steps)
+
+    def _next_rate(self) -> Tensor:
+        return self._rate if self._schedule is None else self._schedule(self._steps)
+
+    def parameters(self) -> dict[str, Tensor]:
+        """The parameters that exist by now, under the names that `apply` and `state_dict` use."""
+        return self._sources.parameters()
+
+    # Updating
+
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step down the gradient of `loss`. Parameters that are frozen or not reached are left alone."""
+        parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
+        gradients = zip(parameters, reached_gradients(loss, parameters), strict=True)
+        reached = {parameter: gradient for parameter, gradient in gradients if gradient is not None}
+        if not reached:
+            raise GradientError(
+                f"the loss depends on none of this optimiser's {len(parameters)} trainable parameters: it was made "
+                "for another layer, or that layer is frozen, or its result was detached on the way"
+            )
+        self._update(reached)
+
+    def apply(self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None]) -> None:
+        """Take one step with given gradients: a dict by name or by parameter, or a list in the order of `parameters`.
+
+        Parameters that are frozen, left out or given None are left alone.
+        """
+        parameters = self.parameters()
+        checked = {}
+        for name, given in _by_name(grads, parameters):
+            parameter = parameters[name]
+            if given is not None and parameter.requires_grad:
+                gradient = as_tensor(given, parameter.device, dtypes.working(parameter.dtype))
+                if gradient.shape != parameter.shape:
+                    raise ShapeError(f"{name} has shape {parameter.shape}, but its gradient has {gradient.shape}")
+                checked[parameter] = gradient
+        if not checked:
+            raise GradientError("apply got no gradient for any trainable parameter")
+        self._update(checked)
+
+    def _update(self, gradients: Mapping[Tensor, Tensor]) -> None:
+        self._follow({parameter.device for parameter in gradients})
+        if self._memory.loaded:
+            self._memory.adopt(self._sources)
+        with changed(taping=False, scope=type(self).__name__):
+            writes = self._new_values(gradients)
+            with uninterrupted():
+                for handle, value in writes.items():
+                    handle._rebind(value)
+
+    def _follow(self, devices: set[Device]) -> None:
+        if len(devices) > 1:
+            names = " and ".join(sorted(map(str, devices)))
+            raise DeviceError(f"an optimiser works on one device, but has parameters on {names}; use one for each")
+        if (device := devices.pop()) is not self._steps.device:
+            with eagerly():
+                for state in (self._rate, self._steps):
+                    state._convert(state.to(device))
+
+    def _new_values(self, gradients: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+        """What each handle will hold after the update. Nothing is written, so that an error changes nothing."""
+        slots = self._slots()
+        records = self._memory.recall(gradients.keys(), slots)
+        counters = dict.fromkeys([self._steps, *(record.updates for record in records)])
+        writes: dict[Tensor, Tensor] = {counter: counter + 1 for counter in counters}
+        rate = self._next_rate()
+        shared = {} if self.clip_norm is None else {"clip_factor": _clip_factor(gradients.values(), self.clip_norm)}
+
+        @functools.cache
+        def prepare(counter: State, dtype: DType, lr_mult: float, decay_mult: float) -> tuple[Fused, list[Tensor]]:
+            own_rate = rate if lr_mult == 1 else rate * as_non_negative(lr_mult, "lr_mult")
+            plan = self._plan(own_rate, writes[counter], self.weight_decay * as_non_negative(decay_mult, "decay_mult"))
+            scalars = plan.scalars | shared
+            settings = {**plan.settings, "names": (*slots, *scalars), "clip_value": self.clip_value}
+            return Fused(plan.rule, tuple(settings.items())), [cast(scalar, dtype) for scalar in scalars.values()]
+
+        for parameter, counter, kept in records:
+            multipliers = getattr(parameter, "lr_mult", 1.0), getattr(parameter, "decay_mult", 1.0)
+            op, scalars = prepare(counter, dtypes.working(parameter.dtype), *multipliers)
+            moments = [kept[name] for name in slots]
+            results = apply(op, parameter, gradients[parameter], *moments, *scalars)
+            writes.update(zip([parameter, *moments], results, strict=True))
+        return writes
+
+    # Saving
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The step count, the rate, and the count and moments of each parameter, as in `0.weight.exp_avg`.
+
+        Settings and the schedule are not included: give them to the constructor again.
+        """
+        state = {COUNT: self._steps.detach(), "lr": self._next_rate().detach()}
+        for name, slots in self._memory.save(self.parameters()).items():
+            state |= {f"{name}.{slot}": slots[slot].detach() for slot in (COUNT, *self._slots()) if slot in slots}
+        return state
+
+    def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
+        """Carry on from a `state_dict`, also before the parameters exist. On an error nothing changes."""
+        require_named_tensors(state)
+        values = {key: exact_tensor(key, value) for key, value in state.items()}
+        names = list(dict.fromkeys(key.rpartition(".")[0] for key in values if "." in key))
+        slots = (COUNT, *self._slots())
+        wanted = dict.fromkeys([COUNT, "lr", *(f"{name}.{slot}" for name in names for slot in slots)])
+        misfits = [
+            f"{key} has shape {value.shape} where a single number is needed"
+            for key, value in values.items()
+            if value.shape and (key == "lr" or key.rpartition(".")[2] == COUNT)
+        ]
+        missing, unexpected = [key for key in wanted if key not in values], [key for key in values if key not in wanted]
+        refuse_faults(Unmatched(missing, unexpected), misfits)
+
+        memory = Memory()
+        memory.loaded = {name: {slot: values[f"{name}.{slot}"] for slot in slots} for name in names}
+        memory.adopt(self._sources)
+        steps, rate = int(values[COUNT]), as_non_negative(float(values["lr"]), "lr")
+        with uninterrupted():
+            self._steps.assign(steps)
+            self._rate.assign(rate)
+            self._memory = memory
+
+    def __repr__(self) -> str:
+        with changed(recorder=None):
+            shown = [f"lr={self._schedule or self.lr!r}"]
+        shown += [f"{name}={value!r}" for name, value in vars(self).items() if value and not name.startswith("_")]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _by_name(grads: Any, parameters: Mapping[str, Tensor]) -> Iterable[tuple[str, Any]]:
+    if isinstance(grads, list | tuple):
+        if len(grads) != len(parameters):
+            raise ArgumentError(f"apply got a list of {len(grads)} gradients for {len(parameters)} parameters")
+        return zip(parameters, grads, strict=True)
+    if not isinstance(grads, Mapping):
+        raise DTypeError(f"apply takes a dict or a list of gradients, not {type(grads).__name__}")
+    names: dict[object, str] = {key: name for name, parameter in parameters.items() for key in (name, parameter)}
+    strangers = [f"a tensor {key.shape}" if isinstance(key, Tensor) else repr(key) for key in grads if key not in names]
+    if strangers:
+        raise ArgumentError(f"apply got gradients for what is not among its parameters(): {', '.join(strangers)}")
+    return [(names[key], gradient) for key, gradient in grads.items()]
+
+
+def _clip_factor(gradients: Iterable[Tensor], limit: float) -> Tensor:
+    first, *others = map(_sum_of_squares, gradients)
+    return minimum(limit / (sum(others, first).sqrt() + 1e-6), 1)
+
+
+@fused
+def _sum_of_squares(gradient: Tensor) -> Tensor:
+    return cast(gradient, dtypes.float64).square().sum()  # in float32, exploding gradients would overflow

@@ -1,0 +1,53 @@
+"""What an optimiser is given to train: layers and parameters, alone or in lists and dicts."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from lionet._compile.function import Compiled
+from lionet._engine.core.state import Trainable
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ArgumentError, DTypeError
+from lionet.nn._layer import Layer, Parameters
+from lionet.nn._members import Member, joined, members, named_parameters
+
+
+class Sources:
+    """The layers and tensors to train, each under a name. A layer is asked for its parameters at each update."""
+
+    def __init__(self, given: object) -> None:
+        self.roots = tuple(_roots(given, ""))
+        if not self.roots:
+            raise ArgumentError(
+                "an optimiser got no parameters. Layers make theirs at their first call, so pass the layer itself."
+            )
+
+    def members(self) -> list[Member]:
+        return [member for path, root in self.roots for member in members(root, path)]
+
+    def parameters(self) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = named_parameters(self.members())
+        bare = {id(root): (path, root) for path, root in reversed(self.roots) if type(root) is Tensor}
+        if not bare:
+            return found
+        order = {name: place for place, (name, _) in enumerate(self.members())}
+        return dict(sorted([*found.items(), *bare.values()], key=lambda item: order[item[0]]))
+
+
+def _roots(given: Any, path: str) -> Iterable[Member]:
+    while isinstance(given, Compiled):
+        given = given.__wrapped__
+    if isinstance(given, Parameters) and given.is_untouched():
+        given = given.layer
+    if isinstance(given, Layer):
+        return [(path, given)]
+    if isinstance(given, Tensor):
+        if not (isinstance(given, Trainable) or (given.requires_grad and given._keeps_no_history())):
+            raise ArgumentError(
+                f"tensor {path or '0'} cannot be trained: it must be an nn.Parameter, or made by "
+                "ln.tensor(..., requires_grad=True). A state_dict holds only copies."
+            )
+        return [(path or "0", given)]
+    if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
+        raise DTypeError(f"an optimiser takes layers and parameters, or lists and dicts of them, not {given!r}")
+    parts = given.items() if isinstance(given, Mapping) else enumerate(given)
+    return [root for name, part in parts for root in _roots(part, joined(path, name))]
