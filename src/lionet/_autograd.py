@@ -83,6 +83,11 @@ def custom_grad(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Call
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if context.taping and _hides_gradient([*kwargs.values(), *(x for x in args if not isinstance(x, Tensor))]):
+            raise GradientError(
+                f"{function.__name__} got a tensor that needs a gradient by keyword or in a container, where its "
+                "gradient cannot reach it. Pass the tensor as a positional argument, or detach() it."
+            )
         args = tuple(as_tensor(arg) if isinstance(arg, np.ndarray) else arg for arg in args)
         args = tuple(arg.copy() if isinstance(arg, Tensor) else arg for arg in args)  # safe from later writes
         inputs = [arg for arg in args if isinstance(arg, Tensor)]
@@ -104,6 +109,12 @@ def custom_grad(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Call
         return tuple(outputs) if several else outputs[0]
 
     return call
+
+
+def _hides_gradient(item: object) -> bool:
+    if isinstance(item, list | tuple | dict):
+        return any(map(_hides_gradient, item.values() if isinstance(item, dict) else item))
+    return isinstance(item, Tensor) and item.requires_grad
 
 
 def _checked(name: str, grads: Sequence[Any], inputs: Sequence[Tensor]) -> list[Tensor | None]:

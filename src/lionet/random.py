@@ -16,7 +16,7 @@ from lionet._array.creation import positions, tensor
 from lionet._array.operands import as_integer, as_shape, as_tensor, cast
 from lionet._array.statistics import argsort
 from lionet._engine.core import dtypes
-from lionet._engine.core.context import eagerly
+from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.state import Persistent
@@ -25,7 +25,7 @@ from lionet._engine.ops.composite import fused
 from lionet._engine.ops.functions import Cos
 from lionet._engine.ops.logic import Scramble
 from lionet._engine.ops.views import Broadcast
-from lionet._host.errors import ArgumentError, DTypeError
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 
 __all__ = ["bernoulli", "integers", "normal", "permutation", "uniform"]
 
@@ -54,7 +54,7 @@ class _Stream:
             with eagerly():
                 self.counters[device] = Persistent(tensor(self.start, device=device))
         counter = self.counters[device]
-        counter += _STEP
+        counter.assign(counter + _STEP)
         return Scramble()(counter)
 
 
@@ -69,6 +69,8 @@ def seed(n: int) -> None:
     """Make everything that is random from here on repeatable: tensors, new layers' weights, shuffling."""
     if as_integer(n, "a seed") < 0:
         raise ArgumentError(f"a seed cannot be negative: {n}")
+    if context.recorder is not None:
+        raise CaptureError("ln.seed cannot be called inside a compiled function; call it before the function")
     _current.stream.restart(int(n))
 
 
@@ -140,8 +142,8 @@ def normal(
 ) -> Tensor:
     """Numbers from a Gaussian distribution."""
     shape, dtype = as_shape(shape), _float_dtype(dtype)
-    if not std >= 0:
-        raise ArgumentError(f"normal needs a standard deviation of 0 or more, not {std}")
+    if not (math.isfinite(mean) and 0 <= std < math.inf):
+        raise ArgumentError(f"normal needs a finite mean and a standard deviation of 0 or more, not {mean} and {std}")
     moments = (tensor(number, dtypes.working(dtype), device) for number in (mean, std))
     return _normal(_key(device), *moments, shape=shape, dtype=dtype)
 
@@ -156,7 +158,7 @@ def _normal(key: Tensor, mean: Tensor, std: Tensor, *, shape: tuple[int, ...], d
 
 def bernoulli(shape: int | Sequence[int] = (), p: TensorLike = 0.5, *, device: DeviceLike = None) -> Tensor:
     """Truth values, each true with probability `p`, which may be a tensor that broadcasts to `shape`."""
-    if isinstance(p, int | float) and not 0 <= p <= 1:
+    if isinstance(p, int | float | np.number) and not 0 <= p <= 1:
         raise ArgumentError(f"a probability lies from 0 to 1, not {p}")
     chances, shape = as_tensor(p, device).detach(), as_shape(shape)
     Broadcast(shape).infer(chances._value)

@@ -1,5 +1,6 @@
 """Making tensors, and converting them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from lionet._engine.core import dtypes, tape
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
-from lionet._engine.core.dispatch import apply
+from lionet._engine.core.dispatch import apply, check_size
 from lionet._engine.core.dtypes import DTypeLike
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.elementwise import Position
@@ -120,8 +121,9 @@ def arange(
 ) -> Tensor:
     """Numbers from `start` up to, but without, `stop`. One argument is the stop."""
     start, stop = (0, start) if stop is None else (start, stop)
-    if step == 0 or not np.isfinite([start, stop, step]).all():
+    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
         raise ArgumentError(f"arange needs finite numbers and a step other than 0, not {start}, {stop}, {step}")
+    check_size("arange", (int(min(max((stop - start) / step, 0), 2**63)),), dtypes.float64.itemsize)
     return tensor(np.arange(start, stop, step), dtype, device)
 
 
@@ -135,7 +137,9 @@ def linspace(
     device: DeviceLike = None,
 ) -> Tensor:
     """`num` evenly spaced numbers."""
-    return tensor(np.linspace(start, stop, as_shape(num)[0], endpoint), dtype, device)
+    (num,) = as_shape([num])
+    check_size("linspace", (num,), dtypes.float64.itemsize)
+    return tensor(np.linspace(start, stop, num, endpoint), dtype, device)
 
 
 def eye(

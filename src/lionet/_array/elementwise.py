@@ -2,7 +2,7 @@
 
 import math
 
-from lionet._array.operands import alias, as_float, as_integer, as_tensor, cast, promoted
+from lionet._array.operands import alias, as_float, as_integer, as_tensor, cast, promoted, promoted_pair
 from lionet._engine.core import dtypes
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor, TensorLike
@@ -21,21 +21,21 @@ def _numbers(*operands: TensorLike) -> list[Tensor]:
 
 def add(a: TensorLike, b: TensorLike) -> Tensor:
     """a + b. As in NumPy, the sum of two truth values is their `or`."""
-    a, b = promoted(a, b)
+    a, b = promoted_pair(a, b)
     return logic.Or()(a, b) if a.dtype == dtypes.bool_ else arithmetic.Add()(a, b)
 
 
 def subtract(a: TensorLike, b: TensorLike) -> Tensor:
-    return arithmetic.Subtract()(*promoted(a, b))
+    return arithmetic.Subtract()(*promoted_pair(a, b))
 
 
 def multiply(a: TensorLike, b: TensorLike) -> Tensor:
-    a, b = promoted(a, b)
+    a, b = promoted_pair(a, b)
     return logic.And()(a, b) if a.dtype == dtypes.bool_ else arithmetic.Multiply()(a, b)
 
 
 def divide(a: TensorLike, b: TensorLike) -> Tensor:
-    return arithmetic.Divide()(*promoted(a, b, floating=True))
+    return arithmetic.Divide()(*promoted_pair(a, b, floating=True))
 
 
 def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
@@ -78,6 +78,12 @@ def abs(x: TensorLike) -> Tensor:
 
 def sign(x: TensorLike) -> Tensor:
     return arithmetic.Sign()(as_tensor(x))
+
+
+def copysign(size: TensorLike, sign: TensorLike) -> Tensor:
+    """The size of one number with the sign of another. -0.0 counts as negative, and NaN as positive."""
+    size, sign = promoted(size, sign, floating=True)
+    return where((sign < 0) | (1 / sign.detach() < 0), -abs(size), abs(size))
 
 
 def square(x: TensorLike) -> Tensor:
@@ -141,6 +147,8 @@ def round(x: TensorLike, decimals: int = 0) -> Tensor:
     x, decimals = as_tensor(x), as_integer(decimals, "decimals")
     if decimals == 0 or (decimals > 0 and not dtypes.is_float(x.dtype)):
         return _rounded(arithmetic.Round(), x)
+    if not -308 <= decimals <= 308:
+        raise ArgumentError(f"round takes from -308 to 308 decimals, not {decimals}")
     scale = 10.0**decimals
     wide = cast(x, dtypes.working(x.dtype) if dtypes.is_float(x.dtype) else dtypes.float64)
     whole = arithmetic.Round()(wide * scale if decimals > 0 else wide / 10.0**-decimals)
@@ -167,7 +175,7 @@ def log(x: TensorLike) -> Tensor:
 
 
 def log1p(x: TensorLike) -> Tensor:
-    return functions.Log1P()(as_float(x))
+    return functions.Log1p()(as_float(x))
 
 
 def tanh(x: TensorLike) -> Tensor:
@@ -247,7 +255,7 @@ def hypot(a: TensorLike, b: TensorLike) -> Tensor:
     a, b = map(abs, promoted(a, b, floating=True))
     larger = maximum(a, b).detach()
     scale = where((larger > 0) & isfinite(larger), larger, 1)  # so that the squares cannot overflow
-    return scale * sqrt(square(a / scale) + square(b / scale))
+    return where(isinf(a) | isinf(b), math.inf, scale * sqrt(square(a / scale) + square(b / scale)))
 
 
 def logaddexp(a: TensorLike, b: TensorLike) -> Tensor:
@@ -255,7 +263,7 @@ def logaddexp(a: TensorLike, b: TensorLike) -> Tensor:
     a, b = promoted(a, b, floating=True)
     first_wins = a >= b
     larger, smaller = where(first_wins, a, b), where(first_wins, b, a)
-    return larger + log1p(exp(where(isinf(larger), -math.inf, smaller - larger)))
+    return larger + log1p(exp(where(isinf(larger) & ~isnan(smaller), -math.inf, smaller - larger)))
 
 
 # Comparisons
@@ -306,6 +314,16 @@ def isinf(x: TensorLike) -> Tensor:
 
 def isfinite(x: TensorLike) -> Tensor:
     return abs(as_float(x)) < math.inf
+
+
+def nan_to_num(x: TensorLike, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Finite numbers in the place of the others. Infinities become the extremes of the type, unless given."""
+    x = as_tensor(x)
+    if not dtypes.is_float(x.dtype):
+        return alias(x)
+    greatest = dtypes.greatest_finite(x.dtype)
+    finite = where(x == math.inf, greatest if posinf is None else posinf, where(isnan(x), nan, x))
+    return where(x == -math.inf, -greatest if neginf is None else neginf, finite)
 
 
 def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:

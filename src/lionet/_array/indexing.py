@@ -186,6 +186,6 @@ def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
 
 def one_hot(labels: TensorLike, classes: int, dtype: DTypeLike = dtypes.float32) -> Tensor:
     """A new last axis of `classes` elements, with a one at each label."""
-    labels, classes = as_tensor(labels), as_shape(classes)[0]
+    labels, classes = as_tensor(labels), as_shape([classes])[0]
     checked = CheckRange(range(classes), "label")(_integer_array(labels, labels))
     return (checked.reshape(*labels.shape, 1) == positions((classes,), labels.device)).astype(dtype)

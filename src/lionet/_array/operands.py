@@ -10,6 +10,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.constants import from_array, scalar
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tape import watched
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
@@ -21,6 +22,8 @@ from lionet._host.errors import DTypeError, ShapeError
 
 def host_array(data: object, dtype: DType | None = None) -> Array:
     """`data` as an array of a supported type, copied only if it must be."""
+    if isinstance(data, range):
+        check_size("this range", (max((data.stop - data.start) // data.step, 0),), dtypes.int64.itemsize)
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -30,6 +33,7 @@ def host_array(data: object, dtype: DType | None = None) -> Array:
             f"a tensor holds booleans, integers or real numbers; got {type(data).__name__} of {array.dtype}"
         )
     wanted = dtypes.default_for(array.dtype) if dtype is None else dtype
+    check_size("this array", array.shape, wanted.itemsize)
     if array.dtype == wanted:
         return array
     if wanted in dtypes.INTEGERS and array.size and not np.can_cast(array.dtype, wanted):
@@ -48,6 +52,8 @@ def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None =
     if isinstance(data, list | tuple) and _holds_tensor(data):
         parts = promoted(*data)
         return Concat(0)(*(Reshape((1, *part.shape))(part) for part in parts))
+    if context.recorder is not None and isinstance(data, np.ndarray):
+        context.recorder.uploaded.append(data)
     return from_array(host_array(data, dtype), get_device(device))
 
 
@@ -99,6 +105,17 @@ def promoted(
     if floating and not dtypes.is_float(dtype):
         dtype = dtypes.float32
     return [cast(item, dtype) if isinstance(item, Tensor) else scalar(item, dtype, device) for item in items]
+
+
+def promoted_pair(a: TensorLike, b: TensorLike, *, floating: bool = False) -> Sequence[Tensor]:
+    """`promoted`, with a short way for what arithmetic mostly meets."""
+    if isinstance(a, Tensor) and dtypes.is_float(dtype := a._value.dtype):
+        if isinstance(b, Tensor):
+            if b._value.dtype is dtype:
+                return a, b
+        elif type(b) is float or type(b) is int:
+            return a, scalar(b, dtype, a._value.device)
+    return promoted(a, b, floating=floating)
 
 
 def as_integer(number: Any, what: str) -> int:

@@ -18,6 +18,8 @@ from lionet._array.operands import (
     as_tensor,
     promoted,
 )
+from lionet._engine.core import dtypes
+from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.elementwise import only_where
 from lionet._engine.ops.views import (
@@ -32,6 +34,8 @@ from lionet._engine.ops.views import (
     region_along,
 )
 from lionet._host.errors import ArgumentError, ShapeError
+
+MAX_PARTS = 1 << 20  # that `split` and `unstack` make, each a tensor of its own
 
 
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
@@ -141,12 +145,20 @@ def split(x: TensorLike, sections: int | Sequence[int], axis: int = 0) -> list[T
         count = cuts[0]
         if count < 1 or x.shape[axis] % count:
             raise ShapeError(f"axis {axis} of shape {x.shape} does not split into {count} equal parts")
+        _check_parts(count)
         cuts = tuple(part * x.shape[axis] // count for part in range(1, count))
     return [_along(x, axis, slice(start, stop)) for start, stop in itertools.pairwise((0, *cuts, None))]
 
 
 def unstack(x: TensorLike, axis: int = 0) -> tuple[Tensor, ...]:
-    return tuple(moveaxis(x, axis, 0))
+    moved = moveaxis(x, axis, 0)
+    _check_parts(len(moved))
+    return tuple(moved)
+
+
+def _check_parts(count: int) -> None:
+    if count > MAX_PARTS:
+        raise ShapeError(f"a tensor can be cut into at most {MAX_PARTS} parts, not {count}")
 
 
 def flip(x: TensorLike, axis: Axes = None) -> Tensor:
@@ -189,6 +201,7 @@ def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None)
         return reshape(spread, (*before, length * counts[0], *after))
     if len(counts) != length:
         raise ShapeError(f"repeat needs 1 or {length} counts for axis {axis} of {x.shape}, but got {len(counts)}")
+    check_size("repeat", (*before, sum(counts), *after), dtypes.int64.itemsize)
     return x[(slice(None),) * axis + (np.repeat(np.arange(length), counts),)]
 
 
@@ -201,15 +214,18 @@ def pad(x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: 
         pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
     except ValueError:
         raise ShapeError(f"pad needs (before, after) for each axis of shape {x.shape}, not {pad_width}") from None
+    shape = tuple(length + sum(pair) for length, pair in zip(x.shape, pairs, strict=True))
     if mode == "constant":
-        shape = tuple(length + sum(pair) for length, pair in zip(x.shape, pairs, strict=True))
         region = tuple(range(before, before + length) for length, (before, _) in zip(x.shape, pairs, strict=True))
         return Overwrite(region)(filled(constant_values, x, shape), x)
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ArgumentError(f"pad's mode is constant, edge, reflect, symmetric or wrap, not {mode!r}")
+    check_size("pad", shape, dtypes.int64.itemsize)
     x = alias(x)
     for axis, pair in enumerate(pairs):
         if any(pair):
+            if x.shape[axis] == 0:
+                raise ShapeError(f"pad has no elements to repeat along axis {axis} of shape {x.shape}")
             sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
             x = x[(slice(None),) * axis + (sources,)]
     return x
@@ -237,10 +253,22 @@ def triu(x: TensorLike, k: int = 0) -> Tensor:
 def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """The diagonal of two axes, as the last axis of the result."""
     matrices = moveaxis(x, (axis1, axis2), (-2, -1))
-    rows, columns = matrices.shape[-2:]
+    (rows, columns), offset = matrices.shape[-2:], as_integer(offset, "an offset")
     top, left = max(-offset, 0), max(offset, 0)
     count = max(min(rows - top, columns - left), 0)
     return flatten(matrices, -2)[..., top * columns + left :: columns + 1][..., :count]
+
+
+def diag(x: TensorLike, k: int = 0) -> Tensor:
+    """A matrix with a vector on the diagonal that lies `k` above the main one; of a matrix, that diagonal."""
+    x, k = as_tensor(x), as_integer(k, "k")
+    if x.ndim == 2:
+        return diagonal(x, k)
+    if x.ndim != 1:
+        raise ShapeError(f"diag needs a vector or a matrix, but got shape {x.shape}")
+    side, first = len(x) + abs(k), k if k >= 0 else -k * (len(x) - k)
+    places = range(first, first + len(x) * (side + 1), side + 1)
+    return reshape(Overwrite((places,))(filled(0, x, (side * side,)), x), (side, side))
 
 
 def meshgrid(*vectors: TensorLike, indexing: str = "xy") -> list[Tensor]:

@@ -6,8 +6,8 @@ import math
 from lionet._array.creation import positions
 from lionet._array.elementwise import isclose, isfinite, isnan, where
 from lionet._array.indexing import take_along_axis
-from lionet._array.operands import alias, as_axes, as_axis, as_float, as_integer, as_tensor, cast
-from lionet._array.shapes import flip, squeeze
+from lionet._array.operands import alias, as_axes, as_axis, as_float, as_integer, as_tensor, cast, promoted
+from lionet._array.shapes import concat, flip, squeeze
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.composite import fused
@@ -64,6 +64,12 @@ def all(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 
 def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
     return bool(all(isclose(a, b, rtol, atol)))
+
+
+def array_equal(a: TensorLike, b: TensorLike) -> bool:
+    """Whether two tensors have the same shape and equal elements."""
+    a, b = promoted(a, b)
+    return a.shape == b.shape and bool(all(a == b))
 
 
 def mean(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
@@ -138,13 +144,25 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     return CumulativeSum(0)(x.flatten()) if axis is None else CumulativeSum(as_axis(axis, x.ndim))(x)
 
 
+def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
+    """Running products; with no axis, over the flattened tensor."""
+    x = _summable(x).flatten() if axis is None else _summable(x)
+    axis = as_axis(axis or 0, x.ndim)
+    leading = (slice(None),) * axis
+    result, reach = alias(cast(x, dtypes.working(x.dtype))), 1
+    while reach < x.shape[axis]:  # each round doubles how far back the products reach
+        later = result[(*leading, slice(reach, None))] * result[(*leading, slice(-reach))]
+        result, reach = concat([result[(*leading, slice(reach))], later], axis), reach * 2
+    return cast(result, x.dtype)
+
+
 def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
     """Differences between neighbours, taken `n` times."""
     x = alias(as_tensor(x))
     leading = (slice(None),) * as_axis(axis, x.ndim)
     if as_integer(n, "n") < 0:
         raise ArgumentError(f"diff needs an order of 0 or more, not {n}")
-    for _ in range(n):
+    for _ in range(builtins.min(n, x.shape[axis])):
         later, earlier = x[(*leading, slice(1, None))], x[(*leading, slice(-1))]
         x = later != earlier if x.dtype == dtypes.bool_ else later - earlier
     return x
@@ -161,6 +179,13 @@ def argsort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tenso
 
 def sort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tensor:
     return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+
+
+def unique(x: TensorLike) -> Tensor:
+    """The distinct elements in rising order, with NaN at most once. Their number depends on the data."""
+    ordered = sort(as_tensor(x).flatten())
+    later, earlier = ordered[1:], ordered[:-1]
+    return concat([ordered[:1], later[(later != earlier) & ~isnan(earlier)]])
 
 
 def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:

@@ -1,137 +1,134 @@
 """One capture of a function: its program, and the conditions under which it may be replayed."""
 
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
-from lionet._array.operands import as_tensor, host_array
+from lionet._array.operands import as_tensor
 from lionet._compile import trees
+from lionet._compile.call import Call
+from lionet._compile.effects import Effects, captured_tensors, reach_of
 from lionet._compile.guards import Guards
+from lionet._compile.reach import Reach
 from lionet._engine.core import tape
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, get_device
-from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.core.ir import Graph
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
-from lionet._engine.core.value import Value
 from lionet._host.errors import CaptureError, DeviceError
 from lionet._host.interrupts import uninterrupted
-
-
-class Call:
-    """The arguments of one call, taken apart."""
-
-    __slots__ = ("held", "key", "leaves", "structure", "values")
-
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.leaves: list[Any] = []  # tensors and NumPy arrays
-        self.held: list[Any] = []
-        self.structure = trees.flatten((args, kwargs) if kwargs else (args,), self.leaves, self.held)
-        self.values: list[Any] = []  # for each leaf, a value or an array of a supported type
-        key: list[Hashable] = [self.structure, context.taping]
-        places: dict[int, int] = {}
-        for place, leaf in enumerate(self.leaves):
-            if type(leaf) is Tensor:
-                value: Any = leaf._read()
-                key += (
-                    value.shape,
-                    value.dtype,
-                    value.device.name,
-                    leaf.requires_grad,
-                    places.setdefault(id(leaf), place),
-                )
-            else:
-                value = host_array(leaf)
-                key += (value.shape, value.dtype)
-            self.values.append(value)
-        self.key = tuple(key)
-
-    def values_on(self, device: Device) -> list[Value]:
-        return [value if type(value) is Value else device.borrow(value) for value in self.values]
-
-    def describe(self) -> str:
-        specs = (f"{value.dtype}{list(value.shape)}" for value in self.values)
-        return trees.describe(self.structure, specs)[1:-1] + ("" if context.taping else " under no_grad")
 
 
 class Capture:
     def __init__(self, function: Callable[..., Any], name: str, call: Call, memory_limit: int | None) -> None:
         self.name = name
-        roots = [(name, function), *((type(item).__name__, item) for item in call.held)]
-        before = Guards(roots)
-        random_states = before.random_states()
-        self.device = _likely_device(call, before)
-
+        self._no_way_through = (
+            f"cannot differentiate through a call of the compiled {name}(). Compile the whole step, with the "
+            "gradient inside it, or detach() the result if no gradient should pass."
+        )
         recording = Recording()
+        self.graph = recording.graph
+        self.state = recording.handles
+        effects = Effects([(name, function), *((type(item).__name__, item) for item in call.held)], recording)
+        self.device = _likely_device(call, effects.before.reach)
+        try:
+            reach = self._record_and_check(function, call, recording, effects)
+            self.effect = next(effects.found(), None)  # with one, the capture is good for this call only
+            self.device = _only_device(self.graph, name) or self.device
+            self.program = self.device.build(self.graph, memory_limit)
+        finally:
+            for symbol in (*self.graph.arguments, *self.graph.state):
+                symbol.example = None
+
+        plain = [handle for handle in self.state if not isinstance(handle, Persistent)]
+        reach.attributes += [("the history of a tensor that it uses", handle, "_source") for handle in plain]
+        self.guards = Guards(reach, recording.uploaded)
+        self.conversions = Persistent.conversions
+        recording.uploaded.clear()
+
+        is_written = [symbol in self.graph.updates for symbol in self.graph.state]
+        written = {id(handle) for handle, flag in zip(self.state, is_written, strict=True) if flag}
+        self._detached = [x for x in plain if id(x) in written and x.requires_grad and not x._keeps_no_history()]
+        # Within the graph these are apart from the arguments, so they must not be among them.
+        self._apart = {id(x) for x in plain if self._written or id(x) in written or x.requires_grad}
+
+    def _record_and_check(
+        self, function: Callable[..., Any], call: Call, recording: Recording, effects: Effects
+    ) -> Reach:
+        """Run the function, and give what is in its reach afterwards."""
         try:
             with changed(recorder=recording, scope=""):
                 self._record(function, call, recording)
+            reach = Reach(effects.roots)
+            if place := effects.keep_constants(reach):
+                raise CaptureError(
+                    f"{self.name}() kept a tensor in {place} while being captured, and later calls would not renew "
+                    "it. Return the tensor, or create it beforehand and write to it with .assign(...)."
+                )
+        except BaseException:
+            effects.take_back_tensors()
+            raise
         finally:
             recording.close()
-            self.guards = Guards(roots)
-            kept = _undo_if_tensors_were_kept(before, self.guards, recording)
-        if kept:
-            raise CaptureError(
-                f"{name}() kept a tensor in {kept} while being captured, and later calls would not renew it. "
-                "Return the tensor, or create it beforehand and write to it with .assign(...)."
-            )
-
-        # Python runs only during a capture. One with effects in Python is therefore good for one call only.
-        effects = [str(change) for change in before.changes() if change.is_plain or not recording.initialised]
-        effects += [
-            f"it drew from {label}" for label, state in before.random_states().items() if state != random_states[label]
-        ]
-        self.effect = effects[0] if effects else None
-
-        self.conversions = Persistent.conversions
-        self.state = recording.handles
-        self.graph = graph = recording.graph
-        self._shared = {
-            id(handle)
-            for handle, symbol in zip(self.state, graph.state, strict=True)
-            if self._written or symbol in graph.updates
-        }
-        self.device = _only_device(graph, name) or self.device
-        try:
-            self.program = self.device.build(graph, memory_limit)
-        finally:
-            for symbol in (*graph.arguments, *graph.state):
-                symbol.example = None
+        return reach
 
     def _record(self, function: Callable[..., Any], call: Call, recording: Recording) -> None:
-        graph = recording.graph
-        handles: dict[int, Tensor] = {}  # a tensor that is passed twice is one handle inside, too
-        tensors = []
-        for place, (leaf, value) in enumerate(zip(call.leaves, call.values_on(self.device), strict=True)):
-            is_tensor = type(leaf) is Tensor
-            source = (tape.Entry(), 0) if is_tensor and leaf.requires_grad else None
-            if source and not leaf._keeps_no_history():
-                source = (tape.Entry([source], lambda _, dys: dys), 0)
-            handle = Tensor._of(recording.argument(value, value.device), source)
-            tensors.append(handles.setdefault(id(leaf) if is_tensor else -place, handle))
+        tensors = self._stand_ins(call, recording)
         given = [tensor._value for tensor in tensors]
+        args, kwargs = arguments = trees.unflatten(call.structure, iter(tensors))
+        result = function(*args, **kwargs)
 
-        arguments = trees.unflatten(call.structure, iter(tensors))
-        result = function(*arguments[0], **(arguments[1] if len(arguments) > 1 else {}))
         after: list[Any] = []
         if trees.flatten(arguments, after, []) != call.structure or not all(map(operator.is_, after, tensors)):
             raise CaptureError(
                 f"{self.name}() changed a list, dict or record that was passed to it, which later calls would not "
                 "repeat. Return the new contents instead."
             )
-
-        leaves: list[Any] = []
-        self._structure = trees.flatten(result, leaves)
-        outputs = [as_tensor(leaf, self.device) for leaf in leaves]
-        self._taped = [place for place, output in enumerate(outputs) if output.requires_grad and context.taping]
         self._written = [
             place
             for place, tensor in enumerate(tensors)
             if tensor._value is not given[place] and type(call.leaves[place]) is Tensor
         ]
-        graph.outputs = [recording.read(tensor) for tensor in (*outputs, *(tensors[place] for place in self._written))]
+
+        leaves: list[Any] = []
+        self._structure = trees.flatten(result, leaves)
+        self._check_returned(recording)
+        outputs = [*(as_tensor(leaf, self.device) for leaf in leaves), *(tensors[place] for place in self._written)]
+        self._taped = [place for place, output in enumerate(outputs) if output.requires_grad and context.taping]
+        self.graph.outputs = [recording.read(output) for output in outputs]
+
+    def _stand_ins(self, call: Call, recording: Recording) -> list[Tensor]:
+        """What the function gets for each leaf. A tensor that is passed twice is one handle inside, too."""
+        handles: dict[int, Tensor] = {}
+        tensors, with_history = [], []
+        for place, (leaf, given) in enumerate(zip(call.leaves, call.values, strict=True)):
+            is_tensor = type(leaf) is Tensor
+            value = given if is_tensor else self.device.upload(given)  # a copy, since a new layer may keep it
+            handle = Tensor._of(recording.argument(value, value.device))
+            if is_tensor and leaf._keeps_no_history():
+                handle._source = (tape.Entry(), 0)
+            elif is_tensor and leaf.requires_grad:
+                with_history.append(handle)
+            tensors.append(handles.setdefault(id(leaf) if is_tensor else -place, handle))
+        barrier = tape.Barrier(
+            f"an argument of the compiled {self.name}() was computed outside it, where a gradient taken inside cannot "
+            "follow. Compute the argument inside, or detach() it if no gradient should pass.",
+            len(with_history),
+        )
+        for index, handle in enumerate(with_history):
+            handle._source = (barrier, index)
+        return tensors
+
+    def _check_returned(self, recording: Recording) -> None:
+        for item in trees.held_items(self._structure):
+            if isinstance(item, Iterator | Awaitable) or captured_tensors(reach_of("", item), recording):
+                raise CaptureError(
+                    f"{self.name}() returned a {type(item).__name__}, which later calls could not make anew. "
+                    "Return tensors by themselves, or in tuples, lists, dicts or dataclasses."
+                )
 
     def holds(self) -> bool:
         """Whether replaying gives what running the function would."""
@@ -143,31 +140,35 @@ class Capture:
         return str(next(self.guards.changes(), "a layer changed its type or device"))
 
     def replay(self, call: Call, times: list[KernelTime] | None = None) -> Any:
-        if not self._shared.isdisjoint(map(id, call.leaves)):
+        if self._apart and not self._apart.isdisjoint(map(id, call.leaves)):
             raise CaptureError(
-                f"{self.name}() writes to a tensor that it gets both as an argument and in another way. "
-                "Pass tensor.copy(), or reach it in one way only."
+                f"{self.name}() gets a tensor both as an argument and in another way, so a write or a gradient would "
+                "miss one of the two. Reach it in one way only, or pass tensor.detach()."
             )
-        arguments = call.values_on(self.device)
-        if self._written:
+        if self._written or self._detached:
             with uninterrupted():
-                values = self.program.run(arguments, self.state, times)
+                outputs = self._run(call, times)
                 for place in reversed(self._written):
-                    call.leaves[place]._rebind(Tensor._of(values.pop()))
+                    call.leaves[place]._rebind(outputs.pop())
+                for handle in self._detached:
+                    handle._source = None
         else:
-            values = self.program.run(arguments, self.state, times)
+            outputs = self._run(call, times)
+        return outputs[0] if self._structure is trees.LEAF else trees.unflatten(self._structure, iter(outputs))
+
+    def _run(self, call: Call, times: list[KernelTime] | None) -> list[Tensor]:
+        values = self.program.run(call.values_on(self.device), self.state, times)
         outputs = list(map(Tensor._of, values))
-        for place in self._taped:
-            outputs[place]._source = (tape.Barrier(self.name), 0)
-        return trees.unflatten(self._structure, iter(outputs))
+        if self._taped:
+            barrier = tape.Barrier(self._no_way_through, len(outputs))
+            for place in self._taped:
+                outputs[place]._source = (barrier, place)
+        return outputs
 
 
-def _likely_device(call: Call, guards: Guards) -> Device:
+def _likely_device(call: Call, reach: Reach) -> Device:
     """Where NumPy arguments go: to the other arguments, or else to the state in reach."""
-    tensors = [
-        *(leaf for leaf in call.leaves if type(leaf) is Tensor),
-        *(item for _, item in guards.reach.tensors),
-    ]
+    tensors: Sequence[Tensor] = [leaf for leaf in call.leaves if type(leaf) is Tensor] or [x for _, x in reach.tensors]
     return tensors[0].device if tensors else get_device()
 
 
@@ -176,16 +177,3 @@ def _only_device(graph: Graph, name: str) -> Device | None:
     if len(devices) > 1:
         raise DeviceError(f"{name}() is compiled for one device, but uses {' and '.join(sorted(map(str, devices)))}")
     return devices.pop() if devices else None
-
-
-def _undo_if_tensors_were_kept(before: Guards, after: Guards, recording: Recording) -> str | None:
-    """The place where the function left a captured tensor, if it did. Such places get their old contents back."""
-    kept = [
-        label
-        for label, tensor in after.reach.tensors
-        if isinstance(tensor._value, Symbol) and tensor._value.owner is recording
-    ]
-    for change in list(before.changes()):
-        if any(label.startswith(change.label) for label in kept):
-            change.undo()
-    return kept[0] if kept else None

@@ -13,7 +13,8 @@ import numpy as np
 
 from lionet._array.operands import as_tensor
 from lionet._compile import trees
-from lionet._compile.capture import Call, Capture
+from lionet._compile.call import Call
+from lionet._compile.capture import Capture
 from lionet._engine.core.context import context
 from lionet._host import settings, system
 from lionet._host.errors import ArgumentError, DTypeError, RecompileWarning
@@ -43,28 +44,32 @@ class Compiled(Generic[_Result]):
     _name: str
     _memory_limit: int | None
     _eager: bool
-    _captures: dict[Hashable, list[Capture]]  # by arguments; the newest first
+    _captures: dict[Hashable, list[Capture]]  # by arguments; the last one used first
     _causes: list[str]  # of each capture so far
 
-    def __call__(self, *args: Any, **kwargs: Any) -> _Result:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> _Result:
         if context.recorder is not None or context.paused is not None or self._eager:
-            leaves: list[Any] = []
-            structure = trees.flatten((args, kwargs), leaves, [])
-            if any(isinstance(leaf, np.ndarray) for leaf in leaves):
-                args, kwargs = trees.unflatten(structure, map(as_tensor, leaves))
-            return self.__wrapped__(*args, **kwargs)
+            return self._call_plainly(args, kwargs)
         call = Call(args, kwargs)
         result: _Result = self._capture_for(call).replay(call)
         return result
 
+    def _call_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
+        leaves: list[Any] = []
+        structure = trees.flatten((args, kwargs), leaves, [])
+        if any(isinstance(leaf, np.ndarray) for leaf in leaves):
+            args, kwargs = trees.unflatten(structure, map(as_tensor, leaves))
+        return self.__wrapped__(*args, **kwargs)
+
     def _capture_for(self, call: Call) -> Capture:
-        for capture in self._captures.get(call.key, ()):
-            if capture.holds():
-                return capture
+        known = self._captures.get(call.key)
+        if known and known[0].holds():
+            return known[0]
         with _capturing.lock:
             known = self._captures.get(call.key, [])
-            for capture in known:  # another thread may have made it meanwhile
+            for capture in known:  # the first one too, which another thread may have made meanwhile
                 if capture.holds():
+                    self._captures[call.key] = [capture, *(other for other in known if other is not capture)]
                     return capture
             self._report(known[0].why_outdated() if known else f"it was called with {call.describe()}")
             capture = Capture(self.__wrapped__, self._name, call, self._memory_limit)
@@ -104,7 +109,10 @@ class Compiled(Generic[_Result]):
     def __setattr__(self, name: str, value: object) -> None:
         object.__setattr__(self if name.startswith("__") else self.__wrapped__, name, value)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        name: str = vars(self).get("__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name  # it has taken its function's name, by which pickle would look for the function
         return Compiled, (self.__wrapped__, self._memory_limit)
 
     def __repr__(self) -> str:

@@ -1,37 +1,43 @@
 """Finding the Python state that a function can see: through its closure, its globals and their attributes."""
 
 import functools
-import inspect
 import random
 import sys
-from collections import deque
-from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+import weakref
+from collections import UserList, deque
+from collections.abc import Iterable, Iterator, Mapping
+from types import BuiltinMethodType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from lionet._compile.names import names_in
 from lionet._compile.trees import PLAIN
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import is_own_file
 
 MAX_ITEMS = 10_000  # of a longer container, only the length is watched
+
 _LIBRARIES = {*sys.stdlib_module_names, "lionet", "numpy", "torch", "scipy"}
-_CALLED_IMPLICITLY = {"__call__", "__getitem__", "__iter__", "__enter__", "__exit__", "forward", "initialize"}
+_HOOKS = {"forward", "initialize"}
+# Special methods that touch most attributes of an object, and that a step hardly depends on.
+_HOUSEKEEPING = {
+    *("__init__", "__post_init__", "__del__", "__repr__", "__str__", "__format__", "__eq__", "__hash__"),
+    *("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__annotate_func__"),
+}
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+MISSING = _Missing()
 
 
 def _is_library(module: object) -> bool:
     return str(module).partition(".")[0] in _LIBRARIES
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-        elif isinstance(constant, str) and constant.isidentifier():  # as in getattr(options, "scale")
-            yield constant
 
 
 class Reach:
@@ -41,60 +47,68 @@ class Reach:
     code that was reached, so that a counter which the step never reads causes no new capture.
     """
 
-    def __init__(self, roots: Iterable[tuple[str, object]]) -> None:
+    def __init__(self, roots: Iterable[tuple[str, object]], *, any_attribute: bool = False) -> None:
+        self.settings: list[tuple[str, dict[str, Any]]] = []  # the attributes of each `Guarded` object
         self.containers: list[tuple[str, Any]] = []  # watched as a whole
         self.long_containers: list[tuple[str, Any]] = []
-        self.entries: list[tuple[str, dict[str, Any], str]] = []  # one key of a namespace
+        self.namespaces: list[tuple[str, Any, set[str]]] = []  # with the names that count, there or not
         self.attributes: list[tuple[str, object, str]] = []  # slots and closure cells
         self.arrays: list[tuple[str, Any]] = []
-        self.generators: list[tuple[str, Any]] = []
+        self.generators: list[tuple[str, Any]] = []  # of random numbers
+        self.iterators: list[tuple[str, Any]] = []
         self.tensors: list[tuple[str, Tensor]] = []
+        self.seen: dict[int, object] = {}
+        self.calls_next = False
 
-        self._names = set(_CALLED_IMPLICITLY)
-        self._seen: dict[int, object] = {}
+        self._any_attribute = any_attribute
+        self._names: set[str] = set()
+        self._globals: dict[int, set[str]] = {}  # by the id of a module's namespace
         self._objects: list[tuple[str, object, set[str]]] = []  # with the names already looked up on each
         self._waiting = deque(roots)
         while self._waiting:
             while self._waiting:
                 self._visit(*self._waiting.popleft())
             for label, item, done in self._objects:
-                self._look_up(label, item, self._names - done)
-                done |= self._names
+                self._look_up(label, item, done)
 
     def _visit(self, label: str, item: Any) -> None:
-        if isinstance(item, PLAIN) or id(item) in self._seen:
+        if isinstance(item, PLAIN) or item is MISSING or id(item) in self.seen:
             return
-        self._seen[id(item)] = item
+        self.seen[id(item)] = item
         if isinstance(item, Tensor):
             self.tensors.append((label, item))
         if isinstance(item, Guarded):
-            self.containers.append((f"{label}.", vars(item)))
+            self.settings.append((label, vars(item)))
             self._waiting += [(f"{label}.{name}", part) for name, part in vars(item).items()]
-            self._waiting += [(cls.__name__, cls) for cls in type(item).__mro__]
+            self._waiting.append((type(item).__name__, type(item)))
         elif isinstance(item, np.ndarray):
             self.arrays.append((label, item))
         elif isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
             self.generators.append((label, item))
-        elif isinstance(item, dict | list | tuple | set | frozenset | deque):
-            self._visit_container(label, item)
+        elif isinstance(item, type):
+            self._visit_class(label, item)
+        elif isinstance(item, ModuleType):
+            if not _is_library(item.__name__):
+                self._add_object(label, item)
         elif isinstance(item, FunctionType):
             self._visit_function(item)
-        elif isinstance(item, MethodType):
-            self._waiting += [(label, item.__func__), ("self", item.__self__)]
-        elif isinstance(item, functools.partial):
-            self._waiting += [(label, part) for part in (item.func, item.args, item.keywords)]
-        elif isinstance(item, property):
-            self._waiting.append((label, item.fget))
-        elif isinstance(item, ModuleType | type):
-            if not _is_library(item.__name__ if isinstance(item, ModuleType) else item.__module__):
-                self._objects.append((label, item, set()))
-        elif hasattr(type(item), "__call__") and "__wrapped__" in getattr(item, "__dict__", ()):  # noqa: B004
-            self._waiting.append((label, item.__wrapped__))
-        elif isinstance(item, classmethod):
-            self._waiting.append((label, item.__func__))
-        elif not is_engine_object(item):
-            self._objects.append((label, item, set()))
-            self._waiting += [(cls.__name__, cls) for cls in type(item).__mro__]
+        elif not type(item).__module__.startswith("lionet._engine"):
+            self._visit_object(label, item)
+
+    def _visit_object(self, label: str, item: Any) -> None:
+        if isinstance(item, dict | list | tuple | set | frozenset | deque | MappingProxyType):
+            self._visit_container(label, item)
+        elif isinstance(item, Iterator):
+            self.iterators.append((label, item))
+        self._waiting += _wrapped_by(label, item)
+        if not isinstance(item, MethodType) and (hasattr(item, "__dict__") or hasattr(item, "__slots__")):
+            self._add_object(label, item)
+            self._waiting.append((type(item).__name__, type(item)))
+
+    def _visit_class(self, label: str, cls: type) -> None:
+        if not _is_library(cls.__module__):
+            self._add_object(label, cls)
+            self._waiting += [(base.__name__, base) for base in cls.__bases__]
 
     def _visit_container(self, label: str, container: Any) -> None:
         if len(container) > MAX_ITEMS:
@@ -102,45 +116,103 @@ class Reach:
             return
         if not isinstance(container, tuple | frozenset):
             self.containers.append((label, container))
-        items = container.items() if isinstance(container, dict) else enumerate(container)
-        self._waiting += [(f"{label}[{key!r}]", part) for key, part in items if not isinstance(part, PLAIN)]
+        items = container.items() if isinstance(container, Mapping) else enumerate(container)
+        for key, part in items:
+            if not isinstance(part, PLAIN):
+                self._waiting.append((item_label(label, key), part))
 
     def _visit_function(self, function: FunctionType) -> None:
-        code = function.__code__
+        code, namespace = function.__code__, function.__globals__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                self._waiting.append((name, cell.cell_contents))
-            except ValueError:  # a variable that has no value yet
-                continue
-            self.attributes.append((name, cell, "cell_contents"))
-        self._waiting += [
-            (function.__name__, function.__defaults__),
-            (function.__name__, function.__kwdefaults__),
-        ]
-        if is_own_file(code.co_filename) or _is_library(function.__globals__.get("__name__")):
+            self._add_attribute(name, cell, "cell_contents")
+        self._waiting += [(function.__name__, function.__defaults__), (function.__name__, function.__kwdefaults__)]
+        if is_own_file(code.co_filename) or _is_library(namespace.get("__name__")):
             return
-        names = set(_names_in(code))
-        self._names |= names
-        for name in names & function.__globals__.keys():
-            self._add_entry(name, function.__globals__, name)
+        names = names_in(code)
+        self._names |= names.attributes
+        self._any_attribute |= names.any_attribute
+        self.calls_next |= "next" in names.globals or "__next__" in names.attributes
+        if id(namespace) not in self._globals:
+            self.namespaces.append(("", namespace, self._globals.setdefault(id(namespace), set())))
+        self._globals[id(namespace)] |= names.globals
+        self._waiting += [(name, namespace.get(name)) for name in sorted(names.globals)]
+        self._waiting += [(name, sys.modules.get(name)) for name in sorted(names.modules)]
+        if vars(function):
+            self._add_object(function.__name__, function)
 
-    def _add_entry(self, label: str, namespace: dict[str, Any], name: str) -> None:
-        self.entries.append((label, namespace, name))
-        self._waiting.append((label, namespace[name]))
+    def _add_object(self, label: str, item: object) -> None:
+        done: set[str] = set()
+        self._objects.append((label, item, done))
+        if hasattr(item, "__dict__"):
+            self.namespaces.append((f"{label}.", vars(item), done))
 
-    def _look_up(self, label: str, item: object, names: set[str]) -> None:
-        namespace: Any = getattr(item, "__dict__", {})
-        for name in names:
-            if name in namespace:
-                self._add_entry(f"{label}.{name}", namespace, name)
-            elif isinstance(inspect.getattr_static(type(item), name, None), MemberDescriptorType) and hasattr(
-                item, name
-            ):
-                self.attributes.append((f"{label}.{name}", item, name))
-                self._waiting.append((f"{label}.{name}", getattr(item, name)))
-            elif hasattr(type(item), name) and not isinstance(item, type) and isinstance(namespace, dict):
-                self.entries.append((f"{label}.{name}", namespace, name))  # the instance may come to hide it
+    def _add_attribute(self, label: str, owner: object, name: str) -> None:
+        self.attributes.append((label, owner, name))
+        self._waiting.append((label, read_attribute(owner, name)))
+
+    def _look_up(self, label: str, item: object, done: set[str]) -> None:
+        """Follow the attributes of an object that count by now, and that are not `done`."""
+        namespace, slots = getattr(item, "__dict__", {}), _slots(item)
+        if isinstance(item, type):
+            names = self._names | _called_implicitly(item)
+        elif isinstance(item, Mapping | UserList) or (self._any_attribute and _holds_settings(item)):
+            names = {*self._names, *namespace, *slots}
+        else:
+            names = self._names
+        for name in sorted(names - done):
+            if name in slots:
+                self._add_attribute(f"{label}.{name}", item, name)
+            elif name in namespace:
+                self._waiting.append((f"{label}.{name}", namespace[name]))
+        done |= names
 
 
-def is_engine_object(item: object) -> bool:
-    return type(item).__module__.startswith("lionet._engine")
+def item_label(label: str, key: object) -> str:
+    return f"{label}[{key!r}]" if isinstance(key, PLAIN) else f"{label}[...]"
+
+
+def read_attribute(owner: object, name: str) -> object:
+    try:
+        return getattr(owner, name)
+    except (AttributeError, ValueError):  # the second is what a variable without a value gives
+        return MISSING
+
+
+def _wrapped_by(label: str, item: Any) -> list[tuple[str, object]]:
+    """What a method, a partial or another wrapper leads to."""
+    if isinstance(item, MethodType):
+        return [(label, item.__func__), ("self", item.__self__)]
+    if isinstance(item, BuiltinMethodType):
+        return [(label, item.__self__)]
+    if isinstance(item, functools.partial | functools.partialmethod):
+        return [(label, part) for part in (item.func, item.args, item.keywords)]
+    if isinstance(item, property):
+        return [(label, item.fget), (label, item.fset)]
+    if isinstance(item, functools.cached_property):
+        return [(label, item.func)]
+    if isinstance(item, classmethod | staticmethod):
+        return [(label, item.__func__)]
+    if isinstance(item, weakref.ref):
+        return [(label, item())]
+    return [(label, getattr(item, "__dict__", {}).get("__wrapped__"))]
+
+
+def _slots(item: object) -> set[str]:
+    if isinstance(item, type | ModuleType | FunctionType):
+        return set()
+    classes = (cls for cls in type(item).__mro__ if "__slots__" in vars(cls))
+    return {name for cls in classes for name, part in vars(cls).items() if isinstance(part, MemberDescriptorType)}
+
+
+def _holds_settings(item: object) -> bool:
+    """Whether an object may be one of the user's own, and is not a library's machinery."""
+    module = type(item).__module__
+    return not _is_library(module) or (module in ("types", "argparse") and not isinstance(item, ModuleType))
+
+
+def _called_implicitly(cls: type) -> set[str]:
+    """What Python or a library looks up on a user's class: its special methods, and whatever it overrides."""
+    inherited = {name for base in cls.__mro__ if _is_library(base.__module__) for name in vars(base)}
+    special = {name for name, part in vars(cls).items() if name.startswith("__") and isinstance(part, FunctionType)}
+    overridden = {name for name in vars(cls) if name in inherited and not name.startswith(("__", "_abc_"))}
+    return (special | overridden | _HOOKS) - _HOUSEKEEPING

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,13 @@ class Held:
 
     def __init__(self, item: object) -> None:
         self.item = item
-        # By its text, so that NaN equals itself, and 1, 1.0 and True, or 0.0 and -0.0, differ.
-        self.key = repr(item) if isinstance(item, PLAIN) or _is_plain_slice(item) else id(item)
+        self.key: Hashable
+        if isinstance(item, PLAIN) or _is_plain_slice(item):
+            self.key = repr(item)  # so that NaN equals itself, and 1, 1.0 and True, or 0.0 and -0.0, differ
+        elif isinstance(item, MethodType):  # which is made anew whenever it is looked up
+            self.key = id(item.__func__), id(item.__self__)
+        else:
+            self.key = id(item)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -31,14 +37,14 @@ class Held:
         return isinstance(other, Held) and self.key == other.key
 
     def __repr__(self) -> str:
-        return self.key if isinstance(self.key, str) else f"<{type(self.item).__name__} at {self.key:#x}>"
+        return self.key if isinstance(self.key, str) else f"<{type(self.item).__name__} at {id(self.item):#x}>"
 
 
 def _is_plain_slice(item: object) -> bool:
     return isinstance(item, slice) and all(isinstance(part, PLAIN) for part in (item.start, item.stop, item.step))
 
 
-def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Hashable:
+def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Any:
     """The structure of `item`. Its tensors and arrays go to `leaves`.
 
     With `held`, parameters and other state are not leaves, and go there with the other objects.
@@ -75,6 +81,16 @@ def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     record = object.__new__(kind)
     vars(record).update(zip(names, parts, strict=True))
     return record
+
+
+def held_items(structure: Any) -> Iterator[object]:
+    """The objects in a structure that are neither taken apart nor plain."""
+    if isinstance(structure, Held):
+        if not isinstance(structure.item, PLAIN):
+            yield structure.item
+    elif structure is not LEAF:
+        for child in structure[-1]:
+            yield from held_items(child)
 
 
 def describe(structure: Any, leaves: Iterator[str]) -> str:

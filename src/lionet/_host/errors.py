@@ -16,7 +16,8 @@ def _calling_line() -> str:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         filename = frame.f_code.co_filename
-        if not is_own_file(filename) and frame.f_globals.get("__name__") not in sys.stdlib_module_names:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if not is_own_file(filename) and package not in sys.stdlib_module_names:
             source = linecache.getline(filename, frame.f_lineno).strip()
             return f"{Path(filename).name}:{frame.f_lineno}   {source}".rstrip()
         frame = frame.f_back

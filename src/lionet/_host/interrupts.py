@@ -1,23 +1,32 @@
 """Holding back Ctrl-C while state is half written."""
 
-import signal
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import importlib
+from types import FrameType
+from typing import Any
+
+# The `signal` module wraps these same functions in conversions that take ten times as long, at every step.
+_signal = importlib.import_module("_signal")
 
 
-@contextmanager
-def uninterrupted() -> Iterator[None]:
+class uninterrupted:
     """Deliver a Ctrl-C that arrives inside the block at the block's end."""
-    previous = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(previous):
-        yield
-        return
-    arrived = []
-    signal.signal(signal.SIGINT, lambda _, frame: arrived.append(frame))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        if arrived:
-            previous(signal.SIGINT, arrived[0])
+
+    __slots__ = ("_arrived", "_handler")
+
+    def __enter__(self) -> None:
+        self._arrived: list[FrameType | None] = []
+        self._handler: Any = _signal.getsignal(_signal.SIGINT)
+        if callable(self._handler):
+            try:
+                _signal.signal(_signal.SIGINT, self._note)
+            except ValueError:  # only the main thread sets handlers, and only it is interrupted
+                self._handler = None
+
+    def _note(self, _: int, frame: FrameType | None) -> None:
+        self._arrived.append(frame)
+
+    def __exit__(self, *_: object) -> None:
+        if callable(self._handler):
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._arrived:
+                self._handler(_signal.SIGINT, self._arrived[0])

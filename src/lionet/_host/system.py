@@ -33,12 +33,13 @@ def cpu_quota(root: Path = Path("/")) -> float:
     mount = root / "sys/fs/cgroup"
     quota = math.inf
     for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, group = line.split(":", 2)
+        controllers, _, group = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
         relative = Path(group.lstrip("/"))
-        for folder in (relative, *relative.parents):
-            quota = min(quota, _folder_quota(mount / controllers / folder))
+        for name in {controllers, controllers and "cpu"}:  # version 1 may list them in another order than it mounts
+            for folder in (relative, *relative.parents):
+                quota = min(quota, _folder_quota(mount / name / folder))
     return quota
 
 

@@ -35,5 +35,7 @@ def _scalar_value(number: float, negative_zero: bool, dtype: DType, device: Devi
         low, high = dtypes.limits(dtype)
         if not low <= number <= high:
             raise DTypeError(f"{number} does not fit in {dtype}")
+    elif isinstance(number, int) and number.bit_length() > 1023:
+        raise DTypeError(f"an integer of {number.bit_length()} bits does not fit in {dtype}")
     with np.errstate(over="ignore"):
         return device.upload(np.array(float(number) if dtypes.is_float(dtype) else number, dtype))

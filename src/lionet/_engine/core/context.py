@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from lionet._engine.core.device import Device
+    from lionet._engine.core.dtypes import Array
     from lionet._engine.core.ir import Symbol
     from lionet._engine.core.op import Op
     from lionet._engine.core.tensor import Tensor
@@ -19,6 +20,7 @@ class Recorder(Protocol):
     """Takes ops in the place of a device while a function is captured."""
 
     initialised: bool  # whether something set itself up eagerly meanwhile
+    uploaded: list[Array]  # the NumPy arrays that were made into tensors
 
     def read(self, tensor: Tensor) -> Symbol:
         """What a handle holds at this point of the function."""

@@ -9,21 +9,27 @@ from lionet._engine.core import tape
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Placed, Spec
-from lionet._host.errors import DeviceError, ShapeError
+from lionet._engine.core.value import Placed, Shape, Spec
+from lionet._host import system
+from lionet._host.errors import DeviceError, OutOfMemoryError, ShapeError
 
 if TYPE_CHECKING:
     from lionet._engine.core.op import Op
 
 MAX_AXES = 32
 MAX_ELEMENTS = 1 << 48  # keeps all address arithmetic far from overflow
+MAX_BYTES = system.physical_memory() or MAX_ELEMENTS  # views too: reading a larger one would take for ever
 
 
 def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor, ...]:
     """Apply `op` and give all its outputs. Only an op without inputs needs a `device`."""
-    values: list[Any] = [tensor._read() for tensor in inputs]
-    device = values[0].device if values else get_device(device)
-    for value in values:
+    values: list[Any] = []
+    has_history = False
+    device = inputs[0]._value.device if inputs else get_device(device)
+    for tensor in inputs:
+        value = tensor._read()
+        values.append(value)
+        has_history = has_history or tensor._source is not None
         if value.device is not device:
             raise DeviceError(
                 f"{op.name} got tensors on {device} and on {value.device}; move one of them with .to(device)"
@@ -38,7 +44,7 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
         produced = recorder.record(op, values, results, device)
     outputs = tuple(map(Tensor._of, produced))
 
-    if context.taping and any(tensor._source for tensor in inputs):
+    if has_history and context.taping:
         tape.record_op(op, inputs, values, outputs)
     return outputs
 
@@ -48,11 +54,19 @@ def infer(op: Op, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
     inferred = op.infer(*inputs)
     results = inferred if isinstance(inferred, tuple) else (inferred,)
     for result in results:
-        extent = 1
-        for length in result.shape:
-            extent *= length or 1
-        if extent > MAX_ELEMENTS or len(result.shape) > MAX_AXES:
-            raise ShapeError(
-                f"{op.name} would give shape {result.shape}; a tensor has at most {MAX_AXES} axes and 2**48 elements"
-            )
+        check_size(op.name, result.shape, result.dtype.itemsize)
     return results
+
+
+def check_size(name: str, shape: Shape, itemsize: int) -> None:
+    """Refuse a shape that no tensor can have on this machine. `name` is what would make it."""
+    extent = 1
+    for length in shape:
+        extent *= length or 1
+    if extent > MAX_ELEMENTS or len(shape) > MAX_AXES:
+        raise ShapeError(f"{name} would give shape {shape}; a tensor has at most {MAX_AXES} axes and 2**48 elements")
+    if extent * itemsize > MAX_BYTES:
+        raise OutOfMemoryError(
+            f"{name} would give shape {shape}, which spans {extent * itemsize / 2**30:,.1f} GiB; "
+            f"this machine has {MAX_BYTES / 2**30:,.1f} GiB"
+        )

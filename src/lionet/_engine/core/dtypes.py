@@ -21,14 +21,15 @@ bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype(np.float32)
 float64: DType = np.dtype(np.float64)
 
-INTEGERS = (uint8, int32, int64)
-HALVES = (float16, bfloat16)
-FLOATS = (*HALVES, float32, float64)
-NUMBERS = (*INTEGERS, *FLOATS)
-ALL = (bool_, *NUMBERS)
+INTEGERS: tuple[DType, ...] = (uint8, int32, int64)
+HALVES: tuple[DType, ...] = (float16, bfloat16)
+FLOATS: tuple[DType, ...] = (*HALVES, float32, float64)
+NUMBERS: tuple[DType, ...] = (*INTEGERS, *FLOATS)
+ALL: tuple[DType, ...] = (bool_, *NUMBERS)
 
 _RANK = {dtype: rank for rank, dtype in enumerate(ALL)}
 _FLOATS = frozenset(FLOATS)
+_HALVES = frozenset(HALVES)
 
 
 def is_float(dtype: DType) -> bool:
@@ -38,8 +39,8 @@ def is_float(dtype: DType) -> bool:
 def as_dtype(dtype: DTypeLike) -> DType:
     """The supported type that `dtype` names."""
     try:
-        found = np.dtype(dtype)
-    except TypeError:
+        found = None if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError, SyntaxError):
         found = None
     if found is None or found not in _RANK:
         raise DTypeError(f"{dtype!r} is not a tensor type; choose from {', '.join(map(str, ALL))}")
@@ -59,7 +60,9 @@ def default_for(source: DType) -> DType:
 
 def promote(first: DType, second: DType) -> DType:
     """The type of a result that combines two types. Integers never widen floats."""
-    if first != second and first in HALVES and second in HALVES:
+    if first is second:
+        return first
+    if first in _HALVES and second in _HALVES and first != second:
         return float32
     return first if _RANK[first] >= _RANK[second] else second
 
@@ -75,7 +78,11 @@ def promote_with_scalar(dtype: DType, scalar: float) -> DType:
 
 def working(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is carried out."""
-    return float32 if dtype in HALVES else dtype
+    return float32 if dtype in _HALVES else dtype
+
+
+def greatest_finite(dtype: DType) -> float:
+    return float(ml_dtypes.finfo(dtype).max)
 
 
 def limits(dtype: DType) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device
+from lionet._engine.core.dtypes import Array
 from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.tensor import Tensor, escaped_error
 from lionet._engine.core.value import Placed, Spec, Value
@@ -27,6 +28,7 @@ class Recording:
         self.graph = Graph()
         self.handles: list[Tensor] = []  # one for each symbol of graph.state
         self.initialised = False
+        self.uploaded: list[Array] = []
         self._state: dict[int, Symbol] = {}  # by the id of the handle
         self._sources: dict[int, Source | None] = {}  # of written handles, as they were
         self._constants: dict[int, Symbol] = {}  # by the id of the value

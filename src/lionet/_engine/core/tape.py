@@ -25,7 +25,7 @@ _next_serial = itertools.count().__next__
 class Entry:
     """One differentiable step. A leaf, such as a parameter, is an entry with no parents."""
 
-    __slots__ = ("backward", "outputs", "parents", "scope", "serial", "wanted")
+    __slots__ = ("backward", "outputs", "parents", "recorder", "scope", "serial", "wanted")
 
     def __init__(
         self, parents: Sequence[Source | None] = (), backward: Backward | None = None, outputs: int = 1
@@ -33,6 +33,7 @@ class Entry:
         self.parents = parents
         self.backward = backward  # None once it has been used
         self.outputs = outputs
+        self.recorder = context.recorder
         self.scope = context.scope
         self.serial = _next_serial()
         self.wanted: Sequence[bool] = ()  # during a walk, the parents that lead to a target
@@ -43,13 +44,15 @@ class Entry:
 
 
 class Barrier(Entry):
-    """The result of a compiled call: it has a history, but no tape of it was kept."""
+    """Behind tensors that entered or left a compiled call: they have a history, but it cannot be followed."""
 
-    __slots__ = ("function",)
+    __slots__ = ("reason",)
 
-    def __init__(self, function: str) -> None:
-        super().__init__([None])
-        self.function = function
+    def __init__(self, reason: str, outputs: int = 1) -> None:
+        self.parents = (None,)
+        self.outputs = outputs
+        self.serial = _next_serial()
+        self.reason = reason
 
 
 def record(inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward) -> None:
@@ -136,10 +139,7 @@ def _entries_between(starts: Sequence[Source], targets: set[Source]) -> list[Ent
         entry = waiting.pop()
         if entry not in seen and entry.serial > oldest:
             if isinstance(entry, Barrier):
-                raise GradientError(
-                    f"cannot differentiate through a call of the compiled {entry.function}(). Compile the whole "
-                    "step, with the gradient inside it, or detach() the result if no gradient should pass."
-                )
+                raise GradientError(entry.reason)
             seen.add(entry)
             waiting.extend(parent[0] for parent in entry.parents if parent)
 
@@ -147,5 +147,10 @@ def _entries_between(starts: Sequence[Source], targets: set[Source]) -> list[Ent
     for entry in sorted(seen, key=lambda entry: entry.serial):
         entry.wanted = [parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents]
         if any(entry.wanted):
+            if context.recorder is not None and entry.recorder is not context.recorder:
+                raise GradientError(
+                    "a compiled function uses a tensor that was computed outside it, where a gradient taken inside "
+                    "cannot follow. Compute the tensor inside, or detach() it if no gradient should pass."
+                )
             path[entry] = None
     return list(path)

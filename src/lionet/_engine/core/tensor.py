@@ -144,6 +144,9 @@ class Tensor:
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
 
+    def __contains__(self, item: TensorLike) -> bool:
+        return bool(ln.equal(self, item).any())
+
     def __repr__(self) -> str:
         if context.recorder is not None or not isinstance(self._value, Value):
             return f"tensor(<captured {self._value}>)"
@@ -253,6 +256,9 @@ class Tensor:
     def flatten(self, start: int = 0, end: int = -1) -> Tensor:
         return ln.flatten(self, start, end)
 
+    def ravel(self) -> Tensor:
+        return ln.flatten(self)
+
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
         return ln.transpose(self, _spread(axes) if axes else None)
 
@@ -312,6 +318,12 @@ class Tensor:
 
     def cumsum(self, axis: int | None = None) -> Tensor:
         return ln.cumsum(self, axis)
+
+    def cumprod(self, axis: int | None = None) -> Tensor:
+        return ln.cumprod(self, axis)
+
+    def argsort(self, axis: int = -1, *, descending: bool = False) -> Tensor:
+        return ln.argsort(self, axis, descending=descending)
 
     # Functions of each element
 
@@ -440,4 +452,5 @@ def _is_numeric(value: object) -> bool:
 
 def _spread(items: tuple[Any, ...]) -> Sequence[int]:
     """Accept both f(2, 3) and f((2, 3))."""
-    return items[0] if len(items) == 1 and isinstance(items[0], Sequence) else items
+    is_whole = len(items) == 1 and (isinstance(items[0], Sequence) or getattr(items[0], "ndim", 0) > 0)
+    return items[0] if is_whole else items

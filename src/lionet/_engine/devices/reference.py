@@ -1,5 +1,6 @@
 """The reference device: every op in plain NumPy, one after another. It is the oracle for the other devices."""
 
+import threading
 import time
 from collections.abc import Sequence
 from typing import cast
@@ -17,21 +18,24 @@ from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.views import View
-from lionet._host.errors import DeviceError
+from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.interrupts import uninterrupted
+
+_HALVES = frozenset(dtypes.HALVES)
 
 
 def run_in_numpy(op: Op, arrays: Sequence[Array], results: Sequence[Spec]) -> list[Array]:
     """An op's outputs by its reference. They may be views of the inputs."""
     if isinstance(op, View):
         return [op.reference(*arrays)]
-    with np.errstate(all="ignore"):
-        computed = op.reference(*(x.astype(np.float32) if x.dtype in _HALVES else x for x in arrays))
-        outputs = computed if isinstance(computed, tuple) else (computed,)
-        return [np.asarray(y, spec.dtype) for y, spec in zip(outputs, results, strict=True)]
-
-
-_HALVES = frozenset(dtypes.HALVES)
+    try:
+        with np.errstate(all="ignore"):
+            computed = op.reference(*[x.astype(np.float32) if x.dtype in _HALVES else x for x in arrays])
+            if not isinstance(computed, tuple):
+                return [np.asarray(computed, results[0].dtype)]
+            return [np.asarray(y, spec.dtype) for y, spec in zip(computed, results, strict=True)]
+    except MemoryError as error:
+        raise OutOfMemoryError(f"{op.name} ran out of memory: {error}") from None
 
 
 class ReferenceDevice(Device):
@@ -64,6 +68,7 @@ class _Interpreter(Program):
     def __init__(self, device: Device, graph: Graph) -> None:
         self.device = device
         self.graph = graph
+        self.lock = threading.Lock()  # two runs at once would start from the same state
         self.last_use = {symbol: node for node in graph.nodes for symbol in node.inputs}
         for symbol in graph.results:
             self.last_use.pop(symbol, None)
@@ -71,6 +76,10 @@ class _Interpreter(Program):
     def run(
         self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None = None
     ) -> list[Value]:
+        with self.lock:
+            return self._run(arguments, state, times)
+
+    def _run(self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None) -> list[Value]:
         graph = self.graph
         given = [*arguments, *(cast(Value, handle._value) for handle in state), *graph.constants.values()]
         values = dict(zip(graph.inputs, given, strict=True))

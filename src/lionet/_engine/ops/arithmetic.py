@@ -90,7 +90,7 @@ class Power(Arithmetic):
     samples = (Sample(Drawn((3, 37), 0.2, 3), Drawn((37,), -3, 3)),)
     cost = 60
 
-    def reference(self, base: Array, exponent: Array) -> Array:  # type: ignore[override]
+    def reference(self, base: Array, exponent: Array) -> Array:
         if dtypes.is_float(base.dtype):
             return np.asarray(np.power(base, exponent))
         whole = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
@@ -148,7 +148,7 @@ class Relu(Arithmetic):
     saves = Saves.OUTPUTS
     samples = UNARY
 
-    def reference(self, x: Array) -> Array:  # type: ignore[override]
+    def reference(self, x: Array) -> Array:
         return np.asarray(np.maximum(x, 0))
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
@@ -159,7 +159,7 @@ class Relu(Arithmetic):
 class Gate(Arithmetic):
     """`x` where `gate` is positive, and 0 elsewhere: the gradient of `Relu`."""
 
-    def reference(self, x: Array, gate: Array) -> Array:  # type: ignore[override]
+    def reference(self, x: Array, gate: Array) -> Array:
         return np.where(gate <= 0, 0, x)
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor, gate: Tensor) -> Grads:

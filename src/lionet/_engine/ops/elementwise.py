@@ -28,12 +28,12 @@ class Elementwise(Op):
     cost: ClassVar[int] = 1  # roughly, in vector instructions
 
     def infer(self, *inputs: Spec) -> Spec:
-        return Spec(broadcast_shapes(self.name, *(spec.shape for spec in inputs)), self.result_dtype(*inputs))
+        return Spec(broadcast_shapes(self.name, *[spec.shape for spec in inputs]), self.result_dtype(*inputs))
 
     def result_dtype(self, *inputs: Spec) -> DType:
         return self.common_dtype(*inputs)
 
-    def reference(self, *inputs: Array) -> Any:
+    def reference(self, *inputs: Any, **_: Any) -> Any:  # so open that an op may name its inputs
         return type(self).function(*inputs)
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
@@ -113,8 +113,8 @@ class Position(Elementwise):
     shape: Shape
     samples = (Sample(shape=(3, 37)), Sample(shape=(5, 1, 2)))
 
-    def infer(self) -> Spec:  # type: ignore[override]
+    def infer(self, *inputs: Spec) -> Spec:
         return Spec(self.shape, dtypes.int64)
 
-    def reference(self) -> Array:  # type: ignore[override]
+    def reference(self) -> Array:
         return np.arange(np.prod(self.shape, dtype=np.int64)).reshape(self.shape)

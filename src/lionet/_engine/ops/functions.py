@@ -88,7 +88,7 @@ class Tanh(Function):
 class Sigmoid(Function):
     saves = Saves.OUTPUTS
 
-    def reference(self, x: Array) -> Array:  # type: ignore[override]
+    def reference(self, x: Array) -> Array:
         return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
 
     def slope(self, x: Tensor, y: Tensor) -> Tensor:

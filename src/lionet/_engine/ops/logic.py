@@ -90,7 +90,7 @@ class Scramble(Elementwise):
     cost = 24
     rounds = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))  # shift, then multiplier
 
-    def reference(self, counter: Array) -> Array:  # type: ignore[override]
+    def reference(self, counter: Array) -> Array:
         bits = counter.astype(np.uint64)
         for shift, multiplier in self.rounds:
             bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(multiplier)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused, fused
 from lionet._engine.ops.views import Overwrite, filled, region_along
+
+_Vector = TypeVar("_Vector", Tensor, Array)
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -77,7 +79,7 @@ def _other_axes(ndim: int) -> tuple[int, ...]:
     return (0, *range(2, ndim))
 
 
-def _by_channel(vector: Any, ndim: int) -> Any:
+def _by_channel(vector: _Vector, ndim: int) -> _Vector:
     """A tensor or an array with one number a channel, shaped to broadcast over (batch, channels, ...)."""
     return vector.reshape((1, vector.size) + (1,) * (ndim - 2))
 

@@ -203,6 +203,9 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     for shape in shapes[1:]:
         if shape == result or not shape:
             continue
+        if not result:
+            result = shape
+            continue
         ndim = max(len(shape), len(result))
         pairs = list(zip(*((1,) * (ndim - len(each)) + each for each in (result, shape)), strict=True))
         if any(a != b and 1 not in (a, b) for a, b in pairs):

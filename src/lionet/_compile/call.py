@@ -1,0 +1,61 @@
+"""The arguments of one call of a compiled function."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from lionet._array.operands import host_array
+from lionet._compile import trees
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import context
+from lionet._engine.core.device import Device
+from lionet._engine.core.tensor import Tensor, escaped_error
+from lionet._engine.core.value import Value
+
+_LEAF_TYPES = frozenset((Tensor, np.ndarray))
+_USED_AS_THEY_ARE = frozenset(dtypes.ALL) - {dtypes.float64}
+
+
+class Call:
+    """Arguments, taken apart. Calls with the same `key` can share a capture."""
+
+    __slots__ = ("_structure", "held", "key", "leaves", "values")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.held: list[Any] = []  # objects that are told apart by their identity
+        self.leaves: Any = args  # tensors and NumPy arrays
+        self._structure: Hashable = None  # which stands for leaves alone, by position
+        if kwargs or not _LEAF_TYPES.issuperset(map(type, args)):
+            self.leaves = []
+            self._structure = trees.flatten((args, kwargs), self.leaves, self.held)
+
+        self.values: list[Any] = []  # for each leaf, a value or an array of a supported type
+        key: list[Hashable] = [self._structure, context.taping]
+        places: dict[int, int] = {}  # where each tensor is first passed
+        for leaf in self.leaves:
+            value: Any
+            if type(leaf) is Tensor:
+                value, source = leaf._value, leaf._source
+                if type(value) is not Value:
+                    raise escaped_error()
+                place = places.setdefault(id(leaf), len(self.values))
+                key.append((value.shape, value.dtype, value.device.name, source and source[0].is_leaf, place))
+            else:
+                value = leaf if type(leaf) is np.ndarray and leaf.dtype in _USED_AS_THEY_ARE else host_array(leaf)
+                key.append((value.shape, value.dtype))
+            self.values.append(value)
+        self.key = tuple(key)
+
+    @property
+    def structure(self) -> Any:
+        """That of the pair (args, kwargs)."""
+        return self._structure or trees.flatten((self.leaves, {}), [], [])
+
+    def values_on(self, device: Device) -> list[Value]:
+        return [value if type(value) is Value else device.borrow(value) for value in self.values]
+
+    def describe(self) -> str:
+        specs = (f"{value.dtype}{list(value.shape)}" for value in self.values)
+        positional, named = (trees.describe(part, specs)[1:-1] for part in self.structure[-1])
+        return f"({', '.join(filter(None, (positional, named)))})" + ("" if context.taping else " under no_grad")

@@ -1,0 +1,57 @@
+"""The names that a piece of Python code looks up, read from its bytecode."""
+
+import dis
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+
+_GLOBAL = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
+_ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"}
+_TAKE_A_NAME = {"getattr", "hasattr", "setattr", "delattr"}
+_TAKE_ANY_NAME = {"vars", "__dict__", "asdict", "astuple", "attrgetter"}
+
+
+@dataclass
+class Names:
+    globals: set[str] = field(default_factory=set)
+    attributes: set[str] = field(default_factory=set)
+    modules: set[str] = field(default_factory=set)  # that it imports
+    any_attribute: bool = False  # whether it may read attributes that it does not spell out
+
+
+@functools.lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> Names:
+    names = Names()
+    _collect(code, names)
+    return names
+
+
+def _collect(code: CodeType, names: Names) -> None:
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
+    for place, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            names.modules |= {step.argval, step.argval.partition(".")[0]}
+        elif step.opname in _GLOBAL or step.opname in _ATTRIBUTE:
+            (names.globals if step.opname in _GLOBAL else names.attributes).add(step.argval)
+            names.any_attribute |= step.argval in _TAKE_ANY_NAME
+            if step.argval in _TAKE_A_NAME:
+                name = _constant_second_argument(steps[place + 1 :])
+                if name is None:
+                    names.any_attribute = True
+                else:
+                    names.attributes.add(name)
+        elif step.opname == "MATCH_CLASS":
+            names.any_attribute = True
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            _collect(constant, names)
+
+
+def _constant_second_argument(steps: Sequence[dis.Instruction]) -> str | None:
+    """The name in a call such as getattr(self.options, "scale", 1), given the steps that load its arguments."""
+    rest = [step for step in steps[1:8] if step.opname != "LOAD_ATTR"]
+    if len(rest) < 2 or rest[0].opname != "LOAD_CONST" or not isinstance(rest[0].argval, str):
+        return None
+    is_whole = rest[1].opname in ("PRECALL", "CALL", "LOAD_CONST", "LOAD_SMALL_INT")  # and not the start of a sum
+    return rest[0].argval if is_whole else None
