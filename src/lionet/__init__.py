@@ -2,7 +2,7 @@
 
 from math import inf, nan, pi
 
-from lionet import data, random
+from lionet import data, init, losses, metrics, nn, optim, random, zoo
 from lionet._array import writing as _writing  # noqa: F401  (Tensor's methods need it)
 from lionet._array.creation import (
     arange,
@@ -163,6 +163,7 @@ from lionet._host.errors import (
     RecompileWarning,
     ShapeError,
 )
+from lionet._training.loop import fit
 from lionet.random import seed
 
 __version__ = "0.1.0"
@@ -239,6 +240,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fit",
     "flatten",
     "flip",
     "float16",
@@ -254,6 +256,7 @@ __all__ = [
     "greater_equal",
     "hypot",
     "inf",
+    "init",
     "int32",
     "int64",
     "isclose",
@@ -276,11 +279,13 @@ __all__ = [
     "logical_or",
     "logical_xor",
     "logsumexp",
+    "losses",
     "matmul",
     "max",
     "maximum",
     "mean",
     "meshgrid",
+    "metrics",
     "min",
     "minimum",
     "moveaxis",
@@ -288,12 +293,14 @@ __all__ = [
     "nan",
     "nan_to_num",
     "negative",
+    "nn",
     "no_grad",
     "nonzero",
     "not_equal",
     "one_hot",
     "ones",
     "ones_like",
+    "optim",
     "outer",
     "pad",
     "permute_dims",
@@ -349,4 +356,5 @@ __all__ = [
     "where",
     "zeros",
     "zeros_like",
+    "zoo",
 ]

@@ -1,0 +1,5 @@
+"""`python -m lionet`."""
+
+from lionet._cli import main
+
+main()

@@ -1,0 +1,45 @@
+"""`lionet bench`."""
+
+from typing import Any
+
+import click
+
+from lionet._cli.parameters import COUNT, POSITIVE, byte_size, new_file
+from lionet._host import settings
+from lionet._tools.bench import report, workloads
+from lionet._tools.bench.measure import PEERS, Options, measure
+
+
+@click.command(epilog=f"\b\nWorkloads, all of them by default:\n{' '.join(workloads.WORKLOADS)}")
+@click.argument("names", metavar="[WORKLOAD]...", nargs=-1)
+@click.option("--vs", "peer", type=click.Choice(list(PEERS)), help="Compare side by side with a peer.")
+@click.option("--eager", is_flag=True, help="Run Lionet's step without compiling it.")
+@click.option("--batch-size", type=COUNT, help="In place of the workload's own.")
+@click.option("--image-size", type=COUNT, help="Height and width, in place of the workload's own.")
+@click.option("--memory-limit", type=byte_size, metavar="SIZE", help="For the tensors of a step, like 900MB.")
+@click.option("--threads", type=click.IntRange(1, settings.MAX_THREADS), help="For each side.  [default: all]")
+@click.option("--seconds", type=POSITIVE, default=Options.seconds, show_default=True, help="Time each for this long.")
+@click.option("--rounds", type=COUNT, help="Time this many rounds, in place of --seconds.")
+@click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
+@click.option("--profile", is_flag=True, help="Show the time of each kernel.")
+@click.option("--trace", type=new_file, metavar="FILE", help="Write the profile as a Chrome trace.")
+@click.option("--graph", type=new_file, metavar="FILE", help="Write the captured graph in Graphviz's DOT format.")
+def bench(
+    names: tuple[str, ...],
+    batch_size: int | None,
+    image_size: int | None,
+    threads: int | None,
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Measure throughput, first-step time and peak memory."""
+    options = Options(threads or settings.threads(), **choices)
+    chosen = [workload.resized(batch_size, image_size) for workload in workloads.choose(names, options.peer)]
+    if len(chosen) > 1 and (options.trace or options.graph):
+        raise click.UsageError("--trace and --graph write one file, so name one workload")
+    if as_json:
+        click.echo(report.as_json([measure(workload, options) for workload in chosen], options))
+        return
+    click.echo(report.heading(options))
+    for workload in chosen:
+        click.echo(f"\n{report.as_text(measure(workload, options))}")

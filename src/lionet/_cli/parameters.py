@@ -1,0 +1,45 @@
+"""Kinds of values that options take."""
+
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+COUNT = click.IntRange(min=1)
+
+_UNITS = {"": 1} | {
+    letter + suffix: base ** (power + 1)
+    for power, letter in enumerate("kmgt")
+    for suffix, base in (("", 1000), ("i", 1024))
+}
+
+
+def byte_size(text: str) -> int:
+    """Bytes, from a size like 900MB or 1.5GiB."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) *([kmgt]i?|)b?", text.strip().lower())
+    size = int(float(match[1]) * _UNITS[match[2]]) if match else 0
+    if size < 1:
+        raise click.BadParameter(f"{text!r} is not a size like 900MB or 1.5GiB")
+    return size
+
+
+def new_file(text: str) -> Path:
+    """A path that can be written, checked now rather than after a long run."""
+    path = Path(text).expanduser().absolute()
+    if path.is_dir() or not path.parent.is_dir():
+        raise click.BadParameter(f"{text!r} is not a file in a folder that exists")
+    return path
+
+
+class FiniteRange(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value!r} is not a finite number", param, ctx)
+        return number
+
+
+POSITIVE = FiniteRange(min=0, min_open=True)
+NOT_NEGATIVE = FiniteRange(min=0)

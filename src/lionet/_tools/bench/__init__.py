@@ -1,0 +1,1 @@
+"""`lionet bench`: speed and memory, alone or side by side with a peer."""

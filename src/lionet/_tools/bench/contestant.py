@@ -1,0 +1,87 @@
+"""One side of a comparison, as it lives in a process of its own."""
+
+import math
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host import system
+from lionet._host.errors import LionetError
+from lionet._tools.bench.workloads import Workload
+
+_QUIET_SECONDS = 0.02
+_LONGEST_WAIT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all sides share: the workload, and a folder with its batch and its first weights."""
+
+    workload: Workload
+    folder: Path
+    threads: int
+
+    @property
+    def batch_file(self) -> Path:
+        return self.folder / "batch.npz"
+
+    @property
+    def weights_file(self) -> Path:
+        return self.folder / "weights.npz"
+
+    @property
+    def onnx_file(self) -> Path:
+        return self.folder / "model.onnx"
+
+    def batch(self) -> tuple[Array, Array]:
+        with np.load(self.batch_file) as arrays:
+            return arrays["x"], arrays["y"]
+
+
+class Contestant(ABC):
+    """Runs the steps of a job on request."""
+
+    @abstractmethod
+    def step(self) -> Any:
+        """One step. Gives the loss, or for inference the logits, as something that NumPy can read."""
+
+    def first_steps(self, count: int) -> tuple[list[float], list[Array]]:
+        """The seconds and the result of each of the next steps."""
+        seconds, results = [], []
+        for _ in range(count):
+            start = time.perf_counter()
+            result = self.step()
+            seconds.append(time.perf_counter() - start)
+            results.append(np.asarray(result).copy())
+        _wait_for_threads_to_sleep()
+        return seconds, results
+
+    def burst(self, steps: int) -> float:
+        """The mean seconds of some steps in a row."""
+        if steps > 1:
+            self.step()  # short steps would otherwise pay for waking threads and refilling caches
+        start = time.perf_counter()
+        for _ in range(steps):
+            result = self.step()
+        seconds = time.perf_counter() - start
+        if not np.isfinite(np.asarray(result)).all():
+            raise LionetError("a step's result is not finite, so its time means nothing")
+        _wait_for_threads_to_sleep()
+        return seconds / steps
+
+    def peak_memory(self) -> int | None:
+        return system.peak_memory()
+
+
+def _wait_for_threads_to_sleep() -> None:
+    """Idle threads spin for a while, and would take processors from the side that runs next."""
+    for _ in range(math.ceil(_LONGEST_WAIT_SECONDS / _QUIET_SECONDS)):
+        before = time.process_time()
+        time.sleep(_QUIET_SECONDS)
+        if time.process_time() - before < _QUIET_SECONDS / 10:
+            return

@@ -1,0 +1,89 @@
+"""Lionet as a contestant, and as the source of every side's weights."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lionet import losses, nn, optim, random, zoo
+from lionet._array.creation import tensor
+from lionet._autograd import no_grad
+from lionet._compile.function import compile
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import DataError
+from lionet._tools.bench.contestant import Contestant, Job
+from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM
+from lionet.nn._members import members
+
+
+def write_job(job: Job) -> None:
+    """Write a random batch and a new model's weights, the same at every run."""
+    workload = job.workload
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(workload.input_shape, np.float32)
+    np.savez(job.batch_file, x=x, y=rng.integers(workload.classes, size=len(x)))
+
+    with random._own_stream(0), no_grad():
+        model = zoo.create(workload.model, workload.classes)
+        model.eval()
+        model(x[:1])
+    weights: dict[str, Any] = {name: part.numpy() for name, part in model.state_dict().items()}
+    for name, array in weights.items():
+        if ".running_" in name:  # as after training: new statistics would hide a fault in batch norm
+            weights[name] = array + rng.uniform(-0.1, 0.1, array.shape).astype(np.float32)
+    np.savez(job.weights_file, **weights)
+
+
+class Lionet(Contestant):
+    def __init__(self, job: Job, eager: bool, memory_limit: int | None, dropout: bool) -> None:
+        workload = job.workload
+        model = zoo.create(workload.model, workload.classes)
+        with np.load(job.weights_file) as weights:
+            model.load_state_dict({name: tensor(weights[name]) for name in weights})
+        x, y = map(tensor, job.batch())
+
+        self.mode: Callable[[], AbstractContextManager[object]]
+        self.arguments: tuple[Tensor, ...]
+        function: Callable[..., Any]
+        if workload.training:
+            function, self.arguments, self.mode = _training_step(model), (x, y), nullcontext
+        else:
+            function, self.arguments, self.mode = model.eval(), (x,), no_grad
+        for _, layer in members(model):
+            if isinstance(layer, nn.Dropout) and not dropout:
+                layer.eval()
+        self.function = function if eager else compile(function, memory_limit)
+
+    def step(self) -> Any:
+        with self.mode():
+            return self.function(*self.arguments)
+
+    def inspect(self, table: bool, trace: Path | None, graph: Path | None) -> str | None:
+        """Write the files that are asked for, and give the profile's table if that is."""
+        from lionet._profile import draw, profile
+
+        try:
+            with self.mode():
+                if graph:
+                    draw(self.function, *self.arguments, path=graph)
+                if not (table or trace):
+                    return None
+                measured = profile(self.function, *self.arguments)
+            if trace:
+                measured.save_trace(trace)
+        except OSError as error:
+            raise DataError(f"cannot write {error.filename}: {error.strerror}") from None
+        return str(measured) if table else None
+
+
+def _training_step(model: nn.Layer) -> Callable[[Tensor, Tensor], Tensor]:
+    sgd = optim.SGD(model, lr=LEARNING_RATE, momentum=MOMENTUM)
+
+    def step(x: Tensor, y: Tensor) -> Tensor:
+        loss = losses.cross_entropy(model(x), y)
+        sgd.minimize(loss)
+        return loss
+
+    return step

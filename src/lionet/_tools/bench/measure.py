@@ -1,0 +1,169 @@
+"""The method: which processes run for a workload, and what is taken from each."""
+
+import importlib.metadata
+import importlib.util
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ArgumentError
+from lionet._tools.bench import agreement
+from lionet._tools.bench.contestant import Job
+from lionet._tools.bench.lionet_side import write_job
+from lionet._tools.bench.process import Process
+from lionet._tools.bench.race import Spread, race
+from lionet._tools.bench.workloads import Workload
+
+FIRST_STEPS = 3  # enough for the gradients and the momentum to show in the loss
+PEERS = {"torch": ("torch",), "onnxruntime": ("onnxruntime", "onnx", "torch")}  # and the packages that each needs
+
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int
+    peer: str | None = None
+    eager: bool = False
+    memory_limit: int | None = None
+    rounds: int | None = None
+    seconds: float = 5.0
+    profile: bool = False
+    trace: Path | None = None
+    graph: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.eager and (self.memory_limit or self.inspects):
+            raise ArgumentError("--memory-limit, --profile, --trace and --graph need a compiled step, so not --eager")
+        missing = [name for name in PEERS.get(self.peer or "", ()) if importlib.util.find_spec(name) is None]
+        if missing:
+            raise ArgumentError(
+                f'--vs {self.peer} needs {" and ".join(missing)}. In Lionet\'s folder, run: pip install ".[bench]"'
+            )
+
+    @property
+    def inspects(self) -> bool:
+        return bool(self.profile or self.trace or self.graph)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    version: str
+    step_seconds: Spread
+    speedup: Spread  # the peer's time over Lionet's
+    peak_memory: int | None  # for PyTorch, with default settings
+    difference: float  # between the two sides' first results, relative
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    rounds: int
+    step_seconds: Spread
+    first_step_seconds: dict[str, float]  # with a "cold" and a "warm" kernel cache
+    peak_memory: dict[str, int | None]  # of the same two processes
+    peer: Comparison | None
+    profile: str | None
+
+
+@dataclass(frozen=True)
+class _Started:
+    """A contestant that has taken its first steps."""
+
+    process: Process
+    first_seconds: float
+    results: list[Array]
+
+    def finish(self) -> int | None:
+        """End the process, and give its peak memory."""
+        peak: int | None = self.process.ask("peak_memory")
+        self.process.close()
+        return peak
+
+
+def measure(workload: Workload, options: Options) -> Result:
+    with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder, ExitStack() as processes:
+        job = Job(workload, Path(folder), options.threads)
+        write_job(job)
+        return _Measurement(job, options, processes).run()
+
+
+class _Measurement:
+    def __init__(self, job: Job, options: Options, processes: ExitStack) -> None:
+        self.job = job
+        self.options = options
+        self.processes = processes
+
+    def run(self) -> Result:
+        options = self.options
+        cold = self._lionet()
+        cold_peak = cold.finish()
+        warm = self._lionet()
+        if options.peer is None:
+            comparison = None
+            (times,) = race([warm.process], options.rounds, options.seconds)
+        else:
+            times, comparison = self._compare(warm, options.peer)
+        peaks = {"cold": cold_peak, "warm": warm.process.ask("peak_memory")}
+        profile = None
+        if options.inspects:
+            profile = warm.process.ask("inspect", table=options.profile, trace=options.trace, graph=options.graph)
+        first_steps = {"cold": cold.first_seconds, "warm": warm.first_seconds}
+        return Result(self.job.workload, len(times), Spread.of(times), first_steps, peaks, comparison, profile)
+
+    def _compare(self, ours: _Started, peer_name: str) -> tuple[list[float], Comparison]:
+        if peer_name == "torch":
+            peak = self._start("default PyTorch", "torch_side:DefaultTorch").finish()
+            peer = self._fastest_torch()
+        else:
+            with Process("the export to ONNX", {}) as exporter:  # apart, so that PyTorch's memory is not counted
+                exporter.ask("torch_side:DefaultTorch", job=self.job)
+                exporter.ask("export")
+            peer = self._start("onnxruntime", "onnx_side:OnnxRuntime")
+            peak = peer.process.ask("peak_memory")
+        difference = self._check_agreement(ours, peer)
+        own_times, peer_times = race([ours.process, peer.process], self.options.rounds, self.options.seconds)
+        peer.process.close()
+        version = importlib.metadata.version(peer_name)
+        speedup = Spread.of_ratios(peer_times, own_times)
+        return own_times, Comparison(peer.process.label, version, Spread.of(peer_times), speedup, peak, difference)
+
+    def _check_agreement(self, ours: _Started, peer: _Started) -> float:
+        workload = self.job.workload
+        if workload.training and workload.has_dropout:  # the two sides draw different masks
+            ours, peer = self._lionet(dropout=False), self._tuned_torch(channels_last=True, dropout=False)
+            ours.finish()
+            peer.finish()
+        check = agreement.check_losses if workload.training else agreement.check_logits
+        return check(ours.results, peer.results, peer.process.label)
+
+    def _fastest_torch(self) -> _Started:
+        plain = self._tuned_torch(channels_last=False)
+        if self.job.workload.flat:
+            return plain
+        last = self._tuned_torch(channels_last=True)
+        times = race([plain.process, last.process], self.options.rounds, self.options.seconds / 2)
+        faster, slower = (last, plain) if Spread.of_ratios(*times).median > 1 else (plain, last)
+        slower.finish()
+        return faster
+
+    def _tuned_torch(self, channels_last: bool, dropout: bool = True) -> _Started:
+        label = f"tuned PyTorch ({'channels-last' if channels_last else 'NCHW'})"
+        return self._start(
+            label, "torch_side:TunedTorch", _KEEP_FREED_MEMORY, channels_last=channels_last, dropout=dropout
+        )
+
+    def _lionet(self, dropout: bool = True) -> _Started:
+        environment = {"LIONET_CACHE": str(self.job.folder / "cache"), "LIONET_THREADS": str(self.job.threads)}
+        settings = {"eager": self.options.eager, "memory_limit": self.options.memory_limit, "dropout": dropout}
+        return self._start("Lionet", "lionet_side:Lionet", environment, **settings)
+
+    def _start(self, label: str, kind: str, environment: dict[str, str] | None = None, **settings: Any) -> _Started:
+        process = self.processes.enter_context(Process(label, environment or {}))
+        process.ask(kind, job=self.job, **settings)
+        seconds, results = process.ask("first_steps", count=FIRST_STEPS)
+        return _Started(process, seconds[0], results)

@@ -1,0 +1,28 @@
+"""onnxruntime as a contestant."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from lionet._tools.bench.contestant import Contestant, Job
+
+
+class OnnxRuntime(Contestant):
+    """Runs the exported PyTorch twin with all graph optimisations, on buffers that are bound once."""
+
+    def __init__(self, job: Job) -> None:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.intra_op_num_threads = job.threads
+        self.session = onnxruntime.InferenceSession(job.onnx_file, options, providers=["CPUExecutionProvider"])
+        self.x, _ = job.batch()
+        self.logits = np.empty((len(self.x), job.workload.classes), np.float32)
+        self.binding = self.session.io_binding()
+        wrap = onnxruntime.OrtValue.ortvalue_from_numpy  # shares the array's memory
+        self.binding.bind_ortvalue_input(self.session.get_inputs()[0].name, wrap(self.x))
+        self.binding.bind_ortvalue_output(self.session.get_outputs()[0].name, wrap(self.logits))
+
+    def step(self) -> Any:
+        self.session.run_with_iobinding(self.binding)
+        return self.logits

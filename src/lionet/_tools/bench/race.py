@@ -1,0 +1,55 @@
+"""Timing contestants in turns, so that a machine whose speed drifts slows all of them alike."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from lionet._tools.bench.process import Process
+
+BURST_SECONDS = 0.1
+FEWEST_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A median and the quartiles around it."""
+
+    median: float
+    lower_quartile: float
+    upper_quartile: float
+
+    @classmethod
+    def of(cls, samples: Sequence[float]) -> Self:
+        return cls(*np.quantile(samples, [0.5, 0.25, 0.75]).tolist())
+
+    @classmethod
+    def of_ratios(cls, numerators: Sequence[float], denominators: Sequence[float]) -> Self:
+        """Each round's ratio counts, since only neighbours in time saw the same machine."""
+        return cls.of(np.divide(numerators, denominators).tolist())
+
+
+def race(contestants: Sequence[Process], rounds: int | None, seconds: float) -> list[list[float]]:
+    """Each contestant's seconds a step in each round. With no number of rounds, they go on for `seconds`."""
+    bursts = [_burst_length(contestant) for contestant in contestants]
+    times: list[list[float]] = [[] for _ in contestants]
+    turns = list(zip(contestants, bursts, times, strict=True))
+    deadline = time.monotonic() + (0 if rounds else seconds)
+    while len(times[0]) < (rounds or FEWEST_ROUNDS) or time.monotonic() < deadline:
+        for contestant, steps, own_times in turns:
+            own_times.append(contestant.ask("burst", steps=steps))
+        turns.reverse()  # nobody always goes first
+    return times
+
+
+def _burst_length(contestant: Process) -> int:
+    steps = _steps_to_fill_a_burst(contestant.ask("burst", steps=1))
+    if steps > 1:  # a lone short step is slower than one in a row
+        steps = _steps_to_fill_a_burst(contestant.ask("burst", steps=steps))
+    return steps
+
+
+def _steps_to_fill_a_burst(step_seconds: float) -> int:
+    return max(1, round(BURST_SECONDS / step_seconds))

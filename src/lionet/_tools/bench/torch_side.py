@@ -1,0 +1,61 @@
+"""PyTorch as a contestant."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from lionet._tools.bench import torch_twins
+from lionet._tools.bench.contestant import Contestant, Job
+from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM
+
+
+class DefaultTorch(Contestant):
+    """PyTorch as it comes, which takes the least memory."""
+
+    def __init__(self, job: Job) -> None:
+        torch.set_num_threads(job.threads)
+        self.job = job
+        self.x, self.y = map(torch.from_numpy, job.batch())
+        self.model = torch_twins.create(job.workload.model, job.workload.classes, self.x.shape[1:])
+        self.model.train(job.workload.training)
+        state = self.model.state_dict()
+        with np.load(job.weights_file) as weights:
+            for name in weights:  # one at a time, so that loading sets no peak
+                state[name].copy_(torch.from_numpy(weights[name]))
+        self.sgd = self._optimizer(fused=None)
+
+    def _optimizer(self, fused: bool | None) -> Any:
+        if not self.job.workload.training:
+            return None
+        return torch.optim.SGD(self.model.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM, fused=fused)
+
+    def step(self) -> Any:
+        if self.sgd is None:
+            with torch.inference_mode():
+                return self.model(self.x)
+        self.sgd.zero_grad(set_to_none=True)
+        loss = torch.nn.functional.cross_entropy(self.model(self.x), self.y)
+        loss.backward()
+        self.sgd.step()
+        return loss.detach()
+
+    def export(self) -> None:
+        with warnings.catch_warnings(action="ignore"):  # the exporter that is not deprecated needs one more package
+            torch.onnx.export(self.model, (self.x,), self.job.onnx_file, dynamo=False)
+
+
+class TunedTorch(DefaultTorch):
+    """PyTorch at its fastest in one layout. Its process also has an allocator that keeps freed memory."""
+
+    def __init__(self, job: Job, channels_last: bool, dropout: bool) -> None:
+        torch.set_flush_denormal(True)  # before any thread starts, so that all inherit it
+        super().__init__(job)
+        if channels_last:
+            self.model.to(memory_format=torch.channels_last)
+            self.x = self.x.to(memory_format=torch.channels_last)
+        for module in self.model.modules():
+            if isinstance(module, torch.nn.Dropout) and not dropout:
+                module.eval()
+        self.sgd = self._optimizer(fused=True)

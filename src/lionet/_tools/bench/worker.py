@@ -1,0 +1,35 @@
+"""The program of a contestant's process. It builds the contestant, then calls its methods on request."""
+
+import os
+import pickle
+import pkgutil
+import sys
+from typing import Any
+
+from lionet._host.errors import LionetError
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints must not pass for a reply
+    contestant = None
+    while True:
+        try:
+            name, arguments = pickle.load(sys.stdin.buffer)
+        except EOFError:
+            return
+        result: Any = None
+        problem = None
+        try:
+            if contestant is None:
+                contestant = pkgutil.resolve_name(f"lionet._tools.bench.{name}")(**arguments)
+            else:
+                result = getattr(contestant, name)(**arguments)
+        except LionetError as error:
+            problem = f"in {error.layer}: {error.message}" if error.layer else error.message
+        pickle.dump((result, problem), replies)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    main()
