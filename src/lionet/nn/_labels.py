@@ -35,9 +35,9 @@ def checked_labels(logits: Tensor, labels: Tensor, user: str, ignored: int | Non
 
 
 def _advice(logits: Tensor, labels: Tensor, wanted: tuple[int, ...]) -> str:
+    if labels.shape == logits.shape[:-1]:
+        return "the classes belong on axis 1, so use ln.moveaxis(logits, -1, 1)"
     if labels.size * logits.shape[1] == logits.size:
-        if labels.shape == logits.shape[:-1]:
-            return "the classes belong on axis 1, so use ln.moveaxis(logits, -1, 1)"
         return f"use labels.reshape({wanted})"
     if labels.shape == logits.shape:
         return "turn one-hot rows into labels with .argmax(1)"

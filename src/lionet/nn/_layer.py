@@ -57,6 +57,11 @@ class Layer(Holder):
         layer = super().__new__(cls)
         layer.training = True
         if cls.initialize is not Layer.initialize:
+            if context.recorder is not None:
+                raise CaptureError(
+                    f"a {cls.__name__} was created inside a compiled function, where each call would need new "
+                    "weights. Create it beforehand, or in a layer's initialize()."
+                )
             layer._pending = Pending(random._next_seed(), loaded={})
         return layer
 
@@ -140,7 +145,9 @@ class Layer(Holder):
 
     def train(self, mode: bool = True) -> Self:
         """Switch dropout on, and let batch normalisation use and follow the statistics of each batch."""
-        _set_training(list(members(self)), bool(mode))
+        found = list(members(self))
+        self.training = bool(mode)
+        _set_training(found[1:], bool(mode))
         return self
 
     def eval(self) -> Self:
@@ -237,9 +244,12 @@ def _undone_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
 
 
 def _set_training(found: Sequence[Member], training: bool) -> None:
-    for _, item in found:
-        if isinstance(item, Layer):
-            item.training = training
+    layers = [item for _, item in found if isinstance(item, Layer)]
+    for layer in layers:
+        layer.training = training
+    for layer in reversed(layers):  # one with a `train` of its own has the last word on what it holds
+        if type(layer).train is not Layer.train:
+            layer.train(training)
 
 
 def _set_frozen(found: Sequence[Member], frozen: bool) -> None:
@@ -253,15 +263,15 @@ def _set_frozen(found: Sequence[Member], frozen: bool) -> None:
 def _convert(found: Sequence[Member], device: Device | None, dtype: DType | None) -> None:
     states = dict.fromkeys(named_state(found).values())
     converted = [tensor(state, dtype if dtypes.is_float(state.dtype) else None, device) for state in states]
-    waiting = {}
+    waiting = []
     for layer in _loading.named_layers(found).values():
         if pending := layer._pending:
             anchor = pending.anchor if device is None else zeros((), device=device)
             pending = pending._replace(anchor=anchor, dtype=pending.dtype if dtype is None else dtype)
             loaded = {name: _loading.placed(value, pending) for name, value in pending.loaded.items()}
-            waiting[layer] = pending._replace(loaded=loaded)
+            waiting.append((layer, pending._replace(loaded=loaded)))
     with uninterrupted():
         for state, value in zip(states, converted, strict=True):
             state._convert(value)
-        for layer, pending in waiting.items():
+        for layer, pending in waiting:
             layer._pending = pending

@@ -25,9 +25,9 @@ def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> 
     """Write `state` to the tensors among `found`, and leave the rest with the layers that await it. All or nothing."""
     require_named_tensors(state)
     targets, layers = named_state(found), named_layers(found)
-    waiting = {layer: layer._pending for layer in layers.values() if layer._pending}
+    waiting = {id(layer): (layer, layer._pending) for layer in layers.values() if layer._pending}
     written: dict[Persistent, Tensor] = {}
-    held: dict[Holder, dict[str, Tensor]] = {layer: {} for layer in waiting}
+    held: dict[int, dict[str, Tensor]] = {identity: {} for identity in waiting}
     unexpected, misfits = [], []
     for key, given in state.items():
         if key in targets:
@@ -38,22 +38,23 @@ def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> 
             _put(written, target, value, key)
         elif place := awaiting(key, layers):
             layer, name = place
-            _put(held[layer], name, placed(exact_tensor(key, given), waiting[layer]), key)
+            _, pending = waiting[id(layer)]
+            _put(held[id(layer)], name, placed(exact_tensor(key, given), pending), key)
         elif key.rpartition(".")[2] != _IGNORED:
             unexpected.append(key)
 
     missing = [key for key, target in targets.items() if target not in written]
     for path, layer in layers.items():
-        if layer in waiting:
-            missing += [joined(path, name) for name in layer._lazy_names() or () if name not in held[layer]]
+        if layer._pending:
+            missing += [joined(path, name) for name in layer._lazy_names() or () if name not in held[id(layer)]]
     unmatched = Unmatched(missing, unexpected)
     refuse_faults(unmatched if strict else Unmatched([], []), misfits)
 
     with uninterrupted():
         for target, value in written.items():
             target._rebind(value)
-        for layer, pending in waiting.items():
-            loaded = held[layer] if strict else {**pending.loaded, **held[layer]}
+        for layer, pending in waiting.values():
+            loaded = held[id(layer)] if strict else {**pending.loaded, **held[id(layer)]}
             layer._pending = pending._replace(loaded=loaded, strict=strict or pending.strict)
     return unmatched
 

@@ -15,7 +15,7 @@ from lionet.optim._sources import Sources
 
 COUNT = "step"  # what the count is called beside the slots in a state dict
 
-Saved = Mapping[str, Mapping[str, Tensor]]  # by the name of the parameter, then of the slot
+Saved = dict[str, Mapping[str, Tensor]]  # by the name of the parameter, then of the slot
 
 
 class Record(NamedTuple):
@@ -71,7 +71,8 @@ class Memory(Guarded):
     def save(self, parameters: Mapping[str, Tensor]) -> Saved:
         known = {record.parameter: record for record in self.records}
         records = {name: known[parameter] for name, parameter in parameters.items() if parameter in known}
-        return {name: {COUNT: record.updates, **record.slots} for name, record in records.items()} | dict(self.loaded)
+        saved: Saved = {name: {COUNT: record.updates, **record.slots} for name, record in records.items()}
+        return saved | self.loaded
 
     def adopt(self, sources: Sources) -> None:
         """Make records of what was loaded for the parameters that exist by now."""
@@ -95,7 +96,8 @@ class Memory(Guarded):
                 count = slots.pop(COUNT)
                 records.append(Record(parameter, counts.setdefault(int(count), count), slots))
         self.records += tuple(records)
-        self.loaded = {name: slots for name, slots in self.loaded.items() if name not in arrived}
+        for name in arrived:
+            del self.loaded[name]
 
 
 def _is_ready(record: Record, slots: Collection[str]) -> bool:
