@@ -1,0 +1,1 @@
+"""The CPU device: kernels generated for the host processor, and the threads that run them."""

@@ -1,0 +1,126 @@
+"""Which kernel carries out which op, and what each needs of its inputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.ir import Node
+from lionet._engine.core.layout import Order, Strides, row_major
+from lionet._engine.core.op import Op
+from lionet._engine.core.value import Value
+from lionet._engine.devices.cpu.codegen.compiler import Compiler
+from lionet._engine.devices.cpu.kernels import conv, copying, depthwise, elements, matmul, pooling
+from lionet._engine.devices.cpu.kernels.pointwise import pointwise
+from lionet._engine.devices.cpu.kernels.recipe import Fallback, Options, Recipe, Work
+from lionet._engine.graph.formula import Fusion
+from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
+from lionet._engine.ops.elementwise import Elementwise, Position
+from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
+from lionet._engine.ops.matmul import MatMul
+from lionet._engine.ops.pool import MaxPool, PickWinners, PoolOp, Unpool
+from lionet._engine.ops.reductions import Reduce
+from lionet._engine.ops.views import Concat, Overwrite
+
+CHANNELS_LAST: Order = (0, 2, 3, 1)
+OUTPUTS_LAST: Order = (2, 3, 1, 0)  # for the weights of convolutions
+MAX_RECIPES = 8192
+
+_Lowering = Callable[[Recipe, Any, Fusion], None]
+
+_KERNELS: dict[type[Op], _Lowering] = {
+    MatMul: matmul.matmul,
+    Conv: conv.forward,
+    ConvInputGrad: conv.input_gradient,
+    ConvWeightGrad: conv.weight_gradient,
+    MaxPool: pooling.max_pool,
+    Unpool: pooling.unpool,
+    PickWinners: pooling.pick_winners,
+    Concat: copying.concat,
+    Overwrite: copying.overwrite,
+    CheckRange: copying.check_range,
+    Take: copying.take,
+    AddRows: copying.scatter,
+    SetRows: copying.scatter,
+}
+_DEPTHWISE_KERNELS: dict[type[Op], _Lowering] = {
+    Conv: depthwise.forward,
+    ConvInputGrad: depthwise.input_gradient,
+    ConvWeightGrad: depthwise.weight_gradient,
+}
+
+
+class CpuBackend:
+    def __init__(self, options: Options, compiler: Compiler) -> None:
+        self.options = options
+        self.compiler = compiler
+        self._recipes: dict[Fusion, Recipe] = {}
+
+    def strides_of(self, value: Value) -> Strides:
+        strides: Strides = value.data.strides
+        return strides
+
+    def is_native(self, node: Node) -> bool:
+        op = node.op
+        if any(0 in symbol.shape for symbol in (*node.inputs, *node.outputs)):
+            return False
+        if isinstance(op, Elementwise):
+            return isinstance(op, Position) or elements.has_code(op)
+        if isinstance(op, MatMul):
+            return dtypes.is_float(node.outputs[0].dtype)
+        return isinstance(op, Reduce) or type(op) in _KERNELS
+
+    def takes_epilogue(self, node: Node) -> bool:
+        return isinstance(node.op, MatMul | ConvOp | PoolOp | Take) and self.is_native(node)
+
+    def takes_reduction(self, node: Node, axes: tuple[int, ...], order: Order) -> bool:
+        """Kernels keep a sum for each column, as batch norm and the gradient of a bias need."""
+        op, shape = node.op, node.outputs[0].shape
+        if isinstance(op, MatMul):
+            column = order[-1] if node.inputs[1].ndim == 2 else None
+        else:
+            column = 1 if isinstance(op, Conv | ConvInputGrad | PoolOp) else None
+        return column is not None and all(
+            (axis in axes) != (axis == column) for axis, length in enumerate(shape) if length > 1
+        )
+
+    def orders(self, node: Node, strides: Sequence[Strides]) -> tuple[Sequence[Order | None], Order]:
+        op, unchanged = node.op, [None] * len(strides)
+        if isinstance(op, MatMul):
+            return unchanged, matmul.result_order(node, strides)
+        if not isinstance(op, ConvOp | PoolOp):
+            return unchanged, row_major(node.outputs[0].ndim)
+        wanted = [None if each[1] in (0, 1) else CHANNELS_LAST for each in strides]
+        if isinstance(op, Conv | ConvInputGrad):
+            wanted[1] = None if strides[1][0] in (0, 1) or strides[1][1] == 1 else OUTPUTS_LAST
+        return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST
+
+    def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
+        recipe = self._recipes.get(fusion)
+        if recipe is None:
+            recipe = Recipe(self.options, self.compiler, fusion.slots)
+            _write_recipe(recipe, fusion)
+            if len(self._recipes) >= MAX_RECIPES:
+                del self._recipes[next(iter(self._recipes))]
+            self._recipes[fusion] = recipe
+        return recipe.works, recipe.temporaries
+
+
+def _write_recipe(recipe: Recipe, fusion: Fusion) -> None:
+    op = fusion.op
+    if op is None:
+        pointwise(recipe, fusion.epilogue, fusion.order)
+    elif not fusion.is_native:
+        _fall_back(recipe, op, fusion)
+    elif isinstance(op, ConvOp) and depthwise.applies(op, fusion):
+        _DEPTHWISE_KERNELS[type(op)](recipe, op, fusion)
+    else:
+        _KERNELS[type(op)](recipe, op, fusion)
+
+
+def _fall_back(recipe: Recipe, op: Op, fusion: Fusion) -> None:
+    inputs = tuple((operand.shape, operand.plain) for operand in fusion.operands if operand.plain)
+    outputs = tuple((fusion.epilogue.shape, store.target) for store in fusion.epilogue.stores)
+    reads, writes = (tuple(access.slot or 0 for _, access in side) for side in (inputs, outputs))
+    nbytes = sum(math.prod(shape) * access.dtype.itemsize for shape, access in (*inputs, *outputs))
+    recipe.works.append(Fallback(op.name, 1, reads, writes, 0, nbytes, op, inputs, outputs))

@@ -1,0 +1,44 @@
+"""The cache on disk. An entry appears whole or not at all, and is checked when read, so no lock is needed."""
+
+import contextlib
+import hashlib
+import warnings
+from pathlib import Path
+
+from lionet._host.files import replacing
+
+_DIGEST_BYTES = 32
+
+
+class DiskCache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._has_warned = False
+
+    def read(self, key: str) -> bytes | None:
+        """What was written under `key`; None if there is nothing, or if it is damaged."""
+        with contextlib.suppress(OSError):
+            entry = (self.folder / key).read_bytes()
+            digest, contents = entry[:_DIGEST_BYTES], entry[_DIGEST_BYTES:]
+            if digest == _digest(key, contents):
+                return contents
+        return None
+
+    def write(self, key: str, contents: bytes) -> None:
+        try:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds machine code
+            with replacing(self.folder / key) as temporary:
+                temporary.write_bytes(_digest(key, contents) + contents)
+        except OSError as error:
+            if not self._has_warned:
+                self._has_warned = True
+                warnings.warn(
+                    f"cannot keep compiled kernels in {self.folder} ({error.strerror}), so each run will compile "
+                    "them again. Set LIONET_CACHE to a folder that can be written.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
+
+
+def _digest(key: str, contents: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + contents).digest()

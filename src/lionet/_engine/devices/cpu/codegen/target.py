@@ -1,0 +1,55 @@
+"""The facts about a processor that shape its kernels."""
+
+import functools
+from dataclasses import dataclass, replace
+
+import llvmlite.binding as llvm
+
+from lionet._engine.core.dtypes import DType
+from lionet._host import system
+
+LINE = 64  # bytes in a cache line
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    vector_bytes: int
+    registers: int
+    l1_bytes: int
+    l2_bytes: int
+
+    def lanes(self, dtype: DType) -> int:
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+
+# LLVM splits vectors that are too wide and widens narrow ones, so each of these runs on any processor.
+AVX512 = Target("AVX-512", 64, 32, 32 << 10, 1 << 20)
+AVX2 = Target("AVX2", 32, 16, 32 << 10, 512 << 10)
+SSE = Target("SSE", 16, 16, 32 << 10, 256 << 10)
+NEON = Target("NEON", 16, 32, 64 << 10, 1 << 20)
+
+
+@functools.cache
+def host_features() -> str:
+    try:
+        return str(llvm.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot list them everywhere; the processor's name then implies them
+        return ""
+
+
+def is_x86() -> bool:
+    return bool(llvm.get_process_triple().startswith("x86_64"))
+
+
+def host_target() -> Target:
+    features = host_features().split(",")
+    if not is_x86():
+        family = NEON
+    elif "+avx512bw" in features:
+        family = AVX512
+    else:
+        family = AVX2 if "+avx" in features else SSE
+    caches = system.data_cache_sizes()
+    l2_bytes = min(caches.get(2, family.l2_bytes), 2 << 20)  # a larger one is shared by several cores
+    return replace(family, l1_bytes=caches.get(1, family.l1_bytes), l2_bytes=l2_bytes)

@@ -1,0 +1,306 @@
+"""Registers and pointers of a function that is being built. Their operators write LLVM instructions."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+
+if TYPE_CHECKING:
+    from lionet._engine.devices.cpu.codegen.builder import Builder
+
+INT16: DType = np.dtype(np.int16)
+
+_NAMES = {  # in an instruction, and in the name of an intrinsic
+    dtypes.bool_: ("i1", "i1"),
+    dtypes.uint8: ("i8", "i8"),
+    INT16: ("i16", "i16"),
+    dtypes.int32: ("i32", "i32"),
+    dtypes.int64: ("i64", "i64"),
+    dtypes.float16: ("half", "f16"),
+    dtypes.float32: ("float", "f32"),
+    dtypes.float64: ("double", "f64"),
+}
+
+
+class Type:
+    """A scalar, or a vector of `lanes` elements. Get one from `Type.of`."""
+
+    __slots__ = ("dtype", "is_float", "is_signed", "lanes", "suffix", "text")
+
+    def __init__(self, dtype: DType, lanes: int) -> None:
+        name, suffix = _NAMES[dtype]
+        self.dtype = dtype
+        self.lanes = lanes
+        self.text = f"<{lanes} x {name}>" if lanes > 1 else name
+        self.suffix = f"v{lanes}{suffix}" if lanes > 1 else suffix
+        self.is_float = dtype.kind == "f"
+        self.is_signed = dtype.kind == "i"
+
+    @staticmethod
+    @functools.cache
+    def of(dtype: DType, lanes: int) -> Type:
+        return Type(dtype, lanes)
+
+    def holding(self, dtype: DType) -> Type:
+        return Type.of(dtype, self.lanes)
+
+    def literal(self, number: float) -> str:
+        if self.is_float:
+            with np.errstate(over="ignore"):
+                text = "0x" + struct.pack(">d", float(self.dtype.type(number))).hex()
+        else:
+            text = str(int(number))
+        return f"splat ({_NAMES[self.dtype][0]} {text})" if self.lanes > 1 else text
+
+
+INDEX = Type.of(dtypes.int64, 1)
+
+
+class Register:
+    """A value in the generated code. `depth` is that of the innermost block on which it depends."""
+
+    __slots__ = ("depth", "k", "name", "type")
+
+    def __init__(self, k: Builder, name: str, type: Type, depth: int = 0) -> None:
+        self.k = k
+        self.name = name
+        self.type = type
+        self.depth = depth
+
+    def __str__(self) -> str:
+        return f"{self.type.text} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a register has no value until the kernel runs; use k.when or k.select")
+
+    def binary(self, instruction: str, other: Number) -> Register:
+        a, b = self.k.alike(self, other)
+        return self.k.pure(f"{instruction} {a}, {b.name}", a.type, a, b)
+
+    def _arithmetic(self, instruction: str, other: Number) -> Register:
+        return self.binary("f" + instruction if self.type.is_float else instruction, other)
+
+    def _is_integer(self, other: Number, value: int) -> bool:
+        return isinstance(other, int) and other == value and not self.type.is_float
+
+    def __add__(self, other: Number) -> Register:
+        return self if self._is_integer(other, 0) else self._arithmetic("add", other)
+
+    def __sub__(self, other: Number) -> Register:
+        return self if self._is_integer(other, 0) else self._arithmetic("sub", other)
+
+    def __mul__(self, other: Number) -> Register:
+        if self._is_integer(other, 0):
+            return self.k.constant(0, self.type)
+        return self if self._is_integer(other, 1) else self._arithmetic("mul", other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: float) -> Register:
+        return self.k.constant(other, self.type) - self
+
+    def __neg__(self) -> Register:
+        return self.k.pure(f"fneg {self}", self.type, self) if self.type.is_float else 0 - self
+
+    def __truediv__(self, other: Number) -> Register:
+        return self.binary("fdiv", other)
+
+    def __rtruediv__(self, other: float) -> Register:
+        return self.k.constant(other, self.type) / self
+
+    def __floordiv__(self, other: Index) -> Register:
+        """For indices: neither may be negative, and the divisor must be above zero wherever the kernel runs."""
+        return self if self._is_integer(other, 1) else self.binary("udiv", other)
+
+    def __mod__(self, other: Index) -> Register:
+        return self.k.constant(0, self.type) if self._is_integer(other, 1) else self.binary("urem", other)
+
+    def __rfloordiv__(self, other: int) -> Register:
+        return self.k.index(other) // self
+
+    def __rmod__(self, other: int) -> Register:
+        return self.k.index(other) % self
+
+    def __and__(self, other: Number) -> Register:
+        return self.binary("and", other)
+
+    def __or__(self, other: Number) -> Register:
+        return self.binary("or", other)
+
+    def __xor__(self, other: Number) -> Register:
+        return self.binary("xor", other)
+
+    def __invert__(self) -> Register:
+        return self ^ -1
+
+    def __lshift__(self, other: Number) -> Register:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Number) -> Register:
+        return self.binary("ashr" if self.type.is_signed else "lshr", other)
+
+    def _compare(self, relation: str, other: Number) -> Register:
+        a, b = self.k.alike(self, other)
+        if a.type.is_float:
+            instruction = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
+        else:
+            sign = "" if relation in ("eq", "ne") else "s" if a.type.is_signed else "u"
+            instruction = f"icmp {sign}{relation}"
+        return self.k.pure(f"{instruction} {a}, {b.name}", a.type.holding(dtypes.bool_), a, b)
+
+    def __lt__(self, other: Number) -> Register:
+        return self._compare("lt", other)
+
+    def __le__(self, other: Number) -> Register:
+        return self._compare("le", other)
+
+    def __gt__(self, other: Number) -> Register:
+        return self._compare("gt", other)
+
+    def __ge__(self, other: Number) -> Register:
+        return self._compare("ge", other)
+
+    def equals(self, other: Number) -> Register:
+        return self._compare("eq", other)
+
+    def differs(self, other: Number) -> Register:
+        return self._compare("ne", other)
+
+    def converted(self, instruction: str, dtype: DType) -> Register:
+        wanted = self.type.holding(dtype)
+        return self.k.pure(f"{instruction} {self} to {wanted.text}", wanted, self)
+
+    def bits_as(self, dtype: DType) -> Register:
+        return self.converted("bitcast", dtype)
+
+    def splat(self, lanes: int) -> Register:
+        """A scalar in every lane. A vector stays as it is."""
+        if self.type.lanes == lanes:
+            return self
+        vector = Type.of(self.type.dtype, lanes)
+        first = self.k.pure(f"insertelement {vector.text} poison, {self}, i32 0", vector, self)
+        return self.k.pure(
+            f"shufflevector {first}, {vector.text} poison, <{lanes} x i32> zeroinitializer", vector, first
+        )
+
+    def lane(self, index: int) -> Register:
+        return self.k.pure(f"extractelement {self}, i32 {index}", Type.of(self.type.dtype, 1), self)
+
+    def shuffled(self, other: Register, picks: Sequence[int]) -> Register:
+        """A vector of lanes picked from this one and `other`, whose lanes are numbered on from this one's."""
+        text = ", ".join(f"i32 {pick}" for pick in picks)
+        result = Type.of(self.type.dtype, len(picks))
+        return self.k.pure(f"shufflevector {self}, {other}, <{len(picks)} x i32> <{text}>", result, self, other)
+
+
+Index: TypeAlias = Register | int
+Number: TypeAlias = Register | float
+Mask: TypeAlias = Register | None  # the lanes that count; None means all
+
+
+def both(first: Mask, second: Mask) -> Mask:
+    return second if first is None else first if second is None else first & second
+
+
+class Pointer:
+    """The address of elements of `dtype`. Adding an index moves it by that many elements."""
+
+    __slots__ = ("depth", "dtype", "k", "name")
+
+    def __init__(self, k: Builder, name: str, dtype: DType, depth: int = 0) -> None:
+        self.k = k
+        self.name = name
+        self.dtype = dtype
+        self.depth = depth
+
+    def __str__(self) -> str:
+        return f"ptr {self.name}"
+
+    def __add__(self, index: Index) -> Pointer:
+        if isinstance(index, int) and index == 0:
+            return self
+        offset = self.k.index(index)
+        moved = self.k.pure(f"getelementptr {_NAMES[self.dtype][0]}, {self}, {offset}", INDEX, self, offset)
+        return Pointer(self.k, moved.name, self.dtype, moved.depth)
+
+    def moved(self, *terms: Index) -> Pointer:
+        """Add outer loops' terms first and constants last, which leaves the least to do in the innermost loop."""
+        pointer = self
+        for term in sorted((term for term in terms if isinstance(term, Register)), key=lambda term: term.depth):
+            pointer += term
+        return pointer + sum(term for term in terms if isinstance(term, int))
+
+    def to(self, dtype: DType) -> Pointer:
+        return Pointer(self.k, self.name, dtype, self.depth)
+
+    def address(self) -> Register:
+        return self.k.pure(f"ptrtoint {self} to i64", INDEX, self)
+
+    def load(self, lanes: int = 1, mask: Mask = None, *, steady: bool = False) -> Register:
+        """Lanes outside the mask are not touched, and read as 0. A `steady` load may be lifted out of loops."""
+        kind, align = Type.of(self.dtype, lanes), self.dtype.itemsize
+        if mask is None:
+            text = f"load {kind.text}, {self}, align {align}"
+        else:
+            arguments = f"ptr align {align} {self.name}, {mask}, {kind.text} zeroinitializer"
+            text = f"call {kind.text} @llvm.masked.load.{kind.suffix}.p0({arguments})"
+        if steady:
+            return self.k.pure(text, kind, self, *([] if mask is None else [mask]))
+        return self.k.effect(text, kind)
+
+    def store(self, value: Number, mask: Mask = None) -> None:
+        value = value if isinstance(value, Register) else self.k.constant(value, Type.of(self.dtype, 1))
+        align = self.dtype.itemsize
+        if mask is None:
+            self.k.write(f"store {value}, {self}, align {align}")
+        else:
+            self.k.write(
+                f"call void @llvm.masked.store.{value.type.suffix}.p0({value}, ptr align {align} {self.name}, {mask})"
+            )
+
+    def _spread(self, offsets: Register, mask: Mask) -> tuple[str, Register]:
+        lanes = offsets.type.lanes
+        pointers = self.k.pure(f"getelementptr {_NAMES[self.dtype][0]}, {self}, {offsets}", offsets.type, self, offsets)
+        mask = self.k.constant(1, Type.of(dtypes.bool_, lanes)) if mask is None else mask
+        return f"<{lanes} x ptr> align {self.dtype.itemsize} {pointers.name}", mask
+
+    def gather(self, offsets: Register, mask: Mask) -> Register:
+        kind = offsets.type.holding(self.dtype)
+        pointers, mask = self._spread(offsets, mask)
+        name = f"@llvm.masked.gather.{kind.suffix}.v{kind.lanes}p0"
+        return self.k.effect(f"call {kind.text} {name}({pointers}, {mask}, {kind.text} zeroinitializer)", kind)
+
+    def scatter(self, offsets: Register, value: Register, mask: Mask) -> None:
+        pointers, mask = self._spread(offsets, mask)
+        self.k.write(
+            f"call void @llvm.masked.scatter.{value.type.suffix}.v{value.type.lanes}p0({value}, {pointers}, {mask})"
+        )
+
+    def prefetch(self, level: int = 2) -> None:
+        """Ask for this address's cache line. Any address will do: a prefetch never faults."""
+        self.k.write(f"call void @llvm.prefetch.p0({self}, i32 0, i32 {4 - level}, i32 1)")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A register that can be given a new value inside loops and branches."""
+
+    place: Pointer
+    type: Type
+
+    def get(self) -> Register:
+        return self.place.k.effect(f"load {self.type.text}, {self.place}", self.type)
+
+    def set(self, value: Number) -> None:
+        k = self.place.k
+        value = value.splat(self.type.lanes) if isinstance(value, Register) else k.constant(value, self.type)
+        k.write(f"store {value}, {self.place}")

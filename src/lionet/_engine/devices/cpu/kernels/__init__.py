@@ -1,0 +1,1 @@
+"""The kernels: Python functions that write the code for a fusion."""

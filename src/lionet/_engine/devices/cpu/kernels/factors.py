@@ -1,0 +1,198 @@
+"""What goes into a blocked product and what comes out of it, and the plain matrices among them."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from lionet._engine.core import dtypes
+from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register
+from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels.formulas import At, index_along
+from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.graph.formula import Formula
+
+
+class Span(NamedTuple):
+    start: Index
+    length: Index
+    ragged: bool = True  # whether it may end in a partial vector
+
+    @property
+    def stop(self) -> Index:
+        return self.start + self.length
+
+
+Place: TypeAlias = Callable[[Index, Index, Index], Pointer]  # of a vector in a block: by plane, row and column
+
+
+class Matrices(ABC):
+    """For each of `batches`, `planes` matrices that are handled a row of vectors at a time.
+
+    They need not exist in memory: they may be the patches of an image, or its tiles after a transform.
+    """
+
+    formula: Formula
+    batches: int
+    planes = 1
+    rows: int
+    columns: int
+
+    def __init__(self, formula: Formula, lanes: int) -> None:
+        self.formula = formula
+        self.lanes = lanes
+
+    @property
+    def cycles(self) -> float:
+        """Roughly what one vector of one plane costs, apart from waiting for memory."""
+        return 1 + self.formula.cost / 2
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that one pass over all the matrices reads or writes."""
+        formula = self.formula
+        return sum(formula.span(each) * each.dtype.itemsize for each in formula.accesses() if each.slot is not None)
+
+
+class Factor(Matrices):
+    overrun = 0  # how far past the vector that holds a row's last column `fill` may write
+
+    @abstractmethod
+    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+        """Write a block to `place`, counting from its corner. A whole vector may be written where a row ends."""
+
+    def in_memory(self) -> tuple[int, int] | None:
+        """If the matrix can be read where it lies: its strides from row to row and from column to column."""
+        return None
+
+    def corner(self, k: Kernel, batch: Index, row: Index, column: Index) -> Pointer:
+        raise NotImplementedError
+
+
+class Result(Matrices):
+    @abstractmethod
+    def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: "PartOf") -> None:
+        """Take a finished block from `place` and run the epilogue on it."""
+
+    @abstractmethod
+    def with_formula(self, formula: Formula) -> "Result":
+        """The same result with another epilogue of the same shape, but for any number of batches."""
+
+    def clear(self, k: Kernel, batch: Index, columns: Span, part: Index) -> None:
+        """Start a partial result of the epilogue's reductions, which keep only the batch and the columns."""
+        middle = [0] * (len(self.formula.shape) - 2)
+        for column, mask in k.vectors(columns.length, self.lanes, ragged=columns.ragged):
+            formulas.clear(k, self.formula, At([batch, *middle, columns.start + column], self.lanes, mask), part)
+
+
+PartOf: TypeAlias = Callable[[Index], Index]  # the partial result that a row's reductions go to
+
+
+def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index, Index, Index]]:
+    """Go through a span of `total` places in runs that do not cross a multiple of `period`.
+
+    For each: which period it lies in, and its start and stop within that period.
+    """
+    if total <= period:
+        yield 0, span.start, span.stop
+        return
+    for which in k.loop(span.start // period, (span.stop + period - 1) // period):
+        yield which, k.greatest(span.start - which * period, 0), k.least(span.stop - which * period, period)
+
+
+class Matrix(Factor, Result):
+    """A formula whose first `batch_axes` axes count the batches, whose last is the columns, and the rest the rows."""
+
+    def __init__(self, formula: Formula, lanes: int, batch_axes: int = 1) -> None:
+        super().__init__(formula, lanes)
+        self.batch_axes = range(batch_axes)
+        self.row_axes = range(batch_axes, len(formula.shape) - 1)
+        self.batches = math.prod(formula.shape[:batch_axes])
+        self.rows = math.prod(formula.shape[batch_axes:-1])
+        self.columns = formula.shape[-1]
+        self.is_transposed = lies_transposed(formula)
+
+    def with_formula(self, formula: Formula) -> "Matrix":
+        return Matrix(formula, self.lanes, len(formula.shape) - len(self.row_axes) - 1)
+
+    @property
+    def cycles(self) -> float:
+        return super().cycles + (4 if self.is_transposed else 0)
+
+    def _index(self, batch: Index, row: Index) -> list[Index]:
+        return [*index_along(self.formula, self.batch_axes, batch), *index_along(self.formula, self.row_axes, row)]
+
+    def in_memory(self) -> tuple[int, int] | None:
+        formula, access = self.formula, self.formula.plain
+        if access is None or access.dtype in dtypes.HALVES or not formula.can_merge(self.row_axes):
+            return None
+        row_strides = [access.strides[axis] for axis in self.row_axes if formula.shape[axis] > 1]
+        return row_strides[-1] if row_strides else 0, access.strides[-1]
+
+    def corner(self, k: Kernel, batch: Index, row: Index, column: Index) -> Pointer:
+        assert self.formula.plain is not None
+        return formulas.locate(k, self.formula, self.formula.plain, [*self._index(batch, row), column])
+
+    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+        if self.is_transposed:
+            self._fill_transposing(k, batch, rows, columns, place)
+            return
+        for row in k.loop(rows.length):
+            index = self._index(batch, rows.start + row)
+            for column, mask in k.vectors(columns.length, self.lanes, ragged=columns.ragged):
+                at = At([*index, columns.start + column], self.lanes, mask)
+                place(0, row, column).store(formulas.read(k, self.formula, at))
+
+    def _fill_transposing(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+        formula, period = self.formula, self.formula.shape[-2]
+        batch_index = index_along(formula, self.batch_axes, batch)
+        for which, start, stop in runs(k, rows, period, self.rows):
+            index = [*batch_index, *index_along(formula, self.row_axes[:-1], which)]
+            for column in k.loop(0, columns.length, self.lanes):
+                for row in k.loop(start, stop, self.lanes):
+                    square = read_square(k, formula, [*index, row, columns.start + column], stop - row, self.lanes)
+                    for step in k.loop(k.least(stop - row, self.lanes)):
+                        vector = (square + step * self.lanes).load(self.lanes)
+                        place(0, which * period + row + step - rows.start, column).store(vector)
+
+    def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf) -> None:
+        for row in k.loop(rows.length):
+            index, part = self._index(batch, rows.start + row), part_of(rows.start + row)
+            for column, mask in k.vectors(columns.length, self.lanes, ragged=columns.ragged):
+                at = At([*index, columns.start + column], self.lanes, mask)
+                formulas.write(k, self.formula, at, [place(0, row, column).load(self.lanes)], part)
+
+
+def lies_transposed(formula: Formula) -> bool:
+    """Whether a formula's elements lie side by side along its last axis but one, and not along its last."""
+    streams = formula.streams()
+    return bool(streams) and all(each.strides[-2] == 1 and each.strides[-1] not in (0, 1) for each in streams)
+
+
+def read_square(
+    k: Kernel, formula: Formula, corner: list[Index], rows: Index, lanes: int, square: Pointer | None = None
+) -> Pointer:
+    """Read `lanes` columns, each a vector of up to `lanes` rows, and give them transposed: as rows, in scratch."""
+    square = square or k.scratch(lanes * lanes, dtypes.working(formula.dtype))
+    *index, first = corner
+    mask: Mask = k.first_lanes(rows, lanes)
+    for step in k.loop(lanes):
+        column = k.least(first + step, formula.shape[-1] - 1)  # past the last column, any valid one will do
+        (square + step * lanes).store(formulas.read(k, formula, At([*index, column], lanes, mask, axis=-2)))
+    for step, vector in enumerate(transposed([(square + step * lanes).load(lanes) for step in range(lanes)])):
+        (square + step * lanes).store(vector)
+    return square
+
+
+def transposed(vectors: list[Register]) -> list[Register]:
+    """Swap the off-diagonal quarters of the square, then those of its quarters, and so on."""
+    lanes = len(vectors)
+    vectors, half = list(vectors), lanes // 2
+    while half:
+        low = [lanes + lane - half if lane & half else lane for lane in range(lanes)]
+        high = [lanes + lane if lane & half else lane + half for lane in range(lanes)]
+        for upper in (row for row in range(lanes) if not row & half):
+            a, b = vectors[upper], vectors[upper + half]
+            vectors[upper], vectors[upper + half] = a.shuffled(b, low), a.shuffled(b, high)
+        half //= 2
+    return vectors

@@ -1,0 +1,145 @@
+"""The code for formulas. Every kernel reads its inputs with `read` and stores its results with `write`.
+
+That is all there is to fusion: whatever element-wise work stands before or after an op is in those formulas.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lionet._engine.core import dtypes
+from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
+from lionet._engine.devices.cpu.kernels import elements
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
+from lionet._engine.graph.formula import Access, Formula, Given, Store, Zero
+
+
+class At(NamedTuple):
+    """A vector of elements: the index of the first, from which the others follow along `axis`."""
+
+    start: Sequence[Index]
+    lanes: int
+    mask: Mask = None
+    axis: int = -1
+
+
+def read(k: Kernel, formula: Formula, at: At) -> Register:
+    return evaluate(k, formula, at)[-1].splat(at.lanes)
+
+
+def write(k: Kernel, formula: Formula, at: At, given: Sequence[Register] = (), part: Index = 0) -> None:
+    """Carry out an epilogue. Its reductions are added to their `part`th partial result."""
+    values = evaluate(k, formula, at, given)  # every load comes before any store, so state can be updated in place
+    for each in formula.stores:
+        value = values[each.step].splat(at.lanes)
+        if each.reduce:
+            so_far = load(k, formula, each.target, at, _part_offset(k, formula, each, part), is_target=True)
+            store_part(
+                k, formula, each, at, elements.apply(k, each.reduce.combine, value.type.dtype, so_far, value), part
+            )
+        else:
+            store(k, formula, each.target, at, value)
+
+
+def clear(k: Kernel, formula: Formula, at: At, part: Index) -> None:
+    """Start the `part`th partial result of an epilogue's reductions."""
+    for each in formula.reductions:
+        store_part(k, formula, each, at, start_of(k, each, at.lanes), part)
+
+
+def start_of(k: Kernel, reduction: Store, lanes: int) -> Register:
+    assert reduction.reduce is not None
+    dtype = dtypes.working(reduction.target.dtype)
+    return k.constant(reduction.reduce.start(dtype), Type.of(dtype, lanes))
+
+
+def store_part(k: Kernel, formula: Formula, reduction: Store, at: At, value: Register, part: Index) -> None:
+    store(k, formula, reduction.target, at, value, _part_offset(k, formula, reduction, part))
+
+
+def _part_offset(k: Kernel, formula: Formula, reduction: Store, part: Index) -> Index:
+    size = formula.span(reduction.target)
+    return part * (k.argument(size, key=(reduction.target, "size")) if k.is_generic else size)
+
+
+def evaluate(k: Kernel, formula: Formula, at: At, given: Sequence[Register] = ()) -> list[Register]:
+    """The value of each step. One that is the same in all lanes is a scalar."""
+    values: list[Register] = []
+    for step in formula.steps:
+        if isinstance(step, Access):
+            values.append(load(k, formula, step, at))
+        elif isinstance(step, Given):
+            values.append(elements.rounded(given[step.output], step.dtype))
+        elif isinstance(step, Zero):
+            values.append(k.constant(0, Type.of(dtypes.working(step.dtype), 1)))
+        else:
+            values.append(elements.apply(k, step.op, step.dtype, *(values[index] for index in step.inputs)))
+    return values
+
+
+def load(
+    k: Kernel, formula: Formula, access: Access, at: At, offset: Index = 0, *, is_target: bool = False
+) -> Register:
+    stride = access.strides[at.axis]
+    if access.slot is None:
+        first = k.index(sum(_terms(k, access, at.start)))
+        return first + _lane_offsets(k, access, at, wide=True) if stride and at.lanes > 1 else first
+    pointer = locate(k, formula, access, at.start, offset, written=is_target)
+    if stride == 0 or at.lanes == 1:
+        # Only a load that is valid wherever the kernel goes may be lifted out of loops.
+        stored = pointer.load(steady=not any(access.strides) and not is_target and formula.size > 1)
+    elif stride == 1:
+        stored = pointer.load(at.lanes, at.mask)
+    else:
+        stored = pointer.gather(_lane_offsets(k, access, at), at.mask)
+    return elements.from_memory(stored, access.dtype)
+
+
+def store(k: Kernel, formula: Formula, access: Access, at: At, value: Register, offset: Index = 0) -> None:
+    pointer = locate(k, formula, access, at.start, offset, written=True)
+    stored = elements.to_memory(value, access.dtype)
+    stride = access.strides[at.axis]
+    if at.lanes == 1 or stride == 0:  # with no stride, the axis has one element
+        pointer.store(stored.lane(0) if stored.type.lanes > 1 else stored)
+    elif stride == 1:
+        pointer.store(stored, at.mask)
+    else:
+        pointer.scatter(_lane_offsets(k, access, at), stored, at.mask)
+
+
+def locate(
+    k: Kernel, formula: Formula, access: Access, index: Sequence[Index], offset: Index = 0, *, written: bool = False
+) -> Pointer:
+    assert access.slot is not None
+    nbytes = formula.span(access) * access.dtype.itemsize
+    pointer = k.buffer(access.slot, elements.stored_as(access.dtype), nbytes, written=written)
+    return pointer.moved(*_terms(k, access, index), offset)
+
+
+def _terms(k: Kernel, access: Access, index: Sequence[Index]) -> list[Index]:
+    strides = [_stride(k, access, axis) for axis in range(len(index))]
+    pairs = zip(index, strides, access.strides, strict=True)
+    return [access.offset, *(position * stride for position, stride, is_moving in pairs if is_moving)]
+
+
+def _stride(k: Kernel, access: Access, axis: int) -> Index:
+    stride = access.strides[axis]
+    is_fixed = not k.is_generic or stride == 0 or (stride == 1 and axis == len(access.strides) - 1)
+    return stride if is_fixed else k.argument(stride, key=(access, axis))
+
+
+def _lane_offsets(k: Kernel, access: Access, at: At, *, wide: bool = False) -> Register:
+    """They are 32-bit where that is enough, which makes a gather twice as fast."""
+    axis = at.axis % len(access.strides)
+    stride = k.index(_stride(k, access, axis))
+    if not wide and abs(access.strides[axis]) * at.lanes < 1 << 31:
+        return k.ramp(at.lanes) * stride.converted("trunc", dtypes.int32)
+    return k.ramp(at.lanes, dtype=dtypes.int64) * stride
+
+
+def index_along(formula: Formula, axes: Sequence[int], flat: Index) -> list[Index]:
+    """An index for each of `axes`, which `flat` counts through. It spares the divisions where strides allow."""
+    lengths = [formula.shape[axis] for axis in axes]
+    if not formula.can_merge(axes):
+        return unravel(flat, lengths)
+    innermost = max((place for place, length in enumerate(lengths) if length > 1), default=None)
+    return [flat if place == innermost else 0 for place in range(len(axes))]

@@ -1,0 +1,50 @@
+"""Matrix multiplication as a blocked product."""
+
+from collections.abc import Sequence
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.ir import Node
+from lionet._engine.core.layout import Order, Strides, row_major
+from lionet._engine.devices.cpu.kernels.factors import Matrix, lies_transposed
+from lionet._engine.devices.cpu.kernels.product import Product, multiply
+from lionet._engine.devices.cpu.kernels.recipe import Recipe
+from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.ops.matmul import MatMul
+
+FEW_ROWS = 256
+
+
+def result_order(node: Node, strides: Sequence[Strides]) -> Order:
+    """Column-major when a small batch meets a large weight that is stored (out, in).
+
+    The product is then computed transposed, with the weight as its left factor, which needs no packing.
+    """
+    (result,) = node.outputs
+    is_column_major = strides[1][-2] == 1 and strides[1][-1] > 1
+    if result.ndim == 2 and is_column_major and 1 < result.shape[0] < min(result.shape[1], FEW_ROWS):
+        return (1, 0)
+    return row_major(result.ndim)
+
+
+def matmul(recipe: Recipe, op: MatMul, fusion: Fusion) -> None:
+    (a, b), result, steady = fusion.operands, fusion.epilogue, fusion.steady
+    flops = 2 * result.size * a.shape[-1]
+    if fusion.order == (1, 0):
+        a, b, result, steady = _swapped(b), _swapped(a), _swapped(result), steady[::-1]
+    if len(b.shape) == 2:  # one right factor for all, so the batches of `a` are just more rows
+        a, b, result = (formula.reshaped(1, *formula.shape) for formula in (a, b, result))
+        batch_axes = 1
+    else:
+        a, b = (formula.broadcast(result.shape[:-2] + formula.shape[-2:]) for formula in (a, b))
+        batch_axes = len(result.shape) - 2
+
+    lanes = recipe.target.lanes(dtypes.working(a.dtype))
+    left_is_transposed = lies_transposed(a) and len(a.shape) == batch_axes + 2
+    factors = (_swapped(a) if left_is_transposed else a, b, result)
+    left, right, product = (Matrix(formula, lanes, batch_axes) for formula in factors)
+    multiply(recipe, [Product("matmul", left, right, product, left_is_transposed, (steady[0], steady[1]))], flops)
+
+
+def _swapped(formula: Formula) -> Formula:
+    *batch, rows, columns = range(len(formula.shape))
+    return formula.transposed(*batch, columns, rows)

@@ -1,0 +1,232 @@
+"""The kernel for a formula by itself: element-wise work, with any reductions along the way."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.layout import dense_strides
+from lionet._engine.devices.cpu.codegen.values import Index, Register
+from lionet._engine.devices.cpu.kernels import elements, formulas
+from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, round_up, unravel
+from lionet._engine.graph.formula import Access, Apply, Formula, Given, Store
+from lionet._engine.ops.reductions import Sum
+
+TASK_CYCLES = 6000  # a smaller task is not worth handing to another thread
+MOST_TASKS = 256
+LONGEST_SUM = 2048  # terms that are added one after another; longer sums go in parts, which keeps them accurate
+
+
+def pointwise(recipe: Recipe, formula: Formula, order: Sequence[int] | None = None, name: str = "") -> None:
+    """Carry out `formula` at every index, going through the axes in `order`."""
+    if not formula.stores:
+        return
+    formula = _with_fewest_axes(formula if order is None else formula.transposed(*order))
+    lanes = recipe.target.lanes(dtypes.float32) if formula.size > 1 else 1
+    nest = _Nest.of(formula, lanes)
+    flops = formula.size * sum(isinstance(step, Apply) for step in formula.steps)
+    with (
+        in_parts(recipe, formula, nest.parts) as formula,
+        recipe.kernel(name or _name_of(formula), nest.tasks, flops) as k,
+    ):
+        k.is_generic = True
+        _Task(k, formula, nest, lanes).emit()
+
+
+def _name_of(formula: Formula) -> str:
+    ops = [step.op for step in formula.steps if isinstance(step, Apply)] + [each.reduce for each in formula.stores]
+    names = list(dict.fromkeys(op.name.lower() for op in ops if op))
+    return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "") or "copy"
+
+
+def _with_fewest_axes(formula: Formula) -> Formula:
+    formula = formula.reshaped(*([length for length in formula.shape if length != 1] or [1]))
+    shape = [formula.shape[0]]
+    for axis in range(1, len(formula.shape)):
+        outer = shape.pop() if formula.can_merge((axis - 1, axis)) else 1
+        shape.append(outer * formula.shape[axis])
+    return formula.reshaped(*shape)
+
+
+@dataclass(frozen=True)
+class _Loop:
+    """Some axes, counted through as one, and how much of them a task takes."""
+
+    axes: tuple[int, ...]
+    length: int
+    share: int
+
+    @property
+    def pieces(self) -> int:
+        return ceil_div(self.length, self.share)
+
+
+@dataclass(frozen=True)
+class _Nest:
+    """Three loops: over the outer axes that reductions keep, over those they reduce, and over the last axis."""
+
+    kept: _Loop
+    reduced: _Loop
+    last: _Loop
+    reduces_last: bool
+
+    @staticmethod
+    def of(formula: Formula, lanes: int) -> "_Nest":
+        shape = formula.shape
+        *outer, last = range(len(shape))
+        strides = formula.reductions[0].target.strides if formula.reductions else (1,) * len(shape)
+        kept, reduced = (tuple(axis for axis in outer if bool(strides[axis]) == keeps) for keeps in (True, False))
+        kept_length, reduced_length = (math.prod(shape[axis] for axis in axes) for axes in (kept, reduced))
+
+        gathers = sum(access.strides[last] not in (0, 1) for access in formula.accesses())
+        cycles = formula.cost / 2 + 3 * len(formula.streams()) + lanes * gathers
+        per_task = max(int(TASK_CYCLES / cycles) * lanes, formula.size // MOST_TASKS, lanes)
+        widest = per_task
+        if gathers and outer:
+            widest = 4 * lanes  # so that the lines which one row gathers from are still cached for the next
+        elif not strides[last]:
+            widest = min(per_task, LONGEST_SUM * lanes)
+        elif reduced:
+            widest = min(max(per_task // min(reduced_length, 32), 4 * lanes), 1024)
+        width = round_up(ceil_div(shape[last], ceil_div(shape[last], widest)), lanes)
+        longest = LONGEST_SUM if strides[last] else max(LONGEST_SUM * lanes // width, 1)
+        terms = min(max(per_task // width, 32 if strides[last] else 1), longest, reduced_length)
+        rows = max(per_task // (width * terms), 1)
+        loops = (
+            _Loop(kept, kept_length, rows),
+            _Loop(reduced, reduced_length, terms),
+            _Loop((last,), shape[last], width),
+        )
+        return _Nest(*loops, reduces_last=not strides[last])
+
+    @property
+    def tasks(self) -> int:
+        return self.kept.pieces * self.reduced.pieces * self.last.pieces
+
+    @property
+    def parts(self) -> int:
+        return self.reduced.pieces * (self.last.pieces if self.reduces_last else 1)
+
+
+class _Task:
+    """All lengths are arguments, so that a new shape seldom needs new code."""
+
+    def __init__(self, k: Kernel, formula: Formula, nest: _Nest, lanes: int) -> None:
+        self.k, self.formula, self.nest, self.lanes = k, formula, nest, lanes
+        loops = (nest.kept, nest.reduced, nest.last)
+        counts = [k.argument(loop.pieces) if loop.axes else 1 for loop in loops]
+        pieces = k.task_parts(*counts)
+        self.kept, self.reduced, self.last = (self._bounds(*pair) for pair in zip(loops, pieces, strict=True))
+        self.part = pieces[1] * counts[2] + pieces[2] if nest.reduces_last else pieces[1]
+
+    def _bounds(self, loop: _Loop, piece: Index) -> tuple[Index, Index]:
+        if not loop.axes:
+            return 0, 1
+        share = self.k.argument(loop.share)
+        return piece * share, self.k.least((piece + 1) * share, self.k.argument(loop.length))
+
+    def _indices(self, loop: _Loop, bounds: tuple[Index, Index]) -> Iterator[dict[int, Index]]:
+        for flat in self.k.loop(*bounds):
+            lengths = [self.k.argument(self.formula.shape[axis], key=("length", axis)) for axis in loop.axes]
+            yield dict(zip(loop.axes, unravel(flat, lengths), strict=True))
+
+    def _vectors(self, outer: dict[int, Index]) -> Iterator[At]:
+        index = [outer.get(axis, 0) for axis in range(len(self.formula.shape) - 1)]
+        first, stop = self.last
+        if self.lanes == 1:
+            yield At([*index, 0], 1)
+            return
+        for start, mask in self.k.vectors(stop - first, self.lanes, ragged=self.nest.last.length % self.lanes != 0):
+            yield At([*index, first + start], self.lanes, mask)
+
+    def emit(self) -> None:
+        for kept in self._indices(self.nest.kept, self.kept):
+            if self.nest.reduces_last:
+                self._reduce_in_registers(kept)
+                continue
+            for at in self._vectors(kept) if self.formula.reductions else ():
+                formulas.clear(self.k, self.formula, at, self.part)
+            for reduced in self._indices(self.nest.reduced, self.reduced):
+                for at in self._vectors(kept | reduced):
+                    formulas.write(self.k, self.formula, at, part=self.part)
+
+    def _reduce_in_registers(self, kept: dict[int, Index]) -> None:
+        k, formula = self.k, self.formula
+        totals = {each: k.variable(formulas.start_of(k, each, self.lanes)) for each in formula.reductions}
+        for reduced in self._indices(self.nest.reduced, self.reduced):
+            for at in self._vectors(kept | reduced):
+                values = formulas.evaluate(k, formula, at)
+                for each in formula.stores:
+                    value = values[each.step].splat(self.lanes)
+                    if each.reduce:
+                        total = _combined(k, each, totals[each].get(), value)
+                        totals[each].set(total if at.mask is None else k.select(at.mask, total, totals[each].get()))
+                    else:
+                        formulas.store(k, formula, each.target, at, value)
+        place = At([kept.get(axis, 0) for axis in range(len(formula.shape))], 1)
+        for each, variable in totals.items():
+            total, lanes = variable.get(), self.lanes
+            while lanes > 1:
+                lanes //= 2
+                total = _combined(k, each, total, total.shuffled(total, [lane + lanes for lane in range(self.lanes)]))
+            formulas.store_part(k, formula, each, place, total, self.part)
+
+
+def _combined(k: Kernel, reduction: Store, a: Register, b: Register) -> Register:
+    assert reduction.reduce is not None
+    return elements.apply(k, reduction.reduce.combine, a.type.dtype, a, b)
+
+
+@contextmanager
+def in_parts(recipe: Recipe, formula: Formula, parts: int) -> Iterator[Formula]:
+    """The formula with its reductions going to `parts` partial results each, which are combined after the block.
+
+    How a sum is divided depends on its shape alone, so the bits are the same on any number of threads.
+    """
+    reductions = formula.reductions
+    if not reductions or (parts == 1 and all(each.target.dtype not in dtypes.HALVES for each in reductions)):
+        yield formula
+        return
+    size = formula.span(reductions[0].target)
+    partial = {}
+    for each in reductions:
+        dtype = dtypes.working(each.target.dtype)
+        partial[each] = Access(recipe.temporary(parts * size * dtype.itemsize), dtype, each.target.strides)
+    yield replace(
+        formula, stores=tuple(replace(each, target=partial.get(each, each.target)) for each in formula.stores)
+    )
+
+    loads = tuple(replace(access, strides=dense_strides((parts, size))) for access in partial.values())
+    stores = tuple(
+        Store(step, replace(each.target, strides=dense_strides((1, size))), each.reduce if parts > 1 else None)
+        for step, each in enumerate(reductions)
+    )
+    pointwise(recipe, Formula((parts, size), loads, stores), name="combine parts")
+
+
+def for_part(formula: Formula, part: int) -> Formula:
+    """Of a formula from `in_parts`: the one whose reductions go to that part alone."""
+    stores = [
+        replace(each, target=replace(each.target, offset=part * formula.span(each.target))) if each.reduce else each
+        for each in formula.stores
+    ]
+    return replace(formula, stores=tuple(stores))
+
+
+@contextmanager
+def summed_first(recipe: Recipe, epilogue: Formula, parts: int) -> Iterator[Formula]:
+    """For an anchor whose result comes as a sum of `parts` terms, each from other tasks.
+
+    Gives the epilogue that stores them, with the part as an extra first axis. The real one follows the block.
+    """
+    dtype = dtypes.working(epilogue.steps[0].dtype)
+    shape = (parts, *epilogue.shape)
+    terms = Access(recipe.temporary(math.prod(shape) * dtype.itemsize), dtype, dense_strides(shape))
+    yield Formula(shape, (Given(0, dtype),)).stored_to(terms)
+
+    total = Access(recipe.temporary(epilogue.size * dtype.itemsize), dtype, dense_strides(epilogue.shape))
+    summing = Formula(shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
+    pointwise(recipe, summing, name="combine parts")
+    pointwise(recipe, epilogue.fed_by(total))

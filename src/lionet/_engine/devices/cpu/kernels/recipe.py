@@ -1,0 +1,167 @@
+"""A recipe: the launches that carry out one fusion, and the temporary buffers between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.op import Op
+from lionet._engine.core.value import Shape
+from lionet._engine.devices.cpu.codegen.builder import Builder
+from lionet._engine.devices.cpu.codegen.compiler import Compiler
+from lionet._engine.devices.cpu.codegen.target import LINE, Target
+from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
+from lionet._engine.graph.formula import Access
+
+FAULT_WORDS = 3  # the table begins with a fault: the arguments of the launch that found it, a value, a position
+
+
+@dataclass(frozen=True)
+class Options:
+    target: Target
+    threads: int  # shapes how work is shared out, but never the order in which numbers are added
+    winograd: bool
+
+
+@dataclass(frozen=True)
+class BufferAddress:
+    """An argument that becomes two words: a place in the table, and an offset from the address there."""
+
+    slot: int
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    name: str
+    tasks: int
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    flops: int
+    nbytes: int
+
+    @property
+    def cost(self) -> float:
+        return 2000 + self.flops / 50 + self.nbytes / 4  # roughly, in cycles
+
+
+@dataclass(frozen=True, eq=False)
+class Launch(Work):
+    address: int
+    arguments: tuple[int | BufferAddress, ...]
+    scratch_bytes: int
+    explain_fault: Callable[[int, int], Exception] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Fallback(Work):
+    """An op that has no kernel, and runs in NumPy."""
+
+    op: Op
+    inputs: tuple[tuple[Shape, Access], ...]
+    outputs: tuple[tuple[Shape, Access], ...]
+
+
+class Kernel(Builder):
+    """A function that does one task: void (task, arguments, table, scratch)."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+        self.task = self.integer_parameter()
+        self._words = self.pointer_parameter(dtypes.int64)
+        self._table = self.pointer_parameter(dtypes.int64)
+        self._scratch = self.pointer_parameter(dtypes.uint8)
+        self.arguments: list[int | BufferAddress] = []
+        self.reads: dict[int, int] = {}  # bytes, by slot
+        self.writes: dict[int, int] = {}
+        self.scratch_bytes = 0
+        self.explain_fault: Callable[[int, int], Exception] | None = None
+        self.is_generic = False  # whether strides are arguments, so that one kernel serves many shapes
+        self._known: dict[Hashable, Register] = {}
+        self._length = 0
+
+    def _next_word(self) -> Register:
+        self._length += 1
+        return (self._words + (self._length - 1)).load(steady=True)
+
+    def argument(self, number: int, key: Hashable = None) -> Register:
+        """A number that is not built into the code. Asking again with the same `key` gives the same register."""
+        if key is None or key not in self._known:
+            self.arguments.append(number)
+            self._known[key] = self._next_word()
+        return self._known[key]
+
+    def buffer(self, slot: int, dtype: DType, nbytes: int, *, written: bool = False) -> Pointer:
+        """The start of a buffer, of which all tasks together read or write `nbytes`."""
+        traffic = self.writes if written else self.reads
+        traffic[slot] = max(traffic.get(slot, 0), nbytes)
+        key = BufferAddress(slot)
+        if key not in self._known:
+            self.arguments.append(key)
+            self._known[key] = (self._table + self._next_word()).load(steady=True) + self._next_word()
+        return self.pointer(self._known[key], dtype)
+
+    def scratch(self, count: int, dtype: DType) -> Pointer:
+        """Memory of this thread's own, which holds leftovers at the start of each task."""
+        start = self.scratch_bytes
+        self.scratch_bytes += round_up(count * dtype.itemsize, LINE)
+        return (self._scratch + start).to(dtype)
+
+    def task_parts(self, *counts: Index) -> list[Index]:
+        """The task's number as one index for each count. The last changes fastest."""
+        return unravel(self.task, counts)
+
+    def record_fault(self, value: Register, position: Index, explain: Callable[[int, int], Exception]) -> None:
+        """Stop the program after this kernel; `explain` gets the value and position and makes the error."""
+        self.explain_fault = explain
+        for word, content in enumerate((self._words.address(), value, position)):
+            (self._table + word).store(content)
+
+
+class Recipe:
+    def __init__(self, options: Options, compiler: Compiler, slots: int) -> None:
+        self.options = options
+        self.target = options.target
+        self.compiler = compiler
+        self.works: list[Work] = []
+        self.temporaries: list[int] = []
+        self._first_temporary = slots
+
+    def temporary(self, nbytes: int) -> int:
+        """The slot of a buffer that this recipe's launches share."""
+        self.temporaries.append(nbytes)
+        return self._first_temporary + len(self.temporaries) - 1
+
+    @contextmanager
+    def kernel(self, name: str, tasks: int, flops: int = 0) -> Iterator[Kernel]:
+        k = Kernel(self.target)
+        yield k
+        nbytes = sum(k.reads.values()) + sum(k.writes.values())
+        code = (self.compiler.load(k.text()), tuple(k.arguments), k.scratch_bytes, k.explain_fault)
+        self.works.append(Launch(name, tasks, tuple(k.reads), tuple(k.writes), flops, nbytes, *code))
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
+
+
+def unravel(flat: Index, lengths: Sequence[Index]) -> list[Index]:
+    """A position in row-major order, as an index for each of `lengths`."""
+    index: list[Index] = []
+    for axis in reversed(range(len(lengths))):
+        length = lengths[axis]
+        if isinstance(length, int) and length == 1:
+            index.append(0)
+        elif all(isinstance(outer, int) and outer == 1 for outer in lengths[:axis]):
+            index.append(flat)
+        else:
+            index.append(flat % length)
+            flat = flat // length
+    return index[::-1]

@@ -1,0 +1,102 @@
+"""Memory for tensors. Freed blocks are kept and used again, since faulting in fresh pages costs more than most ops."""
+
+import threading
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host import system
+from lionet._host.errors import OutOfMemoryError
+
+MAPPED_FROM = 256 << 10  # larger blocks get pages of their own, which go back to the system when they are dropped
+SLACK = 1.25  # what is held, free or not, stays within this factor of the most that was ever in use
+ALWAYS_KEPT = 32 << 20
+
+
+class Chunk(NamedTuple):
+    memory: Array  # of bytes
+    address: int
+    nbytes: int
+
+
+class Block:
+    """A chunk that is in use. It goes back to its pool with its last reference."""
+
+    __slots__ = ("_returned", "address", "chunk")
+
+    def __init__(self, chunk: Chunk, returned: deque[Chunk]) -> None:
+        self.chunk = chunk
+        self.address = chunk.address
+        self._returned = returned
+
+    def __del__(self) -> None:
+        self._returned.append(self.chunk)  # this can run on any thread at any moment, so it takes no lock
+
+
+class MemoryPool:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._returned: deque[Chunk] = deque()
+        self._free: dict[int, list[Chunk]] = {}
+        self._held = self._in_use = self._peak = 0
+
+    def allocate(self, nbytes: int, *, any_larger: bool = False) -> Block:
+        """With `any_larger`, a free block of any greater size will do: for memory that is soon given back."""
+        size = _size_class(nbytes)
+        with self.lock:
+            while self._returned:
+                chunk = self._returned.popleft()
+                self._free.setdefault(chunk.nbytes, []).append(chunk)
+                self._in_use -= chunk.nbytes
+            if any_larger and not self._free.get(size):
+                size = min((each for each, chunks in self._free.items() if chunks and each > size), default=size)
+            chunks = self._free.get(size)
+            chunk = chunks.pop() if chunks else self._grow(size)
+            self._in_use += size
+        return Block(chunk, self._returned)
+
+    def _grow(self, size: int) -> Chunk:
+        machine = system.physical_memory()
+        if machine is not None and size > machine:
+            raise OutOfMemoryError(f"cannot allocate {_gigabytes(size)}: this machine has {_gigabytes(machine)}")
+        self._trim(int(SLACK * max(self._peak, self._in_use + size)) + ALWAYS_KEPT - size)
+        try:
+            chunk = new_chunk(size)
+        except (MemoryError, OSError, OverflowError):
+            self._trim(0)
+            raise OutOfMemoryError(
+                f"cannot allocate {_gigabytes(size)} with {_gigabytes(self._in_use)} in use. Use a smaller batch, or "
+                "give ln.compile a memory_limit."
+            ) from None
+        self._held += size
+        self._peak = max(self._peak, self._in_use + size)
+        return chunk
+
+    def _trim(self, most: int) -> None:
+        for size in sorted(self._free, reverse=True) if self._held > most else ():
+            while self._free[size] and self._held > most:
+                self._free[size].pop()
+                self._held -= size
+
+
+def new_chunk(nbytes: int) -> Chunk:
+    alignment = system.HUGE_PAGE if nbytes >= system.HUGE_PAGE else 64
+    if nbytes < MAPPED_FROM:
+        memory = np.empty(nbytes + alignment, np.uint8)
+    else:
+        memory = np.frombuffer(system.map_memory(nbytes + alignment), np.uint8)
+    address = memory.ctypes.data
+    skipped = -address % alignment
+    return Chunk(memory[skipped : skipped + nbytes], address + skipped, nbytes)
+
+
+def _size_class(nbytes: int) -> int:
+    """Sizes are rounded up by at most a sixteenth, so that near sizes share blocks."""
+    step = max(1 << max(nbytes.bit_length() - 5, 0), 64)
+    return max(-(-nbytes // step), 1) * step
+
+
+def _gigabytes(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.3g} GB"

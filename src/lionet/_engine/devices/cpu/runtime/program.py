@@ -1,0 +1,109 @@
+"""A plan, bound to machine code and to the memory of one call after another."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from lionet._engine.core.device import Program
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.timing import KernelTime
+from lionet._engine.core.value import Value, next_stamp
+from lionet._engine.devices.cpu.runtime.memory import Block
+from lionet._engine.devices.cpu.runtime.segments import Runner, Table
+from lionet._engine.devices.cpu.runtime.storage import Pooled
+from lionet._engine.graph.planning import Plan
+from lionet._host.errors import DeviceError
+
+if TYPE_CHECKING:
+    from lionet._engine.devices.cpu.device import CpuDevice
+
+
+def _references(values: list[Any], index: int) -> int:
+    return sys.getrefcount(values[index])
+
+
+_HELD_BY_ONE_HANDLE = _references([object()], 0) + 1
+
+
+class CpuProgram(Program):
+    def __init__(self, device: CpuDevice, plan: Plan) -> None:
+        self.device = device
+        self.plan = plan
+        ports = [*plan.arguments, *plan.state, *(port for port, _ in plan.constants), *plan.outputs]
+        self.table = table = Table([*(port.buffer for port in ports), *plan.prepared])
+        self._prelude = Runner(device, plan.prelude, plan.prelude_arena, table) if plan.prelude else None
+        self._main = Runner(device, plan.jobs, plan.arena, table)
+        self._prepared: list[Block] | None = None
+        self._prelude_is_due = self._prelude is not None
+
+        self._arguments = [(port, table.places[port.buffer]) for port in plan.arguments]
+        self._outputs = [(port, table.places[port.buffer], port.buffer.nbytes) for port in plan.outputs]
+        self._updated = [index for index, port in enumerate(plan.state) if port.is_updated]
+        self._stamps = [0] * len(plan.state)  # of the values that the table points at
+        self._copies: dict[int, Value] = {}  # of state that does not lie as the plan wants, and is only read
+        self._feeds_prelude = {buffer for job in plan.prelude for buffer in job.reads}
+        for port, value in plan.constants:
+            table.words[table.places[port.buffer]] = value.data.address
+
+    def run(
+        self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None = None
+    ) -> list[Value]:
+        device, words = self.device, self.table.words
+        with device.lock:
+            held = self._bind_state(state) if state else []
+            for (port, place), value in zip(self._arguments, arguments, strict=True):
+                if value.data.strides != port.strides:
+                    value = device.relaid(value, port.strides)
+                    held.append(value)
+                words[place] = value.data.address
+            outputs = []
+            for port, place, nbytes in self._outputs:
+                block = device.memory.allocate(nbytes)
+                words[place] = block.address
+                outputs.append(Value(port.symbol.shape, port.symbol.dtype, device, Pooled(block, port.strides)))
+            if self._prelude_is_due:
+                self._run_prelude()
+            self._main.run(times)
+        return outputs
+
+    def _bind_state(self, state: Sequence[Tensor]) -> list[Any]:
+        """Point the table at the state, and give its values, which must be held during the run."""
+        values: list[Any] = [handle._value for handle in state]
+        stamps = self._stamps
+        if [value.stamp for value in values] != stamps:
+            for index in range(len(values)):
+                if values[index].stamp != stamps[index]:
+                    self._bind(index, state[index], values)
+        for index in self._updated:
+            if _references(values, index) > _HELD_BY_ONE_HANDLE:
+                self._bind(index, state[index], values)
+            stamps[index] = values[index].stamp = next_stamp()  # it is about to be overwritten
+        return values
+
+    def _bind(self, index: int, handle: Tensor, values: list[Any]) -> None:
+        port = self.plan.state[index]
+        is_shared = _references(values, index) > _HELD_BY_ONE_HANDLE
+        value = bound = values[index]
+        if (value.shape, value.dtype, value.device) != (port.symbol.shape, port.symbol.dtype, self.device):
+            raise DeviceError(f"state that was captured as {port.symbol} is now {value} on {value.device}")
+        self._copies.pop(index, None)
+        if port.is_updated:
+            is_own = type(value.data) is Pooled and value.base is None and not is_shared
+            if not is_own or value.data.strides != port.strides:
+                value = bound = handle._value = values[index] = self.device.relaid(value, port.strides)
+        elif value.data.strides != port.strides:
+            bound = self._copies[index] = self.device.relaid(value, port.strides)
+        self.table.words[self.table.places[port.buffer]] = bound.data.address
+        self._prelude_is_due |= port.buffer in self._feeds_prelude
+        self._stamps[index] = value.stamp
+
+    def _run_prelude(self) -> None:
+        assert self._prelude is not None
+        if self._prepared is None:
+            self._prepared = [self.device.memory.allocate(buffer.nbytes) for buffer in self.plan.prepared]
+            for buffer, block in zip(self.plan.prepared, self._prepared, strict=True):
+                self.table.words[self.table.places[buffer]] = block.address
+        self._prelude.run(None)
+        self._prelude_is_due = False

@@ -1,0 +1,138 @@
+"""Jobs as lists of launches for the thread pool, with the few that run in NumPy between them."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.timing import KernelTime
+from lionet._engine.core.value import Shape, Spec
+from lionet._engine.devices.cpu.kernels.recipe import FAULT_WORDS, BufferAddress, Fallback, Launch
+from lionet._engine.devices.cpu.runtime import workers
+from lionet._engine.devices.cpu.runtime.storage import strided_array
+from lionet._engine.devices.reference import run_in_numpy
+from lionet._engine.graph.arena import Arena
+from lionet._engine.graph.formula import Access
+from lionet._engine.graph.jobs import Buffer, Job
+from lionet._host.interrupts import uninterrupted
+
+if TYPE_CHECKING:
+    from lionet._engine.devices.cpu.device import CpuDevice
+
+ARENA = FAULT_WORDS  # its place in the table
+
+
+class Table:
+    """The addresses that can change from call to call: the arena's, and those of the buffers outside it."""
+
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        self.places = {buffer: place for place, buffer in enumerate(buffers, ARENA + 1)}
+        array = np.zeros(ARENA + 1 + len(buffers), np.int64)
+        self.words = memoryview(array)
+        self.address = array.ctypes.data
+
+
+class Runner:
+    def __init__(self, device: CpuDevice, jobs: Sequence[Job], arena: Arena, table: Table) -> None:
+        self.device = device
+        self.jobs = jobs
+        self.arena = arena
+        self.table = table
+        self._segments: list[_Segment | Job] = []
+        for is_native, run in itertools.groupby(jobs, lambda job: isinstance(job.work, Launch)):
+            self._segments += [_Segment(self, list(run))] if is_native else run
+
+    def locate(self, job: Job, slot: int) -> tuple[int, int]:
+        """The word of the table that a slot's address is counted from, and how many bytes from there it lies."""
+        buffer, offset = job.slots[slot]
+        return (self.table.places[buffer], offset) if buffer.external else (ARENA, self.arena.offsets[buffer] + offset)
+
+    def run(self, times: list[KernelTime] | None) -> None:
+        if self.arena.nbytes:
+            # Borrowed for the run, so that programs which take turns, such as training and testing, share it.
+            arena = self.device.memory.allocate(self.arena.nbytes, any_larger=True)
+            self.table.words[ARENA] = arena.address
+        if times is None:
+            # State is written after the last fallback, in one native call, so Ctrl-C cannot land in the middle.
+            for segment in self._segments:
+                self._run(segment)
+        else:
+            with uninterrupted():
+                times += self._timed()
+
+    def _run(self, segment: _Segment | Job) -> None:
+        if isinstance(segment, _Segment):
+            segment.run()
+        else:
+            self._fall_back(segment)
+
+    def _timed(self) -> list[KernelTime]:
+        steps = [_Segment(self, [job]) if isinstance(job.work, Launch) else job for job in self.jobs]
+        instants = [time.perf_counter()]
+        for step in steps:
+            self._run(step)
+            instants.append(time.perf_counter())
+        return [
+            KernelTime(
+                work.name, job.scope, end - start, work.flops, work.nbytes, work.tasks, isinstance(work, Fallback)
+            )
+            for job, (start, end) in zip(self.jobs, itertools.pairwise(instants), strict=True)
+            for work in [job.work]
+        ]
+
+    def _fall_back(self, job: Job) -> None:
+        work: Fallback = job.work
+        inputs = [self._array(job, shape, access) for shape, access in work.inputs]
+        outputs = [self._array(job, shape, access) for shape, access in work.outputs]
+        results = run_in_numpy(work.op, inputs, [Spec(output.shape, output.dtype) for output in outputs])
+        for output, result in zip(outputs, results, strict=True):
+            output[...] = result
+
+    def _array(self, job: Job, shape: Shape, access: Access) -> Array:
+        assert access.slot is not None
+        place, offset = self.locate(job, access.slot)
+        extents = [
+            (length - 1) * stride * access.dtype.itemsize for length, stride in zip(shape, access.strides, strict=True)
+        ]
+        before = -sum(extent for extent in extents if extent < 0)
+        nbytes = sum(map(abs, extents)) + access.dtype.itemsize
+        memory = (ctypes.c_uint8 * nbytes).from_address(self.table.words[place] + offset - before)
+        return strided_array(np.frombuffer(memory, np.uint8), before, Spec(shape, access.dtype), access.strides)
+
+
+class _Segment:
+    """Launches that run in one call to the thread pool."""
+
+    def __init__(self, runner: Runner, jobs: list[Job]) -> None:
+        self.pool = runner.device.pool
+        self.table = runner.table
+        self.is_parallel = any(job.work.tasks > 1 for job in jobs)
+        self.checks: dict[int, Launch] = {}  # by where their arguments begin
+        words: list[int] = []
+        for job in jobs:
+            launch: Launch = job.work
+            arguments: list[int] = []
+            for argument in launch.arguments:
+                arguments += runner.locate(job, argument.slot) if isinstance(argument, BufferAddress) else [argument]
+            if launch.explain_fault:
+                self.checks[len(words) + workers.ARGUMENTS] = launch
+            words += [launch.address, launch.tasks, workers.ARGUMENTS + len(arguments), *arguments]
+            self.pool.reserve_scratch(launch.scratch_bytes)
+        self.words = np.array([*words, 0], np.int64)
+        self.address = self.words.ctypes.data
+
+    def run(self) -> None:
+        table = self.table.words
+        table[workers.FAULT] = 0
+        self.pool.run(self.address, self.table.address, self.is_parallel)
+        if table[workers.FAULT]:
+            arguments, value, position = table[:FAULT_WORDS]
+            explain = self.checks[(arguments - self.address) // 8].explain_fault
+            assert explain is not None
+            raise explain(value, position)

@@ -1,0 +1,81 @@
+"""The thread pool: Python threads that spend their lives in the generated worker loop, or asleep."""
+
+import atexit
+import contextlib
+import ctypes
+import queue
+import threading
+
+import numpy as np
+
+from lionet._engine.devices.cpu.codegen.compiler import Compiler, keep_forever
+from lionet._engine.devices.cpu.codegen.target import is_x86
+from lionet._engine.devices.cpu.runtime import workers
+from lionet._engine.devices.cpu.runtime.memory import new_chunk
+from lionet._host import system
+
+_WorkerLoop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
+
+
+class ThreadPool:
+    """Runs one list of launches at a time. The caller keeps other callers out, and computes as thread 0."""
+
+    def __init__(self, threads: int, compiler: Compiler) -> None:
+        self.threads = threads
+        self._loop = _WorkerLoop(compiler.load(workers.worker_loop(is_x86())))
+        self._scratch_bytes = 0
+        self.forget_threads()
+        atexit.register(self.stop)
+
+    def forget_threads(self) -> None:
+        """Start afresh: after a fork, the other threads do not exist in the child."""
+        chunk = keep_forever(new_chunk(8 * (workers.RANGES + self.threads * workers.SPACING)))
+        chunk.memory[:] = 0
+        self._address = chunk.address
+        self._control = memoryview(chunk.memory.view(np.int64))
+        self._control[workers.THREADS] = self.threads
+        self._control[workers.YIELD] = system.yield_function()
+        self._unstarted = list(range(1, self.threads))
+        self._sleepers: list[queue.SimpleQueue[None]] = []
+        needed, self._scratch_bytes = self._scratch_bytes, 0
+        self.reserve_scratch(max(needed, 1))
+
+    def reserve_scratch(self, nbytes: int) -> None:
+        """Give each thread at least this much memory of its own."""
+        if nbytes > self._scratch_bytes:
+            nbytes = -(-nbytes // 4096) * 4096
+            self._scratch = new_chunk(nbytes * self.threads)
+            self._control[workers.SCRATCH] = self._scratch.address
+            self._control[workers.SCRATCH_BYTES] = self._scratch_bytes = nbytes
+
+    def run(self, launches: int, table: int, is_parallel: bool) -> None:
+        if is_parallel:
+            while self._unstarted:
+                self._start(self._unstarted.pop())
+            while self._sleepers:
+                self._sleepers.pop().put(None)
+        self._control[workers.TABLE] = table
+        self._loop(self._address, 0, launches)
+
+    def _start(self, thread: int) -> None:
+        with contextlib.suppress(RuntimeError):  # if the system grants no more threads, the others do its share
+            threading.Thread(target=self._work, args=(thread,), name=f"lionet-{thread}", daemon=True).start()
+
+    def _work(self, thread: int) -> None:
+        alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        while not self._control[workers.STOPPING]:
+            self._loop(self._address, thread, 0)
+            self._sleepers.append(alarm)
+            if self._control[workers.RUNNING]:  # a run began meanwhile, and found nobody to wake
+                with contextlib.suppress(IndexError):
+                    self._sleepers.pop().put(None)
+            alarm.get()
+
+    def stop(self) -> None:
+        """Let the other threads end. The pool still works afterwards, on the calling thread."""
+        self._unstarted.clear()
+        self._control[workers.STOPPING] = 1
+        keep_forever(self._scratch)  # a daemon thread of the user's may be in the middle of a run
+        with contextlib.suppress(IndexError):
+            while True:
+                self._sleepers.pop().put(None)

@@ -1,0 +1,23 @@
+"""What the passes need to know about a device's kernels."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from lionet._engine.core.ir import Node
+from lionet._engine.core.layout import Order, Strides
+
+
+class Backend(Protocol):
+    """Answers for *anchors*: the nodes that are neither views, element-wise ops nor reductions."""
+
+    def orders(self, node: Node, strides: Sequence[Strides]) -> tuple[Sequence[Order | None], Order]:
+        """Given how the inputs lie: the order to which each must be copied, if any, and that of the outputs."""
+
+    def is_native(self, node: Node) -> bool:
+        """Whether there is a kernel for a node of any kind. Such a kernel can compute its inputs as it reads them."""
+
+    def takes_epilogue(self, node: Node) -> bool:
+        """Whether the kernel can apply element-wise ops to its result before storing it."""
+
+    def takes_reduction(self, node: Node, axes: tuple[int, ...], order: Order) -> bool:
+        """Whether that epilogue can also reduce over `axes`, given the order of the result."""

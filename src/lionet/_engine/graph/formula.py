@@ -1,0 +1,167 @@
+"""Formulas: what a kernel computes for each element, free of any graph, so that equal ones share their code."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.layout import Layout, Strides, dense_strides
+from lionet._engine.core.op import Op
+from lionet._engine.core.value import Shape
+from lionet._engine.ops.elementwise import Elementwise
+from lionet._engine.ops.reductions import Reduce
+from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View, region_along
+
+
+@dataclass(frozen=True)
+class Access:
+    """The elements of a buffer, by their index in a formula's shape. As a step, it loads one."""
+
+    slot: int | None  # which of the kernel's buffers; with None, an element is its own offset
+    dtype: DType
+    strides: Strides
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Given:
+    """An element of one of the anchor's results."""
+
+    output: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Zero:
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Apply:
+    op: Elementwise
+    inputs: tuple[int, ...]  # earlier steps
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Store:
+    step: int
+    target: Access
+    reduce: Reduce | None = None  # if the target's stride is 0 along some axes, how its elements combine
+
+
+Step: TypeAlias = Access | Given | Zero | Apply
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Steps that are carried out at each index of `shape`. Without stores, the last step is its value."""
+
+    shape: Shape
+    steps: tuple[Step, ...]
+    stores: tuple[Store, ...] = ()
+
+    @staticmethod
+    def loading(slot: int, dtype: DType, shape: Shape, strides: Strides | None = None) -> Formula:
+        return Formula(shape, (Access(slot, dtype, dense_strides(shape) if strides is None else strides),))
+
+    def stored_to(self, target: Access, reduce: Reduce | None = None) -> Formula:
+        return replace(self, stores=(*self.stores, Store(len(self.steps) - 1, target, reduce)))
+
+    def fed_by(self, load: Access) -> Formula:
+        """This epilogue, reading the anchor's result from memory."""
+        return replace(self, steps=tuple(load if isinstance(step, Given) else step for step in self.steps))
+
+    def fed_zeros(self) -> Formula:
+        """This epilogue, where the anchor's result is known to be zero."""
+        return replace(self, steps=tuple(Zero(step.dtype) if isinstance(step, Given) else step for step in self.steps))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.steps[-1].dtype
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many instructions a vector of elements takes."""
+        return sum(step.op.cost if isinstance(step, Apply) else 1 for step in self.steps) + 2 * len(self.stores)
+
+    @property
+    def plain(self) -> Access | None:
+        """The load, if the formula is nothing else."""
+        first = self.steps[0]
+        return first if len(self.steps) == 1 and isinstance(first, Access) and first.slot is not None else None
+
+    @property
+    def reductions(self) -> list[Store]:
+        return [store for store in self.stores if store.reduce]
+
+    def accesses(self) -> Iterator[Access]:
+        yield from (step for step in self.steps if isinstance(step, Access))
+        yield from (store.target for store in self.stores)
+
+    def streams(self) -> list[Access]:
+        """The accesses to memory that is as large as the formula's shape."""
+        varying = [axis for axis, length in enumerate(self.shape) if length > 1]
+        return [a for a in self.accesses() if a.slot is not None and all(a.strides[axis] for axis in varying)]
+
+    def span(self, access: Access) -> int:
+        """How many different elements an access reaches."""
+        return math.prod(length for length, stride in zip(self.shape, access.strides, strict=True) if stride)
+
+    def can_merge(self, axes: Sequence[int]) -> bool:
+        """Whether one index can run through `axes` with one stride in every buffer."""
+        long = [axis for axis in axes if self.shape[axis] > 1]
+        return all(
+            access.strides[outer] == access.strides[inner] * self.shape[inner]
+            for access in self.accesses()
+            for outer, inner in itertools.pairwise(long)
+        )
+
+    # The same formula over other indices
+
+    def transposed(self, *axes: int) -> Formula:
+        return self._viewed(Transpose(axes), tuple(self.shape[axis] for axis in axes))
+
+    def reshaped(self, *shape: int) -> Formula:
+        """Axes can always be split, and joined where `can_merge` holds."""
+        return self._viewed(Reshape(shape), shape)
+
+    def sliced(self, axis: int, taken: range) -> Formula:
+        region = region_along(self.shape, axis, taken)
+        return self._viewed(Slice(region), tuple(map(len, region)))
+
+    def broadcast(self, shape: Shape) -> Formula:
+        return self._viewed(Broadcast(shape), shape)
+
+    def _viewed(self, view: View, shape: Shape) -> Formula:
+        def moved(access: Access) -> Access:
+            layout = view.restride(self.shape, Layout(access.strides, access.offset))
+            assert layout is not None
+            return Access(access.slot, access.dtype, *layout)
+
+        steps = tuple(moved(step) if isinstance(step, Access) else step for step in self.steps)
+        return Formula(shape, steps, tuple(replace(store, target=moved(store.target)) for store in self.stores))
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """A group as a device sees it: an op, a formula for each of its inputs, and an epilogue for its results.
+
+    A group without an anchor is all epilogue.
+    """
+
+    op: Op | None
+    operands: tuple[Formula, ...]
+    epilogue: Formula
+    order: tuple[int, ...]  # of the epilogue's axes in memory
+    slots: int
+    is_native: bool  # whether the device has a kernel for the op
+    steady: tuple[bool, ...]  # for each operand, whether it seldom changes, so that preparing it costs nothing

@@ -1,0 +1,131 @@
+"""The second pass: choose how each tensor of the graph lies in memory.
+
+Anchors get the order that their kernels want, element-wise ops follow their inputs, views only change strides,
+and state takes on the order of what is written to it. Copies are added where that is not enough.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core.layout import Layout, Order, Strides, dense_strides, order_of, row_major
+from lionet._engine.graph.backend import Backend
+from lionet._engine.ops.elementwise import Copy, Elementwise
+from lionet._engine.ops.reductions import Reduce
+from lionet._engine.ops.views import Concat, Overwrite, View
+
+
+@dataclass
+class Layouts:
+    of: dict[Symbol, Layout]
+    roots: dict[Symbol, Symbol]  # for each view, the symbol whose memory it looks into
+
+    def root(self, symbol: Symbol) -> Symbol:
+        return self.roots.get(symbol, symbol)
+
+    def strides(self, symbol: Symbol) -> Strides:
+        return self.of[symbol].strides
+
+
+def choose_layouts(graph: Graph, given: Mapping[Symbol, Strides], backend: Backend) -> Layouts:
+    """Add copies to `graph`, so that each of its results also has memory of its own. `given` is for the inputs."""
+    inputs = dict(given)
+    if graph.updates:
+        trial = _Chooser(graph, inputs, backend)
+        for state, update in graph.updates.items():
+            inputs[state] = dense_strides(state.shape, order_of(trial.strides(update, order_of(inputs[state]))))
+
+    chooser = _Chooser(graph, inputs, backend)
+    graph.updates = {state: chooser.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
+    graph.outputs = [chooser.owned(output, order_of(chooser.strides(output))) for output in graph.outputs]
+    for node, node_inputs in chooser.nodes.items():
+        node.inputs = node_inputs
+    graph.nodes = list(chooser.nodes)
+    return chooser.layouts
+
+
+class _Chooser:
+    def __init__(self, graph: Graph, inputs: Mapping[Symbol, Strides], backend: Backend) -> None:
+        self.backend = backend
+        self.layouts = Layouts({symbol: Layout(strides) for symbol, strides in inputs.items()}, {})
+        self.nodes: dict[Node, tuple[Symbol, ...]] = {}  # in order, each with its inputs after copying
+        self._copies: dict[tuple[Symbol, Strides], Symbol] = {}
+        self._owned: set[Symbol] = set()
+        for node in graph.nodes:
+            self.nodes[node] = self._place(node)
+
+    def strides(self, symbol: Symbol, order: Order | None = None) -> Strides:
+        """How a symbol lies. One that no input gave an order, such as a random mask, takes `order` now."""
+        waiting = [symbol]
+        while waiting:
+            free = waiting.pop()
+            if free not in self.layouts.of:
+                assert free.node is not None
+                self._lay(free, order if free.shape == symbol.shape else None)
+                waiting += free.node.inputs
+        return self.layouts.strides(symbol)
+
+    def _lay(self, symbol: Symbol, order: Order | None) -> None:
+        self.layouts.of[symbol] = Layout(dense_strides(symbol.shape, order))
+
+    def _place(self, node: Node) -> tuple[Symbol, ...]:
+        op, inputs = node.op, node.inputs
+        order: Order | None
+        if isinstance(op, View):
+            return (self._place_view(op, inputs[0], node),)
+        if isinstance(op, Elementwise):
+            order = op.order if isinstance(op, Copy) and op.order else self._vote(inputs, node.outputs[0])
+            if order is None:
+                return inputs
+        elif isinstance(op, Concat | Overwrite):
+            order = self._vote(inputs, None) or row_major(inputs[0].ndim)
+        elif isinstance(op, Reduce):
+            order = order_of(self.strides(inputs[0]))
+        else:
+            wanted, order = self.backend.orders(node, [self.strides(symbol) for symbol in inputs])
+            pairs = zip(inputs, wanted, strict=True)
+            inputs = tuple(x if new is None else self._shared_copy(x, new, node.scope) for x, new in pairs)
+        for symbol in inputs:
+            self.strides(symbol, order if symbol.ndim == len(order) else None)
+        for output in node.outputs:
+            self._lay(output, order)
+        return inputs
+
+    def _vote(self, inputs: Sequence[Symbol], result: Symbol | None) -> Order | None:
+        """The order of the inputs that are not broadcast. Any other order beats row-major, since a kernel chose it."""
+        orders = []
+        for symbol in inputs:
+            if symbol in self.layouts.of and (result is None or symbol.shape == result.shape):
+                strides = self.layouts.strides(symbol)
+                if all(stride or length == 1 for stride, length in zip(strides, symbol.shape, strict=True)):
+                    orders.append(order_of(strides))
+        return max(orders, key=lambda order: order != row_major(len(order)), default=None)
+
+    def _place_view(self, op: View, x: Symbol, node: Node) -> Symbol:
+        self.strides(x)
+        layout = op.restride(x.shape, self.layouts.of[x])
+        if layout is None:
+            return self._place_view(op, self._shared_copy(x, row_major(x.ndim), node.scope), node)
+        self.layouts.of[node.outputs[0]] = layout
+        self.layouts.roots[node.outputs[0]] = self.layouts.root(x)
+        return x
+
+    def _shared_copy(self, x: Symbol, order: Order, scope: str) -> Symbol:
+        key = (x, dense_strides(x.shape, order))
+        if key not in self._copies:
+            self._copies[key] = self._copy(x, order, scope)
+        return self._copies[key]
+
+    def _copy(self, x: Symbol, order: Order, scope: str) -> Symbol:
+        copy = Symbol(x, x.device)
+        self.nodes[Node(Copy(order), (x,), (copy,), scope)] = (x,)
+        self._lay(copy, order)
+        return copy
+
+    def owned(self, result: Symbol, order: Order) -> Symbol:
+        """`result` or a copy: dense in `order`, computed by the graph, and no other result's."""
+        is_dense = self.strides(result, order) == dense_strides(result.shape, order)
+        if result.node is None or result in self.layouts.roots or result in self._owned or not is_dense:
+            result = self._copy(result, order, result.node.scope if result.node else "")
+        self._owned.add(result)
+        return result

@@ -1,0 +1,132 @@
+"""From a captured graph to a plan: all the passes, in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from lionet._engine.core.device import Device
+from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.core.layout import Strides, dense_strides, order_of
+from lionet._engine.core.value import Value
+from lionet._engine.graph import recompute
+from lionet._engine.graph.arena import Arena, place
+from lionet._engine.graph.backend import Backend
+from lionet._engine.graph.floating import find_floating
+from lionet._engine.graph.formula import Fusion
+from lionet._engine.graph.fusions import describe
+from lionet._engine.graph.groups import Grouping
+from lionet._engine.graph.jobs import Buffer, Job, Work, split_prelude
+from lionet._engine.graph.layouts import choose_layouts
+from lionet._engine.graph.schedule import schedule
+from lionet._engine.graph.simplify import simplify
+from lionet._host.errors import OutOfMemoryError
+
+
+class Lowering(Backend, Protocol):
+    def strides_of(self, value: Value) -> Strides:
+        """How a value on the device lies."""
+
+    def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
+        """The kernels of a group, and the sizes of their own buffers, whose slots follow the fusion's."""
+
+
+@dataclass
+class Port:
+    """A tensor that comes into a program or leaves it."""
+
+    symbol: Symbol
+    strides: Strides
+    buffer: Buffer
+    is_updated: bool = False
+
+
+@dataclass
+class Plan:
+    arguments: list[Port]
+    state: list[Port]
+    constants: list[tuple[Port, Value]]
+    outputs: list[Port]
+    prelude: list[Job]  # to run when state that the program only reads has changed
+    prepared: list[Buffer]  # what the prelude leaves for the main jobs
+    prelude_arena: Arena
+    jobs: list[Job]
+    arena: Arena
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that a run needs, with all its inputs, outputs and state."""
+        ports = [*self.arguments, *self.state, *(port for port, _ in self.constants), *self.outputs]
+        outside = sum(buffer.nbytes for buffer in (*(port.buffer for port in ports), *self.prepared))
+        return outside + max(self.arena.nbytes, self.prelude_arena.nbytes)
+
+
+def make_plan(
+    captured: Graph, device: Device, backend: Lowering, memory_limit: int | None = None, *, exact: bool = False
+) -> Plan:
+    """With `exact`, all inputs will lie just as their examples do. Otherwise they are expected to be dense."""
+    graph = simplify(captured, device)
+    given = {symbol: backend.strides_of(value) for symbol, value in graph.constants.items()}
+    for symbol in (*graph.arguments, *graph.state):
+        strides = dense_strides(symbol.shape) if symbol.example is None else backend.strides_of(symbol.example)
+        given[symbol] = strides if exact else dense_strides(symbol.shape, order_of(strides))
+        symbol.example = None
+    layouts = choose_layouts(graph, given, backend)
+    grouping = Grouping(graph, layouts, find_floating(graph, layouts, backend), backend)
+    groups = schedule(graph, grouping)
+
+    def port(symbol: Symbol) -> Port:
+        return Port(symbol, layouts.strides(symbol), Buffer(symbol.nbytes, external=True), symbol in graph.updates)
+
+    ports = {symbol: port(symbol) for symbol in (*graph.inputs, *graph.outputs)}
+    buffers = {symbol: each.buffer for symbol, each in ports.items()}
+    buffers.update((update, buffers[state]) for state, update in graph.updates.items())
+    needed = {*graph.results, *(layouts.root(symbol) for group in groups for symbol in group.reads)}
+    steady = _steady_symbols(graph)
+
+    jobs = []
+    for group in groups:
+        fusion, symbols = describe(group, grouping, needed, steady)
+        works, sizes = backend.lower(fusion)
+        slots = [(buffers.setdefault(x, Buffer(x.nbytes)), offset * x.dtype.itemsize) for x, offset in symbols]
+        slots += [(Buffer(nbytes), 0) for nbytes in sizes]
+        jobs += [Job(work, slots, group.nodes[0].scope) for work in works]
+
+    prelude, jobs = split_prelude(jobs, {buffers[symbol] for symbol in graph.inputs if symbol in steady})
+    written = {buffer for job in prelude for buffer in job.writes}
+    prepared = list({buffer: None for job in jobs for buffer in job.reads if buffer in written})
+    for buffer in prepared:
+        buffer.external = True
+    plan = Plan(
+        arguments=[ports[symbol] for symbol in graph.arguments],
+        state=[ports[symbol] for symbol in graph.state],
+        constants=[(ports[symbol], value) for symbol, value in graph.constants.items()],
+        outputs=[ports[symbol] for symbol in graph.outputs],
+        prelude=prelude,
+        prepared=prepared,
+        prelude_arena=place(prelude),
+        jobs=jobs,
+        arena=place(jobs),
+    )
+    if memory_limit is not None and plan.nbytes > memory_limit:
+        _fit(plan, memory_limit)
+    return plan
+
+
+def _steady_symbols(graph: Graph) -> set[Symbol]:
+    """The symbols that depend only on constants, and on state that the graph leaves as it is."""
+    steady = {*graph.constants, *graph.state} - graph.updates.keys()
+    for node in graph.nodes:
+        if steady.issuperset(node.inputs):
+            steady.update(node.outputs)
+    return steady
+
+
+def _fit(plan: Plan, memory_limit: int) -> None:
+    outside = plan.nbytes - max(plan.arena.nbytes, plan.prelude_arena.nbytes)
+    plan.jobs, plan.arena = recompute.fit(plan.jobs, memory_limit - outside)
+    if plan.nbytes > memory_limit:
+        raise OutOfMemoryError(
+            f"this step does not fit in memory_limit={memory_limit}: the least that it can be made to need is "
+            f"{plan.nbytes} bytes, of which {outside} are its inputs, outputs and state. Raise the limit, or use a "
+            "smaller batch."
+        )

@@ -1,0 +1,113 @@
+"""Trading time for memory: drop a buffer where memory is fullest, and compute it again before its next use."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from lionet._engine.graph.arena import Arena, place
+from lionet._engine.graph.jobs import Buffer, Job, lifetimes
+
+SMALL = 1 / 16  # an input that is this much smaller than the dropped buffer is kept rather than computed again
+MAX_REPEATED = 96  # jobs, for one buffer
+PATIENCE = 24  # rounds without a new low before the search ends
+
+
+def fit(jobs: list[Job], nbytes: int) -> tuple[list[Job], Arena]:
+    """Jobs whose arena takes at most `nbytes` or, failing that, those with the least that was found.
+
+    The search takes the same path whatever the limit, so asking for that least is sure to succeed.
+    """
+    lowest = jobs
+    for lowest, peak in _ever_lower(jobs):
+        if peak <= nbytes and (arena := place(lowest)).nbytes <= nbytes:
+            return lowest, arena
+    return lowest, place(lowest)
+
+
+def _ever_lower(jobs: list[Job]) -> Iterator[tuple[list[Job], int]]:
+    lowest, rounds_left = np.inf, PATIENCE
+    while rounds_left:
+        survey = _Survey(jobs)
+        rounds_left -= 1
+        if survey.peak < lowest:
+            lowest, rounds_left = survey.peak, PATIENCE
+            yield jobs, survey.peak
+        lighter = survey.drop_one()
+        if lighter is None:
+            return
+        jobs = lighter
+
+
+class _Survey:
+    def __init__(self, jobs: list[Job]) -> None:
+        self.jobs = jobs
+        self.uses = lifetimes(jobs)
+        self.writers: dict[Buffer, list[int]] = defaultdict(list)
+        for position, job in enumerate(jobs):
+            for buffer in job.writes:
+                self.writers[buffer].append(position)
+        changes = np.zeros(len(jobs) + 1, np.int64)
+        for buffer, uses in self.uses.items():
+            changes[uses[0]] += buffer.nbytes
+            changes[uses[-1] + 1] -= buffer.nbytes
+        self.fullness = changes.cumsum()
+        self.fullest = int(self.fullness.argmax())
+        self.peak = int(self.fullness[self.fullest])
+
+    def drop_one(self) -> list[Job] | None:
+        """The jobs without the buffer that frees the most memory, for the longest, for the least work."""
+        best: tuple[float, Buffer, int, list[int]] | None = None
+        for buffer, uses in self.uses.items():
+            if not uses[0] < self.fullest < uses[-1] or self.fullest in uses or buffer.nbytes < self.peak / 1000:
+                continue
+            following = bisect.bisect(uses, self.fullest)
+            needed_at = uses[following]
+            repeated = self._jobs_to_repeat(buffer, needed_at)
+            if repeated:
+                cost = sum(self.jobs[position].work.cost for position in repeated)
+                merit = buffer.nbytes * (needed_at - uses[following - 1]) ** 0.5 / cost
+                if best is None or merit > best[0]:
+                    best = (merit, buffer, needed_at, repeated)
+        return None if best is None else self._repeating(*best[1:])
+
+    def _jobs_to_repeat(self, dropped: Buffer, needed_at: int) -> list[int] | None:
+        repeated: set[int] = set()
+        missing = [dropped]
+        while missing:
+            writers = self.writers[missing.pop()]
+            if writers[-1] >= needed_at or len(repeated) > MAX_REPEATED:
+                return None
+            for position in set(writers) - repeated:
+                repeated.add(position)
+                job = self.jobs[position]
+                if any(buffer.external for buffer in job.writes):
+                    return None
+                for buffer in job.reads:
+                    if buffer.external:
+                        if any(position < writer < needed_at for writer in self.writers[buffer]):
+                            return None  # state that has been updated by then
+                    elif buffer in job.writes or (
+                        self.uses[buffer][-1] < needed_at and not self._is_cheap_to_keep(buffer, dropped)
+                    ):
+                        missing.append(buffer)
+        return sorted(repeated)
+
+    def _is_cheap_to_keep(self, buffer: Buffer, dropped: Buffer) -> bool:
+        return buffer.nbytes <= dropped.nbytes * SMALL
+
+    def _repeating(self, dropped: Buffer, needed_at: int, repeated: list[int]) -> list[Job]:
+        again = []
+        names: dict[Buffer, Buffer] = {}
+        chosen = set(repeated)
+        for position in repeated:
+            job = self.jobs[position]
+            for buffer in job.writes:
+                names.setdefault(buffer, Buffer(buffer.nbytes))
+            # A buffer that the repeated jobs write only in part is of no use to their readers.
+            usable = {old: new for old, new in names.items() if old in job.writes or chosen >= {*self.writers[old]}}
+            again.append(job.renamed(usable))
+        later = self.jobs[needed_at:]
+        later = [job.renamed({dropped: names[dropped]}) if dropped in job.reads else job for job in later]
+        return [*self.jobs[:needed_at], *again, *later]

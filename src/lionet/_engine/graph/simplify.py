@@ -1,0 +1,129 @@
+"""The first pass: expand composites, fold constants, share equal nodes and drop unused ones."""
+
+from collections.abc import Callable, Hashable, Sequence
+
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.device import Device
+from lionet._engine.core.dispatch import infer
+from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core.op import Op
+from lionet._engine.core.recording import Recording
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Spec, Value
+from lionet._engine.ops.arithmetic import Gate
+from lionet._engine.ops.composite import Composite
+from lionet._engine.ops.lookup import CheckRange
+from lionet._engine.ops.pool import MaxPool, Unpool
+from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View
+
+FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
+
+
+def simplify(graph: Graph, device: Device) -> Graph:
+    rewriter = _Rewriter(device)
+    renamed: dict[Symbol, Symbol] = {symbol: rewriter.constant(value) for symbol, value in graph.constants.items()}
+    for symbol in (*graph.arguments, *graph.state):
+        renamed[symbol] = Symbol(symbol, device, rewriter)
+        renamed[symbol].example = symbol.example
+    with changed(recorder=rewriter, taping=False, scope=""):
+        for node in _needed_nodes(graph):
+            context.scope = node.scope
+            outputs = rewriter.record(node.op, [renamed[symbol] for symbol in node.inputs], node.outputs, device)
+            renamed.update(zip(node.outputs, outputs, strict=True))
+
+    result = rewriter.graph
+    result.arguments = [renamed[symbol] for symbol in graph.arguments]
+    result.state = [renamed[symbol] for symbol in graph.state]
+    result.outputs = [renamed[symbol] for symbol in graph.outputs]
+    result.updates = {
+        renamed[old]: renamed[new] for old, new in graph.updates.items() if renamed[old] is not renamed[new]
+    }
+    result.nodes = _needed_nodes(result)
+    used = {*result.results, *(symbol for node in result.nodes for symbol in node.inputs)}
+    result.constants = {symbol: value for symbol, value in result.constants.items() if symbol in used}
+    return result
+
+
+def _needed_nodes(graph: Graph) -> list[Node]:
+    needed = set(graph.results)
+    nodes = []
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, CheckRange) or not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+class _Rewriter(Recording):
+    """Records the simplest form that it knows of each op."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__()
+        self.device = device
+        self._known: dict[Hashable, Sequence[Symbol]] = {}
+        self._scalars: dict[Hashable, Value] = {}
+
+    def constant(self, value: Value) -> Symbol:
+        if value.size == 1:
+            value = self._scalars.setdefault((value.shape, value.dtype, value.device.download(value).tobytes()), value)
+        return super().constant(value)
+
+    def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
+        key = (op, *inputs)
+        if key not in self._known:
+            self._known[key] = self._simplest(op, inputs, results)
+        return self._known[key]
+
+    def add(self, op: Op, *inputs: Symbol) -> Symbol:
+        return self.record(op, inputs, infer(op, inputs), self.device)[0]
+
+    def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
+        if isinstance(op, Composite):
+            return [self.read(output) for output in op.expand([Tensor._of(symbol) for symbol in inputs])]
+        constants = self.graph.constants
+        is_small = all(spec.size <= FOLDED_SIZE for spec in (*inputs, *results))
+        if inputs and is_small and not isinstance(op, View) and all(symbol in constants for symbol in inputs):
+            return [self.constant(value) for value in self.device.run(op, [constants[x] for x in inputs], results)]
+        rule = _RULES.get(type(op))
+        simpler = rule(self, op, *inputs) if rule else None
+        return [simpler] if simpler else super().record(op, inputs, results, self.device)
+
+
+def _reshape(rewriter: _Rewriter, op: Reshape, x: Symbol) -> Symbol | None:
+    if x.node and isinstance(x.node.op, Reshape):
+        return rewriter.add(op, x.node.inputs[0])
+    return x if x.shape == op.shape else None
+
+
+def _transpose(rewriter: _Rewriter, op: Transpose, x: Symbol) -> Symbol | None:
+    if x.node and isinstance(x.node.op, Transpose):
+        return rewriter.add(Transpose(tuple(x.node.op.axes[axis] for axis in op.axes)), x.node.inputs[0])
+    return x if op.axes == tuple(range(x.ndim)) else None
+
+
+def _broadcast(rewriter: _Rewriter, op: Broadcast, x: Symbol) -> Symbol | None:
+    return x if x.shape == op.shape else None
+
+
+def _slice(rewriter: _Rewriter, op: Slice, x: Symbol) -> Symbol | None:
+    return x if op.region == tuple(map(range, x.shape)) else None
+
+
+def _gate(rewriter: _Rewriter, op: Gate, x: Symbol, gate: Symbol) -> Symbol | None:
+    """ReLU's gradient behind max pooling: only the winners matter, so gate the small tensor instead."""
+    if not (x.node and isinstance(x.node.op, Unpool)):
+        return None
+    gradient, winners = x.node.inputs
+    pooling = winners.node
+    if not (pooling and pooling.op == MaxPool(x.node.op.window) and pooling.inputs[0] is gate):
+        return None
+    return rewriter.add(x.node.op, rewriter.add(op, gradient, pooling.outputs[0]), winners)
+
+
+_RULES: dict[type[Op], Callable[..., Symbol | None]] = {
+    Reshape: _reshape,
+    Transpose: _transpose,
+    Broadcast: _broadcast,
+    Slice: _slice,
+    Gate: _gate,
+}
