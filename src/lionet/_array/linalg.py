@@ -30,9 +30,11 @@ def tensordot(a: TensorLike, b: TensorLike, axes: int | Sequence[int | Sequence[
     a, b = promoted(a, b)
     if not isinstance(axes, Sequence):
         count = as_integer(axes, "axes")
-        axes = (range(-count, 0), range(count)) if count >= 0 else ()
+        if not 0 <= count <= min(a.ndim, b.ndim):
+            raise ShapeError(f"tensordot cannot sum over {count} axes of shapes {a.shape} and {b.shape}")
+        axes = (range(-count, 0), range(count))
     if len(axes) != 2:
-        raise ShapeError("tensordot's axes are a count of 0 or more, or one list of axes for each tensor")
+        raise ShapeError("tensordot's axes are a count, or one list of axes for each tensor")
     summed_a, summed_b = as_axes(axes[0], a.ndim), as_axes(axes[1], b.ndim)
     lengths = [a.shape[axis] for axis in summed_a]
     if lengths != [b.shape[axis] for axis in summed_b]:
@@ -54,7 +56,7 @@ def vecdot(a: TensorLike, b: TensorLike, axis: int = -1) -> Tensor:
     a, b = (moveaxis(x, axis, -1) for x in promoted(a, b))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vecdot needs vectors of one length, but got {a.shape[-1]} and {b.shape[-1]}")
-    return (a * b).sum(-1)
+    return cast((a * b).sum(-1), a.dtype)
 
 
 def outer(a: TensorLike, b: TensorLike) -> Tensor:

@@ -1,6 +1,7 @@
 """MobileNet V1."""
 
 from lionet import nn
+from lionet._array.elementwise import relu
 from lionet._engine.core.tensor import Tensor
 
 _STEM_CHANNELS = 32
@@ -18,9 +19,8 @@ class SeparableBlock(nn.Layer):
         self.bn2 = nn.BatchNorm2d()
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.bn1(self.depthwise(x)).relu()
-        x = self.bn2(self.pointwise(x))
-        return x.relu()
+        x = relu(self.bn1(self.depthwise(x)))
+        return relu(self.bn2(self.pointwise(x)))
 
 
 class MobileNet(nn.Layer):
@@ -38,6 +38,6 @@ class MobileNet(nn.Layer):
         self.fc = nn.Linear(num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.blocks(self.bn1(self.conv1(x)).relu())
+        x = self.blocks(relu(self.bn1(self.conv1(x))))
         logits: Tensor = self.fc(x.mean(axis=(2, 3)))
         return logits

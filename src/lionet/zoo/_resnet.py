@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lionet import nn
+from lionet._array.elementwise import relu
 from lionet._engine.core.tensor import Tensor
 
 
@@ -29,9 +30,9 @@ class BasicBlock(nn.Layer):
         self.downsample = _projection(width, stride) if project else None
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.bn1(self.conv1(x)).relu()
+        y = relu(self.bn1(self.conv1(x)))
         y = self.bn2(self.conv2(y))
-        return (y + (x if self.downsample is None else self.downsample(x))).relu()
+        return relu(y + (x if self.downsample is None else self.downsample(x)))
 
 
 class Bottleneck(nn.Layer):
@@ -50,10 +51,10 @@ class Bottleneck(nn.Layer):
         self.downsample = _projection(width * self.expansion, stride) if project else None
 
     def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.bn1(self.conv1(x)).relu()
-        y = self.bn2(self.conv2(y)).relu()
+        y = relu(self.bn1(self.conv1(x)))
+        y = relu(self.bn2(self.conv2(y)))
         y = self.bn3(self.conv3(y))
-        return (y + (x if self.downsample is None else self.downsample(x))).relu()
+        return relu(y + (x if self.downsample is None else self.downsample(x)))
 
 
 class ResNet(nn.Layer):
@@ -82,7 +83,7 @@ class ResNet(nn.Layer):
         self.fc = nn.Linear(num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.bn1(self.conv1(x)).relu()
+        x = relu(self.bn1(self.conv1(x)))
         if self.maxpool is not None:
             x = self.maxpool(x)
         for name in self.stages:

@@ -8,7 +8,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import LionetError
 
 LOSS_TOLERANCE = 1e-4  # of the first loss
-CHANGE_TOLERANCE = 0.05  # of how far the updates have moved the loss: deep networks amplify rounding differences
+CHANGE_TOLERANCE = 0.01  # of how far the updates have moved the loss, as they amplify rounding differences
 LOGIT_TOLERANCE = 1e-4  # of the largest logit
 
 

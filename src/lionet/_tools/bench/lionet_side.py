@@ -1,5 +1,6 @@
 """Lionet as a contestant, and as the source of every side's weights."""
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -11,6 +12,7 @@ from lionet import losses, nn, optim, random, zoo
 from lionet._array.creation import tensor
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
+from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError
 from lionet._tools.bench.contestant import Contestant, Job
@@ -30,10 +32,21 @@ def write_job(job: Job) -> None:
         model.eval()
         model(x[:1])
     weights: dict[str, Any] = {name: part.numpy() for name, part in model.state_dict().items()}
-    for name, array in weights.items():
-        if ".running_" in name:  # as after training: new statistics would hide a fault in batch norm
-            weights[name] = array + rng.uniform(-0.1, 0.1, array.shape).astype(np.float32)
+    _condition(weights, rng)
     np.savez(job.weights_file, **weights)
+
+
+def _condition(weights: dict[str, Array], rng: np.random.Generator) -> None:
+    """Adjust new weights so that the first results show faults, and not rounding. No step's time depends on it."""
+    *hidden, _ = (array for array in weights.values() if array.ndim > 1)
+    for array in hidden:
+        array *= math.sqrt(6)  # He's scale: with less, AlexNet's updates would hardly move its loss
+    for norm in (name.removesuffix(".running_mean") for name in weights if name.endswith(".running_mean")):
+        channels = len(weights[f"{norm}.bias"])
+        weights[f"{norm}.running_mean"] += rng.uniform(-0.1, 0.1, channels)
+        weights[f"{norm}.running_var"] += rng.uniform(0, 1, channels)
+        # With a shift of zero, gradients grow at each layer until ResNet-50's third loss hangs on the last bits.
+        weights[f"{norm}.bias"] += rng.uniform(0.5, 1.5, channels)
 
 
 class Lionet(Contestant):

@@ -13,14 +13,14 @@ from lionet._tools.bench.race import Spread
 def heading(options: Options) -> str:
     mode = "eager" if options.eager else "compiled"
     limit = f", memory limit {_megabytes(options.memory_limit)}" if options.memory_limit else ""
-    threads = f"{options.threads} thread{'s' if options.threads > 1 else ''}"
+    threads = _count(options.threads, "thread")
     return f"{system.processor_name()}, {threads}, device {settings.device_name()}, float32, {mode}{limit}"
 
 
 def as_text(result: Result) -> str:
     workload = result.workload
     kind = "training" if workload.training else "inference"
-    lines = [f"{workload.name}: {kind} on {'x'.join(map(str, workload.input_shape))}, {result.rounds} rounds"]
+    lines = [f"{workload.name}: {kind} on {'x'.join(map(str, workload.input_shape))}, {_count(result.rounds, 'round')}"]
     lines += [f"  {label:<13}{text}" for label, text in _rows(result)]
     return "\n".join([*lines, "", result.profile] if result.profile else lines)
 
@@ -51,7 +51,7 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
     speedup = peer.speedup
     yield "peer", f"{peer.name} {peer.version}"
     yield "peer's step", _speed(result, peer.step_seconds)
-    yield "agreement", f"{'losses' if result.workload.training else 'logits'} within {peer.difference:.0e}"
+    yield "agreement", f"{'losses' if result.workload.training else 'logits'} within {peer.difference:.1g}"
     yield "speed", f"{speedup.median:.2f}x (quartiles {speedup.lower_quartile:.2f} to {speedup.upper_quartile:.2f})"
     if share := _share(result):
         yield "memory", f"{share:.2f} of the {_megabytes(peer.peak_memory)} that the peer takes with default settings"
@@ -71,6 +71,10 @@ def _speed(result: Result, seconds: Spread) -> str:
     digits = 3 if seconds.median < 0.01 else 1
     median, low, high = (f"{part * 1e3:.{digits}f}" for part in asdict(seconds).values())
     return f"{median} ms (quartiles {low} to {high}), {_rate(result, seconds):,.1f} images/s"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _megabytes(size: int | None) -> str:

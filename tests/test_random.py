@@ -1,0 +1,101 @@
+"""Random tensors: their distributions, and when they repeat."""
+
+import math
+
+import numpy as np
+import pytest
+from support.compare import assert_close, widened
+
+import lionet as ln
+from lionet import random
+
+COUNT = 100_000
+
+
+def largest_gap(sample, distribution):
+    """Kolmogorov and Smirnov's statistic, scaled so that it passes 1.95 once in a thousand times."""
+    ordered = np.sort(widened(sample))
+    return np.abs(distribution(ordered) - (np.arange(len(ordered)) + 0.5) / len(ordered)).max() * len(ordered) ** 0.5
+
+
+def draw_all():
+    shape = (3, 37)
+    drawn = [random.uniform(shape), random.normal(shape), random.bernoulli(shape), random.integers(shape, -5, 99)]
+    return [*drawn, random.permutation(50)]
+
+
+@pytest.mark.parametrize("dtype", [ln.float32, ln.float64], ids=str)
+def test_uniform_and_normal_have_their_distributions(dtype, device):
+    x, y = random.uniform(COUNT, -1, 3, dtype=dtype), random.normal(COUNT, 2, 3, dtype=dtype)
+    assert x.dtype == y.dtype == dtype
+    assert largest_gap(x, lambda x: (x + 1) / 4) < 1.95
+    assert largest_gap(y, np.vectorize(lambda y: (1 + math.erf((y - 2) / 3 / math.sqrt(2))) / 2)) < 1.95
+
+
+@pytest.mark.parametrize("dtype", [ln.float16, ln.bfloat16], ids=str)
+def test_narrow_uniform_numbers_stay_below_one(dtype, device):
+    x = widened(random.uniform(COUNT, dtype=dtype))
+    assert x.min() == 0 and 0.99 < x.max() < 1
+
+
+def test_discrete_distributions(device):
+    counts = np.bincount(random.integers(COUNT, -3, 7).numpy() + 3)
+    assert len(counts) == 10 and ((counts - COUNT / 10) ** 2 / (COUNT / 10)).sum() < 27.9  # chi-squared, at 0.1%
+    rates = random.bernoulli((COUNT, 3), [0, 0.3, 1]).numpy().mean(0)
+    assert rates[0] == 0 and abs(rates[1] - 0.3) < 0.006 and rates[2] == 1
+    order = random.permutation(100).tolist()
+    assert sorted(order) == list(range(100)) != order
+
+
+def test_neighbours_draws_and_seeds_are_uncorrelated(device):
+    first, second = random.normal(COUNT).numpy(), random.normal(COUNT).numpy()
+    ln.seed(1)
+    rows = [first, np.roll(first, 1), second, np.roll(second, 1), np.roll(second, -1), random.normal(COUNT).numpy()]
+    assert np.abs(np.corrcoef(rows) - np.eye(len(rows))).max() < 4.5 / COUNT**0.5
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, ln.compile], ids=["eager", "compiled"])
+def test_a_seed_gives_the_same_numbers_on_any_device_eager_or_compiled(wrap, device, native, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("LIONET_DEVICE", "reference")
+        expected = [draw_all() for _ in range(3)]
+    assert not any(ln.array_equal(a, b) for a, b in zip(*expected[:2], strict=True))
+    function = wrap(draw_all)
+    for _ in range(2):  # the second time, the seed comes after the capture
+        ln.seed(0)
+        for tensors in expected:
+            for got, wanted in zip(function(), tensors, strict=True):
+                assert_close(got, wanted)
+
+
+def test_eager_and_compiled_draws_share_one_stream(device):
+    expected = [random.uniform(4).tolist() for _ in range(4)]
+    ln.seed(0)
+    compiled = ln.compile(lambda: random.uniform(4))
+    assert [x.tolist() for x in (compiled(), random.uniform(4), compiled(), compiled())] == expected
+    assert len(compiled._causes) == 1
+
+
+def test_a_stream_of_its_own_leaves_the_shared_one_alone(reference):
+    expected = random.uniform(3).tolist()
+    ln.seed(0)
+    own = []
+    for _ in range(2):
+        with random._own_stream(5):
+            own.append(random.uniform(3).tolist())
+    assert own[0] == own[1] != expected == random.uniform(3).tolist()
+
+
+@pytest.mark.parametrize(
+    ("source", "error"),
+    [
+        *[(source, ln.ArgumentError) for source in ("ln.seed(-1)", "random.uniform(2, 1, 0)", "random.normal(2, 0, -1)")],
+        *[(source, ln.ArgumentError) for source in ("random.bernoulli(2, 1.5)", "random.integers(2, 3, 3)")],
+        *[(source, ln.DTypeError) for source in ("ln.seed(0.5)", "random.normal(2, dtype=ln.int32)")],
+        ("random.bernoulli(2, [0.5] * 3)", ln.ShapeError),
+        ("ln.compile(lambda: ln.seed(1))()", ln.CaptureError),
+    ],
+)
+def test_bad_arguments(source, error, reference):
+    with pytest.raises(error):
+        eval(source)

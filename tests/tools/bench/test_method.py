@@ -1,0 +1,97 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lionet as ln
+from lionet._tools.bench import agreement, race, workloads
+from lionet._tools.bench.contestant import Contestant, Job
+from lionet._tools.bench.lionet_side import write_job
+from lionet._tools.bench.process import Process
+from lionet._tools.bench.race import Spread
+
+
+class Pretender:
+    """Stands for a process whose steps take a given time."""
+
+    def __init__(self, seconds, log):
+        self.seconds, self.log = seconds, log
+
+    def ask(self, name, steps):
+        self.log.append((self.seconds, steps))
+        return self.seconds
+
+
+def test_contestants_take_turns_and_short_steps_come_in_bursts():
+    log = []
+    times = race.race([Pretender(0.001, log), Pretender(2.0, log)], rounds=3, seconds=100)
+    assert times == [[0.001] * 3, [2.0] * 3]
+    short, long = (0.001, 100), (2.0, 1)
+    assert log[-6:] == [short, long, long, short, short, long]
+
+
+def test_slow_steps_still_get_some_rounds():
+    (times,) = race.race([Pretender(9.0, [])], rounds=None, seconds=0)
+    assert len(times) == race.FEWEST_ROUNDS
+
+
+def test_the_ratio_is_taken_round_by_round():
+    drift = np.array([1, 5, 2, 9, 3])
+    assert Spread.of_ratios(drift * [2, 2, 3, 1, 4], drift) == Spread(2, 2, 3)
+
+
+def test_losses_may_differ_by_rounding():
+    assert agreement.check_losses([2.0, 1.9001, 1.702], [2.0, 1.9, 1.7], "peer") == pytest.approx(1e-3)
+
+
+@pytest.mark.parametrize(
+    "ours",
+    [[2.001, 1.9, 1.7], [2.0, 2.0, 2.0], [2.0, 1.9, 1.8], [2.0, 1.9, np.nan]],
+    ids=["other model", "no update", "no momentum", "not a number"],
+)
+def test_other_losses_are_refused(ours):
+    with pytest.raises(ln.LionetError, match="losses disagree"):
+        agreement.check_losses(ours, [2.0, 1.9, 1.7], "peer")
+
+
+@pytest.mark.parametrize("wrong", [10.01, np.nan])
+def test_other_logits_are_refused(wrong):
+    assert agreement.check_logits([[1, 10.0001]], [[1, 10]], "peer") == pytest.approx(1e-5)
+    with pytest.raises(ln.LionetError, match="logits disagree"):
+        agreement.check_logits([[1, wrong]], [[1, 10]], "peer")
+
+
+def test_a_step_that_is_not_finite_is_not_timed():
+    class Diverged(Contestant):
+        def step(self):
+            return np.inf
+
+    with pytest.raises(ln.LionetError, match="not finite"):
+        Diverged().burst(2)
+
+
+def test_a_process_that_dies_is_named():
+    with Process("the victim", {}) as process:
+        process._child.kill()
+        with pytest.raises(ln.LionetError, match="the process of the victim ended with status"):
+            process.ask("burst", steps=1)
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of loaded libraries")
+def test_lionet_runs_without_pytorch_or_its_allocator_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
+    job = Job(workloads.WORKLOADS["mlp"].resized(4, 4), tmp_path, threads=1)
+    write_job(job)
+    with Process("Lionet", {}) as process:
+        process.ask("lionet_side:Lionet", job=job, eager=False, memory_limit=None, dropout=True)
+        _, losses = process.ask("first_steps", count=3)
+        facts = Path(f"/proc/{process._child.pid}")
+        assert "libtorch" not in (facts / "maps").read_text()
+        assert b"MALLOC_" not in (facts / "environ").read_bytes()
+    assert losses[2] < losses[1] < losses[0]
+
+
+def test_choosing_workloads():
+    assert [each.name for each in workloads.choose((), "onnxruntime")] == ["resnet50-infer", "resnet18-infer"]
+    assert workloads.choose(("mlp",), None)[0].input_shape == (64, 784)
+    assert workloads.choose(("resnet50",), "torch")[0].resized(27, None).input_shape == (27, 3, 224, 224)

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+
+import lionet as ln
+from lionet import data, losses, nn, optim
+from lionet._training import recipe
+
+
+def blobs(count, seed=0, spread=0.3):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(3, size=count)
+    return (np.eye(3, 4)[y] + spread * rng.standard_normal((count, 4))).astype(np.float32), y
+
+
+def loss_and_accuracy(model, x, y):
+    state = {name: part.numpy().astype(np.float64) for name, part in model.state_dict().items()}
+    logits = x @ state["weight"].T + state["bias"]
+    each = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(y)), y]
+    return each.mean(), (logits.argmax(1) == y).mean()
+
+
+@pytest.mark.parametrize("graph", [True, False])
+def test_metrics_are_exact_over_a_short_last_batch(graph):
+    model, train, test = nn.Linear(3), blobs(23), blobs(17, seed=1, spread=2)
+    (epoch,) = ln.fit(model, train, test, epochs=1, batch_size=10, lr=0, graph=graph, verbose=False)
+    test_loss, accuracy = loss_and_accuracy(model, *test)
+    assert epoch.loss == pytest.approx(loss_and_accuracy(model, *train)[0], rel=1e-5)
+    assert epoch.test_loss == pytest.approx(test_loss, rel=1e-5)
+    assert epoch.test_accuracy == accuracy
+
+
+@pytest.mark.filterwarnings("error::lionet.RecompileWarning")
+def test_it_learns_and_reports_each_epoch(capsys):
+    model = nn.Sequential(nn.Linear(8), nn.BatchNorm1d(), nn.ReLU(), nn.Dropout(0.1), nn.Linear(3))
+    history = ln.fit(model, blobs(100), blobs(50, seed=1), epochs=10, batch_size=16, lr=0.05)
+    assert [epoch.number for epoch in history] == list(range(1, 11))
+    assert history[-1].test_accuracy > 0.9
+    assert capsys.readouterr().out.splitlines() == list(map(str, history))
+    assert not model.training
+
+
+@pytest.mark.parametrize("name", recipe.OPTIMIZERS)
+def test_each_named_optimiser_lowers_the_loss(name):
+    first, *_, last = ln.fit(nn.Linear(3), blobs(32), epochs=3, batch_size=16, optimizer=name, verbose=False)
+    assert last.loss < first.loss
+    assert last.test_loss is last.test_accuracy is None
+
+
+@pytest.mark.parametrize(
+    ("schedule", "at_start", "near_end"),
+    [("cosine", 0.2, 0), ("step", 0.2, 0.01), ("exponential", 0.2, 0.0105), ("constant", 1, 1)],
+)
+def test_schedules_span_the_run(schedule, at_start, near_end):
+    sgd = recipe.make_optimizer(nn.Linear(1), "sgd", 100, 1.0, schedule, None)
+    rates = []
+    for steps in (0, 4, 99):
+        sgd.load_state_dict(sgd.state_dict() | {"step": steps})
+        rates.append(sgd.lr)
+    assert rates == pytest.approx([at_start, 1, near_end], abs=3e-4)
+
+
+def test_eager_and_compiled_runs_agree():
+    def run(graph):
+        ln.seed(5)
+        return [epoch.loss for epoch in ln.fit(nn.Linear(3), blobs(20), epochs=3, batch_size=8, lr=0.1, graph=graph)]
+
+    assert run(True) == pytest.approx(run(False), rel=1e-5)
+
+
+def test_an_optimiser_loader_and_loss_of_your_own():
+    x, _ = blobs(40)
+    pairs, model = (x, x @ np.float32([[1], [-2], [0], [3]])), nn.Linear(1)
+    sgd = optim.SGD(model, lr=0.2, momentum=0.8)
+    history = ln.fit(model, data.Loader(pairs, 10), pairs, epochs=30, optimizer=sgd, loss=losses.mse, verbose=False)
+    assert (sgd.steps, history[-1].test_accuracy) == (120, None)
+    np.testing.assert_allclose(model.weight.numpy(), [[1, -2, 0, 3]], atol=0.05)
+
+
+def test_testing_changes_no_statistics_and_no_modes():
+    held, free = nn.BatchNorm1d().eval(), nn.BatchNorm1d(momentum=1.0)
+    train, test = blobs(8), (blobs(8)[0] + 100, blobs(8)[1])
+    ln.fit(nn.Sequential(held, free, nn.Linear(3)), train, test, epochs=2, lr=0, verbose=False)
+    assert held.running_mean.tolist() == [0] * 4
+    np.testing.assert_allclose(free.running_mean.numpy(), train[0].mean(0), atol=1e-4)
+
+
+def test_batch_norm_never_gets_a_last_batch_of_one():
+    model = nn.Sequential(nn.BatchNorm1d(), nn.Linear(3))
+    sgd = optim.SGD(model, lr=0.1)
+    ln.fit(model, blobs(9), epochs=1, batch_size=4, optimizer=sgd, verbose=False)
+    assert sgd.steps == 2
+
+
+def test_a_loss_that_is_not_a_number_stops_at_its_step():
+    x, y = blobs(20)
+    x[13] = np.nan
+    with pytest.raises(ln.GradientError, match=r"the loss is nan at step 4 \(epoch 1\)"):
+        ln.fit(nn.Linear(3), data.Loader((x, y), 4), verbose=False)
+    with pytest.raises(ln.GradientError, match="the test loss is nan after step 1 "):
+        ln.fit(nn.Linear(3), blobs(20), (x, y), verbose=False)
+
+
+def test_mistakes_are_named():
+    model, pairs = nn.Linear(3), blobs(4)
+    with pytest.raises(ln.ArgumentError, match="no optimiser 'lion'; choose from adam"):
+        ln.fit(model, pairs, optimizer="lion")
+    with pytest.raises(ln.ArgumentError, match="no schedule 'linear'"):
+        ln.fit(model, pairs, schedule="linear")
+    with pytest.raises(ln.ArgumentError, match="go with an optimiser's name"):
+        ln.fit(model, pairs, optimizer=optim.SGD(model), lr=0.1)
+    with pytest.raises(ln.ArgumentError, match="epochs"):
+        ln.fit(model, pairs, epochs=0)
+    with pytest.raises(ln.DataError, match=r"a pair \(input, target\)"):
+        ln.fit(model, *pairs)
