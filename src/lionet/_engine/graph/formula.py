@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -107,6 +107,9 @@ class Formula:
         yield from (step for step in self.steps if isinstance(step, Access))
         yield from (store.target for store in self.stores)
 
+    def stores_to(self, access: Access) -> bool:
+        return any(store.target == access for store in self.stores)
+
     def streams(self) -> list[Access]:
         """The accesses to memory that is as large as the formula's shape."""
         varying = [axis for axis, length in enumerate(self.shape) if length > 1]
@@ -118,10 +121,17 @@ class Formula:
 
     def can_merge(self, axes: Sequence[int]) -> bool:
         """Whether one index can run through `axes` with one stride in every buffer."""
+        return self._merges(axes, self.accesses())
+
+    def has_merged_streams(self, *axes: int) -> bool:
+        """The same, but for the streams alone."""
+        return self._merges(axes, self.streams())
+
+    def _merges(self, axes: Sequence[int], accesses: Iterable[Access]) -> bool:
         long = [axis for axis in axes if self.shape[axis] > 1]
         return all(
             access.strides[outer] == access.strides[inner] * self.shape[inner]
-            for access in self.accesses()
+            for access in accesses
             for outer, inner in itertools.pairwise(long)
         )
 

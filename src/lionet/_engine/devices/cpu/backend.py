@@ -10,7 +10,7 @@ from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Value
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
-from lionet._engine.devices.cpu.kernels import conv, copying, depthwise, elements, matmul, pooling
+from lionet._engine.devices.cpu.kernels import conv, copying, depthwise, elements, folding, matmul, pooling
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
 from lionet._engine.devices.cpu.kernels.recipe import Fallback, Options, Recipe, Work
 from lionet._engine.graph.formula import Fusion
@@ -91,6 +91,8 @@ class CpuBackend:
         if not isinstance(op, ConvOp | PoolOp):
             return unchanged, row_major(node.outputs[0].ndim)
         wanted = [None if each[1] in (0, 1) else CHANNELS_LAST for each in strides]
+        if isinstance(op, Conv | ConvWeightGrad) and folding.applies(self.options, op.window, node.inputs[0].shape[1]):
+            wanted[0] = None  # folding copies the images anyway
         if isinstance(op, Conv | ConvInputGrad):
             wanted[1] = None if strides[1][0] in (0, 1) or strides[1][1] == 1 else OUTPUTS_LAST
         return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST

@@ -16,7 +16,17 @@ from dataclasses import dataclass, field
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.cpu.codegen.values import INDEX, Index, Mask, Number, Pointer, Register, Type, Variable
+from lionet._engine.devices.cpu.codegen.values import (
+    INDEX,
+    Index,
+    Mask,
+    Number,
+    Pointer,
+    Prefix,
+    Register,
+    Type,
+    Variable,
+)
 
 FUNCTION_NAME = "kernel"
 
@@ -143,6 +153,8 @@ class Builder:
 
     def first_lanes(self, count: Index, lanes: int) -> Register:
         """The mask of the first `count` lanes. It may be more than there are."""
+        if isinstance(count, int):
+            return Prefix(self, min(max(count, 0), lanes), lanes)
         return self.ramp(lanes) < self.index(self.least(count, lanes)).converted("trunc", dtypes.int32)
 
     # Control flow
@@ -197,27 +209,23 @@ class Builder:
             counter.set(index + step)
             leave_if(index + step >= stop)
 
-    def vectors(self, count: Index, lanes: int, *, ragged: bool = True) -> Iterator[tuple[Index, Mask]]:
+    def vectors(self, count: Index, lanes: int, tail: int | None = None) -> Iterator[tuple[Index, Mask]]:
         """A loop over `count` elements, a vector at a time: its first element, and its mask.
 
-        The body is written twice, the second time for a last, partial vector, unless `ragged` says there is none.
+        The body is written twice, the second time for a last, partial vector. Give as `tail` how long that is if
+        there is one, or 0 if there never is: a known length needs no masked instructions, which can be very slow.
         """
-        left_over = count % lanes if ragged else 0
+        left_over = 0 if tail == 0 else count % lanes
         whole = count - left_over
         for start in self.loop(0, whole, lanes):
             yield start, None
-        if isinstance(left_over, Register) or left_over:
-            with self.when(left_over > 0 if isinstance(left_over, Register) else None):
-                # Tied to this block, so that nothing of the body is lifted out of it.
-                mask = self.first_lanes(left_over, lanes)
-                yield self.pinned(whole), mask
-
-    def masked_vectors(self, count: Index, lanes: int, *, ragged: bool = True) -> Iterator[tuple[Index, Mask]]:
-        """Like `vectors`, with one body that is always masked: for bodies too long to write twice."""
-        ragged = ragged and not (isinstance(count, int) and count % lanes == 0)
-        for start in self.loop(0, count, lanes):
-            yield start, self.first_lanes(count - start, lanes) if ragged else None
+        if isinstance(left_over, int):
+            if left_over:
+                yield whole, self.first_lanes(left_over, lanes)
+            return
+        with self.when(left_over > 0):
+            yield self.pinned(whole), self.first_lanes(tail or left_over, lanes)
 
     def pinned(self, index: Index) -> Index:
-        """The same index, as if it were computed in the current block."""
+        """The same index, as if it were computed in the current block: nothing that uses it is lifted out."""
         return Register(self, index.name, index.type, len(self._blocks) - 1) if isinstance(index, Register) else index

@@ -182,6 +182,13 @@ class Register:
     def bits_as(self, dtype: DType) -> Register:
         return self.converted("bitcast", dtype)
 
+    def or_zero(self, condition: Register | None) -> Register:
+        """Zero unless the condition holds. As a bit mask it is lifted out of loops, which a choice is not."""
+        if condition is None:
+            return self
+        bits = np.dtype(f"i{self.type.dtype.itemsize}") if self.type.is_float else self.type.dtype
+        return (self.bits_as(bits) & condition.converted("sext", bits)).bits_as(self.type.dtype)
+
     def splat(self, lanes: int) -> Register:
         """A scalar in every lane. A vector stays as it is."""
         if self.type.lanes == lanes:
@@ -200,6 +207,17 @@ class Register:
         text = ", ".join(f"i32 {pick}" for pick in picks)
         result = Type.of(self.type.dtype, len(picks))
         return self.k.pure(f"shufflevector {self}, {other}, <{len(picks)} x i32> <{text}>", result, self, other)
+
+
+class Prefix(Register):
+    """The mask of the first `count` lanes."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, k: Builder, count: int, lanes: int) -> None:
+        bits = ", ".join(f"i1 {int(lane < count)}" for lane in range(lanes))
+        super().__init__(k, f"<{bits}>", Type.of(dtypes.bool_, lanes))
+        self.count = count
 
 
 Index: TypeAlias = Register | int
@@ -248,6 +266,11 @@ class Pointer:
     def load(self, lanes: int = 1, mask: Mask = None, *, steady: bool = False) -> Register:
         """Lanes outside the mask are not touched, and read as 0. A `steady` load may be lifted out of loops."""
         kind, align = Type.of(self.dtype, lanes), self.dtype.itemsize
+        if isinstance(mask, Prefix) and mask.count == 1:
+            return self.load(steady=steady).splat(lanes).or_zero(mask)
+        if isinstance(mask, Prefix) and mask.count:
+            part = self.load(mask.count, steady=steady)
+            return part.shuffled(self.k.constant(0, part.type), [min(lane, mask.count) for lane in range(lanes)])
         if mask is None:
             text = f"load {kind.text}, {self}, align {align}"
         else:
@@ -260,7 +283,9 @@ class Pointer:
     def store(self, value: Number, mask: Mask = None) -> None:
         value = value if isinstance(value, Register) else self.k.constant(value, Type.of(self.dtype, 1))
         align = self.dtype.itemsize
-        if mask is None:
+        if isinstance(mask, Prefix) and mask.count:
+            self.store(value.shuffled(value, range(mask.count)) if mask.count > 1 else value.lane(0))
+        elif mask is None:
             self.k.write(f"store {value}, {self}, align {align}")
         else:
             self.k.write(

@@ -1,40 +1,27 @@
 """What depthwise convolution and pooling share: each channel is on its own, so vectors run along the channels.
 
-A task takes a band of rows of one image. The side that the window slides over is held in scratch with its padding,
-so that no tap needs a test. Images here are (batch, height, width, channels).
+Each pixel of the *target* gathers from a window of the *source*. A task takes a band of rows of one image, and holds
+their source in scratch with its padding, so that no tap needs a test. Images are (batch, height, width, channels).
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register, Type
-from lionet._engine.devices.cpu.kernels import formulas
-from lionet._engine.devices.cpu.kernels.factors import Span
+from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type, both
+from lionet._engine.devices.cpu.kernels import elements, formulas
+from lionet._engine.devices.cpu.kernels.blocks import Cut
 from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.product import Cut
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, round_up
-from lionet._engine.devices.cpu.kernels.sweep import Sweep
+from lionet._engine.devices.cpu.kernels.walk import Phase, Walk
 from lionet._engine.graph.formula import Formula
 
 UNROLLED_TAPS = 9
 WANTED_TASKS = 128
 TASK_VECTORS = 512
-
-
-@dataclass(frozen=True)
-class Tap:
-    y: Index
-    x: Index
-    number: Index
-    pixel: Pointer  # in the band
-
-
-Taps: TypeAlias = Callable[[], Iterator[Tap]]
+MOST_CHANNELS = 256
 
 
 def channels_last(formula: Formula) -> Formula:
@@ -42,31 +29,28 @@ def channels_last(formula: Formula) -> Formula:
 
 
 class Bands:
-    """How the work is cut up. A task's rows are places of the window or, going `backwards`, pixels."""
+    """How the work is cut up. `dtype` is the one that it is done in."""
 
-    def __init__(
-        self, recipe: Recipe, images: Formula, sweeps: tuple[Sweep, Sweep], *, backwards: bool = False
-    ) -> None:
-        self.down, self.across = down, across = sweeps
-        self.dtype: DType = dtypes.working(images.steps[0 if backwards else -1].dtype)
+    def __init__(self, recipe: Recipe, target: Formula, walks: tuple[Walk, Walk], dtype: DType) -> None:
+        self.down, self.across = down, across = walks
+        self.dtype = dtypes.working(dtype)
         self.lanes = lanes = recipe.target.lanes(self.dtype)
-        self.images, _, _, channels = images.shape
-        self.width = max(across.covered(across.places), across.pixels - across.start)
+        self.images, _, _, channels = target.shape
+        self.width = across.covered(across.steps)
 
-        wanted = min(WANTED_TASKS, ceil_div(images.size, lanes * TASK_VECTORS))
         budget = recipe.target.l2_bytes // 8 // self.dtype.itemsize
-        widest = max(budget // (self.width * down.covered(4)) // lanes, 1) * lanes
-        self.channels = Cut(channels, round_up(ceil_div(channels, ceil_div(channels, min(widest, 256))), lanes), lanes)
-        rows = down.pixels if backwards else down.places
-        fitting = (budget // (self.width * self.channels.size) - down.reach) // (1 if backwards else down.stride) + 1
-        sharing = ceil_div(rows, ceil_div(wanted, self.images * self.channels.count))
-        most = max(min(fitting, max(sharing, 2 * down.reach)), 1)
-        self.rows = Cut(rows, ceil_div(rows, ceil_div(rows, most)), lanes)
-        self.height = self.rows.size + 2 * (down.reach - 1) if backwards else down.covered(self.rows.size)
+        widest = min(max(budget // (self.width * down.covered(4)) // lanes, 1) * lanes, MOST_CHANNELS)
+        self.channels = Cut(channels, round_up(ceil_div(channels, ceil_div(channels, widest)), lanes), lanes)
+        fitting = (budget // (self.width * self.channels.size) - down.covered(1)) // down.source_stride + 1
+        wanted = min(WANTED_TASKS, ceil_div(target.size * down.source_stride * across.source_stride, lanes * TASK_VECTORS))
+        sharing = ceil_div(down.steps, ceil_div(wanted, self.images * self.channels.count))
+        most = max(min(fitting, max(sharing, 2 * down.taps)), 1)
+        self.steps = Cut(down.steps, ceil_div(down.steps, ceil_div(down.steps, most)), 1)
+        self.height = down.covered(self.steps.size)
 
     @property
     def parts(self) -> int:
-        return self.images * self.rows.count
+        return self.images * self.steps.count
 
     @contextmanager
     def kernel(self, recipe: Recipe, name: str, flops: int) -> Iterator["Band"]:
@@ -74,94 +58,130 @@ class Bands:
             yield Band(k, self)
 
 
+@dataclass(frozen=True)
+class Tap:
+    number: Index  # in the op's window, row by row
+    exists: Mask  # some phases have fewer taps than others
+    offset: tuple[Index, Index]  # from the window's corner, in the band
+
+
 class Band:
     """One task's band."""
 
     def __init__(self, k: Kernel, bands: Bands) -> None:
         self.k, self.bands = k, bands
-        self.image, block, number = k.task_parts(bands.images, bands.channels.count, bands.rows.count)
-        self.rows, self.channels = bands.rows.span(k, number), bands.channels.span(k, block)
-        self.part = self.image * bands.rows.count + number
-        self._memory = k.scratch(bands.height * bands.width * bands.channels.size, bands.dtype)
+        block, self.image, number = k.task_parts(bands.channels.count, bands.images, bands.steps.count)
+        self.steps, self.channels = bands.steps.span(k, number), bands.channels.span(k, block)
+        self.part = self.image * bands.steps.count + number
+        self.pixel_stride = bands.channels.size
+        self.top = bands.down.first + self.steps.start * bands.down.source_stride  # the source's row at the band's top
+        self.sources: list[Formula] = []
 
-    def constant(self, number: float) -> Register:
-        return self.k.constant(number, Type.of(self.bands.dtype, self.bands.lanes))
+    def constant(self, number: float, dtype: DType | None = None) -> Register:
+        return self.k.constant(number, Type.of(dtype or self.bands.dtype, self.bands.lanes))
 
-    def _pixel(self, row: Index, x: Index, channel: Index) -> Pointer:
-        size = self.bands.channels.size
-        return self._memory.moved(row * (self.bands.width * size), x * size, channel)
+    def vectors(self) -> Iterator[tuple[Index, Mask]]:
+        """The band's channels, counted from its first."""
+        return self.k.vectors(self.channels.length, self.bands.lanes, self.channels.tail)
 
-    def vectors(self, y: Index, x: Index) -> Iterator[tuple[At, Index]]:
-        """The band's channels of one pixel: each vector's index in the image, and its channel in the band."""
-        for channel, mask in self.k.masked_vectors(self.channels.length, self.bands.lanes, ragged=self.channels.ragged):
-            yield At([self.image, y, x, self.channels.start + channel], self.bands.lanes, mask), channel
+    def at(self, y: Index, x: Index, channel: Index, mask: Mask = None) -> At:
+        return At([self.image, y, x, self.channels.start + channel], self.bands.lanes, mask)
 
-    def set_rows(self, row: Index, first_x: Index, stop_x: Index, number: float) -> None:
-        for offset in self.k.loop(0, (stop_x - first_x) * self.bands.channels.size, self.bands.lanes):
-            self._pixel(row, first_x, offset).store(self.constant(number))
-
-    def load(self, images: Formula, padding: float) -> None:
-        """Fill the band with the pixels that its places cover."""
-        k, down, across, width = self.k, self.bands.down, self.bands.across, self.bands.width
-        top, left = down.start + self.rows.start * down.stride, -across.start
-        for row in k.loop((self.rows.length - 1) * down.stride + down.reach):
-            is_inside = (k.index(top + row) >= 0) & (k.index(top + row) < down.pixels)
-            with k.when(~is_inside):
-                self.set_rows(row, 0, width, padding)
-            with k.when(is_inside):
-                self.set_rows(row, 0, left, padding)
-                for x in k.loop(across.pixels):
-                    for at, channel in self.vectors(top + row, x):
-                        self._pixel(row, left + x, channel).store(formulas.read(k, images, at))
-                self.set_rows(row, left + across.pixels, width, padding)
-
-    def windows(self, places: Span, top: Index) -> Iterator[tuple[At, Taps]]:
-        """Each vector of some rows of places, with a loop over its taps. `top` is the band's first row of pixels."""
-        down, across = self.bands.down, self.bands.across
-        for y in self.k.loop(places.start, places.stop):
-            for x in self.k.loop(across.places):
-                for at, channel in self.vectors(y, x):
-                    yield (
-                        at,
-                        partial(
-                            self._taps, self._pixel(down.start + y * down.stride - top, x * across.stride, channel)
-                        ),
-                    )
-
-    def own_windows(self) -> Iterator[tuple[At, Taps]]:
-        down = self.bands.down
-        return self.windows(self.rows, down.start + self.rows.start * down.stride)
-
-    def _taps(self, corner: Pointer) -> Iterator[Tap]:
-        bands = self.bands
+    def load(self, source: Formula, padding: float, dtype: DType | None = None) -> Pointer:
+        """Copy the pixels that the band's windows cover to scratch."""
+        k, bands, dtype = self.k, self.bands, dtype or self.bands.dtype
         down, across = bands.down, bands.across
-        for y in range(down.taps) if down.taps * across.taps <= UNROLLED_TAPS else self.k.loop(down.taps):
-            for x in range(across.taps) if across.taps <= UNROLLED_TAPS else self.k.loop(across.taps):
-                rows, columns = (
-                    y * (down.dilation * bands.width * bands.channels.size),
-                    x * (across.dilation * bands.channels.size),
-                )
-                yield Tap(y, x, y * across.taps + x, corner.moved(rows, columns))
+        memory = k.scratch(bands.height * bands.width * self.pixel_stride, dtype)
+        first, stop = min(max(-across.first, 0), bands.width), min(across.source - across.first, bands.width)
+        self.sources.append(source)
 
-    def clear_sums(self, result: Formula) -> None:
-        for at, _ in self.vectors(0, 0) if result.reductions else ():
-            formulas.clear(self.k, result, at, self.part)
+        def pad(line: Pointer, first: int, stop: int) -> None:
+            for offset in k.loop(first * self.pixel_stride, stop * self.pixel_stride, bands.lanes):
+                (line + offset).store(self.constant(padding, dtype))
 
-    def reaching_windows(self) -> Iterator[tuple[At, Taps]]:
-        """Going backwards: zero the band, and give the windows that overlap it, to be added to it."""
-        k, down = self.k, self.bands.down
-        self.set_rows(0, 0, self.bands.height * self.bands.width, 0)
-        top = self.rows.start - (down.reach - 1)
-        first = (k.greatest(top - down.start, 0) + down.stride - 1) // down.stride
-        stop = k.least((self.rows.stop - 1 - down.start) // down.stride + 1, down.places)
-        return self.windows(Span(first, stop - first), top)
+        for row in k.loop(down.covered(self.steps.length)):
+            line, y = memory + row * (bands.width * self.pixel_stride), k.index(self.top + row)
+            is_inside = (y >= 0) & (y < down.source)
+            with k.when(~is_inside):
+                pad(line, 0, bands.width)
+            with k.when(is_inside):
+                pad(line, 0, first)
+                for x in k.loop(first, stop):
+                    for channel, mask in self.vectors():
+                        vector = formulas.read(k, source, self.at(y, across.first + x, channel, mask))
+                        line.moved(x * self.pixel_stride, channel).store(elements.convert(vector, dtype))
+                pad(line, max(stop, first), bands.width)
+        return memory
 
-    def store(self, result: Formula) -> None:
-        """Going backwards: run the epilogue on the band's own pixels."""
+    def clear_sums(self, target: Formula) -> None:
+        for channel, mask in self.vectors() if target.reductions else ():
+            formulas.clear(self.k, target, self.at(0, 0, channel, mask), self.part)
+
+    def lines(self) -> Iterator["Line"]:
+        """A vector of channels at a time, so that what belongs to them stays in registers along a row."""
         k, down, across = self.k, self.bands.down, self.bands.across
-        self.clear_sums(result)
-        for row in k.loop(self.rows.length):
-            for x in k.loop(across.pixels):
-                for at, channel in self.vectors(self.rows.start + row, x):
-                    vector = self._pixel(row + down.reach - 1, x - across.start, channel).load(at.lanes)
-                    formulas.write(k, result, at, [vector], self.part)
+        for step in k.loop(self.steps.start, self.steps.stop):
+            for row_phase in down.each_phase(k):
+                y = step * down.target_stride + row_phase.number
+                with k.when(None if down.is_even else k.index(y) < down.target):
+                    for channel, mask in self.vectors():
+                        for phase in across.each_phase(k):
+                            yield Line(self, step, y, k.pinned(k.index(channel)), mask, (row_phase, phase))
+
+
+@dataclass(frozen=True)
+class Line:
+    """Those pixels of one row of the target that have the same taps, and a vector of their channels."""
+
+    band: Band
+    step: Index
+    y: Index
+    channel: Index  # tied to the line, so that what is loaded for it is loaded there
+    mask: Mask
+    phases: tuple[Phase, Phase]
+
+    @property
+    def start(self) -> At:
+        return self.band.at(self.y, 0, self.channel, self.mask)
+
+    @property
+    def is_unrolled(self) -> bool:
+        return self.band.bands.down.taps * self.band.bands.across.taps <= UNROLLED_TAPS
+
+    def taps(self) -> Iterator[Tap]:
+        band, (row_phase, phase) = self.band, self.phases
+        down, across = band.bands.down, band.bands.across
+        loop = range if self.is_unrolled else band.k.loop
+        for y in loop(down.taps):
+            for x in loop(across.taps):
+                number = down.number(row_phase, y) * across.window + across.number(phase, x)
+                exists = both(down.has_tap(band.k, row_phase, y), across.has_tap(band.k, phase, x))
+                offset = y * (down.dilation * band.bands.width * band.pixel_stride), x * (across.dilation * band.pixel_stride)
+                yield Tap(number, exists, offset)
+
+    def pixels(self, target: Formula) -> Iterator[tuple[At, Index]]:
+        """Each pixel's index in `target`, and where its window begins in the band."""
+        band, (row_phase, phase) = self.band, self.phases
+        k, down, across = band.k, band.bands.down, band.bands.across
+        row = self.step * down.source_stride + row_phase.start - band.top
+        corner = (row * band.bands.width + phase.start - across.first) * band.pixel_stride + self.channel
+        for step in k.loop(across.steps_of(phase)):
+            at = band.at(self.y, step * across.target_stride + phase.number, self.channel, self.mask)
+            self._prefetch(target, at, step)
+            yield at, corner + step * (across.source_stride * band.pixel_stride)
+
+    def _prefetch(self, target: Formula, at: At, step: Index) -> None:
+        """The target's next row, and this pixel's share of the next band's source."""
+        band, k = self.band, self.band.k
+        down, across = band.bands.down, band.bands.across
+        formulas.prefetch(k, target, band.at(self.y + 1, at.start[2], self.channel))
+        top = (self.step + band.steps.length) * down.source_stride + (down.first + down.covered(1)) // 2
+        for source in band.sources:
+            for y in range(min(down.source_stride, 2)):
+                for x in range(min(across.source_stride, 2)):
+                    formulas.prefetch(k, source, band.at(top + y, step * across.source_stride + x, self.channel))
+
+
+def under(source: Pointer, corner: Index, tap: Tap, lanes: int) -> Register:
+    """The vector of a band that lies under a tap."""
+    return source.moved(corner, *tap.offset).load(lanes)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from lionet._engine.devices.cpu.codegen.values import Index, Pointer
+from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import formulas
-from lionet._engine.devices.cpu.kernels.bands import Band, Bands, channels_last
+from lionet._engine.devices.cpu.kernels.bands import Band, Bands, Line, Tap, channels_last, under
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
 from lionet._engine.devices.cpu.kernels.recipe import Recipe, unravel
-from lionet._engine.devices.cpu.kernels.sweep import sweeps_of
+from lionet._engine.devices.cpu.kernels.walk import Walk, walks_of
 from lionet._engine.graph.formula import Formula, Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
@@ -19,60 +19,68 @@ def applies(op: ConvOp, fusion: Fusion) -> bool:
 
 
 def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
-    x, y = channels_last(fusion.operands[0]), channels_last(fusion.epilogue)
-    bands = Bands(recipe, x, sweeps_of(op.window, x.shape[1:3]))
-    with (
-        in_parts(recipe, y, bands.parts) as y,
-        bands.kernel(recipe, "depthwise conv", 2 * y.size * op.window.taps) as band,
-    ):
-        k, filters = band.k, _Filters(band)
-        filters.load(fusion.operands[1])
-        band.load(x, padding=0)
-        band.clear_sums(y)
-        for at, taps in band.own_windows():
-            total = k.variable(band.constant(0))
-            for tap in taps():
-                total.set(
-                    k.multiply_add(tap.pixel.load(at.lanes), filters.at(tap.number, at).load(at.lanes), total.get())
-                )
-            formulas.write(k, y, at, [total.get()], band.part)
+    walks = walks_of(op.window, fusion.operands[0].shape[2:])
+    _gather(recipe, "depthwise conv", fusion, walks, flops=2 * fusion.epilogue.size * op.window.taps)
 
 
 def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
-    dy, dx = channels_last(fusion.operands[0]), channels_last(fusion.epilogue)
-    bands = Bands(recipe, dx, sweeps_of(op.window, op.size), backwards=True)
-    name, flops = "depthwise conv input gradient", 2 * dy.size * op.window.taps
-    with in_parts(recipe, dx, bands.parts) as dx, bands.kernel(recipe, name, flops) as band:
+    walks, flops = walks_of(op.window, op.size, backwards=True), 2 * fusion.operands[0].size * op.window.taps
+    _gather(recipe, "depthwise conv input gradient", fusion, walks, flops)
+
+
+def _gather(recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk], flops: int) -> None:
+    source, weight, target = channels_last(fusion.operands[0]), _by_tap(fusion.operands[1]), channels_last(fusion.epilogue)
+    bands = Bands(recipe, target, walks, source.dtype)
+    with in_parts(recipe, target, bands.parts) as target, bands.kernel(recipe, name, flops) as band:
         k, filters = band.k, _Filters(band)
-        filters.load(fusion.operands[1])
-        for at, taps in band.reaching_windows():
-            gradient = formulas.read(k, dy, at)
-            for tap in taps():
-                tap.pixel.store(
-                    k.multiply_add(gradient, filters.at(tap.number, at).load(at.lanes), tap.pixel.load(at.lanes))
-                )
-        band.store(dx)
+        for place, at in filters.vectors():
+            place.store(formulas.read(k, weight, at))
+        pixels = band.load(source, padding=0)
+        band.clear_sums(target)
+        for line in band.lines():
+            with formulas.writing(k, target, line.start, band.part) as write:
+                for at, corner in line.pixels(target):
+                    total = k.variable(band.constant(0))
+                    for tap in line.taps():
+                        pixel = under(pixels, corner, tap, at.lanes).or_zero(tap.exists)
+                        total.set(k.multiply_add(pixel, filters.weight(line, tap), total.get()))
+                    write(at.start, [total.get()])
 
 
 def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
     x, dy = map(channels_last, fusion.operands)
-    bands = Bands(recipe, x, sweeps_of(op.window, x.shape[1:3]))
+    bands = Bands(recipe, dy, walks_of(op.window, x.shape[1:3]), x.dtype)
     name, flops = "depthwise conv weight gradient", 2 * dy.size * op.window.taps
     with (
         summed_first(recipe, _by_tap(fusion.epilogue), bands.parts) as terms,
         bands.kernel(recipe, name, flops) as band,
     ):
-        k, sums = band.k, _Filters(band)
+        k, sums, lanes = band.k, _Filters(band), bands.lanes
         for place, _ in sums.vectors():
             place.store(band.constant(0))
-        band.load(x, padding=0)
-        for at, taps in band.own_windows():
-            gradient = formulas.read(k, dy, at)
-            for tap in taps():
-                place = sums.at(tap.number, at)
-                place.store(k.multiply_add(gradient, tap.pixel.load(at.lanes), place.load(at.lanes)))
+        pixels = band.load(x, padding=0)
+        for line in band.lines():
+            _add_line(line, pixels, dy, sums)
         for place, at in sums.vectors():
-            formulas.write(k, terms, at._replace(start=[band.part, *at.start]), [place.load(at.lanes)])
+            formulas.write(k, terms, at._replace(start=[band.part, *at.start]), [place.load(lanes)])
+
+
+def _add_line(line: Line, pixels: Pointer, dy: Formula, sums: "_Filters") -> None:
+    k, lanes = line.band.k, line.band.bands.lanes
+    if not line.is_unrolled:  # too many sums for the registers
+        for at, corner in line.pixels(dy):
+            gradient = formulas.read(k, dy, at)
+            for tap in line.taps():
+                place = sums.at(tap.number, line.channel)
+                place.store(k.multiply_add(gradient, under(pixels, corner, tap, lanes), place.load(lanes)))
+        return
+    totals = [(tap, k.variable(sums.at(tap.number, line.channel).load(lanes))) for tap in line.taps()]
+    for at, corner in line.pixels(dy):
+        gradient = formulas.read(k, dy, at)
+        for tap, total in totals:
+            total.set(k.multiply_add(gradient, under(pixels, corner, tap, lanes), total.get()))
+    for tap, total in totals:
+        sums.at(tap.number, line.channel).store(total.get())
 
 
 def _by_tap(weight: Formula) -> Formula:
@@ -85,19 +93,23 @@ class _Filters:
 
     def __init__(self, band: Band) -> None:
         self.band = band
-        self.size = (band.bands.down.taps, band.bands.across.taps)
+        self.size = (band.bands.down.window, band.bands.across.window)
         self.stride = band.bands.channels.size + band.bands.lanes
         self.memory = band.k.scratch(self.size[0] * self.size[1] * self.stride, band.bands.dtype)
 
-    def at(self, tap: Index, at: At) -> Pointer:
-        return self.memory.moved(tap * self.stride, at.start[-1], -self.band.channels.start)
+    def at(self, tap: Index, channel: Index) -> Pointer:
+        return self.memory.moved(tap * self.stride, channel)
+
+    def weight(self, line: Line, tap: Tap) -> Register:
+        """It is loaded once for the whole line."""
+        k = self.band.k
+        number = tap.number if tap.exists is None else k.select(tap.exists, tap.number, 0)
+        return self.at(number, line.channel).load(self.band.bands.lanes, steady=True).or_zero(tap.exists)
 
     def vectors(self) -> Iterator[tuple[Pointer, At]]:
         """Each vector, and its index as (y, x, channel)."""
-        for tap in self.band.k.loop(self.size[0] * self.size[1]):
-            for at, _ in self.band.vectors(*unravel(tap, self.size)):
-                yield self.at(tap, at), at._replace(start=at.start[1:])
-
-    def load(self, weight: Formula) -> None:
-        for place, at in self.vectors():
-            place.store(formulas.read(self.band.k, _by_tap(weight), at))
+        band = self.band
+        for tap in band.k.loop(self.size[0] * self.size[1]):
+            for channel, mask in band.vectors():
+                at = band.at(*unravel(tap, self.size), channel, mask)
+                yield self.at(tap, channel), at._replace(start=at.start[1:])

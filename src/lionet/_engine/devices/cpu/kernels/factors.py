@@ -3,27 +3,18 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels.blocks import Place, Span
 from lionet._engine.devices.cpu.kernels.formulas import At, index_along
 from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.devices.cpu.kernels.wishes import Stretch, Wishes
 from lionet._engine.graph.formula import Formula
 
-
-class Span(NamedTuple):
-    start: Index
-    length: Index
-    ragged: bool = True  # whether it may end in a partial vector
-
-    @property
-    def stop(self) -> Index:
-        return self.start + self.length
-
-
-Place: TypeAlias = Callable[[Index, Index, Index], Pointer]  # of a vector in a block: by plane, row and column
+ROWS_AT_ONCE = 4
 
 
 class Matrices(ABC):
@@ -45,7 +36,7 @@ class Matrices(ABC):
     @property
     def cycles(self) -> float:
         """Roughly what one vector of one plane costs, apart from waiting for memory."""
-        return 1 + self.formula.cost / 2
+        return 1.5 + 0.75 * self.formula.cost
 
     @property
     def nbytes(self) -> int:
@@ -53,8 +44,16 @@ class Matrices(ABC):
         formula = self.formula
         return sum(formula.span(each) * each.dtype.itemsize for each in formula.accesses() if each.slot is not None)
 
+    @abstractmethod
+    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+        """Wish for the memory behind a block, or for most of it."""
+
+    def wished_bytes(self, rows: int, columns: int) -> int:
+        return rows * columns * sum(each.dtype.itemsize for each in set(self.formula.streams()))
+
 
 class Factor(Matrices):
+    row_step = 16  # a good number of rows to fill at a time
     overrun = 0  # how far past the vector that holds a row's last column `fill` may write
 
     @abstractmethod
@@ -81,7 +80,7 @@ class Result(Matrices):
     def clear(self, k: Kernel, batch: Index, columns: Span, part: Index) -> None:
         """Start a partial result of the epilogue's reductions, which keep only the batch and the columns."""
         middle = [0] * (len(self.formula.shape) - 2)
-        for column, mask in k.vectors(columns.length, self.lanes, ragged=columns.ragged):
+        for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
             formulas.clear(k, self.formula, At([batch, *middle, columns.start + column], self.lanes, mask), part)
 
 
@@ -95,6 +94,10 @@ def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index
     """
     if total <= period:
         yield 0, span.start, span.stop
+        return
+    if isinstance(span.length, int) and span.length == total:
+        for which in k.loop(total // period):
+            yield which, 0, period
         return
     for which in k.loop(span.start // period, (span.stop + period - 1) // period):
         yield which, k.greatest(span.start - which * period, 0), k.least(span.stop - which * period, period)
@@ -133,34 +136,64 @@ class Matrix(Factor, Result):
         assert self.formula.plain is not None
         return formulas.locate(k, self.formula, self.formula.plain, [*self._index(batch, row), column])
 
+    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+        formula = self.formula
+        is_whole = isinstance(columns.length, int) and columns.length == self.columns
+        if self.is_transposed:
+            for index, start, stop, _ in self._runs_of_rows(k, batch, rows):
+                for column in k.loop(columns.start, columns.stop):
+                    wishes.add(formula, Stretch([*index, start, column], stop - start, axis=-2))
+        elif is_whole and formula.has_merged_streams(*self.row_axes, len(formula.shape) - 1):
+            wishes.add(formula, Stretch([*self._index(batch, rows.start), 0], rows.length * self.columns))
+        else:
+            for row in k.loop(rows.start, rows.stop):
+                wishes.add(formula, Stretch([*self._index(batch, row), columns.start], columns.length))
+
+    def _runs_of_rows(self, k: Kernel, batch: Index, rows: Span) -> Iterator[tuple[list[Index], Index, Index, Index]]:
+        """Runs along the last axis of the rows: the index before it, start, stop, and the row where it is 0."""
+        formula, period = self.formula, self.formula.shape[-2]
+        batch_index = index_along(formula, self.batch_axes, batch)
+        for which, start, stop in runs(k, rows, period, self.rows):
+            yield [*batch_index, *index_along(formula, self.row_axes[:-1], which)], start, stop, which * period
+
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         if self.is_transposed:
             self._fill_transposing(k, batch, rows, columns, place)
             return
         for row in k.loop(rows.length):
             index = self._index(batch, rows.start + row)
-            for column, mask in k.vectors(columns.length, self.lanes, ragged=columns.ragged):
+            for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
                 at = At([*index, columns.start + column], self.lanes, mask)
                 place(0, row, column).store(formulas.read(k, self.formula, at))
 
     def _fill_transposing(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
-        formula, period = self.formula, self.formula.shape[-2]
-        batch_index = index_along(formula, self.batch_axes, batch)
-        for which, start, stop in runs(k, rows, period, self.rows):
-            index = [*batch_index, *index_along(formula, self.row_axes[:-1], which)]
+        formula = self.formula
+        for index, start, stop, origin in self._runs_of_rows(k, batch, rows):
             for column in k.loop(0, columns.length, self.lanes):
                 for row in k.loop(start, stop, self.lanes):
                     square = read_square(k, formula, [*index, row, columns.start + column], stop - row, self.lanes)
                     for step in k.loop(k.least(stop - row, self.lanes)):
                         vector = (square + step * self.lanes).load(self.lanes)
-                        place(0, which * period + row + step - rows.start, column).store(vector)
+                        place(0, origin + row + step - rows.start, column).store(vector)
 
     def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf) -> None:
-        for row in k.loop(rows.length):
-            index, part = self._index(batch, rows.start + row), part_of(rows.start + row)
-            for column, mask in k.vectors(columns.length, self.lanes, ragged=columns.ragged):
-                at = At([*index, columns.start + column], self.lanes, mask)
-                formulas.write(k, self.formula, at, [place(0, row, column).load(self.lanes)], part)
+        for first, count in self._groups_of_rows(k, rows):
+            indices = [self._index(batch, rows.start + first + row) for row in range(count)]
+            for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
+                corner = At([*indices[0], columns.start + column], self.lanes, mask)
+                with formulas.writing(k, self.formula, corner, part_of(rows.start + first)) as write:
+                    for row, index in enumerate(indices):
+                        write([*index, columns.start + column], [place(0, first + row, column).load(self.lanes)])
+
+    def _groups_of_rows(self, k: Kernel, rows: Span) -> Iterator[tuple[Index, int]]:
+        """Reductions are added up over a few rows in registers. Blocks start on a strip, so the groups never vary."""
+        size = ROWS_AT_ONCE if self.formula.reductions else 1
+        left_over = rows.length % size if self.rows % size else 0
+        for first in k.loop(0, rows.length - left_over, size):
+            yield first, size
+        if self.rows % size:
+            for first in k.loop(rows.length - left_over, rows.length):
+                yield first, 1
 
 
 def lies_transposed(formula: Formula) -> bool:

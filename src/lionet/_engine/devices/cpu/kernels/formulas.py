@@ -3,14 +3,17 @@
 That is all there is to fusion: whatever element-wise work stands before or after an op is in those formulas.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
 from lionet._engine.devices.cpu.kernels import elements
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
 from lionet._engine.graph.formula import Access, Formula, Given, Store, Zero
+
+Writer: TypeAlias = Callable[[Sequence[Index], Sequence[Register]], None]  # takes an index, and the anchor's results
 
 
 class At(NamedTuple):
@@ -28,16 +31,37 @@ def read(k: Kernel, formula: Formula, at: At) -> Register:
 
 def write(k: Kernel, formula: Formula, at: At, given: Sequence[Register] = (), part: Index = 0) -> None:
     """Carry out an epilogue. Its reductions are added to their `part`th partial result."""
-    values = evaluate(k, formula, at, given)  # every load comes before any store, so state can be updated in place
-    for each in formula.stores:
-        value = values[each.step].splat(at.lanes)
-        if each.reduce:
-            so_far = load(k, formula, each.target, at, _part_offset(k, formula, each, part), is_target=True)
-            store_part(
-                k, formula, each, at, elements.apply(k, each.reduce.combine, value.type.dtype, so_far, value), part
-            )
-        else:
-            store(k, formula, each.target, at, value)
+    with writing(k, formula, at, part) as write_at:
+        write_at(at.start, given)
+
+
+@contextmanager
+def writing(k: Kernel, formula: Formula, at: At, part: Index) -> Iterator[Writer]:
+    """Like `write`, for several indices that all reduce to the same place as `at`. The sums stay in registers."""
+    totals = {
+        each: k.variable(load(k, formula, each.target, at, _part_offset(k, formula, each, part), is_target=True).splat(at.lanes))
+        for each in formula.reductions
+    }
+
+    def write_at(start: Sequence[Index], given: Sequence[Register]) -> None:
+        here = at._replace(start=start)
+        values = evaluate(k, formula, here, given)  # all loads come before any store, so state can be updated in place
+        for each in formula.stores:
+            value = values[each.step].splat(at.lanes)
+            if each.reduce:
+                totals[each].set(elements.apply(k, each.reduce.combine, value.type.dtype, totals[each].get(), value))
+            else:
+                store(k, formula, each.target, here, value)
+
+    yield write_at
+    for each, total in totals.items():
+        store_part(k, formula, each, at, total.get(), part)
+
+
+def prefetch(k: Kernel, formula: Formula, at: At) -> None:
+    """Ask for the memory behind an index, which may lie outside the formula's shape."""
+    for access in dict.fromkeys(formula.streams()):
+        locate(k, formula, access, at.start, written=formula.stores_to(access)).prefetch()
 
 
 def clear(k: Kernel, formula: Formula, at: At, part: Index) -> None:

@@ -138,7 +138,7 @@ class _Task:
         if self.lanes == 1:
             yield At([*index, 0], 1)
             return
-        for start, mask in self.k.vectors(stop - first, self.lanes, ragged=self.nest.last.length % self.lanes != 0):
+        for start, mask in self.k.vectors(stop - first, self.lanes, self.nest.last.length % self.lanes):
             yield At([*index, first + start], self.lanes, mask)
 
     def emit(self) -> None:

@@ -3,61 +3,70 @@
 import math
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.values import Register, Type
+from lionet._engine.devices.cpu.codegen.values import Register
 from lionet._engine.devices.cpu.kernels import elements, formulas
-from lionet._engine.devices.cpu.kernels.bands import Band, Bands, Tap, channels_last
+from lionet._engine.devices.cpu.kernels.bands import Band, Bands, Tap, channels_last, under
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts
 from lionet._engine.devices.cpu.kernels.recipe import Recipe
-from lionet._engine.devices.cpu.kernels.sweep import sweeps_of
+from lionet._engine.devices.cpu.kernels.walk import walks_of
 from lionet._engine.graph.formula import Fusion
 from lionet._engine.ops.pool import MaxPool, PickWinners, Unpool
 
 
 def max_pool(recipe: Recipe, op: MaxPool, fusion: Fusion) -> None:
     x, y = channels_last(fusion.operands[0]), channels_last(fusion.epilogue)
-    bands = Bands(recipe, x, sweeps_of(op.window, x.shape[1:3]))
+    bands = Bands(recipe, y, walks_of(op.window, x.shape[1:3]), x.dtype)
     with in_parts(recipe, y, bands.parts) as y, bands.kernel(recipe, "max pool", y.size * op.window.taps) as band:
-        k = band.k
-        band.load(x, padding=-math.inf)
+        k, pixels = band.k, band.load(x, padding=-math.inf)
         band.clear_sums(y)
-        for at, taps in band.own_windows():
-            best = k.variable(band.constant(-math.inf))
-            winner = k.variable(k.constant(0, Type.of(dtypes.int32, at.lanes)))
-            for tap in taps():
-                pixel, so_far = tap.pixel.load(at.lanes), best.get()
-                wins = ~(pixel <= so_far) & so_far.equals(so_far)  # the first NaN wins, and stays
-                best.set(k.select(wins, pixel, so_far))
-                winner.set(k.select(wins, _number(band, tap), winner.get()))
-            formulas.write(k, y, at, [best.get(), elements.convert(winner.get(), op.winner_dtype)], band.part)
+        for line in band.lines():
+            with formulas.writing(k, y, line.start, band.part) as write:
+                for at, corner in line.pixels(y):
+                    best, winner = k.variable(band.constant(-math.inf)), k.variable(band.constant(0, dtypes.int32))
+                    for tap in line.taps():
+                        pixel, so_far = under(pixels, corner, tap, at.lanes), best.get()
+                        wins = ~(pixel <= so_far) & so_far.equals(so_far)  # the first NaN wins, and stays
+                        best.set(k.select(wins, pixel, so_far))
+                        winner.set(k.select(wins, _number(band, tap), winner.get()))
+                    write(at.start, [best.get(), elements.convert(winner.get(), op.winner_dtype)])
 
 
 def unpool(recipe: Recipe, op: Unpool, fusion: Fusion) -> None:
     pooled, winners, x = map(channels_last, (*fusion.operands, fusion.epilogue))
-    bands = Bands(recipe, x, sweeps_of(op.window, op.size), backwards=True)
+    bands = Bands(recipe, x, walks_of(op.window, op.size, backwards=True), pooled.dtype)
     flops = pooled.size * op.window.taps
     with in_parts(recipe, x, bands.parts) as x, bands.kernel(recipe, "max pool gradient", flops) as band:
-        k = band.k
-        for at, taps in band.reaching_windows():
-            value, winner = formulas.read(k, pooled, at), elements.convert(formulas.read(k, winners, at), dtypes.int32)
-            for tap in taps():
-                pixel = tap.pixel.load(at.lanes)
-                tap.pixel.store(k.select(winner.equals(_number(band, tap)), pixel + value, pixel))
-        band.store(x)
+        k, values, numbers = band.k, band.load(pooled, padding=0), band.load(winners, 0, dtypes.int32)
+        band.clear_sums(x)
+        for line in band.lines():
+            with formulas.writing(k, x, line.start, band.part) as write:
+                for at, corner in line.pixels(x):
+                    total = k.variable(band.constant(0))
+                    for tap in line.taps():
+                        has_won = under(numbers, corner, tap, at.lanes).equals(_number(band, tap))
+                        total.set(total.get() + under(values, corner, tap, at.lanes).or_zero(has_won))
+                    write(at.start, [total.get()])
 
 
 def pick_winners(recipe: Recipe, op: PickWinners, fusion: Fusion) -> None:
     x, winners, y = map(channels_last, (*fusion.operands, fusion.epilogue))
-    bands = Bands(recipe, x, sweeps_of(op.window, x.shape[1:3]))
+    bands = Bands(recipe, y, walks_of(op.window, x.shape[1:3]), x.dtype)
     with in_parts(recipe, y, bands.parts) as y, bands.kernel(recipe, "pick winners", y.size * op.window.taps) as band:
-        k = band.k
-        band.load(x, padding=0)
+        k, pixels = band.k, band.load(x, padding=0)
         band.clear_sums(y)
-        for at, taps in band.own_windows():
-            picked, winner = k.variable(band.constant(0)), elements.convert(formulas.read(k, winners, at), dtypes.int32)
-            for tap in taps():
-                picked.set(k.select(winner.equals(_number(band, tap)), tap.pixel.load(at.lanes), picked.get()))
-            formulas.write(k, y, at, [picked.get()], band.part)
+        for line in band.lines():
+            with formulas.writing(k, y, line.start, band.part) as write:
+                for at, corner in line.pixels(y):
+                    winner = elements.convert(formulas.read(k, winners, at), dtypes.int32)
+                    picked = k.variable(band.constant(0))
+                    for tap in line.taps():
+                        pixel = under(pixels, corner, tap, at.lanes)
+                        picked.set(k.select(winner.equals(_number(band, tap)), pixel, picked.get()))
+                    write(at.start, [picked.get()])
 
 
 def _number(band: Band, tap: Tap) -> Register:
-    return band.k.index(tap.number).converted("trunc", dtypes.int32)
+    """As winners are numbered. A tap that does not exist gets a number that none has."""
+    k = band.k
+    number = k.index(tap.number) if tap.exists is None else k.select(tap.exists, tap.number, -1)
+    return number.converted("trunc", dtypes.int32)

@@ -3,23 +3,30 @@
 A task owns a block of the result. For each stretch of the depth it gets a block of each factor, and multiplies them
 with the micro-kernel. Then it hands the block to the result, still in the cache. What the factors and the result are
 is all that tells one kind of product from another.
+
+While it multiplies, the micro-kernel prefetches what comes next, so that little time goes in waiting for memory.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import NamedTuple
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.target import LINE
-from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
+from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import blocking
-from lionet._engine.devices.cpu.kernels.blocking import Blocking, Problem, Side, Supply
-from lionet._engine.devices.cpu.kernels.factors import Factor, Place, Result, Span
-from lionet._engine.devices.cpu.kernels.microkernel import MicroKernel, tile_heights
+from lionet._engine.devices.cpu.kernels.blocking import Blocking
+from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place
+from lionet._engine.devices.cpu.kernels.estimate import Problem, Side, Supply
+from lionet._engine.devices.cpu.kernels.factors import Factor, Matrices, Result
+from lionet._engine.devices.cpu.kernels.feed import Feed, Which
+from lionet._engine.devices.cpu.kernels.microkernel import UNROLL, Appetite, MicroKernel, tile_heights
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, round_up
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, unravel
+from lionet._engine.devices.cpu.kernels.wishes import Wishes
+
+MOST_PREFETCHES = 3  # from one source, in one round of the micro-kernel
 
 
 @dataclass(frozen=True)
@@ -86,115 +93,22 @@ def multiply(recipe: Recipe, candidates: list[Product], flops: int) -> None:
             _Tasks(recipe, replace(product, result=product.result.with_formula(formula)), problem, blocks).emit(flops)
 
 
-@dataclass(frozen=True)
-class Cut:
-    """A length, cut into blocks of which only the last may be shorter."""
+class _Stage(NamedTuple):
+    """A block of each factor, to be multiplied."""
 
-    length: int
-    size: int
-    lanes: int
-
-    @property
-    def count(self) -> int:
-        return ceil_div(self.length, self.size)
-
-    def span(self, k: Kernel, block: Index) -> Span:
-        ragged = bool(self.length % self.lanes or self.size % self.lanes)
-        if self.count == 1:
-            return Span(0, self.length, ragged)
-        start = block * self.size
-        return Span(start, k.least(self.length - start, self.size) if self.length % self.size else self.size, ragged)
-
-    def pieces(self, piece: int) -> list[int]:
-        """All the lengths that come up when each block is cut further into pieces."""
-        blocks = {self.size, self.length - (self.count - 1) * self.size}
-        return sorted({min(block, piece) for block in blocks} | {block % piece for block in blocks} - {0})
+    batch: Index
+    row_block: Index
+    column_block: Index
+    depth_block: Index
 
 
-@dataclass(frozen=True)
-class Block:
-    """How a block lies in scratch: planes of rows, with the columns in panels that are each contiguous."""
+class _Share(NamedTuple):
+    """A task's stages: blocks of rows, and for each of them blocks of the depth."""
 
-    planes: int
-    rows: int
-    panels: int
-    panel_columns: int
-    row_stride: int
-    plane_stride: int
-
-    @staticmethod
-    def of(planes: int, rows: int, columns: int, dtype: DType, panel_columns: int | None = None) -> "Block":
-        line = LINE // dtype.itemsize
-        panels = 1 if panel_columns is None else ceil_div(columns, panel_columns)
-        # Strides are odd numbers of cache lines, so that rows and planes spread over the sets of the cache.
-        row_stride = panel_columns or (ceil_div(columns, line) | 1) * line
-        plane_stride = ((ceil_div(panels * rows * row_stride, line) + 1) | 1) * line
-        return Block(planes, rows, panels, panel_columns or columns, row_stride, plane_stride)
-
-    @property
-    def size(self) -> int:
-        return self.planes * self.plane_stride
-
-    def at(self, start: Pointer, plane: Index, row: Index, column: Index) -> Pointer:
-        if self.panels > 1:
-            column = column // self.panel_columns * (self.rows * self.row_stride) + column % self.panel_columns
-        return start.moved(row * self.row_stride, column, plane * self.plane_stride)
-
-
-class _Feed:
-    """Brings one factor's blocks to the micro-kernel. Rows and columns are the factor's own."""
-
-    def __init__(self, factor: Factor, supply: Supply, rows: Cut, columns: Cut, block: Block, dtype: DType) -> None:
-        self.factor, self.supply, self.rows, self.columns, self.block, self.dtype = (
-            factor,
-            supply,
-            rows,
-            columns,
-            block,
-            dtype,
-        )
-        self.strides = (supply is Supply.IN_PLACE and factor.in_memory()) or (block.row_stride, 1)
-        self.slot = -1
-
-    def prepare(self, recipe: Recipe, name: str) -> None:
-        if self.supply is not Supply.PREPARED:
-            return
-        blocks = self.factor.batches * self.rows.count * self.columns.count
-        self.nbytes = blocks * self.block.size * self.dtype.itemsize
-        self.slot = recipe.temporary(self.nbytes)
-        wanted = min(self.nbytes // (16 << 10), 128)
-        share = round_up(
-            ceil_div(self.rows.size, max(ceil_div(wanted, blocks), 1)), 16 if self.factor.planes == 1 else 4
-        )
-        pieces = ceil_div(self.rows.size, share)
-        with recipe.kernel(f"{name}: pack", blocks * pieces) as k:
-            batch, row_block, piece, column_block = k.task_parts(
-                self.factor.batches, self.rows.count, pieces, self.columns.count
-            )
-            start, rows = self._prepared(k, batch, row_block, column_block, written=True), self.rows.span(k, row_block)
-            first = piece * share
-            rows = Span(rows.start + first, k.least(rows.length - first, share))
-            with k.when(k.index(rows.length) > 0):
-                place = partial(self.block.at, start + first * self.block.row_stride)
-                self.factor.fill(k, batch, rows, self.columns.span(k, column_block), place)
-
-    def _prepared(
-        self, k: Kernel, batch: Index, row_block: Index, column_block: Index, *, written: bool = False
-    ) -> Pointer:
-        number = (batch * self.columns.count + column_block) * self.rows.count + row_block
-        return k.buffer(self.slot, self.dtype, self.nbytes, written=written) + number * self.block.size
-
-    def fetch(self, k: Kernel, batch: Index, row_block: Index, column_block: Index) -> Place:
-        """Make a block ready, and give the places of its elements."""
-        rows, columns = self.rows.span(k, row_block), self.columns.span(k, column_block)
-        if self.supply is Supply.IN_PLACE:
-            corner = self.factor.corner(k, batch, rows.start, columns.start)
-            return lambda plane, row, column: corner.moved(row * self.strides[0], column * self.strides[1])
-        if self.supply is Supply.PREPARED:
-            return partial(self.block.at, self._prepared(k, batch, row_block, column_block))
-        place = partial(self.block.at, k.scratch(self.block.size, self.dtype))
-        self.factor.fill(k, batch, rows, columns, place)
-        return place
+    split: Index
+    first: _Stage
+    row_blocks: Index
+    depth_blocks: Index
 
 
 class _Tasks:
@@ -209,77 +123,153 @@ class _Tasks:
 
         cuts = (self.depth, self.rows) if product.left_is_transposed else (self.rows, self.depth)
         block = Block.of(planes, cuts[0].size, cuts[1].size + product.left.overrun, dtype)
-        self.left = _Feed(product.left, blocks.left, *cuts, block, dtype)
+        self.left = Feed(product.left, blocks.left, *cuts, block, dtype)
         block = Block.of(planes, blocks.depth, blocks.columns, dtype, self.tile_columns)
-        self.right = _Feed(product.right, blocks.right, self.depth, self.columns, block, dtype)
+        self.right = Feed(product.right, blocks.right, self.depth, self.columns, block, dtype)
         self.sums = Block.of(planes, blocks.rows, blocks.columns, dtype)
 
+        row_blocks = max(problem.grain // blocks.rows, 1) if problem.has_reductions else 1
+        self.row_shares = Cut(self.rows.count, row_blocks, 1)
+        self.depth_shares = Cut(self.depth.count, ceil_div(self.depth.count, blocks.splits), 1)
+        self.tasks = math.prod((blocks.splits, problem.batches, self.row_shares.count, self.columns.count))
+
+        self.calls = ceil_div(blocks.rows, self.tile_rows) * ceil_div(blocks.columns, self.tile_columns)  # a plane
+        self.rounds = max(blocks.depth // UNROLL, 1)  # a call
+        self.appetite = self._appetite()
+
     def emit(self, flops: int) -> None:
-        product, problem, splits = self.product, self.problem, self.blocks.splits
+        product, problem = self.product, self.problem
         self.left.prepare(self.recipe, product.name)
         self.right.prepare(self.recipe, product.name)
-        has_parts = bool(product.result.formula.reductions)
-        blocks_per_task = max(problem.grain // self.rows.size, 1) if has_parts else 1
-        counts = (splits, problem.batches, self.columns.count, ceil_div(self.rows.count, blocks_per_task))
+        with self.recipe.kernel(product.name + DEBUG(self), self.tasks, flops) as k:
+            share, next_share = self._share(k, k.task), self._share(k, (k.task + 1) % self.tasks)
+            first, columns = share.first, self.columns.span(k, share.first.column_block)
+            if problem.has_reductions:
+                start = first.row_block * self.rows.size
+                stop = k.least(start + share.row_blocks * self.rows.size, problem.rows)
+                for part in k.loop(start // problem.grain, (stop + problem.grain - 1) // problem.grain):
+                    product.result.clear(k, first.batch, columns, part)
 
-        with self.recipe.kernel(product.name + DEBUG(self), math.prod(counts), flops) as k:
-            split, batch, column_block, row_group = k.task_parts(*counts)
-            columns = self.columns.span(k, column_block)
-            first = row_group * blocks_per_task
-            if has_parts:
-                stop = k.least((first + blocks_per_task) * self.rows.size, problem.rows)
-                for part in k.loop(
-                    first * self.rows.size // problem.grain, (stop + problem.grain - 1) // problem.grain
-                ):
-                    product.result.clear(k, batch, columns, part)
-            sums = partial(self.sums.at, k.scratch(self.sums.size, product.dtype))
-            for row_block in _steps(k, first, blocks_per_task, self.rows.count):
-                self._sum_over_depth(k, split, batch, row_block, column_block, sums)
-                rows, result_batch = self.rows.span(k, row_block), split * problem.batches + batch
+            sums = self.sums.placed(k.scratch(self.sums.size, product.dtype))
+            result_batch = share.split * problem.batches + first.batch
+            for row_step in k.loop(share.row_blocks):
+                top = first._replace(row_block=first.row_block + row_step)
+                rows = self.rows.span(k, top.row_block)
+                below = top._replace(row_block=top.row_block + 1)
+                afterwards = _either(k, k.index(row_step + 1) < share.row_blocks, below, next_share.first)
+                for depth_step in k.loop(share.depth_blocks):
+                    stage = top._replace(depth_block=top.depth_block + depth_step)
+                    is_last = k.index(depth_step + 1).equals(share.depth_blocks)
+                    following = _either(k, is_last, afterwards, stage._replace(depth_block=stage.depth_block + 1))
+                    factors = self.left.fetch(k, self._left_of(stage)), self.right.fetch(k, self._right_of(stage))
+                    wishes = self._wishes_for(k, following)
+                    if self._is_far(product.result):
+                        with k.when(is_last):
+                            product.result.wish(k, result_batch, rows, columns, wishes)
+                    self._multiply(k, stage, *factors, sums, depth_step, wishes, following)
                 product.result.drain(k, result_batch, rows, columns, sums, lambda row: row // problem.grain)
 
-    def _sum_over_depth(
-        self, k: Kernel, split: Index, batch: Index, row_block: Index, column_block: Index, sums: Place
+    def _share(self, k: Kernel, task: Index) -> _Share:
+        """Successive tasks stay with one block of the larger factor, so that it comes from memory only once."""
+        outer = (self.blocks.splits, self.problem.batches)
+        if self.problem.rows >= self.problem.columns:
+            split, batch, row_share, column_block = unravel(task, (*outer, self.row_shares.count, self.columns.count))
+        else:
+            split, batch, column_block, row_share = unravel(task, (*outer, self.columns.count, self.row_shares.count))
+        rows, depth = self.row_shares.span(k, row_share), self.depth_shares.span(k, split)
+        return _Share(split, _Stage(batch, rows.start, column_block, depth.start), rows.length, depth.length)
+
+    def _left_of(self, stage: _Stage) -> Which:
+        blocks = (stage.row_block, stage.depth_block)
+        return Which(stage.batch, *(blocks[::-1] if self.product.left_is_transposed else blocks))
+
+    def _right_of(self, stage: _Stage) -> Which:
+        return Which(stage.batch, stage.depth_block, stage.column_block)
+
+    def _multiply(
+        self,
+        k: Kernel,
+        stage: _Stage,
+        left: Place,
+        right: Place,
+        sums: Place,
+        accumulate: Index,
+        wishes: Wishes,
+        following: _Stage,
     ) -> None:
-        is_transposed = self.product.left_is_transposed
-        per_split = ceil_div(self.depth.count, self.blocks.splits)
-        rows, columns = self.rows.span(k, row_block), self.columns.span(k, column_block)
-        for depth_block in _steps(k, split * per_split, per_split, self.depth.count):
-            left = self.left.fetch(k, batch, *((depth_block, row_block) if is_transposed else (row_block, depth_block)))
-            right = self.right.fetch(k, batch, depth_block, column_block)
-            depth, accumulate = self.depth.span(k, depth_block).length, depth_block - split * per_split
-            for plane in k.loop(self.problem.planes):
-                for column in k.loop(0, columns.length, self.tile_columns):
-                    for row in k.loop(0, rows.length, self.tile_rows):
-                        k.call(
-                            self._micro_kernel(k, rows.length - row, columns.length - column),
-                            left(plane, 0, row) if is_transposed else left(plane, row, 0),
-                            right(plane, 0, column),
-                            sums(plane, row, column),
-                            self.sums.row_stride,
-                            depth,
-                            accumulate,
-                        )
+        rows, columns = self.rows.span(k, stage.row_block), self.columns.span(k, stage.column_block)
+        depth, planes = self.depth.span(k, stage.depth_block).length, self.problem.planes
+        entries, count = wishes.close()
+        calls = k.variable(k.index(0))
+        for plane in k.loop(planes):
+            left_ahead = self.left.plane_after(k, left, plane, self._left_of(following))
+            right_ahead = self.right.plane_after(k, right, plane, self._right_of(following))
+            for column in k.loop(0, columns.length, self.tile_columns):
+                for row in k.loop(0, rows.length, self.tile_rows):
+                    # Each call starts at its own share of what is to be prefetched, and may run into the next's.
+                    call = calls.get()
+                    calls.set(call + 1)
+                    in_plane = call % self.calls
+                    k.call(
+                        self._micro_kernel(k, rows.length - row, columns.length - column),
+                        left(plane, 0, row) if self.product.left_is_transposed else left(plane, row, 0),
+                        right(plane, 0, column),
+                        sums(plane, row, column),
+                        self.sums.row_stride,
+                        depth,
+                        accumulate,
+                        entries + call * count // (planes * self.calls),
+                        left_ahead + in_plane * (self.left.block.plane_stride // self.calls),
+                        right_ahead + in_plane * (self.right.block.plane_stride // self.calls),
+                    )
 
     def _micro_kernel(self, k: Kernel, rows_left: Index, columns_left: Index) -> Register:
         """The address of the largest micro-kernel that fits. Each remainder that can come up has its own."""
         lanes = self.problem.lanes
-        left_strides = self.left.strides[::-1] if self.product.left_is_transposed else self.left.strides
+        strides = self.left.strides[::-1] if self.product.left_is_transposed else self.left.strides
         address = None
         for vectors in sorted({ceil_div(columns, lanes) for columns in self.columns.pieces(self.tile_columns)}):
             for rows in self.rows.pieces(self.tile_rows):
-                form = MicroKernel(self.product.dtype, lanes, rows, vectors, left_strides, self.right.strides[0])
+                form = MicroKernel(self.product.dtype, lanes, rows, vectors, strides, self.right.strides[0], self.appetite)
                 this = k.argument(self.recipe.compiler.load(form.text()))
                 fits = (k.index(rows_left) >= rows) & (k.index(columns_left) > (vectors - 1) * lanes)
                 address = this if address is None else k.select(fits, this, address)
         assert address is not None
         return address
 
+    # Prefetching
 
-def _steps(k: Kernel, first: Index, count: int, limit: int) -> Iterator[Index]:
-    """`count` numbers from `first`, but none from `limit` on."""
-    for step in k.loop(count if limit % count == 0 or count == 1 else k.least(limit - first, count)):
-        yield first + step
+    def _is_far(self, matrices: Matrices) -> bool:
+        """Whether they are too large to be in this core's cache already."""
+        return matrices.nbytes > self.recipe.target.l2_bytes // 2
+
+    def _is_wished(self, feed: Feed) -> bool:
+        return feed.supply is not Supply.PREPARED and self._is_far(feed.factor)
+
+    def _wishes_for(self, k: Kernel, stage: _Stage) -> Wishes:
+        a_call = self.appetite.wishes * self.rounds
+        wishes = Wishes(k, capacity=a_call * self.calls * self.problem.planes, overrun=a_call)
+        for feed, which in ((self.left, self._left_of(stage)), (self.right, self._right_of(stage))):
+            if self._is_wished(feed):
+                feed.wish(k, which, wishes)
+        return wishes
+
+    def _appetite(self) -> Appetite:
+        def lines_a_round(nbytes_a_plane: float) -> int:
+            return min(math.ceil(nbytes_a_plane / (LINE * self.calls * self.rounds)), MOST_PREFETCHES)
+
+        feeds, result, planes = (self.left, self.right), self.product.result, self.problem.planes
+        wished = sum(f.factor.wished_bytes(f.rows.size, f.columns.size) for f in feeds if self._is_wished(f))
+        wished += result.wished_bytes(self.rows.size, self.columns.size) if self._is_far(result) else 0
+        onward = []
+        for feed in feeds:
+            is_streamed = planes > 1 or (feed.supply is Supply.PREPARED and self._is_far(feed.factor))
+            onward.append(lines_a_round(feed.block.plane_stride * feed.dtype.itemsize) if is_streamed else 0)
+        return Appetite(lines_a_round(wished / planes), *onward)
+
+
+def _either(k: Kernel, condition: Register, chosen: _Stage, otherwise: _Stage) -> _Stage:
+    return _Stage(*(k.select(condition, a, b) for a, b in zip(chosen, otherwise, strict=True)))
 
 
 def DEBUG(t):
@@ -287,7 +277,7 @@ def DEBUG(t):
 
     b, p = t.blocks, t.problem
     return (
-        f" [{p.rows}x{p.columns}x{p.depth} b{b.rows}x{b.columns}x{b.depth} v{b.tile_vectors} s{b.splits} {b.left.name[0]}{b.right.name[0]} est{b.cycles / 2.6e6:.2f}]"
+        f" [{p.rows}x{p.columns}x{p.depth} b{b.rows}x{b.columns}x{b.depth} v{b.tile_vectors} s{b.splits} {b.left.name[0]}{b.right.name[0]} a{t.appetite.wishes}{t.appetite.left}{t.appetite.right} est{b.cycles / 3e6:.2f}]"
         if os.environ.get("LDBG")
         else ""
     )

@@ -94,6 +94,14 @@ class Kernel(Builder):
             self._known[key] = self._next_word()
         return self._known[key]
 
+    def look_up(self, table: Sequence[int], index: Index) -> Index:
+        if len(set(table)) == 1:
+            return table[0]
+        first = self._length
+        self.arguments += table
+        self._length += len(table)
+        return self._words.moved(first, index).load(steady=True)
+
     def buffer(self, slot: int, dtype: DType, nbytes: int, *, written: bool = False) -> Pointer:
         """The start of a buffer, of which all tasks together read or write `nbytes`."""
         traffic = self.writes if written else self.reads

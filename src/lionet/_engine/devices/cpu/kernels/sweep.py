@@ -32,6 +32,12 @@ class Sweep:
     def stays_inside(self) -> bool:
         return self.start >= 0 and self.start + self.covered(self.places) <= self.pixels
 
+    @property
+    def places_inside(self) -> range:
+        """Those where no tap lies on padding."""
+        first = max(-(self.start // self.stride), 0)
+        return range(first, max((self.pixels - self.reach - self.start) // self.stride + 1, first))
+
     def pixel(self, k: Builder, place: Index, tap: Index) -> tuple[Index, Mask]:
         """The pixel under a tap, and whether it is inside the image. If it is not, the nearest one that is."""
         pixel = self.start + place * self.stride + tap * self.dilation

@@ -16,31 +16,51 @@ from lionet._engine.devices.cpu.codegen.values import Register
 Transform: TypeAlias = tuple[tuple[float, ...], ...]
 
 # Where the polynomials are evaluated, besides at infinity: at 0 for even sizes, and at these and their negatives.
-# Pairs of opposite points share half their arithmetic, and these were the most accurate in a search among them.
+# Pairs of opposite points share half their arithmetic, and among eighths these were about the most accurate.
 _POINTS = {
-    1: (),
     3: (1,),
     4: (1,),
-    5: (Fraction(3, 4), Fraction(3, 2)),
+    5: (Fraction(1, 2), Fraction(5, 4)),
     6: (Fraction(5, 8), Fraction(3, 2)),
-    7: (Fraction(1, 2), 1, 2),
+    7: (Fraction(1, 4), Fraction(7, 8), Fraction(7, 4)),
     8: (Fraction(1, 2), 1, 2),
 }
 
 
 @dataclass(frozen=True)
 class Algorithm:
-    pixels: Transform  # (size, size)
-    weights: Transform  # (size, taps)
-    outputs: Transform  # (size, outputs)
+    """Each has a row for each multiplication."""
 
-    @property
-    def step(self) -> int:
-        return len(self.outputs[0])
+    pixels: Transform
+    weights: Transform
+    outputs: Transform
 
 
 @functools.cache
-def algorithm(size: int, taps: int) -> Algorithm:
+def strided(outputs: int, taps: int, stride: int) -> Algorithm:
+    """A strided convolution is a sum of dense ones, each over every `stride`th pixel and tap."""
+
+    def spread(matrix: Transform, phase: int, length: int) -> Transform:
+        places = range(phase, length, stride)
+        return tuple(tuple(dict(zip(places, row, strict=False)).get(i, 0.0) for i in range(length)) for row in matrix)
+
+    pixels: Transform = ()
+    weights: Transform = ()
+    results: Transform = ()
+    for phase in range(min(stride, taps)):
+        part = dense(outputs, len(range(phase, taps, stride)))
+        pixels += spread(part.pixels, phase, (outputs - 1) * stride + taps)
+        weights += spread(part.weights, phase, taps)
+        results += part.outputs
+    return Algorithm(pixels, weights, results)
+
+
+def dense(outputs: int, taps: int) -> Algorithm:
+    size = outputs + taps - 1
+    if 1 in (outputs, taps):  # nothing can be saved
+        each = tuple(tuple(float(row == column) for column in range(size)) for row in range(size))
+        same = ((1.0,),) * size
+        return Algorithm(each, same, each) if taps == 1 else Algorithm(each, each, same)
     points = [Fraction(0)] * (size % 2 == 0) + [sign * Fraction(point) for point in _POINTS[size] for sign in (1, -1)]
 
     def evaluations(degrees: int) -> list[list[Fraction]]:

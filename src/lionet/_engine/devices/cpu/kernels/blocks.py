@@ -1,0 +1,90 @@
+"""Cutting lengths into blocks, and how a block lies in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.cpu.codegen.target import LINE
+from lionet._engine.devices.cpu.codegen.values import Index, Pointer
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, ceil_div
+
+
+class Span(NamedTuple):
+    start: Index
+    length: Index
+    tail: int | None = None  # if it ends in a partial vector, the length of that, where known; 0 if it never does
+
+    @property
+    def stop(self) -> Index:
+        return self.start + self.length
+
+
+@dataclass(frozen=True)
+class Cut:
+    """A length, cut into blocks of which only the last may be shorter."""
+
+    length: int
+    size: int
+    lanes: int
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.length, self.size)
+
+    def span(self, k: Kernel, block: Index) -> Span:
+        tail = None if self.count > 1 and self.size % self.lanes else self.length % self.lanes
+        if self.count == 1:
+            return Span(0, self.length, tail)
+        start = block * self.size
+        return Span(start, k.least(self.length - start, self.size) if self.length % self.size else self.size, tail)
+
+    def pieces(self, piece: int) -> list[int]:
+        """All the lengths that come up when each block is cut further into pieces."""
+        blocks = {self.size, self.length - (self.count - 1) * self.size}
+        return sorted({min(block, piece) for block in blocks} | {block % piece for block in blocks} - {0})
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the elements of a block are. Call it with a plane, a row and a column."""
+
+    locate: Callable[[Index, Index, Index], Pointer]
+    plane_stride: int = 0
+
+    def __call__(self, plane: Index, row: Index, column: Index) -> Pointer:
+        return self.locate(plane, row, column)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Planes of rows, with the columns in panels that are each contiguous."""
+
+    planes: int
+    rows: int
+    panels: int
+    panel_columns: int
+    row_stride: int
+    plane_stride: int
+
+    @classmethod
+    def of(cls, planes: int, rows: int, columns: int, dtype: DType, panel_columns: int | None = None) -> Self:
+        line = LINE // dtype.itemsize
+        panels = 1 if panel_columns is None else ceil_div(columns, panel_columns)
+        # Strides are odd numbers of cache lines, so that rows and planes spread over the sets of the cache.
+        row_stride = panel_columns or (ceil_div(columns, line) | 1) * line
+        plane_stride = ((ceil_div(panels * rows * row_stride, line) + 1) | 1) * line
+        return cls(planes, rows, panels, panel_columns or columns, row_stride, plane_stride)
+
+    @property
+    def size(self) -> int:
+        return self.planes * self.plane_stride
+
+    def at(self, start: Pointer, plane: Index, row: Index, column: Index) -> Pointer:
+        if self.panels > 1:
+            column = column // self.panel_columns * (self.rows * self.row_stride) + column % self.panel_columns
+        return start.moved(row * self.row_stride, column, plane * self.plane_stride)
+
+    def placed(self, start: Pointer) -> Place:
+        return Place(partial(self.at, start), self.plane_stride)

@@ -1,0 +1,95 @@
+"""A strided convolution over few channels, as a dense one over more: each square of pixels becomes one pixel.
+
+That opens the first layer of most networks to Winograd's algorithm. Shapes are those of `conv`.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.layout import dense_strides
+from lionet._engine.core.value import Shape
+from lionet._engine.devices.cpu.codegen.values import both
+from lionet._engine.devices.cpu.kernels import formulas, winograd
+from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise
+from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe, ceil_div, unravel
+from lionet._engine.devices.cpu.kernels.sweep import Sweep
+from lionet._engine.graph.formula import Access, Formula, Given
+from lionet._engine.ops.window import Window
+
+FEWEST_TAPS = 3  # after folding; with fewer, too many of the folded weights are padding
+LONGEST_STRIDE = 4
+
+
+def applies(options: Options, window: Window, channels: int) -> bool:
+    is_long = all(ceil_div(size, stride) >= FEWEST_TAPS for size, stride in zip(window.size, window.stride, strict=True))
+    fills_vectors = channels < winograd.FEWEST_CHANNELS <= channels * math.prod(window.stride)
+    is_plain = window.dilation == (1, 1) and max(window.stride) <= LONGEST_STRIDE
+    return options.winograd and is_long and fills_vectors and is_plain
+
+
+def dense(sweeps: tuple[Sweep, Sweep]) -> tuple[Sweep, Sweep]:
+    """The sweeps over the folded images, which include their padding."""
+
+    def folded(sweep: Sweep) -> Sweep:
+        taps = ceil_div(sweep.taps, sweep.stride)
+        return Sweep(sweep.places + taps - 1, sweep.places, taps, 1, 1, 0)
+
+    return folded(sweeps[0]), folded(sweeps[1])
+
+
+def images(recipe: Recipe, x: Formula, sweeps: tuple[Sweep, Sweep]) -> Formula:
+    pairs = zip(sweeps, dense(sweeps), strict=True)
+    return _fold(recipe, x, *(Sweep(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs))
+
+
+def weight(recipe: Recipe, weight: Formula, sweeps: tuple[Sweep, Sweep]) -> Formula:
+    squares = (Sweep(each.taps, ceil_div(each.taps, each.stride), each.stride, each.stride, 1, 0) for each in sweeps)
+    return _fold(recipe, weight.transposed(0, 4, 1, 2, 3), *squares).transposed(0, 2, 3, 4, 1)
+
+
+@contextmanager
+def weight_gradient(recipe: Recipe, epilogue: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[Formula]:
+    """Gives the epilogue that stores the folded gradient. The real one follows the block."""
+    (groups, _, _, inputs, outputs), dtype = epilogue.shape, dtypes.working(epilogue.steps[0].dtype)
+    (down, across), (rows, columns) = sweeps, (sweep.taps for sweep in dense(sweeps))
+    shape = (groups, rows, columns, down.stride * across.stride * inputs, outputs)
+    folded = _temporary(recipe, shape, dtype)
+    yield Formula(shape, (Given(0, dtype),)).stored_to(folded)
+
+    squares = Formula(shape, (folded,)).reshaped(groups, rows, columns, down.stride, across.stride, inputs, outputs)
+    squares = squares.transposed(0, 1, 3, 2, 4, 5, 6)
+    unfolded = _temporary(recipe, squares.shape, dtype)
+    pointwise(recipe, squares.stored_to(unfolded), name="unfold")
+    strides = dense_strides((groups, rows * down.stride, columns * across.stride, inputs, outputs))
+    pointwise(recipe, epilogue.fed_by(replace(unfolded, strides=strides)))
+
+
+def _temporary(recipe: Recipe, shape: Shape, dtype: DType) -> Access:
+    return Access(recipe.temporary(math.prod(shape) * dtype.itemsize), dtype, dense_strides(shape))
+
+
+def _fold(recipe: Recipe, source: Formula, down: Sweep, across: Sweep) -> Formula:
+    """Each place of a window as a pixel, with all that is under the window as its channels."""
+    groups, count, _, _, channels = source.shape
+    shape = (groups, count, down.places, across.places, down.taps * across.taps * channels)
+    access = _temporary(recipe, shape, dtypes.working(source.dtype))
+    target, lines = Formula(shape, (access,)), groups * count * down.places
+    share = ceil_div(lines, MOST_TASKS)
+    with recipe.kernel("fold", ceil_div(lines, share)) as k:
+        for line in k.loop(k.task * share, k.least((k.task + 1) * share, lines)):
+            group, image, y = unravel(line, shape[:3])
+            for tap_y in k.loop(down.taps):
+                pixel_y, is_inside_y = down.pixel(k, y, tap_y)
+                for x in k.loop(across.places):
+                    for tap_x in range(across.taps):
+                        pixel_x, is_inside_x = across.pixel(k, x, tap_x)
+                        for channel in range(channels):
+                            number = formulas.read(k, source, At([group, image, pixel_y, pixel_x, channel], 1))
+                            at = At([group, image, y, x, (tap_y * across.taps + tap_x) * channels + channel], 1)
+                            formulas.store(k, target, access, at, number.or_zero(both(is_inside_y, is_inside_x)))
+    return target

@@ -1,0 +1,93 @@
+"""The patches of images under a window, as the left factor of a direct convolution."""
+
+from collections.abc import Iterator
+
+from lionet._engine.devices.cpu.codegen.values import Index, Register, both
+from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels.blocks import Place, Span
+from lionet._engine.devices.cpu.kernels.factors import Factor, runs
+from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, ceil_div, unravel
+from lionet._engine.devices.cpu.kernels.sweep import Sweep
+from lionet._engine.devices.cpu.kernels.wishes import Stretch, Wishes
+from lionet._engine.graph.formula import Formula
+
+
+class Patches(Factor):
+    """A row for each place of the window, with the pixels under it side by side.
+
+    A row is copied in *segments*. A segment is one pixel's channels or, when there are too few of them to fill
+    vectors, all the pixels under one row of the window, which lie together in memory.
+    """
+
+    def __init__(self, images: Formula, sweeps: tuple[Sweep, Sweep], lanes: int) -> None:
+        self.down, self.across = down, across = sweeps
+        self.batches, self.images, height, width, self.channels = images.shape
+        self.rows = self.images * down.places * across.places
+        self.columns = down.taps * across.taps * self.channels
+        self.joins_pixels = bool(self.channels % lanes) and across.dilation == 1 and images.can_merge((3, 4))
+        self.segment = self.channels * (across.taps if self.joins_pixels else 1)
+        self.overrun = lanes if self.segment % lanes else 0
+        if self.joins_pixels:
+            images = images.reshaped(self.batches, self.images, height, 1, width * self.channels)
+        super().__init__(images, lanes)
+
+    @property
+    def cycles(self) -> float:
+        vectors = ceil_div(self.segment, self.lanes)
+        return (vectors * super().cycles + 3) * self.lanes / self.segment
+
+    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+        if self.joins_pixels:  # so few bytes that the processor's own prefetching keeps up
+            return
+        down, across = self.down, self.across
+        for line, first_x, stop_x in runs(k, rows, across.places, self.rows):
+            image, y = unravel(line, (self.images, down.places))
+            for tap, start, stop in runs(k, columns, self.channels, self.columns):
+                tap_y, tap_x = unravel(tap, (down.taps, across.taps))
+                for x in k.loop(first_x, stop_x):
+                    pixel = [down.pixel(k, y, tap_y)[0], across.pixel(k, x, tap_x)[0]]
+                    wishes.add(self.formula, Stretch([batch, image, *pixel, start], stop - start))
+
+    def wished_bytes(self, rows: int, columns: int) -> int:
+        return 0 if self.joins_pixels else super().wished_bytes(rows, columns)
+
+    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+        down, across = self.down, self.across
+        segments_across = 1 if self.joins_pixels else across.taps
+        tail = 0 if columns.tail == 0 and self.segment % self.lanes == 0 else None
+        for line, first_x, stop_x in runs(k, rows, across.places, self.rows):
+            image, y = unravel(line, (self.images, down.places))
+            for segment, start, stop in runs(k, columns, self.segment, self.columns):
+                tap_y, tap_x = unravel(segment, (down.taps, segments_across))
+                pixel_y, is_inside = down.pixel(k, y, tap_y)
+                target = segment * self.segment + start - columns.start
+                for first, last, is_at_edge in self._stretches(k, first_x, stop_x):
+                    for x in k.loop(first, last):
+                        for offset, mask in k.vectors(stop - start, self.lanes, tail):
+                            at = At([batch, image, pixel_y, 0, start + offset], self.lanes, mask)
+                            vector = self._read(k, at, x, tap_x, is_at_edge).or_zero(is_inside)
+                            place(0, line * across.places + x - rows.start, target + offset).store(vector)
+
+    def _stretches(self, k: Kernel, first: Index, stop: Index) -> Iterator[tuple[Index, Index, bool]]:
+        """Places of the window from `first` to `stop`, with those apart where it reaches into the padding."""
+        if self.across.stays_inside or not self.joins_pixels:
+            yield first, stop, not self.across.stays_inside
+            return
+        inside = self.across.places_inside
+        yield first, k.least(stop, inside.start), True
+        yield k.greatest(first, inside.start), k.least(stop, inside.stop), False
+        yield k.greatest(first, inside.stop), stop, True
+
+    def _read(self, k: Kernel, at: At, x: Index, tap_x: Index, is_at_edge: bool) -> Register:
+        """`at` has the row of the image, and the offset in the segment."""
+        across, (*line, _, offset) = self.across, at.start
+        if not self.joins_pixels:
+            pixel_x, is_inside = across.pixel(k, x, tap_x)
+            return formulas.read(k, self.formula, at._replace(start=[*line, pixel_x, offset])).or_zero(is_inside)
+        first, is_inside = k.index((across.start + x * across.stride) * self.channels + offset), None
+        if is_at_edge:
+            before_end = k.first_lanes(across.pixels * self.channels - first, self.lanes)
+            is_inside = both(at.mask, before_end & ~k.first_lanes(-first, self.lanes))
+            at = at._replace(mask=is_inside)
+        return formulas.read(k, self.formula, at._replace(start=[*line, 0, first])).or_zero(is_inside)

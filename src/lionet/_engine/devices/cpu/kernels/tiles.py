@@ -1,0 +1,185 @@
+"""Images and weights as Winograd's algorithm sees them: cut into tiles, each transformed into planes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lionet._engine.core import dtypes
+from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register, Type
+from lionet._engine.devices.cpu.kernels import formulas, toom_cook
+from lionet._engine.devices.cpu.kernels.blocks import Block, Span
+from lionet._engine.devices.cpu.kernels.factors import Factor, PartOf, Place, Result, read_square, runs
+from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, round_up, unravel
+from lionet._engine.devices.cpu.kernels.sweep import Sweep
+from lionet._engine.devices.cpu.kernels.toom_cook import Transform
+from lionet._engine.devices.cpu.kernels.wishes import Stretch, Wishes
+from lionet._engine.graph.formula import Formula
+
+CHANNELS_AT_ONCE = 64
+
+# The vector at a row of a line of tiles, a column of the image, and a channel.
+Reader: TypeAlias = Callable[[int, Index, Index, Mask], Register]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Along one axis: where the tiles lie, and the transform between a tile's pixels and its planes."""
+
+    sweep: Sweep
+    transform: Transform
+
+    @property
+    def planes(self) -> int:
+        return len(self.transform)
+
+
+class Tiles(Factor, Result):
+    """Images (groups, batch, height, width, channels) as planes, with a row for each tile."""
+
+    row_step = 4
+
+    def __init__(self, images: Formula, lanes: int, tilings: Sequence[Tiling]) -> None:
+        super().__init__(images, lanes)
+        self.down, self.across = down, across = tilings
+        self.batches, self.images, *_, self.columns = images.shape
+        self.rows = self.images * down.sweep.places * across.sweep.places
+        self.planes = down.planes * across.planes
+
+    def with_formula(self, formula: Formula) -> "Tiles":
+        return Tiles(formula, self.lanes, (self.down, self.across))
+
+    @property
+    def cycles(self) -> float:
+        pixels = self.down.sweep.taps * self.across.sweep.stride
+        return 1.5 + pixels / self.planes * (0.7 * super().cycles + 0.2 * self.down.planes)
+
+    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+        down, across = self.down.sweep, self.across.sweep
+        is_whole = isinstance(columns.length, int) and columns.length == self.columns
+        joins_pixels = is_whole and self.formula.has_merged_streams(3, 4)
+        for line, first, stop in runs(k, rows, across.places, self.rows):
+            image, tile_y = unravel(line, (self.images, down.places))
+            left, right = across.pixel(k, first, 0)[0], across.pixel(k, stop - 1, across.taps - 1)[0] + 1
+            for y in k.loop(down.taps):
+                for x in [left] if joins_pixels else k.loop(left, right):
+                    start = [batch, image, down.pixel(k, tile_y, y)[0], x, columns.start]
+                    wishes.add(self.formula, Stretch(start, columns.length * (right - left if joins_pixels else 1)))
+
+    def wished_bytes(self, rows: int, columns: int) -> int:
+        return self.down.sweep.taps * self.across.sweep.stride * super().wished_bytes(rows, columns)
+
+    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+        down, across = self.down.sweep, self.across.sweep
+        channels = min(round_up(self.columns, self.lanes), CHANNELS_AT_ONCE)
+        pixel_bytes = self.down.planes * channels * dtypes.working(self.formula.dtype).itemsize
+        tiles = min(max(k.target.l1_bytes // pixel_bytes // across.stride, 1), across.places)
+        for line, first, stop in runs(k, rows, across.places, self.rows):
+            image, tile_y = unravel(line, (self.images, down.places))
+
+            def read(y: int, x: Index, channel: Index, mask: Mask) -> Register:
+                pixel_y, is_inside = down.pixel(k, tile_y, y)  # noqa: B023
+                at = At([batch, image, pixel_y, x, columns.start + channel], self.lanes, mask)  # noqa: B023
+                return formulas.read(k, self.formula, at).or_zero(is_inside)
+
+            for tile in k.loop(first, stop, tiles):
+                run = Span(tile, k.least(stop - tile, tiles) if tiles > 1 else 1)
+                for channel in k.loop(0, columns.length, channels):
+                    some = Span(channel, k.least(columns.length - channel, channels), columns.tail)
+                    row = line * across.places + tile - rows.start
+                    self.transform(k, read, run, some, (tiles, channels), place, row)
+
+    def transform(
+        self, k: Kernel, read: Reader, tiles: Span, channels: Span, most: tuple[int, int], place: Place, row: Index
+    ) -> None:
+        """Transform some tiles that lie side by side, at `most` so many tiles and channels, to the rows from `row`.
+
+        Down the columns of pixels first, since neighbouring tiles share some of those, and then across.
+        """
+        down, across, lanes = self.down, self.across.sweep, self.lanes
+        dtype = dtypes.working(self.formula.dtype)
+        block = Block.of(down.planes, across.covered(most[0]), most[1], dtype, panel_columns=most[1])
+        halfway = k.scratch(block.size, dtype)
+
+        for x in k.loop((tiles.length - 1) * across.stride + across.taps):
+            pixel_x, is_inside = across.pixel(k, tiles.start, x)
+            with k.when(is_inside):
+                for channel, mask in k.vectors(channels.length, lanes, channels.tail):
+                    pixels = [read(y, pixel_x, channels.start + channel, mask) for y in range(down.sweep.taps)]
+                    for y, vector in enumerate(toom_cook.applied(down.transform, pixels)):
+                        block.at(halfway, y, x, channel).store(vector)
+            if is_inside is not None:
+                with k.when(~is_inside):
+                    for channel in k.loop(0, channels.length, lanes):
+                        for y in range(down.planes):
+                            block.at(halfway, y, x, channel).store(k.constant(0, Type.of(dtype, lanes)))
+
+        for y in k.loop(down.planes):
+            for tile in k.loop(tiles.length):
+                for channel in k.loop(0, channels.length, lanes):
+                    corner = block.at(halfway, y, tile * across.stride, channel)
+                    vectors = [(corner + x * block.row_stride).load(lanes) for x in range(across.taps)]
+                    first = place(y * self.across.planes, row + tile, channels.start + channel)
+                    for x, vector in enumerate(toom_cook.applied(self.across.transform, vectors)):
+                        (first + x * place.plane_stride).store(vector)
+
+    def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf) -> None:
+        down, across, lanes = self.down.sweep, self.across.sweep, self.lanes
+        width = self.across.planes
+        halfway = k.scratch(down.taps * width * lanes, dtypes.working(self.formula.steps[0].dtype))
+        for row in k.loop(rows.length):
+            image, tile_y, tile_x = unravel(rows.start + row, (self.images, down.places, across.places))
+            top, left = tile_y * down.stride, tile_x * across.stride
+            for column, mask in k.vectors(columns.length, lanes, columns.tail):
+                for x in k.loop(width):
+                    first = place(x, row, column)
+                    vectors = [(first + y * width * place.plane_stride).load(lanes) for y in range(self.down.planes)]
+                    for y, vector in enumerate(toom_cook.applied_transposed(self.down.transform, vectors)):
+                        halfway.moved(y * width * lanes, x * lanes).store(vector)
+
+                corner = At([batch, image, top, left, columns.start + column], lanes, mask)
+                with formulas.writing(k, self.formula, corner, part_of(rows.start + row)) as write:
+                    for y in k.loop(down.taps if down.stays_inside else k.least(down.pixels - top, down.taps)):
+                        vectors = [halfway.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
+                        for x, vector in enumerate(toom_cook.applied_transposed(self.across.transform, vectors)):
+                            is_always_inside = (across.places - 1) * across.stride + x < across.pixels
+                            with k.when(None if is_always_inside else k.index(left + x) < across.pixels):
+                                write([batch, image, top + y, left + x, columns.start + column], [vector])
+
+
+class TransposedWeightTiles(Tiles):
+    """Weights whose elements lie side by side along the rows, as the input gradient sees them."""
+
+    row_step = 16
+
+    @property
+    def cycles(self) -> float:
+        return super().cycles + 1.5
+
+    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+        height, width = self.formula.shape[2:4]
+        for column in k.loop(columns.start, columns.stop):
+            for tap in k.loop(height * width):
+                start = [batch, rows.start, *unravel(tap, (height, width)), column]
+                wishes.add(self.formula, Stretch(start, rows.length, axis=1))
+
+    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+        weight, lanes = self.formula.transposed(0, 2, 3, 1, 4), self.lanes
+        height, width = weight.shape[1:3]
+        square, at_once = lanes * lanes + lanes, 2
+        squares = k.scratch(at_once * height * width * square, dtypes.working(weight.dtype))
+        for column in k.loop(0, columns.length, at_once * lanes):
+            some = Span(column, k.least(columns.length - column, at_once * lanes), tail=0)
+            for first in k.loop(0, rows.length, lanes):
+                for offset in k.loop(0, some.length, lanes):
+                    for tap in k.loop(height * width):
+                        corner = [batch, *unravel(tap, (height, width)), rows.start + first, columns.start + column + offset]
+                        target = squares + (tap * at_once + offset // lanes) * square
+                        read_square(k, weight, corner, rows.length - first, lanes, target)
+                for step in k.loop(k.least(rows.length - first, lanes)):
+
+                    def read(y: int, x: Index, channel: Index, mask: Mask) -> Register:
+                        which = (channel - column) // lanes  # noqa: B023
+                        return squares.moved(y * width * at_once * square, (x * at_once + which) * square, step * lanes).load(lanes)  # noqa: B023
+
+                    self.transform(k, read, Span(0, 1), some, (1, at_once * lanes), place, first + step)

@@ -1,0 +1,51 @@
+"""A list of the cache lines that a task will soon need.
+
+The micro-kernel prefetches them a few at a time between its multiplications. So the memory works while the
+processor does, and filling and draining find their data in the cache.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from lionet._engine.core import dtypes
+from lionet._engine.devices.cpu.codegen.target import LINE
+from lionet._engine.devices.cpu.codegen.values import Index, Pointer
+from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.graph.formula import Formula
+
+AT_ONCE = 4  # addresses are written as vectors
+
+
+class Stretch(NamedTuple):
+    """Elements of a formula that follow one another along an axis."""
+
+    start: Sequence[Index]
+    length: Index
+    axis: int = -1
+
+
+class Wishes:
+    """Wishes beyond `capacity` are dropped. A reader may go `overrun` entries past the last."""
+
+    def __init__(self, k: Kernel, capacity: int, overrun: int) -> None:
+        self.k, self.capacity, self.overrun = k, capacity, overrun
+        self._entries = k.scratch(capacity + overrun + AT_ONCE, dtypes.int64)
+        self._count = k.variable(k.index(0))
+
+    def add(self, formula: Formula, stretch: Stretch) -> None:
+        k = self.k
+        for access in dict.fromkeys(each for each in formula.streams() if each.strides[stretch.axis] == 1):
+            first = formulas.locate(k, formula, access, stretch.start, written=formula.stores_to(access)).address()
+            count = self._count.get()
+            lines = k.least((stretch.length * access.dtype.itemsize + LINE - 1) // LINE, self.capacity - count)
+            for line in k.loop(0, lines, AT_ONCE):
+                (self._entries + count + line).store(k.ramp(AT_ONCE, LINE, dtypes.int64) + (first + line * LINE))
+            self._count.set(count + lines)
+
+    def close(self) -> tuple[Pointer, Index]:
+        """The list and its length. What follows it are harmless addresses: stale ones would cost page walks."""
+        count = self._count.get()
+        for entry in self.k.loop(0, self.overrun, AT_ONCE):
+            (self._entries + count + entry).store(self._entries.address().splat(AT_ONCE))
+        return self._entries, count
