@@ -192,10 +192,15 @@ class LocalResponseNorm(Composite):
 
     def decompose(self, x: Tensor) -> Tensor:
         wide = _widened(x)
-        return (wide * self.base(wide) ** -self.beta).astype(x.dtype)
+        return (wide * self.scale(self.base(wide))).astype(x.dtype)
 
     def base(self, x: Tensor) -> Tensor:
         return self.k + self.alpha / self.size * self.window_sums(x.square(), self.size // 2)
+
+    def scale(self, base: Tensor) -> Tensor:
+        if self.beta == 0.75:  # the usual exponent, for which roots are ten times as fast
+            return 1 / (base.sqrt() * base.sqrt().sqrt())
+        return base**-self.beta
 
     def window_sums(self, x: Tensor, before: int) -> Tensor:
         channels = x.shape[1]
@@ -212,6 +217,6 @@ class LocalResponseNorm(Composite):
 def _local_response_norm_grad(dy: Tensor, x: Tensor, *, op: LocalResponseNorm) -> Tensor:
     wide = _widened(x)
     base = op.base(wide)
-    direct = _widened(dy) * base**-op.beta
+    direct = _widened(dy) * op.scale(base)
     through_neighbours = op.window_sums(direct * wide / base, (op.size - 1) // 2)
     return (direct - 2 * op.alpha * op.beta / op.size * wide * through_neighbours).astype(x.dtype)

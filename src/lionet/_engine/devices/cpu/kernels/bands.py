@@ -4,12 +4,14 @@ Each pixel of the *target* gathers from a window of the *source*. A task takes a
 their source in scratch with its padding, so that no tap needs a test. Images are (batch, height, width, channels).
 """
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.cpu.codegen.target import LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type, both
 from lionet._engine.devices.cpu.kernels import elements, formulas
 from lionet._engine.devices.cpu.kernels.blocks import Cut
@@ -19,9 +21,8 @@ from lionet._engine.devices.cpu.kernels.walk import Phase, Walk
 from lionet._engine.graph.formula import Formula
 
 UNROLLED_TAPS = 9
-WANTED_TASKS = 128
-TASK_VECTORS = 512
-MOST_CHANNELS = 256
+WANTED_TASKS = 64
+TASK_VECTORS = 768  # a smaller task is not worth handing to another thread
 
 
 def channels_last(formula: Formula) -> Formula:
@@ -38,14 +39,18 @@ class Bands:
         self.images, _, _, channels = target.shape
         self.width = across.covered(across.steps)
 
-        budget = recipe.target.l2_bytes // 8 // self.dtype.itemsize
-        widest = min(max(budget // (self.width * down.covered(4)) // lanes, 1) * lanes, MOST_CHANNELS)
-        self.channels = Cut(channels, round_up(ceil_div(channels, ceil_div(channels, widest)), lanes), lanes)
+        # Whole rows are read fastest. So channels are divided only if the rows are very long, or too few to share.
+        budget = recipe.target.l2_bytes // 2 // self.dtype.itemsize
+        size = target.size * down.source_stride * across.source_stride
+        wanted = min(ceil_div(size, lanes * TASK_VECTORS), WANTED_TASKS)
+        blocks = max(
+            ceil_div(down.covered(2) * self.width * channels, 2 * budget),
+            ceil_div(wanted, self.images * ceil_div(down.steps, 2)),
+        )
+        self.channels = Cut(channels, max(channels // blocks // lanes, 1) * lanes if blocks > 1 else round_up(channels, lanes), lanes)
         fitting = (budget // (self.width * self.channels.size) - down.covered(1)) // down.source_stride + 1
-        wanted = min(WANTED_TASKS, ceil_div(target.size * down.source_stride * across.source_stride, lanes * TASK_VECTORS))
-        sharing = ceil_div(down.steps, ceil_div(wanted, self.images * self.channels.count))
-        most = max(min(fitting, max(sharing, 2 * down.taps)), 1)
-        self.steps = Cut(down.steps, ceil_div(down.steps, ceil_div(down.steps, most)), 1)
+        most = max(min(fitting, down.steps // ceil_div(wanted, self.images * self.channels.count)), 2)
+        self.steps = Cut(down.steps, min(most, down.steps) if most < fitting else ceil_div(down.steps, ceil_div(down.steps, most)), 1)
         self.height = down.covered(self.steps.size)
 
     @property
@@ -167,19 +172,20 @@ class Line:
         corner = (row * band.bands.width + phase.start - across.first) * band.pixel_stride + self.channel
         for step in k.loop(across.steps_of(phase)):
             at = band.at(self.y, step * across.target_stride + phase.number, self.channel, self.mask)
-            self._prefetch(target, at, step)
+            if band.bands.channels.count == 1:
+                self._prefetch(target, self.channel * across.target + at.start[2] * at.lanes)
             yield at, corner + step * (across.source_stride * band.pixel_stride)
 
-    def _prefetch(self, target: Formula, at: At, step: Index) -> None:
-        """The target's next row, and this pixel's share of the next band's source."""
+    def _prefetch(self, target: Formula, offset: Index) -> None:
+        """A share of the target's next row and of the next band's source, taken in the order of memory."""
         band, k = self.band, self.band.k
         down, across = band.bands.down, band.bands.across
-        formulas.prefetch(k, target, band.at(self.y + 1, at.start[2], self.channel))
-        top = (self.step + band.steps.length) * down.source_stride + (down.first + down.covered(1)) // 2
-        for source in band.sources:
-            for y in range(min(down.source_stride, 2)):
-                for x in range(min(across.source_stride, 2)):
-                    formulas.prefetch(k, source, band.at(top + y, step * across.source_stride + x, self.channel))
+        formulas.prefetch(k, target, band.at(self.y + 1, 0, offset))
+        top = down.first + self.step * down.source_stride + down.covered(band.steps.length)
+        offset = offset * across.source_stride // across.target_stride
+        for source, y in itertools.product(band.sources, range(min(down.source_stride, 4))):
+            for further in range(0, min(across.source_stride, 4) * band.bands.lanes, LINE // band.bands.dtype.itemsize):
+                formulas.prefetch(k, source, band.at(top + y, 0, offset + further))
 
 
 def under(source: Pointer, corner: Index, tap: Tap, lanes: int) -> Register:
