@@ -10,6 +10,7 @@ from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Value
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
+from lionet._engine.devices.cpu.cookbook import Cookbook
 from lionet._engine.devices.cpu.kernels import conv, copying, depthwise, elements, folding, matmul, pooling
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
 from lionet._engine.devices.cpu.kernels.recipe import Fallback, Options, Recipe, Work
@@ -24,7 +25,6 @@ from lionet._engine.ops.views import Concat, Overwrite
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 OUTPUTS_LAST: Order = (2, 3, 1, 0)  # for the weights of convolutions
-MAX_RECIPES = 8192
 
 _Lowering = Callable[[Recipe, Any, Fusion], None]
 
@@ -54,7 +54,7 @@ class CpuBackend:
     def __init__(self, options: Options, compiler: Compiler) -> None:
         self.options = options
         self.compiler = compiler
-        self._recipes: dict[Fusion, Recipe] = {}
+        self.cookbook = Cookbook(options, compiler, _write_recipe)
 
     def strides_of(self, value: Value) -> Strides:
         strides: Strides = value.data.strides
@@ -98,13 +98,7 @@ class CpuBackend:
         return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
-        recipe = self._recipes.get(fusion)
-        if recipe is None:
-            recipe = Recipe(self.options, self.compiler, fusion.slots)
-            _write_recipe(recipe, fusion)
-            if len(self._recipes) >= MAX_RECIPES:
-                del self._recipes[next(iter(self._recipes))]
-            self._recipes[fusion] = recipe
+        recipe = self.cookbook.recipe_for(fusion)
         return recipe.works, recipe.temporaries
 
 

@@ -44,7 +44,7 @@ class CpuDevice(Device):
         self.lock = threading.RLock()  # held while anything is compiled, run or read
         self.memory = MemoryPool()
         options = Options(target or host_target(), threads or settings.threads(), settings.winograd())
-        self.backend = CpuBackend(options, Compiler(DiskCache(settings.cache_folder() / "kernels")))
+        self.backend = CpuBackend(options, Compiler(DiskCache(settings.cache_folder() / "kernels"), options.threads))
         self.pool = ThreadPool(options.threads, self.backend.compiler)
         self._eager_programs: dict[Hashable, CpuProgram] = {}
         system.around_fork(self._before_fork, self._after_fork, self._after_fork_in_child)

@@ -1,71 +1,111 @@
-"""Compiling LLVM IR for this processor, and loading the machine code."""
+"""Turning functions into addresses: by way of the cache, LLVM and the linker."""
 
+import contextlib
 import ctypes
 import hashlib
 import itertools
-from typing import Any
+import threading
+from collections import deque
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
 from lionet._engine.devices.cpu.codegen.builder import FUNCTION_NAME
 from lionet._engine.devices.cpu.codegen.cache import DiskCache
-from lionet._engine.devices.cpu.codegen.target import host_features
+from lionet._engine.devices.cpu.codegen.machine import Machine, host_identity
+from lionet._host import system
 from lionet._host.errors import DeviceError
+
+MOST_THREADS = 8
+
+
+class Code(NamedTuple):
+    """A function: a generated one by its key in the cache, or one of the C library's by its name."""
+
+    name: str
+    is_generated: bool = True
 
 
 class Compiler:
-    """Turns the text of a function into its address. The caller keeps other threads out."""
+    """Functions are compiled when the first address is asked for, all together. The caller keeps other threads out."""
 
-    def __init__(self, cache: DiskCache) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        triple, processor = llvm.get_process_triple(), llvm.get_host_cpu_name()
-        self.identity = f"{triple} {processor} {host_features()} LLVM {llvm.llvm_version_info}"
+    def __init__(self, cache: DiskCache, threads: int) -> None:
+        self.identity = host_identity()
         self.cache = cache
         self.compiled = 0  # how many functions were not in the cache
-        self._machine = llvm.Target.from_triple(triple).create_target_machine(
-            cpu=processor, features=host_features(), opt=2, reloc="pic", codemodel="small", jit=True
-        )
+        self._threads = min(threads, MOST_THREADS)
+        self._machines = [Machine()]
         self._linker = keep_forever(llvm.create_lljit_compiler(suppress_errors=True))
-        self._addresses: dict[str, int] = {}
         self._libraries = itertools.count()
+        # A function goes through these three in turn.
+        self._texts: dict[str, str] = {}
+        self._objects: dict[str, bytes] = {}
+        self._addresses: dict[str, int] = {}
 
-    def load(self, text: str) -> int:
-        key = hashlib.sha256((self.identity + text).encode()).hexdigest()[:40]
+    def add(self, text: str) -> Code:
+        code = Code(hashlib.sha256((self.identity + text).encode()).hexdigest()[:40])
+        if not self.has(code):
+            self._texts[code.name] = text
+        return code
+
+    def has(self, code: Code) -> bool:
+        key = code.name
+        if not code.is_generated or key in self._addresses or key in self._objects or key in self._texts:
+            return True
+        cached = self.cache.read(key)
+        if cached is not None:
+            self._objects[key] = cached
+        return cached is not None
+
+    def address(self, code: Code) -> int:
+        key = code.name
+        if not code.is_generated:
+            return system.math_function(key)
         if key not in self._addresses:
-            code = self.cache.read(key)
-            if code is None:
-                code = machine_code(text, self._machine)
-                self.compiled += 1
-                self.cache.write(key, code)
-            self._addresses[key] = self._link(code)
+            if key not in self._objects:
+                self._compile_all()
+            if key not in self._objects:  # another thread failed on it, and this raises the error here
+                self._compile(key, self._machines[0])
+            self._addresses[key] = self._link(self._objects[key])
+            del self._objects[key]
         return self._addresses[key]
 
-    def _link(self, code: bytes) -> int:
-        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(FUNCTION_NAME)
+    def _compile_all(self) -> None:
+        waiting = deque(sorted(self._texts, key=lambda key: -len(self._texts[key])))
+        count = min(self._threads, len(waiting))
+        self._machines += [Machine() for _ in range(len(self._machines), count)]
+
+        def work(machine: Machine) -> None:
+            while waiting:
+                with contextlib.suppress(IndexError, RuntimeError):
+                    self._compile(waiting.popleft(), machine)
+
+        helpers = []
+        try:
+            with contextlib.suppress(RuntimeError):  # the system may grant no more threads
+                for machine in self._machines[1:count]:
+                    helpers.append(threading.Thread(target=work, args=(machine,), name="lionet-compiler"))
+                    helpers[-1].start()
+            work(self._machines[0])
+        finally:
+            waiting.clear()
+            for helper in filter(threading.Thread.is_alive, helpers):
+                helper.join()
+
+    def _compile(self, key: str, machine: Machine) -> None:
+        self._objects[key] = machine.object_file(self._texts[key])
+        del self._texts[key]
+        self.compiled += 1
+        self.cache.write(key, self._objects[key])
+
+    def _link(self, object_file: bytes) -> int:
+        library = llvm.JITLibraryBuilder().add_object_img(object_file)
+        library = library.add_current_process().export_symbol(FUNCTION_NAME)
         try:
             linked = library.link(self._linker, f"library{next(self._libraries)}")
         except RuntimeError as error:  # above all, a call to a helper that this process lacks
             raise DeviceError(f"a kernel cannot be loaded on this machine: {error}") from None
         return int(keep_forever(linked)[FUNCTION_NAME])
-
-
-def machine_code(text: str, machine: Any) -> bytes:
-    """An object file. The builder has done the optimising, so only variables are left to turn into registers."""
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple = machine.triple
-        module.data_layout = str(machine.target_data)
-        module.verify()
-        with (
-            llvm.create_pipeline_tuning_options() as options,
-            llvm.create_pass_builder(machine, options) as builder,
-            llvm.create_new_module_pass_manager() as passes,
-        ):
-            passes.add_sroa_pass()
-            passes.add_simplify_cfg_pass()
-            passes.add_dead_code_elimination_pass()
-            passes.run(module, builder)
-        return bytes(machine.emit_object(module))
 
 
 def keep_forever(handle: Any) -> Any:

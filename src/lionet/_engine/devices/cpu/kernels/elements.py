@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.codegen.values import INT16, Register, Type
 from lionet._engine.devices.cpu.kernels import transcendental
 from lionet._engine.devices.cpu.kernels.recipe import Kernel
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Elementwise, Where
-from lionet._host import system
 
 Emitter: TypeAlias = Callable[..., Register]
 
@@ -93,7 +93,7 @@ def _call_library(name: str, *inputs: Register) -> Register:
     k, kind = inputs[0].k, inputs[0].type
     assert isinstance(k, Kernel)
     name += "f" if kind.dtype == dtypes.float32 else ""
-    function, scalar = k.argument(system.math_function(name), key=name), Type.of(kind.dtype, 1)
+    function, scalar = k.argument(Code(name, is_generated=False), key=name), Type.of(kind.dtype, 1)
     if kind.lanes == 1:
         return k.call(function, *inputs, result=scalar)
     result = k.constant(0, kind)

@@ -231,7 +231,7 @@ class _Tasks:
         for vectors in sorted({ceil_div(columns, lanes) for columns in self.columns.pieces(self.tile_columns)}):
             for rows in self.rows.pieces(self.tile_rows):
                 form = MicroKernel(self.product.dtype, lanes, rows, vectors, strides, self.right.strides[0], self.appetite)
-                this = k.argument(self.recipe.compiler.load(form.text()))
+                this = k.argument(self.recipe.compiler.add(form.text()))
                 fits = (k.index(rows_left) >= rows) & (k.index(columns_left) > (vectors - 1) * lanes)
                 address = this if address is None else k.select(fits, this, address)
         assert address is not None

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.builder import Builder
-from lionet._engine.devices.cpu.codegen.compiler import Compiler
+from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.codegen.target import LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.graph.formula import Access
@@ -33,6 +34,9 @@ class BufferAddress:
     slot: int
 
 
+Argument: TypeAlias = int | Code | BufferAddress
+
+
 @dataclass(frozen=True, eq=False)
 class Work:
     name: str
@@ -49,8 +53,8 @@ class Work:
 
 @dataclass(frozen=True, eq=False)
 class Launch(Work):
-    address: int
-    arguments: tuple[int | BufferAddress, ...]
+    code: Code
+    arguments: tuple[Argument, ...]
     scratch_bytes: int
     explain_fault: Callable[[int, int], Exception] | None
 
@@ -74,7 +78,7 @@ class Kernel(Builder):
         self._words = self.pointer_parameter(dtypes.int64)
         self._table = self.pointer_parameter(dtypes.int64)
         self._scratch = self.pointer_parameter(dtypes.uint8)
-        self.arguments: list[int | BufferAddress] = []
+        self.arguments: list[Argument] = []
         self.reads: dict[int, int] = {}  # bytes, by slot
         self.writes: dict[int, int] = {}
         self.scratch_bytes = 0
@@ -87,7 +91,7 @@ class Kernel(Builder):
         self._length += 1
         return (self._words + (self._length - 1)).load(steady=True)
 
-    def argument(self, number: int, key: Hashable = None) -> Register:
+    def argument(self, number: int | Code, key: Hashable = None) -> Register:
         """A number that is not built into the code. Asking again with the same `key` gives the same register."""
         if key is None or key not in self._known:
             self.arguments.append(number)
@@ -148,7 +152,7 @@ class Recipe:
         k = Kernel(self.target)
         yield k
         nbytes = sum(k.reads.values()) + sum(k.writes.values())
-        code = (self.compiler.load(k.text()), tuple(k.arguments), k.scratch_bytes, k.explain_fault)
+        code = (self.compiler.add(k.text()), tuple(k.arguments), k.scratch_bytes, k.explain_fault)
         self.works.append(Launch(name, tasks, tuple(k.reads), tuple(k.writes), flops, nbytes, *code))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Shape, Spec
+from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.kernels.recipe import FAULT_WORDS, BufferAddress, Fallback, Launch
 from lionet._engine.devices.cpu.runtime import workers
 from lionet._engine.devices.cpu.runtime.storage import strided_array
@@ -114,15 +115,19 @@ class _Segment:
         self.table = runner.table
         self.is_parallel = any(job.work.tasks > 1 for job in jobs)
         self.checks: dict[int, Launch] = {}  # by where their arguments begin
+        compiler = runner.device.backend.compiler
         words: list[int] = []
         for job in jobs:
             launch: Launch = job.work
             arguments: list[int] = []
             for argument in launch.arguments:
-                arguments += runner.locate(job, argument.slot) if isinstance(argument, BufferAddress) else [argument]
+                if isinstance(argument, BufferAddress):
+                    arguments += runner.locate(job, argument.slot)
+                else:
+                    arguments.append(compiler.address(argument) if isinstance(argument, Code) else argument)
             if launch.explain_fault:
                 self.checks[len(words) + workers.ARGUMENTS] = launch
-            words += [launch.address, launch.tasks, workers.ARGUMENTS + len(arguments), *arguments]
+            words += [compiler.address(launch.code), launch.tasks, workers.ARGUMENTS + len(arguments), *arguments]
             self.pool.reserve_scratch(launch.scratch_bytes)
         self.words = np.array([*words, 0], np.int64)
         self.address = self.words.ctypes.data

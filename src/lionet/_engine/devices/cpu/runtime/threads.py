@@ -22,7 +22,7 @@ class ThreadPool:
 
     def __init__(self, threads: int, compiler: Compiler) -> None:
         self.threads = threads
-        self._loop = _WorkerLoop(compiler.load(workers.worker_loop(is_x86())))
+        self._loop = _WorkerLoop(compiler.address(compiler.add(workers.worker_loop(is_x86()))))
         self._scratch_bytes = 0
         self.forget_threads()
         atexit.register(self.stop)

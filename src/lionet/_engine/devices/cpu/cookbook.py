@@ -1,0 +1,78 @@
+"""Recipes that have been written before, in this process or in an earlier one."""
+
+import functools
+import hashlib
+import importlib.resources
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import astuple
+from importlib.resources.abc import Traversable
+from typing import Any
+
+from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
+from lionet._engine.devices.cpu.kernels.recipe import Argument, BufferAddress, Launch, Options, Recipe
+from lionet._engine.graph.formula import Fusion
+
+MOST_IN_MEMORY = 8192
+
+
+class Cookbook:
+    def __init__(self, options: Options, compiler: Compiler, write: Callable[[Recipe, Fusion], None]) -> None:
+        self.options, self.compiler, self.write = options, compiler, write
+        self._recipes: dict[Fusion, Recipe] = {}
+
+    def recipe_for(self, fusion: Fusion) -> Recipe:
+        recipe = self._recipes.get(fusion)
+        if recipe is None:
+            identity = f"{_source_digest()} {self.compiler.identity} {self.options} {fusion}"
+            key = hashlib.sha256(identity.encode()).hexdigest()[:40]
+            recipe = Recipe(self.options, self.compiler, fusion.slots)
+            if not self._load(recipe, key):
+                self.write(recipe, fusion)
+                self._save(recipe, key)
+            if len(self._recipes) >= MOST_IN_MEMORY:
+                del self._recipes[next(iter(self._recipes))]
+            self._recipes[fusion] = recipe
+        return recipe
+
+    def _save(self, recipe: Recipe, key: str) -> None:
+        """Only plain data is kept on disk, so not the few recipes that refer to an op."""
+        if all(isinstance(work, Launch) and work.explain_fault is None for work in recipe.works):
+            self.compiler.cache.write(key, json.dumps([recipe.temporaries, [*map(astuple, recipe.works)]]).encode())
+
+    def _load(self, recipe: Recipe, key: str) -> bool:
+        saved = self.compiler.cache.read(key)
+        if saved is None:
+            return False
+        temporaries, works = json.loads(saved)
+        launches = [_launch(*fields) for fields in works]
+        needed = [each for launch in launches for each in (launch.code, *launch.arguments) if isinstance(each, Code)]
+        if not all(map(self.compiler.has, needed)):
+            return False
+        recipe.temporaries += temporaries
+        recipe.works += launches
+        return True
+
+
+def _launch(name: str, tasks: int, reads: Any, writes: Any, flops: int, nbytes: int, code: Any, arguments: Any, *rest: Any) -> Launch:
+    def argument(saved: Any) -> Argument:
+        return saved if isinstance(saved, int) else Code(*saved) if len(saved) == 2 else BufferAddress(*saved)
+
+    return Launch(name, tasks, tuple(reads), tuple(writes), flops, nbytes, Code(*code), (*map(argument, arguments),), *rest)
+
+
+@functools.cache
+def _source_digest() -> str:
+    """A recipe is good only for the very code that wrote it."""
+    digest = hashlib.sha256()
+    for file in _files(importlib.resources.files("lionet._engine")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _files(folder: Traversable) -> Iterator[Traversable]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".pyc")):
+            yield entry
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _files(entry)
