@@ -89,7 +89,10 @@ def test_a_stream_of_its_own_leaves_the_shared_one_alone(reference):
 @pytest.mark.parametrize(
     ("source", "error"),
     [
-        *[(source, ln.ArgumentError) for source in ("ln.seed(-1)", "random.uniform(2, 1, 0)", "random.normal(2, 0, -1)")],
+        *[
+            (source, ln.ArgumentError)
+            for source in ("ln.seed(-1)", "random.uniform(2, 1, 0)", "random.normal(2, 0, -1)")
+        ],
         *[(source, ln.ArgumentError) for source in ("random.bernoulli(2, 1.5)", "random.integers(2, 3, 3)")],
         *[(source, ln.DTypeError) for source in ("ln.seed(0.5)", "random.normal(2, dtype=ln.int32)")],
         ("random.bernoulli(2, [0.5] * 3)", ln.ShapeError),

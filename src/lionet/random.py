@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from lionet._array.creation import positions, tensor
-from lionet._array.operands import as_integer, as_shape, as_tensor, cast
+from lionet._array.operands import as_integer, as_number, as_shape, as_tensor, cast
 from lionet._array.statistics import argsort
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context, eagerly
@@ -121,8 +121,9 @@ def uniform(
 ) -> Tensor:
     """Numbers spread evenly from `low` to `high`."""
     shape, dtype = as_shape(shape), _float_dtype(dtype)
-    if not -math.inf < low <= high < math.inf:
-        raise ArgumentError(f"uniform needs finite bounds with low <= high, not {low} and {high}")
+    low, high = as_number(low, "uniform's low"), as_number(high, "uniform's high")
+    if low > high:
+        raise ArgumentError(f"uniform needs low <= high, not {low} and {high}")
     bounds = (tensor(number, dtypes.working(dtype), device) for number in (low, high - low))
     return _uniform(_key(device), *bounds, shape=shape, dtype=dtype)
 
@@ -142,8 +143,9 @@ def normal(
 ) -> Tensor:
     """Numbers from a Gaussian distribution."""
     shape, dtype = as_shape(shape), _float_dtype(dtype)
-    if not (math.isfinite(mean) and 0 <= std < math.inf):
-        raise ArgumentError(f"normal needs a finite mean and a standard deviation of 0 or more, not {mean} and {std}")
+    mean, std = as_number(mean, "normal's mean"), as_number(std, "normal's std")
+    if std < 0:
+        raise ArgumentError(f"normal needs a standard deviation of 0 or more, not {std}")
     moments = (tensor(number, dtypes.working(dtype), device) for number in (mean, std))
     return _normal(_key(device), *moments, shape=shape, dtype=dtype)
 

@@ -77,7 +77,9 @@ def matmul(d):
 
 def tensordot(d):
     i, j, k, n = draw_shape(d.rng, 4, 4)
-    return d.pick((d.of(i, j, k), d.of(j, k, n), 2), (d.of(j, i, k), d.of(k, n, j), ([0, -1], [2, 0])), (d.of(i), d.of(j), 0))
+    return d.pick(
+        (d.of(i, j, k), d.of(j, k, n), 2), (d.of(j, i, k), d.of(k, n, j), ([0, -1], [2, 0])), (d.of(i), d.of(j), 0)
+    )
 
 
 def einsum(d):
@@ -156,7 +158,9 @@ CASES = {
     **each("sum prod mean any all count_nonzero", (*NUMBERS, ln.bool), reduction),
     **each("max min", (*NUMBERS, ln.bool), lambda d: reduction(d, empty=False)),
     **each("var std", FLOATS, lambda d: (*on(d.array(), d.axes), {"ddof": d.number(0, 1), "keepdims": d.flag()})),
-    **each("argmax argmin", NUMBERS, lambda d: (*d.pick(along(d, False), (d.array(empty=False),)), {"keepdims": d.flag()})),
+    **each(
+        "argmax argmin", NUMBERS, lambda d: (*d.pick(along(d, False), (d.array(empty=False),)), {"keepdims": d.flag()})
+    ),
     **each("cumsum cumprod sort argsort", NUMBERS, along),
     **each("softmax log_softmax", FLOATS, lambda d: along(d, empty=False)),
     **each("tril triu", NUMBERS, lambda d: (d.array(2), d.number(-3, 3))),
@@ -173,7 +177,10 @@ CASES = {
     "expand_dims": (NUMBERS, lambda d: on(d.array(), lambda x: d.pick(0, -1, x.ndim, (0, -1)))),
     "flip": (NUMBERS, lambda d: on(d.array(), d.axes)),
     "logsumexp": (FLOATS, lambda d: reduction(d, empty=False)),
-    "meshgrid": (NUMBERS, lambda d: (*(d.array(1, 1) for _ in range(d.number(1, 3))), {"indexing": d.pick("xy", "ij")})),
+    "meshgrid": (
+        NUMBERS,
+        lambda d: (*(d.array(1, 1) for _ in range(d.number(1, 3))), {"indexing": d.pick("xy", "ij")}),
+    ),
     "moveaxis": (NUMBERS, lambda d: on(d.array(1), d.axis, d.axis)),
     "nonzero": (NUMBERS, lambda d: [d.array(1)]),
     "outer": (NUMBERS, lambda d: (d.array(0, 2), d.array(0, 2))),
@@ -190,7 +197,10 @@ CASES = {
     "tile": (NUMBERS, lambda d: (d.array(0, 3), d.rng.integers(0, 3, d.number(1, 4)).tolist())),
     "unstack": (NUMBERS, lambda d: (x := d.array(1), {"axis": d.axis(x)})),
     "vecdot": ((*NUMBERS, ln.bool), lambda d: (x := d.array(1), d.of(*d.narrower(x.shape[:-1]), x.shape[-1]))),
-    "vector_norm": (FLOATS, lambda d: (x := d.array(empty=False), {"axis": d.axes(x), "ord": d.pick(0, 1, 2, 3, math.inf)})),
+    "vector_norm": (
+        FLOATS,
+        lambda d: (x := d.array(empty=False), {"axis": d.axes(x), "ord": d.pick(0, 1, 2, 3, math.inf)}),
+    ),
     "where": (NUMBERS, where),
 }
 ORACLES = {
@@ -240,7 +250,18 @@ def test_values_shapes_and_types(name, device, native):
 
 
 NOT_DIFFERENTIABLE = {*COMPARISONS.split(), "floor_divide", "zeros_like", "ones_like", "nonzero", "count_nonzero"}
-NOT_DIFFERENTIABLE |= {"any", "all", "argmax", "argmin", "argsort", "isclose", "isnan", "isinf", "isfinite", "logical_not"}
+NOT_DIFFERENTIABLE |= {
+    "any",
+    "all",
+    "argmax",
+    "argmin",
+    "argsort",
+    "isclose",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "logical_not",
+}
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name not in NOT_DIFFERENTIABLE and "bitwise" not in name])
@@ -269,7 +290,9 @@ def check_gradients(name, arguments, rng):
     total = loss(*xs)
     if not (isinstance(total, ln.Tensor) and total.requires_grad and math.isfinite(total)):
         return False
-    assert_gradients(lambda *moved: loss(*map(exact, moved)).item(), arrays, ln.grad(total, xs), rng, step=1e-7, tolerance=1e-5)
+    assert_gradients(
+        lambda *moved: loss(*map(exact, moved)).item(), arrays, ln.grad(total, xs), rng, step=1e-7, tolerance=1e-5
+    )
     return True
 
 

@@ -87,7 +87,7 @@ def test_gradients_of_reading_and_writing(reference):
             written[key] = value
             return (written * written).sum() + (x[key] * value).sum()
 
-        arrays = [x / 99, np.asarray(rng.standard_normal(np.shape(x[key])))]
+        arrays = [np.asarray(x / 99), np.asarray(rng.standard_normal(np.shape(x[key])))]
         xs = [exact(array, requires_grad=True) for array in arrays]
         assert_gradients(loss, arrays, ln.grad(loss(*xs), xs), rng, directions=1)
 

@@ -1,5 +1,6 @@
 """Random inputs: for the samples of the op table, and in awkward shapes and layouts."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -15,7 +16,8 @@ def draw(rng, shape, dtype=ln.float32, low=-2.0, high=2.0):
     if dtype == ln.bool:
         return np.asarray(rng.random(shape) < 0.5)
     if dtypes.is_float(np.dtype(dtype)):
-        return np.asarray(rng.uniform(low, high, shape)).astype(dtype)
+        largest = float(ml_dtypes.finfo(dtype).max)
+        return np.asarray(rng.uniform(max(low, -largest), min(high, largest), shape)).astype(dtype)
     least, greatest = dtypes.limits(np.dtype(dtype))
     low, high = (int(min(max(bound, least), greatest)) for bound in (np.ceil(low), np.floor(high)))
     return np.asarray(rng.integers(low, high, shape, endpoint=True)).astype(dtype)

@@ -138,7 +138,9 @@ class _Writer:
         parts = []
         for length in shape:
             start = self.number(0, length - 1)
-            parts.append(self.pick([":", ":", ":", "::-1", "::2", f"{start}:", f":{start + 1}", f"{start}::-2", f"{start}"]))
+            parts.append(
+                self.pick([":", ":", ":", "::-1", "::2", f"{start}:", f":{start + 1}", f"{start}::-2", f"{start}"])
+            )
         return ", ".join(parts)
 
     def window(self, image, largest, dilate):
@@ -156,7 +158,11 @@ class _Writer:
     def elementwise(self):
         for _ in range(self.number(1, 3)):
             x = self.some()
-            self.let(self.pick(UNARY).format(x) if self.chance(0.4) else self.pick(BINARY).format(x, self.partner(self.shape(x))))
+            self.let(
+                self.pick(UNARY).format(x)
+                if self.chance(0.4)
+                else self.pick(BINARY).format(x, self.partner(self.shape(x)))
+            )
 
     def view(self):
         x = self.with_axes()
@@ -173,7 +179,9 @@ class _Writer:
         x = self.with_axes()
         shape = self.shape(x)
         axis = self.number(0, len(shape) - 1)
-        other = self.some(lambda s: len(s) == len(shape) and (s[:axis], s[axis + 1 :]) == (shape[:axis], shape[axis + 1 :]))
+        other = self.some(
+            lambda s: len(s) == len(shape) and (s[:axis], s[axis + 1 :]) == (shape[:axis], shape[axis + 1 :])
+        )
         widths = [(self.number(0, 1), self.number(0, 2)) for _ in shape]
         joined = [f"ln.concat([{x}, {other}], {axis})", f"ln.concat([{other}.relu(), {x} * 2, {other}], {axis})"]
         self.let(self.pick([*joined, f"ln.pad({x}, {widths})", f"ln.roll({x}, {self.number(1, 3)}, {axis})"]))
@@ -211,7 +219,9 @@ class _Writer:
         outs = self.pick([channels, self.pick(LENGTHS) if groups == 1 else groups * self.number(1, 2)])
         weight = self.weight((outs, channels // groups, *window.size), channels // groups * window.taps)
         op = f"conv.Conv({window}, {groups})"
-        y = self.let(self.pick([f"{op}({x}, {weight})", f"conv.BiasedConv({op})({x}, {weight}, {self.weight((outs,))})"]))
+        y = self.let(
+            self.pick([f"{op}({x}, {weight})", f"conv.BiasedConv({op})({x}, {weight}, {self.weight((outs,))})"])
+        )
         if self.chance(0.4):
             self.normalisation()
             y = self.values[-1]
@@ -247,7 +257,9 @@ class _Writer:
         shape = self.shape(x)
         axis = self.number(0, len(shape) - 1)
         if self.chance(0.5):
-            self.let(f"ln.take({x}, {self.rng.integers(-shape[axis], shape[axis], self.number(1, 6)).tolist()}, {axis})")
+            self.let(
+                f"ln.take({x}, {self.rng.integers(-shape[axis], shape[axis], self.number(1, 6)).tolist()}, {axis})"
+            )
         else:  # indices that change from step to step
             self.let(f"ln.take({x}, (x0.flatten()[:5] * 8).astype(ln.int64) % {shape[axis]}, {axis})")
 
@@ -294,7 +306,9 @@ class _Writer:
         for place, name in enumerate(weights):
             if self.chance(0.5):
                 velocity = self.state(self.shape(name))
-                self.run(f"{velocity}.assign(0.1 * {velocity} + grads[{place}]); {name}.assign({name} - 0.1 * {velocity})")
+                self.run(
+                    f"{velocity}.assign(0.1 * {velocity} + grads[{place}]); {name}.assign({name} - 0.1 * {velocity})"
+                )
             else:
                 self.run(f"{name}.assign({name} - 0.1 * grads[{place}])")
         if self.chance(0.3):

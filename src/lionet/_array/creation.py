@@ -1,12 +1,11 @@
 """Making tensors, and converting them."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lionet._array.operands import alias, as_integer, as_shape, as_tensor, cast
+from lionet._array.operands import alias, as_integer, as_number, as_shape, as_tensor, cast
 from lionet._engine.core import dtypes, tape
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.context import context
@@ -121,9 +120,13 @@ def arange(
 ) -> Tensor:
     """Numbers from `start` up to, but without, `stop`. One argument is the stop."""
     start, stop = (0, start) if stop is None else (start, stop)
-    if step == 0 or not all(map(math.isfinite, (start, stop, step))):
-        raise ArgumentError(f"arange needs finite numbers and a step other than 0, not {start}, {stop}, {step}")
-    check_size("arange", (int(min(max((stop - start) / step, 0), 2**63)),), dtypes.float64.itemsize)
+    start, stop, step = (as_number(number, "a bound or step of arange") for number in (start, stop, step))
+    if step == 0:
+        raise ArgumentError("arange needs a step other than 0")
+    count = (float(stop) - start) / step
+    check_size("arange", (int(min(max(count, 0), 2**63)),), dtypes.float64.itemsize)
+    if count < 0:  # NumPy refuses an empty range that is too long backwards
+        stop = start
     return tensor(np.arange(start, stop, step), dtype, device)
 
 
@@ -139,6 +142,7 @@ def linspace(
     """`num` evenly spaced numbers."""
     (num,) = as_shape([num])
     check_size("linspace", (num,), dtypes.float64.itemsize)
+    start, stop = (float(as_number(bound, "a bound of linspace")) for bound in (start, stop))
     return tensor(np.linspace(start, stop, num, endpoint), dtype, device)
 
 

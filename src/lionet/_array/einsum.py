@@ -10,7 +10,7 @@ from lionet._array.linalg import matmul
 from lionet._array.operands import cast, promoted
 from lionet._array.shapes import diagonal, squeeze
 from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._host.errors import ArgumentError, ShapeError
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"
 
@@ -34,6 +34,8 @@ class _Term(NamedTuple):
 
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
     """NumPy's einsum, for any number of operands, with ellipses, repeated labels and an optional `->`."""
+    if not isinstance(subscripts, str):
+        raise DTypeError(f"einsum takes its subscripts first, as in 'ij,jk->ik'; got {type(subscripts).__name__}")
     tensors = promoted(*operands)
     inputs, output = _parse(subscripts, tensors)
     terms = [_without_repeats(_Term(x, labels)) for x, labels in zip(tensors, inputs, strict=True)]

@@ -1,6 +1,7 @@
 """Turning what users pass into tensors, axes and shapes."""
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.elementwise import Cast
 from lionet._engine.ops.views import Concat, Reshape
-from lionet._host.errors import DTypeError, ShapeError
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 
 def host_array(data: object, dtype: DType | None = None) -> Array:
@@ -50,7 +51,11 @@ def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None =
     if isinstance(data, Tensor):
         return data
     if isinstance(data, list | tuple) and _holds_tensor(data):
-        parts = promoted(*data)
+        if dtype is None:
+            parts = promoted(*data)
+        else:  # each part goes straight to that type, so that none loses digits on the way
+            home = next((part.device for part in data if isinstance(part, Tensor)), device)
+            parts = [cast(as_tensor(part, home, dtype), dtype) for part in data]
         return Concat(0)(*(Reshape((1, *part.shape))(part) for part in parts))
     if context.recorder is not None and isinstance(data, np.ndarray):
         context.recorder.uploaded.append(data)
@@ -123,6 +128,17 @@ def as_integer(number: Any, what: str) -> int:
         return operator.index(number)
     except TypeError:
         raise DTypeError(f"{what} must be an integer, not {number!r}") from None
+
+
+def as_number(number: Any, what: str) -> float:
+    """A finite Python number. An integer stays one."""
+    if isinstance(number, Tensor | np.ndarray | np.generic) and number.ndim == 0:
+        number = number.item()
+    if not isinstance(number, int | float):
+        raise DTypeError(f"{what} must be a number, not {number!r}")
+    if not abs(number) <= sys.float_info.max:
+        raise ArgumentError(f"{what} must be finite, not {number}")
+    return number
 
 
 def as_integers(numbers: Any, what: str) -> tuple[int, ...]:

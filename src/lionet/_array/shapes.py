@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from lionet._engine.ops.views import (
     filled,
     region_along,
 )
-from lionet._host.errors import ArgumentError, ShapeError
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 MAX_PARTS = 1 << 20  # that `split` and `unstack` make, each a tensor of its own
 
@@ -113,11 +113,18 @@ def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
     return [broadcast_to(x, shape) for x in tensors]
 
 
+def _to_join(arrays: Sequence[TensorLike]) -> list[Tensor]:
+    if not isinstance(arrays, Iterable) or getattr(arrays, "ndim", None) == 0:
+        raise DTypeError(f"the tensors to join must come in a list or a tuple, not as {arrays!r}")
+    parts = promoted(*arrays)
+    if not parts:
+        raise ArgumentError("there must be at least one tensor to join")
+    return parts
+
+
 def concat(arrays: Sequence[TensorLike], axis: int | None = 0) -> Tensor:
     """Join along an existing axis; with None, after flattening each."""
-    if len(arrays) == 0:
-        raise ArgumentError("there must be at least one tensor to join")
-    parts = promoted(*arrays)
+    parts = _to_join(arrays)
     if axis is None:
         return Concat(0)(*map(flatten, parts))
     return Concat(as_axis(axis, parts[0].ndim))(*parts)
@@ -125,7 +132,7 @@ def concat(arrays: Sequence[TensorLike], axis: int | None = 0) -> Tensor:
 
 def stack(arrays: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    parts = promoted(*arrays)
+    parts = _to_join(arrays)
     shapes = list(dict.fromkeys(part.shape for part in parts))
     if len(shapes) > 1:
         raise ShapeError(f"stack needs tensors of one shape, but got {shapes[0]} and {shapes[1]}")
@@ -207,13 +214,14 @@ def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None)
 
 def pad(x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
     """Add elements before and after each axis. `mode` is constant, edge, reflect, symmetric or wrap."""
-    x, widths = as_tensor(x), np.asarray(pad_width)
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ArgumentError(f"pad needs widths that are whole numbers and not negative, but got {pad_width}")
+    x = as_tensor(x)
     try:
-        pairs = np.broadcast_to(widths, (x.ndim, 2)).tolist()
+        widths = np.broadcast_to(pad_width, (x.ndim, 2))
     except ValueError:
         raise ShapeError(f"pad needs (before, after) for each axis of shape {x.shape}, not {pad_width}") from None
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ArgumentError(f"pad needs widths that are whole numbers and not negative, but got {pad_width}")
+    pairs = widths.tolist()
     shape = tuple(length + sum(pair) for length, pair in zip(x.shape, pairs, strict=True))
     if mode == "constant":
         region = tuple(range(before, before + length) for length, (before, _) in zip(x.shape, pairs, strict=True))

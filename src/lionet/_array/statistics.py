@@ -86,8 +86,11 @@ def var(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = F
 
 
 def std(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+    """The root of `var`. Where all elements are equal, its gradient is zero."""
     x = as_float(x)
-    return cast(var(cast(x, dtypes.working(x.dtype)), axis, ddof=ddof, keepdims=keepdims).sqrt(), x.dtype)
+    variance = var(cast(x, dtypes.working(x.dtype)), axis, ddof=ddof, keepdims=keepdims)
+    is_zero = variance == 0
+    return cast(where(is_zero, 0, where(is_zero, 1, variance).sqrt()), x.dtype)
 
 
 def logsumexp(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

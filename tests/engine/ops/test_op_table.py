@@ -94,7 +94,9 @@ def test_gradients_in_narrow_types(op, sample, reference):
     for dtype in (ln.float16, ln.bfloat16, ln.float32):
         xs = [exact(x, requires_grad=x.dtype == dtype) for x in draw_inputs(rng, sample, dtype)]
         gradients = gradients_of(op(*xs).sum(), xs)
-        assert all((dx.shape, dx.dtype) == (x.shape, x.dtype) for x, dx in zip(xs, gradients, strict=True) if dx is not None)
+        assert all(
+            (dx.shape, dx.dtype) == (x.shape, x.dtype) for x, dx in zip(xs, gradients, strict=True) if dx is not None
+        )
 
 
 @pytest.mark.parametrize(("op", "sample"), differentiable_cases())

@@ -99,7 +99,14 @@ def test_powers_of_negative_bases():
 @pytest.mark.parametrize("axis", [0, 1])
 def test_reductions_meet_special_values_at_every_place(cls, axis):
     length, function = 37, type(cls.combine).function
-    specials = [(math.nan, 1), (math.inf, 1), (-math.inf, 1), (math.inf, -math.inf), (math.inf, 0), (math.inf, math.nan)]
+    specials = [
+        (math.nan, 1),
+        (math.inf, 1),
+        (-math.inf, 1),
+        (math.inf, -math.inf),
+        (math.inf, 0),
+        (math.inf, math.nan),
+    ]
     rows = [np.roll([*pair] + [1.0] * (length - 2), place) for pair in specials for place in range(length)]
     rows = np.array([*rows, [-math.inf] * length, [math.inf] * length])
     for dtype in dtypes.FLOATS:
@@ -125,4 +132,6 @@ def test_softmax_of_huge_and_masked_scores():
     x = ln.tensor([[1e30, 0, -1e30], [-math.inf, 5, 5], [-1e4, -1e4, -math.inf]])
     np.testing.assert_allclose(x.softmax(), [[1, 0, 0], [0, 0.5, 0.5], [0.5, 0.5, 0]], atol=1e-7)
     np.testing.assert_allclose(x.log_softmax()[1], [-math.inf, -math.log(2), -math.log(2)], rtol=1e-6)
-    np.testing.assert_allclose(ln.logsumexp([[-math.inf, -math.inf], [math.inf, 0], [1e4, 0]], 1), [-math.inf, math.inf, 1e4])
+    np.testing.assert_allclose(
+        ln.logsumexp([[-math.inf, -math.inf], [math.inf, 0], [1e4, 0]], 1), [-math.inf, math.inf, 1e4]
+    )

@@ -56,7 +56,7 @@ class Tensor:
     _value: Placed
     _source: Source | None  # its place on the tape
 
-    def __init__(self) -> None:
+    def __init__(self, *_: object, **__: object) -> None:
         raise DTypeError("make a tensor with ln.tensor(data), or with a function such as ln.zeros")
 
     @staticmethod

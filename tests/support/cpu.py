@@ -1,0 +1,91 @@
+"""CPU devices that are set up to make faults show."""
+
+import ctypes
+import functools
+import mmap
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lionet._engine.devices.cpu import cookbook
+from lionet._engine.devices.cpu.device import CpuDevice
+from lionet._engine.devices.cpu.kernels import blocking
+from lionet._engine.devices.cpu.kernels.estimate import Estimate
+from lionet._engine.devices.cpu.runtime import segments, threads
+from lionet._engine.devices.cpu.runtime.memory import Block, Chunk
+from lionet._engine.graph import arena, jobs, planning
+
+PAGE = mmap.PAGESIZE
+
+
+@functools.cache
+def cpu_device(target=None, thread_count=2, winograd=True):
+    device = CpuDevice(target, thread_count, winograd)
+    device.name = f"cpu {target} {thread_count} {winograd}"
+    return device
+
+
+def with_tiny_caches(target):
+    """Then even small inputs are cut into many blocks, and prefetched."""
+    return replace(target, l1_bytes=2 << 10, l2_bytes=8 << 10)
+
+
+def choose_blockings_at_random(monkeypatch, rng):
+    monkeypatch.setattr(Estimate, "cycles", lambda self, threads: rng.random(self.work.shape))
+    monkeypatch.setattr(blocking, "_summation", functools.cache(blocking._summation.__wrapped__))
+    monkeypatch.setattr(blocking, "rate", lambda problem: rng.random())
+
+    def unremembered(self, fusion):
+        recipe = cookbook.Recipe(self.options, self.compiler, fusion.slots)
+        self.write(recipe, fusion)
+        return recipe
+
+    monkeypatch.setattr(cookbook.Cookbook, "recipe_for", unremembered)
+
+
+def _pages(nbytes):
+    return -(-nbytes // PAGE) * PAGE
+
+
+def _fenced_memory(nbytes, fences):
+    """Memory full of NaN, in which touching the pages at the offsets `fences` ends the process."""
+    memory = np.frombuffer(mmap.mmap(-1, nbytes), np.uint8)
+    memory[:] = 0xFF
+    for fence in fences:
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(PAGE), 0) == 0
+    return memory
+
+
+@dataclass
+class _FencedArena(arena.Arena):
+    fences: list
+
+
+def fence_buffers(monkeypatch, device, *, at_end):
+    """Put a guard page right after, or right before, every tensor, every temporary and the threads' scratch."""
+
+    def chunk(nbytes):
+        memory = _fenced_memory(_pages(nbytes) + 2 * PAGE, (0, PAGE + _pages(nbytes)))
+        start = PAGE + (_pages(nbytes) - nbytes) * at_end
+        return Chunk(memory[start : start + nbytes], memory.ctypes.data + start, nbytes)
+
+    def place(all_jobs):
+        offsets, fences = {}, [0]
+        for buffer in jobs.lifetimes(all_jobs):
+            offsets[buffer] = fences[-1] + PAGE + (_pages(buffer.nbytes) - buffer.nbytes) * at_end
+            fences.append(fences[-1] + PAGE + _pages(buffer.nbytes))
+        return _FencedArena(offsets, 0, fences)
+
+    def run(self, times):
+        memory = _fenced_memory(self.arena.fences[-1] + PAGE, self.arena.fences)
+        self.table.words[segments.ARENA] = memory.ctypes.data
+        plain_run(self, times)
+
+    plain_run = segments.Runner.run
+    monkeypatch.setattr(segments.Runner, "run", run)
+    monkeypatch.setattr(planning, "place", place)
+    monkeypatch.setattr(device.memory, "allocate", lambda nbytes, **_: Block(chunk(nbytes), []))
+    monkeypatch.setattr("lionet._engine.devices.cpu.device.POOLED_FROM", 1)
+    monkeypatch.setattr(device, "_eager_programs", {})
+    monkeypatch.setattr(threads, "new_chunk", chunk)
+    device.pool._scratch_bytes = 0  # so that it is no larger than the next programs ask for
