@@ -163,6 +163,7 @@ from lionet._host.errors import (
     RecompileWarning,
     ShapeError,
 )
+from lionet._profile import Profile, draw, profile
 from lionet._training.loop import fit
 from lionet.random import seed
 
@@ -183,6 +184,7 @@ __all__ = [
     "GradientError",
     "LionetError",
     "OutOfMemoryError",
+    "Profile",
     "RecompileWarning",
     "ShapeError",
     "Tensor",
@@ -233,6 +235,7 @@ __all__ = [
     "diff",
     "divide",
     "dot",
+    "draw",
     "einsum",
     "equal",
     "erf",
@@ -309,6 +312,7 @@ __all__ = [
     "pow",
     "power",
     "prod",
+    "profile",
     "random",
     "reciprocal",
     "relu",

@@ -11,14 +11,16 @@ def test_defaults(monkeypatch):
         monkeypatch.setenv(f"LIONET_{name}", " ")
     assert settings.threads() == system.usable_cpus()
     assert settings.cache_folder() == system.user_cache_folder() / "lionet"
-    assert (settings.device_name(), settings.winograd(), settings.debugging("graph")) == ("cpu", True, False)
+    assert (settings.device_name(), settings.winograd(), settings.debugging("eager")) == ("cpu", True, False)
 
 
 def test_values(monkeypatch, tmp_path):
-    for name, value in {"THREADS": "3 ", "CACHE": tmp_path, "DEBUG": "Graph, recapture", "WINOGRAD": "off"}.items():
+    for name, value in {"THREADS": "3 ", "CACHE": tmp_path, "DEBUG": "Eager, recapture", "WINOGRAD": "off"}.items():
         monkeypatch.setenv(f"LIONET_{name}", str(value))
     assert (settings.threads(), settings.cache_folder(), settings.winograd()) == (3, tmp_path, False)
-    assert [settings.debugging(topic) for topic in ("eager", "graph", "recapture")] == [False, True, True]
+    assert [settings.debugging(topic) for topic in ("eager", "recapture")] == [True, True]
+    monkeypatch.setenv("LIONET_DEBUG", "recapture")
+    assert not settings.debugging("eager")
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,7 @@ def test_values(monkeypatch, tmp_path):
     [
         *[("LIONET_THREADS", value, settings.threads) for value in ("0", "-1", "two", "1.5", "100000")],
         ("LIONET_WINOGRAD", "maybe", settings.winograd),
-        ("LIONET_DEBUG", "1", lambda: settings.debugging("graph")),
+        ("LIONET_DEBUG", "1", lambda: settings.debugging("eager")),
         ("LIONET_DEVICE", "tpu", lambda: ln.ones(1)),
     ],
 )

@@ -7,7 +7,7 @@ from lionet._host import system
 from lionet._host.errors import ArgumentError
 
 MAX_THREADS = 1024
-_DEBUG_TOPICS = ("eager", "graph", "recapture")
+_DEBUG_TOPICS = ("eager", "recapture")
 
 
 def _read(name: str) -> str:
