@@ -1,7 +1,7 @@
 """One capture of a function: its program, and the conditions under which it may be replayed."""
 
 import operator
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 from lionet._array.operands import as_tensor
@@ -15,7 +15,7 @@ from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.ir import Graph
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.state import Persistent
+from lionet._engine.core.state import Persistent, Trainable
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import CaptureError, DeviceError
@@ -33,7 +33,7 @@ class Capture:
         self.graph = recording.graph
         self.state = recording.handles
         effects = Effects([(name, function), *((type(item).__name__, item) for item in call.held)], recording)
-        self.device = _likely_device(call, effects.before.reach)
+        self.device = likely_device(call.leaves, effects.before.reach)
         try:
             reach = self._record_and_check(function, call, recording, effects)
             self.effect = next(effects.found(), None)  # with one, the capture is good for this call only
@@ -43,6 +43,9 @@ class Capture:
             for symbol in (*self.graph.arguments, *self.graph.state):
                 symbol.example = None
 
+        # A layer may have come from where no search can follow, such as functools.cache.
+        if hidden := [(type(item).__name__, item) for item in recording.called if id(item) not in reach.seen]:
+            reach = Reach([*effects.roots, *hidden])
         plain = [handle for handle in self.state if not isinstance(handle, Persistent)]
         reach.attributes += [("the history of a tensor that it uses", handle, "_source") for handle in plain]
         self.guards = Guards(reach, recording.uploaded)
@@ -62,6 +65,7 @@ class Capture:
         try:
             with changed(recorder=recording, scope=""):
                 self._record(function, call, recording)
+            self._check_returned(recording, effects.before.reach)
             reach = Reach(effects.roots)
             if place := effects.keep_constants(reach):
                 raise CaptureError(
@@ -95,7 +99,6 @@ class Capture:
 
         leaves: list[Any] = []
         self._structure = trees.flatten(result, leaves)
-        self._check_returned(recording)
         outputs = [*(as_tensor(leaf, self.device) for leaf in leaves), *(tensors[place] for place in self._written)]
         self._taped = [place for place, output in enumerate(outputs) if output.requires_grad and context.taping]
         self.graph.outputs = [recording.read(output) for output in outputs]
@@ -122,13 +125,15 @@ class Capture:
             handle._source = (barrier, index)
         return tensors
 
-    def _check_returned(self, recording: Recording) -> None:
+    def _check_returned(self, recording: Recording, before: Reach) -> None:
         for item in trees.held_items(self._structure):
             if isinstance(item, Iterator | Awaitable) or captured_tensors(reach_of("", item), recording):
                 raise CaptureError(
                     f"{self.name}() returned a {type(item).__name__}, which later calls could not make anew. "
                     "Return tensors by themselves, or in tuples, lists, dicts or dataclasses."
                 )
+            if not isinstance(item, Hashable) and id(item) not in before.seen:  # callers may change it
+                recording.effects.append(f"it returned a new {type(item).__name__}")
 
     def holds(self) -> bool:
         """Whether replaying gives what running the function would."""
@@ -166,9 +171,11 @@ class Capture:
         return outputs
 
 
-def _likely_device(call: Call, reach: Reach) -> Device:
-    """Where NumPy arguments go: to the other arguments, or else to the state in reach."""
-    tensors: Sequence[Tensor] = [leaf for leaf in call.leaves if type(leaf) is Tensor] or [x for _, x in reach.tensors]
+def likely_device(leaves: Sequence[object], reach: Reach) -> Device:
+    """Where NumPy arguments go: to the other arguments, or else to the parameters, state or tensors in reach."""
+    tensors = [leaf for leaf in leaves if type(leaf) is Tensor]
+    for kind in (Trainable, Persistent, Tensor):
+        tensors += [x for _, x in reach.tensors if isinstance(x, kind)]
     return tensors[0].device if tensors else get_device()
 
 

@@ -14,7 +14,8 @@ import numpy as np
 from lionet._array.operands import as_tensor
 from lionet._compile import trees
 from lionet._compile.call import Call
-from lionet._compile.capture import Capture
+from lionet._compile.capture import Capture, likely_device
+from lionet._compile.reach import Reach
 from lionet._engine.core.context import context
 from lionet._host import settings, system
 from lionet._host.errors import ArgumentError, DTypeError, RecompileWarning
@@ -56,9 +57,11 @@ class Compiled(Generic[_Result]):
 
     def _call_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
         leaves: list[Any] = []
-        structure = trees.flatten((args, kwargs), leaves, [])
+        held: list[Any] = [self.__wrapped__]
+        structure = trees.flatten((args, kwargs), leaves, held)
         if any(isinstance(leaf, np.ndarray) for leaf in leaves):
-            args, kwargs = trees.unflatten(structure, map(as_tensor, leaves))
+            device = likely_device(leaves, Reach(("", item) for item in held))
+            args, kwargs = trees.unflatten(structure, (as_tensor(leaf, device) for leaf in leaves))
         return self.__wrapped__(*args, **kwargs)
 
     def _capture_for(self, call: Call) -> Capture:

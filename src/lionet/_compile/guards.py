@@ -23,7 +23,7 @@ class Change(NamedTuple):
     old: object
     new: object
     undo: Callable[[], object] = lambda: None
-    is_setting: bool = False  # whether it is to an attribute of a `Guarded` object
+    owner: int | None = None  # for an attribute of a `Guarded` object, the id of that object's `vars`
 
     def __str__(self) -> str:
         is_plain = isinstance(self.old, PLAIN) and isinstance(self.new, PLAIN)
@@ -48,20 +48,20 @@ class Guards:
         self._entries = [{name: space.get(name, MISSING) for name in names} for _, space, names in reach.namespaces]
         self._attributes = [read_attribute(owner, name) for _, owner, name in reach.attributes]
         self._lengths = [len(items) for _, items in reach.long_containers]
-        readers = [(label, _reader(array, uploaded)) for label, array in reach.arrays]
-        self._arrays = [(label, read, read()) for label, read in readers]
+        readers = [*reach.readers, *((label, _reader(array, uploaded)) for label, array in reach.arrays)]
+        self._readings = [(label, read, read()) for label, read in readers]
         self._glance = _Glance(reach)
 
     def hold(self) -> bool:
         """Whether everything is as it was."""
-        return self._glance.is_unchanged() and not (self._arrays and any(self._array_changes()))
+        return self._glance.is_unchanged() and not (self._readings and any(self._changed_readings()))
 
     def changes(self) -> Iterator[Change]:
         reach = self.reach
         for (label, settings), copy in zip(reach.settings, self._settings, strict=True):
             for name in {**copy, **settings}:
                 for change in _entry_change(f"{label}.{name}", settings, name, copy.get(name, MISSING)):
-                    yield change._replace(is_setting=True)
+                    yield change._replace(owner=id(settings))
         for (label, items), contents in zip(reach.containers, self._contents, strict=True):
             yield from _container_changes(label, items, contents)
         for (prefix, namespace, _), entries in zip(reach.namespaces, self._entries, strict=True):
@@ -75,16 +75,15 @@ class Guards:
         for (label, items), length in zip(reach.long_containers, self._lengths, strict=True):
             if len(items) != length:
                 yield Change(f"the length of {label}", length, len(items))
-        yield from self._array_changes()
+        yield from self._changed_readings()
 
-    def _array_changes(self) -> Iterator[Change]:
-        return (Change(label, MISSING, MISSING) for label, read, old in self._arrays if read() != old)
+    def _changed_readings(self) -> Iterator[Change]:
+        return (Change(label, MISSING, MISSING) for label, read, old in self._readings if not _same(old, read()))
 
     def random_states(self) -> dict[str, bytes]:
         """The state of each random generator on the host, whose draws a graph cannot repeat."""
         states = {"Python's random module": random.getstate(), "np.random": np.random.get_state(legacy=False)}
-        generators = (item for item in self.reach.generators if not isinstance(item[1], random.SystemRandom))
-        return {label: pickle.dumps(state) for label, state in (*states.items(), *generators)}
+        return {label: pickle.dumps(state) for label, state in (*states.items(), *self.reach.generators)}
 
 
 class _Glance:
@@ -143,10 +142,10 @@ class _Glance:
         return True
 
 
-def _reader(array: Array, uploaded: Iterable[Array]) -> Callable[[], bytes]:
+def _reader(array: Array, uploaded: Iterable[Array]) -> Callable[[], object]:
     """A function that gives the elements of an array that count."""
     if array.nbytes <= MAX_ARRAY_BYTES:
-        return array.tobytes
+        return lambda: (array.shape, array.tobytes())
     parts = [part for part in uploaded if np.may_share_memory(part, array)]
     places = np.unravel_index(np.random.default_rng(0).integers(array.size, size=_SAMPLES), array.shape)
     return lambda: b"".join(part.tobytes() for part in (np.asarray(array)[places], *parts))

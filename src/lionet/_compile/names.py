@@ -9,6 +9,7 @@ from types import CodeType
 _GLOBAL = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
 _ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"}
 _TAKE_A_NAME = {"getattr", "hasattr", "setattr", "delattr"}
+_TAKE_ANY_GLOBAL = {"globals", "eval", "exec"}
 _TAKE_ANY_NAME = {"vars", "__dict__", "asdict", "astuple", "attrgetter"}
 
 
@@ -16,6 +17,7 @@ _TAKE_ANY_NAME = {"vars", "__dict__", "asdict", "astuple", "attrgetter"}
 class Names:
     globals: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
+    any_global: bool = False  # whether it may read globals that it does not spell out
     modules: set[str] = field(default_factory=set)  # that it imports
     any_attribute: bool = False  # whether it may read attributes that it does not spell out
 
@@ -34,6 +36,7 @@ def _collect(code: CodeType, names: Names) -> None:
             names.modules |= {step.argval, step.argval.partition(".")[0]}
         elif step.opname in _GLOBAL or step.opname in _ATTRIBUTE:
             (names.globals if step.opname in _GLOBAL else names.attributes).add(step.argval)
+            names.any_global |= step.opname in _GLOBAL and step.argval in _TAKE_ANY_GLOBAL
             names.any_attribute |= step.argval in _TAKE_ANY_NAME
             if step.argval in _TAKE_A_NAME:
                 name = _constant_second_argument(steps[place + 1 :])

@@ -1,12 +1,26 @@
 """Finding the Python state that a function can see: through its closure, its globals and their attributes."""
 
+import array
 import functools
+import io
+import os
+import queue
 import random
 import sys
+import threading
 import weakref
 from collections import UserList, deque
-from collections.abc import Iterable, Iterator, Mapping
-from types import BuiltinMethodType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
+from contextvars import ContextVar
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -20,6 +34,8 @@ from lionet._host.errors import is_own_file
 MAX_ITEMS = 10_000  # of a longer container, only the length is watched
 
 _LIBRARIES = {*sys.stdlib_module_names, "lionet", "numpy", "torch", "scipy"}
+# Reading these gives something new each time, and nothing shows afterwards whether they were read.
+_STREAMS = (Iterator, queue.Queue, queue.SimpleQueue, random.SystemRandom)
 _HOOKS = {"forward", "initialize"}
 # Special methods that touch most attributes of an object, and that a step hardly depends on.
 _HOUSEKEEPING = {
@@ -54,11 +70,11 @@ class Reach:
         self.namespaces: list[tuple[str, Any, set[str]]] = []  # with the names that count, there or not
         self.attributes: list[tuple[str, object, str]] = []  # slots and closure cells
         self.arrays: list[tuple[str, Any]] = []
+        self.readers: list[tuple[str, Callable[[], object]]] = []  # for objects that hide their contents
         self.generators: list[tuple[str, Any]] = []  # of random numbers
-        self.iterators: list[tuple[str, Any]] = []
+        self.streams: list[tuple[str, Any]] = []
         self.tensors: list[tuple[str, Tensor]] = []
         self.seen: dict[int, object] = {}
-        self.calls_next = False
 
         self._any_attribute = any_attribute
         self._names: set[str] = set()
@@ -80,9 +96,14 @@ class Reach:
         if isinstance(item, Guarded):
             self.settings.append((label, vars(item)))
             self._waiting += [(f"{label}.{name}", part) for name, part in vars(item).items()]
-            self._waiting.append((type(item).__name__, type(item)))
+            if not _is_library(type(item).__module__):
+                self._add_attribute(type(item).__name__, item, "__class__")
         elif isinstance(item, np.ndarray):
             self.arrays.append((label, item))
+            if item.dtype == object and item.size <= MAX_ITEMS:
+                self._waiting += [(f"{label}[...]", part) for part in item.flat]
+        elif isinstance(item, random.SystemRandom):
+            self.streams.append((label, item))
         elif isinstance(item, np.random.Generator | np.random.RandomState | random.Random):
             self.generators.append((label, item))
         elif isinstance(item, type):
@@ -90,6 +111,10 @@ class Reach:
         elif isinstance(item, ModuleType):
             if not _is_library(item.__name__):
                 self._add_object(label, item)
+            elif item is os:
+                self._objects.append((label, SimpleNamespace(environ=os.environ, getenv=os.environ), set()))
+        elif item is os.getenv:
+            self._waiting.append(("os.environ", os.environ))
         elif isinstance(item, FunctionType):
             self._visit_function(item)
         elif not type(item).__module__.startswith("lionet._engine"):
@@ -98,8 +123,11 @@ class Reach:
     def _visit_object(self, label: str, item: Any) -> None:
         if isinstance(item, dict | list | tuple | set | frozenset | deque | MappingProxyType):
             self._visit_container(label, item)
-        elif isinstance(item, Iterator):
-            self.iterators.append((label, item))
+        elif isinstance(item, _STREAMS) and not _is_output(item):
+            self.streams.append((label, item))
+        elif read := _reader_of(item):
+            self.readers.append((label, read))
+            self._waiting.append((label, read()))
         self._waiting += _wrapped_by(label, item)
         if not isinstance(item, MethodType) and (hasattr(item, "__dict__") or hasattr(item, "__slots__")):
             self._add_object(label, item)
@@ -118,6 +146,8 @@ class Reach:
             self.containers.append((label, container))
         items = container.items() if isinstance(container, Mapping) else enumerate(container)
         for key, part in items:
+            if not isinstance(key, PLAIN):
+                self._waiting.append((f"a key of {label}", key))
             if not isinstance(part, PLAIN):
                 self._waiting.append((item_label(label, key), part))
 
@@ -128,14 +158,16 @@ class Reach:
         self._waiting += [(function.__name__, function.__defaults__), (function.__name__, function.__kwdefaults__)]
         if is_own_file(code.co_filename) or _is_library(namespace.get("__name__")):
             return
+        for name in ("__code__", "__defaults__"):  # which a notebook's autoreload replaces
+            self.attributes.append((f"{function.__name__}.{name}", function, name))
         names = names_in(code)
+        read_globals = {*names.globals, *namespace} - {"__builtins__"} if names.any_global else names.globals
         self._names |= names.attributes
         self._any_attribute |= names.any_attribute
-        self.calls_next |= "next" in names.globals or "__next__" in names.attributes
         if id(namespace) not in self._globals:
             self.namespaces.append(("", namespace, self._globals.setdefault(id(namespace), set())))
-        self._globals[id(namespace)] |= names.globals
-        self._waiting += [(name, namespace.get(name)) for name in sorted(names.globals)]
+        self._globals[id(namespace)] |= read_globals
+        self._waiting += [(name, namespace.get(name)) for name in sorted(read_globals)]
         self._waiting += [(name, sys.modules.get(name)) for name in sorted(names.modules)]
         if vars(function):
             self._add_object(function.__name__, function)
@@ -176,6 +208,22 @@ def read_attribute(owner: object, name: str) -> object:
         return getattr(owner, name)
     except (AttributeError, ValueError):  # the second is what a variable without a value gives
         return MISSING
+
+
+def _is_output(item: object) -> bool:
+    """Whether something is a file that the function can only print to."""
+    return isinstance(item, io.IOBase) and (item.closed or item.writable())
+
+
+def _reader_of(item: object) -> Callable[[], object] | None:
+    """How to see the contents of those objects of Python's library that show them in no public attribute."""
+    if isinstance(item, bytearray | array.array | memoryview):
+        return functools.partial(bytes, item) if len(item) <= MAX_ITEMS else item.__len__
+    if isinstance(item, MappingView) and isinstance(item, Iterable):
+        return functools.partial(tuple, item) if len(item) <= MAX_ITEMS else item.__len__
+    if isinstance(item, ContextVar):
+        return functools.partial(item.get, MISSING)
+    return item.is_set if isinstance(item, threading.Event) else None
 
 
 def _wrapped_by(label: str, item: Any) -> list[tuple[str, object]]:

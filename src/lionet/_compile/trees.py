@@ -57,6 +57,8 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Any:
         return kind, None, tuple([flatten(part, leaves, held) for part in item])
     if kind is dict or kind is OrderedDict or _is_record(item):
         parts = item if isinstance(item, dict) else vars(item)
+        if held is not None:
+            held += [key for key in parts if not isinstance(key, (*PLAIN, tuple))]
         return kind, tuple(parts), tuple([flatten(part, leaves, held) for part in parts.values()])
     if held is not None and not isinstance(item, PLAIN):
         held.append(item)

@@ -7,6 +7,7 @@ import numpy as np
 
 from lionet import random
 from lionet._array.operands import as_integer
+from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet.data._datasets import Arrays, Dataset
@@ -52,6 +53,8 @@ class Loader:
         return whole + (left > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
+        if context.recorder is not None:
+            context.recorder.effects.append("it took batches from a Loader")
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng([self.epoch, self.seed]).shuffle(order)

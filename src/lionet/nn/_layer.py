@@ -84,6 +84,7 @@ class Layer(Holder):
                 self._set_up(inputs, options)
             if context.recorder is None:
                 return self.forward(*inputs, **options)
+            context.recorder.called.append(self)
             with _naming.scoped(self):
                 return self.forward(*inputs, **options)
         except LionetError as error:
@@ -105,6 +106,8 @@ class Layer(Holder):
                     del self._pending
             finally:
                 _initializing.remove(id(self))
+            if context.recorder is not None:
+                context.recorder.on_set_up(self)
 
     def _catch_up(self, made: list[Member], pending: Pending) -> None:
         """Do to what `initialize` made whatever was done to this layer beforehand."""
@@ -266,7 +269,7 @@ def _convert(found: Sequence[Member], device: Device | None, dtype: DType | None
     waiting = []
     for layer in _loading.named_layers(found).values():
         if pending := layer._pending:
-            anchor = pending.anchor if device is None else zeros((), device=device)
+            anchor = pending.anchor if device is None else Trainable(zeros((), device=device))
             pending = pending._replace(anchor=anchor, dtype=pending.dtype if dtype is None else dtype)
             loaded = {name: _loading.placed(value, pending) for name, value in pending.loaded.items()}
             waiting.append((layer, pending._replace(loaded=loaded)))

@@ -22,7 +22,7 @@ class Pending(NamedTuple):
     strict: bool = False  # whether `loaded` must be complete
     frozen: bool = False
     dtype: DType | None = None
-    anchor: Tensor | None = None  # on the chosen device; a compiled call finds its device by the tensors in reach
+    anchor: Trainable | None = None  # stands for the parameters to come when a compiled call looks for its device
 
 
 class Holder(Guarded):

@@ -53,7 +53,7 @@ class Memory(Guarded):
 
     def _split(self, counts: set[State], skipped: Collection[Tensor]) -> None:
         with eagerly():
-            copies = {count: State(count) for count in counts}
+            copies = {count: State(Tensor._of(count._value)) for count in counts}  # as they were before this step
         for count, copy in copies.items():
             value = count._read()
             if isinstance(value, Symbol) and value.node is not None:

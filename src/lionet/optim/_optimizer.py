@@ -10,7 +10,7 @@ from lionet._array.elementwise import minimum
 from lionet._array.operands import as_tensor, cast
 from lionet._autograd import reached_gradients
 from lionet._engine.core import dtypes
-from lionet._engine.core.context import changed, eagerly
+from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
@@ -162,6 +162,8 @@ class Optimizer(Guarded, ABC):
         self._update(checked)
 
     def _update(self, gradients: Mapping[Tensor, Tensor]) -> None:
+        if context.recorder is not None:
+            context.recorder.called.append(self)
         self._follow({parameter.device for parameter in gradients})
         if self._memory.loaded:
             self._memory.adopt(self._sources)

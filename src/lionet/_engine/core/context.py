@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,6 +21,15 @@ class Recorder(Protocol):
 
     initialised: bool  # whether something set itself up eagerly meanwhile
     uploaded: list[Array]  # the NumPy arrays that were made into tensors
+    effects: list[str]  # in words, what Lionet did meanwhile on the host and a replay would not
+    called: list[object]  # the layers and optimisers that took part
+    on_set_up: Callable[[object], None]  # to be told of each layer that has made its state
+
+    def uses(self, tensor: Tensor) -> bool:
+        """Whether a handle that is older than the capture has been read or written by now."""
+
+    def latest(self, tensor: Tensor) -> Value:
+        """The elements that a handle has at this point, in the call that is being captured."""
 
     def read(self, tensor: Tensor) -> Symbol:
         """What a handle holds at this point of the function."""

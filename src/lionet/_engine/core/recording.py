@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from lionet._engine.core.context import context
@@ -29,6 +29,9 @@ class Recording:
         self.handles: list[Tensor] = []  # one for each symbol of graph.state
         self.initialised = False
         self.uploaded: list[Array] = []
+        self.effects: list[str] = []
+        self.called: list[object] = []
+        self.on_set_up: Callable[[object], None] = lambda _: None
         self._state: dict[int, Symbol] = {}  # by the id of the handle
         self._sources: dict[int, Source | None] = {}  # of written handles, as they were
         self._constants: dict[int, Symbol] = {}  # by the id of the value
@@ -65,6 +68,13 @@ class Recording:
     def write(self, tensor: Tensor, symbol: Symbol) -> None:
         self._sources.setdefault(id(tensor), tensor._source)
         self.graph.updates[self._state_of(tensor)] = symbol
+
+    def uses(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._state
+
+    def latest(self, tensor: Tensor) -> Value:
+        value = self.read(tensor) if self.uses(tensor) else tensor._value
+        return value if isinstance(value, Value) else self.evaluate(value)
 
     def _state_of(self, tensor: Tensor) -> Symbol:
         if id(tensor) not in self._state:
@@ -109,3 +119,4 @@ class Recording:
             if id(handle) in self._sources and not handle._keeps_no_history():
                 handle._source = self._sources[id(handle)]
         self._evaluated.clear()
+        self.on_set_up = lambda _: None

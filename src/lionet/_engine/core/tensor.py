@@ -70,17 +70,22 @@ class Tensor:
         """What an op gets from this handle: a value, or a symbol under capture."""
         if context.recorder is not None:
             return context.recorder.read(self)
+        if context.paused is not None:
+            return context.paused.latest(self)
         value = self._value
         if type(value) is Value:
             return value
-        if context.paused is not None:
-            return context.paused.evaluate(value)
         raise escaped_error()
 
     def _rebind(self, other: Tensor) -> None:
         value = other._read()
         if context.recorder is not None and isinstance(value, Symbol) and isinstance(self._value, Value):
             context.recorder.write(self, value)
+        elif context.recorder is None and context.paused is not None and context.paused.uses(self):
+            raise CaptureError(
+                "a layer's initialize() wrote to a tensor that the compiled function had already used. "
+                "Call the layer once before the function."
+            )
         else:
             self._value = value
         if self._keeps_no_history():

@@ -65,10 +65,11 @@ class ReferenceDevice(Device):
 
 
 class _Interpreter(Program):
+    lock = threading.Lock()  # one for all: two programs that run at once would start from the same state
+
     def __init__(self, device: Device, graph: Graph) -> None:
         self.device = device
         self.graph = graph
-        self.lock = threading.Lock()  # two runs at once would start from the same state
         self.last_use = {symbol: node for node in graph.nodes for symbol in node.inputs}
         for symbol in graph.results:
             self.last_use.pop(symbol, None)
