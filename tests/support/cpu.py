@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lionet._engine.devices.cpu import cookbook
+from lionet._engine.devices.cpu.codegen.target import host_target
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels import blocking
 from lionet._engine.devices.cpu.kernels.estimate import Estimate
@@ -18,10 +19,14 @@ from lionet._engine.graph import arena, jobs, planning
 PAGE = mmap.PAGESIZE
 
 
+def cpu_device(target=None, thread_count=2):
+    return _device(target or host_target(), thread_count)
+
+
 @functools.cache
-def cpu_device(target=None, thread_count=2, winograd=True):
-    device = CpuDevice(target, thread_count, winograd)
-    device.name = f"cpu {target} {thread_count} {winograd}"
+def _device(target, thread_count):
+    device = CpuDevice(target, thread_count)
+    device.name = f"cpu with {target} on {thread_count} threads"
     return device
 
 
@@ -34,7 +39,10 @@ def choose_blockings_at_random(monkeypatch, rng):
     monkeypatch.setattr(Estimate, "cycles", lambda self, threads: rng.random(self.work.shape))
     monkeypatch.setattr(blocking, "_summation", functools.cache(blocking._summation.__wrapped__))
     monkeypatch.setattr(blocking, "rate", lambda problem: rng.random())
+    remember_no_recipes(monkeypatch)
 
+
+def remember_no_recipes(monkeypatch):
     def unremembered(self, fusion):
         recipe = cookbook.Recipe(self.options, self.compiler, fusion.slots)
         self.write(recipe, fusion)

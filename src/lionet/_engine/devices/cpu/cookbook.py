@@ -54,11 +54,15 @@ class Cookbook:
         return True
 
 
-def _launch(name: str, tasks: int, reads: Any, writes: Any, flops: int, nbytes: int, code: Any, arguments: Any, *rest: Any) -> Launch:
+def _launch(
+    name: str, tasks: int, reads: Any, writes: Any, flops: int, nbytes: int, code: Any, arguments: Any, *rest: Any
+) -> Launch:
     def argument(saved: Any) -> Argument:
         return saved if isinstance(saved, int) else Code(*saved) if len(saved) == 2 else BufferAddress(*saved)
 
-    return Launch(name, tasks, tuple(reads), tuple(writes), flops, nbytes, Code(*code), (*map(argument, arguments),), *rest)
+    return Launch(
+        name, tasks, tuple(reads), tuple(writes), flops, nbytes, Code(*code), (*map(argument, arguments),), *rest
+    )
 
 
 @functools.cache

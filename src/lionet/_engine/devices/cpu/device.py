@@ -31,6 +31,7 @@ from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.views import View
 from lionet._host import settings, system
+from lionet._host.interrupts import uninterrupted
 
 NUMPY_BELOW = 1 << 12  # elements; for an eager op on less, calling NumPy is quicker than compiling or even launching
 POOLED_FROM = 32 << 10  # bytes
@@ -43,9 +44,11 @@ class CpuDevice(Device):
     def __init__(self, target: Target | None = None, threads: int | None = None) -> None:
         self.lock = threading.RLock()  # held while anything is compiled, run or read
         self.memory = MemoryPool()
-        options = Options(target or host_target(), threads or settings.threads(), settings.winograd())
-        self.backend = CpuBackend(options, Compiler(DiskCache(settings.cache_folder() / "kernels"), options.threads))
-        self.pool = ThreadPool(options.threads, self.backend.compiler)
+        with uninterrupted():
+            options = Options(target or host_target(), threads or settings.threads(), settings.winograd())
+            compiler = Compiler(DiskCache(settings.cache_folder() / "kernels"), options.threads)
+        self.backend = CpuBackend(options, compiler)
+        self.pool = ThreadPool(options.threads, compiler)
         self._eager_programs: dict[Hashable, CpuProgram] = {}
         system.around_fork(self._before_fork, self._after_fork, self._after_fork_in_child)
 

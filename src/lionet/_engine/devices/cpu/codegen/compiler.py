@@ -32,9 +32,9 @@ class Compiler:
     def __init__(self, cache: DiskCache, threads: int) -> None:
         self.identity = host_identity()
         self.cache = cache
-        self.compiled = 0  # how many functions were not in the cache
+        self.compiled: list[str] = []  # the functions that were not in the cache
         self._threads = min(threads, MOST_THREADS)
-        self._machines = [Machine()]
+        self._machines = {0: Machine()}
         self._linker = keep_forever(llvm.create_lljit_compiler(suppress_errors=True))
         self._libraries = itertools.count()
         # A function goes through these three in turn.
@@ -62,41 +62,48 @@ class Compiler:
         if not code.is_generated:
             return system.math_function(key)
         if key not in self._addresses:
-            if key not in self._objects:
-                self._compile_all()
-            if key not in self._objects:  # another thread failed on it, and this raises the error here
-                self._compile(key, self._machines[0])
-            self._addresses[key] = self._link(self._objects[key])
-            del self._objects[key]
+            self._finish_all()
+        if key not in self._addresses:  # no thread could be started, or one failed: then this raises its error
+            self._finish(key, self._machine(0))
         return self._addresses[key]
 
-    def _compile_all(self) -> None:
-        waiting = deque(sorted(self._texts, key=lambda key: -len(self._texts[key])))
-        count = min(self._threads, len(waiting))
-        self._machines += [Machine() for _ in range(len(self._machines), count)]
+    def _finish_all(self) -> None:
+        """The caller only waits. An exception from a signal, in the middle of a call, can crash llvmlite."""
+        waiting = deque([*sorted(self._texts, key=lambda key: -len(self._texts[key])), *self._objects])
+        busy = [threading.Lock() for _ in range(max(min(self._threads, len(self._texts)), 1))]
 
-        def work(machine: Machine) -> None:
-            while waiting:
-                with contextlib.suppress(IndexError, RuntimeError):
-                    self._compile(waiting.popleft(), machine)
+        def work(number: int) -> None:
+            with busy[number]:
+                while waiting:
+                    with contextlib.suppress(Exception):
+                        self._finish(waiting.popleft(), self._machine(number))
 
-        helpers = []
+        helpers = [threading.Thread(target=work, args=(number,), name="lionet-compiler") for number in range(len(busy))]
         try:
             with contextlib.suppress(RuntimeError):  # the system may grant no more threads
-                for machine in self._machines[1:count]:
-                    helpers.append(threading.Thread(target=work, args=(machine,), name="lionet-compiler"))
-                    helpers[-1].start()
-            work(self._machines[0])
-        finally:
-            waiting.clear()
+                for helper in helpers:
+                    helper.start()
             for helper in filter(threading.Thread.is_alive, helpers):
                 helper.join()
+        finally:
+            waiting.clear()
+            for lock in busy:  # a join that was interrupted takes its thread for finished
+                with lock:
+                    pass
 
-    def _compile(self, key: str, machine: Machine) -> None:
-        self._objects[key] = machine.object_file(self._texts[key])
-        del self._texts[key]
-        self.compiled += 1
-        self.cache.write(key, self._objects[key])
+    def _machine(self, number: int) -> Machine:
+        if number not in self._machines:
+            self._machines[number] = Machine()
+        return self._machines[number]
+
+    def _finish(self, key: str, machine: Machine) -> None:
+        if key in self._texts:
+            self._objects[key] = machine.object_file(self._texts[key])
+            self.cache.write(key, self._objects[key])
+            self.compiled.append(key)
+            del self._texts[key]
+        self._addresses[key] = self._link(self._objects[key])
+        del self._objects[key]
 
     def _link(self, object_file: bytes) -> int:
         library = llvm.JITLibraryBuilder().add_object_img(object_file)

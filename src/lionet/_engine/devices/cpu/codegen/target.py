@@ -38,6 +38,7 @@ def host_features() -> str:
         return ""
 
 
+@functools.cache
 def is_x86() -> bool:
     return bool(llvm.get_process_triple().startswith("x86_64"))
 

@@ -47,10 +47,14 @@ class Bands:
             ceil_div(down.covered(2) * self.width * channels, 2 * budget),
             ceil_div(wanted, self.images * ceil_div(down.steps, 2)),
         )
-        self.channels = Cut(channels, max(channels // blocks // lanes, 1) * lanes if blocks > 1 else round_up(channels, lanes), lanes)
+        self.channels = Cut(
+            channels, max(channels // blocks // lanes, 1) * lanes if blocks > 1 else round_up(channels, lanes), lanes
+        )
         fitting = (budget // (self.width * self.channels.size) - down.covered(1)) // down.source_stride + 1
         most = max(min(fitting, down.steps // ceil_div(wanted, self.images * self.channels.count)), 2)
-        self.steps = Cut(down.steps, min(most, down.steps) if most < fitting else ceil_div(down.steps, ceil_div(down.steps, most)), 1)
+        self.steps = Cut(
+            down.steps, min(most, down.steps) if most < fitting else ceil_div(down.steps, ceil_div(down.steps, most)), 1
+        )
         self.height = down.covered(self.steps.size)
 
     @property
@@ -161,7 +165,10 @@ class Line:
             for x in loop(across.taps):
                 number = down.number(row_phase, y) * across.window + across.number(phase, x)
                 exists = both(down.has_tap(band.k, row_phase, y), across.has_tap(band.k, phase, x))
-                offset = y * (down.dilation * band.bands.width * band.pixel_stride), x * (across.dilation * band.pixel_stride)
+                offset = (
+                    y * (down.dilation * band.bands.width * band.pixel_stride),
+                    x * (across.dilation * band.pixel_stride),
+                )
                 yield Tap(number, exists, offset)
 
     def pixels(self, target: Formula) -> Iterator[tuple[At, Index]]:

@@ -37,7 +37,9 @@ def choose(problem: Problem, threads: int) -> Blocking:
     cycles = Estimate(problem, ways).cycles(threads)
     best = np.unravel_index(cycles.argmin(), cycles.shape)
     way = Ways(*(int(np.broadcast_to(each, cycles.shape)[best]) for each in ways))
-    return Blocking(way.rows, way.columns, way.tile_vectors, depth, splits, Supply(way.left), Supply(way.right), float(cycles[best]))
+    return Blocking(
+        way.rows, way.columns, way.tile_vectors, depth, splits, Supply(way.left), Supply(way.right), float(cycles[best])
+    )
 
 
 @functools.lru_cache(maxsize=1024)

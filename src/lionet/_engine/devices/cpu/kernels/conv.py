@@ -76,7 +76,9 @@ def _convolutions(
     return [replace(product, steady=(False, is_steady)) for product in (direct, *fast)]
 
 
-def _weight_gradients(recipe: Recipe, x: Formula, dy: Formula, dw: Formula, sweeps: tuple[Sweep, Sweep]) -> list[Product]:
+def _weight_gradients(
+    recipe: Recipe, x: Formula, dy: Formula, dw: Formula, sweeps: tuple[Sweep, Sweep]
+) -> list[Product]:
     name, lanes = "conv weight gradient", recipe.target.lanes(dtypes.working(x.dtype))
     direct = Product(name, _patches(x, sweeps, lanes), Matrix(dy, lanes), Matrix(dw, lanes), left_is_transposed=True)
     fast = winograd.weight_gradients(name, x, dy, dw, sweeps, lanes) if recipe.options.winograd else ()

@@ -29,7 +29,11 @@ def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
 
 
 def _gather(recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk], flops: int) -> None:
-    source, weight, target = channels_last(fusion.operands[0]), _by_tap(fusion.operands[1]), channels_last(fusion.epilogue)
+    source, weight, target = (
+        channels_last(fusion.operands[0]),
+        _by_tap(fusion.operands[1]),
+        channels_last(fusion.epilogue),
+    )
     bands = Bands(recipe, target, walks, source.dtype)
     with in_parts(recipe, target, bands.parts) as target, bands.kernel(recipe, name, flops) as band:
         k, filters = band.k, _Filters(band)

@@ -121,7 +121,11 @@ class Estimate:
         cycles = task * rounds + self.apart / threads + (self.tasks > 1) * Cycles.launch
         # The cut of the depth, which fixes the result's bits, must suit many threads even where there are few.
         wanted = np.minimum(self.work / TASK_CYCLES, MANY_THREADS)
-        return cycles * np.where(self.tasks < wanted, 1 + (wanted - self.tasks + 4) / MANY_THREADS * np.minimum(self.work / TASK_CYCLES / MANY_THREADS, 4), 1)
+        return cycles * np.where(
+            self.tasks < wanted,
+            1 + (wanted - self.tasks + 4) / MANY_THREADS * np.minimum(self.work / TASK_CYCLES / MANY_THREADS, 4),
+            1,
+        )
 
     def _multiplying(self) -> _Cost:
         """The micro-kernel does two multiply-adds or two loads a cycle, with four cycles from one to the next."""
@@ -164,7 +168,9 @@ class Estimate:
         packed = all_vectors * p.target.vector_bytes
         nbytes = np.where(is_prepared, packed, side.nbytes)
         between_uses = nbytes * share / p.batches / self.ways.splits + self.held
-        evicted = (np.clip(between_uses / p.target.l2_bytes - 0.5, 0, 1) + np.clip(between_uses / self.room - 1, 0, 1)) / 2
+        evicted = (
+            np.clip(between_uses / p.target.l2_bytes - 0.5, 0, 1) + np.clip(between_uses / self.room - 1, 0, 1)
+        ) / 2
         moved = nbytes * (1 + (uses - 1) * evicted) + is_filled * uses * packed * self.spilled
 
         byte = Cycles.packed_byte + Cycles.byte * packed / (packed + SHARED_CACHE_BYTES)

@@ -26,7 +26,9 @@ LONGEST_STRIDE = 4
 
 
 def applies(options: Options, window: Window, channels: int) -> bool:
-    is_long = all(ceil_div(size, stride) >= FEWEST_TAPS for size, stride in zip(window.size, window.stride, strict=True))
+    is_long = all(
+        ceil_div(size, stride) >= FEWEST_TAPS for size, stride in zip(window.size, window.stride, strict=True)
+    )
     fills_vectors = channels < winograd.FEWEST_CHANNELS <= channels * math.prod(window.stride)
     is_plain = window.dilation == (1, 1) and max(window.stride) <= LONGEST_STRIDE
     return options.winograd and is_long and fills_vectors and is_plain
@@ -44,7 +46,9 @@ def dense(sweeps: tuple[Sweep, Sweep]) -> tuple[Sweep, Sweep]:
 
 def images(recipe: Recipe, x: Formula, sweeps: tuple[Sweep, Sweep]) -> Formula:
     pairs = zip(sweeps, dense(sweeps), strict=True)
-    return _fold(recipe, x, *(Sweep(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs))
+    return _fold(
+        recipe, x, *(Sweep(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs)
+    )
 
 
 def weight(recipe: Recipe, weight: Formula, sweeps: tuple[Sweep, Sweep]) -> Formula:

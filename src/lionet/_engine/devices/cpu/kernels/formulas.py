@@ -39,7 +39,9 @@ def write(k: Kernel, formula: Formula, at: At, given: Sequence[Register] = (), p
 def writing(k: Kernel, formula: Formula, at: At, part: Index) -> Iterator[Writer]:
     """Like `write`, for several indices that all reduce to the same place as `at`. The sums stay in registers."""
     totals = {
-        each: k.variable(load(k, formula, each.target, at, _part_offset(k, formula, each, part), is_target=True).splat(at.lanes))
+        each: k.variable(
+            load(k, formula, each.target, at, _part_offset(k, formula, each, part), is_target=True).splat(at.lanes)
+        )
         for each in formula.reductions
     }
 

@@ -141,7 +141,7 @@ class _Tasks:
         product, problem = self.product, self.problem
         self.left.prepare(self.recipe, product.name)
         self.right.prepare(self.recipe, product.name)
-        with self.recipe.kernel(product.name + DEBUG(self), self.tasks, flops) as k:
+        with self.recipe.kernel(product.name, self.tasks, flops) as k:
             share, next_share = self._share(k, k.task), self._share(k, (k.task + 1) % self.tasks)
             first, columns = share.first, self.columns.span(k, share.first.column_block)
             if problem.has_reductions:
@@ -230,7 +230,9 @@ class _Tasks:
         address = None
         for vectors in sorted({ceil_div(columns, lanes) for columns in self.columns.pieces(self.tile_columns)}):
             for rows in self.rows.pieces(self.tile_rows):
-                form = MicroKernel(self.product.dtype, lanes, rows, vectors, strides, self.right.strides[0], self.appetite)
+                form = MicroKernel(
+                    self.product.dtype, lanes, rows, vectors, strides, self.right.strides[0], self.appetite
+                )
                 this = k.argument(self.recipe.compiler.add(form.text()))
                 fits = (k.index(rows_left) >= rows) & (k.index(columns_left) > (vectors - 1) * lanes)
                 address = this if address is None else k.select(fits, this, address)
@@ -270,14 +272,3 @@ class _Tasks:
 
 def _either(k: Kernel, condition: Register, chosen: _Stage, otherwise: _Stage) -> _Stage:
     return _Stage(*(k.select(condition, a, b) for a, b in zip(chosen, otherwise, strict=True)))
-
-
-def DEBUG(t):
-    import os
-
-    b, p = t.blocks, t.problem
-    return (
-        f" [{p.rows}x{p.columns}x{p.depth} b{b.rows}x{b.columns}x{b.depth} v{b.tile_vectors} s{b.splits} {b.left.name[0]}{b.right.name[0]} a{t.appetite.wishes}{t.appetite.left}{t.appetite.right} est{b.cycles / 3e6:.2f}]"
-        if os.environ.get("LDBG")
-        else ""
-    )

@@ -173,13 +173,20 @@ class TransposedWeightTiles(Tiles):
             for first in k.loop(0, rows.length, lanes):
                 for offset in k.loop(0, some.length, lanes):
                     for tap in k.loop(height * width):
-                        corner = [batch, *unravel(tap, (height, width)), rows.start + first, columns.start + column + offset]
+                        corner = [
+                            batch,
+                            *unravel(tap, (height, width)),
+                            rows.start + first,
+                            columns.start + column + offset,
+                        ]
                         target = squares + (tap * at_once + offset // lanes) * square
                         read_square(k, weight, corner, rows.length - first, lanes, target)
                 for step in k.loop(k.least(rows.length - first, lanes)):
 
                     def read(y: int, x: Index, channel: Index, mask: Mask) -> Register:
                         which = (channel - column) // lanes  # noqa: B023
-                        return squares.moved(y * width * at_once * square, (x * at_once + which) * square, step * lanes).load(lanes)  # noqa: B023
+                        return squares.moved(
+                            y * width * at_once * square, (x * at_once + which) * square, step * lanes
+                        ).load(lanes)
 
                     self.transform(k, read, Span(0, 1), some, (1, at_once * lanes), place, first + step)

@@ -48,7 +48,8 @@ def exp(x: Register) -> Register:
 
 
 def expm1(x: Register) -> Register:
-    return x.k.select(x.k.intrinsic("fabs", x) < 0.34, _small_expm1(x), exp(x) - 1)
+    small = x.k.intrinsic("copysign", _small_expm1(x), x)  # which keeps the sign of a zero
+    return x.k.select(x.k.intrinsic("fabs", x) < 0.34, small, exp(x) - 1)
 
 
 def log(x: Register) -> Register:

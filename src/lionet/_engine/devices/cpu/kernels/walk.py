@@ -50,7 +50,8 @@ class Walk:
     def backwards(cls, sweep: Sweep) -> Self:
         parts = [sweep.backwards(number) for number in range(min(sweep.stride, sweep.pixels))]
         phases = tuple(
-            _Phase(number, back.start if taps else 0, taps.start, len(taps)) for number, (back, taps) in enumerate(parts)
+            _Phase(number, back.start if taps else 0, taps.start, len(taps))
+            for number, (back, taps) in enumerate(parts)
         )
         tap_step = min(taps.step for _, taps in parts)
         return cls(sweep.places, sweep.pixels, 1, sweep.stride, parts[0][0].dilation, sweep.taps, tap_step, phases)
@@ -83,7 +84,9 @@ class Walk:
             yield _Phase(number, *(k.look_up(column, number) for column in list(zip(*self.phases, strict=True))[1:]))
 
     def steps_of(self, phase: Phase) -> Index:
-        return self.steps if self.is_even else (self.target - phase.number + self.target_stride - 1) // self.target_stride
+        return (
+            self.steps if self.is_even else (self.target - phase.number + self.target_stride - 1) // self.target_stride
+        )
 
     def number(self, phase: Phase, tap: Index) -> Index:
         return phase.first_tap + tap * self.tap_step

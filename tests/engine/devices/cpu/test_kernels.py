@@ -1,0 +1,92 @@
+"""Every family of kernel, with each processor's tiling, between guard pages."""
+
+import signal
+
+import numpy as np
+import pytest
+from support import cpu, kernel_cases, programs, scripts
+from support.compare import assert_close
+
+import lionet as ln
+from lionet._engine.devices.cpu.codegen import target
+from lionet._engine.devices.cpu.codegen.compiler import Compiler
+from lionet._engine.devices.cpu.codegen.machine import Machine
+from lionet._engine.devices.cpu.device import CpuDevice
+from lionet._engine.devices.cpu.runtime.workers import worker_loop
+
+each_tiling = pytest.mark.parametrize("family", kernel_cases.TARGETS, ids=lambda family: family.name)
+
+
+@each_tiling
+@pytest.mark.parametrize("seed", range(96))
+def test_heavy_ops_match_numpy(seed, family, monkeypatch):
+    kernel_cases.check_case(seed + 96 * kernel_cases.TARGETS.index(family), family, monkeypatch)
+
+
+@each_tiling
+@pytest.mark.parametrize("seed", range(4))
+def test_whole_programs_match_eager_ones(seed, family, monkeypatch):
+    device = cpu.cpu_device(family)
+    cpu.fence_buffers(monkeypatch, device, at_end=True)
+    programs.check_program(200 + 4 * kernel_cases.TARGETS.index(family) + seed, device)
+
+
+def test_the_guard_pages_catch_a_stray_access():
+    script = """
+        import pytest
+        from support import cpu
+        from lionet._engine.devices.cpu.codegen.builder import Builder
+
+        patch, device = pytest.MonkeyPatch(), cpu.cpu_device()
+        cpu.fence_buffers(patch, device, at_end=True)
+        patch.setattr(Builder, "first_lanes", lambda *_: None)
+        ln.compile(lambda x: x + 1)(ln.tensor(np.ones(21), device=device))
+    """
+    process = scripts.start(script, LIONET_CACHE="/dev/null/none")
+    process.communicate()
+    assert process.returncode in (-signal.SIGSEGV, -signal.SIGBUS)
+
+
+@pytest.mark.parametrize(
+    ("family", "triple", "processor"),
+    [
+        (target.AVX512, "x86_64-unknown-linux-gnu", "skylake-avx512"),
+        (target.AVX2, "x86_64-pc-windows-msvc", "haswell"),
+        (target.SSE, "x86_64-unknown-linux-gnu", "nehalem"),
+        (target.NEON, "aarch64-unknown-linux-gnu", "neoverse-n1"),
+        (target.NEON, "arm64-apple-darwin", "apple-m1"),
+    ],
+)
+def test_kernels_compile_for_other_processors(family, triple, processor, monkeypatch, tmp_path):
+    monkeypatch.setenv("LIONET_CACHE", str(tmp_path))
+    device, texts, add = CpuDevice(family), set(), Compiler.add
+    device.name = f"cpu for {triple} {processor}"
+    monkeypatch.setattr(Compiler, "add", lambda self, text: texts.add(text) or add(self, text))
+    for seed in range(len(kernel_cases.KINDS)):
+        case = kernel_cases.Case(seed)
+        ln.compile(case.__call__)(*(ln.tensor(array, device=device) for array in case.arrays))
+    machine = Machine(triple, processor)
+    for text in (*texts, worker_loop(is_x86=triple.startswith("x86"))):
+        code = machine.object_file(text)
+        assert b"kernel" in code
+        assert not any(helper in code for helper in (b"fmaf", b"expf", b"__trunc", b"__extend", b"chkstk"))
+    assert len(texts) >= len(kernel_cases.KINDS)
+
+
+@pytest.mark.parametrize("dtype", [ln.float16, ln.bfloat16], ids=str)
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 5, 6, 7, 8])
+def test_half_precision_is_summed_in_single(seed, dtype):
+    case = kernel_cases.Case(seed)
+    case.source = case.source.replace("y.square()", "(y / 64).square()")  # within the range of float16
+    expected = case(*(ln.tensor(array, ln.float64, "reference") for array in case.arrays))
+    results = ln.compile(case.__call__)(*(ln.tensor(array, dtype, "cpu") for array in case.arrays))
+    for got, wanted in zip(results, expected, strict=True):
+        assert_close(got, wanted)
+
+
+def test_long_sums_stay_accurate():
+    x = np.random.default_rng(0).uniform(1, 2, (1 << 20, 4)).astype(np.float32)
+    tensor, exact = ln.tensor(x, device="cpu"), x.astype(np.float64)
+    assert_close(tensor.sum(), exact.sum())
+    assert_close(tensor.sum(0), exact.sum(0))
+    assert_close(tensor.T @ tensor, exact.T @ exact)

@@ -1,0 +1,91 @@
+"""The arena, and recomputing to stay within a limit."""
+
+import re
+
+import numpy as np
+import pytest
+from support import programs
+from support.compare import assert_same
+
+import lionet as ln
+from lionet import losses, nn, optim, zoo
+from lionet._compile.call import Call
+from lionet._engine.graph.jobs import lifetimes
+
+RNG = np.random.default_rng(0)
+BATCH = RNG.standard_normal((32, 3, 32, 32), np.float32), RNG.integers(10, size=32)
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu(monkeypatch):
+    monkeypatch.setenv("LIONET_DEVICE", "cpu")
+
+
+def trainer(memory_limit=None):
+    ln.seed(0)
+    model = nn.Sequential(nn.Dropout(0.1), zoo.create("resnet20", 10))
+    sgd = optim.SGD(model, lr=0.1, momentum=0.9)
+
+    def step(x, y):
+        loss = losses.cross_entropy(model(x), y)
+        sgd.minimize(loss)
+        return loss
+
+    return model, ln.compile(step, memory_limit)
+
+
+def plan_of(step, *arguments):
+    return step._capture_for(Call(arguments, {})).program.plan
+
+
+def least_in(error):
+    return int(re.search(r"least that it can be made to need is (\d+) bytes", str(error))[1])
+
+
+def test_buffers_that_live_together_lie_apart():
+    plan = plan_of(trainer()[1], *BATCH)
+    spans = [(uses[0], uses[-1], plan.arena.offsets[x], x.nbytes) for x, uses in lifetimes(plan.jobs).items()]
+    born, dead, start, size = (np.array(column)[:, None] for column in zip(*spans, strict=True))
+    clashes = (born <= dead.T) & (dead >= born.T) & (start < (start + size).T) & (start + size > start.T)
+    assert clashes.sum() == len(spans)  # each with itself
+    assert plan.arena.nbytes < size.sum() / 2
+
+
+def test_normalised_and_rectified_activations_are_not_stored():
+    layers = [layer for _ in range(8) for layer in (nn.Conv2d(32, 1), nn.BatchNorm2d(), nn.ReLU())]
+    model = nn.Sequential(*layers)
+    sgd = optim.SGD(model, lr=0.1)
+    plan = plan_of(ln.compile(lambda x: sgd.minimize(model(x).square().mean())), BATCH[0])
+    activation = 32 * 32 * 32 * 32 * 4
+    assert plan.arena.nbytes < (8 + 3) * activation
+
+
+@pytest.mark.parametrize("share", [0.8, 0.65])
+def test_a_limit_is_kept_and_changes_no_bit(share):
+    model, step = trainer()
+    expected = [step(*BATCH) for _ in range(3)]
+    limit = int(plan_of(step, *BATCH).nbytes * share)
+    limited_model, limited = trainer(limit)
+    for loss in expected:
+        assert_same(limited(*BATCH), loss)
+    assert plan_of(limited, *BATCH).nbytes <= limit
+    for name, tensor in model.state_dict().items():
+        assert_same(limited_model.state_dict()[name], tensor, note=name)
+
+
+def test_too_low_a_limit_names_the_least_before_anything_runs():
+    model, step = trainer(1000)
+    with pytest.raises(MemoryError) as caught:
+        step(*BATCH)
+    assert not model.state_dict()["1.bn1.running_mean"].numpy().any()
+    least = least_in(caught.value)
+    assert np.isfinite(trainer(least)[1](*BATCH).item())
+    with pytest.raises(MemoryError):
+        trainer(least - 1)[1](*BATCH)
+
+
+@pytest.mark.parametrize("seed", range(300, 316))
+def test_random_programs_at_their_least_memory(seed):
+    with pytest.raises(MemoryError) as caught:
+        programs.check_program(seed, memory_limit=1)
+    programs.check_program(seed, memory_limit=least_in(caught.value))
