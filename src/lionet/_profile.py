@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from lionet._compile.capture import Call
+from lionet._compile.call import Call
 from lionet._compile.function import Compiled
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.timing import KernelTime
-from lionet._host.errors import ArgumentError, DTypeError
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 
 _ROWS = 25
 
@@ -50,7 +50,7 @@ class Profile:
     def _lines(self, heading: str, kernels: list[KernelTime], rows: int | None) -> Iterable[str]:
         shown = sorted(kernels, key=lambda kernel: -kernel.seconds)[:rows]
         layers = max([len(heading), *(len(kernel.layer) for kernel in shown)])
-        yield f"{'ms':>9} {'share':>6} {'GFLOP/s':>8} {'of peak':>7} {'GB/s':>6} {'tasks':>6}  {heading:{layers}}  kernel"
+        yield f"       ms  share  GFLOP/s of peak   GB/s  tasks  {heading:{layers}}  kernel"
         for kernel in shown:
             rate = kernel.flops / kernel.seconds
             of_peak = f"{rate / self.peak_flops:.0%}" if self.peak_flops else "-"
@@ -103,6 +103,8 @@ def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
     call = Call(args, {})
     capture = _require_compiled(compiled)._capture_for(call)
     capture.replay(call)
+    if capture.effect:
+        raise CaptureError(f"{capture.name}() is captured anew at each call, as {capture.effect}, so it has no profile")
     timings: list[list[KernelTime]] = [[] for _ in range(runs)]
     for times in timings:
         capture.replay(Call(args, {}), times)

@@ -10,8 +10,8 @@ import numpy as np
 from lionet._engine.devices.cpu import cookbook
 from lionet._engine.devices.cpu.codegen.target import host_target
 from lionet._engine.devices.cpu.device import CpuDevice
-from lionet._engine.devices.cpu.kernels import blocking
-from lionet._engine.devices.cpu.kernels.estimate import Estimate
+from lionet._engine.devices.cpu.kernels.products import blocking
+from lionet._engine.devices.cpu.kernels.products.estimate import Estimate
 from lionet._engine.devices.cpu.runtime import segments, threads
 from lionet._engine.devices.cpu.runtime.memory import Block, Chunk
 from lionet._engine.graph import arena, jobs, planning

@@ -10,7 +10,8 @@ from support.compare import assert_close
 import lionet as ln
 from lionet._engine.core.tape import watched
 from lionet._engine.devices.cpu.codegen.target import host_target
-from lionet._engine.devices.cpu.kernels import blocking, toom_cook, winograd
+from lionet._engine.devices.cpu.kernels.products import blocking
+from lionet._engine.devices.cpu.kernels.windows import toom_cook, winograd
 from lionet.nn import functional
 
 LIMIT = 2e-5  # the greatest error, over the greatest element

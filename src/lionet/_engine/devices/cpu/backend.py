@@ -11,9 +11,11 @@ from lionet._engine.core.op import Op
 from lionet._engine.core.value import Value
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.cookbook import Cookbook
-from lionet._engine.devices.cpu.kernels import conv, copying, depthwise, elements, folding, matmul, pooling
+from lionet._engine.devices.cpu.kernels import copying, elements
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
+from lionet._engine.devices.cpu.kernels.products import matmul
 from lionet._engine.devices.cpu.kernels.recipe import Fallback, Options, Recipe, Work
+from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, folding, pooling
 from lionet._engine.graph.formula import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 from lionet._engine.ops.elementwise import Elementwise, Position

@@ -5,7 +5,7 @@ import hashlib
 import importlib.resources
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import astuple
+from dataclasses import asdict
 from importlib.resources.abc import Traversable
 from typing import Any
 
@@ -38,14 +38,14 @@ class Cookbook:
     def _save(self, recipe: Recipe, key: str) -> None:
         """Only plain data is kept on disk, so not the few recipes that refer to an op."""
         if all(isinstance(work, Launch) and work.explain_fault is None for work in recipe.works):
-            self.compiler.cache.write(key, json.dumps([recipe.temporaries, [*map(astuple, recipe.works)]]).encode())
+            self.compiler.cache.write(key, json.dumps([recipe.temporaries, [*map(asdict, recipe.works)]]).encode())
 
     def _load(self, recipe: Recipe, key: str) -> bool:
         saved = self.compiler.cache.read(key)
         if saved is None:
             return False
         temporaries, works = json.loads(saved)
-        launches = [_launch(*fields) for fields in works]
+        launches = [_launch(work) for work in works]
         needed = [each for launch in launches for each in (launch.code, *launch.arguments) if isinstance(each, Code)]
         if not all(map(self.compiler.has, needed)):
             return False
@@ -54,15 +54,15 @@ class Cookbook:
         return True
 
 
-def _launch(
-    name: str, tasks: int, reads: Any, writes: Any, flops: int, nbytes: int, code: Any, arguments: Any, *rest: Any
-) -> Launch:
-    def argument(saved: Any) -> Argument:
-        return saved if isinstance(saved, int) else Code(*saved) if len(saved) == 2 else BufferAddress(*saved)
+def _launch(saved: dict[str, Any]) -> Launch:
+    def argument(each: Any) -> Argument:
+        if isinstance(each, dict):
+            return BufferAddress(**each)
+        return Code(*each) if isinstance(each, list) else int(each)
 
-    return Launch(
-        name, tasks, tuple(reads), tuple(writes), flops, nbytes, Code(*code), (*map(argument, arguments),), *rest
-    )
+    tuples = {"reads": tuple(saved["reads"]), "writes": tuple(saved["writes"])}
+    code = {"code": Code(*saved["code"]), "arguments": tuple(map(argument, saved["arguments"]))}
+    return Launch(**saved | tuples | code)
 
 
 @functools.cache

@@ -35,7 +35,7 @@ class Table:
     def __init__(self, buffers: Sequence[Buffer]) -> None:
         self.places = {buffer: place for place, buffer in enumerate(buffers, ARENA + 1)}
         array = np.zeros(ARENA + 1 + len(buffers), np.int64)
-        self.words = memoryview(array)
+        self.words = array.data
         self.address = array.ctypes.data
 
 
@@ -46,8 +46,9 @@ class Runner:
         self.arena = arena
         self.table = table
         self._segments: list[_Segment | Job] = []
-        for is_native, run in itertools.groupby(jobs, lambda job: isinstance(job.work, Launch)):
-            self._segments += [_Segment(self, list(run))] if is_native else run
+        for is_native, group in itertools.groupby(jobs, lambda job: isinstance(job.work, Launch)):
+            run = list(group)
+            self._segments += [_Segment(self, run)] if is_native else run
 
     def locate(self, job: Job, slot: int) -> tuple[int, int]:
         """The word of the table that a slot's address is counted from, and how many bytes from there it lies."""
@@ -104,7 +105,7 @@ class Runner:
         before = -sum(extent for extent in extents if extent < 0)
         nbytes = sum(map(abs, extents)) + access.dtype.itemsize
         memory = (ctypes.c_uint8 * nbytes).from_address(self.table.words[place] + offset - before)
-        return strided_array(np.frombuffer(memory, np.uint8), before, Spec(shape, access.dtype), access.strides)
+        return strided_array(np.ctypeslib.as_array(memory), before, Spec(shape, access.dtype), access.strides)
 
 
 class _Segment:

@@ -119,13 +119,10 @@ class Estimate:
         # Threads never keep quite in step, so on average some wait for part of a task at the end.
         rounds = np.ceil(self.tasks / threads) + (0.25 if threads > 1 else 0)
         cycles = task * rounds + self.apart / threads + (self.tasks > 1) * Cycles.launch
-        # The cut of the depth, which fixes the result's bits, must suit many threads even where there are few.
+        # The cut of the depth fixes the result's bits, so it must suit many threads even where there are few.
         wanted = np.minimum(self.work / TASK_CYCLES, MANY_THREADS)
-        return cycles * np.where(
-            self.tasks < wanted,
-            1 + (wanted - self.tasks + 4) / MANY_THREADS * np.minimum(self.work / TASK_CYCLES / MANY_THREADS, 4),
-            1,
-        )
+        missing = np.where(self.tasks < wanted, wanted - self.tasks + 4, 0) / MANY_THREADS
+        return cycles * (1 + missing * np.minimum(self.work / (TASK_CYCLES * MANY_THREADS), 4))
 
     def _multiplying(self) -> _Cost:
         """The micro-kernel does two multiply-adds or two loads a cycle, with four cycles from one to the next."""

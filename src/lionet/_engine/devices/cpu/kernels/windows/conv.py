@@ -5,7 +5,8 @@
     input gradient   a forward convolution of dy with the weight flipped, one for each phase of the stride
 
 The patches are never stored: each task gathers the few that it needs. Where Winograd's algorithm applies, it is
-offered as well, and the cost model chooses.
+offered as well, and `multiply` takes the way that promises to be fastest. Inputs and results are formulas, so the
+element-wise work before and after a convolution happens as they are read and written.
 
 Images here are (groups, batch, height, width, channels), and weights (groups, height, width, in, out).
 """
@@ -15,13 +16,13 @@ import math
 from dataclasses import replace
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.kernels import folding, winograd
-from lionet._engine.devices.cpu.kernels.factors import Factor, Matrix
-from lionet._engine.devices.cpu.kernels.patches import Patches
 from lionet._engine.devices.cpu.kernels.pointwise import for_part, in_parts, pointwise
-from lionet._engine.devices.cpu.kernels.product import Product, multiply
+from lionet._engine.devices.cpu.kernels.products.factors import Factor, Matrix
+from lionet._engine.devices.cpu.kernels.products.product import Product, multiply
 from lionet._engine.devices.cpu.kernels.recipe import Recipe
-from lionet._engine.devices.cpu.kernels.sweep import Sweep, sweeps_of
+from lionet._engine.devices.cpu.kernels.windows import folding, winograd
+from lionet._engine.devices.cpu.kernels.windows.patches import Patches
+from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep, sweeps_of
 from lionet._engine.graph.formula import Formula, Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
 

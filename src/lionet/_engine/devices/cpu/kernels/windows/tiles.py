@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register, Type
-from lionet._engine.devices.cpu.kernels import formulas, toom_cook
-from lionet._engine.devices.cpu.kernels.blocks import Block, Span
-from lionet._engine.devices.cpu.kernels.factors import Factor, PartOf, Place, Result, read_square, runs
+from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
+from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels.blocks import Block, Place, Span
 from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.products.factors import Factor, PartOf, Result, read_square, runs
+from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, round_up, unravel
-from lionet._engine.devices.cpu.kernels.sweep import Sweep
-from lionet._engine.devices.cpu.kernels.toom_cook import Transform
-from lionet._engine.devices.cpu.kernels.wishes import Stretch, Wishes
+from lionet._engine.devices.cpu.kernels.windows import toom_cook
+from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
+from lionet._engine.devices.cpu.kernels.windows.toom_cook import Transform
 from lionet._engine.graph.formula import Formula
 
 CHANNELS_AT_ONCE = 64
@@ -76,18 +78,29 @@ class Tiles(Factor, Result):
         tiles = min(max(k.target.l1_bytes // pixel_bytes // across.stride, 1), across.places)
         for line, first, stop in runs(k, rows, across.places, self.rows):
             image, tile_y = unravel(line, (self.images, down.places))
-
-            def read(y: int, x: Index, channel: Index, mask: Mask) -> Register:
-                pixel_y, is_inside = down.pixel(k, tile_y, y)  # noqa: B023
-                at = At([batch, image, pixel_y, x, columns.start + channel], self.lanes, mask)  # noqa: B023
-                return formulas.read(k, self.formula, at).or_zero(is_inside)
-
+            read = partial(self._read, k, batch, image, tile_y, columns.start)
             for tile in k.loop(first, stop, tiles):
                 run = Span(tile, k.least(stop - tile, tiles) if tiles > 1 else 1)
+                row = line * across.places + tile - rows.start
                 for channel in k.loop(0, columns.length, channels):
                     some = Span(channel, k.least(columns.length - channel, channels), columns.tail)
-                    row = line * across.places + tile - rows.start
                     self.transform(k, read, run, some, (tiles, channels), place, row)
+
+    def _read(
+        self,
+        k: Kernel,
+        batch: Index,
+        image: Index,
+        tile_y: Index,
+        first: Index,
+        y: int,
+        x: Index,
+        channel: Index,
+        mask: Mask,
+    ) -> Register:
+        pixel_y, is_inside = self.down.sweep.pixel(k, tile_y, y)
+        at = At([batch, image, pixel_y, x, first + channel], self.lanes, mask)
+        return formulas.read(k, self.formula, at).or_zero(is_inside)
 
     def transform(
         self, k: Kernel, read: Reader, tiles: Span, channels: Span, most: tuple[int, int], place: Place, row: Index
@@ -114,14 +127,14 @@ class Tiles(Factor, Result):
                         for y in range(down.planes):
                             block.at(halfway, y, x, channel).store(k.constant(0, Type.of(dtype, lanes)))
 
-        for y in k.loop(down.planes):
+        for plane_y in k.loop(down.planes):
             for tile in k.loop(tiles.length):
                 for channel in k.loop(0, channels.length, lanes):
-                    corner = block.at(halfway, y, tile * across.stride, channel)
+                    corner = block.at(halfway, plane_y, tile * across.stride, channel)
                     vectors = [(corner + x * block.row_stride).load(lanes) for x in range(across.taps)]
-                    first = place(y * self.across.planes, row + tile, channels.start + channel)
-                    for x, vector in enumerate(toom_cook.applied(self.across.transform, vectors)):
-                        (first + x * place.plane_stride).store(vector)
+                    first = place(plane_y * self.across.planes, row + tile, channels.start + channel)
+                    for plane_x, vector in enumerate(toom_cook.applied(self.across.transform, vectors)):
+                        (first + plane_x * place.plane_stride).store(vector)
 
     def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf) -> None:
         down, across, lanes = self.down.sweep, self.across.sweep, self.lanes
@@ -129,22 +142,26 @@ class Tiles(Factor, Result):
         halfway = k.scratch(down.taps * width * lanes, dtypes.working(self.formula.steps[0].dtype))
         for row in k.loop(rows.length):
             image, tile_y, tile_x = unravel(rows.start + row, (self.images, down.places, across.places))
-            top, left = tile_y * down.stride, tile_x * across.stride
             for column, mask in k.vectors(columns.length, lanes, columns.tail):
-                for x in k.loop(width):
-                    first = place(x, row, column)
+                for plane_x in k.loop(width):
+                    first = place(plane_x, row, column)
                     vectors = [(first + y * width * place.plane_stride).load(lanes) for y in range(self.down.planes)]
                     for y, vector in enumerate(toom_cook.applied_transposed(self.down.transform, vectors)):
-                        halfway.moved(y * width * lanes, x * lanes).store(vector)
+                        halfway.moved(y * width * lanes, plane_x * lanes).store(vector)
+                corner = [batch, image, tile_y * down.stride, tile_x * across.stride, columns.start + column]
+                self._write_tile(k, halfway, At(corner, lanes, mask), part_of(rows.start + row))
 
-                corner = At([batch, image, top, left, columns.start + column], lanes, mask)
-                with formulas.writing(k, self.formula, corner, part_of(rows.start + row)) as write:
-                    for y in k.loop(down.taps if down.stays_inside else k.least(down.pixels - top, down.taps)):
-                        vectors = [halfway.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
-                        for x, vector in enumerate(toom_cook.applied_transposed(self.across.transform, vectors)):
-                            is_always_inside = (across.places - 1) * across.stride + x < across.pixels
-                            with k.when(None if is_always_inside else k.index(left + x) < across.pixels):
-                                write([batch, image, top + y, left + x, columns.start + column], [vector])
+    def _write_tile(self, k: Kernel, halfway: Pointer, corner: At, part: Index) -> None:
+        """Transform back across, and run the epilogue on the pixels that lie inside the image."""
+        down, across, lanes, width = self.down.sweep, self.across.sweep, self.lanes, self.across.planes
+        batch, image, top, left, channel = corner.start
+        with formulas.writing(k, self.formula, corner, part) as write:
+            for y in k.loop(down.taps if down.stays_inside else k.least(down.pixels - top, down.taps)):
+                vectors = [halfway.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
+                for x, vector in enumerate(toom_cook.applied_transposed(self.across.transform, vectors)):
+                    is_always_inside = (across.places - 1) * across.stride + x < across.pixels
+                    with k.when(None if is_always_inside else k.index(left + x) < across.pixels):
+                        write([batch, image, top + y, left + x, channel], [vector])
 
 
 class TransposedWeightTiles(Tiles):
@@ -164,29 +181,27 @@ class TransposedWeightTiles(Tiles):
                 wishes.add(self.formula, Stretch(start, rows.length, axis=1))
 
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+        """Transpose a few squares of each tap into scratch, and transform them from there."""
         weight, lanes = self.formula.transposed(0, 2, 3, 1, 4), self.lanes
         height, width = weight.shape[1:3]
-        square, at_once = lanes * lanes + lanes, 2
-        squares = k.scratch(at_once * height * width * square, dtypes.working(weight.dtype))
-        for column in k.loop(0, columns.length, at_once * lanes):
-            some = Span(column, k.least(columns.length - column, at_once * lanes), tail=0)
-            for first in k.loop(0, rows.length, lanes):
+        channels, dtype = 2 * lanes, dtypes.working(weight.dtype)
+        block = Block.of(height * width, lanes, channels, dtype, panel_columns=lanes)
+        squares = block.placed(k.scratch(block.size, dtype))
+
+        def read(row: Index, first: Index, y: int, x: Index, channel: Index, _: Mask) -> Register:
+            return squares(y * width + x, row, channel - first).load(lanes)
+
+        for column in k.loop(0, columns.length, channels):
+            some = Span(column, k.least(columns.length - column, channels), tail=0)
+            for top in k.loop(0, rows.length, lanes):
                 for offset in k.loop(0, some.length, lanes):
                     for tap in k.loop(height * width):
                         corner = [
                             batch,
                             *unravel(tap, (height, width)),
-                            rows.start + first,
+                            rows.start + top,
                             columns.start + column + offset,
                         ]
-                        target = squares + (tap * at_once + offset // lanes) * square
-                        read_square(k, weight, corner, rows.length - first, lanes, target)
-                for step in k.loop(k.least(rows.length - first, lanes)):
-
-                    def read(y: int, x: Index, channel: Index, mask: Mask) -> Register:
-                        which = (channel - column) // lanes  # noqa: B023
-                        return squares.moved(
-                            y * width * at_once * square, (x * at_once + which) * square, step * lanes
-                        ).load(lanes)
-
-                    self.transform(k, read, Span(0, 1), some, (1, at_once * lanes), place, first + step)
+                        read_square(k, weight, corner, rows.length - top, lanes, squares(tap, 0, offset))
+                for row in k.loop(k.least(rows.length - top, lanes)):
+                    self.transform(k, partial(read, row, column), Span(0, 1), some, (1, channels), place, top + row)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place, Span
-from lionet._engine.devices.cpu.kernels.estimate import Supply
-from lionet._engine.devices.cpu.kernels.factors import Factor
+from lionet._engine.devices.cpu.kernels.products.estimate import Supply
+from lionet._engine.devices.cpu.kernels.products.factors import Factor
+from lionet._engine.devices.cpu.kernels.products.wishes import Wishes
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, round_up
-from lionet._engine.devices.cpu.kernels.wishes import Wishes
 
 PACKING_TASK_BYTES = 16 << 10
 MOST_PACKING_TASKS = 128

@@ -15,16 +15,16 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.target import LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Register
-from lionet._engine.devices.cpu.kernels import blocking
-from lionet._engine.devices.cpu.kernels.blocking import Blocking
 from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place
-from lionet._engine.devices.cpu.kernels.estimate import Problem, Side, Supply
-from lionet._engine.devices.cpu.kernels.factors import Factor, Matrices, Result
-from lionet._engine.devices.cpu.kernels.feed import Feed, Which
-from lionet._engine.devices.cpu.kernels.microkernel import UNROLL, Appetite, MicroKernel, tile_heights
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
+from lionet._engine.devices.cpu.kernels.products import blocking
+from lionet._engine.devices.cpu.kernels.products.blocking import Blocking
+from lionet._engine.devices.cpu.kernels.products.estimate import Problem, Side, Supply
+from lionet._engine.devices.cpu.kernels.products.factors import Factor, Matrices, Result
+from lionet._engine.devices.cpu.kernels.products.feed import Feed, Which
+from lionet._engine.devices.cpu.kernels.products.microkernel import UNROLL, Appetite, MicroKernel, tile_heights
+from lionet._engine.devices.cpu.kernels.products.wishes import Wishes
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, unravel
-from lionet._engine.devices.cpu.kernels.wishes import Wishes
 
 MOST_PREFETCHES = 3  # from one source, in one round of the micro-kernel
 

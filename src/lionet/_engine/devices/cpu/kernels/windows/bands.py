@@ -16,8 +16,8 @@ from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Regi
 from lionet._engine.devices.cpu.kernels import elements, formulas
 from lionet._engine.devices.cpu.kernels.blocks import Cut
 from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, round_up
-from lionet._engine.devices.cpu.kernels.walk import Phase, Walk
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div
+from lionet._engine.devices.cpu.kernels.windows.walk import Phase, Walk
 from lionet._engine.graph.formula import Formula
 
 UNROLLED_TAPS = 9
@@ -39,22 +39,20 @@ class Bands:
         self.images, _, _, channels = target.shape
         self.width = across.covered(across.steps)
 
-        # Whole rows are read fastest. So channels are divided only if the rows are very long, or too few to share.
-        budget = recipe.target.l2_bytes // 2 // self.dtype.itemsize
+        room = recipe.target.l2_bytes // 2 // self.dtype.itemsize
         size = target.size * down.source_stride * across.source_stride
-        wanted = min(ceil_div(size, lanes * TASK_VECTORS), WANTED_TASKS)
-        blocks = max(
-            ceil_div(down.covered(2) * self.width * channels, 2 * budget),
-            ceil_div(wanted, self.images * ceil_div(down.steps, 2)),
-        )
-        self.channels = Cut(
-            channels, max(channels // blocks // lanes, 1) * lanes if blocks > 1 else round_up(channels, lanes), lanes
-        )
-        fitting = (budget // (self.width * self.channels.size) - down.covered(1)) // down.source_stride + 1
-        most = max(min(fitting, down.steps // ceil_div(wanted, self.images * self.channels.count)), 2)
-        self.steps = Cut(
-            down.steps, min(most, down.steps) if most < fitting else ceil_div(down.steps, ceil_div(down.steps, most)), 1
-        )
+        tasks = min(ceil_div(size, lanes * TASK_VECTORS), WANTED_TASKS)
+
+        # Whole rows are read fastest. So channels are divided only if the rows are very long, or too few to share.
+        to_fit = ceil_div(down.covered(2) * self.width * channels, 2 * room)
+        to_share = ceil_div(tasks, self.images * ceil_div(down.steps, 2))
+        vectors = max(ceil_div(channels, lanes) // max(to_fit, to_share), 1)
+        self.channels = Cut(channels, vectors * lanes, lanes)
+
+        fitting = (room // (self.width * self.channels.size) - down.covered(1)) // down.source_stride + 1
+        evenly = ceil_div(down.steps, ceil_div(down.steps, max(fitting, 1)))
+        sharing = down.steps // ceil_div(tasks, self.images * self.channels.count)
+        self.steps = Cut(down.steps, min(max(min(evenly, sharing), 2), down.steps), 1)
         self.height = down.covered(self.steps.size)
 
     @property

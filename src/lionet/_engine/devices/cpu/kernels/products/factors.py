@@ -10,8 +10,8 @@ from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Regi
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.blocks import Place, Span
 from lionet._engine.devices.cpu.kernels.formulas import At, index_along
+from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
 from lionet._engine.devices.cpu.kernels.recipe import Kernel
-from lionet._engine.devices.cpu.kernels.wishes import Stretch, Wishes
 from lionet._engine.graph.formula import Formula
 
 ROWS_AT_ONCE = 4

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from lionet._engine.core import dtypes
 from lionet._engine.core.ir import Node
 from lionet._engine.core.layout import Order, Strides, row_major
-from lionet._engine.devices.cpu.kernels.factors import Matrix, lies_transposed
-from lionet._engine.devices.cpu.kernels.product import Product, multiply
+from lionet._engine.devices.cpu.kernels.products.factors import Matrix, lies_transposed
+from lionet._engine.devices.cpu.kernels.products.product import Product, multiply
 from lionet._engine.devices.cpu.kernels.recipe import Recipe
 from lionet._engine.graph.formula import Formula, Fusion
 from lionet._engine.ops.matmul import MatMul

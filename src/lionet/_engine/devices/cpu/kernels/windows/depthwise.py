@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import formulas
-from lionet._engine.devices.cpu.kernels.bands import Band, Bands, Line, Tap, channels_last, under
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
 from lionet._engine.devices.cpu.kernels.recipe import Recipe, unravel
-from lionet._engine.devices.cpu.kernels.walk import Walk, walks_of
+from lionet._engine.devices.cpu.kernels.windows.bands import Band, Bands, Line, Tap, channels_last, under
+from lionet._engine.devices.cpu.kernels.windows.walk import Walk, walks_of
 from lionet._engine.graph.formula import Formula, Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
@@ -114,6 +114,7 @@ class _Filters:
         """Each vector, and its index as (y, x, channel)."""
         band = self.band
         for tap in band.k.loop(self.size[0] * self.size[1]):
+            y, x = unravel(tap, self.size)
             for channel, mask in band.vectors():
-                at = band.at(*unravel(tap, self.size), channel, mask)
+                at = band.at(y, x, channel, mask)
                 yield self.at(tap, channel), at._replace(start=at.start[1:])

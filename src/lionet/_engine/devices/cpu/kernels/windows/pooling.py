@@ -5,10 +5,10 @@ import math
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Register
 from lionet._engine.devices.cpu.kernels import elements, formulas
-from lionet._engine.devices.cpu.kernels.bands import Band, Bands, Tap, channels_last, under
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts
 from lionet._engine.devices.cpu.kernels.recipe import Recipe
-from lionet._engine.devices.cpu.kernels.walk import walks_of
+from lionet._engine.devices.cpu.kernels.windows.bands import Band, Bands, Tap, channels_last, under
+from lionet._engine.devices.cpu.kernels.windows.walk import walks_of
 from lionet._engine.graph.formula import Fusion
 from lionet._engine.ops.pool import MaxPool, PickWinners, Unpool
 

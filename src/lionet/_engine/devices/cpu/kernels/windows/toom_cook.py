@@ -17,7 +17,7 @@ Transform: TypeAlias = tuple[tuple[float, ...], ...]
 
 # Where the polynomials are evaluated, besides at infinity: at 0 for even sizes, and at these and their negatives.
 # Pairs of opposite points share half their arithmetic, and among eighths these were about the most accurate.
-_POINTS = {
+_POINTS: dict[int, tuple[Fraction | int, ...]] = {
     3: (1,),
     4: (1,),
     5: (Fraction(1, 2), Fraction(5, 4)),
@@ -78,10 +78,10 @@ def dense(outputs: int, taps: int) -> Algorithm:
 
 def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     """The coefficients of the product of all (x - root), the constant one first."""
-    coefficients = [Fraction(1)]
+    coefficients, zero = [Fraction(1)], [Fraction(0)]
     for root in roots:
         coefficients = [
-            higher - root * same for higher, same in zip([0, *coefficients], [*coefficients, 0], strict=True)
+            higher - root * same for higher, same in zip(zero + coefficients, coefficients + zero, strict=True)
         ]
     return coefficients
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.devices.cpu.kernels.estimate import STRIP, Estimate, Problem, Supply, Ways
-from lionet._engine.devices.cpu.kernels.microkernel import tile_heights
+from lionet._engine.devices.cpu.kernels.products.estimate import STRIP, Estimate, Problem, Supply, Ways
+from lionet._engine.devices.cpu.kernels.products.microkernel import tile_heights
 from lionet._engine.devices.cpu.kernels.recipe import ceil_div, round_up
 
 USUAL_THREADS = 2
@@ -23,7 +23,6 @@ class Blocking:
     splits: int  # of the depth, among tasks
     left: Supply
     right: Supply
-    cycles: float
 
 
 def rate(problem: Problem) -> float:
@@ -37,9 +36,7 @@ def choose(problem: Problem, threads: int) -> Blocking:
     cycles = Estimate(problem, ways).cycles(threads)
     best = np.unravel_index(cycles.argmin(), cycles.shape)
     way = Ways(*(int(np.broadcast_to(each, cycles.shape)[best]) for each in ways))
-    return Blocking(
-        way.rows, way.columns, way.tile_vectors, depth, splits, Supply(way.left), Supply(way.right), float(cycles[best])
-    )
+    return Blocking(way.rows, way.columns, way.tile_vectors, depth, splits, Supply(way.left), Supply(way.right))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -47,7 +44,8 @@ def _summation(problem: Problem) -> tuple[float, int, int]:
     """How the depth is cut decides the result's bits, so it is chosen without regard to the threads at hand."""
     cuts = _depth_cuts(problem)
     cycles = Estimate(problem, _ways(problem, cuts)).cycles(USUAL_THREADS).reshape(len(cuts), -1).min(1)
-    return float(cycles.min()), *cuts[cycles.argmin()]
+    depth, splits = cuts[int(cycles.argmin())]
+    return float(cycles.min()), depth, splits
 
 
 def _depth_cuts(problem: Problem) -> list[tuple[int, int]]:
@@ -81,9 +79,8 @@ def _column_blocks(problem: Problem) -> list[tuple[int, int]]:
     for vectors in tile_heights(problem.target):
         panels = ceil_div(needed, vectors)
         for most in (1, 2, 4, 8, 16, 32, 64) if vectors <= needed else ():
-            blocks.add(
-                (min(ceil_div(panels, ceil_div(panels, most)) * vectors * problem.lanes, problem.columns), vectors)
-            )
+            even_panels = ceil_div(panels, ceil_div(panels, most))
+            blocks.add((min(even_panels * vectors * problem.lanes, problem.columns), vectors))
     return sorted(blocks)
 
 

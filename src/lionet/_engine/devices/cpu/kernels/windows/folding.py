@@ -13,11 +13,12 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.layout import dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import both
-from lionet._engine.devices.cpu.kernels import formulas, winograd
+from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise
 from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe, ceil_div, unravel
-from lionet._engine.devices.cpu.kernels.sweep import Sweep
+from lionet._engine.devices.cpu.kernels.windows import winograd
+from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.graph.formula import Access, Formula, Given
 from lionet._engine.ops.window import Window
 

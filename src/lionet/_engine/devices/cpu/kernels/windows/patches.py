@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from lionet._engine.devices.cpu.codegen.values import Index, Register, both
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.blocks import Place, Span
-from lionet._engine.devices.cpu.kernels.factors import Factor, runs
 from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.products.factors import Factor, runs
+from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, ceil_div, unravel
-from lionet._engine.devices.cpu.kernels.sweep import Sweep
-from lionet._engine.devices.cpu.kernels.wishes import Stretch, Wishes
+from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.graph.formula import Formula
 
 

@@ -1,0 +1,1 @@
+"""The blocked matrix product, and matmul on it. Start with `product`."""
