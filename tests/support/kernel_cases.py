@@ -97,11 +97,14 @@ class Case:
     def dense(self):
         return self.convolution(self.pick(1, 1, 1, 2, 3), self.pick(*CHANNELS), self.pick(*CHANNELS))
 
+    def narrow_groups(self):
+        return self.convolution(self.pick(2, 6, 7, 16, 24), self.pick(1, 2, 3, 4), self.pick(1, 2, 3, 4))
+
     def stem(self):
         return self.convolution(1, self.pick(1, 3, 4), self.pick(*CHANNELS), (3, 5, 6, 7, 11), (1, 2, 2, 4))
 
     def depthwise(self):
-        return self.convolution(self.pick(*CHANNELS[1:]), 1, 1)
+        return self.convolution(self.pick(*CHANNELS[1:]), 1, 1, sizes=(1, 2, 3, 3, 3, 5, 7, 10))
 
     def pooling(self):
         window, image, places = self.window((1, 2, 2, 3, 3, 4), (1, 2, 2, 3), (1,))
@@ -128,7 +131,10 @@ class Case:
         yield f"return [y.sum({axes}), y.min({axes}), y[..., ::-2] + 1]"
 
 
-KINDS = (Case.dense, Case.dense, Case.stem, Case.depthwise, Case.dense, Case.pooling, Case.matmul, Case.reduction)
+KINDS = (
+    *(Case.dense, Case.dense, Case.dense, Case.stem, Case.narrow_groups),
+    *(Case.depthwise, Case.pooling, Case.pooling, Case.matmul, Case.reduction),
+)
 
 
 def check_case(seed, family, monkeypatch):

@@ -74,7 +74,7 @@ def test_kernels_compile_for_other_processors(family, triple, processor, monkeyp
 
 
 @pytest.mark.parametrize("dtype", [ln.float16, ln.bfloat16], ids=str)
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 5, 6, 7, 8])
+@pytest.mark.parametrize("seed", range(len(kernel_cases.KINDS)))
 def test_half_precision_is_summed_in_single(seed, dtype):
     case = kernel_cases.Case(seed)
     case.source = case.source.replace("y.square()", "(y / 64).square()")  # within the range of float16

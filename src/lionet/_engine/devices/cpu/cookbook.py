@@ -60,9 +60,9 @@ def _launch(saved: dict[str, Any]) -> Launch:
             return BufferAddress(**each)
         return Code(*each) if isinstance(each, list) else int(each)
 
-    tuples = {"reads": tuple(saved["reads"]), "writes": tuple(saved["writes"])}
-    code = {"code": Code(*saved["code"]), "arguments": tuple(map(argument, saved["arguments"]))}
-    return Launch(**saved | tuples | code)
+    saved.update(reads=tuple(saved["reads"]), writes=tuple(saved["writes"]))
+    saved.update(code=Code(*saved["code"]), arguments=tuple(map(argument, saved["arguments"])))
+    return Launch(**saved)
 
 
 @functools.cache

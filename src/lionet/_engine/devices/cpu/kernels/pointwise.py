@@ -223,10 +223,10 @@ def summed_first(recipe: Recipe, epilogue: Formula, parts: int) -> Iterator[Form
     """
     dtype = dtypes.working(epilogue.steps[0].dtype)
     shape = (parts, *epilogue.shape)
-    terms = Access(recipe.temporary(math.prod(shape) * dtype.itemsize), dtype, dense_strides(shape))
+    terms = recipe.dense_temporary(shape, dtype)
     yield Formula(shape, (Given(0, dtype),)).stored_to(terms)
 
-    total = Access(recipe.temporary(epilogue.size * dtype.itemsize), dtype, dense_strides(epilogue.shape))
+    total = recipe.dense_temporary(epilogue.shape, dtype)
     summing = Formula(shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
     pointwise(recipe, summing, name="combine parts")
     pointwise(recipe, epilogue.fed_by(total))

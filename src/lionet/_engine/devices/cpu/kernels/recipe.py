@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
+from lionet._engine.core.layout import dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.builder import Builder
@@ -146,6 +148,9 @@ class Recipe:
         """The slot of a buffer that this recipe's launches share."""
         self.temporaries.append(nbytes)
         return self._first_temporary + len(self.temporaries) - 1
+
+    def dense_temporary(self, shape: Shape, dtype: DType) -> Access:
+        return Access(self.temporary(math.prod(shape) * dtype.itemsize), dtype, dense_strides(shape))
 
     @contextmanager
     def kernel(self, name: str, tasks: int, flops: int = 0) -> Iterator[Kernel]:

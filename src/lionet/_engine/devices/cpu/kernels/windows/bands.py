@@ -151,23 +151,29 @@ class Line:
     def start(self) -> At:
         return self.band.at(self.y, 0, self.channel, self.mask)
 
-    @property
-    def is_unrolled(self) -> bool:
-        return self.band.bands.down.taps * self.band.bands.across.taps <= UNROLLED_TAPS
+    def tap_sets(self) -> Iterator[list[Tap]]:
+        """A loop over all the taps, as many at a time as are worth unrolling: all, a row, or one."""
+        k, down, across = self.band.k, self.band.bands.down, self.band.bands.across
+        if down.taps * across.taps <= UNROLLED_TAPS:
+            yield [self._tap(y, x) for y in range(down.taps) for x in range(across.taps)]
+            return
+        for y in k.loop(down.taps):
+            if across.taps <= UNROLLED_TAPS:
+                yield [self._tap(y, x) for x in range(across.taps)]
+            else:
+                yield from ([self._tap(y, x)] for x in k.loop(across.taps))
 
     def taps(self) -> Iterator[Tap]:
+        for taps in self.tap_sets():
+            yield from taps
+
+    def _tap(self, y: Index, x: Index) -> Tap:
         band, (row_phase, phase) = self.band, self.phases
         down, across = band.bands.down, band.bands.across
-        loop = range if self.is_unrolled else band.k.loop
-        for y in loop(down.taps):
-            for x in loop(across.taps):
-                number = down.number(row_phase, y) * across.window + across.number(phase, x)
-                exists = both(down.has_tap(band.k, row_phase, y), across.has_tap(band.k, phase, x))
-                offset = (
-                    y * (down.dilation * band.bands.width * band.pixel_stride),
-                    x * (across.dilation * band.pixel_stride),
-                )
-                yield Tap(number, exists, offset)
+        number = down.number(row_phase, y) * across.window + across.number(phase, x)
+        exists = both(down.has_tap(band.k, row_phase, y), across.has_tap(band.k, phase, x))
+        row_stride = band.bands.width * band.pixel_stride
+        return Tap(number, exists, (y * (down.dilation * row_stride), x * (across.dilation * band.pixel_stride)))
 
     def pixels(self, target: Formula) -> Iterator[tuple[At, Index]]:
         """Each pixel's index in `target`, and where its window begins in the band."""

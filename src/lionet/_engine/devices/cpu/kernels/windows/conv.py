@@ -8,11 +8,14 @@ The patches are never stored: each task gathers the few that it needs. Where Win
 offered as well, and `multiply` takes the way that promises to be fastest. Inputs and results are formulas, so the
 element-wise work before and after a convolution happens as they are read and written.
 
+Two awkward kinds are first made ordinary: strided stems by `folding`, and narrow groups by `widening`.
+
 Images here are (groups, batch, height, width, channels), and weights (groups, height, width, in, out).
 """
 
 import itertools
 import math
+from contextlib import ExitStack
 from dataclasses import replace
 
 from lionet._engine.core import dtypes
@@ -20,7 +23,7 @@ from lionet._engine.devices.cpu.kernels.pointwise import for_part, in_parts, poi
 from lionet._engine.devices.cpu.kernels.products.factors import Factor, Matrix
 from lionet._engine.devices.cpu.kernels.products.product import Product, multiply
 from lionet._engine.devices.cpu.kernels.recipe import Recipe
-from lionet._engine.devices.cpu.kernels.windows import folding, winograd
+from lionet._engine.devices.cpu.kernels.windows import folding, widening, winograd
 from lionet._engine.devices.cpu.kernels.windows.patches import Patches
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep, sweeps_of
 from lionet._engine.graph.formula import Formula, Fusion
@@ -29,9 +32,10 @@ from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
 
 def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
     x, weight = fusion.operands
-    images, result = _as_images(x, op.groups), _as_images(fusion.epilogue, op.groups)
-    weight, sweeps = _as_weight(weight, op.groups), sweeps_of(op.window, x.shape[2:])
-    flops = 2 * result.size * math.prod(weight.shape[1:4])
+    flops = 2 * fusion.epilogue.size * math.prod(weight.shape[1:])
+    groups, sweeps = widening.fewer_groups(recipe, weight.shape, op.groups), sweeps_of(op.window, x.shape[2:])
+    images, result = _as_images(x, groups), _as_images(fusion.epilogue, groups)
+    weight = widening.weight(recipe, _as_weight(weight, op.groups), groups)
     if folding.applies(recipe.options, op.window, images.shape[-1]):
         images, weight = folding.images(recipe, images, sweeps), folding.weight(recipe, weight, sweeps)
         sweeps = folding.dense(sweeps)
@@ -39,11 +43,13 @@ def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
 
 
 def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
-    dy = _as_images(fusion.operands[0], op.groups)
-    weight = _as_weight(fusion.operands[1], op.groups).transposed(0, 1, 2, 4, 3)
+    groups = widening.fewer_groups(recipe, fusion.operands[1].shape, op.groups)
+    dy, weight = _as_images(fusion.operands[0], groups), _as_weight(fusion.operands[1], op.groups)
+    outputs = weight.shape[-1]
+    weight = widening.weight(recipe, weight, groups).transposed(0, 1, 2, 4, 3)
     down, across = sweeps_of(op.window, op.size)
     phases = list(itertools.product(*(range(min(sweep.stride, sweep.pixels)) for sweep in (down, across))))
-    with in_parts(recipe, _as_images(fusion.epilogue, op.groups), len(phases)) as dx:
+    with in_parts(recipe, _as_images(fusion.epilogue, groups), len(phases)) as dx:
         for part, (top, left) in enumerate(phases):
             result = for_part(dx, part).sliced(2, range(top, down.pixels, down.stride))
             result = result.sliced(3, range(left, across.pixels, across.stride))
@@ -51,21 +57,21 @@ def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
             if tap_rows and tap_columns:
                 flipped = weight.sliced(1, tap_rows).sliced(2, tap_columns)
                 ways = _convolutions(recipe, "conv input gradient", dy, flipped, result, (up, back), fusion.steady[1])
-                multiply(recipe, ways, flops=2 * result.size * math.prod(flipped.shape[1:4]))
+                multiply(recipe, ways, flops=2 * result.size * up.taps * back.taps * outputs)
             else:
                 pointwise(recipe, result.fed_zeros(), (1, 2, 3, 0, 4), "conv input gradient: untouched pixels")
 
 
 def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
-    x, dy = (_as_images(formula, op.groups) for formula in fusion.operands)
-    result, sweeps = _as_weight(fusion.epilogue, op.groups), sweeps_of(op.window, x.shape[2:4])
-    flops = 2 * dy.size * math.prod(result.shape[1:4])
-    if folding.applies(recipe.options, op.window, x.shape[-1]):
-        with folding.weight_gradient(recipe, result, sweeps) as folded:
-            x = folding.images(recipe, x, sweeps)
-            multiply(recipe, _weight_gradients(recipe, x, dy, folded, folding.dense(sweeps)), flops)
-    else:
-        multiply(recipe, _weight_gradients(recipe, x, dy, result, sweeps), flops)
+    groups = widening.fewer_groups(recipe, fusion.epilogue.shape, op.groups)
+    x, dy = (_as_images(formula, groups) for formula in fusion.operands)
+    sweeps, flops = sweeps_of(op.window, x.shape[2:4]), 2 * dy.size * math.prod(fusion.epilogue.shape[1:])
+    with ExitStack() as afterwards:
+        dw = afterwards.enter_context(widening.weight_gradient(recipe, _as_weight(fusion.epilogue, op.groups), groups))
+        if folding.applies(recipe.options, op.window, x.shape[-1]):
+            dw = afterwards.enter_context(folding.weight_gradient(recipe, dw, sweeps))
+            x, sweeps = folding.images(recipe, x, sweeps), folding.dense(sweeps)
+        multiply(recipe, _weight_gradients(recipe, x, dy, dw, sweeps), flops)
 
 
 def _convolutions(

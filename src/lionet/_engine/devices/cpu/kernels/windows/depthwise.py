@@ -45,9 +45,12 @@ def _gather(recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk],
             with formulas.writing(k, target, line.start, band.part) as write:
                 for at, corner in line.pixels(target):
                     total = k.variable(band.constant(0))
-                    for tap in line.taps():
-                        pixel = under(pixels, corner, tap, at.lanes).or_zero(tap.exists)
-                        total.set(k.multiply_add(pixel, filters.weight(line, tap), total.get()))
+                    for taps in line.tap_sets():
+                        part = band.constant(0)  # a chain of its own, which the processor overlaps with the next
+                        for tap in taps:
+                            pixel = under(pixels, corner, tap, at.lanes).or_zero(tap.exists)
+                            part = k.multiply_add(pixel, filters.weight(line, tap), part)
+                        total.set(total.get() + part)
                     write(at.start, [total.get()])
 
 
@@ -71,20 +74,14 @@ def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
 
 def _add_line(line: Line, pixels: Pointer, dy: Formula, sums: "_Filters") -> None:
     k, lanes = line.band.k, line.band.bands.lanes
-    if not line.is_unrolled:  # too many sums for the registers
+    for taps in line.tap_sets():
+        totals = [(tap, k.variable(sums.at(tap.number, line.channel).load(lanes))) for tap in taps]
         for at, corner in line.pixels(dy):
             gradient = formulas.read(k, dy, at)
-            for tap in line.taps():
-                place = sums.at(tap.number, line.channel)
-                place.store(k.multiply_add(gradient, under(pixels, corner, tap, lanes), place.load(lanes)))
-        return
-    totals = [(tap, k.variable(sums.at(tap.number, line.channel).load(lanes))) for tap in line.taps()]
-    for at, corner in line.pixels(dy):
-        gradient = formulas.read(k, dy, at)
+            for tap, total in totals:
+                total.set(k.multiply_add(gradient, under(pixels, corner, tap, lanes), total.get()))
         for tap, total in totals:
-            total.set(k.multiply_add(gradient, under(pixels, corner, tap, lanes), total.get()))
-    for tap, total in totals:
-        sums.at(tap.number, line.channel).store(total.get())
+            sums.at(tap.number, line.channel).store(total.get())
 
 
 def _by_tap(weight: Formula) -> Formula:

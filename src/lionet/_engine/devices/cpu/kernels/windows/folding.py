@@ -9,9 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
 from lionet._engine.core.layout import dense_strides
-from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import both
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
@@ -19,7 +17,7 @@ from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise
 from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe, ceil_div, unravel
 from lionet._engine.devices.cpu.kernels.windows import winograd
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
-from lionet._engine.graph.formula import Access, Formula, Given
+from lionet._engine.graph.formula import Formula, Given
 from lionet._engine.ops.window import Window
 
 FEWEST_TAPS = 3  # after folding; with fewer, too many of the folded weights are padding
@@ -63,26 +61,22 @@ def weight_gradient(recipe: Recipe, epilogue: Formula, sweeps: tuple[Sweep, Swee
     (groups, _, _, inputs, outputs), dtype = epilogue.shape, dtypes.working(epilogue.steps[0].dtype)
     (down, across), (rows, columns) = sweeps, (sweep.taps for sweep in dense(sweeps))
     shape = (groups, rows, columns, down.stride * across.stride * inputs, outputs)
-    folded = _temporary(recipe, shape, dtype)
+    folded = recipe.dense_temporary(shape, dtype)
     yield Formula(shape, (Given(0, dtype),)).stored_to(folded)
 
     squares = Formula(shape, (folded,)).reshaped(groups, rows, columns, down.stride, across.stride, inputs, outputs)
     squares = squares.transposed(0, 1, 3, 2, 4, 5, 6)
-    unfolded = _temporary(recipe, squares.shape, dtype)
+    unfolded = recipe.dense_temporary(squares.shape, dtype)
     pointwise(recipe, squares.stored_to(unfolded), name="unfold")
     strides = dense_strides((groups, rows * down.stride, columns * across.stride, inputs, outputs))
     pointwise(recipe, epilogue.fed_by(replace(unfolded, strides=strides)))
-
-
-def _temporary(recipe: Recipe, shape: Shape, dtype: DType) -> Access:
-    return Access(recipe.temporary(math.prod(shape) * dtype.itemsize), dtype, dense_strides(shape))
 
 
 def _fold(recipe: Recipe, source: Formula, down: Sweep, across: Sweep) -> Formula:
     """Each place of a window as a pixel, with all that is under the window as its channels."""
     groups, count, _, _, channels = source.shape
     shape = (groups, count, down.places, across.places, down.taps * across.taps * channels)
-    access = _temporary(recipe, shape, dtypes.working(source.dtype))
+    access = recipe.dense_temporary(shape, dtypes.working(source.dtype))
     target, lines = Formula(shape, (access,)), groups * count * down.places
     share = ceil_div(lines, MOST_TASKS)
     with recipe.kernel("fold", ceil_div(lines, share)) as k:
