@@ -10,6 +10,7 @@ from support.compare import assert_same
 import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._compile.call import Call
+from lionet._engine.graph import recompute
 from lionet._engine.graph.jobs import lifetimes
 
 RNG = np.random.default_rng(0)
@@ -71,6 +72,18 @@ def test_a_limit_is_kept_and_changes_no_bit(share):
     assert plan_of(limited, *BATCH).nbytes <= limit
     for name, tensor in model.state_dict().items():
         assert_same(limited_model.state_dict()[name], tensor, note=name)
+
+
+def test_without_a_limit_a_large_step_recomputes_only_bargains(monkeypatch):
+    def cost(plan):
+        return sum(job.work.cost for job in plan.jobs)
+
+    whole = plan_of(trainer()[1], *BATCH)
+    monkeypatch.setattr(recompute, "BARGAIN_BYTES", 0)
+    lighter = plan_of(trainer()[1], *BATCH)
+    assert lighter.arena.nbytes < whole.arena.nbytes
+    assert cost(whole) < cost(lighter) <= 1.02 * cost(whole)
+    assert plan_of(trainer(1 << 40)[1], *BATCH).nbytes == whole.nbytes
 
 
 def test_too_low_a_limit_names_the_least_before_anything_runs():

@@ -107,7 +107,9 @@ def make_plan(
         jobs=jobs,
         arena=place(jobs),
     )
-    if memory_limit is not None and plan.nbytes > memory_limit:
+    if memory_limit is None:
+        plan.jobs, plan.arena = recompute.bargains(plan.jobs, plan.arena)
+    elif plan.nbytes > memory_limit:
         _fit(plan, memory_limit)
     return plan
 

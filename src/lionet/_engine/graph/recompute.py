@@ -12,6 +12,23 @@ from lionet._engine.graph.jobs import Buffer, Job, lifetimes
 SMALL = 1 / 16  # an input that is this much smaller than the dropped buffer is kept rather than computed again
 MAX_REPEATED = 96  # jobs, for one buffer
 PATIENCE = 24  # rounds without a new low before the search ends
+BARGAIN_BYTES = 512 << 20  # smaller arenas are left as they are
+BARGAIN_TIME = 0.02  # of the step
+BARGAIN_RATIO = 10  # of the share of memory that is saved to the share of time that it costs
+
+
+def bargains(jobs: list[Job], arena: Arena) -> tuple[list[Job], Arena]:
+    """With no limit given: recompute only what saves much memory for very little time."""
+    if arena.nbytes < BARGAIN_BYTES:
+        return jobs, arena
+    best, cost = jobs, sum(job.work.cost for job in jobs)
+    for lighter, peak in _ever_lower(jobs):
+        slowdown = sum(job.work.cost for job in lighter) / cost - 1
+        if slowdown > BARGAIN_TIME:
+            break
+        if 1 - peak / arena.nbytes >= BARGAIN_RATIO * slowdown:
+            best = lighter
+    return (jobs, arena) if best is jobs else (best, place(best))
 
 
 def fit(jobs: list[Job], nbytes: int) -> tuple[list[Job], Arena]:

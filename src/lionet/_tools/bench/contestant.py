@@ -50,6 +50,10 @@ class Contestant(ABC):
     def step(self) -> Any:
         """One step. Gives the loss, or for inference the logits, as something that NumPy can read."""
 
+    def compile(self) -> float | None:
+        """Get ready for the first step without taking it. Gives the seconds, if there is anything to compile."""
+        return None
+
     def first_steps(self, count: int) -> tuple[list[float], list[Array]]:
         """The seconds and the result of each of the next steps."""
         seconds, results = [], []

@@ -1,6 +1,7 @@
 """Lionet as a contestant, and as the source of every side's weights."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -11,10 +12,12 @@ import numpy as np
 from lionet import losses, nn, optim, random, zoo
 from lionet._array.creation import tensor
 from lionet._autograd import no_grad
-from lionet._compile.function import compile
+from lionet._compile.call import Call
+from lionet._compile.function import Compiled, compile
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError
+from lionet._profile import draw, profile
 from lionet._tools.bench.contestant import Contestant, Job
 from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM
 from lionet.nn._members import members
@@ -73,10 +76,16 @@ class Lionet(Contestant):
         with self.mode():
             return self.function(*self.arguments)
 
+    def compile(self) -> float | None:
+        if not isinstance(self.function, Compiled):
+            return None
+        start = time.perf_counter()
+        with self.mode():
+            self.function._capture_for(Call(self.arguments, {}))
+        return time.perf_counter() - start
+
     def inspect(self, table: bool, trace: Path | None, graph: Path | None) -> str | None:
         """Write the files that are asked for, and give the profile's table if that is."""
-        from lionet._profile import draw, profile
-
         try:
             with self.mode():
                 if graph:

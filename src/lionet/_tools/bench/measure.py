@@ -65,6 +65,7 @@ class Result:
     rounds: int
     step_seconds: Spread
     first_step_seconds: dict[str, float]  # with a "cold" and a "warm" kernel cache
+    compile_seconds: dict[str, float | None]  # the part of that before the step runs
     peak_memory: dict[str, int | None]  # of the same two processes
     peer: Comparison | None
     profile: str | None
@@ -75,7 +76,8 @@ class _Started:
     """A contestant that has taken its first steps."""
 
     process: Process
-    first_seconds: float
+    compile_seconds: float | None
+    first_seconds: float  # with compiling
     results: list[Array]
 
     def finish(self) -> int | None:
@@ -113,7 +115,10 @@ class _Measurement:
         if options.inspects:
             profile = warm.process.ask("inspect", table=options.profile, trace=options.trace, graph=options.graph)
         first_steps = {"cold": cold.first_seconds, "warm": warm.first_seconds}
-        return Result(self.job.workload, len(times), Spread.of(times), first_steps, peaks, comparison, profile)
+        compiling = {"cold": cold.compile_seconds, "warm": warm.compile_seconds}
+        return Result(
+            self.job.workload, len(times), Spread.of(times), first_steps, compiling, peaks, comparison, profile
+        )
 
     def _compare(self, ours: _Started, peer_name: str) -> tuple[list[float], Comparison]:
         if peer_name == "torch":
@@ -165,5 +170,6 @@ class _Measurement:
     def _start(self, label: str, kind: str, environment: dict[str, str] | None = None, **settings: Any) -> _Started:
         process = self.processes.enter_context(Process(label, environment or {}))
         process.ask(kind, job=self.job, **settings)
+        compiling = process.ask("compile")
         seconds, results = process.ask("first_steps", count=FIRST_STEPS)
-        return _Started(process, seconds[0], results)
+        return _Started(process, compiling, (compiling or 0) + seconds[0], results)

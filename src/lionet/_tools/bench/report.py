@@ -45,6 +45,9 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
     first, peaks, peer = result.first_step_seconds, result.peak_memory, result.peer
     yield "step", _speed(result, result.step_seconds)
     yield "first step", f"{first['cold']:.2f} s with a cold cache, {first['warm']:.2f} s with a warm one"
+    cold, warm = result.compile_seconds["cold"], result.compile_seconds["warm"]
+    if cold is not None and warm is not None:
+        yield "compiling", f"{cold:.2f} s and {warm:.2f} s of those"
     yield "peak memory", f"{_megabytes(peaks['cold'])} with a cold cache, {_megabytes(peaks['warm'])} with a warm one"
     if peer is None:
         return

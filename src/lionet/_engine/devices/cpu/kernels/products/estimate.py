@@ -19,11 +19,12 @@ class Cycles:
     """What things cost, as fitted to timings of random blockings."""
 
     launch = 3000
-    task = 100
+    task = 700
     call = 28  # of the micro-kernel
     stored_sum = 0.8  # a vector of a tile
     load = 0.25  # beside the multiplications
     outside_l1 = 0.2  # a vector of a panel that is too large for the first-level cache
+    first_use = 1.2  # a vector of a panel, which comes from beyond that cache once for each block of rows
     row = 16  # starting on one, when filling or draining
     spilled_vector = 20  # filling or draining scratch that is no longer cached
     in_place_vector = 0.8
@@ -133,7 +134,7 @@ class Estimate:
         step = np.maximum(np.maximum(p.rows * self.vectors, loads) / 2, 4 * strips * panels) + Cycles.load * loads
         a_step = w.tile_vectors * p.target.vector_bytes + (LINE if p.left_is_transposed else w.tile_rows * p.itemsize)
         is_outside_l1 = w.depth * a_step > 0.7 * p.target.l1_bytes
-        step = step + is_outside_l1 * Cycles.outside_l1 * strips * self.vectors
+        step = step + (is_outside_l1 * Cycles.outside_l1 * strips + Cycles.first_use * self.row_blocks) * self.vectors
         calls = Cycles.call * strips * panels + Cycles.stored_sum * p.rows * self.vectors
         outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes * p.planes / self.held, 0)  # of one plane's blocks
         return _Cost(self.matrices * (p.depth * step + self.depth_blocks * calls) * (1 + 0.3 * outside_l2))
