@@ -21,7 +21,6 @@ RUNS = {
     "alexnet": "alexnet --vs torch",
     "mobilenet": "mobilenet --vs torch",
     "resnet50": "resnet50 --vs torch",
-    "resnet50, 830 MB limit": "resnet50 --memory-limit 830MB --vs torch",
     "resnet50-infer": "resnet50-infer --vs onnxruntime",
     "resnet18-infer": "resnet18-infer --vs onnxruntime",
 }

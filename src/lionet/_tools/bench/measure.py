@@ -123,16 +123,22 @@ class _Measurement:
     def _compare(self, ours: _Started, peer_name: str) -> tuple[list[float], Comparison]:
         if peer_name == "torch":
             peak = self._start("default PyTorch", "torch_side:DefaultTorch").finish()
-            peer = self._fastest_torch()
+            layouts = [False] if self.job.workload.flat else [False, True]
+            peers = [self._tuned_torch(channels_last) for channels_last in layouts]
         else:
             with Process("the export to ONNX", {}) as exporter:  # apart, so that PyTorch's memory is not counted
                 exporter.ask("torch_side:DefaultTorch", job=self.job)
                 exporter.ask("export")
-            peer = self._start("onnxruntime", "onnx_side:OnnxRuntime")
-            peak = peer.process.ask("peak_memory")
-        difference = self._check_agreement(ours, peer)
-        own_times, peer_times = race([ours.process, peer.process], self.options.rounds, self.options.seconds)
-        peer.process.close()
+            peers = [self._start("onnxruntime", "onnx_side:OnnxRuntime")]
+            peak = peers[0].process.ask("peak_memory")
+        difference = self._check_agreement(ours, peers[-1])
+        # Every form of the peer runs to the end: a short trial on a noisy machine can pick the slower one.
+        own_times, *times = race([each.process for each in (ours, *peers)], self.options.rounds, self.options.seconds)
+        peer, peer_times = min(
+            zip(peers, times, strict=True), key=lambda pair: Spread.of_ratios(pair[1], own_times).median
+        )
+        for each in peers:
+            each.process.close()
         version = importlib.metadata.version(peer_name)
         speedup = Spread.of_ratios(peer_times, own_times)
         return own_times, Comparison(peer.process.label, version, Spread.of(peer_times), speedup, peak, difference)
@@ -145,16 +151,6 @@ class _Measurement:
             peer.finish()
         check = agreement.check_losses if workload.training else agreement.check_logits
         return check(ours.results, peer.results, peer.process.label)
-
-    def _fastest_torch(self) -> _Started:
-        plain = self._tuned_torch(channels_last=False)
-        if self.job.workload.flat:
-            return plain
-        last = self._tuned_torch(channels_last=True)
-        times = race([plain.process, last.process], self.options.rounds, self.options.seconds / 2)
-        faster, slower = (last, plain) if Spread.of_ratios(*times).median > 1 else (plain, last)
-        slower.finish()
-        return faster
 
     def _tuned_torch(self, channels_last: bool, dropout: bool = True) -> _Started:
         label = f"tuned PyTorch ({'channels-last' if channels_last else 'NCHW'})"
