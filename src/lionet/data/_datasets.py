@@ -1,6 +1,7 @@
 """What a data set is, and the ones that are held in memory."""
 
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -12,9 +13,24 @@ from lionet._host.errors import ArgumentError, BoundsError, DataError
 Split: TypeAlias = Literal["train", "test"]
 
 
+class MissingSplit(DataError):
+    """The layout of a data set is recognised, but it has no such split."""
+
+
 def check_split(split: object) -> None:
     if split not in ("train", "test"):
         raise ArgumentError(f"a split is 'train' or 'test', not {split!r}")
+
+
+def checked_index(index: int, length: int) -> int:
+    """The same place, counted from the start."""
+    if not -length <= operator.index(index) < length:
+        raise BoundsError(f"there is no sample {index} in a data set of {length}")
+    return operator.index(index) % length
+
+
+def numbered_classes(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
 
 
 class Dataset(Protocol):
@@ -23,6 +39,45 @@ class Dataset(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+class ImageDataset(ABC):
+    """Labelled images. Every method may be called from several threads at once."""
+
+    classes: tuple[str, ...]  # names; "0", "1", ... where unknown
+    image_shape: tuple[int, int, int] | None = None  # (height, width, channels) where all are known to be alike
+    mean_image: Array | None = None  # float32 (height, width, channels), RGB from 0 to 255, where one was stored
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def label(self, index: int) -> int: ...
+
+    @abstractmethod
+    def image(self, index: int) -> Array:
+        """uint8 (height, width, 1 or 3). A damaged one raises DataError, which names its file or record."""
+
+    def encoded(self, index: int) -> bytes | None:
+        """The bytes of the image's file, or None if it is stored as pixels."""
+        return None
+
+    def describe(self, index: int) -> str:
+        """The image's file or record, for messages."""
+        return f"image {index}"
+
+    def __getitem__(self, index: int) -> tuple[Array, int]:
+        """float32 (channels, height, width) from 0 to 1, and the label."""
+        index = checked_index(index, len(self))
+        return np.divide(self.image(index).transpose(2, 0, 1), 255, dtype=np.float32, order="C"), self.label(index)
+
+    def __repr__(self) -> str:
+        shape = " of {2}x{0}x{1}".format(*self.image_shape) if self.image_shape else ""
+        return f"<{len(self)} images{shape} in {self.num_classes} classes>"
 
 
 class Arrays:
@@ -41,27 +96,47 @@ class Arrays:
         return len(self.arrays[0])
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise BoundsError(f"there is no sample {index} in a data set of {len(self)}")
-        return tuple(column[0] for column in self.batch(np.array([index])))
+        return tuple(column[0] for column in self.batch(np.array([checked_index(index, len(self))])))
 
     def batch(self, indices: Array) -> tuple[Array, ...]:
         return tuple(array[indices] for array in self.arrays)
 
 
-class Images(Arrays):
+class Images(ImageDataset, Arrays):
     """Labelled images, kept as bytes and given out as float32 from 0 to 1."""
 
-    def __init__(self, images: Array, labels: Array) -> None:
-        super().__init__((images, labels.astype(np.int64)))
+    def __init__(self, images: Array, labels: Array, classes: Sequence[str] | None = None) -> None:
+        Arrays.__init__(self, (images, labels.astype(np.int64)))
         self.images, self.labels = self.arrays  # uint8 (samples, channels, height, width) and int64 (samples,)
+        self.classes = numbered_classes(int(labels.max(initial=0)) + 1) if classes is None else tuple(classes)
+        channels, height, width = self.images.shape[1:]
+        self.image_shape = (height, width, channels)
 
-    @property
-    def num_classes(self) -> int:
-        return int(self.labels.max()) + 1
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def label(self, index: int) -> int:
+        return int(self.labels[checked_index(index, len(self))])
+
+    def image(self, index: int) -> Array:
+        pixels: Array = self.images[checked_index(index, len(self))].transpose(1, 2, 0).copy()
+        return pixels
 
     def batch(self, indices: Array) -> tuple[Array, ...]:
         return np.divide(self.images[indices], 255, dtype=np.float32), self.labels[indices]
 
+
+class Table(Arrays):
+    """Labelled rows of numbers that are not pixels, given out as they are."""
+
+    def __init__(self, features: Array, labels: Array, classes: Sequence[str]) -> None:
+        super().__init__((features, labels.astype(np.int64)))
+        self.features, self.labels = self.arrays  # float32 (samples, features) and int64 (samples,)
+        self.classes = tuple(classes)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.classes)
+
     def __repr__(self) -> str:
-        return f"<{len(self)} images of {'x'.join(map(str, self.images.shape[1:]))} in {self.num_classes} classes>"
+        return f"<{len(self)} rows of {self.features.shape[1]} numbers in {self.num_classes} classes>"
