@@ -15,11 +15,11 @@ def test_importing_loads_nothing_heavy():
     program = "import sys, lionet; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert {"lionet.nn", "lionet.zoo", "lionet.data"} <= set(loaded)
-    assert not {"llvmlite", "click", "tqdm", "torch", "urllib.request"} & set(loaded)
+    assert not {"llvmlite", "click", "tqdm", "torch", "urllib.request", "PIL", "simplejpeg"} & set(loaded)
 
 
 def test_every_public_name_exists():
-    for module in (ln, ln.data, ln.zoo):
+    for module in (ln, ln.data, ln.data.transforms, ln.zoo):
         assert [name for name in module.__all__ if not hasattr(module, name)] == []
 
 
@@ -30,4 +30,4 @@ def test_the_declared_dependencies_are_the_imported_ones():
     source = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
     statements = re.findall(r"^ *(?:import (\w+)[\w. ]*$|from (\w+)[\w.]* import )", source, re.MULTILINE)
     imported = set(map("".join, statements)) - sys.stdlib_module_names - {"lionet"}
-    assert imported - optional == required
+    assert {"pillow" if name == "PIL" else name for name in imported} - optional == required

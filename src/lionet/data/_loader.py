@@ -1,6 +1,7 @@
 """`data.Loader`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,18 +10,28 @@ from lionet import random
 from lionet._array.operands import as_integer
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
+from lionet._host import settings
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet.data._datasets import Arrays, Dataset
+from lionet.data._batches import Batch, ImageBatch, MemoryBatch, Pipeline
+from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
+from lionet.data._prefetch import prefetched
 
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
+_MOST_DEFAULT_THREADS = 16  # each needs the GIL for a part of its time
 
 
 class Loader:
     """Gives a data set in batches of NumPy arrays, one epoch for each loop over it.
 
     `dataset` is a tuple of arrays such as `(x, y)`, or anything with `__len__` and `__getitem__`. The last batch
-    is shorter if it must be, unless `drop_last` leaves it out. With `shuffle`, the order depends only on `seed`
-    and on `epoch`, which counts the loops begun and can be set.
+    is shorter if it must be, unless `drop_last` leaves it out. `transform` is applied to each sample's image, and
+    the images are then float32 (batch, channels, height, width). `threads` make up to `prefetch` batches ahead.
+
+    The order and all random choices depend only on `seed`, the epoch and the sample. The next loop gives epoch
+    `epoch` from batch `position` on; both can be set, and beginning a loop moves them to the following epoch.
+
+    A damaged sample raises `DataError`, unless `skip_damaged` leaves it out of its batch. Then `damaged` has the
+    cause by the sample's index, and `skipped` counts those samples.
     """
 
     def __init__(
@@ -31,21 +42,37 @@ class Loader:
         shuffle: bool = False,
         drop_last: bool = False,
         seed: int | None = None,
+        transform: Callable[..., Any] | None = None,
+        threads: int | None = None,
+        prefetch: int = 2,
+        skip_damaged: bool = False,
     ) -> None:
         self.dataset = _as_dataset(dataset)
         self.batch_size = as_integer(batch_size, "batch_size")
         self.shuffle = shuffle
         self.drop_last = drop_last
-        self.seed = random._next_seed() if seed is None else as_integer(seed, "a seed")
+        self.seed = random._next_seed() if seed is None else _as_count(seed, "a seed")
+        self.transform = transform
+        self.threads = None if threads is None else _as_count(threads, "threads")
+        self.prefetch = _as_count(prefetch, "prefetch")
+        self.skip_damaged = skip_damaged
         self.epoch = 0
+        self.position = 0
+        self.damaged: dict[int, str] = {}
+        Pipeline(transform)  # refuses what is no transform
         if self.batch_size < 1:
             raise ArgumentError(f"batch_size must be 1 or more, not {batch_size}")
-        if self.seed < 0:
-            raise ArgumentError(f"a seed cannot be negative: {seed}")
+        if (self.threads or 0) > settings.MAX_THREADS:
+            raise ArgumentError(f"threads can be at most {settings.MAX_THREADS}, not {threads}")
         if len(self.dataset) == 0:
             raise DataError("the data set has no samples")
         if len(self) == 0:
             raise ArgumentError(f"drop_last leaves nothing of {len(self.dataset)} samples in batches of {batch_size}")
+
+    @property
+    def skipped(self) -> int:
+        """How many different samples have been left out as damaged."""
+        return len(self.damaged)
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
@@ -53,22 +80,65 @@ class Loader:
         return whole + (left > 0 and not self.drop_last)
 
     def __iter__(self) -> Iterator[Any]:
+        return (batch for _, batch in self.numbered())
+
+    def numbered(self) -> Iterator[tuple[int, Any]]:
+        """A loop that gives `(position, batch)`. Positions have a gap where a whole batch was skipped."""
         if context.recorder is not None:
             context.recorder.effects.append("it took batches from a Loader")
+        epoch, first = _as_count(self.epoch, "epoch"), _as_count(self.position, "position")
+        if first > len(self):
+            raise ArgumentError(f"position {first} is past the end of an epoch of {len(self)} batches")
         order = np.arange(len(self.dataset))
         if self.shuffle:
-            np.random.default_rng([self.epoch, self.seed]).shuffle(order)
-        self.epoch += 1
-        size = self.batch_size
-        return (self._batch(order[start : start + size]) for start in range(0, len(self) * size, size))
+            np.random.default_rng([epoch, self.seed]).shuffle(order)
+        self.epoch, self.position = epoch + 1, 0
+        dataset, size, positions = self.dataset, self.batch_size, range(first, len(self))
 
-    def _batch(self, indices: Array) -> Any:
-        if isinstance(self.dataset, Arrays):
-            return self.dataset.batch(indices)
-        if isinstance(self.dataset, np.ndarray):
-            return self.dataset[indices]
-        numbers = indices.tolist()
-        return _stack([self.dataset[number] for number in numbers], numbers)
+        def indices(position: int) -> Array:
+            return order[position * size : (position + 1) * size]
+
+        if self.transform is None and isinstance(dataset, Arrays):
+            return ((position, dataset.batch(indices(position))) for position in positions)
+        if self.transform is None and isinstance(dataset, np.ndarray):
+            return ((position, dataset[indices(position)]) for position in positions)
+        return self._from_threads(epoch, positions, indices)
+
+    def _from_threads(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Iterator[tuple[int, Any]]:
+        pipeline = Pipeline(self.transform)
+        threads = self._default_threads(pipeline) if self.threads is None else self.threads
+        batches = prefetched(lambda at: self._plan(pipeline, epoch, indices(at)), positions, threads, self.prefetch)
+        is_empty = True
+        with contextlib.closing(batches):
+            for position, (batch, contents) in zip(positions, batches, strict=True):
+                self.damaged.update(batch.damaged)
+                if contents is not None:
+                    is_empty = False
+                    yield position, contents
+        if is_empty and positions.start == 0:
+            raise DataError(f"every sample is damaged. The first: {next(iter(self.damaged.values()))}")
+
+    def _default_threads(self, pipeline: Pipeline) -> int:
+        if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
+            return 1
+        if isinstance(self.dataset, ImageDataset | Arrays | np.ndarray | list):
+            return min(settings.threads(), _MOST_DEFAULT_THREADS)
+        return 1  # a class of the user's may not bear two calls at once
+
+    def _plan(self, pipeline: Pipeline, epoch: int, indices: Array) -> Batch:
+        if self.transform is None and not isinstance(self.dataset, ImageDataset):
+            return Batch(self.dataset, indices, self.skip_damaged)
+        draws = pipeline.draws(self.seed, epoch, indices)
+        if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
+            return MemoryBatch(self.dataset, indices, pipeline, draws)
+        return ImageBatch(self.dataset, indices, self.skip_damaged, pipeline, draws)
+
+
+def _as_count(number: Any, what: str) -> int:
+    count = as_integer(number, what)
+    if count < 0:
+        raise ArgumentError(f"{what} cannot be negative: {count}")
+    return count
 
 
 def _as_dataset(dataset: Any) -> Dataset:
@@ -81,40 +151,3 @@ def _as_dataset(dataset: Any) -> Dataset:
         )
     checked: Dataset = dataset
     return checked
-
-
-def _stack(samples: Sequence[Any], numbers: Sequence[int]) -> Any:
-    """One batch with the form of a sample: tuples and dicts stay, and all else is stacked into arrays."""
-    samples = [sample if isinstance(sample, tuple | Mapping) else _as_part(sample) for sample in samples]
-    first = samples[0]
-    expected = _form(first)
-    for sample, number in zip(samples, numbers, strict=True):
-        if _form(sample) != expected:
-            raise DataError(
-                f"samples cannot share a batch: sample {numbers[0]} has {expected} "
-                f"where sample {number} has {_form(sample)}"
-            )
-    if isinstance(first, Mapping):
-        return {key: _stack([sample[key] for sample in samples], numbers) for key in first}
-    if isinstance(first, tuple):
-        return tuple(_stack(parts, numbers) for parts in zip(*samples, strict=True))
-    if first.dtype == object:
-        raise DataError(f"sample {numbers[0]} holds {first.tolist()!r:.60}, which is not a number or an array")
-    return np.stack(samples)
-
-
-def _as_part(sample: object) -> Array | tuple[Any, ...]:
-    try:
-        return np.asarray(sample)
-    except ValueError:
-        if isinstance(sample, list):  # such as [image, label]
-            return tuple(sample)
-        raise
-
-
-def _form(sample: Any) -> str:
-    if isinstance(sample, Mapping):
-        return f"the keys {sorted(map(str, sample))}"
-    if isinstance(sample, tuple):
-        return f"{len(sample)} parts"
-    return f"shape {sample.shape}" if sample.dtype != object else "something that is not an array"

@@ -1,0 +1,159 @@
+"""How one batch is made. Different threads may fill different places of a batch at once."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError, DTypeError, LionetError
+from lionet.data._colours import Scaling
+from lionet.data._datasets import Dataset, ImageDataset, Images
+from lionet.data._images import EncodedImage
+from lionet.data._stacking import stack
+from lionet.data._steps import Compose, Picture, as_image, decoded
+
+_CACHED_PIXELS = 1 << 16  # so many float32 stay in the cache between the passes of a scaling
+
+
+class Pipeline:
+    """A transform, split into its steps and the scaling that writes their result into the batch."""
+
+    def __init__(self, transform: Callable[..., Any] | None) -> None:
+        steps = () if transform is None else Compose(transform)._steps
+        if steps and isinstance(steps[-1], Scaling):
+            self.steps, self.scaling = Compose(*steps[:-1]), steps[-1]
+        else:
+            self.steps, self.scaling = Compose(*steps), Scaling()
+
+    def draws(self, seed: int, epoch: int, indices: Array) -> Array:
+        """A row of random numbers from [0, 1) for each sample, which depends on nothing but the arguments."""
+        key = np.random.SeedSequence(seed, spawn_key=(epoch,)).generate_state(1, np.uint64)
+        rows = _split_mix(key, indices)
+        return (_split_mix(rows[:, None], np.arange(self.steps._draws)) >> 11) * 2.0**-53
+
+
+def _split_mix(seeds: Array, counters: Array) -> Array:
+    """The outputs of the SplitMix64 generator at these places in its streams."""
+    bits = seeds + (counters.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    mixed: Array = bits ^ (bits >> 31)
+    return mixed
+
+
+class Batch:
+    """Samples as the data set gives them, stacked."""
+
+    def __init__(self, dataset: Dataset, indices: Array, skip_damaged: bool) -> None:
+        self.dataset, self.skip_damaged = dataset, skip_damaged
+        self.indices: list[int] = indices.tolist()
+        self.places = len(self.indices)  # that `fill` must be called for
+        self.damaged: dict[int, str] = {}  # the cause, by the sample's index
+        self._samples: dict[int, Any] = {}
+        self._errors: dict[int, BaseException] = {}
+
+    def fill(self, place: int) -> None:
+        """A failure is kept for `finish`, so that the same one is raised however the threads ran."""
+        try:
+            self._samples[place] = self._load(place)
+        except Exception as error:
+            self._errors[place] = error
+
+    def finish(self) -> Any:
+        """The batch, or None if every sample in it was skipped."""
+        for place, error in sorted(self._errors.items()):
+            if not (self.skip_damaged and isinstance(error, DataError)):
+                raise self._named(error, place)
+            self.damaged[self.indices[place]] = self._named(error, place).message
+        return self._assemble(sorted(self._samples)) if self._samples else None
+
+    def _load(self, place: int) -> Any:
+        return self.dataset[self.indices[place]]
+
+    def _assemble(self, places: list[int]) -> Any:
+        return stack([self._samples[place] for place in places], [self.indices[place] for place in places])
+
+    def _describe(self, place: int) -> str:
+        index = self.indices[place]
+        return self.dataset.describe(index) if isinstance(self.dataset, ImageDataset) else f"sample {index}"
+
+    def _named(self, error: BaseException, place: int) -> Any:
+        name = self._describe(place)
+        if not isinstance(error, LionetError):
+            error.add_note(f"while loading {name}")
+        elif name not in error.message:
+            error.message = f"{name}: {error.message}"
+        return error
+
+
+class ImageBatch(Batch):
+    """Images that are decoded, transformed and written into one float32 array, each in a single go."""
+
+    def __init__(self, dataset: Dataset, indices: Array, skip_damaged: bool, pipeline: Pipeline, draws: Array) -> None:
+        super().__init__(dataset, indices, skip_damaged)
+        self._pipeline, self._draws = pipeline, draws.tolist()
+        self._images: Array | None = None
+        self._allocating = threading.Lock()
+
+    def _load(self, place: int) -> tuple[tuple[int, ...], tuple[Any, ...] | None]:
+        """The shape of the image, and the rest of the sample."""
+        image, rest = self._read(self.indices[place])
+        pixels = decoded(self._pipeline.steps._apply(image, self._draws[place]))
+        planes = pixels.swapaxes(-1, -2).swapaxes(-2, -3)
+        with self._allocating:
+            if self._images is None:
+                self._images = np.empty((self.places, *planes.shape), np.float32)
+        # An image of another shape is still written, so that its errors do not depend on which image came first.
+        fits = planes.shape == self._images.shape[1:]
+        self._pipeline.scaling._write(planes, self._images[place] if fits else np.empty(planes.shape, np.float32))
+        return planes.shape, rest
+
+    def _read(self, index: int) -> tuple[Picture, tuple[Any, ...] | None]:
+        dataset = self.dataset
+        if isinstance(dataset, ImageDataset):
+            is_grey = dataset.image_shape is not None and dataset.image_shape[2] != 3
+            data = None if is_grey else dataset.encoded(index)
+            image = dataset.image(index) if data is None else EncodedImage(data, dataset.describe(index))
+            return image, (np.int64(dataset.label(index)),)
+        sample = dataset[index]
+        if isinstance(sample, Mapping):
+            raise DTypeError("a transform needs samples that are images, or tuples that start with one; got a dict")
+        if isinstance(sample, tuple | list):
+            return as_image(sample[0]), tuple(sample[1:])
+        return as_image(sample), None
+
+    def _assemble(self, places: list[int]) -> Any:
+        shapes, rests = zip(*(self._samples[place] for place in places), strict=True)
+        for place, shape in zip(places, shapes, strict=True):
+            if shape != shapes[0]:
+                raise DataError(
+                    f"images cannot share a batch: {self._describe(places[0])} has shape {shapes[0]} where "
+                    f"{self._describe(place)} has {shape}. Give the loader a transform that resizes or crops them."
+                )
+        assert self._images is not None
+        images = self._images if len(places) == self.places else self._images[places]
+        if all(rest is None for rest in rests):
+            return images
+        return images, *stack([rest or () for rest in rests], [self.indices[place] for place in places])
+
+
+class MemoryBatch(Batch):
+    """Images from memory, taken through each step all at once: small ones cost less than a Python call each."""
+
+    def __init__(self, dataset: Images, indices: Array, pipeline: Pipeline, draws: Array) -> None:
+        super().__init__(dataset, indices, skip_damaged=False)
+        self.places = 1
+        self._source, self._pipeline, self._draws = dataset, pipeline, draws
+
+    def _load(self, place: int) -> tuple[Array, Array]:
+        pixels = self._pipeline.steps._apply_to_batch(self._source.images[self.indices], self._draws)
+        images = np.empty(pixels.shape, np.float32)
+        count = max(1, _CACHED_PIXELS // pixels[0].size)
+        for start in range(0, len(pixels), count):
+            self._pipeline.scaling._write(pixels[start : start + count], images[start : start + count])
+        return images, self._source.labels[self.indices]
+
+    def _assemble(self, places: list[int]) -> Any:
+        return self._samples[0]

@@ -1,0 +1,135 @@
+"""Transforms of the pixels' values: jitter, and the scalings that end in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lionet._array.operands import as_number
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet.data._resampling import through_pillow
+from lionet.data._steps import Picture, Transform, as_image, as_sequence, decoded
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+
+class ColorJitter(Transform):
+    """Changes colours by random amounts, in a random order.
+
+    Brightness, contrast and saturation are multiplied by 1 plus or minus up to their amount. The hue moves by up to
+    `hue` of the colour circle, at most 0.5.
+    """
+
+    _draws = 8
+
+    def __init__(self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0) -> None:
+        self.brightness, self.contrast = as_number(brightness, "brightness"), as_number(contrast, "contrast")
+        self.saturation, self.hue = as_number(saturation, "saturation"), as_number(hue, "hue")
+        if min(self.brightness, self.contrast, self.saturation, self.hue) < 0 or self.hue > 0.5:
+            raise ArgumentError(f"amounts cannot be negative, and hue is at most 0.5; got {self!r}")
+
+    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+        pixels = decoded(image)
+        if pixels.dtype != np.uint8:
+            raise DTypeError("ColorJitter takes uint8 images; put it before Normalize and SubtractMean")
+        if pixels.shape[2] not in (1, 3):
+            raise ShapeError(f"ColorJitter takes grey or RGB images, not {pixels.shape[2]} channels")
+        return through_pillow(pixels, lambda each: self._jitter(each, draws))
+
+    def _jitter(self, image: Image.Image, draws: Sequence[float]) -> Image.Image:
+        from PIL import ImageEnhance
+
+        enhancers = (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color)
+        amounts = (self.brightness, self.contrast, self.saturation, self.hue)
+        for which in sorted(range(4), key=lambda which: draws[4 + which]):
+            amount, draw = amounts[which], draws[which]
+            if amount and which < len(enhancers):
+                least = max(0, 1 - amount)
+                image = enhancers[which](image).enhance(least + draw * (1 + amount - least))
+            elif amount and image.mode == "RGB":
+                image = _shift_hue(image, (2 * draw - 1) * amount)
+        return image
+
+
+def _shift_hue(image: Image.Image, turns: float) -> Image.Image:
+    shifted = [(hue + round(turns * 255)) % 255 for hue in range(256)]
+    unchanged = list(range(256))
+    return image.convert("HSV").point(shifted + unchanged + unchanged).convert("RGB")
+
+
+class Scaling(Transform):
+    """Turns bytes into float32 from 0 to 1. As a loader's last step, a scaling writes straight into the batch."""
+
+    _takes_batches = True
+
+    def _write(self, planes: Array, out: Array) -> None:
+        """Both have the shape (..., channels, height, width)."""
+        np.copyto(out, planes)
+        if planes.dtype == np.uint8:
+            out /= 255
+
+    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+        return self._apply_to_batch(decoded(image).transpose(2, 0, 1), np.empty(0)).transpose(1, 2, 0)
+
+    def _apply_to_batch(self, batch: Array, draws: Array) -> Array:
+        out = np.empty(batch.shape, np.float32)
+        self._write(batch, out)
+        return out
+
+
+class Normalize(Scaling):
+    """(pixel / 255 - mean) / std, with one number for all channels or one for each."""
+
+    def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
+        self.mean = tuple(as_number(each, "mean") for each in as_sequence(mean, (1, 2, 3, 4), "mean"))
+        self.std = tuple(as_number(each, "std") for each in as_sequence(std, (1, 2, 3, 4), "std"))
+        if min(self.std) <= 0:
+            raise ArgumentError(f"std must be above 0, not {std}")
+        if max(self.mean) > 1:
+            raise ArgumentError(f"mean and std are on the scale from 0 to 1, so divide them by 255; got {mean}")
+        if len({len(self.mean), len(self.std)} - {1}) > 1:
+            raise ArgumentError(f"mean has {len(self.mean)} channels and std has {len(self.std)}")
+        means, stds = np.broadcast_arrays(np.reshape(self.mean, (-1, 1, 1)), np.reshape(self.std, (-1, 1, 1)))
+        self._factor, self._byte_factor = (1 / stds).astype(np.float32), (1 / 255 / stds).astype(np.float32)
+        self._offset = (means / stds).astype(np.float32)
+
+    def _write(self, planes: Array, out: Array) -> None:
+        if len(self._offset) not in (1, planes.shape[-3]):
+            raise ShapeError(f"{self!r} is for {len(self._offset)} channels, but the image has {planes.shape[-3]}")
+        np.copyto(out, planes)
+        out *= self._byte_factor if planes.dtype == np.uint8 else self._factor
+        out -= self._offset
+
+
+class SubtractMean(Scaling):
+    """(pixel - mean_image) * scale, where the mean image is (height, width, channels) from 0 to 255.
+
+    From a smaller image, such as a crop, the middle of the mean image is subtracted.
+    """
+
+    def __init__(self, mean_image: Any, scale: float = 1 / 255) -> None:
+        if mean_image is None:
+            raise ArgumentError("SubtractMean got None for a mean image; use Normalize where a data set has none")
+        self.mean_image = as_image(np.array(mean_image, np.float32), "a mean image")
+        self.scale = as_number(scale, "scale")
+        if not np.isfinite(self.mean_image).all():
+            raise ArgumentError("a mean image must hold finite numbers")
+        self._planes = np.ascontiguousarray(self.mean_image.transpose(2, 0, 1))
+
+    def _write(self, planes: Array, out: Array) -> None:
+        channels, height, width = planes.shape[-3:]
+        top, left = (self._planes.shape[1] - height) // 2, (self._planes.shape[2] - width) // 2
+        if top < 0 or left < 0 or channels != len(self._planes):
+            raise ShapeError(
+                f"a mean image of shape {self.mean_image.shape} does not cover an image of {(height, width, channels)}"
+            )
+        np.copyto(out, planes)
+        if planes.dtype != np.uint8:
+            out *= 255
+        out -= self._planes[:, top : top + height, left : left + width]
+        if self.scale != 1:
+            out *= self.scale

@@ -1,0 +1,71 @@
+"""The quick way to read ordinary JPEG files: libjpeg-turbo, straight into an array and outside the GIL."""
+
+import functools
+from typing import Any, NamedTuple
+
+from lionet._engine.core.dtypes import Array
+
+_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
+_METADATA = 0xE1  # EXIF or XMP, either of which may ask for a rotation
+_SCAN = 0xDA
+_MOST_SEGMENTS = 1000
+# libjpeg only warns of these and invents the missing pixels, and Pillow drops its warnings.
+_LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithmetic code", "instead of RST")
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    has_metadata: bool
+
+
+def read_header(data: bytes) -> Header | None:
+    """None if this is no JPEG file, or an unusual one."""
+    if not data.startswith(b"\xff\xd8"):
+        return None
+    at, frame, has_metadata = 2, b"", False
+    for _ in range(_MOST_SEGMENTS):
+        if at + 10 > len(data) or data[at] != 0xFF:
+            return None
+        marker = data[at + 1]
+        if marker == _SCAN:
+            break
+        if marker in _FRAMES:
+            frame = data[at + 4 : at + 10]
+        has_metadata |= marker == _METADATA
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    else:
+        return None
+    if not frame:
+        return None
+    return Header(int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5]), frame[5], has_metadata)
+
+
+def decode(data: bytes, header: Header, shrink: int, layout: str) -> Array | None:
+    """The pixels as "RGB" or "RGBX", `shrink` times smaller.
+
+    None if Pillow should judge the file, and a ValueError if pixels are certainly lost.
+    """
+    simplejpeg = _simplejpeg()
+    if simplejpeg is None:
+        return None
+    height, width = -(-header.height // shrink), -(-header.width // shrink)
+    least = {"min_height": height, "min_width": width} if shrink > 1 else {}
+    try:
+        pixels: Array = simplejpeg.decode_jpeg(data, layout, strict=True, **least)
+    except ValueError as error:
+        if any(sign in str(error) for sign in _LOST_PIXELS):
+            raise
+        return None
+    # Print colours are decoded only to find damage: Pillow knows their conventions.
+    return pixels if header.channels != 4 and pixels.shape[:2] == (height, width) else None
+
+
+@functools.cache
+def _simplejpeg() -> Any:
+    try:
+        import simplejpeg
+    except ImportError:  # it has wheels for fewer platforms than Pillow, which can do the work alone
+        return None
+    return simplejpeg

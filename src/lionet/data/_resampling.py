@@ -1,0 +1,129 @@
+"""Transforms that compute new pixels from their neighbours, through Pillow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lionet._array.operands import as_number
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ArgumentError, ShapeError
+from lionet.data._crops import Size, as_size
+from lionet.data._images import MAX_PIXELS, EncodedImage
+from lionet.data._steps import Picture, Transform, as_sequence, decoded
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+_TRIES = 10
+
+
+class Resize(Transform):
+    """Scales the shorter side to `size` and keeps the proportions, or both sides to (height, width)."""
+
+    def __init__(self, size: Size) -> None:
+        sides = as_size(size)
+        self.size: Size = sides if np.size(size) == 2 else sides[0]
+
+    def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:
+        height, width = image.shape[:2]
+        if isinstance(self.size, int):
+            shorter = min(height, width)
+            size = (height * self.size // shorter, width * self.size // shorter)
+        else:
+            size = self.size
+        if size[0] * size[1] > MAX_PIXELS:
+            raise ShapeError(f"{self!r} would make over {MAX_PIXELS:,} pixels of height {height} and width {width}")
+        return image if size == (height, width) else _resized(image, (0, 0, height, width), size)
+
+
+class RandomResizedCrop(Transform):
+    """A random part of the image, resized to `size`.
+
+    `scale` bounds its share of the area, and `ratio` its width over its height.
+    """
+
+    _draws = 2 + 2 * _TRIES
+
+    def __init__(
+        self, size: Size, scale: tuple[float, float] = (0.08, 1.0), ratio: tuple[float, float] = (3 / 4, 4 / 3)
+    ) -> None:
+        self.size = as_size(size)
+        self.scale, self.ratio = _as_range(scale, "scale"), _as_range(ratio, "ratio")
+        if self.scale[0] <= 0 or self.scale[1] > 1:
+            raise ArgumentError(f"scale is a share of the area, so above 0 and at most 1; got {scale}")
+        if self.ratio[0] <= 0:
+            raise ArgumentError(f"ratio must be above 0, not {ratio}")
+
+    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+        return _resized(image, self._part(image.shape[0], image.shape[1], draws), self.size)
+
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> tuple[int, int, int, int]:
+        (smallest, largest), (narrowest, widest) = self.scale, self.ratio
+        for at in range(2, self._draws, 2):
+            area = height * width * (smallest + draws[at] * (largest - smallest))
+            ratio = narrowest * (widest / narrowest) ** draws[at + 1]
+            rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+            if 0 < rows <= height and 0 < columns <= width:
+                return int(draws[0] * (height - rows + 1)), int(draws[1] * (width - columns + 1)), rows, columns
+        # Nothing fitted, so take the largest middle part of an allowed ratio.
+        rows, columns = max(1, round(min(height, width / narrowest))), max(1, round(min(width, height * widest)))
+        return (height - rows) // 2, (width - columns) // 2, rows, columns
+
+
+class RandomRotation(Transform):
+    """Turns the image about its centre by up to `degrees` either way, or anticlockwise by (least, most) degrees.
+
+    The size stays, and the corners are filled with zeros.
+    """
+
+    _draws = 1
+
+    def __init__(self, degrees: float | tuple[float, float]) -> None:
+        angles = [as_number(angle, "degrees") for angle in as_sequence(degrees, (1, 2), "degrees")]
+        self.degrees = _as_range(angles if len(angles) == 2 else (-angles[0], angles[0]), "degrees")
+
+    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+        from PIL import Image
+
+        angle = self.degrees[0] + draws[0] * (self.degrees[1] - self.degrees[0])
+        return through_pillow(decoded(image), lambda each: each.rotate(angle, Image.Resampling.BILINEAR))
+
+
+def _as_range(bounds: Sequence[float], what: str) -> tuple[float, float]:
+    low, high = (as_number(bound, what) for bound in as_sequence(bounds, (2,), what))
+    if low > high:
+        raise ArgumentError(f"{what} must run from low to high, not from {low} to {high}")
+    return low, high
+
+
+def through_pillow(pixels: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
+    from PIL import Image
+
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+        return np.asarray(change(Image.fromarray(np.ascontiguousarray(pixels))))
+    planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
+    return np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes]).transpose(1, 2, 0)
+
+
+def _resized(image: Picture, part: tuple[int, int, int, int], size: tuple[int, int]) -> Array:
+    """The part (top, left, height, width) at `size`: bilinear, and averaged where it shrinks."""
+    from PIL import Image
+
+    top, left, rows, columns = part
+    if isinstance(image, EncodedImage):
+        pixels, shrink = image.decode_for_resizing(min(rows / size[0], columns / size[1]))
+    else:
+        pixels, shrink = image, 1
+    box = (left / shrink, top / shrink, (left + columns) / shrink, (top + rows) / shrink)
+
+    def resize(each: Image.Image) -> Image.Image:
+        return each.resize((size[1], size[0]), Image.Resampling.BILINEAR, box)
+
+    if pixels.shape[2] == image.shape[2]:
+        return through_pillow(pixels, resize)
+    shared = Image.frombuffer("RGBX", (pixels.shape[1], pixels.shape[0]), pixels, "raw", "RGBX", 0, 1)
+    return np.asarray(resize(shared))[..., :3]

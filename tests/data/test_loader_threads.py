@@ -1,0 +1,172 @@
+"""The loader's threads: how far they run ahead, and every way that a loop can end."""
+
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+from support import scripts
+
+import lionet as ln
+from lionet import data
+
+SLOW = """
+        class Slow:
+            def __len__(self):
+                return 40
+            def __getitem__(self, index):
+                time.sleep(0.002)
+                return index
+"""
+
+
+class Calls:
+    def __init__(self, count, make=lambda index: index):
+        self.count, self.make, self.asked, self.threads = count, make, [], set()
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        self.asked.append(index)
+        self.threads.add(threading.current_thread())
+        return self.make(index)
+
+
+def loader_threads():
+    return [thread for thread in threading.enumerate() if thread.name == "lionet-loader"]
+
+
+@pytest.mark.parametrize("prefetch", [0, 1, 3])
+def test_threads_run_ahead_by_the_prefetch_and_no_further(prefetch):
+    dataset = Calls(100)
+    batches = iter(data.Loader(dataset, 4, threads=3, prefetch=prefetch))
+    for taken in (1, 2):
+        next(batches)
+        deadline = time.monotonic() + 30
+        while len(dataset.asked) < 4 * (taken + prefetch) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        time.sleep(0.05)
+        assert sorted(dataset.asked) == list(range(4 * (taken + prefetch)))
+
+
+def test_threads_share_one_batch():
+    meeting = threading.Barrier(4, timeout=30)
+    (batch,) = data.Loader(Calls(4, lambda _: meeting.wait()), 4, threads=4)
+    assert sorted(batch) == [0, 1, 2, 3]
+
+
+def test_a_class_of_the_user_gets_one_call_at_a_time_unless_asked():
+    default, inline = Calls(200), Calls(200)
+    list(data.Loader(default, 50))
+    list(data.Loader(inline, 50, threads=0))
+    assert (default.asked, len(default.threads)) == (list(range(200)), 1)
+    assert inline.threads == {threading.current_thread()} != default.threads
+
+
+def test_plain_arrays_need_no_thread():
+    for dataset in ((np.arange(9),), np.arange(9), data.fashion_mnist_slice("test")):
+        assert not any(loader_threads() for _ in data.Loader(dataset, 500))
+
+
+@pytest.mark.parametrize("threads", [0, 1, 4])
+@pytest.mark.parametrize("kind", [KeyError, SystemExit])
+def test_an_error_comes_at_its_batch_and_ends_the_threads(threads, kind):
+    def make(index):
+        if index >= 9:
+            raise kind(index)
+        return index
+
+    got = []
+    with pytest.raises(kind) as caught:
+        for batch in data.Loader(Calls(40, make), 4, threads=threads, skip_damaged=True):
+            got += batch.tolist()
+    assert (got, loader_threads()) == (list(range(8)), [])
+    if kind is KeyError:
+        assert (caught.value.args, caught.value.__notes__) == ((9,), ["while loading sample 9"])
+
+
+def test_a_class_of_the_user_can_mark_damage():
+    def make(index):
+        if index == 2:
+            raise ln.DataError("the scan is blank")
+        return index
+
+    with pytest.raises(ln.DataError, match="sample 2: the scan is blank"):
+        list(data.Loader(Calls(4, make)))
+    loader = data.Loader(Calls(4, make), skip_damaged=True)
+    assert ([batch.tolist() for batch in loader], loader.skipped) == ([[0, 1, 3]], 1)
+
+
+def test_leaving_a_loop_ends_its_threads():
+    loader = data.Loader(Calls(100), 4, threads=3)
+    for _ in loader:
+        assert len(loader_threads()) == 3
+        break
+    assert not loader_threads()
+    with pytest.raises(ZeroDivisionError):
+        for _ in loader:
+            raise ZeroDivisionError
+    assert not loader_threads()
+    assert [a.tolist() == b.tolist() for a, b in zip(loader, loader, strict=True)] == [True] * 25
+    assert not loader_threads()
+
+
+def test_a_loop_works_where_no_thread_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert np.concatenate(list(data.Loader(Calls(10), 3, threads=2))).tolist() == list(range(10))
+
+
+@pytest.mark.parametrize(("seconds", "left"), [(0.05, "1"), (1000, "3")])
+def test_ctrl_c_ends_the_wait_even_for_a_sample_that_blocks(seconds, left):
+    process = scripts.start(f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        class Waiting:
+            def __len__(self):
+                return 100_000
+            def __getitem__(self, index):
+                if index >= 4:
+                    time.sleep({seconds})
+                return index
+        try:
+            for number, _ in enumerate(ln.data.Loader(Waiting(), 4, threads=2)):
+                if number == 0:
+                    print("ready", flush=True)
+        except KeyboardInterrupt:
+            print(threading.active_count())
+    """)
+    assert process.stdout.readline() == "ready\n"
+    time.sleep(0.2)
+    process.send_signal(signal.SIGINT)
+    assert scripts.finish(process) == (left, "")
+
+
+def test_a_program_may_exit_in_the_middle_of_a_loop():
+    script = """
+        import atexit
+        atexit.register(lambda: print(threading.active_count()))
+        batches = iter(ln.data.Loader(Slow(), 4, threads=3))
+        next(batches)
+        sys.exit(3)
+    """
+    assert scripts.finish(scripts.start(SLOW + script), status=3) == ("1", "")
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_both_sides_of_a_fork_can_go_on_with_the_loop():
+    script = """
+        loader = ln.data.Loader(Slow(), 4, threads=3)
+        batches = iter(loader)
+        next(batches)
+        child = os.fork()
+        assert np.concatenate(list(batches)).tolist() == list(range(4, 40))
+        assert np.concatenate(list(loader)).tolist() == list(range(40))
+        if child:
+            print(os.waitpid(child, 0)[1], threading.active_count())
+    """
+    assert scripts.run(SLOW + script) == "0 1"
