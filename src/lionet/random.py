@@ -9,6 +9,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,7 @@ class _Stream:
     def restart(self, seed: int) -> None:
         self.seeds = np.random.default_rng(seed)  # for streams of their own, drawn on the host
         self.start = self.next_seed()
+        self.resumed: dict[str, int] = {}  # by the name of a device, where its counter starts instead
         for counter in self.counters.values():
             counter.assign(self.start)
 
@@ -52,7 +54,7 @@ class _Stream:
     def next_key(self, device: Device) -> Tensor:
         if device not in self.counters:
             with eagerly():
-                self.counters[device] = Persistent(tensor(self.start, device=device))
+                self.counters[device] = Persistent(tensor(self.resumed.get(str(device), self.start), device=device))
         counter = self.counters[device]
         counter.assign(counter + _STEP)
         return Scramble()(counter)
@@ -77,6 +79,21 @@ def seed(n: int) -> None:
 def _next_seed() -> int:
     """A seed for something that keeps a stream of its own, such as a layer or a loader."""
     return _current.stream.next_seed()
+
+
+def _state() -> dict[str, Any]:
+    """Where the shared stream stands, as data for JSON."""
+    stream = _current.stream
+    counters = stream.resumed | {str(device): int(counter) for device, counter in stream.counters.items()}
+    return {"seeds": stream.seeds.bit_generator.state, "start": stream.start, "counters": counters}
+
+
+def _set_state(state: dict[str, Any]) -> None:
+    stream = _current.stream
+    stream.seeds.bit_generator.state = state["seeds"]
+    stream.start, stream.resumed = int(state["start"]), dict(state["counters"])
+    for device, counter in stream.counters.items():
+        counter.assign(stream.resumed.get(str(device), stream.start))
 
 
 @contextmanager

@@ -45,7 +45,7 @@ def save(path: str | os.PathLike[str], state: Any, metadata: Mapping[str, str] |
         arrays[name] = array
     if not arrays:
         raise ArgumentError("there is nothing to save. A layer has no weights until it has been called once.")
-    notes |= {_VERSION_KEY: FORMAT_VERSION, _CHECKSUM_KEY: _checksum(arrays)}
+    notes |= {_VERSION_KEY: FORMAT_VERSION, _CHECKSUM_KEY: _checksum(arrays, notes)}
     try:
         with replacing(target) as temporary:
             temporary.touch()
@@ -66,8 +66,8 @@ def load(path: str | os.PathLike[str], device: DeviceLike = None) -> dict[str, T
             if (kind := file.get_slice(name).get_dtype()) not in _READABLE_TYPES:
                 raise DataError(f"{path} holds {name!r} as {kind}, which is not a tensor type")
         arrays = {name: file.get_tensor(name) for name in names}
-    if (_VERSION_KEY in notes or _CHECKSUM_KEY in notes) and notes.get(_CHECKSUM_KEY) != _checksum(arrays):
-        raise DataError(f"{path} is damaged: its tensors do not have the checksum that was saved with them")
+    if (_VERSION_KEY in notes or _CHECKSUM_KEY in notes) and notes.get(_CHECKSUM_KEY) != _checksum(arrays, notes):
+        raise DataError(f"{path} is damaged: its contents do not have the checksum that was saved with them")
     supported = (_supported(arrays.pop(name)) for name in names)  # one at a time, so that memory holds one copy
     return {name: tensor(array, array.dtype, device) for name, array in zip(names, supported, strict=True)}
 
@@ -129,8 +129,11 @@ def _supported(data: object) -> Array:
     return host_array(data, dtypes.float64 if is_double else None)
 
 
-def _checksum(arrays: Mapping[str, Array]) -> str:
+def _checksum(arrays: Mapping[str, Array], notes: Mapping[str, str]) -> str:
     checksum = 0
+    for key, text in sorted(notes.items()):
+        if not key.startswith(_OWN_PREFIX):
+            checksum = zlib.crc32(f"{key}\0{text}\0".encode(errors="replace"), checksum)
     for name, array in sorted(arrays.items()):
         checksum = zlib.crc32(f"{name} {array.dtype} {array.shape}".encode(), checksum)
         checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)

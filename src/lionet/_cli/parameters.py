@@ -7,7 +7,10 @@ from typing import Any
 
 import click
 
+from lionet._host import settings
+
 COUNT = click.IntRange(min=1)
+THREADS = click.IntRange(1, settings.MAX_THREADS)
 
 _UNITS = {"": 1} | {
     letter + suffix: base ** (power + 1)

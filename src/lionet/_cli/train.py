@@ -5,30 +5,53 @@ from typing import Any
 import click
 
 from lionet import zoo
-from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE
+from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS
 from lionet._tools import train as tool
-from lionet._training import recipe
+from lionet._training import loop, recipe
+from lionet._training.step import PRECISIONS
 
 _OPTIMIZERS = click.Choice(list(recipe.OPTIMIZERS), case_sensitive=False)
-_SCHEDULES = click.Choice(list(recipe.SCHEDULES), case_sensitive=False)
+_SCHEDULES = click.Choice(recipe.SCHEDULES, case_sensitive=False)
+_RECIPES = click.Choice(["singa"], case_sensitive=False)
+_PRECISIONS = click.Choice(PRECISIONS, case_sensitive=False)
+_LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} steps]"
 
 
 @click.command(epilog=f"Models: {', '.join(zoo.names())}", context_settings={"show_default": True})
-@click.argument("model", default="cnn")
+@click.argument("model", required=False)
 @click.argument("data", required=False)
-@click.option("--epochs", type=COUNT, default=recipe.EPOCHS, help="Passes over the training images.")
-@click.option("--batch-size", type=COUNT, default=recipe.BATCH_SIZE, help="Images in a step.")
-@click.option("--lr", type=POSITIVE, help="The highest learning rate.  [default: one that suits the optimiser]")
-@click.option("--optimizer", type=_OPTIMIZERS, default=recipe.OPTIMIZER, help="sgd has a momentum of 0.9.")
-@click.option("--schedule", type=_SCHEDULES, default=recipe.SCHEDULE, help="How the learning rate falls.")
-@click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: 0.01 for adamw, otherwise 0]")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="For the first weights and the order of images.")
+@click.option("--epochs", "-epoch", type=COUNT, help=f"Passes over the training images.  [default: {recipe.EPOCHS}]")
+@click.option("--batch-size", "-batchsize", type=COUNT, help=f"Images in a step.  [default: {recipe.BATCH_SIZE}]")
+@click.option("--lr", "-lr", type=POSITIVE, help="The highest learning rate.  [default: suits model and optimiser]")
+@click.option("--optimizer", type=_OPTIMIZERS, help="sgd has a momentum of 0.9.  [default: suits the model]")
+@click.option("--schedule", type=_SCHEDULES, help=f"How the learning rate falls.  [default: {recipe.SCHEDULE}]")
+@click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: suits model and optimiser]")
+@click.option("--recipe", type=_RECIPES, help="Train alexnet with SINGA's start values, multipliers and schedule.")
+@click.option("--image-size", type=click.IntRange(1, 4096), help="Height and width of the model's input.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="For first weights, order and augmentation.")
 @click.option("--device", metavar="NAME", help="Where to compute.  [default: LIONET_DEVICE, or cpu]")
+@click.option("--precision", type=_PRECISIONS, default="float32", help="Of activations. Weights stay float32.")
 @click.option("--no-graph", is_flag=True, help="Run each step eagerly, without compiling it.")
-def train(model: str, data: str | None, no_graph: bool, **settings: Any) -> None:
+@click.option("--out", metavar="DIR", help="A folder for the model, checkpoints and metrics.")
+@click.option("--resume", is_flag=True, help="Go on from the last checkpoint in --out, if there is one.")
+@click.option("--overwrite", is_flag=True, help="Replace the run that is in --out.")
+@click.option("--checkpoint-every", type=COUNT, metavar="STEPS", help="Save this often, besides after each epoch.")
+@click.option("--log-every", "-pfreq", type=COUNT, metavar="STEPS", help=f"Report this often.  {_LOG_DEFAULT}")
+@click.option("--max-train", "-ntrain", type=COUNT, help="Train on at most this many images.")
+@click.option("--max-test", "-ntest", type=COUNT, help="Test on at most this many images.")
+@click.option("--loader-threads", "-nthreads", type=THREADS, help="Threads that decode and augment.")
+@click.option("--skip-damaged", is_flag=True, help="Leave out images that cannot be read, and count them.")
+@click.option("-data", "singa_data", metavar="DATA", help="SINGA's way to give DATA.")
+@click.option("-filesize", type=COUNT, expose_value=False, help="SINGA's; ignored, since shards know their size.")
+def train(data: str | None, singa_data: str | None, no_graph: bool, **flags: Any) -> None:
     """Train MODEL (cnn by default) on DATA.
 
-    DATA is fashion-mnist or mnist, which are downloaded once, or a folder of IDX files. Without it, a slice of
-    Fashion-MNIST that comes with Lionet is used.
+    MODEL is one of the names below, or file.py:factory for a function or class that makes a layer.
+
+    DATA is a folder: packed by `lionet pack`, with a folder for each class, or in another known layout. It may also
+    be fashion-mnist or mnist, which are downloaded once. Without it, a slice of Fashion-MNIST that comes with Lionet
+    is used.
     """
-    tool.train(model, data, graph=not no_graph, **settings)
+    if data is not None and singa_data is not None:
+        raise click.UsageError("give either DATA or -data, not both")
+    tool.train(source=singa_data if data is None else data, graph=not no_graph, **flags)

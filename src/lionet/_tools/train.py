@@ -1,41 +1,104 @@
-"""`lionet train`: a zoo model on a data set, both by name."""
+"""`lionet train`: a model on a data set, both by name."""
 
-from pathlib import Path
+import dataclasses
 from typing import Any
 
-from lionet import data, random, zoo
+import numpy as np
+
+from lionet import data, random
+from lionet._checkpoint.card import Card, layer_settings
 from lionet._engine.core.device import get_device
-from lionet._host.errors import DataError
-from lionet._training.loop import fit
-from lionet.data._datasets import Images, Split
+from lionet._host.errors import ArgumentError, DataError
+from lionet._tools import models, preprocessing, sources
+from lionet._tools.sources import Labelled
+from lionet._training import identity, journal, loop
+from lionet._training import recipe as usual
+from lionet._training.step import set_up
+from lionet.data._datasets import ImageDataset, MissingSplit
+from lionet.zoo import _starts
 
-NAMED_SETS = {"fashion-mnist": data.fashion_mnist, "mnist": data.mnist}
+_USUAL = {"epochs": usual.EPOCHS, "batch_size": usual.BATCH_SIZE}
+_SINGA = {"epochs": 90, "batch_size": 256, "optimizer": "sgd", "schedule": "singa"}  # rate and decay are AlexNet's own
 
 
-def train(model_name: str, source: str | None, seed: int, device: str | None, **settings: Any) -> None:
-    """Train and print the progress. `source` is a set's name, a folder, or None for the bundled slice."""
-    zoo.create(model_name)  # a wrong name should not wait for a download
-    chosen_device = get_device(device)
-    training, test = _open(source, "train"), _open(source, "test")
-    if training.images.shape[1:] != test.images.shape[1:]:
-        raise DataError(f"the splits of {source} do not match: train has {training} and test has {test}")
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What the command is given beyond the options of `fit`."""
 
-    random.seed(seed)
-    model = zoo.create(model_name, max(training.num_classes, test.num_classes)).to(chosen_device)
+    model: str | None
+    source: str | None  # a set's name, a path, or None for the bundled slice
+    recipe: str | None
+    seed: int
+    device: str | None
+    image_size: int | None
+    max_train: int | None
+    max_test: int | None
+    loader_threads: int | None
+    skip_damaged: bool
+
+
+def train(**flags: Any) -> None:
+    """Train and print the progress. Flags that are None take their usual values."""
+    request = Request(**{field.name: flags.pop(field.name) for field in dataclasses.fields(Request)})
+    flags |= {name: value for name, value in (_SINGA if request.recipe else _USUAL).items() if flags[name] is None}
+    batch_size = flags.pop("batch_size")
+    options = loop.Options(**flags)
+    wanted = request.model or ("alexnet" if request.recipe else "cnn")
+    if request.recipe and wanted != "alexnet":
+        raise ArgumentError(f"SINGA's recipe is for alexnet, not for {wanted}")
+    device = get_device(request.device)
+    random.seed(request.seed)  # a model's file may draw numbers too
+    name, entry = models.find(wanted)  # a wrong name should not wait for a download
+
+    training, test = _open_splits(request)
+    if request.recipe:
+        prepared, start = preprocessing.singa(training, request.image_size), _starts.singa_alexnet
+    else:
+        prepared, start = preprocessing.choose(training, entry.image_size, request.image_size), entry.start
+    if test is not None and _input_shape(training, prepared) != _input_shape(test, prepared):
+        raise DataError(f"the splits of {request.source} do not match: train has {training} and test has {test}")
+
+    random.seed(request.seed)
+    model = entry.make(training.num_classes).to(device)
+    loading: dict[str, Any] = {"threads": request.loader_threads, "skip_damaged": request.skip_damaged}
+    batches = loop.training_loader(training, batch_size, transform=prepared.train, **loading)
+    test_batches = None if test is None else data.Loader(test, batch_size, seed=0, transform=prepared.test, **loading)
     print(
-        f"training {model_name} on {source or 'the bundled slice of Fashion-MNIST'}: "
-        f"{len(training):,} images, and {len(test):,} to test on",
+        f"training {name} on {request.source or 'the bundled slice of Fashion-MNIST'}: {len(training):,} images, and "
+        + ("none" if test is None else f"{len(test):,}")
+        + " to test on"
+        + (prepared.in_words and f"; {prepared.in_words}"),
         flush=True,
     )
-    history = fit(model, training, test, **settings)
-    print(f"test accuracy {history[-1].test_accuracy:.1%}")
+    if options.out is not None and not journal.can_plot():
+        print('for curves and TensorBoard events: pip install ".[plot]"')
+    layers = layer_settings(model)
+    if start is not None:
+        set_up(model, np.zeros((1, *_input_shape(training, prepared)), np.float32))
+        start(model)
+
+    card = Card(name, training.num_classes, training.classes, layers, None, *identity.stored_form(prepared.test))
+    notes = {"seed": request.seed, "recipe": request.recipe}
+    last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
+    sources.report_damage(batches, test_batches)
+    kind, accuracy = ("training", last.accuracy) if test is None else ("test", last.test_accuracy)
+    print(f"{kind} accuracy {accuracy:.1%}")
 
 
-def _open(source: str | None, split: Split) -> Images:
-    if source is None:
-        return data.fashion_mnist_slice(split)
-    if source in NAMED_SETS:
-        return NAMED_SETS[source](split)
-    if not source or not Path(source).expanduser().exists():
-        raise DataError(f"{source!r} is not a folder, nor one of the data sets {' and '.join(NAMED_SETS)}")
-    return data.open(source, split)
+def _open_splits(request: Request) -> tuple[Labelled, Labelled | None]:
+    training = sources.open_split(request.source, "train")
+    try:
+        test = sources.open_split(request.source, "test")
+    except MissingSplit:
+        return sources.adapted(training, training.classes, request.max_train), None
+    classes = training.classes
+    if sources.is_numbered(classes) and sources.is_numbered(test.classes):
+        classes = max(classes, test.classes, key=len)
+    return sources.adapted(training, classes, request.max_train), sources.adapted(test, classes, request.max_test)
+
+
+def _input_shape(dataset: Labelled, prepared: preprocessing.Preprocessing) -> tuple[int, ...]:
+    if not isinstance(dataset, ImageDataset):
+        return dataset.features.shape[1:]
+    first, _ = next(iter(data.Loader(dataset, 1, seed=0, transform=prepared.test, threads=0, skip_damaged=True)))
+    return tuple(first.shape[1:])

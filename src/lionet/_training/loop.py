@@ -1,36 +1,61 @@
 """`ln.fit`."""
 
-import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from lionet import losses, nn, optim
-from lionet._compile.function import compile
-from lionet._engine.core.tensor import Tensor
-from lionet._host.errors import ArgumentError, GradientError
-from lionet._training import recipe
-from lionet._training.scoring import Loss, Scorer, as_pair
+from lionet._checkpoint.card import Card
+from lionet._host.errors import ArgumentError
+from lionet._training import identity, recipe
+from lionet._training.folder import held
+from lionet._training.progress import Report
+from lionet._training.run import Output, Run
+from lionet._training.scoring import Loss, Scorer
+from lionet._training.step import Step
 from lionet.data._loader import DatasetLike, Loader
 from lionet.nn._checks import as_count
+from lionet.nn._members import device_of
+
+LOG_EVERY = 100
+LONG_EPOCH = 1000  # steps; a shorter epoch reports only at its end, unless asked
 
 
-@dataclass(frozen=True)
-class Epoch:
-    """What one epoch of `fit` achieved."""
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The settings of `fit` that `lionet train` has flags for."""
 
-    number: int  # from 1
-    loss: float  # the mean over its training samples
-    test_loss: float | None
-    test_accuracy: float | None  # from 0 to 1
-    seconds: float  # of training, without the test
+    epochs: int
+    optimizer: str | optim.Optimizer | None
+    lr: float | None
+    schedule: str | None
+    weight_decay: float | None
+    precision: str
+    graph: bool
+    out: str | os.PathLike[str] | None
+    resume: bool
+    overwrite: bool
+    checkpoint_every: int | None
+    log_every: int | None
 
-    def __str__(self) -> str:
-        parts = [f"epoch {self.number:>2}", f"loss {self.loss:.4f}"]
-        parts += [] if self.test_loss is None else [f"test loss {self.test_loss:.4f}"]
-        parts += [] if self.test_accuracy is None else [f"accuracy {self.test_accuracy:.1%}"]
-        return "   ".join([*parts, f"{self.seconds:.1f} s"])
+    def __post_init__(self) -> None:
+        for name in ("epochs", "checkpoint_every", "log_every"):
+            if name == "epochs" or getattr(self, name) is not None:
+                object.__setattr__(self, name, as_count(getattr(self, name), name))
+        for name in ("resume", "overwrite", "checkpoint_every"):
+            if getattr(self, name) and self.out is None:
+                raise ArgumentError(f"{name} needs a folder for the run's output (--out)")
+        if self.out == "":
+            raise ArgumentError("the name of the output folder is empty")
+        if self.resume and self.overwrite:
+            raise ArgumentError("a run can either resume or overwrite, not both")
+        is_adjusted = (self.lr, self.schedule, self.weight_decay) != (None, None, None)
+        if is_adjusted and isinstance(self.optimizer, optim.Optimizer):
+            raise ArgumentError(
+                "lr, schedule and weight_decay go with an optimiser's name; give yours its own settings"
+            )
 
 
 def fit(
@@ -40,76 +65,112 @@ def fit(
     *,
     epochs: int = recipe.EPOCHS,
     batch_size: int = recipe.BATCH_SIZE,
-    optimizer: str | optim.Optimizer = recipe.OPTIMIZER,
+    optimizer: str | optim.Optimizer | None = None,
     lr: float | None = None,
     schedule: str | None = None,
     weight_decay: float | None = None,
     loss: Loss = losses.cross_entropy,
+    precision: str = "float32",
     graph: bool = True,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    checkpoint_every: int | None = None,
+    log_every: int | None = None,
     verbose: bool = True,
-) -> list[Epoch]:
+) -> list[Report]:
     """Train a model on (input, target) samples, and score it on `test` after each epoch. It ends in eval mode.
 
     A data set is shuffled and cut into batches of `batch_size`; a `Loader` is used as it is. `optimizer` is one of
     your own, or a name that `lr`, `schedule` and `weight_decay` adjust. `loss` gives the mean over a batch.
     With `graph` off, steps run eagerly.
+
+    The folder `out` gets the model, the metrics, and a checkpoint after each epoch, after each `checkpoint_every`
+    steps, and on Ctrl-C or SIGTERM. `resume` goes on from the last one. The result has a report for each epoch.
     """
-    epochs = as_count(epochs, "epochs")
-    batches = train if isinstance(train, Loader) else _training_loader(train, batch_size)
+    options = Options(
+        epochs=epochs,
+        optimizer=optimizer,
+        lr=lr,
+        schedule=schedule,
+        weight_decay=weight_decay,
+        precision=precision,
+        graph=graph,
+        out=out,
+        resume=resume,
+        overwrite=overwrite,
+        checkpoint_every=checkpoint_every,
+        log_every=log_every,
+    )
+    batches = train if isinstance(train, Loader) else training_loader(train, batch_size)
     test_batches = test if test is None or isinstance(test, Loader) else Loader(test, batch_size, seed=0)
-    if not isinstance(optimizer, optim.Optimizer):
-        optimizer = recipe.make_optimizer(model, optimizer, epochs * len(batches), lr, schedule, weight_decay)
-    elif (lr, schedule, weight_decay) != (None, None, None):
-        raise ArgumentError("lr, schedule and weight_decay go with an optimiser's name; give yours its own settings")
-
-    def step(x: Tensor, y: Tensor) -> Tensor:
-        value = loss(model(x), y)
-        optimizer.minimize(value)
-        return value
-
-    take_step: Callable[..., Tensor] = compile(step) if graph else step
-    score = Scorer(model, loss, graph)
-    if not model.training:  # otherwise parts that are held in eval mode stay so
-        model.train()
-    history = []
-    for number in range(1, epochs + 1):
-        start = time.perf_counter()
-        mean_loss = _train_epoch(take_step, batches, number, epochs, verbose)
-        seconds = time.perf_counter() - start
-        test_loss, accuracy = (None, None) if test_batches is None else score(test_batches)
-        if test_loss is not None and not math.isfinite(test_loss):
-            raise _diverged(f"the test loss is {test_loss} after step {number * len(batches)} (epoch {number})")
-        history.append(Epoch(number, mean_loss, test_loss, accuracy, seconds))
-        if verbose:
-            print(history[-1], flush=True)
-    model.eval()
-    return history
+    return carry_out(model, batches, test_batches, options, loss=loss, verbose=verbose)
 
 
-def _training_loader(dataset: DatasetLike, batch_size: int) -> Loader:
-    loader = Loader(dataset, batch_size, shuffle=True)
+def training_loader(dataset: DatasetLike, batch_size: int, **settings: Any) -> Loader:
+    loader = Loader(dataset, batch_size, shuffle=True, **settings)
     # Batch norm cannot train on a last batch of one sample. Another is left over in each epoch.
     loader.drop_last = len(loader) > 1 and len(loader.dataset) % batch_size == 1
     return loader
 
 
-def _train_epoch(step: Callable[..., Any], batches: Loader, number: int, epochs: int, verbose: bool) -> float:
-    """The mean loss of the epoch's samples."""
-    from tqdm import tqdm  # slow to import
+def carry_out(
+    model: nn.Layer,
+    train: Loader,
+    test: Loader | None,
+    options: Options,
+    *,
+    loss: Loss = losses.cross_entropy,
+    verbose: bool = True,
+    card: Card | None = None,
+    notes: Mapping[str, Any] | None = None,
+) -> list[Report]:
+    """`fit`, for a caller that knows more: the `card` for the model's file, and `notes` that a resume must match."""
+    optimizer, settings = _optimizer(model, options, len(train))
+    step = Step(model, optimizer, loss, options.precision, options.graph)
+    log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
+    run = Run(step, Scorer(model, loss, options.graph), train, test, options.epochs, log_every, verbose)
+    if not model.training:  # otherwise parts that are held in eval mode stay so
+        model.train()
+    if options.out is None:
+        run.to_the_end(None)
+    else:
+        card = card or identity.card_of(model, train, test)
+        settings = {
+            "model": card.name,
+            **(notes or {}),
+            "epochs": options.epochs,
+            **settings,
+            "loss": identity.in_words(loss),
+            "precision": options.precision,
+            **identity.loader_settings(train, "training"),
+            **identity.loader_settings(test, "test"),
+            **card.layers,
+        }
+        _run_in_folder(run, Path(options.out).expanduser(), options, settings, card)
+    model.eval()
+    return [report for report in run.reports if report.kind == "epoch"]
 
-    summed_loss, samples = 0.0, 0
-    hidden = None if verbose else True  # None hides it unless there is a terminal
-    with tqdm(desc=f"epoch {number}/{epochs}", total=len(batches), unit="step", leave=False, disable=hidden) as bar:
-        for count, (x, y) in enumerate(map(as_pair, batches), start=(number - 1) * len(batches) + 1):
-            loss = step(x, y).item()
-            if not math.isfinite(loss):
-                raise _diverged(f"the loss is {loss} at step {count} (epoch {number})")
-            summed_loss += loss * len(y)
-            samples += len(y)
-            if bar.update():
-                bar.set_postfix_str(f"loss {summed_loss / samples:.4f}", refresh=False)
-    return summed_loss / samples
+
+def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple[optim.Optimizer, dict[str, Any]]:
+    """The optimiser, and its settings by name."""
+    if isinstance(options.optimizer, optim.Optimizer):
+        return options.optimizer, {"optimizer": identity.in_words(options.optimizer)}
+    chosen = recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
+    optimizer = chosen.make_optimizer(model, options.epochs, steps_per_epoch)
+    rate = identity.in_words(chosen.lr) if isinstance(chosen.lr, optim.Schedule) else float(chosen.lr)
+    return optimizer, chosen._asdict() | {"lr": rate, "weight_decay": float(chosen.weight_decay)}
 
 
-def _diverged(finding: str) -> GradientError:
-    return GradientError(f"{finding}, so training stopped. Lower the learning rate, or look for NaN in the data.")
+def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, Any], card: Card) -> None:
+    with held(path) as folder:
+        if options.overwrite:
+            folder.clear()
+        elif not options.resume:
+            folder.require_unused()
+        elif checkpoint := folder.to_resume(settings, device_of(run.step.model)):
+            run.restore(checkpoint)
+            card = checkpoint.card
+            del checkpoint  # or its copy of the weights would stay for the whole run
+        folder.note_settings(settings, options.overwrite)
+        run.to_the_end(Output(folder, settings, card, options.checkpoint_every))

@@ -1,4 +1,4 @@
-"""Optimisers and schedules by name, with settings under which small networks learn."""
+"""Optimisers and schedules by name, with settings under which networks learn."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,23 +6,25 @@ from typing import NamedTuple
 
 from lionet import nn, optim
 from lionet._host.errors import ArgumentError
+from lionet.optim._habits import Habits, habits_of
 
 EPOCHS = 10
 BATCH_SIZE = 64
-OPTIMIZER = "adam"
 SCHEDULE = "cosine"
 WARMUP_SHARE = 0.05  # of all steps
+SINGA_EPOCHS_PER_RATE = 20
 
 
 class Choice(NamedTuple):
     make: Callable[..., optim.Optimizer]
     usual_rate: float
+    usual_decay: float = 0.0
 
 
 OPTIMIZERS = {
     "adam": Choice(optim.Adam, 3e-3),
-    "adamw": Choice(optim.AdamW, 3e-3),
-    "sgd": Choice(partial(optim.SGD, momentum=0.9), 0.05),
+    "adamw": Choice(optim.AdamW, 3e-3, 0.01),
+    "sgd": Choice(partial(optim.SGD, momentum=0.9), Habits().sgd_rate),
     "adamax": Choice(optim.Adamax, 5e-3),
     "adagrad": Choice(optim.AdaGrad, 0.02),
     "rmsprop": Choice(optim.RMSProp, 1e-3),
@@ -30,24 +32,46 @@ OPTIMIZERS = {
 }
 
 # Each is given the highest rate and the number of steps after the warm-up.
-SCHEDULES: dict[str, Callable[[float, int], optim.Schedule] | None] = {
+_DECAYS: dict[str, Callable[[float, int], optim.Schedule]] = {
     "cosine": optim.CosineDecay,
     "step": lambda lr, steps: optim.StepDecay(lr, every=-(-steps // 3), gamma=0.1),
     "exponential": lambda lr, steps: optim.ExponentialDecay(lr, gamma=0.01 ** (1 / steps)),
-    "constant": None,
 }
+SCHEDULES = (*_DECAYS, "constant", "singa")
 
 
-def make_optimizer(
-    model: nn.Layer, name: str, steps: int, lr: float | None, schedule: str | None, weight_decay: float | None
-) -> optim.Optimizer:
-    """An optimiser whose schedule spans `steps`. Settings that are None take their usual values."""
+class Recipe(NamedTuple):
+    optimizer: str
+    lr: float
+    schedule: str
+    weight_decay: float
+
+    def make_optimizer(self, model: nn.Layer, epochs: int, steps_per_epoch: int) -> optim.Optimizer:
+        rate = self._rate(epochs * steps_per_epoch, steps_per_epoch)
+        return OPTIMIZERS[self.optimizer].make(model, lr=rate, weight_decay=self.weight_decay)
+
+    def _rate(self, steps: int, steps_per_epoch: int) -> float | optim.Schedule:
+        if self.schedule == "constant":
+            return self.lr
+        if self.schedule == "singa":
+            return optim.StepDecay(self.lr, every=SINGA_EPOCHS_PER_RATE * steps_per_epoch, gamma=0.1)
+        warmup = int(steps * WARMUP_SHARE)
+        return optim.Warmup(_DECAYS[self.schedule](self.lr, steps - warmup), warmup)
+
+
+def choose(
+    model: nn.Layer, optimizer: str | None, lr: float | None, schedule: str | None, weight_decay: float | None
+) -> Recipe:
+    """Settings that are None take the values that are usual for the model and the optimiser."""
+    habits = habits_of(model)
+    optimizer = habits.optimizer if optimizer is None else optimizer
     schedule = SCHEDULE if schedule is None else schedule
-    for kind, chosen, known in (("optimiser", name, OPTIMIZERS), ("schedule", schedule, SCHEDULES)):
+    for kind, chosen, known in (("optimiser", optimizer, OPTIMIZERS), ("schedule", schedule, SCHEDULES)):
         if not isinstance(chosen, str) or chosen not in known:
             raise ArgumentError(f"there is no {kind} {chosen!r}; choose from {', '.join(known)}")
-    make, usual_rate = OPTIMIZERS[name]
-    highest = usual_rate if lr is None else lr
-    decay, warmup = SCHEDULES[schedule], int(steps * WARMUP_SHARE)
-    rate = highest if decay is None else optim.Warmup(decay(highest, steps - warmup), warmup)
-    return make(model, lr=rate) if weight_decay is None else make(model, lr=rate, weight_decay=weight_decay)
+    if optimizer == "sgd":
+        rate, decay = habits.sgd_rate, habits.sgd_decay
+    else:
+        usual = OPTIMIZERS[optimizer]
+        rate, decay = round(usual.usual_rate * habits.rate_factor, 12), usual.usual_decay
+    return Recipe(optimizer, rate if lr is None else lr, schedule, decay if weight_decay is None else weight_decay)

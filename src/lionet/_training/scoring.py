@@ -2,50 +2,77 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-from lionet import metrics, nn
+from lionet import nn
 from lionet._array.creation import asarray
+from lionet._array.elementwise import isnan, where
+from lionet._array.operands import cast
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
+from lionet._training.progress import Outcome, Tally
 from lionet.data import Loader
+from lionet.nn._labels import is_labelled
 from lionet.nn._members import members
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
-class Score(NamedTuple):
-    loss: float
-    accuracy: float | None  # None unless the targets are class labels
-
-
 class Scorer:
-    """Scores one model again and again, in eval mode. Each sample counts the same, whatever its batch's size."""
+    """Scores one model again and again, in eval mode."""
 
     def __init__(self, model: nn.Layer, loss: Loss, graph: bool) -> None:
-        def score(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None]:
-            output = model(x)
-            y = asarray(y, device=output.device)
-            has_labels = y.dtype in dtypes.INTEGERS and output.ndim == y.ndim + 1
-            return loss(output, y), metrics.accuracy(output, y) if has_labels else None
+        def score(x: Tensor, y: Tensor, has_crops: bool) -> tuple[Tensor, Tensor | None]:
+            if has_crops:
+                output = model(x.flatten(0, 1))
+                output = output.reshape(*x.shape[:2], *output.shape[1:]).mean(1)
+            else:
+                output = model(x)
+            return loss(output, y), ranks(output, y)
 
         self._model = model
         self._score: Callable[..., Any] = compile(score) if graph else score
 
-    def __call__(self, loader: Loader) -> Score:
-        summed_loss, samples, right, labels = 0.0, 0, 0, 0
-        with no_grad(), _in_eval_mode(self._model):
+    def __call__(self, loader: Loader, between_batches: Callable[[], object] = lambda: None) -> Tally:
+        tally = Tally()
+        with no_grad(), in_eval_mode(self._model):
             for x, y in map(as_pair, loader):
-                loss, accuracy = self._score(x, y)
-                summed_loss += loss.item() * len(y)
-                samples += len(y)
-                if accuracy is not None:
-                    right += round(accuracy.item() * y.size)
-                    labels += y.size
-        return Score(summed_loss / samples, right / labels if labels else None)
+                has_crops = loader.transform is not None and x.ndim == 5  # from TenCrop
+                tally.add(as_outcome(len(y), *self._score(x, y, has_crops)))
+                between_batches()
+        if not tally.samples:
+            raise DataError("every test sample is damaged")
+        return tally
+
+
+def ranks(output: Any, target: Any) -> Tensor | None:
+    """Each label's place among its logits, from 1, or 0 if it names no class. None for other kinds of target."""
+    if not isinstance(output, Tensor) or output.ndim < 2:
+        return None
+    target = asarray(target, device=output.device)
+    if target.dtype not in dtypes.INTEGERS or target.shape != (len(output), *output.shape[2:]):
+        return None
+    return _ranks(output.detach(), cast(target, dtypes.int64))
+
+
+@fused
+def _ranks(logits: Tensor, labels: Tensor) -> Tensor:
+    own = where(is_labelled(logits, labels), logits, 0).sum(1, keepdims=True)
+    place = (~(logits < own)).sum(1)  # as in metrics.accuracy, ties and NaN count against the label
+    place = where(isnan(own).reshape(labels.shape), 1 << 30, place)
+    return where((labels >= 0) & (labels < logits.shape[1]), place, 0)
+
+
+def as_outcome(samples: int, loss: Tensor, label_ranks: Tensor | None) -> Outcome:
+    if label_ranks is None:
+        return Outcome(samples, loss.item())
+    places = label_ranks.numpy()
+    places = places[places > 0]
+    return Outcome(samples, loss.item(), places.size, int((places == 1).sum()), int((places <= 5).sum()))
 
 
 def as_pair(batch: Any) -> tuple[Any, Any]:
@@ -56,12 +83,16 @@ def as_pair(batch: Any) -> tuple[Any, Any]:
 
 
 @contextmanager
-def _in_eval_mode(model: nn.Layer) -> Iterator[None]:
+def in_eval_mode(model: nn.Layer) -> Iterator[None]:
     """Afterwards each layer has its own mode back, so one that was held in eval mode stays there."""
-    modes = [(layer, layer.training) for _, layer in members(model) if isinstance(layer, nn.Layer)]
+    modes = {id(layer): layer.training for _, layer in members(model) if isinstance(layer, nn.Layer)}
     model.eval()
     try:
         yield
     finally:
-        for layer, mode in modes:
-            layer.training = mode
+        by_path: dict[str, bool] = {}
+        for path, layer in members(model):
+            parents = by_path.get(path.rpartition(".")[0], True)  # for a layer that was made meanwhile
+            by_path[path] = modes.get(id(layer), parents)
+            if isinstance(layer, nn.Layer):
+                layer.training = by_path[path]

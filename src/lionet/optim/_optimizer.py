@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lionet._array.creation import tensor
-from lionet._array.elementwise import minimum
+from lionet._array.elementwise import minimum, where
 from lionet._array.operands import as_tensor, cast
 from lionet._autograd import reached_gradients
 from lionet._engine.core import dtypes
@@ -133,6 +133,9 @@ class Optimizer(Guarded, ABC):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`. Parameters that are frozen or not reached are left alone."""
+        self._update(self._gradients(loss))
+
+    def _gradients(self, loss: Tensor) -> dict[Tensor, Tensor]:
         parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
         gradients = zip(parameters, reached_gradients(loss, parameters), strict=True)
         reached = {parameter: gradient for parameter, gradient in gradients if gradient is not None}
@@ -141,7 +144,7 @@ class Optimizer(Guarded, ABC):
                 f"the loss depends on none of this optimiser's {len(parameters)} trainable parameters: it was made "
                 "for another layer, or that layer is frozen, or its result was detached on the way"
             )
-        self._update(reached)
+        return reached
 
     def apply(self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None]) -> None:
         """Take one step with given gradients: a dict by name or by parameter, or a list in the order of `parameters`.
@@ -161,7 +164,8 @@ class Optimizer(Guarded, ABC):
             raise GradientError("apply got no gradient for any trainable parameter")
         self._update(checked)
 
-    def _update(self, gradients: Mapping[Tensor, Tensor]) -> None:
+    def _update(self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None) -> None:
+        """Where `only_if` is false, everything keeps its value, the counts too."""
         if context.recorder is not None:
             context.recorder.called.append(self)
         self._follow({parameter.device for parameter in gradients})
@@ -169,6 +173,8 @@ class Optimizer(Guarded, ABC):
             self._memory.adopt(self._sources)
         with changed(taping=False, scope=type(self).__name__):
             writes = self._new_values(gradients)
+            if only_if is not None:
+                writes = {handle: where(only_if, value, handle) for handle, value in writes.items()}
             with uninterrupted():
                 for handle, value in writes.items():
                     handle._rebind(value)

@@ -1,0 +1,34 @@
+"""Keeping a folder to one process, and making the names in it last."""
+
+import contextlib
+import errno
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+
+def try_lock(file: BinaryIO) -> bool:
+    """False if another holds the file. The system releases it when it is closed or its process dies."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)  # any other means a file system without locks
+    return True
+
+
+def sync_folder(folder: Path) -> None:
+    """Put a folder's renames on the disk, where the system allows it."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,50 @@
+"""`lionet eval`: a saved model's scores on a data set."""
+
+import json
+import math
+from pathlib import Path
+
+from lionet import data, losses
+from lionet._engine.core.device import get_device
+from lionet._host.errors import DataError
+from lionet._tools import models, sources
+from lionet._training.progress import scores_in_words
+from lionet._training.scoring import Scorer
+from lionet.data._datasets import Split
+
+
+def evaluate(
+    path: Path,
+    source: str | None,
+    *,
+    model: str | None,
+    split: Split,
+    batch_size: int,
+    device: str | None,
+    graph: bool,
+    loader_threads: int | None,
+    skip_damaged: bool,
+    as_json: bool,
+) -> None:
+    saved = models.load(path.expanduser(), model, get_device(device))
+    dataset = sources.open_split(source, split)
+    dataset = sources.adapted(dataset, saved.card.classes or dataset.classes)
+    first, _ = next(iter(data.Loader(dataset, 1, seed=0, transform=saved.preprocessing, threads=0, skip_damaged=True)))
+    shape = saved.card.input_shape
+    if shape is not None and first.shape[-len(shape) :] != shape:
+        raise DataError(f"{saved.card.name} was trained on inputs of shape {shape}, but these have {first.shape[1:]}")
+
+    loader = data.Loader(
+        dataset, batch_size, seed=0, transform=saved.preprocessing, threads=loader_threads, skip_damaged=skip_damaged
+    )
+    tally = Scorer(saved.model, losses.cross_entropy, graph)(loader)
+    sources.report_damage(loader)
+    if not math.isfinite(tally.loss):
+        raise DataError(f"the loss is {tally.loss}; look for NaN in the data, or for weights that have diverged")
+    if as_json:
+        scores = {"loss": tally.loss, "accuracy": tally.accuracy, "top5_accuracy": tally.top5_accuracy}
+        print(json.dumps({"model": saved.card.name, "samples": tally.samples, **scores}))
+        return
+    scores_shown = scores_in_words(tally.loss, tally.accuracy, tally.top5_accuracy)
+    print(f"{saved.card.name} on {tally.samples:,} images: {scores_shown}")
+    print(f"{'training' if split == 'train' else split} accuracy {tally.accuracy:.1%}")

@@ -1,0 +1,93 @@
+"""Models as the commands name them: by a zoo name, by `file.py:factory`, or by a saved file."""
+
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lionet import nn, zoo
+from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, layer_settings
+from lionet._engine.core.device import Device
+from lionet._host.errors import ArgumentError, DataError, ShapeError
+from lionet._training.checkpoint import read_model
+from lionet._training.folder import MODEL
+from lionet.data import transforms
+from lionet.zoo._catalogue import Entry, look_up
+
+_USUAL_IMAGE_SIZE = 224
+
+
+class Saved(NamedTuple):
+    model: nn.Layer  # in eval mode
+    card: Card
+    preprocessing: transforms.Compose | None
+
+
+def find(name: str) -> tuple[str, Entry]:
+    """The name under which a model is saved, and how it is made. For `file.py:factory` this runs the file."""
+    file, _, function = name.rpartition(":")
+    if name.endswith(".py"):
+        raise ArgumentError(f"name the function or class that makes the model too, as in {name}:create")
+    if not file:
+        return name, look_up(name)._replace(make=lambda classes: zoo.create(name, classes))
+    path = Path(file).expanduser()
+    factory = getattr(_import(path), function, None)
+    if not callable(factory) or isinstance(factory, nn.Layer):
+        raise ArgumentError(f"{path} has no function or class {function!r}")
+    return f"{path.name}:{function}", Entry(lambda classes: _call(factory, name, classes), 0, _USUAL_IMAGE_SIZE)
+
+
+def _import(path: Path) -> Any:
+    spec = importlib.util.spec_from_file_location(f"_model_{path.stem}", path) if path.is_file() else None
+    if spec is None or spec.loader is None:
+        raise ArgumentError(f"there is no Python file {path}")
+    sys.path.insert(0, str(path.resolve().parent))  # it may import its neighbours, as a script can
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _call(factory: Callable[..., Any], name: str, classes: int) -> nn.Layer:
+    """The number of classes goes to a parameter `num_classes`, or else to the only one that has no default."""
+    signature = inspect.signature(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
+    parameters = list(signature.parameters.values())[isinstance(factory, type) :]
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    takers = [each for each in named if each.name == "num_classes" or each.default is each.empty]
+    if len(takers) > 1:
+        wanted = ", ".join(each.name for each in takers)
+        raise ArgumentError(f"{name} needs {wanted}, but a factory is given only the number of classes")
+    if takers and takers[0].kind is takers[0].POSITIONAL_ONLY:
+        model = factory(classes)
+    else:
+        model = factory(**{each.name: classes for each in takers})
+    if not isinstance(model, nn.Layer):
+        raise ArgumentError(f"{name} must give an nn.Layer, but gave {type(model).__name__}")
+    return model
+
+
+def load(path: Path, name: str | None, device: Device) -> Saved:
+    """A model's file, a checkpoint or a run's folder. Code runs only if the caller's `name` asks for it."""
+    path = path / MODEL if path.is_dir() else path
+    card, weights = read_model(path, device)
+    if name is None and card.name not in zoo.names():
+        raise ArgumentError(
+            f"{path} holds the weights of {card.name!r}, which is not in the zoo. Loading a file never runs code, "
+            "so name what makes that model: --model FILE.py:FACTORY"
+        )
+    if card.preprocessing is None:
+        raise DataError(
+            f"{path} does not say how its input is prepared: it was trained with a transform of your own, or with "
+            "a transform and no test data. Use it from Python, with model.load_state_dict(ln.load(path))."
+        )
+    name = name or card.name
+    model = find(name)[1].make(card.num_classes or len(card.classes)).to(device).eval()
+    if changes := differences(card.layers, layer_settings(model)):
+        raise ArgumentError(f"{name} is not the model that {path} was saved from: {'; '.join(changes[:8])}")
+    try:
+        model.load_state_dict(weights)
+    except (ArgumentError, ShapeError) as error:
+        raise ArgumentError(f"{name} is not the model that {path} was saved from: {error.message}") from None
+    is_plain = card.preprocessing == NO_PREPROCESSING
+    return Saved(model, card, None if is_plain else transforms.from_config(card.preprocessing, card.arrays))

@@ -1,0 +1,88 @@
+"""Data sets as the commands name them, cut short or relabelled where need be."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from lionet import data
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError
+from lionet.data._datasets import ImageDataset, Images, Split, Table, numbered_classes
+
+NAMED_SETS = {"fashion-mnist": data.fashion_mnist, "mnist": data.mnist}
+
+Labelled: TypeAlias = ImageDataset | Table
+
+
+def open_split(source: str | None, split: Split) -> Labelled:
+    """`source` is a set's name, a path, or None for the bundled slice."""
+    if source is None:
+        return data.fashion_mnist_slice(split)
+    if source in NAMED_SETS:
+        return NAMED_SETS[source](split)
+    if not source or not Path(source).expanduser().exists():
+        raise DataError(f"{source!r} is not a folder, nor one of the data sets {' and '.join(NAMED_SETS)}")
+    return data.open(source, split)
+
+
+def is_numbered(classes: Sequence[str]) -> bool:
+    return tuple(classes) == numbered_classes(len(classes))
+
+
+def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None) -> Labelled:
+    """The data set with its labels as places in `classes`, and with at most `limit` samples, the same each time."""
+    numbers = _label_numbers(dataset.classes, classes)
+    if tuple(classes) == dataset.classes and (limit is None or limit >= len(dataset)):
+        return dataset
+    # Drawn from the whole, since the first samples of a sorted set are all of one class.
+    kept = np.sort(np.random.default_rng(0).permutation(len(dataset))[:limit])
+    if isinstance(dataset, Table):
+        return Table(dataset.features[kept], numbers[dataset.labels[kept]], classes)
+    if isinstance(dataset, Images):
+        images = Images(dataset.images[kept], numbers[dataset.labels[kept]], classes)
+        images.mean_image = dataset.mean_image
+        return images
+    return _Selection(dataset, kept, numbers, classes)
+
+
+def _label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
+    places = {name: place for place, name in enumerate(wanted)}
+    if tuple(own) == tuple(wanted):
+        return np.arange(len(own))
+    if places.keys() >= set(own):
+        return np.array([places[name] for name in own])
+    if (is_numbered(own) and len(own) <= len(wanted)) or (is_numbered(wanted) and len(own) == len(wanted)):
+        return np.arange(len(own))
+    strangers = [name for name in own if name not in places]
+    shown = ", ".join(strangers[:5]) + (", ..." if strangers[5:] else "")
+    raise DataError(f"the data has classes that are not among the model's {len(wanted)}: {shown}")
+
+
+class _Selection(ImageDataset):
+    def __init__(self, whole: ImageDataset, kept: Array, numbers: Array, classes: Sequence[str]) -> None:
+        self._whole, self._kept, self._numbers = whole, kept, numbers
+        self.classes, self.image_shape, self.mean_image = tuple(classes), whole.image_shape, whole.mean_image
+
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def label(self, index: int) -> int:
+        return int(self._numbers[self._whole.label(int(self._kept[index]))])
+
+    def image(self, index: int) -> Array:
+        return self._whole.image(int(self._kept[index]))
+
+    def encoded(self, index: int) -> bytes | None:
+        return self._whole.encoded(int(self._kept[index]))
+
+    def describe(self, index: int) -> str:
+        return self._whole.describe(int(self._kept[index]))
+
+
+def report_damage(*loaders: data.Loader | None) -> None:
+    causes = [cause for loader in loaders if loader is not None for cause in loader.damaged.values()]
+    if causes:
+        print(f"skipped {len(causes):,} damaged images. The first: {causes[0]}", file=sys.stderr)

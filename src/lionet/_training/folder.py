@@ -1,0 +1,149 @@
+"""A run's output folder: who may write there, and how its files come to be whole or absent."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lionet._checkpoint.card import differences
+from lionet._engine.core.device import DeviceLike
+from lionet._host.errors import ArgumentError, DataError
+from lionet._host.run_folders import sync_folder, try_lock
+from lionet._training.checkpoint import Checkpoint
+
+MODEL = "model.safetensors"
+METRICS = "metrics.jsonl"
+SETTINGS = "settings.json"
+CURVES = "curves.png"
+EVENTS = "events.out.tfevents.0.lionet"
+CHECKPOINTS = "checkpoints"
+KEPT_CHECKPOINTS = 2
+
+_LOCK = ".lionet-lock"
+_WORKSHOP = ".lionet-partial"  # holds files until they are whole, and whatever a kill leaves of them
+_CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
+_WAYS_OUT = "Choose another folder, or ask to overwrite it (--overwrite)."
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def held(path: Path) -> Iterator["RunFolder"]:
+    """The folder, made if need be, and kept from other runs inside the block."""
+    if path.exists() and not path.is_dir():
+        raise ArgumentError(f"{path} is a file, but a run's output needs a folder")
+    with writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+        lock = (path / _LOCK).open("ab")
+    with lock:
+        if not try_lock(lock):
+            raise ArgumentError(f"another run is writing to {path} right now")
+        for folder in (path, path / CHECKPOINTS):
+            shutil.rmtree(folder / _WORKSHOP, ignore_errors=True)
+        yield RunFolder(path)
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def checkpoints(self) -> list[Path]:
+        """The oldest first."""
+        names = map(_CHECKPOINT_NAME.fullmatch, (file.name for file in (self.path / CHECKPOINTS).glob("step-*")))
+        return [
+            self.path / CHECKPOINTS / name[0] for name in sorted(filter(None, names), key=lambda name: int(name[1]))
+        ]
+
+    def _outputs(self) -> list[Path]:
+        files = (self.path / name for name in (MODEL, METRICS, CURVES))
+        return [*(file for file in files if file.exists() and file.stat().st_size), *self.checkpoints()]
+
+    # Beginning
+
+    def require_unused(self) -> None:
+        if outputs := self._outputs():
+            raise ArgumentError(
+                f"{self.path} holds the output of a run ({outputs[0].name}). Continue that run (--resume), "
+                "overwrite it (--overwrite), or choose another folder."
+            )
+
+    def clear(self) -> None:
+        """Remove a run's files, and no others."""
+        for file in self._outputs():
+            with writing(file):
+                file.unlink()
+
+    def to_resume(self, settings: dict[str, Any], device: DeviceLike) -> Checkpoint | None:
+        """The newest sound checkpoint, or None if this run has not got as far as one."""
+        faults: list[DataError] = []
+        for path in reversed(self.checkpoints()):
+            try:
+                checkpoint = Checkpoint.read(path, device)
+            except DataError as fault:
+                faults.append(fault)
+                continue
+            self._require_same(checkpoint.settings, settings)
+            for earlier in faults:
+                print(f"{earlier.message}. Going back to {path.name}.", file=sys.stderr)
+            return checkpoint
+        if faults:
+            raise faults[0]
+        if outputs := self._outputs():
+            begun = self._settings()
+            if begun is None or (self.path / MODEL).exists():
+                raise ArgumentError(f"{self.path} holds {outputs[0].name}, but no checkpoint to resume. {_WAYS_OUT}")
+            self._require_same(begun, settings)
+        return None
+
+    def _settings(self) -> dict[str, Any] | None:
+        try:
+            return dict(json.loads((self.path / SETTINGS).read_bytes())["lionet"])
+        except (OSError, ValueError, TypeError, KeyError):
+            return None
+
+    def _require_same(self, saved: dict[str, Any], present: dict[str, Any]) -> None:
+        if changes := differences(saved, present):
+            shown = "; ".join(changes[:8]) + ("; and more" if changes[8:] else "")
+            raise ArgumentError(f"cannot resume the run in {self.path}, since {shown}. {_WAYS_OUT}")
+
+    def note_settings(self, settings: dict[str, Any], overwrite: bool) -> None:
+        if (self.path / SETTINGS).exists() and self._settings() is None and not overwrite:
+            raise ArgumentError(f"{self.path} holds a {SETTINGS} that is not a run's. {_WAYS_OUT}")
+        self.publish(SETTINGS, lambda file: file.write_text(json.dumps({"lionet": settings}, indent=2) + "\n"))
+
+    # Writing
+
+    def publish(self, name: str, write: Callable[[Path], object]) -> Path:
+        """Have a file written elsewhere, and give it its name once it is whole."""
+        target = self.path / name
+        draft = target.parent / _WORKSHOP / target.name
+        try:
+            with writing(target):
+                draft.parent.mkdir(parents=True, exist_ok=True)
+                write(draft)
+                draft.replace(target)
+        except DataError as error:
+            raise DataError(error.message.replace(str(draft), str(target))) from None
+        finally:
+            shutil.rmtree(draft.parent, ignore_errors=True)
+        sync_folder(target.parent)
+        return target
+
+    def add_checkpoint(self, checkpoint: Checkpoint) -> Path:
+        path = self.publish(f"{CHECKPOINTS}/step-{checkpoint.progress.step:08}.safetensors", checkpoint.write)
+        found = self.checkpoints()
+        place = found.index(path) + 1
+        for file in (*found[:place][:-KEPT_CHECKPOINTS], *found[place:]):  # later ones were found damaged
+            with writing(file):
+                file.unlink()
+        return path

@@ -1,0 +1,100 @@
+"""What tells one run from another, and what its saved model says of itself."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from lionet import nn
+from lionet._checkpoint.card import NO_PREPROCESSING, Card, layer_settings
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ArgumentError, DataError
+from lionet.data import Loader, transforms
+from lionet.data._datasets import Arrays, Dataset, ImageDataset
+
+_PROBES = 64  # samples that stand for a data set which is too slow to read whole
+
+
+def card_of(model: nn.Layer, train: Loader, test: Loader | None) -> Card:
+    """The preprocessing is that of the test, since training's is random."""
+    name, num_classes = getattr(model, "_origin", (type(model).__name__, None))
+    classes = tuple(map(str, getattr(train.dataset, "classes", ())))
+    is_known = test is not None or train.transform is None
+    config, arrays = stored_form(test and test.transform) if is_known else (None, {})
+    return Card(name, num_classes or len(classes) or None, classes, layer_settings(model), None, config, arrays)
+
+
+def stored_form(transform: Any) -> tuple[Any, dict[str, Array]]:
+    """A transform as a card holds it."""
+    if transform is None:
+        return NO_PREPROCESSING, {}
+    try:
+        return transforms.to_config(transform)
+    except ArgumentError:  # code of the user's
+        return None, {}
+
+
+def loader_settings(loader: Loader | None, role: str) -> dict[str, Any]:
+    if loader is None:
+        return {f"the {role} data": "absent"}
+    config, arrays = stored_form(loader.transform)
+    transform = json.dumps(config) if config is not None else "code of your own"
+    return {
+        f"the {role} data": _fingerprint(loader.dataset),
+        f"the {role} batch size": loader.batch_size,
+        f"{role} shuffle": bool(loader.shuffle),
+        f"{role} drop_last": bool(loader.drop_last),
+        f"the {role} transform": transform + (f" with checksum {_checksum(arrays.values())}" if arrays else ""),
+    }
+
+
+def in_words(item: object) -> str:
+    """The same in every process."""
+    return getattr(item, "__qualname__", None) or re.sub(r" at 0x\w+", "", repr(item))
+
+
+def _fingerprint(dataset: Dataset) -> str:
+    size = f"{len(dataset):,} samples"
+    probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(int)).tolist()
+    if isinstance(dataset, Arrays):
+        checksum = _checksum(dataset.arrays)
+    elif isinstance(dataset, ImageDataset):
+        labels = np.fromiter(map(dataset.label, range(len(dataset))), np.int64)
+        checksum = _checksum([labels, *(_stored_image(dataset, index) for index in probes)])
+    else:
+        checksum, again = (_checksum(_sample(dataset, index) for index in probes) for _ in range(2))
+        if checksum != again:  # it augments by itself
+            return size
+    return f"{size} with checksum {checksum}"
+
+
+def _stored_image(dataset: ImageDataset, index: int) -> Any:
+    try:
+        encoded = dataset.encoded(index)
+        return dataset.image(index) if encoded is None else np.frombuffer(encoded, np.uint8)
+    except DataError:  # which the loader reports or skips
+        return 0
+
+
+def _sample(dataset: Dataset, index: int) -> Any:
+    try:
+        return dataset[index]
+    except (DataError, OSError):
+        return 0
+
+
+def _checksum(parts: Iterable[Any]) -> str:
+    checksum = 0
+    for part in parts:
+        if isinstance(part, tuple | list | dict):
+            part = _checksum(part.values() if isinstance(part, dict) else part)
+        array = np.atleast_1d(part)
+        if array.dtype != object:
+            checksum = zlib.crc32(str(array.shape).encode(), checksum)
+            rows = max(1, (1 << 24) // max(array[:1].nbytes, 1))  # so that a view is never copied whole
+            for start in range(0, len(array), rows):
+                checksum = zlib.crc32(array[start : start + rows].tobytes(), checksum)
+    return f"{checksum:08x}"

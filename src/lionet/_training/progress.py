@@ -1,0 +1,116 @@
+"""Where a run stands, and what it has measured."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+
+class Outcome(NamedTuple):
+    """What one batch gave."""
+
+    samples: int
+    loss: float  # the mean
+    labels: int = 0  # none unless the targets are class labels
+    top1: int = 0
+    top5: int = 0
+
+
+@dataclass
+class Tally:
+    """Sums over batches, so that each sample counts the same whatever its batch's size."""
+
+    samples: int = 0
+    summed_loss: float = 0.0
+    labels: int = 0
+    top1: int = 0
+    top5: int = 0
+    load_seconds: float = 0.0
+    compute_seconds: float = 0.0
+
+    def add(self, outcome: Outcome, load_seconds: float = 0.0, compute_seconds: float = 0.0) -> None:
+        self.samples += outcome.samples
+        self.summed_loss += outcome.loss * outcome.samples
+        self.labels += outcome.labels
+        self.top1 += outcome.top1
+        self.top5 += outcome.top5
+        self.load_seconds += load_seconds
+        self.compute_seconds += compute_seconds
+
+    @property
+    def loss(self) -> float:
+        return self.summed_loss / self.samples
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.top1 / self.labels if self.labels else None
+
+    @property
+    def top5_accuracy(self) -> float | None:
+        return self.top5 / self.labels if self.labels else None
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `fit` measured over an epoch, or over the steps since its last report. Accuracies are from 0 to 1."""
+
+    kind: str  # "epoch" or "step"
+    epoch: int  # from 1
+    step: int  # how many the run has taken
+    loss: float
+    accuracy: float | None
+    top5_accuracy: float | None
+    lr: float  # of the last step
+    samples_per_second: float
+    load_seconds: float  # spent waiting for batches
+    compute_seconds: float
+    test_loss: float | None = None
+    test_accuracy: float | None = None
+    test_top5_accuracy: float | None = None
+
+    def __str__(self) -> str:
+        parts = [
+            f"epoch {self.epoch:>2}" if self.kind == "epoch" else f"  step {self.step}",
+            scores_in_words(self.loss, self.accuracy, self.top5_accuracy),
+            f"lr {self.lr:.1e}",
+            f"{self.samples_per_second:,.{1 if self.samples_per_second < 100 else 0}f} images/s",
+            f"load {self.load_seconds:.1f} s",
+            f"compute {self.compute_seconds:.1f} s",
+        ]
+        if self.test_loss is not None:
+            parts.append(f"| test {scores_in_words(self.test_loss, self.test_accuracy, self.test_top5_accuracy)}")
+        return "  ".join(parts)
+
+
+def scores_in_words(loss: float, top1: float | None, top5: float | None) -> str:
+    return f"loss {loss:.4f}" + ("" if top1 is None else f"  top-1 {top1:.1%}  top-5 {top5:.1%}")
+
+
+@dataclass
+class Progress:
+    epochs_done: int = 0
+    position: int = 0  # the next batch of the epoch under way
+    step: int = 0
+    lr: float = 0.0
+    this_epoch: Tally = field(default_factory=Tally)
+    unreported: Tally = field(default_factory=Tally)
+
+    @classmethod
+    def from_dict(cls, found: dict[str, Any]) -> Self:
+        epochs_done, position, step = (int(found[name]) for name in ("epochs_done", "position", "step"))
+        tallies = Tally(**found["this_epoch"]), Tally(**found["unreported"])
+        return cls(epochs_done, position, step, float(found["lr"]), *tallies)
+
+    def report(self, kind: str, tally: Tally, test: Tally | None = None) -> Report:
+        seconds = tally.load_seconds + tally.compute_seconds
+        return Report(
+            kind,
+            self.epochs_done + 1,
+            self.step,
+            tally.loss,
+            tally.accuracy,
+            tally.top5_accuracy,
+            self.lr,
+            tally.samples / max(seconds, 1e-9),
+            tally.load_seconds,
+            tally.compute_seconds,
+            *(() if test is None else (test.loss, test.accuracy, test.top5_accuracy)),
+        )

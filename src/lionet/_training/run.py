@@ -1,0 +1,204 @@
+"""A training run: its epochs, its reports, and when it saves."""
+
+import contextlib
+import dataclasses
+import math
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lionet import random
+from lionet._checkpoint.card import Card
+from lionet._checkpoint.tensors import save
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import GradientError
+from lionet._host.stopping import StopRequests
+from lionet._training.checkpoint import Checkpoint
+from lionet._training.folder import MODEL, RunFolder
+from lionet._training.journal import Journal
+from lionet._training.progress import Progress, Report, Tally
+from lionet._training.scoring import Scorer, as_pair
+from lionet._training.step import Step
+from lionet.data import Loader
+
+_LEAST_LOSS_SCALE = 2.0**-10  # gradients that overflow even so are not finite at any scale
+
+
+@dataclass
+class Output:
+    folder: RunFolder
+    settings: dict[str, Any]
+    card: Card
+    checkpoint_every: int | None
+
+
+class Run:
+    def __init__(
+        self,
+        step: Step,
+        scorer: Scorer,
+        train: Loader,
+        test: Loader | None,
+        epochs: int,
+        log_every: int | None,
+        verbose: bool,
+    ) -> None:
+        self.step, self.scorer, self.train, self.test = step, scorer, train, test
+        self.epochs, self.log_every, self.verbose = epochs, log_every, verbose
+        self.progress = Progress()
+        self.reports: list[Report] = []
+        self._first_epoch = train.epoch
+        self._loaders = [train] if test is None else [train, test]
+        self._stops = StopRequests()
+        self._output: Output | None = None
+        self._journal: Journal | None = None
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        for name, part in self.step.parts().items():
+            part.load_state_dict(checkpoint.states.get(name, {}))
+        random._set_state(checkpoint.random_state)
+        for loader, seed in zip(self._loaders, checkpoint.loader_seeds, strict=True):
+            loader.seed = seed
+        self.progress, self.reports, self._first_epoch = checkpoint.progress, checkpoint.reports, checkpoint.first_epoch
+        if self.verbose:
+            is_over = self.progress.epochs_done == self.epochs
+            print(
+                "the run has finished already" if is_over else f"resuming after step {self.progress.step}", flush=True
+            )
+
+    def to_the_end(self, output: Output | None) -> None:
+        if output is None:
+            self._train()
+            self._finite_states()
+            return
+        self._output, self._journal = output, Journal(output.folder, self.reports)
+        with self._stops:
+            self._train()
+            weights = self._finite_states()["model"]
+            output.folder.publish(MODEL, lambda file: save(file, weights, output.card.as_metadata()))
+        self._journal.draw(self.reports)
+
+    def _train(self) -> None:
+        while self.progress.epochs_done < self.epochs:
+            self._train_epoch()
+            progress = self.progress
+            self._report(progress.report("epoch", progress.this_epoch, self._score()))
+            progress.epochs_done, progress.position, progress.this_epoch = progress.epochs_done + 1, 0, Tally()
+            self._save_if(True)
+            if self._journal is not None and progress.epochs_done < self.epochs:
+                self._journal.draw(self.reports, only_if_stale=True)
+
+    def _train_epoch(self) -> None:
+        from tqdm import tqdm  # slow to import
+
+        progress, every = self.progress, self._output and self._output.checkpoint_every
+        bar = tqdm(
+            desc=f"epoch {progress.epochs_done + 1}/{self.epochs}",
+            total=len(self.train),
+            initial=progress.position,
+            unit="step",
+            leave=False,
+            disable=None if self.verbose else True,  # None hides it unless there is a terminal
+        )
+        with bar, self._batches() as batches:
+            asked_at = time.perf_counter()
+            for position, batch in batches:
+                self._take_step(*as_pair(batch), load_seconds=time.perf_counter() - asked_at)
+                progress.position = position + 1
+                if bar.update():
+                    bar.set_postfix_str(f"loss {progress.this_epoch.loss:.4f}", refresh=False)
+                if self.log_every and progress.step % self.log_every == 0:
+                    bar.clear()
+                    self._report(progress.report("step", progress.unreported))
+                    progress.unreported = Tally()
+                ends_epoch = progress.position == len(self.train)  # which saves anyway
+                self._save_if(bool(every and progress.step % every == 0 and not ends_epoch))
+                asked_at = time.perf_counter()
+
+    @contextlib.contextmanager
+    def _batches(self) -> Iterator[Iterator[tuple[int, Any]]]:
+        self.train.epoch = self._first_epoch + self.progress.epochs_done
+        self.train.position = self.progress.position
+        batches: Any = self.train.numbered()
+        with contextlib.closing(batches):  # so that its threads end with the loop
+            yield batches
+
+    def _take_step(self, x: Any, y: Any, load_seconds: float) -> None:
+        progress, start = self.progress, time.perf_counter()
+        outcome, progress.lr = self.step(x, y)
+        compute_seconds = time.perf_counter() - start
+        progress.step += 1
+        if not math.isfinite(outcome.loss):
+            raise self._diverged(f"the loss is {outcome.loss} at")
+        if self.step.scaler is not None and self.step.scaler.scale.item() < _LEAST_LOSS_SCALE:
+            raise self._diverged("the gradients are not finite at any loss scale at")
+        for tally in (progress.this_epoch, progress.unreported):
+            tally.add(outcome, load_seconds, compute_seconds)
+        output = self._output
+        if output is not None and output.card.input_shape is None and isinstance(x, np.ndarray):
+            output.card = dataclasses.replace(output.card, input_shape=x.shape[1:])
+
+    def _score(self) -> Tally | None:
+        if self.test is None:
+            return None
+        self.test.epoch, self.test.position = self.progress.epochs_done, 0
+        before = random._state()  # a test that is broken off is repeated whole
+        tally = self.scorer(self.test, lambda: self._save_if(False, before))
+        if not math.isfinite(tally.loss):
+            raise self._diverged(f"the test loss is {tally.loss} after")
+        return tally
+
+    def _report(self, report: Report) -> None:
+        self.reports.append(report)
+        if self._journal is not None:
+            self._journal.add(report)
+        if self.verbose:
+            print(report, flush=True)
+
+    # Saving
+
+    def _save_if(self, is_due: bool, random_state: dict[str, Any] | None = None) -> None:
+        """A signal that is waiting makes a checkpoint due, and takes effect after it."""
+        if self._output is None or not (is_due or self._stops.pending):
+            return
+        checkpoint = Checkpoint(
+            self._output.card,
+            self._output.settings,
+            self.progress,
+            self.reports,
+            random_state or random._state(),
+            [loader.seed for loader in self._loaders],
+            self._first_epoch,
+            self._finite_states(),
+        )
+        path = self._output.folder.add_checkpoint(checkpoint)
+        if self._stops.pending:
+            if self.verbose:
+                with contextlib.suppress(OSError):  # Ctrl-C may have ended the reader of a pipe too
+                    print(f"\nsaved {path}; --resume goes on from there", file=sys.stderr)
+            self._stops.deliver()
+
+    def _finite_states(self) -> dict[str, dict[str, Array]]:
+        parameters = self.step.model.parameters()
+        parts = self.step.parts() if self._output is not None else {"model": self.step.model}
+        states: dict[str, dict[str, Array]] = {}
+        for part, holder in parts.items():
+            states[part] = {name: tensor.numpy() for name, tensor in holder.state_dict().items()}
+            for name, array in states[part].items():
+                may_be_infinite = part == "model" and name not in parameters and "running_" not in name  # as a mask is
+                if np.isnan(array).any() if may_be_infinite else not np.isfinite(array).all():
+                    raise self._diverged(f"the {part}'s {name} is not finite after")
+        return states
+
+    def _diverged(self, finding: str) -> GradientError:
+        epoch = -(-self.progress.step // len(self.train))
+        kept = [] if self._output is None else self._output.folder.checkpoints()
+        return GradientError(
+            f"{finding} step {self.progress.step} (epoch {epoch}), so training stopped. "
+            + (f"The last good checkpoint is {kept[-1]}. " if kept else "")
+            + "Lower the learning rate, or look for NaN in the data."
+        )

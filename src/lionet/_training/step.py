@@ -1,0 +1,97 @@
+"""One training step, in full or in half precision."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lionet import nn, optim, random
+from lionet._array.creation import asarray
+from lionet._array.operands import cast
+from lionet._autograd import no_grad
+from lionet._compile.function import compile
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.tensor import Tensor
+from lionet._training.progress import Outcome
+from lionet._training.scoring import Loss, as_outcome, in_eval_mode, ranks
+from lionet.nn._checks import as_choice
+from lionet.nn._members import device_of, members
+from lionet.nn._norms import _BatchNorm
+from lionet.optim._scaling import LossScaler
+
+PRECISIONS = ("float32", "bfloat16", "float16")
+
+
+class Step:
+    """In half precision the weights stay float32, and the forward pass sees rounded copies of them."""
+
+    def __init__(self, model: nn.Layer, optimizer: optim.Optimizer, loss: Loss, precision: str, graph: bool) -> None:
+        dtype = dtypes.as_dtype(as_choice(precision, "precision", PRECISIONS))
+        half = dtype if dtype in dtypes.HALVES else None
+        scaler = LossScaler(device_of(model)) if dtype == dtypes.float16 else None  # bfloat16 has float32's range
+
+        def step(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+            rate = optimizer._next_rate().detach()
+            output = model(x) if half is None else _call_in(half, model, x)
+            value = loss(output, y)
+            if scaler is None:
+                optimizer.minimize(value)
+            else:
+                scaler.minimize(optimizer, value)
+            return value, ranks(output, y), rate
+
+        self.model, self.optimizer, self.scaler = model, optimizer, scaler
+        self._needs_weights = half is not None
+        self._step: Callable[..., Any] = compile(step) if graph else step
+
+    def __call__(self, x: Any, y: Any) -> tuple[Outcome, float]:
+        """What the batch gave before the update, and the update's rate."""
+        if self._needs_weights:  # a first call in half precision would make half-precision weights
+            set_up(self.model.to(dtypes.float32), x)
+            self._needs_weights = False
+        loss, label_ranks, rate = self._step(x, y)
+        return as_outcome(len(y), loss, label_ranks), rate.item()
+
+    def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
+        """All that has state, under its name in a checkpoint."""
+        parts: dict[str, nn.Layer | optim.Optimizer] = {"model": self.model, "optimizer": self.optimizer}
+        return parts if self.scaler is None else parts | {"scaler": self.scaler}
+
+
+def set_up(model: nn.Layer, x: Any) -> None:
+    """Let the layers make their weights for inputs like `x`. No statistics move, and no random number is used up."""
+    with no_grad(), random._own_stream(0):
+        with in_eval_mode(model):
+            model(x)
+        if any(isinstance(layer, nn.Layer) and layer._pending for _, layer in members(model)):  # only training uses it
+            before = model.state_dict()
+            model(x)
+            model.load_state_dict(before, strict=False)
+
+
+def _call_in(dtype: DType, model: nn.Layer, x: Any) -> Any:
+    if not isinstance(x, tuple | dict):
+        x = asarray(x, device=device_of(model))
+        x = cast(x, dtype) if dtypes.is_float(x.dtype) else x
+    with _weights_in(dtype, model):
+        output = model(x)
+    return cast(output, dtypes.float32) if isinstance(output, Tensor) else output
+
+
+@contextmanager
+def _weights_in(dtype: DType, model: nn.Layer) -> Iterator[None]:
+    """Put a cast in each parameter's place, through which its gradient flows back. Batch norm keeps float32."""
+    places = [
+        (vars(layer), name, parameter)
+        for _, layer in members(model)
+        if isinstance(layer, nn.Layer) and not isinstance(layer, _BatchNorm)
+        for name, parameter in vars(layer).items()
+        if isinstance(parameter, nn.Parameter)
+    ]
+    try:
+        for attributes, name, parameter in places:
+            attributes[name] = cast(parameter, dtype)
+        yield
+    finally:
+        for attributes, name, parameter in places:
+            attributes[name] = parameter

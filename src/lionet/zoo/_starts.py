@@ -1,0 +1,27 @@
+"""Start values for training, where the layers' own would learn badly. Each takes a model that has been called once."""
+
+from lionet import init, nn
+
+_SINGA_BIAS_OF_ONE = ("conv2", "conv4", "conv5", "ip6", "ip7")
+
+
+def alexnet(model: nn.Layer) -> None:
+    """With no batch norm, only He's scale carries a signal through eight layers."""
+    for name, parameter in model.parameters().items():
+        if name.endswith(".bias"):
+            init.zeros(parameter)
+        elif name.startswith("ip8."):
+            init.normal(parameter, std=0.001)
+        else:
+            init.kaiming_normal(parameter)
+
+
+def singa_alexnet(model: nn.Layer) -> None:
+    """Apache SINGA's start values, and its multipliers of the rate and the weight decay."""
+    for name, parameter in model.parameters().items():
+        layer, _, kind = name.partition(".")
+        if kind == "weight":
+            init.normal(parameter, std=0.005 if layer in ("ip6", "ip7") else 0.01)
+        else:
+            init.constant(parameter, float(layer in _SINGA_BIAS_OF_ONE))
+            parameter.lr_mult, parameter.decay_mult = 2.0, 0.0
