@@ -62,7 +62,7 @@ def test_batches_hold_the_files_pixels(photos):
     np.testing.assert_allclose(x, (pixels[..., 10:30, 14:34] / 255 - 0.5) / 0.25, atol=1e-6)
 
 
-@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize("orientation", [1, 2, 3, 6, 8])
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 @pytest.mark.parametrize("step", [T.Resize(200), T.Resize(90), T.Resize((20, 30)), T.RandomResizedCrop(32)], ids=repr)
 def test_decoding_at_a_smaller_scale_gives_the_same_picture(photos, step, mode, orientation):

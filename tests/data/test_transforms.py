@@ -7,8 +7,10 @@ from PIL import Image
 
 import lionet as ln
 from lionet import data
+from lionet.data import _pixels
 from lionet.data import transforms as T
 
+ROUNDING = 0.501
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -19,6 +21,12 @@ def noise(height=20, width=30, channels=3):
 def coordinates(height, width):
     """An image whose first two channels tell the row and the column."""
     return np.stack([*np.indices((height, width)), np.ones((height, width))], axis=2).astype(np.uint8)
+
+
+def exactly_resized(image, size, box=None):
+    """Pillow's result in floats, as with bytes it also rounds between its two passes."""
+    planes = [Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in np.moveaxis(image, 2, 0)]
+    return np.stack([plane.resize((size[1], size[0]), Image.Resampling.BILINEAR, box) for plane in planes], axis=2)
 
 
 def outcomes(transform, image, count=400):
@@ -34,8 +42,29 @@ def outcomes(transform, image, count=400):
 @pytest.mark.parametrize("channels", [1, 3, 4])
 def test_resize_is_pillows(shape, size, expected, channels):
     image = noise(*shape, channels)
-    planes = [Image.fromarray(image[..., c]).resize(expected[::-1], Image.Resampling.BILINEAR) for c in range(channels)]
-    np.testing.assert_array_equal(T.Resize(size)(image), np.stack(planes, axis=2))
+    np.testing.assert_allclose(T.Resize(size)(image), exactly_resized(image, expected), atol=ROUNDING)
+    np.testing.assert_allclose(T.Resize(size)(image / 255), exactly_resized(image, expected) / 255, atol=1e-6)
+
+
+def test_resizing_any_part_of_any_layout_is_pillows():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        height, width, *size = (int(70 ** rng.random()) for _ in range(4))
+        image = noise(height, width, rng.integers(1, 5))[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
+        top, bottom = np.sort(rng.choice(8 * height + 1, 2, replace=False)) / 8
+        left, right = np.sort(rng.choice(8 * width + 1, 2, replace=False)) / 8
+        resized = _pixels.resize(image, (top, left, bottom - top, right - left), size)
+        np.testing.assert_allclose(resized, exactly_resized(image, size, (left, top, right, bottom)), atol=ROUNDING)
+
+
+@pytest.mark.parametrize("options", [{"horizontal": False}, {"vertical": True}])
+def test_normalising_is_right_at_every_width_and_flip(options):
+    for width in range(1, 35):
+        crop = T.Compose(T.RandomCrop((3, width)), T.RandomFlip(**options))
+        for seed in range(6):
+            pixels = crop(noise(5, 36), np.random.default_rng(seed))
+            scaled = T.Compose(crop, T.Normalize(MEAN, STD))(noise(5, 36), np.random.default_rng(seed))
+            np.testing.assert_allclose(scaled, (pixels / 255 - MEAN) / STD, atol=1e-6)
 
 
 def test_centre_and_ten_crops():

@@ -10,6 +10,7 @@ import numpy as np
 from lionet._array.operands import as_number
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet.data._pixels import write_scaled
 from lionet.data._resampling import through_pillow
 from lionet.data._steps import Picture, Transform, as_image, as_sequence, decoded
 
@@ -68,7 +69,7 @@ class Scaling(Transform):
 
     def _write(self, planes: Array, out: Array) -> None:
         """Both have the shape (..., channels, height, width)."""
-        np.copyto(out, planes)
+        write_scaled(planes, out)
         if planes.dtype == np.uint8:
             out /= 255
 
@@ -94,15 +95,14 @@ class Normalize(Scaling):
         if len({len(self.mean), len(self.std)} - {1}) > 1:
             raise ArgumentError(f"mean has {len(self.mean)} channels and std has {len(self.std)}")
         means, stds = np.broadcast_arrays(np.reshape(self.mean, (-1, 1, 1)), np.reshape(self.std, (-1, 1, 1)))
-        self._factor, self._byte_factor = (1 / stds).astype(np.float32), (1 / 255 / stds).astype(np.float32)
-        self._offset = (means / stds).astype(np.float32)
+        self._channels = len(means)
+        self._for_bytes = np.array([1 / 255 / stds, means / stds], np.float32)
+        self._for_floats = np.array([1 / stds, means / stds], np.float32)
 
     def _write(self, planes: Array, out: Array) -> None:
-        if len(self._offset) not in (1, planes.shape[-3]):
-            raise ShapeError(f"{self!r} is for {len(self._offset)} channels, but the image has {planes.shape[-3]}")
-        np.copyto(out, planes)
-        out *= self._byte_factor if planes.dtype == np.uint8 else self._factor
-        out -= self._offset
+        if self._channels not in (1, planes.shape[-3]):
+            raise ShapeError(f"{self!r} is for {self._channels} channels, but the image has {planes.shape[-3]}")
+        write_scaled(planes, out, self._for_bytes if planes.dtype == np.uint8 else self._for_floats)
 
 
 class SubtractMean(Scaling):
@@ -127,7 +127,7 @@ class SubtractMean(Scaling):
             raise ShapeError(
                 f"a mean image of shape {self.mean_image.shape} does not cover an image of {(height, width, channels)}"
             )
-        np.copyto(out, planes)
+        write_scaled(planes, out)
         if planes.dtype != np.uint8:
             out *= 255
         out -= self._planes[:, top : top + height, left : left + width]

@@ -7,7 +7,7 @@ import io
 import os
 import stat
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
@@ -18,11 +18,14 @@ from lionet.data import _jpeg
 if TYPE_CHECKING:
     from PIL import Image
 
+Part: TypeAlias = tuple[float, float, float, float]  # top, left, height, width
+
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 1 << 30
 # Raster formats only: for some others, such as EPS, Pillow runs a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _ORIENTATION, _BITS_PER_SAMPLE = 274, 258  # EXIF and TIFF tags
+_RIGHT_FIRST, _BOTTOM_FIRST = (2, 3, 6, 7), (3, 4, 7, 8)  # orientations that need a flip
 _SMALLEST_TO_SHRINK = 64  # below it, different scales round to one size
 
 
@@ -72,23 +75,27 @@ class EncodedImage:
         self.shape = (width, height, 3) if self._orientation >= 5 else (height, width, 3)
 
     def decode(self) -> Array:
-        return self._decode(1, "RGB")[0]
+        return self._decode(1)[0]
 
-    def decode_for_resizing(self, reduction: float) -> tuple[Array, int]:
-        """The pixels, at most `reduction` times smaller, and how many times smaller they are.
-
-        They may have a fourth channel that means nothing, as Pillow then takes them without a copy.
-        """
+    def decode_for_resizing(self, part: Part, reduction: float) -> tuple[Array, Part]:
+        """The image, at most `reduction` times smaller, and where `part` lies in it."""
         shrink = 1
         while 2 * shrink <= min(reduction, 8) and min(self.shape[:2]) >= _SMALLEST_TO_SHRINK:
             shrink *= 2
-        return self._decode(shrink, "RGBX" if self._orientation == 1 else "RGB")
+        pixels, shrink = self._decode(shrink)
+        top, left, height, width = part
+        # The last row and column may stand for fewer pixels than the others, and a flip brings them to the front.
+        if self._orientation in _BOTTOM_FIRST:
+            top += -self.shape[0] % shrink
+        if self._orientation in _RIGHT_FIRST:
+            left += -self.shape[1] % shrink
+        return pixels, (top / shrink, left / shrink, height / shrink, width / shrink)
 
-    def _decode(self, shrink: int, layout: str) -> tuple[Array, int]:
+    def _decode(self, shrink: int) -> tuple[Array, int]:
         if self._header is None:
             return self._pixels, 1
         try:
-            pixels = _jpeg.decode(self._data, self._header, shrink, layout)
+            pixels = _jpeg.decode(self._data, self._header, shrink)
         except ValueError as error:
             raise DataError(f"{self._name} is damaged: {error}") from None
         if pixels is None:
@@ -178,8 +185,8 @@ def _orientation(image: Image.Image) -> int:
 def _upright(pixels: Array, orientation: int) -> Array:
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
-    if orientation in (2, 3, 6, 7):
+    if orientation in _RIGHT_FIRST:
         pixels = pixels[:, ::-1]
-    if orientation in (3, 4, 7, 8):
+    if orientation in _BOTTOM_FIRST:
         pixels = pixels[::-1]
     return pixels

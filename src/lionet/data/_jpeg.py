@@ -42,8 +42,8 @@ def read_header(data: bytes) -> Header | None:
     return Header(int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5]), frame[5], has_metadata)
 
 
-def decode(data: bytes, header: Header, shrink: int, layout: str) -> Array | None:
-    """The pixels as "RGB" or "RGBX", `shrink` times smaller.
+def decode(data: bytes, header: Header, shrink: int) -> Array | None:
+    """The RGB pixels, `shrink` times smaller.
 
     None if Pillow should judge the file, and a ValueError if pixels are certainly lost.
     """
@@ -53,7 +53,7 @@ def decode(data: bytes, header: Header, shrink: int, layout: str) -> Array | Non
     height, width = -(-header.height // shrink), -(-header.width // shrink)
     least = {"min_height": height, "min_width": width} if shrink > 1 else {}
     try:
-        pixels: Array = simplejpeg.decode_jpeg(data, layout, strict=True, **least)
+        pixels: Array = simplejpeg.decode_jpeg(data, "RGB", strict=True, **least)
     except ValueError as error:
         if any(sign in str(error) for sign in _LOST_PIXELS):
             raise

@@ -1,4 +1,4 @@
-"""Transforms that compute new pixels from their neighbours, through Pillow."""
+"""Transforms that compute new pixels from their neighbours."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import numpy as np
 from lionet._array.operands import as_number
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, ShapeError
+from lionet.data import _pixels
 from lionet.data._crops import Size, as_size
-from lionet.data._images import MAX_PIXELS, EncodedImage
+from lionet.data._images import MAX_PIXELS, EncodedImage, Part
 from lionet.data._steps import Picture, Transform, as_sequence, decoded
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class RandomResizedCrop(Transform):
     def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
         return _resized(image, self._part(image.shape[0], image.shape[1], draws), self.size)
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> tuple[int, int, int, int]:
+    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         (smallest, largest), (narrowest, widest) = self.scale, self.ratio
         for at in range(2, self._draws, 2):
             area = height * width * (smallest + draws[at] * (largest - smallest))
@@ -109,21 +110,17 @@ def through_pillow(pixels: Array, change: Callable[[Image.Image], Image.Image]) 
     return np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes]).transpose(1, 2, 0)
 
 
-def _resized(image: Picture, part: tuple[int, int, int, int], size: tuple[int, int]) -> Array:
-    """The part (top, left, height, width) at `size`: bilinear, and averaged where it shrinks."""
+def _resized(image: Picture, part: Part, size: tuple[int, int]) -> Array:
+    """The part at `size`: bilinear, and averaged where it shrinks."""
+    if isinstance(image, EncodedImage):
+        pixels, part = image.decode_for_resizing(part, min(part[2] / size[0], part[3] / size[1]))
+    else:
+        pixels = image
+    if pixels.dtype == np.uint8:
+        return _pixels.resize(pixels, part, size)
+
     from PIL import Image
 
     top, left, rows, columns = part
-    if isinstance(image, EncodedImage):
-        pixels, shrink = image.decode_for_resizing(min(rows / size[0], columns / size[1]))
-    else:
-        pixels, shrink = image, 1
-    box = (left / shrink, top / shrink, (left + columns) / shrink, (top + rows) / shrink)
-
-    def resize(each: Image.Image) -> Image.Image:
-        return each.resize((size[1], size[0]), Image.Resampling.BILINEAR, box)
-
-    if pixels.shape[2] == image.shape[2]:
-        return through_pillow(pixels, resize)
-    shared = Image.frombuffer("RGBX", (pixels.shape[1], pixels.shape[0]), pixels, "raw", "RGBX", 0, 1)
-    return np.asarray(resize(shared))[..., :3]
+    box = (left, top, left + columns, top + rows)
+    return through_pillow(pixels, lambda each: each.resize((size[1], size[0]), Image.Resampling.BILINEAR, box))
