@@ -7,6 +7,7 @@ import click
 
 from lionet._cli.bench import bench
 from lionet._cli.eval import evaluate
+from lionet._cli.pack import pack
 from lionet._cli.train import train
 from lionet._host.errors import LionetError
 
@@ -28,7 +29,9 @@ class _Commands(click.Group):
             sys.exit(INTERRUPTED)
 
 
-@click.group(cls=_Commands, commands=[train, evaluate, bench], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[train, evaluate, pack, bench], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="lionet", prog_name="lionet")
 def main() -> None:
     """Deep learning in pure Python, compiled for the processor that it runs on."""

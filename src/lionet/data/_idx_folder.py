@@ -11,7 +11,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet.data import _idx
-from lionet.data._datasets import Images, Split
+from lionet.data._datasets import Images, MissingSplit, Split
 
 DESCRIPTION = "IDX files named like MNIST's (train-images-idx3-ubyte, t10k-labels-idx1-ubyte.gz, ...)"
 AXES = {"images": 3, "labels": 1}
@@ -51,7 +51,9 @@ def locate(folder: Path, split: Split) -> dict[str, Path] | None:
             home = path.parent.parent if _NAME.fullmatch(path.parent.name) else path.parent
             sets.setdefault((home, name["prefix"] or ""), {}).setdefault(name["part"].lower(), path)
     if not sets:
-        raise DataError(f"{folder} has IDX files, but none of the {split} split, such as {file_name(split, 'images')}")
+        raise MissingSplit(
+            f"{folder} has IDX files, but none of the {split} split, such as {file_name(split, 'images')}"
+        )
 
     depth = min(len(home.parts) for home, _ in sets)
     files, *rivals = (files for (home, _), files in sets.items() if len(home.parts) == depth)

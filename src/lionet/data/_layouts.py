@@ -5,8 +5,11 @@ from pathlib import Path
 from typing import Protocol
 
 from lionet._host.errors import DataError
-from lionet.data import _idx_folder
-from lionet.data._datasets import Images, Split, check_split
+from lionet.data import _cifar, _class_folders, _disk, _idx_folder, _lmdb_folders, _packed, _text_layouts
+from lionet.data._datasets import ImageDataset, Split, Table, check_split
+from lionet.data._records.database import DATA_FILE
+
+_MAX_WRAPPERS = 3  # archives unpack into a folder of their own
 
 
 class Layout(Protocol):
@@ -14,22 +17,58 @@ class Layout(Protocol):
 
     DESCRIPTION: str
 
-    def open_split(self, folder: Path, split: Split) -> Images | None:
+    def open_split(self, folder: Path, split: Split) -> ImageDataset | Table | None:
         """None if the folder has another layout. An error if it has this one, but cannot be read."""
 
 
-_LAYOUTS: list[Layout] = [_idx_folder]
+_LAYOUTS: list[Layout] = [_packed, _lmdb_folders, _cifar, _text_layouts, _idx_folder, _class_folders]
 
 
-def open(path: str | os.PathLike[str], split: Split = "train") -> Images:
-    """The "train" or "test" split of the data set in a folder, whose layout is recognised."""
+def open(path: str | os.PathLike[str], split: Split = "train") -> ImageDataset | Table:
+    """The "train" or "test" split of the data set in a folder or a file, whose layout is recognised.
+
+    "test" also finds a split that is named val, valid or validation. Without one it raises `MissingSplit`.
+    """
     check_split(split)
-    folder = as_folder(path)
+    place = Path(path).expanduser()
+    if os.path.isfile(place):  # noqa: PTH113 - Path.is_file raises where permission is lacking
+        return _open_file(place, split)
+    folder = as_folder(place)
+    if folder.name in ("", ".."):  # its name and its neighbours may tell the split
+        folder = folder.resolve()
+    with _disk.naming_failures("read", folder):
+        dataset = _open_folder(folder, split, _MAX_WRAPPERS)
+    if dataset is None:
+        raise DataError(f"found no data set in {place}; looked for {', '.join(each.DESCRIPTION for each in _LAYOUTS)}")
+    return dataset
+
+
+def _open_folder(folder: Path, split: Split, wrappers: int) -> ImageDataset | Table | None:
     for layout in _LAYOUTS:
         dataset = layout.open_split(folder, split)
         if dataset is not None:
             return dataset
-    raise DataError(f"found no data set in {folder}; looked for {', '.join(each.DESCRIPTION for each in _LAYOUTS)}")
+    inner = _disk.folders(folder)
+    if len(inner) == 1 and wrappers > 0:
+        dataset = _open_folder(inner[0], split, wrappers - 1)
+    texts = [path for path in _text_layouts.text_files(folder) if not path.name.lower().startswith(("readme", "licen"))]
+    if dataset is None and len(texts) == 1:
+        return _text_layouts.open_file(texts[0], split)
+    return dataset
+
+
+def _open_file(path: Path, split: Split) -> ImageDataset | Table:
+    if path.name == DATA_FILE:
+        return open(path.parent, split)
+    if path.suffix.lower() in _text_layouts.SUFFIXES:
+        return _text_layouts.open_file(path, split)
+    dataset = _packed.open_file(path, split) or _cifar.open_file(path, split)
+    if dataset is None:
+        raise DataError(
+            f"{path} is a file, but not a list or table ({' '.join(_text_layouts.SUFFIXES)}), a BinFile or a CIFAR "
+            "batch; give the folder that holds the data set, unpacked"
+        )
+    return dataset
 
 
 def as_folder(path: str | os.PathLike[str]) -> Path:
@@ -37,7 +76,7 @@ def as_folder(path: str | os.PathLike[str]) -> Path:
     try:
         os.scandir(folder).close()
     except FileNotFoundError:
-        raise DataError(f"there is no folder {folder}") from None
+        raise DataError(f"there is no folder{' or file' if folder.suffix else ''} {folder}") from None
     except NotADirectoryError:
         raise DataError(f"{folder} is a file; give the folder that holds the data set, unpacked") from None
     except OSError as error:

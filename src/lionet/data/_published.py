@@ -104,4 +104,5 @@ def fashion_mnist(split: Split = "train", folder: str | os.PathLike[str] | None 
 
 def fashion_mnist_slice(split: Split = "train") -> Images:
     """5,000 "train" or 1,000 "test" images of Fashion-MNIST, equally many of each class. They come with Lionet."""
-    return _layouts.open(SLICE_FOLDER, split)
+    check_split(split)
+    return _idx_folder.as_images(*(_idx.read(SLICE_FOLDER / file_name(split, part), AXES[part]) for part in AXES))

@@ -1,0 +1,59 @@
+"""`lionet pack`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lionet._host.settings import MAX_THREADS
+from lionet._tools import pack as tool
+from lionet._tools import pack_sources
+
+_PATH = click.Path(path_type=Path, readable=False)
+_DEFAULTS = tool.Settings()
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("source", type=_PATH, required=False)
+@click.option("--train-list", "-trainlist", type=_PATH, help="A file with an image's path and its label on each line.")
+@click.option("--train-folder", "-trainfolder", type=_PATH, help="Where those paths start; or a folder of classes.")
+@click.option("--test-list", "-testlist", type=_PATH, help="The same for the test split.")
+@click.option("--test-folder", "-testfolder", type=_PATH, help="The same for the test split.")
+@click.option("--out", "-outdata", type=_PATH, default="imagenet_data", help="The folder to write.")
+@click.option(
+    "--shard-size",
+    "-filesize",
+    type=click.IntRange(min=0),
+    default=_DEFAULTS.shard_size,
+    help="Training images in a file; 0 puts all in one.",
+)
+@click.option("--size", type=click.IntRange(1, tool.MAX_SIZE), default=_DEFAULTS.size, help="Pixels a side.")
+@click.option("--crop", is_flag=True, help="Keep the central square of each image, and do not squash it.")
+@click.option("--quality", type=click.IntRange(1, 100), default=_DEFAULTS.quality, help="Of the JPEG images.")
+@click.option("--seed", type=click.IntRange(min=0), default=_DEFAULTS.seed, help="For the order of training images.")
+@click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="[default: LIONET_THREADS, or all processors]")
+@click.option("--skip-damaged", is_flag=True, help="Name damaged images and leave them out, instead of stopping.")
+@click.option("--overwrite", is_flag=True, help="Replace a pack that is in the folder, once the new one is whole.")
+def pack(
+    source: Path | None,
+    train_list: Path | None,
+    train_folder: Path | None,
+    test_list: Path | None,
+    test_folder: Path | None,
+    out: Path,
+    **settings: Any,
+) -> None:
+    """Pack photos into shuffled shards of resized JPEG records, which Lionet and SINGA train on.
+
+    SOURCE is a folder for each class, perhaps under train/ and val/, or any other set of images that data.open
+    reads. Lists and folders can be given by the options instead.
+    """
+    if (source is None) == (train_list is None and train_folder is None):
+        raise click.UsageError("give either SOURCE, or --train-list or --train-folder")
+    if source is None:
+        splits = pack_sources.from_parts({"train": (train_list, train_folder), "test": (test_list, test_folder)})
+    elif test_list or test_folder:
+        raise click.UsageError("--test-list and --test-folder go with --train-list or --train-folder, not with SOURCE")
+    else:
+        splits = pack_sources.from_layout(source)
+    tool.pack(splits, out.expanduser(), tool.Settings(**settings))

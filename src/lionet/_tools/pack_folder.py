@@ -1,0 +1,67 @@
+"""Filling the folder of a pack so that, whenever it is stopped, it holds a whole pack or is refused by readers."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from lionet._host.errors import DataError
+from lionet._host.interrupts import uninterrupted
+from lionet._host.run_folders import sync_folder, try_lock
+from lionet.data._disk import naming_failures
+from lionet.data._packed import MOVING_MARK, WORK_FOLDER
+from lionet.data._packing import is_pack_file
+
+
+@contextlib.contextmanager
+def filling(out: Path, overwrite: bool) -> Iterator[Path]:
+    """Give an empty folder, whose files take the place of the pack in `out` if the block succeeds."""
+    work = out / WORK_FOLDER
+    with naming_failures("write to", out):
+        if out.exists() and not out.is_dir():
+            raise DataError(f"{out} is a file, and a pack needs a folder")
+        was_there = out.exists()
+        work.mkdir(parents=True, exist_ok=True)
+        with (work / "lock").open("ab") as lock:
+            if not try_lock(lock):
+                raise DataError(f"another lionet pack is writing to {out}")
+            try:
+                _check_free(out, overwrite)
+                shutil.rmtree(work / "new", ignore_errors=True)  # from a run that was killed
+                (work / "new").mkdir()
+                yield work / "new"
+                _move_in(work / "new", out)
+            finally:
+                if not (out / MOVING_MARK).exists():
+                    lock.close()  # Windows cannot remove an open file
+                    shutil.rmtree(work, ignore_errors=True)
+                    if not was_there and not any(out.iterdir()):
+                        out.rmdir()
+
+
+def _pack_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if is_pack_file(path.name))
+
+
+def _check_free(out: Path, overwrite: bool) -> None:
+    present = _pack_files(out)
+    are_left_over = (out / MOVING_MARK).exists()
+    if present and not (overwrite or are_left_over):
+        raise DataError(f"{present[0]} exists already; give another --out, or --overwrite to replace that pack")
+
+
+def _move_in(new: Path, out: Path) -> None:
+    for path in new.iterdir():
+        with path.open("ab") as file:
+            os.fsync(file.fileno())
+    with uninterrupted():
+        (out / MOVING_MARK).write_text("lionet pack was stopped while it filled this folder. Run it again.\n")
+        sync_folder(out)
+        for path in _pack_files(out):
+            path.unlink()
+        for path in _pack_files(new):
+            path.replace(out / path.name)
+        sync_folder(out)
+        (out / MOVING_MARK).unlink()
+        sync_folder(out)

@@ -1,0 +1,96 @@
+"""Turning the labels that files give, numbers or names, into class numbers."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError
+from lionet.data import _text
+from lionet.data._datasets import numbered_classes
+
+MAX_CLASSES = 1_000_000
+
+_COLUMN_NAMES = ("label", "class", "target", "category", "classid", "classname", "species", "y")  # the best first
+_NO_LABEL = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null"}
+
+
+def plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def label_column(headings: Sequence[str]) -> int | None:
+    names = [plain(heading) for heading in headings]
+    return next((names.index(each) for name in _COLUMN_NAMES for each in (name, name + "s") if each in names), None)
+
+
+def normalised(name: str) -> str:
+    """macOS spells accents in another way than other systems do."""
+    return unicodedata.normalize("NFC", name)
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    ordered = sorted(set(names))
+    return tuple(sorted(ordered, key=int) if all(name.isdecimal() for name in ordered) else ordered)
+
+
+def check_number(label: int | None, place: str) -> int:
+    if label is None:
+        raise DataError(f"{place} has no label")
+    if not 0 <= label < MAX_CLASSES:
+        raise DataError(f"{place} has the label {label}, and labels are from 0 to {MAX_CLASSES - 1:,}")
+    return label
+
+
+@dataclass
+class Labels:
+    """The labels of one text file."""
+
+    path: Path
+    _codes: list[int] = field(default_factory=list)  # for each sample, a place in `meanings`
+    _code_of: dict[str, int] = field(default_factory=dict)
+    meanings: list[tuple[int | str, int]] = field(default_factory=list)  # each with the first line that has it
+
+    def add(self, text: str, line_number: int) -> None:
+        if text not in self._code_of:
+            self._code_of[text] = len(self.meanings)
+            self.meanings.append((self._meaning(text, line_number), line_number))
+        self._codes.append(self._code_of[text])
+
+    def _meaning(self, text: str, line_number: int) -> int | str:
+        if text.lower() in _NO_LABEL:
+            raise _text.fault(self.path, line_number, f"the label is missing{f' ({text})' if text else ''}")
+        number = _text.as_number(text.replace(",", ".").replace("\u2212", "-"))
+        if number is None:
+            return normalised(" ".join(text.split()))
+        if not number.is_integer() or not 0 <= number < MAX_CLASSES or re.fullmatch(r"[1-9]\d*[.,]000", text):
+            cause = f"the label {text} is not a plain whole number from 0 to {MAX_CLASSES - 1}, nor a name"
+            raise _text.fault(self.path, line_number, cause)
+        return int(number)
+
+    def numbers(self, classes: Sequence[str]) -> Array:
+        place = {name: number for number, name in enumerate(classes)}
+        return np.array([place[str(meaning)] for meaning, _ in self.meanings], np.int64)[self._codes]
+
+
+def classes_of(splits: Sequence[Labels]) -> tuple[str, ...]:
+    """The classes of all these splits together, so that each has one number in all of them."""
+    numbers: dict[int, str] = {}
+    names: dict[str, tuple[str, str]] = {}
+    for labels in splits:
+        for meaning, line_number in labels.meanings:
+            place = f"{labels.path}, line {line_number}"
+            if isinstance(meaning, int):
+                numbers.setdefault(meaning, place)
+                continue
+            spelling, first_place = names.setdefault(meaning.casefold(), (meaning, place))
+            if spelling != meaning:
+                raise DataError(f"{place}: the label {meaning!r} is spelled {spelling!r} in {first_place}")
+    if numbers and names:
+        (name, name_place), (number, number_place) = next(iter(names.values())), next(iter(numbers.items()))
+        raise DataError(f"{name_place}: the label {name!r} is not a number, as {number} is in {number_place}")
+    return numbered_classes(max(numbers) + 1) if numbers else in_order(name for name, _ in names.values())

@@ -1,0 +1,84 @@
+"""Looking through the folders of a data set, and telling its splits by their names."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lionet._host.errors import DataError
+from lionet.data._datasets import MissingSplit, Split
+
+_JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
+_SPLIT_WORDS: dict[str, Split] = {  # in order of preference
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+    "val": "test",
+    "valid": "test",
+    "validation": "test",
+}
+_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_WORDS)})(?:set|list|data)?(?![a-z])")
+
+
+@contextmanager
+def naming_failures(verb: str, path: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"cannot {verb} {path}: {error.strerror or error}") from None
+
+
+def entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name, without hidden files and what systems leave behind."""
+    with naming_failures("read", folder), os.scandir(folder) as found:
+        kept = [each for each in found if not each.name.startswith((".", "~$")) and each.name.lower() not in _JUNK]
+    return sorted(kept, key=lambda each: each.name)
+
+
+def files(folder: Path) -> list[Path]:
+    return [Path(each) for each in entries(folder) if each.is_file()]
+
+
+def folders(folder: Path) -> list[Path]:
+    return [Path(each) for each in entries(folder) if each.is_dir()]
+
+
+def split_of(path: Path) -> Split | None:
+    """The split that a name such as `val`, `mnist_train.csv` or `test_lmdb` stands for."""
+    splits = {_SPLIT_WORDS[word] for word in _WORD.findall(path.name.lower())}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def choose(paths: Iterable[Path], split: Split, folder: Path) -> Path:
+    """The one of these, whose names all tell a split, that holds `split`."""
+
+    def rank(path: Path) -> int:
+        return list(_SPLIT_WORDS).index(_WORD.findall(path.name.lower())[0])
+
+    paths = list(paths)
+    fitting = sorted((path for path in paths if split_of(path) == split), key=rank)
+    if not fitting:
+        raise MissingSplit(f"{folder} has no {split} split, only {', '.join(path.name for path in paths)}")
+    if len(fitting) > 1 and rank(fitting[0]) == rank(fitting[1]):
+        raise DataError(f"{folder} has two {split} splits, {fitting[0].name} and {fitting[1].name}; give one of them")
+    return fitting[0]
+
+
+def check_sole_split(path: Path, split: Split) -> None:
+    """What is opened by its own path is the train split, and the test split only if its name says so."""
+    if split == "test" and split_of(path) != "test":
+        raise MissingSplit(f"{path} has no test split")
+
+
+def companions(path: Path) -> list[Path]:
+    """The other splits beside one: those whose names differ from its own only in the word for the split."""
+
+    def pattern(name: str) -> str:
+        return _WORD.sub("/", name.lower())
+
+    if split_of(path) is None or not os.access(path.parent, os.R_OK):
+        return []
+    alike = (Path(each) for each in entries(path.parent) if pattern(each.name) == pattern(path.name))
+    return [other for other in alike if other.name != path.name and other.is_dir() == path.is_dir()]

@@ -1,0 +1,57 @@
+"""Data sets that a text file describes: a list of images, or a table of numbers."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from lionet._host.errors import DataError
+from lionet.data import _classes, _disk, _lists, _tables
+from lionet.data._datasets import ImageDataset, Split, Table
+
+DESCRIPTION = "lists or CSV files (train.txt, val.txt, train.csv, ...)"
+SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+
+_Parsed = TypeVar("_Parsed")
+
+
+def open_split(folder: Path, split: Split) -> ImageDataset | Table | None:
+    named = [path for path in text_files(folder) if _disk.split_of(path)]
+    if "train" not in map(_disk.split_of, named):
+        return None
+    chosen = _disk.choose(named, split, folder)
+    return _read(chosen, [path for path in named if path != chosen], split)
+
+
+def text_files(folder: Path) -> list[Path]:
+    return [path for path in _disk.files(folder) if path.suffix.lower() in SUFFIXES]
+
+
+def open_file(path: Path, split: Split) -> ImageDataset | Table:
+    _disk.check_sole_split(path, split)
+    return _read(path, _disk.companions(path), _disk.split_of(path))
+
+
+def _read(path: Path, other_splits: Sequence[Path], split: Split | None) -> ImageDataset | Table:
+    if _lists.mentions_images(path):
+        listing = _lists.parse(path)
+        listings = [listing, *_readable(_lists.parse, other_splits)]
+        return _lists.as_dataset(listing, _classes.classes_of([each.labels for each in listings]))
+
+    sheet = _tables.Sheet(path)
+    others = _readable(_tables.Sheet, other_splits)
+    for other in others:
+        if split == "test" and _disk.split_of(other.path) == "train":
+            _tables.check_alike(sheet, other)
+    others = [other for other in others if other.features.shape[1] == sheet.features.shape[1]]
+    classes = _classes.classes_of([each.labels for each in (sheet, *others)])
+    return _tables.as_dataset(sheet.features, sheet.labels.numbers(classes), classes, [o.features for o in others])
+
+
+def _readable(parse: Callable[[Path], _Parsed], paths: Sequence[Path]) -> list[_Parsed]:
+    """Another split that cannot be read, such as one without labels, says so when it is opened itself."""
+    parsed = []
+    for path in paths:
+        with contextlib.suppress(DataError):
+            parsed.append(parse(path))
+    return parsed

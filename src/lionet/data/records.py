@@ -1,0 +1,20 @@
+"""Files of `(key, value)` records, and the encodings of their values, all as Apache SINGA has them."""
+
+from lionet.data._records.binfile import BinFileReader, BinFileWriter
+from lionet.data._records.csv_values import decode_csv, encode_csv
+from lionet.data._records.database import LMDBReader, LMDBWriter
+from lionet.data._records.jpeg_values import decode_jpeg, encode_jpeg
+from lionet.data._records.textfile import TextReader, TextWriter
+
+__all__ = [
+    "BinFileReader",
+    "BinFileWriter",
+    "LMDBReader",
+    "LMDBWriter",
+    "TextReader",
+    "TextWriter",
+    "decode_csv",
+    "decode_jpeg",
+    "encode_csv",
+    "encode_jpeg",
+]
