@@ -119,11 +119,11 @@ def _formats() -> tuple[str, ...]:
 
 
 def _open(data: bytes, name: str) -> Image.Image:
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         image = Image.open(io.BytesIO(data), formats=_formats())
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         cause = f"is damaged, or in none of the formats {', '.join(_formats())}" if data else "is an empty file"
         raise DataError(f"{name} {cause}") from None
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):

@@ -66,7 +66,7 @@ class Compose(Transform):
             else:  # a subclass that brings its own __call__ is a function like any other
                 is_plain = isinstance(step, Transform) and type(step).__call__ is Transform.__call__
                 flat.append(step if isinstance(step, Transform) and is_plain else Function(step))
-        self._steps = tuple(flat)
+        self._steps: tuple[Transform, ...] = tuple(flat)
         self._takes_batches = all(step._takes_batches for step in flat)
         self._shares = []
         for step in flat:
