@@ -21,16 +21,19 @@ def open_split(folder: Path, split: Split) -> ImageFiles | None:
     named = [each for each in _disk.folders(folder) if _disk.split_of(each)]
     splits = [each for each in named if _class_folders(each)]
     classes = _class_folders(folder)
-    if splits and (len(splits) > 1 or len(classes) - len(named) < 2):  # among many classes, one may be "train"
+    has_other_classes = len(set(classes) - set(named)) > 1  # among many classes, one may be "train"
+    if splits and (not has_other_classes or {"train", "test"} <= set(map(_disk.split_of, splits))):
         for each in named:
             if _disk.split_of(each) == split and split not in map(_disk.split_of, splits):
                 raise MissingSplit(f"{each} has no folder of images for each class, so it gives no labels")
         return read(_disk.choose(splits, split, folder), splits)
+    if folder / "train" in splits:
+        raise DataError(f"{folder / 'train'} may be a split or a class; give that folder itself, or rename it")
 
     others = [each for each in _disk.companions(folder) if _class_folders(each)]
     if len(classes) < (1 if others else 2):
         return None
-    if {"train", "test"} <= set(map(_disk.split_of, classes)) and len(classes) - len(named) < 2:
+    if {"train", "test"} <= set(map(_disk.split_of, classes)) and not has_other_classes:
         raise DataError(f"the images in {named[0]} have no labels: put them in a folder for each class, or list them")
     _disk.check_sole_split(folder, split)
     return read(folder, others)
@@ -51,7 +54,7 @@ def read(folder: Path, other_splits: Sequence[Path] = ()) -> ImageFiles:
     number_of = {name: number for number, name in enumerate(classes)}
     names: list[str] = []
     labels: list[int] = []
-    for each in own:
+    for each in sorted(own, key=lambda each: number_of[_classes.normalised(each.name)]):
         names += _images_under(each, f"{each.name}/")
         labels += [number_of[_classes.normalised(each.name)]] * (len(names) - len(labels))
     return ImageFiles(folder, names, np.array(labels, np.int64), classes)

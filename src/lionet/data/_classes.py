@@ -16,6 +16,7 @@ from lionet.data._datasets import numbered_classes
 MAX_CLASSES = 1_000_000
 
 _COLUMN_NAMES = ("label", "class", "target", "category", "classid", "classname", "species", "y")  # the best first
+_MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+>|&nbsp;")
 _NO_LABEL = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null"}
 
 
@@ -64,7 +65,7 @@ class Labels:
     def _meaning(self, text: str, line_number: int) -> int | str:
         if text.lower() in _NO_LABEL:
             raise _text.fault(self.path, line_number, f"the label is missing{f' ({text})' if text else ''}")
-        number = _text.as_number(text.replace(",", ".").replace("\u2212", "-"))
+        number = _text.as_number(_text.ascii_digits(text).replace(",", "."))
         if number is None:
             return normalised(" ".join(text.split()))
         if not number.is_integer() or not 0 <= number < MAX_CLASSES or re.fullmatch(r"[1-9]\d*[.,]000", text):
@@ -77,6 +78,11 @@ class Labels:
         return np.array([place[str(meaning)] for meaning, _ in self.meanings], np.int64)[self._codes]
 
 
+def _gist(name: str) -> str:
+    """Names that differ only in case, width, markup or a final stop are surely meant as one."""
+    return _MARKUP.sub("", unicodedata.normalize("NFKC", name)).casefold().strip(" .*") or name
+
+
 def classes_of(splits: Sequence[Labels]) -> tuple[str, ...]:
     """The classes of all these splits together, so that each has one number in all of them."""
     numbers: dict[int, str] = {}
@@ -87,7 +93,7 @@ def classes_of(splits: Sequence[Labels]) -> tuple[str, ...]:
             if isinstance(meaning, int):
                 numbers.setdefault(meaning, place)
                 continue
-            spelling, first_place = names.setdefault(meaning.casefold(), (meaning, place))
+            spelling, first_place = names.setdefault(_gist(meaning), (meaning, place))
             if spelling != meaning:
                 raise DataError(f"{place}: the label {meaning!r} is spelled {spelling!r} in {first_place}")
     if numbers and names:

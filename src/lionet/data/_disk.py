@@ -67,9 +67,14 @@ def choose(paths: Iterable[Path], split: Split, folder: Path) -> Path:
 
 
 def check_sole_split(path: Path, split: Split) -> None:
-    """What is opened by its own path is the train split, and the test split only if its name says so."""
-    if split == "test" and split_of(path) != "test":
-        raise MissingSplit(f"{path} has no test split")
+    """What is opened by its own path is the train split, and the test split only if it stands beside a train split.
+
+    Its name alone is not enough, or a model trained on `test-photos` would be tested on the same images.
+    """
+    if split == "train":
+        return
+    if split_of(path) != "test" or (path.suffix != ".bin" and "train" not in map(split_of, companions(path))):
+        raise MissingSplit(f"{path} has no test split; to read all of it, open it without naming a split")
 
 
 def companions(path: Path) -> list[Path]:

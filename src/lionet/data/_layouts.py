@@ -51,10 +51,7 @@ def _open_folder(folder: Path, split: Split, wrappers: int) -> ImageDataset | Ta
     inner = _disk.folders(folder)
     if len(inner) == 1 and wrappers > 0:
         dataset = _open_folder(inner[0], split, wrappers - 1)
-    texts = [path for path in _text_layouts.text_files(folder) if not path.name.lower().startswith(("readme", "licen"))]
-    if dataset is None and len(texts) == 1:
-        return _text_layouts.open_file(texts[0], split)
-    return dataset
+    return dataset or _text_layouts.open_only_file(folder, split)
 
 
 def _open_file(path: Path, split: Split) -> ImageDataset | Table:

@@ -146,6 +146,7 @@ def _locate(root: Path, name: str) -> str | None:
     """The name as this system spells it, if there is such a file."""
     forward = name.replace("\\", "/")
     for spelling in (name, forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward)):
-        if os.path.isfile(os.path.join(root, spelling)):  # noqa: PTH113, PTH118 - far quicker for a million names
-            return spelling
+        on_disk = os.fsdecode(spelling.encode())  # names are UTF-8 even where the locale says otherwise
+        if os.path.isfile(os.path.join(root, on_disk)):  # noqa: PTH113, PTH118 - far quicker for a million names
+            return on_disk
     return None

@@ -58,5 +58,6 @@ def write_summary(folder: Path, classes: Iterable[str], mean: Array, splits: dic
 
 
 def is_pack_file(name: str) -> bool:
-    fixed = (_manifest.NAME, _manifest.MEAN_FILE, MEAN_RECORD_FILE, *map(_manifest.index_file, ("train", "test")))
-    return name in fixed or _manifest.SHARD_NAME.fullmatch(name) is not None
+    fixed = (_manifest.NAME, _manifest.MEAN_FILE, MEAN_RECORD_FILE)
+    indices = (_manifest.index_file("train"), _manifest.index_file("test"))
+    return name in fixed + indices or _manifest.SHARD_NAME.fullmatch(name) is not None

@@ -19,7 +19,10 @@ SMALLEST_IMAGE_SIDE = 8
 _SAMPLE_LINES = 30
 _CHUNK_LINES = 512
 _INDEX_HEADINGS = ("", "unnamed0", "id", "index")
-_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # thousands in English, and a fraction in German
+_GROUPED = re.compile(  # only where the marks can mean nothing else
+    r"[-+]?[1-9]\d{0,2}(?:(,)\d{3}(?:,\d{3})*\.\d+|(\.)\d{3}(?:\.\d{3})*,\d+|( )\d{3}(?: \d{3})*(?:[.,]\d+)?)"
+)
+_UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # thousands in English, and a fraction in German
 
 
 class Sheet:
@@ -43,6 +46,8 @@ class Sheet:
                 raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB of float32 numbers")
         self.features: Array = np.concatenate(blocks)
         self._check_marks()
+        if self.header and self.header[self._label] in dict(self.labels.meanings):
+            raise _text.fault(path, self._header_line, "this has a sample's label, but no numbers")
 
     @staticmethod
     def _names_the_label(line: _text.Line) -> bool:
@@ -59,6 +64,7 @@ class Sheet:
         above = [row for row in rows[:first] if len(row) >= len(cells)]
         named = [row for row in above if _classes.label_column(row) is not None]
         self.header = (named or above or [[]])[-1]
+        self._header_line = sample[rows.index(self.header)].number if self.header else 0
         self._width = len(self.header or cells)
         if not self.header and len(cells) > 3 and [cell for cell in cells if cell] == _counting(cells):
             raise _text.fault(self.path, number, "this may be a header or data; add a header with a column 'label'")
@@ -68,8 +74,8 @@ class Sheet:
         if label is None and _is_number(cells[indexed]) and cells[-1] and not _is_number(cells[-1]):
             label = len(cells) - 1
         if label is None and self.header and _is_number(cells[indexed]):
-            line = sample[rows.index(self.header)].number
-            raise _text.fault(self.path, line, "the header does not say which column has the labels; name it 'label'")
+            cause = "the header does not say which column has the labels; name it 'label'"
+            raise _text.fault(self.path, self._header_line, cause)
         self._label = int(indexed) if label is None else label
         self._columns = [column for column in range(indexed, self._width) if column != self._label]
         if not self._columns:
@@ -111,17 +117,18 @@ class Sheet:
         return np.array(rows, np.float32).reshape(-1, len(self._columns))
 
     def _add_label(self, label: str, line_number: int) -> None:
-        if label.lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        if label.lower().rstrip(":") in ("total", "totals", "grand total"):
             raise _text.fault(self.path, line_number, f"{label!r} looks like a summary and not a sample; remove it")
         self.labels.add(label, line_number)
 
     def _number(self, cell: str, column: int, line_number: int) -> float:
-        number = _text.as_number(cell.replace(",", ".").replace("\u2212", "-"))
+        digits = _ungrouped(cell)
+        number = _text.as_number(digits.replace(",", "."))
         if number is None:
             raise _text.fault(self.path, line_number, f"column {column + 1} holds {cell!r:.40}, not a finite number")
-        if "," in cell:
-            self._marks.setdefault("unclear" if _GROUPED.fullmatch(cell) else "comma", (line_number, cell))
-        elif "." in cell:
+        if "," in digits:
+            self._marks.setdefault("unclear" if _UNCLEAR.fullmatch(cell) else "comma", (line_number, cell))
+        elif "." in digits:
             self._marks.setdefault("point", (line_number, cell))
         return number
 
@@ -137,8 +144,15 @@ class Sheet:
             raise _text.fault(self.path, comma[0], cause)
 
 
+def _ungrouped(cell: str) -> str:
+    """A number without its marks for thousands."""
+    digits = _text.ascii_digits(cell)
+    grouped = _GROUPED.fullmatch(digits)
+    return digits.replace(grouped[1] or grouped[2] or grouped[3], "") if grouped else digits
+
+
 def _is_number(cell: str) -> bool:
-    return _text.as_number(cell.replace(",", ".").replace("\u2212", "-")) is not None
+    return _text.as_number(_ungrouped(cell).replace(",", ".")) is not None
 
 
 def _counting(cells: Sequence[str]) -> list[str]:

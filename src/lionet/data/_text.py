@@ -23,7 +23,8 @@ _MARKS = {  # UTF-32's begins with UTF-16's
 }
 _SAMPLE_BYTES = 1 << 16
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")  # marks left by joining files or by pasting, and DOS's end of file
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_TO_ASCII = {code + 0xFEE0: chr(code) for code in b"0123456789+-.,"} | {0x2212: "-", 0xA0: " ", 0x202F: " "}
 _FLOAT32_LIMIT = 3.4028235677973366e38  # from here on, numbers round to infinity
 
 
@@ -72,8 +73,9 @@ def lines(path: Path) -> Iterator[Line]:
 
 
 def rows(path: Path) -> Iterator[Line]:
-    """The lines that hold more than delimiters, as the empty rows of a spreadsheet do not."""
-    return (line for line in lines(path) if line.text.strip(DELIMITERS + '" \xa0'))
+    """The lines that hold more than delimiters, as the empty rows of a spreadsheet do not, and are no pasted fences."""
+    filled = (line for line in lines(path) if line.text.strip(DELIMITERS + '" \xa0'))
+    return (line for line in filled if not line.text.startswith("```"))
 
 
 def split(text: str, delimiter: str) -> list[str]:
@@ -93,6 +95,11 @@ def split(text: str, delimiter: str) -> list[str]:
 def unquoted(cell: str) -> str:
     cell = cell.strip()
     return cell[1:-1].strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell
+
+
+def ascii_digits(cell: str) -> str:
+    """With full-width digits, no-break spaces and the minus sign as a keyboard types them."""
+    return cell if cell.isascii() else cell.translate(_TO_ASCII)
 
 
 def as_number(cell: str) -> float | None:

@@ -16,14 +16,24 @@ _Parsed = TypeVar("_Parsed")
 
 
 def open_split(folder: Path, split: Split) -> ImageDataset | Table | None:
-    named = [path for path in text_files(folder) if _disk.split_of(path)]
+    named = [path for path in _text_files(folder) if _disk.split_of(path)]
     if "train" not in map(_disk.split_of, named):
         return None
     chosen = _disk.choose(named, split, folder)
     return _read(chosen, [path for path in named if path != chosen], split)
 
 
-def text_files(folder: Path) -> list[Path]:
+def open_only_file(folder: Path, split: Split) -> ImageDataset | Table | None:
+    """The data set of a folder with just one text file, whatever its name."""
+    paths = [path for path in _text_files(folder) if not path.name.lower().startswith(("readme", "licen"))]
+    if len(paths) != 1:
+        return None
+    if _disk.split_of(paths[0]):
+        return _read(_disk.choose(paths, split, folder), [], split)
+    return open_file(paths[0], split)
+
+
+def _text_files(folder: Path) -> list[Path]:
     return [path for path in _disk.files(folder) if path.suffix.lower() in SUFFIXES]
 
 

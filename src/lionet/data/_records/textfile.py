@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from lionet._host.errors import ArgumentError, DataError
 from lionet.data import _text
-from lionet.data._records.base import FileWriter, Reader, as_bytes, key_text
+from lionet.data._records.base import FileWriter, Reader, as_bytes
 
 
 class TextReader(Reader):
@@ -33,7 +33,5 @@ class TextWriter(FileWriter):
         except UnicodeDecodeError:
             text = ""
         if not text.strip() or any(character in text for character in "\r\n\0"):
-            raise ArgumentError(
-                f"the value of {key_text(key)!r} is not one line of UTF-8 text: {value!r:.40}. A BinFile holds any bytes."
-            )
+            raise ArgumentError(f"the value {value!r:.40} is not one line of UTF-8 text; a BinFile holds any bytes")
         self._file.write(value + b"\n")
