@@ -11,7 +11,7 @@ from lionet import data
 from lionet.data import records
 from lionet.data._records import image_record
 
-PAIRS = [("a", b"first"), ("b", "zweite größe".encode()), ("c", b"x" * 70_000)]
+PAIRS = [("a", b"first"), ("b", " größe\u200b\ufffd ".encode()), ("c", b"x" * 70_000)]
 
 
 @pytest.fixture(params=["BinFile", "Text", "LMDB"])

@@ -89,7 +89,7 @@ def _read_rows(path: Path, kind: _Kind) -> Array:
 def _class_names(path: Path, kind: _Kind) -> tuple[str, ...]:
     if not path.is_file():
         return numbered_classes(kind.num_classes)
-    names = tuple(line.text.strip() for line in _text.lines(path))
+    names = tuple(line.text.strip() for line in _text.rows(path))
     if len(names) != kind.num_classes:
         raise DataError(f"{path} has {len(names)} names, but {kind.title} has {kind.num_classes} classes")
     return names

@@ -71,7 +71,11 @@ class Sheet:
 
         indexed = bool(self.header) and _classes.plain(self.header[0]) in _INDEX_HEADINGS
         label = _classes.label_column(self.header)
-        if label is None and _is_number(cells[indexed]) and cells[-1] and not _is_number(cells[-1]):
+        whole_rows = [row for row in rows[first:] if len(row) == len(cells)]
+        if label is None and _is_number(cells[indexed]) and not any(_is_number(row[-1]) for row in whole_rows):
+            if all(row[indexed].isdecimal() for row in whole_rows):
+                cause = "the first or the last column may hold the labels; add a header that names one 'label'"
+                raise _text.fault(self.path, number, cause)
             label = len(cells) - 1
         if label is None and self.header and _is_number(cells[indexed]):
             cause = "the header does not say which column has the labels; name it 'label'"

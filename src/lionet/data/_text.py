@@ -59,23 +59,26 @@ def encoding_of(path: Path) -> str:
 
 def lines(path: Path) -> Iterator[Line]:
     """The lines that are not blank, without their ends."""
-    with naming_failures("read", path), path.open(encoding=encoding_of(path), errors="replace") as file:
+    encoding = encoding_of(path)
+    may_have_bad_bytes = encoding != "utf-8"
+    with naming_failures("read", path), path.open(encoding=encoding, errors="replace") as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-            if "\0" in text or "\ufffd" in text:
+            if "\0" in text or (may_have_bad_bytes and "\ufffd" in text):
                 raise fault(path, number, "this is not text in UTF-8, UTF-16 or Windows-1252")
             text = text.removesuffix("\n")
             if len(text) > MAX_LINE_CHARACTERS:
                 raise fault(path, number, f"it is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
-            if not text.isascii() or "\x1a" in text:
-                text = _INVISIBLE.sub("", text)
             if text.strip():
                 yield Line(number, text)
 
 
 def rows(path: Path) -> Iterator[Line]:
     """The lines that hold more than delimiters, as the empty rows of a spreadsheet do not, and are no pasted fences."""
-    filled = (line for line in lines(path) if line.text.strip(DELIMITERS + '" \xa0'))
-    return (line for line in filled if not line.text.startswith("```"))
+    for number, text in lines(path):
+        if not text.isascii() or "\x1a" in text:
+            text = _INVISIBLE.sub("", text)
+        if text.strip().strip(DELIMITERS + '" \xa0') and not text.startswith("```"):
+            yield Line(number, text)
 
 
 def split(text: str, delimiter: str) -> list[str]:
