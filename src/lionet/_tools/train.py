@@ -51,10 +51,11 @@ def train(**flags: Any) -> None:
     name, entry = models.find(wanted)  # a wrong name should not wait for a download
 
     training, test = _open_splits(request)
+    start = _starts.singa_alexnet if request.recipe else entry.start
     if request.recipe:
-        prepared, start = preprocessing.singa(training, request.image_size), _starts.singa_alexnet
+        prepared = preprocessing.singa(training, request.image_size)
     else:
-        prepared, start = preprocessing.choose(training, entry.image_size, request.image_size), entry.start
+        prepared = preprocessing.choose(training, entry.image_size, request.image_size)
     if test is not None and _input_shape(training, prepared) != _input_shape(test, prepared):
         raise DataError(f"the splits of {request.source} do not match: train has {training} and test has {test}")
 
