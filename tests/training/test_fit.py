@@ -4,6 +4,7 @@ import pytest
 import lionet as ln
 from lionet import data, losses, nn, optim
 from lionet._training import recipe
+from lionet.data import transforms
 
 
 def blobs(count, seed=0, spread=0.3):
@@ -33,7 +34,7 @@ def test_metrics_are_exact_over_a_short_last_batch(graph):
 def test_it_learns_and_reports_each_epoch(capsys):
     model = nn.Sequential(nn.Linear(8), nn.BatchNorm1d(), nn.ReLU(), nn.Dropout(0.1), nn.Linear(3))
     history = ln.fit(model, blobs(100), blobs(50, seed=1), epochs=10, batch_size=16, lr=0.05)
-    assert [epoch.number for epoch in history] == list(range(1, 11))
+    assert [epoch.epoch for epoch in history] == list(range(1, 11))
     assert history[-1].test_accuracy > 0.9
     assert capsys.readouterr().out.splitlines() == list(map(str, history))
     assert not model.training
@@ -48,10 +49,10 @@ def test_each_named_optimiser_lowers_the_loss(name):
 
 @pytest.mark.parametrize(
     ("schedule", "at_start", "near_end"),
-    [("cosine", 0.2, 0), ("step", 0.2, 0.01), ("exponential", 0.2, 0.0105), ("constant", 1, 1)],
+    [("cosine", 0.2, 0), ("step", 0.2, 0.01), ("exponential", 0.2, 0.0105), ("constant", 1, 1), ("singa", 1, 0.01)],
 )
 def test_schedules_span_the_run(schedule, at_start, near_end):
-    sgd = recipe.make_optimizer(nn.Linear(1), "sgd", 100, 1.0, schedule, None)
+    sgd = recipe.Recipe("sgd", 1.0, schedule, 0).make_optimizer(nn.Linear(1), 50, 2)
     rates = []
     for steps in (0, 4, 99):
         sgd.load_state_dict(sgd.state_dict() | {"step": steps})
@@ -110,5 +111,44 @@ def test_mistakes_are_named():
         ln.fit(model, pairs, optimizer=optim.SGD(model), lr=0.1)
     with pytest.raises(ln.ArgumentError, match="epochs"):
         ln.fit(model, pairs, epochs=0)
+    with pytest.raises(ln.ArgumentError, match="resume needs a folder"):
+        ln.fit(model, pairs, resume=True)
+    with pytest.raises(ln.ArgumentError, match="precision"):
+        ln.fit(model, pairs, precision="int8")
     with pytest.raises(ln.DataError, match=r"a pair \(input, target\)"):
         ln.fit(model, *pairs)
+
+
+def test_top_1_and_top_5_are_those_of_a_sort():
+    rng = np.random.default_rng(0)
+    logits, y = rng.standard_normal((50, 9)).astype(np.float32), rng.integers(9, size=50)
+    model = nn.Linear(9, bias=False)
+    model.load_state_dict({"weight": np.eye(9)})
+    (epoch,) = ln.fit(model, (logits, y), (logits[:20], y[:20]), epochs=1, batch_size=16, lr=0, verbose=False)
+    found = np.argsort(-logits, axis=1) == y[:, None]
+    assert (epoch.accuracy, epoch.top5_accuracy) == (found[:, :1].sum() / 50, found[:, :5].sum() / 50)
+    assert (epoch.test_accuracy, epoch.test_top5_accuracy) == (found[:20, :1].sum() / 20, found[:20, :5].sum() / 20)
+
+
+def test_labels_that_the_loss_ignores_do_not_count():
+    x, y = np.eye(3, dtype=np.float32), np.array([0, -100, 1])
+    model = nn.Linear(3, bias=False)
+    model.load_state_dict({"weight": np.eye(3)})
+    (epoch,) = ln.fit(model, (x, y), epochs=1, lr=0, loss=lambda a, b: losses.cross_entropy(a, b, ignore_index=-100))
+    assert epoch.accuracy == 0.5
+
+
+def test_ten_crops_are_scored_by_their_mean_logits():
+    images = data.fashion_mnist_slice("test")
+    pairs = [(images.image(index), images.label(index)) for index in range(6)]
+    model = nn.Sequential(nn.Flatten(), nn.Linear(10))
+    train, test = (data.Loader(pairs, 6, transform=crop(24)) for crop in (transforms.CenterCrop, transforms.TenCrop))
+    (epoch,) = ln.fit(model, train, test, epochs=1, verbose=False)
+    crops, y = next(iter(test))
+    assert epoch.test_loss == pytest.approx(loss_and_accuracy(model[1], crops.mean(1).reshape(6, -1), y)[0], rel=1e-5)
+
+
+def test_a_zoo_model_brings_its_own_rate():
+    assert recipe.choose(ln.zoo.create("alexnet"), None, None, None, None) == ("adam", 1.5e-4, "cosine", 0)
+    assert recipe.choose(ln.zoo.create("resnet20"), None, None, None, None) == ("sgd", 0.1, "cosine", 5e-4)
+    assert recipe.choose(ln.zoo.create("resnet20"), "adam", None, None, None) == ("adam", 3e-3, "cosine", 0)

@@ -1,0 +1,215 @@
+"""`lionet train` on folders of images and with an output folder, and `lionet eval` on what it saves."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+from support import runs
+from support.idx import easy_set, write_set
+
+import lionet as ln
+from lionet._checkpoint.card import Card
+from lionet._cli import main
+from lionet._tools import preprocessing
+from lionet._training import plots
+from lionet.data import transforms
+from lionet.data._datasets import Images
+
+COLOURS = {"blue": (20, 20, 220), "green": (20, 220, 20), "red": (220, 20, 20)}
+FACTORIES = """
+from pathlib import Path
+from lionet import nn
+
+Path(__file__).with_name("ran").touch()
+
+def net(classes):
+    return nn.Sequential(nn.Flatten(), nn.Linear(8), nn.Tanh(), nn.Linear(classes))
+
+def other(num_classes=10):
+    return nn.Sequential(nn.Flatten(), nn.Linear(8), nn.ReLU(), nn.Linear(num_classes))
+
+def number():
+    return 3
+
+def needy(width, depth):
+    pass
+"""
+
+
+def lionet(*words, status=0):
+    outcome = CliRunner().invoke(main, list(map(str, words)))
+    assert outcome.exit_code == status, (outcome.output, outcome.exception)
+    return outcome.output
+
+
+def write_classes(folder, size, splits=("train", "val")):
+    rng = np.random.default_rng(0)
+    for split in splits:
+        for name, colour in COLOURS.items():
+            (folder / split / name).mkdir(parents=True)
+            for number in range(8 if split == "train" else 4):
+                pixels = colour + rng.integers(-20, 20, (*size(number), 3))
+                Image.fromarray(pixels.astype(np.uint8)).save(folder / split / name / f"{number}.png")
+    return folder
+
+
+def card_in(out):
+    return json.loads(ln.load_metadata(out / "model.safetensors")["model"])
+
+
+@pytest.fixture(autouse=True)
+def _no_drawing(monkeypatch):
+    monkeypatch.setattr(plots, "draw", lambda _, path: path.write_bytes(b"curves"))
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_classes(tmp_path / "photos", lambda number: (70 + number, 90 - number))
+
+
+@pytest.fixture
+def factories(tmp_path):
+    (tmp_path / "nets.py").write_text(FACTORIES)
+    return tmp_path / "nets.py"
+
+
+def test_photos_are_learnt_and_eval_repeats_the_last_test(photos, tmp_path):
+    out = tmp_path / "out"
+    words = ["train", "mlp", photos, "--image-size", 14, "--epochs", 3, "--batch-size", 12, "--out", out]
+    printed = lionet(*words)
+    pattern = r"epoch  3  loss \S+  top-1 \S+  top-5 \S+  lr \S+  \S+ images/s  load \S+ s  compute \S+ s  \| test loss"
+    assert re.search(pattern, printed)
+    assert printed.endswith("\ntest accuracy 100.0%\n")
+    card = card_in(out)
+    assert (card["name"], card["classes"], card["input_shape"]) == ("mlp", list(COLOURS), [3, 14, 14])
+    assert [step["name"] for step in card["preprocessing"]] == ["Resize", "CenterCrop", "Normalize"]
+    for saved in (out, out / "model.safetensors", runs.checkpoints(out)[-1]):
+        scores = json.loads(lionet("eval", saved, photos, "--json", "--batch-size", 12))
+        assert (scores["samples"], scores["loss"]) == (12, runs.metrics(out)[-1]["test_loss"])
+
+    assert "--resume" in lionet(*words, status=1)
+    assert lionet(*words, "--resume").endswith("finished already\ntest accuracy 100.0%\n")
+    assert "seed was 0 and is now 1" in lionet(*words, "--resume", "--seed", 1, status=1)
+
+    for split in ("train", "val"):  # the classes that are left get other numbers
+        shutil.rmtree(photos / split / "blue")
+    assert lionet("eval", out, photos, "--batch-size", 12).endswith("\ntest accuracy 100.0%\n")
+    assert "the training data was 24 samples" in lionet(*words, "--resume", status=1)
+    for split in ("train", "val"):
+        (photos / split / "red").rename(photos / split / "pink")
+    assert "not among the model's 3: pink" in lionet("eval", out, photos, status=1)
+
+
+def test_a_saved_factory_model_runs_no_code_until_it_is_named(photos, factories, tmp_path):
+    out = tmp_path / "out"
+    last = lionet("train", f"{factories}:net", photos, "--image-size", 4, "--epochs", 2, "--out", out).splitlines()[-1]
+    (tmp_path / "ran").unlink()
+    assert "'nets.py:net', which is not in the zoo" in lionet("eval", out, photos, status=1)
+    assert not (tmp_path / "ran").exists()
+    assert lionet("eval", out, photos, "--model", f"{factories}:net").splitlines()[-1] == last
+    assert "was Tanh() and is now ReLU()" in lionet("eval", out, photos, "--model", f"{factories}:other", status=1)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "message"),
+    [
+        ("", "name the function or class"),
+        ("c:net", "no Python file"),
+        (":absent", "has no function or class 'absent'"),
+        (":number", "must give an nn.Layer, but gave int"),
+        (":needy", "needs width, depth"),
+    ],
+)
+def test_a_bad_factory_is_named(factories, suffix, message):
+    assert message in lionet("train", f"{factories}{suffix}", status=1)
+
+
+def test_what_fit_saves_of_a_zoo_model_is_scored_by_name(tmp_path):
+    images = ln.data.fashion_mnist_slice("test")
+    (epoch,) = ln.fit(ln.zoo.create("mlp"), images, images, epochs=1, out=tmp_path / "out", verbose=False)
+    assert lionet("eval", tmp_path / "out").endswith(f"test accuracy {epoch.test_accuracy:.1%}\n")
+    smaller = write_set(tmp_path / "smaller", easy_set())
+    assert "trained on inputs of shape (1, 28, 28)" in lionet("eval", tmp_path / "out", smaller, status=1)
+    ln.save(tmp_path / "bare.safetensors", {"weight": np.ones(1)})
+    assert "was not written by a training run" in lionet("eval", tmp_path / "bare.safetensors", status=1)
+
+
+def test_singas_flags_are_aliases(photos, tmp_path):
+    singa = "-epoch 2 -lr 0.01 -batchsize 6 -filesize 1280 -ntrain 12 -ntest 50000 -pfreq 1 -nthreads 2"
+    ours = "--epochs 2 --lr 0.01 --batch-size 6 --max-train 12 --log-every 1"
+    printed = lionet("train", "mlp", "-data", photos, *singa.split(), "--out", tmp_path / "singa")
+    lionet("train", "mlp", photos, *ours.split(), "--out", tmp_path / "ours")
+    assert "12 images, and 12 to test on" in printed
+    assert len(runs.metrics(tmp_path / "singa")) == 6
+    assert runs.weights(tmp_path / "singa") == runs.weights(tmp_path / "ours")
+
+
+def test_singas_recipe(photos, monkeypatch):
+    class Reached(Exception):
+        pass
+
+    def stop(*arguments, **_):
+        raise Reached(*arguments)
+
+    monkeypatch.setattr("lionet._training.loop.carry_out", stop)
+    outcome = CliRunner().invoke(main, ["train", "--recipe", "singa", "-data", str(photos), "--image-size", "67"])
+    model, batches, _, options = outcome.exception.args
+    assert (options.epochs, batches.batch_size) == (90, 256)
+    chosen = ln._training.recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
+    assert chosen == ("sgd", 0.01, "singa", 5e-4)
+    assert 100 < next(iter(batches))[0].max() < 255
+    layers = ["conv1", "conv2", "conv3", "conv4", "conv5", "ip6", "ip7", "ip8"]
+    weights, biases = ([getattr(getattr(model, name), kind) for name in layers] for kind in ("weight", "bias"))
+    assert [each.numpy().std() for each in weights] == pytest.approx([0.01] * 5 + [0.005] * 2 + [0.01], rel=0.03)
+    assert [set(each.tolist()) for each in biases] == [{0}, {1}, {0}, {1}, {1}, {1}, {1}, {0}]
+    assert {(each.lr_mult, each.decay_mult) for each in weights} == {(1, 1)}
+    assert {(each.lr_mult, each.decay_mult) for each in biases} == {(2, 0)}
+    assert "is for alexnet" in lionet("train", "cnn", "--recipe", "singa", status=1)
+
+
+def test_a_mean_image_is_subtracted_before_the_crop_and_survives_saving():
+    pixels = np.random.default_rng(0).integers(256, size=(1, 3, 256, 256), dtype=np.uint8)
+    images = Images(pixels, np.zeros(1))
+    images.mean_image = pixels[0].transpose(1, 2, 0) - np.float32(7)
+    prepared = preprocessing.singa(images, None)
+    card = Card("alexnet", 1, ("0",), {}, None, *transforms.to_config(prepared.test))
+    card = Card.from_metadata(Path(), card.as_metadata())
+    for transform in (prepared.train, transforms.from_config(card.preprocessing, card.arrays)):
+        batch, _ = next(iter(ln.data.Loader(images, 1, transform=transform)))
+        np.testing.assert_array_equal(batch, np.full((1, 3, 227, 227), 7))
+
+
+def test_small_colour_images_are_augmented_and_grey_ones_are_not():
+    colour = np.random.default_rng(0).integers(256, size=(20, 3, 32, 32), dtype=np.uint8)
+    prepared = preprocessing.choose(Images(colour, np.zeros(20)), 224, None)
+    assert [step["name"] for step in transforms.to_config(prepared.train)[0]] == [
+        "RandomCrop",
+        "RandomFlip",
+        "Normalize",
+    ]
+    batch, _ = next(iter(ln.data.Loader(Images(colour, np.zeros(20)), 20, transform=prepared.test)))
+    assert batch.shape == colour.shape
+    np.testing.assert_allclose([batch.mean((0, 2, 3)), batch.std((0, 2, 3))], [[0] * 3, [1] * 3], atol=1e-3)
+    assert preprocessing.choose(Images(colour[:, [0, 0, 0]], np.zeros(20)), 224, None).train is None
+
+
+def test_a_damaged_image_is_named_or_skipped_and_a_test_split_is_optional(tmp_path):
+    folder = write_classes(tmp_path, lambda _: (8, 8), splits=["train"])
+    damaged = folder / "train" / "red" / "3.png"
+    damaged.write_bytes(damaged.read_bytes()[:60])
+    assert "3.png" in lionet("train", "mlp", folder, "--epochs", 1, status=1)
+    printed = lionet("train", "mlp", folder, "--epochs", 2, "--skip-damaged")
+    assert "skipped 1 damaged" in printed
+    assert re.search(r"^training accuracy \S+%$", printed, re.MULTILINE)
+
+
+def test_a_model_of_format_version_1_is_read():
+    path = Path(__file__).parents[1] / "training" / "formats" / "model-1.safetensors"
+    card = Card.from_metadata(path, ln.load_metadata(path))
+    assert (card.name, card.input_shape, card.layers["layer 4"]) == ("Sequential", (1, 4, 4), "Dropout(p=0.2)")
+    assert transforms.from_config(card.preprocessing, card.arrays)(np.zeros((6, 6, 1), np.uint8)).shape == (4, 4, 1)
