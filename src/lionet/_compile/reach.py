@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 
+from lionet._compile.libraries import is_foreign, is_library
 from lionet._compile.names import names_in
 from lionet._compile.trees import PLAIN
 from lionet._engine.core.state import Guarded
@@ -33,7 +34,6 @@ from lionet._host.errors import is_own_file
 
 MAX_ITEMS = 10_000  # of a longer container, only the length is watched
 
-_LIBRARIES = {*sys.stdlib_module_names, "lionet", "numpy", "torch", "scipy"}
 # Reading these gives something new each time, and nothing shows afterwards whether they were read.
 _STREAMS = (Iterator, queue.Queue, queue.SimpleQueue, random.SystemRandom)
 _HOOKS = {"forward", "initialize"}
@@ -50,10 +50,6 @@ class _Missing:
 
 
 MISSING = _Missing()
-
-
-def _is_library(module: object) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
 
 
 class Reach:
@@ -96,7 +92,7 @@ class Reach:
         if isinstance(item, Guarded):
             self.settings.append((label, vars(item)))
             self._waiting += [(f"{label}.{name}", part) for name, part in vars(item).items()]
-            if not _is_library(type(item).__module__):
+            if not is_library(type(item).__module__):
                 self._add_attribute(type(item).__name__, item, "__class__")
         elif isinstance(item, np.ndarray):
             self.arrays.append((label, item))
@@ -109,7 +105,7 @@ class Reach:
         elif isinstance(item, type):
             self._visit_class(label, item)
         elif isinstance(item, ModuleType):
-            if not _is_library(item.__name__):
+            if not is_library(item.__name__):
                 self._add_object(label, item)
             elif item is os:
                 self._objects.append((label, SimpleNamespace(environ=os.environ, getenv=os.environ), set()))
@@ -134,7 +130,7 @@ class Reach:
             self._waiting.append((type(item).__name__, type(item)))
 
     def _visit_class(self, label: str, cls: type) -> None:
-        if not _is_library(cls.__module__):
+        if not is_foreign(cls.__module__):
             self._add_object(label, cls)
             self._waiting += [(base.__name__, base) for base in cls.__bases__]
 
@@ -156,7 +152,7 @@ class Reach:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             self._add_attribute(name, cell, "cell_contents")
         self._waiting += [(function.__name__, function.__defaults__), (function.__name__, function.__kwdefaults__)]
-        if is_own_file(code.co_filename) or _is_library(namespace.get("__name__")):
+        if is_own_file(code.co_filename) or is_foreign(namespace.get("__name__")):
             return
         for name in ("__code__", "__defaults__"):  # which a notebook's autoreload replaces
             self.attributes.append((f"{function.__name__}.{name}", function, name))
@@ -187,7 +183,7 @@ class Reach:
         namespace, slots = getattr(item, "__dict__", {}), _slots(item)
         if isinstance(item, type):
             names = self._names | _called_implicitly(item)
-        elif isinstance(item, Mapping | UserList) or (self._any_attribute and _holds_settings(item)):
+        elif _hides_its_names(item) or (self._any_attribute and _holds_settings(item)):
             names = {*self._names, *namespace, *slots}
         else:
             names = self._names
@@ -252,15 +248,22 @@ def _slots(item: object) -> set[str]:
     return {name for cls in classes for name, part in vars(cls).items() if isinstance(part, MemberDescriptorType)}
 
 
+def _hides_its_names(item: object) -> bool:
+    """Whether code that is not followed keeps an object's contents under names of its own, as configurations do."""
+    foreign = [cls for cls in type(item).__mro__ if is_foreign(cls.__module__) and not is_library(cls.__module__)]
+    is_dynamic = any("__getattr__" in vars(cls) or "__getitem__" in vars(cls) for cls in foreign)
+    return isinstance(item, Mapping | UserList) or is_dynamic
+
+
 def _holds_settings(item: object) -> bool:
     """Whether an object may be one of the user's own, and is not a library's machinery."""
     module = type(item).__module__
-    return not _is_library(module) or (module in ("types", "argparse") and not isinstance(item, ModuleType))
+    return not is_library(module) or (module in ("types", "argparse") and not isinstance(item, ModuleType))
 
 
 def _called_implicitly(cls: type) -> set[str]:
     """What Python or a library looks up on a user's class: its special methods, and whatever it overrides."""
-    inherited = {name for base in cls.__mro__ if _is_library(base.__module__) for name in vars(base)}
+    inherited = {name for base in cls.__mro__ if is_foreign(base.__module__) for name in vars(base)}
     special = {name for name, part in vars(cls).items() if name.startswith("__") and isinstance(part, FunctionType)}
     overridden = {name for name in vars(cls) if name in inherited and not name.startswith(("__", "_abc_"))}
     return (special | overridden | _HOOKS) - _HOUSEKEEPING

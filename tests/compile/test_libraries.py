@@ -1,0 +1,57 @@
+"""How far a capture looks into installed packages."""
+
+import importlib
+
+import pytest
+
+import lionet as ln
+from lionet._compile.reach import Reach
+
+pytestmark = pytest.mark.usefixtures("reference")
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    def install(name, source):
+        folder = tmp_path / "site-packages"
+        folder.mkdir(exist_ok=True)
+        (folder / f"{name}.py").write_text(source)
+        monkeypatch.syspath_prepend(folder)
+        return importlib.import_module(name)
+
+    return install
+
+
+def test_a_large_package_is_not_searched():
+    def step(x):
+        assert x.dtype == ln.float32  # which pytest rewrites into calls of its own
+        return x + 1
+
+    assert len(Reach([("step", step)]).seen) < 200
+    assert ln.compile(step)(ln.ones(())).item() == 2
+
+
+def test_an_installed_package_that_uses_lionet_is_watched(install):
+    package = install("installed_model", "from lionet import relu\nSCALE = 2\ndef f(x): return relu(x) * SCALE")
+    compiled = ln.compile(lambda x: package.f(x))
+    assert compiled(ln.ones(())).item() == 2
+    package.SCALE = 3
+    assert compiled(ln.ones(())).item() == 3
+
+
+def test_the_settings_of_another_package_are_watched(install):
+    source = """
+SHIFT = 0
+class Config:
+    def __init__(self, **fields): self._fields = fields
+    def __getattr__(self, name):
+        return self._fields[name] if name in self._fields else object.__getattribute__(self, name)
+"""
+    package = install("installed_config", source)
+    config = package.Config(scale=2)
+    compiled = ln.compile(lambda x: x * config.scale + package.SHIFT)
+    assert compiled(ln.ones(())).item() == 2
+    config._fields["scale"] = 3
+    assert compiled(ln.ones(())).item() == 3
+    package.SHIFT = 1
+    assert compiled(ln.ones(())).item() == 4
