@@ -103,6 +103,9 @@ class Case:
     def stem(self):
         return self.convolution(1, self.pick(1, 3, 4), self.pick(*CHANNELS), (3, 5, 6, 7, 11), (1, 2, 2, 4))
 
+    def long_strides(self):
+        return self.convolution(self.pick(1, 1, 2), self.pick(1, 3, 9), self.pick(2, 8, 21), (2, 5, 8, 10), (4, 5))
+
     def depthwise(self):
         return self.convolution(self.pick(*CHANNELS[1:]), 1, 1, sizes=(1, 2, 3, 3, 3, 5, 7, 10))
 
@@ -132,7 +135,7 @@ class Case:
 
 
 KINDS = (
-    *(Case.dense, Case.dense, Case.dense, Case.stem, Case.narrow_groups),
+    *(Case.dense, Case.dense, Case.dense, Case.stem, Case.narrow_groups, Case.long_strides),
     *(Case.depthwise, Case.pooling, Case.pooling, Case.matmul, Case.reduction),
 )
 

@@ -5,11 +5,13 @@ import re
 import numpy as np
 import pytest
 from support import programs
-from support.compare import assert_same
+from support.compare import assert_close, assert_same
 
 import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._compile.call import Call
+from lionet._engine.core.device import get_device
+from lionet._engine.devices.cpu.runtime import shelf
 from lionet._engine.graph import recompute
 from lionet._engine.graph.jobs import lifetimes
 
@@ -102,3 +104,31 @@ def test_random_programs_at_their_least_memory(seed):
     with pytest.raises(MemoryError) as caught:
         programs.check_program(seed, memory_limit=1)
     programs.check_program(seed, memory_limit=least_in(caught.value))
+
+
+def wide_convolutions():
+    model = nn.Sequential(*(nn.Conv2d(96, 3, padding=1) for _ in range(3))).eval()
+    x = RNG.standard_normal((8, 96, 16, 16), np.float32)
+    with ln.no_grad():
+        return model, x, model(x).numpy()
+
+
+def test_many_batch_sizes_do_not_pile_up_packed_weights(monkeypatch):
+    monkeypatch.setattr(shelf, "MOST_BYTES", 0)
+    monkeypatch.setattr(get_device("cpu"), "shelf", shelf.Shelf())
+    model, x, expected = wide_convolutions()
+    predict = ln.compile(model)
+    with ln.no_grad():
+        for size in (1, 2, 3, 4, 1, 3, 2):
+            assert_close(predict(x[:size]), expected[:size], tolerance=2e-5)
+            assert len(get_device("cpu").shelf._entries) <= shelf.ALWAYS_KEPT
+
+
+def test_a_limit_gives_up_packed_weights():
+    model, x, expected = wide_convolutions()
+    with ln.no_grad():
+        roomy = plan_of(ln.compile(model), x)
+        limited = ln.compile(model, roomy.nbytes - 1)
+        assert_close(limited(x), expected, tolerance=2e-5)
+        assert roomy.prepared
+        assert not plan_of(limited, x).prepared

@@ -64,6 +64,19 @@ def make_plan(
     captured: Graph, device: Device, backend: Lowering, memory_limit: int | None = None, *, exact: bool = False
 ) -> Plan:
     """With `exact`, all inputs will lie just as their examples do. Otherwise they are expected to be dense."""
+    plan = _plan(captured, device, backend, exact, prepares=True)
+    if memory_limit is None:
+        plan.jobs, plan.arena = recompute.bargains(plan.jobs, plan.arena)
+        return plan
+    if plan.nbytes > memory_limit and plan.prepared:
+        plan = _plan(captured, device, backend, exact, prepares=False)
+    if plan.nbytes > memory_limit:
+        _fit(plan, memory_limit)
+    return plan
+
+
+def _plan(captured: Graph, device: Device, backend: Lowering, exact: bool, prepares: bool) -> Plan:
+    """Unless it `prepares`, the plan has no prelude, and keeps nothing from one run to the next."""
     graph = simplify(captured, device)
     given = {symbol: backend.strides_of(value) for symbol, value in graph.constants.items()}
     for symbol in (*graph.arguments, *graph.state):
@@ -81,7 +94,7 @@ def make_plan(
     buffers = {symbol: each.buffer for symbol, each in ports.items()}
     buffers.update((update, buffers[state]) for state, update in graph.updates.items())
     needed = {*graph.results, *(layouts.root(symbol) for group in groups for symbol in group.reads)}
-    steady = _steady_symbols(graph)
+    steady = _steady_symbols(graph) if prepares else set()
 
     jobs = []
     for group in groups:
@@ -91,12 +104,16 @@ def make_plan(
         slots += [(Buffer(nbytes), 0) for nbytes in sizes]
         jobs += [Job(work, slots, group.nodes[0].scope) for work in works]
 
-    prelude, jobs = split_prelude(jobs, {buffers[symbol] for symbol in graph.inputs if symbol in steady})
+    prelude, jobs = (
+        split_prelude(jobs, {buffers[symbol] for symbol in graph.inputs if symbol in steady})
+        if prepares
+        else ([], jobs)
+    )
     written = {buffer for job in prelude for buffer in job.writes}
     prepared = list({buffer: None for job in jobs for buffer in job.reads if buffer in written})
     for buffer in prepared:
         buffer.external = True
-    plan = Plan(
+    return Plan(
         arguments=[ports[symbol] for symbol in graph.arguments],
         state=[ports[symbol] for symbol in graph.state],
         constants=[(ports[symbol], value) for symbol, value in graph.constants.items()],
@@ -107,11 +124,6 @@ def make_plan(
         jobs=jobs,
         arena=place(jobs),
     )
-    if memory_limit is None:
-        plan.jobs, plan.arena = recompute.bargains(plan.jobs, plan.arena)
-    elif plan.nbytes > memory_limit:
-        _fit(plan, memory_limit)
-    return plan
 
 
 def _steady_symbols(graph: Graph) -> set[Symbol]:

@@ -90,3 +90,23 @@ def test_long_sums_stay_accurate():
     assert_close(tensor.sum(), exact.sum())
     assert_close(tensor.sum(0), exact.sum(0))
     assert_close(tensor.T @ tensor, exact.T @ exact)
+
+
+def test_a_long_stride_needs_few_kernels():
+    rng = np.random.default_rng(0)
+    arrays = rng.standard_normal((1, 5, 4, 4)), rng.standard_normal((5, 5, 64, 64))
+    upsample = ln.compile(lambda x, weight: ln.nn.functional.conv_transpose2d(x, weight, stride=32, padding=16))
+    tensors = [ln.tensor(array, device="cpu") for array in arrays]
+    assert_close(upsample(*tensors), upsample(*(ln.tensor(x, ln.float64, "reference") for x in arrays)), tolerance=2e-5)
+    assert len(ln.profile(upsample, *tensors, runs=1).kernels) < 12
+
+
+def test_vast_padding_takes_no_memory():
+    x = np.random.default_rng(0).standard_normal((1, 8, 32, 32)).astype(np.float32)
+    tensors = (ln.tensor(array, device="cpu") for array in (x, np.ones((8, 1, 3, 3))))
+    assert_close(ln.nn.functional.conv2d(*tensors, groups=8, dilation=100_000, padding=100_000), x)
+
+
+def test_a_vast_pooling_window_is_refused():
+    with pytest.raises(ln.OutOfMemoryError, match="scratch"):
+        ln.nn.functional.max_pool2d(ln.ones((1, 8, 32, 32), device="cpu"), 1 << 20, padding=1 << 19)

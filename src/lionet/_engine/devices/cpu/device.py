@@ -21,6 +21,7 @@ from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe
 from lionet._engine.devices.cpu.runtime.memory import MemoryPool
 from lionet._engine.devices.cpu.runtime.program import CpuProgram
 from lionet._engine.devices.cpu.runtime.segments import Runner, Table
+from lionet._engine.devices.cpu.runtime.shelf import Shelf
 from lionet._engine.devices.cpu.runtime.storage import InNumPy, Pooled
 from lionet._engine.devices.cpu.runtime.threads import ThreadPool
 from lionet._engine.devices.reference import run_in_numpy
@@ -44,6 +45,7 @@ class CpuDevice(Device):
     def __init__(self, target: Target | None = None, threads: int | None = None) -> None:
         self.lock = threading.RLock()  # held while anything is compiled, run or read
         self.memory = MemoryPool()
+        self.shelf = Shelf()
         with uninterrupted():
             options = Options(target or host_target(), threads or settings.threads(), settings.winograd())
             compiler = Compiler(DiskCache(settings.cache_folder() / "kernels"), options.threads)

@@ -71,7 +71,8 @@ def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
     values, result = _with_columns(values), _with_columns(fusion.epilogue)
     target = result.stores[0].target
     height, width = result.shape[0], values.size // values.shape[0]
-    share = ceil_div(height, max(min(values.size // TASK_ELEMENTS, width // 8, MOST_TASKS), 1))
+    worthwhile = max(width // 8, recipe.options.threads)  # since each task reads all the row numbers
+    share = ceil_div(height, max(min(values.size // TASK_ELEMENTS, worthwhile, MOST_TASKS), 1))
     with recipe.kernel("scatter rows", ceil_div(height, share)) as k:
         for place in k.loop(k.argument(values.shape[0])):
             row = _row_number(k, rows, place, result)

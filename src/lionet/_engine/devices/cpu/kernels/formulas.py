@@ -144,7 +144,8 @@ def locate(
 def _terms(k: Kernel, access: Access, index: Sequence[Index]) -> list[Index]:
     strides = [_stride(k, access, axis) for axis in range(len(index))]
     pairs = zip(index, strides, access.strides, strict=True)
-    return [access.offset, *(position * stride for position, stride, is_moving in pairs if is_moving)]
+    offset = access.offset and k.argument(access.offset, key=(access, "offset"))  # so that slices share their code
+    return [offset, *(position * stride for position, stride, is_moving in pairs if is_moving)]
 
 
 def _stride(k: Kernel, access: Access, axis: int) -> Index:

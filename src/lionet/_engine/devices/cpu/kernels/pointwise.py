@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.layout import dense_strides
+from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import elements, formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
@@ -215,18 +216,23 @@ def for_part(formula: Formula, part: int) -> Formula:
     return replace(formula, stores=tuple(stores))
 
 
+def stand_in(recipe: Recipe, epilogue: Formula, shape: Shape) -> tuple[Formula, Access]:
+    """An epilogue that only stores the anchor's result, in another shape, and where it puts it."""
+    dtype = dtypes.working(epilogue.steps[0].dtype)
+    temporary = recipe.dense_temporary(shape, dtype)
+    return Formula(shape, (Given(0, dtype),)).stored_to(temporary), temporary
+
+
 @contextmanager
 def summed_first(recipe: Recipe, epilogue: Formula, parts: int) -> Iterator[Formula]:
     """For an anchor whose result comes as a sum of `parts` terms, each from other tasks.
 
     Gives the epilogue that stores them, with the part as an extra first axis. The real one follows the block.
     """
-    dtype = dtypes.working(epilogue.steps[0].dtype)
-    shape = (parts, *epilogue.shape)
-    terms = recipe.dense_temporary(shape, dtype)
-    yield Formula(shape, (Given(0, dtype),)).stored_to(terms)
+    storing, terms = stand_in(recipe, epilogue, (parts, *epilogue.shape))
+    yield storing
 
-    total = recipe.dense_temporary(epilogue.shape, dtype)
-    summing = Formula(shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
+    total = recipe.dense_temporary(epilogue.shape, terms.dtype)
+    summing = Formula(storing.shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
     pointwise(recipe, summing, name="combine parts")
     pointwise(recipe, epilogue.fed_by(total))

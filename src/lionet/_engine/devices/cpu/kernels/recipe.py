@@ -26,7 +26,7 @@ FAULT_WORDS = 3  # the table begins with a fault: the arguments of the launch th
 class Options:
     target: Target
     threads: int  # shapes how work is shared out, but never the order in which numbers are added
-    winograd: bool
+    winograd: bool  # and with it folding and widening, which also multiply more than the definition does
 
 
 @dataclass(frozen=True)
@@ -157,8 +157,11 @@ class Recipe:
         k = Kernel(self.target)
         yield k
         nbytes = sum(k.reads.values()) + sum(k.writes.values())
-        code = (self.compiler.add(k.text()), tuple(k.arguments), k.scratch_bytes, k.explain_fault)
-        self.works.append(Launch(name, tasks, tuple(k.reads), tuple(k.writes), flops, nbytes, *code))
+        code, arguments = self.compiler.add(k.text()), tuple(k.arguments)
+        reads, writes = tuple(k.reads), tuple(k.writes)
+        self.works.append(
+            Launch(name, tasks, reads, writes, flops, nbytes, code, arguments, k.scratch_bytes, k.explain_fault)
+        )
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -10,7 +10,6 @@ from lionet._engine.core.device import Program
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Value, next_stamp
-from lionet._engine.devices.cpu.runtime.memory import Block
 from lionet._engine.devices.cpu.runtime.segments import Runner, Table
 from lionet._engine.devices.cpu.runtime.storage import Pooled
 from lionet._engine.graph.planning import Plan
@@ -35,7 +34,6 @@ class CpuProgram(Program):
         self.table = table = Table([*(port.buffer for port in ports), *plan.prepared])
         self._prelude = Runner(device, plan.prelude, plan.prelude_arena, table) if plan.prelude else None
         self._main = Runner(device, plan.jobs, plan.arena, table)
-        self._prepared: list[Block] | None = None
         self._prelude_is_due = self._prelude is not None
 
         self._arguments = [(port, table.places[port.buffer]) for port in plan.arguments]
@@ -63,8 +61,8 @@ class CpuProgram(Program):
                 block = device.memory.allocate(nbytes)
                 words[place] = block.address
                 outputs.append(Value(port.symbol.shape, port.symbol.dtype, device, Pooled(block, port.strides)))
-            if self._prelude_is_due:
-                self._run_prelude()
+            if self._prelude is not None:
+                self._prepare(self._prelude, state)
             self._main.run(times)
         return outputs
 
@@ -99,11 +97,17 @@ class CpuProgram(Program):
         self._prelude_is_due |= port.buffer in self._feeds_prelude
         self._stamps[index] = value.stamp
 
-    def _run_prelude(self) -> None:
-        assert self._prelude is not None
-        if self._prepared is None:
-            self._prepared = [self.device.memory.allocate(buffer.nbytes) for buffer in self.plan.prepared]
-            for buffer, block in zip(self.plan.prepared, self._prepared, strict=True):
+    def _prepare(self, prelude: Runner, state: Sequence[Tensor]) -> None:
+        shelf, buffers = self.device.shelf, self.plan.prepared
+        if not shelf.touch(self):
+            self._prelude_is_due = True
+            ports = zip(state, self.plan.state, strict=True)
+            sources = {id(handle) for handle, port in ports if port.buffer in self._feeds_prelude}
+            shelf.make_room(sources, sum(buffer.nbytes for buffer in buffers))
+            blocks = [self.device.memory.allocate(buffer.nbytes) for buffer in buffers]
+            for buffer, block in zip(buffers, blocks, strict=True):
                 self.table.words[self.table.places[buffer]] = block.address
-        self._prelude.run(None)
-        self._prelude_is_due = False
+            shelf.put(self, sources, blocks)
+        if self._prelude_is_due:
+            prelude.run(None)
+            self._prelude_is_due = False

@@ -13,6 +13,9 @@ from lionet._engine.devices.cpu.codegen.target import is_x86
 from lionet._engine.devices.cpu.runtime import workers
 from lionet._engine.devices.cpu.runtime.memory import new_chunk
 from lionet._host import system
+from lionet._host.errors import OutOfMemoryError
+
+MOST_SCRATCH_BYTES = (system.physical_memory() or 1 << 34) // 4
 
 _WorkerLoop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
@@ -44,6 +47,10 @@ class ThreadPool:
         """Give each thread at least this much memory of its own."""
         if nbytes > self._scratch_bytes:
             nbytes = -(-nbytes // 4096) * 4096
+            if nbytes * self.threads > MOST_SCRATCH_BYTES:
+                raise OutOfMemoryError(
+                    f"a kernel would need {nbytes / 1e9:.3g} GB of scratch for each thread: its window is too large"
+                )
             self._scratch = new_chunk(nbytes * self.threads)
             self._control[workers.SCRATCH] = self._scratch.address
             self._control[workers.SCRATCH_BYTES] = self._scratch_bytes = nbytes
@@ -53,7 +60,7 @@ class ThreadPool:
             while self._unstarted:
                 self._start(self._unstarted.pop())
             while self._sleepers:
-                self._sleepers.pop().put(None)
+                self._wake_one()
         self._control[workers.TABLE] = table
         self._loop(self._address, 0, launches)
 
@@ -67,15 +74,17 @@ class ThreadPool:
             self._loop(self._address, thread, 0)
             self._sleepers.append(alarm)
             if self._control[workers.RUNNING]:  # a run began meanwhile, and found nobody to wake
-                with contextlib.suppress(IndexError):
-                    self._sleepers.pop().put(None)
+                self._wake_one()
             alarm.get()
+
+    def _wake_one(self) -> None:
+        with contextlib.suppress(IndexError):  # another thread has just woken the last
+            self._sleepers.pop().put(None)
 
     def stop(self) -> None:
         """Let the other threads end. The pool still works afterwards, on the calling thread."""
         self._unstarted.clear()
         self._control[workers.STOPPING] = 1
         keep_forever(self._scratch)  # a daemon thread of the user's may be in the middle of a run
-        with contextlib.suppress(IndexError):
-            while True:
-                self._sleepers.pop().put(None)
+        while self._sleepers:
+            self._wake_one()

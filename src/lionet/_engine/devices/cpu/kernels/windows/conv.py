@@ -43,21 +43,33 @@ def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
 
 
 def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
-    groups = widening.fewer_groups(recipe, fusion.operands[1].shape, op.groups)
-    dy, weight = _as_images(fusion.operands[0], groups), _as_weight(fusion.operands[1], op.groups)
-    outputs = weight.shape[-1]
-    weight = widening.weight(recipe, weight, groups).transposed(0, 1, 2, 4, 3)
-    down, across = sweeps_of(op.window, op.size)
-    phases = list(itertools.product(*(range(min(sweep.stride, sweep.pixels)) for sweep in (down, across))))
-    with in_parts(recipe, _as_images(fusion.epilogue, groups), len(phases)) as dx:
+    dy, weight = fusion.operands
+    flops = 2 * dy.size * math.prod(weight.shape[1:])
+    groups, sweeps = widening.fewer_groups(recipe, weight.shape, op.groups), sweeps_of(op.window, op.size)
+    dy, dx = _as_images(dy, groups), _as_images(fusion.epilogue, groups)
+    weight = widening.weight(recipe, _as_weight(weight, op.groups), groups)
+    with ExitStack() as afterwards:
+        if folding.applies_backwards(recipe.options, op.window):
+            dx = afterwards.enter_context(folding.input_gradient(recipe, dx, sweeps))
+            weight, sweeps = folding.weight(recipe, weight, sweeps), folding.dense(sweeps)
+        _by_phases(recipe, dy, weight.transposed(0, 1, 2, 4, 3), dx, sweeps, fusion.steady[1], flops)
+
+
+def _by_phases(
+    recipe: Recipe, dy: Formula, weight: Formula, dx: Formula, sweeps: tuple[Sweep, Sweep], is_steady: bool, flops: int
+) -> None:
+    """Every `stride`th pixel is met by the same taps, so those pixels are a dense convolution of dy."""
+    down, across = sweeps
+    phases = list(itertools.product(*(range(min(sweep.stride, sweep.pixels)) for sweep in sweeps)))
+    with in_parts(recipe, dx, len(phases)) as dx:
         for part, (top, left) in enumerate(phases):
             result = for_part(dx, part).sliced(2, range(top, down.pixels, down.stride))
             result = result.sliced(3, range(left, across.pixels, across.stride))
             (up, tap_rows), (back, tap_columns) = down.backwards(top), across.backwards(left)
             if tap_rows and tap_columns:
                 flipped = weight.sliced(1, tap_rows).sliced(2, tap_columns)
-                ways = _convolutions(recipe, "conv input gradient", dy, flipped, result, (up, back), fusion.steady[1])
-                multiply(recipe, ways, flops=2 * result.size * up.taps * back.taps * outputs)
+                ways = _convolutions(recipe, "conv input gradient", dy, flipped, result, (up, back), is_steady)
+                multiply(recipe, ways, flops * up.taps * back.taps // (down.taps * across.taps))
             else:
                 pointwise(recipe, result.fed_zeros(), (1, 2, 3, 0, 4), "conv input gradient: untouched pixels")
 

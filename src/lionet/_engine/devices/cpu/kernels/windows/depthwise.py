@@ -15,7 +15,10 @@ from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 def applies(op: ConvOp, fusion: Fusion) -> bool:
     weight = fusion.epilogue if isinstance(op, ConvWeightGrad) else fusion.operands[1]
-    return op.groups > 1 and weight.shape[:2] == (op.groups, 1)
+    images = fusion.epilogue if isinstance(op, ConvInputGrad) else fusion.operands[0]
+    paddings = map(sum, zip(op.window.before, op.window.after, strict=True))
+    fits_a_band = all(padding <= 2 * size + 16 for padding, size in zip(paddings, images.shape[2:], strict=True))
+    return op.groups > 1 and weight.shape[:2] == (op.groups, 1) and fits_a_band
 
 
 def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:

@@ -1,6 +1,7 @@
 """A strided convolution over few channels, as a dense one over more: each square of pixels becomes one pixel.
 
-That opens the first layer of most networks to Winograd's algorithm. Shapes are those of `conv`.
+That opens the first layer of most networks to Winograd's algorithm. Backwards, it makes one convolution of the many
+that a long stride would need. Shapes are those of `conv`.
 """
 
 import math
@@ -10,18 +11,21 @@ from dataclasses import replace
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.layout import dense_strides
+from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import both
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise
+from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise, stand_in
 from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe, ceil_div, unravel
 from lionet._engine.devices.cpu.kernels.windows import winograd
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
-from lionet._engine.graph.formula import Formula, Given
+from lionet._engine.graph.formula import Access, Formula
 from lionet._engine.ops.window import Window
 
 FEWEST_TAPS = 3  # after folding; with fewer, too many of the folded weights are padding
 LONGEST_STRIDE = 4
+MOST_PHASES = 9  # of an input gradient that is not folded
+UNROLLED = 16
 
 
 def applies(options: Options, window: Window, channels: int) -> bool:
@@ -33,12 +37,26 @@ def applies(options: Options, window: Window, channels: int) -> bool:
     return options.winograd and is_long and fills_vectors and is_plain
 
 
+def applies_backwards(options: Options, window: Window) -> bool:
+    pairs = list(zip(window.size, window.stride, strict=True))
+    needs_no_zeros = all(size % stride == 0 for size, stride in pairs)
+    is_plain = window.dilation == (1, 1) and all(size >= stride for size, stride in pairs)
+    return math.prod(window.stride) > MOST_PHASES and is_plain and (options.winograd or needs_no_zeros)
+
+
 def dense(sweeps: tuple[Sweep, Sweep]) -> tuple[Sweep, Sweep]:
     """The sweeps over the folded images, which include their padding."""
 
     def folded(sweep: Sweep) -> Sweep:
         taps = ceil_div(sweep.taps, sweep.stride)
-        return Sweep(sweep.places + taps - 1, sweep.places, taps, 1, 1, 0)
+        return Sweep(
+            max(sweep.places + taps - 1, ceil_div(sweep.pixels - sweep.start, sweep.stride)),
+            sweep.places,
+            taps,
+            1,
+            1,
+            0,
+        )
 
     return folded(sweeps[0]), folded(sweeps[1])
 
@@ -58,18 +76,36 @@ def weight(recipe: Recipe, weight: Formula, sweeps: tuple[Sweep, Sweep]) -> Form
 @contextmanager
 def weight_gradient(recipe: Recipe, epilogue: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[Formula]:
     """Gives the epilogue that stores the folded gradient. The real one follows the block."""
-    (groups, _, _, inputs, outputs), dtype = epilogue.shape, dtypes.working(epilogue.steps[0].dtype)
-    (down, across), (rows, columns) = sweeps, (sweep.taps for sweep in dense(sweeps))
-    shape = (groups, rows, columns, down.stride * across.stride * inputs, outputs)
-    folded = recipe.dense_temporary(shape, dtype)
-    yield Formula(shape, (Given(0, dtype),)).stored_to(folded)
-
-    squares = Formula(shape, (folded,)).reshaped(groups, rows, columns, down.stride, across.stride, inputs, outputs)
-    squares = squares.transposed(0, 1, 3, 2, 4, 5, 6)
-    unfolded = recipe.dense_temporary(squares.shape, dtype)
-    pointwise(recipe, squares.stored_to(unfolded), name="unfold")
+    (groups, _, _, inputs, outputs), (down, across) = epilogue.shape, sweeps
+    rows, columns = (sweep.taps for sweep in dense(sweeps))
+    storing, folded = stand_in(recipe, epilogue, (groups, rows, columns, down.stride * across.stride * inputs, outputs))
+    yield storing
+    unfolded = _unfold(recipe, Formula(storing.shape, (folded,)), groups, (rows, columns), sweeps)
     strides = dense_strides((groups, rows * down.stride, columns * across.stride, inputs, outputs))
     pointwise(recipe, epilogue.fed_by(replace(unfolded, strides=strides)))
+
+
+@contextmanager
+def input_gradient(recipe: Recipe, epilogue: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[Formula]:
+    """The same for the gradient of the images, whose padding is then left out."""
+    (groups, count, _, _, channels), (down, across) = epilogue.shape, sweeps
+    rows, columns = (sweep.pixels for sweep in dense(sweeps))
+    storing, folded = stand_in(recipe, epilogue, (groups, count, rows, columns, down.stride * across.stride * channels))
+    yield storing
+    unfolded = _unfold(recipe, Formula(storing.shape, (folded,)), groups * count, (rows, columns), sweeps)
+    strides = dense_strides((groups, count, rows * down.stride, columns * across.stride, channels))
+    inside = replace(unfolded, strides=strides, offset=-down.start * strides[2] - across.start * strides[3])
+    pointwise(recipe, epilogue.fed_by(inside), (1, 2, 3, 0, 4))
+
+
+def _unfold(recipe: Recipe, folded: Formula, count: int, size: Shape, sweeps: tuple[Sweep, Sweep]) -> Access:
+    """A dense copy of `count` folded images in which each pixel is a square again."""
+    square = [sweep.stride for sweep in sweeps]
+    squares = folded.reshaped(count, *size, *square, folded.size // math.prod((count, *size, *square)))
+    squares = squares.transposed(0, 1, 3, 2, 4, 5)
+    unfolded = recipe.dense_temporary(squares.shape, folded.dtype)
+    pointwise(recipe, squares.stored_to(unfolded), name="unfold")
+    return unfolded
 
 
 def _fold(recipe: Recipe, source: Formula, down: Sweep, across: Sweep) -> Formula:
@@ -80,14 +116,15 @@ def _fold(recipe: Recipe, source: Formula, down: Sweep, across: Sweep) -> Formul
     target, lines = Formula(shape, (access,)), groups * count * down.places
     share = ceil_div(lines, MOST_TASKS)
     with recipe.kernel("fold", ceil_div(lines, share)) as k:
+        loop = range if across.taps * channels <= UNROLLED else k.loop
         for line in k.loop(k.task * share, k.least((k.task + 1) * share, lines)):
             group, image, y = unravel(line, shape[:3])
             for tap_y in k.loop(down.taps):
                 pixel_y, is_inside_y = down.pixel(k, y, tap_y)
                 for x in k.loop(across.places):
-                    for tap_x in range(across.taps):
+                    for tap_x in loop(across.taps):
                         pixel_x, is_inside_x = across.pixel(k, x, tap_x)
-                        for channel in range(channels):
+                        for channel in loop(channels):
                             number = formulas.read(k, source, At([group, image, pixel_y, pixel_x, channel], 1))
                             at = At([group, image, y, x, (tap_y * across.taps + tap_x) * channels + channel], 1)
                             formulas.store(k, target, access, at, number.or_zero(both(is_inside_y, is_inside_x)))

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.value import Shape
-from lionet._engine.devices.cpu.kernels.pointwise import pointwise
+from lionet._engine.devices.cpu.kernels.pointwise import pointwise, stand_in
 from lionet._engine.devices.cpu.kernels.recipe import Recipe
-from lionet._engine.graph.formula import Access, Formula, Given, Zero
+from lionet._engine.graph.formula import Access, Formula, Zero
 
 
 def fewer_groups(recipe: Recipe, weight: Shape, groups: int) -> int:
@@ -39,9 +39,8 @@ def weight_gradient(recipe: Recipe, epilogue: Formula, groups: int) -> Iterator[
     if groups == epilogue.shape[0]:
         yield epilogue
         return
-    shape, dtype = _widened(epilogue.shape, groups), dtypes.working(epilogue.steps[0].dtype)
-    wide = recipe.dense_temporary(shape, dtype)
-    yield Formula(shape, (Given(0, dtype),)).stored_to(wide)
+    storing, wide = stand_in(recipe, epilogue, _widened(epilogue.shape, groups))
+    yield storing
     pointwise(recipe, _by_block(epilogue, groups).fed_by(_diagonal(wide, epilogue.shape)))
 
 

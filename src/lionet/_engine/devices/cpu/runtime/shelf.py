@@ -1,0 +1,39 @@
+"""Keeping what programs have prepared from their state, such as packed weights, within bounds."""
+
+import weakref
+from collections.abc import Collection
+from typing import NamedTuple
+
+from lionet._engine.devices.cpu.runtime.memory import Block
+
+ALWAYS_KEPT = 2  # for one model: say, a full batch's and a last batch's
+MOST_BYTES = 128 << 20  # beyond those
+
+
+class _Entry(NamedTuple):
+    sources: frozenset[int]  # the handles that it was made from
+    blocks: list[Block]
+
+
+class Shelf:
+    """Each shape of input packs a model's weights in its own way, so a server would otherwise hold many copies."""
+
+    def __init__(self) -> None:
+        self._entries: weakref.WeakKeyDictionary[object, _Entry] = weakref.WeakKeyDictionary()  # the last used last
+
+    def touch(self, owner: object) -> bool:
+        """Note a use, and tell whether the owner's blocks are still there."""
+        entry = self._entries.pop(owner, None)
+        if entry is not None:
+            self._entries[owner] = entry
+        return entry is not None
+
+    def make_room(self, sources: Collection[int], nbytes: int) -> None:
+        rivals = [(owner, entry) for owner, entry in self._entries.items() if not entry.sources.isdisjoint(sources)]
+        for place, (owner, entry) in enumerate(reversed(rivals), start=2):
+            nbytes += sum(block.chunk.nbytes for block in entry.blocks)
+            if place > ALWAYS_KEPT and nbytes > MOST_BYTES:
+                del self._entries[owner]
+
+    def put(self, owner: object, sources: Collection[int], blocks: list[Block]) -> None:
+        self._entries[owner] = _Entry(frozenset(sources), blocks)
