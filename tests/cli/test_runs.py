@@ -139,6 +139,17 @@ def test_what_fit_saves_of_a_zoo_model_is_scored_by_name(tmp_path):
     assert "was not written by a training run" in lionet("eval", tmp_path / "bare.safetensors", status=1)
 
 
+def test_eval_names_its_data_and_says_when_classes_count_in_order(photos, tmp_path):
+    out = tmp_path / "out"
+    lionet("train", "mlp", photos, "--image-size", 4, "--epochs", 1, "--no-graph", "--out", out)
+    printed = lionet("eval", out, photos, "--no-graph")
+    assert printed.startswith(f"mlp on 12 images of {photos}: ")
+    assert json.loads(lionet("eval", out, photos, "--no-graph", "--json"))["data"] == str(photos)
+    (photos / "list.txt").write_text("val/red/0.png 0\nval/blue/0.png 1\n")
+    printed = lionet("eval", out, photos / "list.txt", "--split", "train", "--no-graph")
+    assert "count in order: '0' as 'blue', '1' as 'green'" in printed
+
+
 def test_singas_flags_are_aliases(photos, tmp_path):
     singa = "-epoch 2 -lr 0.01 -batchsize 6 -filesize 1280 -ntrain 12 -ntest 50000 -pfreq 1 -nthreads 2"
     ours = "--epochs 2 --lr 0.01 --batch-size 6 --max-train 12 --log-every 1"

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from pathlib import Path
 
 from lionet import data, losses
@@ -28,7 +29,11 @@ def evaluate(
 ) -> None:
     saved = models.load(path.expanduser(), model, get_device(device))
     dataset = sources.open_split(source, split)
-    dataset = sources.adapted(dataset, saved.card.classes or dataset.classes)
+    own, known = dataset.classes, saved.card.classes or dataset.classes
+    dataset = sources.adapted(dataset, known)
+    if not set(own) <= set(known):
+        pairs = ", ".join(f"{theirs!r} as {ours!r}" for theirs, ours in zip(own[:3], known, strict=False))
+        print(f"the data's classes have other names than the model's, so they count in order: {pairs}", file=sys.stderr)
     first, _ = next(iter(data.Loader(dataset, 1, seed=0, transform=saved.preprocessing, threads=0, skip_damaged=True)))
     shape = saved.card.input_shape
     if shape is not None and first.shape[-len(shape) :] != shape:
@@ -41,10 +46,11 @@ def evaluate(
     sources.report_damage(loader)
     if not math.isfinite(tally.loss):
         raise DataError(f"the loss is {tally.loss}; look for NaN in the data, or for weights that have diverged")
+    place = sources.in_words(source)
     if as_json:
         scores = {"loss": tally.loss, "accuracy": tally.accuracy, "top5_accuracy": tally.top5_accuracy}
-        print(json.dumps({"model": saved.card.name, "samples": tally.samples, **scores}))
+        print(json.dumps({"model": saved.card.name, "data": place, "samples": tally.samples, **scores}))
         return
     scores_shown = scores_in_words(tally.loss, tally.accuracy, tally.top5_accuracy)
-    print(f"{saved.card.name} on {tally.samples:,} images: {scores_shown}")
+    print(f"{saved.card.name} on {tally.samples:,} images of {place}: {scores_shown}")
     print(f"{'training' if split == 'train' else split} accuracy {tally.accuracy:.1%}")

@@ -28,6 +28,10 @@ def open_split(source: str | None, split: Split) -> Labelled:
     return data.open(source, split)
 
 
+def in_words(source: str | None) -> str:
+    return source or "the bundled slice of Fashion-MNIST"
+
+
 def is_numbered(classes: Sequence[str]) -> bool:
     return tuple(classes) == numbered_classes(len(classes))
 

@@ -65,7 +65,7 @@ def train(**flags: Any) -> None:
     batches = loop.training_loader(training, batch_size, transform=prepared.train, **loading)
     test_batches = None if test is None else data.Loader(test, batch_size, seed=0, transform=prepared.test, **loading)
     print(
-        f"training {name} on {request.source or 'the bundled slice of Fashion-MNIST'}: {len(training):,} images, and "
+        f"training {name} on {sources.in_words(request.source)}: {len(training):,} images, and "
         + ("none" if test is None else f"{len(test):,}")
         + " to test on"
         + (prepared.in_words and f"; {prepared.in_words}"),
