@@ -150,6 +150,16 @@ def test_eval_names_its_data_and_says_when_classes_count_in_order(photos, tmp_pa
     assert "count in order: '0' as 'blue', '1' as 'green'" in printed
 
 
+def test_eval_says_how_to_score_unsplit_data_and_an_unfinished_run(photos, tmp_path):
+    out = tmp_path / "out"
+    lionet("train", "mlp", photos, "--image-size", 4, "--epochs", 2, "--no-graph", "--out", out)
+    unsplit = (photos / "val").rename(tmp_path / "new")
+    assert "--split train" in lionet("eval", out, unsplit, status=1)
+    assert "on 12 images" in lionet("eval", out, unsplit, "--split", "train", "--no-graph")
+    (out / "model.safetensors").unlink()
+    assert str(runs.checkpoints(out)[-1]) in lionet("eval", out, photos, status=1)
+
+
 def test_singas_flags_are_aliases(photos, tmp_path):
     singa = "-epoch 2 -lr 0.01 -batchsize 6 -filesize 1280 -ntrain 12 -ntest 50000 -pfreq 1 -nthreads 2"
     ours = "--epochs 2 --lr 0.01 --batch-size 6 --max-train 12 --log-every 1"

@@ -11,7 +11,7 @@ from lionet._host.errors import DataError
 from lionet._tools import models, sources
 from lionet._training.progress import scores_in_words
 from lionet._training.scoring import Scorer
-from lionet.data._datasets import Split
+from lionet.data._datasets import MissingSplit, Split
 
 
 def evaluate(
@@ -28,7 +28,12 @@ def evaluate(
     as_json: bool,
 ) -> None:
     saved = models.load(path.expanduser(), model, get_device(device))
-    dataset = sources.open_split(source, split)
+    try:
+        dataset = sources.open_split(source, split)
+    except MissingSplit as error:
+        if split == "train":
+            raise
+        raise DataError(f"{error.message}\n--split train scores the training split, or all of unsplit data.") from None
     own, known = dataset.classes, saved.card.classes or dataset.classes
     dataset = sources.adapted(dataset, known)
     if not set(own) <= set(known):

@@ -12,7 +12,7 @@ from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, layer_s
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._training.checkpoint import read_model
-from lionet._training.folder import MODEL
+from lionet._training.folder import MODEL, RunFolder
 from lionet.data import transforms
 from lionet.zoo._catalogue import Entry, look_up
 
@@ -69,7 +69,10 @@ def _call(factory: Callable[..., Any], name: str, classes: int) -> nn.Layer:
 
 def load(path: Path, name: str | None, device: Device) -> Saved:
     """A model's file, a checkpoint or a run's folder. Code runs only if the caller's `name` asks for it."""
-    path = path / MODEL if path.is_dir() else path
+    if path.is_dir():
+        if not (path / MODEL).exists() and (checkpoints := RunFolder(path).checkpoints()):
+            raise DataError(f"the run in {path} has not finished. Give its newest checkpoint: {checkpoints[-1]}")
+        path /= MODEL
     card, weights = read_model(path, device)
     if name is None and card.name not in zoo.names():
         raise ArgumentError(
