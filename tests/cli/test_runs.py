@@ -160,6 +160,11 @@ def test_eval_says_how_to_score_unsplit_data_and_an_unfinished_run(photos, tmp_p
     assert str(runs.checkpoints(out)[-1]) in lionet("eval", out, photos, status=1)
 
 
+def test_images_too_small_for_alexnet_point_to_the_flag(tmp_path):
+    printed = lionet("train", "alexnet", write_classes(tmp_path, lambda _: (32, 32)), status=1)
+    assert "alexnet cannot take inputs of shape (3, 32, 32). --image-size" in printed
+
+
 def test_singas_flags_are_aliases(photos, tmp_path):
     singa = "-epoch 2 -lr 0.01 -batchsize 6 -filesize 1280 -ntrain 12 -ntest 50000 -pfreq 1 -nthreads 2"
     ours = "--epochs 2 --lr 0.01 --batch-size 6 --max-train 12 --log-every 1"

@@ -8,7 +8,7 @@ import numpy as np
 from lionet import data, random
 from lionet._checkpoint.card import Card, layer_settings
 from lionet._engine.core.device import get_device
-from lionet._host.errors import ArgumentError, DataError
+from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._tools import models, preprocessing, sources
 from lionet._tools.sources import Labelled
 from lionet._training import identity, journal, loop
@@ -75,7 +75,12 @@ def train(**flags: Any) -> None:
         print('for curves and TensorBoard events: pip install ".[plot]"')
     layers = layer_settings(model)
     if start is not None:
-        set_up(model, np.zeros((1, *_input_shape(training, prepared)), np.float32))
+        shape = _input_shape(training, prepared)
+        try:
+            set_up(model, np.zeros((1, *shape), np.float32))
+        except ShapeError as error:
+            advice = f"{name} cannot take inputs of shape {shape}. --image-size gives images another size."
+            raise ShapeError(f"{error.message}\n{advice}") from None
         start(model)
 
     card = Card(name, training.num_classes, training.classes, layers, None, *identity.stored_form(prepared.test))
