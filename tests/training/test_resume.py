@@ -214,3 +214,19 @@ def test_files_of_format_version_1_still_serve(tmp_path):
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(found[name].numpy(), expected[name].numpy(), atol=1e-5)
+
+
+def test_a_batch_that_damage_cuts_to_one_sample_is_left_out():
+    class FirstIsDamaged(list):
+        def __getitem__(self, index):
+            if index == 0:
+                raise ln.DataError("damaged")
+            return np.float32([index, 1]), index % 3
+
+    def fit(count):
+        batches = ln.data.Loader(FirstIsDamaged(range(count)), 2, skip_damaged=True)
+        return ln.fit(runs.network(), batches, epochs=1, graph=False, verbose=False)
+
+    assert fit(6)[-1].step == 2
+    with pytest.raises(ln.DataError, match="no batch has two"):
+        fit(2)

@@ -15,7 +15,7 @@ from lionet import random
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.tensors import save
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import GradientError
+from lionet._host.errors import DataError, GradientError
 from lionet._host.stopping import StopRequests
 from lionet._training.checkpoint import Checkpoint
 from lionet._training.folder import MODEL, RunFolder
@@ -107,7 +107,10 @@ class Run:
         with bar, self._batches() as batches:
             asked_at = time.perf_counter()
             for position, batch in batches:
-                self._take_step(*as_pair(batch), load_seconds=time.perf_counter() - asked_at)
+                x, y = as_pair(batch)
+                if self._is_lone_survivor(position, len(y)):
+                    continue
+                self._take_step(x, y, load_seconds=time.perf_counter() - asked_at)
                 progress.position = position + 1
                 if bar.update():
                     bar.set_postfix_str(f"loss {progress.this_epoch.loss:.4f}", refresh=False)
@@ -118,6 +121,13 @@ class Run:
                 ends_epoch = progress.position == len(self.train)  # which saves anyway
                 self._save_if(bool(every and progress.step % every == 0 and not ends_epoch))
                 asked_at = time.perf_counter()
+        if not progress.this_epoch.samples:
+            raise DataError("too many samples are damaged: no batch has two that are sound")
+
+    def _is_lone_survivor(self, position: int, samples: int) -> bool:
+        """Batch norm cannot train on a batch that skipping has cut to one sample, and a resume would meet it again."""
+        planned = min(self.train.batch_size, len(self.train.dataset) - position * self.train.batch_size)
+        return self.train.skip_damaged and samples == 1 < planned
 
     @contextlib.contextmanager
     def _batches(self) -> Iterator[Iterator[tuple[int, Any]]]:
