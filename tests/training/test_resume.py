@@ -13,6 +13,7 @@ from support import runs
 
 import lionet as ln
 from lionet import nn, optim
+from lionet._host import stopping
 from lionet._training import scoring, step
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -230,3 +231,15 @@ def test_a_batch_that_damage_cuts_to_one_sample_is_left_out():
     assert fit(6)[-1].step == 2
     with pytest.raises(ln.DataError, match="no batch has two"):
         fit(2)
+
+
+@pytest.mark.usefixtures("interrupted")  # for its handler of Ctrl-C
+def test_a_second_ctrl_c_acts_at_once_but_an_echo_does_not(monkeypatch):
+    monkeypatch.setattr(stopping, "_ECHO_SECONDS", 1e9)
+    with stopping.StopRequests() as stops:
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        assert stops.pending == signal.SIGINT
+        monkeypatch.setattr(stopping, "_ECHO_SECONDS", -1.0)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
