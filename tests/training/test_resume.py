@@ -13,6 +13,7 @@ from support import runs
 
 import lionet as ln
 from lionet import nn, optim
+from lionet._host import stopping
 from lionet._training import scoring, step
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
@@ -214,3 +215,31 @@ def test_files_of_format_version_1_still_serve(tmp_path):
     assert found.keys() == expected.keys()
     for name in expected:
         np.testing.assert_allclose(found[name].numpy(), expected[name].numpy(), atol=1e-5)
+
+
+def test_a_batch_that_damage_cuts_to_one_sample_is_left_out():
+    class FirstIsDamaged(list):
+        def __getitem__(self, index):
+            if index == 0:
+                raise ln.DataError("damaged")
+            return np.float32([index, 1]), index % 3
+
+    def fit(count):
+        batches = ln.data.Loader(FirstIsDamaged(range(count)), 2, skip_damaged=True)
+        return ln.fit(runs.network(), batches, epochs=1, graph=False, verbose=False)
+
+    assert fit(6)[-1].step == 2
+    with pytest.raises(ln.DataError, match="no batch has two"):
+        fit(2)
+
+
+@pytest.mark.usefixtures("interrupted")  # for its handler of Ctrl-C
+def test_a_second_ctrl_c_acts_at_once_but_an_echo_does_not(monkeypatch):
+    monkeypatch.setattr(stopping, "_ECHO_SECONDS", 1e9)
+    with stopping.StopRequests() as stops:
+        signal.raise_signal(signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
+        assert stops.pending == signal.SIGINT
+        monkeypatch.setattr(stopping, "_ECHO_SECONDS", -1.0)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
