@@ -239,3 +239,13 @@ def test_a_model_of_format_version_1_is_read():
     card = Card.from_metadata(path, ln.load_metadata(path))
     assert (card.name, card.input_shape, card.layers["layer 4"]) == ("Sequential", (1, 4, 4), "Dropout(p=0.2)")
     assert transforms.from_config(card.preprocessing, card.arrays)(np.zeros((6, 6, 1), np.uint8)).shape == (4, 4, 1)
+
+
+def test_eval_refuses_a_table_with_its_columns_in_another_order(tmp_path):
+    rows = [f"{number % 2},{number % 2 + 0.5},{number / 10}" for number in range(20)]
+    for name, header in (("first", "label,width,height"), ("second", "label,height,width")):
+        (tmp_path / f"{name}.csv").write_text("\n".join([header, *rows]))
+    lionet("train", "mlp", tmp_path / "first.csv", "--epochs", 1, "--out", tmp_path / "run")
+    assert "accuracy" in lionet("eval", tmp_path / "run", tmp_path / "first.csv", "--split", "train")
+    refusal = lionet("eval", tmp_path / "run", tmp_path / "second.csv", "--split", "train", status=1)
+    assert "is the column 'width'" in refusal

@@ -26,6 +26,7 @@ class Card:
     input_shape: tuple[int, ...] | None  # of one sample, after preprocessing
     preprocessing: Any  # from `transforms.to_config`; NO_PREPROCESSING; or None where it is not known
     arrays: dict[str, Array] = field(default_factory=dict)  # that the preprocessing refers to
+    columns: tuple[str, ...] = ()  # the names of a table's inputs
 
     def as_metadata(self) -> dict[str, str]:
         arrays = {name: _encoded(array) for name, array in self.arrays.items()}
@@ -42,6 +43,7 @@ class Card:
                 input_shape=None if found["input_shape"] is None else tuple(map(int, found["input_shape"])),
                 preprocessing=found["preprocessing"],
                 arrays={name: _decoded(array) for name, array in found["arrays"].items()},
+                columns=tuple(map(str, found.get("columns", ()))),
             )
 
 

@@ -32,6 +32,10 @@ def in_words(source: str | None) -> str:
     return source or "the bundled slice of Fashion-MNIST"
 
 
+def columns_of(dataset: Labelled) -> tuple[str, ...]:
+    return dataset.columns if isinstance(dataset, Table) else ()
+
+
 def is_numbered(classes: Sequence[str]) -> bool:
     return tuple(classes) == numbered_classes(len(classes))
 
@@ -44,7 +48,7 @@ def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None)
     # Drawn from the whole, since the first samples of a sorted set are all of one class.
     kept = np.sort(np.random.default_rng(0).permutation(len(dataset))[:limit])
     if isinstance(dataset, Table):
-        return Table(dataset.features[kept], numbers[dataset.labels[kept]], classes)
+        return Table(dataset.features[kept], numbers[dataset.labels[kept]], classes, dataset.columns)
     if isinstance(dataset, Images):
         images = Images(dataset.images[kept], numbers[dataset.labels[kept]], classes)
         images.mean_image = dataset.mean_image

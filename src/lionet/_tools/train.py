@@ -84,6 +84,7 @@ def train(**flags: Any) -> None:
         start(model)
 
     card = Card(name, training.num_classes, training.classes, layers, None, *identity.stored_form(prepared.test))
+    card = dataclasses.replace(card, columns=sources.columns_of(training))
     notes = {"seed": request.seed, "recipe": request.recipe}
     last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
     sources.report_damage(batches, test_batches)

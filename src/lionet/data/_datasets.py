@@ -129,8 +129,9 @@ class Images(ImageDataset, Arrays):
 class Table(Arrays):
     """Labelled rows of numbers that are not pixels, given out as they are."""
 
-    def __init__(self, features: Array, labels: Array, classes: Sequence[str]) -> None:
+    def __init__(self, features: Array, labels: Array, classes: Sequence[str], columns: Sequence[str] = ()) -> None:
         super().__init__((features, labels.astype(np.int64)))
+        self.columns = tuple(columns)  # their names, where a header gave them
         self.features, self.labels = self.arrays  # float32 (samples, features) and int64 (samples,)
         self.classes = tuple(classes)
 

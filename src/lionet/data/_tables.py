@@ -194,9 +194,11 @@ def holds_pixels(features: Array) -> bool:
     return bool((features == features.astype(np.uint8)).all())
 
 
-def as_dataset(features: Array, labels: Array, classes: Sequence[str], others: Sequence[Array]) -> Images | Table:
+def as_dataset(
+    features: Array, labels: Array, classes: Sequence[str], others: Sequence[Array], columns: Sequence[str] = ()
+) -> Images | Table:
     """Images if these rows and those of the other splits are all pixels."""
     if not all(map(holds_pixels, (features, *others))):
-        return Table(features, labels, classes)
+        return Table(features, labels, classes, columns)
     side = math.isqrt(features.shape[1])
     return Images(features.astype(np.uint8).reshape(-1, 1, side, side), labels, classes)

@@ -55,7 +55,9 @@ def _read(path: Path, other_splits: Sequence[Path], split: Split | None) -> Imag
             _tables.check_alike(sheet, other)
     others = [other for other in others if other.features.shape[1] == sheet.features.shape[1]]
     classes = _classes.classes_of([each.labels for each in (sheet, *others)])
-    return _tables.as_dataset(sheet.features, sheet.labels.numbers(classes), classes, [o.features for o in others])
+    other_features = [other.features for other in others]
+    labels = sheet.labels.numbers(classes)
+    return _tables.as_dataset(sheet.features, labels, classes, other_features, sheet.column_names)
 
 
 def _readable(parse: Callable[[Path], _Parsed], paths: Sequence[Path]) -> list[_Parsed]:
