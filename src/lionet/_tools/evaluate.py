@@ -34,9 +34,9 @@ def evaluate(
         if split == "train":
             raise
         raise DataError(f"{error.message}\n--split train scores the training split, or all of unsplit data.") from None
-    for place, (given, wanted) in enumerate(zip(sources.columns_of(dataset), saved.card.columns, strict=False), 1):
+    for number, (given, wanted) in enumerate(zip(sources.columns_of(dataset), saved.card.columns, strict=False), 1):
         if given != wanted:
-            raise DataError(f"input {place} of the model is the column {wanted!r}, but that of {source} is {given!r}")
+            raise DataError(f"input {number} of the model is the column {wanted!r}, but that of {source} is {given!r}")
     own, known = dataset.classes, saved.card.classes or dataset.classes
     dataset = sources.adapted(dataset, known)
     if not set(own) <= set(known):
