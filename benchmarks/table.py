@@ -14,7 +14,7 @@ from matplotlib import pyplot
 
 CHART = Path(__file__).parents[1] / "docs" / "speed.svg"
 RUNS = {
-    "mlp": "mlp --vs torch",
+    "mlp": "mlp --seconds 30 --vs torch",
     "cnn": "cnn --vs torch",
     "resnet18-cifar": "resnet18-cifar --vs torch",
     "resnet18-cifar, eager": "resnet18-cifar --eager --vs torch",
