@@ -80,7 +80,8 @@ def train(**flags: Any) -> None:
             set_up(model, np.zeros((1, *shape), np.float32))
         except ShapeError as error:
             advice = f"{name} cannot take inputs of shape {shape}. --image-size gives images another size."
-            raise ShapeError(f"{error.message}\n{advice}") from None
+            error.message = f"{error.message}; {advice}"  # the same error, which knows its layer
+            raise
         start(model)
 
     card = Card(name, training.num_classes, training.classes, layers, None, *identity.stored_form(prepared.test))
