@@ -14,6 +14,7 @@ from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.run_folders import sync_folder, try_lock
 from lionet._training.checkpoint import Checkpoint
+from lionet.data._disk import naming_failures
 
 MODEL = "model.safetensors"
 METRICS = "metrics.jsonl"
@@ -30,19 +31,11 @@ _WAYS_OUT = "Choose another folder, or ask to overwrite it (--overwrite)."
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"cannot write {path}: {error.strerror or error}") from None
-
-
-@contextmanager
 def held(path: Path) -> Iterator["RunFolder"]:
     """The folder, made if need be, and kept from other runs inside the block."""
     if path.exists() and not path.is_dir():
         raise ArgumentError(f"{path} is a file, but a run's output needs a folder")
-    with writing(path):
+    with naming_failures("write", path):
         path.mkdir(parents=True, exist_ok=True)
         lock = (path / _LOCK).open("ab")
     with lock:
@@ -80,7 +73,7 @@ class RunFolder:
     def clear(self) -> None:
         """Remove a run's files, and no others."""
         for file in self._outputs():
-            with writing(file):
+            with naming_failures("write", file):
                 file.unlink()
 
     def to_resume(self, settings: dict[str, Any], device: DeviceLike) -> Checkpoint | None:
@@ -128,7 +121,7 @@ class RunFolder:
         target = self.path / name
         draft = target.parent / _WORKSHOP / target.name
         try:
-            with writing(target):
+            with naming_failures("write", target):
                 draft.parent.mkdir(parents=True, exist_ok=True)
                 write(draft)
                 draft.replace(target)
@@ -144,6 +137,6 @@ class RunFolder:
         found = self.checkpoints()
         place = found.index(path) + 1
         for file in (*found[:place][:-KEPT_CHECKPOINTS], *found[place:]):  # later ones were found damaged
-            with writing(file):
+            with naming_failures("write", file):
                 file.unlink()
         return path

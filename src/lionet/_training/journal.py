@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from lionet._training import plots
-from lionet._training.folder import CURVES, EVENTS, METRICS, RunFolder, writing
+from lionet._training.folder import CURVES, EVENTS, METRICS, RunFolder
 from lionet._training.progress import Report
+from lionet.data._disk import naming_failures
 
 _REDRAW_SECONDS = 30  # drawing can take longer than a small epoch
 
@@ -27,7 +28,7 @@ class Journal:
 
     def add(self, report: Report) -> None:
         for name, encode in self._encoders.items():
-            with writing(self._folder.path / name), (self._folder.path / name).open("ab") as file:
+            with naming_failures("write", self._folder.path / name), (self._folder.path / name).open("ab") as file:
                 file.write(encode(report))
 
     def draw(self, reports: Sequence[Report], *, only_if_stale: bool = False) -> None:

@@ -34,7 +34,7 @@ class CpuProgram(Program):
         self.table = table = Table([*(port.buffer for port in ports), *plan.prepared])
         self._prelude = Runner(device, plan.prelude, plan.prelude_arena, table) if plan.prelude else None
         self._main = Runner(device, plan.jobs, plan.arena, table)
-        self._prelude_is_due = self._prelude is not None
+        self._prelude_is_due = False
 
         self._arguments = [(port, table.places[port.buffer]) for port in plan.arguments]
         self._outputs = [(port, table.places[port.buffer], port.buffer.nbytes) for port in plan.outputs]

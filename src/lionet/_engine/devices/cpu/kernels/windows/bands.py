@@ -120,9 +120,14 @@ class Band:
                 pad(line, max(stop, first), bands.width)
         return memory
 
-    def clear_sums(self, target: Formula) -> None:
+    def outputs(self, target: Formula) -> Iterator[tuple["Line", At, Index, formulas.Writer]]:
+        """Each vector of the target: its line, its index, where its window begins, and what runs the epilogue."""
         for channel, mask in self.vectors() if target.reductions else ():
             formulas.clear(self.k, target, self.at(0, 0, channel, mask), self.part)
+        for line in self.lines():
+            with formulas.writing(self.k, target, line.start, self.part) as write:
+                for at, corner in line.pixels(target):
+                    yield line, at, corner, write
 
     def lines(self) -> Iterator["Line"]:
         """A vector of channels at a time, so that what belongs to them stays in registers along a row."""

@@ -43,18 +43,15 @@ def _gather(recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk],
         for place, at in filters.vectors():
             place.store(formulas.read(k, weight, at))
         pixels = band.load(source, padding=0)
-        band.clear_sums(target)
-        for line in band.lines():
-            with formulas.writing(k, target, line.start, band.part) as write:
-                for at, corner in line.pixels(target):
-                    total = k.variable(band.constant(0))
-                    for taps in line.tap_sets():
-                        part = band.constant(0)  # a chain of its own, which the processor overlaps with the next
-                        for tap in taps:
-                            pixel = under(pixels, corner, tap, at.lanes).or_zero(tap.exists)
-                            part = k.multiply_add(pixel, filters.weight(line, tap), part)
-                        total.set(total.get() + part)
-                    write(at.start, [total.get()])
+        for line, at, corner, write in band.outputs(target):
+            total = k.variable(band.constant(0))
+            for taps in line.tap_sets():
+                part = band.constant(0)  # a chain of its own, which the processor overlaps with the next
+                for tap in taps:
+                    pixel = under(pixels, corner, tap, at.lanes).or_zero(tap.exists)
+                    part = k.multiply_add(pixel, filters.weight(line, tap), part)
+                total.set(total.get() + part)
+            write(at.start, [total.get()])
 
 
 def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:

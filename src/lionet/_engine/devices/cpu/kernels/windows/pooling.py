@@ -18,17 +18,14 @@ def max_pool(recipe: Recipe, op: MaxPool, fusion: Fusion) -> None:
     bands = Bands(recipe, y, walks_of(op.window, x.shape[1:3]), x.dtype)
     with in_parts(recipe, y, bands.parts) as y, bands.kernel(recipe, "max pool", y.size * op.window.taps) as band:
         k, pixels = band.k, band.load(x, padding=-math.inf)
-        band.clear_sums(y)
-        for line in band.lines():
-            with formulas.writing(k, y, line.start, band.part) as write:
-                for at, corner in line.pixels(y):
-                    best, winner = k.variable(band.constant(-math.inf)), k.variable(band.constant(0, dtypes.int32))
-                    for tap in line.taps():
-                        pixel, so_far = under(pixels, corner, tap, at.lanes), best.get()
-                        wins = ~(pixel <= so_far) & so_far.equals(so_far)  # the first NaN wins, and stays
-                        best.set(k.select(wins, pixel, so_far))
-                        winner.set(k.select(wins, _number(band, tap), winner.get()))
-                    write(at.start, [best.get(), elements.convert(winner.get(), op.winner_dtype)])
+        for line, at, corner, write in band.outputs(y):
+            best, winner = k.variable(band.constant(-math.inf)), k.variable(band.constant(0, dtypes.int32))
+            for tap in line.taps():
+                pixel, so_far = under(pixels, corner, tap, at.lanes), best.get()
+                wins = ~(pixel <= so_far) & so_far.equals(so_far)  # the first NaN wins, and stays
+                best.set(k.select(wins, pixel, so_far))
+                winner.set(k.select(wins, _number(band, tap), winner.get()))
+            write(at.start, [best.get(), elements.convert(winner.get(), op.winner_dtype)])
 
 
 def unpool(recipe: Recipe, op: Unpool, fusion: Fusion) -> None:
@@ -37,15 +34,12 @@ def unpool(recipe: Recipe, op: Unpool, fusion: Fusion) -> None:
     flops = pooled.size * op.window.taps
     with in_parts(recipe, x, bands.parts) as x, bands.kernel(recipe, "max pool gradient", flops) as band:
         k, values, numbers = band.k, band.load(pooled, padding=0), band.load(winners, 0, dtypes.int32)
-        band.clear_sums(x)
-        for line in band.lines():
-            with formulas.writing(k, x, line.start, band.part) as write:
-                for at, corner in line.pixels(x):
-                    total = k.variable(band.constant(0))
-                    for tap in line.taps():
-                        has_won = under(numbers, corner, tap, at.lanes).equals(_number(band, tap))
-                        total.set(total.get() + under(values, corner, tap, at.lanes).or_zero(has_won))
-                    write(at.start, [total.get()])
+        for line, at, corner, write in band.outputs(x):
+            total = k.variable(band.constant(0))
+            for tap in line.taps():
+                has_won = under(numbers, corner, tap, at.lanes).equals(_number(band, tap))
+                total.set(total.get() + under(values, corner, tap, at.lanes).or_zero(has_won))
+            write(at.start, [total.get()])
 
 
 def pick_winners(recipe: Recipe, op: PickWinners, fusion: Fusion) -> None:
@@ -53,16 +47,13 @@ def pick_winners(recipe: Recipe, op: PickWinners, fusion: Fusion) -> None:
     bands = Bands(recipe, y, walks_of(op.window, x.shape[1:3]), x.dtype)
     with in_parts(recipe, y, bands.parts) as y, bands.kernel(recipe, "pick winners", y.size * op.window.taps) as band:
         k, pixels = band.k, band.load(x, padding=0)
-        band.clear_sums(y)
-        for line in band.lines():
-            with formulas.writing(k, y, line.start, band.part) as write:
-                for at, corner in line.pixels(y):
-                    winner = elements.convert(formulas.read(k, winners, at), dtypes.int32)
-                    picked = k.variable(band.constant(0))
-                    for tap in line.taps():
-                        pixel = under(pixels, corner, tap, at.lanes)
-                        picked.set(k.select(winner.equals(_number(band, tap)), pixel, picked.get()))
-                    write(at.start, [picked.get()])
+        for line, at, corner, write in band.outputs(y):
+            winner = elements.convert(formulas.read(k, winners, at), dtypes.int32)
+            picked = k.variable(band.constant(0))
+            for tap in line.taps():
+                pixel = under(pixels, corner, tap, at.lanes)
+                picked.set(k.select(winner.equals(_number(band, tap)), pixel, picked.get()))
+            write(at.start, [picked.get()])
 
 
 def _number(band: Band, tap: Tap) -> Register:
