@@ -9,6 +9,7 @@ from pathlib import Path
 import lionet as ln
 
 ROOT = Path(__file__).parent.parent
+DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "cupy_backends": "cupy", "python_multipart": "python"}
 
 
 def test_importing_loads_nothing_heavy():
@@ -30,4 +31,4 @@ def test_the_declared_dependencies_are_the_imported_ones():
     source = "\n".join(path.read_text(encoding="utf-8") for path in (ROOT / "src").rglob("*.py"))
     statements = re.findall(r"^ *(?:import (\w+)[\w. ]*$|from (\w+)[\w.]* import )", source, re.MULTILINE)
     imported = set(map("".join, statements)) - sys.stdlib_module_names - {"lionet"}
-    assert {"pillow" if name == "PIL" else name for name in imported} - optional == required
+    assert {DISTRIBUTIONS.get(name, name) for name in imported} - optional == required

@@ -1,6 +1,8 @@
 """Lionet: deep learning in pure Python, compiled for the processor that it runs on."""
 
+import importlib as _importlib
 from math import inf, nan, pi
+from types import ModuleType as _ModuleType
 
 from lionet import data, init, losses, metrics, nn, optim, random, zoo
 from lionet._array import writing as _writing  # noqa: F401  (Tensor's methods need it)
@@ -156,12 +158,15 @@ from lionet._host.errors import (
     CaptureError,
     DataError,
     DeviceError,
+    DistributedError,
     DTypeError,
     GradientError,
     LionetError,
+    MissingExtraError,
     OutOfMemoryError,
     RecompileWarning,
     ShapeError,
+    UnsupportedError,
 )
 from lionet._profile import Profile, draw, profile
 from lionet._training.loop import fit
@@ -181,13 +186,16 @@ __all__ = [
     "DTypeError",
     "DataError",
     "DeviceError",
+    "DistributedError",
     "GradientError",
     "LionetError",
+    "MissingExtraError",
     "OutOfMemoryError",
     "Profile",
     "RecompileWarning",
     "ShapeError",
     "Tensor",
+    "UnsupportedError",
     "abs",
     "acos",
     "acosh",
@@ -362,3 +370,10 @@ __all__ = [
     "zeros_like",
     "zoo",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """The larger parts are imported at their first use, which keeps `import lionet` quick."""
+    if name in ("caffe", "distributed", "onnx", "singa"):
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

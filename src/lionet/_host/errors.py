@@ -74,5 +74,17 @@ class OutOfMemoryError(LionetError, MemoryError):
     """A tensor or a step does not fit in memory, or within `memory_limit`."""
 
 
+class DistributedError(LionetError, RuntimeError):
+    """The ranks of a job cannot be started, or disagree, or one of them has failed."""
+
+
+class UnsupportedError(LionetError, NotImplementedError):
+    """A model needs something that Lionet does not have."""
+
+
+class MissingExtraError(LionetError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class RecompileWarning(UserWarning):
     """A compiled function keeps being captured again."""

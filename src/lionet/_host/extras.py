@@ -1,0 +1,16 @@
+"""Optional dependencies, which are imported when they are first used."""
+
+import importlib
+from typing import Any
+
+from lionet._host.errors import MissingExtraError
+
+
+def require(module: str, extra: str, purpose: str) -> Any:
+    """Import `module`, or say that `purpose` needs it and how to install the extra that brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtraError(
+            f'{purpose} needs the {error.name} package. In Lionet\'s folder, run: pip install ".[{extra}]"'
+        ) from None
