@@ -1,0 +1,50 @@
+"""Making `singa` another name of `lionet.singa`, in this process and in those that it starts."""
+
+import importlib
+import importlib.util
+import os
+import sys
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+
+from lionet._host.errors import ArgumentError
+
+_FOLDER = str(Path(__file__).absolute().parent / "_path")  # holds a singa.py, by which a new process finds its way here
+
+
+class _Alias(MetaPathFinder, Loader):
+    """Answers `import singa.x` with the very module `lionet.singa.x`, where Python would load a second copy."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "singa" or importlib.util.find_spec(f"lionet.{name}") is None:
+            return None
+        return ModuleSpec(name, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(f"lionet.{module.__name__}")
+
+
+_ALIAS = _Alias()
+
+
+def environment() -> dict[str, str]:
+    """The variables to set for a new process, so that `import singa` works in it and in its children."""
+    others = os.environ.get("PYTHONPATH", "")
+    if _FOLDER in others.split(os.pathsep):
+        return {"PYTHONPATH": others}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [_FOLDER, others]))}
+
+
+def install() -> None:
+    """Make `import singa` give Lionet's modules, here and in every process that is started from now on."""
+    package = sys.modules["lionet.singa"]
+    if (other := sys.modules.get("singa", package)) is not package:
+        raise ArgumentError(f"another `singa` is imported already, {other!r}; call install() before importing it")
+    sys.modules["singa"] = package
+    if _ALIAS not in sys.meta_path:
+        sys.meta_path.insert(0, _ALIAS)
+    if _FOLDER not in sys.path:
+        sys.path.insert(0, _FOLDER)  # multiprocessing's spawned children get this list in the place of PYTHONPATH
+    os.environ.update(environment())

@@ -1,0 +1,8 @@
+"""What `import singa` finds in a process whose parent called `lionet.singa.install()`. It takes its own place."""
+
+import sys
+
+import lionet.singa
+
+del sys.modules[__name__]
+lionet.singa.install()
