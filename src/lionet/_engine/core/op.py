@@ -59,6 +59,7 @@ class Op:
     saves: ClassVar[Saves] = Saves.INPUTS
     samples: ClassVar[Samples] = ()
     differentiable_outputs: ClassVar[int] = 1  # counted from the first
+    has_effects: ClassVar[bool] = False  # beyond giving its outputs
 
     infer: ClassVar[Callable[..., Spec | tuple[Spec, ...]]]
     reference: ClassVar[Callable[..., Any]]

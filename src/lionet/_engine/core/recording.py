@@ -86,7 +86,7 @@ class Recording:
     def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
         outputs = tuple(Symbol(spec, device, self) for spec in results)
         self.graph.nodes.append(Node(op, tuple(inputs), outputs, context.scope))
-        if not self._varying.isdisjoint(inputs):
+        if op.has_effects or not self._varying.isdisjoint(inputs):
             self._varying.update(outputs)
         return outputs
 

@@ -95,39 +95,64 @@ def backpropagate(
     targets: Sequence[Tensor],
     *,
     create_graph: bool,
+    ready: Callable[[int, Tensor], None] | None = None,
 ) -> list[Tensor | None]:
-    """The gradient for each target, given those of the outputs; None for a target that they do not reach."""
+    """The gradient for each target, given those of the outputs; None for a target that they do not reach.
+
+    `ready` gets each reached target's index and gradient as soon as that is whole.
+    """
     wanted = {target._source for target in targets if target._source}
     gradients: dict[Source, Tensor] = {}
 
     def accumulate(source: Source, gradient: Tensor) -> None:
         gradients[source] = gradients[source] + gradient if source in gradients else gradient
 
+    def walk_back(entry: Entry) -> None:
+        sources = [(entry, index) for index in range(entry.outputs)]
+        dys = [gradients.get(source) if source in wanted else gradients.pop(source, None) for source in sources]
+        if all(dy is None for dy in dys):
+            return
+        if entry.backward is None:
+            raise GradientError(
+                "the tape behind this result was freed by an earlier gradient. Take both gradients in one "
+                "call, pass create_graph=True to the first, or detach() what is carried between steps."
+            )
+        context.scope = entry.scope
+        grads = entry.backward(entry, dys)
+        for parent, is_wanted, grad in zip(entry.parents, entry.wanted, grads, strict=True):
+            gradient = (grad() if callable(grad) else grad) if is_wanted else None
+            if parent is not None and gradient is not None:
+                accumulate(parent, gradient)
+        if not create_graph:
+            entry.backward = None
+
+    def announce(entry: Entry | None) -> None:
+        for index, source in completed.pop(entry, ()):
+            if ready and source in gradients:
+                ready(index, gradients[source])
+
     with changed(taping=create_graph, scope=context.scope):
         for output, seed in zip(outputs, seeds, strict=True):
             if output._source and seed is not None:
                 accumulate(output._source, seed)
         path = _entries_between(list(gradients), wanted)
+        completed = _completed_by(path, targets) if ready else {}
+        announce(None)
         while path:
             entry = path.pop()
-            sources = [(entry, index) for index in range(entry.outputs)]
-            dys = [gradients.get(source) if source in wanted else gradients.pop(source, None) for source in sources]
-            if all(dy is None for dy in dys):
-                continue
-            if entry.backward is None:
-                raise GradientError(
-                    "the tape behind this result was freed by an earlier gradient. Take both gradients in one "
-                    "call, pass create_graph=True to the first, or detach() what is carried between steps."
-                )
-            context.scope = entry.scope
-            grads = entry.backward(entry, dys)
-            for parent, is_wanted, grad in zip(entry.parents, entry.wanted, grads, strict=True):
-                gradient = (grad() if callable(grad) else grad) if is_wanted else None
-                if parent is not None and gradient is not None:
-                    accumulate(parent, gradient)
-            if not create_graph:
-                entry.backward = None
+            walk_back(entry)
+            announce(entry)
     return [gradients.get(target._source) if target._source else None for target in targets]
+
+
+def _completed_by(path: Sequence[Entry], targets: Sequence[Tensor]) -> dict[Entry | None, list[tuple[int, Source]]]:
+    """The targets, by the last entry that adds to their gradient."""
+    oldest_user = {parent: entry for entry in reversed(path) for parent in entry.parents}
+    completed: dict[Entry | None, list[tuple[int, Source]]] = {}
+    for index, target in enumerate(targets):
+        if target._source:
+            completed.setdefault(oldest_user.get(target._source), []).append((index, target._source))
+    return completed
 
 
 def _entries_between(starts: Sequence[Source], targets: set[Source]) -> list[Entry]:

@@ -30,7 +30,9 @@ def run_in_numpy(op: Op, arrays: Sequence[Array], results: Sequence[Spec]) -> li
         return [op.reference(*arrays)]
     try:
         with np.errstate(all="ignore"):
-            computed = op.reference(*[x.astype(np.float32) if x.dtype in _HALVES else x for x in arrays])
+            if not op.has_effects:
+                arrays = [x.astype(np.float32) if x.dtype in _HALVES else x for x in arrays]
+            computed = op.reference(*arrays)
             if not isinstance(computed, tuple):
                 return [np.asarray(computed, results[0].dtype)]
             return [np.asarray(y, spec.dtype) for y, spec in zip(computed, results, strict=True)]

@@ -47,6 +47,7 @@ class Grouping:
         self.backend = backend
         self.groups: list[Group] = []
         self.home: dict[Symbol, Group] = {}  # where each stored symbol is computed
+        self._last_action: list[Group] = []
         for node in graph.nodes:
             if not isinstance(node.op, View) and node.outputs[0] not in floating:
                 self.add(node)
@@ -66,6 +67,9 @@ class Grouping:
             group.loads.update((leaf, None) for leaf in leaves if self.home.get(leaf) is not group)
         self.home.update(dict.fromkeys(node.outputs, group))
         self.order(self._producers(leaves), group)
+        if node.op.has_effects:
+            self.order(self._last_action, group)
+            self._last_action = [group]
         return group
 
     def order(self, earlier: Iterable[Group], later: Group) -> None:

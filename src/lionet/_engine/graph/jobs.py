@@ -1,14 +1,17 @@
 """A program as the last passes see it: a list of jobs that read and write buffers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 
 @dataclass(eq=False, slots=True)
 class Buffer:
     nbytes: int
     external: bool = False  # an input, an output or state; the others lie in an arena
+
+
+Slot: TypeAlias = tuple[Buffer, int]  # with an offset in bytes
 
 
 class Work(Protocol):
@@ -26,8 +29,9 @@ class Work(Protocol):
 @dataclass(eq=False, slots=True)
 class Job:
     work: Any  # a Work, of the device's own kind
-    slots: Sequence[tuple[Buffer, int]]  # each a buffer and an offset in bytes
+    slots: Sequence[Slot]
     scope: str
+    is_pinned: bool = False  # whether it must run once and in its place, as a host action or a loop's step must
     reads: list[Buffer] = field(init=False)
     writes: list[Buffer] = field(init=False)
 
@@ -36,7 +40,15 @@ class Job:
         self.writes = [self.slots[slot][0] for slot in self.work.writes]
 
     def renamed(self, names: dict[Buffer, Buffer]) -> "Job":
-        return Job(self.work, [(names.get(buffer, buffer), offset) for buffer, offset in self.slots], self.scope)
+        return self.moved({old: (new, 0) for old, new in names.items()})
+
+    def moved(self, places: Mapping[Buffer, Slot], *, is_pinned: bool = False) -> "Job":
+        """The same job, with some of its buffers lying within others."""
+        slots = []
+        for buffer, offset in self.slots:
+            outer, start = places.get(buffer, (buffer, 0))
+            slots.append((outer, start + offset))
+        return Job(self.work, slots, self.scope, self.is_pinned or is_pinned)
 
 
 def lifetimes(jobs: Iterable[Job]) -> dict[Buffer, list[int]]:
@@ -60,7 +72,7 @@ def split_prelude(jobs: Sequence[Job], steady: set[Buffer]) -> tuple[list[Job], 
     while count != len(prelude):  # more than one round where several jobs each write a part of a buffer
         count, candidates, prelude = len(prelude), prelude, []
         for job in candidates:
-            if varying.isdisjoint(job.reads) and varying.isdisjoint(job.writes):
+            if not job.is_pinned and varying.isdisjoint(job.reads) and varying.isdisjoint(job.writes):
                 prelude.append(job)
             else:
                 varying.update(job.writes)

@@ -12,6 +12,7 @@ from lionet._engine.core.layout import Layout, Order, Strides, dense_strides, or
 from lionet._engine.graph.backend import Backend
 from lionet._engine.ops.elementwise import Copy, Elementwise
 from lionet._engine.ops.reductions import Reduce
+from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Concat, Overwrite, View
 
 
@@ -73,6 +74,8 @@ class _Chooser:
         order: Order | None
         if isinstance(op, View):
             return (self._place_view(op, inputs[0], node),)
+        if isinstance(op, Scan):
+            return self._place_scan(op, node)
         if isinstance(op, Elementwise):
             order = op.order if isinstance(op, Copy) and op.order else self._vote(inputs, node.outputs[0])
             if order is None:
@@ -109,6 +112,16 @@ class _Chooser:
         self.layouts.of[node.outputs[0]] = layout
         self.layouts.roots[node.outputs[0]] = self.layouts.root(x)
         return x
+
+    def _place_scan(self, op: Scan, node: Node) -> tuple[Symbol, ...]:
+        """All that a step writes is row-major, so the first carries must be too."""
+        inputs = list(node.inputs)
+        for index, x in enumerate(inputs):
+            if self.strides(x) != dense_strides(x.shape) and index < op.carries:
+                inputs[index] = self._shared_copy(x, row_major(x.ndim), node.scope)
+        for output in node.outputs:
+            self._lay(output, None)
+        return tuple(inputs)
 
     def _shared_copy(self, x: Symbol, order: Order, scope: str) -> Symbol:
         key = (x, dense_strides(x.shape, order))

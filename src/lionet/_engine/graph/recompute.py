@@ -99,7 +99,7 @@ class _Survey:
             for position in set(writers) - repeated:
                 repeated.add(position)
                 job = self.jobs[position]
-                if any(buffer.external for buffer in job.writes):
+                if job.is_pinned or any(buffer.external for buffer in job.writes):
                     return None
                 for buffer in job.reads:
                     if buffer.external:

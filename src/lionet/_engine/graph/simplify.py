@@ -14,6 +14,7 @@ from lionet._engine.ops.arithmetic import Gate
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.pool import MaxPool, Unpool
+from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View
 
 FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
@@ -24,7 +25,6 @@ def simplify(graph: Graph, device: Device) -> Graph:
     renamed: dict[Symbol, Symbol] = {symbol: rewriter.constant(value) for symbol, value in graph.constants.items()}
     for symbol in (*graph.arguments, *graph.state):
         renamed[symbol] = Symbol(symbol, device, rewriter)
-        renamed[symbol].example = symbol.example
     with changed(recorder=rewriter, taping=False, scope=""):
         for node in _needed_nodes(graph):
             context.scope = node.scope
@@ -48,7 +48,7 @@ def _needed_nodes(graph: Graph) -> list[Node]:
     needed = set(graph.results)
     nodes = []
     for node in reversed(graph.nodes):
-        if isinstance(node.op, CheckRange) or not needed.isdisjoint(node.outputs):
+        if isinstance(node.op, CheckRange) or node.op.has_effects or not needed.isdisjoint(node.outputs):
             needed.update(node.inputs)
             nodes.append(node)
     return nodes[::-1]
@@ -69,6 +69,8 @@ class _Rewriter(Recording):
         return super().constant(value)
 
     def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
+        if op.has_effects:
+            return super().record(op, inputs, results, device)
         key = (op, *inputs)
         if key not in self._known:
             self._known[key] = self._simplest(op, inputs, results)
@@ -78,6 +80,8 @@ class _Rewriter(Recording):
         return self.record(op, inputs, infer(op, inputs), self.device)[0]
 
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
+        if isinstance(op, Scan) and len(op.turns(inputs)) > 1:
+            return super().record(op, inputs, results, self.device)
         if isinstance(op, Composite):
             return [self.read(output) for output in op.expand([Tensor._of(symbol) for symbol in inputs])]
         constants = self.graph.constants

@@ -1,5 +1,7 @@
 """The primitives, a family a file. Importing this package fills the op table."""
 
-from lionet._engine.ops import arithmetic, conv, functions, logic, lookup, matmul, norms, pool, reductions
+import importlib
+import pkgutil
 
-__all__ = ["arithmetic", "conv", "functions", "logic", "lookup", "matmul", "norms", "pool", "reductions"]
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -12,7 +12,7 @@ from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Value, next_stamp
 from lionet._engine.devices.cpu.runtime.segments import Runner, Table
 from lionet._engine.devices.cpu.runtime.storage import Pooled
-from lionet._engine.graph.planning import Plan
+from lionet._engine.graph.plan import Plan
 from lionet._host.errors import DeviceError
 
 if TYPE_CHECKING:

@@ -1,0 +1,39 @@
+"""A plan: what the passes make of a graph, and what a device's program runs."""
+
+from dataclasses import dataclass
+
+from lionet._engine.core.ir import Symbol
+from lionet._engine.core.layout import Strides
+from lionet._engine.core.value import Value
+from lionet._engine.graph.arena import Arena
+from lionet._engine.graph.jobs import Buffer, Job
+
+
+@dataclass
+class Port:
+    """A tensor that comes into a program or leaves it."""
+
+    symbol: Symbol
+    strides: Strides
+    buffer: Buffer
+    is_updated: bool = False
+
+
+@dataclass
+class Plan:
+    arguments: list[Port]
+    state: list[Port]
+    constants: list[tuple[Port, Value]]
+    outputs: list[Port]
+    prelude: list[Job]  # to run when state that the program only reads has changed
+    prepared: list[Buffer]  # what the prelude leaves for the main jobs
+    prelude_arena: Arena
+    jobs: list[Job]
+    arena: Arena
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that a run needs, with all its inputs, outputs and state."""
+        ports = [*self.arguments, *self.state, *(port for port, _ in self.constants), *self.outputs]
+        outside = sum(buffer.nbytes for buffer in (*(port.buffer for port in ports), *self.prepared))
+        return outside + max(self.arena.nbytes, self.prelude_arena.nbytes)

@@ -1,0 +1,208 @@
+"""One layer and direction of a recurrent network, with PyTorch's formulas and order of gates."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import context
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.op import Drawn, Sample, Saves, primitive
+from lionet._engine.core.tape import Grads
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Spec
+from lionet._engine.ops.composite import Composite, Fused, Pullback
+from lionet._engine.ops.elementwise import Copy, Position, Where, only_where
+from lionet._engine.ops.functions import Sigmoid
+from lionet._engine.ops.scan import parted, scan
+from lionet._engine.ops.views import Concat, filled
+from lionet._host.errors import DTypeError
+
+_sigmoid = Sigmoid()
+
+
+def _tanh_cell(total: Tensor, h: Tensor) -> Sequence[Tensor]:
+    return (total.tanh(),)
+
+
+def _relu_cell(total: Tensor, h: Tensor) -> Sequence[Tensor]:
+    return (total.relu(),)
+
+
+def _lstm_cell(admit: Tensor, keep: Tensor, news: Tensor, show: Tensor, h: Tensor, c: Tensor) -> Sequence[Tensor]:
+    c = _sigmoid(keep) * c + _sigmoid(admit) * news.tanh()
+    return _sigmoid(show) * c.tanh(), c
+
+
+def _gru_cell(*inputs: Tensor) -> Sequence[Tensor]:
+    reset_h, keep_h, news_h, reset_x, keep_x, news_x, h = inputs
+    news = (news_x + _sigmoid(reset_x + reset_h) * news_h).tanh()
+    return (news + _sigmoid(keep_x + keep_h) * (h - news),)
+
+
+class _Cell(NamedTuple):
+    formula: Callable[..., Sequence[Tensor]]  # from the gates and the state to the next state
+    gates: int
+    states: int = 1
+    sums: bool = True  # whether the formula needs only the sum of what the input and the state give to each gate
+
+
+_CELLS = {
+    "tanh": _Cell(_tanh_cell, 1),
+    "relu": _Cell(_relu_cell, 1),
+    "lstm": _Cell(_lstm_cell, 4, states=2),
+    "gru": _Cell(_gru_cell, 3, sums=False),
+}
+
+
+def _sample(cell: str, *lengths: Drawn, reverse: bool = False) -> Sample:
+    rows = 5 * _CELLS[cell].gates
+    weights = [Drawn(shape, -0.5, 0.5) for shape in ((rows, 2), (rows, 5), (rows,), (rows,))]
+    return Sample((4, 3, 2), *weights, *[(3, 5)] * _CELLS[cell].states, *lengths, cell=cell, reverse=reverse)
+
+
+@primitive
+class Recurrent(Composite):
+    """Takes x (steps, batch, in), w_ih, w_hh, b_ih, b_hh, the states h and perhaps c, and perhaps lengths (batch,).
+
+    Gives all of h, which is 0 past a sequence's length, and the last states. What follows those is for the gradient:
+    each step's gates, and the states that went into it.
+    """
+
+    cell: str
+    reverse: bool = False
+    saves = Saves.BOTH
+    differentiable_outputs = 1 << 30
+    samples = (_sample("lstm"), _sample("gru", Drawn((3,), 1, 4, dtypes.int64), reverse=True))
+
+    def infer(self, *inputs: Any) -> tuple[Spec, ...]:
+        cell = _CELLS[self.cell]
+        (x, *weights), states, lengths = parted(inputs, 5, cell.states)
+        self.require(x.ndim == 3 and x.shape[0] > 0, "an input (steps, batch, in) with at least one step", x)
+        (steps, batch, width), hidden = x.shape, weights[1].shape[-1]
+        rows = cell.gates * hidden
+        fits = [each.shape for each in weights] == [(rows, width), (rows, hidden), (rows,), (rows,)]
+        self.require(fits, "weights and biases that fit the input", x, *weights)
+        self.require([h.shape for h in states] == [(batch, hidden)] * cell.states, "states (batch, hidden)", x, *states)
+        self.require([each.shape for each in lengths] in ([], [(batch,)]), "a length for each sequence", x, *lengths)
+        if lengths and lengths[0].dtype not in dtypes.INTEGERS:
+            raise DTypeError(f"{self.name} needs lengths that are integers, but got {lengths[0].dtype}")
+        dtype = self.common_dtype(x, *weights, *states)
+        kept = [Spec((steps, batch, size), dtypes.working(dtype)) for size in (rows, *[hidden] * cell.states)]
+        return Spec((steps, batch, hidden), dtype), *[Spec((batch, hidden), dtype)] * cell.states, *kept
+
+    def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
+        x, w_ih, w_hh = inputs[:3]
+        return 2 * x.shape[0] * x.shape[1] * (w_ih.size + w_hh.size)
+
+    def reference(self, *inputs: Array) -> tuple[Array, ...]:
+        cell = _CELLS[self.cell]
+        (x, w_ih, w_hh, b_ih, b_hh), states, lengths = parted(inputs, 5, cell.states)
+        found = {}
+        for turn in range(len(x))[:: -1 if self.reverse else 1]:
+            is_live = (turn < lengths[0])[:, None] if lengths else True
+            from_x, from_h = np.where(is_live, x[turn], 0) @ w_ih.T + b_ih, states[0] @ w_hh.T + b_hh
+            moved = _step_in_numpy(self.cell, from_x, from_h, *states)
+            found[turn] = (np.where(is_live, moved[0], 0), from_h + from_x if cell.sums else from_h, *states)
+            states = [np.where(is_live, new, old) for new, old in zip(moved, states, strict=True)]
+        ys, *kept = map(np.stack, zip(*(found[turn] for turn in range(len(x))), strict=True))
+        return ys, *states, *kept
+
+    def _operands(self, inputs: Sequence[Tensor]) -> list[Sequence[Tensor]]:
+        """The input and the weights, the states, and perhaps which steps count, all in the type to compute in."""
+        (x, *weights), states, lengths = parted(inputs, 5, _CELLS[self.cell].states)
+        turns = apply(Position((x.shape[0], 1, 1)), device=x.device)[0] if lengths else x
+        live = [turns < each.astype(dtypes.int64).reshape(1, each.size, 1) for each in lengths]
+        x = only_where(live[0], x) if live else x  # padding may hold anything
+        wide = dtypes.working(x.dtype)
+        return [[each.astype(wide) for each in (x, *weights)], [each.astype(wide) for each in states], live]
+
+    def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
+        (x, w_ih, w_hh, b_ih, b_hh), states, live = self._operands(inputs)
+        sums = _CELLS[self.cell].sums
+        from_x = x @ w_ih.T + (b_ih + b_hh if sums else b_ih)
+        constants = [Copy((0, 1))(w_hh.T)] + ([] if sums else [b_hh])
+        step = Fused(_step, (("kind", self.cell), ("masks", len(live))))
+        last, (ys, *kept) = scan(step, states, [from_x, *live], constants, reverse=self.reverse)
+        return *(each.astype(inputs[0].dtype) for each in (ys, *last)), *kept
+
+    def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
+        """The loop finds only the gradients of the gates. Those of the weights are then two large products."""
+        cell = _CELLS[self.cell]
+        used = 1 + cell.states
+        if context.taping or any(dy is not None for dy in dys[used:]):
+            return self.derived_backward(dys, xs)
+        (x, w_ih, w_hh, b_ih, _), _, live = self._operands(xs)
+        seeds = [filled(0, y) if dy is None else dy for dy, y in zip(dys[:used], ys, strict=False)]
+        dall, *dlast = (seed.astype(x.dtype) for seed in seeds)
+        gates, *states = ys[used:]
+        from_x = [] if cell.sums else [x @ w_ih.T + b_ih]
+        step = Fused(_step_back, (("kind", self.cell), ("masks", len(live))))
+        sequences = [dall, gates, *from_x, *states, *live]
+        dstates, dgates = scan(step, dlast, sequences, [w_hh], reverse=not self.reverse)
+        dfrom_h, dfrom_x = _as_rows(dgates[0]), _as_rows(dgates[-1])
+        dtype = xs[0].dtype
+        return (
+            lambda: (dfrom_x @ w_ih).reshape(x.shape).astype(dtype),
+            lambda: (dfrom_x.T @ _as_rows(x)).astype(dtype),
+            lambda: (dfrom_h.T @ _as_rows(states[0])).astype(dtype),
+            lambda: dfrom_x.sum(0).astype(dtype),
+            lambda: dfrom_h.sum(0).astype(dtype),
+            *(each.astype(dtype) for each in dstates),
+            *[None] * len(live),
+        )
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    return x.reshape(x.shape[0] * x.shape[1], x.shape[2])
+
+
+def _split(cell: _Cell, *joined: Tensor) -> list[Tensor]:
+    width = joined[0].shape[1] // cell.gates
+    return [each[:, gate * width : (gate + 1) * width] for each in joined for gate in range(cell.gates)]
+
+
+def _advance(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
+    """From the gates, the state and perhaps a mask: the next state, and the output."""
+    cell = _CELLS[kind]
+    given, live = parted(inputs, len(inputs) - masks)
+    moved = cell.formula(*given)
+    if not live:
+        return *moved, moved[0]
+    held = [Where()(live[0], new, old) for new, old in zip(moved, given[-cell.states :], strict=True)]
+    return *held, only_where(live[0], moved[0])
+
+
+def _step(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
+    cell = _CELLS[kind]
+    states, (from_x,), live, (weight, *bias) = parted(inputs, cell.states, 1, masks)
+    gates = states[0] @ weight + (from_x if cell.sums else bias[0])
+    parts = _split(cell, gates) if cell.sums else _split(cell, gates, from_x)
+    return *_advance(*parts, *states, *live, kind=kind, masks=masks), gates, *states
+
+
+def _step_back(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
+    cell = _CELLS[kind]
+    seeds, joined, states, live, (weight,) = parted(inputs, cell.states + 1, 1 if cell.sums else 2, cell.states, masks)
+    given = [*_split(cell, *joined), *states]
+    advance = Fused(_advance, (("kind", kind), ("masks", masks)))
+    pullback = Pullback(advance, (True,) * len(given) + (False,) * masks, (True,) * len(seeds))
+    *dparts, (dh, *dothers) = parted(apply(pullback, *given, *live, *seeds), *[cell.gates] * len(joined))
+    dgates = [Concat(1)(*parts) for parts in dparts]
+    return dgates[0] @ weight + dh, *dothers, *dgates
+
+
+def _step_in_numpy(kind: str, from_x: Array, from_h: Array, h: Array, *c: Array) -> Sequence[Array]:
+    sigmoid = _sigmoid.reference
+    if kind == "lstm":
+        admit, keep, news, show = np.split(from_x + from_h, 4, axis=1)
+        memory = sigmoid(keep) * c[0] + sigmoid(admit) * np.tanh(news)
+        return sigmoid(show) * np.tanh(memory), memory
+    if kind == "gru":
+        reset, keep, _ = np.split(sigmoid(from_x + from_h), 3, axis=1)
+        news_x, news_h = (np.split(each, 3, axis=1)[2] for each in (from_x, from_h))
+        news = np.tanh(news_x + reset * news_h)
+        return ((1 - keep) * news + keep * h,)
+    return (np.tanh(from_x + from_h) if kind == "tanh" else np.maximum(from_x + from_h, 0),)
