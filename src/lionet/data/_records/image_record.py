@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lionet.data._records import varints
+
 HEAD_BYTES = 64  # enough to hold the shape and the label
 
 _SHAPE, _LABEL, _PIXELS = 1, 2, 3
@@ -29,8 +31,8 @@ class ImageRecord(NamedTuple):
 
 def serialize(shape: Sequence[int], label: int | None, pixels: bytes) -> bytes:
     numbers = [(_SHAPE, size) for size in shape] + ([] if label is None else [(_LABEL, label)])
-    head = b"".join(bytes([field << 3 | _VARINT]) + _varint(number) for field, number in numbers)
-    return head + bytes([_PIXELS << 3 | _BYTES]) + _varint(len(pixels)) + pixels
+    head = b"".join(bytes([field << 3 | _VARINT]) + varints.encode(number) for field, number in numbers)
+    return head + bytes([_PIXELS << 3 | _BYTES]) + varints.encode(len(pixels)) + pixels
 
 
 def parse(value: bytes, *, head_only: bool = False) -> ImageRecord:
@@ -38,13 +40,13 @@ def parse(value: bytes, *, head_only: bool = False) -> ImageRecord:
     numbers: dict[int, list[int]] = {_SHAPE: [], _LABEL: []}
     pixels, place = None, 0
     while place < len(value):
-        tag, place = _read_varint(value, place)
+        tag, place = varints.read(value, place)
         field, kind = divmod(tag, 8)
         if (field, kind) in ((3, _VARINT), (4, _BYTES)):
             raise ValueError("it looks like Caffe's Datum, and only SINGA's ImageRecord can be read")
         if field not in (_SHAPE, _LABEL, _PIXELS) or kind not in (_VARINT, _BYTES):
             raise ValueError("it is not an ImageRecord")
-        number, place = _read_varint(value, place)
+        number, place = varints.read(value, place)
         if kind == _VARINT:
             numbers[field].append(number)
             continue
@@ -62,27 +64,9 @@ def parse(value: bytes, *, head_only: bool = False) -> ImageRecord:
     return ImageRecord(tuple(numbers[_SHAPE]), next(iter(numbers[_LABEL]), None), pixels)
 
 
-def _varint(number: int) -> bytes:
-    number %= 1 << 64
-    groups = bytearray()
-    while number >= 0x80:
-        groups.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*groups, number])
-
-
-def _read_varint(value: bytes, place: int) -> tuple[int, int]:
-    number = 0
-    for count, byte in enumerate(value[place : place + 10]):
-        number |= (byte & 0x7F) << 7 * count
-        if byte < 0x80:
-            return (number if number < 1 << 63 else number - (1 << 64)), place + count + 1
-    raise ValueError("it is cut short")
-
-
 def _packed_numbers(content: bytes) -> list[int]:
     numbers, place = [], 0
     while place < len(content):
-        number, place = _read_varint(content, place)
+        number, place = varints.read(content, place)
         numbers.append(number)
     return numbers

@@ -1,0 +1,43 @@
+"""SINGA's three kinds of weight file, to and from NumPy arrays."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError
+from lionet.data._disk import naming_failures
+from lionet.singa._files import pickles, snapshots, states
+from lionet.singa._files.states import read_states, write_states
+
+__all__ = ["VERSION_KEY", "read_states", "read_weights", "write_states"]
+
+VERSION_KEY = "SINGA_VERSION"  # which FeedForwardNet saves among its parameters
+
+
+def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
+    """The arrays in a snapshot, a `save_states` zip or a pickle, told apart by content. None for any other file.
+
+    A snapshot may also be named by its prefix or by its `.desc`.
+    """
+    source = Path(path).expanduser()
+    if source.suffix == ".desc" or not source.is_file():
+        source = snapshots.find(str(source).removesuffix(".desc")) or source
+    if not source.is_file():
+        return None
+    with naming_failures("read", source), source.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(snapshots.MAGIC):
+        found = snapshots.read(source)
+    elif pickles.START.match(start):
+        found = {name: item for name, item in pickles.read(source).items() if isinstance(item, np.ndarray)}
+    elif states.is_archive(source, start):
+        model, auxiliary = read_states(source)
+        found = model | auxiliary
+    else:
+        return None
+    found.pop(VERSION_KEY, None)
+    if not found:
+        raise DataError(f"{source} holds no arrays")
+    return {name: np.asarray(array, order="C") for name, array in found.items()}

@@ -1,0 +1,48 @@
+"""Snapshots: a BinFile with a record for each tensor, and a `.desc` beside it for people to read."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError
+from lionet.data._disk import naming_failures
+from lionet.data._records import binfile
+from lionet.data._records.base import as_bytes, key_text
+from lionet.singa._files import tensor_proto, whole
+
+MAGIC = b"sg\x01"
+FIRST, PRESENT = 1000, 5100  # the versions whose encodings can be written
+SUFFIXES = {PRESENT: ".bin", FIRST: ".model"}  # in the order that readers try them
+
+
+def find(prefix: str) -> Path | None:
+    return next((path for suffix in SUFFIXES.values() if (path := Path(prefix + suffix)).is_file()), None)
+
+
+def read(path: Path) -> dict[str, Array]:
+    """The tensors in their order. A transposed one is a view of its values as they are stored."""
+    with naming_failures("read", path):
+        whole.check_size(path, path.stat().st_size)
+    arrays: dict[str, Array] = {}
+    for record in binfile.scan(path):
+        name = key_text(record.key)
+        if not name or name in arrays:
+            raise DataError(
+                f"{path} is not a snapshot: " + (f"it holds {name!r} twice" if name else "a name is missing")
+            )
+        try:
+            arrays[name] = tensor_proto.parse(record.value)
+        except ValueError as error:
+            raise DataError(f"{path} is damaged or not a snapshot; in its record {name!r:.80}, {error}") from None
+    return arrays
+
+
+def write(prefix: str, arrays: Mapping[str, Array], version: int = PRESENT) -> None:
+    lines = [] if version == FIRST else [f"SINGA VERSION: {version}\n"]
+    with whole.writing(Path(prefix + SUFFIXES[version])) as file:
+        for name, array in arrays.items():
+            file.write(binfile.frame(as_bytes(name, "key"), tensor_proto.serialize(array, packed=version != FIRST)))
+            code, lengths = tensor_proto.TYPES[array.dtype][0], " ".join(map(str, array.shape))
+            lines.append(f"parameter name: {name}\tdata type: {code}\tdim: {array.ndim}\tshape: {lengths}\n")
+    with whole.writing(Path(prefix + ".desc")) as file:
+        file.write(as_bytes("".join(lines), "key"))

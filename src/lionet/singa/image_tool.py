@@ -1,0 +1,226 @@
+"""Augmenting PIL images, with Python's `random`. A `patch` is (width, height), and a range excludes its end."""
+
+import math
+import os
+import random
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from PIL import Image, ImageEnhance
+
+from lionet._host.errors import ArgumentError, DataError, ShapeError
+
+__all__ = [
+    "ImageTool",
+    "color_cast",
+    "crop",
+    "crop_and_resize",
+    "enhance",
+    "flip",
+    "flip_down",
+    "load_img",
+    "resize",
+    "resize_by_hw",
+    "scale",
+]
+
+Picture: TypeAlias = Image.Image
+Pair: TypeAlias = Sequence[int]
+
+# How much of the spare width and height lies before the patch, in halves.
+_CORNERS = {"left_top": (0, 0), "left_bottom": (0, 2), "right_top": (2, 0), "right_bottom": (2, 2), "center": (1, 1)}
+_ACROSS = {"left": (0, 1), "center": (1, 1), "right": (2, 1)}
+_DOWN = {"top": (1, 0), "middle": (1, 1), "bottom": (1, 2)}
+_BILINEAR = Image.Resampling.BILINEAR
+
+
+def load_img(path: str | os.PathLike[str], grayscale: bool = False) -> Picture:
+    try:
+        with Image.open(path) as img:
+            return img.convert("L" if grayscale else "RGB")
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise DataError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _spare(img: Picture, patch: Pair) -> tuple[int, int]:
+    if patch[0] > img.width or patch[1] > img.height:
+        raise ShapeError(f"a patch of {patch[0]}x{patch[1]} does not fit an image of {img.width}x{img.height}")
+    return img.width - patch[0], img.height - patch[1]
+
+
+def _placed(img: Picture, patch: Pair, position: str, positions: dict[str, tuple[int, int]]) -> Picture:
+    if position not in positions:
+        raise ArgumentError(f"the position is one of {', '.join(positions)}; not {position!r}")
+    left, top = (spare * halves // 2 for spare, halves in zip(_spare(img, patch), positions[position], strict=True))
+    return img.crop((left, top, left + patch[0], top + patch[1]))
+
+
+def crop(img: Picture, patch: Pair, position: str) -> Picture:
+    """The patch at left_top, left_bottom, right_top, right_bottom or center."""
+    return _placed(img, patch, position, _CORNERS)
+
+
+def crop_and_resize(img: Picture, patch: Pair, position: str) -> Picture:
+    """The largest square at left, center, right, top, middle or bottom, resized to the patch."""
+    return _placed(img, [min(img.size)] * 2, position, _ACROSS | _DOWN).resize((patch[0], patch[1]), _BILINEAR)
+
+
+def resize(img: Picture, small_size: int) -> Picture:
+    """Give the shorter side this length, and keep the proportions."""
+    width, height = (int(length * small_size // min(img.size)) for length in img.size)
+    return img.resize((width, height), _BILINEAR)
+
+
+scale = resize
+
+
+def resize_by_hw(img: Picture, size: Pair) -> Picture:
+    return img.resize((size[1], size[0]), _BILINEAR)
+
+
+def flip(img: Picture) -> Picture:
+    return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+
+
+def flip_down(img: Picture) -> Picture:
+    return img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+
+
+def _heads() -> bool:
+    return random.random() < 0.5
+
+
+def color_cast(img: Picture, offset: int) -> Picture:
+    """Add to each channel, with probability 1/2, one number from -offset to offset."""
+    shifts = [random.randint(-offset, offset) if _heads() else 0 for _ in img.getbands()]
+    return img.point(np.add.outer(shifts, np.arange(256)).clip(0, 255).ravel().tolist())
+
+
+def enhance(img: Picture, scale: float) -> Picture:
+    """Change colour, contrast, brightness and sharpness, each with probability 1/2, by a factor within 1 ± scale."""
+    for enhancer in (ImageEnhance.Color, ImageEnhance.Contrast, ImageEnhance.Brightness, ImageEnhance.Sharpness):
+        if _heads():
+            img = enhancer(img).enhance(random.uniform(1 - scale, 1 + scale))
+    return img
+
+
+def _random_crop(img: Picture, patch: Pair) -> Picture:
+    left, top = (random.randint(0, spare) for spare in _spare(img, patch))
+    return img.crop((left, top, left + patch[0], top + patch[1]))
+
+
+def _random_part(img: Picture) -> Picture:
+    for _ in range(10):
+        area, aspect = random.uniform(0.08, 1) * img.width * img.height, random.uniform(3 / 4, 4 / 3)
+        width, height = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < width <= img.width and 0 < height <= img.height:
+            return _random_crop(img, (width, height))
+    return img
+
+
+def _squares(img: Picture) -> list[str]:
+    return list(_DOWN if img.width < img.height else _ACROSS)
+
+
+def _drawn(variants: Iterable[Any], num_case: int) -> list[Any]:
+    """So many different ones. All of them come in their order."""
+    variants = list(variants)
+    if not 1 <= num_case <= len(variants):
+        raise ArgumentError(f"cannot draw num_case={num_case} of {len(variants)} variants")
+    return variants if num_case == len(variants) else random.sample(variants, num_case)
+
+
+class ImageTool:
+    """A list of images. Each method maps them all, to `num_case` different variants each.
+
+    It then replaces the list and returns the tool, or with `inplace=False` returns the new list.
+    """
+
+    def __init__(self) -> None:
+        self.imgs: list[Picture] = []
+
+    def load(self, path: str | os.PathLike[str], grayscale: bool = False) -> Self:
+        return self.set([load_img(path, grayscale)])
+
+    def set(self, imgs: Iterable[Picture]) -> Self:
+        self.imgs = list(imgs)
+        return self
+
+    def append(self, img: Picture) -> Self:
+        self.imgs.append(img)
+        return self
+
+    def get(self) -> list[Picture]:
+        return self.imgs
+
+    def _map(self, variants: Callable[[Picture], Iterable[Picture]], inplace: bool) -> Any:
+        imgs = [variant for img in self.imgs for variant in variants(img)]
+        return self.set(imgs) if inplace else imgs
+
+    def _vary(self, change: Callable[..., Picture], settings: Sequence[Any], num_case: int, inplace: bool) -> Any:
+        return self._map(lambda img: (change(img, setting) for setting in _drawn(settings, num_case)), inplace)
+
+    def resize_by_list(self, size_list: Sequence[int], num_case: int = 1, inplace: bool = True) -> Any:
+        return self._vary(resize, size_list, num_case, inplace)
+
+    def resize_by_range(self, rng: Pair, inplace: bool = True) -> Any:
+        return self.resize_by_list(range(*rng), 1, inplace)
+
+    scale_by_list, scale_by_range = resize_by_list, resize_by_range
+
+    def resize_by_hw_list(self, size_list: Sequence[Pair], num_case: int = 1, inplace: bool = True) -> Any:
+        return self._vary(resize_by_hw, size_list, num_case, inplace)
+
+    def resize_by_hw_range(self, rng: Sequence[Pair], inplace: bool = True) -> Any:
+        """`rng` is a range of heights and an equally long one of widths, which are walked together."""
+        heights, widths = range(*rng[0]), range(*rng[1])
+        if len(heights) != len(widths):
+            raise ArgumentError(f"the ranges of heights and widths must be equally long, unlike {rng}")
+        return self.resize_by_hw_list(list(zip(heights, widths, strict=True)), 1, inplace)
+
+    def rotate_by_list(self, angle_list: Sequence[float], num_case: int = 1, inplace: bool = True) -> Any:
+        """Turn by degrees, counter-clockwise, on the same canvas."""
+        return self._vary(Image.Image.rotate, angle_list, num_case, inplace)
+
+    def rotate_by_range(self, rng: Pair, inplace: bool = True) -> Any:
+        return self.rotate_by_list(range(*rng), 1, inplace)
+
+    def crop5(self, patch: Pair, num_case: int = 1, inplace: bool = True) -> Any:
+        """The four corners and the centre."""
+        return self._vary(lambda img, position: crop(img, patch, position), list(_CORNERS), num_case, inplace)
+
+    def crop3(self, patch: Pair, num_case: int = 1, inplace: bool = True) -> Any:
+        """The three largest squares along the longer side, resized."""
+        return self._map(
+            lambda img: (crop_and_resize(img, patch, at) for at in _drawn(_squares(img), num_case)), inplace
+        )
+
+    def crop8(self, patch: Pair, num_case: int = 1, inplace: bool = True) -> Any:
+        """The variants of `crop5` and of `crop3`."""
+
+        def variants(img: Picture) -> list[Picture]:
+            cuts = [(crop, at) for at in _CORNERS] + [(crop_and_resize, at) for at in _squares(img)]
+            return [cut(img, patch, at) for cut, at in _drawn(cuts, num_case)]
+
+        return self._map(variants, inplace)
+
+    def random_crop(self, patch: Pair, inplace: bool = True) -> Any:
+        return self._map(lambda img: [_random_crop(img, patch)], inplace)
+
+    def random_crop_resize(self, patch: Pair, inplace: bool = True) -> Any:
+        """From 8 to 100% of the area, with proportions from 3/4 to 4/3, resized to the patch."""
+        return self._map(lambda img: [_random_part(img).resize((patch[0], patch[1]), _BILINEAR)], inplace)
+
+    def flip(self, num_case: int = 1, inplace: bool = True) -> Any:
+        """The mirror image and the original, or one of the two."""
+        return self._map(lambda img: _drawn([flip(img), img], num_case), inplace)
+
+    def flip_down(self, num_case: int = 1, inplace: bool = True) -> Any:
+        return self._map(lambda img: _drawn([flip_down(img), img], num_case), inplace)
+
+    def color_cast(self, offset: int = 20, inplace: bool = True) -> Any:
+        return self._map(lambda img: [color_cast(img, offset)], inplace)
+
+    def enhance(self, scale: float = 0.2, inplace: bool = True) -> Any:
+        return self._map(lambda img: [enhance(img, scale)], inplace)
