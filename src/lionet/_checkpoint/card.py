@@ -10,6 +10,7 @@ import numpy as np
 
 from lionet import nn
 from lionet._checkpoint import documents
+from lionet._checkpoint.tensors import load_metadata
 from lionet._engine.core.dtypes import Array
 from lionet.nn._members import members
 
@@ -48,6 +49,11 @@ class Card:
 
 
 NO_PREPROCESSING = "none"
+
+
+def has_card(path: Path) -> bool:
+    """Whether a safetensors file was written by a training run."""
+    return _KEY in load_metadata(path)
 
 
 def _encoded(array: Array) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """`lionet train`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -27,6 +28,9 @@ _LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} 
 @click.option("--schedule", type=_SCHEDULES, help=f"How the learning rate falls.  [default: {recipe.SCHEDULE}]")
 @click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: suits model and optimiser]")
 @click.option("--recipe", type=_RECIPES, help="Train alexnet with SINGA's start values, multipliers and schedule.")
+@click.option("--pretrained", is_flag=True, help="Start from the zoo's ImageNet weights, with a new last layer.")
+@click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="The same, from a file or a run.")
+@click.option("--freeze", is_flag=True, help="Train only the new last layer.")
 @click.option("--image-size", type=click.IntRange(1, 4096), help="Height and width of the model's input.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="For first weights, order and augmentation.")
 @click.option("--device", metavar="NAME", help="Where to compute.  [default: LIONET_DEVICE, or cpu]")

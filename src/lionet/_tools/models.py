@@ -16,8 +16,6 @@ from lionet._training.folder import MODEL, RunFolder
 from lionet.data import transforms
 from lionet.zoo._catalogue import Entry, look_up
 
-_USUAL_IMAGE_SIZE = 224
-
 
 class Saved(NamedTuple):
     model: nn.Layer  # in eval mode
@@ -36,7 +34,7 @@ def find(name: str) -> tuple[str, Entry]:
     factory = getattr(_import(path), function, None)
     if not callable(factory) or isinstance(factory, nn.Layer):
         raise ArgumentError(f"{path} has no function or class {function!r}")
-    return f"{path.name}:{function}", Entry(lambda classes: _call(factory, name, classes), 0, _USUAL_IMAGE_SIZE)
+    return f"{path.name}:{function}", Entry(lambda classes: _call(factory, name, classes))
 
 
 def _import(path: Path) -> Any:
@@ -67,12 +65,19 @@ def _call(factory: Callable[..., Any], name: str, classes: int) -> nn.Layer:
     return model
 
 
+def model_file(path: Path) -> Path:
+    """The file itself, or the finished model of the run in that folder."""
+    path = path.expanduser()
+    if not path.is_dir():
+        return path
+    if not (path / MODEL).exists() and (checkpoints := RunFolder(path).checkpoints()):
+        raise DataError(f"the run in {path} has not finished. Give its newest checkpoint: {checkpoints[-1]}")
+    return path / MODEL
+
+
 def load(path: Path, name: str | None, device: Device) -> Saved:
     """A model's file, a checkpoint or a run's folder. Code runs only if the caller's `name` asks for it."""
-    if path.is_dir():
-        if not (path / MODEL).exists() and (checkpoints := RunFolder(path).checkpoints()):
-            raise DataError(f"the run in {path} has not finished. Give its newest checkpoint: {checkpoints[-1]}")
-        path /= MODEL
+    path = model_file(path)
     card, weights = read_model(path, device)
     if name is None and card.name not in zoo.names():
         raise ArgumentError(

@@ -62,6 +62,20 @@ def choose(dataset: Labelled, model_size: int, image_size: int | None) -> Prepro
     return Preprocessing(train, Compose(*resize, normalize), "padded crops, flips and normalisation")
 
 
+def for_trained(dataset: Labelled, scaling: Compose, side: int, crop_share: float = _CROP_SHARE) -> Preprocessing:
+    """Whatever the images are like, they get the size and the `scaling` that weights have been trained on."""
+    if not isinstance(dataset, ImageDataset):
+        raise DataError("fine-tuning is for images, but the data set holds rows of numbers")
+    survey = _survey(dataset)
+    if survey.size is None or max(survey.size) > SMALL:
+        train = Compose(RandomResizedCrop(side, scale=(_LEAST_AREA, 1.0)), RandomFlip(), scaling)
+        test = Compose(Resize(int(side / crop_share)), CenterCrop(side), scaling)
+        return Preprocessing(train, test, f"random {side}x{side} crops, flips and the weights' normalisation")
+    test = Compose(Resize((side, side)), scaling)
+    train = test if survey.is_grey else Compose(RandomFlip(), test)
+    return Preprocessing(train, test, f"{side}x{side} pixels with the weights' normalisation")
+
+
 def singa(dataset: Labelled, image_size: int | None) -> Preprocessing:
     """Pixels from 0 to 255 less the mean image, which is what SINGA's start values are made for."""
     if not isinstance(dataset, ImageDataset):

@@ -1,6 +1,7 @@
 """`lionet train`: a model on a data set, both by name."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from lionet import data, random
 from lionet._checkpoint.card import Card, layer_settings
 from lionet._engine.core.device import get_device
 from lionet._host.errors import ArgumentError, DataError, ShapeError
-from lionet._tools import models, preprocessing, sources
+from lionet._tools import fine_tuning, models, preprocessing, sources
 from lionet._tools.sources import Labelled
 from lionet._training import identity, journal, loop
 from lionet._training import recipe as usual
@@ -28,6 +29,9 @@ class Request:
     model: str | None
     source: str | None  # a set's name, a path, or None for the bundled slice
     recipe: str | None
+    pretrained: bool
+    weights: Path | None
+    freeze: bool
     seed: int
     device: str | None
     image_size: int | None
@@ -49,11 +53,16 @@ def train(**flags: Any) -> None:
     device = get_device(request.device)
     random.seed(request.seed)  # a model's file may draw numbers too
     name, entry = models.find(wanted)  # a wrong name should not wait for a download
+    trained = _trained_start(request, name)
+    if trained is not None:
+        entry = trained.entry
 
     training, test = _open_splits(request)
     start = _starts.singa_alexnet if request.recipe else entry.start
     if request.recipe:
         prepared = preprocessing.singa(training, request.image_size)
+    elif trained is not None:
+        prepared = trained.prepare(training, request.image_size)
     else:
         prepared = preprocessing.choose(training, entry.image_size, request.image_size)
     if test is not None and _input_shape(training, prepared) != _input_shape(test, prepared):
@@ -82,15 +91,25 @@ def train(**flags: Any) -> None:
             advice = f"{name} cannot take inputs of shape {shape}. --image-size gives images another size."
             error.message = f"{error.message}; {advice}"  # the same error, which knows its layer
             raise
-        start(model)
+        start(model, entry.head)
 
     card = Card(name, training.num_classes, training.classes, layers, None, *identity.stored_form(prepared.test))
     card = dataclasses.replace(card, columns=sources.columns_of(training))
-    notes = {"seed": request.seed, "recipe": request.recipe}
+    notes = {"seed": request.seed, "recipe": request.recipe, **(trained.notes if trained else {})}
     last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
     sources.report_damage(batches, test_batches)
     kind, accuracy = ("training", last.accuracy) if test is None else ("test", last.test_accuracy)
     print(f"{kind} accuracy {accuracy:.1%}")
+
+
+def _trained_start(request: Request, name: str) -> fine_tuning.Start | None:
+    if not request.pretrained and request.weights is None:
+        if request.freeze:
+            raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
+        return None
+    if request.recipe:
+        raise ArgumentError("SINGA's recipe has start values of its own, so it takes no --pretrained or --weights")
+    return fine_tuning.Start(name, request.weights, request.freeze)
 
 
 def _open_splits(request: Request) -> tuple[Labelled, Labelled | None]:

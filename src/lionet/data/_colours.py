@@ -1,4 +1,4 @@
-"""Transforms of the pixels' values: jitter, and the scalings that end in float32."""
+"""Transforms of the pixels' values: jitter, colour modes, and the scalings that end in float32."""
 
 from __future__ import annotations
 
@@ -13,9 +13,12 @@ from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet.data._pixels import write_scaled
 from lionet.data._resampling import through_pillow
 from lionet.data._steps import Picture, Transform, as_image, as_sequence, decoded
+from lionet.nn._checks import as_choice
 
 if TYPE_CHECKING:
     from PIL import Image
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601
 
 
 class ColorJitter(Transform):
@@ -60,6 +63,27 @@ def _shift_hue(image: Image.Image, turns: float) -> Image.Image:
     shifted = [(hue + round(turns * 255)) % 255 for hue in range(256)]
     unchanged = list(range(256))
     return image.convert("HSV").point(shifted + unchanged + unchanged).convert("RGB")
+
+
+class ColorMode(Transform):
+    """Turns a grey or RGB image into "RGB", "BGR" or "L", which is one channel of grey."""
+
+    def __init__(self, mode: str) -> None:
+        self.mode = as_choice(mode, "mode", ("RGB", "BGR", "L"))
+
+    def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:
+        channels = image.shape[2]
+        if channels not in (1, 3):
+            raise ShapeError(f"ColorMode takes grey or RGB images, not {channels} channels")
+        if (self.mode, channels) in (("RGB", 3), ("L", 1)):
+            return image
+        pixels = decoded(image)
+        if channels == 1:
+            return np.repeat(pixels, 3, axis=2)
+        if self.mode == "BGR":
+            return pixels[..., ::-1]
+        grey: Array = (pixels * _LUMA).sum(2, keepdims=True)
+        return np.rint(grey).astype(np.uint8) if pixels.dtype == np.uint8 else grey
 
 
 class Scaling(Transform):

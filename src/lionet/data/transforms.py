@@ -7,7 +7,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, LionetError
-from lionet.data._colours import ColorJitter, Normalize, SubtractMean
+from lionet.data._colours import ColorJitter, ColorMode, Normalize, SubtractMean
 from lionet.data._crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
 from lionet.data._resampling import RandomResizedCrop, RandomRotation, Resize
 from lionet.data._steps import Compose, Transform
@@ -15,6 +15,7 @@ from lionet.data._steps import Compose, Transform
 __all__ = [
     "CenterCrop",
     "ColorJitter",
+    "ColorMode",
     "Compose",
     "Normalize",
     "RandomCrop",
@@ -33,6 +34,7 @@ _KINDS: dict[str, type[Transform]] = {
     for kind in (
         CenterCrop,
         ColorJitter,
+        ColorMode,
         Normalize,
         RandomCrop,
         RandomFlip,

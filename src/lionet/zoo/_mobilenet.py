@@ -1,11 +1,15 @@
-"""MobileNet V1."""
+"""MobileNet V1, and V2 with torchvision's structure and state names."""
 
 from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._engine.core.tensor import Tensor
+from lionet.zoo._parts import conv
 
 _STEM_CHANNELS = 32
 _BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
+# Of each stage: the expansion, the channels, the number of blocks, and the stride of the first.
+V2_STAGES = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))
+_V2_FEATURES = 1280
 
 
 class SeparableBlock(nn.Layer):
@@ -13,9 +17,9 @@ class SeparableBlock(nn.Layer):
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.depthwise = nn.Conv2d(inputs, 3, stride=stride, padding=1, groups=inputs, bias=False)
+        self.depthwise = conv(inputs, 3, stride, groups=inputs)
         self.bn1 = nn.BatchNorm2d()
-        self.pointwise = nn.Conv2d(outputs, 1, bias=False)
+        self.pointwise = conv(outputs, 1)
         self.bn2 = nn.BatchNorm2d()
 
     def forward(self, x: Tensor) -> Tensor:
@@ -28,7 +32,7 @@ class MobileNet(nn.Layer):
 
     def __init__(self, num_classes: int) -> None:
         super().__init__()
-        self.conv1 = nn.Conv2d(_STEM_CHANNELS, 3, stride=2, padding=1, bias=False)
+        self.conv1 = conv(_STEM_CHANNELS, 3, stride=2)
         self.bn1 = nn.BatchNorm2d()
         blocks, inputs = [], _STEM_CHANNELS
         for outputs, stride in _BLOCKS:
@@ -40,4 +44,44 @@ class MobileNet(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         x = self.blocks(relu(self.bn1(self.conv1(x))))
         logits: Tensor = self.fc(x.mean(axis=(2, 3)))
+        return logits
+
+
+def _clipped(convolution: nn.Conv2d) -> nn.Sequential:
+    return nn.Sequential(convolution, nn.BatchNorm2d(), nn.ReLU6())
+
+
+class InvertedResidual(nn.Layer):
+    """A widening 1x1, a depthwise 3x3 and a narrowing 1x1. The input is added where the shape stays."""
+
+    def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
+        super().__init__()
+        hidden = inputs * expansion
+        widening = [_clipped(conv(hidden, 1))] if expansion > 1 else []
+        self.conv = nn.Sequential(
+            *widening, _clipped(conv(hidden, 3, stride, groups=hidden)), conv(outputs, 1), nn.BatchNorm2d()
+        )
+        self.is_residual = stride == 1 and inputs == outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.conv(x)
+        return x + y if self.is_residual else y
+
+
+class MobileNetV2(nn.Layer):
+    """A strided stem, seventeen inverted residual blocks and a wide 1x1."""
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        self.features = nn.Sequential(_clipped(conv(_STEM_CHANNELS, 3, stride=2)))
+        inputs = _STEM_CHANNELS
+        for expansion, outputs, depth, stride in V2_STAGES:
+            for place in range(depth):
+                self.features.append(InvertedResidual(inputs, outputs, 1 if place else stride, expansion))
+                inputs = outputs
+        self.features.append(_clipped(conv(_V2_FEATURES, 1)))
+        self.classifier = nn.Sequential(nn.Dropout(0.2), nn.Linear(num_classes))
+
+    def forward(self, x: Tensor) -> Tensor:
+        logits: Tensor = self.classifier(self.features(x).mean(axis=(2, 3)))
         return logits

@@ -1,22 +1,26 @@
-"""Start values for training, where the layers' own would learn badly. Each takes a model that has been called once."""
+"""Start values for training, where the layers' own would learn badly.
+
+Each takes a model that has been called once, and the name of its last layer.
+"""
 
 from lionet import init, nn
 
 _SINGA_BIAS_OF_ONE = ("conv2", "conv4", "conv5", "ip6", "ip7")
+BODY_RATE = 0.1  # of the learning rate, for weights that have been trained already
 
 
-def alexnet(model: nn.Layer) -> None:
-    """With no batch norm, only He's scale carries a signal through eight layers."""
+def he_scale(model: nn.Layer, head: str) -> None:
+    """With no batch norm, only He's scale carries a signal through eight layers or more."""
     for name, parameter in model.parameters().items():
         if name.endswith(".bias"):
             init.zeros(parameter)
-        elif name.startswith("ip8."):
+        elif name.startswith(f"{head}."):
             init.normal(parameter, std=0.001)
-        else:
+        elif parameter.ndim > 1:
             init.kaiming_normal(parameter)
 
 
-def singa_alexnet(model: nn.Layer) -> None:
+def singa_alexnet(model: nn.Layer, head: str) -> None:
     """Apache SINGA's start values, and its multipliers of the rate and the weight decay."""
     for name, parameter in model.parameters().items():
         layer, _, kind = name.partition(".")
@@ -25,3 +29,12 @@ def singa_alexnet(model: nn.Layer) -> None:
         else:
             init.constant(parameter, float(layer in _SINGA_BIAS_OF_ONE))
             parameter.lr_mult, parameter.decay_mult = 2.0, 0.0
+
+
+def fine_tuning(model: nn.Layer, head: str) -> None:
+    """A head of zeros sends no noise into the trained layers, and it learns faster than they do."""
+    for name, parameter in model.parameters().items():
+        if name.startswith(f"{head}."):
+            init.zeros(parameter)
+        else:
+            parameter.lr_mult = BODY_RATE

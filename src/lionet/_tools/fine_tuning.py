@@ -1,0 +1,69 @@
+"""`lionet train --pretrained`: a zoo model's trained weights, under a new head."""
+
+from pathlib import Path
+
+from lionet import nn, zoo
+from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
+from lionet._host.errors import ArgumentError, DataError
+from lionet._tools import models, preprocessing
+from lionet._tools.sources import Labelled
+from lionet._training.checkpoint import read_model
+from lionet._training.identity import _checksum
+from lionet.data import transforms
+from lionet.data._colours import Scaling
+from lionet.nn._members import members
+from lionet.optim._habits import Habits
+from lionet.zoo import _starts
+from lionet.zoo._catalogue import look_up
+from lionet.zoo._creating import read_weights, split_weights, with_weights
+
+_WHOLE = Habits(rate_factor=1 / 3, sgd_rate=0.01, sgd_decay=1e-4)
+_HEAD_ALONE = Habits(sgd_rate=0.01)
+
+
+class Start:
+    """The weights are the hub's, or those at `path`: published ones, or a run's."""
+
+    def __init__(self, name: str, path: Path | None, freeze: bool) -> None:
+        if name not in zoo.names():
+            raise ArgumentError(f"--pretrained and --weights are for the zoo's models. Let {name} load its own weights")
+        self._name, self._freeze = name, freeze
+        self._card: Card | None = None
+        path = path and models.model_file(path)
+        if path is not None and has_card(path):
+            self._card, state = read_model(path, None)
+            weights = split_weights(name, path, state)
+        else:
+            weights = read_weights(name, path)
+        self._weights = weights._replace(head={})
+        self.entry = look_up(name)._replace(make=self._make, start=_starts.fine_tuning)
+        checksum = _checksum(value.numpy() for _, value in sorted(weights.body.items()))
+        self.notes = {"the checksum of the first weights": checksum, "freeze": freeze}  # which a resume must match
+
+    def prepare(self, dataset: Labelled, image_size: int | None) -> preprocessing.Preprocessing:
+        card, published = self._card, self.entry.published
+        if card is None:
+            side = image_size or self.entry.image_size
+            return preprocessing.for_trained(dataset, published.pixels.scaling(), side, published.crop_share)
+        if card.preprocessing is None or card.input_shape is None or len(card.input_shape) != 3:
+            raise DataError(f"{self._weights.path} does not say how images are prepared for it, so use it from Python")
+        stored = transforms.from_config(
+            [] if card.preprocessing == NO_PREPROCESSING else card.preprocessing, card.arrays
+        )
+        colours = transforms.ColorMode("L" if card.input_shape[0] == 1 else "RGB")
+        scaling = [step for step in stored._steps if isinstance(step, transforms.ColorMode | Scaling)]
+        side = image_size or card.input_shape[-1]
+        return preprocessing.for_trained(dataset, transforms.Compose(colours, *scaling), side)
+
+    def _make(self, num_classes: int) -> nn.Layer:
+        model = with_weights(self._name, self._weights, num_classes)
+        self._weights = self._weights._replace(body={})  # or this copy would stay for the whole run
+        vars(model).update(_habits=_HEAD_ALONE if self._freeze else _WHOLE)
+        if self._freeze:
+            layers = dict(members(model))
+            model.freeze()
+            layers[self.entry.head].unfreeze()
+            for layer in layers.values():
+                if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+                    layer.eval()  # their statistics are a part of what was learnt
+        return model

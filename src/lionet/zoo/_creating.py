@@ -1,0 +1,97 @@
+"""Making a model by name, with fresh or with trained weights."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from lionet import nn
+from lionet._array.operands import as_integer, cast
+from lionet._checkpoint.tensors import load
+from lionet._engine.core import dtypes
+from lionet._host.errors import ArgumentError, DataError, DTypeError
+from lionet.data.transforms import Compose
+from lionet.zoo import _hub
+from lionet.zoo._catalogue import look_up
+from lionet.zoo._published import State
+
+_KEYS_SHOWN = 3
+
+
+class Weights(NamedTuple):
+    """A file's tensors under the names of the model that they are for."""
+
+    path: Path
+    body: State
+    head: State  # empty if the file has none
+
+    @property
+    def num_classes(self) -> int | None:
+        return next((len(value) for value in self.head.values() if value.ndim), None)
+
+
+def create(name: str, num_classes: int | None = None, pretrained: bool | str | os.PathLike[str] = False) -> nn.Layer:
+    """A network from images (batch, channels, height, width) to logits (batch, num_classes).
+
+    Channels and image size come from its first call. `num_classes` defaults to that of the data set for which
+    the network was designed, or to that of the weights.
+
+    `pretrained` is True for ImageNet weights from the Hugging Face hub, or the path of a safetensors file. With
+    another number of classes than theirs, the last layer is new. Call `.eval()` before you predict.
+    """
+    entry = look_up(name)
+    classes = None if num_classes is None else as_integer(num_classes, "num_classes")
+    if classes is not None and classes < 1:
+        raise ArgumentError(f"num_classes must be 1 or more, not {classes}")
+    if not isinstance(pretrained, bool | str | os.PathLike):
+        raise DTypeError(f"pretrained is True, False or the path of a safetensors file, not {pretrained!r:.60}")
+    if pretrained is not False:
+        return with_weights(name, read_weights(name, None if pretrained is True else Path(pretrained)), classes)
+    classes = classes or entry.usual_classes
+    model = entry.make(classes)
+    vars(model).update(_origin=(name, classes), _habits=entry.habits)  # for `fit`: what to save it as, how to train it
+    return model
+
+
+def preprocessing(name: str) -> Compose:
+    """The transform from a photo to what the model's published weights expect: resized, cropped and normalised."""
+    entry = look_up(name)
+    return entry.published.preprocessing(entry.image_size)
+
+
+def read_weights(name: str, path: Path | None) -> Weights:
+    """From the hub, unless there is a `path`."""
+    entry = look_up(name)
+    if path is None:
+        if entry.published.repository is None:
+            raise ArgumentError(
+                f"Lionet knows of no pretrained weights for {name}. Give a safetensors file of your own, with "
+                "pretrained=PATH in Python or --weights PATH in a command."
+            )
+        path = _hub.fetch(entry.published.repository, "model.safetensors")
+    return split_weights(name, path, load(path))
+
+
+def split_weights(name: str, path: Path, state: State) -> Weights:
+    entry = look_up(name)
+    state = state | {key: cast(value, dtypes.float32) for key, value in state.items() if dtypes.is_float(value.dtype)}
+    if entry.published.translate is not None:
+        state = entry.published.translate(state)
+    head = {key: state.pop(key) for key in list(state) if key.startswith(f"{entry.head}.")}
+    return Weights(path, state, head)
+
+
+def with_weights(name: str, weights: Weights, num_classes: int | None) -> nn.Layer:
+    """The file's head is used if it has `num_classes` outputs, or if that is None."""
+    keeps_head = num_classes in (None, weights.num_classes)
+    model = create(name, num_classes or weights.num_classes)
+    missing, unexpected = model.load_state_dict(weights.body | (weights.head if keeps_head else {}), strict=False)
+    if not keeps_head:
+        missing = [key for key in missing if not key.startswith(f"{look_up(name).head}.")]
+    faults = [
+        f"{kind} {', '.join(keys[:_KEYS_SHOWN])}" + (f" and {rest} more" if (rest := len(keys[_KEYS_SHOWN:])) else "")
+        for kind, keys in (("it lacks", missing), ("it also has", unexpected))
+        if keys
+    ]
+    if faults:
+        raise DataError(f"{weights.path} does not hold the weights of {name}: {'; '.join(faults)}")
+    return model
