@@ -128,5 +128,7 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def write(path: Path, items: Mapping[str, Array | int]) -> None:
+    # SINGA needs an old NumPy, which knows this module only by its former name. Protocol 3 spells it out, once.
+    content = pickle.dumps(dict(items), protocol=3).replace(b"cnumpy._core.", b"cnumpy.core.", 1)
     with whole.writing(path) as file:
-        pickle.dump(dict(items), file, protocol=4)  # which every Python that SINGA 3 runs on can read
+        file.write(content)

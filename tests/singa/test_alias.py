@@ -1,0 +1,88 @@
+"""`import singa`, in real processes."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from lionet.singa import _alias
+
+REPORT = "import singa.proto.model_pb2 as flags, singa; print(singa.__name__, flags.__name__, flush=True)"
+REPORTED = "lionet.singa lionet.singa.proto.model_pb2"
+
+
+def run(folder, script, launcher=(), **variables):
+    (folder / "script.py").write_text(textwrap.dedent(script))
+    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path not in ("", _alias._FOLDER)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | variables
+    command = [*launcher, sys.executable, "script.py"]
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_every_way_to_import_gives_the_same_modules(tmp_path):
+    script = """
+        import importlib, importlib.util, os, pickle, sys
+        import lionet.singa
+        assert importlib.util.find_spec("singa") is None
+        lionet.singa.install()
+        before = list(sys.path), list(sys.meta_path), os.environ["PYTHONPATH"]
+        lionet.singa.install()
+        assert before == (sys.path, sys.meta_path, os.environ["PYTHONPATH"])
+
+        import singa.image_tool
+        from singa import data
+        from singa.image_tool import ImageTool
+        assert singa is lionet.singa and singa.image_tool is lionet.singa.image_tool and data is lionet.singa.data
+        assert importlib.import_module("singa.data") is data and data.__spec__.name == "lionet.singa.data"
+        assert type(pickle.loads(pickle.dumps(ImageTool()))) is ImageTool
+        assert pickle.loads(b"csinga.image_tool\\nImageTool\\n.") is ImageTool
+        try:
+            import singa.nothing
+        except ModuleNotFoundError as error:
+            print(singa.__version__, error.name)
+    """
+    assert run(tmp_path, script) == ["5100 singa.nothing"]
+
+
+def test_children_of_every_kind_can_import_it(tmp_path):
+    script = f"""
+        import multiprocessing, subprocess, sys
+
+        def report():
+            {REPORT}
+
+        if __name__ == "__main__":
+            import lionet.singa
+            lionet.singa.install()
+            for method in ("fork", "spawn", "forkserver"):
+                child = multiprocessing.get_context(method).Process(target=report)
+                child.start()
+                child.join()
+            subprocess.run([sys.executable, "-c", {REPORT!r}], check=True)
+    """
+    assert run(tmp_path, script) == [REPORTED] * 4
+
+
+def test_ranks_of_mpiexec_can_import_it(tmp_path):
+    mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("needs mpiexec")
+    printed = run(tmp_path, REPORT, [mpiexec, "-n", "2"], **_alias.environment())
+    assert "".join(printed).count("model_pb2") == 2
+
+
+def test_a_sitecustomize_keeps_working(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("print('customised')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    assert run(tmp_path, REPORT, **_alias.environment()) == ["customised", REPORTED]
+
+
+def test_another_singa_is_not_replaced(monkeypatch):
+    monkeypatch.setitem(sys.modules, "singa", textwrap)
+    with pytest.raises(ValueError, match="another `singa` is imported already"):
+        _alias.install()
