@@ -10,6 +10,7 @@ from lionet.nn._activations import (
     Hardswish,
     LeakyReLU,
     LogSoftmax,
+    PReLU,
     ReLU,
     ReLU6,
     Sigmoid,
@@ -18,37 +19,74 @@ from lionet.nn._activations import (
     Softplus,
     Tanh,
 )
+from lionet.nn._attention import MultiheadAttention, TransformerBlock
+from lionet.nn._convolutions import Conv1d, ConvTranspose1d, SeparableConv2d
 from lionet.nn._layer import Layer
-from lionet.nn._norms import LRN, BatchNorm1d, BatchNorm2d
-from lionet.nn._pools import AvgPool2d, GlobalAvgPool2d, MaxPool2d
+from lionet.nn._norms import LRN, BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
+from lionet.nn._pools import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
+    AvgPool2d,
+    GlobalAvgPool1d,
+    GlobalAvgPool2d,
+    GlobalMaxPool1d,
+    GlobalMaxPool2d,
+    MaxPool1d,
+    MaxPool2d,
+    Upsample,
+)
+from lionet.nn._recurrent import GRU, LSTM, RNN
 from lionet.nn._state import Parameter, State
 from lionet.nn._structure import Flatten, Identity, Sequential
-from lionet.nn._weighted import Conv2d, ConvTranspose2d, Linear
+from lionet.nn._weighted import Conv2d, ConvTranspose2d, Embedding, Linear
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
     "LRN",
+    "LSTM",
+    "RNN",
     "SELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AvgPool1d",
     "AvgPool2d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "Conv1d",
     "Conv2d",
+    "ConvTranspose1d",
     "ConvTranspose2d",
     "Dropout",
+    "Embedding",
     "Flatten",
+    "GlobalAvgPool1d",
     "GlobalAvgPool2d",
+    "GlobalMaxPool1d",
+    "GlobalMaxPool2d",
+    "GroupNorm",
     "Hardsigmoid",
     "Hardswish",
     "Identity",
     "Layer",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
     "LogSoftmax",
+    "MaxPool1d",
     "MaxPool2d",
+    "MultiheadAttention",
+    "PReLU",
     "Parameter",
     "ReLU",
     "ReLU6",
+    "SeparableConv2d",
     "Sequential",
     "SiLU",
     "Sigmoid",
@@ -56,5 +94,7 @@ __all__ = [
     "Softplus",
     "State",
     "Tanh",
+    "TransformerBlock",
+    "Upsample",
     "functional",
 ]

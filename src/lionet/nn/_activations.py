@@ -1,10 +1,17 @@
 """Activations and dropout as layers. `functional` gives their formulas."""
 
+from collections.abc import Iterator
+
+from lionet._array.creation import tensor
 from lionet._array.operands import as_integer
+from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ShapeError
 from lionet.nn import functional
 from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
 from lionet.nn._layer import Layer
+from lionet.nn._sized import SizedLayer, lazy, without_input_size
+from lionet.nn._state import Parameter
 
 
 class ReLU(Layer):
@@ -29,6 +36,25 @@ class LeakyReLU(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.leaky_relu(x, self.negative_slope)
+
+
+class PReLU(SizedLayer):
+    """`LeakyReLU` with a trained slope, `weight`, which starts as `init`. `per_channel` gives each channel its own."""
+
+    weight: Parameter = lazy()
+
+    @without_input_size("per_channel=True")
+    def __init__(self, *, per_channel: bool = False, init: float = 0.25) -> None:
+        self.per_channel = bool(per_channel)
+        self.init = as_real(init, "init")
+
+    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
+        if self.per_channel and x.ndim < 2:
+            raise ShapeError(f"a slope for each channel needs (batch, channels, ...), but got shape {x.shape}")
+        yield "weight", Parameter(tensor([self.init] * (x.shape[1] if self.per_channel else 1), dtype, x.device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.prelu(x, self.weight)
 
 
 class ELU(Layer):

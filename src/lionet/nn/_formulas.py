@@ -46,6 +46,11 @@ def leaky_relu(x: Tensor, *, slope: float) -> Tensor:
 
 
 @_activation
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+@_activation
 def elu(x: Tensor, *, alpha: float, scale: float) -> Tensor:
     positive = x > 0
     y = where(positive, x, alpha * expm1(where(positive, 0, x)))

@@ -6,10 +6,11 @@ from typing import ClassVar
 import numpy as np
 
 from lionet._array.creation import tensor
-from lionet._array.operands import as_tensor
+from lionet._array.operands import as_axis, as_integer, as_tensor
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
 from lionet.nn import functional
 from lionet.nn._checks import as_count, as_fraction, as_non_negative, as_real
@@ -88,3 +89,58 @@ class LRN(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.local_response_norm(x, self.size, alpha=self.alpha, beta=self.beta, k=self.k)
+
+
+class _RowNorm(SizedLayer):
+    weight: Parameter | None = lazy()
+    bias: Parameter | None = lazy()
+
+    def __init__(self, eps: float, affine: bool, bias: bool) -> None:
+        self.eps = as_non_negative(eps, "eps")
+        if not affine:
+            self.weight = None
+        if not (affine and bias):
+            self.bias = None
+
+    def _weight_shape(self, x: Tensor) -> Shape:
+        raise NotImplementedError
+
+    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
+        for name, number in (("weight", 1), ("bias", 0)):
+            yield name, Parameter(tensor(np.full(self._weight_shape(x), number), dtypes.working(dtype), x.device))
+
+
+class LayerNorm(_RowNorm):
+    """Normalise the last axis, or all from `start` on together, then scale by `weight` and shift by `bias`."""
+
+    @without_input_size("")
+    def __init__(
+        self, *, start: int = -1, eps: float = 1e-5, elementwise_affine: bool = True, bias: bool = True
+    ) -> None:
+        super().__init__(eps, elementwise_affine, bias)
+        self.start = as_integer(start, "start")
+        self.elementwise_affine = bool(elementwise_affine)
+
+    def _weight_shape(self, x: Tensor) -> Shape:
+        return x.shape[as_axis(self.start, x.ndim) :]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, self.weight, self.bias, start=self.start, eps=self.eps)
+
+
+class GroupNorm(_RowNorm):
+    """Normalise `groups` runs of channels in each sample of (batch, channels, ...), then scale and shift channels."""
+
+    @without_input_size("groups")
+    def __init__(self, groups: int, *, eps: float = 1e-5, affine: bool = True) -> None:
+        super().__init__(eps, affine, bias=True)
+        self.groups = as_count(groups, "groups")
+        self.affine = bool(affine)
+
+    def _weight_shape(self, x: Tensor) -> Shape:
+        if x.ndim < 2 or x.shape[1] % self.groups:
+            raise ShapeError(f"expected (batch, channels, ...) in {self.groups} equal groups, but got shape {x.shape}")
+        return x.shape[1:2]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.group_norm(x, self.groups, self.weight, self.bias, eps=self.eps)

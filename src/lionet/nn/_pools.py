@@ -1,10 +1,24 @@
-"""Pooling layers, for images (batch, channels, height, width)."""
+"""Pooling and upsampling layers."""
+
+from collections.abc import Sequence
 
 from lionet._array.operands import as_tensor
 from lionet._engine.core.tensor import Tensor
 from lionet.nn import functional
+from lionet.nn._checks import as_count
 from lionet.nn._layer import Layer
-from lionet.nn._windows import Padding, PairLike, image_size, pooling_window
+from lionet.nn._windows import (
+    LinePadding,
+    Padding,
+    PairLike,
+    image_size,
+    line_length,
+    line_padding,
+    on_line,
+    pooling_window,
+)
+from lionet.nn.functional._pools import AdaptiveSize, as_adaptive_size
+from lionet.nn.functional._resizing import check_resampling
 
 
 class _Pool(Layer):
@@ -58,3 +72,138 @@ class GlobalAvgPool2d(Layer):
         x = as_tensor(x)
         image_size(x)
         return x.mean((2, 3))
+
+
+class GlobalMaxPool2d(Layer):
+    """The greatest element of each channel: images to (batch, channels)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = as_tensor(x)
+        image_size(x)
+        return x.max((2, 3))
+
+
+class _AdaptivePool(Layer):
+    def __init__(self, size: AdaptiveSize) -> None:
+        as_adaptive_size(size)
+        self.size = size
+
+
+class AdaptiveAvgPool2d(_AdaptivePool):
+    """The means of windows that cover the images evenly, so many that the result has `size`. None keeps a length."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool2d(x, self.size)
+
+
+class AdaptiveMaxPool2d(_AdaptivePool):
+    """The greatest element of each of the windows that `AdaptiveAvgPool2d` has."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.adaptive_max_pool2d(x, self.size)
+
+
+class Upsample(Layer):
+    """Resample the axes after (batch, channels) to `size`, or by `scale_factor`. See `functional.interpolate`."""
+
+    def __init__(
+        self,
+        size: int | Sequence[int] | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        *,
+        mode: str = "nearest",
+        align_corners: bool = False,
+    ) -> None:
+        check_resampling(size, scale_factor, mode, align_corners)
+        self.size = size
+        self.scale_factor = scale_factor
+        self.mode = mode
+        self.align_corners = align_corners
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.interpolate(x, self.size, self.scale_factor, mode=self.mode, align_corners=self.align_corners)
+
+
+# The same for sequences (batch, channels, length)
+
+
+class _LinePool(Layer):
+    def __init__(
+        self, kernel: int, *, stride: int | None = None, padding: LinePadding = 0, ceil_mode: bool = False
+    ) -> None:
+        strides = None if stride is None else on_line(stride, "stride")
+        pooling_window((1, 1), on_line(kernel, "kernel size"), strides, line_padding(padding))
+        self.kernel = kernel
+        self.stride = stride
+        self.padding = padding
+        self.ceil_mode = ceil_mode
+
+
+class MaxPool1d(_LinePool):
+    """`MaxPool2d` for (batch, channels, length)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.max_pool1d(x, self.kernel, stride=self.stride, padding=self.padding, ceil_mode=self.ceil_mode)
+
+
+class AvgPool1d(_LinePool):
+    """`AvgPool2d` for (batch, channels, length)."""
+
+    def __init__(
+        self,
+        kernel: int,
+        *,
+        stride: int | None = None,
+        padding: LinePadding = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(kernel, stride=stride, padding=padding, ceil_mode=ceil_mode)
+        self.count_include_pad = count_include_pad
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.avg_pool1d(
+            x,
+            self.kernel,
+            stride=self.stride,
+            padding=self.padding,
+            ceil_mode=self.ceil_mode,
+            count_include_pad=self.count_include_pad,
+        )
+
+
+class GlobalAvgPool1d(Layer):
+    """The mean of each channel: (batch, channels, length) to (batch, channels)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = as_tensor(x)
+        line_length(x)
+        return x.mean(2)
+
+
+class GlobalMaxPool1d(Layer):
+    """The greatest element of each channel: (batch, channels, length) to (batch, channels)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = as_tensor(x)
+        line_length(x)
+        return x.max(2)
+
+
+class _AdaptiveLinePool(Layer):
+    def __init__(self, size: int) -> None:
+        self.size = as_count(on_line(size, "the size")[1], "the size")
+
+
+class AdaptiveAvgPool1d(_AdaptiveLinePool):
+    """`AdaptiveAvgPool2d` for (batch, channels, length)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool1d(x, self.size)
+
+
+class AdaptiveMaxPool1d(_AdaptiveLinePool):
+    """`AdaptiveMaxPool2d` for (batch, channels, length)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.adaptive_max_pool1d(x, self.size)

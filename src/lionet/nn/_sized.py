@@ -5,13 +5,18 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn, ParamSpec
 
-from lionet._array.operands import as_tensor
+from lionet import random
+from lionet._array.creation import zeros
+from lionet._array.operands import as_tensor, cast
 from lionet._engine.core import dtypes
+from lionet._engine.core.device import Device
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError
 from lionet.nn._layer import Layer
+from lionet.nn._state import Parameter
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -21,7 +26,11 @@ class _Lazy:
         self.name = name
 
     def __get__(self, layer: object, owner: type) -> NoReturn:
-        raise AttributeError(f"{owner.__name__} makes its {self.name} at its first call, when the input size is known")
+        raise not_yet_made(owner, self.name)
+
+
+def not_yet_made(owner: type, name: str) -> AttributeError:
+    return AttributeError(f"{owner.__name__} makes its {name} at its first call, when the input size is known")
 
 
 def lazy() -> Any:
@@ -36,20 +45,32 @@ class SizedLayer(Layer):
         """Each tensor with its name. Only the shape and device of `x` may be used: under capture it has no values."""
         raise NotImplementedError
 
-    def initialize(self, x: TensorLike) -> None:
+    def _drawn(self, name: str, shape: Shape, bound: float, dtype: DType, device: Device) -> Parameter:
+        """A parameter that is spread evenly within `bound` of zero."""
+        if name in vars(self) or (self._pending and name in self._pending.loaded):
+            return Parameter(zeros(shape, dtype, device))  # about to be replaced, so not worth drawing
+        return Parameter(cast(random.uniform(shape, -bound, bound, device=device), dtype))
+
+    def initialize(self, x: TensorLike, *_: object) -> None:
         x = as_tensor(x)
-        dtype = x.dtype if dtypes.is_float(x.dtype) else dtypes.float32
-        if self._pending and self._pending.dtype is not None:
-            dtype = self._pending.dtype
-        for name, value in self._first_values(x, dtype):
+        for name, value in self._first_values(x, weight_dtype(self, x)):
             if name not in vars(self):  # it may be shared with another layer, or None
                 setattr(self, name, value)
 
     def _lazy_names(self) -> list[str] | None:
         if type(self).initialize is not SizedLayer.initialize:
             return None
-        declared = (name for cls in type(self).__mro__ for name, item in vars(cls).items() if isinstance(item, _Lazy))
-        return [name for name in declared if name not in vars(self)]
+        return [name for name in self._declared() if name not in vars(self)]
+
+    def _declared(self) -> list[str]:
+        return [name for cls in type(self).__mro__ for name, item in vars(cls).items() if isinstance(item, _Lazy)]
+
+
+def weight_dtype(layer: Layer, x: Tensor) -> DType:
+    """The type for the weights of a layer whose first input is `x`."""
+    if layer._pending and layer._pending.dtype is not None:
+        return layer._pending.dtype
+    return x.dtype if dtypes.is_float(x.dtype) else dtypes.float32
 
 
 def without_input_size(usage: str) -> Callable[[Callable[_Arguments, None]], Callable[_Arguments, None]]:

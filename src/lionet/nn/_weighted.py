@@ -1,20 +1,20 @@
-"""Dense and convolutional layers."""
+"""Dense and convolutional layers, and embeddings."""
 
 import math
 from collections.abc import Iterator
 
 from lionet import random
-from lionet._array.creation import zeros
-from lionet._array.operands import cast
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn import functional
 from lionet.nn._checks import as_count
+from lionet.nn._layer import Layer
 from lionet.nn._sized import SizedLayer, lazy, without_input_size
 from lionet.nn._state import Parameter
 from lionet.nn._windows import Padding, PairLike, as_pair, image_size, transposed_window, window_over
+from lionet.nn.functional._weighted import padding_row
 
 
 class _Weighted(SizedLayer):
@@ -35,11 +35,7 @@ class _Weighted(SizedLayer):
         shapes = {"weight": self._weight_shape(x), "bias": (self.out,)}
         bound = 1 / math.sqrt(max(math.prod(shapes["weight"][1:]), 1))
         for name, shape in shapes.items():
-            if name in vars(self) or (self._pending and name in self._pending.loaded):
-                value = zeros(shape, dtype, x.device)  # about to be replaced, so not worth drawing
-            else:
-                value = cast(random.uniform(shape, -bound, bound, device=x.device), dtype)
-            yield name, Parameter(value)
+            yield name, self._drawn(name, shape, bound, dtype, x.device)
 
 
 class Linear(_Weighted):
@@ -58,7 +54,7 @@ class Linear(_Weighted):
         return functional.linear(x, self.weight, self.bias)
 
 
-class _Convolution(_Weighted):
+class Convolution(_Weighted):
     def __init__(
         self,
         out: int,
@@ -75,18 +71,20 @@ class _Convolution(_Weighted):
         self.padding = padding
         self.dilation = dilation
         self.groups = as_count(groups, "groups")
-        window_over((1, 1), kernel, stride, padding, dilation)  # so that bad settings fail on the line that gave them
+        window_over((1, 1), *self._window_settings())  # so that bad settings fail on the line that gave them
         if self.out % self.groups:
             raise ArgumentError(f"{out} output channels do not divide into {groups} groups")
 
+    def _window_settings(self) -> tuple[PairLike, PairLike, Padding, PairLike]:
+        return self.kernel, self.stride, self.padding, self.dilation
+
     def _channels(self, x: Tensor) -> int:
-        image_size(x)
         if x.shape[1] % self.groups:
             raise ShapeError(f"the {x.shape[1]} channels of shape {x.shape} do not divide into {self.groups} groups")
         return x.shape[1]
 
 
-class Conv2d(_Convolution):
+class Conv2d(Convolution):
     """Images to `out` channels, with a `weight` (out, channels / groups, *kernel). See `functional.conv2d`."""
 
     @without_input_size("out, kernel")
@@ -121,7 +119,7 @@ class Conv2d(_Convolution):
         )
 
 
-class ConvTranspose2d(_Convolution):
+class ConvTranspose2d(Convolution):
     """The transpose of `Conv2d`, with a `weight` (channels, out / groups, *kernel). A stride enlarges the images."""
 
     @without_input_size("out, kernel")
@@ -142,6 +140,7 @@ class ConvTranspose2d(_Convolution):
         transposed_window((1, 1), kernel, stride, padding, dilation, output_padding)
 
     def _weight_shape(self, x: Tensor) -> Shape:
+        image_size(x)
         return self._channels(x), self.out // self.groups, *as_pair(self.kernel, "kernel size")
 
     def forward(self, x: Tensor) -> Tensor:
@@ -155,3 +154,23 @@ class ConvTranspose2d(_Convolution):
             dilation=self.dilation,
             groups=self.groups,
         )
+
+
+class Embedding(Layer):
+    """Integers (...) from 0 to count - 1 to their rows (..., width) of `weight`, which starts as Gaussian noise.
+
+    Row `padding_idx` starts as zeros and gets no gradient. The weight exists at once, so it can be shared.
+    """
+
+    def __init__(self, count: int, width: int, *, padding_idx: int | None = None) -> None:
+        self.count = as_count(count, "the number of rows")
+        self.width = as_count(width, "the width")
+        self.padding_idx = None if padding_idx is None else padding_row(padding_idx, self.count)
+        with random._own_stream(random._next_seed()):
+            weight = random.normal((self.count, self.width))
+        if self.padding_idx is not None:
+            weight[self.padding_idx] = 0
+        self.weight = Parameter(weight)
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return functional.embedding(indices, self.weight, padding_idx=self.padding_idx)

@@ -12,6 +12,7 @@ from lionet.nn._checks import as_choice
 
 PairLike: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int] | Sequence[Sequence[int]]
+LinePadding: TypeAlias = int | str | Sequence[int]
 
 
 def as_pair(numbers: Any, what: str) -> Pair:
@@ -91,3 +92,33 @@ def transposed_window(
         return spanned - window.before[axis] - window.after[axis] + extra[axis]
 
     return window, (length(0), length(1))
+
+
+# A sequence (batch, channels, length) goes to the ops as images of one row.
+
+
+def as_images(x: Tensor) -> Tensor:
+    return x.reshape(*x.shape[:2], 1, line_length(x))
+
+
+def line_length(x: Tensor) -> int:
+    if x.ndim != 3:
+        hint = "; add a batch axis with x[None], or a channel axis with x[:, None]" if x.ndim == 2 else ""
+        raise ShapeError(f"expected (batch, channels, length), but got shape {x.shape}{hint}")
+    return x.shape[2]
+
+
+def on_line(number: Any, what: str, across: int = 1) -> Pair:
+    numbers = as_integers(number, what)
+    if len(numbers) != 1:
+        raise ArgumentError(f"{what} is one number for a sequence, not {number!r}")
+    return across, numbers[0]
+
+
+def line_padding(padding: LinePadding) -> Padding:
+    if isinstance(padding, str):
+        return padding
+    sides = as_integers(padding, "padding")
+    if len(sides) not in (1, 2):
+        raise ArgumentError(f'a sequence\'s padding is a number, (before, after), "same" or "valid", not {padding!r}')
+    return (0, 0), (sides[0], sides[-1])

@@ -1,0 +1,200 @@
+"""Multi-head attention, and the transformer block around it."""
+
+from collections.abc import Callable
+
+from lionet import init
+from lionet._array.creation import zeros
+from lionet._array.operands import as_tensor, promoted
+from lionet._array.shapes import split
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._host.errors import ShapeError
+from lionet.nn import functional
+from lionet.nn._checks import as_choice, as_count, as_fraction, as_non_negative
+from lionet.nn._layer import Layer
+from lionet.nn._norms import LayerNorm
+from lionet.nn._sized import weight_dtype, without_input_size
+from lionet.nn._state import Parameter
+from lionet.nn._weighted import Linear
+from lionet.nn.functional._attention import additive_mask, attend
+
+_SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
+
+
+class MultiheadAttention(Layer):
+    """Attention in `heads` parts, between projections of a query, a key and a value, with `out_proj` after it.
+
+    Inputs are (length, batch, width), or (batch, length, width) with `batch_first`, or (length, width). The three
+    projections are `in_proj_weight`, or if the widths differ `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
+    """
+
+    @without_input_size("heads")
+    def __init__(self, heads: int, *, dropout: float = 0.0, bias: bool = True, batch_first: bool = False) -> None:
+        self.heads = as_count(heads, "heads")
+        self.dropout = as_fraction(dropout, "dropout")
+        self.bias = bool(bias)
+        self.batch_first = bool(batch_first)
+
+    def _inputs(self, query: TensorLike, key: TensorLike | None, value: TensorLike | None) -> list[Tensor]:
+        key = query if key is None else key
+        q, k, v = promoted(query, key, key if value is None else value, floating=True)
+        batch = 0 if self.batch_first else 1
+        fits = q.ndim in (2, 3) and k.ndim == q.ndim and k.shape[:-1] == v.shape[:-1]
+        if not fits or (q.ndim == 3 and q.shape[batch] != k.shape[batch]):
+            layout = "(batch, length, width)" if self.batch_first else "(length, batch, width)"
+            raise ShapeError(
+                f"expected a query, a key and a value {layout} with one batch size and a value for each key, "
+                f"but got shapes {q.shape}, {k.shape} and {v.shape}"
+            )
+        if q.shape[-1] % self.heads:
+            raise ShapeError(f"the width of shape {q.shape} does not divide into {self.heads} heads")
+        return [q, k, v]
+
+    def initialize(self, query: TensorLike, key: TensorLike | None = None, value: TensorLike | None = None) -> None:
+        inputs = self._inputs(query, key, value)
+        width, dtype, device = inputs[0].shape[-1], weight_dtype(self, inputs[0]), inputs[0].device
+
+        def parameter(*shape: int) -> Parameter:
+            return Parameter(zeros(shape, dtype, device))
+
+        if all(x.shape[-1] == width for x in inputs):
+            self.in_proj_weight = init.xavier_uniform(parameter(3 * width, width))
+        else:
+            for name, x in zip(_SEPARATE_WEIGHTS, inputs, strict=True):
+                setattr(self, name, init.xavier_uniform(parameter(width, x.shape[-1])))
+        self.in_proj_bias = parameter(3 * width) if self.bias else None
+        self.out_proj = Linear(width)
+        self.out_proj.bias = parameter(width) if self.bias else None
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        *,
+        key_padding_mask: TensorLike | None = None,
+        attn_mask: TensorLike | None = None,
+        is_causal: bool = False,
+        need_weights: bool = True,
+        average_attn_weights: bool = True,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The result in the shape of the query, and the weights (batch, queries, keys), or those of each head.
+
+        The key is the query, and the value the key, unless given. `key_padding_mask` is (batch, keys); `attn_mask`
+        is (queries, keys), (batch * heads, queries, keys) or (batch, heads, queries, keys), where batch or heads may
+        be 1. In both, True hides a key and floats are added to the scores. `is_causal` hides later keys as well.
+        """
+        inputs = self._inputs(query, key, value)
+        is_single = inputs[0].ndim == 2
+        q, k, v = promoted(*map(self._by_head, self._projected(inputs)))
+        y, weights = attend(
+            q,
+            k,
+            v,
+            _joint_mask(q, k, key_padding_mask, attn_mask, is_single),
+            dropout_p=self.dropout if self.training else 0,
+            causal=is_causal,
+            need_weights=need_weights,
+        )
+        y = self.out_proj(y.transpose((0, 2, 1, 3) if self.batch_first or is_single else (2, 0, 1, 3)).flatten(2))
+        if weights is not None:
+            weights = weights.mean(1) if average_attn_weights else weights
+            weights = weights[0] if is_single else weights
+        return y[0] if is_single else y, weights
+
+    def _projected(self, inputs: list[Tensor]) -> list[Tensor]:
+        if hasattr(self, "in_proj_weight"):
+            weights = split(self.in_proj_weight, 3)
+        else:
+            weights = [getattr(self, name) for name in _SEPARATE_WEIGHTS]
+        biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)
+        return list(map(functional.linear, inputs, weights, biases))
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """To (batch, heads, length, depth)."""
+        parts = x.reshape(*x.shape[:-1], self.heads, x.shape[-1] // self.heads)
+        if x.ndim == 2:
+            return parts.swapaxes(0, 1)[None]
+        return parts.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3))
+
+
+def _joint_mask(
+    q: Tensor, k: Tensor, padding: TensorLike | None, pairs: TensorLike | None, is_single: bool
+) -> Tensor | None:
+    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    masks = []
+    if padding is not None:
+        mask = additive_mask(padding, q, "key_padding_mask", true_hides=True)
+        if mask.shape != (wanted := (keys,) if is_single else (batch, keys)):
+            raise ShapeError(f"key_padding_mask must be (batch, keys) = {wanted}, not shape {mask.shape}")
+        masks.append(mask.reshape(batch, 1, 1, keys))
+    if pairs is not None:
+        mask = additive_mask(pairs, q, "attn_mask", true_hides=True)
+        leading = [(), (batch * heads,), (batch, heads), (batch, 1), (1, heads), (1, 1)]
+        if mask.shape[-2:] != (queries, keys) or mask.shape[:-2] not in leading:
+            raise ShapeError(
+                f"attn_mask must be (queries, keys) = {queries, keys}, perhaps after an axis of batch * heads = "
+                f"{batch * heads} or two of (batch, heads) = {batch, heads}; not shape {mask.shape}"
+            )
+        masks.append(mask.reshape(batch, heads, queries, keys) if mask.ndim == 3 else mask)
+    return sum(masks[1:], masks[0]) if masks else None
+
+
+class TransformerBlock(Layer):
+    """Self-attention and then two dense layers, each part with a shortcut: PyTorch's `TransformerEncoderLayer`.
+
+    `hidden` is the width between the dense layers, and `activation` is "relu", "gelu" or a function. `norm1` and
+    `norm2` normalise each sum, or with `norm_first` each part's input. Shapes are those of `MultiheadAttention`.
+    """
+
+    @without_input_size("heads, hidden")
+    def __init__(
+        self,
+        heads: int,
+        hidden: int,
+        *,
+        dropout: float = 0.1,
+        activation: str | Callable[[Tensor], Tensor] = "relu",
+        norm_first: bool = False,
+        batch_first: bool = False,
+        eps: float = 1e-5,
+        bias: bool = True,
+    ) -> None:
+        self.heads = as_count(heads, "heads")
+        self.hidden = as_count(hidden, "hidden")
+        self.dropout = as_fraction(dropout, "dropout")
+        self.activation = activation if callable(activation) else as_choice(activation, "activation", ("relu", "gelu"))
+        self.norm_first = bool(norm_first)
+        self.eps = as_non_negative(eps, "eps")
+        self.bias = bool(bias)
+        self.self_attn = MultiheadAttention(heads, dropout=dropout, bias=bias, batch_first=batch_first)
+
+    def initialize(self, x: TensorLike) -> None:
+        width = self.self_attn._inputs(x, None, None)[0].shape[-1]
+        self.linear1 = Linear(self.hidden, bias=self.bias)
+        self.linear2 = Linear(width, bias=self.bias)
+        self.norm1 = LayerNorm(eps=self.eps, bias=self.bias)
+        self.norm2 = LayerNorm(eps=self.eps, bias=self.bias)
+
+    def forward(
+        self,
+        x: Tensor,
+        *,
+        key_padding_mask: TensorLike | None = None,
+        attn_mask: TensorLike | None = None,
+        is_causal: bool = False,
+    ) -> Tensor:
+        def attention(x: Tensor) -> Tensor:
+            masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
+            return self._dropped(self.self_attn(x, need_weights=False, **masks)[0])
+
+        x = as_tensor(x)
+        for norm, part in ((self.norm1, attention), (self.norm2, self._feed_forward)):
+            x = x + part(norm(x)) if self.norm_first else norm(x + part(x))
+        return x
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        activation = getattr(functional, self.activation) if isinstance(self.activation, str) else self.activation
+        return self._dropped(self.linear2(self._dropped(activation(self.linear1(x)))))
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.dropout, training=self.training)

@@ -1,0 +1,133 @@
+"""Normalisation."""
+
+import math
+
+from lionet._array.elementwise import maximum
+from lionet._array.operands import as_axis, as_float, cast, promoted
+from lionet._array.shapes import broadcast_arrays
+from lionet._engine.core import dtypes
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core.value import Shape
+from lionet._engine.ops.composite import Fused, fused
+from lionet._engine.ops.norms import BatchNorm, LocalResponseNorm, Normalize
+from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
+from lionet._engine.ops.views import filled
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet._host.interrupts import uninterrupted
+from lionet.nn import _formulas
+from lionet.nn._checks import as_count, as_fraction, as_non_negative, as_real
+
+
+def batch_norm(
+    x: TensorLike,
+    running_mean: TensorLike | None,
+    running_var: TensorLike | None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    *,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of (batch, channels, ...) by the running statistics, then scale and shift it.
+
+    In `training`, use the batch's own statistics instead, and move the running ones, if there are any, towards them.
+    """
+    x, eps = as_float(x), as_non_negative(eps, "eps")
+    if x.ndim < 2:
+        raise ShapeError(f"batch_norm needs (batch, channels, ...), but got shape {x.shape}")
+    weight = filled(1, x, x.shape[1:2]) if weight is None else weight
+    bias = filled(0, x, x.shape[1:2]) if bias is None else bias
+    running = [statistic for statistic in (running_mean, running_var) if statistic is not None]
+    if len(running) != 2 and (running or not training):
+        raise ArgumentError("batch_norm needs both running_mean and running_var; only in training can both be None")
+    vectors = promoted(weight, bias, *([] if training else running), at_least=x.dtype, device=x.device)
+    if vectors[0].dtype == dtypes.float64:
+        x = cast(x, dtypes.float64)
+    if not training:
+        return Normalize(eps)(x, *vectors)
+
+    count = math.prod((len(x), *x.shape[2:]))
+    if count < 2:
+        raise ShapeError(
+            f"batch_norm needs more than one value in each channel while training, but got shape {x.shape}; "
+            "call .eval() first, or leave out a last batch of one"
+        )
+    y, mean, variance = apply(BatchNorm(eps), x, *vectors)
+    if running:
+        _follow(running, mean, variance, as_fraction(momentum, "momentum"), count)
+    return y
+
+
+def _follow(given: list[TensorLike], mean: Tensor, variance: Tensor, momentum: float, count: int) -> None:
+    running = [statistic for statistic in given if isinstance(statistic, Tensor) and dtypes.is_float(statistic.dtype)]
+    if len(running) != len(given):
+        raise DTypeError("in training the running statistics are written to, so they must be floating-point tensors")
+    if any(statistic.shape != mean.shape for statistic in running):
+        shapes = " and ".join(str(statistic.shape) for statistic in running)
+        raise ShapeError(f"{len(mean)} channels need running statistics of shape {mean.shape}, but got {shapes}")
+    op = Fused(_running_statistics, (("momentum", momentum), ("correction", count / (count - 1))))
+    moved = apply(op, *(statistic.detach() for statistic in running), mean, variance)
+    with uninterrupted():
+        for statistic, value in zip(running, moved, strict=True):
+            statistic._rebind(value)
+
+
+def _running_statistics(
+    old_mean: Tensor, old_variance: Tensor, mean: Tensor, variance: Tensor, *, momentum: float, correction: float
+) -> list[Tensor]:
+    moves = ((old_mean, momentum * mean), (old_variance, momentum * correction * variance))
+    return [cast((1 - momentum) * _formulas.widened(old) + share, old.dtype) for old, share in moves]
+
+
+def local_response_norm(x: TensorLike, size: int, *, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """Divide (batch, channels, ...) by (k + alpha * the mean square of `size` neighbouring channels) ** beta."""
+    settings = as_count(size, "size"), as_non_negative(alpha, "alpha"), as_real(beta, "beta"), as_non_negative(k, "k")
+    return LocalResponseNorm(*settings)(as_float(x))
+
+
+def _affine(x: Tensor, weight: TensorLike | None, bias: TensorLike | None, shape: Shape, user: str) -> list[Tensor]:
+    """The input, and its weight and bias as vectors. As in batch_norm, only float64 widens the input."""
+    weight, bias = filled(1, x, shape) if weight is None else weight, filled(0, x, shape) if bias is None else bias
+    weight, bias = promoted(weight, bias, at_least=x.dtype, device=x.device)
+    for name, given in (("weight", weight), ("bias", bias)):
+        if given.shape != shape:
+            raise ShapeError(f"{user} of shape {x.shape} needs a {name} of shape {shape}, but got {given.shape}")
+    return [cast(x, dtypes.float64) if weight.dtype == dtypes.float64 else x, weight.flatten(), bias.flatten()]
+
+
+def layer_norm(
+    x: TensorLike,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    *,
+    start: int = -1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise the axes from `start` on together, then scale and shift by a weight and a bias of their shape."""
+    x = as_float(x)
+    x, *vectors = _affine(x, weight, bias, x.shape[as_axis(start, x.ndim) :], "layer_norm")
+    return LayerNorm(as_non_negative(eps, "eps"))(x.flatten(start), *vectors).reshape(x.shape)
+
+
+def group_norm(
+    x: TensorLike, groups: int, weight: TensorLike | None = None, bias: TensorLike | None = None, *, eps: float = 1e-5
+) -> Tensor:
+    """Normalise `groups` runs of channels in each sample of (batch, channels, ...), then scale and shift channels."""
+    x, op = as_float(x), GroupNorm(as_count(groups, "groups"), as_non_negative(eps, "eps"))
+    if x.ndim < 2:
+        raise ShapeError(f"group_norm needs (batch, channels, ...), but got shape {x.shape}")
+    return op(*_affine(x, weight, bias, x.shape[1:2], "group_norm"))
+
+
+def cosine_similarity(a: TensorLike, b: TensorLike, axis: int = 1, *, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `axis`. A vector shorter than `eps` counts as that long."""
+    a, b = broadcast_arrays(*promoted(a, b, floating=True))
+    return _cosine_similarity(a, b, axis=as_axis(axis, a.ndim), eps=as_non_negative(eps, "eps"))
+
+
+@fused
+def _cosine_similarity(a: Tensor, b: Tensor, *, axis: int, eps: float) -> Tensor:
+    first, second = (maximum(_formulas.widened(x).square().sum(axis), eps**2).sqrt() for x in (a, b))
+    return cast((_formulas.widened(a) * b).sum(axis) / first / second, a.dtype)

@@ -1,0 +1,160 @@
+"""Products with weights, and rows of them."""
+
+from lionet._array.elementwise import where
+from lionet._array.operands import as_integer, as_tensor, cast, promoted
+from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
+from lionet._engine.ops.lookup import CheckRange, Take
+from lionet._engine.ops.matmul import Linear
+from lionet._engine.ops.window import Pair
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet.nn._checks import as_count
+from lionet.nn._windows import (
+    LinePadding,
+    Padding,
+    PairLike,
+    as_images,
+    image_size,
+    line_padding,
+    on_line,
+    transposed_window,
+    window_over,
+)
+
+
+def _operands(*given: TensorLike | None) -> list[Tensor]:
+    return promoted(*(operand for operand in given if operand is not None), floating=True)
+
+
+def _kernel_size(weight: Tensor) -> Pair:
+    if weight.ndim != 4:
+        raise ShapeError(f"a convolution's weight has four axes, not shape {weight.shape}")
+    return weight.shape[2], weight.shape[3]
+
+
+def linear(x: TensorLike, weight: TensorLike, bias: TensorLike | None = None) -> Tensor:
+    """(..., in) to (..., out), with a weight (out, in) and a bias (out,)."""
+    return Linear()(*_operands(x, weight, bias))
+
+
+def conv2d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    stride: PairLike = 1,
+    padding: Padding = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slide a weight (out, channels / groups, height, width) over images.
+
+    `padding` is a number, (height, width), ((top, bottom), (left, right)), "valid" for none, or "same" for a
+    result of the image's size divided by the stride and rounded up.
+    """
+    x, weight, *biases = _operands(x, weight, bias)
+    conv = Conv(window_over(image_size(x), _kernel_size(weight), stride, padding, dilation), as_count(groups, "groups"))
+    return BiasedConv(conv)(x, weight, *biases) if biases else conv(x, weight)
+
+
+def conv_transpose2d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    stride: PairLike = 1,
+    padding: Padding = 0,
+    output_padding: PairLike = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, with a weight (channels, out / groups, height, width).
+
+    A length n becomes (n - 1) * stride + the kernel's span - the padding + output_padding; with "same", n * stride.
+    """
+    x, weight, *biases = _operands(x, weight, bias)
+    window, size = transposed_window(image_size(x), _kernel_size(weight), stride, padding, dilation, output_padding)
+    if x.shape[1] != len(weight):
+        raise ShapeError(f"a weight {weight.shape} needs images with {len(weight)} channels, but got shape {x.shape}")
+    if min(size) < 1:
+        raise ShapeError(f"the padding {padding!r} leaves no pixel of the result for images of shape {x.shape}")
+    y = ConvInputGrad(window, as_count(groups, "groups"), size)(x, weight)
+    if biases and biases[0].shape != y.shape[1:2]:
+        raise ShapeError(f"{y.shape[1]} output channels need a bias for each, but got shape {biases[0].shape}")
+    return y + biases[0].reshape(-1, 1, 1) if biases else y
+
+
+def _line_operands(x: TensorLike, weight: TensorLike, bias: TensorLike | None) -> list[Tensor]:
+    x, weight, *biases = _operands(x, weight, bias)
+    if weight.ndim != 3:
+        raise ShapeError(f"a 1-D convolution's weight has three axes, not shape {weight.shape}")
+    return [as_images(x), as_images(weight), *biases]
+
+
+def conv1d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    stride: int = 1,
+    padding: LinePadding = 0,
+    dilation: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slide a weight (out, channels / groups, length) over (batch, channels, length).
+
+    `padding` is a number, (before, after), "valid" or "same".
+    """
+    return conv2d(
+        *_line_operands(x, weight, bias),
+        stride=on_line(stride, "stride"),
+        padding=line_padding(padding),
+        dilation=on_line(dilation, "dilation"),
+        groups=groups,
+    ).squeeze(2)
+
+
+def conv_transpose1d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    stride: int = 1,
+    padding: LinePadding = 0,
+    output_padding: int = 0,
+    dilation: int = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv1d`, with a weight (channels, out / groups, length)."""
+    return conv_transpose2d(
+        *_line_operands(x, weight, bias),
+        stride=on_line(stride, "stride"),
+        padding=line_padding(padding),
+        output_padding=on_line(output_padding, "output_padding", across=0),
+        dilation=on_line(dilation, "dilation"),
+        groups=groups,
+    ).squeeze(2)
+
+
+def embedding(indices: TensorLike, weight: TensorLike, *, padding_idx: int | None = None) -> Tensor:
+    """The rows of a weight (count, width) at `indices`: (...) to (..., width). Row `padding_idx` gets no gradient."""
+    weight = as_tensor(weight, indices.device if isinstance(indices, Tensor) else None)
+    indices = as_tensor(indices, weight.device)
+    if weight.ndim != 2:
+        raise ShapeError(f"an embedding's weight is (count, width), not shape {weight.shape}")
+    if indices.size and indices.dtype not in dtypes.INTEGERS:
+        raise DTypeError(f"an embedding needs integer indices, not {indices.dtype}; use .astype(ln.int64)")
+    rows = CheckRange(range(len(weight)))(cast(indices, dtypes.int64)).flatten()
+    vectors = Take()(weight, rows)
+    if padding_idx is not None:
+        is_padding = rows[:, None] == padding_row(padding_idx, len(weight))
+        vectors = where(is_padding, vectors.detach(), vectors) if vectors.requires_grad else vectors
+    return vectors.reshape(*indices.shape, weight.shape[1])
+
+
+def padding_row(padding_idx: int, count: int) -> int:
+    row = as_integer(padding_idx, "padding_idx")
+    if not -count <= row < count:
+        raise ArgumentError(f"padding_idx {row} names none of the embedding's {count} rows")
+    return row % count
