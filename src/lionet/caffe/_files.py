@@ -1,0 +1,194 @@
+"""Caffe's text and binary files, as messages and arrays."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from lionet._engine.core.dispatch import MAX_AXES
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError, DTypeError
+from lionet.caffe import _schema
+from lionet.data._disk import naming_failures
+from lionet.data._text import encoding_of
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 4 << 20
+MAX_BINARY_BYTES = 2 << 30  # protobuf's own limit
+_MAX_DEPTH = 16
+_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[\w.+-]+|\S""")
+_V1_SPELLINGS = {"ABSVAL": "AbsVal", "ARGMAX": "ArgMax", "BNLL": "BNLL", "LRN": "LRN", "MVN": "MVN", "RELU": "ReLU"}
+_V1_SPELLINGS |= {"HDF5_DATA": "HDF5Data", "HDF5_OUTPUT": "HDF5Output", "SOFTMAX_LOSS": "SoftmaxWithLoss"}
+_V1_SPELLINGS |= {"TANH": "TanH"}
+
+
+class Stray(NamedTuple):
+    """A field that the schema lacks, and that protobuf's parser therefore passed over."""
+
+    name: str
+    line: int
+    layer: int | None  # the number of the layer that holds it
+    is_nested: bool
+
+    def __str__(self) -> str:
+        return f"the setting {self.name} in line {self.line}"
+
+
+def _checked(given: PathLike, limit: int) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise DTypeError(f"expected the path of one of Caffe's files, not {type(given).__name__}")
+    path = Path(given).expanduser()
+    with naming_failures("read", path):
+        size = path.stat().st_size
+    if not path.is_file():
+        raise DataError(f"{path} is not a file")
+    if size > limit:
+        raise DataError(f"{path} has {size:,} bytes, and the limit for such a file is {limit:,}")
+    return path
+
+
+# Text
+
+
+def read_text(path: PathLike, kind: str) -> Any:
+    """A message in protobuf's text format, without the fields that are not known here."""
+    return parse_text(path, kind)[0]
+
+
+def parse_text(given: PathLike, kind: str) -> tuple[Any, list[Stray]]:
+    if str(given).endswith(".caffemodel"):
+        raise DataError(f"{given} holds weights, where a prototxt is needed")
+    path, message, text_format = _checked(given, MAX_TEXT_BYTES), _schema.new(kind), _schema.protobuf("text_format")
+    with naming_failures("read", path):
+        text = path.read_text(encoding_of(path), errors="replace").rstrip("\x1a")
+    if "\0" in text:
+        raise DataError(f"{path} is a binary file, where a prototxt is needed")
+    strays = list(_strays(path, text, message.DESCRIPTOR))
+    try:
+        text_format.Parse(text, message, allow_unknown_field=True)
+    except (text_format.ParseError, ValueError, RecursionError) as error:
+        cause = re.sub(r"^(\d+):\d+ : ('.*?': )?", r"line \1: ", str(error))
+        raise DataError(f"{path} is not a valid prototxt: {cause[:300]}") from None
+    return message, strays
+
+
+def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
+    """Protobuf's parser either stops at the first unknown field or hides them all, so they are looked for here."""
+    enclosing: list[tuple[str, Any]] = []
+    scope, field, word, layers = root, "", "", 0  # `scope` is None inside a field that is not known
+    for number, line in enumerate(text.split("\n"), 1):
+        for token in _TOKEN.findall(line):
+            if token in (":", "{", "<") and word:
+                field = word
+                if scope is not None and field not in scope.fields_by_name:
+                    in_layer = bool(enclosing) and enclosing[0][0] in ("layer", "layers")
+                    yield Stray(field[:80], number, layers - 1 if in_layer else None, bool(enclosing))
+            if token in ("{", "<"):
+                if len(enclosing) == _MAX_DEPTH:
+                    raise DataError(f"{path} is not a valid prototxt: line {number} is nested too deeply")
+                layers += not enclosing and field in ("layer", "layers")
+                enclosing.append((field, scope))
+                scope = scope.fields_by_name[field].message_type if scope and field in scope.fields_by_name else None
+            elif token in ("}", ">") and enclosing:
+                field, scope = enclosing.pop()
+            if not token.startswith("#"):
+                word = token if token.isidentifier() else ""
+
+
+def read_definition(path: PathLike) -> Any:
+    """A `NetParameter` in the present form."""
+    return parse_definition(path)[0]
+
+
+def parse_definition(path: PathLike) -> tuple[Any, list[Stray]]:
+    net, strays = parse_text(path, "NetParameter")
+    if net.layer and net.layers:
+        raise DataError(f"{path} mixes the present form's `layer` with the V1 form's `layers`")
+    if any(stray.name == "layer" for stray in strays) and net.layers:
+        raise DataError(f"{path} is in Caffe's oldest form, V0. Caffe's upgrade_net_proto_text brings it up to date.")
+    for old in net.layers:
+        _upgrade(old, net.layer.add())
+    net.ClearField("layers")
+    if not net.layer:
+        is_solver = any(stray.name == "base_lr" for stray in strays)
+        raise DataError(f"{path} defines no layers" + ": it is a solver, which caffe.read_solver reads" * is_solver)
+    return net, strays
+
+
+def _upgrade(old: Any, layer: Any) -> None:
+    kind = _schema.choice(old, "type")
+    layer.name, layer.type = old.name, _V1_SPELLINGS.get(kind, kind.title().replace("_", ""))
+    for field, value in old.ListFields():
+        if field.name.endswith("_param"):
+            getattr(layer, field.name).CopyFrom(value)
+        elif field.name in ("bottom", "top", "blobs", "include", "exclude", "loss_weight"):
+            getattr(layer, field.name).extend(value)
+    for name, values in (("name", old.param), ("lr_mult", old.blobs_lr), ("decay_mult", old.weight_decay)):
+        for place, value in enumerate(values):
+            setattr(layer.param[place] if place < len(layer.param) else layer.param.add(), name, value)
+
+
+# Binary
+
+
+def read_binary(given: PathLike, kind: str) -> Any:
+    path, message = _checked(given, MAX_BINARY_BYTES), _schema.new(kind)
+    with naming_failures("read", path):
+        content = path.read_bytes()
+    try:
+        message.ParseFromString(content)
+    except _schema.protobuf("message").DecodeError:
+        raise DataError(f"{path} is damaged, cut short or not one of Caffe's binary files") from None
+    return message
+
+
+def read_weights(path: PathLike) -> dict[str, list[Array]]:
+    """The blobs of a caffemodel's layers, by the layer's name."""
+    net = read_binary(path, "Weights")
+    found: dict[str, list[Array]] = {}
+    for layer in (*net.layer, *net.layers):
+        if layer.blobs:
+            found[layer.name] = [as_array(blob, f"{path}: layer {layer.name!r}") for blob in layer.blobs]
+    if not found:
+        raise DataError(f"{path} holds no weights: it is not a caffemodel of the present or the V1 form")
+    return found
+
+
+def as_array(blob: Any, source: str) -> Array:
+    values = blob.data or blob.double_data
+    old_shape = (blob.num, blob.channels, blob.height, blob.width)
+    shape = old_shape if any(old_shape) else tuple(blob.shape.dim)
+    if len(shape) > MAX_AXES or min(shape, default=1) < 1 or math.prod(shape) != len(values):
+        raise DataError(f"{source} is damaged: a blob of shape {shape[:MAX_AXES]} holds {len(values):,} numbers")
+    return np.array(values, np.float32).reshape(shape)
+
+
+def read_mean(path: PathLike) -> Array:
+    """The image in a binaryproto file as float32 (channels, height, width), in the file's order of channels."""
+    mean = as_array(read_binary(path, "BlobProto"), str(path))
+    if mean.ndim < 3 or mean.size != math.prod(mean.shape[-3:]):
+        raise DataError(f"{path} holds shape {mean.shape}, which is not one image")
+    return mean.reshape(mean.shape[-3:])
+
+
+def find_pair(path: Path) -> tuple[Path, Path]:
+    """A model's prototxt and caffemodel, given either. The other lies beside it."""
+    is_weights = path.suffix == ".caffemodel"
+    suffix = ".prototxt" if is_weights else ".caffemodel"
+    others = [path.with_suffix(suffix)]
+    if is_weights:
+        others += [path.with_name(name) for name in (f"{path.stem}_deploy.prototxt", "deploy.prototxt")]
+    elif path.stem.endswith("_deploy"):
+        others.append(path.with_name(path.stem.removesuffix("_deploy") + suffix))
+    elif path.stem == "deploy" and len(beside := list(path.parent.glob(f"*{suffix}"))) == 1:
+        others += beside
+    _checked(path, MAX_BINARY_BYTES)
+    other = next((each for each in others if each.is_file()), None)
+    if other is None:
+        raise DataError(f"{path} is half of a Caffe model, and there is no {others[0].name} beside it")
+    return (other, path) if is_weights else (path, other)

@@ -1,0 +1,160 @@
+"""From a definition to the steps of one phase, with in-place layers resolved and unused ones left out."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._host.errors import ArgumentError, DataError
+from lionet.caffe import _plain, _weighted  # noqa: F401  (they fill the table)
+from lionet.caffe._files import Stray
+from lionet.caffe._kinds import KINDS, MANY
+from lionet.caffe._schema import choice
+
+SOURCES = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "DummyData", "AnnotatedData")
+
+Version: TypeAlias = tuple[str, int]  # a blob's name, and the number of the layer that wrote it
+
+
+class Input(NamedTuple):
+    name: str
+    shape: tuple[int | None, ...]  # None stands for a length that the definition leaves open
+    dtype: DType = dtypes.float32
+
+
+class Step(NamedTuple):
+    number: int  # of its layer in the file
+    layer: Any
+    bottoms: tuple[Version, ...]
+    tops: tuple[Version, ...]
+
+    def __str__(self) -> str:
+        return f"layer {self.layer.name!r} ({self.layer.type})"
+
+    @property
+    def is_loss(self) -> bool:
+        return bool(self.layer.type.endswith("Loss"))
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How to get `results` from `inputs`."""
+
+    inputs: dict[Version, Input]
+    steps: list[Step]
+    results: list[Version]
+
+
+class Phase:
+    """The layers that the rules admit in training or in testing."""
+
+    def __init__(self, net: Any, training: bool, stages: Collection[str], outputs: Sequence[str] | None) -> None:
+        self.inputs = {(each.name, -1): each for each in _declared_inputs(net)}
+        self.steps: list[Step] = []
+        latest = {version[0]: version for version in self.inputs}
+        for number, layer in enumerate(net.layer):
+            if not _is_admitted(layer, "TRAIN" if training else "TEST", net.state.level, {*net.state.stage, *stages}):
+                continue
+            if missing := [name for name in layer.bottom if name not in latest]:
+                raise DataError(f"layer {layer.name!r} reads {missing[0]!r}, which no layer before it writes")
+            tops = tuple((name, number) for name in layer.top or [layer.name] * layer.type.endswith("Loss"))
+            step = Step(number, layer, tuple(latest[name] for name in layer.bottom), tops)
+            if twice := [name for name in layer.top if name in latest and name not in layer.bottom]:
+                raise DataError(f"{step} writes {twice[0]!r}, which is written before it too")
+            latest.update((version[0], version) for version in tops)
+            if layer.type in SOURCES or (layer.type == "Python" and not layer.bottom):
+                self.inputs.update(zip(tops, _source_inputs(layer), strict=True))
+            else:
+                self.steps.append(step)
+
+        if unknown := [name for name in outputs or () if name not in latest]:
+            raise ArgumentError(f"it has no blob {unknown[0]!r}; its last ones are {', '.join(list(latest)[-8:])}")
+        self.scores = self._plan([latest[name] for name in outputs] if outputs else self._ends())
+        self.loss_weights = {
+            top: weight
+            for step in self.steps
+            for top, weight in zip(step.tops, step.layer.loss_weight or [float(step.is_loss)], strict=False)
+            if weight and not outputs
+        }
+        self.loss = self._plan(list(self.loss_weights))
+
+    def _ends(self) -> list[Version]:
+        """The blobs that no layer reads, or only losses and accuracies."""
+        read: set[Version] = set()
+        made = []
+        for step in self.steps:
+            if step.is_loss or step.layer.type == "Accuracy":
+                read.update(step.bottoms[1:])  # the labels
+            elif step.layer.type != "HDF5Output":
+                read.update(step.bottoms)
+                made += step.tops
+        return [version for version in made if version not in read]
+
+    def _plan(self, results: list[Version]) -> Plan:
+        needed, steps = set(results), []
+        for step in reversed(self.steps):
+            if not needed.isdisjoint(step.tops):
+                needed.update(step.bottoms)
+                steps.append(step)
+        return Plan({key: each for key, each in self.inputs.items() if key in needed}, steps[::-1], results)
+
+
+def _is_admitted(layer: Any, phase: str, level: int, stages: set[str]) -> bool:
+    def holds(rule: Any) -> bool:
+        return (
+            (not rule.HasField("phase") or choice(rule, "phase") == phase)
+            and (not rule.HasField("min_level") or level >= rule.min_level)
+            and (not rule.HasField("max_level") or level <= rule.max_level)
+            and stages.issuperset(rule.stage)
+            and stages.isdisjoint(rule.not_stage)
+        )
+
+    return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
+
+
+def _declared_inputs(net: Any) -> list[Input]:
+    lengths = list(net.input_dim)
+    shapes = [lengths[start : start + 4] for start in range(0, len(lengths), 4)]
+    return _inputs(net.input, shapes or [shape.dim for shape in net.input_shape])
+
+
+def _source_inputs(layer: Any) -> list[Input]:
+    if layer.type == "Input":
+        shapes = [shape.dim for shape in layer.input_param.shape]
+        return _inputs(layer.top, shapes * len(layer.top) if len(shapes) == 1 else shapes)
+    side = layer.transform_param.crop_size or None
+    return [Input(name, (None,) if place else (None, None, side, side)) for place, name in enumerate(layer.top)]
+
+
+def _inputs(names: Sequence[str], shapes: Sequence[Sequence[int]]) -> list[Input]:
+    if not shapes:
+        return [Input(name, (None,) * 4) for name in names]
+    if len(shapes) != len(names) or any(length < 1 for shape in shapes for length in shape):
+        raise DataError(f"the shapes {[list(shape) for shape in shapes]} do not suit the inputs {list(names)}")
+    return [Input(name, tuple(shape)) for name, shape in zip(names, shapes, strict=True)]
+
+
+def shortcomings(steps: Sequence[Step], strays: Sequence[Stray]) -> list[str]:
+    """In words, all that these steps need and that is not supported."""
+    unknown: dict[str, list[str]] = {}
+    for step in steps:
+        if step.layer.type not in KINDS:
+            unknown.setdefault(step.layer.type, []).append(step.layer.name)
+    found = [f"the layer type {kind!r}, in {_some(names)}" for kind, names in unknown.items()]
+    known = {step.number: step for step in steps if step.layer.type in KINDS}
+    found += [f"{stray}, in {known[stray.layer]}" for stray in strays if stray.layer in known]
+    return found + [str(stray) for stray in strays if stray.layer is None]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+
+
+def check_ends(step: Step) -> None:
+    kind = KINDS[step.layer.type]
+    for word, (least, most) in (("bottom", kind.bottoms), ("top", kind.tops)):
+        count = len(getattr(step.layer, word))
+        if not least <= count <= most:
+            wanted = least if least == most else f"at least {least}" if most == MANY else f"{least} to {most}"
+            raise DataError(f"{step} has {count} {word}s, where it takes {wanted}")
