@@ -100,7 +100,9 @@ class Net(nn.Layer):
         wanted, _ = self._definition.trace({name: x.shape for name, x in given.items()})
         total = sum(Spec(each.blob.shape, dtypes.float32).nbytes for each in wanted.values())
         if total > MAX_BYTES // 2:
-            raise OutOfMemoryError(f"its weights would take {total / 2**30:,.1f} GiB, over half of this machine's memory")
+            raise OutOfMemoryError(
+                f"its weights would take {total / 2**30:,.1f} GiB, over half of this machine's memory"
+            )
         rng, device = np.random.default_rng(random._next_seed()), next(iter(given.values())).device
         loaded = self._pending.loaded if self._pending else {}
         layers: dict[str, Weights] = {}
