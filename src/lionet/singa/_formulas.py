@@ -1,0 +1,30 @@
+"""Functions of Lionet's tensors that SINGA's raw tensors, tensors and operators share."""
+
+import math
+
+import lionet as ln
+from lionet._host.errors import ShapeError
+from lionet.singa._types import Native
+
+
+def as_matrix(x: Native, axis: int) -> Native:
+    """The axes before `axis` as rows, and the others as columns."""
+    if not -x.ndim <= axis <= x.ndim:
+        raise ShapeError(f"axis {axis} is out of range for shape {x.shape}")
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def softmax(x: Native, axis: int = -1) -> Native:
+    """Normalise over all the axes from `axis` on, taken together."""
+    if axis in (-1, x.ndim - 1) or (x.ndim, axis) == (1, 1):  # a vector is one row
+        return x.softmax(-1)
+    return as_matrix(x, axis).softmax(1).reshape(x.shape)
+
+
+def round_half_away(x: Native) -> Native:
+    whole = ln.trunc(x)
+    return ln.where((x - whole).abs() >= 0.5, whole + ln.sign(x), whole)
+
+
+def floor_quotient(a: Native, b: Native | float) -> Native:
+    return ln.floor(a / b)

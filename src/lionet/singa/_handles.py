@@ -1,0 +1,44 @@
+"""The settings of a convolution, a pooling or a batch normalisation. They serve inputs of any size."""
+
+from lionet.nn._checks import as_count, as_fraction
+from lionet.nn._windows import PairLike, as_pair
+from lionet.singa._raw import Raw
+
+
+class WindowHandle:
+    def __init__(self, kernel: PairLike, stride: PairLike, pad: PairLike) -> None:
+        self.kernel_h, self.kernel_w = as_pair(kernel, "kernel size")
+        self.stride_h, self.stride_w = as_pair(stride, "stride")
+        self.pad_h, self.pad_w = as_pair(pad, "padding")
+
+
+class ConvHandle(WindowHandle):
+    def __init__(
+        self,
+        x: Raw,
+        kernel: PairLike,
+        stride: PairLike,
+        pad: PairLike,
+        in_ch: int,
+        out_ch: int,
+        bias: bool,
+        groups: int = 1,
+        *,
+        dilation: PairLike = 1,
+    ) -> None:
+        super().__init__(kernel, stride, pad)
+        self.channels, self.num_filters, self.bias_term = in_ch, out_ch, bool(bias)
+        self.group, self.dilation = as_count(groups, "groups"), as_pair(dilation, "dilation")
+
+
+class PoolingHandle(WindowHandle):
+    def __init__(self, x: Raw, kernel: PairLike, stride: PairLike, pad: PairLike, is_max: bool = True) -> None:
+        super().__init__(kernel, stride, pad)
+        self.is_max_pooling = bool(is_max)
+
+
+class BatchNormHandle:
+    """`momentum` is the weight of the new batch in the running statistics."""
+
+    def __init__(self, momentum: float, x: Raw) -> None:
+        self.factor = as_fraction(momentum, "momentum")

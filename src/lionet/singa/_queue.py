@@ -1,0 +1,61 @@
+"""Operations that are noted instead of run: for `Model.compile`, and while a device has its graph enabled."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import lionet as ln
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.device import Device, Program
+from lionet._engine.core.ir import Symbol
+from lionet._engine.core.recording import Recording
+from lionet._engine.core.timing import KernelTime
+
+
+class Queue(Recording):
+    """A recording whose tensors can be read on the host, and can outlive it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: weakref.WeakSet[ln.Tensor] = weakref.WeakSet()  # the memory of the tensors made meanwhile
+        self._built: tuple[tuple[int, int], Program] | None = None
+
+    def is_constant(self, symbol: Symbol) -> bool:
+        return True  # so that whatever the host reads is computed on the spot
+
+    def survivors(self) -> list[tuple[ln.Tensor, Symbol]]:
+        """The tensors that were made here, are still in use and have no elements yet."""
+        return [(handle, handle._value) for handle in self.made if isinstance(handle._value, Symbol)]
+
+    def settle(self) -> None:
+        """Give the survivors memory, which each run fills."""
+        for handle, symbol in self.survivors():
+            if symbol in self.graph.constants:
+                handle._value = self.graph.constants[symbol]
+            else:
+                handle._value = ln.zeros(symbol.shape, symbol.dtype, symbol.device)._value
+                self.write(handle, symbol)
+
+    def run(self, device: Device, times: list[KernelTime] | None) -> None:
+        with changed(recorder=None):
+            self.settle()
+            size = len(self.graph.nodes), len(self.graph.updates)
+            if self._built is None or self._built[0] != size:
+                self._built = size, device.build(self.graph)
+            self._built[1].run([], self.handles, times)
+
+
+@contextmanager
+def dry_run() -> Iterator[None]:
+    """Inside the block layers set themselves up, but nothing else is written, and only what is kept is computed."""
+    if context.recorder is not None:
+        yield
+        return
+    queue = Queue()
+    try:
+        with changed(recorder=queue, taping=False):
+            yield
+    finally:
+        for handle, symbol in queue.survivors():
+            handle._value = queue.evaluate(symbol)
+        queue.close()

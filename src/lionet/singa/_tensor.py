@@ -1,0 +1,307 @@
+"""SINGA's Tensor: a raw tensor with a name, and a place in the tape."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+import lionet as ln
+from lionet._array.operands import as_integer
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.state import Guarded
+from lionet._engine.core.tape import Entry
+from lionet._engine.core.value import Shape
+from lionet._host.errors import DTypeError, UnsupportedError
+from lionet.singa import _formulas, _types
+from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError, IndexValueError, ShapeAssertionError
+from lionet.singa._raw import Raw, operand
+from lionet.singa._types import Native
+from lionet.singa.device import Device
+
+if TYPE_CHECKING:
+    from lionet.singa._operators.base import Operator
+
+_next_number = itertools.count().__next__
+_DUMMY_NAME = re.compile(r"Dummy#\d+")
+_LEAF: Any = "leaf"  # in the place of a Dummy, which would refer back to its tensor and delay freeing it
+
+
+class Dummy:
+    """The creator of a tensor that no operator made."""
+
+    requires_grad = False
+    src = ()
+
+    def __init__(self, tensor: Tensor, name: str | None = None) -> None:
+        self.tensor = tensor
+        self.name = name or tensor.name
+
+
+def _binary(function: Callable[..., Native], *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        pair = self.data.read(), operand(other.data if isinstance(other, Tensor) else other)
+        return wrap(_types.combine(function, *(pair[::-1] if reflected else pair)), self.device)
+
+    return method
+
+
+def _equality(function: Callable[..., Native]) -> Callable[[Tensor, object], Any]:
+    compare = _binary(function)
+    return lambda self, other: compare(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
+
+
+def _in_place(method: Callable[[Raw, Any], Raw]) -> Callable[[Tensor, Any], Tensor]:
+    def change(self: Tensor, other: Any) -> Tensor:
+        method(self.data, other.data if isinstance(other, Tensor) else other)
+        return self
+
+    return change
+
+
+def _along(function: Callable[..., Native], axis: int) -> Callable[[Tensor, Tensor], None]:
+    def method(self: Tensor, v: Tensor) -> None:
+        self.data.write(_types.combine(function, self.data.read(), vector_for(self, v, axis)))
+
+    return method
+
+
+class Tensor(Guarded):
+    """An array on a device. Only the functions of `autograd`, and layers, record gradients."""
+
+    __array_ufunc__ = None  # so that `np.float32(2) * t` is left to the tensor
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        shape: Sequence[int] = (),
+        device: Device | None = None,
+        dtype: int = _types.float32,
+        data: Array | Raw | None = None,
+        requires_grad: bool = True,
+        stores_grad: bool = False,
+        creator: Operator | None = None,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(data, Raw):
+            if device is not None and device.native is not data.device().native:
+                raise DeviceAssertionError(f"a tensor on {device} cannot share data that is on {data.device()}")
+            self.data = data
+        elif isinstance(data, np.ndarray):
+            self.data = Raw.of_array(data, device, _types.dtype_of(dtype))
+        elif data is None:
+            self.data = Raw(shape, device, dtype)
+        else:
+            raise DTypeAssertionError(f"a tensor's data is a NumPy array or a raw tensor, not {type(data).__name__}")
+        self.requires_grad = requires_grad
+        self.stores_grad = stores_grad
+        self.name = f"Dummy#{_next_number()}" if name is None else name
+        self._creator = _LEAF if creator is None else creator
+        self._index = 0  # which of its creator's outputs it is
+        self._leaf = Entry()  # where its gradient arrives, if it has no creator
+
+    @property
+    def creator(self) -> Any:
+        return Dummy(self) if self._creator is _LEAF else self._creator
+
+    @creator.setter
+    def creator(self, creator: Operator | Dummy | None) -> None:
+        self._creator = _LEAF if isinstance(creator, Dummy) else creator
+
+    @property
+    def shape(self) -> Shape:
+        return self.data.shape()
+
+    @shape.setter
+    def shape(self, shape: Sequence[int]) -> None:
+        fits = len(shape) > 0 and np.prod(shape) == self.size()
+        self.data = self.data.reshaped(shape) if fits else Raw(shape, self.device, self.dtype)
+
+    @property
+    def device(self) -> Device:
+        return self.data.device()
+
+    @device.setter
+    def device(self, device: Device) -> None:
+        self.to_device(device)
+
+    @property
+    def dtype(self) -> int:
+        return self.data.data_type()
+
+    @dtype.setter
+    def dtype(self, dtype: int) -> None:
+        self.to_type(dtype)
+
+    def ndim(self) -> int:
+        return self.data.nDim()
+
+    def size(self) -> int:
+        return self.data.Size()
+
+    def memsize(self) -> int:
+        return self.size() * _types.dtype_of(self.dtype).itemsize
+
+    def is_empty(self) -> bool:
+        return self.ndim() == 0
+
+    def is_transpose(self) -> bool:
+        return self.data._axes is not None
+
+    def is_dummy(self) -> bool:
+        """Whether the tensor still has the name that it got by default."""
+        return bool(_DUMMY_NAME.fullmatch(str(self.name)))
+
+    def __repr__(self) -> str:
+        elements = self.data.read().numpy()
+        return f"{elements}, {elements.dtype}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, ((), None, self.dtype, self.data, self.requires_grad, self.stores_grad, None, self.name)
+
+    # Views and copies
+
+    def reshape(self, shape: Sequence[int]) -> Tensor:
+        return Tensor(data=self.data.reshaped(shape))
+
+    def transpose(self, axes: Sequence[int] | None = None) -> Tensor:
+        return Tensor(data=self.data.transposed(axes))
+
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    def contiguous(self) -> Tensor:
+        return self.reshape(self.shape)
+
+    def copy(self) -> Tensor:
+        """Another tensor on the same memory."""
+        return Tensor(data=self.data.shared())
+
+    def clone(self) -> Tensor:
+        return Tensor(data=self.data.Clone())
+
+    deepcopy = clone
+
+    def as_type(self, dtype: int | str) -> Tensor:
+        return Tensor(data=self.data.AsType(dtype))
+
+    def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+        return wrap(ln.repeat(self.data.read(), repeats, axis), self.device)
+
+    def __getitem__(self, keys: Any) -> Tensor:
+        """A copy of some elements. An integer keeps its axis."""
+        keys = keys if isinstance(keys, tuple) else (keys,)
+        if len(keys) > self.ndim():
+            raise IndexValueError(f"{len(keys)} indices are too many for shape {self.shape}")
+        return wrap(self.data.read()[tuple(map(_as_slice, keys, self.shape))], self.device)
+
+    # Changes in place
+
+    def to_type(self, dtype: int | str) -> Self:
+        self.data.convert(self.device, _types.dtype_of(dtype))
+        return self
+
+    def to_device(self, device: Device) -> None:
+        self.data.ToDevice(device)
+
+    def to_host(self) -> None:
+        self.data.ToHost()
+
+    def reset_like(self, t: Tensor) -> None:
+        self.data = Raw(t.shape, t.device, t.dtype)
+
+    def set_value(self, x: float, inplace: bool = True) -> Self:
+        _require_inplace(inplace)
+        self.data.SetFloatValue(x)
+        return self
+
+    def gaussian(self, mean: float, std: float, inplace: bool = True) -> Self:
+        _require_inplace(inplace)
+        self.data.fill(ln.random.normal, mean, std)
+        return self
+
+    def uniform(self, low: float, high: float, inplace: bool = True) -> Self:
+        _require_inplace(inplace)
+        self.data.fill(ln.random.uniform, low, high)
+        return self
+
+    def bernoulli(self, p: float, inplace: bool = True) -> Self:
+        _require_inplace(inplace)
+        self.data.fill(ln.random.bernoulli, p)
+        return self
+
+    def copy_from_numpy(self, np_array: Array, offset: int = 0) -> None:
+        """Take on the elements of an array of any shape that has as many."""
+        self.data.write(np.asarray(np_array))
+
+    def copy_data(self, t: Tensor) -> None:
+        self.data.write(native(t))
+
+    def copy_from(self, t: Tensor | Array, offset: int = 0) -> None:
+        self.data.write(t if isinstance(t, np.ndarray) else native(t))
+
+    add_row, mult_row, div_row = (_along(function, 1) for function in (ln.add, ln.multiply, ln.divide))
+    add_column, mult_column, div_column = (_along(function, 0) for function in (ln.add, ln.multiply, ln.divide))
+
+    # Arithmetic
+
+    def l1(self) -> float:
+        """The mean of the absolute values."""
+        return float(self.data.read().astype(ln.float32).abs().mean())
+
+    def l2(self) -> float:
+        """The Euclidean norm, divided by the number of elements."""
+        return float(ln.vector_norm(self.data.read().astype(ln.float32)) / self.size())
+
+    __add__, __radd__ = _binary(ln.add), _binary(ln.add, reflected=True)
+    __sub__, __rsub__ = _binary(ln.subtract), _binary(ln.subtract, reflected=True)
+    __mul__, __rmul__ = _binary(ln.multiply), _binary(ln.multiply, reflected=True)
+    __truediv__, __rtruediv__ = _binary(ln.divide), _binary(ln.divide, reflected=True)
+    __floordiv__ = _binary(_formulas.floor_quotient)
+    __lt__, __le__, __gt__, __ge__ = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
+    __eq__, __ne__ = _equality(ln.equal), _equality(ln.not_equal)  # type: ignore[assignment]
+    __iadd__, __isub__, __imul__ = map(_in_place, (Raw.__iadd__, Raw.__isub__, Raw.__imul__))
+    __itruediv__ = _in_place(Raw.__itruediv__)
+
+
+_COMPARABLE = (Tensor, int, float, np.number)
+
+
+def wrap(x: Native, device: Device | None = None) -> Tensor:
+    """One of Lionet's tensors as a leaf of SINGA's. `device` must stand for its device."""
+    return Tensor(data=Raw.of(x, device))
+
+
+def native(t: Tensor) -> Native:
+    """The present elements of one of SINGA's tensors."""
+    if not isinstance(t, Tensor):
+        hint = "; make one with tensor.from_numpy" if isinstance(t, np.ndarray) else ""
+        raise DTypeAssertionError(f"expected a SINGA Tensor, but got {type(t).__name__}{hint}")
+    return t.data.read()
+
+
+def vector_for(matrix: Tensor, v: Tensor, axis: int) -> Native:
+    """The elements of `v`, laid along one axis of a matrix."""
+    if matrix.ndim() != 2 or v.size() != matrix.shape[axis]:
+        raise ShapeAssertionError(f"shape {v.shape} is no {'row' if axis else 'column'} of shape {matrix.shape}")
+    return native(v).reshape((1, -1) if axis else (-1, 1))
+
+
+def _as_slice(key: Any, length: int) -> slice:
+    if isinstance(key, slice):
+        bounds = [as_integer(bound, "a bound of a slice") for bound in (key.start, key.stop) if bound is not None]
+        if key.step != 0 and range(length)[key] and all(abs(bound) <= length for bound in bounds):
+            return key
+    elif not isinstance(key, int | np.integer):
+        raise DTypeError(f"a tensor is indexed by integers and slices, not by {type(key).__name__}")
+    elif -length <= key < length:
+        return slice(key % length, key % length + 1)
+    raise IndexValueError(f"the index {key} is empty or out of range for an axis of length {length}")
+
+
+def _require_inplace(inplace: bool) -> None:
+    if not inplace:
+        raise UnsupportedError("a fill works in place only; clone() the tensor first")

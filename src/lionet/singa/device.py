@@ -1,0 +1,211 @@
+"""SINGA's devices, each of which stands for one of Lionet's."""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import lionet as ln
+from lionet._engine.core import device as engine
+from lionet._engine.core.context import changed, context
+from lionet._host import system
+from lionet._host.errors import ArgumentError, CaptureError
+from lionet.nn._checks import as_count
+from lionet.singa._errors import DeviceAssertionError
+from lionet.singa._queue import Queue
+from lionet.singa._timing import Timings
+
+__all__ = [
+    "Device",
+    "create_cpu_device",
+    "create_cuda_gpu",
+    "create_cuda_gpu_on",
+    "create_cuda_gpus",
+    "create_cuda_gpus_on",
+    "create_opencl_device",
+    "device_query",
+    "enable_lazy_alloc",
+    "get_default_device",
+    "get_gpu_ids",
+    "get_gpu_mem_size",
+    "get_num_gpus",
+    "get_num_opencl_devices",
+    "get_num_opencl_platforms",
+]
+
+
+class Device:
+    """Get one from the functions of this module."""
+
+    def __init__(self, number: int, name: str | None) -> None:
+        self._number = number
+        self._name = name  # None for the host, which is Lionet's default device
+        self._queue: Queue | None = None
+        self._timings = Timings()
+
+    @property
+    def native(self) -> engine.Device:
+        """The device of Lionet's that does the work."""
+        return engine.get_device(self._name)
+
+    def id(self) -> int:
+        """-1 for the host, or the number of the GPU."""
+        return self._number
+
+    def host(self) -> "Device":
+        return get_default_device()
+
+    def Sync(self) -> None:
+        """Wait for the work that was started so far."""
+        self.native.synchronize()
+
+    def Reset(self) -> None:
+        """Forget the graph and the times."""
+        self.EnableGraph(False)
+        self.ResetGraph()
+        self._timings.clear()
+
+    def SetRandSeed(self, seed: int) -> None:
+        """Make fills, new layers' weights and dropout repeatable, on all devices."""
+        with changed(recorder=None if isinstance(context.recorder, Queue) else context.recorder):
+            ln.seed(seed)
+
+    def EnableGraph(self, flag: bool) -> None:
+        """While the graph is enabled, operations are queued for `RunGraph`."""
+        if bool(flag) == self.graph_enabled():
+            return
+        if not flag:
+            assert self._queue is not None
+            context.recorder = None
+            self._queue.settle()
+        elif context.recorder is None:
+            context.recorder = self._queue = self._queue or Queue()
+        else:
+            raise CaptureError("a graph is being recorded already, by a model or by another device")
+
+    def graph_enabled(self) -> bool:
+        return self._queue is not None and context.recorder is self._queue
+
+    def RunGraph(self, serial: bool = False) -> None:
+        """Run what was queued, on the present values of the tensors. The compiler chooses the order."""
+        if self._queue is not None:
+            times = self._timings.sheet()
+            self._queue.run(self.native, times)
+            self._timings.add(times)
+
+    def ResetGraph(self) -> None:
+        """Drop what was queued."""
+        was_enabled = self.graph_enabled()
+        self.EnableGraph(False)
+        self._queue = None
+        self.EnableGraph(was_enabled)
+
+    def SetVerbosity(self, verbosity: int) -> None:
+        """What to time in graph mode: 0 nothing, 1 the parts of a step, 2 each kernel, 3 communication."""
+        if verbosity not in range(4):
+            raise ArgumentError(f"the verbosity is 0, 1, 2 or 3, not {verbosity!r}")
+        self._timings.verbosity = verbosity
+
+    def SetSkipIteration(self, count: int) -> None:
+        """Leave so many of the first iterations out of the times."""
+        self._timings.skipped = as_count(count, "the number of iterations to skip", least=0)
+
+    def PrintTimeProfiling(self) -> None:
+        if self._timings.verbosity:
+            print(self._timings.report())
+
+    def __repr__(self) -> str:
+        return f"Device({self._number}, on {self.native})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _device, (self._number, self._name)
+
+
+_device = functools.cache(Device)
+
+
+def _cuda_stand_in() -> str:
+    return os.environ.get("LIONET_CUDA_AS", "").strip()
+
+
+def _count_gpus() -> int:
+    return 1 if _cuda_stand_in() else engine.count_devices("cuda")
+
+
+def get_default_device() -> Device:
+    """The host."""
+    return _device(-1, None)
+
+
+def create_cpu_device() -> Device:
+    return get_default_device()
+
+
+def get_num_gpus() -> int:
+    if not (count := _count_gpus()):
+        raise DeviceAssertionError(
+            "this program asks for a CUDA GPU, and none can be used here (`lionet doctor` says why). To run it on the "
+            "processor, start it with `lionet run --cuda-as cpu`, or set LIONET_CUDA_AS=cpu."
+        )
+    return count
+
+
+def get_gpu_ids() -> list[int]:
+    return list(range(get_num_gpus()))
+
+
+def create_cuda_gpu_on(device_id: int) -> Device:
+    """That GPU, or under `--cuda-as` the device that stands in for all of them."""
+    number, count = as_count(device_id, "the id of a GPU", least=0), get_num_gpus()
+    if number >= count and not _cuda_stand_in():
+        raise DeviceAssertionError(f"there is no GPU {number} among the {count} here; see `lionet run --cuda-as`")
+    name = _cuda_stand_in() or f"cuda:{number}"
+    engine.get_device(name)  # so that a wrong name fails here
+    return _device(number, name)
+
+
+def create_cuda_gpu() -> Device:
+    return create_cuda_gpu_on(0)
+
+
+def create_cuda_gpus_on(device_ids: Iterable[int]) -> list[Device]:
+    return [create_cuda_gpu_on(number) for number in device_ids]
+
+
+def create_cuda_gpus(num: int) -> list[Device]:
+    return create_cuda_gpus_on(range(as_count(num, "the number of GPUs")))
+
+
+def get_gpu_mem_size(id: int) -> tuple[int, int]:
+    """The free and the total bytes. Of a stand-in that cannot tell, both are the size of the host's memory."""
+    total = system.physical_memory() or 0
+    return create_cuda_gpu_on(id).native.memory_info() or (total, total)
+
+
+def device_query(id: int, verbose: bool = False) -> str:
+    """A description of a GPU, which `verbose` also prints."""
+    free, total = get_gpu_mem_size(id)
+    text = f"Device id: {id}\nName: {create_cuda_gpu_on(id).native}\nTotal memory: {total}\nFree memory: {free}"
+    if verbose:
+        print(text)
+    return text
+
+
+def get_num_opencl_devices() -> int:
+    if not (count := engine.count_devices("opencl")):
+        raise DeviceAssertionError("no OpenCL device can be used here; `lionet doctor` says why")
+    return count
+
+
+def get_num_opencl_platforms() -> int:
+    """Lionet numbers the devices of all platforms together, as if there were one."""
+    return min(get_num_opencl_devices(), 1)
+
+
+def create_opencl_device() -> Device:
+    get_num_opencl_devices()
+    return _device(0, "opencl")
+
+
+def enable_lazy_alloc(enable: bool) -> None:
+    """Accepted and ignored: a fresh tensor takes no memory until it is written."""

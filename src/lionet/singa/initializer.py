@@ -1,0 +1,92 @@
+"""Ways to fill a tensor with starting values. All work in place."""
+
+import math
+from collections.abc import Callable
+
+import lionet as ln
+from lionet._host.errors import ShapeError
+from lionet.singa._errors import ArgumentAssertionError
+from lionet.singa._tensor import Tensor
+
+__all__ = [
+    *("glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "lecun_normal", "lecun_uniform"),
+    *("eye", "orthogonal", "gaussian", "glorot", "msra", "uniform", "xavier"),
+]
+
+
+def _fans(t: Tensor) -> tuple[float, float]:
+    """How many inputs feed an output, and how many outputs an input feeds."""
+    if t.ndim() == 2:
+        return t.shape[0], t.shape[1]
+    if t.ndim() in (3, 4, 5):
+        kernel = math.prod(t.shape[2:])
+        return t.shape[1] * kernel, t.shape[0] * kernel
+    return math.sqrt(t.size()), math.sqrt(t.size())
+
+
+def _normal(t: Tensor, variance: float) -> None:
+    t.gaussian(0, math.sqrt(variance))
+
+
+def _uniform(t: Tensor, variance: float) -> None:
+    limit = math.sqrt(3 * variance)
+    t.uniform(-limit, limit)
+
+
+def _family(variance: Callable[[float, float], float]) -> list[Callable[[Tensor], None]]:
+    """The normal and the uniform fill whose variance follows from the fans in this way."""
+
+    def filler(fill: Callable[[Tensor, float], None]) -> Callable[[Tensor], None]:
+        return lambda t: fill(t, variance(*(max(fan, 1) for fan in _fans(t))))
+
+    return [filler(_normal), filler(_uniform)]
+
+
+lecun_normal, lecun_uniform = _family(lambda fan_in, _: 1 / fan_in)
+he_normal, he_uniform = _family(lambda fan_in, _: 2 / fan_in)
+glorot_normal, glorot_uniform = _family(lambda fan_in, fan_out: 2 / (fan_in + fan_out))
+
+
+def _matrix_shape(t: Tensor) -> tuple[int, int]:
+    if t.ndim() != 2:
+        raise ShapeError(f"this initializer fills a matrix, not shape {t.shape}")
+    return t.shape[0], t.shape[1]
+
+
+def eye(t: Tensor) -> None:
+    t.data.write(ln.eye(*_matrix_shape(t), device=t.device.native))
+
+
+def orthogonal(t: Tensor, gain: float = 1.0) -> None:
+    """Rows or columns, whichever are fewer, that are orthogonal and of length `gain`."""
+    t.data.write(ln.init.orthogonal(_matrix_shape(t), gain=gain))
+
+
+# Older forms
+
+
+def _mean_fan(*fans: float) -> float:
+    given = [fan for fan in fans if fan > 0]
+    if not given:
+        raise ArgumentAssertionError("fan_in or fan_out must be greater than 0")
+    return sum(given) / len(given)
+
+
+def gaussian(t: Tensor, fan_in: float = 0, fan_out: float = 0) -> None:
+    _normal(t, 2 / _mean_fan(fan_in, fan_out))
+
+
+def uniform(t: Tensor, fan_in: float = 0, fan_out: float = 0) -> None:
+    _uniform(t, 1 / _mean_fan(fan_in, fan_out))
+
+
+def xavier(t: Tensor) -> None:
+    _uniform(t, 2 / sum(t.shape[:2]))
+
+
+def glorot(t: Tensor) -> None:
+    _normal(t, 2 / sum(t.shape[:2]))
+
+
+def msra(t: Tensor) -> None:
+    _normal(t, 2 / t.shape[0])

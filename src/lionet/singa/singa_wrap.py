@@ -1,0 +1,104 @@
+"""What SINGA has in C++: the flags of its build, and the raw tensor with its functions."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+
+import lionet as ln
+from lionet._engine.core.device import count_devices
+from lionet.singa import _formulas, _types, device
+from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
+from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle
+from lionet.singa._raw import Operand, Raw, operand
+from lionet.singa._types import Native
+
+__all__ = [
+    *("SINGA_VERSION", "USE_CUDA", "USE_CUDNN", "USE_DIST", "USE_DNNL", "USE_OPENCL", "kFloat16", "kFloat32", "kInt"),
+    *("Tensor", "VecTensor", "Axpy", "Bernoulli", "Gaussian", "Uniform"),
+    *("__add__", "__div__", "__mul__", "__sub__", "Mult", "Pow"),
+    *("AddFloat", "DivFloat", "MultFloat", "PowFloat", "SubFloat", "GEFloat", "GTFloat", "LEFloat", "LTFloat"),
+    *("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "ReLU", "Round", "RoundE", "Sigmoid", "Sign", "Sqrt", "Square"),
+    *("SoftMax", "SumAll", "Tanh", "ConcatOn", "DefaultTranspose", "Reshape", "SliceOn", "Transpose"),
+    *("BatchNormHandle", "ConvHandle", "PoolingHandle", "CudnnBatchNormHandle", "CudnnConvHandle"),
+    *("CudnnPoolingHandle",),
+]
+
+SINGA_VERSION = 5100
+USE_DNNL = 1  # which tells programs that the CPU has convolutions
+kFloat32, kFloat16, kInt = _types.float32, _types.float16, _types.int32
+
+Tensor = Raw
+VecTensor = list
+CudnnBatchNormHandle, CudnnConvHandle, CudnnPoolingHandle = BatchNormHandle, ConvHandle, PoolingHandle
+
+# Found when they are asked for, since looking for a GPU takes time.
+_FLAGS: dict[str, Callable[[], object]] = {
+    "USE_CUDA": device._count_gpus,
+    "USE_CUDNN": device._count_gpus,
+    "USE_OPENCL": lambda: count_devices("opencl"),
+    "USE_DIST": lambda: device._count_gpus() and importlib.util.find_spec("mpi4py"),  # programs take it to imply CUDA
+}
+
+
+def __getattr__(name: str) -> int:
+    if name not in _FLAGS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return int(bool(_FLAGS[name]()))
+
+
+def _read(x: Raw) -> Native:
+    if not isinstance(x, Raw):
+        raise DTypeAssertionError(f"expected a raw tensor, such as the .data of a Tensor, but got {type(x).__name__}")
+    return x.read()
+
+
+def _unary(function: Callable[[Native], Native]) -> Callable[[Raw], Raw]:
+    return lambda x: Raw.of(function(_read(x)), x.device())
+
+
+def _binary(function: Callable[..., Native]) -> Callable[[Raw, Operand], Raw]:
+    return lambda a, b: Raw.of(_types.combine(function, _read(a), operand(b)), a.device())
+
+
+Abs, Ceil, Erf, Exp, Floor, Log, ReLU = map(_unary, (ln.abs, ln.ceil, ln.erf, ln.exp, ln.floor, ln.log, ln.relu))
+Sigmoid, Sign, Sqrt, Square, Tanh = map(_unary, (ln.sigmoid, ln.sign, ln.sqrt, ln.square, ln.tanh))
+Round, RoundE, SumAll = map(_unary, (_formulas.round_half_away, ln.round, ln.sum))
+
+__add__, __sub__, __mul__, __div__ = map(_binary, (ln.add, ln.subtract, ln.multiply, ln.divide))
+Pow, Mult = _binary(ln.pow), _binary(ln.matmul)
+AddFloat, SubFloat, MultFloat, DivFloat, PowFloat = __add__, __sub__, __mul__, __div__, Pow
+LTFloat, LEFloat, GTFloat, GEFloat = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
+
+Reshape = Raw.reshaped
+Transpose = DefaultTranspose = Raw.transposed
+
+
+def SoftMax(x: Raw, axis: int = -1) -> Raw:
+    return Raw.of(_formulas.softmax(_read(x), axis), x.device())
+
+
+def SliceOn(x: Raw, start: int, end: int, axis: int) -> Raw:
+    whole = ln.moveaxis(_read(x), axis, 0)
+    if not 0 <= start < end <= len(whole):
+        raise ShapeAssertionError(f"cannot take {start} to {end} along axis {axis} of shape {x.shape()}")
+    return Raw.of(ln.moveaxis(whole[start:end], 0, axis), x.device())
+
+
+def ConcatOn(xs: Sequence[Raw], axis: int) -> Raw:
+    return Raw.of(ln.concat([_read(x) for x in xs], axis), xs[0].device())
+
+
+def Gaussian(mean: float, std: float, x: Raw) -> None:
+    x.fill(ln.random.normal, mean, std)
+
+
+def Uniform(low: float, high: float, x: Raw) -> None:
+    x.fill(ln.random.uniform, low, high)
+
+
+def Bernoulli(p: float, x: Raw) -> None:
+    x.fill(ln.random.bernoulli, p)
+
+
+def Axpy(alpha: Operand, x: Raw, y: Raw) -> None:
+    """y += alpha * x, where `alpha` is a number or a raw tensor of one element."""
+    y += __mul__(x, alpha)
