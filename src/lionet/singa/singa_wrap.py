@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Callable, Sequence
 
 import lionet as ln
-from lionet._engine.core.device import count_devices
+from lionet._engine.core import device as engine
 from lionet.singa import _formulas, _types, device
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle
@@ -34,7 +34,7 @@ CudnnBatchNormHandle, CudnnConvHandle, CudnnPoolingHandle = BatchNormHandle, Con
 _FLAGS: dict[str, Callable[[], object]] = {
     "USE_CUDA": device._count_gpus,
     "USE_CUDNN": device._count_gpus,
-    "USE_OPENCL": lambda: count_devices("opencl"),
+    "USE_OPENCL": lambda: engine.count_devices("opencl"),
     "USE_DIST": lambda: device._count_gpus() and importlib.util.find_spec("mpi4py"),  # programs take it to imply CUDA
 }
 
