@@ -1,4 +1,4 @@
-"""The zoo's models written again in PyTorch, with the same state names."""
+"""The benchmark's models written again in PyTorch, with the same state names."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from lionet._tools.bench.workloads import HEADS, LSTM_LAYERS, TRANSFORMER_LAYERS, WIDTH
 
-def create(name: str, classes: int, sample_shape: Sequence[int]) -> Any:
-    """A twin for samples of that shape. Its weights are left for the caller to fill."""
-    model = _TWINS[name](classes)
+
+def create(name: str, classes: int, sample: Any) -> Any:
+    """A twin for batches like `sample`. Its weights are left for the caller to fill."""
+    model = _LANGUAGE_MODELS[name](classes, sample.shape[1]) if name in _LANGUAGE_MODELS else _TWINS[name](classes)
     with torch.no_grad():
-        model.eval()(torch.zeros(1, *sample_shape))  # gives the lazy modules their input sizes
+        model.eval()(sample)  # gives the lazy modules their input sizes
     return model.train()
 
 
@@ -129,11 +131,86 @@ def _resnet(depths: Sequence[int], classes: int, bottleneck: bool = False, small
     return _chain(**modules, **_pooled_head(classes))
 
 
+def _vgg16(classes: int) -> Any:
+    features = nn.Sequential()
+    for width, depth in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        for _ in range(depth):
+            features.extend([nn.LazyConv2d(width, 3, padding=1), _relu()])
+        features.append(nn.MaxPool2d(2))
+    hidden = [module for _ in range(2) for module in (nn.LazyLinear(4096), _relu(), nn.Dropout(0.5))]
+    classifier = nn.Sequential(*hidden, nn.Linear(4096, classes))
+    return _chain(features=features, avgpool=nn.AdaptiveAvgPool2d(7), flatten=nn.Flatten(), classifier=classifier)
+
+
+class _DenseBlock(nn.ModuleDict):  # type: ignore[misc]
+    def forward(self, x: Any) -> Any:
+        features = [x]
+        for layer in self.values():
+            features.append(layer(torch.cat(features, 1)))
+        return torch.cat(features, 1)
+
+
+def _densenet121(classes: int, growth: int = 32) -> Any:
+    def norm_conv(suffix: str, inputs: int, outputs: int, kernel: int) -> dict[str, Any]:
+        modules = {"norm": nn.BatchNorm2d(inputs), "relu": _relu(), "conv": _conv(outputs, kernel)}
+        return {name + suffix: module for name, module in modules.items()}
+
+    width = 2 * growth
+    features = {"conv0": _conv(width, 7, 2), "norm0": nn.BatchNorm2d(width), "relu0": _relu()}
+    features["pool0"] = nn.MaxPool2d(3, 2, 1)
+    for stage, depth in enumerate((6, 12, 24, 16), 1):
+        block = features[f"denseblock{stage}"] = _DenseBlock()
+        for number in range(1, depth + 1):
+            modules = norm_conv("1", width, 4 * growth, 1) | norm_conv("2", 4 * growth, growth, 3)
+            block[f"denselayer{number}"] = _chain(**modules)
+            width += growth
+        if stage < 4:
+            features[f"transition{stage}"] = _chain(**norm_conv("", width, width // 2, 1), pool=nn.AvgPool2d(2))
+            width //= 2
+    body = _chain(**features, norm5=nn.BatchNorm2d(width), relu5=_relu(), pool5=nn.AdaptiveAvgPool2d(1))
+    return _chain(features=body, flatten=nn.Flatten(), classifier=nn.Linear(width, classes))
+
+
+class _LanguageLSTM(nn.Module):  # type: ignore[misc]
+    def __init__(self, vocabulary: int, length: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, WIDTH)
+        self.lstm = nn.LSTM(WIDTH, WIDTH, LSTM_LAYERS)
+        self.head = nn.Linear(WIDTH, vocabulary)
+
+    def forward(self, tokens: Any) -> Any:
+        outputs, _ = self.lstm(self.embedding(tokens.T))
+        return self.head(outputs.flatten(0, 1))
+
+
+class _LanguageTransformer(nn.Module):  # type: ignore[misc]
+    def __init__(self, vocabulary: int, length: int) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(vocabulary, WIDTH)
+        self.positions = nn.Embedding(length, WIDTH)
+        self.blocks = nn.ModuleList(
+            nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
+            for _ in range(TRANSFORMER_LAYERS)
+        )
+        self.norm = nn.LayerNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, vocabulary)
+        self.mask = nn.Transformer.generate_square_subsequent_mask(length)
+
+    def forward(self, tokens: Any) -> Any:
+        x = self.embedding(tokens) + self.positions(torch.arange(tokens.shape[1]))
+        for block in self.blocks:
+            x = block(x, self.mask, is_causal=True)  # with that hint, PyTorch takes its fused attention kernel
+        return self.head(self.norm(x).flatten(0, 1))
+
+
+_LANGUAGE_MODELS: dict[str, Any] = {"lstm": _LanguageLSTM, "transformer": _LanguageTransformer}
 _TWINS: dict[str, Any] = {
     "mlp": _mlp,
     "cnn": _cnn,
     "alexnet": _alexnet,
     "mobilenet": _mobilenet,
+    "densenet121": _densenet121,
+    "vgg16": _vgg16,
     "resnet18": partial(_resnet, (2, 2, 2, 2)),
     "resnet18-cifar": partial(_resnet, (2, 2, 2, 2), small_images=True),
     "resnet50": partial(_resnet, (3, 4, 6, 3), bottleneck=True),

@@ -8,10 +8,16 @@ from lionet._host.errors import ArgumentError
 LEARNING_RATE = 1e-3
 MOMENTUM = 0.9
 
+# Of the language models
+WIDTH = 256
+HEADS = 4
+LSTM_LAYERS = 2
+TRANSFORMER_LAYERS = 4
+
 
 @dataclass(frozen=True)
 class Workload:
-    """A step of a zoo model in float32: forward, backward and update, or with `training` off the forward pass."""
+    """A step of a model in float32: forward, backward and update, or with `training` off the forward pass."""
 
     name: str
     model: str
@@ -20,11 +26,14 @@ class Workload:
     image_size: int
     classes: int
     training: bool = True
-    flat: bool = False  # whether a sample is one row of pixels
+    flat: bool = False  # whether a sample is one row
     has_dropout: bool = False
+    tokens: int = 0  # in a sample, if it is a text and not an image; `classes` is then the vocabulary
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        if self.tokens:
+            return self.batch_size, self.tokens
         if self.flat:
             return self.batch_size, self.channels * self.image_size**2
         return self.batch_size, self.channels, self.image_size, self.image_size
@@ -42,6 +51,10 @@ WORKLOADS = {
         Workload("alexnet", "alexnet", 64, 3, 227, 1000, has_dropout=True),
         Workload("mobilenet", "mobilenet", 32, 3, 224, 1000),
         Workload("resnet50", "resnet50", 32, 3, 224, 1000),
+        Workload("densenet121", "densenet121", 16, 3, 224, 1000),
+        Workload("vgg16", "vgg16", 8, 3, 224, 1000, has_dropout=True),
+        Workload("lstm", "lstm", 32, 0, 0, 256, flat=True, tokens=64),
+        Workload("transformer", "transformer", 16, 0, 0, 256, flat=True, tokens=128),
         Workload("resnet50-infer", "resnet50", 1, 3, 224, 1000, training=False),
         Workload("resnet18-infer", "resnet18", 16, 3, 224, 1000, training=False),
     )
