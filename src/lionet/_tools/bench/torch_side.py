@@ -18,7 +18,7 @@ class DefaultTorch(Contestant):
         torch.set_num_threads(job.threads)
         self.job = job
         self.x, self.y = map(torch.from_numpy, job.batch())
-        self.model = torch_twins.create(job.workload.model, job.workload.classes, self.x[:1])
+        self.model = torch_twins.create(job.workload.model, job.workload.classes, self.x.shape[1:])
         self.model.train(job.workload.training)
         state = self.model.state_dict()
         with np.load(job.weights_file) as weights:

@@ -11,11 +11,13 @@ from torch import nn
 from lionet._tools.bench.workloads import HEADS, LSTM_LAYERS, TRANSFORMER_LAYERS, WIDTH
 
 
-def create(name: str, classes: int, sample: Any) -> Any:
-    """A twin for batches like `sample`. Its weights are left for the caller to fill."""
-    model = _LANGUAGE_MODELS[name](classes, sample.shape[1]) if name in _LANGUAGE_MODELS else _TWINS[name](classes)
+def create(name: str, classes: int, sample_shape: Sequence[int]) -> Any:
+    """A twin for samples of that shape. Its weights are left for the caller to fill."""
+    if name in _LANGUAGE_MODELS:
+        return _LANGUAGE_MODELS[name](classes, *sample_shape)
+    model = _TWINS[name](classes)
     with torch.no_grad():
-        model.eval()(sample)  # gives the lazy modules their input sizes
+        model.eval()(torch.zeros(1, *sample_shape))  # gives the lazy modules their input sizes
     return model.train()
 
 
