@@ -11,7 +11,7 @@ from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.layouts import Layouts
 from lionet._engine.ops.elementwise import Elementwise
 from lionet._engine.ops.reductions import Reduce
-from lionet._engine.ops.views import View
+from lionet._engine.ops.views import Concat, View
 
 REPEATED_COST = 12  # the most vector instructions that are worth computing more than once
 MAX_STEPS = 48  # keeps kernels quick to compile
@@ -31,9 +31,8 @@ class _Chain:
 def runs_in_step(symbol: Symbol, user: Node, layouts: Layouts) -> bool:
     """Whether `user` goes through the elements of `symbol` one by one, in the order in which they are made."""
     if isinstance(user.op, Elementwise):
-        result = user.outputs[0]
-        return symbol.shape == result.shape and layouts.strides(symbol) == layouts.strides(result)
-    return not isinstance(user.op, View)
+        return layouts.lie_alike(symbol, user.outputs[0])
+    return not isinstance(user.op, View | Concat)
 
 
 def find_floating(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol]:

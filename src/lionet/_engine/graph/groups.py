@@ -11,7 +11,7 @@ from lionet._engine.ops.elementwise import Elementwise
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import View
 
-MAX_MEMBERS = 12
+MAX_MEMBERS = 16
 RECENT = 8  # how many groups back one that reads the same tensor is looked for
 
 
@@ -97,17 +97,16 @@ class Grouping:
 
     def _group_to_join(self, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> Group | None:
         """A group that has one of the node's inputs at hand, because it computes it or loads it."""
-        alike = [leaf for leaf in leaves if self._lie_alike(leaf, domain)]
+        alike = [leaf for leaf in leaves if self.layouts.lie_alike(leaf, domain)]
         producers = sorted({self.home[leaf] for leaf in alike if leaf in self.home}, key=lambda group: -group.index)
-        readers = [group for group in self.groups[: -RECENT - 1 : -1] if any(leaf in group.loads for leaf in alike)]
+        roots = set(map(self.layouts.root, alike))
+        recent = self.groups[: -RECENT - 1 : -1]
+        readers = [group for group in recent if not roots.isdisjoint(map(self.layouts.root, group.loads))]
         # An earlier producer is passed over: joining it would hold it back until the later ones have run.
         return next((group for group in producers[:1] + readers if self._can_join(group, node, domain, leaves)), None)
 
-    def _lie_alike(self, first: Symbol, second: Symbol) -> bool:
-        return first.shape == second.shape and self.layouts.strides(first) == self.layouts.strides(second)
-
     def _can_join(self, group: Group, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> bool:
-        if len(group.members) >= MAX_MEMBERS or not self._lie_alike(group.domain, domain):
+        if len(group.members) >= MAX_MEMBERS or not self.layouts.lie_alike(group.domain, domain):
             return False
         if group.anchor and not self.backend.takes_epilogue(group.anchor):
             return False

@@ -2,6 +2,7 @@
 
 Anchors get the order that their kernels want, element-wise ops follow their inputs, views only change strides,
 and state takes on the order of what is written to it. Copies are added where that is not enough.
+The parts of a concatenation are computed straight into their places, so joining them takes no kernel.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,11 +10,14 @@ from dataclasses import dataclass
 
 from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.layout import Layout, Order, Strides, dense_strides, order_of, row_major
+from lionet._engine.core.value import Shape
 from lionet._engine.graph.backend import Backend
 from lionet._engine.ops.elementwise import Copy, Elementwise
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.scan import Scan
-from lionet._engine.ops.views import Concat, Overwrite, View
+from lionet._engine.ops.views import Concat, Overwrite, Slice, View
+
+LONG_RUN = 16  # elements side by side, from which on the gaps between such runs cost little
 
 
 @dataclass
@@ -27,9 +31,36 @@ class Layouts:
     def strides(self, symbol: Symbol) -> Strides:
         return self.of[symbol].strides
 
+    def lie_alike(self, first: Symbol, second: Symbol) -> bool:
+        """Whether one loop can go through both in the order of memory."""
+        return first.shape == second.shape and _alike(first.shape, self.strides(first), self.strides(second))
 
-def choose_layouts(graph: Graph, given: Mapping[Symbol, Strides], backend: Backend) -> Layouts:
-    """Add copies to `graph`, so that each of its results also has memory of its own. `given` is for the inputs."""
+    def nest(self, graph: Graph) -> None:
+        """Move the parts of each concatenation into it. Until now they were taken to have memory of their own."""
+        for node in reversed(graph.nodes):
+            if isinstance(node.op, Concat):
+                (whole,) = node.outputs
+                for part, region in zip(node.inputs, node.op.regions([x.shape for x in node.inputs]), strict=True):
+                    self.of[part] = Slice(region).restride(whole.shape, self.of[whole])
+                    self.roots[part] = self.root(whole)
+
+
+def _alike(shape: Shape, first: Strides, second: Strides) -> bool:
+    return first == second or _without_gaps(shape, first) == _without_gaps(shape, second)
+
+
+def _without_gaps(shape: Shape, strides: Strides) -> Strides:
+    """The strides with the gaps between long runs closed. Any others stay as they are."""
+    axes = [(length, stride) for length, stride in zip(shape, strides, strict=True) if length > 1]
+    has_runs = any(length >= LONG_RUN and stride == 1 for length, stride in axes)
+    return dense_strides(shape, order_of(strides)) if has_runs and all(stride > 0 for _, stride in axes) else strides
+
+
+def choose_layouts(graph: Graph, given: Mapping[Symbol, Strides], backend: Backend, is_step: bool) -> Layouts:
+    """Add copies to `graph`, so that each of its results also has memory of its own. `given` is for the inputs.
+
+    The outputs of a loop's step are row-major.
+    """
     inputs = dict(given)
     if graph.updates:
         trial = _Chooser(graph, inputs, backend)
@@ -38,7 +69,10 @@ def choose_layouts(graph: Graph, given: Mapping[Symbol, Strides], backend: Backe
 
     chooser = _Chooser(graph, inputs, backend)
     graph.updates = {state: chooser.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
-    graph.outputs = [chooser.owned(output, order_of(chooser.strides(output))) for output in graph.outputs]
+    graph.outputs = [
+        chooser.owned(output, row_major(output.ndim) if is_step else order_of(chooser.strides(output)))
+        for output in graph.outputs
+    ]
     for node, node_inputs in chooser.nodes.items():
         node.inputs = node_inputs
     graph.nodes = list(chooser.nodes)
@@ -52,6 +86,8 @@ class _Chooser:
         self.nodes: dict[Node, tuple[Symbol, ...]] = {}  # in order, each with its inputs after copying
         self._copies: dict[tuple[Symbol, Strides], Symbol] = {}
         self._owned: set[Symbol] = set()
+        self._users = graph.users()
+        self._spoken_for = set(graph.results)  # those that cannot move into a concatenation
         for node in graph.nodes:
             self.nodes[node] = self._place(node)
 
@@ -76,11 +112,13 @@ class _Chooser:
             return (self._place_view(op, inputs[0], node),)
         if isinstance(op, Scan):
             return self._place_scan(op, node)
+        if isinstance(op, Concat):
+            return self._place_concat(op, node)
         if isinstance(op, Elementwise):
             order = op.order if isinstance(op, Copy) and op.order else self._vote(inputs, node.outputs[0])
             if order is None:
                 return inputs
-        elif isinstance(op, Concat | Overwrite):
+        elif isinstance(op, Overwrite):
             order = self._vote(inputs, None) or row_major(inputs[0].ndim)
         elif isinstance(op, Reduce):
             order = order_of(self.strides(inputs[0]))
@@ -112,6 +150,29 @@ class _Chooser:
         self.layouts.of[node.outputs[0]] = layout
         self.layouts.roots[node.outputs[0]] = self.layouts.root(x)
         return x
+
+    def _place_concat(self, op: Concat, node: Node) -> tuple[Symbol, ...]:
+        (whole,) = node.outputs
+        order = self._vote(node.inputs, None) or row_major(whole.ndim)
+        self._lay(whole, order)
+        parts = []
+        for x, region in zip(node.inputs, op.regions([x.shape for x in node.inputs]), strict=True):
+            place = Slice(region).restride(whole.shape, self.layouts.of[whole])
+            if _alike(x.shape, self.strides(x, order), place.strides) and self._can_move(x):
+                self._spoken_for.add(x)
+                parts.append(x)
+            else:
+                parts.append(self._copy(x, order, node.scope))
+        return tuple(parts)
+
+    def _can_move(self, x: Symbol) -> bool:
+        """Whether only kernels that take any strides write and read a tensor."""
+        if x.node is None or x in self._spoken_for or isinstance(x.node.op, Reduce):
+            return False
+        nodes = (x.node, *self._users[x])
+        return all(
+            isinstance(n.op, Concat) or (not isinstance(n.op, View) and self.backend.is_native(n)) for n in nodes
+        )
 
     def _place_scan(self, op: Scan, node: Node) -> tuple[Symbol, ...]:
         """All that a step writes is row-major, so the first carries must be too."""

@@ -4,13 +4,12 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 
 from lionet._engine.core.context import changed
 from lionet._engine.core.ir import Graph, Node, Symbol
-from lionet._engine.core.layout import Strides, row_major
+from lionet._engine.core.layout import Strides
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.graph.jobs import Buffer, Job, Slot
 from lionet._engine.graph.layouts import Layouts
 from lionet._engine.graph.plan import Plan
-from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.scan import Scan, parted
 
 
@@ -21,7 +20,7 @@ def step_graph(node: Node, op: Scan, layouts: Layouts) -> tuple[Graph, dict[Symb
     symbols = [recording.argument(spec, node.inputs[0].device) for spec in op.step_inputs(node.inputs)]
     with changed(recorder=recording, taping=False, scope=node.scope):
         results = op.step.expand([Tensor._of(symbol) for symbol in symbols])
-        graph.outputs = [recording.read(Copy(row_major(result.ndim))(result)) for result in results]
+        graph.outputs = [recording.read(result) for result in results]
     graph.arguments, graph.state = map(list, parted(symbols, op.carries + op.sequences))
     carries, sequences, constants = op.parts([layouts.strides(symbol) for symbol in node.inputs])
     strides = [*carries, *(each[1:] for each in sequences), *constants]

@@ -20,6 +20,7 @@ from lionet._engine.graph.plan import Plan, Port
 from lionet._engine.graph.schedule import schedule
 from lionet._engine.graph.simplify import simplify
 from lionet._engine.ops.scan import Scan
+from lionet._engine.ops.views import Concat
 from lionet._host.errors import OutOfMemoryError
 
 
@@ -51,14 +52,19 @@ def make_plan(
 
 
 def _plan(
-    captured: Graph, strides: Mapping[Symbol, Strides], device: Device, backend: Lowering, prepares: bool
+    captured: Graph,
+    strides: Mapping[Symbol, Strides],
+    device: Device,
+    backend: Lowering,
+    prepares: bool,
+    is_step: bool = False,
 ) -> Plan:
     """Unless it `prepares`, the plan has no prelude, and keeps nothing from one run to the next."""
     graph = simplify(captured, device)
     given = {symbol: backend.strides_of(value) for symbol, value in graph.constants.items()}
     for old, new in zip((*captured.arguments, *captured.state), (*graph.arguments, *graph.state), strict=True):
         given[new] = strides[old]
-    layouts = choose_layouts(graph, given, backend)
+    layouts = choose_layouts(graph, given, backend, is_step)
     grouping = Grouping(graph, layouts, find_floating(graph, layouts, backend), backend)
     groups = schedule(graph, grouping)
 
@@ -70,6 +76,7 @@ def _plan(
     buffers.update((update, buffers[state]) for state, update in graph.updates.items())
     needed = {*graph.results, *(layouts.root(symbol) for group in groups for symbol in group.reads)}
     steady = _steady_symbols(graph) if prepares else set()
+    layouts.nest(graph)
 
     def slot(root: Symbol, offset: int) -> Slot:
         return buffers.setdefault(root, Buffer(root.nbytes)), offset * root.dtype.itemsize
@@ -78,8 +85,10 @@ def _plan(
     jobs: list[Job] = []
     for group in groups:
         node = group.nodes[0]
+        if isinstance(node.op, Concat):
+            continue
         if isinstance(node.op, Scan):
-            step = _plan(*loops.step_graph(node, node.op, layouts), device, backend, prepares=True)
+            step = _plan(*loops.step_graph(node, node.op, layouts), device, backend, prepares=True, is_step=True)
             starts = {x: slot(layouts.root(x), layouts.of[x].offset) for x in (*node.inputs, *node.outputs)}
             jobs += loops.repeated(node, node.op, step, layouts, starts, needed)
             constants += step.constants

@@ -4,10 +4,12 @@ from collections import defaultdict
 
 from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.layout import order_of
+from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.groups import Group, Grouping
 from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.reductions import Reduce
+from lionet._engine.ops.views import Concat
 
 
 def schedule(graph: Graph, grouping: Grouping) -> list[Group]:
@@ -17,23 +19,24 @@ def schedule(graph: Graph, grouping: Grouping) -> list[Group]:
     for group in grouping.groups:
         for root in {layouts.root(symbol) for symbol in group.reads}:
             readers[root].append(group)
-    can_fail = [
-        group
-        for group in grouping.groups
-        if group.anchor and (isinstance(group.anchor.op, CheckRange) or not grouping.backend.is_native(group.anchor))
-    ]
+    can_fail = [group for group in grouping.groups if group.anchor and _can_fail(group.anchor, grouping.backend)]
 
     for state, update in graph.updates.items():
         writer = grouping.home[update]
         earlier = readers[state] + can_fail
         blocked = writer in can_fail or any(group.follows(writer) for group in earlier)
-        if blocked or not _reads_only_in_step(writer, state, update, grouping):
+        is_joined = isinstance(writer.nodes[0].op, Concat)  # other groups write its parts
+        if blocked or is_joined or not _reads_only_in_step(writer, state, update, grouping):
             copy = graph.updates[state] = Symbol(update, update.device)
             layouts.of[copy] = layouts.of[update]
             node = Node(Copy(order_of(layouts.strides(update))), (update,), (copy,), writer.nodes[0].scope)
             writer = grouping.add(node, alone=True)
         grouping.order(earlier, writer)
     return _depth_first(grouping.groups)
+
+
+def _can_fail(anchor: Node, backend: Backend) -> bool:
+    return isinstance(anchor.op, CheckRange) or not (isinstance(anchor.op, Concat) or backend.is_native(anchor))
 
 
 def _reads_only_in_step(group: Group, state: Symbol, update: Symbol, grouping: Grouping) -> bool:

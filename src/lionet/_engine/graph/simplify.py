@@ -15,7 +15,7 @@ from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.pool import MaxPool, Unpool
 from lionet._engine.ops.scan import Scan
-from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View
+from lionet._engine.ops.views import Broadcast, Concat, Reshape, Slice, Transpose, View
 
 FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
 
@@ -60,7 +60,7 @@ class _Rewriter(Recording):
     def __init__(self, device: Device) -> None:
         super().__init__()
         self.device = device
-        self._known: dict[Hashable, Sequence[Symbol]] = {}
+        self.known: dict[Hashable, Sequence[Symbol]] = {}
         self._scalars: dict[Hashable, Value] = {}
 
     def constant(self, value: Value) -> Symbol:
@@ -72,9 +72,9 @@ class _Rewriter(Recording):
         if op.has_effects:
             return super().record(op, inputs, results, device)
         key = (op, *inputs)
-        if key not in self._known:
-            self._known[key] = self._simplest(op, inputs, results)
-        return self._known[key]
+        if key not in self.known:
+            self.known[key] = self._simplest(op, inputs, results)
+        return self.known[key]
 
     def add(self, op: Op, *inputs: Symbol) -> Symbol:
         return self.record(op, inputs, infer(op, inputs), self.device)[0]
@@ -113,6 +113,16 @@ def _slice(rewriter: _Rewriter, op: Slice, x: Symbol) -> Symbol | None:
     return x if op.region == tuple(map(range, x.shape)) else None
 
 
+def _concat(rewriter: _Rewriter, op: Concat, *parts: Symbol) -> Symbol | None:
+    """Where a list that grows is joined again and again, as in DenseNet, each result becomes a part of the next."""
+    filled = [part for part in parts if part.shape[op.axis]] or parts[:1]
+    if len(filled) < len(parts):
+        return rewriter.add(op, *filled)
+    if len(parts) > 2 and (start := rewriter.known.get((op, *parts[:-1]))):
+        return rewriter.add(op, start[0], parts[-1])
+    return parts[0] if len(parts) == 1 else None
+
+
 def _gate(rewriter: _Rewriter, op: Gate, x: Symbol, gate: Symbol) -> Symbol | None:
     """ReLU's gradient behind max pooling: only the winners matter, so gate the small tensor instead."""
     if not (x.node and isinstance(x.node.op, Unpool)):
@@ -129,5 +139,6 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Transpose: _transpose,
     Broadcast: _broadcast,
     Slice: _slice,
+    Concat: _concat,
     Gate: _gate,
 }

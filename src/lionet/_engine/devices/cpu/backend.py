@@ -23,7 +23,7 @@ from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import MaxPool, PickWinners, PoolOp, Unpool
 from lionet._engine.ops.reductions import Reduce
-from lionet._engine.ops.views import Concat, Overwrite
+from lionet._engine.ops.views import Overwrite
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 OUTPUTS_LAST: Order = (2, 3, 1, 0)  # for the weights of convolutions
@@ -38,7 +38,6 @@ _KERNELS: dict[type[Op], _Lowering] = {
     MaxPool: pooling.max_pool,
     Unpool: pooling.unpool,
     PickWinners: pooling.pick_winners,
-    Concat: copying.concat,
     Overwrite: copying.overwrite,
     CheckRange: copying.check_range,
     Take: copying.take,

@@ -1,4 +1,4 @@
-"""The kernels that move elements about: joining, overwriting, and rows by index."""
+"""The kernels that move elements about: overwriting, and rows by index."""
 
 import math
 from collections.abc import Iterator
@@ -12,14 +12,9 @@ from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, unravel
 from lionet._engine.graph.formula import Formula, Fusion
 from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
-from lionet._engine.ops.views import Concat, Overwrite, Region
+from lionet._engine.ops.views import Overwrite, Region
 
 TASK_ELEMENTS = 1 << 13
-
-
-def concat(recipe: Recipe, op: Concat, fusion: Fusion) -> None:
-    for part, region in zip(fusion.operands, op.regions([part.shape for part in fusion.operands]), strict=True):
-        _copy_into(recipe, fusion, part, region)
 
 
 def overwrite(recipe: Recipe, op: Overwrite, fusion: Fusion) -> None:

@@ -12,6 +12,7 @@ from lionet._engine.devices.cpu.codegen.values import Register
 
 _LN2_HIGH = 0.693145751953125  # so few bits that its product with an exponent is exact
 _LN2_LOW = 1.4286068203094173e-06
+_ERF_IS_ONE = 4.0  # from here on, in float32
 
 
 def _format_of(x: Register) -> tuple[DType, int, int]:
@@ -33,18 +34,39 @@ def _small_expm1(x: Register) -> Register:
     return x.k.multiply_add(x * x, _polynomial(x, [1 / math.factorial(n) for n in range(2, terms + 1)]), x)
 
 
-def exp(x: Register) -> Register:
-    k = x.k
-    integer, fraction_bits, bias = _format_of(x)
-    limit = 1.25 * bias * math.log(2)  # far enough out to overflow or underflow
-    x = k.select(x > limit, limit, k.select(x < -limit, -limit, x))
+def _split_exp(x: Register) -> tuple[Register, Register]:
+    """exp(x) as (1 + fraction) * 2**exponent, for an x that has been held within the exponent's range."""
+    k, (integer, fraction_bits, _) = x.k, _format_of(x)
     rounder = k.constant(1.5 * 2**fraction_bits, x.type)  # adding it leaves a whole number in the low bits
     shifted = k.multiply_add(x, 1 / math.log(2), rounder)
     whole, exponent = shifted - rounder, shifted.bits_as(integer) - rounder.bits_as(integer)
-    result = _small_expm1(k.multiply_add(whole, -_LN2_LOW, k.multiply_add(whole, -_LN2_HIGH, x))) + 1
-    for half in (exponent >> 1, exponent - (exponent >> 1)):  # in two steps, each of which a float can hold
-        result = result * ((half + bias) << fraction_bits).bits_as(x.type.dtype)
-    return result
+    return _small_expm1(k.multiply_add(whole, -_LN2_LOW, k.multiply_add(whole, -_LN2_HIGH, x))), exponent
+
+
+def _two_to_the(exponent: Register, like: Register) -> Register:
+    _, fraction_bits, bias = _format_of(like)
+    return ((exponent + bias) << fraction_bits).bits_as(like.type.dtype)
+
+
+def exp(x: Register) -> Register:
+    k = x.k
+    limit = 1.25 * _format_of(x)[2] * math.log(2)  # far enough out to overflow or underflow
+    fraction, exponent = _split_exp(k.select(x > limit, limit, k.select(x < -limit, -limit, x)))
+    half = exponent >> 1  # in two steps, each of which a float can hold
+    return (fraction + 1) * _two_to_the(half, x) * _two_to_the(exponent - half, x)
+
+
+def _split_decay(x: Register) -> tuple[Register, Register]:
+    """exp(x) as (1 + fraction) * scale, for x <= 0. That cannot overflow, so it takes fewer instructions."""
+    limit = -_format_of(x)[2] * math.log(2)  # where the scale's bits are those of zero
+    fraction, exponent = _split_exp(x.k.select(x < limit, limit, x))
+    return fraction, _two_to_the(exponent, x)
+
+
+def _decay_minus_one(x: Register) -> Register:
+    """expm1(x), for x <= 0."""
+    fraction, scale = _split_decay(x)
+    return x.k.multiply_add(fraction, scale, scale - 1)
 
 
 def expm1(x: Register) -> Register:
@@ -76,14 +98,13 @@ def log1p(x: Register) -> Register:
 
 
 def tanh(x: Register) -> Register:
-    k = x.k
-    size = k.intrinsic("fabs", x)
-    grown = expm1(k.select(size > 20, 20, size) * 2)
-    return k.intrinsic("copysign", grown / (grown + 2), x)
+    shrunk = _decay_minus_one(x.k.intrinsic("fabs", x) * -2)
+    return x.k.intrinsic("copysign", shrunk / (shrunk + 2), x)
 
 
 def sigmoid(x: Register) -> Register:
-    small = exp(-x.k.intrinsic("fabs", x))
+    fraction, scale = _split_decay(-x.k.intrinsic("fabs", x))
+    small = x.k.multiply_add(fraction, scale, scale)
     return x.k.select(x >= 0, 1, small) / (small + 1)
 
 
@@ -91,16 +112,17 @@ def erf(x: Register) -> Register:
     """For float32."""
     k = x.k
     size = k.intrinsic("fabs", x)
-    taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(11)]
-    far = 1 - exp(_polynomial(k.select(size > 4, 4, size) - 1, _log_erfc()))
-    return k.select(size < 1, x * _polynomial(x * x, taylor), k.intrinsic("copysign", far, x))
+    size = k.select(size > _ERF_IS_ONE, _ERF_IS_ONE, size)
+    return k.intrinsic("copysign", _decay_minus_one(size * _polynomial(size, _log_erfc_over_x())), x)
 
 
 @functools.cache
-def _log_erfc() -> list[float]:
-    """A polynomial for log(erfc(1 + x)), for x from 0 to 3."""
-    fitted = np.polynomial.Chebyshev.interpolate(np.vectorize(lambda x: math.log(math.erfc(1 + x))), 9, (0, 3))
-    return [float(each) for each in fitted.convert(kind=np.polynomial.Polynomial).coef]
+def _log_erfc_over_x() -> list[float]:
+    """A polynomial, fitted so that the relative error of erf is least."""
+    x = _ERF_IS_ONE * (1 - np.cos(np.linspace(0, np.pi, 200)[1:])) / 2
+    erfc = np.vectorize(math.erfc)(x)
+    fitted = np.polynomial.Polynomial.fit(x, np.log(erfc) / x, 8, w=x * erfc / (1 - erfc))
+    return [float(np.float32(each)) for each in fitted.convert().coef]
 
 
 def power(base: Register, exponent: Register) -> Register:
