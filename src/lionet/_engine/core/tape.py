@@ -95,11 +95,12 @@ def backpropagate(
     targets: Sequence[Tensor],
     *,
     create_graph: bool,
+    keep: bool = False,
     ready: Callable[[int, Tensor], None] | None = None,
 ) -> list[Tensor | None]:
     """The gradient for each target, given those of the outputs; None for a target that they do not reach.
 
-    `ready` gets each reached target's index and gradient as soon as that is whole.
+    With `keep` the tape can be walked again. `ready` gets each reached target's index and gradient as soon as that is whole.
     """
     wanted = {target._source for target in targets if target._source}
     gradients: dict[Source, Tensor] = {}
@@ -123,7 +124,7 @@ def backpropagate(
             gradient = (grad() if callable(grad) else grad) if is_wanted else None
             if parent is not None and gradient is not None:
                 accumulate(parent, gradient)
-        if not create_graph:
+        if not (create_graph or keep):
             entry.backward = None
 
     def announce(entry: Entry | None) -> None:

@@ -25,7 +25,7 @@ class LanguageTransformer(nn.Layer):
         self.embedding = nn.Embedding(vocabulary, WIDTH)
         self.positions = nn.Embedding(length, WIDTH)
         self.blocks = [
-            nn.TransformerBlock(HEADS, 4 * WIDTH, dropout=0.0, activation="gelu", norm_first=True)
+            nn.TransformerBlock(HEADS, 4 * WIDTH, dropout=0.0, activation="gelu", norm_first=True, batch_first=True)
             for _ in range(TRANSFORMER_LAYERS)
         ]
         self.norm = nn.LayerNorm()
@@ -34,7 +34,7 @@ class LanguageTransformer(nn.Layer):
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.embedding(tokens) + self.positions(arange(tokens.shape[1], device=tokens.device))
         for block in self.blocks:
-            x = block(x, causal=True)
+            x = block(x, is_causal=True)
         logits: Tensor = self.head(self.norm(x).reshape(-1, WIDTH))
         return logits
 
