@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 from support.training import assert_close, assert_matches, drawn, exact
+from support.twins import assert_like_differences, assert_like_torch, assert_native, torch_module
 
 import lionet as ln
 from lionet import losses
@@ -154,3 +155,65 @@ def test_mistakes_with_cross_entropy_are_named(shape, target, settings, error, m
 def test_pos_weight_cannot_enlarge_the_loss():
     with pytest.raises(ln.ShapeError, match="pos_weight"):
         losses.binary_cross_entropy_with_logits(np.zeros((5, 1)), np.zeros((5, 1)), pos_weight=np.ones(5))
+
+
+A, B, C = (drawn(6, 4, seed=seed) for seed in range(3))
+SIGNS = np.array([1, -1, -1, 1, -1, 1])
+COMPARING = {
+    "binary_cross_entropy": ([1 / (1 + np.exp(A)), 1 / (1 + np.exp(B))], {}),
+    "margin_ranking": ([A[:, 0], B[:, 0], SIGNS], {"margin": 0.5}),
+    "triplet_margin": ([A, B, C], {"margin": 0.3}),
+    "cosine_embedding": ([A, B, SIGNS], {"margin": -0.1}),
+}
+
+
+@pytest.mark.parametrize("name", COMPARING)
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_losses_that_compare(name, reduction):
+    arrays, settings = COMPARING[name]
+
+    def call(loss, inputs):
+        return loss(*inputs, reduction=reduction, **settings)
+
+    assert_like_differences(getattr(losses, name), *arrays, call=call)
+    twins = torch_module().nn.functional
+    twin = getattr(twins, name if name.startswith("binary") else f"{name}_loss")
+    assert_like_torch(getattr(losses, name), twin, *arrays, call=call)
+
+
+@pytest.mark.parametrize("name", COMPARING)
+def test_losses_that_compare_run_on_generated_kernels_and_widen_half_precision(name, native):
+    loss, (arrays, _) = getattr(losses, name), COMPARING[name]
+    assert_native(loss, *arrays)
+    assert loss(*(ln.tensor(x, ln.float16) for x in arrays)).dtype == ln.float32
+
+
+def test_certain_probabilities_cost_at_most_100_and_have_finite_gradients():
+    p = ln.tensor([0, 1, 0, 1, 1e-42], requires_grad=True)
+    terms = losses.binary_cross_entropy(p, [0, 1, 1, 0, 1], reduction="none")
+    assert terms.tolist() == [0, 0, 100, 100, 100]
+    assert np.isfinite(ln.grad(terms.sum(), p).numpy()).all()
+
+
+def test_vectors_of_zeros_have_finite_gradients():
+    zeros = ln.tensor(np.zeros((2, 3)), requires_grad=True)
+    total = losses.cosine_embedding(zeros, A[:2, :3], [1, -1]) + losses.triplet_margin(zeros, zeros, zeros)
+    assert total.item() == pytest.approx(1.5) and np.isfinite(ln.grad(total, zeros).numpy()).all()
+
+
+@pytest.mark.parametrize(
+    ("loss", "arrays", "message"),
+    [
+        (losses.binary_cross_entropy, ([0.5, 1.01], [0, 1]), "probability rounded to 2 at position 1"),
+        (losses.binary_cross_entropy, ([0.5, 0.5], [-0.1, 1]), "target rounded to -1 at position 0"),
+        (losses.margin_ranking, ([1, 2], [2, 1], [1, 0]), "targets of 1 or -1.* at position 1"),
+        (losses.margin_ranking, ([1, 2], [[2], [1]], [1, 1]), r"\(2,\) and \(2, 1\)"),
+        (losses.cosine_embedding, (A, B, SIGNS[:, None]), "never broadcasts"),
+        (losses.cosine_embedding, (A, B, SIGNS > 0), "targets of 1 or -1"),
+        (losses.triplet_margin, (A, B, C[:1]), "never broadcasts"),
+    ],
+)
+def test_mistakes_with_losses_that_compare(loss, arrays, message):
+    for function in (loss, ln.compile(loss)):
+        with pytest.raises(ln.LionetError, match=message):
+            function(*map(np.asarray, arrays))

@@ -40,3 +40,54 @@ def test_mistakes_are_named():
         metrics.accuracy(np.zeros((2, 3)), [[0], [1]])
     with pytest.raises(ln.ArgumentError, match="k must be"):
         metrics.accuracy(np.zeros((2, 3)), [0, 1], k=0)
+
+
+def counted_shares(whole, other, average):
+    """From a set of (sample, class) pairs on each side."""
+    if average == "micro":
+        return len(whole & other) / len(whole)
+    own = [{pair for pair in whole if pair[1] == each} for each in range(5)]
+    shares = np.array([len(pairs & other) / max(len(pairs), 1) for pairs in own])
+    return shares if average == "none" else shares[sorted({each for _, each in whole | other})].mean()
+
+
+@pytest.mark.parametrize("average", ["macro", "micro", "none"])
+@pytest.mark.parametrize("several", [False, True], ids=["labels", "zeros and ones"])
+def test_precision_and_recall_agree_with_counting(average, several):
+    logits = drawn(30, 5) - [0, 0, 0, 99, 99]  # class 3 is never predicted, and class 4 not present either
+    if several:
+        target, options = drawn(30, 5, seed=1) > [0, 0, 0, 0, 99], {"threshold": 0.3}
+        predicted, present = (set(zip(*np.nonzero(each), strict=True)) for each in (logits > 0.3, target))
+    else:
+        target, options = np.arange(30) % 4, {}
+        predicted, present = set(enumerate(logits.argmax(1))), set(enumerate(target))
+
+    def both(logits, target):
+        return [metric(logits, target, average=average, **options) for metric in (metrics.precision, metrics.recall)]
+
+    wanted = counted_shares(predicted, present, average), counted_shares(present, predicted, average)
+    for function in (both, ln.compile(both)):
+        np.testing.assert_allclose(function(logits, target), wanted, rtol=1e-6)
+
+
+def test_precision_and_recall_of_one_class_of_nothing_and_of_nan():
+    assert metrics.precision([2, 1, -1, 3, 4], [1, 0, 1, 0, 0]).item() == 0.25
+    assert metrics.recall([2, 1, -1, 3, 4], [1, 0, 1, 0, 0]).item() == 0.5
+    assert metrics.recall(np.zeros((0, 3)), np.zeros(0, int)).item() == 0
+    assert metrics.recall([[np.nan, 0], [0, 1]], [0, 1], average="none").tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: metrics.recall([1, 2, 0], [1, 2, 0]), "zeros and ones.* 2 at position 1"),
+        (lambda: metrics.recall([1, 2], [1, 0.5]), "zeros and ones"),
+        (lambda: metrics.recall(np.zeros((2, 3)), [0, 3]), "label 3"),
+        (lambda: metrics.recall(np.zeros((2, 1)), [0, 0]), "always the greatest"),
+        (lambda: metrics.precision(np.zeros((2, 3)), [0, 1], threshold=0.5), "a threshold needs"),
+        (lambda: metrics.precision(np.zeros((2, 3)), [0, 1], average="weighted"), "average must be"),
+    ],
+)
+def test_mistakes_with_precision_and_recall(attempt, message):
+    with pytest.raises(ln.LionetError, match=message):
+        attempt()

@@ -3,17 +3,35 @@
 `reduction` is "mean", "sum" or "none". The mean of no terms is 0. Half-precision inputs give a float32 loss.
 """
 
+import math
+
+import numpy as np
+
 from lionet._array.elementwise import log1p, where
+from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_float, as_integer, as_tensor, cast, promoted
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.nn._checks import as_choice, as_fraction, as_positive
+from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
 from lionet.nn._formulas import widened
-from lionet.nn._labels import checked_labels, count_classes, is_labelled
+from lionet.nn._labels import checked_labels, count_classes, is_labelled, require_within
+from lionet.nn.functional import cosine_similarity
 
-__all__ = ["binary_cross_entropy_with_logits", "cross_entropy", "huber", "l1", "mse"]
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cosine_embedding",
+    "cross_entropy",
+    "huber",
+    "l1",
+    "margin_ranking",
+    "mse",
+    "triplet_margin",
+]
+
+_LEAST_LOG = -100
 
 
 def _as_reduction(reduction: str) -> str:
@@ -143,6 +161,22 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, pos_weight: Tensor | None =
     return _reduced(against * where(certain, 0, size) + (yes + no) * log1p((-size).exp()), reduction)
 
 
+def binary_cross_entropy(probabilities: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
+    """The cross-entropy between probabilities and targets, both from 0 to 1. No logarithm counts as less than -100."""
+    probabilities, target = _paired(probabilities, target, "binary_cross_entropy")
+    require_within(probabilities, 0, 1, "probability")
+    require_within(target, 0, 1, "target")
+    return _binary_cross_entropy_of_probabilities(probabilities, target, reduction=_as_reduction(reduction))
+
+
+@fused
+def _binary_cross_entropy_of_probabilities(p: Tensor, target: Tensor, *, reduction: str) -> Tensor:
+    never, always = p < max(math.exp(_LEAST_LOG), float(np.finfo(p.dtype).tiny)), p == 1  # 1 / p must stay finite
+    log_yes = where(never, _LEAST_LOG, where(never, 1, p).log())
+    log_no = where(always, _LEAST_LOG, log1p(-where(always, 0, p)))
+    return _reduced((target - 1) * log_no - target * log_yes, reduction)
+
+
 # Regression
 
 
@@ -177,3 +211,48 @@ def _huber(prediction: Tensor, target: Tensor, *, delta: float, reduction: str) 
     difference = prediction - target
     inner = difference.clip(-delta, delta)
     return _reduced(inner * (difference - 0.5 * inner), reduction)
+
+
+# Ranking and similarity
+
+
+def _alike(loss: str, *given: TensorLike) -> list[Tensor]:
+    tensors = promoted(*given, at_least=dtypes.float32)
+    if len({x.shape for x in tensors}) > 1:
+        shapes = " and ".join(str(x.shape) for x in tensors)
+        raise ShapeError(f"{loss} compares tensors of one shape, but got {shapes}. A loss never broadcasts.")
+    return tensors
+
+
+def _with_signs(scores: Tensor, target: TensorLike, loss: str) -> tuple[Tensor, Tensor]:
+    scores, signs = _paired(scores, target, loss)
+    require_within(signs.abs(), 1, 1, f"{loss} takes targets of 1 or -1; the absolute target")
+    return scores, signs.detach()
+
+
+def margin_ranking(
+    first: TensorLike, second: TensorLike, target: TensorLike, *, margin: float = 0.0, reduction: str = "mean"
+) -> Tensor:
+    """By how much `first` fails to exceed `second` by `margin` where the target is 1, and the reverse at -1."""
+    first, second = _alike("margin_ranking", first, second)
+    lead, signs = _with_signs(first - second, target, "margin_ranking")
+    return _reduced((as_real(margin, "margin") - signs * lead).clip(0), _as_reduction(reduction))
+
+
+def triplet_margin(
+    anchor: TensorLike, positive: TensorLike, negative: TensorLike, *, margin: float = 1.0, reduction: str = "mean"
+) -> Tensor:
+    """By how much `negative` fails to lie `margin` further from `anchor` than `positive`, along the last axis."""
+    anchor, *others = _alike("triplet_margin", anchor, positive, negative)
+    near, far = (vector_norm(anchor - other + 1e-6, -1) for other in others)  # the small shift is PyTorch's
+    return _reduced((as_positive(margin, "margin") + near - far).clip(0), _as_reduction(reduction))
+
+
+def cosine_embedding(
+    first: TensorLike, second: TensorLike, target: TensorLike, *, margin: float = 0.0, reduction: str = "mean"
+) -> Tensor:
+    """For vectors along the last axis: 1 - their cosine where the target is 1, and its excess over `margin` at -1."""
+    cosines = cosine_similarity(*_alike("cosine_embedding", first, second), -1, eps=1e-6)
+    cosines, signs = _with_signs(cosines, target, "cosine_embedding")
+    terms = where(signs > 0, 1 - cosines, (cosines - as_real(margin, "margin")).clip(0))
+    return _reduced(terms, _as_reduction(reduction))

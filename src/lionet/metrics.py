@@ -5,10 +5,15 @@ from lionet._array.operands import as_float, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
-from lionet.nn._checks import as_count
-from lionet.nn._labels import checked_labels, is_labelled
+from lionet._host.errors import ArgumentError, ShapeError
+from lionet.nn._checks import as_choice, as_count, as_real
+from lionet.nn._labels import checked_labels, is_labelled, require_within
 
-__all__ = ["accuracy"]
+__all__ = ["accuracy", "precision", "recall"]
+
+
+def _as_logits(logits: TensorLike, target: TensorLike) -> Tensor:
+    return as_float(as_tensor(logits, target.device if isinstance(target, Tensor) else None)).detach()
 
 
 def accuracy(logits: TensorLike, labels: TensorLike, *, k: int = 1) -> Tensor:
@@ -16,7 +21,7 @@ def accuracy(logits: TensorLike, labels: TensorLike, *, k: int = 1) -> Tensor:
 
     A class that ties with the label's, or whose logit is NaN, ranks above it. The share of no labels is 0.
     """
-    logits = as_float(as_tensor(logits, labels.device if isinstance(labels, Tensor) else None)).detach()
+    logits = _as_logits(logits, labels)
     labels = checked_labels(logits, as_tensor(labels, logits.device), "accuracy")
     return _accuracy(logits, labels, k=as_count(k, "k"))
 
@@ -27,3 +32,52 @@ def _accuracy(logits: Tensor, labels: Tensor, *, k: int) -> Tensor:
     rank = (~(logits < own)).sum(1, keepdims=True)
     right = (rank <= k) & ~isnan(own)
     return cast(right.sum(), dtypes.float32) / max(labels.size, 1)
+
+
+def precision(
+    logits: TensorLike, target: TensorLike, *, average: str = "macro", threshold: float | None = None
+) -> Tensor:
+    """Of the predictions of a class, the share that are right. The share of nothing is 0.
+
+    With labels (batch, ...) for logits (batch, classes, ...), the greatest logit is the prediction. With a target of
+    zeros and ones in the shape of the logits, each logit above `threshold`, by default 0, is one; (batch,) is a single
+    class. `average` is "none" for a share of each class, "macro" for their mean over the classes that are
+    predicted or present, or "micro" for the share of all predictions together.
+    """
+    predicted, present = _decisions(logits, target, threshold, "precision")
+    return _share(predicted, present, average=_as_average(average))
+
+
+def recall(logits: TensorLike, target: TensorLike, *, average: str = "macro", threshold: float | None = None) -> Tensor:
+    """Of the samples of a class, the share that are found. The arguments are those of `precision`."""
+    predicted, present = _decisions(logits, target, threshold, "recall")
+    return _share(present, predicted, average=_as_average(average))
+
+
+def _as_average(average: str) -> str:
+    return as_choice(average, "average", ("macro", "micro", "none"))
+
+
+def _decisions(logits: TensorLike, target: TensorLike, threshold: float | None, user: str) -> list[Tensor]:
+    """Whether each class is predicted, and whether it is present, as (batch, classes, ...)."""
+    logits = _as_logits(logits, target)
+    target = as_tensor(target, logits.device)
+    if target.shape == logits.shape and logits.ndim:
+        target = as_float(target)
+        require_within(where(target == 0, 1, target), 1, 1, f"{user} takes a target of zeros and ones; the target")
+        decisions = [logits > (0 if threshold is None else as_real(threshold, "threshold")), target == 1]
+        return [each[:, None] if each.ndim == 1 else each for each in decisions]
+    labels = checked_labels(logits, target, user)
+    if threshold is not None:
+        raise ArgumentError(f"a threshold needs a target of zeros and ones in the logits' shape {logits.shape}")
+    if logits.shape[1] == 1:
+        raise ShapeError(f"the one logit of shape {logits.shape} is always the greatest; give the target that shape")
+    return [is_labelled(logits, logits.argmax(1)) & ~isnan(logits), is_labelled(logits, labels)]
+
+
+@fused
+def _share(whole: Tensor, other: Tensor, *, average: str) -> Tensor:
+    """The share of `whole` that is also in `other`."""
+    axes = [axis for axis in range(whole.ndim) if axis != 1 or average == "micro"]
+    shares = (whole & other).sum(axes) / whole.sum(axes).clip(1)
+    return shares.sum() / (whole | other).any(axes).sum().clip(1) if average == "macro" else shares

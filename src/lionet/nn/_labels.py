@@ -1,10 +1,11 @@
-"""Class labels beside logits (batch, classes, ...), as losses and metrics take them."""
+"""Class labels beside logits (batch, classes, ...), and other targets, as losses and metrics take them."""
 
 from lionet._array.creation import positions
-from lionet._array.elementwise import where
+from lionet._array.elementwise import ceil, floor, where
 from lionet._array.operands import cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import DTypeError, ShapeError
 
@@ -42,6 +43,17 @@ def _advice(logits: Tensor, labels: Tensor, wanted: tuple[int, ...]) -> str:
     if labels.shape == logits.shape:
         return "turn one-hot rows into labels with .argmax(1)"
     return "give one label for each sample, with the classes on axis 1 of the logits"
+
+
+def require_within(x: Tensor, low: int, high: int, what: str) -> None:
+    """Raise, in a graph too, if an element lies outside two whole numbers."""
+    outward = _rounded_outward(x.detach(), low=low)
+    CheckRange(range(low, high + 1), f"{what} rounded to")(outward)
+
+
+@fused
+def _rounded_outward(x: Tensor, *, low: int) -> Tensor:
+    return cast(where(x < low, floor(x), ceil(x)), dtypes.int64)
 
 
 def is_labelled(logits: Tensor, labels: Tensor) -> Tensor:
