@@ -41,6 +41,7 @@ from lionet.nn._pools import (
 from lionet.nn._recurrent import GRU, LSTM, RNN
 from lionet.nn._state import Parameter, State
 from lionet.nn._structure import Flatten, Identity, Sequential
+from lionet.nn._summary import summary
 from lionet.nn._weighted import Conv2d, ConvTranspose2d, Embedding, Linear
 
 __all__ = [
@@ -97,4 +98,5 @@ __all__ = [
     "TransformerBlock",
     "Upsample",
     "functional",
+    "summary",
 ]

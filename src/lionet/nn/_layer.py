@@ -85,8 +85,9 @@ class Layer(Holder):
             if context.recorder is None:
                 return self.forward(*inputs, **options)
             context.recorder.called.append(self)
-            with _naming.scoped(self):
-                return self.forward(*inputs, **options)
+            with _naming.scoped(self) as results:
+                results.append(self.forward(*inputs, **options))
+            return results[0]
         except LionetError as error:
             _naming.blame(error, self, Layer.__call__.__code__)
             raise

@@ -1,36 +1,57 @@
-"""How layers show up in profiles, errors and `repr`."""
+"""How layers show up in profiles, summaries, errors and `repr`."""
 
 import inspect
 import textwrap
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import CodeType
+from typing import Any, TypeAlias
 
 from lionet._engine.core.context import changed, context
 from lionet._host.errors import LionetError
 from lionet.nn._members import Holder, joined, members, name_of
 
+# Is entered around each captured call of a layer, with a list that by the end holds the call's result.
+Watcher: TypeAlias = Callable[[Holder, list[Any]], AbstractContextManager[None]]
+
 
 class _Calls(threading.local):
     innermost: Holder | None = None  # the layer that is running, under capture
+    watcher: Watcher | None = None
 
 
 _calls = _Calls()
 
 
 @contextmanager
-def scoped(layer: Holder) -> Iterator[None]:
-    """Record the ops of a block under the dotted name that `layer` has in the layers that called it."""
-    caller = _calls.innermost
+def scoped(layer: Holder) -> Iterator[list[Any]]:
+    """Record the ops of a block under the dotted name that `layer` has in the layers that called it.
+
+    The block appends its result to the list that it gets.
+    """
+    caller, watcher = _calls.innermost, _calls.watcher
     name = None if caller is None else name_of(layer, caller)
     _calls.innermost = layer
+    results: list[Any] = []
     try:
-        with changed(scope=joined(context.scope, name) if name else context.scope):
-            yield
+        with (
+            changed(scope=joined(context.scope, name) if name else context.scope),
+            watcher(layer, results) if watcher else nullcontext(),
+        ):
+            yield results
     finally:
         _calls.innermost = caller
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    previous, _calls.watcher = _calls.watcher, watcher
+    try:
+        yield
+    finally:
+        _calls.watcher = previous
 
 
 def blame(error: LionetError, layer: Holder, call: CodeType) -> None:

@@ -1,0 +1,118 @@
+"""`nn.summary`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lionet._array.operands import as_tensor
+from lionet._compile import trees
+from lionet._compile.effects import Effects
+from lionet._compile.function import Compiled
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.recording import Recording
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape
+from lionet._host.errors import DTypeError
+from lionet.nn import _naming
+from lionet.nn._checks import as_count
+from lionet.nn._layer import Layer
+from lionet.nn._members import device_of
+
+
+@dataclass(frozen=True)
+class Row:
+    """One call of a layer. Its parameters and operations include those of its sublayers."""
+
+    name: str
+    kind: str
+    depth: int
+    shapes: tuple[Shape, ...] = ()  # of the tensors that it gave
+    parameters: int = 0
+    operations: int = 0
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """The calls of a model's layers in order, the model's own first. Printed, it is a table."""
+
+    rows: list[Row]
+    parameters: int  # a shared one counts once
+    trainable: int
+    operations: int  # of one forward pass; a multiplication and an addition are two
+
+    def __repr__(self) -> str:
+        cells = [("layer", "output", "parameters", "operations"), *map(_cells, self.rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        lines = [
+            "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(line, "<<>>", widths, strict=True))
+            for line in cells
+        ]
+        totals = f"{self.parameters:,} parameters ({self.trainable:,} trainable), {self.operations:,} operations"
+        return "\n".join([*lines, "", totals])
+
+
+def _cells(row: Row) -> tuple[str, str, str, str]:
+    label = f"{row.name} ({row.kind})" if row.name else row.kind
+    return "  " * row.depth + label, " ".join(map(str, row.shapes)), f"{row.parameters:,}", f"{row.operations:,}"
+
+
+class _Watcher:
+    def __init__(self, recording: Recording) -> None:
+        self.nodes = recording.graph.nodes
+        self.calls: list[tuple[Layer, Row]] = []
+        self.depth = 0
+
+    @contextmanager
+    def __call__(self, layer: Any, results: list[Any]) -> Iterator[None]:
+        place, first_node = len(self.calls), len(self.nodes)
+        row = Row(context.scope, type(layer).__name__, self.depth)
+        self.calls.append((layer, row))
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+        outputs: list[Tensor] = []
+        trees.flatten(results, outputs)
+        operations = sum(node.op.flops(node.inputs, node.outputs) for node in self.nodes[first_node:])
+        self.calls[place] = layer, replace(row, shapes=tuple(y.shape for y in outputs), operations=operations)
+
+
+def summary(model: Layer | Compiled[Any], /, *inputs: Any, depth: int | None = None, **options: Any) -> Summary:
+    """Follow `model(*inputs, **options)` and note each layer's shapes, parameters and operations, down to `depth`.
+
+    Nothing is computed and no state changes, except that layers which have not been called make their weights.
+    """
+    layer: object = model
+    while isinstance(layer, Compiled):
+        layer = layer.__wrapped__
+    if not isinstance(layer, Layer):
+        raise DTypeError(f"summary takes a layer, not {type(layer).__name__}")
+    if inputs and isinstance(inputs[0], tuple) and all(isinstance(length, int) for length in inputs[0]):
+        raise DTypeError(f"summary takes an input, not its shape: write ln.zeros({inputs[0]})")
+    deepest = None if depth is None else as_count(depth, "depth", least=0)
+    calls = _followed(layer, inputs, options)
+    rows = [replace(row, parameters=_count(each)) for each, row in calls if deepest is None or row.depth <= deepest]
+    return Summary(rows, _count(layer), _count(layer, trainable_only=True), rows[0].operations)
+
+
+def _count(layer: Layer, trainable_only: bool = False) -> int:
+    return sum(parameter.size for parameter in layer.parameters(trainable_only=trainable_only).values())
+
+
+def _followed(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) -> list[tuple[Layer, Row]]:
+    """Record one call, as `ln.compile` would, and leave no trace of it."""
+    leaves: list[Any] = []
+    structure = trees.flatten((inputs, options), leaves)
+    values = [as_tensor(leaf, device_of(layer))._read() for leaf in leaves]
+    recording = Recording()
+    watcher, effects = _Watcher(recording), Effects([(type(layer).__name__, layer)], recording)
+    args, kwargs = trees.unflatten(structure, (Tensor._of(recording.argument(value, value.device)) for value in values))
+    try:
+        with changed(recorder=recording, scope=""), _naming.watched_by(watcher):
+            layer(*args, **kwargs)
+    finally:
+        effects.take_back_tensors()
+        recording.close()
+    return watcher.calls
