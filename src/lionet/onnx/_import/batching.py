@@ -1,0 +1,104 @@
+"""Running a batch through a model that was exported for one sample, as most older ones were."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lionet._array.shapes import concat
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ShapeError
+from lionet.onnx._import.graph import Graph, Node
+from lionet.onnx._import.operators.elementwise import BROADCASTING, UNARY
+from lionet.onnx._import.running import Run
+from lionet.onnx._import.values import Flow, element_type, marked
+
+# These treat the first axis of their first input as a batch.
+_PER_SAMPLE = {
+    *UNARY,
+    *("AveragePool", "BatchNormalization", "Cast", "Clip", "Conv", "ConvTranspose", "DepthToSpace", "Dropout", "Elu"),
+    *("Gelu", "GlobalAveragePool", "GlobalMaxPool", "GroupNormalization", "HardSigmoid", "Identity", "LRN"),
+    *("InstanceNormalization", "LeakyRelu", "MaxPool", "Selu", "SpaceToDepth"),
+}
+_ALONG_AXIS = {"ArgMax", "Concat", "LayerNormalization", "LogSoftmax", "Softmax", "Split"}
+_RESHAPING = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
+
+
+def run_batch(run: Run, graph: Graph, given: Mapping[str, Flow], count: int, has_statistics: bool) -> list[Flow]:
+    """All samples at once if every node is known to keep them apart, and otherwise one after another."""
+    try:
+        together = _Together(run.device, run.training, run.retyped, count, set(graph.inputs))
+        if all(not node.bodies for node in graph.nodes):
+            results = together.graph(graph, given)
+            if together.batched.issuperset(graph.outputs):
+                return results
+    except ShapeError as error:
+        if run.training and has_statistics:
+            raise ShapeError(f"it was exported for one sample, and cannot train on a batch: {error.message}") from None
+
+    def sample(place: int) -> dict[str, Flow]:
+        inputs = {name: run.tensor(given[name]) for name in graph.inputs if name in given}
+        return {**given, **{name: marked(x[place : place + 1], element_type(x)) for name, x in inputs.items()}}
+
+    joined: list[Flow] = []
+    each = [run.graph(graph, sample(place)) for place in range(count)]
+    for name, *found in zip(graph.outputs, *each, strict=True):
+        parts = [run.tensor(part) for part in found]
+        if any(part.shape[:1] != (1,) for part in parts):
+            raise ShapeError(f"it takes one sample at a time, since its output {name!r} has no batch axis")
+        joined.append(marked(concat(parts), element_type(parts[0])))
+    return joined
+
+
+@dataclass
+class _Together(Run):
+    """Values in `batched` hold `count` samples where the file has one. All others are as they would be for one."""
+
+    count: int = 1
+    batched: set[str] = field(default_factory=set)
+
+    def node(self, node: Node, inputs: list[Flow], scope: Mapping[str, Flow]) -> Sequence[Flow]:
+        alone = Run(self.device, self.training, self.retyped)
+        places = [place for place, name in enumerate(node.inputs) if name in self.batched]
+        if not places:
+            return alone.node(node, inputs, scope)
+        x = self.tensor(inputs[places[0]])
+        if places == [0] and node.kind in ("Shape", *_RESHAPING):
+            (one,) = alone.node(node, [np.broadcast_to(np.False_, (1, *x.shape[1:])), *inputs[1:]], scope)
+            if node.kind == "Shape":
+                return [one]
+            shape = np.shape(one)  # type: ignore[arg-type]
+            _require(shape[:1] == (1,))
+            results: Sequence[Flow] = [marked(x.reshape(self.count, *shape[1:]), element_type(x))]
+        else:
+            _require(_keeps_apart(node, inputs, places, x.ndim))
+            results = alone.node(node, inputs, scope)
+            _require(all(isinstance(y, Tensor) and y.shape[:1] == (self.count,) for y in results[: len(node.outputs)]))
+        self.batched.update(filter(None, node.outputs))
+        return results
+
+
+def _require(condition: bool) -> None:
+    if not condition:
+        raise ShapeError("it may mix the samples")
+
+
+def _keeps_apart(node: Node, inputs: Sequence[Flow], places: list[int], ndim: int) -> bool:
+    kind, attributes = node.kind, node.attributes
+    shapes = [getattr(x, "shape", ()) for x in inputs]
+    if kind in BROADCASTING:
+        others = [shape for place, shape in enumerate(shapes) if place not in places]
+        same_rank = all(len(shapes[place]) == ndim for place in places)
+        return same_rank and all(len(shape) < ndim or (len(shape) == ndim and shape[0] == 1) for shape in others)
+    if kind in _ALONG_AXIS:
+        return bool(attributes["axis"] % ndim) and places == list(range(len(inputs) if kind == "Concat" else 1))
+    if places != [0]:
+        return kind == "MatMul" and places == [0, 1] and len(shapes[1]) == ndim > 2
+    if kind in ("Gemm", "MatMul"):
+        return ndim > 1 and len(shapes[1]) == 2 and not attributes.get("transA")
+    if kind == "Transpose":
+        return bool(attributes.get("perm", [-1])[0] == 0)
+    if kind.startswith("Reduce"):
+        axes = attributes.get("axes", inputs[1] if len(inputs) > 1 else None)
+        return isinstance(axes, list | np.ndarray) and len(axes) > 0 and all(axis % ndim for axis in axes)
+    return kind in _PER_SAMPLE and (len(node.outputs) == 1 or kind == "Dropout")

@@ -1,0 +1,111 @@
+"""`lionet.onnx.load`."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, OutOfMemoryError, UnsupportedError
+from lionet.onnx._import.graph import Graph
+from lionet.onnx._import.model import Model, Port, check_names
+from lionet.onnx._import.parsing import opsets_of, parse_model
+from lionet.onnx._import.reading import decode_model, read_model
+from lionet.onnx._import.table import OLDEST_OPSET
+from lionet.onnx._import.values import ELEMENT_TYPES, numpy_type, type_name
+
+_NAMES_SHOWN = 5  # of the nodes that lack the same thing
+
+
+def load(model: Any, outputs: str | Sequence[str] | None = None) -> Model:
+    """An ONNX model as a layer in evaluation mode. `model` is a path, a file's bytes or a `ModelProto`.
+
+    `outputs` names the values at which to cut it. What they do not need is left out, and need not be supported.
+    """
+    if not isinstance(model, str | os.PathLike | bytes | onnx.ModelProto):
+        raise DTypeError(f"lionet.onnx.load takes a path, bytes or a ModelProto, not {type(model).__name__}")
+    path = Path(model) if isinstance(model, str | os.PathLike) else None
+    source = "the ONNX model" if path is None else str(path)
+    try:
+        message = read_model(path) if path else decode_model(model) if isinstance(model, bytes) else model
+        return _build(message, path, source, [outputs] if isinstance(outputs, str) else outputs)
+    except LionetError as error:
+        raise type(error)(f"cannot load {source}: {error.message}") from None
+    except OSError as error:
+        culprit = "" if error.filename in (None, source) else f"{error.filename}: "
+        raise DataError(f"cannot load {source}: {culprit}{error.strerror}") from None
+    except MemoryError:
+        raise OutOfMemoryError(f"cannot load {source}: it does not fit in memory") from None
+    except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise DataError(f"cannot load {source}: it is damaged ({error})") from error
+
+
+def _build(message: Any, path: Path | None, source: str, outputs: Sequence[str] | None) -> Model:
+    _check_versions(message)
+    graph = parse_model(message, path)
+    if outputs is not None:
+        if not outputs:
+            raise ArgumentError("outputs must name at least one value")
+        check_names(outputs, graph.defined)
+    elif not graph.outputs:
+        raise DataError("its graph has no outputs")
+    graph = graph.cut(graph.outputs if outputs is None else outputs)
+
+    described = {item.name: item for item in (*message.graph.value_info, *message.graph.output, *message.graph.input)}
+    inputs = [_port(name, described.get(name)) for name in graph.inputs]
+    _check_support(graph, inputs)
+    if graph.captured:
+        raise DataError(f"it uses the value {graph.captured[0]!r}, which nothing defines")
+    results = [_port(name, described.get(name)) for name in graph.outputs]
+    return Model(source, graph, inputs, results, {entry.key: entry.value for entry in message.metadata_props})
+
+
+def _check_versions(message: Any) -> None:
+    if not message.HasField("graph"):
+        raise DataError("it holds no graph, so it is empty, cut short or not an ONNX model")
+    if not message.opset_import:
+        if 0 < message.ir_version < 3:
+            raise UnsupportedError(
+                f"it has IR version {message.ir_version}, which is older than opsets; "
+                f"export it again with opset {OLDEST_OPSET} or later"
+            )
+        raise DataError("it names no opset, so it is damaged or cut short")
+    opset, newest = opsets_of(message).get("", 0), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        raise UnsupportedError(f"it has opset {opset}, and the installed onnx package knows only those up to {newest}")
+
+
+def _port(name: str, info: Any) -> Port:
+    if info is None or not info.type.tensor_type.elem_type:
+        return Port(name, None, None)
+    declared = info.type.tensor_type
+    shape = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in declared.shape.dim)
+    return Port(name, shape if declared.HasField("shape") else None, numpy_type(declared.elem_type))
+
+
+def _check_support(graph: Graph, inputs: Sequence[Port]) -> None:
+    """Refuse a model with a list of all that it needs and Lionet lacks."""
+    users: dict[str, list[str]] = defaultdict(list)
+    types = [(port.name, port.dtype) for port in inputs if port.dtype is not None]
+    is_old = False
+    for part in graph.with_bodies():
+        types += [(name, array.dtype) for name, array in part.constants.items()]
+        for node in part.nodes:
+            for gap in node.gaps:
+                users[gap].append(node.label)
+                is_old |= node.opset < OLDEST_OPSET and "." not in node.kind
+    for name, dtype in types:
+        if dtype not in ELEMENT_TYPES:
+            users[f"elements of type {type_name(dtype)}"].append(name)
+    if users:
+        lines = [f"{gap}, for {_listed(names)}" for gap, names in users.items()]
+        if is_old:
+            lines.append(f"Opsets from {OLDEST_OPSET} on are supported; onnx.version_converter may update this one.")
+        raise UnsupportedError("\n  ".join(["it needs what Lionet does not have:", *lines]))
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")

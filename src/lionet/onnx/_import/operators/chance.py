@@ -1,0 +1,72 @@
+"""Dropout and random numbers. They draw from Lionet's generator, which `ln.seed` sets, and not from a node's seed."""
+
+import numpy as np
+
+from lionet import random
+from lionet._array.creation import ones_like
+from lionet._array.elementwise import where
+from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Tensor
+from lionet.nn import functional
+from lionet.nn._checks import as_fraction
+from lionet.onnx._import.table import ElementType, Fixed, Ints, Operand, Running, operator
+from lionet.onnx._import.values import converted, to_host
+
+
+@operator("Dropout")
+def dropout(
+    x: Tensor,
+    ratio: Operand | None = None,
+    training_mode: Operand | None = None,
+    *,
+    run: Running,
+    outputs: int,
+    seed: int = 0,
+) -> tuple[Tensor, ...]:
+    is_training = run.training
+    if isinstance(training_mode, Tensor) or (is_training is None and training_mode is not None):
+        is_training = bool(to_host(training_mode, "read whether dropout is on from a tensor"))
+    chance = 0.5 if ratio is None else np.asarray(to_host(ratio, "read dropout's ratio")).item() if is_training else 0
+    if is_training and as_fraction(chance, "dropout's ratio"):
+        run.allow_random()
+        if outputs == 1:
+            return (functional.dropout(x, chance),)
+        kept = random.bernoulli(x.shape, 1 - chance, device=x.device)
+        x = where(kept, x * (1 / (1 - chance) if chance < 1 else 0), 0)
+    elif outputs == 1:
+        return (x,)
+    else:
+        kept = ones_like(x, dtypes.bool_)
+    return x, kept
+
+
+@operator("RandomUniform")
+def uniform(*, shape: Ints, dtype: ElementType, low: float, high: float, run: Running, seed: float = 0) -> Tensor:
+    run.allow_random()
+    return random.uniform(shape, low, high, dtype=dtype, device=run.device)
+
+
+@operator("RandomNormal")
+def normal(*, shape: Ints, dtype: ElementType, mean: float, scale: float, run: Running, seed: float = 0) -> Tensor:
+    run.allow_random()
+    return random.normal(shape, mean, scale, dtype=dtype, device=run.device)
+
+
+@operator("RandomUniformLike")
+def uniform_like(
+    x: Fixed, *, low: float, high: float, run: Running, dtype: ElementType | None = None, seed: float = 0
+) -> Tensor:
+    return uniform(shape=x.shape, dtype=x.dtype if dtype is None else dtype, low=low, high=high, run=run)
+
+
+@operator("RandomNormalLike")
+def normal_like(
+    x: Fixed, *, mean: float, scale: float, run: Running, dtype: ElementType | None = None, seed: float = 0
+) -> Tensor:
+    return normal(shape=x.shape, dtype=x.dtype if dtype is None else dtype, mean=mean, scale=scale, run=run)
+
+
+@operator("Bernoulli")
+def bernoulli(chances: Fixed, *, run: Running, dtype: ElementType | None = None, seed: float = 0) -> Tensor:
+    run.allow_random()
+    return converted(random.bernoulli(chances.shape, chances), chances.dtype if dtype is None else dtype)

@@ -1,0 +1,148 @@
+"""Pooling over any number of axes, two at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from lionet._array.creation import positions, zeros
+from lionet._array.elementwise import where
+from lionet._array.indexing import take_along_axis
+from lionet._array.linalg import vector_norm
+from lionet._array.operands import as_float
+from lionet._array.shapes import pad
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.pool import AvgPool, MaxPool
+from lionet.onnx._import.operators.indexing import scatter_elements
+from lionet.onnx._import.operators.sliding import AutoPad, Lengths, Slide, auto_padded, slides_of, taps, window_of
+from lionet.onnx._import.table import Fixed, Ints, operator
+
+_Axis = tuple[Slide, Slide]  # the window as it slides, and as it was before ceil_mode lengthened its padding
+_UNTOUCHED: _Axis = (Slide(), Slide())
+
+
+def _axes(x: Tensor, slides: Sequence[Slide], auto_pad: AutoPad, ceil_mode: int) -> list[_Axis]:
+    pairs = zip(auto_padded(slides, x, auto_pad), x.shape[2:], strict=True)
+    return [(slide.rounded_up(length) if ceil_mode else slide, slide) for slide, length in pairs]
+
+
+def _pooled(pool: Callable[[Tensor, _Axis, _Axis], Tensor], x: Tensor, axes: Sequence[_Axis]) -> Tensor:
+    if len(axes) == 1:
+        return pool(x[:, :, None], _UNTOUCHED, axes[0]).squeeze(2)
+    if len(axes) == 2:
+        return pool(x, *axes)
+    planes = _pooled(pool, x.flatten(1, 2), axes[1:])
+    y = pool(planes.reshape(*x.shape[:3], math.prod(planes.shape[2:])), axes[0], _UNTOUCHED)
+    return y.reshape(*y.shape[:3], *planes.shape[2:])
+
+
+def _greatest(x: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
+    return MaxPool(window_of(rows[0], columns[0]))(x)
+
+
+def _mean_inside(x: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
+    return AvgPool(window_of(rows[0], columns[0]), ((0, 0), (0, 0)))(x)
+
+
+def _mean_with_pads(x: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
+    after = min(rows[0].after, rows[1].after), min(columns[0].after, columns[1].after)
+    window = window_of(rows[0], columns[0])
+    return AvgPool(window, (window.before, after))(x)
+
+
+@operator("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: Ints,
+    outputs: int,
+    ceil_mode: int = 0,
+    dilations: Lengths = None,
+    pads: Lengths = None,
+    storage_order: int = 0,
+    strides: Lengths = None,
+) -> tuple[Tensor, ...]:
+    axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    y = _pooled(_greatest, as_float(x), axes)
+    return (y,) if outputs == 1 else (y, _winners(as_float(x), [slide for slide, _ in axes], bool(storage_order)))
+
+
+def _winners(x: Tensor, slides: Sequence[Slide], column_major: bool) -> Tensor:
+    """Where in the flattened input each window's greatest element lies."""
+    places = positions(x.shape, x.device)
+    if column_major:
+        backwards = (0, 1, *range(x.ndim - 1, 1, -1))
+        places = positions(tuple(x.shape[axis] for axis in backwards), x.device).transpose(backwards)
+    values = x.detach()
+    for axis, slide in reversed(list(enumerate(slides, 2))):
+        candidates, sources = taps(values, axis, slide, -math.inf), taps(places, axis, slide, -1)
+        best = candidates.argmax(axis, keepdims=True)
+        chosen = take_along_axis(sources, best, axis).squeeze(axis)
+        values, places = candidates.max(axis), where(chosen < 0, sources.max(axis), chosen)  # never the padding
+    return places
+
+
+@operator("AveragePool")
+def average_pool(
+    x: Tensor,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: Ints,
+    count_include_pad: int,
+    ceil_mode: int = 0,
+    dilations: Lengths = None,
+    pads: Lengths = None,
+    strides: Lengths = None,
+) -> Tensor:
+    axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    return _pooled(_mean_with_pads if count_include_pad else _mean_inside, x, axes)
+
+
+@operator("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    auto_pad: AutoPad,
+    kernel_shape: Ints,
+    p: int,
+    ceil_mode: int = 0,
+    dilations: Lengths = None,
+    pads: Lengths = None,
+    strides: Lengths = None,
+) -> Tensor:
+    axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    sums = _pooled(_mean_with_pads, abs(x) ** p, [(slide, slide) for slide, _ in axes]) * math.prod(kernel_shape)
+    return where(sums == 0, 0, where(sums == 0, 1, sums) ** (1 / p))
+
+
+@operator("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return x.mean(range(2, x.ndim), keepdims=True)
+
+
+@operator("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return x.max(range(2, x.ndim), keepdims=True)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
+    return vector_norm(x, range(2, x.ndim), ord=p, keepdims=True)
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Fixed,
+    output_shape: Ints | None = None,
+    *,
+    kernel_shape: Ints,
+    pads: Lengths = None,
+    strides: Lengths = None,
+) -> Tensor:
+    pairs = zip(slides_of(x, kernel_shape, strides, pads, None), x.shape[2:], strict=True)
+    lengths = [(length - 1) * slide.stride + slide.size - slide.before - slide.after for slide, length in pairs]
+    canvas = zeros((*x.shape[:2], *lengths), x.dtype, x.device)
+    y = scatter_elements(canvas.flatten(), indices.flatten(), x.flatten(), axis=0).reshape(canvas.shape)
+    if not output_shape:
+        return y
+    return pad(y, [(0, wanted - length) for wanted, length in zip(output_shape, y.shape, strict=True)])

@@ -1,0 +1,204 @@
+"""From ONNX's messages to a `Graph`. The model's own functions are written out in place."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from lionet._engine.core.dtypes import DType
+from lionet._host.errors import DataError, UnsupportedError
+from lionet.onnx._import.graph import Graph, Node, in_order
+from lionet.onnx._import.reading import read_tensor
+from lionet.onnx._import.schemas import Schema, function_body, plain_domain, schema_of
+from lionet.onnx._import.table import Operator, Use
+from lionet.onnx._import.values import ELEMENT_TYPES, numpy_type, type_name
+
+MAX_NODES = 1_000_000  # with functions written out
+MAX_DEPTH = 64  # of functions within functions
+
+_Key: TypeAlias = tuple[str, str, str]  # a function's domain, name and overload
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What names mean in the model's graph, or in one call of a function."""
+
+    opsets: Mapping[str, int]
+    names: Mapping[str, str] = field(default_factory=dict)  # the function's parameters
+    prefix: str = ""  # for its other names
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name and self.names.get(name, self.prefix + name) for name in names)
+
+    def resolved(self, node: Any) -> dict[str, Any]:
+        """A node's attributes, with those that refer to the caller's replaced."""
+        found = {
+            item.name: self.attributes.get(item.ref_attr_name) if item.ref_attr_name else item
+            for item in node.attribute
+        }
+        return {name: item for name, item in found.items() if item is not None}
+
+
+def opsets_of(message: Any) -> dict[str, int]:
+    return {plain_domain(entry.domain): entry.version for entry in message.opset_import}
+
+
+def parse_model(model: Any, path: Path | None) -> Graph:
+    parser = _Parser(model.functions, path)
+    if parser.count(model.graph.node) > MAX_NODES:
+        raise DataError(f"it has more than {MAX_NODES:,} nodes once its functions are written out")
+    return parser.graph(model.graph, _Scope(opsets_of(model)))
+
+
+@functools.lru_cache(maxsize=256)
+def expansion(kind: str, opset: int, call: bytes, inputs: tuple[tuple[DType, tuple[int, ...]] | None, ...]) -> Graph:
+    """ONNX's own definition of a node, for inputs of these types and shapes."""
+    schema, node = schema_of(kind, opset), onnx.NodeProto.FromString(call)
+    assert schema is not None
+    types = [
+        onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(spec[0]), spec[1])
+        if spec
+        else onnx.TypeProto()
+        for spec in inputs
+    ]
+    function = function_body(schema, opset, call, [each.SerializeToString() for each in types])
+    if not function.node:
+        raise UnsupportedError("ONNX defines no way to compute it with these inputs and attributes")
+    scope = _Scope(opsets_of(function), attributes=schema.defaults | {item.name: item for item in node.attribute})
+    nodes = tuple(_Parser((), None).nodes(function.node, scope))
+    outputs = [formal for formal, actual in zip(function.output, node.output, strict=False) if actual]
+    return Graph(tuple(function.input), (), nodes, {}).cut(outputs)
+
+
+class _Parser:
+    def __init__(self, functions: Iterable[Any], path: Path | None) -> None:
+        self.path = path
+        self.functions = {(item.domain, item.name, item.overload): item for item in functions}
+        self.counts: dict[_Key, int] = {}
+        self.calls = itertools.count()
+
+    def count(self, nodes: Iterable[Any], callers: tuple[_Key, ...] = ()) -> int:
+        """How many nodes there are once functions are written out, found without doing so."""
+        total = 0
+        for node in nodes:
+            key = (node.domain, node.op_type, node.overload)
+            if key in self.functions and key not in self.counts:
+                if key in callers:
+                    raise DataError(f"its function {node.op_type!r} calls itself")
+                if len(callers) >= MAX_DEPTH:
+                    raise DataError(f"its functions are nested more than {MAX_DEPTH} deep")
+                self.counts[key] = self.count(self.functions[key].node, (*callers, key))
+            total += 1 + self.counts.get(key, 0) + sum(self.count(item.g.node, callers) for item in node.attribute)
+        return total
+
+    def graph(self, graph: Any, scope: _Scope) -> Graph:
+        if graph.sparse_initializer:
+            raise UnsupportedError("it has sparse initialisers, which are not supported")
+        names = scope.renamed(tensor.name for tensor in graph.initializer)
+        constants = {name: read_tensor(item, self.path) for name, item in zip(names, graph.initializer, strict=True)}
+        inputs = tuple(name for name in scope.renamed(item.name for item in graph.input) if name not in constants)
+        nodes = in_order(list(self.nodes(graph.node, scope)), {*inputs, *constants})
+        return Graph(inputs, scope.renamed(item.name for item in graph.output), nodes, constants)
+
+    def nodes(self, nodes: Iterable[Any], scope: _Scope) -> Iterator[Node]:
+        for node in nodes:
+            function = self.functions.get((node.domain, node.op_type, node.overload))
+            if function is None:
+                yield self.node(node, scope)
+                continue
+            prefix = f"{node.name or node.op_type}#{next(self.calls)}/"
+            names = dict.fromkeys(function.input, "")
+            names |= dict(zip(function.input, scope.renamed(node.input), strict=False))
+            names |= {own: name for own, name in zip(function.output, scope.renamed(node.output), strict=False) if name}
+            attributes = {item.name: item for item in function.attribute_proto} | scope.resolved(node)
+            opsets = {**scope.opsets, **opsets_of(function)}
+            yield from self.nodes(function.node, _Scope(opsets, names, prefix, attributes))
+
+    def node(self, message: Any, scope: _Scope) -> Node:
+        domain = plain_domain(message.domain)
+        kind, opset = f"{domain}.{message.op_type}" if domain else message.op_type, scope.opsets.get(domain, 0)
+        inputs, outputs = (_trimmed(scope.renamed(names)) for names in (message.input, message.output))
+        node = Node(message.name and scope.prefix + message.name, kind, opset, inputs, outputs)
+        schema = schema_of(kind, opset)
+        if schema is None or not schema.is_supported:
+            return replace(node, gaps=(f"the operator {kind} of opset {opset}",))
+
+        given = {name: item for name, item in scope.resolved(message).items() if not name.startswith("_")}
+        _check_form(node, schema, given)
+        attributes = {name: self.attribute(item, scope) for name, item in (schema.defaults | given).items()}
+        gaps = [f"{kind} with the attribute {name}" for name in given if name not in schema.attribute_types]
+        if schema.operator is not None:
+            attributes = _with_types(attributes, schema.operator)
+            gaps += [f"{kind} with {gap}" for gap in _attribute_gaps(attributes, schema.operator)]
+        return replace(
+            node,
+            attributes=attributes,
+            version=schema.version,
+            typed_like=schema.typed_like,
+            call=_as_call(node, given) if schema.is_function else b"",
+            gaps=tuple(dict.fromkeys(gaps)),
+        )
+
+    def attribute(self, item: Any, scope: _Scope) -> Any:
+        if item.type == item.GRAPH:
+            body = self.graph(item.g, scope)
+            return body.cut(body.outputs)
+        if item.type == item.TENSOR:
+            return read_tensor(item.t, self.path)
+        value = onnx.helper.get_attribute_value(item)
+        if item.type == item.STRINGS:
+            return [text.decode(errors="replace") for text in value]
+        return value.decode(errors="replace") if item.type == item.STRING else value
+
+
+def _trimmed(names: tuple[str, ...]) -> tuple[str, ...]:
+    return names[: max((place + 1 for place, name in enumerate(names) if name), default=0)]
+
+
+def _check_form(node: Node, schema: Schema, attributes: Mapping[str, Any]) -> None:
+    definition = schema.definition
+    lacks_one = any(not name for place, name in enumerate(node.inputs) if place in schema.required_inputs)
+    if lacks_one or not definition.min_input <= len(node.inputs) <= definition.max_input:
+        raise DataError(f"{node} has the inputs {list(node.inputs)}, which do not fit opset {node.opset}")
+    if len(node.outputs) > definition.max_output:
+        raise DataError(f"{node} has {len(node.outputs)} outputs, and can have only {definition.max_output}")
+    if missing := schema.required_attributes - attributes.keys():
+        raise DataError(f"{node} lacks the attribute {min(missing)}")
+    for name, item in attributes.items():
+        if schema.attribute_types.get(name, item.type) != item.type:
+            raise DataError(f"the attribute {name} of {node} has the wrong type")
+
+
+def _with_types(attributes: dict[str, Any], operator: Operator) -> dict[str, Any]:
+    """The attributes with types in the place of their numbers, of which 0 stands for none."""
+    codes = {name: code for name, code in attributes.items() if operator.by_name.get(name) is Use.TYPE}
+    return attributes | {name: numpy_type(code) if code else None for name, code in codes.items()}
+
+
+def _attribute_gaps(attributes: Mapping[str, Any], operator: Operator) -> Iterator[str]:
+    for name, value in attributes.items():
+        element = value.dtype if isinstance(value, np.ndarray) else value
+        if name not in operator.by_name:
+            yield f"the attribute {name}"
+        elif name in operator.choices and value not in operator.choices[name]:
+            yield f"{name}={value!r}"
+        elif isinstance(element, np.dtype) and element not in ELEMENT_TYPES:
+            yield f"elements of type {type_name(element)}"
+
+
+def _as_call(node: Node, attributes: Mapping[str, Any]) -> bytes:
+    """The node without its own names, so that equal ones share an expansion."""
+    domain, _, op_type = node.kind.rpartition(".")
+    inputs = [name and f"input{place}" for place, name in enumerate(node.inputs)]
+    outputs = [name and f"output{place}" for place, name in enumerate(node.outputs)]
+    call = onnx.NodeProto(op_type=op_type, domain=domain, input=inputs, output=outputs)
+    for name, item in attributes.items():
+        call.attribute.append(item)
+        call.attribute[-1].name = name
+    return bytes(call.SerializeToString())

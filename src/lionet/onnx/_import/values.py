@@ -1,0 +1,92 @@
+"""What flows along a graph's edges: tensors, arrays that are known on the host, sequences and absent values."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from lionet._array.operands import cast
+from lionet._array.shapes import broadcast_to
+from lionet._engine.core import dtypes
+from lionet._engine.core.constants import from_array
+from lionet._engine.core.device import Device
+from lionet._engine.core.dispatch import check_size
+from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.tensor import Tensor
+
+Flow: TypeAlias = Tensor | Array | list[Any] | None
+
+SMALL = 4096  # elements; a constant up to this size stays on the host, where it can decide shapes
+
+_CARRIERS: dict[DType, DType] = {
+    np.dtype(np.int8): dtypes.int32,
+    np.dtype(np.int16): dtypes.int32,
+    np.dtype(np.uint16): dtypes.int32,
+    np.dtype(np.uint32): dtypes.int64,
+}
+ELEMENT_TYPES = frozenset((*dtypes.ALL, *_CARRIERS))
+
+
+class Narrow(Tensor):
+    """Integers of a type that tensors do not have, carried in a wider one."""
+
+    __slots__ = ("element",)
+    element: DType
+
+
+def carrier(element: DType) -> DType:
+    """The type of the tensors that hold such elements."""
+    return _CARRIERS.get(element, element)
+
+
+def element_type(x: Tensor | Array) -> DType:
+    return x.element if isinstance(x, Narrow) else x.dtype
+
+
+def numpy_type(code: int) -> DType:
+    """The type that ONNX means by a number."""
+    if code not in onnx.helper.get_all_tensor_dtypes():
+        raise ValueError(f"{code} is not the number of an element type")
+    found: DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    return dtypes.as_dtype(found) if found in dtypes.ALL else found
+
+
+def type_name(element: DType) -> str:
+    return "string" if element.kind == "O" else str(element)
+
+
+def marked(x: Tensor, element: DType) -> Tensor:
+    """`x`, whose elements are known to fit `element`, as a tensor of that type."""
+    if element not in _CARRIERS:
+        return x
+    narrow = object.__new__(Narrow)
+    narrow._value, narrow._source, narrow.element = x._read(), None, element
+    return narrow
+
+
+def converted(x: Tensor, element: DType) -> Tensor:
+    """`x` in any element type. Integers that do not fit wrap around."""
+    if element_type(x) == element:
+        return x
+    if element not in _CARRIERS:
+        return x.detach() if x.dtype == element else cast(x, element)
+    low, high = dtypes.limits(element)
+    return marked(((cast(x, carrier(element)) - low) & (high - low)) + low, element)
+
+
+def to_device(array: Array, device: Device) -> Tensor:
+    """A tensor with the elements of `array`. Along axes that only repeat, it is a view too."""
+    compact = array[(..., *(slice(None if stride else 1) for stride in array.strides))]
+    x = from_array(compact.astype(carrier(array.dtype), copy=False), device)
+    return marked(broadcast_to(x, array.shape), array.dtype)
+
+
+def to_host(x: Tensor | Array, purpose: str = "needed a tensor's elements to decide a shape") -> Array:
+    """The elements of `x`. Under capture this raises if they can change from call to call."""
+    return x._elements(purpose).astype(element_type(x), copy=False) if isinstance(x, Tensor) else x
+
+
+def counting(name: str, count: int) -> Array:
+    """0, 1, ... count - 1, for a count that comes from a file."""
+    check_size(name, (count,), 8 * dtypes.int64.itemsize)  # callers make several arrays of this size
+    return np.arange(count)

@@ -1,0 +1,102 @@
+"""Telling a model's weights from its other constants, which an ONNX file does not do."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import Array
+from lionet.onnx._import import table
+from lionet.onnx._import.graph import Graph, Node
+from lionet.onnx._import.table import Use
+from lionet.onnx._import.values import SMALL
+
+_MASKING = 1e4  # additive masks hold minus this or less, and trained weights nothing near it
+_SHAPE_READERS = ("Shape", "Size")
+_WITHOUT_WEIGHTS = ("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss")  # of ONNX's functions
+
+
+def find_weights(graph: Graph) -> tuple[Graph, list[str], list[str]]:
+    """A graph that computes the same, and which of its constants are parameters and which are other state."""
+    graph, literals = _with_constants_lifted(graph)
+    graph, statistics = _with_own_statistics(graph)
+    direct, eventual = _uses(graph)
+    parameters, state = [], []
+    for name, array in graph.constants.items():
+        if name not in statistics and _is_weight(name, array, direct[name], eventual[name], name in literals):
+            parameters.append(name)
+        elif name in statistics or (array.size > SMALL and eventual[name].isdisjoint(table.SETTINGS)):
+            state.append(name)
+    return graph, parameters, state
+
+
+def _is_weight(name: str, array: Array, direct: set[Use], eventual: set[Use], is_literal: bool) -> bool:
+    if not dtypes.is_float(array.dtype) or array.size == 0 or not eventual.isdisjoint(table.SETTINGS):
+        return False
+    if Use.WEIGHT in direct:
+        return True
+    if is_literal or eventual.isdisjoint((Use.WEIGHT, Use.DATA, Use.ANYTHING)):
+        return False
+    if name.endswith(("weight", "bias")) and array.ndim == 1:
+        return True
+    with np.errstate(invalid="ignore"):
+        return array.size > 1 and float(array.min()) > -0.99 * _MASKING and bool(np.isfinite(array.max()))
+
+
+def _with_constants_lifted(graph: Graph) -> tuple[Graph, set[str]]:
+    """Make constants of Constant nodes, and of copies: exporters store equal weights once, though they are separate."""
+    constants, literals, nodes = dict(graph.constants), set(), []
+    for node in graph.nodes:
+        if node.kind == "Constant" and "value" in node.attributes:
+            constants[node.outputs[0]] = node.attributes["value"]
+            literals.add(node.outputs[0])
+        elif node.kind == "Identity" and node.inputs[0] in graph.constants:
+            constants[node.outputs[0]] = constants[node.inputs[0]]
+        else:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants), literals
+
+
+def _with_own_statistics(graph: Graph) -> tuple[Graph, set[str]]:
+    """Give each batch norm running statistics that it can write to without disturbing another node."""
+    readers = Counter(name for node in graph.nodes for name in node.reads)
+    constants, statistics, nodes = dict(graph.constants), set(), []
+    for node in graph.nodes:
+        inputs = list(node.inputs)
+        for place, name in enumerate(node.inputs):
+            if name in constants and _use(node, place) is Use.STATISTIC:
+                if readers[name] > 1:
+                    readers[name] -= 1
+                    inputs[place] = f"{node.outputs[0]}.{('running_mean', 'running_var')[place - 3]}"
+                    constants[inputs[place]] = constants[name]
+                statistics.add(inputs[place])
+        nodes.append(replace(node, inputs=tuple(inputs)))
+    return replace(graph, nodes=tuple(nodes), constants=constants).cut(graph.outputs), statistics
+
+
+def _use(node: Node, place: int) -> Use:
+    operator = table.find(node.kind, node.version)
+    if operator is None:
+        return Use.FIXED if place and node.kind in _WITHOUT_WEIGHTS else Use.DATA
+    return operator.use(place)
+
+
+def _uses(graph: Graph) -> tuple[dict[str, set[Use]], dict[str, set[Use]]]:
+    """How each value is used: directly, and by the time that what is computed from it meets the model's data."""
+    varying = {name for part in graph.with_bodies() for name in part.inputs}
+    nodes = [node for part in graph.with_bodies() for node in part.nodes]
+    for node in nodes:
+        if node.kind not in _SHAPE_READERS and not varying.isdisjoint(node.reads):
+            varying.update(node.outputs)
+
+    direct: dict[str, set[Use]] = defaultdict(set)
+    eventual: dict[str, set[Use]] = defaultdict(set, {name: {Use.DATA} for name in graph.outputs})
+    for node in reversed(nodes):
+        later = {use for name in node.outputs for use in eventual[name]}
+        for place, name in enumerate(node.inputs):
+            use = _use(node, place)
+            passes_on = use in (Use.DATA, Use.WEIGHT, Use.ANYTHING) and varying.isdisjoint(node.outputs)
+            direct[name].add(use)
+            eventual[name] |= later if passes_on else {use}
+    return direct, eventual
