@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Spec, Value
 from lionet._host import settings
-from lionet._host.errors import DeviceError
+from lionet._host.errors import DeviceError, MissingExtraError
 
 if TYPE_CHECKING:
     from lionet._engine.core.ir import Graph
@@ -61,11 +62,20 @@ class Device(ABC):
         """The measured best rate of float32 operations a second, where the device can tell."""
         return None
 
+    def memory_info(self) -> tuple[int, int] | None:
+        """The free and the total bytes of a device that has memory of its own."""
+        return None
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for all that has been started. Only a clock needs this: reading a tensor waits by itself."""
+
     def __repr__(self) -> str:
         return self.name
 
     def __eq__(self, other: object) -> bool:
-        return self is other or self.name == other
+        if isinstance(other, str):
+            return self.name in (other, f"{other}:0")
+        return self is other or (isinstance(other, Device) and self.name == other.name)
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -76,7 +86,16 @@ class Device(ABC):
 
 DeviceLike: TypeAlias = Device | str | None
 
+
+class Kind(NamedTuple):
+    """Devices that are numbered, such as `cuda:1`. The kind's bare name means the first."""
+
+    open: Callable[[int], Device]
+    count: Callable[[], int]  # raises if the extra or the driver is missing
+
+
 _factories: dict[str, Callable[[], Device]] = {}
+_kinds: dict[str, Kind] = {}
 _devices: dict[str, Device] = {}
 _opening = threading.Lock()
 
@@ -85,16 +104,53 @@ def register_device(name: str, factory: Callable[[], Device]) -> None:
     _factories[name] = factory
 
 
+def register_kind(name: str, kind: Kind) -> None:
+    _kinds[name] = kind
+
+
+def count_devices(kind: str) -> int:
+    """How many devices of a kind, such as "cuda", can be used: none where its extra or its driver is missing."""
+    if kind in _factories:
+        return 1
+    if kind not in _kinds:
+        raise DeviceError(f"there is no kind of device {kind!r}; choose from {', '.join([*_factories, *_kinds])}")
+    try:
+        return _kinds[kind].count()
+    except (DeviceError, MissingExtraError):
+        return 0
+
+
 def get_device(device: DeviceLike = None) -> Device:
     """The device with that name; with none, the one that LIONET_DEVICE names."""
     if isinstance(device, Device):
         return device
     name = settings.device_name() if device is None else device
-    if not isinstance(name, str) or name not in _factories:
+    if isinstance(name, str) and name in _devices:
+        return _devices[name]
+    full_name = _full_name(name) if isinstance(name, str) else None
+    if full_name is None:
         origin = " (from LIONET_DEVICE)" if device is None else ""
-        raise DeviceError(f"there is no device {name!r}{origin}; choose from {', '.join(_factories)}")
-    if name not in _devices:
-        with _opening:
-            if name not in _devices:
-                _devices[name] = _factories[name]()
-    return _devices[name]
+        choices = ", ".join([*_factories, *(f"{kind}[:N]" for kind in _kinds)])
+        raise DeviceError(f"there is no device {name!r}{origin}; choose from {choices}")
+    with _opening:
+        if full_name not in _devices:
+            _devices[full_name] = _open(full_name)
+        return _devices.setdefault(name, _devices[full_name])
+
+
+def _full_name(name: str) -> str | None:
+    if name in _factories:
+        return name
+    match = re.fullmatch(r"(\w+)(?::([0-9]{1,9}))?", name)
+    return f"{match[1]}:{int(match[2] or 0)}" if match and match[1] in _kinds else None
+
+
+def _open(name: str) -> Device:
+    if name in _factories:
+        return _factories[name]()
+    kind, _, index = name.partition(":")
+    count = _kinds[kind].count()
+    if int(index) >= count:
+        found = ", ".join(f"{kind}:{each}" for each in range(count)) or f"no {kind} device"
+        raise DeviceError(f"there is no device {name!r}; this machine has {found}")
+    return _kinds[kind].open(int(index))
