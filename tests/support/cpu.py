@@ -13,7 +13,7 @@ from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.products import blocking
 from lionet._engine.devices.cpu.kernels.products.estimate import Estimate
 from lionet._engine.devices.cpu.runtime import segments, threads
-from lionet._engine.devices.cpu.runtime.memory import Block, Chunk
+from lionet._engine.devices.planned.memory import Block, Chunk
 from lionet._engine.graph import arena, jobs, planning
 
 PAGE = mmap.PAGESIZE

@@ -19,8 +19,8 @@ system.around_fork(_compiling.acquire, _compiling.release, _compiling.release)
 
 class _Kernels:
     def __init__(self) -> None:
-        from lionet._engine.devices.cpu.codegen.cache import DiskCache
         from lionet._engine.devices.cpu.codegen.compiler import Compiler  # slow to import
+        from lionet._engine.devices.planned.cache import DiskCache
         from lionet.data import _pixel_kernels
 
         compiler = Compiler(DiskCache(settings.cache_folder() / "kernels"), threads=1)

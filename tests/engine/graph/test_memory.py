@@ -11,7 +11,7 @@ import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._compile.call import Call
 from lionet._engine.core.device import get_device
-from lionet._engine.devices.cpu.runtime import shelf
+from lionet._engine.devices.planned import shelf
 from lionet._engine.graph import recompute
 from lionet._engine.graph.jobs import lifetimes
 

@@ -37,6 +37,7 @@ class Device(ABC):
     """A place where tensors are kept and ops are run."""
 
     name: str
+    has_float64 = True  # without it, whatever computes in that type runs in NumPy, on the host
 
     @abstractmethod
     def upload(self, array: Array) -> Value:

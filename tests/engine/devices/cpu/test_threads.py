@@ -9,7 +9,7 @@ import lionet as ln
 from lionet import losses, optim, zoo
 from lionet._compile.call import Call
 from lionet._engine.devices.cpu.codegen.target import AVX2
-from lionet._engine.devices.cpu.kernels.recipe import Fallback
+from lionet._engine.devices.planned.work import Fallback
 
 
 def training_step(name, shape, device):

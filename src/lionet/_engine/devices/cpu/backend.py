@@ -1,6 +1,5 @@
 """Which kernel carries out which op, and what each needs of its inputs."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,8 +13,9 @@ from lionet._engine.devices.cpu.cookbook import Cookbook
 from lionet._engine.devices.cpu.kernels import copying, elements
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
 from lionet._engine.devices.cpu.kernels.products import matmul
-from lionet._engine.devices.cpu.kernels.recipe import Fallback, Options, Recipe, Work
+from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe
 from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, folding, pooling
+from lionet._engine.devices.planned.work import Work, fallback
 from lionet._engine.graph.formula import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 from lionet._engine.ops.elementwise import Elementwise, Position
@@ -108,16 +108,8 @@ def _write_recipe(recipe: Recipe, fusion: Fusion) -> None:
     if op is None:
         pointwise(recipe, fusion.epilogue, fusion.order)
     elif not fusion.is_native:
-        _fall_back(recipe, op, fusion)
+        recipe.works.append(fallback(op, fusion))
     elif isinstance(op, ConvOp) and depthwise.applies(op, fusion):
         _DEPTHWISE_KERNELS[type(op)](recipe, op, fusion)
     else:
         _KERNELS[type(op)](recipe, op, fusion)
-
-
-def _fall_back(recipe: Recipe, op: Op, fusion: Fusion) -> None:
-    inputs = tuple((operand.shape, operand.plain) for operand in fusion.operands if operand.plain)
-    outputs = tuple((fusion.epilogue.shape, store.target) for store in fusion.epilogue.stores)
-    reads, writes = (tuple(access.slot or 0 for _, access in side) for side in (inputs, outputs))
-    nbytes = sum(math.prod(shape) * access.dtype.itemsize for shape, access in (*inputs, *outputs))
-    recipe.works.append(Fallback(op.name, 1, reads, writes, 0, nbytes, op, inputs, outputs))

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from lionet._engine.devices.cpu.codegen.builder import FUNCTION_NAME
-from lionet._engine.devices.cpu.codegen.cache import DiskCache
 from lionet._engine.devices.cpu.codegen.machine import Machine, host_identity
+from lionet._engine.devices.planned.cache import DiskCache
 from lionet._host import system
 from lionet._host.errors import DeviceError
 

@@ -11,15 +11,18 @@ from typing import TypeAlias
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.layout import dense_strides
-from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.builder import Builder
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.codegen.target import LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
+from lionet._engine.devices.planned.storage import ARENA
+from lionet._engine.devices.planned.work import Work
+from lionet._engine.devices.planned.work import ceil_div as ceil_div
+from lionet._engine.devices.planned.work import round_up as round_up
 from lionet._engine.graph.formula import Access
 
-FAULT_WORDS = 3  # the table begins with a fault: the arguments of the launch that found it, a value, a position
+FAULT_WORDS = ARENA  # the table begins with a fault: the arguments of the launch that found it, a value, a position
 
 
 @dataclass(frozen=True)
@@ -40,34 +43,11 @@ Argument: TypeAlias = int | Code | BufferAddress
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
-    name: str
-    tasks: int
-    reads: tuple[int, ...]
-    writes: tuple[int, ...]
-    flops: int
-    nbytes: int
-
-    @property
-    def cost(self) -> float:
-        return 2000 + self.flops / 50 + self.nbytes / 4  # roughly, in cycles
-
-
-@dataclass(frozen=True, eq=False)
 class Launch(Work):
     code: Code
     arguments: tuple[Argument, ...]
     scratch_bytes: int
     explain_fault: Callable[[int, int], Exception] | None
-
-
-@dataclass(frozen=True, eq=False)
-class Fallback(Work):
-    """An op that has no kernel, and runs in NumPy."""
-
-    op: Op
-    inputs: tuple[tuple[Shape, Access], ...]
-    outputs: tuple[tuple[Shape, Access], ...]
 
 
 class Kernel(Builder):
@@ -162,14 +142,6 @@ class Recipe:
         self.works.append(
             Launch(name, tasks, reads, writes, flops, nbytes, code, arguments, k.scratch_bytes, k.explain_fault)
         )
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size
 
 
 def unravel(flat: Index, lengths: Sequence[Index]) -> list[Index]:

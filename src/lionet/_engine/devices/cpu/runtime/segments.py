@@ -14,29 +14,18 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.devices.cpu.codegen.compiler import Code
-from lionet._engine.devices.cpu.kernels.recipe import FAULT_WORDS, BufferAddress, Fallback, Launch
+from lionet._engine.devices.cpu.kernels.recipe import FAULT_WORDS, BufferAddress, Launch
 from lionet._engine.devices.cpu.runtime import workers
-from lionet._engine.devices.cpu.runtime.storage import strided_array
+from lionet._engine.devices.planned.storage import ARENA, Table, extent, strided_array
+from lionet._engine.devices.planned.work import Fallback
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.formula import Access
-from lionet._engine.graph.jobs import Buffer, Job
+from lionet._engine.graph.jobs import Job
 from lionet._host.interrupts import uninterrupted
 
 if TYPE_CHECKING:
     from lionet._engine.devices.cpu.device import CpuDevice
-
-ARENA = FAULT_WORDS  # its place in the table
-
-
-class Table:
-    """The addresses that can change from call to call: the arena's, and those of the buffers outside it."""
-
-    def __init__(self, buffers: Sequence[Buffer]) -> None:
-        self.places = {buffer: place for place, buffer in enumerate(buffers, ARENA + 1)}
-        array = np.zeros(ARENA + 1 + len(buffers), np.int64)
-        self.words = array.data
-        self.address = array.ctypes.data
 
 
 class Runner:
@@ -51,9 +40,7 @@ class Runner:
             self._segments += [_Segment(self, run)] if is_native else run
 
     def locate(self, job: Job, slot: int) -> tuple[int, int]:
-        """The word of the table that a slot's address is counted from, and how many bytes from there it lies."""
-        buffer, offset = job.slots[slot]
-        return (self.table.places[buffer], offset) if buffer.external else (ARENA, self.arena.offsets[buffer] + offset)
+        return self.table.locate(job.slots[slot], self.arena)
 
     def run(self, times: list[KernelTime] | None) -> None:
         if self.arena.nbytes:
@@ -80,13 +67,8 @@ class Runner:
         for step in steps:
             self._run(step)
             instants.append(time.perf_counter())
-        return [
-            KernelTime(
-                work.name, job.scope, end - start, work.flops, work.nbytes, work.tasks, isinstance(work, Fallback)
-            )
-            for job, (start, end) in zip(self.jobs, itertools.pairwise(instants), strict=True)
-            for work in [job.work]
-        ]
+        spans = zip(self.jobs, itertools.pairwise(instants), strict=True)
+        return [job.work.timed(job.scope, end - start) for job, (start, end) in spans]
 
     def _fall_back(self, job: Job) -> None:
         work: Fallback = job.work
@@ -99,11 +81,7 @@ class Runner:
     def _array(self, job: Job, shape: Shape, access: Access) -> Array:
         assert access.slot is not None
         place, offset = self.locate(job, access.slot)
-        extents = [
-            (length - 1) * stride * access.dtype.itemsize for length, stride in zip(shape, access.strides, strict=True)
-        ]
-        before = -sum(extent for extent in extents if extent < 0)
-        nbytes = sum(map(abs, extents)) + access.dtype.itemsize
+        before, nbytes = extent(Spec(shape, access.dtype), access.strides)
         memory = (ctypes.c_uint8 * nbytes).from_address(self.table.words[place] + offset - before)
         return strided_array(np.ctypeslib.as_array(memory), before, Spec(shape, access.dtype), access.strides)
 

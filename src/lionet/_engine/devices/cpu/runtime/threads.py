@@ -11,7 +11,7 @@ import numpy as np
 from lionet._engine.devices.cpu.codegen.compiler import Compiler, keep_forever
 from lionet._engine.devices.cpu.codegen.target import is_x86
 from lionet._engine.devices.cpu.runtime import workers
-from lionet._engine.devices.cpu.runtime.memory import new_chunk
+from lionet._engine.devices.planned.memory import new_chunk
 from lionet._host import system
 from lionet._host.errors import OutOfMemoryError
 

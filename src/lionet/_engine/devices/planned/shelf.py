@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Collection
 from typing import NamedTuple
 
-from lionet._engine.devices.cpu.runtime.memory import Block
+from lionet._engine.devices.planned.memory import Block
 
 ALWAYS_KEPT = 2  # for one model: say, a full batch's and a last batch's
 MOST_BYTES = 128 << 20  # beyond those

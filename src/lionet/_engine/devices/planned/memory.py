@@ -2,11 +2,11 @@
 
 import threading
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
 from lionet._host import system
 from lionet._host.errors import OutOfMemoryError
 
@@ -16,7 +16,7 @@ ALWAYS_KEPT = 32 << 20
 
 
 class Chunk(NamedTuple):
-    memory: Array  # of bytes
+    memory: Any  # what keeps it allocated: on the host, an array of bytes
     address: int
     nbytes: int
 
@@ -36,7 +36,9 @@ class Block:
 
 
 class MemoryPool:
-    def __init__(self) -> None:
+    def __init__(self, source: Callable[[int], Chunk], capacity: int | None, owner: str = "this machine") -> None:
+        """`source` raises a MemoryError when it has no more. `owner` is what has the `capacity`, in messages."""
+        self._source, self._capacity, self._owner = source, capacity, owner
         self.lock = threading.RLock()
         self._returned: deque[Chunk] = deque()
         self._free: dict[int, list[Chunk]] = {}
@@ -46,10 +48,7 @@ class MemoryPool:
         """With `any_larger`, a free block of any greater size will do: for memory that is soon given back."""
         size = _size_class(nbytes)
         with self.lock:
-            while self._returned:
-                chunk = self._returned.popleft()
-                self._free.setdefault(chunk.nbytes, []).append(chunk)
-                self._in_use -= chunk.nbytes
+            self._collect()
             if any_larger and not self._free.get(size):
                 size = min((each for each, chunks in self._free.items() if chunks and each > size), default=size)
             chunks = self._free.get(size)
@@ -57,18 +56,34 @@ class MemoryPool:
             self._in_use += size
         return Block(chunk, self._returned)
 
+    def spare_bytes(self) -> int:
+        """How much is held for later use."""
+        with self.lock:
+            self._collect()
+            return self._held - self._in_use
+
+    def _collect(self) -> None:
+        while self._returned:
+            chunk = self._returned.popleft()
+            self._free.setdefault(chunk.nbytes, []).append(chunk)
+            self._in_use -= chunk.nbytes
+
     def _grow(self, size: int) -> Chunk:
-        machine = system.physical_memory()
-        if machine is not None and size > machine:
-            raise OutOfMemoryError(f"cannot allocate {_gigabytes(size)}: this machine has {_gigabytes(machine)}")
+        if self._capacity is not None and size > self._capacity:
+            raise OutOfMemoryError(
+                f"cannot allocate {_gigabytes(size)}: {self._owner} has {_gigabytes(self._capacity)}"
+            )
         self._trim(int(SLACK * max(self._peak, self._in_use + size)) + ALWAYS_KEPT - size)
         try:
-            chunk = new_chunk(size)
-        except (MemoryError, OSError, OverflowError):
-            self._trim(0)
+            chunk = self._source(size)
+        except (MemoryError, OSError, OverflowError) as error:
+            if self._held > self._in_use:
+                self._trim(0)
+                return self._grow(size)
+            reason = f" ({error.message})" if isinstance(error, OutOfMemoryError) else ""
             raise OutOfMemoryError(
-                f"cannot allocate {_gigabytes(size)} with {_gigabytes(self._in_use)} in use. Use a smaller batch, or "
-                "give ln.compile a memory_limit."
+                f"cannot allocate {_gigabytes(size)} on {self._owner} with {_gigabytes(self._in_use)} in use{reason}. "
+                "Use a smaller batch, or give ln.compile a memory_limit."
             ) from None
         self._held += size
         self._peak = max(self._peak, self._in_use + size)

@@ -1,22 +1,21 @@
-"""A plan, bound to machine code and to the memory of one call after another."""
+"""A plan, bound to kernels and to the memory of one call after another."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from lionet._engine.core.device import Program
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Value, next_stamp
-from lionet._engine.devices.cpu.runtime.segments import Runner, Table
-from lionet._engine.devices.cpu.runtime.storage import Pooled
+from lionet._engine.devices.planned.storage import Pooled, Table
 from lionet._engine.graph.plan import Plan
 from lionet._host.errors import DeviceError
 
 if TYPE_CHECKING:
-    from lionet._engine.devices.cpu.device import CpuDevice
+    from lionet._engine.devices.planned.device import PlannedDevice
 
 
 def _references(values: list[Any], index: int) -> int:
@@ -26,14 +25,19 @@ def _references(values: list[Any], index: int) -> int:
 _HELD_BY_ONE_HANDLE = _references([object()], 0) + 1
 
 
-class CpuProgram(Program):
-    def __init__(self, device: CpuDevice, plan: Plan) -> None:
+class Runner(Protocol):
+    def run(self, times: list[KernelTime] | None) -> None: ...
+
+
+class PlannedProgram(Program):
+    def __init__(self, device: PlannedDevice, plan: Plan) -> None:
         self.device = device
         self.plan = plan
         ports = [*plan.arguments, *plan.state, *(port for port, _ in plan.constants), *plan.outputs]
-        self.table = table = Table([*(port.buffer for port in ports), *plan.prepared])
-        self._prelude = Runner(device, plan.prelude, plan.prelude_arena, table) if plan.prelude else None
-        self._main = Runner(device, plan.jobs, plan.arena, table)
+        passing = {port.buffer for port in (*plan.arguments, *plan.outputs)}
+        self.table = table = Table([*(port.buffer for port in ports), *plan.prepared], passing)
+        self._prelude = device.runner(plan.prelude, plan.prelude_arena, table) if plan.prelude else None
+        self._main = device.runner(plan.jobs, plan.arena, table)
         self._prelude_is_due = False
 
         self._arguments = [(port, table.places[port.buffer]) for port in plan.arguments]

@@ -1,0 +1,51 @@
+"""What a job does: launch a kernel of the device's own kind, or fall back on NumPy."""
+
+import math
+from dataclasses import dataclass
+
+from lionet._engine.core.op import Op
+from lionet._engine.core.timing import KernelTime
+from lionet._engine.core.value import Shape
+from lionet._engine.graph.formula import Access, Fusion
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    name: str
+    tasks: int
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    flops: int
+    nbytes: int
+
+    @property
+    def cost(self) -> float:
+        return 2000 + self.flops / 50 + self.nbytes / 4  # roughly, in cycles
+
+    def timed(self, layer: str, seconds: float) -> KernelTime:
+        return KernelTime(self.name, layer, seconds, self.flops, self.nbytes, self.tasks, isinstance(self, Fallback))
+
+
+@dataclass(frozen=True, eq=False)
+class Fallback(Work):
+    """An op that has no kernel, and runs in NumPy."""
+
+    op: Op
+    inputs: tuple[tuple[Shape, Access], ...]
+    outputs: tuple[tuple[Shape, Access], ...]
+
+
+def fallback(op: Op, fusion: Fusion) -> Fallback:
+    inputs = tuple((operand.shape, operand.plain) for operand in fusion.operands if operand.plain)
+    outputs = tuple((fusion.epilogue.shape, store.target) for store in fusion.epilogue.stores)
+    reads, writes = (tuple(access.slot or 0 for _, access in side) for side in (inputs, outputs))
+    nbytes = sum(math.prod(shape) * access.dtype.itemsize for shape, access in (*inputs, *outputs))
+    return Fallback(op.name, 1, reads, writes, 0, nbytes, op, inputs, outputs)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
