@@ -175,3 +175,4 @@ class Fusion:
     slots: int
     is_native: bool  # whether the device has a kernel for the op
     steady: tuple[bool, ...]  # for each operand, whether it seldom changes, so that preparing it costs nothing
+    in_loop: bool = False  # whether it is part of a scan's step

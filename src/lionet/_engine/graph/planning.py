@@ -1,6 +1,7 @@
 """From a captured graph to a plan: all the passes, in order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from lionet._engine.core.device import Device
@@ -94,7 +95,7 @@ def _plan(
             constants += step.constants
             continue
         fusion, symbols = describe(group, grouping, needed, steady)
-        works, sizes = backend.lower(fusion)
+        works, sizes = backend.lower(replace(fusion, in_loop=True) if is_step else fusion)
         slots = [*(slot(*each) for each in symbols), *((Buffer(nbytes), 0) for nbytes in sizes)]
         jobs += [Job(work, slots, node.scope, is_pinned=node.op.has_effects) for work in works]
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.devices.cpu.kernels.products.estimate import STRIP, Estimate, Problem, Supply, Ways
+from lionet._engine.devices.cpu.kernels.products.estimate import STRIP, WORKING_BYTES, Estimate, Problem, Supply, Ways
 from lionet._engine.devices.cpu.kernels.products.microkernel import tile_heights
 from lionet._engine.devices.cpu.kernels.recipe import ceil_div, round_up
 
 USUAL_THREADS = 2
+FEWEST_OWN_ROWS = 12  # with less, a thread would wait for the right factor
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,22 @@ def rate(problem: Problem) -> float:
 def choose(problem: Problem, threads: int) -> Blocking:
     _, depth, splits = _summation(problem)
     ways = _ways(problem, [(depth, splits)])
+    if rows := _own_rows(problem, threads):
+        widths = np.full_like(ways.columns, problem.columns)
+        ways = ways._replace(rows=np.full_like(ways.rows, rows), columns=widths)
     cycles = Estimate(problem, ways).cycles(threads)
     best = np.unravel_index(cycles.argmin(), cycles.shape)
     way = Ways(*(int(np.broadcast_to(each, cycles.shape)[best]) for each in ways))
     return Blocking(way.rows, way.columns, way.tile_vectors, depth, splits, Supply(way.left), Supply(way.right))
+
+
+def _own_rows(problem: Problem, threads: int) -> int | None:
+    """In a recurrent step, each thread does best to keep to its own samples, which then never leave its cache."""
+    rows = round_up(ceil_div(problem.rows, threads), 4)
+    is_plain = problem.batches == 1 and not (problem.has_reductions or problem.left_is_transposed)
+    is_shared_cheaply = problem.right.is_steady and problem.right.nbytes <= WORKING_BYTES
+    is_even = FEWEST_OWN_ROWS <= rows <= 2 * STRIP and rows * threads == problem.rows
+    return rows if problem.in_loop and is_plain and is_shared_cheaply and is_even else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -70,6 +70,7 @@ class Problem:
     left_is_transposed: bool  # whether its vectors run along the rows rather than the depth
     has_reductions: bool
     target: Target
+    in_loop: bool = False
 
     @property
     def grain(self) -> int:

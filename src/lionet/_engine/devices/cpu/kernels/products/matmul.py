@@ -42,7 +42,8 @@ def matmul(recipe: Recipe, op: MatMul, fusion: Fusion) -> None:
     left_is_transposed = lies_transposed(a) and len(a.shape) == batch_axes + 2
     factors = (_swapped(a) if left_is_transposed else a, b, result)
     left, right, product = (Matrix(formula, lanes, batch_axes) for formula in factors)
-    multiply(recipe, [Product("matmul", left, right, product, left_is_transposed, (steady[0], steady[1]))], flops)
+    whole = Product("matmul", left, right, product, left_is_transposed, (steady[0], steady[1]), fusion.in_loop)
+    multiply(recipe, [whole], flops)
 
 
 def _swapped(formula: Formula) -> Formula:

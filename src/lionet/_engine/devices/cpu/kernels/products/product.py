@@ -39,6 +39,7 @@ class Product:
     result: Result
     left_is_transposed: bool = False
     steady: tuple[bool, bool] = (False, False)
+    in_loop: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -60,6 +61,7 @@ class Product:
             self.left_is_transposed,
             bool(result.formula.reductions),
             recipe.target,
+            self.in_loop,
         )
 
     def _left_can_stay(self) -> bool:
