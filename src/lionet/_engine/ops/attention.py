@@ -1,7 +1,8 @@
 """Attention, which stays named until a device lowers it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +17,10 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
 from lionet._engine.ops.elementwise import Position, Where
-from lionet._engine.ops.views import broadcast_shapes, unbroadcast
+from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, filled, unbroadcast
+
+BLOCK = 64  # queries, or a multiple of it
+MOST_BLOCKS = 4
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -41,6 +45,7 @@ class Attention(Composite):
     samples = (
         Sample((2, 3, 5, 4), (2, 3, 5, 4), (2, 3, 5, 4), scale=0.5, causal=True),
         Sample((2, 3, 4), (1, 19, 4), (19, 6), (3, 19), scale=0.3, causal=False),
+        Sample((2, 70, 3), (70, 3), (2, 70, 2), (2, 1, 70), scale=0.7, causal=True),
     )
 
     def infer(self, q: Spec, k: Spec, v: Spec, *mask: Spec) -> tuple[Spec, Spec]:
@@ -64,8 +69,15 @@ class Attention(Composite):
         return weights @ v, weights
 
     def decompose(self, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> tuple[Tensor, Tensor]:
-        weights = self.weights(q, k, *mask)
-        return (weights @ _widened(v)).astype(v.dtype), weights
+        blocks = _Blocks.of(q, k, self.causal)
+        masks = [Broadcast(broadcast_shapes(self.name, each.shape, blocks.shape))(each) for each in mask]
+        parts = []
+        for rows, seen in blocks.rows():
+            products = _widened(q)[..., rows, :] @ _widened(k)[..., seen, :].mT
+            own_masks = (each[..., rows, seen] for each in masks)
+            parts.append(_masked_softmax(products, *own_masks, scale=self.scale, causal=self.causal, first=rows.start))
+        weights = blocks.joined(parts)
+        return blocks.times(weights, _widened(v)).astype(v.dtype), weights
 
     def weights(self, q: Tensor, k: Tensor, *mask: Tensor) -> Tensor:
         """How much each query takes of each key's value, in the working type."""
@@ -78,29 +90,79 @@ class Attention(Composite):
         (dy,), (q, k, v, *mask) = dys, xs
         assert dy is not None
         trained_mask = next((each.shape for each in mask if each.requires_grad), None)
-        grads = apply(Fused(_attention_grad, (("scale", self.scale), ("mask", trained_mask))), dy, q, k, v, *ys)
+        grads = apply(Fused(_attention_grad, (("op", self), ("mask", trained_mask))), dy, q, k, v, *ys)
         return [*grads, None][: len(xs)]
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         return results[1].size * (2 * inputs[0].shape[-1] + 5) + 2 * results[0].size * inputs[1].shape[-2]
 
 
-def _masked_softmax(products: Tensor, *mask: Tensor, scale: float, causal: bool) -> Tensor:
+@dataclass(frozen=True)
+class _Blocks:
+    """A matrix (queries, keys), cut so that products skip most of the zeros that `causal` leaves above its diagonal."""
+
+    shape: Shape
+    size: int
+
+    @staticmethod
+    def of(q: Tensor, k: Tensor, causal: bool) -> "_Blocks":
+        queries, keys = q.shape[-2], k.shape[-2]
+        size = BLOCK * math.ceil(keys / (BLOCK * MOST_BLOCKS)) if causal and queries == keys else max(queries, keys)
+        return _Blocks((queries, keys), size)
+
+    def rows(self) -> list[tuple[slice, slice]]:
+        """Each block of queries, with the keys that it sees."""
+        starts = range(0, max(self.shape[0], 1), self.size)
+        return [(slice(start, start + self.size), slice(start + self.size)) for start in starts]
+
+    def joined(self, parts: Iterable[Tensor]) -> Tensor:
+        """The whole matrix, from what each block of queries sees."""
+        keys = self.shape[1]
+        return _join([_join([x, filled(0, x, (*x.shape[:-1], keys - x.shape[-1]))], -1) for x in parts], -2)
+
+    def times(self, matrix: Tensor, x: Tensor, scale: float | None = None) -> Tensor:
+        return _join([_scaled(matrix[..., rows, seen] @ x[..., seen, :], scale) for rows, seen in self.rows()], -2)
+
+    def transposed_times(self, matrix: Tensor, x: Tensor, scale: float | None = None) -> Tensor:
+        products = (matrix[..., keys.start :, keys].mT @ x[..., keys.start :, :] for keys, _ in self.rows())
+        return _join([_scaled(product, scale) for product in products], -2)
+
+
+def _join(parts: list[Tensor], axis: int) -> Tensor:
+    parts = [part for part in parts if part.shape[axis]] or parts[:1]
+    return parts[0] if len(parts) == 1 else Concat(axis % parts[0].ndim)(*parts)
+
+
+def _scaled(x: Tensor, scale: float | None) -> Tensor:
+    return x if scale is None else x * scale
+
+
+def _masked_softmax(products: Tensor, *mask: Tensor, scale: float, causal: bool, first: int = 0) -> Tensor:
+    """`first` is the position of the first query."""
     scores = sum(map(_widened, mask), products * scale)
     if causal:
         queries, keys = scores.shape[-2:]
         query, key = (apply(Position(shape), device=scores.device)[0] for shape in ((queries, 1), (keys,)))
-        scores = _replaced(scores, key > query, -math.inf)
+        scores = _replaced(scores, key > query + first, -math.inf)
     top = scores.detach().max(-1, keepdims=True)
     is_blind = top == -math.inf
     weights = (scores - _replaced(top, is_blind, 0)).exp()
     return weights * (1 / _replaced(weights.sum(-1, keepdims=True), is_blind, 1))
 
 
-def _attention_grad(*tensors: Tensor, scale: float, mask: Shape | None) -> list[Tensor]:
+def _attention_grad(*tensors: Tensor, op: Attention, mask: Shape | None) -> list[Tensor]:
     dy, q, k, v, y, weights = map(_widened, tensors)
     # Softmax's gradient needs the weighted mean of each row of dy @ v.mT, which is this far shorter sum.
-    dscores = weights * (dy @ v.mT - (dy * y).sum(-1, keepdims=True))
-    grads = [(dscores @ k * scale, q.shape), (dscores.mT @ q * scale, k.shape), (weights.mT @ dy, v.shape)]
+    means = (dy * y).sum(-1, keepdims=True)
+    blocks = _Blocks.of(q, k, op.causal)
+    dscores = blocks.joined(
+        weights[..., rows, seen] * (dy[..., rows, :] @ v[..., seen, :].mT - means[..., rows, :])
+        for rows, seen in blocks.rows()
+    )
+    grads = [
+        (blocks.times(dscores, k, op.scale), q.shape),
+        (blocks.transposed_times(dscores, q, op.scale), k.shape),
+        (blocks.transposed_times(weights, dy), v.shape),
+    ]
     grads += [] if mask is None else [(dscores, mask)]
     return [unbroadcast(grad, shape).astype(tensors[0].dtype) for grad, shape in grads]

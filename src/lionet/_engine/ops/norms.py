@@ -132,9 +132,9 @@ class BatchNorm(Composite):
 
     def decompose(self, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
         axes, dtype = _other_axes(x.ndim), dtypes.working(x.dtype)
-        exact = x.astype(dtypes.float64)
+        exact = x.astype(dtypes.float64 if x.device.has_float64 else dtype)
         mean = exact.mean(axes, keepdims=True)
-        if x.dtype == dtypes.float64:
+        if exact.dtype == dtype:
             variance = (exact - mean).square().mean(axes, keepdims=True)
         else:
             # With sums in twice the precision one pass is enough, and the op before can make them as it goes.

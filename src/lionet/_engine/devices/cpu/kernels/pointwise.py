@@ -16,6 +16,7 @@ from lionet._engine.graph.formula import Access, Apply, Formula, Given, Store
 from lionet._engine.ops.reductions import Sum
 
 TASK_CYCLES = 6000  # a smaller task is not worth handing to another thread
+MANY_TASKS = 64
 MOST_TASKS = 256
 LONGEST_SUM = 2048  # terms that are added one after another; longer sums go in parts, which keeps them accurate
 
@@ -90,7 +91,8 @@ class _Nest:
         elif not strides[last]:
             widest = min(per_task, LONGEST_SUM * lanes)
         elif reduced:
-            widest = min(max(per_task // min(reduced_length, 32), 4 * lanes), 1024)
+            most = max(per_task, formula.size // MANY_TASKS)  # wide strips, since memory is read fastest in order
+            widest = min(max(most // min(reduced_length, 32), 4 * lanes), 1024)
         width = round_up(ceil_div(shape[last], ceil_div(shape[last], widest)), lanes)
         longest = LONGEST_SUM if strides[last] else max(LONGEST_SUM * lanes // width, 1)
         terms = min(max(per_task // width, 32 if strides[last] else 1), longest, reduced_length)
