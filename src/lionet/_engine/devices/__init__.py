@@ -1,6 +1,8 @@
 """The devices. Each is imported when it is first used."""
 
-from lionet._engine.core.device import Device, register_device
+import importlib
+
+from lionet._engine.core.device import Device, Kind, register_device, register_kind
 
 
 def _cpu() -> Device:
@@ -15,5 +17,18 @@ def _reference() -> Device:
     return ReferenceDevice()
 
 
+def _gpus(kind: str) -> Kind:
+    driver = f"{__name__}.gpu.{kind}.driver"
+
+    def open_device(index: int) -> Device:
+        from lionet._engine.devices.gpu.device import GpuDevice
+
+        return GpuDevice(f"{kind}:{index}", importlib.import_module(driver).open_driver(index))
+
+    return Kind(open_device, lambda: len(importlib.import_module(driver).discover()))
+
+
 register_device("cpu", _cpu)
 register_device("reference", _reference)
+register_kind("opencl", _gpus("opencl"))
+register_kind("cuda", _gpus("cuda"))

@@ -42,6 +42,7 @@ class MemoryPool:
         self.lock = threading.RLock()
         self._returned: deque[Chunk] = deque()
         self._free: dict[int, list[Chunk]] = {}
+        self._chunks: dict[int, Chunk] = {}  # all, or the collector would end one whose block lay in a dead cycle
         self._held = self._in_use = self._peak = 0
 
     def allocate(self, nbytes: int, *, any_larger: bool = False) -> Block:
@@ -85,6 +86,7 @@ class MemoryPool:
                 f"cannot allocate {_gigabytes(size)} on {self._owner} with {_gigabytes(self._in_use)} in use{reason}. "
                 "Use a smaller batch, or give ln.compile a memory_limit."
             ) from None
+        self._chunks[chunk.address] = chunk
         self._held += size
         self._peak = max(self._peak, self._in_use + size)
         return chunk
@@ -92,7 +94,7 @@ class MemoryPool:
     def _trim(self, most: int) -> None:
         for size in sorted(self._free, reverse=True) if self._held > most else ():
             while self._free[size] and self._held > most:
-                self._free[size].pop()
+                del self._chunks[self._free[size].pop().address]
                 self._held -= size
 
 

@@ -1,0 +1,45 @@
+"""NVIDIA's libraries through ctypes. CuPy has no cuDNN, and refuses to call cuBLAS while a graph is captured."""
+
+import ctypes
+import functools
+from ctypes import c_double, c_float, c_void_p
+from typing import Any
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._host.errors import DeviceError
+from lionet._host.extras import require
+
+
+class Binding:
+    """A library whose functions give a status. Pointers and 64-bit numbers must be passed in their ctypes."""
+
+    def __init__(self, library: ctypes.CDLL, explain: str) -> None:
+        self._library = library
+        self._explain = library[explain]
+        self._explain.restype = ctypes.c_char_p
+
+    def __call__(self, name: str, *arguments: Any) -> None:
+        if status := getattr(self._library, name)(*arguments):
+            raise DeviceError(f"{name} failed with {self._explain(status).decode()}")
+
+    def create(self, name: str) -> c_void_p:
+        handle = c_void_p()
+        self(name, ctypes.byref(handle))
+        return handle
+
+
+@functools.cache
+def load(name: str, explain: str) -> Binding | None:
+    """A library from NVIDIA's wheels or from the system, with the name of its function that puts a status in words."""
+    pathfinder = require("cuda.pathfinder", "cuda", "a CUDA device")
+    try:
+        return Binding(ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path), explain)
+    except (RuntimeError, OSError, AttributeError):
+        return None
+
+
+def one_and_zero(dtype: DType) -> tuple[Any, Any]:
+    """The factors for a new result and for the old one, in the type in which both libraries add."""
+    number = c_double if dtype == dtypes.float64 else c_float
+    return ctypes.pointer(number(1)), ctypes.pointer(number(0))

@@ -1,0 +1,75 @@
+"""Matrix products by cuBLAS. The numbers are from cublas_api.h and library_types.h."""
+
+from __future__ import annotations
+
+from ctypes import c_longlong, c_size_t, c_void_p
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lionet._engine.core import dtypes
+from lionet._engine.devices.gpu.cuda import binding
+from lionet._engine.devices.gpu.library import Gemm, Library, Matrices, Routine
+from lionet._engine.graph.formula import Fusion
+from lionet._engine.ops.matmul import MatMul
+
+if TYPE_CHECKING:
+    from lionet._engine.devices.gpu.cuda.driver import CudaDriver
+
+_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
+_COMPUTE_32F, _COMPUTE_64F, _GEMM_DEFAULT, _NO_REDUCED_PRECISION_REDUCTION = 68, 70, -1, 16
+WORKSPACE_BYTES = 32 << 20
+
+
+class CuBLAS(Library):
+    name = "cuBLAS"
+    op = MatMul
+
+    def __init__(self, driver: CudaDriver) -> None:
+        self.driver = driver
+
+    @cached_property
+    def _call(self) -> binding.Binding | None:
+        return binding.load("cublas", "cublasGetStatusString")
+
+    def is_installed(self) -> bool:
+        return self._call is not None
+
+    @cached_property
+    def _handle(self) -> c_void_p:
+        assert self._call
+        self._workspace = self.driver.allocate(WORKSPACE_BYTES)  # or it would allocate inside a graph
+        with self.driver.calling("opening cuBLAS"):
+            handle = self._call.create("cublasCreate_v2")
+            self._call("cublasSetMathMode", handle, _NO_REDUCED_PRECISION_REDUCTION)
+            self._call("cublasSetStream_v2", handle, c_void_p(self.driver.stream.ptr))  # which resets the workspace
+            self._call("cublasSetWorkspace_v2", handle, c_void_p(self._workspace.address), c_size_t(WORKSPACE_BYTES))
+        return handle
+
+    def prepare(self, problem: Fusion) -> Routine | None:
+        gemm, call = Gemm.of(problem), self._call
+        if gemm is None or call is None:
+            return None
+        handle, (one, zero) = self._handle, binding.one_and_zero(gemm.dtype)
+
+        def matrices(address: int, layout: Matrices) -> tuple[c_void_p, int, int, c_longlong]:
+            return c_void_p(address), _TYPES[gemm.dtype], layout.leading, c_longlong(layout.batch_stride)
+
+        def multiply(a: int, b: int, result: int, _: int) -> None:
+            # cuBLAS is column-major, and so sees each matrix transposed. It makes the result's transpose as B'A'.
+            with self.driver.calling("cuBLAS"):
+                call(
+                    "cublasGemmStridedBatchedEx",
+                    handle,
+                    *(int(gemm.right.is_transposed), int(gemm.left.is_transposed)),
+                    *(gemm.columns, gemm.rows, gemm.depth),
+                    one,
+                    *matrices(b, gemm.right),
+                    *matrices(a, gemm.left),
+                    zero,
+                    *matrices(result, gemm.result),
+                    gemm.batch,
+                    _COMPUTE_64F if gemm.dtype == dtypes.float64 else _COMPUTE_32F,
+                    _GEMM_DEFAULT,
+                )
+
+        return Routine(multiply)

@@ -1,0 +1,130 @@
+"""Convolution by cuDNN 9. The numbers are from cudnn_graph.h and cudnn_cnn.h."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import c_float, c_int, c_size_t, c_void_p
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.value import Shape
+from lionet._engine.devices.gpu.cuda import binding
+from lionet._engine.devices.gpu.library import Library, Routine
+from lionet._engine.graph.formula import Fusion
+from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
+
+if TYPE_CHECKING:
+    from lionet._engine.devices.gpu.cuda.driver import CudaDriver
+
+_TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
+_NHWC, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 1, 3
+MOST_WORKSPACE_BYTES = 256 << 20
+CANDIDATES = 16
+
+
+class _Direction(NamedTuple):
+    name: str  # as in cuDNN's functions
+    order: tuple[int, int]  # of our two operands among its arguments
+    weight: int  # which of our operands and result is the weight
+
+
+_DIRECTIONS = {
+    Conv: _Direction("Forward", (0, 1), 1),
+    ConvInputGrad: _Direction("BackwardData", (1, 0), 1),
+    ConvWeightGrad: _Direction("BackwardFilter", (0, 1), 2),
+}
+
+
+class Candidate(ctypes.Structure):
+    """cudnnConvolutionFwdAlgoPerf_t, and its two twins."""
+
+    _fields_ = (
+        *(("algorithm", c_int), ("status", c_int), ("time", c_float), ("memory", c_size_t)),
+        *(("is_deterministic", c_int), ("math", c_int), ("reserved", c_int * 3)),
+    )
+
+
+def load() -> binding.Binding | None:
+    return binding.load("cudnn", "cudnnGetErrorString")
+
+
+def describe_tensor(call: binding.Binding, shape: Shape, dtype: DType, *, is_weight: bool) -> c_void_p:
+    descriptor = call.create("cudnnCreateFilterDescriptor" if is_weight else "cudnnCreateTensorDescriptor")
+    if is_weight:
+        call("cudnnSetFilter4dDescriptor", descriptor, _TYPES[dtype], _NHWC, *shape)
+    else:
+        call("cudnnSetTensor4dDescriptor", descriptor, _NHWC, _TYPES[dtype], *shape)
+    return descriptor
+
+
+def describe_convolution(call: binding.Binding, op: ConvOp, dtype: DType) -> c_void_p:
+    descriptor, window = call.create("cudnnCreateConvolutionDescriptor"), op.window
+    geometry = *window.before, *window.stride, *window.dilation
+    call("cudnnSetConvolution2dDescriptor", descriptor, *geometry, _CROSS_CORRELATION, _TYPES[dtypes.working(dtype)])
+    call("cudnnSetConvolutionGroupCount", descriptor, op.groups)
+    # Left to itself, it would round float32 to TF32.
+    call("cudnnSetConvolutionMathType", descriptor, _TENSOR_OP_MATH if dtype in dtypes.HALVES else _FMA_MATH)
+    return descriptor
+
+
+class CuDNN(Library):
+    name = "cuDNN"
+    op = ConvOp
+
+    def __init__(self, driver: CudaDriver) -> None:
+        self.driver = driver
+
+    def is_installed(self) -> bool:
+        return load() is not None
+
+    @cached_property
+    def _handle(self) -> c_void_p:
+        call = load()
+        assert call
+        with self.driver.calling("opening cuDNN"):
+            handle = call.create("cudnnCreate")
+            call("cudnnSetStream", handle, c_void_p(self.driver.stream.ptr))
+        return handle
+
+    def prepare(self, problem: Fusion) -> Routine | None:
+        op, call, dtype = problem.op, load(), problem.epilogue.dtype
+        assert isinstance(op, ConvOp) and call
+        formulas = (*problem.operands, problem.epilogue)
+        if op.window.before != op.window.after or any(each.size >> 31 for each in formulas):
+            return None
+        direction, handle, convolution = _DIRECTIONS[type(op)], self._handle, describe_convolution(call, op, dtype)
+        tensors = [
+            describe_tensor(call, x.shape, dtype, is_weight=n == direction.weight) for n, x in enumerate(formulas)
+        ]
+        first, second = direction.order
+        described = handle, tensors[first], tensors[second], convolution, tensors[2]
+
+        candidates, count, nbytes = (Candidate * CANDIDATES)(), c_int(), c_size_t()
+        with self.driver.calling("cuDNN"):
+            name = f"cudnnGetConvolution{direction.name}"
+            call(f"{name}Algorithm_v7", *described, CANDIDATES, ctypes.byref(count), candidates)
+            usable = (each for each in candidates[: count.value] if not each.status and each.is_deterministic)
+            algorithm = next((each.algorithm for each in usable if each.memory <= MOST_WORKSPACE_BYTES), None)
+            if algorithm is None:
+                return None
+            call(f"{name}WorkspaceSize", *described, algorithm, ctypes.byref(nbytes))
+        one, zero = binding.one_and_zero(dtype)
+
+        def convolve(a: int, b: int, result: int, workspace: int) -> None:
+            operands = [each for n in direction.order for each in (tensors[n], c_void_p((a, b)[n]))]
+            method = convolution, algorithm, c_void_p(workspace), nbytes
+            with self.driver.calling("cuDNN"):
+                call(
+                    f"cudnnConvolution{direction.name}",
+                    handle,
+                    one,
+                    *operands,
+                    *method,
+                    zero,
+                    tensors[2],
+                    c_void_p(result),
+                )
+
+        return Routine(convolve, nbytes.value)

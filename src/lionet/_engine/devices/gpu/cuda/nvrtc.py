@@ -1,0 +1,70 @@
+"""From CUDA text to machine code, which takes no GPU, and laying out a kernel's arguments."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._engine.devices.gpu.kernels import dialects
+from lionet._engine.devices.gpu.kernels.recipe import Code, Launch
+from lionet._engine.devices.planned.cache import DiskCache
+from lionet._host import settings
+from lionet._host.errors import DeviceError
+from lionet._host.extras import require
+
+
+class Compiler:
+    def __init__(self, architecture: str) -> None:
+        """`architecture` is such as sm_90."""
+        self._nvrtc = require("cuda.bindings.nvrtc", "cuda", "a CUDA device")
+        self._options = [f"--gpu-architecture={architecture}".encode(), b"--fmad=false"]
+        self._cache = DiskCache(settings.cache_folder() / "kernels")
+        try:
+            self._version = self._call("nvrtcVersion")
+        except RuntimeError as error:  # the bindings are there, but not the library
+            raise DeviceError(f'cannot load NVRTC. In Lionet\'s folder, run: pip install ".[cuda]"\n{error}') from None
+
+    def cubin(self, codes: Sequence[Code]) -> bytes:
+        source = "\n".join([dialects.CUDA, *(code.text for code in codes)])
+        key = hashlib.sha256(f"{self._version} {self._options} {source}".encode()).hexdigest()[:40]
+        cubin = self._cache.read(key)
+        if cubin is None:
+            cubin = self._compile(source)
+            self._cache.write(key, cubin)
+        return cubin
+
+    def _compile(self, source: str) -> bytes:
+        (program,) = self._call("nvrtcCreateProgram", source.encode(), b"lionet.cu", 0, [], [])
+        try:
+            (status,) = self._nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
+            if status:
+                log = self._fetch("ProgramLog", program).decode(errors="replace").strip("\0\n")
+                raise DeviceError(f"NVRTC failed with {status.name}:\n{log}")
+            return self._fetch("CUBIN", program)
+        finally:
+            self._nvrtc.nvrtcDestroyProgram(program)
+
+    def _fetch(self, what: str, program: Any) -> bytes:
+        contents = bytearray(*self._call(f"nvrtcGet{what}Size", program))
+        self._call(f"nvrtcGet{what}", program, contents)
+        return bytes(contents)
+
+    def _call(self, name: str, *arguments: Any) -> list[Any]:
+        status, *results = getattr(self._nvrtc, name)(*arguments)
+        if status:
+            raise DeviceError(f"{name} failed with {status.name}")
+        return results
+
+
+def parameters(launch: Launch, addresses: Sequence[int]) -> Array:
+    """What cuLaunchKernel takes: a pointer to each argument. The arguments follow in the same array.
+
+    CUDA's hosts are little-endian, so a 32-bit number can be read from the start of a 64-bit one.
+    """
+    count = len(addresses) + len(launch.numbers)
+    words = np.empty(2 * count, np.int64)
+    words[:count] = words.ctypes.data + 8 * np.arange(count, 2 * count)
+    words[count:] = [*addresses, *(number for _, number in launch.numbers)]
+    return words

@@ -1,0 +1,77 @@
+"""What a GPU's driver must do. Everything above this is the same for OpenCL and CUDA."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from lionet._engine.core.dtypes import Array
+from lionet._engine.devices.gpu.kernels.recipe import Code, Launch, Target
+from lionet._engine.devices.gpu.library import Library
+from lionet._engine.devices.planned.memory import Chunk
+from lionet._host import system
+from lionet._host.errors import DeviceError
+
+Action: TypeAlias = Callable[[], object]
+
+
+class Driver(ABC):
+    """One queue, on which everything happens in the order in which it was asked for. Addresses are integers.
+
+    A failure is a DeviceError, or an OutOfMemoryError.
+    """
+
+    description: str
+    target: Target
+    total_bytes: int
+    recordings: str  # what the things that `record` makes are called
+    libraries: Sequence[Library]
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Chunk:
+        """Memory that is freed with the chunk, once the queue has no more use for it."""
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def write(self, address: int, source: Array) -> None:
+        """Copy a vector of bytes from the host. It may change as soon as this returns."""
+
+    @abstractmethod
+    def read(self, address: int, target: Array) -> None:
+        """Wait for the queue, and fill a vector of bytes on the host."""
+
+    @abstractmethod
+    def compile(self, codes: Sequence[Code]) -> Sequence[Any]:
+        """A kernel for each text."""
+
+    @abstractmethod
+    def launch(self, kernel: Any, launch: Launch, addresses: Sequence[int]) -> None:
+        """Start a kernel, given the address of each of the launch's buffers."""
+
+    @abstractmethod
+    def record(self, action: Action) -> Action:
+        """Note the launches that `action` makes, instead of running them, and give what runs them all."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+
+class ForkGuard:
+    """Drivers do not survive a fork: in the child, their calls would fail obscurely or wait for ever."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.is_inherited = self._is_started = False
+        system.around_fork(lambda: None, lambda: None, self._forked)
+
+    def _forked(self) -> None:
+        self.is_inherited = self._is_started
+
+    def enter(self) -> None:
+        if self.is_inherited:
+            raise DeviceError(
+                f"{self.name} cannot be used in a process that was forked after its parent had used it. Start the "
+                'process first, or with multiprocessing.get_context("spawn").'
+            )
+        self._is_started = True

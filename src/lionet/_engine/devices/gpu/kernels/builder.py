@@ -1,0 +1,117 @@
+"""Writing the C text of one kernel. Expressions are strings, and the C compiler folds what is constant."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+MOST_NUMBERS = 32  # arguments; OpenCL promises only 1,024 bytes for them and the buffers
+
+
+class Kernel:
+    """A function that `threads` threads run in each of many groups. `idx` is its type for indices."""
+
+    def __init__(self, threads: int, *, is_generic: bool, is_wide: bool) -> None:
+        self.threads = threads
+        self.is_generic = is_generic  # whether sizes and strides are arguments, so that it serves many shapes
+        self.index_type = "i64" if is_wide else "i32"
+        self.buffers: list[int] = []  # slots, in the order of the parameters
+        self.numbers: list[tuple[str, int]] = []  # each with its type
+        self.reads: dict[int, int] = {}  # bytes, by slot
+        self.writes: dict[int, int] = {}
+        self._shared: list[str] = []
+        self._lines: list[str] = []
+        self._known: dict[int, str] = {}
+        self._depth = 1
+        self._count = 0
+
+    def text(self, name: str) -> str:
+        parameters = [f"BUFFER(b{place})" for place in range(len(self.buffers))]
+        parameters += [f"{kind} n{place}" for place, (kind, _) in enumerate(self.numbers)]
+        head = [f"KERNEL({self.threads}) {name}({', '.join(parameters)}) {{", f"  typedef {self.index_type} idx;"]
+        return "\n".join([*head, *self._shared, *self._lines, "}\n"])
+
+    # What comes from outside
+
+    def argument(self, number: int, kind: str | None = None) -> str:
+        """A number that is never built into the code."""
+        self.numbers.append((kind or self.index_type, number))
+        return f"n{len(self.numbers) - 1}"
+
+    def number(self, number: int) -> str:
+        """A size or a stride. Large kernels have it built in, which turns divisions into multiplications."""
+        if number not in self._known:
+            is_argument = self.is_generic and number not in (0, 1) and len(self.numbers) < MOST_NUMBERS
+            self._known[number] = self.argument(number) if is_argument else f"({number})"
+        return self._known[number]
+
+    def buffer(self, slot: int, kind: str, nbytes: int, *, written: bool = False) -> str:
+        """A pointer to the start of a buffer, of which all threads together read or write `nbytes`."""
+        traffic = self.writes if written else self.reads
+        traffic[slot] = max(traffic.get(slot, 0), nbytes)
+        if slot not in self.buffers:
+            self.buffers.append(slot)
+        return f"((GLOBAL {kind}*)START(b{self.buffers.index(slot)}))"
+
+    # Statements
+
+    def do(self, statement: str) -> None:
+        self._line(f"{statement};")
+
+    def let(self, expression: str, kind: str = "idx") -> str:
+        """A new variable."""
+        name = self._new_name()
+        self.do(f"{kind} {name} = {expression}")
+        return name
+
+    def array(self, kind: str, *lengths: int, shared: bool = False) -> str:
+        """Memory of one thread or, if `shared`, of its whole group."""
+        name = self._new_name()
+        declaration = f"{kind} {name}{''.join(f'[{length}]' for length in lengths)}"
+        if shared:
+            self._shared.append(f"  SHARED {declaration};")
+        else:
+            self.do(declaration)
+        return name
+
+    def when(self, *conditions: str) -> AbstractContextManager[None]:
+        return self._block(f"if ({' && '.join(conditions)}) " if conditions else "")
+
+    @contextmanager
+    def loop(self, stop: int | str, start: int | str = 0, step: int | str = 1, unroll: bool = False) -> Iterator[str]:
+        name = self._new_name()
+        if unroll:
+            self._line("#pragma unroll")
+        with self._block(f"for (idx {name} = {start}; {name} < {stop}; {name} += {step}) "):
+            yield name
+
+    @contextmanager
+    def each(self, count: int) -> Iterator[str]:
+        """Give each of `count` threads its number."""
+        flat = self.let(f"(idx)GROUP * {self.threads} + (idx)THREAD")
+        with self.when(f"{flat} < {self.argument(count)}"):
+            yield flat
+
+    def unravel(self, flat: str, lengths: Sequence[int]) -> list[str]:
+        """A position in row-major order, as an index for each of `lengths`. The first length is not built in."""
+        index = ["0"] * len(lengths)
+        long = [axis for axis, length in enumerate(lengths) if length > 1]
+        for axis in reversed(long[1:]):
+            index[axis] = self.let(f"{flat} % {self.number(lengths[axis])}")
+            flat = self.let(f"{flat} / {self.number(lengths[axis])}")
+        if long:
+            index[long[0]] = flat
+        return index
+
+    @contextmanager
+    def _block(self, header: str) -> Iterator[None]:
+        self._line(header + "{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._line("}")
+
+    def _line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    def _new_name(self) -> str:
+        self._count += 1
+        return f"v{self._count}"

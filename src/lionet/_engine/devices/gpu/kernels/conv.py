@@ -1,0 +1,115 @@
+"""Convolution in its three directions, as products whose factors are read straight from the images."""
+
+import math
+from functools import partial
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.gpu.kernels import formulas
+from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.matmul import runs_along
+from lionet._engine.devices.gpu.kernels.product import Factor, Product, multiply
+from lionet._engine.devices.gpu.kernels.recipe import Recipe
+from lionet._engine.devices.gpu.kernels.windows import Backwards, under
+from lionet._engine.devices.planned.work import ceil_div
+from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
+
+
+class _Geometry:
+    """Indices from a product's: the *pixels* of the result, and the *taps* of a group's filter with their channels."""
+
+    def __init__(self, op: ConvOp, images: Formula, weight: Formula, result: Formula, dtype: DType) -> None:
+        self.op, self.images = op, images
+        self.dtype = dtypes.working(dtype)
+        self.inputs, self.outputs = weight.shape[1], weight.shape[0] // op.groups  # channels of a group
+        self.pixels = (result.shape[0], *result.shape[2:])
+        self.taps = (*op.window.size, self.inputs)
+        self.flops = 2 * result.size * math.prod(self.taps)
+
+    def channel(self, k: Kernel, group: str, within: str, count: int) -> str:
+        return within if group == "0" else k.let(f"{group} * {k.number(count)} + {within}")
+
+    def patch(self, k: Kernel, group: str, pixel: str, tap: str) -> str:
+        (image, *place), (*at, channel) = k.unravel(pixel, self.pixels), k.unravel(tap, self.taps)
+        found = under(k, self.op.window, self.images.shape[2:], place, at)
+        index = [image, self.channel(k, group, channel, self.inputs), *found.index]
+        return formulas.read_if(k, found.conditions, self.dtype, partial(formulas.read, k, self.images, index))
+
+    def in_weight(self, k: Kernel, group: str, output: str, tap: str) -> list[str]:
+        row, column, channel = k.unravel(tap, self.taps)
+        return [self.channel(k, group, output, self.outputs), channel, row, column]
+
+    def in_result(self, k: Kernel, group: str, output: str, pixel: str) -> list[str]:
+        image, row, column = k.unravel(pixel, self.pixels)
+        return [image, self.channel(k, group, output, self.outputs), row, column]
+
+
+def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
+    (x, weight), y = fusion.operands, fusion.epilogue
+    shape = _Geometry(op, x, weight, y, x.dtype)
+
+    def right(k: Kernel, group: str, output: str, tap: str) -> str:
+        return formulas.read(k, weight, shape.in_weight(k, group, output, tap))
+
+    def store(k: Kernel, group: str, pixel: str, output: str, value: str) -> None:
+        formulas.write(k, y, shape.in_result(k, group, output, pixel), [value])
+
+    sizes = op.groups, math.prod(shape.pixels), shape.outputs, math.prod(shape.taps)
+    factors = Factor(shape.patch, runs_along(x, 1, 3)), Factor(right, runs_along(weight, 1, 0))
+    multiply(recipe, Product("convolution", shape.dtype, *sizes, *factors, store, shape.flops))
+
+
+def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
+    (x, dy), dw = fusion.operands, fusion.epilogue
+    shape = _Geometry(op, x, dw, dy, x.dtype)
+
+    def left(k: Kernel, group: str, tap: str, pixel: str) -> str:
+        return shape.patch(k, group, pixel, tap)
+
+    def right(k: Kernel, group: str, output: str, pixel: str) -> str:
+        return formulas.read(k, dy, shape.in_result(k, group, output, pixel))
+
+    def store(k: Kernel, group: str, tap: str, output: str, value: str) -> None:
+        formulas.write(k, dw, shape.in_weight(k, group, output, tap), [value])
+
+    sizes = op.groups, math.prod(shape.taps), shape.outputs, math.prod(shape.pixels)
+    factors = Factor(left, not runs_along(x, 1, 3)), Factor(right, not runs_along(dy, 1, 3))
+    multiply(recipe, Product("convolution, weight gradient", shape.dtype, *sizes, *factors, store, shape.flops))
+
+
+def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
+    """The pixels of one phase share their taps, so each phase of each group is one of the product's batch."""
+    (dy, weight), dx = fusion.operands, fusion.epilogue
+    shape, back = _Geometry(op, dx, weight, dy, dy.dtype), Backwards(op.window, op.size)
+    batches = (*map(min, back.steps, op.size), op.groups)
+    pixels = (dx.shape[0], *map(ceil_div, op.size, back.steps))
+    turns = (*back.turns, shape.outputs)
+
+    def pixel_of(k: Kernel, phase: list[str], pixel: str) -> tuple[str, list[str]]:
+        image, *coarse = k.unravel(pixel, pixels)
+        return image, [k.let(f"{coarse[axis]} * {k.number(back.steps[axis])} + {phase[axis]}") for axis in (0, 1)]
+
+    def left(k: Kernel, batch: str, pixel: str, deep: str) -> str:
+        (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
+        image, at = pixel_of(k, phase, pixel)
+        place = back.place(k, at, back.tap(k, phase, turn))
+        index = [image, shape.channel(k, group, output, shape.outputs), *place.index]
+        return formulas.read_if(k, place.conditions, shape.dtype, partial(formulas.read, k, dy, index))
+
+    def right(k: Kernel, batch: str, channel: str, deep: str) -> str:
+        (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
+        tap = back.tap(k, phase, turn)
+        index = [shape.channel(k, group, output, shape.outputs), channel, *tap.index]
+        return formulas.read_if(k, tap.conditions, shape.dtype, partial(formulas.read, k, weight, index))
+
+    def store(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> None:
+        *phase, group = k.unravel(batch, batches)
+        image, at = pixel_of(k, phase, pixel)
+        uneven = [axis for axis in (0, 1) if op.size[axis] % back.steps[axis]]
+        with k.when(*(f"{at[axis]} < {k.number(op.size[axis])}" for axis in uneven)):
+            formulas.write(k, dx, [image, shape.channel(k, group, channel, shape.inputs), *at], [value])
+
+    sizes = math.prod(batches), math.prod(pixels), shape.inputs, math.prod(turns)
+    factors = Factor(left, runs_along(dy, 1, 3)), Factor(right, not runs_along(weight, 1, 0))
+    multiply(recipe, Product("convolution, input gradient", shape.dtype, *sizes, *factors, store, shape.flops))

@@ -1,0 +1,105 @@
+"""The kernels that move elements about: overwriting, rows by index, and running sums."""
+
+from functools import partial
+
+from lionet._engine.core import dtypes
+from lionet._engine.devices.gpu.kernels import elements, formulas
+from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.pointwise import pointwise
+from lionet._engine.devices.gpu.kernels.recipe import VERDICT, Recipe
+from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.ops.arithmetic import Add
+from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
+from lionet._engine.ops.reductions import CumulativeSum
+from lionet._engine.ops.views import Overwrite
+
+VERDICT_BYTES = 16
+
+
+def overwrite(recipe: Recipe, op: Overwrite, fusion: Fusion) -> None:
+    (whole, patch), result = fusion.operands, fusion.epilogue
+    pointwise(recipe, whole.stored_to(result.stores[0].target), fusion.order)
+    for axis, taken in enumerate(op.region):
+        result = result.sliced(axis, taken)
+    pointwise(recipe, patch.stored_to(result.stores[0].target), fusion.order)
+
+
+def check_range(recipe: Recipe, op: CheckRange, fusion: Fusion) -> None:
+    """One group copies the numbers, and its first thread gives the verdict."""
+    (numbers,), result = fusion.operands, fusion.epilogue
+    with recipe.kernel("check range", 1, numbers.size, explain_fault=partial(op.error, shape=result.shape)) as k:
+        low, high, count = (
+            k.argument(op.allowed.start, "i64"),
+            k.argument(op.allowed.stop, "i64"),
+            k.argument(result.size),
+        )
+        first, firsts = k.let(count), k.array("idx", k.threads, shared=True)
+        with k.loop(count, "THREAD", k.threads) as position:
+            index = k.unravel(position, result.shape)
+            number = formulas.read(k, numbers, index)
+            formulas.write(k, result, index, [number])
+            with k.when(f"({number} < {low} || {number} >= {high})", f"{position} < {first}"):
+                k.do(f"{first} = {position}")
+        k.do(f"{firsts}[THREAD] = {first}")
+        k.do("SYNC()")
+        with k.when("THREAD == 0"):
+            with k.loop(k.threads) as thread, k.when(f"{firsts}[{thread}] < {first}"):
+                k.do(f"{first} = {firsts}[{thread}]")
+            verdict = k.buffer(VERDICT, "i64", VERDICT_BYTES, written=True)
+            k.do(f"{verdict}[0] = {first} < {count} ? {first} : -1")
+            with k.when(f"{first} < {count}"):
+                k.do(f"{verdict}[1] = {formulas.read(k, numbers, k.unravel(first, result.shape))}")
+
+
+def take(recipe: Recipe, op: Take, fusion: Fusion) -> None:
+    (table, rows), result = fusion.operands, fusion.epilogue
+    with recipe.each("take rows", result.size) as (k, flat):
+        place, *column = k.unravel(flat, result.shape)
+        value = formulas.read(k, table, [_row_number(k, rows, place, table), *column])
+        formulas.write(k, result, [place, *column], [value])
+
+
+def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
+    """A thread owns one column of every so many rows, and goes through all the values in order.
+
+    So no two threads write to one element, and sums need no atomic additions, whose order would be left to chance.
+    """
+    (table, rows, values), result = fusion.operands, fusion.epilogue
+    final = target = result.stores[0].target
+    if isinstance(op, AddRows) and table.dtype in dtypes.HALVES:
+        target = recipe.dense_temporary(table.shape, dtypes.float32)
+    pointwise(recipe, table.stored_to(target), fusion.order)
+    count, width = values.shape[0], values.size // values.shape[0]
+    threads = 1 if recipe.target.is_processor else recipe.target.busy_groups * recipe.target.threads
+    classes = max(min(threads // width, table.shape[0], count), 1)
+    with recipe.each("scatter rows", classes * width, values.size) as (k, flat):
+        own, *column = k.unravel(flat, [classes, *table.shape[1:]])
+        with k.loop(k.argument(count)) as place:
+            row = _row_number(k, rows, place, table)
+            with k.when(f"{row} % {k.number(classes)} == {own}"):
+                value = formulas.read(k, values, [place, *column])
+                if isinstance(op, AddRows):
+                    value = elements.apply(
+                        k, Add(), target.dtype, formulas.load(k, result, target, [row, *column]), value
+                    )
+                formulas.store(k, result, target, [row, *column], value)
+    if target != final:
+        pointwise(recipe, Formula(table.shape, (target,)).stored_to(final), fusion.order)
+
+
+def _row_number(k: Kernel, rows: Formula, place: str, table: Formula) -> str:
+    """A failed check is reported only after later kernels have run, so these must stay within the table."""
+    row = formulas.read(k, rows, [place])
+    return k.let(f"{row} >= 0 && {row} < {k.argument(table.shape[0])} ? {row} : 0")
+
+
+def cumulative_sum(recipe: Recipe, op: CumulativeSum, fusion: Fusion) -> None:
+    (x,), result = fusion.operands, fusion.epilogue
+    is_widened = dtypes.is_float(x.dtype) and recipe.target.has_float64
+    dtype, axis = dtypes.float64 if is_widened else dtypes.working(x.dtype), op.axis % len(x.shape)
+    with recipe.each("cumulative sum", x.size // x.shape[axis], x.size) as (k, flat):
+        index = k.unravel(flat, [1 if each == axis else length for each, length in enumerate(x.shape)])
+        total = k.let("0", elements.kind(dtype))
+        with k.loop(k.argument(x.shape[axis])) as index[axis]:
+            k.do(f"{total} = {elements.apply(k, Add(), dtype, total, formulas.read(k, x, index))}")
+            formulas.write(k, result, index, [total])

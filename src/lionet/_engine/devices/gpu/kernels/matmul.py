@@ -1,0 +1,41 @@
+"""Matrix multiplication as a product."""
+
+import math
+
+from lionet._engine.core import dtypes
+from lionet._engine.devices.gpu.kernels import formulas
+from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.product import Factor, Product, multiply
+from lionet._engine.devices.gpu.kernels.recipe import Recipe
+from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.ops.matmul import MatMul
+
+
+def matmul(recipe: Recipe, op: MatMul, fusion: Fusion) -> None:
+    result = fusion.epilogue
+    a, b = (each.broadcast(result.shape[:-2] + each.shape[-2:]) for each in fusion.operands)
+    # With one right factor for all, the batches of `a` are just more rows.
+    batch_axes = 0 if math.prod(fusion.operands[1].shape[:-2]) == 1 else len(result.shape) - 2
+    batch_shape, row_shape = result.shape[:batch_axes], result.shape[batch_axes:-1]
+
+    def line(k: Kernel, batch: str, row: str) -> list[str]:
+        return [*k.unravel(batch, batch_shape), *k.unravel(row, row_shape)]
+
+    def left(k: Kernel, batch: str, row: str, place: str) -> str:
+        return formulas.read(k, a, [*line(k, batch, row), place])
+
+    def right(k: Kernel, batch: str, column: str, place: str) -> str:
+        return formulas.read(k, b, [*k.unravel(batch, batch_shape), *["0"] * (len(row_shape) - 1), place, column])
+
+    def store(k: Kernel, batch: str, row: str, column: str, value: str) -> None:
+        formulas.write(k, result, [*line(k, batch, row), column], [value])
+
+    sizes = math.prod(batch_shape), math.prod(row_shape), result.shape[-1], a.shape[-1]
+    factors = Factor(left, runs_along(a, -1, -2)), Factor(right, runs_along(b, -2, -1))
+    multiply(recipe, Product("matmul", dtypes.working(a.dtype), *sizes, *factors, store, 2 * math.prod(sizes)))
+
+
+def runs_along(formula: Formula, axis: int, other: int) -> bool:
+    """Whether neighbours in memory lie along `axis`, rather than along `other`."""
+    streams = formula.streams()
+    return not streams or not 0 < abs(streams[0].strides[other]) < abs(streams[0].strides[axis])

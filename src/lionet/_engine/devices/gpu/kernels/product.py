@@ -1,0 +1,215 @@
+"""The product behind matmul and every convolution, whose factors are whatever a function reads."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.gpu.kernels import elements, formulas
+from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.recipe import Recipe, Target
+from lionet._engine.devices.planned.work import ceil_div, round_up
+from lionet._engine.graph.formula import Formula
+
+NARROW = 8  # with fewer rows or columns, little would be read twice from a tile
+LEAST_SHARE = 128  # of the depth, where it is divided
+PADDING = 4  # of a tile's lines, so that writing across them meets different banks of local memory
+
+Store = Callable[[Kernel, str, str, str, str], None]  # batch, row, column, value
+
+
+class Factor(NamedTuple):
+    read: Callable[[Kernel, str, str, str], str]  # from the batch, a row or column, and a place in the depth
+    runs_along_depth: bool  # in memory
+
+
+@dataclass(frozen=True)
+class Product:
+    name: str
+    dtype: DType  # of the sums
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+    left: Factor
+    right: Factor
+    store: Store
+    flops: int
+
+
+class Side(NamedTuple):
+    """How a tile's rows, or its columns, are dealt out to threads."""
+
+    threads: int
+    each: int  # lines of one thread
+    run: int  # of which so many are neighbours, and can be loaded as a vector
+
+    @property
+    def length(self) -> int:
+        return self.threads * self.each
+
+    def line(self, thread: str, own: str) -> str:
+        return f"{own} / {self.run} * {self.threads * self.run} + {thread} * {self.run} + {own} % {self.run}"
+
+
+class Tiling(NamedTuple):
+    rows: Side
+    columns: Side
+    depth: int
+
+    @property
+    def threads(self) -> int:
+        return self.rows.threads * self.columns.threads
+
+    def tiles(self, product: Product) -> tuple[int, int]:
+        return ceil_div(product.rows, self.rows.length), ceil_div(product.columns, self.columns.length)
+
+
+LARGE = Tiling(Side(16, 8, 4), Side(16, 8, 4), 8)
+MEDIUM = Tiling(Side(16, 4, 4), Side(16, 4, 4), 16)
+SMALL = Tiling(Side(16, 2, 2), Side(16, 2, 2), 16)
+FOR_PROCESSORS = Tiling(Side(16, 4, 4), Side(4, 16, 16), 32)
+
+
+def choose_tiling(target: Target, product: Product) -> Tiling | None:
+    shortest = min(product.rows, product.columns)
+    if shortest < NARROW or not dtypes.is_float(product.dtype):
+        return None
+    tile_rows, tile_columns = LARGE.tiles(product)
+    fills_device = 4 * product.batch * tile_rows * tile_columns >= target.busy_groups
+    if target.is_processor:
+        tiling = FOR_PROCESSORS
+    elif shortest >= LARGE.rows.length and fills_device and product.dtype == dtypes.float32:
+        tiling = LARGE
+    else:
+        tiling = MEDIUM if shortest > SMALL.rows.length else SMALL
+    return tiling if tiling.threads <= target.most_threads else None
+
+
+def multiply(recipe: Recipe, product: Product) -> None:
+    """With few results and a long sum, as for the gradient of a weight, the sum is made in parts."""
+    results = product.batch * product.rows * product.columns
+    recipe.allow_indices(max(results, product.depth))
+    tiling = choose_tiling(recipe.target, product)
+    if tiling is None:
+        groups = ceil_div(results, recipe.target.threads)
+    else:
+        groups = product.batch * tiling.tiles(product)[0] * tiling.tiles(product)[1]
+    parts = max(min(recipe.target.busy_groups // groups, product.depth // LEAST_SHARE), 1)
+    share = round_up(ceil_div(product.depth, parts), tiling.depth if tiling else 1)
+    parts = ceil_div(product.depth, share)
+    method = partial(_tiled, tiling=tiling) if tiling else _direct
+    if parts == 1:
+        method(recipe, product, 1, share, lambda part: product.store)
+        return
+
+    shape = (parts, product.rows, product.batch, product.columns)
+    access = recipe.dense_temporary(shape, product.dtype)
+    sums = Formula(shape, (access,))
+
+    def store_part(part: str) -> Store:
+        return lambda k, batch, row, column, value: formulas.store(k, sums, access, [part, row, batch, column], value)
+
+    method(recipe, product, parts, share, store_part)
+    with recipe.each(f"{product.name}, sum of parts", results, sums.size) as (k, flat):
+        row, batch, column = k.unravel(flat, shape[1:])
+        total = k.let("0", elements.kind(product.dtype))
+        with k.loop(k.argument(parts)) as part:
+            value = formulas.read(k, sums, [part, row, batch, column])
+            k.do(f"{total} = {elements.multiply_add(value, elements.literal(1, product.dtype), total, product.dtype)}")
+        product.store(k, batch, row, column, total)
+
+
+def _stretch(k: Kernel, product: Product, part: str, share: int) -> tuple[str, str]:
+    """Where a part of the depth starts and stops."""
+    if share >= product.depth:
+        return "0", k.number(product.depth)
+    start, depth = k.let(f"{part} * {k.number(share)}"), k.number(product.depth)
+    return start, k.let(f"{start} + {k.number(share)} < {depth} ? {start} + {k.number(share)} : {depth}")
+
+
+def _direct(recipe: Recipe, product: Product, parts: int, share: int, store: Callable[[str], Store]) -> None:
+    """A thread for each sum. The batch comes inside the rows, as the channels of a depthwise convolution do."""
+    count = parts * product.rows * product.batch * product.columns
+    with recipe.each(product.name, count, product.flops) as (k, flat):
+        part, row, batch, column = k.unravel(flat, [parts, product.rows, product.batch, product.columns])
+        start, stop = _stretch(k, product, part, share)
+        total = k.let("0", elements.kind(product.dtype))
+        with k.loop(stop, start) as place:
+            a, b = product.left.read(k, batch, row, place), product.right.read(k, batch, column, place)
+            k.do(f"{total} = {elements.multiply_add(a, b, total, product.dtype)}")
+        store(part)(k, batch, row, column, total)
+
+
+def _tiled(
+    recipe: Recipe, product: Product, parts: int, share: int, store: Callable[[str], Store], tiling: Tiling
+) -> None:
+    """A group stages a stretch of each factor in local memory, from which each thread makes a small block of sums."""
+    counts, kind = [parts, product.batch, *tiling.tiles(product)], elements.kind(product.dtype)
+    rows, columns = tiling.rows, tiling.columns
+    groups = parts * product.batch * counts[2] * counts[3]
+    with recipe.kernel(f"{product.name}, tiled", groups, product.flops, tiling.threads) as k:
+        part, batch, tile_row, tile_column = k.unravel(k.let("GROUP"), counts)
+        top, first = k.let(f"{tile_row} * {rows.length}"), k.let(f"{tile_column} * {columns.length}")
+        height, width = k.number(product.rows), k.number(product.columns)
+        down, across = k.let(f"THREAD / {columns.threads}"), k.let(f"THREAD % {columns.threads}")
+        left, right = (k.array(kind, tiling.depth, side.length + PADDING, shared=True) for side in (rows, columns))
+        sums = k.array(kind, rows.each, columns.each)
+        with _block(k, tiling) as (i, j):
+            k.do(f"{sums}[{i}][{j}] = 0")
+
+        start, stop = _stretch(k, product, part, share)
+        with k.loop(stop, start, tiling.depth) as near:
+            staging = _Staging(k, recipe.target, product.dtype, tiling, batch, near, stop)
+            staging.fill(left, product.left, rows.length, top, height)
+            staging.fill(right, product.right, columns.length, first, width)
+            k.do("SYNC()")
+            with k.loop(tiling.depth, unroll=True) as place, _block(k, tiling) as (i, j):
+                a, b = f"{left}[{place}][{rows.line(down, i)}]", f"{right}[{place}][{columns.line(across, j)}]"
+                k.do(f"{sums}[{i}][{j}] = fma({a}, {b}, {sums}[{i}][{j}])")
+            k.do("SYNC()")
+
+        # The epilogue is written once, in a loop. It indexes a copy, so that the sums themselves stay in registers.
+        results = k.array(kind, rows.each, columns.each)
+        with _block(k, tiling) as (i, j):
+            k.do(f"{results}[{i}][{j}] = {sums}[{i}][{j}]")
+        with k.loop(rows.each) as i, k.loop(columns.each) as j:
+            row, column = k.let(f"{top} + {rows.line(down, i)}"), k.let(f"{first} + {columns.line(across, j)}")
+            with k.when(f"{row} < {height}", f"{column} < {width}"):
+                store(part)(k, batch, row, column, f"{results}[{i}][{j}]")
+
+
+@contextmanager
+def _block(k: Kernel, tiling: Tiling) -> Iterator[tuple[str, str]]:
+    with k.loop(tiling.rows.each, unroll=True) as i, k.loop(tiling.columns.each, unroll=True) as j:
+        yield i, j
+
+
+@dataclass(frozen=True)
+class _Staging:
+    k: Kernel
+    target: Target
+    dtype: DType
+    tiling: Tiling
+    batch: str
+    near: str  # where this stretch of the depth begins
+    stop: str
+
+    def fill(self, tile: str, factor: Factor, length: int, first: str, limit: str) -> None:
+        """Copy `length` lines of a factor from `first` on, with zeros beyond its edges."""
+        k, depth = self.k, self.tiling.depth
+        turns = length * depth // k.threads
+        with k.loop(turns) as turn:
+            # Neighbours in memory go to neighbouring threads of a GPU, but to one thread of a processor.
+            flat = k.let(f"THREAD * {turns} + {turn}" if self.target.is_processor else f"{turn} * {k.threads} + THREAD")
+            if factor.runs_along_depth:
+                line, place = k.let(f"{flat} / {depth}"), k.let(f"{flat} % {depth}")
+            else:
+                line, place = k.let(f"{flat} % {length}"), k.let(f"{flat} / {length}")
+            at, deep = k.let(f"{first} + {line}"), k.let(f"{self.near} + {place}")
+            inside = [f"{at} < {limit}", f"{deep} < {self.stop}"]
+            value = formulas.read_if(k, inside, self.dtype, partial(factor.read, k, self.batch, at, deep))
+            k.do(f"{tile}[{place}][{line}] = {value}")

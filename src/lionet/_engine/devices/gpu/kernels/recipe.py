@@ -1,0 +1,108 @@
+"""A recipe: the launches that carry out one fusion, and the temporary buffers between them."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.layout import Order, dense_strides
+from lionet._engine.core.value import Shape
+from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.planned.work import Work, ceil_div
+from lionet._engine.graph.formula import Access, Formula, Fusion
+
+THREADS = 256  # in a group
+GENERIC_BELOW = 1 << 20  # operations; for less, a new kernel for each shape would cost more than it saves
+WIDE_FROM = 1 << 29  # elements; indices of 32 bits leave room for padding and for whole tiles below this
+VERDICT = -1  # the slot where a check leaves the position of its first fault, or -1, and the number found there
+
+
+@dataclass(frozen=True)
+class Target:
+    """What kernels need to know of the device."""
+
+    is_processor: bool = False  # as under PoCL, where a group is a loop on one core
+    most_threads: int = 1024  # in a group
+    has_float64: bool = True
+
+    @property
+    def threads(self) -> int:
+        return min(THREADS, 1 << self.most_threads.bit_length() - 1)
+
+    @property
+    def busy_groups(self) -> int:
+        """Enough to keep such a device busy. It decides how sums are divided, so it is not the device's own."""
+        return 16 if self.is_processor else 512
+
+
+class Code(NamedTuple):
+    name: str
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class Launch(Work):
+    """Its tasks are groups of threads."""
+
+    code: Code
+    threads: int
+    buffers: tuple[int, ...]  # slots
+    numbers: tuple[tuple[str, int], ...]
+    explain_fault: Callable[[int, int], Exception] | None  # from a number and its position
+
+
+class Recipe:
+    def __init__(self, target: Target, fusion: Fusion) -> None:
+        self.target = target
+        self.works: list[Work] = []
+        self.temporaries: list[int] = []
+        self._first_temporary = fusion.slots
+        self._extent = max(map(_extent, (*fusion.operands, fusion.epilogue)))
+
+    def temporary(self, nbytes: int) -> int:
+        """The slot of a buffer that this recipe's launches share."""
+        self.temporaries.append(nbytes)
+        return self._first_temporary + len(self.temporaries) - 1
+
+    def dense_temporary(self, shape: Shape, dtype: DType, order: Order | None = None) -> Access:
+        self.allow_indices(math.prod(shape))
+        return Access(self.temporary(math.prod(shape) * dtype.itemsize), dtype, dense_strides(shape, order))
+
+    def allow_indices(self, extent: int) -> None:
+        """Note that later kernels count this far."""
+        self._extent = max(self._extent, extent)
+
+    @contextmanager
+    def kernel(
+        self,
+        name: str,
+        groups: int,
+        flops: int,
+        threads: int | None = None,
+        explain_fault: Callable[[int, int], Exception] | None = None,
+    ) -> Iterator[Kernel]:
+        k = Kernel(threads or self.target.threads, is_generic=flops < GENERIC_BELOW, is_wide=self._extent >= WIDE_FROM)
+        yield k
+        symbol = "k" + hashlib.sha256(k.text("").encode()).hexdigest()[:24]
+        traffic = {slot: nbytes for slot, nbytes in k.writes.items() if slot != VERDICT}
+        work = name, groups, tuple(k.reads), tuple(traffic), flops, sum(k.reads.values()) + sum(traffic.values())
+        code = Code(symbol, k.text(symbol))
+        self.works.append(Launch(*work, code, k.threads, tuple(k.buffers), tuple(k.numbers), explain_fault))
+
+    @contextmanager
+    def each(self, name: str, count: int, flops: int | None = None) -> Iterator[tuple[Kernel, str]]:
+        """A kernel with a thread for each of `count` things, and that thread's number."""
+        with self.kernel(name, ceil_div(count, self.target.threads), flops or count) as k, k.each(count) as flat:
+            yield k, flat
+
+
+def _extent(formula: Formula) -> int:
+    reaches = (
+        abs(access.offset)
+        + sum(abs(stride) * length for stride, length in zip(access.strides, formula.shape, strict=True))
+        for access in formula.accesses()
+    )
+    return max([formula.size, *reaches])

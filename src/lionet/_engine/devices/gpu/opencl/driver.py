@@ -1,0 +1,186 @@
+"""The driver for OpenCL, on pyopencl."""
+
+import atexit
+import itertools
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
+from lionet._engine.devices.gpu.kernels import dialects
+from lionet._engine.devices.gpu.kernels.recipe import Code, Launch, Target
+from lionet._engine.devices.gpu.opencl.clblast import CLBlast
+from lionet._engine.devices.planned.memory import Chunk
+from lionet._host.errors import DeviceError, OutOfMemoryError
+from lionet._host.extras import require
+
+OFFSET_BITS = 38  # OpenCL hides addresses, so ours are the number of a buffer and then an offset into it
+_NUMBER_TYPES = {"i32": np.int32, "i64": np.int64}
+_fork_guard = ForkGuard("OpenCL")
+
+
+def _opencl() -> Any:
+    _fork_guard.enter()
+    return require("pyopencl", "opencl", "an OpenCL device")
+
+
+def discover() -> list[Any]:
+    """The devices of all platforms, GPUs first."""
+    cl, devices = _opencl(), []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):  # a driver that is installed without its hardware
+                devices += [each for each in platform.get_devices() if each.available and each.compiler_available]
+    if not devices:
+        raise DeviceError(
+            "no OpenCL driver has a device here. Install your GPU's driver, or PoCL to run on the processor "
+            "(on Debian and Ubuntu: apt install pocl-opencl-icd)."
+        )
+    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def count_platforms() -> int:
+    return len({device.platform for device in discover()})
+
+
+def open_driver(index: int) -> Driver:
+    return OpenCLDriver(discover()[index])
+
+
+class _Memory:
+    """What owns a buffer. pyopencl's own objects take no weak references."""
+
+    __slots__ = ("__weakref__", "buffer")
+
+    def __init__(self, buffer: Any) -> None:
+        self.buffer = buffer
+
+
+class OpenCLDriver(Driver):
+    recordings = "recorded launches"
+
+    def __init__(self, device: Any, target: Target | None = None) -> None:
+        self._cl = cl = _opencl()
+        self._device = device
+        self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
+        self.total_bytes = device.global_mem_size
+        self.target = target or Target(
+            is_processor=device.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
+            most_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            has_float64="cl_khr_fp64" in device.extensions.split(),
+        )
+        self.libraries = [CLBlast(self)]
+        self._memories: weakref.WeakValueDictionary[int, _Memory] = weakref.WeakValueDictionary()
+        self._numbers = itertools.count(1)
+        self._recording: list[Action] | None = None
+        with self._calling("opening the device"):
+            self._context = cl.Context([device])
+            self.queue = cl.CommandQueue(self._context)
+        atexit.register(self._finish)
+
+    def _finish(self) -> None:
+        """A driver's threads must not be compiling or running a kernel while the process ends."""
+        with suppress(DeviceError, OutOfMemoryError):
+            self.synchronize()
+
+    @contextmanager
+    def _calling(self, doing: str) -> Iterator[None]:
+        _fork_guard.enter()
+        try:
+            yield
+        except self._cl.Error as error:
+            codes = self._cl.status_code
+            is_memory = error.code in (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY)
+            kind = OutOfMemoryError if is_memory else DeviceError
+            raise kind(f"{self.description} failed in {doing}: {error}") from None
+
+    # Memory
+
+    def allocate(self, nbytes: int) -> Chunk:
+        largest = min(self._device.max_mem_alloc_size, 1 << OFFSET_BITS - 1)
+        if nbytes > largest:
+            raise OutOfMemoryError(f"its driver allows at most {largest / 1e9:.3g} GB in one piece")
+        if nbytes > self.free_bytes():
+            raise OutOfMemoryError(f"it has {self.total_bytes / 1e9:.3g} GB")
+        with self._calling("allocating"):
+            memory = _Memory(self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, nbytes))
+            # Drivers allocate at the first use, which might otherwise come when state is half written.
+            self._cl.enqueue_copy(self.queue, memory.buffer, np.zeros(1, np.uint8))
+        number = next(self._numbers)
+        self._memories[number] = memory
+        return Chunk(memory, number << OFFSET_BITS, nbytes)
+
+    def free_bytes(self) -> int:
+        """OpenCL does not tell what other programs hold."""
+        return int(self.total_bytes - sum(memory.buffer.size for memory in self._memories.values()))
+
+    def find(self, address: int) -> tuple[Any, int]:
+        """The buffer in which an address lies, and its offset there."""
+        number, offset = divmod(address, 1 << OFFSET_BITS)
+        return self._memories[number].buffer, offset
+
+    def write(self, address: int, source: Array) -> None:
+        buffer, offset = self.find(address)
+        with self._calling("copying from the host"):
+            self._cl.enqueue_copy(self.queue, buffer, source, dst_offset=offset)
+
+    def read(self, address: int, target: Array) -> None:
+        buffer, offset = self.find(address)
+        with self._calling("copying to the host"):
+            self._cl.enqueue_copy(self.queue, target, buffer, src_offset=offset)
+
+    # Kernels
+
+    def compile(self, codes: Sequence[Code]) -> Sequence[Any]:
+        """pyopencl, or else the driver, keeps what it compiles on disk."""
+        cl, options = self._cl, ["-w"]
+        if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        dialect = dialects.OPENCL if self.target.has_float64 else dialects.OPENCL_WITHOUT_FLOAT64
+        with self._calling("compiling"):
+            program = cl.Program(self._context, "\n".join([dialect, *(code.text for code in codes)])).build(options)
+            return [(program, cl.Kernel(program, code.name)) for code in codes]
+
+    def launch(self, kernel: Any, launch: Launch, addresses: Sequence[int]) -> None:
+        program, function = kernel
+        arguments = [each for buffer, offset in map(self.find, addresses) for each in (buffer, np.int64(offset))]
+        arguments += [_NUMBER_TYPES[kind](number) for kind, number in launch.numbers]
+        with self._calling(launch.name):
+            if self._recording is not None:
+                function = self._cl.Kernel(program, launch.code.name)  # of its own, which keeps these arguments
+            for place, argument in enumerate(arguments):
+                function.set_arg(place, argument)
+            sizes = (launch.tasks * launch.threads,), (launch.threads,)
+            self.submit(partial(self._cl.enqueue_nd_range_kernel, self.queue, function, *sizes))
+
+    def submit(self, enqueue: Action) -> None:
+        if self._recording is None:
+            enqueue()
+        else:
+            self._recording.append(enqueue)
+
+    def record(self, action: Action) -> Action:
+        """OpenCL has no graphs, but setting the arguments is most of what a launch costs in Python."""
+        recorded: list[Action] = []
+        self._recording = recorded
+        try:
+            action()
+        finally:
+            self._recording = None
+
+        def replay() -> None:
+            with self._calling("replaying"):
+                for enqueue in recorded:
+                    enqueue()
+                self.queue.flush()
+
+        return replay
+
+    def synchronize(self) -> None:
+        with self._calling("running kernels"):
+            self.queue.finish()

@@ -1,0 +1,150 @@
+"""Jobs as stretches of launches, with the few steps for which the host must wait between them."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lionet._engine.core.timing import KernelTime
+from lionet._engine.core.value import Spec
+from lionet._engine.devices.gpu.driver import Action
+from lionet._engine.devices.gpu.kernels.copying import VERDICT_BYTES
+from lionet._engine.devices.gpu.kernels.recipe import VERDICT, Launch
+from lionet._engine.devices.gpu.vendors import LibraryCall
+from lionet._engine.devices.planned.storage import ARENA, Table
+from lionet._engine.devices.planned.work import Fallback
+from lionet._engine.devices.reference import run_in_numpy
+from lionet._engine.graph.arena import Arena
+from lionet._engine.graph.jobs import Job
+from lionet._host.interrupts import uninterrupted
+
+if TYPE_CHECKING:
+    from lionet._engine.devices.gpu.device import GpuDevice
+
+VERDICTS = 0  # their place in the table
+LEAST_RECORDED = 3  # launches
+
+
+class Runner:
+    def __init__(self, device: GpuDevice, jobs: Sequence[Job], arena: Arena, table: Table) -> None:
+        self.device, self.jobs, self.arena, self.table = device, jobs, arena, table
+        device.build_kernels([job.work for job in jobs])
+        self.checks = [job for job in jobs if isinstance(job.work, Launch) and job.work.explain_fault]
+        self._verdicts = device.memory.allocate(len(self.checks) * VERDICT_BYTES) if self.checks else None
+        self._verdict_offsets = {job: place * VERDICT_BYTES for place, job in enumerate(self.checks)}
+
+        self._steps: list[Action] = []
+        self._waits = 0  # the steps up to the last for which the host waits
+        for is_fallback, group in itertools.groupby(jobs, lambda job: isinstance(job.work, Fallback)):
+            if is_fallback:
+                self._steps += [partial(self._fall_back, job) for job in group]
+                self._waits = len(self._steps)
+            else:
+                self._add_launches(list(group))
+
+    def _add_launches(self, jobs: list[Job]) -> None:
+        """State is written only after the last check, so the host reads all verdicts once, right there."""
+        checks = [job for job in jobs if job in self._verdict_offsets]
+        if checks:
+            count = jobs.index(checks[-1]) + 1
+            self._steps += [*self._stretches(jobs[:count]), partial(self._raise_faults, checks)]
+            self._waits, jobs = len(self._steps), jobs[count:]
+        self._steps += self._stretches(jobs)
+
+    def _stretches(self, jobs: list[Job]) -> list[Action]:
+        """A recording has its addresses built in, so launches that use arguments or outputs stay out of it."""
+
+        def is_steady(job: Job) -> bool:
+            return not any(buffer in self.table.passing for buffer in (*job.reads, *job.writes))
+
+        return [_Stretch(self, list(group), steady).run for steady, group in itertools.groupby(jobs, is_steady)]
+
+    def locate(self, job: Job, slot: int) -> tuple[int, int]:
+        if slot == VERDICT:
+            return VERDICTS, self._verdict_offsets[job]
+        return self.table.locate(job.slots[slot], self.arena)
+
+    def run(self, times: list[KernelTime] | None) -> None:
+        if self.arena.offsets:
+            # It can go back to the pool with the device still at work, since its next user comes later in the queue.
+            arena = self.device.memory.allocate(self.arena.nbytes, any_larger=True)
+            self.table.words[ARENA] = arena.address
+        if self._verdicts:
+            self.table.words[VERDICTS] = self._verdicts.address
+        if times is not None:
+            with uninterrupted():
+                times += [job.work.timed(job.scope, self._seconds_for(job)) for job in self.jobs]
+            return
+        for step in self._steps[: self._waits]:
+            step()
+        with uninterrupted():  # these write the state
+            for step in self._steps[self._waits :]:
+                step()
+
+    def _seconds_for(self, job: Job) -> float:
+        step = partial(self._fall_back, job) if isinstance(job.work, Fallback) else _Stretch(self, [job], False).run
+        self.device.synchronize()
+        started = time.perf_counter()
+        step()
+        self.device.synchronize()
+        seconds = time.perf_counter() - started
+        if job in self._verdict_offsets:
+            self._raise_faults([job])
+        return seconds
+
+    def _raise_faults(self, checks: list[Job]) -> None:
+        verdicts = np.empty((len(checks), 2), np.int64)
+        self.device.driver.read(self._address(checks[0], VERDICT), verdicts.reshape(-1).view(np.uint8))
+        for job, (position, number) in zip(checks, verdicts.tolist(), strict=True):
+            if position >= 0:
+                raise job.work.explain_fault(number, position)
+
+    def _fall_back(self, job: Job) -> None:
+        work: Fallback = job.work
+        inputs = [
+            self.device.read(self._address(job, access.slot or 0), Spec(shape, access.dtype), access.strides)
+            for shape, access in work.inputs
+        ]
+        results = run_in_numpy(work.op, inputs, [Spec(shape, access.dtype) for shape, access in work.outputs])
+        for (shape, access), result in zip(work.outputs, results, strict=True):
+            self.device.write(self._address(job, access.slot or 0), np.broadcast_to(result, shape), access.strides)
+
+    def _address(self, job: Job, slot: int) -> int:
+        place, offset = self.locate(job, slot)
+        return int(self.table.words[place]) + offset
+
+
+class _Stretch:
+    """Launches in a row. Those that meet the same addresses twice running are recorded, and replayed from then on."""
+
+    def __init__(self, runner: Runner, jobs: list[Job], is_steady: bool) -> None:
+        self.device, self.words = runner.device, runner.table.words
+        self.launches = [(job.work, [runner.locate(job, slot) for slot in job.work.buffers]) for job in jobs]
+        self.is_recorded = is_steady and len(jobs) >= LEAST_RECORDED
+        self._places = sorted({place for _, buffers in self.launches for place, _ in buffers})
+        self._circumstances: list[int] = []
+        self._replay: Action | None = None
+
+    def run(self) -> None:
+        if self.is_recorded:
+            vendors = self.device.vendors
+            circumstances = [len(vendors.failures), *map(self.words.__getitem__, self._places)]
+            if circumstances != self._circumstances:
+                self._circumstances, self._replay = circumstances, None
+            elif self._replay is None:
+                self._replay = vendors.record(self._launch)
+        (self._replay or self._launch)()
+
+    def _launch(self) -> None:
+        device, words = self.device, self.words
+        for work, buffers in self.launches:
+            addresses = [words[place] + offset for place, offset in buffers]
+            if isinstance(work, LibraryCall):
+                device.vendors.call(work, addresses)
+            else:
+                device.launch(work, addresses)

@@ -1,0 +1,160 @@
+"""Trusting a vendor's path only once it has agreed with the generated kernels, and only until it fails."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import Array
+from lionet._engine.devices.gpu.driver import Action
+from lionet._engine.devices.gpu.kernels.pointwise import pointwise
+from lionet._engine.devices.gpu.kernels.recipe import Launch, Recipe
+from lionet._engine.devices.gpu.library import ALIGNMENT, Library, Routine
+from lionet._engine.devices.planned.work import Work
+from lionet._engine.graph.formula import Access, Apply, Formula, Fusion
+from lionet._engine.ops.arithmetic import Multiply
+from lionet._host import settings
+from lionet._host.errors import DeviceError, OutOfMemoryError
+
+if TYPE_CHECKING:
+    from lionet._engine.devices.gpu.device import GpuDevice
+
+# Relative to the largest result. Libraries add in another order, and may use Winograd's algorithm.
+TOLERANCES = {dtypes.float16: 1e-2, dtypes.bfloat16: 4e-2, dtypes.float32: 1e-3, dtypes.float64: 1e-9}
+PATTERN = 65537  # random numbers, which repeat through the operands of a trial
+
+
+@dataclass(frozen=True, eq=False)
+class LibraryCall(Work):
+    library: str
+    routine: Routine
+    instead: tuple[Launch, ...]  # the generated kernels for the same problem
+    buffers: tuple[int, ...]  # the slots of the operands, the result, those kernels' temporaries and the workspace
+
+
+class Vendors:
+    def __init__(self, device: GpuDevice) -> None:
+        self.device = device
+        self.failures: dict[str, str] = {}  # why each path that has given way did so
+        self.trusted: set[str] = set()  # those that have passed a trial
+        self._routines: dict[tuple[Library, Fusion], Routine | None] = {}
+
+    def is_open(self, name: str) -> bool:
+        return name not in self.failures and settings.vendor_paths()
+
+    def give_way(self, name: str, reason: object) -> None:
+        self.failures[name] = str(getattr(reason, "message", reason))
+        self.trusted.discard(name)
+        warnings.warn(
+            f"{self.device} does without {name} from now on, which costs only speed: {self.failures[name]}",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+    # Libraries
+
+    def library_for(self, fusion: Fusion, flops: int) -> Library | None:
+        for library in self.device.driver.libraries:
+            is_wanted = isinstance(fusion.op, library.op) and flops >= library.least_flops
+            if is_wanted and self.is_open(library.name) and library.is_installed():
+                return library
+        return None
+
+    def routine_for(self, library: Library, problem: Fusion, generated: Recipe) -> Routine | None:
+        """Each new problem is tried, since libraries choose their kernels by its shape."""
+        if (library, problem) not in self._routines:
+            try:
+                routine = library.prepare(problem)
+                if routine is not None:
+                    self._try_routine(routine, problem, generated)
+                    self.trusted.add(library.name)
+            except OutOfMemoryError:
+                return None  # no fault of the library's, and the generated kernels need less
+            except Exception as error:
+                self.give_way(library.name, error)
+                return None
+            self._routines[library, problem] = routine
+        return self._routines[library, problem]
+
+    def call(self, work: LibraryCall, addresses: Sequence[int]) -> None:
+        if work.library not in self.failures and not any(address % ALIGNMENT for address in addresses[:3]):
+            try:
+                work.routine.call(addresses[0], addresses[1], addresses[2], addresses[-1])
+                return
+            except DeviceError as error:
+                self.give_way(work.library, error)
+        self._launch_all(work.instead, addresses)
+
+    def _try_routine(self, routine: Routine, problem: Fusion, generated: Recipe) -> None:
+        device, dtype = self.device, problem.epilogue.dtype
+        pattern = np.random.default_rng(0).uniform(-1, 1, PATTERN).astype(dtype)
+        operands = [device.upload(np.resize(pattern[place:], x.size)) for place, x in enumerate(problem.operands)]
+        scratch = [device.memory.allocate(nbytes) for nbytes in (*generated.temporaries, routine.workspace_bytes)]
+        a, b, *others = (each.address for each in (*(x.data for x in operands), *scratch))
+        device.build_kernels(generated.works)
+        self._compare(
+            np.full(problem.epilogue.size, np.nan, dtype),  # what lay there before must not matter
+            lambda result: self._launch_all(generated.works, [a, b, result, *others]),
+            lambda result: routine.call(a, b, result, others[-1]),
+            f"result for {dtype} operands of shapes {problem.operands[0].shape} and {problem.operands[1].shape}",
+        )
+
+    # Recordings
+
+    def record(self, action: Action) -> Action | None:
+        """What replays the launches of `action`, or None if they must be made one by one. Nothing runs yet."""
+        name = self.device.driver.recordings
+        if not self.is_open(name):
+            return None
+        try:
+            if name not in self.trusted:
+                self._try_recording()
+                self.trusted.add(name)
+            return self.device.driver.record(action)
+        except Exception as error:
+            self.give_way(name, error)
+            return None
+
+    def _try_recording(self) -> None:
+        """Launches that each build on the last, so that one too many, too few or too early would show."""
+        start = np.linspace(0.5, 1.5, PATTERN, dtype=np.float32)
+        x = Access(0, start.dtype, (1,))
+        square = Formula(start.shape, (x, Apply(Multiply(), (0, 0), start.dtype))).stored_to(x)
+        recipe = Recipe(self.device.driver.target, Fusion(None, (), square, (0,), 1, True, ()))
+        pointwise(recipe, square, (0,))
+        self.device.build_kernels(recipe.works)
+
+        def directly(address: int) -> None:
+            self._launch_all(recipe.works * 3, [address])
+
+        def replayed(address: int) -> None:
+            replay = self.device.driver.record(lambda: directly(address))
+            replay()
+            self.device.synchronize()
+
+        self._compare(start, directly, replayed, "replay of three kernels")
+
+    def _compare(self, start: Array, own: Callable[[int], None], other: Callable[[int], None], what: str) -> None:
+        """Both functions get the address of a copy of `start`, and must leave the same there."""
+        expected, got = (self._outcome(start, function) for function in (own, other))
+        error = np.abs(got - expected).max() / max(np.abs(expected).max(), 1e-30)
+        if not error <= TOLERANCES[start.dtype]:
+            raise DeviceError(f"its {what} differs from that of the generated kernels by {error:.2g} of the largest")
+
+    def _outcome(self, start: Array, function: Callable[[int], None]) -> Array:
+        block, outcome = self.device.memory.allocate(start.nbytes), np.empty_like(start)
+        self.device.driver.write(block.address, start.view(np.uint8))
+        function(block.address)
+        self.device.driver.read(block.address, outcome.view(np.uint8))
+
+        return outcome.astype(dtypes.working(start.dtype), copy=False)
+
+    def _launch_all(self, launches: Sequence[Work], addresses: Sequence[int]) -> None:
+        for launch in launches:
+            assert isinstance(launch, Launch)
+            self.device.launch(launch, [addresses[slot] for slot in launch.buffers])
