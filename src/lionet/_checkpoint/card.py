@@ -53,7 +53,12 @@ NO_PREPROCESSING = "none"
 
 def has_card(path: Path) -> bool:
     """Whether a safetensors file was written by a training run."""
-    return _KEY in load_metadata(path)
+    return in_metadata(load_metadata(path))
+
+
+def in_metadata(metadata: Mapping[str, str]) -> bool:
+    """Another program's metadata may have the same key, for a name."""
+    return metadata.get(_KEY, "").startswith('{"version":')
 
 
 def _encoded(array: Array) -> dict[str, Any]:

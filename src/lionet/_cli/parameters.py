@@ -36,6 +36,41 @@ def new_file(text: str) -> Path:
     return path
 
 
+def image_size(text: str) -> tuple[int, int]:
+    """Height and width, from 224 or 240x320."""
+    match = re.fullmatch(r"([1-9]\d{0,3})(?: *[x,] *([1-9]\d{0,3}))?", text.strip().lower())
+    if not match:
+        raise click.BadParameter(f"{text!r} is not a size like 224, or a height and a width like 240x320")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    """From a list like 104,117,123, in which fractions like 1/255 may stand."""
+    found = []
+    for word in re.split(r" *, *| +", text.strip("[]() ")):
+        above, is_fraction, below = word.partition("/")
+        try:
+            found.append(float(above) / (float(below) if is_fraction else 1))
+        except (ValueError, ZeroDivisionError):
+            found.append(math.nan)
+    if not all(map(math.isfinite, found)):
+        raise click.BadParameter(f"{text!r} is not a number like 0.5 or 1/255, or several with commas between them")
+    return tuple(found)
+
+
+def positive_numbers(text: str) -> tuple[float, ...]:
+    if min(found := numbers(text)) <= 0:
+        raise click.BadParameter(f"{text!r} must be above 0")
+    return found
+
+
+def factor(text: str) -> float:
+    first, *others = positive_numbers(text)
+    if others:
+        raise click.BadParameter(f"{text!r} is not one number like 0.5 or 1/255")
+    return first
+
+
 class FiniteRange(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number: float = super().convert(value, param, ctx)

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from lionet import nn, zoo
-from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
+from lionet._checkpoint.card import Card, has_card
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import models, preprocessing
+from lionet._tools.classifier.pixels import scaling_of
 from lionet._tools.sources import Labelled
 from lionet._training.checkpoint import read_model
 from lionet._training.identity import _checksum
 from lionet.data import transforms
-from lionet.data._colours import Scaling
 from lionet.nn._members import members
 from lionet.optim._habits import Habits
 from lionet.zoo import _starts
@@ -47,11 +47,9 @@ class Start:
             return preprocessing.for_trained(dataset, published.pixels.scaling(), side, published.crop_share)
         if card.preprocessing is None or card.input_shape is None or len(card.input_shape) != 3:
             raise DataError(f"{self._weights.path} does not say how images are prepared for it, so use it from Python")
-        stored = transforms.from_config(
-            [] if card.preprocessing == NO_PREPROCESSING else card.preprocessing, card.arrays
-        )
+        stored = models.stored_preprocessing(card)
         colours = transforms.ColorMode("L" if card.input_shape[0] == 1 else "RGB")
-        scaling = [step for step in stored._steps if isinstance(step, transforms.ColorMode | Scaling)]
+        scaling = scaling_of(stored._steps if stored else ())
         side = image_size or card.input_shape[-1]
         return preprocessing.for_trained(dataset, transforms.Compose(colours, *scaling), side)
 

@@ -1,4 +1,4 @@
-"""Models as the commands name them: by a zoo name, by `file.py:factory`, or by a saved file."""
+"""Models as the commands name them: by a zoo name, by `file.py:factory`, or by a run's file."""
 
 import importlib.util
 import inspect
@@ -97,5 +97,9 @@ def load(path: Path, name: str | None, device: Device) -> Saved:
         model.load_state_dict(weights)
     except (ArgumentError, ShapeError) as error:
         raise ArgumentError(f"{name} is not the model that {path} was saved from: {error.message}") from None
+    return Saved(model, card, stored_preprocessing(card))
+
+
+def stored_preprocessing(card: Card) -> transforms.Compose | None:
     is_plain = card.preprocessing == NO_PREPROCESSING
-    return Saved(model, card, None if is_plain else transforms.from_config(card.preprocessing, card.arrays))
+    return None if is_plain else transforms.from_config(card.preprocessing, card.arrays)

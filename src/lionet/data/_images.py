@@ -57,6 +57,12 @@ def decode_image(data: bytes, name: str) -> Array:
     return np.require(EncodedImage(data, name).decode(), requirements=["C", "W"])
 
 
+def pixel_count(data: bytes, name: str) -> int:
+    """From the header of an image file, without decoding it."""
+    header = _jpeg.read_header(data) or _open(data, name)
+    return header.height * header.width
+
+
 class EncodedImage:
     """An image whose upright size is known, and whose decoding can wait until it is clear how much detail is needed."""
 

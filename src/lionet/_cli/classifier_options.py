@@ -1,0 +1,42 @@
+"""The options with which `predict`, `serve` and `eval` open a model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from lionet._cli.parameters import factor, image_size, numbers, positive_numbers
+from lionet.data._crops import MAX_SIDE
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+TOP = 5
+MODELS = """MODEL is a run's folder or model.safetensors; a zoo name such as resnet18, for its ImageNet weights; an
+.onnx file; or a Caffe .prototxt or .caffemodel, with the other beside it.
+
+Runs and zoo models know how their images are prepared. Others get (pixel * SCALE - MEAN) / STD, from pixels of 0 to
+255. MEAN and STD are one number, or one for each channel in the model's order."""
+
+_FILE = click.Path(path_type=Path)
+_SIDE = click.IntRange(1, MAX_SIDE)
+_OPTIONS = (
+    click.option("--model", metavar="FILE.py:FACTORY", help="What makes a run's model, if it is not from the zoo."),
+    click.option("--weights", type=_FILE, metavar="FILE", help="Safetensors for a zoo name, or a caffemodel."),
+    click.option("--output", metavar="NAME", help="The value of an ONNX or Caffe model that scores the classes."),
+    click.option("--labels", metavar="FILE", help="The classes' names, one a line or as JSON; or the word imagenet."),
+    click.option("--size", type=image_size, metavar="N|HxW", help="Of the model's input.  [default: the model's]"),
+    click.option("--resize", type=_SIDE, metavar="N", help="Bring the shorter side to N, then crop the middle."),
+    click.option("--scale", type=factor, metavar="X", help="Like 1/255.  [default: 1, or 1/255 for a mean below 1]"),
+    click.option("--mean", type=numbers, metavar="A[,B,C]", help="Subtracted from the scaled pixels."),
+    click.option("--mean-file", type=_FILE, metavar="FILE", help="A binaryproto or .npy, subtracted before scaling."),
+    click.option("--std", type=positive_numbers, metavar="A[,B,C]", help="What the result is divided by."),
+    click.option("--bgr", is_flag=True, help="Give the channels as blue, green, red, as most Caffe models need."),
+    click.option("--device", metavar="NAME", help="Where to compute.  [default: LIONET_DEVICE, or cpu]"),
+)
+
+
+def classifier_options(command: _Command) -> _Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command

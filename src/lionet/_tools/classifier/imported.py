@@ -1,0 +1,100 @@
+"""An ONNX or a Caffe model as the zoo's are: from any number of images, channels first, to a row of logits each."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lionet import nn
+from lionet._array.creation import zeros
+from lionet._array.elementwise import floor, log, maximum
+from lionet._array.operands import cast
+from lionet._array.shapes import concat
+from lionet._autograd import no_grad
+from lionet._checkpoint.card import Card, in_metadata
+from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ArgumentError, DataError
+from lionet._tools.classifier.pixels import Shape
+
+SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
+
+_CHANNELS = (1, 3)
+_LEAST_PROBABILITY = 1e-30  # so that its logarithm is finite
+_SUM_TOLERANCE = 0.01  # probabilities in float16 are that far off
+
+
+class Imported(nn.Layer):
+    def __init__(self, path: Path, weights: Path | None, output: str | None) -> None:
+        self.card: Card | None = None
+        self.net: Any
+        if path.suffix.lower() == ".onnx":
+            from lionet import onnx
+
+            if weights is not None:
+                raise ArgumentError(f"{path} holds its own weights, so it takes no --weights")
+            self.net = onnx.load(path, outputs=None if output is None else [output])
+            if output is None and in_metadata(self.net.metadata):
+                self.card = Card.from_metadata(path, self.net.metadata)
+        else:
+            from lionet import caffe
+            from lionet.caffe._files import find_pair
+
+            self.net = caffe.load(*(find_pair(path) if weights is None else (path, weights)), outputs=output)
+        self.file = str(path)
+        self.gives_probabilities = False
+        if len(self.net.inputs) != 1:
+            raise DataError(f"{path} is no image classifier: it takes the inputs {_names(self.net.inputs)}")
+        if len(self.net.outputs) != 1:
+            raise ArgumentError(f"{path} has the outputs {_names(self.net.outputs)}; choose the classes' with --output")
+        (port,) = self.net.inputs
+        lengths = [length if isinstance(length, int) else None for length in port.shape or [None] * 4]
+        self.fixed_batch, self.sample = lengths[0], tuple(lengths[1:])
+        self.is_channels_last = len(lengths) == 4 and lengths[1] not in _CHANNELS and lengths[3] in _CHANNELS
+        self.takes_integers = port.dtype is not None and not dtypes.is_float(np.dtype(port.dtype))
+
+    def image_shape(self, size: tuple[int, int] | None) -> Shape:
+        """That of the input, with the `size` that was asked for."""
+        declared = self.sample
+        if len(declared) == 3:
+            channels, height, width = (declared[2], *declared[:2]) if self.is_channels_last else declared
+            if channels in (*_CHANNELS, None):
+                if size is not None:
+                    return channels or 3, *size
+                if height and width:
+                    return channels or 3, height, width
+                raise ArgumentError(f"{self.file} does not say how large its images are; give --size")
+        raise DataError(f"{self.file} is no classifier of grey or colour images: its samples have shape {declared}")
+
+    def probe(self, samples: np.ndarray[Any, Any]) -> int:
+        """The number of classes. It also finds out whether the model ends in a softmax."""
+        with no_grad():
+            scores = self(samples).numpy()
+        if scores.shape[1] < 2:
+            raise DataError(f"{self.file} gives a single number for an image, and not a score for each class")
+        self.gives_probabilities = bool((scores >= 0).all() and (abs(scores.sum(1) - 1) < _SUM_TOLERANCE).all())
+        return int(scores.shape[1])
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.is_channels_last:
+            x = x.transpose(0, 2, 3, 1)
+        if self.takes_integers:
+            x = cast(floor(x + 0.5), dtypes.int32)
+        batch = self.fixed_batch or len(x)
+        parts = [self._scores(x[start : start + batch], batch) for start in range(0, len(x), batch)]
+        scores = concat(parts) if parts[1:] else parts[0]
+        return log(maximum(scores, _LEAST_PROBABILITY)) if self.gives_probabilities else scores
+
+    def _scores(self, x: Tensor, batch: int) -> Tensor:
+        count = len(x)
+        if count < batch:
+            x = concat([x, zeros((batch - count, *x.shape[1:]), x.dtype, x.device)])
+        output = self.net(x)
+        shape = getattr(output, "shape", ())
+        if shape[:1] != (batch,) or sum(length > 1 for length in shape[1:]) > 1:
+            raise DataError(f"{self.file} is no classifier: it gives shape {shape} for inputs of shape {x.shape}")
+        return cast(output.reshape(batch, -1)[:count], dtypes.float32)
+
+
+def _names(ports: Any) -> str:
+    return ", ".join(repr(getattr(port, "name", port)) for port in ports) or "none"

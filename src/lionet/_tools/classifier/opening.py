@@ -1,0 +1,135 @@
+"""From a model's name or path, and the flags that go with it, to the model with its classes and its preprocessing."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from lionet import nn, zoo
+from lionet._autograd import no_grad
+from lionet._checkpoint.card import Card, has_card
+from lionet._engine.core.device import Device, get_device
+from lionet._host.errors import ArgumentError, DataError, MissingExtraError
+from lionet._tools import models
+from lionet._tools.classifier import imported, labels, pixels
+from lionet._tools.classifier.labels import Labels
+from lionet._tools.classifier.pixels import PixelFlags
+from lionet.data._datasets import numbered_classes
+from lionet.data.transforms import Compose
+from lionet.zoo._catalogue import look_up
+from lionet.zoo._creating import read_weights, with_weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """The flags that `predict`, `serve` and `eval` share."""
+
+    saved: str  # a zoo name or a path
+    model: str | None  # FILE.py:FACTORY
+    weights: Path | None
+    output: str | None
+    labels: str | None
+    device: str | None
+    pixels: PixelFlags
+
+    @classmethod
+    def taken_from(cls, flags: dict[str, Any]) -> Self:
+        """What it takes is removed from `flags`."""
+        flags["pixels"] = PixelFlags(**{field.name: flags.pop(field.name) for field in dataclasses.fields(PixelFlags)})
+        return cls(**{field.name: flags.pop(field.name) for field in dataclasses.fields(cls)})
+
+
+class Classifier(NamedTuple):
+    name: str
+    model: nn.Layer  # in eval mode; it gives logits
+    labels: Labels  # which may be empty for a run on data without classes
+    input_shape: tuple[int, ...] | None
+    preprocessing: Compose | None
+    columns: tuple[str, ...] = ()  # of the table that it was trained on
+    fixed_batch: int | None = None  # the only number of images that its file takes
+
+
+def open_classifier(choice: Choice, *, any_image: bool) -> Classifier:
+    """With `any_image`, a model that was trained on images of one size gets the steps that bring others to it."""
+    path, device = Path(choice.saved).expanduser(), get_device(choice.device)
+    is_imported = path.suffix.lower() in imported.SUFFIXES and not path.is_dir()
+    is_zoo = choice.saved in zoo.names() and (choice.weights is not None or not path.exists())
+    _refuse_idle_flags(choice, is_imported, is_zoo)
+    if is_imported:
+        found = _from_import(path, choice, device)
+    elif is_zoo and not (choice.weights and has_card(models.model_file(choice.weights))):
+        found = _from_zoo(choice, device)
+    elif is_zoo or path.exists():
+        saved = models.load(choice.weights or path, choice.saved if is_zoo else choice.model, device)
+        found = _described(saved.model, saved.card, saved.preprocessing)
+        any_image = any_image or choice.pixels.shapes or choice.pixels.scales
+    else:
+        raise ArgumentError(f"{choice.saved!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
+    if any_image or is_imported or is_zoo:
+        found = _for_images(found, choice.pixels, required=any_image)
+    if any_image and not found.labels.names:
+        found = found._replace(labels=Labels(numbered_classes(_count_classes(found))))
+    return found if choice.labels is None else found._replace(labels=labels.apply(choice.labels, found.labels.names))
+
+
+def _refuse_idle_flags(choice: Choice, is_imported: bool, is_zoo: bool) -> None:
+    if choice.output is not None and not is_imported:
+        raise ArgumentError("--output is for ONNX and Caffe models")
+    if choice.model is not None and (is_imported or is_zoo):
+        raise ArgumentError("--model is for a run whose model is not from the zoo")
+    if choice.weights is not None and not (is_imported or is_zoo):
+        raise ArgumentError(f"--weights goes with a zoo name or a prototxt, and {choice.saved!r} is neither")
+
+
+def _described(model: nn.Layer, card: Card, preprocessing: Compose | None) -> Classifier:
+    classes = (*card.classes, *numbered_classes(card.num_classes or 0)[len(card.classes) :])
+    return Classifier(card.name, model, Labels(classes), card.input_shape, preprocessing, card.columns)
+
+
+def _from_zoo(choice: Choice, device: Device) -> Classifier:
+    name, entry = choice.saved, look_up(choice.saved)
+    weights = read_weights(name, choice.weights)
+    model = with_weights(name, weights, None).to(device).eval()
+    classes = numbered_classes(weights.num_classes or 0)
+    if choice.weights is None and choice.labels is None:
+        try:
+            classes = tuple(zoo.imagenet_classes())
+        except (DataError, MissingExtraError) as error:
+            print(f"classes go by their numbers, unless --labels names them: {error.message}", file=sys.stderr)
+    return Classifier(name, model, Labels(classes), (3, entry.image_size, entry.image_size), zoo.preprocessing(name))
+
+
+def _from_import(path: Path, choice: Choice, device: Device) -> Classifier:
+    model = imported.Imported(path, choice.weights and choice.weights.expanduser(), choice.output).to(device).eval()
+    if model.card is not None and model.card.preprocessing is not None:
+        found = _described(model, model.card, models.stored_preprocessing(model.card))
+        return found._replace(fixed_batch=model.fixed_batch)
+    shape = model.image_shape(choice.pixels.size)
+    if not choice.pixels.scales:
+        colours = "grey" if shape[0] == 1 else "RGB"
+        print(f"{path.name} gets {colours} pixels from 0 to 255; see --scale, --mean, --std and --bgr", file=sys.stderr)
+    steps = pixels.for_any_image(pixels.unscaled(), shape, choice.pixels)
+    noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
+    classes = numbered_classes(model.probe(steps(noise).transpose(2, 0, 1)[None]))
+    classes = model.card.classes if model.card and len(model.card.classes) == len(classes) else classes
+    return Classifier(path.name, model, Labels(classes), shape, pixels.unscaled(), fixed_batch=model.fixed_batch)
+
+
+def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classifier:
+    if found.input_shape is None or len(found.input_shape) != 3 or found.input_shape[0] not in (1, 3):
+        if not required:
+            return found
+        raise DataError(f"{found.name} was trained on samples of shape {found.input_shape}, and not on images")
+    channels, height, width = found.input_shape
+    shape = (channels, *(flags.size or (height, width)))
+    return found._replace(input_shape=shape, preprocessing=pixels.for_any_image(found.preprocessing, shape, flags))
+
+
+def _count_classes(found: Classifier) -> int:
+    with no_grad():
+        output = found.model(np.zeros((1, *(found.input_shape or ())), np.float32))
+    if len(shape := getattr(output, "shape", ())) != 2:
+        raise DataError(f"{found.name} is no classifier: it gives shape {shape} for an image")
+    return int(shape[1])

@@ -1,0 +1,121 @@
+"""How an image becomes a model's input: by the model's own steps, or by the flags that replace them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ArgumentError, DataError
+from lionet.data._colours import Scaling
+from lionet.data._disk import naming_failures
+from lionet.data._steps import Transform
+from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
+
+_WHITE = 255
+_CROP_SHARE = 7 / 8  # of the shorter side, where a model's own steps crop but do not resize
+
+Shape = tuple[int, int, int]  # channels, height, width
+
+
+@dataclass(frozen=True)
+class PixelFlags:
+    size: tuple[int, int] | None
+    resize: int | None
+    scale: float | None
+    mean: tuple[float, ...] | None
+    mean_file: Path | None
+    std: tuple[float, ...] | None
+    bgr: bool
+
+    @property
+    def shapes(self) -> bool:
+        return self.size is not None or self.resize is not None
+
+    @property
+    def scales(self) -> bool:
+        return self.bgr or any(each is not None for each in (self.scale, self.mean, self.mean_file, self.std))
+
+
+def scaling_of(steps: Sequence[Transform]) -> list[Transform]:
+    """Those that change the pixels' values, and not where they are."""
+    return [step for step in steps if isinstance(step, ColorMode | Scaling)]
+
+
+def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compose:
+    """Steps that bring an image of any size to `shape`. The flags replace the model's `own` shaping or scaling."""
+    steps = list(own._steps if own else ())
+    scaling = _from_flags(flags, shape[0]) if flags.scales else scaling_of(steps)
+    size = shape[1:]
+    if flags.resize is not None:
+        if flags.resize < max(size):
+            raise ArgumentError(f"--resize {flags.resize} leaves too little for a crop of {size[0]}x{size[1]}")
+        steps = [Resize(flags.resize), CenterCrop(size), *scaling]
+    elif flags.size is not None:
+        crops = any(isinstance(step, CenterCrop | TenCrop) for step in steps)
+        steps = [Resize(round(max(size) / _CROP_SHARE)), CenterCrop(size), *scaling] if crops else scaling
+    elif flags.scales:
+        steps = [step for step in steps if step not in scaling_of(steps)] + scaling
+    if not any(isinstance(step, Resize) for step in steps):
+        steps = _resizing_for(steps, size) + steps
+    if not any(isinstance(step, ColorMode) for step in steps):
+        place = next((place for place, step in enumerate(steps) if isinstance(step, Scaling)), len(steps))
+        steps.insert(place, ColorMode("L" if shape[0] == 1 else "RGB"))
+    return Compose(*steps, *([] if scaling else [Scaling()]), Resize(size))  # which most images have by then
+
+
+def _resizing_for(steps: Sequence[Transform], size: tuple[int, int]) -> list[Transform]:
+    """What to begin with, where the steps were made for images of one size."""
+    crops = any(isinstance(step, CenterCrop | TenCrop) for step in steps)
+    for step in steps:
+        if isinstance(step, SubtractMean):
+            whole = Resize(step.mean_image.shape[:2])
+            return [whole] if crops else [whole, CenterCrop(size)]
+    return [Resize(round(max(size) / _CROP_SHARE)) if crops else Resize(size)]
+
+
+def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:
+    """(pixel * scale - mean) / std, or (pixel - mean image) * scale / std, on pixels from 0 to 255."""
+    if flags.mean is not None and flags.mean_file is not None:
+        raise ArgumentError("give either --mean or --mean-file, not both")
+    mean, std = flags.mean or (0.0,), flags.std or (1.0,)
+    for flag, numbers in (("--mean", mean), ("--std", std)):
+        if len(numbers) not in (1, channels):
+            raise ArgumentError(f"{flag} has {len(numbers)} numbers, but the model's images have {channels} channels")
+    scale = flags.scale or (1 / _WHITE if 0 < max(mean) < 1 else 1.0)
+    colours = ColorMode("L" if channels == 1 else "BGR" if flags.bgr else "RGB")
+    if flags.mean_file is not None:
+        return [colours, SubtractMean(_read_mean(flags.mean_file, channels), scale), Normalize(0, std)]
+    white = _WHITE * scale
+    if max(mean) > white:
+        raise ArgumentError(
+            f"--mean is subtracted after --scale, which leaves pixels from 0 to {white:g}. "
+            f"To scale after the mean, as Caffe does, give --std {1 / scale:g} in place of --scale."
+        )
+    return [colours, Normalize([each / white for each in mean], [each / white for each in std])]
+
+
+def unscaled() -> Compose:
+    """Pixels from 0 to 255."""
+    return Compose(Normalize(0, 1 / _WHITE))
+
+
+def _read_mean(path: Path, channels: int) -> Array:
+    """As (height, width, channels), from Caffe's binaryproto or a NumPy file, which have the channels first."""
+    path = path.expanduser()
+    if path.suffix.lower() == ".npy":
+        try:
+            with naming_failures("read", path):
+                mean = np.array(np.lib.format.open_memmap(path, "r"), np.float32)
+        except DataError:
+            raise
+        except (ValueError, TypeError, EOFError) as error:
+            raise DataError(f"{path} is not a NumPy array of numbers: {error}") from None
+    else:
+        from lionet import caffe
+
+        mean = caffe.read_mean(path)
+    if mean.ndim < 3 or mean.shape[:-2] not in ((channels,), (1, channels)):
+        raise DataError(f"{path} holds shape {mean.shape}, where the model needs ({channels}, height, width)")
+    return mean.reshape(mean.shape[-3:]).transpose(1, 2, 0)

@@ -1,0 +1,61 @@
+"""From the bytes of an image file to its likeliest classes."""
+
+from typing import TypedDict
+
+import numpy as np
+
+from lionet._autograd import no_grad
+from lionet._compile.function import compile
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import DataError, ShapeError
+from lionet._tools.classifier.opening import Classifier
+from lionet.data._images import EncodedImage
+from lionet.data._steps import Compose, Picture, decoded
+
+
+class Prediction(TypedDict):
+    index: int
+    label: str
+    probability: float
+
+
+class Predictor:
+    """Any thread may use it. Images go one at a time and at one size, so the model is compiled once, at the start."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        model = classifier.model
+
+        def logits(crops: Tensor) -> Tensor:
+            with no_grad():
+                each: Tensor = model(crops)
+                return each.mean(0)
+
+        self.name, self.classes = classifier.name, classifier.labels.names
+        self._steps = classifier.preprocessing or Compose()
+        self._logits = compile(logits)
+        shape = self._logits(self._prepared(np.zeros((64, 64, 3), np.uint8))).shape
+        if shape != (len(self.classes),):
+            raise DataError(f"{self.name} has {len(self.classes):,} classes, but gives shape {shape} for an image")
+
+    def prepare(self, data: bytes, name: str) -> Array:
+        """The model's input for an image file. What is wrong with that is a `DataError`, which calls it `name`."""
+        try:
+            return self._prepared(EncodedImage(data, name))
+        except ShapeError as error:
+            raise DataError(f"{name} cannot be brought to the model's size: {error.message}") from None
+
+    def _prepared(self, image: Picture) -> Array:
+        pixels = decoded(self._steps._apply(image, [0.5] * self._steps._draws))  # the middle of any random step
+        return np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[-3:]).transpose(0, 3, 1, 2))
+
+    def predict(self, crops: Array, top: int) -> list[Prediction]:
+        logits = self._logits(crops).numpy().astype(np.float64)
+        if not np.isfinite(logits.max()):
+            raise DataError(
+                f"{self.name} gives scores that are not finite; check its weights and the scaling of pixels"
+            )
+        weights = np.exp(logits - logits.max())
+        probabilities = (weights / weights.sum()).tolist()
+        best = np.argsort(-logits, kind="stable")[:top].tolist()
+        return [Prediction(index=at, label=self.classes[at], probability=probabilities[at]) for at in best]

@@ -1,0 +1,40 @@
+"""`lionet predict`: the likeliest classes of image files."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lionet._host.errors import DataError
+from lionet._tools.classifier.opening import Choice, open_classifier
+from lionet._tools.classifier.predictor import Predictor
+from lionet.data._images import read_file
+
+
+def predict(choice: Choice, images: Sequence[str], *, top: int, as_json: bool) -> bool:
+    """Whether every image could be read. One that cannot is reported, and the others still get their answers."""
+    predictor = Predictor(open_classifier(choice, any_image=True))
+    answers: list[dict[str, Any]] = []
+    for image in images:
+        try:
+            crops = predictor.prepare(read_file(Path(image).expanduser()), image)
+        except DataError as error:
+            print(f"Error: {_printable(error.message)}", file=sys.stderr)
+            answers.append({"image": image, "error": error.message})
+            continue
+        predictions = predictor.predict(crops, top)
+        answers.append({"image": image, "predictions": predictions})
+        if not as_json:
+            rows = (f"{each['probability']:8.1%}  {_printable(each['label'])}" for each in predictions)
+            print(_printable(image), *rows, sep="\n", flush=True)
+    if as_json:
+        print(json.dumps(answers, indent=2))
+    return not any("error" in answer for answer in answers)
+
+
+def _printable(text: str) -> str:
+    """With escapes for what would act on a terminal, and for what it cannot show."""
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)

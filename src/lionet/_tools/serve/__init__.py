@@ -1,0 +1,44 @@
+"""`lionet serve`: a classifier behind HTTP."""
+
+import socket
+
+from lionet._host.errors import ArgumentError
+from lionet._host.extras import require
+from lionet._tools.classifier.opening import Choice, open_classifier
+from lionet._tools.classifier.predictor import Predictor
+
+PORT = 9999  # SINGA's
+_BACKLOG = 2048
+_SHUTDOWN_SECONDS = 5  # for the requests under way
+
+
+def serve(choice: Choice, *, host: str, port: int, top: int, max_upload: int) -> None:
+    """Answer requests until a signal comes."""
+    uvicorn, *_ = (require(module, "serve", "lionet serve") for module in ("uvicorn", "starlette", "python_multipart"))
+    from lionet._tools.serve.routes import create_app
+
+    with _listen(host, port) as listener:  # first, since a port that is taken should not wait for a compilation
+        predictor = Predictor(open_classifier(choice, any_image=True))
+        config = uvicorn.Config(
+            create_app(predictor, top=top, max_upload=max_upload),
+            log_level="warning",
+            server_header=False,
+            lifespan="off",
+            ws="none",
+            workers=1,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        address, port = listener.getsockname()[:2]
+        print(f"serving {predictor.name} on http://{f'[{address}]' if ':' in address else address}:{port}", flush=True)
+        uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        options = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(options, key=lambda option: option[0] != socket.AF_INET)
+        listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        raise ArgumentError(f"cannot listen on {host!r}, port {port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a short answer would wait for an ACK
+    return listener

@@ -1,0 +1,102 @@
+"""The server's routes. The event loop only moves bytes: images are decoded and classified on threads."""
+
+import html
+import json
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+import anyio
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from lionet._engine.core.dtypes import Array
+from lionet._host import system
+from lionet._host.errors import DataError, LionetError
+from lionet._tools.classifier.predictor import Prediction, Predictor
+from lionet._tools.serve.uploads import Upload, Uploads
+from lionet.data._images import pixel_count
+
+MAX_PIXELS = 65_000_000  # a small file can unpack to far more memory than it takes
+_MOST_DECODERS = 4
+_PAGE = {
+    "/": ("page.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class _Service:
+    def __init__(self, predictor: Predictor, top: int, max_upload: int) -> None:
+        self._predictor, self._top, self._uploads = predictor, top, Uploads(max_upload)
+        self._decoders = anyio.Semaphore(min(system.usable_cpus(), _MOST_DECODERS))
+        self._model = anyio.Lock()  # it uses every core by itself
+
+    async def singa_api(self, request: Request) -> Response:
+        entries = (f"{html.escape(each['label'])}:{each['probability']:f}" for each in await self._classify(request))
+        return _text("<br/>".join(entries), "text/html")
+
+    async def predict(self, request: Request) -> Response:
+        return _json({"predictions": await self._classify(request)})
+
+    async def health(self, _: Request) -> Response:
+        return _json({"status": "ok", "model": self._predictor.name, "classes": len(self._predictor.classes)})
+
+    async def _classify(self, request: Request) -> list[Prediction]:
+        top = request.query_params.get("top", str(self._top))
+        if not (top.isdecimal() and len(top) < 10 and int(top) > 0):
+            raise HTTPException(HTTPStatus.BAD_REQUEST, "top is a number of classes, from 1")
+        async with self._uploads.received(request) as upload, self._decoders:
+            crops = await anyio.to_thread.run_sync(self._prepare, upload)
+            async with self._model:
+                return await anyio.to_thread.run_sync(self._predictor.predict, crops, int(top))
+
+    def _prepare(self, upload: Upload) -> Array:
+        try:
+            if pixel_count(*upload) > MAX_PIXELS:
+                raise HTTPException(413, f"{upload.name} is too large: an image may have {MAX_PIXELS:,} pixels")
+            return self._predictor.prepare(*upload)
+        except DataError as error:
+            raise HTTPException(HTTPStatus.BAD_REQUEST, error.message) from None
+
+
+def create_app(predictor: Predictor, *, top: int, max_upload: int) -> Starlette:
+    service = _Service(predictor, top, max_upload)
+    routes = [
+        Route("/api", service.singa_api, methods=["POST"]),
+        Route("/predict", service.predict, methods=["POST"]),
+        Route("/health", service.health),
+        *(Route(path, _file(*file)) for path, file in _PAGE.items()),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: _refusal, LionetError: _refusal})
+
+
+def _file(name: str, kind: str) -> Callable[[Request], Any]:
+    content = Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+    async def send(_: Request) -> Response:
+        return _text(content, kind)
+
+    return send
+
+
+async def _refusal(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return _json({"error": error.detail}, error.status_code, error.headers)
+    return _json({"error": getattr(error, "message", "")}, HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
+def _json(content: object, status: int = HTTPStatus.OK, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(json.dumps(content) + "\n", int(status), {**_HEADERS, **(headers or {})}, "application/json")
+
+
+def _text(content: str, kind: str) -> Response:
+    return Response(content.encode(errors="replace"), headers=_HEADERS, media_type=kind)

@@ -1,0 +1,99 @@
+"""Taking an image out of a request, within limits on its size, on the wait for it, and on all uploads together."""
+
+import base64
+import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from typing import NamedTuple
+
+import anyio
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Message
+
+FIELD = "image"
+SILENCE_SECONDS = 30.0
+HELD_BYTES = 512 << 20  # by all requests together, unless one may be larger
+_MAX_PARTS = 16
+_NAME_SHOWN = 100  # characters
+_UNNAMED = "the image"
+
+
+class Upload(NamedTuple):
+    data: bytes
+    name: str  # for errors
+
+
+class Uploads:
+    """Used only on the event loop, so its count needs no lock."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._room = max(HELD_BYTES, max_bytes)
+
+    @asynccontextmanager
+    async def received(self, request: Request) -> AsyncIterator[Upload]:
+        """The image, whose bytes count as held until the block ends."""
+        taken = 0
+
+        async def receive() -> Message:
+            nonlocal taken
+            with anyio.fail_after(SILENCE_SECONDS):
+                message = await request.receive()
+            size = len(message.get("body", b""))
+            taken += size
+            self._room -= size
+            self._check(taken)
+            if self._room < 0:
+                raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, "too many uploads at once", {"Retry-After": "1"})
+            return message
+
+        self._check(int(request.headers.get("content-length", 0)))
+        try:
+            yield await _image_in(Request(request.scope, receive))
+        finally:
+            self._room += taken
+
+    def _check(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise HTTPException(413, f"the upload is too large: a request may have {self._max_bytes:,} bytes")
+
+
+async def _image_in(request: Request) -> Upload:
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    try:
+        if kind == "multipart/form-data":
+            return await _from_form(request)
+        body = await request.body()
+    except TimeoutError:
+        raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, "the upload has stalled", {"Connection": "close"}) from None
+    except ClientDisconnect:
+        raise _bad("the upload was broken off") from None
+    if not body:
+        raise _bad(f"send an image: as the file {FIELD!r} of a form, as the body, or as base64 in JSON")
+    return Upload(await anyio.to_thread.run_sync(_from_json, body) if kind == "application/json" else body, _UNNAMED)
+
+
+async def _from_form(request: Request) -> Upload:
+    try:
+        async with request.form(max_files=_MAX_PARTS, max_fields=_MAX_PARTS) as form:
+            files = form.getlist(FIELD)
+            if len(files) != 1 or not isinstance(file := files[0], UploadFile):
+                raise _bad(f"the form needs one file in its field {FIELD!r}, as in: curl -F {FIELD}=@photo.jpg")
+            return Upload(await file.read(), (file.filename or _UNNAMED)[:_NAME_SHOWN])
+    except ValueError as error:  # which older versions of Starlette pass on from their parser
+        raise _bad(f"the form is damaged: {error}") from None
+
+
+def _from_json(body: bytes) -> bytes:
+    try:
+        text = json.loads(body)[FIELD].rpartition(",")[2]  # a data URL has its type before the comma
+        return base64.b64decode("".join(text.split()), validate=True)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        raise _bad(f'JSON must be like {{"{FIELD}": "the file in base64"}}') from None
+
+
+def _bad(cause: str) -> HTTPException:
+    return HTTPException(HTTPStatus.BAD_REQUEST, cause)
