@@ -232,3 +232,16 @@ def test_a_bad_stored_transform_is_refused(config, message):
 def test_mistakes_are_explained(action, error, message):
     with pytest.raises(error, match=message):
         action()
+
+
+def test_color_modes():
+    image = noise()
+    np.testing.assert_array_equal(T.ColorMode("RGB")(image), image)
+    np.testing.assert_array_equal(T.ColorMode("BGR")(image), image[..., ::-1])
+    grey = T.ColorMode("L")(image)
+    np.testing.assert_allclose(grey[..., 0], np.asarray(Image.fromarray(image).convert("L"), float), atol=1)
+    np.testing.assert_array_equal(T.ColorMode("BGR")(grey), np.repeat(grey, 3, axis=2))
+    np.testing.assert_array_equal(T.ColorMode("L")(T.ColorMode("RGB")(grey)), grey)
+    np.testing.assert_array_equal(outcomes(T.ColorMode("BGR"), image, 1)[0], image[..., ::-1])
+    with pytest.raises(ln.ShapeError, match="not 4 channels"):
+        T.ColorMode("RGB")(noise(channels=4))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lionet import nn, zoo
+from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import models, preprocessing
@@ -13,12 +13,12 @@ from lionet._training.identity import _checksum
 from lionet.data import transforms
 from lionet.nn._members import members
 from lionet.optim._habits import Habits
-from lionet.zoo import _starts
 from lionet.zoo._catalogue import look_up
 from lionet.zoo._creating import read_weights, split_weights, with_weights
 
-_WHOLE = Habits(rate_factor=1 / 3, sgd_rate=0.01, sgd_decay=1e-4)
-_HEAD_ALONE = Habits(sgd_rate=0.01)
+_WHOLE = Habits(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
+_HEAD_ALONE = Habits(rate_factor=10 / 3)
+_HEAD_RATE = 30.0  # times that of the layers which have been trained already
 
 
 class Start:
@@ -36,7 +36,7 @@ class Start:
         else:
             weights = read_weights(name, path)
         self._weights = weights._replace(head={})
-        self.entry = look_up(name)._replace(make=self._make, start=_starts.fine_tuning)
+        self.entry = look_up(name)._replace(make=self._make, start=self._start_head)
         checksum = _checksum(value.numpy() for _, value in sorted(weights.body.items()))
         self.notes = {"the checksum of the first weights": checksum, "freeze": freeze}  # which a resume must match
 
@@ -65,3 +65,9 @@ class Start:
                 if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
                     layer.eval()  # their statistics are a part of what was learnt
         return model
+
+    def _start_head(self, model: nn.Layer, head: str) -> None:
+        """From zeros, so that it sends no noise into the trained layers."""
+        for name, parameter in model.parameters().items():
+            if name.startswith(f"{head}."):
+                init.zeros(parameter).lr_mult = 1.0 if self._freeze else _HEAD_RATE

@@ -6,7 +6,6 @@ Each takes a model that has been called once, and the name of its last layer.
 from lionet import init, nn
 
 _SINGA_BIAS_OF_ONE = ("conv2", "conv4", "conv5", "ip6", "ip7")
-BODY_RATE = 0.1  # of the learning rate, for weights that have been trained already
 
 
 def he_scale(model: nn.Layer, head: str) -> None:
@@ -29,12 +28,3 @@ def singa_alexnet(model: nn.Layer, head: str) -> None:
         else:
             init.constant(parameter, float(layer in _SINGA_BIAS_OF_ONE))
             parameter.lr_mult, parameter.decay_mult = 2.0, 0.0
-
-
-def fine_tuning(model: nn.Layer, head: str) -> None:
-    """A head of zeros sends no noise into the trained layers, and it learns faster than they do."""
-    for name, parameter in model.parameters().items():
-        if name.startswith(f"{head}."):
-            init.zeros(parameter)
-        else:
-            parameter.lr_mult = BODY_RATE

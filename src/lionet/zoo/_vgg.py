@@ -23,6 +23,7 @@ class VGG(nn.Layer):
                     self.features.append(nn.BatchNorm2d())
                 self.features.append(nn.ReLU())
             self.features.append(nn.MaxPool2d(2))
+        self.avgpool = nn.AdaptiveAvgPool2d(7)
         self.classifier = nn.Sequential(
             *(nn.Linear(_HIDDEN), nn.ReLU(), nn.Dropout(0.5)),
             *(nn.Linear(_HIDDEN), nn.ReLU(), nn.Dropout(0.5)),
@@ -30,5 +31,5 @@ class VGG(nn.Layer):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        logits: Tensor = self.classifier(self.features(x).flatten(1))
+        logits: Tensor = self.classifier(self.avgpool(self.features(x)).flatten(1))
         return logits
