@@ -1,5 +1,6 @@
 """An ONNX or a Caffe model as the zoo's are: from any number of images, channels first, to a row of logits each."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from lionet._array.operands import cast
 from lionet._array.shapes import concat
 from lionet._autograd import no_grad
 from lionet._checkpoint.card import Card, in_metadata
+from lionet._compile.function import compile
 from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools.classifier.pixels import Shape
@@ -66,10 +69,11 @@ class Imported(nn.Layer):
                 raise ArgumentError(f"{self.file} does not say how large its images are; give --size")
         raise DataError(f"{self.file} is no classifier of grey or colour images: its samples have shape {declared}")
 
-    def probe(self, samples: np.ndarray[Any, Any]) -> int:
+    def probe(self, samples: Sequence[Array]) -> int:
         """The number of classes. It also finds out whether the model ends in a softmax."""
+        compiled = compile(self)  # its kernels serve again later, which eager ones would not
         with no_grad():
-            scores = self(samples).numpy()
+            scores = np.concatenate([compiled(sample[None]).numpy() for sample in samples])
         if scores.shape[1] < 2:
             raise DataError(f"{self.file} gives a single number for an image, and not a score for each class")
         self.gives_probabilities = bool((scores >= 0).all() and (abs(scores.sum(1) - 1) < _SUM_TOLERANCE).all())

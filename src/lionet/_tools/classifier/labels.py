@@ -28,6 +28,8 @@ def apply(source: str, classes: Sequence[str]) -> Labels:
     is_keyword = source == IMAGENET and not Path(source).is_file()
     labels = Labels(tuple(zoo.imagenet_classes())) if is_keyword else read(Path(source).expanduser())
     by_id = dict(zip(labels.ids, labels.names, strict=False))
+    if not classes:  # a run need not have saved any
+        return labels
     if by_id.keys() >= set(classes):
         return Labels(tuple(by_id[each] for each in classes), tuple(classes))
     if len(labels.names) != len(classes):

@@ -61,6 +61,8 @@ def open_classifier(choice: Choice, *, any_image: bool) -> Classifier:
         found = _from_import(path, choice, device)
     elif is_zoo and not (choice.weights and has_card(models.model_file(choice.weights))):
         found = _from_zoo(choice, device)
+    elif path.is_file() and not is_zoo and not has_card(path):
+        raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
     elif is_zoo or path.exists():
         saved = models.load(choice.weights or path, choice.saved if is_zoo else choice.model, device)
         found = _described(saved.model, saved.card, saved.preprocessing)
@@ -112,7 +114,8 @@ def _from_import(path: Path, choice: Choice, device: Device) -> Classifier:
         print(f"{path.name} gets {colours} pixels from 0 to 255; see --scale, --mean, --std and --bgr", file=sys.stderr)
     steps = pixels.for_any_image(pixels.unscaled(), shape, choice.pixels)
     noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
-    classes = numbered_classes(model.probe(steps(noise).transpose(2, 0, 1)[None]))
+    samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
+    classes = numbered_classes(model.probe(samples))
     classes = model.card.classes if model.card and len(model.card.classes) == len(classes) else classes
     return Classifier(path.name, model, Labels(classes), shape, pixels.unscaled(), fixed_batch=model.fixed_batch)
 

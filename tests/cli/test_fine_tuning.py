@@ -1,0 +1,93 @@
+"""`lionet train --pretrained`, `--weights` and `--freeze`."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from support import colours
+from support.colours import lionet
+from support.hub import published, unpack_photos
+from support.idx import easy_set, write_set
+
+import lionet as ln
+from lionet._training import plots
+
+SMALL = ["--image-size", 8, "--epochs", 2, "--device", "reference"]
+
+
+@pytest.fixture(autouse=True)
+def _no_drawing(monkeypatch):
+    monkeypatch.setattr(plots, "draw", lambda _, path: path.write_bytes(b"curves"))
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return colours.write_photos(tmp_path / "photos")
+
+
+@pytest.fixture
+def weights(tmp_path):
+    """With as many classes as the photos have, and a head that must go all the same."""
+    model = ln.zoo.create("resnet20", 3).to("reference")
+    model(np.random.default_rng(0).standard_normal((4, 3, 8, 8), np.float32))
+    model.fc.bias.assign(100)
+    ln.save(tmp_path / "weights.safetensors", model)
+    return tmp_path / "weights.safetensors"
+
+
+def changed(weights, out):
+    before, after = map(safetensors.numpy.load_file, (weights, out / "model.safetensors"))
+    assert abs(after["fc.bias"]).max() < 1
+    return {key for key in before if not np.array_equal(before[key], after[key])}
+
+
+def test_freezing_keeps_weights_and_statistics(photos, weights, tmp_path):
+    words = ["train", "resnet20", photos, "--weights", weights, *SMALL, "--out", tmp_path / "out"]
+    last = lionet(*words, "--freeze").stdout.splitlines()[-1]
+    assert changed(weights, tmp_path / "out") == {"fc.weight", "fc.bias"}
+    assert lionet("eval", tmp_path / "out", photos, "--device", "reference").stdout.splitlines()[-1] == last
+    assert "freeze was True and is now False" in lionet(*words, "--resume", status=1).stderr
+    lionet(*words, "--overwrite")
+    assert changed(weights, tmp_path / "out") == set(ln.load(weights))
+
+
+def test_grey_images_get_the_channels_and_the_scaling_of_the_weights(weights, tmp_path):
+    grey = write_set(tmp_path / "grey", easy_set(train=12, test=6))
+    lionet("train", "resnet20", grey, "--weights", weights, "--freeze", *SMALL, "--out", tmp_path / "out")
+    card = json.loads(ln.load_metadata(tmp_path / "out" / "model.safetensors")["model"])
+    assert card["input_shape"] == [3, 8, 8]
+    assert card["preprocessing"][-1] == {
+        "name": "Normalize",
+        "mean": [0.485, 0.456, 0.406],
+        "std": [0.229, 0.224, 0.225],
+    }
+
+
+def test_a_run_passes_on_its_size_and_its_scaling(tmp_path):
+    run = colours.train(tmp_path)
+    grey = write_set(tmp_path / "grey", easy_set(train=12, test=6))
+    lionet("train", "mlp", grey, "--weights", run, "--epochs", 1, "--device", "reference", "--out", tmp_path / "out")
+    old, new = (json.loads(ln.load_metadata(out / "model.safetensors")["model"]) for out in (run, tmp_path / "out"))
+    assert (new["input_shape"], new["preprocessing"][-1]) == (old["input_shape"], old["preprocessing"][-1])
+
+
+def test_the_hubs_resnet_learns_new_classes_from_few_photos(tmp_path):
+    published("timm/resnet18.a1_in1k")
+    unpack_photos("imagenette-subset", tmp_path, every=10)
+    flags = ["--pretrained", "--freeze", "--image-size", 128, "--epochs", 2, "--batch-size", 10]
+    last = lionet("train", "resnet18", tmp_path / "imagenette", *flags).stdout.splitlines()[-1]
+    assert float(last.removeprefix("test accuracy ").removesuffix("%")) > 60
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("cnn --freeze", "needs --pretrained or --weights"),
+        ("cnn --pretrained", "no pretrained weights for cnn"),
+        ("--recipe singa --pretrained", "start values of its own"),
+        ("resnet18 --weights absent.safetensors", "cannot read absent.safetensors"),
+    ],
+)
+def test_mistakes_are_named(words, message):
+    assert message in lionet("train", *words.split(), status=1).stderr
