@@ -5,17 +5,12 @@
 Each step is a convolution and both its gradients. The two sides take turns, and PyTorch gets its faster layout.
 """
 
-import os
-import sys
-import time
 from functools import partial
 
 import numpy as np
+import turns
 
 import lionet as ln
-
-ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
-ROUNDS = 7
 
 # name: batch, input channels, image size, output channels, kernel size, settings
 CASES = {
@@ -67,15 +62,7 @@ def torch_step(x, weight, transposed, settings, layout):
     return step
 
 
-def seconds(step):
-    time.sleep(0.03)  # until the other side's threads have stopped spinning
-    step()
-    start = time.perf_counter()
-    step()
-    return time.perf_counter() - start
-
-
-def compare(batch, inputs, size, outputs, kernel, settings):
+def steps_for(batch, inputs, size, outputs, kernel, settings):
     settings = {"padding": kernel // 2} | settings
     transposed, groups = settings.pop("transposed", False), settings.get("groups", 1)
     rng = np.random.default_rng(0)
@@ -85,19 +72,11 @@ def compare(batch, inputs, size, outputs, kernel, settings):
 
     steps = [lionet_step(x, weight, transposed, settings)]
     steps += [torch_step(x, weight, transposed, settings, f) for f in (torch.contiguous_format, torch.channels_last)]
-    for ours, theirs in zip(steps[0](), steps[1](), strict=True):
-        assert np.abs(ours.numpy() - theirs.numpy()).max() < 1e-3 * theirs.abs().max()
-    ours, *theirs = np.median([[seconds(step) for step in steps] for _ in range(ROUNDS)], axis=0)
-    return ours, min(theirs)
+    return steps
 
 
 if __name__ == "__main__":
-    if not ALLOCATOR.items() <= os.environ.items():  # it is read when a process starts
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | ALLOCATOR)
+    turns.keep_freed_memory()
     import torch
 
-    print(f"{'':30}{'Lionet':>10}{'PyTorch':>10}   speed")
-    for name, case in CASES.items():
-        if "".join(sys.argv[1:]) in name:
-            ours, theirs = compare(*case)
-            print(f"{name:30}{ours * 1e3:7.1f} ms{theirs * 1e3:7.1f} ms{theirs / ours:7.2f}x", flush=True)
+    turns.print_table(CASES, steps_for)
