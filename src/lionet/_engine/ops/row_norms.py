@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,91 +15,86 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
-from lionet._engine.ops.views import unbroadcast
+from lionet._engine.ops.views import Broadcast, broadcast_shapes, unbroadcast
 
-
-@dataclass(frozen=True)
-class Rows:
-    """How an input is cut into the rows that each get a mean of 0 and a variance of 1."""
-
-    shape: Shape  # that the input is given
-    first_axis: int  # from which on the axes of `shape` make up one row
-    vector_shape: Shape  # in which the weight and the bias broadcast over `shape`
-
-    @property
-    def axes(self) -> tuple[int, ...]:
-        return tuple(range(self.first_axis, len(self.shape)))
-
-    @property
-    def starts(self) -> tuple[slice, ...]:
-        """The key that picks the first element of each row."""
-        return (slice(None),) * self.first_axis + (slice(1),) * len(self.axes)
-
-    def shifted(self, x: Tensor) -> Tensor:
-        """Each row less its first element. That is exact where it matters: when the mean dwarfs the spread."""
-        rows, dtype = x.reshape(self.shape), dtypes.working(x.dtype)
-        return rows.astype(dtype) - rows.detach()[self.starts].astype(dtype)
+_Array = TypeVar("_Array", Tensor, Array)
 
 
 class RowNorm(Composite):
-    """From (x, weight, bias) to the result, and for the gradient each shifted row's mean and 1 / deviation."""
+    """From (x, weight, bias) to the result, and for the gradient each shifted row's mean and 1 / deviation.
+
+    A row is a set of elements that get a mean of 0 and a variance of 1.
+    """
 
     eps: float
     saves = Saves.BOTH
 
-    def rows(self, shape: Shape) -> Rows:
+    def check(self, x: Spec, weight: Spec, bias: Spec) -> None:
         raise NotImplementedError
 
-    def check(self, x: Spec, weight: Spec, bias: Spec) -> None:
+    def vector_shape(self, shape: Shape) -> Shape:
+        """In which the weight and the bias broadcast over an input."""
+        raise NotImplementedError
+
+    def statistic_shape(self, shape: Shape) -> Shape:
+        """In which something that each row has one of broadcasts over an input."""
+        raise NotImplementedError
+
+    def firsts(self, x: _Array) -> _Array:
+        """The first element of each row."""
+        raise NotImplementedError
+
+    def means(self, x: _Array) -> _Array:
         raise NotImplementedError
 
     def infer(self, x: Spec, weight: Spec, bias: Spec) -> tuple[Spec, ...]:
         self.check(x, weight, bias)
         self.common_dtype(weight, bias)
-        rows = self.rows(x.shape)
-        self.require(math.prod(rows.shape[rows.first_axis :]) > 0, "elements to normalise in each sample", x)
-        statistic = Spec(rows.shape[: rows.first_axis] + (1,) * len(rows.axes), dtypes.working(x.dtype))
+        statistic = Spec(self.statistic_shape(x.shape), dtypes.working(x.dtype))
         return Spec(x.shape, self.common_dtype(x)), statistic, statistic
 
     def reference(self, x: Array, weight: Array, bias: Array) -> tuple[Array, ...]:
-        rows = self.rows(x.shape)
-        exact = x.reshape(rows.shape).astype(np.float64)
-        shifted = exact - exact[rows.starts]
-        mean = shifted.mean(rows.axes, keepdims=True)
-        scale = 1 / np.sqrt(shifted.var(rows.axes, keepdims=True) + self.eps)
-        y = (shifted - mean) * scale * weight.reshape(rows.vector_shape) + bias.reshape(rows.vector_shape)
-        return y.reshape(x.shape), mean, scale
+        shifted = x.astype(np.float64) - self.firsts(x)
+        mean = self.means(shifted)
+        scale = 1 / np.sqrt(self.means(np.square(shifted - mean)) + self.eps)
+        weight, bias = (vector.reshape(self.vector_shape(x.shape)) for vector in (weight, bias))
+        return (shifted - mean) * scale * weight + bias, mean, scale
+
+    def shifted(self, x: Tensor) -> Tensor:
+        """Each row less its first element. That is exact where it matters: when the mean dwarfs the spread."""
+        dtype = dtypes.working(x.dtype)
+        return x.astype(dtype) - self.firsts(x.detach()).astype(dtype)
 
     def decompose(self, x: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
-        rows = self.rows(x.shape)
-        shifted = rows.shifted(x)
-        weight, bias = (vector.reshape(rows.vector_shape).astype(shifted.dtype) for vector in vectors)
-        mean = shifted.mean(rows.axes, keepdims=True)
+        shifted = self.shifted(x)
+        weight, bias = (vector.reshape(self.vector_shape(x.shape)).astype(shifted.dtype) for vector in vectors)
+        mean = self.means(shifted)
         centred = shifted - mean
-        scale = 1 / (centred.square().mean(rows.axes, keepdims=True) + self.eps).sqrt()
-        return (centred * scale * weight + bias).astype(x.dtype).reshape(x.shape), mean, scale
+        scale = 1 / (self.means(centred.square()) + self.eps).sqrt()
+        return (centred * scale * weight + bias).astype(x.dtype), mean, scale
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         if context.taping:  # the short form below takes the statistics as constants
             return self.derived_backward(dys, xs)
         (dy,), (x, weight, _) = dys, xs
         assert dy is not None
-        return apply(Fused(_row_norm_grad, (("rows", self.rows(x.shape)),)), dy, x, weight, *ys[1:])
+        return apply(Fused(_row_norm_grad, (("op", self),)), dy, x, weight, *ys[1:])
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         return 7 * inputs[0].size
 
 
-def _row_norm_grad(
-    dy: Tensor, x: Tensor, weight: Tensor, mean: Tensor, scale: Tensor, *, rows: Rows
-) -> tuple[Tensor, ...]:
-    normal = (rows.shifted(x) - mean) * scale
-    dy = dy.reshape(rows.shape).astype(normal.dtype)
-    dnormal = dy * weight.reshape(rows.vector_shape).astype(normal.dtype)
-    along_normal = (dnormal * normal).mean(rows.axes, keepdims=True)
-    dx = (dnormal - dnormal.mean(rows.axes, keepdims=True) - normal * along_normal) * scale
-    dvectors = (unbroadcast(terms, rows.vector_shape) for terms in (dy * normal, dy))
-    return dx.astype(x.dtype).reshape(x.shape), *(grad.astype(weight.dtype).flatten() for grad in dvectors)
+def _row_norm_grad(dy: Tensor, x: Tensor, weight: Tensor, mean: Tensor, scale: Tensor, *, op: RowNorm) -> list[Tensor]:
+    normal = (op.shifted(x) - mean) * scale
+    dy, vector_shape = dy.astype(normal.dtype), op.vector_shape(x.shape)
+    gain = weight.reshape(vector_shape).astype(normal.dtype)
+    # Along these axes neither the weight nor the row changes, so one pass over them serves all four sums.
+    kept = broadcast_shapes(op.name, vector_shape, mean.shape)
+    sums = [unbroadcast(terms, kept) for terms in (dy * normal, dy)]
+    share = math.prod(kept) / max(x.size, 1)
+    along_normal, along_ones = (op.means(each * gain) * share for each in sums)
+    dx = (dy * gain - along_ones - normal * along_normal) * scale
+    return [dx.astype(x.dtype), *(unbroadcast(each, vector_shape).astype(weight.dtype).flatten() for each in sums)]
 
 
 @primitive
@@ -112,9 +107,19 @@ class LayerNorm(RowNorm):
     def check(self, x: Spec, weight: Spec, bias: Spec) -> None:
         fits = x.ndim >= 1 and weight.shape == bias.shape == x.shape[-1:]
         self.require(fits, "(..., features) and vectors with one number a feature", x, weight, bias)
+        self.require(weight.size > 0, "features to normalise", x)
 
-    def rows(self, shape: Shape) -> Rows:
-        return Rows(shape, len(shape) - 1, shape[-1:])
+    def vector_shape(self, shape: Shape) -> Shape:
+        return shape[-1:]
+
+    def statistic_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], 1)
+
+    def firsts(self, x: _Array) -> _Array:
+        return x[..., :1]
+
+    def means(self, x: _Array) -> _Array:
+        return x.mean(-1, keepdims=True)
 
 
 @primitive
@@ -129,8 +134,27 @@ class GroupNorm(RowNorm):
         fits = x.ndim >= 2 and weight.shape == bias.shape == x.shape[1:2]
         self.require(fits, "(batch, channels, ...) and vectors with one number a channel", x, weight, bias)
         self.require(x.shape[1] % self.groups == 0, f"channels that divide into {self.groups} groups", x)
+        self.require(0 not in x.shape[1:], "elements to normalise in each sample", x)
 
-    def rows(self, shape: Shape) -> Rows:
-        batch, channels, *others = shape
-        grouped = (self.groups, channels // self.groups)
-        return Rows((batch, *grouped, *others), 2, grouped + (1,) * len(others))
+    def vector_shape(self, shape: Shape) -> Shape:
+        return self.statistic_shape(shape)[1:]
+
+    def statistic_shape(self, shape: Shape) -> Shape:
+        """Each channel has a copy of its group's number, so that kernels run along the channels in whole vectors."""
+        return shape[:2] + (1,) * (len(shape) - 2)
+
+    def firsts(self, x: _Array) -> _Array:
+        corners = x[(slice(None), slice(None), *[0] * (x.ndim - 2))]
+        return self._by_channel(self._by_group(corners)[..., :1], x.shape)
+
+    def means(self, x: _Array) -> _Array:
+        channels = x.mean(tuple(range(2, x.ndim)))
+        return self._by_channel(self._by_group(channels).mean(-1, keepdims=True), x.shape)
+
+    def _by_group(self, x: _Array) -> _Array:
+        return x.reshape((x.shape[0], self.groups, x.shape[1] // self.groups))
+
+    def _by_channel(self, x: _Array, shape: Shape) -> _Array:
+        spread = (shape[0], self.groups, shape[1] // self.groups)
+        copies = Broadcast(spread)(x) if isinstance(x, Tensor) else np.broadcast_to(x, spread)
+        return copies.reshape(self.statistic_shape(shape))
