@@ -16,6 +16,9 @@ from lionet._host.errors import DTypeError, GradientError, ShapeError
 
 _Key = TypeVar("_Key")
 
+# Leaves that every gradient is taken back to, though none arrives: on the way, other processes get theirs.
+always_followed: list[Tensor] = []
+
 
 @overload
 def grad(loss: Tensor, tensors: Tensor, *, create_graph: bool = False) -> Tensor: ...
@@ -44,8 +47,17 @@ def grad(loss: Tensor, tensors: Any, *, create_graph: bool = False) -> Any:
     return tuple(gradients) if isinstance(tensors, tuple) else gradients
 
 
-def reached_gradients(loss: Tensor, tensors: Sequence[Tensor], *, create_graph: bool = False) -> list[Tensor | None]:
-    """The gradient for each tensor, and None for those that the loss does not depend on."""
+def reached_gradients(
+    loss: Tensor,
+    tensors: Sequence[Tensor],
+    *,
+    create_graph: bool = False,
+    ready: Callable[[int, Tensor], None] | None = None,
+) -> list[Tensor | None]:
+    """The gradient for each tensor, and None for those that the loss does not depend on.
+
+    `ready` gets the index and the gradient of each as soon as that is whole.
+    """
     if not isinstance(loss, Tensor):
         raise DTypeError(f"a loss must be a tensor, not {type(loss).__name__}")
     if loss.size != 1:
@@ -55,7 +67,9 @@ def reached_gradients(loss: Tensor, tensors: Sequence[Tensor], *, create_graph: 
             "the loss depends on no tensor that needs a gradient: its parameters are frozen, or it was computed "
             "under no_grad(), or from detached or integer tensors"
         )
-    gradients = tape.backpropagate([loss], [filled(1, loss)], tensors, create_graph=create_graph)
+    targets = [*tensors, *always_followed]
+    gradients = tape.backpropagate([loss], [filled(1, loss)], targets, create_graph=create_graph, ready=ready)
+    del gradients[len(tensors) :]
     # Ops may hand one gradient to several inputs, and each caller must get a handle of its own.
     return [dx if dx is None else tape.watched(dx) if create_graph else dx.detach() for dx in gradients]
 

@@ -1,12 +1,14 @@
 """The LIONET_* environment variables."""
 
+import math
 import os
 from pathlib import Path
 
-from lionet._host import system
+from lionet._host import ranks, system
 from lionet._host.errors import ArgumentError
 
 MAX_THREADS = 1024
+TIMEOUT_SECONDS = 300.0
 _DEBUG_TOPICS = ("eager", "recapture")
 
 
@@ -15,10 +17,10 @@ def _read(name: str) -> str:
 
 
 def threads() -> int:
-    """How many threads compute, the calling one included."""
+    """How many threads compute, the calling one included. The ranks on a machine divide its processors."""
     text = _read("LIONET_THREADS")
     if not text:
-        return min(system.usable_cpus(), MAX_THREADS)
+        return min(system.usable_cpus(ranks.place().local_size), MAX_THREADS)
     if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
         raise ArgumentError(f"LIONET_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}")
     return int(text)
@@ -34,14 +36,45 @@ def device_name() -> str:
     return _read("LIONET_DEVICE") or "cpu"
 
 
-def winograd() -> bool:
-    """Whether convolutions may use Winograd's algorithm."""
-    text = _read("LIONET_WINOGRAD").lower()
+def _is_on(name: str) -> bool:
+    text = _read(name).lower()
     if text in ("", "1", "on", "true", "yes"):
         return True
     if text in ("0", "off", "false", "no"):
         return False
-    raise ArgumentError(f"LIONET_WINOGRAD must be 0 or 1, not {text!r}")
+    raise ArgumentError(f"{name} must be 0 or 1, not {text!r}")
+
+
+def winograd() -> bool:
+    """Whether convolutions may use Winograd's algorithm."""
+    return _is_on("LIONET_WINOGRAD")
+
+
+def vendor_paths() -> bool:
+    """Whether GPUs may use cuBLAS, cuDNN, NCCL, CLBlast and CUDA graphs."""
+    return _is_on("LIONET_VENDOR")
+
+
+def joins_ranks() -> bool:
+    """Whether the processes that a launcher starts make one job, or each works by itself."""
+    return _is_on("LIONET_JOIN")
+
+
+def timeout() -> float:
+    """The seconds for which a rank waits for another."""
+    text = _read("LIONET_TIMEOUT")
+    try:
+        seconds = float(text or TIMEOUT_SECONDS)
+    except ValueError:
+        seconds = math.nan
+    if not 1 <= seconds <= 1e6:
+        raise ArgumentError(f"LIONET_TIMEOUT must be a number of seconds from 1 to 1000000, not {text!r}")
+    return seconds
+
+
+def mpiexec() -> str:
+    """The command that starts ranks, if the user names one."""
+    return _read("LIONET_MPIEXEC")
 
 
 def debugging(topic: str) -> bool:

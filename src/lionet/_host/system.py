@@ -9,8 +9,9 @@ import mmap
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 HUGE_PAGE = 2 << 20
 
@@ -22,10 +23,24 @@ def _read(path: Path) -> str:
         return ""
 
 
-def usable_cpus() -> int:
-    """The processors that this process may use, by its affinity mask and its CPU quota."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, math.ceil(min(count, cpu_quota())))
+def usable_cpus(sharers: int = 1) -> int:
+    """The processors that this process may use, by its affinity mask and its CPU quota.
+
+    The `sharers` that a launcher has started divide them, unless it has bound each to processors of its own.
+    """
+    own = _affinity(0)
+    if sharers == 1:
+        return max(1, math.ceil(min(len(own), cpu_quota())))
+    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    shared = int(granted) * sharers if granted.isdecimal() else len(own | _affinity(os.getppid()))
+    return max(1, min(len(own), math.ceil(min(shared, cpu_quota())) // sharers))
+
+
+def _affinity(pid: int) -> set[int]:
+    try:
+        return os.sched_getaffinity(pid)
+    except (AttributeError, OSError):
+        return set(range(os.cpu_count() or 1))
 
 
 def cpu_quota(root: Path = Path("/")) -> float:
@@ -107,6 +122,27 @@ def map_memory(size: int) -> mmap.mmap:
         with contextlib.suppress(OSError):
             pages.madvise(mmap.MADV_HUGEPAGE)
     return pages
+
+
+def shared_memory_folder() -> str | None:
+    """Where a file that processes map costs no disk, if the system has such a place."""
+    return "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+
+
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Let a program take this process's place, with its signals and its exit status."""
+    if sys.platform == "win32":
+        import subprocess
+
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(command[0], list(command), environment)
+
+
+def silence_output() -> None:
+    """Drop what this process and its children print from now on. Errors still show."""
+    sys.stdout.flush()
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
 
 
 def around_fork(before: Callable[[], object], parent: Callable[[], object], child: Callable[[], object]) -> None:

@@ -1,7 +1,7 @@
 """`data.Loader`."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,13 +10,16 @@ from lionet import random
 from lionet._array.operands import as_integer
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
-from lionet._host import settings
+from lionet._host import ranks, settings
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet.data._batches import Batch, ImageBatch, MemoryBatch, Pipeline
 from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
+from lionet.data._dealer import Dealer
 from lionet.data._prefetch import prefetched
+from lionet.data._shares import Hand, holding
 
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
+Batches: TypeAlias = Generator[tuple[int, Any], None, None]  # each with its position
 _MOST_DEFAULT_THREADS = 16  # each needs the GIL for a part of its time
 
 
@@ -29,6 +32,9 @@ class Loader:
 
     The order and all random choices depend only on `seed`, the epoch and the sample. The next loop gives epoch
     `epoch` from batch `position` on; both can be set, and beginning a loop moves them to the following epoch.
+
+    In a process that has joined a job of several ranks, `batch_size` is that of the whole job, and each rank gets
+    its share of every batch, unless `shard` is off. A last batch with under two samples a rank joins the one before.
 
     A damaged sample raises `DataError`, unless `skip_damaged` leaves it out of its batch. Then `damaged` has the
     cause by the sample's index, and `skipped` counts those samples.
@@ -46,6 +52,7 @@ class Loader:
         threads: int | None = None,
         prefetch: int = 2,
         skip_damaged: bool = False,
+        shard: bool = True,
     ) -> None:
         self.dataset = _as_dataset(dataset)
         self.batch_size = as_integer(batch_size, "batch_size")
@@ -56,6 +63,8 @@ class Loader:
         self.threads = None if threads is None else _as_count(threads, "threads")
         self.prefetch = _as_count(prefetch, "prefetch")
         self.skip_damaged = skip_damaged
+        self.shard = shard
+        self._fewest = 0  # if set, a share with fewer samples gets a stand-in; see `Dealer`
         self.epoch = 0
         self.position = 0
         self.damaged: dict[int, str] = {}
@@ -76,8 +85,11 @@ class Loader:
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        whole, left = divmod(len(self.dataset), self.batch_size)
-        return whole + (left > 0 and not self.drop_last)
+        return self._dealer().batches
+
+    def _dealer(self) -> Dealer:
+        peers = ranks.peers if self.shard else None
+        return Dealer(len(self.dataset), self.batch_size, self.drop_last, peers, stands_in=self._fewest > 0)
 
     def __iter__(self) -> Iterator[Any]:
         return (batch for _, batch in self.numbered())
@@ -89,22 +101,57 @@ class Loader:
         epoch, first = _as_count(self.epoch, "epoch"), _as_count(self.position, "position")
         if first > len(self):
             raise ArgumentError(f"position {first} is past the end of an epoch of {len(self)} batches")
+        dealer = self._dealer()
+        self.seed = dealer.agree(self.dataset, self.seed, self.shuffle, epoch, first)
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng([epoch, self.seed]).shuffle(order)
         self.epoch, self.position = epoch + 1, 0
-        dataset, size, positions = self.dataset, self.batch_size, range(first, len(self))
+        positions = range(first, len(self))
+        batches = self._batches(epoch, positions, lambda position: order[dealer.own(position)])
+        return batches if ranks.peers is None else self._in_hand(batches, dealer, epoch, positions, order)
 
-        def indices(position: int) -> Array:
-            return order[position * size : (position + 1) * size]
-
+    def _batches(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
+        dataset = self.dataset
         if self.transform is None and isinstance(dataset, Arrays):
             return ((position, dataset.batch(indices(position))) for position in positions)
         if self.transform is None and isinstance(dataset, np.ndarray):
             return ((position, dataset[indices(position)]) for position in positions)
         return self._from_threads(epoch, positions, indices)
 
-    def _from_threads(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Iterator[tuple[int, Any]]:
+    def _in_hand(self, batches: Batches, dealer: Dealer, epoch: int, positions: range, order: Array) -> Batches:
+        """In a job of several ranks, let it be known for how many samples each batch counts."""
+
+        def sound(part: slice) -> int:
+            indices = order[part].tolist()
+            return len(indices) - sum(index in self.damaged for index in indices) if self.damaged else len(indices)
+
+        with contextlib.closing(batches):
+            upcoming = None
+            for position in positions:
+                upcoming = upcoming or next(batches, (positions.stop, None))
+                batch = None
+                if upcoming[0] == position:
+                    batch, upcoming = upcoming[1], None
+                own, whole = dealer.own(position), dealer.whole(position)
+                hand = dealer.hand(position, sound(own))
+                if sound(own) < min(self._fewest, own.stop - own.start):
+                    batch, hand = self._stand_in(epoch, order[whole]), Hand(0, None)
+                    if sound(whole) < min(self._fewest, whole.stop - whole.start):  # as every rank finds
+                        continue
+                if batch is not None:
+                    with holding(hand):
+                        yield position, batch
+
+    def _stand_in(self, epoch: int, indices: Array) -> Any:
+        batch = self._plan(Pipeline(self.transform), epoch, indices)
+        for place in range(batch.places):
+            batch.fill(place)
+        contents = batch.finish()
+        self.damaged.update(batch.damaged)
+        return contents
+
+    def _from_threads(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
         pipeline = Pipeline(self.transform)
         threads = self._default_threads(pipeline) if self.threads is None else self.threads
         batches = prefetched(lambda at: self._plan(pipeline, epoch, indices(at)), positions, threads, self.prefetch)
@@ -115,7 +162,7 @@ class Loader:
                 if contents is not None:
                     is_empty = False
                     yield position, contents
-        if is_empty and positions.start == 0:
+        if is_empty and positions.start == 0 and not self._fewest:
             raise DataError(f"every sample is damaged. The first: {next(iter(self.damaged.values()))}")
 
     def _default_threads(self, pipeline: Pipeline) -> int:

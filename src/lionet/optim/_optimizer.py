@@ -16,7 +16,7 @@ from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.ops.composite import Fused, fused
+from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._checks import as_non_negative, as_positive
@@ -24,6 +24,7 @@ from lionet.nn._formulas import widened
 from lionet.nn._loading import Unmatched, exact_tensor, refuse_faults, require_named_tensors
 from lionet.nn._members import device_of
 from lionet.nn._state import State
+from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
 from lionet.optim._memory import COUNT, Memory
 from lionet.optim._schedules import Schedule, as_rate
 from lionet.optim._sources import Sources
@@ -135,22 +136,27 @@ class Optimizer(Guarded, ABC):
         """Take one step down the gradient of `loss`. Parameters that are frozen or not reached are left alone."""
         self._update(self._gradients(loss))
 
-    def _gradients(self, loss: Tensor) -> dict[Tensor, Tensor]:
+    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
+        """On the way back, gradients are `scale` times as large."""
         parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
-        gradients = zip(parameters, reached_gradients(loss, parameters), strict=True)
-        reached = {parameter: gradient for parameter, gradient in gradients if gradient is not None}
+        gradients = zip(parameters, reached_gradients(scaled(loss, scale), parameters), strict=True)
+        reached = {parameter: unscaled(gradient, scale) for parameter, gradient in gradients if gradient is not None}
         if not reached:
-            raise GradientError(
-                f"the loss depends on none of this optimiser's {len(parameters)} trainable parameters: it was made "
-                "for another layer, or that layer is frozen, or its result was detached on the way"
-            )
+            raise none_reached(len(parameters))
         return reached
+
+    def _all_agree(self, truth: Tensor) -> Tensor:
+        """Whether something holds in every process that has a part of the model."""
+        return truth
 
     def apply(self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None]) -> None:
         """Take one step with given gradients: a dict by name or by parameter, or a list in the order of `parameters`.
 
         Parameters that are frozen, left out or given None are left alone.
         """
+        self._update(self._checked(grads))
+
+    def _checked(self, grads: object) -> dict[Tensor, Tensor]:
         parameters = self.parameters()
         checked = {}
         for name, given in _by_name(grads, parameters):
@@ -162,17 +168,22 @@ class Optimizer(Guarded, ABC):
                 checked[parameter] = gradient
         if not checked:
             raise GradientError("apply got no gradient for any trainable parameter")
-        self._update(checked)
+        return checked
 
-    def _update(self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None) -> None:
-        """Where `only_if` is false, everything keeps its value, the counts too."""
+    def _update(
+        self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
+    ) -> None:
+        """Where `only_if` is false, everything keeps its value, the counts too.
+
+        `squared_norm` is that of the whole model's gradients, where these are only a part of them.
+        """
         if context.recorder is not None:
             context.recorder.called.append(self)
         self._follow({parameter.device for parameter in gradients})
         if self._memory.loaded:
             self._memory.adopt(self._sources)
         with changed(taping=False, scope=type(self).__name__):
-            writes = self._new_values(gradients)
+            writes = self._new_values(gradients, squared_norm)
             if only_if is not None:
                 writes = {handle: where(only_if, value, handle) for handle, value in writes.items()}
             with uninterrupted():
@@ -188,14 +199,17 @@ class Optimizer(Guarded, ABC):
                 for state in (self._rate, self._steps):
                     state._convert(state.to(device))
 
-    def _new_values(self, gradients: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    def _new_values(self, gradients: Mapping[Tensor, Tensor], squared_norm: Tensor | None) -> dict[Tensor, Tensor]:
         """What each handle will hold after the update. Nothing is written, so that an error changes nothing."""
         slots = self._slots()
         records = self._memory.recall(gradients.keys(), slots)
         counters = dict.fromkeys([self._steps, *(record.updates for record in records)])
         writes: dict[Tensor, Tensor] = {counter: counter + 1 for counter in counters}
         rate = self._next_rate()
-        shared = {} if self.clip_norm is None else {"clip_factor": _clip_factor(gradients.values(), self.clip_norm)}
+        shared = {}
+        if self.clip_norm is not None:
+            norm = (sum_of_squares(gradients.values()) if squared_norm is None else squared_norm).sqrt()
+            shared["clip_factor"] = minimum(self.clip_norm / (norm + 1e-6), 1)
 
         @functools.cache
         def prepare(counter: State, dtype: DType, lr_mult: float, decay_mult: float) -> tuple[Fused, list[Tensor]]:
@@ -268,13 +282,3 @@ def _by_name(grads: Any, parameters: Mapping[str, Tensor]) -> Iterable[tuple[str
     if strangers:
         raise ArgumentError(f"apply got gradients for what is not among its parameters(): {', '.join(strangers)}")
     return [(names[key], gradient) for key, gradient in grads.items()]
-
-
-def _clip_factor(gradients: Iterable[Tensor], limit: float) -> Tensor:
-    first, *others = map(_sum_of_squares, gradients)
-    return minimum(limit / (sum(others, first).sqrt() + 1e-6), 1)
-
-
-@fused
-def _sum_of_squares(gradient: Tensor) -> Tensor:
-    return cast(gradient, dtypes.float64).square().sum()  # in float32, exploding gradients would overflow

@@ -25,9 +25,9 @@ class LossScaler(Layer):
         self.calm_steps = State(tensor(0, dtypes.int64, device))
 
     def minimize(self, optimizer: Optimizer, loss: Tensor) -> None:
-        scaled = optimizer._gradients(loss * self.scale)
-        gradients = {parameter: gradient / self.scale for parameter, gradient in scaled.items()}
-        fits = functools.reduce(operator.and_, (isfinite(gradient).all() for gradient in gradients.values()))
+        gradients = optimizer._gradients(loss, self.scale)
+        each_fits = [isfinite(gradient).all() for gradient in gradients.values()]
+        fits = optimizer._all_agree(functools.reduce(operator.and_, each_fits or [isfinite(self.scale)]))
         optimizer._update(gradients, only_if=fits)
 
         calm_steps = where(fits, self.calm_steps + 1, 0)

@@ -1,0 +1,28 @@
+"""The options of the commands that can start ranks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from lionet._cli.parameters import FiniteRange
+from lionet._host import settings
+from lionet._tools.launch import Launch
+
+_RANKS = click.IntRange(1, 65536)
+_SECONDS = FiniteRange(1, 1e6)
+_DEADLINE = f"[default: LIONET_TIMEOUT, or {settings.TIMEOUT_SECONDS:g}]"
+
+
+def launch_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options, which the command gets as one `launch`."""
+
+    @click.option("-n", "--ranks", type=_RANKS, metavar="N", help="Start this many processes, over MPI.")
+    @click.option("--hosts", metavar="LIST", help="The machines for them, like a,b or with their shares a:4,b:2.")
+    @click.option("--timeout", type=_SECONDS, metavar="SECONDS", help=f"How long a rank waits for another.  {_DEADLINE}")
+    @functools.wraps(command)
+    def with_launch(ranks: int | None, hosts: str | None, timeout: float | None, **others: Any) -> None:
+        command(launch=Launch(ranks, hosts, timeout), **others)
+
+    return with_launch

@@ -1,0 +1,73 @@
+"""This process's place in a job of several, as its launcher describes it."""
+
+import os
+import re
+from typing import NamedTuple, Protocol, TypeVar
+
+_Item = TypeVar("_Item")
+
+# The rank, the size, and the same on this machine: by MPICH and its kin, by Open MPI, and by Slurm's srun.
+_VARIABLES = (
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""),
+)
+HOLDER = "LIONET_RANK_HOLDER"  # the process that is the rank; its children inherit the launcher's variables too
+
+
+class Place(NamedTuple):
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+
+
+class Peers(Protocol):
+    """The other ranks, for the floors beneath `distributed`."""
+
+    rank: int
+    size: int
+
+    def broadcast(self, what: str, item: _Item, root: int = 0) -> _Item:
+        """The root's `item`. All ranks call this, and must describe it as the same `what`."""
+
+
+peers: Peers | None = None  # once this process has joined a job of several
+
+
+def place() -> Place:
+    """Where the launcher has put this process, whether or not it has joined the others yet."""
+    if os.environ.get(HOLDER, str(os.getpid())) != str(os.getpid()):
+        return Place()
+    for names in _VARIABLES:
+        rank, size, local_rank, local_size = map(_number, names)
+        if rank is not None and size and rank < size:
+            local_rank = _number("SLURM_LOCALID") if local_rank is None else local_rank
+            return Place(rank, size, local_rank or 0, local_size or _slurm_tasks_here() or 1)
+    return Place()
+
+
+def hold_place() -> None:
+    """Make the processes that this one starts worlds of their own."""
+    os.environ.setdefault(HOLDER, str(os.getpid()))
+
+
+def take_place(rank: int, size: int) -> None:
+    """Become a rank of a job on this machine that no launcher has started."""
+    os.environ.update(zip(_VARIABLES[0], map(str, (rank, size, rank, size)), strict=True))
+    os.environ[HOLDER] = str(os.getpid())
+
+
+def _number(name: str) -> int | None:
+    text = os.environ.get(name, "")
+    return int(text) if text.isdecimal() else None
+
+
+def _slurm_tasks_here() -> int | None:
+    """From a list like 4(x3),2: four tasks on each of three machines, and two on the next."""
+    machine = _number("SLURM_NODEID") or 0
+    for tasks, repeats in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        machine -= int(repeats or 1)
+        if machine < 0:
+            return int(tasks)
+    return None

@@ -1,0 +1,23 @@
+"""Training on many processes and machines, over MPI. Without a launcher, all of it works in a world of one."""
+
+from lionet.distributed._collectives import all_gather, all_reduce, barrier, broadcast, receive, send
+from lionet.distributed._layers import Pinned, SplitLinear, split_linears
+from lionet.distributed._optimizer import DistOpt
+from lionet.distributed._state import gather_state, scatter_state
+from lionet.distributed._world import world
+
+__all__ = [
+    "DistOpt",
+    "Pinned",
+    "SplitLinear",
+    "all_gather",
+    "all_reduce",
+    "barrier",
+    "broadcast",
+    "gather_state",
+    "receive",
+    "scatter_state",
+    "send",
+    "split_linears",
+    "world",
+]

@@ -1,0 +1,97 @@
+"""One step's gradients on their way: gathered into buckets, each of which leaves as soon as it is full."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.tensor import Tensor
+from lionet.data import _shares
+from lionet.distributed._actions import NOTHING, Packing, on_host
+from lionet.distributed._exchanges import GradientExchange
+from lionet.distributed._world import link
+
+_Item = TypeVar("_Item")
+
+BUCKET_SIZE = 1 << 21  # elements
+
+
+class Filling(Generic[_Item]):
+    """SINGA's rule: what is larger than `limit` is a bucket by itself, and the rest gathers until it exceeds that."""
+
+    def __init__(self, limit: int, on_full: Callable[[dict[str, _Item]], object]) -> None:
+        self._limit, self._on_full = limit, on_full
+        self._waiting: dict[str, _Item] = {}
+        self._elements = 0
+
+    def add(self, name: str, item: _Item, elements: int) -> None:
+        if elements > self._limit:
+            self._on_full({name: item})
+            return
+        self._waiting[name] = item
+        self._elements += elements
+        if self._elements > self._limit:
+            self.flush()
+
+    def flush(self) -> None:
+        waiting, self._waiting, self._elements = self._waiting, {}, 0
+        if waiting:
+            self._on_full(waiting)
+
+
+class Round:
+    """Give it gradients with `add`, in the same order on every rank, and get their means from `finish`.
+
+    Under capture its actions are recorded, and this object then serves every run of the step.
+    """
+
+    def __init__(self, exchange: GradientExchange, bucket_size: int = BUCKET_SIZE) -> None:
+        self._exchange = exchange
+        self._weight = _shares.weight_reader()
+        self._filling: Filling[Tensor] = Filling(bucket_size, self._post)
+        self._collectors: list[Callable[[], dict[str, Tensor]]] = []
+        self._underway: dict[int, Future[Array]] = {}
+        self._changes: dict[str, Array] = {}
+        self._is_finite = True
+
+    def add(self, name: str, gradient: Tensor) -> None:
+        self._filling.add(name, gradient, gradient.size)
+
+    def finish(self) -> dict[str, Tensor]:
+        """The means, in float32 or float64."""
+        self._filling.flush()
+        return {name: mean for collector in self._collectors for name, mean in collector().items()}
+
+    def _post(self, gradients: dict[str, Tensor]) -> None:
+        packing, index = Packing(gradients), len(self._collectors)
+        device = on_host(lambda *arrays: self._send(index, packing, arrays), Packing.inputs(gradients), NOTHING).device
+        self._collectors.append(lambda: packing.unpack(on_host(lambda: self._collect(index), [], packing.spec, device)))
+
+    # At each run of the step
+
+    def _send(self, index: int, packing: Packing, arrays: tuple[Array, ...]) -> None:
+        if index == 0:
+            self._changes, self._is_finite = {}, True
+        own, exchange, changes, flat = link(), self._exchange, self._changes, packing.pack(arrays)
+
+        def average() -> Array:
+            weight = float(own.weights[own.rank])
+            if weight == 0:
+                flat.fill(0)  # even where it is NaN
+            elif weight != 1:
+                np.multiply(flat, weight, out=flat)
+            return exchange.average(own, flat, packing, changes)
+
+        doing = f"exchanges the gradients of step {exchange._steps + 1}"
+        what = f"{doing}\n{exchange.name}, bucket {index}\n{packing.description}"
+        self._underway[index] = own.submit(what, average, self._weight())
+
+    def _collect(self, index: int) -> Array:
+        mean = self._underway.pop(index).result()
+        if self._changes:  # an overflow, after which the loss scaler skips the step, must not be remembered
+            self._is_finite &= bool(np.isfinite(mean).all())
+        if index == len(self._collectors) - 1:
+            self._exchange.conclude(self._changes if self._is_finite else {})
+        return mean

@@ -1,0 +1,159 @@
+"""Collectives and messages on tensors. They work eagerly and in compiled functions."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from lionet._array.creation import asarray
+from lionet._array.operands import as_integer, as_shape, cast
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import context
+from lionet._engine.core.device import DeviceLike, get_device
+from lionet._engine.core.dtypes import Array, DTypeLike
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core.value import Spec
+from lionet._host.errors import ArgumentError, CaptureError, DistributedError, DTypeError
+from lionet.distributed._actions import NOTHING, described, differentiable, on_host
+from lionet.distributed._world import link
+from lionet.nn._checks import as_choice
+
+_sent: dict[int, Iterator[int]] = defaultdict(itertools.count)  # numbers by which gradients find their tensors
+
+
+def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
+    """The `sum`, `mean`, `max` or `min` of the ranks' tensors, element by element.
+
+    As with the other collectives, a gradient is that of the sum of all ranks' losses. `max` and `min` have none.
+    """
+    x, op = _as_tensor(x), as_choice(op, "op", ("sum", "mean", "max", "min"))
+    if op == "mean":
+        return all_reduce(x) / link().size
+    narrow = x.dtype in (dtypes.bool_, dtypes.uint8)
+    wide = dtypes.int64 if narrow else dtypes.working(x.dtype)
+    what = f"calls all_reduce\nthe {op} of {described('a tensor', x)}"
+
+    def reduce(array: Array) -> Array:
+        total, own = np.array(array, wide, order="C"), link()
+
+        def work() -> None:
+            if op == "sum":
+                own.reduce(total)
+            else:  # MPI's own would lose a NaN or not, by the order of the ranks
+                total[...] = getattr(np, op)(own.swap([total.copy()] * own.size), axis=0)
+
+        own.run(what, work)
+        return total
+
+    y = on_host(reduce, [x], Spec(x.shape, wide if narrow and op == "sum" else x.dtype))
+    return differentiable(y, x, all_reduce, always=False) if op == "sum" else y
+
+
+def broadcast(x: TensorLike, root: int = 0) -> Tensor:
+    """The tensor of rank `root`. The others give one of the same shape and type."""
+    x, root = _as_tensor(x), as_rank(root, "root")
+    what = f"calls broadcast\n{described('a tensor', x)} from rank {root}"
+
+    def spread(array: Array) -> Array:
+        copy = np.array(array, order="C")
+        link().run(what, lambda: link().spread(copy, root))
+        return copy
+
+    y = on_host(spread, [x], x._value)
+    return differentiable(y, x, lambda dy: all_reduce(dy) * float(link().rank == root), always=False)
+
+
+def all_gather(x: TensorLike) -> Tensor:
+    """The ranks' tensors, which have one shape, stacked along a new first axis."""
+    x = _as_tensor(x)
+    what = f"calls all_gather\n{described('a tensor', x)}"
+    y = on_host(lambda array: np.stack(link().gather(what, array)), [x], Spec((link().size, *x.shape), x.dtype))
+    return differentiable(y, x, lambda dy: all_reduce(dy)[link().rank], always=False)
+
+
+def barrier() -> None:
+    """Wait until every rank has come here."""
+    if context.recorder is not None:
+        raise CaptureError("barrier() orders what Python does, so call it outside the compiled function")
+    link().run("calls barrier", lambda: None)
+
+
+def send(x: TensorLike, to: int) -> Tensor:
+    """Send a tensor to the rank that will `receive` it, without waiting for that.
+
+    The result is a zero that stands for the receiver's loss: minimise it, or add it to a loss of this rank's, and
+    the gradient comes back from there.
+    """
+    x, to = _as_tensor(x), as_rank(to, "to")
+    number, spec, device = 0, Spec(x.shape, x.dtype), x.device
+
+    def post(array: Array) -> None:
+        nonlocal number
+        number = next(_sent[to])
+        link().privately(f"sends to rank {to}", lambda: link().send(to, "tensor", (number, array.copy())))
+
+    def fetch_gradient() -> Array:
+        doing = f"waits for a gradient from rank {to}"
+        gradient: Array = link().privately(doing, lambda: link().receive(to, ("gradient", number)))
+        return gradient
+
+    zero = on_host(post, [x], Spec((), dtypes.float32))
+    if not dtypes.is_float(x.dtype):
+        return zero
+    return differentiable(
+        zero, x, lambda dy: on_host(fetch_gradient, [], spec, device) * cast(dy, spec.dtype), always=True
+    )
+
+
+def receive(
+    source: int, shape: Sequence[int] | None = None, *, dtype: DTypeLike | None = None, device: DeviceLike = None
+) -> Tensor:
+    """The next tensor that rank `source` has sent to this one. A gradient that reaches it goes back there.
+
+    A compiled function must give the `shape`, and the `dtype` unless that is float32.
+    """
+    source, device = as_rank(source, "source"), get_device(device)
+    number = 0
+
+    def fetch() -> Array:
+        nonlocal number
+        number, array = link().privately(f"waits to receive from rank {source}", lambda: link().receive(source, "tensor"))
+        wanted = array.shape if shape is None else as_shape(shape), dtypes.as_dtype(dtype or array.dtype)
+        if wanted != (array.shape, array.dtype):
+            raise DistributedError(
+                f"rank {source} sent {described('a tensor', array)}, "
+                f"but rank {link().rank} expects shape {wanted[0]} in {wanted[1]}"
+            )
+        return np.asarray(array)
+
+    def post_gradient(array: Array) -> None:
+        doing = f"sends a gradient to rank {source}"
+        link().privately(doing, lambda: link().send(source, ("gradient", number), array.copy()))
+
+    def backward(dy: Tensor) -> None:
+        on_host(post_gradient, [dy], NOTHING)
+
+    if context.recorder is None:
+        y = Tensor._of(device.upload(fetch()))
+    elif shape is None:
+        raise CaptureError("in a compiled function, receive needs the shape of what will come")
+    else:
+        dtype = dtypes.as_dtype(dtype or dtypes.float32)
+        y = on_host(fetch, [], Spec(as_shape(shape), dtype), device)
+    return differentiable(y, None, backward, always=True)
+
+
+def as_rank(given: object, name: str) -> int:
+    rank = as_integer(given, name)
+    if not 0 <= rank < link().size:
+        raise ArgumentError(f"{name} must be a rank, from 0 to {link().size - 1}, not {rank}")
+    return rank
+
+
+def _as_tensor(x: TensorLike) -> Tensor:
+    """Python's numbers and NumPy's float64 keep their digits, since they are mostly sums and counts."""
+    if isinstance(x, str | bytes | dict):
+        raise DTypeError(f"collectives take tensors, arrays and numbers, not {type(x).__name__}")
+    is_double = isinstance(x, float) or (isinstance(x, np.ndarray) and x.dtype == np.float64)
+    return asarray(x, dtypes.float64 if is_double else None)

@@ -1,0 +1,163 @@
+"""The ways in which ranks average their gradients. These run on the link's thread, one bucket at a time."""
+
+import math
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ShapeError
+from lionet.distributed._actions import Packing
+from lionet.distributed._link import Link
+
+
+class Exchange:
+    """What an exchange remembers is this rank's own. A step prepares changes to it, and makes them if it succeeds.
+
+    The attributes are private, so that no compiled function takes their changes for a reason to capture again.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self._steps = 0
+        self._memory: dict[str, Array] = {}
+
+    def state(self) -> dict[str, Array]:
+        return dict(self._memory)
+
+    def load(self, state: Mapping[str, Array]) -> None:
+        self._memory = dict(state)
+
+    def _recall(self, key: str, shape: tuple[int, ...]) -> Array | None:
+        kept = self._memory.get(key)
+        if kept is not None and kept.shape != shape:
+            raise ShapeError(f"the loaded exchange.{key} has shape {kept.shape} where {shape} is needed")
+        return kept
+
+
+class GradientExchange(Exchange):
+    """The exact mean."""
+
+    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
+        """The mean of the ranks' `flat`, which may be overwritten. What is to be remembered goes into `changes`."""
+        link.reduce(flat)
+        flat *= 1 / link.size
+        return flat
+
+    def conclude(self, changes: dict[str, Array]) -> None:
+        self._steps += 1
+        self._memory |= changes
+
+    def _add_residuals(self, flat: Array, packing: Packing, changes: dict[str, Array]) -> None:
+        """Add what earlier steps held back. Whatever is in `flat` in the end will be held back from this one."""
+        for name, span in packing.spans.items():
+            if (residual := self._recall(f"{name}.residual", flat[span].shape)) is not None:
+                flat[span] += residual
+            changes[f"{name}.residual"] = flat[span]
+
+
+class Half(GradientExchange):
+    """Each rank sums one slice in full precision. What travels is float16, scaled so that nothing overflows."""
+
+    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
+        slices = np.array_split(flat, link.size)
+        total = np.zeros_like(slices[link.rank])
+        for halves, unit in link.swap([_halved(part) for part in slices]):
+            total += np.multiply(halves, unit / link.size, dtype=flat.dtype)
+        for part, (halves, unit) in zip(slices, link.swap([_halved(total)] * link.size), strict=True):
+            np.multiply(halves, unit, out=part, dtype=flat.dtype)
+        return flat
+
+
+def _halved(array: Array) -> tuple[Array, float]:
+    """The array in float16, in units of a power of two that puts its largest element near the top of the range."""
+    largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
+    unit = 2.0 ** max(math.frexp(largest)[1] - 15, -100)
+    return (array * (1 / unit)).astype(np.float16), unit
+
+
+class Sparse(GradientExchange):
+    """Each rank sends a few elements with their places, and with `feedback` keeps the rest for later steps."""
+
+    def __init__(self, name: str, setting: float, feedback: bool = True) -> None:
+        super().__init__(name)
+        self._setting, self._feedback = setting, feedback
+
+    def _choose(self, sizes: Array) -> Array:
+        """The places of the elements to send. NaN must be among them, or the other ranks would never see it."""
+        raise NotImplementedError
+
+    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
+        if self._feedback:
+            self._add_residuals(flat, packing, changes)
+        chosen = self._choose(np.abs(flat)).astype(np.min_scalar_type(flat.size))
+        message: tuple[Array | slice, Array] = chosen, flat[chosen]
+        if chosen.size * (chosen.itemsize + flat.itemsize) > flat.nbytes:  # it is shorter with its zeros
+            message = slice(None), np.zeros_like(flat)
+            message[1][chosen] = flat[chosen]
+        flat[chosen] = 0
+        mean = np.zeros_like(flat)
+        for places, values in link.swap([message] * link.size):
+            mean[places] += values / link.size
+        return mean
+
+
+class TopK(Sparse):
+    def _choose(self, sizes: Array) -> Array:
+        dropped = sizes.size - math.ceil(round(self._setting * sizes.size, 6))
+        return np.argpartition(sizes, dropped)[dropped:] if dropped < sizes.size else np.arange(0)
+
+
+class Threshold(Sparse):
+    def _choose(self, sizes: Array) -> Array:
+        return np.flatnonzero(~(sizes < self._setting))
+
+
+class PowerSGD(GradientExchange):
+    """Each matrix travels as two thin factors, by one power iteration from the last step's (Vogels et al., 2019)."""
+
+    def __init__(self, name: str, rank: float) -> None:
+        super().__init__(name)
+        self._rank = int(rank)
+
+    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
+        self._add_residuals(flat, packing, changes)
+        mean = np.empty_like(flat)
+        whole, matrices = {}, {}
+        for name, shape in packing.shapes.items():
+            part = flat[packing.spans[name]]
+            rows = math.prod(shape[:3] if len(shape) == 4 else shape[:1])  # a filter's outputs are its last axis here
+            if (rows + part.size // max(rows, 1)) * self._rank < part.size:
+                matrices[name] = part.reshape(rows, -1)
+            else:
+                whole[name] = part
+
+        lefts = {name: matrix @ self._factor(name, matrix) for name, matrix in matrices.items()}
+        averaged = _averaged(link, whole | lefts)
+        for name, part in whole.items():
+            mean[packing.spans[name]], part[...] = averaged[name], 0
+        bases = {name: np.linalg.qr(averaged[name]).Q for name in matrices}
+        rights = _averaged(link, {name: matrix.T @ bases[name] for name, matrix in matrices.items()})
+        for name, matrix in matrices.items():
+            matrix -= np.matmul(bases[name], rights[name].T, out=mean[packing.spans[name]].reshape(matrix.shape))
+            if rights[name].any(axis=0).all():  # an iteration that starts from zeros would stay there
+                changes[f"{name}.factor"] = rights[name]
+        return mean
+
+    def _factor(self, name: str, matrix: Array) -> Array:
+        shape = matrix.shape[1], self._rank
+        factor = self._recall(f"{name}.factor", shape)
+        if factor is None:
+            factor = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
+        return (factor / np.abs(factor).max(axis=0)).astype(matrix.dtype)
+
+
+def _averaged(link: Link, arrays: dict[str, Array]) -> dict[str, Array]:
+    """The means of several arrays, in one message."""
+    if not arrays:
+        return {}
+    flat = np.concatenate([array.ravel() for array in arrays.values()]) / link.size
+    link.reduce(flat)
+    parts = np.split(flat, np.cumsum([array.size for array in arrays.values()])[:-1])
+    return {name: part.reshape(array.shape) for (name, array), part in zip(arrays.items(), parts, strict=True)}

@@ -1,0 +1,180 @@
+"""Layers whose weights are not on every rank. Like any other, each takes and gives this rank's share of the batch."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lionet import nn
+from lionet._array.creation import tensor
+from lionet._array.operands import as_tensor
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import context
+from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape, Spec
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet.data import _shares
+from lionet.distributed._actions import differentiable
+from lionet.distributed._rows import Rows
+from lionet.distributed._world import link, world
+from lionet.nn import functional
+from lionet.nn._checks import as_count
+from lionet.nn._members import members
+
+
+class Shard(nn.Parameter):
+    """This rank's rows of a parameter."""
+
+
+class SplitLinear(nn.Linear):
+    """A `Linear` whose output features are dealt to the ranks, along with their rows of the weight and the bias.
+
+    Each rank computes its features for the whole batch, so activations travel and the weight's gradient does not.
+    From the same seed it starts as the `Linear` does.
+    """
+
+    def __init__(self, out: int, *, bias: bool = True) -> None:
+        super().__init__(out, bias=bias)
+        self._divide()
+
+    def _divide(self) -> None:
+        if self.out < world().size:
+            raise ArgumentError(f"{self.out} output features cannot be split over {world().size} ranks")
+        self._dealt = _shares.dealt  # so that a compiled function notices when another rank's share changes
+
+    def _own_rows(self) -> slice:
+        return _shares.share(self.out, world().rank, world().size)
+
+    def _shard_of(self, whole: nn.Parameter) -> Shard:
+        rows = tensor(whole.detach()[self._own_rows()].numpy(), whole.dtype, whole.device)  # a view would keep it all
+        shard = Shard(rows, lr_mult=whole.lr_mult, decay_mult=whole.decay_mult)
+        shard.requires_grad = whole.requires_grad
+        return shard
+
+    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, nn.Parameter]]:
+        return ((name, self._shard_of(whole)) for name, whole in super()._first_values(x, dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if link().size == 1:
+            return super().forward(x)
+        if x.shape[-1:] != self.weight.shape[1:]:
+            raise ShapeError(f"expected an input (batch, ..., {self.weight.shape[1]}), but got shape {x.shape}")
+        rows = Rows(x, f"a SplitLinear({self.out})")
+        return _to_own_rows(functional.linear(_to_all(x, rows), self.weight, self.bias), rows, self.out)
+
+
+def _to_all(x: Tensor, rows: Rows) -> Tensor:
+    """The whole batch, on every rank."""
+    spec = Spec(x.shape, x.dtype)
+
+    def add_up(parts: list[Array]) -> Array:
+        return rows.unweighed(np.sum(parts, axis=0, dtype=dtypes.working(spec.dtype)))
+
+    y = rows.trade(x, Spec((rows.total, *x.shape[1:]), x.dtype), lambda own: [own] * link().size, np.concatenate)
+    return differentiable(y, x, lambda dy: rows.trade(dy, spec, rows.cut, add_up, weighed=True), always=False)
+
+
+def _to_own_rows(x: Tensor, rows: Rows, features: int) -> Tensor:
+    """From this rank's features of all rows, all features of its own rows."""
+    spec = Spec(x.shape, x.dtype)
+
+    def by_features(gradient: Array) -> list[Array]:
+        return np.array_split(gradient, link().size, axis=-1)
+
+    result = Spec((rows.own, *x.shape[1:-1], features), x.dtype)
+    y = rows.trade(x, result, rows.cut, lambda parts: np.concatenate(parts, axis=-1))
+    return differentiable(y, x, lambda dy: rows.trade(dy, spec, by_features, rows.weighed, weighed=True), always=False)
+
+
+def split_linears(model: nn.Layer) -> None:
+    """Turn a model's `Linear` layers into `SplitLinear` ones, with the weights that they have or will have.
+
+    One with fewer outputs than there are ranks stays whole. Do this before making the optimiser.
+    """
+    found = list(members(model))
+    for _, layer in found:
+        if type(layer) is not nn.Linear or layer.out < world().size:
+            continue
+        wholes = {name: item for name, item in vars(layer).items() if isinstance(item, nn.Parameter)}
+        owners = {path.rpartition(".")[0] for path, item in found if any(item is whole for whole in wholes.values())}
+        if any(path in owners and item is not layer for path, item in found):  # tied to another layer's weight
+            continue
+        layer.__class__ = SplitLinear
+        assert isinstance(layer, SplitLinear)
+        layer._divide()
+        vars(layer).update({name: layer._shard_of(whole) for name, whole in wholes.items()})
+        if pending := layer._pending:
+            loaded = {name: value[layer._own_rows()] for name, value in pending.loaded.items()}
+            layer._pending = pending._replace(loaded=loaded)
+
+
+class _RowShapes:
+    """For each shape and type of input row, those of an output row. No guard is to notice it grow under capture."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Shape, DType], tuple[Shape, DType]] = {}
+
+
+class Pinned(nn.Layer):
+    """A layer that exists on one rank only. The others send it their samples and receive its results.
+
+    The layer takes one tensor (batch, ...) and gives one. In a smaller world, `rank` wraps round.
+    """
+
+    def __init__(self, layer: nn.Layer, rank: int) -> None:
+        if not isinstance(layer, nn.Layer):
+            raise DTypeError(f"Pinned takes a layer, not a {type(layer).__name__}")
+        if any(isinstance(item, Pinned | SplitLinear) for _, item in members(layer)):
+            raise ArgumentError("a pinned layer runs on one rank, so it cannot hold split or pinned layers")
+        self.rank = as_count(rank, "rank", least=0) % world().size
+        self.layer = layer if self.rank == world().rank else None
+        self._dealt = _shares.dealt
+        self._shapes = _RowShapes()
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = as_tensor(x)
+        if self.layer is not None and link().size == 1:
+            return as_tensor(self.layer(x))
+        rows = Rows(x, f"a layer that is pinned to rank {self.rank}")
+        y = self._gathered(x, rows)
+        if self.layer is not None:
+            y = self.layer(y)
+            if not isinstance(y, Tensor) or y.shape[:1] != (rows.total,):
+                raise ShapeError(f"a pinned layer must give one tensor with a row for each of its {rows.total} samples")
+        shape, dtype = self._output_row(x, y)
+        return self._scattered(y, rows, Spec((rows.own, *shape), dtype))
+
+    def _output_row(self, x: Tensor, y: Tensor) -> tuple[Shape, DType]:
+        key, known = (x.shape[1:], x.dtype), self._shapes._known
+        if key not in known or context.recorder is None:  # all ranks meet a new key together, but not a new capture
+            known[key] = link().broadcast("learns what a pinned layer gives", (y.shape[1:], y.dtype), self.rank)
+        if self.layer is not None and known[key] != (y.shape[1:], y.dtype):
+            raise ShapeError(f"a compiled pinned layer gave rows of shape {known[key][0]}, and now {y.shape[1:]}")
+        return known[key]
+
+    def _to_owner(self, array: Array) -> list[Array | None]:
+        return [array if rank == self.rank else None for rank in range(link().size)]
+
+    def _from_owner(self, rows: Rows) -> Any:
+        return (lambda _: [None] * link().size) if self.layer is None else rows.cut
+
+    def _gathered(self, x: Tensor, rows: Rows) -> Tensor:
+        """The whole batch on the owner, and elsewhere a number that stands for it on the tape."""
+        spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
+        result = Spec((rows.total, *x.shape[1:]) if is_here else (), x.dtype)
+
+        def backward(dy: Tensor) -> Tensor:
+            return rows.trade(dy, spec, self._from_owner(rows), lambda parts: rows.unweighed(parts[self.rank]), True)
+
+        y = rows.trade(x, result, self._to_owner, lambda parts: np.concatenate(parts) if is_here else None)
+        return differentiable(y, x, backward, always=False)
+
+    def _scattered(self, x: Tensor, rows: Rows, result: Spec) -> Tensor:
+        spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
+
+        def backward(dy: Tensor) -> Tensor:
+            return rows.trade(dy, spec, self._to_owner, lambda parts: rows.weighed(parts) if is_here else None, True)
+
+        y = rows.trade(x, result, self._from_owner(rows), lambda parts: parts[self.rank])
+        return differentiable(y, x, backward, always=True)

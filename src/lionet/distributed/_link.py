@@ -1,0 +1,96 @@
+"""A rank's connection to the others. This is that of a world of one, which needs no MPI."""
+
+import itertools
+import pickle
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DistributedError
+
+_Result = TypeVar("_Result")
+
+ANSWER = "answer"  # the topic of what a service sends back, as it does even after its rank has left
+
+
+class Link:
+    """A *collective* is work that all ranks do together, in the order in which they ask for it.
+
+    Its `what` says in one line what the rank does, and in further lines what the ranks must agree on. The methods
+    for use "inside work" are called only by the work that `submit` or `privately` was given.
+    """
+
+    rank = 0
+    size = 1
+
+    def __init__(self) -> None:
+        self.bytes_sent = 0
+        self.weights = np.ones(self.size)  # inside work, those that the ranks gave to it; they average 1
+        self.services: dict[Hashable, Callable[[int, Any], None]] = {}  # by topic, what answers a message at once
+        self.new_topic = itertools.count().__next__
+        self._mailbox: dict[tuple[int, Hashable], deque[Any]] = defaultdict(deque)
+
+    def submit(self, what: str, work: Callable[[], _Result], weight: float | None = None) -> Future[_Result]:
+        """Begin a collective. Unless every rank gives a `weight`, all count the same."""
+        future: Future[_Result] = Future()
+        future.set_result(work())
+        return future
+
+    def privately(self, what: str, work: Callable[[], _Result]) -> _Result:
+        """Do work that sends and receives, but is no collective."""
+        return work()
+
+    def run(self, what: str, work: Callable[[], _Result], weight: float | None = None) -> _Result:
+        return self.submit(what, work, weight).result()
+
+    def gather(self, what: str, item: _Result) -> list[_Result]:
+        """The item of every rank."""
+        return self.run(what, lambda: self.swap([item] * self.size))
+
+    def broadcast(self, what: str, item: _Result, root: int = 0) -> _Result:
+        def work() -> _Result:
+            data = np.frombuffer(pickle.dumps(item, protocol=5) if self.rank == root else b"", np.uint8)
+            length = np.array([data.size])
+            self.spread(length, root)
+            data = data if self.rank == root else np.empty(length[0], np.uint8)
+            self.spread(data, root)
+            return item if self.rank == root else pickle.loads(data.data)
+
+        return self.run(what, work)
+
+    # Inside work
+
+    def reduce(self, array: Array, operation: str = "sum") -> None:
+        """Replace a contiguous array by the sum, max or min over the ranks."""
+
+    def spread(self, array: Array, root: int) -> None:
+        """Replace a contiguous array by the root's."""
+
+    def swap(self, items: Sequence[Any]) -> list[Any]:
+        """Give an item to each rank, and get one from each."""
+        others = [(self.rank + distance) % self.size for distance in range(1, self.size)]  # not all to one at once
+        for rank in others:
+            self.send(rank, "swap", items[rank])
+        return [items[rank] if rank == self.rank else self.receive(rank, "swap") for rank in range(self.size)]
+
+    def send(self, rank: int, topic: Hashable, item: object) -> None:
+        """This does not wait for the receiver. Messages between two ranks keep their order."""
+        self._deliver(self.rank, topic, item)
+
+    def receive(self, rank: int, topic: Hashable) -> Any:
+        if (rank, topic) not in self._mailbox:
+            raise DistributedError(f"rank {rank} waits for a message from itself, which it has not sent")
+        waiting = self._mailbox[rank, topic]
+        if len(waiting) == 1:
+            del self._mailbox[rank, topic]
+        return waiting.popleft()
+
+    def _deliver(self, source: int, topic: Hashable, item: object) -> None:
+        if topic in self.services:
+            self.services[topic](source, item)
+        else:
+            self._mailbox[source, topic].append(item)

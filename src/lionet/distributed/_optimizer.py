@@ -1,0 +1,203 @@
+"""`distributed.DistOpt`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lionet._array.creation import tensor, zeros
+from lionet._array.operands import cast
+from lionet._autograd import always_followed, reached_gradients
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._host.errors import CaptureError, DTypeError
+from lionet._host.interrupts import uninterrupted
+from lionet.data import _shares
+from lionet.distributed import _replicas, _schemes
+from lionet.distributed._blends import Asynchronous, Blend, Partial
+from lionet.distributed._buckets import BUCKET_SIZE, Round
+from lionet.distributed._collectives import all_reduce
+from lionet.distributed._exchanges import GradientExchange
+from lionet.distributed._layers import Pinned, SplitLinear
+from lionet.distributed._world import link
+from lionet.nn._checks import as_count
+from lionet.nn._loading import exact_tensor, require_named_tensors
+from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
+from lionet.optim._optimizer import Optimizer, Plan
+
+EXCHANGE = "exchange:"  # begins the exchange's keys in a state dict
+
+
+class _Acquaintance:
+    """The parameters that the ranks have compared. This changes under capture, where no guard is to notice it."""
+
+    def __init__(self) -> None:
+        self._compared: set[str] | None = None
+        self._is_loaded = False
+
+
+class DistOpt(Optimizer):
+    """Makes an optimiser train one model on all ranks, each of which computes its loss on a share of the batch.
+
+    Every rank makes one, and they all start from rank 0's weights. `exchange` is "plain", "half", "topk",
+    "threshold", "powersgd", "partial", "downpour" or "hogwild", with a setting after a colon as in "topk:0.05".
+    Gradients leave in buckets of about `bucket_size` elements. Other attributes are the optimiser's own.
+    """
+
+    def __init__(self, optimizer: Optimizer, exchange: str = "plain", *, bucket_size: int = BUCKET_SIZE) -> None:
+        if not isinstance(optimizer, Optimizer) or isinstance(optimizer, DistOpt):
+            raise DTypeError(f"DistOpt takes an optimiser such as optim.SGD(net), not a {type(optimizer).__name__}")
+        if context.recorder is not None:
+            raise CaptureError("a DistOpt cannot be created inside a compiled function")
+        self._inner = optimizer
+        self._exchange = _schemes.create(exchange)
+        self._bucket_size = as_count(bucket_size, "bucket_size")
+        self._known = _Acquaintance()
+        self._is_alone = link().size == 1
+        if not self._is_alone:
+            _replicas.start_alike(optimizer._sources.members())
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_inner" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._inner, name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        object.__setattr__(self if name.startswith("_") else self._inner, name, value)
+
+    def __repr__(self) -> str:
+        return f"DistOpt({self._inner!r}, exchange={self._exchange.name!r})"
+
+    def _slots(self) -> tuple[str, ...]:
+        return self._inner._slots()
+
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+        return self._inner._plan(rate, count, decay)
+
+    # Updating
+
+    def minimize(self, loss: Tensor, *, samples: int | None = None) -> None:
+        """Take one step down the mean loss of all ranks' samples, given the mean loss of this rank's.
+
+        Ranks count by their `samples`. Inside a loop over a `data.Loader` that is known, and otherwise all count
+        the same unless it is given.
+        """
+        with _shares.counting(None if samples is None else as_count(samples, "samples", least=0)):
+            self._update(self._gradients(loss))
+
+    def apply(
+        self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None], *, samples: int | None = None
+    ) -> None:
+        """Take one step with the mean of the gradients that the ranks give."""
+        with _shares.counting(None if samples is None else as_count(samples, "samples", least=0)):
+            gradients = self._checked(grads)
+            shared, underway = self._begin()
+            for name, parameter in reversed(shared.items()):
+                if underway and parameter in gradients:
+                    underway.add(name, gradients[parameter])
+            self._update(gradients | self._finish(shared, underway))
+
+    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
+        parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
+        shared, underway = self._begin()
+        names = {parameter: name for name, parameter in shared.items()}
+        gradients: dict[Tensor, Tensor] = {}
+
+        def ready(index: int, gradient: Tensor) -> None:
+            parameter, gradient = parameters[index], unscaled(gradient, scale)
+            if underway and parameter in names:
+                underway.add(names[parameter], gradient)
+            else:
+                gradients[parameter] = gradient.detach()
+
+        reached_gradients(scaled(loss, scale), parameters, ready=ready)
+        gradients |= self._finish(shared, underway)
+        if not gradients and not (always_followed and self._is_divided()):
+            raise none_reached(len(parameters))
+        return {parameter: gradients[parameter] for parameter in parameters if parameter in gradients}
+
+    def _begin(self) -> tuple[dict[str, Tensor], Round | None]:
+        """The parameters that all ranks train, and what takes their gradients if those are exchanged."""
+        exchange, known = self._exchange, self._known
+        found = self._sources.members()
+        everyones = _replicas.tensors_among(_replicas.replicated(found))
+        everyones = {name: parameter for name, parameter in self.parameters().items() if name in everyones}
+        if not self._is_alone and known._compared != everyones.keys():
+            _replicas.require_same(found, self._inner)
+            if not (known._is_loaded and isinstance(exchange, Partial)):  # whose replicas differ by design
+                new = {name: item for name, item in everyones.items() if name not in (known._compared or ())}
+                _replicas.make_equal(new, average=False)
+            known._compared = set(everyones)
+        if not isinstance(exchange, GradientExchange) or (self._is_alone and exchange.name == "plain"):
+            return everyones, None
+        return everyones, Round(exchange, self._bucket_size)
+
+    @staticmethod
+    def _finish(shared: dict[str, Tensor], underway: Round | None) -> dict[Tensor, Tensor]:
+        return {shared[name]: mean for name, mean in underway.finish().items()} if underway else {}
+
+    def _is_divided(self) -> bool:
+        """Whether ranks hold different parts of the model."""
+        return not self._is_alone and any(isinstance(item, Pinned | SplitLinear) for _, item in self._sources.members())
+
+    def _shared_weights(self) -> dict[str, Tensor]:
+        everyones = _replicas.tensors_among(_replicas.replicated(self._sources.members()))
+        return {name: item for name, item in self.parameters().items() if name in everyones and item.requires_grad}
+
+    def _all_agree(self, truth: Tensor) -> Tensor:
+        return all_reduce(truth, "min") if self._is_divided() else truth
+
+    def _update(
+        self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
+    ) -> None:
+        if context.recorder is not None:
+            context.recorder.called.append(self)
+        with changed(taping=False):
+            if self.clip_norm is not None and self._is_divided():
+                squared_norm = self._squared_norm(gradients)
+            if gradients:
+                self._inner._update(gradients, only_if, squared_norm)
+            else:  # every layer is pinned to other ranks
+                self._steps.assign(self._steps + (1 if only_if is None else cast(only_if, dtypes.int64)))
+            if isinstance(self._exchange, Blend) and not self._is_alone and (weights := self._shared_weights()):
+                _write(weights, self._exchange.blended(weights, self._bucket_size))
+
+    def _squared_norm(self, gradients: Mapping[Tensor, Tensor]) -> Tensor:
+        shared = set(self._shared_weights().values())
+        zero = zeros((), dtypes.float64, next(iter(gradients), self._steps).device)
+        own = sum_of_squares([zero, *(gradient for item, gradient in gradients.items() if item not in shared)])
+        return all_reduce(own) + sum_of_squares([zero, *(gradients[item] for item in gradients if item in shared)])
+
+    def synchronize(self) -> None:
+        """Make the ranks' models the same, as before scoring or saving one. All ranks call this.
+
+        It averages what has drifted apart: batch norm's statistics, and the weights if those are exchanged.
+        """
+        if context.recorder is not None:
+            raise CaptureError("synchronize() cannot be called inside a compiled function")
+        if self._is_alone:
+            return
+        if isinstance(self._exchange, Asynchronous) and (weights := self._shared_weights()):
+            with changed(taping=False):
+                _write(weights, self._exchange.settled(weights))
+        _replicas.make_equal(_replicas.tensors_among(_replicas.replicated(self._sources.members())), average=True)
+
+    # Saving
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The optimiser's, and what the exchange remembers on this rank, as in `exchange:0.weight.residual`."""
+        kept = self._exchange.state()
+        return self._inner.state_dict() | {EXCHANGE + key: tensor(item, item.dtype) for key, item in kept.items()}
+
+    def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
+        require_named_tensors(state)
+        kept = {key: exact_tensor(key, value).numpy() for key, value in state.items() if key.startswith(EXCHANGE)}
+        self._inner.load_state_dict({key: value for key, value in state.items() if key not in kept})
+        self._exchange.load({key.removeprefix(EXCHANGE): array for key, array in kept.items()})
+        self._known._is_loaded = True
+
+
+def _write(handles: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    converted = {name: cast(value, handles[name].dtype) for name, value in values.items()}
+    with uninterrupted():
+        for name, value in converted.items():
+            handles[name]._rebind(value)

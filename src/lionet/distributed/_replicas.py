@@ -1,0 +1,101 @@
+"""Keeping the ranks' copies of a model the same."""
+
+import re
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import eagerly
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import DistributedError, LionetError
+from lionet.distributed._actions import described
+from lionet.distributed._layers import Pinned, Shard, SplitLinear
+from lionet.distributed._world import link
+from lionet.nn import _loading
+from lionet.nn._members import Member, joined
+from lionet.optim import Optimizer
+
+
+def replicated(found: Iterable[Member]) -> list[Member]:
+    """The members of which every rank has a copy: all but the shards, and what is inside pinned layers."""
+    found = list(found)
+    pinned = tuple(joined(path, "") for path, item in found if isinstance(item, Pinned))
+    return [
+        (path, item)
+        for path, item in found
+        if isinstance(item, Pinned) or not (isinstance(item, Shard) or path.startswith(pinned))
+    ]
+
+
+def tensors_among(found: Iterable[Member]) -> dict[str, Tensor]:
+    """A shared one comes under its first name only."""
+    first: dict[int, Member] = {}
+    for path, item in found:
+        if isinstance(item, Tensor):
+            first.setdefault(id(item), (path, item))
+    return dict(first.values())
+
+
+def start_alike(found: Sequence[Member]) -> None:
+    """Take on rank 0's tensors, and for layers that have not made theirs yet, its seeds and what it has loaded."""
+    own, found = link(), replicated(found)
+    waiting = {path: layer for path, layer in _loading.named_layers(found).items() if layer._pending}
+    tensors, seeds = tensors_among(found), {}
+    for path, layer in waiting.items():
+        assert layer._pending is not None
+        seeds[path] = layer._pending.seed
+        if not isinstance(layer, SplitLinear):
+            tensors |= {joined(path, name): value for name, value in layer._pending.loaded.items()}
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items() if own.rank == 0}
+    seeds, arrays = own.broadcast("makes a DistOpt", (seeds, arrays))
+    if own.rank == 0:
+        return
+    for path in waiting.keys() & seeds.keys():
+        if pending := waiting[path]._pending:
+            waiting[path]._pending = pending._replace(seed=seeds[path])
+    try:
+        _loading.load(found, arrays, strict=False)
+    except LionetError as error:
+        raise DistributedError(f"rank {own.rank} has another model than rank 0: {error.message}") from None
+
+
+def require_same(found: Sequence[Member], optimizer: Optimizer) -> None:
+    """Refuse ranks whose models or optimisers differ, since their weights would part without a sign."""
+    lines = ["begins to train its model"]
+    for path, item in replicated(found):
+        if isinstance(item, Tensor):
+            lines.append(described(path, item) + ("" if item.requires_grad else ", not trained"))
+        elif isinstance(item, _loading.Holder) and not isinstance(item, Pinned):
+            lines.append(f"{path or 'the model'} is a {type(item).__name__}")
+    with eagerly():
+        lines += [re.sub(r" at 0x\w+", "", repr(optimizer)), f"{optimizer.steps} steps so far"]
+    link().run("\n".join(lines), lambda: None)
+
+
+def checksum(array: Array) -> int:
+    return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+
+
+def make_equal(tensors: Mapping[str, Tensor], average: bool) -> None:
+    """Where tensors differ among the ranks, replace them by their mean or by rank 0's. It may be under capture."""
+    own = link()
+    with eagerly():
+        what = "\n".join(["compares its weights", *(described(name, tensor) for name, tensor in tensors.items())])
+        checksums = own.gather(what, [checksum(tensor.numpy()) for tensor in tensors.values()])
+        for (name, tensor), each in zip(tensors.items(), zip(*checksums, strict=True), strict=True):
+            if len(set(each)) > 1:
+                array = _mean(name, tensor) if average and dtypes.is_float(tensor.dtype) else _first(name, tensor)
+                tensor._value = tensor.device.upload(array)  # a capture reads its state only when it runs
+
+
+def _first(name: str, tensor: Tensor) -> Array:
+    return link().broadcast(f"takes {name} from rank 0", tensor.numpy())
+
+
+def _mean(name: str, tensor: Tensor) -> Array:
+    own, total = link(), np.array(tensor.numpy(), dtypes.working(tensor.dtype))
+    own.run(f"averages {name}", lambda: own.reduce(total))
+    return np.asarray(total / own.size, tensor.dtype)

@@ -1,0 +1,129 @@
+"""The state of all ranks as one dict, which loads at any world size."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lionet import nn
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.tensor import TensorLike
+from lionet._host.errors import DistributedError, DTypeError
+from lionet.data import _shares
+from lionet.distributed._layers import Pinned, SplitLinear
+from lionet.distributed._optimizer import EXCHANGE, DistOpt
+from lionet.distributed._replicas import checksum
+from lionet.distributed._world import link
+from lionet.nn._loading import require_named_tensors
+from lionet.nn._members import Member, joined, members
+from lionet.optim import Optimizer
+
+Holder: TypeAlias = nn.Layer | Optimizer
+
+_OWN = re.compile(r"rank(\d+)of(\d+):(.*)", re.DOTALL)  # a key under which one rank's value differs from rank 0's
+
+
+class _Parts:
+    """Which keys of a layer's or an optimiser's state belong to split and pinned layers."""
+
+    def __init__(self, holder: Holder) -> None:
+        if not isinstance(holder, nn.Layer | Optimizer):
+            raise DTypeError(f"expected a layer or an optimiser, not a {type(holder).__name__}")
+        found: Iterable[Member] = list(members(holder)) if isinstance(holder, nn.Layer) else holder._sources.members()
+        self._split = {
+            joined(path, name): item.out
+            for path, item in found
+            if isinstance(item, SplitLinear)
+            for name in ("weight", "bias")
+        }
+        self._pinned = {joined(path, "layer."): item.rank for path, item in found if isinstance(item, Pinned)}
+
+    def split_rows(self, key: str, array: Array) -> int | None:
+        """The rows of the whole, if this is a split parameter or an optimiser's slot for one."""
+        return (self._split.get(key) or self._split.get(key.rpartition(".")[0])) if array.ndim else None
+
+    def owner(self, key: str) -> int | None:
+        return next((rank for path, rank in self._pinned.items() if key.startswith(path)), None)
+
+
+def gather_state(holder: Holder) -> dict[str, Array]:
+    """The `state_dict` of a layer or an optimiser over all ranks, for rank 0 to save. The others get an empty one.
+
+    Split weights are whole in it. Where a rank has values of its own, such as batch norm's statistics or an
+    exchange's residuals, they come under keys like `rank1of4:bn.running_mean`.
+    """
+    own, parts = link(), _Parts(holder)
+    state = {key: tensor.numpy() for key, tensor in holder.state_dict().items()}
+    if own.size == 1:
+        return state
+    split = {key for key, array in state.items() if parts.split_rows(key, array)}
+    checksums = {key: checksum(array) for key, array in state.items() if key not in split}
+    firsts = own.broadcast(f"gathers the state of a {type(holder).__name__}", checksums)
+    differing = {key: array for key, array in state.items() if key in split or checksums[key] != firsts.get(key)}
+
+    def collect() -> list[dict[str, Array]]:
+        for key, array in differing.items() if own.rank else ():  # one by one, to keep messages short
+            own.send(0, "state", (key, array))
+        counts = own.swap([len(differing)] * own.size)
+        senders = range(1, own.size) if own.rank == 0 else ()
+        return [dict(own.receive(rank, "state") for _ in range(counts[rank])) for rank in senders]
+
+    others = own.run("gathers its state", collect)
+    if own.rank:
+        return {}
+    for key in split:
+        state[key] = np.concatenate([state[key], *(other.pop(key) for other in others)])
+    for rank, other in enumerate(others, 1):
+        for key, array in other.items():
+            state[key if parts.owner(key) == rank else f"rank{rank}of{own.size}:{key}"] = array
+    return state
+
+
+def scatter_state(holder: Holder, state: Mapping[str, TensorLike] | None) -> None:
+    """Load what `gather_state` gave, or a plain `state_dict`. All ranks call this, and only rank 0's `state` counts.
+
+    In a world of another size, all ranks start from rank 0's values and the mean of the residuals.
+    """
+    own, parts = link(), _Parts(holder)
+    common: dict[str, Array] = {}
+    private: list[dict[str, Array]] = [{} for _ in range(own.size)]
+    if own.rank == 0:
+        require_named_tensors(state)
+        assert state is not None
+        common, private = _sorted_by_rank({key: np.asarray(value) for key, value in state.items()}, own.size)
+        if not isinstance(holder, DistOpt):
+            common, *private = (_without_exchange(part) for part in (common, *private))
+        for key, array in list(common.items()):
+            if (owner := parts.owner(key)) is not None:
+                private[owner][key] = common.pop(key)
+            elif rows := parts.split_rows(key, array):
+                if len(common.pop(key)) != rows:
+                    raise DistributedError(f"{key} has {len(array)} rows, but the whole split layer has {rows}")
+                for rank, part in enumerate(private):
+                    part[key] = array[_shares.share(rows, rank, own.size)]
+    common = own.broadcast(f"loads the state of a {type(holder).__name__}", common)
+    holder.load_state_dict(common | own.run("receives its own state", lambda: own.swap(private))[0])
+
+
+def common_state(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A gathered state without the values that are some rank's own."""
+    return {key: value for key, value in state.items() if not _OWN.fullmatch(key)}
+
+
+def _without_exchange(state: dict[str, Array]) -> dict[str, Array]:
+    return {key: array for key, array in state.items() if not key.startswith(EXCHANGE)}
+
+
+def _sorted_by_rank(state: dict[str, Array], size: int) -> tuple[dict[str, Array], list[dict[str, Array]]]:
+    """What all ranks load, and what each loads in its place."""
+    common = common_state(state)
+    private: list[dict[str, Array]] = [{} for _ in range(size)]
+    firsts = dict(common)
+    for match in filter(None, map(_OWN.fullmatch, state)):
+        rank, saved_size, key = int(match[1]), int(match[2]), match[3]
+        if rank < saved_size == size:
+            private[rank][key] = state[match[0]]
+        elif key.startswith(EXCHANGE) and key.endswith(".residual") and key in firsts:
+            common[key] = common[key] + (state[match[0]] - firsts[key]) / saved_size  # what is owed stays the same
+    return common, private

@@ -1,0 +1,205 @@
+"""Joining a job, and ending it: properly if all goes well, and for every rank if one fails."""
+
+import atexit
+import contextlib
+import os
+import socket
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from lionet._array.operands import as_integer
+from lionet._host import ranks, settings, system, warden
+from lionet._host.errors import ArgumentError, DistributedError, LionetError
+from lionet._host.extras import require
+from lionet.distributed._link import Link
+from lionet.distributed._mpi import MpiLink
+
+_DEFERENCE_SECONDS = 1.0  # other ranks leave it to rank 0 to report an error that all of them meet
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class World:
+    """This process's `rank` among the `size` of its job, and the same among those on its machine."""
+
+    rank: int
+    size: int
+    local_rank: int
+    local_size: int
+
+    @property
+    def bytes_sent(self) -> int:
+        """How much this rank has sent to the others so far."""
+        return link().bytes_sent
+
+
+class _Membership:
+    def __init__(self) -> None:
+        self.forget()
+        system.around_fork(lambda: None, lambda: None, self.forget)
+
+    def forget(self) -> None:
+        """A forked child is not the rank."""
+        self.lock = threading.RLock()
+        self.world: World | None = None
+        self.link = Link()
+        self.mpi: Any = None
+        self.warden: warden.Warden | None = None
+        ranks.peers = None
+
+
+_own = _Membership()
+
+
+def world() -> World:
+    """The job that this process belongs to. The first call joins it, and waits for all its ranks to do so.
+
+    Without a launcher (`lionet run`, `mpiexec` or `srun`) the world has one rank.
+    """
+    with _own.lock:
+        if _own.world is None:
+            place = ranks.place() if settings.joins_ranks() else ranks.Place()
+            _own.world = _join(place) if place.size > 1 else World(*place)
+        return _own.world
+
+
+def link() -> Link:
+    if _own.world is None:
+        world()
+    return _own.link
+
+
+def _join(place: ranks.Place) -> World:
+    deadline = settings.timeout()
+    require("mpi4py", "mpi", f"a job of {place.size} ranks")
+    ranks.hold_place()
+    _own.warden = _own.warden or warden.Warden(_own_name(), deadline)
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise DistributedError(f'mpi4py finds no MPI library; pip install ".[mpi]" brings one. {error}') from None
+    if MPI.COMM_WORLD.Get_size() != place.size:
+        _own.warden.dismiss()
+        raise DistributedError(
+            f"the launcher started {place.size} ranks, but MPI ({MPI.get_vendor()[0]}) sees "
+            f"{MPI.COMM_WORLD.Get_size()}. Use that library's own mpiexec, or srun with --mpi=pmi2 or --mpi=pmix. "
+            "If the processes are meant to work apart, set LIONET_JOIN=0."
+        )
+    _own.mpi = MPI
+    ranks.peers = _own.link = MpiLink(MPI, deadline)
+    _own.warden.note_joined()
+    atexit.unregister(_leave)
+    atexit.register(_leave)  # again, to come before the handlers of what was imported meanwhile
+    machines = _own.link.gather("joins the job", socket.gethostname())
+    rank, machine = _own.link.rank, socket.gethostname()
+    return World(rank, place.size, machines[:rank].count(machine), machines.count(machine))
+
+
+def _own_name() -> str:
+    return f"rank {ranks.place().rank} (process {os.getpid()} on {socket.gethostname()})"
+
+
+def _is_rank() -> bool:
+    return ranks.place().size > 1 and settings.joins_ranks()
+
+
+def _leave() -> None:
+    if not _is_rank():
+        return
+    if _own.warden is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
+        with contextlib.suppress(LionetError):
+            world()
+    if isinstance(own := _own.link, MpiLink) and not _own.mpi.Is_finalized():
+        with ending_job_on_error():
+            own.leave()
+    if _own.warden is not None:
+        _own.warden.dismiss()
+
+
+def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
+    """Say what this rank has met, and end all ranks."""
+    status, text = 1, f"lionet: {_own_name()}"
+    if isinstance(error, KeyboardInterrupt):
+        status, text = _INTERRUPTED, f"{text} was interrupted, so the job ends."
+    elif isinstance(error, SystemExit) and isinstance(error.code, int):
+        status, text = error.code % 256 or 1, f"{text} exited with status {error.code}, so the job ends."
+    elif isinstance(error, SystemExit):
+        text += f" exited, so the job ends: {error.code}"
+    elif isinstance(error, DistributedError) or (isinstance(error, LionetError) and not with_traceback):
+        text += f" ends the job: {error.message}"
+    else:
+        text += f" raised an error, so the job ends:\n{''.join(traceback.format_exception(error)).rstrip()}"
+    try:
+        time.sleep(_DEFERENCE_SECONDS if ranks.place().rank else 0)
+        warden.last_words(text)
+        if _own.warden is not None:
+            _own.warden.dismiss()
+        warden.ask_launcher_to_abort(status) if _own.mpi is None else _own.mpi.COMM_WORLD.Abort(status)
+    finally:
+        os._exit(status)
+
+
+@contextlib.contextmanager
+def ending_job_on_error(*, with_traceback: bool = True) -> Iterator[None]:
+    """In a job of several ranks, whatever leaves the block but a successful exit ends the job."""
+    try:
+        yield
+    except BaseException as error:
+        if _is_rank() and not (isinstance(error, SystemExit) and not error.code):
+            end_job(error, with_traceback=with_traceback)
+        raise
+
+
+def _watch_for_faults() -> None:
+    """From now on, even before this rank has joined, its end is noticed."""
+    former = sys.excepthook
+    sys.excepthook = lambda kind, error, trace: end_job(error) if _is_rank() else former(kind, error, trace)
+    ranks.hold_place()
+    atexit.register(_leave)
+
+
+class Rendezvous:
+    """Made in a parent, and passed to each `multiprocessing.Process` that is to be a rank. This needs MPICH."""
+
+    def __init__(self) -> None:
+        from lionet._host import pmi
+
+        self._address = pmi.Server().address
+
+    def join(self, rank: int, size: int) -> World:
+        """Make this process that rank."""
+        from multiprocessing import util
+
+        from lionet._host import pmi
+
+        rank, size = as_integer(rank, "a rank"), as_integer(size, "the number of ranks")
+        if not 0 <= rank < size:
+            raise ArgumentError(f"a job of {size} ranks has no rank {rank}")
+        if size > 1 and _own.mpi is None:
+            if "mpi4py.MPI" in sys.modules:
+                raise DistributedError("MPI has started already, so this process cannot join another job")
+            pmi.connect(self._address, rank, size)
+            util.Finalize(None, _leave_as_child, exitpriority=0)  # children of multiprocessing skip atexit
+            _own.world = None
+        if (world().rank, world().size) != (rank, size):
+            raise DistributedError(f"this process is rank {world().rank} of {world().size}, not {rank} of {size}")
+        return world()
+
+
+def _leave_as_child() -> None:
+    with ending_job_on_error():
+        if (error := sys.exception()) is not None and not (isinstance(error, SystemExit) and not error.code):
+            raise error
+    atexit.unregister(_leave)
+    _leave()
+    if _own.mpi is not None:
+        _own.mpi.Finalize()
+
+
+if ranks.place().size > 1:
+    _watch_for_faults()
