@@ -20,7 +20,9 @@ def launch_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @click.option("-n", "--ranks", type=_RANKS, metavar="N", help="Start this many processes, over MPI.")
     @click.option("--hosts", metavar="LIST", help="The machines for them, like a,b or with their shares a:4,b:2.")
-    @click.option("--timeout", type=_SECONDS, metavar="SECONDS", help=f"How long a rank waits for another.  {_DEADLINE}")
+    @click.option(
+        "--timeout", type=_SECONDS, metavar="SECONDS", help=f"How long a rank waits for another.  {_DEADLINE}"
+    )
     @functools.wraps(command)
     def with_launch(ranks: int | None, hosts: str | None, timeout: float | None, **others: Any) -> None:
         command(launch=Launch(ranks, hosts, timeout), **others)

@@ -40,6 +40,12 @@ def connect(address: str, rank: int, size: int) -> None:
     ranks.take_place(rank, size)
 
 
+def say_goodbye() -> None:
+    """In a child: tell the server that this rank's end is no fault."""
+    with contextlib.suppress(OSError):
+        os.write(int(os.environ["PMI_FD"]), b"cmd=goodbye\n")
+
+
 @dataclass
 class _Child:
     connection: socket.socket
@@ -115,7 +121,7 @@ class Server:
             self._at_barrier.append(child)
             if len(self._at_barrier) == self._size:
                 answer, listeners, self._at_barrier = "barrier_out", self._at_barrier, []
-        elif command == "finalize":
+        elif command == "goodbye":  # MPICH's own "finalize" never comes from a forked child
             child.has_finished = True
             if all(each.has_finished for each in self._children):
                 self._begin_job()
@@ -151,6 +157,8 @@ class Server:
         self._has_failed = True
         for child in self._children:
             if not child.has_finished:
+                with contextlib.suppress(OSError):
+                    child.connection.shutdown(socket.SHUT_RDWR)  # so that its warden keeps quiet
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(child.pid, signal.SIGKILL)
         self._begin_job()

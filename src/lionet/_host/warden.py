@@ -9,6 +9,7 @@ import contextlib
 import os
 import select
 import signal
+import stat
 import sys
 import time
 from pathlib import Path
@@ -76,8 +77,16 @@ def ask_launcher_to_abort(status: int) -> None:
 def _launcher_socket() -> int | None:
     with contextlib.suppress(KeyError, ValueError, OSError):
         socket = int(os.environ["PMI_FD"])
-        return socket if os.fstat(socket).st_mode & 0o170000 == 0o140000 else None  # S_IFSOCK
+        return socket if stat.S_ISSOCK(os.fstat(socket).st_mode) else None
     return None
+
+
+def _has_launcher_hung_up() -> bool:
+    socket = _launcher_socket()
+    try:
+        return socket is not None and bool(select.select([socket], [], [], 0)[0]) and not os.read(socket, 1)
+    except OSError:
+        return True
 
 
 def _shared_files() -> list[str]:
@@ -118,7 +127,7 @@ def _watch(name: str, pid: int, deadline: float) -> None:
     words = sys.stdin.read().split()
     if _DISMISSED not in words:
         fate, status = _fate(pid)
-        last_words(f"lionet: {name} {fate}, so the job ends.", words[1:])
+        last_words("" if _has_launcher_hung_up() else f"lionet: {name} {fate}, so the job ends.", words[1:])
         ask_launcher_to_abort(status)
 
 

@@ -83,7 +83,9 @@ def mpiexec_command(size: int, hosts: str | None, environment: Mapping[str, str]
     name, *options = shlex.split(settings.mpiexec()) or ["mpiexec"]
     found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
     if found is None:
-        raise DistributedError(f'there is no {name} to start ranks with. In Lionet\'s folder, run: pip install ".[mpi]"')
+        raise DistributedError(
+            f'there is no {name} to start ranks with. In Lionet\'s folder, run: pip install ".[mpi]"'
+        )
     version = subprocess.run([found, "--version"], capture_output=True, text=True, check=False).stdout
     is_open_mpi = "Open MPI" in version or "OpenRTE" in version
     if is_open_mpi:  # it would bind a rank to one core, and pass no variables to other machines

@@ -118,7 +118,9 @@ def receive(
 
     def fetch() -> Array:
         nonlocal number
-        number, array = link().privately(f"waits to receive from rank {source}", lambda: link().receive(source, "tensor"))
+        number, array = link().privately(
+            f"waits to receive from rank {source}", lambda: link().receive(source, "tensor")
+        )
         wanted = array.shape if shape is None else as_shape(shape), dtypes.as_dtype(dtype or array.dtype)
         if wanted != (array.shape, array.dtype):
             raise DistributedError(

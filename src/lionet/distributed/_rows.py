@@ -52,7 +52,7 @@ class Rows:
                 counts, parts = zip(*own.swap([(self.own, part) for part in deal(array)]), strict=True)
                 if list(counts) != self.counts:
                     raise DistributedError(
-                        f"{self._name} was compiled for ranks with {self.counts} samples, but they have {list(counts)}. "
+                        f"{self._name} was compiled for ranks with {self.counts} samples, but got {list(counts)}. "
                         "Take the batches from a data.Loader, give each rank as many, or run it eagerly."
                     )
                 return combine(list(parts))

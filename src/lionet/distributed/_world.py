@@ -12,9 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from lionet._array.operands import as_integer
 from lionet._host import ranks, settings, system, warden
-from lionet._host.errors import ArgumentError, DistributedError, LionetError
+from lionet._host.errors import DistributedError, LionetError
 from lionet._host.extras import require
 from lionet.distributed._link import Link
 from lionet.distributed._mpi import MpiLink
@@ -93,8 +92,8 @@ def _join(place: ranks.Place) -> World:
     _own.mpi = MPI
     ranks.peers = _own.link = MpiLink(MPI, deadline)
     _own.warden.note_joined()
-    atexit.unregister(_leave)
-    atexit.register(_leave)  # again, to come before the handlers of what was imported meanwhile
+    atexit.unregister(leave)
+    atexit.register(leave)  # again, to come before the handlers of what was imported meanwhile
     machines = _own.link.gather("joins the job", socket.gethostname())
     rank, machine = _own.link.rank, socket.gethostname()
     return World(rank, place.size, machines[:rank].count(machine), machines.count(machine))
@@ -108,7 +107,8 @@ def _is_rank() -> bool:
     return ranks.place().size > 1 and settings.joins_ranks()
 
 
-def _leave() -> None:
+def leave() -> None:
+    """Wait for the other ranks to end their programs too."""
     if not _is_rank():
         return
     if _own.warden is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
@@ -139,9 +139,16 @@ def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
         warden.last_words(text)
         if _own.warden is not None:
             _own.warden.dismiss()
-        warden.ask_launcher_to_abort(status) if _own.mpi is None else _own.mpi.COMM_WORLD.Abort(status)
+        if _own.mpi is None:
+            warden.ask_launcher_to_abort(status)
+        else:
+            _own.mpi.COMM_WORLD.Abort(status)
     finally:
         os._exit(status)
+
+
+def is_failure(error: BaseException) -> bool:
+    return not isinstance(error, SystemExit) or bool(error.code)
 
 
 @contextlib.contextmanager
@@ -150,7 +157,7 @@ def ending_job_on_error(*, with_traceback: bool = True) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if _is_rank() and not (isinstance(error, SystemExit) and not error.code):
+        if _is_rank() and is_failure(error):
             end_job(error, with_traceback=with_traceback)
         raise
 
@@ -160,45 +167,13 @@ def _watch_for_faults() -> None:
     former = sys.excepthook
     sys.excepthook = lambda kind, error, trace: end_job(error) if _is_rank() else former(kind, error, trace)
     ranks.hold_place()
-    atexit.register(_leave)
+    atexit.register(leave)
 
 
-class Rendezvous:
-    """Made in a parent, and passed to each `multiprocessing.Process` that is to be a rank. This needs MPICH."""
-
-    def __init__(self) -> None:
-        from lionet._host import pmi
-
-        self._address = pmi.Server().address
-
-    def join(self, rank: int, size: int) -> World:
-        """Make this process that rank."""
-        from multiprocessing import util
-
-        from lionet._host import pmi
-
-        rank, size = as_integer(rank, "a rank"), as_integer(size, "the number of ranks")
-        if not 0 <= rank < size:
-            raise ArgumentError(f"a job of {size} ranks has no rank {rank}")
-        if size > 1 and _own.mpi is None:
-            if "mpi4py.MPI" in sys.modules:
-                raise DistributedError("MPI has started already, so this process cannot join another job")
-            pmi.connect(self._address, rank, size)
-            util.Finalize(None, _leave_as_child, exitpriority=0)  # children of multiprocessing skip atexit
-            _own.world = None
-        if (world().rank, world().size) != (rank, size):
-            raise DistributedError(f"this process is rank {world().rank} of {world().size}, not {rank} of {size}")
-        return world()
-
-
-def _leave_as_child() -> None:
-    with ending_job_on_error():
-        if (error := sys.exception()) is not None and not (isinstance(error, SystemExit) and not error.code):
-            raise error
-    atexit.unregister(_leave)
-    _leave()
-    if _own.mpi is not None:
-        _own.mpi.Finalize()
+def rejoin() -> World:
+    """Join the job that the environment has come to describe since this process was a world of one."""
+    _own.world = None
+    return world()
 
 
 if ranks.place().size > 1:
