@@ -1,0 +1,50 @@
+"""What the two language models share: a text as numbers, and drawing the next character."""
+
+import codecs
+from pathlib import Path
+
+import numpy as np
+
+import lionet as ln
+
+
+def read_text(path):
+    raw = Path(path).read_bytes()
+    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return Path(path).read_text("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        return Path(path).read_text("latin-1")
+
+
+class Corpus:
+    """A text's characters as their places in `alphabet`. The last tenth is kept for validation."""
+
+    def __init__(self, path):
+        text = read_text(path)
+        self.alphabet = sorted(set(text))
+        self.codes = {character: code for code, character in enumerate(self.alphabet)}
+        self.train, self.validation = np.split(self.encode(text), [len(text) * 9 // 10])
+
+    def encode(self, text):
+        if unknown := set(text) - self.codes.keys():
+            raise SystemExit(f"the text has none of these characters: {sorted(unknown)}")
+        return np.array([self.codes[character] for character in text], np.int64)
+
+    def decode(self, codes):
+        return "".join(self.alphabet[code] for code in codes)
+
+
+def batches(codes, batch_size, length):
+    """Inputs (count, batch_size, length), and the characters after them. Each row continues in the next batch."""
+    count = (len(codes) - 1) // (batch_size * length)
+    if count < 1:
+        raise SystemExit(f"the text is too short: {len(codes)} characters fill no batch of {batch_size} x {length}")
+    size = count * batch_size * length
+    return [codes[start : start + size].reshape(batch_size, count, length).swapaxes(0, 1) for start in (0, 1)]
+
+
+def draw(logits, temperature):
+    """A class drawn from softmax(logits / temperature): the greatest, once Gumbel noise is added. 0 adds none."""
+    noise = -(-ln.random.uniform(logits.shape).log()).log()
+    return (logits + temperature * noise).argmax(-1)
