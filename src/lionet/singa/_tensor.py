@@ -13,7 +13,7 @@ import lionet as ln
 from lionet._array.operands import as_integer
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tape import Entry
+from lionet._engine.core.tape import Entry, Source
 from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError, UnsupportedError
 from lionet.singa import _formulas, _types
@@ -99,9 +99,7 @@ class Tensor(Guarded):
         self.requires_grad = requires_grad
         self.stores_grad = stores_grad
         self.name = f"Dummy#{_next_number()}" if name is None else name
-        self._creator = _LEAF if creator is None else creator
-        self._index = 0  # which of its creator's outputs it is
-        self._leaf = Entry()  # where its gradient arrives, if it has no creator
+        self.creator = _LEAF if creator is None else creator
 
     @property
     def creator(self) -> Any:
@@ -109,7 +107,10 @@ class Tensor(Guarded):
 
     @creator.setter
     def creator(self, creator: Operator | Dummy | None) -> None:
-        self._creator = _LEAF if isinstance(creator, Dummy) else creator
+        if creator is not vars(self).get("_creator", self):
+            self._creator = _LEAF if isinstance(creator, Dummy) else creator
+            self._index = 0  # which of its creator's outputs it is
+            self._source: Source = (Entry(), 0)  # its place on Lionet's tape, which starts here until a call moves it
 
     @property
     def shape(self) -> Shape:

@@ -1,7 +1,11 @@
 """What `SetVerbosity` measures and `PrintTimeProfiling` shows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
+from lionet._engine.core.context import context
+from lionet._engine.core.recording import Recording
 from lionet._engine.core.timing import KernelTime
 from lionet._profile import Profile
 
@@ -9,6 +13,17 @@ from lionet._profile import Profile
 BACKWARD, UPDATE, COMMUNICATION = "(backward)", "(update)", "(communication)"
 _PARTS = {BACKWARD: "Backward propagation", UPDATE: "Update", COMMUNICATION: "Communication"}
 _FORWARD = "Forward propagation"
+
+
+@contextmanager
+def part_of_step(part: str) -> Iterator[None]:
+    """Mark what a capture records inside the block as one of those parts."""
+    nodes = context.recorder.graph.nodes if isinstance(context.recorder, Recording) else []
+    start = len(nodes)
+    yield
+    for node in nodes[start:]:
+        if not node.scope.endswith(tuple(_PARTS)):
+            node.scope = f"{node.scope} {part}".lstrip()
 
 
 class Timings:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 import lionet as ln
 from lionet._host.errors import ShapeError
 from lionet.singa._errors import ArgumentAssertionError
@@ -59,7 +61,8 @@ def eye(t: Tensor) -> None:
 
 def orthogonal(t: Tensor, gain: float = 1.0) -> None:
     """Rows or columns, whichever are fewer, that are orthogonal and of length `gain`."""
-    t.data.write(ln.init.orthogonal(_matrix_shape(t), gain=gain))
+    left, _, right = np.linalg.svd(ln.random.normal(_matrix_shape(t)).numpy().astype(float), full_matrices=False)
+    t.copy_from_numpy(gain * left @ right)
 
 
 # Older forms

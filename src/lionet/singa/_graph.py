@@ -1,0 +1,128 @@
+"""Graph mode: a model's `train_one_batch` through `ln.compile`."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import lionet as ln
+from lionet._compile.call import Call
+from lionet._compile.capture import Capture
+from lionet._engine.core.context import context
+from lionet._engine.core.value import Shape
+from lionet._host.errors import CaptureError, DeviceError, GradientError, RecompileWarning
+from lionet.singa._operators.base import mode
+from lionet.singa._operators.walk import parameters_behind
+from lionet.singa._raw import Raw
+from lionet.singa._tensor import Tensor
+from lionet.singa._types import Native
+from lionet.singa.device import Device
+
+MAX_FAILURES = 2  # the first may come from something that a step sets up only once
+MAX_CAPTURES_IN_A_ROW = 6
+
+
+class _Packed(NamedTuple):
+    """One of SINGA's tensors as a compiled function takes and gives it: the memory is the only thing that varies."""
+
+    memory: Native
+    shape: Shape
+    axes: tuple[int, ...] | None
+    device: Device
+    requires_grad: bool | None  # None for a raw tensor
+
+    def unpacked(self) -> Tensor | Raw:
+        raw = Raw.view(self.memory, self.shape, self.axes, self.device)
+        if self.requires_grad is None:
+            return raw
+        tensor = Tensor(data=raw, requires_grad=self.requires_grad)
+        tensor.creator = None
+        return tensor
+
+
+def _mapped(item: Any, change: Callable[[Any], Any]) -> Any:
+    """`item` with everything in its tuples, lists and dicts changed."""
+    if type(item) is dict:
+        return {key: _mapped(part, change) for key, part in item.items()}
+    if isinstance(item, tuple | list) and not isinstance(item, _Packed):
+        parts = [_mapped(part, change) for part in item]
+        return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
+    return change(item)
+
+
+def _pack(item: Any) -> Any:
+    if isinstance(item, np.ndarray):
+        raise CaptureError("it takes or returns a NumPy array")
+    if not isinstance(item, Tensor | Raw) or (isinstance(item, Tensor) and item.stores_grad):
+        return item  # a parameter is state, known by its identity
+    raw, flag = (item, None) if isinstance(item, Raw) else (item.data, bool(item.requires_grad))
+    return _Packed(raw._memory, raw._shape, raw._axes, raw._device, flag)
+
+
+def _unpack(item: Any) -> Any:
+    return item.unpacked() if isinstance(item, _Packed) else item
+
+
+class Graph:
+    """The captures of one model's step. What a graph cannot repeat runs eagerly, which gives the same results."""
+
+    def __init__(self, model: Any, step: Callable[..., Any]) -> None:
+        def train_one_batch(training: bool, args: Any, kwargs: Any) -> Any:
+            return _mapped(step(model, *_mapped(args, _unpack), **_mapped(kwargs, _unpack)), _pack)
+
+        self._model, self._step = model, step
+        self._compiled = ln.compile(train_one_batch)
+        self._captures: set[int] = set()  # their ids
+        self._captures_in_a_row = self._failures = 0
+        self._is_given_up = self._compiled._eager
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_given_up or context.recorder or context.paused:
+            return self._step(self._model, *args, **kwargs)
+        try:
+            return self._replay(args, kwargs)
+        except (CaptureError, DeviceError, GradientError) as error:  # no state has been written
+            reason = error.message.partition(". ")[0]
+        result = self._step(self._model, *args, **kwargs)  # which raises a true fault again
+        self._failures += 1
+        if self._failures == MAX_FAILURES:
+            self._give_up(reason)
+        return result
+
+    def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        devices: list[Device] = []
+
+        def pack(item: Any) -> Any:
+            if isinstance(item, Tensor):
+                devices.append(item.device)
+                if not item.stores_grad and parameters_behind(item):
+                    raise CaptureError("an argument was computed from parameters, to which its gradient must go")
+            return _pack(item)
+
+        call = Call((mode.training, _mapped(args, pack), _mapped(kwargs, pack)), {})
+        capture = self._compiled._capture_for(call)
+        timings = devices[0]._timings if devices else None
+        times = timings.sheet() if timings else None
+        result = capture.replay(call, times)
+        if timings:
+            timings.add(times)
+        self._count(capture)
+        return _mapped(result, _unpack)
+
+    def _count(self, capture: Capture) -> None:
+        is_new = capture.effect is not None or id(capture) not in self._captures
+        if capture.effect is None:
+            self._captures.add(id(capture))
+        self._captures_in_a_row = self._captures_in_a_row + 1 if is_new else 0
+        if self._captures_in_a_row == MAX_CAPTURES_IN_A_ROW:
+            self._give_up(f"each call needs a graph of its own, because {self._compiled._causes[-1]}")
+
+    def _give_up(self, reason: str) -> None:
+        self._is_given_up = True
+        self._compiled._captures.clear()
+        message = f"{type(self._model).__name__}.train_one_batch runs eagerly from now on, which is slower: {reason}"
+        warnings.warn(message, RecompileWarning, stacklevel=2)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # a copy of the model captures for itself

@@ -1,0 +1,235 @@
+"""`layer.Layer`: setting up at the first call, names, and finding the tensors."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lionet import random
+from lionet._engine.core.context import changed, context, eagerly
+from lionet._engine.core.state import Guarded
+from lionet._host.errors import ArgumentError, LionetError
+from lionet.singa._errors import MissingKeyError, ShapeAssertionError
+from lionet.singa._tensor import Tensor
+
+Tensors = dict[str, Tensor]
+
+
+def _setting_up(initialize: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `initialize` run at once even under capture, with random numbers of its own, and count as done."""
+
+    @functools.wraps(initialize)
+    def method(self: Layer, *args: Any, **kwargs: Any) -> Any:
+        was_done, self._initialized = self._initialized, True
+        try:
+            self._adopt_listed()
+            with eagerly(), random._own_stream(random._next_seed()):
+                result = initialize(self, *args, **kwargs)
+        except BaseException:
+            self._initialized = was_done
+            raise
+        self._adopt_listed()
+        if context.recorder is not None:
+            context.recorder.on_set_up(self)
+        return result
+
+    return method
+
+
+def _after_set_up(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(forward)
+    def method(self: Layer, *args: Any, **kwargs: Any) -> Any:
+        with self._running():
+            if not self._initialized:
+                self.initialize(*args, **kwargs)
+            return forward(self, *args, **kwargs)
+
+    return method
+
+
+class Layer(Guarded):
+    """A part of a network. Subclasses define `forward`, and `initialize` to make tensors from the first inputs."""
+
+    sep: ClassVar[str] = "."
+
+    _name: str | None = None  # within its parent
+    _parent: Layer | None = None
+    _initialized = False
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        layer = super().__new__(cls)
+        vars(layer)["_layers"] = {}  # here, so that a subclass may assign layers before it calls super().__init__()
+        return layer
+
+    _layers: dict[str, Layer]
+
+    def __init__(self) -> None:
+        pass
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, wrapper in (("initialize", _setting_up), ("forward", _after_set_up)):
+            if name in vars(cls):
+                setattr(cls, name, wrapper(vars(cls)[name]))
+
+    def initialize(self, *inputs: Any, **options: Any) -> None:
+        """Runs once, just before the first `forward` and with its arguments."""
+        if not self._initialized:
+            _setting_up(lambda _: None)(self)
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        return self.forward(*inputs, **options)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        """Put the layer's name on errors, and on what a capture records."""
+        try:
+            with changed(scope=self.name or context.scope) if context.recorder else changed():
+                yield
+        except LionetError as error:
+            error.layer = error.layer or f"{self.name} ({type(self).__name__})".removeprefix(" ")
+            raise
+
+    # Names
+
+    @property
+    def name(self) -> str:
+        """The attributes that lead here from the outermost layer."""
+        return (self._name or "") if self._parent is None else self._parent._path_to(self._name or "")
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
+
+    def _path_to(self, member: str) -> str:
+        return member if self._parent is None else f"{self.name}{self.sep}{member}"
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if isinstance(value, Layer) and name != "_parent":
+            self._adopt(name, value)
+        elif name in self._layers and name in vars(self):
+            del self._layers[name]
+        if isinstance(value, Tensor) and value.is_dummy():
+            value.name = self._path_to(name)
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._layers.pop(name, None)
+
+    def _adopt(self, name: str, layer: Layer) -> None:
+        ancestor: Layer | None = self
+        while ancestor is not None and ancestor is not layer:
+            ancestor = ancestor._parent
+        if ancestor is None:  # and not a reference back to a layer that holds this one
+            self._layers[name] = layer
+            layer._parent, layer._name = self, name
+
+    def register_layers(self, *layers: Any) -> None:
+        """Make sublayers of these, named by their class and position, or by their keys if given one dict."""
+        if len(layers) == 1 and isinstance(layers[0], Mapping):
+            for name, layer in layers[0].items():
+                self._adopt(name, layer)
+            return
+        for position, layer in enumerate(layers):
+            if isinstance(layer, Layer):
+                names = (f"{type(layer).__name__}_{number}" for number in itertools.count(position))
+                self._adopt(next(name for name in names if self._layers.get(name, layer) is layer), layer)
+
+    def _adopt_listed(self) -> None:
+        """Make sublayers of those in lists, tuples and dicts that belong to no layer yet."""
+        waiting: list[tuple[str, object]] = list(vars(self).items())
+        for name, item in waiting:
+            if isinstance(item, list | tuple | dict):
+                parts = item.items() if isinstance(item, dict) else enumerate(item)
+                if name.count(self.sep) < _DEEPEST_LIST:
+                    waiting += [(f"{name}{self.sep}{key}", part) for key, part in parts if isinstance(part, _HOLDERS)]
+            elif isinstance(item, Layer) and item._parent is None:
+                self._adopt(name, item)
+
+    # Tensors
+
+    def _own(self, *, states: bool) -> list[Tensor]:
+        """The parameters that the layer has itself, and with `states` its other tensors too."""
+        return []
+
+    def get_params(self) -> Tensors:
+        """The parameters themselves, by name. A layer that makes its own adds them to this."""
+        return self._gathered(self._own(states=False), lambda layer: layer.get_params())
+
+    def get_states(self) -> Tensors:
+        """The parameters, and tensors such as running statistics."""
+        states = self._gathered(self._own(states=True), lambda layer: layer.get_states())
+        return states | self.get_params() if type(self).get_params is not Layer.get_params else states
+
+    def set_params(self, parameters: Mapping[str, Any]) -> None:
+        """Copy in values from tensors or arrays. A sublayer that gets none is left as it is."""
+        _copy_in(self._own(states=False), parameters)
+        for layer in self._addressed(parameters):
+            layer.set_params(parameters)
+
+    def set_states(self, states: Mapping[str, Any]) -> None:
+        _copy_in(self._own(states=True), states)
+        for layer in self._addressed(states):
+            layer.set_states(states)
+        if type(self).set_params is not Layer.set_params:
+            self.set_params(states)
+
+    def _is_ready(self) -> bool:
+        return self._initialized or type(self).initialize is Layer.initialize
+
+    def _gathered(self, own: list[Tensor], of_layer: Callable[[Layer], Tensors]) -> Tensors:
+        self._adopt_listed()
+        found = {tensor.name: tensor for tensor in own}
+        for layer in self._layers.values():
+            for name, tensor in (of_layer(layer) if layer._is_ready() else {}).items():
+                if found.get(name, tensor) is not tensor:  # both were named before their layers had a parent
+                    name = tensor.name = layer._path_to(name)
+                found[name] = tensor
+        return found
+
+    def _addressed(self, values: Mapping[str, Any]) -> Iterator[Layer]:
+        self._adopt_listed()
+        for layer in self._layers.values():
+            prefix = layer.name + self.sep
+            if any(key.startswith(prefix) for key in values):
+                if not layer._is_ready():
+                    raise ArgumentError(f"{layer.name} has no tensors before its first call; compile the model first")
+                yield layer
+            elif layer._is_ready() and not layer.get_states().keys().isdisjoint(values):
+                yield layer
+
+    def device_check(self, *inputs: Tensor) -> None:
+        """Move the other tensors to the device of the first."""
+        for tensor in inputs[1:]:
+            tensor.to_device(inputs[0].device)
+
+    def dtype_check(self, *inputs: Tensor) -> None:
+        """Convert the other tensors to the type of the first."""
+        for tensor in inputs[1:]:
+            tensor.to_type(inputs[0].dtype)
+
+
+_HOLDERS = (Layer, list, tuple, dict)
+_DEEPEST_LIST = 4  # which also ends the search in a list that holds itself
+
+
+def _copy_in(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
+    for tensor in tensors:
+        if tensor.name not in values:
+            raise MissingKeyError(f"there is no value for {tensor.name}")
+        given = values[tensor.name]
+        shape = given.shape if isinstance(given, Tensor) else np.shape(given)
+        if np.prod(shape) != tensor.size():
+            raise ShapeAssertionError(f"{tensor.name} has shape {tensor.shape}, but its value has {shape}")
+    for tensor in tensors:
+        given = values[tensor.name]
+        tensor.copy_from(given if isinstance(given, Tensor) else np.asarray(given))

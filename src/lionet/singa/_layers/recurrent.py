@@ -1,0 +1,218 @@
+"""The recurrent layers. Each call is one operator, whatever the number of steps."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import lionet as ln
+from lionet._host.errors import ArgumentError
+from lionet.nn._checks import as_choice, as_count, as_fraction
+from lionet.singa._layers.packed import Stack
+from lionet.singa._layers.weighted import Weighted, zeros_for
+from lionet.singa._operators.base import Builtin, mode
+from lionet.singa._operators.shapes import require
+from lionet.singa._tensor import Tensor, native
+from lionet.singa._types import Native
+
+
+class _Recurrence(Builtin):
+    def __init__(self, function: Callable[..., Native | Sequence[Native]]) -> None:
+        super().__init__()
+        self.function = function
+
+    def compute(self, *xs: Native) -> Native | Sequence[Native]:
+        return self.function(*xs)
+
+
+@ln.custom_grad
+def _unstacked(x: Native) -> tuple[tuple[Native, ...], Callable[..., Native]]:
+    """With one join as its gradient, where each slice would make a whole tensor."""
+    return ln.unstack(x), lambda *dys: ln.stack(dys)
+
+
+class _Stacked(Weighted):
+    def _set_stack(self, hidden_size: int, num_layers: int, dropout: float, bidirectional: bool) -> None:
+        self.hidden_size, self.num_layers = as_count(hidden_size, "hidden_size"), as_count(num_layers, "num_layers")
+        self.dropout, self.bidirectional = as_fraction(dropout, "dropout"), bool(bidirectional)
+
+    def _stack(self, cell: str) -> Stack:
+        return Stack(cell, self.hidden_size, self.num_layers, 1 + self.bidirectional)
+
+
+class RNN_Base(_Stacked):
+    """Takes a list of steps (batch, in). With several cells, each state is a list that has a tensor for each."""
+
+    # The attributes behind w_ih, w_hh, b_ih and b_hh, each in the order of Lionet's gates.
+    _GROUPS: ClassVar[tuple[tuple[str, ...], ...]]
+    _STD: ClassVar[float]
+    _cell: str
+    bias: bool
+    batch_first: bool
+
+    def _groups(self) -> list[list[list[str]]]:
+        """Those for each cell. All but the first cell's have a suffix."""
+        layers = ["", *(f"_l{number}" for number in range(1, self.num_layers))]
+        suffixes = [layer + way for layer in layers for way in ("", "_reverse")[: 1 + self.bidirectional]]
+        groups = self._GROUPS if self.bias else self._GROUPS[:2]
+        return [[[name + suffix for name in group] for group in groups] for suffix in suffixes]
+
+    def initialize(self, xs: Sequence[Tensor] | Tensor, *states: Any, **named_states: Any) -> None:
+        x = xs if isinstance(xs, Tensor) else _first(xs)
+        self.input_size = native(x).shape[-1]
+        for groups, width in zip(self._groups(), self._stack(self._cell).input_widths(self.input_size), strict=True):
+            for group, rows in zip(groups, ([width], [self.hidden_size], [], []), strict=False):
+                for name in group:
+                    tensor = zeros_for(x, *rows, self.hidden_size)
+                    setattr(self, name, tensor.gaussian(0, self._STD) if rows else tensor)
+        self._parameters = [name for groups in self._groups() for group in groups for name in group]
+
+    def _unroll(self, xs: Sequence[Tensor] | Tensor, *states: Any) -> list[Any]:
+        """The list of outputs, and then each state after the last step."""
+        steps = [xs] if isinstance(xs, Tensor) else list(xs)
+        self._follow(_first(steps))
+        cells = len(self._groups())
+        starts = [[state] * cells if isinstance(state, Tensor) else list(state) for state in states]
+        if any(len(start) != cells for start in starts):
+            raise ArgumentError(f"a state is one tensor, or a list of one for each of the {cells} cells")
+        given = [tensor for start in starts for tensor in start]
+        self.device_check(steps[0], *steps, *given)
+        count = len(steps)
+
+        def compute(*inputs: Native) -> list[Native]:
+            x = self._sequence(inputs[:count])
+            firsts = [ln.broadcast_to(each, (x.shape[1], self.hidden_size)) for each in inputs[count:][: len(given)]]
+            stacked = [ln.stack(firsts[at : at + cells]) for at in range(0, len(firsts), cells)]
+            weights = self._joined(dict(zip(self._parameters, inputs[count + len(given) :], strict=True)))
+            ys, *ends = self._stack(self._cell).run(x, weights, stacked, dropout=self.dropout * mode.training)
+            return [*_unstacked(ys), *(each for end in ends for each in _unstacked(end))]
+
+        outputs = _Recurrence(compute)(*steps, *given, *self._own(states=False))
+        ys, ends = list(outputs[: -len(given)]), outputs[-len(given) :]
+        return [ys, *(ends[at] if cells == 1 else list(ends[at : at + cells]) for at in range(0, len(ends), cells))]
+
+    def _sequence(self, steps: Sequence[Native]) -> Native:
+        if len(steps) == 1 and steps[0].ndim == 3:
+            return steps[0].swapaxes(0, 1) if self.batch_first else steps[0]
+        require(steps[0].ndim == 2, "expected a list of steps (batch, in)", steps[0])
+        return ln.stack(steps)
+
+    def _joined(self, tensors: dict[str, Native]) -> list[list[Native]]:
+        cells = [[ln.concat([tensors[name].T for name in group]) for group in groups] for groups in self._groups()]
+        return [[*cell, *[ln.zeros_like(cell[0][:, 0].detach())] * (4 - len(cell))] for cell in cells]
+
+
+def _first(steps: Sequence[Tensor]) -> Tensor:
+    if not steps:
+        raise ArgumentError("a recurrent layer needs at least one step")
+    return steps[0]
+
+
+class RNN(RNN_Base):
+    """h = f(x @ Wx + h @ Wh + b). From (xs, h0) it gives (the list of h, the last h)."""
+
+    _GROUPS, _STD = (("Wx",), ("Wh",), ("b",)), 1.0
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__()
+        self._set_stack(hidden_size, num_layers, dropout, bidirectional)
+        self.input_size, self.bias, self.batch_first = input_size, bias, batch_first
+        self._cell = self.nonlinearity = as_choice(nonlinearity, "nonlinearity", ("tanh", "relu"))
+
+    def forward(self, xs: Sequence[Tensor], h0: Any) -> tuple[Any, ...]:
+        return tuple(self._unroll(xs, h0))
+
+
+class LSTM(RNN_Base):
+    """From (xs, (h0, c0)) it gives (the list of h, the last h, the last c)."""
+
+    _GROUPS = tuple(tuple(f"{kind}_{gate}" for gate in "ifgo") for kind in ("Wx", "Wh", "Bx", "Bh"))
+    _STD, _cell = 0.01, "lstm"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        nonlinearity: str = "tanh",
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__()
+        self._set_stack(hidden_size, num_layers, dropout, bidirectional)
+        self.input_size, self.nonlinearity, self.bias, self.batch_first = input_size, nonlinearity, bias, batch_first
+
+    def forward(self, xs: Sequence[Tensor], h0_c0: Sequence[Any]) -> tuple[Any, ...]:
+        h0, c0 = h0_c0
+        return tuple(self._unroll(xs, h0, c0))
+
+
+class CudnnRNN(_Stacked):
+    """A stack of cells with one flat W in cuDNN's packing, on any device. It gives only the outputs."""
+
+    def __init__(
+        self,
+        hidden_size: int,
+        activation: str = "tanh",
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0,
+        bidirectional: bool = False,
+        rnn_mode: str = "lstm",
+        use_mask: bool = False,
+        return_sequences: bool = True,
+    ) -> None:
+        super().__init__()
+        self._set_stack(hidden_size, num_layers, dropout, bidirectional)
+        self.rnn_mode = as_choice(rnn_mode, "rnn_mode", ("lstm", "gru", "relu", "tanh", "vanilla"))
+        self.activation = as_choice(activation, "activation", ("tanh", "relu"))
+        self.bias, self.batch_first, self.use_mask, self.return_sequences = bias, batch_first, use_mask, return_sequences
+
+    def _own_stack(self) -> Stack:
+        return self._stack(self.activation if self.rnn_mode == "vanilla" else self.rnn_mode)
+
+    def initialize(self, x: Tensor, hx: Any = None, cx: Any = None, seq_lengths: Any = None) -> None:
+        self.input_size, limit = native(x).shape[-1], 1 / math.sqrt(self.hidden_size)
+        self.W = zeros_for(x, self._own_stack().packed_size(self.input_size)).uniform(-limit, limit)
+
+    def forward(
+        self, x: Tensor, hx: Tensor | None = None, cx: Tensor | None = None, seq_lengths: Tensor | None = None
+    ) -> Tensor:
+        require(native(x).ndim == 3, "expected a batch of sequences, with three axes", native(x))
+        if self.use_mask and seq_lengths is None:
+            raise ArgumentError("use_mask needs seq_lengths, an int32 tensor with the length of each sequence")
+        optional = {"hx": hx, "cx": cx, "lengths": seq_lengths if self.use_mask else None}
+        given = {name: tensor for name, tensor in optional.items() if tensor and not tensor.is_empty()}
+        self._follow(x)
+        self.device_check(x, *given.values())
+
+        def compute(x: Native, W: Native, *others: Native) -> Native:
+            return self._outputs(x, W, **dict(zip(given, others, strict=True)))
+
+        return _Recurrence(compute)(x, self.W, *given.values())[0]
+
+    def _outputs(
+        self, x: Native, W: Native, hx: Native | None = None, cx: Native | None = None, lengths: Native | None = None
+    ) -> Native:
+        stack = self._own_stack()
+        weights = stack.unpack(W, x.shape[2])
+        if not self.bias:
+            weights = [[*cell[:2], *map(ln.zeros_like, cell[2:])] for cell in weights]
+        lengths = None if lengths is None else lengths.flatten().astype(ln.int64)
+        steps = (x.swapaxes(0, 1) if self.batch_first else x).astype(W.dtype)
+        ys = stack.run(steps, weights, [hx, cx], lengths, self.dropout * mode.training)[0]
+        if not self.return_sequences:
+            return ys[-1]
+        return ys.swapaxes(0, 1) if self.batch_first else ys

@@ -1,0 +1,204 @@
+"""What an operator is. Its gradients travel on Lionet's tape; its links tell which parameters to ask for."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import lionet as ln
+from lionet._array.operands import cast
+from lionet._engine.core import tape
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.value import Placed
+from lionet._host.errors import DTypeError, GradientError
+from lionet.singa._raw import Raw, moved, operand
+from lionet.singa._tensor import Dummy, Tensor, native
+from lionet.singa._types import Native
+
+_next_number = itertools.count().__next__
+
+
+class _Mode:
+    training = False  # which programs know as `autograd.training`
+
+
+mode = _Mode()
+
+
+class Link(NamedTuple):
+    """Where an input of an operator came from."""
+
+    creator: Operator | Dummy
+    index: int  # type: ignore[assignment]  # which of the creator's outputs
+    tensor: Tensor | None  # kept only for a leaf or a parameter
+    source: tape.Source
+    is_parameter: bool
+    leads_on: bool  # whether gradients go on to the creator
+
+    @staticmethod
+    def to(x: Tensor) -> Link:
+        creator = x.creator or Dummy(x)
+        is_leaf = not isinstance(creator, Operator)
+        leads_on = not is_leaf and x.requires_grad and not x._source[0].is_leaf
+        return Link(creator, x._index, x if is_leaf or x.stores_grad else None, x._source, x.stores_grad, leads_on)
+
+
+class Operator:
+    """A step with a gradient. Subclasses define `forward` and `backward`, both on raw tensors."""
+
+    name = ""
+    src: Sequence[Link] = ()  # one for each input
+    requires_grad = False
+    _specs: Sequence[Placed] = ()  # of the outputs
+    _seed: tuple[Native, float] | None = None  # while a gradient starts here from a number: as a tensor, and as it is
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name or f"{type(self).__name__}#{_next_number()}"
+
+    def forward(self, *xs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define forward()")
+
+    def backward(self, *dys: Any) -> Any:
+        raise GradientError(f"{type(self).__name__} defines no backward(), so it has no gradient")
+
+    def __call__(self, *xs: Tensor) -> tuple[Tensor, ...]:
+        if self._specs:  # used already, and its first results still need what it has kept
+            again = copy.copy(self)
+            again.name, again._specs = "", ()
+            return again(*xs)
+        inputs = [native(x) for x in xs]
+        Operator.__init__(self, self.name)
+        self.src = [Link.to(x) for x in xs]
+        self.requires_grad = any(x.requires_grad for x in xs)
+        with changed(taping=context.taping and mode.training):
+            if context.taping:
+                for x, link in zip(inputs, self.src, strict=True):
+                    _attach(x, link)
+            raws, results = self._run(xs, inputs)
+        self._specs = [outline(y)._value for y in results]
+        outputs = []
+        for index, (raw, result) in enumerate(zip(raws, results, strict=True)):
+            y = Tensor(data=raw, requires_grad=self.requires_grad, creator=self, name=f"{self.name}:{index}")
+            y._index, y._source = index, result._source or y._source
+            outputs.append(y)
+        return tuple(outputs)
+
+    def _run(self, xs: Sequence[Tensor], inputs: list[Native]) -> tuple[Sequence[Raw], Sequence[Native]]:
+        """The outputs, and the same on the tape."""
+        raws = _several(self.forward(*(x.data for x in xs)))
+        if not all(isinstance(raw, Raw) for raw in raws):
+            raise DTypeError(f"{type(self).__name__}.forward() must return raw tensors, like those that it gets")
+        results = [raw.read() for raw in raws]
+        specs, devices = [outline(x)._value for x in inputs], [raw.device() for raw in raws]
+
+        def backward(_: tape.Entry, dys: Sequence[Native | None]) -> tape.Grads:
+            given: list[Raw | float] = [
+                Raw.of(ln.zeros(spec.shape, spec.dtype, spec.device) if dy is None else dy, device)
+                for dy, spec, device in zip(dys, self._specs, devices, strict=True)
+            ]
+            if self._seed is not None and dys[0] is self._seed[0]:
+                given[0] = self._seed[1]
+            return self._checked(_several(self.backward(*given)), specs)
+
+        if context.taping:
+            tape.record(inputs, results, backward)
+        return [raw.shared() for raw in raws], results
+
+    def _checked(self, grads: Sequence[Any], specs: Sequence[Placed]) -> list[Native | None]:
+        fits = len(grads) == len(specs) and all(
+            dx is None or (isinstance(dx, Raw) and dx.Size() == spec.size)
+            for dx, spec in zip(grads, specs, strict=True)
+        )
+        if not fits:
+            given = [dx.shape() if isinstance(dx, Raw) else type(dx).__name__ for dx in grads]
+            raise GradientError(
+                f"{type(self).__name__}.backward() must return a raw tensor for each input, of shapes "
+                f"{[spec.shape for spec in specs]}, but gave {given}"
+            )
+        return [dx and fitted(dx.read(), spec) for dx, spec in zip(grads, specs, strict=True)]
+
+
+class Builtin(Operator):
+    """An operator that is a function of Lionet's tensors, and has that function's gradient."""
+
+    differentiable: ClassVar[bool] = True
+    _ends: tuple[list[Native], list[Native]] | None = None  # of its stretch of the tape: inputs and outputs
+
+    def compute(self, *xs: Native) -> Native | Sequence[Native]:
+        raise NotImplementedError(f"{type(self).__name__} must define compute()")
+
+    def _run(self, xs: Sequence[Tensor], inputs: list[Native]) -> tuple[Sequence[Raw], Sequence[Native]]:
+        if (type(self).forward, type(self).backward) != (Builtin.forward, Builtin.backward):
+            return super()._run(xs, inputs)
+        return self._computed([x.data for x in xs], inputs)
+
+    def _computed(self, raws: Sequence[Raw], inputs: list[Native]) -> tuple[Sequence[Raw], Sequence[Native]]:
+        self._device = raws[0].device() if raws else None
+        results = [y if y.ndim else y.reshape(1) for y in _several(self.compute(*inputs))]
+        if not self.differentiable:
+            results = [y.detach() for y in results]
+        elif context.taping:
+            results = [y if y.requires_grad else _constant_of(inputs, y) for y in results]
+            self._ends = [outline(x) for x in inputs], [outline(y) for y in results]
+        return [Raw.of(y, self._device) for y in results], results
+
+    def forward(self, *xs: Raw) -> Any:
+        with changed(taping=True):
+            raws, _ = self._computed(xs, [tape.watched(x.read()) for x in xs])
+        return raws[0] if len(raws) == 1 else tuple(raws)
+
+    def backward(self, *dys: Raw | float) -> Any:
+        """The gradient of each input, given those of the outputs: 1.0 by default."""
+        if self._ends is None:
+            raise no_gradient(self)
+        inputs, results = self._ends
+        if len(dys or [1.0]) != len(results):
+            raise GradientError(f"{self.name} needs a gradient for each of its {len(results)} outputs, not {len(dys)}")
+        seeds = [fitted(operand(dy), y._value) for dy, y in zip(dys or [1.0], results, strict=True)]
+        grads = tape.backpropagate(results, seeds, inputs, create_graph=False, keep=True)
+        raws = [Raw.of(ln.zeros_like(x) if dx is None else dx, self._device) for x, dx in zip(inputs, grads, strict=True)]
+        return raws[0] if len(raws) == 1 else tuple(raws)
+
+
+def no_gradient(op: Operator) -> GradientError:
+    if isinstance(op, Builtin) and not op.differentiable:
+        return GradientError(f"{type(op).__name__} has no gradient")
+    return GradientError(
+        f"{op.name} kept nothing for its gradient: set autograd.training = True, or call the model's train(), "
+        "before the forward pass"
+    )
+
+
+def outline(x: Native) -> Native:
+    """A tensor's shape, type, device and place on the tape, without its elements."""
+    return Native._of(Placed(x.shape, x.dtype, x.device), x._source)
+
+
+def fitted(gradient: Native | float, spec: Placed) -> Native:
+    """A gradient in the shape and type, and on the device, of what it belongs to."""
+    if not isinstance(gradient, Native):
+        return ln.full(spec.shape, gradient, spec.dtype, spec.device)
+    if gradient.shape != spec.shape:
+        gradient = (ln.reshape if gradient.size == spec.size else ln.broadcast_to)(gradient, spec.shape)
+    return cast(moved(gradient, spec.device), spec.dtype)
+
+
+def _attach(x: Native, link: Link) -> None:
+    """Give an input an entry of its own, which passes gradients on to where the link leads."""
+    origin = Native._of(x._value, link.source if link.leads_on or link.is_parameter else None)
+    # The tensor may have been moved or converted since its creator made it.
+    made = link.creator._specs[link.index] if link.leads_on and isinstance(link.creator, Operator) else None
+    tape.record([origin], [x], lambda _, dys: [dy if dy is None or made is None else fitted(dy, made) for dy in dys])
+
+
+def _constant_of(inputs: Sequence[Native], y: Native) -> Native:
+    """`y` on the tape, with gradients of zero."""
+    y, count = y.detach(), len(inputs)
+    tape.record(inputs, [y], lambda _, dys: [None] * count)
+    return y
+
+
+def _several(results: Any) -> Sequence[Any]:
+    return results if isinstance(results, tuple | list) else (results,)

@@ -1,0 +1,74 @@
+"""The losses. Each has shape (1,), and its target is a setting, which gets no gradient."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import lionet as ln
+from lionet.nn._formulas import widened
+from lionet.singa._operators.catalogue import beside, operator
+from lionet.singa._operators.shapes import require
+from lionet.singa._tensor import Tensor
+from lionet.singa._types import Native
+
+_MOST_SURPRISE = -float(np.log(np.finfo(np.float32).tiny))  # that of the smallest normal probability
+
+
+def _paired(x: Native, t: Tensor, loss: str) -> tuple[Native, Native]:
+    """The prediction and its target in one shape, and in the type of the arithmetic."""
+    target, x = beside(x, t), widened(x)
+    fits = [length for length in x.shape if length != 1] == [length for length in target.shape if length != 1]
+    require(fits, f"{loss} needs a prediction and a target of one shape", x, target)
+    return x, target.reshape(x.shape).astype(x.dtype)
+
+
+@ln.custom_grad
+def _against_softmax(x: Native, weights: Native) -> tuple[Native, Callable[[Native], tuple[Native, None]]]:
+    """The floor under the probabilities bounds the loss, but leaves the gradient as it is."""
+    logs = x.log_softmax(1)
+    loss = (weights * ln.minimum(-logs, _MOST_SURPRISE)).sum() / len(x)
+    return loss, lambda dy: ((logs.exp() * weights.sum(1, keepdims=True) - weights) * (dy / len(x)), None)
+
+
+@operator("SoftMaxCrossEntropy")
+def softmax_cross_entropy(x: Native, t: Tensor) -> Native:
+    """Of logits (N, classes), and N class ids or N rows of weights, each of which is divided by its sum."""
+    target, logits = beside(x, t), widened(x)
+    fits = x.ndim == 2 and (target.size == len(x) or target.shape == x.shape)
+    require(fits, "softmax_cross_entropy needs logits (N, classes), and N class ids or rows of weights", x, target)
+    if target.size == len(x):
+        weights = ln.one_hot(target.flatten().astype(ln.int64), x.shape[1], logits.dtype)
+    else:
+        sums = target.sum(1, keepdims=True)
+        weights = target.astype(logits.dtype) / ln.where(sums == 0, 1, sums)
+    loss: Native = _against_softmax(logits, weights)
+    return loss.astype(x.dtype)
+
+
+@operator("CrossEntropy")
+def cross_entropy(x: Native, t: Tensor) -> Native:
+    """Of probabilities and dense targets."""
+    p, target = _paired(x, t, "cross_entropy")
+    return (-(target * ln.where(target == 0, 1, p).log()).sum() / len(x)).astype(x.dtype)
+
+
+@operator("BinaryCrossEntropy")
+def binary_cross_entropy(x: Native, t: Tensor) -> Native:
+    """Of probabilities, summed over the columns."""
+    p, target = _paired(x, t, "binary_cross_entropy")
+    terms = target * (p + 1e-4).log() + (1 - target) * (1 - p + 1e-4).log()
+    return (-terms.sum() / len(x)).astype(x.dtype)
+
+
+@operator("MeanSquareError")
+def mse_loss(x: Native, t: Tensor) -> Native:
+    prediction, target = _paired(x, t, "mse_loss")
+    return (prediction - target).square().mean().astype(x.dtype)
+
+
+@operator("RankingLoss")
+def ranking_loss(pos: Native, neg: Native, M: float = 0.2) -> Native:
+    """The sum of max(0, M - pos + neg), over the batch size. SINGA's gradient divides by the element count instead."""
+    require(pos.shape == neg.shape, "ranking_loss needs scores of one shape", pos, neg)
+    total = (M - widened(pos) + neg).relu().sum()
+    return (total / pos.size + total.detach() * (1 / len(pos) - 1 / pos.size)).astype(pos.dtype)

@@ -1,0 +1,129 @@
+"""The operators for products, reductions, windows and normalisation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import lionet as ln
+from lionet.nn import functional as F
+from lionet.nn._checks import as_choice
+from lionet.singa import _formulas
+from lionet.singa._errors import ArgumentAssertionError
+from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle, WindowHandle
+from lionet.singa._operators.base import mode
+from lionet.singa._operators.catalogue import integers, operator
+from lionet.singa._operators.shapes import require
+from lionet.singa._raw import Raw
+from lionet.singa._tensor import Tensor
+from lionet.singa._types import Native
+
+_NO_PADDING = (0, 0, 0, 0)
+
+
+@operator("Matmul")
+def matmul(x: Native, w: Native) -> Native:
+    return x @ w
+
+
+@operator("AddBias")
+def add_bias(x: Native, b: Native, axis: int = 0) -> Native:
+    """Add `b` to each row of a matrix, or with axis 1 to each column."""
+    if axis not in (0, 1):
+        raise ArgumentAssertionError(f"add_bias needs axis 0 or 1, not {axis!r}")
+    fits = x.ndim == 2 and b.size == x.shape[1 - axis]
+    require(fits, f"add_bias needs a matrix and one {'column' if axis else 'row'} of it", x, b)
+    return x + b.reshape((-1, 1) if axis else (-1,))
+
+
+@operator("Gemm")
+def gemm(
+    A: Native, B: Native, C: Native | None = None, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
+) -> Native:
+    require(A.ndim == B.ndim == 2, "gemm needs two matrices", A, B)
+    y = (A.T if transA else A) @ (B.T if transB else B)
+    y = y if alpha == 1 else alpha * y
+    return y if C is None else y + ln.broadcast_to(C if beta == 1 else beta * C, y.shape)
+
+
+@operator("CosSim")
+def cossim(a: Native, b: Native) -> Native:
+    """The cosine between each row of `a` and that of `b`."""
+    require(a.ndim == 2 and a.shape == b.shape, "cossim needs two matrices of one shape", a, b)
+    return (a * b).sum(1) / (a.square().sum(1).sqrt() * b.square().sum(1).sqrt())
+
+
+@operator("SoftMax")
+def softmax(x: Native, axis: int = 1) -> Native:
+    """Normalise over all the axes from `axis` on, taken together."""
+    return _formulas.softmax(x, axis)
+
+
+def _axes(axes: Any) -> list[int] | None:
+    return None if axes is None else integers(axes) or None
+
+
+@operator("ReduceSum")
+def reduce_sum(x: Native, axes: Any = None, keepdims: int = 1) -> Native:
+    return x.sum(_axes(axes), keepdims=bool(keepdims))
+
+
+@operator("ReduceMean")
+def reduce_mean(x: Native, axes: Any = None, keepdims: int = 1) -> Native:
+    return x.mean(_axes(axes), keepdims=bool(keepdims))
+
+
+@operator("GlobalAveragePool")
+def globalaveragepool(x: Native, data_format: str = "channels_first") -> Native:
+    is_first = as_choice(data_format, "data_format", ("channels_first", "channels_last")) == "channels_first"
+    require(x.ndim > 2, "globalaveragepool needs a batch, channels and at least one more axis", x)
+    return x.mean(range(2, x.ndim) if is_first else range(1, x.ndim - 1), keepdims=True)
+
+
+@operator("Dropout")
+def dropout(x: Native, seed: int = 0, ratio: float = 0.5) -> Native:
+    """While training, drop a share `ratio` and scale the rest up. The seed is that of `SetRandSeed`, not this one."""
+    return F.dropout(x, ratio, training=mode.training)
+
+
+def _placing(handle: WindowHandle, odd_padding: Sequence[int]) -> dict[str, Any]:
+    top, bottom, left, right = odd_padding
+    padding = (handle.pad_h + top, handle.pad_h + bottom), (handle.pad_w + left, handle.pad_w + right)
+    return {"stride": (handle.stride_h, handle.stride_w), "padding": padding}
+
+
+@operator("_Conv2d")
+def conv2d(
+    handle: ConvHandle, x: Native, W: Native, b: Native | None = None, odd_padding: Sequence[int] = _NO_PADDING
+) -> Native:
+    """`odd_padding` adds (top, bottom, left, right) to the padding of the handle."""
+    if W.ndim != 4:
+        W = W.reshape(handle.num_filters, -1, handle.kernel_h, handle.kernel_w)
+    return F.conv2d(x, W, b, **_placing(handle, odd_padding), dilation=handle.dilation, groups=handle.group)
+
+
+@operator("_Pooling2d")
+def pooling_2d(handle: PoolingHandle, x: Native, odd_padding: Sequence[int] = _NO_PADDING) -> Native:
+    kernel = handle.kernel_h, handle.kernel_w
+    if handle.is_max_pooling:
+        return F.max_pool2d(x, kernel, **_placing(handle, odd_padding))
+    if x.ndim == 4 and x.shape[2:] == kernel and not any((handle.pad_h, handle.pad_w, *odd_padding)):
+        return x.mean((2, 3), keepdims=True)  # how SINGA's networks pool globally
+    return F.avg_pool2d(x, kernel, **_placing(handle, odd_padding), count_include_pad=False)
+
+
+@operator("_BatchNorm2d")
+def batchnorm_2d(
+    handle: BatchNormHandle,
+    x: Native,
+    scale: Native,
+    bias: Native,
+    running_mean: Tensor | Raw,
+    running_var: Tensor | Raw,
+) -> Native:
+    """While training, this moves the running statistics towards those of the batch."""
+    raws = [each.data if isinstance(each, Tensor) else each for each in (running_mean, running_var)]
+    mean, variance = (raw.read() for raw in raws)
+    y = F.batch_norm(x, mean, variance, scale, bias, training=mode.training, momentum=handle.factor)
+    if mode.training:
+        raws[0].write(mean)
+        raws[1].write(variance)
+    return y

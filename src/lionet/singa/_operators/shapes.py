@@ -1,0 +1,193 @@
+"""The operators that rearrange, choose or repeat elements."""
+
+import builtins
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import lionet as ln
+from lionet._array.indexing import checked_indices
+from lionet._array.operands import as_axes, as_axis
+from lionet.nn._checks import as_choice, as_count
+from lionet.singa import _formulas
+from lionet.singa._errors import ShapeAssertionError
+from lionet.singa._operators.catalogue import CATALOGUE, beside, integers, on_host, operator
+from lionet.singa._types import Native
+
+
+def require(condition: bool, wanted: str, *got: Native) -> None:
+    if not condition:
+        raise ShapeAssertionError(f"{wanted}, but got shape {' and '.join(str(x.shape) for x in got)}")
+
+
+@operator("Reshape")
+def reshape(x: Native, shape: Any) -> Native:
+    """A length of -1 is inferred, and one of 0 is that of the input."""
+    lengths = integers(shape)
+    require(0 not in lengths[x.ndim :], f"reshape to {lengths} needs an axis to copy for each 0", x)
+    return x.reshape([length or x.shape[axis] for axis, length in enumerate(lengths)])
+
+
+@operator("Flatten")
+def flatten(x: Native, axis: int = 1) -> Native:
+    return _formulas.as_matrix(x, axis)
+
+
+@operator("Transpose")
+def transpose(x: Native, shape: Any) -> Native:
+    """`shape` is the permutation."""
+    return ln.transpose(x, None if shape is None else integers(shape))
+
+
+@operator("Squeeze")
+def squeeze(x: Native, axis: Any = ()) -> Native:
+    squeezed = ln.squeeze(x, (None if axis is None else integers(axis)) or None)
+    return squeezed if squeezed.ndim else x
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Native, axis: Any = -1) -> Native:
+    """The axes are inserted one after another."""
+    for place in integers(axis):
+        x = ln.expand_dims(x, place)
+    return x
+
+
+@operator("Concat")
+def cat(xs: Sequence[Native], axis: int = 0) -> Native:
+    return ln.concat(xs, axis)
+
+
+@operator("Split", several=True)
+def split(x: Native, axis: int, parts: Any, num_output: int | None = None) -> Sequence[Native]:
+    """Pieces with the lengths in `parts`, or without it `num_output` equal ones."""
+    if parts is None:
+        return ln.split(x, as_count(num_output, "num_output"), axis)
+    lengths = integers(parts)
+    fits = sum(lengths) == x.shape[as_axis(axis, x.ndim)] and min(lengths) > 0
+    require(fits, f"split needs the lengths {lengths} to make up axis {axis}", x)
+    return ln.split(x, list(itertools.accumulate(lengths[:-1])), axis)
+
+
+@operator("Slice")
+def slice(x: Native, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Native:
+    count = len(integers(starts))
+    columns = integers(starts), integers(ends), [1] * count if steps is None else integers(steps)
+    chosen = as_axes(range(count) if axes is None else integers(axes), x.ndim)
+    require({len(chosen), *map(len, columns)} == {count}, "slice needs a start, an end and a step for each axis", x)
+    slices = dict(zip(chosen, map(builtins.slice, *columns), strict=True))
+    y = x[tuple(slices.get(axis, builtins.slice(None)) for axis in range(x.ndim))]
+    require(y.size > 0, f"slice from {columns[0]} to {columns[1]} must leave some elements", x)
+    return y
+
+
+@operator("Gather")
+def gather(x: Native, axis: int, indices: Any) -> Native:
+    return ln.take(x, beside(x, indices).astype(ln.int64), axis)
+
+
+@operator("ScatterElements")
+def scatter_elements(x: Native, indices: Any, updates: Any, axis: int = 0) -> Native:
+    """`x` with each update written where its index says along `axis`. Only `x` gets a gradient."""
+    places, news, axis = beside(x, indices).astype(ln.int64), beside(x, updates), as_axis(axis, x.ndim)
+    fits = places.shape == news.shape and places.ndim == x.ndim
+    require(fits, "scatter_elements needs indices and updates of one shape, with the data's rank", x, places, news)
+    key: list[Any] = list(np.indices(places.shape, sparse=True))
+    key[axis] = checked_indices(places, x.shape[axis])
+    y = x.copy()
+    y[tuple(key)] = news
+    return y
+
+
+@operator("Embedding")
+def embedding(x: Native, w: Native) -> Native:
+    """The row of `w` for each index in `x`."""
+    return ln.nn.functional.embedding(x.detach().astype(ln.int64), w)
+
+
+@operator("Tile")
+def tile(x: Native, repeats: Any) -> Native:
+    return ln.tile(x, integers(repeats))
+
+
+@operator("Expand")
+def expand(x: Native, shape: Any) -> Native:
+    """`x` broadcast together with `shape`."""
+    return ln.broadcast_arrays(x, ln.zeros(integers(shape), x.dtype, x.device))[0]
+
+
+@operator("Pad")
+def pad(x: Native, mode: str, pads: Any, constant: float = 0.0) -> Native:
+    """`pads` has the widths before all the axes, and then those after them."""
+    widths, mode = integers(pads), as_choice(mode, "mode", ("constant", "reflect", "edge"))
+    require(len(widths) == 2 * x.ndim, f"pad needs two of the widths {widths} for each axis", x)
+    return ln.pad(x, np.reshape(widths, (2, -1)).T, mode, on_host(constant).item())
+
+
+@operator("UpSample")
+def upsample(x: Native, mode: str, scales: Any) -> Native:
+    as_choice(mode, "mode", ("nearest",))
+    factors = on_host(scales).ravel().tolist()
+    fits = len(factors) == x.ndim and all(factor >= 1 and factor % 1 == 0 for factor in factors)
+    require(fits, f"upsample needs a whole factor for each axis in {factors}", x)
+    for axis, factor in enumerate(factors):
+        x = x if factor == 1 else ln.repeat(x, int(factor), axis)
+    return x
+
+
+def _block_order(mode: str) -> str:
+    """Of the channel c and the row i and column j within a block, which varies most slowly along the depth."""
+    return {"DCR": "ijc", "CRD": "cij"}[as_choice(mode, "mode", ("DCR", "CRD"))]
+
+
+def _regrouped(x: Native, lengths: dict[str, int], before: str, after: str) -> Native:
+    return x.reshape([lengths[axis] for axis in before]).transpose([before.index(axis) for axis in after])
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Native, blocksize: int, mode: str = "DCR") -> Native:
+    size = as_count(blocksize, "blocksize")
+    require(x.ndim == 4 and x.shape[1] % size**2 == 0, f"expected images with a multiple of {size**2} channels", x)
+    n, c, h, w = x.shape[0], x.shape[1] // size**2, *x.shape[2:]
+    lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
+    return _regrouped(x, lengths, f"n{_block_order(mode)}hw", "nchiwj").reshape(n, c, h * size, w * size)
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Native, blocksize: int, mode: str = "DCR") -> Native:
+    size = as_count(blocksize, "blocksize")
+    require(x.ndim == 4 and not any(side % size for side in x.shape[2:]), f"expected images of whole {size}-blocks", x)
+    n, c, h, w = *x.shape[:2], x.shape[2] // size, x.shape[3] // size
+    lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
+    return _regrouped(x, lengths, "nchiwj", f"n{_block_order(mode)}hw").reshape(n, c * size**2, h, w)
+
+
+# Without a gradient
+
+
+@operator("Shape", differentiable=False)
+def shape(x: Native) -> Native:
+    return ln.tensor(x.shape, ln.int32, x.device)
+
+
+CATALOGUE["Shape"].backward = lambda self, dy: list(dy.shape())  # which SINGA's tests ask for
+
+
+@operator("ConstantOfShape", differentiable=False)
+def constant_of_shape(x: Native, value: Any = 0) -> Native:
+    return ln.full(integers(x.numpy()), on_host(value).item(), ln.float32, x.device)
+
+
+@operator("NonZero", differentiable=False)
+def nonzero(x: Native) -> Native:
+    return ln.stack(ln.nonzero(x))
+
+
+@operator("OneHot", differentiable=False)
+def onehot(axis: int, indices: Native, depth: Any, values: Any) -> Native:
+    """A new axis of `depth` elements. `values` is (off, on), and the indices wrap round."""
+    count, (off, on) = as_count(integers(depth)[0], "depth"), on_host(values).astype(float).ravel().tolist()
+    is_on = ln.one_hot(indices.astype(ln.int64) % count, count, ln.bool)
+    return ln.moveaxis(ln.where(is_on, on, off), -1, axis)

@@ -1,0 +1,172 @@
+"""What the optimisers share: settings that follow the step, and state by the names of parameters."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lionet._engine.core.context import eagerly
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.state import Guarded
+from lionet._engine.ops.composite import Fused
+from lionet._host.errors import GradientError
+from lionet._host.interrupts import uninterrupted
+from lionet.singa import _types
+from lionet.singa._errors import ShapeAssertionError
+from lionet.singa._operators.walk import backward
+from lionet.singa._optimizers.schedulers import Constant, DecayScheduler, as_scheduler
+from lionet.singa._raw import moved
+from lionet.singa._tensor import Tensor, native
+from lionet.singa._timing import UPDATE, part_of_step
+from lionet.singa._types import Native
+
+
+class _Keys:
+    """Tells apart parameters that got the same name, as those of layers without a parent do."""
+
+    def __init__(self) -> None:
+        self._holders: dict[str, weakref.ref[Tensor]] = {}
+
+    def of(self, name: str, parameter: Tensor) -> str:
+        if not parameter.stores_grad or name != parameter.name:
+            return name
+        for number in itertools.count(1):
+            key = name if number == 1 else f"{name}#{number}"
+            holder = self._holders[key]() if key in self._holders else None
+            if holder is None or holder.data._memory is parameter.data._memory:
+                break
+        self._holders[key] = weakref.ref(parameter)
+        return key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Keys, ()
+
+
+def reached(loss: Tensor) -> list[tuple[Tensor, Tensor]]:
+    """The parameters behind a loss and their gradients, of which there must be some."""
+    if not (pairs := list(backward(loss))):
+        raise GradientError(
+            "the loss depends on no tensor with stores_grad=True. Only layers and the functions of autograd record "
+            "gradients; operators such as +, indexing and the functions of tensor do not."
+        )
+    return pairs
+
+
+class Optimizer(Guarded):
+    """Each setting, such as `lr`, is a scheduler, and a tensor such as `lr_value` has its value at this step."""
+
+    _SLOTS: ClassVar[tuple[str, ...]] = ()  # the attributes that keep a tensor for each parameter, by its name
+
+    lr: DecayScheduler
+    lr_value: Tensor
+
+    def __init__(self, lr: float | DecayScheduler, dtype: int = _types.float32) -> None:
+        _types.dtype_of(dtype)
+        self.dtype = dtype
+        self.step_counter = Tensor((1,))
+        self._values: dict[str, Tensor] = {}  # by the name of the setting
+        self._keys = _Keys()
+        for slot in self._SLOTS:
+            setattr(self, slot, {})
+        self._add_settings(lr=lr)
+
+    def _add_settings(self, **settings: object) -> None:
+        for name, setting in settings.items():
+            scheduler = vars(self)[name] = as_scheduler(setting, name)
+            self._values[name] = Tensor((1,))
+            self._values[name].copy_data(scheduler(self.step_counter))
+            setattr(self, f"{name}_value", self._values[name])
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """A new setting counts from the next update on. A number in the place of a number costs no new capture."""
+        if name not in vars(self).get("_values", ()):
+            super().__setattr__(name, value)
+            return
+        old, new = getattr(self, name), as_scheduler(value, name)
+        if type(old) is Constant and new is not value:
+            old.init_value = new.init_value
+        else:
+            super().__setattr__(name, new)
+        self._evaluate([name])
+
+    def _evaluate(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._values[name].copy_data(getattr(self, name)(self.step_counter))
+
+    def __call__(self, loss: Tensor) -> None:
+        self.call(loss)
+        self.step()
+
+    def call(self, loss: Tensor) -> None:
+        """Update each parameter behind the loss, without advancing the step."""
+        pairs = reached(loss)
+        with uninterrupted():
+            for parameter, gradient in pairs:
+                self.update(parameter, gradient)
+
+    def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
+        """Update one tensor in place, with the state that is kept under its name."""
+        raise NotImplementedError(f"{type(self).__name__} must define apply()")
+
+    def step(self) -> None:
+        with part_of_step(UPDATE):
+            self.step_counter.data += 1
+            self._evaluate(list(self._values))
+
+    def update(self, param: Tensor, grad: Tensor) -> None:
+        self.apply(param.name, param, grad)
+
+    def backward_and_update(self, loss: Tensor) -> None:
+        self(loss)
+
+    def device_check(self, *inputs: Tensor) -> None:
+        """Move the other tensors to the device of the first."""
+        for tensor in inputs[1:]:
+            tensor.to_device(inputs[0].device)
+
+    def _follow(
+        self, rule: Callable[..., Sequence[Native]], name: str, parameter: Tensor, gradient: Tensor, **options: Any
+    ) -> None:
+        """Update by a rule, which takes the weight, its gradient and by name the slots and settings."""
+        weight, slope = native(parameter), native(gradient)
+        if weight.shape != slope.shape:
+            raise ShapeAssertionError(f"{name} has shape {weight.shape}, but its gradient has {slope.shape}")
+        scalars = {"step": self.step_counter, **self._values}
+        self.device_check(parameter, *scalars.values())
+        slots = {slot: self._slot(slot, name, parameter) for slot in self._used_slots()}
+        with part_of_step(UPDATE):
+            op = Fused(rule, (("names", (*slots, *scalars)), *options.items()))
+            kept = map(native, (*slots.values(), *scalars.values()))
+            results = apply(op, weight, moved(slope, weight.device), *kept)
+        for tensor, result in zip([parameter, *slots.values()], results, strict=True):
+            tensor.data.write(result)
+
+    def _used_slots(self) -> tuple[str, ...]:
+        return self._SLOTS
+
+    def _slot(self, slot: str, name: str, parameter: Tensor) -> Tensor:
+        kept: dict[str, Tensor] = getattr(self, slot)
+        key = self._keys.of(name, parameter)
+        if key not in kept:
+            with eagerly():
+                kept[key] = Tensor(parameter.shape, parameter.device)
+        if kept[key].shape != parameter.shape:
+            raise ShapeAssertionError(f"{slot}[{key!r}] has shape {kept[key].shape}, but {name} has {parameter.shape}")
+        kept[key].to_device(parameter.device)
+        return kept[key]
+
+    def get_states(self) -> dict[str, Any]:
+        return {"step_counter": float(native(self.step_counter)), **{slot: getattr(self, slot) for slot in self._SLOTS}}
+
+    def set_states(self, states: Mapping[str, Any]) -> None:
+        """Carry on from copies of what `get_states` gave. Arrays may stand for the tensors."""
+        slots = {slot: {name: _copy(x) for name, x in states[slot].items()} for slot in self._SLOTS if slot in states}
+        self.step_counter.copy_data(_copy(states["step_counter"]))
+        vars(self).update(slots)
+        self._evaluate(list(self._values))
+
+
+def _copy(x: Any) -> Tensor:
+    return x.as_type(_types.float32) if isinstance(x, Tensor) else Tensor(data=np.asarray(x))

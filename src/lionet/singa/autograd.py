@@ -1,0 +1,68 @@
+"""SINGA's differentiable functions and their operators. The list of them is in `_operators`."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from lionet._engine.core.dtypes import Array
+from lionet.singa._layers.dense import Linear
+from lionet.singa._layers.recurrent import LSTM, RNN, RNN_Base
+from lionet.singa._layers.base import Layer
+from lionet.singa._layers.windows import (
+    AvgPool1d,
+    AvgPool2d,
+    BatchNorm2d,
+    Conv2d,
+    MaxPool1d,
+    MaxPool2d,
+    Pooling2d,
+    SeparableConv2d,
+)
+from lionet.singa._operators import elementwise
+from lionet.singa._operators.base import Operator, mode
+from lionet.singa._operators.catalogue import CATALOGUE
+from lionet.singa._operators.walk import backward, gradients
+from lionet.singa._raw import Raw
+from lionet.singa._tensor import Dummy, Tensor
+
+__all__ = [
+    *("Dummy", "Operation", "Operator", "Tensor", "add_all", "backward", "ctensor2numpy", "gradients", "training"),
+    *("AvgPool1d", "AvgPool2d", "BatchNorm2d", "Conv2d", "LSTM", "Layer", "Linear", "MaxPool1d", "MaxPool2d"),
+    *("Pooling2d", "RNN", "RNN_Base", "SeparableConv2d"),
+    *CATALOGUE,
+]
+
+Operation = Operator
+
+
+def add_all(*xs: Tensor) -> Any:
+    return elementwise.sum(*xs)
+
+
+def ctensor2numpy(x: Raw) -> Array:
+    return x.GetFloatValue(x.Size()).reshape(x.shape())
+
+
+def __getattr__(name: str) -> Any:
+    if name not in CATALOGUE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return CATALOGUE[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+class _WithTraining(ModuleType):
+    """Lets programs assign to `autograd.training`, which the operators and models read elsewhere."""
+
+    @property
+    def training(self) -> bool:
+        return mode.training
+
+    @training.setter
+    def training(self, flag: bool) -> None:
+        mode.training = bool(flag)
+
+
+sys.modules[__name__].__class__ = _WithTraining
