@@ -5,25 +5,11 @@ from types import ModuleType
 from typing import Any
 
 from lionet._engine.core.dtypes import Array
-from lionet.singa._layers.dense import Linear
-from lionet.singa._layers.recurrent import LSTM, RNN, RNN_Base
-from lionet.singa._layers.base import Layer
-from lionet.singa._layers.windows import (
-    AvgPool1d,
-    AvgPool2d,
-    BatchNorm2d,
-    Conv2d,
-    MaxPool1d,
-    MaxPool2d,
-    Pooling2d,
-    SeparableConv2d,
-)
 from lionet.singa._operators import elementwise
 from lionet.singa._operators.base import Operator, mode
 from lionet.singa._operators.catalogue import CATALOGUE
-from lionet.singa._operators.walk import backward, gradients
 from lionet.singa._raw import Raw
-from lionet.singa._tensor import Dummy, Tensor
+from lionet.singa._tensor import Tensor
 
 __all__ = [
     *("Dummy", "Operation", "Operator", "Tensor", "add_all", "backward", "ctensor2numpy", "gradients", "training"),

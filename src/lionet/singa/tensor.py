@@ -14,7 +14,7 @@ from lionet.singa import _formulas, _types
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
 from lionet.singa._raw import Raw, moved, operand
 from lionet.singa._tensor import Tensor, native, vector_for, wrap
-from lionet.singa._types import Native, float16, float32, int32
+from lionet.singa._types import Native
 from lionet.singa.device import Device
 
 __all__ = [

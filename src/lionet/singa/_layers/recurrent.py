@@ -178,7 +178,12 @@ class CudnnRNN(_Stacked):
         self._set_stack(hidden_size, num_layers, dropout, bidirectional)
         self.rnn_mode = as_choice(rnn_mode, "rnn_mode", ("lstm", "gru", "relu", "tanh", "vanilla"))
         self.activation = as_choice(activation, "activation", ("tanh", "relu"))
-        self.bias, self.batch_first, self.use_mask, self.return_sequences = bias, batch_first, use_mask, return_sequences
+        self.bias, self.batch_first, self.use_mask, self.return_sequences = (
+            bias,
+            batch_first,
+            use_mask,
+            return_sequences,
+        )
 
     def _own_stack(self) -> Stack:
         return self._stack(self.activation if self.rnn_mode == "vanilla" else self.rnn_mode)

@@ -158,7 +158,9 @@ class Builtin(Operator):
             raise GradientError(f"{self.name} needs a gradient for each of its {len(results)} outputs, not {len(dys)}")
         seeds = [fitted(operand(dy), y._value) for dy, y in zip(dys or [1.0], results, strict=True)]
         grads = tape.backpropagate(results, seeds, inputs, create_graph=False, keep=True)
-        raws = [Raw.of(ln.zeros_like(x) if dx is None else dx, self._device) for x, dx in zip(inputs, grads, strict=True)]
+        raws = [
+            Raw.of(ln.zeros_like(x) if dx is None else dx, self._device) for x, dx in zip(inputs, grads, strict=True)
+        ]
         return raws[0] if len(raws) == 1 else tuple(raws)
 
 

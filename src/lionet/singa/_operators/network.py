@@ -36,7 +36,13 @@ def add_bias(x: Native, b: Native, axis: int = 0) -> Native:
 
 @operator("Gemm")
 def gemm(
-    A: Native, B: Native, C: Native | None = None, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0
+    A: Native,
+    B: Native,
+    C: Native | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Native:
     require(A.ndim == B.ndim == 2, "gemm needs two matrices", A, B)
     y = (A.T if transA else A) @ (B.T if transB else B)

@@ -16,7 +16,7 @@ from lionet._host.interrupts import uninterrupted
 from lionet.singa import _types
 from lionet.singa._errors import ShapeAssertionError
 from lionet.singa._operators.walk import backward
-from lionet.singa._optimizers.schedulers import Constant, DecayScheduler, as_scheduler
+from lionet.singa._optimizers.schedulers import DecayScheduler, PlainNumber, as_scheduler
 from lionet.singa._raw import moved
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._timing import UPDATE, part_of_step
@@ -85,7 +85,7 @@ class Optimizer(Guarded):
             super().__setattr__(name, value)
             return
         old, new = getattr(self, name), as_scheduler(value, name)
-        if type(old) is Constant and new is not value:
+        if isinstance(old, PlainNumber) and new is not value:
             old.init_value = new.init_value
         else:
             super().__setattr__(name, new)

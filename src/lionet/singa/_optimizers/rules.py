@@ -44,7 +44,7 @@ class _Decaying(Optimizer):
 
 
 def _is_zero(setting: DecayScheduler) -> bool:
-    return type(setting) is Constant and setting._is_zero
+    return isinstance(setting, Constant) and setting._is_zero
 
 
 class SGD(_Decaying):
@@ -91,7 +91,9 @@ def _sgd(
 class RMSProp(_Decaying):
     _SLOTS = ("running_average",)
 
-    def __init__(self, lr: Setting = 0.1, rho: Setting = 0.9, epsilon: Setting = 1e-8, weight_decay: Setting = 0) -> None:
+    def __init__(
+        self, lr: Setting = 0.1, rho: Setting = 0.9, epsilon: Setting = 1e-8, weight_decay: Setting = 0
+    ) -> None:
         super().__init__(lr, rho=rho, epsilon=epsilon, weight_decay=weight_decay)
 
     def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:

@@ -62,6 +62,10 @@ class Constant(DecayScheduler):
         return self._value.on(step.device)
 
 
+class PlainNumber(Constant):
+    """What an optimiser makes of a number, and so shares with no other."""
+
+
 class ExponentialDecay(DecayScheduler):
     """init_value * decay_rate ** (step / decay_steps), where `staircase` rounds the exponent down."""
 
@@ -80,4 +84,4 @@ def as_scheduler(setting: object, what: str) -> DecayScheduler:
         return setting
     if not isinstance(setting, int | float) or type(setting) not in (int, float):
         raise DTypeError(f"{what} must be a Python float or int, or a DecayScheduler; not {type(setting).__name__}")
-    return Constant(setting)
+    return PlainNumber(setting)
