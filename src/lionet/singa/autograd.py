@@ -5,18 +5,32 @@ from types import ModuleType
 from typing import Any
 
 from lionet._engine.core.dtypes import Array
+from lionet.singa._layers.base import Layer
+from lionet.singa._layers.dense import Linear
+from lionet.singa._layers.recurrent import LSTM, RNN, RNN_Base
+from lionet.singa._layers.windows import (
+    AvgPool1d,
+    AvgPool2d,
+    BatchNorm2d,
+    Conv2d,
+    MaxPool1d,
+    MaxPool2d,
+    Pooling2d,
+    SeparableConv2d,
+)
 from lionet.singa._operators import elementwise
 from lionet.singa._operators.base import Operator, mode
 from lionet.singa._operators.catalogue import CATALOGUE
+from lionet.singa._operators.walk import backward, gradients
 from lionet.singa._raw import Raw
-from lionet.singa._tensor import Tensor
+from lionet.singa._tensor import Dummy, Tensor
 
 __all__ = [
-    *("Dummy", "Operation", "Operator", "Tensor", "add_all", "backward", "ctensor2numpy", "gradients", "training"),
-    *("AvgPool1d", "AvgPool2d", "BatchNorm2d", "Conv2d", "LSTM", "Layer", "Linear", "MaxPool1d", "MaxPool2d"),
-    *("Pooling2d", "RNN", "RNN_Base", "SeparableConv2d"),
-    *CATALOGUE,
-]
+    "LSTM", "RNN", "AvgPool1d", "AvgPool2d", "BatchNorm2d", "Conv2d", "Dummy", "Layer", "Linear", "MaxPool1d",
+    "MaxPool2d", "Operation", "Operator", "Pooling2d", "RNN_Base", "SeparableConv2d", "Tensor", "add_all", "backward",
+    "ctensor2numpy", "gradients",
+]  # fmt: skip
+__all__ += ["training", *CATALOGUE]
 
 Operation = Operator
 

@@ -11,9 +11,9 @@ from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._tensor import Tensor
 
 __all__ = [
-    *("glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "lecun_normal", "lecun_uniform"),
-    *("eye", "orthogonal", "gaussian", "glorot", "msra", "uniform", "xavier"),
-]
+    "eye", "gaussian", "glorot", "glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "lecun_normal",
+    "lecun_uniform", "msra", "orthogonal", "uniform", "xavier",
+]  # fmt: skip
 
 
 def _fans(t: Tensor) -> tuple[float, float]:

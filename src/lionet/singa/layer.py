@@ -1,10 +1,38 @@
 """SINGA's layers. Each makes its parameters at its first call, from the shape of its input."""
 
+from lionet.singa._layers.base import Layer
+from lionet.singa._layers.dense import Embedding, Gemm, Linear
+from lionet.singa._layers.plain import (
+    Add,
+    BinaryCrossEntropy,
+    Cat,
+    CrossEntropy,
+    Dropout,
+    Flatten,
+    MeanSquareError,
+    ReLU,
+    Reshape,
+    Sigmoid,
+    SoftMax,
+    SoftMaxCrossEntropy,
+)
+from lionet.singa._layers.recurrent import LSTM, RNN, CudnnRNN, RNN_Base
+from lionet.singa._layers.windows import (
+    AvgPool1d,
+    AvgPool2d,
+    BatchNorm2d,
+    Conv2d,
+    MaxPool1d,
+    MaxPool2d,
+    Pooling2d,
+    SeparableConv2d,
+)
+
 __all__ = [
-    *("Layer", "Embedding", "Gemm", "Linear", "CudnnRNN", "LSTM", "RNN", "RNN_Base"),
-    *("BatchNorm2d", "Conv2d", "SeparableConv2d", "AvgPool1d", "AvgPool2d", "MaxPool1d", "MaxPool2d", "Pooling2d"),
-    *("Add", "Cat", "Dropout", "Flatten", "ReLU", "Reshape", "Sigmoid", "SoftMax"),
-    *("BinaryCrossEntropy", "CrossEntropy", "MeanSquareError", "SoftMaxCrossEntropy"),
-]
+    "LSTM", "RNN", "Add", "AvgPool1d", "AvgPool2d", "BatchNorm2d", "BinaryCrossEntropy", "Cat", "Conv2d",
+    "CrossEntropy", "CudnnRNN", "Dropout", "Embedding", "Flatten", "Gemm", "Layer", "Linear", "MaxPool1d", "MaxPool2d",
+    "MeanSquareError", "Pooling2d", "RNN_Base", "ReLU", "Reshape", "SeparableConv2d", "Sigmoid", "SoftMax",
+    "SoftMaxCrossEntropy",
+]  # fmt: skip
 
 engine = "cudnn"  # of the classic layers

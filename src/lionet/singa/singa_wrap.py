@@ -12,15 +12,13 @@ from lionet.singa._raw import Operand, Raw, operand
 from lionet.singa._types import Native
 
 __all__ = [
-    *("SINGA_VERSION", "USE_CUDA", "USE_CUDNN", "USE_DIST", "USE_DNNL", "USE_OPENCL", "kFloat16", "kFloat32", "kInt"),
-    *("Tensor", "VecTensor", "Axpy", "Bernoulli", "Gaussian", "Uniform"),
-    *("__add__", "__div__", "__mul__", "__sub__", "Mult", "Pow"),
-    *("AddFloat", "DivFloat", "MultFloat", "PowFloat", "SubFloat", "GEFloat", "GTFloat", "LEFloat", "LTFloat"),
-    *("Abs", "Ceil", "Erf", "Exp", "Floor", "Log", "ReLU", "Round", "RoundE", "Sigmoid", "Sign", "Sqrt", "Square"),
-    *("SoftMax", "SumAll", "Tanh", "ConcatOn", "DefaultTranspose", "Reshape", "SliceOn", "Transpose"),
-    *("BatchNormHandle", "ConvHandle", "PoolingHandle", "CudnnBatchNormHandle", "CudnnConvHandle"),
-    *("CudnnPoolingHandle",),
-]
+    "SINGA_VERSION", "USE_CUDA", "USE_CUDNN", "USE_DIST", "USE_DNNL", "USE_OPENCL", "Abs", "AddFloat", "Axpy",
+    "BatchNormHandle", "Bernoulli", "Ceil", "ConcatOn", "ConvHandle", "CudnnBatchNormHandle", "CudnnConvHandle",
+    "CudnnPoolingHandle", "DefaultTranspose", "DivFloat", "Erf", "Exp", "Floor", "GEFloat", "GTFloat", "Gaussian",
+    "LEFloat", "LTFloat", "Log", "Mult", "MultFloat", "PoolingHandle", "Pow", "PowFloat", "ReLU", "Reshape", "Round",
+    "RoundE", "Sigmoid", "Sign", "SliceOn", "SoftMax", "Sqrt", "Square", "SubFloat", "SumAll", "Tanh", "Tensor",
+    "Transpose", "Uniform", "VecTensor", "__add__", "__div__", "__mul__", "__sub__", "kFloat16", "kFloat32", "kInt",
+]  # fmt: skip
 
 SINGA_VERSION = 5100
 USE_DNNL = 1  # which tells programs that the CPU has convolutions

@@ -14,18 +14,17 @@ from lionet.singa import _formulas, _types
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
 from lionet.singa._raw import Raw, moved, operand
 from lionet.singa._tensor import Tensor, native, vector_for, wrap
-from lionet.singa._types import Native
+from lionet.singa._types import Native, float16, float32, int32
 from lionet.singa.device import Device
 
 __all__ = [
-    *("PlaceHolder", "Tensor", "float16", "float32", "int32", "product", "sizeof"),
-    *("from_numpy", "from_raw_tensor", "from_raw_tensors", "to_host", "to_numpy", "copy_data_to_from"),
-    *("ones", "ones_like", "random", "zeros", "zeros_like", "bernoulli", "gaussian", "uniform"),
-    *("concatenate", "contiguous", "repeat", "reshape", "transpose"),
-    *("abs", "ceil", "exp", "log", "pow", "sigmoid", "sign", "softmax", "sqrt", "square", "tanh"),
-    *("add", "div", "eltwise_mult", "sub", "eq", "ge", "gt", "le", "lt", "add_column", "add_row", "axpy"),
-    *("average", "sum", "sum_columns", "sum_rows", "einsum", "mult", "tensordot"),
-]
+    "PlaceHolder", "Tensor", "abs", "add", "add_column", "add_row", "average", "axpy", "bernoulli", "ceil",
+    "concatenate", "contiguous", "copy_data_to_from", "div", "einsum", "eltwise_mult", "eq", "exp", "float16",
+    "float32", "from_numpy", "from_raw_tensor", "from_raw_tensors", "gaussian", "ge", "gt", "int32", "le", "log", "lt",
+    "mult", "ones", "ones_like", "pow", "product", "random", "repeat", "reshape", "sigmoid", "sign", "sizeof",
+    "softmax", "sqrt", "square", "sub", "sum", "sum_columns", "sum_rows", "tanh", "tensordot", "to_host", "to_numpy",
+    "transpose", "uniform", "zeros", "zeros_like",
+]  # fmt: skip
 
 PlaceHolder = Tensor
 
