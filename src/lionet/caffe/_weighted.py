@@ -2,7 +2,6 @@
 
 import math
 
-from lionet._array.elementwise import where
 from lionet._array.operands import as_axis, as_float, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
@@ -10,7 +9,6 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._engine.ops import norms
-from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.views import filled
 from lionet._host.errors import ShapeError, UnsupportedError
 from lionet._host.interrupts import uninterrupted
@@ -107,7 +105,7 @@ class Embed(_Product):
         return as_count(self.layer.embed_param.input_dim, "input_dim"), self.outputs
 
     def run(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        rows = weight[CheckRange(range(len(weight)))(cast(x, dtypes.int64))]
+        rows = functional.embedding(cast(x, dtypes.int64), weight)
         return rows if bias is None else rows + bias
 
 
@@ -122,7 +120,7 @@ class PReLU(Kind):
         return [Blob(shape, filler_or(settings, "filler", value=0.25))]
 
     def run(self, x: Tensor, weight: Tensor) -> Tensor:
-        return where(x > 0, x, x * weight.reshape(-1, *[1] * (x.ndim - 2)))
+        return functional.prelu(x, weight)
 
 
 @kind("BatchNorm")

@@ -12,6 +12,7 @@ from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
+from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import Take
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_count, as_positive
@@ -77,12 +78,16 @@ def interpolate(
     if 0 in sizes:
         raise ShapeError(f"a scale_factor of {scale_factor} leaves no pixel of shape {x.shape}")
     check_size("interpolate", (*x.shape[:2], *sizes), dtypes.int64.itemsize)
-    if wanted is None:
-        return _nearest(x, sizes, steps, exact=mode == "nearest-exact")
+    x = x if wanted is None else as_float(x)
+    return resampled(x, sizes=sizes, steps=tuple(steps), mode=mode, align_corners=bool(align_corners))
 
-    x = as_float(x)
+
+@fused
+def resampled(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, align_corners: bool) -> Tensor:
+    if _AXES_OF_MODE[mode] is None:
+        return _nearest(x, sizes, steps, exact=mode == "nearest-exact")
     y = widened(alias(x))
-    for axis, (length, count, step) in enumerate(zip(old, sizes, steps, strict=True), 2):
+    for axis, (length, count, step) in enumerate(zip(x.shape[2:], sizes, steps, strict=True), 2):
         if align_corners:
             centres = np.linspace(0, length - 1, count)
         else:

@@ -1,0 +1,193 @@
+"""`onnx.export`."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from onnx import helper, numpy_helper
+
+from lionet._array.operands import as_axis, as_tensor
+from lionet._compile import trees
+from lionet._engine.core.context import context
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
+from lionet._host.files import replacing
+from lionet._host.interrupts import uninterrupted
+from lionet.data._disk import naming_failures
+from lionet.nn._members import device_of
+from lionet.onnx._export import naming
+from lionet.onnx._export.builder import type_code
+from lionet.onnx._export.free_axes import Axis, Group, Refused, Search
+from lionet.onnx._export.overlay import Length, SizeBound
+from lionet.onnx._export.recording import Subject, evaluating, lowered
+from lionet.onnx._export.translation import Translation
+
+EXTERNAL_BYTES = 2_000_000_000  # of weights, from which on they go to a file of their own: protobuf ends at 2 GiB
+_PAGE = 1 << 16  # weights start at multiples of this, so that runtimes can map them
+
+
+def export(
+    layer: Callable[..., Any],
+    inputs: Any,
+    path: str | os.PathLike[str],
+    *,
+    input_names: str | Sequence[str] | None = None,
+    output_names: str | Sequence[str] | None = None,
+    free_axes: Mapping[str, Mapping[int, str]] | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Write what `layer` computes in eval mode as an ONNX model.
+
+    `inputs` is an example: a tensor or an array, a tuple or list of arguments, or a dict of keyword arguments.
+    The model takes any batch size, and sequences of any length, where the network does. To choose the free axes
+    yourself, name them for each input, as in `free_axes={"input": {0: "batch", 2: "height", 3: "width"}}`.
+    """
+    if not callable(layer) or not isinstance(path, str | os.PathLike):
+        raise DTypeError("export takes a layer, an example of its inputs and a path, in that order")
+    if context.recorder is not None:
+        raise CaptureError("a layer cannot be exported inside a compiled function")
+    if not all(isinstance(text, str) for item in (metadata or {}).items() for text in item):
+        raise DTypeError("metadata maps strings to strings")
+    subject = _subject(layer, inputs)
+    with evaluating(layer):
+        first = subject.record()
+        usual = naming.input_names(layer, subject.structure, len(subject.example))
+        ins = naming.chosen(input_names, usual, (), "input_names")
+        usual = naming.output_names(layer, subject.result, len(first.graph.outputs))
+        outs = naming.chosen(output_names, usual, ins, "output_names")
+        search = Search(subject, first, lambda recordings: Translation(recordings, ins, outs))
+        names = (
+            _free_usual(search, subject, ins) if free_axes is None else _free_chosen(search, subject, ins, free_axes)
+        )
+
+    function = naming.unwrapped(layer)
+    axis_names = {_length(search, group): name for group, name in names.items()}
+    model, large = search.translation.finish(getattr(function, "__name__", type(function).__name__), axis_names)
+    helper.set_model_props(model, dict(metadata or {}))
+    _write(model, large, Path(path).expanduser().resolve())
+
+
+def model_of(
+    graph: Graph,
+    input_names: Sequence[str],
+    state: Mapping[Symbol, tuple[str, Tensor]],
+    output_names: Sequence[str],
+    name: str,
+) -> Any:
+    """The ModelProto of a recorded graph, at the sizes that it has. `state` has a name and a handle for each."""
+    model, large = Translation([lowered(graph, state)], input_names, output_names).finish(name, {})
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in large.items())
+    return model
+
+
+def _subject(layer: Callable[..., Any], inputs: Any) -> Subject:
+    if isinstance(inputs, Mapping):
+        ports = [getattr(port, "name", port) for port in naming.declared(layer, "inputs", len(inputs))]
+        arguments = (tuple(inputs[name] for name in ports), {}) if set(ports) == set(inputs) else ((), dict(inputs))
+    else:
+        arguments = (tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
+    leaves: list[Any] = []
+    structure = trees.flatten(arguments, leaves)
+    if not leaves:
+        raise ArgumentError(
+            f"the example must hold tensors or arrays, such as ln.zeros((1, 3, 32, 32)), not {inputs!r}"
+        )
+    return Subject(layer, structure, [as_tensor(leaf, device_of(layer)) for leaf in leaves])
+
+
+# Free axes
+
+
+def _length(search: Search, group: Group) -> Length:
+    return list(search.translation.inputs.values())[group[0].input].shape[group[0].axis]
+
+
+def _free_usual(search: Search, subject: Subject, inputs: Sequence[str]) -> dict[Group, str]:
+    """Each input's first axis, all axes of those that are no images, and those that an imported model has free."""
+    ports = naming.declared(subject.layer, "inputs", len(inputs))
+    shapes = [getattr(port, "shape", None) or () for port in ports]
+    said = {Axis(place, axis): length for place, shape in enumerate(shapes) for axis, length in enumerate(shape)}
+    axes = [Axis(place, axis) for place, x in enumerate(subject.example) for axis in range(x.ndim)]
+    seen: set[Axis] = set()
+    for axis in sorted(axes, key=lambda each: each.axis):
+        is_image = subject.example[axis.input].ndim > 3
+        if axis in seen or (axis.axis and is_image and isinstance(said.get(axis, 0), int)):
+            continue
+        try:
+            with contextlib.suppress(Refused):
+                group = search.group_of(axis)
+                seen.update(group)
+                search.free(group)
+        except SizeBound as error:
+            message = f"axis {axis.axis} of {inputs[axis.input]!r} is fixed at {search.length(axis)}: {error}"
+            warnings.warn(f"in the exported model, {message}", stacklevel=3)
+
+    lengths = [_length(search, group) for group in search.groups]
+    batch = search.translation.batch
+    if batch not in lengths:
+        batch = next((_length(search, group) for group in search.groups if group[0].axis == 0), None)
+    stems = [
+        said[group[0]] if isinstance(said.get(group[0]), str) else "batch" if length == batch else "length"
+        for group, length in zip(search.groups, lengths, strict=True)
+    ]
+    return dict(zip(search.groups, naming.distinct(stems), strict=True))
+
+
+def _free_chosen(
+    search: Search, subject: Subject, inputs: list[str], chosen: Mapping[str, Mapping[int, str]]
+) -> dict[Group, str]:
+    groups: dict[str, Group] = {}
+    for name, axes in chosen.items():
+        if name not in inputs or not isinstance(axes, Mapping):
+            raise ArgumentError(
+                f"free_axes maps some of the inputs {inputs} to dicts like {{0: 'batch'}}, not {name!r}"
+            )
+        place = inputs.index(name)
+        for axis, label in axes.items():
+            groups[str(label)] = (*groups.get(str(label), ()), Axis(place, as_axis(axis, subject.example[place].ndim)))
+    for label, group in groups.items():
+        if len(lengths := {search.length(axis) for axis in group}) > 1:
+            raise ArgumentError(f"the axes named {label!r} have different lengths in the example: {sorted(lengths)}")
+        try:
+            search.free(group)
+        except SizeBound as error:
+            raise UnsupportedError(f"the axis {label!r} cannot be free: {error}") from None
+    return {group: label for label, group in groups.items()}
+
+
+# Writing
+
+
+def _write(model: Any, large: dict[str, Array], path: Path) -> None:
+    weights = path.with_name(f"{path.name}.data")
+    with naming_failures("write", path), contextlib.ExitStack() as renames:
+        temporary = renames.enter_context(replacing(path))
+        if sum(array.nbytes for array in large.values()) < EXTERNAL_BYTES:
+            while large:  # one at a time, so that memory holds one copy
+                name = next(iter(large))
+                model.graph.initializer.append(numpy_helper.from_array(large.pop(name), name))
+        else:
+            with renames.enter_context(replacing(weights)).open("wb") as file:
+                for name, array in large.items():
+                    file.seek(-(file.tell() // -_PAGE) * _PAGE)
+                    stored = model.graph.initializer.add(name=name, data_type=type_code(array.dtype), dims=array.shape)
+                    stored.data_location = stored.EXTERNAL
+                    for key, value in (("location", weights.name), ("offset", file.tell()), ("length", array.nbytes)):
+                        stored.external_data.add(key=key, value=str(value))
+                    file.write(array.tobytes())
+                _flush(file)
+        with temporary.open("wb") as file:
+            file.write(model.SerializeToString())
+            _flush(file)
+        with uninterrupted():
+            renames.close()
+
+
+def _flush(file: Any) -> None:
+    file.flush()
+    os.fsync(file.fileno())

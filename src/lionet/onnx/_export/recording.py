@@ -1,0 +1,137 @@
+"""Recording a layer as a graph of the ops that have rules, and leaving the layer as it was."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from lionet import nn
+from lionet._compile import trees
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.dispatch import apply
+from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core.recording import Recording
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape, Spec
+from lionet._engine.ops.composite import Composite
+from lionet._host.errors import ArgumentError, UnsupportedError
+from lionet.nn._members import members, named_state
+from lionet.onnx._export.overlay import Recorded
+from lionet.onnx._export.rules import rule_for, substitute_for
+
+
+class Subject:
+    """A layer or a function, and the example that it is called with."""
+
+    def __init__(self, layer: Callable[..., Any], structure: Any, example: Sequence[Tensor]) -> None:
+        self.layer = layer
+        self.structure = structure  # of the arguments and the keyword arguments
+        self.example = example
+        self.result: Any = None  # the structure of what it gave for the example
+
+    def record(self, shapes: Sequence[Shape] | None = None) -> Recorded:
+        recording, values = Recording(), [x._read() for x in self.example]
+        specs = values if shapes is None else [Spec(shape, x.dtype) for shape, x in zip(shapes, values, strict=True)]
+        inputs = (Tensor._of(recording.argument(spec, x.device)) for spec, x in zip(specs, values, strict=True))
+        positional, named = trees.unflatten(self.structure, inputs)
+        results: list[Any] = []
+        with _attributes_kept(self.layer, recording), changed(recorder=recording, taping=False, scope=""):
+            try:
+                result = trees.flatten(self.layer(*positional, **named), results)
+                if not results or not all(isinstance(each, Tensor) for each in results):
+                    raise ArgumentError("only a layer that gives tensors can be exported")
+                recording.graph.outputs = [recording.read(each) for each in results]
+            finally:
+                recording.close()
+        self.result = result if shapes is None else self.result
+        names = {id(item): name for name, item in reversed(named_state(members(self.layer)).items())}
+        handles = zip(recording.graph.state, recording.handles, strict=True)
+        return lowered(recording.graph, {symbol: (names.get(id(handle), ""), handle) for symbol, handle in handles})
+
+
+@contextmanager
+def evaluating(root: object) -> Iterator[None]:
+    """Eval mode for a block. A layer that is made meanwhile gets the mode that the one around it had."""
+    layers = [item for _, item in members(root) if isinstance(item, nn.Layer)]
+    modes = {id(layer): layer.training for layer in layers}
+    try:
+        if layers:
+            layers[0].eval()
+        yield
+    finally:
+        for layer in layers:
+            layer.train(modes[id(layer)])  # outer ones come first, so each has the last word on itself
+
+
+@contextmanager
+def _attributes_kept(root: object, recording: Recording) -> Iterator[None]:
+    """Undo what a call stores on layers, such as a cached mask, but not what their `initialize` makes."""
+    copies: dict[int, tuple[Any, Any]] = {}
+
+    def note(start: object) -> None:
+        for _, item in members(start):
+            container: Any = vars(item) if isinstance(item, nn.Layer) else item
+            if isinstance(container, list | dict):
+                copies[id(container)] = container, container.copy()
+
+    note(root)
+    recording.on_set_up = note
+    try:
+        yield
+    finally:
+        for container, copy in copies.values():
+            container.clear()
+            container.update(copy) if isinstance(container, dict) else container.extend(copy)
+
+
+def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Recorded:
+    """The graph with its state as constants, and with other ops in the place of those that have no rule."""
+    needed = _needed(graph)[1]
+    if changing := [state[symbol][0] for symbol in graph.updates if symbol in needed]:
+        what = ", ".join(filter(None, changing)) or "a counter, as random numbers do"
+        raise UnsupportedError(f"a model cannot keep anything between calls, but even in eval mode this changes {what}")
+    values: dict[Symbol, Any] = graph.constants | {symbol: state[symbol][1]._value for symbol in graph.state}
+    recorded = Recorded(
+        Graph(graph.arguments, [], values, graph.nodes, graph.outputs),
+        {symbol: name for symbol, (name, _) in state.items()},
+    )
+    while True:
+        nodes, needed = _needed(recorded.graph)
+        plans = [_replacement(node, needed) for node in nodes]
+        if not any(plans):
+            return recorded
+        recorded = _replayed(recorded, nodes, plans)
+
+
+def _needed(graph: Graph) -> tuple[list[Node], set[Symbol]]:
+    needed, nodes = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+            nodes.append(node)
+    return nodes[::-1], needed
+
+
+def _replacement(node: Node, needed: set[Symbol]) -> Callable[..., Any] | None:
+    if substitute := substitute_for(node):
+        return substitute
+    rule = rule_for(node)
+    if isinstance(node.op, Composite) and not (rule and needed.isdisjoint(node.outputs[rule.outputs(node.op) :])):
+        return lambda op, *inputs: op.expand(inputs)
+    return None
+
+
+def _replayed(recorded: Recorded, nodes: list[Node], plans: list[Callable[..., Any] | None]) -> Recorded:
+    old, recording = recorded.graph, Recording()
+    renamed = {symbol: recording.argument(Spec(symbol.shape, symbol.dtype), symbol.device) for symbol in old.arguments}
+    for symbol, value in old.constants.items():  # each its own, since two weights may start from one value
+        renamed[symbol] = recording._input(Spec(symbol.shape, symbol.dtype), symbol.device)
+        recording.graph.constants[renamed[symbol]] = value
+    with changed(recorder=recording, taping=False, scope=""):
+        for node, plan in zip(nodes, plans, strict=True):
+            context.scope = node.scope
+            inputs = [Tensor._of(renamed[symbol]) for symbol in node.inputs]
+            results = plan(node.op, *inputs) if plan else apply(node.op, *inputs, device=node.outputs[0].device)
+            results = [results] if isinstance(results, Tensor) else results
+            renamed.update(zip(node.outputs, map(recording.read, results), strict=True))
+    recording.graph.outputs = [renamed[symbol] for symbol in old.outputs]
+    return Recorded(recording.graph, {renamed[symbol]: name for symbol, name in recorded.names.items()})

@@ -1,0 +1,150 @@
+"""Ops on single elements, and the activations."""
+
+from typing import Any
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.ir import Symbol
+from lionet._engine.ops import arithmetic, functions, logic
+from lionet._engine.ops.elementwise import Cast, Copy, Position, Where
+from lionet._engine.ops.lookup import CheckRange
+from lionet._engine.ops.reductions import Sum
+from lionet.nn import _formulas
+from lionet.onnx._export.builder import Builder, Form
+from lionet.onnx._export.overlay import Operand, Step, as_length, product
+from lionet.onnx._export.rules.arrays import only_number, reduced
+from lionet.onnx._export.rules.layers import biased_conv_transpose
+from lionet.onnx._export.rules.table import Result, function_of, rule, settings
+
+_OPERATORS: dict[object, str] = {
+    **{op: op.__name__ for op in functions.Function.__subclasses__() if op not in (functions.Expm1, functions.Log1p)},
+    **{op: op.__name__ for op in (arithmetic.Abs, arithmetic.Relu, arithmetic.Sign)},
+    **{op: op.__name__ for op in (arithmetic.Floor, arithmetic.Ceil, arithmetic.Round)},
+    arithmetic.Subtract: "Sub",
+    arithmetic.Multiply: "Mul",
+    arithmetic.Power: "Pow",
+    arithmetic.Maximum: "Max",
+    arithmetic.Minimum: "Min",
+    arithmetic.Negative: "Neg",
+    logic.Equal: "Equal",
+    logic.Less: "Less",
+    logic.LessEqual: "LessOrEqual",
+    Where: "Where",
+}
+_LOGIC: dict[object, str] = {logic.And: "And", logic.Or: "Or", logic.Xor: "Xor", logic.Invert: "Not"}
+
+
+@rule(*_OPERATORS)
+def _namesake(b: Builder, step: Step, *xs: Operand) -> Result:
+    return b.add(_OPERATORS[type(step.op)], *xs)
+
+
+@rule(arithmetic.Add)
+def _add(b: Builder, step: Step, x: Operand, other: Operand) -> Result:
+    return biased_conv_transpose(b, x, other) or b.add("Add", x, other)
+
+
+@rule(*_LOGIC)
+def _logic(b: Builder, step: Step, *xs: Operand) -> Result:
+    return b.add("Bitwise" * (xs[0].dtype != dtypes.bool_) + _LOGIC[type(step.op)], *xs)
+
+
+@rule(Copy, CheckRange, is_sized=True)
+def _unchanged(b: Builder, step: Step, x: Operand) -> Result:
+    return b.name(x)
+
+
+@rule(Position, is_sized=True)
+def _position(b: Builder, step: Step) -> Result:
+    count = product(step.outputs[0].shape)
+    return [Form(b.positions(count), (count,))]
+
+
+@rule(Cast)
+def _cast(b: Builder, step: Step, x: Operand) -> Result:
+    dtype = step.op.dtype
+    if not (dtypes.is_float(x.dtype) and dtype in dtypes.INTEGERS):
+        return b.cast(x, dtype)
+    # ONNX leaves open what becomes of NaN, and of numbers that the type cannot hold.
+    real, (low, high) = dtypes.working(x.dtype), dtypes.limits(dtype)
+    wide = b.cast(x, real)
+    number = b.add("Where", b.add("IsNaN", wide), b.constant(0, real), wide)
+    whole = b.cast(b.add("Max", number, b.constant(low, real)), dtype)
+    return b.add("Where", b.add("Less", number, b.constant(high, real)), whole, b.constant(high, dtype))
+
+
+@rule(arithmetic.Divide)
+def _divide(b: Builder, step: Step, x: Operand, divisor: Operand) -> Result:
+    """A sum over its count is a mean."""
+    total = x.made_by(Sum)
+    if total and divisor.source.values and not divisor.source.name and not divisor.source.shape and not divisor.shape:
+        (terms,), axes = total.inputs, total.op.axes
+        counts = [float(each) for each in divisor.source.arrays()]
+        if all(map(float.is_integer, counts)):
+            count = as_length(map(int, counts))
+            if count == product(terms.shape[axis] for axis in axes) and count != 0:
+                if terms.ndim == 4 and axes == (2, 3) and terms.dtype != dtypes.float64:
+                    return [Form(b.add("GlobalAveragePool", terms), x.source.shape)]
+                return reduced(b, "ReduceMean", terms, axes)
+    return b.add("Div", x, divisor)
+
+
+@rule(arithmetic.Remainder, arithmetic.FloorDivide)
+def _remainder(b: Builder, step: Step, x: Operand, divisor: Operand) -> Result:
+    zero = b.constant(0, x.dtype)
+    if dtypes.is_float(x.dtype):  # of floats ONNX has only the remainder with the sign of `x`
+        rest = b.add("Mod", x, divisor, fmod=1)
+        is_opposite = b.add("Less", b.add("Mul", b.add("Sign", rest), b.add("Sign", divisor)), zero)
+        return b.add("Where", is_opposite, b.add("Add", rest, divisor), rest)
+    is_zero = None if only_number(divisor) else b.add("Equal", divisor, zero)
+    safe = divisor if is_zero is None else b.add("Where", is_zero, b.constant(1, x.dtype), divisor)
+    rest = b.add("Mod", x, safe)
+    if isinstance(step.op, arithmetic.Remainder):
+        return rest
+    quotient = b.add("Div", b.add("Sub", x, rest), safe)
+    return quotient if is_zero is None else b.add("Where", is_zero, zero, quotient)
+
+
+# Activations. Runtimes lack most of them for float64, which is therefore spelled out.
+
+
+def _not_double(_: Any, x: Symbol, *others: Symbol) -> bool:
+    return x.dtype != dtypes.float64
+
+
+def _activation(formula: Any, operator: str, **attributes: Any) -> None:
+    rule(function_of(formula), when=_not_double)(lambda b, step, x: b.add(operator, x, **attributes))
+
+
+_activation(_formulas.gelu, "Gelu")
+_activation(_formulas.tanh_gelu, "Gelu", approximate="tanh")
+_activation(_formulas.hardsigmoid, "HardSigmoid", alpha=1 / 6, beta=0.5)
+_activation(_formulas.hardswish, "HardSwish")
+
+
+@rule(function_of(_formulas.relu6))
+def _relu6(b: Builder, step: Step, x: Operand) -> Result:
+    return b.add("Clip", x, b.constant(0, x.dtype), b.constant(6, x.dtype))
+
+
+@rule(function_of(_formulas.leaky_relu), when=_not_double)
+def _leaky_relu(b: Builder, step: Step, x: Operand) -> Result:
+    return b.add("LeakyRelu", x, alpha=float(settings(step.op)["slope"]))
+
+
+@rule(function_of(_formulas.elu), when=_not_double)
+def _elu(b: Builder, step: Step, x: Operand) -> Result:
+    alpha, scale = (float(settings(step.op)[name]) for name in ("alpha", "scale"))
+    return b.add("Elu", x, alpha=alpha) if scale == 1 else b.add("Selu", x, alpha=alpha, gamma=scale)
+
+
+@rule(function_of(_formulas.softplus), when=_not_double)
+def _softplus(b: Builder, step: Step, x: Operand) -> Result:
+    if (beta := settings(step.op)["beta"]) == 1:
+        return b.add("Softplus", x)
+    factor = b.constant(beta, x.dtype)
+    return b.add("Div", b.add("Softplus", b.add("Mul", x, factor)), factor)
+
+
+@rule(function_of(_formulas.prelu), when=_not_double)
+def _prelu(b: Builder, step: Step, x: Operand, slope: Operand) -> Result:
+    return b.add("PRelu", x, slope)
