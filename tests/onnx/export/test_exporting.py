@@ -1,0 +1,154 @@
+"""What `onnx.export` promises of files, names, free axes and the layer itself."""
+
+import numpy as np
+import onnx
+import pytest
+from support.caffe_files import CAFFE, DATA, in_opencv, needs_shared
+from support.compare import assert_close
+from support.exported import Exported, drawn
+
+import lionet as ln
+from lionet import nn
+from lionet.onnx._export import exporting
+
+pytestmark = pytest.mark.usefixtures("reference")
+
+
+def looped(x):
+    return sum(x[:, step] for step in range(x.shape[1]))
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (looped, "Python loop"),
+        (lambda x: x * 2 if x.shape[1] > 1000 else x + 2, "other steps"),
+        (lambda x: x * (3 if x.shape[1] == 1 else 2), "no simple function"),
+        (lambda x: x * np.sin(np.arange(x.shape[1])), "NumPy computes"),
+        (lambda x: x * (x.shape[1] % 3), "no simple function"),
+        (lambda x: ln.nn.functional.leaky_relu(x, x.shape[1]), "settings change"),
+    ],
+)
+def test_an_axis_that_cannot_be_followed_stays_fixed_and_says_so(function, cause, tmp_path):
+    path = tmp_path / "model.onnx"
+    with pytest.warns(UserWarning, match=f"axis 1 of 'input' is fixed at 6: .*{cause}"):
+        ln.onnx.export(function, drawn(2, 6), path)
+    assert Exported(path).inputs == {"input": ["batch", 6]}
+    Exported(path).check(function, ln.tensor(drawn(5, 6)))
+    with pytest.raises(ln.UnsupportedError, match=f"'steps' cannot be free: .*{cause}"):
+        ln.onnx.export(function, drawn(2, 6), path, free_axes={"input": {1: "steps"}})
+
+
+def test_a_squeeze_that_would_take_the_batch_keeps_it_fixed(tmp_path):
+    with pytest.warns(UserWarning, match="axis 0 of 'input' is fixed at 2: .*squeeze"):
+        ln.onnx.export(nn.Sequential(nn.Linear(1), ln.squeeze), drawn(2, 6), tmp_path / "model.onnx")
+
+
+def test_images_of_any_size_on_request(exported):
+    down = nn.Conv2d(4, 3, stride=2, padding="same"), nn.MaxPool2d(3, stride=2, ceil_mode=True)
+    net = nn.Sequential(*down, nn.Upsample(scale_factor=2), nn.ConvTranspose2d(2, 4, stride=2), nn.GroupNorm(1))
+    names = {"input_names": "image", "output_names": ["mask"], "metadata": {"by": "me"}}
+    model = exported(net, drawn(1, 3, 16, 16), free_axes={"image": {0: "n", 2: "h", -1: "w"}}, **names)
+    assert model.inputs == {"image": ["n", 3, "h", "w"]}
+    assert model.outputs["mask"][:2] == ["n", 2]
+    assert model.session.get_modelmeta().custom_metadata_map == {"by": "me"}
+    model.check(net, drawn(2, 3, 23, 42))
+    assert exported(net, drawn(1, 3, 16, 16), free_axes={}).inputs == {"input": [1, 3, 16, 16]}
+
+
+class Remembering(nn.Layer):
+    def __init__(self):
+        self.norm, self.seen = nn.BatchNorm1d().eval(), []
+
+    def initialize(self, x):
+        self.late = nn.Dropout(0.5)
+
+    def forward(self, x):
+        self.last = x
+        self.seen.append(x)
+        return self.late(self.norm(x))
+
+
+def test_the_layer_is_left_as_it_was_but_set_up(exported):
+    net = Remembering()
+    model = exported(ln.compile(net), drawn(2, 3))
+    assert (net.training, net.norm.training, net.late.training) == (True, False, True)
+    assert not net.seen
+    assert not hasattr(net, "last")
+    assert net.norm.running_mean.shape == (3,)
+    model.check(net.eval(), drawn(4, 3))
+
+
+def test_a_shared_weight_is_written_once_and_keywords_name_inputs(tmp_path):
+    dense = nn.Linear(3)
+    ln.onnx.export(nn.Sequential(dense, nn.Tanh(), dense), {"x": drawn(2, 3)}, tmp_path / "model.onnx")
+    model = Exported(tmp_path / "model.onnx")
+    assert [each.name for each in model.model.graph.initializer] == ["0.weight", "0.bias"]
+    assert list(model.inputs) == ["x"]
+
+
+class Counting(nn.Layer):
+    def __init__(self):
+        self.calls = nn.State(0.0)
+
+    def forward(self, x):
+        self.calls.assign(self.calls + 1)
+        return x * self.calls
+
+
+@pytest.mark.parametrize(
+    ("layer", "inputs", "options", "error", "cause"),
+    [
+        (Counting, drawn(2), {}, ln.UnsupportedError, "changes calls"),
+        (lambda: lambda x: x + ln.random.normal(x.shape), drawn(2), {}, ln.UnsupportedError, "random numbers"),
+        (lambda: lambda x: x if x.sum() > 0 else -x, drawn(2), {}, ln.CaptureError, "branched on the value"),
+        (lambda: lambda x: None, drawn(2), {}, ln.ArgumentError, "gives tensors"),
+        (nn.ReLU, (1, 3, 8, 8), {}, ln.ArgumentError, "must hold tensors or arrays"),
+        (nn.ReLU, drawn(2), {"input_names": ["a", "b"]}, ln.ArgumentError, "each of 1 tensors"),
+        (nn.ReLU, drawn(2), {"output_names": "input"}, ln.ArgumentError, "a name of its own"),
+        (nn.ReLU, drawn(2), {"free_axes": {"x": {0: "n"}}}, ln.ArgumentError, "some of the inputs"),
+        (nn.ReLU, drawn(2, 3), {"free_axes": {"input": {0: "n", 1: "n"}}}, ln.ArgumentError, "different lengths"),
+        (lambda: nn.Linear(2), drawn(2, 3), {"free_axes": {"input": {1: "n"}}}, ln.UnsupportedError, "no other size"),
+    ],
+)
+def test_a_refusal_names_its_cause_and_keeps_the_old_file(layer, inputs, options, error, cause, tmp_path):
+    (tmp_path / "model.onnx").write_text("old")
+    with pytest.raises(error, match=cause):
+        ln.onnx.export(layer(), inputs, tmp_path / "model.onnx", **options)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_missing_folder_is_named(tmp_path):
+    with pytest.raises(ln.DataError, match=r"cannot write .*nowhere"):
+        ln.onnx.export(nn.ReLU(), drawn(2), tmp_path / "nowhere" / "model.onnx")
+
+
+def test_large_weights_go_to_a_file_of_their_own(exported, monkeypatch):
+    monkeypatch.setattr(exporting, "EXTERNAL_BYTES", 10_000)
+    net = nn.Sequential(nn.Linear(70), nn.Linear(50))
+    model = exported(net, drawn(1, 60))
+    assert sorted(path.name for path in model.path.parent.iterdir()) == ["model.onnx", "model.onnx.data"]
+    assert model.path.stat().st_size < 2000
+    onnx.checker.check_model(model.path, full_check=True)
+    model.check(net, drawn(3, 60))
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "shape"), [("cifar10_quick_v1", (3, 32, 32)), ("mtcnn_det2", (3, 24, 24))])
+def test_caffe_models(name, shape, exported):
+    files = CAFFE / f"{name}.prototxt", CAFFE / f"{name}.caffemodel"
+    net = ln.caffe.load(*files)
+    model = exported(net, drawn(1, *shape))
+    assert (list(model.inputs), list(model.outputs)) == (["data"], net.outputs)
+    for got, expected in zip(model(drawn(3, *shape)), in_opencv(*files, drawn(3, *shape), net.outputs), strict=True):
+        assert_close(got, expected, tolerance=1e-5)
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "shape"), [("mnist", (1, 28, 28)), ("ultraface_slim320", (3, 240, 320))])
+def test_imported_models(name, shape, exported):
+    original, x = Exported(DATA / "onnx" / f"{name}.onnx"), drawn(2, *shape)
+    model = exported(ln.onnx.load(original.path), x[:1])
+    assert (list(model.inputs), list(model.outputs)) == (list(original.inputs), list(original.outputs))
+    for got, expected in zip(model(x), original(x[1:]), strict=True):
+        assert_close(got[1:], expected, tolerance=1e-5)
