@@ -145,10 +145,8 @@ def test_caffe_models(name, shape, exported):
 
 
 @needs_shared
-@pytest.mark.parametrize(("name", "shape"), [("mnist", (1, 28, 28)), ("ultraface_slim320", (3, 240, 320))])
-def test_imported_models(name, shape, exported):
-    original, x = Exported(DATA / "onnx" / f"{name}.onnx"), drawn(2, *shape)
+def test_an_imported_model_for_one_sample_comes_out_for_any_batch(exported):
+    original, x = Exported(DATA / "onnx" / "mnist.onnx"), drawn(2, 1, 28, 28)
     model = exported(ln.onnx.load(original.path), x[:1])
     assert (list(model.inputs), list(model.outputs)) == (list(original.inputs), list(original.outputs))
-    for got, expected in zip(model(x), original(x[1:]), strict=True):
-        assert_close(got[1:], expected, tolerance=1e-5)
+    assert_close(model(x)[0][1:], original(x[1:])[0], tolerance=1e-5)

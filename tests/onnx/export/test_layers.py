@@ -83,8 +83,8 @@ def test_layers_become_the_operators_that_people_know(make, shape, operators, ex
     ("name", "side", "classes"),
     [
         *((name, 28, 10) for name in ("mlp", "cnn")),
-        *((name, 32, 10) for name in ("alexnet-cifar", "resnet-cifar", "resnet20", "vgg11_bn", "resnet18")),
-        *((name, 32, 7) for name in ("resnet50", "preact_resnet50", "densenet121", "mobilenet", "mobilenet_v2")),
+        *((name, 32, 10) for name in ("alexnet-cifar", "resnet-cifar", "vgg-cifar", "resnet18")),
+        *((name, 32, 7) for name in ("vgg11", "preact_resnet50", "densenet121", "mobilenet", "mobilenet_v2")),
         ("alexnet", 67, 7),
         ("googlenet", 64, 7),
         ("xception", 71, 7),
@@ -93,11 +93,16 @@ def test_layers_become_the_operators_that_people_know(make, shape, operators, ex
     ],
 )
 def test_zoo_families(name, side, classes, exported):
-    net = zoo.create(name, classes)
-    model = exported(net, drawn(1, 3, side, side))
+    net, x = zoo.create(name, classes).eval(), drawn(2, 3, side, side)
+    assert np.isfinite(net(x[:1]).numpy()).all()
+    for weight in (each for each in net.parameters().values() if each.ndim > 1):  # so that the input tells at the end
+        weight.assign(weight * float(np.sqrt(2 / weight[0].size) / weight[:8].numpy().std()))
+    model = exported(net, x[:1])
     assert (model.inputs, model.outputs) == ({"input": ["batch", 3, side, side]}, {"output": ["batch", classes]})
     assert "Shape" not in model.operators
-    model.check(net.eval(), drawn(2, 3, side, side), tolerance=1e-4)
+    model.check(net, x, tolerance=1e-4)
+    (scores,) = model(x)
+    assert np.ptp(scores, axis=0).max() > 1e-3 * np.abs(scores).max()
 
 
 @pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRU])

@@ -135,6 +135,8 @@ class Overlay:
         self.outputs = [self._operand(symbols) for symbols in outputs]
 
     def _operand(self, symbols: _Symbols) -> Operand:
+        if len({symbol.dtype for symbol in symbols}) > 1:
+            raise SizeBound("a tensor's type changes")
         return Operand(self._sources[_roots(symbols)], _shape([symbol.shape for symbol in symbols]))
 
     def _add(self, roots: _Symbols) -> list[_Symbols]:
@@ -181,8 +183,6 @@ def _shape(shapes: Sequence[Shape]) -> Lengths:
 
 
 def _source_like(symbols: _Symbols, step: Step | None = None) -> Source:
-    if len({symbol.dtype for symbol in symbols}) > 1:
-        raise SizeBound("a tensor's type changes")
     return Source(_shape([symbol.shape for symbol in symbols]), symbols[0].dtype, step)
 
 
