@@ -186,6 +186,16 @@ class _Writer:
         joined = [f"ln.concat([{x}, {other}], {axis})", f"ln.concat([{other}.relu(), {x} * 2, {other}], {axis})"]
         self.let(self.pick([*joined, f"ln.pad({x}, {widths})", f"ln.roll({x}, {self.number(1, 3)}, {axis})"]))
 
+    def growth(self):
+        """Join a tensor with something made from it."""
+        x = self.with_axes()
+        self.pick([self.elementwise, self.normalisation, self.softmax, self.lookup, self.product])()
+        shape, new = self.shape(x), self.values[-1]
+        if len(self.shape(new)) == len(shape):
+            differing = [axis for axis, length in enumerate(self.shape(new)) if length != shape[axis]]
+            if len(differing) < 2:
+                self.let(f"ln.concat([{x}, {new}], {self.pick(differing or range(len(shape)))})")
+
     def reduction(self):
         x = self.with_axes()
         shape = self.shape(x)
@@ -314,9 +324,10 @@ class _Writer:
         if self.chance(0.3):
             self.let(f"{self.pick(weights)} * 2")  # read after its update
 
-    def finish(self, length):
+    def finish(self, length, joins):
         kinds = [self.elementwise] * 4 + [self.view] * 3 + [self.reduction, self.product, self.stateful] * 2
         kinds += [self.join, self.softmax, self.lookup, self.write, self.normalisation]
+        kinds += [self.join, self.growth] * joins
         if self.chance(0.5):
             self.images()
             kinds += [self.convolution] * 8 + [self.pooling] * 3
@@ -331,9 +342,9 @@ class _Writer:
         return self.program
 
 
-def random_program(seed, length=None):
-    """The program for a seed, with about `length` operations."""
-    return _Writer(seed).finish(length)
+def random_program(seed, length=None, joins=0):
+    """The program for a seed, with about `length` operations. With `joins`, more of them are concatenations."""
+    return _Writer(seed).finish(length, joins)
 
 
 def run_program(program, device, dtype, *, compiled, steps=3, **options):
@@ -357,9 +368,9 @@ def _error(got, expected):
     return np.abs(got - expected).max(initial=0) / (1 + np.abs(expected).max(initial=0))
 
 
-def check_program(seed, device="cpu", *, dtype=ln.float32, length=None, compiled=True, **options):
+def check_program(seed, device="cpu", *, dtype=ln.float32, length=None, joins=0, compiled=True, **options):
     """Compare a random program on `device` with its eager run on the reference device. Options go to `run_program`."""
-    program = random_program(seed, length)
+    program = random_program(seed, length, joins)
     try:
         steps = {"steps": options.pop("steps", 3)}
         expected = run_program(program, "reference", dtype, compiled=False, **steps)
