@@ -127,14 +127,13 @@ def adaptive_avg_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
         return x.mean((2, 3), keepdims=True)
     if height % rows == 0 and width % columns == 0:
         return avg_pool2d(x, (height // rows, width // columns))
-    y = _formulas.widened(x)
+    y, shares = _formulas.widened(x), np.ones(())
     for axis, count in enumerate(size, 2):
-        if count != x.shape[axis]:
-            places, counted = _adaptive_windows(x.shape[axis], count)
-            taps = where(along_axis(counted.ravel(), y, axis), taken_along(y, axis, places.ravel()), 0)
-            sums = taps.reshape(*y.shape[:axis], *places.shape, *y.shape[axis + 1 :]).sum(axis + 1)
-            y = sums / along_axis(counted.sum(1), y, axis)
-    return cast(y, x.dtype)
+        places, counted = _adaptive_windows(x.shape[axis], count)
+        if x.shape[axis] % count:  # lay the windows side by side, with zeros to fill the short ones
+            y = where(along_axis(counted.ravel(), y, axis), taken_along(y, axis, places.ravel()), 0)
+        shares = np.multiply.outer(shares, counted.mean(1))
+    return cast(avg_pool2d(y, (y.shape[2] // rows, y.shape[3] // columns)) / shares, x.dtype)
 
 
 def adaptive_max_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
