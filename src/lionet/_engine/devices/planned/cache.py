@@ -7,6 +7,8 @@ from pathlib import Path
 
 from lionet._host.files import replacing
 
+MOST_BYTES = 1 << 30
+WRITES_A_TRIM = 1024  # on average, counted over all processes
 _DIGEST_BYTES = 32
 
 
@@ -25,10 +27,13 @@ class DiskCache:
         return None
 
     def write(self, key: str, contents: bytes) -> None:
+        digest = _digest(key, contents)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds machine code
             with replacing(self.folder / key) as temporary:
-                temporary.write_bytes(_digest(key, contents) + contents)
+                temporary.write_bytes(digest + contents)
+            if int.from_bytes(digest) % WRITES_A_TRIM == 0:
+                self._trim()
         except OSError as error:
             if not self._has_warned:
                 self._has_warned = True
@@ -38,6 +43,20 @@ class DiskCache:
                     RuntimeWarning,
                     stacklevel=1,
                 )
+
+    def _trim(self) -> None:
+        """Delete the entries that have lain unused for longest, down to the limit."""
+        entries = []
+        for path in self.folder.iterdir():
+            with contextlib.suppress(OSError):  # another process may be trimming too
+                status = path.stat()
+                entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+        kept = 0
+        for _, size, path in sorted(entries, reverse=True):
+            kept += size
+            if kept > MOST_BYTES:
+                with contextlib.suppress(OSError):
+                    path.unlink()
 
 
 def _digest(key: str, contents: bytes) -> bytes:
