@@ -78,16 +78,21 @@ def model_file(path: Path) -> Path:
 def load(path: Path, name: str | None, device: Device) -> Saved:
     """A model's file, a checkpoint or a run's folder. Code runs only if the caller's `name` asks for it."""
     path = model_file(path)
+    model, card = rebuild(path, name, device)
+    if card.preprocessing is None:
+        raise DataError(
+            f"{path} does not say how its input is prepared: it was trained with a transform of your own, or with "
+            "a transform and no test data. Use it from Python, with model.load_state_dict(ln.load(path))."
+        )
+    return Saved(model, card, stored_preprocessing(card))
+
+
+def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Card]:
     card, weights = read_model(path, device)
     if name is None and card.name not in zoo.names():
         raise ArgumentError(
             f"{path} holds the weights of {card.name!r}, which is not in the zoo. Loading a file never runs code, "
             "so name what makes that model: --model FILE.py:FACTORY"
-        )
-    if card.preprocessing is None:
-        raise DataError(
-            f"{path} does not say how its input is prepared: it was trained with a transform of your own, or with "
-            "a transform and no test data. Use it from Python, with model.load_state_dict(ln.load(path))."
         )
     name = name or card.name
     model = find(name)[1].make(card.num_classes or len(card.classes)).to(device).eval()
@@ -97,7 +102,7 @@ def load(path: Path, name: str | None, device: Device) -> Saved:
         model.load_state_dict(weights)
     except (ArgumentError, ShapeError) as error:
         raise ArgumentError(f"{name} is not the model that {path} was saved from: {error.message}") from None
-    return Saved(model, card, stored_preprocessing(card))
+    return model, card
 
 
 def stored_preprocessing(card: Card) -> transforms.Compose | None:

@@ -1,0 +1,37 @@
+"""`lionet convert`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lionet._cli.parameters import new_file
+from lionet._engine.core import dtypes
+from lionet._engine.core.value import Spec
+from lionet._tools import convert as tool
+
+
+def _spec(text: str) -> Spec:
+    lengths, _, kind = text.lower().partition(":")
+    types = {str(dtype): dtype for dtype in dtypes.ALL} | {"": dtypes.float32}
+    words = re.split(r" *[x,] *", lengths.strip("()[] "))
+    if kind not in types or not all(re.fullmatch(r"[1-9][0-9]{0,9}", word) for word in words):
+        raise click.BadParameter(f"{text!r} is not a shape like 1,3,224,224, or one with a type like 1,16:int64")
+    return Spec(tuple(map(int, words)), types[kind])
+
+
+@click.command()
+@click.argument("source", metavar="IN")
+@click.argument("target", metavar="OUT", type=new_file)
+@click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="For a prototxt or a zoo name.")
+@click.option("--model", metavar="FILE.py:FACTORY", help="What makes a run's model, if it is not from the zoo.")
+@click.option("--output", "outputs", multiple=True, metavar="NAME", help="A value to cut at. May be repeated.")
+@click.option("--shape", "shapes", multiple=True, type=_spec, metavar="N,C,H,W[:TYPE]", help="Once for each input.")
+def convert(**flags: Any) -> None:
+    """Write the model IN as OUT, an .onnx or a .safetensors file.
+
+    IN is a run's folder, model or checkpoint; a zoo name, for its ImageNet weights; an .onnx file; a Caffe .prototxt
+    or .caffemodel, with the other beside it; or one of SINGA's files of weights.
+    """
+    tool.convert(tool.Request(**flags))

@@ -1,0 +1,156 @@
+"""`lionet convert`: from Caffe, ONNX, a run, the zoo or SINGA's weights to ONNX or safetensors."""
+
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lionet import nn, zoo
+from lionet._array.creation import zeros
+from lionet._checkpoint.card import Card, has_card, in_metadata, layer_settings
+from lionet._checkpoint.tensors import save
+from lionet._engine.core import dtypes
+from lionet._engine.core.device import get_device
+from lionet._engine.core.value import Spec
+from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
+from lionet._tools import models
+from lionet._tools.classifier.opening import Choice, open_classifier
+from lionet._tools.classifier.pixels import PixelFlags
+from lionet._training.checkpoint import read_model
+from lionet.data import transforms
+
+_BATCH, _LENGTH = 1, 64  # of the example, where a model leaves them open
+
+
+class Request(NamedTuple):
+    source: str
+    target: Path
+    weights: Path | None
+    model: str | None  # FILE.py:FACTORY
+    outputs: Sequence[str]
+    shapes: Sequence[Spec]
+
+    @property
+    def wants_onnx(self) -> bool:
+        return self.target.suffix.lower() == ".onnx"
+
+
+class Opened(NamedTuple):
+    content: nn.Layer | Mapping[str, Any]  # a network, or only its weights
+    metadata: Mapping[str, str]
+    inputs: Sequence[Spec] = ()  # an example's, as far as the source tells
+
+
+def convert(request: Request) -> None:
+    if not request.wants_onnx and request.target.suffix.lower() != ".safetensors":
+        raise ArgumentError(f"the name {request.target.name} must end in .onnx or .safetensors, which sets the format")
+    source = models.model_file(Path(request.source))
+    if request.target.resolve() in (source.resolve(), request.weights and request.weights.resolve()):
+        raise ArgumentError(f"{request.target} is what is to be converted; write to another file")
+    opened = _open(request, source)
+    if request.wants_onnx:
+        _write_onnx(request, opened)
+    else:
+        state = opened.content.state_dict() if isinstance(opened.content, nn.Layer) else opened.content
+        if not state:
+            raise DataError(f"{request.source} has no weights")
+        save(
+            request.target, state, {key: text for key, text in opened.metadata.items() if not key.startswith("lionet.")}
+        )
+        print(f"wrote {request.target}: {len(state)} tensors")
+
+
+def _open(request: Request, path: Path) -> Opened:
+    suffix = path.suffix.lower()
+    is_caffe = suffix in (".prototxt", ".caffemodel")
+    is_zoo = request.source in zoo.names() and (request.weights is not None or not path.exists())
+    for flag, is_given, applies, use in (
+        ("--weights", request.weights, is_zoo or suffix == ".prototxt", "a prototxt or a zoo name"),
+        ("--output", request.outputs, is_caffe or suffix == ".onnx", "ONNX and Caffe models"),
+        ("--model", request.model, suffix == ".safetensors", "a run whose model is not from the zoo"),
+        ("--shape", request.shapes, request.wants_onnx, "writing ONNX"),
+    ):
+        if is_given and not applies:
+            raise ArgumentError(f"{flag} is only for {use}")
+    if is_zoo:
+        return _from_zoo(request)
+    if is_caffe:
+        from lionet import caffe
+        from lionet.caffe._files import find_pair
+
+        files = find_pair(path) if request.weights is None else (path, request.weights)
+        net = caffe.load(*files, outputs=request.outputs or None)
+        return Opened(net, {}, _declared(net.inputs) if net._pending is None else ())
+    if suffix == ".onnx":
+        from lionet import onnx
+
+        model = onnx.load(path, request.outputs or None)
+        is_cut_run = request.outputs and in_metadata(model.metadata)  # its classes no longer apply
+        return Opened(model, {} if is_cut_run else model.metadata, _declared(model.inputs))
+    if suffix == ".safetensors":
+        return _from_run(request, path)
+    return _from_singa(request, path)
+
+
+def _declared(ports: Sequence[Any]) -> list[Spec]:
+    if any(port.shape is None or port.dtype not in dtypes.ALL for port in ports):
+        return []
+    return [
+        Spec(tuple(n if isinstance(n, int) else _LENGTH if axis else _BATCH for axis, n in enumerate(shape)), dtype)
+        for _, shape, dtype in ports
+    ]
+
+
+def _described(content: nn.Layer | Mapping[str, Any], card: Card) -> Opened:
+    inputs = [] if card.input_shape is None else [Spec((_BATCH, *card.input_shape), dtypes.float32)]
+    return Opened(content, card.as_metadata(), inputs)
+
+
+def _from_run(request: Request, path: Path) -> Opened:
+    if not has_card(path):
+        raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
+    if request.wants_onnx:
+        return _described(*models.rebuild(path, request.model, get_device()))
+    card, weights = read_model(path, None)
+    return _described(weights, card)
+
+
+def _from_zoo(request: Request) -> Opened:
+    choice = Choice(request.source, None, request.weights, None, None, None, PixelFlags(None, None, None, None, None, None, bgr=False))
+    found = open_classifier(choice, any_image=False)
+    steps, arrays = (None, {}) if found.preprocessing is None else transforms.to_config(found.preprocessing)
+    classes, layers = found.labels.names, layer_settings(found.model)
+    return _described(found.model, Card(found.name, len(classes), classes, layers, found.input_shape, steps, arrays))
+
+
+def _from_singa(request: Request, path: Path) -> Opened:
+    from lionet.singa._files import read_weights
+
+    if (weights := read_weights(path)) is not None:
+        return Opened(weights, {})
+    if not path.exists():
+        raise ArgumentError(f"{request.source!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
+    raise DataError(
+        f"{path} is none of SINGA's files, and its name is no .onnx, .prototxt, .caffemodel or .safetensors"
+    )
+
+
+def _write_onnx(request: Request, opened: Opened) -> None:
+    from lionet import onnx
+
+    if not isinstance(opened.content, nn.Layer):
+        raise ArgumentError(f"{request.source} holds weights but no network, so it can only become a .safetensors file")
+    if not (specs := request.shapes or opened.inputs):
+        raise ArgumentError(f"{request.source} does not say what its inputs are like; give --shape, as in 1,3,224,224")
+    example = [zeros(spec.shape, spec.dtype) for spec in specs]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            onnx.export(opened.content, example, request.target, metadata=opened.metadata)
+        except (ShapeError, DTypeError) as error:
+            error.message += f"\nThe inputs were taken to be {', '.join(map(str, specs))}; --shape sets others."
+            raise
+    for warning in caught:
+        print(warning.message, file=sys.stderr)
+    print(f"wrote {request.target}")
