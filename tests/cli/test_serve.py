@@ -151,6 +151,12 @@ def test_an_oversized_upload_is_refused_before_it_ends(url, header):
     connection.close()
 
 
+def test_a_client_that_sends_everything_first_still_gets_its_refusal(url):
+    connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)
+    connection.request("POST", "/predict", bytes(8_000_000), {"Connection": "close"})  # as urllib does
+    assert connection.getresponse().status == 413
+
+
 def test_an_upload_that_stalls_or_breaks_off_holds_nobody_up(url, client):
     connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)
     connection.request("POST", "/predict", RED[:10], {"Content-Length": str(len(RED))})

@@ -13,12 +13,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from lionet._engine.core.dtypes import Array
 from lionet._host import system
 from lionet._host.errors import DataError, LionetError
 from lionet._tools.classifier.predictor import Prediction, Predictor
-from lionet._tools.serve.uploads import Upload, Uploads
+from lionet._tools.serve.uploads import Upload, Uploads, lingering
 from lionet.data._images import pixel_count
 
 MAX_PIXELS = 65_000_000  # a small file can unpack to far more memory than it takes
@@ -68,7 +69,7 @@ class _Service:
             raise HTTPException(HTTPStatus.BAD_REQUEST, error.message) from None
 
 
-def create_app(predictor: Predictor, *, top: int, max_upload: int) -> Starlette:
+def create_app(predictor: Predictor, *, top: int, max_upload: int) -> ASGIApp:
     service = _Service(predictor, top, max_upload)
     routes = [
         Route("/api", service.singa_api, methods=["POST"]),
@@ -76,7 +77,7 @@ def create_app(predictor: Predictor, *, top: int, max_upload: int) -> Starlette:
         Route("/health", service.health),
         *(Route(path, _file(*file)) for path, file in _PAGE.items()),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _refusal, LionetError: _refusal})
+    return lingering(Starlette(routes=routes, exception_handlers={HTTPException: _refusal, LionetError: _refusal}))
 
 
 def _file(name: str, kind: str) -> Callable[[Request], Any]:

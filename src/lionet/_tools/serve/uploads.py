@@ -11,10 +11,11 @@ import anyio
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.types import Message
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 FIELD = "image"
 SILENCE_SECONDS = 30.0
+LINGER_SECONDS = 3.0
 HELD_BYTES = 512 << 20  # by all requests together, unless one may be larger
 _MAX_PARTS = 16
 _NAME_SHOWN = 100  # characters
@@ -59,6 +60,35 @@ class Uploads:
     def _check(self, size: int) -> None:
         if size > self._max_bytes:
             raise HTTPException(413, f"the upload is too large: a request may have {self._max_bytes:,} bytes")
+
+
+def lingering(app: ASGIApp) -> ASGIApp:
+    """After an early answer, discard the rest of the request for a while.
+
+    Many clients read only when they have sent everything, and closing on them would reset the connection instead.
+    """
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        is_unread = True
+
+        async def tracked() -> Message:
+            nonlocal is_unread
+            message = await receive()
+            is_unread = message.get("more_body", False)
+            return message
+
+        async def patiently(message: Message) -> None:
+            if is_unread and message["type"] == "http.response.body":
+                await send({**message, "more_body": True})
+                with anyio.move_on_after(LINGER_SECONDS):
+                    while is_unread:
+                        await tracked()
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await app(scope, tracked, patiently)
+
+    return respond
 
 
 async def _image_in(request: Request) -> Upload:
