@@ -1,0 +1,1 @@
+"""`lionet doctor`: what this machine has, and whether a device computes what it should."""

@@ -1,0 +1,86 @@
+"""What this machine has that matters to Lionet, as headings with a line each."""
+
+import importlib.metadata
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from lionet._engine.core.device import count_devices, get_device
+from lionet._engine.devices.cpu.codegen.target import host_target
+from lionet._engine.devices.gpu.device import GpuDevice
+from lionet._host import settings, system
+from lionet._host.errors import LionetError
+from lionet._host.extras import require
+
+MPI_SECONDS = 30
+_MPI_VERSION = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
+
+
+def findings() -> Iterator[tuple[str, str]]:
+    versions = (f"{name} {importlib.metadata.version(name)}" for name in ("lionet", "numpy", "llvmlite"))
+    yield "Versions", f"{', '.join(versions)}; Python {platform.python_version()} on {platform.system()}"
+    target, memory = host_target(), system.physical_memory()
+    caches = f"{target.l1_bytes >> 10} KiB L1, {target.l2_bytes >> 10} KiB L2"
+    yield "Processor", f"{system.processor_name()}; {target.name}, {caches}"
+    yield "Memory", _size(memory) if memory else "unknown"
+    yield "Threads", f"{settings.threads()}, with {system.usable_cpus()} processors to run on"
+    yield "Cache", _cache(settings.cache_folder())
+    yield "MPI", _mpi()
+    for kind in ("opencl", "cuda"):
+        for name in [f"{kind}:{index}" for index in range(count_devices(kind))] or [kind]:
+            yield name, _gpu(name)
+
+
+def _size(nbytes: int) -> str:
+    return f"{nbytes / 1e9:.1f} GB" if nbytes >= 1e9 else f"{nbytes / 1e6:.1f} MB"
+
+
+def _cache(folder: Path) -> str:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return f"{folder} cannot be written ({error.strerror}), so every run compiles afresh. Set LIONET_CACHE."
+    nbytes = 0
+    for file in folder.rglob("*"):
+        try:
+            nbytes += file.stat().st_size if file.is_file() else 0
+        except OSError:  # another process has just renamed it
+            continue
+    return f"{folder}, {_size(nbytes)}"
+
+
+def _mpi() -> str:
+    """Asked in a process of its own, since a broken MPI library may end the one that loads it."""
+    try:
+        version = require("mpi4py", "mpi", "training on several ranks").__version__
+        asked = subprocess.run(
+            [sys.executable, "-c", _MPI_VERSION], capture_output=True, text=True, timeout=MPI_SECONDS
+        )
+    except LionetError as error:
+        return f"none: {error.message}"
+    except subprocess.TimeoutExpired:
+        return f"its library did not load within {MPI_SECONDS} s"
+    if asked.returncode:
+        return (
+            f"mpi4py {version} cannot load its library: {(asked.stderr.strip() or 'no reason given').splitlines()[-1]}"
+        )
+    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+    library = " ".join(asked.stdout.partition("\n")[0].split()).strip("\0")
+    return f"{library}, mpi4py {version}; {launcher or 'no mpiexec'}"
+
+
+def _gpu(name: str) -> str:
+    try:
+        device = get_device(name)
+        assert isinstance(device, GpuDevice)
+        free, total = device.memory_info()
+    except LionetError as error:
+        return f"none: {error.message}"
+    libraries = [each.name if each.is_installed() else f"no {each.name}" for each in device.driver.libraries]
+    notes = [*libraries, *([] if device.has_float64 else ["no float64"])]
+    return f"{device.driver.description}; {_size(free)} free of {_size(total)}; {', '.join(notes)}"

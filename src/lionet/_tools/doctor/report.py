@@ -1,0 +1,65 @@
+"""The doctor's report."""
+
+from tqdm import tqdm
+
+from lionet._engine.core.device import Device, count_devices, get_device
+from lionet._engine.devices.gpu.device import GpuDevice
+from lionet._host import settings
+from lionet._host.errors import LionetError
+from lionet._tools.doctor import cases, machine, op_table, training
+
+MOST_SHOWN = 20  # faults
+
+
+def examine(name: str | None, *, everything: bool) -> bool:
+    """Print what the machine has, check one device, and tell whether it passed."""
+    for heading, text in machine.findings():
+        _say(heading, text)
+    device = get_device(name)
+    print(f"\nChecking {device} against NumPy")
+    is_sound = _check_ops(device, everything) & _check_training(device)
+    if isinstance(device, GpuDevice):
+        _say("Vendor", _vendor_paths(device))
+    print(f"\n{device} {'passed' if is_sound else 'FAILED'}.")
+    if name is None and not isinstance(device, GpuDevice):
+        for kind in filter(count_devices, ("cuda", "opencl")):
+            print(f"To check {kind}:0 too, run: lionet doctor --device {kind}")
+    return is_sound
+
+
+def _say(heading: str, text: str) -> None:
+    print(f"{heading:10} {text}".replace("\n", "\n" + " " * 11), flush=True)
+
+
+def _check_ops(device: Device, everything: bool) -> bool:
+    chosen = [*cases.table_cases(everything=everything), *cases.large_cases()]
+    outcomes = list(tqdm(op_table.check(device, chosen), total=len(chosen), unit="case", leave=False, disable=None))
+    faults = [f"{each.case} {each.fault}" for each in outcomes if each.fault]
+    count = len({type(case.op) for case in chosen})
+    _say(
+        "Ops",
+        "\n".join([f"{len(chosen) - len(faults)} of {len(chosen)} cases of {count} ops agree", *faults[:MOST_SHOWN]]),
+    )
+    in_numpy = [each.case for each in outcomes if each.ran_in_numpy and all(0 not in x.shape for x in each.case.inputs)]
+    if in_numpy and device != "reference":
+        _say("In NumPy", ", ".join(sorted({case.op.name for case in in_numpy})))
+    return not faults
+
+
+def _check_training(device: Device) -> bool:
+    try:
+        fault = training.fault_in_training(device)
+    except LionetError as error:
+        fault = error.message
+    _say("Training", fault or "a small network has the reference's losses, and a bad label changes nothing")
+    return not fault
+
+
+def _vendor_paths(device: GpuDevice) -> str:
+    if not settings.vendor_paths():
+        return "none, since LIONET_VENDOR is off"
+    vendors = device.vendors
+    lines = [f"{name}: agrees with the generated kernels" for name in sorted(vendors.trusted)]
+    return (
+        "\n".join([*lines, *(f"{name}: gave way, as {reason}" for name, reason in vendors.failures.items())]) or "none"
+    )
