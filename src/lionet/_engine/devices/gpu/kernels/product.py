@@ -1,6 +1,7 @@
 """The product behind matmul and every convolution, whose factors are whatever a function reads."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -51,9 +52,6 @@ class Side(NamedTuple):
     def length(self) -> int:
         return self.threads * self.each
 
-    def line(self, thread: str, own: str) -> str:
-        return f"{own} / {self.run} * {self.threads * self.run} + {thread} * {self.run} + {own} % {self.run}"
-
 
 class Tiling(NamedTuple):
     rows: Side
@@ -71,7 +69,7 @@ class Tiling(NamedTuple):
 LARGE = Tiling(Side(16, 8, 4), Side(16, 8, 4), 8)
 MEDIUM = Tiling(Side(16, 4, 4), Side(16, 4, 4), 16)
 SMALL = Tiling(Side(16, 2, 2), Side(16, 2, 2), 16)
-FOR_PROCESSORS = Tiling(Side(16, 4, 4), Side(4, 16, 16), 32)
+FOR_PROCESSORS = Tiling(Side(16, 4, 4), Side(4, 16, 16), 64)
 
 
 def choose_tiling(target: Target, product: Product) -> Tiling | None:
@@ -97,7 +95,7 @@ def multiply(recipe: Recipe, product: Product) -> None:
     if tiling is None:
         groups = ceil_div(results, recipe.target.threads)
     else:
-        groups = product.batch * tiling.tiles(product)[0] * tiling.tiles(product)[1]
+        groups = product.batch * math.prod(tiling.tiles(product))
     parts = max(min(recipe.target.busy_groups // groups, product.depth // LEAST_SHARE), 1)
     share = round_up(ceil_div(product.depth, parts), tiling.depth if tiling else 1)
     parts = ceil_div(product.depth, share)
@@ -147,69 +145,82 @@ def _direct(recipe: Recipe, product: Product, parts: int, share: int, store: Cal
 def _tiled(
     recipe: Recipe, product: Product, parts: int, share: int, store: Callable[[str], Store], tiling: Tiling
 ) -> None:
-    """A group stages a stretch of each factor in local memory, from which each thread makes a small block of sums."""
-    counts, kind = [parts, product.batch, *tiling.tiles(product)], elements.kind(product.dtype)
-    rows, columns = tiling.rows, tiling.columns
-    groups = parts * product.batch * counts[2] * counts[3]
-    with recipe.kernel(f"{product.name}, tiled", groups, product.flops, tiling.threads) as k:
-        part, batch, tile_row, tile_column = k.unravel(k.let("GROUP"), counts)
-        top, first = k.let(f"{tile_row} * {rows.length}"), k.let(f"{tile_column} * {columns.length}")
-        height, width = k.number(product.rows), k.number(product.columns)
-        down, across = k.let(f"THREAD / {columns.threads}"), k.let(f"THREAD % {columns.threads}")
-        left, right = (k.array(kind, tiling.depth, side.length + PADDING, shared=True) for side in (rows, columns))
-        sums = k.array(kind, rows.each, columns.each)
-        with _block(k, tiling) as (i, j):
-            k.do(f"{sums}[{i}][{j}] = 0")
-
+    counts = [parts, product.batch, *tiling.tiles(product)]
+    with recipe.kernel(f"{product.name}, tiled", math.prod(counts), product.flops, tiling.threads) as k:
+        part, batch, *tile = k.unravel(k.let("GROUP"), counts)
+        group = _Group(k, product, tiling, recipe.target.is_processor, batch, tile)
         start, stop = _stretch(k, product, part, share)
         with k.loop(stop, start, tiling.depth) as near:
-            staging = _Staging(k, recipe.target, product.dtype, tiling, batch, near, stop)
-            staging.fill(left, product.left, rows.length, top, height)
-            staging.fill(right, product.right, columns.length, first, width)
+            group.stage(near, stop)
             k.do("SYNC()")
-            with k.loop(tiling.depth, unroll=True) as place, _block(k, tiling) as (i, j):
-                a, b = f"{left}[{place}][{rows.line(down, i)}]", f"{right}[{place}][{columns.line(across, j)}]"
-                k.do(f"{sums}[{i}][{j}] = fma({a}, {b}, {sums}[{i}][{j}])")
+            group.accumulate()
             k.do("SYNC()")
-
-        # The epilogue is written once, in a loop. It indexes a copy, so that the sums themselves stay in registers.
-        results = k.array(kind, rows.each, columns.each)
-        with _block(k, tiling) as (i, j):
-            k.do(f"{results}[{i}][{j}] = {sums}[{i}][{j}]")
-        with k.loop(rows.each) as i, k.loop(columns.each) as j:
-            row, column = k.let(f"{top} + {rows.line(down, i)}"), k.let(f"{first} + {columns.line(across, j)}")
-            with k.when(f"{row} < {height}", f"{column} < {width}"):
-                store(part)(k, batch, row, column, f"{results}[{i}][{j}]")
+        group.finish(store(part))
 
 
-@contextmanager
-def _block(k: Kernel, tiling: Tiling) -> Iterator[tuple[str, str]]:
-    with k.loop(tiling.rows.each, unroll=True) as i, k.loop(tiling.columns.each, unroll=True) as j:
-        yield i, j
+class _Group:
+    """It stages a stretch of each factor in local memory, from which each thread makes a small block of sums."""
 
+    def __init__(
+        self, k: Kernel, product: Product, tiling: Tiling, is_processor: bool, batch: str, tile: Sequence[str]
+    ) -> None:
+        self.k, self.product, self.tiling, self.is_processor, self.batch = k, product, tiling, is_processor, batch
+        self.kind, self.sides = elements.kind(product.dtype), (tiling.rows, tiling.columns)
+        self.firsts = [k.let(f"{number} * {side.length}") for number, side in zip(tile, self.sides, strict=True)]
+        self.threads = k.let(f"THREAD / {tiling.columns.threads}"), k.let(f"THREAD % {tiling.columns.threads}")
+        self.staged = [k.array(self.kind, tiling.depth, side.length + PADDING, shared=True) for side in self.sides]
+        # PoCL turns a loop that is plainly alike for all threads inside out, and its sums then leave the registers.
+        self.zero = f"THREAD / {k.threads}" if is_processor else "0"
+        self.sums = k.array(self.kind, tiling.rows.each, tiling.columns.each)
+        with self._block() as (i, j):
+            k.do(f"{self.sums}[{i}][{j}] = 0")
 
-@dataclass(frozen=True)
-class _Staging:
-    k: Kernel
-    target: Target
-    dtype: DType
-    tiling: Tiling
-    batch: str
-    near: str  # where this stretch of the depth begins
-    stop: str
+    def stage(self, near: str, stop: str) -> None:
+        """Copy the factors' lines from `near` on in the depth, with zeros beyond their edges."""
+        k, product, depth = self.k, self.product, self.tiling.depth
+        for axis, factor in enumerate((product.left, product.right)):
+            length = self.sides[axis].length
+            turns = length * depth // k.threads
+            with k.loop(turns, self.zero) as turn:
+                # Neighbours in memory go to neighbouring threads of a GPU, but to one thread of a processor.
+                flat = k.let(f"THREAD * {turns} + {turn}" if self.is_processor else f"{turn} * {k.threads} + THREAD")
+                if factor.runs_along_depth:
+                    line, place = k.let(f"{flat} / {depth}"), k.let(f"{flat} % {depth}")
+                else:
+                    line, place = k.let(f"{flat} % {length}"), k.let(f"{flat} / {length}")
+                at, deep = k.let(f"{self.firsts[axis]} + {line}"), k.let(f"{near} + {place}")
+                inside = [*self._inside(axis, at), *([f"{deep} < {stop}"] if product.depth % depth else [])]
+                value = formulas.read_if(k, inside, product.dtype, partial(factor.read, k, self.batch, at, deep))
+                k.do(f"{self.staged[axis]}[{place}][{line}] = {value}")
 
-    def fill(self, tile: str, factor: Factor, length: int, first: str, limit: str) -> None:
-        """Copy `length` lines of a factor from `first` on, with zeros beyond its edges."""
-        k, depth = self.k, self.tiling.depth
-        turns = length * depth // k.threads
-        with k.loop(turns) as turn:
-            # Neighbours in memory go to neighbouring threads of a GPU, but to one thread of a processor.
-            flat = k.let(f"THREAD * {turns} + {turn}" if self.target.is_processor else f"{turn} * {k.threads} + THREAD")
-            if factor.runs_along_depth:
-                line, place = k.let(f"{flat} / {depth}"), k.let(f"{flat} % {depth}")
-            else:
-                line, place = k.let(f"{flat} % {length}"), k.let(f"{flat} / {length}")
-            at, deep = k.let(f"{first} + {line}"), k.let(f"{self.near} + {place}")
-            inside = [f"{at} < {limit}", f"{deep} < {self.stop}"]
-            value = formulas.read_if(k, inside, self.dtype, partial(factor.read, k, self.batch, at, deep))
-            k.do(f"{tile}[{place}][{line}] = {value}")
+    def accumulate(self) -> None:
+        k, sums = self.k, self.sums
+        with k.loop(self.tiling.depth, self.zero, unroll=not self.is_processor) as place, self._block() as (i, j):
+            a, b = (f"{self.staged[axis]}[{place}][{self._line(axis, own)}]" for axis, own in enumerate((i, j)))
+            k.do(f"{sums}[{i}][{j}] = fma({a}, {b}, {sums}[{i}][{j}])")
+
+    def finish(self, store: Store) -> None:
+        """The epilogue is written once, in a loop. It indexes a copy, so that the sums themselves stay in registers."""
+        k, (rows, columns) = self.k, self.sides
+        results = k.array(self.kind, rows.each, columns.each)
+        with self._block() as (i, j):
+            k.do(f"{results}[{i}][{j}] = {self.sums}[{i}][{j}]")
+        with k.loop(rows.each, self.zero) as i, k.loop(columns.each, self.zero) as j:
+            row, column = (k.let(f"{self.firsts[axis]} + {self._line(axis, own)}") for axis, own in enumerate((i, j)))
+            with k.when(*self._inside(0, row), *self._inside(1, column)):
+                store(k, self.batch, row, column, f"{results}[{i}][{j}]")
+
+    def _line(self, axis: int, own: str) -> str:
+        """Where one of this thread's rows or columns lies in the tile."""
+        run, threads = self.sides[axis].run, self.sides[axis].threads
+        return f"{own} / {run} * {threads * run} + {self.threads[axis]} * {run} + {own} % {run}"
+
+    def _inside(self, axis: int, line: str) -> list[str]:
+        count = (self.product.rows, self.product.columns)[axis]
+        return [f"{line} < {self.k.number(count)}"] if count % self.sides[axis].length else []
+
+    @contextmanager
+    def _block(self) -> Iterator[tuple[str, str]]:
+        rows, columns = self.sides
+        with self.k.loop(rows.each, unroll=True) as i, self.k.loop(columns.each, unroll=True) as j:
+            yield i, j
