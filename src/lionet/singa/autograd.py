@@ -33,6 +33,7 @@ __all__ = [
 __all__ += ["training", *CATALOGUE]
 
 Operation = Operator
+training: bool  # whether operators keep what their gradients need, and dropout and batch norm train
 
 
 def add_all(*xs: Tensor) -> Any:

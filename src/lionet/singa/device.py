@@ -185,7 +185,9 @@ def get_gpu_mem_size(id: int) -> tuple[int, int]:
 def device_query(id: int, verbose: bool = False) -> str:
     """A description of a GPU, which `verbose` also prints."""
     free, total = get_gpu_mem_size(id)
-    text = f"Device id: {id}\nName: {create_cuda_gpu_on(id).native}\nTotal memory: {total}\nFree memory: {free}"
+    native = create_cuda_gpu_on(id).native
+    name = native.driver.description if hasattr(native, "driver") else native
+    text = f"Device id: {id}\nName: {name}\nTotal memory: {total}\nFree memory: {free}"
     if verbose:
         print(text)
     return text
@@ -198,8 +200,10 @@ def get_num_opencl_devices() -> int:
 
 
 def get_num_opencl_platforms() -> int:
-    """Lionet numbers the devices of all platforms together, as if there were one."""
-    return min(get_num_opencl_devices(), 1)
+    from lionet._engine.devices.gpu.opencl.driver import count_platforms
+
+    get_num_opencl_devices()
+    return count_platforms()
 
 
 def create_opencl_device() -> Device:

@@ -15,12 +15,16 @@ __all__ = [
     "SINGA_VERSION", "USE_CUDA", "USE_CUDNN", "USE_DIST", "USE_DNNL", "USE_OPENCL", "Abs", "AddFloat", "Axpy",
     "BatchNormHandle", "Bernoulli", "Ceil", "ConcatOn", "ConvHandle", "CudnnBatchNormHandle", "CudnnConvHandle",
     "CudnnPoolingHandle", "DefaultTranspose", "DivFloat", "Erf", "Exp", "Floor", "GEFloat", "GTFloat", "Gaussian",
-    "LEFloat", "LTFloat", "Log", "Mult", "MultFloat", "PoolingHandle", "Pow", "PowFloat", "ReLU", "Reshape", "Round",
+    "LEFloat", "LTFloat", "Log", "Mult", "MultFloat", "PoolingHandle", "NcclIdHolder", "Pow", "PowFloat", "ReLU", "Reshape", "Round",
     "RoundE", "Sigmoid", "Sign", "SliceOn", "SoftMax", "Sqrt", "Square", "SubFloat", "SumAll", "Tanh", "Tensor",
     "Transpose", "Uniform", "VecTensor", "__add__", "__div__", "__mul__", "__sub__", "kFloat16", "kFloat32", "kInt",
 ]  # fmt: skip
 
 SINGA_VERSION = 5100
+USE_CUDA: int
+USE_CUDNN: int
+USE_DIST: int
+USE_OPENCL: int
 USE_DNNL = 1  # which tells programs that the CPU has convolutions
 kFloat32, kFloat16, kInt = _types.float32, _types.float16, _types.int32
 
@@ -41,6 +45,15 @@ def __getattr__(name: str) -> int:
     if name not in _FLAGS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return int(bool(_FLAGS[name]()))
+
+
+class NcclIdHolder:
+    """Made in a parent, and passed to each `multiprocessing.Process`, whose `DistOpt` finds the others by it."""
+
+    def __init__(self) -> None:
+        from lionet.distributed._rendezvous import Rendezvous
+
+        self._rendezvous = Rendezvous()
 
 
 def _read(x: Raw) -> Native:

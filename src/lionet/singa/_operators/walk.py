@@ -1,12 +1,12 @@
 """From a loss back to the parameters."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 
 import lionet as ln
 from lionet._engine.core import tape
-from lionet._engine.core.value import Placed
 from lionet.singa._errors import ShapeAssertionError
-from lionet.singa._operators.base import Link, Operator, fitted, no_gradient
+from lionet.singa._operators.base import Link, Operator, fitted, no_gradient, outline
 from lionet.singa._raw import operand
 from lionet.singa._tensor import Tensor, native, wrap
 from lionet.singa._timing import BACKWARD, part_of_step
@@ -27,8 +27,8 @@ def parameters_behind(y: Tensor) -> dict[tape.Source, Tensor]:
     return found
 
 
-def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each parameter behind `y` with its gradient, the last layers first. Nothing happens until this is iterated."""
+def walk_back(y: Tensor, dy: Tensor | float | None, ready: Callable[[Tensor, Native], object]) -> None:
+    """Call `ready` with each parameter behind `y` and its gradient, as soon as that is whole."""
     loss, creator = native(y), y.creator
     if loss.size != 1:
         raise ShapeAssertionError(f"a gradient starts from a tensor of one element, not from shape {y.shape}")
@@ -36,19 +36,25 @@ def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tens
         raise no_gradient(creator)
     start = native(dy) if isinstance(dy, Tensor) else operand(1.0 if dy is None else dy)
     found = parameters_behind(y)
-    parameters = list(found.values())
-    targets = [Native._of(Placed((), loss.dtype, loss.device), source) for source in found]
-    whole: dict[int, Native] = {}  # in the order in which they become so
+    waiting = dict(enumerate(found.values()))
+    output, *targets = (Native._of(outline(loss)._value, source) for source in (y._source, *found))
     with part_of_step(BACKWARD):
         seed = fitted(start, loss._value)
         if isinstance(creator, Operator) and isinstance(start, float):
             creator._seed = seed, start
-        output = Native._of(loss._value, y._source)
-        tape.backpropagate([output], [seed], targets, create_graph=False, keep=True, ready=whole.__setitem__)
-    for index in [*whole, *(index for index in range(len(parameters)) if index not in whole)]:
-        parameter = parameters[index]
-        gradient = whole.pop(index) if index in whole else ln.zeros_like(native(parameter))
-        yield parameter, wrap(gradient, parameter.device)
+        tape.backpropagate(
+            [output], [seed], targets, create_graph=False, keep=True, ready=lambda at, dx: ready(waiting.pop(at), dx)
+        )
+        for parameter in waiting.values():  # behind a function such as ceil
+            ready(parameter, ln.zeros_like(native(parameter)))
+
+
+def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each parameter behind `y` with its gradient, the last layers first. Nothing happens until this is iterated."""
+    pairs: deque[tuple[Tensor, Tensor]] = deque()
+    walk_back(y, dy, lambda parameter, gradient: pairs.append((parameter, wrap(gradient, parameter.device))))
+    while pairs:
+        yield pairs.popleft()
 
 
 def gradients(y: Tensor, dy: Tensor | float | None = None) -> dict[int, Tensor]:

@@ -2,7 +2,7 @@
 
 import itertools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, ClassVar
 
 import numpy as np
@@ -44,14 +44,12 @@ class _Keys:
         return _Keys, ()
 
 
-def reached(loss: Tensor) -> list[tuple[Tensor, Tensor]]:
-    """The parameters behind a loss and their gradients, of which there must be some."""
-    if not (pairs := list(backward(loss))):
+def require_reached(parameters: Sized) -> None:
+    if not len(parameters):
         raise GradientError(
             "the loss depends on no tensor with stores_grad=True. Only layers and the functions of autograd record "
             "gradients; operators such as +, indexing and the functions of tensor do not."
         )
-    return pairs
 
 
 class Optimizer(Guarded):
@@ -101,7 +99,8 @@ class Optimizer(Guarded):
 
     def call(self, loss: Tensor) -> None:
         """Update each parameter behind the loss, without advancing the step."""
-        pairs = reached(loss)
+        pairs = list(backward(loss))
+        require_reached(pairs)
         with uninterrupted():
             for parameter, gradient in pairs:
                 self.update(parameter, gradient)

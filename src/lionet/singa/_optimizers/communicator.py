@@ -1,0 +1,115 @@
+"""What `DistOpt` sends, in terms of `lionet.distributed`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+import lionet as ln
+from lionet._engine.core.context import context
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.value import Spec
+from lionet.distributed import all_reduce, world
+from lionet.distributed._actions import Packing, on_host
+from lionet.distributed._blends import Partial
+from lionet.distributed._buckets import Round
+from lionet.distributed._exchanges import GradientExchange, Half, Threshold, TopK
+from lionet.distributed._world import link
+from lionet.nn._checks import as_fraction, as_non_negative
+from lionet.singa._errors import ShapeAssertionError
+from lionet.singa._operators.walk import walk_back
+from lionet.singa._raw import Raw
+from lionet.singa._tensor import Tensor, native
+from lionet.singa._timing import COMMUNICATION, part_of_step
+from lionet.singa._types import Native
+
+
+class Communicator:
+    """It keeps the residuals and the staging buffer, where no capture takes their changes for a reason to recur."""
+
+    def __init__(self) -> None:
+        self._plain, self._half, self._partial = GradientExchange("plain"), Half("half"), Partial("partial")
+        self._residuals: dict[str, Array] = {}
+        self._staged: list[Native] = []
+        self._stager: object = None  # the capture in which those were made
+
+    def exchange(self, *, half: bool) -> GradientExchange:
+        return self._half if half else self._plain
+
+    def sparse_exchange(self, spars: float, topK: bool, corr: bool) -> GradientExchange:
+        if topK:
+            exchange: GradientExchange = TopK("topk", as_fraction(spars, "spars"), corr)
+        else:
+            exchange = Threshold("threshold", as_non_negative(spars, "spars"), corr)
+        exchange._memory = self._residuals  # which outlast a change of the settings
+        return exchange
+
+    def mean_gradients(
+        self, loss: Tensor, exchange: GradientExchange, threshold: int, limit: float | None = None
+    ) -> list[tuple[Tensor, Native]]:
+        """The parameters behind the loss, and the ranks' mean gradients. Buckets leave during the backward pass."""
+        parameters: dict[str, Tensor] = {}
+        underway = Round(exchange, threshold)
+
+        def ready(parameter: Tensor, gradient: Native) -> None:
+            parameters[label := _label(len(parameters), parameter)] = parameter
+            with part_of_step(COMMUNICATION):
+                underway.add(label, gradient if limit is None else gradient.clip(-limit, limit))
+
+        walk_back(loss, None, ready)
+        with part_of_step(COMMUNICATION):
+            means = underway.finish()
+        return [(parameter, means[label]) for label, parameter in parameters.items()]
+
+    def average_one_bucket(self, parameters: Sequence[Tensor], threshold: int) -> None:
+        """Of parameters in the order of the backward pass, another bucket at each step."""
+        labelled = {_label(place, parameter): parameter for place, parameter in enumerate(parameters)}
+        with part_of_step(COMMUNICATION):
+            blended = self._partial.blended({label: native(labelled[label]) for label in reversed(labelled)}, threshold)
+        for label, weight in blended.items():
+            labelled[label].data.write(weight)
+
+    def stage(self, raws: Sequence[Raw]) -> None:
+        earlier = self._staged if self._stager is context.recorder else []
+        self._staged, self._stager = [*earlier, *(raw.read() for raw in raws)], context.recorder
+
+    def unstage(self) -> list[Native]:
+        self.stage([])
+        staged, self._staged, self._stager = self._staged, [], None
+        return staged
+
+    def add_up(
+        self, raws: Sequence[Raw], exchange: GradientExchange, staged: Sequence[Native] = (), rest: Raw | None = None
+    ) -> None:
+        """Make `raws` the ranks' sums of `staged`, or else of themselves. `rest` has and gets what is held back."""
+        with part_of_step(COMMUNICATION):
+            flat = ln.concat([x.flatten() for x in staged or [raw.read() for raw in raws]])
+            sizes = [raw.Size() for raw in raws]
+            if flat.size != sum(sizes) or (rest is not None and rest.Size() != flat.size):
+                given = f"{sum(sizes)}" if flat.size != sum(sizes) or rest is None else f"a residual of {rest.Size()}"
+                raise ShapeAssertionError(f"{flat.size} elements are to be summed, which do not fit {given}")
+            if exchange is self._plain:
+                total = all_reduce(flat)
+            else:
+                total, held_back = _exchanged(flat if rest is None else flat + rest.read().flatten(), exchange)
+                if rest is not None:
+                    rest.write(held_back)
+            for raw, part in zip(raws, ln.split(total, np.cumsum(sizes)[:-1].tolist()), strict=True):
+                raw.write(part)
+
+
+def _label(place: int, parameter: Tensor) -> str:
+    """A name that is unique, and the same on all ranks."""
+    return f"parameter {place}" if parameter.is_dummy() else f"{parameter.name} ({place})"
+
+
+def _exchanged(flat: Native, exchange: GradientExchange) -> Native:
+    """Two rows: the sum of what the ranks send, and what a sparse exchange leaves of this rank's elements."""
+    packing = Packing({"a tensor": flat})
+
+    def trade(array: Array) -> Array:
+        own = packing.pack([array])
+        what = f"sums a tensor\n{exchange.name}\n{packing.description}"
+        mean = link().run(what, lambda: exchange.average(link(), own, packing, {}))
+        return np.stack([mean * world().size, own])
+
+    return on_host(trade, [flat], Spec((2, flat.size), packing.dtype))
