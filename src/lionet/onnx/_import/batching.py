@@ -24,7 +24,7 @@ _ALONG_AXIS = {"ArgMax", "Concat", "LayerNormalization", "LogSoftmax", "Softmax"
 _RESHAPING = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 
-def run_batch(run: Run, graph: Graph, given: Mapping[str, Flow], count: int, has_statistics: bool) -> list[Flow]:
+def run_batch(run: Run, graph: Graph, given: Mapping[str, Flow], count: int) -> list[Flow]:
     """All samples at once if every node is known to keep them apart, and otherwise one after another."""
     try:
         together = _Together(run.device, run.training, run.retyped, count, set(graph.inputs))
@@ -33,7 +33,7 @@ def run_batch(run: Run, graph: Graph, given: Mapping[str, Flow], count: int, has
             if together.batched.issuperset(graph.outputs):
                 return results
     except ShapeError as error:
-        if run.training and has_statistics:
+        if run.training and any(node.kind == "BatchNormalization" for node in graph.nodes):
             raise ShapeError(f"it was exported for one sample, and cannot train on a batch: {error.message}") from None
 
     def sample(place: int) -> dict[str, Flow]:

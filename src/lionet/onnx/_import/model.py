@@ -15,8 +15,9 @@ from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeErr
 from lionet.nn import Layer, Parameter, State
 from lionet.onnx._import.batching import run_batch
 from lionet.onnx._import.graph import Graph
-from lionet.onnx._import.running import Run
-from lionet.onnx._import.values import Flow, converted, marked, to_device
+from lionet.onnx._import.patterns import with_log_softmax, without_idle_casts
+from lionet.onnx._import.running import WIDENED, Run
+from lionet.onnx._import.values import Flow, converted, marked
 from lionet.onnx._import.weights import find_weights
 
 
@@ -38,9 +39,11 @@ class Model(Layer):
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.training = False
         graph, parameters, state = find_weights(graph)
+        graph = without_idle_casts(with_log_softmax(graph), {port.name: port.dtype for port in inputs})
         kinds = dict.fromkeys(state, State) | dict.fromkeys(parameters, Parameter)
         arrays = {name: array for name, array in graph.constants.items() if name in kinds}
-        self._weights = {name: kinds[name](to_device(array, get_device())) for name, array in arrays.items()}
+        run = Run(get_device(), training=False)
+        self._weights = {name: kinds[name](run.tensor(array)) for name, array in arrays.items()}
         self._stored_types = {name: array.dtype for name, array in arrays.items()}
         others = {name: array for name, array in graph.constants.items() if name not in kinds}
         self._graph = Graph(graph.inputs, graph.outputs, graph.nodes, others)
@@ -84,7 +87,8 @@ class Model(Layer):
 
     def _start(self, inputs: Mapping[str, Any], training: bool | None) -> Run:
         now = {stored: self._weights[name].dtype for name, stored in self._stored_types.items()}
-        return Run(self._device(inputs.values()), training, {old: now[old] for old in now if dtypes.is_float(old)})
+        retyped = WIDENED | {old: new for old, new in now.items() if dtypes.is_float(old)}
+        return Run(self._device(inputs.values()), training, retyped)
 
     def _run(self, run: Run, graph: Graph, inputs: Mapping[str, Any]) -> list[Flow]:
         try:
@@ -96,9 +100,9 @@ class Model(Layer):
             for port in ports:
                 _check_shape(port, given[port.name], count)
             given |= {name: marked(x, self._stored_types[name]) for name, x in self._weights.items()}
-            if count is None:
-                return run.graph(graph, given)
-            return run_batch(run, graph, given, count, any(node.kind == "BatchNormalization" for node in graph.nodes))
+            results = run.graph(graph, given) if count is None else run_batch(run, graph, given, count)
+            declared = {port.name: port.dtype for port in self.outputs}
+            return [_as_declared(x, declared.get(name), run) for name, x in zip(graph.outputs, results, strict=True)]
         except LionetError as error:
             error.message = f"{self.source}: {error.message}"
             raise
@@ -142,7 +146,12 @@ def _check_shape(port: Port, x: Flow, count: int | None) -> None:
         raise ShapeError(f"its input {port.name!r} has shape {port.shape}, but got {x.shape}")
 
 
+def _as_declared(value: Flow, dtype: DType | None, run: Run) -> Flow:
+    """An output in half precision again, if that is what the file declares."""
+    return converted(run.tensor(value), dtype) if dtype is not None and dtype in WIDENED else value
+
+
 def _as_result(value: Flow, run: Run) -> Any:
     if value is None or isinstance(value, list):
         return value and [_as_result(item, run) for item in value]
-    return alias(run.tensor(value))
+    return alias(value if isinstance(value, Tensor) else run.tensor(value))

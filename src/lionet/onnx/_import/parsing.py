@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from lionet._engine.core.dtypes import DType
 from lionet._host.errors import DataError, UnsupportedError
 from lionet.onnx._import.graph import Graph, Node, in_order
 from lionet.onnx._import.reading import read_tensor
@@ -57,20 +56,15 @@ def parse_model(model: Any, path: Path | None) -> Graph:
 
 
 @functools.lru_cache(maxsize=256)
-def expansion(kind: str, opset: int, call: bytes, inputs: tuple[tuple[DType, tuple[int, ...]] | None, ...]) -> Graph:
+def expansion(kind: str, opset: int, call: bytes, input_types: tuple[bytes, ...]) -> Graph:
     """ONNX's own definition of a node, for inputs of these types and shapes."""
     schema, node = schema_of(kind, opset), onnx.NodeProto.FromString(call)
     assert schema is not None
-    types = [
-        onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(spec[0]), spec[1])
-        if spec
-        else onnx.TypeProto()
-        for spec in inputs
-    ]
-    function = function_body(schema, opset, call, [each.SerializeToString() for each in types])
+    function = function_body(schema, opset, call, list(input_types))
     if not function.node:
         raise UnsupportedError("ONNX defines no way to compute it with these inputs and attributes")
-    scope = _Scope(opsets_of(function), attributes=schema.defaults | {item.name: item for item in node.attribute})
+    opsets = {"": onnx.defs.onnx_opset_version()} | opsets_of(function)  # those of other domains may not say
+    scope = _Scope(opsets, attributes=schema.defaults | {item.name: item for item in node.attribute})
     nodes = tuple(_Parser((), None).nodes(function.node, scope))
     outputs = [formal for formal, actual in zip(function.output, node.output, strict=False) if actual]
     return Graph(tuple(function.input), (), nodes, {}).cut(outputs)

@@ -11,7 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import onnx
 
+from lionet._array.operands import cast
+from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import DType
@@ -24,6 +27,9 @@ from lionet.onnx._import.parsing import expansion
 from lionet.onnx._import.table import Operator, Use
 from lionet.onnx._import.values import SMALL, Flow, converted, element_type, to_device, to_host
 
+# Half-precision models are held and computed in float32, which is faster on a CPU, cannot overflow midway, and trains.
+WIDENED = dict.fromkeys(dtypes.HALVES, dtypes.float32)
+
 
 @dataclass
 class Run:
@@ -31,7 +37,7 @@ class Run:
 
     device: Device
     training: bool | None  # None leaves it to each node, and allows no random numbers
-    retyped: Mapping[DType, DType] = field(default_factory=dict)  # what `Layer.to` made of the file's types
+    retyped: Mapping[DType, DType] = field(default_factory=WIDENED.copy)  # the file's types, and those now in use
 
     def graph(self, graph: Graph, given: Mapping[str, Flow], outer: Mapping[str, Flow] | None = None) -> list[Flow]:
         values: dict[str, Flow] = {**graph.constants, **given}
@@ -60,7 +66,7 @@ class Run:
             return to_device(x.astype(self.retyped.get(x.dtype, x.dtype), copy=False), device or self.device)
         if not isinstance(x, Tensor):
             raise DTypeError(f"it needs a tensor, but got {'nothing' if x is None else 'a sequence'}")
-        return x
+        return cast(x, self.retyped[x.dtype]) if x.dtype in WIDENED else x
 
     def _converted(
         self, operator: Operator, node: Node, inputs: list[Flow], scope: Mapping[str, Flow]
@@ -99,11 +105,22 @@ class Run:
         return array if use is Use.ELEMENTS else array.item() if use is Use.NUMBER else array.ravel().tolist()
 
     def _expanded(self, node: Node, inputs: list[Flow], scope: Mapping[str, Flow]) -> list[Flow]:
-        specs = tuple((element_type(x), x.shape) if isinstance(x, Tensor | np.ndarray) else None for x in inputs)
-        body = expansion(node.kind, node.opset, node.call, specs)
+        body = expansion(node.kind, node.opset, node.call, tuple(map(self._type_of, inputs)))
         given = dict.fromkeys(body.inputs) | dict(zip(body.inputs, inputs, strict=False))
         results = iter(self.graph(body, given, scope if node.bodies else None))
         return [next(results) if name else None for name in node.outputs]
+
+    def _type_of(self, x: Flow) -> bytes:
+        """The type of a value, as a message."""
+        if x is None:
+            return b""
+        if isinstance(x, list):
+            item = onnx.TypeProto.FromString(self._type_of(x[0] if x else np.float32([])))
+            item.tensor_type.ClearField("shape")
+            return bytes(onnx.helper.make_sequence_type_proto(item).SerializeToString())
+        element = element_type(x)
+        code = onnx.helper.np_dtype_to_tensor_dtype(self.retyped[element] if element in WIDENED else element)
+        return bytes(onnx.helper.make_tensor_type_proto(code, x.shape).SerializeToString())
 
     def allow_random(self) -> None:
         if self.training is None:

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from lionet._array import elementwise, indexing, shapes, statistics
-from lionet._array.creation import positions, zeros
+from lionet._array.creation import ones_like, positions, zeros
 from lionet._array.operands import as_axis, as_shape, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
@@ -17,7 +17,7 @@ from lionet.onnx._import.operators.shapes import along
 from lionet.onnx._import.table import Elements, Fixed, Int, Operand, operator
 from lionet.onnx._import.values import to_host
 
-_Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
+_Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min", "mean"]
 
 
 def _counting_along(shape: tuple[int, ...], axis: int, like: Tensor) -> Tensor:
@@ -97,6 +97,11 @@ def _scattered(table: Tensor, rows: Tensor, values: Tensor, reduction: _Reductio
         return _scattered(cast(table, dtypes.int32), rows, cast(values, dtypes.int32), reduction) != 0
     if reduction == "add":
         return AddRows()(table, rows, values)
+    if reduction == "mean":
+        wide = dtypes.float64 if dtypes.is_float(table.dtype) else dtypes.int64  # so that the sums cannot overflow
+        sums, terms = cast(table, wide), cast(values, wide)
+        sums, counts = AddRows()(sums, rows, terms), AddRows()(ones_like(sums), rows, ones_like(terms))
+        return sums / counts if dtypes.is_float(wide) else sums // counts
     if reduction == "mul":
         return _multiplied(table, to_host(rows, "multiplied rows by indices that may repeat"), values)
     rising = values if reduction == "max" else -values if dtypes.is_float(values.dtype) else ~values

@@ -7,10 +7,11 @@ from lionet._array.creation import positions, zeros
 from lionet._array.elementwise import where
 from lionet._array.indexing import take_along_axis
 from lionet._array.linalg import vector_norm
-from lionet._array.operands import as_float
-from lionet._array.shapes import pad
+from lionet._array.operands import as_float, as_shape
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.lookup import AddRows
 from lionet._engine.ops.pool import AvgPool, MaxPool
+from lionet._host.errors import UnsupportedError
 from lionet.onnx._import.operators.indexing import scatter_elements
 from lionet.onnx._import.operators.sliding import AutoPad, Lengths, Slide, auto_padded, slides_of, taps, window_of
 from lionet.onnx._import.table import Fixed, Ints, operator
@@ -94,6 +95,8 @@ def average_pool(
     strides: Lengths = None,
 ) -> Tensor:
     axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    if count_include_pad and any(slide.dilation > 1 and slide.after > given.after for slide, given in axes):
+        raise UnsupportedError("ONNX's tests and its runtimes disagree on a dilated mean that overhangs the padding")
     return _pooled(_mean_with_pads if count_include_pad else _mean_inside, x, axes)
 
 
@@ -141,8 +144,20 @@ def max_unpool(
 ) -> Tensor:
     pairs = zip(slides_of(x, kernel_shape, strides, pads, None), x.shape[2:], strict=True)
     lengths = [(length - 1) * slide.stride + slide.size - slide.before - slide.after for slide, length in pairs]
-    canvas = zeros((*x.shape[:2], *lengths), x.dtype, x.device)
-    y = scatter_elements(canvas.flatten(), indices.flatten(), x.flatten(), axis=0).reshape(canvas.shape)
-    if not output_shape:
-        return y
-    return pad(y, [(0, wanted - length) for wanted, length in zip(output_shape, y.shape, strict=True)])
+    canvas = zeros(output_shape or (*x.shape[:2], *lengths), x.dtype, x.device)
+    return scatter_elements(canvas.flatten(), indices.flatten(), x.flatten(), axis=0).reshape(canvas.shape)
+
+
+@operator("Col2Im")
+def fold(
+    x: Tensor, image: Ints, block: Ints, *, dilations: Lengths = None, pads: Lengths = None, strides: Lengths = None
+) -> Tensor:
+    """Add each patch to the pixels that it came from. Those of the padding go to a spare one."""
+    pixels = positions((1, 1, *as_shape(image)), x.device)
+    slides = slides_of(pixels, block, strides, pads, dilations)
+    for axis, slide in reversed(list(enumerate(slides, 2))):
+        pixels = taps(pixels, axis, slide, math.prod(image))
+    targets = pixels.transpose(0, 1, *range(2, pixels.ndim, 2), *range(3, pixels.ndim, 2)).flatten()
+    patches = x.reshape(len(x), x.shape[1] // math.prod(block), len(targets)).transpose(2, 0, 1)
+    sums = AddRows()(zeros((math.prod(image) + 1, *patches.shape[1:]), x.dtype, x.device), targets, patches)
+    return sums[:-1].transpose(1, 2, 0).reshape(*patches.shape[1:], *image)

@@ -186,10 +186,12 @@ def pad(
 ) -> Tensor:
     named, widths = as_axes(axes, x.ndim), np.zeros((x.ndim, 2), np.int64)
     widths[list(named)] = np.reshape(pads, (2, len(named))).T
-    cuts, widths = np.maximum(-widths, 0).tolist(), np.maximum(widths, 0)
-    if any(sum(cut) > length for cut, length in zip(cuts, x.shape, strict=True)):
+    lengths = (widths.sum(1) + x.shape).tolist()
+    if min(lengths, default=0) < 0:
         raise ShapeError(f"the pads {pads} take away more than shape {x.shape} has")
-    x = x[tuple(slice(before, length - after) for (before, after), length in zip(cuts, x.shape, strict=True))]
+    x = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths.tolist())]
+    widths[:, 0] = widths[:, 0].clip(0, lengths)  # what is left to add, now that negative pads have been cut off
+    widths[:, 1] = lengths - widths[:, 0] - x.shape
     if not widths.any():
         return x
     if mode != "constant" or value is None:

@@ -1,15 +1,42 @@
-"""Fourier transforms, as products with the matrix of the transform. The last axis holds real and imaginary parts."""
+"""Fourier transforms, which NumPy computes. The last axis holds the real and imaginary parts."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from lionet._array import shapes
 from lionet._array.indexing import take
-from lionet._array.operands import as_axis, as_tensor, cast
+from lionet._array.operands import as_axis
 from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.op import Op, Saves
+from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Spec
 from lionet._host.errors import ShapeError
 from lionet.onnx._import.table import Fixed, Int, operator
 from lionet.onnx._import.values import counting
+
+
+@dataclass(frozen=True)
+class Fourier(Op):
+    """The discrete transform of (..., length, 2)."""
+
+    inverse: bool
+    accepts = dtypes.FLOATS
+    saves = Saves.NOTHING
+
+    def infer(self, x: Spec) -> Spec:
+        self.require(x.ndim >= 2 and x.shape[-2] > 0 and x.shape[-1] == 2, "(..., length, 2)", x)
+        return Spec(x.shape, self.common_dtype(x))
+
+    def reference(self, x: Array) -> Array:
+        y = (np.fft.ifft if self.inverse else np.fft.fft)(x[..., 0] + 1j * x[..., 1])
+        return np.stack([y.real, y.imag], -1)
+
+    def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
+        length = x.shape[-2]
+        return (Fourier(not self.inverse)(dy) * (1 / length if self.inverse else length),)
 
 
 @operator("DFT")
@@ -17,20 +44,18 @@ def dft(x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: int, o
     axis = as_axis(axis, x.ndim)
     if axis == x.ndim - 1 or x.shape[-1] not in (1, 2):
         raise ShapeError(f"it cannot transform axis {axis} of shape {x.shape}, whose last axis must have 1 or 2 parts")
-    from_half = bool(inverse and onesided)  # a real signal, from half of its spectrum
+    from_half = inverse and onesided  # a real signal, from half of its spectrum
     if length is None:
         length = 2 * (x.shape[axis] - 1) if from_half else x.shape[axis]
     half = length // 2 + 1
-    taken, given = min(x.shape[axis], half if from_half else length), half if onesided and not inverse else length
-    inputs, outputs = np.divmod(counting("its matrix", taken * given).reshape(taken, given), given)
-    waves = np.exp((2j if inverse else -2j) * np.pi * (inputs * outputs % length) / length) / (length if inverse else 1)
+    taken = half if from_half else length
+    signal = shapes.moveaxis(x, axis, -2)[..., :taken, :]
+    signal = shapes.pad(signal, [(0, 0)] * (x.ndim - 2) + [(0, taken - signal.shape[-2]), (0, 2 - x.shape[-1])])
     if from_half:
-        waves *= np.where((inputs == 0) | (2 * inputs == length), 1, 2)
-    by_part = np.stack([waves, 1j * waves][: x.shape[-1]], 1)
-    matrix = np.stack([by_part.real] if from_half else [by_part.real, by_part.imag], -1)
-    signal = cast(shapes.moveaxis(x, axis, -2)[..., :taken, :], dtypes.working(x.dtype)).flatten(-2)
-    y = signal @ as_tensor(matrix.reshape(signal.shape[-1], -1), x.device, signal.dtype)
-    return shapes.moveaxis(y.reshape(*y.shape[:-1], given, matrix.shape[-1]), -2, axis)
+        conjugates = shapes.flip(signal[..., 1 : length - half + 1, :], -2) * np.array([1, -1])
+        signal = shapes.concat([signal, conjugates], -2)
+    y = Fourier(bool(inverse))(signal)
+    return shapes.moveaxis(y[..., :1] if from_half else y[..., :half, :] if onesided else y, -2, axis)
 
 
 @operator("STFT")
