@@ -1,0 +1,1 @@
+"""`singa.sonnx`: from operators to ONNX nodes, and from `lionet.onnx` to an operator."""

@@ -1,0 +1,185 @@
+"""An imported model as one of SINGA's layers. `lionet.onnx` runs it, and each run is one operator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import helper
+from onnx.backend.base import BackendRep
+
+import lionet as ln
+from lionet._array.operands import as_integer, cast
+from lionet._engine.core.context import changed, context, eagerly
+from lionet._engine.core.dtypes import is_float
+from lionet._host.errors import ArgumentError
+from lionet.onnx._import.graph import Graph
+from lionet.onnx._import.loading import load
+from lionet.onnx._import.model import Model, Port, check_names
+from lionet.onnx._import.values import carrier
+from lionet.singa import device as devices
+from lionet.singa._errors import ArgumentAssertionError
+from lionet.singa._layers.base import Layer
+from lionet.singa._operators.base import Builtin, mode
+from lionet.singa._raw import Raw
+from lionet.singa._tensor import Tensor, native
+from lionet.singa._types import Native
+
+_TRAINED = {"Conv": slice(1, 3), "Gemm": slice(1, 3), "BatchNormalization": slice(1, 3)}  # of each node's inputs
+
+
+@dataclass(frozen=True)
+class OnnxNode:
+    name: str
+    op_type: str
+    inputs: list[str]
+    outputs: list[str]
+    attrs: dict[str, Any]
+
+
+class Imported(Builtin):
+    """A part of a model's graph. It takes that part's inputs, and then the weights that get gradients."""
+
+    def __init__(self, model: Model, graph: Graph, ports: Sequence[Port], weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.model, self.graph, self.ports = model, graph, ports
+        self.weights = {name: weight for name, weight in weights.items() if name in graph.used}
+        self.trained = {name: weight for name, weight in self.weights.items() if weight.stores_grad}
+
+    def compute(self, *xs: Native) -> list[Native]:
+        weights = self.model._weights | {
+            name: _shaped(weight, self.model._weights[name]) for name, weight in self.weights.items()
+        }
+        for name, x in zip(self.trained, xs[len(self.ports) :], strict=False):
+            weights[name] = x.reshape(weights[name].shape)
+        stand_in = object.__new__(Model)  # so that nothing is written to the model, which graph mode would notice
+        vars(stand_in).update(vars(self.model), _weights=weights, inputs=self.ports, training=mode.training)
+        return stand_in._results(
+            self.graph, {port.name: _as_declared(x, port) for port, x in zip(self.ports, xs, strict=False)}
+        )
+
+
+def _shaped(weight: Tensor, like: Native) -> Native:
+    """If possible the very handle, through which batch normalisation writes its statistics."""
+    memory = weight.data._memory
+    return memory if memory.shape == like.shape and not weight.is_transpose() else native(weight).reshape(like.shape)
+
+
+def _as_declared(x: Native, port: Port) -> Native:
+    """SINGA has no tensors without axes, nor of int64 or bool."""
+    x = x.reshape(()) if port.shape == () and x.size == 1 else x
+    return x if port.dtype is None or is_float(port.dtype) else cast(x, carrier(port.dtype))
+
+
+def _freed(port: Port) -> Port:
+    """SINGA holds no input to its declared lengths. A batch of 1 stays, since Lionet then keeps the samples apart."""
+    if not port.shape:
+        return port
+    return port._replace(
+        shape=(1 if port.shape[0] == 1 and len(port.shape) > 1 else None, *[None] * len(port.shape[1:]))
+    )
+
+
+class SingaRep(Layer, BackendRep):  # type: ignore[misc]
+    """With `is_graph` it takes and gives Tensors, and is differentiable; otherwise arrays."""
+
+    def __init__(self, model: Any, device: devices.Device | str = "CPU") -> None:
+        super().__init__()
+        self.is_graph = False
+        self._wanted_device = device
+        self._model = load(model).freeze()
+        declared = {port.name: port.dtype for port in self._model.outputs}
+        self._declared = {name: dtype for name, dtype in declared.items() if dtype is not None}
+        if any(is_float(weight.dtype) and weight.dtype != ln.float32 for weight in self._model._weights.values()):
+            self._model.to(ln.float32)
+        trained = {name for node in self._model._graph.nodes for name in node.inputs[_TRAINED.get(node.kind, slice(0))]}
+        host = devices.get_default_device()
+        self._weights = {
+            name: Tensor(data=Raw.view(x, x.shape or (1,), None, host), requires_grad=name in trained, name=name)
+            for name, x in self._model._weights.items()
+        }
+        for weight in self._weights.values():
+            weight.stores_grad = weight.requires_grad
+        nodes = [_described(node, index) for index, node in enumerate(model.graph.node) if node.op_type != "Constant"]
+        self.layers = [(node, NodeOperator(self, node)) for node in nodes]
+
+    def _own(self, *, states: bool) -> list[Tensor]:
+        floats = (weight for weight in self._weights.values() if is_float(weight.data._memory.dtype))
+        return [weight for weight in floats if states or weight.stores_grad]
+
+    def run(self, x: Any, last_layers: int | None = None, aux_output: Sequence[str] = (), **_: Any) -> list[Any]:
+        """The outputs, or those of the node `last_layers`, and then the values named in `aux_output`."""
+        model, given = self._model, list(x) if isinstance(x, list | tuple) else [x]
+        if len(given) != len(model.inputs):
+            raise ArgumentAssertionError(
+                f"the model takes {[port.name for port in model.inputs]}, not {len(given)} inputs"
+            )
+        names = [*self._ends(last_layers), *([aux_output] if isinstance(aux_output, str) else aux_output)]
+        check_names(names, model._graph.defined | self._weights.keys())
+        graph, ports = model._graph.cut(names), list(map(_freed, model.inputs))
+        if self.is_graph:
+            return self._apply(graph, ports, given)
+        device = self._settle(given)
+        inputs = [native(each) if isinstance(each, Tensor) else ln.tensor(each, device=device.native) for each in given]
+        with changed(taping=False):
+            results = Imported(model, graph, ports, self._weights).compute(*inputs)
+        arrays = (np.atleast_1d(y.numpy()) for y in results)
+        return [y.astype(self._declared.get(name, y.dtype), copy=False) for name, y in zip(names, arrays, strict=True)]
+
+    def forward(self, *inputs: Any, **options: Any) -> list[Any]:
+        return self.run(inputs, **options)
+
+    def _ends(self, last_layers: int | None) -> Sequence[str]:
+        if last_layers is None:
+            return self._model._graph.outputs
+        count, k = len(self.layers), as_integer(last_layers, "last_layers")
+        if k >= count or not count:
+            raise ArgumentError(f"last_layers is {k}, and the model has {count} nodes")
+        node, _ = self.layers[k if k >= 0 else (-2 if k == -1 else k + 1) % count]
+        return list(filter(None, node.outputs))
+
+    def _apply(self, graph: Graph, ports: Sequence[Port], given: Sequence[Any]) -> list[Tensor]:
+        device = self._settle(given)
+        xs = [
+            x if isinstance(x, Tensor) else Tensor(data=Raw.of(ln.tensor(x, device=device.native), device))
+            for x in given
+        ]
+        op = Imported(self._model, graph, ports, self._weights)
+        return list(op(*xs, *op.trained.values()))
+
+    def _settle(self, given: Sequence[Any]) -> devices.Device:
+        """Bring the weights to the device of the inputs, or for arrays to the one that was asked for."""
+        device = next((x.device for x in given if isinstance(x, Tensor)), self._wanted_device)
+        if not isinstance(device, devices.Device):
+            device = devices.get_default_device() if device == "CPU" else devices.create_cuda_gpu()
+        for weight in self._weights.values():
+            raw = weight.data
+            if raw._memory.device is not device.native:
+                with eagerly() if context.recorder else changed():
+                    weight.data = Raw.view(ln.nn.State(raw._memory.to(device.native)), raw._shape, raw._axes, device)
+            elif raw.device() is not device:
+                weight.to_device(device)
+        return device
+
+
+class NodeOperator:
+    """One node by itself. It takes Tensors for those of its inputs that the file does not store, and gives a tuple."""
+
+    def __init__(self, rep: SingaRep, node: OnnxNode) -> None:
+        self._rep, self._node = rep, node
+
+    def __call__(self, *xs: Tensor) -> tuple[Tensor, ...]:
+        whole, outputs = self._rep._model._graph, tuple(filter(None, self._node.outputs))
+        nodes = tuple(node for node in whole.nodes if outputs[0] in node.outputs)
+        stored = whole.constants.keys() | self._rep._weights.keys()
+        inputs = tuple(name for node in nodes for name in node.reads if name not in stored)
+        if len(xs) != len(inputs):
+            raise ArgumentAssertionError(f"the node {self._node.name} takes {list(inputs)}, not {len(xs)} inputs")
+        graph = replace(whole, inputs=inputs, outputs=outputs, nodes=nodes)
+        return tuple(self._rep._apply(graph, [Port(name, None, None) for name in inputs], xs))
+
+
+def _described(node: Any, index: int) -> OnnxNode:
+    attrs = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    name = node.name.replace(".", "_") or f"{node.op_type}_{index}"
+    return OnnxNode(name, node.op_type, list(node.input), list(node.output), attrs)

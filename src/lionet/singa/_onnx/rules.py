@@ -1,0 +1,248 @@
+"""What each of SINGA's operators is in opset 11. A rule takes the writer, the operator and the operator's inputs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import numpy_helper
+
+from lionet.singa._onnx.writing import Value, Writer
+from lionet.singa._operators.catalogue import CATALOGUE, integers, on_host
+from lionet.singa._raw import Raw
+
+Rule = Callable[..., Value | list[Value]]
+
+_ALIKE = (
+    *("Abs", "Acos", "Acosh", "Add", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Div", "Erf", "Exp"),
+    *("Floor", "Identity", "Log", "Max", "Mean", "Min", "Mul", "Pow", "Reciprocal", "Sigmoid", "Sign", "Sin", "Sinh"),
+    *("Sqrt", "Sub", "Sum", "Tan", "Tanh"),
+)
+_RENAMED = {"Negative": "Neg", "ReLU": "Relu", "Rounde": "Round", "SoftPlus": "Softplus", "SoftSign": "Softsign"}
+
+
+def _plain(kind: str, **settings: tuple[type, str]) -> Rule:
+    """One node, whose attributes are the operator's settings of these types and names."""
+
+    def rule(out: Writer, op: Any, *xs: Value) -> Value:
+        return out.arithmetic(kind, *xs, **{key: to(getattr(op, name)) for key, (to, name) in settings.items()})
+
+    return rule
+
+
+def _comparison(kind: str) -> Rule:
+    return lambda out, op, *xs: out.node(kind, *out.operands(kind, *xs), gives=bool)
+
+
+def _logic(kind: str) -> Rule:
+    return lambda out, op, *xs: out.node(kind, *(out.cast(x, bool) for x in xs))
+
+
+def _with_an_axis(out: Writer, y: Value) -> Value:
+    """SINGA gives shape (1,) where ONNX may give no axis."""
+    return out.reshape(y, [-1]) if out.results[0].shape == (1,) else y
+
+
+def _reduction(kind: str) -> Rule:
+    def rule(out: Writer, op: Any, x: Value) -> Value:
+        axes = None if op.axes is None else integers(op.axes) or None
+        y = out.arithmetic(kind, x, axes=axes, keepdims=int(bool(op.keepdims)))
+        return y if op.keepdims else _with_an_axis(out, y)
+
+    return rule
+
+
+def _window(op: Any) -> dict[str, list[int]]:
+    handle, (top, bottom, left, right) = op.handle, op.odd_padding
+    pads = [handle.pad_h + top, handle.pad_w + left, handle.pad_h + bottom, handle.pad_w + right]
+    return {
+        "kernel_shape": [handle.kernel_h, handle.kernel_w],
+        "strides": [handle.stride_h, handle.stride_w],
+        "pads": pads,
+    }
+
+
+def _conv(out: Writer, op: Any, *xs: Value) -> Value:
+    (x, weight, *bias), window = out.operands("Conv", *xs), _window(op)
+    if len(weight.shape) != 4:
+        weight = out.reshape(weight, [op.handle.num_filters, -1, *window["kernel_shape"]])
+    dilations = None if op.handle.dilation == (1, 1) else op.handle.dilation
+    return out.node("Conv", x, weight, *bias, group=op.handle.group, dilations=dilations, **window)
+
+
+def _batch_norm(out: Writer, op: Any, *xs: Value) -> Value:
+    raws = [each if isinstance(each, Raw) else each.data for each in (op.running_mean, op.running_var)]
+    running = map(out.constant, ("mean", "var"), (raw.read().numpy() for raw in raws), [out.results[0].dtype] * 2)
+    return out.arithmetic("BatchNormalization", *xs, *running, epsilon=1e-5, momentum=1.0 - op.handle.factor)
+
+
+def _add_bias(out: Writer, op: Any, x: Value, b: Value) -> Value:
+    fits = op.axis == 0 and len(b.shape) == 1
+    return out.arithmetic("Add", x, b if fits else out.reshape(b, [-1, 1] if op.axis else [-1]))
+
+
+def _global_average(out: Writer, op: Any, x: Value) -> Value:
+    if op.data_format == "channels_first":
+        return out.arithmetic("GlobalAveragePool", x)
+    return out.arithmetic("ReduceMean", x, axes=range(1, len(x.shape) - 1))
+
+
+def _prelu(out: Writer, op: Any, x: Value, slope: Value) -> Value:
+    shape = out.results[0].shape  # ONNX broadcasts only the slope
+    return out.arithmetic(
+        "PRelu", x if x.shape == shape else out.node("Expand", x, out.constant("shape", shape)), slope
+    )
+
+
+def _clip(out: Writer, op: Any, x: Value) -> Value:
+    for kind, bound in (("Max", op.min), ("Min", op.max)):
+        if bound is not None and on_host(bound).size > 1:
+            x = out.arithmetic(kind, x, out.constant("bound", on_host(bound), np.float32))
+    (x,) = out.operands("Clip", x)
+    singles = [
+        None if bound is None or on_host(bound).size > 1 else on_host(bound).item() for bound in (op.min, op.max)
+    ]
+    return out.node("Clip", x, *(None if bound is None else out.constant("bound", bound, x.dtype) for bound in singles))
+
+
+def _round(out: Writer, op: Any, x: Value) -> Value:
+    x = out.cast(x, np.float32)
+    nearly_half = out.constant("half", np.nextafter(np.float32(0.5), 0), np.float32)  # so that the sum rounds right
+    return out.node("Mul", out.node("Sign", x), out.node("Floor", out.node("Add", out.node("Abs", x), nearly_half)))
+
+
+def _where(out: Writer, op: Any, *xs: Value) -> Value:
+    condition = out.constant("condition", on_host(op.condition), bool)
+    return out.node("Where", condition, *out.operands("Identity", *xs), gives=out.results[0].dtype)
+
+
+def _squeeze(out: Writer, op: Any, x: Value) -> Value:
+    axes = (op.axis is not None and integers(op.axis)) or [axis for axis, length in enumerate(x.shape) if length == 1]
+    return out.node("Identity", x) if x.shape == out.results[0].shape else out.node("Squeeze", x, axes=axes)
+
+
+def _unsqueeze(out: Writer, op: Any, x: Value) -> Value:
+    is_new = [False] * len(x.shape)
+    for axis in integers(op.axis):  # SINGA counts each in the result so far, and ONNX all in the last
+        is_new.insert(axis % (len(is_new) + 1), True)
+    return out.node("Unsqueeze", x, axes=np.flatnonzero(is_new).tolist())
+
+
+def _split(out: Writer, op: Any, x: Value) -> list[Value]:
+    lengths = None if op.parts is None else integers(op.parts)
+    return out.several(len(out.results), "Split", x, axis=int(op.axis), split=lengths)
+
+
+def _slice(out: Writer, op: Any, x: Value) -> Value:
+    count = len(integers(op.starts))
+    axes, steps = range(count) if op.axes is None else op.axes, [1] * count if op.steps is None else op.steps
+    settings = {"starts": op.starts, "ends": op.ends, "axes": axes, "steps": steps}
+    return out.node("Slice", x, *(out.constant(role, integers(numbers)) for role, numbers in settings.items()))
+
+
+def _gather(out: Writer, op: Any, x: Value) -> Value:
+    return _with_an_axis(out, out.node("Gather", x, out.constant("indices", on_host(op.indices)), axis=int(op.axis)))
+
+
+def _scatter(out: Writer, op: Any, x: Value) -> Value:
+    indices, updates = (
+        out.constant("indices", on_host(op.indices)),
+        out.constant("updates", on_host(op.updates), x.dtype),
+    )
+    return out.node("ScatterElements", x, indices, updates, axis=int(op.axis))
+
+
+def _tile(out: Writer, op: Any, x: Value) -> Value:
+    repeats, rank = integers(op.repeats), len(out.results[0].shape)
+    x = x if len(x.shape) == rank else out.node("Unsqueeze", x, axes=range(rank - len(x.shape)))
+    return out.node("Tile", x, out.constant("repeats", [1] * (rank - len(repeats)) + repeats))
+
+
+def _pad(out: Writer, op: Any, x: Value) -> Value:
+    filling = out.constant("value", on_host(op.constant).item(), x.dtype)
+    return out.node("Pad", x, out.constant("pads", integers(op.pads)), filling, mode=op.mode)
+
+
+def _upsample(out: Writer, op: Any, x: Value) -> Value:
+    """Opset 11 has Resize in the place of Upsample."""
+    region, scales = out.constant("roi", [], np.float32), out.constant("scales", integers(op.scales), np.float32)
+    return out.node("Resize", x, region, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
+
+
+def _space_to_depth(out: Writer, op: Any, x: Value) -> Value:
+    y = out.node("SpaceToDepth", x, blocksize=int(op.blocksize))
+    order = np.arange(out.results[0].shape[1]).reshape(-1, x.shape[1]).T.ravel()
+    return y if op.mode == "DCR" else out.node("Gather", y, out.constant("order", order), axis=1)
+
+
+def _constant_of_shape(out: Writer, op: Any, x: Value) -> Value:
+    value = numpy_helper.from_array(on_host(op.value).astype(np.float32).reshape(1))
+    return out.node("ConstantOfShape", out.cast(x, np.int64), gives=np.float32, value=value)
+
+
+def _one_hot(out: Writer, op: Any, x: Value) -> Value:
+    depth, values = out.constant("depth", integers(op.depth)[0]), on_host(op.values).ravel()
+    wrapped = out.node("Mod", out.cast(x, np.int64), depth)
+    return out.node(
+        "OneHot", wrapped, depth, out.constant("values", values, np.float32), gives=np.float32, axis=op.axis
+    )
+
+
+_RULES: dict[str, Rule] = {
+    **{name: _plain(_RENAMED.get(name, name)) for name in (*_ALIKE, *_RENAMED)},
+    **{name: _comparison(name) for name in ("Equal", "Greater", "Less")},
+    **{name: _logic(name) for name in ("And", "Not", "Or", "Xor")},
+    **{name: _reduction(name) for name in ("ReduceMean", "ReduceSum")},
+    "AddBias": _add_bias,
+    "Cast": lambda out, op, x: out.node("Identity", x) if x.dtype == out.results[0].dtype else x,
+    "Clip": _clip,
+    "Concat": _plain("Concat", axis=(int, "axis")),
+    "ConstantOfShape": _constant_of_shape,
+    "DepthToSpace": _plain("DepthToSpace", blocksize=(int, "blocksize"), mode=(str, "mode")),
+    "Dropout": _plain("Dropout", ratio=(float, "ratio")),
+    "Elu": _plain("Elu", alpha=(float, "alpha")),
+    "Embedding": lambda out, op, x, w: out.node("Gather", w, out.cast(x, np.int64)),
+    "Expand": lambda out, op, x: out.node("Expand", x, out.constant("shape", integers(op.shape))),
+    "Flatten": _plain("Flatten", axis=(int, "axis")),
+    "Gather": _gather,
+    "Gemm": _plain(
+        "Gemm", alpha=(float, "alpha"), beta=(float, "beta"), transA=(int, "transA"), transB=(int, "transB")
+    ),
+    "GlobalAveragePool": _global_average,
+    "HardSigmoid": _plain("HardSigmoid", alpha=(float, "alpha"), beta=(float, "gamma")),
+    "LeakyRelu": _plain("LeakyRelu", alpha=(float, "a")),
+    "Matmul": lambda out, op, *xs: _with_an_axis(out, out.arithmetic("MatMul", *xs)),
+    "NonZero": lambda out, op, x: out.node("NonZero", x, gives=np.int64),
+    "OneHot": _one_hot,
+    "Pad": _pad,
+    "PRelu": _prelu,
+    "Reshape": lambda out, op, x: out.reshape(x, integers(op.shape) or [1]),
+    "Round": _round,
+    "ScatterElements": _scatter,
+    "SeLU": _plain("Selu", alpha=(float, "alpha"), gamma=(float, "gamma")),
+    "Shape": lambda out, op, x: out.node("Shape", x, gives=np.int64),
+    "Slice": _slice,
+    "SoftMax": lambda out, op, x: out.arithmetic("Softmax", x, axis=int(op.axis) if len(x.shape) > 1 else 0),
+    "SpaceToDepth": _space_to_depth,
+    "Split": _split,
+    "Squeeze": _squeeze,
+    "Tile": _tile,
+    "Transpose": lambda out, op, x: out.node("Transpose", x, perm=None if op.shape is None else _order(op.shape)),
+    "Unsqueeze": _unsqueeze,
+    "UpSample": _upsample,
+    "Where": _where,
+    "_BatchNorm2d": _batch_norm,
+    "_Conv2d": _conv,
+    "_Pooling2d": lambda out, op, x: out.arithmetic(
+        "MaxPool" if op.handle.is_max_pooling else "AveragePool", x, **_window(op)
+    ),
+}
+
+
+def _order(axes: Any) -> list[int]:
+    return [axis % len(integers(axes)) for axis in integers(axes)]
+
+
+def rule_for(op: object) -> Rule | None:
+    """A subclass has none, since it may compute something else."""
+    name = type(op).__name__
+    return _RULES.get(name) if CATALOGUE.get(name) is type(op) else None

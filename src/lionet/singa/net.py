@@ -1,0 +1,197 @@
+"""The network of SINGA 1 and 2: classic layers, run in the order in which they were added."""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from lionet._host.errors import ArgumentError, DTypeError, GradientError
+from lionet.singa import tensor
+from lionet.singa._classic import saving
+from lionet.singa._classic.base import Flag, Layer, are_several, is_training, listed
+from lionet.singa._classic.specs import ParamSpec
+from lionet.singa._errors import ArgumentAssertionError
+from lionet.singa._tensor import Tensor, native
+from lionet.singa.device import Device
+from lionet.singa.loss import Loss
+from lionet.singa.metric import Metric
+
+__all__ = ["FeedForwardNet", "verbose"]
+
+verbose = False  # whether to print the mean absolute value of each layer's output
+
+_Layer = TypeVar("_Layer", bound=Layer)
+_Port: TypeAlias = tuple[str, int]  # a layer's name, and which of its outputs
+_Step: TypeAlias = tuple[list[str], list[Tensor], list[Tensor], dict[str, Any]]
+
+
+class FeedForwardNet:
+    def __init__(self, loss: Loss | None = None, metric: Metric | None = None) -> None:
+        self.loss, self.metric = loss, metric
+        self.layers: list[Layer] = []
+        self._sources: dict[str, list[_Port]] = {}
+        self._branches: dict[str, int] = {}  # the number of outputs of each layer that gives a list of them
+        self._ends: dict[_Port, Any] = {}  # the outputs of the last pass that no layer took
+
+    def add(self, lyr: _Layer, src: Layer | Sequence[Layer] | None = None) -> _Layer:
+        """Append a layer that takes the next unused output of each of `src`: by default, of the last layer."""
+        if not isinstance(lyr, Layer):
+            raise DTypeError(f"a FeedForwardNet takes classic layers, made with a name first, not {type(lyr).__name__}")
+        if lyr.name in self._sources:
+            raise ArgumentAssertionError(f"the net has a layer named {lyr.name!r} already")
+        ports: list[_Port] = []
+        shapes = []
+        for source in self.layers[-1:] if src is None else listed(src):
+            ports.append(self._free_port(source, ports))
+            shape = source.get_output_sample_shape()
+            shapes.append(shape[ports[-1][1]] if source.name in self._branches else shape)
+        if shapes and not lyr.has_setup:
+            lyr.setup(shapes if len(shapes) > 1 else shapes[0])
+        out = lyr.get_output_sample_shape()
+        print(lyr.name, out)
+        if are_several(out):
+            self._branches[lyr.name] = len(out)
+        self._sources[lyr.name] = ports
+        self.layers.append(lyr)
+        return lyr
+
+    def _free_port(self, source: Layer, claimed: list[_Port]) -> _Port:
+        if not any(source is layer for layer in self.layers):
+            raise ArgumentAssertionError(f"the source {getattr(source, 'name', source)!r} is not a layer of this net")
+        used = sum(name == source.name for ports in (*self._sources.values(), claimed) for name, _ in ports)
+        if used == self._branches.get(source.name, 1):
+            raise ArgumentAssertionError(f"each output of {source.name} feeds a layer already; branch with a Split")
+        return source.name, used
+
+    def to_device(self, dev: Device) -> None:
+        for layer in self.layers:
+            layer.to_device(dev)
+
+    def param_values(self) -> list[Tensor]:
+        return [value for layer in self.layers for value in layer.param_values()]
+
+    def param_names(self) -> list[str]:
+        return [name for layer in self.layers for name in layer.param_names()]
+
+    def param_specs(self) -> list[ParamSpec]:
+        return [spec for layer in self.layers for spec in layer.param_specs]
+
+    def _check_names(self, *names: str | None) -> None:
+        if not self.layers:
+            raise ArgumentError("the net has no layers yet")
+        for name in names:
+            if name is not None and name not in self._sources:
+                raise ArgumentAssertionError(f"the net has no layer named {name!r}")
+
+    def forward(self, flag: Flag, x: Any, output: Collection[str] = (), freeze: str | None = None) -> Any:
+        """The outputs that no layer takes and those of the layers in `output`: one, or a dict of them by name.
+
+        `x` is the first layer's input, or a dict of inputs by layer. The layers before `freeze` run in eval mode.
+        """
+        is_training(flag)
+        self._check_names(*output, *(x if isinstance(x, Mapping) else ()), freeze)
+        given = x if isinstance(x, Mapping) else {self.layers[0].name: x}
+        waiting: dict[_Port, Any] = {}
+        results, is_frozen = {}, freeze is not None
+        for layer in self.layers:
+            name, inputs = layer.name, [waiting.pop(port) for port in self._sources[layer.name]]
+            inputs += listed(given[name]) if name in given else []
+            if not inputs:
+                raise ArgumentAssertionError(f"the layer {name} has no input; pass a dict from layer names to tensors")
+            is_frozen = is_frozen and name != freeze
+            y = layer.forward(False if is_frozen else flag, _one_or_all(inputs))
+            waiting |= {(name, place): each for place, each in enumerate(y if name in self._branches else [y])}
+            if name in output:
+                results[name] = y
+            if verbose:
+                print(f"{name}: {', '.join(f'{each.l1():f}' for each in listed(y))}")
+        self._ends = waiting
+        unused = {name: _one_or_all([waiting[port] for port in ports]) for name, ports in self._end_ports().items()}
+        results = unused | results
+        return next(iter(results.values())) if len(results) == 1 else results
+
+    def _end_ports(self) -> dict[str, list[_Port]]:
+        ports: dict[str, list[_Port]] = {}
+        for port in self._ends:
+            ports.setdefault(port[0], []).append(port)
+        return ports
+
+    def backward(self, dy: Any, output: Collection[str] = (), freeze: str | None = None) -> Iterator[_Step]:
+        """For each layer from the last back to `freeze`: its parameters' names, values and gradients, and a dict.
+
+        `dy` is like the result of `forward`. The dict has the input gradients, so far, of the layers in `output`.
+        """
+        self._check_names(*output, freeze)
+        waiting, requested = self._seeds(dy), {}
+        for layer in reversed(self.layers):
+            name, sources = layer.name, self._sources[layer.name]
+            dys = [waiting.pop((name, place)) for place in range(self._branches.get(name, 1))]
+            dx, grads = layer.backward(True, dys if name in self._branches else dys[0])
+            waiting |= dict(zip(sources, listed(dx), strict=False))
+            if name in output:
+                requested[name] = dx
+            yield layer.param_names(), layer.param_values(), list(grads), requested
+            if name == freeze:
+                return
+
+    def _seeds(self, dy: Any) -> dict[_Port, Any]:
+        """A gradient for each output that no layer took: zeros, where the dict has none."""
+        ends = self._end_ports()
+        if not ends:
+            raise GradientError("the net's backward needs a forward before it")
+        given = dy if isinstance(dy, Mapping) else {self.layers[-1].name: dy}
+        if not given.keys() <= ends.keys() or (len(ends) > 1 and given is not dy):
+            raise ArgumentAssertionError(f"the gradients must be a dict for the net's outputs, {', '.join(ends)}")
+        seeds = {}
+        for name, ports in ends.items():
+            grads = given[name] if name in given else _zeros([self._ends[port] for port in ports])
+            seeds |= dict(zip(ports, listed(grads) if name in self._branches else [_sole(grads)], strict=True))
+        return seeds
+
+    def _scores(self, flag: Flag, x: Any) -> Tensor:
+        out = self.forward(flag, x)
+        if not isinstance(out, Tensor):
+            raise ArgumentError("a loss or a metric needs a net with one output; call forward and backward instead")
+        return out
+
+    def train(self, x: Any, y: Tensor) -> tuple[list[Tensor], tuple[float, float | None]]:
+        """The gradients of the batch's mean loss, in the order of `param_values`; and that loss and the metric."""
+        if self.loss is None:
+            raise ArgumentAssertionError("training needs a net that was given a loss")
+        out = self._scores(True, x)
+        loss = float(native(self.loss.forward(True, out, y)).mean())
+        metric = None if self.metric is None else self.metric.evaluate(out, y)
+        layers = [grads for _, _, grads, _ in self.backward(self.loss.backward() / out.shape[0])]
+        return [grad for grads in reversed(layers) for grad in grads], (loss, metric)
+
+    backprob = train
+
+    def evaluate(self, x: Any, y: Tensor) -> tuple[float | None, float | None]:
+        """The mean loss and metric in eval mode, or None for one that the net was not given."""
+        out = self._scores(False, x)
+        loss = None if self.loss is None else self.loss.evaluate(False, out, y)
+        return loss, None if self.metric is None else self.metric.evaluate(out, y)
+
+    def predict(self, x: Any) -> Tensor:
+        """The softmax of the first output in eval mode."""
+        out = self.forward(False, x)
+        return tensor.softmax(listed(next(iter(out.values())) if isinstance(out, dict) else out)[0])
+
+    def save(self, f: str | os.PathLike[str], buffer_size: int = 10, use_pickle: bool = False) -> None:
+        """Write the snapshot `<f>.bin`, or `<f>.pickle`."""
+        saving.save(f, list(zip(self.param_names(), self.param_values(), strict=True)), use_pickle)
+
+    def load(self, f: str | os.PathLike[str], buffer_size: int = 10, use_pickle: bool = False) -> None:
+        """Only the number of elements must fit. A parameter that the file lacks gets a notice, and stays as it is."""
+        saving.load(f, list(zip(self.param_names(), self.param_values(), strict=True)), use_pickle)
+
+
+def _one_or_all(items: list[Any]) -> Any:
+    return items[0] if len(items) == 1 else items
+
+
+def _sole(grads: Any) -> Any:
+    return _one_or_all(grads) if isinstance(grads, list) else grads
+
+
+def _zeros(outputs: Any) -> Any:
+    return tensor.zeros_like(outputs) if isinstance(outputs, Tensor) else list(map(_zeros, outputs))

@@ -1,0 +1,92 @@
+"""Named tensors in `<prefix>.bin`, with a description for people in `<prefix>.desc`."""
+
+import os
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ArgumentError, DataError, DTypeError
+from lionet.singa._files import snapshots, tensor_proto
+from lionet.singa._tensor import Tensor, native
+from lionet.singa.tensor import from_numpy
+
+__all__ = ["Snapshot"]
+
+_writers: weakref.WeakSet["Snapshot"] = weakref.WeakSet()
+
+
+class Snapshot:
+    """`f` is the prefix. With `mode` True it is written, and with False read. `buffer_size` limits nothing.
+
+    The files appear, whole, when the writer is closed or destroyed. `version=1000` writes SINGA 1.0's `<prefix>.model`.
+    """
+
+    def __init__(
+        self, f: str | os.PathLike[str], mode: bool, buffer_size: int = 10, *, version: int = snapshots.PRESENT
+    ) -> None:
+        if mode not in (True, False):
+            raise ArgumentError(f"the mode is True to write and False to read, not {mode!r}")
+        self._prefix, self._is_writer = os.fspath(Path(f).expanduser().absolute()), mode
+        self._arrays: dict[str, Array] = {}
+        self._version = version
+        if mode:
+            self._check_target()
+            self._publish = weakref.finalize(self, _publish, os.getpid(), self._prefix, self._arrays, version)
+            _writers.add(self)
+            return
+        for writer in _writers:
+            if writer._prefix == self._prefix:  # a script that did not `del` it means what it holds so far
+                snapshots.write(writer._prefix, writer._arrays, writer._version)
+        if (path := snapshots.find(self._prefix)) is None:
+            raise DataError(f"there is no snapshot {f}: neither {f}.bin nor {f}.model exists")
+        self._arrays = snapshots.read(path)
+
+    def _check_target(self) -> None:
+        """Errors are raised here, since one in a destructor would only be printed."""
+        if self._version not in snapshots.SUFFIXES:
+            raise ArgumentError(f"the version is {snapshots.PRESENT} or {snapshots.FIRST}, not {self._version!r}")
+        target = Path(self._prefix + snapshots.SUFFIXES[self._version])
+        if target.is_dir() or not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+            raise DataError(f"cannot write {target}: it is a folder, or its own folder is missing or read-only")
+        if self._version == snapshots.FIRST and (hiding := target.with_suffix(".bin")).is_file():
+            raise DataError(f"{hiding} exists, and readers would take it for {target.name}; choose another prefix")
+
+    def write(self, param_name: str, param_val: Tensor) -> None:
+        """Add a tensor as it is now."""
+        if self not in _writers:
+            raise ArgumentError(f"the snapshot {self._prefix} is closed, or was opened for reading")
+        if not isinstance(param_name, str) or not param_name or param_name in self._arrays:
+            raise ArgumentError(f"each tensor of a snapshot needs a name of its own, unlike {param_name!r}")
+        array = native(param_val).numpy()
+        if array.dtype not in tensor_proto.TYPES:
+            raise DTypeError(f"a snapshot holds float32 and int32, but {param_name!r} is {array.dtype}; use as_type")
+        if axes := param_val.data._axes:  # a transposed tensor is stored in its order in memory
+            array = np.ascontiguousarray(array.transpose(np.argsort(axes))).transpose(axes)
+        self._arrays[param_name] = array
+
+    def close(self) -> None:
+        """Write the files now, so that a failure is raised."""
+        if self in _writers:
+            snapshots.write(self._prefix, self._arrays, self._version)
+            self._publish.detach()
+            _writers.remove(self)
+
+    def read(self) -> dict[str, Tensor]:
+        """The tensors by name, on the host. Doubles become float32."""
+        if self._is_writer:
+            raise ArgumentError(f"the snapshot {self._prefix} was opened for writing; open it again with mode False")
+        return {name: _as_tensor(array) for name, array in self._arrays.items()}
+
+
+def _publish(process: int, prefix: str, arrays: dict[str, Array], version: int) -> None:
+    if process == os.getpid():  # a forked child leaves this to its parent
+        snapshots.write(prefix, arrays, version)
+
+
+def _as_tensor(array: Array) -> Tensor:
+    if array.flags.c_contiguous:
+        return from_numpy(array)
+    order = tensor_proto.memory_order(array.strides)
+    return from_numpy(array.transpose(order)).transpose(np.argsort(order).tolist())
