@@ -53,7 +53,7 @@ def _build(message: Any, path: Path | None, source: str, outputs: Sequence[str] 
         raise DataError("its graph has no outputs")
     graph = graph.cut(graph.outputs if outputs is None else outputs)
 
-    described = {item.name: item for item in (*message.graph.value_info, *message.graph.output, *message.graph.input)}
+    described = {item.name: item for item in (*message.graph.output, *message.graph.input)}
     inputs = [_port(name, described.get(name)) for name in graph.inputs]
     _check_support(graph, inputs)
     if graph.captured:

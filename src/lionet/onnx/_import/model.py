@@ -87,7 +87,7 @@ class Model(Layer):
 
     def _start(self, inputs: Mapping[str, Any], training: bool | None) -> Run:
         now = {stored: self._weights[name].dtype for name, stored in self._stored_types.items()}
-        retyped = WIDENED | {old: new for old, new in now.items() if dtypes.is_float(old)}
+        retyped = WIDENED | {each: new for old, new in now.items() if dtypes.is_float(old) for each in (new, old)}
         return Run(self._device(inputs.values()), training, retyped)
 
     def _run(self, run: Run, graph: Graph, inputs: Mapping[str, Any]) -> list[Flow]:

@@ -38,10 +38,18 @@ def _is_weight(name: str, array: Array, direct: set[Use], eventual: set[Use], is
         return True
     if is_literal or eventual.isdisjoint((Use.WEIGHT, Use.DATA, Use.ANYTHING)):
         return False
-    if name.endswith(("weight", "bias")) and array.ndim == 1:
+    if name.endswith(("weight", "bias")) and array.ndim in (1, 2):
         return True
-    with np.errstate(invalid="ignore"):
-        return array.size > 1 and float(array.min()) > -0.99 * _MASKING and bool(np.isfinite(array.max()))
+    return array.size > 1 and (Use.WEIGHT in eventual or not _is_mask_or_grid(array))
+
+
+def _is_mask_or_grid(array: Array) -> bool:
+    """Whether it holds what training never gives: huge negative numbers, or different ones that are all round."""
+    with np.errstate(all="ignore"):
+        least, greatest = float(array.min()), float(array.max())
+        if not -0.99 * _MASKING < least <= greatest < np.inf:
+            return True
+        return least < greatest and not (array.reshape(-1)[:SMALL] % 0.5).any() and not (array % 0.5).any()
 
 
 def _with_constants_lifted(graph: Graph) -> tuple[Graph, set[str]]:

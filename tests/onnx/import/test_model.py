@@ -1,0 +1,165 @@
+"""An imported model as a layer: its weights, modes, inputs, batches and control flow."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+import lionet as ln
+from lionet.onnx._import.running import Run
+from support.compare import assert_close
+from support.onnx_models import assert_runs_alike, floats, model_of, runtime
+
+pytestmark = pytest.mark.usefixtures("reference")
+
+X = floats(2, 3)
+
+
+def test_weights_are_told_from_other_constants():
+    text = """g (float[n,2,2,2] x) => (float[n,2,4,4] y) {
+        centred = Sub(x, pixel_mean)  a = Conv(centred, filters)  b = BatchNormalization(a, gain, shift, mean, var)
+        c = Resize(b, , scales)  d = Add(c, mask)  e = Add(d, grid)  f = Mul(e, half)
+        turned = Transpose(places)  h = Add(f, turned)  y = Add(h, last_bias)}"""
+    vectors = {name: abs(floats(2, seed=seed)) for seed, name in enumerate(["gain", "shift", "mean", "var"])}
+    fixed = {"pixel_mean": floats(2, 1, 1), "scales": np.float32([1, 1, 2.1, 2.1]), "half": np.float32(0.3)}
+    fixed |= {"mask": np.float32([0.1, 0, 0, -1e9]), "grid": np.float32([0.5, 1.5, 2.5, 3.5])}
+    model = model_of(text, filters=floats(2, 2, 1, 1), places=floats(4, 4), last_bias=floats(1), **vectors, **fixed)
+    layer = assert_runs_alike(model, floats(3, 2, 2, 2))
+    assert set(layer.parameters()) == {"filters", "gain", "shift", "places", "last_bias"}
+    assert set(layer.state_dict()) - set(layer.parameters()) == {"mean", "var"}
+
+
+def test_state_is_saved_loaded_and_converted(tmp_path):
+    model = model_of("g (float[n,3] x) => (float[n,3] y) {a = MatMul(x, w) y = Div(a, k)}", w=floats(3, 3), k=floats(3))
+    first, second = ln.onnx.load(model), ln.onnx.load(model)
+    compiled = ln.compile(second)
+    compiled(X)
+    first.parameters()["w"].assign(1)
+    ln.save(tmp_path / "weights.safetensors", first.state_dict())
+    second.load_state_dict(ln.load(tmp_path / "weights.safetensors"))
+    assert_close(compiled(X), X.sum(1, keepdims=True) / floats(3))
+    assert [second.to(dtype)(X).dtype for dtype in (ln.float64, ln.bfloat16)] == [ln.float64, ln.bfloat16]
+
+
+def test_dropout_follows_the_mode():
+    layer = ln.onnx.load(model_of("g (float[n] x) => (float[n] y) {y = Dropout(x, p)}", p=np.float32(0.25)))
+    compiled, ones = ln.compile(layer), np.ones(4000, np.float32)
+    assert_close(compiled(ones), ones)
+    layer.train()
+    first, second = compiled(ones).numpy(), compiled(ones).numpy()
+    assert (first == 0).mean() == pytest.approx(0.25, abs=0.03)
+    assert first.max() == np.float32(4 / 3)
+    assert (first != second).any()
+
+
+def test_random_operators_follow_the_seed():
+    layer = ln.onnx.load(model_of("g (float[n] x) => (float[n] y) {y = RandomNormalLike<mean = 2.0, scale = 3.0>(x)}"))
+    ln.seed(1)
+    first = layer(floats(4000)).numpy()
+    ln.seed(1)
+    np.testing.assert_array_equal(layer(floats(4000)), first)
+    assert (first.mean(), first.std()) == pytest.approx((2, 3), abs=0.2)
+
+
+def test_batch_norms_that_share_statistics_in_the_file_each_get_their_own():
+    text = """g (float[n,3] x) => (float[n,3] a, float[n,3] b) {
+        a = BatchNormalization(x, one, zero, zero, one)  minus = Neg(x)  b = BatchNormalization(minus, one, zero, zero, one)}"""
+    layer = ln.onnx.load(model_of(text, one=np.ones(3, np.float32), zero=np.zeros(3, np.float32))).train()
+    layer(X)
+    state = layer.state_dict()
+    assert_close(state["a.running_mean"], 0.1 * X.mean(0), tolerance=1e-5)
+    assert_close(state["b.running_mean"], -0.1 * X.mean(0), tolerance=1e-5)
+    assert_close(state["zero"], np.zeros(3))
+
+
+def test_inputs_are_checked_and_converted():
+    layer = ln.onnx.load(model_of("g (double[n,3] x, int64[m] rows) => (double[m,3] y) {y = Gather(x, rows)}"))
+    exact = np.full((2, 3), 0.1)
+    np.testing.assert_array_equal(layer(rows=np.int32([1]), x=exact), exact[:1])
+    for inputs, error, cause in [
+        ((exact,), ln.ArgumentError, "got no rows"),
+        ((exact, [0], 1), ln.ArgumentError, "takes the inputs x, rows"),
+        ((exact[:, :2], [0]), ln.ShapeError, r"'x' has shape \('n', 3\), but got \(2, 2\)"),
+        ((exact, [0.5]), ln.DTypeError, "'rows' takes int64"),
+        ((exact, [2]), ln.BoundsError, r"node 'y' \(Gather\): index 2"),
+    ]:
+        with pytest.raises(error, match=cause):
+            layer(*inputs)
+
+
+def test_half_precision_is_computed_in_float32_but_rounded_where_the_file_casts():
+    text = "g (float16[n] x) => (float16[n] y) {square = Mul(x, x) y = Sqrt(square)}"
+    assert_close(ln.onnx.load(model_of(text))(np.float16([300, 1000])), np.float16([300, 1000]))
+    assert ln.onnx.load(model_of(text))(X[0]).dtype == ln.float16
+    there_and_back = model_of("g (float[n] x) => (float[n] y) {h = Cast<to = 10>(x) y = Cast<to = 1>(h)}")
+    np.testing.assert_array_equal(ln.onnx.load(there_and_back)(X[0]), X[0].astype(np.float16))
+
+
+def test_values_are_dropped_once_nothing_needs_them(monkeypatch):
+    layer = ln.onnx.load(model_of("g (float[n,3] x) => (float[n,3] y) {a = Neg(x) b = Exp(a) c = Abs(b) y = Sin(c)}"))
+    made, alive, run_node = [], [], Run.node
+
+    def watched(*arguments):
+        alive.append(sum(each() is not None for each in made))
+        results = run_node(*arguments)
+        made.append(weakref.ref(results[0]))
+        return results
+
+    monkeypatch.setattr(Run, "node", watched)
+    layer(X)
+    assert alive == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "passes"),
+    [
+        ("r = Reshape(x, flat) y = MatMul(r, w)", 1),
+        ("s = Shape<end = 1>(x) t = Concat<axis = 0>(s, rest) r = Reshape(x, t) y = Softmax(r)", 1),
+        ("m = ReduceMean(x) r = Sub(x, m) y = Reshape(r, flat)", 3),
+        ("r = Softmax<axis = 0>(x) y = Flatten(r)", 3),
+        ("a = Squeeze(x) b = Transpose(a) y = Reshape(b, flat)", 3),
+        ("a = Add(x, column) y = Reshape(a, flat)", 3),
+    ],
+)
+def test_a_model_for_one_sample_takes_a_batch(nodes, passes, monkeypatch):
+    constants = {"flat": [1, -1], "rest": [-1], "w": floats(6, 2), "column": floats(3, 1, 1)}
+    model, x = model_of(f"g (float[1,2,3] x) => (float[1,n] y) {{{nodes}}}", **constants), floats(3, 2, 3)
+    layer, expected = ln.onnx.load(model), np.concatenate([runtime(model)(each[None])[0] for each in x])
+    assert_close(ln.compile(layer)(x), expected)
+    calls, run_graph = [], Run.graph
+    monkeypatch.setattr(Run, "graph", lambda run, *rest: calls.append(type(run) is Run) or run_graph(run, *rest))
+    assert_close(layer(x), expected)
+    assert max(sum(calls), 1) == passes
+
+
+def test_a_shape_that_depends_on_data_runs_eagerly_and_raises_under_capture():
+    layer = ln.onnx.load(model_of("g (float[n] x) => (int64[1,m] y) {[found] y = NonZero(x)}"))
+    np.testing.assert_array_equal(layer(np.float32([0, 2, 0, 1])), [[1, 3]])
+    with pytest.raises(ln.CaptureError, match=r"node 'found' \(NonZero\)"):
+        ln.compile(layer)(np.float32([0, 2]))
+
+
+def test_a_compiled_branch_follows_the_data_and_only_it_gives_gradients():
+    text = """g (float[3] x, bool c) => (float[3] y) {y = If(c) <
+        then_branch = p () => (float[3] u) {a = Mul(x, w) u = Sqrt(a)}, else_branch = q () => (float[3] v) {v = Mul(x, w)}>}"""
+    w = np.float32([0.3, 0.7, 1.1])
+    layer, x = ln.onnx.load(model_of(text, w=w)), np.float32([1, 2, 3])
+    gradient = ln.compile(lambda x, c: ln.grad(layer(x, c).sum(), layer.parameters())["w"])
+    assert_close(gradient(x, np.array(True)), x / 2 / np.sqrt(x * w))
+    assert_close(gradient(-x, np.array(False)), -x)
+
+
+def test_a_loop_whose_length_is_a_shape_compiles():
+    text = """g (float[n,3] x) => (float[3] y, float[n,3] all) {s = Shape(x) count = Gather(s, zero)
+        y, all = Loop(count, , start) <body = b (int64 i, bool c, float[3] h) => (bool d, float[3] next, float[3] shown) {
+            d = Identity(c) row = Gather(x, i) sum = Add(h, row) next = Tanh(sum) shown = Neg(next)}>}"""
+    assert_runs_alike(model_of(text, zero=0, start=floats(3)), floats(4, 3))
+
+
+def test_a_quantised_model_keeps_its_narrow_weights():
+    text = """g (float[n,80] x) => (float[n,64] y) {
+        q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)  wide = Cast<to = 1>(sums)
+        a = Mul(wide, scale)  b = QuantizeLinear(a, step, middle)  y = DequantizeLinear(b, step, middle)}"""
+    w = (floats(80, 64) * 20).clip(-60, 60).astype(np.int8)
+    layer = assert_runs_alike(model_of(text, w=w, step=np.float32(3), middle=np.int8(-4)), floats(2, 80))
+    np.testing.assert_array_equal(layer.state_dict()["w"], w)
