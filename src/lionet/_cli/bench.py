@@ -4,10 +4,13 @@ from typing import Any
 
 import click
 
+from lionet import distributed
+from lionet._cli.launching import exchange_option, launch_options
 from lionet._cli.parameters import COUNT, POSITIVE, byte_size, new_file
 from lionet._host import settings
-from lionet._tools.bench import report, workloads
+from lionet._tools.bench import report, scaling, workloads
 from lionet._tools.bench.measure import PEERS, Options, measure
+from lionet._tools.launch import Launch, as_rank
 
 
 @click.command(epilog=f"\b\nWorkloads, all of them by default:\n{' '.join(workloads.WORKLOADS)}")
@@ -24,7 +27,11 @@ from lionet._tools.bench.measure import PEERS, Options, measure
 @click.option("--profile", is_flag=True, help="Show the time of each kernel.")
 @click.option("--trace", type=new_file, metavar="FILE", help="Write the profile as a Chrome trace.")
 @click.option("--graph", type=new_file, metavar="FILE", help="Write the captured graph in Graphviz's DOT format.")
+@launch_options
+@exchange_option
 def bench(
+    launch: Launch,
+    exchange: str | None,
     names: tuple[str, ...],
     batch_size: int | None,
     image_size: int | None,
@@ -32,9 +39,21 @@ def bench(
     as_json: bool,
     **choices: Any,
 ) -> None:
-    """Measure throughput, first-step time and peak memory."""
-    options = Options(threads or settings.threads(), **choices)
-    chosen = [workload.resized(batch_size, image_size) for workload in workloads.choose(names, options.peer)]
+    """Measure throughput, first-step time and peak memory.
+
+    With -n, measure how well training scales over ranks, each of which has the workload's batch.
+    """
+    with as_rank(launch, threads=threads):
+        options = Options(threads or settings.threads(), **choices)
+        chosen = [workload.resized(batch_size, image_size) for workload in workloads.choose(names, options.peer)]
+        if distributed.world().size > 1 or exchange is not None:
+            chosen = [workload for workload in chosen if workload.training or names]
+            click.echo(scaling.measure_all(chosen, options, exchange or "plain", as_json))
+        else:
+            _in_one_process(chosen, options, as_json)
+
+
+def _in_one_process(chosen: list[workloads.Workload], options: Options, as_json: bool) -> None:
     if len(chosen) > 1 and (options.trace or options.graph):
         raise click.UsageError("--trace and --graph write one file, so name one workload")
     if as_json:

@@ -8,7 +8,9 @@ import click
 
 from lionet._cli.parameters import FiniteRange
 from lionet._host import settings
+from lionet._host.errors import ArgumentError
 from lionet._tools.launch import Launch
+from lionet.distributed import _schemes
 
 _RANKS = click.IntRange(1, 65536)
 _SECONDS = FiniteRange(1, 1e6)
@@ -28,3 +30,19 @@ def launch_options(command: Callable[..., None]) -> Callable[..., None]:
         command(launch=Launch(ranks, hosts, timeout), **others)
 
     return with_launch
+
+
+def _exchange(text: str) -> str:
+    try:
+        _schemes.parse(text)
+    except ArgumentError as error:
+        raise click.BadParameter(error.message) from None
+    return text
+
+
+exchange_option = click.option(
+    "--exchange",
+    type=_exchange,
+    metavar="NAME",
+    help=f"How ranks average: {', '.join(_schemes.NAMES)}. A setting follows a colon, as in topk:0.05.",
+)

@@ -6,8 +6,10 @@ from typing import Any
 import click
 
 from lionet import zoo
+from lionet._cli.launching import exchange_option, launch_options
 from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS
 from lionet._tools import train as tool
+from lionet._tools.launch import Launch, as_rank
 from lionet._training import loop, recipe
 from lionet._training.step import PRECISIONS
 
@@ -45,9 +47,12 @@ _LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} 
 @click.option("--max-test", "-ntest", type=COUNT, help="Test on at most this many images.")
 @click.option("--loader-threads", "-nthreads", type=THREADS, help="Threads that decode and augment.")
 @click.option("--skip-damaged", is_flag=True, help="Leave out images that cannot be read, and count them.")
+@launch_options
+@exchange_option
+@click.option("--split-linears", is_flag=True, help="Split the dense layers' output features over the ranks.")
 @click.option("-data", "singa_data", metavar="DATA", help="SINGA's way to give DATA.")
 @click.option("-filesize", type=COUNT, expose_value=False, help="SINGA's; ignored, since shards know their size.")
-def train(data: str | None, singa_data: str | None, no_graph: bool, **flags: Any) -> None:
+def train(launch: Launch, data: str | None, singa_data: str | None, no_graph: bool, **flags: Any) -> None:
     """Train MODEL (cnn by default) on DATA.
 
     MODEL is one of the names below, or file.py:factory for a function or class that makes a layer.
@@ -58,4 +63,5 @@ def train(data: str | None, singa_data: str | None, no_graph: bool, **flags: Any
     """
     if data is not None and singa_data is not None:
         raise click.UsageError("give either DATA or -data, not both")
-    tool.train(source=singa_data if data is None else data, graph=not no_graph, **flags)
+    with as_rank(launch):
+        tool.train(source=singa_data if data is None else data, graph=not no_graph, **flags)

@@ -35,10 +35,12 @@ class Launch:
 
 
 @contextmanager
-def as_rank(launch: Launch, *, all_print: bool = False) -> Iterator[None]:
+def as_rank(launch: Launch, *, all_print: bool = False, threads: int | None = None) -> Iterator[None]:
     """Run the block on each rank. If those are yet to be started, this command is run again for each of them."""
     if launch.timeout is not None:
         os.environ["LIONET_TIMEOUT"] = str(launch.timeout)
+    if threads is not None and ranks.place().size > 1:
+        os.environ["LIONET_THREADS"] = str(threads)
     settings.timeout()  # so that a bad one is refused only once
     size, place = launch.size(), ranks.place()
     if not _is_launched() and size is not None:
@@ -50,6 +52,17 @@ def as_rank(launch: Launch, *, all_print: bool = False) -> Iterator[None]:
         if distributed.world().rank and not all_print:
             system.silence_output()
         yield
+
+
+@contextmanager
+def first_on_each_machine() -> Iterator[None]:
+    """One rank on each machine runs the block before the others do."""
+    is_first = distributed.world().local_rank == 0
+    if not is_first:
+        distributed.barrier()
+    yield
+    if is_first:
+        distributed.barrier()
 
 
 def _is_launched() -> bool:

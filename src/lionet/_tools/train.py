@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lionet import data, random
+from lionet import data, distributed, random
 from lionet._checkpoint.card import Card, layer_settings
 from lionet._engine.core.device import get_device
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._tools import fine_tuning, models, preprocessing, sources
+from lionet._tools.launch import first_on_each_machine
 from lionet._tools.sources import Labelled
 from lionet._training import identity, journal, loop
 from lionet._training import recipe as usual
@@ -39,6 +40,7 @@ class Request:
     max_test: int | None
     loader_threads: int | None
     skip_damaged: bool
+    split_linears: bool
 
 
 def train(**flags: Any) -> None:
@@ -53,11 +55,11 @@ def train(**flags: Any) -> None:
     device = get_device(request.device)
     random.seed(request.seed)  # a model's file may draw numbers too
     name, entry = models.find(wanted)  # a wrong name should not wait for a download
-    trained = _trained_start(request, name)
+    with first_on_each_machine():  # which downloads for the others
+        trained = _trained_start(request, name)
+        training, test = _open_splits(request)
     if trained is not None:
         entry = trained.entry
-
-    training, test = _open_splits(request)
     start = _starts.singa_alexnet if request.recipe else entry.start
     if request.recipe:
         prepared = preprocessing.singa(training, request.image_size)
@@ -77,7 +79,8 @@ def train(**flags: Any) -> None:
         f"training {name} on {sources.in_words(request.source)}: {len(training):,} images, and "
         + ("none" if test is None else f"{len(test):,}")
         + " to test on"
-        + (prepared.in_words and f"; {prepared.in_words}"),
+        + (prepared.in_words and f"; {prepared.in_words}")
+        + (f"; on {size} ranks" if (size := distributed.world().size) > 1 else ""),
         flush=True,
     )
     if options.out is not None and not journal.can_plot():
@@ -92,12 +95,15 @@ def train(**flags: Any) -> None:
             error.message = f"{error.message}; {advice}"  # the same error, which knows its layer
             raise
         start(model, entry.head)
+    if request.split_linears:
+        distributed.split_linears(model)
 
     card = Card(name, training.num_classes, training.classes, layers, None, *identity.stored_form(prepared.test))
     card = dataclasses.replace(card, columns=sources.columns_of(training))
     notes = {"seed": request.seed, "recipe": request.recipe, **(trained.notes if trained else {})}
     last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
-    sources.report_damage(batches, test_batches)
+    if distributed.world().rank == 0:
+        sources.report_damage(batches, test_batches)
     kind, accuracy = ("training", last.accuracy) if test is None else ("test", last.test_accuracy)
     print(f"{kind} accuracy {accuracy:.1%}")
 
@@ -127,5 +133,6 @@ def _open_splits(request: Request) -> tuple[Labelled, Labelled | None]:
 def _input_shape(dataset: Labelled, prepared: preprocessing.Preprocessing) -> tuple[int, ...]:
     if not isinstance(dataset, ImageDataset):
         return dataset.features.shape[1:]
-    first, _ = next(iter(data.Loader(dataset, 1, seed=0, transform=prepared.test, threads=0, skip_damaged=True)))
+    one_by_one = data.Loader(dataset, 1, seed=0, transform=prepared.test, threads=0, skip_damaged=True, shard=False)
+    first, _ = next(iter(one_by_one))
     return tuple(first.shape[1:])

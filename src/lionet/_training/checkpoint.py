@@ -24,13 +24,14 @@ class Checkpoint:
     settings: dict[str, Any]  # which a run that resumes must share
     progress: Progress
     reports: list[Report]
-    random_state: dict[str, Any]
+    random_states: list[dict[str, Any]]  # by rank
     loader_seeds: list[int]  # for training, and for testing if there is any
     first_epoch: int  # the training loader's, when the run began
-    states: dict[str, dict[str, Any]]  # of "model", "optimizer" and perhaps "scaler"
+    states: dict[str, dict[str, Any]]  # of "model", "optimizer" and perhaps "scaler", over all ranks
 
     def write(self, path: Path) -> None:
-        document = {name: getattr(self, name) for name in ("settings", "random_state", "loader_seeds", "first_epoch")}
+        document = {name: getattr(self, name) for name in ("settings", "loader_seeds", "first_epoch")}
+        document |= {"random_state": self.random_states[0], "other_random_states": self.random_states[1:]}
         text = documents.as_text(document | {"progress": asdict(self.progress)}, VERSION)
         reports = np.frombuffer(json.dumps(list(map(vars, self.reports))).encode(), np.uint8)
         save(path, {**self.states, _REPORTS: reports}, {_KEY: text, **self.card.as_metadata()})
@@ -45,14 +46,15 @@ class Checkpoint:
             for key, tensor in tensors.items():
                 part, _, name = key.partition(".")
                 states.setdefault(part, {})[name] = tensor
-            random_state = found["random_state"]
-            np.random.default_rng().bit_generator.state = random_state["seeds"]  # which checks it
+            random_states = [found["random_state"], *found.get("other_random_states", ())]
+            for state in random_states:
+                np.random.default_rng().bit_generator.state = state["seeds"]  # which checks it
             return cls(
                 card,
                 dict(found["settings"]),
                 Progress.from_dict(found["progress"]),
                 reports,
-                {name: random_state[name] for name in ("seeds", "start", "counters")},
+                [{name: state[name] for name in ("seeds", "start", "counters")} for state in random_states],
                 list(map(int, found["loader_seeds"])),
                 int(found["first_epoch"]),
                 states,
@@ -63,6 +65,8 @@ def read_model(path: Path, device: DeviceLike) -> tuple[Card, dict[str, Any]]:
     """The card and the weights of a saved model or of a checkpoint."""
     metadata = load_metadata(path)
     if _KEY in metadata:
+        from lionet.distributed._state import common_state
+
         checkpoint = Checkpoint.read(path, device)
-        return checkpoint.card, checkpoint.states.get("model", {})
+        return checkpoint.card, common_state(checkpoint.states.get("model", {}))
     return Card.from_metadata(path, metadata), load(path, device)

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,14 @@ from lionet import losses, nn, optim
 from lionet._checkpoint.card import Card
 from lionet._host.errors import ArgumentError
 from lionet._training import identity, recipe
-from lionet._training.folder import held
+from lionet._training.checkpoint import Checkpoint
+from lionet._training.folder import RunFolder, held
 from lionet._training.progress import Report
 from lionet._training.run import Output, Run
 from lionet._training.scoring import Loss, Scorer
 from lionet._training.step import Step
 from lionet.data._loader import DatasetLike, Loader
 from lionet.nn._checks import as_count
-from lionet.nn._members import device_of
 
 LOG_EVERY = 100
 LONG_EPOCH = 1000  # steps; a shorter epoch reports only at its end, unless asked
@@ -34,6 +35,7 @@ class Options:
     weight_decay: float | None
     precision: str
     graph: bool
+    exchange: str | None
     out: str | os.PathLike[str] | None
     resume: bool
     overwrite: bool
@@ -72,6 +74,7 @@ def fit(
     loss: Loss = losses.cross_entropy,
     precision: str = "float32",
     graph: bool = True,
+    exchange: str | None = None,
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -83,7 +86,8 @@ def fit(
 
     A data set is shuffled and cut into batches of `batch_size`; a `Loader` is used as it is. `optimizer` is one of
     your own, or a name that `lr`, `schedule` and `weight_decay` adjust. `loss` gives the mean over a batch.
-    With `graph` off, steps run eagerly.
+    With `graph` off, steps run eagerly. Under a launcher all ranks train together, with the `exchange` of a
+    `distributed.DistOpt`; `batch_size` is then that of the whole job, and only rank 0 prints and writes.
 
     The folder `out` gets the model, the metrics, and a checkpoint after each epoch, after each `checkpoint_every`
     steps, and on Ctrl-C or SIGTERM. `resume` goes on from the last one. The result has a report for each epoch.
@@ -96,6 +100,7 @@ def fit(
         weight_decay=weight_decay,
         precision=precision,
         graph=graph,
+        exchange=exchange,
         out=out,
         resume=resume,
         overwrite=overwrite,
@@ -126,28 +131,34 @@ def carry_out(
     notes: Mapping[str, Any] | None = None,
 ) -> list[Report]:
     """`fit`, for a caller that knows more: the `card` for the model's file, and `notes` that a resume must match."""
-    optimizer, settings = _optimizer(model, options, len(train))
-    step = Step(model, optimizer, loss, options.precision, options.graph)
-    log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
-    run = Run(step, Scorer(model, loss, options.graph), train, test, options.epochs, log_every, verbose)
-    if not model.training:  # otherwise parts that are held in eval mode stay so
-        model.train()
-    if options.out is None:
-        run.to_the_end(None)
-    else:
-        card = card or identity.card_of(model, train, test)
-        settings = {
-            "model": card.name,
-            **(notes or {}),
-            "epochs": options.epochs,
-            **settings,
-            "loss": identity.in_words(loss),
-            "precision": options.precision,
-            **identity.loader_settings(train, "training"),
-            **identity.loader_settings(test, "test"),
-            **card.layers,
-        }
-        _run_in_folder(run, Path(options.out).expanduser(), options, settings, card)
+    from lionet._training.team import Team  # so that importing Lionet does not yet make a process a rank
+
+    with Team.in_step(train, test):
+        optimizer, settings = _optimizer(model, options, len(train))
+        team = Team(optimizer, options.exchange)
+        step = Step(model, team.optimizer, loss, options.precision, options.graph)
+        log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
+        scorer = Scorer(model, loss, options.graph)
+        run = Run(team, step, scorer, train, test, options.epochs, log_every, verbose and team.is_first)
+        if not model.training:  # otherwise parts that are held in eval mode stay so
+            model.train()
+        if options.out is None:
+            run.to_the_end(None)
+        else:
+            card = card or identity.card_of(model, train, test)
+            settings = {
+                "model": card.name,
+                **(notes or {}),
+                "epochs": options.epochs,
+                **settings,
+                **team.settings(),
+                "loss": identity.in_words(loss),
+                "precision": options.precision,
+                **identity.loader_settings(train, "training"),
+                **identity.loader_settings(test, "test"),
+                **card.layers,
+            }
+            _run_in_folder(run, Path(options.out).expanduser(), options, settings, card)
     model.eval()
     return [report for report in run.reports if report.kind == "epoch"]
 
@@ -155,7 +166,9 @@ def carry_out(
 def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple[optim.Optimizer, dict[str, Any]]:
     """The optimiser, and its settings by name."""
     if isinstance(options.optimizer, optim.Optimizer):
-        return options.optimizer, {"optimizer": identity.in_words(options.optimizer)}
+        return options.optimizer, {
+            "optimizer": identity.in_words(getattr(options.optimizer, "_inner", options.optimizer))
+        }
     chosen = recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
     optimizer = chosen.make_optimizer(model, options.epochs, steps_per_epoch)
     rate = identity.in_words(chosen.lr) if isinstance(chosen.lr, optim.Schedule) else float(chosen.lr)
@@ -163,14 +176,20 @@ def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple
 
 
 def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, Any], card: Card) -> None:
-    with held(path) as folder:
-        if options.overwrite:
-            folder.clear()
-        elif not options.resume:
-            folder.require_unused()
-        elif checkpoint := folder.to_resume(settings, device_of(run.step.model)):
-            run.restore(checkpoint)
-            card = checkpoint.card
-            del checkpoint  # or its copy of the weights would stay for the whole run
-        folder.note_settings(settings, options.overwrite)
+    with held(path) if run.team.is_first else nullcontext() as folder:
+        checkpoint = None if folder is None else _begin_in(folder, options, settings)
+        card = run.restore(checkpoint) or card
+        del checkpoint  # or its copy of the weights would stay for the whole run
+        if folder is not None:
+            folder.note_settings(settings, options.overwrite)
         run.to_the_end(Output(folder, settings, card, options.checkpoint_every))
+
+
+def _begin_in(folder: RunFolder, options: Options, settings: dict[str, Any]) -> Checkpoint | None:
+    if options.resume:
+        return folder.to_resume(settings, "reference")  # on the host, since it may hold the state of many ranks
+    if options.overwrite:
+        folder.clear()
+    else:
+        folder.require_unused()
+    return None

@@ -27,13 +27,12 @@ class Tally:
     compute_seconds: float = 0.0
 
     def add(self, outcome: Outcome, load_seconds: float = 0.0, compute_seconds: float = 0.0) -> None:
-        self.samples += outcome.samples
-        self.summed_loss += outcome.loss * outcome.samples
-        self.labels += outcome.labels
-        self.top1 += outcome.top1
-        self.top5 += outcome.top5
-        self.load_seconds += load_seconds
-        self.compute_seconds += compute_seconds
+        samples, loss, labels, top1, top5 = outcome
+        self.merge(Tally(samples, loss * samples, labels, top1, top5, load_seconds, compute_seconds))
+
+    def merge(self, other: "Tally") -> None:
+        for name, amount in vars(other).items():
+            vars(self)[name] += amount
 
     @property
     def loss(self) -> float:

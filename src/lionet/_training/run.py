@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,12 +25,15 @@ from lionet._training.scoring import Scorer, as_pair
 from lionet._training.step import Step
 from lionet.data import Loader
 
+if TYPE_CHECKING:
+    from lionet._training.team import Team
+
 _LEAST_LOSS_SCALE = 2.0**-10  # gradients that overflow even so are not finite at any scale
 
 
 @dataclass
 class Output:
-    folder: RunFolder
+    folder: RunFolder | None  # only rank 0 writes
     settings: dict[str, Any]
     card: Card
     checkpoint_every: int | None
@@ -39,6 +42,7 @@ class Output:
 class Run:
     def __init__(
         self,
+        team: "Team",
         step: Step,
         scorer: Scorer,
         train: Loader,
@@ -47,7 +51,7 @@ class Run:
         log_every: int | None,
         verbose: bool,
     ) -> None:
-        self.step, self.scorer, self.train, self.test = step, scorer, train, test
+        self.team, self.step, self.scorer, self.train, self.test = team, step, scorer, train, test
         self.epochs, self.log_every, self.verbose = epochs, log_every, verbose
         self.progress = Progress()
         self.reports: list[Report] = []
@@ -56,11 +60,19 @@ class Run:
         self._stops = StopRequests()
         self._output: Output | None = None
         self._journal: Journal | None = None
+        self._untold = Tally()  # what this rank has measured since the ranks last met
+        self._is_stopping = False  # as the ranks have agreed
+        if not team.is_alone:
+            team.set_random_state([random._state()])
 
-    def restore(self, checkpoint: Checkpoint) -> None:
+    def restore(self, found: Checkpoint | None) -> Card | None:
+        """Go on from the checkpoint that rank 0 has found, if any, and give its card."""
+        checkpoint = self.team.firsts("looks for a checkpoint", found and dataclasses.replace(found, states={}))
+        if checkpoint is None:
+            return None
         for name, part in self.step.parts().items():
-            part.load_state_dict(checkpoint.states.get(name, {}))
-        random._set_state(checkpoint.random_state)
+            self.team.scatter(part, found.states.get(name, {}) if found else {})
+        self.team.set_random_state(checkpoint.random_states)
         for loader, seed in zip(self._loaders, checkpoint.loader_seeds, strict=True):
             loader.seed = seed
         self.progress, self.reports, self._first_epoch = checkpoint.progress, checkpoint.reports, checkpoint.first_epoch
@@ -69,22 +81,27 @@ class Run:
             print(
                 "the run has finished already" if is_over else f"resuming after step {self.progress.step}", flush=True
             )
+        return checkpoint.card
 
     def to_the_end(self, output: Output | None) -> None:
         if output is None:
             self._train()
-            self._finite_states()
+            self._require_finite("model", {name: x.numpy() for name, x in self.step.model.state_dict().items()})
             return
-        self._output, self._journal = output, Journal(output.folder, self.reports)
+        self._output, self._journal = output, output.folder and Journal(output.folder, self.reports)
         with self._stops:
             self._train()
-            weights = self._finite_states()["model"]
-            output.folder.publish(MODEL, lambda file: save(file, weights, output.card.as_metadata()))
-        self._journal.draw(self.reports)
+            weights = self.team.common(self._finite_states()["model"])
+            if output.folder is not None:
+                output.folder.publish(MODEL, lambda file: save(file, weights, output.card.as_metadata()))
+            self._meet("waits for the model to be saved")
+        if self._journal is not None:
+            self._journal.draw(self.reports)
 
     def _train(self) -> None:
         while self.progress.epochs_done < self.epochs:
             self._train_epoch()
+            self.team.synchronize()
             progress = self.progress
             self._report(progress.report("epoch", progress.this_epoch, self._score()))
             progress.epochs_done, progress.position, progress.this_epoch = progress.epochs_done + 1, 0, Tally()
@@ -112,22 +129,27 @@ class Run:
                     continue
                 self._take_step(x, y, load_seconds=time.perf_counter() - asked_at)
                 progress.position = position + 1
-                if bar.update():
+                is_reported = bool(self.log_every and progress.step % self.log_every == 0)
+                ends_epoch = progress.position == len(self.train)  # which saves anyway
+                is_saved = bool(every and progress.step % every == 0 and not ends_epoch)
+                if is_reported or is_saved or self.team.meets_after(progress.step):
+                    self._meet(f"has taken step {progress.step}")
+                if bar.update() and progress.this_epoch.samples:
                     bar.set_postfix_str(f"loss {progress.this_epoch.loss:.4f}", refresh=False)
-                if self.log_every and progress.step % self.log_every == 0:
+                if is_reported and progress.unreported.samples:
                     bar.clear()
                     self._report(progress.report("step", progress.unreported))
                     progress.unreported = Tally()
-                ends_epoch = progress.position == len(self.train)  # which saves anyway
-                self._save_if(bool(every and progress.step % every == 0 and not ends_epoch))
+                self._save_if(is_saved)
                 asked_at = time.perf_counter()
+        self._meet(f"has finished epoch {progress.epochs_done + 1}")
         if not progress.this_epoch.samples:
             raise DataError("too many samples are damaged: no batch has two that are sound")
 
     def _is_lone_survivor(self, position: int, samples: int) -> bool:
         """Batch norm cannot train on a batch that skipping has cut to one sample, and a resume would meet it again."""
         planned = min(self.train.batch_size, len(self.train.dataset) - position * self.train.batch_size)
-        return self.train.skip_damaged and samples == 1 < planned
+        return self.team.is_alone and self.train.skip_damaged and samples == 1 < planned
 
     @contextlib.contextmanager
     def _batches(self) -> Iterator[Iterator[tuple[int, Any]]]:
@@ -142,22 +164,34 @@ class Run:
         outcome, progress.lr = self.step(x, y)
         compute_seconds = time.perf_counter() - start
         progress.step += 1
-        if not math.isfinite(outcome.loss):
-            raise self._diverged(f"the loss is {outcome.loss} at")
-        if self.step.scaler is not None and self.step.scaler.scale.item() < _LEAST_LOSS_SCALE:
-            raise self._diverged("the gradients are not finite at any loss scale at")
-        for tally in (progress.this_epoch, progress.unreported):
-            tally.add(outcome, load_seconds, compute_seconds)
+        self._untold.add(outcome, load_seconds, compute_seconds)
         output = self._output
         if output is not None and output.card.input_shape is None and isinstance(x, np.ndarray):
             output.card = dataclasses.replace(output.card, input_shape=x.shape[1:])
+
+    def _meet(self, doing: str) -> None:
+        """Add up what the ranks have measured, and agree on whether a signal has come."""
+        (tally, signal), self._untold = self.team.meet(doing, self._untold, self._stops.pending), Tally()
+        if not math.isfinite(tally.summed_loss):
+            raise self._diverged(f"the loss is {tally.loss} at")
+        if self.step.scaler is not None and self.step.scaler.scale.item() < _LEAST_LOSS_SCALE:
+            raise self._diverged("the gradients are not finite at any loss scale at")
+        self.progress.this_epoch.merge(tally)
+        self.progress.unreported.merge(tally)
+        self._is_stopping = signal is not None
+        self._stops.pending = self._stops.pending or signal
 
     def _score(self) -> Tally | None:
         if self.test is None:
             return None
         self.test.epoch, self.test.position = self.progress.epochs_done, 0
         before = random._state()  # a test that is broken off is repeated whole
-        tally = self.scorer(self.test, lambda: self._save_if(False, before))
+
+        def between_batches() -> None:
+            self._meet("has scored a batch")
+            self._save_if(False, before)
+
+        tally = self.scorer(self.test, between_batches, lambda own: self.team.meet("has scored the test", own)[0])
         if not math.isfinite(tally.loss):
             raise self._diverged(f"the test loss is {tally.loss} after")
         return tally
@@ -173,40 +207,44 @@ class Run:
 
     def _save_if(self, is_due: bool, random_state: dict[str, Any] | None = None) -> None:
         """A signal that is waiting makes a checkpoint due, and takes effect after it."""
-        if self._output is None or not (is_due or self._stops.pending):
+        if self._output is None or not (is_due or self._is_stopping):
             return
         checkpoint = Checkpoint(
             self._output.card,
             self._output.settings,
             self.progress,
             self.reports,
-            random_state or random._state(),
+            self.team.random_states(random_state or random._state()),
             [loader.seed for loader in self._loaders],
             self._first_epoch,
             self._finite_states(),
         )
-        path = self._output.folder.add_checkpoint(checkpoint)
-        if self._stops.pending:
+        path = self._output.folder and self._output.folder.add_checkpoint(checkpoint)
+        self._meet("waits for a checkpoint to be saved")
+        if self._is_stopping:
             if self.verbose:
                 with contextlib.suppress(OSError):  # Ctrl-C may have ended the reader of a pipe too
                     print(f"\nsaved {path}; --resume goes on from there", file=sys.stderr)
+            self._is_stopping = False
             self._stops.deliver()
 
     def _finite_states(self) -> dict[str, dict[str, Array]]:
-        parameters = self.step.model.parameters()
-        parts = self.step.parts() if self._output is not None else {"model": self.step.model}
-        states: dict[str, dict[str, Array]] = {}
-        for part, holder in parts.items():
-            states[part] = {name: tensor.numpy() for name, tensor in holder.state_dict().items()}
-            for name, array in states[part].items():
-                may_be_infinite = part == "model" and name not in parameters and "running_" not in name  # as a mask is
-                if np.isnan(array).any() if may_be_infinite else not np.isfinite(array).all():
-                    raise self._diverged(f"the {part}'s {name} is not finite after")
+        """Those of all ranks, on rank 0."""
+        states = {part: self.team.gather(holder) for part, holder in self.step.parts().items()}
+        for part, state in states.items():
+            self._require_finite(part, state)
         return states
+
+    def _require_finite(self, part: str, state: dict[str, Array]) -> None:
+        parameters = self.step.model.parameters()
+        for name, array in state.items():
+            may_be_infinite = part == "model" and name not in parameters and "running_" not in name  # as a mask is
+            if np.isnan(array).any() if may_be_infinite else not np.isfinite(array).all():
+                raise self._diverged(f"the {part}'s {name} is not finite after")
 
     def _diverged(self, finding: str) -> GradientError:
         epoch = -(-self.progress.step // len(self.train))
-        kept = [] if self._output is None else self._output.folder.checkpoints()
+        kept = self._output.folder.checkpoints() if self._output and self._output.folder else []
         return GradientError(
             f"{finding} step {self.progress.step} (epoch {epoch}), so training stopped. "
             + (f"The last good checkpoint is {kept[-1]}. " if kept else "")

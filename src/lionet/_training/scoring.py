@@ -16,6 +16,7 @@ from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
 from lionet._training.progress import Outcome, Tally
 from lionet.data import Loader
+from lionet.data._shares import samples_in_hand
 from lionet.nn._labels import is_labelled
 from lionet.nn._members import members
 
@@ -37,13 +38,19 @@ class Scorer:
         self._model = model
         self._score: Callable[..., Any] = compile(score) if graph else score
 
-    def __call__(self, loader: Loader, between_batches: Callable[[], object] = lambda: None) -> Tally:
+    def __call__(
+        self,
+        loader: Loader,
+        between_batches: Callable[[], object] = lambda: None,
+        over_ranks: Callable[[Tally], Tally] = lambda tally: tally,
+    ) -> Tally:
         tally = Tally()
         with no_grad(), in_eval_mode(self._model):
             for x, y in map(as_pair, loader):
                 has_crops = loader.transform is not None and x.ndim == 5  # from TenCrop
                 tally.add(as_outcome(len(y), *self._score(x, y, has_crops)))
                 between_batches()
+        tally = over_ranks(tally)
         if not tally.samples:
             raise DataError("every test sample is damaged")
         return tally
@@ -68,6 +75,8 @@ def _ranks(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def as_outcome(samples: int, loss: Tensor, label_ranks: Tensor | None) -> Outcome:
+    if samples_in_hand() == 0:  # the batch only keeps this rank in step with the others
+        return Outcome(0, 0.0)
     if label_ranks is None:
         return Outcome(samples, loss.item())
     places = label_ranks.numpy()

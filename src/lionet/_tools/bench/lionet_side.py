@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lionet import losses, nn, optim, random, zoo
+from lionet import distributed, losses, nn, optim, random, zoo
 from lionet._array.creation import tensor
 from lionet._autograd import no_grad
 from lionet._compile.call import Call
@@ -65,7 +65,9 @@ def _condition(weights: dict[str, Array], rng: np.random.Generator) -> None:
 
 
 class Lionet(Contestant):
-    def __init__(self, job: Job, eager: bool, memory_limit: int | None, dropout: bool) -> None:
+    def __init__(
+        self, job: Job, eager: bool, memory_limit: int | None, dropout: bool, exchange: str | None = None
+    ) -> None:
         workload = job.workload
         model = _create(workload)
         with np.load(job.weights_file) as weights:
@@ -76,7 +78,7 @@ class Lionet(Contestant):
         self.arguments: tuple[Tensor, ...]
         function: Callable[..., Any]
         if workload.training:
-            function, self.arguments, self.mode = _training_step(model), (x, y), nullcontext
+            function, self.arguments, self.mode = _training_step(model, exchange), (x, y), nullcontext
         else:
             function, self.arguments, self.mode = model.eval(), (x,), no_grad
         for _, layer in members(model):
@@ -112,8 +114,9 @@ class Lionet(Contestant):
         return str(measured) if table else None
 
 
-def _training_step(model: nn.Layer) -> Callable[[Tensor, Tensor], Tensor]:
-    sgd = optim.SGD(model, lr=LEARNING_RATE, momentum=MOMENTUM)
+def _training_step(model: nn.Layer, exchange: str | None) -> Callable[[Tensor, Tensor], Tensor]:
+    alone = optim.SGD(model, lr=LEARNING_RATE, momentum=MOMENTUM)
+    sgd = alone if exchange is None else distributed.DistOpt(alone, exchange)
 
     def step(x: Tensor, y: Tensor) -> Tensor:
         loss = losses.cross_entropy(model(x), y)

@@ -45,11 +45,11 @@ def race(contestants: Sequence[Process], rounds: int | None, seconds: float) -> 
 
 
 def _burst_length(contestant: Process) -> int:
-    steps = _steps_to_fill_a_burst(contestant.ask("burst", steps=1))
+    steps = steps_to_fill_a_burst(contestant.ask("burst", steps=1))
     if steps > 1:  # a lone short step is slower than one in a row
-        steps = _steps_to_fill_a_burst(contestant.ask("burst", steps=steps))
+        steps = steps_to_fill_a_burst(contestant.ask("burst", steps=steps))
     return steps
 
 
-def _steps_to_fill_a_burst(step_seconds: float) -> int:
+def steps_to_fill_a_burst(step_seconds: float) -> int:
     return max(1, round(BURST_SECONDS / step_seconds))

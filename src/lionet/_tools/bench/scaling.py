@@ -1,0 +1,85 @@
+"""`lionet bench -n N`: the throughput of ranks that train together, beside that of the same processes apart."""
+
+import json
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lionet import distributed
+from lionet._host import settings
+from lionet._host.errors import ArgumentError
+from lionet._tools.bench import report
+from lionet._tools.bench.contestant import Job
+from lionet._tools.bench.lionet_side import Lionet, write_job
+from lionet._tools.bench.measure import FIRST_STEPS, Options
+from lionet._tools.bench.race import FEWEST_ROUNDS, Spread, steps_to_fill_a_burst
+from lionet._tools.bench.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Scaling:
+    workload: Workload  # of each rank
+    ranks: int
+    exchange: str
+    rounds: int
+    together: Spread  # samples a second, of all ranks
+    apart: Spread
+    efficiency: Spread
+    bytes_a_step: int  # that a rank sends
+
+    def __str__(self) -> str:
+        shape, efficiency = "x".join(map(str, self.workload.input_shape)), self.efficiency
+        return (
+            f"{self.workload.name}: training on {self.ranks} ranks of {shape}, {self.exchange}, {self.rounds} rounds\n"
+            f"  together     {self.together.median:,.1f} samples/s\n"
+            f"  apart        {self.apart.median:,.1f} samples/s, as independent processes\n"
+            f"  efficiency   {efficiency.median:.1%} "
+            f"(quartiles {efficiency.lower_quartile:.1%} to {efficiency.upper_quartile:.1%})\n"
+            f"  sent         {self.bytes_a_step / 1e6:,.2f} MB a step by each rank"
+        )
+
+
+def measure_all(workloads: list[Workload], options: Options, exchange: str, as_json: bool) -> str:
+    if options.peer or options.inspects:
+        raise ArgumentError("--vs, --profile, --trace and --graph are for one process, so not for ranks")
+    if inferring := [workload.name for workload in workloads if not workload.training]:
+        raise ArgumentError(f"ranks are measured in training, so not on {inferring[0]}")
+    results = [measure(workload, options, exchange) for workload in workloads]
+    if as_json:
+        return json.dumps({"threads": settings.threads(), "results": list(map(asdict, results))}, indent=2)
+    return "\n\n".join([report.heading(options), *map(str, results)])
+
+
+def measure(workload: Workload, options: Options, exchange: str) -> Scaling:
+    """Each rank has two copies of the model, and steps with and without the exchange take turns."""
+    world = distributed.world()
+    with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder:
+        job = Job(workload, Path(folder), options.threads)
+        write_job(job)
+        together, apart = (Lionet(job, options.eager, options.memory_limit, True, each) for each in (exchange, None))
+    for side in (apart, together):
+        side.first_steps(FIRST_STEPS - 1)
+    steps = steps_to_fill_a_burst(float(_seconds(together, 1).max()))
+
+    rates: dict[Lionet, list[float]] = {together: [], apart: []}
+    sides, sent = [together, apart], world.bytes_sent
+    deadline = time.monotonic() + (0 if options.rounds else options.seconds)
+    while len(rates[apart]) < (options.rounds or FEWEST_ROUNDS) or distributed.broadcast(time.monotonic() < deadline):
+        for side in sides:
+            seconds = _seconds(side, steps)
+            paces = np.full_like(seconds, seconds.max()) if side is together else seconds
+            rates[side].append(float((workload.batch_size / paces).sum()))
+        sides.reverse()  # neither always goes first
+    rounds = len(rates[apart])
+    taken = rounds * (steps + (steps > 1))  # a burst of several steps begins with one more
+    spreads = Spread.of(rates[together]), Spread.of(rates[apart]), Spread.of_ratios(rates[together], rates[apart])
+    return Scaling(workload, world.size, exchange, rounds, *spreads, (world.bytes_sent - sent) // taken)
+
+
+def _seconds(side: Lionet, steps: int) -> np.ndarray:
+    """Each rank's seconds a step, from a common start."""
+    distributed.barrier()
+    return distributed.all_gather(side.burst(steps)).numpy()

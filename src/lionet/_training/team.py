@@ -1,0 +1,105 @@
+"""The ranks that carry out a run together. A team of one does the same things, and they cost it nothing."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from lionet import distributed, optim, random
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import ArgumentError
+from lionet._training.progress import Tally
+from lionet.data import Loader
+from lionet.distributed._blends import Asynchronous
+from lionet.distributed._state import Holder, common_state
+from lionet.distributed._world import link
+
+_Item = TypeVar("_Item")
+
+_ASYNCHRONOUS_STEPS = 32  # between meetings of ranks that otherwise do not wait for one another
+_RANK_STRIDE = 0x632BE59BD9B4E019  # sets the ranks' random streams far apart
+
+
+class Team:
+    def __init__(self, optimizer: optim.Optimizer, exchange: str | None) -> None:
+        self._link = link()
+        self.is_first = self._link.rank == 0
+        self.is_alone = self._link.size == 1
+        if isinstance(optimizer, distributed.DistOpt):
+            if exchange is not None:
+                raise ArgumentError("a DistOpt has its exchange already, so fit takes none beside it")
+        elif exchange is not None or not self.is_alone:
+            optimizer = distributed.DistOpt(optimizer, exchange or "plain")
+        self.optimizer = optimizer
+        self._dist = optimizer if isinstance(optimizer, distributed.DistOpt) else None
+
+    def settings(self) -> dict[str, Any]:
+        """The number of ranks is not among them, since a run may resume with another."""
+        return {} if self._dist is None else {"exchange": self._dist._exchange.name}
+
+    @staticmethod
+    @contextmanager
+    def in_step(train: Loader, test: Loader | None) -> Iterator[None]:
+        """Inside the block every rank gets a batch at every step, if need be one that counts for nothing."""
+        fewest = {test: 1, train: 2}  # batch norm cannot train on one sample
+        sharded = [loader for loader in fewest if loader is not None and loader.shard and link().size > 1]
+        try:
+            for loader in sharded:
+                loader._fewest = fewest[loader]
+            yield
+        finally:
+            for loader in sharded:
+                loader._fewest = 0
+        for loader in sharded:
+            for damaged in link().gather("counts the damaged samples", dict(loader.damaged)):
+                loader.damaged |= damaged
+
+    def meets_after(self, step: int) -> bool:
+        is_asynchronous = self._dist is not None and isinstance(self._dist._exchange, Asynchronous)
+        return self.is_alone or not is_asynchronous or step % _ASYNCHRONOUS_STEPS == 0
+
+    def meet(self, doing: str, tally: Tally, signal: int | None = None) -> tuple[Tally, int | None]:
+        """The sum of the ranks' tallies, with rank 0's times, and a signal if any of them has had one."""
+        if self.is_alone:
+            return tally, signal
+        tallies, signals = zip(*self._link.gather(doing, (tally, signal)), strict=True)
+        total = Tally()
+        for each in tallies:
+            total.merge(each)
+        total.load_seconds, total.compute_seconds = tallies[0].load_seconds, tallies[0].compute_seconds
+        return total, next(filter(None, signals), None)
+
+    def synchronize(self) -> None:
+        if self._dist is not None:
+            self._dist.synchronize()
+
+    def firsts(self, doing: str, item: _Item) -> _Item:
+        return item if self.is_alone else self._link.broadcast(doing, item)
+
+    # State, which only rank 0 holds whole
+
+    @staticmethod
+    def gather(holder: Holder) -> dict[str, Array]:
+        return distributed.gather_state(holder)
+
+    @staticmethod
+    def scatter(holder: Holder, state: dict[str, Any]) -> None:
+        distributed.scatter_state(holder, state)
+
+    @staticmethod
+    def common(state: dict[str, Array]) -> dict[str, Array]:
+        return common_state(state)
+
+    def random_states(self, own: dict[str, Any]) -> list[dict[str, Any]]:
+        return self._link.gather("gathers the random states", own)
+
+    def set_random_state(self, states: Sequence[dict[str, Any]]) -> None:
+        """Take on this rank's state. If there is not one for each, they all branch off from the first."""
+        if len(states) == self._link.size:
+            random._set_state(states[self._link.rank])
+            return
+
+        def apart(counter: int) -> int:
+            return (counter + self._link.rank * _RANK_STRIDE) % (1 << 63) if self._link.rank else counter
+
+        counters = {device: apart(counter) for device, counter in states[0]["counters"].items()}
+        random._set_state(states[0] | {"start": apart(states[0]["start"]), "counters": counters})
