@@ -89,9 +89,9 @@ def _has_launcher_hung_up() -> bool:
         return True
 
 
-def _shared_files() -> list[str]:
+def _shared_files(process: int | str = "self") -> list[str]:
     try:
-        words = Path("/proc/self/maps").read_text().split()
+        words = Path(f"/proc/{process}/maps").read_text().split()
     except OSError:
         return []
     return sorted({word for word in words if word.startswith("/dev/shm/mpich_")})
@@ -119,7 +119,8 @@ def _watch(name: str, pid: int, deadline: float) -> None:
     if not select.select([sys.stdin], [], [], deadline)[0]:
         last_words(
             f"lionet: {name} has waited {deadline:g} s (LIONET_TIMEOUT) for the job to start, "
-            "but some rank has ended or stopped without joining it."
+            "but some rank has ended or stopped without joining it.",
+            _shared_files(pid),
         )
         ask_launcher_to_abort(1)
         os.kill(pid, signal.SIGKILL)

@@ -1,0 +1,162 @@
+"""Whatever befalls a rank, the job ends, and says which rank it was and why."""
+
+import pytest
+from support import jobs
+
+pytestmark = jobs.needs_mpi
+
+TRAINING = """
+def train(world, net=None, steps=4, lr=0.1):
+    net = net or nn.Linear(3)
+    optimizer = distributed.DistOpt(optim.SGD(net, lr=lr))
+    for step in range(steps):
+        if step == 2 and world.rank == 1:
+            {fault}
+        optimizer.minimize(net(ln.ones((2, 4))).sum())
+    print("finished")
+"""
+MULTIPROCESSING = """
+def child(rendezvous, rank):
+    {before}
+    train(rendezvous.join(rank, 2))
+
+if __name__ == "__main__":
+    import multiprocessing
+    from lionet.distributed._rendezvous import Rendezvous
+    rendezvous = Rendezvous()
+    for rank in range(2):
+        multiprocessing.get_context({method!r}).Process(target=child, args=(rendezvous, rank)).start()
+"""
+# The deadline is short only once the job has started, which on a loaded machine takes a while.
+HASTY = "distributed._world.link()._roll_call._deadline = 2\n"
+
+FAULTS = {
+    "raises": ("raise ValueError('the disk is on fire')", "ValueError: the disk is on fire"),
+    "exits": ("sys.exit(0)", "has exited"),
+    "fails": ("sys.exit(3)", "exited"),
+    "vanishes": ("os._exit(0)", "exited abruptly"),
+    "is killed": ("os.kill(os.getpid(), signal.SIGKILL)", "was killed"),
+    "is stopped": ("os.kill(os.getpid(), signal.SIGSTOP)", "stopped answering: suspended"),
+    "sleeps": ("time.sleep(1000)", "stopped answering: alive, but idle"),
+}
+
+
+def script(fault="pass", by="mpiexec", before="pass", hasty=False):
+    training = TRAINING.format(fault=fault)
+    if hasty:
+        training = training.replace("    for step", f"    distributed.barrier()\n    {HASTY}    for step")
+    if by in ("fork", "spawn"):
+        return training + MULTIPROCESSING.format(method=by, before=before)
+    return training + f"rank = int(os.environ['PMI_RANK'])\n{before}\ntrain(distributed.world())"
+
+
+def failure(job):
+    assert job.returncode != 0
+    assert "finished" not in job.stdout
+    return job.stderr
+
+
+@pytest.mark.parametrize(
+    ("by", "fault"),
+    [
+        *(("mpiexec", fault) for fault in FAULTS),
+        *(("lionet run", fault) for fault in ("raises", "fails", "is killed", "is stopped")),
+        *(("fork", fault) for fault in ("raises", "exits", "is killed", "is stopped")),
+        ("spawn", "fails"),
+    ],
+)
+def test_a_fault_ends_the_job_and_is_named(tmp_path, by, fault):
+    action, cause = FAULTS[fault]
+    errors = failure(jobs.run(tmp_path, script(action, by, hasty="answering" in cause), 2, by))
+    assert cause in errors
+    assert "rank 1" in errors
+    assert "rank 0 stopped" not in errors
+    assert errors.count("was killed") <= 1
+
+
+def test_the_stopped_one_of_many_ranks_is_the_one_named(tmp_path):
+    errors = failure(jobs.run(tmp_path, script(FAULTS["is stopped"][0], hasty=True), 4))
+    assert ": rank 1 stopped answering" in errors
+
+
+@pytest.mark.parametrize(
+    ("by", "action", "cause"),
+    [
+        ("mpiexec", "1 / 0", "ZeroDivisionError"),
+        ("mpiexec", "sys.exit()", "rank 1 has exited"),
+        ("fork", "sys.exit()", "rank 1 of 2 never joined"),
+    ],
+)
+def test_a_rank_that_ends_before_joining_ends_the_job(tmp_path, by, action, cause):
+    assert cause in failure(jobs.run(tmp_path, script(by=by, before=f"rank == 1 and {action}"), 2, by))
+
+
+def test_the_deadline_holds_while_the_job_starts(tmp_path):
+    job = jobs.run(tmp_path, script(before="rank == 1 and time.sleep(1000)"), 2, LIONET_TIMEOUT=1)
+    assert "has waited 1 s (LIONET_TIMEOUT) for the job to start" in failure(job)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_children_of_multiprocessing_form_a_job(tmp_path, method):
+    job = jobs.run(tmp_path, script(by=method), 2, method)
+    assert (job.returncode, job.stderr, job.stdout.count("finished")) == (0, "", 2)
+
+
+def test_a_busy_rank_is_waited_for_without_spinning_and_so_is_one_that_ends_late(tmp_path):
+    program = f"""
+        world = distributed.world()
+        distributed.barrier()
+        {HASTY}
+        began, used = time.monotonic(), time.process_time()
+        while world.rank == 1 and time.monotonic() < began + 4.5:
+            pass
+        distributed.barrier()
+        if world.rank == 0:
+            print((time.process_time() - used) / (time.monotonic() - began))
+            time.sleep(3.5)
+    """
+    job = jobs.run(tmp_path, program, 2)
+    assert job.returncode == 0, job.stderr
+    assert float(job.stdout) < 0.15  # of a core
+
+
+DISAGREEMENTS = {
+    "sizes": (
+        "train(world, nn.Linear(3 + rank))",
+        ["rank 0: weight of shape (3, 4)", "rank 1: weight of shape (4, 4)"],
+    ),
+    "layers": (
+        "train(world, nn.Sequential(nn.Linear(3), nn.Tanh() if rank else nn.ReLU()))",
+        ["rank 0: 1 is a ReLU", "rank 1: 1 is a Tanh"],
+    ),
+    "rates": ("train(world, lr=0.1 + rank)", ["rank 0: SGD(lr=0.1)", "rank 1: SGD(lr=1.1)"]),
+    "steps": ("train(world, steps=4 - rank)", ["rank 1 has exited, while rank 0 exchanges the gradients of step 4"]),
+    "steps before a barrier": (
+        "train(world, steps=4 - rank); distributed.barrier()",
+        ["rank 0: exchanges the gradients of step 4", "rank 1: calls barrier"],
+    ),
+    "shapes": (
+        "distributed.all_reduce(ln.ones((2, 3) if rank else (3, 2)))",
+        ["rank 1: the sum of a tensor of shape (2, 3)"],
+    ),
+    "data": ("list(data.Loader(np.arange(20)[rank::2], 4))", ["shard=False", "rank 1: data with checksum"]),
+    "a tensor that nobody takes": ("rank and distributed.send(ln.ones(2), 0)", ["rank 1 sent a tensor"]),
+    "a deadlock": (
+        f"distributed.barrier(); {HASTY}distributed.receive(1 - rank)",
+        ["wait for one another", "rank 1: waits to receive from rank 0, at script.py"],
+    ),
+    "an error that is swallowed": (
+        "try:\n    distributed.all_reduce(ln.ones(1 + rank))\nexcept ln.DistributedError:\n    pass",
+        ["the ranks disagree"],
+    ),
+}
+
+
+@pytest.mark.parametrize("subject", DISAGREEMENTS)
+def test_ranks_that_disagree_get_an_error_that_names_them(tmp_path, subject):
+    program, phrases = DISAGREEMENTS[subject]
+    start = TRAINING.format(fault="pass") + "world = distributed.world()\nrank = world.rank\n"
+    job = jobs.run(tmp_path, start + program, 2)
+    assert job.returncode != 0
+    for phrase in phrases:
+        assert phrase in job.stderr

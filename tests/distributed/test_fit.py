@@ -1,0 +1,128 @@
+"""`ln.fit` and the commands on several ranks."""
+
+import json
+import shutil
+import signal
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from support import jobs, runs
+
+pytestmark = [jobs.needs_mpi, pytest.mark.usefixtures("reference")]
+
+RESUMED = ["plain", "topk", "powersgd", "partial", "divided"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("fit")
+
+
+@pytest.fixture(scope="module")
+def found(folder):
+    return jobs.results(folder, "fit_cases", 3)
+
+
+@pytest.fixture
+def cases(monkeypatch):
+    monkeypatch.setattr("lionet._training.plots.draw", None)  # so that it is put back
+    from support import fit_cases
+
+    runs.never_draw()
+    return fit_cases
+
+
+@pytest.mark.parametrize("case", ["uneven", "damaged"])
+def test_weights_and_metrics_are_those_of_one_process(found, cases, case):
+    wanted = getattr(cases, f"case_{case}")()
+    for each in found[case]:
+        np.testing.assert_allclose(each["reports"], wanted["reports"], rtol=0, atol=1e-5)
+        assert each["skipped"] == wanted["skipped"]
+        for name, weight in wanted["weights"].items():
+            np.testing.assert_allclose(each["weights"][name], weight, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", RESUMED)
+def test_a_signal_to_one_rank_saves_the_run_and_it_resumes_bit_for_bit(found, folder, name):
+    assert [path.name for path in runs.checkpoints(folder / f"{name}-stopped")] == ["step-00000003.safetensors"]
+    straight, resumed = folder / f"{name}-straight", folder / f"{name}-resumed"
+    assert runs.weights(resumed) == runs.weights(straight)
+    assert runs.metrics(resumed) == runs.metrics(straight)
+    assert not any(key.startswith("rank") for key in runs.weights(straight))
+
+
+def test_a_checkpoint_holds_what_differs_among_the_ranks_and_the_rest_once(found, folder):
+    saved = safetensors.numpy.load_file(runs.checkpoints(folder / "topk-stopped")[0])
+    assert {"model.rank2of3:2.running_mean", "optimizer.rank1of3:exchange:1.weight.residual"} <= saved.keys()
+    assert not [key for key in saved if "of3:" in key and "running" not in key and "residual" not in key]
+
+
+def test_checkpoints_load_at_other_world_sizes(found, folder, cases, tmp_path):
+    for name in RESUMED:
+        for size in (1, 2):
+            shutil.copytree(folder / f"{name}-stopped", tmp_path / f"{name}-{size}")
+        cases.train(tmp_path / f"{name}-1", resume=True, **cases.RESUMED[name])
+    program = """
+        from support import fit_cases
+        for name, options in fit_cases.RESUMED.items():
+            fit_cases.train(f"{name}-2", resume=True, **options)
+    """
+    job = jobs.run(tmp_path, program, 2)
+    assert job.returncode == 0, job.stderr
+    for name in RESUMED:
+        straight = runs.metrics(folder / f"{name}-straight")
+        for size in (1, 2):
+            metrics = runs.metrics(tmp_path / f"{name}-{size}")
+            assert [line["step"] for line in metrics] == [line["step"] for line in straight]
+            assert metrics[-1]["test_loss"] == pytest.approx(straight[-1]["test_loss"], rel=0.1)
+
+
+def test_the_metrics_of_asynchronous_ranks_are_those_of_the_model_that_they_end_with(found):
+    for reported, measured in found["asynchronous"]:
+        assert reported == measured > 0.95
+
+
+def test_each_rank_draws_its_own_dropout(found):
+    assert len(set(found["dropout"])) == 3
+
+
+def test_lionet_train_saves_on_a_signal_and_resumes_on_other_ranks(tmp_path):
+    train = jobs.lionet("train", "mlp", "--max-train", 200, "--max-test", 50, "--batch-size", 20, "--out", "run")
+    train += ["--epochs", 30, "--split-linears", "--exchange", "half"]
+    process = jobs.start([*train, "-n", 2], tmp_path)
+    heading = process.stdout.readline()
+    process.stdout.readline()
+    process.send_signal(signal.SIGTERM)
+    stopped = jobs.finish(process)
+    assert heading.startswith("training mlp") and heading.endswith("on 2 ranks\n")
+    assert stopped.returncode != 0
+    assert stopped.stderr.count("--resume goes on from there") == 1
+
+    resumed = jobs.finish(jobs.start([jobs.MPIEXEC, "-n", 3, *train, "--resume"], tmp_path))
+    assert resumed.returncode == 0, resumed.stderr
+    assert resumed.stdout.count("resuming after step") == resumed.stdout.count("test accuracy") == 1
+    assert [line["epoch"] for line in runs.metrics(tmp_path / "run")] == list(range(1, 31))
+    assert safetensors.numpy.load_file(tmp_path / "run/model.safetensors")["fc1.weight"].shape == (100, 784)
+
+
+def test_lionet_run_divides_the_cores_and_shows_what_rank_0_prints(tmp_path):
+    program = """
+        from lionet._host import settings, system
+        import subprocess
+        inner = [sys.executable, "-c", "import lionet; print(lionet.distributed.world().size)"]
+        print(distributed.all_gather(settings.threads()).tolist(), system.usable_cpus(), int(subprocess.check_output(inner)))
+    """
+    job = jobs.run(tmp_path, program, 2, by="lionet run", LIONET_THREADS="")
+    threads, cores, inner_size = job.stdout.rsplit(maxsplit=2)
+    assert json.loads(threads) == [max(1, int(cores) // 2)] * 2
+    assert (job.returncode, job.stderr, inner_size) == (0, "", "1")
+
+
+def test_lionet_bench_measures_ranks(tmp_path):
+    job = jobs.finish(jobs.start(jobs.lionet("bench", "mlp", "-n", 2, "--rounds", 2, "--json"), tmp_path))
+    assert job.returncode == 0, job.stderr
+    (result,) = json.loads(job.stdout)["results"]
+    assert (result["ranks"], result["rounds"]) == (2, 2)
+    assert result["bytes_a_step"] == pytest.approx(4 * (785 * 100 + 101 * 10), rel=0.01)
+    assert result["efficiency"]["median"] > 0

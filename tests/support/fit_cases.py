@@ -1,0 +1,100 @@
+"""`ln.fit` as the ranks of one job run it, for tests/distributed/test_fit.py. Output goes to the working folder."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+
+import lionet as ln
+from lionet import data, distributed, nn
+from support import rank_cases, runs
+
+runs.never_draw()
+
+RESUMED = {
+    "plain": {},
+    "topk": {"exchange": "topk:0.2"},
+    "powersgd": {"exchange": "powersgd:1"},
+    "partial": {"exchange": "partial"},
+    "divided": {"model": lambda: divided(), "precision": "float16"},
+}
+
+
+def divided():
+    hidden = nn.Sequential(nn.Linear(6), nn.BatchNorm1d(), nn.Dropout(0.2))
+    return nn.Sequential(nn.Flatten(), distributed.SplitLinear(8), distributed.Pinned(hidden, 1), nn.Linear(3))
+
+
+def fitted(train, test, **loading):
+    ln.seed(distributed.world().rank)
+    net = rank_cases.network()
+    loaders = data.Loader(train, 9, shuffle=True, **loading), data.Loader(test, 9, **loading)
+    reports = ln.fit(net, *loaders, epochs=2, optimizer="sgd", verbose=False)
+    numbers = [[value for name, value in vars(each).items() if name not in ("kind", *runs.TIMES)] for each in reports]
+    return {"weights": net.state_dict(), "reports": numbers, "skipped": [loader.skipped for loader in loaders]}
+
+
+def case_uneven():
+    """The last batches have one and two samples, so some ranks have none."""
+    return fitted(rank_cases.images(28), rank_cases.images(20))
+
+
+class Damaged:
+    """The first three samples make up a rank's whole share."""
+
+    def __init__(self, count):
+        self.x, self.y = rank_cases.images(count)
+
+    def __len__(self):
+        return len(self.y)
+
+    def __getitem__(self, index):
+        if index < 3 or 9 <= index < 18:
+            raise ln.DataError("it is damaged")
+        return self.x[index], self.y[index]
+
+
+def case_damaged():
+    return fitted(rank_cases.images(27), Damaged(27), skip_damaged=True)
+
+
+def train(out, **options):
+    return runs.train(Path(out), batch_size=9, samples=runs.images(40, 0), epochs=2, **options)
+
+
+def case_resumed():
+    """Each run again, with a signal for one rank in mid-epoch. What that leaves is also kept, as `name-stopped`."""
+    world = distributed.world()
+    for name, options in RESUMED.items():
+        train(f"{name}-straight", **options)
+        steps = iter(range(100))
+
+        def loss(output, y, steps=steps):
+            if next(steps) == 2 and world.rank == world.size - 1:
+                os.kill(os.getpid(), signal.SIGTERM)
+            return ln.losses.cross_entropy(output, y)
+
+        loss.__qualname__ = "cross_entropy"
+        try:
+            train(f"{name}-resumed", **options, loss=loss, graph=False)
+        except SystemExit as stop:
+            assert stop.code == 128 + signal.SIGTERM
+        if world.rank == 0:
+            shutil.copytree(f"{name}-resumed", f"{name}-stopped")
+        train(f"{name}-resumed", **options, resume=True)
+
+
+def case_asynchronous():
+    ln.seed(0)
+    net = nn.Sequential(nn.Linear(16), nn.ReLU(), nn.Linear(4))
+    blobs = rank_cases.blobs()
+    last = ln.fit(net, blobs, blobs, epochs=3, batch_size=24, lr=0.03, exchange="downpour", verbose=False)[-1]
+    return last.test_accuracy, np.mean(net(blobs[0]).numpy().argmax(1) == blobs[1])
+
+
+def case_dropout():
+    ln.seed(0)
+    ln.fit(nn.Linear(4), rank_cases.blobs(16), epochs=1, verbose=False)
+    return ln.random.uniform()

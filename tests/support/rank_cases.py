@@ -1,0 +1,331 @@
+"""What the ranks of one job do for tests/distributed. Each `case_` gives something that the tests look at."""
+
+import time
+
+import numpy as np
+
+import lionet as ln
+from lionet import data, distributed, losses, nn, optim, zoo
+
+SAMPLES, BATCH = 47, 13  # shares are uneven on 2, 3 and 4 ranks, and so is the last batch
+SCHEMES = ("plain", "half", "partial", "topk:0.1", "threshold:0.01", "powersgd", "downpour", "downpour:3", "hogwild")
+
+
+def here():
+    return distributed.world().rank, distributed.world().size
+
+
+def images(count=SAMPLES):
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((count, 2, 5, 6), np.float32), rng.integers(5, size=count)
+
+
+def blobs(count=256):
+    rng = np.random.default_rng(1)
+    labels = rng.integers(4, size=count)
+    return (rng.standard_normal((4, 20))[labels] + 0.5 * rng.standard_normal((count, 20))).astype(np.float32), labels
+
+
+def network(first=nn.Linear, second=nn.Linear):
+    return nn.Sequential(nn.Conv2d(3, (2, 3)), nn.ReLU(), nn.Flatten(), first(7), nn.ReLU(), second(5))
+
+
+def stepper(net, optimizer, graph):
+    def step(x, y):
+        loss = losses.cross_entropy(net(x), y)
+        optimizer.minimize(loss)
+        return loss
+
+    return ln.compile(step) if graph else step
+
+
+def trained(net, *, graph=False, wrap=True, dataset=None, batch_size=BATCH, lr=0.1):
+    sgd = optim.SGD(net, lr=lr, momentum=0.9, weight_decay=0.01, clip_norm=0.4)
+    step = stepper(net, distributed.DistOpt(sgd, bucket_size=50) if wrap else sgd, graph)
+    loader = data.Loader(dataset or images(), batch_size, shuffle=True)
+    for _ in range(2):
+        for x, y in loader:
+            step(x, y)
+    return net
+
+
+def alone(make=network, **settings):
+    """The oracle: no DistOpt, and whole batches."""
+    ln.seed(0)
+    return trained(make(), wrap=False, **settings).state_dict()
+
+
+def error_of(function):
+    try:
+        function()
+    except ln.LionetError as error:
+        return f"{type(error).__name__}: {error.message}"
+    return None
+
+
+# Synchronous training
+
+
+def case_eager():
+    ln.seed(here()[0])  # every rank would start from weights of its own, and shuffle in its own way
+    return trained(network()).state_dict()
+
+
+def case_compiled():
+    ln.seed(here()[0])
+    return trained(network().to("cpu"), graph=True).state_dict()
+
+
+def case_made_beforehand():
+    ln.seed(here()[0])
+    net = network()
+    net(images()[0])
+    return trained(net, graph=True).state_dict()
+
+
+def case_loaded_by_rank_0_later():
+    ln.seed(0)
+    net = network()
+    step = stepper(net, distributed.DistOpt(optim.SGD(net, lr=0.1)), graph=True)
+    x, y = images(12)
+    net(x)
+    if here()[0] == 0:
+        net[3].weight.assign(0.02)
+    step(x[here()[0] :: here()[1]], y[here()[0] :: here()[1]])
+    return net.state_dict()
+
+
+def case_given_samples():
+    """Rank r has r + 1 of the numbers 1, 2, 3 and so on, except that the last rank's are worthless."""
+    rank, size = here()
+    weight = nn.Parameter(ln.zeros(()))
+    optimizer = distributed.DistOpt(optim.SGD(weight, lr=1.0))
+    numbers = np.arange(rank + 1.0) + rank * (rank + 1) / 2 + 1
+    if rank < size - 1:
+        optimizer.minimize((weight * numbers).mean(), samples=len(numbers))
+    else:
+        optimizer.minimize(weight * np.nan, samples=0)
+    first = weight.item()
+    optimizer.apply([ln.tensor(float(rank))])
+    return first, weight.item() - first
+
+
+def case_overlap():
+    """Whether the last layer's gradient has gone by the time that the first layer's is computed."""
+    before, sent = distributed.world().bytes_sent, []
+
+    @ln.custom_grad
+    def probe(x):
+        def backward(dy):
+            deadline = time.monotonic() + 60
+            while distributed.world().bytes_sent - before < 40_000 and time.monotonic() < deadline:
+                time.sleep(0.001)
+            sent.append(distributed.world().bytes_sent - before)
+            return dy
+
+        return x, backward
+
+    first, last = nn.Linear(100), nn.Linear(100)
+    optimizer = distributed.DistOpt(optim.SGD([first, last], lr=0.1), bucket_size=1000)
+    before = distributed.world().bytes_sent
+    optimizer.minimize(last(probe(first(blobs()[0]))).sum())
+    return sent[0]
+
+
+# The exchanges
+
+
+def gradients(rank, step):
+    rng = np.random.default_rng([rank, step])
+    return [rng.standard_normal((12, 10), np.float32) * 1e6**step, rng.standard_normal(7, np.float32)]
+
+
+def moves(exchange, steps=3, scale=lambda step: 1e-6**step, **settings):
+    """How a matrix and a vector move at each step, with a rate of 1."""
+    parameters = [nn.Parameter(ln.zeros((12, 10))), nn.Parameter(ln.zeros(7))]
+    optimizer, found = distributed.DistOpt(optim.SGD(parameters, lr=1.0), exchange, **settings), []
+    for step in range(steps):
+        matrix, vector = gradients(here()[0], step)
+        optimizer.apply([matrix * np.float32(scale(step)), vector])
+        found.append(np.concatenate([-parameter.numpy().ravel() for parameter in parameters]))
+    return {"totals": found, "state": optimizer.state_dict()}
+
+
+def case_formulas():
+    found = {name: moves(name) for name in ("topk:0.1", "threshold:1.5", "threshold:0.01", "powersgd:2", "half")}
+    return found | {"partial": moves("partial", bucket_size=10), "huge": moves("half", 2, lambda _: 1, bucket_size=10)}
+
+
+def case_learning():
+    x, y = blobs()
+    found = {}
+    for scheme in SCHEMES:
+        ln.seed(here()[0])
+        net = nn.Sequential(nn.Linear(16), nn.ReLU(), nn.Linear(4))
+        optimizer = distributed.DistOpt(optim.SGD(net, lr=0.1), scheme, bucket_size=100)
+        step, loader = stepper(net, optimizer, graph=True), data.Loader((x, y), 32, shuffle=True)
+        for _ in range(4):
+            for batch in loader:
+                step(*batch)
+        optimizer.synchronize()
+        accuracy = ln.metrics.accuracy(net(x), y)
+        found[scheme] = {"accuracy": accuracy, "weight": net[0].weight, "captures": len(step._causes)}
+    return found
+
+
+def case_bytes():
+    found = {}
+    for scheme in ("plain", "half", "topk", "powersgd"):
+        weight = nn.Parameter(ln.zeros((300, 300)))
+        optimizer = distributed.DistOpt(optim.SGD(weight, lr=0.1), scheme)
+        for _ in range(2):  # the first step also compares the models
+            before = distributed.world().bytes_sent
+            optimizer.apply([ln.random.normal(weight.shape)])
+        found[scheme] = distributed.world().bytes_sent - before
+    return found
+
+
+def case_not_waiting():
+    """The others take their steps before rank 0 takes its second, which they could not if they waited for it."""
+    rank, size = here()
+    found = {}
+    for scheme in ("downpour", "hogwild"):
+        weight = nn.Parameter(ln.zeros(5))
+        optimizer = distributed.DistOpt(optim.SGD(weight, lr=1.0), scheme)
+        optimizer.apply([ln.zeros(5)])
+        for turn in reversed(range(size)):
+            for _ in range(rank + 1 if turn == rank else 0):
+                optimizer.apply([ln.full(5, -float(size))])
+            distributed.barrier()
+        optimizer.synchronize()
+        found[scheme] = weight
+    return found
+
+
+def case_failed_step():
+    """A step that fails on every rank leaves no trace, and neither does one whose gradients overflow."""
+    found = []
+    for fails in (False, True):
+        ln.seed(0)
+        net = network().to("cpu")
+        optimizer = distributed.DistOpt(optim.SGD(net, lr=0.1), "topk:0.2", bucket_size=50)
+        step, (x, y) = stepper(net, optimizer, graph=True), images(4 + here()[0])
+        step(x[-4:], y[-4:])
+        if fails:
+            assert "BoundsError" in error_of(lambda step=step, x=x, y=y: step(x[-4:], y[-4:] + 5))
+            overflowing = losses.cross_entropy(net(x), y) * (np.inf if here()[0] == 1 else 1.0)
+            optimizer._update(optimizer._gradients(overflowing), only_if=ln.tensor(False, device="cpu"))
+        step(x[-4:], y[-4:])
+        found.append(net.state_dict() | optimizer.state_dict())
+    return found
+
+
+# Collectives
+
+
+def case_collectives():
+    rank, size = here()
+    x = ln.tensor([[1.0, -2.0]]) * (rank + 1)
+
+    def all_of_them(x):
+        reduced = {op: distributed.all_reduce(x, op) for op in ("sum", "mean", "max", "min")}
+        return reduced | {"broadcast": distributed.broadcast(x, size - 1), "gather": distributed.all_gather(x)}
+
+    compiled = ln.compile(all_of_them)
+    compiled(x * 0)
+    kinds = [True, 2**40 + rank, 0.1, np.uint8([200]), ln.ones(2, ln.bfloat16), ln.zeros((0, 3))]
+    sums = [distributed.all_reduce(item) for item in kinds]
+    leaf = ln.tensor([1.0, 2.0], requires_grad=True)
+    parts = distributed.all_reduce(leaf) + distributed.broadcast(leaf) + distributed.all_gather(leaf)[1]
+    return {
+        "eager": all_of_them(x),
+        "compiled": compiled(x),
+        "kinds": [(str(total.dtype), total.numpy().astype(float)) for total in sums],
+        "nan": distributed.all_reduce(np.nan if rank == 1 else 1.0, "max"),
+        "gradient": ln.grad(parts.sum() * (rank + 1), leaf),
+        "world": vars(distributed.world()),
+    }
+
+
+def case_loader():
+    numbers = np.arange(41)
+    loader = data.Loader(numbers, 10, shuffle=True, seed=here()[0])
+    listed = data.Loader(list(numbers), 10, drop_last=True)
+    return {
+        "length": len(loader),
+        "shuffled": list(loader),
+        "dropping": list(listed),
+        "whole": list(data.Loader(numbers, 10, shard=False)),
+        "too small": error_of(lambda: list(data.Loader(numbers, 1))),
+    }
+
+
+# Model parallelism
+
+
+def case_split():
+    found = {}
+    for graph in (False, True):
+        ln.seed(0)
+        net = trained(network(distributed.SplitLinear, distributed.SplitLinear), graph=graph)
+        found["compiled" if graph else "eager"] = distributed.gather_state(net)
+    return found | {"rows": len(net[3].weight)}
+
+
+def pinned(rank):
+    return lambda out: distributed.Pinned(nn.Linear(out), rank)
+
+
+def case_pinned():
+    found = {}
+    for graph in (False, True):
+        ln.seed(0)
+        net = trained(network(pinned(1), pinned(0)), graph=graph)
+        found["compiled" if graph else "eager"] = distributed.gather_state(net)
+    ln.seed(0)
+    wholly = trained(distributed.Pinned(network(), 1), graph=True)
+    return found | {"own": sorted(net.parameters()), "wholly": distributed.gather_state(wholly)}
+
+
+def case_pipeline():
+    """Rank 0 has the first half of the net, and rank 1 the second."""
+    rank, found = here()[0], {}
+    for graph in (False, True):
+        ln.seed(0)
+        whole = network()
+        part = nn.Sequential(*list(whole)[:3]) if rank == 0 else nn.Sequential(*list(whole)[3:])
+        sgd, (x, y) = optim.SGD(part, lr=0.1), images(8)
+
+        def step(x, y, part=part, sgd=sgd):
+            if rank == 0:
+                sgd.minimize(distributed.send(part(x[:4]), to=1) + distributed.send(part(x[4:]), to=1))
+            else:
+                early, late = (distributed.receive(0, (4, 48)) for _ in range(2))
+                sgd.minimize(losses.cross_entropy(part(ln.concat([early, late])), y))
+
+        step = ln.compile(step) if graph else step
+        for _ in range(3 if rank < 2 else 0):
+            step(x, y)
+        found["compiled" if graph else "eager"] = whole.state_dict()
+    return found
+
+
+def small_alexnet():
+    """The zoo's, with fewer features in each layer."""
+    net = zoo.create("alexnet", 5)
+    for name, out in {"conv1": 4, "conv2": 4, "conv3": 4, "conv4": 4, "conv5": 6, "ip6": 18, "ip7": 10}.items():
+        getattr(net, name).out = out
+    net.dropout.eval()
+    return net
+
+
+def photos():
+    rng = np.random.default_rng(0)
+    return rng.standard_normal((9, 3, 67, 67), np.float32), rng.integers(5, size=9)
+
+
+def case_hybrid_alexnet():
+    ln.seed(0)
+    net = small_alexnet()
+    distributed.split_linears(net)
+    return distributed.gather_state(trained(net, graph=True, dataset=photos(), batch_size=9))
