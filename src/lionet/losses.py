@@ -252,7 +252,7 @@ def cosine_embedding(
     first: TensorLike, second: TensorLike, target: TensorLike, *, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
     """For vectors along the last axis: 1 - their cosine where the target is 1, and its excess over `margin` at -1."""
-    cosines = cosine_similarity(*_alike("cosine_embedding", first, second), -1, eps=1e-6)
-    cosines, signs = _with_signs(cosines, target, "cosine_embedding")
+    first, second = _alike("cosine_embedding", first, second)
+    cosines, signs = _with_signs(cosine_similarity(first, second, -1, eps=1e-6), target, "cosine_embedding")
     terms = where(signs > 0, 1 - cosines, (cosines - as_real(margin, "margin")).clip(0))
     return _reduced(terms, _as_reduction(reduction))

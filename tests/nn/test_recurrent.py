@@ -141,6 +141,7 @@ def called(layer):
     [
         (lambda: nn.LSTM(4, 6), r"write LSTM\(hidden\)"),
         (lambda: nn.RNN(4, nonlinearity="gelu"), "nonlinearity"),
+        (lambda: nn.Sequential(nn.GRU(2), nn.Linear(2))(X[:1]), "give a pair"),
         (lambda: nn.GRU(2)(X[:0]), "at least one step"),
         (lambda: nn.GRU(2)(X[0, 0]), "steps, batch, features"),
         (lambda: called(nn.GRU(2))(X[..., :3]), "4 features"),

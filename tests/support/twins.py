@@ -38,7 +38,7 @@ def _called(function, inputs):
 
 
 def assert_like_torch(ours, theirs, *arrays, call=_called, their_call=None, tolerance=1e-10):
-    """In float64: the same outputs and gradients, and for layers the same state names, loaded before the first call."""
+    """In float64: the same outputs and gradients, and for layers the same names in order, loaded before the first call."""
     torch = torch_module()
     named = {}
     if isinstance(ours, ln.nn.Layer) and isinstance(theirs, torch.nn.Module):
@@ -53,7 +53,7 @@ def assert_like_torch(ours, theirs, *arrays, call=_called, their_call=None, tole
     for y, wanted in zip(leaves(ys), leaves(their_ys), strict=True):
         assert_close(y, wanted.detach().numpy(), tolerance=tolerance)
 
-    assert set(_parameters(ours)) == set(named)
+    assert list(_parameters(ours)) == list(named)
     targets = [*(x for x in xs if x.requires_grad), *(_parameters(ours)[name] for name in named)]
     their_targets = [*(x for x in their_xs if x.requires_grad), *named.values()]
     their_grads = torch.autograd.grad(probed(their_ys, lambda x: torch.tensor(np.asarray(x))), their_targets)

@@ -62,8 +62,10 @@ class MultiheadAttention(Layer):
             for name, x in zip(_SEPARATE_WEIGHTS, inputs, strict=True):
                 setattr(self, name, init.xavier_uniform(parameter(width, x.shape[-1])))
         self.in_proj_bias = parameter(3 * width) if self.bias else None
-        self.out_proj = Linear(width)
-        self.out_proj.bias = parameter(width) if self.bias else None
+        self.out_proj = Linear(width, bias=self.bias)
+        self.out_proj(zeros(width, dtype, device))  # which makes its tensors
+        if self.out_proj.bias is not None:
+            init.zeros(self.out_proj.bias)
 
     def forward(
         self,

@@ -52,6 +52,11 @@ class SizedLayer(Layer):
         return Parameter(cast(random.uniform(shape, -bound, bound, device=device), dtype))
 
     def initialize(self, x: TensorLike, *_: object) -> None:
+        if isinstance(x, tuple) and x and isinstance(x[0], Tensor):
+            raise DTypeError(
+                "expected a tensor, but got a tuple of them. Recurrent and attention layers give a pair, so in a "
+                "Sequential follow them with `lambda pair: pair[0]`."
+            )
         x = as_tensor(x)
         for name, value in self._first_values(x, weight_dtype(self, x)):
             if name not in vars(self):  # it may be shared with another layer, or None

@@ -98,7 +98,7 @@ def resampled(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, a
 
 
 def _nearest_places(length: int, count: int, step: float, *, exact: bool) -> Array:
-    places = np.arange(count)
+    places: Array = np.arange(count)
     if exact:
         places = (places + 0.5) * step * (1 + 1e-14)  # a centre on the border between two pixels takes the later
     elif count != length:  # PyTorch rounds to float32 here, and weights were trained with the outcome
@@ -139,7 +139,7 @@ def _blended(x: Tensor, axis: int, centres: Array, *, cubic: bool) -> Tensor:
 
 def _cubic_weights(distance: Array) -> Array:
     near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
-    return np.where(distance <= 1, near, _CUBIC * (distance - 1) * (distance - 2) ** 2)
+    return np.asarray(np.where(distance <= 1, near, _CUBIC * (distance - 1) * (distance - 2) ** 2))
 
 
 def pad(x: TensorLike, widths: Sequence[int], mode: str = "constant", value: float = 0) -> Tensor:
