@@ -38,7 +38,7 @@ def _called(function, inputs):
 
 
 def assert_like_torch(ours, theirs, *arrays, call=_called, their_call=None, tolerance=1e-10):
-    """In float64: the same outputs and gradients, and for layers the same names in order, loaded before the first call."""
+    """In float64: the same outputs and gradients. A layer loads its twin's state, and must have its order."""
     torch = torch_module()
     named = {}
     if isinstance(ours, ln.nn.Layer) and isinstance(theirs, torch.nn.Module):
