@@ -5,7 +5,8 @@ import warnings
 
 import numpy as np
 import pytest
-from support.singa_tensors import GOLDEN, assert_holds, drawn, elements, needs_golden, of, parameter
+from support.photo_folders import shared
+from support.singa_tensors import assert_holds, drawn, elements, of, parameter
 
 import lionet as ln
 from lionet.singa import autograd, layer, model, opt, tensor
@@ -68,13 +69,12 @@ def assert_graph_matches_eager(make, script):
         np.testing.assert_allclose(graph, eager, rtol=1e-4, atol=1e-5)
 
 
-@needs_golden
 @pytest.mark.parametrize("use_graph", [False, True])
 def test_three_steps_are_singas(device, use_graph):
-    golden = np.load(GOLDEN / "convnet.npz")
+    golden = np.load(shared("singa/golden") / "convnet.npz")
     x, y, net = of(golden["x"]), of(golden["y"]), ConvNet()
     net.compile([x], is_train=False, use_graph=use_graph)
-    others = net.load_states(GOLDEN / "convnet_states.zip")
+    others = net.load_states(shared("singa/golden") / "convnet_states.zip")
     assert {name: elements(value).tolist() for name, value in others.items()} == {"epoch": [7], "best_loss": [0.25]}
     assert_holds(net(x), golden["step0/eval_output"])
     net.train()

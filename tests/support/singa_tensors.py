@@ -1,16 +1,8 @@
 """Short ways to make and compare SINGA's tensors."""
 
-from pathlib import Path
-
 import numpy as np
-import pytest
 
 from lionet.singa import tensor
-
-GOLDEN = Path(__file__).parents[3] / "shared" / "singa" / "golden"
-needs_golden = pytest.mark.skipif(
-    not GOLDEN.is_dir(), reason="the files that SINGA wrote are not beside the repository"
-)
 
 
 def drawn(*shape, low=-2.0, high=2.0, seed=0):

@@ -18,7 +18,7 @@ class Queue(Recording):
     def __init__(self) -> None:
         super().__init__()
         self.made: weakref.WeakSet[ln.Tensor] = weakref.WeakSet()  # the memory of the tensors made meanwhile
-        self._built: tuple[tuple[int, int], Program] | None = None
+        self._built: tuple[tuple[int, ...], Program] | None = None
 
     def is_constant(self, symbol: Symbol) -> bool:
         return True  # so that whatever the host reads is computed on the spot
@@ -30,8 +30,11 @@ class Queue(Recording):
     def settle(self) -> None:
         """Give the survivors memory, which each run fills."""
         for handle, symbol in self.survivors():
-            if symbol in self.graph.constants:
-                handle._value = self.graph.constants[symbol]
+            if symbol in self.graph.constants:  # it turns into state, so that it can be refilled
+                handle._value = self.graph.constants.pop(symbol)
+                self._state[id(handle)] = self._constants.pop(id(handle._value))
+                self.graph.state.append(symbol)
+                self.handles.append(handle)
             else:
                 handle._value = ln.zeros(symbol.shape, symbol.dtype, symbol.device)._value
                 self.write(handle, symbol)
@@ -39,7 +42,7 @@ class Queue(Recording):
     def run(self, device: Device, times: list[KernelTime] | None) -> None:
         with changed(recorder=None):
             self.settle()
-            size = len(self.graph.nodes), len(self.graph.updates)
+            size = len(self.graph.nodes), len(self.graph.updates), len(self.handles)
             if self._built is None or self._built[0] != size:
                 self._built = size, device.build(self.graph)
             self._built[1].run([], self.handles, times)

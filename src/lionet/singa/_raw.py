@@ -89,6 +89,10 @@ class Raw(Guarded):
         memory = self._memory
         if x.size != memory.size:
             raise ShapeAssertionError(f"cannot copy the {x.size} elements of shape {x.shape} into shape {self.shape()}")
+        if not isinstance(x, Native) and isinstance(context.recorder, Queue) and isinstance(memory._value, Value):
+            with changed(recorder=None):  # a copy from the host is not queued
+                self.write(x)
+            return
         if isinstance(x, Native):
             x = cast(moved(x.detach(), memory.device), memory.dtype)
         else:

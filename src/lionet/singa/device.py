@@ -121,7 +121,9 @@ class Device:
         return _device, (self._number, self._name)
 
 
-_device = functools.cache(Device)
+@functools.cache
+def _device(number: int, name: str | None) -> Device:
+    return Device(number, name)
 
 
 def _cuda_stand_in() -> str:

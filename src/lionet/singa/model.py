@@ -12,7 +12,7 @@ from lionet._host.errors import ArgumentError
 from lionet.singa import _files
 from lionet.singa._errors import ArgumentAssertionError, DTypeAssertionError
 from lionet.singa._graph import Graph
-from lionet.singa._layers.base import Layer
+from lionet.singa._layers.base import Layer, new_method
 from lionet.singa._operators.base import mode as _mode
 from lionet.singa._queue import dry_run
 from lionet.singa._tensor import Tensor
@@ -44,8 +44,8 @@ class Model(Layer):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if "train_one_batch" in vars(cls):
-            cls.train_one_batch = _through_graph(cls.train_one_batch)  # type: ignore[method-assign]
+        if step := new_method(cls, "train_one_batch"):
+            cls.train_one_batch = _through_graph(step)  # type: ignore[method-assign]
 
     def train_one_batch(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define train_one_batch(), or be in eval() mode")

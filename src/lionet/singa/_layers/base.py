@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -74,8 +75,8 @@ class Layer(Guarded):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         for name, wrapper in (("initialize", _setting_up), ("forward", _after_set_up)):
-            if name in vars(cls):
-                setattr(cls, name, wrapper(vars(cls)[name]))
+            if method := new_method(cls, name):
+                setattr(cls, name, wrapper(method))
 
     def initialize(self, *inputs: Any, **options: Any) -> None:
         """Runs once, just before the first `forward` and with its arguments."""
@@ -91,8 +92,10 @@ class Layer(Guarded):
     @contextmanager
     def _running(self) -> Iterator[None]:
         """Put the layer's name on errors, and on what a capture records."""
+        if context.recorder is not None:
+            context.recorder.called.append(self)
         try:
-            with changed(scope=self.name or context.scope) if context.recorder else changed():
+            with changed(scope=self.name or context.scope) if context.recorder else nullcontext():
                 yield
         except LionetError as error:
             error.layer = error.layer or f"{self.name} ({type(self).__name__})".removeprefix(" ")
@@ -216,6 +219,13 @@ class Layer(Guarded):
         """Convert the other tensors to the type of the first."""
         for tensor in inputs[1:]:
             tensor.to_type(inputs[0].dtype)
+
+
+def new_method(cls: type, name: str) -> Callable[..., Any] | None:
+    """The method of that name, if the class defines it itself or has it from a base that is no layer."""
+    owner = next(base for base in cls.__mro__ if name in vars(base))
+    method = vars(owner)[name]
+    return method if inspect.isfunction(method) and (owner is cls or not issubclass(owner, Layer)) else None
 
 
 _HOLDERS = (Layer, list, tuple, dict)

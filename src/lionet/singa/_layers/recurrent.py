@@ -80,7 +80,9 @@ class RNN_Base(_Stacked):
 
         def compute(*inputs: Native) -> list[Native]:
             x = self._sequence(inputs[:count])
-            firsts = [ln.broadcast_to(each, (x.shape[1], self.hidden_size)) for each in inputs[count:][: len(given)]]
+            batch = max([x.shape[1], *(each.shape[0] for each in given if each.ndim() == 2)])  # rows of one repeat
+            x = ln.broadcast_to(x, (len(x), batch, x.shape[2]))
+            firsts = [ln.broadcast_to(each, (batch, self.hidden_size)) for each in inputs[count:][: len(given)]]
             stacked = [ln.stack(firsts[at : at + cells]) for at in range(0, len(firsts), cells)]
             weights = self._joined(dict(zip(self._parameters, inputs[count + len(given) :], strict=True)))
             ys, *ends = self._stack(self._cell).run(x, weights, stacked, dropout=self.dropout * mode.training)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lionet._engine.core.context import eagerly
+from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.state import Guarded
 from lionet._engine.ops.composite import Fused
@@ -21,6 +21,7 @@ from lionet.singa._raw import moved
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._timing import UPDATE, part_of_step
 from lionet.singa._types import Native
+from lionet.singa.device import Device
 
 
 class _Keys:
@@ -133,7 +134,8 @@ class Optimizer(Guarded):
         if weight.shape != slope.shape:
             raise ShapeAssertionError(f"{name} has shape {weight.shape}, but its gradient has {slope.shape}")
         scalars = {"step": self.step_counter, **self._values}
-        self.device_check(parameter, *scalars.values())
+        for scalar in scalars.values():
+            _bring(scalar, parameter.device)
         slots = {slot: self._slot(slot, name, parameter) for slot in self._used_slots()}
         with part_of_step(UPDATE):
             op = Fused(rule, (("names", (*slots, *scalars)), *options.items()))
@@ -165,6 +167,15 @@ class Optimizer(Guarded):
         self.step_counter.copy_data(_copy(states["step_counter"]))
         vars(self).update(slots)
         self._evaluate(list(self._values))
+
+
+def _bring(scalar: Tensor, device: Device) -> None:
+    """Move one of the optimiser's tensors. As a new raw tensor it counts as setting up, and spoils no capture."""
+    if scalar.device is not device and not (context.recorder and context.recorder.uses(scalar.data._memory)):
+        with eagerly():
+            scalar.data = scalar.data.Clone()
+            scalar.to_device(device)
+    scalar.to_device(device)
 
 
 def _copy(x: Any) -> Tensor:
