@@ -20,6 +20,14 @@ def softmax(x):
     return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
 
 
+def surprise(x, weights=None):
+    return -np.average(np.log(softmax(x)), 1, np.eye(4)[LABELS] if weights is None else weights).mean()
+
+
+def binary_surprise(x):
+    return -(WEIGHTS * np.log(x + 1e-4) + (1 - WEIGHTS) * np.log(1.0001 - x)).sum() / 3
+
+
 def scattered(x):
     y = x.copy()
     y[0, [1, 3]], y[1, [0, 2]] = [5, 6], [7, 8]
@@ -45,7 +53,8 @@ CASES = [
     *(case(name, name.title(), getattr(np, name)) for name in ("tanh", "exp", "abs", "sign", "negative", "sin", "cos")),
     *(case(name, name.title(), getattr(np, name)) for name in ("sinh", "cosh", "ceil", "floor")),
     *(case(name, name.title(), getattr(np, name), POSITIVE) for name in ("log", "sqrt", "reciprocal")),
-    *(case(f"a{name}", f"A{name}", getattr(np, f"arc{name}"), CHANCES) for name in ("sin", "cos", "tan", "sinh", "tanh")),
+    *(case(f"a{name}", f"A{name}", getattr(np, f"arc{name}"), CHANCES) for name in ("sin", "cos", "tan")),
+    *(case(f"a{name}", f"A{name}", getattr(np, f"arc{name}"), CHANCES) for name in ("sinh", "tanh")),
     case("tan", "Tan", np.tan, CHANCES),
     case("acosh", "Acosh", np.arccosh, POSITIVE),
     case("relu", "ReLU", lambda x: np.maximum(x, 0)),
@@ -97,7 +106,7 @@ CASES = [
     case("squeeze", "Squeeze", lambda x: x[0], X[None, :, None], axis=[0]),
     case("squeeze", "Squeeze", lambda x: x, X[:1, :1]),
     case("unsqueeze", "Unsqueeze", lambda x: x[..., None]),
-    case("unsqueeze", "Unsqueeze", lambda x: x[None, :, None], ROW, axis=[0, 2]),
+    case("unsqueeze", "Unsqueeze", lambda x: x[None, :, None], ROW, axis=[0, 5]),
     case("slice", "Slice", lambda x: x[1:9, :-1], starts=[1, 0], ends=[9, -1]),
     case("slice", "Slice", lambda x: x[:, :, 20:0:-2], CUBE, starts=[20], ends=[0], axes=[-1], steps=[-2]),
     case("gather", "Gather", lambda x: x[:, [[3, 0], [-1, 1]]], axis=1, indices=[[3, 0], [-1, 1]]),
@@ -105,23 +114,23 @@ CASES = [
     case("tile", "Tile", lambda x: np.tile(x, [2, 1, 2]), repeats=[2, 1, 2]),
     case("tile", "Tile", lambda x: np.tile(x, 2), ROW, repeats=2),
     case("expand", "Expand", lambda x: x * np.ones((2, 1, 5)), X[:, :1], shape=[2, 1, 5]),
-    case("pad", "Pad", lambda x: np.pad(x, [(0, 1), (2, 3)], constant_values=7), mode="constant", pads=[0, 2, 1, 3], constant=7),
+    case("pad", "Pad", lambda x: np.pad(x, (2, 1), constant_values=7), mode="constant", pads=[2, 2, 1, 1], constant=7),
     case("pad", "Pad", lambda x: np.pad(x, [(1, 0), (2, 3)], "reflect"), mode="reflect", pads=[1, 2, 0, 3]),
     case("pad", "Pad", lambda x: np.pad(x, [(1, 0), (2, 3)], "edge"), mode="edge", pads=np.array([1, 2, 0, 3])),
     case("upsample", "UpSample", lambda x: x.repeat(2, 1).repeat(3, 2), CUBE, mode="nearest", scales=[1.0, 2.0, 3.0]),
     case("depth_to_space", "DepthToSpace", lambda x: to_space(x, "DCR"), IMAGES, blocksize=2),
     case("depth_to_space", "DepthToSpace", lambda x: to_space(x, "CRD"), IMAGES, blocksize=2, mode="CRD"),
     case("space_to_depth", "SpaceToDepth", to_depth, IMAGES, blocksize=2),
-]  # fmt: skip
+]
 
 LOSSES = [
-    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS, lambda x: -np.log(softmax(x)[range(3), LABELS]).mean()),
-    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS[:, None] * 1.0, lambda x: -np.log(softmax(x)[range(3), LABELS]).mean()),
-    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, WEIGHTS, lambda x: -np.average(np.log(softmax(x)), 1, WEIGHTS).mean()),
+    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS, surprise),
+    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS[:, None] * 1.0, surprise),
+    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, WEIGHTS, lambda x: surprise(x, WEIGHTS)),
     ("cross_entropy", "CrossEntropy", CHANCES, WEIGHTS, lambda x: -(WEIGHTS * np.log(x)).sum() / 3),
-    ("binary_cross_entropy", "BinaryCrossEntropy", CHANCES, WEIGHTS, lambda x: -(WEIGHTS * np.log(x + 1e-4) + (1 - WEIGHTS) * np.log(1.0001 - x)).sum() / 3),
+    ("binary_cross_entropy", "BinaryCrossEntropy", CHANCES, WEIGHTS, binary_surprise),
     ("mse_loss", "MeanSquareError", X, Y, lambda x: ((x - Y) ** 2).mean()),
-]  # fmt: skip
+]
 
 
 def finite_differences(oracle, arrays, dy):

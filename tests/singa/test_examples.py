@@ -143,8 +143,7 @@ def rbm(dev, use_graph):
             sgd.apply("hb", hidden_bias, tensor.sum(echo, 0) - tensor.sum(hidden, 0))
             return tensor.sum(tensor.square(data - dream))
 
-    weight, hidden_bias = tensor.Tensor((6, 4)).gaussian(0.0, 0.1), tensor.from_numpy(np.zeros(4))
-    weight.to_device(dev)
+    weight, hidden_bias = tensor.Tensor((6, 4), dev).gaussian(0.0, 0.1), tensor.from_numpy(np.zeros(4))
     hidden_bias.to_device(dev)
     net, sgd = Rbm(), opt.SGD(lr=0.05, momentum=0.9, weight_decay=2e-4)
     net.graph(use_graph)
@@ -232,7 +231,11 @@ def trans(dev, use_graph):
 
     net, words = Transformer(), np.stack([LABELS, np.arange(8) // 4], 1)
     yield from fit(net, dev, use_graph, words, opt.SGD(0.01, momentum=0.5), tensor.int32)
-    assert {"layers.0.W", "layers.1.W", "words.W"} < net.optimizer.moments.keys() and "places.W" not in net.optimizer.moments
+    assert {
+        "layers.0.W",
+        "layers.1.W",
+        "words.W",
+    } < net.optimizer.moments.keys() and "places.W" not in net.optimizer.moments
 
 
 @pytest.mark.parametrize("program", [cnn, mlp_in_half_precision, imdb, char_rnn, rbm, gan, qabot, trans])

@@ -17,7 +17,9 @@ def assert_spread(t, variance, is_uniform):
     assert (abs(values).max() <= math.sqrt(3) * std * 1.0001) == is_uniform
 
 
-@pytest.mark.parametrize(("shape", "fans"), [((400, 50), (400, 50)), ((40, 60, 3, 3), (540, 360)), ((40000,), (200, 200))])
+@pytest.mark.parametrize(
+    ("shape", "fans"), [((400, 50), (400, 50)), ((40, 60, 3, 3), (540, 360)), ((40000,), (200, 200))]
+)
 @pytest.mark.parametrize("kind", ["normal", "uniform"])
 def test_the_variance_follows_from_the_fans(shape, fans, kind):
     for family, variance in (("lecun", 1 / fans[0]), ("he", 2 / fans[0]), ("glorot", 2 / sum(fans))):

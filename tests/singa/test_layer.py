@@ -209,13 +209,15 @@ def test_convolutions_in_other_forms(torch):
         (layer.MaxPool2d(2), 2, 2, (0, 0, 0, 0)),
         (layer.Pooling2d(3, 2, 1), 3, 2, (1, 1, 1, 1)),
         (layer.AvgPool2d(3, 2, 1), 3, 2, (1, 1, 1, 1)),
+        (layer.AvgPool2d(3, 1, 2), 3, 1, (2, 2, 2, 2)),
+        (layer.MaxPool2d(3, 1, 2), 3, 1, (2, 2, 2, 2)),
         (layer.AvgPool2d((7, 6), 1), (7, 6), 1, (0, 0, 0, 0)),
         (layer.AvgPool2d(2, 1, pad_mode="SAME_LOWER"), 2, 1, (1, 0, 1, 0)),
         (layer.MaxPool1d(3, 1, 1), (1, 3), 1, (1, 1, 0, 0)),
         (layer.AvgPool1d(2), (1, 2), (1, 2), (0, 0, 0, 0)),
     ],
 )
-def test_pooling_leaves_the_padding_out(torch, pool, kernel, stride, padding):
+def test_pooling_leaves_the_padding_out(torch, device, native, pool, kernel, stride, padding):
     functional, (x,) = torch.nn.functional, twins(torch, of(IMAGES))
     if pool.is_max:
         expected = functional.max_pool2d(functional.pad(x, padding, value=-math.inf), kernel, stride)

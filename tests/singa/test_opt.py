@@ -81,7 +81,12 @@ class TestBehaviour:
 
     @pytest.mark.parametrize(
         ("make", "keys"),
-        [(TRAJECTORIES["sgd_momentum"], ["moments"]), (opt.RMSProp, ["running_average"]), (opt.AdaGrad, ["history"]), (opt.Adam, ["m", "v"])],
+        [
+            (TRAJECTORIES["sgd_momentum"], ["moments"]),
+            (opt.RMSProp, ["running_average"]),
+            (opt.AdaGrad, ["history"]),
+            (opt.Adam, ["m", "v"]),
+        ],
     )
     def test_state_goes_by_name_and_can_be_carried_over(self, make, keys):
         first, second, weights = make(), make(), (of(drawn(3)), of(drawn(3)))
@@ -105,6 +110,15 @@ class TestBehaviour:
             sgd(autograd.reduce_sum(autograd.add(layers[0](of([[1.0]])), layers[1](of([[4.0]])))))
         assert [dense.W.name for dense in layers] == ["W", "W"]
         assert [elements(dense.W)[0, 0] for dense in layers] == [-2.5, -10]
+
+    def test_registered_parameters_have_settings_of_their_own(self):
+        sgd, usual, special = opt.SGD(1), parameter([0.0]), parameter([0.0])
+        sgd.register([special], {"lr": 2, "momentum": 0.5})
+        for _ in range(2):
+            sgd(autograd.add(usual, special))
+        assert (elements(usual), elements(special)) == (-2, -5)
+        with pytest.raises(ln.ArgumentError, match="rho"):
+            sgd.register([usual], {"rho": 1})
 
     def test_half_precision(self):
         weight = of(np.ones(2, np.float16))

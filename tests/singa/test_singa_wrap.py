@@ -49,8 +49,8 @@ def test_the_methods():
 
 UNARY = {
     **{name: getattr(np, name.lower()) for name in ("Abs", "Exp", "Log", "Sqrt", "Square", "Sign", "Tanh")},
-    **{"Ceil": np.ceil, "Floor": np.floor, "RoundE": np.round, "Round": lambda x: np.floor(x + 0.5)},
-    **{"ReLU": lambda x: x.clip(0), "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Erf": np.vectorize(math.erf)},
+    "Ceil": np.ceil, "Floor": np.floor, "RoundE": np.round, "Round": lambda x: np.floor(x + 0.5),
+    "ReLU": lambda x: x.clip(0), "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Erf": np.vectorize(math.erf),
     "SoftMax": lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True),
     "SumAll": lambda x: [x.sum()],
     "DefaultTranspose": np.transpose,
@@ -92,7 +92,11 @@ def test_shapes_and_products():
 
 def test_fills():
     x = singa.Tensor([4000])
-    for fill, settings, mean in ((singa.Gaussian, (3, 1), 3), (singa.Uniform, (1, 2), 1.5), (singa.Bernoulli, [0.3], 0.3)):
+    for fill, settings, mean in (
+        (singa.Gaussian, (3, 1), 3),
+        (singa.Uniform, (1, 2), 1.5),
+        (singa.Bernoulli, [0.3], 0.3),
+    ):
         fill(*settings, x)
         assert elements(x).mean() == pytest.approx(mean, abs=0.06) and elements(x).std() > 0.2
     y = raw(X)

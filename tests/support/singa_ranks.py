@@ -1,9 +1,9 @@
 """What each rank does in the tests of SINGA's DistOpt."""
 
 import numpy as np
+from support.singa_tensors import drawn, elements, of, parameter
 
 from lionet.singa import autograd, model, opt, tensor
-from support.singa_tensors import drawn, elements, of, parameter
 
 SIZES, STEPS, LR = (3, 7, 4, 2), 4, 0.5  # in the order of the forward pass
 VARIANTS = {

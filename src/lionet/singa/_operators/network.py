@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import lionet as ln
+from lionet._array.operands import as_float
+from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet.nn import functional as F
 from lionet.nn._checks import as_choice
+from lionet.nn._windows import image_size, window_over
 from lionet.singa import _formulas
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle, WindowHandle
@@ -109,11 +111,14 @@ def conv2d(
 @operator("_Pooling2d")
 def pooling_2d(handle: PoolingHandle, x: Native, odd_padding: Sequence[int] = _NO_PADDING) -> Native:
     kernel = handle.kernel_h, handle.kernel_w
+    window = window_over(image_size(x), kernel, **_placing(handle, odd_padding))
+    if any(width >= length for width, length in zip(window.before + window.after, kernel * 2, strict=True)):
+        raise ArgumentAssertionError(f"a pool's padding must be less than its kernel {kernel}, or a window is empty")
     if handle.is_max_pooling:
-        return F.max_pool2d(x, kernel, **_placing(handle, odd_padding))
-    if x.ndim == 4 and x.shape[2:] == kernel and not any((handle.pad_h, handle.pad_w, *odd_padding)):
+        return MaxPool(window)(as_float(x))
+    if x.shape[2:] == kernel and not any(window.before + window.after):
         return x.mean((2, 3), keepdims=True)  # how SINGA's networks pool globally
-    return F.avg_pool2d(x, kernel, **_placing(handle, odd_padding), count_include_pad=False)
+    return AvgPool(window, counted=((0, 0), (0, 0)))(as_float(x))
 
 
 @operator("_BatchNorm2d")

@@ -51,7 +51,7 @@ def squeeze(x: Native, axis: Any = ()) -> Native:
 def unsqueeze(x: Native, axis: Any = -1) -> Native:
     """The axes are inserted one after another."""
     for place in integers(axis):
-        x = ln.expand_dims(x, place)
+        x = ln.expand_dims(x, min(place, x.ndim))
     return x
 
 

@@ -11,7 +11,7 @@ from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.state import Guarded
 from lionet._engine.ops.composite import Fused
-from lionet._host.errors import GradientError
+from lionet._host.errors import ArgumentError, GradientError
 from lionet._host.interrupts import uninterrupted
 from lionet.singa import _types
 from lionet.singa._errors import ShapeAssertionError
@@ -66,6 +66,7 @@ class Optimizer(Guarded):
         self.dtype = dtype
         self.step_counter = Tensor((1,))
         self._values: dict[str, Tensor] = {}  # by the name of the setting
+        self._registered: dict[int, tuple[Tensor, dict[str, DecayScheduler]]] = {}  # by the id of the parameter
         self._keys = _Keys()
         for slot in self._SLOTS:
             setattr(self, slot, {})
@@ -93,6 +94,13 @@ class Optimizer(Guarded):
     def _evaluate(self, names: Sequence[str]) -> None:
         for name in names:
             self._values[name].copy_data(getattr(self, name)(self.step_counter))
+
+    def register(self, param_group: Sequence[Tensor], config: Mapping[str, object]) -> None:
+        """Give some parameters settings of their own, as in {"lr": 0.01}."""
+        if unknown := sorted(config.keys() - self._values.keys()):
+            raise ArgumentError(f"{unknown[0]!r} is none of this optimiser's settings: {', '.join(self._values)}")
+        own = {name: as_scheduler(setting, name) for name, setting in config.items()}
+        self._registered |= {id(parameter): (parameter, own) for parameter in param_group}
 
     def __call__(self, loss: Tensor) -> None:
         self.call(loss)
@@ -136,7 +144,9 @@ class Optimizer(Guarded):
         scalars = {"step": self.step_counter, **self._values}
         for scalar in scalars.values():
             _bring(scalar, parameter.device)
-        slots = {slot: self._slot(slot, name, parameter) for slot in self._used_slots()}
+        _, own = self._registered.get(id(parameter), (parameter, {}))
+        scalars |= {setting: scheduler(self.step_counter) for setting, scheduler in own.items()}
+        slots = {slot: self._slot(slot, name, parameter) for slot in self._used_slots(own)}
         with part_of_step(UPDATE):
             op = Fused(rule, (("names", (*slots, *scalars)), *options.items()))
             kept = map(native, (*slots.values(), *scalars.values()))
@@ -144,7 +154,7 @@ class Optimizer(Guarded):
         for tensor, result in zip([parameter, *slots.values()], results, strict=True):
             tensor.data.write(result)
 
-    def _used_slots(self) -> tuple[str, ...]:
+    def _used_slots(self, own: Mapping[str, DecayScheduler]) -> tuple[str, ...]:
         return self._SLOTS
 
     def _slot(self, slot: str, name: str, parameter: Tensor) -> Tensor:

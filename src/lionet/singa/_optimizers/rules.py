@@ -1,7 +1,7 @@
 """The four optimisers. SINGA's formulas differ from Lionet's own in the place of epsilon, and in the first step."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from lionet._array.operands import cast
@@ -68,8 +68,8 @@ class SGD(_Decaying):
         if nesterov and (_is_zero(self.momentum) or not _is_zero(self.dampening)):
             raise ArgumentError("nesterov needs a momentum above 0 and no dampening")
 
-    def _used_slots(self) -> tuple[str, ...]:
-        return () if _is_zero(self.momentum) else self._SLOTS
+    def _used_slots(self, own: Mapping[str, DecayScheduler]) -> tuple[str, ...]:
+        return () if _is_zero(own.get("momentum", self.momentum)) else self._SLOTS
 
     def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
         if param_value.dtype != self.dtype:
