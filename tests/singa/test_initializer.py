@@ -23,7 +23,8 @@ def assert_spread(t, variance, is_uniform):
 @pytest.mark.parametrize("kind", ["normal", "uniform"])
 def test_the_variance_follows_from_the_fans(shape, fans, kind):
     for family, variance in (("lecun", 1 / fans[0]), ("he", 2 / fans[0]), ("glorot", 2 / sum(fans))):
-        assert getattr(initializer, f"{family}_{kind}")(t := Tensor(shape)) is None
+        t = Tensor(shape)
+        assert getattr(initializer, f"{family}_{kind}")(t) is None
         assert_spread(t, variance, kind == "uniform")
 
 
@@ -39,7 +40,8 @@ def test_the_variance_follows_from_the_fans(shape, fans, kind):
     ],
 )
 def test_the_older_forms(name, fans, variance):
-    assert getattr(initializer, name)(t := Tensor((400, 50)), *fans) is None
+    t = Tensor((400, 50))
+    assert getattr(initializer, name)(t, *fans) is None
     assert_spread(t, variance, name in ("uniform", "xavier"))
 
 

@@ -263,7 +263,7 @@ class Tensor(Guarded):
     __truediv__, __rtruediv__ = _binary(ln.divide), _binary(ln.divide, reflected=True)
     __floordiv__ = _binary(_formulas.floor_quotient)
     __lt__, __le__, __gt__, __ge__ = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
-    __eq__, __ne__ = _equality(ln.equal), _equality(ln.not_equal)  # type: ignore[assignment]
+    __eq__, __ne__ = _equality(ln.equal), _equality(ln.not_equal)
     __iadd__, __isub__, __imul__ = map(_in_place, (Raw.__iadd__, Raw.__isub__, Raw.__imul__))
     __itruediv__ = _in_place(Raw.__itruediv__)
 

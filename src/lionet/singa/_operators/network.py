@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import lionet as ln
 from lionet._array.operands import as_float
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet.nn import functional as F

@@ -27,7 +27,7 @@ def parameters_behind(y: Tensor) -> dict[tape.Source, Tensor]:
     return found
 
 
-def walk_back(y: Tensor, dy: Tensor | float | None, ready: Callable[[Tensor, Native], object]) -> None:
+def walk_back(y: Tensor, dy: Tensor | float | None, ready: Callable[[Tensor, Native], None]) -> None:
     """Call `ready` with each parameter behind `y` and its gradient, as soon as that is whole."""
     loss, creator = native(y), y.creator
     if loss.size != 1:
