@@ -171,7 +171,7 @@ def narrowed(model):
 
 
 @pytest.mark.parametrize("name", zoo.names())
-def test_a_training_step_reaches_every_weight(name, reference):
+def test_each_model_takes_a_training_step(name, reference):
     side = next((side for family, side in SMALLEST.items() if name.startswith(family)), 8)
     x = np.random.default_rng(0).normal(size=(4, 3, side, side)).astype(np.float32)
     model = narrowed(zoo.create(name, num_classes=3))

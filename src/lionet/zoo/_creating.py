@@ -84,7 +84,8 @@ def with_weights(name: str, weights: Weights, num_classes: int | None) -> nn.Lay
     """The file's head is used if it has `num_classes` outputs, or if that is None."""
     keeps_head = num_classes in (None, weights.num_classes)
     model = create(name, num_classes or weights.num_classes)
-    missing, unexpected = model.load_state_dict(weights.body | (weights.head if keeps_head else {}), strict=False)
+    state = weights.body | weights.head if keeps_head else weights.body
+    missing, unexpected = model.load_state_dict(state, strict=False)
     if not keeps_head:
         missing = [key for key in missing if not key.startswith(f"{look_up(name).head}.")]
     faults = [

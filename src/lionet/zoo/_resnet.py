@@ -93,8 +93,8 @@ class PreactBottleneck(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         opened = relu(self.norm1(x))
-        y: Tensor = self.conv2(relu(self.norm2(self.conv1(opened))))
-        y = self.conv3(relu(self.norm3(y)))
+        narrow = self.conv2(relu(self.norm2(self.conv1(opened))))
+        y: Tensor = self.conv3(relu(self.norm3(narrow)))
         return y + (x if self.downsample is None else self.downsample(opened))
 
 

@@ -103,6 +103,13 @@ def test_eval_matches_classes_by_their_labels_and_fills_a_fixed_batch(tmp_path):
     assert "pixels from 0 to 255" in outcome.stderr
 
 
+def test_a_converted_run_needs_no_flags(tmp_path, photo):
+    run = colours.train(tmp_path)
+    lionet("convert", run, tmp_path / "run.onnx")
+    np.testing.assert_allclose(predicted(tmp_path / "run.onnx", photo), colours.probabilities(run, COLOUR), atol=1e-5)
+    assert "red" in lionet("predict", tmp_path / "run.onnx", photo, "--device", "reference").stdout
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
