@@ -77,6 +77,7 @@ CASES = [
     ("squeeze", [(1, 3, 1)], ([2],)),
     ("squeeze", [(1, 1)], ()),
     ("unsqueeze", [M], ([2, 0, -1],)),
+    ("unsqueeze", [M], ([2, 4, 5],)),
     ("split", [IMAGES], (3, (2, 4))),
     ("split", [IMAGES], (1, None, 2)),
     ("slice", [IMAGES], ([1, 4], [1000, 0], [1, -1], [2, -1])),
@@ -125,6 +126,8 @@ def test_operators_with_other_signatures():
         lambda: layer.SeparableConv2d(2, 3, padding=(0, 1)),
         lambda: layer.MaxPool2d(2, 1, pad_mode="SAME_UPPER"),
         lambda: layer.AvgPool2d(3, 2, (1, 0)),
+        lambda: layer.AvgPool2d(3, 1, 2),
+        lambda: layer.MaxPool2d(3, 1, 2),
         layer.BatchNorm2d,
     ],
 )

@@ -96,6 +96,20 @@ def test_types_are_declared_for_arrays_and_singas_for_tensors():
     ]
 
 
+def test_a_sequence_is_refused():
+    rep = sonnx.prepare(parsed("listing (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x, x) }"))
+    with pytest.raises(ln.UnsupportedError, match="gives a sequence"):
+        rep.run([np.ones(2)])
+
+
+def test_any_weight_trains_on_request(training):
+    model = sonnx.SONNXModel(parsed(CHAIN))
+    assert model.get_params() == {}
+    model.get_states()["w"].stores_grad = True
+    ((weight, gradient),) = autograd.backward(autograd.reduce_sum(model.forward(tensor.ones((2,)) * 3)[0]))
+    assert weight is model.get_params()["w"] and array(gradient).tolist() == [3, 3]
+
+
 def test_the_backend(monkeypatch):
     backend, node = sonnx.SingaBackend, onnx.helper.make_node("Softmax", ["x"], ["y"])
     assert issubclass(backend, onnx.backend.base.Backend) and backend.supports_device("CPU")

@@ -46,5 +46,6 @@ def install() -> None:
     if _ALIAS not in sys.meta_path:
         sys.meta_path.insert(0, _ALIAS)
     if _FOLDER not in sys.path:
-        sys.path.insert(0, _FOLDER)  # multiprocessing's spawned children get this list in the place of PYTHONPATH
+        # Spawned children get this list in the place of PYTHONPATH. Its first entry stays the script's folder.
+        sys.path.insert(1, _FOLDER)
     os.environ.update(environment())

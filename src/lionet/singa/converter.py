@@ -56,7 +56,8 @@ def _convolution(conf: Any) -> Layer:
 
 def _inner_product(conf: Any) -> Layer:
     settings = conf.inner_product_param
-    layer = Dense(conf.name, settings.num_output, settings.bias_term, *_specs(conf, settings))
+    weight, bias = _specs(conf, settings)
+    layer = Dense(conf.name, settings.num_output, settings.bias_term, weight, bias)
     layer.conf = conf
     return layer
 
@@ -123,8 +124,10 @@ class CaffeConverter:
 
     def create_net(self) -> FeedForwardNet:
         """The layers as a plain chain, whatever their bottoms and tops say. A solver sets `layer.engine`."""
-        definition = self.read_net_proto()
-        if missing := list(filter(None, map(_lacks, definition.layer))):
+        definition, strays = _files.parse_definition(self.net_proto)
+        used = [number for number, conf in enumerate(definition.layer) if conf.type in _LAYERS]
+        unknown = [str(stray) for stray in strays if stray.layer in used]
+        if missing := [*filter(None, map(_lacks, definition.layer)), *unknown]:
             cause = f"a FeedForwardNet cannot have {', '.join(missing[:8])}" + ", and more" * (len(missing) > 8)
             raise UnsupportedError(f"{self.net_proto}: {cause}; try lionet.caffe.load")
         if self.solver_proto is not None:

@@ -2,6 +2,7 @@
 
 import lionet as ln
 from lionet._array.operands import as_float, cast
+from lionet._engine.core.context import changed
 from lionet._host.errors import GradientError, ShapeError
 from lionet.nn._checks import as_non_negative
 from lionet.singa._classic.base import Flag, is_training
@@ -54,8 +55,9 @@ class SoftmaxCrossEntropy(Loss):
             weights = paired(y, logits)
             total = weights.sum(1, keepdims=True)
             target = weights / ln.where(total == 0, 1, total)
-        terms = ln.losses.cross_entropy(logits, target, reduction="none")
-        return terms, ln.grad(terms.sum(), logits).reshape(x.shape)
+        with changed(taping=True):
+            terms = ln.losses.cross_entropy(logits, target, reduction="none")
+            return terms, ln.grad(terms.sum(), logits).reshape(x.shape)
 
 
 class SigmoidCrossEntropy(Loss):

@@ -141,7 +141,7 @@ class FeedForwardNet:
         given = dy if isinstance(dy, Mapping) else {self.layers[-1].name: dy}
         if not given.keys() <= ends.keys() or (len(ends) > 1 and given is not dy):
             raise ArgumentAssertionError(f"the gradients must be a dict for the net's outputs, {', '.join(ends)}")
-        seeds = {}
+        seeds: dict[_Port, Any] = {}
         for name, ports in ends.items():
             grads = given[name] if name in given else _zeros([self._ends[port] for port in ports])
             seeds |= dict(zip(ports, listed(grads) if name in self._branches else [_sole(grads)], strict=True))

@@ -7,19 +7,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+import lionet as ln
 from lionet._host.errors import DTypeError
-from lionet._host.extras import require
-
-_onnx = require("onnx", "onnx", "singa.sonnx")  # before the modules that import it plainly
-
-from lionet.onnx import backend as _native  # noqa: E402
-from lionet.singa._files import whole  # noqa: E402
-from lionet.singa._onnx import frontend  # noqa: E402
-from lionet.singa._onnx.backend import SingaRep  # noqa: E402
-from lionet.singa._onnx.writing import OPSET  # noqa: E402
-from lionet.singa._tensor import Tensor, native  # noqa: E402
-from lionet.singa.device import Device  # noqa: E402
-from lionet.singa.model import Model  # noqa: E402
+from lionet.singa._files import whole
+from lionet.singa._onnx import frontend, onnx
+from lionet.singa._onnx.backend import Backend, SingaRep
+from lionet.singa._onnx.writing import OPSET
+from lionet.singa._tensor import Tensor, native
+from lionet.singa.device import Device
+from lionet.singa.model import Model
 
 __all__ = [
     "SONNXModel",
@@ -34,7 +30,7 @@ __all__ = [
     "to_onnx_model",
 ]
 
-load, save = _onnx.load, _onnx.save
+load, save = onnx.load, onnx.save
 
 _OPERATORS = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip Concat Constant
@@ -60,14 +56,14 @@ class SingaFrontend:
         return frontend.to_model(_listed(inputs), _listed(y), model_name)
 
 
-class SingaBackend(_native._base.Backend):  # type: ignore[name-defined, misc]
+class SingaBackend(Backend):  # type: ignore[misc]
     # What SINGA itself can import, which its tests read here. Lionet imports more.
     _rename_operators: ClassVar[dict[str, str]] = {name: name for name in _OPERATORS.split()}
 
     @classmethod
     def prepare(cls, model: Any, device: Device | str = "CPU", **_: Any) -> SingaRep:
         """A device that is named, and is not "CPU", is the GPU. Tensors among the inputs bring their own."""
-        if not isinstance(model, _onnx.ModelProto):
+        if not isinstance(model, onnx.ModelProto):
             raise DTypeError(f"prepare takes a ModelProto, such as sonnx.load gives, not {type(model).__name__}")
         return SingaRep(model, device)
 
@@ -75,11 +71,11 @@ class SingaBackend(_native._base.Backend):  # type: ignore[name-defined, misc]
     def run_node(cls, node: Any, inputs: Any, device: Device | str = "CPU", opset_version: int = OPSET) -> list[Any]:
         """The outputs of one NodeProto as arrays, for arrays or Tensors."""
         arrays = [native(x).numpy() if isinstance(x, Tensor) else x for x in inputs]
-        return list(map(np.atleast_1d, _native.run_node(node, arrays, opset_version=opset_version)))
+        return list(map(np.atleast_1d, ln.onnx.backend.run_node(node, arrays, opset_version=opset_version)))
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return _native.supports_device(device)
+        return bool(ln.onnx.backend.supports_device(device))
 
 
 class SONNXModel(Model):

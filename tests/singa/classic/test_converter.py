@@ -84,5 +84,8 @@ def test_a_euclidean_loss_and_what_is_refused(tmp_path):
     (tmp_path / "net").write_text(EVERY_KIND.replace("TanH", "ELU").replace("Sigmoid", "Concat"))
     with pytest.raises(ln.UnsupportedError, match=r"ELU of the layer t, the type Concat .* lionet\.caffe\.load"):
         CaffeConverter(tmp_path / "net").create_net()
+    (tmp_path / "net").write_text(EVERY_KIND.replace("group: 2", "groups: 2"))
+    with pytest.raises(ln.UnsupportedError, match="the setting groups in line 4"):
+        CaffeConverter(tmp_path / "net").create_net()
     with pytest.raises(ValueError, match="no param_path"):
         CaffeConverter(tmp_path / "net").read_caffemodel()

@@ -32,7 +32,8 @@ def _choosing(present: Any) -> Any:
             usual(self, *args, **kwargs)
             return
         if not isinstance(self, classic):
-            self.__class__ = _blend(type(self), classic, present)
+            called: type = type(self)
+            self.__class__ = _blend(called, classic, present)
         classic.__init__(self, *args, **kwargs)
 
     return __init__

@@ -7,15 +7,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core.dtypes import Array, DType
 from lionet.data._records import varints
 
 _SHAPE, _TYPE, _STRIDES, _FLOATS, _DOUBLES, _INTS = range(1, 7)
 _VARINT, _FIXED64, _PACKED, _FIXED32 = 0, 1, 2, 5
 
-TYPES = {np.dtype("<f4"): (0, _FLOATS), np.dtype("<i4"): (2, _INTS), np.dtype("<f8"): (4, _DOUBLES)}  # code, field
+TYPES: dict[DType, tuple[int, int]] = {  # the code of each, and its field
+    np.dtype("<f4"): (0, _FLOATS),
+    np.dtype("<i4"): (2, _INTS),
+    np.dtype("<f8"): (4, _DOUBLES),
+}
 
-_FIXED = {_FLOATS: (_FIXED32, np.dtype("<f4")), _DOUBLES: (_FIXED64, np.dtype("<f8"))}
+_FIXED: dict[int, tuple[int, DType]] = {_FLOATS: (_FIXED32, np.dtype("<f4")), _DOUBLES: (_FIXED64, np.dtype("<f8"))}
 _ONE_NUMBER = {_VARINT: rb"[\x80-\xff]{0,9}[\x00-\x7f]", _FIXED32: rb".{4}", _FIXED64: rb".{8}"}
 _MAX_PIECES = 10_000  # SINGA writes four
 
@@ -49,7 +53,7 @@ def parse(message: bytes) -> Array:
     dtype = next((dtype for dtype in TYPES if TYPES[dtype][0] == code), None)
     if dtype is None:
         raise ValueError(f"its data type is {code}, and a snapshot holds only float32 (0), int32 (2) and double (4)")
-    values = fields[TYPES[dtype][1]].astype(dtype, copy=False)
+    values: Array = fields[TYPES[dtype][1]].astype(dtype, copy=False)
     if len(fields[_SHAPE]) > 32:
         raise ValueError(f"it has {len(fields[_SHAPE])} axes")
     shape = fields[_SHAPE].tolist() or [min(len(values), 1)]

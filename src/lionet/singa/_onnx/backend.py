@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from onnx import helper
-from onnx.backend.base import BackendRep
+from onnx.backend.base import Backend, BackendRep
 
 import lionet as ln
 from lionet._array.operands import as_integer, cast
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.dtypes import is_float
-from lionet._host.errors import ArgumentError
+from lionet._host.errors import ArgumentError, UnsupportedError
 from lionet.onnx._import.graph import Graph
 from lionet.onnx._import.loading import load
 from lionet.onnx._import.model import Model, Port, check_names
@@ -25,7 +25,9 @@ from lionet.singa._raw import Raw
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
-_TRAINED = {"Conv": slice(1, 3), "Gemm": slice(1, 3), "BatchNormalization": slice(1, 3)}  # of each node's inputs
+__all__ = ["Backend", "SingaRep"]
+
+_TRAINED = ("BatchNormalization", "Conv", "Gemm")  # whose second and third inputs get gradients
 
 
 @dataclass(frozen=True)
@@ -42,21 +44,20 @@ class Imported(Builtin):
 
     def __init__(self, model: Model, graph: Graph, ports: Sequence[Port], weights: dict[str, Tensor]) -> None:
         super().__init__()
-        self.model, self.graph, self.ports = model, graph, ports
-        self.weights = {name: weight for name, weight in weights.items() if name in graph.used}
-        self.trained = {name: weight for name, weight in self.weights.items() if weight.stores_grad}
+        self.model, self.graph, self.ports, self.weights = model, graph, ports, weights
+        self.trained = {name: weight for name, weight in weights.items() if weight.stores_grad and name in graph.used}
 
     def compute(self, *xs: Native) -> list[Native]:
-        weights = self.model._weights | {
-            name: _shaped(weight, self.model._weights[name]) for name, weight in self.weights.items()
-        }
+        weights = {name: _shaped(self.weights[name], like) for name, like in self.model._weights.items()}
         for name, x in zip(self.trained, xs[len(self.ports) :], strict=False):
             weights[name] = x.reshape(weights[name].shape)
         stand_in = object.__new__(Model)  # so that nothing is written to the model, which graph mode would notice
         vars(stand_in).update(vars(self.model), _weights=weights, inputs=self.ports, training=mode.training)
-        return stand_in._results(
-            self.graph, {port.name: _as_declared(x, port) for port, x in zip(self.ports, xs, strict=False)}
-        )
+        given = {port.name: _as_declared(x, port) for port, x in zip(self.ports, xs, strict=False)}
+        results = stand_in._results(self.graph, given)
+        if not all(isinstance(y, Native) for y in results):
+            raise UnsupportedError("the model gives a sequence, which SINGA has no type for; use lionet.onnx.load")
+        return results
 
 
 def _shaped(weight: Tensor, like: Native) -> Native:
@@ -88,18 +89,17 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         self.is_graph = False
         self._wanted_device = device
         self._model = load(model).freeze()
-        declared = {port.name: port.dtype for port in self._model.outputs}
-        self._declared = {name: dtype for name, dtype in declared.items() if dtype is not None}
+        self._declared = {port.name: port.dtype for port in self._model.outputs if port.dtype is not None}
         if any(is_float(weight.dtype) and weight.dtype != ln.float32 for weight in self._model._weights.values()):
             self._model.to(ln.float32)
-        trained = {name for node in self._model._graph.nodes for name in node.inputs[_TRAINED.get(node.kind, slice(0))]}
+        trained = {name for node in self._model._graph.nodes if node.kind in _TRAINED for name in node.inputs[1:3]}
         host = devices.get_default_device()
         self._weights = {
-            name: Tensor(data=Raw.view(x, x.shape or (1,), None, host), requires_grad=name in trained, name=name)
+            name: Tensor(data=Raw.view(x, x.shape or (1,), None, host), requires_grad=False, name=name)
             for name, x in self._model._weights.items()
         }
-        for weight in self._weights.values():
-            weight.stores_grad = weight.requires_grad
+        for name in trained & self._weights.keys():
+            self._weights[name].requires_grad = self._weights[name].stores_grad = True
         nodes = [_described(node, index) for index, node in enumerate(model.graph.node) if node.op_type != "Constant"]
         self.layers = [(node, NodeOperator(self, node)) for node in nodes]
 

@@ -123,7 +123,7 @@ def _squeeze(out: Writer, op: Any, x: Value) -> Value:
 def _unsqueeze(out: Writer, op: Any, x: Value) -> Value:
     is_new = [False] * len(x.shape)
     for axis in integers(op.axis):  # SINGA counts each in the result so far, and ONNX all in the last
-        is_new.insert(axis % (len(is_new) + 1), True)
+        is_new.insert(axis + len(is_new) + 1 if axis < 0 else axis, True)
     return out.node("Unsqueeze", x, axes=np.flatnonzero(is_new).tolist())
 
 

@@ -39,7 +39,7 @@ class Writer:
         return name
 
     def store(self, name: str, elements: Any, dtype: DTypeLike | None = None) -> Value:
-        array = np.asarray(elements, dtype)  # type: ignore[arg-type]
+        array = np.asarray(elements, dtype)
         self.stored.append(value := Value(self.fresh(name), array.dtype, array.shape))
         self.initializers.append(numpy_helper.from_array(array, value.name))
         return value
