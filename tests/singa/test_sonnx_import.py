@@ -17,8 +17,8 @@ def parsed(text, opset=11):
     return onnx.parser.parse_model(f'<ir_version: 6, opset_import: ["": {opset}]> {text}')
 
 
-CHAIN = """chain (float[2] x) => (float[2] y) <float[2] w = {2, 3}> {
-    ["first.node"] a = Mul(x, w)
+CHAIN = """chain (float[2] x) => (float[2] y) <float[2, 2] w = {2, 0, 0, 3}> {
+    ["first.node"] a = MatMul(x, w)
     ten = Constant<value = float {10}>()
     b = Add(a, ten)
     c = Neg(b)
@@ -107,7 +107,7 @@ def test_any_weight_trains_on_request(training):
     assert model.get_params() == {}
     model.get_states()["w"].stores_grad = True
     ((weight, gradient),) = autograd.backward(autograd.reduce_sum(model.forward(tensor.ones((2,)) * 3)[0]))
-    assert weight is model.get_params()["w"] and array(gradient).tolist() == [3, 3]
+    assert weight is model.get_params()["w"] and array(gradient).tolist() == [[3, 3]] * 2
 
 
 def test_the_backend(monkeypatch):

@@ -90,7 +90,7 @@ class _Unpickler(pickle._Unpickler):  # Python's own version, whose steps can be
         elif isinstance(target, np.ndarray) and target.base is None:
             *_, shape, kind, is_fortran, data = state
             array = self._array(data, kind, shape, "F" if is_fortran else "C")
-            target.__setstate__((1, array.shape, array.dtype, np.False_, array.tobytes()))
+            target.__setstate__((1, array.shape, array.dtype, False, array.tobytes()))  # type: ignore[arg-type]
         else:
             raise ValueError("it sets the state of something that is not an array")
 
