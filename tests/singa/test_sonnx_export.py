@@ -156,6 +156,8 @@ def test_which_leaves_become_inputs(tmp_path):
     assert [length.dim_value for length in wider.input[0].type.tensor_type.shape.dim] == [7, 3]
     sonnx.export([b], [y], tmp_path / "model.onnx")
     np.testing.assert_allclose(sonnx.prepare(sonnx.load(tmp_path / "model.onnx")).run([np.zeros(3)])[0], array(a))
+    with pytest.raises(ValueError, match="cannot stand for"):
+        sonnx.to_onnx([made((3,)), made(M)], [y])
     with pytest.raises(ValueError, match="depend on 2 tensors"):
         sonnx.to_onnx([made(M)], [y])
     with pytest.raises(ValueError, match="results of layers or of autograd"):

@@ -10,7 +10,15 @@ from lionet._engine.core.dispatch import apply
 from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn._checks import as_fraction, as_non_negative, as_positive
+from lionet.nn._checks import as_fraction, as_non_negative
+from lionet.singa._classic.regularizers import (
+    Constraint,
+    CppConstraint,
+    CppRegularizer,
+    L2Constraint,
+    L2Regularizer,
+    Regularizer,
+)
 from lionet.singa._classic.specs import ParamSpec, as_spec
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._tensor import Tensor, native
@@ -32,55 +40,6 @@ __all__ = [
 ]
 
 Schedule = Callable[[int], float]
-
-
-class Regularizer:
-    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
-        """Change the gradient in place, and return it."""
-        return grad
-
-
-class Constraint:
-    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
-        """Change the gradient in place, and return it."""
-        return grad
-
-
-class L2Regularizer(Regularizer):
-    """Adds `coefficient` times the value."""
-
-    def __init__(self, coefficient: float) -> None:
-        self.coefficient = as_non_negative(coefficient, "the coefficient")
-
-    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
-        if self.coefficient:
-            grad.data.write(native(grad) + self.coefficient * native(value).reshape(grad.shape))
-        return grad
-
-
-class L2Constraint(Constraint):
-    """Shortens a gradient whose Euclidean norm is over `threshold` to that length."""
-
-    def __init__(self, threshold: float | None = None) -> None:
-        self.threshold = None if threshold is None else as_positive(threshold, "the threshold")
-
-    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
-        if self.threshold is not None:
-            g = cast(native(grad), ln.float32)
-            grad.data.write(g * ln.minimum(self.threshold / ln.vector_norm(g), 1))
-        return grad
-
-
-class CppRegularizer(L2Regularizer):
-    def __init__(self, conf: Any) -> None:
-        super().__init__(conf.coefficient or 0)
-
-
-class CppConstraint(Constraint):
-    """Leaves the gradient as it is, whatever `conf` says."""
-
-    def __init__(self, conf: Any) -> None:
-        self.conf = conf
 
 
 # Each rule takes the value, the gradient, the rate and the histories, and gives the value and the histories anew.

@@ -9,7 +9,7 @@ from onnx import helper
 from lionet._engine.core.context import changed
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.value import Spec
-from lionet._host.errors import ArgumentError
+from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._export import model_of
 from lionet.singa import _types
 from lionet.singa._errors import ArgumentAssertionError
@@ -53,13 +53,12 @@ def _walk(inputs: Sequence[Any], ys: Sequence[Tensor]) -> _Tape:
             )
         free = [leaf for leaf in free if id(leaf) in given]
     fed = [(leaf, leaf if id(leaf) in given else x) for leaf, x in zip(free, inputs, strict=False)]
-    is_fed = set(map(id, free)).__contains__
-    return _Tape(
-        operators,
-        fed,
-        [leaf for leaf in leaves if not is_fed(id(leaf))],
-        [Link.to(y)._replace(tensor=None) for y in ys],
-    )
+    for leaf, like in fed:
+        if native(like).ndim != leaf.ndim():
+            raise ShapeError(f"the input of shape {like.shape} cannot stand for {leaf.name}, of shape {leaf.shape}")
+    free_ids = set(map(id, free))
+    stored = [leaf for leaf in leaves if id(leaf) not in free_ids]
+    return _Tape(operators, fed, stored, [Link.to(y)._replace(tensor=None) for y in ys])
 
 
 def _by_rules(tape: _Tape, name: str) -> Any:
