@@ -111,7 +111,8 @@ def test_lionet_run_divides_the_cores_and_shows_what_rank_0_prints(tmp_path):
         from lionet._host import settings, system
         import subprocess
         inner = [sys.executable, "-c", "import lionet; print(lionet.distributed.world().size)"]
-        print(distributed.all_gather(settings.threads()).tolist(), system.usable_cpus(), int(subprocess.check_output(inner)))
+        threads = distributed.all_gather(settings.threads()).tolist()
+        print(threads, system.usable_cpus(), int(subprocess.check_output(inner)))
     """
     job = jobs.run(tmp_path, program, 2, by="lionet run", LIONET_THREADS="")
     threads, cores, inner_size = job.stdout.rsplit(maxsplit=2)

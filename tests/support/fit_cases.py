@@ -6,10 +6,10 @@ import signal
 from pathlib import Path
 
 import numpy as np
+from support import rank_cases, runs
 
 import lionet as ln
 from lionet import data, distributed, nn
-from support import rank_cases, runs
 
 runs.never_draw()
 

@@ -88,7 +88,7 @@ class Run:
             self._train()
             self._require_finite("model", {name: x.numpy() for name, x in self.step.model.state_dict().items()})
             return
-        self._output, self._journal = output, output.folder and Journal(output.folder, self.reports)
+        self._output, self._journal = output, Journal(output.folder, self.reports) if output.folder else None
         with self._stops:
             self._train()
             weights = self.team.common(self._finite_states()["model"])

@@ -45,7 +45,7 @@ class Dealer:
         if self._is_for_all(position):
             return Hand(0 if self._rank else sound, (sound,) * self._size)
         parts = (share(whole.stop - whole.start, rank, self._size) for rank in range(self._size))
-        return Hand(sound, self._peers and tuple(part.stop - part.start for part in parts))
+        return Hand(sound, tuple(part.stop - part.start for part in parts) if self._peers else None)
 
     def _is_for_all(self, position: int) -> bool:
         return self._stands_in and self._ends_short and position == self.batches - 1

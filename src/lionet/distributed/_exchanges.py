@@ -150,7 +150,7 @@ class PowerSGD(GradientExchange):
         factor = self._recall(f"{name}.factor", shape)
         if factor is None:
             factor = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
-        return (factor / np.abs(factor).max(axis=0)).astype(matrix.dtype)
+        return np.asarray(factor / np.abs(factor).max(axis=0), matrix.dtype)
 
 
 def _averaged(link: Link, arrays: dict[str, Array]) -> dict[str, Array]:

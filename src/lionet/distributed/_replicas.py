@@ -15,7 +15,7 @@ from lionet.distributed._actions import described
 from lionet.distributed._layers import Pinned, Shard, SplitLinear
 from lionet.distributed._world import link
 from lionet.nn import _loading
-from lionet.nn._members import Member, joined
+from lionet.nn._members import Holder, Member, joined
 from lionet.optim import Optimizer
 
 
@@ -68,7 +68,7 @@ def require_same(found: Sequence[Member], optimizer: Optimizer) -> None:
     for path, item in replicated(found):
         if isinstance(item, Tensor):
             lines.append(described(path, item) + ("" if item.requires_grad else ", not trained"))
-        elif isinstance(item, _loading.Holder) and not isinstance(item, Pinned):
+        elif isinstance(item, Holder) and not isinstance(item, Pinned):
             lines.append(f"{path or 'the model'} is a {type(item).__name__}")
     with eagerly():
         lines += [re.sub(r" at 0x\w+", "", repr(optimizer)), f"{optimizer.steps} steps so far"]
