@@ -1,6 +1,6 @@
 """Definitions, weights and solvers as people write them, and as they go wrong."""
 
-import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -66,6 +66,10 @@ def test_layers_beyond_the_outputs_need_not_be_supported(written):
         (HEADER + layer("ReLU", 'relu_param { negative_slope: "x" }'), "not a valid prototxt: line 3"),
         ("a {" * 100_000, "nested too deeply"),
         (" " * (5 << 20), "the limit"),
+        ("layer {}" * 10_001, "more layers than the limit"),
+        ("a:1 " * 200_000, "full of unknown settings"),
+        ('name: "' + "a" * 100_000, "endless"),
+        (HEADER + dense(200_000_000), "a caffemodel holds 2 at most"),
         ("\x08\x00\x12", "binary"),
         ('layers { layer { name: "old" } }', "V0"),
         (HEADER + layer("ReLU") + "layers { type: RELU }", "mixes"),
@@ -127,7 +131,7 @@ def test_rules_follow_the_mode_and_the_stages(written):
     staged = caffe.load(written(text), stages=["deploy"])
     staged.load_state_dict(net.state_dict())
     assert_close(staged(X), plain + 1)
-    assert_close(copy.deepcopy(staged)(X), plain + 1)
+    assert_close(pickle.loads(pickle.dumps(staged))(X), plain + 1)
 
 
 def test_named_parameters_are_shared_and_gradients_can_be_stopped(written):

@@ -1,5 +1,6 @@
 """Caffe's text and binary files, as messages and arrays."""
 
+import itertools
 import math
 import os
 import re
@@ -20,7 +21,10 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 4 << 20
 MAX_BINARY_BYTES = 2 << 30  # protobuf's own limit
+MAX_LAYERS = 10_000
 _MAX_DEPTH = 16
+_MAX_TOKEN = 4096  # characters
+_MAX_STRAYS = 100_000
 _TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[\w.+-]+|\S""")
 _V1_SPELLINGS = {"ABSVAL": "AbsVal", "ARGMAX": "ArgMax", "BNLL": "BNLL", "LRN": "LRN", "MVN": "MVN", "RELU": "ReLU"}
 _V1_SPELLINGS |= {"HDF5_DATA": "HDF5Data", "HDF5_OUTPUT": "HDF5Output", "SOFTMAX_LOSS": "SoftmaxWithLoss"}
@@ -68,7 +72,9 @@ def parse_text(given: PathLike, kind: str) -> tuple[Any, list[Stray]]:
         text = path.read_text(encoding_of(path), errors="replace").rstrip("\x1a")
     if "\0" in text:
         raise DataError(f"{path} is a binary file, where a prototxt is needed")
-    strays = list(_strays(path, text, message.DESCRIPTOR))
+    strays = list(itertools.islice(_strays(path, text, message.DESCRIPTOR), _MAX_STRAYS))
+    if len(strays) == _MAX_STRAYS:
+        raise DataError(f"{path} is not a valid prototxt: it is full of unknown settings, such as {strays[0]}")
     try:
         text_format.Parse(text, message, allow_unknown_field=True)
     except (text_format.ParseError, ValueError, RecursionError) as error:
@@ -83,6 +89,8 @@ def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
     scope, field, word, layers = root, "", "", 0  # `scope` is None inside a field that is not known
     for number, line in enumerate(text.split("\n"), 1):
         for token in _TOKEN.findall(line):
+            if len(token) > _MAX_TOKEN and not token.startswith("#"):
+                raise DataError(f"{path} is not a valid prototxt: line {number} has an endless word or string")
             if token in (":", "{", "<") and word:
                 field = word
                 if scope is not None and field not in scope.fields_by_name:
@@ -92,6 +100,8 @@ def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
                 if len(enclosing) == _MAX_DEPTH:
                     raise DataError(f"{path} is not a valid prototxt: line {number} is nested too deeply")
                 layers += not enclosing and field in ("layer", "layers")
+                if layers > MAX_LAYERS:
+                    raise DataError(f"{path} has more layers than the limit of {MAX_LAYERS:,}")
                 enclosing.append((field, scope))
                 scope = scope.fields_by_name[field].message_type if scope and field in scope.fields_by_name else None
             elif token in ("}", ">") and enclosing:

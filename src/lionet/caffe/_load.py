@@ -7,14 +7,12 @@ from typing import Any
 from lionet._array.creation import zeros
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Shape
-from lionet._host.errors import ArgumentError, DataError, LionetError, ShapeError, UnsupportedError
-from lionet.caffe._files import PathLike, Stray, as_array, parse_definition, read_weights
+from lionet._host.errors import DataError, LionetError, ShapeError, UnsupportedError
+from lionet.caffe._definition import Definition
+from lionet.caffe._files import PathLike, as_array, parse_definition, read_weights
 from lionet.caffe._kinds import KINDS
-from lionet.caffe._net import Definition, Net
-from lionet.caffe._plan import Phase, check_ends, shortcomings
+from lionet.caffe._net import Net
 from lionet.nn._members import joined
-
-_LISTED = 40  # shortcomings
 
 
 def load(
@@ -32,7 +30,8 @@ def load(
     """
     message, strays = parse_definition(prototxt)
     with _naming(prototxt):
-        definition = _define(message, strays, _listed(stages), None if outputs is None else _listed(outputs))
+        definition = Definition(message, _listed(stages), None if outputs is None else _listed(outputs))
+        definition.check(strays)
         stored = {
             layer.name: [as_array(blob, f"layer {layer.name!r}") for blob in layer.blobs]
             for layer in message.layer
@@ -64,33 +63,6 @@ def _naming(source: object) -> Iterator[None]:
     except LionetError as error:
         kind = UnsupportedError if isinstance(error, UnsupportedError) else DataError
         raise kind(f"{source}: {error.message}") from None
-
-
-def _define(message: Any, strays: list[Stray], stages: list[str], outputs: list[str] | None) -> Definition:
-    phases, faults = [], []
-    for training in (False, True):
-        try:
-            phase = Phase(message, training, stages, outputs)
-            if not (phase.scores.results and phase.scores.inputs):
-                raise DataError("it computes nothing from an input")
-            phases.append(phase)
-        except (DataError, ArgumentError) as error:  # many files are written for one phase only
-            faults.append(error)
-    if not phases:
-        raise faults[0]
-    definition = Definition(phases[0], phases[-1])
-    if missing := shortcomings(definition.steps(), strays):
-        more = [f"and {len(missing) - _LISTED} more"] * (len(missing) > _LISTED)
-        raise UnsupportedError("\n  ".join(["it needs what Lionet does not have:", *missing[:_LISTED], *more]))
-    for step in definition.steps():
-        check_ends(step)
-    for phase in phases:
-        weighted: dict[str, int] = {}
-        for step in (*phase.scores.steps, *phase.loss.steps):
-            has_blobs = KINDS[step.layer.type](step.layer, False).blob_names()
-            if has_blobs and weighted.setdefault(step.layer.name, step.number) != step.number:
-                raise DataError(f"two layers with weights are named {step.layer.name!r}")
-    return definition
 
 
 def _takes_any_batch(definition: Definition, shapes: dict[str, Shape]) -> bool:

@@ -71,6 +71,8 @@ class Phase:
         if unknown := [name for name in outputs or () if name not in latest]:
             raise ArgumentError(f"it has no blob {unknown[0]!r}; its last ones are {', '.join(list(latest)[-8:])}")
         self.scores = self._plan([latest[name] for name in outputs] if outputs else self._ends())
+        if not self.scores.inputs:
+            raise DataError("it computes nothing from an input")
         self.loss_weights = {
             top: weight
             for step in self.steps
@@ -131,7 +133,7 @@ def _inputs(names: Sequence[str], shapes: Sequence[Sequence[int]]) -> list[Input
     if not shapes:
         return [Input(name, (None,) * 4) for name in names]
     if len(shapes) != len(names) or any(length < 1 for shape in shapes for length in shape):
-        raise DataError(f"the shapes {[list(shape) for shape in shapes]} do not suit the inputs {list(names)}")
+        raise DataError(f"the shapes {[list(shape) for shape in shapes[:9]]} do not suit the inputs {list(names)[:9]}")
     return [Input(name, tuple(shape)) for name, shape in zip(names, shapes, strict=True)]
 
 

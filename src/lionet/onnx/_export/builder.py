@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from onnx import helper
@@ -10,16 +10,10 @@ from onnx import helper
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array, DType
 from lionet.onnx._export import lengths
-from lionet.onnx._export.overlay import Length, Lengths, Operand, SizeBound, Source, Varying, as_length, product
+from lionet.onnx._export.constants import varying_constant
+from lionet.onnx._export.overlay import Form, Length, Lengths, Operand, SizeBound, Source, Varying, fixed, is_fixed
 
 _SHARED_SIZE = 16  # constants up to this many elements are written once
-
-
-class Form(NamedTuple):
-    """A value of the graph that holds the elements of a source, in some shape."""
-
-    name: str
-    shape: Lengths
 
 
 def stored_type(dtype: DType) -> DType:
@@ -37,6 +31,7 @@ class Builder:
         self.initializers: dict[str, Array | Source] = {}  # a layer's state is read only when the model is written
         self.scope = ""
         self.batch: Length | None = None  # as a step that knows has seen it
+        self.tabled: set[Length] = set()  # lengths that can be no greater than in the recordings
         self._taken = dict.fromkeys(reserved, 0)
         self._forms: dict[Source, dict[Lengths, str]] = {}
         self._shared: dict[object, str] = {}
@@ -88,7 +83,7 @@ class Builder:
 
     def forms(self, source: Source) -> list[Form]:
         if source not in self._forms:
-            self.bind(source, self._made(source))
+            self.bind(source, self._stored(source))
         return [Form(name, shape) for shape, name in self._forms[source].items()]
 
     def name(self, operand: Operand, shape: Sequence[Length] | None = None) -> str:
@@ -130,6 +125,10 @@ class Builder:
         """An int64 with no axes."""
         return self.constant(length) if isinstance(length, int) else self.add("Squeeze", self._length(length))
 
+    @property
+    def known_lengths(self) -> list[Varying]:
+        return list(self._places)
+
     def positions(self, count: Length) -> str:
         return self.add("Range", self.constant(0), self.number(count), self.constant(1))
 
@@ -139,8 +138,8 @@ class Builder:
         if length in self._places:
             value, axis = self._places[length]
             name = self.add("Shape", value, start=axis, end=axis + 1)
-        elif formula := lengths.linear(length, list(self._places)):
-            name = self._product(formula.factors)
+        elif formula := lengths.linear(length, self.known_lengths):
+            name = self.product(formula.factors)
             terms = (("Mul", formula.times, 1), ("Add", formula.plus, 0), ("Div", formula.over, 1))
             for operator, number, neutral in terms:
                 name = name if number == neutral else self.add(operator, name, self.constant([number]))
@@ -149,55 +148,18 @@ class Builder:
         self._lengths[length] = name
         return name
 
-    def _product(self, factors: Sequence[Varying]) -> str:
+    def product(self, factors: Sequence[Varying]) -> str:
         return functools.reduce(functools.partial(self.add, "Mul"), map(self._length, factors))
 
-    def _made(self, source: Source) -> Form:
-        """A constant. One that differs between the recordings can be one number, or numbers at even steps."""
+    def _stored(self, source: Source) -> Form:
         if source.name:
             name = self.fresh(source.name)
             self.initializers[name] = source
             return Form(name, source.shape)
-        arrays, count = [array.ravel() for array in source.arrays()], product(source.shape)
-        if len(arrays) == 1:
-            return Form(self.constant(arrays[0].reshape(fixed(source.shape)), source.dtype), source.shape)
-        longest = max(arrays, key=len)
-        if all((array == array[:1]).all() for array in arrays):
-            number = self._real(np.concatenate([array[:1] if array.size else longest[:1] for array in arrays]))
-            return Form(self.add("Expand", number, self.vector(source.shape)), source.shape)
-        first, second = longest[:2].astype(np.float64)
-        expected = (first + (second - first) * np.arange(len(longest))).astype(longest.dtype)
-        if not all(np.array_equal(array, expected[: len(array)]) for array in arrays):
-            raise SizeBound("it uses an array that NumPy computes from that size; build it from ln.arange instead")
-        name, wide = self.positions(count), dtypes.int64
-        if first % 1 or second % 1:
-            name, wide = self.cast(name, dtypes.float64), dtypes.float64
-        name = name if second - first == 1 else self.add("Mul", name, self.constant(second - first, wide))
-        name = name if first == 0 else self.add("Add", name, self.constant(first, wide))
-        return Form(name if source.dtype == wide else self.cast(name, source.dtype), (count,))
-
-    def _real(self, numbers: Array) -> str:
-        """A number with no axes, given its value in each recording."""
-        dtype, known = numbers.dtype, list(self._places)
-        if (numbers == numbers[0]).all():
-            return self.constant(numbers[0], dtype)
-        if dtypes.is_float(dtype) and (formula := lengths.power(numbers, known)):
-            name = self.cast(self.add("Squeeze", self._product(formula.factors)), dtypes.float64)
-            name = self.add("Pow", name, self.constant(formula.exponent, dtypes.float64))
-            return self.cast(self.add("Mul", name, self.constant(formula.times, dtypes.float64)), dtype)
-        if not np.isfinite(numbers).all() or (numbers % 1).any():
-            raise SizeBound("it uses a number that is no simple function of that size")
-        return self.cast(self.number(as_length(map(int, numbers))), dtype)
-
-
-def is_fixed(shape: Sequence[Length]) -> bool:
-    return not any(isinstance(length, Varying) for length in shape)
-
-
-def fixed(shape: Sequence[Length]) -> list[int]:
-    if not is_fixed(shape):
-        raise SizeBound("ONNX needs that size to be fixed here")
-    return [length for length in shape if isinstance(length, int)]
+        first, *others = source.arrays()
+        if others:
+            return varying_constant(self, [first, *others], source.shape)
+        return Form(self.constant(first.reshape(fixed(source.shape)), source.dtype), source.shape)
 
 
 def _spare_ones(longer: Lengths, shorter: Lengths) -> list[int]:

@@ -28,6 +28,7 @@ from lionet.onnx._export.recording import Subject, evaluating, lowered
 from lionet.onnx._export.translation import Translation
 
 EXTERNAL_BYTES = 2_000_000_000  # of weights, from which on they go to a file of their own: protobuf ends at 2 GiB
+_TABLED = "it holds an array that NumPy computes from that size. Build it from ln.arange instead."
 _PAGE = 1 << 16  # weights start at multiples of this, so that runtimes can map them
 
 
@@ -65,6 +66,8 @@ def export(
             _free_usual(search, subject, ins) if free_axes is None else _free_chosen(search, subject, ins, free_axes)
         )
 
+    for group, limit in search.limits.items():
+        warnings.warn(f"the exported model takes a {names[group]} of at most {limit}: {_TABLED}", stacklevel=2)
     function = naming.unwrapped(layer)
     axis_names = {_length(search, group): name for group, name in names.items()}
     model, large = search.translation.finish(getattr(function, "__name__", type(function).__name__), axis_names)

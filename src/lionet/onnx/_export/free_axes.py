@@ -14,6 +14,7 @@ from lionet.onnx._export.translation import Translation
 _SMALL = (1, 2, 3, 5)
 _LARGE = (8, 17, 64, 131, 517, 2053, 8209)  # past the limits that networks usually have in them
 _MOST_ELEMENTS = 1 << 27  # of an input that is imagined
+_MOST_HELD = 1 << 21  # elements of constants that grow with a length, after which no greater one is tried
 _MOST_GROUPS = 48  # that are tried for one axis
 
 
@@ -38,6 +39,7 @@ class Search:
         self._tried: dict[tuple[Shape, ...], Recorded | None] = {self._example: first}
         self._agreed = [first]
         self.groups: dict[Group, list[int]] = {}  # those that are free, and lengths at which each works
+        self.limits: dict[Group, int] = {}  # where the model ends, but the network would go on
         self.translation = translate(self._agreed)
 
     def length(self, axis: Axis) -> int:
@@ -87,8 +89,11 @@ class Search:
         near = (start + 1, start + 2, start + 3, start - 1, start // 2, 2 * start, 3 * start, *_SMALL)
         found: dict[int, Recorded] = {}
         for lengths in (near, [length for length in _LARGE if length <= limit]):
-            tried = {length: self._record({group: length}) for length in lengths if length > 0 and length != start}
-            found |= {length: recorded for length, recorded in tried.items() if recorded}
+            for length in lengths:
+                if length > 0 and length != start and (recorded := self._record({group: length})):
+                    found[length] = recorded
+                    if lengths is not near and _held(recorded) > _held(self._agreed[0]) + _MOST_HELD:
+                        break
             Overlay([self._agreed[0], *found.values()])  # a loop over the axis shows before it gets long
         if len(found) < 2 or all(start / 2 < length < 2 * start for length in found):
             raise Refused("the network takes no other size")
@@ -96,8 +101,28 @@ class Search:
         groups = self.groups | {group: sorted([start, *found])}
         together = map(self._record, _mixtures(groups) if self.groups else ())
         recordings = [*self._agreed, *found.values(), *filter(None, together)]
-        self.translation = self._translate(recordings)
-        self._agreed, self.groups = recordings, groups
+        translation = self._translate(recordings)
+        if len(translation.tabled) > len(self.translation.tabled):
+            longest = groups[group][-1]
+            if self._record({group: longest + 1}) and not self._record({group: _LARGE[-1] + 1}):
+                recordings.append(self._at_limit(group, longest, _LARGE[-1] + 1))
+                translation = self._translate(recordings)
+            elif self._record({group: longest + 1}):
+                self.limits[group] = longest
+        self.translation, self._agreed, self.groups = translation, recordings, groups
+
+    def _at_limit(self, group: Group, taken: int, refused: int) -> Recorded:
+        """The recording at the greatest length that the network takes."""
+        while refused - taken > 1:
+            middle = (taken + refused) // 2
+            taken, refused = (middle, refused) if self._record({group: middle}) else (taken, middle)
+        recorded = self._record({group: taken})
+        assert recorded is not None
+        return recorded
+
+
+def _held(recorded: Recorded) -> int:
+    return sum(symbol.size for symbol in recorded.graph.constants)
 
 
 def _groups(axis: Axis, peers: Sequence[Axis]) -> Iterator[Group]:

@@ -47,6 +47,23 @@ def product(lengths: Iterable[Length]) -> Length:
     return computed(lambda *numbers: math.prod(numbers), *lengths)
 
 
+def is_fixed(shape: Sequence[Length]) -> bool:
+    return not any(isinstance(length, Varying) for length in shape)
+
+
+def fixed(shape: Sequence[Length]) -> list[int]:
+    if not is_fixed(shape):
+        raise SizeBound("ONNX needs that size to be fixed here")
+    return [length for length in shape if isinstance(length, int)]
+
+
+class Form(NamedTuple):
+    """A value of the graph that holds the elements of a source, in some shape."""
+
+    name: str
+    shape: Lengths
+
+
 class Recorded(NamedTuple):
     graph: Graph
     names: Mapping[Symbol, str]  # of the constants that are a layer's state

@@ -9,8 +9,8 @@ from onnx import helper, numpy_helper
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import UnsupportedError
-from lionet.onnx._export.builder import Builder, Form, stored_type, type_code
-from lionet.onnx._export.overlay import Length, Operand, Overlay, Recorded, SizeBound, Source, Step, Varying
+from lionet.onnx._export.builder import Builder, stored_type, type_code
+from lionet.onnx._export.overlay import Form, Length, Operand, Overlay, Recorded, SizeBound, Source, Step, Varying
 from lionet.onnx._export.rules import rule_for
 
 OPSET = 21
@@ -35,11 +35,7 @@ class Translation:
                 raise SizeBound(f"{step}: {error}") from None
         builder.scope = ""
         self._results = {name: builder.name(operand) for name, operand in self.outputs.items()}
-
-    @property
-    def batch(self) -> Length | None:
-        """The length that a recurrent layer or attention took for the batch's."""
-        return self._builder.batch
+        self.batch, self.tabled = builder.batch, builder.tabled
 
     def _write(self, step: Step) -> None:
         rule = rule_for(step.nodes[0])

@@ -13,8 +13,20 @@ from lionet._engine.ops import reductions
 from lionet._engine.ops.lookup import AddRows, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Slice, Transpose
-from lionet.onnx._export.builder import Builder, Form, fixed, is_fixed
-from lionet.onnx._export.overlay import Length, Lengths, Operand, Step, as_length, by_recording, computed, product
+from lionet.onnx._export.builder import Builder
+from lionet.onnx._export.overlay import (
+    Form,
+    Length,
+    Lengths,
+    Operand,
+    Step,
+    as_length,
+    by_recording,
+    computed,
+    fixed,
+    is_fixed,
+    product,
+)
 from lionet.onnx._export.rules.table import Result, function_of, rule, settings
 
 _END = 2**63 - 1

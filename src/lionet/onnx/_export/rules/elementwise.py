@@ -9,8 +9,8 @@ from lionet._engine.ops.elementwise import Cast, Copy, Position, Where
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.reductions import Sum
 from lionet.nn import _formulas
-from lionet.onnx._export.builder import Builder, Form
-from lionet.onnx._export.overlay import Operand, Step, as_length, product
+from lionet.onnx._export.builder import Builder
+from lionet.onnx._export.overlay import Form, Operand, Step, as_length, product
 from lionet.onnx._export.rules.arrays import only_number, reduced
 from lionet.onnx._export.rules.layers import biased_conv_transpose
 from lionet.onnx._export.rules.table import Result, function_of, rule, settings

@@ -13,8 +13,8 @@ from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.window import Pair, Window
 from lionet.nn._windows import rounded_up, window_over
 from lionet.nn.functional import _resizing
-from lionet.onnx._export.builder import Builder, Form
-from lionet.onnx._export.overlay import Operand, SizeBound, Step, by_recording
+from lionet.onnx._export.builder import Builder
+from lionet.onnx._export.overlay import Form, Operand, SizeBound, Step, by_recording
 from lionet.onnx._export.rules.table import Result, function_of, rule, settings
 
 

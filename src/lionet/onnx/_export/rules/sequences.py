@@ -6,8 +6,8 @@ from typing import Any
 from lionet._engine.core import dtypes
 from lionet._engine.ops import attention
 from lionet._engine.ops.recurrent import Recurrent
-from lionet.onnx._export.builder import Builder, Form, fixed
-from lionet.onnx._export.overlay import Operand, Step
+from lionet.onnx._export.builder import Builder
+from lionet.onnx._export.overlay import Form, Operand, Step, fixed
 from lionet.onnx._export.rules.arrays import only_number
 from lionet.onnx._export.rules.table import Result, rule, settings
 

@@ -7,7 +7,7 @@ from lionet._engine.core.ir import Node
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import Fused
-from lionet.onnx._export.builder import Form
+from lionet.onnx._export.overlay import Form
 
 # A value in the output's shape, or its forms; or for an op with several outputs, a tuple of those.
 Result: TypeAlias = str | list[Form] | tuple[list[Form], ...]

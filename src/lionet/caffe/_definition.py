@@ -1,0 +1,129 @@
+"""A definition's two phases: checking them, finding their shapes, and running them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from lionet import random
+from lionet._engine.core import dtypes
+from lionet._engine.core.context import changed, context
+from lionet._engine.core.device import get_device
+from lionet._engine.core.dispatch import check_size
+from lionet._engine.core.recording import Recording
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape, Spec
+from lionet._host.errors import ArgumentError, DataError, LionetError, UnsupportedError
+from lionet.caffe import _schema
+from lionet.caffe._files import Stray
+from lionet.caffe._fillers import FILLERS
+from lionet.caffe._kinds import KINDS, Blob, Kind
+from lionet.caffe._plan import Phase, Plan, Step, check_ends, shortcomings
+from lionet.nn._members import joined
+
+_LISTED = 40  # shortcomings
+
+
+class Wanted(NamedTuple):
+    blob: Blob
+    step: Step
+    place: int  # among the layer's blobs
+
+
+class Definition:
+    """What never changes about a net."""
+
+    def __init__(self, message: Any, stages: list[str], outputs: list[str] | None) -> None:
+        self._origin = message.SerializeToString(), stages, outputs
+        phases, faults = [], []
+        for training in (False, True):
+            try:
+                phases.append(Phase(message, training, stages, outputs))
+            except (DataError, ArgumentError) as error:  # many files are written for one phase only
+                faults.append(error)
+        if not phases:
+            raise faults[0]
+        self.phases = {False: phases[0], True: phases[-1]}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, self._origin  # pickle cannot find the messages' classes, which are made on the fly
+
+    def check(self, strays: Sequence[Stray]) -> None:
+        if missing := shortcomings(self.steps(), strays):
+            more = [f"and {len(missing) - _LISTED} more"] * (len(missing) > _LISTED)
+            raise UnsupportedError("\n  ".join(["it needs what Lionet does not have:", *missing[:_LISTED], *more]))
+        for step in self.steps():
+            check_ends(step)
+        for phase in self.phases.values():
+            weighted: dict[str, int] = {}
+            for step in (*phase.scores.steps, *phase.loss.steps):
+                has_blobs = KINDS[step.layer.type](step.layer, False).blob_names()
+                if has_blobs and weighted.setdefault(step.layer.name, step.number) != step.number:
+                    raise DataError(f"two layers with weights are named {step.layer.name!r}")
+
+    def steps(self) -> list[Step]:
+        plans = [plan for phase in self.phases.values() for plan in (phase.scores, phase.loss)]
+        return list({step.number: step for plan in plans for step in plan.steps}.values())
+
+    def trace(self, shapes: Mapping[str, Shape]) -> tuple[dict[tuple[str, str], Wanted], list[Shape]]:
+        """The blobs by layer and name, and the shapes of the outputs in testing. Nothing is computed or allocated."""
+        recording, wanted = Recording(), dict[tuple[str, str], Wanted]()
+
+        def symbol(shape: Shape) -> Tensor:
+            check_size("it", shape, dtypes.float32.itemsize)
+            return Tensor._of(recording.argument(Spec(shape, dtypes.float32), get_device("reference")))
+
+        def stand_ins(step: Step, kind: Kind, bottoms: list[Tensor]) -> dict[str, Tensor]:
+            blobs = dict(zip(kind.blob_names(), kind.blobs(*bottoms), strict=False))
+            for place, (name, blob) in enumerate(blobs.items()):
+                if blob.filler.type not in FILLERS:
+                    raise UnsupportedError(f"the filler {blob.filler.type!r} is none of {', '.join(FILLERS)}")
+                wanted.setdefault((step.layer.name, name), Wanted(blob, step, place))
+            return {name: symbol(blob.shape) for name, blob in blobs.items()}
+
+        with changed(recorder=recording, taping=False), random._own_stream(0):
+            for training, phase in reversed(self.phases.items()):
+                given = {name: symbol(shape) for name, shape in shapes.items()}
+                run(phase.loss, training, given, stand_ins, partly=True)
+                outputs = run(phase.scores, training, given, stand_ins, partly=True)
+        return wanted, [output.shape for output in outputs]
+
+
+def _restored(serialized: bytes, stages: list[str], outputs: list[str] | None) -> Definition:
+    return Definition(_schema.new("NetParameter").FromString(serialized), stages, outputs)
+
+
+def run(
+    plan: Plan,
+    training: bool,
+    given: Mapping[str, Tensor],
+    weights_of: Callable[[Step, Kind, list[Tensor]], dict[str, Tensor]],
+    partly: bool = False,
+) -> list[Tensor]:
+    """With `partly`, what cannot be reached from the `given` inputs is left out."""
+    blobs = {version: given[version[0]] for version in plan.inputs if version[0] in given}
+    last_readers = {version: step for step in plan.steps for version in step.bottoms if version not in plan.results}
+    for step in plan.steps:
+        if partly and not all(version in blobs for version in step.bottoms):
+            continue
+        kind, bottoms = KINDS[step.layer.type](step.layer, training), [blobs[version] for version in step.bottoms]
+        for place, propagates in enumerate(step.layer.propagate_down[: len(bottoms)]):
+            bottoms[place] = bottoms[place] if propagates else bottoms[place].detach()
+        with blaming(step), changed(scope=joined(context.scope, step.layer.name)):
+            result = kind.run(*bottoms, **weights_of(step, kind, bottoms))
+            tops = [result] if isinstance(result, Tensor) else result
+            if len(tops) != len(step.tops):
+                raise ArgumentError(f"it gives {len(tops)} tops, but names {len(step.tops)}")
+        blobs.update(zip(step.tops, tops, strict=True))
+        for version in step.bottoms:
+            if last_readers.get(version) is step:
+                blobs.pop(version, None)
+    return [blobs[version] for version in plan.results if version in blobs]
+
+
+@contextmanager
+def blaming(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except LionetError as error:
+        error.message = f"{step}: {error.message}"
+        raise
