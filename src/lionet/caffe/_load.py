@@ -80,7 +80,8 @@ def _takes_any_batch(definition: Definition, shapes: dict[str, Shape]) -> bool:
 
 
 def _state(definition: Definition, stored: dict[str, list[Array]], complete: bool) -> dict[str, Array]:
-    state, missing = {}, {}
+    state: dict[str, Array] = {}
+    missing = {}
     for step in definition.steps():
         kind = KINDS[step.layer.type](step.layer, False)
         names, arrays = kind.blob_names(), stored.get(step.layer.name)

@@ -88,5 +88,6 @@ class Net(nn.Layer):
         results = run(plan, self.training, given, own)
         if plan is phase.loss:
             first, *others = (x.sum() * weight for x, weight in zip(results, phase.loss_weights.values(), strict=True))
-            return sum(others, first)
+            loss: Tensor = sum(others, first)
+            return loss
         return results[0] if len(results) == 1 else tuple(results)

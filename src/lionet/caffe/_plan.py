@@ -84,7 +84,7 @@ class Phase:
     def _ends(self) -> list[Version]:
         """The blobs that no layer reads, or only losses and accuracies."""
         read: set[Version] = set()
-        made = []
+        made: list[Version] = []
         for step in self.steps:
             if step.is_loss or step.layer.type == "Accuracy":
                 read.update(step.bottoms[1:])  # the labels

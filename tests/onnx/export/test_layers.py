@@ -163,6 +163,13 @@ def test_a_transformer_takes_any_length_up_to_its_own_limit(exported):
         model.check(net, tokens(*shape), tokens(*shape) < 4)
 
 
+def test_causal_attention_takes_any_length(exported):
+    block = nn.TransformerBlock(2, 6).eval()
+    model = exported(lambda x: block(x, is_causal=True), drawn(3, 1, 4))
+    assert model.inputs == {"input": ["length", "batch", 4]}
+    model.check(lambda x: block(x, is_causal=True), drawn(150, 2, 4))
+
+
 def test_a_query_and_its_keys_have_lengths_of_their_own(exported):
     layer = nn.MultiheadAttention(2)
     model = exported(layer, drawn(3, 1, 4), drawn(3, 1, 4))

@@ -66,6 +66,7 @@ def written(x):
     "function",
     [
         lambda x: (x[:, -1], x[:, 1:], x[:, :-1], x[:, ::2], x[::-1, ::-3], x[:, :6], x[:, -6:], x[:, 1:-1]),
+        lambda x: (x[:, -2::-2], x[:, 5:0:-1], x[:, x.shape[1] // 2 :: -1], x[:, 1 : x.shape[1] - 1 : 3]),
         lambda x: (x.mean(1), x.var((0, 1)), x.sum() / x.shape[1] ** 0.5, x.max(1), ln.logsumexp(x, 1)),
         lambda x: (x.argmax(1), x.argmin(), ln.sort(x, 1), ln.topk(x, 1, 1), ln.cumsum(x, 1)),
         lambda x: (x.reshape(-1, 2), x.flatten(), x.reshape(len(x), -1), ln.tile(x, (2, 3, 1)), ln.repeat(x, 2, 1)),

@@ -68,7 +68,7 @@ def _triangle(b: Builder, arrays: list[Array], shape: Lengths) -> Form | None:
         return None
     corners = largest.reshape(largest.shape[-2:])[[0, -1], [-1, 0]]
     for offset in (0, -1):
-        masks = (np.where(np.tri(*array.shape[-2:], offset, dtype=bool), corners[1], corners[0]) for array in arrays)
+        masks = (corners[np.tri(array.shape[-2], array.shape[-1], offset, np.uint8)] for array in arrays)
         if all(np.array_equal(array.ravel(), mask.ravel()) for array, mask in zip(arrays, masks, strict=True)):
             rows = b.add("Unsqueeze", b.add("Add", b.positions(shape[-2]), b.constant(offset)), b.constant([1]))
             is_below = b.cast(b.add("LessOrEqual", b.positions(shape[-1]), rows), dtypes.int64)

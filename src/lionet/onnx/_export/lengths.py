@@ -56,7 +56,7 @@ def linear(wanted: Varying, known: Sequence[Varying]) -> Linear | None:
         if all(x * times + plus == y * over for x, y in points):
             return Linear(factors, times, plus, over)
     for length, over in itertools.product(known, (2, 3, 4, 8)):  # halves and the like, rounded
-        for plus in range(over):
+        for plus in range(1 - over, over):
             if all((x + plus) // over == y for x, y in zip(length.numbers, wanted.numbers, strict=True)):
                 return Linear((length,), 1, plus, over)
     return None

@@ -19,6 +19,7 @@ from lionet.onnx._export.overlay import (
     Length,
     Lengths,
     Operand,
+    SizeBound,
     Step,
     as_length,
     by_recording,
@@ -65,41 +66,49 @@ def _concat(b: Builder, step: Step, *parts: Operand) -> Result:
 
 
 def _bounds(length: Length, taken: Sequence[range]) -> tuple[Length, Length, Length]:
-    """The start, stop and step that take these ranges, as fixed numbers counted from either end where that works."""
-    lengths = [numbers[0] for numbers in by_recording(length, count=len(taken))]
-    filled = [(each, total) for each, total in zip(taken, lengths, strict=True) if each]
-    if not filled:
+    """The start, stop and step of these rising ranges, as fixed numbers counted from either end where that works."""
+    pairs = [(each, total) for each, (total,) in zip(taken, by_recording(length, count=len(taken)), strict=True)]
+    if not (filled := [(each, total) for each, total in pairs if each]):
         return 0, 0, 1
     steps = {each.step for each in taken if len(each) > 1} or {1}
-    step = min(steps)
-    past = 1 if step > 0 else -1
-    starts = [max(each[0] for each, _ in filled), min(each[0] - total for each, total in filled)]
-    stops: list[int | None] = [None, max(each[-1] + past for each, _ in filled)]
-    stops.append((max if step > 0 else min)(each[-1] + past - total for each, total in filled))
+    step = min(steps) if len(steps) == 1 else as_length(max(each.step, 1) for each in taken)
+    starts: list[Length] = [max(each[0] for each, _ in filled), min(each[0] - total for each, total in filled)]
+    stops: list[Length] = [_END, max(each[-1] + 1 for each, _ in filled), max(r[-1] + 1 - total for r, total in filled)]
+    starts.append(as_length(each.start for each in taken))
+    stops.append(as_length(each.stop for each in taken))
     for start, stop in itertools.product(starts, stops):
-        if all(range(total)[start:stop:step] == each for each, total in zip(taken, lengths, strict=True)):
-            return start, past * _END if stop is None else stop, step
-
-    first = as_length(each.start for each in taken)
-    stride = step if len(steps) == 1 else as_length(each.step for each in taken)
-    if all(range(total)[each.start :: each.step] == each for each, total in zip(taken, lengths, strict=True)):
-        return first, past * _END, stride
-    ends = (max(each.stop, -1) if each else each.start for each in taken)
-    return first, as_length(end if end >= 0 else -_END for end in ends), stride
+        cuts = by_recording(length, start, stop, step, count=len(taken))
+        if min(steps) > 0 and [range(total)[slice(*cut)] for total, *cut in cuts] == list(taken):
+            return start, stop, step
+    raise SizeBound("the elements that it takes change")
 
 
-def _sliced(b: Builder, x: Operand | str, shape: Lengths, step: Step) -> str:
-    columns = zip(shape, zip(*(op.region for op in step.ops), strict=True), strict=True)
-    cuts = {axis: cut for axis, column in enumerate(columns) if (cut := _bounds(*column)) != (0, _END, 1)}
-    if not cuts:
-        return b.name(x) if isinstance(x, Operand) else x
-    starts, stops, steps = (b.vector(numbers) for numbers in zip(*cuts.values(), strict=True))
-    return b.add("Slice", x, starts, stops, b.constant(list(cuts)), steps)
+def _sliced(b: Builder, x: str, shape: Lengths, step: Step) -> str:
+    """Axes that are taken backwards are flipped first, since ONNX and Python clamp such bounds differently."""
+    flips: dict[int, tuple[Length, ...]] = {}
+    cuts: dict[int, tuple[Length, ...]] = {}
+    for axis, length in enumerate(shape):
+        taken = [op.region[axis] for op in step.ops]
+        if any(len(each) > 1 and each.step < 0 for each in taken):
+            flips[axis] = (-1, -_END, -1)
+            lasts = (total - 1 for (total,) in by_recording(length, count=len(taken)))
+            taken = [_mirrored(each, last) for each, last in zip(taken, lasts, strict=True)]
+        if (cut := _bounds(length, taken)) != (0, _END, 1):
+            cuts[axis] = cut
+    for bounds in filter(None, (flips, cuts)):
+        starts, stops, steps = (b.vector(numbers) for numbers in zip(*bounds.values(), strict=True))
+        x = b.add("Slice", x, starts, stops, b.constant(list(bounds)), steps)
+    return x
+
+
+def _mirrored(taken: range, last: int) -> range:
+    start = last - taken.start
+    return range(start, last - taken.stop, -taken.step) if len(taken) > 1 else range(start, start + len(taken))
 
 
 @rule(Slice, is_sized=True)
 def _slice(b: Builder, step: Step, x: Operand) -> Result:
-    return _sliced(b, x, x.shape, step)
+    return _sliced(b, b.name(x), x.shape, step)
 
 
 @rule(Overwrite, is_sized=True)

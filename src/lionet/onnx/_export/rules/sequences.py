@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 from lionet._engine.core import dtypes
+from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops import attention
 from lionet._engine.ops.recurrent import Recurrent
+from lionet.nn._formulas import widened
 from lionet.onnx._export.builder import Builder
 from lionet.onnx._export.overlay import Form, Operand, Step, fixed
 from lionet.onnx._export.rules.arrays import only_number
-from lionet.onnx._export.rules.table import Result, rule, settings
+from lionet.onnx._export.rules.table import Result, rule, settings, substitute
 
 # Each cell's operator, where ONNX's gates lie among ours, and its attributes.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
@@ -56,6 +58,13 @@ def _recurrent(b: Builder, step: Step, x: Operand, *others: Operand) -> Result:
         is_empty = b.add("Equal", b.name(limits[0], (x.shape[1], 1)), b.constant(0, limits[0].dtype))
         lasts = [b.add("Where", is_empty, start, last) for start, last in zip(starts, lasts, strict=True)]
     return [Form(y, (steps, *last_shape))], *([Form(last, last_shape)] for last in lasts)
+
+
+@substitute(attention.Attention)
+def _attention(op: attention.Attention, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> tuple[Tensor, Tensor]:
+    """In one piece, since the op's own decomposition is cut into blocks by the length."""
+    weights = op.weights(q, k, *mask)
+    return (weights @ widened(v)).astype(v.dtype), weights
 
 
 @rule(attention._masked_softmax)
