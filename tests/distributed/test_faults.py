@@ -91,6 +91,13 @@ def test_a_rank_that_ends_before_joining_ends_the_job(tmp_path, by, action, caus
     assert cause in failure(jobs.run(tmp_path, script(by=by, before=f"rank == 1 and {action}"), 2, by))
 
 
+def test_so_does_one_that_raises_on_its_way_to_fit(tmp_path):
+    program = "import os, lionet as ln\n1 / (os.environ['PMI_RANK'] == '0')\nln.fit(ln.nn.Linear(2), ([[1.0]], [0]))"
+    errors = failure(jobs.finish(jobs.start([*jobs.launcher("mpiexec", 2), "-c", program], tmp_path)))
+    assert "ZeroDivisionError" in errors
+    assert "rank 1 raised" in errors
+
+
 def test_the_deadline_holds_while_the_job_starts(tmp_path):
     job = jobs.run(tmp_path, script(before="rank == 1 and time.sleep(1000)"), 2, LIONET_TIMEOUT=1)
     assert "has waited 1 s (LIONET_TIMEOUT) for the job to start" in failure(job)
@@ -130,6 +137,11 @@ DISAGREEMENTS = {
         ["rank 0: 1 is a ReLU", "rank 1: 1 is a Tanh"],
     ),
     "rates": ("train(world, lr=0.1 + rank)", ["rank 0: SGD(lr=0.1)", "rank 1: SGD(lr=1.1)"]),
+    "rates later": (
+        "net = nn.Linear(3); sgd = distributed.DistOpt(optim.SGD(net, lr=0.5))\n"
+        "for step in range(3): sgd.minimize(net(ln.ones((2, 4))).sum()); sgd.lr /= 1 + rank",
+        ["gradients of step 2", "rank 1: plain, bucket 0, at a rate of 0.25"],
+    ),
     "steps": ("train(world, steps=4 - rank)", ["rank 1 has exited, while rank 0 exchanges the gradients of step 4"]),
     "steps before a barrier": (
         "train(world, steps=4 - rank); distributed.barrier()",

@@ -2,6 +2,8 @@
 
 import os
 import re
+import sys
+from types import TracebackType
 from typing import NamedTuple, Protocol, TypeVar
 
 _Item = TypeVar("_Item")
@@ -71,3 +73,18 @@ def _slurm_tasks_here() -> int | None:
         if machine < 0:
             return int(tasks)
     return None
+
+
+def _end_job_early(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """For an error before `distributed` takes over. MPICH's launcher would let the others wait for this rank."""
+    from lionet._host import settings, warden
+
+    _former_hook(kind, error, trace)
+    if settings.joins_ranks() and place().size > 1:
+        warden.last_words(f"lionet: rank {place().rank} raised that error, so the job ends.")
+        warden.ask_launcher_to_abort(1)
+
+
+_former_hook = sys.excepthook
+if place().size > 1:
+    sys.excepthook = _end_job_early

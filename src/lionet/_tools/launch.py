@@ -1,5 +1,6 @@
 """Starting the ranks of a job, and being one."""
 
+import io
 import os
 import shlex
 import shutil
@@ -51,6 +52,8 @@ def as_rank(launch: Launch, *, all_print: bool = False, threads: int | None = No
     with ending_job_on_error(with_traceback=False):
         if distributed.world().rank and not all_print:
             system.silence_output()
+        elif place.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)  # it is a pipe to the launcher, but a person reads it
         yield
 
 

@@ -55,6 +55,15 @@ class Round:
         self._underway: dict[int, Future[Array]] = {}
         self._changes: dict[str, Array] = {}
         self._is_finite = True
+        self._terms = ""
+
+    def compare_rates(self, rate: Tensor) -> None:
+        """Let the buckets also check that all ranks update at one rate, or their weights would part unnoticed."""
+
+        def note(array: Array) -> None:
+            self._terms = f", at a rate of {float(array):.6g}"
+
+        on_host(note, [rate], NOTHING)
 
     def add(self, name: str, gradient: Tensor) -> None:
         self._filling.add(name, gradient, gradient.size)
@@ -85,7 +94,7 @@ class Round:
             return exchange.average(own, flat, packing, changes)
 
         doing = f"exchanges the gradients of step {exchange._steps + 1}"
-        what = f"{doing}\n{exchange.name}, bucket {index}\n{packing.description}"
+        what = f"{doing}\n{exchange.name}, bucket {index}{self._terms}\n{packing.description}"
         self._underway[index] = own.submit(what, average, self._weight())
 
     def _collect(self, index: int) -> Array:

@@ -129,7 +129,11 @@ class DistOpt(Optimizer):
             known._compared = set(everyones)
         if not isinstance(exchange, GradientExchange) or (self._is_alone and exchange.name == "plain"):
             return everyones, None
-        return everyones, Round(exchange, self._bucket_size)
+        underway = Round(exchange, self._bucket_size)
+        if everyones and not self._is_alone:
+            self._inner._follow({parameter.device for parameter in everyones.values()})
+            underway.compare_rates(self._next_rate())
+        return everyones, underway
 
     @staticmethod
     def _finish(shared: dict[str, Tensor], underway: Round | None) -> dict[Tensor, Tensor]:
