@@ -115,6 +115,7 @@ def test_values_are_dropped_once_nothing_needs_them(monkeypatch):
     [
         ("r = Reshape(x, flat) y = MatMul(r, w)", 1),
         ("s = Shape<end = 1>(x) t = Concat<axis = 0>(s, rest) r = Reshape(x, t) y = Softmax(r)", 1),
+        ('a = Resize<mode = "linear">(x, , , sizes) b = Pad(a, pads) c = Gather<axis = 1>(b, rest) y = Flatten(c)', 1),
         ("m = ReduceMean(x) r = Sub(x, m) y = Reshape(r, flat)", 3),
         ("r = Softmax<axis = 0>(x) y = Flatten(r)", 3),
         ("a = Squeeze(x) b = Transpose(a) y = Reshape(b, flat)", 3),
@@ -123,6 +124,7 @@ def test_values_are_dropped_once_nothing_needs_them(monkeypatch):
 )
 def test_a_model_for_one_sample_takes_a_batch(nodes, passes, monkeypatch):
     constants = {"flat": [1, -1], "rest": [-1], "w": floats(6, 2), "column": floats(3, 1, 1)}
+    constants |= {"sizes": [1, 2, 5], "pads": [0, 0, 1, 0, 0, 2]}
     model, x = model_of(f"g (float[1,2,3] x) => (float[1,n] y) {{{nodes}}}", **constants), floats(3, 2, 3)
     layer, expected = ln.onnx.load(model), np.concatenate([runtime(model)(each[None])[0] for each in x])
     assert_close(ln.compile(layer)(x), expected)

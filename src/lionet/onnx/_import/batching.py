@@ -20,7 +20,7 @@ _PER_SAMPLE = {
     *("Gelu", "GlobalAveragePool", "GlobalMaxPool", "GroupNormalization", "HardSigmoid", "Identity", "LRN"),
     *("InstanceNormalization", "LeakyRelu", "MaxPool", "Selu", "SpaceToDepth"),
 }
-_ALONG_AXIS = {"ArgMax", "Concat", "LayerNormalization", "LogSoftmax", "Softmax", "Split"}
+_ALONG_AXIS = {"ArgMax", "Concat", "Gather", "LayerNormalization", "LogSoftmax", "Softmax", "Split"}
 _RESHAPING = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 
@@ -72,6 +72,9 @@ class _Together(Run):
             results: Sequence[Flow] = [marked(x.reshape(self.count, *shape[1:]), element_type(x))]
         else:
             _require(_keeps_apart(node, inputs, places, x.ndim))
+            if node.kind == "Resize" and len(inputs) == 4 and np.size(sizes := inputs[3]):  # type: ignore[arg-type]
+                _require(isinstance(sizes, np.ndarray) and sizes[0] == 1)
+                inputs = [*inputs[:3], np.array([self.count, *np.asarray(sizes)[1:]])]
             results = alone.node(node, inputs, scope)
             _require(all(isinstance(y, Tensor) and y.shape[:1] == (self.count,) for y in results[: len(node.outputs)]))
         self.batched.update(filter(None, node.outputs))
@@ -81,6 +84,12 @@ class _Together(Run):
 def _require(condition: bool) -> None:
     if not condition:
         raise ShapeError("it may mix the samples")
+
+
+def _setting(node: Node, inputs: Sequence[Flow], name: str, place: int) -> list[int]:
+    """An attribute, or the input that took its place in later opsets. It is empty unless it is known."""
+    given = node.attributes.get(name, inputs[place] if place < len(inputs) else None)
+    return list(np.ravel(given)) if isinstance(given, list | np.ndarray) else []
 
 
 def _keeps_apart(node: Node, inputs: Sequence[Flow], places: list[int], ndim: int) -> bool:
@@ -98,7 +107,12 @@ def _keeps_apart(node: Node, inputs: Sequence[Flow], places: list[int], ndim: in
         return ndim > 1 and len(shapes[1]) == 2 and not attributes.get("transA")
     if kind == "Transpose":
         return bool(attributes.get("perm", [-1])[0] == 0)
-    if kind.startswith("Reduce"):
-        axes = attributes.get("axes", inputs[1] if len(inputs) > 1 else None)
-        return isinstance(axes, list | np.ndarray) and len(axes) > 0 and all(axis % ndim for axis in axes)
+    if kind.startswith("Reduce") or kind == "Slice":
+        axes = _setting(node, inputs, "axes", 3 if kind == "Slice" else 1)
+        return bool(axes) and all(axis % ndim for axis in axes)
+    if kind == "Pad":
+        return len(inputs) < 4 and _setting(node, inputs, "pads", 1)[::ndim] == [0, 0]
+    if kind in ("Resize", "Upsample"):
+        is_plain = "axes" not in attributes and attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+        return is_plain and attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize"
     return kind in _PER_SAMPLE and (len(node.outputs) == 1 or kind == "Dropout")
