@@ -260,6 +260,18 @@ def test_operators_that_describe_or_convert():
     np.testing.assert_array_equal(autograd.ctensor2numpy(of(X).data), X)
 
 
+def test_the_classes_of_the_other_functions():
+    x, lengths = of(X), of([2, 1])
+    assert_holds(autograd.ConstantOfShape(3)(lengths)[0], [[3], [3]])
+    assert_holds(autograd.NonZero()(of([0, 5]))[0], [[1]])
+    assert_holds(autograd.OneHot(-1, 3, (0, 1))(lengths)[0], [[0, 0, 1], [0, 1, 0]])
+    assert_holds(autograd.Cast(tensor.int32)(x)[0], X.astype(int))
+    assert_holds(autograd.Split(0, [2, 1])(x)[1], X[2:])
+    assert_holds(autograd.Embedding()(lengths, x)[0], X[[2, 1]])
+    assert_holds(autograd.Dropout(0, 0.0)(x)[0], X)
+    assert_holds(autograd.Shape()(x)[0], [3, 4])
+
+
 def test_dropout_scales_up_and_draws_afresh():
     ones = tensor.ones((50, 40))
     y = autograd.dropout(ones, 0, 0.75)

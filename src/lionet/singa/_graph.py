@@ -69,7 +69,10 @@ class Graph:
 
     def __init__(self, model: Any, step: Callable[..., Any]) -> None:
         def train_one_batch(training: bool, args: Any, kwargs: Any) -> Any:
-            return _mapped(step(model, *_mapped(args, _unpack), **_mapped(kwargs, _unpack)), _pack)
+            result = step(model, *_mapped(args, _unpack), **_mapped(kwargs, _unpack))
+            if context.recorder is not None and mode.training != training:
+                context.recorder.effects.append("it changed autograd.training")
+            return _mapped(result, _pack)
 
         self._model, self._step = model, step
         self._compiled = ln.compile(train_one_batch)
