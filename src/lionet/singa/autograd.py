@@ -1,7 +1,5 @@
 """SINGA's differentiable functions and their operators. The list of them is in `_operators`."""
 
-import sys
-from types import ModuleType
 from typing import Any
 
 from lionet._engine.core.dtypes import Array
@@ -33,7 +31,9 @@ __all__ = [
 __all__ += ["training", *CATALOGUE]
 
 Operation = Operator
-training: bool  # whether operators keep what their gradients need, and dropout and batch norm train
+
+training = mode.training  # whether operators keep what their gradients need, and dropout and batch norm train
+mode.home = globals()
 
 
 def add_all(*xs: Tensor) -> Any:
@@ -52,18 +52,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
-
-
-class _WithTraining(ModuleType):
-    """Lets programs assign to `autograd.training`, which the operators and models read elsewhere."""
-
-    @property
-    def training(self) -> bool:
-        return mode.training
-
-    @training.setter
-    def training(self, flag: bool) -> None:
-        mode.training = bool(flag)
-
-
-sys.modules[__name__].__class__ = _WithTraining

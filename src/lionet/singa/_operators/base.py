@@ -21,7 +21,18 @@ _next_number = itertools.count().__next__
 
 
 class _Mode:
-    training = False  # which programs know as `autograd.training`
+    """The variable `autograd.training`, which programs assign to, for the modules that `autograd` imports."""
+
+    def __init__(self) -> None:
+        self.home: dict[str, Any] = {"training": False}  # until that module makes it its own namespace
+
+    @property
+    def training(self) -> bool:
+        return bool(self.home["training"])
+
+    @training.setter
+    def training(self, flag: bool) -> None:
+        self.home["training"] = flag
 
 
 mode = _Mode()
