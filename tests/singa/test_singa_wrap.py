@@ -49,8 +49,13 @@ def test_the_methods():
 
 UNARY = {
     **{name: getattr(np, name.lower()) for name in ("Abs", "Exp", "Log", "Sqrt", "Square", "Sign", "Tanh")},
-    "Ceil": np.ceil, "Floor": np.floor, "RoundE": np.round, "Round": lambda x: np.floor(x + 0.5),
-    "ReLU": lambda x: x.clip(0), "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Erf": np.vectorize(math.erf),
+    "Ceil": np.ceil,
+    "Floor": np.floor,
+    "RoundE": np.round,
+    "Round": lambda x: np.floor(x + 0.5),
+    "ReLU": lambda x: x.clip(0),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Erf": np.vectorize(math.erf),
     "SoftMax": lambda x: np.exp(x) / np.exp(x).sum(1, keepdims=True),
     "SumAll": lambda x: [x.sum()],
     "DefaultTranspose": np.transpose,
