@@ -9,7 +9,7 @@ from pathlib import Path
 import lionet as ln
 
 ROOT = Path(__file__).parent.parent
-DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "cupy_backends": "cupy", "python_multipart": "python"}
+DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "cupy_backends": "cupy"}
 
 
 def test_importing_loads_nothing_heavy():

@@ -12,7 +12,7 @@ from lionet._engine.devices.cpu.codegen.compiler import Compiler, keep_forever
 from lionet._engine.devices.cpu.codegen.target import is_x86
 from lionet._engine.devices.cpu.runtime import workers
 from lionet._engine.devices.planned.memory import new_chunk
-from lionet._host import system
+from lionet._host import ranks, settings, system
 from lionet._host.errors import OutOfMemoryError
 
 MOST_SCRATCH_BYTES = (system.physical_memory() or 1 << 34) // 4
@@ -58,7 +58,10 @@ class ThreadPool:
     def run(self, launches: int, table: int, is_parallel: bool) -> None:
         if is_parallel:
             while self._unstarted:
-                self._start(self._unstarted.pop())
+                thread = self._unstarted.pop()
+                # A process may have become one of several ranks since the pool was made, and then has fewer cores.
+                if ranks.place().local_size == 1 or thread < settings.threads():
+                    self._start(thread)
             while self._sleepers:
                 self._wake_one()
         self._control[workers.TABLE] = table
