@@ -3,9 +3,9 @@
 import numpy as np
 import onnx
 import onnxruntime
+from support.compare import assert_close
 
 import lionet as ln
-from support.compare import assert_close
 
 onnxruntime.set_default_logger_severity(3)
 

@@ -4,11 +4,10 @@ import os
 import pickle
 
 import numpy as np
-import onnx
 import pytest
+from support.onnx_models import assert_runs_alike, floats, model_of, node_model
 
 import lionet as ln
-from support.onnx_models import assert_runs_alike, floats, model_of, node_model
 
 pytestmark = pytest.mark.usefixtures("reference")
 

@@ -4,11 +4,11 @@ import weakref
 
 import numpy as np
 import pytest
+from support.compare import assert_close
+from support.onnx_models import assert_runs_alike, floats, model_of, runtime
 
 import lionet as ln
 from lionet.onnx._import.running import Run
-from support.compare import assert_close
-from support.onnx_models import assert_runs_alike, floats, model_of, runtime
 
 pytestmark = pytest.mark.usefixtures("reference")
 

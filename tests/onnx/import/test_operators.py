@@ -1,13 +1,16 @@
 """What ONNX's node tests leave out, against onnxruntime: old opsets, constants as inputs, and rarer attributes."""
 
+import inspect
 import itertools
 
 import numpy as np
 import pytest
-
-import lionet as ln
 from support.compare import assert_gradients
 from support.onnx_models import assert_runs_alike, floats, node_model
+
+import lionet as ln
+from lionet.onnx._import import table
+from lionet.onnx._import.schemas import schema_of
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -170,3 +173,14 @@ def test_an_even_window_of_lrn_reaches_further_ahead():
 def test_narrow_integers_wrap_around():
     x = np.int8([100, -100, 5])
     np.testing.assert_array_equal(ln.onnx.load(node_model("Add", 14, [x], [x]))(x), x + x)
+
+
+def test_each_version_of_each_operator_has_its_attributes_taken():
+    for kind, opset in itertools.product(list(table.TABLE), range(table.OLDEST_OPSET, table.NEWEST_OPSET + 1)):
+        schema = schema_of(kind, opset)
+        if schema and schema.operator:
+            refused = {"sparse_value", "value_string", "value_strings"} if kind == "Constant" else set()
+            assert schema.attribute_types.keys() - schema.operator.by_name.keys() <= refused, (kind, opset)
+            given = dict.fromkeys([*schema.defaults, *schema.required_attributes, "outputs", "version", "run"])
+            options = {name: None for name in given if name in schema.operator.by_name}
+            inspect.signature(schema.operator.function).bind(*[None] * schema.definition.min_input, **options)

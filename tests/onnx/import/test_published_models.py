@@ -25,8 +25,11 @@ def photos(archive, folder, every=1):
     paths, crops = unpack_photos(archive, folder, every), []
     for path in paths:
         image = Image.open(path).convert("RGB")
+        image = image.resize([round(length * 256 / min(image.size)) for length in image.size], Image.BILINEAR)
         left, top = (image.width - 224) // 2, (image.height - 224) // 2
-        crops.append(np.asarray(image.crop((left, top, left + 224, top + 224)))[..., ::-1] - np.float32([104, 117, 123]))
+        crops.append(
+            np.asarray(image.crop((left, top, left + 224, top + 224)))[..., ::-1] - np.float32([104, 117, 123])
+        )
     return np.stack(crops).transpose(0, 3, 1, 2).astype(np.float16), paths
 
 
@@ -45,7 +48,7 @@ def test_squeezenet_in_half_precision_agrees_and_reaches_its_accuracy(tmp_path):
     for place in range(0, 250, 50):
         assert_agrees(scores[place : place + 1], theirs(images[place : place + 1]), tolerance=1e-2)
     hits = [classes[guess] == file.parent.name for guess, file in zip(scores.argmax(1).ravel(), files, strict=True)]
-    assert np.mean(hits) == pytest.approx(0.608, abs=0.005)
+    assert sum(hits) == 152
 
 
 def test_the_face_detector_agrees_on_a_batch(reference):
@@ -91,7 +94,6 @@ def test_a_classifier_fine_tunes_on_new_classes():
         for x, y in loader:
             step(x, y)
     x, y = next(iter(data.Loader(data.open(SLICE, "test"), batch_size=500)))
-    print(float((ln.compile(net.eval())(x * 255).argmax(1) == y).mean()))
-    assert (ln.compile(net.eval())(x * 255).argmax(1) == y).mean() > 0.75
+    assert (ln.compile(net.eval())(x * 255).argmax(1) == y).mean() > 0.8
     assert len(before) == 4
     assert not any(ln.array_equal(value, before[name]) for name, value in body.state_dict().items())

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-import lionet as ln
 from support.compare import assert_close
 from support.onnx_models import assert_agrees, assert_runs_alike, floats, runtime
+
+import lionet as ln
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional

@@ -15,6 +15,7 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused, fused
+from lionet._engine.ops.functions import Log1p
 from lionet._engine.ops.views import Overwrite, filled, region_along
 
 _Vector = TypeVar("_Vector", Tensor, Array)
@@ -58,13 +59,19 @@ def _softmax_grad(dy: Tensor, y: Tensor, *, axis: int) -> Tensor:
 
 @primitive
 class LogSoftmax(Softmax):
+    """The greatest term of the sum is 1. It is left to log1p, so that a probability near 1 keeps its digits."""
+
     def reference(self, x: Array) -> Array:
         shifted = x - x.max(self.axis, keepdims=True)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+        terms, is_top = np.exp(shifted), (shifted == 0).astype(x.dtype)
+        rest = (terms - is_top).sum(self.axis, keepdims=True) + (is_top.sum(self.axis, keepdims=True) - 1)
+        return np.asarray(shifted - np.log1p(rest))
 
     def decompose(self, x: Tensor) -> Tensor:
         shifted = self.shifted(x)
-        return (shifted - shifted.exp().sum(self.axis, keepdims=True).log()).astype(x.dtype)
+        terms, is_top = shifted.exp(), (shifted == 0).astype(shifted.dtype)
+        rest = (terms - is_top).sum(self.axis, keepdims=True) + (is_top.sum(self.axis, keepdims=True) - 1)
+        return (shifted - Log1p()(rest)).astype(x.dtype)
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
         return (_log_softmax_grad(dy, y, axis=self.axis),)
