@@ -61,7 +61,8 @@ def test_an_initialiser_that_is_also_an_input_is_a_weight():
 def test_a_models_own_functions_are_written_out():
     text = f"""g (float[n,3] x) => (float[n,4] y) {{h = local.Block<slope = 0.3>(x, w) y = local.Leak(h)}}
         {LOCAL} Block <slope> (a, b) => (c) {{h = MatMul(a, b) c = local.Leak<alpha: float = @slope>(h)}}
-        {LOCAL} Leak <alpha: float = 0.5> (a, low) => (b) {{h = LeakyRelu<alpha: float = @alpha>(a) b = Clip(h, low)}}"""
+        {LOCAL} Leak <alpha: float = 0.5> (a, low) => (b)
+            {{h = LeakyRelu<alpha: float = @alpha>(a) b = Clip(h, low)}}"""
     layer, product = ln.onnx.load(model_of(text, w=W)), X @ W
     np.testing.assert_allclose(layer(X), np.where(product > 0, product, 0.15 * product), rtol=1e-6)
     assert list(layer.parameters()) == ["w"]
@@ -72,7 +73,8 @@ def test_everything_that_is_missing_is_listed_at_once(tmp_path):
         [first] a = Det(x)
         [second] b = com.acme.Magic(a)
         [third] d = Resize<mode = "lanczos">(b)
-        y = If(c) <then_branch = p () => (float[2] u) {[inner] u = Det(d)}, else_branch = q () => (float[2] v) {v = Neg(d)}>
+        y = If(c) <then_branch = p () => (float[2] u) {[inner] u = Det(d)},
+                   else_branch = q () => (float[2] v) {v = Neg(d)}>
         t = Identity(s)}"""
     with pytest.raises(ln.UnsupportedError) as caught:
         ln.onnx.load(saved(model_of(text), tmp_path))
@@ -152,6 +154,7 @@ def test_a_tensor_must_hold_what_its_shape_says(shape, tmp_path):
         ("Pad", [[0, 0, 0, 0, 0, 2**40]], {"mode": "wrap"}),
         ("Resize", [None, None, [1, 2**20, 2**20]], {}),
         ("MaxPool", [], {"kernel_shape": [2**40]}),
+        ("MaxPool", [], {"kernel_shape": [2**23], "strides": [2**23], "pads": [2**40, 0]}),
         ("ConvTranspose", [floats(2, 1, 1)], {"strides": [2**40]}),
     ],
 )
@@ -193,6 +196,12 @@ def test_external_data_is_read_from_the_models_folder(tmp_path):
     assert_refused(with_external("gone.bin"), tmp_path, ln.DataError, "gone.bin: No such file")
     with pytest.raises(ln.UnsupportedError, match="by its path"):
         ln.onnx.load(with_external("parts/w.bin"))
+
+
+def test_weights_that_cannot_all_be_held_are_refused_before_any_is_read(tmp_path):
+    model = with_external("w.bin")
+    model.graph.initializer[0].dims[:] = [2**22, 2**22]
+    assert_refused(model, tmp_path, ln.OutOfMemoryError, "more than this machine can hold")
 
 
 def test_external_data_cannot_leave_the_models_folder(tmp_path):

@@ -63,7 +63,8 @@ def test_random_operators_follow_the_seed():
 
 def test_batch_norms_that_share_statistics_in_the_file_each_get_their_own():
     text = """g (float[n,3] x) => (float[n,3] a, float[n,3] b) {
-        a = BatchNormalization(x, one, zero, zero, one)  minus = Neg(x)  b = BatchNormalization(minus, one, zero, zero, one)}"""
+        a = BatchNormalization(x, one, zero, zero, one)
+        minus = Neg(x)  b = BatchNormalization(minus, one, zero, zero, one)}"""
     layer = ln.onnx.load(model_of(text, one=np.ones(3, np.float32), zero=np.zeros(3, np.float32))).train()
     layer(X)
     state = layer.state_dict()
@@ -143,7 +144,8 @@ def test_a_shape_that_depends_on_data_runs_eagerly_and_raises_under_capture():
 
 def test_a_compiled_branch_follows_the_data_and_only_it_gives_gradients():
     text = """g (float[3] x, bool c) => (float[3] y) {y = If(c) <
-        then_branch = p () => (float[3] u) {a = Mul(x, w) u = Sqrt(a)}, else_branch = q () => (float[3] v) {v = Mul(x, w)}>}"""
+        then_branch = p () => (float[3] u) {a = Mul(x, w) u = Sqrt(a)},
+        else_branch = q () => (float[3] v) {v = Mul(x, w)}>}"""
     w = np.float32([0.3, 0.7, 1.1])
     layer, x = ln.onnx.load(model_of(text, w=w)), np.float32([1, 2, 3])
     gradient = ln.compile(lambda x, c: ln.grad(layer(x, c).sum(), layer.parameters())["w"])
@@ -153,7 +155,8 @@ def test_a_compiled_branch_follows_the_data_and_only_it_gives_gradients():
 
 def test_a_loop_whose_length_is_a_shape_compiles():
     text = """g (float[n,3] x) => (float[3] y, float[n,3] all) {s = Shape(x) count = Gather(s, zero)
-        y, all = Loop(count, , start) <body = b (int64 i, bool c, float[3] h) => (bool d, float[3] next, float[3] shown) {
+        y, all = Loop(count, , start)
+        <body = b (int64 i, bool c, float[3] h) => (bool d, float[3] next, float[3] shown) {
             d = Identity(c) row = Gather(x, i) sum = Add(h, row) next = Tanh(sum) shown = Neg(next)}>}"""
     assert_runs_alike(model_of(text, zero=0, start=floats(3)), floats(4, 3))
 

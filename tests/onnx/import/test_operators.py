@@ -128,7 +128,7 @@ OTHERS = [
     case("ScatterND", 18, floats(3, 4), np.array([[1], [1], [-1]]), floats(3, 4, seed=1), reduction="max"),
     case("LayerNormalization", 17, IMAGES, floats(6), axis=2),
     case("InstanceNormalization", 7, VOLUMES, floats(4), floats(4, seed=1)),
-    case("LRN", 13, IMAGES, size=3, alpha=0.5),
+    *(case("LRN", 13, IMAGES, size=size, alpha=0.5) for size in (3, 21)),
     case("GridSample", 20, IMAGES, floats(2, 3, 5, 2), mode="nearest", padding_mode="border", align_corners=1),
     case("STFT", 17, floats(2, 20, 1), np.array(3), floats(8)),
     case("Attention", 23, floats(2, 4, 3, 8), floats(2, 2, 5, 8), floats(2, 2, 5, 6), floats(3, 5)),

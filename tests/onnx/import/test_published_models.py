@@ -20,9 +20,9 @@ def digits(split, count):
     return np.round(np.asarray(images) * 255), np.asarray(labels)
 
 
-def photos(archive, folder, every=1):
-    """Centre crops in BGR less the mean, as SqueezeNet takes them, and the name of each one's folder."""
-    paths, crops = unpack_photos(archive, folder, every), []
+def photos(archive, folder):
+    """Centre crops in BGR less the mean, as SqueezeNet takes them, and their files."""
+    paths, crops = unpack_photos(archive, folder), []
     for path in paths:
         image = Image.open(path).convert("RGB")
         image = image.resize([round(length * 256 / min(image.size)) for length in image.size], Image.BILINEAR)

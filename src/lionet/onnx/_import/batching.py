@@ -94,7 +94,7 @@ def _setting(node: Node, inputs: Sequence[Flow], name: str, place: int) -> list[
 
 def _keeps_apart(node: Node, inputs: Sequence[Flow], places: list[int], ndim: int) -> bool:
     kind, attributes = node.kind, node.attributes
-    shapes = [getattr(x, "shape", ()) for x in inputs]
+    shapes: list[tuple[int, ...]] = [getattr(x, "shape", ()) for x in inputs]
     if kind in BROADCASTING:
         others = [shape for place, shape in enumerate(shapes) if place not in places]
         same_rank = all(len(shapes[place]) == ndim for place in places)

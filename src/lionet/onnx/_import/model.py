@@ -17,7 +17,7 @@ from lionet.onnx._import.batching import run_batch
 from lionet.onnx._import.graph import Graph
 from lionet.onnx._import.patterns import with_log_softmax, without_idle_casts
 from lionet.onnx._import.running import WIDENED, Run
-from lionet.onnx._import.values import Flow, converted, marked
+from lionet.onnx._import.values import Flow, check_total, converted, marked
 from lionet.onnx._import.weights import find_weights
 
 
@@ -42,6 +42,7 @@ class Model(Layer):
         graph = without_idle_casts(with_log_softmax(graph), {port.name: port.dtype for port in inputs})
         kinds = dict.fromkeys(state, State) | dict.fromkeys(parameters, Parameter)
         arrays = {name: array for name, array in graph.constants.items() if name in kinds}
+        check_total(array.size for array in arrays.values())
         run = Run(get_device(), training=False)
         self._weights = {name: kinds[name](run.tensor(array)) for name, array in arrays.items()}
         self._stored_types = {name: array.dtype for name, array in arrays.items()}

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from lionet.onnx._import.graph import Graph, Node, in_order
 from lionet.onnx._import.reading import read_tensor
 from lionet.onnx._import.schemas import Schema, function_body, plain_domain, schema_of
 from lionet.onnx._import.table import Operator, Use
-from lionet.onnx._import.values import ELEMENT_TYPES, numpy_type, type_name
+from lionet.onnx._import.values import ELEMENT_TYPES, check_total, numpy_type, type_name
 
 MAX_NODES = 1_000_000  # with functions written out
 MAX_DEPTH = 64  # of functions within functions
@@ -94,6 +95,7 @@ class _Parser:
     def graph(self, graph: Any, scope: _Scope) -> Graph:
         if graph.sparse_initializer:
             raise UnsupportedError("it has sparse initialisers, which are not supported")
+        check_total(math.prod(tensor.dims) for tensor in graph.initializer if tensor.external_data)
         names = scope.renamed(tensor.name for tensor in graph.initializer)
         constants = {name: read_tensor(item, self.path) for name, item in zip(names, graph.initializer, strict=True)}
         inputs = tuple(name for name in scope.renamed(item.name for item in graph.input) if name not in constants)

@@ -115,7 +115,7 @@ class Run:
         if x is None:
             return b""
         if isinstance(x, list):
-            item = onnx.TypeProto.FromString(self._type_of(x[0] if x else np.float32([])))
+            item = onnx.TypeProto.FromString(self._type_of(x[0] if x else np.zeros(0, np.float32)))
             item.tensor_type.ClearField("shape")
             return bytes(onnx.helper.make_sequence_type_proto(item).SerializeToString())
         element = element_type(x)

@@ -1,5 +1,6 @@
 """What flows along a graph's edges: tensors, arrays that are known on the host, sequences and absent values."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,9 +11,10 @@ from lionet._array.shapes import broadcast_to
 from lionet._engine.core import dtypes
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.device import Device
-from lionet._engine.core.dispatch import check_size
+from lionet._engine.core.dispatch import MAX_BYTES, check_size
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import OutOfMemoryError
 
 Flow: TypeAlias = Tensor | Array | list[Any] | None
 
@@ -84,6 +86,13 @@ def to_device(array: Array, device: Device) -> Tensor:
 def to_host(x: Tensor | Array, purpose: str = "needed a tensor's elements to decide a shape") -> Array:
     """The elements of `x`. Under capture this raises if they can change from call to call."""
     return x._elements(purpose).astype(element_type(x), copy=False) if isinstance(x, Tensor) else x
+
+
+def check_total(sizes: Iterable[int]) -> None:
+    """Refuse weights that cannot all be held. Many may name the same few bytes, so a file's size does not tell."""
+    total = sum(map(abs, sizes))
+    if total * dtypes.float32.itemsize > MAX_BYTES:
+        raise OutOfMemoryError(f"its weights have {total:,} elements, which is more than this machine can hold")
 
 
 def counting(name: str, count: int) -> Array:

@@ -155,10 +155,10 @@ def split_to_sequence(x: Tensor, sizes: Elements | None = None, *, axis: int, ke
         parts = [shapes.expand_dims(part, axis) if keepdims else part for part in shapes.unstack(x, axis)]
     elif sizes.ndim:
         parts = split(x, sizes.tolist(), axis=axis, outputs=len(sizes))
-    elif (size := int(sizes)) > 0:
+    elif (size := int(sizes)) > 0 and x.shape[axis] // size <= shapes.MAX_PARTS:
         parts = [along(x, axis, slice(start, start + size)) for start in range(0, x.shape[axis], size)]
     else:
-        raise ShapeError(f"it cannot cut parts of {size}")
+        raise ShapeError(f"it cannot cut parts of {size} from shape {x.shape}")
     return [marked(part, element_type(x)) for part in parts]
 
 

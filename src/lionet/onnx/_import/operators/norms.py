@@ -71,6 +71,8 @@ def layer_normalization(
 
 @operator("LRN")
 def local_response_normalization(x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    if size > (widest := 2 * x.shape[1] + 1):  # which takes in every channel already
+        size, alpha = widest, alpha * widest / size
     if size % 2:
         return functional.local_response_norm(x, size, alpha=alpha, beta=beta, k=bias)
     # An even window reaches further ahead in ONNX, and further back in Lionet.

@@ -145,7 +145,9 @@ def _recurrent(
     functions = _activations(activations or usual * len(reversals), activation_alpha, activation_beta)
     if len(functions) < len(usual) * len(reversals):
         raise ArgumentError(f"it needs {len(usual)} activations for each direction, not {activations}")
-    x, h, c = (each.swapaxes(0, 1) if layout and each is not None else each for each in (x, h, c))
+    if layout:  # the batch comes first
+        x = x.swapaxes(0, 1)
+        h, c = (None if state is None else state.swapaxes(0, 1) for state in (h, c))
     (steps, batch, _), hidden, blank = x.shape, r.shape[2], partial(zeros, dtype=x.dtype, device=x.device)
     b = blank((len(r), 2 * len(gates) * hidden)) if b is None else b
     states = [blank((len(r), batch, hidden)) if state is None else state for state in (h, c)[:count]]
@@ -164,9 +166,9 @@ def _recurrent(
             constants = [weights[1], weights[3], blank(3 * hidden) if peepholes is None else peepholes[side]]
             last, ys = scan(step, starts, [x @ weights[0].T + weights[2], is_live], constants, reverse=reverse)
             results.append((*ys, *last))
-    ys, *last = zip(*results, strict=True)
-    y = shapes.stack(ys, 1)
-    return shapes.moveaxis(y, 2, 0) if layout else y, *(shapes.stack(sides, layout) for sides in last)
+    outputs, *finals = zip(*results, strict=True)
+    y = shapes.stack(outputs, 1)
+    return shapes.moveaxis(y, 2, 0) if layout else y, *(shapes.stack(sides, layout) for sides in finals)
 
 
 for _kind in _KINDS:

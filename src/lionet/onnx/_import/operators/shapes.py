@@ -31,9 +31,9 @@ def constant(
     value_int: int | None = None,
     value_ints: Ints | None = None,
 ) -> Array:
-    floats = [np.array(given, np.float32) for given in (value_float, value_floats) if given is not None]
-    integers = [np.array(given, np.int64) for given in (value_int, value_ints) if given is not None]
-    (only,) = [*floats, *integers] if value is None else [value]
+    floats: list[Array] = [np.array(given, np.float32) for given in (value_float, value_floats) if given is not None]
+    integers: list[Array] = [np.array(given, np.int64) for given in (value_int, value_ints) if given is not None]
+    (only,) = floats + integers if value is None else [value]
     return only
 
 

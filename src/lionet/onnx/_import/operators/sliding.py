@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from lionet._array.shapes import pad, stack
+from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.window import Window
 from lionet._host.errors import ArgumentError, ShapeError
@@ -51,12 +52,15 @@ def slides_of(x: Tensor, kernel: Sequence[int], strides: Lengths, pads: Lengths,
         raise ShapeError(f"strides {strides}, pads {pads} and dilations {dilations} do not fit {count} axes")
     if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
         raise ArgumentError("its kernel, strides and dilations must be positive, and its pads not negative")
+    padded = map(sum, zip(x.shape[2:], pads[:count], pads[count:], strict=True))
+    check_size("its padding", (*x.shape[:2], *padded), x.dtype.itemsize)
     return list(map(Slide, kernel, strides, pads[:count], pads[count:], dilations))
 
 
 def auto_padded(slides: Sequence[Slide], x: Tensor, auto_pad: AutoPad) -> list[Slide]:
     if auto_pad in ("NOTSET", ""):
         return list(slides)
+    check_size("its padding", (*x.shape[:2], *(slide.reach for slide in slides)), x.dtype.itemsize)
     padded = []
     for slide, length in zip(slides, x.shape[2:], strict=True):
         total = (length - 1) // slide.stride * slide.stride + slide.reach - length
