@@ -51,6 +51,17 @@ def test_settings_and_state_are_the_optimisers():
     assert_same_state(other.state_dict(), optimizer.state_dict())
 
 
+@pytest.mark.parametrize("kind", ["dense", "mostly zeros", "large where it is sampled"])
+def test_topk_is_exact_though_it_samples(kind):
+    rng = np.random.default_rng(0)
+    gradient = rng.standard_normal(20_000, np.float32)
+    gradient *= rng.random(20_000) < 0.004 if kind == "mostly zeros" else 1
+    gradient[::61] *= 1000 if kind == "large where it is sampled" else 1
+    weight = nn.Parameter(ln.zeros(20_000))
+    distributed.DistOpt(optim.SGD(weight, lr=1.0), "topk").apply([gradient])
+    np.testing.assert_array_equal(weight, -gradient * (abs(gradient) >= np.sort(abs(gradient))[-200]))
+
+
 def test_residuals_of_another_world_size_become_their_mean():
     optimizer = distributed.DistOpt(optim.SGD(nn.Parameter(ln.zeros(2)), lr=1.0), "topk")
     residuals = {"exchange:0.residual": np.float32([3, 0]), "rank2of3:exchange:0.residual": np.float32([0, 6])}

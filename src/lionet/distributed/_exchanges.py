@@ -11,6 +11,8 @@ from lionet._host.errors import ShapeError
 from lionet.distributed._actions import Packing
 from lionet.distributed._link import Link
 
+_SAMPLE_STRIDE = 61
+
 
 class Exchange:
     """What an exchange remembers is this rank's own. A step prepares changes to it, and makes them if it succeeds.
@@ -74,7 +76,9 @@ def _halved(array: Array) -> tuple[Array, float]:
     """The array in float16, in units of a power of two that puts its largest element near the top of the range."""
     largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
     unit = 2.0 ** max(math.frexp(largest)[1] - 15, -100)
-    return (array * (1 / unit)).astype(np.float16), unit
+    scaled = array * (1 / unit)
+    scaled *= np.abs(scaled) >= np.finfo(np.float16).smallest_normal  # NumPy converts the others 15 times as slowly
+    return scaled.astype(np.float16), unit
 
 
 class Sparse(GradientExchange):
@@ -105,8 +109,15 @@ class Sparse(GradientExchange):
 
 class TopK(Sparse):
     def _choose(self, sizes: Array) -> Array:
-        dropped = sizes.size - math.ceil(round(self._setting * sizes.size, 6))
-        return np.argpartition(sizes, dropped)[dropped:] if dropped < sizes.size else np.arange(0)
+        """Selecting among all elements is slow, so a sample first gives a bound that a few more than enough pass."""
+        wanted = math.ceil(round(self._setting * sizes.size, 6))
+        sample = np.sort(sizes[::_SAMPLE_STRIDE])
+        bounds = sample[: -math.ceil(2 * self._setting * sample.size) - 8][-1:]
+        for bound in (*bounds[np.isfinite(bounds)], 0):  # zeros need not be sent
+            candidates = np.flatnonzero(~(sizes <= bound))
+            if (surplus := candidates.size - wanted) > 0:
+                return candidates[np.argpartition(sizes[candidates], surplus)[surplus:]]
+        return candidates
 
 
 class Threshold(Sparse):
