@@ -61,6 +61,16 @@ def test_a_table_without_an_end_gives_a_limit(tmp_path):
         model(drawn(1, 8210))
 
 
+def test_a_rounded_fraction_of_a_length_is_right_at_every_length(exported):
+    def function(x):
+        pooled = nn.functional.avg_pool1d(x.reshape(len(x), 1, -1, 2).sum(3)[..., 1:], 2, ceil_mode=True)
+        return pooled[..., : (pooled.shape[2] + 1) // 2]
+
+    model = exported(function, drawn(2, 16))
+    for length in range(4, 50, 2):
+        model.check(function, ln.tensor(drawn(3, length)), imported=False)
+
+
 def test_a_squeeze_that_would_take_the_batch_keeps_it_fixed(tmp_path):
     with pytest.warns(UserWarning, match="axis 0 of 'input' is fixed at 2: .*squeeze"):
         ln.onnx.export(nn.Sequential(nn.Linear(1), ln.squeeze), drawn(2, 6), tmp_path / "model.onnx")

@@ -11,7 +11,7 @@ from lionet.onnx._export.overlay import Overlay, Recorded, SizeBound
 from lionet.onnx._export.recording import Subject
 from lionet.onnx._export.translation import Translation
 
-_SMALL = (1, 2, 3, 5)
+_SMALL = (1, 2, 3, 4, 5, 6, 7, 10, 12)
 _LARGE = (8, 17, 64, 131, 517, 2053, 8209)  # past the limits that networks usually have in them
 _MOST_ELEMENTS = 1 << 27  # of an input that is imagined
 _MOST_HELD = 1 << 21  # elements of constants that grow with a length, after which no greater one is tried

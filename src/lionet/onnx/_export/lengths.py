@@ -55,7 +55,9 @@ def linear(wanted: Varying, known: Sequence[Varying]) -> Linear | None:
         plus = y0 * over - x0 * times
         if all(x * times + plus == y * over for x, y in points):
             return Linear(factors, times, plus, over)
-    for length, over in itertools.product(known, (2, 3, 4, 8)):  # halves and the like, rounded
+    for length, over in itertools.product(known, (2, 3, 4)):  # halves and the like, rounded
+        if len({x % over for x in length.numbers}) < over:  # the recordings would not show how it is rounded
+            continue
         for plus in range(1 - over, over):
             if all((x + plus) // over == y for x, y in zip(length.numbers, wanted.numbers, strict=True)):
                 return Linear((length,), 1, plus, over)
