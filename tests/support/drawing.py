@@ -1,26 +1,13 @@
 """Random inputs: for the samples of the op table, and in awkward shapes and layouts."""
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 import lionet as ln
-from lionet._engine.core import dtypes
 from lionet._engine.core.op import OP_TABLE
+from lionet._tools.doctor.cases import draw
 
 LENGTHS = (1, 1, 2, 2, 3, 3, 4, 5, 7, 17)
-
-
-def draw(rng, shape, dtype=ln.float32, low=-2.0, high=2.0):
-    """An array with elements from `low` to `high`, as far as the type has them."""
-    if dtype == ln.bool:
-        return np.asarray(rng.random(shape) < 0.5)
-    if dtypes.is_float(np.dtype(dtype)):
-        largest = float(ml_dtypes.finfo(dtype).max)
-        return np.asarray(rng.uniform(max(low, -largest), min(high, largest), shape)).astype(dtype)
-    least, greatest = dtypes.limits(np.dtype(dtype))
-    low, high = (int(min(max(bound, least), greatest)) for bound in (np.ceil(low), np.floor(high)))
-    return np.asarray(rng.integers(low, high, shape, endpoint=True)).astype(dtype)
 
 
 def draw_inputs(rng, sample, dtype):

@@ -18,6 +18,7 @@ from lionet.distributed._buckets import BUCKET_SIZE, Round
 from lionet.distributed._collectives import all_reduce
 from lionet.distributed._exchanges import GradientExchange
 from lionet.distributed._layers import Pinned, SplitLinear
+from lionet.distributed._nccl import round_for
 from lionet.distributed._world import link
 from lionet.nn._checks import as_count
 from lionet.nn._loading import exact_tensor, require_named_tensors
@@ -129,7 +130,7 @@ class DistOpt(Optimizer):
             known._compared = set(everyones)
         if not isinstance(exchange, GradientExchange) or (self._is_alone and exchange.name == "plain"):
             return everyones, None
-        underway = Round(exchange, self._bucket_size)
+        underway = round_for(exchange, self._bucket_size, everyones)
         if everyones and not self._is_alone:
             self._inner._follow({parameter.device for parameter in everyones.values()})
             underway.compare_rates(self._next_rate())

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Spec, Value
-from lionet._host import settings
+from lionet._host import ranks, settings
 from lionet._host.errors import DeviceError, MissingExtraError
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ class Device(ABC):
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str):
-            return self.name in (other, f"{other}:0")
+            return self.name == other or (self.name.startswith(f"{other}:") and self.name == _full_name(other))
         return self is other or (isinstance(other, Device) and self.name == other.name)
 
     def __hash__(self) -> int:
@@ -89,10 +89,11 @@ DeviceLike: TypeAlias = Device | str | None
 
 
 class Kind(NamedTuple):
-    """Devices that are numbered, such as `cuda:1`. The kind's bare name means the first."""
+    """Devices that are numbered, such as `cuda:1`. The bare name means the first, or in a job each rank's own."""
 
     open: Callable[[int], Device]
     count: Callable[[], int]  # raises if the extra or the driver is missing
+    count_alike: Callable[[], int]  # those, from the first on, that the ranks on a machine share out
 
 
 _factories: dict[str, Callable[[], Device]] = {}
@@ -143,7 +144,10 @@ def _full_name(name: str) -> str | None:
     if name in _factories:
         return name
     match = re.fullmatch(r"(\w+)(?::([0-9]{1,9}))?", name)
-    return f"{match[1]}:{int(match[2] or 0)}" if match and match[1] in _kinds else None
+    if not match or match[1] not in _kinds:
+        return None
+    index = int(match[2] or ranks.place().local_rank % max(_kinds[match[1]].count_alike(), 1))
+    return f"{match[1]}:{index}"
 
 
 def _open(name: str) -> Device:

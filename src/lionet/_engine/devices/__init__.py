@@ -1,6 +1,7 @@
 """The devices. Each is imported when it is first used."""
 
 import importlib
+from types import ModuleType
 
 from lionet._engine.core.device import Device, Kind, register_device, register_kind
 
@@ -18,14 +19,15 @@ def _reference() -> Device:
 
 
 def _gpus(kind: str) -> Kind:
-    driver = f"{__name__}.gpu.{kind}.driver"
+    def driver() -> ModuleType:
+        return importlib.import_module(f"{__name__}.gpu.{kind}.driver")
 
     def open_device(index: int) -> Device:
         from lionet._engine.devices.gpu.device import GpuDevice
 
-        return GpuDevice(f"{kind}:{index}", importlib.import_module(driver).open_driver(index))
+        return GpuDevice(f"{kind}:{index}", driver().open_driver(index))
 
-    return Kind(open_device, lambda: len(importlib.import_module(driver).discover()))
+    return Kind(open_device, lambda: len(driver().discover()), lambda: driver().count_alike())
 
 
 register_device("cpu", _cpu)

@@ -81,6 +81,8 @@ def _gpu(name: str) -> str:
         free, total = device.memory_info()
     except LionetError as error:
         return f"none: {error.message}"
-    libraries = [each.name if each.is_installed() else f"no {each.name}" for each in device.driver.libraries]
+    driver = device.driver
+    known = [*driver.libraries, *([driver.collectives] if driver.collectives else [])]
+    libraries = [each.name if each.is_installed() else f"no {each.name}" for each in known]
     notes = [*libraries, *([] if device.has_float64 else ["no float64"])]
-    return f"{device.driver.description}; {_size(free)} free of {_size(total)}; {', '.join(notes)}"
+    return f"{driver.description}; {_size(free)} free of {_size(total)}; {', '.join(notes)}"

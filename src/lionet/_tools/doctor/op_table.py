@@ -45,7 +45,7 @@ def _check_together(device: Device, cases: Sequence[Case], tolerances: Mapping[D
         results, in_numpy = _run(device, cases, keys, arrays)
     except LionetError as error:
         if len(cases) == 1:
-            return [Outcome(cases[0], error.message, False)]
+            return [Outcome(cases[0], f"fails: {error.message}", False)]
         halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
         return [outcome for half in halves for outcome in _check_together(device, half, tolerances)]
     return [

@@ -10,6 +10,7 @@ from lionet._engine.core.layout import Strides, dense_strides, order_of
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.gpu.backend import GpuBackend
+from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.driver import Driver
 from lionet._engine.devices.gpu.kernels.recipe import Launch
 from lionet._engine.devices.gpu.runner import Runner
@@ -113,6 +114,11 @@ class GpuDevice(PlannedDevice):
     # Running
 
     def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
+        if isinstance(op, QueuedAction):  # which is new at each eager step, and so not worth a program
+            result = self._fresh(results[0], dense_strides(results[0].shape))
+            with self.lock:
+                op.enqueue(inputs[0].data.address, result.data.address)
+            return [result]
         if all(type(value.data) is _Staged for value in inputs) and is_small(op, inputs, results, NUMPY_BELOW):
             return [self.upload(y) for y in run_in_numpy(op, [value.data.array for value in inputs], results)]
         if isinstance(op, View):

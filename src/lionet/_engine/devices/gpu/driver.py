@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from lionet._engine.core.dtypes import Array
+from lionet._engine.devices.gpu.collectives import Collectives
 from lionet._engine.devices.gpu.kernels.recipe import Code, Launch, Target
 from lionet._engine.devices.gpu.library import Library
 from lionet._engine.devices.planned.memory import Chunk
@@ -25,6 +26,7 @@ class Driver(ABC):
     total_bytes: int
     recordings: str  # what the things that `record` makes are called
     libraries: Sequence[Library]
+    collectives: Collectives | None = None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Chunk:

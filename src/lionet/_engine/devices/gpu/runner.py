@@ -12,6 +12,7 @@ import numpy as np
 
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Spec
+from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.copying import VERDICT_BYTES
 from lionet._engine.devices.gpu.kernels.recipe import VERDICT, Launch
@@ -106,6 +107,9 @@ class Runner:
 
     def _fall_back(self, job: Job) -> None:
         work: Fallback = job.work
+        if isinstance(work.op, QueuedAction):
+            work.op.enqueue(*(self._address(job, slot) for slot in (*work.reads, *work.writes)))
+            return
         inputs = [
             self.device.read(self._address(job, access.slot or 0), Spec(shape, access.dtype), access.strides)
             for shape, access in work.inputs

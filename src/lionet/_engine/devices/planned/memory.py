@@ -1,5 +1,6 @@
 """Memory for tensors. Freed blocks are kept and used again, since faulting in fresh pages costs more than most ops."""
 
+import gc
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -78,6 +79,8 @@ class MemoryPool:
         try:
             chunk = self._source(size)
         except (MemoryError, OSError, OverflowError) as error:
+            gc.collect()  # dead cycles may hold tensors
+            self._collect()
             if self._held > self._in_use:
                 self._trim(0)
                 return self._grow(size)

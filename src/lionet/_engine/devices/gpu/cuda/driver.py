@@ -8,6 +8,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.cuda.cublas import CuBLAS
 from lionet._engine.devices.gpu.cuda.cudnn import CuDNN
+from lionet._engine.devices.gpu.cuda.nccl import Nccl
 from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
 from lionet._engine.devices.gpu.kernels.recipe import Code, Launch, Target
 from lionet._engine.devices.planned.memory import Chunk
@@ -33,6 +34,10 @@ def discover() -> range:
         ) from None
 
 
+def count_alike() -> int:
+    return len(discover())
+
+
 def open_driver(index: int) -> Driver:
     return CudaDriver(index)
 
@@ -51,6 +56,7 @@ class CudaDriver(Driver):
         self.description = f"{properties['name'].decode()} ({architecture})"
         self.total_bytes = properties["totalGlobalMem"]
         self.libraries = [CuBLAS(self), CuDNN(self)]
+        self.collectives = Nccl(self)
         self._compiler = nvrtc.Compiler(architecture)
 
     @contextmanager

@@ -62,6 +62,10 @@ class Tiling(NamedTuple):
     def threads(self) -> int:
         return self.rows.threads * self.columns.threads
 
+    def fits(self, target: Target, product: Product) -> bool:
+        staged = self.depth * (self.rows.length + self.columns.length + 2 * PADDING)
+        return self.threads <= target.most_threads and staged * product.dtype.itemsize <= target.local_bytes
+
     def tiles(self, product: Product) -> tuple[int, int]:
         return ceil_div(product.rows, self.rows.length), ceil_div(product.columns, self.columns.length)
 
@@ -78,13 +82,13 @@ def choose_tiling(target: Target, product: Product) -> Tiling | None:
         return None
     tile_rows, tile_columns = LARGE.tiles(product)
     fills_device = 4 * product.batch * tile_rows * tile_columns >= target.busy_groups
-    if target.is_processor:
-        tiling = FOR_PROCESSORS
-    elif shortest >= LARGE.rows.length and fills_device and product.dtype == dtypes.float32:
-        tiling = LARGE
-    else:
-        tiling = MEDIUM if shortest > SMALL.rows.length else SMALL
-    return tiling if tiling.threads <= target.most_threads else None
+    wanted = {
+        FOR_PROCESSORS: target.is_processor,
+        LARGE: shortest >= LARGE.rows.length and fills_device and product.dtype == dtypes.float32,
+        MEDIUM: shortest > SMALL.rows.length,
+        SMALL: True,
+    }
+    return next((tiling for tiling, is_wanted in wanted.items() if is_wanted and tiling.fits(target, product)), None)
 
 
 def multiply(recipe: Recipe, product: Product) -> None:

@@ -26,6 +26,7 @@ class Target:
 
     is_processor: bool = False  # as under PoCL, where a group is a loop on one core
     most_threads: int = 1024  # in a group
+    local_bytes: int = 32 << 10  # of a group
     has_float64: bool = True
 
     @property

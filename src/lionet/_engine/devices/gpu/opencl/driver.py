@@ -44,6 +44,12 @@ def discover() -> list[Any]:
     return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
 
 
+def count_alike() -> int:
+    """The first devices that are of one platform and type, so that no rank gets a processor beside others' GPUs."""
+    kinds = [(device.platform, device.type) for device in discover()]
+    return len(list(itertools.takewhile(lambda kind: kind == kinds[0], kinds)))
+
+
 def count_platforms() -> int:
     return len({device.platform for device in discover()})
 
@@ -72,6 +78,7 @@ class OpenCLDriver(Driver):
         self.target = target or Target(
             is_processor=device.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
             most_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            local_bytes=device.local_mem_size,
             has_float64="cl_khr_fp64" in device.extensions.split(),
         )
         self.libraries = [CLBlast(self)]

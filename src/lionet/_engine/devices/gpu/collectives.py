@@ -1,0 +1,38 @@
+"""Sums over the ranks of a job that stay on their GPUs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lionet._engine.core.value import Spec
+from lionet._engine.ops.host import HostAction
+
+
+class Collectives(ABC):
+    """A vendor's library for such sums. All ranks make the same calls, and a failure is a DeviceError."""
+
+    name: str
+
+    @abstractmethod
+    def is_installed(self) -> bool: ...
+
+    @abstractmethod
+    def new_token(self) -> bytes:
+        """Made by one rank, and given to all."""
+
+    @abstractmethod
+    def join(self, token: bytes, rank: int, size: int) -> None: ...
+
+    @abstractmethod
+    def all_reduce(self, source: int, target: int, vector: Spec) -> None:
+        """Put a sum of float32 or float64 vectors, given by their addresses, in the device's queue."""
+
+
+@dataclass(frozen=True)
+class QueuedAction(HostAction):
+    """From one dense vector on a GPU to another. It gets their addresses, so nothing is copied or waited for."""
+
+    enqueue: Callable[[int, int], None]
+
+    def infer(self, vector: Spec) -> Spec:
+        return Spec(vector.shape, vector.dtype)

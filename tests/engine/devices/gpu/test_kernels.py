@@ -1,0 +1,140 @@
+"""The kernels in awkward shapes, and those with local memory where a missing barrier or a stray access would show."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import gpu, jobs, programs
+from support.compare import assert_close
+
+import lionet as ln
+from lionet._engine.core.op import Drawn
+from lionet._engine.devices.gpu.kernels import product, recipe
+from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
+from lionet._engine.ops.lookup import CheckRange
+from lionet._engine.ops.matmul import MatMul
+from lionet._engine.ops.window import Window
+from lionet._tools.doctor import op_table
+from lionet._tools.doctor.cases import Case
+
+TILINGS = ("LARGE", "MEDIUM", "SMALL", "FOR_PROCESSORS")
+WINDOW = Window((3, 2), stride=(2, 1), before=(1, 1), after=(1, 0))
+
+
+def case(op, *shapes):
+    return Case(op, tuple(map(Drawn, shapes)), ln.float32)
+
+
+# Each tile has ragged edges, and each sum takes several turns. One is made in parts.
+PRODUCTS = [
+    case(MatMul(), (9, 70), (70, 11)),
+    case(Conv(WINDOW, 1), (1, 8, 5, 4), (9, 8, 3, 2)),
+    case(ConvInputGrad(WINDOW, 1, (5, 4)), (1, 9, 3, 4), (9, 8, 3, 2)),
+    case(ConvWeightGrad(WINDOW, 1), (3, 2, 19, 9), (3, 9, 10, 9)),
+]
+CHECK = Case(CheckRange(range(9)), (Drawn((300,), 0, 8, ln.int64),), ln.int64)
+
+
+def faults_with_tiling(device, name, chosen, monkeypatch):
+    monkeypatch.setattr(product, "choose_tiling", lambda *_: getattr(product, name))
+    return [f"{each.case} {each.fault}" for each in op_table.check(device, chosen) if each.fault]
+
+
+@gpu.needs_compiler
+@pytest.mark.parametrize("name", TILINGS[:3])
+def test_tiled_kernels_as_cuda_text_on_threads(name, monkeypatch):
+    device = gpu.cuda_text_device()
+    assert faults_with_tiling(device, name, [*PRODUCTS, case(MatMul(), (131, 19), (19, 133))], monkeypatch) == []
+    assert sum("SYNC()" in code.text for code in device.driver.codes) >= len(PRODUCTS)
+
+
+class WithoutBarriers(gpu.OnThreads):
+    def compile(self, codes):
+        return super().compile([code._replace(text=code.text.replace("SYNC();", "")) for code in codes])
+
+
+@gpu.needs_compiler
+def test_threads_do_show_a_missing_barrier(monkeypatch):
+    assert faults_with_tiling(gpu.cuda_text_device(WithoutBarriers), "SMALL", PRODUCTS[:1], monkeypatch)
+
+
+def under_oclgrind(statement):
+    """What Oclgrind reports. Its status is 0 whatever it finds."""
+    gpu.require_opencl()
+    script = f"from engine.devices.gpu import test_kernels as here; here.{statement}; print('done')"
+    command = ["oclgrind", "--data-races", "--local-mem-size", "65536", sys.executable, "-c", script]
+    environment = jobs.environment(PYOPENCL_NO_CACHE=1)
+    ended = subprocess.run(
+        command, env=environment, capture_output=True, text=True, timeout=600, cwd=Path(__file__).parent
+    )
+    assert ended.stdout.strip() == "done", ended.stderr
+    return ended.stderr
+
+
+def run_kernels_with_local_memory(*, damaged=False):
+    """Each buffer is one of OpenCL's and no larger than it must be, so that Oclgrind knows its bounds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lionet._engine.devices.planned.memory._size_class", lambda nbytes: max(nbytes, 1))
+        device = gpu.opencl_device(is_processor=False)
+        assert "Oclgrind" in device.driver.description
+        if damaged:
+            compile = device.driver.compile
+            device.driver.compile = lambda codes: compile(
+                [code._replace(text=code.text.replace("SYNC();", "", 1).replace(" < n", " <= n")) for code in codes]
+            )
+            faults_with_tiling(device, "SMALL", PRODUCTS[:1], patch)
+            return
+        assert faults_with_tiling(device, "SMALL", [*PRODUCTS, CHECK], patch) == []
+        for name in ("LARGE", "MEDIUM", "FOR_PROCESSORS"):
+            assert faults_with_tiling(device, name, PRODUCTS[:1], patch) == []
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
+class TestUnderOclgrind:
+    def test_there_is_no_race_and_no_stray_access(self):
+        assert under_oclgrind("run_kernels_with_local_memory()") == ""
+
+    def test_both_would_be_found(self):
+        report = under_oclgrind("run_kernels_with_local_memory(damaged=True)")
+        assert "data race" in report and "Invalid read" in report
+
+
+@pytest.mark.parametrize("seed", range(11))
+def test_random_shapes_layouts_and_fusions(seed, monkeypatch):
+    monkeypatch.setattr(recipe, "GENERIC_BELOW", (0, 1 << 60)[seed % 2])
+    monkeypatch.setattr(recipe, "WIDE_FROM", (0, 1 << 29, 1 << 29)[seed % 3])
+    gpu.check_case(seed, gpu.opencl_device(is_processor=seed % 4 == 0))
+
+
+@gpu.needs_compiler
+@pytest.mark.parametrize("seed", range(6))
+def test_random_programs_with_state(seed):
+    programs.check_program(seed, gpu.cuda_text_device())
+
+
+def test_a_device_with_small_groups():
+    device = gpu.opencl_device(most_threads=48)
+    assert not any(each.fault for each in op_table.check(device, [*PRODUCTS[:2], CHECK]))
+
+
+def test_more_buffers_than_a_kernel_can_take(opencl):
+    rng = np.random.default_rng(0)
+    arrays, weight = rng.standard_normal((150, 3, 4), np.float32), rng.standard_normal((4, 4), np.float32)
+
+    def sums(weight, xs):
+        return sum(xs), sum(xs[1:45], xs[0] @ weight).sum(0)
+
+    results = ln.compile(sums)(ln.tensor(weight, device=opencl), [ln.tensor(x, device=opencl) for x in arrays])
+    for got, expected in zip(results, sums(weight.astype(float), list(arrays.astype(float))), strict=True):
+        assert_close(got, expected, tolerance=1e-5)
+
+
+def test_small_kernels_serve_other_shapes():
+    device = gpu.cuda_text_device(gpu.InHostMemory)
+    for rows, columns in ((100, 77), (130, 51), (205, 33)):
+        x = ln.tensor(np.ones((rows, columns)), device=device)
+        (x * x[0]).sum(1)
+    assert len(device.driver.codes) <= 3

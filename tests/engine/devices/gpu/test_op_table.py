@@ -1,0 +1,95 @@
+"""The op table, as `lionet doctor` runs it: on OpenCL, as CUDA text on threads, and through NVRTC."""
+
+import math
+
+import numpy as np
+import pytest
+from engine.ops import test_special_values as special
+from support import gpu
+from support.compare import TOLERANCE, assert_same, widened
+from support.drawing import exact
+
+import lionet as ln
+from lionet._engine.core import dtypes
+from lionet._engine.devices.gpu.cuda import nvrtc
+from lionet._engine.devices.gpu.kernels import product, recipe
+from lionet._engine.ops import reductions
+from lionet._tools.doctor import cases, op_table
+
+TABLE = list(cases.table_cases(everything=False))
+
+
+def assert_agrees(device, chosen):
+    outcomes = list(op_table.check(device, chosen, TOLERANCE))
+    assert [f"{each.case} {each.fault}" for each in outcomes if each.fault] == []
+    has_elements = (each for each in outcomes if all(0 not in x.shape for x in each.case.inputs))
+    assert {each.case.op.name for each in has_elements if each.ran_in_numpy} <= {"ArgSort"}
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_on_opencl(opencl, dtype):
+    assert_agrees(opencl, [case for case in TABLE if case.dtype == dtype])
+
+
+def test_large_cases_on_opencl_with_the_kernels_of_a_gpu():
+    large = [case for case in cases.large_cases() if case.dtype not in (ln.bfloat16, ln.float64)]
+    assert_agrees(gpu.opencl_device(is_processor=False), large)
+
+
+@gpu.needs_compiler
+def test_as_cuda_text_on_threads():
+    assert_agrees(gpu.cuda_text_device(), TABLE)
+
+
+@pytest.mark.skipif(not gpu.is_importable("cuda.bindings"), reason="needs cuda-bindings and nvidia-cuda-nvrtc")
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_every_kernel_compiles_under_nvrtc(architecture, monkeypatch):
+    device = gpu.cuda_text_device(gpu.InHostMemory)
+    list(op_table.check(device, [*TABLE, *cases.large_cases()]))
+    monkeypatch.setattr(recipe, "WIDE_FROM", 0)
+    list(op_table.check(device, [case for case in cases.large_cases() if case.dtype == ln.float32]))
+    codes = device.driver.codes
+    for tiling in (product.LARGE, product.MEDIUM, product.SMALL):
+        assert any(f"[{tiling.depth}][{tiling.rows.length + product.PADDING}]" in code.text for code in codes)
+    cubin = nvrtc.Compiler(architecture).cubin(codes)
+    assert cubin.startswith(b"\x7fELF") and all(f".text.{code.name}".encode() in cubin for code in codes)
+
+
+@pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
+def test_special_values(opencl, dtype):
+    values, ops = special.special_values(dtype), [cls for cls in special.PLAIN_OPS if dtype in cls.accepts]
+    grids = [grid.ravel() for grid in np.meshgrid(values, values)]
+
+    @ln.compile
+    def everything(*xs):
+        return [cls()(*xs[: len(cls.samples[0].inputs)]) for cls in ops], [xs[0].astype(each) for each in dtypes.ALL]
+
+    results, casts = everything(*(exact(grid, device=opencl) for grid in grids))
+    for cls, got in zip(ops, results, strict=True):
+        inputs = grids[: len(cls.samples[0].inputs)]
+        with np.errstate(all="ignore"):
+            expected = cls().reference(*map(widened, inputs))
+        special.assert_each_close(got, expected, inputs, signed_zeros=cls not in special.EITHER_ZERO)
+    for got in casts:
+        assert_same(got, exact(grids[0], device="reference").astype(got.dtype))
+
+
+def test_reductions_keep_nan_infinities_and_digits(opencl):
+    rows = np.ones((5, 20_000), np.float32)
+    rows[0, 77], rows[1, -1], rows[2, [3, 9000]], rows[3] = math.nan, math.inf, (math.inf, -math.inf), -math.inf
+    ops = [cls((1,)) for cls in (reductions.Sum, reductions.Product, reductions.Max, reductions.Min)]
+    results = ln.compile(lambda x: [op(x) for op in ops])(exact(rows, device=opencl))
+    for op, got in zip(ops, results, strict=True):
+        with np.errstate(all="ignore"):
+            assert_same(got, op.reference(rows).astype(np.float32))
+    tenths = np.full((300_000, 3), 0.1, np.float32)
+    np.testing.assert_allclose(exact(tenths, device=opencl).sum(0), widened(tenths).sum(0), rtol=1e-5)
+
+
+def test_a_device_without_float64_leaves_it_to_numpy():
+    device = gpu.opencl_device(is_processor=True, has_float64=False)
+    chosen = [case for case in TABLE if case.op.name in ("Copy", "Cast", "Sum", "BatchNorm", "CumulativeSum")]
+    outcomes = list(op_table.check(device, [case for case in chosen if case.dtype in (ln.float32, ln.float64)]))
+    assert not any(each.fault for each in outcomes)
+    in_numpy = {(each.case.op.name, each.case.dtype.name) for each in outcomes if each.ran_in_numpy}
+    assert in_numpy == {("Cast", "float32"), *((name, "float64") for name in ("Cast", "Sum", "CumulativeSum"))}

@@ -1,0 +1,186 @@
+"""Vendors' paths are tried before they are trusted, and give way. Here that is CLBlast, and OpenCL's recordings."""
+
+import warnings
+
+import numpy as np
+import pytest
+from support import gpu
+from support.compare import assert_close
+
+import lionet as ln
+from lionet import nn
+from lionet._engine.devices.gpu.library import Gemm, Library, Routine
+from lionet._engine.devices.gpu.opencl.clblast import CLBlast
+from lionet._engine.ops.conv import ConvOp
+from lionet._engine.ops.matmul import MatMul
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+RNG = np.random.default_rng(0)
+A, B = RNG.standard_normal((2, 12, 20)).astype(np.float32), RNG.standard_normal((9, 20)).astype(np.float32)
+
+
+@pytest.fixture(scope="module")
+def _shared():
+    return gpu.opencl_device()  # one context, for which CLBlast compiles once
+
+
+@pytest.fixture
+def blas(_shared, monkeypatch):
+    """A device on which CLBlast takes even small products, and has not been tried yet."""
+    if not _shared.driver.libraries[0].is_installed():
+        pytest.skip("needs CLBlast")
+    monkeypatch.setattr(CLBlast, "least_flops", 0)
+    _shared.vendors.__init__(_shared)
+    return _shared
+
+
+def layer(a, b):
+    return (ln.maximum(a, 0) @ b.T + 1) * 2
+
+
+def kernels_of_layer(device):
+    function, arguments = ln.compile(layer), [ln.tensor(x, device=device) for x in (A, B)]
+    assert_close(function(*arguments), (np.maximum(A, 0).astype(float) @ B.T + 1) * 2)
+    return [kernel.name for kernel in ln.profile(function, *arguments, runs=1).kernels]
+
+
+def test_a_library_that_agrees_is_used(blas):
+    assert kernels_of_layer(blas) == ["element-wise", "matmul, CLBlast", "element-wise"]
+    assert blas.vendors.trusted == {"CLBlast"}
+
+
+@pytest.mark.parametrize(
+    ("damage", "reason"),
+    [
+        (lambda gemm: gemm._replace(depth=gemm.depth - 1), "differs from that of the generated kernels"),
+        (lambda gemm: gemm._replace(rows=gemm.rows - 1), "by nan"),
+        (lambda gemm: gemm._replace(left=gemm.left._replace(leading=1)), "CLBlastSgemm failed with status -1016"),
+    ],
+)
+def test_a_library_that_disagrees_or_fails_gives_way(blas, damage, reason, monkeypatch):
+    multiply = CLBlast.multiply
+    monkeypatch.setattr(CLBlast, "multiply", lambda self, gemm, *places: multiply(self, damage(gemm), *places))
+    with pytest.warns(RuntimeWarning, match=f"does without CLBlast from now on.*{reason}"):
+        assert kernels_of_layer(blas) == ["matmul, tiled"]
+    assert kernels_of_layer(blas) == ["matmul, tiled"]  # and warns only once
+
+
+def test_a_library_that_fails_later_gives_way_within_the_step(blas, monkeypatch):
+    function, arguments = ln.compile(layer), [ln.tensor(x, device=blas) for x in (A, B)]
+    expected = function(*arguments).numpy()
+    multiply = CLBlast.multiply
+    monkeypatch.setattr(CLBlast, "multiply", lambda self, gemm, *places: multiply(self, gemm._replace(rows=0), *places))
+    with pytest.warns(RuntimeWarning, match="does without CLBlast"):
+        assert_close(function(arguments[0], -arguments[1]), 4 - expected)
+
+
+def test_a_library_in_a_replayed_step_and_at_an_odd_address(blas):
+    weight = nn.State(ln.tensor(np.eye(20)[::-1], device=blas))
+    state = nn.State(ln.tensor(A[0], device=blas))
+    step = ln.compile(lambda: state.assign((state * 2) @ weight + 1))
+    odd = ln.compile(lambda x: (x + 1)[1:].reshape(12, 20) @ weight)
+    expected = A[0]
+    for _ in range(4):
+        step()
+        expected = (expected * 2)[:, ::-1] + 1
+    assert_close(state, expected)
+    assert blas.vendors.trusted == {"CLBlast", "recorded launches"}
+    assert_close(odd(np.append(np.float32(0), A[0])), A[0][:, ::-1] + 1)
+
+
+def test_they_can_be_turned_off(blas, monkeypatch):
+    monkeypatch.setenv("LIONET_VENDOR", "0")
+    assert kernels_of_layer(blas) == ["matmul, tiled"]
+
+
+@pytest.mark.parametrize("damage", ["drops all", "runs at once", "raises"])
+def test_recordings_give_way(damage):
+    device = gpu.opencl_device()
+    record = device.driver.record
+    device.driver.record = {
+        "drops all": lambda action: record(lambda: None),
+        "runs at once": lambda action: action() or record(action),
+        "raises": lambda action: record(lambda: device.driver.read(0, np.empty(1, np.uint8))),
+    }[damage]
+    state = nn.State(ln.tensor(np.zeros((70, 70)), device=device))
+    step = ln.compile(lambda: state.assign(state + (state.sum(0) * 0).sum() + 1))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(4):
+            step()
+    assert ["does without recorded launches" in str(each.message) for each in caught] == [True]
+    assert (state.numpy() == 4).all()
+
+
+class ByNumPy(Library):
+    """Follows a problem's description to the letter, as cuBLAS and cuDNN would."""
+
+    name, least_flops = "NumPy", 0
+
+    def __init__(self, device, op):
+        self.device, self.op, self.gemms = device, op, []
+
+    def is_installed(self):
+        return True
+
+    def read(self, address, shape, strides):
+        return self.device.read(address, ln.zeros(shape, device="reference")._value, strides)
+
+    def prepare(self, problem):
+        if isinstance(problem.op, ConvOp):
+            return Routine(lambda a, b, result, _: self.convolve(problem, a, b, result))
+        self.gemms.append(gemm := Gemm.of(problem))
+        return gemm and Routine(lambda a, b, result, _: self.multiply(gemm, a, b, result))
+
+    def convolve(self, problem, a, b, result):
+        shapes = [x.shape for x in problem.operands]
+        x, y = (
+            self.read(at, s, (s[1] * s[2] * s[3], 1, s[1] * s[3], s[1])) for at, s in zip((a, b), shapes, strict=True)
+        )
+        self.device.driver.write(result, problem.op.reference(x, y).transpose(0, 2, 3, 1).ravel().view(np.uint8))
+
+    def multiply(self, gemm, a, b, result):
+        def matrices(address, layout, *shape):
+            assert layout.leading >= shape[0 if layout.is_transposed else 1]
+            strides = (1, layout.leading) if layout.is_transposed else (layout.leading, 1)
+            return self.read(address, (gemm.batch, *shape), (layout.batch_stride, *strides))
+
+        assert gemm.result.leading == gemm.columns and (
+            gemm.batch == 1 or gemm.result.batch_stride == gemm.rows * gemm.columns
+        )
+        product = matrices(a, gemm.left, gemm.rows, gemm.depth) @ matrices(b, gemm.right, gemm.depth, gemm.columns)
+        self.device.driver.write(result, product.ravel().view(np.uint8))
+
+
+@gpu.needs_compiler
+def test_matrix_problems_are_described_rightly():
+    device = gpu.cuda_text_device()
+    device.driver.libraries = [library := ByNumPy(device, MatMul)]
+    arrays = [RNG.standard_normal(shape).astype(np.float32) for shape in ((2, 3, 4, 5), (2, 3, 4, 6), (4, 5), (5, 1))]
+
+    def products(x, y, matrix, column):
+        described = [x.mT @ y, x @ matrix.T, matrix.T @ y, x @ column, column @ column.T, column.T @ matrix.T]
+        return *described, x.mT @ matrix[:, :3], x[:, :1].mT @ y
+
+    results = ln.compile(products)(*(ln.tensor(x, device=device) for x in arrays))
+    for got, expected in zip(results, products(*arrays), strict=True):
+        assert_close(got, expected)
+    assert [gemm and gemm.batch for gemm in library.gemms] == [6, 1, 6, 1, 1, 1, 6, None]
+
+
+@gpu.needs_compiler
+def test_convolution_problems_are_dense_and_channels_last():
+    def gradients(x, weight):
+        y = nn.functional.conv2d(x.relu(), weight, stride=2, padding=1, groups=2)
+        return ln.grad(y.square().sum(), [x, weight])
+
+    device = gpu.cuda_text_device()
+    device.driver.libraries = [ByNumPy(device, ConvOp)]
+    arrays = [RNG.standard_normal(shape).astype(np.float32) for shape in ((2, 4, 5, 6), (6, 2, 3, 3))]
+    got, expected = (
+        ln.compile(gradients)(*(ln.tensor(x, device=on, requires_grad=True) for x in arrays))
+        for on in (device, "reference")
+    )
+    for each, wanted in zip(got, expected, strict=True):
+        assert_close(each, wanted.numpy())
+    assert device.vendors.trusted == {"NumPy"}

@@ -1,0 +1,174 @@
+"""GPU devices for tests: OpenCL ones with another target, and CUDA text that runs on the processor's threads."""
+
+import ctypes
+import functools
+import importlib.util
+import itertools
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import kernel_cases
+from support.compare import assert_close
+
+import lionet as ln
+from lionet._engine.core.device import count_devices
+from lionet._engine.devices.gpu.cuda import nvrtc
+from lionet._engine.devices.gpu.device import GpuDevice
+from lionet._engine.devices.gpu.driver import Driver
+from lionet._engine.devices.gpu.kernels import dialects
+from lionet._engine.devices.gpu.kernels.recipe import Target
+from lionet._engine.devices.gpu.opencl import driver as opencl
+from lionet._engine.devices.planned.memory import new_chunk
+
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+_numbers = itertools.count(1000)
+
+
+def is_importable(name):
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def require_opencl():
+    if not count_devices("opencl"):
+        pytest.skip("needs the opencl extra and an OpenCL driver")
+
+
+def opencl_device(**target):
+    """A device of its own on the first OpenCL driver. With any `target`, it gets the kernels of a real GPU."""
+    require_opencl()
+    driver = opencl.OpenCLDriver(opencl.discover()[0], Target(**target) if target else None)
+    return GpuDevice(f"opencl:{next(_numbers)}", driver)
+
+
+def check_case(seed, device):
+    """One heavy op in a random shape and layout, with work fused before and after it."""
+    case = kernel_cases.Case(seed)
+    expected = case(*(ln.tensor(array, ln.float64, "reference") for array in case.arrays))
+    results = ln.compile(case.__call__)(*(ln.tensor(array, device=device) for array in case.arrays))
+    for got, wanted in zip(results, expected, strict=True):
+        assert_close(got, wanted, tolerance=2e-5, note=f"{[array.shape for array in case.arrays]}\n{case.source}")
+
+
+class InHostMemory(Driver):
+    """It keeps the kernels' texts, and runs none of them."""
+
+    description, recordings, libraries, total_bytes = "the processor", "recordings", (), 1 << 34
+
+    def __init__(self, **target):
+        self.target, self.codes = Target(**target), []
+
+    def allocate(self, nbytes):
+        return new_chunk(nbytes)
+
+    def free_bytes(self):
+        return self.total_bytes
+
+    def write(self, address, source):
+        ctypes.memmove(address, source.ctypes.data, source.nbytes)
+
+    def read(self, address, target):
+        ctypes.memmove(target.ctypes.data, address, target.nbytes)
+
+    def compile(self, codes):
+        self.codes += codes
+        return codes
+
+    def launch(self, kernel, launch, addresses):
+        if launch.explain_fault:  # a check's verdict, which is its last buffer: no fault
+            self.write(addresses[-1], np.array([-1, 0]))
+
+    def record(self, action):
+        return action
+
+    def synchronize(self):
+        pass
+
+
+# Groups run in turn, so that static variables can be their shared memory. Without barriers, so can their threads.
+_LAUNCHER = """
+#include <barrier>
+#include <thread>
+#include <vector>
+struct Index { unsigned x; };
+thread_local Index threadIdx, blockIdx;
+static std::barrier<>* meeting;
+void __syncthreads() { meeting->arrive_and_wait(); }
+extern "C" void launch(void (*kernel)(void**), void** parameters, unsigned groups, unsigned threads, bool meets) {
+  std::barrier<> barrier(threads);
+  meeting = &barrier;
+  auto run = [&](unsigned thread) {
+    for (threadIdx.x = thread, blockIdx.x = 0; blockIdx.x < groups; blockIdx.x++) {
+      kernel(parameters);
+      if (meets) __syncthreads();
+    }
+  };
+  std::vector<std::jthread> running;
+  for (unsigned thread = 0; thread < threads; thread++)
+    if (meets) running.emplace_back(run, thread);
+    else run(thread);
+}
+"""
+
+_CUDA_IN_CPP = """
+#include <math.h>
+#include <utility>
+#define __global__
+#define __device__
+#define __launch_bounds__(threads)
+#define __shared__ static
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
+#define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
+struct Index { unsigned x; };
+extern thread_local Index threadIdx, blockIdx;
+void __syncthreads();
+template <class... A> void call(void (*kernel)(A...), void** p) {
+  [&]<size_t... I>(std::index_sequence<I...>) { kernel(*(A*)p[I]...); }(std::index_sequence_for<A...>{});
+}
+"""
+
+# In the place of the dialect's two lines of PTX.
+_HALVES = """
+FUNCTION f32 from_float16(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
+FUNCTION u16 to_float16(f32 x) { return __builtin_bit_cast(u16, (_Float16)x); }
+"""
+
+
+def _library(source, mode=ctypes.RTLD_LOCAL):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "kernels.so"
+        options = ["-std=c++20", "-pthread", "-shared", "-fPIC", "-ffp-contract=off", "-w", "-x", "c++", "-"]
+        compiled = subprocess.run(["g++", *options, "-o", path], input=source, capture_output=True, text=True)
+        assert compiled.returncode == 0, compiled.stderr
+        return ctypes.CDLL(str(path), mode)
+
+
+@functools.cache
+def _launcher():
+    return _library(_LAUNCHER, ctypes.RTLD_GLOBAL).launch
+
+
+class OnThreads(InHostMemory):
+    """Runs CUDA text as C++, with a thread for each of a block's, and arguments laid out as for cuLaunchKernel."""
+
+    def compile(self, codes):
+        _launcher()
+        entries = [f'extern "C" void run_{code.name}(void** p) {{ call({code.name}, p); }}' for code in codes]
+        dialect = dialects.CUDA.replace(dialects.CUDA_HALVES, _HALVES)
+        library = _library("\n".join([_CUDA_IN_CPP, dialect, *(code.text for code in codes), *entries]))
+        return [library[f"run_{code.name}"] for code in super().compile(codes)]
+
+    def launch(self, kernel, launch, addresses):
+        parameters, has_barriers = nvrtc.parameters(launch, addresses), "SYNC()" in launch.code.text
+        _launcher()(kernel, ctypes.c_void_p(parameters.ctypes.data), launch.tasks, launch.threads, has_barriers)
+
+
+def cuda_text_device(driver=OnThreads, **target):
+    return GpuDevice(f"cuda:{next(_numbers)}", driver(**target))

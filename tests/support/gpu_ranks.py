@@ -1,0 +1,90 @@
+"""Ranks that train on OpenCL devices: through the host, and with sums between the devices as NCCL makes them."""
+
+import warnings
+
+import numpy as np
+from support import gpu
+
+import lionet as ln
+from lionet import distributed, losses, nn, optim
+from lionet._engine.devices.gpu.collectives import Collectives
+from lionet.data import _shares
+from lionet.distributed._world import link
+
+
+class OverMpi(Collectives):
+    """Sums between OpenCL buffers. `damage` changes what the last rank gets."""
+
+    name = "sums over MPI"
+
+    def __init__(self, device, damage=lambda array: array):
+        self.device, self.damage, self.sums = device, damage, 0
+
+    def is_installed(self):
+        return True
+
+    def new_token(self):
+        return b"token"
+
+    def join(self, token, rank, size):
+        assert token == b"token"
+        self.is_last = rank == size - 1
+
+    def all_reduce(self, source, target, vector):
+        array = self.device.read(source, vector, (1,))
+        link().run("sums", lambda: link().reduce(array))
+        self.device.write(target, self.damage(array) if self.is_last else array, (1,))
+        self.sums += 1
+
+
+def _train(device, compiled=True):
+    """The weights after a few steps in which each rank has data, and a weight in the mean, of its own."""
+    ln.seed(0)
+    rank, net = distributed.world().rank, nn.Sequential(nn.Conv2d(2, 2), nn.Flatten(), nn.Linear(3)).to(device)
+    sgd, rng = distributed.DistOpt(optim.SGD(net, lr=0.1)), np.random.default_rng(rank)
+    sgd._bucket_size = 20
+    _shares.weight_reader = lambda: lambda: 1.0 + rank
+
+    def step(x, y):
+        sgd.minimize(losses.mse(net(x), y))
+
+    step = ln.compile(step) if compiled else step
+    for _ in range(3):
+        step(*(ln.tensor(rng.standard_normal(shape), device=device) for shape in ((4, 1, 3, 3), (4, 3))))
+    return np.concatenate([each.numpy().ravel() for each in net.state_dict().values()])
+
+
+def _with_sums(compiled=True, **options):
+    device = gpu.opencl_device()
+    collectives = device.driver.collectives = OverMpi(device, **options)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        weights = _train(device, compiled)
+    return weights, collectives.sums, [str(each.message) for each in caught]
+
+
+def case_reference():
+    return _train("reference")
+
+
+def case_staged():
+    return _train("opencl")
+
+
+def case_direct():
+    return _with_sums()
+
+
+def case_direct_and_eager():
+    return _with_sums(compiled=False)
+
+
+def case_wrong():
+    return _with_sums(damage=lambda array: array + 1)
+
+
+def case_failing():
+    def fail(_):
+        raise ln.DeviceError("the cable is out")
+
+    return _with_sums(damage=fail)
