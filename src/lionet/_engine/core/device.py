@@ -92,7 +92,7 @@ class Kind(NamedTuple):
     """Devices that are numbered, such as `cuda:1`. The bare name means the first, or in a job each rank's own."""
 
     open: Callable[[int], Device]
-    count: Callable[[], int]  # raises if the extra or the driver is missing
+    count_all: Callable[[], int]  # raises if the extra or the driver is missing
     count_alike: Callable[[], int]  # those, from the first on, that the ranks on a machine share out
 
 
@@ -117,7 +117,7 @@ def count_devices(kind: str) -> int:
     if kind not in _kinds:
         raise DeviceError(f"there is no kind of device {kind!r}; choose from {', '.join([*_factories, *_kinds])}")
     try:
-        return _kinds[kind].count()
+        return _kinds[kind].count_all()
     except (DeviceError, MissingExtraError):
         return 0
 
@@ -154,7 +154,7 @@ def _open(name: str) -> Device:
     if name in _factories:
         return _factories[name]()
     kind, _, index = name.partition(":")
-    count = _kinds[kind].count()
+    count = _kinds[kind].count_all()
     if int(index) >= count:
         found = ", ".join(f"{kind}:{each}" for each in range(count)) or f"no {kind} device"
         raise DeviceError(f"there is no device {name!r}; this machine has {found}")

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from lionet._engine.core.device import count_devices, get_device
 from lionet._engine.devices.cpu.codegen.target import host_target
+from lionet._engine.devices.gpu.collectives import Collectives
 from lionet._engine.devices.gpu.device import GpuDevice
+from lionet._engine.devices.gpu.library import Library
 from lionet._host import settings, system
 from lionet._host.errors import LionetError
 from lionet._host.extras import require
@@ -82,7 +84,7 @@ def _gpu(name: str) -> str:
     except LionetError as error:
         return f"none: {error.message}"
     driver = device.driver
-    known = [*driver.libraries, *([driver.collectives] if driver.collectives else [])]
+    known: list[Library | Collectives] = [*driver.libraries, *([driver.collectives] if driver.collectives else [])]
     libraries = [each.name if each.is_installed() else f"no {each.name}" for each in known]
     notes = [*libraries, *([] if device.has_float64 else ["no float64"])]
     return f"{driver.description}; {_size(free)} free of {_size(total)}; {', '.join(notes)}"

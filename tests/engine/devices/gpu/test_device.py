@@ -1,5 +1,7 @@
 """The host's side, which OpenCL and CUDA share: training, state, faults, memory and finding devices."""
 
+import re
+
 import numpy as np
 import pytest
 from engine.graph.test_host_actions import Tell
@@ -9,6 +11,7 @@ from support.compare import assert_close, assert_same
 import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._engine.core.device import count_devices, get_device
+from lionet._tools.doctor.training import fault_in_training
 from lionet.zoo._resnet import BasicBlock
 
 
@@ -60,6 +63,23 @@ def test_models_train_to_the_losses_of_the_cpu(opencl, setting):
     got = losses_of(*setting, opencl)
     np.testing.assert_allclose(got, losses_of(*setting, "cpu"), rtol=1e-4)
     assert got[-1] < 0.95 * got[0]
+
+
+@gpu.needs_compiler
+def test_the_doctors_net_trains_even_without_float64():
+    assert fault_in_training(gpu.cuda_text_device(has_float64=False)) == ""
+
+
+@gpu.needs_compiler
+def test_a_memory_limit_recomputes_and_changes_no_bit():
+    def deep():
+        return nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(7), nn.Tanh())), nn.Linear(10))
+
+    device = gpu.cuda_text_device()
+    with pytest.raises(ln.OutOfMemoryError) as caught:
+        losses_of(deep, (100, 7), device, memory_limit=1)
+    least = int(re.search(r"need is (\d+) bytes", caught.value.message)[1])
+    assert losses_of(deep, (100, 7), device, memory_limit=least) == losses_of(deep, (100, 7), device)
 
 
 def test_eager_steps_agree_too(opencl):

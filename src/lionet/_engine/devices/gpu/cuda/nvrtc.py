@@ -55,7 +55,7 @@ class Compiler:
         status, *results = getattr(self._nvrtc, name)(*arguments)
         if status:
             raise DeviceError(f"{name} failed with {status.name}")
-        return results
+        return list(results)
 
 
 def parameters(launch: Launch, addresses: Sequence[int]) -> Array:

@@ -33,7 +33,7 @@ class _Geometry:
     def patch(self, k: Kernel, group: str, pixel: str, tap: str) -> str:
         (image, *place), (*at, channel) = k.unravel(pixel, self.pixels), k.unravel(tap, self.taps)
         found = under(k, self.op.window, self.images.shape[2:], place, at)
-        index = [image, self.channel(k, group, channel, self.inputs), *found.index]
+        index = [image, self.channel(k, group, channel, self.inputs), *found.at]
         return formulas.read_if(k, found.conditions, self.dtype, partial(formulas.read, k, self.images, index))
 
     def in_weight(self, k: Kernel, group: str, output: str, tap: str) -> list[str]:
@@ -94,13 +94,13 @@ def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
         (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
         image, at = pixel_of(k, phase, pixel)
         place = back.place(k, at, back.tap(k, phase, turn))
-        index = [image, shape.channel(k, group, output, shape.outputs), *place.index]
+        index = [image, shape.channel(k, group, output, shape.outputs), *place.at]
         return formulas.read_if(k, place.conditions, shape.dtype, partial(formulas.read, k, dy, index))
 
     def right(k: Kernel, batch: str, channel: str, deep: str) -> str:
         (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
         tap = back.tap(k, phase, turn)
-        index = [shape.channel(k, group, output, shape.outputs), channel, *tap.index]
+        index = [shape.channel(k, group, output, shape.outputs), channel, *tap.at]
         return formulas.read_if(k, tap.conditions, shape.dtype, partial(formulas.read, k, weight, index))
 
     def store(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> None:

@@ -21,7 +21,7 @@ def max_pool(recipe: Recipe, op: MaxPool, fusion: Fusion) -> None:
         with k.loop(k.number(window.size[0])) as row, k.loop(k.number(window.size[1])) as column:
             pixel = under(k, window, x.shape[2:], index[2:], [row, column])
             with k.when(*pixel.conditions):
-                value = formulas.read(k, x, [*index[:2], *pixel.index])
+                value = formulas.read(k, x, [*index[:2], *pixel.at])
                 with k.when(f"!({value} <= {best})", f"{best} == {best}"):  # the first NaN wins, and stays
                     k.do(f"{best} = {value}")
                     k.do(f"{winner} = {row} * {k.number(window.size[1])} + {column}")
@@ -36,8 +36,8 @@ def unpool(recipe: Recipe, op: Unpool, fusion: Fusion) -> None:
             tap = back.tap(k, index[2:], [row, column])
             place = back.place(k, index[2:], tap)
             with k.when(*place.conditions):
-                source = [*index[:2], *place.index]
-                number = f"{tap.index[0]} * {k.number(op.window.size[1])} + {tap.index[1]}"
+                source = [*index[:2], *place.at]
+                number = f"{tap.at[0]} * {k.number(op.window.size[1])} + {tap.at[1]}"
                 with k.when(f"{formulas.read(k, winners, source)} == {number}"):
                     k.do(f"{total} += {formulas.read(k, pooled, source)}")
         formulas.write(k, x, index, [total])
@@ -49,7 +49,7 @@ def pick_winners(recipe: Recipe, op: PickWinners, fusion: Fusion) -> None:
         winner = k.let(formulas.read(k, winners, index))
         pixel = under(k, window, x.shape[2:], index[2:], k.unravel(winner, window.size))
         exists = [f"{winner} >= 0 && {winner} < {k.number(window.taps)}", *pixel.conditions]
-        value = formulas.read_if(k, exists, x.dtype, partial(formulas.read, k, x, [*index[:2], *pixel.index]))
+        value = formulas.read_if(k, exists, x.dtype, partial(formulas.read, k, x, [*index[:2], *pixel.at]))
         formulas.write(k, y, index, [value])
 
 

@@ -9,7 +9,7 @@ from lionet._engine.ops.window import Window
 
 
 class Pixel(NamedTuple):
-    index: list[str]  # a row and a column
+    at: list[str]  # a row and a column
     conditions: list[str]  # under which it exists
 
 
@@ -19,7 +19,7 @@ def under(k: Kernel, window: Window, size: Sequence[int], place: Sequence[str], 
     for axis in (0, 1):
         stride, dilation, before = (k.number(each[axis]) for each in (window.stride, window.dilation, window.before))
         at = k.let(f"{place[axis]} * {stride} + {tap[axis]} * {dilation} - {before}")
-        pixel.index.append(at)
+        pixel.at.append(at)
         if window.before[axis] or window.after[axis]:
             pixel.conditions.append(f"{at} >= 0 && {at} < {k.number(size[axis])}")
     return pixel
@@ -43,18 +43,18 @@ class Backwards:
         tap = Pixel([], [])
         for axis, step in enumerate(self.steps):
             padded = f"({pixel[axis]} + {k.number(self.window.before[axis])})"
-            tap.index.append(k.let(f"{padded} % {k.number(step)} + {turn[axis]} * {k.number(step)}"))
+            tap.at.append(k.let(f"{padded} % {k.number(step)} + {turn[axis]} * {k.number(step)}"))
             if self.window.size[axis] % step:
-                tap.conditions.append(f"{tap.index[axis]} < {k.number(self.window.size[axis])}")
+                tap.conditions.append(f"{tap.at[axis]} < {k.number(self.window.size[axis])}")
         return tap
 
     def place(self, k: Kernel, pixel: Sequence[str], tap: Pixel) -> Pixel:
         window, place = self.window, Pixel([], list(tap.conditions))
         for axis in (0, 1):
             stride, dilation, before = (k.number(n[axis]) for n in (window.stride, window.dilation, window.before))
-            corner = k.let(f"{pixel[axis]} + {before} - {tap.index[axis]} * {dilation}")
-            place.index.append(k.let(f"{corner} / {stride}"))
-            place.conditions.append(f"{corner} >= 0 && {place.index[axis]} < {k.number(self.places[axis])}")
+            corner = k.let(f"{pixel[axis]} + {before} - {tap.at[axis]} * {dilation}")
+            place.at.append(k.let(f"{corner} / {stride}"))
+            place.conditions.append(f"{corner} >= 0 && {place.at[axis]} < {k.number(self.places[axis])}")
             if self.steps[axis] != window.stride[axis]:
                 place.conditions.append(f"{corner} % {stride} == 0")
         return place
