@@ -34,8 +34,8 @@ def find_weights(graph: Graph) -> tuple[Graph, list[str], list[str]]:
 def _is_weight(name: str, array: Array, direct: set[Use], eventual: set[Use], is_literal: bool) -> bool:
     if not dtypes.is_float(array.dtype) or array.size == 0 or not eventual.isdisjoint(table.SETTINGS):
         return False
-    if Use.WEIGHT in direct:
-        return True
+    if Use.WEIGHT in direct:  # unless it is the ones or zeros that PyTorch writes for a norm without weights
+        return not ((is_literal or name.startswith("val_")) and array.ndim == 1 and set(array.tolist()) in ({0}, {1}))
     if is_literal or eventual.isdisjoint((Use.WEIGHT, Use.DATA, Use.ANYTHING)):
         return False
     if name.endswith(("weight", "bias")) and array.ndim in (1, 2):
