@@ -27,7 +27,7 @@ def test_an_average_can_leave_out_the_padding():
 
 
 @pytest.mark.parametrize("kind", ["Avg", "Max"])
-@pytest.mark.parametrize("size", [1, (3, 7), (3, 1), (4, 3), (None, 5), (6, 7), (13, 9), 12])
+@pytest.mark.parametrize("size", [1, (3, 7), (5, 3), (2, 2), (3, 1), (4, 3), (None, 5), (6, 7), (13, 9), 12])
 def test_adaptive_pools(kind, size):
     name = f"Adaptive{kind}Pool2d"
     assert_like_differences(getattr(nn, name)(size), IMAGES)
@@ -54,7 +54,7 @@ def test_global_pools():
 
 MODES = [("nearest", None), ("nearest-exact", None), *itertools.product(["bilinear", "bicubic"], [False, True])]
 TARGETS = [{"size": size} for size in (1, (6, 7), (12, 21), (5, 16))]
-TARGETS += [{"scale_factor": factor} for factor in (2, 0.6, (1.7, 3), (1.1, 2.3))]
+TARGETS += [{"scale_factor": factor} for factor in (1, 2, (5, 4), 0.6, (1.7, 3), (1.1, 2.3))]
 
 
 @pytest.mark.parametrize(("mode", "align_corners"), MODES)
@@ -72,6 +72,10 @@ def test_upsample(mode, align_corners, target):
 def test_upsample_with_other_numbers_of_axes(mode, x, factor):
     settings = {"mode": mode, "scale_factor": factor}
     assert_like_torch(nn.Upsample(**settings), torch_module().nn.Upsample(**settings), x)
+
+
+def test_a_single_pixel_fills_its_enlargement():
+    assert_close(F.interpolate([[[[3.0]]]], scale_factor=(2, 3), mode="bilinear"), np.full((1, 1, 2, 3), 3, np.float32))
 
 
 def test_nearest_pixels_for_every_pair_of_lengths():
@@ -105,6 +109,7 @@ def test_pad(mode, widths):
         (nn.Sequential(nn.AdaptiveAvgPool2d((4, 7)), nn.AdaptiveMaxPool2d((2, 3))), IMAGES),
         (nn.Sequential(nn.Upsample(scale_factor=2), lambda x: F.pad(x, (1, 1), "reflect")), LINE),
         (nn.Upsample((9, 7), mode="bilinear"), IMAGES),
+        (nn.Upsample(scale_factor=(2, 3), mode="bilinear"), IMAGES),
     ],
 )
 def test_pools_run_on_generated_kernels(layer, x, native):

@@ -117,32 +117,49 @@ def _adaptive_windows(length: int, count: int) -> tuple[Array, Array]:
     return np.minimum(places, stops[:, None] - 1), places < stops[:, None]
 
 
+def _as_plain_pool(image: Pair, size: Pair) -> tuple[list[int], list[int]] | None:
+    """The kernel and the stride, if the windows are all alike and evenly spaced."""
+    kernel, stride = [], []
+    for length, count in zip(image, size, strict=True):
+        places, counted = _adaptive_windows(length, count)
+        if count > length or not counted.all() or (np.diff(places[:, 0]) != length // count).any():
+            return None
+        kernel.append(places.shape[1])
+        stride.append(length // count)
+    return kernel, stride
+
+
 def adaptive_avg_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
     """The means of windows that cover the images evenly, so many that the result has `size`. None keeps a length."""
     x, size = _adaptive_input(x, size)
-    (height, width), (rows, columns) = image_size(x), size
-    if size == (height, width):
+    if size == image_size(x):
         return alias(x)
     if size == (1, 1):
         return x.mean((2, 3), keepdims=True)
-    if height % rows == 0 and width % columns == 0:
-        return avg_pool2d(x, (height // rows, width // columns))
-    y, shares = _formulas.widened(x), np.ones(())
+    if plain := _as_plain_pool(image_size(x), size):
+        return avg_pool2d(x, plain[0], stride=plain[1])
+    y = _formulas.widened(x)
     for axis, count in enumerate(size, 2):
         places, counted = _adaptive_windows(x.shape[axis], count)
-        if x.shape[axis] % count:  # lay the windows side by side, with zeros to fill the short ones
-            y = where(along_axis(counted.ravel(), y, axis), taken_along(y, axis, places.ravel()), 0)
-        shares = np.multiply.outer(shares, counted.mean(1))
-    return cast(avg_pool2d(y, (y.shape[2] // rows, y.shape[3] // columns)) / shares, x.dtype)
+        if x.shape[axis] % count:  # lay the windows side by side
+            y = taken_along(y, axis, places.ravel())
+        if not counted.all():
+            y = where(along_axis(counted.ravel(), y, axis), y, 0)
+        sums = y.reshape(*y.shape[:axis], *places.shape, *y.shape[axis + 1 :]).sum(axis + 1)
+        y = sums / along_axis(counted.sum(1), sums, axis)
+    return cast(y, x.dtype)
 
 
 def adaptive_max_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
     """The greatest element of each of the windows that `adaptive_avg_pool2d` has."""
     x, size = _adaptive_input(x, size)
-    for axis, count in enumerate(size, 2):
+    if plain := _as_plain_pool(image_size(x), size):
+        return max_pool2d(x, plain[0], stride=plain[1])
+    for axis, count in ((3, size[1]), (2, size[0])):  # in this order, a tie goes to the first in reading order
         if x.shape[axis] % count:  # lay the windows side by side
             x = taken_along(x, axis, _adaptive_windows(x.shape[axis], count)[0].ravel())
-    return max_pool2d(x, (x.shape[2] // size[0], x.shape[3] // size[1]))
+        x = max_pool2d(x, (x.shape[2] // count, 1) if axis == 2 else (1, x.shape[3] // count))
+    return x
 
 
 def adaptive_avg_pool1d(x: TensorLike, size: int) -> Tensor:

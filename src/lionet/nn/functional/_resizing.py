@@ -17,6 +17,7 @@ from lionet._engine.ops.lookup import Take
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_count, as_positive
 from lionet.nn._formulas import widened
+from lionet.nn.functional._weighted import conv_transpose2d
 
 _AXES_OF_MODE = {"nearest": None, "nearest-exact": None, "linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
 _NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
@@ -87,6 +88,11 @@ def resampled(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, a
     if _AXES_OF_MODE[mode] is None:
         return _nearest(x, sizes, steps, exact=mode == "nearest-exact")
     y = widened(alias(x))
+    factors = [count // length for length, count in zip(x.shape[2:], sizes, strict=True)]
+    is_whole = all(factor and step == 1 / factor for factor, step in zip(factors, steps, strict=True))
+    if mode in ("linear", "bilinear") and is_whole and x.size and not align_corners:
+        y = _spread(y, factors) if x.ndim == 4 else _spread(y[:, :, None], [1, *factors]).squeeze(2)
+        return cast(y, x.dtype)
     for axis, (length, count, step) in enumerate(zip(x.shape[2:], sizes, steps, strict=True), 2):
         if align_corners:
             centres = np.linspace(0, length - 1, count)
@@ -124,6 +130,20 @@ def _repeated(x: Tensor, sizes: Shape) -> Tensor:
     lengths = [each for length, new in zip(old, sizes, strict=True) for each in (length, new // length)]
     spread = shapes.broadcast_to(spaced, (batch, *lengths, channels))
     return shapes.moveaxis(spread.reshape(batch, *sizes, channels), -1, 1)
+
+
+def _spread(x: Tensor, factors: Sequence[int]) -> Tensor:
+    """Linear enlargement by whole numbers, as a transposed convolution of each channel with a tent."""
+    tents, gains = [], []
+    for length, factor in zip(x.shape[2:], factors, strict=True):
+        width = 2 * factor - factor % 2
+        tents.append(1 - np.abs(np.arange(width) - (width - 1) / 2) / factor)
+        centres = (np.arange(length * factor) + 0.5) / factor - 0.5
+        gains.append(1 / (1 - np.abs(centres - centres.clip(0, length - 1))))  # past an edge, a neighbour is missing
+    weight = np.tile(np.outer(*tents).astype(x.dtype), (x.shape[1], 1, 1, 1))
+    margins = [factor // 2 for factor in factors]
+    y = conv_transpose2d(x, from_array(weight, x.device), stride=factors, padding=margins, groups=x.shape[1])
+    return y * (along_axis(gains[0], y, 2) * along_axis(gains[1], y, 3))
 
 
 def _blended(x: Tensor, axis: int, centres: Array, *, cubic: bool) -> Tensor:
