@@ -56,9 +56,9 @@ def lionet_step(x, layer, names, weights):
         x = ln.moveaxis(x, -1, 1) if is_convolved else x
         parameters = layer.parameters()
         y = first(layer(x))
-        return ln.grad(
-            (y * (ln.moveaxis(weights, -1, 1) if is_convolved else weights)).sum(), [x, *map(parameters.get, names)]
-        )
+        loss = (y * (ln.moveaxis(weights, -1, 1) if is_convolved else weights)).sum()
+        results = [y, *ln.grad(loss, [x, *map(parameters.get, names)])]  # without y, its kernels could be dropped
+        return [ln.moveaxis(each, 1, -1) if is_convolved and place < 2 else each for place, each in enumerate(results)]
 
     is_convolved = x.shape in (IMAGES, SIGNALS)  # then channels lie last, as they do within a network
     x, weights = (np.moveaxis(each, 1, -1) if is_convolved else each for each in (x, weights))
@@ -68,7 +68,14 @@ def lionet_step(x, layer, names, weights):
 def torch_step(x, layer, weights, layout):
     x, weights = (torch.from_numpy(each).contiguous(memory_format=layout) for each in (x, weights))
     x.requires_grad_()
-    return lambda: torch.autograd.grad(first(layer(x)), [x, *layer.parameters()], weights)
+
+    def step():
+        y = first(layer(x))
+        results = [y.detach(), *torch.autograd.grad(y, [x, *layer.parameters()], weights)]
+        return [each.movedim(1, -1) if is_convolved and place < 2 else each for place, each in enumerate(results)]
+
+    is_convolved = x.shape in (IMAGES, SIGNALS)
+    return step
 
 
 def steps_for(shape, ours, theirs):
