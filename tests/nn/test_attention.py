@@ -179,3 +179,30 @@ def test_attention_runs_on_generated_kernels(native):
 def test_bad_input(attempt, message):
     with pytest.raises(ln.LionetError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_loaded_names_are_checked_before_the_first_call(bias):
+    trained = nn.TransformerBlock(2, 6, bias=bias)
+    trained(drawn(3, 4))
+    state = trained.state_dict()
+    assert nn.TransformerBlock(2, 6, bias=bias).load_state_dict(state) == ([], [])
+    lost, extra = ["linear2.weight", "self_attn.out_proj.weight"], ["self_attn.bias_k", "norm3.weight"]
+    state = {key: value for key, value in state.items() if key not in lost} | dict.fromkeys(extra, np.ones(4))
+    assert nn.TransformerBlock(2, 6, bias=bias).load_state_dict(state, strict=False) == (lost, extra)
+    with pytest.raises(ln.ArgumentError, match=r"missing keys: linear2\.weight"):
+        nn.TransformerBlock(2, 6, bias=bias).load_state_dict(state)
+
+
+def test_separate_projections_must_all_be_loaded():
+    state = dict.fromkeys(["q_proj_weight", "k_proj_weight", "out_proj.weight"], np.eye(4))
+    assert nn.MultiheadAttention(2, bias=False).load_state_dict(state, strict=False) == (["v_proj_weight"], [])
+
+
+def test_parts_that_are_set_before_the_first_call_stay():
+    first, second = nn.TransformerBlock(2, 6), nn.TransformerBlock(2, 6)
+    first(drawn(3, 4))
+    second.linear1, second.self_attn.in_proj_weight = first.linear1, first.self_attn.in_proj_weight
+    second(drawn(3, 4))
+    assert second.linear1 is first.linear1
+    assert second.self_attn.in_proj_weight is first.self_attn.in_proj_weight

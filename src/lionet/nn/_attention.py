@@ -1,6 +1,6 @@
 """Multi-head attention, and the transformer block around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from lionet import init
 from lionet._array.creation import zeros
@@ -20,12 +20,27 @@ from lionet.nn.functional._attention import additive_mask, attend
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
+def _add_absent(layer: Layer, **parts: object) -> None:
+    """A part that was set before the first call stays: it may be shared with another layer."""
+    for name, part in parts.items():
+        if name not in vars(layer):
+            setattr(layer, name, part)
+
+
+def _absent(layer: Layer, names: list[str], *, bias: bool) -> list[str]:
+    return [name for name in names if name.partition(".")[0] not in vars(layer) and (bias or not name.endswith("bias"))]
+
+
 class MultiheadAttention(Layer):
     """Attention in `heads` parts, between projections of a query, a key and a value, with `out_proj` after it.
 
     Inputs are (length, batch, width), or (batch, length, width) with `batch_first`, or (length, width). The three
     projections are `in_proj_weight`, or if the widths differ `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
     """
+
+    in_proj_weight: Parameter
+    in_proj_bias: Parameter | None
+    out_proj: Linear
 
     @without_input_size("heads")
     def __init__(self, heads: int, *, dropout: float = 0.0, bias: bool = True, batch_first: bool = False) -> None:
@@ -57,15 +72,22 @@ class MultiheadAttention(Layer):
             return Parameter(zeros(shape, dtype, device))
 
         if all(x.shape[-1] == width for x in inputs):
-            self.in_proj_weight = init.xavier_uniform(parameter(3 * width, width))
+            shapes = {"in_proj_weight": (3 * width, width)}
         else:
-            for name, x in zip(_SEPARATE_WEIGHTS, inputs, strict=True):
-                setattr(self, name, init.xavier_uniform(parameter(width, x.shape[-1])))
-        self.in_proj_bias = parameter(3 * width) if self.bias else None
-        self.out_proj = Linear(width, bias=self.bias)
-        self.out_proj(zeros(width, dtype, device))  # which makes its tensors
-        if self.out_proj.bias is not None:
-            init.zeros(self.out_proj.bias)
+            shapes = {name: (width, x.shape[-1]) for name, x in zip(_SEPARATE_WEIGHTS, inputs, strict=True)}
+        weights = {name: init.xavier_uniform(parameter(*shape)) for name, shape in shapes.items()}
+        out_proj = Linear(width, bias=self.bias)
+        out_proj(zeros(width, dtype, device))  # which makes its tensors
+        if out_proj.bias is not None:
+            init.zeros(out_proj.bias)
+        _add_absent(self, **weights, in_proj_bias=parameter(3 * width) if self.bias else None, out_proj=out_proj)
+
+    def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
+        if type(self).initialize is not MultiheadAttention.initialize:
+            return None
+        is_separate = any(name in loaded or name in vars(self) for name in _SEPARATE_WEIGHTS)
+        weights = _SEPARATE_WEIGHTS if is_separate else ("in_proj_weight",)
+        return _absent(self, [*weights, "in_proj_bias", "out_proj.weight", "out_proj.bias"], bias=self.bias)
 
     def forward(
         self,
@@ -148,6 +170,11 @@ class TransformerBlock(Layer):
     `norm2` normalise each sum, or with `norm_first` each part's input. Shapes are those of `MultiheadAttention`.
     """
 
+    linear1: Linear
+    linear2: Linear
+    norm1: LayerNorm
+    norm2: LayerNorm
+
     @without_input_size("heads, hidden")
     def __init__(
         self,
@@ -172,10 +199,19 @@ class TransformerBlock(Layer):
 
     def initialize(self, x: TensorLike) -> None:
         width = self.self_attn._inputs(x, None, None)[0].shape[-1]
-        self.linear1 = Linear(self.hidden, bias=self.bias)
-        self.linear2 = Linear(width, bias=self.bias)
-        self.norm1 = LayerNorm(eps=self.eps, bias=self.bias)
-        self.norm2 = LayerNorm(eps=self.eps, bias=self.bias)
+        _add_absent(
+            self,
+            linear1=Linear(self.hidden, bias=self.bias),
+            linear2=Linear(width, bias=self.bias),
+            norm1=LayerNorm(eps=self.eps, bias=self.bias),
+            norm2=LayerNorm(eps=self.eps, bias=self.bias),
+        )
+
+    def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
+        if type(self).initialize is not TransformerBlock.initialize:
+            return None
+        parts = ("linear1", "linear2", "norm1", "norm2")
+        return _absent(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
 
     def forward(
         self,

@@ -193,7 +193,7 @@ class Layer(Holder):
         super().__setattr__(name, value)
 
     def _holds_state(self, name: str) -> bool:
-        return isinstance(vars(self).get(name), Persistent) or name in (self._lazy_names() or ())
+        return isinstance(vars(self).get(name), Persistent) or name in (self._lazy_names([name]) or ())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (type(self),), self.__getstate__()

@@ -46,7 +46,8 @@ def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> 
     missing = [key for key, target in targets.items() if target not in written]
     for path, layer in layers.items():
         if layer._pending:
-            missing += [joined(path, name) for name in layer._lazy_names() or () if name not in held[id(layer)]]
+            names = held[id(layer)]
+            missing += [joined(path, name) for name in layer._lazy_names(names) or () if name not in names]
     unmatched = Unmatched(missing, unexpected)
     refuse_faults(unmatched if strict else Unmatched([], []), misfits)
 
@@ -76,7 +77,8 @@ def awaiting(key: str, layers: Mapping[str, Holder]) -> tuple[Holder, str] | Non
     layer = layers.get(path)
     if layer is None or layer._pending is None:
         return None
-    name, names = key[len(path) + 1 :] if path else key, layer._lazy_names()
+    name = key[len(path) + 1 :] if path else key
+    names = layer._lazy_names([name])
     return (layer, name) if names is None or name in names else None
 
 

@@ -33,8 +33,11 @@ class Holder(Guarded):
     def _attributes(self) -> Iterable[tuple[str, object]]:
         return [(name, item) for name, item in vars(self).items() if name != "_pending"]
 
-    def _lazy_names(self) -> Collection[str] | None:
-        """The names of the tensors that `initialize` will make, if they are known beforehand."""
+    def _lazy_names(self, loaded: Collection[str] = ()) -> Collection[str] | None:
+        """The names of the tensors that `initialize` will make, if they are known beforehand.
+
+        Where there is more than one set of them, it is the one that some names in `loaded` belong to.
+        """
         return None
 
 

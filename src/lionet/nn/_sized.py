@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NoReturn, ParamSpec
 
 from lionet import random
@@ -62,7 +62,7 @@ class SizedLayer(Layer):
             if name not in vars(self):  # it may be shared with another layer, or None
                 setattr(self, name, value)
 
-    def _lazy_names(self) -> list[str] | None:
+    def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
         if type(self).initialize is not SizedLayer.initialize:
             return None
         return [name for name in self._declared() if name not in vars(self)]
