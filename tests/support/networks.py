@@ -52,6 +52,16 @@ def resnet(s, x):
     return s["fc"].head(x)
 
 
+def addbn_resnet(s, x):
+    x = F.max_pool2d(s["bn1"].norm(s["conv1"].conv(x, 2)).relu(), 3, 2, 1)
+    for number, stage in enumerate(s.numbered("layer{}", 1)):
+        for place, block in enumerate(stage.numbered()):
+            stride, y = 2 if number and not place else 1, block["bn1"].norm(block["conv1"].conv(x)).relu()
+            y = block["conv3"].conv(block["bn2"].norm(block["conv2"].conv(y, stride)).relu())
+            x = block["bn3"].norm(y + (x if place else block["downsample"].conv(x, stride))).relu()
+    return s["fc"].head(x)
+
+
 def preact_resnet(s, x):
     x = F.max_pool2d(s["stem.conv"].conv(x, 2), 3, 2, 1)
     for number, stage in enumerate(s["stages"].numbered()):

@@ -30,6 +30,7 @@ PARAMETERS = {
     "resnet200": 64_673_832,
     "wide_resnet50_2": 68_883_240,
     "wide_resnet101_2": 126_886_696,
+    "addbn_resnet50": 25_557_032 - 2 * (256 + 512 + 1024 + 2048),  # the shortcuts have no batch norm
     "preact_resnet50": 25_549_352,
     "preact_resnet101": 44_541_480,
     "preact_resnet152": 60_185_128,

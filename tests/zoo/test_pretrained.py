@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -93,6 +95,24 @@ def test_weights_that_do_not_fit_are_refused(saved):
         zoo.create("resnet20", pretrained="absent.safetensors")
     with pytest.raises(ln.DTypeError, match="True, False or the path"):
         zoo.create("resnet20", pretrained=3)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({}, "cannot read .*model.safetensors"),  # which is past the check
+        ({"mean": [0.485, 0.456, 0.406]}, r"its mean is \[0.485, 0.456, 0.406\], not \[0.5\]"),
+        ({"std": [1, 1, 1]}, "its std is"),
+        ({"input_size": [3, 224, 224]}, "its input_size is"),
+        ({"std": None}, "does not say what input"),
+    ],
+)
+def test_weights_for_another_input_are_refused(change, words, tmp_path, monkeypatch):
+    stated = {"mean": [0.5] * 3, "std": [0.5] * 3, "input_size": [3, 299, 299]} | change
+    (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": stated}))
+    monkeypatch.setattr(_hub, "fetch", lambda _, file: tmp_path / file)
+    with pytest.raises(ln.DataError, match=words):
+        zoo.create("xception", pretrained=True)
 
 
 def test_a_failed_download_names_the_repository(monkeypatch):

@@ -48,6 +48,7 @@ def assert_same(logits, expected):
 @pytest.mark.parametrize(
     ("name", "network", "side"),
     [
+        ("addbn_resnet50", "addbn_resnet", 40),
         ("preact_resnet50", "preact_resnet", 40),
         ("densenet121", "densenet", 40),
         ("inception_v3", "inception_v3", 107),

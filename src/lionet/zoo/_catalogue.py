@@ -60,6 +60,7 @@ def _resnets() -> dict[str, Entry]:
     for layers in (50, 101):
         name, make = f"wide_resnet{layers}_2", partial(ResNet, WideBottleneck, _resnet.DEPTHS[layers])
         entries[name] = Entry(make, published=Published(f"timm/{name}.tv_in1k"))
+    entries["addbn_resnet50"] = Entry(partial(ResNet, _resnet.AddBnBottleneck, _resnet.DEPTHS[50]))
     for layers in (50, 101, 152, 200):
         published = Published(f"timm/resnetv2_{layers}.a1h_in1k" if layers <= 101 else None, AROUND_ZERO, 0.95)
         preact = partial(PreactResNet, _resnet.DEPTHS[layers])

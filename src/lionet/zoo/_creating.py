@@ -67,6 +67,7 @@ def read_weights(name: str, path: Path | None) -> Weights:
                 f"Lionet knows of no pretrained weights for {name}. Give a safetensors file of your own, with "
                 "pretrained=PATH in Python or --weights PATH in a command."
             )
+        _hub.require_input(entry.published.repository, entry.published.pixels, entry.image_size)
         path = _hub.fetch(entry.published.repository, "model.safetensors")
     return split_weights(name, path, load(path))
 

@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
+
 from lionet._host.errors import DataError
 from lionet._host.extras import require
+from lionet.zoo._published import Pixels
 
 IMAGENET_CLASSES = 1000
 _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not list the classes
@@ -20,6 +23,26 @@ def fetch(repository: str, file: str) -> Path:
     except Exception as error:  # the client's errors and those of its HTTP library have no other base in common
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise DataError(f"cannot download {file} of {repository} from the Hugging Face hub: {cause}") from None
+
+
+def require_input(repository: str, pixels: Pixels, side: int) -> None:
+    """Refuse weights whose repository says that they take other images than those that we would prepare."""
+    path = fetch(repository, "config.json")
+    ours = {"mean": pixels.mean, "std": pixels.std, "input_size": (3, side, side)}
+    try:
+        theirs = json.loads(path.read_bytes())["pretrained_cfg"]
+        faults = [
+            f"its {key} is {theirs[key]}, not {list(value)}"
+            for key, value in ours.items()
+            if not np.allclose(theirs[key], value, atol=1e-3)
+        ]
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise DataError(f"{path} does not say what input the weights of {repository} take: {error!r}") from None
+    if faults:
+        raise DataError(
+            f"{repository} takes another input than Lionet would prepare: {'; '.join(faults)}. To use it, download its "
+            "model.safetensors, give that file's path, and prepare the images as its config.json says."
+        )
 
 
 def imagenet_classes() -> list[str]:

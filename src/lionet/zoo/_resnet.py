@@ -70,12 +70,27 @@ class Bottleneck(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         y = relu(self.bn1(self.conv1(x)))
         y = relu(self.bn2(self.conv2(y)))
-        y = self.bn3(self.conv3(y))
-        return relu(y + (x if self.downsample is None else self.downsample(x)))
+        return relu(self._sum(self.conv3(y), x))
+
+    def _sum(self, branch: Tensor, x: Tensor) -> Tensor:
+        y: Tensor = self.bn3(branch)
+        return y + (x if self.downsample is None else self.downsample(x))
 
 
 class WideBottleneck(Bottleneck):
     widening = 2
+
+
+class AddBnBottleneck(Bottleneck):
+    """Apache SINGA's `addbn`: one batch norm after the sum, in place of one on each side of it."""
+
+    def __init__(self, width: int, stride: int = 1, project: bool = False) -> None:
+        super().__init__(width, stride)
+        self.downsample = conv(width * self.expansion, 1, stride) if project else None
+
+    def _sum(self, branch: Tensor, x: Tensor) -> Tensor:
+        y: Tensor = self.bn3(branch + (x if self.downsample is None else self.downsample(x)))
+        return y
 
 
 class PreactBottleneck(nn.Layer):
