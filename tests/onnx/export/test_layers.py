@@ -94,6 +94,8 @@ def test_layers_become_the_operators_that_people_know(make, shape, operators, ex
 )
 def test_zoo_families(name, side, classes, exported):
     net, x = zoo.create(name, classes).eval(), drawn(2, 3, side, side)
+    if name == "vgg11":  # whose dense layers alone would take half a gigabyte
+        net.classifier[0], net.classifier[3] = nn.Linear(64), nn.Linear(64)
     assert np.isfinite(net(x[:1]).numpy()).all()
     for weight in (each for each in net.parameters().values() if each.ndim > 1):  # so that the input tells at the end
         weight.assign(weight * float(np.sqrt(2 / weight[0].size) / weight[:8].numpy().std()))
