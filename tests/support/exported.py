@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
+from support.compare import assert_close
 
 import lionet as ln
 from lionet._compile import trees
-from support.compare import assert_close
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
