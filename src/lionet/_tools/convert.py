@@ -117,7 +117,8 @@ def _from_run(request: Request, path: Path) -> Opened:
 
 
 def _from_zoo(request: Request) -> Opened:
-    choice = Choice(request.source, None, request.weights, None, None, None, PixelFlags(None, None, None, None, None, None, bgr=False))
+    no_flags = PixelFlags(None, None, None, None, None, None, bgr=False)
+    choice = Choice(request.source, None, request.weights, None, None, None, no_flags)
     found = open_classifier(choice, any_image=False)
     steps, arrays = (None, {}) if found.preprocessing is None else transforms.to_config(found.preprocessing)
     classes, layers = found.labels.names, layer_settings(found.model)
