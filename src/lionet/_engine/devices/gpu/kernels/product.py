@@ -17,6 +17,7 @@ from lionet._engine.graph.formula import Formula
 
 NARROW = 8  # with fewer rows or columns, little would be read twice from a tile
 LEAST_SHARE = 128  # of the depth, where it is divided
+LEAST_ROOM = 4  # how many times over the groups must fit in the device, for that to be worth a second pass
 PADDING = 4  # of a tile's lines, so that writing across them meets different banks of local memory
 
 Store = Callable[[Kernel, str, str, str, str], None]  # batch, row, column, value
@@ -100,7 +101,8 @@ def multiply(recipe: Recipe, product: Product) -> None:
         groups = ceil_div(results, recipe.target.threads)
     else:
         groups = product.batch * math.prod(tiling.tiles(product))
-    parts = max(min(recipe.target.busy_groups // groups, product.depth // LEAST_SHARE), 1)
+    room = recipe.target.busy_groups // groups
+    parts = max(min(room, product.depth // LEAST_SHARE), 1) if room >= LEAST_ROOM else 1
     share = round_up(ceil_div(product.depth, parts), tiling.depth if tiling else 1)
     parts = ceil_div(product.depth, share)
     method = partial(_tiled, tiling=tiling) if tiling else _direct
