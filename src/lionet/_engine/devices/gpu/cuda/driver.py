@@ -20,8 +20,9 @@ _fork_guard = ForkGuard("CUDA")
 
 
 def _cuda() -> Any:
+    cupy = require("cupy", "cuda", "a CUDA device")
     _fork_guard.enter()
-    return require("cupy", "cuda", "a CUDA device").cuda
+    return cupy.cuda
 
 
 def discover() -> range:

@@ -25,8 +25,9 @@ _fork_guard = ForkGuard("OpenCL")
 
 
 def _opencl() -> Any:
+    pyopencl = require("pyopencl", "opencl", "an OpenCL device")
     _fork_guard.enter()
-    return require("pyopencl", "opencl", "an OpenCL device")
+    return pyopencl
 
 
 def discover() -> list[Any]:
@@ -103,6 +104,7 @@ class OpenCLDriver(Driver):
         except self._cl.Error as error:
             codes = self._cl.status_code
             is_memory = error.code in (codes.MEM_OBJECT_ALLOCATION_FAILURE, codes.OUT_OF_HOST_MEMORY)
+            is_memory |= doing == "allocating" and error.code == codes.OUT_OF_RESOURCES
             kind = OutOfMemoryError if is_memory else DeviceError
             raise kind(f"{self.description} failed in {doing}: {error}") from None
 
