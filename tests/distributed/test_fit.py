@@ -88,7 +88,7 @@ def test_each_rank_draws_its_own_dropout(found):
 
 
 def test_lionet_train_saves_on_a_signal_and_resumes_on_other_ranks(tmp_path):
-    train = jobs.lionet("train", "mlp", "--max-train", 200, "--max-test", 50, "--batch-size", 20, "--out", "run")
+    train = jobs.lionet("train", "mlp", "--max-train", 200, "--max-test", 50, "--batch-size", 50, "--out", "run")
     train += ["--epochs", 30, "--split-linears", "--exchange", "half"]
     process = jobs.start([*train, "-n", 2], tmp_path)
     heading = process.stdout.readline()
