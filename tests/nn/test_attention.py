@@ -206,3 +206,11 @@ def test_parts_that_are_set_before_the_first_call_stay():
     second(drawn(3, 4))
     assert second.linear1 is first.linear1
     assert second.self_attn.in_proj_weight is first.self_attn.in_proj_weight
+
+
+@pytest.mark.parametrize("follower", [nn.ReLU, nn.Dropout, nn.LayerNorm])
+def test_a_pair_is_not_taken_for_a_tensor(follower):
+    x = drawn(4, 4, 4)  # the result and the weights then have one shape, and could be stacked
+    with pytest.raises(ln.DTypeError, match=r"lambda pair: pair\[0\]"):
+        nn.Sequential(nn.MultiheadAttention(2), follower())(x)
+    assert nn.Sequential(nn.MultiheadAttention(2), nn.Identity(), lambda pair: pair[0], follower())(x).shape == x.shape

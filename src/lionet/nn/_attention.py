@@ -197,7 +197,7 @@ class TransformerBlock(Layer):
         self.bias = bool(bias)
         self.self_attn = MultiheadAttention(heads, dropout=dropout, bias=bias, batch_first=batch_first)
 
-    def initialize(self, x: TensorLike) -> None:
+    def initialize(self, x: TensorLike, *_: object) -> None:
         width = self.self_attn._inputs(x, None, None)[0].shape[-1]
         _add_absent(
             self,

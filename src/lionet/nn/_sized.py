@@ -52,11 +52,7 @@ class SizedLayer(Layer):
         return Parameter(cast(random.uniform(shape, -bound, bound, device=device), dtype))
 
     def initialize(self, x: TensorLike, *_: object) -> None:
-        if isinstance(x, tuple) and x and isinstance(x[0], Tensor):
-            raise DTypeError(
-                "expected a tensor, but got a tuple of them. Recurrent and attention layers give a pair, so in a "
-                "Sequential follow them with `lambda pair: pair[0]`."
-            )
+        refuse_tuple(x)
         x = as_tensor(x)
         for name, value in self._first_values(x, weight_dtype(self, x)):
             if name not in vars(self):  # it may be shared with another layer, or None
@@ -69,6 +65,15 @@ class SizedLayer(Layer):
 
     def _declared(self) -> list[str]:
         return [name for cls in type(self).__mro__ for name, item in vars(cls).items() if isinstance(item, _Lazy)]
+
+
+def refuse_tuple(x: object) -> None:
+    """It would be stacked into one tensor."""
+    if isinstance(x, tuple) and x and isinstance(x[0], Tensor):
+        raise DTypeError(
+            "expected a tensor, but got a tuple of them. Recurrent and attention layers give a pair, so in a "
+            "Sequential follow them with `lambda pair: pair[0]`."
+        )
 
 
 def weight_dtype(layer: Layer, x: Tensor) -> DType:

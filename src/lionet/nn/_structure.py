@@ -10,6 +10,7 @@ from lionet._array.shapes import flatten
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DTypeError
 from lionet.nn._layer import Layer
+from lionet.nn._sized import refuse_tuple
 
 
 class Sequential(Layer):
@@ -24,6 +25,8 @@ class Sequential(Layer):
 
     def forward(self, x: Any) -> Any:
         for layer in self._layers:
+            if isinstance(x, tuple) and _takes_one_tensor(layer):
+                refuse_tuple(x)
             x = layer(x)
         return x
 
@@ -53,6 +56,10 @@ class Sequential(Layer):
         layers = list(self._layers)
         layers[as_integer(place, "a layer's place")] = _checked(layer)
         self._layers = tuple(layers)
+
+
+def _takes_one_tensor(layer: object) -> bool:
+    return type(layer).__module__.startswith("lionet.nn.") and not isinstance(layer, Sequential | Identity)
 
 
 def _checked(layer: Any) -> Callable[..., Any]:
