@@ -22,6 +22,9 @@ def written(tmp_path, text, name="labels.txt", encoding="utf-8"):
         ("0 tench, Tinca tinca\n1 café\n2 7 up\n", "utf-8"),
         ("2: 7 up\n0: 'tench, Tinca tinca'\n1: café\n", "utf-8"),
         ('0,"tench, Tinca tinca"\n1,café\n2,7 up\n', "utf-8"),
+        ('"0","tench, Tinca tinca"\n"1","café"\n"2","7 up"\n', "utf-8"),
+        ('"0,tench, Tinca tinca"\n"1,café"\n"2,7 up"\n', "utf-8"),
+        ("0.0;tench, Tinca tinca;\n1.0;café;\n2.0;7 up;\n", "utf-8"),
     ],
 )
 def test_a_name_a_line(tmp_path, text, encoding):
@@ -58,6 +61,9 @@ def test_json(tmp_path, text, ids):
         ("a.txt", "\n \n", "holds no labels"),
         ("a.txt", "a\nb\0\n", "line 2"),
         ("a.txt", "a\nb\nc\n", "names 3 classes, but the model has 2"),
+        ("a.csv", "id,name\n0,a\n1,b\n", "line 1: 'id,name' is not a class's number"),
+        ("a.txt", "2: b\n1: a\n", "has no class 0"),
+        ("a.txt", "0: a\n0: b\n", "has no class 1"),
         ("a.json", '["a", ', "is not JSON"),
         ("a.json", '{"0": "a", "2": "b"}', "must hold a list of names"),
         ("a.json", "[" * 100_000, "must hold a list of names"),

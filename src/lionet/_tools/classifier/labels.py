@@ -14,8 +14,8 @@ from lionet.data._disk import naming_failures
 IMAGENET = "imagenet"  # stands for the hub's names where a file is expected
 MAX_BYTES = 16 << 20
 
-_WITH_ID = re.compile(r"(n\d{8})(?:[ ,;:]+(.*))?")
-_NUMBERED = re.compile(r"(\d{1,9})(?: ?[,;:=] ?| )(.+)")
+_WITH_ID = re.compile(r'"?(?P<key>n\d{8})"?(?:[ ,;:]+(?P<name>.*))?')
+_NUMBERED = re.compile(r'"?(?P<key>\d{1,9})(?:\.0)?"?(?: ?(?P<mark>[,;:=]) ?| )(?P<name>.+)')
 
 
 class Labels(NamedTuple):
@@ -44,16 +44,37 @@ def read(path: Path) -> Labels:
             raise DataError(f"{path} is not a file of labels: none is there, or it has over {MAX_BYTES:,} bytes")
     if path.suffix.lower() == ".json":
         return _from_json(path)
-    rows = [_text.unquoted(" ".join(row.text.split())) for row in _text.rows(path)]
+    rows = {number: " ".join(text.split()).rstrip(",; ") for number, text in _text.rows(path)}
     if not rows:
         raise DataError(f"{path} holds no labels")
-    if all(with_ids := [_WITH_ID.fullmatch(row) for row in rows]):
-        pairs = [(found[1], _text.unquoted(found[2] or found[1])) for found in with_ids if found]
-        return Labels(tuple(name for _, name in pairs), tuple(each for each, _ in pairs))
-    numbered = {int(found[1]): _text.unquoted(found[2]) for row in rows if (found := _NUMBERED.fullmatch(row))}
-    if sorted(numbered) == list(range(len(rows))):
-        return Labels(tuple(numbered[index] for index in range(len(rows))))
-    return Labels(tuple(rows))
+    with_ids = [found for row in rows.values() if (found := _match(_WITH_ID, row))]
+    if len(with_ids) == len(rows):
+        return Labels(tuple(map(_name, with_ids)), tuple(found["key"] for found in with_ids))
+    numbered = {line: found for line, row in rows.items() if (found := _match(_NUMBERED, row))}
+    names = {int(found["key"]): _name(found) for found in numbered.values()}
+    if sorted(names) == list(range(len(rows))):
+        return Labels(tuple(names[index] for index in range(len(rows))))
+    if 2 * sum(bool(found["mark"]) for found in numbered.values()) > len(rows):
+        _refuse_numbering(path, rows, numbered)
+    return Labels(tuple(map(_text.unquoted, rows.values())))
+
+
+def _match(pattern: re.Pattern[str], row: str) -> re.Match[str] | None:
+    """A spreadsheet may have quoted each cell, or the whole row as one."""
+    return pattern.fullmatch(row if row.count('"') > 2 else _text.unquoted(row))
+
+
+def _name(found: re.Match[str]) -> str:
+    return _text.unquoted(found["name"] or found["key"])
+
+
+def _refuse_numbering(path: Path, rows: dict[int, str], numbered: dict[int, re.Match[str]]) -> None:
+    """Most rows have a number, so their order in the file need not be that of the classes."""
+    for line, row in rows.items():
+        if line not in numbered:
+            raise _text.fault(path, line, f"{row!r:.60} is not a class's number and name, as the other lines are")
+    absent = min(set(range(len(rows))) - {int(found["key"]) for found in numbered.values()})
+    raise DataError(f"{path} numbers its {len(rows):,} classes, but has no class {absent}; they count from 0")
 
 
 def _from_json(path: Path) -> Labels:
