@@ -76,6 +76,7 @@ def test_a_model_of_small_grey_images_takes_any_photo(tmp_path, monkeypatch):
         expected = ln.nn.functional.softmax(model(grey[None, None] / 255)).numpy()[0]
     np.testing.assert_allclose(by_index(same["predictions"]), expected, atol=1e-5)
     assert large["predictions"][0]["label"] == images.classes[expected.argmax()]
+    assert "needs --resize" in lionet("predict", tmp_path / "run", tmp_path / "same.png", "--ten-crop", status=1).stderr
 
 
 def test_ten_crops_are_averaged(tmp_path, monkeypatch):
@@ -106,6 +107,19 @@ def test_a_zoo_name_takes_a_file_of_weights(run, red, tmp_path):
     assert (
         "not finite" in lionet("predict", "resnet20", red, "--weights", tmp_path / "plain.safetensors", status=1).stderr
     )
+
+
+def test_ten_crops_on_request_of_a_grey_model_with_plain_weights(tmp_path):
+    grey, model = np.random.default_rng(0).integers(256, size=(32, 32), dtype=np.uint8), ln.zoo.create("mlp", 2)
+    corners = [(0, 0), (0, 4), (4, 0), (4, 4), (2, 2)]
+    crops = [side[top : top + 28, left : left + 28] for side in (grey, grey[:, ::-1]) for top, left in corners]
+    expected = ln.nn.functional.softmax(model(np.stack(crops)[:, None] / 255).mean(0)).numpy()
+    ln.save(tmp_path / "plain.safetensors", model)
+    Image.fromarray(grey).convert("RGB").save(tmp_path / "0.png")
+    words = ["mlp", tmp_path / "0.png", "--weights", tmp_path / "plain.safetensors"]
+    (answer,) = answers(*words, "--resize", 32, "--ten-crop")
+    np.testing.assert_allclose(by_index(answer["predictions"]), expected, atol=1e-5)
+    assert "gets grey pixels as (pixel / 255 - 0) / 1" in lionet("predict", *words).stderr
 
 
 def test_a_zoo_name_alone_gives_real_names(tmp_path):

@@ -243,3 +243,5 @@ def test_mistakes_are_named():
         zoo.create("alexnet", pretrained=True)
     with pytest.raises(ln.ArgumentError, match="num_classes"):
         zoo.create("cnn", num_classes=0)
+    with pytest.raises(ln.DTypeError, match="write pretrained=True"):
+        zoo.create("resnet18", True)

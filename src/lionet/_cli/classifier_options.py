@@ -27,6 +27,7 @@ _OPTIONS = (
     click.option("--labels", metavar="FILE", help="The classes' names, one a line or as JSON; or the word imagenet."),
     click.option("--size", type=image_size, metavar="N|HxW", help="Of the model's input.  [default: the model's]"),
     click.option("--resize", type=_SIDE, metavar="N", help="Bring the shorter side to N, then crop the middle."),
+    click.option("--ten-crop", is_flag=True, help="Average over the corners and the middle, and their mirror images."),
     click.option("--scale", type=factor, metavar="X", help="Like 1/255.  [default: 1, or 1/255 for a mean below 1]"),
     click.option("--mean", type=numbers, metavar="A[,B,C]", help="Subtracted from the scaled pixels."),
     click.option("--mean-file", type=_FILE, metavar="FILE", help="A binaryproto or .npy, subtracted before scaling."),

@@ -117,8 +117,7 @@ def _from_run(request: Request, path: Path) -> Opened:
 
 
 def _from_zoo(request: Request) -> Opened:
-    no_flags = PixelFlags(None, None, None, None, None, None, bgr=False)
-    choice = Choice(request.source, None, request.weights, None, None, None, no_flags)
+    choice = Choice(request.source, None, request.weights, None, None, None, PixelFlags())
     found = open_classifier(choice, any_image=False)
     steps, arrays = (None, {}) if found.preprocessing is None else transforms.to_config(found.preprocessing)
     classes, layers = found.labels.names, layer_settings(found.model)

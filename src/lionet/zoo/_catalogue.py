@@ -13,10 +13,11 @@ from lionet.zoo._classic import CNN, MLP, AlexNet
 from lionet.zoo._densenet import DenseNet
 from lionet.zoo._inception import InceptionV3, InceptionV4
 from lionet.zoo._mobilenet import MobileNet, MobileNetV2
-from lionet.zoo._published import AROUND_ZERO, CAFFE, Published
+from lionet.zoo._published import AROUND_ZERO, CAFFE, GREY, Pixels, Published
 from lionet.zoo._resnet import BasicBlock, Bottleneck, PreactResNet, ResNet, SingaBlock, WideBottleneck
 from lionet.zoo._xception import Xception
 
+_DIGIT_SIDE = 28
 _WITHOUT_NORMS = Habits(rate_factor=0.05, sgd_rate=0.01, sgd_decay=5e-4)
 _FOR_PHOTOS = Habits(rate_factor=1 / 3, sgd_decay=1e-4)
 _FOR_SMALL_IMAGES = Habits("sgd", sgd_rate=0.1, sgd_decay=5e-4)
@@ -33,7 +34,8 @@ class Entry(NamedTuple):
 
 
 def _small(make: Callable[[int], nn.Layer], head: str, image_size: int, habits: Habits) -> Entry:
-    return Entry(make, head, 10, image_size, habits)
+    pixels = GREY if image_size == _DIGIT_SIDE else Pixels()
+    return Entry(make, head, 10, image_size, habits, published=Published(None, pixels, crop_share=1))
 
 
 def _plain(make: Callable[[int], nn.Layer], head: str, image_size: int, published: Published) -> Entry:
@@ -84,8 +86,8 @@ _XCEPTION = Published("timm/legacy_xception.tf_in1k", AROUND_ZERO, 0.8975)
 _MOBILENET_V2 = Published("timm/mobilenetv2_100.ra_in1k", translate=_published.mobilenet_v2_from_timm)
 
 _MODELS = {
-    "mlp": _small(MLP, "fc2", 28, Habits()),
-    "cnn": _small(CNN, "fc2", 28, Habits()),
+    "mlp": _small(MLP, "fc2", _DIGIT_SIDE, Habits()),
+    "cnn": _small(CNN, "fc2", _DIGIT_SIDE, Habits()),
     "alexnet": _plain(AlexNet, "ip8", 227, Published()),
     **_vggs(),
     **_resnets(),

@@ -39,6 +39,8 @@ def create(name: str, num_classes: int | None = None, pretrained: bool | str | o
     another number of classes than theirs, the last layer is new. Call `.eval()` before you predict.
     """
     entry = look_up(name)
+    if isinstance(num_classes, bool):
+        raise DTypeError(f"the second argument is the number of classes; write pretrained={num_classes}")
     classes = None if num_classes is None else as_integer(num_classes, "num_classes")
     if classes is not None and classes < 1:
         raise ArgumentError(f"num_classes must be 1 or more, not {classes}")

@@ -28,7 +28,7 @@ def fetch(repository: str, file: str) -> Path:
 def require_input(repository: str, pixels: Pixels, side: int) -> None:
     """Refuse weights whose repository says that they take other images than those that we would prepare."""
     path = fetch(repository, "config.json")
-    ours = {"mean": pixels.mean, "std": pixels.std, "input_size": (3, side, side)}
+    ours = {"mean": pixels.mean, "std": pixels.std, "input_size": (pixels.channels, side, side)}
     try:
         theirs = json.loads(path.read_bytes())["pretrained_cfg"]
         faults = [

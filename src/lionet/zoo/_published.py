@@ -15,10 +15,19 @@ class Pixels(NamedTuple):
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     mode: str = "RGB"
 
+    @property
+    def channels(self) -> int:
+        return 1 if self.mode == "L" else 3
+
+    def in_words(self) -> str:
+        mean, std = (",".join(f"{each:.3g}" for each in numbers) for numbers in (self.mean, self.std))
+        return f"{'grey' if self.channels == 1 else self.mode} pixels as (pixel / 255 - {mean}) / {std}"
+
     def scaling(self) -> Compose:
         return Compose(ColorMode(self.mode), Normalize(self.mean, self.std))
 
 
+GREY = Pixels((0.0,), (1.0,), "L")
 AROUND_ZERO = Pixels((0.5,), (0.5,))
 CAFFE = Pixels((104 / 255, 117 / 255, 123 / 255), (1 / 255,), "BGR")
 

@@ -100,7 +100,11 @@ def _from_zoo(choice: Choice, device: Device) -> Classifier:
             classes = tuple(zoo.imagenet_classes())
         except (DataError, MissingExtraError) as error:
             print(f"classes go by their numbers, unless --labels names them: {error.message}", file=sys.stderr)
-    return Classifier(name, model, Labels(classes), (3, entry.image_size, entry.image_size), zoo.preprocessing(name))
+    usual = entry.published.pixels
+    if choice.weights is not None and not choice.pixels.scales:
+        print(f"{choice.weights.name} gets {usual.in_words()}; see --scale, --mean, --std and --bgr", file=sys.stderr)
+    shape = (usual.channels, entry.image_size, entry.image_size)
+    return Classifier(name, model, Labels(classes), shape, zoo.preprocessing(name))
 
 
 def _from_import(path: Path, choice: Choice, device: Device) -> Classifier:
@@ -112,7 +116,7 @@ def _from_import(path: Path, choice: Choice, device: Device) -> Classifier:
     if not choice.pixels.scales:
         colours = "grey" if shape[0] == 1 else "RGB"
         print(f"{path.name} gets {colours} pixels from 0 to 255; see --scale, --mean, --std and --bgr", file=sys.stderr)
-    steps = pixels.for_any_image(pixels.unscaled(), shape, choice.pixels)
+    steps = pixels.for_any_image(pixels.unscaled(), shape, dataclasses.replace(choice.pixels, ten_crop=False))
     noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
     samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
     classes = numbered_classes(model.probe(samples))

@@ -21,17 +21,18 @@ Shape = tuple[int, int, int]  # channels, height, width
 
 @dataclass(frozen=True)
 class PixelFlags:
-    size: tuple[int, int] | None
-    resize: int | None
-    scale: float | None
-    mean: tuple[float, ...] | None
-    mean_file: Path | None
-    std: tuple[float, ...] | None
-    bgr: bool
+    size: tuple[int, int] | None = None
+    resize: int | None = None
+    ten_crop: bool = False
+    scale: float | None = None
+    mean: tuple[float, ...] | None = None
+    mean_file: Path | None = None
+    std: tuple[float, ...] | None = None
+    bgr: bool = False
 
     @property
     def shapes(self) -> bool:
-        return self.size is not None or self.resize is not None
+        return self.size is not None or self.resize is not None or self.ten_crop
 
     @property
     def scales(self) -> bool:
@@ -62,6 +63,10 @@ def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compo
     if not any(isinstance(step, ColorMode) for step in steps):
         place = next((place for place, step in enumerate(steps) if isinstance(step, Scaling)), len(steps))
         steps.insert(place, ColorMode("L" if shape[0] == 1 else "RGB"))
+    if flags.ten_crop:
+        if not any(isinstance(step, CenterCrop | TenCrop) for step in steps):
+            raise ArgumentError("this model sees the whole image, so --ten-crop needs --resize")
+        steps = [TenCrop(step.size) if isinstance(step, CenterCrop) else step for step in steps]
     return Compose(*steps, *([] if scaling else [Scaling()]), Resize(size))  # which most images have by then
 
 
