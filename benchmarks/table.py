@@ -1,4 +1,4 @@
-"""The table and the chart of docs/performance.md. It takes about a quarter of an hour on two cores.
+"""The table and the chart of docs/performance.md. It takes about half an hour on two cores.
 
     python benchmarks/table.py FOLDER
 
@@ -21,6 +21,10 @@ RUNS = {
     "alexnet": "alexnet --vs torch",
     "mobilenet": "mobilenet --vs torch",
     "resnet50": "resnet50 --vs torch",
+    "densenet121": "densenet121 --vs torch",
+    "vgg16": "vgg16 --vs torch",
+    "lstm": "lstm --seconds 20 --vs torch",
+    "transformer": "transformer --seconds 20 --vs torch",
     "resnet50-infer": "resnet50-infer --vs onnxruntime",
     "resnet18-infer": "resnet18-infer --vs onnxruntime",
 }
@@ -50,7 +54,7 @@ def row(name, result):
 
 def draw(results):
     pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(7.5, 3.8), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7.5, 4.8), layout="constrained")
     for name, result in results.items():
         median, low, high = result["peer"]["speedup"].values()
         is_training = result["workload"]["training"]

@@ -100,7 +100,8 @@ def backpropagate(
 ) -> list[Tensor | None]:
     """The gradient for each target, given those of the outputs; None for a target that they do not reach.
 
-    With `keep` the tape can be walked again. `ready` gets each reached target's index and gradient as soon as that is whole.
+    With `keep` the tape can be walked again. `ready` gets each reached target's index and gradient as soon as that
+    is whole.
     """
     wanted = {target._source for target in targets if target._source}
     gradients: dict[Source, Tensor] = {}
