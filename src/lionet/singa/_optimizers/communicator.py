@@ -11,8 +11,8 @@ from lionet._engine.core.value import Spec
 from lionet.distributed import all_reduce, world
 from lionet.distributed._actions import Packing, on_host
 from lionet.distributed._blends import Partial
-from lionet.distributed._buckets import Round
 from lionet.distributed._exchanges import GradientExchange, Half, Threshold, TopK
+from lionet.distributed._nccl import round_for
 from lionet.distributed._world import link
 from lionet.nn._checks import as_fraction, as_non_negative
 from lionet.singa._errors import ShapeAssertionError
@@ -48,7 +48,7 @@ class Communicator:
     ) -> list[tuple[Tensor, Native]]:
         """The parameters behind the loss, and the ranks' mean gradients. Buckets leave during the backward pass."""
         parameters: dict[str, Tensor] = {}
-        underway = Round(exchange, threshold)
+        underway = round_for(exchange, threshold, {"loss": native(loss)})  # which is on the device of the weights
 
         def ready(parameter: Tensor, gradient: Native) -> None:
             parameters[label := _label(len(parameters), parameter)] = parameter
