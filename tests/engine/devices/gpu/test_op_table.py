@@ -38,7 +38,7 @@ def test_large_cases_on_opencl_with_the_kernels_of_a_gpu():
 
 @gpu.needs_compiler
 def test_as_cuda_text_on_threads():
-    assert_agrees(gpu.cuda_text_device(), TABLE)
+    assert_agrees(gpu.cuda_text_device(), list(cases.table_cases(everything=True)))
 
 
 @pytest.mark.skipif(not gpu.is_importable("cuda.bindings"), reason="needs cuda-bindings and nvidia-cuda-nvrtc")

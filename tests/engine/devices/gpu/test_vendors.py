@@ -29,7 +29,7 @@ def blas(_shared, monkeypatch):
     """A device on which CLBlast takes even small products, and has not been tried yet."""
     if not _shared.driver.libraries[0].is_installed():
         pytest.skip("needs CLBlast")
-    monkeypatch.setattr(CLBlast, "least_flops", 0)
+    monkeypatch.setattr(_shared.driver.libraries[0], "least_flops", 0)
     _shared.vendors.__init__(_shared)
     return _shared
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import functools
+import sys
 from ctypes import c_double, c_float, c_size_t, c_void_p
 from typing import TYPE_CHECKING
 
@@ -37,6 +38,8 @@ class CLBlast(Library):
 
     def __init__(self, driver: OpenCLDriver) -> None:
         self.driver = driver
+        if driver.target.is_processor:  # where the generated kernel is the faster
+            self.least_flops = sys.maxsize
 
     def is_installed(self) -> bool:
         return _load() is not None
