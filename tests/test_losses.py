@@ -206,6 +206,7 @@ def test_vectors_of_zeros_have_finite_gradients():
     [
         (losses.binary_cross_entropy, ([0.5, 1.01], [0, 1]), "probability rounded to 2 at position 1"),
         (losses.binary_cross_entropy, ([0.5, 0.5], [-0.1, 1]), "target rounded to -1 at position 0"),
+        (losses.binary_cross_entropy_with_logits, ([0.5, 0.5], [0, 255]), "target rounded to 255 at position 1"),
         (losses.margin_ranking, ([1, 2], [2, 1], [1, 0]), "targets of 1 or -1.* at position 1"),
         (losses.margin_ranking, ([1, 2], [[2], [1]], [1, 1]), r"\(2,\) and \(2, 1\)"),
         (losses.cosine_embedding, (A, B, SIGNS[:, None]), "never broadcasts"),

@@ -144,6 +144,7 @@ def binary_cross_entropy_with_logits(
     `pos_weight` multiplies the term of the positive class: a number, or a tensor that broadcasts to the logits.
     """
     logits, target = _paired(logits, target, "binary_cross_entropy_with_logits")
+    require_within(target, 0, 1, "target")
     weights = [] if pos_weight is None else [_beside(logits, pos_weight)]
     for shape in (weight.shape for weight in weights):
         lengths = zip(reversed(shape), reversed(logits.shape), strict=False)

@@ -222,7 +222,9 @@ def _softmax_loss(layer: Any, scores: Tensor, labels: Tensor) -> Tensor:
 @plain("SigmoidCrossEntropyLoss", bottoms=(2, 2), tops=(0, 1))
 def _sigmoid_loss(layer: Any, scores: Tensor, target: Tensor) -> Tensor:
     target = target.reshape(scores.shape)
-    terms = losses.binary_cross_entropy_with_logits(scores, target, reduction="none")
+    ignores = layer.loss_param.HasField("ignore_label")
+    known = elementwise.where(target == layer.loss_param.ignore_label, 0, target) if ignores else target
+    terms = losses.binary_cross_entropy_with_logits(scores, known, reduction="none")
     return _normalised(layer, terms, target, len(scores), "BATCH_SIZE")
 
 
