@@ -116,9 +116,13 @@ extern "C" void launch(void (*kernel)(void**), void** parameters, unsigned group
 }
 """
 
+# It includes no header, since reading <math.h> takes g++ longer than compiling a few kernels.
 _CUDA_IN_CPP = """
-#include <math.h>
-#include <utility>
+#define FOR(T, name, builtin) template <class... A> static T name(T x, A... others) { return builtin(x, others...); }
+#define MATH(name) FOR(float, name, __builtin_##name##f) FOR(double, name, __builtin_##name)
+MATH(floor) MATH(ceil) MATH(trunc) MATH(rint) MATH(fabs) MATH(copysign) MATH(fmod) MATH(fma) MATH(pow) MATH(sqrt)
+MATH(exp) MATH(expm1) MATH(log) MATH(log1p) MATH(erf) MATH(sin) MATH(cos) MATH(tan) MATH(asin) MATH(acos) MATH(atan)
+MATH(atan2) MATH(sinh) MATH(cosh) MATH(tanh) MATH(asinh) MATH(acosh) MATH(atanh)
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)
@@ -129,8 +133,9 @@ _CUDA_IN_CPP = """
 struct Index { unsigned x; };
 extern thread_local Index threadIdx, blockIdx;
 void __syncthreads();
-template <class... A> void call(void (*kernel)(A...), void** p) {
-  [&]<size_t... I>(std::index_sequence<I...>) { kernel(*(A*)p[I]...); }(std::index_sequence_for<A...>{});
+template <class... A> static void call(void (*kernel)(A...), void** p) {
+  struct InOrder { InOrder(void (*kernel)(A...), A... arguments) { kernel(arguments...); } };
+  InOrder{kernel, *(A*)*p++...};
 }
 """
 

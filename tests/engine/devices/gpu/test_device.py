@@ -57,7 +57,7 @@ MLP = mlp, (64, 70)
 
 
 @pytest.mark.parametrize(
-    "setting", [(lambda: zoo.create("cnn"), (8, 1, 28, 28)), (small_resnet, (8, 3, 12, 12))], ids=["cnn", "resnet"]
+    "setting", [(lambda: zoo.create("cnn"), (8, 1, 28, 28)), (small_resnet, (8, 3, 8, 8))], ids=["cnn", "resnet"]
 )
 def test_models_train_to_the_losses_of_the_cpu(opencl, setting):
     got = losses_of(*setting, opencl)
