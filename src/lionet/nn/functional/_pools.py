@@ -117,6 +117,10 @@ def _adaptive_windows(length: int, count: int) -> tuple[Array, Array]:
     return np.minimum(places, stops[:, None] - 1), places < stops[:, None]
 
 
+def _kernel_along(axis: int, length: int) -> Pair:
+    return (length, 1) if axis == 2 else (1, length)
+
+
 def _as_plain_pool(image: Pair, size: Pair) -> tuple[list[int], list[int]] | None:
     """The kernel and the stride, if the windows are all alike and evenly spaced."""
     kernel, stride = [], []
@@ -145,8 +149,8 @@ def adaptive_avg_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
             y = taken_along(y, axis, places.ravel())
         if not counted.all():
             y = where(along_axis(counted.ravel(), y, axis), y, 0)
-        sums = y.reshape(*y.shape[:axis], *places.shape, *y.shape[axis + 1 :]).sum(axis + 1)
-        y = sums / along_axis(counted.sum(1), sums, axis)
+        y = avg_pool2d(y, _kernel_along(axis, places.shape[1]))
+        y = y / along_axis(counted.mean(1), y, axis)
     return cast(y, x.dtype)
 
 
@@ -158,7 +162,7 @@ def adaptive_max_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
     for axis, count in ((3, size[1]), (2, size[0])):  # in this order, a tie goes to the first in reading order
         if x.shape[axis] % count:  # lay the windows side by side
             x = taken_along(x, axis, _adaptive_windows(x.shape[axis], count)[0].ravel())
-        x = max_pool2d(x, (x.shape[2] // count, 1) if axis == 2 else (1, x.shape[3] // count))
+        x = max_pool2d(x, _kernel_along(axis, x.shape[axis] // count))
     return x
 
 
