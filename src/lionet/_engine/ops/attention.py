@@ -62,7 +62,7 @@ class Attention(Composite):
     def reference(self, q: Array, k: Array, v: Array, *mask: Array) -> tuple[Array, Array]:
         scores = sum(mask, q @ k.mT * self.scale)
         if self.causal:
-            scores = np.where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+            scores = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf)
         top = scores.max(-1, keepdims=True)
         weights = np.exp(scores - np.where(top == -np.inf, 0, top))
         weights /= np.where(top == -np.inf, 1, weights.sum(-1, keepdims=True))

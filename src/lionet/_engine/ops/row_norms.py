@@ -119,7 +119,8 @@ class LayerNorm(RowNorm):
         return x[..., :1]
 
     def means(self, x: _Array) -> _Array:
-        return x.mean(-1, keepdims=True)
+        means: _Array = x.mean(-1, keepdims=True)
+        return means
 
 
 @primitive
@@ -144,12 +145,15 @@ class GroupNorm(RowNorm):
         return shape[:2] + (1,) * (len(shape) - 2)
 
     def firsts(self, x: _Array) -> _Array:
-        corners = x[(slice(None), slice(None), *[0] * (x.ndim - 2))]
+        corners = x
+        while corners.ndim > 2:
+            corners = corners[..., 0]
         return self._by_channel(self._by_group(corners)[..., :1], x.shape)
 
     def means(self, x: _Array) -> _Array:
-        channels = x.mean(tuple(range(2, x.ndim)))
-        return self._by_channel(self._by_group(channels).mean(-1, keepdims=True), x.shape)
+        channels: _Array = x.mean(tuple(range(2, x.ndim)))
+        groups: _Array = self._by_group(channels).mean(-1, keepdims=True)
+        return self._by_channel(groups, x.shape)
 
     def _by_group(self, x: _Array) -> _Array:
         return x.reshape((x.shape[0], self.groups, x.shape[1] // self.groups))

@@ -137,6 +137,7 @@ def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classif
 def _count_classes(found: Classifier) -> int:
     with no_grad():
         output = found.model(np.zeros((1, *(found.input_shape or ())), np.float32))
-    if len(shape := getattr(output, "shape", ())) != 2:
+    shape: tuple[int, ...] = getattr(output, "shape", ())
+    if len(shape) != 2:
         raise DataError(f"{found.name} is no classifier: it gives shape {shape} for an image")
     return int(shape[1])
