@@ -153,7 +153,7 @@ class _Measurement:
         return check(ours.results, peer.results, peer.process.label)
 
     def _tuned_torch(self, channels_last: bool, dropout: bool = True) -> _Started:
-        label = f"tuned PyTorch ({'channels-last' if channels_last else 'NCHW'})"
+        label = "tuned PyTorch" + ("" if self.job.workload.flat else " (channels-last)" if channels_last else " (NCHW)")
         return self._start(
             label, "torch_side:TunedTorch", _KEEP_FREED_MEMORY, channels_last=channels_last, dropout=dropout
         )

@@ -73,7 +73,8 @@ def _share(result: Result) -> float | None:
 def _speed(result: Result, seconds: Spread) -> str:
     digits = 3 if seconds.median < 0.01 else 1
     median, low, high = (f"{part * 1e3:.{digits}f}" for part in asdict(seconds).values())
-    return f"{median} ms (quartiles {low} to {high}), {_rate(result, seconds):,.1f} images/s"
+    samples = "texts" if result.workload.tokens else "images"
+    return f"{median} ms (quartiles {low} to {high}), {_rate(result, seconds):,.1f} {samples}/s"
 
 
 def _count(number: int, noun: str) -> str:
