@@ -42,3 +42,33 @@ def test_a_growing_list_is_never_copied(monkeypatch):
 @pytest.mark.parametrize("seed", range(8))
 def test_random_programs_full_of_joins(seed):
     programs.check_program(seed, dtype=ln.float64, joins=8)
+
+
+@pytest.mark.parametrize("starts", [(0, 20, 40), (45, 3, 23), (0, 10, 40), (5, 5)])
+def test_the_gradients_of_slices_are_joined_where_they_do_not_overlap(starts, monkeypatch):
+    monkeypatch.setenv("LIONET_DEVICE", "cpu")
+    x = np.random.default_rng(0).standard_normal((7, 65), np.float32)
+    expected = np.zeros_like(x)
+    for factor, start in enumerate(starts, 1):
+        expected[:, start : start + 20] += factor * np.cos(x[:, start : start + 20])
+
+    @ln.compile
+    def gradient(x):
+        return ln.grad(sum(factor * ln.sin(x[:, at : at + 20]).sum() for factor, at in enumerate(starts, 1)), x)
+
+    leaf = ln.tensor(x, requires_grad=True)
+    assert_close(gradient(leaf), expected)
+    adds = [each for each in ln.profile(gradient, leaf, runs=1).kernels if "add" in each.name]
+    assert bool(adds) == (np.diff(sorted(starts)).min() < 20)
+
+
+def test_a_result_that_is_a_view_of_a_whole_tensor_is_not_copied(monkeypatch):
+    monkeypatch.setenv("LIONET_DEVICE", "cpu")
+    x = np.arange(60, dtype=np.float32).reshape(3, 20)
+    single = ln.compile(lambda x: (x * 2).T.reshape(4, 5, 3))
+    assert_close(single(x), (x * 2).T.reshape(4, 5, 3))
+    assert len(ln.profile(single, x, runs=1).kernels) == 1
+
+    several = ln.compile(lambda x: ((x * 2).T, x * 2, (x * 2)[::-1], x.T))
+    for got, expected in zip(several(x), ((x * 2).T, x * 2, (x * 2)[::-1], x.T), strict=True):
+        assert_close(got, expected)

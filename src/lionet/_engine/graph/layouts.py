@@ -70,7 +70,7 @@ def choose_layouts(graph: Graph, given: Mapping[Symbol, Strides], backend: Backe
     chooser = _Chooser(graph, inputs, backend)
     graph.updates = {state: chooser.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
     graph.outputs = [
-        chooser.owned(output, row_major(output.ndim) if is_step else order_of(chooser.strides(output)))
+        chooser.owned(output, row_major(output.ndim) if is_step else order_of(chooser.strides(output)), views=True)
         for output in graph.outputs
     ]
     for node, node_inputs in chooser.nodes.items():
@@ -196,10 +196,15 @@ class _Chooser:
         self._lay(copy, order)
         return copy
 
-    def owned(self, result: Symbol, order: Order) -> Symbol:
-        """`result` or a copy: dense in `order`, computed by the graph, and no other result's."""
+    def owned(self, result: Symbol, order: Order, *, views: bool = False) -> Symbol:
+        """`result` or a copy: dense in `order`, computed by the graph, and in memory that is no other result's.
+
+        With `views`, it may be a view of all of such a tensor.
+        """
         is_dense = self.strides(result, order) == dense_strides(result.shape, order)
-        if result.node is None or result in self.layouts.roots or result in self._owned or not is_dense:
-            result = self._copy(result, order, result.node.scope if result.node else "")
-        self._owned.add(result)
+        root = self.layouts.root(result)
+        is_whole = root is result or (views and root.size == result.size and not self.layouts.of[result].offset)
+        if root.node is None or root in self._owned or not (is_dense and is_whole):
+            root = result = self._copy(result, order, result.node.scope if result.node else "")
+        self._owned.add(root)
         return result

@@ -73,9 +73,9 @@ def _plan(
         return Port(symbol, layouts.strides(symbol), Buffer(symbol.nbytes, external=True), symbol in graph.updates)
 
     ports = {symbol: port(symbol) for symbol in (*graph.inputs, *graph.outputs)}
-    buffers = {symbol: each.buffer for symbol, each in ports.items()}
+    buffers = {layouts.root(symbol): each.buffer for symbol, each in ports.items()}
     buffers.update((update, buffers[state]) for state, update in graph.updates.items())
-    needed = {*graph.results, *(layouts.root(symbol) for group in groups for symbol in group.reads)}
+    needed = set(map(layouts.root, (*graph.results, *(symbol for group in groups for symbol in group.reads))))
     steady = _steady_symbols(graph) if prepares else set()
     layouts.nest(graph)
 

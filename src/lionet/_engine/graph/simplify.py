@@ -1,6 +1,7 @@
 """The first pass: expand composites, fold constants, share equal nodes and drop unused ones."""
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device
@@ -10,12 +11,12 @@ from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec, Value
-from lionet._engine.ops.arithmetic import Gate
+from lionet._engine.ops.arithmetic import Add, Gate, Multiply
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.pool import MaxPool, Unpool
 from lionet._engine.ops.scan import Scan
-from lionet._engine.ops.views import Broadcast, Concat, Reshape, Slice, Transpose, View
+from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Reshape, Slice, Transpose, View, region_along
 
 FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
 
@@ -54,6 +55,12 @@ def _needed_nodes(graph: Graph) -> list[Node]:
     return nodes[::-1]
 
 
+class _Pieces(NamedTuple):
+    axis: int
+    patches: list[tuple[int, Symbol]]  # each with its start along the axis, in that order
+    zeros: Symbol
+
+
 class _Rewriter(Recording):
     """Records the simplest form that it knows of each op."""
 
@@ -61,6 +68,7 @@ class _Rewriter(Recording):
         super().__init__()
         self.device = device
         self.known: dict[Hashable, Sequence[Symbol]] = {}
+        self.pieces: dict[Symbol, _Pieces] = {}  # of the tensors that are zero but for some slices
         self._scalars: dict[Hashable, Value] = {}
 
     def constant(self, value: Value) -> Symbol:
@@ -78,6 +86,12 @@ class _Rewriter(Recording):
 
     def add(self, op: Op, *inputs: Symbol) -> Symbol:
         return self.record(op, inputs, infer(op, inputs), self.device)[0]
+
+    def is_filled(self, symbol: Symbol, number: float) -> bool:
+        while symbol.node and isinstance(symbol.node.op, View):
+            symbol = symbol.node.inputs[0]
+        value = self.graph.constants.get(symbol)
+        return value is not None and value.size == 1 and bool(value.device.download(value) == number)
 
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
         if isinstance(op, Scan) and len(op.turns(inputs)) > 1:
@@ -123,6 +137,41 @@ def _concat(rewriter: _Rewriter, op: Concat, *parts: Symbol) -> Symbol | None:
     return parts[0] if len(parts) == 1 else None
 
 
+def _multiply(rewriter: _Rewriter, op: Multiply, a: Symbol, b: Symbol) -> Symbol | None:
+    """The gradient of a sum begins with ones."""
+    return b if a.shape == b.shape and rewriter.is_filled(a, 1) else None
+
+
+def _add(rewriter: _Rewriter, op: Add, a: Symbol, b: Symbol) -> Symbol | None:
+    """The gradient of a slice is zero elsewhere. So those of slices side by side are joined, and nothing is added."""
+    first, second = _pieces_of(rewriter, a), _pieces_of(rewriter, b)
+    if not (first and second) or a.shape != b.shape or first.axis != second.axis:
+        return None
+    pieces = _Pieces(first.axis, sorted(first.patches + second.patches, key=lambda piece: piece[0]), first.zeros)
+    parts, end = [], 0
+    for start, patch in [*pieces.patches, (a.shape[pieces.axis], None)]:
+        if start < end:
+            return None
+        if start > end:
+            parts.append(rewriter.add(Slice(region_along(a.shape, pieces.axis, range(end, start))), pieces.zeros))
+        if patch is not None:
+            parts.append(patch)
+            end = start + patch.shape[pieces.axis]
+    joined = rewriter.add(Concat(pieces.axis), *parts)
+    rewriter.pieces[joined] = pieces
+    return joined
+
+
+def _pieces_of(rewriter: _Rewriter, x: Symbol) -> _Pieces | None:
+    if not (x.node and isinstance(x.node.op, Overwrite) and rewriter.is_filled(x.node.inputs[0], 0)):
+        return rewriter.pieces.get(x)
+    (zeros, patch), region = x.node.inputs, x.node.op.region
+    cut = [axis for axis, taken in enumerate(region) if taken != range(x.shape[axis])]
+    if len(cut) != 1 or not patch.size or (region[cut[0]].step != 1 and len(region[cut[0]]) > 1):
+        return None
+    return _Pieces(cut[0], [(region[cut[0]].start, patch)], zeros)
+
+
 def _gate(rewriter: _Rewriter, op: Gate, x: Symbol, gate: Symbol) -> Symbol | None:
     """ReLU's gradient behind max pooling: only the winners matter, so gate the small tensor instead."""
     if not (x.node and isinstance(x.node.op, Unpool)):
@@ -140,5 +189,7 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Broadcast: _broadcast,
     Slice: _slice,
     Concat: _concat,
+    Add: _add,
+    Multiply: _multiply,
     Gate: _gate,
 }

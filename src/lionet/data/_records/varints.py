@@ -33,7 +33,7 @@ def encode_all(numbers: Array) -> bytes:
     used = np.ones(groups.shape, bool)
     for place in range(_LONGEST):
         used[:, place] = rest != 0 if place else True
-        groups[:, place] = rest & 0x7F | (rest > 0x7F).astype(np.uint8) << 7
+        groups[:, place] = rest & 0x7F | (rest > 0x7F).astype(np.uint64) << 7
         rest = rest >> 7
     return groups[used].tobytes()
 
