@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 import lionet as ln
-from lionet._array.operands import as_integer
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tape import Entry, Source
 from lionet._engine.core.value import Shape
-from lionet._host.errors import DTypeError, UnsupportedError
-from lionet.singa import _formulas, _types
-from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError, IndexValueError, ShapeAssertionError
-from lionet.singa._raw import Raw, operand
+from lionet._host.errors import UnsupportedError
+from lionet.singa import _types
+from lionet.singa._arithmetic import Arithmetic
+from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError
+from lionet.singa._raw import Raw
 from lionet.singa._types import Native
 from lionet.singa.device import Device
 
@@ -41,39 +41,8 @@ class Dummy:
         self.name = name or tensor.name
 
 
-def _binary(function: Callable[..., Native], *, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
-        pair = self.data.read(), operand(other.data if isinstance(other, Tensor) else other)
-        return wrap(_types.combine(function, *(pair[::-1] if reflected else pair)), self.device)
-
-    return method
-
-
-def _equality(function: Callable[..., Native]) -> Callable[[Tensor, object], Any]:
-    compare = _binary(function)
-    return lambda self, other: compare(self, other) if isinstance(other, _COMPARABLE) else NotImplemented
-
-
-def _in_place(method: Callable[[Raw, Any], Raw]) -> Callable[[Tensor, Any], Tensor]:
-    def change(self: Tensor, other: Any) -> Tensor:
-        method(self.data, other.data if isinstance(other, Tensor) else other)
-        return self
-
-    return change
-
-
-def _along(function: Callable[..., Native], axis: int) -> Callable[[Tensor, Tensor], None]:
-    def method(self: Tensor, v: Tensor) -> None:
-        self.data.write(_types.combine(function, self.data.read(), vector_for(self, v, axis)))
-
-    return method
-
-
-class Tensor(Guarded):
+class Tensor(Arithmetic, Guarded):
     """An array on a device. Only the functions of `autograd`, and layers, record gradients."""
-
-    __array_ufunc__ = None  # so that `np.float32(2) * t` is left to the tensor
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -192,12 +161,8 @@ class Tensor(Guarded):
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
         return wrap(ln.repeat(self.data.read(), repeats, axis), self.device)
 
-    def __getitem__(self, keys: Any) -> Tensor:
-        """A copy of some elements. An integer keeps its axis."""
-        keys = keys if isinstance(keys, tuple) else (keys,)
-        if len(keys) > self.ndim():
-            raise IndexValueError(f"{len(keys)} indices are too many for shape {self.shape}")
-        return wrap(self.data.read()[tuple(map(_as_slice, keys, self.shape))], self.device)
+    def _like(self, x: Native) -> Any:
+        return wrap(x, self.device)
 
     # Changes in place
 
@@ -244,32 +209,6 @@ class Tensor(Guarded):
     def copy_from(self, t: Tensor | Array, offset: int = 0) -> None:
         self.data.write(t if isinstance(t, np.ndarray) else native(t))
 
-    add_row, mult_row, div_row = (_along(function, 1) for function in (ln.add, ln.multiply, ln.divide))
-    add_column, mult_column, div_column = (_along(function, 0) for function in (ln.add, ln.multiply, ln.divide))
-
-    # Arithmetic
-
-    def l1(self) -> float:
-        """The mean of the absolute values."""
-        return float(self.data.read().astype(ln.float32).abs().mean())
-
-    def l2(self) -> float:
-        """The Euclidean norm, divided by the number of elements."""
-        return float(ln.vector_norm(self.data.read().astype(ln.float32)) / self.size())
-
-    __add__, __radd__ = _binary(ln.add), _binary(ln.add, reflected=True)
-    __sub__, __rsub__ = _binary(ln.subtract), _binary(ln.subtract, reflected=True)
-    __mul__, __rmul__ = _binary(ln.multiply), _binary(ln.multiply, reflected=True)
-    __truediv__, __rtruediv__ = _binary(ln.divide), _binary(ln.divide, reflected=True)
-    __floordiv__ = _binary(_formulas.floor_quotient)
-    __lt__, __le__, __gt__, __ge__ = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
-    __eq__, __ne__ = _equality(ln.equal), _equality(ln.not_equal)
-    __iadd__, __isub__, __imul__ = map(_in_place, (Raw.__iadd__, Raw.__isub__, Raw.__imul__))
-    __itruediv__ = _in_place(Raw.__itruediv__)
-
-
-_COMPARABLE = (Tensor, int, float, np.number)
-
 
 def wrap(x: Native, device: Device | None = None) -> Tensor:
     """One of Lionet's tensors as a leaf of SINGA's. `device` must stand for its device."""
@@ -282,25 +221,6 @@ def native(t: Tensor) -> Native:
         hint = "; make one with tensor.from_numpy" if isinstance(t, np.ndarray) else ""
         raise DTypeAssertionError(f"expected a SINGA Tensor, but got {type(t).__name__}{hint}")
     return t.data.read()
-
-
-def vector_for(matrix: Tensor, v: Tensor, axis: int) -> Native:
-    """The elements of `v`, laid along one axis of a matrix."""
-    if matrix.ndim() != 2 or v.size() != matrix.shape[axis]:
-        raise ShapeAssertionError(f"shape {v.shape} is no {'row' if axis else 'column'} of shape {matrix.shape}")
-    return native(v).reshape((1, -1) if axis else (-1, 1))
-
-
-def _as_slice(key: Any, length: int) -> slice:
-    if isinstance(key, slice):
-        bounds = [as_integer(bound, "a bound of a slice") for bound in (key.start, key.stop) if bound is not None]
-        if key.step != 0 and range(length)[key] and all(abs(bound) <= length for bound in bounds):
-            return key
-    elif not isinstance(key, int | np.integer):
-        raise DTypeError(f"a tensor is indexed by integers and slices, not by {type(key).__name__}")
-    elif -length <= key < length:
-        return slice(key % length, key % length + 1)
-    raise IndexValueError(f"the index {key} is empty or out of range for an axis of length {length}")
 
 
 def _require_inplace(inplace: bool) -> None:

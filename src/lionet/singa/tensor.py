@@ -11,9 +11,10 @@ from lionet._array.operands import as_integer
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet.singa import _formulas, _types
+from lionet.singa._arithmetic import vector_for
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
 from lionet.singa._raw import Raw, moved, operand
-from lionet.singa._tensor import Tensor, native, vector_for, wrap
+from lionet.singa._tensor import Tensor, native, wrap
 from lionet.singa._types import Native, float16, float32, int32
 from lionet.singa.device import Device
 
