@@ -192,7 +192,25 @@ class TestGraphMode:
 
         assert_graph_matches_eager(Mlp, script)
 
-    def test_results_are_kept_and_have_no_creator(self, device):
+    @pytest.mark.parametrize("reads_on_host", [False, True])
+    def test_the_first_results_follow_the_first_tensors(self, device, reads_on_host):
+        class Doubling(model.Model):
+            def train_one_batch(self, xs):
+                if reads_on_host:
+                    tensor.to_numpy(xs[0])
+                return xs[0], {"twice": xs[0] * 2}
+
+        warnings.simplefilter("ignore" if reads_on_host else "error", ln.RecompileWarning)
+        net, x = Doubling(), of([1.0])
+        same, first = net([x])
+        for value in (2, 3, 4):
+            x.set_value(value)
+            assert net([x])[1]["twice"] is first["twice"]
+            assert_holds(net([of([7.0])])[1]["twice"], [14])
+            assert_holds(first["twice"], [2 * value])
+            assert_holds(same, [value])
+
+    def test_results_for_other_tensors_are_kept_and_have_no_creator(self, device):
         net = Mlp()
         net.train()
         first = net(*batch())[1]

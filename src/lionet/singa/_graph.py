@@ -1,5 +1,6 @@
 """Graph mode: a model's `train_one_batch` through `ln.compile`."""
 
+import itertools
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -64,6 +65,40 @@ def _unpack(item: Any) -> Any:
     return item.unpacked() if isinstance(item, _Packed) else item
 
 
+def _tensors_in(item: Any) -> list[Tensor]:
+    parts: list[Any] = []
+    _mapped(item, parts.append)
+    return [part for part in parts if isinstance(part, Tensor)]
+
+
+class _FirstCall:
+    """SINGA binds a graph to the tensors of its first call, so a script may keep that call's results and read on."""
+
+    def __init__(self, arguments: Any) -> None:
+        self._arguments = _tensors_in(arguments)
+        self._results: dict[int, Tensor] = {}
+
+    def had(self, arguments: Any) -> bool:
+        return list(map(id, _tensors_in(arguments))) == list(map(id, self._arguments))
+
+    def overwritten_by(self, result: Any) -> Any:
+        """`result`, with the first call's tensors in the place of its own."""
+        places = itertools.count()
+
+        def deliver(new: Any) -> Any:
+            if not isinstance(new, Tensor) or new.stores_grad:
+                return new
+            kept = self._results.get(place := next(places))
+            if kept is not None and (kept.shape, kept.dtype) == (new.shape, new.dtype):
+                kept.copy_data(new)
+            else:  # on memory of its own, since a step may return an argument or an attribute
+                kept = self._results[place] = Tensor(data=new.data.Clone(), requires_grad=new.requires_grad)
+                kept.creator = None
+            return kept
+
+        return _mapped(result, deliver)
+
+
 class Graph:
     """The captures of one model's step. What a graph cannot repeat runs eagerly, which gives the same results."""
 
@@ -79,9 +114,17 @@ class Graph:
         self._captures: set[int] = set()  # their ids
         self._captures_in_a_row = self._failures = 0
         self._is_given_up = self._compiled._eager
+        self._first: _FirstCall | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._is_given_up or context.recorder or context.paused:
+        if context.recorder or context.paused:
+            return self._step(self._model, *args, **kwargs)
+        result = self._run(args, kwargs)
+        self._first = self._first or _FirstCall((args, kwargs))
+        return self._first.overwritten_by(result) if self._first.had((args, kwargs)) else result
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_given_up:
             return self._step(self._model, *args, **kwargs)
         try:
             return self._replay(args, kwargs)
