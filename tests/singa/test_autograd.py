@@ -97,6 +97,7 @@ CASES = [
     case("reduce_mean", "ReduceMean", lambda x: x.mean().reshape(1), CUBE, axes=None, keepdims=0),
     case("globalaveragepool", "GlobalAveragePool", lambda x: x.mean((2, 3), keepdims=True), IMAGES),
     case("globalaveragepool", "GlobalAveragePool", lambda x: x.mean(1)[:, None], CUBE, data_format="channels_last"),
+    case("globalaveragepool", "GlobalAveragePool", lambda x: x.mean(1)[:, None], CUBE, data_format="channel_last"),
     case("reshape", "Reshape", lambda x: x.reshape(2, 6, 2), CUBE, shape=[0, -1, 2]),
     case("flatten", "Flatten", lambda x: x.reshape(2, 12), CUBE),
     case("flatten", "Flatten", lambda x: x.reshape(1, 24), CUBE, axis=0),
@@ -429,3 +430,12 @@ def test_the_older_names_of_layers():
     )
     assert all(getattr(autograd, name) is getattr(layer, name) for name in names.split())
     assert all(hasattr(autograd, name) for name in autograd.__all__)
+
+
+def test_only_the_operator_of_the_squared_error_repeats_its_target(reference, training):
+    column = Y[:, :1]
+    (loss,) = autograd.MeanSquareError(of(column))(of(X))
+    assert_holds(loss, [((X - column) ** 2).mean()])
+    assert_holds(tensor.from_raw_tensor(loss.creator.backward()), 2 * (X - column) / X.size)
+    with pytest.raises(AssertionError, match="of one shape"):
+        autograd.mse_loss(of(X), of(column))

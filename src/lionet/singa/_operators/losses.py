@@ -1,24 +1,29 @@
 """The losses. Each has shape (1,), and its target is a setting, which gets no gradient."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 import lionet as ln
 from lionet.nn._formulas import widened
-from lionet.singa._operators.catalogue import beside, operator
+from lionet.singa._operators.catalogue import CATALOGUE, beside, operator
 from lionet.singa._operators.shapes import require
-from lionet.singa._tensor import Tensor
+from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
 _MOST_SURPRISE = -float(np.log(np.finfo(np.float32).tiny))  # that of the smallest normal probability
 
 
-def _paired(x: Native, t: Tensor, loss: str) -> tuple[Native, Native]:
-    """The prediction and its target in one shape, and in the type of the arithmetic."""
-    target, x = beside(x, t), widened(x)
+def _require_pair(x: Native, target: Native, loss: str) -> None:
     fits = [length for length in x.shape if length != 1] == [length for length in target.shape if length != 1]
     require(fits, f"{loss} needs a prediction and a target of one shape", x, target)
+
+
+def _paired(x: Native, t: Tensor | Native, loss: str) -> tuple[Native, Native]:
+    """The prediction and its target in one shape, and in the type of the arithmetic."""
+    target, x = beside(x, t), widened(x)
+    _require_pair(x, target, loss)
     return x, target.reshape(x.shape).astype(x.dtype)
 
 
@@ -60,10 +65,22 @@ def binary_cross_entropy(x: Native, t: Tensor) -> Native:
     return (-terms.sum() / len(x)).astype(x.dtype)
 
 
-@operator("MeanSquareError")
-def mse_loss(x: Native, t: Tensor) -> Native:
-    prediction, target = _paired(x, t, "mse_loss")
+@operator("MeanSquareError", "mse_loss")
+def _mean_square_error(x: Native, t: Tensor) -> Native:
+    """The operator repeats a target along its axes of length 1, which the function refuses."""
+    target = beside(x, t)
+    is_repeated = target.ndim == x.ndim and all(n in (1, m) for n, m in zip(target.shape, x.shape, strict=True))
+    prediction, target = _paired(x, ln.broadcast_to(target, x.shape) if is_repeated else target, "mse_loss")
     return (prediction - target).square().mean().astype(x.dtype)
+
+
+def mse_loss(x: Tensor, t: Tensor) -> Any:
+    prediction = native(x)
+    _require_pair(prediction, beside(prediction, t), "mse_loss")
+    return _mean_square_error(x, t)
+
+
+CATALOGUE["mse_loss"] = mse_loss
 
 
 @operator("RankingLoss")

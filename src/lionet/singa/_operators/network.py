@@ -82,7 +82,8 @@ def reduce_mean(x: Native, axes: Any = None, keepdims: int = 1) -> Native:
 
 @operator("GlobalAveragePool")
 def globalaveragepool(x: Native, data_format: str = "channels_first") -> Native:
-    is_first = as_choice(data_format, "data_format", ("channels_first", "channels_last")) == "channels_first"
+    as_choice(data_format, "data_format", ("channels_first", "channels_last", "channel_last"))
+    is_first = data_format == "channels_first"
     require(x.ndim > 2, "globalaveragepool needs a batch, channels and at least one more axis", x)
     return x.mean(range(2, x.ndim) if is_first else range(1, x.ndim - 1), keepdims=True)
 
