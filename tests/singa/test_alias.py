@@ -50,6 +50,18 @@ def test_every_way_to_import_gives_the_same_modules(tmp_path):
     assert run(tmp_path, script) == ["5100 singa.nothing"]
 
 
+def test_numpys_old_names_come_back_only_with_singa(tmp_path):
+    script = """
+        import subprocess, sys, numpy, lionet.singa
+        lionet.singa.install()
+        print(hasattr(numpy, "int"), flush=True)
+        use = "from singa import tensor; import numpy as np; print(np.zeros(1, np.int).dtype.kind, np.float('2'))"
+        subprocess.run([sys.executable, "-c", use], check=True)
+        exec(use)
+    """
+    assert run(tmp_path, script) == ["False", "i 2.0", "i 2.0"]
+
+
 def test_children_of_every_kind_can_import_it(tmp_path):
     script = f"""
         import multiprocessing, subprocess, sys

@@ -9,9 +9,20 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+import numpy as np
+
 from lionet._host.errors import ArgumentError
 
 _FOLDER = str(Path(__file__).absolute().parent / "_path")  # holds a singa.py, by which a new process finds its way here
+
+# What SINGA's programs could use, since it needs a NumPy before 1.24, and later ones have dropped.
+_OLD_NUMPY = {
+    **{kind.__name__: kind for kind in (int, float, complex, object, str)},
+    "float_": np.float64,
+    "product": np.prod,
+    "Inf": np.inf,
+    "NaN": np.nan,
+}
 
 
 class _Alias(MetaPathFinder, Loader):
@@ -23,6 +34,7 @@ class _Alias(MetaPathFinder, Loader):
         return ModuleSpec(name, self)
 
     def exec_module(self, module: ModuleType) -> None:
+        vars(np).update(_OLD_NUMPY)  # here and not in install(), which `lionet run` calls for any script
         sys.modules[module.__name__] = importlib.import_module(f"lionet.{module.__name__}")
 
 
@@ -42,7 +54,6 @@ def install() -> None:
     package = sys.modules["lionet.singa"]
     if (other := sys.modules.get("singa", package)) is not package:
         raise ArgumentError(f"another `singa` is imported already, {other!r}; call install() before importing it")
-    sys.modules["singa"] = package
     if _ALIAS not in sys.meta_path:
         sys.meta_path.insert(0, _ALIAS)
     if _FOLDER not in sys.path:

@@ -1,8 +1,10 @@
 """What `import singa` finds in a process whose parent called `lionet.singa.install()`. It takes its own place."""
 
+import importlib
 import sys
 
 import lionet.singa
 
 del sys.modules[__name__]
 lionet.singa.install()
+importlib.import_module(__name__)
