@@ -13,8 +13,10 @@ from lionet.onnx._export.translation import Translation
 
 _SMALL = (1, 2, 3, 4, 5, 6, 7, 10, 12)
 _LARGE = (8, 17, 64, 131, 517, 2053, 8209)  # past the limits that networks usually have in them
+_VAST = (65_539, 1_048_583)  # as in sound; tried only while no constant grows with the length
 _MOST_ELEMENTS = 1 << 27  # of an input that is imagined
 _MOST_HELD = 1 << 21  # elements of constants that grow with a length, after which no greater one is tried
+_FEW = 64  # elements of constants, such as counts, that only some lengths need
 _MOST_GROUPS = 48  # that are tried for one axis
 
 
@@ -97,6 +99,9 @@ class Search:
             Overlay([self._agreed[0], *found.values()])  # a loop over the axis shows before it gets long
         if len(found) < 2 or all(start / 2 < length < 2 * start for length in found):
             raise Refused("the network takes no other size")
+        if _held(found[max(found)]) <= _held(self._agreed[0]) + _FEW:
+            vast = {length: self._record({group: length}) for length in _VAST if start < length <= limit}
+            found |= {length: recorded for length, recorded in vast.items() if recorded}
 
         groups = self.groups | {group: sorted([start, *found])}
         together = map(self._record, _mixtures(groups) if self.groups else ())

@@ -17,6 +17,7 @@ from lionet._host.errors import ArgumentError, UnsupportedError
 from lionet.nn._members import members, named_state
 from lionet.onnx._export.overlay import Recorded
 from lionet.onnx._export.rules import rule_for, substitute_for
+from lionet.onnx._tracing import Tracing
 
 
 class Subject:
@@ -29,7 +30,7 @@ class Subject:
         self.result: Any = None  # the structure of what it gave for the example
 
     def record(self, shapes: Sequence[Shape] | None = None) -> Recorded:
-        recording, values = Recording(), [x._read() for x in self.example]
+        recording, values = Tracing(), [x._read() for x in self.example]
         specs = values if shapes is None else [Spec(shape, x.dtype) for shape, x in zip(shapes, values, strict=True)]
         inputs = (Tensor._of(recording.argument(spec, x.device)) for spec, x in zip(specs, values, strict=True))
         positional, named = trees.unflatten(self.structure, inputs)

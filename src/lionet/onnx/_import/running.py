@@ -26,9 +26,12 @@ from lionet.onnx._import.graph import Graph, Node
 from lionet.onnx._import.parsing import expansion
 from lionet.onnx._import.table import Operator, Use
 from lionet.onnx._import.values import SMALL, Flow, converted, element_type, to_device, to_host
+from lionet.onnx._tracing import Tracing
 
 # Half-precision models are held and computed in float32, which is faster on a CPU, cannot overflow midway, and trains.
 WIDENED = dict.fromkeys(dtypes.HALVES, dtypes.float32)
+
+_GROWING = ("ConstantOfShape", "Expand", "Range", "Tile")  # they make arrays as large as a shape says
 
 
 @dataclass
@@ -75,6 +78,8 @@ class Run:
         options = node.attributes | {name: value for name, value in offered.items() if name in operator.by_name}
         if node.bodies:
             options |= {name: Body(self, item, scope) for name, item in options.items() if isinstance(item, Graph)}
+        if node.kind in _GROWING and isinstance(context.recorder, Tracing):  # small or not, what follows is recorded
+            return list(map(self.tensor, self._call(operator, node, inputs, options, self.device) or ()))
         is_known = all(x is None or (isinstance(x, np.ndarray) and x.size <= SMALL) for x in inputs)
         if not is_known or node.bodies or "run" in operator.by_name:
             return self._call(operator, node, inputs, options, self.device)
