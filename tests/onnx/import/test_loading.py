@@ -69,17 +69,21 @@ def test_a_models_own_functions_are_written_out():
 
 
 def test_everything_that_is_missing_is_listed_at_once(tmp_path):
-    text = """g (float[2,2] x, string[2] s, bool c) => (float[2] y, string[2] t) {
+    text = """g (float[2,2] x, string[2] s, bool c) => (float[2] y, float[2] z, string[2] t) {
         [first] a = Det(x)
         [second] b = com.acme.Magic(a)
         [third] d = Resize<mode = "lanczos">(b)
         y = If(c) <then_branch = p () => (float[2] u) {[inner] u = Det(d)},
                    else_branch = q () => (float[2] v) {v = Neg(d)}>
+        e = RNN<activations = ["Swish"]>(x, x, x)
+        z = AveragePool<kernel_shape = [2], strides = [2], dilations = [2], ceil_mode = 1, count_include_pad = 1>(e)
         t = Identity(s)}"""
     with pytest.raises(ln.UnsupportedError) as caught:
-        ln.onnx.load(saved(model_of(text), tmp_path))
+        ln.onnx.load(saved(model_of(text, 19), tmp_path))
     wanted = [
-        "Det of opset 18, for 'first', 'inner'",
+        "Det of opset 19, for 'first', 'inner'",
+        "RNN with the activation 'Swish'",
+        "AveragePool with dilations",
         "com.acme.Magic",
         "mode='lanczos', for 'third'",
         "string, for 's'",

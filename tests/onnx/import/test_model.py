@@ -8,6 +8,7 @@ from support.compare import assert_close
 from support.onnx_models import assert_runs_alike, floats, model_of, runtime
 
 import lionet as ln
+from lionet.onnx._import.batching import _Alone
 from lionet.onnx._import.running import Run
 
 pytestmark = pytest.mark.usefixtures("reference")
@@ -27,6 +28,21 @@ def test_weights_are_told_from_other_constants():
     layer = assert_runs_alike(model, floats(3, 2, 2, 2))
     assert set(layer.parameters()) == {"filters", "gain", "shift", "places", "last_bias"}
     assert set(layer.state_dict()) - set(layer.parameters()) == {"mean", "var"}
+
+
+def test_position_codes_and_pruning_masks_are_not_trained():
+    text = """g (float[4,3] x, float[4,1] places) => (float[4,3] y) {
+        row = Unsqueeze(frequencies, first)  angles = MatMul(places, row)  s = Sin(angles)  c = Cos(angles)
+        pruned = Mul(w, kept)  h = MatMul(x, pruned)  y = Sum(h, s, c, positions_weight, cosines, learned)}"""
+    angles = np.float32(np.arange(4)[:, None] * [1, 0.1, 0.01])
+    fixed = {"frequencies": angles[1], "positions_weight": np.sin(angles), "cosines": np.cos(angles)}
+    model = model_of(text, first=[0], w=floats(3, 3), kept=np.eye(3, dtype="f"), learned=floats(4, 3), **fixed)
+    assert set(ln.onnx.load(model).parameters()) == {"w", "learned"}
+
+
+def test_a_model_without_initialisers_has_its_weights_among_its_literals():
+    text = "g (float[2] x) => (float[2] y) {b = Constant<value = float[2] {0.3, 0.1}>() y = Add(x, b)}"
+    assert set(ln.onnx.load(model_of(text)).parameters()) == {"b"}
 
 
 def test_state_is_saved_loaded_and_converted(tmp_path):
@@ -130,9 +146,22 @@ def test_a_model_for_one_sample_takes_a_batch(nodes, passes, monkeypatch):
     layer, expected = ln.onnx.load(model), np.concatenate([runtime(model)(each[None])[0] for each in x])
     assert_close(ln.compile(layer)(x), expected)
     calls, run_graph = [], Run.graph
-    monkeypatch.setattr(Run, "graph", lambda run, *rest: calls.append(type(run) is Run) or run_graph(run, *rest))
+    monkeypatch.setattr(Run, "graph", lambda run, *rest: calls.append(type(run) is _Alone) or run_graph(run, *rest))
     assert_close(layer(x), expected)
     assert max(sum(calls), 1) == passes
+
+
+def test_the_steps_of_a_sequence_are_not_taken_for_a_batch():
+    text = "g (float[1,1,3] x) => (float[1,1,1,2] y) {y = RNN<hidden_size = 2>(x, w, r)}"
+    with pytest.raises(ln.ShapeError, match="exported for one step"):
+        ln.onnx.load(model_of(text, w=floats(1, 2, 3), r=floats(1, 2, 2)))(floats(5, 1, 3))
+
+
+def test_batch_norms_are_never_trained_on_one_sample_after_another():
+    text = """g (float[1,2,3] x) => (float[1,2,3] y) {a = BatchNormalization(x, k, k, k, k)  y = If(yes) <
+        then_branch = p () => (float[1,2,3] u) {u = Neg(a)}, else_branch = q () => (float[1,2,3] v) {v = Abs(a)}>}"""
+    with pytest.raises(ln.ShapeError, match="cannot train on a batch"):
+        ln.onnx.load(model_of(text, k=abs(floats(2)), yes=True)).train()(floats(4, 2, 3))
 
 
 def test_a_shape_that_depends_on_data_runs_eagerly_and_raises_under_capture():

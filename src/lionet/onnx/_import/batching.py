@@ -1,5 +1,6 @@
 """Running a batch through a model that was exported for one sample, as most older ones were."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -26,28 +27,40 @@ _RESHAPING = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 def run_batch(run: Run, graph: Graph, given: Mapping[str, Flow], count: int) -> list[Flow]:
     """All samples at once if every node is known to keep them apart, and otherwise one after another."""
-    try:
-        together = _Together(run.device, run.training, run.retyped, count, set(graph.inputs))
-        if all(not node.bodies for node in graph.nodes):
+    if all(not node.bodies for node in graph.nodes):
+        with contextlib.suppress(ShapeError):
+            together = _Together(run.device, run.training, run.retyped, count, set(graph.inputs))
             results = together.graph(graph, given)
             if together.batched.issuperset(graph.outputs):
                 return results
-    except ShapeError as error:
-        if run.training and any(node.kind == "BatchNormalization" for node in graph.nodes):
-            raise ShapeError(f"it was exported for one sample, and cannot train on a batch: {error.message}") from None
+    if run.training and any(node.kind == "BatchNormalization" for part in graph.with_bodies() for node in part.nodes):
+        raise ShapeError(
+            "it was exported for one sample, so its batch norms cannot train on a batch. "
+            "Export it with a free batch size, or keep it in eval mode, in which its weights still learn."
+        )
 
     def sample(place: int) -> dict[str, Flow]:
         inputs = {name: run.tensor(given[name]) for name in graph.inputs if name in given}
         return {**given, **{name: marked(x[place : place + 1], element_type(x)) for name, x in inputs.items()}}
 
     joined: list[Flow] = []
-    each = [run.graph(graph, sample(place)) for place in range(count)]
+    alone = _Alone(run.device, run.training, run.retyped)
+    each = [alone.graph(graph, sample(place)) for place in range(count)]
     for name, *found in zip(graph.outputs, *each, strict=True):
         parts = [run.tensor(part) for part in found]
         if any(part.shape[:1] != (1,) for part in parts):
             raise ShapeError(f"it takes one sample at a time, since its output {name!r} has no batch axis")
         joined.append(marked(concat(parts), element_type(parts[0])))
     return joined
+
+
+class _Alone(Run):
+    """One of several samples, unless what looked like the batch may be time."""
+
+    def node(self, node: Node, inputs: list[Flow], scope: Mapping[str, Flow]) -> Sequence[Flow]:
+        if node.kind in ("GRU", "LSTM", "RNN") and self.tensor(inputs[0]).shape[node.attributes.get("layout", 0)] == 1:
+            raise ShapeError("it was exported for one step, so the first axis of each input must have length 1")
+        return super().node(node, inputs, scope)
 
 
 @dataclass

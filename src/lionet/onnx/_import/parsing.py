@@ -186,6 +186,7 @@ def _attribute_gaps(attributes: Mapping[str, Any], operator: Operator) -> Iterat
             yield f"{name}={value!r}"
         elif isinstance(element, np.dtype) and element not in ELEMENT_TYPES:
             yield f"elements of type {type_name(element)}"
+    yield from operator.lacks(attributes)
 
 
 def _as_call(node: Node, attributes: Mapping[str, Any]) -> bytes:

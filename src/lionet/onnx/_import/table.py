@@ -7,7 +7,7 @@ there is trained. A `Literal` lists the values of an attribute that are supporte
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar, get_args, get_origin
@@ -64,6 +64,9 @@ class Running(Protocol):
     def allow_random(self) -> None: ...
 
 
+Lacks: TypeAlias = Callable[[Mapping[str, Any]], Iterable[str]]  # from attributes to what is not supported, in words
+
+
 @dataclass(frozen=True)
 class Operator:
     """Besides attributes, `function` may ask by keyword for the node's count of `outputs`, its `version`, and the
@@ -74,6 +77,7 @@ class Operator:
     by_position: tuple[Use, ...]
     by_name: dict[str, Use]
     choices: dict[str, tuple[Any, ...]]
+    lacks: Lacks
 
     def use(self, place: int) -> Use:
         return self.by_position[min(place, len(self.by_position) - 1)]
@@ -83,8 +87,13 @@ TABLE: dict[str, list[Operator]] = defaultdict(list)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def operator(*kinds: str, since: int = 1, until: int = NEWEST_OPSET) -> Callable[[_Function], _Function]:
-    """Enter a function in the table, for the versions of operators from `since` to `until`."""
+def operator(
+    *kinds: str, since: int = 1, until: int = NEWEST_OPSET, lacks: Lacks = lambda attributes: ()
+) -> Callable[[_Function], _Function]:
+    """Enter a function in the table, for the versions of operators from `since` to `until`.
+
+    `lacks` refuses, when a model is loaded, the attributes that a `Literal` cannot rule out.
+    """
 
     def enter(function: _Function) -> _Function:
         by_position, by_name, choices = [], {}, {}
@@ -96,7 +105,7 @@ def operator(*kinds: str, since: int = 1, until: int = NEWEST_OPSET) -> Callable
             if get_origin(parameter.annotation) is Literal:
                 choices[name] = get_args(parameter.annotation)
         for kind in kinds:
-            TABLE[kind].append(Operator(function, range(since, until + 1), (*by_position,), by_name, choices))
+            TABLE[kind].append(Operator(function, range(since, until + 1), (*by_position,), by_name, choices, lacks))
         return function
 
     return enter

@@ -13,6 +13,8 @@ from lionet.onnx._import.table import Use
 from lionet.onnx._import.values import SMALL
 
 _MASKING = 1e4  # additive masks hold minus this or less, and trained weights nothing near it
+_ROWS_COMPARED, _HALF_ROUNDING = 16, 4e-3
+_REARRANGING = ("Cast", "Concat", "Expand", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _SHAPE_READERS = ("Shape", "Size")
 _WITHOUT_WEIGHTS = ("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss")  # of ONNX's functions
 
@@ -22,9 +24,10 @@ def find_weights(graph: Graph) -> tuple[Graph, list[str], list[str]]:
     graph, literals = _with_constants_lifted(graph)
     graph, statistics = _with_own_statistics(graph)
     direct, eventual = _uses(graph)
+    untrained = statistics | _angles(graph)
     parameters, state = [], []
     for name, array in graph.constants.items():
-        if name not in statistics and _is_weight(name, array, direct[name], eventual[name], name in literals):
+        if name not in untrained and _is_weight(name, array, direct[name], eventual[name], name in literals):
             parameters.append(name)
         elif name in statistics or (array.size > SMALL and eventual[name].isdisjoint(table.SETTINGS)):
             state.append(name)
@@ -36,11 +39,35 @@ def _is_weight(name: str, array: Array, direct: set[Use], eventual: set[Use], is
         return False
     if Use.WEIGHT in direct:  # unless it is the ones or zeros that PyTorch writes for a norm without weights
         return not ((is_literal or name.startswith("val_")) and array.ndim == 1 and set(array.tolist()) in ({0}, {1}))
-    if is_literal or eventual.isdisjoint((Use.WEIGHT, Use.DATA, Use.ANYTHING)):
+    if is_literal or eventual.isdisjoint((Use.WEIGHT, Use.DATA, Use.ANYTHING)) or _is_sinusoidal(array):
         return False
     if name.endswith(("weight", "bias")) and array.ndim in (1, 2):
         return True
-    return array.size > 1 and (Use.WEIGHT in eventual or not _is_mask_or_grid(array))
+    if Use.WEIGHT in eventual:  # unless it is the mask of a pruned weight
+        return array.size > 1 and not (array.any() and not array.all() and np.isin(array, (0, 1)).all())
+    return array.size > 1 and not _is_mask_or_grid(array)
+
+
+def _is_sinusoidal(array: Array) -> bool:
+    """Whether it is a table of position codes, whose first column is the sine or cosine of 0, 1, 2 and so on."""
+    table = array.squeeze()
+    if table.ndim != 2 or len(table) < 3:
+        return False
+    column, places = table[:_ROWS_COMPARED, 0].astype(np.float64), np.arange(len(table))[:_ROWS_COMPARED]
+    return any(np.allclose(column, wave(places), rtol=0, atol=_HALF_ROUNDING) for wave in (np.sin, np.cos))
+
+
+def _angles(graph: Graph) -> set[str]:
+    """The values of which both a sine and a cosine are taken, and their factors: the frequencies of position codes."""
+    sines, cosines = ({node.inputs[0] for node in graph.nodes if node.kind == kind} for kind in ("Sin", "Cos"))
+    angles, factors = sines & cosines, set()
+    for node in reversed(graph.nodes):
+        if node.kind in _REARRANGING:
+            for found in (angles, factors):
+                found.update(() if found.isdisjoint(node.outputs) else node.inputs)
+        elif node.kind in ("Einsum", "MatMul", "Mul") and not angles.isdisjoint(node.outputs):
+            factors.update(node.inputs)
+    return angles | factors
 
 
 def _is_mask_or_grid(array: Array) -> bool:
@@ -63,7 +90,8 @@ def _with_constants_lifted(graph: Graph) -> tuple[Graph, set[str]]:
             constants[node.outputs[0]] = constants[node.inputs[0]]
         else:
             nodes.append(node)
-    return replace(graph, nodes=tuple(nodes), constants=constants), literals
+    is_all_literal = not graph.constants  # as Paddle writes its models, whose weights are among the literals
+    return replace(graph, nodes=tuple(nodes), constants=constants), set() if is_all_literal else literals
 
 
 def _with_own_statistics(graph: Graph) -> tuple[Graph, set[str]]:

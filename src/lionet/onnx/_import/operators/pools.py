@@ -1,7 +1,8 @@
 """Pooling over any number of axes, two at a time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from lionet._array.creation import positions, zeros
 from lionet._array.elementwise import where
@@ -11,7 +12,6 @@ from lionet._array.operands import as_float, as_shape
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import AddRows
 from lionet._engine.ops.pool import AvgPool, MaxPool
-from lionet._host.errors import UnsupportedError
 from lionet.onnx._import.operators.indexing import scatter_elements
 from lionet.onnx._import.operators.sliding import AutoPad, Lengths, Slide, auto_padded, slides_of, taps, window_of
 from lionet.onnx._import.table import Fixed, Ints, operator
@@ -82,7 +82,14 @@ def _winners(x: Tensor, slides: Sequence[Slide], column_major: bool) -> Tensor:
     return places
 
 
-@operator("AveragePool")
+def _disputed(attributes: Mapping[str, Any]) -> Iterator[str]:
+    """ONNX's tests and onnxruntime divide by different counts where a dilated window overhangs the padding."""
+    steps = zip(attributes.get("dilations", ()), attributes.get("strides", ()), strict=False)
+    if attributes.get("ceil_mode") and attributes["count_include_pad"] and any(min(pair) > 1 for pair in steps):
+        yield "dilations, strides, ceil_mode and count_include_pad all at once"
+
+
+@operator("AveragePool", lacks=_disputed)
 def average_pool(
     x: Tensor,
     *,
@@ -95,8 +102,6 @@ def average_pool(
     strides: Lengths = None,
 ) -> Tensor:
     axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
-    if count_include_pad and any(slide.dilation > 1 and slide.after > given.after for slide, given in axes):
-        raise UnsupportedError("ONNX's tests and its runtimes disagree on a dilated mean that overhangs the padding")
     return _pooled(_mean_with_pads if count_include_pad else _mean_inside, x, axes)
 
 

@@ -1,9 +1,9 @@
 """RNN, LSTM and GRU. The usual forms are Lionet's own op, and the others a scan over ONNX's formulas."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from lionet._array import shapes
 from lionet._array.creation import positions, zeros
@@ -16,7 +16,7 @@ from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.recurrent import Recurrent
 from lionet._engine.ops.scan import parted, scan
-from lionet._host.errors import ArgumentError, ShapeError, UnsupportedError
+from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._import.operators import elementwise
 from lionet.onnx._import.table import Fixed, Reals, Weight, operator
 
@@ -106,12 +106,15 @@ class _Step(Composite):
         return [self.activate(0, show + to_show * c) * self.activate(2, c, clips=False), c]
 
 
+def _unknown_activations(attributes: Mapping[str, Any]) -> list[str]:
+    names = attributes.get("activations", ())
+    return [f"the activation {name!r}" for name in names if name.lower() not in _ACTIVATIONS]
+
+
 def _activations(names: Sequence[str], alphas: Reals, betas: Reals) -> list[_Activation]:
     """Each takes the next alpha and beta, if it has any."""
     given, found = {"alpha": iter(alphas), "beta": iter(betas)}, []
     for name in map(str.lower, names):
-        if name not in _ACTIVATIONS:
-            raise UnsupportedError(f"it has the unknown activation {name!r}")
         found.append((name, tuple((key, next(given[key], value)) for key, value in _ACTIVATIONS[name][1].items())))
     return found
 
@@ -172,4 +175,4 @@ def _recurrent(
 
 
 for _kind in _KINDS:
-    operator(_kind)(partial(_recurrent, _kind))
+    operator(_kind, lacks=_unknown_activations)(partial(_recurrent, _kind))
