@@ -128,7 +128,7 @@ def test_an_in_place_layer_leaves_what_earlier_layers_read(tmp_path):
     text = layer("TanH", top="a") + layer("Power", "", "a", "before") + layer("ReLU", "", "a", "a", name="relu")
     (tmp_path / "net").write_text(header(*SHAPE) + text)
     net = caffe.load(tmp_path / "net")
-    assert net.outputs == ["before", "a"]
+    assert [port.name for port in net.outputs] == ["before", "a"]
     assert_close(ln.stack(net(X)), [np.tanh(X), np.tanh(X).clip(0)])
 
 

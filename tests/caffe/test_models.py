@@ -12,7 +12,7 @@ from support.compare import assert_close
 import lionet as ln
 from lionet import caffe, data
 
-pytestmark = needs_shared
+pytestmark = [needs_shared, pytest.mark.filterwarnings("ignore:.*transform_param")]
 
 DEFINITIONS = CAFFE / "definitions"
 
@@ -40,8 +40,8 @@ def test_models_agree_with_opencv(name, shape, scale, layers, reference):
     x = np.random.default_rng(0).uniform(-scale, scale, shape).astype(np.float32)
     net = caffe.load(*files(name))
     results = net(x) if len(layers) > 1 else [net(x)]
-    assert net.outputs == layers
-    assert net.inputs[0].shape[0] == (1 if name == "ultraface_slim320" else None)
+    assert [port.name for port in net.outputs] == layers
+    assert net.inputs[0].shape[0] == net.outputs[0].shape[0] == (1 if name == "ultraface_slim320" else None)
     for result, expected in zip(results, in_opencv(*files(name), x, layers), strict=True):
         np.testing.assert_allclose(result, expected, atol=1e-4)
 
@@ -85,7 +85,7 @@ def test_definitions_have_their_published_sizes(name, shape, parameters, outputs
     net = caffe.load(DEFINITIONS / f"{name}.prototxt").eval()
     result = net(np.random.default_rng(0).standard_normal((1, *shape)))
     assert np.ptp(np.asarray(result[-1])) > 0
-    assert net.outputs == outputs
+    assert [port.name for port in net.outputs] == outputs
     assert sum(parameter.size for parameter in net.parameters().values()) == parameters
 
 

@@ -19,6 +19,7 @@ from lionet._tools.classifier.opening import Choice, open_classifier
 from lionet._tools.classifier.pixels import PixelFlags
 from lionet._training.checkpoint import read_model
 from lionet.data import transforms
+from lionet.nn._port import Port
 
 _BATCH, _LENGTH = 1, 64  # of the example, where a model leaves them open
 
@@ -93,13 +94,14 @@ def _open(request: Request, path: Path) -> Opened:
     return _from_singa(request, path)
 
 
-def _declared(ports: Sequence[Any]) -> list[Spec]:
-    if any(port.shape is None or port.dtype not in dtypes.ALL for port in ports):
-        return []
-    return [
-        Spec(tuple(n if isinstance(n, int) else _LENGTH if axis else _BATCH for axis, n in enumerate(shape)), dtype)
-        for _, shape, dtype in ports
-    ]
+def _declared(ports: Sequence[Port]) -> list[Spec]:
+    specs = []
+    for _, shape, dtype in ports:
+        if shape is None or dtype is None or dtype not in dtypes.ALL:
+            return []
+        lengths = (n if isinstance(n, int) else _LENGTH if axis else _BATCH for axis, n in enumerate(shape))
+        specs.append(Spec(tuple(lengths), dtype))
+    return specs
 
 
 def _described(content: nn.Layer | Mapping[str, Any], card: Card) -> Opened:

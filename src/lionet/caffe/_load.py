@@ -1,5 +1,6 @@
 """`caffe.load`."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +13,9 @@ from lionet.caffe._definition import Definition
 from lionet.caffe._files import PathLike, as_array, parse_definition, read_weights
 from lionet.caffe._kinds import KINDS
 from lionet.caffe._net import Net
+from lionet.caffe._plan import port
 from lionet.nn._members import joined
+from lionet.nn._port import Port
 
 
 def load(
@@ -37,18 +40,18 @@ def load(
             for layer in message.layer
             if layer.blobs
         }
-        inputs = list(definition.phases[False].scores.inputs.values())
-        shapes: dict[str, Any] = {each.name: each.shape for each in inputs if None not in each.shape}
-        is_sized = len(shapes) == len(inputs)
-        if is_sized and _takes_any_batch(definition, shapes):
-            inputs = [each._replace(shape=(None, *each.shape[1:])) for each in inputs]
+        declared = definition.phases[False].scores.inputs.values()
+        shapes: dict[str, Any] = {name: shape for name, shape, _ in declared if None not in (shape or ())}
+        is_sized = len(shapes) == len(declared)
+        ports = _ports(definition, shapes if is_sized else None)
     stored |= {} if caffemodel is None else read_weights(caffemodel)
 
-    net = Net(definition, inputs).eval()
+    net = Net(definition, *ports).eval()
     with _naming(prototxt if caffemodel is None else f"{caffemodel} does not fit {prototxt}"):
         net.load_state_dict(_state(definition, stored, complete=strict and caffemodel is not None), strict=False)
         if is_sized:
             net._set_up([zeros(shape) for shape in shapes.values()], {})
+    _warn_of_transforms(prototxt, message, definition)
     return net.train(caffemodel is None)
 
 
@@ -65,9 +68,33 @@ def _naming(source: object) -> Iterator[None]:
         raise kind(f"{source}: {error.message}") from None
 
 
+def _ports(definition: Definition, shapes: dict[str, Shape] | None) -> tuple[list[Port], list[Port]]:
+    """The inputs and the outputs, whose shapes are known if the inputs' are."""
+    plan = definition.phases[False].scores
+    names = [name for name, _ in plan.results]
+    if shapes is None:
+        return list(plan.inputs.values()), [port(name, None) for name in names]
+    ends = shapes.items(), zip(names, definition.trace(shapes)[1], strict=True)
+    is_free = _takes_any_batch(definition, shapes)
+    inputs, outputs = ([port(name, (None, *shape[1:]) if is_free else shape) for name, shape in end] for end in ends)
+    return inputs, outputs
+
+
+def _warn_of_transforms(prototxt: PathLike, message: Any, definition: Definition) -> None:
+    numbers = {number for phase in definition.phases.values() for _, number in phase.scores.inputs if number >= 0}
+    sources = [message.layer[number] for number in sorted(numbers)]
+    lines = dict.fromkeys(
+        f"{layer.name!r} has {' '.join(str(layer.transform_param).split())}"
+        for layer in sources
+        if layer.type != "Input" and layer.transform_param.ListFields()
+    )
+    if lines:
+        advice = "transform_param is not applied, so prepare the images as Caffe would, from BGR pixels of 0 to 255:"
+        warnings.warn("\n  ".join([f"{prototxt}: {advice}", *lines]), stacklevel=3)
+
+
 def _takes_any_batch(definition: Definition, shapes: dict[str, Shape]) -> bool:
     """Whether each output has a row for each sample. A Reshape layer may have the batch's size written into it."""
-    definition.trace(shapes)
     batches = {shape[:1] for shape in shapes.values()}
     if len(batches) > 1 or () in batches:
         return False

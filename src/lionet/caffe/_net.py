@@ -1,6 +1,6 @@
 """A Caffe definition as a layer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from lionet.caffe._definition import Definition, blaming, run
 from lionet.caffe._files import MAX_BINARY_BYTES
 from lionet.caffe._fillers import FILLERS
 from lionet.caffe._kinds import Kind
-from lionet.caffe._plan import Input, Plan, Step
+from lionet.caffe._plan import Plan, Step
 from lionet.nn._members import joined
+from lionet.nn._port import Port
 
 
 class Weights(nn.Layer):
@@ -27,11 +28,10 @@ class Weights(nn.Layer):
 class Net(nn.Layer):
     """Gives the `outputs` from the `inputs`. Given labels too, a definition with loss layers gives its loss."""
 
-    def __init__(self, definition: Definition, inputs: list[Input]) -> None:
+    def __init__(self, definition: Definition, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
         self._definition = definition
         self._layers: dict[str, Weights] = {}
-        self.inputs = inputs
-        self.outputs = [name for name, _ in definition.phases[False].scores.results]
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
 
     def _attributes(self) -> Iterable[tuple[str, object]]:
         others = ((name, item) for name, item in super()._attributes() if name != "_layers")

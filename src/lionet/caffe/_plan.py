@@ -5,22 +5,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
 from lionet._host.errors import ArgumentError, DataError
 from lionet.caffe import _plain, _weighted  # noqa: F401  (they fill the table)
 from lionet.caffe._files import Stray
 from lionet.caffe._kinds import KINDS, MANY
 from lionet.caffe._schema import choice
+from lionet.nn._port import Port
 
 SOURCES = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "DummyData", "AnnotatedData")
 
 Version: TypeAlias = tuple[str, int]  # a blob's name, and the number of the layer that wrote it
-
-
-class Input(NamedTuple):
-    name: str
-    shape: tuple[int | None, ...]  # None stands for a length that the definition leaves open
-    dtype: DType = dtypes.float32
 
 
 class Step(NamedTuple):
@@ -41,7 +35,7 @@ class Step(NamedTuple):
 class Plan:
     """How to get `results` from `inputs`."""
 
-    inputs: dict[Version, Input]
+    inputs: dict[Version, Port]
     steps: list[Step]
     results: list[Version]
 
@@ -115,26 +109,30 @@ def _is_admitted(layer: Any, phase: str, level: int, stages: set[str]) -> bool:
     return any(map(holds, layer.include)) if layer.include else not any(map(holds, layer.exclude))
 
 
-def _declared_inputs(net: Any) -> list[Input]:
+def port(name: str, shape: tuple[int | None, ...] | None) -> Port:
+    return Port(name, shape, dtypes.float32)
+
+
+def _declared_inputs(net: Any) -> list[Port]:
     lengths = list(net.input_dim)
     shapes = [lengths[start : start + 4] for start in range(0, len(lengths), 4)]
     return _inputs(net.input, shapes or [shape.dim for shape in net.input_shape])
 
 
-def _source_inputs(layer: Any) -> list[Input]:
+def _source_inputs(layer: Any) -> list[Port]:
     if layer.type == "Input":
         shapes = [shape.dim for shape in layer.input_param.shape]
         return _inputs(layer.top, shapes * len(layer.top) if len(shapes) == 1 else shapes)
     side = layer.transform_param.crop_size or None
-    return [Input(name, (None,) if place else (None, None, side, side)) for place, name in enumerate(layer.top)]
+    return [port(name, (None,) if place else (None, None, side, side)) for place, name in enumerate(layer.top)]
 
 
-def _inputs(names: Sequence[str], shapes: Sequence[Sequence[int]]) -> list[Input]:
+def _inputs(names: Sequence[str], shapes: Sequence[Sequence[int]]) -> list[Port]:
     if not shapes:
-        return [Input(name, (None,) * 4) for name in names]
+        return [port(name, (None,) * 4) for name in names]
     if len(shapes) != len(names) or any(length < 1 for shape in shapes for length in shape):
         raise DataError(f"the shapes {[list(shape) for shape in shapes[:9]]} do not suit the inputs {list(names)[:9]}")
-    return [Input(name, tuple(shape)) for name, shape in zip(names, shapes, strict=True)]
+    return [port(name, tuple(shape)) for name, shape in zip(names, shapes, strict=True)]
 
 
 def shortcomings(steps: Sequence[Step], strays: Sequence[Stray]) -> list[str]:

@@ -1,5 +1,7 @@
 """Caffe's solver settings, as an optimiser and a schedule."""
 
+import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -100,7 +102,21 @@ def read_solver(path: PathLike) -> Solver:
         schedule = Policy(settings)
     except LionetError as error:
         raise DataError(f"{path}: {error.message}") from None
+    if tasks := list(_left_to_the_caller(settings)):
+        warnings.warn("\n  ".join([f"{path}: to train as Caffe would, you must", *tasks]), stacklevel=2)
     return Solver(settings, schedule, _located(settings.net or settings.train_net, Path(path).expanduser().parent))
+
+
+def _left_to_the_caller(settings: Any) -> Iterator[str]:
+    """What changes the training, and is no matter for the optimiser."""
+    if settings.iter_size > 1:
+        yield f"make each batch {settings.iter_size} times as large as the definition says, for iter_size"
+    if settings.weights:
+        yield f"give caffe.load the weights {', '.join(settings.weights)}"
+    if settings.train_state.stage:
+        yield f"give caffe.load stages={list(settings.train_state.stage)}"
+    if settings.train_state.level:
+        yield f"put state {{ level: {settings.train_state.level} }} into the definition"
 
 
 def _located(written: str, folder: Path) -> Path | None:

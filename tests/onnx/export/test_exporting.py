@@ -6,6 +6,7 @@ import pytest
 from support.caffe_files import CAFFE, DATA, in_opencv, needs_shared
 from support.compare import assert_close
 from support.exported import Exported, drawn
+from support.onnx_models import model_of
 
 import lionet as ln
 from lionet import nn
@@ -69,6 +70,15 @@ def test_a_rounded_fraction_of_a_length_is_right_at_every_length(exported):
     model = exported(function, drawn(2, 16))
     for length in range(4, 50, 2):
         model.check(function, ln.tensor(drawn(3, length)), imported=False)
+
+
+def test_a_limit_as_far_out_as_sound_has_is_kept(exported):
+    def function(x):
+        return x[:, :480_000] * 2
+
+    model = exported(function, drawn(1, 6))
+    for length in (9, 500_000):
+        model.check(function, ln.tensor(drawn(1, length)))
 
 
 def test_a_squeeze_that_would_take_the_batch_keeps_it_fixed(tmp_path):
@@ -171,8 +181,10 @@ def test_caffe_models(name, shape, exported):
     files = CAFFE / f"{name}.prototxt", CAFFE / f"{name}.caffemodel"
     net = ln.caffe.load(*files)
     model = exported(net, drawn(1, *shape))
-    assert (list(model.inputs), list(model.outputs)) == (["data"], net.outputs)
-    for got, expected in zip(model(drawn(3, *shape)), in_opencv(*files, drawn(3, *shape), net.outputs), strict=True):
+    assert (list(model.inputs), list(model.outputs)) == (["data"], [port.name for port in net.outputs])
+    for got, expected in zip(
+        model(drawn(3, *shape)), in_opencv(*files, drawn(3, *shape), [port.name for port in net.outputs]), strict=True
+    ):
         assert_close(got, expected, tolerance=1e-5)
 
 
@@ -182,3 +194,15 @@ def test_an_imported_model_for_one_sample_comes_out_for_any_batch(exported):
     model = exported(ln.onnx.load(original.path), x[:1])
     assert (list(model.inputs), list(model.outputs)) == (list(original.inputs), list(original.outputs))
     assert_close(model(x)[0][1:], original(x[1:])[0], tolerance=1e-5)
+
+
+def test_an_imported_model_keeps_the_free_axes_from_which_it_builds_masks(exported):
+    text = """g (float[batch,steps] x) => (float[batch,steps] y) {
+        shape = Shape(x)  rows = Gather(shape, zero)  steps = Gather(shape, one)
+        down = Range(zero, rows, one)  across = Range(zero, steps, one)  column = Unsqueeze(down, last)
+        starts = Mul(column, steps)  places = Add(starts, across)  is_early = Less(places, seven)
+        filler = Expand(half, shape)  y = Where(is_early, x, filler)}"""
+    layer = ln.onnx.load(model_of(text, zero=0, one=1, seven=7, last=[-1], half=np.float32(0.5)))
+    model = exported(layer, drawn(1, 5))
+    assert model.inputs == {"x": ["batch", "steps"]}
+    model.check(layer, drawn(3, 14))

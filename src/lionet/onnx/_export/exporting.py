@@ -90,7 +90,7 @@ def model_of(
 
 def _subject(layer: Callable[..., Any], inputs: Any) -> Subject:
     if isinstance(inputs, Mapping):
-        ports = [getattr(port, "name", port) for port in naming.declared(layer, "inputs", len(inputs))]
+        ports = [port.name for port in naming.declared(layer, "inputs", len(inputs))]
         arguments = (tuple(inputs[name] for name in ports), {}) if set(ports) == set(inputs) else ((), dict(inputs))
     else:
         arguments = (tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {})
@@ -113,7 +113,7 @@ def _length(search: Search, group: Group) -> Length:
 def _free_usual(search: Search, subject: Subject, inputs: Sequence[str]) -> dict[Group, str]:
     """Each input's first axis, all axes of those that are no images, and those that an imported model has free."""
     ports = naming.declared(subject.layer, "inputs", len(inputs))
-    shapes = [getattr(port, "shape", None) or () for port in ports]
+    shapes = [port.shape or () for port in ports]
     said = {Axis(place, axis): length for place, shape in enumerate(shapes) for axis, length in enumerate(shape)}
     axes = [Axis(place, axis) for place, x in enumerate(subject.example) for axis in range(x.ndim)]
     seen: set[Axis] = set()

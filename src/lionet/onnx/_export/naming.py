@@ -8,6 +8,7 @@ from lionet import nn
 from lionet._compile import trees
 from lionet._host.errors import ArgumentError
 from lionet.nn._members import members
+from lionet.nn._port import Port
 
 
 def unwrapped(layer: object) -> Any:
@@ -15,11 +16,11 @@ def unwrapped(layer: object) -> Any:
     return next(members(layer))[1]
 
 
-def declared(layer: object, kind: str, count: int) -> Sequence[Any]:
+def declared(layer: object, kind: str, count: int) -> Sequence[Port]:
     """What an imported model says of its `inputs` or `outputs`."""
     ports = getattr(unwrapped(layer), kind, ())
     fits = isinstance(ports, list | tuple) and len(ports) == count
-    return ports if fits and all(isinstance(getattr(port, "name", port), str) for port in ports) else ()
+    return ports if fits and all(isinstance(port, Port) for port in ports) else ()
 
 
 def _leaves(structure: Any, path: str) -> Iterator[str]:
@@ -35,7 +36,7 @@ def _leaves(structure: Any, path: str) -> Iterator[str]:
 def input_names(layer: object, structure: Any, count: int) -> list[str]:
     """Those of an imported model, or "input" if there is one, or else those of the arguments."""
     if ports := declared(layer, "inputs", count):
-        return [getattr(port, "name", port) for port in ports]
+        return [port.name for port in ports]
     (_, _, positional), (_, keys, named) = structure[2]
     if count == 1 and not keys:
         return ["input"]
@@ -50,7 +51,7 @@ def input_names(layer: object, structure: Any, count: int) -> list[str]:
 
 def output_names(layer: object, structure: Any, count: int) -> list[str]:
     if ports := declared(layer, "outputs", count):
-        return [getattr(port, "name", port) for port in ports]
+        return [port.name for port in ports]
     return list(_leaves(structure, "output"))
 
 

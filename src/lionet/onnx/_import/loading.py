@@ -9,8 +9,9 @@ from typing import Any
 import onnx
 
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, OutOfMemoryError, UnsupportedError
+from lionet.nn._port import Port
 from lionet.onnx._import.graph import Graph
-from lionet.onnx._import.model import Model, Port, check_names
+from lionet.onnx._import.model import Model, check_names
 from lionet.onnx._import.parsing import opsets_of, parse_model
 from lionet.onnx._import.reading import decode_model, read_model
 from lionet.onnx._import.table import OLDEST_OPSET

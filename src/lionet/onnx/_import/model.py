@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,20 +13,13 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
 from lionet.nn import Layer, Parameter, State
+from lionet.nn._port import Port
 from lionet.onnx._import.batching import run_batch
 from lionet.onnx._import.graph import Graph
 from lionet.onnx._import.patterns import with_log_softmax, without_idle_casts
 from lionet.onnx._import.running import WIDENED, Run
 from lionet.onnx._import.values import Flow, check_total, converted, marked
 from lionet.onnx._import.weights import find_weights
-
-
-class Port(NamedTuple):
-    """An input or an output. A free length is its name or None, and what the file does not declare is None."""
-
-    name: str
-    shape: tuple[int | str | None, ...] | None
-    dtype: DType | None
 
 
 class Model(Layer):

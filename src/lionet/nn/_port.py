@@ -1,0 +1,13 @@
+"""How an imported model describes its ends."""
+
+from typing import NamedTuple
+
+from lionet._engine.core.dtypes import DType
+
+
+class Port(NamedTuple):
+    """An input or an output. A free length is its name or None, and what the file does not declare is None."""
+
+    name: str
+    shape: tuple[int | str | None, ...] | None
+    dtype: DType | None
