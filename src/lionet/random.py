@@ -31,6 +31,7 @@ from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 __all__ = ["bernoulli", "integers", "normal", "permutation", "uniform"]
 
 _STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
+_BRANCH_STRIDE = 0x632BE59BD9B4E019  # sets branches of a stream far apart
 _FRACTION_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
 
 
@@ -94,6 +95,18 @@ def _set_state(state: dict[str, Any]) -> None:
     stream.start, stream.resumed = int(state["start"]), dict(state["counters"])
     for device, counter in stream.counters.items():
         counter.assign(stream.resumed.get(str(device), stream.start))
+
+
+def _branch(number: int) -> None:
+    """Draw other tensors from here on than the stream's other branches do. Number 0 is the trunk."""
+
+    def apart(counter: int) -> int:
+        return (counter + number * _BRANCH_STRIDE) % (1 << 63)
+
+    if number:
+        state = _state()
+        counters = {device: apart(counter) for device, counter in state["counters"].items()}
+        _set_state(state | {"start": apart(state["start"]), "counters": counters})
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Whatever befalls a rank, the job ends, and says which rank it was and why."""
 
+import sys
+
 import pytest
 from support import jobs
 
@@ -75,7 +77,7 @@ def test_a_fault_ends_the_job_and_is_named(tmp_path, by, fault):
 
 
 def test_the_stopped_one_of_many_ranks_is_the_one_named(tmp_path):
-    errors = failure(jobs.run(tmp_path, script(FAULTS["is stopped"][0], hasty=True), 4))
+    errors = failure(jobs.run(tmp_path, script(FAULTS["is stopped"][0], hasty=True), 3))
     assert ": rank 1 stopped answering" in errors
 
 
@@ -96,6 +98,31 @@ def test_so_does_one_that_raises_on_its_way_to_fit(tmp_path):
     errors = failure(jobs.finish(jobs.start([*jobs.launcher("mpiexec", 2), "-c", program], tmp_path)))
     assert "ZeroDivisionError" in errors
     assert "rank 1 raised" in errors
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc")
+def test_and_one_that_exits_before_it_imports_lionet(tmp_path):
+    program = "import os\nif os.environ['PMI_RANK'] == '0': import lionet; lionet.distributed.world()"
+    wrapped = [jobs.MPIEXEC, "-n", 2, "sh", "-c", '"$0" -c "$1"; true', sys.executable, program]
+    assert "rank 1 has exited without joining" in failure(jobs.finish(jobs.start(wrapped, tmp_path)))
+
+
+def test_rank_0_may_finish_saving_after_ctrl_c(tmp_path):
+    program = """
+        world = distributed.world()
+        try:
+            distributed.barrier()
+            if world.rank == 2:  # it is interrupted with a collective under way
+                distributed._world.link().submit("takes a step", lambda: None)
+            raise KeyboardInterrupt
+        finally:
+            if world.rank == 0:
+                time.sleep(2)
+                print("saved")
+    """
+    job = jobs.run(tmp_path, program, 3)
+    assert (job.returncode != 0, job.stdout.count("saved")) == (True, 1)
+    assert job.stderr.count("was interrupted") == 1
 
 
 def test_the_deadline_holds_while_the_job_starts(tmp_path):

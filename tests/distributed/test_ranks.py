@@ -167,6 +167,23 @@ def test_the_loader_deals_out_each_batch_of_one_process(found, size):
         assert f"a batch of 1 cannot be shared among {size} ranks" in each["too small"]
 
 
+def test_ranks_that_are_seeded_alike_draw_other_noise_for_their_shares(found, size):
+    before, *later = np.transpose(found["noise"])
+    assert len(set(before)) == 1
+    assert len(set(np.ravel(later))) == 2 * size
+    assert found["noise"][0] == [ln.random.uniform().item() for _ in range(3)]
+
+
+def test_an_optimiser_without_distopt_warns_that_it_sees_only_shares(found):
+    for (warning,), unsharded, wrapped in found["unwrapped"]:
+        assert "DistOpt" in warning
+        assert unsharded == wrapped == []
+
+
+def test_no_shared_memory_has_a_name_that_a_killed_job_could_leave_behind(found):
+    assert all(line.endswith("(deleted)") for lines in found["shared_files"] for line in lines)
+
+
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_split_layers_match_whole_ones(found, size, mode):
     assert_same(found["split"][0][mode], cases.alone())

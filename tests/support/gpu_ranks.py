@@ -8,8 +8,8 @@ from support import gpu
 import lionet as ln
 from lionet import distributed, losses, nn, optim
 from lionet._engine.devices.gpu.collectives import Collectives
-from lionet.data import _shares
 from lionet.distributed._world import link
+from lionet.optim import _shares
 
 
 class OverMpi(Collectives):

@@ -69,7 +69,7 @@ def results(folder, cases, ranks, **settings):
     """Run each `case_` function of a module in tests/support in one job, and give by name what each rank returned."""
     script = f"""
         from support import {cases} as cases
-        found = {{name[5:]: case() for name, case in vars(cases).items() if name.startswith("case_")}}
+        found = {{name[5:]: case() for name, case in dict(vars(cases)).items() if name.startswith("case_")}}
         with open(f"rank{{distributed.world().rank}}.json", "w") as file:
             json.dump(found, file, default=lambda item: np.asarray(item).tolist())
     """

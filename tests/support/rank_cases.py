@@ -1,6 +1,8 @@
 """What the ranks of one job do for tests/distributed. Each `case_` gives something that the tests look at."""
 
 import time
+import warnings
+from pathlib import Path
 
 import numpy as np
 
@@ -258,6 +260,31 @@ def case_loader():
         "whole": list(data.Loader(numbers, 10, shard=False)),
         "too small": error_of(lambda: list(data.Loader(numbers, 1))),
     }
+
+
+def case_noise():
+    """What ranks that are seeded alike draw before a loop over a sharded loader, and in each of two epochs."""
+    ln.seed(0)
+    draw, loader = ln.compile(ln.random.uniform), data.Loader(np.arange(8), 8)
+    return [draw(), *(draw() for _ in range(2) for _ in loader)]
+
+
+def case_unwrapped():
+    def warned(wrap, shard):
+        net = nn.Linear(4)
+        step = stepper(net, wrap(optim.SGD(net, lr=0.1)), graph=True)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for batch in data.Loader(blobs(8), shard=shard):
+                step(*batch)
+        return [str(each.message) for each in caught]
+
+    return warned(lambda sgd: sgd, True), warned(lambda sgd: sgd, False), warned(distributed.DistOpt, True)
+
+
+def case_shared_files():
+    maps = Path("/proc/self/maps")
+    return [line for line in maps.read_text().splitlines() if "/dev/shm/mpich" in line] if maps.exists() else []
 
 
 # Model parallelism

@@ -7,6 +7,7 @@ also the warden's program, so it imports nothing of Lionet.
 
 import contextlib
 import os
+import re
 import select
 import signal
 import stat
@@ -16,6 +17,7 @@ from pathlib import Path
 
 _JOINED, _DISMISSED = "joined", "dismissed"
 _LINGER_SECONDS = 0.2  # for a launcher to pass a message on before it ends the job
+_LOOK_SECONDS = 2.0  # between looks for the other ranks, while the job starts
 
 
 class Warden:
@@ -35,7 +37,7 @@ class Warden:
             os.register_at_fork(after_in_child=self._close)
 
     def note_joined(self) -> None:
-        self._tell(" ".join([_JOINED, *_shared_files()]))
+        self._tell(_JOINED)
 
     def dismiss(self) -> None:
         if self._pipe is not None:
@@ -54,16 +56,13 @@ class Warden:
             self._pipe = None
 
 
-def last_words(text: str, files: list[str] | None = None) -> None:
-    """Print why the job ends, and remove the shared memory that MPICH would leave behind."""
+def last_words(text: str) -> None:
+    """Print why the job ends."""
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     with contextlib.suppress(OSError, ValueError):
         sys.stderr.write(text and f"{text}\n")
         sys.stderr.flush()
-    for file in _shared_files() if files is None else files:
-        with contextlib.suppress(OSError):
-            Path(file).unlink()
     time.sleep(_LINGER_SECONDS)
 
 
@@ -89,20 +88,70 @@ def _has_launcher_hung_up() -> bool:
         return True
 
 
-def _shared_files(process: int | str = "self") -> list[str]:
+def unlink_shared_memory(pid: int) -> None:
+    """MPICH leaves its files behind unless a job ends well. Once all ranks have opened them, they need no names."""
+    for word in set(_read(pid, "maps").split()):
+        if word.startswith("/dev/shm/mpich_"):
+            with contextlib.suppress(OSError):
+                Path(word).unlink()
+
+
+def _read(pid: int, name: str) -> str:
+    """What Linux tells of a process. Elsewhere, or if that is gone, nothing."""
     try:
-        words = Path(f"/proc/{process}/maps").read_text().split()
+        return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
     except OSError:
-        return []
-    return sorted({word for word in words if word.startswith("/dev/shm/mpich_")})
+        return ""
+
+
+def _status(pid: int) -> list[str]:
+    return _read(pid, "stat").rpartition(")")[2].split()
+
+
+def _parent(pid: int) -> int:
+    return int(fields[1]) if (fields := _status(pid)) else 0
+
+
+def _local_rank(pid: int) -> int | None:
+    """That which MPICH's launcher gave to a living process, or to one of its forebears."""
+    found = re.search(r"(?:^|\0)MPI_LOCALRANKID=(\d+)", _read(pid, "environ"))
+    return int(found[1]) if found else None
+
+
+def _deserters(pid: int) -> str:
+    """The ranks on this machine that have ended, of which MPICH's launcher says nothing while the job starts."""
+    if _local_rank(pid) is None:
+        return ""
+    while _local_rank(pid) is not None:  # up to the launcher, past any script that wraps the rank
+        pid = _parent(pid)
+    everyone = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
+    children = [each for each in everyone if _parent(each) == pid and _status(each)[:1] != ["Z"]]
+    count = int(os.environ.get("MPI_LOCALNRANKS", "0"))
+    if not 0 < len(children) < count:
+        return ""
+    gone = min(set(range(count)) - set(map(_local_rank, children)))
+    return f"rank {gone}" if os.environ.get("PMI_SIZE") == str(count) else f"local rank {gone} of its machine"
+
+
+def _why_unjoined(pid: int, deadline: float) -> str:
+    """Wait for the rank's first word. If that cannot come, say why."""
+    ends_at, gone = time.monotonic() + deadline, ""
+    while not select.select([sys.stdin], [], [], min(_LOOK_SECONDS, deadline))[0]:
+        gone, before = _deserters(pid), gone
+        if gone and gone == before:  # once may be a rank that is yet to be started, or that has just said why it ends
+            return f"waits for the job to start, but {gone} has exited without joining it."
+        if time.monotonic() >= ends_at:
+            return (
+                f"has waited {deadline:g} s (LIONET_TIMEOUT) for the job to start, "
+                "but some rank has ended or stopped without joining it."
+            )
+    return ""
 
 
 def _fate(pid: int) -> tuple[str, int]:
     """How a process ended, and a failing status for it. Linux tells until the parent has collected it."""
     for _ in range(100):
-        try:
-            fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-        except OSError:
+        if not (fields := _status(pid)):
             break
         if fields[0] == "Z":
             code = os.waitstatus_to_exitcode(int(fields[49]))
@@ -116,19 +165,15 @@ def _fate(pid: int) -> tuple[str, int]:
 def _watch(name: str, pid: int, deadline: float) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the rank may save its work first
         signal.signal(number, signal.SIG_IGN)
-    if not select.select([sys.stdin], [], [], deadline)[0]:
-        last_words(
-            f"lionet: {name} has waited {deadline:g} s (LIONET_TIMEOUT) for the job to start, "
-            "but some rank has ended or stopped without joining it.",
-            _shared_files(pid),
-        )
+    if reason := _why_unjoined(pid, deadline):
+        unlink_shared_memory(pid)
+        last_words(f"lionet: {name} {reason}")
         ask_launcher_to_abort(1)
         os.kill(pid, signal.SIGKILL)
         return
-    words = sys.stdin.read().split()
-    if _DISMISSED not in words:
+    if _DISMISSED not in sys.stdin.read().split():
         fate, status = _fate(pid)
-        last_words("" if _has_launcher_hung_up() else f"lionet: {name} {fate}, so the job ends.", words[1:])
+        last_words("" if _has_launcher_hung_up() else f"lionet: {name} {fate}, so the job ends.")
         ask_launcher_to_abort(status)
 
 

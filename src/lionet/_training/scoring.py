@@ -16,9 +16,9 @@ from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
 from lionet._training.progress import Outcome, Tally
 from lionet.data import Loader
-from lionet.data._shares import samples_in_hand
 from lionet.nn._labels import is_labelled
 from lionet.nn._members import members
+from lionet.optim._shares import samples_in_hand
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 

@@ -16,7 +16,6 @@ from lionet.distributed._world import link
 _Item = TypeVar("_Item")
 
 _ASYNCHRONOUS_STEPS = 32  # between meetings of ranks that otherwise do not wait for one another
-_RANK_STRIDE = 0x632BE59BD9B4E019  # sets the ranks' random streams far apart
 
 
 class Team:
@@ -96,10 +95,6 @@ class Team:
         """Take on this rank's state. If there is not one for each, they all branch off from the first."""
         if len(states) == self._link.size:
             random._set_state(states[self._link.rank])
-            return
-
-        def apart(counter: int) -> int:
-            return (counter + self._link.rank * _RANK_STRIDE) % (1 << 63) if self._link.rank else counter
-
-        counters = {device: apart(counter) for device, counter in states[0]["counters"].items()}
-        random._set_state(states[0] | {"start": apart(states[0]["start"]), "counters": counters})
+        else:
+            random._set_state(states[0])
+            random._branch(self._link.rank)

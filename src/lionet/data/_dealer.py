@@ -4,10 +4,12 @@ import zlib
 
 import numpy as np
 
+from lionet import random
+from lionet._engine.core.context import context
 from lionet._host.errors import ArgumentError
 from lionet._host.ranks import Peers
 from lionet.data._datasets import Arrays, Dataset
-from lionet.data._shares import Hand, share
+from lionet.optim._shares import Hand, share
 
 _LEAST_SHARE = 2  # of a last batch, since batch norm cannot train on less
 
@@ -51,7 +53,10 @@ class Dealer:
         return self._stands_in and self._ends_short and position == self.batches - 1
 
     def agree(self, dataset: Dataset, seed: int, shuffle: bool, epoch: int, position: int) -> int:
-        """Make sure that all ranks begin the same loop, and give rank 0's seed."""
+        """Make sure that all ranks begin the same loop, and give rank 0's seed.
+
+        Ranks that were seeded alike part here, or all would draw the same noise and masks for their different samples.
+        """
         if self._peers is None:
             return seed
         smallest = self._batch_size if self._stands_in else min(self._batch_size, self._samples)
@@ -66,7 +71,11 @@ class Dealer:
             f"epoch {epoch}, batch {position}",
             f"data with checksum {_glance(dataset):08x}",
         )
-        return self._peers.broadcast("\n".join(what), seed)
+        own_start = random._current.stream.start
+        seed, start = self._peers.broadcast("\n".join(what), (seed, own_start))
+        if start == own_start and context.recorder is None:
+            random._branch(self._rank)
+        return seed
 
 
 def _glance(dataset: Dataset) -> int:

@@ -16,7 +16,7 @@ from lionet.data._batches import Batch, ImageBatch, MemoryBatch, Pipeline
 from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
 from lionet.data._dealer import Dealer
 from lionet.data._prefetch import prefetched
-from lionet.data._shares import Hand, holding
+from lionet.optim._shares import Hand, holding
 
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
 Batches: TypeAlias = Generator[tuple[int, Any], None, None]  # each with its position

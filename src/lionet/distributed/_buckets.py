@@ -8,10 +8,10 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
-from lionet.data import _shares
 from lionet.distributed._actions import NOTHING, Packing, on_host
 from lionet.distributed._exchanges import GradientExchange
 from lionet.distributed._world import link
+from lionet.optim import _shares
 
 _Item = TypeVar("_Item")
 

@@ -14,13 +14,13 @@ from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
-from lionet.data import _shares
 from lionet.distributed._actions import differentiable
 from lionet.distributed._rows import Rows
 from lionet.distributed._world import link, world
 from lionet.nn import functional
 from lionet.nn._checks import as_count
 from lionet.nn._members import members
+from lionet.optim import _shares
 
 
 class Shard(nn.Parameter):

@@ -62,8 +62,7 @@ class MpiLink(Link):
         """Tell the others, and go on answering them until all have left."""
 
         def work() -> None:
-            for rank in range(self.size):
-                self.send(rank, "left", self._collectives)
+            self._say_goodbye()
             self._wait(lambda: len(self._left) == self.size and not self._sending, is_leaving=True)
             for source, _ in self._mailbox:
                 raise DistributedError(f"rank {source} sent a tensor or a gradient that rank {self.rank} never took")
@@ -71,6 +70,13 @@ class MpiLink(Link):
         self.privately("is at the end of its program", work)
         self._tasks.put(None)
         self._thread.join()
+
+    def outlast_first(self, seconds: float) -> None:
+        """Leave without a check of any kind, and give rank 0 that long to end its program."""
+        ends_at = time.monotonic() + seconds
+        self._tasks.put(("", self._say_goodbye, Future()))
+        while 0 not in self._left and time.monotonic() < ends_at:
+            time.sleep(_IDLE_NAP)
 
     def _enqueue(self, what: str, work: Callable[[], _Result]) -> Future[_Result]:
         if not self._thread.is_alive():
@@ -102,6 +108,10 @@ class MpiLink(Link):
             if self.fault is not None and not future.done():
                 future.set_exception(self.fault)
             del task, work, future  # they hold buffers
+
+    def _say_goodbye(self) -> None:
+        for rank in range(self.size):
+            self.send(rank, "left", self._collectives)
 
     def _agree(self, what: str, weight: float | None) -> None:
         """Make sure that all ranks mean the same collective, which MPI takes on trust."""

@@ -11,7 +11,6 @@ from lionet._engine.core.context import changed, context
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError
 from lionet._host.interrupts import uninterrupted
-from lionet.data import _shares
 from lionet.distributed import _replicas, _schemes
 from lionet.distributed._blends import Asynchronous, Blend, Partial
 from lionet.distributed._buckets import BUCKET_SIZE, Round
@@ -22,6 +21,7 @@ from lionet.distributed._nccl import round_for
 from lionet.distributed._world import link
 from lionet.nn._checks import as_count
 from lionet.nn._loading import exact_tensor, require_named_tensors
+from lionet.optim import _shares
 from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
 from lionet.optim._optimizer import Optimizer, Plan
 

@@ -9,9 +9,9 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._host.errors import DistributedError, ShapeError
-from lionet.data import _shares
 from lionet.distributed._actions import on_host
 from lionet.distributed._world import link
+from lionet.optim import _shares
 
 
 class Rows:

@@ -10,14 +10,13 @@ from lionet import nn
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import TensorLike
 from lionet._host.errors import DistributedError, DTypeError
-from lionet.data import _shares
 from lionet.distributed._layers import Pinned, SplitLinear
 from lionet.distributed._optimizer import EXCHANGE, DistOpt
 from lionet.distributed._replicas import checksum
 from lionet.distributed._world import link
 from lionet.nn._loading import require_named_tensors
 from lionet.nn._members import Member, joined, members
-from lionet.optim import Optimizer
+from lionet.optim import Optimizer, _shares
 
 Holder: TypeAlias = nn.Layer | Optimizer
 

@@ -95,6 +95,7 @@ def _join(place: ranks.Place) -> World:
     atexit.unregister(leave)
     atexit.register(leave)  # again, to come before the handlers of what was imported meanwhile
     machines = _own.link.gather("joins the job", socket.gethostname())
+    warden.unlink_shared_memory(os.getpid())
     rank, machine = _own.link.rank, socket.gethostname()
     return World(rank, place.size, machines[:rank].count(machine), machines.count(machine))
 
@@ -135,6 +136,8 @@ def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
     else:
         text += f" raised an error, so the job ends:\n{''.join(traceback.format_exception(error)).rstrip()}"
     try:
+        if isinstance(error, KeyboardInterrupt) and isinstance(_own.link, MpiLink) and _own.link.rank:
+            _own.link.outlast_first(settings.timeout())  # which may be saving, in a `finally` or an `except`
         time.sleep(_DEFERENCE_SECONDS if ranks.place().rank else 0)
         warden.last_words(text)
         if _own.warden is not None:

@@ -1,6 +1,7 @@
 """What all optimisers share: finding parameters, the learning rate, clipping, and making an update whole."""
 
 import functools
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -27,9 +28,15 @@ from lionet.nn._state import State
 from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
 from lionet.optim._memory import COUNT, Memory
 from lionet.optim._schedules import Schedule, as_rate
+from lionet.optim._shares import holds_a_share
 from lionet.optim._sources import Sources
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
+
+_UNWRAPPED = (
+    "each rank is training a model of its own, on only its share of the batches. To train one model, call minimize "
+    "on a distributed.DistOpt(optimizer). To train apart on all of the data, give the Loader shard=False."
+)
 
 
 class Plan(NamedTuple):
@@ -134,6 +141,8 @@ class Optimizer(Guarded, ABC):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`. Parameters that are frozen or not reached are left alone."""
+        if holds_a_share():
+            warnings.warn(_UNWRAPPED, RuntimeWarning, stacklevel=2)
         self._update(self._gradients(loss))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:

@@ -54,6 +54,11 @@ def samples_in_hand() -> int | None:
     return next(reversed(_hands.values())).samples if _hands else None
 
 
+def holds_a_share() -> bool:
+    """Whether the batch in hand is only a part of the job's."""
+    return dealt.rows is not None
+
+
 @contextmanager
 def counting(samples: int | None) -> Iterator[None]:
     """Inside the block, this rank counts for so many samples, whatever a loader has given it."""
