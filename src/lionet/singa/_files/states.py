@@ -88,7 +88,7 @@ def _arrays(npz: bytes, source: Path) -> dict[str, Array]:
         whole.check_size(source, sum(entry.file_size for entry in archive.infolist()))
         for entry in archive.infolist():
             with archive.open(entry) as member:
-                array = np.lib.format.read_array(member, allow_pickle=False)
+                array = np.lib.format.read_array(member, allow_pickle=False)  # type: ignore[no-untyped-call]
                 if array.dtype.kind not in "fiu" or member.read(1):
                     raise ValueError(f"{entry.filename} is not an array of numbers")
             arrays[entry.filename.removesuffix(".npy")] = array.astype(array.dtype.newbyteorder("="), copy=False)
