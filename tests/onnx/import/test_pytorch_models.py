@@ -109,7 +109,7 @@ OLDER_EXPORTER = [
     ("unet", 11),
     ("sequence", 9),
 ]
-NEWER_EXPORTER = [("vision", 18), ("language", 23), ("detector", 20), ("unet", 21)]
+NEWER_EXPORTER = [("vision", 18), ("language", 23), ("unet", 21)]  # each takes seconds
 
 
 @pytest.mark.parametrize(

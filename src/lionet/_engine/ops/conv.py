@@ -66,7 +66,7 @@ class Conv(ConvOp):
     def reference(self, x: Array, weight: Array) -> Array:
         y = np.zeros((len(x), len(weight), *self.window.output_size(x.shape[2:])), x.dtype)
         for (row, column), pixels in self.window.tap_views(self.window.pad(x)):
-            tap = self.grouped(weight[..., row, column], axis=0)
+            tap = self.grouped(np.ascontiguousarray(weight[..., row, column]), axis=0)  # or BLAS is slow
             y += (tap @ _flat_pixels(self.grouped(pixels))).reshape(y.shape)
         return y
 

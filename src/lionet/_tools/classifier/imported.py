@@ -19,6 +19,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools.classifier.pixels import Shape
+from lionet.nn._port import Port
 
 SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 
@@ -100,5 +101,5 @@ class Imported(nn.Layer):
         return cast(output.reshape(batch, -1)[:count], dtypes.float32)
 
 
-def _names(ports: Any) -> str:
-    return ", ".join(repr(getattr(port, "name", port)) for port in ports) or "none"
+def _names(ports: Sequence[Port]) -> str:
+    return ", ".join(repr(port.name) for port in ports) or "none"

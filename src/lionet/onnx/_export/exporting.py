@@ -135,7 +135,7 @@ def _free_usual(search: Search, subject: Subject, inputs: Sequence[str]) -> dict
     if batch not in lengths:
         batch = next((_length(search, group) for group in search.groups if group[0].axis == 0), None)
     stems = [
-        said[group[0]] if isinstance(said.get(group[0]), str) else "batch" if length == batch else "length"
+        name if isinstance(name := said.get(group[0]), str) else "batch" if length == batch else "length"
         for group, length in zip(search.groups, lengths, strict=True)
     ]
     return dict(zip(search.groups, naming.distinct(stems), strict=True))

@@ -60,7 +60,7 @@ def _is_sinusoidal(array: Array) -> bool:
 def _angles(graph: Graph) -> set[str]:
     """The values of which both a sine and a cosine are taken, and their factors: the frequencies of position codes."""
     sines, cosines = ({node.inputs[0] for node in graph.nodes if node.kind == kind} for kind in ("Sin", "Cos"))
-    angles, factors = sines & cosines, set()
+    angles, factors = sines & cosines, set[str]()
     for node in reversed(graph.nodes):
         if node.kind in _REARRANGING:
             for found in (angles, factors):
