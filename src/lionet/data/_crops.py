@@ -74,7 +74,7 @@ class RandomCrop(_Crop):
         if self.padding:
             batch = self._padded(batch)
         tops, lefts = (draws * np.add(self._room(*batch.shape[2:]), 1)).astype(np.intp).T
-        windows = np.lib.stride_tricks.sliding_window_view(batch, self.size, axis=(2, 3))
+        windows = np.lib.stride_tricks.sliding_window_view(batch, (1, 1, *self.size))[:, :, :, :, 0, 0]
         crops: Array = windows[np.arange(len(batch)), :, tops, lefts]
         return crops
 

@@ -112,7 +112,7 @@ def _read_mean(path: Path, channels: int) -> Array:
     if path.suffix.lower() == ".npy":
         try:
             with naming_failures("read", path):
-                mean = np.array(np.lib.format.open_memmap(path, "r"), np.float32)
+                mean = np.array(np.lib.format.open_memmap(path, "r"), np.float32)  # type: ignore[no-untyped-call]
         except DataError:
             raise
         except (ValueError, TypeError, EOFError) as error:

@@ -28,14 +28,14 @@ def read(value: bytes, place: int) -> tuple[int, int]:
 
 def encode_all(numbers: Array) -> bytes:
     """A vector of integers, one after the other."""
-    rest = numbers.astype(np.int64).view(np.uint64)
+    rest: Array = numbers.astype(np.int64).view(np.uint64)
     groups = np.zeros((len(numbers), _LONGEST), np.uint8)
     used = np.ones(groups.shape, bool)
     for place in range(_LONGEST):
         used[:, place] = rest != 0 if place else True
         groups[:, place] = rest & 0x7F | (rest > 0x7F).astype(np.uint64) << 7
         rest = rest >> 7
-    return groups[used].tobytes()
+    return bytes(groups[used])
 
 
 def read_all(content: bytes) -> Array:
