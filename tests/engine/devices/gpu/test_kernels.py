@@ -132,6 +132,14 @@ def test_more_buffers_than_a_kernel_can_take(opencl):
         assert_close(got, expected, tolerance=1e-5)
 
 
+@gpu.needs_compiler
+def test_more_numbers_than_a_kernel_can_take(monkeypatch):
+    monkeypatch.setattr("lionet._engine.devices.gpu.kernels.builder.MOST_NUMBERS", 1)
+    device = gpu.cuda_text_device()
+    assert not any(each.fault for each in op_table.check(device, [PRODUCTS[1], CHECK]))
+    assert not any(" n1" in code.text for code in device.driver.codes)
+
+
 def test_small_kernels_serve_other_shapes():
     device = gpu.cuda_text_device(gpu.InHostMemory)
     for rows, columns in ((100, 77), (130, 51), (205, 33)):

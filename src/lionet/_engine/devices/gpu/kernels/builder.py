@@ -32,14 +32,17 @@ class Kernel:
     # What comes from outside
 
     def argument(self, number: int, kind: str | None = None) -> str:
-        """A number that is never built into the code."""
-        self.numbers.append((kind or self.index_type, number))
+        """A number that is built into the code only if there is no room for another argument."""
+        kind = kind or self.index_type
+        if len(self.numbers) == MOST_NUMBERS:
+            return f"(({kind}){number})"
+        self.numbers.append((kind, number))
         return f"n{len(self.numbers) - 1}"
 
     def number(self, number: int) -> str:
         """A size or a stride. Large kernels have it built in, which turns divisions into multiplications."""
         if number not in self._known:
-            is_argument = self.is_generic and number not in (0, 1) and len(self.numbers) < MOST_NUMBERS
+            is_argument = self.is_generic and number not in (0, 1)
             self._known[number] = self.argument(number) if is_argument else f"({number})"
         return self._known[number]
 
