@@ -17,6 +17,7 @@ from lionet._engine.ops import reductions
 from lionet._tools.doctor import cases, op_table
 
 TABLE = list(cases.table_cases(everything=False))
+needs_nvrtc = pytest.mark.skipif(not gpu.is_importable("cuda.bindings"), reason="needs cuda-bindings and NVRTC")
 
 
 def assert_agrees(device, chosen):
@@ -41,7 +42,14 @@ def test_as_cuda_text_on_threads():
     assert_agrees(gpu.cuda_text_device(), list(cases.table_cases(everything=True)))
 
 
-@pytest.mark.skipif(not gpu.is_importable("cuda.bindings"), reason="needs cuda-bindings and nvidia-cuda-nvrtc")
+@needs_nvrtc
+@pytest.mark.parametrize(("architecture", "advice"), [("sm_61", 'device "opencl"'), ("sm_990", "pip install -U")])
+def test_a_gpu_that_nvrtc_does_not_know(architecture, advice):
+    with pytest.raises(ln.DeviceError, match=f"this GPU is {architecture}.*{advice}"):
+        nvrtc.Compiler(architecture)
+
+
+@needs_nvrtc
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 def test_every_kernel_compiles_under_nvrtc(architecture, monkeypatch):
     device = gpu.cuda_text_device(gpu.InHostMemory)

@@ -25,6 +25,12 @@ class Compiler:
             self._version = self._call("nvrtcVersion")
         except RuntimeError as error:  # the bindings are there, but not the library
             raise DeviceError(f'cannot load NVRTC. In Lionet\'s folder, run: pip install ".[cuda]"\n{error}') from None
+        (supported,) = self._call("nvrtcGetSupportedArchs")
+        if (number := int(architecture.removeprefix("sm_"))) not in supported:
+            is_old = number < min(supported)
+            advice = 'Use the device "opencl" for this GPU' if is_old else "Run: pip install -U nvidia-cuda-nvrtc"
+            known = f"sm_{min(supported)} to sm_{max(supported)}"
+            raise DeviceError(f"this GPU is {architecture}, which NVRTC does not know (it has {known}). {advice}")
 
     def cubin(self, codes: Sequence[Code]) -> bytes:
         source = "\n".join([dialects.CUDA, *(code.text for code in codes)])
