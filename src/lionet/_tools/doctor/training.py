@@ -41,8 +41,10 @@ def _losses(device: Device) -> list[float]:
 
 
 def _new_step(device: Device) -> Callable[[Array, Array], Tensor]:
-    features = nn.Conv2d(16, 3, padding=1, bias=False), nn.BatchNorm2d(), nn.ReLU(), nn.MaxPool2d(2)
-    net = nn.Sequential(*features, nn.Conv2d(24, 3), nn.ReLU(), nn.Flatten(), nn.Dropout(0.2), nn.Linear(_CLASSES))
+    """The middle layers are just large enough for cuDNN and cuBLAS, so that these are checked within a CUDA graph."""
+    stem = nn.Conv2d(32, 3, padding=1, bias=False), nn.BatchNorm2d(), nn.ReLU(), nn.MaxPool2d(2)
+    middle = nn.Conv2d(64, 3, padding=1), nn.Tanh(), nn.Flatten(), nn.Linear(256), nn.Tanh()
+    net = nn.Sequential(*stem, *middle, nn.Dropout(0.2), nn.Linear(_CLASSES))
     sgd = optim.SGD(net.to(device), lr=0.02, momentum=0.9)
 
     @compile

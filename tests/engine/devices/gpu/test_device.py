@@ -11,7 +11,6 @@ from support.compare import assert_close, assert_same
 import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._engine.core.device import count_devices, get_device
-from lionet._tools.doctor.training import fault_in_training
 from lionet.zoo._resnet import BasicBlock
 
 
@@ -66,8 +65,13 @@ def test_models_train_to_the_losses_of_the_cpu(opencl, setting):
 
 
 @gpu.needs_compiler
-def test_the_doctors_net_trains_even_without_float64():
-    assert fault_in_training(gpu.cuda_text_device(has_float64=False)) == ""
+def test_a_net_trains_even_without_float64():
+    def net():
+        features = nn.Conv2d(4, 3, bias=False), nn.BatchNorm2d(), nn.ReLU(), nn.MaxPool2d(2)
+        return nn.Sequential(*features, nn.Flatten(), nn.Dropout(0.2), nn.Linear(10))
+
+    got = losses_of(net, (6, 3, 6, 6), gpu.cuda_text_device(has_float64=False))
+    np.testing.assert_allclose(got, losses_of(net, (6, 3, 6, 6), "reference"), rtol=1e-4)
 
 
 @gpu.needs_compiler
