@@ -9,7 +9,8 @@ from support.compare import assert_close
 
 import lionet as ln
 from lionet import nn
-from lionet._engine.devices.gpu.library import Gemm, Library, Routine
+from lionet._engine.core.value import Spec
+from lionet._engine.devices.gpu.library import Gemm, Library, Routine, UnsupportedError
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.ops.conv import ConvOp
 from lionet._engine.ops.matmul import MatMul
@@ -123,8 +124,8 @@ class ByNumPy(Library):
     def is_installed(self):
         return True
 
-    def read(self, address, shape, strides):
-        return self.device.read(address, ln.zeros(shape, device="reference")._value, strides)
+    def read(self, address, shape, strides, dtype=ln.float32):
+        return self.device.read(address, Spec(shape, dtype), strides)
 
     def prepare(self, problem):
         if isinstance(problem.op, ConvOp):
@@ -143,13 +144,28 @@ class ByNumPy(Library):
         def matrices(address, layout, *shape):
             assert layout.leading >= shape[0 if layout.is_transposed else 1]
             strides = (1, layout.leading) if layout.is_transposed else (layout.leading, 1)
-            return self.read(address, (gemm.batch, *shape), (layout.batch_stride, *strides))
+            return self.read(address, (gemm.batch, *shape), (layout.batch_stride, *strides), gemm.dtype)
 
         assert gemm.result.leading == gemm.columns and (
             gemm.batch == 1 or gemm.result.batch_stride == gemm.rows * gemm.columns
         )
         product = matrices(a, gemm.left, gemm.rows, gemm.depth) @ matrices(b, gemm.right, gemm.depth, gemm.columns)
         self.device.driver.write(result, product.ravel().view(np.uint8))
+
+
+def test_a_library_that_declines_one_problem_keeps_the_others():
+    class WithoutHalves(ByNumPy):
+        def multiply(self, gemm, *places):
+            if gemm.dtype == ln.bfloat16:
+                raise UnsupportedError("this GPU is too old")
+            super().multiply(gemm, *places)
+
+    device = gpu.opencl_device()
+    device.driver.libraries = [WithoutHalves(device, MatMul)]
+    for dtype, kernel in ((ln.bfloat16, "matmul"), (ln.float32, "matmul, NumPy")):
+        function, x = ln.compile(ln.matmul), ln.tensor(np.ones((3, 3)), dtype, device)
+        assert (function(x, x).numpy() == 3).all()
+        assert [each.name for each in ln.profile(function, x, x, runs=1).kernels] == [kernel]
 
 
 @gpu.needs_compiler

@@ -9,8 +9,13 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
 from lionet._engine.graph.formula import Formula, Fusion
+from lionet._host.errors import DeviceError
 
 ALIGNMENT = 16  # bytes; a library gets no address that is not a multiple
+
+
+class UnsupportedError(DeviceError):
+    """A sound library declines one problem, such as bfloat16 on an older GPU."""
 
 
 class Routine(NamedTuple):

@@ -14,7 +14,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
 from lionet._engine.devices.gpu.kernels.recipe import Launch, Recipe
-from lionet._engine.devices.gpu.library import ALIGNMENT, Library, Routine
+from lionet._engine.devices.gpu.library import ALIGNMENT, Library, Routine, UnsupportedError
 from lionet._engine.devices.planned.work import Work
 from lionet._engine.graph.formula import Access, Apply, Formula, Fusion
 from lionet._engine.ops.arithmetic import Multiply
@@ -73,6 +73,8 @@ class Vendors:
                 if routine is not None:
                     self._try_routine(routine, problem, generated)
                     self.trusted.add(library.name)
+            except UnsupportedError:
+                routine = None
             except OutOfMemoryError:
                 return None  # no fault of the library's, and the generated kernels need less
             except Exception as error:
@@ -151,7 +153,6 @@ class Vendors:
         self.device.driver.write(block.address, start.view(np.uint8))
         function(block.address)
         self.device.driver.read(block.address, outcome.view(np.uint8))
-
         return outcome.astype(dtypes.working(start.dtype), copy=False)
 
     def _launch_all(self, launches: Sequence[Work], addresses: Sequence[int]) -> None:

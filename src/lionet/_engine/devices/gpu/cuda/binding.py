@@ -2,11 +2,13 @@
 
 import ctypes
 import functools
+from collections.abc import Collection
 from ctypes import c_double, c_float, c_void_p
 from typing import Any
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.gpu.library import UnsupportedError
 from lionet._host.errors import DeviceError
 from lionet._host.extras import require
 
@@ -14,14 +16,16 @@ from lionet._host.extras import require
 class Binding:
     """A library whose functions give a status. Pointers and 64-bit numbers must be passed in their ctypes."""
 
-    def __init__(self, library: ctypes.CDLL, explain: str) -> None:
-        self._library = library
+    def __init__(self, library: ctypes.CDLL, explain: str, unsupported: Collection[int]) -> None:
+        """`explain` is the function that puts a status in words. With an `unsupported` status it declines a call."""
+        self._library, self._unsupported = library, unsupported
         self._explain = library[explain]
         self._explain.restype = ctypes.c_char_p
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):
-            raise DeviceError(f"{name} failed with {self._explain(status).decode()}")
+            kind = UnsupportedError if status in self._unsupported else DeviceError
+            raise kind(f"{name} failed with {self._explain(status).decode()}")
 
     def create(self, name: str) -> c_void_p:
         handle = c_void_p()
@@ -30,11 +34,11 @@ class Binding:
 
 
 @functools.cache
-def load(name: str, explain: str) -> Binding | None:
-    """A library from NVIDIA's wheels or from the system, with the name of its function that puts a status in words."""
+def load(name: str, explain: str, unsupported: Collection[int]) -> Binding | None:
+    """A library from NVIDIA's wheels or from the system."""
     pathfinder = require("cuda.pathfinder", "cuda", "a CUDA device")
     try:
-        return Binding(ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path), explain)
+        return Binding(ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib(name).abs_path), explain, unsupported)
     except (RuntimeError, OSError, AttributeError):
         return None
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _GEMM_DEFAULT, _NO_REDUCED_PRECISION_REDUCTION = 68, 70, -1, 16
+_UNSUPPORTED = 8, 15  # ARCH_MISMATCH and NOT_SUPPORTED
 WORKSPACE_BYTES = 32 << 20
 
 
@@ -29,7 +30,7 @@ class CuBLAS(Library):
 
     @cached_property
     def _call(self) -> binding.Binding | None:
-        return binding.load("cublas", "cublasGetStatusString")
+        return binding.load("cublas", "cublasGetStatusString", _UNSUPPORTED)
 
     def is_installed(self) -> bool:
         return self._call is not None

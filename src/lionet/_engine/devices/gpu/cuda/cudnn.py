@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Sequence
+from contextlib import suppress
 from ctypes import c_float, c_int, c_size_t, c_void_p
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,7 +13,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.cuda import binding
-from lionet._engine.devices.gpu.library import Library, Routine
+from lionet._engine.devices.gpu.library import Library, Routine, UnsupportedError
 from lionet._engine.graph.formula import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
 _NHWC, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 1, 3
+_UNSUPPORTED = 3000, 3001, 3002, 3003, 3004, 3007, 3010, 3011, 3012  # NOT_SUPPORTED, but for a broken installation
 MOST_WORKSPACE_BYTES = 256 << 20
 CANDIDATES = 16
 
@@ -47,7 +50,7 @@ class Candidate(ctypes.Structure):
 
 
 def load() -> binding.Binding | None:
-    return binding.load("cudnn", "cudnnGetErrorString")
+    return binding.load("cudnn", "cudnnGetErrorString", _UNSUPPORTED)
 
 
 def describe_tensor(call: binding.Binding, shape: Shape, dtype: DType, *, is_weight: bool) -> c_void_p:
@@ -67,6 +70,23 @@ def describe_convolution(call: binding.Binding, op: ConvOp, dtype: DType) -> c_v
     # Left to itself, it would round float32 to TF32.
     call("cudnnSetConvolutionMathType", descriptor, _TENSOR_OP_MATH if dtype in dtypes.HALVES else _FMA_MATH)
     return descriptor
+
+
+def choose_algorithm(call: binding.Binding, direction: str, described: Sequence[c_void_p]) -> tuple[int, int]:
+    """The best that is deterministic and fits, with the bytes of its workspace.
+
+    Candidates may be meant for another math type than ours, so each is asked about again.
+    """
+    name = f"cudnnGetConvolution{direction}"
+    candidates, count, nbytes = (Candidate * CANDIDATES)(), c_int(), c_size_t()
+    call(f"{name}Algorithm_v7", *described, CANDIDATES, ctypes.byref(count), candidates)
+    for each in candidates[: count.value]:
+        if not each.status and each.is_deterministic:
+            with suppress(UnsupportedError):
+                call(f"{name}WorkspaceSize", *described, each.algorithm, ctypes.byref(nbytes))
+                if nbytes.value <= MOST_WORKSPACE_BYTES:
+                    return each.algorithm, nbytes.value
+    raise UnsupportedError("cuDNN has no deterministic algorithm whose workspace fits")
 
 
 class CuDNN(Library):
@@ -100,21 +120,13 @@ class CuDNN(Library):
         ]
         first, second = direction.order
         described = handle, tensors[first], tensors[second], convolution, tensors[2]
-
-        candidates, count, nbytes = (Candidate * CANDIDATES)(), c_int(), c_size_t()
         with self.driver.calling("cuDNN"):
-            name = f"cudnnGetConvolution{direction.name}"
-            call(f"{name}Algorithm_v7", *described, CANDIDATES, ctypes.byref(count), candidates)
-            usable = (each for each in candidates[: count.value] if not each.status and each.is_deterministic)
-            algorithm = next((each.algorithm for each in usable if each.memory <= MOST_WORKSPACE_BYTES), None)
-            if algorithm is None:
-                return None
-            call(f"{name}WorkspaceSize", *described, algorithm, ctypes.byref(nbytes))
+            algorithm, nbytes = choose_algorithm(call, direction.name, described)
         one, zero = binding.one_and_zero(dtype)
 
         def convolve(a: int, b: int, result: int, workspace: int) -> None:
             operands = [each for n in direction.order for each in (tensors[n], c_void_p((a, b)[n]))]
-            method = convolution, algorithm, c_void_p(workspace), nbytes
+            method = convolution, algorithm, c_void_p(workspace), c_size_t(nbytes)
             with self.driver.calling("cuDNN"):
                 call(
                     f"cudnnConvolution{direction.name}",
@@ -127,4 +139,4 @@ class CuDNN(Library):
                     c_void_p(result),
                 )
 
-        return Routine(convolve, nbytes.value)
+        return Routine(convolve, nbytes)
