@@ -1,14 +1,16 @@
 """The `lionet` command."""
 
 import importlib
-import pkgutil
 import sys
+import warnings
 from typing import Any
 
 import click
 
 from lionet._host.errors import LionetError
 
+# Each is in the module of its name, which is imported only when it is needed.
+COMMANDS = ("train", "eval", "predict", "serve", "pack", "convert", "bench", "run", "doctor")
 INTERRUPTED = 130  # the status that shells give to Ctrl-C
 
 
@@ -16,17 +18,13 @@ class _Commands(click.Group):
     """Ends with one short message, and no traceback, for whatever is not a fault in Lionet."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in pkgutil.iter_modules(__path__) if self._command_in(module.name)]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        exists = cmd_name in (module.name for module in pkgutil.iter_modules(__path__))
-        return self._command_in(cmd_name) if exists else None
-
-    @staticmethod
-    def _command_in(name: str) -> click.Command | None:
-        """Each command is in the module of its name, which is imported only when it is needed."""
-        members = vars(importlib.import_module(f"{__name__}.{name}")).values()
-        return next((item for item in members if isinstance(item, click.Command) and item.name == name), None)
+        if cmd_name not in COMMANDS:
+            return None
+        members = vars(importlib.import_module(f"{__name__}.{cmd_name}")).values()
+        return next(item for item in members if isinstance(item, click.Command))
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -42,5 +40,13 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="lionet", prog_name="lionet")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Deep learning in pure Python, compiled for the processor that it runs on."""
+    if context.invoked_subcommand != "run":  # where the place of a warning is a line of the user's
+        usual, warnings.formatwarning = warnings.formatwarning, _plain_warning
+        context.call_on_close(lambda: setattr(warnings, "formatwarning", usual))
+
+
+def _plain_warning(message: Warning | str, *_: Any, **__: Any) -> str:
+    return f"Warning: {message}\n"
