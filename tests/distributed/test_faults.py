@@ -61,8 +61,8 @@ def failure(job):
 @pytest.mark.parametrize(
     ("by", "fault"),
     [
-        *(("mpiexec", fault) for fault in FAULTS),
-        *(("lionet run", fault) for fault in ("raises", "fails", "is killed", "is stopped")),
+        *(("mpiexec", fault) for fault in FAULTS if fault != "is stopped"),  # which is tried below
+        *(("lionet run", fault) for fault in ("raises", "fails")),  # the rest is the same as under mpiexec
         *(("fork", fault) for fault in ("raises", "exits", "is killed", "is stopped")),
         ("spawn", "fails"),
     ],
@@ -78,7 +78,7 @@ def test_a_fault_ends_the_job_and_is_named(tmp_path, by, fault):
 
 def test_the_stopped_one_of_many_ranks_is_the_one_named(tmp_path):
     errors = failure(jobs.run(tmp_path, script(FAULTS["is stopped"][0], hasty=True), 3))
-    assert ": rank 1 stopped answering" in errors
+    assert ": rank 1 stopped answering: suspended" in errors
 
 
 @pytest.mark.parametrize(

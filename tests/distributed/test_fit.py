@@ -87,23 +87,32 @@ def test_each_rank_draws_its_own_dropout(found):
     assert len(set(found["dropout"])) == 3
 
 
-def test_lionet_train_saves_on_a_signal_and_resumes_on_other_ranks(tmp_path):
-    train = jobs.lionet("train", "mlp", "--max-train", 200, "--max-test", 50, "--batch-size", 50, "--out", "run")
-    train += ["--epochs", 30, "--split-linears", "--exchange", "half"]
-    process = jobs.start([*train, "-n", 2], tmp_path)
-    heading = process.stdout.readline()
-    process.stdout.readline()
-    process.send_signal(signal.SIGTERM)
-    stopped = jobs.finish(process)
-    assert heading.startswith("training mlp") and heading.endswith("on 2 ranks\n")
-    assert stopped.returncode != 0
-    assert stopped.stderr.count("--resume goes on from there") == 1
+def stopped_after_an_epoch(command, folder):
+    """What the command prints until then. It could not end by itself before the signal, however late that comes."""
+    process, printed = jobs.start([*command, "--epochs", 5000], folder), ""
+    for line in process.stdout:
+        printed += line
+        if line.startswith("epoch"):
+            process.send_signal(signal.SIGTERM)
+            break
+    job = jobs.finish(process)
+    assert job.returncode != 0
+    assert job.stderr.count("--resume goes on from there") == 1, job.stderr
+    return printed
 
-    resumed = jobs.finish(jobs.start([jobs.MPIEXEC, "-n", 3, *train, "--resume"], tmp_path))
-    assert resumed.returncode == 0, resumed.stderr
-    assert resumed.stdout.count("resuming after step") == resumed.stdout.count("test accuracy") == 1
-    assert [line["epoch"] for line in runs.metrics(tmp_path / "run")] == list(range(1, 31))
-    assert safetensors.numpy.load_file(tmp_path / "run/model.safetensors")["fc1.weight"].shape == (100, 784)
+
+def test_lionet_train_saves_on_a_signal_and_resumes_on_other_ranks(tmp_path):
+    train = jobs.lionet("train", "mlp", "--max-train", 100, "--max-test", 50, "--batch-size", 50, "--out", "run")
+    train += ["--split-linears", "--exchange", "half"]
+    assert stopped_after_an_epoch([*train, "-n", 2], tmp_path).count("on 2 ranks\n") == 1
+    before = runs.metrics(tmp_path / "run")
+
+    resumed = stopped_after_an_epoch([jobs.MPIEXEC, "-n", 3, *train, "--resume"], tmp_path)
+    assert resumed.count("on 3 ranks\n") == resumed.count("resuming after step") == 1
+    after = runs.metrics(tmp_path / "run")
+    assert len(after) > len(before) and after[: len(before)] == before
+    assert [line["epoch"] for line in after] == list(range(1, len(after) + 1))
+    assert safetensors.numpy.load_file(runs.checkpoints(tmp_path / "run")[-1])["model.fc1.weight"].shape == (100, 784)
 
 
 def test_lionet_run_divides_the_cores_and_shows_what_rank_0_prints(tmp_path):

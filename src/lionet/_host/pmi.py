@@ -15,7 +15,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lionet._host import ranks, settings
+from lionet._host import ranks, settings, warden
 from lionet._host.errors import DistributedError
 
 _ABSENCE_SECONDS = 5.0  # for which there may be fewer children than ranks, since they start one by one
@@ -159,6 +159,7 @@ class Server:
             if not child.has_finished:
                 with contextlib.suppress(OSError):
                     child.connection.shutdown(socket.SHUT_RDWR)  # so that its warden keeps quiet
+                warden.unlink_shared_memory(child.pid)
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(child.pid, signal.SIGKILL)
         self._begin_job()

@@ -69,6 +69,8 @@ def last_words(text: str) -> None:
 def ask_launcher_to_abort(status: int) -> None:
     """This needs no MPI library, but only launchers that speak PMI-1 hear it."""
     if (socket := _launcher_socket()) is not None:
+        for pid in _neighbours(os.getpid()):  # which may be in MPI's start-up
+            unlink_shared_memory(pid)
         with contextlib.suppress(OSError):
             os.write(socket, f"cmd=abort exitcode={status}\n".encode())
 
@@ -118,18 +120,22 @@ def _local_rank(pid: int) -> int | None:
     return int(found[1]) if found else None
 
 
-def _deserters(pid: int) -> str:
-    """The ranks on this machine that have ended, of which MPICH's launcher says nothing while the job starts."""
-    if _local_rank(pid) is None:
-        return ""
+def _neighbours(pid: int) -> list[int]:
+    """The living ranks on this rank's machine, itself included, if MPICH's launcher has started them."""
     while _local_rank(pid) is not None:  # up to the launcher, past any script that wraps the rank
         pid = _parent(pid)
+    if not _read(pid, "comm").startswith("hydra"):
+        return []
     everyone = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
-    children = [each for each in everyone if _parent(each) == pid and _status(each)[:1] != ["Z"]]
-    count = int(os.environ.get("MPI_LOCALNRANKS", "0"))
-    if not 0 < len(children) < count:
+    return [each for each in everyone if _parent(each) == pid and _status(each)[:1] != ["Z"]]
+
+
+def _deserter(pid: int) -> str:
+    """A rank on this machine that has ended, of which MPICH's launcher says nothing while the job starts."""
+    living, count = _neighbours(pid), int(os.environ.get("MPI_LOCALNRANKS", "0"))
+    if not 0 < len(living) < count:
         return ""
-    gone = min(set(range(count)) - set(map(_local_rank, children)))
+    gone = min(set(range(count)) - set(map(_local_rank, living)))
     return f"rank {gone}" if os.environ.get("PMI_SIZE") == str(count) else f"local rank {gone} of its machine"
 
 
@@ -137,7 +143,7 @@ def _why_unjoined(pid: int, deadline: float) -> str:
     """Wait for the rank's first word. If that cannot come, say why."""
     ends_at, gone = time.monotonic() + deadline, ""
     while not select.select([sys.stdin], [], [], min(_LOOK_SECONDS, deadline))[0]:
-        gone, before = _deserters(pid), gone
+        gone, before = _deserter(pid), gone
         if gone and gone == before:  # once may be a rank that is yet to be started, or that has just said why it ends
             return f"waits for the job to start, but {gone} has exited without joining it."
         if time.monotonic() >= ends_at:
