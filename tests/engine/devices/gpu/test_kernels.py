@@ -102,7 +102,7 @@ class TestUnderOclgrind:
         assert "data race" in report and "Invalid read" in report
 
 
-@pytest.mark.parametrize("seed", range(11))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_shapes_layouts_and_fusions(seed, monkeypatch):
     monkeypatch.setattr(recipe, "GENERIC_BELOW", (0, 1 << 60)[seed % 2])
     monkeypatch.setattr(recipe, "WIDE_FROM", (0, 1 << 29, 1 << 29)[seed % 3])

@@ -14,6 +14,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.kernels import product, recipe
 from lionet._engine.ops import reductions
+from lionet._engine.ops.composite import Composite
 from lionet._tools.doctor import cases, op_table
 
 TABLE = list(cases.table_cases(everything=False))
@@ -29,12 +30,15 @@ def assert_agrees(device, chosen):
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_on_opencl(opencl, dtype):
-    assert_agrees(opencl, [case for case in TABLE if case.dtype == dtype])
+    """PoCL takes long over each kernel, so composites run in float32 alone. As CUDA text they run in every type."""
+    chosen = [case for case in TABLE if case.dtype == dtype]
+    assert_agrees(opencl, [case for case in chosen if dtype != ln.float16 or not isinstance(case.op, Composite)])
 
 
 def test_large_cases_on_opencl_with_the_kernels_of_a_gpu():
-    large = [case for case in cases.large_cases() if case.dtype not in (ln.bfloat16, ln.float64)]
-    assert_agrees(gpu.opencl_device(is_processor=False), large)
+    large = [case for case in cases.large_cases() if case.dtype not in dtypes.FLOATS or case.dtype == ln.float32]
+    half = next(case for case in cases.large_cases() if case.dtype == ln.float16)
+    assert_agrees(gpu.opencl_device(is_processor=False), [*large, half])
 
 
 @gpu.needs_compiler
@@ -49,22 +53,44 @@ def test_a_gpu_that_nvrtc_does_not_know(architecture, advice):
         nvrtc.Compiler(architecture)
 
 
+@pytest.fixture(scope="module")
+def codes():
+    """The kernels of the op table and of the large cases, and the latter's with 64-bit indices too."""
+    device = gpu.cuda_text_device(gpu.InHostMemory)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(op_table, "_fault", lambda *_: "")  # nothing runs, so the references would be wasted
+        list(op_table.check(device, [*TABLE, *cases.large_cases()]))
+        patch.setattr(recipe, "WIDE_FROM", 0)
+        list(op_table.check(device, [case for case in cases.large_cases() if case.dtype == ln.float32]))
+    return device.driver.codes
+
+
 @needs_nvrtc
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_every_kernel_compiles_under_nvrtc(architecture, monkeypatch):
-    device = gpu.cuda_text_device(gpu.InHostMemory)
-    list(op_table.check(device, [*TABLE, *cases.large_cases()]))
-    monkeypatch.setattr(recipe, "WIDE_FROM", 0)
-    list(op_table.check(device, [case for case in cases.large_cases() if case.dtype == ln.float32]))
-    codes = device.driver.codes
-    for tiling in (product.LARGE, product.MEDIUM, product.SMALL):
-        assert any(f"[{tiling.depth}][{tiling.rows.length + product.PADDING}]" in code.text for code in codes)
-    cubin = nvrtc.Compiler(architecture).cubin(codes)
-    assert cubin.startswith(b"\x7fELF") and all(f".text.{code.name}".encode() in cubin for code in codes)
+def test_every_kernel_compiles_under_nvrtc(architecture, codes):
+    def assert_compiles(chosen):
+        cubin = compiler.cubin(chosen)
+        assert cubin.startswith(b"\x7fELF") and all(f".text.{code.name}".encode() in cubin for code in chosen)
+
+    compiler, tilings = nvrtc.Compiler(architecture), (product.LARGE, product.MEDIUM, product.SMALL)
+    tiles = [f"[{tiling.depth}][{tiling.rows.length + product.PADDING}]" for tiling in tilings]
+    assert_compiles([next(code for code in codes if tile in code.text) for tile in tiles])
+    compiler._options.append(b"--Ofast-compile=max")  # optimising them all would take four times as long
+    assert_compiles(codes)
 
 
+@pytest.mark.parametrize("dtype", [ln.float32, ln.float16, ln.int32], ids=str)
+def test_special_values_on_opencl(opencl, dtype):
+    assert_special_values(opencl, dtype)
+
+
+@gpu.needs_compiler
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
-def test_special_values(opencl, dtype):
+def test_special_values_as_cuda_text(dtype):
+    assert_special_values(gpu.cuda_text_device(), dtype)
+
+
+def assert_special_values(device, dtype):
     values, ops = special.special_values(dtype), [cls for cls in special.PLAIN_OPS if dtype in cls.accepts]
     grids = [grid.ravel() for grid in np.meshgrid(values, values)]
 
@@ -72,7 +98,7 @@ def test_special_values(opencl, dtype):
     def everything(*xs):
         return [cls()(*xs[: len(cls.samples[0].inputs)]) for cls in ops], [xs[0].astype(each) for each in dtypes.ALL]
 
-    results, casts = everything(*(exact(grid, device=opencl) for grid in grids))
+    results, casts = everything(*(exact(grid, device=device) for grid in grids))
     for cls, got in zip(ops, results, strict=True):
         inputs = grids[: len(cls.samples[0].inputs)]
         with np.errstate(all="ignore"):
