@@ -17,3 +17,9 @@ def _driver_cache(_kernel_cache):
 def opencl():
     gpu.require_opencl()
     return get_device("opencl")
+
+
+@pytest.fixture
+def unoptimised(monkeypatch):
+    """For tests of the host's side on tiny tensors, whose kernels PoCL would optimise for longer than they run."""
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")

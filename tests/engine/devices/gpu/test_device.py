@@ -86,7 +86,7 @@ def test_a_memory_limit_recomputes_and_changes_no_bit():
     assert losses_of(deep, (100, 7), device, memory_limit=least) == losses_of(deep, (100, 7), device)
 
 
-def test_eager_steps_agree_too(opencl):
+def test_eager_steps_agree_too(opencl, unoptimised):
     expected = losses_of(*MLP, "reference", steps=3)
     np.testing.assert_allclose(losses_of(*MLP, opencl, compiled=False, steps=3), expected, rtol=1e-5)
 

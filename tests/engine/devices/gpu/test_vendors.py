@@ -15,7 +15,7 @@ from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.ops.conv import ConvOp
 from lionet._engine.ops.matmul import MatMul
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("unoptimised")]
 RNG = np.random.default_rng(0)
 A, B = RNG.standard_normal((2, 12, 20)).astype(np.float32), RNG.standard_normal((9, 20)).astype(np.float32)
 
