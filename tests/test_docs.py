@@ -1,4 +1,4 @@
-"""The Python examples in the README and in docs/ run as they are written."""
+"""The Python examples in the README and in docs/ run as they are written, and the pages' links lead somewhere."""
 
 import re
 from pathlib import Path
@@ -8,12 +8,24 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+CODE_BLOCK = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
+RELATIVE_LINK = re.compile(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)")
 
 
 def examples(page):
     """The code of each example, with the line numbers that it has on the page."""
     text = page.read_text(encoding="utf-8")
     return ["\n" * text.count("\n", 0, found.start(1)) + found[1] for found in EXAMPLE.finditer(text)]
+
+
+def prose(page):
+    return CODE_BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """What GitHub calls the headings of a page."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.strip().lower()).replace(" ", "-") for heading in headings}
 
 
 def refuse_download(*_, **__):
@@ -32,3 +44,14 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for source in sources:
         exec(compile(source, page, "exec"), namespace)
+
+
+def test_relative_links_lead_to_a_file_and_a_heading():
+    pages = [*PAGES, ROOT / "examples" / "README.md"]
+    links = [(page, *link) for page in pages for link in RELATIVE_LINK.findall(prose(page))]
+    broken = []
+    for page, path, anchor in links:
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
+    assert links and broken == []
