@@ -62,6 +62,16 @@ def test_numpys_old_names_come_back_only_with_singa(tmp_path):
     assert run(tmp_path, script) == ["False", "i 2.0", "i 2.0"]
 
 
+def test_printing_an_array_of_one_element_gives_no_warning(tmp_path):
+    script = """
+        import numpy, lionet.singa
+        lionet.singa.install()
+        import singa
+        print("%.1f" % numpy.ones(1))
+    """
+    assert run(tmp_path, script, PYTHONWARNINGS="error:Conversion of an array") == ["1.0"]
+
+
 def test_children_of_every_kind_can_import_it(tmp_path):
     script = f"""
         import multiprocessing, subprocess, sys

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import warnings
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -23,6 +24,7 @@ _OLD_NUMPY = {
     "Inf": np.inf,
     "NaN": np.nan,
 }
+_PRINTED_ARRAY = "Conversion of an array with ndim > 0 to a scalar"  # how NumPy warns of their `"%f" % loss`
 
 
 class _Alias(MetaPathFinder, Loader):
@@ -35,6 +37,7 @@ class _Alias(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         vars(np).update(_OLD_NUMPY)  # here and not in install(), which `lionet run` calls for any script
+        warnings.filterwarnings("ignore", _PRINTED_ARRAY, DeprecationWarning)
         sys.modules[module.__name__] = importlib.import_module(f"lionet.{module.__name__}")
 
 
