@@ -176,7 +176,7 @@ def test_lmdb_grows_and_is_a_standard_database(tmp_path):
 
 def test_lmdb_names_its_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lmdb", None)
-    with pytest.raises(ln.DataError, match=r'pip install "\.\[lmdb\]"'):
+    with pytest.raises(ln.MissingExtraError, match=r'pip install "\.\[lmdb\]"'):
         records.LMDBWriter(tmp_path / "db")
 
 

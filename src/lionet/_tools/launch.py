@@ -15,7 +15,7 @@ from typing import NoReturn
 
 from lionet import distributed, singa
 from lionet._host import ranks, settings, system
-from lionet._host.errors import ArgumentError, DistributedError
+from lionet._host.errors import ArgumentError, DistributedError, MissingExtraError
 from lionet._host.extras import require
 from lionet.distributed._world import ending_job_on_error
 
@@ -126,6 +126,8 @@ def run_script(script: Path, arguments: Sequence[str], cuda_as: str | None) -> N
     main.__file__ = str(script.absolute())
     try:
         exec(compile(script.read_bytes(), main.__file__, "exec"), vars(main))
+    except MissingExtraError:
+        raise  # no fault of the script's, so it is reported without a traceback
     except Exception as error:
         error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)  # from the script's own first frame
         sys.excepthook(type(error), error, error.__traceback__)  # which in a job of several ranks ends it

@@ -153,7 +153,7 @@ _FIELD = re.compile(r"(\d+) (\w+) (\w+)(\[\])?(?:=([^;]+))?")
 
 
 def protobuf(module: str) -> Any:
-    return require(f"google.protobuf.{module}", "onnx", "Reading Caffe's files")
+    return require(f"google.protobuf.{module}", "onnx", "reading Caffe's files")
 
 
 def new(kind: str) -> Any:

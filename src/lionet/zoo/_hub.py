@@ -15,7 +15,7 @@ _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not list the
 
 def fetch(repository: str, file: str) -> Path:
     """A file that has been downloaded once is used as it is, with no call to the hub."""
-    hub = require("huggingface_hub", "hub", "downloading pretrained models")
+    hub = require("huggingface_hub", "hub", "downloading from the Hugging Face hub")
     if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
         return Path(cached)
     try:

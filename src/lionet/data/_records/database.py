@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lionet._host.errors import ArgumentError, DataError
+from lionet._host.extras import require
 from lionet.data._records.base import Mode, Reader, Writer, key_text
 
 DATA_FILE = "data.mdb"
@@ -18,11 +19,7 @@ _PENDING_BYTES = 64 << 20
 
 
 def _library() -> Any:
-    try:
-        import lmdb
-    except ImportError:
-        raise DataError('LMDB records need the lmdb package: pip install ".[lmdb]"') from None
-    return lmdb
+    return require("lmdb", "lmdb", "an LMDB folder")
 
 
 @contextmanager
