@@ -7,6 +7,7 @@ from support.compare import assert_close
 
 import lionet as ln
 from lionet import nn
+from lionet._engine.ops.views import Concat
 
 
 class Growing(nn.Layer):
@@ -60,6 +61,29 @@ def test_the_gradients_of_slices_are_joined_where_they_do_not_overlap(starts, mo
     assert_close(gradient(leaf), expected)
     adds = [each for each in ln.profile(gradient, leaf, runs=1).kernels if "add" in each.name]
     assert bool(adds) == (np.diff(sorted(starts)).min() < 20)
+
+
+def test_the_gradients_of_many_slices_are_joined_only_once(monkeypatch):
+    monkeypatch.setenv("LIONET_DEVICE", "cpu")
+    counts, infer = [], Concat.infer
+    monkeypatch.setattr(Concat, "infer", lambda op, *parts: counts.append(len(parts)) or infer(op, *parts))
+    rng = np.random.default_rng(0)
+    x, order = rng.standard_normal((60, 3), np.float32), rng.permutation(60).tolist()
+    gradient = ln.compile(lambda x: ln.grad(sum(ln.sin(x[row]).sum() for row in order), x))
+    assert_close(gradient(ln.tensor(x, requires_grad=True)), np.cos(x))
+    assert counts == [60]
+
+
+def test_a_sum_of_slices_can_be_used_and_then_added_to(monkeypatch):
+    monkeypatch.setenv("LIONET_DEVICE", "cpu")
+
+    def sums(x):
+        a, b, c, d = (ln.pad(x * (at + 1), [(2 * at, 6 - 2 * at), (0, 0)]) for at in range(4))
+        return a + b, a + b + c, a + b + d, (a + b + c) + (a + b + c), (a + c).sum(0), (a + c) + (b + d), (b + c) + b
+
+    x = np.random.default_rng(0).standard_normal((2, 20), np.float32)
+    for got, expected in zip(ln.compile(sums)(x), sums(ln.tensor(x, device="reference")), strict=True):
+        assert_close(got, expected)
 
 
 def test_a_result_that_is_a_view_of_a_whole_tensor_is_not_copied(monkeypatch):

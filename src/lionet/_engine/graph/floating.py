@@ -62,7 +62,7 @@ def find_floating(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbo
         readers = users[result]
         if result in results or chain.steps > MAX_STEPS:
             return False
-        if not all(backend.is_native(user) and runs_in_step(result, user, layouts) for user in readers):
+        if not all(runs_in_step(result, user, layouts) and backend.is_native(user) for user in readers):
             return False
         until = needed_until[result]
         kept = sum(x.nbytes for x in chain.reads if _is_transient(x, layouts) and needed_until[x] < until - NEARBY)

@@ -27,6 +27,7 @@ class Group:
     loads: dict[Symbol, None] = field(default_factory=dict)  # those that the members read from other groups
     after: dict["Group", None] = field(default_factory=dict)  # the groups that must run first
     ancestors: int = 0  # a bit for each group that must run first, however indirectly
+    is_awaited: bool = False  # whether any group must run after it
 
     @property
     def nodes(self) -> list[Node]:
@@ -78,8 +79,9 @@ class Grouping:
         for group in earlier:
             if group is not later:
                 later.after[group] = None
+                group.is_awaited = True
                 later.ancestors |= group.ancestors | 1 << group.index
-        if later.ancestors != known:
+        if later.is_awaited and later.ancestors != known:
             for group in self.groups:
                 if group.ancestors >> later.index & 1:
                     group.ancestors |= later.ancestors

@@ -1,7 +1,6 @@
 """The first pass: expand composites, fold constants, share equal nodes and drop unused ones."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
 
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device
@@ -11,12 +10,13 @@ from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec, Value
+from lionet._engine.graph.pieces import Pieces
 from lionet._engine.ops.arithmetic import Add, Gate, Multiply
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.pool import MaxPool, Unpool
 from lionet._engine.ops.scan import Scan
-from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Reshape, Slice, Transpose, View, region_along
+from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Reshape, Slice, Transpose, View
 
 FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
 
@@ -31,6 +31,7 @@ def simplify(graph: Graph, device: Device) -> Graph:
             context.scope = node.scope
             outputs = rewriter.record(node.op, [renamed[symbol] for symbol in node.inputs], node.outputs, device)
             renamed.update(zip(node.outputs, outputs, strict=True))
+        renamed.update((symbol, rewriter.joined(renamed[symbol])) for symbol in graph.results)
 
     result = rewriter.graph
     result.arguments = [renamed[symbol] for symbol in graph.arguments]
@@ -55,12 +56,6 @@ def _needed_nodes(graph: Graph) -> list[Node]:
     return nodes[::-1]
 
 
-class _Pieces(NamedTuple):
-    axis: int
-    patches: list[tuple[int, Symbol]]  # each with its start along the axis, in that order
-    zeros: Symbol
-
-
 class _Rewriter(Recording):
     """Records the simplest form that it knows of each op."""
 
@@ -68,7 +63,8 @@ class _Rewriter(Recording):
         super().__init__()
         self.device = device
         self.known: dict[Hashable, Sequence[Symbol]] = {}
-        self.pieces: dict[Symbol, _Pieces] = {}  # of the tensors that are zero but for some slices
+        self._sums: dict[Symbol, Pieces] = {}  # sums of slices, which may grow yet
+        self._joined: dict[Symbol, Symbol] = {}
         self._scalars: dict[Hashable, Value] = {}
 
     def constant(self, value: Value) -> Symbol:
@@ -78,7 +74,7 @@ class _Rewriter(Recording):
 
     def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
         if op.has_effects:
-            return super().record(op, inputs, results, device)
+            return super().record(op, [self.joined(x) for x in inputs], results, device)
         key = (op, *inputs)
         if key not in self.known:
             self.known[key] = self._simplest(op, inputs, results)
@@ -93,7 +89,36 @@ class _Rewriter(Recording):
         value = self.graph.constants.get(symbol)
         return value is not None and value.size == 1 and bool(value.device.download(value) == number)
 
+    def joined(self, x: Symbol) -> Symbol:
+        """A sum of slices is joined only when it is used: to do so after each term would take quadratic time."""
+        if x in self._sums:
+            self._joined[x] = self._sums.pop(x).joined(self.add)
+        return self._joined.get(x, x)
+
+    def _pieces_of(self, x: Symbol) -> Pieces | None:
+        if x.node and isinstance(x.node.op, Overwrite) and self.is_filled(x.node.inputs[0], 0):
+            zeros, patch = x.node.inputs
+            return Pieces.of_patch(zeros, patch, x.node.op.region)
+        return self._sums.get(x)
+
+    def _side_by_side(self, a: Symbol, b: Symbol) -> Pieces | None:
+        """The pieces of both, unless they overlap. They pass to the sum, and `a` and `b` stay as they were recorded."""
+        first, second = self._pieces_of(a), self._pieces_of(b)
+        if not (first and second):
+            return None
+        fewer, more = sorted((first, second), key=lambda pieces: len(pieces.patches))
+        if not more.absorb(fewer):
+            return None
+        self._sums.pop(a, None)
+        self._sums.pop(b, None)
+        return more
+
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
+        if isinstance(op, Add) and (pieces := self._side_by_side(*inputs)):
+            (total,) = super().record(op, inputs, results, self.device)
+            self._sums[total] = pieces
+            return [total]
+        inputs = [self.joined(x) for x in inputs]
         if isinstance(op, Scan) and len(op.turns(inputs)) > 1:
             return super().record(op, inputs, results, self.device)
         if isinstance(op, Composite):
@@ -142,36 +167,6 @@ def _multiply(rewriter: _Rewriter, op: Multiply, a: Symbol, b: Symbol) -> Symbol
     return b if a.shape == b.shape and rewriter.is_filled(a, 1) else None
 
 
-def _add(rewriter: _Rewriter, op: Add, a: Symbol, b: Symbol) -> Symbol | None:
-    """The gradient of a slice is zero elsewhere. So those of slices side by side are joined, and nothing is added."""
-    first, second = _pieces_of(rewriter, a), _pieces_of(rewriter, b)
-    if not (first and second) or a.shape != b.shape or first.axis != second.axis:
-        return None
-    pieces = _Pieces(first.axis, sorted(first.patches + second.patches, key=lambda piece: piece[0]), first.zeros)
-    parts, end = [], 0
-    for start, patch in [*pieces.patches, (a.shape[pieces.axis], None)]:
-        if start < end:
-            return None
-        if start > end:
-            parts.append(rewriter.add(Slice(region_along(a.shape, pieces.axis, range(end, start))), pieces.zeros))
-        if patch is not None:
-            parts.append(patch)
-            end = start + patch.shape[pieces.axis]
-    joined = rewriter.add(Concat(pieces.axis), *parts)
-    rewriter.pieces[joined] = pieces
-    return joined
-
-
-def _pieces_of(rewriter: _Rewriter, x: Symbol) -> _Pieces | None:
-    if not (x.node and isinstance(x.node.op, Overwrite) and rewriter.is_filled(x.node.inputs[0], 0)):
-        return rewriter.pieces.get(x)
-    (zeros, patch), region = x.node.inputs, x.node.op.region
-    cut = [axis for axis, taken in enumerate(region) if taken != range(x.shape[axis])]
-    if len(cut) != 1 or not patch.size or (region[cut[0]].step != 1 and len(region[cut[0]]) > 1):
-        return None
-    return _Pieces(cut[0], [(region[cut[0]].start, patch)], zeros)
-
-
 def _gate(rewriter: _Rewriter, op: Gate, x: Symbol, gate: Symbol) -> Symbol | None:
     """ReLU's gradient behind max pooling: only the winners matter, so gate the small tensor instead."""
     if not (x.node and isinstance(x.node.op, Unpool)):
@@ -189,7 +184,6 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Broadcast: _broadcast,
     Slice: _slice,
     Concat: _concat,
-    Add: _add,
     Multiply: _multiply,
     Gate: _gate,
 }

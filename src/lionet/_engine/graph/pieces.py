@@ -1,0 +1,54 @@
+"""The gradient of a slice is zero elsewhere. So those of slices side by side are joined, and nothing is added."""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lionet._engine.core.ir import Symbol
+from lionet._engine.ops.views import Concat, Region, Slice, region_along
+
+
+@dataclass
+class Pieces:
+    """A tensor that is zero but for some slices along one axis."""
+
+    zeros: Symbol
+    axis: int
+    patches: list[tuple[range, Symbol]]  # each with its place along the axis, in that order
+
+    @staticmethod
+    def of_patch(zeros: Symbol, patch: Symbol, region: Region) -> "Pieces | None":
+        cut = [axis for axis, taken in enumerate(region) if taken != range(zeros.shape[axis])]
+        if len(cut) != 1 or not patch.size:
+            return None
+        place = range(region[cut[0]].start, region[cut[0]].start + len(region[cut[0]]))
+        return Pieces(zeros, cut[0], [(place, patch)]) if place == region[cut[0]] else None
+
+    def absorb(self, other: "Pieces") -> bool:
+        """Take in the patches of `other` if there is room for them all, and tell whether there was."""
+        is_alike = (self.zeros.shape, self.axis) == (other.zeros.shape, other.axis)
+        if not (is_alike and all(self._has_room(place) for place, _ in other.patches)):
+            return False
+        for place, patch in other.patches:
+            self.patches.insert(self._count_before(place.start), (place, patch))
+        return True
+
+    def _count_before(self, position: int) -> int:
+        return bisect.bisect_left(self.patches, position, key=lambda piece: piece[0].start)
+
+    def _has_room(self, place: range) -> bool:
+        count = self._count_before(place.stop)
+        return not count or self.patches[count - 1][0].stop <= place.start
+
+    def joined(self, add: Callable[..., Symbol]) -> Symbol:
+        """The tensor as a concatenation. `add` records an op."""
+        shape = self.zeros.shape
+
+        def gap(start: int, stop: int) -> list[Symbol]:
+            return [add(Slice(region_along(shape, self.axis, range(start, stop))), self.zeros)] if start < stop else []
+
+        parts, end = [], 0
+        for place, patch in self.patches:
+            parts += [*gap(end, place.start), patch]
+            end = place.stop
+        return add(Concat(self.axis), *parts, *gap(end, shape[self.axis]))
