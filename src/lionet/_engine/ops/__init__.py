@@ -1,7 +1,35 @@
 """The primitives, a family a file. Importing this package fills the op table."""
 
-import importlib
-import pkgutil
+from lionet._engine.ops import (
+    arithmetic,
+    attention,
+    conv,
+    elementwise,
+    functions,
+    logic,
+    lookup,
+    matmul,
+    norms,
+    pool,
+    recurrent,
+    reductions,
+    row_norms,
+    views,
+)
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+__all__ = [
+    "arithmetic",
+    "attention",
+    "conv",
+    "elementwise",
+    "functions",
+    "logic",
+    "lookup",
+    "matmul",
+    "norms",
+    "pool",
+    "recurrent",
+    "reductions",
+    "row_norms",
+    "views",
+]

@@ -17,14 +17,11 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
 from lionet._engine.ops.elementwise import Position, Where
+from lionet._engine.ops.norms import widened
 from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, filled, unbroadcast
 
 BLOCK = 64  # queries, or a multiple of it
 MOST_BLOCKS = 4
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.astype(dtypes.working(x.dtype))
 
 
 def _replaced(x: Tensor, condition: Tensor, number: float) -> Tensor:
@@ -73,16 +70,16 @@ class Attention(Composite):
         masks = [Broadcast(broadcast_shapes(self.name, each.shape, blocks.shape))(each) for each in mask]
         parts = []
         for rows, seen in blocks.rows():
-            products = _widened(q)[..., rows, :] @ _widened(k)[..., seen, :].mT
+            products = widened(q)[..., rows, :] @ widened(k)[..., seen, :].mT
             own_masks = (each[..., rows, seen] for each in masks)
             parts.append(_masked_softmax(products, *own_masks, scale=self.scale, causal=self.causal, first=rows.start))
         weights = blocks.joined(parts)
-        return blocks.times(weights, _widened(v)).astype(v.dtype), weights
+        return blocks.times(weights, widened(v)).astype(v.dtype), weights
 
     def weights(self, q: Tensor, k: Tensor, *mask: Tensor) -> Tensor:
         """How much each query takes of each key's value, in the working type."""
         softmax = Fused(_masked_softmax, (("scale", self.scale), ("causal", self.causal)))
-        return softmax(_widened(q) @ _widened(k).mT, *mask)
+        return softmax(widened(q) @ widened(k).mT, *mask)
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         if context.taping:  # the short form below takes the weights as constants
@@ -139,7 +136,7 @@ def _scaled(x: Tensor, scale: float | None) -> Tensor:
 
 def _masked_softmax(products: Tensor, *mask: Tensor, scale: float, causal: bool, first: int = 0) -> Tensor:
     """`first` is the position of the first query."""
-    scores = sum(map(_widened, mask), products * scale)
+    scores = sum(map(widened, mask), products * scale)
     if causal:
         queries, keys = scores.shape[-2:]
         query, key = (apply(Position(shape), device=scores.device)[0] for shape in ((queries, 1), (keys,)))
@@ -151,7 +148,7 @@ def _masked_softmax(products: Tensor, *mask: Tensor, scale: float, causal: bool,
 
 
 def _attention_grad(*tensors: Tensor, op: Attention, mask: Shape | None) -> list[Tensor]:
-    dy, q, k, v, y, weights = map(_widened, tensors)
+    dy, q, k, v, y, weights = map(widened, tensors)
     # Softmax's gradient needs the weighted mean of each row of dy @ v.mT, which is this far shorter sum.
     means = (dy * y).sum(-1, keepdims=True)
     blocks = _Blocks.of(q, k, op.causal)

@@ -39,7 +39,7 @@ class MatMul(Op):
 
     def grad(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Grads:
         def for_b() -> Tensor:
-            return _as_rows(a).T @ _as_rows(dy) if b.ndim == 2 else unbroadcast(a.mT @ dy, b.shape)
+            return as_rows(a).T @ as_rows(dy) if b.ndim == 2 else unbroadcast(a.mT @ dy, b.shape)
 
         return lambda: unbroadcast(dy @ b.mT, a.shape), for_b
 
@@ -67,11 +67,11 @@ class Linear(Composite):
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Grads:
         for_bias = [lambda: unbroadcast(dy, weight.shape[:1]) for _ in bias]
-        return lambda: dy @ weight, lambda: _as_rows(dy).T @ _as_rows(x), *for_bias
+        return lambda: dy @ weight, lambda: as_rows(dy).T @ as_rows(x), *for_bias
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         return 2 * results[0].size * inputs[0].shape[-1]
 
 
-def _as_rows(x: Tensor) -> Tensor:
+def as_rows(x: Tensor) -> Tensor:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])

@@ -21,7 +21,7 @@ from lionet._engine.ops.views import Overwrite, filled, region_along
 _Vector = TypeVar("_Vector", Tensor, Array)
 
 
-def _widened(x: Tensor) -> Tensor:
+def widened(x: Tensor) -> Tensor:
     return x.astype(dtypes.working(x.dtype))
 
 
@@ -42,7 +42,7 @@ class Softmax(Composite):
         return np.asarray(weights / weights.sum(self.axis, keepdims=True))
 
     def shifted(self, x: Tensor) -> Tensor:
-        return _widened(x) - x.detach().max(self.axis, keepdims=True)  # so that exp cannot overflow
+        return widened(x) - x.detach().max(self.axis, keepdims=True)  # so that exp cannot overflow
 
     def decompose(self, x: Tensor) -> Tensor:
         weights = self.shifted(x).exp()
@@ -114,7 +114,7 @@ class Normalize(Composite):
         return np.asarray((x - mean) / np.sqrt(variance + self.eps) * weight + bias)
 
     def decompose(self, x: Tensor, *vectors: Tensor) -> Tensor:
-        wide = _widened(x)
+        wide = widened(x)
         weight, bias, mean, variance = (_by_channel(vector, x.ndim).astype(wide.dtype) for vector in vectors)
         return ((wide - mean) * (weight / (variance + self.eps).sqrt()) + bias).astype(x.dtype)
 
@@ -163,10 +163,10 @@ def _count(shape: Shape) -> int:
 
 def _batch_norm_grad(dy: Tensor, x: Tensor, *vectors: Tensor, eps: float) -> tuple[Tensor, ...]:
     axes, count = _other_axes(x.ndim), _count(x.shape)
-    dy = _widened(dy)
+    dy = widened(dy)
     weight, mean, variance = (_by_channel(vector, x.ndim).astype(dy.dtype) for vector in vectors)
     deviation = (variance + eps).sqrt()
-    centred = _widened(x) - mean
+    centred = widened(x) - mean
     dbias = dy.sum(axes, keepdims=True)
     dweight = (dy * centred).sum(axes, keepdims=True) / deviation
     dx = (dy - dbias / count - centred * (dweight / deviation / count)) * (weight / deviation)
@@ -198,7 +198,7 @@ class LocalResponseNorm(Composite):
         return np.asarray(x / (self.k + self.alpha / self.size * sums) ** self.beta)
 
     def decompose(self, x: Tensor) -> Tensor:
-        wide = _widened(x)
+        wide = widened(x)
         return (wide * self.scale(self.base(wide))).astype(x.dtype)
 
     def base(self, x: Tensor) -> Tensor:
@@ -222,8 +222,8 @@ class LocalResponseNorm(Composite):
 
 @fused
 def _local_response_norm_grad(dy: Tensor, x: Tensor, *, op: LocalResponseNorm) -> Tensor:
-    wide = _widened(x)
+    wide = widened(x)
     base = op.base(wide)
-    direct = _widened(dy) * op.scale(base)
+    direct = widened(dy) * op.scale(base)
     through_neighbours = op.window_sums(direct * wide / base, (op.size - 1) // 2)
     return (direct - 2 * op.alpha * op.beta / op.size * wide * through_neighbours).astype(x.dtype)

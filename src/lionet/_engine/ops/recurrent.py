@@ -16,6 +16,7 @@ from lionet._engine.core.value import Spec
 from lionet._engine.ops.composite import Composite, Fused, Pullback
 from lionet._engine.ops.elementwise import Copy, Position, Where, only_where
 from lionet._engine.ops.functions import Sigmoid
+from lionet._engine.ops.matmul import as_rows
 from lionet._engine.ops.scan import parted, scan
 from lionet._engine.ops.views import Concat, filled
 from lionet._host.errors import DTypeError
@@ -142,21 +143,17 @@ class Recurrent(Composite):
         step = Fused(_step_back, (("kind", self.cell), ("masks", len(live))))
         sequences = [dall, gates, *from_x, *states, *live]
         dstates, dgates = scan(step, dlast, sequences, [w_hh], reverse=not self.reverse)
-        dfrom_h, dfrom_x = _as_rows(dgates[0]), _as_rows(dgates[-1])
+        dfrom_h, dfrom_x = as_rows(dgates[0]), as_rows(dgates[-1])
         dtype = xs[0].dtype
         return (
             lambda: (dfrom_x @ w_ih).reshape(x.shape).astype(dtype),
-            lambda: (dfrom_x.T @ _as_rows(x)).astype(dtype),
-            lambda: (dfrom_h.T @ _as_rows(states[0])).astype(dtype),
+            lambda: (dfrom_x.T @ as_rows(x)).astype(dtype),
+            lambda: (dfrom_h.T @ as_rows(states[0])).astype(dtype),
             lambda: dfrom_x.sum(0).astype(dtype),
             lambda: dfrom_h.sum(0).astype(dtype),
             *(each.astype(dtype) for each in dstates),
             *[None] * len(live),
         )
-
-
-def _as_rows(x: Tensor) -> Tensor:
-    return x.reshape(x.shape[0] * x.shape[1], x.shape[2])
 
 
 def _split(cell: _Cell, *joined: Tensor) -> list[Tensor]:
