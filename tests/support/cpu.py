@@ -13,7 +13,7 @@ from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.products import blocking
 from lionet._engine.devices.cpu.kernels.products.estimate import Estimate
 from lionet._engine.devices.cpu.runtime import segments, threads
-from lionet._engine.devices.planned.memory import Block, Chunk
+from lionet._engine.devices.planned.memory import Chunk, Lease
 from lionet._engine.graph import arena, jobs, planning
 
 PAGE = mmap.PAGESIZE
@@ -92,7 +92,7 @@ def fence_buffers(monkeypatch, device, *, at_end):
     plain_run = segments.Runner.run
     monkeypatch.setattr(segments.Runner, "run", run)
     monkeypatch.setattr(planning, "place", place)
-    monkeypatch.setattr(device.memory, "allocate", lambda nbytes, **_: Block(chunk(nbytes), []))
+    monkeypatch.setattr(device.memory, "allocate", lambda nbytes, **_: Lease(chunk(nbytes), []))
     monkeypatch.setattr("lionet._engine.devices.cpu.device.POOLED_FROM", 1)
     monkeypatch.setattr(device, "_eager_programs", {})
     monkeypatch.setattr(threads, "new_chunk", chunk)

@@ -89,7 +89,7 @@ class CpuDevice(PlannedDevice):
             return self._run_natively(op, inputs, results)
         with self.lock:
             arrays = run_in_numpy(op, [value.data.array(value) for value in inputs], results)
-            # A reference may give a view of its input, whose block can be used again.
+            # A reference may give a view of its input, whose memory can be used again.
             arrays = [array if array.base is None else array.copy() for array in arrays]
         return [Value(array.shape, array.dtype, self, InNumPy(array)) for array in arrays]
 

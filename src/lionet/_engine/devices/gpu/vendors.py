@@ -149,10 +149,10 @@ class Vendors:
             raise DeviceError(f"its {what} differs from that of the generated kernels by {error:.2g} of the largest")
 
     def _outcome(self, start: Array, function: Callable[[int], None]) -> Array:
-        block, outcome = self.device.memory.allocate(start.nbytes), np.empty_like(start)
-        self.device.driver.write(block.address, start.view(np.uint8))
-        function(block.address)
-        self.device.driver.read(block.address, outcome.view(np.uint8))
+        lease, outcome = self.device.memory.allocate(start.nbytes), np.empty_like(start)
+        self.device.driver.write(lease.address, start.view(np.uint8))
+        function(lease.address)
+        self.device.driver.read(lease.address, outcome.view(np.uint8))
         return outcome.astype(dtypes.working(start.dtype), copy=False)
 
     def _launch_all(self, launches: Sequence[Work], addresses: Sequence[int]) -> None:

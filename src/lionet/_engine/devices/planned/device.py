@@ -43,7 +43,7 @@ class PlannedDevice(Device):
             return PlannedProgram(self, make_plan(graph, self, self.backend, memory_limit))
 
     def relaid(self, value: Value, strides: Strides) -> Value:
-        """A copy of `value` in a block of its own, with the given dense strides."""
+        """A copy of `value` in memory of its own, with the given dense strides."""
         return self._run_natively(Copy(order_of(strides)), [value], [value])[0]
 
     def _fresh(self, spec: Spec, strides: Strides) -> Value:
@@ -53,8 +53,8 @@ class PlannedDevice(Device):
         layout = op.restride(x.shape, Layout(data.strides))
         if layout is None:
             return self.run(op, self.run(Copy(row_major(x.ndim)), [x], [x]), [result])[0]
-        offset = data.address - data.block.address + layout.offset * x.dtype.itemsize
-        return Value(result.shape, result.dtype, self, Pooled(data.block, layout.strides, offset), base=x.base or x)
+        offset = data.address - data.lease.address + layout.offset * x.dtype.itemsize
+        return Value(result.shape, result.dtype, self, Pooled(data.lease, layout.strides, offset), base=x.base or x)
 
     def _run_natively(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> list[Value]:
         """An eager op is a graph of one node, so it gets the kernels that a compiled step gets."""

@@ -1,4 +1,4 @@
-"""Memory for tensors. Freed blocks are kept and used again, since faulting in fresh pages costs more than most ops."""
+"""Memory for tensors. Freed chunks are kept and used again, since faulting in fresh pages costs more than most ops."""
 
 import gc
 import threading
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lionet._engine.devices.planned.rounding import round_up
 from lionet._host import system
 from lionet._host.errors import OutOfMemoryError
 
-MAPPED_FROM = 256 << 10  # larger blocks get pages of their own, which go back to the system when they are dropped
+MAPPED_FROM = 256 << 10  # larger chunks get pages of their own, which go back to the system when they are dropped
 SLACK = 1.25  # what is held, free or not, stays within this factor of the most that was ever in use
 ALWAYS_KEPT = 32 << 20
 
@@ -22,7 +23,7 @@ class Chunk(NamedTuple):
     nbytes: int
 
 
-class Block:
+class Lease:
     """A chunk that is in use. It goes back to its pool with its last reference."""
 
     __slots__ = ("_returned", "address", "chunk")
@@ -43,11 +44,11 @@ class MemoryPool:
         self.lock = threading.RLock()
         self._returned: deque[Chunk] = deque()
         self._free: dict[int, list[Chunk]] = {}
-        self._chunks: dict[int, Chunk] = {}  # all, or the collector would end one whose block lay in a dead cycle
+        self._chunks: dict[int, Chunk] = {}  # all, or the collector would end one whose lease lay in a dead cycle
         self._held = self._in_use = self._peak = 0
 
-    def allocate(self, nbytes: int, *, any_larger: bool = False) -> Block:
-        """With `any_larger`, a free block of any greater size will do: for memory that is soon given back."""
+    def allocate(self, nbytes: int, *, any_larger: bool = False) -> Lease:
+        """With `any_larger`, a free chunk of any greater size will do: for memory that is soon given back."""
         size = _size_class(nbytes)
         with self.lock:
             self._collect()
@@ -56,7 +57,7 @@ class MemoryPool:
             chunks = self._free.get(size)
             chunk = chunks.pop() if chunks else self._grow(size)
             self._in_use += size
-        return Block(chunk, self._returned)
+        return Lease(chunk, self._returned)
 
     def spare_bytes(self) -> int:
         """How much is held for later use."""
@@ -113,9 +114,9 @@ def new_chunk(nbytes: int) -> Chunk:
 
 
 def _size_class(nbytes: int) -> int:
-    """Sizes are rounded up by at most a sixteenth, so that near sizes share blocks."""
+    """Sizes are rounded up by at most a sixteenth, so that near sizes share chunks."""
     step = max(1 << max(nbytes.bit_length() - 5, 0), 64)
-    return max(-(-nbytes // step), 1) * step
+    return round_up(max(nbytes, 1), step)
 
 
 def _gigabytes(nbytes: int) -> str:

@@ -62,9 +62,9 @@ class PlannedProgram(Program):
                 words[place] = value.data.address
             outputs = []
             for port, place, nbytes in self._outputs:
-                block = device.memory.allocate(nbytes)
-                words[place] = block.address
-                outputs.append(Value(port.symbol.shape, port.symbol.dtype, device, Pooled(block, port.strides)))
+                lease = device.memory.allocate(nbytes)
+                words[place] = lease.address
+                outputs.append(Value(port.symbol.shape, port.symbol.dtype, device, Pooled(lease, port.strides)))
             if self._prelude is not None:
                 self._prepare(self._prelude, state)
             self._main.run(times)
@@ -108,10 +108,10 @@ class PlannedProgram(Program):
             ports = zip(state, self.plan.state, strict=True)
             sources = {id(handle) for handle, port in ports if port.buffer in self._feeds_prelude}
             shelf.make_room(sources, sum(buffer.nbytes for buffer in buffers))
-            blocks = [self.device.memory.allocate(buffer.nbytes) for buffer in buffers]
-            for buffer, block in zip(buffers, blocks, strict=True):
-                self.table.words[self.table.places[buffer]] = block.address
-            shelf.put(self, sources, blocks)
+            leases = [self.device.memory.allocate(buffer.nbytes) for buffer in buffers]
+            for buffer, lease in zip(buffers, leases, strict=True):
+                self.table.words[self.table.places[buffer]] = lease.address
+            shelf.put(self, sources, leases)
         if self._prelude_is_due:
             prelude.run(None)
             self._prelude_is_due = False

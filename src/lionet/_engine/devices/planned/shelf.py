@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Collection
 from typing import NamedTuple
 
-from lionet._engine.devices.planned.memory import Block
+from lionet._engine.devices.planned.memory import Lease
 
 ALWAYS_KEPT = 2  # for one model: say, a full batch's and a last batch's
 MOST_BYTES = 128 << 20  # beyond those
@@ -12,7 +12,7 @@ MOST_BYTES = 128 << 20  # beyond those
 
 class _Entry(NamedTuple):
     sources: frozenset[int]  # the handles that it was made from
-    blocks: list[Block]
+    leases: list[Lease]
 
 
 class Shelf:
@@ -22,7 +22,7 @@ class Shelf:
         self._entries: weakref.WeakKeyDictionary[object, _Entry] = weakref.WeakKeyDictionary()  # the last used last
 
     def touch(self, owner: object) -> bool:
-        """Note a use, and tell whether the owner's blocks are still there."""
+        """Note a use, and tell whether the owner's memory is still there."""
         entry = self._entries.pop(owner, None)
         if entry is not None:
             self._entries[owner] = entry
@@ -31,9 +31,9 @@ class Shelf:
     def make_room(self, sources: Collection[int], nbytes: int) -> None:
         rivals = [(owner, entry) for owner, entry in self._entries.items() if not entry.sources.isdisjoint(sources)]
         for place, (owner, entry) in enumerate(reversed(rivals), start=2):
-            nbytes += sum(block.chunk.nbytes for block in entry.blocks)
+            nbytes += sum(lease.chunk.nbytes for lease in entry.leases)
             if place > ALWAYS_KEPT and nbytes > MOST_BYTES:
                 del self._entries[owner]
 
-    def put(self, owner: object, sources: Collection[int], blocks: list[Block]) -> None:
-        self._entries[owner] = _Entry(frozenset(sources), blocks)
+    def put(self, owner: object, sources: Collection[int], leases: list[Lease]) -> None:
+        self._entries[owner] = _Entry(frozenset(sources), leases)

@@ -1,4 +1,4 @@
-"""Where elements lie: in a block of the pool, or at an address in a program's table."""
+"""Where elements lie: in a chunk of the pool, or at an address in a program's table."""
 
 from collections.abc import Collection, Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.layout import Strides
 from lionet._engine.core.value import Spec
-from lionet._engine.devices.planned.memory import Block
+from lionet._engine.devices.planned.memory import Lease
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Buffer, Slot
 
@@ -15,18 +15,18 @@ ARENA = 3  # its place in the table; the CPU's kernels report a fault in the wor
 
 
 class Pooled:
-    """Elements in a block of the memory pool. Only these are ever overwritten."""
+    """Elements in a chunk of the memory pool. Only these are ever overwritten."""
 
-    __slots__ = ("address", "block", "strides")
+    __slots__ = ("address", "lease", "strides")
 
-    def __init__(self, block: Block, strides: Strides, offset: int = 0) -> None:
-        self.block = block
+    def __init__(self, lease: Lease, strides: Strides, offset: int = 0) -> None:
+        self.lease = lease
         self.strides = strides
-        self.address = block.address + offset
+        self.address = lease.address + offset
 
     def array(self, spec: Spec) -> Array:
         """A NumPy view of the host's own memory, which must not outlive this object."""
-        return strided_array(self.block.chunk.memory, self.address - self.block.address, spec, self.strides)
+        return strided_array(self.lease.chunk.memory, self.address - self.lease.address, spec, self.strides)
 
 
 class Table:

@@ -41,11 +41,3 @@ def fallback(op: Op, fusion: Fusion) -> Fallback:
     reads, writes = (tuple(access.slot or 0 for _, access in side) for side in (inputs, outputs))
     nbytes = sum(math.prod(shape) * access.dtype.itemsize for shape, access in (*inputs, *outputs))
     return Fallback(op.name, 1, reads, writes, 0, nbytes, op, inputs, outputs)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size

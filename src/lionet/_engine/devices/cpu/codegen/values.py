@@ -263,20 +263,20 @@ class Pointer:
     def address(self) -> Register:
         return self.k.pure(f"ptrtoint {self} to i64", INDEX, self)
 
-    def load(self, lanes: int = 1, mask: Mask = None, *, steady: bool = False) -> Register:
-        """Lanes outside the mask are not touched, and read as 0. A `steady` load may be lifted out of loops."""
+    def load(self, lanes: int = 1, mask: Mask = None, *, invariant: bool = False) -> Register:
+        """Lanes outside the mask are not touched, and read as 0. An `invariant` load may be lifted out of loops."""
         kind, align = Type.of(self.dtype, lanes), self.dtype.itemsize
         if isinstance(mask, Prefix) and mask.count == 1:
-            return self.load(steady=steady).splat(lanes).or_zero(mask)
+            return self.load(invariant=invariant).splat(lanes).or_zero(mask)
         if isinstance(mask, Prefix) and mask.count:
-            part = self.load(mask.count, steady=steady)
+            part = self.load(mask.count, invariant=invariant)
             return part.shuffled(self.k.constant(0, part.type), [min(lane, mask.count) for lane in range(lanes)])
         if mask is None:
             text = f"load {kind.text}, {self}, align {align}"
         else:
             arguments = f"ptr align {align} {self.name}, {mask}, {kind.text} zeroinitializer"
             text = f"call {kind.text} @llvm.masked.load.{kind.suffix}.p0({arguments})"
-        if steady:
+        if invariant:
             return self.k.pure(text, kind, self, *([] if mask is None else [mask]))
         return self.k.effect(text, kind)
 

@@ -9,7 +9,8 @@ from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, unravel
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Formula, Fusion
 from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
 from lionet._engine.ops.views import Overwrite, Region

@@ -112,7 +112,7 @@ def load(
     pointer = locate(k, formula, access, at.start, offset, written=is_target)
     if stride == 0 or at.lanes == 1:
         # Only a load that is valid wherever the kernel goes may be lifted out of loops.
-        stored = pointer.load(steady=not any(access.strides) and not is_target and formula.size > 1)
+        stored = pointer.load(invariant=not any(access.strides) and not is_target and formula.size > 1)
     elif stride == 1:
         stored = pointer.load(at.lanes, at.mask)
     else:

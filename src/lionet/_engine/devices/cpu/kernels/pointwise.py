@@ -11,7 +11,8 @@ from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import elements, formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, round_up, unravel
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
+from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.formula import Access, Apply, Formula, Given, Store
 from lionet._engine.ops.reductions import Sum
 

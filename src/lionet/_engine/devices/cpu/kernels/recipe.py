@@ -16,10 +16,9 @@ from lionet._engine.devices.cpu.codegen.builder import Builder
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.codegen.target import LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
+from lionet._engine.devices.planned.rounding import round_up
 from lionet._engine.devices.planned.storage import ARENA
 from lionet._engine.devices.planned.work import Work
-from lionet._engine.devices.planned.work import ceil_div as ceil_div
-from lionet._engine.devices.planned.work import round_up as round_up
 from lionet._engine.graph.formula import Access
 
 FAULT_WORDS = ARENA  # the table begins with a fault: the arguments of the launch that found it, a value, a position
@@ -71,7 +70,7 @@ class Kernel(Builder):
 
     def _next_word(self) -> Register:
         self._length += 1
-        return (self._words + (self._length - 1)).load(steady=True)
+        return (self._words + (self._length - 1)).load(invariant=True)
 
     def argument(self, number: int | Code, key: Hashable = None) -> Register:
         """A number that is not built into the code. Asking again with the same `key` gives the same register."""
@@ -86,7 +85,7 @@ class Kernel(Builder):
         first = self._length
         self.arguments += table
         self._length += len(table)
-        return self._words.moved(first, index).load(steady=True)
+        return self._words.moved(first, index).load(invariant=True)
 
     def buffer(self, slot: int, dtype: DType, nbytes: int, *, written: bool = False) -> Pointer:
         """The start of a buffer, of which all tasks together read or write `nbytes`."""
@@ -95,7 +94,7 @@ class Kernel(Builder):
         key = BufferAddress(slot)
         if key not in self._known:
             self.arguments.append(key)
-            self._known[key] = (self._table + self._next_word()).load(steady=True) + self._next_word()
+            self._known[key] = (self._table + self._next_word()).load(invariant=True) + self._next_word()
         return self.pointer(self._known[key], dtype)
 
     def scratch(self, count: int, dtype: DType) -> Pointer:

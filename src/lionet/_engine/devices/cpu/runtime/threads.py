@@ -12,6 +12,7 @@ from lionet._engine.devices.cpu.codegen.compiler import Compiler, keep_forever
 from lionet._engine.devices.cpu.codegen.target import is_x86
 from lionet._engine.devices.cpu.runtime import workers
 from lionet._engine.devices.planned.memory import new_chunk
+from lionet._engine.devices.planned.rounding import round_up
 from lionet._host import ranks, settings, system
 from lionet._host.errors import OutOfMemoryError
 
@@ -46,7 +47,7 @@ class ThreadPool:
     def reserve_scratch(self, nbytes: int) -> None:
         """Give each thread at least this much memory of its own."""
         if nbytes > self._scratch_bytes:
-            nbytes = -(-nbytes // 4096) * 4096
+            nbytes = round_up(nbytes, 4096)
             if nbytes * self.threads > MOST_SCRATCH_BYTES:
                 raise OutOfMemoryError(
                     f"a kernel would need {nbytes / 1e9:.3g} GB of scratch for each thread: its window is too large"

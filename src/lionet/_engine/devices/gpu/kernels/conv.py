@@ -11,7 +11,7 @@ from lionet._engine.devices.gpu.kernels.matmul import runs_along
 from lionet._engine.devices.gpu.kernels.product import Factor, Product, multiply
 from lionet._engine.devices.gpu.kernels.recipe import Recipe
 from lionet._engine.devices.gpu.kernels.windows import Backwards, under
-from lionet._engine.devices.planned.work import ceil_div
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Formula, Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 

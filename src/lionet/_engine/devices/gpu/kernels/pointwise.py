@@ -7,7 +7,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.layout import Order
 from lionet._engine.devices.gpu.kernels import elements, formulas
 from lionet._engine.devices.gpu.kernels.recipe import Recipe
-from lionet._engine.devices.planned.work import ceil_div
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Access, Apply, Formula, Step, Store
 
 MOST_BUFFERS = 40  # of one kernel; OpenCL promises only 1,024 bytes for its arguments

@@ -12,7 +12,7 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.gpu.kernels import elements, formulas
 from lionet._engine.devices.gpu.kernels.builder import Kernel
 from lionet._engine.devices.gpu.kernels.recipe import Recipe, Target
-from lionet._engine.devices.planned.work import ceil_div, round_up
+from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.formula import Formula
 
 NARROW = 8  # with fewer rows or columns, little would be read twice from a tile

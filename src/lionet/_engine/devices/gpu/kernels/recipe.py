@@ -11,7 +11,8 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.layout import Order, dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.planned.work import Work, ceil_div
+from lionet._engine.devices.planned.rounding import ceil_div
+from lionet._engine.devices.planned.work import Work
 from lionet._engine.graph.formula import Access, Formula, Fusion
 
 THREADS = 256  # in a group

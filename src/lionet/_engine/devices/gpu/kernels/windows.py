@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.planned.work import ceil_div
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.ops.window import Window
 
 

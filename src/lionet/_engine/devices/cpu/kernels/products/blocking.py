@@ -9,7 +9,7 @@ import numpy as np
 
 from lionet._engine.devices.cpu.kernels.products.estimate import STRIP, WORKING_BYTES, Estimate, Problem, Supply, Ways
 from lionet._engine.devices.cpu.kernels.products.microkernel import tile_heights
-from lionet._engine.devices.cpu.kernels.recipe import ceil_div, round_up
+from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 USUAL_THREADS = 2
 FEWEST_OWN_ROWS = 12  # with less, a thread would wait for the right factor

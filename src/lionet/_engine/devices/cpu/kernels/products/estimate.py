@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lionet._engine.devices.cpu.codegen.target import LINE, Target
-from lionet._engine.devices.cpu.kernels.recipe import ceil_div
+from lionet._engine.devices.planned.rounding import ceil_div
 
 STRIP = 24  # rows; a multiple of every tile's height
 MOST_PARTS = 192

@@ -9,7 +9,8 @@ from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place, Span
 from lionet._engine.devices.cpu.kernels.products.estimate import Supply
 from lionet._engine.devices.cpu.kernels.products.factors import Factor
 from lionet._engine.devices.cpu.kernels.products.wishes import Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, round_up
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe
+from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 PACKING_TASK_BYTES = 16 << 10
 MOST_PACKING_TASKS = 128

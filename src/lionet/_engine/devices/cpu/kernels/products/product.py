@@ -24,7 +24,8 @@ from lionet._engine.devices.cpu.kernels.products.factors import Factor, Matrices
 from lionet._engine.devices.cpu.kernels.products.feed import Feed, Which
 from lionet._engine.devices.cpu.kernels.products.microkernel import UNROLL, Appetite, MicroKernel, tile_heights
 from lionet._engine.devices.cpu.kernels.products.wishes import Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div, unravel
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
+from lionet._engine.devices.planned.rounding import ceil_div
 
 MOST_PREFETCHES = 3  # from one source, in one round of the micro-kernel
 

@@ -16,8 +16,9 @@ from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Regi
 from lionet._engine.devices.cpu.kernels import elements, formulas
 from lionet._engine.devices.cpu.kernels.blocks import Cut
 from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, ceil_div
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe
 from lionet._engine.devices.cpu.kernels.windows.walk import Phase, Walk
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Formula
 
 UNROLLED_TAPS = 9

@@ -105,7 +105,7 @@ class _Filters:
         """It is loaded once for the whole line."""
         k = self.band.k
         number = tap.number if tap.exists is None else k.select(tap.exists, tap.number, 0)
-        return self.at(number, line.channel).load(self.band.bands.lanes, steady=True).or_zero(tap.exists)
+        return self.at(number, line.channel).load(self.band.bands.lanes, invariant=True).or_zero(tap.exists)
 
     def vectors(self) -> Iterator[tuple[Pointer, At]]:
         """Each vector, and its index as (y, x, channel)."""

@@ -16,9 +16,10 @@ from lionet._engine.devices.cpu.codegen.values import both
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise, stand_in
-from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe, ceil_div, unravel
+from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe, unravel
 from lionet._engine.devices.cpu.kernels.windows import winograd
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Access, Formula
 from lionet._engine.ops.window import Window
 

@@ -8,8 +8,9 @@ from lionet._engine.devices.cpu.kernels.blocks import Place, Span
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.products.factors import Factor, runs
 from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, ceil_div, unravel
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Formula
 
 

@@ -12,10 +12,11 @@ from lionet._engine.devices.cpu.kernels.blocks import Block, Place, Span
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.products.factors import Factor, PartOf, Result, read_square, runs
 from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, round_up, unravel
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
 from lionet._engine.devices.cpu.kernels.windows import toom_cook
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.devices.cpu.kernels.windows.toom_cook import Transform
+from lionet._engine.devices.planned.rounding import round_up
 from lionet._engine.graph.formula import Formula
 
 CHANNELS_AT_ONCE = 64

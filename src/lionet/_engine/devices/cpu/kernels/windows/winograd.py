@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from lionet._engine.devices.cpu.kernels.products.factors import lies_transposed
 from lionet._engine.devices.cpu.kernels.products.product import Product
-from lionet._engine.devices.cpu.kernels.recipe import ceil_div
 from lionet._engine.devices.cpu.kernels.windows import toom_cook
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.devices.cpu.kernels.windows.tiles import Tiles, Tiling, TransposedWeightTiles
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Formula
 
 SIZES = (4, 5, 6, 7, 8)  # the points of a tile along one axis; more lose too many digits

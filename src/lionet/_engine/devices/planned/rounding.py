@@ -1,0 +1,9 @@
+"""Whole numbers of blocks."""
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
