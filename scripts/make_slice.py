@@ -6,9 +6,9 @@ import sys
 import numpy as np
 
 from lionet import data
-from lionet.data import _idx
-from lionet.data._idx_folder import file_name
-from lionet.data._published import SLICE_FOLDER
+from lionet.data._layouts import idx
+from lionet.data._layouts.idx_folder import file_name
+from lionet.data._layouts.published import SLICE_FOLDER
 
 IMAGES_OF_EACH_CLASS = {"train": 500, "test": 100}
 
@@ -20,7 +20,7 @@ def main(folder=None):
         chosen = np.sort(np.concatenate(firsts))
         parts = {"images": whole.images[chosen, 0], "labels": whole.labels[chosen].astype(np.uint8)}
         for part, array in parts.items():
-            packed = gzip.compress(_idx.header(array) + array.tobytes(), mtime=0)
+            packed = gzip.compress(idx.header(array) + array.tobytes(), mtime=0)
             (SLICE_FOLDER / file_name(split, part)).write_bytes(packed)
 
 

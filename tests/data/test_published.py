@@ -13,7 +13,7 @@ from support.idx import USUAL_NAMES, easy_set, idx_bytes, write_set
 
 import lionet as ln
 from lionet import data
-from lionet.data import _published
+from lionet.data._layouts import published
 
 ARRAYS = easy_set()
 IMAGES = "/t10k-images-idx3-ubyte.gz"
@@ -43,7 +43,7 @@ def server(monkeypatch, tmp_path):
         server.cache = tmp_path / "cache/data/mnist"
         digests = {key: hashlib.sha256(idx_bytes(array)).hexdigest() for key, array in ARRAYS.items()}
         url = f"http://127.0.0.1:{server.server_port}/"
-        monkeypatch.setattr(_published, "MNIST", _published.Published("mnist", url, digests, max_bytes=10_000))
+        monkeypatch.setattr(published, "MNIST", published.Published("mnist", url, digests, max_bytes=10_000))
         monkeypatch.setenv("LIONET_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "*")
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
@@ -95,7 +95,7 @@ def test_a_cache_that_cannot_be_written_is_named(server, tmp_path):
 def test_a_folder_or_an_installed_copy_needs_no_download(server, tmp_path):
     folder = write_set(tmp_path / "mine", ARRAYS)
     assert len(data.mnist("train", folder)) == 24
-    assert len(dataclasses.replace(_published.MNIST, installed=folder).load("test")) == 9
+    assert len(dataclasses.replace(published.MNIST, installed=folder).load("test")) == 9
     assert server.requests == []
 
 
@@ -119,4 +119,4 @@ def test_the_bundled_slice(split, each, first):
     assert dataset.labels[:5].tolist() == first
     assert dataset[0][0].shape == (1, 28, 28)
     assert dataset.images.mean() / 255 == pytest.approx(0.286, abs=0.005)  # the whole set's published mean
-    assert "Zalando" in (_published.SLICE_FOLDER / "LICENSE").read_text()
+    assert "Zalando" in (published.SLICE_FOLDER / "LICENSE").read_text()

@@ -7,8 +7,8 @@ from PIL import Image
 
 import lionet as ln
 from lionet import data
-from lionet.data import _pixels
 from lionet.data import transforms as T
+from lionet.data._transforms import native
 
 ROUNDING = 0.501
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -53,7 +53,7 @@ def test_resizing_any_part_of_any_layout_is_pillows():
         image = noise(height, width, rng.integers(1, 5))[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
         top, bottom = np.sort(rng.choice(8 * height + 1, 2, replace=False)) / 8
         left, right = np.sort(rng.choice(8 * width + 1, 2, replace=False)) / 8
-        resized = _pixels.resize(image, (top, left, bottom - top, right - left), size)
+        resized = native.resize(image, (top, left, bottom - top, right - left), size)
         np.testing.assert_allclose(resized, exactly_resized(image, size, (left, top, right, bottom)), atol=ROUNDING)
 
 

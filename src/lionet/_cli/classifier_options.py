@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from lionet._cli.parameters import factor, image_size, numbers, positive_numbers
-from lionet.data._crops import MAX_SIDE
+from lionet.data._transforms.crops import MAX_SIDE
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

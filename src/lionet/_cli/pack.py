@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from lionet._host.settings import MAX_THREADS
-from lionet._tools import pack as tool
-from lionet._tools import pack_sources
+from lionet._tools.pack import images as tool
+from lionet._tools.pack import sources
 
 _PATH = click.Path(path_type=Path, readable=False)
 _DEFAULTS = tool.Settings()
@@ -51,9 +51,9 @@ def pack(
     if (source is None) == (train_list is None and train_folder is None):
         raise click.UsageError("give either SOURCE, or --train-list or --train-folder")
     if source is None:
-        splits = pack_sources.from_parts({"train": (train_list, train_folder), "test": (test_list, test_folder)})
+        splits = sources.from_parts({"train": (train_list, train_folder), "test": (test_list, test_folder)})
     elif test_list or test_folder:
         raise click.UsageError("--test-list and --test-folder go with --train-list or --train-folder, not with SOURCE")
     else:
-        splits = pack_sources.from_layout(source)
+        splits = sources.from_layout(source)
     tool.pack(splits, out.expanduser(), tool.Settings(**settings))

@@ -1,9 +1,20 @@
-"""Writing files so that a reader sees the old one or the new one, and never a part."""
+"""Failures that name their file, and writing so that a reader sees the old file or the new one, never a part."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from lionet._host.errors import DataError
+
+
+@contextmanager
+def naming_failures(verb: str, path: object) -> Iterator[None]:
+    """Turn an OSError into a DataError such as "cannot read `path`: Permission denied"."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"cannot {verb} {path}: {error.strerror or error}") from None
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from typing import Any
 from lionet._checkpoint.card import differences
 from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError
+from lionet._host.files import naming_failures
 from lionet._host.run_folders import sync_folder, try_lock
 from lionet._training.checkpoint import Checkpoint
-from lionet.data._disk import naming_failures
 
 MODEL = "model.safetensors"
 METRICS = "metrics.jsonl"

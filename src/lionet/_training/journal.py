@@ -5,10 +5,10 @@ import time
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from lionet._host.files import naming_failures
 from lionet._training import plots
 from lionet._training.folder import CURVES, EVENTS, METRICS, RunFolder
 from lionet._training.progress import Report
-from lionet.data._disk import naming_failures
 
 _REDRAW_SECONDS = 30  # drawing can take longer than a small epoch
 

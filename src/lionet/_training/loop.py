@@ -17,7 +17,7 @@ from lionet._training.progress import Report
 from lionet._training.run import Output, Run
 from lionet._training.scoring import Loss, Scorer
 from lionet._training.step import Step
-from lionet.data._loader import DatasetLike, Loader
+from lionet.data._loading.loader import DatasetLike, Loader
 from lionet.nn._checks import as_count
 
 LOG_EVERY = 100

@@ -3,9 +3,9 @@
 from lionet.data import records, transforms
 from lionet.data._datasets import Dataset, ImageDataset, MissingSplit
 from lionet.data._images import read_image
-from lionet.data._layouts import open
-from lionet.data._loader import Loader
-from lionet.data._published import fashion_mnist, fashion_mnist_slice, mnist
+from lionet.data._layouts.opening import open
+from lionet.data._layouts.published import fashion_mnist, fashion_mnist_slice, mnist
+from lionet.data._loading.loader import Loader
 
 __all__ = [
     "Dataset",

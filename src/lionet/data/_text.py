@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lionet._host.errors import DataError
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures
 
 MAX_LINE_CHARACTERS = 1 << 24
 DELIMITERS = "\t;,|"

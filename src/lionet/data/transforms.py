@@ -7,10 +7,10 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, LionetError
-from lionet.data._colours import ColorJitter, ColorMode, Normalize, SubtractMean
-from lionet.data._crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
-from lionet.data._resampling import RandomResizedCrop, RandomRotation, Resize
-from lionet.data._steps import Compose, Transform
+from lionet.data._transforms.colours import ColorJitter, ColorMode, Normalize, SubtractMean
+from lionet.data._transforms.crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
+from lionet.data._transforms.resampling import RandomResizedCrop, RandomRotation, Resize
+from lionet.data._transforms.steps import Compose, Transform
 
 __all__ = [
     "CenterCrop",

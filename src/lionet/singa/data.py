@@ -19,7 +19,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet.data import _text
-from lionet.data._image_files import is_image_name
+from lionet.data._layouts.image_files import is_image_name
 from lionet.nn._checks import as_count
 
 __all__ = ["ImageBatchIter"]

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from lionet import zoo
 from lionet._host.errors import DataError
+from lionet._host.files import naming_failures
 from lionet.data import _text
-from lionet.data._disk import naming_failures
 
 IMAGENET = "imagenet"  # stands for the hub's names where a file is expected
 MAX_BYTES = 16 << 20

@@ -8,9 +8,9 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError
-from lionet.data._colours import Scaling
-from lionet.data._disk import naming_failures
-from lionet.data._steps import Transform
+from lionet._host.files import naming_failures
+from lionet.data._transforms.colours import Scaling
+from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
 
 _WHITE = 255

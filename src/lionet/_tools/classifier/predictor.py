@@ -11,7 +11,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools.classifier.opening import Classifier
 from lionet.data._images import EncodedImage
-from lionet.data._steps import Compose, Picture, decoded
+from lionet.data._transforms.steps import Compose, Picture, decoded
 
 
 class Prediction(TypedDict):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
 

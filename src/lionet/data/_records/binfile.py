@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from lionet._host.errors import DataError
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures
 from lionet.data._records.base import FileWriter, Reader, key_text
 
 _KEYED, _KEYLESS = b"sg\x01", b"sg\x00"

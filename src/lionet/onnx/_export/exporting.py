@@ -16,9 +16,8 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
-from lionet._host.files import replacing
+from lionet._host.files import naming_failures, replacing
 from lionet._host.interrupts import uninterrupted
-from lionet.data._disk import naming_failures
 from lionet.nn._members import device_of
 from lionet.onnx._export import naming
 from lionet.onnx._export.builder import type_code

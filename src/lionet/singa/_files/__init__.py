@@ -7,7 +7,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures
 from lionet.singa._files import pickles, snapshots, states
 from lionet.singa._files.states import read_states, write_states
 

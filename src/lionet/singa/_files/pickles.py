@@ -16,7 +16,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures
 from lionet.singa._files import whole
 
 START = re.compile(rb"\(dp|\}q|ccollections\n|\x80[\2-\5](\x95.{8})?[}c\x8c]", re.DOTALL)  # of a dict, in any protocol

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures
 from lionet.data._records import binfile
 from lionet.data._records.base import as_bytes, key_text
 from lionet.singa._files import tensor_proto, whole

@@ -11,7 +11,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures
 from lionet.singa._files import whole
 
 MAX_JSON_BYTES = 1 << 26

@@ -8,8 +8,7 @@ from typing import BinaryIO
 
 from lionet._engine.core import dispatch
 from lionet._host.errors import DataError
-from lionet._host.files import replacing
-from lionet.data._disk import naming_failures
+from lionet._host.files import naming_failures, replacing
 
 MAX_BYTES = dispatch.MAX_BYTES // 2  # a file's contents and the arrays made of them are in memory together
 

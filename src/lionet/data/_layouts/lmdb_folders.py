@@ -8,9 +8,9 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data import _classes, _disk, _tables
 from lionet.data._datasets import ImageDataset, Split, Table, checked_index, numbered_classes
-from lionet.data._record_sets import Heads, RecordImages
+from lionet.data._layouts import disk, labelling, tables
+from lionet.data._layouts.record_sets import Heads, RecordImages
 from lionet.data._records import image_record
 from lionet.data._records.base import key_text
 from lionet.data._records.csv_values import decode_csv
@@ -21,12 +21,12 @@ DESCRIPTION = "LMDB records (data.mdb)"
 
 def open_split(folder: Path, split: Split) -> ImageDataset | Table | None:
     if _is_lmdb(folder):
-        _disk.check_sole_split(folder, split)
-        return _read(folder, list(filter(_is_lmdb, _disk.companions(folder))))
-    named = [each for each in _disk.folders(folder) if _disk.split_of(each) and _is_lmdb(each)]
+        disk.check_sole_split(folder, split)
+        return _read(folder, list(filter(_is_lmdb, disk.companions(folder))))
+    named = [each for each in disk.folders(folder) if disk.split_of(each) and _is_lmdb(each)]
     if not named:
         return None
-    chosen = _disk.choose(named, split, folder)
+    chosen = disk.choose(named, split, folder)
     return _read(chosen, [each for each in named if each != chosen])
 
 
@@ -44,7 +44,7 @@ def _read(folder: Path, other_splits: Sequence[Path]) -> ImageDataset | Table:
     if contents.features is None:
         return LMDBImages(contents, classes)
     other_features = [each.features for each in others if each.features is not None]
-    return _tables.as_dataset(contents.features, np.array(contents.heads.labels), classes, other_features)
+    return tables.as_dataset(contents.features, np.array(contents.heads.labels), classes, other_features)
 
 
 def _describe(database: Database, key: bytes) -> str:
@@ -78,7 +78,7 @@ class _Contents:
                 raise DataError(f"{place}: {error.message}") from None
             if rows and len(row) != len(rows[0]):
                 raise DataError(f"{place} has {len(row)} values, where the first has {len(rows[0])}")
-            self.heads.labels.append(_classes.check_number(label, place))
+            self.heads.labels.append(labelling.check_number(label, place))
             rows.append(row)
         return np.stack(rows)
 

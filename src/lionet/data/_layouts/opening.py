@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Protocol
 
 from lionet._host.errors import DataError
-from lionet.data import _cifar, _class_folders, _disk, _idx_folder, _lmdb_folders, _packed, _text_layouts
+from lionet._host.files import naming_failures
 from lionet.data._datasets import ImageDataset, Split, Table, check_split
+from lionet.data._layouts import cifar, class_folders, disk, idx_folder, lmdb_folders, packed, text_layouts
 from lionet.data._records.database import DATA_FILE
 
 _MAX_WRAPPERS = 3  # archives unpack into a folder of their own
@@ -21,7 +22,7 @@ class Layout(Protocol):
         """None if the folder has another layout. An error if it has this one, but cannot be read."""
 
 
-_LAYOUTS: list[Layout] = [_packed, _lmdb_folders, _cifar, _text_layouts, _idx_folder, _class_folders]
+_LAYOUTS: list[Layout] = [packed, lmdb_folders, cifar, text_layouts, idx_folder, class_folders]
 
 
 def open(path: str | os.PathLike[str], split: Split = "train") -> ImageDataset | Table:
@@ -36,7 +37,7 @@ def open(path: str | os.PathLike[str], split: Split = "train") -> ImageDataset |
     folder = as_folder(place)
     if folder.name in ("", ".."):  # its name and its neighbours may tell the split
         folder = folder.resolve()
-    with _disk.naming_failures("read", folder):
+    with naming_failures("read", folder):
         dataset = _open_folder(folder, split, _MAX_WRAPPERS)
     if dataset is None:
         raise DataError(f"found no data set in {place}; looked for {', '.join(each.DESCRIPTION for each in _LAYOUTS)}")
@@ -48,21 +49,21 @@ def _open_folder(folder: Path, split: Split, wrappers: int) -> ImageDataset | Ta
         dataset = layout.open_split(folder, split)
         if dataset is not None:
             return dataset
-    inner = _disk.folders(folder)
+    inner = disk.folders(folder)
     if len(inner) == 1 and wrappers > 0:
         dataset = _open_folder(inner[0], split, wrappers - 1)
-    return dataset or _text_layouts.open_only_file(folder, split)
+    return dataset or text_layouts.open_only_file(folder, split)
 
 
 def _open_file(path: Path, split: Split) -> ImageDataset | Table:
     if path.name == DATA_FILE:
         return open(path.parent, split)
-    if path.suffix.lower() in _text_layouts.SUFFIXES:
-        return _text_layouts.open_file(path, split)
-    dataset = _packed.open_file(path, split) or _cifar.open_file(path, split)
+    if path.suffix.lower() in text_layouts.SUFFIXES:
+        return text_layouts.open_file(path, split)
+    dataset = packed.open_file(path, split) or cifar.open_file(path, split)
     if dataset is None:
         raise DataError(
-            f"{path} is a file, but not a list or table ({' '.join(_text_layouts.SUFFIXES)}), a BinFile or a CIFAR "
+            f"{path} is a file, but not a list or table ({' '.join(text_layouts.SUFFIXES)}), a BinFile or a CIFAR "
             "batch; give the folder that holds the data set, unpacked"
         )
     return dataset

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from lionet import data
 from lionet._host.errors import ArgumentError, DataError
-from lionet.data import _class_folders, _classes, _layouts, _lists
 from lionet.data._datasets import ImageDataset, MissingSplit, Split
+from lionet.data._layouts import class_folders, labelling, lists, opening
 
 
 def from_layout(source: Path) -> dict[Split, ImageDataset]:
@@ -26,11 +26,11 @@ def _open_images(source: Path, split: Split) -> ImageDataset:
 
 def from_parts(parts: Mapping[Split, tuple[Path | None, Path | None]]) -> dict[Split, ImageDataset]:
     """Each split is `(list, folder)`. A folder without a list holds a folder for each class."""
-    listings = {split: _lists.parse(path.expanduser()) for split, (path, _) in parts.items() if path}
-    folders = {split: _layouts.as_folder(folder) for split, (_, folder) in parts.items() if folder}
+    listings = {split: lists.parse(path.expanduser()) for split, (path, _) in parts.items() if path}
+    folders = {split: opening.as_folder(folder) for split, (_, folder) in parts.items() if folder}
     if not listings:
-        return {split: _class_folders.read(folder, list(folders.values())) for split, folder in folders.items()}
+        return {split: class_folders.read(folder, list(folders.values())) for split, folder in folders.items()}
     if folders.keys() - listings.keys():
         raise ArgumentError("give a list for both splits or for neither, so that their classes are numbered alike")
-    classes = _classes.classes_of([listing.labels for listing in listings.values()])
-    return {split: _lists.as_dataset(listing, classes, folders.get(split)) for split, listing in listings.items()}
+    classes = labelling.classes_of([listing.labels for listing in listings.values()])
+    return {split: lists.as_dataset(listing, classes, folders.get(split)) for split, listing in listings.items()}

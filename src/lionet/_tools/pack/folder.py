@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lionet._host.errors import DataError
+from lionet._host.files import naming_failures
 from lionet._host.interrupts import uninterrupted
 from lionet._host.run_folders import sync_folder, try_lock
-from lionet.data._disk import naming_failures
-from lionet.data._packed import MOVING_MARK, WORK_FOLDER
-from lionet.data._packing import is_pack_file
+from lionet.data._layouts.packed import MOVING_MARK, WORK_FOLDER
+from lionet.data._layouts.packing import is_pack_file
 
 
 @contextlib.contextmanager

@@ -11,10 +11,10 @@ import numpy as np
 from lionet._array.operands import as_number
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.data import _pixels
-from lionet.data._crops import Size, as_size
 from lionet.data._images import MAX_PIXELS, EncodedImage, Part
-from lionet.data._steps import Picture, Transform, as_sequence, decoded
+from lionet.data._transforms import native
+from lionet.data._transforms.crops import Size, as_size
+from lionet.data._transforms.steps import Picture, Transform, as_sequence, decoded
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -117,7 +117,7 @@ def _resized(image: Picture, part: Part, size: tuple[int, int]) -> Array:
     else:
         pixels = image
     if pixels.dtype == np.uint8:
-        return _pixels.resize(pixels, part, size)
+        return native.resize(pixels, part, size)
 
     from PIL import Image
 

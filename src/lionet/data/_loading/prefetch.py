@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
-from lionet.data._batches import Batch
+from lionet.data._loading.batches import Batch
 
 _MOST_PLACES = 16  # in one task
 _WAKE_SECONDS = 0.1  # a wait without end can miss a Ctrl-C

@@ -10,8 +10,9 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data import _classes, _text
+from lionet.data import _text
 from lionet.data._datasets import Images, Table
+from lionet.data._layouts import labelling
 
 MAX_BYTES = 4 << 30
 SMALLEST_IMAGE_SIDE = 8
@@ -30,7 +31,7 @@ class Sheet:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.labels = _classes.Labels(path)
+        self.labels = labelling.Labels(path)
         self._marks: dict[str, tuple[int, str]] = {}  # the first line and cell with each kind of decimal mark
         rows = (line for line in _text.rows(path) if not line.text.startswith("#") or self._names_the_label(line))
         sample = list(itertools.islice(rows, _SAMPLE_LINES))
@@ -52,7 +53,7 @@ class Sheet:
     @staticmethod
     def _names_the_label(line: _text.Line) -> bool:
         """`numpy.savetxt` writes its header as a comment."""
-        return any(_classes.label_column(line.text.split(each)) is not None for each in _text.DELIMITERS)
+        return any(labelling.label_column(line.text.split(each)) is not None for each in _text.DELIMITERS)
 
     def _find_columns(self, sample: Sequence[_text.Line]) -> int:
         """Read the header if there is one, and give the place in `sample` where the data starts."""
@@ -62,15 +63,15 @@ class Sheet:
             raise DataError(f"{self.path} has no lines of a label and numbers, nor of an image's path and a label")
         cells, number = rows[first], sample[first].number
         above = [row for row in rows[:first] if len(row) >= len(cells)]
-        named = [row for row in above if _classes.label_column(row) is not None]
+        named = [row for row in above if labelling.label_column(row) is not None]
         self.header = (named or above or [[]])[-1]
         self._header_line = sample[rows.index(self.header)].number if self.header else 0
         self._width = len(self.header or cells)
         if not self.header and len(cells) > 3 and [cell for cell in cells if cell] == _counting(cells):
             raise _text.fault(self.path, number, "this may be a header or data; add a header with a column 'label'")
 
-        indexed = bool(self.header) and _classes.plain(self.header[0]) in _INDEX_HEADINGS
-        label = _classes.label_column(self.header)
+        indexed = bool(self.header) and labelling.plain(self.header[0]) in _INDEX_HEADINGS
+        label = labelling.label_column(self.header)
         whole_rows = [row for row in rows[first:] if len(row) == len(cells)]
         if label is None and _is_number(cells[indexed]) and not any(_is_number(row[-1]) for row in whole_rows):
             if all(row[indexed].isdecimal() for row in whole_rows):
@@ -88,7 +89,7 @@ class Sheet:
 
     @property
     def column_names(self) -> list[str]:
-        return [_classes.plain(self.header[column]) for column in self._columns] if self.header else []
+        return [labelling.plain(self.header[column]) for column in self._columns] if self.header else []
 
     def _read_plain(self, chunk: Sequence[_text.Line]) -> Array:
         """NumPy reads lines that hold nothing unusual many times faster."""
@@ -166,7 +167,7 @@ def _counting(cells: Sequence[str]) -> list[str]:
 
 def _holds_data(cells: Sequence[str]) -> bool:
     numbers = sum(map(_is_number, cells))
-    return len(cells) > 1 and numbers > 0 and _classes.label_column([cell for cell in cells if len(cell) > 1]) is None
+    return len(cells) > 1 and numbers > 0 and labelling.label_column([cell for cell in cells if len(cell) > 1]) is None
 
 
 def _delimiter(sample: Sequence[_text.Line]) -> str:

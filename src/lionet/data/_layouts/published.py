@@ -11,11 +11,11 @@ from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.errors import DataError
 from lionet._host.files import replacing
-from lionet.data import _idx, _idx_folder, _layouts
 from lionet.data._datasets import Images, Split, check_split
-from lionet.data._idx_folder import AXES, file_name
+from lionet.data._layouts import idx, idx_folder, opening
+from lionet.data._layouts.idx_folder import AXES, file_name
 
-SLICE_FOLDER = Path(__file__).with_name("fashion-mnist-slice")
+SLICE_FOLDER = Path(__file__).parents[1] / "fashion-mnist-slice"
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,15 @@ class Published:
         if folder is None and self.installed is not None and self.installed.is_dir():
             folder = self.installed
         if folder is None:
-            return _idx_folder.as_images(*(self._from_cache(split, part) for part in AXES))
-        files = _idx_folder.locate(_layouts.as_folder(folder), split)
+            return idx_folder.as_images(*(self._from_cache(split, part) for part in AXES))
+        files = idx_folder.locate(opening.as_folder(folder), split)
         if files is None:
             raise DataError(f"{folder} does not hold {self.name}: it has no {file_name(split, 'images')}")
-        return _idx_folder.as_images(*(self._read(files[part], split, part) for part in AXES))
+        return idx_folder.as_images(*(self._read(files[part], split, part) for part in AXES))
 
     def _read(self, path: Path, split: Split, part: str) -> Array:
-        array = _idx.read(path, AXES[part])
-        digest = hashlib.sha256(_idx.header(array))
+        array = idx.read(path, AXES[part])
+        digest = hashlib.sha256(idx.header(array))
         digest.update(array.data)
         if digest.hexdigest() != self.digests[split, part]:
             raise DataError(f"{path} does not have the checksum of {self.name}'s {split} {part}")
@@ -52,7 +52,7 @@ class Published:
         with contextlib.suppress(DataError):  # missing or damaged, so it is fetched again
             return self._read(path, split, part)
 
-        from lionet.data._download import download  # slow to import
+        from lionet.data._layouts.download import download  # slow to import
 
         url = self.url + path.name
         try:
@@ -105,4 +105,4 @@ def fashion_mnist(split: Split = "train", folder: str | os.PathLike[str] | None 
 def fashion_mnist_slice(split: Split = "train") -> Images:
     """5,000 "train" or 1,000 "test" images of Fashion-MNIST, equally many of each class. They come with Lionet."""
     check_split(split)
-    return _idx_folder.as_images(*(_idx.read(SLICE_FOLDER / file_name(split, part), AXES[part]) for part in AXES))
+    return idx_folder.as_images(*(idx.read(SLICE_FOLDER / file_name(split, part), AXES[part]) for part in AXES))

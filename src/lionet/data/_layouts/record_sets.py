@@ -5,9 +5,9 @@ from array import array
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data import _classes
 from lionet.data._datasets import ImageDataset, checked_index
 from lionet.data._images import decode_image
+from lionet.data._layouts import labelling
 from lionet.data._records import image_record
 
 
@@ -25,7 +25,7 @@ class Heads:
             raise DataError(f"cannot read {place}: {error}") from None
         alike = not self.labels or record.image_shape == self.image_shape
         self.image_shape = record.image_shape if alike else None
-        self.labels.append(_classes.check_number(record.label, place))
+        self.labels.append(labelling.check_number(record.label, place))
 
 
 class RecordImages(ImageDataset):

@@ -12,11 +12,12 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
+from lionet._host.files import naming_failures
 from lionet._host.spans import read_span
-from lionet.data import _disk, _manifest
 from lionet.data._datasets import MissingSplit, Split, checked_index, numbered_classes
-from lionet.data._manifest import Shard
-from lionet.data._record_sets import Heads, RecordImages
+from lionet.data._layouts import disk, manifests
+from lionet.data._layouts.manifests import Shard
+from lionet.data._layouts.record_sets import Heads, RecordImages
 from lionet.data._records import binfile, image_record
 from lionet.data._records.base import key_text
 from lionet.data._records.jpeg_values import decode_jpeg
@@ -57,7 +58,7 @@ class PackedImages(RecordImages):
         shard = self._shard_of(index)
         if offset + size > self._shard_bytes[shard]:
             raise ValueError("the index places it past the end of the file")
-        with _disk.naming_failures("read", self._paths[shard]):
+        with naming_failures("read", self._paths[shard]):
             record = read_span(self._paths[shard], offset, size)
         if self._has_checksums and zlib.crc32(record) != checksum:
             raise ValueError("it does not have the manifest's checksum")
@@ -67,11 +68,11 @@ class PackedImages(RecordImages):
 def open_split(folder: Path, split: Split) -> PackedImages | None:
     if (folder / MOVING_MARK).exists() and (folder / WORK_FOLDER).exists():
         raise _unfinished(folder)
-    if _manifest.is_in(folder):
+    if manifests.is_in(folder):
         return _open_with_manifest(folder, split)
     shards = _find_shards(folder)
     if not any(shards.values()):
-        if (folder / WORK_FOLDER).exists() and not _disk.entries(folder):
+        if (folder / WORK_FOLDER).exists() and not disk.entries(folder):
             raise _unfinished(folder)
         return None
     if not shards[split]:
@@ -82,7 +83,7 @@ def open_split(folder: Path, split: Split) -> PackedImages | None:
 def open_file(path: Path, split: Split) -> PackedImages | None:
     if not _is_binfile(path):
         return None
-    _disk.check_sole_split(path, split)
+    disk.check_sole_split(path, split)
     return _open_by_scanning([path], [])
 
 
@@ -91,26 +92,26 @@ def _unfinished(folder: Path) -> DataError:
 
 
 def _open_with_manifest(folder: Path, split: Split) -> PackedImages:
-    manifest = _manifest.read(folder)
+    manifest = manifests.read(folder)
     if split not in manifest.splits:
         raise MissingSplit(f"{folder} was packed without a {split} split")
     shards = manifest.splits[split].shards
     for shard in shards:
-        _manifest.check_size(folder / shard.file, shard.bytes)
-    dataset = PackedImages(folder, shards, _manifest.open_index(folder, manifest, split), has_checksums=True)
+        manifests.check_size(folder / shard.file, shard.bytes)
+    dataset = PackedImages(folder, shards, manifests.open_index(folder, manifest, split), has_checksums=True)
     dataset.classes, dataset.image_shape = tuple(manifest.classes), manifest.image_shape
-    dataset.mean_image = _manifest.read_mean(folder, manifest)
+    dataset.mean_image = manifests.read_mean(folder, manifest)
     return dataset
 
 
 def _is_binfile(path: Path) -> bool:
-    with _disk.naming_failures("read", path):
+    with naming_failures("read", path):
         return read_span(str(path), 0, 3) in (b"sg\0", b"sg\1")
 
 
 def _find_shards(folder: Path) -> dict[Split, list[Path]]:
-    files = {path.name: path for path in _disk.files(folder)}
-    numbers = sorted(int(found[1]) for name in files if (found := _manifest.SHARD_NAME.fullmatch(name)) and found[1])
+    files = {path.name: path for path in disk.files(folder)}
+    numbers = sorted(int(found[1]) for name in files if (found := manifests.SHARD_NAME.fullmatch(name)) and found[1])
     for expected, number in enumerate(numbers, 1):
         if number != expected:
             raise DataError(f"{folder} has train{number}.bin, but no train{expected}.bin")
@@ -143,7 +144,7 @@ def _scan(paths: Sequence[Path]) -> tuple[list[Shard], Array, Heads]:
             offsets.append(record.offset)
             sizes.append(record.size)
         shards.append(Shard(path.name, len(offsets) - first, sum(sizes[first:])))
-    index = np.zeros(len(offsets), _manifest.INDEX_ROW)
+    index = np.zeros(len(offsets), manifests.INDEX_ROW)
     index["offset"], index["size"], index["label"] = offsets, sizes, heads.labels
     return shards, index, heads
 

@@ -1,4 +1,4 @@
-"""`lionet pack`: labelled images into shards of JPEG records."""
+"""Resizing and encoding the images of a pack, on several threads."""
 
 import contextlib
 import os
@@ -16,11 +16,11 @@ from tqdm import tqdm
 from lionet._engine.core.dtypes import Array
 from lionet._host import settings as environment
 from lionet._host.errors import DataError
-from lionet._tools.pack_folder import filling
+from lionet._tools.pack.folder import filling
 from lionet.data._datasets import ImageDataset, Split
-from lionet.data._image_files import ImageFiles
-from lionet.data._manifest import Part
-from lionet.data._packing import SplitWriter, write_summary
+from lionet.data._layouts.image_files import ImageFiles
+from lionet.data._layouts.manifests import Part
+from lionet.data._layouts.packing import SplitWriter, write_summary
 from lionet.data._records.jpeg_values import encode_jpeg
 
 MAX_SIZE = 4096

@@ -12,10 +12,10 @@ from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
 from lionet._host import ranks, settings
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet.data._batches import Batch, ImageBatch, MemoryBatch, Pipeline
 from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
-from lionet.data._dealer import Dealer
-from lionet.data._prefetch import prefetched
+from lionet.data._loading.batches import Batch, ImageBatch, MemoryBatch, Pipeline
+from lionet.data._loading.dealer import Dealer
+from lionet.data._loading.prefetch import prefetched
 from lionet.optim._shares import Hand, holding
 
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]

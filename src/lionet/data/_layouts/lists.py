@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lionet._host.errors import DataError
-from lionet.data import _classes, _text
-from lionet.data._image_files import SUFFIX, ImageFiles, is_image_name
+from lionet.data import _text
+from lionet.data._layouts import labelling
+from lionet.data._layouts.image_files import SUFFIX, ImageFiles, is_image_name
 
 _SAMPLE_LINES = 50
 _MAX_LINE_CHARACTERS = 4096
@@ -30,7 +31,7 @@ class Listing:
     path: Path
     names: list[str]
     line_numbers: list[int]
-    labels: _classes.Labels
+    labels: labelling.Labels
 
 
 def mentions_images(path: Path) -> bool:
@@ -41,7 +42,7 @@ def parse(path: Path) -> Listing:
     sample = [line.text for line in itertools.islice(_text.rows(path), _SAMPLE_LINES)]
     delimiter = _delimiter(sample)
     names_have_suffixes = any(map(_MENTION.search, sample))
-    listing = Listing(path, [], [], _classes.Labels(path))
+    listing = Listing(path, [], [], labelling.Labels(path))
     header: list[str] = []
     for number, text in _text.rows(path):
         if len(text) > _MAX_LINE_CHARACTERS:
@@ -103,14 +104,14 @@ def _is_comment(text: str) -> bool:
 
 def _is_heading(text: str, cells: Sequence[str], names_have_suffixes: bool) -> bool:
     if not names_have_suffixes:
-        return _classes.label_column(cells) is not None
+        return labelling.label_column(cells) is not None
     looks_like_a_sample = len(cells) == 2 and cells[1].isdecimal() and " " not in cells[0] and cells[0] != "0"
     return not looks_like_a_sample and not _ANY_FILE_NAME.search(text)
 
 
 def _name_and_label(cells: Sequence[str], header: Sequence[str], path: Path, number: int) -> tuple[str, str]:
     name_column = next((column for column, cell in enumerate(cells) if is_image_name(cell)), 0)
-    label_column = _classes.label_column(header)
+    label_column = labelling.label_column(header)
     if len(cells) > 2 or len(header) > 2:
         if label_column is not None and label_column != name_column and len(cells) <= len(header):
             return cells[name_column], cells[label_column] if label_column < len(cells) else ""

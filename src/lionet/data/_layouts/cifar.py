@@ -9,8 +9,10 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data import _disk, _text
+from lionet._host.files import naming_failures
+from lionet.data import _text
 from lionet.data._datasets import Images, MissingSplit, Split, numbered_classes
+from lionet.data._layouts import disk
 
 DESCRIPTION = "CIFAR binaries (data_batch_1.bin or train.bin)"
 MAX_BYTES = 4 << 30
@@ -33,7 +35,7 @@ _KINDS = (
 
 
 def open_split(folder: Path, split: Split) -> Images | None:
-    files = _disk.files(folder)
+    files = disk.files(folder)
     for kind in _KINDS:
         if not any(_belongs(path, kind) for path in files):
             continue
@@ -50,7 +52,7 @@ def open_split(folder: Path, split: Split) -> Images | None:
 def open_file(path: Path, split: Split) -> Images | None:
     for kind in _KINDS:
         if _belongs(path, kind):
-            _disk.check_sole_split(path, split)
+            disk.check_sole_split(path, split)
             return _read([path], kind)
     return None
 
@@ -73,7 +75,7 @@ def _read(paths: Sequence[Path], kind: _Kind) -> Images:
 
 def _read_rows(path: Path, kind: _Kind) -> Array:
     row_bytes = kind.label_bytes + _PIXEL_BYTES
-    with _disk.naming_failures("read", path):
+    with naming_failures("read", path):
         size = path.stat().st_size
         if size > MAX_BYTES:
             raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB")

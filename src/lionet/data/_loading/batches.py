@@ -8,12 +8,12 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError, LionetError
-from lionet.data import _pixels
-from lionet.data._colours import Scaling
 from lionet.data._datasets import Dataset, ImageDataset, Images
 from lionet.data._images import EncodedImage
-from lionet.data._stacking import stack
-from lionet.data._steps import Compose, Picture, as_image, decoded
+from lionet.data._loading.stacking import stack
+from lionet.data._transforms import native
+from lionet.data._transforms.colours import Scaling
+from lionet.data._transforms.steps import Compose, Picture, as_image, decoded
 
 _CACHED_PIXELS = 1 << 16  # so many float32 stay in the cache between the passes of a scaling
 
@@ -97,7 +97,7 @@ class ImageBatch(Batch):
         self._pipeline, self._draws = pipeline, draws.tolist()
         self._images: Array | None = None
         self._allocating = threading.Lock()
-        _pixels.kernels()  # on the loop's thread: one that is left behind at exit must not be inside LLVM
+        native.kernels()  # on the loop's thread: one that is left behind at exit must not be inside LLVM
 
     def _load(self, place: int) -> tuple[tuple[int, ...], tuple[Any, ...] | None]:
         """The shape of the image, and the rest of the sample."""

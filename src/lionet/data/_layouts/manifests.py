@@ -12,9 +12,9 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data._classes import MAX_CLASSES
+from lionet._host.files import naming_failures
 from lionet.data._datasets import Split
-from lionet.data._disk import naming_failures
+from lionet.data._layouts.labelling import MAX_CLASSES
 
 NAME = "manifest.json"
 MEAN_FILE = "mean.f32"

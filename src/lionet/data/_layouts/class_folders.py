@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from lionet._host.errors import DataError
-from lionet.data import _classes, _disk
+from lionet._host.files import naming_failures
 from lionet.data._datasets import MissingSplit, Split
-from lionet.data._image_files import ImageFiles, is_image_name
+from lionet.data._layouts import disk, labelling
+from lionet.data._layouts.image_files import ImageFiles, is_image_name
 
 DESCRIPTION = "a folder of images for each class"
 
@@ -18,24 +19,24 @@ _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8")
 
 
 def open_split(folder: Path, split: Split) -> ImageFiles | None:
-    named = [each for each in _disk.folders(folder) if _disk.split_of(each)]
+    named = [each for each in disk.folders(folder) if disk.split_of(each)]
     splits = [each for each in named if _class_folders(each)]
     classes = _class_folders(folder)
     has_other_classes = len(set(classes) - set(named)) > 1  # among many classes, one may be "train"
-    if splits and (not has_other_classes or {"train", "test"} <= set(map(_disk.split_of, splits))):
+    if splits and (not has_other_classes or {"train", "test"} <= set(map(disk.split_of, splits))):
         for each in named:
-            if _disk.split_of(each) == split and split not in map(_disk.split_of, splits):
+            if disk.split_of(each) == split and split not in map(disk.split_of, splits):
                 raise MissingSplit(f"{each} has no folder of images for each class, so it gives no labels")
-        return read(_disk.choose(splits, split, folder), splits)
+        return read(disk.choose(splits, split, folder), splits)
     if folder / "train" in splits:
         raise DataError(f"{folder / 'train'} may be a split or a class; give that folder itself, or rename it")
 
-    others = [each for each in _disk.companions(folder) if _class_folders(each)]
+    others = [each for each in disk.companions(folder) if _class_folders(each)]
     if len(classes) < (1 if others else 2):
         return None
-    if {"train", "test"} <= set(map(_disk.split_of, classes)) and not has_other_classes:
+    if {"train", "test"} <= set(map(disk.split_of, classes)) and not has_other_classes:
         raise DataError(f"the images in {named[0]} have no labels: put them in a folder for each class, or list them")
-    _disk.check_sole_split(folder, split)
+    disk.check_sole_split(folder, split)
     return read(folder, others)
 
 
@@ -45,18 +46,18 @@ def read(folder: Path, other_splits: Sequence[Path] = ()) -> ImageFiles:
     if not own:
         raise DataError(f"{folder} has no folder of images for each class")
     everywhere = [*own, *(each for other in other_splits for each in _class_folders(other))]
-    classes = _classes.in_order(_classes.normalised(each.name) for each in everywhere)
+    classes = labelling.in_order(labelling.normalised(each.name) for each in everywhere)
     _check_spelling(everywhere)
-    loose = [each.name for each in _disk.entries(folder) if is_image_name(each.name) and each.is_file()]
+    loose = [each.name for each in disk.entries(folder) if is_image_name(each.name) and each.is_file()]
     if loose:
         warnings.warn(f"left out {len(loose)} image(s) in no class folder, such as {folder / loose[0]}", stacklevel=4)
 
     number_of = {name: number for number, name in enumerate(classes)}
     names: list[str] = []
     labels: list[int] = []
-    for each in sorted(own, key=lambda each: number_of[_classes.normalised(each.name)]):
+    for each in sorted(own, key=lambda each: number_of[labelling.normalised(each.name)]):
         names += _images_under(each, f"{each.name}/")
-        labels += [number_of[_classes.normalised(each.name)]] * (len(names) - len(labels))
+        labels += [number_of[labelling.normalised(each.name)]] * (len(names) - len(labels))
     return ImageFiles(folder, names, np.array(labels, np.int64), classes)
 
 
@@ -64,7 +65,7 @@ def _check_spelling(class_folders: Sequence[Path]) -> None:
     """`Cat` in one split and `cat` in another are surely meant as one class. Side by side, as letters, they are not."""
     homes: dict[str, dict[str, set[Path]]] = {}
     for each in class_folders:
-        name = _classes.normalised(each.name)
+        name = labelling.normalised(each.name)
         homes.setdefault(name.casefold().strip(), {}).setdefault(name, set()).add(each.parent)
     for spellings in homes.values():
         if len(spellings) > 1 and not set.intersection(*spellings.values()):
@@ -73,14 +74,14 @@ def _check_spelling(class_folders: Sequence[Path]) -> None:
 
 
 def _class_folders(folder: Path) -> list[Path]:
-    return [each for each in _disk.folders(folder) if any(_images_under(each, ""))]
+    return [each for each in disk.folders(folder) if any(_images_under(each, ""))]
 
 
 def _images_under(folder: Path, prefix: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
     real = folder.resolve()
     if real in above:  # a link that leads in a circle
         return
-    for entry in _disk.entries(folder):
+    for entry in disk.entries(folder):
         if entry.is_dir():
             yield from _images_under(Path(entry), f"{prefix}{entry.name}/", above | {real})
         elif is_image_name(entry.name) or _starts_like_an_image(entry):
@@ -92,6 +93,6 @@ def _starts_like_an_image(entry: os.DirEntry[str]) -> bool:
     suffix = Path(entry).suffix[1:]
     if (suffix.isalpha() and len(suffix) <= 4) or not entry.is_file():
         return False
-    with _disk.naming_failures("read", entry.path), Path(entry).open("rb") as file:
+    with naming_failures("read", entry.path), Path(entry).open("rb") as file:
         start = file.read(12)
     return start.startswith(_IMAGE_STARTS) or start[8:] == b"WEBP"

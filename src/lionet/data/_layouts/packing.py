@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
-from lionet.data import _manifest
 from lionet.data._datasets import Split
-from lionet.data._manifest import Part, Shard
-from lionet.data._packed import MEAN_RECORD_FILE
+from lionet.data._layouts import manifests
+from lionet.data._layouts.manifests import Part, Shard
+from lionet.data._layouts.packed import MEAN_RECORD_FILE
 from lionet.data._records.binfile import frame
 from lionet.data._records.jpeg_values import encode_jpeg
 
@@ -23,7 +23,7 @@ class SplitWriter(ExitStack):
         super().__init__()
         self._folder, self._split = folder, split
         self._shard_size = shard_size if split == "train" else 0
-        self._index = self.enter_context((folder / _manifest.index_file(split)).open("xb"))
+        self._index = self.enter_context((folder / manifests.index_file(split)).open("xb"))
         self._open_shard = self.enter_context(ExitStack())
         self._shards: list[Shard] = []
         self._checksum = 0
@@ -36,7 +36,7 @@ class SplitWriter(ExitStack):
             self._file = self._open_shard.enter_context((self._folder / name).open("xb"))
             self._shards.append(Shard(name, 0, 0))
         shard, record = self._shards[-1], frame(key, value)
-        row = np.array((shard.bytes, len(record), label, zlib.crc32(record)), _manifest.INDEX_ROW).tobytes()
+        row = np.array((shard.bytes, len(record), label, zlib.crc32(record)), manifests.INDEX_ROW).tobytes()
         self._file.write(record)
         self._index.write(row)
         self._checksum = zlib.crc32(row, self._checksum)
@@ -50,14 +50,14 @@ class SplitWriter(ExitStack):
 def write_summary(folder: Path, classes: Iterable[str], mean: Array, splits: dict[Split, Part]) -> None:
     """The mean image, exactly and as SINGA reads it, and the manifest."""
     exact = mean.astype("<f4").tobytes()
-    (folder / _manifest.MEAN_FILE).write_bytes(exact)
+    (folder / manifests.MEAN_FILE).write_bytes(exact)
     (folder / MEAN_RECORD_FILE).write_bytes(frame(b"./mean.bin", encode_jpeg(mean.astype(np.uint8), 0)))
     height, width, channels = mean.shape
-    manifest = _manifest.Manifest(list(classes), (height, width, channels), zlib.crc32(exact), splits)
-    (folder / _manifest.NAME).write_bytes(manifest.to_bytes())
+    manifest = manifests.Manifest(list(classes), (height, width, channels), zlib.crc32(exact), splits)
+    (folder / manifests.NAME).write_bytes(manifest.to_bytes())
 
 
 def is_pack_file(name: str) -> bool:
-    fixed = (_manifest.NAME, _manifest.MEAN_FILE, MEAN_RECORD_FILE)
-    indices = (_manifest.index_file("train"), _manifest.index_file("test"))
-    return name in fixed + indices or _manifest.SHARD_NAME.fullmatch(name) is not None
+    fixed = (manifests.NAME, manifests.MEAN_FILE, MEAN_RECORD_FILE)
+    indices = (manifests.index_file("train"), manifests.index_file("test"))
+    return name in fixed + indices or manifests.SHARD_NAME.fullmatch(name) is not None

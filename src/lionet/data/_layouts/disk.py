@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from lionet._host.errors import DataError
+from lionet._host.files import naming_failures
 from lionet.data._datasets import MissingSplit, Split
 
 _JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
@@ -20,14 +20,6 @@ _SPLIT_WORDS: dict[str, Split] = {  # in order of preference
     "validation": "test",
 }
 _WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_WORDS)})(?:set|list|data)?(?![a-z])")
-
-
-@contextmanager
-def naming_failures(verb: str, path: object) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"cannot {verb} {path}: {error.strerror or error}") from None
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:

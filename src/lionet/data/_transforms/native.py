@@ -21,16 +21,16 @@ class _Kernels:
     def __init__(self) -> None:
         from lionet._engine.devices.cpu.codegen.compiler import Compiler  # slow to import
         from lionet._engine.devices.planned.cache import DiskCache
-        from lionet.data import _pixel_kernels
+        from lionet.data._transforms import pixel_kernels
 
         compiler = Compiler(DiskCache(settings.cache_folder() / "kernels"), threads=1)
 
         def function(text: str, arguments: int) -> Callable[..., None]:
             return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(compiler.address(compiler.add(text)))
 
-        self.least_width, self.spare = _pixel_kernels.LANES, _pixel_kernels.PIXEL_LANES
-        self.resize = function(_pixel_kernels.resize(), 16)
-        self.to_planes = {step: function(_pixel_kernels.to_planes(is_mirrored=step < 0), 6) for step in (3, -3)}
+        self.least_width, self.spare = pixel_kernels.LANES, pixel_kernels.PIXEL_LANES
+        self.resize = function(pixel_kernels.resize(), 16)
+        self.to_planes = {step: function(pixel_kernels.to_planes(is_mirrored=step < 0), 6) for step in (3, -3)}
 
 
 _build = functools.cache(_Kernels)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from lionet._host.errors import DataError
-from lionet.data import _classes, _disk, _lists, _tables
 from lionet.data._datasets import ImageDataset, Split, Table
+from lionet.data._layouts import disk, labelling, lists, tables
 
 DESCRIPTION = "lists or CSV files (train.txt, val.txt, train.csv, ...)"
 SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
@@ -16,10 +16,10 @@ _Parsed = TypeVar("_Parsed")
 
 
 def open_split(folder: Path, split: Split) -> ImageDataset | Table | None:
-    named = [path for path in _text_files(folder) if _disk.split_of(path)]
-    if "train" not in map(_disk.split_of, named):
+    named = [path for path in _text_files(folder) if disk.split_of(path)]
+    if "train" not in map(disk.split_of, named):
         return None
-    chosen = _disk.choose(named, split, folder)
+    chosen = disk.choose(named, split, folder)
     return _read(chosen, [path for path in named if path != chosen], split)
 
 
@@ -28,36 +28,36 @@ def open_only_file(folder: Path, split: Split) -> ImageDataset | Table | None:
     paths = [path for path in _text_files(folder) if not path.name.lower().startswith(("readme", "licen"))]
     if len(paths) != 1:
         return None
-    if _disk.split_of(paths[0]):
-        return _read(_disk.choose(paths, split, folder), [], split)
+    if disk.split_of(paths[0]):
+        return _read(disk.choose(paths, split, folder), [], split)
     return open_file(paths[0], split)
 
 
 def _text_files(folder: Path) -> list[Path]:
-    return [path for path in _disk.files(folder) if path.suffix.lower() in SUFFIXES]
+    return [path for path in disk.files(folder) if path.suffix.lower() in SUFFIXES]
 
 
 def open_file(path: Path, split: Split) -> ImageDataset | Table:
-    _disk.check_sole_split(path, split)
-    return _read(path, _disk.companions(path), _disk.split_of(path))
+    disk.check_sole_split(path, split)
+    return _read(path, disk.companions(path), disk.split_of(path))
 
 
 def _read(path: Path, other_splits: Sequence[Path], split: Split | None) -> ImageDataset | Table:
-    if _lists.mentions_images(path):
-        listing = _lists.parse(path)
-        listings = [listing, *_readable(_lists.parse, other_splits)]
-        return _lists.as_dataset(listing, _classes.classes_of([each.labels for each in listings]))
+    if lists.mentions_images(path):
+        listing = lists.parse(path)
+        listings = [listing, *_readable(lists.parse, other_splits)]
+        return lists.as_dataset(listing, labelling.classes_of([each.labels for each in listings]))
 
-    sheet = _tables.Sheet(path)
-    others = _readable(_tables.Sheet, other_splits)
+    sheet = tables.Sheet(path)
+    others = _readable(tables.Sheet, other_splits)
     for other in others:
-        if split == "test" and _disk.split_of(other.path) == "train":
-            _tables.check_alike(sheet, other)
+        if split == "test" and disk.split_of(other.path) == "train":
+            tables.check_alike(sheet, other)
     others = [other for other in others if other.features.shape[1] == sheet.features.shape[1]]
-    classes = _classes.classes_of([each.labels for each in (sheet, *others)])
+    classes = labelling.classes_of([each.labels for each in (sheet, *others)])
     other_features = [other.features for other in others]
     labels = sheet.labels.numbers(classes)
-    return _tables.as_dataset(sheet.features, labels, classes, other_features, sheet.column_names)
+    return tables.as_dataset(sheet.features, labels, classes, other_features, sheet.column_names)
 
 
 def _readable(parse: Callable[[Path], _Parsed], paths: Sequence[Path]) -> list[_Parsed]:

@@ -8,7 +8,7 @@ import numpy as np
 from lionet._array.operands import as_integer
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
-from lionet.data._steps import Picture, Transform, as_sequence, decoded
+from lionet.data._transforms.steps import Picture, Transform, as_sequence, decoded
 
 Size: TypeAlias = int | tuple[int, int]
 MAX_SIDE = 10_000

@@ -10,8 +10,8 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data import _idx
 from lionet.data._datasets import Images, MissingSplit, Split
+from lionet.data._layouts import idx
 
 DESCRIPTION = "IDX files named like MNIST's (train-images-idx3-ubyte, t10k-labels-idx1-ubyte.gz, ...)"
 AXES = {"images": 3, "labels": 1}
@@ -30,7 +30,7 @@ def open_split(folder: Path, split: Split) -> Images | None:
     files = locate(folder, split)
     if files is None:
         return None
-    images, labels = (_idx.read(files[part], axes) for part, axes in AXES.items())
+    images, labels = (idx.read(files[part], axes) for part, axes in AXES.items())
     if len(images) != len(labels):
         raise DataError(f"{files['images']} has {len(images)} images, but {files['labels']} has {len(labels)} labels")
     return as_images(images, labels)

@@ -1,0 +1,1 @@
+"""`lionet pack`: labelled images into shards of JPEG records."""
