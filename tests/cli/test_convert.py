@@ -40,8 +40,8 @@ def run(tmp_path, monkeypatch):
 
 
 def test_a_run_keeps_its_classes_and_preprocessing(run, tmp_path):
-    factory = ("--model", f"{tmp_path / 'net.py'}:net")
-    assert "--model" in lionet("convert", run, tmp_path / "run.onnx", status=1)
+    factory = ("--factory", f"{tmp_path / 'net.py'}:net")
+    assert "--factory" in lionet("convert", run, tmp_path / "run.onnx", status=1)
     lionet("convert", run, tmp_path / "run.onnx", *factory)
     net = runs.network().eval()
     net.load_state_dict(ln.load(run / "model.safetensors"))
@@ -109,7 +109,7 @@ def test_singas_weights(tmp_path):
         ("old.onnx out.safetensors", 1, "old.onnx"),
         ("absent old.onnx", 1, "no file or folder"),
         ("notes.txt old.onnx", 1, "none of SINGA's files"),
-        ("net.prototxt old.onnx --model net.py:net", 1, "--model is only for"),
+        ("net.prototxt old.onnx --factory net.py:net", 1, "--factory is only for"),
         ("net.prototxt old.onnx --output absent", 1, "no blob 'absent'"),
         ("net.prototxt old.onnx --shape 1,9", 1, "--shape sets others"),
         ("net.prototxt old.onnx --shape 1,-3", 2, "not a shape"),

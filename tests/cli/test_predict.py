@@ -144,7 +144,7 @@ def test_a_zoo_name_alone_gives_real_names(tmp_path):
         ("RUN --scale 1/0", 2, "not a number like"),
         ("RUN --scale 0,5", 2, "must be above 0"),
         ("RUN --std nan", 2, "not a number like"),
-        ("RUN --size 0x3", 2, "not a size like"),
+        ("RUN --image-size 0x3", 2, "not a size like"),
     ],
 )
 def test_mistakes_are_named(run, red, words, status, message):

@@ -15,7 +15,7 @@ from support.idx import easy_set, write_set
 import lionet as ln
 from lionet._checkpoint.card import Card
 from lionet._cli import main
-from lionet._tools import preprocessing
+from lionet._tools.train import preprocessing
 from lionet._training import plots
 from lionet.data import transforms
 from lionet.data._datasets import Images
@@ -111,8 +111,8 @@ def test_a_saved_factory_model_runs_no_code_until_it_is_named(photos, factories,
     (tmp_path / "ran").unlink()
     assert "'nets.py:net', which is not in the zoo" in lionet("eval", out, photos, status=1)
     assert not (tmp_path / "ran").exists()
-    assert lionet("eval", out, photos, "--model", f"{factories}:net").splitlines()[-1] == last
-    assert "was Tanh() and is now ReLU()" in lionet("eval", out, photos, "--model", f"{factories}:other", status=1)
+    assert lionet("eval", out, photos, "--factory", f"{factories}:net").splitlines()[-1] == last
+    assert "was Tanh() and is now ReLU()" in lionet("eval", out, photos, "--factory", f"{factories}:other", status=1)
 
 
 @pytest.mark.parametrize(

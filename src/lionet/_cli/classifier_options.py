@@ -21,11 +21,11 @@ Runs and zoo models know how their images are prepared. Others get (pixel * SCAL
 _FILE = click.Path(path_type=Path)
 _SIDE = click.IntRange(1, MAX_SIDE)
 _OPTIONS = (
-    click.option("--model", metavar="FILE.py:FACTORY", help="What makes a run's model, if it is not from the zoo."),
+    click.option("--factory", metavar="FILE.py:FACTORY", help="What makes a run's model, if it is not from the zoo."),
     click.option("--weights", type=_FILE, metavar="FILE", help="Safetensors for a zoo name, or a caffemodel."),
     click.option("--output", metavar="NAME", help="The value of an ONNX or Caffe model that scores the classes."),
     click.option("--labels", metavar="FILE", help="The classes' names, one a line or as JSON; or the word imagenet."),
-    click.option("--size", type=image_size, metavar="N|HxW", help="Of the model's input.  [default: the model's]"),
+    click.option("--image-size", type=image_size, metavar="N|HxW", help="Of the input.  [default: the model's]"),
     click.option("--resize", type=_SIDE, metavar="N", help="Bring the shorter side to N, then crop the middle."),
     click.option("--ten-crop", is_flag=True, help="Average over the corners and the middle, and their mirror images."),
     click.option("--scale", type=factor, metavar="X", help="Like 1/255.  [default: 1, or 1/255 for a mean below 1]"),

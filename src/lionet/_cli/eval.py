@@ -7,14 +7,14 @@ import click
 from lionet._cli.classifier_options import MODELS, classifier_options
 from lionet._cli.parameters import COUNT, THREADS
 from lionet._tools import evaluate as tool
-from lionet._tools.classifier.opening import Choice
+from lionet._tools.classifier.opening import ModelFlags
 from lionet._training import recipe
 
 _HELP = f"Score MODEL on DATA, which is as for `lionet train`.\n\n{MODELS}"
 
 
 @click.command("eval", help=_HELP, context_settings={"show_default": True})
-@click.argument("saved", metavar="MODEL")
+@click.argument("model")
 @click.argument("data", required=False)
 @click.option("--split", type=click.Choice(["test", "train"]), default="test", help="The part of DATA to score on.")
 @click.option("--batch-size", type=COUNT, default=recipe.BATCH_SIZE, help="Images at a time.")
@@ -24,4 +24,4 @@ _HELP = f"Score MODEL on DATA, which is as for `lionet train`.\n\n{MODELS}"
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @classifier_options
 def evaluate(data: str | None, no_graph: bool, **flags: Any) -> None:
-    tool.evaluate(Choice.taken_from(flags), data, graph=not no_graph, **flags)
+    tool.evaluate(ModelFlags.taken_from(flags), data, graph=not no_graph, **flags)

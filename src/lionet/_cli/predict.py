@@ -8,15 +8,15 @@ import click
 from lionet._cli.classifier_options import MODELS, TOP, classifier_options
 from lionet._cli.parameters import COUNT
 from lionet._tools import predict as tool
-from lionet._tools.classifier.opening import Choice
+from lionet._tools.classifier.opening import ModelFlags
 
 
 @click.command(help=f"Print the likeliest classes of each IMAGE.\n\n{MODELS}", context_settings={"show_default": True})
-@click.argument("saved", metavar="MODEL")
+@click.argument("model")
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True)
 @click.option("--top", type=COUNT, default=TOP, help="Classes for each image.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with an object for each image.")
 @classifier_options
 def predict(**flags: Any) -> None:
-    if not tool.predict(Choice.taken_from(flags), **flags):
+    if not tool.predict(ModelFlags.taken_from(flags), **flags):
         sys.exit(1)

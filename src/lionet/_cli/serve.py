@@ -7,7 +7,7 @@ import click
 from lionet._cli.classifier_options import MODELS, TOP, classifier_options
 from lionet._cli.parameters import COUNT, byte_size
 from lionet._tools import serve as tool
-from lionet._tools.classifier.opening import Choice
+from lionet._tools.classifier.opening import ModelFlags
 
 _HELP = """Classify images over HTTP.
 
@@ -19,11 +19,11 @@ GET  /health"""
 
 
 @click.command(help=f"{_HELP}\n\n{MODELS}", context_settings={"show_default": True})
-@click.argument("saved", metavar="MODEL")
+@click.argument("model")
 @click.option("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 lets other machines in.")
 @click.option("--port", "-p", type=click.IntRange(0, 65535), default=tool.PORT, help="0 takes any that is free.")
 @click.option("--top", type=COUNT, default=TOP, help="Classes in an answer, unless its URL has ?top=N.")
 @click.option("--max-upload", type=byte_size, default="20MB", metavar="SIZE", help="The most that a request may hold.")
 @classifier_options
 def serve(**flags: Any) -> None:
-    tool.serve(Choice.taken_from(flags), **flags)
+    tool.serve(ModelFlags.taken_from(flags), **flags)

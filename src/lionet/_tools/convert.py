@@ -15,8 +15,7 @@ from lionet._engine.core.device import get_device
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
 from lionet._tools import models
-from lionet._tools.classifier.opening import Choice, open_classifier
-from lionet._tools.classifier.pixels import PixelFlags
+from lionet._tools.classifier.opening import ModelFlags, open_classifier
 from lionet._training.checkpoint import read_model
 from lionet.data import transforms
 from lionet.nn._port import Port
@@ -28,7 +27,7 @@ class Request(NamedTuple):
     source: str
     target: Path
     weights: Path | None
-    model: str | None  # FILE.py:FACTORY
+    factory: str | None  # FILE.py:FACTORY
     outputs: Sequence[str]
     shapes: Sequence[Spec]
 
@@ -69,7 +68,7 @@ def _open(request: Request, path: Path) -> Opened:
     for flag, is_given, applies, use in (
         ("--weights", request.weights, is_zoo or suffix == ".prototxt", "a prototxt or a zoo name"),
         ("--output", request.outputs, is_caffe or suffix == ".onnx", "ONNX and Caffe models"),
-        ("--model", request.model, suffix == ".safetensors", "a run whose model is not from the zoo"),
+        ("--factory", request.factory, suffix == ".safetensors", "a run whose model is not from the zoo"),
         ("--shape", request.shapes, request.wants_onnx, "writing ONNX"),
     ):
         if is_given and not applies:
@@ -113,14 +112,13 @@ def _from_run(request: Request, path: Path) -> Opened:
     if not has_card(path):
         raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
     if request.wants_onnx:
-        return _described(*models.rebuild(path, request.model, get_device()))
+        return _described(*models.rebuild(path, request.factory, get_device()))
     card, weights = read_model(path, None)
     return _described(weights, card)
 
 
 def _from_zoo(request: Request) -> Opened:
-    choice = Choice(request.source, None, request.weights, None, None, None, PixelFlags())
-    found = open_classifier(choice, any_image=False)
+    found = open_classifier(ModelFlags(request.source, weights=request.weights), any_image=False)
     steps, arrays = (None, {}) if found.preprocessing is None else transforms.to_config(found.preprocessing)
     classes, layers = found.labels.names, layer_settings(found.model)
     return _described(found.model, Card(found.name, len(classes), classes, layers, found.input_shape, steps, arrays))

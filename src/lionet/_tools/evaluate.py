@@ -8,7 +8,7 @@ from lionet import data, losses
 from lionet._host.errors import DataError
 from lionet._tools import sources
 from lionet._tools.classifier.labels import Labels
-from lionet._tools.classifier.opening import Choice, open_classifier
+from lionet._tools.classifier.opening import ModelFlags, open_classifier
 from lionet._tools.sources import Labelled
 from lionet._training.progress import scores_in_words
 from lionet._training.scoring import Scorer
@@ -16,7 +16,7 @@ from lionet.data._datasets import MissingSplit, Split
 
 
 def evaluate(
-    choice: Choice,
+    flags: ModelFlags,
     source: str | None,
     *,
     split: Split,
@@ -26,7 +26,7 @@ def evaluate(
     skip_damaged: bool,
     as_json: bool,
 ) -> None:
-    saved = open_classifier(choice, any_image=False)
+    saved = open_classifier(flags, any_image=False)
     try:
         dataset = sources.open_split(source, split)
     except MissingSplit as error:

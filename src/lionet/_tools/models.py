@@ -92,7 +92,7 @@ def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Car
     if name is None and card.name not in zoo.names():
         raise ArgumentError(
             f"{path} holds the weights of {card.name!r}, which is not in the zoo. Loading a file never runs code, "
-            "so name what makes that model: --model FILE.py:FACTORY"
+            "so name what makes that model: --factory FILE.py:FACTORY"
         )
     name = name or card.name
     model = find(name)[1].make(card.num_classes or len(card.classes)).to(device).eval()

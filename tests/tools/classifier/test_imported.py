@@ -77,7 +77,7 @@ def test_the_flags_give_the_pixels_their_values(tmp_path, photo, flags, pixel):
         ({"keep": 1}, ""),
         ({"shape": (5, 3, 4, 4), "ending": "Softmax"}, ""),
         ({"shape": (1, 4, 6, 3), "axes": (1, 2), "dtype": "uint8"}, ""),
-        ({"shape": ("n", 3, "h", "w"), "dtype": "float16"}, "--size 5x7"),
+        ({"shape": ("n", 3, "h", "w"), "dtype": "float16"}, "--image-size 5x7"),
     ],
 )
 def test_every_form_of_classifier_gives_the_same_answer(tmp_path, photo, settings, flags):
@@ -113,7 +113,7 @@ def test_a_converted_run_needs_no_flags(tmp_path, photo):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"shape": ("n", 3, "h", "w")}, "give --size"),
+        ({"shape": ("n", 3, "h", "w")}, "give --image-size"),
         ({"shape": ("n", 5, 4, 4)}, "no classifier of grey or colour images"),
         ({"shape": ("n", 3, 4), "axes": (2,)}, "no classifier of grey or colour images"),
         ({"shape": ("n", 1, 4, 4)}, "a single number"),

@@ -67,7 +67,7 @@ class Imported(nn.Layer):
                     return channels or 3, *size
                 if height and width:
                     return channels or 3, height, width
-                raise ArgumentError(f"{self.file} does not say how large its images are; give --size")
+                raise ArgumentError(f"{self.file} does not say how large its images are; give --image-size")
         raise DataError(f"{self.file} is no classifier of grey or colour images: its samples have shape {declared}")
 
     def probe(self, samples: Sequence[Array]) -> int:

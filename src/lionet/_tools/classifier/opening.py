@@ -23,16 +23,16 @@ from lionet.zoo._creating import read_weights, with_weights
 
 
 @dataclasses.dataclass(frozen=True)
-class Choice:
+class ModelFlags:
     """The flags that `predict`, `serve` and `eval` share."""
 
-    saved: str  # a zoo name or a path
-    model: str | None  # FILE.py:FACTORY
-    weights: Path | None
-    output: str | None
-    labels: str | None
-    device: str | None
-    pixels: PixelFlags
+    model: str  # a zoo name or a path
+    factory: str | None = None  # FILE.py:FACTORY
+    weights: Path | None = None
+    output: str | None = None
+    labels: str | None = None
+    device: str | None = None
+    pixels: PixelFlags = dataclasses.field(default_factory=PixelFlags)
 
     @classmethod
     def taken_from(cls, flags: dict[str, Any]) -> Self:
@@ -51,38 +51,38 @@ class Classifier(NamedTuple):
     fixed_batch: int | None = None  # the only number of images that its file takes
 
 
-def open_classifier(choice: Choice, *, any_image: bool) -> Classifier:
+def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
     """With `any_image`, a model that was trained on images of one size gets the steps that bring others to it."""
-    path, device = Path(choice.saved).expanduser(), get_device(choice.device)
+    path, device = Path(flags.model).expanduser(), get_device(flags.device)
     is_imported = path.suffix.lower() in imported.SUFFIXES and not path.is_dir()
-    is_zoo = choice.saved in zoo.names() and (choice.weights is not None or not path.exists())
-    _refuse_idle_flags(choice, is_imported, is_zoo)
+    is_zoo = flags.model in zoo.names() and (flags.weights is not None or not path.exists())
+    _refuse_idle_flags(flags, is_imported, is_zoo)
     if is_imported:
-        found = _from_import(path, choice, device)
-    elif is_zoo and not (choice.weights and has_card(models.model_file(choice.weights))):
-        found = _from_zoo(choice, device)
+        found = _from_import(path, flags, device)
+    elif is_zoo and not (flags.weights and has_card(models.model_file(flags.weights))):
+        found = _from_zoo(flags, device)
     elif path.is_file() and not is_zoo and not has_card(path):
         raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
     elif is_zoo or path.exists():
-        saved = models.load(choice.weights or path, choice.saved if is_zoo else choice.model, device)
+        saved = models.load(flags.weights or path, flags.model if is_zoo else flags.factory, device)
         found = _described(saved.model, saved.card, saved.preprocessing)
-        any_image = any_image or choice.pixels.shapes or choice.pixels.scales
+        any_image = any_image or flags.pixels.shapes or flags.pixels.scales
     else:
-        raise ArgumentError(f"{choice.saved!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
+        raise ArgumentError(f"{flags.model!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
     if any_image or is_imported or is_zoo:
-        found = _for_images(found, choice.pixels, required=any_image)
+        found = _for_images(found, flags.pixels, required=any_image)
     if any_image and not found.labels.names:
         found = found._replace(labels=Labels(numbered_classes(_count_classes(found))))
-    return found if choice.labels is None else found._replace(labels=labels.apply(choice.labels, found.labels.names))
+    return found if flags.labels is None else found._replace(labels=labels.apply(flags.labels, found.labels.names))
 
 
-def _refuse_idle_flags(choice: Choice, is_imported: bool, is_zoo: bool) -> None:
-    if choice.output is not None and not is_imported:
+def _refuse_idle_flags(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> None:
+    if flags.output is not None and not is_imported:
         raise ArgumentError("--output is for ONNX and Caffe models")
-    if choice.model is not None and (is_imported or is_zoo):
-        raise ArgumentError("--model is for a run whose model is not from the zoo")
-    if choice.weights is not None and not (is_imported or is_zoo):
-        raise ArgumentError(f"--weights goes with a zoo name or a prototxt, and {choice.saved!r} is neither")
+    if flags.factory is not None and (is_imported or is_zoo):
+        raise ArgumentError("--factory is for a run whose model is not from the zoo")
+    if flags.weights is not None and not (is_imported or is_zoo):
+        raise ArgumentError(f"--weights goes with a zoo name or a prototxt, and {flags.model!r} is neither")
 
 
 def _described(model: nn.Layer, card: Card, preprocessing: Compose | None) -> Classifier:
@@ -90,33 +90,33 @@ def _described(model: nn.Layer, card: Card, preprocessing: Compose | None) -> Cl
     return Classifier(card.name, model, Labels(classes), card.input_shape, preprocessing, card.columns)
 
 
-def _from_zoo(choice: Choice, device: Device) -> Classifier:
-    name, entry = choice.saved, look_up(choice.saved)
-    weights = read_weights(name, choice.weights)
+def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
+    name, entry = flags.model, look_up(flags.model)
+    weights = read_weights(name, flags.weights)
     model = with_weights(name, weights, None).to(device).eval()
     classes = numbered_classes(weights.num_classes or 0)
-    if choice.weights is None and choice.labels is None:
+    if flags.weights is None and flags.labels is None:
         try:
             classes = tuple(zoo.imagenet_classes())
         except (DataError, MissingExtraError) as error:
             print(f"classes go by their numbers, unless --labels names them: {error.message}", file=sys.stderr)
     usual = entry.published.pixels
-    if choice.weights is not None and not choice.pixels.scales:
-        print(f"{choice.weights.name} gets {usual.in_words()}; see --scale, --mean, --std and --bgr", file=sys.stderr)
+    if flags.weights is not None and not flags.pixels.scales:
+        print(f"{flags.weights.name} gets {usual.in_words()}; see --scale, --mean, --std and --bgr", file=sys.stderr)
     shape = (usual.channels, entry.image_size, entry.image_size)
     return Classifier(name, model, Labels(classes), shape, zoo.preprocessing(name))
 
 
-def _from_import(path: Path, choice: Choice, device: Device) -> Classifier:
-    model = imported.Imported(path, choice.weights and choice.weights.expanduser(), choice.output).to(device).eval()
+def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
+    model = imported.Imported(path, flags.weights and flags.weights.expanduser(), flags.output).to(device).eval()
     if model.card is not None and model.card.preprocessing is not None:
         found = _described(model, model.card, models.stored_preprocessing(model.card))
         return found._replace(fixed_batch=model.fixed_batch)
-    shape = model.image_shape(choice.pixels.size)
-    if not choice.pixels.scales:
+    shape = model.image_shape(flags.pixels.image_size)
+    if not flags.pixels.scales:
         colours = "grey" if shape[0] == 1 else "RGB"
         print(f"{path.name} gets {colours} pixels from 0 to 255; see --scale, --mean, --std and --bgr", file=sys.stderr)
-    steps = pixels.for_any_image(pixels.unscaled(), shape, dataclasses.replace(choice.pixels, ten_crop=False))
+    steps = pixels.for_any_image(pixels.unscaled(), shape, dataclasses.replace(flags.pixels, ten_crop=False))
     noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
     samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
     classes = numbered_classes(model.probe(samples))
@@ -130,7 +130,7 @@ def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classif
             return found
         raise DataError(f"{found.name} was trained on samples of shape {found.input_shape}, and not on images")
     channels, height, width = found.input_shape
-    shape = (channels, *(flags.size or (height, width)))
+    shape = (channels, *(flags.image_size or (height, width)))
     return found._replace(input_shape=shape, preprocessing=pixels.for_any_image(found.preprocessing, shape, flags))
 
 

@@ -21,7 +21,7 @@ Shape = tuple[int, int, int]  # channels, height, width
 
 @dataclass(frozen=True)
 class PixelFlags:
-    size: tuple[int, int] | None = None
+    image_size: tuple[int, int] | None = None
     resize: int | None = None
     ten_crop: bool = False
     scale: float | None = None
@@ -32,7 +32,7 @@ class PixelFlags:
 
     @property
     def shapes(self) -> bool:
-        return self.size is not None or self.resize is not None or self.ten_crop
+        return self.image_size is not None or self.resize is not None or self.ten_crop
 
     @property
     def scales(self) -> bool:
@@ -53,7 +53,7 @@ def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compo
         if flags.resize < max(size):
             raise ArgumentError(f"--resize {flags.resize} leaves too little for a crop of {size[0]}x{size[1]}")
         steps = [Resize(flags.resize), CenterCrop(size), *scaling]
-    elif flags.size is not None:
+    elif flags.image_size is not None:
         crops = any(isinstance(step, CenterCrop | TenCrop) for step in steps)
         steps = [Resize(round(max(size) / _CROP_SHARE)), CenterCrop(size), *scaling] if crops else scaling
     elif flags.scales:

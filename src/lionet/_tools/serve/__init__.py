@@ -4,7 +4,7 @@ import socket
 
 from lionet._host.errors import ArgumentError
 from lionet._host.extras import require
-from lionet._tools.classifier.opening import Choice, open_classifier
+from lionet._tools.classifier.opening import ModelFlags, open_classifier
 from lionet._tools.classifier.predictor import Predictor
 
 PORT = 9999  # SINGA's
@@ -12,13 +12,13 @@ _BACKLOG = 2048
 _SHUTDOWN_SECONDS = 5  # for the requests under way
 
 
-def serve(choice: Choice, *, host: str, port: int, top: int, max_upload: int) -> None:
+def serve(flags: ModelFlags, *, host: str, port: int, top: int, max_upload: int) -> None:
     """Answer requests until a signal comes."""
     uvicorn, *_ = (require(module, "serve", "lionet serve") for module in ("uvicorn", "starlette", "python_multipart"))
     from lionet._tools.serve.routes import create_app
 
     with _listen(host, port) as listener:  # first, since a port that is taken should not wait for a compilation
-        predictor = Predictor(open_classifier(choice, any_image=True))
+        predictor = Predictor(open_classifier(flags, any_image=True))
         config = uvicorn.Config(
             create_app(predictor, top=top, max_upload=max_upload),
             log_level="warning",

@@ -10,9 +10,10 @@ from lionet import data, distributed, random
 from lionet._checkpoint.card import Card, layer_settings
 from lionet._engine.core.device import get_device
 from lionet._host.errors import ArgumentError, DataError, ShapeError
-from lionet._tools import fine_tuning, models, preprocessing, sources
+from lionet._tools import models, sources
 from lionet._tools.launch import first_on_each_machine
 from lionet._tools.sources import Labelled
+from lionet._tools.train import fine_tuning, preprocessing
 from lionet._training import identity, journal, loop
 from lionet._training import recipe as usual
 from lionet._training.step import set_up

@@ -5,9 +5,10 @@ from pathlib import Path
 from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
 from lionet._host.errors import ArgumentError, DataError
-from lionet._tools import models, preprocessing
+from lionet._tools import models
 from lionet._tools.classifier.pixels import scaling_of
 from lionet._tools.sources import Labelled
+from lionet._tools.train import preprocessing
 from lionet._training.checkpoint import read_model
 from lionet._training.identity import _checksum
 from lionet.data import transforms
