@@ -48,6 +48,8 @@ def test_freezing_keeps_weights_and_statistics(photos, weights, tmp_path):
     assert changed(weights, tmp_path / "out") == {"fc.weight", "fc.bias"}
     assert lionet("eval", tmp_path / "out", photos, "--device", "reference").stdout.splitlines()[-1] == last
     assert "freeze was True and is now False" in lionet(*words, "--resume", status=1).stderr
+    afresh = [word for word in words if word not in ("--weights", weights)]
+    assert "first_weights was" in lionet(*afresh, "--resume", status=1).stderr
     lionet(*words, "--overwrite")
     assert changed(weights, tmp_path / "out") == set(ln.load(weights))
 

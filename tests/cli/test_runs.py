@@ -95,11 +95,15 @@ def test_photos_are_learnt_and_eval_repeats_the_last_test(photos, tmp_path):
     assert "--resume" in lionet(*words, status=1)
     assert lionet(*words, "--resume").endswith("finished already\ntest accuracy 100.0%\n")
     assert "seed was 0 and is now 1" in lionet(*words, "--resume", "--seed", 1, status=1)
+    without_epochs = [*words[:5], *words[7:]]
+    assert "epochs was 3 and is now 10" in lionet(*without_epochs, "--resume", status=1)
+    assert "step 6, to 4 epochs in place of 3\nepoch  4" in lionet(*without_epochs, "--resume", "--epochs", 4)
 
     for split in ("train", "val"):  # the classes that are left get other numbers
         shutil.rmtree(photos / split / "blue")
     assert lionet("eval", out, photos, "--batch-size", 12).endswith("\ntest accuracy 100.0%\n")
-    assert "the training data was 24 samples" in lionet(*words, "--resume", status=1)
+    assert "give the DATA" in lionet("eval", out, status=1)
+    assert "train_data was 24 samples" in lionet(*words, "--resume", status=1)
     for split in ("train", "val"):
         (photos / split / "red").rename(photos / split / "pink")
     assert "not among the model's 3: pink" in lionet("eval", out, photos, status=1)
@@ -148,14 +152,21 @@ def test_eval_names_its_data_and_says_when_classes_count_in_order(photos, tmp_pa
     (photos / "list.txt").write_text("val/red/0.png 0\nval/blue/0.png 1\n")
     printed = lionet("eval", out, photos / "list.txt", "--split", "train", "--no-graph")
     assert "count in order: '0' as 'blue', '1' as 'green'" in printed
+    (photos / "list.txt").write_text("val/red/0.png red\nval/blue/0.png blue\n")
+    (tmp_path / "labels.txt").write_text("blue\nblue\nred\n")
+    printed = lionet("eval", out, photos / "list.txt", "--labels", tmp_path / "labels.txt", status=1)
+    assert "class 'blue', but several of the model's have that name" in printed
 
 
-def test_eval_says_how_to_score_unsplit_data_and_an_unfinished_run(photos, tmp_path):
+def test_eval_scores_all_of_unsplit_data_and_says_how_to_score_an_unfinished_run(photos, tmp_path):
     out = tmp_path / "out"
     lionet("train", "mlp", photos, "--image-size", 4, "--epochs", 2, "--no-graph", "--out", out)
     unsplit = (photos / "val").rename(tmp_path / "new")
-    assert "--split train" in lionet("eval", out, unsplit, status=1)
-    assert "on 12 images" in lionet("eval", out, unsplit, "--split", "train", "--no-graph")
+    assert "no test split" in lionet("eval", out, unsplit, "--split", "test", status=1)
+    note, scores, last = lionet("eval", out, unsplit, "--no-graph").splitlines()
+    assert note.endswith("so all of it is scored")
+    assert scores.startswith("mlp on 12 images")
+    assert last == f"accuracy {runs.metrics(out)[-1]['test_accuracy']:.1%}"
     (out / "model.safetensors").unlink()
     assert str(runs.checkpoints(out)[-1]) in lionet("eval", out, photos, status=1)
 
@@ -185,7 +196,7 @@ def test_singas_recipe(photos, monkeypatch):
     monkeypatch.setattr("lionet._training.loop.carry_out", stop)
     outcome = CliRunner().invoke(main, ["train", "--recipe", "singa", "-data", str(photos), "--image-size", "67"])
     model, batches, _, options = outcome.exception.args
-    assert (options.epochs, batches.batch_size) == (90, 256)
+    assert (options.total_epochs, batches.batch_size) == (90, 256)
     chosen = ln._training.recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
     assert chosen == ("sgd", 0.01, "singa", 5e-4)
     assert 100 < next(iter(batches))[0].max() < 255

@@ -63,7 +63,7 @@ def client(url):
 
 def test_it_listens_on_loopback_and_is_healthy(url, client):
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+", url)
-    assert client.get("/health").json() == {"status": "ok", "model": "mlp", "classes": 3}
+    assert client.get("/health").json() == {"status": "ok", "model": "mlp", "num_classes": 3}
 
 
 def test_singas_route_gives_labels_as_text(run, client):
@@ -122,6 +122,7 @@ FORM = {"Content-Type": "multipart/form-data; boundary=b"}
         ({"content": b"--b\r\nno header\r\n\r\n", "headers": FORM}, 400, ""),
         ({"content": RED, "headers": {"Content-Type": "multipart/form-data"}}, 400, "boundary"),
         ({"json": ["image"]}, 400, "JSON must be like"),
+        ({"json": {"image": [0] * 2000}}, 400, "JSON may have 1,000 values"),
         ({"json": {"image": "not base64!"}}, 400, "JSON must be like"),
         ({"content": RED, "params": {"top": "-1"}}, 400, "top is a number"),
         ({"files": {"image": bytes(LIMIT)}}, 413, "300,000 bytes"),

@@ -77,6 +77,18 @@ def test_an_optimiser_loader_and_loss_of_your_own():
     np.testing.assert_allclose(model.weight.numpy(), [[1, -2, 0, 3]], atol=0.05)
 
 
+@pytest.mark.usefixtures("reference")
+def test_samples_with_several_targets_count_the_same_in_a_short_last_batch():
+    model, (x, y) = nn.Linear(3), blobs(7, spread=2)
+    samples = [(row, {"label": label, "weight": 1.0}) for row, label in zip(x, y, strict=True)]
+
+    def loss(logits, target):
+        return losses.cross_entropy(logits, target["label"])
+
+    (epoch,) = ln.fit(model, samples, samples, epochs=1, batch_size=5, lr=0, loss=loss, verbose=False)
+    assert (epoch.loss, epoch.test_loss) == pytest.approx([loss_and_accuracy(model, x, y)[0]] * 2, rel=1e-5)
+
+
 def test_testing_changes_no_statistics_and_no_modes():
     held, free = nn.BatchNorm1d().eval(), nn.BatchNorm1d(momentum=1.0)
     train, test = blobs(8), (blobs(8)[0] + 100, blobs(8)[1])
@@ -111,6 +123,8 @@ def test_mistakes_are_named():
         ln.fit(model, pairs, optimizer=optim.SGD(model), lr=0.1)
     with pytest.raises(ln.ArgumentError, match="epochs"):
         ln.fit(model, pairs, epochs=0)
+    with pytest.raises(ln.DTypeError, match="compiles it by itself"):
+        ln.fit(ln.compile(lambda x: model(x)), pairs)
     with pytest.raises(ln.ArgumentError, match="resume needs a folder"):
         ln.fit(model, pairs, resume=True)
     with pytest.raises(ln.ArgumentError, match="precision"):

@@ -67,14 +67,35 @@ def test_a_finished_run_resumes_to_the_same_files(tmp_path):
     assert (runs.weights(tmp_path), (tmp_path / "metrics.jsonl").read_text()) == (before, lines)
 
 
+@pytest.mark.usefixtures("reference")
+def test_a_finished_run_trains_further_as_a_longer_one_would(tmp_path):
+    longer, whole = tmp_path / "longer", tmp_path / "whole"
+    runs.train(whole, epochs=3, schedule="constant")
+    runs.train(longer, epochs=1, schedule="constant")
+    runs.train(longer, epochs=3, schedule="constant", resume=True)
+    assert (runs.weights(longer), runs.metrics(longer)) == (runs.weights(whole), runs.metrics(whole))
+
+
+@pytest.mark.usefixtures("reference")
+def test_another_number_of_epochs_stretches_the_schedule_but_undoes_nothing(tmp_path, interrupted):
+    runs.train(tmp_path, epochs=1, lr=0.1)
+    interrupted(tmp_path, 1, epochs=100, lr=0.1)
+    before = runs.files(tmp_path)
+    with pytest.raises(ln.ArgumentError, match="as far as epoch 2, so it cannot end after 1"):
+        runs.train(tmp_path, epochs=1, lr=0.1, resume=True)
+    assert runs.files(tmp_path) == before
+    history = runs.train(tmp_path, epochs=3, lr=0.1, resume=True)
+    cosine = 0.05 * (1 + np.cos(np.pi * np.array([5 / 6, 11 / 18, 17 / 18])))
+    assert [epoch.lr for epoch in history] == pytest.approx(cosine)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"epochs": 4}, "epochs was 3 and is now 4"),
         ({"lr": 0.1}, "lr was 0.003 and is now 0.1"),
-        ({"batch_size": 8}, "batch size was 4 and is now 8"),
+        ({"batch_size": 8}, "train_batch_size was 4 and is now 8"),
         ({"precision": "float16"}, "precision was float32 and is now float16"),
-        ({"samples": runs.images(24, 5)}, "the training data was 24 samples with checksum"),
+        ({"samples": runs.images(24, 5)}, "train_data was 24 samples with checksum"),
         ({"model": lambda: runs.network(0.5)}, r"layer 4 was Dropout\(p=0.2\) and is now Dropout\(p=0.5\)"),
     ],
 )
@@ -98,7 +119,7 @@ def test_one_changed_number_in_an_array_and_an_optimiser_of_your_own_are_noticed
     with pytest.raises(ln.ArgumentError, match=r"momentum=0\.9.* and is now .*momentum=0\.5"):
         run(x, 0.5)
     x[3, 1] = 1
-    with pytest.raises(ln.ArgumentError, match="the training data was"):
+    with pytest.raises(ln.ArgumentError, match="train_data was"):
         run(x, 0.9)
 
 
@@ -117,7 +138,7 @@ def test_output_is_overwritten_only_when_asked(tmp_path):
         runs.train(tmp_path, epochs=1, resume=True)
 
 
-@pytest.mark.parametrize("name", ["metrics.jsonl", "settings.json"])
+@pytest.mark.parametrize("name", ["metrics.jsonl", "settings.json", "checkpoints"])
 def test_another_programs_file_is_left_alone(tmp_path, name):
     (tmp_path / name).write_text("{}")
     with pytest.raises(ln.ArgumentError, match=name):

@@ -31,6 +31,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except LionetError as error:
             raise click.ClickException(f"in {error.layer}: {error.message}" if error.layer else error.message) from None
+        except OSError as error:
+            if error.filename is None:  # such as a closed pipe, which click deals with
+                raise
+            raise click.ClickException(f"cannot use {error.filename}: {error.strerror}") from None
         except MemoryError as error:
             raise click.ClickException(f"out of memory. {error}") from None
         except KeyboardInterrupt:

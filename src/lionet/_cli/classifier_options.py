@@ -1,15 +1,16 @@
 """The options with which `predict`, `serve` and `eval` open a model."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from lionet._cli.parameters import factor, image_size, numbers, positive_numbers
+from lionet._cli.parameters import factor, image_size, numbers, positive_numbers, take
+from lionet._tools.classifier.opening import ModelFlags
+from lionet._tools.classifier.pixels import PixelFlags
 from lionet.data._transforms.crops import MAX_SIDE
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
 TOP = 5
 MODELS = """MODEL is a run's folder or model.safetensors; a zoo name such as resnet18, for its ImageNet weights; an
@@ -37,7 +38,14 @@ _OPTIONS = (
 )
 
 
-def classifier_options(command: _Command) -> _Command:
+def classifier_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options. The command gets them, together with its argument MODEL, as one `model`."""
+
+    @functools.wraps(command)
+    def with_model(**flags: Any) -> None:
+        flags["pixels"] = take(PixelFlags, flags)
+        command(model=take(ModelFlags, flags), **flags)
+
     for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
+        option(with_model)
+    return with_model

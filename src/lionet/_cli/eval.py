@@ -10,18 +10,18 @@ from lionet._tools import evaluate as tool
 from lionet._tools.classifier.opening import ModelFlags
 from lionet._training import recipe
 
-_HELP = f"Score MODEL on DATA, which is as for `lionet train`.\n\n{MODELS}"
+_HELP = f"Score MODEL on DATA, which is as for `lionet train`. A model of Fashion-MNIST needs none.\n\n{MODELS}"
 
 
 @click.command("eval", help=_HELP, context_settings={"show_default": True})
 @click.argument("model")
 @click.argument("data", required=False)
-@click.option("--split", type=click.Choice(["test", "train"]), default="test", help="The part of DATA to score on.")
+@click.option("--split", type=click.Choice(["test", "train"]), help="[default: test, or all of DATA that has none]")
 @click.option("--batch-size", type=COUNT, default=recipe.BATCH_SIZE, help="Images at a time.")
 @click.option("--no-graph", is_flag=True, help="Run the model eagerly, without compiling it.")
 @click.option("--loader-threads", type=THREADS, help="Threads that decode.")
 @click.option("--skip-damaged", is_flag=True, help="Leave out images that cannot be read, and count them.")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @classifier_options
-def evaluate(data: str | None, no_graph: bool, **flags: Any) -> None:
-    tool.evaluate(ModelFlags.taken_from(flags), data, graph=not no_graph, **flags)
+def evaluate(model: ModelFlags, data: str | None, no_graph: bool, **flags: Any) -> None:
+    tool.evaluate(model, data, graph=not no_graph, **flags)

@@ -1,13 +1,19 @@
-"""Kinds of values that options take."""
+"""The values that options take."""
 
+import dataclasses
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from lionet._host import settings
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+_Group = TypeVar("_Group", bound="DataclassInstance")
 
 COUNT = click.IntRange(min=1)
 THREADS = click.IntRange(1, settings.MAX_THREADS)
@@ -17,6 +23,11 @@ _UNITS = {"": 1} | {
     for power, letter in enumerate("kmgt")
     for suffix, base in (("", 1000), ("i", 1024))
 }
+
+
+def take(group: type[_Group], flags: dict[str, Any]) -> _Group:
+    """Move those `flags` that a dataclass has fields for into an instance of it."""
+    return group(**{field.name: flags.pop(field.name) for field in dataclasses.fields(group) if field.name in flags})
 
 
 def byte_size(text: str) -> int:

@@ -1,7 +1,6 @@
 """`lionet predict`."""
 
 import sys
-from typing import Any
 
 import click
 
@@ -17,6 +16,6 @@ from lionet._tools.classifier.opening import ModelFlags
 @click.option("--top", type=COUNT, default=TOP, help="Classes for each image.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with an object for each image.")
 @classifier_options
-def predict(**flags: Any) -> None:
-    if not tool.predict(ModelFlags.taken_from(flags), **flags):
+def predict(model: ModelFlags, images: tuple[str, ...], top: int, as_json: bool) -> None:
+    if not tool.predict(model, images, top=top, as_json=as_json):
         sys.exit(1)

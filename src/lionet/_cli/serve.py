@@ -1,7 +1,5 @@
 """`lionet serve`."""
 
-from typing import Any
-
 import click
 
 from lionet._cli.classifier_options import MODELS, TOP, classifier_options
@@ -25,5 +23,5 @@ GET  /health"""
 @click.option("--top", type=COUNT, default=TOP, help="Classes in an answer, unless its URL has ?top=N.")
 @click.option("--max-upload", type=byte_size, default="20MB", metavar="SIZE", help="The most that a request may hold.")
 @classifier_options
-def serve(**flags: Any) -> None:
-    tool.serve(ModelFlags.taken_from(flags), **flags)
+def serve(model: ModelFlags, host: str, port: int, top: int, max_upload: int) -> None:
+    tool.serve(model, host=host, port=port, top=top, max_upload=max_upload)

@@ -7,7 +7,8 @@ import click
 
 from lionet import zoo
 from lionet._cli.launching import exchange_option, launch_options
-from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS
+from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, take
+from lionet._tools import sources
 from lionet._tools import train as tool
 from lionet._tools.launch import Launch, as_rank
 from lionet._training import loop, recipe
@@ -39,7 +40,7 @@ _LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} 
 @click.option("--precision", type=_PRECISIONS, default="float32", help="Of activations. Weights stay float32.")
 @click.option("--no-graph", is_flag=True, help="Run each step eagerly, without compiling it.")
 @click.option("--out", metavar="DIR", help="A folder for the model, checkpoints and metrics.")
-@click.option("--resume", is_flag=True, help="Go on from the last checkpoint in --out, if there is one.")
+@click.option("--resume", is_flag=True, help="Go on from the last checkpoint in --out, perhaps to more --epochs.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that is in --out.")
 @click.option("--checkpoint-every", type=COUNT, metavar="STEPS", help="Save this often, besides after each epoch.")
 @click.option("--log-every", "-pfreq", type=COUNT, metavar="STEPS", help=f"Report this often.  {_LOG_DEFAULT}")
@@ -58,10 +59,12 @@ def train(launch: Launch, data: str | None, singa_data: str | None, no_graph: bo
     MODEL is one of the names below, or file.py:factory for a function or class that makes a layer.
 
     DATA is a folder: packed by `lionet pack`, with a folder for each class, or in another known layout. It may also
-    be fashion-mnist or mnist, which are downloaded once. Without it, a slice of Fashion-MNIST that comes with Lionet
-    is used.
+    be fashion-mnist or mnist, which are downloaded once. The default is fashion-mnist-slice, which comes with Lionet.
     """
     if data is not None and singa_data is not None:
         raise click.UsageError("give either DATA or -data, not both")
+    source = next(given for given in (data, singa_data, sources.BUNDLED) if given is not None)
+    flags |= {"source": source, "graph": not no_graph}
+    request, options = take(tool.Request, flags), take(loop.Options, flags)
     with as_rank(launch):
-        tool.train(source=singa_data if data is None else data, graph=not no_graph, **flags)
+        tool.train(request, options)

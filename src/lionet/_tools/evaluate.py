@@ -5,59 +5,81 @@ import math
 import sys
 
 from lionet import data, losses
-from lionet._host.errors import DataError
+from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import sources
 from lionet._tools.classifier.labels import Labels
-from lionet._tools.classifier.opening import ModelFlags, open_classifier
+from lionet._tools.classifier.opening import Classifier, ModelFlags, naming_model, open_classifier
 from lionet._tools.sources import Labelled
 from lionet._training.progress import scores_in_words
 from lionet._training.scoring import Scorer
 from lionet.data._datasets import MissingSplit, Split
+
+_LAST_LINES = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
 
 
 def evaluate(
     flags: ModelFlags,
     source: str | None,
     *,
-    split: Split,
+    split: Split | None,
     batch_size: int,
     graph: bool,
     loader_threads: int | None,
     skip_damaged: bool,
     as_json: bool,
 ) -> None:
-    saved = open_classifier(flags, any_image=False)
-    try:
-        dataset = sources.open_split(source, split)
-    except MissingSplit as error:
-        if split == "train":
-            raise
-        raise DataError(f"{error.message}\n--split train scores the training split, or all of unsplit data.") from None
-    for number, (given, wanted) in enumerate(zip(sources.columns_of(dataset), saved.columns, strict=False), 1):
-        if given != wanted:
-            raise DataError(f"input {number} of the model is the column {wanted!r}, but that of {source} is {given!r}")
-    dataset = _relabelled(dataset, saved.labels)
-    first, _ = next(iter(data.Loader(dataset, 1, seed=0, transform=saved.preprocessing, threads=0, skip_damaged=True)))
-    shape = saved.input_shape
-    if shape is not None and first.shape[-len(shape) :] != shape:
-        raise DataError(f"{saved.name} was trained on inputs of shape {shape}, but these have {first.shape[1:]}")
-
-    batch_size = saved.fixed_batch or batch_size
+    """Print the scores. Without a `split` they are the test's, or those on all of a set that has no test."""
+    classifier = open_classifier(flags, any_image=False)
+    source = _bundled_for(classifier) if source is None else source
+    dataset, split = _open(source, split)
+    _require_fit(classifier, dataset, source)
     loader = data.Loader(
-        dataset, batch_size, seed=0, transform=saved.preprocessing, threads=loader_threads, skip_damaged=skip_damaged
+        _relabelled(dataset, classifier.labels),
+        classifier.fixed_batch or batch_size,
+        seed=0,
+        transform=classifier.preprocessing,
+        threads=loader_threads,
+        skip_damaged=skip_damaged,
     )
-    tally = Scorer(saved.model, losses.cross_entropy, graph)(loader)
+    with naming_model(flags):
+        tally = Scorer(classifier.model, losses.cross_entropy, graph)(loader)
     sources.report_damage(loader)
     if not math.isfinite(tally.loss):
-        raise DataError(f"the loss is {tally.loss}; look for NaN in the data, or for weights that have diverged")
-    place = sources.in_words(source)
+        raise DataError(f"the loss of {flags.model} is {tally.loss}; look for NaN in the data or in the weights")
+    scores = {"loss": tally.loss, "accuracy": tally.accuracy, "top5_accuracy": tally.top5_accuracy}
     if as_json:
-        scores = {"loss": tally.loss, "accuracy": tally.accuracy, "top5_accuracy": tally.top5_accuracy}
-        print(json.dumps({"model": saved.name, "data": place, "samples": tally.samples, **scores}))
-        return
-    scores_shown = scores_in_words(tally.loss, tally.accuracy, tally.top5_accuracy)
-    print(f"{saved.name} on {tally.samples:,} images of {place}: {scores_shown}")
-    print(f"{'training' if split == 'train' else split} accuracy {tally.accuracy:.1%}")
+        print(json.dumps({"model": classifier.name, "data": source, "split": split, "samples": tally.samples} | scores))
+    else:
+        shown = scores_in_words(tally.loss, tally.accuracy, tally.top5_accuracy)
+        print(f"{classifier.name} on {tally.samples:,} images of {source}: {shown}")
+        print(f"{_LAST_LINES[split]} {tally.accuracy:.1%}")
+
+
+def _bundled_for(classifier: Classifier) -> str:
+    """A model of other classes would get a score that means nothing."""
+    if classifier.labels.names != sources.open_split(sources.BUNDLED, "test").classes:
+        raise ArgumentError(f"give the DATA to score {classifier.name} on, since its classes are not Fashion-MNIST's")
+    return sources.BUNDLED
+
+
+def _open(source: str, split: Split | None) -> tuple[Labelled, Split | None]:
+    try:
+        return sources.open_split(source, split or "test"), split or "test"
+    except MissingSplit:
+        if split is not None:
+            raise
+    dataset = sources.open_split(source, "train")
+    print(f"{source} has no test split, so all of it is scored", file=sys.stderr)
+    return dataset, None
+
+
+def _require_fit(classifier: Classifier, dataset: Labelled, source: str) -> None:
+    for number, (given, wanted) in enumerate(zip(sources.columns_of(dataset), classifier.columns, strict=False), 1):
+        if given != wanted:
+            raise DataError(f"input {number} of the model is the column {wanted!r}, but that of {source} is {given!r}")
+    shape, trained = sources.sample_shape(dataset, classifier.preprocessing), classifier.input_shape
+    if trained is not None and shape[-len(trained) :] != trained:  # ten crops have an axis more
+        raise DataError(f"{classifier.name} was trained on inputs of shape {trained}, but these have {shape}")
 
 
 def _relabelled(dataset: Labelled, labels: Labels) -> Labelled:
@@ -67,9 +89,8 @@ def _relabelled(dataset: Labelled, labels: Labels) -> Labelled:
     try:
         dataset = sources.adapted(dataset, known)
     except DataError as error:
-        raise DataError(
-            f"{error.message}\n--labels FILE gives the model's classes the names that they have here."
-        ) from None
+        error.message += "\n--labels FILE gives the model's classes the names that they have here."
+        raise
     if not set(own) <= set(known):
         pairs = ", ".join(f"{theirs!r} as {ours!r}" for theirs, ours in zip(own[:3], known, strict=False))
         print(f"the data's classes have other names than the model's, so they count in order: {pairs}", file=sys.stderr)

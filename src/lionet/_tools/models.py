@@ -5,12 +5,13 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from lionet import nn, zoo
 from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, layer_settings
 from lionet._engine.core.device import Device
-from lionet._host.errors import ArgumentError, DataError, ShapeError
+from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._training.checkpoint import read_model
 from lionet._training.folder import MODEL, RunFolder
 from lionet.data import transforms
@@ -37,7 +38,7 @@ def find(name: str) -> tuple[str, Entry]:
     return f"{path.name}:{function}", Entry(lambda classes: _call(factory, name, classes))
 
 
-def _import(path: Path) -> Any:
+def _import(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"_model_{path.stem}", path) if path.is_file() else None
     if spec is None or spec.loader is None:
         raise ArgumentError(f"there is no Python file {path}")
@@ -49,8 +50,10 @@ def _import(path: Path) -> Any:
 
 def _call(factory: Callable[..., Any], name: str, classes: int) -> nn.Layer:
     """The number of classes goes to a parameter `num_classes`, or else to the only one that has no default."""
-    signature = inspect.signature(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
-    parameters = list(signature.parameters.values())[isinstance(factory, type) :]
+    if isinstance(factory, type):  # whose own signature would be that of Layer.__new__
+        _self, *parameters = inspect.signature(factory.__init__).parameters.values()  # type: ignore[misc]
+    else:
+        parameters = list(inspect.signature(factory).parameters.values())
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     takers = [each for each in named if each.name == "num_classes" or each.default is each.empty]
     if len(takers) > 1:
@@ -84,10 +87,11 @@ def load(path: Path, name: str | None, device: Device) -> Saved:
             f"{path} does not say how its input is prepared: it was trained with a transform of your own, or with "
             "a transform and no test data. Use it from Python, with model.load_state_dict(ln.load(path))."
         )
-    return Saved(model, card, stored_preprocessing(card))
+    return Saved(model, card, stored_preprocessing(card, path))
 
 
 def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Card]:
+    """A file's model, in eval mode, made by the caller's `name` or else by the zoo's."""
     card, weights = read_model(path, device)
     if name is None and card.name not in zoo.names():
         raise ArgumentError(
@@ -100,11 +104,16 @@ def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Car
         raise ArgumentError(f"{name} is not the model that {path} was saved from: {'; '.join(changes[:8])}")
     try:
         model.load_state_dict(weights)
-    except (ArgumentError, ShapeError) as error:
+    except (ArgumentError, DTypeError, ShapeError) as error:
         raise ArgumentError(f"{name} is not the model that {path} was saved from: {error.message}") from None
     return model, card
 
 
-def stored_preprocessing(card: Card) -> transforms.Compose | None:
-    is_plain = card.preprocessing == NO_PREPROCESSING
-    return None if is_plain else transforms.from_config(card.preprocessing, card.arrays)
+def stored_preprocessing(card: Card, path: Path) -> transforms.Compose | None:
+    """That of the card from the file at `path`, or None if samples go to the model as they are."""
+    if card.preprocessing == NO_PREPROCESSING:
+        return None
+    try:
+        return transforms.from_config(card.preprocessing, card.arrays)
+    except LionetError as error:
+        raise DataError(f"{path} is damaged: {error.message}") from None

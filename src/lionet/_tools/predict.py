@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from lionet._host.errors import DataError
-from lionet._tools.classifier.opening import ModelFlags, open_classifier
-from lionet._tools.classifier.predictor import Predictor
+from lionet._tools.classifier.opening import ModelFlags
+from lionet._tools.classifier.predictor import open_predictor
 from lionet.data._images import read_file
 
 
 def predict(flags: ModelFlags, images: Sequence[str], *, top: int, as_json: bool) -> bool:
     """Whether every image could be read. One that cannot is reported, and the others still get their answers."""
-    predictor = Predictor(open_classifier(flags, any_image=True))
+    predictor = open_predictor(flags)
     answers: list[dict[str, Any]] = []
     for image in images:
         try:

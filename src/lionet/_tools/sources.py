@@ -1,7 +1,8 @@
 """Data sets as the commands name them, cut short or relabelled where need be."""
 
 import sys
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,25 +12,32 @@ from lionet import data
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet.data._datasets import ImageDataset, Images, Split, Table, numbered_classes
+from lionet.data.transforms import Compose
 
-NAMED_SETS = {"fashion-mnist": data.fashion_mnist, "mnist": data.mnist}
+BUNDLED = "fashion-mnist-slice"
+_NAMED_SETS: dict[str, Callable[[Split], ImageDataset]] = {
+    BUNDLED: data.fashion_mnist_slice,
+    "fashion-mnist": data.fashion_mnist,
+    "mnist": data.mnist,
+}
 
 Labelled: TypeAlias = ImageDataset | Table
 
 
-def open_split(source: str | None, split: Split) -> Labelled:
-    """`source` is a set's name, a path, or None for the bundled slice."""
-    if source is None:
-        return data.fashion_mnist_slice(split)
-    if source in NAMED_SETS:
-        return NAMED_SETS[source](split)
+def open_split(source: str, split: Split) -> Labelled:
+    """`source` is a set's name or a path."""
+    if source in _NAMED_SETS:
+        return _NAMED_SETS[source](split)
     if not source or not Path(source).expanduser().exists():
-        raise DataError(f"{source!r} is not a folder, nor one of the data sets {' and '.join(NAMED_SETS)}")
+        raise DataError(f"{source!r} is not a folder, nor one of the data sets {', '.join(_NAMED_SETS)}")
     return data.open(source, split)
 
 
-def in_words(source: str | None) -> str:
-    return source or "the bundled slice of Fashion-MNIST"
+def sample_shape(dataset: Labelled, transform: Compose | None) -> tuple[int, ...]:
+    """That of an input to the model, as the first sound sample gives it."""
+    loader = data.Loader(dataset, 1, seed=0, transform=transform, threads=0, skip_damaged=True, shard=False)
+    first, _ = next(iter(loader))
+    return tuple(first.shape[1:])
 
 
 def columns_of(dataset: Labelled) -> tuple[str, ...]:
@@ -57,10 +65,14 @@ def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None)
 
 
 def _label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
+    """For each of a data set's `own` classes, its place among those `wanted`: by name, or else by number."""
     places = {name: place for place, name in enumerate(wanted)}
     if tuple(own) == tuple(wanted):
         return np.arange(len(own))
     if places.keys() >= set(own):
+        counts = Counter(wanted)
+        if ambiguous := [name for name in own if counts[name] > 1]:
+            raise DataError(f"the data has the class {ambiguous[0]!r}, but several of the model's have that name")
         return np.array([places[name] for name in own])
     if (is_numbered(own) and len(own) <= len(wanted)) or (is_numbered(wanted) and len(own) == len(wanted)):
         return np.arange(len(own))
@@ -70,6 +82,8 @@ def _label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
 
 
 class _Selection(ImageDataset):
+    """The images at `kept` in another set, each with its label looked up in `numbers`."""
+
     def __init__(self, whole: ImageDataset, kept: Array, numbers: Array, classes: Sequence[str]) -> None:
         self._whole, self._kept, self._numbers = whole, kept, numbers
         self.classes, self.image_shape, self.mean_image = tuple(classes), whole.image_shape, whole.mean_image

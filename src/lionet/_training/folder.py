@@ -24,6 +24,8 @@ EVENTS = "events.out.tfevents.0.lionet"
 CHECKPOINTS = "checkpoints"
 KEPT_CHECKPOINTS = 2
 
+_SETTINGS_VERSION = 1
+_MAX_SETTINGS_BYTES = 16 << 20
 _LOCK = ".lionet-lock"
 _WORKSHOP = ".lionet-partial"  # holds files until they are whole, and whatever a kill leaves of them
 _CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
@@ -41,21 +43,24 @@ def held(path: Path) -> Iterator["RunFolder"]:
     with lock:
         if not try_lock(lock):
             raise ArgumentError(f"another run is writing to {path} right now")
+        if (path / CHECKPOINTS).is_file():  # or the first epoch's work would be lost
+            raise ArgumentError(f"{path / CHECKPOINTS} is a file, but a run needs that name for a folder")
         for folder in (path, path / CHECKPOINTS):
             shutil.rmtree(folder / _WORKSHOP, ignore_errors=True)
         yield RunFolder(path)
 
 
 class RunFolder:
+    """Anyone may look at one, but only who holds it may write."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def checkpoints(self) -> list[Path]:
         """The oldest first."""
-        names = map(_CHECKPOINT_NAME.fullmatch, (file.name for file in (self.path / CHECKPOINTS).glob("step-*")))
-        return [
-            self.path / CHECKPOINTS / name[0] for name in sorted(filter(None, names), key=lambda name: int(name[1]))
-        ]
+        files = (self.path / CHECKPOINTS).glob("step-*")
+        steps = {file: int(name[1]) for file in files if (name := _CHECKPOINT_NAME.fullmatch(file.name))}
+        return sorted(steps, key=steps.__getitem__)
 
     def _outputs(self) -> list[Path]:
         files = (self.path / name for name in (MODEL, METRICS, CURVES))
@@ -99,9 +104,12 @@ class RunFolder:
         return None
 
     def _settings(self) -> dict[str, Any] | None:
+        """None unless a run has written them."""
+        file = self.path / SETTINGS
         try:
-            return dict(json.loads((self.path / SETTINGS).read_bytes())["lionet"])
-        except (OSError, ValueError, TypeError, KeyError):
+            is_readable = file.is_file() and file.stat().st_size <= _MAX_SETTINGS_BYTES
+            return dict(json.loads(file.read_bytes())["lionet"]) if is_readable else None
+        except (OSError, ValueError, TypeError, KeyError, RecursionError):
             return None
 
     def _require_same(self, saved: dict[str, Any], present: dict[str, Any]) -> None:
@@ -112,7 +120,8 @@ class RunFolder:
     def note_settings(self, settings: dict[str, Any], overwrite: bool) -> None:
         if (self.path / SETTINGS).exists() and self._settings() is None and not overwrite:
             raise ArgumentError(f"{self.path} holds a {SETTINGS} that is not a run's. {_WAYS_OUT}")
-        self.publish(SETTINGS, lambda file: file.write_text(json.dumps({"lionet": settings}, indent=2) + "\n"))
+        text = json.dumps({"version": _SETTINGS_VERSION, "lionet": settings}, indent=2)
+        self.publish(SETTINGS, lambda file: file.write_text(f"{text}\n"))
 
     # Writing
 
@@ -133,6 +142,7 @@ class RunFolder:
         return target
 
     def add_checkpoint(self, checkpoint: Checkpoint) -> Path:
+        """Write it, and then remove those that are no longer needed."""
         path = self.publish(f"{CHECKPOINTS}/step-{checkpoint.progress.step:08}.safetensors", checkpoint.write)
         found = self.checkpoints()
         place = found.index(path) + 1

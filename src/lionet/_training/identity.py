@@ -13,7 +13,7 @@ from lionet._checkpoint.card import NO_PREPROCESSING, Card, layer_settings
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError
 from lionet.data import Loader, transforms
-from lionet.data._datasets import Arrays, Dataset, ImageDataset
+from lionet.data._datasets import Arrays, Dataset, ImageDataset, Split
 
 _PROBES = 64  # samples that stand for a data set which is too slow to read whole
 
@@ -37,17 +37,18 @@ def stored_form(transform: Any) -> tuple[Any, dict[str, Array]]:
         return None, {}
 
 
-def loader_settings(loader: Loader | None, role: str) -> dict[str, Any]:
+def loader_settings(loader: Loader | None, split: Split) -> dict[str, Any]:
+    """What decides the batches that a loader gives, but for its seed."""
     if loader is None:
-        return {f"the {role} data": "absent"}
+        return {f"{split}_data": "absent"}
     config, arrays = stored_form(loader.transform)
     transform = json.dumps(config) if config is not None else "code of your own"
     return {
-        f"the {role} data": _fingerprint(loader.dataset),
-        f"the {role} batch size": loader.batch_size,
-        f"{role} shuffle": bool(loader.shuffle),
-        f"{role} drop_last": bool(loader.drop_last),
-        f"the {role} transform": transform + (f" with checksum {_checksum(arrays.values())}" if arrays else ""),
+        f"{split}_data": _fingerprint(loader.dataset),
+        f"{split}_batch_size": loader.batch_size,
+        f"{split}_shuffle": bool(loader.shuffle),
+        f"{split}_drop_last": bool(loader.drop_last),
+        f"{split}_transform": transform + (f" with checksum {checksum_of(arrays.values())}" if arrays else ""),
     }
 
 
@@ -60,12 +61,12 @@ def _fingerprint(dataset: Dataset) -> str:
     size = f"{len(dataset):,} samples"
     probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(int)).tolist()
     if isinstance(dataset, Arrays):
-        checksum = _checksum(dataset.arrays)
+        checksum = checksum_of(dataset.arrays)
     elif isinstance(dataset, ImageDataset):
         labels = np.fromiter(map(dataset.label, range(len(dataset))), np.int64)
-        checksum = _checksum([labels, *(_stored_image(dataset, index) for index in probes)])
+        checksum = checksum_of([labels, *(_stored_image(dataset, index) for index in probes)])
     else:
-        checksum, again = (_checksum(_sample(dataset, index) for index in probes) for _ in range(2))
+        checksum, again = (checksum_of(_sample(dataset, index) for index in probes) for _ in range(2))
         if checksum != again:  # it augments by itself
             return size
     return f"{size} with checksum {checksum}"
@@ -86,11 +87,12 @@ def _sample(dataset: Dataset, index: int) -> Any:
         return 0
 
 
-def _checksum(parts: Iterable[Any]) -> str:
+def checksum_of(parts: Iterable[Any]) -> str:
+    """Of arrays and numbers, which may lie in tuples, lists and dicts."""
     checksum = 0
     for part in parts:
         if isinstance(part, tuple | list | dict):
-            part = _checksum(part.values() if isinstance(part, dict) else part)
+            part = checksum_of(part.values() if isinstance(part, dict) else part)
         array = np.atleast_1d(part)
         if array.dtype != object:
             checksum = zlib.crc32(str(array.shape).encode(), checksum)

@@ -9,7 +9,7 @@ from typing import Any
 
 from lionet import losses, nn, optim
 from lionet._checkpoint.card import Card
-from lionet._host.errors import ArgumentError
+from lionet._host.errors import ArgumentError, DTypeError, LionetError
 from lionet._training import identity, recipe
 from lionet._training.checkpoint import Checkpoint
 from lionet._training.folder import RunFolder, held
@@ -28,7 +28,7 @@ LONG_EPOCH = 1000  # steps; a shorter epoch reports only at its end, unless aske
 class Options:
     """The settings of `fit` that `lionet train` has flags for."""
 
-    epochs: int
+    epochs: int | None
     optimizer: str | optim.Optimizer | None
     lr: float | None
     schedule: str | None
@@ -41,10 +41,15 @@ class Options:
     overwrite: bool
     checkpoint_every: int | None
     log_every: int | None
+    usual_epochs: int = recipe.EPOCHS
+
+    @property
+    def total_epochs(self) -> int:
+        return self.epochs or self.usual_epochs
 
     def __post_init__(self) -> None:
         for name in ("epochs", "checkpoint_every", "log_every"):
-            if name == "epochs" or getattr(self, name) is not None:
+            if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_count(getattr(self, name), name))
         for name in ("resume", "overwrite", "checkpoint_every"):
             if getattr(self, name) and self.out is None:
@@ -85,13 +90,21 @@ def fit(
     """Train a model on (input, target) samples, and score it on `test` after each epoch. It ends in eval mode.
 
     A data set is shuffled and cut into batches of `batch_size`; a `Loader` is used as it is. `optimizer` is one of
-    your own, or a name that `lr`, `schedule` and `weight_decay` adjust. `loss` gives the mean over a batch.
-    With `graph` off, steps run eagerly. Under a launcher all ranks train together, with the `exchange` of a
-    `distributed.DistOpt`; `batch_size` is then that of the whole job, and only rank 0 prints and writes.
+    your own, or a name such as "adam" or "sgd" that `lr`, `schedule` and `weight_decay` adjust. Those that are None
+    take values that suit the model. `loss` gives the mean over a batch. With "bfloat16" or "float16" as `precision`
+    the weights stay float32. With `graph` off, steps run eagerly.
 
     The folder `out` gets the model, the metrics, and a checkpoint after each epoch, after each `checkpoint_every`
-    steps, and on Ctrl-C or SIGTERM. `resume` goes on from the last one. The result has a report for each epoch.
+    steps, and on Ctrl-C or SIGTERM. One that holds a run needs `overwrite`, or `resume`, which goes on from the last
+    checkpoint until there have been `epochs` in all.
+
+    Under a launcher all ranks train together, with the `exchange` of a `distributed.DistOpt`. `batch_size` is then
+    that of the whole job, and only rank 0 prints and writes.
+
+    The result has a report for each epoch. With `verbose` they are printed, as is one after each `log_every` steps.
     """
+    if not isinstance(model, nn.Layer):
+        raise DTypeError(f"fit trains an nn.Layer, and compiles it by itself; got {type(model).__name__}")
     options = Options(
         epochs=epochs,
         optimizer=optimizer,
@@ -113,6 +126,7 @@ def fit(
 
 
 def training_loader(dataset: DatasetLike, batch_size: int, **settings: Any) -> Loader:
+    """A shuffling loader, to which `settings` are passed on."""
     loader = Loader(dataset, batch_size, shuffle=True, **settings)
     # Batch norm cannot train on a last batch of one sample. Another is left over in each epoch.
     loader.drop_last = len(loader) > 1 and len(loader.dataset) % batch_size == 1
@@ -139,7 +153,7 @@ def carry_out(
         step = Step(model, team.optimizer, loss, options.precision, options.graph)
         log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
         scorer = Scorer(model, loss, options.graph)
-        run = Run(team, step, scorer, train, test, options.epochs, log_every, verbose and team.is_first)
+        run = Run(team, step, scorer, train, test, options.total_epochs, log_every, verbose and team.is_first)
         if not model.training:  # otherwise parts that are held in eval mode stay so
             model.train()
         if options.out is None:
@@ -149,12 +163,12 @@ def carry_out(
             settings = {
                 "model": card.name,
                 **(notes or {}),
-                "epochs": options.epochs,
+                "epochs": options.total_epochs,
                 **settings,
                 **team.settings(),
                 "loss": identity.in_words(loss),
                 "precision": options.precision,
-                **identity.loader_settings(train, "training"),
+                **identity.loader_settings(train, "train"),
                 **identity.loader_settings(test, "test"),
                 **card.layers,
             }
@@ -170,7 +184,7 @@ def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple
             "optimizer": identity.in_words(getattr(options.optimizer, "_inner", options.optimizer))
         }
     chosen = recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
-    optimizer = chosen.make_optimizer(model, options.epochs, steps_per_epoch)
+    optimizer = chosen.make_optimizer(model, options.total_epochs, steps_per_epoch)
     rate = identity.in_words(chosen.lr) if isinstance(chosen.lr, optim.Schedule) else float(chosen.lr)
     return optimizer, chosen._asdict() | {"lr": rate, "weight_decay": float(chosen.weight_decay)}
 
@@ -178,7 +192,11 @@ def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple
 def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, Any], card: Card) -> None:
     with held(path) if run.team.is_first else nullcontext() as folder:
         checkpoint = None if folder is None else _begin_in(folder, options, settings)
-        card = run.restore(checkpoint) or card
+        try:
+            card = run.restore(checkpoint) or card
+        except LionetError as error:
+            error.message = f"cannot resume the run in {path}: {error.message}"
+            raise
         del checkpoint  # or its copy of the weights would stay for the whole run
         if folder is not None:
             folder.note_settings(settings, options.overwrite)
@@ -187,6 +205,8 @@ def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, A
 
 def _begin_in(folder: RunFolder, options: Options, settings: dict[str, Any]) -> Checkpoint | None:
     if options.resume:
+        if options.epochs is not None:  # a run's length may change, but not by a flag that was forgotten
+            settings = {name: value for name, value in settings.items() if name != "epochs"}
         return folder.to_resume(settings, "reference")  # on the host, since it may hold the state of many ranks
     if options.overwrite:
         folder.clear()

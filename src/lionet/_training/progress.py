@@ -49,17 +49,22 @@ class Tally:
 
 @dataclass(frozen=True)
 class Report:
-    """What `fit` measured over an epoch, or over the steps since its last report. Accuracies are from 0 to 1."""
+    """What `fit` measured over an epoch, or over the steps since its last report.
 
-    kind: str  # "epoch" or "step"
-    epoch: int  # from 1
-    step: int  # how many the run has taken
+    `kind` is "epoch" or "step", `epoch` counts from 1, `step` is the number of steps so far, and `lr` is the rate of
+    the last. Losses are means over samples. Accuracies are from 0 to 1, or None unless the targets are class labels.
+    `load_seconds` were spent waiting for batches. The test's scores are None without test data, and between epochs.
+    """
+
+    kind: str
+    epoch: int
+    step: int
     loss: float
     accuracy: float | None
     top5_accuracy: float | None
-    lr: float  # of the last step
+    lr: float
     samples_per_second: float
-    load_seconds: float  # spent waiting for batches
+    load_seconds: float
     compute_seconds: float
     test_loss: float | None = None
     test_accuracy: float | None = None

@@ -15,20 +15,20 @@ WARMUP_SHARE = 0.05  # of all steps
 SINGA_EPOCHS_PER_RATE = 20
 
 
-class Choice(NamedTuple):
+class OptimizerKind(NamedTuple):
     make: Callable[..., optim.Optimizer]
     usual_rate: float
     usual_decay: float = 0.0
 
 
 OPTIMIZERS = {
-    "adam": Choice(optim.Adam, 3e-3),
-    "adamw": Choice(optim.AdamW, 3e-3, 0.01),
-    "sgd": Choice(partial(optim.SGD, momentum=0.9), Habits().sgd_rate),
-    "adamax": Choice(optim.Adamax, 5e-3),
-    "adagrad": Choice(optim.AdaGrad, 0.02),
-    "rmsprop": Choice(optim.RMSProp, 1e-3),
-    "adadelta": Choice(optim.AdaDelta, 1.0),
+    "adam": OptimizerKind(optim.Adam, 3e-3),
+    "adamw": OptimizerKind(optim.AdamW, 3e-3, 0.01),
+    "sgd": OptimizerKind(partial(optim.SGD, momentum=0.9), Habits().sgd_rate),
+    "adamax": OptimizerKind(optim.Adamax, 5e-3),
+    "adagrad": OptimizerKind(optim.AdaGrad, 0.02),
+    "rmsprop": OptimizerKind(optim.RMSProp, 1e-3),
+    "adadelta": OptimizerKind(optim.AdaDelta, 1.0),
 }
 
 # Each is given the highest rate and the number of steps after the warm-up.
@@ -41,6 +41,8 @@ SCHEDULES = (*_DECAYS, "constant", "singa")
 
 
 class Recipe(NamedTuple):
+    """An optimiser and its schedule by their names, with nothing left open."""
+
     optimizer: str
     lr: float
     schedule: str

@@ -15,13 +15,13 @@ from lionet import random
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.tensors import save
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import DataError, GradientError
+from lionet._host.errors import ArgumentError, DataError, GradientError
 from lionet._host.stopping import StopRequests
 from lionet._training.checkpoint import Checkpoint
 from lionet._training.folder import MODEL, RunFolder
 from lionet._training.journal import Journal
 from lionet._training.progress import Progress, Report, Tally
-from lionet._training.scoring import Scorer, as_pair
+from lionet._training.scoring import Scorer, as_pair, count_samples
 from lionet._training.step import Step
 from lionet.data import Loader
 
@@ -33,6 +33,8 @@ _LEAST_LOSS_SCALE = 2.0**-10  # gradients that overflow even so are not finite a
 
 @dataclass
 class Output:
+    """Where and what a run saves."""
+
     folder: RunFolder | None  # only rank 0 writes
     settings: dict[str, Any]
     card: Card
@@ -40,6 +42,8 @@ class Output:
 
 
 class Run:
+    """Every rank has one. They *meet* after each step, or every few, and only then do their measurements count."""
+
     def __init__(
         self,
         team: "Team",
@@ -70,6 +74,7 @@ class Run:
         checkpoint = self.team.firsts("looks for a checkpoint", found and dataclasses.replace(found, states={}))
         if checkpoint is None:
             return None
+        self._require_reachable(checkpoint)
         for name, part in self.step.parts().items():
             self.team.scatter(part, found.states.get(name, {}) if found else {})
         self.team.set_random_state(checkpoint.random_states)
@@ -77,13 +82,27 @@ class Run:
             loader.seed = seed
         self.progress, self.reports, self._first_epoch = checkpoint.progress, checkpoint.reports, checkpoint.first_epoch
         if self.verbose:
-            is_over = self.progress.epochs_done == self.epochs
-            print(
-                "the run has finished already" if is_over else f"resuming after step {self.progress.step}", flush=True
-            )
+            self._announce_resume(checkpoint.settings.get("epochs"))
         return checkpoint.card
 
+    def _require_reachable(self, checkpoint: Checkpoint) -> None:
+        """Refuse a checkpoint from a place that this run never passes."""
+        progress = checkpoint.progress
+        begun = progress.epochs_done + (progress.position > 0)
+        if begun > self.epochs:
+            raise ArgumentError(f"it has got as far as epoch {begun}, so it cannot end after {self.epochs}")
+        if progress.position > len(self.train) or len(checkpoint.loader_seeds) != len(self._loaders):
+            raise DataError("its checkpoint is from a run on other data")
+
+    def _announce_resume(self, epochs_before: object) -> None:
+        if self.progress.epochs_done == self.epochs:
+            print("the run has finished already", flush=True)
+        else:
+            change = "" if epochs_before == self.epochs else f", to {self.epochs} epochs in place of {epochs_before}"
+            print(f"resuming after step {self.progress.step}{change}", flush=True)
+
     def to_the_end(self, output: Output | None) -> None:
+        """Train for the epochs that are left, and save the model if there is an `output`."""
         if output is None:
             self._train()
             self._require_finite("model", {name: x.numpy() for name, x in self.step.model.state_dict().items()})
@@ -104,7 +123,8 @@ class Run:
             self.team.synchronize()
             progress = self.progress
             self._report(progress.report("epoch", progress.this_epoch, self._score()))
-            progress.epochs_done, progress.position, progress.this_epoch = progress.epochs_done + 1, 0, Tally()
+            progress.epochs_done += 1
+            progress.position, progress.this_epoch = 0, Tally()
             self._save_if(True)
             if self._journal is not None and progress.epochs_done < self.epochs:
                 self._journal.draw(self.reports, only_if_stale=True)
@@ -125,7 +145,7 @@ class Run:
             asked_at = time.perf_counter()
             for position, batch in batches:
                 x, y = as_pair(batch)
-                if self._is_lone_survivor(position, len(y)):
+                if self._is_lone_survivor(position, count_samples(y)):
                     continue
                 self._take_step(x, y, load_seconds=time.perf_counter() - asked_at)
                 progress.position = position + 1
@@ -171,7 +191,8 @@ class Run:
 
     def _meet(self, doing: str) -> None:
         """Add up what the ranks have measured, and agree on whether a signal has come."""
-        (tally, signal), self._untold = self.team.meet(doing, self._untold, self._stops.pending), Tally()
+        tally, signal = self.team.meet(doing, self._untold, self._stops.pending)
+        self._untold = Tally()
         if not math.isfinite(tally.summed_loss):
             raise self._diverged(f"the loss is {tally.loss} at")
         if self.step.scaler is not None and self.step.scaler.scale.item() < _LEAST_LOSS_SCALE:
@@ -239,7 +260,8 @@ class Run:
         parameters = self.step.model.parameters()
         for name, array in state.items():
             may_be_infinite = part == "model" and name not in parameters and "running_" not in name  # as a mask is
-            if np.isnan(array).any() if may_be_infinite else not np.isfinite(array).all():
+            is_sound = ~np.isnan(array) if may_be_infinite else np.isfinite(array)
+            if not is_sound.all():
                 raise self._diverged(f"the {part}'s {name} is not finite after")
 
     def _diverged(self, finding: str) -> GradientError:

@@ -44,11 +44,12 @@ class Scorer:
         between_batches: Callable[[], object] = lambda: None,
         over_ranks: Callable[[Tally], Tally] = lambda tally: tally,
     ) -> Tally:
+        """One pass over the loader. `over_ranks` adds the other ranks' tallies to this one's."""
         tally = Tally()
         with no_grad(), in_eval_mode(self._model):
             for x, y in map(as_pair, loader):
                 has_crops = loader.transform is not None and x.ndim == 5  # from TenCrop
-                tally.add(as_outcome(len(y), *self._score(x, y, has_crops)))
+                tally.add(as_outcome(count_samples(y), *self._score(x, y, has_crops)))
                 between_batches()
         tally = over_ranks(tally)
         if not tally.samples:
@@ -89,6 +90,13 @@ def as_pair(batch: Any) -> tuple[Any, Any]:
         found = f"{len(batch)} parts" if isinstance(batch, tuple) else f"a single {type(batch).__name__}"
         raise DataError(f"each sample must be a pair (input, target), but this data set gives {found}")
     return batch
+
+
+def count_samples(targets: Any) -> int:
+    """The size of a batch, whose targets may be several arrays in a tuple or a dict."""
+    if isinstance(targets, tuple | dict):
+        return count_samples(next(iter(targets.values() if isinstance(targets, dict) else targets)))
+    return len(targets)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._training.progress import Outcome
-from lionet._training.scoring import Loss, as_outcome, in_eval_mode, ranks
+from lionet._training.scoring import Loss, as_outcome, count_samples, in_eval_mode, ranks
 from lionet.nn._checks import as_choice
 from lionet.nn._members import device_of, members
 from lionet.nn._norms import _BatchNorm
@@ -50,7 +50,7 @@ class Step:
             set_up(self.model.to(dtypes.float32), x)
             self._needs_weights = False
         loss, label_ranks, rate = self._step(x, y)
-        return as_outcome(len(y), loss, label_ranks), rate.item()
+        return as_outcome(count_samples(y), loss, label_ranks), rate.item()
 
     def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
         """All that has state, under its name in a checkpoint."""

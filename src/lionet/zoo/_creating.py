@@ -26,10 +26,11 @@ class Weights(NamedTuple):
 
     @property
     def num_classes(self) -> int | None:
+        """The outputs of the head, if there is one."""
         return next((len(value) for value in self.head.values() if value.ndim), None)
 
 
-def create(name: str, num_classes: int | None = None, pretrained: bool | str | os.PathLike[str] = False) -> nn.Layer:
+def create(name: str, num_classes: int | None = None, *, pretrained: bool | str | os.PathLike[str] = False) -> nn.Layer:
     """A network from images (batch, channels, height, width) to logits (batch, num_classes).
 
     Channels and image size come from its first call. `num_classes` defaults to that of the data set for which
@@ -75,7 +76,10 @@ def read_weights(name: str, path: Path | None) -> Weights:
 
 
 def split_weights(name: str, path: Path, state: State) -> Weights:
+    """The tensors of the file at `path`, as float32 and under the model's own names."""
     entry = look_up(name)
+    if empty := [key for key, value in state.items() if not value.size]:
+        raise DataError(f"{path} does not hold the weights of {name}: its {empty[0]} is empty")
     state = state | {key: cast(value, dtypes.float32) for key, value in state.items() if dtypes.is_float(value.dtype)}
     if entry.published.translate is not None:
         state = entry.published.translate(state)

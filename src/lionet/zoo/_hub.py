@@ -36,7 +36,7 @@ def require_input(repository: str, pixels: Pixels, side: int) -> None:
             for key, value in ours.items()
             if not np.allclose(theirs[key], value, atol=1e-3)
         ]
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise DataError(f"{path} does not say what input the weights of {repository} take: {error!r}") from None
     if faults:
         raise DataError(
@@ -51,5 +51,5 @@ def imagenet_classes() -> list[str]:
     try:
         names = json.loads(path.read_bytes())["id2label"]
         return [str(names[str(index)]) for index in range(IMAGENET_CLASSES)]
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise DataError(f"{path} does not name ImageNet's classes: {error!r}") from None

@@ -29,6 +29,8 @@ _SUM_TOLERANCE = 0.01  # probabilities in float16 are that far off
 
 
 class Imported(nn.Layer):
+    """It gives logits only after `probe`. `card` is that of the run that it was converted from, if any."""
+
     def __init__(self, path: Path, weights: Path | None, output: str | None) -> None:
         self.card: Card | None = None
         self.net: Any

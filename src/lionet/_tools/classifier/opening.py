@@ -2,8 +2,10 @@
 
 import dataclasses
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from lionet import nn, zoo
 from lionet._autograd import no_grad
 from lionet._checkpoint.card import Card, has_card
 from lionet._engine.core.device import Device, get_device
-from lionet._host.errors import ArgumentError, DataError, MissingExtraError
+from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
 from lionet._tools import models
 from lionet._tools.classifier import imported, labels, pixels
 from lionet._tools.classifier.labels import Labels
@@ -34,14 +36,10 @@ class ModelFlags:
     device: str | None = None
     pixels: PixelFlags = dataclasses.field(default_factory=PixelFlags)
 
-    @classmethod
-    def taken_from(cls, flags: dict[str, Any]) -> Self:
-        """What it takes is removed from `flags`."""
-        flags["pixels"] = PixelFlags(**{field.name: flags.pop(field.name) for field in dataclasses.fields(PixelFlags)})
-        return cls(**{field.name: flags.pop(field.name) for field in dataclasses.fields(cls)})
-
 
 class Classifier(NamedTuple):
+    """A model of any origin, with all that is needed to use it."""
+
     name: str
     model: nn.Layer  # in eval mode; it gives logits
     labels: Labels  # which may be empty for a run on data without classes
@@ -69,11 +67,23 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
         any_image = any_image or flags.pixels.shapes or flags.pixels.scales
     else:
         raise ArgumentError(f"{flags.model!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
-    if any_image or is_imported or is_zoo:
-        found = _for_images(found, flags.pixels, required=any_image)
-    if any_image and not found.labels.names:
-        found = found._replace(labels=Labels(numbered_classes(_count_classes(found))))
+    with naming_model(flags):
+        if any_image or is_imported or is_zoo:
+            found = _for_images(found, flags.pixels, required=any_image)
+        if any_image and not found.labels.names:
+            found = found._replace(labels=Labels(numbered_classes(_count_classes(found))))
     return found if flags.labels is None else found._replace(labels=labels.apply(flags.labels, found.labels.names))
+
+
+@contextmanager
+def naming_model(flags: ModelFlags) -> Iterator[None]:
+    """Add the model's file to the block's errors, since weights meet their layers only at the first call."""
+    try:
+        yield
+    except LionetError as error:
+        if (file := str(flags.weights or flags.model)) not in error.message:
+            error.message += f"\nThe model is from {file}."
+        raise
 
 
 def _refuse_idle_flags(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> None:
@@ -110,7 +120,7 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
 def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     model = imported.Imported(path, flags.weights and flags.weights.expanduser(), flags.output).to(device).eval()
     if model.card is not None and model.card.preprocessing is not None:
-        found = _described(model, model.card, models.stored_preprocessing(model.card))
+        found = _described(model, model.card, models.stored_preprocessing(model.card, path))
         return found._replace(fixed_batch=model.fixed_batch)
     shape = model.image_shape(flags.pixels.image_size)
     if not flags.pixels.scales:
@@ -125,6 +135,7 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
 
 
 def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classifier:
+    """With steps that take an image of any size. A model of other inputs stays as it is, unless that is `required`."""
     if found.input_shape is None or len(found.input_shape) != 3 or found.input_shape[0] not in (1, 3):
         if not required:
             return found

@@ -21,6 +21,8 @@ Shape = tuple[int, int, int]  # channels, height, width
 
 @dataclass(frozen=True)
 class PixelFlags:
+    """Some change the `shapes` of images, and the others their `scales`."""
+
     image_size: tuple[int, int] | None = None
     resize: int | None = None
     ten_crop: bool = False

@@ -9,7 +9,7 @@ from lionet._compile.function import compile
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, ShapeError
-from lionet._tools.classifier.opening import Classifier
+from lionet._tools.classifier.opening import Classifier, ModelFlags, naming_model, open_classifier
 from lionet.data._images import EncodedImage
 from lionet.data._transforms.steps import Compose, Picture, decoded
 
@@ -50,6 +50,7 @@ class Predictor:
         return np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[-3:]).transpose(0, 3, 1, 2))
 
     def predict(self, crops: Array, top: int) -> list[Prediction]:
+        """The `top` likeliest classes of what `prepare` gave, the likeliest first."""
         logits = self._logits(crops).numpy().astype(np.float64)
         if not np.isfinite(logits.max()):
             raise DataError(
@@ -59,3 +60,9 @@ class Predictor:
         probabilities = (weights / weights.sum()).tolist()
         best = np.argsort(-logits, kind="stable")[:top].tolist()
         return [Prediction(index=at, label=self.classes[at], probability=probabilities[at]) for at in best]
+
+
+def open_predictor(flags: ModelFlags) -> Predictor:
+    classifier = open_classifier(flags, any_image=True)
+    with naming_model(flags):
+        return Predictor(classifier)

@@ -4,8 +4,8 @@ import socket
 
 from lionet._host.errors import ArgumentError
 from lionet._host.extras import require
-from lionet._tools.classifier.opening import ModelFlags, open_classifier
-from lionet._tools.classifier.predictor import Predictor
+from lionet._tools.classifier.opening import ModelFlags
+from lionet._tools.classifier.predictor import open_predictor
 
 PORT = 9999  # SINGA's
 _BACKLOG = 2048
@@ -14,11 +14,13 @@ _SHUTDOWN_SECONDS = 5  # for the requests under way
 
 def serve(flags: ModelFlags, *, host: str, port: int, top: int, max_upload: int) -> None:
     """Answer requests until a signal comes."""
-    uvicorn, *_ = (require(module, "serve", "lionet serve") for module in ("uvicorn", "starlette", "python_multipart"))
+    uvicorn = require("uvicorn", "serve", "lionet serve")
+    for module in ("starlette", "python_multipart"):
+        require(module, "serve", "lionet serve")
     from lionet._tools.serve.routes import create_app
 
     with _listen(host, port) as listener:  # first, since a port that is taken should not wait for a compilation
-        predictor = Predictor(open_classifier(flags, any_image=True))
+        predictor = open_predictor(flags)
         config = uvicorn.Config(
             create_app(predictor, top=top, max_upload=max_upload),
             log_level="warning",
@@ -29,7 +31,8 @@ def serve(flags: ModelFlags, *, host: str, port: int, top: int, max_upload: int)
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         address, port = listener.getsockname()[:2]
-        print(f"serving {predictor.name} on http://{f'[{address}]' if ':' in address else address}:{port}", flush=True)
+        address = f"[{address}]" if listener.family == socket.AF_INET6 else address
+        print(f"serving {predictor.name} on http://{address}:{port}", flush=True)
         uvicorn.Server(config).run([listener])
 
 

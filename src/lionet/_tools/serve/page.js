@@ -59,4 +59,4 @@ addEventListener("drop", (event) => {
 });
 
 const health = await (await fetch("health")).json();
-model.textContent = `${health.model}, ${health.classes.toLocaleString("en")} classes`;
+model.textContent = `${health.model}, ${health.num_classes.toLocaleString("en")} classes`;

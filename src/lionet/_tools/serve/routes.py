@@ -2,10 +2,9 @@
 
 import html
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 
 import anyio
 from starlette.applications import Starlette
@@ -36,6 +35,8 @@ _HEADERS = {
 
 
 class _Service:
+    """The routes that use the model."""
+
     def __init__(self, predictor: Predictor, top: int, max_upload: int) -> None:
         self._predictor, self._top, self._uploads = predictor, top, Uploads(max_upload)
         self._decoders = anyio.Semaphore(min(system.usable_cpus(), _MOST_DECODERS))
@@ -49,7 +50,7 @@ class _Service:
         return _json({"predictions": await self._classify(request)})
 
     async def health(self, _: Request) -> Response:
-        return _json({"status": "ok", "model": self._predictor.name, "classes": len(self._predictor.classes)})
+        return _json({"status": "ok", "model": self._predictor.name, "num_classes": len(self._predictor.classes)})
 
     async def _classify(self, request: Request) -> list[Prediction]:
         top = request.query_params.get("top", str(self._top))
@@ -80,7 +81,7 @@ def create_app(predictor: Predictor, *, top: int, max_upload: int) -> ASGIApp:
     return lingering(Starlette(routes=routes, exception_handlers={HTTPException: _refusal, LionetError: _refusal}))
 
 
-def _file(name: str, kind: str) -> Callable[[Request], Any]:
+def _file(name: str, kind: str) -> Callable[[Request], Awaitable[Response]]:
     content = Path(__file__).with_name(name).read_text(encoding="utf-8")
 
     async def send(_: Request) -> Response:

@@ -17,7 +17,8 @@ FIELD = "image"
 SILENCE_SECONDS = 30.0
 LINGER_SECONDS = 3.0
 HELD_BYTES = 512 << 20  # by all requests together, unless one may be larger
-_MAX_PARTS = 16
+_MAX_PARTS = 16  # of a form
+_MAX_JSON_VALUES = 1000
 _NAME_SHOWN = 100  # characters
 _UNNAMED = "the image"
 
@@ -118,9 +119,11 @@ async def _from_form(request: Request) -> Upload:
 
 
 def _from_json(body: bytes) -> bytes:
+    if sum(map(body.count, b",[{")) > _MAX_JSON_VALUES:  # parsed, they take many times the room
+        raise _bad(f"JSON may have {_MAX_JSON_VALUES:,} values, and the image is one of them, as base64")
     try:
         text = json.loads(body)[FIELD].rpartition(",")[2]  # a data URL has its type before the comma
-        return base64.b64decode("".join(text.split()), validate=True)
+        return base64.b64decode(text.encode().translate(None, b" \t\r\n"), validate=True)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise _bad(f'JSON must be like {{"{FIELD}": "the file in base64"}}') from None
 

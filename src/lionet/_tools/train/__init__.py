@@ -2,34 +2,37 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from lionet import data, distributed, random
+from lionet import data, distributed, nn, random
 from lionet._checkpoint.card import Card, layer_settings
 from lionet._engine.core.device import get_device
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._tools import models, sources
 from lionet._tools.launch import first_on_each_machine
 from lionet._tools.sources import Labelled
-from lionet._tools.train import fine_tuning, preprocessing
+from lionet._tools.train import preprocessing
+from lionet._tools.train.fine_tuning import FineTuning
+from lionet._tools.train.preprocessing import Preprocessing
 from lionet._training import identity, journal, loop
-from lionet._training import recipe as usual
+from lionet._training.loop import Options
+from lionet._training.recipe import BATCH_SIZE
 from lionet._training.step import set_up
-from lionet.data._datasets import ImageDataset, MissingSplit
+from lionet.data._datasets import MissingSplit
 from lionet.zoo import _starts
+from lionet.zoo._catalogue import Entry
 
-_USUAL = {"epochs": usual.EPOCHS, "batch_size": usual.BATCH_SIZE}
-_SINGA = {"epochs": 90, "batch_size": 256, "optimizer": "sgd", "schedule": "singa"}  # rate and decay are AlexNet's own
+_SINGA_EPOCHS, _SINGA_BATCH_SIZE = 90, 256
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """What the command is given beyond the options of `fit`."""
+    """What the command is given beyond the options of `fit`. What is None takes its usual value."""
 
     model: str | None
-    source: str | None  # a set's name, a path, or None for the bundled slice
+    source: str  # a set's name or a path
+    batch_size: int | None
     recipe: str | None
     pretrained: bool
     weights: Path | None
@@ -43,65 +46,54 @@ class Request:
     skip_damaged: bool
     split_linears: bool
 
+    @property
+    def fine_tunes(self) -> bool:
+        return self.pretrained or self.weights is not None
 
-def train(**flags: Any) -> None:
-    """Train and print the progress. Flags that are None take their usual values."""
-    request = Request(**{field.name: flags.pop(field.name) for field in dataclasses.fields(Request)})
-    flags |= {name: value for name, value in (_SINGA if request.recipe else _USUAL).items() if flags[name] is None}
-    batch_size = flags.pop("batch_size")
-    options = loop.Options(**flags)
-    wanted = request.model or ("alexnet" if request.recipe else "cnn")
-    if request.recipe and wanted != "alexnet":
-        raise ArgumentError(f"SINGA's recipe is for alexnet, not for {wanted}")
+    def __post_init__(self) -> None:
+        if self.freeze and not self.fine_tunes:
+            raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
+        if self.recipe and self.fine_tunes:
+            raise ArgumentError("SINGA's recipe has start values of its own, so it takes no --pretrained or --weights")
+        if self.recipe and self.model not in (None, "alexnet"):
+            raise ArgumentError(f"SINGA's recipe is for alexnet, not for {self.model}")
+
+
+def train(request: Request, options: Options) -> None:
+    """Train, and print the progress."""
+    if request.recipe:
+        request, options = _with_singas_defaults(request, options)
     device = get_device(request.device)
     random.seed(request.seed)  # a model's file may draw numbers too
-    name, entry = models.find(wanted)  # a wrong name should not wait for a download
+    name, entry = models.find(request.model or "cnn")  # a wrong name should not wait for a download
     with first_on_each_machine():  # which downloads for the others
-        trained = _trained_start(request, name)
+        tuning = FineTuning(name, request.weights, request.freeze) if request.fine_tunes else None
         training, test = _open_splits(request)
-    if trained is not None:
-        entry = trained.entry
-    start = _starts.singa_alexnet if request.recipe else entry.start
     if request.recipe:
-        prepared = preprocessing.singa(training, request.image_size)
-    elif trained is not None:
-        prepared = trained.prepare(training, request.image_size)
+        entry, prepared = entry._replace(start=_starts.singa_alexnet), preprocessing.singa(training, request.image_size)
+    elif tuning is not None:
+        entry, prepared = tuning.entry, tuning.prepare(training, request.image_size)
     else:
         prepared = preprocessing.choose(training, entry.image_size, request.image_size)
-    if test is not None and _input_shape(training, prepared) != _input_shape(test, prepared):
+    shape = sources.sample_shape(training, prepared.test)
+    if test is not None and shape != sources.sample_shape(test, prepared.test):
         raise DataError(f"the splits of {request.source} do not match: train has {training} and test has {test}")
 
     random.seed(request.seed)
     model = entry.make(training.num_classes).to(device)
-    loading: dict[str, Any] = {"threads": request.loader_threads, "skip_damaged": request.skip_damaged}
-    batches = loop.training_loader(training, batch_size, transform=prepared.train, **loading)
-    test_batches = None if test is None else data.Loader(test, batch_size, seed=0, transform=prepared.test, **loading)
-    print(
-        f"training {name} on {sources.in_words(request.source)}: {len(training):,} images, and "
-        + ("none" if test is None else f"{len(test):,}")
-        + " to test on"
-        + (prepared.in_words and f"; {prepared.in_words}")
-        + (f"; on {size} ranks" if (size := distributed.world().size) > 1 else ""),
-        flush=True,
-    )
-    if options.out is not None and not journal.can_plot():
-        print('for curves and TensorBoard events: pip install ".[plot]"')
-    layers = layer_settings(model)
-    if start is not None:
-        shape = _input_shape(training, prepared)
-        try:
-            set_up(model, np.zeros((1, *shape), np.float32))
-        except ShapeError as error:
-            advice = f"{name} cannot take inputs of shape {shape}. --image-size gives images another size."
-            error.message = f"{error.message}; {advice}"  # the same error, which knows its layer
-            raise
-        start(model, entry.head)
+    batches, test_batches = _loaders(request, training, test, prepared)
+    _announce(f"{name} on {request.source}", training, test, prepared, options)
+    card = _card(name, model, training, prepared)
+    _give_start_values(name, model, entry, shape)
     if request.split_linears:
         distributed.split_linears(model)
 
-    card = Card(name, training.num_classes, training.classes, layers, None, *identity.stored_form(prepared.test))
-    card = dataclasses.replace(card, columns=sources.columns_of(training))
-    notes = {"seed": request.seed, "recipe": request.recipe, **(trained.notes if trained else {})}
+    notes = {
+        "seed": request.seed,
+        "recipe": request.recipe,
+        "first_weights": tuning and tuning.checksum,
+        "freeze": request.freeze,
+    }
     last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
     if distributed.world().rank == 0:
         sources.report_damage(batches, test_batches)
@@ -109,14 +101,13 @@ def train(**flags: Any) -> None:
     print(f"{kind} accuracy {accuracy:.1%}")
 
 
-def _trained_start(request: Request, name: str) -> fine_tuning.Start | None:
-    if not request.pretrained and request.weights is None:
-        if request.freeze:
-            raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
-        return None
-    if request.recipe:
-        raise ArgumentError("SINGA's recipe has start values of its own, so it takes no --pretrained or --weights")
-    return fine_tuning.Start(name, request.weights, request.freeze)
+def _with_singas_defaults(request: Request, options: Options) -> tuple[Request, Options]:
+    """SINGA's rate and decay are AlexNet's usual ones for SGD."""
+    optimizer, schedule = options.optimizer or "sgd", options.schedule or "singa"
+    return (
+        dataclasses.replace(request, model="alexnet", batch_size=request.batch_size or _SINGA_BATCH_SIZE),
+        dataclasses.replace(options, usual_epochs=_SINGA_EPOCHS, optimizer=optimizer, schedule=schedule),
+    )
 
 
 def _open_splits(request: Request) -> tuple[Labelled, Labelled | None]:
@@ -131,9 +122,39 @@ def _open_splits(request: Request) -> tuple[Labelled, Labelled | None]:
     return sources.adapted(training, classes, request.max_train), sources.adapted(test, classes, request.max_test)
 
 
-def _input_shape(dataset: Labelled, prepared: preprocessing.Preprocessing) -> tuple[int, ...]:
-    if not isinstance(dataset, ImageDataset):
-        return dataset.features.shape[1:]
-    one_by_one = data.Loader(dataset, 1, seed=0, transform=prepared.test, threads=0, skip_damaged=True, shard=False)
-    first, _ = next(iter(one_by_one))
-    return tuple(first.shape[1:])
+def _loaders(
+    request: Request, training: Labelled, test: Labelled | None, prepared: Preprocessing
+) -> tuple[data.Loader, data.Loader | None]:
+    size, threads, skips = request.batch_size or BATCH_SIZE, request.loader_threads, request.skip_damaged
+    batches = loop.training_loader(training, size, transform=prepared.train, threads=threads, skip_damaged=skips)
+    if test is None:
+        return batches, None
+    return batches, data.Loader(test, size, seed=0, transform=prepared.test, threads=threads, skip_damaged=skips)
+
+
+def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Preprocessing, options: Options) -> None:
+    tested, ranks = "none" if test is None else f"{len(test):,}", distributed.world().size
+    parts = [f"{len(training):,} images, and {tested} to test on", prepared.in_words, ranks > 1 and f"on {ranks} ranks"]
+    print(f"training {job}: {'; '.join(part for part in parts if part)}", flush=True)
+    if options.out is None:
+        print("the model will not be saved; --out DIR keeps it", flush=True)
+    elif not journal.can_plot():
+        print('for curves and TensorBoard events: pip install ".[plot]"', flush=True)
+
+
+def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing) -> Card:
+    """The first step fills in the shape of the input."""
+    steps, arrays = identity.stored_form(prepared.test)
+    layers, columns = layer_settings(model), sources.columns_of(training)
+    return Card(name, training.num_classes, training.classes, layers, None, steps, arrays, columns)
+
+
+def _give_start_values(name: str, model: nn.Layer, entry: Entry, shape: tuple[int, ...]) -> None:
+    if entry.start is None:
+        return
+    try:
+        set_up(model, np.zeros((1, *shape), np.float32))
+    except ShapeError as error:
+        error.message += f"; {name} cannot take inputs of shape {shape}. --image-size gives images another size."
+        raise
+    entry.start(model, entry.head)

@@ -10,7 +10,7 @@ from lionet._tools.classifier.pixels import scaling_of
 from lionet._tools.sources import Labelled
 from lionet._tools.train import preprocessing
 from lionet._training.checkpoint import read_model
-from lionet._training.identity import _checksum
+from lionet._training.identity import checksum_of
 from lionet.data import transforms
 from lionet.nn._members import members
 from lionet.optim._habits import Habits
@@ -22,7 +22,7 @@ _HEAD_ALONE = Habits(rate_factor=10 / 3)
 _HEAD_RATE = 30.0  # times that of the layers which have been trained already
 
 
-class Start:
+class FineTuning:
     """The weights are the hub's, or those at `path`: published ones, or a run's."""
 
     def __init__(self, name: str, path: Path | None, freeze: bool) -> None:
@@ -38,17 +38,17 @@ class Start:
             weights = read_weights(name, path)
         self._weights = weights._replace(head={})
         self.entry = look_up(name)._replace(make=self._make, start=self._start_head)
-        checksum = _checksum(value.numpy() for _, value in sorted(weights.body.items()))
-        self.notes = {"the checksum of the first weights": checksum, "freeze": freeze}  # which a resume must match
+        self.checksum = checksum_of(value.numpy() for _, value in sorted(weights.body.items()))
 
     def prepare(self, dataset: Labelled, image_size: int | None) -> preprocessing.Preprocessing:
+        """Give images the size and the scaling that the weights were trained on."""
         card, published = self._card, self.entry.published
         if card is None:
             side = image_size or self.entry.image_size
             return preprocessing.for_trained(dataset, published.pixels.scaling(), side, published.crop_share)
         if card.preprocessing is None or card.input_shape is None or len(card.input_shape) != 3:
             raise DataError(f"{self._weights.path} does not say how images are prepared for it, so use it from Python")
-        stored = models.stored_preprocessing(card)
+        stored = models.stored_preprocessing(card, self._weights.path)
         colours = transforms.ColorMode("L" if card.input_shape[0] == 1 else "RGB")
         scaling = scaling_of(stored._steps if stored else ())
         side = image_size or card.input_shape[-1]

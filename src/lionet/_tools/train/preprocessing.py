@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import DataError
+from lionet._host.errors import ArgumentError, DataError
 from lionet._tools.sources import Labelled
 from lionet.data._datasets import ImageDataset
 from lionet.data.transforms import (
@@ -40,19 +40,27 @@ class _Survey(NamedTuple):
     mean: list[float]  # of each channel, from 0 to 1
     std: list[float]
 
+    @property
+    def small_size(self) -> tuple[int, int] | None:
+        """The size of images that are all alike and too small to be photos."""
+        return self.size if self.size is not None and max(self.size) <= SMALL else None
+
 
 def choose(dataset: Labelled, model_size: int, image_size: int | None) -> Preprocessing:
+    """For a model that starts from nothing. Photos get `model_size`, unless there is an `image_size`."""
     if not isinstance(dataset, ImageDataset):
+        if image_size is not None:
+            raise ArgumentError("--image-size is for images, but the data set holds rows of numbers")
         return Preprocessing(None, None, "")
     survey = _survey(dataset)
     normalize = Normalize(survey.mean, survey.std)
-    if survey.size is None or max(survey.size) > SMALL:
+    if survey.small_size is None:
         side = image_size or model_size
         train = Compose(RandomResizedCrop(side, scale=(_LEAST_AREA, 1.0)), RandomFlip(), normalize)
         test = Compose(Resize(round(side / _CROP_SHARE)), CenterCrop(side), normalize)
         return Preprocessing(train, test, f"random {side}x{side} crops, flips and normalisation")
 
-    size = survey.size if image_size is None else (image_size, image_size)
+    size = survey.small_size if image_size is None else (image_size, image_size)
     is_sure = dataset.image_shape is not None and dataset.image_shape[:2] == size
     resize = [] if is_sure else [Resize(size)]
     if survey.is_grey:  # mostly digits and letters, which a flip would change
@@ -67,7 +75,7 @@ def for_trained(dataset: Labelled, scaling: Compose, side: int, crop_share: floa
     if not isinstance(dataset, ImageDataset):
         raise DataError("fine-tuning is for images, but the data set holds rows of numbers")
     survey = _survey(dataset)
-    if survey.size is None or max(survey.size) > SMALL:
+    if survey.small_size is None:
         train = Compose(RandomResizedCrop(side, scale=(_LEAST_AREA, 1.0)), RandomFlip(), scaling)
         test = Compose(Resize(int(side / crop_share)), CenterCrop(side), scaling)
         return Preprocessing(train, test, f"random {side}x{side} crops, flips and the weights' normalisation")
