@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from lionet import nn, zoo
 from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, layer_settings
@@ -16,12 +16,6 @@ from lionet._training.checkpoint import read_model
 from lionet._training.folder import MODEL, RunFolder
 from lionet.data import transforms
 from lionet.zoo._catalogue import Entry, look_up
-
-
-class Saved(NamedTuple):
-    model: nn.Layer  # in eval mode
-    card: Card
-    preprocessing: transforms.Compose | None
 
 
 def find(name: str) -> tuple[str, Entry]:
@@ -78,20 +72,8 @@ def model_file(path: Path) -> Path:
     return path / MODEL
 
 
-def load(path: Path, name: str | None, device: Device) -> Saved:
-    """A model's file, a checkpoint or a run's folder. Code runs only if the caller's `name` asks for it."""
-    path = model_file(path)
-    model, card = rebuild(path, name, device)
-    if card.preprocessing is None:
-        raise DataError(
-            f"{path} does not say how its input is prepared: it was trained with a transform of your own, or with "
-            "a transform and no test data. Use it from Python, with model.load_state_dict(ln.load(path))."
-        )
-    return Saved(model, card, stored_preprocessing(card, path))
-
-
 def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Card]:
-    """A file's model, in eval mode, made by the caller's `name` or else by the zoo's."""
+    """A file's model, in eval mode, made by `name` or else by the zoo. Code runs only if `name` asks for it."""
     card, weights = read_model(path, device)
     if name is None and card.name not in zoo.names():
         raise ArgumentError(

@@ -57,16 +57,13 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
     _refuse_idle_flags(flags, is_imported, is_zoo)
     if is_imported:
         found = _from_import(path, flags, device)
-    elif is_zoo and not (flags.weights and has_card(models.model_file(flags.weights))):
+    elif is_zoo:
         found = _from_zoo(flags, device)
-    elif path.is_file() and not is_zoo and not has_card(path):
-        raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
-    elif is_zoo or path.exists():
-        saved = models.load(flags.weights or path, flags.model if is_zoo else flags.factory, device)
-        found = _described(saved.model, saved.card, saved.preprocessing)
-        any_image = any_image or flags.pixels.shapes or flags.pixels.scales
+    elif path.exists():
+        found = _from_run(models.model_file(path), flags.factory, device)
     else:
         raise ArgumentError(f"{flags.model!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
+    any_image = any_image or flags.pixels != PixelFlags()
     with naming_model(flags):
         if any_image or is_imported or is_zoo:
             found = _for_images(found, flags.pixels, required=any_image)
@@ -95,12 +92,27 @@ def _refuse_idle_flags(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> No
         raise ArgumentError(f"--weights goes with a zoo name or a prototxt, and {flags.model!r} is neither")
 
 
-def _described(model: nn.Layer, card: Card, preprocessing: Compose | None) -> Classifier:
+def _described(model: nn.Layer, card: Card, path: Path) -> Classifier:
+    preprocessing = models.stored_preprocessing(card, path)
     classes = (*card.classes, *numbered_classes(card.num_classes or 0)[len(card.classes) :])
     return Classifier(card.name, model, Labels(classes), card.input_shape, preprocessing, card.columns)
 
 
+def _from_run(path: Path, name: str | None, device: Device) -> Classifier:
+    if not has_card(path):
+        raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
+    model, card = models.rebuild(path, name, device)
+    if card.preprocessing is None:
+        raise DataError(
+            f"{path} does not say how its input is prepared: it was trained with a transform of your own, or with "
+            "a transform and no test data. Use it from Python, with model.load_state_dict(ln.load(path))."
+        )
+    return _described(model, card, path)
+
+
 def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
+    if flags.weights is not None and has_card(path := models.model_file(flags.weights)):
+        return _from_run(path, flags.model, device)
     name, entry = flags.model, look_up(flags.model)
     weights = read_weights(name, flags.weights)
     model = with_weights(name, weights, None).to(device).eval()
@@ -120,8 +132,7 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
 def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     model = imported.Imported(path, flags.weights and flags.weights.expanduser(), flags.output).to(device).eval()
     if model.card is not None and model.card.preprocessing is not None:
-        found = _described(model, model.card, models.stored_preprocessing(model.card, path))
-        return found._replace(fixed_batch=model.fixed_batch)
+        return _described(model, model.card, path)._replace(fixed_batch=model.fixed_batch)
     shape = model.image_shape(flags.pixels.image_size)
     if not flags.pixels.scales:
         colours = "grey" if shape[0] == 1 else "RGB"

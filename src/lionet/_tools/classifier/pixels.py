@@ -21,7 +21,7 @@ Shape = tuple[int, int, int]  # channels, height, width
 
 @dataclass(frozen=True)
 class PixelFlags:
-    """Some change the `shapes` of images, and the others their `scales`."""
+    """The first three resize and crop images, and the others scale their pixels."""
 
     image_size: tuple[int, int] | None = None
     resize: int | None = None
@@ -31,10 +31,6 @@ class PixelFlags:
     mean_file: Path | None = None
     std: tuple[float, ...] | None = None
     bgr: bool = False
-
-    @property
-    def shapes(self) -> bool:
-        return self.image_size is not None or self.resize is not None or self.ten_crop
 
     @property
     def scales(self) -> bool:
@@ -48,38 +44,53 @@ def scaling_of(steps: Sequence[Transform]) -> list[Transform]:
 
 def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compose:
     """Steps that bring an image of any size to `shape`. The flags replace the model's `own` shaping or scaling."""
-    steps = list(own._steps if own else ())
-    scaling = _from_flags(flags, shape[0]) if flags.scales else scaling_of(steps)
-    size = shape[1:]
+    channels, size = shape[0], shape[1:]
+    steps = _overridden(list(own._steps if own else ()), shape, flags)
+    if not scaling_of(steps):
+        steps.append(Scaling())
+    if not _has(steps, Resize):
+        steps = _resizing_for(steps, size) + steps
+    if not _has(steps, ColorMode):
+        place = next(place for place, step in enumerate(steps) if isinstance(step, Scaling))
+        steps.insert(place, ColorMode("L" if channels == 1 else "RGB"))
+    if flags.ten_crop:
+        if not _has(steps, CenterCrop, TenCrop):
+            raise ArgumentError("this model sees the whole image, so --ten-crop needs --resize")
+        steps = [TenCrop(step.size) if isinstance(step, CenterCrop) else step for step in steps]
+    return Compose(*steps, Resize(size))  # which most images have by then
+
+
+def _has(steps: Sequence[Transform], *kinds: type[Transform]) -> bool:
+    return any(isinstance(step, kinds) for step in steps)
+
+
+def _overridden(steps: list[Transform], shape: Shape, flags: PixelFlags) -> list[Transform]:
+    """A model's own steps, with what the flags put in their place."""
+    channels, size = shape[0], shape[1:]
+    scaling = _from_flags(flags, channels) if flags.scales else scaling_of(steps)
     if flags.resize is not None:
         if flags.resize < max(size):
             raise ArgumentError(f"--resize {flags.resize} leaves too little for a crop of {size[0]}x{size[1]}")
-        steps = [Resize(flags.resize), CenterCrop(size), *scaling]
-    elif flags.image_size is not None:
-        crops = any(isinstance(step, CenterCrop | TenCrop) for step in steps)
-        steps = [Resize(round(max(size) / _CROP_SHARE)), CenterCrop(size), *scaling] if crops else scaling
-    elif flags.scales:
-        steps = [step for step in steps if step not in scaling_of(steps)] + scaling
-    if not any(isinstance(step, Resize) for step in steps):
-        steps = _resizing_for(steps, size) + steps
-    if not any(isinstance(step, ColorMode) for step in steps):
-        place = next((place for place, step in enumerate(steps) if isinstance(step, Scaling)), len(steps))
-        steps.insert(place, ColorMode("L" if shape[0] == 1 else "RGB"))
-    if flags.ten_crop:
-        if not any(isinstance(step, CenterCrop | TenCrop) for step in steps):
-            raise ArgumentError("this model sees the whole image, so --ten-crop needs --resize")
-        steps = [TenCrop(step.size) if isinstance(step, CenterCrop) else step for step in steps]
-    return Compose(*steps, *([] if scaling else [Scaling()]), Resize(size))  # which most images have by then
+        return [Resize(flags.resize), CenterCrop(size), *scaling]
+    if flags.image_size is not None:
+        return [_before_crop(size), CenterCrop(size), *scaling] if _has(steps, CenterCrop, TenCrop) else scaling
+    if flags.scales:
+        return [step for step in steps if step not in scaling_of(steps)] + scaling
+    return steps
+
+
+def _before_crop(size: tuple[int, int]) -> Resize:
+    return Resize(round(max(size) / _CROP_SHARE))
 
 
 def _resizing_for(steps: Sequence[Transform], size: tuple[int, int]) -> list[Transform]:
     """What to begin with, where the steps were made for images of one size."""
-    crops = any(isinstance(step, CenterCrop | TenCrop) for step in steps)
+    crops = _has(steps, CenterCrop, TenCrop)
     for step in steps:
         if isinstance(step, SubtractMean):
             whole = Resize(step.mean_image.shape[:2])
             return [whole] if crops else [whole, CenterCrop(size)]
-    return [Resize(round(max(size) / _CROP_SHARE)) if crops else Resize(size)]
+    return [_before_crop(size) if crops else Resize(size)]
 
 
 def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:
