@@ -56,7 +56,7 @@ def network() -> nn.Layer:
 
 def fit(batches: data.Loader, test: data.Loader, epochs: int) -> None:
     with tempfile.TemporaryDirectory() as out:
-        # Curves are first drawn after half a minute. This loads their library beforehand, or that would look like growth.
+        # Curves are first drawn after half a minute. Loading their library then would look like growth.
         ln.fit(network(), test, epochs=1, out=out, verbose=False)
         ln.fit(network(), batches, test, epochs=epochs, out=out, overwrite=True, log_every=100, verbose=False)
 

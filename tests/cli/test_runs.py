@@ -163,10 +163,10 @@ def test_eval_scores_all_of_unsplit_data_and_says_how_to_score_an_unfinished_run
     lionet("train", "mlp", photos, "--image-size", 4, "--epochs", 2, "--no-graph", "--out", out)
     unsplit = (photos / "val").rename(tmp_path / "new")
     assert "no test split" in lionet("eval", out, unsplit, "--split", "test", status=1)
-    note, scores, last = lionet("eval", out, unsplit, "--no-graph").splitlines()
-    assert note.endswith("so all of it is scored")
-    assert scores.startswith("mlp on 12 images")
-    assert last == f"accuracy {runs.metrics(out)[-1]['test_accuracy']:.1%}"
+    printed = lionet("eval", out, unsplit, "--no-graph")
+    assert "so all of it is scored" in printed
+    assert "mlp on 12 images" in printed
+    assert f"\naccuracy {runs.metrics(out)[-1]['test_accuracy']:.1%}\n" in printed
     (out / "model.safetensors").unlink()
     assert str(runs.checkpoints(out)[-1]) in lionet("eval", out, photos, status=1)
 

@@ -59,7 +59,7 @@ class Scorer:
 
 def ranks(output: Any, target: Any) -> Tensor | None:
     """Each label's place among its logits, from 1, or 0 if it names no class. None for other kinds of target."""
-    if not isinstance(output, Tensor) or output.ndim < 2:
+    if not isinstance(output, Tensor) or output.ndim < 2 or isinstance(target, tuple | dict):
         return None
     target = asarray(target, device=output.device)
     if target.dtype not in dtypes.INTEGERS or target.shape != (len(output), *output.shape[2:]):
