@@ -5,17 +5,16 @@ import sys
 
 import numpy as np
 
-from lionet import data
 from lionet.data._layouts import idx
 from lionet.data._layouts.idx_folder import file_name
-from lionet.data._layouts.published import SLICE_FOLDER
+from lionet.data._layouts.published import FASHION_MNIST, SLICE_FOLDER
 
 IMAGES_OF_EACH_CLASS = {"train": 500, "test": 100}
 
 
 def main(folder=None):
     for split, count in IMAGES_OF_EACH_CLASS.items():
-        whole = data.fashion_mnist(split, folder)
+        whole = FASHION_MNIST.load(split, folder)
         firsts = [np.flatnonzero(whole.labels == label)[:count] for label in range(whole.num_classes)]
         chosen = np.sort(np.concatenate(firsts))
         parts = {"images": whole.images[chosen, 0], "labels": whole.labels[chosen].astype(np.uint8)}

@@ -100,7 +100,7 @@ def with_header(header, body=b""):
 
 REFUSED = {
     "pickle": pickle.dumps({"a": 1}),
-    "format version 2": with_header({"__metadata__": {"lionet.format": "2"}}),
+    "version 2 of the format": with_header({"__metadata__": {"lionet.format": "2"}}),
     "damaged": with_header({"a": {"dtype": "F32", "shape": [2**40], "data_offsets": [0, 2**42]}}),
     "'a' as F8_E5M2": with_header({"a": {"dtype": "F8_E5M2", "shape": [1], "data_offsets": [0, 1]}}, b"\0"),
 }
@@ -125,5 +125,5 @@ def test_mistakes_are_named(path):
     with pytest.raises(ln.ArgumentError, match=r"'a\.b': that name is taken"):
         ln.save(path, {"a.b": 1, "a": {"b": 2}})
     with pytest.raises(ln.DTypeError, match="strings to strings"):
-        ln.save(path, {"a": 1}, {"epoch": 3})
+        ln.save(path, {"a": 1}, metadata={"epoch": 3})
     assert not path.exists()

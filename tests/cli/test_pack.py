@@ -45,13 +45,13 @@ def out(tmp_path):
 
 @pytest.fixture
 def packed(source, out):
-    pack(source, "--out", out, "--size", 16, "--shard-size", 4)
+    pack(source, "--out", out, "--image-size", 16, "--shard-size", 4)
     return out
 
 
 @pytest.mark.parametrize(("shard_size", "shards"), [(0, 1), (1, 11), (4, 3), (11, 1), (12, 1)])
 def test_every_sample_comes_once_with_its_label(source, out, shard_size, shards):
-    output = pack(source, "--out", out, "--size", 16, "--shard-size", shard_size)
+    output = pack(source, "--out", out, "--image-size", 16, "--shard-size", shard_size)
     assert f"11 training images in {shards} shard(s), and 3 test images, of 3 classes" in output
     train, test = data.open(out), data.open(out, "test")
     with ThreadPoolExecutor(4) as threads:
@@ -70,7 +70,7 @@ def test_every_sample_comes_once_with_its_label(source, out, shard_size, shards)
 
 def test_the_seed_alone_decides_the_bytes(source, tmp_path):
     for name, flags in {"a": "--threads 1", "b": "--threads 5", "c": "--seed 1"}.items():
-        pack(source, "--out", tmp_path / name, "--size", 16, *flags.split())
+        pack(source, "--out", tmp_path / name, "--image-size", 16, *flags.split())
     assert contents(tmp_path / "a") == contents(tmp_path / "b") != contents(tmp_path / "c")
 
 
@@ -100,14 +100,14 @@ def test_crop_keeps_the_centre(tmp_path, out):
     wide[:, 10:20] = 240
     Image.fromarray(wide).save(tmp_path / "wide.png")
     (tmp_path / "list.txt").write_text("wide.png 0")
-    assert "no test images" in pack("--train-list", tmp_path / "list.txt", "--out", out, "--crop", "--size", 8)
+    assert "no test images" in pack("--train-list", tmp_path / "list.txt", "--out", out, "--crop", "--image-size", 8)
     assert set(data.open(out).image(0).flat) == {240}
-    with pytest.raises(data.MissingSplit):
+    with pytest.raises(data.MissingSplitError):
         data.open(out, "test")
 
 
 def test_two_folders_share_their_classes(source, out):
-    pack("--train-folder", source / "val", "--test-folder", source / "train", "--out", out, "--size", 8)
+    pack("--train-folder", source / "val", "--test-folder", source / "train", "--out", out, "--image-size", 8)
     assert (data.open(out).classes, sorted(labels_of(data.open(out)))) == (tuple(TRAIN), [1, 2, 2])
 
 
@@ -117,7 +117,7 @@ def test_damaged_images_are_named_and_skipped_only_on_request(source, out):
     (source / "val/bee/empty.png").touch()
     output = pack(source, "--out", out, status=1)
     assert "cut.jpg" in output and "--skip-damaged" in output and not out.exists()
-    output = pack(source, "--out", out, "--size", 8, "--skip-damaged")
+    output = pack(source, "--out", out, "--image-size", 8, "--skip-damaged")
     assert "cut.jpg" in output and "empty.png" in output and "skipped 2 damaged" in output
     splits = json.loads((out / "manifest.json").read_text())["splits"]
     assert [(part["records"], part["skipped"]) for part in splits.values()] == [(11, 1), (3, 1)]
@@ -130,7 +130,7 @@ def test_nothing_is_overwritten_unasked_or_by_a_failed_run(source, packed):
     (source / "val/bee/empty.png").touch()
     pack(source, "--out", packed, "--overwrite", status=1)
     assert contents(packed) == before
-    pack(source, "--out", packed, "--overwrite", "--skip-damaged", "--size", 8)
+    pack(source, "--out", packed, "--overwrite", "--skip-damaged", "--image-size", 8)
     assert before.keys() - contents(packed).keys() == {"train2.bin", "train3.bin"}
     assert data.open(packed).image_shape == (8, 8, 3)
 
@@ -143,7 +143,7 @@ def test_nothing_is_overwritten_unasked_or_by_a_failed_run(source, packed):
         ("absent", 1, "there is no folder absent"),
         ("-trainlist absent.txt", 1, "cannot read absent.txt"),
         ("photos --out photos/train/ant/0.png", 1, "is a file"),
-        ("photos --size 100000", 2, "--size"),
+        ("photos --image-size 100000", 2, "--image-size"),
     ],
 )
 def test_wrong_commands(source, monkeypatch, flags, status, message):
@@ -170,7 +170,7 @@ def test_a_stopped_pack_never_looks_complete(source, out, name):
     with pytest.raises(ln.DataError, match="there is no folder" if name == "SIGINT" else "unfinished"):
         data.open(out)
     (source / "long.txt").unlink()
-    pack(source, "--out", out, "--size", 8)
+    pack(source, "--out", out, "--image-size", 8)
     assert len(data.open(out)) == 11 and not any(out.glob(".*"))
 
 
@@ -187,7 +187,7 @@ def test_a_kill_while_files_move_in_is_noticed(source, packed):
     scripts.finish(scripts.start(script), -signal.SIGKILL)
     with pytest.raises(ln.DataError, match="unfinished"):
         data.open(packed)
-    pack(source, "--out", packed, "--size", 8)
+    pack(source, "--out", packed, "--image-size", 8)
     assert len(data.open(packed)) == 11
 
 

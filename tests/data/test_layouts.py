@@ -19,7 +19,7 @@ def test_class_folders_without_splits(tmp_path):
     sample = dataset[2][0]
     assert (sample.shape, sample.dtype) == ((3, 10, 12), np.float32)
     np.testing.assert_allclose(sample[:, 0, 0] * 255, (80, 0, 128), rtol=1e-6)
-    with pytest.raises(data.MissingSplit):
+    with pytest.raises(data.MissingSplitError):
         data.open(tmp_path, "test")
     with pytest.raises(ln.BoundsError):
         dataset.label(6)
@@ -60,7 +60,7 @@ def test_unlabelled_folders_are_not_taken_for_classes(tmp_path):
     with pytest.raises(ln.DataError, match="have no labels"):
         data.open(tmp_path)
     write_classes(tmp_path / "train", {"cat": 1, "dog": 1})
-    with pytest.raises(data.MissingSplit, match="gives no labels"):
+    with pytest.raises(data.MissingSplitError, match="gives no labels"):
         data.open(tmp_path, "test")
     write_classes(tmp_path / "val", {"dog": 1})
     assert labels_of(data.open(tmp_path, "test")) == [1]
@@ -107,7 +107,7 @@ def test_real_cifar10_rows():
     assert dataset.image(0)[0, 0].tolist() == [59, 62, 63]
     planes = [Image.frombytes("L", (32, 32), path.read_bytes()[-3072:][start:]) for start in (0, 1024, 2048)]
     np.testing.assert_array_equal(data.open(path).image(999), Image.merge("RGB", planes))
-    with pytest.raises(data.MissingSplit):
+    with pytest.raises(data.MissingSplitError):
         data.open(path.parent, "test")
 
 

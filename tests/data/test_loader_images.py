@@ -139,7 +139,7 @@ def test_damaged_files_are_skipped_on_request_and_counted(photos):
     loader = data.Loader(data.open(photos, "train"), 2, transform=AUGMENT, seed=0, skip_damaged=True)
     np.testing.assert_equal(epoch_of(loader), [np.delete(part, [0, 4, 5], axis=0) for part in expected])
     assert [position for position, _ in loader.numbered()] == [0, 1, 3, 4, 5]
-    assert (loader.skipped, list(loader.damaged)) == (3, [0, 4, 5])
+    assert (len(loader.damaged), list(loader.damaged)) == (3, [0, 4, 5])
     assert "004.jpg is damaged" in loader.damaged[4]
     damage(photos, *range(11))
     with pytest.raises(ln.DataError, match="every sample is damaged"):

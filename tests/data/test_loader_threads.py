@@ -97,7 +97,7 @@ def test_a_class_of_the_user_can_mark_damage():
     with pytest.raises(ln.DataError, match="sample 2: the scan is blank"):
         list(data.Loader(Calls(4, make)))
     loader = data.Loader(Calls(4, make), skip_damaged=True)
-    assert ([batch.tolist() for batch in loader], loader.skipped) == ([[0, 1, 3]], 1)
+    assert ([batch.tolist() for batch in loader], len(loader.damaged)) == ([[0, 1, 3]], 1)
 
 
 def test_leaving_a_loop_ends_its_threads():

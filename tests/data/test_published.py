@@ -94,19 +94,19 @@ def test_a_cache_that_cannot_be_written_is_named(server, tmp_path):
 
 def test_a_folder_or_an_installed_copy_needs_no_download(server, tmp_path):
     folder = write_set(tmp_path / "mine", ARRAYS)
-    assert len(data.mnist("train", folder)) == 24
+    assert len(data.mnist("train", folder=folder)) == 24
     assert len(dataclasses.replace(published.MNIST, installed=folder).load("test")) == 9
     assert server.requests == []
 
 
 def test_a_folder_with_another_set_is_refused(tmp_path):
     with pytest.raises(ln.DataError, match="checksum of fashion-mnist's train images"):
-        data.fashion_mnist("train", write_set(tmp_path, ARRAYS))
+        data.fashion_mnist("train", folder=write_set(tmp_path, ARRAYS))
 
 
 @pytest.mark.skipif(not REAL_MNIST.is_dir(), reason="MNIST is not beside the checkout")
 def test_real_mnist():
-    train, test = data.mnist("train", REAL_MNIST), data.mnist("test", REAL_MNIST)
+    train, test = data.mnist("train", folder=REAL_MNIST), data.mnist("test", folder=REAL_MNIST)
     assert (len(train), len(test)) == (60_000, 10_000)
     assert (train.labels[:5].tolist(), test.labels[:5].tolist()) == ([5, 0, 4, 1, 9], [7, 2, 1, 0, 4])
     assert train.images.mean() / 255 == pytest.approx(0.1307, abs=1e-4)
@@ -117,6 +117,6 @@ def test_the_bundled_slice(split, each, first):
     dataset = data.fashion_mnist_slice(split)
     assert np.bincount(dataset.labels).tolist() == [each] * 10
     assert dataset.labels[:5].tolist() == first
-    assert dataset[0][0].shape == (1, 28, 28)
+    assert (dataset[0][0].shape, dataset.classes[dataset.label(0)]) == ((1, 28, 28), "Ankle boot")
     assert dataset.images.mean() / 255 == pytest.approx(0.286, abs=0.005)  # the whole set's published mean
     assert "Zalando" in (published.SLICE_FOLDER / "LICENSE").read_text()

@@ -159,7 +159,7 @@ def test_named_classes_agree_between_lists(tmp_path):
     save(tmp_path / "val.txt", "1.png big dog\n")
     for test in (data.open(tmp_path, "test"), data.open(tmp_path / "val.txt")):
         assert (test.classes, labels_of(test), origin(test.image(0))) == (("ant", "big dog"), [1], (0, 1))
-    with pytest.raises(data.MissingSplit):
+    with pytest.raises(data.MissingSplitError):
         data.open(tmp_path / "train.txt", "test")
 
 

@@ -62,8 +62,8 @@ def test_normalising_is_right_at_every_width_and_flip(options):
     for width in range(1, 35):
         crop = T.Compose(T.RandomCrop((3, width)), T.RandomFlip(**options))
         for seed in range(6):
-            pixels = crop(noise(5, 36), np.random.default_rng(seed))
-            scaled = T.Compose(crop, T.Normalize(MEAN, STD))(noise(5, 36), np.random.default_rng(seed))
+            pixels = crop(noise(5, 36), rng=np.random.default_rng(seed))
+            scaled = T.Compose(crop, T.Normalize(MEAN, STD))(noise(5, 36), rng=np.random.default_rng(seed))
             np.testing.assert_allclose(scaled, (pixels / 255 - MEAN) / STD, atol=1e-6)
 
 
@@ -156,7 +156,7 @@ def test_scalings_follow_their_formulas():
 
 def test_a_call_follows_its_generator_or_the_global_seed_and_copies():
     image, crop = noise(), T.RandomCrop(4)
-    np.testing.assert_array_equal(*(crop(image, np.random.default_rng(5)) for _ in range(2)))
+    np.testing.assert_array_equal(*(crop(image, rng=np.random.default_rng(5)) for _ in range(2)))
     ln.seed(1)
     first, second = crop(image), crop(image)
     ln.seed(1)
@@ -181,7 +181,7 @@ def test_a_stored_transform_does_the_same():
     config, arrays = T.to_config(transform)
     restored = T.from_config(json.loads(json.dumps(config)), {name: ln.tensor(a) for name, a in arrays.items()})
     assert repr(restored) == repr(transform)
-    np.testing.assert_array_equal(*(each(noise(), np.random.default_rng(0)) for each in (transform, restored)))
+    np.testing.assert_array_equal(*(each(noise(), rng=np.random.default_rng(0)) for each in (transform, restored)))
     with pytest.raises(ln.ArgumentError, match="flipud is code of your own"):
         T.to_config(T.Compose(np.flipud))
 
@@ -210,7 +210,7 @@ def test_a_bad_stored_transform_is_refused(config, message):
         (lambda: T.Resize(2.5), ln.DTypeError, "integer"),
         (lambda: T.CenterCrop((3, 4, 5)), ln.ArgumentError, "1 or 2 numbers"),
         (lambda: T.RandomCrop(4, padding=-1), ln.ArgumentError, "padding"),
-        (lambda: T.RandomFlip(0.5), ln.DTypeError, "True or False"),
+        (lambda: T.RandomFlip(horizontal=0.5), ln.DTypeError, "True or False"),
         (lambda: T.RandomResizedCrop(4, scale=(0.5, 2)), ln.ArgumentError, "share of the area"),
         (lambda: T.RandomRotation((5, -5)), ln.ArgumentError, "low to high"),
         (lambda: T.ColorJitter(hue=0.6), ln.ArgumentError, "at most 0.5"),

@@ -33,7 +33,7 @@ def fitted(train, test, **loading):
     loaders = data.Loader(train, 9, shuffle=True, **loading), data.Loader(test, 9, **loading)
     reports = ln.fit(net, *loaders, epochs=2, optimizer="sgd", verbose=False)
     numbers = [[value for name, value in vars(each).items() if name not in ("kind", *runs.TIMES)] for each in reports]
-    return {"weights": net.state_dict(), "reports": numbers, "skipped": [loader.skipped for loader in loaders]}
+    return {"weights": net.state_dict(), "reports": numbers, "skipped": [len(loader.damaged) for loader in loaders]}
 
 
 def case_uneven():

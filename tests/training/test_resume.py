@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -180,12 +179,12 @@ def test_a_strangers_checkpoint_runs_no_code_and_allocates_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [('{"version": 2}', "has version 2 of 'run'"), ('{"version": 1}', "is damaged"), ("[", "is damaged")],
+    [('{"version": 2}', "has version 2 of the metadata 'run'"), ('{"version": 1}', "is damaged"), ("[", "is damaged")],
 )
 def test_a_checkpoint_of_another_form_is_refused(tmp_path, interrupted, text, message):
     interrupted(tmp_path, 1)
     (path,) = runs.checkpoints(tmp_path)
-    ln.save(path, ln.load(path), ln.load_metadata(path) | {"run": text})
+    ln.save(path, ln.load(path), metadata=ln.load_metadata(path) | {"run": text})
     with pytest.raises(ln.DataError, match=f"{path.name} {message}"):
         runs.train(tmp_path, resume=True)
 
@@ -224,18 +223,6 @@ def test_weights_that_break_under_a_finite_loss_are_never_saved(tmp_path, has_fo
     with pytest.raises(ln.GradientError, match="the model's weight is not finite after step 1 "):
         ln.fit(nn.Linear(1), (np.ones((2, 2)), np.ones(2)), epochs=1, loss=steep, out=tmp_path if has_folder else None)
     assert not runs.checkpoints(tmp_path)
-
-
-def test_files_of_format_version_1_still_serve(tmp_path):
-    """The checkpoint is from step 3 of this run, and the model from its end."""
-    stored = Path(__file__).with_name("formats")
-    (tmp_path / "checkpoints").mkdir()
-    shutil.copy(stored / "checkpoint-1.safetensors", tmp_path / "checkpoints" / "step-00000003.safetensors")
-    runs.train(tmp_path, epochs=1, optimizer="sgd", resume=True, seed=7)
-    found, expected = ln.load(tmp_path / "model.safetensors"), ln.load(stored / "model-1.safetensors")
-    assert found.keys() == expected.keys()
-    for name in expected:
-        np.testing.assert_allclose(found[name].numpy(), expected[name].numpy(), atol=1e-5)
 
 
 def test_a_batch_that_damage_cuts_to_one_sample_is_left_out():

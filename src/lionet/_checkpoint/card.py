@@ -1,6 +1,9 @@
 """What a saved model says of itself. It is all metadata, so the file's tensors are just the model's state."""
 
 import base64
+import dataclasses
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +15,16 @@ from lionet import nn
 from lionet._checkpoint import documents
 from lionet._checkpoint.tensors import load_metadata
 from lionet._engine.core.dtypes import Array
+from lionet._host import formats
+from lionet._host.errors import DataError
 from lionet.nn._members import members
 
 VERSION = 1
+NO_PREPROCESSING = "none"
+MAX_INPUT_AXES, MAX_INPUT_ELEMENTS = 8, 1 << 26
+
 _KEY = "model"
+_LAYER = re.compile(r"(\w+)\((.*)\)")
 
 
 @dataclass(frozen=True)
@@ -36,19 +45,22 @@ class Card:
     @classmethod
     def from_metadata(cls, path: Path, metadata: Mapping[str, str]) -> Self:
         with documents.reading(path, metadata, _KEY, VERSION) as found:
-            return cls(
-                name=str(found["name"]),
-                num_classes=None if found["num_classes"] is None else int(found["num_classes"]),
-                classes=tuple(map(str, found["classes"])),
-                layers=dict(found["layers"]),
-                input_shape=None if found["input_shape"] is None else tuple(map(int, found["input_shape"])),
-                preprocessing=found["preprocessing"],
-                arrays={name: _decoded(array) for name, array in found["arrays"].items()},
-                columns=tuple(map(str, found.get("columns", ()))),
+            arrays = {name: _decoded(array) for name, array in found.pop("arrays").items()}
+            return dataclasses.replace(formats.decode(cls, found), arrays=arrays)
+
+    def check_sizes(self, path: Path) -> None:
+        """Refuse sizes for which no model or input should be made. Resuming makes neither, so it takes any card."""
+        if self.num_classes is not None and not len(self.classes) <= self.num_classes <= formats.MAX_CLASSES:
+            raise DataError(
+                f"{path} names {len(self.classes):,} classes for a model of {self.num_classes:,}, which must have "
+                f"at least as many and at most {formats.MAX_CLASSES:,}"
             )
-
-
-NO_PREPROCESSING = "none"
+        shape = self.input_shape or ()
+        if len(shape) > MAX_INPUT_AXES or not 0 < math.prod(shape) <= MAX_INPUT_ELEMENTS:
+            raise DataError(
+                f"{path} asks for inputs of shape {shape!r:.80}, and the limits are {MAX_INPUT_AXES} axes and from 1 "
+                f"to {MAX_INPUT_ELEMENTS:,} numbers"
+            )
 
 
 def has_card(path: Path) -> bool:
@@ -57,8 +69,7 @@ def has_card(path: Path) -> bool:
 
 
 def in_metadata(metadata: Mapping[str, str]) -> bool:
-    """Another program's metadata may have the same key, for a name."""
-    return metadata.get(_KEY, "").startswith('{"version":')
+    return documents.is_in(metadata, _KEY)
 
 
 def _encoded(array: Array) -> dict[str, Any]:
@@ -66,7 +77,8 @@ def _encoded(array: Array) -> dict[str, Any]:
 
 
 def _decoded(found: Mapping[str, Any]) -> Array:
-    return np.frombuffer(base64.b64decode(found["float32"]), "<f4").reshape(found["shape"]).astype(np.float32)
+    content = base64.b64decode(found["float32"], validate=True)
+    return np.frombuffer(content, "<f4").reshape(found["shape"]).astype(np.float32)
 
 
 def layer_settings(model: nn.Layer) -> dict[str, str]:
@@ -74,13 +86,14 @@ def layer_settings(model: nn.Layer) -> dict[str, str]:
     found = {}
     for path, layer in members(model):
         if isinstance(layer, nn.Layer) and type(layer).__module__.startswith("lionet.nn."):
-            settings = (
-                f"{name}={value!r}"
-                for name, value in vars(layer).items()
-                if isinstance(value, int | float | str | tuple) and name != "training" and not name.startswith("_")
-            )
+            settings = (f"{name}={value!r}" for name, value in vars(layer).items() if _is_setting(name, value))
             found[f"layer {path}".strip()] = f"{type(layer).__name__}({', '.join(settings)})"
     return found
+
+
+def _is_setting(name: str, value: object) -> bool:
+    is_plain = value is None or isinstance(value, int | float | str | tuple)
+    return is_plain and name != "training" and not name.startswith("_")
 
 
 def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
@@ -88,5 +101,17 @@ def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[st
     return [
         f"{name} was {saved[name]} and is now {value}"
         for name, value in present.items()
-        if name in saved and saved[name] != value
+        if name in saved and saved[name] != value and not _is_same_layer(saved[name], value)
     ]
+
+
+def _is_same_layer(saved: object, present: object) -> bool:
+    """A setting that a layer has gained in a later release does not count, or no older file would fit it."""
+    old, new = _LAYER.fullmatch(str(saved)), _LAYER.fullmatch(str(present))
+    if old is None or new is None or old[1] != new[1]:
+        return False
+    return _settings(old[2]) <= _settings(new[2])
+
+
+def _settings(text: str) -> set[str]:
+    return set(re.split(r", (?=\w+=)", text)) - {""}

@@ -6,24 +6,28 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from lionet._host.errors import DataError, LionetError
+from lionet._host import formats
+from lionet._host.errors import DataError
 
 
 def as_text(document: Mapping[str, Any], version: int) -> str:
     return json.dumps({"version": version, **document})
 
 
+def is_in(metadata: Mapping[str, str], key: str) -> bool:
+    """Whether `as_text` wrote what is under `key`. Another program may keep a name there."""
+    return metadata.get(key, "").startswith('{"version":')
+
+
 @contextmanager
-def reading(path: Path, metadata: Mapping[str, str], key: str, version: int) -> Iterator[dict[str, Any]]:
+def reading(path: Path, metadata: Mapping[str, str], key: str, newest: int) -> Iterator[dict[str, Any]]:
     """Give the document under `key`. Whatever the block finds amiss in it becomes an error that names the file."""
+    what = f"metadata {key!r}"
     if key not in metadata:
-        raise DataError(f"{path} was not written by a training run: its metadata has no {key!r}")
-    try:
+        raise DataError(f"{path} was not written by a training run: it has no {what}")
+    with formats.naming_damage(path, what):
         document = json.loads(metadata[key])
-        if (found := document.pop("version")) == version:
-            yield document
-            return
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
-        cause = error.message if isinstance(error, LionetError) else repr(error)
-        raise DataError(f"{path} is damaged: its {key!r} cannot be read ({cause})") from None
-    raise DataError(f"{path} has version {found} of {key!r}, and this Lionet reads only {version}")
+        version = document["version"]
+    formats.check_version(path, what, version, newest)
+    with formats.naming_damage(path, what):
+        yield document

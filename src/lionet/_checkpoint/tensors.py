@@ -17,10 +17,12 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.device import DeviceLike
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
+from lionet._host import formats
 from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
-from lionet._host.files import replacing
+from lionet._host.files import naming_failures, replacing
 
-FORMAT_VERSION = "1"
+VERSION = 1
+MAX_HEADER_BYTES = 100_000_000  # beyond which safetensors refuses to read
 
 _OWN_PREFIX = "lionet."
 _VERSION_KEY = "lionet.format"
@@ -28,11 +30,11 @@ _CHECKSUM_KEY = "lionet.crc32"
 _READABLE_TYPES = {"BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"}
 
 
-def save(path: str | os.PathLike[str], state: Any, metadata: Mapping[str, str] | None = None) -> None:
+def save(path: str | os.PathLike[str], state: object, *, metadata: Mapping[str, str] | None = None) -> None:
     """Write `state` to a safetensors file. Until the new file is complete, the old one stays as it is.
 
     `state` is a dict of tensors, arrays and numbers, or something with a `state_dict()`, such as a layer. These
-    may be nested, and their names are then joined with dots.
+    may be nested, and their names are then joined with dots. `load_metadata` gives `metadata` back.
     """
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"save takes the path first and then the state; got {type(path).__name__} as the path")
@@ -45,31 +47,54 @@ def save(path: str | os.PathLike[str], state: Any, metadata: Mapping[str, str] |
         arrays[name] = array
     if not arrays:
         raise ArgumentError("there is nothing to save. A layer has no weights until it has been called once.")
-    notes |= {_VERSION_KEY: FORMAT_VERSION, _CHECKSUM_KEY: _checksum(arrays, notes)}
+    notes |= {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays, notes)}
+    with naming_failures("write", path), replacing(target) as temporary:
+        _write(temporary, arrays, notes)
+
+
+def _write(path: Path, arrays: dict[str, Array], notes: dict[str, str]) -> None:
+    """Any failure is an OSError."""
+    path.touch()
+    usual_mode = path.stat().st_mode  # safetensors would leave the file private
     try:
-        with replacing(target) as temporary:
-            temporary.touch()
-            usual_mode = temporary.stat().st_mode  # safetensors would leave the file private
-            safetensors.numpy.save_file(arrays, temporary, notes)
-            temporary.chmod(usual_mode)
-            with temporary.open("r+b") as file:
-                os.fsync(file.fileno())
-    except (OSError, safetensors.SafetensorError) as error:
-        raise DataError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from None
+        safetensors.numpy.save_file(arrays, path, notes)
+    except safetensors.SafetensorError as error:
+        raise OSError(str(error)) from None
+    path.chmod(usual_mode)
+    with path.open("r+b") as file:
+        if int.from_bytes(file.read(8), "little") > MAX_HEADER_BYTES:
+            raise OSError(f"its names and metadata take over {MAX_HEADER_BYTES:,} bytes, so it could not be read")
+        os.fsync(file.fileno())
 
 
 def load(path: str | os.PathLike[str], device: DeviceLike = None) -> dict[str, Tensor]:
-    """The tensors of a safetensors file by name, each in the type that it was saved in."""
+    """The tensors of a safetensors file by name, each in the type that it was saved in.
+
+    Damage raises `DataError`. In a file that `save` did not write, only damage to its structure can be noticed.
+    """
     with _opened(path) as file:
         names, notes = file.keys(), file.metadata() or {}
-        for name in names:
-            if (kind := file.get_slice(name).get_dtype()) not in _READABLE_TYPES:
-                raise DataError(f"{path} holds {name!r} as {kind}, which is not a tensor type")
-        arrays = {name: file.get_tensor(name) for name in names}
+        arrays = {name: _read_array(file, name, path) for name in names}
     if (_VERSION_KEY in notes or _CHECKSUM_KEY in notes) and notes.get(_CHECKSUM_KEY) != _checksum(arrays, notes):
         raise DataError(f"{path} is damaged: its contents do not have the checksum that was saved with them")
-    supported = (_supported(arrays.pop(name)) for name in names)  # one at a time, so that memory holds one copy
-    return {name: tensor(array, array.dtype, device) for name, array in zip(names, supported, strict=True)}
+    tensors = {}
+    for name in names:
+        array = arrays.pop(name)  # so that memory holds one copy
+        with formats.naming_damage(path, f"tensor {name!r}"):
+            array = _supported(array)
+        tensors[name] = tensor(array, array.dtype, device)
+    return tensors
+
+
+def _read_array(file: Any, name: str, path: object) -> Array:
+    kind = file.get_slice(name).get_dtype()
+    if kind not in _READABLE_TYPES:
+        raise DataError(f"{path} holds {name!r} as {kind}, which is not a tensor type")
+    with formats.naming_damage(path, f"tensor {name!r}"):  # NumPy refuses some shapes that hold nothing
+        array: Array = file.get_tensor(name)
+        if kind == "BOOL" and array.view(np.uint8).max(initial=0) > 1:
+            raise ValueError("it has booleans that are neither 0 nor 1")
+    return array
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
@@ -81,18 +106,16 @@ def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
 @contextmanager
 def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
     source = Path(path).expanduser()
+    with naming_failures("read", path), source.open("rb") as plain:
+        start = plain.read(9)
+    if start.startswith((b"PK\3\4", b"\x80")) and not start.endswith(b"{"):
+        raise DataError(f"{path} is a zip archive or a pickle, as torch.save writes, and not a safetensors file")
     try:
-        with source.open("rb") as plain:
-            start = plain.read(9)
-        if start.startswith((b"PK\3\4", b"\x80")) and not start.endswith(b"{"):
-            raise DataError(f"{path} is a zip archive or a pickle, as torch.save writes, and not a safetensors file")
-        with safetensors.safe_open(source, "numpy") as file:
-            version = (file.metadata() or {}).get(_VERSION_KEY, FORMAT_VERSION)
-            if version != FORMAT_VERSION:
-                raise DataError(f"{path} has format version {version}, and this Lionet reads only {FORMAT_VERSION}")
+        with naming_failures("read", path), safetensors.safe_open(source, "numpy") as file:
+            text = (file.metadata() or {}).get(_VERSION_KEY, str(VERSION))
+            version = int(text) if text.isdecimal() and len(text) < 10 else text
+            formats.check_version(path, "format", version, VERSION)
             yield file
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror or error}") from None
     except safetensors.SafetensorError as error:
         raise DataError(f"{path} is damaged, cut short or not a safetensors file: {error}") from None
 
@@ -106,7 +129,7 @@ def _checked_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
     return dict(metadata)
 
 
-def _named_arrays(state: Any, name: str) -> Iterator[tuple[str, Array]]:
+def _named_arrays(state: object, name: str) -> Iterator[tuple[str, Array]]:
     if hasattr(state, "state_dict"):
         state = state.state_dict()
     if isinstance(state, Mapping):

@@ -10,7 +10,7 @@ from lionet._tools.pack import images as tool
 from lionet._tools.pack import sources
 
 _PATH = click.Path(path_type=Path, readable=False)
-_DEFAULTS = tool.Settings()
+_DEFAULTS = tool.Options()
 
 
 @click.command(context_settings={"show_default": True})
@@ -27,7 +27,9 @@ _DEFAULTS = tool.Settings()
     default=_DEFAULTS.shard_size,
     help="Training images in a file; 0 puts all in one.",
 )
-@click.option("--size", type=click.IntRange(1, tool.MAX_SIZE), default=_DEFAULTS.size, help="Pixels a side.")
+@click.option(
+    "--image-size", type=click.IntRange(1, tool.MAX_SIZE), default=_DEFAULTS.image_size, help="Pixels a side."
+)
 @click.option("--crop", is_flag=True, help="Keep the central square of each image, and do not squash it.")
 @click.option("--quality", type=click.IntRange(1, 100), default=_DEFAULTS.quality, help="Of the JPEG images.")
 @click.option("--seed", type=click.IntRange(min=0), default=_DEFAULTS.seed, help="For the order of training images.")
@@ -41,7 +43,7 @@ def pack(
     test_list: Path | None,
     test_folder: Path | None,
     out: Path,
-    **settings: Any,
+    **options: Any,
 ) -> None:
     """Pack photos into shuffled shards of resized JPEG records, which Lionet and SINGA train on.
 
@@ -56,4 +58,4 @@ def pack(
         raise click.UsageError("--test-list and --test-folder go with --train-list or --train-folder, not with SOURCE")
     else:
         splits = sources.from_layout(source)
-    tool.pack(splits, out.expanduser(), tool.Settings(**settings))
+    tool.pack(splits, out.expanduser(), tool.Options(**options))

@@ -55,9 +55,8 @@ def convert(request: Request) -> None:
         state = opened.content.state_dict() if isinstance(opened.content, nn.Layer) else opened.content
         if not state:
             raise DataError(f"{request.source} has no weights")
-        save(
-            request.target, state, {key: text for key, text in opened.metadata.items() if not key.startswith("lionet.")}
-        )
+        metadata = {key: text for key, text in opened.metadata.items() if not key.startswith("lionet.")}
+        save(request.target, state, metadata=metadata)
         print(f"wrote {request.target}: {len(state)} tensors")
 
 

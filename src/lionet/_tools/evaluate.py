@@ -12,7 +12,7 @@ from lionet._tools.classifier.opening import Classifier, ModelFlags, naming_mode
 from lionet._tools.sources import Labelled
 from lionet._training.progress import scores_in_words
 from lionet._training.scoring import Scorer
-from lionet.data._datasets import MissingSplit, Split
+from lionet.data._datasets import MissingSplitError, Split
 
 _LAST_LINES = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
 
@@ -65,7 +65,7 @@ def _bundled_for(classifier: Classifier) -> str:
 def _open(source: str, split: Split | None) -> tuple[Labelled, Split | None]:
     try:
         return sources.open_split(source, split or "test"), split or "test"
-    except MissingSplit:
+    except MissingSplitError:
         if split is not None:
             raise
     dataset = sources.open_split(source, "train")

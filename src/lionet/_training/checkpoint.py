@@ -1,7 +1,7 @@
 """All that a run needs to go on, in one safetensors file."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,11 +11,40 @@ from lionet._checkpoint import documents
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.tensors import load, load_metadata, save
 from lionet._engine.core.device import DeviceLike
+from lionet._engine.core.tensor import Tensor
+from lionet._host import formats
 from lionet._training.progress import Progress, Report
 
 VERSION = 1
 _KEY = "run"
 _REPORTS = "reports"  # a tensor of bytes, since a long run's would not fit in the header
+
+
+@dataclass(frozen=True)
+class _RandomState:
+    """One rank's, as `random._state` gives it."""
+
+    seeds: dict[str, Any]
+    start: int
+    counters: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        np.random.default_rng().bit_generator.state = self.seeds  # which checks it
+        for counter in (self.start, *self.counters.values()):
+            if type(counter) is not int or not -(1 << 63) <= counter < 1 << 63:
+                raise ValueError(f"a random counter is {counter!r:.40}")
+
+
+@dataclass(frozen=True)
+class _Document:
+    """The JSON in the metadata. The names of its fields, and of theirs and a report's, are part of the format."""
+
+    settings: dict[str, Any]
+    progress: Progress
+    loader_seeds: list[int]
+    first_epoch: int
+    random_state: _RandomState
+    other_random_states: list[_RandomState] = field(default_factory=list)  # of the ranks from 1 on
 
 
 @dataclass(frozen=True)
@@ -30,43 +59,52 @@ class Checkpoint:
     states: dict[str, dict[str, Any]]  # of "model", "optimizer" and perhaps "scaler", over all ranks
 
     def write(self, path: Path) -> None:
-        document = {name: getattr(self, name) for name in ("settings", "loader_seeds", "first_epoch")}
-        document |= {"random_state": self.random_states[0], "other_random_states": self.random_states[1:]}
-        text = documents.as_text(document | {"progress": asdict(self.progress)}, VERSION)
+        first, *others = (_RandomState(**state) for state in self.random_states)
+        document = _Document(self.settings, self.progress, self.loader_seeds, self.first_epoch, first, others)
+        metadata = {_KEY: documents.as_text(asdict(document), VERSION), **self.card.as_metadata()}
         reports = np.frombuffer(json.dumps(list(map(vars, self.reports))).encode(), np.uint8)
-        save(path, {**self.states, _REPORTS: reports}, {_KEY: text, **self.card.as_metadata()})
+        save(path, {**self.states, _REPORTS: reports}, metadata=metadata)
 
     @classmethod
     def read(cls, path: Path, device: DeviceLike) -> Self:
         tensors, metadata = load(path, device), load_metadata(path)
         card = Card.from_metadata(path, metadata)
         with documents.reading(path, metadata, _KEY, VERSION) as found:
-            reports = [Report(**each) for each in json.loads(tensors.pop(_REPORTS).numpy().tobytes())]
-            states: dict[str, dict[str, Any]] = {}
-            for key, tensor in tensors.items():
-                part, _, name = key.partition(".")
-                states.setdefault(part, {})[name] = tensor
-            random_states = [found["random_state"], *found.get("other_random_states", ())]
-            for state in random_states:
-                np.random.default_rng().bit_generator.state = state["seeds"]  # which checks it
-            return cls(
-                card,
-                dict(found["settings"]),
-                Progress.from_dict(found["progress"]),
-                reports,
-                [{name: state[name] for name in ("seeds", "start", "counters")} for state in random_states],
-                list(map(int, found["loader_seeds"])),
-                int(found["first_epoch"]),
-                states,
-            )
+            document = formats.decode(_Document, found)
+        with formats.naming_damage(path, "reports"):
+            reports = [formats.decode(Report, each) for each in json.loads(tensors.pop(_REPORTS).numpy().tobytes())]
+            if sum(report.kind == "epoch" for report in reports) != document.progress.epochs_done:
+                raise ValueError("there is not one for each finished epoch")
+        return cls(
+            card=card,
+            settings=document.settings,
+            progress=document.progress,
+            reports=reports,
+            random_states=[asdict(state) for state in (document.random_state, *document.other_random_states)],
+            loader_seeds=document.loader_seeds,
+            first_epoch=document.first_epoch,
+            states=_by_part(tensors),
+        )
+
+
+def _by_part(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
+    states: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        part, _, name = key.partition(".")
+        states.setdefault(part, {})[name] = tensor
+    return states
 
 
 def read_model(path: Path, device: DeviceLike) -> tuple[Card, dict[str, Any]]:
     """The card and the weights of a saved model or of a checkpoint."""
     metadata = load_metadata(path)
-    if _KEY in metadata:
+    if documents.is_in(metadata, _KEY):
         from lionet.distributed._state import common_state
 
         checkpoint = Checkpoint.read(path, device)
-        return checkpoint.card, common_state(checkpoint.states.get("model", {}))
-    return Card.from_metadata(path, metadata), load(path, device)
+        card, weights = checkpoint.card, common_state(checkpoint.states.get("model", {}))
+    else:
+        weights = load(path, device)  # first, since it checks the card's checksum too
+        card = Card.from_metadata(path, metadata)
+    card.check_sizes(path)
+    return card, weights

@@ -13,6 +13,7 @@ from lionet._checkpoint.card import differences
 from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import naming_failures
+from lionet._host.formats import NewerFormatError
 from lionet._host.run_folders import sync_folder, try_lock
 from lionet._training.checkpoint import Checkpoint
 
@@ -87,6 +88,8 @@ class RunFolder:
         for path in reversed(self.checkpoints()):
             try:
                 checkpoint = Checkpoint.read(path, device)
+            except NewerFormatError:
+                raise
             except DataError as fault:
                 faults.append(fault)
                 continue

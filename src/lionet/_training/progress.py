@@ -1,7 +1,7 @@
 """Where a run stands, and what it has measured."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 
 class Outcome(NamedTuple):
@@ -96,12 +96,6 @@ class Progress:
     lr: float = 0.0
     this_epoch: Tally = field(default_factory=Tally)
     unreported: Tally = field(default_factory=Tally)
-
-    @classmethod
-    def from_dict(cls, found: dict[str, Any]) -> Self:
-        epochs_done, position, step = (int(found[name]) for name in ("epochs_done", "position", "step"))
-        tallies = Tally(**found["this_epoch"]), Tally(**found["unreported"])
-        return cls(epochs_done, position, step, float(found["lr"]), *tallies)
 
     def report(self, kind: str, tally: Tally, test: Tally | None = None) -> Report:
         seconds = tally.load_seconds + tally.compute_seconds

@@ -112,7 +112,7 @@ class Run:
             self._train()
             weights = self.team.common(self._finite_states()["model"])
             if output.folder is not None:
-                output.folder.publish(MODEL, lambda file: save(file, weights, output.card.as_metadata()))
+                output.folder.publish(MODEL, lambda file: save(file, weights, metadata=output.card.as_metadata()))
             self._meet("waits for the model to be saved")
         if self._journal is not None:
             self._journal.draw(self.reports)

@@ -1,7 +1,7 @@
 """Data sets, and batches of them."""
 
 from lionet.data import records, transforms
-from lionet.data._datasets import Dataset, ImageDataset, MissingSplit
+from lionet.data._datasets import Dataset, ImageDataset, MissingSplitError
 from lionet.data._images import read_image
 from lionet.data._layouts.opening import open
 from lionet.data._layouts.published import fashion_mnist, fashion_mnist_slice, mnist
@@ -11,7 +11,7 @@ __all__ = [
     "Dataset",
     "ImageDataset",
     "Loader",
-    "MissingSplit",
+    "MissingSplitError",
     "fashion_mnist",
     "fashion_mnist_slice",
     "mnist",

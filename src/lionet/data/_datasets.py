@@ -12,8 +12,10 @@ from lionet._host.errors import ArgumentError, BoundsError, DataError
 
 Split: TypeAlias = Literal["train", "test"]
 
+MAX_BYTES = 4 << 30  # of the data in a file that is read into memory
 
-class MissingSplit(DataError):
+
+class MissingSplitError(DataError):
     """The layout of a data set is recognised, but it has no such split."""
 
 
@@ -42,21 +44,29 @@ class Dataset(Protocol):
 
 
 class ImageDataset(ABC):
-    """Labelled images. Every method may be called from several threads at once."""
+    """Labelled images. A sample is float32 (channels, height, width) from 0 to 1, and its label.
 
-    classes: tuple[str, ...]  # names; "0", "1", ... where unknown
-    image_shape: tuple[int, int, int] | None = None  # (height, width, channels) where all are known to be alike
-    mean_image: Array | None = None  # float32 (height, width, channels), RGB from 0 to 255, where one was stored
+    `classes` are the names, which are "0", "1", ... where unknown. `image_shape` is (height, width, channels) where
+    all images are known to be alike, and `mean_image` is float32 of that shape from 0 to 255 where one was stored.
+
+    A subclass sets `classes` and has `__len__`, `label` and `image`, which several threads may call at once.
+    """
+
+    classes: tuple[str, ...]
+    image_shape: tuple[int, int, int] | None = None
+    mean_image: Array | None = None
 
     @property
     def num_classes(self) -> int:
+        """The length of `classes`, which counts those of the other splits too."""
         return len(self.classes)
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def label(self, index: int) -> int: ...
+    def label(self, index: int) -> int:
+        """The place of the image's class in `classes`. It does not read the image."""
 
     @abstractmethod
     def image(self, index: int) -> Array:
@@ -96,9 +106,9 @@ class Arrays:
         return len(self.arrays[0])
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        return tuple(column[0] for column in self.batch(np.array([checked_index(index, len(self))])))
+        return tuple(column[0] for column in self._rows(np.array([checked_index(index, len(self))])))
 
-    def batch(self, indices: Array) -> tuple[Array, ...]:
+    def _rows(self, indices: Array) -> tuple[Array, ...]:
         return tuple(array[indices] for array in self.arrays)
 
 
@@ -122,21 +132,30 @@ class Images(ImageDataset, Arrays):
         pixels: Array = self.images[checked_index(index, len(self))].transpose(1, 2, 0).copy()
         return pixels
 
-    def batch(self, indices: Array) -> tuple[Array, ...]:
+    def _rows(self, indices: Array) -> tuple[Array, ...]:
         return np.divide(self.images[indices], 255, dtype=np.float32), self.labels[indices]
 
 
 class Table(Arrays):
-    """Labelled rows of numbers that are not pixels, given out as they are."""
+    """Labelled rows of numbers that are not pixels, given out as they are.
+
+    `features` is float32 (samples, numbers) and `labels` is int64 (samples,). `columns` names the numbers, in lower
+    case and without punctuation, where a header did.
+    """
+
+    features: Array
+    labels: Array
+    classes: tuple[str, ...]
+    columns: tuple[str, ...]
 
     def __init__(self, features: Array, labels: Array, classes: Sequence[str], columns: Sequence[str] = ()) -> None:
         super().__init__((features, labels.astype(np.int64)))
-        self.columns = tuple(columns)  # their names, where a header gave them
-        self.features, self.labels = self.arrays  # float32 (samples, features) and int64 (samples,)
-        self.classes = tuple(classes)
+        self.features, self.labels = self.arrays
+        self.classes, self.columns = tuple(classes), tuple(columns)
 
     @property
     def num_classes(self) -> int:
+        """The length of `classes`, which counts those of the other splits too."""
         return len(self.classes)
 
     def __repr__(self) -> str:

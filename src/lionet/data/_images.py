@@ -13,6 +13,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError
+from lionet._host.files import naming_failures
 from lionet.data import _jpeg
 
 if TYPE_CHECKING:
@@ -41,15 +42,13 @@ def read_image(path: str | os.PathLike[str]) -> Array:
 
 def read_file(path: Path) -> bytes:
     """The bytes of an image file."""
-    try:
+    with naming_failures("read", path):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise DataError(f"cannot read {path}: it is not a file")
         if status.st_size > MAX_FILE_BYTES:
             raise DataError(f"{path} is too large: an image file may have {MAX_FILE_BYTES:,} bytes")
         return path.read_bytes()
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from None
 
 
 def decode_image(data: bytes, name: str) -> Array:
@@ -76,6 +75,8 @@ class EncodedImage:
         else:
             height, width = self._header.height, self._header.width
             _check_size(height, width, name)
+            if height * width > _jpeg.MOST_PIXELS_A_BYTE * len(self._data):
+                raise DataError(f"{name} is damaged: {len(self._data):,} bytes cannot hold {width}x{height} pixels")
             if self._header.has_metadata:
                 self._orientation = _orientation(_open(self._data, name))
         self.shape = (width, height, 3) if self._orientation >= 5 else (height, width, 3)

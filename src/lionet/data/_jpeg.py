@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from lionet._engine.core.dtypes import Array
 
+MOST_PIXELS_A_BYTE = 512  # a block of 8x8 takes at least one bit
+
 _FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 _METADATA = 0xE1  # EXIF or XMP, either of which may ask for a rotation
 _SCAN = 0xDA

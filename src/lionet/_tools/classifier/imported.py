@@ -42,6 +42,7 @@ class Imported(nn.Layer):
             self.net = onnx.load(path, outputs=None if output is None else [output])
             if output is None and in_metadata(self.net.metadata):
                 self.card = Card.from_metadata(path, self.net.metadata)
+                self.card.check_sizes(path)
         else:
             from lionet import caffe
             from lionet.caffe._files import find_pair

@@ -14,7 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from lionet._engine.core.dtypes import Array
-from lionet._host import settings as environment
+from lionet._host import settings
 from lionet._host.errors import DataError
 from lionet._tools.pack.folder import filling
 from lionet.data._datasets import ImageDataset, Split
@@ -29,9 +29,9 @@ _AHEAD_PER_THREAD = 4
 
 
 @dataclass(frozen=True)
-class Settings:
+class Options:
     shard_size: int = 1280
-    size: int = 256
+    image_size: int = 256
     crop: bool = False
     quality: int = 95
     seed: int = 0
@@ -47,12 +47,12 @@ class _Packed(NamedTuple):
     pixels: Array
 
 
-def pack(splits: Mapping[Split, ImageDataset], out: Path, settings: Settings) -> None:
+def pack(splits: Mapping[Split, ImageDataset], out: Path, options: Options) -> None:
     """Write the splits to `out`, and print what it holds."""
     classes = max((dataset.classes for dataset in splits.values()), key=len)
-    pixel_sums = np.zeros((settings.size, settings.size, 3), np.int64)
-    with filling(out, settings.overwrite) as folder:
-        parts = {split: _pack_split(dataset, split, folder, pixel_sums, settings) for split, dataset in splits.items()}
+    pixel_sums = np.zeros((options.image_size, options.image_size, 3), np.int64)
+    with filling(out, options.overwrite) as folder:
+        parts = {split: _pack_split(dataset, split, folder, pixel_sums, options) for split, dataset in splits.items()}
         write_summary(folder, classes, pixel_sums / parts["train"].records, parts)
 
     train = parts["train"]
@@ -61,19 +61,19 @@ def pack(splits: Mapping[Split, ImageDataset], out: Path, settings: Settings) ->
         f"packed {train.records:,} training images in {len(train.shards):,} shard(s), and {tests} test images, "
         f"of {len(classes):,} classes into {out}"
     )
-    if settings.skip_damaged:
+    if options.skip_damaged:
         print(f"skipped {sum(part.skipped for part in parts.values()):,} damaged image(s)")
 
 
-def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: Array, settings: Settings) -> Part:
+def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: Array, options: Options) -> Part:
     """Training images are shuffled, and added to `pixel_sums`."""
     order = np.arange(len(dataset))
     if split == "train":
-        np.random.default_rng(settings.seed).shuffle(order)
-    threads = settings.threads or environment.threads()
-    outcomes = _in_order(lambda index: _pack_image(dataset, index, settings), map(int, order), threads)
+        np.random.default_rng(options.seed).shuffle(order)
+    threads = options.threads or settings.threads()
+    outcomes = _in_order(lambda index: _pack_image(dataset, index, options), map(int, order), threads)
     with (
-        SplitWriter(folder, split, settings.shard_size) as writer,
+        SplitWriter(folder, split, options.shard_size) as writer,
         contextlib.closing(outcomes),
         tqdm(desc=split, total=len(dataset), unit=" images", leave=False, disable=None) as bar,
     ):
@@ -83,7 +83,7 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
                 writer.add(outcome.key, outcome.value, outcome.label)
                 if split == "train":
                     pixel_sums += outcome.pixels
-            elif settings.skip_damaged:
+            elif options.skip_damaged:
                 tqdm.write(f"skipped: {outcome.message}", file=sys.stderr)
             else:
                 raise DataError(f"{outcome.message}\nNothing was packed. --skip-damaged leaves such images out.")
@@ -92,26 +92,26 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
     return writer.part(skipped=len(dataset) - writer.records)
 
 
-def _pack_image(dataset: ImageDataset, index: int, settings: Settings) -> _Packed | DataError:
+def _pack_image(dataset: ImageDataset, index: int, options: Options) -> _Packed | DataError:
     try:
-        pixels = _resized(dataset.image(index), settings)
+        pixels = _resized(dataset.image(index), options)
     except DataError as error:
         return error
     label = dataset.label(index)
     key = (dataset.root / dataset.names[index]).as_posix() if isinstance(dataset, ImageFiles) else str(index)
-    return _Packed(os.fsencode(key), encode_jpeg(pixels, label, quality=settings.quality), label, pixels)
+    return _Packed(os.fsencode(key), encode_jpeg(pixels, label, quality=options.quality), label, pixels)
 
 
-def _resized(pixels: Array, settings: Settings) -> Array:
+def _resized(pixels: Array, options: Options) -> Array:
     from PIL import Image
 
     height, width = pixels.shape[:2]
-    if settings.crop:
+    if options.crop:
         side = min(height, width)
         top, left = (height - side) // 2, (width - side) // 2
         pixels = pixels[top : top + side, left : left + side]
     image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-    return np.asarray(image.resize((settings.size, settings.size), Image.Resampling.BILINEAR))
+    return np.asarray(image.resize((options.image_size, options.image_size), Image.Resampling.BILINEAR))
 
 
 def _in_order(

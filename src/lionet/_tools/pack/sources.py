@@ -6,13 +6,13 @@ from pathlib import Path
 
 from lionet import data
 from lionet._host.errors import ArgumentError, DataError
-from lionet.data._datasets import ImageDataset, MissingSplit, Split
+from lionet.data._datasets import ImageDataset, MissingSplitError, Split
 from lionet.data._layouts import class_folders, labelling, lists, opening
 
 
 def from_layout(source: Path) -> dict[Split, ImageDataset]:
     splits: dict[Split, ImageDataset] = {"train": _open_images(source, "train")}
-    with contextlib.suppress(MissingSplit):
+    with contextlib.suppress(MissingSplitError):
         splits["test"] = _open_images(source, "test")
     return splits
 

@@ -19,7 +19,7 @@ from lionet._training import identity, journal, loop
 from lionet._training.loop import Options
 from lionet._training.recipe import BATCH_SIZE
 from lionet._training.step import set_up
-from lionet.data._datasets import MissingSplit
+from lionet.data._datasets import MissingSplitError
 from lionet.zoo import _starts
 from lionet.zoo._catalogue import Entry
 
@@ -114,7 +114,7 @@ def _open_splits(request: Request) -> tuple[Labelled, Labelled | None]:
     training = sources.open_split(request.source, "train")
     try:
         test = sources.open_split(request.source, "test")
-    except MissingSplit:
+    except MissingSplitError:
         return sources.adapted(training, training.classes, request.max_train), None
     classes = training.classes
     if sources.is_numbered(classes) and sources.is_numbered(test.classes):

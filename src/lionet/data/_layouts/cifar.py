@@ -11,11 +11,10 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet.data import _text
-from lionet.data._datasets import Images, MissingSplit, Split, numbered_classes
+from lionet.data._datasets import MAX_BYTES, Images, MissingSplitError, Split, numbered_classes
 from lionet.data._layouts import disk
 
 DESCRIPTION = "CIFAR binaries (data_batch_1.bin or train.bin)"
-MAX_BYTES = 4 << 30
 
 _SHAPE, _PIXEL_BYTES = (3, 32, 32), 3072
 
@@ -41,7 +40,7 @@ def open_split(folder: Path, split: Split) -> Images | None:
             continue
         chosen = [path for path in files if re.fullmatch(kind.patterns[split], path.name, re.IGNORECASE)]
         if not chosen:
-            raise MissingSplit(f"{folder} has files of {kind.title}, but none of the {split} split")
+            raise MissingSplitError(f"{folder} has files of {kind.title}, but none of the {split} split")
         _check_numbers(chosen)
         return _read(chosen, kind)
     if any(path.name == "data_batch_1" for path in files) or {"meta", "train"} <= {path.name for path in files}:

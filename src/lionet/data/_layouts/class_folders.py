@@ -9,7 +9,7 @@ import numpy as np
 
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
-from lionet.data._datasets import MissingSplit, Split
+from lionet.data._datasets import MissingSplitError, Split
 from lionet.data._layouts import disk, labelling
 from lionet.data._layouts.image_files import ImageFiles, is_image_name
 
@@ -26,7 +26,7 @@ def open_split(folder: Path, split: Split) -> ImageFiles | None:
     if splits and (not has_other_classes or {"train", "test"} <= set(map(disk.split_of, splits))):
         for each in named:
             if disk.split_of(each) == split and split not in map(disk.split_of, splits):
-                raise MissingSplit(f"{each} has no folder of images for each class, so it gives no labels")
+                raise MissingSplitError(f"{each} has no folder of images for each class, so it gives no labels")
         return read(disk.choose(splits, split, folder), splits)
     if folder / "train" in splits:
         raise DataError(f"{folder / 'train'} may be a split or a class; give that folder itself, or rename it")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
-from lionet.data._datasets import MissingSplit, Split
+from lionet.data._datasets import MissingSplitError, Split
 
 _JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
 _SPLIT_WORDS: dict[str, Split] = {  # in order of preference
@@ -52,7 +52,7 @@ def choose(paths: Iterable[Path], split: Split, folder: Path) -> Path:
     paths = list(paths)
     fitting = sorted((path for path in paths if split_of(path) == split), key=rank)
     if not fitting:
-        raise MissingSplit(f"{folder} has no {split} split, only {', '.join(path.name for path in paths)}")
+        raise MissingSplitError(f"{folder} has no {split} split, only {', '.join(path.name for path in paths)}")
     if len(fitting) > 1 and rank(fitting[0]) == rank(fitting[1]):
         raise DataError(f"{folder} has two {split} splits, {fitting[0].name} and {fitting[1].name}; give one of them")
     return fitting[0]
@@ -66,7 +66,7 @@ def check_sole_split(path: Path, split: Split) -> None:
     if split == "train":
         return
     if split_of(path) != "test" or (path.suffix != ".bin" and "train" not in map(split_of, companions(path))):
-        raise MissingSplit(f"{path} has no test split; to read all of it, open it without naming a split")
+        raise MissingSplitError(f"{path} has no test split; to read all of it, open it without naming a split")
 
 
 def companions(path: Path) -> list[Path]:

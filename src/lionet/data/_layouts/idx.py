@@ -11,8 +11,8 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-
-MAX_BYTES = 4 << 30
+from lionet._host.files import naming_failures
+from lionet.data._datasets import MAX_BYTES
 
 _UNSIGNED_BYTE = 0x08
 _OTHER_TYPES = {0x09: "int8", 0x0B: "int16", 0x0C: "int32", 0x0D: "float32", 0x0E: "float64"}
@@ -28,18 +28,16 @@ def header(array: Array) -> bytes:
 
 def read(path: Path, axes: int) -> Array:
     """The uint8 array with that many axes in a file, which may be gzipped whatever its name."""
-    try:
-        with path.open("rb") as file:
-            size = path.stat().st_size
-            if file.peek(2).startswith(_GZIP_START):
-                return _read_array(gzip.GzipFile(fileobj=file), path, axes, size * _BEST_GZIP_RATIO)
+    with naming_failures("read", path), path.open("rb") as file:
+        size = path.stat().st_size
+        if not file.peek(2).startswith(_GZIP_START):
             return _read_array(file, path, axes, size)
-    except EOFError:
-        raise DataError(f"{path} is cut short: its compressed data ends too early") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise DataError(f"{path} is damaged: {error}") from None
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from None
+        try:
+            return _read_array(gzip.GzipFile(fileobj=file), path, axes, size * _BEST_GZIP_RATIO)
+        except EOFError:
+            raise DataError(f"{path} is cut short: its compressed data ends too early") from None
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise DataError(f"{path} is damaged: {error}") from None
 
 
 def _read_array(stream: io.BufferedIOBase, path: Path, axes: int, most_bytes: int) -> Array:

@@ -3,14 +3,14 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data._datasets import Images, MissingSplit, Split
+from lionet.data._datasets import Images, MissingSplitError, Split
 from lionet.data._layouts import idx
 
 DESCRIPTION = "IDX files named like MNIST's (train-images-idx3-ubyte, t10k-labels-idx1-ubyte.gz, ...)"
@@ -36,8 +36,8 @@ def open_split(folder: Path, split: Split) -> Images | None:
     return as_images(images, labels)
 
 
-def as_images(images: Array, labels: Array) -> Images:
-    return Images(images[:, np.newaxis], labels)
+def as_images(images: Array, labels: Array, classes: Sequence[str] | None = None) -> Images:
+    return Images(images[:, np.newaxis], labels, classes)
 
 
 def locate(folder: Path, split: Split) -> dict[str, Path] | None:
@@ -51,7 +51,7 @@ def locate(folder: Path, split: Split) -> dict[str, Path] | None:
             home = path.parent.parent if _NAME.fullmatch(path.parent.name) else path.parent
             sets.setdefault((home, name["prefix"] or ""), {}).setdefault(name["part"].lower(), path)
     if not sets:
-        raise MissingSplit(
+        raise MissingSplitError(
             f"{folder} has IDX files, but none of the {split} split, such as {file_name(split, 'images')}"
         )
 
@@ -63,8 +63,9 @@ def locate(folder: Path, split: Split) -> dict[str, Path] | None:
             f"{folder} holds more than one data set: {found} and {next(iter(rivals[0].values()))}. "
             "Give a folder that holds only one."
         )
-    for part in AXES.keys() - files.keys():
-        raise DataError(f"{found} has no {part} beside it, such as {file_name(split, part)}")
+    for part in AXES:
+        if part not in files:
+            raise DataError(f"{found} has no {part} beside it, such as {file_name(split, part)}")
     return files
 
 

@@ -4,16 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
+from lionet._host.formats import MAX_CLASSES
 from lionet.data import _text
 from lionet.data._datasets import numbered_classes
-
-MAX_CLASSES = 1_000_000
 
 _COLUMN_NAMES = ("label", "class", "target", "category", "classid", "classname", "species", "y")  # the best first
 _MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+>|&nbsp;")
@@ -35,8 +35,9 @@ def normalised(name: str) -> str:
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Sorted as text, or by value if all are numbers."""
     ordered = sorted(set(names))
-    return tuple(sorted(ordered, key=int) if all(name.isdecimal() for name in ordered) else ordered)
+    return tuple(sorted(ordered, key=Decimal) if all(name.isdecimal() for name in ordered) else ordered)
 
 
 def check_number(label: int | None, place: str) -> int:

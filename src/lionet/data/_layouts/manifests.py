@@ -6,15 +6,14 @@ import re
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
+from lionet._host import formats
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet.data._datasets import Split
-from lionet.data._layouts.labelling import MAX_CLASSES
 
 NAME = "manifest.json"
 MEAN_FILE = "mean.f32"
@@ -46,13 +45,28 @@ class Part:
     index_crc32: int
     shards: list[Shard]
 
+    def __post_init__(self) -> None:
+        if not 0 < self.records == sum(shard.records for shard in self.shards):
+            raise ValueError("its counts of records do not add up")
+        for shard in self.shards:
+            if not SHARD_NAME.fullmatch(shard.file):
+                raise ValueError(f"{shard.file!r:.40} is not the name of a shard")
+
 
 @dataclass(frozen=True)
 class Manifest:
     classes: list[str]
-    image_shape: tuple[int, int, int]
+    image_shape: tuple[int, ...]
     mean_crc32: int
     splits: dict[Split, Part]
+
+    def __post_init__(self) -> None:
+        if len(self.classes) > formats.MAX_CLASSES:
+            raise ValueError(f"it has over {formats.MAX_CLASSES:,} classes")
+        if self.image_shape[2:] != (3,) or 0 in self.image_shape:
+            raise ValueError(f"{self.image_shape!r:.40} is not (height, width, 3)")
+        if "train" not in self.splits:
+            raise ValueError("it has no train split")
 
     def to_bytes(self) -> bytes:
         return (json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1) + "\n").encode()
@@ -73,41 +87,12 @@ def read(folder: Path) -> Manifest:
         if path.stat().st_size > MAX_BYTES:
             raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 20} MiB")
         text = path.read_bytes()
-    try:
-        fields = json.loads(text)
-        version = fields["version"]
-        if version == VERSION:
-            return _from_fields(fields)
-    except KeyError as error:
-        raise DataError(f"{path} is damaged: it has no {error}") from None
-    except (ValueError, TypeError, AttributeError, RecursionError) as error:
-        raise DataError(f"{path} is damaged: {error}") from None
-    raise DataError(f"{path} has version {version}, and this Lionet reads version {VERSION}; upgrade it, or pack again")
-
-
-def _from_fields(fields: Any) -> Manifest:
-    classes = fields["classes"]
-    if not isinstance(classes, list) or len(classes) > MAX_CLASSES or any(type(name) is not str for name in classes):
-        raise ValueError("its classes are not a list of names")
-    height, width, channels = map(_count, fields["image_shape"])
-    splits = {split: _part(part) for split, part in fields["splits"].items()}
-    return Manifest(classes, (height, width, channels), _count(fields["mean_crc32"]), splits)
-
-
-def _part(fields: Any) -> Part:
-    shards = [Shard(each["file"], _count(each["records"]), _count(each["bytes"])) for each in fields["shards"]]
-    for shard in shards:
-        if not SHARD_NAME.fullmatch(shard.file):
-            raise ValueError(f"{shard.file!r} is not the name of a shard")
-    if _count(fields["records"]) != sum(shard.records for shard in shards) or fields["records"] == 0:
-        raise ValueError("its counts of records do not add up")
-    return Part(fields["records"], _count(fields["skipped"]), _count(fields["index_crc32"]), shards)
-
-
-def _count(number: object) -> int:
-    if type(number) is not int or number < 0:
-        raise ValueError(f"{number!r:.40} is not a count")
-    return number
+    with formats.naming_damage(path, "JSON"):
+        found = json.loads(text)
+        version = found["version"]
+    formats.check_version(path, "manifest", version, VERSION)
+    with formats.naming_damage(path, "JSON"):
+        return formats.decode(Manifest, found)
 
 
 def check_size(path: Path, expected: int) -> None:
@@ -115,7 +100,7 @@ def check_size(path: Path, expected: int) -> None:
         size = path.stat().st_size
     if size != expected:
         cause = "is cut short" if size < expected else "was changed"
-        raise DataError(f"{path} {cause}: it has {size:,} bytes, and the manifest says {expected:,}")
+        raise DataError(f"{path} {cause}: it has {size:,} bytes, and {NAME} says {expected:,}")
 
 
 def open_index(folder: Path, manifest: Manifest, split: Split) -> Array:
@@ -128,7 +113,7 @@ def open_index(folder: Path, manifest: Manifest, split: Split) -> Array:
             checksum = zlib.crc32(chunk, checksum)
             highest_label = max(highest_label, int(np.frombuffer(chunk, INDEX_ROW)["label"].view("<u4").max()))
         if checksum != part.index_crc32:
-            raise DataError(f"{path} is damaged: it does not have the manifest's checksum")
+            raise DataError(f"{path} is damaged: it does not have the checksum in {NAME}")
         if highest_label >= len(manifest.classes):
             raise DataError(f"{folder / NAME} names {len(manifest.classes)} classes, but one label is {highest_label}")
         return np.asarray(np.memmap(file, INDEX_ROW, "r"))
@@ -140,5 +125,5 @@ def read_mean(folder: Path, manifest: Manifest) -> Array:
     with naming_failures("read", path):
         mean = np.fromfile(path, "<f4")
     if zlib.crc32(mean.data) != manifest.mean_crc32:
-        raise DataError(f"{path} is damaged: it does not have the manifest's checksum")
+        raise DataError(f"{path} is damaged: it does not have the checksum in {NAME}")
     return mean.astype(np.float32).reshape(manifest.image_shape)

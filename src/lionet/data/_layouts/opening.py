@@ -28,7 +28,8 @@ _LAYOUTS: list[Layout] = [packed, lmdb_folders, cifar, text_layouts, idx_folder,
 def open(path: str | os.PathLike[str], split: Split = "train") -> ImageDataset | Table:
     """The "train" or "test" split of the data set in a folder or a file, whose layout is recognised.
 
-    "test" also finds a split that is named val, valid or validation. Without one it raises `MissingSplit`.
+    It may be a pack, class folders, lists of images, CSV, IDX, CIFAR binaries or LMDB. "test" also finds a split that
+    is named val, valid or validation. Without one it raises `MissingSplitError`.
     """
     check_split(split)
     place = Path(path).expanduser()
@@ -71,12 +72,11 @@ def _open_file(path: Path, split: Split) -> ImageDataset | Table:
 
 def as_folder(path: str | os.PathLike[str]) -> Path:
     folder = Path(path).expanduser()
-    try:
-        os.scandir(folder).close()
-    except FileNotFoundError:
-        raise DataError(f"there is no folder{' or file' if folder.suffix else ''} {folder}") from None
-    except NotADirectoryError:
-        raise DataError(f"{folder} is a file; give the folder that holds the data set, unpacked") from None
-    except OSError as error:
-        raise DataError(f"cannot read {folder}: {error.strerror}") from None
+    with naming_failures("read", folder):
+        try:
+            os.scandir(folder).close()
+        except FileNotFoundError:
+            raise DataError(f"there is no folder{' or file' if folder.suffix else ''} {folder}") from None
+        except NotADirectoryError:
+            raise DataError(f"{folder} is a file; give the folder that holds the data set, unpacked") from None
     return folder

@@ -14,7 +14,8 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet._host.spans import read_span
-from lionet.data._datasets import MissingSplit, Split, checked_index, numbered_classes
+from lionet.data._datasets import MissingSplitError, Split, checked_index, numbered_classes
+from lionet.data._images import MAX_FILE_BYTES
 from lionet.data._layouts import disk, manifests
 from lionet.data._layouts.manifests import Shard
 from lionet.data._layouts.record_sets import Heads, RecordImages
@@ -61,7 +62,7 @@ class PackedImages(RecordImages):
         with naming_failures("read", self._paths[shard]):
             record = read_span(self._paths[shard], offset, size)
         if self._has_checksums and zlib.crc32(record) != checksum:
-            raise ValueError("it does not have the manifest's checksum")
+            raise ValueError("it does not have the checksum in the index")
         return binfile.unframe(record)[1]
 
 
@@ -76,7 +77,7 @@ def open_split(folder: Path, split: Split) -> PackedImages | None:
             raise _unfinished(folder)
         return None
     if not shards[split]:
-        raise MissingSplit(f"{folder} has packed records, but none of the {split} split")
+        raise MissingSplitError(f"{folder} has packed records, but none of the {split} split")
     return _open_by_scanning(shards[split], shards["test" if split == "train" else "train"])
 
 
@@ -94,12 +95,13 @@ def _unfinished(folder: Path) -> DataError:
 def _open_with_manifest(folder: Path, split: Split) -> PackedImages:
     manifest = manifests.read(folder)
     if split not in manifest.splits:
-        raise MissingSplit(f"{folder} was packed without a {split} split")
+        raise MissingSplitError(f"{folder} was packed without a {split} split")
     shards = manifest.splits[split].shards
     for shard in shards:
         manifests.check_size(folder / shard.file, shard.bytes)
     dataset = PackedImages(folder, shards, manifests.open_index(folder, manifest, split), has_checksums=True)
-    dataset.classes, dataset.image_shape = tuple(manifest.classes), manifest.image_shape
+    height, width, channels = manifest.image_shape
+    dataset.classes, dataset.image_shape = tuple(manifest.classes), (height, width, channels)
     dataset.mean_image = manifests.read_mean(folder, manifest)
     return dataset
 
@@ -140,7 +142,10 @@ def _scan(paths: Sequence[Path]) -> tuple[list[Shard], Array, Heads]:
     for path in paths:
         first = len(offsets)
         for number, record in enumerate(binfile.scan(path, image_record.HEAD_BYTES)):
-            heads.add(record.value, f"record {number} ({key_text(record.key[:_KEY_BYTES])}) of {path}")
+            place = f"record {number} ({key_text(record.key[:_KEY_BYTES])}) of {path}"
+            if record.size > MAX_FILE_BYTES:
+                raise DataError(f"{place} is too large: the limit is {MAX_FILE_BYTES >> 30} GiB")
+            heads.add(record.value, place)
             offsets.append(record.offset)
             sizes.append(record.size)
         shards.append(Shard(path.name, len(offsets) - first, sum(sizes[first:])))

@@ -52,8 +52,7 @@ def write_summary(folder: Path, classes: Iterable[str], mean: Array, splits: dic
     exact = mean.astype("<f4").tobytes()
     (folder / manifests.MEAN_FILE).write_bytes(exact)
     (folder / MEAN_RECORD_FILE).write_bytes(frame(b"./mean.bin", encode_jpeg(mean.astype(np.uint8), 0)))
-    height, width, channels = mean.shape
-    manifest = manifests.Manifest(list(classes), (height, width, channels), zlib.crc32(exact), splits)
+    manifest = manifests.Manifest(list(classes), mean.shape, zlib.crc32(exact), splits)
     (folder / manifests.NAME).write_bytes(manifest.to_bytes())
 
 

@@ -11,7 +11,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.errors import DataError
 from lionet._host.files import replacing
-from lionet.data._datasets import Images, Split, check_split
+from lionet.data._datasets import ImageDataset, Images, Split, check_split
 from lionet.data._layouts import idx, idx_folder, opening
 from lionet.data._layouts.idx_folder import AXES, file_name
 
@@ -25,6 +25,7 @@ class Published:
     name: str
     url: str  # of the folder that serves them
     digests: Mapping[tuple[Split, str], str]  # SHA-256 of the unpacked bytes, since mirrors compress differently
+    classes: tuple[str, ...] | None = None
     installed: Path | None = None  # where a system package puts them
     max_bytes: int = 64 << 20  # of one file
 
@@ -33,11 +34,13 @@ class Published:
         if folder is None and self.installed is not None and self.installed.is_dir():
             folder = self.installed
         if folder is None:
-            return idx_folder.as_images(*(self._from_cache(split, part) for part in AXES))
+            images, labels = (self._from_cache(split, part) for part in AXES)
+            return idx_folder.as_images(images, labels, self.classes)
         files = idx_folder.locate(opening.as_folder(folder), split)
         if files is None:
             raise DataError(f"{folder} does not hold {self.name}: it has no {file_name(split, 'images')}")
-        return idx_folder.as_images(*(self._read(files[part], split, part) for part in AXES))
+        images, labels = (self._read(files[part], split, part) for part in AXES)
+        return idx_folder.as_images(images, labels, self.classes)
 
     def _read(self, path: Path, split: Split, part: str) -> Array:
         array = idx.read(path, AXES[part])
@@ -88,21 +91,23 @@ FASHION_MNIST = Published(
         ("test", "images"): "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
         ("test", "labels"): "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
     },
+    classes=("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
     installed=Path("/usr/share/datasets/fashion-mnist"),  # Debian's dataset-fashion-mnist
 )
 
 
-def mnist(split: Split = "train", folder: str | os.PathLike[str] | None = None) -> Images:
+def mnist(split: Split = "train", *, folder: str | os.PathLike[str] | None = None) -> ImageDataset:
     """MNIST's 60,000 "train" or 10,000 "test" digits, from `folder` or else downloaded once."""
     return MNIST.load(split, folder)
 
 
-def fashion_mnist(split: Split = "train", folder: str | os.PathLike[str] | None = None) -> Images:
+def fashion_mnist(split: Split = "train", *, folder: str | os.PathLike[str] | None = None) -> ImageDataset:
     """Fashion-MNIST's 60,000 "train" or 10,000 "test" images, from `folder` or else downloaded once."""
     return FASHION_MNIST.load(split, folder)
 
 
-def fashion_mnist_slice(split: Split = "train") -> Images:
+def fashion_mnist_slice(split: Split = "train") -> ImageDataset:
     """5,000 "train" or 1,000 "test" images of Fashion-MNIST, equally many of each class. They come with Lionet."""
     check_split(split)
-    return idx_folder.as_images(*(idx.read(SLICE_FOLDER / file_name(split, part), AXES[part]) for part in AXES))
+    images, labels = (idx.read(SLICE_FOLDER / file_name(split, part), axes) for part, axes in AXES.items())
+    return idx_folder.as_images(images, labels, FASHION_MNIST.classes)

@@ -2,28 +2,36 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet.data import _text
-from lionet.data._datasets import Images, Table
+from lionet.data._datasets import MAX_BYTES, Images, Table
 from lionet.data._layouts import labelling
+from lionet.data._layouts.numerals import Numerals, is_number
 
-MAX_BYTES = 4 << 30
 SMALLEST_IMAGE_SIDE = 8
 
 _SAMPLE_LINES = 30
 _CHUNK_LINES = 512
 _INDEX_HEADINGS = ("", "unnamed0", "id", "index")
-_GROUPED = re.compile(  # only where the marks can mean nothing else
-    r"[-+]?[1-9]\d{0,2}(?:(,)\d{3}(?:,\d{3})*\.\d+|(\.)\d{3}(?:\.\d{3})*,\d+|( )\d{3}(?: \d{3})*(?:[.,]\d+)?)"
-)
-_UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # thousands in English, and a fraction in German
+
+
+class _Columns(NamedTuple):
+    """What the first lines of a file tell."""
+
+    delimiter: str
+    header: list[str]  # empty if there is none
+    header_line: int
+    width: int
+    label: int
+    inputs: list[int]
+    lines_above: int  # the first of data
 
 
 class Sheet:
@@ -32,132 +40,108 @@ class Sheet:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.labels = labelling.Labels(path)
-        self._marks: dict[str, tuple[int, str]] = {}  # the first line and cell with each kind of decimal mark
-        rows = (line for line in _text.rows(path) if not line.text.startswith("#") or self._names_the_label(line))
-        sample = list(itertools.islice(rows, _SAMPLE_LINES))
-        self._delimiter = _delimiter(sample)
-        first = self._find_columns(sample)
+        self._numerals = Numerals(path)
+        lines = (line for line in _text.rows(path) if not _is_comment(line.text))
+        sample = list(itertools.islice(lines, _SAMPLE_LINES))
+        self._columns = columns = _find_columns(path, sample)
 
-        rest = itertools.chain(sample[first:], rows)
+        rest = itertools.chain(sample[columns.lines_above :], lines)
         blocks, size = [], 0
         while chunk := list(itertools.islice(rest, _CHUNK_LINES)):
-            blocks.append(self._read_plain(chunk))
+            block = self._read_plain(chunk)
+            blocks.append(self._read_cells(chunk) if block is None else block)
             size += blocks[-1].nbytes
             if size > MAX_BYTES:
                 raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB of float32 numbers")
         self.features: Array = np.concatenate(blocks)
-        self._check_marks()
-        if self.header and self.header[self._label] in dict(self.labels.meanings):
-            raise _text.fault(path, self._header_line, "this has a sample's label, but no numbers")
-
-    @staticmethod
-    def _names_the_label(line: _text.Line) -> bool:
-        """`numpy.savetxt` writes its header as a comment."""
-        return any(labelling.label_column(line.text.split(each)) is not None for each in _text.DELIMITERS)
-
-    def _find_columns(self, sample: Sequence[_text.Line]) -> int:
-        """Read the header if there is one, and give the place in `sample` where the data starts."""
-        rows = [_text.split(line.text, self._delimiter) for line in sample]
-        first = next((place for place, cells in enumerate(rows) if _holds_data(cells)), None)
-        if first is None:
-            raise DataError(f"{self.path} has no lines of a label and numbers, nor of an image's path and a label")
-        cells, number = rows[first], sample[first].number
-        above = [row for row in rows[:first] if len(row) >= len(cells)]
-        named = [row for row in above if labelling.label_column(row) is not None]
-        self.header = (named or above or [[]])[-1]
-        self._header_line = sample[rows.index(self.header)].number if self.header else 0
-        self._width = len(self.header or cells)
-        if not self.header and len(cells) > 3 and [cell for cell in cells if cell] == _counting(cells):
-            raise _text.fault(self.path, number, "this may be a header or data; add a header with a column 'label'")
-
-        indexed = bool(self.header) and labelling.plain(self.header[0]) in _INDEX_HEADINGS
-        label = labelling.label_column(self.header)
-        whole_rows = [row for row in rows[first:] if len(row) == len(cells)]
-        if label is None and _is_number(cells[indexed]) and not any(_is_number(row[-1]) for row in whole_rows):
-            if all(row[indexed].isdecimal() for row in whole_rows):
-                cause = "the first or the last column may hold the labels; add a header that names one 'label'"
-                raise _text.fault(self.path, number, cause)
-            label = len(cells) - 1
-        if label is None and self.header and _is_number(cells[indexed]):
-            cause = "the header does not say which column has the labels; name it 'label'"
-            raise _text.fault(self.path, self._header_line, cause)
-        self._label = int(indexed) if label is None else label
-        self._columns = [column for column in range(indexed, self._width) if column != self._label]
-        if not self._columns:
-            raise _text.fault(self.path, number, "it needs a label and at least one number")
-        return first
+        self._numerals.check_marks()
+        if columns.header and columns.header[columns.label] in dict(self.labels.meanings):
+            raise _text.fault(path, columns.header_line, "this has a sample's label, but no numbers")
 
     @property
     def column_names(self) -> list[str]:
-        return [labelling.plain(self.header[column]) for column in self._columns] if self.header else []
+        header = self._columns.header
+        return [labelling.plain(header[column]) for column in self._columns.inputs] if header else []
 
-    def _read_plain(self, chunk: Sequence[_text.Line]) -> Array:
-        """NumPy reads lines that hold nothing unusual many times faster."""
-        texts, delimiter = [line.text for line in chunk], self._delimiter
-        if any(text.count(delimiter) != self._width - 1 or '"' in text for text in texts) or delimiter == " ":
-            return self._read_cells(chunk)
+    def _read_plain(self, chunk: Sequence[_text.Line]) -> Array | None:
+        """None unless the lines hold nothing unusual. NumPy reads those many times faster."""
+        columns, delimiter = self._columns, self._columns.delimiter
+        texts = [line.text for line in chunk]
+        if delimiter == " " or any(text.count(delimiter) != columns.width - 1 or '"' in text for text in texts):
+            return None
         try:
-            block = np.loadtxt(texts, np.float32, None, delimiter, usecols=self._columns, ndmin=2)
+            block = np.loadtxt(texts, np.float32, comments=None, delimiter=delimiter, usecols=columns.inputs, ndmin=2)
         except ValueError:
-            return self._read_cells(chunk)
-        labels = [_text.unquoted(text.split(delimiter, self._label + 1)[self._label]) for text in texts]
-        if not np.isfinite(block).all() or (self.header and self.header[self._label] in labels):
-            return self._read_cells(chunk)
+            return None
+        labels = [_text.unquoted(text.split(delimiter, columns.label + 1)[columns.label]) for text in texts]
+        if not np.isfinite(block).all() or (columns.header and columns.header[columns.label] in labels):
+            return None
         for line, label in zip(chunk, labels, strict=True):
             self._add_label(label, line.number)
             if "." in line.text:
-                self._marks.setdefault("point", (line.number, ""))
+                self._numerals.note_point(line.number)
         return block
 
     def _read_cells(self, chunk: Sequence[_text.Line]) -> Array:
-        rows = []
+        columns, rows = self._columns, []
         for number, text in chunk:
-            cells = _text.split(text, self._delimiter)
-            if cells == self.header:  # files that were joined
+            cells = _text.split(text, columns.delimiter)
+            if columns.header and cells == columns.header:  # files that were joined
                 continue
-            if len(cells) != self._width:
-                raise _text.fault(self.path, number, f"it has {len(cells)} values, where {self._width} are expected")
-            self._add_label(cells[self._label], number)
-            rows.append([self._number(cells[column], column, number) for column in self._columns])
-        return np.array(rows, np.float32).reshape(-1, len(self._columns))
+            if len(cells) != columns.width:
+                raise _text.fault(self.path, number, f"it has {len(cells)} values, where {columns.width} are expected")
+            self._add_label(cells[columns.label], number)
+            rows.append([self._numerals.read(cells[column], column, number) for column in columns.inputs])
+        return np.array(rows, np.float32).reshape(-1, len(columns.inputs))
 
     def _add_label(self, label: str, line_number: int) -> None:
         if label.lower().rstrip(":") in ("total", "totals", "grand total"):
             raise _text.fault(self.path, line_number, f"{label!r} looks like a summary and not a sample; remove it")
         self.labels.add(label, line_number)
 
-    def _number(self, cell: str, column: int, line_number: int) -> float:
-        digits = _ungrouped(cell)
-        number = _text.as_number(digits.replace(",", "."))
-        if number is None:
-            raise _text.fault(self.path, line_number, f"column {column + 1} holds {cell!r:.40}, not a finite number")
-        if "," in digits:
-            self._marks.setdefault("unclear" if _UNCLEAR.fullmatch(cell) else "comma", (line_number, cell))
-        elif "." in digits:
-            self._marks.setdefault("point", (line_number, cell))
-        return number
 
-    def _check_marks(self) -> None:
-        comma = self._marks.get("comma") or self._marks.get("unclear")
-        if comma is None:
-            return
-        if "point" in self._marks:
-            cause = f"{comma[1]} has a comma, but line {self._marks['point'][0]} has a point; use one decimal mark"
-            raise _text.fault(self.path, comma[0], f"{cause}, and none for thousands")
-        if "comma" not in self._marks:
-            cause = f"the comma in {comma[1]} may mark thousands or decimals; use a point for decimals, and no comma"
-            raise _text.fault(self.path, comma[0], cause)
+def _is_comment(text: str) -> bool:
+    """A line that names the label is none, since `numpy.savetxt` writes its header as a comment."""
+    return text.startswith("#") and all(labelling.label_column(text.split(each)) is None for each in _text.DELIMITERS)
 
 
-def _ungrouped(cell: str) -> str:
-    """A number without its marks for thousands."""
-    digits = _text.ascii_digits(cell)
-    grouped = _GROUPED.fullmatch(digits)
-    return digits.replace(grouped[1] or grouped[2] or grouped[3], "") if grouped else digits
+def _find_columns(path: Path, sample: Sequence[_text.Line]) -> _Columns:
+    delimiter = _delimiter(sample)
+    rows = [_text.split(line.text, delimiter) for line in sample]
+    first = next((place for place, cells in enumerate(rows) if _holds_data(cells)), None)
+    if first is None:
+        raise DataError(f"{path} has no lines of a label and numbers, nor of an image's path and a label")
+    cells, first_line = rows[first], sample[first].number
+    header = _header([row for row in rows[:first] if len(row) >= len(cells)])
+    header_line = sample[rows.index(header)].number if header else 0
+    if not header and len(cells) > 3 and [cell for cell in cells if cell] == _counting(cells):
+        raise _text.fault(path, first_line, "this may be a header or data; add a header with a column 'label'")
+
+    start = 1 if header and labelling.plain(header[0]) in _INDEX_HEADINGS else 0
+    label = labelling.label_column(header)
+    if label is None and is_number(cells[start]):
+        whole_rows = [row for row in rows[first:] if len(row) == len(cells)]
+        if not any(is_number(row[-1]) for row in whole_rows):  # the last column holds names
+            if all(row[start].isdecimal() for row in whole_rows):
+                cause = "the first or the last column may hold the labels; add a header that names one 'label'"
+                raise _text.fault(path, first_line, cause)
+            label = len(cells) - 1
+        elif header:
+            raise _text.fault(path, header_line, "the header does not say which column has the labels; name it 'label'")
+    if label is None:
+        label = start
+
+    width = len(header or cells)
+    inputs = [column for column in range(start, width) if column != label]
+    if not inputs:
+        raise _text.fault(path, first_line, "it needs a label and at least one number")
+    return _Columns(delimiter, header, header_line, width, label, inputs, first)
 
 
-def _is_number(cell: str) -> bool:
-    return _text.as_number(_ungrouped(cell).replace(",", ".")) is not None
+def _header(candidates: Sequence[list[str]]) -> list[str]:
+    """The last that names the label, or else the last of all."""
+    naming = [row for row in candidates if labelling.label_column(row) is not None]
+    return (naming or candidates)[-1] if candidates else []
 
 
 def _counting(cells: Sequence[str]) -> list[str]:
@@ -166,7 +150,7 @@ def _counting(cells: Sequence[str]) -> list[str]:
 
 
 def _holds_data(cells: Sequence[str]) -> bool:
-    numbers = sum(map(_is_number, cells))
+    numbers = sum(map(is_number, cells))
     return len(cells) > 1 and numbers > 0 and labelling.label_column([cell for cell in cells if len(cell) > 1]) is None
 
 

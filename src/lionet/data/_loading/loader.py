@@ -7,7 +7,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lionet import random
-from lionet._array.operands import as_integer
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
 from lionet._host import ranks, settings
@@ -16,6 +15,7 @@ from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
 from lionet.data._loading.batches import Batch, ImageBatch, MemoryBatch, Pipeline
 from lionet.data._loading.dealer import Dealer
 from lionet.data._loading.prefetch import prefetched
+from lionet.nn._checks import as_count
 from lionet.optim._shares import Hand, holding
 
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
@@ -37,8 +37,15 @@ class Loader:
     its share of every batch, unless `shard` is off. A last batch with under two samples a rank joins the one before.
 
     A damaged sample raises `DataError`, unless `skip_damaged` leaves it out of its batch. Then `damaged` has the
-    cause by the sample's index, and `skipped` counts those samples.
+    cause by the sample's index.
     """
+
+    dataset: Dataset
+    batch_size: int
+    seed: int
+    epoch: int
+    position: int
+    damaged: dict[int, str]
 
     def __init__(
         self,
@@ -55,33 +62,26 @@ class Loader:
         shard: bool = True,
     ) -> None:
         self.dataset = _as_dataset(dataset)
-        self.batch_size = as_integer(batch_size, "batch_size")
+        self.batch_size = as_count(batch_size, "batch_size")
         self.shuffle = shuffle
         self.drop_last = drop_last
-        self.seed = random._next_seed() if seed is None else _as_count(seed, "a seed")
+        self.seed = random._next_seed() if seed is None else as_count(seed, "a seed", least=0)
         self.transform = transform
-        self.threads = None if threads is None else _as_count(threads, "threads")
-        self.prefetch = _as_count(prefetch, "prefetch")
+        self.threads = None if threads is None else as_count(threads, "threads", least=0)
+        self.prefetch = as_count(prefetch, "prefetch", least=0)
         self.skip_damaged = skip_damaged
         self.shard = shard
         self._fewest = 0  # if set, a share with fewer samples gets a stand-in; see `Dealer`
         self.epoch = 0
         self.position = 0
-        self.damaged: dict[int, str] = {}
+        self.damaged = {}
         Pipeline(transform)  # refuses what is no transform
-        if self.batch_size < 1:
-            raise ArgumentError(f"batch_size must be 1 or more, not {batch_size}")
         if (self.threads or 0) > settings.MAX_THREADS:
             raise ArgumentError(f"threads can be at most {settings.MAX_THREADS}, not {threads}")
         if len(self.dataset) == 0:
             raise DataError("the data set has no samples")
         if len(self) == 0:
             raise ArgumentError(f"drop_last leaves nothing of {len(self.dataset)} samples in batches of {batch_size}")
-
-    @property
-    def skipped(self) -> int:
-        """How many different samples have been left out as damaged."""
-        return len(self.damaged)
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
@@ -98,7 +98,7 @@ class Loader:
         """A loop that gives `(position, batch)`. Positions have a gap where a whole batch was skipped."""
         if context.recorder is not None:
             context.recorder.effects.append("it took batches from a Loader")
-        epoch, first = _as_count(self.epoch, "epoch"), _as_count(self.position, "position")
+        epoch, first = as_count(self.epoch, "epoch", least=0), as_count(self.position, "position", least=0)
         if first > len(self):
             raise ArgumentError(f"position {first} is past the end of an epoch of {len(self)} batches")
         dealer = self._dealer()
@@ -114,7 +114,7 @@ class Loader:
     def _batches(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
         dataset = self.dataset
         if self.transform is None and isinstance(dataset, Arrays):
-            return ((position, dataset.batch(indices(position))) for position in positions)
+            return ((position, dataset._rows(indices(position))) for position in positions)
         if self.transform is None and isinstance(dataset, np.ndarray):
             return ((position, dataset[indices(position)]) for position in positions)
         return self._from_threads(epoch, positions, indices)
@@ -167,7 +167,7 @@ class Loader:
 
     def _default_threads(self, pipeline: Pipeline) -> int:
         if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
-            return 1
+            return 1  # a whole batch is one task
         if isinstance(self.dataset, ImageDataset | Arrays | np.ndarray | list):
             return min(settings.threads(), _MOST_DEFAULT_THREADS)
         return 1  # a class of the user's may not bear two calls at once
@@ -179,13 +179,6 @@ class Loader:
         if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
             return MemoryBatch(self.dataset, indices, pipeline, draws)
         return ImageBatch(self.dataset, indices, self.skip_damaged, pipeline, draws)
-
-
-def _as_count(number: Any, what: str) -> int:
-    count = as_integer(number, what)
-    if count < 0:
-        raise ArgumentError(f"{what} cannot be negative: {count}")
-    return count
 
 
 def _as_dataset(dataset: Any) -> Dataset:

@@ -42,6 +42,8 @@ class Reader(ABC):
 
 
 class Writer(ABC):
+    """Use a writer in a `with` block, or `close` it."""
+
     def __init__(self, path: str | os.PathLike[str], mode: Mode = "create") -> None:
         if mode not in _FILE_MODES:
             raise ArgumentError(f"mode is 'create', 'append' or 'overwrite', not {mode!r}")
@@ -68,6 +70,7 @@ class Writer(ABC):
             self._flush()
 
     def close(self) -> None:
+        """Flush, and let go of the file."""
         if self._closed:
             return
         self._closed = True

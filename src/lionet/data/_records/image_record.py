@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lionet.data._records import varints
 
 HEAD_BYTES = 64  # enough to hold the shape and the label
+MAX_SIDE = 65_500  # libjpeg's limit
 
 _SHAPE, _LABEL, _PIXELS = 1, 2, 3
 _VARINT, _BYTES = 0, 2
@@ -19,6 +20,8 @@ class ImageRecord(NamedTuple):
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
         """(height, width, 3), since nothing says whether the channels were stored first or last."""
+        if not all(1 <= side <= MAX_SIDE for side in self.shape):
+            return None
         match self.shape:
             case (3, 3, 3):
                 return (3, 3, 3)

@@ -11,8 +11,7 @@ from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
 from lionet.data._images import decode_image
 from lionet.data._records import image_record
 from lionet.data._records.base import as_bytes
-
-MAX_SIDE = 65_500  # libjpeg's limit
+from lionet.data._records.image_record import MAX_SIDE
 
 
 def as_label(label: object) -> int:

@@ -22,7 +22,8 @@ def read(value: bytes, place: int) -> tuple[int, int]:
     for count, byte in enumerate(value[place : place + _LONGEST]):
         number |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
-            return (number if number < 1 << 63 else number - (1 << 64)), place + count + 1
+            signed = (number + (1 << 63)) % (1 << 64) - (1 << 63)
+            return signed, place + count + 1
     raise ValueError("it is cut short")
 
 

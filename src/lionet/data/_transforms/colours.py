@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lionet._array.operands import as_number
 from lionet._engine.core.dtypes import Array
@@ -135,7 +136,7 @@ class SubtractMean(Scaling):
     From a smaller image, such as a crop, the middle of the mean image is subtracted.
     """
 
-    def __init__(self, mean_image: Any, scale: float = 1 / 255) -> None:
+    def __init__(self, mean_image: ArrayLike | None, *, scale: float = 1 / 255) -> None:
         if mean_image is None:
             raise ArgumentError("SubtractMean got None for a mean image; use Normalize where a data set has none")
         self.mean_image = as_image(np.array(mean_image, np.float32), "a mean image")

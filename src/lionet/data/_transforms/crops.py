@@ -102,7 +102,7 @@ class RandomFlip(Transform):
     _draws = 2
     _takes_batches = True
 
-    def __init__(self, horizontal: bool = True, vertical: bool = False) -> None:
+    def __init__(self, *, horizontal: bool = True, vertical: bool = False) -> None:
         if not all(isinstance(choice, bool | np.bool_) for choice in (horizontal, vertical)):
             raise DTypeError(f"RandomFlip takes True or False for each direction, not {horizontal!r} and {vertical!r}")
         self.horizontal, self.vertical = bool(horizontal), bool(vertical)

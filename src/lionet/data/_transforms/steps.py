@@ -24,7 +24,7 @@ class Transform:
     _draws = 0  # how many random numbers from [0, 1) an image needs
     _takes_batches = False  # whether it has `_apply_to_batch`
 
-    def __call__(self, image: Any, rng: np.random.Generator | None = None) -> Array:
+    def __call__(self, image: Any, *, rng: np.random.Generator | None = None) -> Array:
         """A new image. Random choices come from `rng`, or else follow `ln.seed`."""
         if rng is None:
             rng = np.random.default_rng(random._next_seed() if self._draws else 0)
@@ -63,9 +63,10 @@ class Compose(Transform):
         for step in steps:
             if type(step) is Compose:
                 flat += step._steps
+            elif isinstance(step, Transform) and type(step).__call__ is Transform.__call__:
+                flat.append(step)
             else:  # a subclass that brings its own __call__ is a function like any other
-                is_plain = isinstance(step, Transform) and type(step).__call__ is Transform.__call__
-                flat.append(step if isinstance(step, Transform) and is_plain else Function(step))
+                flat.append(Function(step))
         self._steps: tuple[Transform, ...] = tuple(flat)
         self._takes_batches = all(step._takes_batches for step in flat)
         self._shares = []
