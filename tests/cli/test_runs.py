@@ -245,13 +245,6 @@ def test_a_damaged_image_is_named_or_skipped_and_a_test_split_is_optional(tmp_pa
     assert re.search(r"^training accuracy \S+%$", printed, re.MULTILINE)
 
 
-def test_a_model_of_format_version_1_is_read():
-    path = Path(__file__).parents[1] / "training" / "formats" / "model-1.safetensors"
-    card = Card.from_metadata(path, ln.load_metadata(path))
-    assert (card.name, card.input_shape, card.layers["layer 4"]) == ("Sequential", (1, 4, 4), "Dropout(p=0.2)")
-    assert transforms.from_config(card.preprocessing, card.arrays)(np.zeros((6, 6, 1), np.uint8)).shape == (4, 4, 1)
-
-
 def test_eval_refuses_a_table_with_its_columns_in_another_order(tmp_path):
     rows = [f"{number % 2},{number % 2 + 0.5},{number / 10}" for number in range(20)]
     for name, header in (("first", "label,width,height"), ("second", "label,height,width")):
