@@ -9,6 +9,9 @@ import pytest
 from support import scripts
 
 import lionet as ln
+from lionet._engine.devices.cpu.codegen.builder import FUNCTION_NAME
+from lionet._engine.devices.cpu.codegen.compiler import Compiler
+from lionet._engine.devices.planned.cache import DiskCache
 
 TRAINING = """
 weight, count = ln.tensor(np.zeros((256, 256))), ln.tensor(0)
@@ -124,6 +127,37 @@ print(count.item(), is_whole())
 )
 def test_the_process_ends_cleanly(ending):
     assert scripts.finish(scripts.start(TRAINING + ending)) == ("", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux puts new pages")
+def test_a_kernel_loads_when_the_free_pages_lie_far_apart():
+    script = """
+        import mmap
+        from lionet._engine.devices.cpu.codegen.compiler import Compiler
+
+        def reserve(nbytes):
+            pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE, mmap.PROT_READ)
+            return np.frombuffer(pages, np.uint8).ctypes.data, pages
+
+        def link_beside_one_free_page(*arguments, link=Compiler._link):
+            (address, large), fillers = reserve(3 << 30), []
+            while (page := reserve(mmap.PAGESIZE))[0] > address:
+                fillers.append(page)
+            del fillers[:1]  # the next free page after this one is beyond the 3 GB
+            return link(*arguments)
+
+        Compiler._link = link_beside_one_free_page
+        x = np.linspace(0, 1, 5000)
+        print(np.allclose(ln.tensor(x).tanh(), np.tanh(x), atol=1e-6))
+    """
+    assert scripts.run(script, LIONET_THREADS=1) == "True"
+
+
+def test_a_kernel_that_calls_what_the_process_lacks_is_refused(tmp_path):
+    compiler = Compiler(DiskCache(tmp_path), threads=1)
+    code = compiler.add(f"declare void @absent() define void @{FUNCTION_NAME}() {{ call void @absent() ret void }}")
+    with pytest.raises(ln.DeviceError, match="cannot be loaded on this machine"):
+        compiler.address(code)
 
 
 def test_idle_threads_sleep():
