@@ -46,7 +46,7 @@ def test_a_missing_gpu_is_an_error_that_says_what_to_do(monkeypatch, name):
 def test_another_device_stands_in_for_every_gpu(monkeypatch, capsys):
     monkeypatch.setenv("LIONET_CUDA_AS", "reference")
     gpus = [devices.create_cuda_gpu(), *devices.create_cuda_gpus(2), *devices.create_cuda_gpus_on([3])]
-    assert [(gpu.id(), gpu.native, gpu.host().id()) for gpu in gpus] == [(n, "reference", -1) for n in (0, 0, 1, 3)]
+    assert [(gpu.id(), gpu._native, gpu.host().id()) for gpu in gpus] == [(n, "reference", -1) for n in (0, 0, 1, 3)]
     assert (devices.get_num_gpus(), devices.get_gpu_ids()) == (1, [0]) and min(devices.get_gpu_mem_size(0)) > 0
     assert devices.device_query(0, verbose=True) in capsys.readouterr().out
     monkeypatch.setenv("LIONET_CUDA_AS", "abacus")
@@ -62,7 +62,7 @@ def test_parameters_follow_their_input_to_opencl():
     on_host = elements(dense(x))
     x.to_device(devices.create_opencl_device())
     assert_holds(dense(x), on_host)
-    assert str(dense.W.data.read().device).startswith("opencl")
+    assert str(dense.W.data._read().device).startswith("opencl")
 
 
 def test_a_seed_repeats_fills_and_layers_but_leaves_numpy_alone(reference, host):

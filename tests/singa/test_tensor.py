@@ -99,7 +99,7 @@ def test_types_and_devices_change(monkeypatch):
         t.as_type("double")
     monkeypatch.setenv("LIONET_CUDA_AS", "cpu")
     assert t.to_device(create_cuda_gpu()) is None
-    assert (t.device.id(), t.data.read().device, tensor.to_host(t).device.id()) == (0, "cpu", -1)
+    assert (t.device.id(), t.data._read().device, tensor.to_host(t).device.id()) == (0, "cpu", -1)
     t.copy_data(of([5.0, 6.0]))
     assert t.to_host() is None and t.device.id() == -1
     assert_holds(t, [5, 6])

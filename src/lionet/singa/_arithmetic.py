@@ -18,7 +18,7 @@ from lionet.singa._types import Native
 
 def _binary(function: Callable[..., Native], *, reflected: bool = False) -> Callable[[Arithmetic, Any], Any]:
     def method(self: Arithmetic, other: Any) -> Any:
-        pair = self.data.read(), operand(_unwrapped(other))
+        pair = self.data._read(), operand(_unwrapped(other))
         return self._like(_types.combine(function, *(pair[::-1] if reflected else pair)))
 
     return method
@@ -42,7 +42,7 @@ def _in_place(method: Callable[[Raw, Any], Raw]) -> Callable[[Arithmetic, Any], 
 
 def _along(function: Callable[..., Native], axis: int) -> Callable[[Arithmetic, Arithmetic], None]:
     def method(self: Arithmetic, v: Arithmetic) -> None:
-        self.data.write(_types.combine(function, self.data.read(), vector_for(self, v, axis)))
+        self.data._write(_types.combine(function, self.data._read(), vector_for(self, v, axis)))
 
     return method
 
@@ -64,18 +64,18 @@ class Arithmetic:
         keys, shape = keys if isinstance(keys, tuple) else (keys,), self.data.shape()
         if len(keys) > len(shape):
             raise IndexValueError(f"{len(keys)} indices are too many for shape {shape}")
-        return self._like(self.data.read()[tuple(map(_as_slice, keys, shape))])
+        return self._like(self.data._read()[tuple(map(_as_slice, keys, shape))])
 
     add_row, mult_row, div_row = (_along(function, 1) for function in (ln.add, ln.multiply, ln.divide))
     add_column, mult_column, div_column = (_along(function, 0) for function in (ln.add, ln.multiply, ln.divide))
 
     def l1(self) -> float:
         """The mean of the absolute values."""
-        return float(self.data.read().astype(ln.float32).abs().mean())
+        return float(self.data._read().astype(ln.float32).abs().mean())
 
     def l2(self) -> float:
         """The Euclidean norm, divided by the number of elements."""
-        return float(ln.vector_norm(self.data.read().astype(ln.float32)) / self.data.Size())
+        return float(ln.vector_norm(self.data._read().astype(ln.float32)) / self.data.Size())
 
     __add__, __radd__ = _binary(ln.add), _binary(ln.add, reflected=True)
     __sub__, __rsub__ = _binary(ln.subtract), _binary(ln.subtract, reflected=True)
@@ -99,7 +99,7 @@ def vector_for(matrix: Arithmetic, v: Arithmetic, axis: int) -> Native:
     shape = matrix.data.shape()
     if len(shape) != 2 or v.data.Size() != shape[axis]:
         raise ShapeAssertionError(f"shape {v.data.shape()} is no {'row' if axis else 'column'} of shape {shape}")
-    return v.data.read().reshape((1, -1) if axis else (-1, 1))
+    return v.data._read().reshape((1, -1) if axis else (-1, 1))
 
 
 def _as_slice(key: Any, length: int) -> slice:

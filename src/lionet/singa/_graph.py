@@ -34,7 +34,7 @@ class _Packed(NamedTuple):
     requires_grad: bool | None  # None for a raw tensor
 
     def unpacked(self) -> Tensor | Raw:
-        raw = Raw.view(self.memory, self.shape, self.axes, self.device)
+        raw = Raw._view(self.memory, self.shape, self.axes, self.device)
         if self.requires_grad is None:
             return raw
         tensor = Tensor(data=raw, requires_grad=self.requires_grad)

@@ -13,6 +13,8 @@ class WindowHandle:
 
 
 class ConvHandle(WindowHandle):
+    _dilation = (1, 1)  # which only `layer.Conv2d` changes
+
     def __init__(
         self,
         x: Raw,
@@ -23,12 +25,10 @@ class ConvHandle(WindowHandle):
         out_ch: int,
         bias: bool,
         groups: int = 1,
-        *,
-        dilation: PairLike = 1,
     ) -> None:
         super().__init__(kernel, stride, pad)
         self.channels, self.num_filters, self.bias_term = in_ch, out_ch, bool(bias)
-        self.group, self.dilation = as_count(groups, "groups"), as_pair(dilation, "dilation")
+        self.group = as_count(groups, "groups")
 
 
 class PoolingHandle(WindowHandle):

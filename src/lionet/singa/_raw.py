@@ -28,10 +28,10 @@ Operand: TypeAlias = "Raw | float"
 
 def _in_place(function: Callable[..., Native]) -> Callable[[Raw, Operand], Raw]:
     def method(self: Raw, other: Operand) -> Raw:
-        result = _types.combine(function, self.read(), operand(other))
+        result = _types.combine(function, self._read(), operand(other))
         if result.size != self.Size():
             raise ShapeAssertionError(f"an in-place operation on shape {self.shape()} cannot give {result.shape}")
-        self.write(result)
+        self._write(result)
         return self
 
     return method
@@ -51,7 +51,7 @@ class Raw(Guarded):
     def __init__(self, shape: Sequence[int] = (), device: Device | None = None, dtype: int = _types.float32) -> None:
         device, lengths = _as_device(device), as_shape(shape)
         with changed(recorder=None, paused=None):  # a constant, which no graph has to compute
-            zeros = ln.zeros(lengths or (0,), _types.dtype_of(dtype), device.native)._value
+            zeros = ln.zeros(lengths or (0,), _types.dtype_of(dtype), device._native)._value
         assert isinstance(zeros, Value)
         self._show(from_value(zeros), lengths, None, device)
 
@@ -62,36 +62,36 @@ class Raw(Guarded):
         return self
 
     @staticmethod
-    def view(memory: Native, shape: Shape, axes: tuple[int, ...] | None, device: Device) -> Raw:
+    def _view(memory: Native, shape: Shape, axes: tuple[int, ...] | None, device: Device) -> Raw:
         """A raw tensor whose writes go to this very handle."""
         return object.__new__(Raw)._show(memory, shape, axes, device)
 
     @staticmethod
-    def of(x: Native, device: Device | None = None) -> Raw:
+    def _of(x: Native, device: Device | None = None) -> Raw:
         """A raw tensor with the elements of `x`, in one of SINGA's types and with at least one axis."""
         memory = cast(x.detach(), _types.nearest(x.dtype))
-        return Raw.view(memory, x.shape or (1,), None, _as_device(device))
+        return Raw._view(memory, x.shape or (1,), None, _as_device(device))
 
     @staticmethod
-    def of_array(array: Array, device: Device | None, dtype: DType) -> Raw:
+    def _of_array(array: Array, device: Device | None, dtype: DType) -> Raw:
         device = _as_device(device)
-        return Raw.of(ln.tensor(array, dtype, device.native), device)
+        return Raw._of(ln.tensor(array, dtype, device._native), device)
 
-    def read(self) -> Native:
+    def _read(self) -> Native:
         """The present elements."""
         x = self._memory.detach()
         if self._shape and x.shape != self._shape:
             x = x.reshape(self._shape)
         return x if self._axes is None else x.transpose(self._axes)
 
-    def write(self, x: Native | Array) -> None:
+    def _write(self, x: Native | Array) -> None:
         """Take on as many elements as there are, in row-major order, converted to this type and device."""
         memory = self._memory
         if x.size != memory.size:
             raise ShapeAssertionError(f"cannot copy the {x.size} elements of shape {x.shape} into shape {self.shape()}")
         if not isinstance(x, Native) and isinstance(context.recorder, Queue) and isinstance(memory._value, Value):
             with changed(recorder=None):  # a copy from the host is not queued
-                self.write(x)
+                self._write(x)
             return
         if isinstance(x, Native):
             x = cast(moved(x.detach(), memory.device), memory.dtype)
@@ -101,37 +101,37 @@ class Raw(Guarded):
             x = x.reshape(self.shape()).transpose(np.argsort(self._axes).tolist())
         memory._rebind(x if x.shape == memory.shape else x.reshape(memory.shape))
 
-    def fill(self, make: Callable[..., Native], *settings: float) -> None:
+    def _fill(self, make: Callable[..., Native], *settings: float) -> None:
         """Write what a function like those of `ln.random` makes."""
-        self.write(make(self._memory.shape, *map(float, settings), device=self._memory.device))
+        self._write(make(self._memory.shape, *map(float, settings), device=self._memory.device))
 
-    def convert(self, device: Device, dtype: DType) -> None:
+    def _convert(self, device: Device, dtype: DType) -> None:
         """Move to other memory, unless this is of that device and type."""
-        if self._memory.device is not device.native or self._memory.dtype != dtype:
+        if self._memory.device is not device._native or self._memory.dtype != dtype:
             is_lasting = isinstance(self._memory._value, Value)  # and must have elements after a capture, too
             with eagerly() if is_lasting else changed():
-                self._show(cast(moved(self._memory.detach(), device.native), dtype), self._shape, self._axes, device)
+                self._show(cast(moved(self._memory.detach(), device._native), dtype), self._shape, self._axes, device)
         self._device = device
 
-    def shared(self) -> Raw:
-        return Raw.view(self._memory, self._shape, self._axes, self._device)
+    def _shared(self) -> Raw:
+        return Raw._view(self._memory, self._shape, self._axes, self._device)
 
-    def reshaped(self, shape: Sequence[int]) -> Raw:
+    def _reshaped(self, shape: Sequence[int]) -> Raw:
         lengths = as_shape(shape)
         if math.prod(lengths or (0,)) != self.Size():
             raise ShapeAssertionError(f"cannot reshape {self.shape()} to {lengths}")
-        return Raw.view(self.read() if self._axes else self._memory, lengths, None, self._device)
+        return Raw._view(self._read() if self._axes else self._memory, lengths, None, self._device)
 
-    def transposed(self, axes: Sequence[int] | None = None) -> Raw:
+    def _transposed(self, axes: Sequence[int] | None = None) -> Raw:
         rank = self.nDim()
         order = range(rank)[::-1] if axes is None else as_axes(axes, rank)
         if len(order) != rank:
             raise ShapeAssertionError(f"{axes} is no permutation of the axes of shape {self.shape()}")
         combined = tuple((self._axes or range(rank))[axis] for axis in order)
-        return Raw.view(self._memory, self._shape, None if combined == tuple(range(rank)) else combined, self._device)
+        return Raw._view(self._memory, self._shape, None if combined == tuple(range(rank)) else combined, self._device)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Raw.view, (self._memory, self._shape, self._axes, self._device)
+        return Raw._view, (self._memory, self._shape, self._axes, self._device)
 
     # SINGA's names
 
@@ -151,26 +151,26 @@ class Raw(Guarded):
         return _types.CODES[_types.nearest(self._memory.dtype)]
 
     def Clone(self) -> Raw:
-        return Raw.view(self.read(), self.shape(), None, self._device)
+        return Raw._view(self._read(), self.shape(), None, self._device)
 
     def AsType(self, code: int | str) -> Raw:
-        return Raw.view(cast(self.read(), _types.dtype_of(code)), self.shape(), None, self._device)
+        return Raw._view(cast(self._read(), _types.dtype_of(code)), self.shape(), None, self._device)
 
     def SetFloatValue(self, x: float) -> None:
         memory = self._memory
-        self.write(ln.full(memory.shape, host_array(x, memory.dtype).item(), memory.dtype, memory.device))
+        self._write(ln.full(memory.shape, host_array(x, memory.dtype).item(), memory.dtype, memory.device))
 
     def GetFloatValue(self, count: int) -> Array:
         """The first `count` elements."""
         if not 0 <= count <= self.Size():
             raise ShapeAssertionError(f"cannot read {count} elements of shape {self.shape()}")
-        return self.read().numpy().ravel()[:count].astype(np.float32)
+        return self._read().numpy().ravel()[:count].astype(np.float32)
 
     def CopyFloatDataFromHostPtr(self, flat: Array) -> None:
-        self.write(np.asarray(flat))
+        self._write(np.asarray(flat))
 
     def ToDevice(self, device: Device) -> None:
-        self.convert(_as_device(device), self._memory.dtype)
+        self._convert(_as_device(device), self._memory.dtype)
 
     def ToHost(self) -> None:
         self.ToDevice(get_default_device())
@@ -195,7 +195,7 @@ def moved(x: Native, device: NativeDevice) -> Native:
 def operand(item: object) -> Native | float:
     """The elements of a raw tensor, or a number."""
     if isinstance(item, Raw):
-        return item.read()
+        return item._read()
     if isinstance(item, int | float | np.number | np.bool_) or (isinstance(item, np.ndarray) and item.size == 1):
         return float(np.asarray(item).item())
     raise DTypeError(f"expected a tensor or a number, but got {type(item).__name__}")

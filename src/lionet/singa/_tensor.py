@@ -56,11 +56,11 @@ class Tensor(Arithmetic, Guarded):
         name: str | None = None,
     ) -> None:
         if isinstance(data, Raw):
-            if device is not None and device.native is not data.device().native:
+            if device is not None and device._native is not data.device()._native:
                 raise DeviceAssertionError(f"a tensor on {device} cannot share data that is on {data.device()}")
             self.data = data
         elif isinstance(data, np.ndarray):
-            self.data = Raw.of_array(data, device, _types.dtype_of(dtype))
+            self.data = Raw._of_array(data, device, _types.dtype_of(dtype))
         elif data is None:
             self.data = Raw(shape, device, dtype)
         else:
@@ -88,7 +88,7 @@ class Tensor(Arithmetic, Guarded):
     @shape.setter
     def shape(self, shape: Sequence[int]) -> None:
         fits = len(shape) > 0 and np.prod(shape) == self.size()
-        self.data = self.data.reshaped(shape) if fits else Raw(shape, self.device, self.dtype)
+        self.data = self.data._reshaped(shape) if fits else Raw(shape, self.device, self.dtype)
 
     @property
     def device(self) -> Device:
@@ -126,7 +126,7 @@ class Tensor(Arithmetic, Guarded):
         return bool(_DUMMY_NAME.fullmatch(str(self.name)))
 
     def __repr__(self) -> str:
-        elements = self.data.read().numpy()
+        elements = self.data._read().numpy()
         return f"{elements}, {elements.dtype}"
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -135,10 +135,10 @@ class Tensor(Arithmetic, Guarded):
     # Views and copies
 
     def reshape(self, shape: Sequence[int]) -> Tensor:
-        return Tensor(data=self.data.reshaped(shape))
+        return Tensor(data=self.data._reshaped(shape))
 
     def transpose(self, axes: Sequence[int] | None = None) -> Tensor:
-        return Tensor(data=self.data.transposed(axes))
+        return Tensor(data=self.data._transposed(axes))
 
     def T(self) -> Tensor:
         return self.transpose()
@@ -148,7 +148,7 @@ class Tensor(Arithmetic, Guarded):
 
     def copy(self) -> Tensor:
         """Another tensor on the same memory."""
-        return Tensor(data=self.data.shared())
+        return Tensor(data=self.data._shared())
 
     def clone(self) -> Tensor:
         return Tensor(data=self.data.Clone())
@@ -159,7 +159,7 @@ class Tensor(Arithmetic, Guarded):
         return Tensor(data=self.data.AsType(dtype))
 
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
-        return wrap(ln.repeat(self.data.read(), repeats, axis), self.device)
+        return wrap(ln.repeat(self.data._read(), repeats, axis), self.device)
 
     def _like(self, x: Native) -> Any:
         return wrap(x, self.device)
@@ -167,7 +167,7 @@ class Tensor(Arithmetic, Guarded):
     # Changes in place
 
     def to_type(self, dtype: int | str) -> Self:
-        self.data.convert(self.device, _types.dtype_of(dtype))
+        self.data._convert(self.device, _types.dtype_of(dtype))
         return self
 
     def to_device(self, device: Device) -> None:
@@ -186,33 +186,33 @@ class Tensor(Arithmetic, Guarded):
 
     def gaussian(self, mean: float, std: float, inplace: bool = True) -> Self:
         _require_inplace(inplace)
-        self.data.fill(ln.random.normal, mean, std)
+        self.data._fill(ln.random.normal, mean, std)
         return self
 
     def uniform(self, low: float, high: float, inplace: bool = True) -> Self:
         _require_inplace(inplace)
-        self.data.fill(ln.random.uniform, low, high)
+        self.data._fill(ln.random.uniform, low, high)
         return self
 
     def bernoulli(self, p: float, inplace: bool = True) -> Self:
         _require_inplace(inplace)
-        self.data.fill(ln.random.bernoulli, p)
+        self.data._fill(ln.random.bernoulli, p)
         return self
 
     def copy_from_numpy(self, np_array: Array, offset: int = 0) -> None:
         """Take on the elements of an array of any shape that has as many."""
-        self.data.write(np.asarray(np_array))
+        self.data._write(np.asarray(np_array))
 
     def copy_data(self, t: Tensor) -> None:
-        self.data.write(native(t))
+        self.data._write(native(t))
 
     def copy_from(self, t: Tensor | Array, offset: int = 0) -> None:
-        self.data.write(t if isinstance(t, np.ndarray) else native(t))
+        self.data._write(t if isinstance(t, np.ndarray) else native(t))
 
 
 def wrap(x: Native, device: Device | None = None) -> Tensor:
     """One of Lionet's tensors as a leaf of SINGA's. `device` must stand for its device."""
-    return Tensor(data=Raw.of(x, device))
+    return Tensor(data=Raw._of(x, device))
 
 
 def native(t: Tensor) -> Native:
@@ -220,7 +220,7 @@ def native(t: Tensor) -> Native:
     if not isinstance(t, Tensor):
         hint = "; make one with tensor.from_numpy" if isinstance(t, np.ndarray) else ""
         raise DTypeAssertionError(f"expected a SINGA Tensor, but got {type(t).__name__}{hint}")
-    return t.data.read()
+    return t.data._read()
 
 
 def _require_inplace(inplace: bool) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lionet._engine.core.dtypes import Array
-from lionet._engine.ops.window import Pair, Window
+from lionet._engine.ops._window import Pair, Window
 from lionet._host.errors import ArgumentError, DataError, UnsupportedError
 from lionet.caffe import _files, _windows
 from lionet.caffe._files import PathLike
@@ -29,9 +29,9 @@ class _Pooling(Pooling2D):
 
     def __init__(self, conf: Any) -> None:
         super().__init__(conf.name, choice(conf.pooling_param, "pool"))
-        self.conf, self.counts_padding = conf, True
+        self.conf, self._counts_padding = conf, True
 
-    def fitted(self, image: Pair) -> Window:
+    def _fitted(self, image: Pair) -> Window:
         return _windows.pooling(self.conf.pooling_param, image)
 
 
@@ -50,7 +50,7 @@ def _convolution(conf: Any) -> Layer:
     settings = conf.convolution_param
     weight, bias = _specs(conf, settings)
     layer = Conv2D(conf.name, settings.num_output, pad=0, use_bias=settings.bias_term, W_specs=weight, b_specs=bias)
-    layer.window, layer.groups = _windows.convolution(settings), max(settings.group, 1)
+    layer._window, layer._groups = _windows.convolution(settings), max(settings.group, 1)
     return layer
 
 
@@ -65,7 +65,7 @@ def _inner_product(conf: Any) -> Layer:
 def _relu(conf: Any) -> Layer:
     layer = Activation(conf.name)
     if slope := conf.relu_param.negative_slope:
-        layer.function = functools.partial(functional.leaky_relu, negative_slope=slope)
+        layer._function = functools.partial(functional.leaky_relu, negative_slope=slope)
     return layer
 
 
@@ -109,28 +109,28 @@ class CaffeConverter:
         input_sample_shape: Sequence[int] | None = None,
         param_path: PathLike | None = None,
     ) -> None:
-        self.net_proto, self.solver_proto, self.param_path = net_proto, solver_proto, param_path
-        self.input_sample_shape = input_sample_shape
+        self._net_proto, self._solver_proto, self._param_path = net_proto, solver_proto, param_path
+        self._input_sample_shape = input_sample_shape
 
     def read_net_proto(self) -> Any:
         """The NetParameter, with legacy `layers` brought into `layer`."""
-        return _files.read_definition(self.net_proto)
+        return _files.read_definition(self._net_proto)
 
     def read_solver_proto(self) -> Any:
-        return _files.read_text(_given(self.solver_proto, "solver_proto"), "SolverParameter")
+        return _files.read_text(_given(self._solver_proto, "solver_proto"), "SolverParameter")
 
     def read_caffemodel(self) -> Any:
-        return _files.read_binary(_given(self.param_path, "param_path"), "NetParameter")
+        return _files.read_binary(_given(self._param_path, "param_path"), "NetParameter")
 
     def create_net(self) -> FeedForwardNet:
         """The layers as a plain chain, whatever their bottoms and tops say. A solver sets `layer.engine`."""
-        definition, strays = _files.parse_definition(self.net_proto)
+        definition, strays = _files.parse_definition(self._net_proto)
         used = [number for number, conf in enumerate(definition.layer) if conf.type in _LAYERS]
         unknown = [str(stray) for stray in strays if stray.layer in used]
         if missing := [*filter(None, map(_lacks, definition.layer)), *unknown]:
             cause = f"a FeedForwardNet cannot have {', '.join(missing[:8])}" + ", and more" * (len(missing) > 8)
-            raise UnsupportedError(f"{self.net_proto}: {cause}; try lionet.caffe.load")
-        if self.solver_proto is not None:
+            raise UnsupportedError(f"{self._net_proto}: {cause}; try lionet.caffe.load")
+        if self._solver_proto is not None:
             engine = "singacpp" if choice(self.read_solver_proto(), "solver_mode") == "CPU" else "cudnn"
             vars(importlib.import_module("lionet.singa.layer"))["engine"] = engine
         net, flats = FeedForwardNet(), itertools.count()
@@ -151,22 +151,22 @@ class CaffeConverter:
     def _sample_shape(self, definition: Any) -> Sequence[int]:
         inputs = [*definition.input_shape, *(shape for conf in definition.layer for shape in conf.input_param.shape)]
         declared = tuple(inputs[0].dim[1:] if inputs else definition.input_dim[1:4])
-        if not (self.input_sample_shape or declared):
-            raise ArgumentError(f"{self.net_proto} does not give the shape of its input; pass input_sample_shape")
-        return self.input_sample_shape or declared
+        if not (self._input_sample_shape or declared):
+            raise ArgumentError(f"{self._net_proto} does not give the shape of its input; pass input_sample_shape")
+        return self._input_sample_shape or declared
 
     def convert_params(self, net: FeedForwardNet) -> None:
         """Fill the parameters by position. A first convolution over three channels takes RGB afterwards, not BGR."""
-        stored = _files.read_weights(_given(self.param_path, "param_path"))
+        stored = _files.read_weights(_given(self._param_path, "param_path"))
         layers = [layer for layer in net.layers if layer.param_values()]
         if len(stored) != len(layers):
-            raise DataError(f"{self.param_path} has weights for {len(stored)} layers, and the net has {len(layers)}")
+            raise DataError(f"{self._param_path} has weights for {len(stored)} layers, and the net has {len(layers)}")
         matched: list[tuple[Tensor, Array]] = []
         for layer, (name, blobs) in zip(layers, stored.items(), strict=True):
             values = layer.param_values()
             if [blob.size for blob in blobs] != [value.size() for value in values]:
                 shapes = f"{[blob.shape for blob in blobs]} do not fit {[value.shape for value in values]}"
-                raise DataError(f"{self.param_path}: the shapes of its layer {name}, {shapes} of {layer.name}")
+                raise DataError(f"{self._param_path}: the shapes of its layer {name}, {shapes} of {layer.name}")
             matched += zip(values, [_arranged(blobs[0], layer, layer is layers[0]), *blobs[1:]], strict=True)
         for value, array in matched:
             value.copy_from_numpy(array)

@@ -44,7 +44,7 @@ class Device:
         self._timings = Timings()
 
     @property
-    def native(self) -> engine.Device:
+    def _native(self) -> engine.Device:
         """The device of Lionet's that does the work."""
         return engine.get_device(self._name)
 
@@ -57,7 +57,7 @@ class Device:
 
     def Sync(self) -> None:
         """Wait for the work that was started so far."""
-        self.native.synchronize()
+        self._native.synchronize()
 
     def Reset(self) -> None:
         """Forget the graph and the times."""
@@ -90,7 +90,7 @@ class Device:
         """Run what was queued, on the present values of the tensors. The compiler chooses the order."""
         if self._queue is not None:
             times = self._timings.sheet()
-            self._queue.run(self.native, times)
+            self._queue.run(self._native, times)
             self._timings.add(times)
 
     def ResetGraph(self) -> None:
@@ -115,7 +115,7 @@ class Device:
             print(self._timings.report())
 
     def __repr__(self) -> str:
-        return f"Device({self._number}, on {self.native})"
+        return f"Device({self._number}, on {self._native})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _device, (self._number, self._name)
@@ -181,13 +181,13 @@ def create_cuda_gpus(num: int) -> list[Device]:
 def get_gpu_mem_size(id: int) -> tuple[int, int]:
     """The free and the total bytes. Of a stand-in that cannot tell, both are the size of the host's memory."""
     total = system.physical_memory() or 0
-    return create_cuda_gpu_on(id).native.memory_info() or (total, total)
+    return create_cuda_gpu_on(id)._native.memory_info() or (total, total)
 
 
 def device_query(id: int, verbose: bool = False) -> str:
     """A description of a GPU, which `verbose` also prints."""
     free, total = get_gpu_mem_size(id)
-    native = create_cuda_gpu_on(id).native
+    native = create_cuda_gpu_on(id)._native
     name = native.driver.description if hasattr(native, "driver") else native
     text = f"Device id: {id}\nName: {name}\nTotal memory: {total}\nFree memory: {free}"
     if verbose:

@@ -56,7 +56,7 @@ def _matrix_shape(t: Tensor) -> tuple[int, int]:
 
 
 def eye(t: Tensor) -> None:
-    t.data.write(ln.eye(*_matrix_shape(t), device=t.device.native))
+    t.data._write(ln.eye(*_matrix_shape(t), device=t.device._native))
 
 
 def orthogonal(t: Tensor, gain: float = 1.0) -> None:

@@ -91,12 +91,12 @@ class Model(Layer):
             for arrays in _files.read_states(fpath)
         )
         live = self.get_states()
-        before = [(tensor.data, tensor.data.read()) for tensor in live.values()]
+        before = [(tensor.data, tensor.data._read()) for tensor in live.values()]
         try:
             self.set_states(states)
         except BaseException:
             for raw, elements in before:
-                raw.write(elements)
+                raw._write(elements)
             raise
         if states and live.keys().isdisjoint(states) and type(self).set_states is Layer.set_states:
             raise ArgumentError(f"{fpath} has none of this model's states, but others such as {next(iter(states))}")

@@ -144,7 +144,7 @@ class Optimizer:
         g = cast(native(self.apply_regularizer_constraint(epoch, value, grad, name, step)), p.dtype).reshape(p.shape)
         p, *histories = apply(rule, p, g, ln.tensor(rate, p.dtype, p.device), *(h.to(p.device) for h in histories))
         with uninterrupted():
-            value.data.write(p)
+            value.data._write(p)
             self._histories[key] = histories
         return value
 

@@ -111,15 +111,15 @@ class NcclIdHolder:
 def _read(x: Raw) -> Native:
     if not isinstance(x, Raw):
         raise DTypeAssertionError(f"expected a raw tensor, such as the .data of a Tensor, but got {type(x).__name__}")
-    return x.read()
+    return x._read()
 
 
 def _unary(function: Callable[[Native], Native]) -> Callable[[Raw], Raw]:
-    return lambda x: Raw.of(function(_read(x)), x.device())
+    return lambda x: Raw._of(function(_read(x)), x.device())
 
 
 def _binary(function: Callable[..., Native]) -> Callable[[Raw, Operand], Raw]:
-    return lambda a, b: Raw.of(_types.combine(function, _read(a), operand(b)), a.device())
+    return lambda a, b: Raw._of(_types.combine(function, _read(a), operand(b)), a.device())
 
 
 Abs, Ceil, Erf, Exp, Floor, Log, ReLU = map(_unary, (ln.abs, ln.ceil, ln.erf, ln.exp, ln.floor, ln.log, ln.relu))
@@ -131,35 +131,35 @@ Pow, Mult = _binary(ln.pow), _binary(ln.matmul)
 AddFloat, SubFloat, MultFloat, DivFloat, PowFloat = __add__, __sub__, __mul__, __div__, Pow
 LTFloat, LEFloat, GTFloat, GEFloat = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
 
-Reshape = Raw.reshaped
-Transpose = DefaultTranspose = Raw.transposed
+Reshape = Raw._reshaped
+Transpose = DefaultTranspose = Raw._transposed
 
 
 def SoftMax(x: Raw, axis: int = -1) -> Raw:
-    return Raw.of(_formulas.softmax(_read(x), axis), x.device())
+    return Raw._of(_formulas.softmax(_read(x), axis), x.device())
 
 
 def SliceOn(x: Raw, start: int, end: int, axis: int) -> Raw:
     whole = ln.moveaxis(_read(x), axis, 0)
     if not 0 <= start < end <= len(whole):
         raise ShapeAssertionError(f"cannot take {start} to {end} along axis {axis} of shape {x.shape()}")
-    return Raw.of(ln.moveaxis(whole[start:end], 0, axis), x.device())
+    return Raw._of(ln.moveaxis(whole[start:end], 0, axis), x.device())
 
 
 def ConcatOn(xs: Sequence[Raw], axis: int) -> Raw:
-    return Raw.of(ln.concat([_read(x) for x in xs], axis), xs[0].device())
+    return Raw._of(ln.concat([_read(x) for x in xs], axis), xs[0].device())
 
 
 def Gaussian(mean: float, std: float, x: Raw) -> None:
-    x.fill(ln.random.normal, mean, std)
+    x._fill(ln.random.normal, mean, std)
 
 
 def Uniform(low: float, high: float, x: Raw) -> None:
-    x.fill(ln.random.uniform, low, high)
+    x._fill(ln.random.uniform, low, high)
 
 
 def Bernoulli(p: float, x: Raw) -> None:
-    x.fill(ln.random.bernoulli, p)
+    x._fill(ln.random.bernoulli, p)
 
 
 def Axpy(alpha: Operand, x: Raw, y: Raw) -> None:

@@ -48,7 +48,7 @@ def from_numpy(np_array: Array, dev: Device | None = None) -> Tensor:
     if not isinstance(np_array, np.ndarray) or np_array.dtype not in _ARRAY_TYPES:
         given = f"one of {np_array.dtype}" if isinstance(np_array, np.ndarray) else type(np_array).__name__
         raise DTypeAssertionError(f"from_numpy takes an array of floats, int32 or int64, not {given}")
-    return Tensor(data=Raw.of_array(np_array, dev, _types.nearest(np_array.dtype)))
+    return Tensor(data=Raw._of_array(np_array, dev, _types.nearest(np_array.dtype)))
 
 
 def to_numpy(t: Tensor) -> Array:
@@ -109,7 +109,7 @@ def copy_data_to_from(dst: Tensor, src: Tensor, size: int, dst_offset: int = 0, 
             raise ShapeAssertionError(f"shape {t.shape} has no {size} elements from {offset} on")
     flat = native(dst).flatten()
     flat[dst_offset : dst_offset + size] = moved(native(src).flatten()[src_offset : src_offset + size], flat.device)
-    dst.data.write(flat)
+    dst.data._write(flat)
 
 
 # Shapes
@@ -141,7 +141,7 @@ def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
 def _delivered(result: Native, like: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
         return wrap(result, like.device)
-    out.data.write(result)
+    out.data._write(result)
     return out
 
 

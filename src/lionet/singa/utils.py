@@ -62,13 +62,13 @@ def get_padding_shape(
 def handle_odd_pad_fwd(x: Raw, odd_padding: Sequence[int], is_pool: bool = False) -> Raw:
     """Images with (top, bottom, left, right) more zeros, or for a pool copies of the border."""
     widths = [(0, 0), (0, 0), odd_padding[:2], odd_padding[2:]]
-    return Raw.of(ln.pad(x.read(), widths, "edge" if is_pool else "constant"), x.device())
+    return Raw._of(ln.pad(x._read(), widths, "edge" if is_pool else "constant"), x.device())
 
 
 def handle_odd_pad_bwd(dx: Raw, odd_padding: Sequence[int]) -> Raw:
     """Images without that padding."""
     (top, bottom, left, right), (height, width) = odd_padding, dx.shape()[2:]
-    return Raw.of(dx.read()[:, :, top : height - bottom, left : width - right], dx.device())
+    return Raw._of(dx._read()[:, :, top : height - bottom, left : width - right], dx.device())
 
 
 def same_pad_shape_check(handle: WindowHandle, pad_mode: str, x: Raw) -> tuple[list[int], list[int]]:

@@ -105,14 +105,14 @@ class _Pass(NamedTuple):
 
 
 class Taped(Layer):
-    """Subclasses define `compute(training, x, *parameters)` in Lionet's tensors, and `shapes` if those change.
+    """Subclasses define `_compute(training, x, *parameters)` in Lionet's tensors, and `_shapes` if those change.
 
-    With `takes_list`, x is a list, and with `gives_list` the result is.
+    With `_takes_list`, x is a list, and with `_gives_list` the result is.
     """
 
-    compute: Callable[..., Any]
-    takes_list: ClassVar[bool] = False
-    gives_list: ClassVar[bool] = False
+    _compute: Callable[..., Any]
+    _takes_list: ClassVar[bool] = False
+    _gives_list: ClassVar[bool] = False
     _pass: _Pass | None = None
 
     def __init__(self, name: str, input_sample_shape: Any = None, specs: Sequence[ParamSpec] = ()) -> None:
@@ -121,7 +121,7 @@ class Taped(Layer):
         if input_sample_shape is not None:
             self.setup(input_sample_shape)
 
-    def shapes(self, sample: Any) -> tuple[Any, Sequence[tuple[int, ...]]]:
+    def _shapes(self, sample: Any) -> tuple[Any, Sequence[tuple[int, ...]]]:
         """The shape of an output sample, and those of the parameters."""
         return sample, ()
 
@@ -131,16 +131,16 @@ class Taped(Layer):
             return
         with blaming(self.name):
             samples = list(map(as_shape, in_shapes if are_several(in_shapes) else [in_shapes]))
-            if len(samples) > 1 and not self.takes_list:
+            if len(samples) > 1 and not self._takes_list:
                 raise ShapeError(f"it takes one input, not {len(samples)}; join them with Merge or Concat")
-            out_shapes, shapes = self.shapes(samples if self.takes_list else samples[0])
+            out_shapes, shapes = self._shapes(samples if self._takes_list else samples[0])
         self._values = [Tensor(shape) for shape in shapes[: len(self.param_specs)]]
         super().setup(out_shapes)
 
     def forward(self, flag: Flag, x: Any) -> Any:
         with blaming(self.name):
             training, given = is_training(flag), listed(x)
-            if not given or (len(given) > 1 and not self.takes_list):
+            if not given or (len(given) > 1 and not self._takes_list):
                 raise ShapeError(f"it cannot take {len(given)} inputs")
             inputs = [ln.tensor(as_float(native(each)), requires_grad=training) for each in given]
             if not self.has_setup:
@@ -148,10 +148,10 @@ class Taped(Layer):
                 self.to_device(given[0].device)
             values = [ln.tensor(native(value), requires_grad=training) for value in self._values]
             with changed(taping=training):
-                outputs = listed(self.compute(training, inputs if self.takes_list else inputs[0], *values))
+                outputs = listed(self._compute(training, inputs if self._takes_list else inputs[0], *values))
         self._pass = _Pass(inputs, values, outputs, given[0].device) if training else None
         results = [wrap(y, given[0].device) for y in outputs]
-        return results if self.gives_list else results[0]
+        return results if self._gives_list else results[0]
 
     def backward(self, flag: Flag, dy: Any) -> tuple[Any, list[Tensor]]:
         """An empty tensor stands for zeros among the gradients given, and for none among the parameters'."""
@@ -166,7 +166,7 @@ class Taped(Layer):
             grads = tape.backpropagate(outputs, seeds, inputs + values, create_graph=False)
         dxs = [wrap(ln.zeros_like(x) if dx is None else dx, device) for x, dx in zip(inputs, grads, strict=False)]
         dvalues = [Tensor((), device) if grad is None else wrap(grad, device) for grad in grads[len(inputs) :]]
-        return dxs if self.takes_list else dxs[0], dvalues
+        return dxs if self._takes_list else dxs[0], dvalues
 
 
 def _seed(dy: Tensor, y: Native) -> Native:

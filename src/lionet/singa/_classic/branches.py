@@ -27,55 +27,55 @@ def _common(shapes: Sequence[Shape], what: str) -> Shape:
 class Split(Taped):
     """Gives its input to each of `num_output` consumers."""
 
-    gives_list = True
+    _gives_list = True
 
     def __init__(self, name: str, num_output: int, input_sample_shape: SampleShape = None) -> None:
         self.num_output = as_count(num_output, "num_output")
         super().__init__(name, input_sample_shape)
 
-    def shapes(self, sample: Shape) -> tuple[list[Shape], list[Shape]]:
+    def _shapes(self, sample: Shape) -> tuple[list[Shape], list[Shape]]:
         return [sample] * self.num_output, []
 
-    def compute(self, training: bool, x: Native) -> list[Native]:
+    def _compute(self, training: bool, x: Native) -> list[Native]:
         return [x] * self.num_output
 
 
 class Merge(Taped):
     """Sums its inputs."""
 
-    takes_list = True
+    _takes_list = True
 
     def __init__(self, name: str, input_sample_shape: Any = None) -> None:
         super().__init__(name, input_sample_shape)
 
-    def shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
+    def _shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
         return _common(samples, "shape"), []
 
-    def compute(self, training: bool, xs: list[Native]) -> Native:
+    def _compute(self, training: bool, xs: list[Native]) -> Native:
         _common([x.shape for x in xs], "shape")
         return functools.reduce(ln.add, xs)
 
 
 class Concat(Taped):
-    takes_list = True
+    _takes_list = True
 
     def __init__(self, name: str, axis: int, input_sample_shapes: Sequence[Sequence[int]] | None = None) -> None:
         self.axis = axis
         super().__init__(name, input_sample_shapes)
 
-    def shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
+    def _shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
         axis = as_axis(self.axis, len(samples[0]) + 1)
         _common([_with_length(sample, axis, 0) for sample in samples], f"all axes but {axis}")
         return _with_length(samples[0], axis, sum(sample[axis - 1] for sample in samples)), []
 
-    def compute(self, training: bool, xs: list[Native]) -> Native:
+    def _compute(self, training: bool, xs: list[Native]) -> Native:
         return ln.concat(xs, self.axis)
 
 
 class Slice(Taped):
     """Cuts its input before each position in `slice_point`."""
 
-    gives_list = True
+    _gives_list = True
 
     def __init__(
         self, name: str, axis: int, slice_point: Sequence[int], input_sample_shape: SampleShape = None
@@ -89,11 +89,11 @@ class Slice(Taped):
             raise ShapeError(f"the cuts {list(self.slice_point)} must rise, and lie inside the length {length}")
         return lengths
 
-    def shapes(self, sample: Shape) -> tuple[list[Shape], list[Shape]]:
+    def _shapes(self, sample: Shape) -> tuple[list[Shape], list[Shape]]:
         if (axis := as_axis(self.axis, len(sample) + 1)) == 0:
             return [sample] * (len(self.slice_point) + 1), []
         return [_with_length(sample, axis, length) for length in self._lengths(sample[axis - 1])], []
 
-    def compute(self, training: bool, x: Native) -> list[Native]:
+    def _compute(self, training: bool, x: Native) -> list[Native]:
         self._lengths(x.shape[self.axis])
         return ln.split(x, list(self.slice_point), self.axis)

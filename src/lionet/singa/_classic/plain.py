@@ -31,13 +31,13 @@ class Dense(Taped):
         specs = [as_spec(W_specs, f"{name}/weight", "xavier"), as_spec(b_specs, f"{name}/bias")]
         super().__init__(name, input_sample_shape, specs if use_bias else specs[:1])
 
-    def shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
+    def _shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
         if len(sample) != 1:
             raise ShapeError(f"it needs flat samples, not {sample}; put a Flatten before it")
         weight = (self.num_output, *sample) if self.W_transpose else (*sample, self.num_output)
         return (self.num_output,), [weight, (self.num_output,)]
 
-    def compute(self, training: bool, x: Native, weight: Native, *bias: Native) -> Native:
+    def _compute(self, training: bool, x: Native, weight: Native, *bias: Native) -> Native:
         return functional.linear(x, weight if self.W_transpose else weight.T, *bias)
 
 
@@ -52,22 +52,22 @@ class BatchNormalization(Taped):
         gamma_specs: Specs = None,
         input_sample_shape: SampleShape = None,
     ) -> None:
-        self.momentum, self.epsilon = as_fraction(momentum, "momentum"), 1e-5 if follows_cudnn() else 1e-6
+        self.momentum, self._epsilon = as_fraction(momentum, "momentum"), 1e-5 if follows_cudnn() else 1e-6
         learnt = [as_spec(gamma_specs, f"{name}/gamma", "xavier"), as_spec(beta_specs, f"{name}/beta", "xavier")]
         running = [as_spec(None, f"{name}/mean"), as_spec({"value": 1.0}, f"{name}/var")]
         super().__init__(name, input_sample_shape, learnt + running)
 
-    def shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
+    def _shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
         return sample, [sample[:1]] * 4
 
-    def compute(self, training: bool, x: Native, gamma: Native, beta: Native, *running: Native) -> Native:
+    def _compute(self, training: bool, x: Native, gamma: Native, beta: Native, *running: Native) -> Native:
         mean, var = (statistic.detach() for statistic in running)
         y = functional.batch_norm(
-            x, mean, var, gamma, beta, training=training, momentum=self.momentum, eps=self.epsilon
+            x, mean, var, gamma, beta, training=training, momentum=self.momentum, eps=self._epsilon
         )
         if training:
-            self._values[2].data.write(mean)
-            self._values[3].data.write(var)
+            self._values[2].data._write(mean)
+            self._values[3].data._write(var)
         return y
 
 
@@ -90,17 +90,17 @@ class LRN(Taped):
         self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
         super().__init__(name, input_sample_shape)
 
-    def compute(self, training: bool, x: Native) -> Native:
+    def _compute(self, training: bool, x: Native) -> Native:
         return functional.local_response_norm(x, self.size, alpha=self.alpha, beta=self.beta, k=self.k)
 
 
 class Activation(Taped):
     def __init__(self, name: str, mode: str = "relu", input_sample_shape: SampleShape = None) -> None:
-        self.function = _ACTIVATIONS[as_choice(mode.lower(), "mode", tuple(_ACTIVATIONS))]
+        self._function = _ACTIVATIONS[as_choice(mode.lower(), "mode", tuple(_ACTIVATIONS))]
         super().__init__(name, input_sample_shape)
 
-    def compute(self, training: bool, x: Native) -> Native:
-        return self.function(x)
+    def _compute(self, training: bool, x: Native) -> Native:
+        return self._function(x)
 
 
 class Dropout(Taped):
@@ -108,7 +108,7 @@ class Dropout(Taped):
         self.p = as_fraction(p, "the probability p")
         super().__init__(name, input_sample_shape)
 
-    def compute(self, training: bool, x: Native) -> Native:
+    def _compute(self, training: bool, x: Native) -> Native:
         return functional.dropout(x, self.p, training=training)
 
 
@@ -118,7 +118,7 @@ class Softmax(Taped):
     def __init__(self, name: str, axis: int = 1, input_sample_shape: SampleShape = None) -> None:
         super().__init__(name, input_sample_shape)
 
-    def compute(self, training: bool, x: Native) -> Native:
+    def _compute(self, training: bool, x: Native) -> Native:
         return x.softmax(min(x.ndim - 1, 1))
 
 
@@ -129,10 +129,10 @@ class Flatten(Taped):
         self.axis = as_count(axis, "axis")
         super().__init__(name, input_sample_shape)
 
-    def shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
+    def _shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
         return (math.prod(sample[self.axis - 1 :]),), []
 
-    def compute(self, training: bool, x: Native) -> Native:
+    def _compute(self, training: bool, x: Native) -> Native:
         return x.reshape(-1, math.prod(x.shape[self.axis :]))
 
 
@@ -140,7 +140,7 @@ class Dummy(Taped):
     def __init__(self, name: str, input_sample_shape: SampleShape = None) -> None:
         super().__init__(name, input_sample_shape)
 
-    def compute(self, training: bool, x: Native) -> Native:
+    def _compute(self, training: bool, x: Native) -> Native:
         return x
 
 
@@ -151,5 +151,5 @@ class L2Norm(Taped):
         self.epsilon = as_non_negative(epsilon, "epsilon")
         super().__init__(name, input_sample_shape)
 
-    def compute(self, training: bool, x: Native) -> Native:
+    def _compute(self, training: bool, x: Native) -> Native:
         return x / ((x * x).sum(tuple(range(1, x.ndim)), keepdims=True) + self.epsilon).sqrt()

@@ -9,7 +9,7 @@ from lionet.nn._checks import as_choice, as_count, as_fraction
 from lionet.singa._classic.base import Flag, SampleShape, Taped
 from lionet.singa._classic.specs import Specs, as_spec
 from lionet.singa._layers.packed import Stack
-from lionet.singa._layers.recurrent import _unstacked
+from lionet.singa._layers.recurrent import unstacked
 from lionet.singa._tensor import Tensor
 from lionet.singa._types import Native
 
@@ -20,7 +20,7 @@ class RNN(Taped):
     A state is (stacks * directions, batch, hidden), or an empty tensor for zeros. Later steps may have fewer rows.
     """
 
-    takes_list = gives_list = True
+    _takes_list = _gives_list = True
 
     def __init__(
         self,
@@ -37,17 +37,17 @@ class RNN(Taped):
         as_choice(input_mode, "input_mode", ("linear",))
         cell = as_choice(rnn_mode, "rnn_mode", ("lstm", "gru", "tanh", "relu"))
         sizes = as_count(hidden_size, "hidden_size"), as_count(num_stacks, "num_stacks"), 1 + bool(bidirectional)
-        self.stack, self.dropout = Stack(cell, *sizes), as_fraction(dropout, "dropout")
+        self._cells, self.dropout = Stack(cell, *sizes), as_fraction(dropout, "dropout")
         self._states = ["hx", "cx"] if cell == "lstm" else ["hx"]
         super().__init__(name, input_sample_shape, [as_spec(param_specs, f"{name}/weight", "uniform")])
 
-    def shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
+    def _shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
         if len(samples[0]) != 1:
             raise ShapeError(f"it needs flat samples, not {samples[0]}")
-        return (self.stack.directions * self.stack.hidden,), [(self.stack.packed_size(samples[0][0]),)]
+        return (self._cells.directions * self._cells.hidden,), [(self._cells.packed_size(samples[0][0]),)]
 
     def forward(self, flag: Flag, x: Any) -> Any:
-        count, stack = len(self._states), self.stack
+        count, stack = len(self._states), self._cells
         if not isinstance(x, list | tuple) or len(x) <= count or any(step.ndim() != 2 for step in x[:-count]):
             raise ShapeError(f"it takes a list of steps (batch, features) and then {' and '.join(self._states)}")
         shape = stack.layers * stack.directions, x[0].shape[0], stack.hidden
@@ -56,7 +56,7 @@ class RNN(Taped):
             raise ShapeError(f"{' and '.join(self._states)} must be {shape} or empty, not {[h.shape for h in states]}")
         return super().forward(flag, [*x[:-count], *states])
 
-    def compute(self, training: bool, inputs: list[Native], flat: Native) -> list[Native]:
+    def _compute(self, training: bool, inputs: list[Native], flat: Native) -> list[Native]:
         steps, states = inputs[: -len(self._states)], inputs[-len(self._states) :]
         rows, lengths = list(map(len, steps)), None
         if rows != sorted(rows, reverse=True):
@@ -64,9 +64,9 @@ class RNN(Taped):
         if rows[-1] < rows[0]:
             steps = [ln.pad(step, [(0, rows[0] - len(step)), (0, 0)]) for step in steps]
             lengths = ln.tensor([sum(count > row for count in rows) for row in range(rows[0])], device=flat.device)
-        weights = self.stack.unpack(flat, steps[0].shape[1])
-        ys, *ends = self.stack.run(ln.stack(steps), weights, states, lengths, self.dropout * training)
-        return [*(y[:count] for y, count in zip(_unstacked(ys), rows, strict=True)), *ends]
+        weights = self._cells.unpack(flat, steps[0].shape[1])
+        ys, *ends = self._cells.run(ln.stack(steps), weights, states, lengths, self.dropout * training)
+        return [*(y[:count] for y, count in zip(unstacked(ys), rows, strict=True)), *ends]
 
 
 class LSTM(RNN):

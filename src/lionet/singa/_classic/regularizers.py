@@ -28,7 +28,7 @@ class L2Regularizer(Regularizer):
 
     def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
         if self.coefficient:
-            grad.data.write(native(grad) + self.coefficient * native(value).reshape(grad.shape))
+            grad.data._write(native(grad) + self.coefficient * native(value).reshape(grad.shape))
         return grad
 
 
@@ -41,7 +41,7 @@ class L2Constraint(Constraint):
     def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
         if self.threshold is not None:
             g = cast(native(grad), ln.float32)
-            grad.data.write(g * ln.minimum(self.threshold / ln.vector_norm(g), 1))
+            grad.data._write(g * ln.minimum(self.threshold / ln.vector_norm(g), 1))
         return grad
 
 

@@ -175,12 +175,12 @@ class Layer(Guarded):
 
     def set_params(self, parameters: Mapping[str, Any]) -> None:
         """Copy in values from tensors or arrays. A sublayer that gets none is left as it is."""
-        _copy_in(self._own(states=False), parameters)
+        copy_in(self._own(states=False), parameters)
         for layer in self._addressed(parameters):
             layer.set_params(parameters)
 
     def set_states(self, states: Mapping[str, Any]) -> None:
-        _copy_in(self._own(states=True), states)
+        copy_in(self._own(states=True), states)
         for layer in self._addressed(states):
             layer.set_states(states)
         if type(self).set_params is not Layer.set_params:
@@ -232,7 +232,7 @@ _HOLDERS = (Layer, list, tuple, dict)
 _DEEPEST_LIST = 4  # which also ends the search in a list that holds itself
 
 
-def _copy_in(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
+def copy_in(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
     for tensor in tensors:
         if tensor.name not in values:
             raise MissingKeyError(f"there is no value for {tensor.name}")

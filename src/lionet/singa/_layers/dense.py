@@ -7,14 +7,14 @@ from typing import Any
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet.nn._checks import as_choice, as_count
-from lionet.singa._layers.base import _copy_in
+from lionet.singa._layers.base import copy_in
 from lionet.singa._layers.weighted import Weighted, zeros_for
 from lionet.singa._operators import network, shapes
 from lionet.singa._tensor import Tensor, native
 
 
 def _require_rows(x: Tensor) -> None:
-    shapes.require(native(x).ndim == 2, "expected a matrix, such as layer.Flatten gives", native(x))
+    shapes.require_shapes(native(x).ndim == 2, "expected a matrix, such as layer.Flatten gives", native(x))
 
 
 class Linear(Weighted):
@@ -89,7 +89,7 @@ class Embedding(Weighted):
     def from_pretrained(self, W: Tensor | Array, freeze: bool = True) -> None:
         if not self._initialized:
             raise ArgumentError("an Embedding has no W before its first call; call its initialize(x) first")
-        _copy_in([self.W], {self.W.name: W})
+        copy_in([self.W], {self.W.name: W})
         self.W.requires_grad = self.W.stores_grad = not freeze
 
     def forward(self, x: Tensor) -> Any:

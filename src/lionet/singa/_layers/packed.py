@@ -39,7 +39,7 @@ class Stack(NamedTuple):
     def unpack(self, flat: Native, width: int) -> list[list[Native]]:
         """For each cell w_ih, w_hh, b_ih and b_hh, as PyTorch has them."""
         size, shapes = self.packed_size(width), self._packing(width)
-        require(flat.size == size, f"inputs of width {width} need {size} weights", flat)
+        require_shapes(flat.size == size, f"inputs of width {width} need {size} weights", flat)
         cuts = list(itertools.accumulate(map(math.prod, shapes)))[:-1]
         parts = list(map(ln.reshape, ln.split(flat.flatten(), cuts), shapes))
         matrices, biases = parts[: len(parts) // 2], parts[len(parts) // 2 :]
@@ -60,7 +60,7 @@ class Stack(NamedTuple):
         shape = len(weights), x.shape[1], self.hidden
         given = states[: 2 if self.cell == "lstm" else 1]
         starts = [ln.zeros(shape, x.dtype, x.device) if state is None else state.astype(x.dtype) for state in given]
-        require(all(start.shape == shape for start in starts), f"the states must have shape {shape}", *starts)
+        require_shapes(all(start.shape == shape for start in starts), f"the states must have shape {shape}", *starts)
         limits = [] if lengths is None else [lengths]
         ends = []
         for layer in range(self.layers):

@@ -20,12 +20,12 @@ class _Recurrence(Builtin):
         super().__init__()
         self.function = function
 
-    def compute(self, *xs: Native) -> Native | Sequence[Native]:
+    def _compute(self, *xs: Native) -> Native | Sequence[Native]:
         return self.function(*xs)
 
 
 @ln.custom_grad
-def _unstacked(x: Native) -> tuple[tuple[Native, ...], Callable[..., Native]]:
+def unstacked(x: Native) -> tuple[tuple[Native, ...], Callable[..., Native]]:
     """With one join as its gradient, where each slice would make a whole tensor."""
     return ln.unstack(x), lambda *dys: ln.stack(dys)
 
@@ -86,7 +86,7 @@ class RNN_Base(_Stacked):
             stacked = [ln.stack(firsts[at : at + cells]) for at in range(0, len(firsts), cells)]
             weights = self._joined(dict(zip(self._parameters, inputs[count + len(given) :], strict=True)))
             ys, *ends = self._stack(self._cell).run(x, weights, stacked, dropout=self.dropout * mode.training)
-            return [*_unstacked(ys), *(each for end in ends for each in _unstacked(end))]
+            return [*unstacked(ys), *(each for end in ends for each in unstacked(end))]
 
         outputs = _Recurrence(compute)(*steps, *given, *self._own(states=False))
         ys, ends = list(outputs[: -len(given)]), outputs[-len(given) :]
@@ -95,7 +95,7 @@ class RNN_Base(_Stacked):
     def _sequence(self, steps: Sequence[Native]) -> Native:
         if len(steps) == 1 and steps[0].ndim == 3:
             return steps[0].swapaxes(0, 1) if self.batch_first else steps[0]
-        require(steps[0].ndim == 2, "expected a list of steps (batch, in)", steps[0])
+        require_shapes(steps[0].ndim == 2, "expected a list of steps (batch, in)", steps[0])
         return ln.stack(steps)
 
     def _joined(self, tensors: dict[str, Native]) -> list[list[Native]]:
@@ -197,7 +197,7 @@ class CudnnRNN(_Stacked):
     def forward(
         self, x: Tensor, hx: Tensor | None = None, cx: Tensor | None = None, seq_lengths: Tensor | None = None
     ) -> Tensor:
-        require(native(x).ndim == 3, "expected a batch of sequences, with three axes", native(x))
+        require_shapes(native(x).ndim == 3, "expected a batch of sequences, with three axes", native(x))
         if self.use_mask and seq_lengths is None:
             raise ArgumentError("use_mask needs seq_lengths, an int32 tensor with the length of each sequence")
         optional = {"hx": hx, "cx": cx, "lengths": seq_lengths if self.use_mask else None}

@@ -79,7 +79,7 @@ class Conv2d(_Windowed, Weighted):
         image_size(native(x))
         self.in_channels = x.shape[1]
         fits = self.in_channels % self.group == self.nb_kernels % self.group == 0
-        require(fits, f"{self.group} groups must divide the channels and the {self.nb_kernels} filters", native(x))
+        require_shapes(fits, f"{self.group} groups must divide the channels and the {self.nb_kernels} filters", native(x))
         taps = self.in_channels // self.group, *self.kernel_size
         self.W = zeros_for(x, self.nb_kernels, *taps).gaussian(0, math.sqrt(2 / (math.prod(taps) + self.nb_kernels)))
         self.b = zeros_for(x, self.nb_kernels) if self.bias else None
@@ -88,7 +88,8 @@ class Conv2d(_Windowed, Weighted):
         even, odd = self._padding_for(x, self.dilation)
         self._follow(x)
         sizes = self.kernel_size, self.stride, even, self.in_channels, self.nb_kernels
-        handle = ConvHandle(x.data, *sizes, self.bias, self.group, dilation=self.dilation)
+        handle = ConvHandle(x.data, *sizes, self.bias, self.group)
+        handle._dilation = self.dilation
         y = network.conv2d(handle, x, self.W, self.b, odd)
         return CATALOGUE["relu"](y) if self.activation == "RELU" else y
 
@@ -135,7 +136,7 @@ class BatchNorm2d(Weighted):
         self.momentum = as_fraction(args[-1] if is_given else momentum, "momentum")
 
     def initialize(self, x: Tensor) -> None:
-        require(native(x).ndim > 1, "expected (batch, channels, ...)", native(x))
+        require_shapes(native(x).ndim > 1, "expected (batch, channels, ...)", native(x))
         self.channels = x.shape[1]
         self.scale = zeros_for(x, self.channels).set_value(1)
         self.bias = zeros_for(x, self.channels)

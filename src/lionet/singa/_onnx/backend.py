@@ -48,7 +48,7 @@ class Imported(Builtin):
         self.model, self.graph, self.ports, self.weights = model, graph, ports, weights
         self.trained = {name: weight for name, weight in weights.items() if weight.stores_grad and name in graph.used}
 
-    def compute(self, *xs: Native) -> list[Native]:
+    def _compute(self, *xs: Native) -> list[Native]:
         weights = {name: _shaped(self.weights[name], like) for name, like in self.model._weights.items()}
         for name, x in zip(self.trained, xs[len(self.ports) :], strict=False):
             weights[name] = x.reshape(weights[name].shape)
@@ -96,7 +96,7 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         trained = {name for node in self._model._graph.nodes if node.kind in _TRAINED for name in node.inputs[1:3]}
         host = devices.get_default_device()
         self._weights = {
-            name: Tensor(data=Raw.view(x, x.shape or (1,), None, host), requires_grad=False, name=name)
+            name: Tensor(data=Raw._view(x, x.shape or (1,), None, host), requires_grad=False, name=name)
             for name, x in self._model._weights.items()
         }
         for name in trained & self._weights.keys():
@@ -121,9 +121,9 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         if self.is_graph:
             return self._apply(graph, ports, given)
         device = self._settle(given)
-        inputs = [native(each) if isinstance(each, Tensor) else ln.tensor(each, device=device.native) for each in given]
+        inputs = [native(each) if isinstance(each, Tensor) else ln.tensor(each, device=device._native) for each in given]
         with changed(taping=False):
-            results = Imported(model, graph, ports, self._weights).compute(*inputs)
+            results = Imported(model, graph, ports, self._weights)._compute(*inputs)
         arrays = (np.atleast_1d(y.numpy()) for y in results)
         return [y.astype(self._declared.get(name, y.dtype), copy=False) for name, y in zip(names, arrays, strict=True)]
 
@@ -142,7 +142,7 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
     def _apply(self, graph: Graph, ports: Sequence[Port], given: Sequence[Any]) -> list[Tensor]:
         device = self._settle(given)
         xs = [
-            x if isinstance(x, Tensor) else Tensor(data=Raw.of(ln.tensor(x, device=device.native), device))
+            x if isinstance(x, Tensor) else Tensor(data=Raw._of(ln.tensor(x, device=device._native), device))
             for x in given
         ]
         op = Imported(self._model, graph, ports, self._weights)
@@ -155,9 +155,9 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
             device = devices.get_default_device() if device == "CPU" else devices.create_cuda_gpu()
         for weight in self._weights.values():
             raw = weight.data
-            if raw._memory.device is not device.native:
+            if raw._memory.device is not device._native:
                 with eagerly() if context.recorder else changed():
-                    weight.data = Raw.view(ln.nn.State(raw._memory.to(device.native)), raw._shape, raw._axes, device)
+                    weight.data = Raw._view(ln.nn.State(raw._memory.to(device._native)), raw._shape, raw._axes, device)
             elif raw.device() is not device:
                 weight.to_device(device)
         return device

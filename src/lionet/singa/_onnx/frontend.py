@@ -92,15 +92,15 @@ def _by_replay(tape: _Tape, name: str) -> Any:
     state_names = {id(leaf.data._memory): names.fresh(leaf.name) for leaf in tape.stored}
     raws: dict[_Key, Raw] = {(id(leaf), 0): leaf.data for leaf in tape.stored}
     for leaf, like in tape.inputs:
-        argument = recording.argument(Spec(like.shape, native(like).dtype), leaf.device.native)
-        raws[id(leaf), 0] = Raw.view(Native._of(argument), like.shape, None, leaf.device)
+        argument = recording.argument(Spec(like.shape, native(like).dtype), leaf.device._native)
+        raws[id(leaf), 0] = Raw._view(Native._of(argument), like.shape, None, leaf.device)
     was_training, mode.training = mode.training, False
     try:
         with changed(recorder=recording, taping=False, scope=""):
             for op in tape.operators:
                 made = copy.copy(op).forward(*(raws[_key(link)].Clone() for link in op.src))
                 raws |= {(id(op), index): y for index, y in enumerate([made] if isinstance(made, Raw) else made)}
-            recording.graph.outputs = [recording.read(raws[_key(link)].read()) for link in tape.results]
+            recording.graph.outputs = [recording.read(raws[_key(link)]._read()) for link in tape.results]
     finally:
         mode.training = was_training
         recording.close()

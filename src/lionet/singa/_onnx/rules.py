@@ -65,13 +65,13 @@ def _conv(out: Writer, op: Any, *xs: Value) -> Value:
     (x, weight, *bias), window = out.operands("Conv", *xs), _window(op)
     if len(weight.shape) != 4:
         weight = out.reshape(weight, [op.handle.num_filters, -1, *window["kernel_shape"]])
-    dilations = None if op.handle.dilation == (1, 1) else op.handle.dilation
+    dilations = None if op.handle._dilation == (1, 1) else op.handle._dilation
     return out.node("Conv", x, weight, *bias, group=op.handle.group, dilations=dilations, **window)
 
 
 def _batch_norm(out: Writer, op: Any, *xs: Value) -> Value:
     raws = [each if isinstance(each, Raw) else each.data for each in (op.running_mean, op.running_var)]
-    running = map(out.constant, ("mean", "var"), (raw.read().numpy() for raw in raws), [out.results[0].dtype] * 2)
+    running = map(out.constant, ("mean", "var"), (raw._read().numpy() for raw in raws), [out.results[0].dtype] * 2)
     return out.arithmetic("BatchNormalization", *xs, *running, epsilon=1e-5, momentum=1.0 - op.handle.factor)
 
 

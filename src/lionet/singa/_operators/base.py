@@ -101,12 +101,12 @@ class Operator:
         raws = _several(self.forward(*(x.data for x in xs)))
         if not all(isinstance(raw, Raw) for raw in raws):
             raise DTypeError(f"{type(self).__name__}.forward() must return raw tensors, like those that it gets")
-        results = [raw.read() for raw in raws]
+        results = [raw._read() for raw in raws]
         specs, devices = [outline(x)._value for x in inputs], [raw.device() for raw in raws]
 
         def backward(_: tape.Entry, dys: Sequence[Native | None]) -> tape.Grads:
             given: list[Raw | float] = [
-                Raw.of(ln.zeros(spec.shape, spec.dtype, spec.device) if dy is None else dy, device)
+                Raw._of(ln.zeros(spec.shape, spec.dtype, spec.device) if dy is None else dy, device)
                 for dy, spec, device in zip(dys, self._specs, devices, strict=True)
             ]
             if self._seed is not None and dys[0] is self._seed[0]:
@@ -115,7 +115,7 @@ class Operator:
 
         if context.taping:
             tape.record(inputs, results, backward)
-        return [raw.shared() for raw in raws], results
+        return [raw._shared() for raw in raws], results
 
     def _checked(self, grads: Sequence[Any], specs: Sequence[Placed]) -> list[Native | None]:
         fits = len(grads) == len(specs) and all(
@@ -128,17 +128,17 @@ class Operator:
                 f"{type(self).__name__}.backward() must return a raw tensor for each input, of shapes "
                 f"{[spec.shape for spec in specs]}, but gave {given}"
             )
-        return [dx and fitted(dx.read(), spec) for dx, spec in zip(grads, specs, strict=True)]
+        return [dx and fitted(dx._read(), spec) for dx, spec in zip(grads, specs, strict=True)]
 
 
 class Builtin(Operator):
     """An operator that is a function of Lionet's tensors, and has that function's gradient."""
 
-    differentiable: ClassVar[bool] = True
+    _differentiable: ClassVar[bool] = True
     _ends: tuple[list[Native], list[Native]] | None = None  # of its stretch of the tape: inputs and outputs
 
-    def compute(self, *xs: Native) -> Native | Sequence[Native]:
-        raise NotImplementedError(f"{type(self).__name__} must define compute()")
+    def _compute(self, *xs: Native) -> Native | Sequence[Native]:
+        raise NotImplementedError(f"{type(self).__name__} must define _compute()")
 
     def _run(self, xs: Sequence[Tensor], inputs: list[Native]) -> tuple[Sequence[Raw], Sequence[Native]]:
         if (type(self).forward, type(self).backward) != (Builtin.forward, Builtin.backward):
@@ -147,17 +147,17 @@ class Builtin(Operator):
 
     def _computed(self, raws: Sequence[Raw], inputs: list[Native]) -> tuple[Sequence[Raw], Sequence[Native]]:
         self._device = raws[0].device() if raws else None
-        results = [y if y.ndim else y.reshape(1) for y in _several(self.compute(*inputs))]
-        if not self.differentiable:
+        results = [y if y.ndim else y.reshape(1) for y in _several(self._compute(*inputs))]
+        if not self._differentiable:
             results = [y.detach() for y in results]
         elif context.taping:
             results = [y if y.requires_grad else _constant_of(inputs, y) for y in results]
             self._ends = [outline(x) for x in inputs], [outline(y) for y in results]
-        return [Raw.of(y, self._device) for y in results], results
+        return [Raw._of(y, self._device) for y in results], results
 
     def forward(self, *xs: Raw) -> Any:
         with changed(taping=True):
-            raws, _ = self._computed(xs, [tape.watched(x.read()) for x in xs])
+            raws, _ = self._computed(xs, [tape.watched(x._read()) for x in xs])
         return raws[0] if len(raws) == 1 else tuple(raws)
 
     def backward(self, *dys: Raw | float) -> Any:
@@ -170,13 +170,13 @@ class Builtin(Operator):
         seeds = [fitted(operand(dy), y._value) for dy, y in zip(dys or [1.0], results, strict=True)]
         grads = tape.backpropagate(results, seeds, inputs, create_graph=False, keep=True)
         raws = [
-            Raw.of(ln.zeros_like(x) if dx is None else dx, self._device) for x, dx in zip(inputs, grads, strict=True)
+            Raw._of(ln.zeros_like(x) if dx is None else dx, self._device) for x, dx in zip(inputs, grads, strict=True)
         ]
         return raws[0] if len(raws) == 1 else tuple(raws)
 
 
 def no_gradient(op: Operator) -> GradientError:
-    if isinstance(op, Builtin) and not op.differentiable:
+    if isinstance(op, Builtin) and not op._differentiable:
         return GradientError(f"{type(op).__name__} has no gradient")
     return GradientError(
         f"{op.name} kept nothing for its gradient: set autograd.training = True, or call the model's train(), "

@@ -22,24 +22,24 @@ _OPTIONAL, _LISTED = Native | None, Sequence[Native]
 class Tabled(Builtin):
     """The arguments of its formula that are not Lionet's tensors go to the constructor, and become attributes."""
 
-    formula: ClassVar[Callable[..., Any]]
-    settings: ClassVar[inspect.Signature]
-    inputs: ClassVar[list[inspect.Parameter]]
+    _formula: ClassVar[Callable[..., Any]]
+    _settings: ClassVar[inspect.Signature]
+    _inputs: ClassVar[list[inspect.Parameter]]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        vars(self).update(_bound(self.settings, args, kwargs))
+        vars(self).update(_bound(self._settings, args, kwargs))
 
-    def compute(self, *xs: Native) -> Any:
-        formula, first = type(self).formula, self.inputs[0]
-        settings = {name: getattr(self, name) for name in self.settings.parameters}
+    def _compute(self, *xs: Native) -> Any:
+        formula, first = type(self)._formula, self._inputs[0]
+        settings = {name: getattr(self, name) for name in self._settings.parameters}
         if first.kind is first.VAR_POSITIONAL:
             return formula(*xs)
         if first.annotation == _LISTED:
             return formula(xs, **settings)
-        if len(xs) > len(self.inputs):
-            raise TypeError(f"{type(self).__name__} takes at most {len(self.inputs)} tensors, not {len(xs)}")
-        return formula(**{each.name: x for each, x in zip(self.inputs, xs, strict=False)}, **settings)
+        if len(xs) > len(self._inputs):
+            raise TypeError(f"{type(self).__name__} takes at most {len(self._inputs)} tensors, not {len(xs)}")
+        return formula(**{each.name: x for each, x in zip(self._inputs, xs, strict=False)}, **settings)
 
 
 def operator(
@@ -51,7 +51,7 @@ def operator(
         signature = inspect.signature(formula)
         inputs = [each for each in signature.parameters.values() if each.annotation in (Native, _OPTIONAL, _LISTED)]
         settings = inspect.Signature([each for each in signature.parameters.values() if each not in inputs])
-        members = {"formula": formula, "settings": settings, "inputs": inputs, "differentiable": differentiable}
+        members = {"_formula": formula, "_settings": settings, "_inputs": inputs, "_differentiable": differentiable}
         members |= {"__module__": "lionet.singa.autograd", "__doc__": formula.__doc__}
         cls = CATALOGUE[class_name] = type(class_name, (Tabled,), members)
 

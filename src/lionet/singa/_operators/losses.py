@@ -17,7 +17,7 @@ _MOST_SURPRISE = -float(np.log(np.finfo(np.float32).tiny))  # that of the smalle
 
 def _require_pair(x: Native, target: Native, loss: str) -> None:
     fits = [length for length in x.shape if length != 1] == [length for length in target.shape if length != 1]
-    require(fits, f"{loss} needs a prediction and a target of one shape", x, target)
+    require_shapes(fits, f"{loss} needs a prediction and a target of one shape", x, target)
 
 
 def _paired(x: Native, t: Tensor | Native, loss: str) -> tuple[Native, Native]:
@@ -40,7 +40,7 @@ def softmax_cross_entropy(x: Native, t: Tensor) -> Native:
     """Of logits (N, classes), and N class ids or N rows of weights, each of which is divided by its sum."""
     target, logits = beside(x, t), widened(x)
     fits = x.ndim == 2 and (target.size == len(x) or target.shape == x.shape)
-    require(fits, "softmax_cross_entropy needs logits (N, classes), and N class ids or rows of weights", x, target)
+    require_shapes(fits, "softmax_cross_entropy needs logits (N, classes), and N class ids or rows of weights", x, target)
     if target.size == len(x):
         weights = ln.one_hot(target.flatten().astype(ln.int64), x.shape[1], logits.dtype)
     else:
@@ -86,6 +86,6 @@ CATALOGUE["mse_loss"] = mse_loss
 @operator("RankingLoss")
 def ranking_loss(pos: Native, neg: Native, M: float = 0.2) -> Native:
     """The sum of max(0, M - pos + neg), over the batch size. SINGA's gradient divides by the element count instead."""
-    require(pos.shape == neg.shape, "ranking_loss needs scores of one shape", pos, neg)
+    require_shapes(pos.shape == neg.shape, "ranking_loss needs scores of one shape", pos, neg)
     total = (M - widened(pos) + neg).relu().sum()
     return (total / pos.size + total.detach() * (1 / len(pos) - 1 / pos.size)).astype(pos.dtype)

@@ -33,7 +33,7 @@ def add_bias(x: Native, b: Native, axis: int = 0) -> Native:
     if axis not in (0, 1):
         raise ArgumentAssertionError(f"add_bias needs axis 0 or 1, not {axis!r}")
     fits = x.ndim == 2 and b.size == x.shape[1 - axis]
-    require(fits, f"add_bias needs a matrix and one {'column' if axis else 'row'} of it", x, b)
+    require_shapes(fits, f"add_bias needs a matrix and one {'column' if axis else 'row'} of it", x, b)
     return x + b.reshape((-1, 1) if axis else (-1,))
 
 
@@ -47,7 +47,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Native:
-    require(A.ndim == B.ndim == 2, "gemm needs two matrices", A, B)
+    require_shapes(A.ndim == B.ndim == 2, "gemm needs two matrices", A, B)
     y = (A.T if transA else A) @ (B.T if transB else B)
     y = y if alpha == 1 else alpha * y
     return y if C is None else y + ln.broadcast_to(C if beta == 1 else beta * C, y.shape)
@@ -56,7 +56,7 @@ def gemm(
 @operator("CosSim")
 def cossim(a: Native, b: Native) -> Native:
     """The cosine between each row of `a` and that of `b`."""
-    require(a.ndim == 2 and a.shape == b.shape, "cossim needs two matrices of one shape", a, b)
+    require_shapes(a.ndim == 2 and a.shape == b.shape, "cossim needs two matrices of one shape", a, b)
     return (a * b).sum(1) / (a.square().sum(1).sqrt() * b.square().sum(1).sqrt())
 
 
@@ -84,7 +84,7 @@ def reduce_mean(x: Native, axes: Any = None, keepdims: int = 1) -> Native:
 def globalaveragepool(x: Native, data_format: str = "channels_first") -> Native:
     as_choice(data_format, "data_format", ("channels_first", "channels_last", "channel_last"))
     is_first = data_format == "channels_first"
-    require(x.ndim > 2, "globalaveragepool needs a batch, channels and at least one more axis", x)
+    require_shapes(x.ndim > 2, "globalaveragepool needs a batch, channels and at least one more axis", x)
     return x.mean(range(2, x.ndim) if is_first else range(1, x.ndim - 1), keepdims=True)
 
 
@@ -107,7 +107,7 @@ def conv2d(
     """`odd_padding` adds (top, bottom, left, right) to the padding of the handle."""
     if W.ndim != 4:
         W = W.reshape(handle.num_filters, -1, handle.kernel_h, handle.kernel_w)
-    return F.conv2d(x, W, b, **_placing(handle, odd_padding), dilation=handle.dilation, groups=handle.group)
+    return F.conv2d(x, W, b, **_placing(handle, odd_padding), dilation=handle._dilation, groups=handle.group)
 
 
 @operator("_Pooling2d")
@@ -134,9 +134,9 @@ def batchnorm_2d(
 ) -> Native:
     """While training, this moves the running statistics towards those of the batch."""
     raws = [each.data if isinstance(each, Tensor) else each for each in (running_mean, running_var)]
-    mean, variance = (raw.read() for raw in raws)
+    mean, variance = (raw._read() for raw in raws)
     y = F.batch_norm(x, mean, variance, scale, bias, training=mode.training, momentum=handle.factor)
     if mode.training:
-        raws[0].write(mean)
-        raws[1].write(variance)
+        raws[0]._write(mean)
+        raws[1]._write(variance)
     return y

@@ -17,7 +17,7 @@ from lionet.singa._operators.catalogue import CATALOGUE, beside, integers, on_ho
 from lionet.singa._types import Native
 
 
-def require(condition: bool, wanted: str, *got: Native) -> None:
+def require_shapes(condition: bool, wanted: str, *got: Native) -> None:
     if not condition:
         raise ShapeAssertionError(f"{wanted}, but got shape {' and '.join(str(x.shape) for x in got)}")
 
@@ -26,7 +26,7 @@ def require(condition: bool, wanted: str, *got: Native) -> None:
 def reshape(x: Native, shape: Any) -> Native:
     """A length of -1 is inferred, and one of 0 is that of the input."""
     lengths = integers(shape)
-    require(0 not in lengths[x.ndim :], f"reshape to {lengths} needs an axis to copy for each 0", x)
+    require_shapes(0 not in lengths[x.ndim :], f"reshape to {lengths} needs an axis to copy for each 0", x)
     return x.reshape([length or x.shape[axis] for axis, length in enumerate(lengths)])
 
 
@@ -67,7 +67,7 @@ def split(x: Native, axis: int, parts: Any, num_output: int | None = None) -> Se
         return ln.split(x, as_count(num_output, "num_output"), axis)
     lengths = integers(parts)
     fits = sum(lengths) == x.shape[as_axis(axis, x.ndim)] and min(lengths) > 0
-    require(fits, f"split needs the lengths {lengths} to make up axis {axis}", x)
+    require_shapes(fits, f"split needs the lengths {lengths} to make up axis {axis}", x)
     return ln.split(x, list(itertools.accumulate(lengths[:-1])), axis)
 
 
@@ -76,10 +76,10 @@ def slice(x: Native, starts: Any, ends: Any, axes: Any = None, steps: Any = None
     count = len(integers(starts))
     columns = integers(starts), integers(ends), [1] * count if steps is None else integers(steps)
     chosen = as_axes(range(count) if axes is None else integers(axes), x.ndim)
-    require({len(chosen), *map(len, columns)} == {count}, "slice needs a start, an end and a step for each axis", x)
+    require_shapes({len(chosen), *map(len, columns)} == {count}, "slice needs a start, an end and a step for each axis", x)
     slices = dict(zip(chosen, map(builtins.slice, *columns), strict=True))
     y = x[tuple(slices.get(axis, builtins.slice(None)) for axis in range(x.ndim))]
-    require(y.size > 0, f"slice from {columns[0]} to {columns[1]} must leave some elements", x)
+    require_shapes(y.size > 0, f"slice from {columns[0]} to {columns[1]} must leave some elements", x)
     return y
 
 
@@ -93,7 +93,7 @@ def scatter_elements(x: Native, indices: Any, updates: Any, axis: int = 0) -> Na
     """`x` with each update written where its index says along `axis`. Only `x` gets a gradient."""
     places, news, axis = beside(x, indices).astype(ln.int64), beside(x, updates), as_axis(axis, x.ndim)
     fits = places.shape == news.shape and places.ndim == x.ndim
-    require(fits, "scatter_elements needs indices and updates of one shape, with the data's rank", x, places, news)
+    require_shapes(fits, "scatter_elements needs indices and updates of one shape, with the data's rank", x, places, news)
     key: list[Any] = list(np.indices(places.shape, sparse=True))
     key[axis] = checked_indices(places, x.shape[axis])
     y = x.copy()
@@ -122,7 +122,7 @@ def expand(x: Native, shape: Any) -> Native:
 def pad(x: Native, mode: str, pads: Any, constant: float = 0.0) -> Native:
     """`pads` has the widths before all the axes, and then those after them."""
     widths, mode = integers(pads), as_choice(mode, "mode", ("constant", "reflect", "edge"))
-    require(len(widths) == 2 * x.ndim, f"pad needs two of the widths {widths} for each axis", x)
+    require_shapes(len(widths) == 2 * x.ndim, f"pad needs two of the widths {widths} for each axis", x)
     return ln.pad(x, np.reshape(widths, (2, -1)).T, mode, on_host(constant).item())
 
 
@@ -131,7 +131,7 @@ def upsample(x: Native, mode: str, scales: Any) -> Native:
     as_choice(mode, "mode", ("nearest",))
     factors = on_host(scales).ravel().tolist()
     fits = len(factors) == x.ndim and all(factor >= 1 and factor % 1 == 0 for factor in factors)
-    require(fits, f"upsample needs a whole factor for each axis in {factors}", x)
+    require_shapes(fits, f"upsample needs a whole factor for each axis in {factors}", x)
     for axis, factor in enumerate(factors):
         x = x if factor == 1 else ln.repeat(x, int(factor), axis)
     return x
@@ -149,7 +149,7 @@ def _regrouped(x: Native, lengths: dict[str, int], before: str, after: str) -> N
 @operator("DepthToSpace")
 def depth_to_space(x: Native, blocksize: int, mode: str = "DCR") -> Native:
     size = as_count(blocksize, "blocksize")
-    require(x.ndim == 4 and x.shape[1] % size**2 == 0, f"expected images with a multiple of {size**2} channels", x)
+    require_shapes(x.ndim == 4 and x.shape[1] % size**2 == 0, f"expected images with a multiple of {size**2} channels", x)
     n, c, h, w = x.shape[0], x.shape[1] // size**2, *x.shape[2:]
     lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
     return _regrouped(x, lengths, f"n{_block_order(mode)}hw", "nchiwj").reshape(n, c, h * size, w * size)
@@ -158,7 +158,7 @@ def depth_to_space(x: Native, blocksize: int, mode: str = "DCR") -> Native:
 @operator("SpaceToDepth")
 def space_to_depth(x: Native, blocksize: int, mode: str = "DCR") -> Native:
     size = as_count(blocksize, "blocksize")
-    require(x.ndim == 4 and not any(side % size for side in x.shape[2:]), f"expected images of whole {size}-blocks", x)
+    require_shapes(x.ndim == 4 and not any(side % size for side in x.shape[2:]), f"expected images of whole {size}-blocks", x)
     n, c, h, w = *x.shape[:2], x.shape[2] // size, x.shape[3] // size
     lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
     return _regrouped(x, lengths, "nchiwj", f"n{_block_order(mode)}hw").reshape(n, c * size**2, h, w)

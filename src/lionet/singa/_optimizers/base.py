@@ -54,7 +54,7 @@ def require_reached(parameters: Sized) -> None:
 
 
 class Optimizer(Guarded):
-    """Each setting, such as `lr`, is a scheduler, and a tensor such as `lr_value` has its value at this step."""
+    """Each setting, such as `lr`, is a scheduler, and the tensor `lr_value` has the rate at this step."""
 
     _SLOTS: ClassVar[tuple[str, ...]] = ()  # the attributes that keep a tensor for each parameter, by its name
 
@@ -71,13 +71,13 @@ class Optimizer(Guarded):
         for slot in self._SLOTS:
             setattr(self, slot, {})
         self._add_settings(lr=lr)
+        self.lr_value = self._values["lr"]
 
     def _add_settings(self, **settings: object) -> None:
         for name, setting in settings.items():
             scheduler = vars(self)[name] = as_scheduler(setting, name)
             self._values[name] = Tensor((1,))
             self._values[name].copy_data(scheduler(self.step_counter))
-            setattr(self, f"{name}_value", self._values[name])
 
     def __setattr__(self, name: str, value: object) -> None:
         """A new setting counts from the next update on. A number in the place of a number costs no new capture."""
@@ -152,7 +152,7 @@ class Optimizer(Guarded):
             kept = map(native, (*slots.values(), *scalars.values()))
             results = apply(op, weight, moved(slope, weight.device), *kept)
         for tensor, result in zip([parameter, *slots.values()], results, strict=True):
-            tensor.data.write(result)
+            tensor.data._write(result)
 
     def _used_slots(self, own: Mapping[str, DecayScheduler]) -> tuple[str, ...]:
         return self._SLOTS

@@ -66,11 +66,11 @@ class Communicator:
         with part_of_step(COMMUNICATION):
             blended = self._partial.blended({label: native(labelled[label]) for label in reversed(labelled)}, threshold)
         for label, weight in blended.items():
-            labelled[label].data.write(weight)
+            labelled[label].data._write(weight)
 
     def stage(self, raws: Sequence[Raw]) -> None:
         earlier = self._staged if self._stager is context.recorder else []
-        self._staged, self._stager = [*earlier, *(raw.read() for raw in raws)], context.recorder
+        self._staged, self._stager = [*earlier, *(raw._read() for raw in raws)], context.recorder
 
     def unstage(self) -> list[Native]:
         self.stage([])
@@ -82,7 +82,7 @@ class Communicator:
     ) -> None:
         """Make `raws` the ranks' sums of `staged`, or else of themselves. `rest` has and gets what is held back."""
         with part_of_step(COMMUNICATION):
-            flat = ln.concat([x.flatten() for x in staged or [raw.read() for raw in raws]])
+            flat = ln.concat([x.flatten() for x in staged or [raw._read() for raw in raws]])
             sizes = [raw.Size() for raw in raws]
             if flat.size != sum(sizes) or (rest is not None and rest.Size() != flat.size):
                 given = f"{sum(sizes)}" if flat.size != sum(sizes) or rest is None else f"a residual of {rest.Size()}"
@@ -90,11 +90,11 @@ class Communicator:
             if exchange is self._plain:
                 total = all_reduce(flat)
             else:
-                total, held_back = _exchanged(flat if rest is None else flat + rest.read().flatten(), exchange)
+                total, held_back = _exchanged(flat if rest is None else flat + rest._read().flatten(), exchange)
                 if rest is not None:
-                    rest.write(held_back)
+                    rest._write(held_back)
             for raw, part in zip(raws, ln.split(total, np.cumsum(sizes)[:-1].tolist()), strict=True):
-                raw.write(part)
+                raw._write(part)
 
 
 def _label(place: int, parameter: Tensor) -> str:
