@@ -6,8 +6,9 @@ from typing import Any, TypeAlias, TypeVar
 
 from lionet._host.errors import ArgumentError, DTypeError, GradientError
 from lionet.singa import tensor
+from lionet.singa._checks import listed
 from lionet.singa._classic import saving
-from lionet.singa._classic.base import Flag, Layer, are_several, is_training, listed
+from lionet.singa._classic.base import Flag, Layer, are_several, is_training
 from lionet.singa._classic.specs import ParamSpec
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._tensor import Tensor, native

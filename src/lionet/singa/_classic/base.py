@@ -12,6 +12,7 @@ from lionet._array.operands import as_float, as_shape, cast
 from lionet._engine.core import tape
 from lionet._engine.core.context import changed
 from lionet._host.errors import ArgumentError, GradientError, LionetError, ShapeError
+from lionet.singa._checks import listed
 from lionet.singa._classic.specs import ParamSpec
 from lionet.singa._layers.base import Layer as PresentLayer
 from lionet.singa._tensor import Tensor, native, wrap
@@ -41,10 +42,6 @@ def follows_cudnn() -> bool:
 
 def are_several(shapes: Any) -> bool:
     return bool(shapes) and isinstance(shapes[0], list | tuple)
-
-
-def listed(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
 
 
 @contextmanager

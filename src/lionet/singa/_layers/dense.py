@@ -7,6 +7,7 @@ from typing import Any
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet.nn._checks import as_choice, as_count
+from lionet.singa._checks import require_shapes
 from lionet.singa._layers.base import copy_in
 from lionet.singa._layers.weighted import Weighted, zeros_for
 from lionet.singa._operators import network, shapes
@@ -14,7 +15,7 @@ from lionet.singa._tensor import Tensor, native
 
 
 def _require_rows(x: Tensor) -> None:
-    shapes.require_shapes(native(x).ndim == 2, "expected a matrix, such as layer.Flatten gives", native(x))
+    require_shapes(native(x).ndim == 2, "expected a matrix, such as layer.Flatten gives", native(x))
 
 
 class Linear(Weighted):

@@ -10,7 +10,7 @@ from lionet._engine.core.dispatch import apply
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.recurrent import Recurrent
 from lionet.nn import functional as F
-from lionet.singa._operators.shapes import require
+from lionet.singa._checks import require_shapes
 from lionet.singa._types import Native
 
 _GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}

@@ -10,7 +10,7 @@ from lionet.nn._checks import as_choice, as_count, as_fraction
 from lionet.singa._layers.packed import Stack
 from lionet.singa._layers.weighted import Weighted, zeros_for
 from lionet.singa._operators.base import Builtin, mode
-from lionet.singa._operators.shapes import require
+from lionet.singa._checks import require_shapes
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 

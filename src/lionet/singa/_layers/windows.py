@@ -13,7 +13,7 @@ from lionet.singa._layers.base import Layer
 from lionet.singa._layers.weighted import Weighted, zeros_for
 from lionet.singa._operators import network
 from lionet.singa._operators.catalogue import CATALOGUE
-from lionet.singa._operators.shapes import require
+from lionet.singa._checks import require_shapes
 from lionet.singa._tensor import Tensor, native
 
 _CUDNN_HINTS = {"cudnn_prefer", "workspace_MB_limit"}

@@ -19,6 +19,7 @@ from lionet.onnx._import.loading import load
 from lionet.onnx._import.model import Model, check_names
 from lionet.onnx._import.values import carrier
 from lionet.singa import device as devices
+from lionet.singa._checks import listed
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._layers.base import Layer
 from lionet.singa._operators.base import Builtin, mode
@@ -110,7 +111,7 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
 
     def run(self, x: Any, last_layers: int | None = None, aux_output: Sequence[str] = (), **_: Any) -> list[Any]:
         """The outputs, or those of the node `last_layers`, and then the values named in `aux_output`."""
-        model, given = self._model, list(x) if isinstance(x, list | tuple) else [x]
+        model, given = self._model, listed(x)
         if len(given) != len(model.inputs):
             raise ArgumentAssertionError(
                 f"the model takes {[port.name for port in model.inputs]}, not {len(given)} inputs"

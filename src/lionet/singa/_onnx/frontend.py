@@ -12,6 +12,7 @@ from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._export import model_of
 from lionet.singa import _types
+from lionet.singa._checks import listed
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._onnx.rules import rule_for
 from lionet.singa._onnx.writing import IR_VERSION, OPSET, Value, Writer
@@ -99,7 +100,7 @@ def _by_replay(tape: _Tape, name: str) -> Any:
         with changed(recorder=recording, taping=False, scope=""):
             for op in tape.operators:
                 made = copy.copy(op).forward(*(raws[_key(link)].Clone() for link in op.src))
-                raws |= {(id(op), index): y for index, y in enumerate([made] if isinstance(made, Raw) else made)}
+                raws |= {(id(op), index): y for index, y in enumerate(listed(made))}
             recording.graph.outputs = [recording.read(raws[_key(link)]._read()) for link in tape.results]
     finally:
         mode.training = was_training

@@ -13,6 +13,7 @@ from lionet._engine.core import tape
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.value import Placed
 from lionet._host.errors import DTypeError, GradientError
+from lionet.singa._checks import listed
 from lionet.singa._raw import Raw, moved, operand
 from lionet.singa._tensor import Dummy, Tensor, native
 from lionet.singa._types import Native
@@ -98,7 +99,7 @@ class Operator:
 
     def _run(self, xs: Sequence[Tensor], inputs: list[Native]) -> tuple[Sequence[Raw], Sequence[Native]]:
         """The outputs, and the same on the tape."""
-        raws = _several(self.forward(*(x.data for x in xs)))
+        raws = listed(self.forward(*(x.data for x in xs)))
         if not all(isinstance(raw, Raw) for raw in raws):
             raise DTypeError(f"{type(self).__name__}.forward() must return raw tensors, like those that it gets")
         results = [raw._read() for raw in raws]
@@ -111,7 +112,7 @@ class Operator:
             ]
             if self._seed is not None and dys[0] is self._seed[0]:
                 given[0] = self._seed[1]
-            return self._checked(_several(self.backward(*given)), specs)
+            return self._checked(listed(self.backward(*given)), specs)
 
         if context.taping:
             tape.record(inputs, results, backward)
@@ -147,7 +148,7 @@ class Builtin(Operator):
 
     def _computed(self, raws: Sequence[Raw], inputs: list[Native]) -> tuple[Sequence[Raw], Sequence[Native]]:
         self._device = raws[0].device() if raws else None
-        results = [y if y.ndim else y.reshape(1) for y in _several(self._compute(*inputs))]
+        results = [y if y.ndim else y.reshape(1) for y in listed(self._compute(*inputs))]
         if not self._differentiable:
             results = [y.detach() for y in results]
         elif context.taping:
@@ -211,7 +212,3 @@ def _constant_of(inputs: Sequence[Native], y: Native) -> Native:
     y, count = y.detach(), len(inputs)
     tape.record(inputs, [y], lambda _, dys: [None] * count)
     return y
-
-
-def _several(results: Any) -> Sequence[Any]:
-    return results if isinstance(results, tuple | list) else (results,)

@@ -8,7 +8,7 @@ import numpy as np
 import lionet as ln
 from lionet.nn._formulas import widened
 from lionet.singa._operators.catalogue import CATALOGUE, beside, operator
-from lionet.singa._operators.shapes import require
+from lionet.singa._checks import require_shapes
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 

@@ -14,7 +14,7 @@ from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle, WindowHandle
 from lionet.singa._operators.base import mode
 from lionet.singa._operators.catalogue import integers, operator
-from lionet.singa._operators.shapes import require
+from lionet.singa._checks import require_shapes
 from lionet.singa._raw import Raw
 from lionet.singa._tensor import Tensor
 from lionet.singa._types import Native

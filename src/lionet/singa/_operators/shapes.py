@@ -12,14 +12,9 @@ from lionet._array.indexing import checked_indices
 from lionet._array.operands import as_axes, as_axis
 from lionet.nn._checks import as_choice, as_count
 from lionet.singa import _formulas
-from lionet.singa._errors import ShapeAssertionError
+from lionet.singa._checks import require_shapes
 from lionet.singa._operators.catalogue import CATALOGUE, beside, integers, on_host, operator
 from lionet.singa._types import Native
-
-
-def require_shapes(condition: bool, wanted: str, *got: Native) -> None:
-    if not condition:
-        raise ShapeAssertionError(f"{wanted}, but got shape {' and '.join(str(x.shape) for x in got)}")
 
 
 @operator("Reshape")

@@ -1,0 +1,24 @@
+"""Checks of what SINGA's programs pass."""
+
+from typing import Any, TypeVar
+
+from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
+from lionet.singa._types import Native
+
+_Kind = TypeVar("_Kind")
+
+
+def listed(items: Any) -> list[Any]:
+    """The items of a list or a tuple, or else the one item."""
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def as_instance(item: object, kind: type[_Kind], wanted: str) -> _Kind:
+    if not isinstance(item, kind):
+        raise DTypeAssertionError(f"expected {wanted}, but got {type(item).__name__}")
+    return item
+
+
+def require_shapes(condition: bool, wanted: str, *got: Native) -> None:
+    if not condition:
+        raise ShapeAssertionError(f"{wanted}, but got shape {' and '.join(str(x.shape) for x in got)}")
