@@ -3,13 +3,13 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.singa._files import VERSION_KEY, pickles, snapshots
+from lionet.singa._files import VERSION_KEY, pickles, snapshots, start_of
 from lionet.singa._tensor import Tensor, native
 
 _SUFFIX = ".pickle"
@@ -32,23 +32,27 @@ def load(f: str | os.PathLike[str], parameters: Sequence[tuple[str, Tensor]], us
     """Fill the parameters that the file has, or on an error none."""
     found, matched = _read(os.fspath(Path(f).expanduser()), use_pickle), []
     for name, value in parameters:
-        array = found.get(name, found.get("_".join(name.rsplit("/", 1))))  # as it was spelt before version 1101
-        if array is None:
+        key = name if name in found else "_".join(name.rsplit("/", 1))  # as it was spelt before version 1101
+        if key not in found:
             print(f"Param: {name} missing in the checkpoint file")
-        elif not isinstance(array, np.ndarray) or array.size != value.size():
-            given = f"shape {array.shape}" if isinstance(array, np.ndarray) else f"a {type(array).__name__}"
+        elif (array := found[key]) is None or array.size != value.size():
+            given = "no array" if array is None else f"shape {array.shape}"
             raise ShapeError(f"{name} has shape {value.shape}, but {f} holds {given} for it")
         else:
-            matched.append((value, array))
+            matched.append((value, Tensor(device=value.device, dtype=value.dtype, data=array)))
     with uninterrupted():
-        for value, array in matched:
-            value.copy_from_numpy(array)
+        for value, loaded in matched:
+            value.copy_data(loaded)
 
 
-def _read(path: str, use_pickle: bool) -> Mapping[str, Any]:
+def _read(path: str, use_pickle: bool) -> Mapping[str, Array | None]:
     if use_pickle:
         other = path.removesuffix(_SUFFIX) if path.endswith(_SUFFIX) else path + _SUFFIX
         return pickles.read(Path(other if not Path(path).is_file() and Path(other).is_file() else path))
-    if (found := snapshots.find(prefix := path.removesuffix(".bin"))) is None:
+    prefix = path.removesuffix(".bin")
+    found = snapshots.find(prefix)
+    if found in (None, Path(path)) and Path(path).is_file() and pickles.START.match(start_of(Path(path))):
+        return pickles.read(Path(path))  # SINGA 1.0 had only pickles, and no use_pickle
+    if found is None:
         raise DataError(f"neither {prefix}.bin nor {prefix}.model exists; for a pickle, pass use_pickle=True")
     return snapshots.read(found)

@@ -11,7 +11,7 @@ from lionet._host.files import naming_failures
 from lionet.singa._files import pickles, snapshots, states
 from lionet.singa._files.states import read_states, write_states
 
-__all__ = ["VERSION_KEY", "read_states", "read_weights", "write_states"]
+__all__ = ["VERSION_KEY", "read_states", "read_weights", "start_of", "write_states"]
 
 VERSION_KEY = "SINGA_VERSION"  # which FeedForwardNet saves among its parameters
 
@@ -26,12 +26,11 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
         source = snapshots.find(str(source).removesuffix(".desc")) or source
     if not source.is_file():
         return None
-    with naming_failures("read", source), source.open("rb") as file:
-        start = file.read(64)
+    start = start_of(source)
     if start.startswith(snapshots.MAGIC):
         found = snapshots.read(source)
     elif pickles.START.match(start):
-        found = {name: item for name, item in pickles.read(source).items() if isinstance(item, np.ndarray)}
+        found = {name: item for name, item in pickles.read(source).items() if item is not None}
     elif states.is_archive(source, start):
         model, auxiliary = read_states(source)
         found = model | auxiliary
@@ -41,3 +40,9 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
     if not found:
         raise DataError(f"{source} holds no arrays")
     return {name: np.asarray(array, order="C") for name, array in found.items()}
+
+
+def start_of(path: Path) -> bytes:
+    """Enough of a file to tell its format."""
+    with naming_failures("read", path), path.open("rb") as file:
+        return file.read(64)

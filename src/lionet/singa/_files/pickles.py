@@ -1,96 +1,153 @@
 """FeedForwardNet's pickles, read without running anything that they name.
 
 NumPy's own constructors are not safe to call either: they trust the sizes and types that they are given, and an
-array of objects is an array of addresses. So each has a stand-in here, which checks first.
+array of objects is an array of addresses. And a pickle can use one large value again and again, for two bytes a time.
+So while it is read, arrays and dicts are only described, at a cost that does not depend on what they hold.
 """
 
 import io
-import math
 import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
-from lionet.singa._files import whole
+from lionet.singa._files import limits
+from lionet.singa._files.writing import whole_file
 
 START = re.compile(rb"\(dp|\}q|ccollections\n|\x80[\2-\5](\x95.{8})?[}c\x8c]", re.DOTALL)  # of a dict, in any protocol
+MAX_INSTRUCTIONS = 1_000_000  # an array takes about 25
+
+_Step: TypeAlias = Callable[[Any], None]
 
 _NUMBER_TYPE = re.compile(r"b1|[iu][1248]|f[248]")
-_MAX_NESTED_TUPLES = 64  # hashing a key that nests without end would overflow the stack
+_HARMLESS = """
+    PROTO FRAME STOP MARK POP POP_MARK DUP PUT BINPUT LONG_BINPUT MEMOIZE GET BINGET LONG_BINGET
+    NONE NEWTRUE NEWFALSE INT BININT BININT1 BININT2 LONG LONG1 LONG4 FLOAT BINFLOAT
+    STRING BINSTRING SHORT_BINSTRING UNICODE BINUNICODE SHORT_BINUNICODE BINUNICODE8 BINBYTES SHORT_BINBYTES BINBYTES8
+    EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3 EMPTY_LIST LIST APPEND APPENDS SETITEM SETITEMS GLOBAL STACK_GLOBAL REDUCE
+"""
 
 
 class _Type:
-    """What a pickle gets in the place of a dtype."""
+    """In the place of a dtype."""
 
-    def __init__(self, name: object, *_: object) -> None:
+    def __init__(self, name: object, align: object = False, copy: object = False) -> None:
         if not (isinstance(name, str) and _NUMBER_TYPE.fullmatch(name)):
             raise ValueError("it holds an array of something other than numbers")
         self.dtype = np.dtype(name)
 
 
+@dataclass
+class _Array:
+    """In the place of an array, with the arguments of NumPy's `_frombuffer`."""
+
+    content: bytes | str  # Python 2's strings keep their bytes as Latin-1
+    kind: _Type
+    shape: Sequence[int]
+    order: Literal["C", "F"]
+    axes: Sequence[int] | None = None
+
+    def made(self) -> Array:
+        content = self.content.encode("latin-1") if isinstance(self.content, str) else self.content
+        values = np.frombuffer(content, self.kind.dtype).astype(self.kind.dtype.newbyteorder("="))
+        limits.check_shape(self.shape, len(values))
+        if self.axes is None:
+            return values.reshape(self.shape, order=self.order)
+        return values.reshape(self.shape).transpose(self.axes)
+
+
+@dataclass
+class _Dict:
+    """In the place of a dict. It hashes no key, since a key can be made to take any time for that."""
+
+    pairs: list[Sequence[Any]] = field(default_factory=list)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self.pairs.append((key, value))
+
+
+class _Memo(list[object]):
+    """The values that a pickle refers back to. As a dict's keys, their numbers could be chosen to collide."""
+
+    def __setitem__(self, number: Any, value: Any) -> None:
+        if number > MAX_INSTRUCTIONS:
+            raise ValueError("it numbers a value out of turn")
+        self.extend([None] * (number + 1 - len(self)))
+        super().__setitem__(number, value)
+
+
+class _Steps:
+    """What to do for each instruction that is admitted, and a count of them."""
+
+    def __init__(self, steps: Mapping[bytes, _Step]) -> None:
+        self._steps = {code[0]: step for code, step in steps.items()}
+        self._count = 0
+
+    def __getitem__(self, code: int) -> _Step:
+        self._count += 1
+        if self._count > MAX_INSTRUCTIONS:
+            raise ValueError(f"it has more than {MAX_INSTRUCTIONS:,} instructions")
+        if code not in self._steps:
+            raise ValueError(f"it has the instruction {code:#04x}, and only arrays and plain data are admitted")
+        return self._steps[code]
+
+
 class _Unpickler(pickle._Unpickler):  # Python's own version, whose steps can be replaced
     stack: list[Any]
     read: Callable[[int], bytes]
+    pop_mark: Callable[[], list[Any]]
 
     def __init__(self, content: bytes) -> None:
-        super().__init__(io.BytesIO(content), encoding="latin-1")  # in which Python 2's strings keep their bytes
-        self._bytes_left = 2 * len(content)  # so that one string cannot be made into any number of arrays
-        steps: dict[bytes, Callable[[Any], None]] = {
-            pickle.BUILD: _Unpickler._build,
-            pickle.BYTEARRAY8: _Unpickler._bytearray,
-        }
-        for code in (pickle.TUPLE, pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3):
-            steps[code] = _then_check_nesting(self.dispatch[code[0]])
-        vars(self)["dispatch"] = self.dispatch | {code[0]: step for code, step in steps.items()}
+        super().__init__(io.BytesIO(content), encoding="latin-1")
+        codes = [getattr(pickle, name) for name in _HARMLESS.split()]
+        steps: dict[bytes, _Step] = {code: self.dispatch[code[0]] for code in codes}
+        steps[pickle.EMPTY_DICT] = _Unpickler._empty_dict
+        steps[pickle.DICT] = _Unpickler._dict
+        steps[pickle.BUILD] = _Unpickler._build
+        steps[pickle.BYTEARRAY8] = _Unpickler._bytearray
+        vars(self).update(dispatch=_Steps(steps), memo=_Memo())
 
     def find_class(self, module: str, name: str) -> Any:
         match module.replace("numpy._core", "numpy.core"), name:
             case ("numpy", "ndarray"):
                 return None  # only ever an argument of _reconstruct
             case ("numpy", "dtype"):
-                return lambda *arguments: _Type(*arguments)
+                return _Type
             case ("numpy.core.multiarray", "_reconstruct"):
-                return lambda *_: np.empty(0)
+                return lambda cls, shape, code: _Array(b"", _Type("f4"), (0,), "C")
             case ("numpy.core.multiarray", "scalar"):
-                return lambda kind, data: self._array(data, kind, (), "C").item()
+                return lambda kind, content: None
             case ("numpy.core.numeric", "_frombuffer"):
-                return self._array
+                return _Array
             case ("_codecs", "encode"):
-                return lambda text, _: self._bytes(text)
+                return lambda text, encoding: text
             case ("__builtin__" | "builtins", "bytes"):
                 return lambda: b""
             case ("collections", "OrderedDict"):
-                return lambda pairs=(): dict(pairs)
-        raise ValueError(f"it needs {module}.{name}, and only arrays and plain data are admitted")
+                return _Dict
+        raise ValueError(f"it needs {module:.80}.{name:.80}, and only arrays and plain data are admitted")
 
-    def _bytes(self, data: Any) -> bytes:
-        self._bytes_left -= len(data)
-        if self._bytes_left < 0:
-            raise ValueError("its arrays are larger than the file")
-        return data.encode("latin-1") if isinstance(data, str) else bytes(data)
+    def _empty_dict(self) -> None:
+        self.stack.append(_Dict())
 
-    def _array(self, data: Any, kind: _Type, shape: Any, order: Any, axes: Any = None) -> Array:
-        content = self._bytes(data)
-        is_shape = len(shape) <= 32 and all(isinstance(length, int) and length >= 0 for length in shape)
-        if not is_shape or math.prod(shape) * kind.dtype.itemsize != len(content):
-            raise ValueError("an array's shape does not fit its bytes")
-        values = np.frombuffer(content, kind.dtype).astype(kind.dtype.newbyteorder("="))
-        return values.reshape(shape, order=order) if axes is None else values.reshape(shape).transpose(axes)
+    def _dict(self) -> None:
+        items = self.pop_mark()
+        self.stack.append(_Dict(list(zip(items[::2], items[1::2], strict=True))))
 
     def _build(self) -> None:
         state, target = self.stack.pop(), self.stack[-1]
         if isinstance(target, _Type):
             target.dtype = target.dtype.newbyteorder(state[1])
-        elif isinstance(target, np.ndarray) and target.base is None:
-            *_, shape, kind, is_fortran, data = state
-            array = self._array(data, kind, shape, "F" if is_fortran else "C")
-            target.__setstate__((1, array.shape, array.dtype, False, array.tobytes()))  # type: ignore[arg-type]
+        elif isinstance(target, _Array):
+            target.shape, target.kind, is_fortran, target.content = state[-4:]
+            target.order = "F" if is_fortran else "C"
         else:
             raise ValueError("it sets the state of something that is not an array")
 
@@ -99,36 +156,37 @@ class _Unpickler(pickle._Unpickler):  # Python's own version, whose steps can be
         self.stack.append(self.read(length))  # the usual step allocates the length before it reads
 
 
-def _then_check_nesting(step: Callable[[Any], None]) -> Callable[[Any], None]:
-    def count(item: object) -> int:
-        return 1 + sum(map(count, item)) if isinstance(item, tuple) else 0
-
-    def checked(unpickler: _Unpickler) -> None:
-        step(unpickler)
-        if count(unpickler.stack[-1]) > _MAX_NESTED_TUPLES:
-            raise ValueError(f"it nests more than {_MAX_NESTED_TUPLES} tuples")
-
-    return checked
-
-
-def read(path: Path) -> dict[str, Any]:
-    """A pickled dict of arrays and plain data, from Python 2 or 3."""
+def read(path: Path) -> dict[str, Array | None]:
+    """The arrays in a pickled dict, from Python 2 or 3. None stands for any other plain data."""
+    size = limits.checked_size(path)
     with naming_failures("read", path):
-        whole.check_size(path, path.stat().st_size)
         content = path.read_bytes()
     try:
-        found = _Unpickler(content).load()
+        named = _named(_Unpickler(content).load())
+        arrays = {name: item for name, item in named.items() if isinstance(item, _Array)}
+        limits.check_contents(path, sum(len(array.content) for array in arrays.values()), stored=size)
+        return {name: arrays[name].made() if name in arrays else None for name in named}
+    except DataError:
+        raise
     except ValueError as error:
-        raise DataError(f"{path} is not a pickle of weights: {error}") from None
+        raise DataError(f"{path} is not a pickle of weights: {error!s:.200}") from None
     except Exception as error:  # a damaged pickle can raise any kind
         raise DataError(f"{path} is damaged, cut short or not a pickle ({type(error).__name__})") from None
-    if not isinstance(found, dict) or not all(isinstance(name, str) for name in found):
-        raise DataError(f"{path} is not a pickle of weights: it holds no dict of names")
-    return found
+
+
+def _named(found: object) -> dict[str, object]:
+    if not isinstance(found, _Dict) or not all(isinstance(name, str) for name, _ in found.pairs):
+        raise ValueError("it holds no dict of names")
+    named = {}
+    for name, item in found.pairs:
+        if name in named:
+            raise ValueError(f"it holds {name!r} twice")
+        named[name] = item
+    return named
 
 
 def write(path: Path, items: Mapping[str, Array | int]) -> None:
     # SINGA needs an old NumPy, which knows this module only by its former name. Protocol 3 spells it out, once.
     content = pickle.dumps(dict(items), protocol=3).replace(b"cnumpy._core.", b"cnumpy.core.", 1)
-    with whole.writing(path) as file:
+    with whole_file(path) as file:
         file.write(content)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
 from lionet.data._records import binfile
 from lionet.data._records.base import as_bytes, key_text
-from lionet.singa._files import tensor_proto, whole
+from lionet.singa._files import limits, tensor_proto
+from lionet.singa._files.writing import whole_file
 
 MAGIC = b"sg\x01"
 FIRST, PRESENT = 1000, 5100  # the versions whose encodings can be written
@@ -21,15 +21,13 @@ def find(prefix: str) -> Path | None:
 
 def read(path: Path) -> dict[str, Array]:
     """The tensors in their order. A transposed one is a view of its values as they are stored."""
-    with naming_failures("read", path):
-        whole.check_size(path, path.stat().st_size)
+    limits.checked_size(path)
     arrays: dict[str, Array] = {}
     for record in binfile.scan(path):
         name = key_text(record.key)
         if not name or name in arrays:
-            raise DataError(
-                f"{path} is not a snapshot: " + (f"it holds {name!r} twice" if name else "a name is missing")
-            )
+            cause = f"it holds {name!r:.80} twice" if name else "a name is missing"
+            raise DataError(f"{path} is not a snapshot: {cause}")
         try:
             arrays[name] = tensor_proto.parse(record.value)
         except ValueError as error:
@@ -39,10 +37,10 @@ def read(path: Path) -> dict[str, Array]:
 
 def write(prefix: str, arrays: Mapping[str, Array], version: int = PRESENT) -> None:
     lines = [] if version == FIRST else [f"SINGA VERSION: {version}\n"]
-    with whole.writing(Path(prefix + SUFFIXES[version])) as file:
+    with whole_file(Path(prefix + SUFFIXES[version])) as file:
         for name, array in arrays.items():
             file.write(binfile.frame(as_bytes(name, "key"), tensor_proto.serialize(array, packed=version != FIRST)))
             code, lengths = tensor_proto.TYPES[array.dtype][0], " ".join(map(str, array.shape))
             lines.append(f"parameter name: {name}\tdata type: {code}\tdim: {array.ndim}\tshape: {lengths}\n")
-    with whole.writing(Path(prefix + ".desc")) as file:
+    with whole_file(Path(prefix + ".desc")) as file:
         file.write(as_bytes("".join(lines), "key"))

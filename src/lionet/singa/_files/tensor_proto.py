@@ -9,6 +9,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array, DType
 from lionet.data._records import varints
+from lionet.singa._files import limits
 
 _SHAPE, _TYPE, _STRIDES, _FLOATS, _DOUBLES, _INTS = range(1, 7)
 _VARINT, _FIXED64, _PACKED, _FIXED32 = 0, 1, 2, 5
@@ -21,7 +22,7 @@ TYPES: dict[DType, tuple[int, int]] = {  # the code of each, and its field
 
 _FIXED: dict[int, tuple[int, DType]] = {_FLOATS: (_FIXED32, np.dtype("<f4")), _DOUBLES: (_FIXED64, np.dtype("<f8"))}
 _ONE_NUMBER = {_VARINT: rb"[\x80-\xff]{0,9}[\x00-\x7f]", _FIXED32: rb".{4}", _FIXED64: rb".{8}"}
-_MAX_PIECES = 10_000  # SINGA writes four
+_MAX_PIECES = 100  # SINGA writes four
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:
@@ -54,11 +55,8 @@ def parse(message: bytes) -> Array:
     if dtype is None:
         raise ValueError(f"its data type is {code}, and a snapshot holds only float32 (0), int32 (2) and double (4)")
     values: Array = fields[TYPES[dtype][1]].astype(dtype, copy=False)
-    if len(fields[_SHAPE]) > 32:
-        raise ValueError(f"it has {len(fields[_SHAPE])} axes")
     shape = fields[_SHAPE].tolist() or [min(len(values), 1)]
-    if min(shape) < 0 or math.prod(shape) != len(values):
-        raise ValueError(f"it has {len(values):,} values for the shape {tuple(shape)}")
+    limits.check_shape(shape, len(values))
     order = _stored_order(shape, fields[_STRIDES].tolist())
     return values.reshape([shape[axis] for axis in order]).transpose(np.argsort(order))
 
@@ -118,4 +116,4 @@ def _pieces(message: bytes) -> Iterator[tuple[int, Array]]:
             yield field, varints.read_all(run[0])[1::2]
         else:
             yield field, np.frombuffer(run[0], [("tag", "u1"), ("number", dtype)])["number"]
-    raise ValueError(f"it has more than {_MAX_PIECES:,} parts")
+    raise ValueError(f"it has more than {_MAX_PIECES} parts")
