@@ -13,13 +13,18 @@ from lionet.singa import _alias
 
 REPORT = "import singa.proto.model_pb2 as flags, singa; print(singa.__name__, flags.__name__, flush=True)"
 REPORTED = "lionet.singa lionet.singa.proto.model_pb2"
+LAUNCH = f"""
+    import subprocess, sys, lionet.singa
+    lionet.singa.install()
+    subprocess.run([*{{}}, sys.executable, "-c", {REPORT!r}], check=True)
+"""
 
 
-def run(folder, script, launcher=(), **variables):
+def run(folder, script, **variables):
     (folder / "script.py").write_text(textwrap.dedent(script))
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path not in ("", _alias._FOLDER)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | variables
-    command = [*launcher, sys.executable, "script.py"]
+    command = [sys.executable, "script.py"]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
@@ -93,15 +98,15 @@ def test_children_of_every_kind_can_import_it(tmp_path):
 
 def test_ranks_of_mpiexec_can_import_it(tmp_path):
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("needs mpiexec")
-    printed = run(tmp_path, REPORT, [mpiexec, "-n", "2"], **_alias.environment())
+    printed = run(tmp_path, LAUNCH.format([mpiexec, "-n", "2"]))
     assert "".join(printed).count("model_pb2") == 2
 
 
 def test_a_sitecustomize_keeps_working(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text("print('customised')")
+    (tmp_path / "site/sitecustomize.py").write_text("print('customised', flush=True)")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
-    assert run(tmp_path, REPORT, **_alias.environment()) == ["customised", REPORTED]
+    assert run(tmp_path, LAUNCH.format([])) == ["customised", "customised", REPORTED]
 
 
 def test_another_singa_is_not_replaced(monkeypatch):

@@ -4,27 +4,15 @@ import importlib
 import importlib.util
 import os
 import sys
-import warnings
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-import numpy as np
-
 from lionet._host.errors import ArgumentError
+from lionet.singa import _old_numpy
 
 _FOLDER = str(Path(__file__).absolute().parent / "_path")  # holds a singa.py, by which a new process finds its way here
-
-# What SINGA's programs could use, since it needs a NumPy before 1.24, and later ones have dropped.
-_OLD_NUMPY = {
-    **{kind.__name__: kind for kind in (int, float, complex, object, str)},
-    "float_": np.float64,
-    "product": np.prod,
-    "Inf": np.inf,
-    "NaN": np.nan,
-}
-_PRINTED_ARRAY = "Conversion of an array with ndim > 0 to a scalar"  # how NumPy warns of their `"%f" % loss`
 
 
 class _Alias(MetaPathFinder, Loader):
@@ -36,20 +24,11 @@ class _Alias(MetaPathFinder, Loader):
         return ModuleSpec(name, self)
 
     def exec_module(self, module: ModuleType) -> None:
-        vars(np).update(_OLD_NUMPY)  # here and not in install(), which `lionet run` calls for any script
-        warnings.filterwarnings("ignore", _PRINTED_ARRAY, DeprecationWarning)
+        _old_numpy.restore()  # here and not in install(), which `lionet run` calls for any script
         sys.modules[module.__name__] = importlib.import_module(f"lionet.{module.__name__}")
 
 
 _ALIAS = _Alias()
-
-
-def environment() -> dict[str, str]:
-    """The variables to set for a new process, so that `import singa` works in it and in its children."""
-    others = os.environ.get("PYTHONPATH", "")
-    if _FOLDER in others.split(os.pathsep):
-        return {"PYTHONPATH": others}
-    return {"PYTHONPATH": os.pathsep.join(filter(None, [_FOLDER, others]))}
 
 
 def install() -> None:
@@ -62,4 +41,6 @@ def install() -> None:
     if _FOLDER not in sys.path:
         # Spawned children get this list in the place of PYTHONPATH. Its first entry stays the script's folder.
         sys.path.insert(1, _FOLDER)
-    os.environ.update(environment())
+    others = os.environ.get("PYTHONPATH", "")
+    if _FOLDER not in others.split(os.pathsep):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_FOLDER, others]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,9 +15,12 @@ from lionet.singa._errors import DTypeAssertionError, IndexValueError, ShapeAsse
 from lionet.singa._raw import Raw, operand
 from lionet.singa._types import Native
 
+if TYPE_CHECKING:
+    from lionet.singa._tensor import Tensor
 
-def _binary(function: Callable[..., Native], *, reflected: bool = False) -> Callable[[Arithmetic, Any], Any]:
-    def method(self: Arithmetic, other: Any) -> Any:
+
+def _binary(function: Callable[..., Native], *, reflected: bool = False) -> Callable[[Arithmetic, object], Tensor]:
+    def method(self: Arithmetic, other: object) -> Tensor:
         pair = self.data._read(), operand(_unwrapped(other))
         return self._like(_types.combine(function, *(pair[::-1] if reflected else pair)))
 
@@ -55,11 +58,11 @@ class Arithmetic:
 
     data: Raw
 
-    def _like(self, x: Native) -> Any:
+    def _like(self, x: Native) -> Tensor:
         """A new leaf with these elements, on this device."""
         raise NotImplementedError
 
-    def __getitem__(self, keys: Any) -> Any:
+    def __getitem__(self, keys: Any) -> Tensor:
         """A copy of some elements. An integer keeps its axis."""
         keys, shape = keys if isinstance(keys, tuple) else (keys,), self.data.shape()
         if len(keys) > len(shape):
@@ -105,7 +108,8 @@ def vector_for(matrix: Arithmetic, v: Arithmetic, axis: int) -> Native:
 def _as_slice(key: Any, length: int) -> slice:
     if isinstance(key, slice):
         bounds = [as_integer(bound, "a bound of a slice") for bound in (key.start, key.stop) if bound is not None]
-        if key.step != 0 and range(length)[key] and all(abs(bound) <= length for bound in bounds):
+        has_step = key.step is None or as_integer(key.step, "the step of a slice") != 0
+        if has_step and range(length)[key] and all(abs(bound) <= length for bound in bounds):
             return key
     elif not isinstance(key, int | np.integer):
         raise DTypeError(f"a tensor is indexed by integers and slices, not by {type(key).__name__}")

@@ -25,3 +25,7 @@ class IndexValueError(BoundsError, ValueError):
 
 class MissingKeyError(ArgumentError, KeyError):
     pass
+
+
+class MissingAttributeError(ArgumentError, AttributeError):
+    pass

@@ -3,20 +3,21 @@
 import math
 
 import lionet as ln
+from lionet._array.operands import as_integer
 from lionet._host.errors import ShapeError
 from lionet.singa._types import Native
 
 
 def as_matrix(x: Native, axis: int) -> Native:
     """The axes before `axis` as rows, and the others as columns."""
-    if not -x.ndim <= axis <= x.ndim:
+    if not -x.ndim <= as_integer(axis, "an axis") <= x.ndim:
         raise ShapeError(f"axis {axis} is out of range for shape {x.shape}")
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
 def softmax(x: Native, axis: int = -1) -> Native:
     """Normalise over all the axes from `axis` on, taken together."""
-    if axis in (-1, x.ndim - 1) or (x.ndim, axis) == (1, 1):  # a vector is one row
+    if as_integer(axis, "an axis") in (-1, x.ndim - 1) or (x.ndim, axis) == (1, 1):  # a vector is one row
         return x.softmax(-1)
     return as_matrix(x, axis).softmax(1).reshape(x.shape)
 

@@ -1,5 +1,9 @@
 """The settings of a convolution, a pooling or a batch normalisation. They serve inputs of any size."""
 
+from collections.abc import Sequence
+
+from lionet._array.operands import as_integers
+from lionet._host.errors import ArgumentError
 from lionet.nn._checks import as_count, as_fraction
 from lionet.nn._windows import PairLike, as_pair
 from lionet.singa._raw import Raw
@@ -42,3 +46,9 @@ class BatchNormHandle:
 
     def __init__(self, momentum: float, x: Raw) -> None:
         self.factor = as_fraction(momentum, "momentum")
+
+
+def as_sides(odd_padding: Sequence[int]) -> tuple[int, ...]:
+    if len(sides := as_integers(odd_padding, "a padding")) != 4:
+        raise ArgumentError(f"odd_padding is (top, bottom, left, right), not {odd_padding!r}")
+    return sides

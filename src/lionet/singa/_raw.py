@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 import lionet as ln
-from lionet._array.operands import as_axes, as_shape, cast, host_array
+from lionet._array.operands import as_axes, as_integer, as_shape, cast, host_array
 from lionet._engine.core.constants import from_array, from_value
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.device import Device as NativeDevice
@@ -18,6 +18,7 @@ from lionet._engine.core.state import Guarded
 from lionet._engine.core.value import Shape, Value
 from lionet._host.errors import DTypeError
 from lionet.singa import _types
+from lionet.singa._checks import as_instance
 from lionet.singa._errors import ShapeAssertionError
 from lionet.singa._queue import Queue
 from lionet.singa._types import Native
@@ -101,9 +102,10 @@ class Raw(Guarded):
             x = x.reshape(self.shape()).transpose(np.argsort(self._axes).tolist())
         memory._rebind(x if x.shape == memory.shape else x.reshape(memory.shape))
 
-    def _fill(self, make: Callable[..., Native], *settings: float) -> None:
+    def _fill(self, make: Callable[..., Native], **settings: float) -> None:
         """Write what a function like those of `ln.random` makes."""
-        self._write(make(self._memory.shape, *map(float, settings), device=self._memory.device))
+        numbers = {name: number(setting) for name, setting in settings.items()}
+        self._write(make(self._memory.shape, **numbers, device=self._memory.device))
 
     def _convert(self, device: Device, dtype: DType) -> None:
         """Move to other memory, unless this is of that device and type."""
@@ -158,16 +160,16 @@ class Raw(Guarded):
 
     def SetFloatValue(self, x: float) -> None:
         memory = self._memory
-        self._write(ln.full(memory.shape, host_array(x, memory.dtype).item(), memory.dtype, memory.device))
+        self._write(ln.full(memory.shape, host_array(number(x), memory.dtype).item(), memory.dtype, memory.device))
 
     def GetFloatValue(self, count: int) -> Array:
         """The first `count` elements."""
-        if not 0 <= count <= self.Size():
+        if not 0 <= as_integer(count, "the count") <= self.Size():
             raise ShapeAssertionError(f"cannot read {count} elements of shape {self.shape()}")
         return self._read().numpy().ravel()[:count].astype(np.float32)
 
     def CopyFloatDataFromHostPtr(self, flat: Array) -> None:
-        self._write(np.asarray(flat))
+        self._write(flat if isinstance(flat, np.ndarray) else host_array(flat))
 
     def ToDevice(self, device: Device) -> None:
         self._convert(_as_device(device), self._memory.dtype)
@@ -182,9 +184,7 @@ class Raw(Guarded):
 
 
 def _as_device(device: Device | None) -> Device:
-    if device is not None and not isinstance(device, Device):
-        raise DTypeError(f"a device comes from a function of singa.device, unlike {device!r}")
-    return device or get_default_device()
+    return get_default_device() if device is None else as_instance(device, Device, "a device from singa.device")
 
 
 def moved(x: Native, device: NativeDevice) -> Native:
@@ -192,10 +192,18 @@ def moved(x: Native, device: NativeDevice) -> Native:
     return x if x.device is device else from_array(x.numpy(), device)
 
 
+def require_raw(x: object) -> Raw:
+    return as_instance(x, Raw, "a raw tensor, such as the .data of a Tensor")
+
+
+def number(item: object, wanted: str = "a number") -> float:
+    """Also from an array of one element, which NumPy took for a number in SINGA's day."""
+    is_numeric = isinstance(item, np.generic | np.ndarray) and item.dtype.kind in "biuf" and item.size == 1
+    if not (is_numeric or isinstance(item, int | float)):
+        raise DTypeError(f"expected {wanted}, but got {type(item).__name__}")
+    return float(np.asarray(item).item())
+
+
 def operand(item: object) -> Native | float:
     """The elements of a raw tensor, or a number."""
-    if isinstance(item, Raw):
-        return item._read()
-    if isinstance(item, int | float | np.number | np.bool_) or (isinstance(item, np.ndarray) and item.size == 1):
-        return float(np.asarray(item).item())
-    raise DTypeError(f"expected a tensor or a number, but got {type(item).__name__}")
+    return item._read() if isinstance(item, Raw) else number(item, "a tensor or a number")

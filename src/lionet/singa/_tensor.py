@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 import lionet as ln
+from lionet._array.operands import as_shape
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tape import Entry, Source
@@ -18,7 +20,7 @@ from lionet._host.errors import UnsupportedError
 from lionet.singa import _types
 from lionet.singa._arithmetic import Arithmetic
 from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError
-from lionet.singa._raw import Raw
+from lionet.singa._raw import Raw, require_raw
 from lionet.singa._types import Native
 from lionet.singa.device import Device
 
@@ -87,7 +89,7 @@ class Tensor(Arithmetic, Guarded):
 
     @shape.setter
     def shape(self, shape: Sequence[int]) -> None:
-        fits = len(shape) > 0 and np.prod(shape) == self.size()
+        fits = math.prod(as_shape(shape) or (0,)) == self.size()
         self.data = self.data._reshaped(shape) if fits else Raw(shape, self.device, self.dtype)
 
     @property
@@ -161,7 +163,7 @@ class Tensor(Arithmetic, Guarded):
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
         return wrap(ln.repeat(self.data._read(), repeats, axis), self.device)
 
-    def _like(self, x: Native) -> Any:
+    def _like(self, x: Native) -> Tensor:
         return wrap(x, self.device)
 
     # Changes in place
@@ -177,7 +179,7 @@ class Tensor(Arithmetic, Guarded):
         self.data.ToHost()
 
     def reset_like(self, t: Tensor) -> None:
-        self.data = Raw(t.shape, t.device, t.dtype)
+        self.data = Raw(require_tensor(t).shape, t.device, t.dtype)
 
     def set_value(self, x: float, inplace: bool = True) -> Self:
         _require_inplace(inplace)
@@ -186,22 +188,22 @@ class Tensor(Arithmetic, Guarded):
 
     def gaussian(self, mean: float, std: float, inplace: bool = True) -> Self:
         _require_inplace(inplace)
-        self.data._fill(ln.random.normal, mean, std)
+        self.data._fill(ln.random.normal, mean=mean, std=std)
         return self
 
     def uniform(self, low: float, high: float, inplace: bool = True) -> Self:
         _require_inplace(inplace)
-        self.data._fill(ln.random.uniform, low, high)
+        self.data._fill(ln.random.uniform, low=low, high=high)
         return self
 
     def bernoulli(self, p: float, inplace: bool = True) -> Self:
         _require_inplace(inplace)
-        self.data._fill(ln.random.bernoulli, p)
+        self.data._fill(ln.random.bernoulli, p=p)
         return self
 
     def copy_from_numpy(self, np_array: Array, offset: int = 0) -> None:
         """Take on the elements of an array of any shape that has as many."""
-        self.data._write(np.asarray(np_array))
+        self.data.CopyFloatDataFromHostPtr(np_array)
 
     def copy_data(self, t: Tensor) -> None:
         self.data._write(native(t))
@@ -215,12 +217,25 @@ def wrap(x: Native, device: Device | None = None) -> Tensor:
     return Tensor(data=Raw._of(x, device))
 
 
-def native(t: Tensor) -> Native:
-    """The present elements of one of SINGA's tensors."""
+def require_tensor(t: object) -> Tensor:
     if not isinstance(t, Tensor):
         hint = "; make one with tensor.from_numpy" if isinstance(t, np.ndarray) else ""
         raise DTypeAssertionError(f"expected a SINGA Tensor, but got {type(t).__name__}{hint}")
-    return t.data._read()
+    return t
+
+
+def native(t: Tensor) -> Native:
+    """The present elements of one of SINGA's tensors."""
+    return require_tensor(t).data._read()
+
+
+def raw_of(t: Tensor | Raw) -> Raw:
+    return t.data if isinstance(t, Tensor) else require_raw(t)
+
+
+def move_to_first(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors[1:]:
+        require_tensor(tensor).to_device(require_tensor(tensors[0]).device)
 
 
 def _require_inplace(inplace: bool) -> None:

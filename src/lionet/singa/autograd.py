@@ -20,7 +20,7 @@ from lionet.singa._operators import elementwise
 from lionet.singa._operators.base import Operator, mode
 from lionet.singa._operators.catalogue import CATALOGUE
 from lionet.singa._operators.walk import backward, gradients
-from lionet.singa._raw import Raw
+from lionet.singa._raw import Raw, require_raw
 from lionet.singa._tensor import Dummy, Tensor
 
 __all__ = [
@@ -36,12 +36,12 @@ training = mode.training  # whether operators keep what their gradients need, an
 mode.home = globals()
 
 
-def add_all(*xs: Tensor) -> Any:
+def add_all(*xs: Tensor) -> Tensor:
     return elementwise.sum(*xs)
 
 
 def ctensor2numpy(x: Raw) -> Array:
-    return x.GetFloatValue(x.Size()).reshape(x.shape())
+    return require_raw(x).GetFloatValue(x.Size()).reshape(x.shape())
 
 
 def __getattr__(name: str) -> Any:

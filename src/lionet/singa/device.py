@@ -2,14 +2,15 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import lionet as ln
+from lionet._array.operands import as_integer, as_integers
 from lionet._engine.core import device as engine
 from lionet._engine.core.context import changed, context
 from lionet._host import system
-from lionet._host.errors import ArgumentError, CaptureError
+from lionet._host.errors import ArgumentError, CaptureError, LionetError
 from lionet.nn._checks import as_count
 from lionet.singa._errors import DeviceAssertionError
 from lionet.singa._queue import Queue
@@ -102,7 +103,7 @@ class Device:
 
     def SetVerbosity(self, verbosity: int) -> None:
         """What to time in graph mode: 0 nothing, 1 the parts of a step, 2 each kernel, 3 communication."""
-        if verbosity not in range(4):
+        if as_integer(verbosity, "the verbosity") not in range(4):
             raise ArgumentError(f"the verbosity is 0, 1, 2 or 3, not {verbosity!r}")
         self._timings.verbosity = verbosity
 
@@ -134,6 +135,15 @@ def _count_gpus() -> int:
     return 1 if _cuda_stand_in() else engine.count_devices("cuda")
 
 
+def _why_none(kind: str) -> str:
+    """Such as a missing extra or driver."""
+    try:
+        engine.get_device(f"{kind}:0")
+    except LionetError as error:
+        return error.message
+    return "`lionet doctor` says why."
+
+
 def get_default_device() -> Device:
     """The host."""
     return _device(-1, None)
@@ -146,8 +156,8 @@ def create_cpu_device() -> Device:
 def get_num_gpus() -> int:
     if not (count := _count_gpus()):
         raise DeviceAssertionError(
-            "this program asks for a CUDA GPU, and none can be used here (`lionet doctor` says why). To run it on the "
-            "processor, start it with `lionet run --cuda-as cpu`, or set LIONET_CUDA_AS=cpu."
+            f"this program asks for a CUDA GPU, and none can be used here: {_why_none('cuda')}\n"
+            "To run it on the processor, start it with `lionet run --cuda-as cpu`, or set LIONET_CUDA_AS=cpu."
         )
     return count
 
@@ -170,8 +180,8 @@ def create_cuda_gpu() -> Device:
     return create_cuda_gpu_on(0)
 
 
-def create_cuda_gpus_on(device_ids: Iterable[int]) -> list[Device]:
-    return [create_cuda_gpu_on(number) for number in device_ids]
+def create_cuda_gpus_on(device_ids: Sequence[int]) -> list[Device]:
+    return [create_cuda_gpu_on(number) for number in as_integers(device_ids, "the id of a GPU")]
 
 
 def create_cuda_gpus(num: int) -> list[Device]:
@@ -197,7 +207,7 @@ def device_query(id: int, verbose: bool = False) -> str:
 
 def get_num_opencl_devices() -> int:
     if not (count := engine.count_devices("opencl")):
-        raise DeviceAssertionError("no OpenCL device can be used here; `lionet doctor` says why")
+        raise DeviceAssertionError(f"no OpenCL device can be used here: {_why_none('opencl')}")
     return count
 
 

@@ -6,9 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 import lionet as ln
+from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
 from lionet.singa._errors import ArgumentAssertionError
-from lionet.singa._tensor import Tensor
+from lionet.singa._raw import number
+from lionet.singa._tensor import Tensor, native, require_tensor
 
 __all__ = [
     "eye", "gaussian", "glorot", "glorot_normal", "glorot_uniform", "he_normal", "he_uniform", "lecun_normal",
@@ -16,30 +18,36 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _shape(t: Tensor) -> Shape:
+    """Without lengths of 0, by which the variances would divide."""
+    return tuple(max(length, 1) for length in native(t).shape)
+
+
 def _fans(t: Tensor) -> tuple[float, float]:
     """How many inputs feed an output, and how many outputs an input feeds."""
-    if t.ndim() == 2:
-        return t.shape[0], t.shape[1]
-    if t.ndim() in (3, 4, 5):
-        kernel = math.prod(t.shape[2:])
-        return t.shape[1] * kernel, t.shape[0] * kernel
-    return math.sqrt(t.size()), math.sqrt(t.size())
+    shape = _shape(t)
+    if len(shape) == 2:
+        return shape[0], shape[1]
+    if len(shape) in (3, 4, 5):
+        kernel = math.prod(shape[2:])
+        return shape[1] * kernel, shape[0] * kernel
+    return math.sqrt(math.prod(shape)), math.sqrt(math.prod(shape))
 
 
 def _normal(t: Tensor, variance: float) -> None:
-    t.gaussian(0, math.sqrt(variance))
+    require_tensor(t).gaussian(0, math.sqrt(variance))
 
 
 def _uniform(t: Tensor, variance: float) -> None:
     limit = math.sqrt(3 * variance)
-    t.uniform(-limit, limit)
+    require_tensor(t).uniform(-limit, limit)
 
 
 def _family(variance: Callable[[float, float], float]) -> list[Callable[[Tensor], None]]:
     """The normal and the uniform fill whose variance follows from the fans in this way."""
 
     def filler(fill: Callable[[Tensor, float], None]) -> Callable[[Tensor], None]:
-        return lambda t: fill(t, variance(*(max(fan, 1) for fan in _fans(t))))
+        return lambda t: fill(t, variance(*_fans(t)))
 
     return [filler(_normal), filler(_uniform)]
 
@@ -50,26 +58,27 @@ glorot_normal, glorot_uniform = _family(lambda fan_in, fan_out: 2 / (fan_in + fa
 
 
 def _matrix_shape(t: Tensor) -> tuple[int, int]:
-    if t.ndim() != 2:
+    if require_tensor(t).ndim() != 2:
         raise ShapeError(f"this initializer fills a matrix, not shape {t.shape}")
     return t.shape[0], t.shape[1]
 
 
 def eye(t: Tensor) -> None:
-    t.data._write(ln.eye(*_matrix_shape(t), device=t.device._native))
+    rows, columns = _matrix_shape(t)
+    t.data._write(ln.eye(rows, columns, device=t.device._native))
 
 
 def orthogonal(t: Tensor, gain: float = 1.0) -> None:
     """Rows or columns, whichever are fewer, that are orthogonal and of length `gain`."""
     left, _, right = np.linalg.svd(ln.random.normal(_matrix_shape(t)).numpy().astype(float), full_matrices=False)
-    t.copy_from_numpy(gain * left @ right)
+    t.copy_from_numpy(number(gain) * left @ right)
 
 
 # Older forms
 
 
 def _mean_fan(*fans: float) -> float:
-    given = [fan for fan in fans if fan > 0]
+    given = [fan for fan in map(number, fans) if fan > 0]
     if not given:
         raise ArgumentAssertionError("fan_in or fan_out must be greater than 0")
     return sum(given) / len(given)
@@ -84,12 +93,12 @@ def uniform(t: Tensor, fan_in: float = 0, fan_out: float = 0) -> None:
 
 
 def xavier(t: Tensor) -> None:
-    _uniform(t, 2 / sum(t.shape[:2]))
+    _uniform(t, 2 / sum(_shape(t)[:2]))
 
 
 def glorot(t: Tensor) -> None:
-    _normal(t, 2 / sum(t.shape[:2]))
+    _normal(t, 2 / sum(_shape(t)[:2]))
 
 
 def msra(t: Tensor) -> None:
-    _normal(t, 2 / t.shape[0])
+    _normal(t, 2 / _shape(t)[0])

@@ -145,7 +145,10 @@ class FeedForwardNet:
         seeds: dict[_Port, Any] = {}
         for name, ports in ends.items():
             grads = given[name] if name in given else _zeros([self._ends[port] for port in ports])
-            seeds |= dict(zip(ports, listed(grads) if name in self._branches else [_sole(grads)], strict=True))
+            parts = listed(grads) if name in self._branches else [_sole(grads)]
+            if len(parts) != len(ports):
+                raise ArgumentAssertionError(f"{name} has {len(ports)} unused outputs, but got {len(parts)} gradients")
+            seeds |= dict(zip(ports, parts, strict=True))
         return seeds
 
     def _scores(self, flag: Flag, x: Any) -> Tensor:

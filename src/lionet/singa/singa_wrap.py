@@ -4,72 +4,23 @@ import importlib.util
 from collections.abc import Callable, Sequence
 
 import lionet as ln
+from lionet._array.operands import as_integer
 from lionet._engine.core import device as engine
 from lionet.singa import _formulas, _types, device
-from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
+from lionet.singa._checks import listed
+from lionet.singa._errors import ShapeAssertionError
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle
-from lionet.singa._raw import Operand, Raw, operand
+from lionet.singa._raw import Operand, Raw, operand, require_raw
 from lionet.singa._types import Native
 
 __all__ = [
-    "SINGA_VERSION",
-    "USE_CUDA",
-    "USE_CUDNN",
-    "USE_DIST",
-    "USE_DNNL",
-    "USE_OPENCL",
-    "Abs",
-    "AddFloat",
-    "Axpy",
-    "BatchNormHandle",
-    "Bernoulli",
-    "Ceil",
-    "ConcatOn",
-    "ConvHandle",
-    "CudnnBatchNormHandle",
-    "CudnnConvHandle",
-    "CudnnPoolingHandle",
-    "DefaultTranspose",
-    "DivFloat",
-    "Erf",
-    "Exp",
-    "Floor",
-    "GEFloat",
-    "GTFloat",
-    "Gaussian",
-    "LEFloat",
-    "LTFloat",
-    "Log",
-    "Mult",
-    "MultFloat",
-    "NcclIdHolder",
-    "PoolingHandle",
-    "Pow",
-    "PowFloat",
-    "ReLU",
-    "Reshape",
-    "Round",
-    "RoundE",
-    "Sigmoid",
-    "Sign",
-    "SliceOn",
-    "SoftMax",
-    "Sqrt",
-    "Square",
-    "SubFloat",
-    "SumAll",
-    "Tanh",
-    "Tensor",
-    "Transpose",
-    "Uniform",
-    "VecTensor",
-    "__add__",
-    "__div__",
-    "__mul__",
-    "__sub__",
-    "kFloat16",
-    "kFloat32",
-    "kInt",
+    "SINGA_VERSION", "USE_CUDA", "USE_CUDNN", "USE_DIST", "USE_DNNL", "USE_OPENCL", "Abs", "AddFloat", "Axpy",
+    "BatchNormHandle", "Bernoulli", "Ceil", "ConcatOn", "ConvHandle", "CudnnBatchNormHandle", "CudnnConvHandle",
+    "CudnnPoolingHandle", "DefaultTranspose", "DivFloat", "Erf", "Exp", "Floor", "GEFloat", "GTFloat", "Gaussian",
+    "LEFloat", "LTFloat", "Log", "Mult", "MultFloat", "NcclIdHolder", "PoolingHandle", "Pow", "PowFloat", "ReLU",
+    "Reshape", "Round", "RoundE", "Sigmoid", "Sign", "SliceOn", "SoftMax", "Sqrt", "Square", "SubFloat", "SumAll",
+    "Tanh", "Tensor", "Transpose", "Uniform", "VecTensor", "__add__", "__div__", "__mul__", "__sub__", "kFloat16",
+    "kFloat32", "kInt",
 ]  # fmt: skip
 
 SINGA_VERSION = 5100
@@ -109,9 +60,7 @@ class NcclIdHolder:
 
 
 def _read(x: Raw) -> Native:
-    if not isinstance(x, Raw):
-        raise DTypeAssertionError(f"expected a raw tensor, such as the .data of a Tensor, but got {type(x).__name__}")
-    return x._read()
+    return require_raw(x)._read()
 
 
 def _unary(function: Callable[[Native], Native]) -> Callable[[Raw], Raw]:
@@ -131,8 +80,17 @@ Pow, Mult = _binary(ln.pow), _binary(ln.matmul)
 AddFloat, SubFloat, MultFloat, DivFloat, PowFloat = __add__, __sub__, __mul__, __div__, Pow
 LTFloat, LEFloat, GTFloat, GEFloat = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
 
-Reshape = Raw._reshaped
-Transpose = DefaultTranspose = Raw._transposed
+
+def Reshape(x: Raw, shape: Sequence[int]) -> Raw:
+    return require_raw(x)._reshaped(shape)
+
+
+def Transpose(x: Raw, perm: Sequence[int]) -> Raw:
+    return require_raw(x)._transposed(perm)
+
+
+def DefaultTranspose(x: Raw) -> Raw:
+    return require_raw(x)._transposed()
 
 
 def SoftMax(x: Raw, axis: int = -1) -> Raw:
@@ -141,27 +99,28 @@ def SoftMax(x: Raw, axis: int = -1) -> Raw:
 
 def SliceOn(x: Raw, start: int, end: int, axis: int) -> Raw:
     whole = ln.moveaxis(_read(x), axis, 0)
-    if not 0 <= start < end <= len(whole):
+    if not 0 <= as_integer(start, "the start") < as_integer(end, "the end") <= len(whole):
         raise ShapeAssertionError(f"cannot take {start} to {end} along axis {axis} of shape {x.shape()}")
     return Raw._of(ln.moveaxis(whole[start:end], 0, axis), x.device())
 
 
 def ConcatOn(xs: Sequence[Raw], axis: int) -> Raw:
-    return Raw._of(ln.concat([_read(x) for x in xs], axis), xs[0].device())
+    return Raw._of(ln.concat([_read(x) for x in listed(xs)], axis), listed(xs)[0].device())
 
 
 def Gaussian(mean: float, std: float, x: Raw) -> None:
-    x._fill(ln.random.normal, mean, std)
+    require_raw(x)._fill(ln.random.normal, mean=mean, std=std)
 
 
 def Uniform(low: float, high: float, x: Raw) -> None:
-    x._fill(ln.random.uniform, low, high)
+    require_raw(x)._fill(ln.random.uniform, low=low, high=high)
 
 
 def Bernoulli(p: float, x: Raw) -> None:
-    x._fill(ln.random.bernoulli, p)
+    require_raw(x)._fill(ln.random.bernoulli, p=p)
 
 
 def Axpy(alpha: Operand, x: Raw, y: Raw) -> None:
     """y += alpha * x, where `alpha` is a number or a raw tensor of one element."""
+    y = require_raw(y)
     y += __mul__(x, alpha)

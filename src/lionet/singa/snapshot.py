@@ -26,19 +26,19 @@ class Snapshot:
     def __init__(
         self, f: str | os.PathLike[str], mode: bool, buffer_size: int = 10, *, version: int = snapshots.PRESENT
     ) -> None:
-        if mode not in (True, False):
+        if not isinstance(mode, int | np.bool_) or mode not in (True, False):
             raise ArgumentError(f"the mode is True to write and False to read, not {mode!r}")
         self._prefix, self._is_writer = os.fspath(Path(f).expanduser().absolute()), mode
         self._arrays: dict[str, Array] = {}
-        self._version = version
+        self._version, self._process = version, os.getpid()
         if mode:
             self._check_target()
-            self._publish = weakref.finalize(self, _publish, os.getpid(), self._prefix, self._arrays, version)
+            self._finalizer = weakref.finalize(self, _publish, self._process, self._prefix, self._arrays, version)
             _writers.add(self)
             return
         for writer in _writers:
             if writer._prefix == self._prefix:  # a script that did not `del` it means what it holds so far
-                snapshots.write(writer._prefix, writer._arrays, writer._version)
+                _publish(writer._process, writer._prefix, writer._arrays, writer._version)
         if (path := snapshots.find(self._prefix)) is None:
             raise DataError(f"there is no snapshot {f}: neither {f}.bin nor {f}.model exists")
         self._arrays = snapshots.read(path)
@@ -70,7 +70,7 @@ class Snapshot:
         """Write the files now, so that a failure is raised."""
         if self in _writers:
             snapshots.write(self._prefix, self._arrays, self._version)
-            self._publish.detach()
+            self._finalizer.detach()
             _writers.remove(self)
 
     def read(self) -> dict[str, Tensor]:
@@ -81,7 +81,8 @@ class Snapshot:
 
 
 def _publish(process: int, prefix: str, arrays: dict[str, Array], version: int) -> None:
-    if process == os.getpid():  # a forked child leaves this to its parent
+    """For a writer that was not closed. One without tensors was probably meant to read, so it replaces nothing."""
+    if arrays and process == os.getpid():  # a forked child leaves this to its parent
         snapshots.write(prefix, arrays, version)
 
 

@@ -1,20 +1,21 @@
 """SINGA's tensors, and the functions of them that record no gradients."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import lionet as ln
-from lionet._array.operands import as_integer
+from lionet._array.operands import as_integer, as_shape
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet.singa import _formulas, _types
 from lionet.singa._arithmetic import vector_for
+from lionet.singa._checks import listed
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
-from lionet.singa._raw import Raw, moved, operand
-from lionet.singa._tensor import Tensor, native, wrap
+from lionet.singa._raw import Raw, moved, number, operand, require_raw
+from lionet.singa._tensor import Tensor, native, require_tensor, wrap
 from lionet.singa._types import Native, float16, float32, int32
 from lionet.singa.device import Device
 
@@ -32,8 +33,8 @@ PlaceHolder = Tensor
 _ARRAY_TYPES = (np.float16, np.float32, np.float64, np.int32, np.int64)
 
 
-def product(shape: Iterable[int]) -> int:
-    return math.prod(shape)
+def product(shape: Sequence[int]) -> int:
+    return math.prod(as_shape(shape))
 
 
 def sizeof(dtype: int) -> int:
@@ -56,17 +57,17 @@ def to_numpy(t: Tensor) -> Array:
 
 
 def to_host(t: Tensor) -> Tensor:
-    copy = t.clone()
+    copy = require_tensor(t).clone()
     copy.to_host()
     return copy
 
 
 def from_raw_tensor(t: Raw) -> Tensor:
-    return Tensor(data=t)
+    return Tensor(data=require_raw(t))
 
 
-def from_raw_tensors(tt: Iterable[Raw]) -> list[Tensor]:
-    return [Tensor(data=t) for t in tt]
+def from_raw_tensors(tt: Sequence[Raw]) -> list[Tensor]:
+    return [from_raw_tensor(t) for t in listed(tt)]
 
 
 def zeros(shape: Sequence[int], device: Device | None = None) -> Tensor:
@@ -83,7 +84,7 @@ def random(shape: Sequence[int], device: Device | None = None) -> Tensor:
 
 
 def zeros_like(t: Tensor) -> Tensor:
-    return Tensor(t.shape, t.device, t.dtype)
+    return Tensor(require_tensor(t).shape, t.device, t.dtype)
 
 
 def ones_like(t: Tensor) -> Tensor:
@@ -91,21 +92,21 @@ def ones_like(t: Tensor) -> Tensor:
 
 
 def bernoulli(p: float, t: Tensor) -> Tensor:
-    return t.bernoulli(p)
+    return require_tensor(t).bernoulli(p)
 
 
 def gaussian(mean: float, std: float, t: Tensor) -> Tensor:
-    return t.gaussian(mean, std)
+    return require_tensor(t).gaussian(mean, std)
 
 
 def uniform(low: float, high: float, t: Tensor) -> Tensor:
-    return t.uniform(low, high)
+    return require_tensor(t).uniform(low, high)
 
 
 def copy_data_to_from(dst: Tensor, src: Tensor, size: int, dst_offset: int = 0, src_offset: int = 0) -> None:
     """Copy `size` elements, counted as if both tensors were flat."""
     for t, offset in ((dst, dst_offset), (src, src_offset)):
-        if not 0 <= as_integer(offset, "an offset") <= offset + size <= t.size():
+        if not 0 <= as_integer(offset, "an offset") <= offset + as_integer(size, "the size") <= native(t).size:
             raise ShapeAssertionError(f"shape {t.shape} has no {size} elements from {offset} on")
     flat = native(dst).flatten()
     flat[dst_offset : dst_offset + size] = moved(native(src).flatten()[src_offset : src_offset + size], flat.device)
@@ -116,23 +117,23 @@ def copy_data_to_from(dst: Tensor, src: Tensor, size: int, dst_offset: int = 0, 
 
 
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    return tensor.reshape(shape)
+    return require_tensor(tensor).reshape(shape)
 
 
 def transpose(t: Tensor, axes: Sequence[int] | None = None) -> Tensor:
-    return t.transpose(axes)
+    return require_tensor(t).transpose(axes)
 
 
 def contiguous(tensor: Tensor) -> Tensor:
-    return tensor.contiguous()
+    return require_tensor(tensor).contiguous()
 
 
 def repeat(t: Tensor, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
-    return t.repeat(repeats, axis)
+    return require_tensor(t).repeat(repeats, axis)
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
-    return wrap(ln.concat([native(t) for t in tensors], axis), tensors[0].device)
+    return wrap(ln.concat([native(t) for t in listed(tensors)], axis), listed(tensors)[0].device)
 
 
 # Element by element
@@ -141,7 +142,7 @@ def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
 def _delivered(result: Native, like: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
         return wrap(result, like.device)
-    out.data._write(result)
+    require_tensor(out).data._write(result)
     return out
 
 
@@ -178,17 +179,18 @@ def softmax(t: Tensor, out: Tensor | None = None) -> Tensor:
 
 def axpy(alpha: float, x: Tensor, y: Tensor) -> Tensor:
     """y += alpha * x."""
-    y += x * alpha
+    y = require_tensor(y)
+    y += require_tensor(x) * alpha
     return y
 
 
 def add_row(alpha: float, v: Tensor, beta: float, M: Tensor) -> Tensor:
     """Make each row of `M` alpha * v + beta * itself."""
-    return _delivered(alpha * vector_for(M, v, 1) + beta * native(M), M, M)
+    return _delivered(number(alpha) * vector_for(M, v, 1) + number(beta) * native(M), M, M)
 
 
 def add_column(alpha: float, v: Tensor, beta: float, M: Tensor) -> Tensor:
-    return _delivered(alpha * vector_for(M, v, 0) + beta * native(M), M, M)
+    return _delivered(number(alpha) * vector_for(M, v, 0) + number(beta) * native(M), M, M)
 
 
 # Sums and products
@@ -199,7 +201,7 @@ def _with_axes(x: Native) -> Native:
 
 
 def _matrix(t: Tensor) -> Native:
-    if t.ndim() != 2:
+    if require_tensor(t).ndim() != 2:
         raise ShapeAssertionError(f"expected a matrix, but got shape {t.shape}")
     return native(t)
 
@@ -227,7 +229,9 @@ def mult(A: Tensor, B: Tensor, C: Tensor | None = None, alpha: float = 1.0, beta
     """The matrix product. Given `C`, make that alpha * AB + beta * C; without it `alpha` is ignored."""
     result = native(A) @ native(B)
     if C is not None:
-        result = alpha * result + beta * native(C).reshape(result.shape) if beta else alpha * result
+        result = number(alpha) * result
+        if number(beta):
+            result += number(beta) * native(C).reshape(result.shape)
     return _delivered(result, A, C)
 
 
@@ -236,6 +240,6 @@ def tensordot(A: Tensor, B: Tensor, axes: Any = 2) -> Tensor:
 
 
 def einsum(ops: str, *args: Tensor) -> Tensor:
-    if len(args) != 2 or "->" not in ops:
+    if len(args) != 2 or "->" not in str(ops):
         raise ArgumentError(f"einsum takes two tensors and subscripts like 'ij,jk->ik', not {len(args)} and {ops!r}")
     return wrap(_with_axes(ln.einsum(ops, *map(native, args))), args[0].device)

@@ -96,7 +96,7 @@ class LRN(Taped):
 
 class Activation(Taped):
     def __init__(self, name: str, mode: str = "relu", input_sample_shape: SampleShape = None) -> None:
-        self._function = _ACTIVATIONS[as_choice(mode.lower(), "mode", tuple(_ACTIVATIONS))]
+        self._function = _ACTIVATIONS[as_choice(str(mode).lower(), "mode", tuple(_ACTIVATIONS))]
         super().__init__(name, input_sample_shape)
 
     def _compute(self, training: bool, x: Native) -> Native:

@@ -10,7 +10,7 @@ from lionet.singa._classic.base import Flag, SampleShape, Taped
 from lionet.singa._classic.specs import Specs, as_spec
 from lionet.singa._layers.packed import Stack
 from lionet.singa._layers.recurrent import unstacked
-from lionet.singa._tensor import Tensor
+from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
 
@@ -48,10 +48,10 @@ class RNN(Taped):
 
     def forward(self, flag: Flag, x: Any) -> Any:
         count, stack = len(self._states), self._cells
-        if not isinstance(x, list | tuple) or len(x) <= count or any(step.ndim() != 2 for step in x[:-count]):
+        if not isinstance(x, list | tuple) or len(x) <= count or any(native(step).ndim != 2 for step in x[:-count]):
             raise ShapeError(f"it takes a list of steps (batch, features) and then {' and '.join(self._states)}")
         shape = stack.layers * stack.directions, x[0].shape[0], stack.hidden
-        states = [Tensor(shape, x[0].device, x[0].dtype) if state.is_empty() else state for state in x[-count:]]
+        states = [Tensor(shape, x[0].device, x[0].dtype) if native(state).size == 0 else state for state in x[-count:]]
         if any(state.shape != shape for state in states):
             raise ShapeError(f"{' and '.join(self._states)} must be {shape} or empty, not {[h.shape for h in states]}")
         return super().forward(flag, [*x[:-count], *states])

@@ -47,7 +47,7 @@ def as_spec(specs: Specs, name: str, init: str = "constant") -> ParamSpec:
         raise DTypeError(f"the specs of {name} are a dict such as {{'init': 'gaussian', 'std': 0.01}}, not {specs!r}")
     given = {"name": name, "init": init, **(specs or {})}
     filler = Filler(**{attribute: given[key] for key, attribute in _FILLER_KEYS.items() if key in given})
-    filler.type = filler.type.lower()
+    filler.type = str(filler.type).lower()
     multipliers = given.get("lr_mult", 1.0), given.get("decay_mult", 1.0)
     limits = RegularizerConf(given.get("regularizer")), ConstraintConf(given.get("constraint"))
     return ParamSpec(given["name"], filler, *multipliers, *limits)

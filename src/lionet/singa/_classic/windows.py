@@ -27,7 +27,7 @@ class Sliding(Taped):
 
     def _describe(self, kernel: PairLike, stride: PairLike, border: str, pad: PairLike | None, layout: str) -> None:
         as_choice(layout, "data_format", ("NCHW",))
-        self._aims_at_same = pad is None and as_choice(border.lower(), "border_mode", ("same", "valid")) == "same"
+        self._aims_at_same = pad is None and as_choice(str(border).lower(), "border_mode", ("same", "valid")) == "same"
         size, step, padding = as_pair(kernel, "kernel"), as_pair(stride, "stride"), as_pair(pad or 0, "pad")
         if self._is_line:
             size, step, padding = (1, size[1]), (1, step[1]), (0, padding[1])

@@ -15,10 +15,13 @@ from lionet import random
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError, LionetError
+from lionet.singa._checks import as_instance
 from lionet.singa._errors import MissingKeyError, ShapeAssertionError
-from lionet.singa._tensor import Tensor
+from lionet.singa._tensor import Tensor, move_to_first, require_tensor
 
 Tensors = dict[str, Tensor]
+
+_DEEPEST_LIST = 4  # which also ends the search in a list that holds itself
 
 
 def _setting_up(initialize: Callable[..., Any]) -> Callable[..., Any]:
@@ -58,6 +61,7 @@ class Layer(Guarded):
 
     sep: ClassVar[str] = "."
 
+    _layers: dict[str, Layer]
     _name: str | None = None  # within its parent
     _parent: Layer | None = None
     _initialized = False
@@ -66,8 +70,6 @@ class Layer(Guarded):
         layer = super().__new__(cls)
         vars(layer)["_layers"] = {}  # here, so that a subclass may assign layers before it calls super().__init__()
         return layer
-
-    _layers: dict[str, Layer]
 
     def __init__(self) -> None:
         pass
@@ -140,7 +142,7 @@ class Layer(Guarded):
         """Make sublayers of these, named by their class and position, or by their keys if given one dict."""
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             for name, layer in layers[0].items():
-                self._adopt(name, layer)
+                self._adopt(name, as_instance(layer, Layer, f"a layer under {name!r}"))
             return
         for position, layer in enumerate(layers):
             if isinstance(layer, Layer):
@@ -150,11 +152,12 @@ class Layer(Guarded):
     def _adopt_listed(self) -> None:
         """Make sublayers of those in lists, tuples and dicts that belong to no layer yet."""
         waiting: list[tuple[str, object]] = list(vars(self).items())
+        holders = Layer, list, tuple, dict
         for name, item in waiting:
             if isinstance(item, list | tuple | dict):
                 parts = item.items() if isinstance(item, dict) else enumerate(item)
                 if name.count(self.sep) < _DEEPEST_LIST:
-                    waiting += [(f"{name}{self.sep}{key}", part) for key, part in parts if isinstance(part, _HOLDERS)]
+                    waiting += [(f"{name}{self.sep}{key}", part) for key, part in parts if isinstance(part, holders)]
             elif isinstance(item, Layer) and item._parent is None:
                 self._adopt(name, item)
 
@@ -203,7 +206,7 @@ class Layer(Guarded):
         self._adopt_listed()
         for layer in self._layers.values():
             prefix = layer.name + self.sep
-            if any(key.startswith(prefix) for key in values):
+            if any(str(key).startswith(prefix) for key in values):
                 if not layer._is_ready():
                     raise ArgumentError(f"{layer.name} has no tensors before its first call; compile the model first")
                 yield layer
@@ -212,13 +215,12 @@ class Layer(Guarded):
 
     def device_check(self, *inputs: Tensor) -> None:
         """Move the other tensors to the device of the first."""
-        for tensor in inputs[1:]:
-            tensor.to_device(inputs[0].device)
+        move_to_first(inputs)
 
     def dtype_check(self, *inputs: Tensor) -> None:
         """Convert the other tensors to the type of the first."""
         for tensor in inputs[1:]:
-            tensor.to_type(inputs[0].dtype)
+            require_tensor(tensor).to_type(require_tensor(inputs[0]).dtype)
 
 
 def new_method(cls: type, name: str) -> Callable[..., Any] | None:
@@ -228,11 +230,8 @@ def new_method(cls: type, name: str) -> Callable[..., Any] | None:
     return method if inspect.isfunction(method) and (owner is cls or not issubclass(owner, Layer)) else None
 
 
-_HOLDERS = (Layer, list, tuple, dict)
-_DEEPEST_LIST = 4  # which also ends the search in a list that holds itself
-
-
 def copy_in(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
+    as_instance(values, Mapping, "a dict from names to values")
     for tensor in tensors:
         if tensor.name not in values:
             raise MissingKeyError(f"there is no value for {tensor.name}")

@@ -35,7 +35,7 @@ class Linear(Weighted):
         self.W.gaussian(0, math.sqrt(2 / sum(self.W.shape)))
         self.b = zeros_for(x, self.out_features) if self.bias else None
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         _require_rows(x)
         self._follow(x)
         y = network.matmul(x, self.W)
@@ -67,7 +67,7 @@ class Gemm(Weighted):
         self.W = zeros_for(x, *(shape[::-1] if self.transB else shape)).gaussian(0, math.sqrt(2 / sum(shape)))
         self.b = zeros_for(x, *(self.bias_shape or (1, self.nb_kernels))) if self.bias else None
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         self._follow(x)
         return network.gemm(x, self.W, self.b, self.alpha, self.beta, self.transA, self.transB)
 
@@ -93,6 +93,6 @@ class Embedding(Weighted):
         copy_in([self.W], {self.W.name: W})
         self.W.requires_grad = self.W.stores_grad = not freeze
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         self.device_check(x, self.W)
         return shapes.embedding(x, self.W)

@@ -58,7 +58,7 @@ class Flatten(Layer):
         super().__init__()
         self.axis = axis
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         return shapes.flatten(x, self.axis)
 
 
@@ -67,7 +67,7 @@ class Cat(Layer):
         super().__init__()
         self.axis = axis
 
-    def forward(self, xs: Sequence[Tensor]) -> Any:
+    def forward(self, xs: Sequence[Tensor]) -> Tensor:
         return shapes.cat(xs, self.axis)
 
 
@@ -76,5 +76,5 @@ class Dropout(Layer):
         super().__init__()
         self.ratio = as_fraction(ratio, "ratio")
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         return network.dropout(x, ratio=self.ratio)

@@ -10,7 +10,7 @@ from lionet.nn._checks import as_choice, as_count, as_fraction
 from lionet.singa._layers.packed import Stack
 from lionet.singa._layers.weighted import Weighted, zeros_for
 from lionet.singa._operators.base import Builtin, mode
-from lionet.singa._checks import require_shapes
+from lionet.singa._checks import listed, require_shapes
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
@@ -57,7 +57,7 @@ class RNN_Base(_Stacked):
         return [[[name + suffix for name in group] for group in groups] for suffix in suffixes]
 
     def initialize(self, xs: Sequence[Tensor] | Tensor, *states: Any, **named_states: Any) -> None:
-        x = xs if isinstance(xs, Tensor) else _first(xs)
+        x = _steps(xs)[0]
         self.input_size = native(x).shape[-1]
         for groups, width in zip(self._groups(), self._stack(self._cell).input_widths(self.input_size), strict=True):
             for group, rows in zip(groups, ([width], [self.hidden_size], [], []), strict=False):
@@ -68,10 +68,10 @@ class RNN_Base(_Stacked):
 
     def _unroll(self, xs: Sequence[Tensor] | Tensor, *states: Any) -> list[Any]:
         """The list of outputs, and then each state after the last step."""
-        steps = [xs] if isinstance(xs, Tensor) else list(xs)
-        self._follow(_first(steps))
+        steps = _steps(xs)
+        self._follow(steps[0])
         cells = len(self._groups())
-        starts = [[state] * cells if isinstance(state, Tensor) else list(state) for state in states]
+        starts = [[state] * cells if isinstance(state, Tensor) else listed(state) for state in states]
         if any(len(start) != cells for start in starts):
             raise ArgumentError(f"a state is one tensor, or a list of one for each of the {cells} cells")
         given = [tensor for start in starts for tensor in start]
@@ -103,10 +103,10 @@ class RNN_Base(_Stacked):
         return [[*cell, *[ln.zeros_like(cell[0][:, 0].detach())] * (4 - len(cell))] for cell in cells]
 
 
-def _first(steps: Sequence[Tensor]) -> Tensor:
-    if not steps:
+def _steps(xs: Sequence[Tensor] | Tensor) -> list[Tensor]:
+    if not (steps := listed(xs)):
         raise ArgumentError("a recurrent layer needs at least one step")
-    return steps[0]
+    return steps
 
 
 class RNN(RNN_Base):
@@ -156,8 +156,9 @@ class LSTM(RNN_Base):
         self.input_size, self.nonlinearity, self.bias, self.batch_first = input_size, nonlinearity, bias, batch_first
 
     def forward(self, xs: Sequence[Tensor], h0_c0: Sequence[Any]) -> tuple[Any, ...]:
-        h0, c0 = h0_c0
-        return tuple(self._unroll(xs, h0, c0))
+        if len(listed(h0_c0)) != 2:
+            raise ArgumentError("an LSTM takes its steps, and then its two states as one pair: (h0, c0)")
+        return tuple(self._unroll(xs, *h0_c0))
 
 
 class CudnnRNN(_Stacked):
@@ -180,12 +181,8 @@ class CudnnRNN(_Stacked):
         self._set_stack(hidden_size, num_layers, dropout, bidirectional)
         self.rnn_mode = as_choice(rnn_mode, "rnn_mode", ("lstm", "gru", "relu", "tanh", "vanilla"))
         self.activation = as_choice(activation, "activation", ("tanh", "relu"))
-        self.bias, self.batch_first, self.use_mask, self.return_sequences = (
-            bias,
-            batch_first,
-            use_mask,
-            return_sequences,
-        )
+        self.bias, self.batch_first = bias, batch_first
+        self.use_mask, self.return_sequences = use_mask, return_sequences
 
     def _own_stack(self) -> Stack:
         return self._stack(self.activation if self.rnn_mode == "vanilla" else self.rnn_mode)
@@ -201,7 +198,7 @@ class CudnnRNN(_Stacked):
         if self.use_mask and seq_lengths is None:
             raise ArgumentError("use_mask needs seq_lengths, an int32 tensor with the length of each sequence")
         optional = {"hx": hx, "cx": cx, "lengths": seq_lengths if self.use_mask else None}
-        given = {name: tensor for name, tensor in optional.items() if tensor and not tensor.is_empty()}
+        given = {name: tensor for name, tensor in optional.items() if tensor is not None and native(tensor).size}
         self._follow(x)
         self.device_check(x, *given.values())
 

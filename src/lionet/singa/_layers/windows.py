@@ -11,8 +11,7 @@ from lionet.nn._windows import PairLike, as_pair, image_size, window_over
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle
 from lionet.singa._layers.base import Layer
 from lionet.singa._layers.weighted import Weighted, zeros_for
-from lionet.singa._operators import network
-from lionet.singa._operators.catalogue import CATALOGUE
+from lionet.singa._operators import elementwise, network
 from lionet.singa._checks import require_shapes
 from lionet.singa._tensor import Tensor, native
 
@@ -84,14 +83,14 @@ class Conv2d(_Windowed, Weighted):
         self.W = zeros_for(x, self.nb_kernels, *taps).gaussian(0, math.sqrt(2 / (math.prod(taps) + self.nb_kernels)))
         self.b = zeros_for(x, self.nb_kernels) if self.bias else None
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         even, odd = self._padding_for(x, self.dilation)
         self._follow(x)
         sizes = self.kernel_size, self.stride, even, self.in_channels, self.nb_kernels
         handle = ConvHandle(x.data, *sizes, self.bias, self.group)
         handle._dilation = self.dilation
         y = network.conv2d(handle, x, self.W, self.b, odd)
-        return CATALOGUE["relu"](y) if self.activation == "RELU" else y
+        return elementwise.relu(y) if self.activation == "RELU" else y
 
 
 class SeparableConv2d(Layer):
@@ -143,7 +142,7 @@ class BatchNorm2d(Weighted):
         self.running_mean = zeros_for(x, self.channels, trained=False)
         self.running_var = zeros_for(x, self.channels, trained=False).set_value(1)
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         self._follow(x)
         return network.batchnorm_2d(BatchNormHandle(self.momentum, x.data), x, *self._own(states=True))
 
@@ -163,7 +162,7 @@ class Pooling2d(_Windowed):
         self._set_window(kernel_size, kernel_size if stride is None else stride, padding, pad_mode)
         self.is_max = is_max
 
-    def forward(self, x: Tensor) -> Any:
+    def forward(self, x: Tensor) -> Tensor:
         even, odd = self._padding_for(x)
         return network.pooling_2d(PoolingHandle(x.data, self.kernel_size, self.stride, even, self.is_max), x, odd)
 

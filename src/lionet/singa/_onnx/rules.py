@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from lionet.singa._onnx.writing import Value, Writer
 from lionet.singa._operators.catalogue import CATALOGUE, integers, on_host
-from lionet.singa._raw import Raw
+from lionet.singa._tensor import raw_of
 
 Rule = Callable[..., Value | list[Value]]
 
@@ -70,7 +70,7 @@ def _conv(out: Writer, op: Any, *xs: Value) -> Value:
 
 
 def _batch_norm(out: Writer, op: Any, *xs: Value) -> Value:
-    raws = [each if isinstance(each, Raw) else each.data for each in (op.running_mean, op.running_var)]
+    raws = raw_of(op.running_mean), raw_of(op.running_var)
     running = map(out.constant, ("mean", "var"), (raw._read().numpy() for raw in raws), [out.results[0].dtype] * 2)
     return out.arithmetic("BatchNormalization", *xs, *running, epsilon=1e-5, momentum=1.0 - op.handle.factor)
 

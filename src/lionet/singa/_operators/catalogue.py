@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lionet._array.operands import as_tensor
+from lionet._array.operands import as_tensor, host_array
 from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DTypeError
+from lionet.singa._checks import listed
 from lionet.singa._operators.base import Builtin
 from lionet.singa._raw import moved
 from lionet.singa._tensor import Tensor, native
@@ -28,7 +30,7 @@ class Tabled(Builtin):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        vars(self).update(_bound(self._settings, args, kwargs))
+        vars(self).update(_bound(type(self).__name__, self._settings, args, kwargs))
 
     def _compute(self, *xs: Native) -> Any:
         formula, first = type(self)._formula, self._inputs[0]
@@ -37,17 +39,21 @@ class Tabled(Builtin):
             return formula(*xs)
         if first.annotation == _LISTED:
             return formula(xs, **settings)
-        if len(xs) > len(self._inputs):
-            raise TypeError(f"{type(self).__name__} takes at most {len(self._inputs)} tensors, not {len(xs)}")
+        if not sum(each.annotation is Native for each in self._inputs) <= len(xs) <= len(self._inputs):
+            names = ", ".join(each.name for each in self._inputs)
+            raise DTypeError(f"{type(self).__name__} takes the tensors {names}; it was given {len(xs)}")
         return formula(**{each.name: x for each, x in zip(self._inputs, xs, strict=False)}, **settings)
 
 
 def operator(
     class_name: str, name: str = "", *, differentiable: bool = True, several: bool = False
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """List a formula as an operator, and replace it by the function of SINGA's tensors that applies that."""
+) -> Callable[[Callable[..., Any]], Callable[..., Tensor]]:
+    """List a formula as an operator, and replace it by the function of SINGA's tensors that applies that.
 
-    def define(formula: Callable[..., Any]) -> Callable[..., Any]:
+    With `several`, that function gives a tuple of them.
+    """
+
+    def define(formula: Callable[..., Any]) -> Callable[..., Tensor]:
         signature = inspect.signature(formula)
         inputs = [each for each in signature.parameters.values() if each.annotation in (Native, _OPTIONAL, _LISTED)]
         settings = inspect.Signature([each for each in signature.parameters.values() if each not in inputs])
@@ -57,7 +63,7 @@ def operator(
 
         @functools.wraps(formula, assigned=("__doc__",))
         def function(*args: Any, **kwargs: Any) -> Any:
-            given = _bound(signature, args, kwargs)
+            given = _bound(function.__name__, signature, args, kwargs)
             tensors = [x for each in inputs for x in _tensors(each, given.pop(each.name))]
             outputs = cls(**given)(*tensors)
             return outputs if several else outputs[0]
@@ -70,26 +76,36 @@ def operator(
     return define
 
 
-def _bound(signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    arguments = signature.bind(*args, **kwargs)
+def _bound(callee: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        arguments = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{callee}(): {error}") from None
     arguments.apply_defaults()
     return arguments.arguments
 
 
 def _tensors(parameter: inspect.Parameter, given: Any) -> Sequence[Any]:
     if parameter.kind is parameter.VAR_POSITIONAL or parameter.annotation == _LISTED:
-        return [given] if isinstance(given, Tensor) else list(given)
+        return listed(given)
     is_absent = given is None or (isinstance(given, Tensor) and given.is_empty())
     return [] if is_absent and parameter.annotation == _OPTIONAL else [given]
 
 
 def on_host(setting: Any) -> Array:
     """A setting that is a number, a list, an array or a Tensor."""
-    return native(setting).numpy() if isinstance(setting, Tensor) else np.asarray(setting)
+    if isinstance(setting, Tensor):
+        return native(setting).numpy()
+    host_array(setting)  # which refuses all but numbers
+    return np.asarray(setting)
 
 
 def integers(setting: Any) -> list[int]:
-    return [int(number) for number in on_host(setting).ravel()]
+    """Such a setting as a flat list. Floats are admitted, since SINGA keeps most integers in those."""
+    numbers = on_host(setting).ravel().tolist()
+    if any(number % 1 for number in numbers):
+        raise DTypeError(f"expected whole numbers, but got {numbers!s:.80}")
+    return [int(number) for number in numbers]
 
 
 def beside(x: Native, setting: Any) -> Native:

@@ -26,7 +26,7 @@ def _softsign(x: Native) -> Native:
 
 _AS_IN_LIONET = (
     *("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log"),
-    *("Negative", "Reciprocal", "ReLU", "Sigmoid", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"),
+    *("Negative", "Reciprocal", "Sigmoid", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"),
 )
 # By the name of the class, which in lower case is that of the function.
 _UNARY: dict[str, Callable[[Native], Native]] = {
@@ -67,6 +67,11 @@ for _name, _pairwise in {**_ARITHMETIC, **_COMPARISONS, **_LOGIC}.items():
 @operator("Not", differentiable=False)
 def _not(x: Native) -> Native:
     return (x == 0).astype(x.dtype)
+
+
+@operator("ReLU")
+def relu(x: Native) -> Native:
+    return x.relu()
 
 
 @operator("LeakyRelu")

@@ -1,7 +1,6 @@
 """The losses. Each has shape (1,), and its target is a setting, which gets no gradient."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -74,7 +73,7 @@ def _mean_square_error(x: Native, t: Tensor) -> Native:
     return (prediction - target).square().mean().astype(x.dtype)
 
 
-def mse_loss(x: Tensor, t: Tensor) -> Any:
+def mse_loss(x: Tensor, t: Tensor) -> Tensor:
     prediction = native(x)
     _require_pair(prediction, beside(prediction, t), "mse_loss")
     return _mean_square_error(x, t)

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import lionet as ln
-from lionet._array.operands import as_float
+from lionet._array.operands import as_float, as_integer
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet.nn import functional as F
 from lionet.nn._checks import as_choice
 from lionet.nn._windows import image_size, window_over
 from lionet.singa import _formulas
 from lionet.singa._errors import ArgumentAssertionError
-from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle, WindowHandle
+from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle, WindowHandle, as_sides
 from lionet.singa._operators.base import mode
 from lionet.singa._operators.catalogue import integers, operator
-from lionet.singa._checks import require_shapes
+from lionet.singa._checks import as_instance, require_shapes
 from lionet.singa._raw import Raw
-from lionet.singa._tensor import Tensor
+from lionet.singa._tensor import Tensor, raw_of
 from lionet.singa._types import Native
 
 _NO_PADDING = (0, 0, 0, 0)
@@ -30,7 +30,7 @@ def matmul(x: Native, w: Native) -> Native:
 @operator("AddBias")
 def add_bias(x: Native, b: Native, axis: int = 0) -> Native:
     """Add `b` to each row of a matrix, or with axis 1 to each column."""
-    if axis not in (0, 1):
+    if as_integer(axis, "an axis") not in (0, 1):
         raise ArgumentAssertionError(f"add_bias needs axis 0 or 1, not {axis!r}")
     fits = x.ndim == 2 and b.size == x.shape[1 - axis]
     require_shapes(fits, f"add_bias needs a matrix and one {'column' if axis else 'row'} of it", x, b)
@@ -95,7 +95,7 @@ def dropout(x: Native, seed: int = 0, ratio: float = 0.5) -> Native:
 
 
 def _placing(handle: WindowHandle, odd_padding: Sequence[int]) -> dict[str, Any]:
-    top, bottom, left, right = odd_padding
+    top, bottom, left, right = as_sides(odd_padding)
     padding = (handle.pad_h + top, handle.pad_h + bottom), (handle.pad_w + left, handle.pad_w + right)
     return {"stride": (handle.stride_h, handle.stride_w), "padding": padding}
 
@@ -105,6 +105,7 @@ def conv2d(
     handle: ConvHandle, x: Native, W: Native, b: Native | None = None, odd_padding: Sequence[int] = _NO_PADDING
 ) -> Native:
     """`odd_padding` adds (top, bottom, left, right) to the padding of the handle."""
+    as_instance(handle, ConvHandle, "a singa_wrap.ConvHandle")
     if W.ndim != 4:
         W = W.reshape(handle.num_filters, -1, handle.kernel_h, handle.kernel_w)
     return F.conv2d(x, W, b, **_placing(handle, odd_padding), dilation=handle._dilation, groups=handle.group)
@@ -112,6 +113,7 @@ def conv2d(
 
 @operator("_Pooling2d")
 def pooling_2d(handle: PoolingHandle, x: Native, odd_padding: Sequence[int] = _NO_PADDING) -> Native:
+    as_instance(handle, PoolingHandle, "a singa_wrap.PoolingHandle")
     kernel = handle.kernel_h, handle.kernel_w
     window = window_over(image_size(x), kernel, **_placing(handle, odd_padding))
     if any(width >= length for width, length in zip(window.before + window.after, kernel * 2, strict=True)):
@@ -133,7 +135,8 @@ def batchnorm_2d(
     running_var: Tensor | Raw,
 ) -> Native:
     """While training, this moves the running statistics towards those of the batch."""
-    raws = [each.data if isinstance(each, Tensor) else each for each in (running_mean, running_var)]
+    as_instance(handle, BatchNormHandle, "a singa_wrap.BatchNormHandle")
+    raws = raw_of(running_mean), raw_of(running_var)
     mean, variance = (raw._read() for raw in raws)
     y = F.batch_norm(x, mean, variance, scale, bias, training=mode.training, momentum=handle.factor)
     if mode.training:

@@ -13,7 +13,9 @@ from lionet._array.operands import as_axes, as_axis
 from lionet.nn._checks import as_choice, as_count
 from lionet.singa import _formulas
 from lionet.singa._checks import require_shapes
+from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._operators.catalogue import CATALOGUE, beside, integers, on_host, operator
+from lionet.singa._raw import number
 from lionet.singa._types import Native
 
 
@@ -61,7 +63,7 @@ def split(x: Native, axis: int, parts: Any, num_output: int | None = None) -> Se
     if parts is None:
         return ln.split(x, as_count(num_output, "num_output"), axis)
     lengths = integers(parts)
-    fits = sum(lengths) == x.shape[as_axis(axis, x.ndim)] and min(lengths) > 0
+    fits = sum(lengths) == x.shape[as_axis(axis, x.ndim)] and min(lengths, default=0) > 0
     require_shapes(fits, f"split needs the lengths {lengths} to make up axis {axis}", x)
     return ln.split(x, list(itertools.accumulate(lengths[:-1])), axis)
 
@@ -72,6 +74,7 @@ def slice(x: Native, starts: Any, ends: Any, axes: Any = None, steps: Any = None
     columns = integers(starts), integers(ends), [1] * count if steps is None else integers(steps)
     chosen = as_axes(range(count) if axes is None else integers(axes), x.ndim)
     require_shapes({len(chosen), *map(len, columns)} == {count}, "slice needs a start, an end and a step for each axis", x)
+    require_shapes(0 not in columns[2], "slice needs steps other than 0", x)
     slices = dict(zip(chosen, map(builtins.slice, *columns), strict=True))
     y = x[tuple(slices.get(axis, builtins.slice(None)) for axis in range(x.ndim))]
     require_shapes(y.size > 0, f"slice from {columns[0]} to {columns[1]} must leave some elements", x)
@@ -118,7 +121,7 @@ def pad(x: Native, mode: str, pads: Any, constant: float = 0.0) -> Native:
     """`pads` has the widths before all the axes, and then those after them."""
     widths, mode = integers(pads), as_choice(mode, "mode", ("constant", "reflect", "edge"))
     require_shapes(len(widths) == 2 * x.ndim, f"pad needs two of the widths {widths} for each axis", x)
-    return ln.pad(x, np.reshape(widths, (2, -1)).T, mode, on_host(constant).item())
+    return ln.pad(x, np.reshape(widths, (2, -1)).T, mode, number(on_host(constant)))
 
 
 @operator("UpSample")
@@ -172,7 +175,7 @@ CATALOGUE["Shape"].backward = lambda self, dy: list(dy.shape())  # which SINGA's
 
 @operator("ConstantOfShape", differentiable=False)
 def constant_of_shape(x: Native, value: Any = 0) -> Native:
-    return ln.full(integers(x.numpy()), on_host(value).item(), ln.float32, x.device)
+    return ln.full(integers(x.numpy()), number(on_host(value)), ln.float32, x.device)
 
 
 @operator("NonZero", differentiable=False)
@@ -183,6 +186,8 @@ def nonzero(x: Native) -> Native:
 @operator("OneHot", differentiable=False)
 def onehot(axis: int, indices: Native, depth: Any, values: Any) -> Native:
     """A new axis of `depth` elements. `values` is (off, on), and the indices wrap round."""
+    if on_host(depth).size != 1 or on_host(values).size != 2:
+        raise ArgumentAssertionError(f"onehot needs one depth and two values, not {depth!r} and {values!r}")
     count, (off, on) = as_count(integers(depth)[0], "depth"), on_host(values).astype(float).ravel().tolist()
     is_on = ln.one_hot(indices.astype(ln.int64) % count, count, ln.bool)
     return ln.moveaxis(ln.where(is_on, on, off), -1, axis)

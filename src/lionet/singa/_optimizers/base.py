@@ -14,11 +14,12 @@ from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, GradientError
 from lionet._host.interrupts import uninterrupted
 from lionet.singa import _types
-from lionet.singa._errors import ShapeAssertionError
+from lionet.singa._checks import as_instance, listed
+from lionet.singa._errors import MissingKeyError, ShapeAssertionError
 from lionet.singa._operators.walk import backward
 from lionet.singa._optimizers.schedulers import DecayScheduler, PlainNumber, as_scheduler
 from lionet.singa._raw import moved
-from lionet.singa._tensor import Tensor, native
+from lionet.singa._tensor import Tensor, move_to_first, native, require_tensor
 from lionet.singa._timing import UPDATE, part_of_step
 from lionet.singa._types import Native
 from lionet.singa.device import Device
@@ -46,7 +47,7 @@ class _Keys:
 
 
 def require_reached(parameters: Sized) -> None:
-    if not len(parameters):
+    if len(parameters) == 0:
         raise GradientError(
             "the loss depends on no tensor with stores_grad=True. Only layers and the functions of autograd record "
             "gradients; operators such as +, indexing and the functions of tensor do not."
@@ -97,10 +98,10 @@ class Optimizer(Guarded):
 
     def register(self, param_group: Sequence[Tensor], config: Mapping[str, object]) -> None:
         """Give some parameters settings of their own, as in {"lr": 0.01}."""
-        if unknown := sorted(config.keys() - self._values.keys()):
+        if unknown := sorted(as_instance(config, Mapping, "a dict of settings").keys() - self._values.keys()):
             raise ArgumentError(f"{unknown[0]!r} is none of this optimiser's settings: {', '.join(self._values)}")
         own = {name: as_scheduler(setting, name) for name, setting in config.items()}
-        self._registered |= {id(parameter): (parameter, own) for parameter in param_group}
+        self._registered |= {id(parameter): (parameter, own) for parameter in listed(param_group)}
 
     def __call__(self, loss: Tensor) -> None:
         self.call(loss)
@@ -124,15 +125,14 @@ class Optimizer(Guarded):
             self._evaluate(list(self._values))
 
     def update(self, param: Tensor, grad: Tensor) -> None:
-        self.apply(param.name, param, grad)
+        self.apply(require_tensor(param).name, param, grad)
 
     def backward_and_update(self, loss: Tensor) -> None:
         self(loss)
 
     def device_check(self, *inputs: Tensor) -> None:
         """Move the other tensors to the device of the first."""
-        for tensor in inputs[1:]:
-            tensor.to_device(inputs[0].device)
+        move_to_first(inputs)
 
     def _follow(
         self, rule: Callable[..., Sequence[Native]], name: str, parameter: Tensor, gradient: Tensor, **options: Any
@@ -173,6 +173,8 @@ class Optimizer(Guarded):
 
     def set_states(self, states: Mapping[str, Any]) -> None:
         """Carry on from copies of what `get_states` gave. Arrays may stand for the tensors."""
+        if "step_counter" not in as_instance(states, Mapping, "a dict such as get_states() gives"):
+            raise MissingKeyError("the states of an optimiser need a step_counter")
         slots = {slot: {name: _copy(x) for name, x in states[slot].items()} for slot in self._SLOTS if slot in states}
         self.step_counter.copy_data(_copy(states["step_counter"]))
         vars(self).update(slots)

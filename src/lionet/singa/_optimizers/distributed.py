@@ -1,5 +1,7 @@
 """`opt.DistOpt`."""
 
+import multiprocessing.util
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -7,11 +9,13 @@ from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError, DTypeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._checks import as_positive
+from lionet.singa import _old_numpy
+from lionet.singa._checks import listed
 from lionet.singa._operators.walk import backward
 from lionet.singa._optimizers.base import Optimizer, require_reached
 from lionet.singa._optimizers.rules import SGD
 from lionet.singa._raw import Raw
-from lionet.singa._tensor import Tensor, wrap
+from lionet.singa._tensor import Tensor, raw_of, require_tensor, wrap
 from lionet.singa.singa_wrap import NcclIdHolder
 
 if TYPE_CHECKING:
@@ -23,7 +27,8 @@ THRESHOLD = 2097152  # elements in a bucket
 class DistOpt(Guarded):
     """Trains one model on all ranks: those of MPI, or the processes that share an `nccl_id`.
 
-    It broadcasts nothing, so the ranks must start from the same seed. `buffSize` limits nothing.
+    It broadcasts nothing, so the ranks must start from the same seed. `buffSize` limits nothing, and
+    `communicator` is only a sign by which programs tell it from other optimisers.
     """
 
     def __init__(
@@ -43,6 +48,8 @@ class DistOpt(Guarded):
             if not isinstance(nccl_id, NcclIdHolder) or local_rank is None or world_size is None:
                 raise ArgumentError("nccl_id is a singa_wrap.NcclIdHolder, and needs local_rank and world_size")
             nccl_id._rendezvous.join(local_rank, world_size)
+            # No excepthook sees the error that ends a child of multiprocessing.
+            multiprocessing.util.Finalize(None, lambda: _old_numpy.explain(sys.exception()), exitpriority=1)
         self.opt = opt or SGD()
         self.world_size, self.global_rank, self.local_rank = world().size, world().rank, world().local_rank
         self.communicator = Communicator()
@@ -94,14 +101,15 @@ class DistOpt(Guarded):
 
     def update(self, param: Tensor, grad: Tensor) -> None:
         """Update with a gradient that is the ranks' sum."""
+        grad = require_tensor(grad)
         grad /= self.world_size
         self.opt.update(param, grad)
 
     def all_reduce(self, tensor: Raw) -> None:
-        self.communicator.add_up(_raws([tensor]), self.communicator.exchange(half=False))
+        self.communicator.add_up([raw_of(tensor)], self.communicator.exchange(half=False))
 
     def all_reduce_half(self, tensor: Raw) -> None:
-        self.communicator.add_up(_raws([tensor]), self.communicator.exchange(half=True))
+        self.communicator.add_up([raw_of(tensor)], self.communicator.exchange(half=True))
 
     def fused_all_reduce(self, tensor: Sequence[Raw], send: bool = True) -> None:
         """Without `send`, add the tensors to a buffer. With it, sum that buffer into them."""
@@ -119,18 +127,17 @@ class DistOpt(Guarded):
     def sparsification(self, tensor: Raw, accumulation: Raw | None, spars: float, topK: bool) -> None:
         """A sum of the largest elements only. `accumulation` is added beforehand, and gets those that are left."""
         exchange = self.communicator.sparse_exchange(spars, topK, corr=False)
-        self.communicator.add_up(_raws([tensor]), exchange, rest=accumulation and _raws([accumulation])[0])
+        self.communicator.add_up([raw_of(tensor)], exchange, rest=accumulation and raw_of(accumulation))
 
     def fused_sparsification(self, tensor: Sequence[Raw], accumulation: Raw | None, spars: float, topK: bool) -> None:
         exchange, staged = self.communicator.sparse_exchange(spars, topK, corr=False), self.communicator.unstage()
-        self.communicator.add_up(_raws(tensor), exchange, staged, accumulation and _raws([accumulation])[0])
+        self.communicator.add_up(_raws(tensor), exchange, staged, accumulation and raw_of(accumulation))
 
     def wait(self) -> None:
         """Those sums are whole when their calls return, so there is nothing to wait for."""
 
 
-def _raws(tensors: Sequence[Raw | Tensor]) -> list[Raw]:
-    raws = [each.data if isinstance(each, Tensor) else each for each in tensors]
-    if not raws or not all(isinstance(raw, Raw) for raw in raws):
-        raise DTypeError("DistOpt sums raw tensors, such as the .data of a Tensor, and needs at least one")
+def _raws(tensors: Sequence[Raw]) -> list[Raw]:
+    if not (raws := [raw_of(each) for each in listed(tensors)]):
+        raise ArgumentError("DistOpt needs at least one tensor to sum")
     return raws

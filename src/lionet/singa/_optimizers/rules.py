@@ -11,7 +11,7 @@ from lionet.singa import _types
 from lionet.singa._errors import DTypeAssertionError
 from lionet.singa._optimizers.base import Optimizer
 from lionet.singa._optimizers.schedulers import Constant, DecayScheduler
-from lionet.singa._tensor import Tensor
+from lionet.singa._tensor import Tensor, require_tensor
 from lionet.singa._types import Native
 
 Setting: TypeAlias = float | DecayScheduler
@@ -72,7 +72,7 @@ class SGD(_Decaying):
         return () if _is_zero(own.get("momentum", self.momentum)) else self._SLOTS
 
     def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
-        if param_value.dtype != self.dtype:
+        if require_tensor(param_value).dtype != self.dtype:
             given, wanted = (_types.dtype_of(code) for code in (param_value.dtype, self.dtype))
             raise DTypeAssertionError(f"{param_name} is {given}, but this is SGD(dtype=tensor.{wanted})")
         self._follow(_sgd, param_name, param_value, param_grad, nesterov=self.nesterov)

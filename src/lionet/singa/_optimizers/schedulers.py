@@ -4,7 +4,7 @@ from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import DTypeError
 from lionet.nn._checks import as_positive, as_real
-from lionet.singa._tensor import Tensor, native, wrap
+from lionet.singa._tensor import Tensor, native, require_tensor, wrap
 from lionet.singa.device import Device
 
 
@@ -15,8 +15,7 @@ class DecayScheduler(Guarded):
         self.init_value = init_value
 
     def __call__(self, step: Tensor) -> Tensor:
-        native(step)
-        return self.call(step)
+        return self.call(require_tensor(step))
 
     def call(self, step: Tensor) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define call(step)")
@@ -70,9 +69,9 @@ class ExponentialDecay(DecayScheduler):
     """init_value * decay_rate ** (step / decay_steps), where `staircase` rounds the exponent down."""
 
     def __init__(self, init_value: float, decay_steps: int, decay_rate: float, staircase: bool = False) -> None:
-        super().__init__(init_value)
+        super().__init__(as_real(init_value, "init_value"))
         self.decay_steps = as_positive(decay_steps, "decay_steps")
-        self.decay_rate, self.staircase = decay_rate, staircase
+        self.decay_rate, self.staircase = as_real(decay_rate, "decay_rate"), staircase
 
     def call(self, step: Tensor) -> Tensor:
         exponent = step // self.decay_steps if self.staircase else step / self.decay_steps
