@@ -24,7 +24,7 @@ def test_an_error_shows_the_scripts_own_traceback(tmp_path):
 @pytest.mark.parametrize(
     ("absent", "use", "package"),
     [
-        ("onnx", "from singa import sonnx", "onnx"),
+        ("onnx", "from singa.sonnx import prepare", "onnx"),
         ("google.protobuf", "import lionet.caffe; lionet.caffe.read_mean('script.py')", "protobuf"),
     ],
 )

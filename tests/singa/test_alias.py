@@ -7,9 +7,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from lionet.singa import _alias
+from lionet.singa import _alias, _old_numpy
 
 REPORT = "import singa.proto.model_pb2 as flags, singa; print(singa.__name__, flags.__name__, flush=True)"
 REPORTED = "lionet.singa lionet.singa.proto.model_pb2"
@@ -67,14 +68,41 @@ def test_numpys_old_names_come_back_only_with_singa(tmp_path):
     assert run(tmp_path, script) == ["False", "i 2.0", "i 2.0"]
 
 
-def test_printing_an_array_of_one_element_gives_no_warning(tmp_path):
+def test_printing_an_array_of_one_element_works_quietly_or_fails_with_a_hint(tmp_path):
     script = """
-        import numpy, lionet.singa
+        import sys, numpy, lionet.singa
         lionet.singa.install()
         import singa
-        print("%.1f" % numpy.ones(1))
+        sys.stderr = sys.stdout
+        try:
+            print("%.1f" % numpy.ones(1))
+        except TypeError:
+            sys.excepthook(*sys.exc_info())
     """
-    assert run(tmp_path, script, PYTHONWARNINGS="error:Conversion of an array") == ["1.0"]
+    printed = run(tmp_path, script, PYTHONWARNINGS="error:Conversion of an array")
+    assert printed == ["1.0"] if np.lib.NumpyVersion(np.__version__) < "2.4.0" else "numpy<2.4" in printed[-1]
+
+
+@pytest.mark.parametrize(("version", "notes"), [("2.3.5", 0), ("2.4.0", 1)])
+def test_only_numpys_refusal_gets_the_hint(version, notes, monkeypatch):
+    monkeypatch.setattr(np, "__version__", version)
+    refusal, other = TypeError("only 0-dimensional arrays can be converted to Python scalars"), TypeError("no")
+    for error in (refusal, refusal, other):
+        _old_numpy.explain(error)
+    assert [len(getattr(error, "__notes__", ())) for error in (refusal, other)] == [notes, 0]
+
+
+def test_all_modules_import_without_the_extras(tmp_path):
+    script = """
+        import sys
+        sys.modules.update(dict.fromkeys(["onnx", "google", "mpi4py", "cupy", "pyopencl"]))
+        from lionet.singa import *
+        try:
+            sonnx.prepare
+        except ImportError as error:
+            print("[onnx]" in error.message)
+    """
+    assert run(tmp_path, script) == ["True"]
 
 
 def test_children_of_every_kind_can_import_it(tmp_path):

@@ -1,6 +1,7 @@
 """SINGA's devices, with and without a stand-in for CUDA."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -37,9 +38,12 @@ def test_there_is_one_host(host):
 
 @pytest.mark.parametrize("name", [*NEED_CUDA, *NEED_OPENCL])
 def test_a_missing_gpu_is_an_error_that_says_what_to_do(monkeypatch, name):
-    monkeypatch.setattr("lionet._engine.core.device.count_devices", lambda kind: 0)
+    monkeypatch.setattr("lionet._engine.core.device._devices", {})
+    for package in ("cupy", "pyopencl"):
+        monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delenv("LIONET_CUDA_AS", raising=False)
-    with pytest.raises(AssertionError, match="--cuda-as cpu" if name in NEED_CUDA else "lionet doctor"):
+    advice = r"(?s)pip install .*\[cuda\].*--cuda-as cpu" if name in NEED_CUDA else r"pip install .*\[opencl\]"
+    with pytest.raises(AssertionError, match=advice):
         getattr(devices, name)(*NEED_CUDA.get(name, ()))
 
 

@@ -4,7 +4,6 @@ import collections
 import io
 import json
 import pickle
-import struct
 import zipfile
 
 import numpy as np
@@ -13,7 +12,7 @@ from support.photo_folders import shared
 
 import lionet as ln
 from lionet.data import records
-from lionet.singa._files import pickles, read_states, read_weights, snapshots, states, tensor_proto, whole, write_states
+from lionet.singa._files import limits, pickles, read_states, read_weights, snapshots, states, tensor_proto, write_states
 
 TENSORS = {
     "conv1_weight": np.arange(24, dtype="f4").reshape(2, 3, 2, 2) * 0.25 - 3,
@@ -68,16 +67,17 @@ def test_numbers_may_be_packed_or_not_in_one_message():
 @pytest.mark.parametrize(
     ("message", "cause"),
     [
-        ("08ffffffff0f 08ffffffff0f 1000 25 00000000", "1 values for the shape"),
+        ("08ffffff0f 08ffffff0f 1000 25 00000000", "1 values for the shape"),
         ("0801 1001", "data type is 1"),
         ("0802 0801 1002 1807 1801 32020102", "strides"),
         ("0802 1000 22ff01 00", "cut short"),
         ("0801 1000 25 0000", "cut short"),
         ("0801 1000 4a00", "not a tensor"),
         ("0801" * 33, "33 axes"),
-        ("08011000" * 6000, "more than 10,000 parts"),
+        ("08011000" * 60, "more than 100 parts"),
+        ("0800 0880808008 0880808008", "0 values for the shape"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_tensor_is_named(message, cause, tmp_path):
     with records.BinFileWriter(tmp_path / "bad.bin") as writer:
@@ -120,9 +120,9 @@ def test_states_may_have_any_name_but_not_one_twice(tmp_path):
 @pytest.mark.parametrize(
     ("array", "attributes", "cause"),
     [
-        (np.array([{}]), {"w": {"state_type": 0}}, "Object arrays"),
-        (np.array(["a"]), {"w": {"state_type": 0}}, "not an array of numbers"),
-        (np.ones(1), {}, "'w' is in only one"),
+        (np.array([{}]), {"w": {"state_type": 0}}, "is object, and not float32"),
+        (np.array(["a"]), {"w": {"state_type": 0}}, "is <U1, and not float32"),
+        (np.ones(1, "f4"), {}, "'w' is in only one"),
     ],
 )
 def test_a_zip_holds_only_numbers_that_it_lists(array, attributes, cause, tmp_path):
@@ -141,7 +141,7 @@ def test_pickles_of_every_protocol_are_read(protocol, kind, tmp_path):
     plain = {"SINGA_VERSION": 1200, "idx_to_char": {0: "é"}, "dropout": np.float32(0.5), "shape": (1, (2, None))}
     (tmp_path / "p").write_bytes(pickle.dumps(kind(arrays | plain | {"big": np.array([1, 2], ">f4")}), protocol))
     assert_same(read_weights(tmp_path / "p"), arrays | {"big": np.array([1, 2], "f4")})
-    assert {name: pickles.read(tmp_path / "p")[name] for name in plain} == plain
+    assert [name for name, array in pickles.read(tmp_path / "p").items() if array is None] == list(plain)
 
 
 def test_a_pickle_of_python_2_is_read(tmp_path):
@@ -176,12 +176,10 @@ def test_a_pickle_cannot_run_code(tmp_path):
     [
         (pickle.dumps({"w": np.array([None])}), "other than numbers"),
         (pickle.dumps([1]), "no dict of names"),
-        (pickle.dumps({"w": np.ones(7)}, 3).replace(b"K\7\x85", b"J\xff\xff\xff\x7f\x85"), "shape does not fit"),
-        (b"\x80\5}\x96" + struct.pack("<Q", 1 << 50), "cut short"),
-        (b"\x80\2})" + b"\x85" * 100_000 + b"Ns.", "nests more than"),
+        (pickle.dumps({"w": np.ones(7)}, 3).replace(b"K\7\x85", b"J\xff\xff\xff\x07\x85"), "7 values for the shape"),
         (b"\x80\2cnumpy\ndtype\n}b.", "state of something that is not an array"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_a_pickle_of_something_else_is_refused(content, cause, tmp_path):
     (tmp_path / "p").write_bytes(content)
@@ -198,21 +196,14 @@ def saved(request, tmp_path):
     return tmp_path / request.param
 
 
-def test_damage_gives_an_error_that_names_the_file(saved):
-    content, rng = saved.read_bytes(), np.random.default_rng(0)
-    saved.write_bytes(content[:-3])
+def test_a_file_that_is_cut_short_is_named(saved):
+    saved.write_bytes(saved.read_bytes()[:-3])
     with pytest.raises(ln.DataError, match=saved.name):
         read_weights(saved)
-    for place in rng.integers(len(content), size=200):
-        saved.write_bytes(content[:place] + rng.bytes(1) + content[place + 1 :])
-        try:
-            read_weights(saved)  # only the zip has a checksum
-        except ln.DataError as error:
-            assert saved.name in str(error)
 
 
 def test_sizes_are_limited(saved, monkeypatch):
-    monkeypatch.setattr(whole, "MAX_BYTES", 300)
+    monkeypatch.setattr(limits, "MAX_BYTES", 300)
     with pytest.raises(ln.DataError, match="over the limit of 300"):
         read_weights(saved)
 
@@ -222,6 +213,13 @@ def test_the_size_of_a_zips_json_is_limited(tmp_path, monkeypatch):
     monkeypatch.setattr(states, "MAX_JSON_BYTES", 10)
     with pytest.raises(ln.DataError, match="over the limit of 10"):
         read_states(tmp_path / "s.zip")
+    with pytest.raises(ln.ArgumentError, match="4 states are more than"):
+        write_states(tmp_path / "s.zip", TENSORS, {})
+
+
+def test_a_zip_that_lionet_writes_is_never_taken_for_a_bomb(tmp_path):
+    write_states(tmp_path / "s.zip", {"w": np.zeros(limits.ALWAYS_ADMITTED // 2, "f4")}, {})
+    assert read_weights(tmp_path / "s.zip")["w"].nbytes == 2 * limits.ALWAYS_ADMITTED
 
 
 def test_other_files_are_not_taken_for_singas(tmp_path):

@@ -9,7 +9,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from PIL import Image, ImageEnhance
 
+from lionet._array.operands import as_integers
 from lionet._host.errors import ArgumentError, DataError, ShapeError
+from lionet.nn._checks import as_choice, as_count, as_non_negative
+from lionet.singa._checks import as_instance
 
 __all__ = [
     "ImageTool",
@@ -43,17 +46,37 @@ def load_img(path: str | os.PathLike[str], grayscale: bool = False) -> Picture:
         raise DataError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _spare(img: Picture, patch: Pair) -> tuple[int, int]:
-    if patch[0] > img.width or patch[1] > img.height:
-        raise ShapeError(f"a patch of {patch[0]}x{patch[1]} does not fit an image of {img.width}x{img.height}")
-    return img.width - patch[0], img.height - patch[1]
+def _picture(img: object) -> Picture:
+    return as_instance(img, Image.Image, "a PIL image, such as load_img gives")
+
+
+def _two(pair: Pair, what: str) -> tuple[int, ...]:
+    if len(numbers := as_integers(pair, f"each part of {what}")) != 2:
+        raise ArgumentError(f"{what} is two integers, not {pair!r}")
+    return numbers
+
+
+def _size(patch: Pair) -> tuple[int, int]:
+    width, height = _two(patch, "a size")
+    return as_count(width, "a side"), as_count(height, "a side")
+
+
+def _range(rng: Pair) -> range:
+    return range(*_two(rng, "a range"))
+
+
+def _cut(img: Picture, patch: Pair, place: Callable[[int, int], tuple[int, int]]) -> Picture:
+    """The patch whose left and top `place` chooses from the spare width and height."""
+    width, height = _size(patch)
+    if width > _picture(img).width or height > img.height:
+        raise ShapeError(f"a patch of {width}x{height} does not fit an image of {img.width}x{img.height}")
+    left, top = place(img.width - width, img.height - height)
+    return img.crop((left, top, left + width, top + height))
 
 
 def _placed(img: Picture, patch: Pair, position: str, positions: dict[str, tuple[int, int]]) -> Picture:
-    if position not in positions:
-        raise ArgumentError(f"the position is one of {', '.join(positions)}; not {position!r}")
-    left, top = (spare * halves // 2 for spare, halves in zip(_spare(img, patch), positions[position], strict=True))
-    return img.crop((left, top, left + patch[0], top + patch[1]))
+    across, down = positions[as_choice(position, "the position", tuple(positions))]
+    return _cut(img, patch, lambda width, height: (width * across // 2, height * down // 2))
 
 
 def crop(img: Picture, patch: Pair, position: str) -> Picture:
@@ -63,28 +86,28 @@ def crop(img: Picture, patch: Pair, position: str) -> Picture:
 
 def crop_and_resize(img: Picture, patch: Pair, position: str) -> Picture:
     """The largest square at left, center, right, top, middle or bottom, resized to the patch."""
-    return _placed(img, [min(img.size)] * 2, position, _ACROSS | _DOWN).resize((patch[0], patch[1]), _BILINEAR)
+    return _placed(img, [min(_picture(img).size)] * 2, position, _ACROSS | _DOWN).resize(_size(patch), _BILINEAR)
 
 
 def resize(img: Picture, small_size: int) -> Picture:
     """Give the shorter side this length, and keep the proportions."""
-    width, height = (int(length * small_size // min(img.size)) for length in img.size)
-    return img.resize((width, height), _BILINEAR)
+    wanted, shorter = as_non_negative(small_size, "small_size"), min(_picture(img).size)
+    return img.resize(_size([int(length * wanted // shorter) for length in img.size]), _BILINEAR)
 
 
 scale = resize
 
 
 def resize_by_hw(img: Picture, size: Pair) -> Picture:
-    return img.resize((size[1], size[0]), _BILINEAR)
+    return _picture(img).resize(_size(size)[::-1], _BILINEAR)
 
 
 def flip(img: Picture) -> Picture:
-    return img.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    return _picture(img).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
 
 
 def flip_down(img: Picture) -> Picture:
-    return img.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+    return _picture(img).transpose(Image.Transpose.FLIP_TOP_BOTTOM)
 
 
 def _heads() -> bool:
@@ -93,12 +116,14 @@ def _heads() -> bool:
 
 def color_cast(img: Picture, offset: int) -> Picture:
     """Add to each channel, with probability 1/2, one number from -offset to offset."""
-    shifts = [random.randint(-offset, offset) if _heads() else 0 for _ in img.getbands()]
+    most = as_count(offset, "the offset", least=0)
+    shifts = [random.randint(-most, most) if _heads() else 0 for _ in _picture(img).getbands()]
     return img.point(np.add.outer(shifts, np.arange(256)).clip(0, 255).ravel().tolist())
 
 
 def enhance(img: Picture, scale: float) -> Picture:
     """Change colour, contrast, brightness and sharpness, each with probability 1/2, by a factor within 1 ± scale."""
+    img, scale = _picture(img), as_non_negative(scale, "the scale")
     for enhancer in (ImageEnhance.Color, ImageEnhance.Contrast, ImageEnhance.Brightness, ImageEnhance.Sharpness):
         if _heads():
             img = enhancer(img).enhance(random.uniform(1 - scale, 1 + scale))
@@ -106,8 +131,7 @@ def enhance(img: Picture, scale: float) -> Picture:
 
 
 def _random_crop(img: Picture, patch: Pair) -> Picture:
-    left, top = (random.randint(0, spare) for spare in _spare(img, patch))
-    return img.crop((left, top, left + patch[0], top + patch[1]))
+    return _cut(img, patch, lambda width, height: (random.randint(0, width), random.randint(0, height)))
 
 
 def _random_part(img: Picture) -> Picture:
@@ -126,7 +150,7 @@ def _squares(img: Picture) -> list[str]:
 def _drawn(variants: Iterable[Any], num_case: int) -> list[Any]:
     """So many different ones. All of them come in their order."""
     variants = list(variants)
-    if not 1 <= num_case <= len(variants):
+    if as_count(num_case, "num_case") > len(variants):
         raise ArgumentError(f"cannot draw num_case={num_case} of {len(variants)} variants")
     return variants if num_case == len(variants) else random.sample(variants, num_case)
 
@@ -155,7 +179,7 @@ class ImageTool:
         return self.imgs
 
     def _map(self, variants: Callable[[Picture], Iterable[Picture]], inplace: bool) -> Any:
-        imgs = [variant for img in self.imgs for variant in variants(img)]
+        imgs = [variant for img in self.imgs for variant in variants(_picture(img))]
         return self.set(imgs) if inplace else imgs
 
     def _vary(self, change: Callable[..., Picture], settings: Sequence[Any], num_case: int, inplace: bool) -> Any:
@@ -165,7 +189,7 @@ class ImageTool:
         return self._vary(resize, size_list, num_case, inplace)
 
     def resize_by_range(self, rng: Pair, inplace: bool = True) -> Any:
-        return self.resize_by_list(range(*rng), 1, inplace)
+        return self.resize_by_list(_range(rng), 1, inplace)
 
     scale_by_list, scale_by_range = resize_by_list, resize_by_range
 
@@ -174,7 +198,7 @@ class ImageTool:
 
     def resize_by_hw_range(self, rng: Sequence[Pair], inplace: bool = True) -> Any:
         """`rng` is a range of heights and an equally long one of widths, which are walked together."""
-        heights, widths = range(*rng[0]), range(*rng[1])
+        heights, widths = _range(rng[0]), _range(rng[1])
         if len(heights) != len(widths):
             raise ArgumentError(f"the ranges of heights and widths must be equally long, unlike {rng}")
         return self.resize_by_hw_list(list(zip(heights, widths, strict=True)), 1, inplace)
@@ -184,7 +208,7 @@ class ImageTool:
         return self._vary(Image.Image.rotate, angle_list, num_case, inplace)
 
     def rotate_by_range(self, rng: Pair, inplace: bool = True) -> Any:
-        return self.rotate_by_list(range(*rng), 1, inplace)
+        return self.rotate_by_list(_range(rng), 1, inplace)
 
     def crop5(self, patch: Pair, num_case: int = 1, inplace: bool = True) -> Any:
         """The four corners and the centre."""
@@ -210,7 +234,7 @@ class ImageTool:
 
     def random_crop_resize(self, patch: Pair, inplace: bool = True) -> Any:
         """From 8 to 100% of the area, with proportions from 3/4 to 4/3, resized to the patch."""
-        return self._map(lambda img: [_random_part(img).resize((patch[0], patch[1]), _BILINEAR)], inplace)
+        return self._map(lambda img: [_random_part(img).resize(_size(patch), _BILINEAR)], inplace)
 
     def flip(self, num_case: int = 1, inplace: bool = True) -> Any:
         """The mirror image and the original, or one of the two."""

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import lionet as ln
+from lionet._array.operands import as_integers
 from lionet._host.errors import ShapeError
 from lionet.nn._checks import as_choice, as_real
+from lionet.nn._windows import image_size
 from lionet.singa._errors import ArgumentAssertionError
-from lionet.singa._handles import WindowHandle
+from lionet.singa._handles import WindowHandle, as_sides
 from lionet.singa._operators.base import Operator
 from lionet.singa._operators.order import post_order
-from lionet.singa._raw import Raw
+from lionet.singa._raw import Raw, require_raw
 from lionet.singa._tensor import Tensor
 
 __all__ = [
@@ -37,12 +39,20 @@ def update_progress(progress: float, info: str) -> None:
     sys.stdout.flush()
 
 
+def _axes(in_shape: Sequence[int], kernel: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int, int]]:
+    """The length, the kernel's size and the stride of each axis."""
+    lengths, sizes, steps = (as_integers(each, "a length") for each in (in_shape, kernel, strides))
+    if not len(lengths) == len(sizes) == len(steps) or 0 in steps:
+        raise ShapeError(f"each axis of {lengths} needs a kernel size and a stride, unlike {sizes} and {steps}")
+    return list(zip(lengths, sizes, steps, strict=True))
+
+
 def get_output_shape(
     auto_pad: str, in_shape: Sequence[int], kernel: Sequence[int], strides: Sequence[int]
 ) -> list[int]:
     """All three are for the spatial axes only."""
     is_same = as_choice(auto_pad, "auto_pad", (*_SAME, "VALID")) in _SAME
-    axes = zip(in_shape, kernel, strides, strict=True)
+    axes = _axes(in_shape, kernel, strides)
     return [-((length if is_same else length - size + 1) // -stride) for length, size, stride in axes]
 
 
@@ -51,8 +61,8 @@ def get_padding_shape(
 ) -> tuple[list[int], list[int]]:
     """The padding that both sides share, and the odd extra, each as (top, bottom, left, right)."""
     even, odd = [], []
-    axes = zip(get_output_shape(pad_mode, in_shape, kernel, strides), in_shape, kernel, strides, strict=True)
-    for out, length, size, stride in axes:
+    outs = get_output_shape(pad_mode, in_shape, kernel, strides)
+    for out, (length, size, stride) in zip(outs, _axes(in_shape, kernel, strides), strict=True):
         half, extra = divmod(max((out - 1) * stride + size - length, 0), 2)
         even += [half, half]
         odd += [0, extra] if pad_mode == "SAME_UPPER" else [extra, 0]
@@ -61,13 +71,14 @@ def get_padding_shape(
 
 def handle_odd_pad_fwd(x: Raw, odd_padding: Sequence[int], is_pool: bool = False) -> Raw:
     """Images with (top, bottom, left, right) more zeros, or for a pool copies of the border."""
-    widths = [(0, 0), (0, 0), odd_padding[:2], odd_padding[2:]]
-    return Raw._of(ln.pad(x._read(), widths, "edge" if is_pool else "constant"), x.device())
+    sides = as_sides(odd_padding)
+    widths = [(0, 0), (0, 0), sides[:2], sides[2:]]
+    return Raw._of(ln.pad(require_raw(x)._read(), widths, "edge" if is_pool else "constant"), x.device())
 
 
 def handle_odd_pad_bwd(dx: Raw, odd_padding: Sequence[int]) -> Raw:
     """Images without that padding."""
-    (top, bottom, left, right), (height, width) = odd_padding, dx.shape()[2:]
+    (top, bottom, left, right), (height, width) = as_sides(odd_padding), image_size(require_raw(dx)._read())
     return Raw._of(dx._read()[:, :, top : height - bottom, left : width - right], dx.device())
 
 

@@ -173,4 +173,12 @@ def test_an_old_pickle_is_loaded_by_count_or_not_at_all(tmp_path, capsys):
     np.testing.assert_allclose(array(ffn.param_values()[0]), kernels.reshape(4, 18), rtol=1e-6)
     assert "dense/bias missing" in capsys.readouterr().out
     with pytest.raises(ln.DataError, match="use_pickle=True"):
-        ffn.load(tmp_path / "old")
+        ffn.load(tmp_path / "missing")
+
+
+@pytest.mark.parametrize("name", ["model", "model.bin"])
+def test_a_pickle_of_singa_1_needs_no_flag(name, tmp_path):
+    ffn = residual_net()
+    (tmp_path / name).write_bytes(pickle.dumps({"dense_bias": np.arange(3.0)}, 0))
+    ffn.load(tmp_path / name)
+    assert array(ffn.param_values()[-1]).tolist() == [0, 1, 2]
