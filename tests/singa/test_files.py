@@ -12,7 +12,16 @@ from support.photo_folders import shared
 
 import lionet as ln
 from lionet.data import records
-from lionet.singa._files import limits, pickles, read_states, read_weights, snapshots, states, tensor_proto, write_states
+from lionet.singa._files import (
+    limits,
+    pickles,
+    read_states,
+    read_weights,
+    snapshots,
+    states,
+    tensor_proto,
+    write_states,
+)
 
 TENSORS = {
     "conv1_weight": np.arange(24, dtype="f4").reshape(2, 3, 2, 2) * 0.25 - 3,

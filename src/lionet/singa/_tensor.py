@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 import lionet as ln
-from lionet._array.operands import as_shape
+from lionet._array.operands import as_integer, as_shape
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tape import Entry, Source
@@ -161,6 +161,7 @@ class Tensor(Arithmetic, Guarded):
         return Tensor(data=self.data.AsType(dtype))
 
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+        axis = None if axis is None else as_integer(axis, "an axis")
         return wrap(ln.repeat(self.data._read(), repeats, axis), self.device)
 
     def _like(self, x: Native) -> Tensor:

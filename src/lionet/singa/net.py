@@ -1,7 +1,7 @@
 """The network of SINGA 1 and 2: classic layers, run in the order in which they were added."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from lionet._host.errors import ArgumentError, DTypeError, GradientError
@@ -80,15 +80,16 @@ class FeedForwardNet:
         if not self.layers:
             raise ArgumentError("the net has no layers yet")
         for name in names:
-            if name is not None and name not in self._sources:
+            if name is not None and not (isinstance(name, str) and name in self._sources):
                 raise ArgumentAssertionError(f"the net has no layer named {name!r}")
 
-    def forward(self, flag: Flag, x: Any, output: Collection[str] = (), freeze: str | None = None) -> Any:
+    def forward(self, flag: Flag, x: Any, output: Sequence[str] = (), freeze: str | None = None) -> Any:
         """The outputs that no layer takes and those of the layers in `output`: one, or a dict of them by name.
 
         `x` is the first layer's input, or a dict of inputs by layer. The layers before `freeze` run in eval mode.
         """
         is_training(flag)
+        output = listed(output)
         self._check_names(*output, *(x if isinstance(x, Mapping) else ()), freeze)
         given = x if isinstance(x, Mapping) else {self.layers[0].name: x}
         waiting: dict[_Port, Any] = {}
@@ -116,11 +117,12 @@ class FeedForwardNet:
             ports.setdefault(port[0], []).append(port)
         return ports
 
-    def backward(self, dy: Any, output: Collection[str] = (), freeze: str | None = None) -> Iterator[_Step]:
+    def backward(self, dy: Any, output: Sequence[str] = (), freeze: str | None = None) -> Iterator[_Step]:
         """For each layer from the last back to `freeze`: its parameters' names, values and gradients, and a dict.
 
         `dy` is like the result of `forward`. The dict has the input gradients, so far, of the layers in `output`.
         """
+        output = listed(output)
         self._check_names(*output, freeze)
         waiting, requested = self._seeds(dy), {}
         for layer in reversed(self.layers):

@@ -11,6 +11,7 @@ from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._checks import as_fraction, as_non_negative
+from lionet.singa._checks import as_instance
 from lionet.singa._classic.regularizers import (
     Constraint,
     CppConstraint,
@@ -21,6 +22,7 @@ from lionet.singa._classic.regularizers import (
 )
 from lionet.singa._classic.specs import ParamSpec, as_spec
 from lionet.singa._errors import ArgumentAssertionError
+from lionet.singa._raw import number
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
@@ -99,9 +101,11 @@ class Optimizer:
 
     def register(self, name: str, specs: ParamSpec | Mapping[str, Any]) -> None:
         """Give one parameter its own regulariser, constraint, `lr_mult` and `decay_mult`."""
-        spec = self._specs[name] = as_spec(specs, name) if isinstance(specs, Mapping) else specs
+        as_instance(name, str, "the name of the parameter first")
+        spec = specs if isinstance(specs, ParamSpec) else as_spec(specs, name)
         if spec.decay_mult != 1 and self.regularizer is not None and not hasattr(self.regularizer, "coefficient"):
             raise ArgumentError(f"the decay_mult of {name} needs a regularizer with a coefficient to multiply")
+        self._specs[name] = spec
 
     def apply_regularizer_constraint(
         self, epoch: int, value: Tensor, grad: Tensor, name: str | None = None, step: int = -1
@@ -136,11 +140,11 @@ class Optimizer:
         if native(grad).squeeze().shape != p.squeeze().shape:
             raise ShapeError(f"the parameter {name} has shape {p.shape}, but its gradient has {grad.shape}")
         rule, count = self._rule()
-        key = value.data if name is None else name
+        key = value.data if name is None else as_instance(name, str, "the name of the parameter")
         histories = self._histories.get(key) or [ln.zeros_like(p)] * count
         if histories and histories[0].shape != p.shape:
             raise ShapeError(f"two parameters, of shapes {histories[0].shape} and {p.shape}, are both named {name!r}")
-        rate = self._rate(float(lr), epoch, step) * (self._specs[name].lr_mult if name in self._specs else 1)
+        rate = self._rate(number(lr), epoch, step) * (self._specs[name].lr_mult if name in self._specs else 1)
         g = cast(native(self.apply_regularizer_constraint(epoch, value, grad, name, step)), p.dtype).reshape(p.shape)
         p, *histories = apply(rule, p, g, ln.tensor(rate, p.dtype, p.device), *(h.to(p.device) for h in histories))
         with uninterrupted():

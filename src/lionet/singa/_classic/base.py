@@ -41,7 +41,7 @@ def follows_cudnn() -> bool:
 
 
 def are_several(shapes: Any) -> bool:
-    return bool(shapes) and isinstance(shapes[0], list | tuple)
+    return any(isinstance(first, list | tuple) for first in listed(shapes)[:1])
 
 
 @contextmanager

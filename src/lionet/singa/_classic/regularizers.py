@@ -28,7 +28,8 @@ class L2Regularizer(Regularizer):
 
     def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
         if self.coefficient:
-            grad.data._write(native(grad) + self.coefficient * native(value).reshape(grad.shape))
+            g = native(grad)
+            grad.data._write(g + self.coefficient * native(value).reshape(g.shape))
         return grad
 
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import lionet as ln
 from lionet._host.errors import ArgumentError
 from lionet.nn._checks import as_choice, as_count, as_fraction
+from lionet.singa._checks import listed, require_shapes
 from lionet.singa._layers.packed import Stack
 from lionet.singa._layers.weighted import Weighted, zeros_for
 from lionet.singa._operators.base import Builtin, mode
-from lionet.singa._checks import listed, require_shapes
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 

@@ -8,11 +8,11 @@ from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError
 from lionet.nn._checks import as_count, as_fraction
 from lionet.nn._windows import PairLike, as_pair, image_size, window_over
+from lionet.singa._checks import require_shapes
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle
 from lionet.singa._layers.base import Layer
 from lionet.singa._layers.weighted import Weighted, zeros_for
 from lionet.singa._operators import elementwise, network
-from lionet.singa._checks import require_shapes
 from lionet.singa._tensor import Tensor, native
 
 _CUDNN_HINTS = {"cudnn_prefer", "workspace_MB_limit"}
@@ -78,7 +78,9 @@ class Conv2d(_Windowed, Weighted):
         image_size(native(x))
         self.in_channels = x.shape[1]
         fits = self.in_channels % self.group == self.nb_kernels % self.group == 0
-        require_shapes(fits, f"{self.group} groups must divide the channels and the {self.nb_kernels} filters", native(x))
+        require_shapes(
+            fits, f"{self.group} groups must divide the channels and the {self.nb_kernels} filters", native(x)
+        )
         taps = self.in_channels // self.group, *self.kernel_size
         self.W = zeros_for(x, self.nb_kernels, *taps).gaussian(0, math.sqrt(2 / (math.prod(taps) + self.nb_kernels)))
         self.b = zeros_for(x, self.nb_kernels) if self.bias else None
@@ -181,13 +183,17 @@ class AvgPool2d(Pooling2d):
         super().__init__(kernel_size, stride, padding, False, pad_mode)
 
 
+def _along_width(kernel_size: int, stride: int | None, padding: int) -> tuple[Pair, Pair, Pair]:
+    return (1, kernel_size), (1, kernel_size if stride is None else stride), (0, padding)
+
+
 class MaxPool1d(Pooling2d):
     """Along the width of images."""
 
     def __init__(self, kernel_size: int, stride: int | None = None, padding: int = 0, pad_mode: str = "NOTSET") -> None:
-        super().__init__((1, kernel_size), (1, stride or kernel_size), (0, padding), True, pad_mode)
+        super().__init__(*_along_width(kernel_size, stride, padding), True, pad_mode)
 
 
 class AvgPool1d(Pooling2d):
     def __init__(self, kernel_size: int, stride: int | None = None, padding: int = 0, pad_mode: str = "NOTSET") -> None:
-        super().__init__((1, kernel_size), (1, stride or kernel_size), (0, padding), False, pad_mode)
+        super().__init__(*_along_width(kernel_size, stride, padding), False, pad_mode)

@@ -122,7 +122,9 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         if self.is_graph:
             return self._apply(graph, ports, given)
         device = self._settle(given)
-        inputs = [native(each) if isinstance(each, Tensor) else ln.tensor(each, device=device._native) for each in given]
+        inputs = [
+            native(each) if isinstance(each, Tensor) else ln.tensor(each, device=device._native) for each in given
+        ]
         with changed(taping=False):
             results = Imported(model, graph, ports, self._weights)._compute(*inputs)
         arrays = (np.atleast_1d(y.numpy()) for y in results)

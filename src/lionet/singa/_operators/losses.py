@@ -6,8 +6,8 @@ import numpy as np
 
 import lionet as ln
 from lionet.nn._formulas import widened
-from lionet.singa._operators.catalogue import CATALOGUE, beside, operator
 from lionet.singa._checks import require_shapes
+from lionet.singa._operators.catalogue import CATALOGUE, beside, operator
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
@@ -39,7 +39,9 @@ def softmax_cross_entropy(x: Native, t: Tensor) -> Native:
     """Of logits (N, classes), and N class ids or N rows of weights, each of which is divided by its sum."""
     target, logits = beside(x, t), widened(x)
     fits = x.ndim == 2 and (target.size == len(x) or target.shape == x.shape)
-    require_shapes(fits, "softmax_cross_entropy needs logits (N, classes), and N class ids or rows of weights", x, target)
+    require_shapes(
+        fits, "softmax_cross_entropy needs logits (N, classes), and N class ids or rows of weights", x, target
+    )
     if target.size == len(x):
         weights = ln.one_hot(target.flatten().astype(ln.int64), x.shape[1], logits.dtype)
     else:

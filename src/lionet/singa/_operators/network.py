@@ -10,12 +10,12 @@ from lionet.nn import functional as F
 from lionet.nn._checks import as_choice
 from lionet.nn._windows import image_size, window_over
 from lionet.singa import _formulas
+from lionet.singa._checks import as_instance, require_shapes
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle, WindowHandle, as_sides
 from lionet.singa._operators.base import mode
 from lionet.singa._operators.catalogue import integers, operator
-from lionet.singa._checks import as_instance, require_shapes
-from lionet.singa._raw import Raw
+from lionet.singa._raw import Raw, number
 from lionet.singa._tensor import Tensor, raw_of
 from lionet.singa._types import Native
 
@@ -48,6 +48,7 @@ def gemm(
     transB: int = 0,
 ) -> Native:
     require_shapes(A.ndim == B.ndim == 2, "gemm needs two matrices", A, B)
+    alpha, beta = number(alpha), number(beta)
     y = (A.T if transA else A) @ (B.T if transB else B)
     y = y if alpha == 1 else alpha * y
     return y if C is None else y + ln.broadcast_to(C if beta == 1 else beta * C, y.shape)

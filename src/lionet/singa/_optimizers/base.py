@@ -138,6 +138,7 @@ class Optimizer(Guarded):
         self, rule: Callable[..., Sequence[Native]], name: str, parameter: Tensor, gradient: Tensor, **options: Any
     ) -> None:
         """Update by a rule, which takes the weight, its gradient and by name the slots and settings."""
+        as_instance(name, str, "the name of the parameter first")
         weight, slope = native(parameter), native(gradient)
         if weight.shape != slope.shape:
             raise ShapeAssertionError(f"{name} has shape {weight.shape}, but its gradient has {slope.shape}")
