@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lionet._engine.core.dtypes import Array
-from lionet._engine.ops._window import Pair, Window
+from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, DataError, UnsupportedError
 from lionet.caffe import _files, _windows
 from lionet.caffe._files import PathLike

@@ -78,9 +78,7 @@ class Conv2d(_Windowed, Weighted):
         image_size(native(x))
         self.in_channels = x.shape[1]
         fits = self.in_channels % self.group == self.nb_kernels % self.group == 0
-        require_shapes(
-            fits, f"{self.group} groups must divide the channels and the {self.nb_kernels} filters", native(x)
-        )
+        require_shapes(fits, f"{self.group} groups must divide the channels and {self.nb_kernels} filters", native(x))
         taps = self.in_channels // self.group, *self.kernel_size
         self.W = zeros_for(x, self.nb_kernels, *taps).gaussian(0, math.sqrt(2 / (math.prod(taps) + self.nb_kernels)))
         self.b = zeros_for(x, self.nb_kernels) if self.bias else None

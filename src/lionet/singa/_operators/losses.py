@@ -39,9 +39,7 @@ def softmax_cross_entropy(x: Native, t: Tensor) -> Native:
     """Of logits (N, classes), and N class ids or N rows of weights, each of which is divided by its sum."""
     target, logits = beside(x, t), widened(x)
     fits = x.ndim == 2 and (target.size == len(x) or target.shape == x.shape)
-    require_shapes(
-        fits, "softmax_cross_entropy needs logits (N, classes), and N class ids or rows of weights", x, target
-    )
+    require_shapes(fits, "softmax_cross_entropy needs logits (N, C), and N class ids or rows of weights", x, target)
     if target.size == len(x):
         weights = ln.one_hot(target.flatten().astype(ln.int64), x.shape[1], logits.dtype)
     else:

@@ -73,10 +73,8 @@ def slice(x: Native, starts: Any, ends: Any, axes: Any = None, steps: Any = None
     count = len(integers(starts))
     columns = integers(starts), integers(ends), [1] * count if steps is None else integers(steps)
     chosen = as_axes(range(count) if axes is None else integers(axes), x.ndim)
-    require_shapes(
-        {len(chosen), *map(len, columns)} == {count}, "slice needs a start, an end and a step for each axis", x
-    )
-    require_shapes(0 not in columns[2], "slice needs steps other than 0", x)
+    fits = {len(chosen), *map(len, columns)} == {count} and 0 not in columns[2]
+    require_shapes(fits, "slice needs a start, an end and a step other than 0 for each axis", x)
     slices = dict(zip(chosen, map(builtins.slice, *columns), strict=True))
     y = x[tuple(slices.get(axis, builtins.slice(None)) for axis in range(x.ndim))]
     require_shapes(y.size > 0, f"slice from {columns[0]} to {columns[1]} must leave some elements", x)
@@ -93,9 +91,7 @@ def scatter_elements(x: Native, indices: Any, updates: Any, axis: int = 0) -> Na
     """`x` with each update written where its index says along `axis`. Only `x` gets a gradient."""
     places, news, axis = beside(x, indices).astype(ln.int64), beside(x, updates), as_axis(axis, x.ndim)
     fits = places.shape == news.shape and places.ndim == x.ndim
-    require_shapes(
-        fits, "scatter_elements needs indices and updates of one shape, with the data's rank", x, places, news
-    )
+    require_shapes(fits, "scatter_elements needs indices and updates of one shape, in the rank of x", x, places, news)
     key: list[Any] = list(np.indices(places.shape, sparse=True))
     key[axis] = checked_indices(places, x.shape[axis])
     y = x.copy()
@@ -151,9 +147,8 @@ def _regrouped(x: Native, lengths: dict[str, int], before: str, after: str) -> N
 @operator("DepthToSpace")
 def depth_to_space(x: Native, blocksize: int, mode: str = "DCR") -> Native:
     size = as_count(blocksize, "blocksize")
-    require_shapes(
-        x.ndim == 4 and x.shape[1] % size**2 == 0, f"expected images with a multiple of {size**2} channels", x
-    )
+    fits = x.ndim == 4 and x.shape[1] % size**2 == 0
+    require_shapes(fits, f"expected images with a multiple of {size**2} channels", x)
     n, c, h, w = x.shape[0], x.shape[1] // size**2, *x.shape[2:]
     lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
     return _regrouped(x, lengths, f"n{_block_order(mode)}hw", "nchiwj").reshape(n, c, h * size, w * size)
@@ -162,9 +157,8 @@ def depth_to_space(x: Native, blocksize: int, mode: str = "DCR") -> Native:
 @operator("SpaceToDepth")
 def space_to_depth(x: Native, blocksize: int, mode: str = "DCR") -> Native:
     size = as_count(blocksize, "blocksize")
-    require_shapes(
-        x.ndim == 4 and not any(side % size for side in x.shape[2:]), f"expected images of whole {size}-blocks", x
-    )
+    fits = x.ndim == 4 and not any(side % size for side in x.shape[2:])
+    require_shapes(fits, f"expected images of whole {size}-blocks", x)
     n, c, h, w = *x.shape[:2], x.shape[2] // size, x.shape[3] // size
     lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
     return _regrouped(x, lengths, "nchiwj", f"n{_block_order(mode)}hw").reshape(n, c * size**2, h, w)
