@@ -1,5 +1,6 @@
 """Checks of what SINGA's programs pass."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
@@ -17,6 +18,10 @@ def as_instance(item: object, kind: type[_Kind], wanted: str) -> _Kind:
     if not isinstance(item, kind):
         raise DTypeAssertionError(f"expected {wanted}, but got {type(item).__name__}")
     return item
+
+
+def as_mapping(item: object, wanted: str) -> Mapping[str, Any]:
+    return item if isinstance(item, Mapping) else as_instance(item, dict, wanted)
 
 
 def require_shapes(condition: bool, wanted: str, *got: Native) -> None:

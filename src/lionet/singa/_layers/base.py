@@ -15,7 +15,7 @@ from lionet import random
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError, LionetError
-from lionet.singa._checks import as_instance
+from lionet.singa._checks import as_instance, as_mapping
 from lionet.singa._errors import MissingKeyError, ShapeAssertionError
 from lionet.singa._tensor import Tensor, move_to_first, require_tensor
 
@@ -231,7 +231,7 @@ def new_method(cls: type, name: str) -> Callable[..., Any] | None:
 
 
 def copy_in(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
-    as_instance(values, Mapping, "a dict from names to values")
+    as_mapping(values, "a dict from names to values")
     for tensor in tensors:
         if tensor.name not in values:
             raise MissingKeyError(f"there is no value for {tensor.name}")

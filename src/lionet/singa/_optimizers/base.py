@@ -14,7 +14,7 @@ from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, GradientError
 from lionet._host.interrupts import uninterrupted
 from lionet.singa import _types
-from lionet.singa._checks import as_instance, listed
+from lionet.singa._checks import as_instance, as_mapping, listed
 from lionet.singa._errors import MissingKeyError, ShapeAssertionError
 from lionet.singa._operators.walk import backward
 from lionet.singa._optimizers.schedulers import DecayScheduler, PlainNumber, as_scheduler
@@ -98,7 +98,7 @@ class Optimizer(Guarded):
 
     def register(self, param_group: Sequence[Tensor], config: Mapping[str, object]) -> None:
         """Give some parameters settings of their own, as in {"lr": 0.01}."""
-        if unknown := sorted(as_instance(config, Mapping, "a dict of settings").keys() - self._values.keys()):
+        if unknown := sorted(as_mapping(config, "a dict of settings").keys() - self._values.keys()):
             raise ArgumentError(f"{unknown[0]!r} is none of this optimiser's settings: {', '.join(self._values)}")
         own = {name: as_scheduler(setting, name) for name, setting in config.items()}
         self._registered |= {id(parameter): (parameter, own) for parameter in listed(param_group)}
@@ -174,7 +174,7 @@ class Optimizer(Guarded):
 
     def set_states(self, states: Mapping[str, Any]) -> None:
         """Carry on from copies of what `get_states` gave. Arrays may stand for the tensors."""
-        if "step_counter" not in as_instance(states, Mapping, "a dict such as get_states() gives"):
+        if "step_counter" not in as_mapping(states, "a dict such as get_states() gives"):
             raise MissingKeyError("the states of an optimiser need a step_counter")
         slots = {slot: {name: _copy(x) for name, x in states[slot].items()} for slot in self._SLOTS if slot in states}
         self.step_counter.copy_data(_copy(states["step_counter"]))
