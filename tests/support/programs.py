@@ -1,398 +1,152 @@
 """Random programs, for comparing compiled steps with eager ones on the reference device.
 
-    check_program(seed, "cpu")                    in a test
-    python tests/support/programs.py 0 500 cpu    to try many seeds; a fourth word names the type
+    check_program(seed, "cpu", style="wide")            in a test
+    PYTHONPATH=tests python -m support.programs 0 500   to try many seeds; --help tells the rest
 
 A program is Python text, so that a failing one can be read, and cut down by hand. Rounding can tip a tie or a
 ReLU in float32, so a rare failure there that float64 does not repeat calls for a look at the program first.
 """
 
+import argparse
+import faulthandler
 import math
+import multiprocessing
 import re
+import resource
 import sys
-from dataclasses import dataclass
+import traceback
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import numpy as np
+import pytest
+from support.interpreted import interpreting_device
+from support.writers.exact import ExactWriter
+from support.writers.plain import POISON, PlainWriter
+from support.writers.wide import WideWriter
 
 import lionet as ln
-from lionet._engine.core.dispatch import apply
-from lionet._engine.ops import conv, matmul, norms, pool
-from lionet._engine.ops.window import Window
 
-LENGTHS = (1, 2, 3, 4, 5, 7, 8, 16, 19, 33)
-MOST_ELEMENTS = 40_000
-NAMES = {"ln": ln, "apply": apply, "Window": Window, "conv": conv, "matmul": matmul, "norms": norms, "pool": pool}
-
-UNARY = (
-    *("{}.relu()", "{}.tanh()", "{}.sigmoid()", "-{}", "abs({})", "ln.sin({})", "ln.erf({})", "{} * 0.5 + 1"),
-    *("({}.square() + 1).log()", "({}.square() + 1).sqrt()", "{}.tanh().exp()", "{}.clip(-0.7, 0.9)", "{}.detach()"),
-)
-BINARY = (
-    *("{0} + {1}", "{0} + {1}", "{0} - {1}", "{0} * {1}.tanh()", "{0} * {1}.sigmoid()", "{0} / ({1}.square() + 1)"),
-    *("ln.maximum({0}, {1} - 0.013)", "ln.where({0} > 0.137, {1}, {0})", "({0} + {1}).relu()"),
-)
+WRITERS = {"plain": PlainWriter, "wide": WideWriter, "exact": ExactWriter}
+MOST_BYTES = 6 << 30  # of address space, for a process that tries seeds
+MOST_SECONDS = 120  # for one seed
 
 
-@dataclass
-class Program:
-    source: str  # defines step(), which takes the arguments and uses the weights and the state as globals
-    arguments: dict  # shapes by name
-    weights: dict  # arrays by name
-    state: dict
-
-    def __str__(self):
-        tensors = {**self.arguments, **{name: x.shape for name, x in (self.weights | self.state).items()}}
-        return "".join(f"# {name}: {shape}\n" for name, shape in tensors.items()) + self.source
-
-    def load(self, device, dtype):
-        """The step function, and the tensors that it updates by name."""
-        tensors = {
-            name: ln.tensor(array.astype(np.float32), dtype, device, requires_grad=name in self.weights)
-            for name, array in (self.weights | self.state).items()
-        }
-        namespace = NAMES | tensors
-        exec(self.source, namespace)
-        return namespace["step"], tensors
-
-
-class _Writer:
-    """Writes a program line by line, and runs each line to learn the shapes."""
-
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-        self.program = Program("", {}, {}, {})
-        self.lines = []
-        self.scope = dict(NAMES)
-        self.values = []  # the names that later lines may use
-
-    def pick(self, items):
-        return items[self.rng.integers(len(items))]
-
-    def chance(self, probability):
-        return self.rng.random() < probability
-
-    def number(self, low, high):
-        return int(self.rng.integers(low, high + 1))
-
-    def shape(self, name):
-        return self.scope[name].shape
-
-    def some(self, fits=lambda shape: True):
-        """An earlier value whose shape fits, most often a recent one; None if there is none."""
-        names = [name for name in self.values if fits(self.shape(name))]
-        return self.pick(names[-2:] if self.chance(0.7) else names) if names else None
-
-    def argument(self, shape):
-        name = f"x{len(self.program.arguments)}"
-        self.program.arguments[name] = shape
-        self.scope[name] = ln.zeros(shape, device="reference")
-        self.values.append(name)
-        return name
-
-    def stored(self, prefix, arrays, shape, scale):
-        """A weight or a piece of state; often one that is used elsewhere too."""
-        shared = [name for name, array in arrays.items() if array.shape == shape]
-        if shared and self.chance(0.5):
-            return self.pick(shared)
-        name = f"{prefix}{len(arrays)}"
-        arrays[name] = np.asarray(self.rng.standard_normal(shape) * scale)
-        self.scope[name] = ln.tensor(arrays[name], device="reference", requires_grad=prefix == "w")
-        return name
-
-    def weight(self, shape, fan_in=1):
-        return self.stored("w", self.program.weights, tuple(shape), fan_in**-0.5)
-
-    def state(self, shape):
-        return self.stored("s", self.program.state, tuple(shape), 1)
-
-    def run(self, line):
-        exec(line, self.scope)
-        self.lines.append(line)
-
-    def let(self, expression):
-        """Name a new value, unless it is too large."""
-        if eval(expression, self.scope).size > MOST_ELEMENTS:
-            return self.values[-1]
-        self.values.append(f"v{len(self.lines)}")
-        self.run(f"{self.values[-1]} = {expression}")
-        return self.values[-1]
-
-    def with_axes(self, least=1):
-        return self.some(lambda shape: len(shape) >= least) or self.argument((self.pick(LENGTHS), self.pick(LENGTHS)))
-
-    def images(self):
-        shape = (self.number(1, 3), self.pick(LENGTHS), self.number(3, 12), self.number(3, 12))
-        return self.some(lambda shape: len(shape) == 4 and shape[1] <= 64) or self.argument(shape)
-
-    def partner(self, shape):
-        """Something that broadcasts to `shape`."""
-
-        def fits(other):
-            return len(other) <= len(shape) and all(a in (1, b) for a, b in zip(other[::-1], shape[::-1], strict=False))
-
-        if self.chance(0.6) and (name := self.some(fits)):
-            return name
-        return self.weight([1 if self.chance(0.4) else length for length in shape[self.number(0, len(shape)) :]])
-
-    def region(self, shape):
-        parts = []
-        for length in shape:
-            start = self.number(0, length - 1)
-            parts.append(
-                self.pick([":", ":", ":", "::-1", "::2", f"{start}:", f":{start + 1}", f"{start}::-2", f"{start}"])
-            )
-        return ", ".join(parts)
-
-    def window(self, image, largest, dilate):
-        if self.chance(0.35):
-            return Window((3, 3), (self.pick([1, 1, 2]),) * 2, (1, 1), (1, 1))
-        axes = []
-        for length in image:
-            size = self.number(1, min(largest, length))
-            dilation = 2 if dilate and 2 * size - 1 <= length and self.chance(0.2) else 1
-            axes.append((size, self.pick([1, 1, 2, 3]), self.number(0, size // 2), self.number(0, size // 2), dilation))
-        return Window(*zip(*axes, strict=True))
-
-    # The kinds of line
-
-    def elementwise(self):
-        for _ in range(self.number(1, 3)):
-            x = self.some()
-            self.let(
-                self.pick(UNARY).format(x)
-                if self.chance(0.4)
-                else self.pick(BINARY).format(x, self.partner(self.shape(x)))
-            )
-
-    def view(self):
-        x = self.with_axes()
-        shape = self.shape(x)
-        size, axis = math.prod(shape), self.number(0, len(shape) - 1)
-        divisor = self.pick([d for d in range(1, 40) if size % d == 0])
-        choices = [f"{x}.transpose({self.rng.permutation(len(shape)).tolist()})", f"{x}[{self.region(shape)}]"] * 2
-        choices += [f"{x}.reshape({divisor}, -1)", f"{x}.flatten({axis})", f"ln.flip({x}, {axis})"]
-        if len(shape) < 4:
-            choices += [f"ln.expand_dims({x}, {axis})", f"ln.broadcast_to({x}, {(self.number(1, 3), *shape)})"]
-        self.let(self.pick(choices))
-
-    def join(self):
-        x = self.with_axes()
-        shape = self.shape(x)
-        axis = self.number(0, len(shape) - 1)
-        other = self.some(
-            lambda s: len(s) == len(shape) and (s[:axis], s[axis + 1 :]) == (shape[:axis], shape[axis + 1 :])
-        )
-        widths = [(self.number(0, 1), self.number(0, 2)) for _ in shape]
-        joined = [f"ln.concat([{x}, {other}], {axis})", f"ln.concat([{other}.relu(), {x} * 2, {other}], {axis})"]
-        self.let(self.pick([*joined, f"ln.pad({x}, {widths})", f"ln.roll({x}, {self.number(1, 3)}, {axis})"]))
-
-    def growth(self):
-        """Join a tensor with something made from it."""
-        x = self.with_axes()
-        self.pick([self.elementwise, self.normalisation, self.softmax, self.lookup, self.product])()
-        shape, new = self.shape(x), self.values[-1]
-        if len(self.shape(new)) == len(shape):
-            differing = [axis for axis, length in enumerate(self.shape(new)) if length != shape[axis]]
-            if len(differing) < 2:
-                self.let(f"ln.concat([{x}, {new}], {self.pick(differing or range(len(shape)))})")
-
-    def reduction(self):
-        x = self.with_axes()
-        shape = self.shape(x)
-        axes = tuple(sorted(self.rng.permutation(len(shape))[: self.number(1, len(shape))].tolist()))
-        kind = self.pick(["sum", "mean", "mean", "max", "min", "var", "logsumexp"])
-        scale = f" / {math.prod(shape[axis] for axis in axes)}" if kind == "sum" else ""
-        if self.chance(0.4):
-            self.let(f"{x} - ln.{kind}({x}, {axes}, keepdims=True){scale}")
-        elif self.chance(0.9):
-            self.let(f"ln.{kind}({x}, {axes}, keepdims={self.chance(0.5)}){scale}")
-        else:
-            self.let(f"{x}.cumsum({axes[0]}) / {shape[axes[0]]}")
-
-    def product(self):
-        x = self.with_axes()
-        shape = self.shape(x)
-        depth, width = shape[-1], self.pick([*LENGTHS, min(shape[-1], 64)])
-        other = self.some(lambda s: len(s) >= 2 and s[-1] == depth and s[:-2] in ((), shape[:-2]))
-        if other and self.chance(0.3):
-            self.let(f"{x} @ {other}.mT.tanh() / {depth}")
-        elif self.chance(0.5):
-            self.let(f"{x} @ {self.weight((depth, width), depth)}")
-        else:
-            self.let(f"matmul.Linear()({x}, {self.weight((width, depth), depth)}, {self.weight((width,))})")
-
-    def convolution(self):
-        x = self.images()
-        _, channels, *image = self.shape(x)
-        window = self.window(image, self.pick([1, 3, 5]), dilate=True)
-        groups = self.pick([1, 1, 1, channels, self.pick([d for d in range(1, channels + 1) if channels % d == 0])])
-        outs = self.pick([channels, self.pick(LENGTHS) if groups == 1 else groups * self.number(1, 2)])
-        weight = self.weight((outs, channels // groups, *window.size), channels // groups * window.taps)
-        op = f"conv.Conv({window}, {groups})"
-        y = self.let(
-            self.pick([f"{op}({x}, {weight})", f"conv.BiasedConv({op})({x}, {weight}, {self.weight((outs,))})"])
-        )
-        if self.chance(0.4):
-            self.normalisation()
-            y = self.values[-1]
-        if self.chance(0.5):
-            self.let(f"({y} + {x}).relu()" if self.shape(y) == self.shape(x) else f"{y}.relu()")
-
-    def pooling(self):
-        x = self.images()
-        window = self.window(self.shape(x)[2:], 3, dilate=False)
-        counted = self.pick([((0, 0), (0, 0)), (window.before, window.after)])
-        self.let(self.pick([f"pool.MaxPool({window})({x})", f"pool.AvgPool({window}, {counted})({x})"]))
-
-    def normalisation(self):
-        x = self.with_axes(2)
-        channels = self.shape(x)[1:2]
-        vectors = f"{self.weight(channels)}, {self.weight(channels)}"
-        mean, variance = self.state(channels), self.state(channels)
-        if self.chance(0.7):
-            self.values.append(f"v{len(self.lines)}")
-            self.run(f"{self.values[-1]}, mean, variance = apply(norms.BatchNorm(0.1), {x}, {vectors})")
-            self.run(f"{mean}.assign(0.9 * {mean} + 0.1 * mean); {variance}.assign(0.9 * {variance} + 0.1 * variance)")
-        elif self.chance(0.6):
-            self.let(f"norms.Normalize(0.1)({x}, {vectors}, {mean}, abs({variance}))")
-        else:
-            self.let(f"norms.LocalResponseNorm({self.number(2, 5)}, 0.3, 0.75, 1.0)({x})")
-
-    def softmax(self):
-        x = self.with_axes()
-        self.let(f"{x}.{self.pick(['softmax', 'log_softmax'])}({self.number(0, len(self.shape(x)) - 1)})")
-
-    def lookup(self):
-        x = self.with_axes()
-        shape = self.shape(x)
-        axis = self.number(0, len(shape) - 1)
-        if self.chance(0.5):
-            self.let(
-                f"ln.take({x}, {self.rng.integers(-shape[axis], shape[axis], self.number(1, 6)).tolist()}, {axis})"
-            )
-        else:  # indices that change from step to step
-            self.let(f"ln.take({x}, (x0.flatten()[:5] * 8).astype(ln.int64) % {shape[axis]}, {axis})")
-
-    def write(self):
-        x = self.let(f"{self.with_axes()}.copy()") if self.chance(0.8) else self.with_axes()
-        if x == "x0":
-            return
-        shape = self.shape(x)
-        key = self.pick([self.region(shape), str(self.rng.integers(shape[0], size=3).tolist())])
-        value = self.partner(eval(f"{x}[{key}]", self.scope).shape)
-        lines = [f"{x}[{key}] = {value}", f"{x}[{key}] += {value}", f"{x} -= {self.partner(shape)}"]
-        self.run(self.pick([*lines, f"{x}[{x} > 0.437] = 0.25"]))
-
-    def stateful(self):
-        x = self.some()
-        shape = self.shape(x)
-        first, second = self.state(shape), self.state(shape)
-        self.let(f"{x} + {first}")
-        lines = [
-            f"{first}.assign({x}.detach())",
-            f"{first}.assign(0.5 * {first} + 0.5 * {x}.detach())",
-            f"held = {first}.detach(); {first}.assign({second}); {second}.assign(held)",
-            f"{second}.assign({first}); {first}.assign({first} * 0.5 + 1)",
-            f"{first}.assign(ln.flip({first}))",
-            f"{first}.assign({first}.T.reshape({shape}))",
-            f"{first}.assign(0.5)",
-        ]
-        if shape:
-            lines += [f"{first}[0] = {first}[-1] * 0.5", f"{first}[{self.region(shape)}] *= -1"]
-        if self.chance(0.5):
-            self.let(f"{first}.T")  # a view that must keep the old elements
-        self.run(self.pick(lines))
-        self.let(f"{self.values[-2]}.mean() - {self.pick([first, second])}")
-
-    def train(self):
-        words = re.findall(r"\w+", " ".join(self.lines))
-        unused = [name for name in self.values if words.count(name) <= 1 and self.chance(0.9)]
-        ends = dict.fromkeys([self.values[-1], *unused])
-        self.run("loss = " + " + ".join(f"ln.sin({name}).mean()" for name in ends))
-        weights = [name for name in self.program.weights if self.chance(0.95 if name in words else 0.1)]
-        if not (weights and self.scope["loss"].requires_grad and self.chance(0.85)):
-            return
-        self.run(f"grads = ln.grad(loss, [{', '.join(weights)}])")
-        for place, name in enumerate(weights):
-            if self.chance(0.5):
-                velocity = self.state(self.shape(name))
-                self.run(
-                    f"{velocity}.assign(0.1 * {velocity} + grads[{place}]); {name}.assign({name} - 0.1 * {velocity})"
-                )
-            else:
-                self.run(f"{name}.assign({name} - 0.1 * grads[{place}])")
-        if self.chance(0.3):
-            self.let(f"{self.pick(weights)} * 2")  # read after its update
-
-    def finish(self, length, joins):
-        kinds = [self.elementwise] * 4 + [self.view] * 3 + [self.reduction, self.product, self.stateful] * 2
-        kinds += [self.join, self.softmax, self.lookup, self.write, self.normalisation]
-        kinds += [self.join, self.growth] * joins
-        if self.chance(0.5):
-            self.images()
-            kinds += [self.convolution] * 8 + [self.pooling] * 3
-        else:
-            self.argument(tuple(self.pick(LENGTHS) for _ in range(self.number(1, 3))))
-        for _ in range(length or self.number(2, 10)):
-            self.pick(kinds)()
-        self.train()
-        results = ["loss", self.values[-1], self.pick([*self.values, *self.program.state, *self.program.weights])]
-        lines = [f"def step({', '.join(self.program.arguments)}):", *self.lines, f"return {', '.join(results)}"]
-        self.program.source = "\n    ".join(lines) + "\n"
-        return self.program
-
-
-def random_program(seed, length=None, joins=0):
+def random_program(seed, length=None, joins=0, style="plain"):
     """The program for a seed, with about `length` operations. With `joins`, more of them are concatenations."""
-    return _Writer(seed).finish(length, joins)
+    ln.seed(0)
+    return WRITERS[style](seed).finish(length, joins)
 
 
 def run_program(program, device, dtype, *, compiled, steps=3, **options):
     """Everything that some steps give and leave behind, as arrays by name."""
+    ln.seed(0)
     step, tensors = program.load(device, dtype)
     step = ln.compile(step, **options) if compiled else step
     rng, seen = np.random.default_rng(0), {}
     for count in range(steps):
-        arguments = [ln.tensor(rng.standard_normal(shape), dtype, device) for shape in program.arguments.values()]
+        arrays = {name: program.draw(rng, shape) for name, shape in program.arguments.items()}
+        arguments = [program.tensor(name, array, dtype, device) for name, array in arrays.items()]
+        if count == 1 and compiled and program.checks_x0 and arguments[0].dtype != ln.bool:
+            with pytest.raises(ln.BoundsError):  # and that must change nothing
+                step(ln.full_like(arguments[0], POISON), *arguments[1:])
+        if count == 2:  # they lie otherwise than when they were captured
+            arguments = [ln.tensor(x.numpy().T, x.dtype, device).T for x in arguments]
         results = step(*arguments)
         seen |= {f"result {place} of step {count}": y.detach() for place, y in enumerate(results)}
         seen |= {f"{name} after step {count}": x for name, x in zip(program.arguments, arguments, strict=True)}
         # Holding state makes a device copy it, and not holding it lets the device overwrite it: try both.
         seen |= {f"{name} after step {count}": x.detach() if count == 1 else x.numpy() for name, x in tensors.items()}
-    return {name: np.asarray(x, np.float64) for name, x in seen.items()}  # late, to show that nothing changed since
+    return {name: np.asarray(x) for name, x in seen.items()}  # late, to show that nothing changed since
 
 
 def _error(got, expected):
-    if got.shape != expected.shape:
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
         return math.inf
+    if got.dtype.kind in "biu":
+        return math.inf if (got != expected).any() else 0
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    is_finite = np.isfinite(expected)
+    if not np.array_equal(got[~is_finite], expected[~is_finite], equal_nan=True):
+        return math.inf
+    got, expected = got[is_finite], expected[is_finite]
     return np.abs(got - expected).max(initial=0) / (1 + np.abs(expected).max(initial=0))
 
 
-def check_program(seed, device="cpu", *, dtype=ln.float32, length=None, joins=0, compiled=True, **options):
-    """Compare a random program on `device` with its eager run on the reference device. Options go to `run_program`."""
-    program = random_program(seed, length, joins)
+def _tolerance(program, name, dtype):
+    if program.tolerances is None:
+        return 1e-4 if dtype == ln.float32 else 1e-9
+    return next((each for place, each in enumerate(program.tolerances) if name.startswith(f"result {place} ")), 0)
+
+
+def least_memory(program, device, dtype):
+    with pytest.raises(ln.OutOfMemoryError) as caught:
+        run_program(program, device, dtype, compiled=True, memory_limit=1)
+    return int(re.search(r"least that it can be made to need is (\d+) bytes", str(caught.value))[1])
+
+
+def check_program(seed, device="cpu", *, dtype=ln.float32, compiled=True, squeezed=False, steps=3, **kind):
+    """Compare a random program on `device` with its eager run on the reference device.
+
+    `squeezed` gives it the least memory that it can do with. Other options go to `random_program`.
+    """
+    program = random_program(seed, **kind)
     try:
-        steps = {"steps": options.pop("steps", 3)}
-        expected = run_program(program, "reference", dtype, compiled=False, **steps)
-        got = run_program(program, device, dtype, compiled=compiled, **steps, **options)
-        tolerance = 1e-4 if dtype == ln.float32 else 1e-9
+        options = {"memory_limit": least_memory(program, device, dtype)} if squeezed else {}
+        expected = run_program(program, "reference", dtype, compiled=False, steps=steps)
+        got = run_program(program, device, dtype, compiled=compiled, steps=steps, **options)
         for name in expected:
             error = _error(got[name], expected[name])
-            assert error <= tolerance, f"{name} is off by {error:.3g}"
+            assert error <= _tolerance(program, name, dtype), f"{name} is off by {error:.3g}"
     except Exception as error:
-        error.add_note(f"in the program for seed {seed}, on {device} in {dtype}:\n{program}")
+        error.add_note(f"in the program for seed {seed} {kind}, on {device} in {dtype}:\n{program}")
         raise
 
 
-if __name__ == "__main__":
-    import traceback
+def _confine():
+    faulthandler.enable()
+    resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
 
-    failed = []
-    for seed in range(int(sys.argv[1]), int(sys.argv[2])):
-        try:
-            check_program(seed, *sys.argv[3:4], dtype=np.dtype(sys.argv[4] if len(sys.argv) > 4 else "float32"))
-        except Exception:
-            traceback.print_exc(limit=-3)
-            failed.append(seed)
+
+def _passes(seed, device, options):
+    faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
+    try:
+        check_program(seed, interpreting_device() if device == "interpreted" else device, **options)
+    except (Exception, pytest.fail.Exception):
+        print(f"seed {seed}:", traceback.format_exc(limit=-4), flush=True)
+        return False
+    return True
+
+
+def failing_seeds(seeds, device, **options):
+    """Each is tried in a child with little memory and time, so that a crash or a hang is just a seed that fails."""
+    waiting = list(seeds)
+    while waiting:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _confine) as child:
+            try:
+                while waiting:
+                    seed = waiting.pop(0)
+                    if not child.submit(_passes, seed, device, options).result():
+                        yield seed
+            except BrokenProcessPool:
+                print(f"seed {seed}: the process died", flush=True)
+                yield seed
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Try the programs for the seeds from FIRST up to END.")
+    parser.add_argument("first", type=int)
+    parser.add_argument("end", type=int)
+    parser.add_argument("--device", default="cpu", help="also 'interpreted', which tries the plans without kernels")
+    parser.add_argument("--style", default="wide", choices=WRITERS)
+    parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
+    parser.add_argument("--length", type=int)
+    parser.add_argument("--squeezed", action="store_true", help="with the least memory_limit")
+    parser.add_argument("--eager", dest="compiled", action="store_false")
+    options = vars(parser.parse_args())
+    failed = list(failing_seeds(range(options.pop("first"), options.pop("end")), **options))
     print("failed seeds:", failed)
     sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

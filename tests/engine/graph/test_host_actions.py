@@ -8,7 +8,9 @@ import lionet as ln
 from lionet import nn
 from lionet._engine.core import tape
 from lionet._engine.core.value import Spec
+from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.host import HostAction
+from lionet._engine.ops.scan import scan
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,13 @@ def test_an_action_that_fails_leaves_state_as_it_was(device):
     with pytest.raises(ln.DistributedError, match="no answer"):
         step(ln.ones(3))
     assert count.item() == 0
+
+
+def test_an_action_cannot_hide_in_a_composite_or_a_loop(reference):
+    hiding = Fused(lambda x: Tell(print)(x))
+    for attempt in (lambda: hiding(ln.ones(2)), lambda: scan(hiding, [], [ln.ones((3, 2))])):
+        with pytest.raises(ln.UnsupportedError, match="Tell has effects"):
+            attempt()
 
 
 def test_each_gradient_is_announced_once_it_is_whole(reference):

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from support import programs
 from support.compare import assert_close
+from support.interpreted import interpreting_device, plan_of
 
 import lionet as ln
 from lionet import nn
+from lionet._engine.ops.arithmetic import Add
 from lionet._engine.ops.views import Concat
 
 
@@ -72,6 +74,19 @@ def test_the_gradients_of_many_slices_are_joined_only_once(monkeypatch):
     gradient = ln.compile(lambda x: ln.grad(sum(ln.sin(x[row]).sum() for row in order), x))
     assert_close(gradient(ln.tensor(x, requires_grad=True)), np.cos(x))
     assert counts == [60]
+
+
+def test_the_gradients_of_overlapping_slices_are_added_only_as_often_as_they_overlap():
+    def loss(x):
+        return sum(ln.sin(x[at : at + 3]).sum() for at in range(98)) + (x * x).sum()
+
+    x = np.random.default_rng(0).standard_normal((100, 2), np.float32)
+    gradient = ln.compile(lambda x: ln.grad(loss(x), x))
+    leaf = ln.tensor(x, device=interpreting_device(), requires_grad=True)
+    windows = np.convolve(np.ones(98), np.ones(3))[:, None]
+    assert_close(gradient(leaf), windows * np.cos(x) + 2 * x)
+    steps = [step for job in plan_of(gradient, leaf).jobs for step in job.work.fusion.epilogue.steps]
+    assert sum(getattr(step, "op", None) == Add() for step in steps) == 4  # three rows of slices, and x twice
 
 
 def test_a_sum_of_slices_can_be_used_and_then_added_to(monkeypatch):

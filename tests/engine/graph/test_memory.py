@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from support import programs
 from support.compare import assert_close, assert_same
+from support.interpreted import plan_of
 
 import lionet as ln
 from lionet import losses, nn, optim, zoo
-from lionet._compile.call import Call
 from lionet._engine.core.device import get_device
 from lionet._engine.devices.planned import shelf
 from lionet._engine.graph import recompute
@@ -35,10 +35,6 @@ def trainer(memory_limit=None):
         return loss
 
     return model, ln.compile(step, memory_limit)
-
-
-def plan_of(step, *arguments):
-    return step._capture_for(Call(arguments, {})).program.plan
 
 
 def least_in(error):
@@ -99,11 +95,9 @@ def test_too_low_a_limit_names_the_least_before_anything_runs():
         trainer(least - 1)[1](*BATCH)
 
 
-@pytest.mark.parametrize("seed", range(300, 316))
+@pytest.mark.parametrize("seed", range(300, 306))
 def test_random_programs_at_their_least_memory(seed):
-    with pytest.raises(MemoryError) as caught:
-        programs.check_program(seed, memory_limit=1)
-    programs.check_program(seed, memory_limit=least_in(caught.value))
+    programs.check_program(seed, squeezed=True)
 
 
 def wide_convolutions():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
@@ -44,6 +45,8 @@ class Sample:
 
 
 Samples: TypeAlias = tuple[Sample, ...]
+
+ALL_OUTPUTS = sys.maxsize  # as an op's `differentiable_outputs`
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,16 @@ from typing import Protocol
 
 from lionet._engine.core.ir import Node
 from lionet._engine.core.layout import Order, Strides
+from lionet._engine.core.value import Value
+from lionet._engine.graph.formula import Fusion
+from lionet._engine.graph.jobs import Work
 
 
 class Backend(Protocol):
-    """Answers for *anchors*: the nodes that are neither views, element-wise ops nor reductions."""
+    """Most answers are for *anchors*: the nodes that are neither views, element-wise ops nor reductions."""
+
+    def strides_of(self, value: Value) -> Strides:
+        """How a value on the device lies."""
 
     def orders(self, node: Node, strides: Sequence[Strides]) -> tuple[Sequence[Order | None], Order]:
         """Given how the inputs lie: the order to which each must be copied, if any, and that of the outputs."""
@@ -21,3 +27,6 @@ class Backend(Protocol):
 
     def takes_reduction(self, node: Node, axes: tuple[int, ...], order: Order) -> bool:
         """Whether that epilogue can also reduce over `axes`, given the order of the result."""
+
+    def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
+        """The kernels of a group, and the sizes of their own buffers, whose slots follow the fusion's."""

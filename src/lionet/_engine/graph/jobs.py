@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import ClassVar, TypeAlias
+
+from lionet._engine.core.timing import KernelTime
 
 
 @dataclass(eq=False, slots=True)
@@ -14,21 +16,29 @@ class Buffer:
 Slot: TypeAlias = tuple[Buffer, int]  # with an offset in bytes
 
 
-class Work(Protocol):
-    """One kernel, whose buffers are known by their slots."""
+@dataclass(frozen=True, eq=False)
+class Work:
+    """One kernel, whose buffers are known by their slots. Each device has its own kinds."""
+
+    name: str
+    tasks: int
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    flops: int
+    nbytes: int
+    runs_in_numpy: ClassVar[bool] = False
 
     @property
-    def reads(self) -> Sequence[int]: ...
-    @property
-    def writes(self) -> Sequence[int]: ...
-    @property
     def cost(self) -> float:
-        """An estimate of its time, in any unit."""
+        return 2000 + self.flops / 50 + self.nbytes / 4  # roughly, in cycles
+
+    def timed(self, layer: str, seconds: float) -> KernelTime:
+        return KernelTime(self.name, layer, seconds, self.flops, self.nbytes, self.tasks, self.runs_in_numpy)
 
 
 @dataclass(eq=False, slots=True)
 class Job:
-    work: Any  # a Work, of the device's own kind
+    work: Work
     slots: Sequence[Slot]
     scope: str
     is_pinned: bool = False  # whether it must run once and in its place, as a host action or a loop's step must
@@ -59,22 +69,3 @@ def lifetimes(jobs: Iterable[Job]) -> dict[Buffer, list[int]]:
             if not buffer.external:
                 uses.setdefault(buffer, []).append(position)
     return uses
-
-
-def split_prelude(jobs: Sequence[Job], steady: set[Buffer]) -> tuple[list[Job], list[Job]]:
-    """The jobs that depend on `steady` buffers alone, and the others.
-
-    The first, such as packing the weights for inference, need to run only when one of those buffers has changed.
-    """
-    varying = {buffer for job in jobs for buffer in (*job.reads, *job.writes) if buffer.external} - steady
-    prelude = list(jobs)
-    count = None
-    while count != len(prelude):  # more than one round where several jobs each write a part of a buffer
-        count, candidates, prelude = len(prelude), prelude, []
-        for job in candidates:
-            if not job.is_pinned and varying.isdisjoint(job.reads) and varying.isdisjoint(job.writes):
-                prelude.append(job)
-            else:
-                varying.update(job.writes)
-    hoisted = set(prelude)
-    return prelude, [job for job in jobs if job not in hoisted]

@@ -56,12 +56,12 @@ def _without_gaps(shape: Shape, strides: Strides) -> Strides:
     return dense_strides(shape, order_of(strides)) if has_runs and all(stride > 0 for _, stride in axes) else strides
 
 
-def choose_layouts(graph: Graph, given: Mapping[Symbol, Strides], backend: Backend, is_step: bool) -> Layouts:
-    """Add copies to `graph`, so that each of its results also has memory of its own. `given` is for the inputs.
+def choose_layouts(graph: Graph, given: Sequence[Strides], backend: Backend, *, row_major_outputs: bool) -> Layouts:
+    """Add copies to `graph`, so that each of its results also has memory of its own.
 
-    The outputs of a loop's step are row-major.
+    `given` tells how its arguments and its state lie.
     """
-    inputs = dict(given)
+    inputs = dict(zip(graph.inputs, [*given, *map(backend.strides_of, graph.constants.values())], strict=True))
     if graph.updates:
         trial = _Chooser(graph, inputs, backend)
         for state, update in graph.updates.items():
@@ -70,8 +70,8 @@ def choose_layouts(graph: Graph, given: Mapping[Symbol, Strides], backend: Backe
     chooser = _Chooser(graph, inputs, backend)
     graph.updates = {state: chooser.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
     graph.outputs = [
-        chooser.owned(output, row_major(output.ndim) if is_step else order_of(chooser.strides(output)), views=True)
-        for output in graph.outputs
+        chooser.owned(y, row_major(y.ndim) if row_major_outputs else order_of(chooser.strides(y)), views=True)
+        for y in graph.outputs
     ]
     for node, node_inputs in chooser.nodes.items():
         node.inputs = node_inputs

@@ -13,7 +13,7 @@ from lionet._engine.graph.plan import Plan
 from lionet._engine.ops.scan import Scan, parted
 
 
-def step_graph(node: Node, op: Scan, layouts: Layouts) -> tuple[Graph, dict[Symbol, Strides]]:
+def step_graph(node: Node, op: Scan, layouts: Layouts) -> tuple[Graph, list[Strides]]:
     """One step, and how its inputs lie. The loop's constants are its state, so that they are prepared only once."""
     recording = Recording()
     graph = recording.graph
@@ -23,8 +23,7 @@ def step_graph(node: Node, op: Scan, layouts: Layouts) -> tuple[Graph, dict[Symb
         graph.outputs = [recording.read(result) for result in results]
     graph.arguments, graph.state = map(list, parted(symbols, op.carries + op.sequences))
     carries, sequences, constants = op.parts([layouts.strides(symbol) for symbol in node.inputs])
-    strides = [*carries, *(each[1:] for each in sequences), *constants]
-    return graph, dict(zip(symbols, strides, strict=True))
+    return graph, [*carries, *(each[1:] for each in sequences), *constants]
 
 
 def repeated(

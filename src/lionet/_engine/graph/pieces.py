@@ -52,3 +52,21 @@ class Pieces:
             parts += [*gap(end, place.start), patch]
             end = place.stop
         return add(Concat(self.axis), *parts, *gap(end, shape[self.axis]))
+
+
+@dataclass
+class Terms:
+    """A sum that is yet to be carried out. A slice that overlaps those of one term goes to the next that has room."""
+
+    terms: list[Symbol | Pieces]
+
+    @property
+    def patches(self) -> list[int]:
+        """How many each term has that is in pieces."""
+        return [len(term.patches) for term in self.terms if isinstance(term, Pieces)]
+
+    def absorb(self, other: "Terms") -> None:
+        for new in other.terms:
+            rooms = (term for term in self.terms if isinstance(term, Pieces))
+            if not (isinstance(new, Pieces) and any(room.absorb(new) for room in rooms)):
+                self.terms.append(new)

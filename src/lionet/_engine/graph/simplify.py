@@ -1,5 +1,6 @@
 """The first pass: expand composites, fold constants, share equal nodes and drop unused ones."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 
 from lionet._engine.core.context import changed, context
@@ -10,7 +11,7 @@ from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec, Value
-from lionet._engine.graph.pieces import Pieces
+from lionet._engine.graph.pieces import Pieces, Terms
 from lionet._engine.ops.arithmetic import Add, Gate, Multiply
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
@@ -19,6 +20,7 @@ from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Reshape, Slice, Transpose, View
 
 FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
+MOST_TERMS = 16  # of a sum of slices that is put off; each takes memory meanwhile
 
 
 def simplify(graph: Graph, device: Device) -> Graph:
@@ -63,7 +65,7 @@ class _Rewriter(Recording):
         super().__init__()
         self.device = device
         self.known: dict[Hashable, Sequence[Symbol]] = {}
-        self._sums: dict[Symbol, Pieces] = {}  # sums of slices, which may grow yet
+        self._sums: dict[Symbol, Terms] = {}  # sums with slices in them, which may grow yet
         self._joined: dict[Symbol, Symbol] = {}
         self._scalars: dict[Hashable, Value] = {}
 
@@ -91,32 +93,35 @@ class _Rewriter(Recording):
 
     def joined(self, x: Symbol) -> Symbol:
         """A sum of slices is joined only when it is used: to do so after each term would take quadratic time."""
-        if x in self._sums:
-            self._joined[x] = self._sums.pop(x).joined(self.add)
+        total = self._sums.pop(x, None)
+        if total and max(total.patches) > 1:
+            terms = (term.joined(self.add) if isinstance(term, Pieces) else term for term in total.terms)
+            self._joined[x] = functools.reduce(self._plain_sum, terms)
         return self._joined.get(x, x)
+
+    def _plain_sum(self, a: Symbol, b: Symbol) -> Symbol:
+        return super().record(Add(), (a, b), (a,), self.device)[0]
 
     def _pieces_of(self, x: Symbol) -> Pieces | None:
         if x.node and isinstance(x.node.op, Overwrite) and self.is_filled(x.node.inputs[0], 0):
             zeros, patch = x.node.inputs
             return Pieces.of_patch(zeros, patch, x.node.op.region)
-        return self._sums.get(x)
+        return None
 
-    def _side_by_side(self, a: Symbol, b: Symbol) -> Pieces | None:
-        """The pieces of both, unless they overlap. They pass to the sum, and `a` and `b` stay as they were recorded."""
-        first, second = self._pieces_of(a), self._pieces_of(b)
-        if not (first and second):
+    def _sum_of_slices(self, a: Symbol, b: Symbol) -> Symbol | None:
+        """a + b, if there is a slice's gradient in either. Their terms pass to it, and they stay as they were."""
+        if a is b or a.shape != b.shape or not any(x in self._sums or self._pieces_of(x) for x in (a, b)):
             return None
-        fewer, more = sorted((first, second), key=lambda pieces: len(pieces.patches))
-        if not more.absorb(fewer):
-            return None
-        self._sums.pop(a, None)
-        self._sums.pop(b, None)
-        return more
+        a, b = (self._joined.get(x, x) for x in (a, b))
+        sides = (self._sums.pop(x) if x in self._sums else Terms([self._pieces_of(x) or x]) for x in (a, b))
+        terms, fewer = sorted(sides, key=lambda side: -sum(side.patches))
+        terms.absorb(fewer)
+        total = self._plain_sum(a, b)
+        self._sums[total] = terms
+        return total if len(terms.terms) < MOST_TERMS else self.joined(total)
 
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
-        if isinstance(op, Add) and (pieces := self._side_by_side(*inputs)):
-            (total,) = super().record(op, inputs, results, self.device)
-            self._sums[total] = pieces
+        if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):
             return [total]
         inputs = [self.joined(x) for x in inputs]
         if isinstance(op, Scan) and len(op.turns(inputs)) > 1:

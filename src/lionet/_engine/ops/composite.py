@@ -13,16 +13,17 @@ from lionet._engine.core.context import changed
 from lionet._engine.core.device import get_device
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
-from lionet._engine.core.op import Op
+from lionet._engine.core.op import ALL_OUTPUTS, Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tape import Grads, backpropagate, watched
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.views import filled
+from lionet._host.errors import UnsupportedError
 
 
 class Composite(Op):
-    """Subclasses define `decompose(*tensors)`. The shape rule and the gradient follow from it, unless given."""
+    """Subclasses define a pure `decompose(*tensors)`. The shape rule and the gradient follow from it, unless given."""
 
     accepts = dtypes.FLOATS
     decompose: ClassVar[Callable[..., Tensor | Sequence[Tensor]]]
@@ -50,7 +51,14 @@ def _traced_specs(op: Composite, inputs: tuple[tuple[Shape, DType], ...]) -> tup
     recording = Recording()
     tensors = [Tensor._of(recording.argument(Spec(*spec), get_device("reference"))) for spec in inputs]
     with changed(recorder=recording, taping=False):
-        return tuple(Spec(result.shape, result.dtype) for result in op.expand(tensors))
+        results = op.expand(tensors)
+    for node in recording.graph.nodes:
+        if node.op.has_effects:
+            raise UnsupportedError(
+                f"{node.op.name} has effects, so it cannot be a part of {op.name}: that is dropped if it is not used, "
+                "and computed again for its gradient"
+            )
+    return tuple(Spec(result.shape, result.dtype) for result in results)
 
 
 @dataclass(frozen=True)
@@ -60,7 +68,7 @@ class Pullback(Composite):
     op: Composite
     wanted: tuple[bool, ...]
     seeded: tuple[bool, ...]
-    differentiable_outputs = 1 << 30
+    differentiable_outputs = ALL_OUTPUTS
 
     @property
     def name(self) -> str:
@@ -84,7 +92,7 @@ class Fused(Composite):
 
     function: Callable[..., Tensor | Sequence[Tensor]]
     settings: tuple[tuple[str, Any], ...] = ()
-    differentiable_outputs = 1 << 30
+    differentiable_outputs = ALL_OUTPUTS
 
     @property
     def name(self) -> str:

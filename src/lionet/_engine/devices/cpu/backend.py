@@ -15,8 +15,9 @@ from lionet._engine.devices.cpu.kernels.pointwise import pointwise
 from lionet._engine.devices.cpu.kernels.products import matmul
 from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe
 from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, folding, pooling
-from lionet._engine.devices.planned.work import Work, fallback
+from lionet._engine.devices.planned.work import fallback
 from lionet._engine.graph.formula import Fusion
+from lionet._engine.graph.jobs import Work
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 from lionet._engine.ops.elementwise import Elementwise, Position
 from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take

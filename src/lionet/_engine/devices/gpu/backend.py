@@ -13,8 +13,9 @@ from lionet._engine.devices.gpu.kernels import conv, copying, elements, matmul, 
 from lionet._engine.devices.gpu.kernels.pointwise import MOST_BUFFERS, pointwise
 from lionet._engine.devices.gpu.kernels.recipe import Launch, Recipe, Target
 from lionet._engine.devices.gpu.vendors import LibraryCall, Vendors
-from lionet._engine.devices.planned.work import Work, fallback
+from lionet._engine.devices.planned.work import fallback
 from lionet._engine.graph.formula import Access, Formula, Fusion, Given, Store
+from lionet._engine.graph.jobs import Work
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 from lionet._engine.ops.elementwise import Copy, Elementwise, Position
 from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take

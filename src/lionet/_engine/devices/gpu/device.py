@@ -18,10 +18,9 @@ from lionet._engine.devices.gpu.vendors import LibraryCall, Vendors
 from lionet._engine.devices.planned.device import PlannedDevice, is_small
 from lionet._engine.devices.planned.memory import MemoryPool
 from lionet._engine.devices.planned.storage import Pooled, Table, extent, strided_array
-from lionet._engine.devices.planned.work import Work
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
-from lionet._engine.graph.jobs import Job
+from lionet._engine.graph.jobs import Job, Work
 from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.views import View
 

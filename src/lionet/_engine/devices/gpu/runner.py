@@ -6,7 +6,7 @@ import itertools
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -102,11 +102,11 @@ class Runner:
         verdicts = np.empty((len(checks), 2), np.int64)
         self.device.driver.read(self._address(checks[0], VERDICT), verdicts.reshape(-1).view(np.uint8))
         for job, (position, number) in zip(checks, verdicts.tolist(), strict=True):
-            if position >= 0:
-                raise job.work.explain_fault(number, position)
+            if position >= 0 and (explain := cast(Launch, job.work).explain_fault):
+                raise explain(number, position)
 
     def _fall_back(self, job: Job) -> None:
-        work: Fallback = job.work
+        work = cast(Fallback, job.work)
         if isinstance(work.op, QueuedAction):
             work.op.enqueue(*(self._address(job, slot) for slot in (*work.reads, *work.writes)))
             return
@@ -128,7 +128,8 @@ class _Stretch:
 
     def __init__(self, runner: Runner, jobs: list[Job], is_steady: bool) -> None:
         self.device, self.words = runner.device, runner.table.words
-        self.launches = [(job.work, [runner.locate(job, slot) for slot in job.work.buffers]) for job in jobs]
+        works = {job: cast(Launch | LibraryCall, job.work) for job in jobs}
+        self.launches = [(work, [runner.locate(job, slot) for slot in work.buffers]) for job, work in works.items()]
         self.is_recorded = is_steady and len(jobs) >= LEAST_RECORDED
         self._places = sorted({place for _, buffers in self.launches for place, _ in buffers})
         self._circumstances: list[int] = []

@@ -15,8 +15,8 @@ from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
 from lionet._engine.devices.gpu.kernels.recipe import Launch, Recipe
 from lionet._engine.devices.gpu.library import ALIGNMENT, Library, Routine, UnsupportedError
-from lionet._engine.devices.planned.work import Work
 from lionet._engine.graph.formula import Access, Apply, Formula, Fusion
+from lionet._engine.graph.jobs import Work
 from lionet._engine.ops.arithmetic import Multiply
 from lionet._host import settings
 from lionet._host.errors import DeviceError, OutOfMemoryError

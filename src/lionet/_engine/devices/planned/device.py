@@ -14,8 +14,9 @@ from lionet._engine.devices.planned.program import PlannedProgram, Runner
 from lionet._engine.devices.planned.shelf import Shelf
 from lionet._engine.devices.planned.storage import Pooled, Table
 from lionet._engine.graph.arena import Arena
+from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.jobs import Job
-from lionet._engine.graph.planning import Lowering, make_plan
+from lionet._engine.graph.planning import make_plan
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.views import View
@@ -26,7 +27,7 @@ MAX_EAGER_PROGRAMS = 4096
 class PlannedDevice(Device):
     """The data of its values have an `address` and `strides`, and are `Pooled` unless they are small."""
 
-    backend: Lowering
+    backend: Backend
 
     def __init__(self, memory: MemoryPool) -> None:
         self.lock = threading.RLock()  # held while anything is compiled, run or read

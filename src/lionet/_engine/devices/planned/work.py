@@ -4,26 +4,9 @@ import math
 from dataclasses import dataclass
 
 from lionet._engine.core.op import Op
-from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Shape
 from lionet._engine.graph.formula import Access, Fusion
-
-
-@dataclass(frozen=True, eq=False)
-class Work:
-    name: str
-    tasks: int
-    reads: tuple[int, ...]
-    writes: tuple[int, ...]
-    flops: int
-    nbytes: int
-
-    @property
-    def cost(self) -> float:
-        return 2000 + self.flops / 50 + self.nbytes / 4  # roughly, in cycles
-
-    def timed(self, layer: str, seconds: float) -> KernelTime:
-        return KernelTime(self.name, layer, seconds, self.flops, self.nbytes, self.tasks, isinstance(self, Fallback))
+from lionet._engine.graph.jobs import Work
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +16,7 @@ class Fallback(Work):
     op: Op
     inputs: tuple[tuple[Shape, Access], ...]
     outputs: tuple[tuple[Shape, Access], ...]
+    runs_in_numpy = True
 
 
 def fallback(op: Op, fusion: Fusion) -> Fallback:

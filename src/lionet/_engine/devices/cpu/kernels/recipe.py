@@ -18,8 +18,8 @@ from lionet._engine.devices.cpu.codegen.target import LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.planned.rounding import round_up
 from lionet._engine.devices.planned.storage import ARENA
-from lionet._engine.devices.planned.work import Work
 from lionet._engine.graph.formula import Access
+from lionet._engine.graph.jobs import Work
 
 FAULT_WORDS = ARENA  # the table begins with a fault: the arguments of the launch that found it, a value, a position
 

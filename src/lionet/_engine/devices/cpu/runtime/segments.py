@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class Runner:
         return [job.work.timed(job.scope, end - start) for job, (start, end) in spans]
 
     def _fall_back(self, job: Job) -> None:
-        work: Fallback = job.work
+        work = cast(Fallback, job.work)
         inputs = [self._array(job, shape, access) for shape, access in work.inputs]
         outputs = [self._array(job, shape, access) for shape, access in work.outputs]
         results = run_in_numpy(work.op, inputs, [Spec(output.shape, output.dtype) for output in outputs])
@@ -97,7 +97,7 @@ class _Segment:
         compiler = runner.device.backend.compiler
         words: list[int] = []
         for job in jobs:
-            launch: Launch = job.work
+            launch = cast(Launch, job.work)
             arguments: list[int] = []
             for argument in launch.arguments:
                 if isinstance(argument, BufferAddress):

@@ -12,8 +12,8 @@ from lionet._engine.core.layout import Order, dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.kernels.builder import Kernel
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.devices.planned.work import Work
 from lionet._engine.graph.formula import Access, Formula, Fusion
+from lionet._engine.graph.jobs import Work
 
 THREADS = 256  # in a group
 GENERIC_BELOW = 1 << 20  # operations; for less, a new kernel for each shape would cost more than it saves
