@@ -25,7 +25,7 @@ class RBM(nn.Layer):
     def forward(self, visible):
         """One round of Gibbs sampling. Only the hidden units are drawn; the visible ones stay probabilities."""
         chances = self.hidden(visible)
-        return self.visible(ln.random.bernoulli(chances.shape, chances))
+        return self.visible(ln.random.bernoulli(chances.shape, p=chances))
 
 
 @ln.compile

@@ -127,6 +127,17 @@ def test_custom_gradients(wrap):
     assert [dx.item() for dx in derivatives(leaf(1.5))] == [7, 6.75, 9]
 
 
+def test_a_gradient_taken_inside_a_custom_one_leaves_the_outer_walk_alone():
+    a, b = leaf(2), leaf(3)
+    product = a * b
+
+    @ln.custom_grad
+    def scaled_by_slope(x):
+        return x, lambda dy: dy * ln.grad(product, a, create_graph=True)
+
+    assert [dx.item() for dx in ln.grad(scaled_by_slope(product), [a, b])] == [9, 6]
+
+
 def test_misused_custom_gradients():
     x = leaf(1, 2)
     with pytest.raises(ln.GradientError, match="must return its result and a function"):

@@ -8,6 +8,7 @@ from support.compare import assert_close, widened
 
 import lionet as ln
 from lionet import random
+from lionet._array import streams
 
 COUNT = 100_000
 
@@ -20,13 +21,18 @@ def largest_gap(sample, distribution):
 
 def draw_all():
     shape = (3, 37)
-    drawn = [random.uniform(shape), random.normal(shape), random.bernoulli(shape), random.integers(shape, -5, 99)]
+    drawn = [
+        random.uniform(shape),
+        random.normal(shape),
+        random.bernoulli(shape),
+        random.integers(shape, low=-5, high=99),
+    ]
     return [*drawn, random.permutation(50)]
 
 
 @pytest.mark.parametrize("dtype", [ln.float32, ln.float64], ids=str)
 def test_uniform_and_normal_have_their_distributions(dtype, device):
-    x, y = random.uniform(COUNT, -1, 3, dtype=dtype), random.normal(COUNT, 2, 3, dtype=dtype)
+    x, y = random.uniform(COUNT, low=-1, high=3, dtype=dtype), random.normal(COUNT, mean=2, std=3, dtype=dtype)
     assert x.dtype == y.dtype == dtype
     assert largest_gap(x, lambda x: (x + 1) / 4) < 1.95
     assert largest_gap(y, np.vectorize(lambda y: (1 + math.erf((y - 2) / 3 / math.sqrt(2))) / 2)) < 1.95
@@ -39,9 +45,9 @@ def test_narrow_uniform_numbers_stay_below_one(dtype, device):
 
 
 def test_discrete_distributions(device):
-    counts = np.bincount(random.integers(COUNT, -3, 7).numpy() + 3)
+    counts = np.bincount(random.integers(COUNT, low=-3, high=7).numpy() + 3)
     assert len(counts) == 10 and ((counts - COUNT / 10) ** 2 / (COUNT / 10)).sum() < 27.9  # chi-squared, at 0.1%
-    rates = random.bernoulli((COUNT, 3), [0, 0.3, 1]).numpy().mean(0)
+    rates = random.bernoulli((COUNT, 3), p=[0, 0.3, 1]).numpy().mean(0)
     assert rates[0] == 0 and abs(rates[1] - 0.3) < 0.006 and rates[2] == 1
     order = random.permutation(100).tolist()
     assert sorted(order) == list(range(100)) != order
@@ -81,7 +87,7 @@ def test_a_stream_of_its_own_leaves_the_shared_one_alone(reference):
     ln.seed(0)
     own = []
     for _ in range(2):
-        with random._own_stream(5):
+        with streams.own_stream(5):
             own.append(random.uniform(3).tolist())
     assert own[0] == own[1] != expected == random.uniform(3).tolist()
 
@@ -89,13 +95,15 @@ def test_a_stream_of_its_own_leaves_the_shared_one_alone(reference):
 @pytest.mark.parametrize(
     ("source", "error"),
     [
-        *[
-            (source, ln.ArgumentError)
-            for source in ("ln.seed(-1)", "random.uniform(2, 1, 0)", "random.normal(2, 0, -1)")
-        ],
-        *[(source, ln.ArgumentError) for source in ("random.bernoulli(2, 1.5)", "random.integers(2, 3, 3)")],
-        *[(source, ln.DTypeError) for source in ("ln.seed(0.5)", "random.normal(2, dtype=ln.int32)")],
-        ("random.bernoulli(2, [0.5] * 3)", ln.ShapeError),
+        ("ln.seed(-1)", ln.ArgumentError),
+        ("random.uniform(2, low=1, high=0)", ln.ArgumentError),
+        ("random.normal(2, std=-1)", ln.ArgumentError),
+        ("random.normal(0, 1)", TypeError),  # NumPy's order, which must not pass for an empty shape
+        ("random.bernoulli(2, p=1.5)", ln.ArgumentError),
+        ("random.integers(2, low=3, high=3)", ln.ArgumentError),
+        ("ln.seed(0.5)", ln.DTypeError),
+        ("random.normal(2, dtype=ln.int32)", ln.DTypeError),
+        ("random.bernoulli(2, p=[0.5] * 3)", ln.ShapeError),
         ("ln.compile(lambda: ln.seed(1))()", ln.CaptureError),
     ],
 )

@@ -1,7 +1,7 @@
 """Gradients: `grad`, `no_grad` and `custom_grad`."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, overload
 
@@ -34,6 +34,8 @@ def grad(loss: Tensor, tensors: Any, *, create_graph: bool = False) -> Any:
     """
     if isinstance(tensors, Tensor):
         return grad(loss, [tensors], create_graph=create_graph)[0]
+    if not isinstance(tensors, Iterable):
+        raise DTypeError(f"grad needs a tensor, a list or a dict, as in net.parameters(); got {type(tensors).__name__}")
     named = dict(tensors) if isinstance(tensors, Mapping) else dict(enumerate(tensors))
     for name, tensor in named.items():
         if not isinstance(tensor, Tensor):

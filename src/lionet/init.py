@@ -42,13 +42,13 @@ def ones(tensor: _Tensor) -> _Tensor:
 
 def uniform(tensor: _Tensor, low: float = 0.0, high: float = 1.0) -> _Tensor:
     _require_tensor(tensor)
-    tensor.assign(random.uniform(tensor.shape, low, high, dtype=tensor.dtype, device=tensor.device))
+    tensor.assign(random.uniform(tensor.shape, low=low, high=high, dtype=tensor.dtype, device=tensor.device))
     return tensor
 
 
 def normal(tensor: _Tensor, mean: float = 0.0, std: float = 1.0) -> _Tensor:
     _require_tensor(tensor)
-    tensor.assign(random.normal(tensor.shape, mean, std, dtype=tensor.dtype, device=tensor.device))
+    tensor.assign(random.normal(tensor.shape, mean=mean, std=std, dtype=tensor.dtype, device=tensor.device))
     return tensor
 
 

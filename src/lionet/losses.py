@@ -13,9 +13,9 @@ from lionet._array.operands import as_float, as_integer, as_tensor, cast, promot
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
+from lionet._engine.ops.elementwise import widened
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
-from lionet.nn._formulas import widened
 from lionet.nn._labels import checked_labels, count_classes, is_labelled, require_within
 from lionet.nn.functional import cosine_similarity
 

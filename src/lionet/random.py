@@ -1,26 +1,18 @@
-"""Seeded random tensors.
-
-The generator is a counter kept in a tensor, so a compiled step draws afresh at each call, and every device and
-any number of threads give the same numbers.
-"""
+"""Random tensors. After `ln.seed` they are the same on every device, eager or compiled."""
 
 import math
-import secrets
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
+from lionet._array import streams
 from lionet._array.creation import positions, tensor
 from lionet._array.operands import as_integer, as_number, as_shape, as_tensor, cast
 from lionet._array.statistics import argsort
 from lionet._engine.core import dtypes
-from lionet._engine.core.context import context, eagerly
-from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.context import context
+from lionet._engine.core.device import DeviceLike
 from lionet._engine.core.dtypes import DType, DTypeLike
-from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.functions import Cos
@@ -30,42 +22,7 @@ from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 
 __all__ = ["bernoulli", "integers", "normal", "permutation", "uniform"]
 
-_STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
-_BRANCH_STRIDE = 0x632BE59BD9B4E019  # sets branches of a stream far apart
 _FRACTION_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
-
-
-class _Stream:
-    """A sequence of keys, each the start of one tensor's random bits."""
-
-    def __init__(self, seed: int) -> None:
-        self.counters: dict[Device, Persistent] = {}
-        self.restart(seed)
-
-    def restart(self, seed: int) -> None:
-        self.seeds = np.random.default_rng(seed)  # for streams of their own, drawn on the host
-        self.start = self.next_seed()
-        self.resumed: dict[str, int] = {}  # by the name of a device, where its counter starts instead
-        for counter in self.counters.values():
-            counter.assign(self.start)
-
-    def next_seed(self) -> int:
-        return int(self.seeds.integers(1 << 63))
-
-    def next_key(self, device: Device) -> Tensor:
-        if device not in self.counters:
-            with eagerly():
-                self.counters[device] = Persistent(tensor(self.resumed.get(str(device), self.start), device=device))
-        counter = self.counters[device]
-        counter.assign(counter + _STEP)
-        return Scramble()(counter)
-
-
-class _Current(threading.local):
-    stream = _Stream(secrets.randbits(64))
-
-
-_current = _Current()
 
 
 def seed(n: int) -> None:
@@ -74,57 +31,11 @@ def seed(n: int) -> None:
         raise ArgumentError(f"a seed cannot be negative: {n}")
     if context.recorder is not None:
         raise CaptureError("ln.seed cannot be called inside a compiled function; call it before the function")
-    _current.stream.restart(int(n))
-
-
-def _next_seed() -> int:
-    """A seed for something that keeps a stream of its own, such as a layer or a loader."""
-    return _current.stream.next_seed()
-
-
-def _state() -> dict[str, Any]:
-    """Where the shared stream stands, as data for JSON."""
-    stream = _current.stream
-    counters = stream.resumed | {str(device): int(counter) for device, counter in stream.counters.items()}
-    return {"seeds": stream.seeds.bit_generator.state, "start": stream.start, "counters": counters}
-
-
-def _set_state(state: dict[str, Any]) -> None:
-    stream = _current.stream
-    stream.seeds.bit_generator.state = state["seeds"]
-    stream.start, stream.resumed = int(state["start"]), dict(state["counters"])
-    for device, counter in stream.counters.items():
-        counter.assign(stream.resumed.get(str(device), stream.start))
-
-
-def _branch(number: int) -> None:
-    """Draw other tensors from here on than the stream's other branches do. Number 0 is the trunk."""
-
-    def apart(counter: int) -> int:
-        return (counter + number * _BRANCH_STRIDE) % (1 << 63)
-
-    if number:
-        state = _state()
-        counters = {device: apart(counter) for device, counter in state["counters"].items()}
-        _set_state(state | {"start": apart(state["start"]), "counters": counters})
-
-
-@contextmanager
-def _own_stream(seed: int) -> Iterator[None]:
-    """Draw from a stream of its own inside the block, which leaves the shared one as it is."""
-    previous, _current.stream = _current.stream, _Stream(seed)
-    try:
-        yield
-    finally:
-        _current.stream = previous
-
-
-def _key(device: DeviceLike) -> Tensor:
-    return _current.stream.next_key(get_device(device))
+    streams.restart(int(n))
 
 
 def _bits(key: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return Scramble()(key + positions(shape, key.device) * _STEP)
+    return Scramble()(key + positions(shape, key.device) * streams.STEP)
 
 
 def _fraction(bits: Tensor, dtype: DType) -> Tensor:
@@ -143,9 +54,9 @@ def _float_dtype(dtype: DTypeLike | None) -> DType:
 
 def uniform(
     shape: int | Sequence[int] = (),
+    *,
     low: float = 0.0,
     high: float = 1.0,
-    *,
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
 ) -> Tensor:
@@ -155,7 +66,7 @@ def uniform(
     if low > high:
         raise ArgumentError(f"uniform needs low <= high, not {low} and {high}")
     bounds = (tensor(number, dtypes.working(dtype), device) for number in (low, high - low))
-    return _uniform(_key(device), *bounds, shape=shape, dtype=dtype)
+    return _uniform(streams.next_key(device), *bounds, shape=shape, dtype=dtype)
 
 
 @fused
@@ -165,9 +76,9 @@ def _uniform(key: Tensor, low: Tensor, width: Tensor, *, shape: tuple[int, ...],
 
 def normal(
     shape: int | Sequence[int] = (),
+    *,
     mean: float = 0.0,
     std: float = 1.0,
-    *,
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
 ) -> Tensor:
@@ -177,7 +88,7 @@ def normal(
     if std < 0:
         raise ArgumentError(f"normal needs a standard deviation of 0 or more, not {std}")
     moments = (tensor(number, dtypes.working(dtype), device) for number in (mean, std))
-    return _normal(_key(device), *moments, shape=shape, dtype=dtype)
+    return _normal(streams.next_key(device), *moments, shape=shape, dtype=dtype)
 
 
 @fused
@@ -188,13 +99,13 @@ def _normal(key: Tensor, mean: Tensor, std: Tensor, *, shape: tuple[int, ...], d
     return cast(mean + std * radius * Cos()(2 * math.pi * _fraction(other_bits, mean.dtype)), dtype)
 
 
-def bernoulli(shape: int | Sequence[int] = (), p: TensorLike = 0.5, *, device: DeviceLike = None) -> Tensor:
+def bernoulli(shape: int | Sequence[int] = (), *, p: TensorLike = 0.5, device: DeviceLike = None) -> Tensor:
     """Truth values, each true with probability `p`, which may be a tensor that broadcasts to `shape`."""
     if isinstance(p, int | float | np.number) and not 0 <= p <= 1:
         raise ArgumentError(f"a probability lies from 0 to 1, not {p}")
     chances, shape = as_tensor(p, device).detach(), as_shape(shape)
     Broadcast(shape).infer(chances._value)
-    return _bernoulli(_key(chances.device), chances, shape=shape)
+    return _bernoulli(streams.next_key(chances.device), chances, shape=shape)
 
 
 @fused
@@ -202,14 +113,14 @@ def _bernoulli(key: Tensor, p: Tensor, *, shape: tuple[int, ...]) -> Tensor:
     return _fraction(_bits(key, shape), dtypes.float32) < p
 
 
-def integers(shape: int | Sequence[int], low: int, high: int, *, device: DeviceLike = None) -> Tensor:
+def integers(shape: int | Sequence[int], *, low: int = 0, high: int, device: DeviceLike = None) -> Tensor:
     """int64 numbers spread evenly from `low` up to, but without, `high`."""
     low, high = as_integer(low, "low"), as_integer(high, "high")
     if not 0 < high - low <= 1 << 48:  # beyond that, taking a remainder would visibly favour low numbers
         raise ArgumentError(f"integers needs low < high, at most 2**48 apart, not {low} and {high}")
-    return _bits(_key(device), as_shape(shape)) % (high - low) + low
+    return _bits(streams.next_key(device), as_shape(shape)) % (high - low) + low
 
 
 def permutation(n: int, *, device: DeviceLike = None) -> Tensor:
     """The numbers from 0 to n - 1 in a random order."""
-    return argsort(_bits(_key(device), as_shape(as_integer(n, "n"))))
+    return argsort(_bits(streams.next_key(device), as_shape(as_integer(n, "n"))))

@@ -332,6 +332,7 @@ def test_small_conveniences(device):
     assert ln.nan_to_num(x, 1, 2, 3).ravel()[1:].tolist() == [1, 2, 3]
     assert x.round(1)[0, 0].item() == np.float32(1.3)
     assert ln.round([125, 135], -1).tolist() == [120, 140]
+    assert ln.linspace(-3, 0, 5, dtype=ln.int32).tolist() == np.linspace(-3, 0, 5, dtype=int).tolist()
     assert ln.one_hot([2, 0], 3).tolist() == [[0, 0, 1], [1, 0, 0]]
     assert x.reshape(np.array([4, 1])).shape == (4, 1)
     assert math.inf in x and 2 not in x

@@ -49,7 +49,14 @@ HUGE = 10**13
         ("ln.one_hot([0, 5], 3)", ln.BoundsError, "label 5 at position 1 .* from 0 to 2"),
         ("x.to('gpu')", ln.DeviceError, "no device 'gpu'"),
         ("x.to('cpu') + x.to('reference')", ln.DeviceError, "on cpu and on reference"),
-        ("x.backward()", ln.GradientError, "ln.grad"),
+        ("x.backward()", AttributeError, "ln.grad"),
+        ("x.unsqueeze(0)", AttributeError, "ln.expand_dims"),
+        ("x[None].transpose(1, 2)", ln.ShapeError, r"swapaxes\(1, 2\)"),
+        ("ln.zeros(2, 3)", ln.DTypeError, r"ln.zeros\(\(2, 3\)\)"),
+        ("x.to(ln.float16, ln.float64)", ln.ArgumentError, "a device and a type"),
+        ("ln.pad(x, 1, constant_values=(1, 2))", ln.DTypeError, "one number"),
+        ("x.var(ddof='1')", ln.DTypeError, "ddof"),
+        ("ln.grad(x.sum(), ln.nn.ReLU())", ln.DTypeError, r"parameters\(\)"),
     ],
 )
 def test_messages(source, error, words, device):

@@ -11,7 +11,7 @@ from lionet._engine.core.constants import from_array
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dispatch import apply, check_size
-from lionet._engine.core.dtypes import DTypeLike
+from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.elementwise import Position
 from lionet._engine.ops.views import Broadcast
@@ -22,7 +22,7 @@ def tensor(
     array: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """A tensor with a copy of `array` and no history. float64 data becomes float32 unless `dtype` is given."""
-    result = asarray(array, dtype, device).detach()
+    result = asarray(array, dtype, device=device).detach()
     if requires_grad:
         if not dtypes.is_float(result.dtype):
             raise DTypeError(f"gradients need a floating-point tensor, not {result.dtype}")
@@ -30,13 +30,15 @@ def tensor(
     return result
 
 
-def asarray(array: TensorLike, dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
+def asarray(array: TensorLike, dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
     """`array` as a tensor. One that is a tensor already keeps its history."""
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
-    return convert(as_tensor(array, device, wanted), device, wanted)
+    x = as_tensor(array, device, wanted)
+    x = astype(x, x.dtype if wanted is None else wanted)
+    return x if device is None else _moved(x, get_device(device))
 
 
-def from_dlpack(source: Any, device: DeviceLike = None) -> Tensor:
+def from_dlpack(source: Any, *, device: DeviceLike = None) -> Tensor:
     """A copy, in the same type, of an array in the host's memory from any library that speaks DLPack."""
     try:
         array = np.from_dlpack(source)
@@ -52,16 +54,16 @@ def astype(x: TensorLike, dtype: DTypeLike) -> Tensor:
     return alias(x) if x.dtype == wanted else cast(x, wanted)
 
 
-def convert(x: Tensor, target: Any, dtype: DTypeLike | None) -> Tensor:
-    """`Tensor.to`: `target` is a device or a type."""
-    if target is not None and not isinstance(target, Device) and not _is_device_name(target):
-        target, dtype = None, target
-    x = astype(x, x.dtype if dtype is None else dtype)
-    return x if target is None else _moved(x, get_device(target))
-
-
-def _is_device_name(target: object) -> bool:
-    return isinstance(target, str) and target not in map(str, dtypes.ALL)
+def device_and_dtype(first: DeviceLike | DTypeLike, dtype: DTypeLike | None) -> tuple[Device | None, DType | None]:
+    """What the arguments of `.to` name, of which the first is a device or a type."""
+    wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    if first is None:
+        return None, wanted
+    if isinstance(first, Device) or (isinstance(first, str) and first not in map(str, dtypes.ALL)):
+        return get_device(first), wanted
+    if wanted is not None:
+        raise ArgumentError(f"to() takes a device and a type, not {first!r} and {wanted}")
+    return None, dtypes.as_dtype(first)
 
 
 def _moved(x: Tensor, device: Device) -> Tensor:
@@ -80,29 +82,36 @@ def full(
     shape: int | Sequence[int],
     fill_value: TensorLike,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike = None,
 ) -> Tensor:
-    return Broadcast(as_shape(shape))(asarray(fill_value, dtype, device))
+    """A tensor filled with a number, or with a tensor that broadcasts to `shape`. The type is by default its own."""
+    return Broadcast(as_shape(shape))(asarray(fill_value, dtype, device=device))
 
 
-def zeros(shape: int | Sequence[int], dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
-    return full(shape, 0.0, dtype, device)
+def zeros(shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A tensor of zeros, by default in float32."""
+    return full(shape, 0.0, dtype, device=device)
 
 
-def ones(shape: int | Sequence[int], dtype: DTypeLike | None = None, device: DeviceLike = None) -> Tensor:
-    return full(shape, 1.0, dtype, device)
+def ones(shape: int | Sequence[int], dtype: DTypeLike | None = None, *, device: DeviceLike = None) -> Tensor:
+    """A tensor of ones, by default in float32."""
+    return full(shape, 1.0, dtype, device=device)
 
 
 def full_like(x: TensorLike, fill_value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """`full` with the shape and device of `x`, and by default its type."""
     x = as_tensor(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, x.device)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=x.device)
 
 
 def zeros_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Zeros with the shape and device of `x`, and by default its type."""
     return full_like(x, 0, dtype)
 
 
 def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
+    """Ones with the shape and device of `x`, and by default its type."""
     return full_like(x, 1, dtype)
 
 
@@ -116,6 +125,7 @@ def arange(
     stop: float | None = None,
     step: float = 1,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike = None,
 ) -> Tensor:
     """Numbers from `start` up to, but without, `stop`. One argument is the stop."""
@@ -139,11 +149,13 @@ def linspace(
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
 ) -> Tensor:
-    """`num` evenly spaced numbers."""
+    """`num` evenly spaced numbers. For an integer type they are rounded down."""
     (num,) = as_shape([num])
     check_size("linspace", (num,), dtypes.float64.itemsize)
     start, stop = (float(as_number(bound, "a bound of linspace")) for bound in (start, stop))
-    return tensor(np.linspace(start, stop, num, endpoint), dtype, device)
+    numbers = np.linspace(start, stop, num, endpoint)
+    is_whole = dtype is not None and dtypes.as_dtype(dtype) in dtypes.INTEGERS
+    return tensor(np.floor(numbers) if is_whole else numbers, dtype, device)
 
 
 def eye(
@@ -151,6 +163,7 @@ def eye(
     columns: int | None = None,
     k: int = 0,
     dtype: DTypeLike | None = None,
+    *,
     device: DeviceLike = None,
 ) -> Tensor:
     """A matrix with ones on the diagonal that lies `k` above the main one."""

@@ -26,19 +26,23 @@ def add(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def subtract(a: TensorLike, b: TensorLike) -> Tensor:
+    """a - b."""
     return arithmetic.Subtract()(*promoted_pair(a, b))
 
 
 def multiply(a: TensorLike, b: TensorLike) -> Tensor:
+    """a * b. As in NumPy, the product of two truth values is their `and`."""
     a, b = promoted_pair(a, b)
     return logic.And()(a, b) if a.dtype == dtypes.bool_ else arithmetic.Multiply()(a, b)
 
 
 def divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """a / b. Integers give float32."""
     return arithmetic.Divide()(*promoted_pair(a, b, floating=True))
 
 
 def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """a // b, the quotient rounded down. An integer divided by zero gives 0."""
     return arithmetic.FloorDivide()(*_numbers(a, b))
 
 
@@ -48,6 +52,7 @@ def remainder(a: TensorLike, b: TensorLike) -> Tensor:
 
 
 def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
+    """base ** exponent. Integers to a negative power raise if that is a number, and else round towards zero."""
     x, power = _numbers(base, exponent)
     if isinstance(exponent, int | float):
         if exponent < 0 and not dtypes.is_float(x.dtype):
@@ -64,19 +69,23 @@ def pow(base: TensorLike, exponent: TensorLike) -> Tensor:
 
 
 def negative(x: TensorLike) -> Tensor:
+    """-x."""
     return arithmetic.Negative()(as_tensor(x))
 
 
 def positive(x: TensorLike) -> Tensor:
+    """+x, which is another handle on the same elements."""
     return alias(as_tensor(x))
 
 
 def abs(x: TensorLike) -> Tensor:
+    """The size of each element. Its gradient at zero is zero."""
     x = as_tensor(x)
     return alias(x) if x.dtype == dtypes.bool_ else arithmetic.Abs()(x)
 
 
 def sign(x: TensorLike) -> Tensor:
+    """-1, 0 or 1, and NaN for NaN."""
     return arithmetic.Sign()(as_tensor(x))
 
 
@@ -87,23 +96,28 @@ def copysign(size: TensorLike, sign: TensorLike) -> Tensor:
 
 
 def square(x: TensorLike) -> Tensor:
+    """x * x."""
     x = as_tensor(x)
     return x * x
 
 
 def reciprocal(x: TensorLike) -> Tensor:
+    """1 / x. Unlike in NumPy, integers give float32."""
     return divide(1, x)
 
 
 def maximum(a: TensorLike, b: TensorLike) -> Tensor:
+    """The greater of each pair. NaN wins, and a tie shares the gradient."""
     return arithmetic.Maximum()(*promoted(a, b))
 
 
 def minimum(a: TensorLike, b: TensorLike) -> Tensor:
+    """The lesser of each pair. NaN wins, and a tie shares the gradient."""
     return arithmetic.Minimum()(*promoted(a, b))
 
 
 def relu(x: TensorLike) -> Tensor:
+    """max(x, 0). NaN stays, and the gradient at zero is zero."""
     return arithmetic.Relu()(as_tensor(x))
 
 
@@ -131,14 +145,17 @@ def _rounded(op: Op, x: TensorLike) -> Tensor:
 
 
 def floor(x: TensorLike) -> Tensor:
+    """Round down to a whole number, in the same type."""
     return _rounded(arithmetic.Floor(), x)
 
 
 def ceil(x: TensorLike) -> Tensor:
+    """Round up to a whole number, in the same type."""
     return _rounded(arithmetic.Ceil(), x)
 
 
 def trunc(x: TensorLike) -> Tensor:
+    """Round towards zero to a whole number, in the same type."""
     return _rounded(arithmetic.Trunc(), x)
 
 
@@ -159,86 +176,107 @@ def round(x: TensorLike, decimals: int = 0) -> Tensor:
 
 
 def sqrt(x: TensorLike) -> Tensor:
+    """The square root; NaN for a negative number."""
     return functions.Sqrt()(as_float(x))
 
 
 def exp(x: TensorLike) -> Tensor:
+    """e ** x."""
     return functions.Exp()(as_float(x))
 
 
 def expm1(x: TensorLike) -> Tensor:
+    """exp(x) - 1, which keeps its digits near zero."""
     return functions.Expm1()(as_float(x))
 
 
 def log(x: TensorLike) -> Tensor:
+    """The natural logarithm; -inf for zero, and NaN for a negative number."""
     return functions.Log()(as_float(x))
 
 
 def log1p(x: TensorLike) -> Tensor:
+    """log(1 + x), which keeps its digits near zero."""
     return functions.Log1p()(as_float(x))
 
 
 def tanh(x: TensorLike) -> Tensor:
+    """The hyperbolic tangent."""
     return functions.Tanh()(as_float(x))
 
 
 def sigmoid(x: TensorLike) -> Tensor:
+    """1 / (1 + exp(-x)), without overflow."""
     return functions.Sigmoid()(as_float(x))
 
 
 def erf(x: TensorLike) -> Tensor:
+    """The error function."""
     return functions.Erf()(as_float(x))
 
 
 def sin(x: TensorLike) -> Tensor:
+    """The sine of angles in radians."""
     return functions.Sin()(as_float(x))
 
 
 def cos(x: TensorLike) -> Tensor:
+    """The cosine of angles in radians."""
     return functions.Cos()(as_float(x))
 
 
 def tan(x: TensorLike) -> Tensor:
+    """The tangent of angles in radians."""
     return functions.Tan()(as_float(x))
 
 
 def asin(x: TensorLike) -> Tensor:
+    """The inverse sine, from -pi / 2 to pi / 2."""
     return functions.Asin()(as_float(x))
 
 
 def acos(x: TensorLike) -> Tensor:
+    """The inverse cosine, from 0 to pi."""
     return functions.Acos()(as_float(x))
 
 
 def atan(x: TensorLike) -> Tensor:
+    """The inverse tangent, from -pi / 2 to pi / 2."""
     return functions.Atan()(as_float(x))
 
 
 def sinh(x: TensorLike) -> Tensor:
+    """The hyperbolic sine."""
     return functions.Sinh()(as_float(x))
 
 
 def cosh(x: TensorLike) -> Tensor:
+    """The hyperbolic cosine."""
     return functions.Cosh()(as_float(x))
 
 
 def asinh(x: TensorLike) -> Tensor:
+    """The inverse hyperbolic sine."""
     return functions.Asinh()(as_float(x))
 
 
 def acosh(x: TensorLike) -> Tensor:
+    """The inverse hyperbolic cosine; NaN below 1."""
     return functions.Acosh()(as_float(x))
 
 
 def atanh(x: TensorLike) -> Tensor:
+    """The inverse hyperbolic tangent; NaN beyond -1 and 1."""
     return functions.Atanh()(as_float(x))
 
 
 def log2(x: TensorLike) -> Tensor:
+    """The logarithm to base 2."""
     return _logarithm(x, 2)
 
 
 def log10(x: TensorLike) -> Tensor:
+    """The logarithm to base 10."""
     return _logarithm(x, 10)
 
 
@@ -248,10 +286,12 @@ def _logarithm(x: TensorLike, base: int) -> Tensor:
 
 
 def atan2(rise: TensorLike, run: TensorLike) -> Tensor:
+    """The angle of the point (run, rise), from -pi to pi."""
     return functions.Atan2()(*promoted(rise, run, floating=True))
 
 
 def hypot(a: TensorLike, b: TensorLike) -> Tensor:
+    """sqrt(a * a + b * b), without overflow."""
     a, b = map(abs, promoted(a, b, floating=True))
     larger = maximum(a, b).detach()
     scale = where((larger > 0) & isfinite(larger), larger, 1)  # so that the squares cannot overflow
@@ -280,39 +320,48 @@ def _comparable(a: TensorLike, b: TensorLike) -> list[Tensor]:
 
 
 def equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a == b, for each element."""
     return logic.Equal()(*_comparable(a, b))
 
 
 def not_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a != b, for each element. NaN differs from everything."""
     return logic.NotEqual()(*_comparable(a, b))
 
 
 def less(a: TensorLike, b: TensorLike) -> Tensor:
+    """a < b, for each element."""
     return logic.Less()(*_comparable(a, b))
 
 
 def less_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a <= b, for each element."""
     return logic.LessEqual()(*_comparable(a, b))
 
 
 def greater(a: TensorLike, b: TensorLike) -> Tensor:
+    """a > b, for each element."""
     return logic.Less()(*_comparable(b, a))
 
 
 def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
+    """a >= b, for each element."""
     return logic.LessEqual()(*_comparable(b, a))
 
 
 def isnan(x: TensorLike) -> Tensor:
+    """Whether each element is NaN."""
     x = as_tensor(x)
     return x != x
 
 
 def isinf(x: TensorLike) -> Tensor:
+    """Whether each element is infinite, of either sign."""
     return abs(as_float(x)) == math.inf
 
 
 def isfinite(x: TensorLike) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
     return abs(as_float(x)) < math.inf
 
 
@@ -327,6 +376,7 @@ def nan_to_num(x: TensorLike, nan: float = 0.0, posinf: float | None = None, neg
 
 
 def isclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
+    """Whether abs(a - b) <= atol + rtol * abs(b). An infinity is close only to itself, and NaN to nothing."""
     a, b = promoted(a, b, floating=True)
     return (a == b) | ((abs(a - b) <= atol + rtol * abs(b)) & isfinite(b))
 
@@ -339,40 +389,50 @@ def _truths(*operands: TensorLike) -> list[Tensor]:
 
 
 def logical_and(a: TensorLike, b: TensorLike) -> Tensor:
+    """Whether both are other than zero."""
     return logic.And()(*_truths(a, b))
 
 
 def logical_or(a: TensorLike, b: TensorLike) -> Tensor:
+    """Whether either is other than zero."""
     return logic.Or()(*_truths(a, b))
 
 
 def logical_xor(a: TensorLike, b: TensorLike) -> Tensor:
+    """Whether just one of the two is other than zero."""
     return logic.Xor()(*_truths(a, b))
 
 
 def logical_not(x: TensorLike) -> Tensor:
+    """Whether each element is zero."""
     return logic.Invert()(*_truths(x))
 
 
 def bitwise_and(a: TensorLike, b: TensorLike) -> Tensor:
+    """a & b, for integers and truth values."""
     return logic.And()(*promoted(a, b))
 
 
 def bitwise_or(a: TensorLike, b: TensorLike) -> Tensor:
+    """a | b, for integers and truth values."""
     return logic.Or()(*promoted(a, b))
 
 
 def bitwise_xor(a: TensorLike, b: TensorLike) -> Tensor:
+    """a ^ b, for integers and truth values."""
     return logic.Xor()(*promoted(a, b))
 
 
 def bitwise_left_shift(a: TensorLike, b: TensorLike) -> Tensor:
+    """a << b. A count that is negative, or as large as the type is wide, gives 0."""
     return logic.ShiftLeft()(*promoted(a, b))
 
 
 def bitwise_right_shift(a: TensorLike, b: TensorLike) -> Tensor:
+    """a >> b, which keeps the sign. A count that is negative or too large shifts every bit out."""
     return logic.ShiftRight()(*promoted(a, b))
 
 
 def bitwise_invert(x: TensorLike) -> Tensor:
+    """~x, which for truth values is `not`."""
     return logic.Invert()(as_tensor(x))

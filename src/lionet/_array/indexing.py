@@ -184,8 +184,8 @@ def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
     return tuple(as_tensor(places, x.device) for places in np.nonzero(np.atleast_1d(elements)))
 
 
-def one_hot(labels: TensorLike, classes: int, dtype: DTypeLike = dtypes.float32) -> Tensor:
-    """A new last axis of `classes` elements, with a one at each label."""
-    labels, classes = as_tensor(labels), as_shape([classes])[0]
+def one_hot(labels: TensorLike, num_classes: int, *, dtype: DTypeLike = dtypes.float32) -> Tensor:
+    """A new last axis of `num_classes` elements, with a one at each label. A label out of range raises."""
+    labels, classes = as_tensor(labels), as_shape([num_classes])[0]
     checked = CheckRange(range(classes), "label")(_integer_array(labels, labels))
     return (checked.reshape(*labels.shape, 1) == positions((classes,), labels.device)).astype(dtype)

@@ -8,6 +8,7 @@ from lionet._array.operands import as_axes, as_float, as_integer, cast, promoted
 from lionet._array.shapes import diagonal, moveaxis, squeeze
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.matmul import MatMul
 from lionet._host.errors import ShapeError
 
@@ -51,7 +52,7 @@ def dot(a: TensorLike, b: TensorLike) -> Tensor:
     return a * b if a.ndim == 0 or b.ndim == 0 else tensordot(a, b, (-1, max(b.ndim - 2, 0)))
 
 
-def vecdot(a: TensorLike, b: TensorLike, axis: int = -1) -> Tensor:
+def vecdot(a: TensorLike, b: TensorLike, *, axis: int = -1) -> Tensor:
     """Dot products along one axis; the others broadcast."""
     a, b = (moveaxis(x, axis, -1) for x in promoted(a, b))
     if a.shape[-1] != b.shape[-1]:
@@ -60,18 +61,20 @@ def vecdot(a: TensorLike, b: TensorLike, axis: int = -1) -> Tensor:
 
 
 def outer(a: TensorLike, b: TensorLike) -> Tensor:
+    """The matrix of the products of each element of `a` with each of `b`. Both are flattened first."""
     a, b = promoted(a, b)
     return a.flatten()[:, None] * b.flatten()
 
 
 def trace(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
+    """The sum of the `diagonal` with these settings."""
     return diagonal(x, offset, axis1, axis2).sum(-1)
 
 
 def vector_norm(x: TensorLike, axis: Axes = None, *, ord: float = 2, keepdims: bool = False) -> Tensor:
     """The `ord`-norm over the given axes. Its gradient at zero is zero."""
     x = as_float(x)
-    sizes = cast(x, dtypes.working(x.dtype)).abs()
+    sizes = widened(x).abs()
     if ord == math.inf:
         norm = sizes.max(axis, keepdims=keepdims)
     elif ord == -math.inf:

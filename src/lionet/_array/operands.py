@@ -143,7 +143,7 @@ def as_number(number: Any, what: str) -> float:
 
 def as_integers(numbers: Any, what: str) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    several = isinstance(numbers, Sequence) or getattr(numbers, "ndim", 0) > 0
+    several = isinstance(numbers, Sequence) or getattr(numbers, "ndim", 0) != 0
     return tuple(as_integer(number, what) for number in (numbers if several else [numbers]))
 
 

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from lionet._array.operands import (
 )
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
+from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.elementwise import only_where
 from lionet._engine.ops.views import (
@@ -63,18 +63,22 @@ def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """The axes in the given order, or reversed."""
     x = as_tensor(x)
     order = tuple(reversed(range(x.ndim))) if axes is None else as_axes(axes, x.ndim)
+    if len(order) == 2 < x.ndim:
+        raise ShapeError(f"transpose needs each axis of shape {x.shape} once; to swap two, use swapaxes{order}")
     return alias(x) if order == tuple(range(x.ndim)) else Transpose(order)(x)
 
 
-def swapaxes(x: TensorLike, first: int, second: int) -> Tensor:
+def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
+    """Two axes in each other's places. This is what PyTorch calls `transpose`."""
     x = as_tensor(x)
     order = list(range(x.ndim))
-    first, second = as_axis(first, x.ndim), as_axis(second, x.ndim)
+    first, second = as_axis(axis1, x.ndim), as_axis(axis2, x.ndim)
     order[first], order[second] = second, first
     return transpose(x, order)
 
 
 def moveaxis(x: TensorLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move axes to new places, while the others keep their order."""
     x = as_tensor(x)
     sources, destinations = as_axes(source, x.ndim), as_axes(destination, x.ndim)
     if len(sources) != len(destinations):
@@ -103,11 +107,13 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int] = 0) -> Tensor:
 
 
 def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
+    """Repeat axes of length 1, and add leading ones, to give `shape`. It takes no memory."""
     x, shape = as_tensor(x), as_shape(shape)
     return alias(x) if x.shape == shape else Broadcast(shape)(x)
 
 
 def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
+    """The tensors, each broadcast to the shape that they give together."""
     tensors = [as_tensor(x) for x in arrays]
     shape = broadcast_shapes("broadcast_arrays", (), *(x.shape for x in tensors))
     return [broadcast_to(x, shape) for x in tensors]
@@ -158,6 +164,7 @@ def split(x: TensorLike, sections: int | Sequence[int], axis: int = 0) -> list[T
 
 
 def unstack(x: TensorLike, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices along an axis, each without that axis."""
     moved = moveaxis(x, axis, 0)
     _check_parts(len(moved))
     return tuple(moved)
@@ -169,6 +176,7 @@ def _check_parts(count: int) -> None:
 
 
 def flip(x: TensorLike, axis: Axes = None) -> Tensor:
+    """The elements in reverse order along the given axes, or along all."""
     x = as_tensor(x)
     axes = as_axes(axis, x.ndim)
     return Slice(tuple(range(length)[:: -1 if each in axes else 1] for each, length in enumerate(x.shape)))(x)
@@ -212,9 +220,20 @@ def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None)
     return x[(slice(None),) * axis + (np.repeat(np.arange(length), counts),)]
 
 
-def pad(x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
-    """Add elements before and after each axis. `mode` is constant, edge, reflect, symmetric or wrap."""
+def pad(
+    x: TensorLike,
+    pad_width: int | Sequence[int] | Sequence[Sequence[int]] | Array,
+    mode: str = "constant",
+    *,
+    constant_values: float = 0,
+) -> Tensor:
+    """Add elements around each axis: one count for all sides, one (before, after) for all axes, or one for each.
+
+    `mode` is "constant", "edge", "reflect", "symmetric" or "wrap". `constant_values` is one number.
+    """
     x = as_tensor(x)
+    if not isinstance(constant_values, int | float | np.generic):
+        raise DTypeError(f"pad fills with one number, not {constant_values!r}")
     try:
         widths = np.broadcast_to(pad_width, (x.ndim, 2))
     except ValueError:
@@ -280,6 +299,7 @@ def diag(x: TensorLike, k: int = 0) -> Tensor:
 
 
 def meshgrid(*vectors: TensorLike, indexing: str = "xy") -> list[Tensor]:
+    """For each vector, its coordinate at every point of their grid. With "xy" the first two axes change places."""
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     count = len(vectors)

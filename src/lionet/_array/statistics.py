@@ -6,11 +6,12 @@ import math
 from lionet._array.creation import positions
 from lionet._array.elementwise import isclose, isfinite, isnan, where
 from lionet._array.indexing import take_along_axis
-from lionet._array.operands import alias, as_axes, as_axis, as_float, as_integer, as_tensor, cast, promoted
+from lionet._array.operands import alias, as_axes, as_axis, as_float, as_integer, as_number, as_tensor, cast, promoted
 from lionet._array.shapes import concat, flip, squeeze
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.composite import fused
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.norms import LogSoftmax, Softmax
 from lionet._engine.ops.reductions import ArgSort, CumulativeSum, Max, Min, Product, Reduce, Sum
 from lionet._host.errors import ArgumentError
@@ -35,34 +36,42 @@ def _count(x: Tensor, axis: Axes) -> int:
 
 
 def sum(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The sum over the given axes, or over all. Integers and truth values give int64."""
     return _reduce(Sum, _summable(x), axis, keepdims)
 
 
 def prod(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The product over the given axes, or over all. Integers and truth values give int64."""
     return _reduce(Product, _summable(x), axis, keepdims)
 
 
 def max(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The greatest element over the given axes, or over all. NaN wins, and ties share the gradient."""
     return _reduce(Max, as_tensor(x), axis, keepdims)
 
 
 def min(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The least element over the given axes, or over all. NaN wins, and ties share the gradient."""
     return _reduce(Min, as_tensor(x), axis, keepdims)
 
 
 def count_nonzero(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """How many elements are other than zero, over the given axes or over all."""
     return sum(cast(as_tensor(x), dtypes.bool_), axis, keepdims=keepdims)
 
 
 def any(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether any element is other than zero, over the given axes or over all."""
     return count_nonzero(x, axis, keepdims=keepdims) > 0
 
 
 def all(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """Whether every element is other than zero, over the given axes or over all."""
     return count_nonzero(as_tensor(x) == 0, axis, keepdims=keepdims) == 0
 
 
 def allclose(a: TensorLike, b: TensorLike, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
+    """Whether `isclose` holds everywhere, as a Python bool."""
     return bool(all(isclose(a, b, rtol, atol)))
 
 
@@ -73,22 +82,23 @@ def array_equal(a: TensorLike, b: TensorLike) -> bool:
 
 
 def mean(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The mean over the given axes, or over all. Integers give float32, and no elements give NaN."""
     x = as_float(x)
-    return cast(sum(cast(x, dtypes.working(x.dtype)), axis, keepdims=keepdims) / _count(x, axis), x.dtype)
+    return cast(sum(widened(x), axis, keepdims=keepdims) / _count(x, axis), x.dtype)
 
 
 def var(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """The variance, with the count less `ddof` as its divisor."""
     x = as_float(x)
-    wide = cast(x, dtypes.working(x.dtype))
+    wide = widened(x)
     squares = sum((wide - mean(wide, axis, keepdims=True)).square(), axis, keepdims=keepdims)
-    return cast(squares / builtins.max(_count(x, axis) - ddof, 0), x.dtype)
+    return cast(squares / builtins.max(_count(x, axis) - as_number(ddof, "ddof"), 0), x.dtype)
 
 
 def std(x: TensorLike, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
     """The root of `var`. Where all elements are equal, its gradient is zero."""
     x = as_float(x)
-    variance = var(cast(x, dtypes.working(x.dtype)), axis, ddof=ddof, keepdims=keepdims)
+    variance = var(widened(x), axis, ddof=ddof, keepdims=keepdims)
     is_zero = variance == 0
     return cast(where(is_zero, 0, where(is_zero, 1, variance).sqrt()), x.dtype)
 
@@ -103,18 +113,20 @@ def logsumexp(x: TensorLike, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 @fused
 def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
-    wide = cast(x, dtypes.working(x.dtype))
+    wide = widened(x)
     greatest = max(wide.detach(), axes, keepdims=True)
     shift = where(isfinite(greatest), greatest, 0)
     return cast(sum((wide - shift).exp(), axes, keepdims=True).log() + shift, x.dtype)
 
 
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:
+    """exp(x), scaled to sum to 1 along `axis`, without overflow."""
     x = as_float(x)
     return Softmax(as_axis(axis, x.ndim))(x)
 
 
 def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that rounds to zero."""
     x = as_float(x)
     return LogSoftmax(as_axis(axis, x.ndim))(x)
 
@@ -125,6 +137,7 @@ def argmax(x: TensorLike, axis: int | None = None, *, keepdims: bool = False) ->
 
 
 def argmin(x: TensorLike, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+    """Where the least element lies: the first, in a tie. With no axis, its place in row-major order."""
     return _arg_extreme(Min, as_tensor(x), axis, keepdims)
 
 
@@ -152,7 +165,7 @@ def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
     x = _summable(x).flatten() if axis is None else _summable(x)
     axis = as_axis(axis or 0, x.ndim)
     leading = (slice(None),) * axis
-    result, reach = alias(cast(x, dtypes.working(x.dtype))), 1
+    result, reach = alias(widened(x)), 1
     while reach < x.shape[axis]:  # each round doubles how far back the products reach
         later = result[(*leading, slice(reach, None))] * result[(*leading, slice(-reach))]
         result, reach = concat([result[(*leading, slice(reach))], later], axis), reach * 2
@@ -181,6 +194,7 @@ def argsort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tenso
 
 
 def sort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tensor:
+    """The elements in order along an axis. NaN counts as greatest."""
     return take_along_axis(x, argsort(x, axis, descending=descending), axis)
 
 

@@ -49,7 +49,7 @@ class Capture:
         plain = [handle for handle in self.state if not isinstance(handle, Persistent)]
         reach.attributes += [("the history of a tensor that it uses", handle, "_source") for handle in plain]
         self.guards = Guards(reach, recording.uploaded)
-        self.conversions = Persistent.conversions
+        self.conversions = Persistent._conversions
         recording.uploaded.clear()
 
         is_written = [symbol in self.graph.updates for symbol in self.graph.state]
@@ -137,7 +137,7 @@ class Capture:
 
     def holds(self) -> bool:
         """Whether replaying gives what running the function would."""
-        return self.effect is None and self.conversions == Persistent.conversions and self.guards.hold()
+        return self.effect is None and self.conversions == Persistent._conversions and self.guards.hold()
 
     def why_outdated(self) -> str:
         if self.effect is not None:

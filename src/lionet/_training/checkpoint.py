@@ -22,7 +22,7 @@ _REPORTS = "reports"  # a tensor of bytes, since a long run's would not fit in t
 
 @dataclass(frozen=True)
 class _RandomState:
-    """One rank's, as `random._state` gives it."""
+    """One rank's, as `streams.get_state` gives it."""
 
     seeds: dict[str, Any]
     start: int

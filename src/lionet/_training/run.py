@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lionet import random
+from lionet._array import streams
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.tensors import save
 from lionet._engine.core.dtypes import Array
@@ -67,7 +67,7 @@ class Run:
         self._untold = Tally()  # what this rank has measured since the ranks last met
         self._is_stopping = False  # as the ranks have agreed
         if not team.is_alone:
-            team.set_random_state([random._state()])
+            team.set_random_state([streams.get_state()])
 
     def restore(self, found: Checkpoint | None) -> Card | None:
         """Go on from the checkpoint that rank 0 has found, if any, and give its card."""
@@ -206,7 +206,7 @@ class Run:
         if self.test is None:
             return None
         self.test.epoch, self.test.position = self.progress.epochs_done, 0
-        before = random._state()  # a test that is broken off is repeated whole
+        before = streams.get_state()  # a test that is broken off is repeated whole
 
         def between_batches() -> None:
             self._meet("has scored a batch")
@@ -235,7 +235,7 @@ class Run:
             self._output.settings,
             self.progress,
             self.reports,
-            self.team.random_states(random_state or random._state()),
+            self.team.random_states(random_state or streams.get_state()),
             [loader.seed for loader in self._loaders],
             self._first_epoch,
             self._finite_states(),

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lionet import nn, optim, random
+from lionet import nn, optim
+from lionet._array import streams
 from lionet._array.creation import asarray
 from lionet._array.operands import cast
 from lionet._autograd import no_grad
@@ -60,7 +61,7 @@ class Step:
 
 def set_up(model: nn.Layer, x: Any) -> None:
     """Let the layers make their weights for inputs like `x`. No statistics move, and no random number is used up."""
-    with no_grad(), random._own_stream(0):
+    with no_grad(), streams.own_stream(0):
         with in_eval_mode(model):
             model(x)
         if any(isinstance(layer, nn.Layer) and layer._pending for _, layer in members(model)):  # only training uses it

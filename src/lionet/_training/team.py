@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from lionet import distributed, optim, random
+from lionet import distributed, optim
+from lionet._array import streams
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet._training.progress import Tally
@@ -94,7 +95,7 @@ class Team:
     def set_random_state(self, states: Sequence[dict[str, Any]]) -> None:
         """Take on this rank's state. If there is not one for each, they all branch off from the first."""
         if len(states) == self._link.size:
-            random._set_state(states[self._link.rank])
+            streams.set_state(states[self._link.rank])
         else:
-            random._set_state(states[0])
-            random._branch(self._link.rank)
+            streams.set_state(states[0])
+            streams.branch(self._link.rank)

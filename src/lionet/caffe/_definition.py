@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from lionet import random
+from lionet._array import streams
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import get_device
@@ -80,7 +80,7 @@ class Definition:
                 wanted.setdefault((step.layer.name, name), Wanted(blob, step, place))
             return {name: symbol(blob.shape) for name, blob in blobs.items()}
 
-        with changed(recorder=recording, taping=False), random._own_stream(0):
+        with changed(recorder=recording, taping=False), streams.own_stream(0):
             for training, phase in reversed(self.phases.items()):
                 given = {name: symbol(shape) for name, shape in shapes.items()}
                 run(phase.loss, training, given, stand_ins, partly=True)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from lionet import nn, random
+from lionet import nn
+from lionet._array import streams
 from lionet._array.creation import tensor, zeros
 from lionet._array.operands import as_tensor
 from lionet._engine.core import dtypes
@@ -57,7 +58,7 @@ class Net(nn.Layer):
         total = sum(Spec(each.blob.shape, dtypes.float32).nbytes for each in wanted.values())
         if total > MAX_BINARY_BYTES:
             raise OutOfMemoryError(f"its weights would take {total / 2**30:,.1f} GiB, and a caffemodel holds 2 at most")
-        rng, device = np.random.default_rng(random._next_seed()), next(iter(given.values())).device
+        rng, device = np.random.default_rng(streams.next_seed()), next(iter(given.values())).device
         loaded = self._pending.loaded if self._pending else {}
         layers: dict[str, Weights] = {}
         shared: dict[object, Persistent] = {}

@@ -168,7 +168,7 @@ class DistOpt(Optimizer):
 
     def _squared_norm(self, gradients: Mapping[Tensor, Tensor]) -> Tensor:
         shared = set(self._shared_weights().values())
-        zero = zeros((), dtypes.float64, next(iter(gradients), self._steps).device)
+        zero = zeros((), dtypes.float64, device=next(iter(gradients), self._steps).device)
         own = sum_of_squares([zero, *(gradient for item, gradient in gradients.items() if item not in shared)])
         return all_reduce(own) + sum_of_squares([zero, *(gradients[item] for item in gradients if item in shared)])
 

@@ -69,7 +69,7 @@ class MultiheadAttention(Layer):
         width, dtype, device = inputs[0].shape[-1], weight_dtype(self, inputs[0]), inputs[0].device
 
         def parameter(*shape: int) -> Parameter:
-            return Parameter(zeros(shape, dtype, device))
+            return Parameter(zeros(shape, dtype, device=device))
 
         if all(x.shape[-1] == width for x in inputs):
             shapes = {"in_proj_weight": (3 * width, width)}
@@ -77,7 +77,7 @@ class MultiheadAttention(Layer):
             shapes = {name: (width, x.shape[-1]) for name, x in zip(_SEPARATE_WEIGHTS, inputs, strict=True)}
         weights = {name: init.xavier_uniform(parameter(*shape)) for name, shape in shapes.items()}
         out_proj = Linear(width, bias=self.bias)
-        out_proj(zeros(width, dtype, device))  # which makes its tensors
+        out_proj(zeros(width, dtype, device=device))  # which makes its tensors
         if out_proj.bias is not None:
             init.zeros(out_proj.bias)
         _add_absent(self, **weights, in_proj_bias=parameter(3 * width) if self.bias else None, out_proj=out_proj)

@@ -10,14 +10,9 @@ from typing import Any
 
 from lionet._array.elementwise import erf, expm1, log1p, where
 from lionet._array.operands import cast
-from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
-
-
-def widened(x: Tensor) -> Tensor:
-    """`x` in the type that arithmetic on it is carried out in."""
-    return cast(x, dtypes.working(x.dtype))
+from lionet._engine.ops.elementwise import widened
 
 
 def _activation(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from lionet import random
+from lionet._array import streams
 from lionet._array.creation import tensor, zeros
 from lionet._array.operands import as_tensor
 from lionet._engine.core import dtypes
@@ -62,7 +62,7 @@ class Layer(Holder):
                     f"a {cls.__name__} was created inside a compiled function, where each call would need new "
                     "weights. Create it beforehand, or in a layer's initialize()."
                 )
-            layer._pending = Pending(random._next_seed(), loaded={})
+            layer._pending = Pending(streams.next_seed(), loaded={})
         return layer
 
     def __init__(self) -> None:
@@ -101,7 +101,7 @@ class Layer(Holder):
             known = {id(item) for _, item in before[1:] if isinstance(item, Holder | Persistent)}
             _initializing.add(id(self))
             try:
-                with eagerly(), random._own_stream(pending.seed), _undone_on_error(self, before):
+                with eagerly(), streams.own_stream(pending.seed), _undone_on_error(self, before):
                     self.initialize(*inputs, **_accepted(self.initialize, options))
                     self._catch_up(list(members(self, skipped=known))[1:], pending)
                     del self._pending

@@ -48,8 +48,8 @@ class SizedLayer(Layer):
     def _drawn(self, name: str, shape: Shape, bound: float, dtype: DType, device: Device) -> Parameter:
         """A parameter that is spread evenly within `bound` of zero."""
         if name in vars(self) or (self._pending and name in self._pending.loaded):
-            return Parameter(zeros(shape, dtype, device))  # about to be replaced, so not worth drawing
-        return Parameter(cast(random.uniform(shape, -bound, bound, device=device), dtype))
+            return Parameter(zeros(shape, dtype, device=device))  # about to be replaced, so not worth drawing
+        return Parameter(cast(random.uniform(shape, low=-bound, high=bound, device=device), dtype))
 
     def initialize(self, x: TensorLike, *_: object) -> None:
         refuse_tuple(x)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 
 from lionet import random
+from lionet._array import streams
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
@@ -166,7 +167,7 @@ class Embedding(Layer):
         self.count = as_count(count, "the number of rows")
         self.width = as_count(width, "the width")
         self.padding_idx = None if padding_idx is None else padding_row(padding_idx, self.count)
-        with random._own_stream(random._next_seed()):
+        with streams.own_stream(streams.next_seed()):
             weight = random.normal((self.count, self.width))
         if self.padding_idx is not None:
             weight[self.padding_idx] = 0

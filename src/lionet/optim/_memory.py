@@ -116,4 +116,4 @@ def _make_ready(record: Record, slots: Collection[str]) -> None:
         if name in record.slots:
             record.slots[name]._convert(record.slots[name].to(device, dtype))
         else:
-            record.slots[name] = State(zeros(record.parameter.shape, dtype, device))
+            record.slots[name] = State(zeros(record.parameter.shape, dtype, device=device))

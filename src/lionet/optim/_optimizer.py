@@ -18,10 +18,10 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import Fused
+from lionet._engine.ops.elementwise import widened
 from lionet._host.errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._checks import as_non_negative, as_positive
-from lionet.nn._formulas import widened
 from lionet.nn._loading import Unmatched, exact_tensor, refuse_faults, require_named_tensors
 from lionet.nn._members import device_of
 from lionet.nn._state import State

@@ -23,7 +23,7 @@ class Schedule(Guarded, ABC):
     def __call__(self, step: TensorLike) -> Tensor:
         """The rate at one step, or at each of several, as float64."""
         step = asarray(step, dtypes.float64)
-        rate = asarray(self.rate(step), dtypes.float64, step.device)
+        rate = asarray(self.rate(step), dtypes.float64, device=step.device)
         if rate.shape != step.shape:
             raise ShapeError(f"{type(self).__name__} gave rates of shape {rate.shape} for steps of shape {step.shape}")
         return rate

@@ -36,7 +36,7 @@ class Queue(Recording):
                 self.graph.state.append(symbol)
                 self.handles.append(handle)
             else:
-                handle._value = ln.zeros(symbol.shape, symbol.dtype, symbol.device)._value
+                handle._value = ln.zeros(symbol.shape, symbol.dtype, device=symbol.device)._value
                 self.write(handle, symbol)
 
     def run(self, device: Device, times: list[KernelTime] | None) -> None:

@@ -52,7 +52,7 @@ class Raw(Guarded):
     def __init__(self, shape: Sequence[int] = (), device: Device | None = None, dtype: int = _types.float32) -> None:
         device, lengths = _as_device(device), as_shape(shape)
         with changed(recorder=None, paused=None):  # a constant, which no graph has to compute
-            zeros = ln.zeros(lengths or (0,), _types.dtype_of(dtype), device._native)._value
+            zeros = ln.zeros(lengths or (0,), _types.dtype_of(dtype), device=device._native)._value
         assert isinstance(zeros, Value)
         self._show(from_value(zeros), lengths, None, device)
 
@@ -160,7 +160,9 @@ class Raw(Guarded):
 
     def SetFloatValue(self, x: float) -> None:
         memory = self._memory
-        self._write(ln.full(memory.shape, host_array(number(x), memory.dtype).item(), memory.dtype, memory.device))
+        self._write(
+            ln.full(memory.shape, host_array(number(x), memory.dtype).item(), memory.dtype, device=memory.device)
+        )
 
     def GetFloatValue(self, count: int) -> Array:
         """The first `count` elements."""

@@ -104,6 +104,20 @@ def test_python_protocols():
     assert (x == "text") is False
 
 
+def test_pytorch_habits_are_neither_attributes_nor_silent():
+    x = ln.arange(6).reshape(2, 3)
+    assert not hasattr(x, "grad") and "view" not in dir(x) and "reshape" in dir(x)
+    with pytest.warns(UserWarning, match="swapaxes"):
+        assert x.transpose(-2, -1).shape == (2, 3)
+    assert (x.transpose((0, 1)).shape, x.transpose(1, 0).shape) == ((2, 3), (3, 2))
+
+
+def test_to_takes_a_device_and_a_type_by_place_or_by_name():
+    x = ln.ones(2)
+    for y in (x.to("reference", ln.int32), x.to(dtype="int32", device="reference"), x.to(ln.int32).to("reference")):
+        assert (y.device, y.dtype, y.tolist()) == ("reference", ln.int32, [1, 1])
+
+
 def test_a_taped_result_is_freed_without_the_cycle_collector():
     w = ln.tensor([1.0], requires_grad=True)
     gc.disable()

@@ -43,7 +43,9 @@ def as_dtype(dtype: DTypeLike) -> DType:
     except (TypeError, ValueError, SyntaxError):
         found = None
     if found is None or found not in _RANK:
-        raise DTypeError(f"{dtype!r} is not a tensor type; choose from {', '.join(map(str, ALL))}")
+        is_length = isinstance(dtype, int)
+        cure = "a shape is a tuple, as in ln.zeros((2, 3))" if is_length else f"choose from {', '.join(map(str, ALL))}"
+        raise DTypeError(f"{dtype!r} is not a tensor type; {cure}")
     return ALL[_RANK[found]]
 
 

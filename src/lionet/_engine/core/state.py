@@ -19,7 +19,7 @@ class Guarded:
 class Persistent(Tensor, Guarded):
     """A tensor that is carried from step to step. Assigning to it never records history."""
 
-    conversions: ClassVar[int] = 0  # how often any of them has changed its type or device
+    _conversions: ClassVar[int] = 0  # how often any of them has changed its type or device
 
     def __init__(self, initial: Tensor) -> None:
         value = initial._read()
@@ -40,7 +40,7 @@ class Persistent(Tensor, Guarded):
         if context.recorder is not None:
             raise CaptureError("a layer cannot change its type or device inside a compiled function")
         if (converted.dtype, converted.device) != (self.dtype, self.device):
-            Persistent.conversions += 1
+            Persistent._conversions += 1
             self._value = converted._read()
 
     def __reduce__(self) -> tuple[Any, ...]:

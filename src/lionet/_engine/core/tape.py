@@ -36,7 +36,7 @@ class Entry:
         self.recorder = context.recorder
         self.scope = context.scope
         self.serial = _next_serial()
-        self.wanted: Sequence[bool] = ()  # during a walk, the parents that lead to a target
+        self.wanted: Sequence[bool] = ()  # while `backward` runs, the parents that lead to a target
 
     @property
     def is_leaf(self) -> bool:
@@ -109,7 +109,7 @@ def backpropagate(
     def accumulate(source: Source, gradient: Tensor) -> None:
         gradients[source] = gradients[source] + gradient if source in gradients else gradient
 
-    def walk_back(entry: Entry) -> None:
+    def walk_back(entry: Entry, leads_on: Sequence[bool]) -> None:
         sources = [(entry, index) for index in range(entry.outputs)]
         dys = [gradients.get(source) if source in wanted else gradients.pop(source, None) for source in sources]
         if all(dy is None for dy in dys):
@@ -119,9 +119,9 @@ def backpropagate(
                 "the tape behind this result was freed by an earlier gradient. Take both gradients in one "
                 "call, pass create_graph=True to the first, or detach() what is carried between steps."
             )
-        context.scope = entry.scope
+        context.scope, entry.wanted = entry.scope, leads_on
         grads = entry.backward(entry, dys)
-        for parent, is_wanted, grad in zip(entry.parents, entry.wanted, grads, strict=True):
+        for parent, is_wanted, grad in zip(entry.parents, leads_on, grads, strict=True):
             gradient = (grad() if callable(grad) else grad) if is_wanted else None
             if parent is not None and gradient is not None:
                 accumulate(parent, gradient)
@@ -138,11 +138,11 @@ def backpropagate(
             if output._source and seed is not None:
                 accumulate(output._source, seed)
         path = _entries_between(list(gradients), wanted)
-        completed = _completed_by(path, targets) if ready else {}
+        completed = _completed_by(list(path), targets) if ready else {}
         announce(None)
         while path:
-            entry = path.pop()
-            walk_back(entry)
+            entry, leads_on = path.popitem()
+            walk_back(entry, leads_on)
             announce(entry)
     return [gradients.get(target._source) if target._source else None for target in targets]
 
@@ -157,8 +157,8 @@ def _completed_by(path: Sequence[Entry], targets: Sequence[Tensor]) -> dict[Entr
     return completed
 
 
-def _entries_between(starts: Sequence[Source], targets: set[Source]) -> list[Entry]:
-    """The entries that lie on a way from `starts` back to a target, oldest first."""
+def _entries_between(starts: Sequence[Source], targets: set[Source]) -> dict[Entry, list[bool]]:
+    """The entries on a way from `starts` back to a target, oldest first, and which of their parents lead on."""
     oldest = min((entry.serial for entry, _ in targets), default=_next_serial())
     seen: set[Entry] = set()
     waiting = [entry for entry, _ in starts]
@@ -170,14 +170,14 @@ def _entries_between(starts: Sequence[Source], targets: set[Source]) -> list[Ent
             seen.add(entry)
             waiting.extend(parent[0] for parent in entry.parents if parent)
 
-    path: dict[Entry, None] = {}
+    path: dict[Entry, list[bool]] = {}
     for entry in sorted(seen, key=lambda entry: entry.serial):
-        entry.wanted = [parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents]
-        if any(entry.wanted):
+        leads_on = [parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents]
+        if any(leads_on):
             if context.recorder is not None and entry.recorder is not context.recorder:
                 raise GradientError(
                     "a compiled function uses a tensor that was computed outside it, where a gradient taken inside "
                     "cannot follow. Compute the tensor inside, or detach() it if no gradient should pass."
                 )
-            path[entry] = None
-    return list(path)
+            path[entry] = leads_on
+    return path

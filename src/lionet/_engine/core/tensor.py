@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -14,9 +15,10 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike
 from lionet._engine.core.dtypes import Array, DType, DTypeLike
+from lionet._engine.core.habits import Habits
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.value import Placed, Shape, Value
-from lionet._host.errors import ArgumentError, CaptureError, DTypeError, GradientError, ShapeError
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError, ShapeError
 
 if TYPE_CHECKING:
     from lionet._engine.core.tape import Source
@@ -43,7 +45,7 @@ def _operators(function: str) -> tuple[_Operator, _Operator, _Operator]:
     return plain, reflected, in_place
 
 
-class Tensor:
+class Tensor(Habits):
     """An array on a device. Make one with `ln.tensor`.
 
     A tensor is a handle on an immutable value. `assign`, `+=` and `t[i] = v` give the handle a new value, so
@@ -113,18 +115,22 @@ class Tensor:
 
     @property
     def shape(self) -> Shape:
+        """The length of each axis."""
         return self._value.shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements: a NumPy dtype, such as `ln.float32`."""
         return self._value.dtype
 
     @property
     def device(self) -> Device:
+        """Where the elements are. It equals its name, such as "cpu", and serves wherever a name does."""
         return self._value.device
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._value.shape)
 
     @property
@@ -134,6 +140,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the elements take when each is stored once."""
         return self._value.nbytes
 
     @property
@@ -174,6 +181,7 @@ class Tensor:
         return self._elements("read the elements of a tensor")
 
     def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers; with no axes, the one number."""
         return self.numpy().tolist()
 
     def item(self) -> Any:
@@ -233,17 +241,14 @@ class Tensor:
         """Another handle on the same elements and history. Writing to one leaves the other as it is."""
         return ln._array.operands.alias(self)
 
-    def to(self, target: DeviceLike | DTypeLike = None, dtype: DTypeLike | None = None) -> Tensor:
-        """This tensor on another device, in another type, or both."""
-        return ln._array.creation.convert(self, target, dtype)
+    def to(self, device: DeviceLike | DTypeLike = None, dtype: DTypeLike | None = None) -> Tensor:
+        """This tensor on another device, in another type, or both. A type by itself may come first."""
+        device, dtype = ln._array.creation.device_and_dtype(device, dtype)
+        return ln.asarray(self, dtype, device=device)
 
     def astype(self, dtype: DTypeLike) -> Tensor:
+        """`ln.astype` of this tensor."""
         return ln.astype(self, dtype)
-
-    def backward(self) -> None:
-        raise GradientError(
-            "there is no .backward() and no .grad: call optimizer.minimize(loss), or ln.grad(loss, tensors)"
-        )
 
     def __getitem__(self, key: Any) -> Tensor:
         return ln._array.indexing.getitem(self, key)
@@ -256,24 +261,34 @@ class Tensor:
     # Shapes
 
     def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """`ln.reshape`, with the lengths in a tuple or one by one."""
         return ln.reshape(self, _spread(shape))
 
     def flatten(self, start: int = 0, end: int = -1) -> Tensor:
+        """`ln.flatten` of this tensor."""
         return ln.flatten(self, start, end)
 
     def ravel(self) -> Tensor:
+        """All elements along one axis, in row-major order."""
         return ln.flatten(self)
 
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        """`ln.transpose`, with all the axes in a tuple or one by one. To swap two of them, use `swapaxes`."""
+        if self.ndim == len(axes) == 2 and axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
+            message = f"transpose{axes} leaves a matrix as it is, as in NumPy; to swap its axes, use .T or swapaxes"
+            warnings.warn(message, stacklevel=2)
         return ln.transpose(self, _spread(axes) if axes else None)
 
-    def swapaxes(self, first: int, second: int) -> Tensor:
-        return ln.swapaxes(self, first, second)
+    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
+        """`ln.swapaxes` of this tensor."""
+        return ln.swapaxes(self, axis1, axis2)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
+        """`ln.squeeze` of this tensor."""
         return ln.squeeze(self, axis)
 
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+        """`ln.repeat` of this tensor."""
         return ln.repeat(self, repeats, axis)
 
     @property
@@ -289,83 +304,109 @@ class Tensor:
     # Reductions
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.sum` of this tensor."""
         return ln.sum(self, axis, keepdims=keepdims)
 
     def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.prod` of this tensor."""
         return ln.prod(self, axis, keepdims=keepdims)
 
     def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.mean` of this tensor."""
         return ln.mean(self, axis, keepdims=keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.max` of this tensor."""
         return ln.max(self, axis, keepdims=keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.min` of this tensor."""
         return ln.min(self, axis, keepdims=keepdims)
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.any` of this tensor."""
         return ln.any(self, axis, keepdims=keepdims)
 
     def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.all` of this tensor."""
         return ln.all(self, axis, keepdims=keepdims)
 
     def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """`ln.var` of this tensor."""
         return ln.var(self, axis, ddof=ddof, keepdims=keepdims)
 
     def std(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        """`ln.std` of this tensor."""
         return ln.std(self, axis, ddof=ddof, keepdims=keepdims)
 
     def argmax(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.argmax` of this tensor."""
         return ln.argmax(self, axis, keepdims=keepdims)
 
     def argmin(self, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
+        """`ln.argmin` of this tensor."""
         return ln.argmin(self, axis, keepdims=keepdims)
 
     def cumsum(self, axis: int | None = None) -> Tensor:
+        """`ln.cumsum` of this tensor."""
         return ln.cumsum(self, axis)
 
     def cumprod(self, axis: int | None = None) -> Tensor:
+        """`ln.cumprod` of this tensor."""
         return ln.cumprod(self, axis)
 
     def argsort(self, axis: int = -1, *, descending: bool = False) -> Tensor:
+        """`ln.argsort` of this tensor."""
         return ln.argsort(self, axis, descending=descending)
 
     # Functions of each element
 
     def abs(self) -> Tensor:
+        """`ln.abs` of this tensor."""
         return ln.abs(self)
 
     def exp(self) -> Tensor:
+        """`ln.exp` of this tensor."""
         return ln.exp(self)
 
     def log(self) -> Tensor:
+        """`ln.log` of this tensor."""
         return ln.log(self)
 
     def sqrt(self) -> Tensor:
+        """`ln.sqrt` of this tensor."""
         return ln.sqrt(self)
 
     def square(self) -> Tensor:
+        """`ln.square` of this tensor."""
         return ln.square(self)
 
     def tanh(self) -> Tensor:
+        """`ln.tanh` of this tensor."""
         return ln.tanh(self)
 
     def sigmoid(self) -> Tensor:
+        """`ln.sigmoid` of this tensor."""
         return ln.sigmoid(self)
 
     def relu(self) -> Tensor:
+        """`ln.relu` of this tensor."""
         return ln.relu(self)
 
     def round(self, decimals: int = 0) -> Tensor:
+        """`ln.round` of this tensor."""
         return ln.round(self, decimals)
 
     def clip(self, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
+        """`ln.clip` of this tensor."""
         return ln.clip(self, min, max)
 
     def softmax(self, axis: int = -1) -> Tensor:
+        """`ln.softmax` of this tensor."""
         return ln.softmax(self, axis)
 
     def log_softmax(self, axis: int = -1) -> Tensor:
+        """`ln.log_softmax` of this tensor."""
         return ln.log_softmax(self, axis)
 
     # Operators

@@ -16,8 +16,7 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
-from lionet._engine.ops.elementwise import Position, Where
-from lionet._engine.ops.norms import widened
+from lionet._engine.ops.elementwise import Position, Where, widened
 from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, filled, unbroadcast
 
 BLOCK = 64  # queries, or a multiple of it

@@ -86,6 +86,11 @@ class Cast(Elementwise):
         return (dy.astype(x.dtype),)
 
 
+def widened(x: Tensor) -> Tensor:
+    """`x` in the type that arithmetic on it is carried out in."""
+    return Cast(dtypes.float32)(x) if x.dtype in dtypes.HALVES else x
+
+
 @primitive
 class Where(Elementwise):
     function = np.where

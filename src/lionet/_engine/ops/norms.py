@@ -15,14 +15,11 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused, fused
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.functions import Log1p
 from lionet._engine.ops.views import Overwrite, filled, region_along
 
 _Vector = TypeVar("_Vector", Tensor, Array)
-
-
-def widened(x: Tensor) -> Tensor:
-    return x.astype(dtypes.working(x.dtype))
 
 
 @primitive

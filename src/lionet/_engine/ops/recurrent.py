@@ -9,12 +9,12 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.op import Drawn, Sample, Saves, primitive
+from lionet._engine.core.op import ALL_OUTPUTS, Drawn, Sample, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._engine.ops.composite import Composite, Fused, Pullback
-from lionet._engine.ops.elementwise import Copy, Position, Where, only_where
+from lionet._engine.ops.elementwise import Copy, Position, Where, only_where, widened
 from lionet._engine.ops.functions import Sigmoid
 from lionet._engine.ops.matmul import as_rows
 from lionet._engine.ops.scan import parted, scan
@@ -75,7 +75,7 @@ class Recurrent(Composite):
     cell: str
     reverse: bool = False
     saves = Saves.BOTH
-    differentiable_outputs = 1 << 30
+    differentiable_outputs = ALL_OUTPUTS
     samples = (_sample("lstm"), _sample("gru", Drawn((3,), 1, 4, dtypes.int64), reverse=True))
 
     def infer(self, *inputs: Any) -> tuple[Spec, ...]:
@@ -117,8 +117,7 @@ class Recurrent(Composite):
         turns = apply(Position((x.shape[0], 1, 1)), device=x.device)[0] if lengths else x
         live = [turns < each.astype(dtypes.int64).reshape(1, each.size, 1) for each in lengths]
         x = only_where(live[0], x) if live else x  # padding may hold anything
-        wide = dtypes.working(x.dtype)
-        return [[each.astype(wide) for each in (x, *weights)], [each.astype(wide) for each in states], live]
+        return [[widened(each) for each in (x, *weights)], [widened(each) for each in states], live]
 
     def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
         (x, w_ih, w_hh, b_ih, b_hh), states, live = self._operands(inputs)

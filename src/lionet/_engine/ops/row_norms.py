@@ -15,6 +15,7 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.views import Broadcast, broadcast_shapes, unbroadcast
 
 _Array = TypeVar("_Array", Tensor, Array)
@@ -62,8 +63,7 @@ class RowNorm(Composite):
 
     def shifted(self, x: Tensor) -> Tensor:
         """Each row less its first element. That is exact where it matters: when the mean dwarfs the spread."""
-        dtype = dtypes.working(x.dtype)
-        return x.astype(dtype) - self.firsts(x.detach()).astype(dtype)
+        return widened(x) - widened(self.firsts(x.detach()))
 
     def decompose(self, x: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
         shifted = self.shifted(x)

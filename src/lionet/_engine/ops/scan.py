@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply, infer
+from lionet._engine.core.op import ALL_OUTPUTS
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
@@ -48,7 +49,7 @@ class Scan(Composite):
     carries: int
     sequences: int
     reverse: bool = False
-    differentiable_outputs = 1 << 30
+    differentiable_outputs = ALL_OUTPUTS
 
     @property
     def name(self) -> str:
@@ -117,7 +118,7 @@ class _Incoming(Composite):
     """A loop's step, with the carries that came in as its outputs."""
 
     loop: Scan
-    differentiable_outputs = 1 << 30
+    differentiable_outputs = ALL_OUTPUTS
 
     def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
         count = self.loop.carries
@@ -131,7 +132,7 @@ class _StepGradient(Composite):
     loop: Scan
     wanted: tuple[bool, ...]
     seeded: tuple[bool, ...]
-    differentiable_outputs = 1 << 30
+    differentiable_outputs = ALL_OUTPUTS
 
     def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
         loop = self.loop

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from lionet import distributed, losses, nn, optim, random, zoo
+from lionet import distributed, losses, nn, optim, zoo
+from lionet._array import streams
 from lionet._array.creation import tensor
 from lionet._autograd import no_grad
 from lionet._compile.call import Call
@@ -41,7 +42,7 @@ def write_job(job: Job) -> None:
         x = rng.standard_normal(workload.input_shape, np.float32)
     np.savez(job.batch_file, x=x, y=rng.integers(workload.classes, size=len(x) * (workload.tokens or 1)))
 
-    with random._own_stream(0), no_grad():
+    with streams.own_stream(0), no_grad():
         model = _create(workload)
         model.eval()
         model(x[:1])

@@ -96,7 +96,7 @@ class Imported(nn.Layer):
     def _scores(self, x: Tensor, batch: int) -> Tensor:
         count = len(x)
         if count < batch:
-            x = concat([x, zeros((batch - count, *x.shape[1:]), x.dtype, x.device)])
+            x = concat([x, zeros((batch - count, *x.shape[1:]), x.dtype, device=x.device)])
         output = self.net(x)
         shape = getattr(output, "shape", ())
         if shape[:1] != (batch,) or sum(length > 1 for length in shape[1:]) > 1:

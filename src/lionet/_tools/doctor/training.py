@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lionet import losses, nn, optim, random
+from lionet import losses, nn, optim
+from lionet._array import streams
 from lionet._array.creation import tensor
 from lionet._compile.function import compile
 from lionet._engine.core.device import Device, get_device
@@ -30,7 +31,7 @@ def fault_in_training(device: Device) -> str:
 def _losses(device: Device) -> list[float]:
     rng, found = np.random.default_rng(0), []
     images, labels = rng.standard_normal((_BATCH, 3, 12, 12), np.float32), rng.integers(0, _CLASSES, _BATCH)
-    with random._own_stream(0):
+    with streams.own_stream(0):
         step = _new_step(device)
         for count in range(STEPS):
             try:

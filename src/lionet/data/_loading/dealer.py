@@ -4,7 +4,7 @@ import zlib
 
 import numpy as np
 
-from lionet import random
+from lionet._array import streams
 from lionet._engine.core.context import context
 from lionet._host.errors import ArgumentError
 from lionet._host.ranks import Peers
@@ -71,10 +71,10 @@ class Dealer:
             f"epoch {epoch}, batch {position}",
             f"data with checksum {_glance(dataset):08x}",
         )
-        own_start = random._current.stream.start
+        own_start = streams.start()
         seed, start = self._peers.broadcast("\n".join(what), (seed, own_start))
         if start == own_start and context.recorder is None:
-            random._branch(self._rank)
+            streams.branch(self._rank)
         return seed
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lionet import random
+from lionet._array import streams
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
 from lionet._host import ranks, settings
@@ -65,7 +65,7 @@ class Loader:
         self.batch_size = as_count(batch_size, "batch_size")
         self.shuffle = shuffle
         self.drop_last = drop_last
-        self.seed = random._next_seed() if seed is None else as_count(seed, "a seed", least=0)
+        self.seed = streams.next_seed() if seed is None else as_count(seed, "a seed", least=0)
         self.transform = transform
         self.threads = None if threads is None else as_count(threads, "threads", least=0)
         self.prefetch = as_count(prefetch, "prefetch", least=0)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lionet import random
+from lionet._array import streams
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet.data._images import EncodedImage
@@ -27,7 +27,7 @@ class Transform:
     def __call__(self, image: Any, *, rng: np.random.Generator | None = None) -> Array:
         """A new image. Random choices come from `rng`, or else follow `ln.seed`."""
         if rng is None:
-            rng = np.random.default_rng(random._next_seed() if self._draws else 0)
+            rng = np.random.default_rng(streams.next_seed() if self._draws else 0)
         return np.array(decoded(self._apply(as_image(image), rng.random(self._draws).tolist())), order="C")
 
     def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:

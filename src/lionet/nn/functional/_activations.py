@@ -13,7 +13,7 @@ def dropout(x: TensorLike, p: float = 0.5, *, training: bool = True) -> Tensor:
     x, p = as_tensor(x), as_fraction(p, "the probability p")
     if not training or p == 0:
         return alias(x)
-    kept = random.bernoulli(x.shape, 1 - p, device=x.device)
+    kept = random.bernoulli(x.shape, p=1 - p, device=x.device)
     return _formulas.dropout(as_float(x), kept, scale=1 / (1 - p) if p < 1 else 0.0)
 
 

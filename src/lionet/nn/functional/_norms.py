@@ -10,12 +10,12 @@ from lionet._engine.core.dispatch import apply
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.composite import Fused, fused
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.norms import BatchNorm, LocalResponseNorm, Normalize
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.views import filled
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn import _formulas
 from lionet.nn._checks import as_count, as_fraction, as_non_negative, as_real
 
 
@@ -78,7 +78,7 @@ def _running_statistics(
     old_mean: Tensor, old_variance: Tensor, mean: Tensor, variance: Tensor, *, momentum: float, correction: float
 ) -> list[Tensor]:
     moves = ((old_mean, momentum * mean), (old_variance, momentum * correction * variance))
-    return [cast((1 - momentum) * _formulas.widened(old) + share, old.dtype) for old, share in moves]
+    return [cast((1 - momentum) * widened(old) + share, old.dtype) for old, share in moves]
 
 
 def local_response_norm(x: TensorLike, size: int, *, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
@@ -129,5 +129,5 @@ def cosine_similarity(a: TensorLike, b: TensorLike, axis: int = 1, *, eps: float
 
 @fused
 def _cosine_similarity(a: Tensor, b: Tensor, *, axis: int, eps: float) -> Tensor:
-    first, second = (maximum(_formulas.widened(x).square().sum(axis), eps**2).sqrt() for x in (a, b))
-    return cast((_formulas.widened(a) * b).sum(axis) / first / second, a.dtype)
+    first, second = (maximum(widened(x).square().sum(axis), eps**2).sqrt() for x in (a, b))
+    return cast((widened(a) * b).sum(axis) / first / second, a.dtype)

@@ -11,10 +11,10 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.nn import _formulas
 from lionet.nn._checks import as_count
 from lionet.nn._windows import (
     LinePadding,
@@ -142,7 +142,7 @@ def adaptive_avg_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
         return x.mean((2, 3), keepdims=True)
     if plain := _as_plain_pool(image_size(x), size):
         return avg_pool2d(x, plain[0], stride=plain[1])
-    y = _formulas.widened(x)
+    y = widened(x)
     for axis, count in enumerate(size, 2):
         places, counted = _adaptive_windows(x.shape[axis], count)
         if x.shape[axis] % count:  # lay the windows side by side

@@ -13,10 +13,10 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.composite import fused
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.lookup import Take
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_count, as_positive
-from lionet.nn._formulas import widened
 from lionet.nn.functional._weighted import conv_transpose2d
 
 _AXES_OF_MODE = {"nearest": None, "nearest-exact": None, "linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
@@ -181,7 +181,7 @@ def pad(x: TensorLike, widths: Sequence[int], mode: str = "constant", value: flo
         kept.append(slice(max(-before, 0), length + min(after, 0)))
     added = [(max(before, 0), max(after, 0)) for before, after in pairs]
     if mode in ("constant", "circular"):
-        return shapes.pad(x[tuple(kept)], added, numpy_mode, value) if pairs else alias(x)
+        return shapes.pad(x[tuple(kept)], added, numpy_mode, constant_values=value) if pairs else alias(x)
     # A reflection, or the edge, is that of the whole input, even where the other end is cropped.
     grown = (slice(part.start, part.stop + sum(pair)) for part, pair in zip(kept, added, strict=True))
     return shapes.pad(x, added, numpy_mode)[tuple(grown)] if pairs else alias(x)

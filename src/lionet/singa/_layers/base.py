@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lionet import random
+from lionet._array import streams
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError, LionetError
@@ -32,7 +32,7 @@ def _setting_up(initialize: Callable[..., Any]) -> Callable[..., Any]:
         was_done, self._initialized = self._initialized, True
         try:
             self._adopt_listed()
-            with eagerly(), random._own_stream(random._next_seed()):
+            with eagerly(), streams.own_stream(streams.next_seed()):
                 result = initialize(self, *args, **kwargs)
         except BaseException:
             self._initialized = was_done

@@ -59,7 +59,9 @@ class Stack(NamedTuple):
         """
         shape = len(weights), x.shape[1], self.hidden
         given = states[: 2 if self.cell == "lstm" else 1]
-        starts = [ln.zeros(shape, x.dtype, x.device) if state is None else state.astype(x.dtype) for state in given]
+        starts = [
+            ln.zeros(shape, x.dtype, device=x.device) if state is None else state.astype(x.dtype) for state in given
+        ]
         require_shapes(all(start.shape == shape for start in starts), f"the states must have shape {shape}", *starts)
         limits = [] if lengths is None else [lengths]
         ends = []

@@ -107,7 +107,7 @@ class Operator:
 
         def backward(_: tape.Entry, dys: Sequence[Native | None]) -> tape.Grads:
             given: list[Raw | float] = [
-                Raw._of(ln.zeros(spec.shape, spec.dtype, spec.device) if dy is None else dy, device)
+                Raw._of(ln.zeros(spec.shape, spec.dtype, device=spec.device) if dy is None else dy, device)
                 for dy, spec, device in zip(dys, self._specs, devices, strict=True)
             ]
             if self._seed is not None and dys[0] is self._seed[0]:
@@ -193,7 +193,7 @@ def outline(x: Native) -> Native:
 def fitted(gradient: Native | float, spec: Placed) -> Native:
     """A gradient in the shape and type, and on the device, of what it belongs to."""
     if not isinstance(gradient, Native):
-        return ln.full(spec.shape, gradient, spec.dtype, spec.device)
+        return ln.full(spec.shape, gradient, spec.dtype, device=spec.device)
     if gradient.shape != spec.shape:
         gradient = (ln.reshape if gradient.size == spec.size else ln.broadcast_to)(gradient, spec.shape)
     return cast(moved(gradient, spec.device), spec.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 import lionet as ln
-from lionet.nn._formulas import widened
+from lionet._engine.ops.elementwise import widened
 from lionet.singa._checks import require_shapes
 from lionet.singa._operators.catalogue import CATALOGUE, beside, operator
 from lionet.singa._tensor import Tensor, native
@@ -41,7 +41,7 @@ def softmax_cross_entropy(x: Native, t: Tensor) -> Native:
     fits = x.ndim == 2 and (target.size == len(x) or target.shape == x.shape)
     require_shapes(fits, "softmax_cross_entropy needs logits (N, C), and N class ids or rows of weights", x, target)
     if target.size == len(x):
-        weights = ln.one_hot(target.flatten().astype(ln.int64), x.shape[1], logits.dtype)
+        weights = ln.one_hot(target.flatten().astype(ln.int64), x.shape[1], dtype=logits.dtype)
     else:
         sums = target.sum(1, keepdims=True)
         weights = target.astype(logits.dtype) / ln.where(sums == 0, 1, sums)

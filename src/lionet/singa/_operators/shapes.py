@@ -113,7 +113,7 @@ def tile(x: Native, repeats: Any) -> Native:
 @operator("Expand")
 def expand(x: Native, shape: Any) -> Native:
     """`x` broadcast together with `shape`."""
-    return ln.broadcast_arrays(x, ln.zeros(integers(shape), x.dtype, x.device))[0]
+    return ln.broadcast_arrays(x, ln.zeros(integers(shape), x.dtype, device=x.device))[0]
 
 
 @operator("Pad")
@@ -121,7 +121,7 @@ def pad(x: Native, mode: str, pads: Any, constant: float = 0.0) -> Native:
     """`pads` has the widths before all the axes, and then those after them."""
     widths, mode = integers(pads), as_choice(mode, "mode", ("constant", "reflect", "edge"))
     require_shapes(len(widths) == 2 * x.ndim, f"pad needs two of the widths {widths} for each axis", x)
-    return ln.pad(x, np.reshape(widths, (2, -1)).T, mode, number(on_host(constant)))
+    return ln.pad(x, np.reshape(widths, (2, -1)).T, mode, constant_values=number(on_host(constant)))
 
 
 @operator("UpSample")
@@ -177,7 +177,7 @@ CATALOGUE["Shape"].backward = lambda self, dy: list(dy.shape())  # which SINGA's
 
 @operator("ConstantOfShape", differentiable=False)
 def constant_of_shape(x: Native, value: Any = 0) -> Native:
-    return ln.full(integers(x.numpy()), number(on_host(value)), ln.float32, x.device)
+    return ln.full(integers(x.numpy()), number(on_host(value)), ln.float32, device=x.device)
 
 
 @operator("NonZero", differentiable=False)
@@ -191,5 +191,5 @@ def onehot(axis: int, indices: Native, depth: Any, values: Any) -> Native:
     if on_host(depth).size != 1 or on_host(values).size != 2:
         raise ArgumentAssertionError(f"onehot needs one depth and two values, not {depth!r} and {values!r}")
     count, (off, on) = as_count(integers(depth)[0], "depth"), on_host(values).astype(float).ravel().tolist()
-    is_on = ln.one_hot(indices.astype(ln.int64) % count, count, ln.bool)
+    is_on = ln.one_hot(indices.astype(ln.int64) % count, count, dtype=ln.bool)
     return ln.moveaxis(ln.where(is_on, on, off), -1, axis)

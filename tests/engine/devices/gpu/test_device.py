@@ -161,7 +161,7 @@ def test_random_numbers_are_those_of_the_other_devices(opencl):
     def draws(device):
         ln.seed(5)
         shape, on = (70, 99), {"device": device}
-        exact = ln.random.uniform(shape, -1, 3, **on), ln.random.bernoulli(shape, 0.3, **on)
+        exact = ln.random.uniform(shape, low=-1, high=3, **on), ln.random.bernoulli(shape, p=0.3, **on)
         return *exact, ln.random.normal(shape, **on)
 
     *got, normal = draws(opencl)

@@ -6,8 +6,8 @@ from typing import Any
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops import attention
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.recurrent import Recurrent
-from lionet.nn._formulas import widened
 from lionet.onnx._export.builder import Builder
 from lionet.onnx._export.overlay import Form, Operand, Step, fixed
 from lionet.onnx._export.rules.arrays import only_number

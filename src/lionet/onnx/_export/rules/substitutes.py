@@ -11,10 +11,9 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops import arithmetic, functions, logic, reductions
-from lionet._engine.ops.elementwise import Where
+from lionet._engine.ops.elementwise import Where, widened
 from lionet._engine.ops.lookup import AddRows, Take
 from lionet._engine.ops.matmul import MatMul
-from lionet.nn._formulas import widened
 from lionet.onnx._export.rules.table import substitute
 
 _NARROW = (dtypes.bool_, dtypes.uint8)

@@ -31,7 +31,7 @@ def dropout(
         run.allow_random()
         if outputs == 1:
             return (functional.dropout(x, chance),)
-        kept = random.bernoulli(x.shape, 1 - chance, device=x.device)
+        kept = random.bernoulli(x.shape, p=1 - chance, device=x.device)
         x = where(kept, x * (1 / (1 - chance) if chance < 1 else 0), 0)
     elif outputs == 1:
         return (x,)
@@ -43,13 +43,13 @@ def dropout(
 @operator("RandomUniform")
 def uniform(*, shape: Ints, dtype: ElementType, low: float, high: float, run: Running, seed: float = 0) -> Tensor:
     run.allow_random()
-    return random.uniform(shape, low, high, dtype=dtype, device=run.device)
+    return random.uniform(shape, low=low, high=high, dtype=dtype, device=run.device)
 
 
 @operator("RandomNormal")
 def normal(*, shape: Ints, dtype: ElementType, mean: float, scale: float, run: Running, seed: float = 0) -> Tensor:
     run.allow_random()
-    return random.normal(shape, mean, scale, dtype=dtype, device=run.device)
+    return random.normal(shape, mean=mean, std=scale, dtype=dtype, device=run.device)
 
 
 @operator("RandomUniformLike")
@@ -69,4 +69,4 @@ def normal_like(
 @operator("Bernoulli")
 def bernoulli(chances: Fixed, *, run: Running, dtype: ElementType | None = None, seed: float = 0) -> Tensor:
     run.allow_random()
-    return converted(random.bernoulli(chances.shape, chances), chances.dtype if dtype is None else dtype)
+    return converted(random.bernoulli(chances.shape, p=chances), chances.dtype if dtype is None else dtype)

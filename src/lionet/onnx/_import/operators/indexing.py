@@ -42,7 +42,7 @@ def _table_and_rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Te
     batch, named = indices.shape[:-1], batch_dims + indices.shape[-1]
     if named > x.ndim or not 0 <= batch_dims <= len(batch) or batch[:batch_dims] != x.shape[:batch_dims]:
         raise ShapeError(f"indices of shape {indices.shape} do not fit shape {x.shape}")
-    rows = zeros(batch, dtypes.int64, x.device)
+    rows = zeros(batch, dtypes.int64, device=x.device)
     for axis, length in enumerate(x.shape[:named]):
         if axis < batch_dims:
             rows = rows * length + _counting_along(batch, axis, x)

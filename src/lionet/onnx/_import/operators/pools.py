@@ -149,7 +149,7 @@ def max_unpool(
 ) -> Tensor:
     pairs = zip(slides_of(x, kernel_shape, strides, pads, None), x.shape[2:], strict=True)
     lengths = [(length - 1) * slide.stride + slide.size - slide.before - slide.after for slide, length in pairs]
-    canvas = zeros(output_shape or (*x.shape[:2], *lengths), x.dtype, x.device)
+    canvas = zeros(output_shape or (*x.shape[:2], *lengths), x.dtype, device=x.device)
     return scatter_elements(canvas.flatten(), indices.flatten(), x.flatten(), axis=0).reshape(canvas.shape)
 
 
@@ -164,5 +164,5 @@ def fold(
         pixels = taps(pixels, axis, slide, math.prod(image))
     targets = pixels.transpose(0, 1, *range(2, pixels.ndim, 2), *range(3, pixels.ndim, 2)).flatten()
     patches = x.reshape(len(x), x.shape[1] // math.prod(block), len(targets)).transpose(2, 0, 1)
-    sums = AddRows()(zeros((math.prod(image) + 1, *patches.shape[1:]), x.dtype, x.device), targets, patches)
+    sums = AddRows()(zeros((math.prod(image) + 1, *patches.shape[1:]), x.dtype, device=x.device), targets, patches)
     return sums[:-1].transpose(1, 2, 0).reshape(*patches.shape[1:], *image)

@@ -11,6 +11,7 @@ from lionet._array.elementwise import where
 from lionet._array.operands import cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
+from lionet._engine.core.op import ALL_OUTPUTS
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
@@ -64,7 +65,7 @@ class _Step(Composite):
     clip: float | None
     couples_gates: bool
     resets_last: bool
-    differentiable_outputs = 1 << 30
+    differentiable_outputs = ALL_OUTPUTS
 
     @property
     def native_cell(self) -> str | None:

@@ -32,7 +32,7 @@ def _or_of_nothing(reduce: Callable[..., Tensor], end: int) -> Callable[..., Ten
     def total(x: Tensor, axes: _Axes, *, keepdims: bool) -> Tensor:
         if x.size:
             return reduce(x, axes, keepdims=keepdims)
-        return full(x.sum(axes, keepdims=keepdims).shape, dtypes.limits(element_type(x))[end], x.dtype, x.device)
+        return full(x.sum(axes, keepdims=keepdims).shape, dtypes.limits(element_type(x))[end], x.dtype, device=x.device)
 
     return total
 

@@ -94,7 +94,7 @@ def roi_align(
 ) -> Tensor:
     is_centred = coordinate_transformation_mode == "half_pixel"
     corners = boxes.astype(np.float32) * np.float32(spatial_scale) - np.float32(0.5 * is_centred)
-    pooled = [zeros((0, x.shape[1], output_height, output_width), x.dtype, x.device)]
+    pooled = [zeros((0, x.shape[1], output_height, output_width), x.dtype, device=x.device)]
     for (left, top, right, bottom), image in zip(corners, images, strict=True):
         height, width = (extent if is_centred else max(extent, 1) for extent in (bottom - top, right - left))
         rows, down = _bins(top, height, output_height, sampling_ratio, x.shape[2])

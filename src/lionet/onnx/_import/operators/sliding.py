@@ -78,7 +78,10 @@ def taps(x: Tensor, axis: int, slide: Slide, fill: float = 0) -> Tensor:
     if count < 1:
         raise ShapeError(f"a window that spans {slide.reach} does not fit axis {axis} of shape {x.shape}")
     padded = pad(
-        x, [(slide.before, slide.after) if each == axis else (0, 0) for each in range(x.ndim)], "constant", fill
+        x,
+        [(slide.before, slide.after) if each == axis else (0, 0) for each in range(x.ndim)],
+        "constant",
+        constant_values=fill,
     )
     starts = range(0, slide.reach, slide.dilation)
     span = (count - 1) * slide.stride + 1

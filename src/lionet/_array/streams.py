@@ -1,0 +1,111 @@
+"""Where random numbers come from.
+
+The generator is a counter kept in a tensor, so a compiled step draws afresh at each call, and every device and
+any number of threads give the same numbers.
+"""
+
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from lionet._array.creation import tensor
+from lionet._engine.core.context import eagerly
+from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.state import Persistent
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.logic import Scramble
+
+STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
+_BRANCH_STRIDE = 0x632BE59BD9B4E019  # sets branches of a stream far apart
+
+
+class _Stream:
+    """A sequence of keys, each the start of one tensor's random bits."""
+
+    def __init__(self, seed: int) -> None:
+        self.counters: dict[Device, Persistent] = {}
+        self.restart(seed)
+
+    def restart(self, seed: int) -> None:
+        self.seeds = np.random.default_rng(seed)  # for streams of their own, drawn on the host
+        self.start = self.next_seed()
+        self.resumed: dict[str, int] = {}  # by the name of a device, where its counter starts instead
+        for counter in self.counters.values():
+            counter.assign(self.start)
+
+    def next_seed(self) -> int:
+        return int(self.seeds.integers(1 << 63))
+
+    def next_key(self, device: Device) -> Tensor:
+        if device not in self.counters:
+            with eagerly():
+                self.counters[device] = Persistent(tensor(self.resumed.get(str(device), self.start), device=device))
+        counter = self.counters[device]
+        counter.assign(counter + STEP)
+        return Scramble()(counter)
+
+
+class _Current(threading.local):
+    stream = _Stream(secrets.randbits(64))
+
+
+_current = _Current()
+
+
+def restart(seed: int) -> None:
+    _current.stream.restart(seed)
+
+
+def start() -> int:
+    """Where the counters of the shared stream began. Two processes with the same start draw the same tensors."""
+    return _current.stream.start
+
+
+def next_key(device: DeviceLike) -> Tensor:
+    return _current.stream.next_key(get_device(device))
+
+
+def next_seed() -> int:
+    """A seed for something that keeps a stream of its own, such as a layer or a loader."""
+    return _current.stream.next_seed()
+
+
+def get_state() -> dict[str, Any]:
+    """Where the shared stream stands, as data for JSON."""
+    stream = _current.stream
+    counters = stream.resumed | {str(device): int(counter) for device, counter in stream.counters.items()}
+    return {"seeds": stream.seeds.bit_generator.state, "start": stream.start, "counters": counters}
+
+
+def set_state(state: dict[str, Any]) -> None:
+    stream = _current.stream
+    stream.seeds.bit_generator.state = state["seeds"]
+    stream.start, stream.resumed = int(state["start"]), dict(state["counters"])
+    for device, counter in stream.counters.items():
+        counter.assign(stream.resumed.get(str(device), stream.start))
+
+
+def branch(number: int) -> None:
+    """Draw other tensors from here on than the stream's other branches do. Number 0 is the trunk."""
+
+    def apart(counter: int) -> int:
+        return (counter + number * _BRANCH_STRIDE) % (1 << 63)
+
+    if number:
+        state = get_state()
+        counters = {device: apart(counter) for device, counter in state["counters"].items()}
+        set_state(state | {"start": apart(state["start"]), "counters": counters})
+
+
+@contextmanager
+def own_stream(seed: int) -> Iterator[None]:
+    """Draw from a stream of its own inside the block, which leaves the shared one as it is."""
+    previous, _current.stream = _current.stream, _Stream(seed)
+    try:
+        yield
+    finally:
+        _current.stream = previous

@@ -1,0 +1,50 @@
+"""What to write instead of the methods that PyTorch's tensors have and these do not."""
+
+from collections.abc import Iterable
+from typing import NoReturn
+
+_GRADIENTS = "optimizer.minimize(loss), or ln.grad(loss, tensors)"
+_INSTEAD = {
+    "backward": _GRADIENTS,
+    "chunk": "ln.split(x, count, axis)",
+    "clamp": "x.clip(min, max)",
+    "clone": "x.copy()",
+    "contiguous": "x itself, since layouts in memory are chosen for you",
+    "cpu": 'x.to("cpu")',
+    "cuda": 'x.to("cuda")',
+    "data": "x.detach() to read, and x.assign(value) to write",
+    "dim": "x.ndim",
+    "expand": "ln.broadcast_to(x, shape)",
+    "float": "x.astype(ln.float32)",
+    "gather": "ln.take_along_axis(x, indices, axis)",
+    "grad": _GRADIENTS,
+    "long": "x.astype(ln.int64)",
+    "masked_fill": "ln.where(mask, value, x)",
+    "numel": "x.size",
+    "permute": "x.transpose(*axes)",
+    "pow": "x ** exponent",
+    "t": "x.T",
+    "unsqueeze": "ln.expand_dims(x, axis)",
+    "view": "x.reshape(*shape)",
+}
+
+
+class _Absent:
+    def __init__(self, name: str) -> None:
+        self._message = f"a tensor has no .{name}: use {_INSTEAD[name]}"
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise AttributeError(self._message)
+
+
+class Habits:
+    """A base whose attributes only raise. A `__getattr__` would do that too, but would slow down all the others."""
+
+    __slots__ = ()
+
+    def __dir__(self) -> Iterable[str]:
+        return [name for name in super().__dir__() if name not in _INSTEAD]
+
+
+for _name in _INSTEAD:
+    setattr(Habits, _name, _Absent(_name))
