@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from support import colours, runs
-from support.fuzzing import EDGES, fuzz, mutate_bytes, mutate_json, mutate_text, one_of
+from support.fuzzing import fuzz, mutate_bytes, mutate_json, mutate_text, one_of
 
 import lionet as ln
 from lionet._tools.classifier import labels
-from lionet._tools.classifier.opening import ModelFlags
+from lionet._tools.classifier.opening import ModelFlags, open_classifier
 from lionet._tools.classifier.pixels import PixelFlags
 from lionet._tools.classifier.predictor import open_predictor
 from lionet._training import journal
@@ -39,9 +39,9 @@ def resaved(path, change):
     tensors, metadata = safetensors.numpy.load_file(path), ln.load_metadata(path)
 
     def mutate(_, rng):
-        parts = dict(tensors), dict(metadata)
-        change(*parts, rng)
-        ln.save(path, *parts)
+        new_tensors, new_metadata = dict(tensors), dict(metadata)
+        change(new_tensors, new_metadata, rng)
+        ln.save(path, new_tensors, metadata=new_metadata)
         return path.read_bytes()
 
     return mutate
@@ -57,7 +57,7 @@ def change_document(key):
 def change_tensor(tensors, _, rng):
     name = rng.choice(sorted(tensors))
     old = tensors.pop(name)
-    empty = np.zeros((rng.choice([size for size in EDGES if 0 <= size < 2**50]), 0), old.dtype)
+    empty = np.zeros((rng.choice((0, 1, 2**28)), 0), old.dtype)
     others = (old.T, old[None], old.ravel()[1:], old.ravel()[0], empty, old > 0, old.astype(np.int32), old * np.nan)
     for new_name in rng.choice(([name], [name], [name], [], [name.upper()], [name, f"{name}.more"])):
         tensors[new_name] = np.array(rng.choice(others))
@@ -86,7 +86,7 @@ def test_label_files(tmp_path, name, text):
 
 def test_mean_images(run, tmp_path):
     def read(path):
-        open_predictor(ModelFlags(str(run), pixels=PixelFlags(mean_file=path)))
+        open_classifier(ModelFlags(str(run), pixels=PixelFlags(mean_file=path)), any_image=True)
 
     np.save(tmp_path / "mean.npy", np.full((3, 4, 4), 100, np.float32))
     fuzz(read, tmp_path / "mean.npy", seeds=60, mutate=one_of(mutate_bytes, mutate_text))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -123,17 +124,23 @@ def _read_mean(path: Path, channels: int) -> Array:
     """As (height, width, channels), from Caffe's binaryproto or a NumPy file, which have the channels first."""
     path = path.expanduser()
     if path.suffix.lower() == ".npy":
-        try:
-            with naming_failures("read", path):
-                mean = np.array(np.lib.format.open_memmap(path, "r"), np.float32)  # type: ignore[no-untyped-call]
-        except DataError:
-            raise
-        except (ValueError, TypeError, EOFError) as error:
-            raise DataError(f"{path} is not a NumPy array of numbers: {error}") from None
+        with naming_failures("read", path):
+            mean = _read_npy(path)
     else:
         from lionet import caffe
 
         mean = caffe.read_mean(path)
     if mean.ndim < 3 or mean.shape[:-2] not in ((channels,), (1, channels)):
         raise DataError(f"{path} holds shape {mean.shape}, where the model needs ({channels}, height, width)")
+    if not mean.size or not np.isfinite(mean).all():
+        raise DataError(f"{path} is no mean image: it is empty, or holds numbers that are not finite")
     return mean.reshape(mean.shape[-3:]).transpose(1, 2, 0)
+
+
+def _read_npy(path: Path) -> Array:
+    """Through a map, which cannot be larger than the file, whatever its header says."""
+    try:
+        stored = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call]
+        return np.asarray(stored).astype(np.float32, casting="same_kind")
+    except (ValueError, TypeError, EOFError, OverflowError, RecursionError, SyntaxError, TokenError) as error:
+        raise DataError(f"{path} is not a NumPy array of numbers: {error}") from None
