@@ -42,13 +42,14 @@ def loader_settings(loader: Loader | None, split: Split) -> dict[str, Any]:
     if loader is None:
         return {f"{split}_data": "absent"}
     config, arrays = stored_form(loader.transform)
-    transform = json.dumps(config) if config is not None else "code of your own"
+    transform = "code of your own" if config is None else json.loads(json.dumps(config))  # as a checkpoint gives it
     return {
         f"{split}_data": _fingerprint(loader.dataset),
         f"{split}_batch_size": loader.batch_size,
         f"{split}_shuffle": bool(loader.shuffle),
         f"{split}_drop_last": bool(loader.drop_last),
-        f"{split}_transform": transform + (f" with checksum {checksum_of(arrays.values())}" if arrays else ""),
+        f"{split}_transform": transform,
+        f"{split}_mean_image": checksum_of(arrays.values()) if arrays else None,
     }
 
 
