@@ -105,7 +105,7 @@ def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:
     scale = flags.scale or (1 / _WHITE if 0 < max(mean) < 1 else 1.0)
     colours = ColorMode("L" if channels == 1 else "BGR" if flags.bgr else "RGB")
     if flags.mean_file is not None:
-        return [colours, SubtractMean(_read_mean(flags.mean_file, channels), scale), Normalize(0, std)]
+        return [colours, SubtractMean(_read_mean(flags.mean_file, channels), scale=scale), Normalize(0, std)]
     white = _WHITE * scale
     if max(mean) > white:
         raise ArgumentError(

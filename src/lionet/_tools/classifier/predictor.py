@@ -34,9 +34,11 @@ class Predictor:
         self.name, self.classes = classifier.name, classifier.labels.names
         self._steps = classifier.preprocessing or Compose()
         self._logits = compile(logits)
-        shape = self._logits(self._prepared(np.zeros((64, 64, 3), np.uint8))).shape
+        trial = self._prepared(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
+        shape = self._logits(trial).shape
         if shape != (len(self.classes),):
             raise DataError(f"{self.name} has {len(self.classes):,} classes, but gives shape {shape} for an image")
+        self.predict(trial, 1)  # so that weights which are not finite stop a server before it starts
 
     def prepare(self, data: bytes, name: str) -> Array:
         """The model's input for an image file. What is wrong with that is a `DataError`, which calls it `name`."""
