@@ -1,5 +1,6 @@
 import json
 import struct
+import time
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support import runs
 
 import lionet as ln
 from lionet._training import journal
+from lionet._training.folder import EVENTS
 
 
 def test_the_saved_model_is_plain_state_with_a_card(tmp_path, no_drawing):
@@ -49,6 +51,8 @@ def test_curves_and_events_hold_the_metrics_once_after_a_resume(tmp_path):
         writer.write(body)
     writer.close()
     assert (tmp_path / "copy").read_bytes() == file.read_bytes()
+    assert found[0].file_version == "brain.Event:2"
+    assert found[0].wall_time <= found[-1].wall_time <= time.time()
     losses = [(e.step, each.simple_value) for e in found for each in e.summary.value if each.tag.endswith("/loss")]
     assert losses == [(line["step"], np.float32(line["loss"])) for line in runs.metrics(tmp_path)]
 
@@ -57,4 +61,4 @@ def test_without_the_plot_extra_the_rest_is_written(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "find_spec", lambda _: None)
     runs.train(tmp_path, epochs=1)
     written = {path.name for path in tmp_path.iterdir() if not path.name.startswith(".")}
-    assert written == {"model.safetensors", "metrics.jsonl", "settings.json", "checkpoints"}
+    assert written == {"model.safetensors", "metrics.jsonl", "settings.json", "checkpoints", EVENTS}

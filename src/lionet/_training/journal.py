@@ -1,4 +1,4 @@
-"""A run's reports as files: JSON lines, and with the `plot` extra TensorBoard events and a picture."""
+"""A run's reports as files: JSON lines, TensorBoard's events, and with the `plot` extra a picture."""
 
 import json
 import time
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from lionet._host.files import naming_failures
-from lionet._training import plots
+from lionet._training import events, plots
 from lionet._training.folder import CURVES, EVENTS, METRICS, RunFolder
 from lionet._training.progress import Report
 
@@ -19,26 +19,24 @@ class Journal:
     def __init__(self, folder: RunFolder, reports: Sequence[Report]) -> None:
         self._folder = folder
         self._drawn_at = time.monotonic()
-        self._encoders = {METRICS: _json_line}
         folder.publish(METRICS, lambda file: file.write_bytes(b"".join(map(_json_line, reports))))
-        if find_spec("tensorboardX"):
-            self._encoders[EVENTS] = plots.event
-            events = [plots.first_event(), *map(plots.event, reports)]
-            folder.publish(EVENTS, lambda file: file.write_bytes(b"".join(events)))
+        folder.publish(EVENTS, lambda file: file.write_bytes(events.header() + b"".join(map(events.encode, reports))))
 
     def add(self, report: Report) -> None:
-        for name, encode in self._encoders.items():
-            with naming_failures("write", self._folder.path / name), (self._folder.path / name).open("ab") as file:
+        for name, encode in ((METRICS, _json_line), (EVENTS, events.encode)):
+            path = self._folder.path / name
+            with naming_failures("write", path), path.open("ab") as file:
                 file.write(encode(report))
 
     def draw(self, reports: Sequence[Report], *, only_if_stale: bool = False) -> None:
-        if find_spec("matplotlib") and not (only_if_stale and time.monotonic() - self._drawn_at < _REDRAW_SECONDS):
+        is_fresh = time.monotonic() - self._drawn_at < _REDRAW_SECONDS
+        if not (only_if_stale and is_fresh) and can_plot():
             self._folder.publish(CURVES, lambda file: plots.draw(reports, file))
             self._drawn_at = time.monotonic()
 
 
 def can_plot() -> bool:
-    return all(map(find_spec, ("matplotlib", "tensorboardX")))
+    return find_spec("matplotlib") is not None
 
 
 def _json_line(report: Report) -> bytes:

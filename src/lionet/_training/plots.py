@@ -1,12 +1,14 @@
-"""Reports as curves, with the libraries of the `plot` extra."""
+"""Reports as curves, with the `plot` extra."""
 
-import struct
-import time
+import gc
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lionet._training.progress import Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _PANELS = {
     "loss": ("loss", "test_loss"),
@@ -16,6 +18,11 @@ _PANELS = {
 
 
 def draw(reports: Sequence[Report], path: Path) -> None:
+    _figure(reports).savefig(path, format="png")
+    gc.collect()  # a figure is megabytes in cycles, and compiled steps make too few objects to set the collector off
+
+
+def _figure(reports: Sequence[Report]) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(13, 4), layout="constrained")
@@ -31,26 +38,4 @@ def draw(reports: Sequence[Report], path: Path) -> None:
                     axes.plot([report.step for report in shown], values, color=f"C{index}", **style)
         if len(axes.get_legend_handles_labels()[0]) > 1:
             axes.legend()
-    figure.savefig(path, format="png")
-
-
-def first_event() -> bytes:
-    return _record(file_version="brain.Event:2")
-
-
-def event(report: Report) -> bytes:
-    values = [
-        {"tag": f"{report.kind}/{name}", "simple_value": value}
-        for name, value in vars(report).items()
-        if name not in ("kind", "epoch", "step") and value is not None
-    ]
-    return _record(step=report.step, summary={"value": values})
-
-
-def _record(**fields: Any) -> bytes:
-    """An event in its frame. The library's own writer has a thread, from which a full disk would go unreported."""
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
-
-    body = Event(wall_time=time.time(), **fields).SerializeToString()
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(body)), body))
+    return figure

@@ -33,7 +33,7 @@ class Scorer:
                 output = output.reshape(*x.shape[:2], *output.shape[1:]).mean(1)
             else:
                 output = model(x)
-            return loss(output, y), ranks(output, y)
+            return loss(output, y), label_places(output, y)
 
         self._model = model
         self._score: Callable[..., Any] = compile(score) if graph else score
@@ -57,32 +57,32 @@ class Scorer:
         return tally
 
 
-def ranks(output: Any, target: Any) -> Tensor | None:
+def label_places(output: Any, target: Any) -> Tensor | None:
     """Each label's place among its logits, from 1, or 0 if it names no class. None for other kinds of target."""
     if not isinstance(output, Tensor) or output.ndim < 2 or isinstance(target, tuple | dict):
         return None
     target = asarray(target, device=output.device)
     if target.dtype not in dtypes.INTEGERS or target.shape != (len(output), *output.shape[2:]):
         return None
-    return _ranks(output.detach(), cast(target, dtypes.int64))
+    return _places(output.detach(), cast(target, dtypes.int64))
 
 
 @fused
-def _ranks(logits: Tensor, labels: Tensor) -> Tensor:
+def _places(logits: Tensor, labels: Tensor) -> Tensor:
     own = where(is_labelled(logits, labels), logits, 0).sum(1, keepdims=True)
     place = (~(logits < own)).sum(1)  # as in metrics.accuracy, ties and NaN count against the label
     place = where(isnan(own).reshape(labels.shape), 1 << 30, place)
     return where((labels >= 0) & (labels < logits.shape[1]), place, 0)
 
 
-def as_outcome(samples: int, loss: Tensor, label_ranks: Tensor | None) -> Outcome:
+def as_outcome(samples: int, loss: Tensor, places: Tensor | None) -> Outcome:
     if samples_in_hand() == 0:  # the batch only keeps this rank in step with the others
         return Outcome(0, 0.0)
-    if label_ranks is None:
+    if places is None:
         return Outcome(samples, loss.item())
-    places = label_ranks.numpy()
-    places = places[places > 0]
-    return Outcome(samples, loss.item(), places.size, int((places == 1).sum()), int((places <= 5).sum()))
+    counted = places.numpy()
+    counted = counted[counted > 0]
+    return Outcome(samples, loss.item(), counted.size, int((counted == 1).sum()), int((counted <= 5).sum()))
 
 
 def as_pair(batch: Any) -> tuple[Any, Any]:

@@ -14,7 +14,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._training.progress import Outcome
-from lionet._training.scoring import Loss, as_outcome, count_samples, in_eval_mode, ranks
+from lionet._training.scoring import Loss, as_outcome, count_samples, in_eval_mode, label_places
 from lionet.nn._checks import as_choice
 from lionet.nn._members import device_of, members
 from lionet.nn._norms import _BatchNorm
@@ -39,7 +39,7 @@ class Step:
                 optimizer.minimize(value)
             else:
                 scaler.minimize(optimizer, value)
-            return value, ranks(output, y), rate
+            return value, label_places(output, y), rate
 
         self.model, self.optimizer, self.scaler = model, optimizer, scaler
         self._needs_weights = half is not None
@@ -50,8 +50,8 @@ class Step:
         if self._needs_weights:  # a first call in half precision would make half-precision weights
             set_up(self.model.to(dtypes.float32), x)
             self._needs_weights = False
-        loss, label_ranks, rate = self._step(x, y)
-        return as_outcome(count_samples(y), loss, label_ranks), rate.item()
+        loss, places, rate = self._step(x, y)
+        return as_outcome(count_samples(y), loss, places), rate.item()
 
     def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
         """All that has state, under its name in a checkpoint."""

@@ -139,7 +139,7 @@ def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Pre
     if options.out is None:
         print("the model will not be saved; --out DIR keeps it", flush=True)
     elif not journal.can_plot():
-        print('for curves and TensorBoard events: pip install ".[plot]"', flush=True)
+        print('for a picture of the curves: pip install ".[plot]"', flush=True)
 
 
 def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing) -> Card:
