@@ -1,5 +1,8 @@
 """Whatever befalls a rank, the job ends, and says which rank it was and why."""
 
+import json
+import os
+import select
 import sys
 
 import pytest
@@ -136,6 +139,30 @@ def test_children_of_multiprocessing_form_a_job(tmp_path, method):
     assert (job.returncode, job.stderr, job.stdout.count("finished")) == (0, "", 2)
 
 
+@pytest.mark.parametrize("by", ["mpiexec", "fork"])
+def test_no_rank_outlives_its_launcher(tmp_path, by):
+    """The launcher is the parent of the ranks. A pipe that they hold open tells when the last has gone."""
+    os.mkfifo(tmp_path / "alive")
+    alive = os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)
+    fault = "os.kill(os.getppid(), signal.SIGKILL); time.sleep(100)"
+    job = jobs.run(tmp_path, script(fault, by, before="held = open('alive', 'w')"), 2, by)
+    assert "finished" not in job.stdout and job.returncode != 0
+    assert select.select([alive], [], [], 60)[0] and os.read(alive, 1) == b""
+    os.close(alive)
+
+
+def test_a_program_may_finalise_mpi_itself_and_go_on(tmp_path):
+    program = """
+        from mpi4py import MPI
+        total = distributed.all_reduce(1).item()
+        MPI.Finalize()
+        time.sleep(0.3)
+        print(total)
+    """
+    job = jobs.run(tmp_path, program, 2, by="lionet run")
+    assert (job.returncode, job.stdout, job.stderr) == (0, "2\n", "")
+
+
 def test_a_busy_rank_is_waited_for_without_spinning_and_so_is_one_that_ends_late(tmp_path):
     program = f"""
         world = distributed.world()
@@ -154,6 +181,9 @@ def test_a_busy_rank_is_waited_for_without_spinning_and_so_is_one_that_ends_late
     assert float(job.stdout) < 0.15  # of a core
 
 
+JOINED = TRAINING.format(fault="pass") + "world = distributed.world()\nrank = world.rank\n"
+
+# Both ranks meet each of these at the same collective, so one job can go through them all.
 DISAGREEMENTS = {
     "sizes": (
         "train(world, nn.Linear(3 + rank))",
@@ -169,7 +199,6 @@ DISAGREEMENTS = {
         "for step in range(3): sgd.minimize(net(ln.ones((2, 4))).sum()); sgd.lr /= 1 + rank",
         ["gradients of step 2", "rank 1: plain, bucket 0, at a rate of 0.25"],
     ),
-    "steps": ("train(world, steps=4 - rank)", ["rank 1 has exited, while rank 0 exchanges the gradients of step 4"]),
     "steps before a barrier": (
         "train(world, steps=4 - rank); distributed.barrier()",
         ["rank 0: exchanges the gradients of step 4", "rank 1: calls barrier"],
@@ -179,6 +208,33 @@ DISAGREEMENTS = {
         ["rank 1: the sum of a tensor of shape (2, 3)"],
     ),
     "data": ("list(data.Loader(np.arange(20)[rank::2], 4))", ["shard=False", "rank 1: data with checksum"]),
+}
+
+
+@pytest.fixture(scope="module")
+def messages(tmp_path_factory):
+    programs = {subject: program for subject, (program, _) in DISAGREEMENTS.items()}
+    trials = f"""
+found = {{}}
+for subject, program in {programs!r}.items():
+    try:
+        exec(program)
+    except ln.DistributedError as error:
+        found[subject] = error.message
+    distributed._world.link()._fault = None
+print(json.dumps(found))
+"""
+    return json.loads(jobs.run(tmp_path_factory.mktemp("job"), JOINED + trials, 2, by="lionet run").stdout)
+
+
+@pytest.mark.parametrize("subject", DISAGREEMENTS)
+def test_ranks_that_disagree_get_an_error_that_names_them(messages, subject):
+    for phrase in DISAGREEMENTS[subject][1]:
+        assert phrase in messages[subject]
+
+
+OUT_OF_STEP = {
+    "steps": ("train(world, steps=4 - rank)", ["rank 1 has exited, while rank 0 exchanges the gradients of step 4"]),
     "a tensor that nobody takes": ("rank and distributed.send(ln.ones(2), 0)", ["rank 1 sent a tensor"]),
     "a deadlock": (
         f"distributed.barrier(); {HASTY}distributed.receive(1 - rank)",
@@ -191,11 +247,10 @@ DISAGREEMENTS = {
 }
 
 
-@pytest.mark.parametrize("subject", DISAGREEMENTS)
-def test_ranks_that_disagree_get_an_error_that_names_them(tmp_path, subject):
-    program, phrases = DISAGREEMENTS[subject]
-    start = TRAINING.format(fault="pass") + "world = distributed.world()\nrank = world.rank\n"
-    job = jobs.run(tmp_path, start + program, 2)
+@pytest.mark.parametrize("subject", OUT_OF_STEP)
+def test_ranks_that_are_out_of_step_end_the_job_and_are_named(tmp_path, subject):
+    program, phrases = OUT_OF_STEP[subject]
+    job = jobs.run(tmp_path, JOINED + program, 2)
     assert job.returncode != 0
     for phrase in phrases:
         assert phrase in job.stderr

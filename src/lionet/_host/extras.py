@@ -8,12 +8,19 @@ from lionet._host.errors import MissingExtraError
 _PACKAGES = {"google": "protobuf", "google.protobuf": "protobuf"}  # where the module's name is another package's
 
 
+def advice(extra: str) -> str:
+    """The sentence that tells how to install an extra."""
+    return f'In Lionet\'s folder, run: pip install ".[{extra}]"'
+
+
 def require(module: str, extra: str, purpose: str) -> Any:
     """Import `module`, or say that `purpose` needs it and how to install the extra that brings it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        package = _PACKAGES.get(error.name or module, error.name)
+        missing = error.name or module
         raise MissingExtraError(
-            f'{purpose} needs the {package} package. In Lionet\'s folder, run: pip install ".[{extra}]"'
+            f"{purpose} needs the {_PACKAGES.get(missing, missing)} package. {advice(extra)}"
         ) from None
+    except ImportError as error:  # as when a shared library of its own is missing
+        raise MissingExtraError(f"{purpose} needs {module}, which is installed but does not load: {error}") from error

@@ -6,7 +6,6 @@ import multiprocessing
 import os
 import selectors
 import shutil
-import signal
 import socket
 import sys
 import tempfile
@@ -15,7 +14,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lionet._host import ranks, settings, warden
+from lionet._host import ranks, settings
 from lionet._host.errors import DistributedError
 
 _ABSENCE_SECONDS = 5.0  # for which there may be fewer children than ranks, since they start one by one
@@ -46,7 +45,7 @@ def say_goodbye() -> None:
         os.write(int(os.environ["PMI_FD"]), b"cmd=goodbye\n")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Child:
     connection: socket.socket
     rank: int = -1
@@ -74,7 +73,7 @@ class Server:
         self._children: list[_Child] = []
         self._at_barrier: list[_Child] = []
         self._store: dict[str, str] = {}
-        self._size = self._joined = 0
+        self._size = 0
         self._name = f"lionet_{os.getpid()}_{time.monotonic_ns()}"
         self._began_at = self._complete_at = time.monotonic()
 
@@ -86,7 +85,7 @@ class Server:
                     self._selector.register(child.connection, selectors.EVENT_READ, child)
                 else:
                     self._read(key.data)
-            if 0 < self._joined < self._size:
+            if 0 < len(self._children) < self._size:
                 self._look_for_absent()
 
     def _read(self, child: _Child) -> None:
@@ -136,7 +135,6 @@ class Server:
         is_taken = any(each.rank == rank for each in self._children)
         child.rank, child.pid = rank, pid
         self._children.append(child)
-        self._joined += 1
         if is_taken:
             self._fail(f"two processes claim rank {rank}")
         elif size != self._size:
@@ -151,17 +149,14 @@ class Server:
             self._fail(f"rank {', '.join(map(str, absent))} of {self._size} never joined")
 
     def _fail(self, cause: str) -> None:
-        """`cause` is empty if a rank has given it already."""
+        """Hang up on the ranks, at which each one's warden ends it. `cause` is empty if a rank has given it already."""
         if cause:
             print(f"lionet: {cause}, so the job ends.", file=sys.stderr, flush=True)
         self._has_failed = True
         for child in self._children:
             if not child.has_finished:
                 with contextlib.suppress(OSError):
-                    child.connection.shutdown(socket.SHUT_RDWR)  # so that its warden keeps quiet
-                warden.unlink_shared_memory(child.pid)
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(child.pid, signal.SIGKILL)
+                    child.connection.shutdown(socket.SHUT_RDWR)
         self._begin_job()
 
     def _at_exit(self, parent: int, folder: str) -> None:

@@ -1,4 +1,4 @@
-"""A small process beside each rank, which speaks for the rank when that cannot.
+"""A small process beside each rank, which speaks for the rank when that cannot, and ends it when its job is over.
 
 A rank that is killed or calls os._exit runs no handler, and MPICH's launcher then names no rank and may even report
 success. A rank that waits in MPI's start-up holds the GIL, so no thread of its own can keep a deadline. This file is
@@ -6,6 +6,7 @@ also the warden's program, so it imports nothing of Lionet.
 """
 
 import contextlib
+import enum
 import os
 import re
 import select
@@ -15,40 +16,54 @@ import sys
 import time
 from pathlib import Path
 
-_JOINED, _DISMISSED = "joined", "dismissed"
 _LINGER_SECONDS = 0.2  # for a launcher to pass a message on before it ends the job
 _LOOK_SECONDS = 2.0  # between looks for the other ranks, while the job starts
+_GRACE_SECONDS = 30.0  # for a rank whose launcher has gone to save its work
+_STDIN = 0
+
+
+class _News(enum.Enum):
+    """What a warden can learn. The bytes are what it reads from the rank."""
+
+    JOINED = b"j"
+    DISMISSED = b"d"
+    RANK_GONE = b""
+    LAUNCHER_GONE = "launcher gone"
+    NONE = "none"
+
+
+# In the rank
 
 
 class Warden:
     """The rank's handle on its warden. Where the system has no such pipes, it does nothing."""
 
     def __init__(self, name: str, deadline: float) -> None:
-        import subprocess
+        import subprocess  # which the warden itself can do without
 
         self._pipe: int | None = None
         if sys.platform != "win32":
             reading, self._pipe = os.pipe()
             # While the warden holds the launcher's socket, the launcher does not notice the rank's end.
-            inherited = [socket for socket in [_launcher_socket()] if socket is not None]
+            socket = _launcher_socket()
             command = [sys.executable, "-I", "-S", __file__, name, str(os.getpid()), str(deadline)]
-            self._process = subprocess.Popen(command, stdin=reading, pass_fds=inherited)
+            self._process = subprocess.Popen(command, stdin=reading, pass_fds=[] if socket is None else [socket])
             os.close(reading)
             os.register_at_fork(after_in_child=self._close)
 
     def note_joined(self) -> None:
-        self._tell(_JOINED)
+        self._tell(_News.JOINED.value)
 
     def dismiss(self) -> None:
         if self._pipe is not None:
-            self._tell(_DISMISSED)
+            self._tell(_News.DISMISSED.value)
             self._close()
             self._process.wait()
 
-    def _tell(self, line: str) -> None:
+    def _tell(self, news: bytes) -> None:
         if self._pipe is not None:
             with contextlib.suppress(BrokenPipeError):
-                os.write(self._pipe, f"{line}\n".encode())
+                os.write(self._pipe, news)
 
     def _close(self) -> None:
         if self._pipe is not None:
@@ -56,12 +71,15 @@ class Warden:
             self._pipe = None
 
 
+# In both
+
+
 def last_words(text: str) -> None:
     """Print why the job ends."""
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
     with contextlib.suppress(OSError, ValueError):
-        sys.stderr.write(text and f"{text}\n")
+        sys.stderr.write(f"{text}\n")
         sys.stderr.flush()
     time.sleep(_LINGER_SECONDS)
 
@@ -75,27 +93,19 @@ def ask_launcher_to_abort(status: int) -> None:
             os.write(socket, f"cmd=abort exitcode={status}\n".encode())
 
 
-def _launcher_socket() -> int | None:
-    with contextlib.suppress(KeyError, ValueError, OSError):
-        socket = int(os.environ["PMI_FD"])
-        return socket if stat.S_ISSOCK(os.fstat(socket).st_mode) else None
-    return None
-
-
-def _has_launcher_hung_up() -> bool:
-    socket = _launcher_socket()
-    try:
-        return socket is not None and bool(select.select([socket], [], [], 0)[0]) and not os.read(socket, 1)
-    except OSError:
-        return True
-
-
 def unlink_shared_memory(pid: int) -> None:
     """MPICH leaves its files behind unless a job ends well. Once all ranks have opened them, they need no names."""
     for word in set(_read(pid, "maps").split()):
         if word.startswith("/dev/shm/mpich_"):
             with contextlib.suppress(OSError):
                 Path(word).unlink()
+
+
+def _launcher_socket() -> int | None:
+    with contextlib.suppress(KeyError, ValueError, OSError):
+        socket = int(os.environ["PMI_FD"])
+        return socket if stat.S_ISSOCK(os.fstat(socket).st_mode) else None
+    return None
 
 
 def _read(pid: int, name: str) -> str:
@@ -107,6 +117,7 @@ def _read(pid: int, name: str) -> str:
 
 
 def _status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat from the third on: the state, the parent, and so on."""
     return _read(pid, "stat").rpartition(")")[2].split()
 
 
@@ -130,19 +141,53 @@ def _neighbours(pid: int) -> list[int]:
     return [each for each in everyone if _parent(each) == pid and _status(each)[:1] != ["Z"]]
 
 
-def _deserter(pid: int) -> str:
-    """A rank on this machine that has ended, of which MPICH's launcher says nothing while the job starts."""
-    living, count = _neighbours(pid), int(os.environ.get("MPI_LOCALNRANKS", "0"))
-    if not 0 < len(living) < count:
-        return ""
-    gone = min(set(range(count)) - set(map(_local_rank, living)))
-    return f"rank {gone}" if os.environ.get("PMI_SIZE") == str(count) else f"local rank {gone} of its machine"
+# In the warden
+
+
+def _watch(name: str, pid: int, deadline: float) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # the rank may save its work first
+        signal.signal(number, signal.SIG_IGN)
+    if reason := _why_unjoined(pid, deadline):
+        unlink_shared_memory(pid)
+        last_words(f"lionet: {name} {reason}")
+        ask_launcher_to_abort(1)
+        _signal_rank(pid, signal.SIGKILL)
+        return
+    news = _next_news()
+    if news is _News.LAUNCHER_GONE:
+        _end_orphan(pid)
+    elif news is _News.RANK_GONE and not _has_launcher_gone():
+        fate, status = _fate(pid)
+        last_words(f"lionet: {name} {fate}, so the job ends.")
+        ask_launcher_to_abort(status)
+
+
+def _ready(seconds: float | None, *, rank: bool = True, launcher: bool = True) -> set[int]:
+    """Wait for the rank's pipe to have news, or for the launcher to hang up. Gives the descriptors that did."""
+    events = select.poll()
+    if rank:
+        events.register(_STDIN, select.POLLIN)
+    if launcher and (socket := _launcher_socket()) is not None:
+        events.register(socket, select.POLLHUP)  # what the launcher says is for the rank to read
+    return {descriptor for descriptor, _ in events.poll(None if seconds is None else 1000 * seconds)}
+
+
+def _has_launcher_gone() -> bool:
+    return bool(_ready(0, rank=False))
+
+
+def _next_news() -> _News:
+    """What ends the watch."""
+    while _STDIN in _ready(None):
+        if (news := _News(os.read(_STDIN, 1))) is not _News.JOINED:
+            return news
+    return _News.LAUNCHER_GONE
 
 
 def _why_unjoined(pid: int, deadline: float) -> str:
-    """Wait for the rank's first word. If that cannot come, say why."""
+    """Wait for the first news. If none can come, say why."""
     ends_at, gone = time.monotonic() + deadline, ""
-    while not select.select([sys.stdin], [], [], min(_LOOK_SECONDS, deadline))[0]:
+    while not _ready(min(_LOOK_SECONDS, deadline)):
         gone, before = _deserter(pid), gone
         if gone and gone == before:  # once may be a rank that is yet to be started, or that has just said why it ends
             return f"waits for the job to start, but {gone} has exited without joining it."
@@ -152,6 +197,33 @@ def _why_unjoined(pid: int, deadline: float) -> str:
                 "but some rank has ended or stopped without joining it."
             )
     return ""
+
+
+def _deserter(pid: int) -> str:
+    """A rank on this machine that has ended, of which MPICH's launcher says nothing while the job starts."""
+    living, count = _neighbours(pid), int(os.environ.get("MPI_LOCALNRANKS", "0"))
+    if not 0 < len(living) < count:
+        return ""
+    gone = min(set(range(count)) - set(map(_local_rank, living)))
+    return f"rank {gone}" if os.environ.get("PMI_SIZE") == str(count) else f"local rank {gone} of its machine"
+
+
+def _end_orphan(pid: int) -> None:
+    """A rank without a launcher would go on unseen, and keep its run's folder locked."""
+    unlink_shared_memory(pid)
+    for number in (signal.SIGTERM, signal.SIGCONT):  # the second is for one that has been suspended
+        _signal_rank(pid, number)
+    while _ready(_GRACE_SECONDS, launcher=False):
+        if _News(os.read(_STDIN, 1)) is not _News.JOINED:
+            return
+    _signal_rank(pid, signal.SIGKILL)
+
+
+def _signal_rank(pid: int, number: int) -> None:
+    """Once the rank is no longer this process's parent, it has ended, and its number may be another's."""
+    if os.getppid() == pid:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
 
 
 def _fate(pid: int) -> tuple[str, int]:
@@ -166,21 +238,6 @@ def _fate(pid: int) -> tuple[str, int]:
             return f"exited abruptly with status {code}", code or 1
         time.sleep(0.01)
     return "was killed, or exited abruptly", 1
-
-
-def _watch(name: str, pid: int, deadline: float) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # the rank may save its work first
-        signal.signal(number, signal.SIG_IGN)
-    if reason := _why_unjoined(pid, deadline):
-        unlink_shared_memory(pid)
-        last_words(f"lionet: {name} {reason}")
-        ask_launcher_to_abort(1)
-        os.kill(pid, signal.SIGKILL)
-        return
-    if _DISMISSED not in sys.stdin.read().split():
-        fate, status = _fate(pid)
-        last_words("" if _has_launcher_hung_up() else f"lionet: {name} {fate}, so the job ends.")
-        ask_launcher_to_abort(status)
 
 
 if __name__ == "__main__":

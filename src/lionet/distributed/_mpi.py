@@ -34,7 +34,7 @@ class MpiLink(Link):
         self._comm = mpi.COMM_WORLD.Dup()  # so that a program's own messages never mix with these
         self.rank, self.size = self._comm.Get_rank(), self._comm.Get_size()
         super().__init__()
-        self.fault: BaseException | None = None  # after the first, nothing can be trusted to line up
+        self._fault: BaseException | None = None  # after the first, nothing can be trusted to line up
         self._collectives = 0
         self._doing = ""
         self._empty_poll_seconds = math.inf  # the least so far, which depends on the library and the network
@@ -58,6 +58,10 @@ class MpiLink(Link):
     def privately(self, what: str, work: Callable[[], _Result]) -> _Result:
         return self._enqueue(what, work).result()
 
+    @property
+    def has_left(self) -> bool:
+        return not self._thread.is_alive()
+
     def leave(self) -> None:
         """Tell the others, and go on answering them until all have left."""
 
@@ -79,7 +83,7 @@ class MpiLink(Link):
             time.sleep(_IDLE_NAP)
 
     def _enqueue(self, what: str, work: Callable[[], _Result]) -> Future[_Result]:
-        if not self._thread.is_alive():
+        if self.has_left:
             raise DistributedError(f"rank {self.rank} has left its job")
         future: Future[_Result] = Future()
         self._tasks.put((what.partition("\n")[0], work, future))
@@ -91,22 +95,22 @@ class MpiLink(Link):
         while True:
             is_busy = self._sending or any(self._arriving.values()) or self.services.keys() != self._own_topics
             try:
-                task = self._tasks.get(timeout=_LONGEST_NAP / 4 if is_busy and not self.fault else _IDLE_NAP)
+                task = self._tasks.get(timeout=_LONGEST_NAP / 4 if is_busy and not self._fault else _IDLE_NAP)
             except queue.Empty:
                 task = ("", self._poll, Future())
             if task is None:
                 return
             self._doing, work, future = task
             try:
-                if self.fault is None:
+                if self._fault is None:
                     with np.errstate(all="ignore"):
                         future.set_result(work())
                 else:
                     self._poll()  # a rank that knows of a fault still answers
             except BaseException as error:
-                self.fault = self.fault or error
-            if self.fault is not None and not future.done():
-                future.set_exception(self.fault)
+                self._fault = self._fault or error
+            if self._fault is not None and not future.done():
+                future.set_exception(self._fault)
             del task, work, future  # they hold buffers
 
     def _say_goodbye(self) -> None:

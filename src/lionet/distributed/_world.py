@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from lionet._host import ranks, settings, system, warden
 from lionet._host.errors import DistributedError, LionetError
-from lionet._host.extras import require
+from lionet._host.extras import advice, require
 from lionet.distributed._link import Link
 from lionet.distributed._mpi import MpiLink
 
@@ -24,7 +24,7 @@ _INTERRUPTED = 130
 
 @dataclass(frozen=True)
 class World:
-    """This process's `rank` among the `size` of its job, and the same among those on its machine."""
+    """This process's `rank` among the `size` of its job, and its `local_rank` among the `local_size` on its machine."""
 
     rank: int
     size: int
@@ -33,7 +33,7 @@ class World:
 
     @property
     def bytes_sent(self) -> int:
-        """How much this rank has sent to the others so far."""
+        """How many bytes this rank has sent to the others so far."""
         return link().bytes_sent
 
 
@@ -68,6 +68,7 @@ def world() -> World:
 
 
 def link() -> Link:
+    """This rank's connection to the others. The first call joins the job."""
     if _own.world is None:
         world()
     return _own.link
@@ -77,27 +78,36 @@ def _join(place: ranks.Place) -> World:
     deadline = settings.timeout()
     require("mpi4py", "mpi", f"a job of {place.size} ranks")
     ranks.hold_place()
-    _own.warden = _own.warden or warden.Warden(_own_name(), deadline)
+    _own.warden = warden.Warden(_own_name(), deadline)
     try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise DistributedError(f'mpi4py finds no MPI library; pip install ".[mpi]" brings one. {error}') from None
-    if MPI.COMM_WORLD.Get_size() != place.size:
-        _own.warden.dismiss()
-        raise DistributedError(
-            f"the launcher started {place.size} ranks, but MPI ({MPI.get_vendor()[0]}) sees "
-            f"{MPI.COMM_WORLD.Get_size()}. Use that library's own mpiexec, or srun with --mpi=pmi2 or --mpi=pmix. "
-            "If the processes are meant to work apart, set LIONET_JOIN=0."
-        )
-    _own.mpi = MPI
-    ranks.peers = _own.link = MpiLink(MPI, deadline)
+        _own.mpi = mpi = _start_mpi(place.size)
+        ranks.peers = _own.link = MpiLink(mpi, deadline)
+    except BaseException:
+        _own.warden.dismiss()  # or it would kill a program that goes on by itself
+        raise
     _own.warden.note_joined()
+    # MPI deletes this attribute first thing if the program finalises it, which the link's thread must not outlive.
+    mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: leave()), True)
     atexit.unregister(leave)
     atexit.register(leave)  # again, to come before the handlers of what was imported meanwhile
     machines = _own.link.gather("joins the job", socket.gethostname())
     warden.unlink_shared_memory(os.getpid())
     rank, machine = _own.link.rank, socket.gethostname()
     return World(rank, place.size, machines[:rank].count(machine), machines.count(machine))
+
+
+def _start_mpi(size: int) -> Any:
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise DistributedError(f"mpi4py finds no MPI library. {advice('mpi')}\n{error}") from None
+    if MPI.COMM_WORLD.Get_size() != size:
+        raise DistributedError(
+            f"the launcher started {size} ranks, but MPI ({MPI.get_vendor()[0]}) sees {MPI.COMM_WORLD.Get_size()}. "
+            "Use that library's own mpiexec, or srun with --mpi=pmi2 or --mpi=pmix. "
+            "If the processes are meant to work apart, set LIONET_JOIN=0."
+        )
+    return MPI
 
 
 def _own_name() -> str:
@@ -115,7 +125,7 @@ def leave() -> None:
     if _own.warden is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
         with contextlib.suppress(LionetError):
             world()
-    if isinstance(own := _own.link, MpiLink) and not _own.mpi.Is_finalized():
+    if isinstance(own := _own.link, MpiLink) and not own.has_left:
         with ending_job_on_error():
             own.leave()
     if _own.warden is not None:
