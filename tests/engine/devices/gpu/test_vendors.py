@@ -10,7 +10,7 @@ from support.compare import assert_close
 import lionet as ln
 from lionet import nn
 from lionet._engine.core.value import Spec
-from lionet._engine.devices.gpu.library import Gemm, Library, Routine, UnsupportedError
+from lionet._engine.devices.gpu.library import DeclinedError, Gemm, Library, Routine
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.ops.conv import ConvOp
 from lionet._engine.ops.matmul import MatMul
@@ -157,7 +157,7 @@ def test_a_library_that_declines_one_problem_keeps_the_others():
     class WithoutHalves(ByNumPy):
         def multiply(self, gemm, *places):
             if gemm.dtype == ln.bfloat16:
-                raise UnsupportedError("this GPU is too old")
+                raise DeclinedError("this GPU is too old")
             super().multiply(gemm, *places)
 
     device = gpu.opencl_device()

@@ -14,7 +14,7 @@ from lionet._host.errors import DeviceError
 ALIGNMENT = 16  # bytes; a library gets no address that is not a multiple
 
 
-class UnsupportedError(DeviceError):
+class DeclinedError(DeviceError):
     """A sound library declines one problem, such as bfloat16 on an older GPU."""
 
 

@@ -14,7 +14,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
 from lionet._engine.devices.gpu.kernels.recipe import Launch, Recipe
-from lionet._engine.devices.gpu.library import ALIGNMENT, Library, Routine, UnsupportedError
+from lionet._engine.devices.gpu.library import ALIGNMENT, DeclinedError, Library, Routine
 from lionet._engine.graph.formula import Access, Apply, Formula, Fusion
 from lionet._engine.graph.jobs import Work
 from lionet._engine.ops.arithmetic import Multiply
@@ -73,7 +73,7 @@ class Vendors:
                 if routine is not None:
                     self._try_routine(routine, problem, generated)
                     self.trusted.add(library.name)
-            except UnsupportedError:
+            except DeclinedError:
                 routine = None
             except OutOfMemoryError:
                 return None  # no fault of the library's, and the generated kernels need less

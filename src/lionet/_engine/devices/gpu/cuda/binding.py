@@ -8,7 +8,7 @@ from typing import Any
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.gpu.library import UnsupportedError
+from lionet._engine.devices.gpu.library import DeclinedError
 from lionet._host.errors import DeviceError
 from lionet._host.extras import require
 
@@ -24,7 +24,7 @@ class Binding:
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):
-            kind = UnsupportedError if status in self._unsupported else DeviceError
+            kind = DeclinedError if status in self._unsupported else DeviceError
             raise kind(f"{name} failed with {self._explain(status).decode()}")
 
     def create(self, name: str) -> c_void_p:

@@ -13,7 +13,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.cuda import binding
-from lionet._engine.devices.gpu.library import Library, Routine, UnsupportedError
+from lionet._engine.devices.gpu.library import DeclinedError, Library, Routine
 from lionet._engine.graph.formula import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
@@ -82,11 +82,11 @@ def choose_algorithm(call: binding.Binding, direction: str, described: Sequence[
     call(f"{name}Algorithm_v7", *described, CANDIDATES, ctypes.byref(count), candidates)
     for each in candidates[: count.value]:
         if not each.status and each.is_deterministic:
-            with suppress(UnsupportedError):
+            with suppress(DeclinedError):
                 call(f"{name}WorkspaceSize", *described, each.algorithm, ctypes.byref(nbytes))
                 if nbytes.value <= MOST_WORKSPACE_BYTES:
                     return each.algorithm, nbytes.value
-    raise UnsupportedError("cuDNN has no deterministic algorithm whose workspace fits")
+    raise DeclinedError("cuDNN has no deterministic algorithm whose workspace fits")
 
 
 class CuDNN(Library):

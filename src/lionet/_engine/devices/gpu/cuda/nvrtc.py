@@ -12,7 +12,7 @@ from lionet._engine.devices.gpu.kernels.recipe import Code, Launch
 from lionet._engine.devices.planned.cache import DiskCache
 from lionet._host import settings
 from lionet._host.errors import DeviceError
-from lionet._host.extras import require
+from lionet._host.extras import advice, require
 
 
 class Compiler:
@@ -24,13 +24,13 @@ class Compiler:
         try:
             self._version = self._call("nvrtcVersion")
         except RuntimeError as error:  # the bindings are there, but not the library
-            raise DeviceError(f'cannot load NVRTC. In Lionet\'s folder, run: pip install ".[cuda]"\n{error}') from None
+            raise DeviceError(f"cannot load NVRTC. {advice('cuda')}\n{error}") from None
         (supported,) = self._call("nvrtcGetSupportedArchs")
         if (number := int(architecture.removeprefix("sm_"))) not in supported:
             is_old = number < min(supported)
-            advice = 'Use the device "opencl" for this GPU' if is_old else "Run: pip install -U nvidia-cuda-nvrtc"
+            cure = 'Use the device "opencl" for this GPU' if is_old else "Run: pip install -U nvidia-cuda-nvrtc"
             known = f"sm_{min(supported)} to sm_{max(supported)}"
-            raise DeviceError(f"this GPU is {architecture}, which NVRTC does not know (it has {known}). {advice}")
+            raise DeviceError(f"this GPU is {architecture}, which NVRTC does not know (it has {known}). {cure}")
 
     def cubin(self, codes: Sequence[Code]) -> bytes:
         source = "\n".join([dialects.CUDA, *(code.text for code in codes)])
