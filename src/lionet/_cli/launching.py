@@ -9,11 +9,11 @@ import click
 from lionet._cli.parameters import FiniteRange
 from lionet._host import settings
 from lionet._host.errors import ArgumentError
-from lionet._tools.launch import Launch
+from lionet._tools.launch import MAX_RANKS, Launch
 from lionet.distributed import _schemes
 
-_RANKS = click.IntRange(1, 65536)
-_SECONDS = FiniteRange(1, 1e6)
+_RANKS = click.IntRange(1, MAX_RANKS)
+_SECONDS = FiniteRange(1, settings.MAX_TIMEOUT_SECONDS)
 _DEADLINE = f"[default: LIONET_TIMEOUT, or {settings.TIMEOUT_SECONDS:g}]"
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from lionet._cli.launching import launch_options
-from lionet._tools import launch as tool
+from lionet._tools.launch import Launch, as_rank
+from lionet._tools.run import run_script
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -14,10 +15,10 @@ from lionet._tools import launch as tool
 @click.option("--cuda-as", metavar="DEVICE", help="Run what a SINGA script puts on a GPU on this device, such as cpu.")
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def run(launch: tool.Launch, all_print: bool, cuda_as: str | None, script: Path, arguments: tuple[str, ...]) -> None:
+def run(launch: Launch, all_print: bool, cuda_as: str | None, script: Path, arguments: tuple[str, ...]) -> None:
     """Run a Python SCRIPT, as one process or as the ranks of a job. In it, `import singa` gives Lionet's.
 
     What follows SCRIPT is the script's own.
     """
-    with tool.as_rank(launch, all_print=all_print):
-        tool.run_script(script, arguments, cuda_as)
+    with as_rank(launch, all_print=all_print):
+        run_script(script, arguments, cuda_as)

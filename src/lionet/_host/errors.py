@@ -25,7 +25,11 @@ def _calling_line() -> str:
 
 
 class LionetError(Exception):
-    """The base of every error that Lionet raises on purpose."""
+    """The base of every error that Lionet raises on purpose.
+
+    Its text joins three attributes: the `message`, the `layer` in which it arose if any, and the `line` of the user's
+    program that met it.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(message)
@@ -83,7 +87,7 @@ class UnsupportedError(LionetError, NotImplementedError):
 
 
 class MissingExtraError(LionetError, ImportError):
-    """An optional dependency is not installed."""
+    """An optional dependency is not installed, or does not load."""
 
 
 class RecompileWarning(UserWarning):

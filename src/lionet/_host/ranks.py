@@ -62,13 +62,13 @@ def take_place(rank: int, size: int) -> None:
 
 def _number(name: str) -> int | None:
     text = os.environ.get(name, "")
-    return int(text) if text.isdecimal() else None
+    return int(text) if text.isdecimal() and len(text) < 10 else None
 
 
 def _slurm_tasks_here() -> int | None:
     """From a list like 4(x3),2: four tasks on each of three machines, and two on the next."""
     machine = _number("SLURM_NODEID") or 0
-    for tasks, repeats in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+    for tasks, repeats in re.findall(r"(\d{1,9})(?:\(x(\d{1,9})\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
         machine -= int(repeats or 1)
         if machine < 0:
             return int(tasks)

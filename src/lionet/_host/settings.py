@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 from pathlib import Path
 
 from lionet._host import ranks, system
@@ -9,6 +10,7 @@ from lionet._host.errors import ArgumentError
 
 MAX_THREADS = 1024
 TIMEOUT_SECONDS = 300.0
+MAX_TIMEOUT_SECONDS = 1_000_000
 _DEBUG_TOPICS = ("eager", "recapture")
 
 
@@ -21,7 +23,7 @@ def threads() -> int:
     text = _read("LIONET_THREADS")
     if not text:
         return min(system.usable_cpus(ranks.place().local_size), MAX_THREADS)
-    if not text.isdecimal() or not 1 <= int(text) <= MAX_THREADS:
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_THREADS):
         raise ArgumentError(f"LIONET_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}")
     return int(text)
 
@@ -34,6 +36,11 @@ def cache_folder() -> Path:
 
 def device_name() -> str:
     return _read("LIONET_DEVICE") or "cpu"
+
+
+def cuda_stand_in() -> str:
+    """The device that stands in for the GPUs that SINGA programs ask for, if any."""
+    return _read("LIONET_CUDA_AS")
 
 
 def _is_on(name: str) -> bool:
@@ -67,14 +74,18 @@ def timeout() -> float:
         seconds = float(text or TIMEOUT_SECONDS)
     except ValueError:
         seconds = math.nan
-    if not 1 <= seconds <= 1e6:
-        raise ArgumentError(f"LIONET_TIMEOUT must be a number of seconds from 1 to 1000000, not {text!r}")
+    if not 1 <= seconds <= MAX_TIMEOUT_SECONDS:
+        raise ArgumentError(f"LIONET_TIMEOUT must be a number of seconds from 1 to {MAX_TIMEOUT_SECONDS}, not {text!r}")
     return seconds
 
 
-def mpiexec() -> str:
-    """The command that starts ranks, if the user names one."""
-    return _read("LIONET_MPIEXEC")
+def mpiexec() -> list[str]:
+    """The words of the command that starts ranks, if the user names one."""
+    text = _read("LIONET_MPIEXEC")
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise ArgumentError(f"LIONET_MPIEXEC must be a command line, not {text!r}: {error}") from None
 
 
 def debugging(topic: str) -> bool:

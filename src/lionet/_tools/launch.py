@@ -2,23 +2,25 @@
 
 import io
 import os
-import shlex
+import re
 import shutil
 import subprocess
 import sys
-import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from lionet import distributed, singa
+from lionet import distributed
 from lionet._host import ranks, settings, system
-from lionet._host.errors import ArgumentError, DistributedError, MissingExtraError
-from lionet._host.extras import require
+from lionet._host.errors import ArgumentError, DistributedError
+from lionet._host.extras import advice, require
 from lionet.distributed._world import ending_job_on_error
 
+MAX_RANKS = 65536
+_HOST = re.compile(r"(\w[\w.@-]*)(?::0*([1-9][0-9]{0,4}))?")  # ssh would take a leading hyphen for an option
+_LAUNCHED = "LIONET_LAUNCHED"  # tells the command that is run again for a rank not to start ranks of its own
 _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")  # NumPy's own would spin beside ours
 
 
@@ -37,7 +39,10 @@ class Launch:
 
 @contextmanager
 def as_rank(launch: Launch, *, all_print: bool = False, threads: int | None = None) -> Iterator[None]:
-    """Run the block on each rank. If those are yet to be started, this command is run again for each of them."""
+    """Run the block on each rank. If those are yet to be started, this command is run again for each of them.
+
+    Unless `all_print`, only rank 0's output shows. `threads` is each rank's number.
+    """
     if launch.timeout is not None:
         os.environ["LIONET_TIMEOUT"] = str(launch.timeout)
     if threads is not None and ranks.place().size > 1:
@@ -69,18 +74,18 @@ def first_on_each_machine() -> Iterator[None]:
 
 
 def _is_launched() -> bool:
-    return os.environ.pop("LIONET_LAUNCHED", None) is not None or ranks.place().size > 1
+    return os.environ.pop(_LAUNCHED, None) is not None or ranks.place().size > 1
 
 
 def _parsed(hosts: str) -> list[tuple[str, int]]:
-    """From a list like "a,b:4"."""
+    """Each machine with its number of ranks, from a list like "a,b:4"."""
     found = []
     for entry in hosts.split(","):
-        name, colon, slots = entry.strip().partition(":")
-        is_name = name[:1].isalnum() and all(letter.isalnum() or letter in ".-_@" for letter in name)
-        if not is_name or (colon and not (slots.isdecimal() and int(slots) > 0)):
+        if not (match := _HOST.fullmatch(entry.strip())):
             raise ArgumentError(f"--hosts takes a list like a,b or a:4,b:4, but one entry is {entry!r}")
-        found.append((name, int(slots or 1)))
+        found.append((match[1], int(match[2] or 1)))
+    if sum(count for _, count in found) > MAX_RANKS:
+        raise ArgumentError(f"--hosts asks for more than {MAX_RANKS} ranks")
     return found
 
 
@@ -88,22 +93,33 @@ def _start(size: int, hosts: str | None) -> NoReturn:
     require("mpi4py", "mpi", f"a job of {size} ranks")
     if not settings.joins_ranks():
         raise ArgumentError("ranks were asked for, but LIONET_JOIN=0 would keep them from working together")
-    environment = dict.fromkeys(_ONE_THREAD, "1") | dict(os.environ) | {"LIONET_LAUNCHED": "1"}
+    environment = dict.fromkeys(_ONE_THREAD, "1") | dict(os.environ) | {_LAUNCHED: "1"}
     environment.pop(ranks.HOLDER, None)
     program = [sys.executable, "-P", "-m", "lionet", *sys.argv[1:]]
     system.become([*mpiexec_command(size, hosts, environment), *program], environment)
 
 
-def mpiexec_command(size: int, hosts: str | None, environment: Mapping[str, str]) -> list[str]:
-    """The launcher that LIONET_MPIEXEC names, or else the one beside Python or on the path, with its options."""
-    name, *options = shlex.split(settings.mpiexec()) or ["mpiexec"]
+def find_launcher() -> list[str]:
+    """The launcher that LIONET_MPIEXEC names, with its options, or else the one beside Python or on the path."""
+    name, *options = settings.mpiexec() or ["mpiexec"]
     found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
     if found is None:
-        raise DistributedError(
-            f'there is no {name} to start ranks with. In Lionet\'s folder, run: pip install ".[mpi]"'
-        )
-    version = subprocess.run([found, "--version"], capture_output=True, text=True, check=False).stdout
-    is_open_mpi = "Open MPI" in version or "OpenRTE" in version
+        raise DistributedError(f"there is no {name} to start ranks with. {advice('mpi')}")
+    return [found, *options]
+
+
+def _is_open_mpi(launcher: str) -> bool:
+    try:
+        version = subprocess.run([launcher, "--version"], capture_output=True, check=False).stdout
+    except OSError as error:
+        raise DistributedError(f"cannot run {launcher}: {error.strerror}") from None
+    return b"Open MPI" in version or b"OpenRTE" in version
+
+
+def mpiexec_command(size: int, hosts: str | None, environment: Mapping[str, str]) -> list[str]:
+    """The words that start `size` copies of the program that follows them."""
+    launcher, *options = find_launcher()
+    is_open_mpi = _is_open_mpi(launcher)
     if is_open_mpi:  # it would bind a rank to one core, and pass no variables to other machines
         passed = [name for name in environment if name.startswith(("LIONET_", "PYTHON")) or name in _ONE_THREAD]
         options += ["--bind-to", "none", "--oversubscribe", *(word for name in passed for word in ("-x", name))]
@@ -112,23 +128,4 @@ def mpiexec_command(size: int, hosts: str | None, environment: Mapping[str, str]
         if ":" not in hosts:  # evenly, and with neighbouring ranks on one machine
             listed = [(name, (size + len(listed) - 1 - place) // len(listed)) for place, (name, _) in enumerate(listed)]
         options += ["--host" if is_open_mpi else "-hosts", ",".join(f"{name}:{n}" for name, n in listed if n)]
-    return [found, *options, "-n", str(size)]
-
-
-def run_script(script: Path, arguments: Sequence[str], cuda_as: str | None) -> None:
-    """Run a script as Python would, in a process where `import singa` gives Lionet's."""
-    if cuda_as is not None:
-        os.environ["LIONET_CUDA_AS"] = cuda_as
-    singa.install()
-    sys.argv = [str(script), *arguments]
-    sys.path.insert(0, str(script.resolve().parent))
-    main = sys.modules["__main__"] = types.ModuleType("__main__")  # for good: multiprocessing looks there at any time
-    main.__file__ = str(script.absolute())
-    try:
-        exec(compile(script.read_bytes(), main.__file__, "exec"), vars(main))
-    except MissingExtraError:
-        raise  # no fault of the script's, so it is reported without a traceback
-    except Exception as error:
-        error.with_traceback(error.__traceback__ and error.__traceback__.tb_next)  # from the script's own first frame
-        sys.excepthook(type(error), error, error.__traceback__)  # which in a job of several ranks ends it
-        sys.exit(1)
+    return [launcher, *options, "-n", str(size)]

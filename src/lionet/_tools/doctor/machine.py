@@ -1,8 +1,9 @@
 """What this machine has that matters to Lionet, as headings with a line each."""
 
+import contextlib
 import importlib.metadata
 import platform
-import shutil
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from lionet._engine.devices.gpu.library import Library
 from lionet._host import settings, system
 from lionet._host.errors import LionetError
 from lionet._host.extras import require
+from lionet._tools.launch import find_launcher
 
 MPI_SECONDS = 30
 _MPI_VERSION = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
@@ -49,10 +51,8 @@ def _cache(folder: Path) -> str:
         return f"{folder} cannot be written ({error.strerror}), so every run compiles afresh. Set LIONET_CACHE."
     nbytes = 0
     for file in folder.rglob("*"):
-        try:
+        with contextlib.suppress(OSError):  # another process may just have renamed it
             nbytes += file.stat().st_size if file.is_file() else 0
-        except OSError:  # another process has just renamed it
-            continue
     return f"{folder}, {_size(nbytes)}"
 
 
@@ -68,12 +68,17 @@ def _mpi() -> str:
     except subprocess.TimeoutExpired:
         return f"its library did not load within {MPI_SECONDS} s"
     if asked.returncode:
-        return (
-            f"mpi4py {version} cannot load its library: {(asked.stderr.strip() or 'no reason given').splitlines()[-1]}"
-        )
-    launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
+        reason = (asked.stderr.strip() or "no reason given").splitlines()[-1]
+        return f"mpi4py {version} cannot load its library: {reason}"
     library = " ".join(asked.stdout.partition("\n")[0].split()).strip("\0")
-    return f"{library}, mpi4py {version}; {launcher or 'no mpiexec'}"
+    return f"{library}, mpi4py {version}; {_launcher()}"
+
+
+def _launcher() -> str:
+    try:
+        return shlex.join(find_launcher())
+    except LionetError as error:
+        return error.message
 
 
 def _gpu(name: str) -> str:

@@ -17,7 +17,7 @@ def examine(name: str | None, *, everything: bool) -> bool:
         _say(heading, text)
     device = get_device(name)
     print(f"\nChecking {device} against NumPy")
-    is_sound = _check_ops(device, everything) & _check_training(device)
+    is_sound = all([_check_ops(device, everything), _check_training(device)])
     if isinstance(device, GpuDevice):
         _say("Vendor", _vendor_paths(device))
     print(f"\n{device} {'passed' if is_sound else 'FAILED'}.")
@@ -35,11 +35,9 @@ def _check_ops(device: Device, everything: bool) -> bool:
     chosen = [*cases.table_cases(everything=everything), *cases.large_cases()]
     outcomes = list(tqdm(op_table.check(device, chosen), total=len(chosen), unit="case", leave=False, disable=None))
     faults = [f"{each.case} {each.fault}" for each in outcomes if each.fault]
-    count = len({type(case.op) for case in chosen})
-    _say(
-        "Ops",
-        "\n".join([f"{len(chosen) - len(faults)} of {len(chosen)} cases of {count} ops agree", *faults[:MOST_SHOWN]]),
-    )
+    ops = {type(case.op) for case in chosen}
+    summary = f"{len(chosen) - len(faults)} of {len(chosen)} cases of {len(ops)} ops agree"
+    _say("Ops", "\n".join([summary, *faults[:MOST_SHOWN]]))
     in_numpy = [each.case for each in outcomes if each.ran_in_numpy and all(0 not in x.shape for x in each.case.inputs)]
     if in_numpy and device != "reference":
         _say("In NumPy", ", ".join(sorted({case.op.name for case in in_numpy})))
@@ -60,6 +58,5 @@ def _vendor_paths(device: GpuDevice) -> str:
         return "none, since LIONET_VENDOR is off"
     vendors = device.vendors
     lines = [f"{name}: agrees with the generated kernels" for name in sorted(vendors.trusted)]
-    return (
-        "\n".join([*lines, *(f"{name}: gave way, as {reason}" for name, reason in vendors.failures.items())]) or "none"
-    )
+    lines += [f"{name}: gave way, as {reason}" for name, reason in vendors.failures.items()]
+    return "\n".join(lines) or "none"
