@@ -28,6 +28,18 @@ def test_a_job_without_the_extra_names_it():
     assert 'pip install ".[mpi]"' in errors
 
 
+def test_a_program_that_goes_on_without_an_mpi_library_keeps_no_warden_to_kill_it():
+    program = """
+        sys.modules["mpi4py"] = type(sys)("mpi4py")
+        for call in (ln.distributed.world, lambda: os.waitpid(-1, os.WNOHANG)):
+            try:
+                call()
+            except (ln.DistributedError, ChildProcessError) as error:
+                print(type(error).__name__)
+    """
+    assert scripts.run(program, PMI_RANK=0, PMI_SIZE=2).split() == ["DistributedError", "ChildProcessError"]
+
+
 @pytest.mark.parametrize("dense", [nn.Linear, distributed.SplitLinear, cases.pinned(3)])
 def test_it_trains_as_the_bare_optimiser_does(dense):
     state = cases.trained(cases.network(dense, dense), graph=True).state_dict()
@@ -93,6 +105,8 @@ def sgd():
         (lambda: distributed.DistOpt(sgd(), "half:2"), "has no setting"),
         (lambda: distributed.DistOpt(sgd(), bucket_size=0), "bucket_size"),
         (lambda: distributed.DistOpt(sgd()).minimize(ln.tensor(1.0, requires_grad=True) * 2), "depends on none"),
+        (lambda: distributed.gather_state([sgd()]), "a layer or an optimiser, or a dict"),
+        (lambda: distributed.scatter_state({"sgd": sgd()}, {"adam.steps": 1}), "'adam.steps' belongs to none of 'sgd'"),
         (lambda: distributed.all_reduce(1, "product"), "sum"),
         (lambda: distributed.all_gather("text"), "not str"),
         (lambda: distributed.broadcast(1, root=1), "from 0 to 0"),

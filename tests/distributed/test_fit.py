@@ -52,6 +52,12 @@ def test_a_signal_to_one_rank_saves_the_run_and_it_resumes_bit_for_bit(found, fo
     assert not any(key.startswith("rank") for key in runs.weights(straight))
 
 
+def test_a_loop_of_ones_own_resumes_bit_for_bit_from_one_file(found):
+    for resumed, straight in found["own_loop"]:
+        assert resumed == straight
+    assert len({str(resumed["1.running_mean"]) for resumed, _ in found["own_loop"]}) == 3
+
+
 def test_a_checkpoint_holds_what_differs_among_the_ranks_and_the_rest_once(found, folder):
     saved = safetensors.numpy.load_file(runs.checkpoints(folder / "topk-stopped")[0])
     assert {"model.rank2of3:2.running_mean", "optimizer.rank1of3:exchange:1.weight.residual"} <= saved.keys()

@@ -146,6 +146,7 @@ def test_collectives(found, size):
             ["bfloat16", [size, size]],
             ["float32", []],
         ]
+        assert each["large mean"] == 60000 - 32 * (size - 1)
         assert math.isnan(each["nan"])
         assert each["gradient"] == [sum(range(size + 1)) * (1 + (rank < 2))] * 2
         assert each["world"] == {"rank": rank, "size": size, "local_rank": rank, "local_size": size}

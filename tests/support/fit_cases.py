@@ -9,7 +9,7 @@ import numpy as np
 from support import rank_cases, runs
 
 import lionet as ln
-from lionet import data, distributed, nn
+from lionet import data, distributed, nn, optim
 
 runs.never_draw()
 
@@ -84,6 +84,33 @@ def case_resumed():
         if world.rank == 0:
             shutil.copytree(f"{name}-resumed", f"{name}-stopped")
         train(f"{name}-resumed", **options, resume=True)
+
+
+def own_loop(path, last_step):
+    """As the manual has it, with state of each rank's own: dropout, running statistics and residuals."""
+    world = distributed.world()
+    ln.seed(0)
+    net = nn.Sequential(nn.Linear(6), nn.BatchNorm1d(), nn.Dropout(0.3), distributed.SplitLinear(4))
+    sgd = distributed.DistOpt(optim.SGD(net, lr=0.1, momentum=0.9), "topk:0.2")
+    step, loader = rank_cases.stepper(net, sgd, graph=True), data.Loader(rank_cases.blobs(36), 9, shuffle=True)
+    parts = {"net": net, "sgd": sgd}
+    if distributed.broadcast(path.exists()):
+        distributed.scatter_state(parts, ln.load(path) if world.rank == 0 else None)
+    loader.epoch, loader.position = divmod(sgd.steps, len(loader))
+    while sgd.steps < last_step:
+        for x, y in loader:
+            ln.seed(sgd.steps * world.size + world.rank)
+            step(x, y)
+            if sgd.steps % 3 == 0:
+                state = distributed.gather_state(parts)
+                if world.rank == 0:
+                    ln.save(path, state)
+    return net.state_dict() | sgd.state_dict()
+
+
+def case_own_loop():
+    own_loop(Path("stopped.safetensors"), 8)  # whose last checkpoint is in the middle of the second epoch
+    return own_loop(Path("stopped.safetensors"), 12), own_loop(Path("straight.safetensors"), 12)
 
 
 def case_asynchronous():

@@ -243,6 +243,7 @@ def case_collectives():
         "eager": all_of_them(x),
         "compiled": compiled(x),
         "kinds": [(str(total.dtype), total.numpy().astype(float)) for total in sums],
+        "large mean": distributed.all_reduce(ln.full(1, 60000 - 64 * rank, ln.float16), "mean").item(),
         "nan": distributed.all_reduce(np.nan if rank == 1 else 1.0, "max"),
         "gradient": ln.grad(parts.sum() * (rank + 1), leaf),
         "world": vars(distributed.world()),
@@ -327,7 +328,7 @@ def case_pipeline():
             if rank == 0:
                 sgd.minimize(distributed.send(part(x[:4]), to=1) + distributed.send(part(x[4:]), to=1))
             else:
-                early, late = (distributed.receive(0, (4, 48)) for _ in range(2))
+                early, late = (distributed.receive(0, shape=(4, 48)) for _ in range(2))
                 sgd.minimize(losses.cross_entropy(part(ln.concat([early, late])), y))
 
         step = ln.compile(step) if graph else step

@@ -11,7 +11,7 @@ from lionet._host.errors import ArgumentError
 from lionet._training.progress import Tally
 from lionet.data import Loader
 from lionet.distributed._blends import Asynchronous
-from lionet.distributed._state import Holder, common_state
+from lionet.distributed._state import Stateful, common_state
 from lionet.distributed._world import link
 
 _Item = TypeVar("_Item")
@@ -78,11 +78,11 @@ class Team:
     # State, which only rank 0 holds whole
 
     @staticmethod
-    def gather(holder: Holder) -> dict[str, Array]:
+    def gather(holder: Stateful) -> dict[str, Array]:
         return distributed.gather_state(holder)
 
     @staticmethod
-    def scatter(holder: Holder, state: dict[str, Any]) -> None:
+    def scatter(holder: Stateful, state: dict[str, Any]) -> None:
         distributed.scatter_state(holder, state)
 
     @staticmethod

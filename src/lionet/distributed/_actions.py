@@ -52,7 +52,7 @@ def on_host(
         return apply(op, *inputs, device=device)[0]
 
 
-def differentiable(y: Tensor, x: Tensor | None, backward: Callable[[Tensor], Tensor | None], always: bool) -> Tensor:
+def differentiable(y: Tensor, x: Tensor | None, backward: Callable[[Tensor], Tensor | None], *, always: bool) -> Tensor:
     """Give `y` a gradient for `x`. With `always`, `backward` runs even if this rank has no use for its result."""
     inputs = [*([] if x is None else [x]), *([_anchor()] if always else [])]
     if context.taping and any(each.requires_grad for each in inputs):
@@ -67,6 +67,7 @@ def differentiable(y: Tensor, x: Tensor | None, backward: Callable[[Tensor], Ten
 
 
 def _anchor() -> Tensor:
+    """A parameter whose gradient every backward pass looks for, so that it comes by whatever depends on this."""
     if not always_followed:
         with eagerly():
             always_followed.append(Trainable(zeros((), device="reference")))

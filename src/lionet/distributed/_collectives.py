@@ -25,9 +25,12 @@ _sent: dict[int, Iterator[int]] = defaultdict(itertools.count)  # numbers by whi
 def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
     """The `sum`, `mean`, `max` or `min` of the ranks' tensors, element by element.
 
-    As with the other collectives, a gradient is that of the sum of all ranks' losses. `max` and `min` have none.
+    All ranks call it, with one shape and type. A sum of bool or uint8 is int64. As with the other collectives, a
+    gradient is that of the sum of all ranks' losses. `max` and `min` have none.
     """
     x, op = _as_tensor(x), as_choice(op, "op", ("sum", "mean", "max", "min"))
+    if op == "mean" and x.dtype in dtypes.HALVES:  # whose sum might overflow
+        return cast(all_reduce(cast(x, dtypes.float32), "mean"), x.dtype)
     if op == "mean":
         return all_reduce(x) / link().size
     narrow = x.dtype in (dtypes.bool_, dtypes.uint8)
@@ -51,8 +54,8 @@ def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
 
 
 def broadcast(x: TensorLike, root: int = 0) -> Tensor:
-    """The tensor of rank `root`. The others give one of the same shape and type."""
-    x, root = _as_tensor(x), as_rank(root, "root")
+    """The tensor of rank `root`. All ranks call it, and the others give one of the same shape and type."""
+    x, root = _as_tensor(x), _as_rank(root, "root")
     what = f"calls broadcast\n{described('a tensor', x)} from rank {root}"
 
     def spread(array: Array) -> Array:
@@ -65,7 +68,7 @@ def broadcast(x: TensorLike, root: int = 0) -> Tensor:
 
 
 def all_gather(x: TensorLike) -> Tensor:
-    """The ranks' tensors, which have one shape, stacked along a new first axis."""
+    """The ranks' tensors, which have one shape and type, stacked in their order: (ranks, ...)."""
     x = _as_tensor(x)
     what = f"calls all_gather\n{described('a tensor', x)}"
     y = on_host(lambda array: np.stack(link().gather(what, array)), [x], Spec((link().size, *x.shape), x.dtype))
@@ -73,7 +76,7 @@ def all_gather(x: TensorLike) -> Tensor:
 
 
 def barrier() -> None:
-    """Wait until every rank has come here."""
+    """Wait until every rank has come here. A compiled function cannot call it."""
     if context.recorder is not None:
         raise CaptureError("barrier() orders what Python does, so call it outside the compiled function")
     link().run("calls barrier", lambda: None)
@@ -85,7 +88,7 @@ def send(x: TensorLike, to: int) -> Tensor:
     The result is a zero that stands for the receiver's loss: minimise it, or add it to a loss of this rank's, and
     the gradient comes back from there.
     """
-    x, to = _as_tensor(x), as_rank(to, "to")
+    x, to = _as_tensor(x), _as_rank(to, "to")
     number, spec, device = 0, Spec(x.shape, x.dtype), x.device
 
     def post(array: Array) -> None:
@@ -107,13 +110,13 @@ def send(x: TensorLike, to: int) -> Tensor:
 
 
 def receive(
-    source: int, shape: Sequence[int] | None = None, *, dtype: DTypeLike | None = None, device: DeviceLike = None
+    source: int, *, shape: Sequence[int] | None = None, dtype: DTypeLike | None = None, device: DeviceLike = None
 ) -> Tensor:
     """The next tensor that rank `source` has sent to this one. A gradient that reaches it goes back there.
 
     A compiled function must give the `shape`, and the `dtype` unless that is float32.
     """
-    source, device = as_rank(source, "source"), get_device(device)
+    source, device = _as_rank(source, "source"), get_device(device)
     number = 0
 
     def fetch() -> Array:
@@ -146,7 +149,7 @@ def receive(
     return differentiable(y, None, backward, always=True)
 
 
-def as_rank(given: object, name: str) -> int:
+def _as_rank(given: object, name: str) -> int:
     rank = as_integer(given, name)
     if not 0 <= rank < link().size:
         raise ArgumentError(f"{name} must be a rank, from 0 to {link().size - 1}, not {rank}")

@@ -34,7 +34,7 @@ class Exchange:
     def _recall(self, key: str, shape: tuple[int, ...]) -> Array | None:
         kept = self._memory.get(key)
         if kept is not None and kept.shape != shape:
-            raise ShapeError(f"the loaded exchange.{key} has shape {kept.shape} where {shape} is needed")
+            raise ShapeError(f"the loaded exchange:{key} has shape {kept.shape} where {shape} is needed")
         return kept
 
 

@@ -1,7 +1,7 @@
 """Layers whose weights are not on every rank. Like any other, each takes and gives this rank's share of the batch."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -30,8 +30,9 @@ class Shard(nn.Parameter):
 class SplitLinear(nn.Linear):
     """A `Linear` whose output features are dealt to the ranks, along with their rows of the weight and the bias.
 
-    Each rank computes its features for the whole batch, so activations travel and the weight's gradient does not.
-    From the same seed it starts as the `Linear` does.
+    It takes this rank's samples, (batch, ..., features), and gives (batch, ..., out). Each rank computes its features
+    for the whole batch, so activations travel and the weight's gradient does not. From the same seed it starts as
+    the `Linear` does.
     """
 
     def __init__(self, out: int, *, bias: bool = True) -> None:
@@ -90,7 +91,8 @@ def _to_own_rows(x: Tensor, rows: Rows, features: int) -> Tensor:
 def split_linears(model: nn.Layer) -> None:
     """Turn a model's `Linear` layers into `SplitLinear` ones, with the weights that they have or will have.
 
-    One with fewer outputs than there are ranks stays whole. Do this before making the optimiser.
+    One with fewer outputs than there are ranks stays whole, and so does one that shares a weight with another layer.
+    Do this before making the optimiser.
     """
     found = list(members(model))
     for _, layer in found:
@@ -156,25 +158,32 @@ class Pinned(nn.Layer):
     def _to_owner(self, array: Array) -> list[Array | None]:
         return [array if rank == self.rank else None for rank in range(link().size)]
 
-    def _from_owner(self, rows: Rows) -> Any:
-        return (lambda _: [None] * link().size) if self.layer is None else rows.cut
+    def _from_owner(self, rows: Rows, array: Array) -> Sequence[Array | None]:
+        return [None] * link().size if self.layer is None else rows.cut(array)
 
     def _gathered(self, x: Tensor, rows: Rows) -> Tensor:
         """The whole batch on the owner, and elsewhere a number that stands for it on the tape."""
         spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
         result = Spec((rows.total, *x.shape[1:]) if is_here else (), x.dtype)
 
+        def own_gradient(parts: list[Array]) -> Array:
+            return rows.unweighed(parts[self.rank])
+
         def backward(dy: Tensor) -> Tensor:
-            return rows.trade(dy, spec, self._from_owner(rows), lambda parts: rows.unweighed(parts[self.rank]), True)
+            return rows.trade(dy, spec, partial(self._from_owner, rows), own_gradient, weighed=True)
 
         y = rows.trade(x, result, self._to_owner, lambda parts: np.concatenate(parts) if is_here else None)
         return differentiable(y, x, backward, always=False)
 
     def _scattered(self, x: Tensor, rows: Rows, result: Spec) -> Tensor:
-        spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
+        """From the owner's results for the whole batch, those for this rank's rows."""
+        spec = Spec(x.shape, x.dtype)
+
+        def whole_gradient(parts: list[Array]) -> Array | None:
+            return None if self.layer is None else rows.weighed(parts)
 
         def backward(dy: Tensor) -> Tensor:
-            return rows.trade(dy, spec, self._to_owner, lambda parts: rows.weighed(parts) if is_here else None, True)
+            return rows.trade(dy, spec, self._to_owner, whole_gradient, weighed=True)
 
-        y = rows.trade(x, result, self._from_owner(rows), lambda parts: parts[self.rank])
+        y = rows.trade(x, result, partial(self._from_owner, rows), lambda parts: parts[self.rank])
         return differentiable(y, x, backward, always=True)

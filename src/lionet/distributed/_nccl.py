@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from lionet._array.operands import cast
 from lionet._array.shapes import concat
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed
+from lionet._engine.core.device import Device
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
@@ -31,12 +32,22 @@ TRIAL_SIZE = 100_003  # elements
 
 def round_for(exchange: GradientExchange, bucket_size: int, weights: Mapping[str, Tensor]) -> Round:
     """The round that suits the device of the weights."""
-    devices: set[Any] = {weight.device for weight in weights.values()}
-    device = devices.pop() if len(devices) == 1 else None
-    collectives = getattr(getattr(device, "driver", None), "collectives", None)
-    if collectives and exchange.name == "plain" and link().size > 1 and _has_joined(device, collectives):
-        return DirectRound(exchange, bucket_size, collectives)
+    devices = {weight.device for weight in weights.values()}
+    if len(devices) == 1 and exchange.name == "plain" and link().size > 1:
+        collectives = _collectives_of(devices.pop())
+        if collectives is not None:
+            return DirectRound(exchange, bucket_size, collectives)
     return Round(exchange, bucket_size)
+
+
+@functools.cache
+def _collectives_of(device: Device) -> Collectives | None:
+    """What sums between this device and the other ranks', if there is such a thing and it has passed its trial."""
+    from lionet._engine.devices.gpu.device import GpuDevice  # only now, since it loads all the GPU's kernels
+
+    if not isinstance(device, GpuDevice) or device.driver.collectives is None:
+        return None
+    return device.driver.collectives if _join(device, device.driver.collectives) else None
 
 
 class DirectRound(Round):
@@ -72,10 +83,9 @@ class DirectRound(Round):
         own.bytes_sent += 2 * packing.spec.nbytes * (own.size - 1) // own.size
 
 
-@functools.cache
-def _has_joined(device: GpuDevice, collectives: Collectives) -> bool:
+def _join(device: GpuDevice, collectives: Collectives) -> bool:
     """Connect the ranks' devices, and compare a sum with MPI's. All ranks come to the same answer."""
-    own, name, found = link(), collectives.name, {}
+    own, name, token = link(), collectives.name, b""
     if not all(own.gather(f"looks for {name}", device.vendors.is_open(name) and collectives.is_installed())):
         return False
     numbers = np.random.default_rng(own.rank).integers(-1000, 1000, TRIAL_SIZE).astype(np.float32)  # exact in any order
@@ -83,10 +93,11 @@ def _has_joined(device: GpuDevice, collectives: Collectives) -> bool:
     own.run(f"tries {name}", lambda: own.reduce(numbers))
 
     def make_token() -> None:
-        found["token"] = collectives.new_token() if own.rank == 0 else b""
+        nonlocal token
+        token = collectives.new_token() if own.rank == 0 else b""
 
     def join() -> None:
-        collectives.join(own.broadcast(f"connects by {name}", found["token"]), own.rank, own.size)
+        collectives.join(own.broadcast(f"connects by {name}", token), own.rank, own.size)
 
     def compare() -> None:
         with device.lock:

@@ -21,6 +21,7 @@ from lionet.distributed._nccl import round_for
 from lionet.distributed._world import link
 from lionet.nn._checks import as_count
 from lionet.nn._loading import exact_tensor, require_named_tensors
+from lionet.nn._members import Member
 from lionet.optim import _shares
 from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
 from lionet.optim._optimizer import Optimizer, Plan
@@ -88,7 +89,7 @@ class DistOpt(Optimizer):
     def apply(
         self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None], *, samples: int | None = None
     ) -> None:
-        """Take one step with the mean of the gradients that the ranks give."""
+        """Take one step with the mean of the gradients that the ranks give. They count as in `minimize`."""
         with _shares.counting(None if samples is None else as_count(samples, "samples", least=0)):
             gradients = self._checked(grads)
             shared, underway = self._begin()
@@ -120,8 +121,7 @@ class DistOpt(Optimizer):
         """The parameters that all ranks train, and what takes their gradients if those are exchanged."""
         exchange, known = self._exchange, self._known
         found = self._sources.members()
-        everyones = _replicas.tensors_among(_replicas.replicated(found))
-        everyones = {name: parameter for name, parameter in self.parameters().items() if name in everyones}
+        everyones = self._replicated_parameters(found)
         if not self._is_alone and known._compared != everyones.keys():
             _replicas.require_same(found, self._inner)
             if not (known._is_loaded and isinstance(exchange, Partial)):  # whose replicas differ by design
@@ -144,9 +144,15 @@ class DistOpt(Optimizer):
         """Whether ranks hold different parts of the model."""
         return not self._is_alone and any(isinstance(item, Pinned | SplitLinear) for _, item in self._sources.members())
 
+    def _replicated_parameters(self, found: Sequence[Member]) -> dict[str, Tensor]:
+        """Those of which every rank has a copy."""
+        replicated = _replicas.tensors_among(_replicas.replicated(found))
+        return {name: parameter for name, parameter in self.parameters().items() if name in replicated}
+
     def _shared_weights(self) -> dict[str, Tensor]:
-        everyones = _replicas.tensors_among(_replicas.replicated(self._sources.members()))
-        return {name: item for name, item in self.parameters().items() if name in everyones and item.requires_grad}
+        """The replicated parameters that are not frozen."""
+        parameters = self._replicated_parameters(self._sources.members())
+        return {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
 
     def _all_agree(self, truth: Tensor) -> Tensor:
         return all_reduce(truth, "min") if self._is_divided() else truth
@@ -194,6 +200,7 @@ class DistOpt(Optimizer):
         return self._inner.state_dict() | {EXCHANGE + key: tensor(item, item.dtype) for key, item in kept.items()}
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
+        """Load this rank's own `state_dict`. For one that was gathered from all ranks, use `scatter_state`."""
         require_named_tensors(state)
         kept = {key: exact_tensor(key, value).numpy() for key, value in state.items() if key.startswith(EXCHANGE)}
         self._inner.load_state_dict({key: value for key, value in state.items() if key not in kept})

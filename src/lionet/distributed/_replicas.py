@@ -79,7 +79,7 @@ def checksum(array: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
-def make_equal(tensors: Mapping[str, Tensor], average: bool) -> None:
+def make_equal(tensors: Mapping[str, Tensor], *, average: bool) -> None:
     """Where tensors differ among the ranks, replace them by their mean or by rank 0's. It may be under capture."""
     own = link()
     with eagerly():

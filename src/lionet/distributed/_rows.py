@@ -41,9 +41,13 @@ class Rows:
         result: Spec,
         deal: Callable[[Array], Sequence[Array | None]],
         combine: Callable[[list[Array]], Array | None],
+        *,
         weighed: bool = False,
     ) -> Tensor:
-        """`deal` gives what goes to each rank, and `combine` makes the result of what has come from each."""
+        """`deal` gives what goes to each rank, and `combine` makes the result of what has come from each.
+
+        In a trade that is `weighed`, the ranks also tell one another for how many samples they count.
+        """
         own, weight = self._link, _shares.weight_reader()
         what = f"calls {self._name}\n{self._row}"
 

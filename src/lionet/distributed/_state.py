@@ -9,7 +9,7 @@ import numpy as np
 from lionet import nn
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import TensorLike
-from lionet._host.errors import DistributedError, DTypeError
+from lionet._host.errors import ArgumentError, DistributedError, DTypeError, ShapeError
 from lionet.distributed._layers import Pinned, SplitLinear
 from lionet.distributed._optimizer import EXCHANGE, DistOpt
 from lionet.distributed._replicas import checksum
@@ -18,17 +18,18 @@ from lionet.nn._loading import require_named_tensors
 from lionet.nn._members import Member, joined, members
 from lionet.optim import Optimizer, _shares
 
-Holder: TypeAlias = nn.Layer | Optimizer
+Stateful: TypeAlias = nn.Layer | Optimizer
 
-_OWN = re.compile(r"rank(\d+)of(\d+):(.*)", re.DOTALL)  # a key under which one rank's value differs from rank 0's
+# A key under which one rank's value differs from rank 0's, with that rank and the size of its world.
+_OWN = re.compile(r"rank([0-9]{1,9})of([1-9][0-9]{0,8}):(.*)", re.DOTALL)
 
 
 class _Parts:
     """Which keys of a layer's or an optimiser's state belong to split and pinned layers."""
 
-    def __init__(self, holder: Holder) -> None:
+    def __init__(self, holder: Stateful) -> None:
         if not isinstance(holder, nn.Layer | Optimizer):
-            raise DTypeError(f"expected a layer or an optimiser, not a {type(holder).__name__}")
+            raise DTypeError(f"expected a layer or an optimiser, or a dict of them, not a {type(holder).__name__}")
         found: Iterable[Member] = list(members(holder)) if isinstance(holder, nn.Layer) else holder._sources.members()
         self._split = {
             joined(path, name): item.out
@@ -46,12 +47,15 @@ class _Parts:
         return next((rank for path, rank in self._pinned.items() if key.startswith(path)), None)
 
 
-def gather_state(holder: Holder) -> dict[str, Array]:
+def gather_state(holder: Stateful | Mapping[str, Stateful]) -> dict[str, Array]:
     """The `state_dict` of a layer or an optimiser over all ranks, for rank 0 to save. The others get an empty one.
 
-    Split weights are whole in it. Where a rank has values of its own, such as batch norm's statistics or an
-    exchange's residuals, they come under keys like `rank1of4:bn.running_mean`.
+    All ranks call this. Split weights are whole in it. Where a rank has values of its own, such as batch norm's
+    statistics or an exchange's residuals, they come under keys like `rank1of4:bn.running_mean`. A dict such as
+    `{"net": net, "sgd": sgd}` gives the states of all its members, for one file, under keys like `net.0.weight`.
     """
+    if isinstance(holder, Mapping):
+        return {f"{name}.{key}": array for name, each in holder.items() for key, array in gather_state(each).items()}
     own, parts = link(), _Parts(holder)
     state = {key: tensor.numpy() for key, tensor in holder.state_dict().items()}
     if own.size == 1:
@@ -79,28 +83,48 @@ def gather_state(holder: Holder) -> dict[str, Array]:
     return state
 
 
-def scatter_state(holder: Holder, state: Mapping[str, TensorLike] | None) -> None:
+def scatter_state(holder: Stateful | Mapping[str, Stateful], state: Mapping[str, TensorLike] | None) -> None:
     """Load what `gather_state` gave, or a plain `state_dict`. All ranks call this, and only rank 0's `state` counts.
 
     In a world of another size, all ranks start from rank 0's values and the mean of the residuals.
     """
-    own, parts = link(), _Parts(holder)
-    common: dict[str, Array] = {}
-    private: list[dict[str, Array]] = [{} for _ in range(own.size)]
-    if own.rank == 0:
+    arrays: dict[str, Array] = {}
+    if link().rank == 0:
         require_named_tensors(state)
         assert state is not None
-        common, private = _sorted_by_rank({key: np.asarray(value) for key, value in state.items()}, own.size)
-        if not isinstance(holder, DistOpt):
-            common, *private = (_without_exchange(part) for part in (common, *private))
-        for key, array in list(common.items()):
-            if (owner := parts.owner(key)) is not None:
-                private[owner][key] = common.pop(key)
-            elif rows := parts.split_rows(key, array):
-                if len(common.pop(key)) != rows:
-                    raise DistributedError(f"{key} has {len(array)} rows, but the whole split layer has {rows}")
-                for rank, part in enumerate(private):
-                    part[key] = array[_shares.share(rows, rank, own.size)]
+        arrays = {key: np.asarray(value) for key, value in state.items()}
+    if isinstance(holder, Mapping):
+        for name, part in _by_member(arrays, holder).items():
+            _scatter(holder[name], part)
+    else:
+        _scatter(holder, arrays)
+
+
+def _by_member(state: dict[str, Array], names: Iterable[str]) -> dict[str, dict[str, Array]]:
+    """The keys that begin with each name and a dot, without those."""
+    parts: dict[str, dict[str, Array]] = {name: {} for name in names}
+    for key, array in state.items():
+        name = max((name for name in parts if key.startswith(f"{name}.")), key=len, default=None)
+        if name is None:
+            raise ArgumentError(f"the state's {key!r} belongs to none of {', '.join(map(repr, parts))}")
+        parts[name][key.removeprefix(f"{name}.")] = array
+    return parts
+
+
+def _scatter(holder: Stateful, state: dict[str, Array]) -> None:
+    """`state` is empty except on rank 0."""
+    own, parts = link(), _Parts(holder)
+    common, private = _sorted_by_rank(state, own.size)
+    if not isinstance(holder, DistOpt):
+        common, *private = (_without_exchange(part) for part in (common, *private))
+    for key, array in list(common.items()):
+        if (owner := parts.owner(key)) is not None:
+            private[owner][key] = common.pop(key)
+        elif rows := parts.split_rows(key, array):
+            if len(common.pop(key)) != rows:
+                raise DistributedError(f"{key} has {len(array)} rows, but the whole split layer has {rows}")
+            for rank, part in enumerate(private):
+                part[key] = array[_shares.share(rows, rank, own.size)]
     common = own.broadcast(f"loads the state of a {type(holder).__name__}", common)
     holder.load_state_dict(common | own.run("receives its own state", lambda: own.swap(private))[0])
 
@@ -124,5 +148,7 @@ def _sorted_by_rank(state: dict[str, Array], size: int) -> tuple[dict[str, Array
         if rank < saved_size == size:
             private[rank][key] = state[match[0]]
         elif key.startswith(EXCHANGE) and key.endswith(".residual") and key in firsts:
+            if state[match[0]].shape != firsts[key].shape:
+                raise ShapeError(f"{match[0]} has shape {state[match[0]].shape}, but rank 0's has {firsts[key].shape}")
             common[key] = common[key] + (state[match[0]] - firsts[key]) / saved_size  # what is owed stays the same
     return common, private

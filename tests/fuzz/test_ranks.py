@@ -1,0 +1,91 @@
+"""Fuzzing what describes a job: its options, the launcher's variables, and the keys of a gathered state."""
+
+import os
+
+import numpy as np
+import pytest
+from support.fuzzing import fuzz, mutate_bytes, mutate_text, one_of
+
+import lionet as ln
+from lionet import distributed, nn, optim
+from lionet._host import ranks, settings
+from lionet._tools.launch import MAX_RANKS, Launch
+from lionet.distributed import _schemes
+
+pytestmark = pytest.mark.usefixtures("reference")
+
+VARIABLES = b"""\
+SLURM_PROCID=9
+SLURM_STEP_NUM_TASKS=10
+SLURM_LOCALID=1
+SLURM_NODEID=2
+SLURM_STEP_TASKS_PER_NODE=4(x2),2
+SLURM_CPUS_PER_TASK=4
+LIONET_THREADS=2
+LIONET_TIMEOUT=2.5
+LIONET_JOIN=1
+LIONET_MPIEXEC=mpiexec -x 'a b'
+"""
+
+
+def read_hosts(path):
+    assert 1 <= Launch(hosts=os.fsdecode(path.read_bytes())).size() <= MAX_RANKS
+
+
+def read_exchange(path):
+    _schemes.create(os.fsdecode(path.read_bytes()))
+
+
+def read_variables(path):
+    lines = os.fsdecode(path.read_bytes()).split("\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "environ", dict(line.partition("=")[::2] for line in lines))
+        place = ranks.place()
+        assert 0 <= place.rank < place.size and place.local_size >= 1
+        assert settings.threads() >= 1 and settings.timeout() >= 1
+        settings.joins_ranks()
+        settings.mpiexec()
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "naming"),
+    [
+        (read_hosts, b"a:4,me@b.c:2, d", "--hosts"),
+        (read_exchange, b"powersgd:2", ""),
+        (read_variables, VARIABLES, "LIONET_"),
+    ],
+    ids=["hosts", "exchange", "variables"],
+)
+def test_options_and_variables(tmp_path, read, text, naming):
+    (path := tmp_path / "text").write_bytes(text)
+    outcomes = fuzz(read, path, seeds=300, mutate=one_of(mutate_text, mutate_text, mutate_bytes), naming=naming)
+    assert outcomes["read"] and outcomes["refused"]
+
+
+def trained(state=None):
+    net = nn.Sequential(nn.Linear(2), distributed.SplitLinear(2))
+    parts = {"net": net, "sgd": distributed.DistOpt(optim.SGD(net, lr=0.1, momentum=0.9), "topk:0.5")}
+    if state is not None:
+        distributed.scatter_state(parts, state)
+    parts["sgd"].minimize(net(ln.ones((1, 3))).sum())
+    return distributed.gather_state(parts)
+
+
+def test_a_gathered_state(tmp_path):
+    """The file has a line for each array, with its key and its shape."""
+    state = trained()
+    state |= {key.replace("sgd.", "sgd.rank1of2:"): array for key, array in state.items() if "residual" in key}
+
+    def read(path):
+        found = {}
+        for line in path.read_text(errors="replace").splitlines():
+            key, *lengths = line.split(" ")
+            shape = [int(length) % 10 for length in lengths[:4] if length.isdecimal() and len(length) < 30]
+            found[key] = np.ones(shape, state.get(key, np.float32(0)).dtype)
+        trained(found)
+
+    (path := tmp_path / "state").write_text(
+        "".join(f"{key} {' '.join(map(str, x.shape))}\n" for key, x in state.items())
+    )
+    outcomes = fuzz(read, path, seeds=200, mutate=mutate_text, naming="")
+    assert outcomes["read"] and outcomes["refused"]
