@@ -173,3 +173,30 @@ def test_rows_of_pixels_are_images(tmp_path):
     np.testing.assert_array_equal(train.image(-1), rows[-1, 1:].reshape(8, 8, 1))
     with pytest.raises(ln.DataError, match="has 63 numbers beside each label"):
         data.open(tmp_path, "test")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,label\n1,2,x\n#DIV/0!,4,y\n",
+        "red,1,2\n\n#ff0000,3,4\n",
+        "a,b,label\n1,2,x\n3,4,#REF!\n",
+        "a.png,cat\na.png,dog\n#N/A,dog\n",
+    ],
+)
+def test_no_row_is_lost_or_mislabelled_for_a_hash(tmp_path, text):
+    write_picture(tmp_path / "a.png")
+    (tmp_path / "rows.csv").write_text(text)
+    with pytest.raises(ln.DataError, match=r"rows\.csv, line 3: .*#"):
+        data.open(tmp_path / "rows.csv")
+
+
+def test_rows_that_are_commented_out_and_quoted_hashes(tmp_path):
+    (tmp_path / "rows.csv").write_text('#notes\n"#f00",1,2\n# red,3,4\n"#0f0",5,6\n')
+    table = data.open(tmp_path / "rows.csv")
+    assert (table.classes, table.features.tolist()) == (("#0f0", "#f00"), [[1, 2], [5, 6]])
+
+
+def test_names_of_very_many_digits_are_sorted(tmp_path):
+    (tmp_path / "rows.csv").write_text(f"label,a\n{'9' * 5000},1\n{'8' * 50},2\n")
+    assert data.open(tmp_path / "rows.csv").labels.tolist() == [1, 0]

@@ -13,6 +13,7 @@ from lionet._host.files import naming_failures
 MAX_LINE_CHARACTERS = 1 << 24
 DELIMITERS = "\t;,|"
 QUOTES = "\"'\u2018\u2019\u201c\u201d"
+SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)")
 
 _MARKS = {  # UTF-32's begins with UTF-16's
     codecs.BOM_UTF32_LE: "utf-32",

@@ -17,7 +17,7 @@ from lionet.data._datasets import numbered_classes
 
 _COLUMN_NAMES = ("label", "class", "target", "category", "classid", "classname", "species", "y")  # the best first
 _MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+>|&nbsp;")
-_NO_LABEL = {"", "-", "?", "na", "n/a", "#n/a", "nan", "null"}
+_NO_LABEL = {"", "-", "?", "na", "n/a", "nan", "null"}
 
 
 def plain(heading: str) -> str:
@@ -64,7 +64,7 @@ class Labels:
         self._codes.append(self._code_of[text])
 
     def _meaning(self, text: str, line_number: int) -> int | str:
-        if text.lower() in _NO_LABEL:
+        if text.lower() in _NO_LABEL or _text.SPREADSHEET_ERROR.fullmatch(text):
             raise _text.fault(self.path, line_number, f"the label is missing{f' ({text})' if text else ''}")
         number = _text.as_number(_text.ascii_digits(text).replace(",", "."))
         if number is None:

@@ -47,6 +47,8 @@ def parse(path: Path) -> Listing:
     for number, text in _text.rows(path):
         if len(text) > _MAX_LINE_CHARACTERS:
             raise _text.fault(path, number, f"a line of a list has at most {_MAX_LINE_CHARACTERS} characters")
+        if error := _text.SPREADSHEET_ERROR.match(text):
+            raise _text.fault(path, number, f"it starts with a spreadsheet's {error[0]}")
         cells = _cells(text, delimiter)
         if cells == header or _is_comment(text):
             continue

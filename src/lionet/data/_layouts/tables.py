@@ -41,7 +41,7 @@ class Sheet:
         self.path = path
         self.labels = labelling.Labels(path)
         self._numerals = Numerals(path)
-        lines = (line for line in _text.rows(path) if not _is_comment(line.text))
+        lines = (line for line in _text.rows(path) if not _is_comment(path, line))
         sample = list(itertools.islice(lines, _SAMPLE_LINES))
         self._columns = columns = _find_columns(path, sample)
 
@@ -100,9 +100,16 @@ class Sheet:
         self.labels.add(label, line_number)
 
 
-def _is_comment(text: str) -> bool:
+def _is_comment(path: Path, line: _text.Line) -> bool:
     """A line that names the label is none, since `numpy.savetxt` writes its header as a comment."""
-    return text.startswith("#") and all(labelling.label_column(text.split(each)) is None for each in _text.DELIMITERS)
+    if not line.text.startswith("#"):
+        return False
+    readings = [_text.split(line.text, delimiter) for delimiter in _text.DELIMITERS]
+    for cells in readings:
+        if _holds_data(cells) and not line.text[1].isspace():  # such as #DIV/0!, or the label #ff0000
+            cause = f"{cells[0]!r:.40} may start a sample or a comment; mend or quote that cell, or put a space after #"
+            raise _text.fault(path, line.number, cause)
+    return all(labelling.label_column(cells) is None for cells in readings)
 
 
 def _find_columns(path: Path, sample: Sequence[_text.Line]) -> _Columns:
