@@ -102,6 +102,7 @@ REFUSED = {
     "pickle": pickle.dumps({"a": 1}),
     "version 2 of the format": with_header({"__metadata__": {"lionet.format": "2"}}),
     "damaged": with_header({"a": {"dtype": "F32", "shape": [2**40], "data_offsets": [0, 2**42]}}),
+    "neither 0 nor 1": with_header({"a": {"dtype": "BOOL", "shape": [1], "data_offsets": [0, 1]}}, b"\2"),
     "'a' as F8_E5M2": with_header({"a": {"dtype": "F8_E5M2", "shape": [1], "data_offsets": [0, 1]}}, b"\0"),
 }
 
@@ -111,6 +112,19 @@ def test_files_that_cannot_be_loaded(path, message):
     path.write_bytes(REFUSED[message])
     with pytest.raises(ln.DataError, match=message):
         ln.load(path)
+
+
+def test_an_empty_tensor_of_a_huge_shape_is_named(path):
+    path.write_bytes(with_header({"a": {"dtype": "F32", "shape": [0, 2**44], "data_offsets": [0, 0]}}))
+    with pytest.raises(ln.LionetError, match=r"state\.safetensors.*17592186044416"):
+        ln.load(path)
+
+
+def test_a_file_that_could_not_be_read_is_not_written(path, monkeypatch):
+    monkeypatch.setattr("lionet._checkpoint.tensors.MAX_HEADER_BYTES", 1000)
+    with pytest.raises(ln.DataError, match=r"cannot write .* over 1,000 bytes"):
+        ln.save(path, {"a": 1}, metadata={"note": "x" * 1000})
+    assert list(path.parent.iterdir()) == []
 
 
 def test_mistakes_are_named(path):

@@ -18,7 +18,7 @@ from lionet._engine.core.device import DeviceLike
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host import formats
-from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
+from lionet._host.errors import ArgumentError, DataError, DTypeError, OutOfMemoryError, ShapeError
 from lionet._host.files import naming_failures, replacing
 
 VERSION = 1
@@ -79,10 +79,12 @@ def load(path: str | os.PathLike[str], device: DeviceLike = None) -> dict[str, T
         raise DataError(f"{path} is damaged: its contents do not have the checksum that was saved with them")
     tensors = {}
     for name in names:
-        array = arrays.pop(name)  # so that memory holds one copy
-        with formats.naming_damage(path, f"tensor {name!r}"):
-            array = _supported(array)
-        tensors[name] = tensor(array, array.dtype, device)
+        try:
+            with formats.naming_damage(path, f"tensor {name!r}"):
+                array = _supported(arrays.pop(name))  # one at a time, so that memory holds one copy
+            tensors[name] = tensor(array, array.dtype, device)
+        except OutOfMemoryError as error:
+            raise OutOfMemoryError(f"cannot load {name!r} from {path}: {error.message}") from None
     return tensors
 
 

@@ -73,8 +73,7 @@ class Checkpoint:
             document = formats.decode(_Document, found)
         with formats.naming_damage(path, "reports"):
             reports = [formats.decode(Report, each) for each in json.loads(tensors.pop(_REPORTS).numpy().tobytes())]
-            if sum(report.kind == "epoch" for report in reports) != document.progress.epochs_done:
-                raise ValueError("there is not one for each finished epoch")
+            _check_reports(reports, document.progress)
         return cls(
             card=card,
             settings=document.settings,
@@ -85,6 +84,15 @@ class Checkpoint:
             first_epoch=document.first_epoch,
             states=_by_part(tensors),
         )
+
+
+def _check_reports(reports: list[Report], progress: Progress) -> None:
+    if sum(report.kind == "epoch" for report in reports) != progress.epochs_done:
+        raise ValueError("there is not one for each finished epoch")
+    for report in reports:
+        for top1, top5 in ((report.accuracy, report.top5_accuracy), (report.test_accuracy, report.test_top5_accuracy)):
+            if (top1 is None) != (top5 is None):
+                raise ValueError(f"that of step {report.step} lacks an accuracy")
 
 
 def _by_part(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:

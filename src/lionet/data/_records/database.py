@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,21 @@ def _naming_failures(verb: str, path: Path) -> Iterator[None]:
         raise DataError(f"cannot {verb} the LMDB {path}: {str(error).removeprefix(f'{path}: ')}") from None
 
 
+def _check_pages(path: Path, environment: Any) -> None:
+    """LMDB trusts its file, so a damaged page would crash the process."""
+    last_page, page_bytes = environment.info()["last_pgno"], environment.stat()["psize"]
+    if (path / DATA_FILE).stat().st_size < (last_page + 1) * page_bytes:
+        raise DataError(f"{path / DATA_FILE} is cut short")
+    verifier = require("lmdb.verify", "lmdb", "an LMDB folder")
+    try:
+        with environment.begin():  # so that no other process reuses the pages meanwhile
+            faults = verifier.verify(str(path))
+    except verifier.VerifyError as error:
+        faults = [str(error)]
+    if faults:
+        raise DataError(f"{path / DATA_FILE} is damaged: {faults[0]}")
+
+
 class Database:
     """An LMDB that is open for reading. It closes when nobody holds it."""
 
@@ -40,9 +55,7 @@ class Database:
             can_lock = os.access(path / "lock.mdb", os.W_OK)
             self._environment = _library().open(str(path), readonly=True, lock=can_lock, readahead=False)
             weakref.finalize(self, self._environment.close)
-            last_page, statistics = self._environment.info()["last_pgno"], self._environment.stat()
-        if (path / DATA_FILE).stat().st_size < (last_page + 1) * statistics["psize"]:  # reading on would crash
-            raise DataError(f"{path / DATA_FILE} is cut short")
+            _check_pages(path, self._environment)
 
     def __len__(self) -> int:
         return int(self._environment.stat()["entries"])
@@ -91,8 +104,10 @@ class LMDBWriter(Writer):
     def _open(self, mode: Mode) -> None:
         self._pending: list[tuple[bytes, bytes]] = []
         self._pending_bytes = 0
-        with _naming_failures("write", self.path):
-            self._environment = _library().open(str(self.path), map_size=_FIRST_MAP_BYTES)
+        with _naming_failures("write", self.path), ExitStack() as on_failure:
+            self._environment = on_failure.enter_context(_library().open(str(self.path), map_size=_FIRST_MAP_BYTES))
+            _check_pages(self.path, self._environment)
+            on_failure.pop_all()
         self._must_clear = mode == "overwrite"
 
     def _write(self, key: bytes, value: bytes) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601
+_LARGEST_FACTOR = 1e12  # so that every result is finite in float32
 
 
 class ColorJitter(Transform):
@@ -113,9 +114,9 @@ class Normalize(Scaling):
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
         self.mean = tuple(as_number(each, "mean") for each in as_sequence(mean, (1, 2, 3, 4), "mean"))
         self.std = tuple(as_number(each, "std") for each in as_sequence(std, (1, 2, 3, 4), "std"))
-        if min(self.std) <= 0:
-            raise ArgumentError(f"std must be above 0, not {std}")
-        if max(self.mean) > 1:
+        if not all(1 / _LARGEST_FACTOR <= each <= _LARGEST_FACTOR for each in self.std):
+            raise ArgumentError(f"std must be above 0, from {1 / _LARGEST_FACTOR:g} to {_LARGEST_FACTOR:g}, not {std}")
+        if not all(-_LARGEST_FACTOR <= each <= 1 for each in self.mean):
             raise ArgumentError(f"mean and std are on the scale from 0 to 1, so divide them by 255; got {mean}")
         if len({len(self.mean), len(self.std)} - {1}) > 1:
             raise ArgumentError(f"mean has {len(self.mean)} channels and std has {len(self.std)}")
@@ -141,8 +142,8 @@ class SubtractMean(Scaling):
             raise ArgumentError("SubtractMean got None for a mean image; use Normalize where a data set has none")
         self.mean_image = as_image(np.array(mean_image, np.float32), "a mean image")
         self.scale = as_number(scale, "scale")
-        if not np.isfinite(self.mean_image).all():
-            raise ArgumentError("a mean image must hold finite numbers")
+        if not (np.abs(self.mean_image) <= _LARGEST_FACTOR).all() or abs(self.scale) > _LARGEST_FACTOR:
+            raise ArgumentError(f"a mean image and its scale must be finite numbers, of at most {_LARGEST_FACTOR:g}")
         self._planes = np.ascontiguousarray(self.mean_image.transpose(2, 0, 1))
 
     def _write(self, planes: Array, out: Array) -> None:

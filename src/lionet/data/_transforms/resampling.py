@@ -13,7 +13,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.data._images import MAX_PIXELS, EncodedImage, Part
 from lionet.data._transforms import native
-from lionet.data._transforms.crops import Size, as_size
+from lionet.data._transforms.crops import MAX_SIDE, Size, as_size
 from lionet.data._transforms.steps import Picture, Transform, as_sequence, decoded
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ class RandomResizedCrop(Transform):
         self.scale, self.ratio = _as_range(scale, "scale"), _as_range(ratio, "ratio")
         if self.scale[0] <= 0 or self.scale[1] > 1:
             raise ArgumentError(f"scale is a share of the area, so above 0 and at most 1; got {scale}")
-        if self.ratio[0] <= 0:
-            raise ArgumentError(f"ratio must be above 0, not {ratio}")
+        if self.ratio[0] < 1 / MAX_SIDE or self.ratio[1] > MAX_SIDE:
+            raise ArgumentError(f"ratio must be above 0, from 1/{MAX_SIDE} to {MAX_SIDE}, not {ratio}")
 
     def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
         return _resized(image, self._part(image.shape[0], image.shape[1], draws), self.size)

@@ -78,6 +78,8 @@ class Compose(Transform):
         for step, share in zip(self._steps, self._shares, strict=True):
             if len(image.shape) == 4:  # several crops
                 image = np.stack([decoded(step._apply(crop, draws[share])) for crop in decoded(image)])
+                if image.ndim > 4:
+                    raise ShapeError(f"{step!r} cannot follow another step that gives several crops")
             else:
                 image = step._apply(image, draws[share])
         return image
