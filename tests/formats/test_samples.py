@@ -18,6 +18,7 @@ from lionet._training import plots
 from lionet._training.checkpoint import Checkpoint
 from lionet.data import records
 from lionet.data import transforms as T
+from lionet.singa._files import read_weights
 
 ROWS, ROW_LABELS = [[0.5, -2.0, 1e6], [0.1, 0.0, 3.0], [7.0, 8.0, 9.0]], [1, 0, 2]
 
@@ -90,6 +91,12 @@ def test_text_records():
     np.testing.assert_array_equal(data.open(path).features, np.float32(ROWS))
 
 
+@pytest.mark.parametrize("name", ["singa.bin", "singa1.model", "singa_states.zip", "singa.pickle"])
+def test_weights_in_singas_formats(name):
+    weights = {key: (array.dtype, array.tolist()) for key, array in read_weights(FOLDER / "singa" / name).items()}
+    assert weights == {"w": (np.float32, [[0, 1, 2], [3, 4, 5]]), "n": (np.int32, [7, -1])}
+
+
 def card_in(name):
     return Card.from_metadata(FOLDER / name, ln.load_metadata(FOLDER / name))
 
@@ -144,6 +151,7 @@ def test_a_layer_may_gain_a_setting_but_not_change_or_lose_one():
     assert not is_same("Pool(kernel=(2, 3), stride=2)")
     assert not is_same("Pool(kernel=(2, 3))")
     assert not is_same("Other(kernel=(2, 3), stride=None)")
+    assert differences({"optimizer": "SGD(lr=1)"}, {"optimizer": "SGD(lr=1, momentum=0.9)"})
 
 
 @pytest.mark.usefixtures("reference")

@@ -9,6 +9,7 @@ from support import samples
 from support.fuzzing import fuzz, mutate_bytes, mutate_json, mutate_text, one_of
 
 import lionet as ln
+from lionet._array import streams
 from lionet._training.checkpoint import Checkpoint, read_model
 from lionet.data import transforms
 
@@ -58,7 +59,7 @@ def behind_the_checksum(key):
 def test_checkpoints(tmp_path, key):
     def read(path):
         found = Checkpoint.read(path, None)
-        ln.random._set_state(found.random_states[0])
+        streams.set_state(found.random_states[0])
         assert found.progress.step >= 0 and all(map(str, found.reports))
 
     fuzz(read, samples.copied(CHECKPOINT, tmp_path / "step"), seeds=100, mutate=behind_the_checksum(key))

@@ -101,16 +101,16 @@ def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[st
     return [
         f"{name} was {saved[name]} and is now {value}"
         for name, value in present.items()
-        if name in saved and saved[name] != value and not _is_same_layer(saved[name], value)
+        if name in saved and not _agrees(name, saved[name], value)
     ]
 
 
-def _is_same_layer(saved: object, present: object) -> bool:
+def _agrees(name: str, saved: object, present: object) -> bool:
     """A setting that a layer has gained in a later release does not count, or no older file would fit it."""
     old, new = _LAYER.fullmatch(str(saved)), _LAYER.fullmatch(str(present))
-    if old is None or new is None or old[1] != new[1]:
-        return False
-    return _settings(old[2]) <= _settings(new[2])
+    if name.partition(" ")[0] == "layer" and old and new:
+        return old[1] == new[1] and _settings(old[2]) <= _settings(new[2])
+    return saved == present
 
 
 def _settings(text: str) -> set[str]:
