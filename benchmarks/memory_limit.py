@@ -8,8 +8,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from lionet._tools.bench.contestant import Job
-from lionet._tools.bench.lionet_side import write_job
+from lionet._tools.bench.contestant import Setup
+from lionet._tools.bench.lionet_side import write_setup
 from lionet._tools.bench.process import Process
 from lionet._tools.bench.race import Spread, race
 from lionet._tools.bench.workloads import WORKLOADS
@@ -19,11 +19,11 @@ THREADS = 2
 name, *megabytes = sys.argv[1:] or ["resnet50", "1300", "830"]
 limits = [None, *(int(each) * 10**6 for each in megabytes)]
 with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-    job = Job(WORKLOADS[name], Path(folder), THREADS)
-    write_job(job)
+    setup = Setup(WORKLOADS[name], Path(folder), THREADS)
+    write_setup(setup)
     processes = [stack.enter_context(Process(str(limit), {"LIONET_THREADS": str(THREADS)})) for limit in limits]
     for process, limit in zip(processes, limits, strict=True):
-        process.ask("lionet_side:Lionet", job=job, eager=False, memory_limit=limit, dropout=True)
+        process.ask("lionet_side:Lionet", setup=setup, eager=False, memory_limit=limit, dropout=True)
     times = race(processes, rounds=5, seconds=0)
     for process, own in zip(processes, times, strict=True):
         slowdown = Spread.of_ratios(own, times[0])

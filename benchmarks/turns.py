@@ -6,14 +6,15 @@ import time
 
 import numpy as np
 
-ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
+from lionet._tools.bench.measure import KEEP_FREED_MEMORY
+
 ROUNDS = 7
 
 
 def keep_freed_memory():
     """Start again with the allocator that suits PyTorch best. Its settings are read when a process starts."""
-    if not ALLOCATOR.items() <= os.environ.items():
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | ALLOCATOR)
+    if not KEEP_FREED_MEMORY.items() <= os.environ.items():
+        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | KEEP_FREED_MEMORY)
 
 
 def _seconds(step):

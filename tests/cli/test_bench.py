@@ -1,5 +1,5 @@
-import importlib.util
 import json
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -21,8 +21,8 @@ def only_result(words):
 
 def test_alone_as_json():
     result = only_result("mlp --batch-size 5 --image-size 6 --rounds 2 --eager")
-    assert (result["workload"]["batch_size"], result["rounds"], result["peer"]) == (5, 2, None)
-    assert result["images_per_second"] == pytest.approx(5 / result["step_seconds"]["median"])
+    assert (result["workload"]["input_shape"], result["rounds"], result["peer"]) == ([5, 36], 2, None)
+    assert result["samples_per_second"] == pytest.approx(5 / result["step_seconds"]["median"])
     assert result["first_step_seconds"].keys() == result["peak_memory"].keys() == {"cold", "warm"}
 
 
@@ -44,10 +44,10 @@ def test_beside_onnxruntime():
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "torch", None)
     outcome = bench("mlp --vs torch")
     assert outcome.exit_code == 1
-    assert 'needs torch. In Lionet\'s folder, run: pip install ".[bench]"' in outcome.output
+    assert "needs the torch package" in outcome.output and "[bench]" in outcome.output
 
 
 @pytest.mark.parametrize(

@@ -140,5 +140,5 @@ def test_lionet_bench_measures_ranks(tmp_path):
     assert job.returncode == 0, job.stderr
     (result,) = json.loads(job.stdout)["results"]
     assert (result["ranks"], result["rounds"]) == (2, 2)
-    assert result["bytes_a_step"] == pytest.approx(4 * (785 * 100 + 101 * 10), rel=0.01)
+    assert result["bytes_per_step"] == pytest.approx(4 * (785 * 100 + 101 * 10), rel=0.01)
     assert result["efficiency"]["median"] > 0

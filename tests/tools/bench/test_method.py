@@ -5,8 +5,8 @@ import pytest
 
 import lionet as ln
 from lionet._tools.bench import agreement, race, workloads
-from lionet._tools.bench.contestant import Contestant, Job
-from lionet._tools.bench.lionet_side import write_job
+from lionet._tools.bench.contestant import Contestant, Setup
+from lionet._tools.bench.lionet_side import write_setup
 from lionet._tools.bench.process import Process
 from lionet._tools.bench.race import Spread
 
@@ -80,10 +80,10 @@ def test_a_process_that_dies_is_named():
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of loaded libraries")
 def test_lionet_runs_without_pytorch_or_its_allocator_settings(tmp_path, monkeypatch):
     monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
-    job = Job(workloads.WORKLOADS["mlp"].resized(4, 4), tmp_path, threads=1)
-    write_job(job)
+    setup = Setup(workloads.WORKLOADS["mlp"].resized(4, 4), tmp_path, threads=1)
+    write_setup(setup)
     with Process("Lionet", {}) as process:
-        process.ask("lionet_side:Lionet", job=job, eager=False, memory_limit=None, dropout=True)
+        process.ask("lionet_side:Lionet", setup=setup, eager=False, memory_limit=None, dropout=True)
         _, losses = process.ask("first_steps", count=3)
         facts = Path(f"/proc/{process._child.pid}")
         assert "libtorch" not in (facts / "maps").read_text()

@@ -19,7 +19,7 @@ _LONGEST_WAIT_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Job:
+class Setup:
     """What all sides share: the workload, and a folder with its batch and its first weights."""
 
     workload: Workload
@@ -44,7 +44,7 @@ class Job:
 
 
 class Contestant(ABC):
-    """Runs the steps of a job on request."""
+    """Runs the steps of a setup on request."""
 
     @abstractmethod
     def step(self) -> Any:

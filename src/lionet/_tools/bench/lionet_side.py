@@ -20,36 +20,36 @@ from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError
 from lionet._profile import draw, profile
 from lionet._tools.bench import sequence_models
-from lionet._tools.bench.contestant import Contestant, Job
+from lionet._tools.bench.contestant import Contestant, Setup
 from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM, Workload
 from lionet.nn._members import members
 
 
 def _create(workload: Workload) -> nn.Layer:
-    if workload.tokens:
-        return sequence_models.MODELS[workload.model](workload.classes, workload.tokens)
+    if workload.is_text:
+        return sequence_models.MODELS[workload.model](workload.classes, *workload.sample)
     return zoo.create(workload.model, workload.classes)
 
 
-def write_job(job: Job) -> None:
+def write_setup(setup: Setup) -> None:
     """Write a random batch and a new model's weights, the same at every run."""
-    workload = job.workload
+    workload = setup.workload
     rng = np.random.default_rng(0)
     x: Array
-    if workload.tokens:
+    if workload.is_text:
         x = rng.integers(workload.classes, size=workload.input_shape)
     else:
         x = rng.standard_normal(workload.input_shape, np.float32)
-    np.savez(job.batch_file, x=x, y=rng.integers(workload.classes, size=len(x) * (workload.tokens or 1)))
+    np.savez(setup.batch_file, x=x, y=rng.integers(workload.classes, size=x.size if workload.is_text else len(x)))
 
     with streams.own_stream(0), no_grad():
         model = _create(workload)
         model.eval()
         model(x[:1])
     weights: dict[str, Any] = {name: part.numpy() for name, part in model.state_dict().items()}
-    if not workload.tokens:
+    if not workload.is_text:
         _condition(weights, rng)
-    np.savez(job.weights_file, **weights)
+    np.savez(setup.weights_file, **weights)
 
 
 def _condition(weights: dict[str, Array], rng: np.random.Generator) -> None:
@@ -67,13 +67,13 @@ def _condition(weights: dict[str, Array], rng: np.random.Generator) -> None:
 
 class Lionet(Contestant):
     def __init__(
-        self, job: Job, eager: bool, memory_limit: int | None, dropout: bool, exchange: str | None = None
+        self, setup: Setup, eager: bool, memory_limit: int | None, dropout: bool, exchange: str | None = None
     ) -> None:
-        workload = job.workload
+        workload = setup.workload
         model = _create(workload)
-        with np.load(job.weights_file) as weights:
+        with np.load(setup.weights_file) as weights:
             model.load_state_dict({name: tensor(weights[name]) for name in weights})
-        x, y = map(tensor, job.batch())
+        x, y = map(tensor, setup.batch())
 
         self.mode: Callable[[], AbstractContextManager[object]]
         self.arguments: tuple[Tensor, ...]

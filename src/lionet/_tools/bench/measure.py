@@ -1,7 +1,6 @@
 """The method: which processes run for a workload, and what is taken from each."""
 
 import importlib.metadata
-import importlib.util
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,9 +9,10 @@ from typing import Any
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
+from lionet._host.extras import require
 from lionet._tools.bench import agreement
-from lionet._tools.bench.contestant import Job
-from lionet._tools.bench.lionet_side import write_job
+from lionet._tools.bench.contestant import Setup
+from lionet._tools.bench.lionet_side import write_setup
 from lionet._tools.bench.process import Process
 from lionet._tools.bench.race import Spread, race
 from lionet._tools.bench.workloads import Workload
@@ -20,7 +20,7 @@ from lionet._tools.bench.workloads import Workload
 FIRST_STEPS = 3  # enough for the gradients and the momentum to show in the loss
 PEERS = {"torch": ("torch",), "onnxruntime": ("onnxruntime", "onnx", "torch")}  # and the packages that each needs
 
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.eager and (self.memory_limit or self.inspects):
             raise ArgumentError("--memory-limit, --profile, --trace and --graph need a compiled step, so not --eager")
-        missing = [name for name in PEERS.get(self.peer or "", ()) if importlib.util.find_spec(name) is None]
-        if missing:
-            raise ArgumentError(
-                f'--vs {self.peer} needs {" and ".join(missing)}. In Lionet\'s folder, run: pip install ".[bench]"'
-            )
+        for package in PEERS[self.peer] if self.peer else ():
+            require(package, "bench", f"--vs {self.peer}")
 
     @property
     def inspects(self) -> bool:
@@ -89,16 +86,17 @@ class _Started:
 
 def measure(workload: Workload, options: Options) -> Result:
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder, ExitStack() as processes:
-        job = Job(workload, Path(folder), options.threads)
-        write_job(job)
-        return _Measurement(job, options, processes).run()
+        setup = Setup(workload, Path(folder), options.threads)
+        write_setup(setup)
+        return _Measurement(setup, options, processes).run()
 
 
 class _Measurement:
-    def __init__(self, job: Job, options: Options, processes: ExitStack) -> None:
-        self.job = job
+    def __init__(self, setup: Setup, options: Options, processes: ExitStack) -> None:
+        self.setup = setup
         self.options = options
         self.processes = processes
+        self._has_layouts = len(setup.workload.input_shape) == 4
 
     def run(self) -> Result:
         options = self.options
@@ -117,17 +115,17 @@ class _Measurement:
         first_steps = {"cold": cold.first_seconds, "warm": warm.first_seconds}
         compiling = {"cold": cold.compile_seconds, "warm": warm.compile_seconds}
         return Result(
-            self.job.workload, len(times), Spread.of(times), first_steps, compiling, peaks, comparison, profile
+            self.setup.workload, len(times), Spread.of(times), first_steps, compiling, peaks, comparison, profile
         )
 
     def _compare(self, ours: _Started, peer_name: str) -> tuple[list[float], Comparison]:
         if peer_name == "torch":
             peak = self._start("default PyTorch", "torch_side:DefaultTorch").finish()
-            layouts = [False] if self.job.workload.flat else [False, True]
+            layouts = [False, True] if self._has_layouts else [False]
             peers = [self._tuned_torch(channels_last) for channels_last in layouts]
         else:
             with Process("the export to ONNX", {}) as exporter:  # apart, so that PyTorch's memory is not counted
-                exporter.ask("torch_side:DefaultTorch", job=self.job)
+                exporter.ask("torch_side:DefaultTorch", setup=self.setup)
                 exporter.ask("export")
             peers = [self._start("onnxruntime", "onnx_side:OnnxRuntime")]
             peak = peers[0].process.ask("peak_memory")
@@ -144,7 +142,7 @@ class _Measurement:
         return own_times, Comparison(peer.process.label, version, Spread.of(peer_times), speedup, peak, difference)
 
     def _check_agreement(self, ours: _Started, peer: _Started) -> float:
-        workload = self.job.workload
+        workload = self.setup.workload
         if workload.training and workload.has_dropout:  # the two sides draw different masks
             ours, peer = self._lionet(dropout=False), self._tuned_torch(channels_last=True, dropout=False)
             ours.finish()
@@ -153,19 +151,21 @@ class _Measurement:
         return check(ours.results, peer.results, peer.process.label)
 
     def _tuned_torch(self, channels_last: bool, dropout: bool = True) -> _Started:
-        label = "tuned PyTorch" + ("" if self.job.workload.flat else " (channels-last)" if channels_last else " (NCHW)")
+        label = "tuned PyTorch"
+        if self._has_layouts:
+            label += " (channels-last)" if channels_last else " (NCHW)"
         return self._start(
-            label, "torch_side:TunedTorch", _KEEP_FREED_MEMORY, channels_last=channels_last, dropout=dropout
+            label, "torch_side:TunedTorch", KEEP_FREED_MEMORY, channels_last=channels_last, dropout=dropout
         )
 
     def _lionet(self, dropout: bool = True) -> _Started:
-        environment = {"LIONET_CACHE": str(self.job.folder / "cache"), "LIONET_THREADS": str(self.job.threads)}
+        environment = {"LIONET_CACHE": str(self.setup.folder / "cache"), "LIONET_THREADS": str(self.setup.threads)}
         settings = {"eager": self.options.eager, "memory_limit": self.options.memory_limit, "dropout": dropout}
         return self._start("Lionet", "lionet_side:Lionet", environment, **settings)
 
     def _start(self, label: str, kind: str, environment: dict[str, str] | None = None, **settings: Any) -> _Started:
         process = self.processes.enter_context(Process(label, environment or {}))
-        process.ask(kind, job=self.job, **settings)
+        process.ask(kind, setup=self.setup, **settings)
         compiling = process.ask("compile")
         seconds, results = process.ask("first_steps", count=FIRST_STEPS)
         return _Started(process, compiling, (compiling or 0) + seconds[0], results)

@@ -5,19 +5,19 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from lionet._tools.bench.contestant import Contestant, Job
+from lionet._tools.bench.contestant import Contestant, Setup
 
 
 class OnnxRuntime(Contestant):
     """Runs the exported PyTorch twin with all graph optimisations, on buffers that are bound once."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, setup: Setup) -> None:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-        options.intra_op_num_threads = job.threads
-        self.session = onnxruntime.InferenceSession(job.onnx_file, options, providers=["CPUExecutionProvider"])
-        self.x, _ = job.batch()
-        self.logits = np.empty((len(self.x), job.workload.classes), np.float32)
+        options.intra_op_num_threads = setup.threads
+        self.session = onnxruntime.InferenceSession(setup.onnx_file, options, providers=["CPUExecutionProvider"])
+        self.x, _ = setup.batch()
+        self.logits = np.empty((len(self.x), setup.workload.classes), np.float32)
         self.binding = self.session.io_binding()
         wrap = onnxruntime.OrtValue.ortvalue_from_numpy  # shares the array's memory
         self.binding.bind_ortvalue_input(self.session.get_inputs()[0].name, wrap(self.x))

@@ -34,7 +34,12 @@ def as_json(results: Sequence[Result], options: Options) -> str:
         "eager": options.eager,
         "memory_limit": options.memory_limit,
         "results": [
-            {**asdict(result), "images_per_second": _rate(result, result.step_seconds), "memory_ratio": _share(result)}
+            {
+                **asdict(result),
+                "workload": result.workload.as_json(),
+                "samples_per_second": _rate(result, result.step_seconds),
+                "memory_ratio": _share(result),
+            }
             for result in results
         ],
     }
@@ -73,7 +78,7 @@ def _share(result: Result) -> float | None:
 def _speed(result: Result, seconds: Spread) -> str:
     digits = 3 if seconds.median < 0.01 else 1
     median, low, high = (f"{part * 1e3:.{digits}f}" for part in asdict(seconds).values())
-    samples = "texts" if result.workload.tokens else "images"
+    samples = "texts" if result.workload.is_text else "images"
     return f"{median} ms (quartiles {low} to {high}), {_rate(result, seconds):,.1f} {samples}/s"
 
 

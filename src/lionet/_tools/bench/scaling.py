@@ -12,8 +12,8 @@ from lionet import distributed
 from lionet._host import settings
 from lionet._host.errors import ArgumentError
 from lionet._tools.bench import report
-from lionet._tools.bench.contestant import Job
-from lionet._tools.bench.lionet_side import Lionet, write_job
+from lionet._tools.bench.contestant import Setup
+from lionet._tools.bench.lionet_side import Lionet, write_setup
 from lionet._tools.bench.measure import FIRST_STEPS, Options
 from lionet._tools.bench.race import FEWEST_ROUNDS, Spread, steps_to_fill_a_burst
 from lionet._tools.bench.workloads import Workload
@@ -28,7 +28,7 @@ class Scaling:
     together: Spread  # samples a second, of all ranks
     apart: Spread
     efficiency: Spread
-    bytes_a_step: int  # that a rank sends
+    bytes_per_step: int  # that a rank sends
 
     def __str__(self) -> str:
         shape, efficiency = "x".join(map(str, self.workload.input_shape)), self.efficiency
@@ -38,7 +38,7 @@ class Scaling:
             f"  apart        {self.apart.median:,.1f} samples/s, as independent processes\n"
             f"  efficiency   {efficiency.median:.1%} "
             f"(quartiles {efficiency.lower_quartile:.1%} to {efficiency.upper_quartile:.1%})\n"
-            f"  sent         {self.bytes_a_step / 1e6:,.2f} MB a step by each rank"
+            f"  sent         {self.bytes_per_step / 1e6:,.2f} MB a step by each rank"
         )
 
 
@@ -49,7 +49,8 @@ def measure_all(workloads: list[Workload], options: Options, exchange: str, as_j
         raise ArgumentError(f"ranks are measured in training, so not on {inferring[0]}")
     results = [measure(workload, options, exchange) for workload in workloads]
     if as_json:
-        return json.dumps({"threads": settings.threads(), "results": list(map(asdict, results))}, indent=2)
+        listed = [{**asdict(result), "workload": result.workload.as_json()} for result in results]
+        return json.dumps({"threads": settings.threads(), "results": listed}, indent=2)
     return "\n\n".join([report.heading(options), *map(str, results)])
 
 
@@ -57,9 +58,9 @@ def measure(workload: Workload, options: Options, exchange: str) -> Scaling:
     """Each rank has two copies of the model, and steps with and without the exchange take turns."""
     world = distributed.world()
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder:
-        job = Job(workload, Path(folder), options.threads)
-        write_job(job)
-        together, apart = (Lionet(job, options.eager, options.memory_limit, True, each) for each in (exchange, None))
+        setup = Setup(workload, Path(folder), options.threads)
+        write_setup(setup)
+        together, apart = (Lionet(setup, options.eager, options.memory_limit, True, each) for each in (exchange, None))
     for side in (apart, together):
         side.first_steps(FIRST_STEPS - 1)
     steps = steps_to_fill_a_burst(float(_seconds(together, 1).max()))

@@ -7,27 +7,27 @@ import numpy as np
 import torch
 
 from lionet._tools.bench import torch_twins
-from lionet._tools.bench.contestant import Contestant, Job
+from lionet._tools.bench.contestant import Contestant, Setup
 from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM
 
 
 class DefaultTorch(Contestant):
     """PyTorch as it comes, which takes the least memory."""
 
-    def __init__(self, job: Job) -> None:
-        torch.set_num_threads(job.threads)
-        self.job = job
-        self.x, self.y = map(torch.from_numpy, job.batch())
-        self.model = torch_twins.create(job.workload.model, job.workload.classes, self.x.shape[1:])
-        self.model.train(job.workload.training)
+    def __init__(self, setup: Setup) -> None:
+        torch.set_num_threads(setup.threads)
+        self.setup = setup
+        self.x, self.y = map(torch.from_numpy, setup.batch())
+        self.model = torch_twins.create(setup.workload.model, setup.workload.classes, self.x.shape[1:])
+        self.model.train(setup.workload.training)
         state = self.model.state_dict()
-        with np.load(job.weights_file) as weights:
+        with np.load(setup.weights_file) as weights:
             for name in weights:  # one at a time, so that loading sets no peak
                 state[name].copy_(torch.from_numpy(weights[name]))
         self.sgd = self._optimizer(fused=None)
 
     def _optimizer(self, fused: bool | None) -> Any:
-        if not self.job.workload.training:
+        if not self.setup.workload.training:
             return None
         return torch.optim.SGD(self.model.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM, fused=fused)
 
@@ -43,15 +43,15 @@ class DefaultTorch(Contestant):
 
     def export(self) -> None:
         with warnings.catch_warnings(action="ignore"):  # the exporter that is not deprecated needs one more package
-            torch.onnx.export(self.model, (self.x,), self.job.onnx_file, dynamo=False)
+            torch.onnx.export(self.model, (self.x,), self.setup.onnx_file, dynamo=False)
 
 
 class TunedTorch(DefaultTorch):
     """PyTorch at its fastest in one layout. Its process also has an allocator that keeps freed memory."""
 
-    def __init__(self, job: Job, channels_last: bool, dropout: bool) -> None:
+    def __init__(self, setup: Setup, channels_last: bool, dropout: bool) -> None:
         torch.set_flush_denormal(True)  # before any thread starts, so that all inherit it
-        super().__init__(job)
+        super().__init__(setup)
         if channels_last:
             self.model.to(memory_format=torch.channels_last)
             self.x = self.x.to(memory_format=torch.channels_last)

@@ -1,7 +1,9 @@
 """What is measured."""
 
+import math
 from dataclasses import dataclass, replace
 
+from lionet._engine.core.value import Shape
 from lionet._host.errors import ArgumentError
 
 # Low enough for repeated steps on one batch to stay finite, and for rounding differences to grow slowly.
@@ -22,41 +24,45 @@ class Workload:
     name: str
     model: str
     batch_size: int
-    channels: int
-    image_size: int
-    classes: int
+    sample: Shape  # (channels, height, width) of an image, or (tokens,) of a text
+    classes: int  # for texts, the vocabulary
     training: bool = True
-    flat: bool = False  # whether a sample is one row
+    flat: bool = False  # whether an image comes as one row
     has_dropout: bool = False
-    tokens: int = 0  # in a sample, if it is a text and not an image; `classes` is then the vocabulary
 
     @property
-    def input_shape(self) -> tuple[int, ...]:
-        if self.tokens:
-            return self.batch_size, self.tokens
-        if self.flat:
-            return self.batch_size, self.channels * self.image_size**2
-        return self.batch_size, self.channels, self.image_size, self.image_size
+    def is_text(self) -> bool:
+        return len(self.sample) == 1
+
+    @property
+    def input_shape(self) -> Shape:
+        return (self.batch_size, math.prod(self.sample)) if self.flat else (self.batch_size, *self.sample)
 
     def resized(self, batch_size: int | None, image_size: int | None) -> "Workload":
-        return replace(self, batch_size=batch_size or self.batch_size, image_size=image_size or self.image_size)
+        sample = self.sample if self.is_text or image_size is None else (self.sample[0], image_size, image_size)
+        return replace(self, batch_size=batch_size or self.batch_size, sample=sample)
 
+    def as_json(self) -> dict[str, object]:
+        return {"name": self.name, "input_shape": self.input_shape, "training": self.training}
+
+
+_DIGIT, _PHOTO = (1, 28, 28), (3, 224, 224)
 
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("mlp", "mlp", 64, 1, 28, 10, flat=True),
-        Workload("cnn", "cnn", 64, 1, 28, 10),
-        Workload("resnet18-cifar", "resnet18-cifar", 64, 3, 32, 10),
-        Workload("alexnet", "alexnet", 64, 3, 227, 1000, has_dropout=True),
-        Workload("mobilenet", "mobilenet", 32, 3, 224, 1000),
-        Workload("resnet50", "resnet50", 32, 3, 224, 1000),
-        Workload("densenet121", "densenet121", 16, 3, 224, 1000),
-        Workload("vgg16", "vgg16", 8, 3, 224, 1000, has_dropout=True),
-        Workload("lstm", "lstm", 32, 0, 0, 256, flat=True, tokens=64),
-        Workload("transformer", "transformer", 16, 0, 0, 256, flat=True, tokens=128),
-        Workload("resnet50-infer", "resnet50", 1, 3, 224, 1000, training=False),
-        Workload("resnet18-infer", "resnet18", 16, 3, 224, 1000, training=False),
+        Workload("mlp", "mlp", 64, _DIGIT, 10, flat=True),
+        Workload("cnn", "cnn", 64, _DIGIT, 10),
+        Workload("resnet18-cifar", "resnet18-cifar", 64, (3, 32, 32), 10),
+        Workload("alexnet", "alexnet", 64, (3, 227, 227), 1000, has_dropout=True),
+        Workload("mobilenet", "mobilenet", 32, _PHOTO, 1000),
+        Workload("resnet50", "resnet50", 32, _PHOTO, 1000),
+        Workload("densenet121", "densenet121", 16, _PHOTO, 1000),
+        Workload("vgg16", "vgg16", 8, _PHOTO, 1000, has_dropout=True),
+        Workload("lstm", "lstm", 32, (64,), 256),
+        Workload("transformer", "transformer", 16, (128,), 256),
+        Workload("resnet50-infer", "resnet50", 1, _PHOTO, 1000, training=False),
+        Workload("resnet18-infer", "resnet18", 16, _PHOTO, 1000, training=False),
     )
 }
 
