@@ -37,6 +37,10 @@ def with_tiny_caches(target):
 
 def choose_blockings_at_random(monkeypatch, rng):
     monkeypatch.setattr(Estimate, "cycles", lambda self, threads: rng.random(self.work.shape))
+    monkeypatch.setattr(Estimate, "cycles_with_own_rows", lambda self: rng.random(self.work.shape))
+    if rng.random() < 0.5:  # even the smallest product is then shared by rows
+        monkeypatch.setattr(blocking, "SHARED_FROM", 0)
+        monkeypatch.setattr(blocking, "OWN_ROWS", range(1, 1000))
     monkeypatch.setattr(blocking, "_summation", functools.cache(blocking._summation.__wrapped__))
     monkeypatch.setattr(blocking, "rate", lambda problem: rng.random())
     remember_no_recipes(monkeypatch)

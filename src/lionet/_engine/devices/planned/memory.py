@@ -1,5 +1,6 @@
 """Memory for tensors. Freed chunks are kept and used again, since faulting in fresh pages costs more than most ops."""
 
+import functools
 import gc
 import threading
 from collections import deque
@@ -52,9 +53,10 @@ class MemoryPool:
         size = _size_class(nbytes)
         with self.lock:
             self._collect()
-            if any_larger and not self._free.get(size):
-                size = min((each for each, chunks in self._free.items() if chunks and each > size), default=size)
             chunks = self._free.get(size)
+            if any_larger and not chunks:
+                size = min((each for each, free in self._free.items() if free and each > size), default=size)
+                chunks = self._free.get(size)
             chunk = chunks.pop() if chunks else self._grow(size)
             self._in_use += size
         return Lease(chunk, self._returned)
@@ -113,6 +115,7 @@ def new_chunk(nbytes: int) -> Chunk:
     return Chunk(memory[skipped : skipped + nbytes], address + skipped, nbytes)
 
 
+@functools.lru_cache(maxsize=4096)
 def _size_class(nbytes: int) -> int:
     """Sizes are rounded up by at most a sixteenth, so that near sizes share chunks."""
     step = max(1 << max(nbytes.bit_length() - 5, 0), 64)

@@ -12,7 +12,9 @@ from lionet._engine.devices.cpu.kernels.products.microkernel import tile_heights
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 USUAL_THREADS = 2
-FEWEST_OWN_ROWS = 12  # with less, a thread would wait for the right factor
+SHARED_FROM = 1 << 18  # multiplications; fewer are done before their data could reach another core
+SMALL_PRODUCT = 1 << 25  # multiplications: under a millisecond, so that a task for each thread will do
+OWN_ROWS = range(12, 257)  # with fewer, a thread would wait for the right factor
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Blocking:
     splits: int  # of the depth, among tasks
     left: Supply
     right: Supply
+    owns_rows: bool = False  # whether a task takes all the columns of its rows
 
 
 def rate(problem: Problem) -> float:
@@ -34,22 +37,31 @@ def rate(problem: Problem) -> float:
 def choose(problem: Problem, threads: int) -> Blocking:
     _, depth, splits = _summation(problem)
     ways = _ways(problem, [(depth, splits)])
-    if rows := _own_rows(problem, threads):
-        widths = np.full_like(ways.columns, problem.columns)
-        ways = ways._replace(rows=np.full_like(ways.rows, rows), columns=widths)
-    cycles = Estimate(problem, ways).cycles(threads)
+    threads = threads if problem.multiplications >= SHARED_FROM else 1
+    rows = _own_rows(problem, threads) if splits == 1 and threads > 1 else None
+    if rows is None:
+        cycles = Estimate(problem, ways).cycles(threads)
+    else:
+        ways = ways._replace(rows=np.full_like(ways.rows, rows))
+        cycles = Estimate(problem, ways).cycles_with_own_rows()
     best = np.unravel_index(cycles.argmin(), cycles.shape)
     way = Ways(*(int(np.broadcast_to(each, cycles.shape)[best]) for each in ways))
-    return Blocking(way.rows, way.columns, way.tile_vectors, depth, splits, Supply(way.left), Supply(way.right))
+    supplies = Supply(way.left), Supply(way.right)
+    return Blocking(way.rows, way.columns, way.tile_vectors, depth, splits, *supplies, owns_rows=rows is not None)
 
 
 def _own_rows(problem: Problem, threads: int) -> int | None:
-    """In a recurrent step, each thread does best to keep to its own samples, which then never leave its cache."""
-    rows = round_up(ceil_div(problem.rows, threads), 4)
-    is_plain = problem.batches == 1 and not (problem.has_reductions or problem.left_is_transposed)
-    is_shared_cheaply = problem.right.is_steady and problem.right.nbytes <= WORKING_BYTES
-    is_even = FEWEST_OWN_ROWS <= rows <= 2 * STRIP and rows * threads == problem.rows
-    return rows if problem.in_loop and is_plain and is_shared_cheaply and is_even else None
+    """For a small product: the rows of each thread, which it then keeps in its cache from one product to the next.
+
+    In a recurrent step they are its samples. In a dense layer they are its part of the weight, which it also updates.
+    Writing to a line that another core has read costs as much as several hundred multiplications.
+    """
+    if problem.matrices > 1 or problem.has_reductions or problem.left_is_transposed:
+        return None
+    rows = round_up(ceil_div(problem.rows, threads), 2)
+    room = WORKING_BYTES if problem.in_loop and problem.right.is_steady else problem.target.l2_bytes // 2
+    is_small = problem.multiplications <= SMALL_PRODUCT and problem.right.nbytes <= room
+    return rows if is_small and rows in OWN_ROWS else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -73,6 +73,14 @@ class Problem:
     in_loop: bool = False
 
     @property
+    def matrices(self) -> int:
+        return self.batches * self.planes
+
+    @property
+    def multiplications(self) -> int:
+        return self.matrices * self.rows * self.columns * self.depth
+
+    @property
     def grain(self) -> int:
         """How many rows share a partial result of the epilogue's reductions."""
         return STRIP << max(ceil_div(self.rows, STRIP * MOST_PARTS) - 1, 0).bit_length()
@@ -103,7 +111,6 @@ class Estimate:
         self.row_blocks, self.column_blocks = np.ceil(p.rows / w.rows), np.ceil(p.columns / w.columns)
         self.depth_blocks = np.ceil(p.depth / w.depth)
         self.vectors = ceil_div(p.columns, p.lanes)  # in a row of the result
-        self.matrices = p.batches * p.planes
         task_rows = np.maximum(w.rows, p.grain) if p.has_reductions else w.rows
         self.tasks = p.batches * w.splits * np.ceil(p.rows / task_rows) * self.column_blocks
 
@@ -126,6 +133,12 @@ class Estimate:
         missing = np.where(self.tasks < wanted, wanted - self.tasks + 4, 0) / MANY_THREADS
         return cycles * (1 + missing * np.minimum(self.work / (TASK_CYCLES * MANY_THREADS), 4))
 
+    def cycles_with_own_rows(self) -> Any:
+        """Of all tasks together, when each takes whole rows. Nothing may be packed by one core for another."""
+        p, w = self.problem, self.ways
+        scratch = (w.rows + w.depth * (w.right == Supply.FILLED)) * w.columns * p.itemsize
+        return np.where(self.apart > 0, np.inf, self.work * np.where(scratch > 1.25 * p.target.l1_bytes, 1.1, 1))
+
     def _multiplying(self) -> _Cost:
         """The micro-kernel does two multiply-adds or two loads a cycle, with four cycles from one to the next."""
         p, w = self.problem, self.ways
@@ -138,7 +151,7 @@ class Estimate:
         step = step + (is_outside_l1 * Cycles.outside_l1 * strips + Cycles.first_use * self.row_blocks) * self.vectors
         calls = Cycles.call * strips * panels + Cycles.stored_sum * p.rows * self.vectors
         outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes * p.planes / self.held, 0)  # of one plane's blocks
-        return _Cost(self.matrices * (p.depth * step + self.depth_blocks * calls) * (1 + 0.3 * outside_l2))
+        return _Cost(p.matrices * (p.depth * step + self.depth_blocks * calls) * (1 + 0.3 * outside_l2))
 
     def _left(self) -> _Cost:
         p, w = self.problem, self.ways
@@ -159,8 +172,8 @@ class Estimate:
         """The blocks of a plane have `rows` of `vectors`. Between two `uses` of one, a `share` of all is read."""
         p = self.problem
         is_filled, is_prepared, is_in_place = (supply == each for each in Supply)
-        all_vectors = self.matrices * rows * vectors
-        filling = all_vectors * side.cycles + self.matrices * rows * Cycles.row
+        all_vectors = p.matrices * rows * vectors
+        filling = all_vectors * side.cycles + p.matrices * rows * Cycles.row
         a_use = is_filled * (filling + all_vectors * self.spilled * Cycles.spilled_vector)
         a_use = a_use + is_in_place * all_vectors * Cycles.in_place_vector
 
@@ -178,7 +191,7 @@ class Estimate:
 
     def _result(self) -> _Cost:
         p, splits = self.problem, self.ways.splits
-        vectors, rows = self.matrices * p.rows * self.vectors, self.matrices * p.rows * self.column_blocks
+        vectors, rows = p.matrices * p.rows * self.vectors, p.matrices * p.rows * self.column_blocks
         draining = vectors * (p.result.cycles + self.spilled * Cycles.spilled_vector) + rows * Cycles.row
         sums = vectors * p.target.vector_bytes * self.depth_blocks * self.spilled
         terms = splits * p.batches * p.rows * p.columns * p.itemsize * min(p.planes, 9)

@@ -15,6 +15,7 @@ from lionet._engine.devices.cpu.kernels.recipe import Kernel
 from lionet._engine.graph.formula import Formula
 
 ROWS_AT_ONCE = 4
+UNROLLED_COST = 6
 
 
 class Matrices(ABC):
@@ -167,14 +168,21 @@ class Matrix(Factor, Result):
                 place(0, row, column).store(formulas.read(k, self.formula, at))
 
     def _fill_transposing(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
-        formula = self.formula
+        """Whole squares are turned in registers, if the formula is short enough to be written out for each column."""
+        formula, lanes = self.formula, self.lanes
         for index, start, stop, origin in self._runs_of_rows(k, batch, rows):
-            for column in k.loop(0, columns.length, self.lanes):
-                for row in k.loop(start, stop, self.lanes):
-                    square = read_square(k, formula, [*index, row, columns.start + column], stop - row, self.lanes)
-                    for step in k.loop(k.least(stop - row, self.lanes)):
-                        vector = (square + step * self.lanes).load(self.lanes)
-                        place(0, origin + row + step - rows.start, column).store(vector)
+            edge = stop - (stop - start) % lanes if formula.cost <= UNROLLED_COST else start
+            for column in k.loop(0, columns.length, lanes):
+                for row in k.loop(start, edge, lanes) if edge is not start else ():
+                    corner = [*index, row, columns.start + column]
+                    vectors = [_read_column(k, formula, corner, step, lanes) for step in range(lanes)]
+                    first = origin + row - rows.start
+                    for step, vector in enumerate(transposed(vectors)):
+                        place(0, first + step, column).store(vector)
+                for row in k.loop(edge, stop, lanes):
+                    square = read_square(k, formula, [*index, row, columns.start + column], stop - row, lanes)
+                    for step in k.loop(k.least(stop - row, lanes)):
+                        place(0, origin + row + step - rows.start, column).store((square + step * lanes).load(lanes))
 
     def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf) -> None:
         for first, count in self._groups_of_rows(k, rows):
@@ -207,14 +215,20 @@ def read_square(
 ) -> Pointer:
     """Read `lanes` columns, each a vector of up to `lanes` rows, and give them transposed: as rows, in scratch."""
     square = square or k.scratch(lanes * lanes, dtypes.working(formula.dtype))
-    *index, first = corner
-    mask: Mask = k.first_lanes(rows, lanes)
+    mask = k.first_lanes(rows, lanes)
     for step in k.loop(lanes):
-        column = k.least(first + step, formula.shape[-1] - 1)  # past the last column, any valid one will do
-        (square + step * lanes).store(formulas.read(k, formula, At([*index, column], lanes, mask, axis=-2)))
+        (square + step * lanes).store(_read_column(k, formula, corner, step, lanes, mask))
     for step, vector in enumerate(transposed([(square + step * lanes).load(lanes) for step in range(lanes)])):
         (square + step * lanes).store(vector)
     return square
+
+
+def _read_column(
+    k: Kernel, formula: Formula, corner: list[Index], step: Index, lanes: int, mask: Mask = None
+) -> Register:
+    *index, first = corner
+    column = k.least(first + step, formula.shape[-1] - 1)  # past the last column, any valid one will do
+    return formulas.read(k, formula, At([*index, column], lanes, mask, axis=-2))
 
 
 def transposed(vectors: list[Register]) -> list[Register]:

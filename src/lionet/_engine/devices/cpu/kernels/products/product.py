@@ -106,11 +106,11 @@ class _Stage(NamedTuple):
 
 
 class _Share(NamedTuple):
-    """A task's stages: blocks of rows, and for each of them blocks of the depth."""
+    """A task's stages: blocks of the result, and for each of them blocks of the depth."""
 
     split: Index
     first: _Stage
-    row_blocks: Index
+    result_blocks: Index
     depth_blocks: Index
 
 
@@ -134,7 +134,8 @@ class _Tasks:
         row_blocks = max(problem.grain // blocks.rows, 1) if problem.has_reductions else 1
         self.row_shares = Cut(self.rows.count, row_blocks, 1)
         self.depth_shares = Cut(self.depth.count, ceil_div(self.depth.count, blocks.splits), 1)
-        self.tasks = math.prod((blocks.splits, problem.batches, self.row_shares.count, self.columns.count))
+        self.column_shares = 1 if blocks.owns_rows else self.columns.count
+        self.tasks = math.prod((blocks.splits, problem.batches, self.row_shares.count, self.column_shares))
 
         self.calls = ceil_div(blocks.rows, self.tile_rows) * ceil_div(blocks.columns, self.tile_columns)  # a plane
         self.rounds = max(blocks.depth // UNROLL, 1)  # a call
@@ -145,21 +146,18 @@ class _Tasks:
         self.left.prepare(self.recipe, product.name)
         self.right.prepare(self.recipe, product.name)
         with self.recipe.kernel(product.name, self.tasks, flops) as k:
-            share, next_share = self._share(k, k.task), self._share(k, (k.task + 1) % self.tasks)
-            first, columns = share.first, self.columns.span(k, share.first.column_block)
+            share = self._share(k, k.task)
+            next_share = share if self.blocks.owns_rows else self._share(k, (k.task + 1) % self.tasks)
             if problem.has_reductions:
-                start = first.row_block * self.rows.size
-                stop = k.least(start + share.row_blocks * self.rows.size, problem.rows)
-                for part in k.loop(start // problem.grain, (stop + problem.grain - 1) // problem.grain):
-                    product.result.clear(k, first.batch, columns, part)
+                self._start_reductions(k, share)
 
             sums = self.sums.placed(k.scratch(self.sums.size, product.dtype))
-            result_batch = share.split * problem.batches + first.batch
-            for row_step in k.loop(share.row_blocks):
-                top = first._replace(row_block=first.row_block + row_step)
-                rows = self.rows.span(k, top.row_block)
-                below = top._replace(row_block=top.row_block + 1)
-                afterwards = _either(k, k.index(row_step + 1) < share.row_blocks, below, next_share.first)
+            result_batch = share.split * problem.batches + share.first.batch
+            for step in k.loop(share.result_blocks):
+                top = self._onward(share.first, step)
+                rows, columns = self.rows.span(k, top.row_block), self.columns.span(k, top.column_block)
+                has_more = k.index(step + 1) < share.result_blocks
+                afterwards = _either(k, has_more, self._onward(top, 1), next_share.first)
                 for depth_step in k.loop(share.depth_blocks):
                     stage = top._replace(depth_block=top.depth_block + depth_step)
                     is_last = k.index(depth_step + 1).equals(share.depth_blocks)
@@ -172,15 +170,29 @@ class _Tasks:
                     self._multiply(k, stage, *factors, sums, depth_step, wishes, following)
                 product.result.drain(k, result_batch, rows, columns, sums, lambda row: row // problem.grain)
 
+    def _start_reductions(self, k: Kernel, share: _Share) -> None:
+        first, grain = share.first, self.problem.grain
+        start = first.row_block * self.rows.size
+        stop = k.least(start + share.result_blocks * self.rows.size, self.problem.rows)
+        for part in k.loop(start // grain, (stop + grain - 1) // grain):
+            self.product.result.clear(k, first.batch, self.columns.span(k, first.column_block), part)
+
+    def _onward(self, stage: _Stage, steps: Index) -> _Stage:
+        """So many blocks of the result further on, in the direction that a task takes."""
+        if self.blocks.owns_rows:
+            return stage._replace(column_block=stage.column_block + steps)
+        return stage._replace(row_block=stage.row_block + steps)
+
     def _share(self, k: Kernel, task: Index) -> _Share:
         """Successive tasks stay with one block of the larger factor, so that it comes from memory only once."""
         outer = (self.blocks.splits, self.problem.batches)
         if self.problem.rows >= self.problem.columns:
-            split, batch, row_share, column_block = unravel(task, (*outer, self.row_shares.count, self.columns.count))
+            split, batch, row_share, column_block = unravel(task, (*outer, self.row_shares.count, self.column_shares))
         else:
-            split, batch, column_block, row_share = unravel(task, (*outer, self.columns.count, self.row_shares.count))
+            split, batch, column_block, row_share = unravel(task, (*outer, self.column_shares, self.row_shares.count))
         rows, depth = self.row_shares.span(k, row_share), self.depth_shares.span(k, split)
-        return _Share(split, _Stage(batch, rows.start, column_block, depth.start), rows.length, depth.length)
+        result_blocks = self.columns.count if self.blocks.owns_rows else rows.length
+        return _Share(split, _Stage(batch, rows.start, column_block, depth.start), result_blocks, depth.length)
 
     def _left_of(self, stage: _Stage) -> Which:
         blocks = (stage.row_block, stage.depth_block)
@@ -246,7 +258,8 @@ class _Tasks:
 
     def _is_far(self, matrices: Matrices) -> bool:
         """Whether they are too large to be in this core's cache already."""
-        return matrices.nbytes > self.recipe.target.l2_bytes // 2
+        l2_bytes = self.recipe.target.l2_bytes
+        return matrices.nbytes > (2 * l2_bytes * self.tasks if self.blocks.owns_rows else l2_bytes // 2)
 
     def _is_wished(self, feed: Feed) -> bool:
         return feed.supply is not Supply.PREPARED and self._is_far(feed.factor)
