@@ -17,7 +17,7 @@ RUNS = {
     "mlp": "mlp --seconds 30 --vs torch",
     "cnn": "cnn --vs torch",
     "resnet18-cifar": "resnet18-cifar --vs torch",
-    "resnet18-cifar, eager": "resnet18-cifar --eager --vs torch",
+    "resnet18-cifar, eager": "resnet18-cifar --no-graph --vs torch",
     "alexnet": "alexnet --vs torch",
     "mobilenet": "mobilenet --vs torch",
     "resnet50": "resnet50 --vs torch",

@@ -20,7 +20,7 @@ def only_result(words):
 
 
 def test_alone_as_json():
-    result = only_result("mlp --batch-size 5 --image-size 6 --rounds 2 --eager")
+    result = only_result("mlp --batch-size 5 --image-size 6 --rounds 2 --no-graph")
     assert (result["workload"]["input_shape"], result["rounds"], result["peer"]) == ([5, 36], 2, None)
     assert result["samples_per_second"] == pytest.approx(5 / result["step_seconds"]["median"])
     assert result["first_step_seconds"].keys() == result["peak_memory"].keys() == {"cold", "warm"}
@@ -55,9 +55,9 @@ def test_a_missing_extra_is_named(monkeypatch):
     [
         ("vgg", 1, "no workload 'vgg'"),
         ("cnn --image-size 4", 1, "conv1"),
-        ("mlp --eager --profile", 1, "need a compiled step"),
+        ("mlp --no-graph --profile", 1, "need a compiled step"),
         ("mlp cnn --trace out.json", 2, "name one workload"),
-        ("mlp --graph no/such/folder/out.dot", 2, "folder that exists"),
+        ("mlp --dot no/such/folder/out.dot", 2, "folder that exists"),
         ("mlp --memory-limit lots", 2, "like 900MB"),
         ("mlp --memory-limit 1,5GB", 2, "like 900MB"),
         ("mlp --seconds nan", 2, "finite"),

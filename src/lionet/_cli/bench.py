@@ -16,7 +16,7 @@ from lionet._tools.launch import Launch, as_rank
 @click.command(epilog=f"\b\nWorkloads, all of them by default:\n{' '.join(workloads.WORKLOADS)}")
 @click.argument("names", metavar="[WORKLOAD]...", nargs=-1)
 @click.option("--vs", "peer", type=click.Choice(list(PEERS)), help="Compare side by side with a peer.")
-@click.option("--eager", is_flag=True, help="Run Lionet's step without compiling it.")
+@click.option("--no-graph", "eager", is_flag=True, help="Run Lionet's step without compiling it.")
 @click.option("--batch-size", type=COUNT, help="In place of the workload's own.")
 @click.option("--image-size", type=COUNT, help="Height and width, in place of the workload's own.")
 @click.option("--memory-limit", type=byte_size, metavar="SIZE", help="For the tensors of a step, like 900MB.")
@@ -26,7 +26,7 @@ from lionet._tools.launch import Launch, as_rank
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--profile", is_flag=True, help="Show the time of each kernel.")
 @click.option("--trace", type=new_file, metavar="FILE", help="Write the profile as a Chrome trace.")
-@click.option("--graph", type=new_file, metavar="FILE", help="Write the captured graph in Graphviz's DOT format.")
+@click.option("--dot", type=new_file, metavar="FILE", help="Write the captured graph in Graphviz's DOT format.")
 @launch_options
 @exchange_option
 def bench(
@@ -54,8 +54,8 @@ def bench(
 
 
 def _in_one_process(chosen: list[workloads.Workload], options: Options, as_json: bool) -> None:
-    if len(chosen) > 1 and (options.trace or options.graph):
-        raise click.UsageError("--trace and --graph write one file, so name one workload")
+    if len(chosen) > 1 and (options.trace or options.dot):
+        raise click.UsageError("--trace and --dot write one file, so name one workload")
     if as_json:
         click.echo(report.as_json([measure(workload, options) for workload in chosen], options))
         return

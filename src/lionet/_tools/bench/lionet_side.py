@@ -99,12 +99,12 @@ class Lionet(Contestant):
             self.function._capture_for(Call(self.arguments, {}))
         return time.perf_counter() - start
 
-    def inspect(self, table: bool, trace: Path | None, graph: Path | None) -> str | None:
+    def inspect(self, table: bool, trace: Path | None, dot: Path | None) -> str | None:
         """Write the files that are asked for, and give the profile's table if that is."""
         try:
             with self.mode():
-                if graph:
-                    draw(self.function, *self.arguments, path=graph)
+                if dot:
+                    draw(self.function, *self.arguments, path=dot)
                 if not (table or trace):
                     return None
                 measured = profile(self.function, *self.arguments)

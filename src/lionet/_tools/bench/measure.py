@@ -33,17 +33,17 @@ class Options:
     seconds: float = 5.0
     profile: bool = False
     trace: Path | None = None
-    graph: Path | None = None
+    dot: Path | None = None
 
     def __post_init__(self) -> None:
         if self.eager and (self.memory_limit or self.inspects):
-            raise ArgumentError("--memory-limit, --profile, --trace and --graph need a compiled step, so not --eager")
+            raise ArgumentError("--memory-limit, --profile, --trace and --dot need a compiled step, so not --no-graph")
         for package in PEERS[self.peer] if self.peer else ():
             require(package, "bench", f"--vs {self.peer}")
 
     @property
     def inspects(self) -> bool:
-        return bool(self.profile or self.trace or self.graph)
+        return bool(self.profile or self.trace or self.dot)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class _Measurement:
         peaks = {"cold": cold_peak, "warm": warm.process.ask("peak_memory")}
         profile = None
         if options.inspects:
-            profile = warm.process.ask("inspect", table=options.profile, trace=options.trace, graph=options.graph)
+            profile = warm.process.ask("inspect", table=options.profile, trace=options.trace, dot=options.dot)
         first_steps = {"cold": cold.first_seconds, "warm": warm.first_seconds}
         compiling = {"cold": cold.compile_seconds, "warm": warm.compile_seconds}
         return Result(

@@ -44,7 +44,7 @@ class Scaling:
 
 def measure_all(workloads: list[Workload], options: Options, exchange: str, as_json: bool) -> str:
     if options.peer or options.inspects:
-        raise ArgumentError("--vs, --profile, --trace and --graph are for one process, so not for ranks")
+        raise ArgumentError("--vs, --profile, --trace and --dot are for one process, so not for ranks")
     if inferring := [workload.name for workload in workloads if not workload.training]:
         raise ArgumentError(f"ranks are measured in training, so not on {inferring[0]}")
     results = [measure(workload, options, exchange) for workload in workloads]
