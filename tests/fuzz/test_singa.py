@@ -28,7 +28,7 @@ NPZ, LISTING = "tensor_dict.npz", "states_attr.json"
 
 
 def as_tensors(path):
-    """What `lionet convert` and `FeedForwardNet.load` start with."""
+    """As `lionet convert` reads them."""
     for array in (read_weights(path) or {}).values():
         ln.tensor(array)
 
@@ -187,7 +187,7 @@ def under_a_name(instructions):
 
 
 COLLIDING = [number * (2**61 - 1) for number in range(1, 50_000)]  # all of which hash to 0
-WIDE = b"(" + b"N" * 100_000 + b"tq\1"  # a tuple, to which b"h\1" then refers
+WIDE = b"(" + b"".join(b"I%d\nN\x86" % key for key in range(20_000)) + b"tq\1"  # pairs, to which b"h\1" then refers
 BOMBS = {
     "deflated zeros": (lambda: states(zipped({"w.npy": zeros(5 << 20)})), "over the limit of 256 times"),
     "deflated twice": (lambda: states(zipped({"w.npy": zeros(1 << 20)}, zipfile.ZIP_DEFLATED)), "uncompressed"),

@@ -14,18 +14,18 @@ from lionet.singa import _alias, _old_numpy
 
 REPORT = "import singa.proto.model_pb2 as flags, singa; print(singa.__name__, flags.__name__, flush=True)"
 REPORTED = "lionet.singa lionet.singa.proto.model_pb2"
-LAUNCH = f"""
-    import subprocess, sys, lionet.singa
-    lionet.singa.install()
-    subprocess.run([*{{}}, sys.executable, "-c", {REPORT!r}], check=True)
-"""
 
 
-def run(folder, script, **variables):
+def as_installed():
+    """The PYTHONPATH that a process gets from a parent that has called `install`."""
+    return os.pathsep.join(filter(None, [_alias._FOLDER, os.environ.get("PYTHONPATH")]))
+
+
+def run(folder, script, launcher=(), **variables):
     (folder / "script.py").write_text(textwrap.dedent(script))
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path not in ("", _alias._FOLDER)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | variables
-    command = [sys.executable, "script.py"]
+    command = [*launcher, sys.executable, "script.py"]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
@@ -36,7 +36,9 @@ def test_every_way_to_import_gives_the_same_modules(tmp_path):
         import importlib, importlib.util, os, pickle, sys
         import lionet.singa
         assert importlib.util.find_spec("singa") is None
+        os.environ["PYTHONPATH"] = "others"
         lionet.singa.install()
+        assert os.environ["PYTHONPATH"].split(os.pathsep) == [lionet.singa._alias._FOLDER, "others"]
         before = list(sys.path), list(sys.meta_path), os.environ["PYTHONPATH"]
         lionet.singa.install()
         assert before == (sys.path, sys.meta_path, os.environ["PYTHONPATH"])
@@ -126,15 +128,15 @@ def test_children_of_every_kind_can_import_it(tmp_path):
 
 def test_ranks_of_mpiexec_can_import_it(tmp_path):
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("needs mpiexec")
-    printed = run(tmp_path, LAUNCH.format([mpiexec, "-n", "2"]))
+    printed = run(tmp_path, REPORT, [mpiexec, "-n", "2"], PYTHONPATH=as_installed())
     assert "".join(printed).count("model_pb2") == 2
 
 
 def test_a_sitecustomize_keeps_working(tmp_path, monkeypatch):
     (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text("print('customised', flush=True)")
+    (tmp_path / "site/sitecustomize.py").write_text("print('customised')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
-    assert run(tmp_path, LAUNCH.format([])) == ["customised", "customised", REPORTED]
+    assert run(tmp_path, REPORT, PYTHONPATH=as_installed()) == ["customised", REPORTED]
 
 
 def test_another_singa_is_not_replaced(monkeypatch):

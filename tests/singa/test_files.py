@@ -102,6 +102,13 @@ def test_a_repeated_name_is_refused(tmp_path):
         read_weights(tmp_path / "s")
 
 
+@pytest.mark.parametrize("name", ["", "\udcff"], ids=["empty", "not text"])
+def test_a_name_that_no_other_format_can_hold_is_refused(name, tmp_path):
+    pickles.write(tmp_path / "p.pickle", {name: np.ones(1)})
+    with pytest.raises(ln.DataError, match=r"p\.pickle is damaged: an array is named"):
+        read_weights(tmp_path / "p.pickle")
+
+
 def test_the_golden_zip_is_read_and_written_alike(tmp_path):
     model, auxiliary = read_states(golden("convnet_states.zip"))
     expected = np.load(golden("convnet.npz"))

@@ -160,9 +160,8 @@ class Raw(Guarded):
 
     def SetFloatValue(self, x: float) -> None:
         memory = self._memory
-        self._write(
-            ln.full(memory.shape, host_array(number(x), memory.dtype).item(), memory.dtype, device=memory.device)
-        )
+        element = host_array(number(x), memory.dtype).item()
+        self._write(ln.full(memory.shape, element, memory.dtype, device=memory.device))
 
     def GetFloatValue(self, count: int) -> Array:
         """The first `count` elements."""

@@ -45,6 +45,8 @@ class ImageBatchIter:
         image_folder: str | os.PathLike[str] | None = None,
         capacity: int = 10,
     ) -> None:
+        if not isinstance(delimiter, str) or not delimiter:
+            raise ArgumentError(f"the delimiter is one or more characters, not {delimiter!r}")
         samples = [_sample(line.text, delimiter) for line in _text.rows(Path(img_list_file))]
         if not samples:
             raise DataError(f"{img_list_file} lists no images; a line is like 'photos/cat.jpg{delimiter}3'")

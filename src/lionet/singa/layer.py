@@ -50,7 +50,7 @@ __all__ = [
 __all__ += [  # those of SINGA 1 and 2
     "GRU", "LRN", "Activation", "AvgPooling1D", "AvgPooling2D", "BatchNormalization", "Concat", "Conv1D", "Conv2D",
     "Dense", "Dummy", "L2Norm", "MaxPooling1D", "MaxPooling2D", "Merge", "Pooling2D", "Slice", "Softmax", "Split",
-    "get_layer_list",
+    "engine", "get_layer_list",
 ]  # fmt: skip
 
 engine = "cudnn"  # of the classic layers

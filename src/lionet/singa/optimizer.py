@@ -11,7 +11,7 @@ from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._checks import as_fraction, as_non_negative
-from lionet.singa._checks import as_instance
+from lionet.singa._checks import require_name
 from lionet.singa._classic.regularizers import (
     Constraint,
     CppConstraint,
@@ -101,7 +101,7 @@ class Optimizer:
 
     def register(self, name: str, specs: ParamSpec | Mapping[str, Any]) -> None:
         """Give one parameter its own regulariser, constraint, `lr_mult` and `decay_mult`."""
-        as_instance(name, str, "the name of the parameter first")
+        require_name(name)
         spec = specs if isinstance(specs, ParamSpec) else as_spec(specs, name)
         if spec.decay_mult != 1 and self.regularizer is not None and not hasattr(self.regularizer, "coefficient"):
             raise ArgumentError(f"the decay_mult of {name} needs a regularizer with a coefficient to multiply")
@@ -140,7 +140,8 @@ class Optimizer:
         if native(grad).squeeze().shape != p.squeeze().shape:
             raise ShapeError(f"the parameter {name} has shape {p.shape}, but its gradient has {grad.shape}")
         rule, count = self._rule()
-        key = value.data if name is None else as_instance(name, str, "the name of the parameter")
+        require_name(name)
+        key = value.data if name is None else name
         histories = self._histories.get(key) or [ln.zeros_like(p)] * count
         if histories and histories[0].shape != p.shape:
             raise ShapeError(f"two parameters, of shapes {histories[0].shape} and {p.shape}, are both named {name!r}")

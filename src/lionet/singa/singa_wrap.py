@@ -105,7 +105,8 @@ def SliceOn(x: Raw, start: int, end: int, axis: int) -> Raw:
 
 
 def ConcatOn(xs: Sequence[Raw], axis: int) -> Raw:
-    return Raw._of(ln.concat([_read(x) for x in listed(xs)], axis), listed(xs)[0].device())
+    parts = listed(xs)
+    return Raw._of(ln.concat([_read(x) for x in parts], axis), parts[0].device())
 
 
 def Gaussian(mean: float, std: float, x: Raw) -> None:

@@ -133,7 +133,8 @@ def repeat(t: Tensor, repeats: int | Sequence[int], axis: int | None = None) -> 
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
-    return wrap(ln.concat([native(t) for t in listed(tensors)], axis), listed(tensors)[0].device)
+    parts = listed(tensors)
+    return wrap(ln.concat([native(t) for t in parts], axis), parts[0].device)
 
 
 # Element by element

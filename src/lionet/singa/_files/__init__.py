@@ -39,6 +39,9 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
     found.pop(VERSION_KEY, None)
     if not found:
         raise DataError(f"{source} holds no arrays")
+    for name in found:
+        if not name or not name.isprintable():
+            raise DataError(f"{source} is damaged: an array is named {name!a:.80}")
     return {name: np.asarray(array, order="C") for name, array in found.items()}
 
 

@@ -15,7 +15,7 @@ from lionet._array import streams
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError, LionetError
-from lionet.singa._checks import as_instance, as_mapping
+from lionet.singa._checks import as_mapping
 from lionet.singa._errors import MissingKeyError, ShapeAssertionError
 from lionet.singa._tensor import Tensor, move_to_first, require_tensor
 
@@ -142,7 +142,8 @@ class Layer(Guarded):
         """Make sublayers of these, named by their class and position, or by their keys if given one dict."""
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             for name, layer in layers[0].items():
-                self._adopt(name, as_instance(layer, Layer, f"a layer under {name!r}"))
+                if isinstance(layer, Layer):
+                    self._adopt(name, layer)
             return
         for position, layer in enumerate(layers):
             if isinstance(layer, Layer):

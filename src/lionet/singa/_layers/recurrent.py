@@ -156,9 +156,9 @@ class LSTM(RNN_Base):
         self.input_size, self.nonlinearity, self.bias, self.batch_first = input_size, nonlinearity, bias, batch_first
 
     def forward(self, xs: Sequence[Tensor], h0_c0: Sequence[Any]) -> tuple[Any, ...]:
-        if len(listed(h0_c0)) != 2:
+        if len(states := listed(h0_c0)) != 2:
             raise ArgumentError("an LSTM takes its steps, and then its two states as one pair: (h0, c0)")
-        return tuple(self._unroll(xs, *h0_c0))
+        return tuple(self._unroll(xs, *states))
 
 
 class CudnnRNN(_Stacked):

@@ -14,7 +14,7 @@ from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, GradientError
 from lionet._host.interrupts import uninterrupted
 from lionet.singa import _types
-from lionet.singa._checks import as_instance, as_mapping, listed
+from lionet.singa._checks import as_mapping, listed, require_name
 from lionet.singa._errors import MissingKeyError, ShapeAssertionError
 from lionet.singa._operators.walk import backward
 from lionet.singa._optimizers.schedulers import DecayScheduler, PlainNumber, as_scheduler
@@ -138,7 +138,7 @@ class Optimizer(Guarded):
         self, rule: Callable[..., Sequence[Native]], name: str, parameter: Tensor, gradient: Tensor, **options: Any
     ) -> None:
         """Update by a rule, which takes the weight, its gradient and by name the slots and settings."""
-        as_instance(name, str, "the name of the parameter first")
+        require_name(name)
         weight, slope = native(parameter), native(gradient)
         if weight.shape != slope.shape:
             raise ShapeAssertionError(f"{name} has shape {weight.shape}, but its gradient has {slope.shape}")
