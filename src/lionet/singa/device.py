@@ -1,7 +1,6 @@
 """SINGA's devices, each of which stands for one of Lionet's."""
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import lionet as ln
 from lionet._array.operands import as_integer, as_integers
 from lionet._engine.core import device as engine
 from lionet._engine.core.context import changed, context
-from lionet._host import system
+from lionet._host import settings, system
 from lionet._host.errors import ArgumentError, CaptureError, LionetError
 from lionet.nn._checks import as_count
 from lionet.singa._errors import DeviceAssertionError
@@ -127,12 +126,8 @@ def _device(number: int, name: str | None) -> Device:
     return Device(number, name)
 
 
-def _cuda_stand_in() -> str:
-    return os.environ.get("LIONET_CUDA_AS", "").strip()
-
-
 def _count_gpus() -> int:
-    return 1 if _cuda_stand_in() else engine.count_devices("cuda")
+    return 1 if settings.cuda_stand_in() else engine.count_devices("cuda")
 
 
 def _why_none(kind: str) -> str:
@@ -169,9 +164,9 @@ def get_gpu_ids() -> list[int]:
 def create_cuda_gpu_on(device_id: int) -> Device:
     """That GPU, or under `--cuda-as` the device that stands in for all of them."""
     number, count = as_count(device_id, "the id of a GPU", least=0), get_num_gpus()
-    if number >= count and not _cuda_stand_in():
+    if number >= count and not settings.cuda_stand_in():
         raise DeviceAssertionError(f"there is no GPU {number} among the {count} here; see `lionet run --cuda-as`")
-    name = _cuda_stand_in() or f"cuda:{number}"
+    name = settings.cuda_stand_in() or f"cuda:{number}"
     engine.get_device(name)  # so that a wrong name fails here
     return _device(number, name)
 
