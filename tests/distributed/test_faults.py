@@ -75,7 +75,7 @@ def test_a_fault_ends_the_job_and_is_named(tmp_path, by, fault):
     errors = failure(jobs.run(tmp_path, script(action, by, hasty="answering" in cause), 2, by))
     assert cause in errors
     assert "rank 1" in errors
-    assert "rank 0 stopped" not in errors
+    assert "rank 0 stopped" not in errors and "MPI_Abort" not in errors
     assert errors.count("was killed") <= 1
 
 

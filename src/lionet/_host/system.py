@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 HUGE_PAGE = 2 << 20
+STDOUT, STDERR = 1, 2
 
 
 def _read(path: Path) -> str:
@@ -138,11 +139,10 @@ def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     os.execve(command[0], list(command), environment)
 
 
-def silence_output() -> None:
-    """Drop what this process and its children print from now on. Errors still show."""
-    sys.stdout.flush()
+def silence(descriptor: int) -> None:
+    """Drop what this process and its children write to STDOUT, or to STDERR, from now on."""
     with Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), descriptor)
 
 
 def around_fork(before: Callable[[], object], parent: Callable[[], object], child: Callable[[], object]) -> None:

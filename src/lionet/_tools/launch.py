@@ -56,7 +56,7 @@ def as_rank(launch: Launch, *, all_print: bool = False, threads: int | None = No
         raise ArgumentError(f"{size} ranks were asked for, but the launcher has started {place.size}")
     with ending_job_on_error(with_traceback=False):
         if distributed.world().rank and not all_print:
-            system.silence_output()
+            system.silence(system.STDOUT)
         elif place.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # it is a pipe to the launcher, but a person reads it
         yield

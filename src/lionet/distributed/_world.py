@@ -155,6 +155,7 @@ def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
         if _own.mpi is None:
             warden.ask_launcher_to_abort(status)
         else:
+            system.silence(system.STDERR)  # MPI's own line would make even an orderly stop look like a crash
             _own.mpi.COMM_WORLD.Abort(status)
     finally:
         os._exit(status)
