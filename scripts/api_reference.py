@@ -1,0 +1,126 @@
+"""Write the API reference in docs/api/ from the docstrings."""
+
+import re
+import textwrap
+
+from public_names import ROOT, modules, own_members, public_bases, public_classes
+
+FOLDER = ROOT / "docs" / "api"
+SINGA = "lionet.singa"  # whose names are SINGA's, and are only listed
+NOTICE = "<!-- `make docs` writes this page from the docstrings. -->"
+_CODE_OR_MARKUP = re.compile(r"`[^`]*`|^ {4}.*$|(?P<markup>\*+(?=[^\s*])|<(?=[\w/])|\](?=\())", re.MULTILINE)
+
+
+def documented_modules():
+    return [module for module in modules() if not module.name.startswith(SINGA)]
+
+
+def described_members(entry):
+    """The members that need a docstring, and the special methods and overrides that have one."""
+    inherited = {member.name for base in public_bases(entry.item) for member in public_classes()[base][1].members}
+    return [
+        member
+        for member in own_members(entry)
+        if member.kind != "attribute" and (member.doc or not (member.name.startswith("__") or member.name in inherited))
+    ]
+
+
+def undocumented():
+    """The public names that lack a docstring."""
+    for module in documented_modules():
+        if not module.doc:
+            yield module.name
+        for entry in (*module.entries, *module.results):
+            if entry.kind in ("class", "function") and not entry.doc:
+                yield f"{module.name}.{entry.name}"
+            if entry.kind == "class":
+                yield from (f"{module.name}.{entry.name}.{each.name}" for each in described_members(entry) if not each.doc)
+
+
+def pages():
+    """The text of each page, by the name of its file."""
+    blocks = {_file(module.name): _module_page(module) for module in documented_modules()}
+    blocks |= {"README.md": _index(), _file(SINGA): _singa_page()}
+    return {name: "\n\n".join(filter(None, [NOTICE, *page])) + "\n" for name, page in blocks.items()}
+
+
+def _file(module):
+    return f"{module.removeprefix('lionet.')}.md"
+
+
+def _markdown(doc):
+    """Outside code, what Markdown would take for emphasis, a tag or a link is meant as it stands."""
+    return _CODE_OR_MARKUP.sub(lambda found: re.sub(".", r"\\\g<0>", found[0]) if found["markup"] else found[0], doc)
+
+
+def _listed(names):
+    return textwrap.fill(", ".join(f"`{name}`" for name in names), 120)
+
+
+def _index():
+    listed = [*documented_modules(), next(module for module in modules() if module.name == SINGA)]
+    summaries = {module.name: " ".join(module.doc.partition("\n\n")[0].split()) for module in listed}
+    rows = [f"| [`{name}`]({_file(name)}) | {_markdown(summary)} |" for name, summary in summaries.items()]
+    yield "# API reference"
+    yield (
+        "These names and signatures are promised for good. A module or a name that starts with an underscore is not.\n"
+        "The package carries its type annotations, so an editor shows the type of each argument."
+    )
+    yield "\n".join(["| Module | Holds |", "|---|---|", *rows])
+
+
+def _module_page(module):
+    yield f"# `{module.name}`"
+    yield _markdown(module.doc)
+    if inner := [entry.item.__name__ for entry in module.entries if entry.kind == "module"]:
+        yield "Modules: " + ", ".join(f"[`{name}`]({_file(name)})" for name in inner)
+    if values := [entry.name for entry in module.entries if entry.kind == "value"]:
+        yield f"Values: {_listed(values)}"
+    sections = {
+        "Classes": [entry for entry in module.entries if entry.kind == "class"],
+        "Functions": [entry for entry in module.entries if entry.kind == "function"],
+        "Results, whose classes are not for import": module.results,
+    }
+    for title, entries in sections.items():
+        if entries:
+            yield f"## {title}"
+            for entry in entries:
+                yield from _section(entry)
+
+
+def _section(entry):
+    yield f"### `{entry.name}`"
+    yield _described(entry) if entry.signature else _markdown(entry.doc)
+    if entry.kind != "class":
+        return
+    if bases := public_bases(entry.item):
+        module, base = public_classes()[bases[0]]
+        yield f"A [`{base.name}`]({_file(module.name)}#{base.name.lower()}) subclass."
+    if attributes := [member.name for member in own_members(entry) if member.kind == "attribute"]:
+        yield f"Attributes: {_listed(attributes)}"
+    yield "\n".join("- " + textwrap.indent(_described(member), "  ").lstrip() for member in described_members(entry))
+
+
+def _described(entry):
+    return f"`{entry.name}{entry.signature}`: {_markdown(entry.doc)}"
+
+
+def _singa_page():
+    yield f"# `{SINGA}`"
+    yield "These names have Apache SINGA's signatures and meanings, except as [the guide](../singa.md) says."
+    for module in modules():
+        names = [entry.name for entry in module.entries if entry.kind != "module"]
+        if module.name.startswith(SINGA) and names:
+            yield f"## `{module.name}`"
+            yield _listed(names)
+
+
+if __name__ == "__main__":
+    written = pages()
+    FOLDER.mkdir(exist_ok=True)
+    for old in FOLDER.glob("*.md"):
+        old.unlink()
+    for name, text in written.items():
+        (FOLDER / name).write_text(text, encoding="utf-8", newline="\n")
+    for name in undocumented():
+        print(f"{name} has no docstring")
