@@ -34,7 +34,9 @@ def undocumented():
             if entry.kind in ("class", "function") and not entry.doc:
                 yield f"{module.name}.{entry.name}"
             if entry.kind == "class":
-                yield from (f"{module.name}.{entry.name}.{each.name}" for each in described_members(entry) if not each.doc)
+                yield from (
+                    f"{module.name}.{entry.name}.{each.name}" for each in described_members(entry) if not each.doc
+                )
 
 
 def pages():

@@ -3,6 +3,7 @@
 Nothing in the output depends on the version of Python, NumPy or click.
 """
 
+import ast
 import enum
 import functools
 import importlib
@@ -10,6 +11,7 @@ import inspect
 import pkgutil
 import re
 import sys
+import textwrap
 import tomllib
 import typing
 from dataclasses import dataclass, field
@@ -21,12 +23,14 @@ import numpy as np
 
 import lionet
 from lionet import _cli
+from lionet._engine.core.device import Device
 from lionet._host import settings
 from lionet._tools.serve import routes
 
 ROOT = Path(__file__).parent.parent
 PACKAGE = Path(lionet.__file__).parent
-_MACHINERY = {"__init__", "__new__", "__init_subclass__", "__annotate__", "__annotate_func__", "__repr__"}
+_MACHINERY = re.compile(r"__(annotate\w*|dir|getattr|init\w*|new|reduce|repr|setattr|str)__")  # no operator calls these
+_DEVICE_MEMBERS = {"memory_info", "name", "synchronize"}  # the others are how the engine drives a device
 
 
 @dataclass
@@ -112,11 +116,26 @@ def _members(cls):
     """Those that the class or one of its bases in Lionet defines."""
     found = {}
     for owner in filter(_is_ours, cls.__mro__):
-        for name in [*vars(owner), *inspect.get_annotations(owner)]:
-            is_special = name.startswith("__") and name not in _MACHINERY
+        for name in [*vars(owner), *inspect.get_annotations(owner), *_set_by_constructor(owner)]:
+            is_special = name.startswith("__") and not _MACHINERY.fullmatch(name)
             if name not in found and (is_special or not name.startswith("_")):
                 found[name] = _member(owner, name)
-    return [found[name] for name in _sorted(found) if found[name]]
+    return [found[name] for name in _sorted(found) if found[name] and (cls is not Device or name in _DEVICE_MEMBERS)]
+
+
+@functools.cache
+def _set_by_constructor(cls):
+    constructor = vars(cls).get("__init__")
+    if not _is_in_source(constructor):
+        return []
+    nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(constructor))))
+    stores = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    return [node.attr for node in stores if ast.unparse(node.value) == "self"]
+
+
+def _is_in_source(function):
+    """Unlike the methods that `dataclass` and `NamedTuple` generate, which vary with the version of Python."""
+    return inspect.isfunction(function) and Path(inspect.unwrap(function).__code__.co_filename).is_relative_to(PACKAGE)
 
 
 def _member(owner, name):
@@ -126,8 +145,8 @@ def _member(owner, name):
         return Entry(name, "property", item, doc=_doc(item), owner=owner, returns=_returned(getter))
     function = item.__func__ if isinstance(item, staticmethod | classmethod) else item
     if inspect.isfunction(function):
-        if name.startswith("__") and not Path(inspect.unwrap(function).__code__.co_filename).is_relative_to(PACKAGE):
-            return None  # generated
+        if name.startswith("__") and not _is_in_source(function):
+            return None
         signature = _signature(function, skipped=0 if isinstance(item, staticmethod) else 1)
         return Entry(name, "method", function, signature, _doc(function), owner=owner, returns=_returned(function))
     if name.startswith("__"):
@@ -135,13 +154,14 @@ def _member(owner, name):
     annotations = inspect.get_annotations(owner)
     if name in annotations:
         return Entry(name, "attribute", owner=owner, returns=_classes_in(annotations[name], owner.__module__))
-    return Entry(name, "attribute", owner=owner) if hasattr(owner, name) else None
+    return Entry(name, "attribute", owner=owner) if hasattr(owner, name) or name in _set_by_constructor(owner) else None
 
 
 def _returned(function):
     function = inspect.unwrap(function)
-    annotation = inspect.get_annotations(function).get("return") if inspect.isfunction(function) else None
-    return _classes_in(annotation, function.__module__)
+    forms = [function, *typing.get_overloads(function)] if inspect.isfunction(function) else []
+    results = [inspect.get_annotations(form).get("return") for form in forms]
+    return [cls for result in results for cls in _classes_in(result, function.__module__)]
 
 
 def _classes_in(annotation, module):
@@ -149,7 +169,9 @@ def _classes_in(annotation, module):
     if isinstance(annotation, typing.ForwardRef):
         annotation = annotation.__forward_arg__
     if isinstance(annotation, str):
-        return [item for word in re.findall(r"\w+", annotation) if _is_ours(item := vars(sys.modules[module]).get(word))]
+        return [
+            item for word in re.findall(r"\w+", annotation) if _is_ours(item := vars(sys.modules[module]).get(word))
+        ]
     outer = typing.get_origin(annotation) or annotation
     inner = [cls for part in typing.get_args(annotation) for cls in _classes_in(part, module)]
     return [outer, *inner] if _is_ours(outer) else inner
