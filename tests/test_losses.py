@@ -124,7 +124,7 @@ def test_a_bad_label_is_named(wrap, ignored, bad):
     assert loss(drawn(5, 4), LABELS).item() == good
 
 
-@pytest.mark.parametrize("loss", PAIRED)
+@pytest.mark.parametrize("loss", [*PAIRED, losses.binary_cross_entropy])
 def test_a_column_is_not_broadcast_against_a_vector(loss):
     with pytest.raises(ln.ShapeError, match=r"\(5, 1\) and \(5,\).*target.reshape\(\(5, 1\)\)"):
         loss(np.zeros((5, 1)), np.zeros(5))

@@ -18,18 +18,25 @@ def test_accuracy_agrees_with_sorting(wrap, k, shape):
     assert wrap(metrics.accuracy)(logits, labels, k=k).item() == pytest.approx(wanted)
 
 
+@pytest.mark.parametrize("k", [1, 2])
+def test_ties_go_to_the_lower_class_as_in_argmax(k):
+    logits, labels = drawn(200, 4).round(), np.arange(200) % 4
+    wanted = (np.argsort(-logits, 1, kind="stable")[:, :k] == labels[:, None]).any(1).mean()
+    assert metrics.accuracy(logits, labels, k=k).item() == pytest.approx(wanted)
+    assert metrics.accuracy(np.zeros((200, 4)), labels, k=k).item() == k / 4
+
+
 @pytest.mark.parametrize(
     ("row", "k", "wanted"),
     [
-        ([0, 0, 0], 1, 0),
-        ([1, 1, 0], 2, 1),
-        ([np.nan, 0, 0], 3, 0),
+        ([np.nan, 0, 0], 10**30, 0),
         ([1, np.nan, 0], 1, 0),
-        ([-np.inf, -np.inf, -np.inf], 1, 0),
+        ([1, np.nan, 0], 2, 1),
+        ([-np.inf, -np.inf, -np.inf], 1, 1),
         ([np.inf, 0, -np.inf], 1, 1),
     ],
 )
-def test_ties_and_nan_earn_nothing(row, k, wanted):
+def test_nan_counts_against_the_label(row, k, wanted):
     assert metrics.accuracy(np.array([row], np.float32), [0], k=k).item() == wanted
 
 

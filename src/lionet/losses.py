@@ -9,14 +9,14 @@ import numpy as np
 
 from lionet._array.elementwise import log1p, where
 from lionet._array.linalg import vector_norm
-from lionet._array.operands import as_float, as_integer, as_tensor, cast, promoted
+from lionet._array.operands import as_integer, as_tensor, cast, promoted
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.elementwise import widened
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
-from lionet.nn._labels import checked_labels, count_classes, is_labelled, require_within
+from lionet.nn._labels import as_prediction, checked_labels, count_classes, is_labelled, require_within
 from lionet.nn.functional import cosine_similarity
 
 __all__ = [
@@ -51,7 +51,7 @@ def _beside(prediction: Tensor, other: TensorLike) -> Tensor:
 
 
 def _paired(prediction: TensorLike, target: TensorLike, loss: str) -> tuple[Tensor, Tensor]:
-    prediction = as_float(as_tensor(prediction, target.device if isinstance(target, Tensor) else None))
+    prediction = as_prediction(prediction, target)
     target = target if isinstance(target, Tensor) else _beside(prediction, target)
     if prediction.shape != target.shape:
         fix = f"target.reshape({prediction.shape})"
@@ -83,7 +83,7 @@ def cross_entropy(
     for each class. Samples labelled `ignore_index` count for nothing. `label_smoothing` is the share of each target
     that is spread evenly over the classes. With labels, the mean divides by the summed weight of those that count.
     """
-    logits = as_float(as_tensor(logits, target.device if isinstance(target, Tensor) else None))
+    logits = as_prediction(logits, target)
     classes = count_classes(logits, "cross_entropy")
     settings = {"smoothing": as_fraction(label_smoothing, "label_smoothing"), "reduction": _as_reduction(reduction)}
     weights = [] if weight is None else [_beside(logits, weight)]
@@ -145,12 +145,13 @@ def binary_cross_entropy_with_logits(
     """
     logits, target = _paired(logits, target, "binary_cross_entropy_with_logits")
     require_within(target, 0, 1, "target")
-    weights = [] if pos_weight is None else [_beside(logits, pos_weight)]
-    for shape in (weight.shape for weight in weights):
-        lengths = zip(reversed(shape), reversed(logits.shape), strict=False)
-        if len(shape) > logits.ndim or any(given not in (1, wanted) for given, wanted in lengths):
-            raise ShapeError(f"pos_weight of shape {shape} does not broadcast to the logits' shape {logits.shape}")
-    return _binary_cross_entropy(logits, target, *weights, reduction=_as_reduction(reduction))
+    if pos_weight is None:
+        return _binary_cross_entropy(logits, target, reduction=_as_reduction(reduction))
+    weight = _beside(logits, pos_weight)
+    lengths = zip(reversed(weight.shape), reversed(logits.shape), strict=False)
+    if weight.ndim > logits.ndim or any(given not in (1, wanted) for given, wanted in lengths):
+        raise ShapeError(f"pos_weight of shape {weight.shape} does not broadcast to the logits' shape {logits.shape}")
+    return _binary_cross_entropy(logits, target, weight, reduction=_as_reduction(reduction))
 
 
 @fused

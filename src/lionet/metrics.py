@@ -7,31 +7,24 @@ from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_count, as_real
-from lionet.nn._labels import checked_labels, is_labelled, require_within
+from lionet.nn._labels import as_prediction, checked_labels, is_labelled, label_ranks, require_within
 
 __all__ = ["accuracy", "precision", "recall"]
-
-
-def _as_logits(logits: TensorLike, target: TensorLike) -> Tensor:
-    return as_float(as_tensor(logits, target.device if isinstance(target, Tensor) else None)).detach()
 
 
 def accuracy(logits: TensorLike, labels: TensorLike, *, k: int = 1) -> Tensor:
     """The share of labels (batch, ...) that are among the `k` greatest of their logits (batch, classes, ...).
 
-    A class that ties with the label's, or whose logit is NaN, ranks above it. The share of no labels is 0.
+    As in `argmax`, a tie goes to the lower class. NaN counts against the label. The share of no labels is 0.
     """
-    logits = _as_logits(logits, labels)
+    logits = as_prediction(logits, labels).detach()
     labels = checked_labels(logits, as_tensor(labels, logits.device), "accuracy")
-    return _accuracy(logits, labels, k=as_count(k, "k"))
+    return _accuracy(logits, labels, k=min(as_count(k, "k"), logits.shape[1]))
 
 
 @fused
 def _accuracy(logits: Tensor, labels: Tensor, *, k: int) -> Tensor:
-    own = where(is_labelled(logits, labels), logits, 0).sum(1, keepdims=True)
-    rank = (~(logits < own)).sum(1, keepdims=True)
-    right = (rank <= k) & ~isnan(own)
-    return cast(right.sum(), dtypes.float32) / max(labels.size, 1)
+    return cast((label_ranks(logits, labels) <= k).sum(), dtypes.float32) / max(labels.size, 1)
 
 
 def precision(
@@ -60,7 +53,7 @@ def _as_average(average: str) -> str:
 
 def _decisions(logits: TensorLike, target: TensorLike, threshold: float | None, user: str) -> list[Tensor]:
     """Whether each class is predicted, and whether it is present, as (batch, classes, ...)."""
-    logits = _as_logits(logits, target)
+    logits = as_prediction(logits, target).detach()
     target = as_tensor(target, logits.device)
     if target.shape == logits.shape and logits.ndim:
         target = as_float(target)

@@ -1,13 +1,20 @@
 """Class labels beside logits (batch, classes, ...), and other targets, as losses and metrics take them."""
 
 from lionet._array.creation import positions
-from lionet._array.elementwise import ceil, floor, where
-from lionet._array.operands import cast
+from lionet._array.elementwise import ceil, floor, isnan, where
+from lionet._array.operands import as_float, as_tensor, cast
 from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import DTypeError, ShapeError
+
+_UNRANKED = 2**30
+
+
+def as_prediction(prediction: TensorLike, target: TensorLike) -> Tensor:
+    """A tensor of floats. An array goes to the target's device."""
+    return as_float(as_tensor(prediction, target.device if isinstance(target, Tensor) else None))
 
 
 def count_classes(logits: Tensor, user: str) -> int:
@@ -58,5 +65,19 @@ def _rounded_outward(x: Tensor, *, low: int) -> Tensor:
 
 def is_labelled(logits: Tensor, labels: Tensor) -> Tensor:
     """For each logit, whether it is that of its sample's class. Unlike a lookup, this fuses with its neighbours."""
-    classes = positions((logits.shape[1],) + (1,) * (logits.ndim - 2), logits.device)
-    return classes == labels.reshape(len(logits), 1, *logits.shape[2:])
+    return _classes(logits) == labels.reshape(len(logits), 1, *logits.shape[2:])
+
+
+def _classes(logits: Tensor) -> Tensor:
+    return positions((logits.shape[1],) + (1,) * (logits.ndim - 2), logits.device)
+
+
+@fused
+def label_ranks(logits: Tensor, labels: Tensor) -> Tensor:
+    """Each label's place among its logits, from 1. As in `argmax`, NaN comes first and a tie goes to the lower class.
+
+    A label whose own logit is NaN gets a place beyond any number of classes.
+    """
+    own = where(is_labelled(logits, labels), logits, 0).sum(1, keepdims=True)
+    is_ahead = ~(logits <= own) | ((logits == own) & (_classes(logits) < labels.reshape(own.shape)))
+    return where(isnan(own).reshape(labels.shape), _UNRANKED, is_ahead.sum(1) + 1)
