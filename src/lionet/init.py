@@ -27,52 +27,57 @@ _Tensor = TypeVar("_Tensor", bound=Tensor)
 
 
 def constant(tensor: _Tensor, value: float) -> _Tensor:
+    """`value` everywhere."""
     _require_tensor(tensor)
     tensor.assign(value)
     return tensor
 
 
 def zeros(tensor: _Tensor) -> _Tensor:
+    """0 everywhere."""
     return constant(tensor, 0)
 
 
 def ones(tensor: _Tensor) -> _Tensor:
+    """1 everywhere."""
     return constant(tensor, 1)
 
 
 def uniform(tensor: _Tensor, low: float = 0.0, high: float = 1.0) -> _Tensor:
+    """Evenly spread from `low` to `high`."""
     _require_tensor(tensor)
     tensor.assign(random.uniform(tensor.shape, low=low, high=high, dtype=tensor.dtype, device=tensor.device))
     return tensor
 
 
 def normal(tensor: _Tensor, mean: float = 0.0, std: float = 1.0) -> _Tensor:
+    """Gaussian, with the standard deviation `std`."""
     _require_tensor(tensor)
     tensor.assign(random.normal(tensor.shape, mean=mean, std=std, dtype=tensor.dtype, device=tensor.device))
     return tensor
 
 
-def xavier_uniform(weight: _Tensor, *, gain: float = 1.0) -> _Tensor:
+def xavier_uniform(tensor: _Tensor, *, gain: float = 1.0) -> _Tensor:
     """Evenly spread, with the standard deviation of `xavier_normal`."""
-    return _uniform_with(weight, _xavier_std(weight, gain))
+    return _uniform_with(tensor, _xavier_std(tensor, gain))
 
 
-def xavier_normal(weight: _Tensor, *, gain: float = 1.0) -> _Tensor:
+def xavier_normal(tensor: _Tensor, *, gain: float = 1.0) -> _Tensor:
     """Gaussian, with a standard deviation of gain * sqrt(2 / (fan-in + fan-out))."""
-    return normal(weight, std=_xavier_std(weight, gain))
+    return normal(tensor, std=_xavier_std(tensor, gain))
 
 
-def kaiming_uniform(weight: _Tensor, *, negative_slope: float = 0.0, mode: str = "fan_in") -> _Tensor:
+def kaiming_uniform(tensor: _Tensor, *, negative_slope: float = 0.0, mode: str = "fan_in") -> _Tensor:
     """Evenly spread, with the standard deviation of `kaiming_normal`."""
-    return _uniform_with(weight, _kaiming_std(weight, negative_slope, mode))
+    return _uniform_with(tensor, _kaiming_std(tensor, negative_slope, mode))
 
 
-def kaiming_normal(weight: _Tensor, *, negative_slope: float = 0.0, mode: str = "fan_in") -> _Tensor:
+def kaiming_normal(tensor: _Tensor, *, negative_slope: float = 0.0, mode: str = "fan_in") -> _Tensor:
     """Gaussian, with a standard deviation of sqrt(2 / (1 + negative_slope ** 2) / fan), for a (leaky) ReLU after it.
 
     `mode` says which fan: "fan_in" keeps the size of activations, and "fan_out" that of gradients.
     """
-    return normal(weight, std=_kaiming_std(weight, negative_slope, mode))
+    return normal(tensor, std=_kaiming_std(tensor, negative_slope, mode))
 
 
 def _require_tensor(tensor: object) -> None:

@@ -64,6 +64,17 @@ class TestFinding:
         assert list(net.parameters()) == ["0.weight", "1.bias"]
         assert list(net.state_dict()) == ["0.weight", "1.weight", "1.bias"]
 
+    def test_sublayers_come_by_name_at_any_depth_and_a_shared_one_once(self):
+        shared = nn.ReLU()
+        net = nn.Sequential(nn.Sequential(shared, ln.tanh), shared, called(Grown()))
+        assert net.sublayers() == {
+            "0": net[0],
+            "0.0": shared,
+            "2": net[2],
+            "2.first": net[2].first,
+            "2.later.0": net[2].later[0],
+        }
+
     def test_a_reference_to_the_parent_is_harmless(self):
         net = called(mlp())
         net[0].parent = net

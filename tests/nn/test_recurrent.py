@@ -30,6 +30,12 @@ def with_lengths(layer, inputs):
     return layer(inputs[0], packed(inputs[2:]), lengths=inputs[1])
 
 
+def with_packing(twin, inputs):
+    tools = torch_module().nn.utils.rnn
+    ys, state = twin(tools.pack_padded_sequence(*inputs[:2], enforce_sorted=False), packed(inputs[2:]))
+    return tools.pad_packed_sequence(ys)[0], state
+
+
 @pytest.mark.parametrize(("name", "cell"), CELLS)
 @pytest.mark.parametrize("settings", [{}, {**DEEP, "batch_first": True}, {"num_layers": 3, "bias": False}])
 def test_from_zeros(name, cell, settings):
@@ -48,19 +54,27 @@ def test_one_sequence_from_a_state(name):
 def test_lengths_act_as_packed_sequences(name, cell):
     inputs = X, LENGTHS, *states(name, 4, 3, 2)
     assert_like_differences(getattr(nn, name)(2, **cell, **DEEP), *inputs, call=with_lengths)
-    torch = torch_module()
-
-    def packing(twin, xs):
-        ys, state = twin(torch.nn.utils.rnn.pack_padded_sequence(*xs[:2], enforce_sorted=False), packed(xs[2:]))
-        return torch.nn.utils.rnn.pad_packed_sequence(ys)[0], state
-
-    twin = getattr(torch.nn, name)(4, 2, **cell, **DEEP)
-    assert_like_torch(getattr(nn, name)(2, **cell, **DEEP), twin, *inputs, call=with_lengths, their_call=packing)
+    twin = getattr(torch_module().nn, name)(4, 2, **cell, **DEEP)
+    assert_like_torch(getattr(nn, name)(2, **cell, **DEEP), twin, *inputs, call=with_lengths, their_call=with_packing)
 
 
-def test_an_empty_sequence_keeps_its_state():
-    start = states("LSTM", 4, 3, 2)
-    ys, end = nn.LSTM(2, **DEEP)(X, start, lengths=[3, 0, 5])
+@pytest.mark.parametrize("settings", [DEEP, {"bias": False}])
+def test_an_lstm_with_a_projection(settings):
+    torch, count = torch_module(), 4 if settings is DEEP else 1
+    start = drawn(count, 3, 2), drawn(count, 3, 5)
+
+    def pair():
+        return nn.LSTM(5, proj_size=2, **settings), torch.nn.LSTM(4, 5, proj_size=2, **settings)
+
+    assert_like_torch(*pair(), X)
+    assert_like_torch(*pair(), X, *start, call=with_state)
+    assert_like_torch(*pair(), X, LENGTHS, *start, call=with_lengths, their_call=with_packing)
+
+
+@pytest.mark.parametrize("proj_size", [0, 1])
+def test_an_empty_sequence_keeps_its_state(proj_size):
+    start = drawn(4, 3, proj_size or 2), drawn(4, 3, 2, seed=1)
+    ys, end = nn.LSTM(2, proj_size=proj_size, **DEEP)(X, start, lengths=[3, 0, 5])
     assert not ys.numpy()[:, 1].any()
     for last, first in zip(end, start, strict=True):
         assert_close(last[:, 1], first[:, 1])

@@ -59,7 +59,7 @@ def test_a_plain_tensor_can_be_trained():
 @pytest.mark.parametrize(
     ("given", "error", "message"),
     [
-        (nn.Linear(2).parameters().values(), ln.ArgumentError, "pass the layer itself"),
+        ([], ln.ArgumentError, "pass the layer itself"),
         (np.ones(2), ln.DTypeError, "layers and parameters"),
         (["weight"], ln.DTypeError, "layers and parameters"),
     ],
@@ -214,6 +214,12 @@ class TestLoading:
         assert (optimizer.lr, optimizer.steps) == (1, 0)
         with pytest.raises(ln.ArgumentError, match=r"unexpected keys: 1\.weight"):
             optim.Adam(two_layers()[:1]).load_state_dict(state)
+
+    @pytest.mark.parametrize("number", [-1, np.nan])
+    @pytest.mark.parametrize("key", ["lr", "step", "0.weight.step"])
+    def test_a_count_or_a_rate_that_cannot_be_is_refused(self, state, key, number):
+        with pytest.raises(ln.ArgumentError, match=f"^{key} "):
+            optim.Adam(two_layers()).load_state_dict(state | {key: number})
 
     def test_shapes_are_checked_when_the_parameters_exist(self, state):
         net = two_layers()

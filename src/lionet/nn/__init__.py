@@ -20,7 +20,7 @@ from lionet.nn._activations import (
     Tanh,
 )
 from lionet.nn._attention import MultiheadAttention, TransformerBlock
-from lionet.nn._convolutions import Conv1d, ConvTranspose1d, SeparableConv2d
+from lionet.nn._convolutions import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, SeparableConv2d
 from lionet.nn._layer import Layer
 from lionet.nn._norms import LRN, BatchNorm1d, BatchNorm2d, GroupNorm, LayerNorm
 from lionet.nn._pools import (
@@ -36,13 +36,13 @@ from lionet.nn._pools import (
     GlobalMaxPool2d,
     MaxPool1d,
     MaxPool2d,
-    Upsample,
 )
 from lionet.nn._recurrent import GRU, LSTM, RNN
 from lionet.nn._state import Parameter, State
 from lionet.nn._structure import Flatten, Identity, Sequential
 from lionet.nn._summary import summary
-from lionet.nn._weighted import Conv2d, ConvTranspose2d, Embedding, Linear
+from lionet.nn._upsample import Upsample
+from lionet.nn._weighted import Embedding, Linear
 
 __all__ = [
     "ELU",

@@ -8,9 +8,10 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ShapeError
 from lionet.nn import functional
+from lionet.nn._advice import without_input_size
 from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
 from lionet.nn._layer import Layer
-from lionet.nn._sized import SizedLayer, lazy, without_input_size
+from lionet.nn._sized import SizedLayer, lazy
 from lionet.nn._state import Parameter
 
 

@@ -7,12 +7,13 @@ from lionet._array.creation import zeros
 from lionet._array.operands import as_tensor, promoted
 from lionet._array.shapes import split
 from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._host.errors import ShapeError
+from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn import functional
+from lionet.nn._advice import without_input_size
 from lionet.nn._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet.nn._layer import Layer
 from lionet.nn._norms import LayerNorm
-from lionet.nn._sized import weight_dtype, without_input_size
+from lionet.nn._sized import weight_dtype
 from lionet.nn._state import Parameter
 from lionet.nn._weighted import Linear
 from lionet.nn.functional._attention import additive_mask, attend
@@ -20,14 +21,14 @@ from lionet.nn.functional._attention import additive_mask, attend
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
-def _add_absent(layer: Layer, **parts: object) -> None:
+def _add_missing(layer: Layer, **parts: object) -> None:
     """A part that was set before the first call stays: it may be shared with another layer."""
     for name, part in parts.items():
         if name not in vars(layer):
             setattr(layer, name, part)
 
 
-def _absent(layer: Layer, names: list[str], *, bias: bool) -> list[str]:
+def _unmade(layer: Layer, names: list[str], *, bias: bool) -> list[str]:
     return [name for name in names if name.partition(".")[0] not in vars(layer) and (bias or not name.endswith("bias"))]
 
 
@@ -80,14 +81,14 @@ class MultiheadAttention(Layer):
         out_proj(zeros(width, dtype, device=device))  # which makes its tensors
         if out_proj.bias is not None:
             init.zeros(out_proj.bias)
-        _add_absent(self, **weights, in_proj_bias=parameter(3 * width) if self.bias else None, out_proj=out_proj)
+        _add_missing(self, **weights, in_proj_bias=parameter(3 * width) if self.bias else None, out_proj=out_proj)
 
     def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
         if type(self).initialize is not MultiheadAttention.initialize:
             return None
         is_separate = any(name in loaded or name in vars(self) for name in _SEPARATE_WEIGHTS)
         weights = _SEPARATE_WEIGHTS if is_separate else ("in_proj_weight",)
-        return _absent(self, [*weights, "in_proj_bias", "out_proj.weight", "out_proj.bias"], bias=self.bias)
+        return _unmade(self, [*weights, "in_proj_bias", "out_proj.weight", "out_proj.bias"], bias=self.bias)
 
     def forward(
         self,
@@ -190,6 +191,11 @@ class TransformerBlock(Layer):
     ) -> None:
         self.heads = as_count(heads, "heads")
         self.hidden = as_count(hidden, "hidden")
+        if self.heads > self.hidden:
+            raise ArgumentError(
+                f"{heads} heads with a hidden width of {hidden} look like PyTorch's (d_model, nhead). The input's "
+                "width is inferred at the first call, so write TransformerBlock(nhead, dim_feedforward)."
+            )
         self.dropout = as_fraction(dropout, "dropout")
         self.activation = activation if callable(activation) else as_choice(activation, "activation", ("relu", "gelu"))
         self.norm_first = bool(norm_first)
@@ -199,7 +205,7 @@ class TransformerBlock(Layer):
 
     def initialize(self, x: TensorLike, *_: object) -> None:
         width = self.self_attn._inputs(x, None, None)[0].shape[-1]
-        _add_absent(
+        _add_missing(
             self,
             linear1=Linear(self.hidden, bias=self.bias),
             linear2=Linear(width, bias=self.bias),
@@ -211,7 +217,7 @@ class TransformerBlock(Layer):
         if type(self).initialize is not TransformerBlock.initialize:
             return None
         parts = ("linear1", "linear2", "norm1", "norm2")
-        return _absent(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
+        return _unmade(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
 
     def forward(
         self,
@@ -221,6 +227,8 @@ class TransformerBlock(Layer):
         attn_mask: TensorLike | None = None,
         is_causal: bool = False,
     ) -> Tensor:
+        """The result in the shape of `x`. The masks are those of `MultiheadAttention`."""
+
         def attention(x: Tensor) -> Tensor:
             masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
             return self._dropped(self.self_attn(x, need_weights=False, **masks)[0])

@@ -1,17 +1,19 @@
-"""Convolutions over sequences, and separable ones."""
+"""Convolutions over images and over sequences."""
 
 from lionet._array.operands import as_tensor
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
+from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn import functional
+from lionet.nn._advice import without_input_size
 from lionet.nn._checks import as_count
 from lionet.nn._layer import Layer
-from lionet.nn._sized import without_input_size
-from lionet.nn._weighted import Conv2d, Convolution
+from lionet.nn._weighted import Weighted
 from lionet.nn._windows import (
     LinePadding,
     Padding,
     PairLike,
+    as_pair,
     image_size,
     line_length,
     line_padding,
@@ -21,7 +23,109 @@ from lionet.nn._windows import (
 )
 
 
-class _LineConvolution(Convolution):
+class _Convolution(Weighted):
+    def __init__(
+        self,
+        out: int,
+        kernel: PairLike,
+        stride: PairLike,
+        padding: Padding,
+        dilation: PairLike,
+        groups: int,
+        bias: bool,
+    ) -> None:
+        super().__init__(out, bias)
+        self.kernel = kernel
+        self.stride = stride
+        self.padding = padding
+        self.dilation = dilation
+        self.groups = as_count(groups, "groups")
+        window_over((1, 1), *self._window_settings())  # so that bad settings fail on the line that gave them
+        if self.out % self.groups:
+            raise ArgumentError(f"{out} output channels do not divide into {groups} groups")
+
+    def _window_settings(self) -> tuple[PairLike, PairLike, Padding, PairLike]:
+        return self.kernel, self.stride, self.padding, self.dilation
+
+    def _channels(self, x: Tensor) -> int:
+        if x.shape[1] % self.groups:
+            raise ShapeError(f"the {x.shape[1]} channels of shape {x.shape} do not divide into {self.groups} groups")
+        return x.shape[1]
+
+
+class Conv2d(_Convolution):
+    """Images to `out` channels, with a `weight` (out, channels / groups, *kernel). See `functional.conv2d`."""
+
+    @without_input_size("out, kernel")
+    def __init__(
+        self,
+        out: int,
+        kernel: PairLike,
+        *,
+        stride: PairLike = 1,
+        padding: Padding = 0,
+        dilation: PairLike = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
+
+    def _weight_shape(self, x: Tensor) -> Shape:
+        # Images that are too small, as those with their channels last often are, must not size the weight.
+        window = window_over(image_size(x), *self._window_settings())
+        window.output_size(image_size(x))
+        return self.out, self._channels(x) // self.groups, *window.size
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.conv2d(
+            x,
+            self.weight,
+            self.bias,
+            stride=self.stride,
+            padding=self.padding,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+
+class ConvTranspose2d(_Convolution):
+    """The transpose of `Conv2d`, with a `weight` (channels, out / groups, *kernel). A stride enlarges the images."""
+
+    @without_input_size("out, kernel")
+    def __init__(
+        self,
+        out: int,
+        kernel: PairLike,
+        *,
+        stride: PairLike = 1,
+        padding: Padding = 0,
+        output_padding: PairLike = 0,
+        dilation: PairLike = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
+        self.output_padding = output_padding
+        transposed_window((1, 1), kernel, stride, padding, dilation, output_padding)
+
+    def _weight_shape(self, x: Tensor) -> Shape:
+        image_size(x)
+        return self._channels(x), self.out // self.groups, *as_pair(self.kernel, "kernel size")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.conv_transpose2d(
+            x,
+            self.weight,
+            self.bias,
+            stride=self.stride,
+            padding=self.padding,
+            output_padding=self.output_padding,
+            dilation=self.dilation,
+            groups=self.groups,
+        )
+
+
+class _LineConvolution(_Convolution):
     kernel: int
     stride: int
     padding: LinePadding

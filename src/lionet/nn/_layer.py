@@ -11,52 +11,54 @@ from typing import Any, Self
 import numpy as np
 
 from lionet._array import streams
-from lionet._array.creation import tensor, zeros
+from lionet._array.creation import device_and_dtype, tensor, zeros
 from lionet._array.operands import as_tensor
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context, eagerly
-from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.device import Device, DeviceLike
 from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.state import Persistent, Trainable
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn import _loading, _naming
-from lionet.nn._members import Holder, Member, Pending, device_of, joined, members, named_parameters, named_state
+from lionet.nn._advice import absent
+from lionet.nn._members import (
+    Holder,
+    Member,
+    Pending,
+    device_of,
+    joined,
+    members,
+    named_parameters,
+    named_state,
+    once_each,
+)
+from lionet.nn._parameters import Parameters
 from lionet.nn._state import Parameter
 
 _first_calls = threading.RLock()
 _initializing: set[int] = set()  # ids of the layers that the lock's holder is setting up
 
 
-class Parameters(dict[str, Parameter]):
-    """What `Layer.parameters` gives. An optimiser that gets it whole also finds those that `layer` makes later."""
-
-    def __init__(self, layer: Layer, found: Mapping[str, Parameter]) -> None:
-        super().__init__(found)
-        self.layer = layer
-        self._as_given = self._identities()
-
-    def is_untouched(self) -> bool:
-        return self._identities() == self._as_given
-
-    def _identities(self) -> list[tuple[str, int]]:
-        return [(name, id(parameter)) for name, parameter in self.items()]
-
-
 class Layer(Holder):
     """A part of a network. Subclasses define `forward`, and `initialize` if their sizes depend on the input.
 
     Layers, parameters and states are found in attributes and in the lists, tuples and dicts that those hold.
+    A subclass need not call `super().__init__()`.
     """
 
     training: bool
 
+    register_buffer = absent("a layer has no .register_buffer: assign an nn.State(tensor) to an attribute")
+    named_parameters = absent("a layer has no .named_parameters: use parameters().items()")
+    modules = absent("a layer has no .modules: use sublayers().values()")
+    zero_grad = absent("a layer has no .zero_grad: no gradients are kept, so there is nothing to zero")
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Done here, so that a subclass need not call super().__init__().
         layer = super().__new__(cls)
         layer.training = True
-        if cls.initialize is not Layer.initialize:
+        if _sets_itself_up(layer):
             if context.recorder is not None:
                 raise CaptureError(
                     f"a {cls.__name__} was created inside a compiled function, where each call would need new "
@@ -69,14 +71,19 @@ class Layer(Holder):
         pass
 
     def initialize(self, *inputs: Any, **options: Any) -> None:
-        """Make parameters, states and sublayers from the inputs of the first call. It runs once, eagerly."""
+        """Make parameters, states and sublayers from the inputs of the first call. It runs once, eagerly.
+
+        It gets those of the call's keyword arguments that it names. If it fails, the layer stays as it was.
+        """
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
+        """What the layer computes. Call the layer itself and not this method, so that `initialize` runs first."""
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
     # Calling
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
+        """Run `forward`, with NumPy arrays turned into tensors on the layer's device."""
         try:
             if _holds_array(inputs) or (options and _holds_array(options)):
                 inputs, options = _with_tensors((inputs, options), device_of(self))
@@ -123,10 +130,15 @@ class Layer(Holder):
 
     def parameters(self, *, trainable_only: bool = False) -> dict[str, Parameter]:
         """The parameters by dotted name, a shared one once. A layer with `initialize` has its own after one call."""
-        found = named_parameters(members(self))
-        return Parameters(
-            self, {name: item for name, item in found.items() if item.requires_grad or not trainable_only}
-        )
+        found = list(members(self))
+        wanted = {
+            name: each for name, each in named_parameters(found).items() if each.requires_grad or not trainable_only
+        }
+        return Parameters(self, wanted, is_early=_awaits_first_call(found))
+
+    def sublayers(self) -> dict[str, Layer]:
+        """The layers at any depth within this one by dotted name, each before its own, and a shared one once."""
+        return once_each((name, item) for name, item in members(self) if isinstance(item, Layer) and item is not self)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The present values of all parameters and states by dotted name. They never change afterwards."""
@@ -155,6 +167,7 @@ class Layer(Holder):
         return self
 
     def eval(self) -> Self:
+        """Switch dropout off, and let batch normalisation use its running statistics. Gradients are still taken."""
         return self.train(False)
 
     def freeze(self) -> Self:
@@ -163,22 +176,21 @@ class Layer(Holder):
         return self
 
     def unfreeze(self) -> Self:
+        """Take gradients for all the parameters again."""
         _set_frozen(list(members(self)), False)
         return self
 
-    def to(self, target: DeviceLike | DTypeLike = None, dtype: DTypeLike | None = None) -> Self:
-        """Move the parameters and states to a device, convert the floating-point ones to a type, or both."""
+    def to(self, device: DeviceLike | DTypeLike = None, dtype: DTypeLike | None = None) -> Self:
+        """Move the parameters and states to a device, convert the floating-point ones to a type, or both.
+
+        A type by itself may come first, as in `to(ln.float16)`.
+        """
         if context.recorder is not None:
             raise CaptureError("a layer cannot change its type or device inside a compiled function")
-        device = None
-        if isinstance(target, Device) or (isinstance(target, str) and target not in map(str, dtypes.ALL)):
-            device = get_device(target)
-        elif target is not None:
-            dtype = target
-        wanted = None if dtype is None else dtypes.as_dtype(dtype)
+        home, wanted = device_and_dtype(device, dtype)
         if wanted is not None and not dtypes.is_float(wanted):
             raise DTypeError(f"a layer can be converted only to a floating-point type, not to {wanted}")
-        _convert(list(members(self)), device, wanted)
+        _convert(list(members(self)), home, wanted)
         return self
 
     # Python's protocols
@@ -200,6 +212,17 @@ class Layer(Holder):
 
     def __repr__(self) -> str:
         return _naming.describe(self)
+
+
+def _sets_itself_up(layer: Layer) -> bool:
+    return type(layer).initialize is not Layer.initialize
+
+
+def _awaits_first_call(found: Sequence[Member]) -> bool:
+    """Whether some layers have an `initialize`, and none has run it. Even in use, one may never be called."""
+    layers = [item for _, item in found if isinstance(item, Layer) and _sets_itself_up(item)]
+    waiting = [layer._pending is not None for layer in layers if id(layer) not in _initializing]
+    return bool(waiting) and all(waiting)
 
 
 def _blank(cls: type[Layer]) -> Layer:
@@ -243,7 +266,10 @@ def _undone_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
     except BaseException:
         for container, copy in zip(containers, copies, strict=True):
             container.clear()
-            container.update(copy) if isinstance(container, dict) else container.extend(copy)
+            if isinstance(container, dict):
+                container.update(copy)
+            else:
+                container.extend(copy)
         raise
 
 

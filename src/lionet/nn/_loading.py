@@ -17,6 +17,8 @@ _IGNORED = "num_batches_tracked"  # PyTorch's batch norm saves a counter that ou
 
 
 class Unmatched(NamedTuple):
+    """The names that a loaded state lacks, and those in it that the layer has no place for."""
+
     missing: list[str]
     unexpected: list[str]
 
@@ -91,8 +93,9 @@ def refuse_faults(unmatched: Unmatched, misfits: Sequence[str]) -> None:
 
 def exact_tensor(key: str, given: Any) -> Tensor:
     """A tensor with all the digits of `given`, whose final type may not be known yet."""
+    is_double = str(getattr(given, "dtype", "")).endswith("float64")  # PyTorch's is "torch.float64"
     try:
-        return tensor(given, dtypes.float64 if getattr(given, "dtype", "") == dtypes.float64.name else None)
+        return tensor(given, dtypes.float64 if is_double else None)
     except LionetError as error:
         raise type(error)(f"cannot load {key}: {error.message}") from None
 

@@ -89,11 +89,15 @@ def named_state(found: Iterable[Member]) -> dict[str, Persistent]:
 
 
 def named_parameters(found: Iterable[Member]) -> dict[str, Any]:
-    """The parameters among `found`, a shared one under its first name only."""
+    """The parameters among `found`, a shared one once."""
+    return once_each((name, item) for name, item in named_state(found).items() if isinstance(item, Trainable))
+
+
+def once_each(found: Iterable[Member]) -> dict[str, Any]:
+    """Each object under the first of its names."""
     first: dict[int, Member] = {}
-    for name, item in named_state(found).items():
-        if isinstance(item, Trainable):
-            first.setdefault(id(item), (name, item))
+    for name, item in found:
+        first.setdefault(id(item), (name, item))
     return dict(first.values())
 
 

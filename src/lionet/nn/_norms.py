@@ -13,9 +13,10 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
 from lionet.nn import functional
+from lionet.nn._advice import without_input_size
 from lionet.nn._checks import as_count, as_fraction, as_non_negative, as_real
 from lionet.nn._layer import Layer
-from lionet.nn._sized import SizedLayer, lazy, without_input_size
+from lionet.nn._sized import SizedLayer, lazy
 from lionet.nn._state import Parameter, State
 
 

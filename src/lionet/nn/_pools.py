@@ -1,10 +1,11 @@
-"""Pooling and upsampling layers."""
+"""Pooling layers."""
 
-from collections.abc import Sequence
+from typing import ClassVar, Generic, TypeVar
 
 from lionet._array.operands import as_tensor
 from lionet._engine.core.tensor import Tensor
 from lionet.nn import functional
+from lionet.nn._advice import called_as
 from lionet.nn._checks import as_count
 from lionet.nn._layer import Layer
 from lionet.nn._windows import (
@@ -13,46 +14,55 @@ from lionet.nn._windows import (
     PairLike,
     image_size,
     line_length,
-    line_padding,
+    line_pool,
     on_line,
     pooling_window,
 )
 from lionet.nn.functional._pools import AdaptiveSize, as_adaptive_size
-from lionet.nn.functional._resizing import check_resampling
+
+_Size = TypeVar("_Size", bound=PairLike)
+_Padding = TypeVar("_Padding", bound=Padding)
 
 
-class _Pool(Layer):
+class _Pool(Layer, Generic[_Size, _Padding]):
+    _takes_sequences: ClassVar[bool] = False
+
+    @called_as("kernel")
     def __init__(
-        self, kernel: PairLike, *, stride: PairLike | None = None, padding: Padding = 0, ceil_mode: bool = False
+        self, kernel: _Size, *, stride: _Size | None = None, padding: _Padding | int = 0, ceil_mode: bool = False
     ) -> None:
-        pooling_window((1, 1), kernel, stride, padding)  # so that bad settings fail on the line that gave them
+        settings = line_pool(kernel, stride, padding) if self._takes_sequences else (kernel, stride, padding)
+        pooling_window((1, 1), *settings)  # so that bad settings fail on the line that gave them
         self.kernel = kernel
         self.stride = stride
         self.padding = padding
-        self.ceil_mode = ceil_mode
+        self.ceil_mode = bool(ceil_mode)
 
 
-class MaxPool2d(_Pool):
+class _AvgPool(_Pool[_Size, _Padding]):
+    @called_as("kernel")
+    def __init__(
+        self,
+        kernel: _Size,
+        *,
+        stride: _Size | None = None,
+        padding: _Padding | int = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(kernel, stride=stride, padding=padding, ceil_mode=ceil_mode)
+        self.count_include_pad = bool(count_include_pad)
+
+
+class MaxPool2d(_Pool[PairLike, Padding]):
     """The greatest element of each window. The stride is `kernel` unless given; `ceil_mode` keeps partial windows."""
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.max_pool2d(x, self.kernel, stride=self.stride, padding=self.padding, ceil_mode=self.ceil_mode)
 
 
-class AvgPool2d(_Pool):
+class AvgPool2d(_AvgPool[PairLike, Padding]):
     """The mean of each window, to which padding adds zeros unless `count_include_pad` is False."""
-
-    def __init__(
-        self,
-        kernel: PairLike,
-        *,
-        stride: PairLike | None = None,
-        padding: Padding = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> None:
-        super().__init__(kernel, stride=stride, padding=padding, ceil_mode=ceil_mode)
-        self.count_include_pad = count_include_pad
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.avg_pool2d(
@@ -103,63 +113,22 @@ class AdaptiveMaxPool2d(_AdaptivePool):
         return functional.adaptive_max_pool2d(x, self.size)
 
 
-class Upsample(Layer):
-    """Resample the axes after (batch, channels) to `size`, or by `scale_factor`. See `functional.interpolate`."""
-
-    def __init__(
-        self,
-        size: int | Sequence[int] | None = None,
-        scale_factor: float | Sequence[float] | None = None,
-        *,
-        mode: str = "nearest",
-        align_corners: bool = False,
-    ) -> None:
-        check_resampling(size, scale_factor, mode, align_corners)
-        self.size = size
-        self.scale_factor = scale_factor
-        self.mode = mode
-        self.align_corners = align_corners
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.interpolate(x, self.size, self.scale_factor, mode=self.mode, align_corners=self.align_corners)
-
-
 # The same for sequences (batch, channels, length)
 
 
-class _LinePool(Layer):
-    def __init__(
-        self, kernel: int, *, stride: int | None = None, padding: LinePadding = 0, ceil_mode: bool = False
-    ) -> None:
-        strides = None if stride is None else on_line(stride, "stride")
-        pooling_window((1, 1), on_line(kernel, "kernel size"), strides, line_padding(padding))
-        self.kernel = kernel
-        self.stride = stride
-        self.padding = padding
-        self.ceil_mode = ceil_mode
-
-
-class MaxPool1d(_LinePool):
+class MaxPool1d(_Pool[int, LinePadding]):
     """`MaxPool2d` for (batch, channels, length)."""
+
+    _takes_sequences = True
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.max_pool1d(x, self.kernel, stride=self.stride, padding=self.padding, ceil_mode=self.ceil_mode)
 
 
-class AvgPool1d(_LinePool):
+class AvgPool1d(_AvgPool[int, LinePadding]):
     """`AvgPool2d` for (batch, channels, length)."""
 
-    def __init__(
-        self,
-        kernel: int,
-        *,
-        stride: int | None = None,
-        padding: LinePadding = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> None:
-        super().__init__(kernel, stride=stride, padding=padding, ceil_mode=ceil_mode)
-        self.count_include_pad = count_include_pad
+    _takes_sequences = True
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.avg_pool1d(

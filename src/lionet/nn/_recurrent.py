@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import Any, ClassVar
 
+from lionet._array.creation import positions
+from lionet._array.elementwise import where
 from lionet._array.operands import as_tensor, cast, promoted
 from lionet._array.shapes import concat, stack
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.recurrent import Recurrent
 from lionet._engine.ops.views import filled
 from lionet._host.errors import DTypeError, ShapeError
 from lionet.nn import functional
+from lionet.nn._advice import without_input_size
 from lionet.nn._checks import as_choice, as_count, as_fraction
-from lionet.nn._sized import SizedLayer, not_yet_made, without_input_size
+from lionet.nn._sized import SizedLayer, not_yet_made
 from lionet.nn._state import Parameter
 
 
@@ -24,7 +29,6 @@ class _Recurrent(SizedLayer):
     """Layer k has `weight_ih_l{k}`, `weight_hh_l{k}`, `bias_ih_l{k}`, `bias_hh_l{k}`, and perhaps `..._reverse`."""
 
     _gates: ClassVar[int]
-    _states: ClassVar[tuple[str, ...]] = ("h",)
 
     @without_input_size("hidden")
     def __init__(
@@ -53,13 +57,21 @@ class _Recurrent(SizedLayer):
         """For each, whether it is the reverse one."""
         return (False, True) if self.bidirectional else (False,)
 
-    def _names(self, level: int, reverse: bool) -> list[str]:
-        kinds = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: 4 if self.bias else 2]
-        return [f"{kind}_l{level}{'_reverse' if reverse else ''}" for kind in kinds]
+    @property
+    def _widths(self) -> dict[str, int]:
+        """Of each part of the state. The outputs of a direction are as wide as h."""
+        return {"h": self.hidden}
+
+    def _shapes(self, features: int = 0) -> dict[str, Shape]:
+        """Of each kind of tensor, in one direction of a layer whose steps have so many features."""
+        rows = self._gates * self.hidden
+        biases: dict[str, Shape] = {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
+        return {"weight_ih": (rows, features), "weight_hh": (rows, self._widths["h"]), **biases}
 
     def _declared(self) -> list[str]:
-        levels = range(self.num_layers)
-        return [name for level in levels for reverse in self._directions for name in self._names(level, reverse)]
+        return [
+            _name(kind, *part) for part in product(range(self.num_layers), self._directions) for kind in self._shapes()
+        ]
 
     def __getattr__(self, name: str) -> Any:
         if self._pending and name.startswith(("weight_", "bias_")) and name in self._declared():
@@ -73,13 +85,11 @@ class _Recurrent(SizedLayer):
 
     def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
         self._check(x)
-        rows, bound = self._gates * self.hidden, 1 / math.sqrt(self.hidden)
-        for level in range(self.num_layers):
-            features = len(self._directions) * self.hidden if level else x.shape[-1]
-            shapes = [(rows, features), (rows, self.hidden), (rows,), (rows,)]
-            for reverse in self._directions:
-                for name, shape in zip(self._names(level, reverse), shapes, strict=False):
-                    yield name, self._drawn(name, shape, bound, dtype, x.device)
+        for level, reverse in product(range(self.num_layers), self._directions):
+            features = len(self._directions) * self._widths["h"] if level else x.shape[-1]
+            for kind, shape in self._shapes(features).items():
+                name = _name(kind, level, reverse)
+                yield name, self._drawn(name, shape, 1 / math.sqrt(self.hidden), dtype, x.device)
 
     def forward(self, x: Tensor, state: Any = None, *, lengths: TensorLike | None = None) -> tuple[Tensor, Any]:
         """The last layer's outputs (steps, batch, directions * hidden), and the state after the last step.
@@ -92,44 +102,62 @@ class _Recurrent(SizedLayer):
         self._check(x)
         is_single = x.ndim == 2
         x = x[:, None] if is_single else x.swapaxes(0, 1) if self.batch_first else x
-        first_weight = getattr(self, self._names(0, reverse=False)[0])
+        first_weight = getattr(self, _name("weight_ih", 0, reverse=False))
         if x.shape[2] != first_weight.shape[1]:
             raise ShapeError(f"expected {first_weight.shape[1]} features in each step, but got {x.shape[2]}")
         x = promoted(x, first_weight, floating=True)[0]
         starts = self._starts(state, x, is_single)
-        limits = [] if lengths is None else [_checked_lengths(lengths, x, is_single)]
+        limits = None if lengths is None else _checked_lengths(lengths, x, is_single)
 
         ends: list[Sequence[Tensor]] = []
         for level in range(self.num_layers):
             x = functional.dropout(x, self.dropout, training=self.training) if level else x
             outputs = []
             for reverse in self._directions:
-                weights = [getattr(self, name) for name in self._names(level, reverse)]
-                weights += [] if self.bias else [filled(0, x, (self._gates * self.hidden,))] * 2
-                operands = promoted(x, *weights, *(start[len(ends)] for start in starts))
-                y, *end = apply(Recurrent(self._cell, reverse), *operands, *limits)
+                weights = {kind: getattr(self, _name(kind, level, reverse)) for kind in self._shapes()}
+                y, end = self._sweep(x, weights, [start[len(ends)] for start in starts], limits, reverse)
                 outputs.append(y)
-                ends.append(end[: len(starts)])
+                ends.append(end)
             x = concat(outputs, 2) if self.bidirectional else outputs[0]
 
         finals = [stack(parts)[:, 0] if is_single else stack(parts) for parts in zip(*ends, strict=True)]
         y = x[:, 0] if is_single else x.swapaxes(0, 1) if self.batch_first else x
         return y, tuple(finals) if len(finals) > 1 else finals[0]
 
+    def _sweep(
+        self, x: Tensor, weights: dict[str, Tensor], state: list[Tensor], lengths: Tensor | None, reverse: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        """One direction of one layer: its outputs, and the state after its last step."""
+        if self.bias:
+            biases = [weights["bias_ih"], weights["bias_hh"]]
+        else:
+            biases = [filled(0, x, (self._gates * self.hidden,))] * 2
+        operands = promoted(x, weights["weight_ih"], weights["weight_hh"], *biases, *state)
+        y, *end = apply(Recurrent(self._cell, reverse), *operands, *([] if lengths is None else [lengths]))
+        return y, end[: len(state)]
+
     def _starts(self, state: Any, x: Tensor, is_single: bool) -> list[Tensor]:
-        shape = (self.num_layers * len(self._directions), x.shape[1], self.hidden)
+        """Each part of the first state, with a batch axis."""
+        count, batch = self.num_layers * len(self._directions), x.shape[1]
         if state is None:
-            return [filled(0, x, shape) for _ in self._states]
-        is_pair = isinstance(state, tuple | list) and len(state) == 2
-        if len(self._states) == 2 and not is_pair:
+            return [filled(0, x, (count, batch, width)) for width in self._widths.values()]
+        if len(self._widths) == 1:
+            state = [state]
+        elif not isinstance(state, tuple | list) or len(state) != 2:
             raise DTypeError(f"the state is a pair (h, c), not {type(state).__name__}")
-        starts = [as_tensor(part, x.device, x.dtype) for part in (state if len(self._states) == 2 else [state])]
-        wanted = (shape[0], shape[2]) if is_single else shape
-        for name, start in zip(self._states, starts, strict=True):
+        starts = []
+        for (name, width), part in zip(self._widths.items(), state, strict=True):
+            start, wanted = as_tensor(part, x.device, x.dtype), (count, width) if is_single else (count, batch, width)
             if start.shape != wanted:
-                layout = f"(layers * directions, {'' if is_single else 'batch, '}hidden)"
+                last = "hidden" if width == self.hidden else "proj_size"
+                layout = f"(layers * directions, {'' if is_single else 'batch, '}{last})"
                 raise ShapeError(f"the state {name} must be {layout} = {wanted}, not shape {start.shape}")
-        return [start.reshape(shape) for start in starts]
+            starts.append(start.reshape(count, batch, width))
+        return starts
+
+
+def _name(kind: str, level: int, reverse: bool) -> str:
+    return f"{kind}_l{level}{'_reverse' if reverse else ''}"
 
 
 def _checked_lengths(lengths: TensorLike, x: Tensor, is_single: bool) -> Tensor:
@@ -177,11 +205,70 @@ class RNN(_Recurrent):
 
 
 class LSTM(_Recurrent):
-    """Long short-term memory, with gates in the order input, forget, cell, output. Its state is a pair (h, c)."""
+    """Long short-term memory, with gates in the order input, forget, cell, output. Its state is a pair (h, c).
+
+    With a `proj_size`, `weight_hr_l{k}` projects h, and so the outputs, to that width. That saves weights, not time.
+    """
 
     _gates = 4
-    _states = ("h", "c")
     _cell = "lstm"
+
+    @without_input_size("hidden")
+    def __init__(
+        self,
+        hidden: int,
+        *,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+    ) -> None:
+        super().__init__(
+            hidden,
+            num_layers=num_layers,
+            bias=bias,
+            batch_first=batch_first,
+            dropout=dropout,
+            bidirectional=bidirectional,
+        )
+        self.proj_size = as_count(proj_size, "proj_size", least=0)
+
+    @property
+    def _widths(self) -> dict[str, int]:
+        return {"h": self.proj_size or self.hidden, "c": self.hidden}
+
+    def _shapes(self, features: int = 0) -> dict[str, Shape]:
+        shapes = super()._shapes(features)
+        if self.proj_size:
+            shapes["weight_hr"] = (self.proj_size, self.hidden)
+        return shapes
+
+    def _sweep(
+        self, x: Tensor, weights: dict[str, Tensor], state: list[Tensor], lengths: Tensor | None, reverse: bool
+    ) -> tuple[Tensor, list[Tensor]]:
+        if not self.proj_size:
+            return super()._sweep(x, weights, state, lengths, reverse)
+        # The projection folds into weight_hh, which leaves a plain LSTM whose outputs are projected afterwards.
+        # The given h is no such projection, so it enters as further features of the first step.
+        (h, c), projection = state, weights["weight_hr"]
+        folded = {
+            "weight_ih": concat([weights["weight_ih"], weights["weight_hh"]], 1),
+            "weight_hh": weights["weight_hh"] @ projection,
+        }
+        x = concat([x, where(_is_first_step(x, lengths, reverse), h, 0)], 2)
+        y, (unprojected, c) = super()._sweep(x, weights | folded, [filled(0, c), c], lengths, reverse)
+        last = functional.linear(unprojected, projection)
+        return functional.linear(y, projection), [last if lengths is None else where(lengths[:, None] > 0, last, h), c]
+
+
+def _is_first_step(x: Tensor, lengths: Tensor | None, reverse: bool) -> Tensor:
+    """(steps, batch or 1, 1)."""
+    steps = positions((len(x), 1, 1), x.device)
+    if not reverse:
+        return steps == 0
+    return steps[::-1] == 0 if lengths is None else steps == lengths[:, None] - 1
 
 
 class GRU(_Recurrent):

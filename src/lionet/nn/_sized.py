@@ -1,9 +1,7 @@
 """What the built-in layers share whose tensors are sized by their first input."""
 
-import functools
-import inspect
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, NoReturn, ParamSpec
+from collections.abc import Collection, Iterator
+from typing import Any, NoReturn
 
 from lionet import random
 from lionet._array.creation import zeros
@@ -17,8 +15,6 @@ from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError
 from lionet.nn._layer import Layer
 from lionet.nn._state import Parameter
-
-_Arguments = ParamSpec("_Arguments")
 
 
 class _Lazy:
@@ -81,26 +77,3 @@ def weight_dtype(layer: Layer, x: Tensor) -> DType:
     if layer._pending and layer._pending.dtype is not None:
         return layer._pending.dtype
     return x.dtype if dtypes.is_float(x.dtype) else dtypes.float32
-
-
-def without_input_size(usage: str) -> Callable[[Callable[_Arguments, None]], Callable[_Arguments, None]]:
-    """Make a constructor answer arguments in PyTorch's manner with the `usage` that is right here."""
-
-    def decorate(constructor: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
-        signature = inspect.signature(constructor)
-
-        @functools.wraps(constructor)
-        def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
-            try:
-                signature.bind(*args, **kwargs)
-            except TypeError as error:
-                name = type(args[0]).__name__
-                raise DTypeError(
-                    f"{name}: {error}. Input sizes are inferred at the first call, so write {name}({usage}) and "
-                    "give other settings by name."
-                ) from None
-            constructor(*args, **kwargs)
-
-        return checked
-
-    return decorate

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, overload
 
 from lionet._array.operands import alias, as_integer
@@ -14,7 +14,10 @@ from lionet.nn._sized import refuse_tuple
 
 
 class Sequential(Layer):
-    """Layers, or plain functions, that each take the result of the one before. They are named 0, 1, 2, ..."""
+    """Layers, or plain functions, that each take the result of the one before. They are named 0, 1, 2, ...
+
+    It can be indexed, assigned to and iterated over as a list can.
+    """
 
     def __init__(self, *layers: Callable[..., Any]) -> None:
         self._layers = tuple(map(_checked, layers))
@@ -31,6 +34,7 @@ class Sequential(Layer):
         return x
 
     def append(self, layer: Callable[..., Any]) -> Self:
+        """Add a layer at the end."""
         self._layers += (_checked(layer),)
         return self
 
@@ -65,6 +69,8 @@ def _takes_one_tensor(layer: object) -> bool:
 def _checked(layer: Any) -> Callable[..., Any]:
     if isinstance(layer, type):
         raise DTypeError(f"Sequential takes layers, not their classes: write {layer.__name__}()")
+    if isinstance(layer, Mapping):
+        raise DTypeError("Sequential numbers its layers. To name them, make them attributes of an nn.Layer")
     if not callable(layer):
         hint = ": write Sequential(*layers)" if isinstance(layer, Iterable) else ""
         raise DTypeError(f"Sequential takes layers or functions, not {type(layer).__name__}{hint}")

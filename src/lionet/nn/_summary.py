@@ -17,29 +17,32 @@ from lionet._host.errors import DTypeError
 from lionet.nn import _naming
 from lionet.nn._checks import as_count
 from lionet.nn._layer import Layer
-from lionet.nn._members import device_of
+from lionet.nn._members import device_of, members, named_parameters
 
 
 @dataclass(frozen=True)
 class Row:
-    """One call of a layer. Its parameters and operations include those of its sublayers."""
+    """One call of a layer, with the `shapes` that it gave. Its parameters and operations include its sublayers'."""
 
     name: str
     kind: str
     depth: int
-    shapes: tuple[Shape, ...] = ()  # of the tensors that it gave
+    shapes: tuple[Shape, ...] = ()
     parameters: int = 0
     operations: int = 0
 
 
 @dataclass(frozen=True, repr=False)
 class Summary:
-    """The calls of a model's layers in order, the model's own first. Printed, it is a table."""
+    """The calls of a model's layers in order, the model's own first. Printed, it is a table.
+
+    A shared parameter counts once. Operations are those of one forward pass, with a multiply-add as two.
+    """
 
     rows: list[Row]
-    parameters: int  # a shared one counts once
+    parameters: int
     trainable: int
-    operations: int  # of one forward pass; a multiplication and an addition are two
+    operations: int
 
     def __repr__(self) -> str:
         cells = [("layer", "output", "parameters", "operations"), *map(_cells, self.rows)]
@@ -98,7 +101,8 @@ def summary(model: Layer | Compiled[Any], /, *inputs: Any, depth: int | None = N
 
 
 def _count(layer: Layer, trainable_only: bool = False) -> int:
-    return sum(parameter.size for parameter in layer.parameters(trainable_only=trainable_only).values())
+    parameters = named_parameters(members(layer)).values()
+    return sum(parameter.size for parameter in parameters if parameter.requires_grad or not trainable_only)
 
 
 def _followed(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) -> list[tuple[Layer, Row]]:

@@ -1,4 +1,4 @@
-"""Dense and convolutional layers, and embeddings."""
+"""Dense layers and embeddings, and the weight and bias that convolutions have too."""
 
 import math
 from collections.abc import Iterator
@@ -8,17 +8,17 @@ from lionet._array import streams
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
-from lionet._host.errors import ArgumentError, ShapeError
+from lionet._host.errors import ShapeError
 from lionet.nn import functional
+from lionet.nn._advice import without_input_size
 from lionet.nn._checks import as_count
 from lionet.nn._layer import Layer
-from lionet.nn._sized import SizedLayer, lazy, without_input_size
+from lionet.nn._sized import SizedLayer, lazy
 from lionet.nn._state import Parameter
-from lionet.nn._windows import Padding, PairLike, as_pair, image_size, transposed_window, window_over
 from lionet.nn.functional._weighted import padding_row
 
 
-class _Weighted(SizedLayer):
+class Weighted(SizedLayer):
     """A weight and perhaps a bias, both drawn evenly from within 1 / sqrt(fan-in) of zero."""
 
     weight: Parameter = lazy()
@@ -39,7 +39,7 @@ class _Weighted(SizedLayer):
             yield name, self._drawn(name, shape, bound, dtype, x.device)
 
 
-class Linear(_Weighted):
+class Linear(Weighted):
     """(..., in) to (..., out), with a `weight` (out, in) and a `bias` (out,)."""
 
     @without_input_size("out")
@@ -53,108 +53,6 @@ class Linear(_Weighted):
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.linear(x, self.weight, self.bias)
-
-
-class Convolution(_Weighted):
-    def __init__(
-        self,
-        out: int,
-        kernel: PairLike,
-        stride: PairLike,
-        padding: Padding,
-        dilation: PairLike,
-        groups: int,
-        bias: bool,
-    ) -> None:
-        super().__init__(out, bias)
-        self.kernel = kernel
-        self.stride = stride
-        self.padding = padding
-        self.dilation = dilation
-        self.groups = as_count(groups, "groups")
-        window_over((1, 1), *self._window_settings())  # so that bad settings fail on the line that gave them
-        if self.out % self.groups:
-            raise ArgumentError(f"{out} output channels do not divide into {groups} groups")
-
-    def _window_settings(self) -> tuple[PairLike, PairLike, Padding, PairLike]:
-        return self.kernel, self.stride, self.padding, self.dilation
-
-    def _channels(self, x: Tensor) -> int:
-        if x.shape[1] % self.groups:
-            raise ShapeError(f"the {x.shape[1]} channels of shape {x.shape} do not divide into {self.groups} groups")
-        return x.shape[1]
-
-
-class Conv2d(Convolution):
-    """Images to `out` channels, with a `weight` (out, channels / groups, *kernel). See `functional.conv2d`."""
-
-    @without_input_size("out, kernel")
-    def __init__(
-        self,
-        out: int,
-        kernel: PairLike,
-        *,
-        stride: PairLike = 1,
-        padding: Padding = 0,
-        dilation: PairLike = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
-
-    def _weight_shape(self, x: Tensor) -> Shape:
-        # Images that are too small, as those with their channels last often are, must not size the weight.
-        window = window_over(image_size(x), self.kernel, self.stride, self.padding, self.dilation)
-        window.output_size(image_size(x))
-        return self.out, self._channels(x) // self.groups, *window.size
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.conv2d(
-            x,
-            self.weight,
-            self.bias,
-            stride=self.stride,
-            padding=self.padding,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
-
-
-class ConvTranspose2d(Convolution):
-    """The transpose of `Conv2d`, with a `weight` (channels, out / groups, *kernel). A stride enlarges the images."""
-
-    @without_input_size("out, kernel")
-    def __init__(
-        self,
-        out: int,
-        kernel: PairLike,
-        *,
-        stride: PairLike = 1,
-        padding: Padding = 0,
-        output_padding: PairLike = 0,
-        dilation: PairLike = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
-        self.output_padding = output_padding
-        transposed_window((1, 1), kernel, stride, padding, dilation, output_padding)
-
-    def _weight_shape(self, x: Tensor) -> Shape:
-        image_size(x)
-        return self._channels(x), self.out // self.groups, *as_pair(self.kernel, "kernel size")
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.conv_transpose2d(
-            x,
-            self.weight,
-            self.bias,
-            stride=self.stride,
-            padding=self.padding,
-            output_padding=self.output_padding,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
 
 
 class Embedding(Layer):

@@ -115,10 +115,15 @@ def on_line(number: Any, what: str, across: int = 1) -> Pair:
     return across, numbers[0]
 
 
-def line_padding(padding: LinePadding) -> Padding:
+def line_padding(padding: Padding) -> Padding:
     if isinstance(padding, str):
         return padding
     sides = as_integers(padding, "padding")
     if len(sides) not in (1, 2):
         raise ArgumentError(f'a sequence\'s padding is a number, (before, after), "same" or "valid", not {padding!r}')
     return (0, 0), (sides[0], sides[-1])
+
+
+def line_pool(kernel: PairLike, stride: PairLike | None, padding: Padding) -> tuple[Pair, Pair | None, Padding]:
+    """The kernel, stride and padding of a pool over sequences, as those of one over images."""
+    return on_line(kernel, "kernel size"), None if stride is None else on_line(stride, "stride"), line_padding(padding)

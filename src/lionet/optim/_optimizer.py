@@ -21,6 +21,7 @@ from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
 from lionet._host.errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
 from lionet._host.interrupts import uninterrupted
+from lionet.nn._advice import absent
 from lionet.nn._checks import as_non_negative, as_positive
 from lionet.nn._loading import Unmatched, exact_tensor, refuse_faults, require_named_tensors
 from lionet.nn._members import device_of
@@ -83,8 +84,14 @@ class Optimizer(Guarded, ABC):
     """The base of the optimisers. Each trains a layer, a parameter, or lists and dicts of them.
 
     `lr` is a number or a `Schedule`. Before an update, `clip_norm` scales all gradients down together to at most
-    that norm, and then `clip_value` holds each element within that distance of zero.
+    that norm, and then `clip_value` holds each element within that distance of zero. Last, `weight_decay` times the
+    weight is added. Only the subclasses in this package are supported; for a rule of your own, `assign` to the
+    parameters what you make of `ln.grad`.
     """
+
+    step = absent("an optimiser has no .step: minimize(loss) takes the gradients and makes the update")
+    zero_grad = absent("an optimiser has no .zero_grad: no gradients are kept, so there is nothing to zero")
+    param_groups = absent("an optimiser has no .param_groups: set .lr, or a parameter's .lr_mult and .decay_mult")
 
     def __init__(
         self,
@@ -255,18 +262,19 @@ class Optimizer(Guarded, ABC):
         names = list(dict.fromkeys(key.rpartition(".")[0] for key in values if "." in key))
         slots = (COUNT, *self._slots())
         wanted = dict.fromkeys([COUNT, "lr", *(f"{name}.{slot}" for name in names for slot in slots)])
+        numbers = {key: value for key, value in values.items() if key == "lr" or key.rpartition(".")[2] == COUNT}
         misfits = [
-            f"{key} has shape {value.shape} where a single number is needed"
-            for key, value in values.items()
-            if value.shape and (key == "lr" or key.rpartition(".")[2] == COUNT)
+            f"{key} has shape {x.shape} where a single number is needed" for key, x in numbers.items() if x.shape
         ]
         missing, unexpected = [key for key in wanted if key not in values], [key for key in values if key not in wanted]
         refuse_faults(Unmatched(missing, unexpected), misfits)
+        for key, number in numbers.items():
+            as_non_negative(float(number), key)
 
         memory = Memory()
         memory.loaded = {name: {slot: values[f"{name}.{slot}"] for slot in slots} for name in names}
         memory.adopt(self._sources)
-        steps, rate = int(values[COUNT]), as_non_negative(float(values["lr"]), "lr")
+        steps, rate = int(values[COUNT]), float(values["lr"])
         with uninterrupted():
             self._steps.assign(steps)
             self._rate.assign(rate)

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
 
 from lionet._array.creation import asarray
 from lionet._array.elementwise import cos, floor, maximum, minimum
@@ -14,7 +13,10 @@ from lionet.nn._checks import as_count, as_non_negative
 
 
 class Schedule(Guarded, ABC):
-    """A learning rate for each step. Subclasses define `rate`."""
+    """A learning rate for each step. Subclasses define `rate`.
+
+    Give it to an optimiser as `lr`. It counts updates, not epochs, and needs no call of its own.
+    """
 
     @abstractmethod
     def rate(self, step: Tensor) -> TensorLike:
@@ -32,7 +34,7 @@ class Schedule(Guarded, ABC):
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
 
-def as_rate(lr: Any) -> float | Schedule:
+def as_rate(lr: object) -> float | Schedule:
     return lr if isinstance(lr, Schedule) else as_non_negative(lr, "lr, unless it is a Schedule,")
 
 

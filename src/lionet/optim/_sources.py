@@ -7,8 +7,9 @@ from lionet._compile.function import Compiled
 from lionet._engine.core.state import Trainable
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError
-from lionet.nn._layer import Layer, Parameters
+from lionet.nn._layer import Layer
 from lionet.nn._members import Member, joined, members, named_parameters
+from lionet.nn._parameters import Parameters
 
 
 class Sources:
@@ -48,6 +49,16 @@ def _roots(given: Any, path: str) -> Iterable[Member]:
             )
         return [(path or "0", given)]
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
-        raise DTypeError(f"an optimiser takes layers and parameters, or lists and dicts of them, not {given!r}")
+        raise DTypeError(
+            f"an optimiser takes layers and parameters, or lists and dicts of them, not {given!r}{_hint(given, path)}"
+        )
     parts = given.items() if isinstance(given, Mapping) else enumerate(given)
     return [root for name, part in parts for root in _roots(part, joined(path, name))]
+
+
+def _hint(given: object, path: str) -> str:
+    if path.endswith((".lr", ".weight_decay")):
+        return ". There are no parameter groups: set a parameter's lr_mult or decay_mult, or use two optimisers"
+    if isinstance(given, str) and path:
+        return ". A loop over parameters() gives their names, and one over parameters().values() the tensors"
+    return ""

@@ -29,9 +29,11 @@ _INSTEAD = {
 }
 
 
-class _Absent:
-    def __init__(self, name: str) -> None:
-        self._message = f"a tensor has no .{name}: use {_INSTEAD[name]}"
+class Absent:
+    """A class attribute that only raises. A subclass or an instance is still free to use its name."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
 
     def __get__(self, instance: object, owner: type) -> NoReturn:
         raise AttributeError(self._message)
@@ -47,4 +49,4 @@ class Habits:
 
 
 for _name in _INSTEAD:
-    setattr(Habits, _name, _Absent(_name))
+    setattr(Habits, _name, Absent(f"a tensor has no .{_name}: use {_INSTEAD[_name]}"))

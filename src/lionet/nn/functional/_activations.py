@@ -23,6 +23,7 @@ def relu6(x: TensorLike) -> Tensor:
 
 
 def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:
+    """`x` where it is positive, and negative_slope * x elsewhere."""
     return _formulas.leaky_relu(as_float(x), slope=as_real(negative_slope, "negative_slope"))
 
 

@@ -106,6 +106,8 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise the axes from `start` on together, then scale and shift by a weight and a bias of their shape."""
+    if isinstance(weight, tuple) and all(isinstance(length, int) for length in weight):
+        raise DTypeError(f"layer_norm takes no shape: write layer_norm(x, weight, bias, start={-len(weight)})")
     x = as_float(x)
     x, *vectors = _affine(x, weight, bias, x.shape[as_axis(start, x.ndim) :], "layer_norm")
     return LayerNorm(as_non_negative(eps, "eps"))(x.flatten(start), *vectors).reshape(x.shape)

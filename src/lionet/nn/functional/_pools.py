@@ -22,7 +22,7 @@ from lionet.nn._windows import (
     PairLike,
     as_images,
     image_size,
-    line_padding,
+    line_pool,
     on_line,
     pooling_window,
     rounded_up,
@@ -61,13 +61,8 @@ def max_pool1d(
     x: TensorLike, kernel: int, *, stride: int | None = None, padding: LinePadding = 0, ceil_mode: bool = False
 ) -> Tensor:
     """`max_pool2d` for (batch, channels, length)."""
-    return max_pool2d(
-        as_images(as_float(x)),
-        on_line(kernel, "kernel size"),
-        stride=None if stride is None else on_line(stride, "stride"),
-        padding=line_padding(padding),
-        ceil_mode=ceil_mode,
-    ).squeeze(2)
+    size, strides, sides = line_pool(kernel, stride, padding)
+    return max_pool2d(as_images(as_float(x)), size, stride=strides, padding=sides, ceil_mode=ceil_mode).squeeze(2)
 
 
 def avg_pool1d(
@@ -80,13 +75,10 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """`avg_pool2d` for (batch, channels, length)."""
+    size, strides, sides = line_pool(kernel, stride, padding)
+    images = as_images(as_float(x))
     return avg_pool2d(
-        as_images(as_float(x)),
-        on_line(kernel, "kernel size"),
-        stride=None if stride is None else on_line(stride, "stride"),
-        padding=line_padding(padding),
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
+        images, size, stride=strides, padding=sides, ceil_mode=ceil_mode, count_include_pad=count_include_pad
     ).squeeze(2)
 
 

@@ -1,0 +1,49 @@
+"""The dict that `Layer.parameters` gives."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lionet.nn._members import Holder
+from lionet.nn._state import Parameter
+
+
+class Parameters(dict[str, Parameter]):
+    """An optimiser that gets this whole also finds the parameters that `layer` makes later.
+
+    If it `is_early`, a loop over it would silently pass those by, and so it warns.
+    """
+
+    def __init__(self, layer: Holder, found: Mapping[str, Parameter], *, is_early: bool) -> None:
+        super().__init__(found)
+        self.layer = layer
+        self._is_early = is_early
+        self._as_given = self._identities()
+
+    def is_untouched(self) -> bool:
+        return self._identities() == self._as_given
+
+    def _identities(self) -> list[tuple[str, int]]:
+        return [(name, id(parameter)) for name, parameter in super().items()]
+
+    def __iter__(self) -> Iterator[str]:
+        self._warn_if_early()
+        return super().__iter__()
+
+    def values(self) -> Any:
+        self._warn_if_early()
+        return super().values()
+
+    def items(self) -> Any:
+        self._warn_if_early()
+        return super().items()
+
+    def _warn_if_early(self) -> None:
+        if self._is_early:
+            warnings.warn(
+                f"this {type(self.layer).__name__} had not been called when its parameters() were taken, so they lack "
+                "those that its layers make at their first call. Call it first, or use nn.summary(layer, x). "
+                "Optimisers, freeze() and load_state_dict() need no such call.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
