@@ -1,26 +1,17 @@
 """ONNX's own node tests. Each passes or is refused, and none gives a wrong value."""
 
 import runpy
-import warnings
 from pathlib import Path
 
 import numpy as np
 import onnx
-import pytest
-from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
-from support.onnx_models import floats, model_of
+from support.onnx_models import floats, model_of, node_cases
 
 import lionet as ln
 from lionet.onnx import backend
 
 PASSING = 1955  # of the 2,228 in onnx 1.24
-
-
-@pytest.fixture(scope="module")
-def cases():
-    with warnings.catch_warnings(action="ignore"):
-        return load_model_tests(kind="node")
 
 
 def unpacked(values):
@@ -52,14 +43,14 @@ def count_passing(cases):
     return passing
 
 
-def test_every_node_test_passes_or_is_refused(cases, device):
-    assert count_passing(cases) >= PASSING
+def test_every_node_test_passes_or_is_refused(device):
+    assert count_passing(node_cases()) >= PASSING
 
 
-def test_windows_pass_on_generated_kernels(cases, native):
+def test_windows_pass_on_generated_kernels(native):
     chosen = [
         case
-        for case in cases
+        for case in node_cases()
         if case.name.endswith(("pool_2d_dilations", "convtranspose_dilations", "_asymmetric_padding"))
     ]
     assert count_passing(chosen) == len(chosen) > 3

@@ -1,8 +1,12 @@
 """Small ONNX models written as text, and onnxruntime as the oracle for them."""
 
+import functools
+import warnings
+
 import numpy as np
 import onnx
 import onnxruntime
+from onnx.backend.test.loader import load_model_tests
 from support.compare import assert_close
 
 import lionet as ln
@@ -29,6 +33,13 @@ def node_model(kind, opset, inputs, constants=(), outputs=1, **attributes):
     node = helper.make_node(kind, names, [f"y{place}" for place in range(outputs)], **attributes)
     graph = helper.make_graph([node], kind, ports, [onnx.ValueInfoProto(name=name) for name in node.output], stored)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+
+
+@functools.cache
+def node_cases():
+    """ONNX's own tests of single operators."""
+    with warnings.catch_warnings(action="ignore"):
+        return load_model_tests(kind="node")
 
 
 def runtime(model):

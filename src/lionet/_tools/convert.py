@@ -13,7 +13,7 @@ from lionet._checkpoint.tensors import save
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import get_device
 from lionet._engine.core.value import Spec
-from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
+from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._tools import models
 from lionet._tools.classifier.opening import ModelFlags, open_classifier
 from lionet._training.checkpoint import read_model
@@ -49,15 +49,12 @@ def convert(request: Request) -> None:
     if request.target.resolve() in (source.resolve(), request.weights and request.weights.resolve()):
         raise ArgumentError(f"{request.target} is what is to be converted; write to another file")
     opened = _open(request, source)
-    if request.wants_onnx:
-        _write_onnx(request, opened)
-    else:
-        state = opened.content.state_dict() if isinstance(opened.content, nn.Layer) else opened.content
-        if not state:
-            raise DataError(f"{request.source} has no weights")
-        metadata = {key: text for key, text in opened.metadata.items() if not key.startswith("lionet.")}
-        save(request.target, state, metadata=metadata)
-        print(f"wrote {request.target}: {len(state)} tensors")
+    try:
+        (_write_onnx if request.wants_onnx else _write_safetensors)(request, opened)
+    except LionetError as error:
+        if request.source not in error.message:
+            error.message = f"cannot convert {request.source}: {error.message}"
+        raise
 
 
 def _open(request: Request, path: Path) -> Opened:
@@ -84,7 +81,7 @@ def _open(request: Request, path: Path) -> Opened:
     if suffix == ".onnx":
         from lionet import onnx
 
-        model = onnx.load(path, request.outputs or None)
+        model = onnx.load(path, outputs=request.outputs or None)
         is_cut_run = request.outputs and in_metadata(model.metadata)  # its classes no longer apply
         return Opened(model, {} if is_cut_run else model.metadata, _declared(model.inputs))
     if suffix == ".safetensors":
@@ -97,8 +94,8 @@ def _declared(ports: Sequence[Port]) -> list[Spec]:
     for _, shape, dtype in ports:
         if shape is None or dtype is None or dtype not in dtypes.ALL:
             return []
-        lengths = (n if isinstance(n, int) else _LENGTH if axis else _BATCH for axis, n in enumerate(shape))
-        specs.append(Spec(tuple(lengths), dtype))
+        usual = (_BATCH, *[_LENGTH] * len(shape))
+        specs.append(Spec(tuple(n if isinstance(n, int) else usual[axis] for axis, n in enumerate(shape)), dtype))
     return specs
 
 
@@ -133,6 +130,15 @@ def _from_singa(request: Request, path: Path) -> Opened:
     raise DataError(
         f"{path} is none of SINGA's files, and its name is no .onnx, .prototxt, .caffemodel or .safetensors"
     )
+
+
+def _write_safetensors(request: Request, opened: Opened) -> None:
+    state = opened.content.state_dict() if isinstance(opened.content, nn.Layer) else opened.content
+    if not state:
+        raise DataError(f"{request.source} has no weights")
+    metadata = {key: text for key, text in opened.metadata.items() if not key.startswith("lionet.")}
+    save(request.target, state, metadata=metadata)
+    print(f"wrote {request.target}: {len(state)} tensors")
 
 
 def _write_onnx(request: Request, opened: Opened) -> None:

@@ -20,6 +20,8 @@ _base = require("onnx.backend.base", "onnx", "lionet.onnx.backend")
 
 
 class _Prepared(_base.BackendRep):  # type: ignore[name-defined, misc]
+    """A model that is ready to run."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._outputs = _base.namedtupledict("Outputs", [port.name for port in model.outputs])
@@ -49,6 +51,7 @@ def supports_device(device: str) -> bool:
 
 
 def is_compatible(model: Any, device: str = "CPU", **_: Any) -> bool:
+    """Whether Lionet has every operator and type that a model needs. A damaged one raises `DataError`."""
     try:
         prepare(model, device)
     except (DeviceError, UnsupportedError):
@@ -64,6 +67,7 @@ def prepare(model: Any, device: str = "CPU", **_: Any) -> _Prepared:
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **_: Any) -> tuple[Any, ...]:
+    """Load a model and run it once. The outputs can be read by place or by name."""
     return prepare(model, device).run(inputs)
 
 

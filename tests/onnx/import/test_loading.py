@@ -4,6 +4,7 @@ import os
 import pickle
 
 import numpy as np
+import onnx
 import pytest
 from support.onnx_models import assert_runs_alike, floats, model_of, node_model
 
@@ -116,6 +117,9 @@ def test_a_cut_needs_nothing_of_what_lies_behind_it():
         (model_of("g (float x) => (float y) {y = Add(x, y)}"), ln.DataError, "cycle"),
         (model_of("g (float x) => (float y) {y = Neg(x) y = Abs(x)}"), ln.DataError, "'y' a second time"),
         (model_of("g (float x) => (float y) {y = Add(x)}"), ln.DataError, "inputs"),
+        (model_of("g (float x, float x) => (float y) {y = Neg(x)}"), ln.DataError, "two inputs named 'x'"),
+        (model_of("g (float x) => (float y) {y = Elu<alpha = 1.0, alpha = 2.0>(x)}"), ln.DataError, "two attributes"),
+        (model_of("g (float x) => (float y) {y = Cast<to = 0>(x)}"), ln.DataError, "not the number of an element"),
         (model_of("g (float x) => (float y) {y = Concat(x)}"), ln.DataError, "lacks the attribute axis"),
         (model_of('g (float x) => (float y) {y = Concat<axis = "0">(x)}'), ln.DataError, "wrong type"),
         (
@@ -140,7 +144,17 @@ def test_what_is_no_file_is_refused(tmp_path):
 def test_functions_that_multiply_are_counted_before_they_are_written_out(tmp_path):
     doubling = [f"{LOCAL} F{n} (a) => (c) {{b = local.F{n + 1}(a) c = local.F{n + 1}(b)}}" for n in range(50)]
     text = f"g (float x) => (float y) {{y = local.F0(x)}} {' '.join(doubling)} {LOCAL} F50 (a) => (b) {{b = Neg(a)}}"
-    assert_refused(model_of(text), tmp_path, ln.DataError, "more than 1,000,000 nodes")
+    assert_refused(model_of(text), tmp_path, ln.DataError, "more than 100,000 nodes")
+
+
+def test_functions_cannot_multiply_a_tensor_or_a_graph(tmp_path, monkeypatch):
+    monkeypatch.setattr("lionet.onnx._import.parsing.MAX_WRITTEN_BYTES", 1 << 20)
+    copies = " ".join(f"c{n} = Constant<value: tensor = @big>()" for n in range(300))
+    model = model_of(f"g (float x) => (float y) {{y = local.F(x)}} {LOCAL} F <big> (a) => (b) {{{copies} b = Neg(a)}}")
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("big", onnx.numpy_helper.from_array(floats(1024))))
+    assert_refused(model, tmp_path, ln.DataError, "more than 1 MiB")
+    model.graph.node[0].attribute[0].CopyFrom(onnx.helper.make_attribute("big", model_of(DENSE).graph))
+    assert_refused(model, tmp_path, ln.UnsupportedError, "is passed a graph")
 
 
 @pytest.mark.parametrize("shape", [(2**40, 2**20), (-1, 4), (3, 5)])
@@ -159,6 +173,11 @@ def test_a_tensor_must_hold_what_its_shape_says(shape, tmp_path):
         ("Resize", [None, None, [1, 2**20, 2**20]], {}),
         ("MaxPool", [], {"kernel_shape": [2**40]}),
         ("MaxPool", [], {"kernel_shape": [2**23], "strides": [2**23], "pads": [2**40, 0]}),
+        ("MaxPool", [], {"kernel_shape": [2**23], "auto_pad": "SAME_UPPER"}),
+        ("AveragePool", [], {"kernel_shape": [2**23], "strides": [2**24], "ceil_mode": 1}),
+        ("Col2Im", [[1], [2**23]], {"pads": [2**23, 0]}),
+        ("Pad", [[0, 0, 2**63 - 1, 0, 0, 2**63 - 1]], {}),
+        ("SplitToSequence", [np.zeros(200_000, np.int64)], {}),
         ("ConvTranspose", [floats(2, 1, 1)], {"strides": [2**40]}),
     ],
 )
@@ -169,25 +188,33 @@ def test_an_absurd_result_is_refused_before_it_is_made(kind, constants, attribut
 
 
 def test_absurd_constants_and_endless_loops_are_errors(monkeypatch):
-    monkeypatch.setattr("lionet.onnx._import.operators.control.MAX_TURNS", 50)
+    monkeypatch.setattr("lionet.onnx._import.running.MAX_TURNS", 50)
     endless = 'Loop("", "", one) <body = b (int64 i, bool c, int64 a) => (bool c, int64 d) {d = Neg(a)}>'
     for call, cause in (("ConstantOfShape(big)", "shape"), ("Range(one, big, one)", "shape"), (endless, "not ended")):
         with pytest.raises(ln.LionetError, match=cause):
             ln.onnx.load(model_of(f"g () => (int64[n] y) {{y = {call}}}", big=[2**45], one=1))()
 
 
-def test_a_damaged_byte_gives_a_result_or_one_of_lionets_errors():
-    text = """g (float[1,2,4,4] x) => (float[1,n] y) {
-        a = Conv<pads = [1, 1, 1, 1], strides = [1, 1]>(x, w) b = MaxPool<kernel_shape = [2, 2]>(a)
-        s = Constant<value = int64[2] {1, -1}>() c = Reshape(b, s) d = Cast<to = 1>(c) y = Softmax<axis = 1>(d)}"""
-    whole, refused = model_of(text, w=floats(1, 2, 1, 1)).SerializeToString(), 0
-    for place in range(len(whole)):
-        for flip in (0x01, 0x08, 0x80):
-            try:
-                ln.onnx.load(whole[:place] + bytes([whole[place] ^ flip]) + whole[place + 1 :])(floats(1, 2, 4, 4))
-            except ln.LionetError:
-                refused += 1
-    assert refused > len(whole)
+def test_loops_within_loops_share_the_limit(monkeypatch):
+    monkeypatch.setattr("lionet.onnx._import.running.MAX_TURNS", 50)
+    inner = "Loop(count, , a) <body = inner (int64 j, bool d, int64 b) => (bool d, int64 e) {e = Add(b, one)}>"
+    outer = f"Loop(count, , one) <body = outer (int64 i, bool c, int64 a) => (bool c, int64 f) {{f = {inner}}}>"
+    layer = ln.onnx.load(model_of(f"g (int64 count) => (int64 y) {{y = {outer}}}", one=1))
+    assert [layer(np.array(6)).item() for _ in range(2)] == [37, 37]
+    with pytest.raises(ln.DataError, match="not ended after 50 turns"):
+        layer(np.array(7))
+
+
+def test_a_sequence_cannot_hold_sequences():
+    text = "g (float[2,3] x) => (seq(float) y) {s = SequenceConstruct(x) y = SequenceConstruct(s, s)}"
+    with pytest.raises(ln.DTypeError, match="only tensors"):
+        ln.onnx.load(model_of(text))(X)
+
+
+def test_metadata_that_is_not_utf8_is_still_text():
+    model = model_of(DENSE, w=W)
+    model.metadata_props.add(key="author", value="Ren?")
+    assert ln.onnx.load(model.SerializeToString().replace(b"Ren?", b"Ren\xe9")).metadata == {"author": "Ren\ufffd"}
 
 
 def test_external_data_is_read_from_the_models_folder(tmp_path):

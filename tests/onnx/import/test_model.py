@@ -1,5 +1,6 @@
 """An imported model as a layer: its weights, modes, inputs, batches and control flow."""
 
+import warnings
 import weakref
 
 import numpy as np
@@ -8,6 +9,7 @@ from support.compare import assert_close
 from support.onnx_models import assert_runs_alike, floats, model_of, runtime
 
 import lionet as ln
+from lionet import nn
 from lionet.onnx._import.batching import _Alone
 from lionet.onnx._import.running import Run
 
@@ -43,6 +45,44 @@ def test_position_codes_and_pruning_masks_are_not_trained():
 def test_a_model_without_initialisers_has_its_weights_among_its_literals():
     text = "g (float[2] x) => (float[2] y) {b = Constant<value = float[2] {0.3, 0.1}>() y = Add(x, b)}"
     assert set(ln.onnx.load(model_of(text)).parameters()) == {"b"}
+
+
+def test_the_parameters_can_be_chosen():
+    text = "g (float[n,3] x) => (float[n,3] y) {h = MatMul(x, w) y = Div(h, temperature)}"
+    model = model_of(text, w=floats(3, 3), temperature=np.float32(2))
+    layer = ln.onnx.load(model, parameters="temperature")
+    assert (list(layer.parameters()), set(layer.state_dict())) == (["temperature"], {"w", "temperature"})
+    assert_close(ln.grad(layer(X).sum(), layer.parameters())["temperature"], -(X @ floats(3, 3)).sum() / 4)
+    with pytest.raises(ln.ArgumentError, match="no trainable constant named 'h'"):
+        ln.onnx.load(model, parameters=["w", "h"])
+
+
+def test_nodes_that_keep_weights_from_learning_are_all_listed_before_training():
+    text = """g (float[n,3] x) => (float[n,3] y) {
+        a = MatMul(x, first)  [rounding] b = Round(a)  c = MatMul(b, second)
+        [to_bytes] d = QuantizeLinear(c, step)  e = DequantizeLinear(d, step)
+        [unpacking] w = DequantizeLinear(packed, step)  f = MatMul(e, w)  y = MatMul(f, last)}"""
+    weights = {name: floats(3, 3, seed=seed) for seed, name in enumerate(["first", "second", "last"])}
+    model = model_of(text, packed=np.eye(3, dtype=np.int8), step=np.float32(0.1), **weights)
+    layer = ln.onnx.load(model)
+    assert (list(layer.parameters()), set(layer.state_dict())) == (["last"], set(weights))
+    with pytest.warns(UserWarning, match="will not learn") as caught:
+        nn.Sequential(layer, nn.Linear(2)).train()
+    assert str(caught[0].message).splitlines()[1:] == [
+        "  the operator Round of opset 18, for 'rounding'",
+        "  the operator QuantizeLinear of opset 18, for 'to_bytes'",
+        "  the operator DequantizeLinear of opset 18, for 'e', 'unpacking'",
+    ]
+    with warnings.catch_warnings(action="error"):
+        assert list(ln.onnx.load(model, outputs="a").train().parameters()) == ["first"]
+
+
+def test_integers_that_do_not_fit_an_input_are_refused():
+    layer = ln.onnx.load(model_of("g (uint8[n] x) => (float[n] y) {y = Cast<to = 1>(x)}"))
+    assert_close(layer(np.array([0, 255])), [0.0, 255.0])
+    for run in (layer, ln.compile(layer)):
+        with pytest.raises(ln.BoundsError, match="'x', the number 256 at position 1"):
+            run(np.array([0, 256]))
 
 
 def test_state_is_saved_loaded_and_converted(tmp_path):
@@ -135,13 +175,14 @@ def test_values_are_dropped_once_nothing_needs_them(monkeypatch):
         ('a = Resize<mode = "linear">(x, , , sizes) b = Pad(a, pads) c = Gather<axis = 1>(b, rest) y = Flatten(c)', 1),
         ("m = ReduceMean(x) r = Sub(x, m) y = Reshape(r, flat)", 3),
         ("r = Softmax<axis = 0>(x) y = Flatten(r)", 3),
+        ('r = Resize<mode = "linear">(x, , scales) y = Flatten(r)', 3),
         ("a = Squeeze(x) b = Transpose(a) y = Reshape(b, flat)", 3),
         ("a = Add(x, column) y = Reshape(a, flat)", 3),
     ],
 )
 def test_a_model_for_one_sample_takes_a_batch(nodes, passes, monkeypatch):
     constants = {"flat": [1, -1], "rest": [-1], "w": floats(6, 2), "column": floats(3, 1, 1)}
-    constants |= {"sizes": [1, 2, 5], "pads": [0, 0, 1, 0, 0, 2]}
+    constants |= {"sizes": [1, 2, 5], "pads": [0, 0, 1, 0, 0, 2], "scales": np.float32([1.2, 1, 2])}
     model, x = model_of(f"g (float[1,2,3] x) => (float[1,n] y) {{{nodes}}}", **constants), floats(3, 2, 3)
     layer, expected = ln.onnx.load(model), np.concatenate([runtime(model)(each[None])[0] for each in x])
     assert_close(ln.compile(layer)(x), expected)

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 from support.compare import assert_gradients
-from support.onnx_models import assert_runs_alike, floats, node_model
+from support.onnx_models import assert_runs_alike, floats, model_of, node_model
 
 import lionet as ln
 from lionet.onnx._import import table
@@ -173,6 +173,18 @@ def test_an_even_window_of_lrn_reaches_further_ahead():
 def test_narrow_integers_wrap_around():
     x = np.int8([100, -100, 5])
     np.testing.assert_array_equal(ln.onnx.load(node_model("Add", 14, [x], [x]))(x), x + x)
+
+
+def test_every_part_of_a_split_keeps_its_narrow_type():
+    x = np.int8([1, 2, 100, -100])
+    model = model_of("g (int8[4] x) => (int8[2] y) {a, b = Split<num_outputs = 2>(x) y = Add(b, b)}")
+    np.testing.assert_array_equal(ln.onnx.load(model)(x), x[2:] + x[2:])
+
+
+def test_parts_of_a_split_that_have_no_name_count_too():
+    model = model_of("g (float[4] x) => (float[2] y) {y = Split(x)}", opset=13)
+    model.graph.node[0].output.append("")
+    np.testing.assert_array_equal(ln.onnx.load(model)(f32(1, 2, 3, 4)), [1, 2])
 
 
 def test_each_version_of_each_operator_has_its_attributes_taken():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import NodeProto, helper
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array, DType
@@ -27,7 +27,7 @@ def type_code(dtype: DType) -> int:
 
 class Builder:
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.nodes: list[Any] = []
+        self.nodes: list[NodeProto] = []
         self.initializers: dict[str, Array | Source] = {}  # a layer's state is read only when the model is written
         self.scope = ""
         self.batch: Length | None = None  # as a step that knows has seen it

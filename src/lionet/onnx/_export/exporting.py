@@ -5,8 +5,9 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import onnx
 from onnx import helper, numpy_helper
 
 from lionet._array.operands import as_axis, as_tensor
@@ -46,6 +47,7 @@ def export(
     `inputs` is an example: a tensor or an array, a tuple or list of arguments, or a dict of keyword arguments.
     The model takes any batch size, and sequences of any length, where the network does. To choose the free axes
     yourself, name them for each input, as in `free_axes={"input": {0: "batch", 2: "height", 3: "width"}}`.
+    The file is written whole or not at all. Weights of 2 GB or more go beside it, with `.data` added to its name.
     """
     if not callable(layer) or not isinstance(path, str | os.PathLike):
         raise DTypeError("export takes a layer, an example of its inputs and a path, in that order")
@@ -80,7 +82,7 @@ def model_of(
     state: Mapping[Symbol, tuple[str, Tensor]],
     output_names: Sequence[str],
     name: str,
-) -> Any:
+) -> onnx.ModelProto:
     """The ModelProto of a recorded graph, at the sizes that it has. `state` has a name and a handle for each."""
     model, large = Translation([lowered(graph, state)], input_names, output_names).finish(name, {})
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in large.items())
@@ -133,10 +135,9 @@ def _free_usual(search: Search, subject: Subject, inputs: Sequence[str]) -> dict
     batch = search.translation.batch
     if batch not in lengths:
         batch = next((_length(search, group) for group in search.groups if group[0].axis == 0), None)
-    stems = [
-        name if isinstance(name := said.get(group[0]), str) else "batch" if length == batch else "length"
-        for group, length in zip(search.groups, lengths, strict=True)
-    ]
+    usual = ["batch" if length == batch else "length" for length in lengths]
+    declared = [said.get(group[0]) for group in search.groups]
+    stems = [name if isinstance(name, str) else other for name, other in zip(declared, usual, strict=True)]
     return dict(zip(search.groups, naming.distinct(stems), strict=True))
 
 
@@ -165,7 +166,7 @@ def _free_chosen(
 # Writing
 
 
-def _write(model: Any, large: dict[str, Array], path: Path) -> None:
+def _write(model: onnx.ModelProto, large: dict[str, Array], path: Path) -> None:
     weights = path.with_name(f"{path.name}.data")
     with naming_failures("write", path), contextlib.ExitStack() as renames:
         temporary = renames.enter_context(replacing(path))
@@ -190,6 +191,6 @@ def _write(model: Any, large: dict[str, Array], path: Path) -> None:
             renames.close()
 
 
-def _flush(file: Any) -> None:
+def _flush(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())

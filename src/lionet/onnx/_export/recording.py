@@ -81,7 +81,10 @@ def _attributes_kept(root: object, recording: Recording) -> Iterator[None]:
     finally:
         for container, copy in copies.values():
             container.clear()
-            container.update(copy) if isinstance(container, dict) else container.extend(copy)
+            if isinstance(container, dict):
+                container.update(copy)
+            else:
+                container.extend(copy)
 
 
 def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Recorded:

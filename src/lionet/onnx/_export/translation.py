@@ -2,7 +2,6 @@
 
 import importlib.metadata
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
@@ -46,7 +45,7 @@ class Translation:
         for output, forms in zip(step.outputs, result if isinstance(result, tuple) else [result], strict=False):
             self._builder.bind(output, *([Form(forms, output.shape)] if isinstance(forms, str) else forms))
 
-    def _nodes(self) -> list[Any]:
+    def _nodes(self) -> list[onnx.NodeProto]:
         """Those that the outputs need, with the outputs under their own names."""
         needed, nodes = set(self._results.values()), []
         for node in reversed(self._builder.nodes):
@@ -65,10 +64,10 @@ class Translation:
             node.output[:] = [renamed.get(name, name) for name in node.output]
         return nodes
 
-    def finish(self, name: str, axis_names: Mapping[Length, str]) -> tuple[Any, dict[str, Array]]:
+    def finish(self, name: str, axis_names: Mapping[Length, str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
         """A checked model that still lacks its large initialisers, and those."""
 
-        def port(name: str, value: Source | Operand) -> Any:
+        def port(name: str, value: Source | Operand) -> onnx.ValueInfoProto:
             shape = [
                 axis_names.get(length, f"{name}_{axis}") if isinstance(length, Varying) else length
                 for axis, length in enumerate(value.shape)

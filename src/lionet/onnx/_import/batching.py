@@ -44,8 +44,7 @@ def run_batch(run: Run, graph: Graph, given: Mapping[str, Flow], count: int) -> 
         return {**given, **{name: marked(x[place : place + 1], element_type(x)) for name, x in inputs.items()}}
 
     joined: list[Flow] = []
-    alone = _Alone(run.device, run.training, run.retyped)
-    each = [alone.graph(graph, sample(place)) for place in range(count)]
+    each = [_Alone(run.device, run.training, run.retyped).graph(graph, sample(place)) for place in range(count)]
     for name, *found in zip(graph.outputs, *each, strict=True):
         parts = [run.tensor(part) for part in found]
         if any(part.shape[:1] != (1,) for part in parts):
@@ -127,5 +126,7 @@ def _keeps_apart(node: Node, inputs: Sequence[Flow], places: list[int], ndim: in
         return len(inputs) < 4 and _setting(node, inputs, "pads", 1)[::ndim] == [0, 0]
     if kind in ("Resize", "Upsample"):
         is_plain = "axes" not in attributes and attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
-        return is_plain and attributes.get("coordinate_transformation_mode") != "tf_crop_and_resize"
+        crops = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+        scales = _setting(node, inputs, "scales", 2 if node.version > 10 else 1)
+        return is_plain and not crops and (scales[:1] == [1] or (not scales and len(inputs) == 4))
     return kind in _PER_SAMPLE and (len(node.outputs) == 1 or kind == "Dropout")

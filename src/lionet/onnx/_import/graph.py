@@ -1,13 +1,16 @@
 """A model's graph in plain Python, with its nodes in an order in which they can run."""
 
+import difflib
 import graphlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import DataError
+from lionet._host.errors import ArgumentError, DataError
+
+_NAMES_SHOWN = 5  # of the nodes that have the same trouble
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,3 +105,23 @@ def in_order(nodes: Sequence[Node], given: Collection[str]) -> tuple[Node, ...]:
     except graphlib.CycleError as error:
         cycle = [repr(nodes[place].label) for place in error.args[1]]
         raise DataError(f"its nodes form a cycle: {' -> '.join(cycle[:8])}{' ...' * (len(cycle) > 8)}") from None
+
+
+def check_names(names: Iterable[str], known: Collection[str], what: str = "value") -> None:
+    for name in names:
+        if name not in known:
+            similar = difflib.get_close_matches(str(name), known, n=5, cutoff=0.5)
+            hint = f"; similar names are {', '.join(map(repr, similar))}" if similar else ""
+            raise ArgumentError(f"the model has no {what} named {name!r}{hint}")
+
+
+def by_trouble(found: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a trouble and a name, a line for each trouble that lists its first names."""
+    grouped: dict[str, list[str]] = {}
+    for trouble, name in found:
+        grouped.setdefault(trouble, []).append(name)
+    lines = []
+    for trouble, names in grouped.items():
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        lines.append(f"{trouble}, for {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}")
+    return lines

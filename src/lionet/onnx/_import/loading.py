@@ -1,37 +1,40 @@
 """`lionet.onnx.load`."""
 
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import onnx
 
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, OutOfMemoryError, UnsupportedError
 from lionet.nn._port import Port
-from lionet.onnx._import.graph import Graph
-from lionet.onnx._import.model import Model, check_names
+from lionet.onnx._import.graph import Graph, by_trouble, check_names
+from lionet.onnx._import.model import Model
 from lionet.onnx._import.parsing import opsets_of, parse_model
 from lionet.onnx._import.reading import decode_model, read_model
 from lionet.onnx._import.table import OLDEST_OPSET
 from lionet.onnx._import.values import ELEMENT_TYPES, numpy_type, type_name
 
-_NAMES_SHOWN = 5  # of the nodes that lack the same thing
 
-
-def load(model: Any, outputs: str | Sequence[str] | None = None) -> Model:
-    """An ONNX model as a layer in evaluation mode. `model` is a path, a file's bytes or a `ModelProto`.
+def load(
+    path: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    *,
+    outputs: str | Sequence[str] | None = None,
+    parameters: str | Sequence[str] | None = None,
+) -> Model:
+    """An ONNX model as a layer in evaluation mode. In place of a path it takes a file's bytes or a `ModelProto`.
 
     `outputs` names the values at which to cut it. What they do not need is left out, and need not be supported.
+    `parameters` names the constants to train. The file does not say which are weights, so by default Lionet goes by
+    how each is used.
     """
-    if not isinstance(model, str | os.PathLike | bytes | onnx.ModelProto):
-        raise DTypeError(f"lionet.onnx.load takes a path, bytes or a ModelProto, not {type(model).__name__}")
-    path = Path(model) if isinstance(model, str | os.PathLike) else None
-    source = "the ONNX model" if path is None else str(path)
+    if not isinstance(path, str | os.PathLike | bytes | onnx.ModelProto):
+        raise DTypeError(f"lionet.onnx.load takes a path, bytes or a ModelProto, not {type(path).__name__}")
+    file = Path(path).expanduser() if isinstance(path, str | os.PathLike) else None
+    source = "the ONNX model" if file is None else str(file)
     try:
-        message = read_model(path) if path else decode_model(model) if isinstance(model, bytes) else model
-        return _build(message, path, source, [outputs] if isinstance(outputs, str) else outputs)
+        message = read_model(file) if file else decode_model(path) if isinstance(path, bytes) else path
+        return _build(message, file, source, _listed(outputs), _listed(parameters))
     except LionetError as error:
         raise type(error)(f"cannot load {source}: {error.message}") from None
     except OSError as error:
@@ -43,7 +46,17 @@ def load(model: Any, outputs: str | Sequence[str] | None = None) -> Model:
         raise DataError(f"cannot load {source}: it is damaged ({error})") from error
 
 
-def _build(message: Any, path: Path | None, source: str, outputs: Sequence[str] | None) -> Model:
+def _listed(names: str | Sequence[str] | None) -> Sequence[str] | None:
+    return [names] if isinstance(names, str) else names
+
+
+def _build(
+    message: onnx.ModelProto,
+    path: Path | None,
+    source: str,
+    outputs: Sequence[str] | None,
+    parameters: Sequence[str] | None,
+) -> Model:
     _check_versions(message)
     graph = parse_model(message, path)
     if outputs is not None:
@@ -60,10 +73,16 @@ def _build(message: Any, path: Path | None, source: str, outputs: Sequence[str] 
     if graph.captured:
         raise DataError(f"it uses the value {graph.captured[0]!r}, which nothing defines")
     results = [_port(name, described.get(name)) for name in graph.outputs]
-    return Model(source, graph, inputs, results, {entry.key: entry.value for entry in message.metadata_props})
+    metadata = {_text(entry.key): _text(entry.value) for entry in message.metadata_props}
+    return Model(source, graph, inputs, results, metadata, parameters)
 
 
-def _check_versions(message: Any) -> None:
+def _text(field: str | bytes) -> str:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    return field.decode(errors="replace") if isinstance(field, bytes) else field
+
+
+def _check_versions(message: onnx.ModelProto) -> None:
     if not message.HasField("graph"):
         raise DataError("it holds no graph, so it is empty, cut short or not an ONNX model")
     if not message.opset_import:
@@ -78,35 +97,23 @@ def _check_versions(message: Any) -> None:
         raise UnsupportedError(f"it has opset {opset}, and the installed onnx package knows only those up to {newest}")
 
 
-def _port(name: str, info: Any) -> Port:
+def _port(name: str, info: onnx.ValueInfoProto | None) -> Port:
     if info is None or not info.type.tensor_type.elem_type:
         return Port(name, None, None)
     declared = info.type.tensor_type
-    shape = tuple(dim.dim_value if dim.dim_value > 0 else dim.dim_param or None for dim in declared.shape.dim)
+    shape = tuple(dim.dim_value if dim.dim_value > 0 else _text(dim.dim_param) or None for dim in declared.shape.dim)
     return Port(name, shape if declared.HasField("shape") else None, numpy_type(declared.elem_type))
 
 
 def _check_support(graph: Graph, inputs: Sequence[Port]) -> None:
     """Refuse a model with a list of all that it needs and Lionet lacks."""
-    users: dict[str, list[str]] = defaultdict(list)
+    parts = list(graph.with_bodies())
+    lacking = [node for part in parts for node in part.nodes if node.gaps]
     types = [(port.name, port.dtype) for port in inputs if port.dtype is not None]
-    is_old = False
-    for part in graph.with_bodies():
-        types += [(name, array.dtype) for name, array in part.constants.items()]
-        for node in part.nodes:
-            for gap in node.gaps:
-                users[gap].append(node.label)
-                is_old |= node.opset < OLDEST_OPSET and "." not in node.kind
-    for name, dtype in types:
-        if dtype not in ELEMENT_TYPES:
-            users[f"elements of type {type_name(dtype)}"].append(name)
-    if users:
-        lines = [f"{gap}, for {_listed(names)}" for gap, names in users.items()]
-        if is_old:
+    types += [(name, array.dtype) for part in parts for name, array in part.constants.items()]
+    gaps = [(gap, node.label) for node in lacking for gap in node.gaps]
+    gaps += [(f"elements of type {type_name(dtype)}", name) for name, dtype in types if dtype not in ELEMENT_TYPES]
+    if lines := by_trouble(gaps):
+        if any(node.opset < OLDEST_OPSET and "." not in node.kind for node in lacking):
             lines.append(f"Opsets from {OLDEST_OPSET} on are supported; onnx.version_converter may update this one.")
         raise UnsupportedError("\n  ".join(["it needs what Lionet does not have:", *lines]))
-
-
-def _listed(names: list[str]) -> str:
-    more = len(names) - _NAMES_SHOWN
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")

@@ -1,39 +1,58 @@
 """The layer that an ONNX model becomes."""
 
-import difflib
+import warnings
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from lionet._array.operands import alias, as_tensor
+from lionet._array.operands import alias, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
 from lionet.nn import Layer, Parameter, State
 from lionet.nn._port import Port
 from lionet.onnx._import.batching import run_batch
-from lionet.onnx._import.graph import Graph
+from lionet.onnx._import.gradients import find_blocked
+from lionet.onnx._import.graph import Graph, by_trouble
 from lionet.onnx._import.patterns import with_log_softmax, without_idle_casts
 from lionet.onnx._import.running import WIDENED, Run
-from lionet.onnx._import.values import Flow, check_total, converted, marked
+from lionet.onnx._import.values import Flow, check_total, converted, element_type, marked
 from lionet.onnx._import.weights import find_weights
 
 
 class Model(Layer):
-    """An ONNX model. It takes its `inputs` in order or by name, and gives its `outputs`: a tensor, or a tuple."""
+    """An ONNX model. It takes its `inputs` in order or by name, and gives its `outputs`: a tensor, or a tuple.
+
+    Both list a (name, shape, dtype) for each. `metadata` holds the file's `metadata_props`, and `state_dict()` the
+    weights and running statistics under their names in the file.
+    """
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    metadata: dict[str, str]
 
     def __init__(
-        self, source: str, graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port], metadata: Mapping[str, str]
+        self,
+        source: str,
+        graph: Graph,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        metadata: Mapping[str, str],
+        chosen: Collection[str] | None,
     ) -> None:
-        self.source, self.metadata = source, dict(metadata)
+        self._source, self.metadata = source, dict(metadata)
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.training = False
-        graph, parameters, state = find_weights(graph)
+        graph, parameters, state = find_weights(graph, chosen)
         graph = without_idle_casts(with_log_softmax(graph), {port.name: port.dtype for port in inputs})
-        kinds = dict.fromkeys(state, State) | dict.fromkeys(parameters, Parameter)
+        blocked, blockers = find_blocked(graph, parameters)
+        lines = by_trouble((f"the operator {node.kind} of opset {node.opset}", node.label) for node in blockers)
+        self._blockers = "\n  ".join(lines)
+        kinds = dict.fromkeys(parameters, Parameter) | dict.fromkeys([*state, *blocked], State)
         arrays = {name: array for name, array in graph.constants.items() if name in kinds}
         check_total(array.size for array in arrays.values())
         run = Run(get_device(), training=False)
@@ -41,6 +60,13 @@ class Model(Layer):
         self._stored_types = {name: array.dtype for name, array in arrays.items()}
         others = {name: array for name, array in graph.constants.items() if name not in kinds}
         self._graph = Graph(graph.inputs, graph.outputs, graph.nodes, others)
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch dropout and batch normalisation, and warn of any nodes that keep weights from learning."""
+        if mode and self._blockers:
+            advice = "Some of its weights will not learn, since no gradient passes these nodes:"
+            warnings.warn(f"{self._source}: {advice}\n  {self._blockers}", stacklevel=2)
+        return super().train(mode)
 
     def _attributes(self) -> Iterable[tuple[str, object]]:
         """The weights go by their names in the file."""
@@ -59,17 +85,12 @@ class Model(Layer):
         results = self._results(self._graph, self._by_name(inputs, named))
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _compute(self, inputs: Sequence[Any], outputs: Sequence[str]) -> list[Any]:
-        """Any of the graph's values by name. Only the nodes that they need are run."""
-        check_names(outputs, self._graph.defined | self._weights.keys())
-        return self._results(self._graph.cut(outputs), self._by_name(inputs, {}))
-
     def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
         names = self._graph.inputs
         given = dict(zip(names, inputs, strict=False))
         if len(inputs) > len(names) or not named.keys() <= set(names) - given.keys():
             got = f"{len(inputs)} in order" + (f" and {', '.join(named)} by name" if named else "")
-            raise ArgumentError(f"{self.source} takes the inputs {', '.join(names)}, but got {got}")
+            raise ArgumentError(f"{self._source} takes the inputs {', '.join(names)}, but got {got}")
         return given | dict(named)
 
     def _device(self, inputs: Iterable[Any]) -> Device:
@@ -98,16 +119,8 @@ class Model(Layer):
             declared = {port.name: port.dtype for port in self.outputs}
             return [_as_declared(x, declared.get(name), run) for name, x in zip(graph.outputs, results, strict=True)]
         except LionetError as error:
-            error.message = f"{self.source}: {error.message}"
+            error.message = f"{self._source}: {error.message}"
             raise
-
-
-def check_names(names: Iterable[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            similar = difflib.get_close_matches(str(name), known, n=5, cutoff=0.5)
-            hint = f"; similar names are {', '.join(map(repr, similar))}" if similar else ""
-            raise ArgumentError(f"the model has no value named {name!r}{hint}")
 
 
 def _as_input(x: Any, port: Port, run: Run) -> Flow:
@@ -119,6 +132,11 @@ def _as_input(x: Any, port: Port, run: Run) -> Flow:
     tensor = as_tensor(x, run.device, wanted if dtypes.is_float(wanted) else None)
     if dtypes.is_float(tensor.dtype) and not dtypes.is_float(wanted) and tensor.size:
         raise DTypeError(f"its input {port.name!r} takes {port.dtype}, but got {tensor.dtype}")
+    if wanted.kind in "iu" and not np.can_cast(element_type(tensor), wanted) and tensor.size:
+        low, high = dtypes.limits(wanted)
+        tensor = CheckRange(range(int(low), int(high) + 1), f"for {port.name!r}, the number")(
+            cast(tensor, dtypes.int64)
+        )
     return converted(tensor, wanted)
 
 

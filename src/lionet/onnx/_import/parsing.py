@@ -3,7 +3,8 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, UnsupportedError
 from lionet.onnx._import.graph import Graph, Node, in_order
 from lionet.onnx._import.reading import read_tensor
@@ -18,10 +20,13 @@ from lionet.onnx._import.schemas import Schema, function_body, plain_domain, sch
 from lionet.onnx._import.table import Operator, Use
 from lionet.onnx._import.values import ELEMENT_TYPES, check_total, numpy_type, type_name
 
-MAX_NODES = 1_000_000  # with functions written out
-MAX_DEPTH = 64  # of functions within functions
+# Functions that call each other make a huge graph of a tiny file, so what they may come to is limited.
+MAX_WRITTEN_NODES = 100_000
+MAX_WRITTEN_BYTES = 256 << 20
+MAX_DEPTH = 64
 
 _Key: TypeAlias = tuple[str, str, str]  # a function's domain, name and overload
+_Attributes: TypeAlias = Mapping[str, onnx.AttributeProto]
 
 
 @dataclass(frozen=True)
@@ -31,12 +36,12 @@ class _Scope:
     opsets: Mapping[str, int]
     names: Mapping[str, str] = field(default_factory=dict)  # the function's parameters
     prefix: str = ""  # for its other names
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: _Attributes = field(default_factory=dict)
 
     def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(name and self.names.get(name, self.prefix + name) for name in names)
 
-    def resolved(self, node: Any) -> dict[str, Any]:
+    def resolved(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
         """A node's attributes, with those that refer to the caller's replaced."""
         found = {
             item.name: self.attributes.get(item.ref_attr_name) if item.ref_attr_name else item
@@ -45,14 +50,14 @@ class _Scope:
         return {name: item for name, item in found.items() if item is not None}
 
 
-def opsets_of(message: Any) -> dict[str, int]:
+def opsets_of(message: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {plain_domain(entry.domain): entry.version for entry in message.opset_import}
 
 
-def parse_model(model: Any, path: Path | None) -> Graph:
+def parse_model(model: onnx.ModelProto, path: Path | None) -> Graph:
     parser = _Parser(model.functions, path)
-    if parser.count(model.graph.node) > MAX_NODES:
-        raise DataError(f"it has more than {MAX_NODES:,} nodes once its functions are written out")
+    if parser.count(model.graph.node) > MAX_WRITTEN_NODES:
+        raise DataError(f"its functions come to more than {MAX_WRITTEN_NODES:,} nodes once they are written out")
     return parser.graph(model.graph, _Scope(opsets_of(model)))
 
 
@@ -72,14 +77,16 @@ def expansion(kind: str, opset: int, call: bytes, input_types: tuple[bytes, ...]
 
 
 class _Parser:
-    def __init__(self, functions: Iterable[Any], path: Path | None) -> None:
+    def __init__(self, functions: Iterable[onnx.FunctionProto], path: Path | None) -> None:
         self.path = path
         self.functions = {(item.domain, item.name, item.overload): item for item in functions}
         self.counts: dict[_Key, int] = {}
         self.calls = itertools.count()
+        self.written_bytes = 0
+        self.external_elements = 0
 
-    def count(self, nodes: Iterable[Any], callers: tuple[_Key, ...] = ()) -> int:
-        """How many nodes there are once functions are written out, found without doing so."""
+    def count(self, nodes: Iterable[onnx.NodeProto], callers: tuple[_Key, ...] = ()) -> int:
+        """How many nodes the calls of functions come to once they are written out, found without doing so."""
         total = 0
         for node in nodes:
             key = (node.domain, node.op_type, node.overload)
@@ -89,34 +96,50 @@ class _Parser:
                 if len(callers) >= MAX_DEPTH:
                     raise DataError(f"its functions are nested more than {MAX_DEPTH} deep")
                 self.counts[key] = self.count(self.functions[key].node, (*callers, key))
-            total += 1 + self.counts.get(key, 0) + sum(self.count(item.g.node, callers) for item in node.attribute)
+            total += bool(callers) + self.counts.get(key, 0)
+            total += sum(self.count(item.g.node, callers) for item in node.attribute)
         return total
 
-    def graph(self, graph: Any, scope: _Scope) -> Graph:
+    def write_out(self, size: int) -> None:
+        self.written_bytes += size
+        if self.written_bytes > MAX_WRITTEN_BYTES:
+            raise DataError(f"its functions come to more than {MAX_WRITTEN_BYTES >> 20} MiB once they are written out")
+
+    def tensors(self, messages: Sequence[onnx.TensorProto]) -> list[Array]:
+        self.external_elements += sum(abs(math.prod(each.dims)) for each in messages if each.external_data)
+        check_total([self.external_elements])
+        return [read_tensor(each, self.path) for each in messages]
+
+    def graph(self, graph: onnx.GraphProto, scope: _Scope) -> Graph:
         if graph.sparse_initializer:
             raise UnsupportedError("it has sparse initialisers, which are not supported")
-        check_total(math.prod(tensor.dims) for tensor in graph.initializer if tensor.external_data)
         names = scope.renamed(tensor.name for tensor in graph.initializer)
-        constants = {name: read_tensor(item, self.path) for name, item in zip(names, graph.initializer, strict=True)}
+        constants = dict(zip(names, self.tensors(graph.initializer), strict=True))
         inputs = tuple(name for name in scope.renamed(item.name for item in graph.input) if name not in constants)
+        _check_distinct(inputs, "it has two inputs")
         nodes = in_order(list(self.nodes(graph.node, scope)), {*inputs, *constants})
         return Graph(inputs, scope.renamed(item.name for item in graph.output), nodes, constants)
 
-    def nodes(self, nodes: Iterable[Any], scope: _Scope) -> Iterator[Node]:
+    def nodes(self, nodes: Iterable[onnx.NodeProto], scope: _Scope) -> Iterator[Node]:
         for node in nodes:
             function = self.functions.get((node.domain, node.op_type, node.overload))
             if function is None:
                 yield self.node(node, scope)
-                continue
-            prefix = f"{node.name or node.op_type}#{next(self.calls)}/"
-            names = dict.fromkeys(function.input, "")
-            names |= dict(zip(function.input, scope.renamed(node.input), strict=False))
-            names |= {own: name for own, name in zip(function.output, scope.renamed(node.output), strict=False) if name}
-            attributes = {item.name: item for item in function.attribute_proto} | scope.resolved(node)
-            opsets = {**scope.opsets, **opsets_of(function)}
-            yield from self.nodes(function.node, _Scope(opsets, names, prefix, attributes))
+            else:
+                yield from self.nodes(function.node, self.scope_of_call(node, function, scope))
 
-    def node(self, message: Any, scope: _Scope) -> Node:
+    def scope_of_call(self, node: onnx.NodeProto, function: onnx.FunctionProto, outer: _Scope) -> _Scope:
+        self.write_out(function.ByteSize())
+        prefix = f"{(node.name or node.op_type)[:200]}#{next(self.calls)}/"
+        names = dict.fromkeys(function.input, "")
+        names |= dict(zip(function.input, outer.renamed(node.input), strict=False))
+        names |= {own: name for own, name in zip(function.output, outer.renamed(node.output), strict=False) if name}
+        attributes = {item.name: item for item in function.attribute_proto} | outer.resolved(node)
+        if any(item.type == item.GRAPH for item in attributes.values()):
+            raise UnsupportedError(f"its function {node.op_type!r} is passed a graph, which is not supported")
+        return _Scope({**outer.opsets, **opsets_of(function)}, names, prefix, attributes)
+
+    def node(self, message: onnx.NodeProto, scope: _Scope) -> Node:
         domain = plain_domain(message.domain)
         kind, opset = f"{domain}.{message.op_type}" if domain else message.op_type, scope.opsets.get(domain, 0)
         inputs, outputs = (_trimmed(scope.renamed(names)) for names in (message.input, message.output))
@@ -125,7 +148,14 @@ class _Parser:
         if schema is None or not schema.is_supported:
             return replace(node, gaps=(f"the operator {kind} of opset {opset}",))
 
+        typed_like = schema.typed_like
+        if schema.has_any_number_of_outputs:  # those without a name count too, as Split divides by their number
+            node = replace(node, outputs=scope.renamed(message.output))
+            typed_like += typed_like[-1:] * (len(node.outputs) - len(typed_like))
+        _check_distinct((item.name for item in message.attribute), f"{node} has two attributes")
         given = {name: item for name, item in scope.resolved(message).items() if not name.startswith("_")}
+        if scope.prefix:  # a call's attribute may be used by any number of nodes
+            self.write_out(sum(item.ByteSize() for item in given.values()))
         _check_form(node, schema, given)
         attributes = {name: self.attribute(item, scope) for name, item in (schema.defaults | given).items()}
         gaps = [f"{kind} with the attribute {name}" for name in given if name not in schema.attribute_types]
@@ -136,17 +166,17 @@ class _Parser:
             node,
             attributes=attributes,
             version=schema.version,
-            typed_like=schema.typed_like,
+            typed_like=typed_like,
             call=_as_call(node, given) if schema.is_function else b"",
             gaps=tuple(dict.fromkeys(gaps)),
         )
 
-    def attribute(self, item: Any, scope: _Scope) -> Any:
+    def attribute(self, item: onnx.AttributeProto, scope: _Scope) -> Any:
         if item.type == item.GRAPH:
             body = self.graph(item.g, scope)
             return body.cut(body.outputs)
         if item.type == item.TENSOR:
-            return read_tensor(item.t, self.path)
+            return self.tensors([item.t])[0]
         value = onnx.helper.get_attribute_value(item)
         if item.type == item.STRINGS:
             return [text.decode(errors="replace") for text in value]
@@ -157,7 +187,13 @@ def _trimmed(names: tuple[str, ...]) -> tuple[str, ...]:
     return names[: max((place + 1 for place, name in enumerate(names) if name), default=0)]
 
 
-def _check_form(node: Node, schema: Schema, attributes: Mapping[str, Any]) -> None:
+def _check_distinct(names: Iterable[str], complaint: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DataError(f"{complaint} named {name!r}")
+
+
+def _check_form(node: Node, schema: Schema, attributes: _Attributes) -> None:
     definition = schema.definition
     lacks_one = any(not name for place, name in enumerate(node.inputs) if place in schema.required_inputs)
     if lacks_one or not definition.min_input <= len(node.inputs) <= definition.max_input:
@@ -172,9 +208,9 @@ def _check_form(node: Node, schema: Schema, attributes: Mapping[str, Any]) -> No
 
 
 def _with_types(attributes: dict[str, Any], operator: Operator) -> dict[str, Any]:
-    """The attributes with types in the place of their numbers, of which 0 stands for none."""
+    """The attributes with types in the place of their numbers. Except in a Cast, 0 stands for none."""
     codes = {name: code for name, code in attributes.items() if operator.by_name.get(name) is Use.TYPE}
-    return attributes | {name: numpy_type(code) if code else None for name, code in codes.items()}
+    return attributes | {name: numpy_type(code) if code or name == "to" else None for name, code in codes.items()}
 
 
 def _attribute_gaps(attributes: Mapping[str, Any], operator: Operator) -> Iterator[str]:
@@ -189,7 +225,7 @@ def _attribute_gaps(attributes: Mapping[str, Any], operator: Operator) -> Iterat
     yield from operator.lacks(attributes)
 
 
-def _as_call(node: Node, attributes: Mapping[str, Any]) -> bytes:
+def _as_call(node: Node, attributes: _Attributes) -> bytes:
     """The node without its own names, so that equal ones share an expansion."""
     domain, _, op_type = node.kind.rpartition(".")
     inputs = [name and f"input{place}" for place, name in enumerate(node.inputs)]

@@ -3,12 +3,13 @@
 import math
 import stat
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from lionet._engine.core import dtypes
+from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array, DType
 from lionet._host.errors import DataError, UnsupportedError
 from lionet.onnx._import.values import ELEMENT_TYPES, numpy_type
@@ -16,14 +17,14 @@ from lionet.onnx._import.values import ELEMENT_TYPES, numpy_type
 MAX_FILE_BYTES = 1 << 31  # protobuf's limit; larger models keep their weights as external data
 
 
-def read_model(path: Path) -> Any:
+def read_model(path: Path) -> onnx.ModelProto:
     size = _size_of(path)
     if size >= MAX_FILE_BYTES:
         raise DataError(f"it has {size:,} bytes, and an ONNX file holds less than 2 GiB")
     return decode_model(path.read_bytes())
 
 
-def decode_model(content: bytes) -> Any:
+def decode_model(content: bytes) -> onnx.ModelProto:
     if content.startswith(b"version https://git-lfs"):
         raise DataError("it is a Git LFS pointer; fetch the model itself with `git lfs pull`")
     try:
@@ -39,22 +40,28 @@ def _size_of(path: Path) -> int:
     return status.st_size
 
 
-def read_tensor(tensor: Any, model_path: Path | None) -> Array:
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
     """The elements of a TensorProto. Of a type that Lionet lacks, only the type is kept, to be reported."""
     shape, dtype = tuple(tensor.dims), numpy_type(tensor.data_type)
     if dtype not in ELEMENT_TYPES:
         return np.empty(0, dtype)
     if min(shape, default=0) < 0:
         raise DataError(f"the tensor {tensor.name!r} has a negative length in its shape {shape}")
-    if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        return _read_external(tensor, dtype, model_path).reshape(shape)
+    is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+    array = _read_external(tensor, dtype, model_path).reshape(shape) if is_external else _read_inline(tensor, dtype)
+    check_size(f"the tensor {tensor.name!r}", shape, dtype.itemsize)  # an empty one may have absurd lengths too
+    return array.view(np.uint8).astype(dtype) if dtype == dtypes.bool_ else array  # any byte but 0 is true
+
+
+def _read_inline(tensor: onnx.TensorProto, dtype: DType) -> Array:
     try:
         return np.asarray(onnx.numpy_helper.to_array(tensor)).view(dtype)
     except ValueError:
+        shape = tuple(tensor.dims)
         raise DataError(f"the tensor {tensor.name!r} does not hold the elements of its shape {shape}") from None
 
 
-def _read_external(tensor: Any, dtype: DType, model_path: Path | None) -> Array:
+def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
     if model_path is None:
         raise UnsupportedError(f"the tensor {tensor.name!r} lies in another file, so load the model by its path")
     entries = {entry.key: entry.value for entry in tensor.external_data}

@@ -19,17 +19,19 @@ from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
-from lionet._host.errors import DataError, DTypeError, LionetError, OutOfMemoryError, UnsupportedError
+from lionet._host.errors import DataError, DTypeError, LionetError, OutOfMemoryError, ShapeError, UnsupportedError
 from lionet.nn._members import joined
 from lionet.onnx._import import table
 from lionet.onnx._import.graph import Graph, Node
 from lionet.onnx._import.parsing import expansion
-from lionet.onnx._import.table import Operator, Use
+from lionet.onnx._import.table import Body, Operator, Use
 from lionet.onnx._import.values import SMALL, Flow, converted, element_type, to_device, to_host
 from lionet.onnx._tracing import Tracing
 
 # Half-precision models are held and computed in float32, which is faster on a CPU, cannot overflow midway, and trains.
 WIDENED = dict.fromkeys(dtypes.HALVES, dtypes.float32)
+
+MAX_TURNS = 100_000  # of all the loops in one pass, so that one which never ends is an error, however they are nested
 
 _GROWING = ("ConstantOfShape", "Expand", "Range", "Tile")  # they make arrays as large as a shape says
 
@@ -41,6 +43,7 @@ class Run:
     device: Device
     training: bool | None  # None leaves it to each node, and allows no random numbers
     retyped: Mapping[DType, DType] = field(default_factory=WIDENED.copy)  # the file's types, and those now in use
+    turns: int = field(default=0, init=False)
 
     def graph(self, graph: Graph, given: Mapping[str, Flow], outer: Mapping[str, Flow] | None = None) -> list[Flow]:
         values: dict[str, Flow] = {**graph.constants, **given}
@@ -66,7 +69,7 @@ class Run:
 
     def tensor(self, x: Flow, device: Device | None = None) -> Tensor:
         if isinstance(x, np.ndarray):
-            return to_device(x.astype(self.retyped.get(x.dtype, x.dtype), copy=False), device or self.device)
+            return to_device(x, device or self.device, self.retyped.get(x.dtype, x.dtype))
         if not isinstance(x, Tensor):
             raise DTypeError(f"it needs a tensor, but got {'nothing' if x is None else 'a sequence'}")
         return cast(x, self.retyped[x.dtype]) if x.dtype in WIDENED else x
@@ -101,13 +104,17 @@ class Run:
                 results[place] = converted(result, element_type(like))
         return results
 
-    def _argument(self, x: Any, use: Use, device: Device) -> Any:
+    def _argument(self, x: Flow, use: Use, device: Device) -> Any:
         if x is None or use in (Use.OPERAND, Use.ANYTHING):
             return x
         if use not in table.SETTINGS:
             return self.tensor(x, device)
-        array = to_host(x)
-        return array if use is Use.ELEMENTS else array.item() if use is Use.NUMBER else array.ravel().tolist()
+        array = to_host(x if isinstance(x, np.ndarray) else self.tensor(x))
+        if use is Use.ELEMENTS:
+            return array
+        if array.size > SMALL if use is Use.LIST else array.size != 1:
+            raise ShapeError(f"an input of shape {array.shape} has the wrong size for a setting")
+        return array.ravel().tolist() if use is Use.LIST else array.item()
 
     def _expanded(self, node: Node, inputs: list[Flow], scope: Mapping[str, Flow]) -> list[Flow]:
         body = expansion(node.kind, node.opset, node.call, tuple(map(self._type_of, inputs)))
@@ -133,17 +140,10 @@ class Run:
                 "it draws random numbers, and the backend gives only repeatable results; use lionet.onnx.load"
             )
 
-
-@dataclass(frozen=True)
-class Body:
-    """A branch or a loop's body, with the values around it."""
-
-    run: Run
-    graph: Graph
-    scope: Mapping[str, Flow]
-
-    def __call__(self, *inputs: Flow) -> list[Flow]:
-        return self.run.graph(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)), self.scope)
+    def take_turns(self, count: int) -> None:
+        self.turns += count
+        if self.turns > MAX_TURNS:
+            raise DataError(f"the model's loops have not ended after {MAX_TURNS:,} turns")
 
 
 def _known(result: Flow) -> Flow:
@@ -165,7 +165,7 @@ def _blaming(node: Node) -> Iterator[None]:
         raise
     except MemoryError:
         raise OutOfMemoryError(f"{node} ran out of memory") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise DataError(f"{node} has inputs or attributes that do not fit it: {error}") from error
     finally:
         context.scope = scope

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import onnx
 
@@ -12,16 +11,17 @@ from lionet.onnx._import import table
 
 @dataclass(frozen=True)
 class Schema:
-    definition: Any  # ONNX's OpSchema
+    definition: onnx.defs.OpSchema
     version: int
     operator: table.Operator | None
     is_function: bool
     is_supported: bool
-    defaults: dict[str, Any]  # as messages
+    defaults: dict[str, onnx.AttributeProto]
     attribute_types: dict[str, int]
     required_attributes: frozenset[str]
     required_inputs: tuple[int, ...]
-    typed_like: tuple[int | None, ...]
+    typed_like: tuple[int | None, ...]  # for each output, an input that must have the same element type
+    has_any_number_of_outputs: bool  # the last entry of `typed_like` then stands for all the rest
 
 
 def plain_domain(domain: str) -> str:
@@ -50,10 +50,11 @@ def schema_of(kind: str, opset: int) -> Schema | None:
         required_attributes=frozenset(name for name, item in attributes.items() if item.required),
         required_inputs=tuple(place for place, formal in enumerate(inputs) if formal.option.name == "Single"),
         typed_like=tuple(kinds.index(out.type_str) if out.type_str in kinds else None for out in definition.outputs),
+        has_any_number_of_outputs=definition.max_output > len(definition.outputs),
     )
 
 
-def _definition(kind: str, opset: int) -> Any:
+def _definition(kind: str, opset: int) -> onnx.defs.OpSchema | None:
     domain, _, name = kind.rpartition(".")
     try:
         return onnx.defs.get_schema(name, opset, domain)
@@ -61,7 +62,7 @@ def _definition(kind: str, opset: int) -> Any:
         return None
 
 
-def function_body(schema: Schema, opset: int, call: bytes, input_types: list[bytes]) -> Any:
+def function_body(schema: Schema, opset: int, call: bytes, input_types: list[bytes]) -> onnx.FunctionProto:
     """The FunctionProto that defines a node, in the newest form that `opset` allows."""
     definition = schema.definition
     is_fixed = not definition.has_context_dependent_function

@@ -15,6 +15,8 @@ from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar, get_ar
 from lionet._engine.core.device import Device
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import DataError
+from lionet.onnx._import.graph import Graph
 from lionet.onnx._import.values import Flow
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
@@ -40,7 +42,7 @@ Fixed: TypeAlias = Annotated[Tensor, Use.FIXED]  # never trained
 
 # Passed as they are
 Operand: TypeAlias = Annotated[Tensor | Array, Use.OPERAND]  # an array if it is known on the host; never trained
-Anything: TypeAlias = Annotated[Any, Use.ANYTHING]  # also a sequence, or nothing
+Anything: TypeAlias = Annotated[Flow, Use.ANYTHING]  # also a sequence, or nothing
 
 # Settings, which are read on the host. Under capture they must not depend on data.
 Ints: TypeAlias = Annotated[Sequence[int], Use.LIST]
@@ -59,9 +61,27 @@ class Running(Protocol):
     device: Device
     training: bool | None
 
+    def graph(self, graph: Graph, given: Mapping[str, Flow], outer: Mapping[str, Flow]) -> list[Flow]: ...
+
     def tensor(self, x: Flow) -> Tensor: ...
 
     def allow_random(self) -> None: ...
+
+    def take_turns(self, count: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Body:
+    """A branch or a loop's body, with the values around it."""
+
+    run: Running
+    graph: Graph
+    scope: Mapping[str, Flow]
+
+    def __call__(self, *inputs: Flow) -> list[Flow]:
+        if len(inputs) != len(self.graph.inputs):
+            raise DataError(f"its body takes {len(self.graph.inputs)} inputs, but is given {len(inputs)}")
+        return self.run.graph(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)), self.scope)
 
 
 Lacks: TypeAlias = Callable[[Mapping[str, Any]], Iterable[str]]  # from attributes to what is not supported, in words

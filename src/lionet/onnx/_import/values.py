@@ -1,22 +1,21 @@
 """What flows along a graph's edges: tensors, arrays that are known on the host, sequences and absent values."""
 
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import onnx
 
 from lionet._array.operands import cast
 from lionet._array.shapes import broadcast_to
-from lionet._engine.core import dtypes
+from lionet._engine.core import dispatch, dtypes
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.device import Device
-from lionet._engine.core.dispatch import MAX_BYTES, check_size
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import OutOfMemoryError
 
-Flow: TypeAlias = Tensor | Array | list[Any] | None
+Flow: TypeAlias = Tensor | Array | list["Flow"] | None
 
 SMALL = 4096  # elements; a constant up to this size stays on the host, where it can decide shapes
 
@@ -76,11 +75,11 @@ def converted(x: Tensor, element: DType) -> Tensor:
     return marked(((cast(x, carrier(element)) - low) & (high - low)) + low, element)
 
 
-def to_device(array: Array, device: Device) -> Tensor:
+def to_device(array: Array, device: Device, element: DType) -> Tensor:
     """A tensor with the elements of `array`. Along axes that only repeat, it is a view too."""
     compact = array[(..., *(slice(None if stride else 1) for stride in array.strides))]
-    x = from_array(compact.astype(carrier(array.dtype), copy=False), device)
-    return marked(broadcast_to(x, array.shape), array.dtype)
+    x = from_array(compact.astype(carrier(element), copy=False), device)
+    return marked(broadcast_to(x, array.shape), element)
 
 
 def to_host(x: Tensor | Array, purpose: str = "needed a tensor's elements to decide a shape") -> Array:
@@ -91,11 +90,11 @@ def to_host(x: Tensor | Array, purpose: str = "needed a tensor's elements to dec
 def check_total(sizes: Iterable[int]) -> None:
     """Refuse weights that cannot all be held. Many may name the same few bytes, so a file's size does not tell."""
     total = sum(map(abs, sizes))
-    if total * dtypes.float32.itemsize > MAX_BYTES:
+    if total * dtypes.float32.itemsize > dispatch.MAX_BYTES:
         raise OutOfMemoryError(f"its weights have {total:,} elements, which is more than this machine can hold")
 
 
 def counting(name: str, count: int) -> Array:
     """0, 1, ... count - 1, for a count that comes from a file."""
-    check_size(name, (count,), 8 * dtypes.int64.itemsize)  # callers make several arrays of this size
+    dispatch.check_size(name, (count,), 8 * dtypes.int64.itemsize)  # callers make several arrays of this size
     return np.arange(count)

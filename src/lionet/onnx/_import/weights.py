@@ -1,6 +1,7 @@
 """Telling a model's weights from its other constants, which an ONNX file does not do."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -8,19 +9,23 @@ import numpy as np
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet.onnx._import import table
-from lionet.onnx._import.graph import Graph, Node
+from lionet.onnx._import.graph import Graph, Node, check_names
 from lionet.onnx._import.table import Use
 from lionet.onnx._import.values import SMALL
+
+SHAPE_READERS = ("Shape", "Size")
 
 _MASKING = 1e4  # additive masks hold minus this or less, and trained weights nothing near it
 _ROWS_COMPARED, _HALF_ROUNDING = 16, 4e-3
 _REARRANGING = ("Cast", "Concat", "Expand", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
-_SHAPE_READERS = ("Shape", "Size")
 _WITHOUT_WEIGHTS = ("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss")  # of ONNX's functions
 
 
-def find_weights(graph: Graph) -> tuple[Graph, list[str], list[str]]:
-    """A graph that computes the same, and which of its constants are parameters and which are other state."""
+def find_weights(graph: Graph, chosen: Collection[str] | None) -> tuple[Graph, list[str], list[str]]:
+    """A graph that computes the same, and which of its constants are parameters and which are other state.
+
+    If parameters are `chosen`, the others that look like weights are state.
+    """
     graph, literals = _with_constants_lifted(graph)
     graph, statistics = _with_own_statistics(graph)
     direct, eventual = _uses(graph)
@@ -31,7 +36,11 @@ def find_weights(graph: Graph) -> tuple[Graph, list[str], list[str]]:
             parameters.append(name)
         elif name in statistics or (array.size > SMALL and eventual[name].isdisjoint(table.SETTINGS)):
             state.append(name)
-    return graph, parameters, state
+    if chosen is None:
+        return graph, parameters, state
+    floats = {name for name, array in graph.constants.items() if dtypes.is_float(array.dtype)}
+    check_names(chosen, floats - statistics, "trainable constant")
+    return graph, list(chosen), [name for name in (*parameters, *state) if name not in chosen]
 
 
 def _is_weight(name: str, array: Array, direct: set[Use], eventual: set[Use], is_literal: bool) -> bool:
@@ -50,10 +59,10 @@ def _is_weight(name: str, array: Array, direct: set[Use], eventual: set[Use], is
 
 def _is_sinusoidal(array: Array) -> bool:
     """Whether it is a table of position codes, whose first column is the sine or cosine of 0, 1, 2 and so on."""
-    table = array.squeeze()
-    if table.ndim != 2 or len(table) < 3:
+    rows = array.squeeze()
+    if rows.ndim != 2 or len(rows) < 3:
         return False
-    column, places = table[:_ROWS_COMPARED, 0].astype(np.float64), np.arange(len(table))[:_ROWS_COMPARED]
+    column, places = rows[:_ROWS_COMPARED, 0].astype(np.float64), np.arange(len(rows))[:_ROWS_COMPARED]
     return any(np.allclose(column, wave(places), rtol=0, atol=_HALF_ROUNDING) for wave in (np.sin, np.cos))
 
 
@@ -101,7 +110,7 @@ def _with_own_statistics(graph: Graph) -> tuple[Graph, set[str]]:
     for node in graph.nodes:
         inputs = list(node.inputs)
         for place, name in enumerate(node.inputs):
-            if name in constants and _use(node, place) is Use.STATISTIC:
+            if name in constants and use_of(node, place) is Use.STATISTIC:
                 if readers[name] > 1:
                     readers[name] -= 1
                     inputs[place] = f"{node.outputs[0]}.{('running_mean', 'running_var')[place - 3]}"
@@ -111,7 +120,7 @@ def _with_own_statistics(graph: Graph) -> tuple[Graph, set[str]]:
     return replace(graph, nodes=tuple(nodes), constants=constants).cut(graph.outputs), statistics
 
 
-def _use(node: Node, place: int) -> Use:
+def use_of(node: Node, place: int) -> Use:
     operator = table.find(node.kind, node.version)
     if operator is None:
         return Use.FIXED if place and node.kind in _WITHOUT_WEIGHTS else Use.DATA
@@ -123,7 +132,7 @@ def _uses(graph: Graph) -> tuple[dict[str, set[Use]], dict[str, set[Use]]]:
     varying = {name for part in graph.with_bodies() for name in part.inputs}
     nodes = [node for part in graph.with_bodies() for node in part.nodes]
     for node in nodes:
-        if node.kind not in _SHAPE_READERS and not varying.isdisjoint(node.reads):
+        if node.kind not in SHAPE_READERS and not varying.isdisjoint(node.reads):
             varying.update(node.outputs)
 
     direct: dict[str, set[Use]] = defaultdict(set)
@@ -131,7 +140,7 @@ def _uses(graph: Graph) -> tuple[dict[str, set[Use]], dict[str, set[Use]]]:
     for node in reversed(nodes):
         later = {use for name in node.outputs for use in eventual[name]}
         for place, name in enumerate(node.inputs):
-            use = _use(node, place)
+            use = use_of(node, place)
             passes_on = use in (Use.DATA, Use.WEIGHT, Use.ANYTHING) and varying.isdisjoint(node.outputs)
             direct[name].add(use)
             eventual[name] |= later if passes_on else {use}

@@ -14,9 +14,9 @@ from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.dtypes import is_float
 from lionet._host.errors import ArgumentError, UnsupportedError
 from lionet.nn._port import Port
-from lionet.onnx._import.graph import Graph
+from lionet.onnx._import.graph import Graph, check_names
 from lionet.onnx._import.loading import load
-from lionet.onnx._import.model import Model, check_names
+from lionet.onnx._import.model import Model
 from lionet.onnx._import.values import carrier
 from lionet.singa import device as devices
 from lionet.singa._checks import listed

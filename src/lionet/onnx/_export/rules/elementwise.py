@@ -45,7 +45,8 @@ def _add(b: Builder, step: Step, x: Operand, other: Operand) -> Result:
 
 @rule(*_LOGIC)
 def _logic(b: Builder, step: Step, *xs: Operand) -> Result:
-    return b.add("Bitwise" * (xs[0].dtype != dtypes.bool_) + _LOGIC[type(step.op)], *xs)
+    operator = _LOGIC[type(step.op)]
+    return b.add(operator if xs[0].dtype == dtypes.bool_ else f"Bitwise{operator}", *xs)
 
 
 @rule(Copy, CheckRange, is_sized=True)

@@ -197,7 +197,7 @@ def _resize(b: Builder, step: Step, x: Operand) -> Result:
     (mode, align_corners), *others = {(settings(op)["mode"], settings(op)["align_corners"]) for op in step.ops}
     if others:
         raise SizeBound("its mode changes")
-    attributes = {"mode": "nearest" if "nearest" in mode else "cubic" if mode == "bicubic" else "linear"}
+    attributes = {"mode": next(word for word in ("nearest", "cubic", "linear") if word in mode)}
     attributes["coordinate_transformation_mode"] = "align_corners" if align_corners else "half_pixel"
     if "nearest" in mode and len({settings(op)["steps"] for op in step.ops}) > 1:
         raise SizeBound("the pixels that it takes change")

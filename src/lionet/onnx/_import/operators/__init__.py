@@ -1,7 +1,20 @@
 """ONNX's operators in Lionet's array functions, a family a file. Importing them fills the table."""
 
-import importlib
-import pkgutil
-
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+from lionet.onnx._import.operators import (  # noqa: F401
+    chance,
+    control,
+    convolutions,
+    elementwise,
+    indexing,
+    norms,
+    pools,
+    products,
+    quantized,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    sequences,
+    shapes,
+    signals,
+)

@@ -26,18 +26,16 @@ def dropout(
     is_training = run.training
     if isinstance(training_mode, Tensor) or (is_training is None and training_mode is not None):
         is_training = bool(to_host(training_mode, "read whether dropout is on from a tensor"))
-    chance = 0.5 if ratio is None else np.asarray(to_host(ratio, "read dropout's ratio")).item() if is_training else 0
-    if is_training and as_fraction(chance, "dropout's ratio"):
-        run.allow_random()
-        if outputs == 1:
-            return (functional.dropout(x, chance),)
-        kept = random.bernoulli(x.shape, p=1 - chance, device=x.device)
-        x = where(kept, x * (1 / (1 - chance) if chance < 1 else 0), 0)
-    elif outputs == 1:
-        return (x,)
-    else:
-        kept = ones_like(x, dtypes.bool_)
-    return x, kept
+    chance = 0.0
+    if is_training:
+        chance = 0.5 if ratio is None else np.asarray(to_host(ratio, "read dropout's ratio")).item()
+    if not as_fraction(chance, "dropout's ratio"):
+        return (x,) if outputs == 1 else (x, ones_like(x, dtypes.bool_))
+    run.allow_random()
+    if outputs == 1:
+        return (functional.dropout(x, chance),)
+    kept = random.bernoulli(x.shape, p=1 - chance, device=x.device)
+    return where(kept, x * (1 / (1 - chance) if chance < 1 else 0), 0), kept
 
 
 @operator("RandomUniform")

@@ -12,17 +12,25 @@ from lionet._array.operands import as_float, as_shape
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import AddRows
 from lionet._engine.ops.pool import AvgPool, MaxPool
+from lionet._host.errors import ShapeError
 from lionet.onnx._import.operators.indexing import scatter_elements
 from lionet.onnx._import.operators.sliding import AutoPad, Lengths, Slide, auto_padded, slides_of, taps, window_of
 from lionet.onnx._import.table import Fixed, Ints, operator
+
+MAX_PADDING = 128  # on each side, unless the input is longer: no weights bound a pool's window, and so its work
 
 _Axis = tuple[Slide, Slide]  # the window as it slides, and as it was before ceil_mode lengthened its padding
 _UNTOUCHED: _Axis = (Slide(), Slide())
 
 
 def _axes(x: Tensor, slides: Sequence[Slide], auto_pad: AutoPad, ceil_mode: int) -> list[_Axis]:
-    pairs = zip(auto_padded(slides, x, auto_pad), x.shape[2:], strict=True)
-    return [(slide.rounded_up(length) if ceil_mode else slide, slide) for slide, length in pairs]
+    axes = []
+    for given, length in zip(auto_padded(slides, x, auto_pad), x.shape[2:], strict=True):
+        slide = given.rounded_up(length) if ceil_mode else given
+        if max(slide.before, slide.after) > max(length, MAX_PADDING):
+            raise ShapeError(f"it pads {length} pixels by {slide.before} and {slide.after}; the limit is {MAX_PADDING}")
+        axes.append((slide, given))
+    return axes
 
 
 def _pooled(pool: Callable[[Tensor, _Axis, _Axis], Tensor], x: Tensor, axes: Sequence[_Axis]) -> Tensor:
@@ -158,6 +166,8 @@ def fold(
     x: Tensor, image: Ints, block: Ints, *, dilations: Lengths = None, pads: Lengths = None, strides: Lengths = None
 ) -> Tensor:
     """Add each patch to the pixels that it came from. Those of the padding go to a spare one."""
+    if x.ndim != 3 or not 0 < math.prod(block) <= x.shape[1]:
+        raise ShapeError(f"shape {x.shape} does not hold columns of blocks of {block}")
     pixels = positions((1, 1, *as_shape(image)), x.device)
     slides = slides_of(pixels, block, strides, pads, dilations)
     for axis, slide in reversed(list(enumerate(slides, 2))):

@@ -13,8 +13,8 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import Take
-from lionet._host.errors import ShapeError
-from lionet.onnx._import.table import Elements, Fixed, Int, Ints, Real, operator
+from lionet._host.errors import ShapeError, UnsupportedError
+from lionet.onnx._import.table import Elements, Fixed, Int, Real, operator
 from lionet.onnx._import.values import counting
 
 _Padding: TypeAlias = Literal["zeros", "border", "reflection"]
@@ -33,6 +33,8 @@ def grid_sample(
     batch, channels, *lengths = x.shape
     if grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (batch, len(lengths)):
         raise ShapeError(f"a grid of shape {grid.shape} does not fit shape {x.shape}")
+    if len(lengths) > 4:  # each one multiplies the terms below
+        raise UnsupportedError(f"it samples along {len(lengths)} axes, and at most 4 are supported")
     places = cast(grid, dtypes.working(grid.dtype)).flatten(1, -2)
     by_axis = [
         _taps(places[..., -1 - axis], length, mode.removeprefix("bi"), padding_mode, bool(align_corners))
@@ -83,7 +85,7 @@ def _cubic(distance: Tensor, a: float = -0.75) -> Tensor:
 def roi_align(
     x: Tensor,
     boxes: Elements,
-    images: Ints,
+    images: Elements,
     *,
     mode: Literal["avg"],
     output_height: int,
@@ -95,7 +97,7 @@ def roi_align(
     is_centred = coordinate_transformation_mode == "half_pixel"
     corners = boxes.astype(np.float32) * np.float32(spatial_scale) - np.float32(0.5 * is_centred)
     pooled = [zeros((0, x.shape[1], output_height, output_width), x.dtype, device=x.device)]
-    for (left, top, right, bottom), image in zip(corners, images, strict=True):
+    for (left, top, right, bottom), image in zip(corners, images.tolist(), strict=True):
         height, width = (extent if is_centred else max(extent, 1) for extent in (bottom - top, right - left))
         rows, down = _bins(top, height, output_height, sampling_ratio, x.shape[2])
         columns, across = _bins(left, width, output_width, sampling_ratio, x.shape[3])
@@ -133,7 +135,7 @@ def non_max_suppression(
         first, second = first - second / 2, first + second / 2
     lows, highs = np.minimum(first, second), np.maximum(first, second)
     areas, chosen = (highs - lows).prod(-1), []
-    for image, label in np.ndindex(scores.shape[:2]):
+    for image, label in np.argwhere((scores > score_threshold).any(2)):
         low, high, area, score = lows[image], highs[image], areas[image], scores[image, label]
         waiting = np.argsort(-score, kind="stable")[: np.count_nonzero(score > score_threshold)]
         for _ in range(min(limit, len(waiting))):

@@ -17,7 +17,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.views import Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._import.table import Anything, Elements, ElementType, Fixed, Int, Ints, Operand, Reals, operator
-from lionet.onnx._import.values import converted, counting, element_type
+from lionet.onnx._import.values import Flow, converted, counting, element_type
 
 # Making
 
@@ -70,7 +70,7 @@ def size_of(x: Operand) -> Array:
 
 
 @operator("Identity")
-def identity(x: Anything) -> Anything:
+def identity(x: Anything) -> Flow:
     return x
 
 
@@ -152,11 +152,12 @@ def split(
     x: Tensor, split: Ints | None = None, *, axis: int, outputs: int, num_outputs: int | None = None
 ) -> tuple[Tensor, ...]:
     length = x.shape[as_axis(axis, x.ndim)]
+    if (count := len(split) if split else num_outputs) not in (None, outputs):
+        raise ShapeError(f"it has {outputs} outputs for {count} parts")
     if not split:
-        count = num_outputs or outputs
-        if num_outputs is None and length % count:
-            raise ShapeError(f"axis {axis} of shape {x.shape} does not split into {count} equal parts")
-        each = -(-length // count)
+        if num_outputs is None and length % outputs:
+            raise ShapeError(f"axis {axis} of shape {x.shape} does not split into {outputs} equal parts")
+        each = -(-length // outputs)
         return tuple(along(x, axis, slice(part * each, (part + 1) * each)) for part in range(outputs))
     if min(split) < 0 or sum(split) != length:
         raise ShapeError(f"axis {axis} of shape {x.shape} does not split into parts of {split}")
@@ -184,15 +185,20 @@ def pad(
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"],
 ) -> Tensor:
-    named, widths = as_axes(axes, x.ndim), np.zeros((x.ndim, 2), np.int64)
-    widths[list(named)] = np.reshape(pads, (2, len(named))).T
-    lengths = (widths.sum(1) + x.shape).tolist()
-    if min(lengths, default=0) < 0:
-        raise ShapeError(f"the pads {pads} take away more than shape {x.shape} has")
-    x = x[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths.tolist())]
-    widths[:, 0] = widths[:, 0].clip(0, lengths)  # what is left to add, now that negative pads have been cut off
-    widths[:, 1] = lengths - widths[:, 0] - x.shape
-    if not widths.any():
+    named = as_axes(axes, x.ndim)
+    if len(pads) != 2 * len(named):
+        raise ShapeError(f"it needs two pads for each of {len(named)} axes, not {pads}")
+    given = dict(zip(named, zip(pads[: len(named)], pads[len(named) :], strict=True), strict=True))
+    kept, widths = [], []  # what negative pads leave of each axis, and what is then to be added
+    for axis, length in enumerate(x.shape):
+        before, after = given.get(axis, (0, 0))
+        if (total := before + length + after) < 0:
+            raise ShapeError(f"the pads {pads} take away more than shape {x.shape} has")
+        kept.append(slice(max(-before, 0), after if after < 0 else None))
+        leading = min(max(before, 0), total)
+        widths.append((leading, total - leading - len(range(length)[kept[-1]])))
+    x = x[tuple(kept)]
+    if not any(map(any, widths)):
         return x
     if mode != "constant" or value is None:
         return shapes.pad(x, widths, mode)

@@ -14,6 +14,7 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ShapeError
+from lionet.nn._checks import as_count
 from lionet.onnx._import.table import Fixed, Int, operator
 from lionet.onnx._import.values import counting
 
@@ -63,7 +64,7 @@ def stft(x: Tensor, step: Int, window: Fixed | None = None, length: Int | None =
     x = x[..., None] if x.ndim == 2 else x
     if length is None:
         length = x.shape[1] if window is None else len(window)
-    count = (x.shape[1] - length) // step + 1
+    count = (x.shape[1] - as_count(length, "a frame's length")) // as_count(step, "its step") + 1
     frame, place = np.divmod(counting("its frames", count * length).reshape(count, length), length)
     frames = take(x, frame * step + place, 1)
     return dft(frames if window is None else frames * window[:, None], inverse=0, onesided=onesided)
