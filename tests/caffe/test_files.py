@@ -50,6 +50,31 @@ def test_all_that_is_missing_is_listed_at_once(written):
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (layer("InnerProduct", "inner_product_param { num_output: 2 bias-term: false }"), "the setting bias-term"),
+        (layer("ReLU", "relu_param { 1negative_slope: 0.1 }"), "the setting 1negative_slope"),
+        (layer("TanH") + layer("ReLU", "exclude { phaze: TRAIN }", "out", name="r"), "the setting phaze"),
+        (
+            layer("TanH") + 'layer { name: "r" type: "ReLU" bottom: "out" tpo: "out" }' + dense(bottom="out", top="z"),
+            "no top",
+        ),
+        (layer("Relu"), r"'Relu' \(perhaps 'ReLU'\)"),
+    ],
+    ids=lambda value: value[-20:],
+)
+def test_a_slip_of_the_pen_is_never_passed_over(written, text, cause):
+    with pytest.raises(ln.LionetError, match=cause):
+        caffe.load(written(HEADER + text))
+
+
+def test_a_layer_with_a_phase_of_its_own_keeps_it(written):
+    assert_close(caffe.load(written(HEADER + layer("Dropout", "phase: TEST"))).train()(X), X)
+    y = caffe.load(written(HEADER + layer("Dropout", "phase: TRAIN"))).eval()(np.ones((100, 3)))
+    assert set(y.numpy().flat) == {0, 2}
+
+
 def test_layers_beyond_the_outputs_need_not_be_supported(written):
     path = written(HEADER + layer("ReLU") + layer("DetectionOutput", "detection_output_param { top_k: 3 }", "out", "x"))
     assert_close(caffe.load(path, outputs=["out"])(X), X.clip(0))
@@ -75,6 +100,10 @@ def test_layers_beyond_the_outputs_need_not_be_supported(written):
         (HEADER + layer("ReLU") + "layers { type: RELU }", "mixes"),
         (HEADER + layer("ReLU", "", "b", "a") + layer("ReLU", "", "a", "b"), "'a' reads 'b', which no layer before"),
         (HEADER + layer("ReLU") + layer("TanH"), "writes 'out', which is written before"),
+        (HEADER + layer("Slice", top="a b a"), "writes 'a', which is written before"),
+        (2 * HEADER + layer("ReLU"), "two inputs named 'data'"),
+        (HEADER + layer("Log", "log_param { base: 1 }"), "base cannot be 1"),
+        (header(1, 1, 4, 4) + layer("Pooling", "pooling_param { kernel_size: 4000 pad: 2000 }"), "too far"),
         (HEADER + layer("ReLU", "", "data data"), "has 2 bottoms, where it takes 1"),
         (HEADER + dense(top="a", name="same") + dense(bottom="a", name="same"), "two layers with weights"),
         (HEADER + dense(0), "layer 'out' .*num_output must be at least 1"),
@@ -199,6 +228,9 @@ def test_solvers_that_cannot_be_followed_are_refused(written):
         caffe.read_solver(written('base_lr: 1 warmup_iter: 5 lr_policy: "plateau" regularization_type: "L1"'))
     with pytest.raises(ln.DataError, match="stepsize must be at least 1"):
         caffe.read_solver(written('base_lr: 1 lr_policy: "step"'))
+    for setting in ("gamma: nan", "momentum: -1"):
+        with pytest.raises(ln.DataError, match=f"net.prototxt: {setting.partition(':')[0]}"):
+            caffe.read_solver(written(f"base_lr: 1 {setting}"))
     with pytest.raises(ln.DataError, match="not a solver"):
         caffe.read_solver(written(HEADER))
 

@@ -25,7 +25,8 @@ MAX_LAYERS = 10_000
 _MAX_DEPTH = 16
 _MAX_TOKEN = 4096  # characters
 _MAX_STRAYS = 100_000
-_TOKEN = re.compile(r"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|[\w.+-]+|\S""")
+_WORD = re.compile(r"[\w.+-]+")
+_TOKEN = re.compile(rf"""#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|{_WORD.pattern}|\S""")
 _V1_SPELLINGS = {"ABSVAL": "AbsVal", "ARGMAX": "ArgMax", "BNLL": "BNLL", "LRN": "LRN", "MVN": "MVN", "RELU": "ReLU"}
 _V1_SPELLINGS |= {"HDF5_DATA": "HDF5Data", "HDF5_OUTPUT": "HDF5Output", "SOFTMAX_LOSS": "SoftmaxWithLoss"}
 _V1_SPELLINGS |= {"TANH": "TanH"}
@@ -36,7 +37,7 @@ class Stray(NamedTuple):
 
     name: str
     line: int
-    layer: int | None  # the number of the layer that holds it
+    layer: int | None  # the number of the layer that holds it, unless it may decide which layers there are
     is_nested: bool
 
     def __str__(self) -> str:
@@ -94,7 +95,8 @@ def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
             if token in (":", "{", "<") and word:
                 field = word
                 if scope is not None and field not in scope.fields_by_name:
-                    in_layer = bool(enclosing) and enclosing[0][0] in ("layer", "layers")
+                    names = [name for name, _ in enclosing]
+                    in_layer = names[:1] in (["layer"], ["layers"]) and names[-1] not in ("include", "exclude")
                     yield Stray(field[:80], number, layers - 1 if in_layer else None, bool(enclosing))
             if token in ("{", "<"):
                 if len(enclosing) == _MAX_DEPTH:
@@ -107,7 +109,7 @@ def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
             elif token in ("}", ">") and enclosing:
                 field, scope = enclosing.pop()
             if not token.startswith("#"):
-                word = token if token.isidentifier() else ""
+                word = token if _WORD.fullmatch(token) else ""
 
 
 def read_definition(path: PathLike) -> Any:
@@ -126,7 +128,8 @@ def parse_definition(path: PathLike) -> tuple[Any, list[Stray]]:
     net.ClearField("layers")
     if not net.layer:
         is_solver = any(stray.name == "base_lr" for stray in strays)
-        raise DataError(f"{path} defines no layers" + ": it is a solver, which caffe.read_solver reads" * is_solver)
+        hint = ": it is a solver, which caffe.read_solver reads" if is_solver else ""
+        raise DataError(f"{path} defines no layers{hint}")
     return net, strays
 
 
@@ -179,7 +182,7 @@ def as_array(blob: Any, source: str) -> Array:
 
 
 def read_mean(path: PathLike) -> Array:
-    """The image in a binaryproto file as float32 (channels, height, width), in the file's order of channels."""
+    """The image in a binaryproto file as float32 (channels, height, width), in the file's order: mostly BGR."""
     mean = as_array(read_binary(path, "BlobProto"), str(path))
     if mean.ndim < 3 or mean.size != math.prod(mean.shape[-3:]):
         raise DataError(f"{path} holds shape {mean.shape}, which is not one image")
@@ -188,7 +191,7 @@ def read_mean(path: PathLike) -> Array:
 
 def find_pair(path: Path) -> tuple[Path, Path]:
     """A model's prototxt and caffemodel, given either. The other lies beside it."""
-    is_weights = path.suffix == ".caffemodel"
+    is_weights = path.suffix.lower() == ".caffemodel"
     suffix = ".prototxt" if is_weights else ".caffemodel"
     others = [path.with_suffix(suffix)]
     if is_weights:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
+from lionet.caffe._schema import choice
 
 MANY = 1 << 30
 
@@ -28,7 +29,7 @@ class Kind:
 
     def __init__(self, layer: Any, training: bool) -> None:
         self.layer = layer
-        self.training = training
+        self.training = choice(layer, "phase") == "TRAIN" if layer.HasField("phase") else training
 
     def blob_names(self) -> list[str]:
         """In Caffe's order."""

@@ -26,7 +26,8 @@ def load(
     stages: Sequence[str] = (),
     strict: bool = True,
 ) -> Net:
-    """The network that a prototxt defines. With a caffemodel it has those weights, and starts in eval mode.
+    """The network that a prototxt defines. With a caffemodel it has those weights and starts in eval mode; without
+    one it starts from its fillers, in training mode.
 
     `outputs` names the blobs to give, and the layers beyond them are left out. `stages` are those that the layers'
     rules ask for. Unless `strict` is False, the caffemodel must hold the weights of every layer.
@@ -46,7 +47,7 @@ def load(
         ports = _ports(definition, shapes if is_sized else None)
     stored |= {} if caffemodel is None else read_weights(caffemodel)
 
-    net = Net(definition, *ports).eval()
+    net = Net(str(prototxt), definition, *ports).eval()
     with _naming(prototxt if caffemodel is None else f"{caffemodel} does not fit {prototxt}"):
         net.load_state_dict(_state(definition, stored, complete=strict and caffemodel is not None), strict=False)
         if is_sized:

@@ -1,6 +1,7 @@
 """A Caffe definition as a layer."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,31 +13,45 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Spec
-from lionet._host.errors import ArgumentError, OutOfMemoryError, ShapeError
+from lionet._host.errors import ArgumentError, LionetError, OutOfMemoryError, ShapeError
 from lionet.caffe._definition import Definition, blaming, run
-from lionet.caffe._files import MAX_BINARY_BYTES
 from lionet.caffe._fillers import FILLERS
 from lionet.caffe._kinds import Kind
 from lionet.caffe._plan import Plan, Step
 from lionet.nn._members import joined
 from lionet.nn._port import Port
 
+MAX_WEIGHT_BYTES = 2 << 30  # all that a caffemodel can hold
+
 
 class Weights(nn.Layer):
-    """The tensors of one of the definition's layers."""
+    """The tensors of one of the definition's layers, such as its `weight` and `bias`."""
 
 
 class Net(nn.Layer):
-    """Gives the `outputs` from the `inputs`. Given labels too, a definition with loss layers gives its loss."""
+    """A Caffe net. It takes its `inputs` in order, and gives its `outputs`: a tensor, or a tuple.
 
-    def __init__(self, definition: Definition, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
-        self._definition = definition
+    Both list a (name, shape, dtype) for each. Given labels too, a definition with loss layers gives their weighted sum.
+    """
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+    def __init__(self, source: str, definition: Definition, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
+        self._source, self._definition = source, definition
         self._layers: dict[str, Weights] = {}
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
 
     def _attributes(self) -> Iterable[tuple[str, object]]:
         others = ((name, item) for name, item in super()._attributes() if name != "_layers")
         return [*self._layers.items(), *others]
+
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        try:
+            return super().__call__(*inputs, **options)
+        except LionetError as error:
+            error.message = f"{self._source}: {error.message}"
+            raise
 
     def __getitem__(self, name: str) -> Weights:
         """The tensors of the layer of this name."""
@@ -56,7 +71,7 @@ class Net(nn.Layer):
         given = self._bound(inputs)[1]
         wanted, _ = self._definition.trace({name: x.shape for name, x in given.items()})
         total = sum(Spec(each.blob.shape, dtypes.float32).nbytes for each in wanted.values())
-        if total > MAX_BINARY_BYTES:
+        if total > MAX_WEIGHT_BYTES:
             raise OutOfMemoryError(f"its weights would take {total / 2**30:,.1f} GiB, and a caffemodel holds 2 at most")
         rng, device = np.random.default_rng(streams.next_seed()), next(iter(given.values())).device
         loaded = self._pending.loaded if self._pending else {}

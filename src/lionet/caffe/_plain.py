@@ -51,6 +51,8 @@ def _power(layer: Any, x: Tensor) -> Tensor:
 
 
 def _log_of_base(settings: Any) -> float:
+    if settings.base == 1:
+        raise ArgumentError("its base cannot be 1")
     return 1.0 if settings.base == -1 else math.log(as_positive(settings.base, "base"))
 
 
@@ -96,8 +98,8 @@ def _pooling(layer: Any, x: Tensor) -> Tensor:
 def _lrn(layer: Any, x: Tensor) -> Tensor:
     settings = layer.lrn_param
     size = settings.local_size
-    if size % 2 == 0 or size > 1023:
-        raise ArgumentError(f"local_size must be odd and at most 1023, not {size}")
+    if size % 2 == 0 or size > 2 * _windows.MAX_PADDING:
+        raise ArgumentError(f"local_size must be odd and less than {2 * _windows.MAX_PADDING}, not {size}")
     if choice(settings, "norm_region") == "ACROSS_CHANNELS":
         return functional.local_response_norm(x, size, alpha=settings.alpha, beta=settings.beta, k=settings.k)
     squares = functional.avg_pool2d(x.square(), size, stride=1, padding=size // 2)

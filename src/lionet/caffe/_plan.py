@@ -1,5 +1,6 @@
 """From a definition to the steps of one phase, with in-place layers resolved and unused ones left out."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -52,10 +53,14 @@ class Phase:
                 continue
             if missing := [name for name in layer.bottom if name not in latest]:
                 raise DataError(f"layer {layer.name!r} reads {missing[0]!r}, which no layer before it writes")
-            tops = tuple((name, number) for name in layer.top or [layer.name] * layer.type.endswith("Loss"))
+            names = [layer.name] if layer.type.endswith("Loss") and not layer.top else layer.top
+            tops = tuple((name, number) for name in names)
             step = Step(number, layer, tuple(latest[name] for name in layer.bottom), tops)
-            if twice := [name for name in layer.top if name in latest and name not in layer.bottom]:
-                raise DataError(f"{step} writes {twice[0]!r}, which is written before it too")
+            if layer.type in KINDS and not tops:  # which would otherwise be left out as if it were not needed
+                raise DataError(f"{step} has no top")
+            rewritten = latest.keys() & (set(layer.top) - set(layer.bottom))
+            if twice := [*rewritten, *_repeated(layer.top)]:
+                raise DataError(f"{step} writes {min(twice)!r}, which is written before it too")
             latest.update((version[0], version) for version in tops)
             if layer.type in SOURCES or (layer.type == "Python" and not layer.bottom):
                 self.inputs.update(zip(tops, _source_inputs(layer), strict=True))
@@ -113,7 +118,13 @@ def port(name: str, shape: tuple[int | None, ...] | None) -> Port:
     return Port(name, shape, dtypes.float32)
 
 
+def _repeated(names: Sequence[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
 def _declared_inputs(net: Any) -> list[Port]:
+    if twice := _repeated(net.input):
+        raise DataError(f"it has two inputs named {twice[0]!r}")
     lengths = list(net.input_dim)
     shapes = [lengths[start : start + 4] for start in range(0, len(lengths), 4)]
     return _inputs(net.input, shapes or [shape.dim for shape in net.input_shape])
@@ -141,7 +152,11 @@ def shortcomings(steps: Sequence[Step], strays: Sequence[Stray]) -> list[str]:
     for step in steps:
         if step.layer.type not in KINDS:
             unknown.setdefault(step.layer.type, []).append(step.layer.name)
-    found = [f"the layer type {kind!r}, in {_some(names)}" for kind, names in unknown.items()]
+    spellings = {kind.lower(): f" (perhaps {kind!r})" for kind in (*KINDS, *SOURCES)}
+    found = [
+        f"the layer type {kind!r}{spellings.get(kind.lower().replace('_', '').strip(), '')}, in {_some(names)}"
+        for kind, names in unknown.items()
+    ]
     known = {step.number: step for step in steps if step.layer.type in KINDS}
     found += [f"{stray}, in {known[stray.layer]}" for stray in strays if stray.layer in known]
     return found + [str(stray) for stray in strays if stray.layer is None]
@@ -156,5 +171,5 @@ def check_ends(step: Step) -> None:
     for word, (least, most) in (("bottom", kind.bottoms), ("top", kind.tops)):
         count = len(getattr(step.layer, word))
         if not least <= count <= most:
-            wanted = least if least == most else f"at least {least}" if most == MANY else f"{least} to {most}"
+            wanted = {least: f"{least}", MANY: f"at least {least}"}.get(most, f"{least} to {most}")
             raise DataError(f"{step} has {count} {word}s, where it takes {wanted}")

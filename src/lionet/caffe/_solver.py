@@ -1,18 +1,19 @@
 """Caffe's solver settings, as an optimiser and a schedule."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lionet import optim
+from lionet import nn, optim
 from lionet._array.elementwise import floor, maximum
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, LionetError, UnsupportedError
 from lionet.caffe._files import PathLike, parse_text
 from lionet.caffe._schema import choice
-from lionet.nn._checks import as_count, as_non_negative
+from lionet.nn._checks import as_count, as_non_negative, as_real
 
 _POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
 _TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")
@@ -24,8 +25,8 @@ class Policy(optim.Schedule):
     def __init__(self, settings: Any) -> None:
         self.policy: str = settings.lr_policy or "fixed"
         self.base_lr = as_non_negative(settings.base_lr, "base_lr")
-        self.gamma: float = settings.gamma
-        self.power: float = settings.power
+        self.gamma = (as_real if self.policy == "sigmoid" else as_non_negative)(settings.gamma, "gamma")
+        self.power = as_real(settings.power, "power")
         self.stepsize = as_count(settings.stepsize, "stepsize", least=int(self.policy == "step"))
         self.max_iter = as_count(settings.max_iter, "max_iter", least=int(self.policy == "poly"))
         self.stepvalue: tuple[int, ...] = tuple(settings.stepvalue)
@@ -52,11 +53,15 @@ class Policy(optim.Schedule):
 
 @dataclass(frozen=True)
 class Solver:
-    """A solver file."""
+    """A solver file.
 
-    settings: Any  # every field, under Caffe's name: `settings.max_iter`
+    `settings` has every field under Caffe's name, as in `settings.max_iter`, and `schedule` is its `lr_policy`.
+    `net` is the path of the training definition, if the file names one.
+    """
+
+    settings: Any
     schedule: optim.Schedule
-    net: Path | None  # the training definition, if the file names one
+    net: Path | None
 
     def optimizer(self, parameters: object) -> optim.Optimizer:
         """The optimiser that the file describes, for a layer or its parameters."""
@@ -84,7 +89,7 @@ def _type_of(settings: Any) -> str:
 
 
 def read_solver(path: PathLike) -> Solver:
-    """The settings in a solver's prototxt."""
+    """The settings in a solver's prototxt. A warning names those that are no matter for an optimiser."""
     settings, strays = parse_text(path, "SolverParameter")
     if not settings.HasField("base_lr"):
         raise DataError(f"{path} is not a solver: it has no base_lr")
@@ -98,13 +103,15 @@ def read_solver(path: PathLike) -> Solver:
             missing.append(f"the {name} {value!r}; there are {', '.join(known)}")
     if missing:
         raise UnsupportedError("\n  ".join([f"{path}: it needs what Lionet does not have:", *missing]))
+    net = _located(settings.net or settings.train_net, Path(path).expanduser().parent)
     try:
-        schedule = Policy(settings)
+        solver = Solver(settings, Policy(settings), net)
+        solver.optimizer(nn.Parameter(0.0))  # which checks the other numbers, while the file's name is at hand
     except LionetError as error:
         raise DataError(f"{path}: {error.message}") from None
     if tasks := list(_left_to_the_caller(settings)):
         warnings.warn("\n  ".join([f"{path}: to train as Caffe would, you must", *tasks]), stacklevel=2)
-    return Solver(settings, schedule, _located(settings.net or settings.train_net, Path(path).expanduser().parent))
+    return solver
 
 
 def _left_to_the_caller(settings: Any) -> Iterator[str]:
@@ -122,4 +129,4 @@ def _left_to_the_caller(settings: Any) -> Iterator[str]:
 def _located(written: str, folder: Path) -> Path | None:
     """Caffe reads a path from where it is run, but files that are passed on mostly end up beside their solver."""
     places = [Path(written), folder / written, folder / Path(written).name]
-    return next((place for place in places if place.is_file()), places[0]) if written else None
+    return next(filter(os.path.isfile, places), places[0]) if written else None

@@ -4,14 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 from lionet._engine.ops.window import Pair, Window
-from lionet._host.errors import ArgumentError, UnsupportedError
+from lionet._host.errors import ArgumentError, ShapeError, UnsupportedError
 from lionet.caffe._schema import choice
+
+MAX_PADDING = 128  # on each side, unless the image is longer: no weights bound a pool's window, and so its work
 
 
 def _pair(settings: Any, field: str, default: int) -> Pair:
     """A setting that is given once for both axes, once for each, or with _h and _w."""
     given = getattr(settings, field)
-    numbers = ([given] if settings.HasField(field) else []) if isinstance(given, int) else list(given)
+    if isinstance(given, int):  # in a pool's settings
+        given = [given] if settings.HasField(field) else []
+    numbers = list(given)
     sides = [field.removesuffix("_size") + side for side in ("_h", "_w")]
     if field != "dilation" and any(map(settings.HasField, sides)):
         if numbers:
@@ -36,6 +40,8 @@ def pooling(settings: Any, image: Pair) -> Window:
     window = Window(_pair(settings, "kernel_size", 0), _pair(settings, "stride", 1), padding, padding)
     if padding[0] >= window.size[0] or padding[1] >= window.size[1]:
         raise ArgumentError(f"its pad {padding} must be less than its kernel {window.size}")
+    if any(window.size[axis] - image[axis] > 2 * max(image[axis], MAX_PADDING) for axis in (0, 1)):
+        raise ShapeError(f"its kernel {window.size} reaches too far beyond an image of {image}")
     if choice(settings, "round_mode") == "FLOOR" or not settings.ceil_mode:
         return window
 
