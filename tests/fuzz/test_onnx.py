@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
-from support.compare import assert_close
 from support.exported import Exported, drawn
 from support.fuzzing import ODD_TEXTS, fuzz, mutate_bytes, one_of
 from support.messages import REALS, change_a_field, odd_integer, wrapped
@@ -17,6 +16,7 @@ from support.programs import random_program
 import lionet as ln
 from lionet._tools.convert import Request, convert
 from lionet.onnx._import import table
+from lionet.onnx._import.values import carrier
 
 pytestmark = [pytest.mark.usefixtures("reference", "small_machine"), pytest.mark.filterwarnings("ignore")]
 
@@ -111,13 +111,24 @@ def change_the_opset(model, rng):
     model.opset_import[0].version = rng.randint(7, max(model.opset_import[0].version, 7))
 
 
-CHANGES = (*[change_an_attribute] * 3, *[change_a_constant, change_a_length] * 2, change_the_opset)
+def change_the_type(model, rng):
+    """Of everything that is float32."""
+    dtype = np.dtype(rng.choice(TYPES))
+    for port in (*model.graph.input, *model.graph.output):
+        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+            port.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(dtype), tensor.name))
+
+
+CHANGES = (*[change_an_attribute] * 4, *[change_a_constant, change_a_length] * 3, change_the_opset, change_the_type)
 
 
 def mutated(model, rng):
-    for change in rng.choices(CHANGES, k=rng.randint(0, 3)):
+    for change in rng.choices(CHANGES, k=rng.randint(1, 3)):
         change(model, rng)
-    while rng.random() < 0.3:
+    while rng.random() < 0.2:
         change_a_field(model, rng)
     return model.SerializeToString()
 
@@ -148,7 +159,11 @@ def inputs_for(layer):
     if any(port.dtype is None for port in layer.inputs) or max(map(math.prod, shapes), default=0) > 5_000:
         return None
     pairs = enumerate(zip(layer.inputs, shapes, strict=True))
-    return [np.asarray(floats(*shape, seed=place)).astype(port.dtype) for place, (port, shape) in pairs]
+    return [of_type(floats(*shape, seed=place), port.dtype) for place, (port, shape) in pairs]
+
+
+def of_type(x, dtype):
+    return np.asarray(x if dtype.kind in "fV" else (5 * x).astype(np.int64), dtype)
 
 
 def load_and_call(path):
@@ -156,8 +171,10 @@ def load_and_call(path):
     if (inputs := inputs_for(layer)) is None:
         return None, None
     with ln.no_grad():
-        results = layer(*inputs)
-    return inputs, results if isinstance(results, tuple) else (results,)
+        results = [layer(*inputs)]
+        with contextlib.suppress(ln.CaptureError):
+            results.append(ln.compile(layer)(*inputs))
+    return inputs, [each if isinstance(each, tuple) else (each,) for each in results]
 
 
 def check_against_onnxruntime(path):
@@ -169,16 +186,49 @@ def check_against_onnxruntime(path):
         expected = runtime(model)(*inputs)
     except Exception:  # it refuses in many ways
         return
-    for own, theirs in zip(results, expected, strict=True):
-        if isinstance(theirs, np.ndarray):
-            assert own.dtype == theirs.dtype or theirs.dtype not in ln._engine.core.dtypes.ALL, onnx.printer.to_text(
-                model
-            )
-            tolerance = 1e-2 if theirs.dtype == np.float16 else 1e-4
-            assert_close(own, theirs, tolerance=tolerance)
+    for outputs in results:
+        for own, theirs in zip(outputs, expected, strict=True):
+            if isinstance(theirs, np.ndarray):
+                assert_alike(own.numpy(), theirs)
+
+
+def assert_alike(own, theirs):
+    if theirs.dtype.kind != "f":
+        return np.testing.assert_array_equal(own, theirs.astype(carrier(theirs.dtype)), strict=True)
+    margin = (1e-2 if theirs.dtype == np.float16 else 1e-4) * (1 + abs(theirs[np.isfinite(theirs)]).max(initial=0))
+    return np.testing.assert_allclose(own, theirs, rtol=0, atol=margin, strict=True)
 
 
 def is_left_open(model):
+    """Whether ONNX lets runtimes differ on this model, or onnxruntime is known to depart from it."""
+    numbers = [numpy_helper.to_array(tensor) for tensor in model.graph.initializer]
+    numbers += [np.array([item.f, *item.floats]) for node in model.graph.node for item in node.attribute]
+    if any(array.dtype.kind == "f" and not (abs(array) < 6e4).all() for array in numbers):
+        return True
+    types = [port.type.tensor_type.elem_type for port in model.graph.output]
+    gives_floats = types[0] in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+    return not all(types) or any(is_disputed(node, gives_floats) for node in model.graph.node)
+
+
+def is_disputed(node, gives_floats):
+    given = {item.name: item.s or item.i for item in node.attribute}
+    match node.op_type:
+        case "Bernoulli" | "Dropout" | "RandomNormal" | "RandomNormalLike" | "RandomUniform" | "RandomUniformLike":
+            return True
+        case "BatchNormalization":  # a layer starts in eval mode
+            return len(node.output) > 1
+        case "AveragePool" | "LpPool" | "MaxPool":
+            return given.get("auto_pad") in (b"SAME_LOWER", b"SAME_UPPER") and "dilations" in given
+        case "MaxUnpool" | "Pow" | "Shrink":  # how integers round and overflow
+            return not gives_floats
+        case "MeanVarianceNormalization":  # onnxruntime divides by a deviation of 0
+            return "axes" in given
+        case "Resize":
+            return not gives_floats or given.get("coordinate_transformation_mode") == b"tf_crop_and_resize"
+        case "ScatterElements" | "ScatterND":  # onnxruntime takes a reduction that it does not know for none
+            return given.get("reduction") == b"mean"
+        case "TopK":
+            return given.get("sorted") == 0
     return False
 
 
@@ -246,9 +296,8 @@ def check_exported_program(seed, path):
             continue
         imported = ln.onnx.load(path)(*inputs)
         for theirs, own, wanted in zip(model(*inputs), imported, expected, strict=True):
-            margin = 1e-4 * (1 + np.abs(wanted.numpy()).max(initial=0))
-            for result in (theirs, own.numpy()):
-                np.testing.assert_allclose(result, wanted, atol=margin, strict=True, err_msg=f"{shapes}\n{program}")
+            assert_alike(theirs, wanted.numpy())
+            assert_alike(own.numpy(), wanted.numpy())
 
 
 def test_exported_programs(tmp_path, monkeypatch):
@@ -259,6 +308,6 @@ def test_exported_programs(tmp_path, monkeypatch):
         try:
             check_exported_program(int(path.read_text()), tmp_path / "model.onnx")
         except ln.LionetError as error:
-            raise AssertionError(error) from error
+            raise AssertionError("a program was refused") from error
 
     fuzz(read, tmp_path / "seed", seeds=8, mutate=lambda _, rng: b"%d" % rng.getrandbits(20), seconds=20)

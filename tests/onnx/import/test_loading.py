@@ -120,6 +120,7 @@ def test_a_cut_needs_nothing_of_what_lies_behind_it():
         (model_of("g (float x, float x) => (float y) {y = Neg(x)}"), ln.DataError, "two inputs named 'x'"),
         (model_of("g (float x) => (float y) {y = Elu<alpha = 1.0, alpha = 2.0>(x)}"), ln.DataError, "two attributes"),
         (model_of("g (float x) => (float y) {y = Cast<to = 0>(x)}"), ln.DataError, "not the number of an element"),
+        (model_of("g (float x) => (float y) {y = ReduceSum<keepdims = 2>(x)}"), ln.DataError, "0 or 1, not 2"),
         (model_of("g (float x) => (float y) {y = Concat(x)}"), ln.DataError, "lacks the attribute axis"),
         (model_of('g (float x) => (float y) {y = Concat<axis = "0">(x)}'), ln.DataError, "wrong type"),
         (

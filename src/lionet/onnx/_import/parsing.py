@@ -25,6 +25,14 @@ MAX_WRITTEN_NODES = 100_000
 MAX_WRITTEN_BYTES = 256 << 20
 MAX_DEPTH = 64
 
+# These attributes are 0 or 1. Runtimes disagree on what any other number means.
+_FLAGS = {
+    *("align_corners", "allowzero", "antialias", "ceil_mode", "center_point_box", "count_include_pad"),
+    *("exclude_outside", "exclusive", "input_forget", "interleaved", "inverse", "is_causal", "keepdims", "largest"),
+    *("new_axis", "noop_with_empty_axes", "onesided", "periodic", "reverse", "select_last_index", "sorted"),
+    *("saturate", "storage_order", "training_mode", "upper"),
+}
+
 _Key: TypeAlias = tuple[str, str, str]  # a function's domain, name and overload
 _Attributes: TypeAlias = Mapping[str, onnx.AttributeProto]
 
@@ -36,15 +44,17 @@ class _Scope:
     opsets: Mapping[str, int]
     names: Mapping[str, str] = field(default_factory=dict)  # the function's parameters
     prefix: str = ""  # for its other names
-    attributes: _Attributes = field(default_factory=dict)
+    attributes: _Attributes | None = None  # those of the call
 
     def renamed(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(name and self.names.get(name, self.prefix + name) for name in names)
 
     def resolved(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
         """A node's attributes, with those that refer to the caller's replaced."""
+        if self.attributes is None and any(item.ref_attr_name for item in node.attribute):
+            raise DataError(f"a {node.op_type} node refers to a caller's attribute, but is in no function")
         found = {
-            item.name: self.attributes.get(item.ref_attr_name) if item.ref_attr_name else item
+            item.name: (self.attributes or {}).get(item.ref_attr_name) if item.ref_attr_name else item
             for item in node.attribute
         }
         return {name: item for name, item in found.items() if item is not None}
@@ -205,6 +215,8 @@ def _check_form(node: Node, schema: Schema, attributes: _Attributes) -> None:
     for name, item in attributes.items():
         if schema.attribute_types.get(name, item.type) != item.type:
             raise DataError(f"the attribute {name} of {node} has the wrong type")
+        if name in _FLAGS and item.i not in (0, 1):
+            raise DataError(f"the attribute {name} of {node} must be 0 or 1, not {item.i}")
 
 
 def _with_types(attributes: dict[str, Any], operator: Operator) -> dict[str, Any]:

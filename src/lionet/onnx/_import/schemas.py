@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import onnx
 
+from lionet._host.errors import DataError
 from lionet.onnx._import import operators as _operators  # noqa: F401  (fills the table)
 from lionet.onnx._import import table
 
@@ -70,6 +71,8 @@ def function_body(schema: Schema, opset: int, call: bytes, input_types: list[byt
     version = max((each for each in versions if each <= opset), default=min(versions))
     if is_fixed:
         return onnx.FunctionProto.FromString(definition.get_function_with_opset_version(version))
-    return onnx.FunctionProto.FromString(
-        definition.get_context_dependent_function_with_opset_version(version, call, input_types)
-    )
+    try:
+        body = definition.get_context_dependent_function_with_opset_version(version, call, input_types)
+    except onnx.shape_inference.InferenceError as error:
+        raise DataError(f"its inputs or attributes do not fit it: {error}") from None
+    return onnx.FunctionProto.FromString(body)

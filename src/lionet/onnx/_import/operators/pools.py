@@ -13,6 +13,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import AddRows
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._host.errors import ShapeError
+from lionet.nn._checks import as_count
 from lionet.onnx._import.operators.indexing import scatter_elements
 from lionet.onnx._import.operators.sliding import AutoPad, Lengths, Slide, auto_padded, slides_of, taps, window_of
 from lionet.onnx._import.table import Fixed, Ints, operator
@@ -126,7 +127,8 @@ def lp_pool(
     strides: Lengths = None,
 ) -> Tensor:
     axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
-    sums = _pooled(_mean_with_pads, abs(x) ** p, [(slide, slide) for slide, _ in axes]) * math.prod(kernel_shape)
+    powers = abs(x) ** as_count(p, "p")
+    sums = _pooled(_mean_with_pads, powers, [(slide, slide) for slide, _ in axes]) * math.prod(kernel_shape)
     return where(sums == 0, 0, where(sums == 0, 1, sums) ** (1 / p))
 
 
@@ -142,7 +144,7 @@ def global_max_pool(x: Tensor) -> Tensor:
 
 @operator("GlobalLpPool")
 def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
-    return vector_norm(x, range(2, x.ndim), ord=p, keepdims=True)
+    return vector_norm(x, range(2, x.ndim), ord=as_count(p, "p"), keepdims=True)
 
 
 @operator("MaxUnpool")

@@ -42,7 +42,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     return summation.einsum(equation, *operands)
 
 
-@operator("Attention")
+@operator("Attention", lacks=lambda attributes: ["a negative softcap"] if attributes["softcap"] < 0 else [])
 def attention(
     q: Tensor,
     k: Tensor,

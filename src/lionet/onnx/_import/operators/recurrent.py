@@ -1,6 +1,6 @@
 """RNN, LSTM and GRU. The usual forms are Lionet's own op, and the others a scan over ONNX's formulas."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -107,9 +107,12 @@ class _Step(Composite):
         return [self.activate(0, show + to_show * c) * self.activate(2, c, clips=False), c]
 
 
-def _unknown_activations(attributes: Mapping[str, Any]) -> list[str]:
-    names = attributes.get("activations", ())
-    return [f"the activation {name!r}" for name in names if name.lower() not in _ACTIVATIONS]
+def _lacking(attributes: Mapping[str, Any]) -> Iterator[str]:
+    for name in attributes.get("activations", ()):
+        if name.lower() not in _ACTIVATIONS:
+            yield f"the activation {name!r}"
+    if not attributes.get("clip", 1) > 0:
+        yield "a clip that is not positive"
 
 
 def _activations(names: Sequence[str], alphas: Reals, betas: Reals) -> list[_Activation]:
@@ -176,4 +179,4 @@ def _recurrent(
 
 
 for _kind in _KINDS:
-    operator(_kind, lacks=_unknown_activations)(partial(_recurrent, _kind))
+    operator(_kind, lacks=_lacking)(partial(_recurrent, _kind))

@@ -112,6 +112,8 @@ def _stretches(
         raise ShapeError(f"it needs either a scale or a size for each of {len(axes)} axes, not {scales} and {sizes}")
     if not all(0 < scale < math.inf for scale in scales or ()) or min(sizes or [0]) < 0:
         raise ArgumentError(f"it cannot resize by {scales or sizes}")
+    if roi and (len(roi) != 2 * len(axes) or not all(map(math.isfinite, roi))):
+        raise ArgumentError(f"its region needs a start and an end for each of {len(axes)} axes, not {roi}")
     regions = list(zip(roi[: len(axes)], roi[len(axes) :], strict=True)) if roi else [(0.0, 1.0)] * len(axes)
     if scales:
         new = [int(np.float32(scale) * np.float32(length)) for scale, length in zip(scales, old, strict=True)]

@@ -48,7 +48,7 @@ def dft(x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: int, o
     from_half = inverse and onesided  # a real signal, from half of its spectrum
     if length is None:
         length = 2 * (x.shape[axis] - 1) if from_half else x.shape[axis]
-    half = length // 2 + 1
+    half = as_count(length, "the length of a transform") // 2 + 1
     taken = half if from_half else length
     signal = shapes.moveaxis(x, axis, -2)[..., :taken, :]
     signal = shapes.pad(signal, [(0, 0)] * (x.ndim - 2) + [(0, taken - signal.shape[-2]), (0, 2 - x.shape[-1])])
