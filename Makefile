@@ -3,21 +3,30 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-install lint docs
 .DELETE_ON_ERROR:
 
 demo: $(VENV)/.installed
 	$(BIN)/lionet train
 
+# Hundreds of tests start Python, which without bytecode takes twice as long to import Lionet.
+unexport PYTHONDONTWRITEBYTECODE
+
 # NumPy's own threads would spin, and take the processors from the other tests.
 test: $(VENV)/.installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+
+test-install: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/install_checks.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python scripts/api_reference.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
