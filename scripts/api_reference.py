@@ -95,11 +95,13 @@ def _section(entry):
     yield _described(entry) if entry.signature else _markdown(entry.doc)
     if entry.kind != "class":
         return
+    facts = []
     if bases := public_bases(entry.item):
         module, base = public_classes()[bases[0]]
-        yield f"A [`{base.name}`]({_file(module.name)}#{base.name.lower()}) subclass."
+        facts.append(f"Derives from [`{base.name}`]({_file(module.name)}#{base.name.lower()}).")
     if attributes := [member.name for member in own_members(entry) if member.kind == "attribute"]:
-        yield f"Attributes: {_listed(attributes)}"
+        facts.append(f"Attributes: {_listed(attributes)}.")
+    yield " ".join(facts)
     yield "\n".join("- " + textwrap.indent(_described(member), "  ").lstrip() for member in described_members(entry))
 
 
