@@ -5,12 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.training import assert_close, drawn, exact
+from support.twins import torch_module
+
+import lionet as ln
 
 PAGE = Path(__file__).parent.parent / "docs" / "from-pytorch.md"
 
 
 def test_the_port_takes_pytorchs_steps(reference):
-    torch = pytest.importorskip("torch")
+    torch = torch_module()
     torch.manual_seed(0)
     names = {}
     for source in re.findall(r"^```py(?:thon)?\n(.*?)^```", PAGE.read_text("utf-8"), re.MULTILINE | re.DOTALL):
@@ -18,3 +22,22 @@ def test_the_port_takes_pytorchs_steps(reference):
     x = names["x"]
     wanted = names["theirs"].eval()(torch.from_numpy(x)).detach()
     np.testing.assert_allclose(names["ours"].eval()(x), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "cure"),
+    [
+        ("x.var()", "x.var(ddof=1)"),
+        ("x.max(1)[0]", "x.max(1)"),
+        ("m.transpose(0, 1)", "m.T"),
+        ("m.repeat(2, 1)", "ln.tile(m, (2, 1))"),
+        ("split(x, 2)", "ln.split(x, len(x) // 2)"),
+        ("equal(a, b)", "ln.array_equal(a, b)"),
+        ("nonzero(x)", "ln.stack(ln.nonzero(x), 1)"),
+    ],
+)
+def test_each_cure_for_a_line_that_differs_gives_pytorchs_result(theirs, cure, reference):
+    assert re.search(rf"^\| `{re.escape(theirs)}`.*\| `{re.escape(cure)}`", PAGE.read_text("utf-8"), re.MULTILINE)
+    torch, x = torch_module(), drawn(6, 3).clip(0)
+    wanted = eval(theirs, vars(torch) | dict.fromkeys("xmab", torch.tensor(x)))
+    assert_close(eval(cure, {"ln": ln} | dict.fromkeys("xmab", exact(x))), np.asarray(wanted))
