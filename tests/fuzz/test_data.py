@@ -250,3 +250,11 @@ def test_a_jpeg_cannot_claim_more_pixels_than_its_bytes_hold(tmp_path):
     path.write_bytes(path.read_bytes().replace(struct.pack(">BHH", 8, 9, 12), struct.pack(">BHH", 8, 1000, 1000)))
     with pytest.raises(ln.DataError, match="bytes cannot hold 1000x1000 pixels"):
         data.read_image(path)
+
+
+def test_a_jpeg_cannot_repeat_its_scans_without_end(tmp_path):
+    path = write_image(tmp_path / "picture", "progressive JPEG")
+    content = path.read_bytes()
+    path.write_bytes(content[:-2] + content[content.rindex(b"\xff\xda") : -2] * 500 + content[-2:])
+    with pytest.raises(ln.DataError, match="may have 500 scans"):
+        data.read_image(path)

@@ -77,7 +77,8 @@ def _decoded(kind: Any, found: Any, name: str) -> Any:
 def _checked(kind: type, found: Any, name: str) -> Any:
     if kind is float and type(found) is int:
         return float(found)
-    if type(found) is not kind or (kind is int and found < 0) or (kind is float and not math.isfinite(found)):
+    is_out_of_range = (isinstance(found, int) and found < 0) or (isinstance(found, float) and not math.isfinite(found))
+    if type(found) is not kind or is_out_of_range:
         raise ValueError(f"{name} has {found!r:.40} in place of {_IN_WORDS[kind]}")
     return found
 

@@ -68,6 +68,8 @@ class EncodedImage:
     def __init__(self, data: bytes, name: str) -> None:
         self._data, self._name = bytes(data), name
         self._header = _jpeg.read_header(self._data)
+        if _jpeg.has_too_many_scans(self._data, self._header):
+            raise DataError(f"{name} is damaged or too large: a JPEG may have {_jpeg.MAX_SCANS} scans")
         self._orientation = 1
         if self._header is None:
             self._pixels = _decode_with_pillow(self._data, name)

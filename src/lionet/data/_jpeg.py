@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 from lionet._engine.core.dtypes import Array
 
 MOST_PIXELS_A_BYTE = 512  # a block of 8x8 takes at least one bit
+MAX_SCANS = 500  # each may take a few bytes of the file, and a pass over the whole image
 
-_FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
+_START = b"\xff\xd8"
+_BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _METADATA = 0xE1  # EXIF or XMP, either of which may ask for a rotation
 _SCAN = 0xDA
 _MOST_SEGMENTS = 1000
@@ -20,28 +22,34 @@ class Header(NamedTuple):
     width: int
     channels: int
     has_metadata: bool
+    is_progressive: bool
 
 
 def read_header(data: bytes) -> Header | None:
     """None if this is no JPEG file, or an unusual one."""
-    if not data.startswith(b"\xff\xd8"):
+    if not data.startswith(_START):
         return None
-    at, frame, has_metadata = 2, b"", False
+    at, frame, has_metadata, is_progressive = 2, b"", False, False
     for _ in range(_MOST_SEGMENTS):
         if at + 10 > len(data) or data[at] != 0xFF:
             return None
         marker = data[at + 1]
         if marker == _SCAN:
             break
-        if marker in _FRAMES:
-            frame = data[at + 4 : at + 10]
+        if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE):
+            frame, is_progressive = data[at + 4 : at + 10], marker == _PROGRESSIVE
         has_metadata |= marker == _METADATA
         at += 2 + (data[at + 2] << 8 | data[at + 3])
     else:
         return None
     if not frame:
         return None
-    return Header(int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5]), frame[5], has_metadata)
+    return Header(int.from_bytes(frame[1:3]), int.from_bytes(frame[3:5]), frame[5], has_metadata, is_progressive)
+
+
+def has_too_many_scans(data: bytes, header: Header | None) -> bool:
+    may_have_many = data.startswith(_START) and (header is None or header.is_progressive)
+    return may_have_many and data.count(bytes([0xFF, _SCAN])) > MAX_SCANS
 
 
 def decode(data: bytes, header: Header, shrink: int) -> Array | None:
