@@ -116,6 +116,7 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, kind, share):
 
 @pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
 def test_a_jpeg_with_a_hole_is_not_filled_with_grey(mode):
+    pytest.importorskip("simplejpeg", reason="Pillow alone fills the hole")
     content = saved(noise(128, 128).convert(mode), "JPEG")
     with pytest.raises(ln.DataError, match="photo is damaged"):
         decode_image(content[: len(content) // 2] + content[-2:], "photo")

@@ -62,7 +62,7 @@ def _fingerprint(dataset: Dataset) -> str:
     size = f"{len(dataset):,} samples"
     probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(int)).tolist()
     if isinstance(dataset, Arrays):
-        checksum = checksum_of(dataset.arrays)
+        checksum = checksum_of(dataset._arrays)
     elif isinstance(dataset, ImageDataset):
         labels = np.fromiter(map(dataset.label, range(len(dataset))), np.int64)
         checksum = checksum_of([labels, *(_stored_image(dataset, index) for index in probes)])

@@ -95,21 +95,21 @@ class Arrays:
 
     def __init__(self, arrays: Sequence[Any]) -> None:
         try:
-            self.arrays = tuple(map(np.asarray, arrays))
+            self._arrays = tuple(map(np.asarray, arrays))
         except ValueError as error:
             raise DataError(f"the samples of a data set must all have one shape: {error}") from None
-        if len({array.shape[:1] for array in self.arrays}) != 1 or self.arrays[0].ndim == 0:
-            shapes = " and ".join(str(array.shape) for array in self.arrays) or "no arrays"
+        if len({array.shape[:1] for array in self._arrays}) != 1 or self._arrays[0].ndim == 0:
+            shapes = " and ".join(str(array.shape) for array in self._arrays) or "no arrays"
             raise DataError(f"the arrays of a data set need one row for each sample, so equal lengths; got {shapes}")
 
     def __len__(self) -> int:
-        return len(self.arrays[0])
+        return len(self._arrays[0])
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
         return tuple(column[0] for column in self._rows(np.array([checked_index(index, len(self))])))
 
     def _rows(self, indices: Array) -> tuple[Array, ...]:
-        return tuple(array[indices] for array in self.arrays)
+        return tuple(array[indices] for array in self._arrays)
 
 
 class Images(ImageDataset, Arrays):
@@ -117,7 +117,7 @@ class Images(ImageDataset, Arrays):
 
     def __init__(self, images: Array, labels: Array, classes: Sequence[str] | None = None) -> None:
         Arrays.__init__(self, (images, labels.astype(np.int64)))
-        self.images, self.labels = self.arrays  # uint8 (samples, channels, height, width) and int64 (samples,)
+        self.images, self.labels = self._arrays  # uint8 (samples, channels, height, width) and int64 (samples,)
         self.classes = numbered_classes(int(labels.max(initial=0)) + 1) if classes is None else tuple(classes)
         channels, height, width = self.images.shape[1:]
         self.image_shape = (height, width, channels)
@@ -150,7 +150,7 @@ class Table(Arrays):
 
     def __init__(self, features: Array, labels: Array, classes: Sequence[str], columns: Sequence[str] = ()) -> None:
         super().__init__((features, labels.astype(np.int64)))
-        self.features, self.labels = self.arrays
+        self.features, self.labels = self._arrays
         self.classes, self.columns = tuple(classes), tuple(columns)
 
     @property

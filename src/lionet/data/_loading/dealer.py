@@ -80,5 +80,5 @@ class Dealer:
 
 def _glance(dataset: Dataset) -> int:
     """Enough to tell arrays that the ranks have divided already."""
-    arrays = dataset.arrays if isinstance(dataset, Arrays) else [dataset] if isinstance(dataset, np.ndarray) else []
+    arrays = dataset._arrays if isinstance(dataset, Arrays) else [dataset] if isinstance(dataset, np.ndarray) else []
     return zlib.crc32(b"".join(array[[0, -1]].tobytes() for array in arrays if array.dtype != object))

@@ -112,8 +112,8 @@ class Normalize(Scaling):
     """(pixel / 255 - mean) / std, with one number for all channels or one for each."""
 
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
-        self.mean = tuple(as_number(each, "mean") for each in as_sequence(mean, (1, 2, 3, 4), "mean"))
-        self.std = tuple(as_number(each, "std") for each in as_sequence(std, (1, 2, 3, 4), "std"))
+        self._mean = tuple(as_number(each, "mean") for each in as_sequence(mean, (1, 2, 3, 4), "mean"))
+        self._std = tuple(as_number(each, "std") for each in as_sequence(std, (1, 2, 3, 4), "std"))
         if not all(1 / _LARGEST_FACTOR <= each <= _LARGEST_FACTOR for each in self.std):
             raise ArgumentError(f"std must be above 0, from {1 / _LARGEST_FACTOR:g} to {_LARGEST_FACTOR:g}, not {std}")
         if not all(-_LARGEST_FACTOR <= each <= 1 for each in self.mean):
@@ -124,6 +124,16 @@ class Normalize(Scaling):
         self._channels = len(means)
         self._for_bytes = np.array([1 / 255 / stds, means / stds], np.float32)
         self._for_floats = np.array([1 / stds, means / stds], np.float32)
+
+    @property
+    def mean(self) -> tuple[float, ...]:
+        """It cannot be changed."""
+        return self._mean
+
+    @property
+    def std(self) -> tuple[float, ...]:
+        """It cannot be changed."""
+        return self._std
 
     def _write(self, planes: Array, out: Array) -> None:
         if self._channels not in (1, planes.shape[-3]):
@@ -140,11 +150,16 @@ class SubtractMean(Scaling):
     def __init__(self, mean_image: ArrayLike | None, *, scale: float = 1 / 255) -> None:
         if mean_image is None:
             raise ArgumentError("SubtractMean got None for a mean image; use Normalize where a data set has none")
-        self.mean_image = as_image(np.array(mean_image, np.float32), "a mean image")
+        pixels = as_image(np.array(mean_image, np.float32), "a mean image")
+        self._planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
         self.scale = as_number(scale, "scale")
         if not (np.abs(self.mean_image) <= _LARGEST_FACTOR).all() or abs(self.scale) > _LARGEST_FACTOR:
             raise ArgumentError(f"a mean image and its scale must be finite numbers, of at most {_LARGEST_FACTOR:g}")
-        self._planes = np.ascontiguousarray(self.mean_image.transpose(2, 0, 1))
+
+    @property
+    def mean_image(self) -> Array:
+        """float32 (height, width, channels)."""
+        return self._planes.transpose(1, 2, 0)
 
     def _write(self, planes: Array, out: Array) -> None:
         channels, height, width = planes.shape[-3:]
