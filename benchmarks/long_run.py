@@ -14,6 +14,7 @@ import mmap
 import multiprocessing
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -96,8 +97,8 @@ def main() -> None:
     print(f"| Run | {' | '.join(headings)} | Bytes a step, fitted to the second half |")
     print("|---" * (len(SHOWN) + 2) + "|", flush=True)
     for name in arguments.runs:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            print(pool.apply(measure, (name, arguments.steps)), flush=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            print(process.submit(measure, name, arguments.steps).result(), flush=True)
 
 
 if __name__ == "__main__":

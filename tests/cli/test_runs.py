@@ -137,6 +137,8 @@ def test_what_fit_saves_of_a_zoo_model_is_scored_by_name(tmp_path):
     images = ln.data.fashion_mnist_slice("test")
     (epoch,) = ln.fit(ln.zoo.create("mlp"), images, images, epochs=1, out=tmp_path / "out", verbose=False)
     assert lionet("eval", tmp_path / "out").endswith(f"test accuracy {epoch.test_accuracy:.1%}\n")
+    Image.fromarray(images.image(0)[..., 0]).save(tmp_path / "first.png")
+    assert "Ankle boot" in lionet("predict", tmp_path / "out", tmp_path / "first.png", "--top", 10)
     smaller = write_set(tmp_path / "smaller", easy_set())
     assert "trained on inputs of shape (1, 28, 28)" in lionet("eval", tmp_path / "out", smaller, status=1)
     ln.save(tmp_path / "bare.safetensors", {"weight": np.ones(1)})

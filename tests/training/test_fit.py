@@ -144,6 +144,14 @@ def test_top_1_and_top_5_are_those_of_a_sort():
     assert (epoch.test_accuracy, epoch.test_top5_accuracy) == (found[:20, :1].sum() / 20, found[:20, :5].sum() / 20)
 
 
+@pytest.mark.usefixtures("reference")
+def test_a_head_of_zeros_scores_as_if_it_chose_the_first_classes():
+    model, y = nn.Linear(8, bias=False), np.array([0, 0, 4, 5, 7])
+    model.load_state_dict({"weight": np.zeros((8, 2))})
+    (epoch,) = ln.fit(model, (np.ones((5, 2), np.float32), y), epochs=1, verbose=False)
+    assert (epoch.accuracy, epoch.top5_accuracy) == (2 / 5, 3 / 5)
+
+
 def test_labels_that_the_loss_ignores_do_not_count():
     x, y = np.eye(3, dtype=np.float32), np.array([0, -100, 1])
     model = nn.Linear(3, bias=False)

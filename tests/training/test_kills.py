@@ -112,14 +112,14 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(tmp_path):
 
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", -2)])
 def test_a_signal_saves_the_step_that_it_met(tmp_path, name, status):
-    out, options = tmp_path / "out", {"epochs": 40, "log_every": 1}
-    with training(out, **options) as process:
+    out, options = tmp_path / "out", {"schedule": "constant", "log_every": 1}
+    with training(out, epochs=100_000, **options) as process:
         wait_for_steps(process, 2)
         process.send_signal(getattr(signal, name))
         _, errors = scripts.finish(process, status)
     assert f"saved {runs.checkpoints(out)[-1]}" in errors
     assert runs.checkpoints(out)[-1].stem == f"step-{runs.metrics(out)[-1]['step']:08}"
-    assert_ends_as_unbroken(out, **options)
+    assert_ends_as_unbroken(out, epochs=runs.metrics(out)[-1]["epoch"] + 1, **options)
 
 
 def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(tmp_path):

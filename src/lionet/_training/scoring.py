@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from lionet import nn
 from lionet._array.creation import asarray
-from lionet._array.elementwise import isnan, where
+from lionet._array.elementwise import where
 from lionet._array.operands import cast
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
@@ -16,7 +16,7 @@ from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
 from lionet._training.progress import Outcome, Tally
 from lionet.data import Loader
-from lionet.nn._labels import is_labelled
+from lionet.nn._labels import label_ranks
 from lionet.nn._members import members
 from lionet.optim._shares import samples_in_hand
 
@@ -69,10 +69,7 @@ def label_places(output: Any, target: Any) -> Tensor | None:
 
 @fused
 def _places(logits: Tensor, labels: Tensor) -> Tensor:
-    own = where(is_labelled(logits, labels), logits, 0).sum(1, keepdims=True)
-    place = (~(logits < own)).sum(1)  # as in metrics.accuracy, ties and NaN count against the label
-    place = where(isnan(own).reshape(labels.shape), 1 << 30, place)
-    return where((labels >= 0) & (labels < logits.shape[1]), place, 0)
+    return where((labels >= 0) & (labels < logits.shape[1]), label_ranks(logits, labels), 0)
 
 
 def as_outcome(samples: int, loss: Tensor, places: Tensor | None) -> Outcome:

@@ -8,6 +8,7 @@ import numpy as np
 from lionet import data, distributed, nn, random
 from lionet._checkpoint.card import Card, layer_settings
 from lionet._engine.core.device import get_device
+from lionet._host import extras
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._tools import models, sources
 from lionet._tools.launch import first_on_each_machine
@@ -139,7 +140,7 @@ def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Pre
     if options.out is None:
         print("the model will not be saved; --out DIR keeps it", flush=True)
     elif not journal.can_plot():
-        print('for a picture of the curves: pip install ".[plot]"', flush=True)
+        print(f"no curves are drawn without matplotlib. {extras.advice('plot')}", flush=True)
 
 
 def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing) -> Card:

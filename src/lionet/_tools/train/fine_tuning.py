@@ -12,7 +12,6 @@ from lionet._tools.train import preprocessing
 from lionet._training.checkpoint import read_model
 from lionet._training.identity import checksum_of
 from lionet.data import transforms
-from lionet.nn._members import members
 from lionet.optim._habits import Habits
 from lionet.zoo._catalogue import look_up
 from lionet.zoo._creating import read_weights, split_weights, with_weights
@@ -59,7 +58,7 @@ class FineTuning:
         self._weights = self._weights._replace(body={})  # or this copy would stay for the whole run
         vars(model).update(_habits=_HEAD_ALONE if self._freeze else _WHOLE)
         if self._freeze:
-            layers = dict(members(model))
+            layers = model.sublayers()
             model.freeze()
             layers[self.entry.head].unfreeze()
             for layer in layers.values():
