@@ -8,7 +8,7 @@ from tokenize import TokenError
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import ArgumentError, DataError
+from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.files import naming_failures
 from lionet.data._transforms.colours import Scaling
 from lionet.data._transforms.steps import Transform
@@ -105,7 +105,10 @@ def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:
     scale = flags.scale or (1 / _WHITE if 0 < max(mean) < 1 else 1.0)
     colours = ColorMode("L" if channels == 1 else "BGR" if flags.bgr else "RGB")
     if flags.mean_file is not None:
-        return [colours, SubtractMean(_read_mean(flags.mean_file, channels), scale=scale), Normalize(0, std)]
+        try:
+            return [colours, SubtractMean(_read_mean(flags.mean_file, channels), scale=scale), Normalize(0, std)]
+        except (ArgumentError, ShapeError) as error:
+            raise DataError(f"cannot subtract {flags.mean_file}: {error.message}") from None
     white = _WHITE * scale
     if max(mean) > white:
         raise ArgumentError(
@@ -132,8 +135,6 @@ def _read_mean(path: Path, channels: int) -> Array:
         mean = caffe.read_mean(path)
     if mean.ndim < 3 or mean.shape[:-2] not in ((channels,), (1, channels)):
         raise DataError(f"{path} holds shape {mean.shape}, where the model needs ({channels}, height, width)")
-    if not mean.size or not np.isfinite(mean).all():
-        raise DataError(f"{path} is no mean image: it is empty, or holds numbers that are not finite")
     return mean.reshape(mean.shape[-3:]).transpose(1, 2, 0)
 
 
