@@ -310,9 +310,9 @@ class Pointer:
             f"call void @llvm.masked.scatter.{value.type.suffix}.v{value.type.lanes}p0({value}, {pointers}, {mask})"
         )
 
-    def prefetch(self, level: int = 2) -> None:
+    def prefetch(self, *, to_write: bool = False) -> None:
         """Ask for this address's cache line. Any address will do: a prefetch never faults."""
-        self.k.write(f"call void @llvm.prefetch.p0({self}, i32 0, i32 {4 - level}, i32 1)")
+        self.k.write(f"call void @llvm.prefetch.p0({self}, i32 {int(to_write)}, i32 2, i32 1)")
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,8 @@ def writing(k: Kernel, formula: Formula, at: At, part: Index) -> Iterator[Writer
 def prefetch(k: Kernel, formula: Formula, at: At) -> None:
     """Ask for the memory behind an index, which may lie outside the formula's shape."""
     for access in dict.fromkeys(formula.streams()):
-        locate(k, formula, access, at.start, written=formula.stores_to(access)).prefetch()
+        is_written = formula.stores_to(access)
+        locate(k, formula, access, at.start, written=is_written).prefetch(to_write=is_written)
 
 
 def clear(k: Kernel, formula: Formula, at: At, part: Index) -> None:

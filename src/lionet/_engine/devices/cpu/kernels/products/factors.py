@@ -74,6 +74,13 @@ class Result(Matrices):
     def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: "PartOf") -> None:
         """Take a finished block from `place` and run the epilogue on it."""
 
+    @property
+    def written_share(self) -> float:
+        """Of the bytes that draining touches."""
+        streams = set(self.formula.streams())
+        written = sum(each.dtype.itemsize for each in streams if self.formula.stores_to(each))
+        return written / max(sum(each.dtype.itemsize for each in streams), 1)
+
     @abstractmethod
     def with_formula(self, formula: Formula) -> "Result":
         """The same result with another epilogue of the same shape, but for any number of batches."""

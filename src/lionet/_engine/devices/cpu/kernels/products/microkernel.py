@@ -23,9 +23,10 @@ def tile_heights(target: Target) -> dict[int, int]:
 
 
 class Appetite(NamedTuple):
-    """How many cache lines a round prefetches: from a list of addresses, and onward from each of two addresses."""
+    """How many cache lines a round prefetches: from each of two lists, and onward from each of two addresses."""
 
-    wishes: int
+    to_read: int
+    to_write: int
     left: int
     right: int
 
@@ -34,7 +35,7 @@ class Appetite(NamedTuple):
 class MicroKernel:
     """result (+)= left x right.
 
-    void (left, right, result, result_stride, depth, accumulate, wishes, left_ahead, right_ahead)
+    void (left, right, result, result_stride, depth, accumulate, to_read, to_write, left_ahead, right_ahead)
     """
 
     dtype: DType
@@ -50,7 +51,8 @@ class MicroKernel:
         k = Builder()
         left, right, result = (k.pointer_parameter(self.dtype) for _ in range(3))
         result_stride, depth, accumulate = (k.integer_parameter() for _ in range(3))
-        wishes, *ahead = (k.pointer_parameter(dtype) for dtype in (dtypes.int64, dtypes.uint8, dtypes.uint8))
+        lists = [k.pointer_parameter(dtypes.int64) for _ in range(2)]
+        ahead = [k.pointer_parameter(dtypes.uint8) for _ in range(2)]
         row_stride, depth_stride = self.left_strides
         zero = k.constant(0, Type.of(self.dtype, self.lanes))
         tile = {(row, vector): k.variable(zero) for row in range(self.rows) for vector in range(self.vectors)}
@@ -65,10 +67,10 @@ class MicroKernel:
                     tile[row, vector].set(k.multiply_add(column, factor, tile[row, vector].get()))
 
         for turn in k.loop(depth // UNROLL):
-            lines = self._lines_for(turn, wishes, ahead)
+            lines = self._lines_for(k, turn, lists, ahead)
             for step in range(UNROLL):
-                for line in lines[step::UNROLL]:
-                    line.prefetch()
+                for line, to_write in lines[step::UNROLL]:
+                    line.prefetch(to_write=to_write)
                 add_products(turn * UNROLL, step)
         for first in k.loop(depth - depth % UNROLL, depth):
             add_products(first, 0)
@@ -82,9 +84,14 @@ class MicroKernel:
             place.store(tile[key].get())
         return k.text()
 
-    def _lines_for(self, turn: Index, wishes: Pointer, ahead: list[Pointer]) -> list[Pointer]:
-        listed, *onward = self.appetite
-        lines = [wishes.k.pointer(wishes.moved(turn * listed, each).load(), dtypes.uint8) for each in range(listed)]
-        for start, count in zip(ahead, onward, strict=True):
-            lines += [start.moved(turn * (count * LINE), each * LINE) for each in range(count)]
+    def _lines_for(
+        self, k: Builder, turn: Index, lists: list[Pointer], ahead: list[Pointer]
+    ) -> list[tuple[Pointer, bool]]:
+        """What a round prefetches, and for each line whether it will be written."""
+        lines = []
+        for entries, count, to_write in zip(lists, self.appetite[:2], (False, True), strict=True):
+            addresses = (entries.moved(turn * count, each).load() for each in range(count))
+            lines += [(k.pointer(address, dtypes.uint8), to_write) for address in addresses]
+        for start, count in zip(ahead, self.appetite[2:], strict=True):
+            lines += [(start.moved(turn * (count * LINE), each * LINE), False) for each in range(count)]
         return lines

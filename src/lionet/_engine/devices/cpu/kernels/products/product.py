@@ -23,7 +23,7 @@ from lionet._engine.devices.cpu.kernels.products.estimate import Problem, Side, 
 from lionet._engine.devices.cpu.kernels.products.factors import Factor, Matrices, Result
 from lionet._engine.devices.cpu.kernels.products.feed import Feed, Which
 from lionet._engine.devices.cpu.kernels.products.microkernel import UNROLL, Appetite, MicroKernel, tile_heights
-from lionet._engine.devices.cpu.kernels.products.wishes import Wishes
+from lionet._engine.devices.cpu.kernels.products.wishes import Lines, Wishes
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
 from lionet._engine.devices.planned.rounding import ceil_div
 
@@ -214,7 +214,7 @@ class _Tasks:
     ) -> None:
         rows, columns = self.rows.span(k, stage.row_block), self.columns.span(k, stage.column_block)
         depth, planes = self.depth.span(k, stage.depth_block).length, self.problem.planes
-        entries, count = wishes.close()
+        lists = [lines.close() for lines in wishes]
         calls = k.variable(k.index(0))
         for plane in k.loop(planes):
             left_ahead = self.left.plane_after(k, left, plane, self._left_of(following))
@@ -233,7 +233,7 @@ class _Tasks:
                         self.sums.row_stride,
                         depth,
                         accumulate,
-                        entries + call * count // (planes * self.calls),
+                        *(entries + call * count // (planes * self.calls) for entries, count in lists),
                         left_ahead + in_plane * (self.left.block.plane_stride // self.calls),
                         right_ahead + in_plane * (self.right.block.plane_stride // self.calls),
                     )
@@ -265,8 +265,11 @@ class _Tasks:
         return feed.supply is not Supply.PREPARED and self._is_far(feed.factor)
 
     def _wishes_for(self, k: Kernel, stage: _Stage) -> Wishes:
-        a_call = self.appetite.wishes * self.rounds
-        wishes = Wishes(k, capacity=a_call * self.calls * self.problem.planes, overrun=a_call)
+        def room_for(lines_a_round: int) -> Lines:
+            a_call = lines_a_round * self.rounds
+            return Lines(k, capacity=a_call * self.calls * self.problem.planes, overrun=a_call)
+
+        wishes = Wishes(room_for(self.appetite.to_read), room_for(self.appetite.to_write))
         for feed, which in ((self.left, self._left_of(stage)), (self.right, self._right_of(stage))):
             if self._is_wished(feed):
                 feed.wish(k, which, wishes)
@@ -277,13 +280,14 @@ class _Tasks:
             return min(math.ceil(nbytes_a_plane / (LINE * self.calls * self.rounds)), MOST_PREFETCHES)
 
         feeds, result, planes = (self.left, self.right), self.product.result, self.problem.planes
-        wished = sum(f.factor.wished_bytes(f.rows.size, f.columns.size) for f in feeds if self._is_wished(f))
-        wished += result.wished_bytes(self.rows.size, self.columns.size) if self._is_far(result) else 0
+        read = sum(f.factor.wished_bytes(f.rows.size, f.columns.size) for f in feeds if self._is_wished(f))
+        drained = result.wished_bytes(self.rows.size, self.columns.size) if self._is_far(result) else 0
+        written = drained * result.written_share
         onward = []
         for feed in feeds:
             is_streamed = planes > 1 or (feed.supply is Supply.PREPARED and self._is_far(feed.factor))
             onward.append(lines_a_round(feed.block.plane_stride * feed.dtype.itemsize) if is_streamed else 0)
-        return Appetite(lines_a_round(wished / planes), *onward)
+        return Appetite(lines_a_round((read + drained - written) / planes), lines_a_round(written / planes), *onward)
 
 
 def _either(k: Kernel, condition: Register, chosen: _Stage, otherwise: _Stage) -> _Stage:

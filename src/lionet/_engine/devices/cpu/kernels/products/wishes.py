@@ -1,4 +1,4 @@
-"""A list of the cache lines that a task will soon need.
+"""Lists of the cache lines that a task will soon need.
 
 The micro-kernel prefetches them a few at a time between its multiplications. So the memory works while the
 processor does, and filling and draining find their data in the cache.
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.target import LINE
-from lionet._engine.devices.cpu.codegen.values import Index, Pointer
+from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.recipe import Kernel
 from lionet._engine.graph.formula import Formula
@@ -25,23 +25,20 @@ class Stretch(NamedTuple):
     axis: int = -1
 
 
-class Wishes:
-    """Wishes beyond `capacity` are dropped. A reader may go `overrun` entries past the last."""
+class Lines:
+    """A list of addresses. Those beyond `capacity` are dropped. A reader may go `overrun` entries past the last."""
 
     def __init__(self, k: Kernel, capacity: int, overrun: int) -> None:
         self.k, self.capacity, self.overrun = k, capacity, overrun
         self._entries = k.scratch(capacity + overrun + AT_ONCE, dtypes.int64)
         self._count = k.variable(k.index(0))
 
-    def add(self, formula: Formula, stretch: Stretch) -> None:
-        k = self.k
-        for access in dict.fromkeys(each for each in formula.streams() if each.strides[stretch.axis] == 1):
-            first = formulas.locate(k, formula, access, stretch.start, written=formula.stores_to(access)).address()
-            count = self._count.get()
-            lines = k.least((stretch.length * access.dtype.itemsize + LINE - 1) // LINE, self.capacity - count)
-            for line in k.loop(0, lines, AT_ONCE):
-                (self._entries + count + line).store(k.ramp(AT_ONCE, LINE, dtypes.int64) + (first + line * LINE))
-            self._count.set(count + lines)
+    def add(self, first: Register, nbytes: Index) -> None:
+        k, count = self.k, self._count.get()
+        lines = k.least((nbytes + LINE - 1) // LINE, self.capacity - count)
+        for line in k.loop(0, lines, AT_ONCE):
+            (self._entries + count + line).store(k.ramp(AT_ONCE, LINE, dtypes.int64) + (first + line * LINE))
+        self._count.set(count + lines)
 
     def close(self) -> tuple[Pointer, Index]:
         """The list and its length. What follows it are harmless addresses: stale ones would cost page walks."""
@@ -49,3 +46,18 @@ class Wishes:
         for entry in self.k.loop(0, self.overrun, AT_ONCE):
             (self._entries + count + entry).store(self._entries.address().splat(AT_ONCE))
         return self._entries, count
+
+
+class Wishes(NamedTuple):
+    """Lines that will be written are asked for as such, so that other cores give up their copies meanwhile."""
+
+    to_read: Lines
+    to_write: Lines
+
+    def add(self, formula: Formula, stretch: Stretch) -> None:
+        for access in dict.fromkeys(each for each in formula.streams() if each.strides[stretch.axis] == 1):
+            is_written = formula.stores_to(access)
+            lines = self.to_write if is_written else self.to_read
+            if lines.capacity:
+                first = formulas.locate(lines.k, formula, access, stretch.start, written=is_written)
+                lines.add(first.address(), stretch.length * access.dtype.itemsize)
