@@ -11,10 +11,12 @@ from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec, Value
+from lionet._engine.graph import tables
 from lionet._engine.graph.pieces import Pieces, Terms
 from lionet._engine.ops.arithmetic import Add, Gate, Multiply
 from lionet._engine.ops.composite import Composite
-from lionet._engine.ops.lookup import CheckRange
+from lionet._engine.ops.lookup import AddRows, CheckRange
+from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import MaxPool, Unpool
 from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Reshape, Slice, Transpose, View
@@ -183,6 +185,16 @@ def _gate(rewriter: _Rewriter, op: Gate, x: Symbol, gate: Symbol) -> Symbol | No
     return rewriter.add(x.node.op, rewriter.add(op, gradient, pooling.outputs[0]), winners)
 
 
+def _matmul(rewriter: _Rewriter, op: MatMul, a: Symbol, b: Symbol) -> Symbol | None:
+    shorter = tables.product(a, b)
+    return None if shorter is None else rewriter.read(shorter)
+
+
+def _add_rows(rewriter: _Rewriter, op: AddRows, table: Symbol, rows: Symbol, values: Symbol) -> Symbol | None:
+    shorter = tables.gradient(table, rows, values) if rewriter.is_filled(table, 0) else None
+    return None if shorter is None else rewriter.read(shorter)
+
+
 _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Reshape: _reshape,
     Transpose: _transpose,
@@ -191,4 +203,6 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Concat: _concat,
     Multiply: _multiply,
     Gate: _gate,
+    MatMul: _matmul,
+    AddRows: _add_rows,
 }

@@ -182,10 +182,9 @@ class Matrix(Factor, Result):
             for column in k.loop(0, columns.length, lanes):
                 for row in k.loop(start, edge, lanes) if edge is not start else ():
                     corner = [*index, row, columns.start + column]
-                    vectors = [_read_column(k, formula, corner, step, lanes) for step in range(lanes)]
-                    first = origin + row - rows.start
-                    for step, vector in enumerate(transposed(vectors)):
-                        place(0, first + step, column).store(vector)
+                    vectors = [_read_column(k, formula, corner, each, lanes) for each in range(lanes)]
+                    for offset, vector in enumerate(transposed(vectors)):
+                        place(0, origin + row - rows.start + offset, column).store(vector)
                 for row in k.loop(edge, stop, lanes):
                     square = read_square(k, formula, [*index, row, columns.start + column], stop - row, lanes)
                     for step in k.loop(k.least(stop - row, lanes)):

@@ -1,0 +1,51 @@
+"""Products with rows of a short table."""
+
+import numpy as np
+import pytest
+from support.compare import assert_close
+
+import lionet as ln
+
+RNG = np.random.default_rng(0)
+TABLE, WEIGHT = RNG.standard_normal((7, 64)), RNG.standard_normal((64, 96))
+ROWS = RNG.integers(6, size=(5, 8))  # never the last
+FORMS = {
+    "matmul": lambda rows, weight: rows @ weight,
+    "linear": lambda rows, weight: ln.nn.functional.linear(rows, weight.T),
+    "two uses": lambda rows, weight: rows @ weight + rows.sum(-1, keepdims=True),
+    "two products": lambda rows, weight: rows @ weight @ weight.T @ weight / 64,
+    "rows joined": lambda rows, weight: rows.reshape(20, 128) @ ln.concat([weight, -weight]),
+    "rows split": lambda rows, weight: rows.reshape(80, 32) @ weight[:32],
+    "with itself": lambda rows, weight: rows.reshape(40, 64).T @ rows.reshape(40, 64) @ weight / 40,
+    "batches of weights": lambda rows, weight: rows @ ln.stack([weight * number for number in range(5)]),
+    "batches of mixers": lambda rows, weight: weight.T[:48, :40].reshape(3, 16, 40) @ rows.reshape(40, 64),
+}
+
+
+def with_gradients(form):
+    def run(table, weight, rows):
+        result = form(table[rows], weight)
+        return result.detach(), *ln.grad(ln.sin(result / 8).sum(), [table, weight])
+
+    return run
+
+
+def tensors(table, dtype, device):
+    return *(ln.tensor(x, dtype, device, requires_grad=True) for x in (table, WEIGHT)), ln.tensor(ROWS, device=device)
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_values_and_gradients_ignore_a_row_that_is_not_used(form):
+    table = TABLE.copy()
+    table[-1] = np.nan
+    run = with_gradients(form)
+    expected = run(*tensors(table, ln.float64, "reference"))
+    for got, wanted in zip(ln.compile(run)(*tensors(table, ln.float32, "cpu")), expected, strict=True):
+        assert np.isfinite(wanted.numpy()).all()
+        assert_close(got, wanted, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("name", ["matmul", "linear"])
+def test_each_row_is_multiplied_once(name):
+    profile = ln.profile(ln.compile(with_gradients(FORMS[name])), *tensors(TABLE, ln.float32, "cpu"), runs=1)
+    assert [kernel.flops for kernel in profile.kernels if kernel.name == "matmul"] == [2 * 7 * 64 * 96] * 3
