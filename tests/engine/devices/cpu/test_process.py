@@ -130,9 +130,11 @@ def test_the_process_ends_cleanly(ending):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="relies on where Linux puts new pages")
-def test_a_kernel_loads_when_the_free_pages_lie_far_apart():
-    script = """
+@pytest.mark.parametrize("has_jit_link", [True, False], ids=["JITLink", "the linker for Windows"])
+def test_a_kernel_loads_when_the_free_pages_lie_far_apart(has_jit_link, tmp_path):
+    script = f"""
         import mmap
+        from lionet._engine.devices.cpu.codegen import machine
         from lionet._engine.devices.cpu.codegen.compiler import Compiler
 
         def reserve(nbytes):
@@ -146,11 +148,12 @@ def test_a_kernel_loads_when_the_free_pages_lie_far_apart():
             del fillers[:1]  # the next free page after this one is beyond the 3 GB
             return link(*arguments)
 
+        machine._has_jit_link = lambda triple: {has_jit_link}
         Compiler._link = link_beside_one_free_page
         x = np.linspace(0, 1, 5000)
         print(np.allclose(ln.tensor(x).tanh(), np.tanh(x), atol=1e-6))
     """
-    assert scripts.run(script, LIONET_THREADS=1) == "True"
+    assert scripts.run(script, LIONET_THREADS=1, LIONET_CACHE=tmp_path) == "True"
 
 
 def test_a_kernel_that_calls_what_the_process_lacks_is_refused(tmp_path):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from lionet._engine.devices.cpu.codegen.builder import FUNCTION_NAME
-from lionet._engine.devices.cpu.codegen.machine import Machine, host_identity
+from lionet._engine.devices.cpu.codegen.machine import Machine, host_identity, new_linker
 from lionet._engine.devices.planned.cache import DiskCache
 from lionet._host import system
 from lionet._host.errors import DeviceError
@@ -35,7 +35,7 @@ class Compiler:
         self.compiled: list[str] = []  # the functions that were not in the cache
         self._threads = min(threads, MOST_THREADS)
         self._machines = {0: Machine()}
-        self._linker = keep_forever(_new_linker())
+        self._linker = keep_forever(new_linker())
         self._libraries = itertools.count()
         # A function goes through these three in turn.
         self._texts: dict[str, str] = {}
@@ -113,15 +113,6 @@ class Compiler:
         except RuntimeError as error:  # above all, a call to a helper that this process lacks
             raise DeviceError(f"a kernel cannot be loaded on this machine: {error}") from None
         return int(keep_forever(linked)[FUNCTION_NAME])
-
-
-def _new_linker() -> llvm.LLJIT:
-    """Code reaches its constants by 32-bit offsets, so they must lie together, as they do under JITLink.
-
-    LLVM's older linker maps them separately, and aborts if they land 2 GB apart. It is kept only for Windows,
-    whose object files llvmlite does not prepare JITLink for.
-    """
-    return llvm.create_lljit_compiler(use_jit_link="windows" not in llvm.get_process_triple(), suppress_errors=True)
 
 
 def keep_forever(handle: Any) -> Any:

@@ -1,4 +1,4 @@
-"""LLVM's code generator."""
+"""LLVM's code generator and linker."""
 
 import ctypes
 import threading
@@ -15,6 +15,18 @@ def host_identity() -> str:
     return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {host_features()} LLVM {llvm.llvm_version_info}"
 
 
+def _has_jit_link(triple: str) -> bool:
+    """JITLink keeps a kernel's code and constants together. llvmlite does not prepare it for Windows' object files.
+
+    The older linker maps them separately, perhaps over 2 GB apart, so its code must use 64-bit addresses.
+    """
+    return "windows" not in triple
+
+
+def new_linker() -> Any:
+    return llvm.create_lljit_compiler(use_jit_link=_has_jit_link(llvm.get_process_triple()), suppress_errors=True)
+
+
 class Machine:
     """Compiles for this processor, or for another. Several of them can work at the same time."""
 
@@ -27,8 +39,9 @@ class Machine:
             llvm.initialize_all_targets()
             llvm.initialize_all_asmprinters()
         self._lock = threading.Lock()
+        relocation, code_model = ("pic", "small") if _has_jit_link(triple) else ("static", "large")
         self._machine = llvm.Target.from_triple(triple).create_target_machine(
-            cpu=processor, features=features, opt=2, reloc="pic", codemodel="small", jit=True
+            cpu=processor, features=features, opt=2, reloc=relocation, codemodel=code_model, jit=True
         )
 
     def object_file(self, text: str) -> bytes:
