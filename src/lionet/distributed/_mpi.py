@@ -24,7 +24,8 @@ _Result = TypeVar("_Result")
 _HEADER = np.dtype([("fingerprint", np.uint64), ("weight", np.float64)])
 _PIECE_BYTES = 1 << 30  # MPI counts in 32 bits
 _MOVING_SECONDS = 4e-5  # a poll that costs more than this has moved data, so there may be more at once
-_SHORTEST_NAP, _LONGEST_NAP = 2e-5, 2e-3
+_POLLING_SECONDS = 2e-4  # before the first nap, the shortest of which outlasts a small exchange
+_LONGEST_NAP = 2e-3
 _IDLE_NAP = 0.05  # with nothing to do but answer a roll call
 
 
@@ -200,8 +201,9 @@ class MpiLink(Link):
                 if is_moving and was_moving:  # the first poll after a nap is slow for its cold caches
                     moved_at = time.monotonic()
                 was_moving = is_moving
-                if not is_moving:
-                    time.sleep(min(max((time.monotonic() - moved_at) / 8, _SHORTEST_NAP), _LONGEST_NAP))
+                waited = time.monotonic() - moved_at
+                if not is_moving and waited > _POLLING_SECONDS:
+                    time.sleep(min(waited / 8, _LONGEST_NAP))
 
 
 def _pieces(array: Array) -> Iterator[Array]:
