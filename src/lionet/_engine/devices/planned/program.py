@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Protocol
 
 from lionet._engine.core.device import Program
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
     from lionet._engine.devices.planned.device import PlannedDevice
 
 
-def _references(values: list[Any], index: int) -> int:
-    return sys.getrefcount(values[index])
+def _references(values: list[Any]) -> list[int]:
+    return list(map(sys.getrefcount, values))
 
 
-_HELD_BY_ONE_HANDLE = _references([object()], 0) + 1
+_HELD_BY_ONE_HANDLE = _references([object()])[0] + 1
+_value_of, _stamp_of = attrgetter("_value"), attrgetter("stamp")  # a small step spends much of its time in `run`
 
 
 class Runner(Protocol):
@@ -72,21 +74,19 @@ class PlannedProgram(Program):
 
     def _bind_state(self, state: Sequence[Tensor]) -> list[Any]:
         """Point the table at the state, and give its values, which must be held during the run."""
-        values: list[Any] = [handle._value for handle in state]
-        stamps = self._stamps
-        if [value.stamp for value in values] != stamps:
-            for index in range(len(values)):
-                if values[index].stamp != stamps[index]:
-                    self._bind(index, state[index], values)
+        values: list[Any] = list(map(_value_of, state))
+        stamps, references = self._stamps, _references(values)
+        if list(map(_stamp_of, values)) != stamps or max(references) > _HELD_BY_ONE_HANDLE:
+            for index, port in enumerate(self.plan.state):
+                is_shared = references[index] > _HELD_BY_ONE_HANDLE
+                if values[index].stamp != stamps[index] or (is_shared and port.is_updated):
+                    self._bind(index, state[index], values, is_shared)
         for index in self._updated:
-            if _references(values, index) > _HELD_BY_ONE_HANDLE:
-                self._bind(index, state[index], values)
             stamps[index] = values[index].stamp = next_stamp()  # it is about to be overwritten
         return values
 
-    def _bind(self, index: int, handle: Tensor, values: list[Any]) -> None:
+    def _bind(self, index: int, handle: Tensor, values: list[Any], is_shared: bool) -> None:
         port = self.plan.state[index]
-        is_shared = _references(values, index) > _HELD_BY_ONE_HANDLE
         value = bound = values[index]
         if (value.shape, value.dtype, value.device) != (port.symbol.shape, port.symbol.dtype, self.device):
             raise DeviceError(f"state that was captured as {port.symbol} is now {value} on {value.device}")
