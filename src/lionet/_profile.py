@@ -13,6 +13,7 @@ from lionet._compile.function import Compiled
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
+from lionet._host.files import naming_failures
 
 _ROWS = 25
 
@@ -26,6 +27,7 @@ class Profile:
 
     @property
     def seconds(self) -> float:
+        """The time of all the kernels together. Each is timed by itself, so a real call takes a little less."""
         return sum(kernel.seconds for kernel in self.kernels)
 
     def table(self, rows: int | None = _ROWS) -> str:
@@ -71,7 +73,12 @@ class Profile:
             name, length = f"{kernel.layer} {kernel.name}".strip(), kernel.seconds * 1e6
             events.append({"name": name, "ph": "X", "ts": start, "dur": length, "pid": 0, "tid": 0, "args": details})
             start += length
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        _write(path, json.dumps({"traceEvents": events}))
+
+
+def _write(path: str | Path, text: str) -> None:
+    with naming_failures("write", path):
+        Path(path).write_text(text, encoding="utf-8")
 
 
 def _total(name: str, kernels: list[KernelTime]) -> KernelTime:
@@ -118,7 +125,7 @@ def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
 def draw(compiled: Callable[..., Any], *args: Any, path: str | Path) -> None:
     """Write the graph that a compiled function has for these arguments, as a DOT file for Graphviz. It is not run."""
     graph = _require_compiled(compiled)._capture_for(Call(args, {})).graph
-    Path(path).write_text("\n".join(_dot_lines(graph)), encoding="utf-8")
+    _write(path, "\n".join(_dot_lines(graph)))
 
 
 def _dot_lines(graph: Graph) -> Iterable[str]:

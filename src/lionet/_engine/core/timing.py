@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class KernelTime:
+    """One row of a profile: a kernel, the layer that it belongs to, and what it cost."""
+
     name: str  # what the kernel computes, and by which method
     layer: str  # the layer that it belongs to, if any
     seconds: float

@@ -17,7 +17,6 @@ from lionet._compile.call import Call
 from lionet._compile.function import Compiled, compile
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
-from lionet._host.errors import DataError
 from lionet._profile import draw, profile
 from lionet._tools.bench import sequence_models
 from lionet._tools.bench.contestant import Contestant, Setup
@@ -101,17 +100,14 @@ class Lionet(Contestant):
 
     def inspect(self, table: bool, trace: Path | None, dot: Path | None) -> str | None:
         """Write the files that are asked for, and give the profile's table if that is."""
-        try:
-            with self.mode():
-                if dot:
-                    draw(self.function, *self.arguments, path=dot)
-                if not (table or trace):
-                    return None
-                measured = profile(self.function, *self.arguments)
-            if trace:
-                measured.save_trace(trace)
-        except OSError as error:
-            raise DataError(f"cannot write {error.filename}: {error.strerror}") from None
+        with self.mode():
+            if dot:
+                draw(self.function, *self.arguments, path=dot)
+            if not (table or trace):
+                return None
+            measured = profile(self.function, *self.arguments)
+        if trace:
+            measured.save_trace(trace)
         return str(measured) if table else None
 
 
