@@ -74,7 +74,8 @@ def modules():
             for cls in entry.returns:
                 if cls not in known:
                     known.add(cls)
-                    module.results.append(Entry(cls.__name__, "class", cls, doc=_doc(cls), members=_members(cls)))
+                    name = cls.__name__.lstrip("_")
+                    module.results.append(Entry(name, "class", cls, doc=_doc(cls), members=_members(cls)))
                     waiting.append(module.results[-1])
         module.results.sort(key=lambda entry: entry.name)
     return found
