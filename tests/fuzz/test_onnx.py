@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 
 import numpy as np
 import onnx
@@ -181,11 +182,11 @@ def check_against_onnxruntime(path):
     inputs, results = load_and_call(path)
     model = onnx.load(path, load_external_data=False)
     if inputs is None or is_left_open(model):
-        return
+        raise ln.UnsupportedError(f"{path} cannot be compared")
     try:
         expected = runtime(model)(*inputs)
     except Exception:  # it refuses in many ways
-        return
+        raise ln.UnsupportedError(f"onnxruntime refuses {path}") from None
     for outputs in results:
         for own, theirs in zip(outputs, expected, strict=True):
             if isinstance(theirs, np.ndarray):
@@ -243,7 +244,7 @@ def test_every_operator(network):
         return mutated(with_constants(rng.choice(cases[rng.choice(sorted(cases))]), rng), rng)
 
     outcomes = fuzz(check_against_onnxruntime, network, seeds=600, mutate=mutate)
-    assert outcomes["read"] > outcomes["refused"] / 2 > 0
+    assert outcomes["read"] > outcomes["refused"] / 4 > 0
 
 
 def test_a_network_with_functions_and_loops(network):
@@ -278,8 +279,7 @@ def test_converting(suffix, network):
 def check_exported_program(seed, path):
     """At the example's size, and at others along the axes that the model calls free."""
     program = random_program(seed)
-    lines = [line for line in program.source.splitlines() if ".assign(" not in line and "grads" not in line]
-    program.source = "\n".join(lines)
+    program.source = re.sub(r".*(\.assign\(|grads|  s\d+\[).*\n", "", program.source)  # less all that writes state
     step, _ = program.load("reference", ln.float32)
     ln.onnx.export(step, [drawn(*shape) for shape in program.arguments.values()], path)
     model = Exported(path)

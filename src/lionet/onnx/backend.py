@@ -19,7 +19,7 @@ _onnx = require("onnx", "onnx", "lionet.onnx.backend")
 _base = require("onnx.backend.base", "onnx", "lionet.onnx.backend")
 
 
-class _Prepared(_base.BackendRep):  # type: ignore[name-defined, misc]
+class Prepared(_base.BackendRep):  # type: ignore[name-defined, misc]
     """A model that is ready to run."""
 
     def __init__(self, model: Model) -> None:
@@ -59,11 +59,11 @@ def is_compatible(model: Any, device: str = "CPU", **_: Any) -> bool:
     return True
 
 
-def prepare(model: Any, device: str = "CPU", **_: Any) -> _Prepared:
+def prepare(model: Any, device: str = "CPU", **_: Any) -> Prepared:
     """Load a model, to be run any number of times with `.run(inputs)`."""
     if not supports_device(device):
         raise DeviceError(f"the ONNX backend takes the device 'CPU', not {device!r}; choose with LIONET_DEVICE")
-    return _Prepared(load(model))
+    return Prepared(load(model))
 
 
 def run_model(model: Any, inputs: Any, device: str = "CPU", **_: Any) -> tuple[Any, ...]:

@@ -55,6 +55,10 @@ def test_special_values(function, exported):
         np.testing.assert_allclose(got, expected, rtol=1e-6)
 
 
+def test_an_empty_tensor_gets_its_shape(exported):
+    assert exported(lambda x: ln.tile(x, (0, 2)), drawn(2, 2), free_axes={})(drawn(2, 2))[0].shape == (0, 4)
+
+
 def written(x):
     y = x * 1
     y[:, 1::2] = 5

@@ -11,7 +11,18 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array, DType
 from lionet.onnx._export import lengths
 from lionet.onnx._export.constants import varying_constant
-from lionet.onnx._export.overlay import Form, Length, Lengths, Operand, SizeBound, Source, Varying, fixed, is_fixed
+from lionet.onnx._export.overlay import (
+    Form,
+    Length,
+    Lengths,
+    Operand,
+    SizeBound,
+    Source,
+    Varying,
+    fixed,
+    is_fixed,
+    product,
+)
 
 _SHARED_SIZE = 16  # constants up to this many elements are written once
 
@@ -102,7 +113,7 @@ class Builder:
         name, old = form
         if old == shape:
             return name
-        if len(shape) == 2 and len(old) > 2 and shape[0] == old[0]:
+        if len(old) > 2 and shape == (old[0], product(old[1:])):
             return self.add("Flatten", name, axis=1)
         for operator, longer, shorter in (("Squeeze", old, shape), ("Unsqueeze", shape, old)):
             if axes := _spare_ones(longer, shorter):

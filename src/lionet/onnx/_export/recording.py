@@ -91,7 +91,7 @@ def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Recorde
     """The graph with its state as constants, and with other ops in the place of those that have no rule."""
     needed = _needed(graph)[1]
     if changing := [state[symbol][0] for symbol in graph.updates if symbol in needed]:
-        what = ", ".join(filter(None, changing)) or "a counter, as random numbers do"
+        what = ", ".join(filter(None, changing)) or "a tensor outside the layer, as random numbers do"
         raise UnsupportedError(f"a model cannot keep anything between calls, but even in eval mode this changes {what}")
     values: dict[Symbol, Any] = graph.constants | {symbol: state[symbol][1]._value for symbol in graph.state}
     recorded = Recorded(
