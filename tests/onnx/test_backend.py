@@ -43,7 +43,7 @@ def count_passing(cases):
     return passing
 
 
-def test_every_node_test_passes_or_is_refused(device):
+def test_every_node_test_passes_or_is_refused():
     assert count_passing(node_cases()) >= PASSING
 
 

@@ -60,12 +60,8 @@ def _checked(given: PathLike, limit: int) -> Path:
 # Text
 
 
-def read_text(path: PathLike, kind: str) -> Any:
-    """A message in protobuf's text format, without the fields that are not known here."""
-    return parse_text(path, kind)[0]
-
-
-def parse_text(given: PathLike, kind: str) -> tuple[Any, list[Stray]]:
+def read_text(given: PathLike, kind: str) -> tuple[Any, list[Stray]]:
+    """A message in protobuf's text format, and the fields that it was read without."""
     if str(given).endswith(".caffemodel"):
         raise DataError(f"{given} holds weights, where a prototxt is needed")
     path, message, text_format = _checked(given, MAX_TEXT_BYTES), _schema.new(kind), _schema.protobuf("text_format")
@@ -112,13 +108,9 @@ def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
                 word = token if _WORD.fullmatch(token) else ""
 
 
-def read_definition(path: PathLike) -> Any:
-    """A `NetParameter` in the present form."""
-    return parse_definition(path)[0]
-
-
-def parse_definition(path: PathLike) -> tuple[Any, list[Stray]]:
-    net, strays = parse_text(path, "NetParameter")
+def read_definition(path: PathLike) -> tuple[Any, list[Stray]]:
+    """A `NetParameter` in the present form, and the fields that it was read without."""
+    net, strays = read_text(path, "NetParameter")
     if net.layer and net.layers:
         raise DataError(f"{path} mixes the present form's `layer` with the V1 form's `layers`")
     if any(stray.name == "layer" for stray in strays) and net.layers:

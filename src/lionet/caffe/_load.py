@@ -10,7 +10,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Shape
 from lionet._host.errors import DataError, LionetError, ShapeError, UnsupportedError
 from lionet.caffe._definition import Definition
-from lionet.caffe._files import PathLike, as_array, parse_definition, read_weights
+from lionet.caffe._files import PathLike, as_array, read_definition, read_weights
 from lionet.caffe._kinds import KINDS
 from lionet.caffe._net import Net
 from lionet.caffe._plan import port
@@ -32,7 +32,7 @@ def load(
     `outputs` names the blobs to give, and the layers beyond them are left out. `stages` are those that the layers'
     rules ask for. Unless `strict` is False, the caffemodel must hold the weights of every layer.
     """
-    message, strays = parse_definition(prototxt)
+    message, strays = read_definition(prototxt)
     with _naming(prototxt):
         definition = Definition(message, _listed(stages), None if outputs is None else _listed(outputs))
         definition.check(strays)

@@ -11,7 +11,7 @@ from lionet import nn, optim
 from lionet._array.elementwise import floor, maximum
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, LionetError, UnsupportedError
-from lionet.caffe._files import PathLike, parse_text
+from lionet.caffe._files import PathLike, read_text
 from lionet.caffe._schema import choice
 from lionet.nn._checks import as_count, as_non_negative, as_real
 
@@ -90,7 +90,7 @@ def _type_of(settings: Any) -> str:
 
 def read_solver(path: PathLike) -> Solver:
     """The settings in a solver's prototxt. A warning names those that are no matter for an optimiser."""
-    settings, strays = parse_text(path, "SolverParameter")
+    settings, strays = read_text(path, "SolverParameter")
     if not settings.HasField("base_lr"):
         raise DataError(f"{path} is not a solver: it has no base_lr")
     missing = [str(stray) for stray in strays if not stray.is_nested]

@@ -114,17 +114,17 @@ class CaffeConverter:
 
     def read_net_proto(self) -> Any:
         """The NetParameter, with legacy `layers` brought into `layer`."""
-        return _files.read_definition(self._net_proto)
+        return _files.read_definition(self._net_proto)[0]
 
     def read_solver_proto(self) -> Any:
-        return _files.read_text(_given(self._solver_proto, "solver_proto"), "SolverParameter")
+        return _files.read_text(_given(self._solver_proto, "solver_proto"), "SolverParameter")[0]
 
     def read_caffemodel(self) -> Any:
         return _files.read_binary(_given(self._param_path, "param_path"), "NetParameter")
 
     def create_net(self) -> FeedForwardNet:
         """The layers as a plain chain, whatever their bottoms and tops say. A solver sets `layer.engine`."""
-        definition, strays = _files.parse_definition(self._net_proto)
+        definition, strays = _files.read_definition(self._net_proto)
         used = [number for number, conf in enumerate(definition.layer) if conf.type in _LAYERS]
         unknown = [str(stray) for stray in strays if stray.layer in used]
         if missing := [*filter(None, map(_lacks, definition.layer)), *unknown]:
