@@ -11,7 +11,7 @@ from support.compare import assert_close
 
 import lionet as ln
 
-onnxruntime.set_default_logger_severity(3)
+onnxruntime.set_default_logger_severity(4)  # its errors are raised too
 
 
 def model_of(text, opset=18, **initializers):
