@@ -173,6 +173,8 @@ class TestExtras:
     @pytest.mark.parametrize("extra", sorted({extra for extra, _, _ in USES}))
     def test_it_works_by_itself(self, with_only, extra):
         newcomer = with_only(extra)
+        if extra == "opencl":  # PoCL calls the linker that is installed with it
+            newcomer.variables["PATH"] += os.pathsep + os.defpath
         for command, printed in (use[1:] for use in USES if use[0] == extra):
             assert printed in newcomer.run(command)
 
@@ -190,7 +192,7 @@ class TestExtras:
                 url, photo = server.stdout.readline().split()[-1], (newcomer.folder / "photo.png").read_bytes()
                 request = urllib.request.Request(f"{url}/predict", photo, {"Content-Type": "image/png"})
                 with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as answer:
-                    assert "probability" in json.dumps(json.load(answer))
+                    assert len(json.load(answer)["predictions"]) == 5
             finally:
                 server.kill()
 
