@@ -17,6 +17,9 @@ FORMS = {
     "rows joined": lambda rows, weight: rows.reshape(20, 128) @ ln.concat([weight, -weight]),
     "rows split": lambda rows, weight: rows.reshape(80, 32) @ weight[:32],
     "with itself": lambda rows, weight: rows.reshape(40, 64).T @ rows.reshape(40, 64) @ weight / 40,
+    "time first": lambda rows, weight: rows.swapaxes(0, 1).reshape(40, 64) @ weight,
+    "columns first": lambda rows, weight: rows.transpose(2, 0, 1).reshape(320, 8) @ weight[:8],
+    "mixed": lambda rows, weight: weight[:, :40] @ rows.reshape(40, 64),
     "batches of weights": lambda rows, weight: rows @ ln.stack([weight * number for number in range(5)]),
     "batches of mixers": lambda rows, weight: weight.T[:48, :40].reshape(3, 16, 40) @ rows.reshape(40, 64),
 }
@@ -49,3 +52,31 @@ def test_values_and_gradients_ignore_a_row_that_is_not_used(form):
 def test_each_row_is_multiplied_once(name):
     profile = ln.profile(ln.compile(with_gradients(FORMS[name])), *tensors(TABLE, ln.float32, "cpu"), runs=1)
     assert [kernel.flops for kernel in profile.kernels if kernel.name == "matmul"] == [2 * 7 * 64 * 96] * 3
+
+
+def test_rows_in_another_order_are_not_taken_for_a_transposed_matrix():
+    rows = RNG.integers(7, size=(8, 8))  # as many as the table is wide, so that the shapes would fit either way
+    run = ln.compile(lambda table, weight, rows: table[rows].swapaxes(0, 1).reshape(64, 64) @ weight)
+    result = run(*(ln.tensor(x, device="cpu") for x in (TABLE, WEIGHT, rows)))
+    assert_close(result, TABLE[rows.T.ravel()] @ WEIGHT, tolerance=2e-5)
+
+
+def test_the_gradients_of_a_very_frequent_row_keep_their_digits():
+    rows = RNG.integers(7, size=200_001) * (RNG.random(200_001) < 0.02)
+    weight, shares = WEIGHT[:, :4], np.bincount(rows) / rows.size / 4
+    run = ln.compile(lambda table, weight, rows: ln.grad((table[rows] @ weight).mean(), [table, weight]))
+    for_table, for_weight = run(*(ln.tensor(x, device="cpu", requires_grad=True) for x in (TABLE, weight)), rows)
+    assert_close(for_table, np.outer(shares, weight.sum(1)), tolerance=1e-4)
+    assert_close(for_weight, np.outer(shares @ TABLE, np.ones(4)), tolerance=1e-4)
+
+
+def test_a_long_chain_of_products():
+    def chain(rows, weight):
+        for _ in range(200):
+            rows = rows @ np.eye(64)[::-1]
+        return rows @ weight
+
+    run = with_gradients(chain)
+    expected = run(*tensors(TABLE, ln.float64, "reference"))
+    for got, wanted in zip(ln.compile(run)(*tensors(TABLE, ln.float32, "cpu")), expected, strict=True):
+        assert_close(got, wanted, tolerance=2e-5)

@@ -38,6 +38,7 @@ class Device(ABC):
 
     name: str
     has_float64 = True  # without it, whatever computes in that type runs in NumPy, on the host
+    scatters_quickly = True  # whether adding rows to a table by index costs less than a product with those rows
 
     @abstractmethod
     def upload(self, array: Array) -> Value:

@@ -3,32 +3,39 @@
 Where rows repeat, each is multiplied once: the product moves from the looked-up rows to the table. So do its gradients.
 """
 
+import math
+
 from lionet._engine.core import dtypes
+from lionet._engine.core.dispatch import apply
 from lionet._engine.core.ir import Node, Symbol
 from lionet._engine.core.layout import row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor
-from lionet._engine.ops.elementwise import Copy, only_where
+from lionet._engine.ops.elementwise import Copy, Position, only_where
 from lionet._engine.ops.lookup import AddRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.views import Reshape, Transpose, filled
 
 FEWEST_REPEATS = 3  # of a row, on average
 NARROWEST = 64  # columns of the table; with fewer, moving the products' rows costs as much as multiplying
+LONGEST_SUM = 4096  # terms that are added one after another; with more, a frequent row's sum would lose its digits
 
 
 def product(a: Symbol, b: Symbol) -> Tensor | None:
-    """a @ b, if either is made of such rows."""
+    """a @ b, if `a` is made of such rows, or if it is x.T and `x` or `b` is, as in the gradient of a weight."""
     if b.ndim != 2:
         return None
     if lookup := _lookup(a):
         table, rows = map(Tensor._of, lookup.inputs)
         products = Copy(row_major(2))(table @ Tensor._of(b))
         return Take()(products, rows).reshape(*a.shape[:-1], b.shape[1])
-    if a.ndim == 2 and (lookup := _lookup(b)):
+    if a.node is None or a.node.op != Transpose((1, 0)):
+        return None
+    (x,) = a.node.inputs
+    if lookup := _lookup(b):
         table, rows = map(Tensor._of, lookup.inputs)
-        return _summed(Tensor._of(a).T, rows, table).T @ _only_used(table, rows)
-    if a.ndim == 2 and (turned := _source(a, Transpose)) and (lookup := _lookup(turned.inputs[0])):
+        return _summed(Tensor._of(x), rows, table).T @ _only_used(table, rows)
+    if lookup := _lookup(x):
         table, rows = map(Tensor._of, lookup.inputs)
         return _only_used(table, rows).T @ _summed(Tensor._of(b), rows, table)
     return None
@@ -38,6 +45,8 @@ def gradient(zeros: Symbol, rows: Symbol, values: Symbol) -> Tensor | None:
     """AddRows(zeros, rows, values), if the values are a product."""
     node = _source(values, MatMul)
     if node is None or node.inputs[1].ndim != 2 or not _is_short(zeros, rows):
+        return None
+    if _source(node.inputs[0], MatMul):  # this rule would apply to its own result, as deep as the chain is long
         return None
     a, b = map(Tensor._of, node.inputs)
     table, numbers = Tensor._of(zeros), Tensor._of(rows)
@@ -60,12 +69,20 @@ def _lookup(x: Symbol) -> Node | None:
 def _is_short(table: Symbol, rows: Symbol) -> bool:
     if table.ndim != 2 or table.dtype not in (dtypes.float32, dtypes.float64):  # halves would round the sums
         return False
-    return 0 < FEWEST_REPEATS * table.shape[0] <= rows.size and table.shape[1] >= NARROWEST
+    repeats_enough = 0 < FEWEST_REPEATS * table.shape[0] <= rows.size
+    return repeats_enough and table.shape[1] >= NARROWEST and table.device.scatters_quickly
 
 
 def _summed(values: Tensor, rows: Tensor, table: Tensor) -> Tensor:
     """For each row of the table, the sum of the values that belong to it."""
-    return AddRows()(filled(0, values, (table.shape[0], *values.shape[1:])), rows, values)
+    height, width = table.shape[0], values.shape[1]
+    run = max(LONGEST_SUM, FEWEST_REPEATS * height)
+    runs = math.ceil(rows.size / run)
+    if runs == 1:
+        return AddRows()(filled(0, values, (height, width)), rows, values)
+    (places,) = apply(Position(rows.shape), device=rows.device)
+    sums = AddRows()(filled(0, values, (runs * height, width)), places // run * height + rows, values)
+    return sums.reshape(runs, height, width).sum(0)
 
 
 def _only_used(table: Tensor, rows: Tensor) -> Tensor:

@@ -52,6 +52,8 @@ class _Staged:
 
 
 class GpuDevice(PlannedDevice):
+    scatters_quickly = False  # each thread of that kernel goes through all the row numbers in turn
+
     def __init__(self, name: str, driver: Driver) -> None:
         super().__init__(MemoryPool(driver.allocate, driver.total_bytes, name))
         self.name = name
