@@ -41,6 +41,8 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.setattr("urllib.request.urlopen", refuse_download)
     sources = examples(page)
     assert len(sources) == page.read_text(encoding="utf-8").count("```python"), "an example is indented or not closed"
+    if any("import onnxruntime" in source for source in sources):
+        pytest.importorskip("onnxruntime")  # which has no wheel for the newest Python
     namespace = {"__name__": "__main__"}
     for source in sources:
         exec(compile(source, page, "exec"), namespace)

@@ -5,12 +5,13 @@ import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
+import pytest
 from onnx.backend.test.loader import load_model_tests
 from support.compare import assert_close
 
 import lionet as ln
 
+onnxruntime = pytest.importorskip("onnxruntime")
 onnxruntime.set_default_logger_severity(4)  # its errors are raised too
 
 

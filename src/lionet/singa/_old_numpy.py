@@ -17,7 +17,11 @@ _NAMES = {
 
 # What NumPy says to an array of one element in the place of a number, as in `"%f" % loss`: before 2.4, and since.
 _WARNING = "Conversion of an array with ndim > 0 to a scalar"
-_REFUSALS = ("only 0-dimensional arrays can be converted", "number is required, not numpy.ndarray")
+_REFUSALS = (
+    "only 0-dimensional arrays can be converted",
+    "number is required, not numpy.ndarray",
+    "requires a real number, not numpy.ndarray",  # in Python 3.15
+)
 _HINT = (
     "SINGA's programs use an array of one element as a number, which NumPy refuses from 2.4 on. If that is the cause, "
     'write `array[0]` or `array.item()` on the line above, or before Python 3.15 run: pip install "numpy<2.4"'
