@@ -130,17 +130,11 @@ class Run:
                 self._journal.draw(self.reports, only_if_stale=True)
 
     def _train_epoch(self) -> None:
-        from tqdm import tqdm  # slow to import
+        from lionet._host.bars import progress_bar  # slow to import
 
         progress, every = self.progress, self._output and self._output.checkpoint_every
-        bar = tqdm(
-            desc=f"epoch {progress.epochs_done + 1}/{self.epochs}",
-            total=len(self.train),
-            initial=progress.position,
-            unit="step",
-            leave=False,
-            disable=None if self.verbose else True,  # None hides it unless there is a terminal
-        )
+        title = f"epoch {progress.epochs_done + 1}/{self.epochs}"
+        bar = progress_bar(len(self.train), "step", title=title, done=progress.position, hidden=not self.verbose)
         with bar, self._batches() as batches:
             asked_at = time.perf_counter()
             for position, batch in batches:

@@ -1,10 +1,9 @@
 """The doctor's report."""
 
-from tqdm import tqdm
-
 from lionet._engine.core.device import Device, count_devices, get_device
 from lionet._engine.devices.gpu.device import GpuDevice
 from lionet._host import settings
+from lionet._host.bars import progress_bar
 from lionet._host.errors import LionetError
 from lionet._tools.doctor import cases, machine, op_table, training
 
@@ -33,7 +32,11 @@ def _say(heading: str, text: str) -> None:
 
 def _check_ops(device: Device, everything: bool) -> bool:
     chosen = [*cases.table_cases(everything=everything), *cases.large_cases()]
-    outcomes = list(tqdm(op_table.check(device, chosen), total=len(chosen), unit="case", leave=False, disable=None))
+    outcomes = []
+    with progress_bar(len(chosen), "case") as bar:
+        for outcome in op_table.check(device, chosen):
+            outcomes.append(outcome)
+            bar.update()
     faults = [f"{each.case} {each.fault}" for each in outcomes if each.fault]
     ops = {type(case.op) for case in chosen}
     summary = f"{len(chosen) - len(faults)} of {len(chosen)} cases of {len(ops)} ops agree"

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from lionet._engine.core.dtypes import Array
 from lionet._host import settings
+from lionet._host.bars import progress_bar
 from lionet._host.errors import DataError
 from lionet._tools.pack.folder import filling
 from lionet.data._datasets import ImageDataset, Split
@@ -75,7 +75,7 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
     with (
         SplitWriter(folder, split, options.shard_size) as writer,
         contextlib.closing(outcomes),
-        tqdm(desc=split, total=len(dataset), unit=" images", leave=False, disable=None) as bar,
+        progress_bar(len(dataset), " images", title=split) as bar,
     ):
         for outcome in outcomes:
             bar.update()
@@ -84,7 +84,7 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
                 if split == "train":
                     pixel_sums += outcome.pixels
             elif options.skip_damaged:
-                tqdm.write(f"skipped: {outcome.message}", file=sys.stderr)
+                bar.write(f"skipped: {outcome.message}", file=sys.stderr)
             else:
                 raise DataError(f"{outcome.message}\nNothing was packed. --skip-damaged leaves such images out.")
     if writer.records == 0:

@@ -4,8 +4,7 @@ import http.client
 import urllib.request
 from pathlib import Path
 
-from tqdm import tqdm
-
+from lionet._host.bars import progress_bar
 from lionet._host.errors import DataError
 
 TIMEOUT_SECONDS = 30
@@ -17,7 +16,7 @@ def download(url: str, path: Path, max_bytes: int) -> None:
     try:
         with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response, path.open("wb") as file:
             name = url.rpartition("/")[2]
-            with tqdm(desc=name, total=response.length, unit="B", unit_scale=True, leave=False, disable=None) as bar:
+            with progress_bar(response.length, "B", title=name, scaled=True) as bar:
                 while chunk := response.read(_CHUNK):
                     if file.tell() + len(chunk) > max_bytes:
                         raise DataError(f"it is larger than the {max_bytes} bytes that it can be")
