@@ -9,6 +9,7 @@ import lionet as ln
 RNG = np.random.default_rng(0)
 TABLE, WEIGHT = RNG.standard_normal((7, 64)), RNG.standard_normal((64, 96))
 ROWS = RNG.integers(6, size=(5, 8))  # never the last
+SLOPES = RNG.standard_normal((2, 4, 5, 1))
 FORMS = {
     "matmul": lambda rows, weight: rows @ weight,
     "linear": lambda rows, weight: ln.nn.functional.linear(rows, weight.T),
@@ -18,6 +19,8 @@ FORMS = {
     "rows split": lambda rows, weight: rows.reshape(80, 32) @ weight[:32],
     "with itself": lambda rows, weight: rows.reshape(40, 64).T @ rows.reshape(40, 64) @ weight / 40,
     "time first": lambda rows, weight: rows.swapaxes(0, 1).reshape(40, 64) @ weight,
+    "three axes turned": lambda rows, weight: rows.reshape(5, 2, 4, 64).transpose(1, 2, 0, 3) @ weight * SLOPES,
+    "turned twice": lambda rows, weight: rows.swapaxes(0, 1).reshape(4, 10, 64).swapaxes(0, 1) @ weight,
     "columns first": lambda rows, weight: rows.transpose(2, 0, 1).reshape(320, 8) @ weight[:8],
     "mixed": lambda rows, weight: weight[:, :40] @ rows.reshape(40, 64),
     "batches of weights": lambda rows, weight: rows @ ln.stack([weight * number for number in range(5)]),
@@ -48,10 +51,23 @@ def test_values_and_gradients_ignore_a_row_that_is_not_used(form):
         assert_close(got, wanted, tolerance=2e-5)
 
 
-@pytest.mark.parametrize("name", ["matmul", "linear"])
+@pytest.mark.parametrize("name", ["matmul", "linear", "time first", "three axes turned", "turned twice"])
 def test_each_row_is_multiplied_once(name):
     profile = ln.profile(ln.compile(with_gradients(FORMS[name])), *tensors(TABLE, ln.float32, "cpu"), runs=1)
     assert [kernel.flops for kernel in profile.kernels if kernel.name == "matmul"] == [2 * 7 * 64 * 96] * 3
+
+
+def test_a_recurrent_layer_that_takes_padded_batches_first():
+    def run(embedding, gru, rows):
+        outputs = gru(embedding(rows))[0]
+        return outputs.detach(), *ln.grad(ln.sin(outputs).sum(), [embedding.weight, gru.weight_ih_l0])
+
+    layers = ln.nn.Embedding(7, 64, padding_idx=2).to("cpu"), ln.nn.GRU(4, batch_first=True).to("cpu")
+    arguments, compiled = (*layers, ln.tensor(ROWS, device="cpu")), ln.compile(run)
+    for wanted, got in zip(run(*arguments), compiled(*arguments), strict=True):
+        assert_close(got, wanted, tolerance=2e-5)
+    flops = [kernel.flops for kernel in ln.profile(compiled, *arguments, runs=1).kernels]
+    assert flops.count(2 * ROWS.size * 64 * 12) == 1  # the table's gradient, which must leave out the padding
 
 
 def test_rows_in_another_order_are_not_taken_for_a_transposed_matrix():

@@ -15,6 +15,7 @@ from lionet._engine.graph import tables
 from lionet._engine.graph.pieces import Pieces, Terms
 from lionet._engine.ops.arithmetic import Add, Gate, Multiply
 from lionet._engine.ops.composite import Composite
+from lionet._engine.ops.elementwise import Where
 from lionet._engine.ops.lookup import AddRows, CheckRange
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import MaxPool, Unpool
@@ -185,6 +186,11 @@ def _gate(rewriter: _Rewriter, op: Gate, x: Symbol, gate: Symbol) -> Symbol | No
     return rewriter.add(x.node.op, rewriter.add(op, gradient, pooling.outputs[0]), winners)
 
 
+def _where(rewriter: _Rewriter, op: Where, condition: Symbol, a: Symbol, b: Symbol) -> Symbol | None:
+    """Choosing between a tensor and its detached self matters only to the gradient."""
+    return a if a is b and infer(op, (condition, a, b))[0].shape == a.shape else None
+
+
 def _matmul(rewriter: _Rewriter, op: MatMul, a: Symbol, b: Symbol) -> Symbol | None:
     shorter = tables.product(a, b)
     return None if shorter is None else rewriter.read(shorter)
@@ -203,6 +209,7 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Concat: _concat,
     Multiply: _multiply,
     Gate: _gate,
+    Where: _where,
     MatMul: _matmul,
     AddRows: _add_rows,
 }

@@ -26,44 +26,62 @@ def product(a: Symbol, b: Symbol) -> Tensor | None:
     if b.ndim != 2:
         return None
     if lookup := _lookup(a):
-        table, rows = map(Tensor._of, lookup.inputs)
+        table, rows = lookup
         products = Copy(row_major(2))(table @ Tensor._of(b))
         return Take()(products, rows).reshape(*a.shape[:-1], b.shape[1])
     if a.node is None or a.node.op != Transpose((1, 0)):
         return None
     (x,) = a.node.inputs
     if lookup := _lookup(b):
-        table, rows = map(Tensor._of, lookup.inputs)
+        table, rows = lookup
         return _summed(Tensor._of(x), rows, table).T @ _only_used(table, rows)
     if lookup := _lookup(x):
-        table, rows = map(Tensor._of, lookup.inputs)
+        table, rows = lookup
         return _only_used(table, rows).T @ _summed(Tensor._of(b), rows, table)
     return None
 
 
 def gradient(zeros: Symbol, rows: Symbol, values: Symbol) -> Tensor | None:
     """AddRows(zeros, rows, values), if the values are a product."""
-    node = _source(values, MatMul)
+    node, views = _source(values, MatMul)
     if node is None or node.inputs[1].ndim != 2 or not _is_short(zeros, rows):
         return None
-    if _source(node.inputs[0], MatMul):  # this rule would apply to its own result, as deep as the chain is long
+    if _source(node.inputs[0], MatMul)[0]:  # this rule would apply to its own result, as deep as the chain is long
         return None
-    a, b = map(Tensor._of, node.inputs)
-    table, numbers = Tensor._of(zeros), Tensor._of(rows)
-    return _only_used(_summed(a.reshape(rows.size, b.shape[0]), numbers, table) @ b, numbers)
+    numbers = Tensor._of(rows)
+    for view in views:  # undone, which puts the numbers in the order of the product's rows
+        numbers = numbers.reshape(view.outputs[0].shape[:-1])
+        if isinstance(view.op, Transpose):
+            numbers = numbers.transpose([view.op.axes.index(axis) for axis in range(numbers.ndim)])
+    numbers, (a, b) = numbers.ravel(), map(Tensor._of, node.inputs)
+    return _only_used(_summed(a.reshape(rows.size, b.shape[0]), numbers, Tensor._of(zeros)) @ b, numbers)
 
 
-def _source(x: Symbol, kind: type[Op]) -> Node | None:
-    """The node of that kind which gives the rows of `x`, however their axes have been split or joined since."""
-    node = x.node
-    if node and isinstance(node.op, Reshape) and node.inputs[0].shape[-1:] == x.shape[-1:]:
+def _lookup(x: Symbol) -> tuple[Tensor, Tensor] | None:
+    """The short table that `x` was taken from, and the number of each row of `x`."""
+    node, views = _source(x, Take)
+    if node is None or not _is_short(*node.inputs):
+        return None
+    table, numbers = map(Tensor._of, node.inputs)
+    for view in reversed(views):
+        if isinstance(view.op, Transpose):
+            numbers = numbers.reshape(view.inputs[0].shape[:-1]).transpose(list(view.op.axes[:-1]))
+    return table, numbers.ravel()
+
+
+def _source(x: Symbol, kind: type[Op]) -> tuple[Node | None, list[Node]]:
+    """The node of that kind which gives the rows of `x`, and the views that rearranged them, last one first."""
+    node, views = x.node, []
+    while node and _keeps_rows_whole(node):
+        views.append(node)
         node = node.inputs[0].node
-    return node if node and isinstance(node.op, kind) else None
+    return node if node and isinstance(node.op, kind) else None, views
 
 
-def _lookup(x: Symbol) -> Node | None:
-    node = _source(x, Take)
-    return node if node and _is_short(*node.inputs) else None
+def _keeps_rows_whole(node: Node) -> bool:
+    if isinstance(node.op, Transpose):
+        return node.op.axes[-1] == len(node.op.axes) - 1
+    return isinstance(node.op, Reshape) and node.inputs[0].shape[-1:] == node.outputs[0].shape[-1:]
 
 
 def _is_short(table: Symbol, rows: Symbol) -> bool:
