@@ -4,9 +4,11 @@ import array
 import collections
 import contextvars
 import dataclasses
+import enum
 import functools
 import os
 import threading
+import typing
 import warnings
 from types import SimpleNamespace
 
@@ -80,6 +82,93 @@ def test_a_global_that_a_called_function_reads(expression):
     assert step(ln.ones(())).item() == 2
     namespace["SCALE"] = 3
     assert step(ln.ones(())).item() == 3
+
+
+def holders_of(settings):
+    """Objects whose `scale()` is that of the settings."""
+
+    @dataclasses.dataclass
+    class Record:
+        x: ln.Tensor
+
+        def scale(self):
+            return settings.scale
+
+    class Pair(typing.NamedTuple):
+        x: ln.Tensor
+        scale = Record.scale
+
+    class Mode(enum.StrEnum):
+        PLAIN = "plain"
+        scale = Record.scale
+
+    class Dispatching:
+        dispatch = functools.singledispatchmethod(lambda self, _: settings.scale)
+
+        def scale(self):
+            return self.dispatch(0)
+
+    class Base:
+        def __init__(self):
+            self.factor = settings.scale
+
+    class Made(Base):
+        def __init__(self):
+            super().__init__()
+
+    vectorized = np.vectorize(lambda _: settings.scale)
+    return {
+        "dataclass": Record(ln.ones(())),
+        "named tuple": Pair(ln.ones(())),
+        "enumeration": Mode.PLAIN,
+        "metaclass": type("Meta", (type,), {"scale": Record.scale})("Own", (), {}),
+        "dispatch": Dispatching(),
+        "constructor": SimpleNamespace(scale=lambda: Made().factor),
+        "vectorized": SimpleNamespace(scale=lambda: int(vectorized(0))),
+    }
+
+
+@pytest.mark.parametrize("is_argument", [False, True])
+@pytest.mark.parametrize(
+    "name", ["dataclass", "named tuple", "enumeration", "metaclass", "dispatch", "constructor", "vectorized"]
+)
+def test_a_value_that_only_a_method_reads(name, is_argument):
+    settings, x = SimpleNamespace(scale=2), ln.ones(())
+    holder = holders_of(settings)[name]
+    step = ln.compile((lambda x, given: x * given.scale()) if is_argument else (lambda x, _: x * holder.scale()))
+    for settings.scale in (2, 2, 2, 3):
+        assert step(x, holder if is_argument else None).item() == settings.scale
+
+
+def test_what_a_constructor_only_fills_in_costs_no_capture():
+    @dataclasses.dataclass
+    class Output:
+        loss: ln.Tensor
+
+    class Trainer:
+        FACTOR = 2
+
+        def __init__(self):
+            self.batches = iter(range(9))
+            self.loss = next(self.batches)
+
+        def step(self, x):
+            return Output(x * Trainer.FACTOR)
+
+    trainer = Trainer()
+    step, captures = counted(trainer.step)
+    for number in range(3):
+        trainer.loss = step(ln.tensor(number)).loss.item()
+        assert trainer.loss == 2 * number
+    assert captures() == 1
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_dataclass_with_slots_is_taken_apart(frozen):
+    batch = dataclasses.make_dataclass("Batch", ["x", "scale"], slots=True, frozen=frozen)
+    step, captures = counted(lambda given: batch(given.x * given.scale, 1))
+    results = [step(batch(ln.tensor(number), 2)) for number in range(3)]
+    assert ([(each.x.item(), each.scale) for each in results], captures()) == ([(0, 1), (2, 1), (4, 1)], 1)
 
 
 @pytest.mark.parametrize("read", [lambda: os.environ["TEST_SCALE"], lambda: os.getenv("TEST_SCALE")])

@@ -1,6 +1,7 @@
 """How far a capture looks into installed packages."""
 
 import importlib
+import sys
 
 import pytest
 
@@ -55,3 +56,19 @@ class Config:
     assert compiled(ln.ones(())).item() == 3
     package.SHIFT = 1
     assert compiled(ln.ones(())).item() == 4
+
+
+@pytest.mark.parametrize("name", ["own_package", "tabnanny"])  # the second is also a module of Python's
+@pytest.mark.parametrize("statement", ["from .config import SCALE", "from . import config; SCALE = config.SCALE"])
+def test_a_package_of_the_users_that_imports_inside_a_function(name, statement, tmp_path, monkeypatch):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "__init__.py").write_text(f"def scaled(x): {statement}; return x * SCALE")
+    (tmp_path / name / "config.py").write_text("SCALE = 2")
+    monkeypatch.syspath_prepend(tmp_path)
+    compiled = ln.compile(importlib.import_module(name).scaled)
+    try:
+        for scale in (2, 2, 3):
+            importlib.import_module(f"{name}.config").SCALE = scale
+            assert compiled(ln.ones(())).item() == scale
+    finally:
+        del sys.modules[name], sys.modules[f"{name}.config"]

@@ -32,7 +32,9 @@ class Capture:
         recording = Recording()
         self.graph = recording.graph
         self.state = recording.handles
-        effects = Effects([(name, function), *((type(item).__name__, item) for item in call.held)], recording)
+        held = [(type(item).__name__, item) for item in call.held]
+        classes = [(cls.__name__, cls) for cls in trees.classes(call.structure)]  # whose methods it may call
+        effects = Effects([(name, function), *held, *classes], recording)
         self.device = likely_device(call.leaves, effects.before.reach)
         try:
             reach = self._record_and_check(function, call, recording, effects)

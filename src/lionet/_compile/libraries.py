@@ -5,13 +5,21 @@ import sys
 from pathlib import PurePath
 from types import FunctionType, ModuleType
 
-_KNOWN = {*sys.stdlib_module_names, "lionet", "numpy", "torch", "scipy"}
+_KNOWN = {"lionet", "numpy", "torch", "scipy"}
+_PYTHONS_FOLDER = str(PurePath(functools.__file__).parent)
 _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 def is_library(module: object) -> bool:
     """Whether a module, given by name, is known to hold nothing of the user's."""
-    return str(module).partition(".")[0] in _KNOWN
+    package = str(module).partition(".")[0]
+    return package in _KNOWN or (package in sys.stdlib_module_names and not _is_shadowed(package))
+
+
+def _is_shadowed(package: str) -> bool:
+    """Whether a name from Python's library, such as `code`, stands for the user's own files."""
+    file = str(getattr(sys.modules.get(package), "__file__", ""))
+    return file.endswith(".py") and not file.startswith(_PYTHONS_FOLDER)
 
 
 def is_foreign(module: object) -> bool:

@@ -6,8 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 
+CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
+
 _GLOBAL = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME"}
 _ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"}
+_NAMED = {"LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"}
+_ASKS_FOR_A_PART = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"}
 _TAKE_A_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _TAKE_ANY_GLOBAL = {"globals", "eval", "exec"}
 _TAKE_ANY_NAME = {"vars", "__dict__", "asdict", "astuple", "attrgetter"}
@@ -18,7 +22,8 @@ class Names:
     globals: set[str] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     any_global: bool = False  # whether it may read globals that it does not spell out
-    modules: set[str] = field(default_factory=set)  # that it imports
+    used_whole: set[str] = field(default_factory=set)  # not just for an attribute, so that they may be called
+    modules: set[str] = field(default_factory=set)  # that it imports; a relative name begins with dots
     any_attribute: bool = False  # whether it may read attributes that it does not spell out
 
 
@@ -32,8 +37,13 @@ def names_in(code: CodeType) -> Names:
 def _collect(code: CodeType, names: Names) -> None:
     steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PUSH_NULL")]
     for place, step in enumerate(steps):
+        if step.opname in _NAMED and steps[place + 1].opname not in _ASKS_FOR_A_PART:
+            names.used_whole.add(step.argval)
+        if code.co_name in CONSTRUCTORS and _fills_a_new_object(step):
+            continue
         if step.opname == "IMPORT_NAME":
-            names.modules |= {step.argval, step.argval.partition(".")[0]}
+            dots = "." * steps[place - 2].argval
+            names.modules |= {dots + step.argval, dots + step.argval.partition(".")[0]}
         elif step.opname in _GLOBAL or step.opname in _ATTRIBUTE:
             (names.globals if step.opname in _GLOBAL else names.attributes).add(step.argval)
             names.any_global |= step.opname in _GLOBAL and step.argval in _TAKE_ANY_GLOBAL
@@ -49,6 +59,11 @@ def _collect(code: CodeType, names: Names) -> None:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             _collect(constant, names)
+
+
+def _fills_a_new_object(step: dis.Instruction) -> bool:
+    """Whether a step of a constructor is one whose name says nothing about the objects that exist already."""
+    return step.opname == "STORE_ATTR" or (step.opname in _ATTRIBUTE and step.argval in CONSTRUCTORS)
 
 
 def _constant_second_argument(steps: Sequence[dis.Instruction]) -> str | None:

@@ -2,6 +2,7 @@
 
 import array
 import functools
+import importlib.util
 import io
 import os
 import queue
@@ -12,6 +13,7 @@ import weakref
 from collections import UserList, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from contextvars import ContextVar
+from enum import Enum
 from types import (
     BuiltinMethodType,
     FunctionType,
@@ -26,7 +28,7 @@ from typing import Any
 import numpy as np
 
 from lionet._compile.libraries import is_foreign, is_library
-from lionet._compile.names import names_in
+from lionet._compile.names import CONSTRUCTORS, names_in
 from lionet._compile.trees import PLAIN
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
@@ -74,17 +76,24 @@ class Reach:
 
         self._any_attribute = any_attribute
         self._names: set[str] = set()
+        self._used_whole: set[str] = set()
         self._globals: dict[int, set[str]] = {}  # by the id of a module's namespace
         self._objects: list[tuple[str, object, set[str]]] = []  # with the names already looked up on each
         self._waiting = deque(roots)
         while self._waiting:
             while self._waiting:
                 self._visit(*self._waiting.popleft())
+            constructed = self._constructed()
             for label, item, done in self._objects:
-                self._look_up(label, item, done)
+                self._look_up(label, item, done, is_constructed=id(item) in constructed)
+
+    def _constructed(self) -> set[int]:
+        """The ids of the classes of which the code may make instances, and of their bases."""
+        classes = (item for _, item, _ in self._objects if isinstance(item, type))
+        return {id(base) for cls in classes if cls.__name__ in self._used_whole for base in cls.__mro__}
 
     def _visit(self, label: str, item: Any) -> None:
-        if isinstance(item, PLAIN) or item is MISSING or id(item) in self.seen:
+        if _leads_nowhere(item) or item is MISSING or id(item) in self.seen:
             return
         self.seen[id(item)] = item
         if isinstance(item, Tensor):
@@ -132,7 +141,7 @@ class Reach:
     def _visit_class(self, label: str, cls: type) -> None:
         if not is_foreign(cls.__module__):
             self._add_object(label, cls)
-            self._waiting += [(base.__name__, base) for base in cls.__bases__]
+            self._waiting += [(base.__name__, base) for base in (*cls.__bases__, type(cls))]
 
     def _visit_container(self, label: str, container: Any) -> None:
         if len(container) > MAX_ITEMS:
@@ -142,9 +151,9 @@ class Reach:
             self.containers.append((label, container))
         items = container.items() if isinstance(container, Mapping) else enumerate(container)
         for key, part in items:
-            if not isinstance(key, PLAIN):
+            if not _leads_nowhere(key):
                 self._waiting.append((f"a key of {label}", key))
-            if not isinstance(part, PLAIN):
+            if not _leads_nowhere(part):
                 self._waiting.append((item_label(label, key), part))
 
     def _visit_function(self, function: FunctionType) -> None:
@@ -159,12 +168,13 @@ class Reach:
         names = names_in(code)
         read_globals = {*names.globals, *namespace} - {"__builtins__"} if names.any_global else names.globals
         self._names |= names.attributes
+        self._used_whole |= names.used_whole
         self._any_attribute |= names.any_attribute
         if id(namespace) not in self._globals:
             self.namespaces.append(("", namespace, self._globals.setdefault(id(namespace), set())))
         self._globals[id(namespace)] |= read_globals
         self._waiting += [(name, namespace.get(name)) for name in sorted(read_globals)]
-        self._waiting += [(name, sys.modules.get(name)) for name in sorted(names.modules)]
+        self._waiting += [(name, _imported(name, namespace)) for name in sorted(names.modules)]
         if vars(function):
             self._add_object(function.__name__, function)
 
@@ -178,11 +188,11 @@ class Reach:
         self.attributes.append((label, owner, name))
         self._waiting.append((label, read_attribute(owner, name)))
 
-    def _look_up(self, label: str, item: object, done: set[str]) -> None:
+    def _look_up(self, label: str, item: object, done: set[str], *, is_constructed: bool) -> None:
         """Follow the attributes of an object that count by now, and that are not `done`."""
         namespace, slots = getattr(item, "__dict__", {}), _slots(item)
         if isinstance(item, type):
-            names = self._names | _called_implicitly(item)
+            names = self._names | _called_implicitly(item) | (CONSTRUCTORS if is_constructed else set())
         elif _hides_its_names(item) or (self._any_attribute and _holds_settings(item)):
             names = {*self._names, *namespace, *slots}
         else:
@@ -204,6 +214,19 @@ def read_attribute(owner: object, name: str) -> object:
         return getattr(owner, name)
     except (AttributeError, ValueError):  # the second is what a variable without a value gives
         return MISSING
+
+
+def _leads_nowhere(item: object) -> bool:
+    """A member of an enumeration may be a number or a string, and still have methods of the user's."""
+    return isinstance(item, PLAIN) and not isinstance(item, Enum)
+
+
+def _imported(name: str, namespace: dict[str, Any]) -> ModuleType | None:
+    """What an import statement gives in the module that has `namespace`, if it has been imported."""
+    try:
+        return sys.modules.get(importlib.util.resolve_name(name, namespace.get("__package__")))
+    except ImportError:  # a relative name outside a package
+        return None
 
 
 def _is_output(item: object) -> bool:
@@ -234,6 +257,10 @@ def _wrapped_by(label: str, item: Any) -> list[tuple[str, object]]:
         return [(label, item.fget), (label, item.fset)]
     if isinstance(item, functools.cached_property):
         return [(label, item.func)]
+    if isinstance(item, functools.singledispatchmethod):
+        return [(label, item.dispatcher)]
+    if isinstance(item, np.vectorize):
+        return [(label, item.pyfunc)]
     if isinstance(item, classmethod | staticmethod):
         return [(label, item.__func__)]
     if isinstance(item, weakref.ref):

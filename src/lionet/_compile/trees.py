@@ -3,7 +3,7 @@
 import dataclasses
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
-from types import MethodType
+from types import MemberDescriptorType, MethodType
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Any:
     if kind is tuple or kind is list or (isinstance(item, tuple) and hasattr(item, "_fields")):
         return kind, None, tuple([flatten(part, leaves, held) for part in item])
     if kind is dict or kind is OrderedDict or _is_record(item):
-        parts = item if isinstance(item, dict) else vars(item)
+        parts = item if isinstance(item, dict) else _attributes(item)
         if held is not None:
             held += [key for key in parts if not isinstance(key, (*PLAIN, tuple))]
         return kind, tuple(parts), tuple([flatten(part, leaves, held) for part in parts.values()])
@@ -66,7 +66,14 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Any:
 
 
 def _is_record(item: object) -> bool:
-    return dataclasses.is_dataclass(item) and hasattr(item, "__dict__") and not isinstance(item, Guarded | type)
+    return dataclasses.is_dataclass(item) and not isinstance(item, Guarded | type)
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    if not hasattr(type(record), "__slots__"):
+        return vars(record)
+    names = (field.name for field in dataclasses.fields(record))
+    return {name: getattr(record, name) for name in names if hasattr(record, name)} | getattr(record, "__dict__", {})
 
 
 def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
@@ -81,7 +88,11 @@ def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     if issubclass(kind, dict):
         return kind(zip(names, parts, strict=True))
     record = object.__new__(kind)
-    vars(record).update(zip(names, parts, strict=True))
+    for name, part in zip(names, parts, strict=True):
+        if isinstance(getattr(kind, name, None), MemberDescriptorType):
+            object.__setattr__(record, name, part)
+        else:
+            vars(record)[name] = part
     return record
 
 
@@ -93,6 +104,16 @@ def held_items(structure: Any) -> Iterator[object]:
     elif structure is not LEAF:
         for child in structure[-1]:
             yield from held_items(child)
+
+
+def classes(structure: Any) -> Iterator[type]:
+    """The classes of all that is in a structure, but for its leaves."""
+    if isinstance(structure, Held):
+        yield type(structure.item)
+    elif structure is not LEAF:
+        yield structure[0]
+        for child in structure[-1]:
+            yield from classes(child)
 
 
 def describe(structure: Any, leaves: Iterator[str]) -> str:
