@@ -55,7 +55,10 @@ class Matrices(ABC):
 
 class Factor(Matrices):
     row_step = 16  # a good number of rows to fill at a time
-    overrun = 0  # how far past the vector that holds a row's last column `fill` may write
+
+    def overrun(self, columns: int) -> int:
+        """How much more room `fill` needs in the rows of blocks of this width, which are whole vectors anyway."""
+        return 0
 
     @abstractmethod
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
@@ -176,11 +179,11 @@ class Matrix(Factor, Result):
 
     def _fill_transposing(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         """Whole squares are turned in registers, if the formula is short enough to be written out for each column."""
-        formula, lanes = self.formula, self.lanes
+        formula, lanes, is_short = self.formula, self.lanes, self.formula.cost <= UNROLLED_COST
         for index, start, stop, origin in self._runs_of_rows(k, batch, rows):
-            edge = stop - (stop - start) % lanes if formula.cost <= UNROLLED_COST else start
+            edge = stop - (stop - start) % lanes if is_short else start
             for column in k.loop(0, columns.length, lanes):
-                for row in k.loop(start, edge, lanes) if edge is not start else ():
+                for row in k.loop(start, edge, lanes) if is_short else ():
                     corner = [*index, row, columns.start + column]
                     vectors = [_read_column(k, formula, corner, each, lanes) for each in range(lanes)]
                     for offset, vector in enumerate(transposed(vectors)):

@@ -125,7 +125,7 @@ class _Tasks:
         self.tile_columns = blocks.tile_vectors * lanes
 
         cuts = (self.depth, self.rows) if product.left_is_transposed else (self.rows, self.depth)
-        block = Block.of(planes, cuts[0].size, cuts[1].size + product.left.overrun, dtype)
+        block = Block.of(planes, cuts[0].size, cuts[1].size + product.left.overrun(cuts[1].size), dtype)
         self.left = Feed(product.left, blocks.left, *cuts, block, dtype)
         block = Block.of(planes, blocks.depth, blocks.columns, dtype, self.tile_columns)
         self.right = Feed(product.right, blocks.right, self.depth, self.columns, block, dtype)

@@ -1,5 +1,6 @@
 """The patches of images under a window, as the left factor of a direct convolution."""
 
+import math
 from collections.abc import Iterator
 
 from lionet._engine.devices.cpu.codegen.values import Index, Register, both
@@ -28,7 +29,6 @@ class Patches(Factor):
         self.columns = down.taps * across.taps * self.channels
         self.joins_pixels = bool(self.channels % lanes) and across.dilation == 1 and images.can_merge((3, 4))
         self.segment = self.channels * (across.taps if self.joins_pixels else 1)
-        self.overrun = lanes if self.segment % lanes else 0
         if self.joins_pixels:
             images = images.reshaped(self.batches, self.images, height, 1, width * self.channels)
         super().__init__(images, lanes)
@@ -37,6 +37,10 @@ class Patches(Factor):
     def cycles(self) -> float:
         vectors = ceil_div(self.segment, self.lanes)
         return (vectors * super().cycles + 3) * self.lanes / self.segment
+
+    def overrun(self, columns: int) -> int:
+        """Each segment is written in whole vectors, from wherever in a vector of the block it happens to begin."""
+        return self.lanes if self.segment % self.lanes else self.lanes - math.gcd(columns, self.lanes)
 
     def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
         if self.joins_pixels:  # so few bytes that the processor's own prefetching keeps up
