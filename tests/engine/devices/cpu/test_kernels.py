@@ -4,7 +4,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import cpu, kernel_cases, programs, scripts
+from support import cpu, kernel_cases, product_cases, programs, scripts
 from support.compare import assert_close
 
 import lionet as ln
@@ -12,15 +12,36 @@ from lionet._engine.devices.cpu.codegen import target
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.machine import Machine
 from lionet._engine.devices.cpu.device import CpuDevice
+from lionet._engine.devices.cpu.kernels.products import blocking
 from lionet._engine.devices.cpu.runtime.workers import worker_loop
+from lionet._engine.ops.conv import ConvWeightGrad
+from lionet._engine.ops.window import Window
 
 each_tiling = pytest.mark.parametrize("family", kernel_cases.TARGETS, ids=lambda family: family.name)
 
 
 @each_tiling
-@pytest.mark.parametrize("seed", range(96))
+@pytest.mark.parametrize("seed", range(77))
 def test_heavy_ops_match_numpy(seed, family, monkeypatch):
-    kernel_cases.check_case(seed + 96 * kernel_cases.TARGETS.index(family), family, monkeypatch)
+    kernel_cases.check_case(seed + 77 * kernel_cases.TARGETS.index(family), family, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_products_match_numpy_with_the_same_bits_on_any_threads(seed, monkeypatch):
+    product_cases.check_case(seed, monkeypatch)
+
+
+@each_tiling
+@pytest.mark.parametrize("rows", [12, 72])
+def test_blocks_of_patches_that_begin_within_a_vector(rows, family, monkeypatch):
+    monkeypatch.setattr(blocking, "_row_blocks", lambda problem: [rows])
+    monkeypatch.setattr(blocking, "_summation", blocking._summation.__wrapped__)
+    cpu.remember_no_recipes(monkeypatch)
+    rng = np.random.default_rng(0)
+    arrays = rng.standard_normal((1, 16, 7, 7)), rng.standard_normal((1, 4, 3, 3))
+    gradient = ln.compile(ConvWeightGrad(Window((3, 3), (1, 1), (0, 0), (0, 0), (2, 2)), 1))
+    result = gradient(*(ln.tensor(array, device=cpu.cpu_device(family)) for array in arrays))
+    assert_close(result, gradient(*(ln.tensor(array, ln.float64, "reference") for array in arrays)))
 
 
 @each_tiling
