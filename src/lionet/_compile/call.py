@@ -10,7 +10,7 @@ from lionet._compile import trees
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device
-from lionet._engine.core.tensor import Tensor, escaped_error
+from lionet._engine.core.tensor import Tensor, unreadable_error
 from lionet._engine.core.value import Value
 
 _LEAF_TYPES = frozenset((Tensor, np.ndarray))
@@ -38,7 +38,7 @@ class Call:
             if type(leaf) is Tensor:
                 value, source = leaf._value, leaf._source
                 if type(value) is not Value:
-                    raise escaped_error()
+                    raise unreadable_error(value)
                 place = places.setdefault(id(leaf), len(self.values))
                 key.append((value.shape, value.dtype, value.device.name, source and source[0].is_leaf, place))
             else:

@@ -10,6 +10,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.op import OP_TABLE, Op
 from lionet._engine.ops.composite import Composite
+from lionet._engine.ops.functions import Function
 
 
 def expected_outputs(op, arrays):
@@ -59,6 +60,18 @@ def test_other_types_are_refused(op, sample, reference):
     for dtype in set(dtypes.ALL) - set(op.accepts):
         with pytest.raises(ln.DTypeError, match=op.name):
             op(*map(exact, draw_inputs(np.random.default_rng(0), sample, dtype)))
+
+
+@pytest.mark.parametrize("prepare", [lambda function: function, ln.compile], ids=["eager", "compiled"])
+def test_an_op_that_forgets_to_save_what_its_gradient_reads_is_told_so(prepare, reference):
+    class Forgetful(Function):
+        function = np.exp
+
+        def slope(self, x, y):
+            return y
+
+    with pytest.raises(ln.GradientError, match=r"float32\[2\] that was not kept.*`saves`"):
+        prepare(lambda x: ln.grad(Forgetful()(x).sum(), [x]))(ln.tensor([1.0, 2.0], requires_grad=True))
 
 
 def differentiable_cases():

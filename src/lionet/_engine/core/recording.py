@@ -9,7 +9,7 @@ from lionet._engine.core.context import context
 from lionet._engine.core.device import Device
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.ir import Graph, Node, Symbol
-from lionet._engine.core.tensor import Tensor, escaped_error
+from lionet._engine.core.tensor import Tensor, unreadable_error
 from lionet._engine.core.value import Placed, Spec, Value
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Recording:
             return self.graph.updates.get(state, state)
         if isinstance(value, Symbol) and value.owner is self:
             return value
-        raise escaped_error()
+        raise unreadable_error(value)
 
     def write(self, tensor: Tensor, symbol: Symbol) -> None:
         self._sources.setdefault(id(tensor), tensor._source)
@@ -95,7 +95,7 @@ class Recording:
 
     def evaluate(self, symbol: Placed) -> Value:
         if not isinstance(symbol, Symbol) or symbol.owner is not self:
-            raise escaped_error()
+            raise unreadable_error(symbol)
         known = self._evaluated
         waiting = [symbol]
         while waiting:

@@ -18,7 +18,7 @@ from lionet._engine.core.dtypes import Array, DType, DTypeLike
 from lionet._engine.core.habits import Habits
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.value import Placed, Shape, Value
-from lionet._host.errors import ArgumentError, CaptureError, DTypeError, ShapeError
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError, GradientError, LionetError, ShapeError
 
 if TYPE_CHECKING:
     from lionet._engine.core.tape import Source
@@ -77,7 +77,7 @@ class Tensor(Habits):
         value = self._value
         if type(value) is Value:
             return value
-        raise escaped_error()
+        raise unreadable_error(value)
 
     def _rebind(self, other: Tensor) -> None:
         value = other._read()
@@ -485,7 +485,10 @@ def _refuse_unless_named(tensor: Tensor) -> None:
         )
 
 
-def escaped_error() -> CaptureError:
+def unreadable_error(value: Placed) -> LionetError:
+    """For a handle that has no elements here."""
+    if type(value) is Placed:
+        return GradientError(f"the gradient of an op reads a {value} that was not kept; name it in the op's `saves`")
     return CaptureError(
         "this tensor was made while a compiled function was being captured, and has no elements outside it. "
         "Return it from the function, or assign it to a tensor that exists beforehand: state.assign(tensor)."
