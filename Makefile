@@ -17,7 +17,7 @@ test: $(VENV)/.installed-dev
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 test-install: $(VENV)/.installed-dev
-	$(BIN)/pytest tests/install_checks.py
+	$(BIN)/pytest -o tmp_path_retention_policy=failed tests/install_checks.py
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
