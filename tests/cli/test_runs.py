@@ -169,6 +169,9 @@ def test_eval_scores_all_of_unsplit_data_and_says_how_to_score_an_unfinished_run
     assert "so all of it is scored" in printed
     assert "mlp on 12 images" in printed
     assert f"\naccuracy {runs.metrics(out)[-1]['test_accuracy']:.1%}\n" in printed
+    assert "extended" not in printed
+    runs.checkpoints(out)[-1].unlink()  # so the newest is from a run under way, as after one was extended
+    assert f"extended; {runs.checkpoints(out)[-1]} is newer" in lionet("eval", out, unsplit, "--no-graph")
     (out / "model.safetensors").unlink()
     assert str(runs.checkpoints(out)[-1]) in lionet("eval", out, photos, status=1)
 

@@ -1,6 +1,7 @@
 """Real processes are killed, signalled and starved of disk, and must end as an unbroken run does."""
 
 import random
+import re
 import signal
 import sys
 import time
@@ -44,7 +45,8 @@ def assert_ends_as_unbroken(out, **options):
     runs.train(unbroken, **options)
     assert runs.weights(out) == runs.weights(unbroken)
     assert runs.metrics(out) == runs.metrics(unbroken)
-    assert runs.files(out).keys() == runs.files(unbroken).keys()
+    names = [[re.sub(r"tfevents\.\d+", "", name) for name in sorted(runs.files(each))] for each in (out, unbroken)]
+    assert names[0] == names[1]
 
 
 def test_kills_at_random_moments_change_nothing(tmp_path):
@@ -92,10 +94,10 @@ import resource
 from lionet._training.folder import RunFolder
 add = RunFolder.add_checkpoint
 
-def add_to_a_filling_disk(folder, checkpoint):
+def add_to_a_filling_disk(folder, checkpoint, **options):
     if checkpoint.progress.step == 9:
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
-    return add(folder, checkpoint)
+    return add(folder, checkpoint, **options)
 
 RunFolder.add_checkpoint = add_to_a_filling_disk
 """

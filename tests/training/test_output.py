@@ -9,7 +9,6 @@ from support import runs
 
 import lionet as ln
 from lionet._training import journal
-from lionet._training.folder import EVENTS
 
 
 def test_the_saved_model_is_plain_state_with_a_card(tmp_path, no_drawing):
@@ -37,12 +36,14 @@ def test_curves_and_events_hold_the_metrics_once_after_a_resume(tmp_path):
     from tensorboardX.record_writer import RecordWriter
 
     runs.train(tmp_path)
+    (earlier,) = tmp_path.glob("events.out.tfevents.*")
     runs.checkpoints(tmp_path)[-1].unlink()
     runs.train(tmp_path, resume=True)
     with Image.open(tmp_path / "curves.png") as picture:
         assert (np.asarray(picture.convert("RGB")) == (31, 119, 180)).all(-1).sum() > 300  # the first curve's colour
 
     (file,) = tmp_path.glob("events.out.tfevents.*")
+    assert file.name > earlier.name  # or a TensorBoard that is running would not read it
     rest, found, writer = file.read_bytes(), [], RecordWriter(str(tmp_path / "copy"))
     while rest:
         (size,) = struct.unpack_from("<Q", rest)
@@ -61,4 +62,5 @@ def test_without_the_plot_extra_the_rest_is_written(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "find_spec", lambda _: None)
     runs.train(tmp_path, epochs=1)
     written = {path.name for path in tmp_path.iterdir() if not path.name.startswith(".")}
-    assert written == {"model.safetensors", "metrics.jsonl", "settings.json", "checkpoints", EVENTS}
+    (events,) = tmp_path.glob("events.out.tfevents.*")
+    assert written == {"model.safetensors", "metrics.jsonl", "settings.json", "checkpoints", events.name}

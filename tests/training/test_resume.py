@@ -129,7 +129,13 @@ def test_output_is_overwritten_only_when_asked(tmp_path):
     with pytest.raises(ln.ArgumentError, match="holds the output of a run"):
         runs.train(tmp_path)
     assert runs.files(tmp_path) == before
+    with pytest.raises(ln.GradientError) as caught:  # some steps into a run that never gets to save
+        runs.train(tmp_path, overwrite=True, lr=1e30, optimizer="sgd", log_every=1)
+    assert "checkpoint" not in caught.value.message
+    assert runs.files(tmp_path) == before
     runs.train(tmp_path, epochs=1, overwrite=True)
+    assert [line["step"] for line in runs.metrics(tmp_path)] == [4, 6]
+    assert '"epochs": 1,' in (tmp_path / "settings.json").read_text()
     assert [path.stem for path in runs.checkpoints(tmp_path)] == ["step-00000006"]
     assert (tmp_path / "notes.txt").read_text() == "mine"
     shutil.rmtree(tmp_path / "checkpoints")

@@ -1,5 +1,6 @@
 """Models as the commands name them: by a zoo name, by `file.py:factory`, or by a run's file."""
 
+import contextlib
 import importlib.util
 import inspect
 import sys
@@ -12,7 +13,7 @@ from lionet import nn, zoo
 from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, layer_settings
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
-from lionet._training.checkpoint import read_model
+from lionet._training.checkpoint import ends_its_run, read_model
 from lionet._training.folder import MODEL, RunFolder
 from lionet.data import transforms
 from lionet.zoo._catalogue import Entry, look_up
@@ -67,8 +68,13 @@ def model_file(path: Path) -> Path:
     path = path.expanduser()
     if not path.is_dir():
         return path
-    if not (path / MODEL).exists() and (checkpoints := RunFolder(path).checkpoints()):
-        raise DataError(f"the run in {path} has not finished. Give its newest checkpoint: {checkpoints[-1]}")
+    if checkpoints := RunFolder(path).checkpoints():
+        newest = checkpoints[-1]
+        if not (path / MODEL).exists():
+            raise DataError(f"the run in {path} has not finished. Give its newest checkpoint: {newest}")
+        with contextlib.suppress(DataError):  # a damaged checkpoint does the model no harm
+            if not ends_its_run(newest):
+                print(f"{path / MODEL} is from before the run was extended; {newest} is newer", file=sys.stderr)
     return path / MODEL
 
 

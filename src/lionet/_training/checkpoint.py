@@ -103,6 +103,13 @@ def _by_part(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
     return states
 
 
+def ends_its_run(path: Path) -> bool:
+    """Whether a checkpoint is that of the last epoch. Its tensors are not read."""
+    with documents.reading(path, load_metadata(path), _KEY, VERSION) as found:
+        document = formats.decode(_Document, found)
+    return document.progress.epochs_done == document.settings.get("epochs")
+
+
 def read_model(path: Path, device: DeviceLike) -> tuple[Card, dict[str, Any]]:
     """The card and the weights of a saved model or of a checkpoint."""
     metadata = load_metadata(path)

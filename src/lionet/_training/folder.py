@@ -1,11 +1,12 @@
 """A run's output folder: who may write there, and how its files come to be whole or absent."""
 
+import contextlib
 import json
 import re
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ MODEL = "model.safetensors"
 METRICS = "metrics.jsonl"
 SETTINGS = "settings.json"
 CURVES = "curves.png"
-EVENTS = "events.out.tfevents.0.lionet"
+EVENTS = "events.out.tfevents.*.lionet"
 CHECKPOINTS = "checkpoints"
 KEPT_CHECKPOINTS = 2
 
@@ -33,7 +34,7 @@ _CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
 _WAYS_OUT = "Choose another folder, or ask to overwrite it (--overwrite)."
 
 
-@contextmanager
+@contextlib.contextmanager
 def held(path: Path) -> Iterator["RunFolder"]:
     """The folder, made if need be, and kept from other runs inside the block."""
     if path.exists() and not path.is_dir():
@@ -69,6 +70,9 @@ class RunFolder:
 
     # Beginning
 
+    def is_used(self) -> bool:
+        return bool(self._outputs())
+
     def require_unused(self) -> None:
         if outputs := self._outputs():
             raise ArgumentError(
@@ -76,7 +80,7 @@ class RunFolder:
                 "overwrite it (--overwrite), or choose another folder."
             )
 
-    def clear(self) -> None:
+    def _clear(self) -> None:
         """Remove a run's files, and no others."""
         for file in self._outputs():
             with naming_failures("write", file):
@@ -118,7 +122,10 @@ class RunFolder:
     def _require_same(self, saved: dict[str, Any], present: dict[str, Any]) -> None:
         if changes := differences(saved, present):
             shown = "; ".join(changes[:8]) + ("; and more" if changes[8:] else "")
-            raise ArgumentError(f"cannot resume the run in {self.path}, since {shown}. {_WAYS_OUT}")
+            raise ArgumentError(
+                f"cannot resume the run in {self.path}, since {shown}. "
+                "Give the settings that it began with, or choose another folder for a new run."
+            )
 
     def note_settings(self, settings: dict[str, Any], overwrite: bool) -> None:
         if (self.path / SETTINGS).exists() and self._settings() is None and not overwrite:
@@ -144,9 +151,24 @@ class RunFolder:
         sync_folder(target.parent)
         return target
 
-    def add_checkpoint(self, checkpoint: Checkpoint) -> Path:
-        """Write it, and then remove those that are no longer needed."""
-        path = self.publish(f"{CHECKPOINTS}/step-{checkpoint.progress.step:08}.safetensors", checkpoint.write)
+    def renew_events(self, content: bytes) -> Path:
+        """Replace the file of events, under a later name: a running TensorBoard never opens one name twice."""
+        earlier = list(self.path.glob(EVENTS))
+        path = self.publish(EVENTS.replace("*", str(time.time_ns())), lambda file: file.write_bytes(content))
+        for file in set(earlier) - {path}:
+            with contextlib.suppress(OSError):  # Windows keeps a file that TensorBoard has open
+                file.unlink()
+        return path
+
+    def add_checkpoint(self, checkpoint: Checkpoint, *, replaces_run: bool = False) -> Path:
+        """Write it, and then remove those that are no longer needed, or all of the run that it replaces."""
+
+        def write(file: Path) -> None:
+            checkpoint.write(file)
+            if replaces_run:
+                self._clear()
+
+        path = self.publish(f"{CHECKPOINTS}/step-{checkpoint.progress.step:08}.safetensors", write)
         found = self.checkpoints()
         place = found.index(path) + 1
         for file in (*found[:place][:-KEPT_CHECKPOINTS], *found[place:]):  # later ones were found damaged

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from lionet._host.files import naming_failures
 from lionet._training import events, plots
-from lionet._training.folder import CURVES, EVENTS, METRICS, RunFolder
+from lionet._training.folder import CURVES, METRICS, RunFolder
 from lionet._training.progress import Report
 
 _REDRAW_SECONDS = 30  # drawing can take longer than a small epoch
@@ -19,12 +19,11 @@ class Journal:
     def __init__(self, folder: RunFolder, reports: Sequence[Report]) -> None:
         self._folder = folder
         self._drawn_at = time.monotonic()
-        folder.publish(METRICS, lambda file: file.write_bytes(b"".join(map(_json_line, reports))))
-        folder.publish(EVENTS, lambda file: file.write_bytes(events.header() + b"".join(map(events.encode, reports))))
+        self._metrics = folder.publish(METRICS, lambda file: file.write_bytes(b"".join(map(_json_line, reports))))
+        self._events = folder.renew_events(events.header() + b"".join(map(events.encode, reports)))
 
     def add(self, report: Report) -> None:
-        for name, encode in ((METRICS, _json_line), (EVENTS, events.encode)):
-            path = self._folder.path / name
+        for path, encode in ((self._metrics, _json_line), (self._events, events.encode)):
             with naming_failures("write", path), path.open("ab") as file:
                 file.write(encode(report))
 

@@ -198,9 +198,7 @@ def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, A
             error.message = f"cannot resume the run in {path}: {error.message}"
             raise
         del checkpoint  # or its copy of the weights would stay for the whole run
-        if folder is not None:
-            folder.note_settings(settings, options.overwrite)
-        run.to_the_end(Output(folder, settings, card, options.checkpoint_every))
+        run.to_the_end(Output(folder, settings, card, options.checkpoint_every, options.overwrite))
 
 
 def _begin_in(folder: RunFolder, options: Options, settings: dict[str, Any]) -> Checkpoint | None:
@@ -208,8 +206,6 @@ def _begin_in(folder: RunFolder, options: Options, settings: dict[str, Any]) -> 
         if options.epochs is not None:  # a run's length may change, but not by a flag that was forgotten
             settings = {name: value for name, value in settings.items() if name != "epochs"}
         return folder.to_resume(settings, "reference")  # on the host, since it may hold the state of many ranks
-    if options.overwrite:
-        folder.clear()
-    else:
+    if not options.overwrite:
         folder.require_unused()
     return None

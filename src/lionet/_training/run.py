@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,7 @@ class Output:
     settings: dict[str, Any]
     card: Card
     checkpoint_every: int | None
+    overwrite: bool
 
 
 class Run:
@@ -63,7 +65,7 @@ class Run:
         self._loaders = [train] if test is None else [train, test]
         self._stops = StopRequests()
         self._output: Output | None = None
-        self._journal: Journal | None = None
+        self._journal: Journal | None = None  # from when the folder holds this run, and no earlier one
         self._untold = Tally()  # what this rank has measured since the ranks last met
         self._is_stopping = False  # as the ranks have agreed
         if not team.is_alone:
@@ -107,7 +109,9 @@ class Run:
             self._train()
             self._require_finite("model", {name: x.numpy() for name, x in self.step.model.state_dict().items()})
             return
-        self._output, self._journal = output, Journal(output.folder, self.reports) if output.folder else None
+        self._output = output
+        if output.folder is not None and not (output.overwrite and output.folder.is_used()):
+            self._move_in(output.folder, output)
         with self._stops:
             self._train()
             weights = self.team.common(self._finite_states()["model"])
@@ -220,6 +224,20 @@ class Run:
 
     # Saving
 
+    def _move_in(self, folder: RunFolder, output: Output) -> None:
+        folder.note_settings(output.settings, output.overwrite)
+        self._journal = Journal(folder, self.reports)
+
+    def _store(self, checkpoint: Checkpoint, output: Output) -> Path | None:
+        """An earlier run stays whole until this one has something to put in its place."""
+        if output.folder is None:
+            return None
+        replaces_run = self._journal is None
+        path = output.folder.add_checkpoint(checkpoint, replaces_run=replaces_run)
+        if replaces_run:
+            self._move_in(output.folder, output)
+        return path
+
     def _save_if(self, is_due: bool, random_state: dict[str, Any] | None = None) -> None:
         """A signal that is waiting makes a checkpoint due, and takes effect after it."""
         if self._output is None or not (is_due or self._is_stopping):
@@ -234,7 +252,7 @@ class Run:
             self._first_epoch,
             self._finite_states(),
         )
-        path = self._output.folder and self._output.folder.add_checkpoint(checkpoint)
+        path = self._store(checkpoint, self._output)
         self._meet("waits for a checkpoint to be saved")
         if self._is_stopping:
             if self.verbose:
@@ -260,7 +278,8 @@ class Run:
 
     def _diverged(self, finding: str) -> GradientError:
         epoch = -(-self.progress.step // len(self.train))
-        kept = self._output.folder.checkpoints() if self._output and self._output.folder else []
+        folder = self._output.folder if self._output and self._journal else None
+        kept = folder.checkpoints() if folder else []
         return GradientError(
             f"{finding} step {self.progress.step} (epoch {epoch}), so training stopped. "
             + (f"The last good checkpoint is {kept[-1]}. " if kept else "")
