@@ -136,6 +136,7 @@ def test_a_column_is_not_broadcast_against_a_vector(loss):
     ("shape", "target", "settings", "error", "message"),
     [
         ((5, 4), LABELS[:, None], {}, ln.ShapeError, r"\(5, 4\), but got \(5, 1\); use labels.reshape"),
+        ((5, 1), np.ones((5, 1)), {}, ln.ShapeError, "always 0.*mse"),
         ((5, 4), LABELS[:1], {}, ln.ShapeError, "one label for each"),
         ((5, 4), np.eye(4, dtype=int)[LABELS], {}, ln.ShapeError, "argmax"),
         ((5, 4), LABELS * 1.0, {}, ln.DTypeError, "integer labels"),

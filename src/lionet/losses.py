@@ -94,6 +94,11 @@ def cross_entropy(
     if dtypes.is_float(given.dtype) and given.shape == logits.shape:
         if ignore_index is not None:
             raise ArgumentError("ignore_index needs integer labels, but the target holds probabilities")
+        if classes == 1:
+            raise ShapeError(
+                f"cross_entropy of a single logit is always 0, and the logits have shape {logits.shape}. Use mse to "
+                "predict a number, and binary_cross_entropy_with_logits for a yes or no"
+            )
         return _soft_cross_entropy(logits, _beside(logits, target), *weights, **settings)
     ignored = None if ignore_index is None else as_integer(ignore_index, "ignore_index")
     labels = checked_labels(logits, given, "cross_entropy", ignored)

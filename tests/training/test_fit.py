@@ -174,3 +174,9 @@ def test_a_zoo_model_brings_its_own_rate():
     assert recipe.choose(ln.zoo.create("alexnet"), None, None, None, None) == ("adam", 1.5e-4, "cosine", 0)
     assert recipe.choose(ln.zoo.create("resnet20"), None, None, None, None) == ("sgd", 0.1, "cosine", 5e-4)
     assert recipe.choose(ln.zoo.create("resnet20"), "adam", None, None, None) == ("adam", 3e-3, "cosine", 0)
+
+
+@pytest.mark.parametrize("target", [[-0.5] * 4, [[0.5, 2.0]] * 4])
+def test_a_regression_without_its_loss_is_refused(target):
+    with pytest.raises(ln.ArgumentError, match=r"loss=ln\.losses\.mse"):
+        ln.fit(nn.Linear(2), (np.ones((4, 3)), np.array(target)))

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lionet import nn, optim
+import numpy as np
+
+from lionet import losses, nn, optim
 from lionet._array import streams
 from lionet._array.creation import asarray
 from lionet._array.operands import cast
@@ -13,6 +15,7 @@ from lionet._compile.function import compile
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ArgumentError
 from lionet._training.progress import Outcome
 from lionet._training.scoring import Loss, as_outcome, count_samples, in_eval_mode, label_places
 from lionet.nn._checks import as_choice
@@ -43,10 +46,13 @@ class Step:
 
         self.model, self.optimizer, self.scaler = model, optimizer, scaler
         self._needs_weights = half is not None
+        self._has_default_loss = loss is losses.cross_entropy
         self._step: Callable[..., Any] = compile(step) if graph else step
 
     def __call__(self, x: Any, y: Any) -> tuple[Outcome, float]:
         """What the batch gave before the update, and the update's rate."""
+        if self._has_default_loss:
+            _refuse_regression(y)
         if self._needs_weights:  # a first call in half precision would make half-precision weights
             set_up(self.model.to(dtypes.float32), x)
             self._needs_weights = False
@@ -57,6 +63,15 @@ class Step:
         """All that has state, under its name in a checkpoint."""
         parts: dict[str, nn.Layer | optim.Optimizer] = {"model": self.model, "optimizer": self.optimizer}
         return parts if self.scaler is None else parts | {"scaler": self.scaler}
+
+
+def _refuse_regression(y: object) -> None:
+    """Cross-entropy would take any numbers for weights of classes, and train towards nonsense."""
+    if isinstance(y, np.ndarray) and y.dtype.kind == "f" and ((y < 0) | (y > 1)).any():
+        raise ArgumentError(
+            "the targets are neither integer labels nor probabilities, as the default loss, cross_entropy, needs. "
+            "To predict numbers, pass loss=ln.losses.mse"
+        )
 
 
 def set_up(model: nn.Layer, x: Any) -> None:
