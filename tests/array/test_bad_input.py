@@ -50,6 +50,7 @@ HUGE = 10**13
         ("x.to('gpu')", ln.DeviceError, "no device 'gpu'"),
         ("x.to('cpu') + x.to('reference')", ln.DeviceError, "on cpu and on reference"),
         ("x.backward()", AttributeError, "ln.grad"),
+        ("x.requires_grad_()", AttributeError, "requires_grad=True"),
         ("x.unsqueeze(0)", AttributeError, "ln.expand_dims"),
         ("x[None].transpose(1, 2)", ln.ShapeError, r"swapaxes\(1, 2\)"),
         ("ln.zeros(2, 3)", ln.DTypeError, r"ln.zeros\(\(2, 3\)\)"),

@@ -37,6 +37,14 @@ def test_numbers_and_metadata(path):
         assert file.metadata()["lionet.format"] == "1"
 
 
+def test_a_part_comes_back_under_its_own_names(path):
+    ln.save(path, {"net": {"head": {"bias": 1}, "net.x": 2}, "net2": {"bias": 3}, "epoch": 4})
+    assert {name: x.item() for name, x in ln.load(path, part="net").items()} == {"head.bias": 1, "net.x": 2}
+    assert list(ln.load(path, part="net.head")) == ["bias"]
+    with pytest.raises(ln.DataError, match="no part 'epoch'; it has net, net2"):
+        ln.load(path, part="epoch")
+
+
 def test_a_layer_comes_back(path):
     x = np.ones((2, 3), np.float32)
     saved, fresh = ln.nn.Linear(4), ln.nn.Linear(4)

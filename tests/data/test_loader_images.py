@@ -136,6 +136,8 @@ def test_a_damaged_file_is_named_at_its_batch(photos):
 def test_damaged_files_are_skipped_on_request_and_counted(photos):
     expected = epoch_of(data.Loader(data.open(photos, "train"), 2, transform=AUGMENT, seed=0))
     damage(photos, 0, 4, 5)
+    with pytest.raises(ln.DataError, match="--skip-damaged"):
+        list(data.Loader(data.open(photos, "train"), 2, transform=AUGMENT))
     loader = data.Loader(data.open(photos, "train"), 2, transform=AUGMENT, seed=0, skip_damaged=True)
     np.testing.assert_equal(epoch_of(loader), [np.delete(part, [0, 4, 5], axis=0) for part in expected])
     assert [position for position, _ in loader.numbered()] == [0, 1, 3, 4, 5]

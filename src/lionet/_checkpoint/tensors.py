@@ -67,9 +67,10 @@ def _write(path: Path, arrays: dict[str, Array], notes: dict[str, str]) -> None:
         os.fsync(file.fileno())
 
 
-def load(path: str | os.PathLike[str], device: DeviceLike = None) -> dict[str, Tensor]:
+def load(path: str | os.PathLike[str], device: DeviceLike = None, *, part: str | None = None) -> dict[str, Tensor]:
     """The tensors of a safetensors file by name, each in the type that it was saved in.
 
+    Of a file that was saved from `{"net": net, "sgd": sgd}`, `part="net"` gives the state that `net` loads.
     Damage raises `DataError`. In a file that `save` did not write, only damage to its structure can be noticed.
     """
     with _opened(path) as file:
@@ -77,12 +78,16 @@ def load(path: str | os.PathLike[str], device: DeviceLike = None) -> dict[str, T
         arrays = {name: _read_array(file, name, path) for name in names}
     if (_VERSION_KEY in notes or _CHECKSUM_KEY in notes) and notes.get(_CHECKSUM_KEY) != _checksum(arrays, notes):
         raise DataError(f"{path} is damaged: its contents do not have the checksum that was saved with them")
-    tensors = {}
-    for name in names:
+    tensors, prefix = {}, "" if part is None else f"{part}."
+    chosen = [name for name in names if name.startswith(prefix)]
+    if prefix and not chosen:
+        parts = sorted({name.partition(".")[0] for name in names if "." in name})
+        raise DataError(f"{path} has no part {part!r}; it has {', '.join(parts) or 'none':.200}")
+    for name in chosen:
         try:
             with formats.naming_damage(path, f"tensor {name!r}"):
                 array = _supported(arrays.pop(name))  # one at a time, so that memory holds one copy
-            tensors[name] = tensor(array, array.dtype, device)
+            tensors[name.removeprefix(prefix)] = tensor(array, array.dtype, device)
         except OutOfMemoryError as error:
             raise OutOfMemoryError(f"cannot load {name!r} from {path}: {error.message}") from None
     return tensors

@@ -53,6 +53,7 @@ class Layer(Holder):
     register_buffer = absent("a layer has no .register_buffer: assign an nn.State(tensor) to an attribute")
     named_parameters = absent("a layer has no .named_parameters: use parameters().items()")
     modules = absent("a layer has no .modules: use sublayers().values()")
+    requires_grad_ = absent("a layer has no .requires_grad_: use freeze() or unfreeze()")
     zero_grad = absent("a layer has no .zero_grad: no gradients are kept, so there is nothing to zero")
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

@@ -23,6 +23,7 @@ _INSTEAD = {
     "numel": "x.size",
     "permute": "x.transpose(*axes)",
     "pow": "x ** exponent",
+    "requires_grad_": "ln.tensor(x, requires_grad=True)",
     "t": "x.T",
     "unsqueeze": "ln.expand_dims(x, axis)",
     "view": "x.reshape(*shape)",

@@ -65,9 +65,13 @@ class Batch:
     def finish(self) -> Any:
         """The batch, or None if every sample in it was skipped."""
         for place, error in sorted(self._errors.items()):
-            if not (self.skip_damaged and isinstance(error, DataError)):
-                raise self._named(error, place)
-            self.damaged[self.indices[place]] = self._named(error, place).message
+            named = self._named(error, place)
+            if not isinstance(error, DataError):
+                raise named
+            if not self.skip_damaged:
+                named.message += "\nskip_damaged (--skip-damaged) leaves such samples out."
+                raise named
+            self.damaged[self.indices[place]] = named.message
         return self._assemble(sorted(self._samples)) if self._samples else None
 
     def _load(self, place: int) -> Any:

@@ -18,7 +18,7 @@ def stack(samples: Sequence[Any], numbers: Sequence[int]) -> Any:
         if _form(sample) != expected:
             raise DataError(
                 f"samples cannot share a batch: sample {numbers[0]} has {expected} "
-                f"where sample {number} has {_form(sample)}"
+                f"where sample {number} has {_form(sample)}. Let the data set pad or cut them to one shape."
             )
     if isinstance(first, Mapping):
         return {key: stack([sample[key] for sample in samples], numbers) for key in first}
