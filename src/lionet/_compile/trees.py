@@ -72,8 +72,8 @@ def _is_record(item: object) -> bool:
 def _attributes(record: Any) -> dict[str, Any]:
     if not hasattr(type(record), "__slots__"):
         return vars(record)
-    names = (field.name for field in dataclasses.fields(record))
-    return {name: getattr(record, name) for name in names if hasattr(record, name)} | getattr(record, "__dict__", {})
+    names = (field.name for field in dataclasses.fields(record) if hasattr(record, field.name))
+    return {**{name: getattr(record, name) for name in names}, **getattr(record, "__dict__", {})}
 
 
 def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
