@@ -71,7 +71,7 @@ def _is_record(item: object) -> bool:
 
 def _attributes(record: Any) -> dict[str, Any]:
     if not hasattr(type(record), "__slots__"):
-        return vars(record)
+        return dict(vars(record))
     names = (field.name for field in dataclasses.fields(record) if hasattr(record, field.name))
     return {**{name: getattr(record, name) for name in names}, **getattr(record, "__dict__", {})}
 
