@@ -82,6 +82,36 @@ def test_eager_and_compiled_draws_share_one_stream(device):
     assert len(compiled._causes) == 1
 
 
+def test_a_saved_state_goes_on_bit_for_bit(device, tmp_path):
+    masked = ln.compile(lambda x: ln.nn.functional.dropout(x))
+
+    def go_on():
+        x = ln.ones(40)
+        return [each.tolist() for each in (masked(x), random.normal(5), ln.nn.Linear(3)(x), masked(x))]
+
+    first = go_on()
+    ln.save(tmp_path / "state", {"random": random})
+    expected = go_on()
+    assert all(a != b for a, b in zip(first, expected, strict=True))
+    ln.seed(5)
+    random.load_state_dict(ln.load(tmp_path / "state", part="random"))
+    assert go_on() == expected
+    with streams.own_stream(9):  # which has drawn on no device, as in a new process
+        masked = ln.nn.functional.dropout
+        random.load_state_dict(ln.load(tmp_path / "state", part="random"))
+        assert go_on() == expected
+
+
+def test_a_state_that_does_not_fit_is_refused_and_changes_nothing(reference):
+    expected = random.uniform(3).tolist()
+    ln.seed(0)
+    good = random.state_dict() | {"start": 1}
+    for bad in ({}, good | {"other": 1}, good | {"seeds": [1]}, good | {"counter.cpu": 0.5}):
+        with pytest.raises(ln.ArgumentError, match="random state"):
+            random.load_state_dict(bad)
+    assert random.uniform(3).tolist() == expected
+
+
 def test_a_stream_of_its_own_leaves_the_shared_one_alone(reference):
     expected = random.uniform(3).tolist()
     ln.seed(0)
@@ -105,6 +135,7 @@ def test_a_stream_of_its_own_leaves_the_shared_one_alone(reference):
         ("random.normal(2, dtype=ln.int32)", ln.DTypeError),
         ("random.bernoulli(2, p=[0.5] * 3)", ln.ShapeError),
         ("ln.compile(lambda: ln.seed(1))()", ln.CaptureError),
+        ("ln.compile(random.state_dict)()", ln.CaptureError),
     ],
 )
 def test_bad_arguments(source, error, reference):

@@ -1,7 +1,7 @@
 """Random tensors. After `ln.seed` they are the same on every device, eager or compiled."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -20,8 +20,9 @@ from lionet._engine.ops.logic import Scramble
 from lionet._engine.ops.views import Broadcast
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 
-__all__ = ["bernoulli", "integers", "normal", "permutation", "uniform"]
+__all__ = ["bernoulli", "integers", "load_state_dict", "normal", "permutation", "state_dict", "uniform"]
 
+_COUNTER = "counter."  # and the name of a device
 _FRACTION_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
 
 
@@ -29,9 +30,44 @@ def seed(n: int) -> None:
     """Make everything that is random from here on repeatable: tensors, new layers' weights, shuffling."""
     if as_integer(n, "a seed") < 0:
         raise ArgumentError(f"a seed cannot be negative: {n}")
-    if context.recorder is not None:
-        raise CaptureError("ln.seed cannot be called inside a compiled function; call it before the function")
+    _require_uncompiled("ln.seed")
     streams.restart(int(n))
+
+
+def state_dict() -> dict[str, Tensor]:
+    """Where this process's random numbers stand, for `ln.save` and `load_state_dict`."""
+    _require_uncompiled("ln.random.state_dict")
+    state = streams.get_state()
+    numbers = {"start": state["start"], "seeds": streams.as_words(state["seeds"])}
+    numbers |= {_COUNTER + device: counter for device, counter in state["counters"].items()}
+    return {name: tensor(number, dtypes.int64) for name, number in numbers.items()}
+
+
+def load_state_dict(state: Mapping[str, TensorLike]) -> None:
+    """Go on from a `state_dict`: tensors on the same devices, and layers and loaders that are made from here on."""
+    _require_uncompiled("ln.random.load_state_dict")
+    if not isinstance(state, Mapping):
+        raise DTypeError(f"a random state is a dict, not {type(state).__name__}")
+    counters = [name for name in state if str(name).startswith(_COUNTER)]
+    shapes = {"start": (), "seeds": (streams.WORDS,)} | dict.fromkeys(counters, ())
+    if state.keys() != shapes.keys():
+        raise ArgumentError(f"a random state has 'start', 'seeds' and counters, not {list(state)!s:.200}")
+    numbers = {name: as_tensor(item).numpy() for name, item in state.items()}
+    for name, array in numbers.items():
+        if (array.dtype, array.shape) != (dtypes.int64, shapes[name]):
+            raise ArgumentError(f"{name!r} of a random state is int64 of shape {shapes[name]}, not {array!r:.200}")
+    streams.set_state(
+        {
+            "seeds": streams.from_words(numbers["seeds"]),
+            "start": numbers["start"].item(),
+            "counters": {name.removeprefix(_COUNTER): numbers[name].item() for name in counters},
+        }
+    )
+
+
+def _require_uncompiled(name: str) -> None:
+    if context.recorder is not None:
+        raise CaptureError(f"{name} cannot be called inside a compiled function; call it before the function")
 
 
 def _bits(key: Tensor, shape: tuple[int, ...]) -> Tensor:

@@ -15,11 +15,13 @@ import numpy as np
 from lionet._array.creation import tensor
 from lionet._engine.core.context import eagerly
 from lionet._engine.core.device import Device, DeviceLike, get_device
+from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.logic import Scramble
 
 STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
+WORDS = 4  # that `as_words` gives
 _BRANCH_STRIDE = 0x632BE59BD9B4E019  # sets branches of a stream far apart
 
 
@@ -87,6 +89,17 @@ def set_state(state: dict[str, Any]) -> None:
     stream.start, stream.resumed = int(state["start"]), dict(state["counters"])
     for device, counter in stream.counters.items():
         counter.assign(stream.resumed.get(str(device), stream.start))
+
+
+def as_words(seeds: dict[str, Any]) -> Array:
+    """The state of the generator of seeds, in int64. It draws only whole words, so it holds no half of one back."""
+    halves = [half for name in ("state", "inc") for half in divmod(seeds["state"][name], 1 << 64)]
+    return np.array(halves, np.uint64).view(np.int64)
+
+
+def from_words(words: Array) -> dict[str, Any]:
+    state, increment = (high << 64 | low for high, low in words.view(np.uint64).reshape(2, 2).tolist())
+    return {"bit_generator": "PCG64", "state": {"state": state, "inc": increment}, "has_uint32": 0, "uinteger": 0}
 
 
 def branch(number: int) -> None:
