@@ -180,3 +180,12 @@ def test_a_zoo_model_brings_its_own_rate():
 def test_a_regression_without_its_loss_is_refused(target):
     with pytest.raises(ln.ArgumentError, match=r"loss=ln\.losses\.mse"):
         ln.fit(nn.Linear(2), (np.ones((4, 3)), np.array(target)))
+
+
+def test_a_single_output_is_not_scored_as_the_only_class():
+    def loss(logits, labels):
+        return losses.binary_cross_entropy_with_logits(logits[:, 0], labels)
+
+    samples = np.ones((4, 3)), np.array([0, 1, 0, 1])
+    (epoch,) = ln.fit(nn.Linear(1), samples, samples, epochs=1, loss=loss, graph=False, verbose=False)
+    assert (epoch.accuracy, epoch.test_accuracy) == (None, None)

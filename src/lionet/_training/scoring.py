@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from lionet import nn
+from lionet import losses, nn
 from lionet._array.creation import asarray
 from lionet._array.elementwise import where
 from lionet._array.operands import cast
@@ -33,7 +33,7 @@ class Scorer:
                 output = output.reshape(*x.shape[:2], *output.shape[1:]).mean(1)
             else:
                 output = model(x)
-            return loss(output, y), label_places(output, y)
+            return loss(output, y), label_places(output, y, loss)
 
         self._model = model
         self._score: Callable[..., Any] = compile(score) if graph else score
@@ -57,9 +57,11 @@ class Scorer:
         return tally
 
 
-def label_places(output: Any, target: Any) -> Tensor | None:
+def label_places(output: Any, target: Any, loss: Loss) -> Tensor | None:
     """Each label's place among its logits, from 1, or 0 if it names no class. None for other kinds of target."""
     if not isinstance(output, Tensor) or output.ndim < 2 or isinstance(target, tuple | dict):
+        return None
+    if output.shape[1] == 1 and loss is not losses.cross_entropy:  # a number, or a yes or no, and not the only class
         return None
     target = asarray(target, device=output.device)
     if target.dtype not in dtypes.INTEGERS or target.shape != (len(output), *output.shape[2:]):

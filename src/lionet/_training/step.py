@@ -42,7 +42,7 @@ class Step:
                 optimizer.minimize(value)
             else:
                 scaler.minimize(optimizer, value)
-            return value, label_places(output, y), rate
+            return value, label_places(output, y, loss), rate
 
         self.model, self.optimizer, self.scaler = model, optimizer, scaler
         self._needs_weights = half is not None
