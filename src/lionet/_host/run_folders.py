@@ -1,4 +1,4 @@
-"""Keeping a folder to one process, and making the names in it last."""
+"""Keeping a run's folder to one process, making the names in it last, and telling it from data."""
 
 import contextlib
 import errno
@@ -6,6 +6,14 @@ import os
 import sys
 from pathlib import Path
 from typing import BinaryIO
+
+LOCK = ".lionet-lock"  # it stays after the run, and so marks the folder
+CURVES = "curves.png"
+
+
+def is_runs_picture(file: os.DirEntry[str]) -> bool:
+    """Whether a run drew it. An output folder may lie among the folders of the photos that it trains on."""
+    return file.name == CURVES and Path(file).with_name(LOCK).exists()
 
 
 def try_lock(file: BinaryIO) -> bool:

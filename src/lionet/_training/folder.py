@@ -15,20 +15,18 @@ from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import naming_failures
 from lionet._host.formats import NewerFormatError
-from lionet._host.run_folders import sync_folder, try_lock
+from lionet._host.run_folders import CURVES, LOCK, sync_folder, try_lock
 from lionet._training.checkpoint import Checkpoint
 
 MODEL = "model.safetensors"
 METRICS = "metrics.jsonl"
 SETTINGS = "settings.json"
-CURVES = "curves.png"
 EVENTS = "events.out.tfevents.*.lionet"
 CHECKPOINTS = "checkpoints"
 KEPT_CHECKPOINTS = 2
 
 _SETTINGS_VERSION = 1
 _MAX_SETTINGS_BYTES = 16 << 20
-_LOCK = ".lionet-lock"
 _WORKSHOP = ".lionet-partial"  # holds files until they are whole, and whatever a kill leaves of them
 _CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
 _WAYS_OUT = "Choose another folder, or ask to overwrite it (--overwrite)."
@@ -41,7 +39,7 @@ def held(path: Path) -> Iterator["RunFolder"]:
         raise ArgumentError(f"{path} is a file, but a run's output needs a folder")
     with naming_failures("write", path):
         path.mkdir(parents=True, exist_ok=True)
-        lock = (path / _LOCK).open("ab")
+        lock = (path / LOCK).open("ab")
     with lock:
         if not try_lock(lock):
             raise ArgumentError(f"another run is writing to {path} right now")

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from lionet._host.files import naming_failures
+from lionet._host.run_folders import CURVES
 from lionet._training import events, plots
-from lionet._training.folder import CURVES, METRICS, RunFolder
+from lionet._training.folder import METRICS, RunFolder
 from lionet._training.progress import Report
 
 _REDRAW_SECONDS = 30  # drawing can take longer than a small epoch

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
+from lionet._host.run_folders import is_runs_picture
 from lionet.data._datasets import MissingSplitError, Split
 
 _JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
@@ -23,10 +24,10 @@ _WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_WORDS)})(?:set|list|data)?(?![
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What a folder holds, by name, without hidden files and what systems leave behind."""
+    """What a folder holds, by name, without hidden files and what systems and training runs leave behind."""
     with naming_failures("read", folder), os.scandir(folder) as found:
         kept = [each for each in found if not each.name.startswith((".", "~$")) and each.name.lower() not in _JUNK]
-    return sorted(kept, key=lambda each: each.name)
+    return sorted((each for each in kept if not is_runs_picture(each)), key=lambda each: each.name)
 
 
 def files(folder: Path) -> list[Path]:
