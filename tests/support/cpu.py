@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import mmap
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from lionet._engine.devices.planned.memory import Chunk, Lease
 from lionet._engine.graph import arena, jobs, planning
 
 PAGE = mmap.PAGESIZE
+PAGE_NOACCESS = 1
 
 
 def cpu_device(target=None, thread_count=2):
@@ -64,7 +66,11 @@ def _fenced_memory(nbytes, fences):
     memory = np.frombuffer(mmap.mmap(-1, nbytes), np.uint8)
     memory[:] = 0xFF
     for fence in fences:
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(PAGE), 0) == 0
+        page = ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(PAGE)
+        if sys.platform == "win32":
+            assert ctypes.windll.kernel32.VirtualProtect(*page, PAGE_NOACCESS, ctypes.byref(ctypes.c_ulong()))
+        else:
+            assert ctypes.CDLL(None).mprotect(*page, 0) == 0
     return memory
 
 

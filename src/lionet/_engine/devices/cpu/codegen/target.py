@@ -18,6 +18,7 @@ class Target:
     registers: int
     l1_bytes: int
     l2_bytes: int
+    converts_float16: bool = True
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
@@ -26,7 +27,7 @@ class Target:
 # LLVM splits vectors that are too wide and widens narrow ones, so each of these runs on any processor.
 AVX512 = Target("AVX-512", 64, 32, 32 << 10, 1 << 20)
 AVX2 = Target("AVX2", 32, 16, 32 << 10, 512 << 10)
-SSE = Target("SSE", 16, 16, 32 << 10, 256 << 10)
+SSE = Target("SSE", 16, 16, 32 << 10, 256 << 10, converts_float16=False)
 NEON = Target("NEON", 16, 32, 64 << 10, 1 << 20)
 
 
@@ -50,7 +51,7 @@ def host_target() -> Target:
     elif "+avx512bw" in features:
         family = AVX512
     else:
-        family = AVX2 if "+avx" in features else SSE
+        family = replace(AVX2 if "+avx" in features else SSE, converts_float16="+f16c" in features)
     caches = system.data_cache_sizes()
     l2_bytes = min(caches.get(2, family.l2_bytes), 2 << 20)  # a larger one is shared by several cores
     return replace(family, l1_bytes=caches.get(1, family.l1_bytes), l2_bytes=l2_bytes)

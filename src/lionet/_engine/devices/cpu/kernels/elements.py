@@ -9,7 +9,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.codegen.values import INT16, Register, Type
-from lionet._engine.devices.cpu.kernels import transcendental
+from lionet._engine.devices.cpu.kernels import float16, transcendental
 from lionet._engine.devices.cpu.kernels.recipe import Kernel
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Elementwise, Where
@@ -44,7 +44,7 @@ def from_memory(stored: Register, dtype: DType) -> Register:
     if dtype == dtypes.bool_:
         return stored.differs(0)
     if dtype == dtypes.float16:
-        return stored.bits_as(dtypes.float16).converted("fpext", dtypes.float32)
+        return float16.widen(stored)
     if dtype == dtypes.bfloat16:
         return (stored.converted("zext", dtypes.int32) << 16).bits_as(dtypes.float32)
     return stored
@@ -54,7 +54,7 @@ def to_memory(x: Register, dtype: DType) -> Register:
     if dtype == dtypes.bool_:
         return x.converted("zext", dtypes.uint8)
     if dtype == dtypes.float16:
-        return x.converted("fptrunc", dtypes.float16).bits_as(INT16)
+        return float16.narrow(x)
     if dtype == dtypes.bfloat16:
         bits = x.bits_as(dtypes.int32)
         nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # a tie goes to the even one
