@@ -1,8 +1,7 @@
 """The fuzzer itself must notice each kind of fault."""
 
-import os
+import ctypes
 import re
-import signal
 
 import pytest
 from support import fuzzing
@@ -23,7 +22,7 @@ def refuse_without_a_name(path):
 
 FAULTS = {
     "KeyError": lambda path: {}[0],
-    "a crash with status -11": lambda path: os.kill(os.getpid(), signal.SIGSEGV),
+    "a crash with status -11": lambda path: ctypes.string_at(0),  # PoCL's handler would swallow a mere signal
     "over 0.1 s": lambda path: sum(range(10**12)),
     "a large allocation": allocate_and_refuse,
     "an error without 'sample'": refuse_without_a_name,

@@ -8,6 +8,7 @@ A mutator takes a file's bytes and a `random.Random`, and gives other bytes. `FU
 
 import collections
 import faulthandler
+import gc
 import json
 import multiprocessing
 import os
@@ -230,6 +231,7 @@ class _Child:
 
     def _serve(self, pipe):
         self.pipe.close()  # so that the parent's death ends the wait for it
+        gc.freeze()  # collecting what the parent has made could alone use up an input's time
         faulthandler.enable(self.last_words, all_threads=False)
         faulthandler.register(signal.SIGPROF, self.last_words, all_threads=False, chain=True)
         while pipe.recv():
