@@ -252,9 +252,19 @@ def test_a_jpeg_cannot_claim_more_pixels_than_its_bytes_hold(tmp_path):
         data.read_image(path)
 
 
-def test_a_jpeg_cannot_repeat_its_scans_without_end(tmp_path):
+def test_what_only_looks_like_a_scan_does_not_count(tmp_path):
+    """As in metadata, or in the video that follows a motion photo."""
+    path = write_image(tmp_path / "picture", "progressive JPEG")
+    content, expected, lookalikes = path.read_bytes(), data.read_image(path), b"\xff\xda\0\2" * 600
+    comment = b"\xff\xfe" + struct.pack(">H", 2 + len(lookalikes)) + lookalikes
+    path.write_bytes(content[:2] + comment + content[2:] + lookalikes)
+    np.testing.assert_array_equal(data.read_image(path), expected)
+
+
+@pytest.mark.parametrize("lead", [b"", b"\xff\xfe\0\4\xff\xd9"], ids=["plain", "after a false end"])
+def test_a_jpeg_cannot_repeat_its_scans_without_end(tmp_path, lead):
     path = write_image(tmp_path / "picture", "progressive JPEG")
     content = path.read_bytes()
-    path.write_bytes(content[:-2] + content[content.rindex(b"\xff\xda") : -2] * 500 + content[-2:])
+    path.write_bytes(content[:-2] + lead + content[content.rindex(b"\xff\xda") : -2] * 500 + content[-2:])
     with pytest.raises(ln.DataError, match="may have 500 scans"):
         data.read_image(path)

@@ -1,6 +1,7 @@
 """The quick way to read ordinary JPEG files: libjpeg-turbo, straight into an array and outside the GIL."""
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 from lionet._engine.core.dtypes import Array
@@ -11,7 +12,8 @@ MAX_SCANS = 500  # each may take a few bytes of the file, and a pass over the wh
 _START = b"\xff\xd8"
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _METADATA = 0xE1  # EXIF or XMP, either of which may ask for a rotation
-_SCAN = 0xDA
+_SCAN, _END = 0xDA, 0xD9
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # of a segment, or of the end
 _MOST_SEGMENTS = 1000
 # libjpeg only warns of these and invents the missing pixels, and Pillow drops its warnings.
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithmetic code", "instead of RST")
@@ -49,7 +51,16 @@ def read_header(data: bytes) -> Header | None:
 
 def has_too_many_scans(data: bytes, header: Header | None) -> bool:
     may_have_many = data.startswith(_START) and (header is None or header.is_progressive)
-    return may_have_many and data.count(bytes([0xFF, _SCAN])) > MAX_SCANS
+    if not may_have_many or data.count(bytes([0xFF, _SCAN])) <= MAX_SCANS:
+        return False
+    scans, at = 0, 0  # those bytes also occur in metadata, and in whatever follows the image
+    for _ in range(_MOST_SEGMENTS + 10 * MAX_SCANS):  # a scan may bring its own tables
+        found = _MARKER.search(data, at)
+        if found is None or found[0][1] == _END:
+            return scans > MAX_SCANS
+        scans += found[0][1] == _SCAN
+        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+    return True
 
 
 def decode(data: bytes, header: Header, shrink: int) -> Array | None:
