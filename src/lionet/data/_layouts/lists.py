@@ -18,9 +18,11 @@ _MAX_LINE_CHARACTERS = 4096
 _GAP = r"[\s,;|]"
 _QUOTE = f"[{_text.QUOTES}]"
 _MENTION = re.compile(rf"{SUFFIX}(?!\w)", re.IGNORECASE)
-_PATH_THEN_LABEL = re.compile(rf"(.*{SUFFIX}{_QUOTE}?){_GAP}+(.+)", re.IGNORECASE)
-_LABEL_THEN_PATH = re.compile(rf"([0-9]+){_GAP}+(.*{SUFFIX}{_QUOTE}?)", re.IGNORECASE)
-_ANY_PATH_THEN_LABEL = re.compile(rf"(.*[^\s,;|]){_GAP}+([^\s,;|]+)")
+_PATH_THEN_LABEL = re.compile(rf"(.*{SUFFIX}{_QUOTE}?){_GAP}+(.+)", re.IGNORECASE)  # my cat.jpg tabby cat
+_LABEL_THEN_PATH = re.compile(rf"([0-9]+){_GAP}+(.*{SUFFIX}{_QUOTE}?)", re.IGNORECASE)  # 3 my cat.jpg
+_ANY_PATH_THEN_LABEL = re.compile(rf"(.*[^\s,;|]){_GAP}+([^\s,;|]+)")  # photos/0017 3
+_SEVERAL_CELLS = re.compile(r'[0-9]+\s[-\d.\s]+|[^"]*[\t,;|].*')  # 3 0.5 0.2 or cat,indoors, where a label should be
+_REMARK = re.compile(r"\s+#\s.*")
 _ANY_FILE_NAME = re.compile(r"\w\.[A-Za-z]\w{1,3}(?!\w)")
 
 
@@ -80,22 +82,32 @@ def _is_cut(cells: Sequence[str]) -> bool:
 
 
 def _cells(text: str, delimiter: str | None) -> list[str]:
+    """A line that the file's delimiter does not fit, as where two lists were joined, is cut by itself."""
     if delimiter is not None:
         cells = _text.split(text, delimiter)
-        if _is_cut(cells) or (len(cells) > 1 and not _MENTION.search(text)):
+        is_header = len(cells) > 1 and not _MENTION.search(text)
+        if _is_cut(cells) or is_header:
             return cells
+    return _cut_at_a_gap(_bare(text))
+
+
+def _bare(text: str) -> str:
+    """Without what a spreadsheet adds: empty cells, and quotes around a line that it took for one cell."""
     text = text.strip().strip(",;|").strip()
-    if text[0] == text[-1] == '"' and text.count('"') == 2:  # a spreadsheet took the line as one cell
-        text = text[1:-1]
-    found = _PATH_THEN_LABEL.fullmatch(text) or _LABEL_THEN_PATH.fullmatch(text)
+    is_one_cell = text.startswith('"') and text.endswith('"') and text.count('"') == 2
+    return text[1:-1] if is_one_cell else text
+
+
+def _cut_at_a_gap(text: str) -> list[str]:
+    """Paths and labels may hold blanks, so the image's suffix tells where to cut, and without one the last gap."""
+    if found := _PATH_THEN_LABEL.fullmatch(text):
+        rest = _REMARK.sub("", found[2])
+        cells = re.split(f"{_GAP}+", rest) if _SEVERAL_CELLS.fullmatch(rest) else [_text.unquoted(rest)]
+        return [_text.unquoted(found[1]), *cells]
+    found = _LABEL_THEN_PATH.fullmatch(text)
     if found is None and not is_image_name(_text.unquoted(text)):
         found = _ANY_PATH_THEN_LABEL.fullmatch(text)
-    if found is None:
-        return [text]
-    first, second = found[1], re.sub(r"\s+#\s.*", "", found[2])
-    if found.re is _PATH_THEN_LABEL and re.fullmatch(r"[0-9]+\s[-\d.\s]+|[^\"]*[\t,;|].*", second):
-        return [_text.unquoted(first), *re.split(f"{_GAP}+", second)]
-    return [_text.unquoted(first), _text.unquoted(second)]
+    return [text] if found is None else [_text.unquoted(found[1]), _text.unquoted(_REMARK.sub("", found[2]))]
 
 
 def _is_comment(text: str) -> bool:
@@ -105,6 +117,7 @@ def _is_comment(text: str) -> bool:
 
 
 def _is_heading(text: str, cells: Sequence[str], names_have_suffixes: bool) -> bool:
+    """Whether a line above the first sample is a title or a header. `0,1` is pandas's for columns without names."""
     if not names_have_suffixes:
         return labelling.label_column(cells) is not None
     looks_like_a_sample = len(cells) == 2 and cells[1].isdecimal() and " " not in cells[0] and cells[0] != "0"
