@@ -60,7 +60,7 @@ def test_the_docs_hold_the_count_and_the_present_table():
     script = runpy.run_path(Path(__file__).parents[2] / "scripts/onnx_operators.py")
     text, _, table = script["PAGE"].read_text(encoding="utf-8").partition(script["MARK"])
     assert f"{PASSING:,} pass" in text
-    assert table == script["operator_table"](), "run scripts/onnx_operators.py"
+    assert table == script["operator_table"](), "run `make docs`"
 
 
 def test_inputs_and_outputs_go_by_place_or_by_name(reference):
