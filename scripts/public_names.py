@@ -284,7 +284,8 @@ def _parameter_lines(start, parameter):
 def _route_lines():
     with mock.patch.object(routes, "lingering", lambda app: app):
         app = routes.create_app(mock.Mock(), top=1, max_upload=1)
-    return sorted(f"route {method} {route.path}" for route in app.routes for method in route.methods - {"HEAD"})
+    promised = [route for route in app.routes if not route.path.startswith("/page.")]  # only the page asks for those
+    return sorted(f"route {method} {route.path}" for route in promised for method in route.methods - {"HEAD"})
 
 
 def lines():

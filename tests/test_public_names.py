@@ -6,6 +6,7 @@ from pathlib import Path
 
 import public_names
 import pytest
+from support import public_keys
 
 LIST = Path(__file__).with_name("public_names.txt")
 Argument = inspect.Parameter
@@ -58,10 +59,21 @@ def broken(promised, present):
     return [line for line, heir in heirs.items() if not heir or ("(" in line and not keeps(line, heir))]
 
 
+def newly_required(promised, present):
+    """The flags and arguments without which a promised command no longer runs."""
+    commands = tuple(f"{line.removeprefix('command ')} " for line in promised if line.startswith("command lionet "))
+    added = sorted(set(present) - set(promised))
+    return [line for line in added if "required" in line.split(", ") and line.partition(" ")[2].startswith(commands)]
+
+
 def test_the_public_names_are_those_in_the_list():
     promised, present = LIST.read_text(encoding="utf-8").splitlines(), public_names.lines()
     if lost := broken(promised, present):
         pytest.fail("\n  ".join(["These are promised to users for good, so they cannot go or change:", *lost]))
+    if required := newly_required(promised, present):
+        pytest.fail(
+            "\n  ".join(["Users' scripts lack these, so they cannot be required:", *required])
+        )
     if added := sorted(set(present) - set(promised)):
         advice = (
             "These would be promised for good. Make them private, or add them with\n"
@@ -99,3 +111,25 @@ def test_a_signature_may_only_be_extended(old, new, is_kept):
 def test_a_name_may_not_go():
     promised = ["function f(x)", "flag lionet train --lr, takes a value"]
     assert broken(promised, ["function g(x)", "flag lionet train --lr"]) == sorted(promised)
+
+
+def test_only_a_new_command_may_require_something_new():
+    promised = ["command lionet", "command lionet eval", "argument lionet eval 1, required"]
+    harmless = ["flag lionet eval --top, takes a value", "command lionet fold", "argument lionet fold 1, required"]
+    harmful = ["argument lionet eval 2, required", "flag lionet eval --out, takes a value, required"]
+    assert newly_required(promised, promised + harmless + harmful) == harmful
+
+
+@pytest.mark.parametrize(
+    ("answer", "fits"),
+    [
+        ({"error": "no image"}, True),
+        ({"predictions": [{"index": 0, "label": "cat", "probability": 1}]}, True),
+        ({"predictions": [{"index": 0, "label": "cat"}]}, False),
+        ({"predictions": [{"index": 0, "label": "cat", "probability": 1, "logit": 3}]}, False),
+        ({"predictions": {}}, False),
+        ({"error": {"message": "no image"}}, False),
+    ],
+)
+def test_a_key_may_neither_go_nor_come_unlisted(answer, fits):
+    assert public_keys.fits(answer, public_keys.SHAPES["POST /predict"]) == fits

@@ -1,8 +1,8 @@
-import json
 import sys
 
 import pytest
 from click.testing import CliRunner
+from support import public_keys
 
 from lionet._cli import main
 from lionet._cli.parameters import byte_size
@@ -15,7 +15,7 @@ def bench(words):
 def only_result(words):
     outcome = bench(f"{words} --json --threads 1")
     assert outcome.exit_code == 0, outcome.output
-    (result,) = json.loads(outcome.stdout)["results"]
+    (result,) = public_keys.parsed("lionet bench", outcome.stdout)["results"]
     return result
 
 

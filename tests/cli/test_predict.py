@@ -1,10 +1,9 @@
-import json
 import tarfile
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import colours
+from support import colours, public_keys
 from support.colours import COLOURS, by_index, lionet
 from support.hub import published, unpack_photos
 from support.photo_folders import shared, write_picture
@@ -26,7 +25,7 @@ def red(tmp_path):
 
 
 def answers(*words, status=0):
-    return json.loads(lionet("predict", *words, "--json", status=status).stdout)
+    return public_keys.parsed("lionet predict", lionet("predict", *words, "--json", status=status).stdout)
 
 
 def test_each_image_gets_its_classes_in_order(run, red, tmp_path):

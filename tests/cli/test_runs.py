@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
-from support import runs
+from support import public_keys, runs
 from support.idx import easy_set, write_set
 
 import lionet as ln
@@ -89,7 +89,7 @@ def test_photos_are_learnt_and_eval_repeats_the_last_test(photos, tmp_path):
     assert (card["name"], card["classes"], card["input_shape"]) == ("mlp", list(COLOURS), [3, 14, 14])
     assert [step["name"] for step in card["preprocessing"]] == ["Resize", "CenterCrop", "Normalize"]
     for saved in (out, out / "model.safetensors", runs.checkpoints(out)[-1]):
-        scores = json.loads(lionet("eval", saved, photos, "--json", "--batch-size", 12))
+        scores = public_keys.parsed("lionet eval", lionet("eval", saved, photos, "--json", "--batch-size", 12))
         assert (scores["samples"], scores["loss"]) == (12, runs.metrics(out)[-1]["test_loss"])
 
     assert "--resume" in lionet(*words, status=1)

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from support import colours
+from support import colours, public_keys
 from support.colours import COLOURS, by_index, lionet, png
 
 pytest.importorskip("starlette")
@@ -63,7 +63,8 @@ def client(url):
 
 def test_it_listens_on_loopback_and_is_healthy(url, client):
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+", url)
-    assert client.get("/health").json() == {"status": "ok", "model": "mlp", "num_classes": 3}
+    health = public_keys.parsed("GET /health", client.get("/health").text)
+    assert health == {"status": "ok", "model": "mlp", "num_classes": 3}
 
 
 def test_singas_route_gives_labels_as_text(run, client):
@@ -86,7 +87,7 @@ def test_singas_route_gives_labels_as_text(run, client):
     ],
 )
 def test_an_image_may_come_in_any_way(run, client, upload):
-    (best,) = client.post("/predict?top=1", **upload).json()["predictions"]
+    (best,) = public_keys.parsed("POST /predict", client.post("/predict?top=1", **upload).text)["predictions"]
     probability = pytest.approx(colours.probabilities(run, COLOURS["red"])[2], abs=1e-5)
     assert best == {"index": 2, "label": "red", "probability": probability}
 
@@ -131,7 +132,7 @@ FORM = {"Content-Type": "multipart/form-data; boundary=b"}
 def test_a_bad_upload_is_refused_with_its_cause(client, route, upload, status, cause):
     answer = client.post(route, **upload)
     assert (answer.status_code, answer.headers["content-type"]) == (status, "application/json")
-    assert cause in answer.json()["error"]
+    assert cause in public_keys.parsed("POST /predict", answer.text)["error"]
 
 
 def test_a_small_file_of_many_pixels_is_refused(client):

@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import jobs, runs
+from support import jobs, public_keys, runs
 
 pytestmark = [jobs.needs_mpi, pytest.mark.usefixtures("reference")]
 
@@ -138,7 +138,7 @@ def test_lionet_run_divides_the_cores_and_shows_what_rank_0_prints(tmp_path):
 def test_lionet_bench_measures_ranks(tmp_path):
     job = jobs.finish(jobs.start(jobs.lionet("bench", "mlp", "-n", 2, "--rounds", 2, "--json"), tmp_path))
     assert job.returncode == 0, job.stderr
-    (result,) = json.loads(job.stdout)["results"]
+    (result,) = public_keys.parsed("lionet bench -n", job.stdout)["results"]
     assert (result["ranks"], result["rounds"]) == (2, 2)
     assert result["bytes_per_step"] == pytest.approx(4 * (785 * 100 + 101 * 10), rel=0.01)
     assert result["efficiency"]["median"] > 0
