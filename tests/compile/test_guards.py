@@ -283,3 +283,14 @@ def test_debugging_eager_runs_the_function_itself(monkeypatch):
     monkeypatch.setenv("LIONET_DEBUG", "eager")
     weight = nn.Parameter(ln.ones(2, device="cpu"))
     assert ln.compile(lambda x: (x * weight).sum().item())(np.array([1.0, 2.0])) == 3
+
+
+def test_a_tensor_of_pytorchs_is_an_argument_like_an_array(monkeypatch, capsys):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setenv("LIONET_DEBUG", "recapture")
+    total, x = ln.compile(ln.sum), torch.ones(3)
+    assert total(x).item() == 3
+    capsys.readouterr()
+    x += 1
+    assert (total(x).item(), total(x * 2).item()) == (6, 12)
+    assert not capsys.readouterr().err

@@ -60,6 +60,9 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Any:
         if held is not None:
             held += [key for key in parts if not isinstance(key, (*PLAIN, tuple))]
         return kind, tuple(parts), tuple([flatten(part, leaves, held) for part in parts.values()])
+    if hasattr(kind, "__dlpack__") and not isinstance(item, Tensor | np.generic):  # another library's, as PyTorch's
+        leaves.append(np.asarray(item))
+        return LEAF
     if held is not None and not isinstance(item, PLAIN):
         held.append(item)
     return Held(item)
