@@ -46,6 +46,8 @@ def whole_numbers(rng, shape, *, specials):
 
 
 class ExactWriter(OddWriter):
+    unary, binary, carries, outputs = UNARY, BINARY, CARRIES, OUTPUTS
+
     def __init__(self, seed):
         super().__init__(seed)
         self.has_specials = self.chance(0.4)
@@ -63,11 +65,6 @@ class ExactWriter(OddWriter):
 
     def tamed(self, name, greatest):
         return f"{name} % 7"
-
-    def elementwise(self):
-        for _ in range(self.number(1, 3)):
-            x = self.some()
-            self.let(self.pick(self.pick([UNARY, BINARY])).format(x, self.partner(self.shape(x))))
 
     def reduction(self):
         x = self.with_axes()
@@ -120,9 +117,6 @@ class ExactWriter(OddWriter):
         ]
         self.run(self.pick(lines))
         self.let(f"{self.pick([first, second])}.copy()")
-
-    def scan(self):
-        self.loop(self.pick(CARRIES), self.pick(CARRIES), self.pick(OUTPUTS))
 
     def rounding(self):
         x, name = self.with_axes(), f"r{len(self.lines)}"

@@ -12,6 +12,8 @@ LARGEST = 30  # beyond this a value is tamed before it is used
 
 
 class OddWriter(PlainWriter):
+    """Subclasses give `own_kinds`, and the expressions to draw from: `unary`, `binary`, `carries` and `outputs`."""
+
     lengths = (*LENGTHS, 1, 1, 2, 70)
     refusals = (ln.ShapeError, ln.DTypeError, ln.BoundsError, ln.ArgumentError, ln.GradientError)
 
@@ -62,6 +64,11 @@ class OddWriter(PlainWriter):
         return Window(*zip(*axes, strict=True))
 
     # The kinds of line
+
+    def elementwise(self):
+        for _ in range(self.number(1, 3)):
+            x = self.some()
+            self.let(self.pick(self.pick([self.unary, self.binary])).format(x, self.partner(self.shape(x))))
 
     def rearrangement(self):
         x = self.with_axes()
@@ -190,8 +197,9 @@ class OddWriter(PlainWriter):
         self.let(f"{x} + ln.take({x}, (x0.ravel()[:1] == {POISON}).astype(ln.int64) * 10**6, 0)")
         self.program.checks_x0 |= "10**6" in self.lines[-1]
 
-    def loop(self, first, second, output):
-        """A scan whose step gives these expressions in the carries h and c, the element e and the constants b and w."""
+    def scan(self):
+        """Its step gives expressions in the carries h and c, the element e and the constants b and w."""
+        first, second, output = map(self.pick, (self.carries, self.carries, self.outputs))
         x = self.with_axes()
         shape = self.shape(x)[1:]
         square = self.weight(shape[-1:] * 2, 1 + sum(shape[-1:])) if sum(shape[-1:]) <= 70 else x

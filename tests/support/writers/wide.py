@@ -25,16 +25,13 @@ OUTPUTS = ("h", "e", "b", "(h * c).sum()", "(c + e).T.relu()", "ln.concat([h[Non
 
 
 class WideWriter(OddWriter):
+    unary, binary, carries, outputs = UNARY, BINARY, CARRIES, OUTPUTS
+
     def is_welcome(self, value):
         return super().is_welcome(value) and np.isfinite(value.numpy()).all()
 
     def tamed(self, name, greatest):
         return f"{name} * {2 / greatest:.2g}"
-
-    def elementwise(self):
-        for _ in range(self.number(1, 3)):
-            x = self.some()
-            self.let(self.pick(self.pick([UNARY, BINARY])).format(x, self.partner(self.shape(x))))
 
     def statistic(self):
         x = self.with_axes()
@@ -93,9 +90,6 @@ class WideWriter(OddWriter):
         self.run(f"{name} = apply(Recurrent({cell!r}, {self.chance(0.3)}), {', '.join(inputs)})")
         for place in self.rng.permutation(1 + states)[: self.number(1, 2)]:
             self.let(f"{name}[{place}]")
-
-    def scan(self):
-        self.loop(self.pick(CARRIES), self.pick(CARRIES), self.pick(OUTPUTS))
 
     def resizing(self):
         x = self.images()

@@ -60,10 +60,11 @@ class Runner:
     def _stretches(self, jobs: list[Job]) -> list[Action]:
         """A recording has its addresses built in, so launches that use arguments or outputs stay out of it."""
 
-        def is_steady(job: Job) -> bool:
+        def has_fixed_addresses(job: Job) -> bool:
             return not any(buffer in self.table.passing for buffer in (*job.reads, *job.writes))
 
-        return [_Stretch(self, list(group), steady).run for steady, group in itertools.groupby(jobs, is_steady)]
+        groups = itertools.groupby(jobs, has_fixed_addresses)
+        return [_Stretch(self, list(group), is_fixed).run for is_fixed, group in groups]
 
     def locate(self, job: Job, slot: int) -> tuple[int, int]:
         if slot == VERDICT:
@@ -126,11 +127,11 @@ class Runner:
 class _Stretch:
     """Launches in a row. Those that meet the same addresses twice running are recorded, and replayed from then on."""
 
-    def __init__(self, runner: Runner, jobs: list[Job], is_steady: bool) -> None:
+    def __init__(self, runner: Runner, jobs: list[Job], has_fixed_addresses: bool) -> None:
         self.device, self.words = runner.device, runner.table.words
         works = {job: cast(Launch | LibraryCall, job.work) for job in jobs}
         self.launches = [(work, [runner.locate(job, slot) for slot in work.buffers]) for job, work in works.items()]
-        self.is_recorded = is_steady and len(jobs) >= LEAST_RECORDED
+        self.is_recorded = has_fixed_addresses and len(jobs) >= LEAST_RECORDED
         self._places = sorted({place for _, buffers in self.launches for place, _ in buffers})
         self._circumstances: list[int] = []
         self._replay: Action | None = None
