@@ -13,8 +13,9 @@ from lionet._host.errors import ArgumentError, DTypeError, LionetError
 from lionet._training import identity, recipe
 from lionet._training.checkpoint import Checkpoint
 from lionet._training.folder import RunFolder, held
+from lionet._training.output import Output
 from lionet._training.progress import Report
-from lionet._training.run import Output, Run
+from lionet._training.run import Run
 from lionet._training.scoring import Loss, Scorer
 from lionet._training.step import Step
 from lionet.data._loading.loader import DatasetLike, Loader

@@ -6,21 +6,17 @@ import math
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lionet._array import streams
 from lionet._checkpoint.card import Card
-from lionet._checkpoint.tensors import save
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, GradientError
 from lionet._host.stopping import StopRequests
 from lionet._training.checkpoint import Checkpoint
-from lionet._training.folder import MODEL, RunFolder
-from lionet._training.journal import Journal
+from lionet._training.output import Output
 from lionet._training.progress import Progress, Report, Tally
 from lionet._training.scoring import Scorer, as_pair, count_samples
 from lionet._training.step import Step
@@ -30,17 +26,6 @@ if TYPE_CHECKING:
     from lionet._training.team import Team
 
 _LEAST_LOSS_SCALE = 2.0**-10  # gradients that overflow even so are not finite at any scale
-
-
-@dataclass
-class Output:
-    """Where and what a run saves."""
-
-    folder: RunFolder | None  # only rank 0 writes
-    settings: dict[str, Any]
-    card: Card
-    checkpoint_every: int | None
-    overwrite: bool
 
 
 class Run:
@@ -65,7 +50,6 @@ class Run:
         self._loaders = [train] if test is None else [train, test]
         self._stops = StopRequests()
         self._output: Output | None = None
-        self._journal: Journal | None = None  # from when the folder holds this run, and no earlier one
         self._untold = Tally()  # what this rank has measured since the ranks last met
         self._is_stopping = False  # as the ranks have agreed
         if not team.is_alone:
@@ -110,16 +94,12 @@ class Run:
             self._require_finite("model", {name: x.numpy() for name, x in self.step.model.state_dict().items()})
             return
         self._output = output
-        if output.folder is not None and not (output.overwrite and output.folder.is_used()):
-            self._move_in(output.folder, output)
+        output.begin(self.reports)
         with self._stops:
             self._train()
-            weights = self.team.common(self._finite_states()["model"])
-            if output.folder is not None:
-                output.folder.publish(MODEL, lambda file: save(file, weights, metadata=output.card.as_metadata()))
+            output.save_model(self.team.common(self._finite_states()["model"]))
             self._meet("waits for the model to be saved")
-        if self._journal is not None:
-            self._journal.draw(self.reports)
+        output.draw(self.reports)
 
     def _train(self) -> None:
         while self.progress.epochs_done < self.epochs:
@@ -130,8 +110,8 @@ class Run:
             progress.epochs_done += 1
             progress.position, progress.this_epoch = 0, Tally()
             self._save_if(True)
-            if self._journal is not None and progress.epochs_done < self.epochs:
-                self._journal.draw(self.reports, only_if_stale=True)
+            if self._output is not None and progress.epochs_done < self.epochs:
+                self._output.draw(self.reports, only_if_stale=True)
 
     def _train_epoch(self) -> None:
         from lionet._host.bars import progress_bar  # slow to import
@@ -183,9 +163,8 @@ class Run:
         compute_seconds = time.perf_counter() - start
         progress.step += 1
         self._untold.add(outcome, load_seconds, compute_seconds)
-        output = self._output
-        if output is not None and output.card.input_shape is None and isinstance(x, np.ndarray):
-            output.card = dataclasses.replace(output.card, input_shape=x.shape[1:])
+        if self._output is not None:
+            self._output.note_input(x)
 
     def _meet(self, doing: str) -> None:
         """Add up what the ranks have measured, and agree on whether a signal has come."""
@@ -217,26 +196,10 @@ class Run:
 
     def _report(self, report: Report) -> None:
         self.reports.append(report)
-        if self._journal is not None:
-            self._journal.add(report)
+        if self._output is not None:
+            self._output.add_report(report)
         if self.verbose:
             print(report, flush=True)
-
-    # Saving
-
-    def _move_in(self, folder: RunFolder, output: Output) -> None:
-        folder.note_settings(output.settings, output.overwrite)
-        self._journal = Journal(folder, self.reports)
-
-    def _store(self, checkpoint: Checkpoint, output: Output) -> Path | None:
-        """An earlier run stays whole until this one has something to put in its place."""
-        if output.folder is None:
-            return None
-        replaces_run = self._journal is None
-        path = output.folder.add_checkpoint(checkpoint, replaces_run=replaces_run)
-        if replaces_run:
-            self._move_in(output.folder, output)
-        return path
 
     def _save_if(self, is_due: bool, random_state: dict[str, Any] | None = None) -> None:
         """A signal that is waiting makes a checkpoint due, and takes effect after it."""
@@ -252,7 +215,7 @@ class Run:
             self._first_epoch,
             self._finite_states(),
         )
-        path = self._store(checkpoint, self._output)
+        path = self._output.add_checkpoint(checkpoint)
         self._meet("waits for a checkpoint to be saved")
         if self._is_stopping:
             if self.verbose:
@@ -278,10 +241,9 @@ class Run:
 
     def _diverged(self, finding: str) -> GradientError:
         epoch = -(-self.progress.step // len(self.train))
-        folder = self._output.folder if self._output and self._journal else None
-        kept = folder.checkpoints() if folder else []
+        last = self._output and self._output.last_checkpoint()
         return GradientError(
             f"{finding} step {self.progress.step} (epoch {epoch}), so training stopped. "
-            + (f"The last good checkpoint is {kept[-1]}. " if kept else "")
+            + (f"The last good checkpoint is {last}. " if last else "")
             + "Lower the learning rate, or look for NaN in the data."
         )
