@@ -71,9 +71,7 @@ def test_the_public_names_are_those_in_the_list():
     if lost := broken(promised, present):
         pytest.fail("\n  ".join(["These are promised to users for good, so they cannot go or change:", *lost]))
     if required := newly_required(promised, present):
-        pytest.fail(
-            "\n  ".join(["Users' scripts lack these, so they cannot be required:", *required])
-        )
+        pytest.fail("\n  ".join(["Users' scripts lack these, so they cannot be required:", *required]))
     if added := sorted(set(present) - set(promised)):
         advice = (
             "These would be promised for good. Make them private, or add them with\n"

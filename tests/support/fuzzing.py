@@ -234,7 +234,10 @@ class _Child:
         gc.freeze()  # collecting what the parent has made could alone use up an input's time
         faulthandler.enable(self.last_words, all_threads=False)
         faulthandler.register(signal.SIGPROF, self.last_words, all_threads=False, chain=True)
+        os.dup2(self.last_words.fileno(), 2)  # what native libraries print is shown only with a crash
         while pipe.recv():
+            self.last_words.seek(0)
+            self.last_words.truncate()
             _cap_memory(self.memory)
             signal.setitimer(signal.ITIMER_PROF, self.seconds)  # whose signal kills, even within native code
             pipe.send(self.attempt())
