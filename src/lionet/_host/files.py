@@ -1,9 +1,11 @@
 """Failures that name their file, and writing so that a reader sees the old file or the new one, never a part."""
 
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, BinaryIO
 
 from lionet._host.errors import DataError
 
@@ -26,3 +28,16 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and on the disk."""
+    with naming_failures("write", path), replacing(path.resolve()) as temporary, temporary.open("wb") as file:
+        yield file
+        flush_to_disk(file)
+
+
+def flush_to_disk(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())

@@ -29,7 +29,6 @@ class _News(enum.Enum):
     DISMISSED = b"d"
     RANK_GONE = b""
     LAUNCHER_GONE = "launcher gone"
-    NONE = "none"
 
 
 # In the rank

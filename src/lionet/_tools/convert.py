@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lionet import nn, zoo
 from lionet._array.creation import zeros
-from lionet._checkpoint.card import Card, has_card, in_metadata, layer_settings
+from lionet._checkpoint.card import Card, in_metadata, layer_settings
 from lionet._checkpoint.tensors import save
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import get_device
@@ -105,8 +105,7 @@ def _described(content: nn.Layer | Mapping[str, Any], card: Card) -> Opened:
 
 
 def _from_run(request: Request, path: Path) -> Opened:
-    if not has_card(path):
-        raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
+    models.require_card(path)
     if request.wants_onnx:
         return _described(*models.rebuild(path, request.factory, get_device()))
     card, weights = read_model(path, None)

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from lionet import nn, zoo
-from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, layer_settings
+from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, has_card, layer_settings
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._training.checkpoint import ends_its_run, read_model
@@ -76,6 +76,11 @@ def model_file(path: Path) -> Path:
             if not ends_its_run(newest):
                 print(f"{path / MODEL} is from before the run was extended; {newest} is newer", file=sys.stderr)
     return path / MODEL
+
+
+def require_card(path: Path) -> None:
+    if not has_card(path):
+        raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
 
 
 def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Card]:

@@ -33,6 +33,7 @@ from lionet.nn._members import (
     named_parameters,
     named_state,
     once_each,
+    refill,
 )
 from lionet.nn._parameters import Parameters
 from lionet.nn._state import Parameter
@@ -266,11 +267,7 @@ def _undone_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
         yield
     except BaseException:
         for container, copy in zip(containers, copies, strict=True):
-            container.clear()
-            if isinstance(container, dict):
-                container.update(copy)
-            else:
-                container.extend(copy)
+            refill(container, copy)
         raise
 
 

@@ -99,8 +99,7 @@ def _described(model: nn.Layer, card: Card, path: Path) -> Classifier:
 
 
 def _from_run(path: Path, name: str | None, device: Device) -> Classifier:
-    if not has_card(path):
-        raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
+    models.require_card(path)
     model, card = models.rebuild(path, name, device)
     if card.preprocessing is None:
         raise DataError(

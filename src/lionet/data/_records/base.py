@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet._host.files import naming_failures
+from lionet._host.files import flush_to_disk, naming_failures
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
 
@@ -115,8 +115,7 @@ class FileWriter(Writer):
     def _prepare_to_append(self) -> None: ...
 
     def _flush(self) -> None:
-        self._file.flush()
-        os.fsync(self._file.fileno())
+        flush_to_disk(self._file)
 
     def _close(self) -> None:
         self._file.close()

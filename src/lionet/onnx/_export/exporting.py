@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
@@ -17,7 +17,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
-from lionet._host.files import naming_failures, replacing
+from lionet._host.files import flush_to_disk, naming_failures, replacing
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._members import device_of
 from lionet.onnx._export import naming
@@ -183,14 +183,9 @@ def _write(model: onnx.ModelProto, large: dict[str, Array], path: Path) -> None:
                     for key, value in (("location", weights.name), ("offset", file.tell()), ("length", array.nbytes)):
                         stored.external_data.add(key=key, value=str(value))
                     file.write(array.tobytes())
-                _flush(file)
+                flush_to_disk(file)
         with temporary.open("wb") as file:
             file.write(model.SerializeToString())
-            _flush(file)
+            flush_to_disk(file)
         with uninterrupted():
             renames.close()
-
-
-def _flush(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())

@@ -14,7 +14,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._host.errors import ArgumentError, UnsupportedError
-from lionet.nn._members import members, named_state
+from lionet.nn._members import members, named_state, refill
 from lionet.onnx._export.overlay import Recorded
 from lionet.onnx._export.rules import rule_for, substitute_for
 from lionet.onnx._tracing import Tracing
@@ -80,11 +80,7 @@ def _attributes_kept(root: object, recording: Recording) -> Iterator[None]:
         yield
     finally:
         for container, copy in copies.values():
-            container.clear()
-            if isinstance(container, dict):
-                container.update(copy)
-            else:
-                container.extend(copy)
+            refill(container, copy)
 
 
 def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Recorded:

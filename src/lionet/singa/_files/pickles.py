@@ -17,9 +17,8 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import naming_failures, whole_file
 from lionet.singa._files import limits
-from lionet.singa._files.writing import whole_file
 
 START = re.compile(rb"\(dp|\}q|ccollections\n|\x80[\2-\5](\x95.{8})?[}c\x8c]", re.DOTALL)  # of a dict, in any protocol
 MAX_INSTRUCTIONS = 1_000_000  # an array takes about 25

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
+from lionet._host.files import whole_file
 from lionet.data._records import binfile
 from lionet.data._records.base import as_bytes, key_text
 from lionet.singa._files import limits, tensor_proto
-from lionet.singa._files.writing import whole_file
 
 MAGIC = b"sg\x01"
 FIRST, PRESENT = 1000, 5100  # the versions whose encodings can be written

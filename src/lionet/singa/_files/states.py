@@ -12,9 +12,8 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet._host.files import naming_failures
+from lionet._host.files import naming_failures, whole_file
 from lionet.singa._files import limits
-from lionet.singa._files.writing import whole_file
 
 MAX_JSON_BYTES = 4 << 20
 MAX_TENSORS = 100_000  # more than that much JSON can list

@@ -9,8 +9,8 @@ import numpy as np
 
 import lionet as ln
 from lionet._host.errors import DTypeError
+from lionet._host.files import whole_file
 from lionet.singa._checks import listed
-from lionet.singa._files.writing import whole_file
 from lionet.singa._onnx import frontend, onnx
 from lionet.singa._onnx.backend import Backend, SingaRep
 from lionet.singa._onnx.writing import OPSET
