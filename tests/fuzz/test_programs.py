@@ -50,8 +50,10 @@ def test_a_wrong_result_is_noticed_and_shows_the_program(monkeypatch):
     assert programs.random_program(3).source in caught.value.__notes__[0]
 
 
-def test_a_crash_or_a_hang_is_a_seed_that_fails(monkeypatch):
-    troubles = {1: lambda: os._exit(9), 3: lambda: time.sleep(60), 4: lambda: bytes(programs.MOST_BYTES)}
+def test_a_crash_or_a_hang_is_a_seed_that_fails(monkeypatch, capfd):
+    troubles = {1: lambda: os._exit(9), 3: lambda: time.sleep(60), 4: lambda: bytes(2 * programs.MOST_BYTES)}
     monkeypatch.setattr(programs, "check_program", lambda seed, _: troubles.get(seed, int)())
-    monkeypatch.setattr(programs, "MOST_SECONDS", 1)
+    monkeypatch.setattr(programs, "MOST_SECONDS", 2)
     assert list(programs.failing_seeds(range(6), "reference")) == [1, 3, 4]
+    printed = capfd.readouterr()
+    assert "Timeout" in printed.err and "MemoryError" in printed.out

@@ -155,7 +155,7 @@ def mutate_json(data, rng):
     return json.dumps(root[0]).encode()
 
 
-def _cap_memory(extra):
+def cap_memory(extra):
     """Let this process take `extra` more bytes. Files that it maps for reading do not count."""
     import resource
 
@@ -238,7 +238,7 @@ class _Child:
         while pipe.recv():
             self.last_words.seek(0)
             self.last_words.truncate()
-            _cap_memory(self.memory)
+            cap_memory(self.memory)
             signal.setitimer(signal.ITIMER_PROF, self.seconds)  # whose signal kills, even within native code
             pipe.send(self.attempt())
 

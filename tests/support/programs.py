@@ -12,13 +12,13 @@ import faulthandler
 import math
 import multiprocessing
 import re
-import resource
 import sys
 import traceback
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import numpy as np
 import pytest
+from support import fuzzing
 from support.interpreted import interpreting_device
 from support.writers.exact import ExactWriter
 from support.writers.plain import POISON, PlainWriter
@@ -27,7 +27,7 @@ from support.writers.wide import WideWriter
 import lionet as ln
 
 WRITERS = {"plain": PlainWriter, "wide": WideWriter, "exact": ExactWriter}
-MOST_BYTES = 6 << 30  # of address space, for a process that tries seeds
+MOST_BYTES = 3 << 30  # that a process which tries seeds may add to what it has
 MOST_SECONDS = 120  # for one seed
 
 
@@ -103,12 +103,12 @@ def check_program(seed, device="cpu", *, dtype=ln.float32, compiled=True, squeez
 
 
 def _confine():
-    faulthandler.enable()
-    resource.setrlimit(resource.RLIMIT_AS, (MOST_BYTES, MOST_BYTES))
+    faulthandler.enable(sys.__stderr__)
+    fuzzing.cap_memory(MOST_BYTES)
 
 
 def _passes(seed, device, options):
-    faulthandler.dump_traceback_later(MOST_SECONDS, exit=True)
+    faulthandler.dump_traceback_later(MOST_SECONDS, file=sys.__stderr__, exit=True)
     try:
         check_program(seed, interpreting_device() if device == "interpreted" else device, **options)
     except (Exception, pytest.fail.Exception):
