@@ -176,9 +176,9 @@ def test_a_zoo_model_brings_its_own_rate():
     assert recipe.choose(ln.zoo.create("resnet20"), "adam", None, None, None) == ("adam", 3e-3, "cosine", 0)
 
 
-@pytest.mark.parametrize("target", [[-0.5] * 4, [[0.5, 2.0]] * 4])
+@pytest.mark.parametrize("target", [[-0.5] * 4, [[0.5, 2.0]] * 4, [0.0, 1.0, 2.0, 1.0]])
 def test_a_regression_without_its_loss_is_refused(target):
-    with pytest.raises(ln.ArgumentError, match=r"loss=ln\.losses\.mse"):
+    with pytest.raises(ln.ArgumentError, match=r"astype\(int\).*loss=ln\.losses\.mse"):
         ln.fit(nn.Linear(2), (np.ones((4, 3)), np.array(target)))
 
 

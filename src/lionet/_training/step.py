@@ -70,7 +70,7 @@ def _refuse_regression(y: object) -> None:
     if isinstance(y, np.ndarray) and y.dtype.kind == "f" and ((y < 0) | (y > 1)).any():
         raise ArgumentError(
             "the targets are neither integer labels nor probabilities, as the default loss, cross_entropy, needs. "
-            "To predict numbers, pass loss=ln.losses.mse"
+            "If they are class labels, convert them with .astype(int). To predict numbers, pass loss=ln.losses.mse"
         )
 
 
