@@ -1,5 +1,6 @@
 """What all commands share."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 import pytest
 from click.testing import CliRunner
+from support.photo_folders import write_classes
 
 from lionet._cli import COMMANDS, main
 
@@ -50,3 +52,12 @@ def test_a_warning_is_one_plain_line(tmp_path):
     command = [sys.executable, "-m", "lionet", "train", "model.py:missing"]
     errors = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False).stderr
     assert errors.splitlines()[0] == "Warning: mind the gap"
+
+
+def test_a_name_that_the_output_cannot_spell_is_escaped(tmp_path):
+    """As when Windows redirects it to a file."""
+    write_classes(tmp_path / "photos", {"ant": 1, "bee": 1})
+    command = [sys.executable, "-m", "lionet", "pack", "photos", "--out", "猫"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    printed = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True).stdout
+    assert printed.strip().endswith(rb"\u732b")

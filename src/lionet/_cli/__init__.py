@@ -1,6 +1,7 @@
 """The `lionet` command."""
 
 import importlib
+import io
 import sys
 import warnings
 from typing import Any
@@ -47,7 +48,9 @@ class _Commands(click.Group):
 @click.pass_context
 def main(context: click.Context) -> None:
     """Deep learning in pure Python, compiled for the processor that it runs on."""
-    if context.invoked_subcommand != "run":  # where the place of a warning is a line of the user's
+    if context.invoked_subcommand != "run":  # whose output and warnings are the user's own
+        if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+            sys.stdout.reconfigure(errors="backslashreplace")  # Windows redirects output in a code page of few letters
         usual, warnings.formatwarning = warnings.formatwarning, _plain_warning
         context.call_on_close(lambda: setattr(warnings, "formatwarning", usual))
 
