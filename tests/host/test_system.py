@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,3 +70,19 @@ def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
         temporary.write_text("half of the new")
         raise KeyboardInterrupt
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("platform", "text", "words"),
+    [
+        ("linux", r"/my\ mpi/run -x 'a b' #1", ["/my mpi/run", "-x", "a b", "#1"]),
+        ("win32", r'"C:\My MPI\run.exe" -f C:\new\hosts', [r"C:\My MPI\run.exe", "-f", r"C:\new\hosts"]),
+    ],
+)
+def test_a_command_is_split_in_the_systems_way(platform, text, words, monkeypatch):
+    monkeypatch.setattr(system, "sys", SimpleNamespace(platform=platform))
+    assert system.split_command(text) == words
+
+
+def test_the_system_tells_its_memory():
+    assert 1 << 28 < system.physical_memory() < 1 << 48

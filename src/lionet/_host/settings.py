@@ -2,7 +2,6 @@
 
 import math
 import os
-import shlex
 from pathlib import Path
 
 from lionet._host import ranks, system
@@ -83,7 +82,7 @@ def mpiexec() -> list[str]:
     """The words of the command that starts ranks, if the user names one."""
     text = _read("LIONET_MPIEXEC")
     try:
-        return shlex.split(text)
+        return system.split_command(text)
     except ValueError as error:
         raise ArgumentError(f"LIONET_MPIEXEC must be a command line, not {text!r}: {error}") from None
 

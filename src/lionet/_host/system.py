@@ -8,6 +8,8 @@ import math
 import mmap
 import os
 import platform
+import shlex
+import signal
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -86,9 +88,12 @@ def processor_name() -> str:
 
 def physical_memory() -> int | None:
     """Bytes of memory in the machine, or None where the system does not tell."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # a MEMORYSTATUSEX, which begins with its own size
+        return status[1] if ctypes.CDLL("kernel32").GlobalMemoryStatusEx(status) else None
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError, OSError):
+    except (ValueError, OSError):
         return None
 
 
@@ -130,11 +135,21 @@ def shared_memory_folder() -> str | None:
     return "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
+def split_command(text: str) -> list[str]:
+    """The words of a command line. On Windows a backslash belongs to a path, and escapes nothing."""
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""
+    return list(words)
+
+
 def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """Let a program take this process's place, with its signals and its exit status."""
     if sys.platform == "win32":
         import subprocess
 
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the program hears Ctrl-C too, and may have work to save
         sys.exit(subprocess.call(command, env=environment))
     os.execve(command[0], list(command), environment)
 

@@ -104,7 +104,9 @@ def find_launcher() -> list[str]:
     name, *options = settings.mpiexec() or ["mpiexec"]
     found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
     if found is None:
-        raise DistributedError(f"there is no {name} to start ranks with. {advice('mpi')}")
+        # The extra brings MPICH, which has no build for Windows.
+        cure = "Install Microsoft MPI or Intel MPI" if sys.platform == "win32" else advice("mpi")
+        raise DistributedError(f"there is no {name} to start ranks with. {cure}")
     return [found, *options]
 
 
