@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from lionet._host.errors import DataError
+from lionet._host.open_files import rename_over
 
 
 @contextmanager
@@ -25,7 +26,7 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
     try:
         yield temporary
-        temporary.replace(path)
+        rename_over(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -15,6 +15,7 @@ from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import naming_failures
 from lionet._host.formats import NewerFormatError
+from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import CURVES, LOCK, sync_folder, try_lock
 from lionet._training.checkpoint import Checkpoint
 
@@ -80,9 +81,14 @@ class RunFolder:
 
     def _clear(self) -> None:
         """Remove a run's files, and no others."""
-        for file in self._outputs():
-            with naming_failures("write", file):
+        files = [file for file in self._outputs() if file.name != CURVES]
+        with naming_failures("write", self.path):
+            for file in files:
+                require_closed(file)
+            for file in files:
                 file.unlink()
+        with contextlib.suppress(OSError):  # a viewer may have it open
+            (self.path / CURVES).unlink()
 
     def to_resume(self, settings: dict[str, Any], device: DeviceLike) -> Checkpoint | None:
         """The newest sound checkpoint, or None if this run has not got as far as one."""
@@ -141,7 +147,7 @@ class RunFolder:
             with naming_failures("write", target):
                 draft.parent.mkdir(parents=True, exist_ok=True)
                 write(draft)
-                draft.replace(target)
+                rename_over(draft, target)
         except DataError as error:
             raise DataError(error.message.replace(str(draft), str(target))) from None
         finally:
@@ -170,6 +176,6 @@ class RunFolder:
         found = self.checkpoints()
         place = found.index(path) + 1
         for file in (*found[:place][:-KEPT_CHECKPOINTS], *found[place:]):  # later ones were found damaged
-            with naming_failures("write", file):
+            with naming_failures("write", file), contextlib.suppress(PermissionError):  # an open one goes next time
                 file.unlink()
         return path

@@ -1,10 +1,12 @@
 """A run's reports as files: JSON lines, TensorBoard's events, and with the `plot` extra a picture."""
 
 import json
+import sys
 import time
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet._host.run_folders import CURVES
 from lionet._training import events, plots
@@ -31,7 +33,10 @@ class Journal:
     def draw(self, reports: Sequence[Report], *, only_if_stale: bool = False) -> None:
         is_fresh = time.monotonic() - self._drawn_at < _REDRAW_SECONDS
         if not (only_if_stale and is_fresh) and can_plot():
-            self._folder.publish(CURVES, lambda file: plots.draw(reports, file))
+            try:
+                self._folder.publish(CURVES, lambda file: plots.draw(reports, file))
+            except DataError as error:  # a picture is not worth a run
+                print(f"{error.message}. The curves are not up to date.", file=sys.stderr)
             self._drawn_at = time.monotonic()
 
 

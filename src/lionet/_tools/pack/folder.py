@@ -9,6 +9,7 @@ from pathlib import Path
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet._host.interrupts import uninterrupted
+from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import sync_folder, try_lock
 from lionet.data._layouts.packed import MOVING_MARK, WORK_FOLDER
 from lionet.data._layouts.packing import is_pack_file
@@ -31,6 +32,7 @@ def filling(out: Path, overwrite: bool) -> Iterator[Path]:
                 shutil.rmtree(work / "new", ignore_errors=True)  # from a run that was killed
                 (work / "new").mkdir()
                 yield work / "new"
+                _check_free(out, overwrite)  # a run may have opened the old pack meanwhile
                 _move_in(work / "new", out)
             finally:
                 if not (out / MOVING_MARK).exists():
@@ -49,6 +51,8 @@ def _check_free(out: Path, overwrite: bool) -> None:
     are_left_over = (out / MOVING_MARK).exists()
     if present and not (overwrite or are_left_over):
         raise DataError(f"{present[0]} exists already; give another --out, or --overwrite to replace that pack")
+    for path in present:
+        require_closed(path)
 
 
 def _move_in(new: Path, out: Path) -> None:
@@ -61,7 +65,7 @@ def _move_in(new: Path, out: Path) -> None:
         for path in _pack_files(out):
             path.unlink()
         for path in _pack_files(new):
-            path.replace(out / path.name)
+            rename_over(path, out / path.name)
         sync_folder(out)
         (out / MOVING_MARK).unlink()
         sync_folder(out)
