@@ -74,8 +74,8 @@ def test_the_guard_pages_catch_a_stray_access():
         (target.AVX512, "x86_64-unknown-linux-gnu", "skylake-avx512"),
         (target.AVX2, "x86_64-pc-windows-msvc", "haswell"),
         (target.SSE, "x86_64-unknown-linux-gnu", "nehalem"),
-        (target.NEON, "aarch64-unknown-linux-gnu", "neoverse-n1"),
-        (target.NEON, "arm64-apple-darwin", "apple-m1"),
+        (target.NEON, "aarch64-unknown-linux-gnu", "generic"),
+        (target.NEON, "arm64-apple-darwin", "generic"),
     ],
 )
 def test_kernels_compile_for_other_processors(family, triple, processor, monkeypatch, tmp_path):
@@ -92,6 +92,21 @@ def test_kernels_compile_for_other_processors(family, triple, processor, monkeyp
         assert b"kernel" in code
         assert not any(helper in code for helper in (b"fmaf", b"expf", b"__trunc", b"__extend", b"chkstk"))
     assert len(texts) >= len(kernel_cases.KINDS)
+
+
+def test_llvm_does_not_abort_on_a_snapdragon():
+    script = """
+        import llvmlite.binding as llvm
+        from lionet._engine.devices.cpu.codegen.machine import Machine
+        from lionet._engine.devices.cpu.runtime.workers import worker_loop
+
+        llvm.get_process_triple = lambda: "aarch64-unknown-linux-gnu"
+        llvm.get_host_cpu_name = lambda: "oryon-1"
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        print(b"kernel" in Machine().object_file(worker_loop(is_x86=False)))
+    """
+    assert scripts.run(script) == "True"
 
 
 @pytest.mark.parametrize("dtype", [ln.float16, ln.bfloat16], ids=str)

@@ -7,12 +7,21 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
-from lionet._engine.devices.cpu.codegen.target import host_features
+from lionet._engine.devices.cpu.codegen.target import host_features, is_x86
+
+
+def _host() -> tuple[str, str, str]:
+    """The triple, the processor and the features to compile for.
+
+    Kernels use nothing that any Arm processor lacks, and LLVM aborts on its own model of some, such as Snapdragon X.
+    """
+    triple = llvm.get_process_triple()
+    return (triple, llvm.get_host_cpu_name(), host_features()) if is_x86() else (triple, "generic", "")
 
 
 def host_identity() -> str:
     """All that machine code depends on, apart from its text."""
-    return f"{llvm.get_process_triple()} {llvm.get_host_cpu_name()} {host_features()} LLVM {llvm.llvm_version_info}"
+    return f"{' '.join(_host())} LLVM {llvm.llvm_version_info}"
 
 
 def _has_jit_link(triple: str) -> bool:
@@ -34,7 +43,7 @@ class Machine:
         if triple is None:
             llvm.initialize_native_target()
             llvm.initialize_native_asmprinter()
-            triple, processor, features = llvm.get_process_triple(), llvm.get_host_cpu_name(), host_features()
+            triple, processor, features = _host()
         else:
             llvm.initialize_all_targets()
             llvm.initialize_all_asmprinters()
