@@ -1,4 +1,4 @@
-"""The table and the chart of docs/performance.md. It takes about half an hour on two cores.
+"""The table and the chart of docs/performance.md. It takes about 20 minutes on two cores.
 
     python benchmarks/table.py FOLDER
 

@@ -19,6 +19,9 @@ for i in 1 2; do
     ip -n "$space-$i" link set e0 up
     tc -n "$space-$i" qdisc add dev e0 root tbf rate 1gbit burst 1mb latency 50ms
 done
+for i in 1 2; do  # the kernel may take a second to report a link as up, and MPI passes over one that is not
+    until ip -n "$space-$i" link show e0 | grep -q "state UP"; do sleep 0.1; done
+done
 
 # In the place of ssh: skip the options, and run the command in the namespace that the address names.
 cat >"$folder/rsh" <<END
