@@ -14,6 +14,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.elementwise import widened
+from lionet._engine.ops.views import broadcasts_to
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
 from lionet.nn._labels import as_prediction, checked_labels, count_classes, is_labelled, require_within
@@ -153,8 +154,7 @@ def binary_cross_entropy_with_logits(
     if pos_weight is None:
         return _binary_cross_entropy(logits, target, reduction=_as_reduction(reduction))
     weight = _beside(logits, pos_weight)
-    lengths = zip(reversed(weight.shape), reversed(logits.shape), strict=False)
-    if weight.ndim > logits.ndim or any(given not in (1, wanted) for given, wanted in lengths):
+    if not broadcasts_to(weight.shape, logits.shape):
         raise ShapeError(f"pos_weight of shape {weight.shape} does not broadcast to the logits' shape {logits.shape}")
     return _binary_cross_entropy(logits, target, weight, reduction=_as_reduction(reduction))
 

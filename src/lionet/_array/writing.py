@@ -12,7 +12,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import SetRows
-from lionet._engine.ops.views import Overwrite
+from lionet._engine.ops.views import Overwrite, broadcasts_to
 from lionet._host.errors import DeviceError, DTypeError, ShapeError
 
 
@@ -22,8 +22,7 @@ def _fitted(value: TensorLike, target: Tensor, shape: Shape) -> Tensor:
     if x.device is not target.device:
         raise DeviceError(f"cannot write a tensor on {x.device} to one on {target.device}; move it with .to(device)")
     extra = max(x.ndim - len(shape), 0)
-    lengths = zip(reversed(x.shape), [*reversed(shape), *(1,) * extra], strict=False)
-    if any(given not in (1, wanted) for given, wanted in lengths):
+    if not broadcasts_to(x.shape, (1,) * extra + shape):
         raise ShapeError(f"cannot write elements of shape {x.shape} to a place of shape {shape}")
     return alias(x) if x.shape == shape else broadcast_to(x.reshape(x.shape[extra:]), shape)
 

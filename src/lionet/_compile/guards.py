@@ -154,7 +154,7 @@ def _reader(array: Array, uploaded: Iterable[Array]) -> Callable[[], object]:
 def _container_changes(label: str, items: Any, old: dict[Any, object] | list[object]) -> Iterator[Change]:
     if isinstance(old, list):
         if not _same(tuple(old), tuple(items)):
-            yield Change(label, old, items, partial(_refill, items, old))
+            yield Change(label, old, items, partial(refill, items, old))
         return
     for key in {**old, **items}:
         yield from _entry_change(item_label(label, key), items, key, old.get(key, MISSING))
@@ -176,9 +176,10 @@ def _entry_change(label: str, namespace: Any, key: object, old: object) -> Itera
         yield Change(label, old, new, undo)
 
 
-def _refill(container: Any, items: list[object]) -> None:
+def refill(container: Any, items: Any) -> None:
+    """Give a list, a deque, a set or a dict the items of an earlier copy, in place."""
     container.clear()
-    if isinstance(container, set):
+    if isinstance(container, set | dict):
         container.update(items)
     else:
         container.extend(items)

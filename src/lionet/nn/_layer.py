@@ -13,6 +13,7 @@ import numpy as np
 from lionet._array import streams
 from lionet._array.creation import device_and_dtype, tensor, zeros
 from lionet._array.operands import as_tensor
+from lionet._compile.guards import refill
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.device import Device, DeviceLike
@@ -33,7 +34,6 @@ from lionet.nn._members import (
     named_parameters,
     named_state,
     once_each,
-    refill,
 )
 from lionet.nn._parameters import Parameters
 from lionet.nn._state import Parameter

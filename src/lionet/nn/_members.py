@@ -113,12 +113,3 @@ def device_of(root: object) -> Device | None:
         if isinstance(item, Holder) and item._pending and item._pending.anchor is not None:
             return item._pending.anchor.device
     return None
-
-
-def refill(container: list[Any] | dict[Any, Any], items: Any) -> None:
-    """Give a list or a dict the items of an earlier copy, in place."""
-    container.clear()
-    if isinstance(container, dict):
-        container.update(items)
-    else:
-        container.extend(items)

@@ -17,7 +17,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
 from lionet._engine.ops.elementwise import Position, Where, widened
-from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, filled, unbroadcast
+from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, broadcasts_to, filled, unbroadcast
 
 BLOCK = 64  # queries, or a multiple of it
 MOST_BLOCKS = 4
@@ -49,8 +49,7 @@ class Attention(Composite):
         self.require(fits, "(..., queries, depth), (..., keys, depth) and (..., keys, width) with some keys", q, k, v)
         scores = (*broadcast_shapes(self.name, q.shape[:-2], k.shape[:-2]), q.shape[-2], k.shape[-2])
         for spec in mask:
-            lengths = zip(reversed(spec.shape), reversed(scores), strict=False)
-            fits = spec.ndim <= len(scores) and all(given in (1, wanted) for given, wanted in lengths)
+            fits = broadcasts_to(spec.shape, scores)
             self.require(fits, f"a mask that broadcasts to (..., queries, keys) = {scores}", spec)
         batch, dtype = broadcast_shapes(self.name, scores[:-2], v.shape[:-2]), self.common_dtype(q, k, v, *mask)
         return Spec((*batch, q.shape[-2], v.shape[-1]), dtype), Spec(scores, dtypes.working(dtype))

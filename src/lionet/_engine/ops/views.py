@@ -92,8 +92,7 @@ class Broadcast(View):
     samples = (Sample((3, 1), shape=(2, 3, 20)), Sample((), shape=(5,)))
 
     def infer(self, x: Spec) -> Spec:
-        lengths = zip(reversed(x.shape), reversed(self.shape), strict=False)
-        if x.ndim > len(self.shape) or any(old not in (1, new) for old, new in lengths):
+        if not broadcasts_to(x.shape, self.shape):
             raise ShapeError(f"cannot broadcast shape {x.shape} to {self.shape}")
         return Spec(self.shape, x.dtype)
 
@@ -196,6 +195,11 @@ def _lies_within(region: Region, shape: Shape) -> bool:
 def _as_key(region: Region) -> tuple[slice | EllipsisType, ...]:
     slices = [slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else slice(0) for r in region]
     return (*slices, ...)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    lengths = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(given in (1, wanted) for given, wanted in lengths)
 
 
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:

@@ -6,6 +6,7 @@ from typing import Any
 
 from lionet import nn
 from lionet._compile import trees
+from lionet._compile.guards import refill
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.ir import Graph, Node, Symbol
@@ -14,7 +15,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._host.errors import ArgumentError, UnsupportedError
-from lionet.nn._members import members, named_state, refill
+from lionet.nn._members import members, named_state
 from lionet.onnx._export.overlay import Recorded
 from lionet.onnx._export.rules import rule_for, substitute_for
 from lionet.onnx._tracing import Tracing
