@@ -25,11 +25,14 @@ class Layout(Protocol):
 _LAYOUTS: list[Layout] = [packed, lmdb_folders, cifar, text_layouts, idx_folder, class_folders]
 
 
-def open(path: str | os.PathLike[str], split: Split = "train") -> ImageDataset | Table:
+def open(
+    path: str | os.PathLike[str], split: Split = "train", *, label: str | int | None = None
+) -> ImageDataset | Table:
     """The "train" or "test" split of the data set in a folder or a file, whose layout is recognised.
 
     It may be a pack, class folders, lists of images, CSV, IDX, CIFAR binaries or LMDB. "test" also finds a split that
-    is named val, valid or validation. Without one it raises `MissingSplitError`.
+    is named val, valid or validation. Without one it raises `MissingSplitError`. `label` is the column of a table or
+    list that holds the labels: its heading, or its position from 0, negative from the end.
     """
     check_split(split)
     place = Path(path).expanduser()
