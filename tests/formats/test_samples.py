@@ -12,7 +12,8 @@ from support.samples import FOLDER
 
 import lionet as ln
 from lionet import data, nn, optim
-from lionet._checkpoint.card import Card, differences, layer_settings
+from lionet._checkpoint.card import Card
+from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._cli import main
 from lionet._training import plots
 from lionet._training.checkpoint import Checkpoint

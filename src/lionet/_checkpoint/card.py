@@ -3,7 +3,6 @@
 import base64
 import dataclasses
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,20 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from lionet import nn
 from lionet._checkpoint import documents
 from lionet._checkpoint.tensors import load_metadata
 from lionet._engine.core.dtypes import Array
 from lionet._host import formats
 from lionet._host.errors import DataError
-from lionet.nn._members import members
 
 VERSION = 1
 NO_PREPROCESSING = "none"
 MAX_INPUT_AXES, MAX_INPUT_ELEMENTS = 8, 1 << 26
 
 _KEY = "model"
-_LAYER = re.compile(r"(\w+)\((.*)\)")
 
 
 @dataclass(frozen=True)
@@ -79,39 +75,3 @@ def _encoded(array: Array) -> dict[str, Any]:
 def _decoded(found: Mapping[str, Any]) -> Array:
     content = base64.b64decode(found["float32"], validate=True)
     return np.frombuffer(content, "<f4").reshape(found["shape"]).astype(np.float32)
-
-
-def layer_settings(model: nn.Layer) -> dict[str, str]:
-    """Each built-in layer's kind and settings by its name: what may differ between models whose weights fit."""
-    found = {}
-    for path, layer in members(model):
-        if isinstance(layer, nn.Layer) and type(layer).__module__.startswith("lionet.nn."):
-            settings = (f"{name}={value!r}" for name, value in vars(layer).items() if _is_setting(name, value))
-            found[f"layer {path}".strip()] = f"{type(layer).__name__}({', '.join(settings)})"
-    return found
-
-
-def _is_setting(name: str, value: object) -> bool:
-    is_plain = value is None or isinstance(value, int | float | str | tuple)
-    return is_plain and name != "training" and not name.startswith("_")
-
-
-def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
-    """In words, how the entries differ that both have. A layer that is made at the first call may be in only one."""
-    return [
-        f"{name} was {saved[name]} and is now {value}"
-        for name, value in present.items()
-        if name in saved and not _agrees(name, saved[name], value)
-    ]
-
-
-def _agrees(name: str, saved: object, present: object) -> bool:
-    """A setting that a layer has gained in a later release does not count, or no older file would fit it."""
-    old, new = _LAYER.fullmatch(str(saved)), _LAYER.fullmatch(str(present))
-    if name.partition(" ")[0] == "layer" and old and new:
-        return old[1] == new[1] and _settings(old[2]) <= _settings(new[2])
-    return saved == present
-
-
-def _settings(text: str) -> set[str]:
-    return set(re.split(r", (?=\w+=)", text)) - {""}

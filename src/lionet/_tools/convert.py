@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from lionet import nn, zoo
 from lionet._array.creation import zeros
-from lionet._checkpoint.card import Card, in_metadata, layer_settings
+from lionet._checkpoint.card import Card, in_metadata
+from lionet._checkpoint.layer_settings import layer_settings
 from lionet._checkpoint.tensors import save
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import get_device

@@ -10,7 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from lionet import nn, zoo
-from lionet._checkpoint.card import NO_PREPROCESSING, Card, differences, has_card, layer_settings
+from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
+from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._training.checkpoint import ends_its_run, read_model

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from lionet._checkpoint.card import differences
+from lionet._checkpoint.layer_settings import differences
 from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import naming_failures

@@ -1,4 +1,4 @@
-"""What tells one run from another, and what its saved model says of itself."""
+"""What tells one run from another."""
 
 import json
 import re
@@ -8,33 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lionet import nn
-from lionet._checkpoint.card import NO_PREPROCESSING, Card, layer_settings
-from lionet._engine.core.dtypes import Array
-from lionet._host.errors import ArgumentError, DataError
-from lionet.data import Loader, transforms
+from lionet._host.errors import DataError
+from lionet._training.model_card import stored_form
+from lionet.data import Loader
 from lionet.data._datasets import Arrays, Dataset, ImageDataset, Split
 
 _PROBES = 64  # samples that stand for a data set which is too slow to read whole
-
-
-def card_of(model: nn.Layer, train: Loader, test: Loader | None) -> Card:
-    """The preprocessing is that of the test, since training's is random."""
-    name, num_classes = getattr(model, "_origin", (type(model).__name__, None))
-    classes = tuple(map(str, getattr(train.dataset, "classes", ())))
-    is_known = test is not None or train.transform is None
-    config, arrays = stored_form(test and test.transform) if is_known else (None, {})
-    return Card(name, num_classes or len(classes) or None, classes, layer_settings(model), None, config, arrays)
-
-
-def stored_form(transform: Any) -> tuple[Any, dict[str, Array]]:
-    """A transform as a card holds it."""
-    if transform is None:
-        return NO_PREPROCESSING, {}
-    try:
-        return transforms.to_config(transform)
-    except ArgumentError:  # code of the user's
-        return None, {}
 
 
 def loader_settings(loader: Loader | None, split: Split) -> dict[str, Any]:

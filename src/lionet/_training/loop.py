@@ -13,6 +13,7 @@ from lionet._host.errors import ArgumentError, DTypeError, LionetError
 from lionet._training import identity, recipe
 from lionet._training.checkpoint import Checkpoint
 from lionet._training.folder import RunFolder, held
+from lionet._training.model_card import card_of
 from lionet._training.output import Output
 from lionet._training.progress import Report
 from lionet._training.run import Run
@@ -160,7 +161,7 @@ def carry_out(
         if options.out is None:
             run.to_the_end(None)
         else:
-            card = card or identity.card_of(model, train, test)
+            card = card or card_of(model, train, test, loss)
             settings = {
                 "model": card.name,
                 **(notes or {}),

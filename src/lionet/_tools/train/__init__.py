@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from lionet import data, distributed, nn, random
-from lionet._checkpoint.card import Card, layer_settings
+from lionet._checkpoint.card import Card
+from lionet._checkpoint.layer_settings import layer_settings
 from lionet._engine.core.device import get_device
 from lionet._host import extras
 from lionet._host.errors import ArgumentError, DataError, ShapeError
@@ -18,6 +19,7 @@ from lionet._tools.train.fine_tuning import FineTuning
 from lionet._tools.train.preprocessing import Preprocessing
 from lionet._training import identity, journal, loop
 from lionet._training.loop import Options
+from lionet._training.model_card import stored_form
 from lionet._training.recipe import BATCH_SIZE
 from lionet._training.step import set_up
 from lionet.data._datasets import MissingSplitError
@@ -145,7 +147,7 @@ def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Pre
 
 def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing) -> Card:
     """The first step fills in the shape of the input."""
-    steps, arrays = identity.stored_form(prepared.test)
+    steps, arrays = stored_form(prepared.test)
     layers, columns = layer_settings(model), sources.columns_of(training)
     return Card(name, training.num_classes, training.classes, layers, None, steps, arrays, columns)
 
