@@ -17,7 +17,7 @@ from lionet._tools.sources import Labelled
 from lionet._tools.train import preprocessing
 from lionet._tools.train.fine_tuning import FineTuning
 from lionet._tools.train.preprocessing import Preprocessing
-from lionet._training import identity, journal, loop
+from lionet._training import journal, loop
 from lionet._training.loop import Options
 from lionet._training.model_card import stored_form
 from lionet._training.recipe import BATCH_SIZE
