@@ -1,9 +1,13 @@
 """Random tensors: their distributions, and when they repeat."""
 
 import math
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from support import scripts
 from support.compare import assert_close, widened
 
 import lionet as ln
@@ -80,6 +84,61 @@ def test_eager_and_compiled_draws_share_one_stream(device):
     compiled = ln.compile(lambda: random.uniform(4))
     assert [x.tolist() for x in (compiled(), random.uniform(4), compiled(), compiled())] == expected
     assert len(compiled._causes) == 1
+
+
+def test_a_seed_keeps_its_numbers(reference):
+    assert random.integers(3, high=2**40).tolist() == [70194781493, 443973913320, 468755447730]
+
+
+@pytest.mark.parametrize("compiled", [0, 2, 4], ids=["eager", "mixed", "compiled"])
+def test_threads_draw_each_key_of_the_stream_once(compiled, device):
+    def draw():
+        return random.integers(2, high=2**40)
+
+    expected = sorted(draw().tolist() for _ in range(4 * 150))
+    ln.seed(0)
+    functions = [ln.compile(draw) if thread < compiled else draw for thread in range(4)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            drawn = list(pool.map(lambda function: [function().tolist() for _ in range(150)], functions))
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(numbers for thread in drawn for numbers in thread) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_workers_draw_their_own_numbers_and_repeat_under_a_seed():
+    script = """
+    import multiprocessing
+    context = multiprocessing.get_context("fork")
+    eager = lambda: ln.random.integers((), high=2**40)
+    compiled = ln.compile(eager)
+
+    def draw():
+        return [compiled().item(), eager().item(), ln.nn.Linear(1)(ln.ones(9)).item()]
+
+    def in_child(work):
+        queue = context.SimpleQueue()
+        child = context.Process(target=lambda: queue.put(work()))
+        child.start()
+        child.join()
+        assert child.exitcode == 0
+        return queue.get()
+
+    def family(seed):
+        ln.seed(seed)
+        return [draw(), draw(), in_child(draw), in_child(draw), in_child(lambda: in_child(draw)), draw()]
+
+    first, again, other = family(0), family(0), family(1)
+    assert first == again
+    assert len({number for drawn in first + other for number in drawn}) == 2 * 6 * 3
+    ln.seed(0)
+    assert [draw() for _ in range(3)] == [*first[:2], first[-1]]  # as if it had never forked
+    assert in_child(lambda: (ln.seed(0), draw())[1]) == first[0]
+    """
+    assert scripts.finish(scripts.start(script)) == ("", "")
 
 
 def test_a_saved_state_goes_on_bit_for_bit(device, tmp_path):

@@ -1,9 +1,10 @@
 """Where random numbers come from.
 
 The generator is a counter kept in a tensor, so a compiled step draws afresh at each call, and every device and
-any number of threads give the same numbers.
+any number of threads give the same numbers. Python threads share one stream, and a forked child gets a new one.
 """
 
+import itertools
 import secrets
 import threading
 from collections.abc import Iterator
@@ -13,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from lionet._array.creation import tensor
-from lionet._engine.core.context import eagerly
+from lionet._engine.core.context import changed, eagerly
 from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.logic import Scramble
+from lionet._host import system
 
 STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
 WORDS = 4  # that `as_words` gives
@@ -32,30 +34,53 @@ class _Stream:
         self.counters: dict[Device, Persistent] = {}
         self.restart(seed)
 
-    def restart(self, seed: int) -> None:
+    def restart(self, seed: int | list[int]) -> None:
         self.seeds = np.random.default_rng(seed)  # for streams of their own, drawn on the host
         self.start = self.next_seed()
         self.resumed: dict[str, int] = {}  # by the name of a device, where its counter starts instead
-        for counter in self.counters.values():
-            counter.assign(self.start)
+        self.forks = itertools.count(1)
+        self.reset_counters()
+
+    def reset_counters(self) -> None:
+        for device, counter in list(self.counters.items()):
+            counter.assign(self.resumed.get(str(device), self.start))
 
     def next_seed(self) -> int:
         return int(self.seeds.integers(1 << 63))
 
     def next_key(self, device: Device) -> Tensor:
-        if device not in self.counters:
-            with eagerly():
-                self.counters[device] = Persistent(tensor(self.resumed.get(str(device), self.start), device=device))
-        counter = self.counters[device]
-        counter.assign(counter + STEP)
-        return Scramble()(counter)
+        with device.lock:  # which compiled steps hold too, while they advance the counter
+            if device not in self.counters:
+                with eagerly():
+                    self.counters[device] = Persistent(tensor(self.resumed.get(str(device), self.start), device=device))
+            counter = self.counters[device]
+            counter.assign(counter + STEP)
+            return Scramble()(counter)
+
+
+_shared = _Stream(secrets.randbits(64))
 
 
 class _Current(threading.local):
-    stream = _Stream(secrets.randbits(64))
+    stream = _shared
+    child_seed: list[int]  # for the process that this thread is about to fork
 
 
 _current = _Current()
+
+
+def _choose_child_seed() -> None:
+    """It follows from the parent's seed and the number of earlier forks, and takes nothing from the parent's stream."""
+    counters = [counter % (1 << 64) for counter in (_shared.start, *_shared.resumed.values())]
+    _current.child_seed = [next(_shared.forks), *counters]
+
+
+def _reseed_child() -> None:
+    with changed(recorder=None, paused=None):
+        _shared.restart(_current.child_seed)
+
+
+system.around_fork(_choose_child_seed, lambda: None, _reseed_child)
 
 
 def restart(seed: int) -> None:
@@ -87,8 +112,7 @@ def set_state(state: dict[str, Any]) -> None:
     stream = _current.stream
     stream.seeds.bit_generator.state = state["seeds"]
     stream.start, stream.resumed = int(state["start"]), dict(state["counters"])
-    for device, counter in stream.counters.items():
-        counter.assign(stream.resumed.get(str(device), stream.start))
+    stream.reset_counters()
 
 
 def as_words(seeds: dict[str, Any]) -> Array:

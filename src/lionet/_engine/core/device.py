@@ -37,6 +37,7 @@ class Device(ABC):
     """A place where tensors are kept and ops are run."""
 
     name: str
+    lock: threading.RLock  # held while a program runs, so whoever holds it can read and write state undisturbed
     has_float64 = True  # without it, whatever computes in that type runs in NumPy, on the host
     scatters_quickly = True  # whether adding rows to a table by index costs less than a product with those rows
 

@@ -18,6 +18,7 @@ from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.views import View
+from lionet._host import system
 from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.interrupts import uninterrupted
 
@@ -42,6 +43,7 @@ def run_in_numpy(op: Op, arrays: Sequence[Array], results: Sequence[Spec]) -> li
 
 class ReferenceDevice(Device):
     name = "reference"
+    lock = threading.RLock()
 
     def upload(self, array: Array) -> Value:
         return Value(array.shape, array.dtype, self, np.array(array, order="C"))
@@ -66,9 +68,14 @@ class ReferenceDevice(Device):
         return _Interpreter(self, graph)
 
 
-class _Interpreter(Program):
-    lock = threading.Lock()  # one for all: two programs that run at once would start from the same state
+def _renew_lock() -> None:
+    ReferenceDevice.lock = threading.RLock()  # another thread may have held it at the fork
 
+
+system.around_fork(lambda: None, lambda: None, _renew_lock)
+
+
+class _Interpreter(Program):
     def __init__(self, device: Device, graph: Graph) -> None:
         self.device = device
         self.graph = graph
@@ -79,7 +86,7 @@ class _Interpreter(Program):
     def run(
         self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None = None
     ) -> list[Value]:
-        with self.lock:
+        with self.device.lock:
             return self._run(arguments, state, times)
 
     def _run(self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None) -> list[Value]:
