@@ -72,7 +72,7 @@ def test_decoding_at_a_smaller_scale_gives_the_same_picture(photos, step, mode, 
     quick, _ = next(iter(data.Loader(data.open(photos, "train"), 1, transform=step, seed=1)))
     (whole,) = data.Loader([data.read_image(path_of(photos, 0))], transform=step, seed=1)
     assert quick.shape == whole.shape
-    assert np.abs(quick - whole).mean() <= (0 if min(quick.shape[2:]) == 200 else 1.5 / 255)
+    assert np.abs(quick - whole).mean() <= (0 if isinstance(step, T.Resize) else 1.5 / 255)
 
 
 @pytest.mark.parametrize(("threads", "prefetch", "size"), [(1, 0, 4), (2, 2, 4), (7, 5, 3), (3, 1, 64)])

@@ -241,12 +241,12 @@ def test_a_checkpoint_of_two_ranks_resumes_in_one_process(tmp_path):
 @pytest.mark.parametrize("key", ["lionet.format", "model", "run"])
 def test_a_newer_checkpoint_is_refused_and_kept(tmp_path, key):
     def newer(text):
-        return "2" if text == "1" else json.dumps(json.loads(text) | {"version": 2})
+        return "99" if text == "1" else json.dumps(json.loads(text) | {"version": 99})
 
     older = samples.copied("checkpoint-1.safetensors", tmp_path / "checkpoints/step-00000003.safetensors")
     older.with_name("step-00000004.safetensors").write_bytes(samples.with_metadata(older.read_bytes(), key, newer))
     before = runs.files(tmp_path / "checkpoints")
-    with pytest.raises(ln.DataError, match=r"00004\.safetensors has version 2 .* upgrade Lionet"):
+    with pytest.raises(ln.DataError, match=r"00004\.safetensors has version 99 .* upgrade Lionet"):
         runs.train(tmp_path, epochs=1, optimizer="sgd", resume=True)
     assert runs.files(tmp_path / "checkpoints") == before
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from lionet._engine.core.dtypes import Array
 from lionet._host import formats
 from lionet._host.errors import DataError
 
-VERSION = 1
+VERSION = 2
 NO_PREPROCESSING = "none"
 MAX_INPUT_AXES, MAX_INPUT_ELEMENTS = 8, 1 << 26
 
 _KEY = "model"
+
+Activation: TypeAlias = Literal["softmax", "sigmoid", "none"]
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,24 @@ class Card:
     classes: tuple[str, ...]
     layers: dict[str, str]  # as `layer_settings` gives them
     input_shape: tuple[int, ...] | None  # of one sample, after preprocessing
-    preprocessing: Any  # from `transforms.to_config`; NO_PREPROCESSING; or None where it is not known
+    preprocessing: Any  # of an image file, from `transforms.to_config`; NO_PREPROCESSING; or None if it is not known
     arrays: dict[str, Array] = field(default_factory=dict)  # that the preprocessing refers to
     columns: tuple[str, ...] = ()  # the names of a table's inputs
+    label: Any = None  # the heading or the position of the labels' column, where the run was told it
+    image_size: tuple[int, ...] | None = None  # height and width before preprocessing, where all images had the same
+    activation: Activation | None = None  # from outputs to probabilities. "none" is for regression, None for not known
+    ends_in_activation: bool = False  # whether the model applies it itself
+    version: int = VERSION  # of the file that it was read from. The first has none of the four fields above
+
+    def __post_init__(self) -> None:
+        if not (self.label is None or type(self.label) in (str, int)):
+            raise ValueError(f"'label' has {self.label!r:.40} in place of a heading or a position")
+        if self.image_size is not None and len(self.image_size) != 2:
+            raise ValueError(f"'image_size' has {self.image_size!r:.40} in place of a height and a width")
 
     def as_metadata(self) -> dict[str, str]:
         arrays = {name: _encoded(array) for name, array in self.arrays.items()}
-        return {_KEY: documents.as_text(vars(self) | {"arrays": arrays}, VERSION)}
+        return {_KEY: documents.as_text(vars(self) | {"arrays": arrays}, self.version)}
 
     @classmethod
     def from_metadata(cls, path: Path, metadata: Mapping[str, str]) -> Self:
@@ -46,7 +59,8 @@ class Card:
 
     def check_sizes(self, path: Path) -> None:
         """Refuse sizes for which no model or input should be made. Resuming makes neither, so it takes any card."""
-        if self.num_classes is not None and not len(self.classes) <= self.num_classes <= formats.MAX_CLASSES:
+        least = 1 if len(self.classes) == 2 else len(self.classes)  # one output can tell two classes apart
+        if self.num_classes is not None and not least <= self.num_classes <= formats.MAX_CLASSES:
             raise DataError(
                 f"{path} names {len(self.classes):,} classes for a model of {self.num_classes:,}, which must have "
                 f"at least as many and at most {formats.MAX_CLASSES:,}"

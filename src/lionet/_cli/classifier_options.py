@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
+from lionet._checkpoint.card import Activation
 from lionet._cli.parameters import factor, image_size, numbers, positive_numbers, take
 from lionet._tools.classifier.opening import ModelFlags
 from lionet._tools.classifier.pixels import PixelFlags
@@ -21,11 +22,13 @@ Runs and zoo models know how their images are prepared. Others get (pixel * SCAL
 
 _FILE = click.Path(path_type=Path)
 _SIDE = click.IntRange(1, MAX_SIDE)
+_ACTIVATIONS = click.Choice(get_args(Activation), case_sensitive=False)
 _OPTIONS = (
     click.option("--factory", metavar="FILE.py:FACTORY", help="What makes a run's model, if it is not from the zoo."),
     click.option("--weights", type=_FILE, metavar="FILE", help="Safetensors for a zoo name, or a caffemodel."),
     click.option("--output", metavar="NAME", help="The value of an ONNX or Caffe model that scores the classes."),
     click.option("--labels", metavar="FILE", help="The classes' names, one a line or as JSON; or the word imagenet."),
+    click.option("--activation", type=_ACTIVATIONS, help="From outputs to probabilities.  [default: the model's]"),
     click.option("--image-size", type=image_size, metavar="N|HxW", help="Of the input.  [default: the model's]"),
     click.option("--resize", type=_SIDE, metavar="N", help="Bring the shorter side to N, then crop the middle."),
     click.option("--ten-crop", is_flag=True, help="Average over the corners and the middle, and their mirror images."),

@@ -14,7 +14,14 @@ from lionet._host.errors import DataError, LionetError
 MAX_CLASSES = 1_000_000
 
 _Record = TypeVar("_Record")
-_IN_WORDS = {int: "a count", float: "a finite number", str: "text", list: "a list", dict: "an object"}
+_IN_WORDS = {
+    bool: "true or false",
+    int: "a count",
+    float: "a finite number",
+    str: "text",
+    list: "a list",
+    dict: "an object",
+}
 
 
 class NewerFormatError(DataError):
@@ -55,13 +62,13 @@ def decode(kind: type[_Record], found: object) -> _Record:
 def _decoded(kind: Any, found: Any, name: str) -> Any:
     if kind is Any:
         return found
-    if kind in (int, float, str):
+    if kind in (int, float, str, bool):
         return _checked(kind, found, name)
     if dataclasses.is_dataclass(kind):
         return _as_record(kind, _checked(dict, found, name))
 
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:  # X | None
+    if origin in (types.UnionType, typing.Union):  # X | None
         return None if found is None else _decoded(arguments[0], found, name)
     if origin is Literal:
         if found not in arguments:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lionet import nn, zoo
 from lionet._array.creation import zeros
-from lionet._checkpoint.card import Card, in_metadata
+from lionet._checkpoint.card import Card, has_card, in_metadata
 from lionet._checkpoint.layer_settings import layer_settings
 from lionet._checkpoint.tensors import save
 from lionet._engine.core import dtypes
@@ -17,6 +17,7 @@ from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._tools import models
 from lionet._tools.classifier.opening import ModelFlags, open_classifier
+from lionet._tools.classifier.outputs import upgraded
 from lionet._training.checkpoint import read_model
 from lionet.data import transforms
 from lionet.nn._port import Port
@@ -107,17 +108,22 @@ def _described(content: nn.Layer | Mapping[str, Any], card: Card) -> Opened:
 
 def _from_run(request: Request, path: Path) -> Opened:
     models.require_card(path)
+    content: nn.Layer | Mapping[str, Any]
     if request.wants_onnx:
-        return _described(*models.rebuild(path, request.factory, get_device()))
-    card, weights = read_model(path, None)
-    return _described(weights, card)
+        content, card = models.rebuild(path, request.factory, get_device())
+    else:
+        card, content = read_model(path, None)
+    return _described(content, upgraded(card, path))
 
 
 def _from_zoo(request: Request) -> Opened:
+    if request.weights is not None and has_card(path := models.model_file(request.weights)):
+        return _from_run(request._replace(factory=request.source), path)
     found = open_classifier(ModelFlags(request.source, weights=request.weights), any_image=False)
     steps, arrays = (None, {}) if found.preprocessing is None else transforms.to_config(found.preprocessing)
     classes, layers = found.labels.names, layer_settings(found.model)
-    return _described(found.model, Card(found.name, len(classes), classes, layers, found.input_shape, steps, arrays))
+    card = Card(found.name, len(classes), classes, layers, found.input_shape, steps, arrays, activation="softmax")
+    return _described(found.model, card)
 
 
 def _from_singa(request: Request, path: Path) -> Opened:

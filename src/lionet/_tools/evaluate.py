@@ -5,13 +5,15 @@ import math
 import sys
 
 from lionet import data, losses
+from lionet._array.indexing import one_hot
+from lionet._checkpoint.card import Activation
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import sources
 from lionet._tools.classifier.labels import Labels
 from lionet._tools.classifier.opening import Classifier, ModelFlags, naming_model, open_classifier
 from lionet._tools.sources import Labelled
 from lionet._training.progress import scores_in_words
-from lionet._training.scoring import Scorer
+from lionet._training.scoring import Loss, Scorer
 from lionet.data._datasets import MissingSplitError, Split
 
 _LAST_LINES = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
@@ -30,6 +32,8 @@ def evaluate(
 ) -> None:
     """Print the scores. Without a `split` they are the test's, or those on all of a set that has no test."""
     classifier = open_classifier(flags, any_image=False)
+    if classifier.outputs.activation == "none" and len(classifier.labels.names) == 1:
+        raise ArgumentError(f"{flags.model} is a regression, and eval scores classes; lionet predict gives its values")
     source = _bundled_for(classifier) if source is None else source
     dataset, split = _open(source, split)
     _require_fit(classifier, dataset, source)
@@ -42,7 +46,7 @@ def evaluate(
         skip_damaged=skip_damaged,
     )
     with naming_model(flags):
-        tally = Scorer(classifier.model, losses.cross_entropy, graph)(loader)
+        tally = Scorer(classifier.logits(), _loss_for(classifier.outputs.activation), graph)(loader)
     sources.report_damage(loader)
     if not math.isfinite(tally.loss):
         raise DataError(f"the loss of {flags.model} is {tally.loss}; look for NaN in the data or in the weights")
@@ -53,6 +57,13 @@ def evaluate(
         shown = scores_in_words(tally.loss, tally.accuracy, tally.top5_accuracy)
         print(f"{classifier.name} on {tally.samples:,} images of {source}: {shown}")
         print(f"{_LAST_LINES[split]} {tally.accuracy:.1%}")
+
+
+def _loss_for(activation: Activation | None) -> Loss:
+    if activation == "softmax":
+        return losses.cross_entropy
+    loss = losses.binary_cross_entropy_with_logits if activation == "sigmoid" else losses.mse
+    return lambda outputs, labels: loss(outputs, one_hot(labels, outputs.shape[1]))
 
 
 def _bundled_for(classifier: Classifier) -> str:

@@ -17,6 +17,7 @@ from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetErro
 from lionet._training.checkpoint import ends_its_run, read_model
 from lionet._training.folder import MODEL, RunFolder
 from lionet.data import transforms
+from lionet.data._transforms.colours import Scaling
 from lionet.zoo._catalogue import Entry, look_up
 
 
@@ -105,9 +106,14 @@ def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Car
 
 def stored_preprocessing(card: Card, path: Path) -> transforms.Compose | None:
     """That of the card from the file at `path`, or None if samples go to the model as they are."""
-    if card.preprocessing == NO_PREPROCESSING:
+    if card.preprocessing in (NO_PREPROCESSING, None):
         return None
     try:
-        return transforms.from_config(card.preprocessing, card.arrays)
+        steps = transforms.from_config(card.preprocessing, card.arrays)
+        shaping = (step for step in steps._steps if not isinstance(step, transforms.ColorMode | Scaling))
+        if card.image_size is None or isinstance(next(shaping, None), transforms.Resize | None):
+            return steps
+        height, width = card.image_size  # a crop would show another part of an image of another size
+        return transforms.Compose(transforms.Resize((height, width)), steps)
     except LionetError as error:
         raise DataError(f"{path} is damaged: {error.message}") from None

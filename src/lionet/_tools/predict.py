@@ -8,7 +8,7 @@ from typing import Any
 
 from lionet._host.errors import DataError
 from lionet._tools.classifier.opening import ModelFlags
-from lionet._tools.classifier.predictor import open_predictor
+from lionet._tools.classifier.predictor import Prediction, open_predictor
 from lionet.data._images import read_file
 
 
@@ -26,11 +26,15 @@ def predict(flags: ModelFlags, images: Sequence[str], *, top: int, as_json: bool
         predictions = predictor.predict(crops, top)
         answers.append({"image": image, "predictions": predictions})
         if not as_json:
-            rows = (f"{each['probability']:8.1%}  {_printable(each['label'])}" for each in predictions)
+            rows = (f"{_number(each)}  {_printable(each['label'])}" for each in predictions)
             print(_printable(image), *rows, sep="\n", flush=True)
     if as_json:
         print(json.dumps(answers, indent=2))
     return not any("error" in answer for answer in answers)
+
+
+def _number(prediction: Prediction) -> str:
+    return f"{prediction['value']:8.6g}" if "value" in prediction else f"{prediction['probability']:8.1%}"
 
 
 def _printable(text: str) -> str:

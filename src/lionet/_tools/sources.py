@@ -12,6 +12,7 @@ from lionet import data
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet.data._datasets import ImageDataset, Images, Split, Table, numbered_classes
+from lionet.data._layouts.packed import resizing_of
 from lionet.data.transforms import Compose
 
 BUNDLED = "fashion-mnist-slice"
@@ -87,6 +88,7 @@ class _Selection(ImageDataset):
     def __init__(self, whole: ImageDataset, kept: Array, numbers: Array, classes: Sequence[str]) -> None:
         self._whole, self._kept, self._numbers = whole, kept, numbers
         self.classes, self.image_shape, self.mean_image = tuple(classes), whole.image_shape, whole.mean_image
+        self._resizing = resizing_of(whole)
 
     def __len__(self) -> int:
         return len(self._kept)

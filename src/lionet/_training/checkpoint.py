@@ -103,6 +103,12 @@ def _by_part(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
     return states
 
 
+def read_settings(path: Path) -> dict[str, Any]:
+    """Those of a checkpoint. Its tensors are not read."""
+    with documents.reading(path, load_metadata(path), _KEY, VERSION) as found:
+        return formats.decode(_Document, found).settings
+
+
 def ends_its_run(path: Path) -> bool:
     """Whether a checkpoint is that of the last epoch. Its tensors are not read."""
     with documents.reading(path, load_metadata(path), _KEY, VERSION) as found:

@@ -195,7 +195,8 @@ def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, A
     with held(path) if run.team.is_first else nullcontext() as folder:
         checkpoint = None if folder is None else _begin_in(folder, options, settings)
         try:
-            card = run.restore(checkpoint) or card
+            if saved := run.restore(checkpoint):  # the rest of its card may be of an earlier version, which says less
+                card = dataclasses.replace(card, input_shape=saved.input_shape)
         except LionetError as error:
             error.message = f"cannot resume the run in {path}: {error.message}"
             raise

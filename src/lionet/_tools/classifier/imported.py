@@ -1,6 +1,6 @@
-"""An ONNX or a Caffe model as the zoo's are: from any number of images, channels first, to a row of logits each."""
+"""An ONNX or a Caffe model as the zoo's are: from any number of images, channels first, to a row of outputs each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from lionet import nn
 from lionet._array.creation import zeros
-from lionet._array.elementwise import floor, log, maximum
+from lionet._array.elementwise import floor
 from lionet._array.operands import cast
 from lionet._array.shapes import concat
 from lionet._autograd import no_grad
@@ -18,18 +18,20 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError
+from lionet._tools.classifier.outputs import Outputs
 from lionet._tools.classifier.pixels import Shape
 from lionet.nn._port import Port
 
 SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 
 _CHANNELS = (1, 3)
-_LEAST_PROBABILITY = 1e-30  # so that its logarithm is finite
+# Nodes of ONNX and layers of Caffe that only move numbers.
+_KEEP_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Dropout", "Concat")
 _SUM_TOLERANCE = 0.01  # probabilities in float16 are that far off
 
 
 class Imported(nn.Layer):
-    """It gives logits only after `probe`. `card` is that of the run that it was converted from, if any."""
+    """`card` is that of the run that it was converted from, if any."""
 
     def __init__(self, path: Path, weights: Path | None, output: str | None) -> None:
         self.card: Card | None = None
@@ -40,6 +42,9 @@ class Imported(nn.Layer):
             if weights is not None:
                 raise ArgumentError(f"{path} holds its own weights, so it takes no --weights")
             self.net = onnx.load(path, outputs=None if output is None else [output])
+            graph = self.net._graph
+            makers = {name: (node.kind, node.inputs) for node in graph.nodes for name in node.outputs}
+            self.ends_in_sigmoid = _are_sigmoids(graph.outputs, makers)
             if output is None and in_metadata(self.net.metadata):
                 self.card = Card.from_metadata(path, self.net.metadata)
                 self.card.check_sizes(path)
@@ -48,8 +53,10 @@ class Imported(nn.Layer):
             from lionet.caffe._files import find_pair
 
             self.net = caffe.load(*(find_pair(path) if weights is None else (path, weights)), outputs=output)
+            plan = self.net._definition.phases[False].scores
+            makers = {top: (step.layer.type, step.bottoms) for step in plan.steps for top in step.tops}
+            self.ends_in_sigmoid = _are_sigmoids(plan.results, makers)
         self.file = str(path)
-        self.gives_probabilities = False
         if len(self.net.inputs) != 1:
             raise DataError(f"{path} is no image classifier: it takes the inputs {_names(self.net.inputs)}")
         if len(self.net.outputs) != 1:
@@ -73,15 +80,16 @@ class Imported(nn.Layer):
                 raise ArgumentError(f"{self.file} does not say how large its images are; give --image-size")
         raise DataError(f"{self.file} is no classifier of grey or colour images: its samples have shape {declared}")
 
-    def probe(self, samples: Sequence[Array]) -> int:
-        """The number of classes. It also finds out whether the model ends in a softmax."""
+    def probe(self, samples: Sequence[Array]) -> tuple[int, Outputs]:
+        """The number of outputs, and what they are."""
         compiled = compile(self)  # its kernels serve again later, which eager ones would not
         with no_grad():
             scores = np.concatenate([compiled(sample[None]).numpy() for sample in samples])
-        if scores.shape[1] < 2:
-            raise DataError(f"{self.file} gives a single number for an image, and not a score for each class")
-        self.gives_probabilities = bool((scores >= 0).all() and (abs(scores.sum(1) - 1) < _SUM_TOLERANCE).all())
-        return int(scores.shape[1])
+        count = int(scores.shape[1])
+        if self.ends_in_sigmoid:
+            return count, Outputs("sigmoid", are_probabilities=True)
+        sum_to_one = bool((scores >= 0).all() and (abs(scores.sum(1) - 1) < _SUM_TOLERANCE).all())
+        return count, Outputs("softmax", are_probabilities=sum_to_one and count > 1)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.is_channels_last:
@@ -90,8 +98,7 @@ class Imported(nn.Layer):
             x = cast(floor(x + 0.5), dtypes.int32)
         batch = self.fixed_batch or len(x)
         parts = [self._scores(x[start : start + batch], batch) for start in range(0, len(x), batch)]
-        scores = concat(parts) if parts[1:] else parts[0]
-        return log(maximum(scores, _LEAST_PROBABILITY)) if self.gives_probabilities else scores
+        return concat(parts) if parts[1:] else parts[0]
 
     def _scores(self, x: Tensor, batch: int) -> Tensor:
         count = len(x)
@@ -102,6 +109,19 @@ class Imported(nn.Layer):
         if shape[:1] != (batch,) or sum(length > 1 for length in shape[1:]) > 1:
             raise DataError(f"{self.file} is no classifier: it gives shape {shape} for inputs of shape {x.shape}")
         return cast(output.reshape(batch, -1)[:count], dtypes.float32)
+
+
+def _are_sigmoids(values: Sequence[Any], makers: Mapping[Any, tuple[str, Sequence[Any]]]) -> bool:
+    """`makers` has the kind and the inputs of the node that gives each value. Numbers from 0 to 1 could be logits."""
+    waiting, seen = list(values), set()
+    while waiting:
+        seen.add(value := waiting.pop())
+        kind, inputs = makers.get(value, ("", ()))
+        if kind in _KEEP_VALUES:
+            waiting += set(inputs if kind == "Concat" else inputs[:1]) - seen
+        elif kind != "Sigmoid":
+            return False
+    return True
 
 
 def _names(ports: Sequence[Port]) -> str:

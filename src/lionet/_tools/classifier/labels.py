@@ -23,10 +23,17 @@ class Labels(NamedTuple):
     ids: tuple[str, ...] = ()  # such as WordNet's, by which the folders of a data set may go
 
 
-def apply(source: str, classes: Sequence[str]) -> Labels:
+def yes_or_no(name: str) -> Labels:
+    """The two classes of a model with one output, which is for the class `name`."""
+    return Labels(("0", "1") if name == "0" else (f"not {name}", name))
+
+
+def apply(source: str, classes: Sequence[str], *, is_yes_or_no: bool = False) -> Labels:
     """The labels in `source` for a model with these classes: by their ids if it has them all, and else in order."""
     is_keyword = source == IMAGENET and not Path(source).is_file()
     labels = Labels(tuple(zoo.imagenet_classes())) if is_keyword else read(Path(source).expanduser())
+    if len(labels.names) == 1 and len(classes) == 2 and is_yes_or_no:
+        return yes_or_no(labels.names[0])
     by_id = dict(zip(labels.ids, labels.names, strict=False))
     if not classes:  # a run need not have saved any
         return labels

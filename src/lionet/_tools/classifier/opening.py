@@ -11,12 +11,14 @@ import numpy as np
 
 from lionet import nn, zoo
 from lionet._autograd import no_grad
-from lionet._checkpoint.card import Card, has_card
+from lionet._checkpoint.card import Activation, Card, has_card
+from lionet._compile.function import compile
 from lionet._engine.core.device import Device, get_device
 from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
 from lionet._tools import models
 from lionet._tools.classifier import imported, labels, pixels
 from lionet._tools.classifier.labels import Labels
+from lionet._tools.classifier.outputs import Logits, Outputs, outputs_of
 from lionet._tools.classifier.pixels import PixelFlags
 from lionet.data._datasets import numbered_classes
 from lionet.data.transforms import Compose
@@ -33,6 +35,7 @@ class ModelFlags:
     weights: Path | None = None
     output: str | None = None
     labels: str | None = None
+    activation: Activation | None = None
     device: str | None = None
     pixels: PixelFlags = dataclasses.field(default_factory=PixelFlags)
 
@@ -41,12 +44,18 @@ class Classifier(NamedTuple):
     """A model of any origin, with all that is needed to use it."""
 
     name: str
-    model: nn.Layer  # in eval mode; it gives logits
+    model: nn.Layer  # in eval mode
+    outputs: Outputs
     labels: Labels  # which may be empty for a run on data without classes
     input_shape: tuple[int, ...] | None
     preprocessing: Compose | None
     columns: tuple[str, ...] = ()  # of the table that it was trained on
     fixed_batch: int | None = None  # the only number of images that its file takes
+    label: str | int | None = None  # the column that its run took the labels from
+
+    def logits(self) -> nn.Layer:
+        """The model as one that gives a logit for each class, or a regression's values."""
+        return Logits(self.name, self.model, self.outputs).eval()
 
 
 def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
@@ -60,16 +69,23 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
     elif is_zoo:
         found = _from_zoo(flags, device)
     elif path.exists():
-        found = _from_run(models.model_file(path), flags.factory, device)
+        found = _from_run(models.model_file(path), flags.factory, flags.pixels, device)
     else:
         raise ArgumentError(f"{flags.model!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
+    if flags.activation not in (None, found.outputs.activation):
+        found = found._replace(outputs=Outputs(flags.activation))
     any_image = any_image or flags.pixels != PixelFlags()
     with naming_model(flags):
         if any_image or is_imported or is_zoo:
             found = _for_images(found, flags.pixels, required=any_image)
-        if any_image and not found.labels.names:
-            found = found._replace(labels=Labels(numbered_classes(_count_classes(found))))
-    return found if flags.labels is None else found._replace(labels=labels.apply(flags.labels, found.labels.names))
+        if (any_image and not found.labels.names) or (found.outputs.activation == "none" and found.input_shape):
+            found = _with_a_name_for_each_output(found)
+    is_yes_or_no = found.outputs.activation == "sigmoid" and len(found.labels.names) == 1
+    if is_yes_or_no:
+        found = found._replace(labels=labels.yes_or_no(found.labels.names[0]))
+    if flags.labels is not None:
+        found = found._replace(labels=labels.apply(flags.labels, found.labels.names, is_yes_or_no=is_yes_or_no))
+    return found
 
 
 @contextmanager
@@ -95,23 +111,29 @@ def _refuse_idle_flags(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> No
 def _described(model: nn.Layer, card: Card, path: Path) -> Classifier:
     preprocessing = models.stored_preprocessing(card, path)
     classes = (*card.classes, *numbered_classes(card.num_classes or 0)[len(card.classes) :])
-    return Classifier(card.name, model, Labels(classes), card.input_shape, preprocessing, card.columns)
+    outputs, shape = outputs_of(card, path), card.input_shape
+    return Classifier(card.name, model, outputs, Labels(classes), shape, preprocessing, card.columns, label=card.label)
 
 
-def _from_run(path: Path, name: str | None, device: Device) -> Classifier:
+def _from_run(path: Path, name: str | None, flags: PixelFlags, device: Device) -> Classifier:
     models.require_card(path)
     model, card = models.rebuild(path, name, device)
-    if card.preprocessing is None:
-        raise DataError(
-            f"{path} does not say how its input is prepared: it was trained with a transform of your own, or with "
-            "a transform and no test data. Use it from Python, with model.load_state_dict(ln.load(path))."
-        )
+    if card.preprocessing is None and not flags.scales:
+        raise _unknown_preprocessing(path)
     return _described(model, card, path)
+
+
+def _unknown_preprocessing(path: Path) -> DataError:
+    return DataError(
+        f"{path} does not say how its input is prepared: it was trained on images that your own code had scaled or "
+        "transformed, or with a random transform and no test data. Give its scaling with --scale, --mean and "
+        "--std, or use it from Python, with model.load_state_dict(ln.load(path))."
+    )
 
 
 def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
     if flags.weights is not None and has_card(path := models.model_file(flags.weights)):
-        return _from_run(path, flags.model, device)
+        return _from_run(path, flags.model, flags.pixels, device)
     name, entry = flags.model, look_up(flags.model)
     weights = read_weights(name, flags.weights)
     model = with_weights(name, weights, None).to(device).eval()
@@ -125,13 +147,15 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
     if flags.weights is not None and not flags.pixels.scales:
         print(f"{flags.weights.name} gets {usual.in_words()}; see --scale, --mean, --std and --bgr", file=sys.stderr)
     shape = (usual.channels, entry.image_size, entry.image_size)
-    return Classifier(name, model, Labels(classes), shape, zoo.preprocessing(name))
+    return Classifier(name, model, Outputs("softmax"), Labels(classes), shape, zoo.preprocessing(name))
 
 
 def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     model = imported.Imported(path, flags.weights and flags.weights.expanduser(), flags.output).to(device).eval()
     if model.card is not None and model.card.preprocessing is not None:
         return _described(model, model.card, path)._replace(fixed_batch=model.fixed_batch)
+    if model.card is not None and not flags.pixels.scales:
+        raise _unknown_preprocessing(path)
     shape = model.image_shape(flags.pixels.image_size)
     if not flags.pixels.scales:
         colours = "grey" if shape[0] == 1 else "RGB"
@@ -139,9 +163,12 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     steps = pixels.for_any_image(pixels.unscaled(), shape, dataclasses.replace(flags.pixels, ten_crop=False))
     noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
     samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
-    classes = numbered_classes(model.probe(samples))
-    classes = model.card.classes if model.card and len(model.card.classes) == len(classes) else classes
-    return Classifier(path.name, model, Labels(classes), shape, pixels.unscaled(), fixed_batch=model.fixed_batch)
+    count, outputs = model.probe(samples)
+    classes = model.card.classes if model.card and len(model.card.classes) == count else numbered_classes(count)
+    if model.card is not None and model.card.activation is not None:
+        outputs = outputs_of(model.card, path)
+    steps = pixels.unscaled()
+    return Classifier(path.name, model, outputs, Labels(classes), shape, steps, fixed_batch=model.fixed_batch)
 
 
 def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classifier:
@@ -155,10 +182,7 @@ def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classif
     return found._replace(input_shape=shape, preprocessing=pixels.for_any_image(found.preprocessing, shape, flags))
 
 
-def _count_classes(found: Classifier) -> int:
+def _with_a_name_for_each_output(found: Classifier) -> Classifier:
     with no_grad():
-        output = found.model(np.zeros((1, *(found.input_shape or ())), np.float32))
-    shape: tuple[int, ...] = getattr(output, "shape", ())
-    if len(shape) != 2:
-        raise DataError(f"{found.name} is no classifier: it gives shape {shape} for an image")
-    return int(shape[1])
+        count = compile(found.logits())(np.zeros((1, *(found.input_shape or ())), np.float32)).shape[1]
+    return found if count == len(found.labels.names) else found._replace(labels=Labels(numbered_classes(count)))

@@ -15,7 +15,7 @@ from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
 
 _WHITE = 255
-_CROP_SHARE = 7 / 8  # of the shorter side, where a model's own steps crop but do not resize
+_CROP_SHARE = 7 / 8  # of the shorter side, where a model that crops gets another size
 
 Shape = tuple[int, int, int]  # channels, height, width
 
@@ -49,49 +49,57 @@ def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compo
     steps = _overridden(list(own._steps if own else ()), shape, flags)
     if not scaling_of(steps):
         steps.append(Scaling())
-    if not _has(steps, Resize):
+    if not has(steps, Resize):
         steps = _resizing_for(steps, size) + steps
-    if not _has(steps, ColorMode):
+    if not has(steps, ColorMode):
         place = next(place for place, step in enumerate(steps) if isinstance(step, Scaling))
         steps.insert(place, ColorMode("L" if channels == 1 else "RGB"))
-    if flags.ten_crop:
-        if not _has(steps, CenterCrop, TenCrop):
+    if flags.ten_crop and not has(steps, TenCrop):
+        crops = [(place, step.size) for place, step in enumerate(steps) if isinstance(step, CenterCrop)]
+        if not crops:
             raise ArgumentError("this model sees the whole image, so --ten-crop needs --resize")
-        steps = [TenCrop(step.size) if isinstance(step, CenterCrop) else step for step in steps]
+        place, crop = crops[-1]  # an earlier one is a pack's
+        steps[place] = TenCrop(crop)
     return Compose(*steps, Resize(size))  # which most images have by then
 
 
-def _has(steps: Sequence[Transform], *kinds: type[Transform]) -> bool:
+def has(steps: Sequence[Transform], *kinds: type[Transform]) -> bool:
     return any(isinstance(step, kinds) for step in steps)
+
+
+def split_at_last_resize(steps: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
+    """The steps that give an image its proportions, such as a pack's, and those that give it the model's size."""
+    shaping = [step for step in steps if step not in scaling_of(steps)]
+    place = max((place for place, step in enumerate(shaping) if isinstance(step, Resize)), default=0)
+    return shaping[:place], shaping[place:]
 
 
 def _overridden(steps: list[Transform], shape: Shape, flags: PixelFlags) -> list[Transform]:
     """A model's own steps, with what the flags put in their place."""
     channels, size = shape[0], shape[1:]
     scaling = _from_flags(flags, channels) if flags.scales else scaling_of(steps)
+    first, sizing = split_at_last_resize(steps)
     if flags.resize is not None:
         if flags.resize < max(size):
             raise ArgumentError(f"--resize {flags.resize} leaves too little for a crop of {size[0]}x{size[1]}")
-        return [Resize(flags.resize), CenterCrop(size), *scaling]
-    if flags.image_size is not None:
-        return [_before_crop(size), CenterCrop(size), *scaling] if _has(steps, CenterCrop, TenCrop) else scaling
-    if flags.scales:
-        return [step for step in steps if step not in scaling_of(steps)] + scaling
-    return steps
-
-
-def _before_crop(size: tuple[int, int]) -> Resize:
-    return Resize(round(max(size) / _CROP_SHARE))
+        sizing = [Resize(flags.resize), CenterCrop(size)]
+    elif flags.image_size is not None and has(sizing, CenterCrop, TenCrop):
+        sizing = [Resize(round(max(size) / _CROP_SHARE)), CenterCrop(size)]
+    elif flags.image_size is not None:
+        sizing = [Resize(size)] if first else []
+    elif not flags.scales:
+        return steps
+    return [*first, *sizing, *scaling]
 
 
 def _resizing_for(steps: Sequence[Transform], size: tuple[int, int]) -> list[Transform]:
     """What to begin with, where the steps were made for images of one size."""
-    crops = _has(steps, CenterCrop, TenCrop)
+    crops = has(steps, CenterCrop, TenCrop)
     for step in steps:
         if isinstance(step, SubtractMean):
             whole = Resize(step.mean_image.shape[:2])
             return [whole] if crops else [whole, CenterCrop(size)]
-    return [_before_crop(size) if crops else Resize(size)]
+    return [] if crops else [Resize(size)]
 
 
 def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:

@@ -1,6 +1,6 @@
 """From the bytes of an image file to its likeliest classes."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -10,21 +10,22 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools.classifier.opening import Classifier, ModelFlags, naming_model, open_classifier
-from lionet.data._images import EncodedImage
-from lionet.data._transforms.steps import Compose, Picture, decoded
+from lionet.data._images import decode_image
+from lionet.data._transforms.steps import Compose, decoded
 
 
 class Prediction(TypedDict):
     index: int
     label: str
-    probability: float
+    probability: NotRequired[float]
+    value: NotRequired[float]  # in its place, for a regression
 
 
 class Predictor:
     """Any thread may use it. Images go one at a time and at one size, so the model is compiled once, at the start."""
 
     def __init__(self, classifier: Classifier) -> None:
-        model = classifier.model
+        model = classifier.logits()
 
         def logits(crops: Tensor) -> Tensor:
             with no_grad():
@@ -32,6 +33,7 @@ class Predictor:
                 return each.mean(0)
 
         self.name, self.classes = classifier.name, classifier.labels.names
+        self._activation = classifier.outputs.activation
         self._steps = classifier.preprocessing or Compose()
         self._logits = compile(logits)
         trial = self._prepared(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
@@ -43,23 +45,25 @@ class Predictor:
     def prepare(self, data: bytes, name: str) -> Array:
         """The model's input for an image file. What is wrong with that is a `DataError`, which calls it `name`."""
         try:
-            return self._prepared(EncodedImage(data, name))
+            return self._prepared(decode_image(data, name))
         except ShapeError as error:
             raise DataError(f"{name} cannot be brought to the model's size: {error.message}") from None
 
-    def _prepared(self, image: Picture) -> Array:
+    def _prepared(self, image: Array) -> Array:
         pixels = decoded(self._steps._apply(image, [0.5] * self._steps._draws))  # the middle of any random step
         return np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[-3:]).transpose(0, 3, 1, 2))
 
     def predict(self, crops: Array, top: int) -> list[Prediction]:
-        """The `top` likeliest classes of what `prepare` gave, the likeliest first."""
+        """The `top` likeliest classes of what `prepare` gave, the likeliest first; or a regression's values."""
         logits = self._logits(crops).numpy().astype(np.float64)
-        if not np.isfinite(logits.max()):
+        if not np.isfinite(logits.max()) or (self._activation == "none" and not np.isfinite(logits).all()):
             raise DataError(
                 f"{self.name} gives scores that are not finite; check its weights and the scaling of pixels"
             )
-        weights = np.exp(logits - logits.max())
-        probabilities = (weights / weights.sum()).tolist()
+        if self._activation == "none":
+            return [Prediction(index=at, label=self.classes[at], value=each) for at, each in enumerate(logits.tolist())]
+        log_totals = np.logaddexp(0, logits) if self._activation == "sigmoid" else np.logaddexp.reduce(logits)
+        probabilities = np.exp(logits - log_totals).tolist()
         best = np.argsort(-logits, kind="stable")[:top].tolist()
         return [Prediction(index=at, label=self.classes[at], probability=probabilities[at]) for at in best]
 

@@ -19,9 +19,11 @@ from lionet._host.errors import DataError
 from lionet._tools.pack.folder import filling
 from lionet.data._datasets import ImageDataset, Split
 from lionet.data._layouts.image_files import ImageFiles
-from lionet.data._layouts.manifests import Part
+from lionet.data._layouts.manifests import Part, Resizing
+from lionet.data._layouts.packed import resizing_of
 from lionet.data._layouts.packing import SplitWriter, write_summary
 from lionet.data._records.jpeg_values import encode_jpeg
+from lionet.data.transforms import CenterCrop
 
 MAX_SIZE = 4096
 
@@ -53,7 +55,7 @@ def pack(splits: Mapping[Split, ImageDataset], out: Path, options: Options) -> N
     pixel_sums = np.zeros((options.image_size, options.image_size, 3), np.int64)
     with filling(out, options.overwrite) as folder:
         parts = {split: _pack_split(dataset, split, folder, pixel_sums, options) for split, dataset in splits.items()}
-        write_summary(folder, classes, pixel_sums / parts["train"].records, parts)
+        write_summary(folder, classes, pixel_sums / parts["train"].records, parts, _resizing(splits["train"], options))
 
     train = parts["train"]
     tests = f"{parts['test'].records:,}" if "test" in parts else "no"
@@ -63,6 +65,14 @@ def pack(splits: Mapping[Split, ImageDataset], out: Path, options: Options) -> N
     )
     if options.skip_damaged:
         print(f"skipped {sum(part.skipped for part in parts.values()):,} damaged image(s)")
+
+
+def _resizing(dataset: ImageDataset, options: Options) -> Resizing:
+    """The images of another pack are square already, in the way that it chose."""
+    earlier, shape = resizing_of(dataset), dataset.image_shape
+    is_square = earlier and shape is not None and shape[0] == shape[1]
+    crops = isinstance(earlier[-1], CenterCrop) if is_square else options.crop
+    return "crop" if crops else "squash"
 
 
 def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: Array, options: Options) -> Part:

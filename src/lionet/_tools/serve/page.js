@@ -9,11 +9,11 @@ function report(text, failed = false) {
   status.classList.toggle("failed", failed);
 }
 
-function row({ label, probability }) {
+function row({ label, probability, value }) {
   const item = template.content.cloneNode(true);
   item.querySelector(".label").textContent = label;
-  item.querySelector(".probability").textContent = `${(100 * probability).toFixed(1)}%`;
-  item.querySelector("progress").value = probability;
+  item.querySelector(".probability").textContent = value?.toPrecision(6) ?? `${(100 * probability).toFixed(1)}%`;
+  item.querySelector("progress").value = probability ?? 0;
   return item;
 }
 

@@ -43,7 +43,8 @@ class _Service:
         self._model = anyio.Lock()  # it uses every core by itself
 
     async def singa_api(self, request: Request) -> Response:
-        entries = (f"{html.escape(each['label'])}:{each['probability']:f}" for each in await self._classify(request))
+        found = await self._classify(request)
+        entries = (f"{html.escape(each['label'])}:{each.get('probability', each.get('value')):f}" for each in found)
         return _text("<br/>".join(entries), "text/html")
 
     async def predict(self, request: Request) -> Response:

@@ -19,7 +19,7 @@ from lionet._tools.train.fine_tuning import FineTuning
 from lionet._tools.train.preprocessing import Preprocessing
 from lionet._training import journal, loop
 from lionet._training.loop import Options
-from lionet._training.model_card import stored_form
+from lionet._training.model_card import stored_preprocessing
 from lionet._training.recipe import BATCH_SIZE
 from lionet._training.step import set_up
 from lionet.data._datasets import MissingSplitError
@@ -147,9 +147,11 @@ def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Pre
 
 def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing) -> Card:
     """The first step fills in the shape of the input."""
-    steps, arrays = stored_form(prepared.test)
+    steps, arrays = stored_preprocessing(prepared.test, training)
     layers, columns = layer_settings(model), sources.columns_of(training)
-    return Card(name, training.num_classes, training.classes, layers, None, steps, arrays, columns)
+    return Card(
+        name, training.num_classes, training.classes, layers, None, steps, arrays, columns, activation="softmax"
+    )
 
 
 def _give_start_values(name: str, model: nn.Layer, entry: Entry, shape: tuple[int, ...]) -> None:

@@ -6,6 +6,7 @@ import re
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from lionet._host import formats
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet.data._datasets import Split
+from lionet.data._transforms.crops import MAX_SIDE
 
 NAME = "manifest.json"
 MEAN_FILE = "mean.f32"
@@ -23,6 +25,8 @@ SHARD_NAME = re.compile(r"(?:train([1-9][0-9]*)|test)\.bin")
 INDEX_ROW = np.dtype([("offset", "<u8"), ("size", "<u4"), ("label", "<i4"), ("crc32", "<u4")])
 
 _CHUNK_ROWS = 1 << 16
+
+Resizing: TypeAlias = Literal["squash", "crop"]
 
 
 def index_file(split: Split) -> str:
@@ -59,11 +63,12 @@ class Manifest:
     image_shape: tuple[int, ...]
     mean_crc32: int
     splits: dict[Split, Part]
+    resizing: Resizing = "squash"  # how photos were made square
 
     def __post_init__(self) -> None:
         if len(self.classes) > formats.MAX_CLASSES:
             raise ValueError(f"it has over {formats.MAX_CLASSES:,} classes")
-        if self.image_shape[2:] != (3,) or 0 in self.image_shape:
+        if self.image_shape[2:] != (3,) or not all(0 < side <= MAX_SIDE for side in self.image_shape):
             raise ValueError(f"{self.image_shape!r:.40} is not (height, width, 3)")
         if "train" not in self.splits:
             raise ValueError("it has no train split")

@@ -17,11 +17,14 @@ from lionet._host.spans import read_span
 from lionet.data._datasets import MissingSplitError, Split, checked_index, numbered_classes
 from lionet.data._images import MAX_FILE_BYTES
 from lionet.data._layouts import disk, manifests
-from lionet.data._layouts.manifests import Shard
+from lionet.data._layouts.manifests import Resizing, Shard
 from lionet.data._layouts.record_sets import Heads, RecordImages
 from lionet.data._records import binfile, image_record
 from lionet.data._records.base import key_text
 from lionet.data._records.jpeg_values import decode_jpeg
+from lionet.data._transforms.crops import MAX_SIDE, CenterCrop
+from lionet.data._transforms.resampling import Resize
+from lionet.data._transforms.steps import Transform
 
 DESCRIPTION = "packed records (train1.bin)"
 MEAN_RECORD_FILE = "mean.bin"
@@ -33,6 +36,8 @@ _KEY_BYTES = 4096
 
 class PackedImages(RecordImages):
     """Records that are read from their shards when they are asked for."""
+
+    _resizing: tuple[Transform, ...] = ()  # the steps that made its images of the photos
 
     def __init__(self, folder: Path, shards: Sequence[Shard], index: Array, *, has_checksums: bool) -> None:
         self._paths = [str(folder.absolute() / shard.file) for shard in shards]
@@ -64,6 +69,16 @@ class PackedImages(RecordImages):
         if self._has_checksums and zlib.crc32(record) != checksum:
             raise ValueError("it does not have the checksum in the index")
         return binfile.unframe(record)[1]
+
+
+def _resizing_steps(resizing: Resizing, size: tuple[int, int]) -> tuple[Transform, ...]:
+    """From a photo to a pack's image. They leave a pack's image as it is."""
+    return (Resize(max(size)), CenterCrop(size)) if resizing == "crop" else (Resize(size),)
+
+
+def resizing_of(dataset: object) -> tuple[Transform, ...]:
+    """What photos went through on their way into a data set: nothing, unless it is from a pack."""
+    return getattr(dataset, "_resizing", ())
 
 
 def open_split(folder: Path, split: Split) -> PackedImages | None:
@@ -103,6 +118,7 @@ def _open_with_manifest(folder: Path, split: Split) -> PackedImages:
     height, width, channels = manifest.image_shape
     dataset.classes, dataset.image_shape = tuple(manifest.classes), (height, width, channels)
     dataset.mean_image = manifests.read_mean(folder, manifest)
+    dataset._resizing = _resizing_steps(manifest.resizing, (height, width))
     return dataset
 
 
@@ -134,6 +150,8 @@ def _open_by_scanning(paths: Sequence[Path], other_split: Sequence[Path]) -> Pac
     dataset = PackedImages(paths[0].parent, shards, index, has_checksums=False)
     dataset.classes, dataset.image_shape = numbered_classes(highest_label + 1), heads.image_shape
     dataset.mean_image = _read_mean_record(paths[0].with_name(MEAN_RECORD_FILE))
+    if heads.image_shape is not None and all(0 < side <= MAX_SIDE for side in heads.image_shape):
+        dataset._resizing = _resizing_steps("squash", heads.image_shape[:2])  # as SINGA does
     return dataset
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet.data._datasets import Split
 from lionet.data._layouts import manifests
-from lionet.data._layouts.manifests import Part, Shard
+from lionet.data._layouts.manifests import Part, Resizing, Shard
 from lionet.data._layouts.packed import MEAN_RECORD_FILE
 from lionet.data._records.binfile import frame
 from lionet.data._records.jpeg_values import encode_jpeg
@@ -47,12 +47,14 @@ class SplitWriter(ExitStack):
         return Part(self.records, skipped, self._checksum, self._shards)
 
 
-def write_summary(folder: Path, classes: Iterable[str], mean: Array, splits: dict[Split, Part]) -> None:
+def write_summary(
+    folder: Path, classes: Iterable[str], mean: Array, splits: dict[Split, Part], resizing: Resizing = "squash"
+) -> None:
     """The mean image, exactly and as SINGA reads it, and the manifest."""
     exact = mean.astype("<f4").tobytes()
     (folder / manifests.MEAN_FILE).write_bytes(exact)
     (folder / MEAN_RECORD_FILE).write_bytes(frame(b"./mean.bin", encode_jpeg(mean.astype(np.uint8), 0)))
-    manifest = manifests.Manifest(list(classes), mean.shape, zlib.crc32(exact), splits)
+    manifest = manifests.Manifest(list(classes), mean.shape, zlib.crc32(exact), splits, resizing)
     (folder / manifests.NAME).write_bytes(manifest.to_bytes())
 
 

@@ -120,7 +120,8 @@ class ImageBatch(Batch):
         dataset = self.dataset
         if isinstance(dataset, ImageDataset):
             is_grey = dataset.image_shape is not None and dataset.image_shape[2] != 3
-            data = None if is_grey else dataset.encoded(index)
+            # A JPEG may be decoded at a reduced scale only for augmentation. Other steps give what a card says.
+            data = dataset.encoded(index) if self._pipeline.steps._draws and not is_grey else None
             image = dataset.image(index) if data is None else EncodedImage(data, dataset.describe(index))
             return image, (np.int64(dataset.label(index)),)
         sample = dataset[index]

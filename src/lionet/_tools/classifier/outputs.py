@@ -1,0 +1,77 @@
+"""What a model's outputs are, and how they become logits."""
+
+import contextlib
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from lionet import nn
+from lionet._array.elementwise import log, maximum
+from lionet._array.shapes import concat
+from lionet._checkpoint.card import VERSION, Activation, Card
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ArgumentError, DataError
+from lionet._training.activation import OF_LOSSES
+from lionet._training.checkpoint import read_settings
+from lionet._training.folder import MODEL, RunFolder
+
+_LEAST_PROBABILITY = 1e-30  # so that its logarithm is finite
+_CHOICES = "--activation sigmoid for independent yes-or-no answers, or --activation none for a regression"
+
+
+class Outputs(NamedTuple):
+    activation: Activation | None  # None if it is not known
+    are_probabilities: bool = False  # since the model ends in that activation
+
+
+def outputs_of(card: Card, path: Path) -> Outputs:
+    card = upgraded(card, path)
+    return Outputs(card.activation, card.ends_in_activation)
+
+
+def upgraded(card: Card, path: Path) -> Card:
+    """A card of version 1 has no activation, but the settings of its run name the loss."""
+    if card.version > 1:
+        return card
+    settings: dict[str, Any] = {}
+    if path.name == MODEL:
+        settings = RunFolder(path.parent)._settings() or {}
+    elif path.suffix == ".safetensors":
+        with contextlib.suppress(DataError):  # it is no checkpoint
+            settings = read_settings(path)
+    loss = str(settings.get("loss", "cross_entropy"))
+    named = (Outputs(*OF_LOSSES[word]) for word in re.findall(r"\w+", loss) if word in OF_LOSSES)  # also in a partial
+    activation, is_applied = next(named, Outputs("softmax" if card.classes else None))
+    return dataclasses.replace(card, activation=activation, ends_in_activation=is_applied, version=VERSION)
+
+
+class Logits(nn.Layer):
+    """A model, with its outputs as (batch, classes) before their activation."""
+
+    def __init__(self, name: str, model: nn.Layer, outputs: Outputs) -> None:
+        if outputs.activation is None:
+            raise ArgumentError(
+                f"{name} was trained with a loss of your own, which does not tell what its outputs are. "
+                f"Give --activation softmax for one class of several, {_CHOICES}."
+            )
+        self._name, self.model, self._outputs = name, model, outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        scores = self.model(x)
+        shape = getattr(scores, "shape", ())
+        if shape[:1] != (len(x),) or len(shape) > 2:
+            raise DataError(f"{self._name} is no classifier: it gives shape {shape} for inputs of shape {x.shape}")
+        logits: Tensor = scores.reshape(len(x), -1)
+        activation, are_probabilities = self._outputs
+        if are_probabilities:
+            logits = _log(logits) - _log(1 - logits) if activation == "sigmoid" else _log(logits)
+        if logits.shape[1] > 1 or activation == "none":
+            return logits
+        if activation == "softmax":
+            raise ArgumentError(f"{self._name} gives a single number, and not a score for each class. Give {_CHOICES}.")
+        return concat([-logits, logits], axis=1)  # whose sigmoids are the probabilities of no and of yes
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return log(maximum(probabilities, _LEAST_PROBABILITY))
