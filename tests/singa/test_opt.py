@@ -140,3 +140,21 @@ class TestBehaviour:
             signs(autograd.mul(weight, weight))
         assert_holds(weight, [2.25])
         assert signs.get_states() == {"step_counter": 3}
+
+
+def test_an_assigned_value_counts_until_the_next_step():
+    sgd, weight = opt.SGD(lr=0.1, momentum=0.9), of([1.0])
+    sgd.lr_value, sgd.decay_value = of([0.5]), of([0.2])
+    sgd.apply("w", weight, of([1.0]))
+    assert_holds(weight, [1 - 0.5 * 1.2])
+    sgd.step()
+    sgd.mom_value *= 0.5
+    sgd.apply("w", weight, of([1.0]))
+    assert_holds(weight, [0.4 - 0.1 * (0.45 * 1.2 + 1)])
+
+
+def test_each_setting_has_its_value_as_a_tensor():
+    adam = opt.Adam(beta_1=0.5, weight_decay=opt.ExponentialDecay(0.4, 1, 0.5))
+    adam.step()
+    assert_holds(adam.beta_1_value, [0.5])
+    assert_holds(adam.decay_value, [0.2])

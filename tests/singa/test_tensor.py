@@ -234,3 +234,9 @@ def test_repeating_and_joining():
     assert_holds(tensor.repeat(of(X), 2), X.repeat(2))
     assert_holds(of(X).repeat([1, 0, 2], 0), X.repeat([1, 0, 2], 0))
     assert_holds(tensor.concatenate((of(X), of(Y)), 1), np.hstack([X, Y]))
+
+
+def test_softmax_is_over_the_classes_of_a_convolutions_scores():
+    scores = np.float32([[1, 4, 2], [3, 0, 0]])[:, :, None, None]
+    got = tensor.to_numpy(tensor.softmax(tensor.from_numpy(scores)))
+    np.testing.assert_allclose(got, np.exp(scores) / np.exp(scores).sum(1, keepdims=True), atol=1e-6)

@@ -15,8 +15,10 @@ def as_matrix(x: Native, axis: int) -> Native:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-def softmax(x: Native, axis: int = -1) -> Native:
-    """Normalise over all the axes from `axis` on, taken together."""
+def softmax(x: Native, axis: int | None = None) -> Native:
+    """Normalise over all the axes from `axis` on, taken together. Without one, over the classes along axis 1."""
+    if axis is None:
+        return x.softmax(min(x.ndim - 1, 1))
     if as_integer(axis, "an axis") in (-1, x.ndim - 1) or (x.ndim, axis) == (1, 1):  # a vector is one row
         return x.softmax(-1)
     return as_matrix(x, axis).softmax(1).reshape(x.shape)

@@ -93,7 +93,7 @@ def DefaultTranspose(x: Raw) -> Raw:
     return require_raw(x)._transposed()
 
 
-def SoftMax(x: Raw, axis: int = -1) -> Raw:
+def SoftMax(x: Raw, axis: int | None = None) -> Raw:
     return Raw._of(_formulas.softmax(_read(x), axis), x.device())
 
 

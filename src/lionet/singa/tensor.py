@@ -174,7 +174,7 @@ def pow(t: Tensor, x: Tensor | float, out: Tensor | None = None) -> Tensor:
 
 
 def softmax(t: Tensor, out: Tensor | None = None) -> Tensor:
-    """Of each row."""
+    """Over axis 1: of each row, or of the classes in scores shaped (N, C, 1, 1)."""
     return _delivered(_formulas.softmax(native(t)), t, out)
 
 

@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from lionet.singa._onnx.writing import Value, Writer
 from lionet.singa._operators.catalogue import CATALOGUE, integers, on_host
+from lionet.singa._operators.shapes import new_axes
 from lionet.singa._tensor import raw_of
 
 Rule = Callable[..., Value | list[Value]]
@@ -121,10 +122,7 @@ def _squeeze(out: Writer, op: Any, x: Value) -> Value:
 
 
 def _unsqueeze(out: Writer, op: Any, x: Value) -> Value:
-    is_new = [False] * len(x.shape)
-    for axis in integers(op.axis):  # SINGA counts each in the result so far, and ONNX all in the last
-        is_new.insert(axis + len(is_new) + 1 if axis < 0 else axis, True)
-    return out.node("Unsqueeze", x, axes=np.flatnonzero(is_new).tolist())
+    return out.node("Unsqueeze", x, axes=new_axes(len(x.shape), op.axis))
 
 
 def _split(out: Writer, op: Any, x: Value) -> list[Value]:
@@ -154,7 +152,7 @@ def _scatter(out: Writer, op: Any, x: Value) -> Value:
 def _tile(out: Writer, op: Any, x: Value) -> Value:
     repeats, rank = integers(op.repeats), len(out.results[0].shape)
     x = x if len(x.shape) == rank else out.node("Unsqueeze", x, axes=range(rank - len(x.shape)))
-    return out.node("Tile", x, out.constant("repeats", [1] * (rank - len(repeats)) + repeats))
+    return out.node("Tile", x, out.constant("repeats", repeats + [1] * (rank - len(repeats))))
 
 
 def _pad(out: Writer, op: Any, x: Value) -> Value:

@@ -3,6 +3,7 @@
 import builtins
 import itertools
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from lionet._array.operands import as_axes, as_axis
 from lionet.nn._checks import as_choice, as_count
 from lionet.singa import _formulas
 from lionet.singa._checks import require_shapes
-from lionet.singa._errors import ArgumentAssertionError
+from lionet.singa._errors import ArgumentAssertionError, ShapeAssertionError
 from lionet.singa._operators.catalogue import CATALOGUE, beside, integers, on_host, operator
 from lionet.singa._raw import number
 from lionet.singa._types import Native
@@ -46,10 +47,18 @@ def squeeze(x: Native, axis: Any = ()) -> Native:
 
 @operator("Unsqueeze")
 def unsqueeze(x: Native, axis: Any = -1) -> Native:
-    """The axes are inserted one after another."""
+    """A list's axes are inserted one after another, so [-1] comes before the last axis. A plain -1 comes after it."""
+    return ln.expand_dims(x, new_axes(x.ndim, axis))
+
+
+def new_axes(ndim: int, axis: Any) -> list[int]:
+    """Where in its result `unsqueeze` has put axes."""
+    is_new = [False] * ndim
     for place in integers(axis):
-        x = ln.expand_dims(x, min(place, x.ndim))
-    return x
+        if place < -len(is_new) - 1:
+            raise ShapeAssertionError(f"cannot insert axis {place} among {len(is_new)}")
+        is_new.insert(place + ndim + 1 if place < 0 and isinstance(axis, Integral) else place, True)
+    return [place for place, new in enumerate(is_new) if new]
 
 
 @operator("Concat")
@@ -107,7 +116,9 @@ def embedding(x: Native, w: Native) -> Native:
 
 @operator("Tile")
 def tile(x: Native, repeats: Any) -> Native:
-    return ln.tile(x, integers(repeats))
+    """Unlike in NumPy, fewer repeats than axes apply to the leading ones."""
+    counts = integers(repeats)
+    return ln.tile(x, counts + [1] * (x.ndim - len(counts)))
 
 
 @operator("Expand")

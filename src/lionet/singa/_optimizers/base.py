@@ -24,6 +24,8 @@ from lionet.singa._timing import UPDATE, part_of_step
 from lionet.singa._types import Native
 from lionet.singa.device import Device
 
+_SHORT_NAMES = {"momentum": "mom", "dampening": "dam", "weight_decay": "decay"}  # as in `mom_value`
+
 
 class _Keys:
     """Tells apart parameters that got the same name, as those of layers without a parent do."""
@@ -55,7 +57,10 @@ def require_reached(parameters: Sized) -> None:
 
 
 class Optimizer(Guarded):
-    """Each setting, such as `lr`, is a scheduler, and the tensor `lr_value` has the rate at this step."""
+    """Each setting, such as `lr`, is a scheduler, and a tensor such as `lr_value` has its value at this step.
+
+    What is assigned to that tensor counts until `step` asks the scheduler again.
+    """
 
     _SLOTS: ClassVar[tuple[str, ...]] = ()  # the attributes that keep a tensor for each parameter, by its name
 
@@ -72,17 +77,20 @@ class Optimizer(Guarded):
         for slot in self._SLOTS:
             setattr(self, slot, {})
         self._add_settings(lr=lr)
-        self.lr_value = self._values["lr"]
 
     def _add_settings(self, **settings: object) -> None:
         for name, setting in settings.items():
             scheduler = vars(self)[name] = as_scheduler(setting, name)
-            self._values[name] = Tensor((1,))
+            self._values[name] = vars(self)[_value_name(name)] = Tensor((1,))
             self._values[name].copy_data(scheduler(self.step_counter))
 
     def __setattr__(self, name: str, value: object) -> None:
         """A new setting counts from the next update on. A number in the place of a number costs no new capture."""
-        if name not in vars(self).get("_values", ()):
+        settings = vars(self).get("_values", ())
+        if name in map(_value_name, settings):
+            getattr(self, name).copy_data(_copy(value))
+            return
+        if name not in settings:
             super().__setattr__(name, value)
             return
         old, new = getattr(self, name), as_scheduler(value, name)
@@ -180,6 +188,10 @@ class Optimizer(Guarded):
         self.step_counter.copy_data(_copy(states["step_counter"]))
         vars(self).update(slots)
         self._evaluate(list(self._values))
+
+
+def _value_name(setting: str) -> str:
+    return f"{_SHORT_NAMES.get(setting, setting)}_value"
 
 
 def _bring(scalar: Tensor, device: Device) -> None:
