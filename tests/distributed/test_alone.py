@@ -28,6 +28,13 @@ def test_a_job_without_the_extra_names_it():
     assert 'pip install ".[mpi]"' in errors
 
 
+def test_under_torchrun_it_stops_with_the_command_that_works():
+    program, variables = "print(ln.distributed.world().size)", {"RANK": 1, "WORLD_SIZE": 2}
+    _, errors = scripts.finish(scripts.start(program, **variables), status=1)
+    assert "DistributedError" in errors and "lionet run -n 2" in errors
+    assert scripts.run(program, LIONET_JOIN=0, **variables) == "1"
+
+
 def test_a_program_that_goes_on_without_an_mpi_library_keeps_no_warden_to_kill_it():
     program = """
         sys.modules["mpi4py"] = type(sys)("mpi4py")

@@ -19,6 +19,10 @@ OPEN_MPI = {
         ({}, (0, 1, 0, 1)),
         ({"PMI_RANK": 3, "PMI_SIZE": 4, "MPI_LOCALRANKID": 1, "MPI_LOCALNRANKS": 2}, (3, 4, 1, 2)),
         (OPEN_MPI, (5, 8, 1, 4)),
+        (OPEN_MPI | {"PMI_RANK": 0, "PMI_SIZE": 1}, (5, 8, 1, 4)),  # mpiexec inside a step of srun
+        (OPEN_MPI | {"PMI_RANK": 1, "PMI_SIZE": 2}, (5, 8, 1, 4)),
+        ({"OMPI_COMM_WORLD_RANK": 0, "OMPI_COMM_WORLD_SIZE": 1, "PMI_RANK": 1, "PMI_SIZE": 2}, (1, 2, 0, 1)),
+        (SRUN | {"PMI_RANK": 0, "PMI_SIZE": 1}, (0, 1, 0, 1)),  # each task has an mpiexec of its own
         (SRUN | {"SLURM_NODEID": 2}, (9, 10, 1, 2)),
         (SRUN | {"SLURM_NODEID": 1, "PMI_RANK": 5, "PMI_SIZE": 10}, (5, 10, 1, 4)),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8}, (0, 1, 0, 1)),  # the script of sbatch itself

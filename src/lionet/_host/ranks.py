@@ -8,12 +8,10 @@ from typing import NamedTuple, Protocol, TypeVar
 
 _Item = TypeVar("_Item")
 
-# The rank, the size, and the same on this machine: by MPICH and its kin, by Open MPI, and by Slurm's srun.
-_VARIABLES = (
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""),
-)
+# The rank, the size, and the same on this machine: by Open MPI, by MPICH and its kin, and by Slurm's srun.
+_OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")
+_PMI = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
+_SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "")
 HOLDER = "LIONET_RANK_HOLDER"  # the process that is the rank; its children inherit the launcher's variables too
 
 
@@ -39,14 +37,29 @@ peers: Peers | None = None  # once this process has joined a job of several
 
 def place() -> Place:
     """Where the launcher has put this process, whether or not it has joined the others yet."""
-    if os.environ.get(HOLDER, str(os.getpid())) != str(os.getpid()):
+    if _is_child_of_rank():
         return Place()
-    for names in _VARIABLES:
-        rank, size, local_rank, local_size = map(_number, names)
-        if rank is not None and size and rank < size:
-            local_rank = _number("SLURM_LOCALID") if local_rank is None else local_rank
-            return Place(rank, size, local_rank or 0, local_size or _slurm_tasks_here() or 1)
-    return Place()
+    # A launcher's ranks inherit the variables of the job step that it runs in, so a world of one may be a stale one.
+    by_mpi = [found for found in map(_described, (_OPEN_MPI, _PMI)) if found]
+    return next((found for found in by_mpi if found.size > 1), Place()) if by_mpi else _described(_SLURM) or Place()
+
+
+def torchrun_size() -> int:
+    """How many processes torchrun, or another launcher that sets PyTorch's variables, has started with this one."""
+    found = _described(("RANK", "WORLD_SIZE", "", ""))
+    return found.size if found and not _is_child_of_rank() else 1
+
+
+def _is_child_of_rank() -> bool:
+    return os.environ.get(HOLDER, str(os.getpid())) != str(os.getpid())
+
+
+def _described(names: tuple[str, ...]) -> Place | None:
+    rank, size, local_rank, local_size = map(_number, names)
+    if rank is None or not size or rank >= size:
+        return None
+    local_rank = _number("SLURM_LOCALID") if local_rank is None else local_rank
+    return Place(rank, size, local_rank or 0, local_size or _slurm_tasks_here() or 1)
 
 
 def hold_place() -> None:
@@ -56,7 +69,7 @@ def hold_place() -> None:
 
 def take_place(rank: int, size: int) -> None:
     """Become a rank of a job on this machine that no launcher has started."""
-    os.environ.update(zip(_VARIABLES[0], map(str, (rank, size, rank, size)), strict=True))
+    os.environ.update(zip(_PMI, map(str, (rank, size, rank, size)), strict=True))
     os.environ[HOLDER] = str(os.getpid())
 
 

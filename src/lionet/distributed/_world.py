@@ -62,7 +62,7 @@ def world() -> World:
     """
     with _own.lock:
         if _own.world is None:
-            place = ranks.place() if settings.joins_ranks() else ranks.Place()
+            place = _place() if settings.joins_ranks() else ranks.Place()
             _own.world = _join(place) if place.size > 1 else World(*place)
         return _own.world
 
@@ -72,6 +72,18 @@ def link() -> Link:
     if _own.world is None:
         world()
     return _own.link
+
+
+def _place() -> ranks.Place:
+    place, size = ranks.place(), ranks.torchrun_size()
+    if place.size == 1 and size > 1:
+        raise DistributedError(
+            f"RANK and WORLD_SIZE say that torchrun or a launcher like it has started {size} processes, but Lionet's "
+            "ranks connect through MPI, so each would train alone. "
+            f"Start them with `lionet run -n {size} SCRIPT`, `lionet train ... -n {size}`, mpiexec or srun. "
+            "If the processes are meant to work apart, set LIONET_JOIN=0."
+        )
+    return place
 
 
 def _join(place: ranks.Place) -> World:
