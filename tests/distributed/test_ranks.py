@@ -175,10 +175,10 @@ def test_ranks_that_are_seeded_alike_draw_other_noise_for_their_shares(found, si
     assert found["noise"][0] == [ln.random.uniform().item() for _ in range(3)]
 
 
-def test_an_optimiser_without_distopt_warns_that_it_sees_only_shares(found):
-    for (warning,), unsharded, wrapped in found["unwrapped"]:
-        assert "DistOpt" in warning
-        assert unsharded == wrapped == []
+def test_an_optimiser_without_distopt_refuses_to_train_on_shares(found):
+    for (error,), unsharded, wrapped in found["unwrapped"]:
+        assert error.startswith("DistributedError") and "DistOpt" in error
+        assert unsharded == wrapped == [None]
 
 
 def test_no_shared_memory_has_a_name_that_a_killed_job_could_leave_behind(found):

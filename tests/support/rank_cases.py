@@ -1,7 +1,6 @@
 """What the ranks of one job do for tests/distributed. Each `case_` gives something that the tests look at."""
 
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -271,16 +270,12 @@ def case_noise():
 
 
 def case_unwrapped():
-    def warned(wrap, shard):
+    def error(wrap, shard):
         net = nn.Linear(4)
         step = stepper(net, wrap(optim.SGD(net, lr=0.1)), graph=True)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            for batch in data.Loader(blobs(8), shard=shard):
-                step(*batch)
-        return [str(each.message) for each in caught]
+        return [error_of(lambda batch=batch: step(*batch)) for batch in data.Loader(blobs(8), 8, shard=shard)]
 
-    return warned(lambda sgd: sgd, True), warned(lambda sgd: sgd, False), warned(distributed.DistOpt, True)
+    return error(lambda sgd: sgd, True), error(lambda sgd: sgd, False), error(distributed.DistOpt, True)
 
 
 def case_shared_files():

@@ -1,7 +1,6 @@
 """What all optimisers share: finding parameters, the learning rate, clipping, and making an update whole."""
 
 import functools
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -19,7 +18,7 @@ from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
-from lionet._host.errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
+from lionet._host.errors import ArgumentError, DeviceError, DistributedError, DTypeError, GradientError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._advice import absent
 from lionet.nn._checks import as_non_negative, as_positive
@@ -35,7 +34,7 @@ from lionet.optim._sources import Sources
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
 
 _UNWRAPPED = (
-    "each rank is training a model of its own, on only its share of the batches. To train one model, call minimize "
+    "each rank would train a model of its own, on only its share of the batches. To train one model, call minimize "
     "on a distributed.DistOpt(optimizer). To train apart on all of the data, give the Loader shard=False."
 )
 
@@ -149,7 +148,7 @@ class Optimizer(Guarded, ABC):
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`. Parameters that are frozen or not reached are left alone."""
         if holds_a_share():
-            warnings.warn(_UNWRAPPED, RuntimeWarning, stacklevel=2)
+            raise DistributedError(_UNWRAPPED)
         self._update(self._gradients(loss))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
