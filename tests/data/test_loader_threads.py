@@ -1,5 +1,6 @@
 """The loader's threads: how far they run ahead, and every way that a loop can end."""
 
+import itertools
 import os
 import signal
 import threading
@@ -11,6 +12,7 @@ from support import scripts
 
 import lionet as ln
 from lionet import data
+from lionet.data.transforms import RandomFlip
 
 SLOW = """
         class Slow:
@@ -172,3 +174,68 @@ def test_both_sides_of_a_fork_can_go_on_with_the_loop():
             print(os.waitpid(child, 0)[1], threading.active_count())
     """
     assert scripts.run(SLOW + script) == "0 1"
+
+
+class Refilled:
+    """Writes each sample into the next of its buffers, and is slow to return it."""
+
+    def __init__(self, form=lambda image, label: (image, label), buffers=1):
+        self.form, self.turns = form, itertools.cycle(range(buffers))
+        self.images, self.labels = np.zeros((buffers, 2, 2, 1), np.uint8), np.zeros((buffers, 1), np.int64)
+
+    def __len__(self):
+        return 24
+
+    def __getitem__(self, index):
+        turn = next(self.turns)
+        self.images[turn] = self.labels[turn] = index
+        time.sleep(0.001)
+        return self.form(self.images[turn], self.labels[turn])
+
+
+def assert_numbered(batches, scale=1):
+    x, y = (np.concatenate(parts).reshape(24, -1) for parts in zip(*batches, strict=True))
+    assert np.rint(x[:, 0] * scale).tolist() == y[:, 0].tolist() == list(range(24))
+
+
+@pytest.mark.parametrize("threads", [None, 0, 4])
+@pytest.mark.parametrize("buffers", [1, 2])
+@pytest.mark.parametrize("size", [1, 8])
+def test_a_data_set_may_reuse_its_buffers(threads, buffers, size):
+    assert_numbered(data.Loader(Refilled(buffers=buffers), size, threads=threads))
+    assert_numbered(data.Loader(Refilled(buffers=buffers), size, threads=threads, transform=RandomFlip()), 255)
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_data_set_may_reuse_a_dict_a_list_or_a_tensor(threads):
+    torch = pytest.importorskip("torch")
+    sample, label = {}, [0]
+
+    def refill(index):
+        sample["x"] = label[0] = index
+        sample["y"] = label
+        time.sleep(0.001)
+        return sample
+
+    assert_numbered(batch.values() for batch in data.Loader(Calls(24, refill), 8, threads=threads))
+    assert_numbered(data.Loader(Refilled(lambda *parts: [*map(torch.from_numpy, parts)]), 8, threads=threads))
+
+
+def test_two_loops_at_once_and_a_class_of_images_may_share_a_buffer():
+    dataset = Refilled()
+    for batches in zip(*zip(data.Loader(dataset, 4), data.Loader(dataset, 4), strict=True), strict=True):
+        assert_numbered(batches)
+
+    class Scans(data.ImageDataset):
+        __len__, label = dataset.__len__, int
+
+        def image(self, index):
+            return dataset[index][0]
+
+    assert_numbered(data.Loader(Scans(), 8, threads=4), 255)
+
+
+def test_threads_go_on_reading_at_once_where_samples_are_rows_of_one_array():
+    rows, meeting = np.arange(48).reshape(24, 2), threading.Barrier(4, timeout=30)
+    (batch,) = data.Loader(Calls(24, lambda index: (meeting.wait(), rows[index])[1]), 24, threads=4)
+    np.testing.assert_array_equal(batch, rows)

@@ -56,6 +56,11 @@ def decode_image(data: bytes, name: str) -> Array:
     return np.require(EncodedImage(data, name).decode(), requirements=["C", "W"])
 
 
+def is_pillow_image(value: object) -> bool:
+    """Told without importing Pillow."""
+    return hasattr(value, "getbands")
+
+
 def pixel_count(data: bytes, name: str) -> int:
     """From the header of an image file, without decoding it."""
     header = _jpeg.read_header(data) or _open(data, name)

@@ -1,19 +1,22 @@
 """How one batch is made. Different threads may fill different places of a batch at once."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import DataError, DTypeError, LionetError
+from lionet._host.errors import DataError, DTypeError, LionetError, ShapeError
 from lionet.data._datasets import Dataset, ImageDataset, Images
 from lionet.data._images import EncodedImage
+from lionet.data._loading.reading import copied, reader_of
 from lionet.data._loading.stacking import stack
 from lionet.data._transforms import native
 from lionet.data._transforms.colours import Scaling
-from lionet.data._transforms.steps import Compose, Picture, as_image, decoded
+from lionet.data._transforms.masks import channels_last, is_mask, laid_out_as, map_grids
+from lionet.data._transforms.resampling import Resize
+from lionet.data._transforms.steps import Compose, Function, Picture, as_image, decoded
 
 _CACHED_PIXELS = 1 << 16  # so many float32 stay in the cache between the passes of a scaling
 
@@ -27,6 +30,31 @@ class Pipeline:
             self.steps, self.scaling = Compose(*steps[:-1]), steps[-1]
         else:
             self.steps, self.scaling = Compose(*steps), Scaling()
+        self._may_move = any(step._is_geometric or isinstance(step, Function) for step in steps)
+        self._keeps_view = all(isinstance(step, Resize) or not step._is_geometric for step in steps)
+
+    def apply(self, image: Picture, targets: Any, draws: Sequence[float]) -> tuple[Array, Any]:
+        """The image after the steps, and its targets, among which the masks have moved with it."""
+        size = image.shape[:2]
+        grids: list[Array] = []
+        if self._may_move:
+            map_grids(grids.append, targets)
+        masks = [channels_last(grid, size) for grid in grids if is_mask(grid.shape, size)]
+        result, masks = self.steps._apply_with_masks(image, masks, draws)
+        pixels, moved = decoded(result), iter(masks)
+
+        def follow(grid: Array) -> Array:
+            if is_mask(grid.shape, size):
+                return laid_out_as(grid, next(moved), size)
+            if not self.steps._is_geometric or (self._keeps_view and is_mask(grid.shape, pixels.shape[:2])):
+                return grid
+            raise ShapeError(
+                f"the transform moves the pixels of an image of height and width {size}, and a target of shape "
+                f"{grid.shape} cannot follow them. Give a mask the size of its image; move boxes and points in the "
+                "data set, with no such transform; flatten a target that does not depend on where things are."
+            )
+
+        return pixels, map_grids(follow, targets) if grids else targets
 
     def draws(self, seed: int, epoch: int, indices: Array) -> Array:
         """A row of random numbers from [0, 1) for each sample, which depends on nothing but the arguments."""
@@ -52,6 +80,7 @@ class Batch:
         self.indices: list[int] = indices.tolist()
         self.places = len(self.indices)  # that `fill` must be called for
         self.damaged: dict[int, str] = {}  # the cause, by the sample's index
+        self._reader = reader_of(dataset)
         self._samples: dict[int, Any] = {}
         self._errors: dict[int, BaseException] = {}
 
@@ -75,7 +104,7 @@ class Batch:
         return self._assemble(sorted(self._samples)) if self._samples else None
 
     def _load(self, place: int) -> Any:
-        return self.dataset[self.indices[place]]
+        return copied(self._reader.read(self.dataset.__getitem__, self.indices[place]))
 
     def _assemble(self, places: list[int]) -> Any:
         return stack([self._samples[place] for place in places], [self.indices[place] for place in places])
@@ -105,8 +134,7 @@ class ImageBatch(Batch):
 
     def _load(self, place: int) -> tuple[tuple[int, ...], tuple[Any, ...] | None]:
         """The shape of the image, and the rest of the sample."""
-        image, rest = self._read(self.indices[place])
-        pixels = decoded(self._pipeline.steps._apply(image, self._draws[place]))
+        pixels, rest = self._pipeline.apply(*self._read(self.indices[place]), self._draws[place])
         planes = pixels.swapaxes(-1, -2).swapaxes(-2, -3)
         with self._allocating:
             if self._images is None:
@@ -117,18 +145,18 @@ class ImageBatch(Batch):
         return planes.shape, rest
 
     def _read(self, index: int) -> tuple[Picture, tuple[Any, ...] | None]:
-        dataset = self.dataset
+        dataset, read = self.dataset, self._reader.read
         if isinstance(dataset, ImageDataset):
             is_grey = dataset.image_shape is not None and dataset.image_shape[2] != 3
             # A JPEG may be decoded at a reduced scale only for augmentation. Other steps give what a card says.
-            data = dataset.encoded(index) if self._pipeline.steps._draws and not is_grey else None
-            image = dataset.image(index) if data is None else EncodedImage(data, dataset.describe(index))
+            data = read(dataset.encoded, index) if self._pipeline.steps._draws and not is_grey else None
+            image = read(dataset.image, index) if data is None else EncodedImage(data, dataset.describe(index))
             return image, (np.int64(dataset.label(index)),)
-        sample = dataset[index]
+        sample = read(dataset.__getitem__, index)
         if isinstance(sample, Mapping):
             raise DTypeError("a transform needs samples that are images, or tuples that start with one; got a dict")
         if isinstance(sample, tuple | list):
-            return as_image(sample[0]), tuple(sample[1:])
+            return as_image(sample[0]), copied(tuple(sample[1:]))
         return as_image(sample), None
 
     def _assemble(self, places: list[int]) -> Any:

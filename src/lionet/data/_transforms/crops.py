@@ -22,6 +22,8 @@ def as_size(size: Size) -> tuple[int, int]:
 
 
 class _Crop(Transform):
+    _is_geometric = True
+
     def __init__(self, size: Size) -> None:
         self.size = as_size(size)
 
@@ -101,6 +103,7 @@ class RandomFlip(Transform):
 
     _draws = 2
     _takes_batches = True
+    _is_geometric = True
 
     def __init__(self, *, horizontal: bool = True, vertical: bool = False) -> None:
         if not all(isinstance(choice, bool | np.bool_) for choice in (horizontal, vertical)):

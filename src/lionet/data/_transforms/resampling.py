@@ -25,12 +25,22 @@ _TRIES = 10
 class Resize(Transform):
     """Scales the shorter side to `size` and keeps the proportions, or both sides to (height, width)."""
 
+    _is_geometric = True
+
     def __init__(self, size: Size) -> None:
         sides = as_size(size)
         self.size: Size = sides if np.size(size) == 2 else sides[0]
 
     def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:
         height, width = image.shape[:2]
+        size = self._size(height, width)
+        return image if size == (height, width) else _resized(image, (0, 0, height, width), size)
+
+    def _move(self, mask: Array, draws: Sequence[float]) -> Array:
+        height, width = mask.shape[:2]
+        return _nearest(mask, (0, 0, height, width), self._size(height, width))
+
+    def _size(self, height: int, width: int) -> tuple[int, int]:
         if isinstance(self.size, int):
             shorter = min(height, width)
             size = (height * self.size // shorter, width * self.size // shorter)
@@ -38,7 +48,7 @@ class Resize(Transform):
             size = self.size
         if size[0] * size[1] > MAX_PIXELS:
             raise ShapeError(f"{self!r} would make over {MAX_PIXELS:,} pixels of height {height} and width {width}")
-        return image if size == (height, width) else _resized(image, (0, 0, height, width), size)
+        return size
 
 
 class RandomResizedCrop(Transform):
@@ -48,6 +58,7 @@ class RandomResizedCrop(Transform):
     """
 
     _draws = 2 + 2 * _TRIES
+    _is_geometric = True
 
     def __init__(
         self, size: Size, scale: tuple[float, float] = (0.08, 1.0), ratio: tuple[float, float] = (3 / 4, 4 / 3)
@@ -61,6 +72,9 @@ class RandomResizedCrop(Transform):
 
     def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
         return _resized(image, self._part(image.shape[0], image.shape[1], draws), self.size)
+
+    def _move(self, mask: Array, draws: Sequence[float]) -> Array:
+        return _nearest(mask, self._part(mask.shape[0], mask.shape[1], draws), self.size)
 
     def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
         (smallest, largest), (narrowest, widest) = self.scale, self.ratio
@@ -82,6 +96,7 @@ class RandomRotation(Transform):
     """
 
     _draws = 1
+    _is_geometric = True
 
     def __init__(self, degrees: float | tuple[float, float]) -> None:
         angles = [as_number(angle, "degrees") for angle in as_sequence(degrees, (1, 2), "degrees")]
@@ -90,8 +105,20 @@ class RandomRotation(Transform):
     def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
         from PIL import Image
 
-        angle = self.degrees[0] + draws[0] * (self.degrees[1] - self.degrees[0])
-        return through_pillow(decoded(image), lambda each: each.rotate(angle, Image.Resampling.BILINEAR))
+        return through_pillow(decoded(image), lambda each: each.rotate(self._angle(draws), Image.Resampling.BILINEAR))
+
+    def _move(self, mask: Array, draws: Sequence[float]) -> Array:
+        from PIL import Image
+
+        # Pillow has few types, so it turns the pixels' numbers. They start at 1, which leaves 0 for the corners.
+        height, width, channels = mask.shape
+        numbers = Image.fromarray(np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width))
+        sources = np.asarray(numbers.rotate(self._angle(draws), Image.Resampling.NEAREST))
+        moved: Array = np.concatenate([np.zeros((1, channels), mask.dtype), mask.reshape(-1, channels)])[sources]
+        return moved
+
+    def _angle(self, draws: Sequence[float]) -> float:
+        return self.degrees[0] + draws[0] * (self.degrees[1] - self.degrees[0])
 
 
 def _as_range(bounds: Sequence[float], what: str) -> tuple[float, float]:
@@ -108,6 +135,15 @@ def through_pillow(pixels: Array, change: Callable[[Image.Image], Image.Image]) 
         return np.asarray(change(Image.fromarray(np.ascontiguousarray(pixels))))
     planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
     return np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes]).transpose(1, 2, 0)
+
+
+def _nearest(mask: Array, part: Part, size: tuple[int, int]) -> Array:
+    """The part at `size`, where each pixel is the one under its centre."""
+    rows, columns = (
+        (start + (np.arange(count) + 0.5) * length / count).astype(np.intp)
+        for start, length, count in zip(part[:2], part[2:], size, strict=True)
+    )
+    return mask.take(rows, axis=0).take(columns, axis=1)
 
 
 def _resized(image: Picture, part: Part, size: tuple[int, int]) -> Array:
