@@ -38,6 +38,13 @@ class Case:
         exec(self.source, names)
         return names["case"](arrays)
 
+    def spoil(self):
+        """Put a few NaNs and infinities in the inputs, rather in those with many axes than in a bias."""
+        operands = sorted(self.arrays, key=lambda array: -np.count_nonzero(np.array(array.shape) > 1))[:3]
+        for _ in range(self.pick(1, 1, 2, 4)):
+            array = self.pick(*operands)
+            array.flat[self.rng.integers(array.size)] = self.pick(np.nan, np.inf, -np.inf)
+
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
 
@@ -140,9 +147,11 @@ KINDS = (
 )
 
 
-def check_case(seed, family, monkeypatch):
+def check_case(seed, family, monkeypatch, *, spoilt=False):
     """Between guard pages, and with blocks, supplies and algorithm chosen at random, against NumPy in float64."""
     case = Case(seed)
+    if spoilt:
+        case.spoil()
     dtype = case.pick(*[ln.float32] * 5, ln.float64)
     device = cpu.cpu_device(case.pick(family, cpu.with_tiny_caches(family)))
     expected = case(*(ln.tensor(array, ln.float64, "reference") for array in case.arrays))
@@ -158,4 +167,4 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         print(seed, end=" ", flush=True)
         with pytest.MonkeyPatch.context() as patch:
-            check_case(seed, TARGETS[seed % 3], patch)
+            check_case(seed, TARGETS[seed % 3], patch, spoilt=seed % 4 == 0)

@@ -89,7 +89,7 @@ class ExactWriter(OddWriter):
         return self.let(f"ln.nan_to_num({self.images()}, 1, 2, 3).astype(ln.{self.pick(dtypes.FLOATS)})")
 
     def convolution(self):
-        """Winograd's algorithm rounds, and spreads a NaN over its tile."""
+        """Winograd's algorithm rounds."""
         x = self.float_images()
         _, channels, *image = self.shape(x)
         window, groups = self.window(image, 3, dilate=True), self.pick([1, 1, channels])

@@ -21,7 +21,7 @@ from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import LionetError
 from lionet._tools.doctor.cases import Case, draw
 
-# Relative to the largest result. OpenCL allows its functions 16 units in the last place, and libraries use Winograd.
+# Relative to the largest result. OpenCL allows its functions 16 units in the last place, and the CPU uses Winograd.
 TOLERANCES = {dtypes.float16: 4e-3, dtypes.bfloat16: 3e-2, dtypes.float32: 2e-5, dtypes.float64: 1e-12}
 AT_ONCE = 64  # cases
 

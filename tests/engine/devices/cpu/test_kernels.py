@@ -26,6 +26,11 @@ def test_heavy_ops_match_numpy(seed, family, monkeypatch):
     kernel_cases.check_case(seed + 77 * kernel_cases.TARGETS.index(family), family, monkeypatch)
 
 
+@pytest.mark.parametrize("seed", range(1000, 1066))
+def test_heavy_ops_have_nans_and_infinities_where_numpy_has(seed, monkeypatch):
+    kernel_cases.check_case(seed, kernel_cases.TARGETS[seed % 3], monkeypatch, spoilt=True)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_products_match_numpy_with_the_same_bits_on_any_threads(seed, monkeypatch):
     product_cases.check_case(seed, monkeypatch)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import gpu, jobs, programs
+from support import gpu, jobs, non_finite, programs
 from support.compare import assert_close
 
 import lionet as ln
@@ -146,3 +146,9 @@ def test_small_kernels_serve_other_shapes():
         x = ln.tensor(np.ones((rows, columns)), device=device)
         (x * x[0]).sum(1)
     assert len(device.driver.codes) <= 3
+
+
+@pytest.mark.usefixtures("unoptimised")
+@pytest.mark.parametrize("name", ["3x3", "strided", "dilated and strided", "narrow groups", "depthwise, strided"])
+def test_nans_and_infinities_reach_only_their_windows(name, opencl):
+    non_finite.check_layer(non_finite.LAYERS[name], opencl)

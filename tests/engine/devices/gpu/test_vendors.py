@@ -10,6 +10,7 @@ from support.compare import assert_close
 import lionet as ln
 from lionet import nn
 from lionet._engine.core.value import Spec
+from lionet._engine.devices.gpu.cuda import cudnn
 from lionet._engine.devices.gpu.library import DeclinedError, Gemm, Library, Routine
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.ops.conv import ConvOp
@@ -200,3 +201,18 @@ def test_convolution_problems_are_dense_and_channels_last():
     for each, wanted in zip(got, expected, strict=True):
         assert_close(each, wanted.numpy())
     assert device.vendors.trusted == {"NumPy"}
+
+
+@pytest.mark.parametrize(
+    ("direction", "transforms"),
+    [("Forward", [7, 6, 5, 4]), ("BackwardData", [5, 4, 3, 2]), ("BackwardFilter", [6, 5, 4, 2])],
+)
+def test_cudnn_is_not_asked_for_winograd_or_the_fft(direction, transforms):
+    def call(name, *arguments):
+        if name.endswith("Algorithm_v7"):
+            _, count, candidates = arguments
+            count._obj.value = len(transforms) + 1
+            for candidate, algorithm in zip(candidates, [*transforms, 1], strict=False):
+                candidate.algorithm, candidate.is_deterministic = algorithm, 1
+
+    assert cudnn.choose_algorithm(call, direction, ()) == (1, 0)

@@ -24,7 +24,7 @@ from lionet._host.errors import DeviceError, OutOfMemoryError
 if TYPE_CHECKING:
     from lionet._engine.devices.gpu.device import GpuDevice
 
-# Relative to the largest result. Libraries add in another order, and may use Winograd's algorithm.
+# Relative to the largest result. Libraries add in another order.
 TOLERANCES = {dtypes.float16: 1e-2, dtypes.bfloat16: 4e-2, dtypes.float32: 1e-3, dtypes.float64: 1e-9}
 PATTERN = 65537  # random numbers, which repeat through the operands of a trial
 

@@ -170,15 +170,16 @@ class Builder:
         return [f"b{next(self._serial)}" for _ in range(count)]
 
     @contextmanager
-    def when(self, condition: Register | None) -> Iterator[None]:
-        """A block that runs if the condition holds; with None, always."""
+    def when(self, condition: Register | None, *, unlikely: bool = False) -> Iterator[None]:
+        """A block that runs if the condition holds; with None, always. An `unlikely` one is kept out of line."""
         if condition is None:
             yield
             return
         body, end = self._labels(2)
         with self._block() as lines:
             yield
-        self._blocks[-1].lines += [f"br {condition}, label %{body}, label %{end}", f"{body}:", *lines]
+        weights = ', !prof !{!"branch_weights", i32 1, i32 1000000000}' if unlikely else ""
+        self._blocks[-1].lines += [f"br {condition}, label %{body}, label %{end}{weights}", f"{body}:", *lines]
         self._blocks[-1].lines += [f"br label %{end}", f"{end}:"]
 
     @contextmanager

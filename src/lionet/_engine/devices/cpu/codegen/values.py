@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -188,6 +189,16 @@ class Register:
             return self
         bits = np.dtype(f"i{self.type.dtype.itemsize}") if self.type.is_float else self.type.dtype
         return (self.bits_as(bits) & condition.converted("sext", bits)).bits_as(self.type.dtype)
+
+    def is_finite(self) -> Register:
+        return self.k.intrinsic("fabs", self) < math.inf
+
+    def any(self, mask: Mask = None) -> Register:
+        """Whether a condition holds in any lane of the mask."""
+        lanes = self if mask is None else self & mask
+        return self.k.pure(
+            f"call i1 @llvm.vector.reduce.or.{lanes.type.suffix}({lanes})", Type.of(dtypes.bool_, 1), lanes
+        )
 
     def splat(self, lanes: int) -> Register:
         """A scalar in every lane. A vector stays as it is."""

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
 _NHWC, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 1, 3
 _UNSUPPORTED = 3000, 3001, 3002, 3003, 3004, 3007, 3010, 3011, 3012  # NOT_SUPPORTED, but for a broken installation
+# The other algorithms are Winograd's and the FFT, which carry NaNs and rounding errors out of their windows.
+_GEMM_ALGORITHMS = {"Forward": (0, 1, 2, 3), "BackwardData": (0, 1), "BackwardFilter": (0, 1, 3)}
 MOST_WORKSPACE_BYTES = 256 << 20
 CANDIDATES = 16
 
@@ -73,7 +75,7 @@ def describe_convolution(call: binding.Binding, op: ConvOp, dtype: DType) -> c_v
 
 
 def choose_algorithm(call: binding.Binding, direction: str, described: Sequence[c_void_p]) -> tuple[int, int]:
-    """The best that is deterministic and fits, with the bytes of its workspace.
+    """The best that uses no transform, is deterministic and fits, with the bytes of its workspace.
 
     Candidates may be meant for another math type than ours, so each is asked about again.
     """
@@ -81,12 +83,12 @@ def choose_algorithm(call: binding.Binding, direction: str, described: Sequence[
     candidates, count, nbytes = (Candidate * CANDIDATES)(), c_int(), c_size_t()
     call(f"{name}Algorithm_v7", *described, CANDIDATES, ctypes.byref(count), candidates)
     for each in candidates[: count.value]:
-        if not each.status and each.is_deterministic:
+        if not each.status and each.is_deterministic and each.algorithm in _GEMM_ALGORITHMS[direction]:
             with suppress(DeclinedError):
                 call(f"{name}WorkspaceSize", *described, each.algorithm, ctypes.byref(nbytes))
                 if nbytes.value <= MOST_WORKSPACE_BYTES:
                     return each.algorithm, nbytes.value
-    raise DeclinedError("cuDNN has no deterministic algorithm whose workspace fits")
+    raise DeclinedError("cuDNN has no deterministic, direct algorithm whose workspace fits")
 
 
 class CuDNN(Library):

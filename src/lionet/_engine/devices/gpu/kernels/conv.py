@@ -5,7 +5,7 @@ from functools import partial
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.gpu.kernels import formulas
+from lionet._engine.devices.gpu.kernels import elements, formulas
 from lionet._engine.devices.gpu.kernels.builder import Kernel
 from lionet._engine.devices.gpu.kernels.matmul import runs_along
 from lionet._engine.devices.gpu.kernels.product import Factor, Product, multiply
@@ -90,12 +90,16 @@ def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
         image, *coarse = k.unravel(pixel, pixels)
         return image, [k.let(f"{coarse[axis]} * {k.number(back.steps[axis])} + {phase[axis]}") for axis in (0, 1)]
 
-    def left(k: Kernel, batch: str, pixel: str, deep: str) -> str:
+    def source_of(k: Kernel, batch: str, pixel: str, deep: str) -> tuple[list[str], list[str]]:
+        """An index of dy, and the conditions under which it exists."""
         (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
         image, at = pixel_of(k, phase, pixel)
         place = back.place(k, at, back.tap(k, phase, turn))
-        index = [image, shape.channel(k, group, output, shape.outputs), *place.at]
-        return formulas.read_if(k, place.conditions, shape.dtype, partial(formulas.read, k, dy, index))
+        return [image, shape.channel(k, group, output, shape.outputs), *place.at], place.conditions
+
+    def left(k: Kernel, batch: str, pixel: str, deep: str) -> str:
+        index, conditions = source_of(k, batch, pixel, deep)
+        return formulas.read_if(k, conditions, shape.dtype, partial(formulas.read, k, dy, index))
 
     def right(k: Kernel, batch: str, channel: str, deep: str) -> str:
         (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
@@ -103,7 +107,20 @@ def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
         index = [shape.channel(k, group, output, shape.outputs), channel, *tap.at]
         return formulas.read_if(k, tap.conditions, shape.dtype, partial(formulas.read, k, weight, index))
 
+    def without_missing_terms(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> str:
+        """`left` gives zero where no window meets the pixel, of which a weight that is not finite makes a NaN."""
+        total = k.let(value, elements.kind(shape.dtype))
+        with k.when(f"{total} != {total}"):
+            k.do(f"{total} = 0")
+            with k.loop(k.number(math.prod(turns))) as deep:
+                k.do(f"if ({total} != {total}) break")
+                with k.when(*source_of(k, batch, pixel, deep)[1]):
+                    a, b = left(k, batch, pixel, deep), right(k, batch, channel, deep)
+                    k.do(f"{total} = {elements.multiply_add(a, b, total, shape.dtype)}")
+        return total
+
     def store(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> None:
+        value = without_missing_terms(k, batch, pixel, channel, value)
         *phase, group = k.unravel(batch, batches)
         image, at = pixel_of(k, phase, pixel)
         uneven = [axis for axis in (0, 1) if op.size[axis] % back.steps[axis]]

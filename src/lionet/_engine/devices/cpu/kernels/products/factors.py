@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register
+from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.blocks import Place, Span
 from lionet._engine.devices.cpu.kernels.formulas import At, index_along
 from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
 from lionet._engine.graph.formula import Formula
 
 ROWS_AT_ONCE = 4
 UNROLLED_COST = 6
+
+PartOf: TypeAlias = Callable[[Index], Index]  # the partial result that a row's reductions go to
+Redo: TypeAlias = Callable[[At], Register]  # computes a vector of the result from its terms alone
 
 
 class Matrices(ABC):
@@ -74,8 +77,13 @@ class Factor(Matrices):
 
 class Result(Matrices):
     @abstractmethod
-    def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: "PartOf") -> None:
-        """Take a finished block from `place` and run the epilogue on it."""
+    def drain(
+        self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf, redo: Redo | None
+    ) -> None:
+        """Take a finished block from `place` and run the epilogue on it.
+
+        With `redo`, whatever a NaN or infinity may have reached is first computed again by it.
+        """
 
     @property
     def written_share(self) -> float:
@@ -93,9 +101,6 @@ class Result(Matrices):
         middle = [0] * (len(self.formula.shape) - 2)
         for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
             formulas.clear(k, self.formula, At([batch, *middle, columns.start + column], self.lanes, mask), part)
-
-
-PartOf: TypeAlias = Callable[[Index], Index]  # the partial result that a row's reductions go to
 
 
 def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index, Index, Index]]:
@@ -193,7 +198,11 @@ class Matrix(Factor, Result):
                     for step in k.loop(k.least(stop - row, lanes)):
                         place(0, origin + row + step - rows.start, column).store((square + step * lanes).load(lanes))
 
-    def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf) -> None:
+    def drain(
+        self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf, redo: Redo | None
+    ) -> None:
+        if redo:
+            self._redo_non_finite(k, batch, rows, columns, place, redo)
         for first, count in self._groups_of_rows(k, rows):
             indices = [self._index(batch, rows.start + first + row) for row in range(count)]
             for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
@@ -201,6 +210,21 @@ class Matrix(Factor, Result):
                 with formulas.writing(k, self.formula, corner, part_of(rows.start + first)) as write:
                     for row, index in enumerate(indices):
                         write([*index, columns.start + column], [place(0, first + row, column).load(self.lanes)])
+
+    def _redo_non_finite(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, redo: Redo) -> None:
+        """A NaN or infinity in a factor reaches a whole row or column of the block, so the first of each shows it."""
+        first_row, first_column = (k.variable(k.constant(0, Type.of(place(0, 0, 0).dtype, n))) for n in (self.lanes, 1))
+        for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
+            first_row.set(first_row.get() + place(0, 0, column).load(self.lanes).or_zero(mask))
+        for row in k.loop(rows.length):
+            first_column.set(first_column.get() + place(0, row, 0).load())
+        with k.when((~(first_row.get() + first_column.get()).is_finite()).any(), unlikely=True):
+            for row in k.loop(rows.length):
+                index = [batch, *unravel(k.pinned(rows.start + row), self.formula.shape[1:-1])]
+                for column in k.loop(0, columns.length, self.lanes):
+                    sums, mask = place(0, row, column), k.first_lanes(columns.length - column, self.lanes)
+                    with k.when((~sums.load(self.lanes).is_finite()).any(mask)):
+                        sums.store(redo(At([*index, columns.start + column], self.lanes, mask)))
 
     def _groups_of_rows(self, k: Kernel, rows: Span) -> Iterator[tuple[Index, int]]:
         """Reductions are added up over a few rows in registers. Blocks start on a strip, so the groups never vary."""

@@ -8,14 +8,17 @@ While it multiplies, the micro-kernel prefetches what comes next, so that little
 """
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.target import LINE
-from lionet._engine.devices.cpu.codegen.values import Index, Register
-from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place
+from lionet._engine.devices.cpu.codegen.values import Index, Register, Type
+from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place, Span
+from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
 from lionet._engine.devices.cpu.kernels.products import blocking
 from lionet._engine.devices.cpu.kernels.products.blocking import Blocking
@@ -29,10 +32,17 @@ from lionet._engine.devices.planned.rounding import ceil_div
 
 MOST_PREFETCHES = 3  # from one source, in one round of the micro-kernel
 
+# Loops over the pairs whose products a stretch of the depth adds to a vector of the result.
+Terms: TypeAlias = Callable[[Kernel, At, Span], Iterator[tuple[Register, Register]]]
+
 
 @dataclass(frozen=True)
 class Product:
-    """`right` is (depth, columns). `left` is (rows, depth) or, if `left_is_transposed`, (depth, rows)."""
+    """`right` is (depth, columns). `left` is (rows, depth) or, if `left_is_transposed`, (depth, rows).
+
+    A product that multiplies more than its op's definition does, be it only zeros, would spread a NaN or infinity.
+    It has the definition's `terms`, from which results that are not finite are computed again.
+    """
 
     name: str
     left: Factor
@@ -41,6 +51,7 @@ class Product:
     left_is_transposed: bool = False
     steady: tuple[bool, bool] = (False, False)
     in_loop: bool = False
+    terms: Terms | None = None
 
     @property
     def dtype(self) -> DType:
@@ -168,7 +179,24 @@ class _Tasks:
                         with k.when(is_last):
                             product.result.wish(k, result_batch, rows, columns, wishes)
                     self._multiply(k, stage, *factors, sums, depth_step, wishes, following)
-                product.result.drain(k, result_batch, rows, columns, sums, lambda row: row // problem.grain)
+                redo = partial(self._sum_of_terms, k, share, product.terms) if product.terms else None
+                product.result.drain(k, result_batch, rows, columns, sums, lambda row: row // problem.grain, redo)
+
+    def _sum_of_terms(self, k: Kernel, share: _Share, terms: Terms, at: At) -> Register:
+        """A task's share of a vector. It adds in the micro-kernel's order, so the same terms give the same bits."""
+        zero = k.constant(0, Type.of(self.product.dtype, at.lanes))
+        total, part = k.variable(zero), k.variable(zero)
+        at = at._replace(start=[k.pinned(index) for index in (share.first.batch, *at.start[1:])])
+        with k.forever() as leave_if:
+            for step in k.loop(share.depth_blocks):
+                for left, right in terms(k, at, self.depth.span(k, k.pinned(share.first.depth_block + step))):
+                    so_far = k.multiply_add(right, left, part.get())
+                    part.set(so_far)
+                    leave_if(~so_far.equals(so_far).any(at.mask))  # NaN is final, so a diverged run stays quick
+                total.set(part.get() + total.get())
+                part.set(zero)
+            leave_if(k.constant(1, Type.of(dtypes.bool_, 1)))
+        return part.get() + total.get()
 
     def _start_reductions(self, k: Kernel, share: _Share) -> None:
         first, grain = share.first, self.problem.grain

@@ -71,6 +71,7 @@ class Tap:
     number: Index  # in the op's window, row by row
     exists: Mask  # some phases have fewer taps than others
     offset: tuple[Index, Index]  # from the window's corner, in the band
+    index: tuple[Index, Index]  # among its phase's taps
 
 
 class Band:
@@ -179,7 +180,13 @@ class Line:
         number = down.number(row_phase, y) * across.window + across.number(phase, x)
         exists = both(down.has_tap(band.k, row_phase, y), across.has_tap(band.k, phase, x))
         row_stride = band.bands.width * band.pixel_stride
-        return Tap(number, exists, (y * (down.dilation * row_stride), x * (across.dilation * band.pixel_stride)))
+        offset = y * (down.dilation * row_stride), x * (across.dilation * band.pixel_stride)
+        return Tap(number, exists, offset, (y, x))
+
+    def has_source(self, at: At, tap: Tap) -> Register:
+        """Whether a tap of a pixel of the target lies on the source, and not on padding."""
+        k, bands, (row_phase, phase), (y, x) = self.band.k, self.band.bands, self.phases, tap.index
+        return bands.down.has_source(k, row_phase, self.y, y) & bands.across.has_source(k, phase, at.start[2], x)
 
     def pixels(self, target: Formula) -> Iterator[tuple[At, Index]]:
         """Each pixel's index in `target`, and where its window begins in the band."""

@@ -28,10 +28,12 @@ def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
 
 def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
     walks, flops = walks_of(op.window, op.size, backwards=True), 2 * fusion.operands[0].size * op.window.taps
-    _gather(recipe, "depthwise conv input gradient", fusion, walks, flops)
+    _gather(recipe, "depthwise conv input gradient", fusion, walks, flops, is_transposed=True)
 
 
-def _gather(recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk], flops: int) -> None:
+def _gather(
+    recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk], flops: int, *, is_transposed: bool = False
+) -> None:
     source, weight, target = (
         channels_last(fusion.operands[0]),
         _by_tap(fusion.operands[1]),
@@ -43,15 +45,30 @@ def _gather(recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk],
         for place, at in filters.vectors():
             place.store(formulas.read(k, weight, at))
         pixels = band.load(source, padding=0)
-        for line, at, corner, write in band.outputs(target):
-            total = k.variable(band.constant(0))
-            for taps in line.tap_sets():
-                part = band.constant(0)  # a chain of its own, which the processor overlaps with the next
-                for tap in taps:
-                    pixel = under(pixels, corner, tap, at.lanes).or_zero(tap.exists)
-                    part = k.multiply_add(pixel, filters.weight(line, tap), part)
-                total.set(total.get() + part)
-            write(at.start, [total.get()])
+        # An input gradient has no terms beyond the edges of dy. Zeros can stand in for them only under finite weights.
+        is_finite = None
+        if is_transposed and not all(walk.stays_inside for walk in walks):
+            is_finite = ~filters.has_non_finite()
+            with k.when(~is_finite, unlikely=True):
+                _convolve(band, pixels, filters, target, skips_padding=True)
+        with k.when(is_finite):
+            _convolve(band, pixels, filters, target)
+
+
+def _convolve(
+    band: Band, pixels: Pointer, filters: "_Filters", target: Formula, *, skips_padding: bool = False
+) -> None:
+    k = band.k
+    for line, at, corner, write in band.outputs(target):
+        total = k.variable(band.constant(0))
+        for taps in line.tap_sets():
+            part = band.constant(0)  # a chain of its own, which the processor overlaps with the next
+            for tap in taps:
+                pixel = under(pixels, corner, tap, at.lanes).or_zero(tap.exists)
+                weight = filters.weight(line, tap).or_zero(line.has_source(at, tap) if skips_padding else None)
+                part = k.multiply_add(pixel, weight, part)
+            total.set(total.get() + part)
+        write(at.start, [total.get()])
 
 
 def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
@@ -106,6 +123,13 @@ class _Filters:
         k = self.band.k
         number = tap.number if tap.exists is None else k.select(tap.exists, tap.number, 0)
         return self.at(number, line.channel).load(self.band.bands.lanes, invariant=True).or_zero(tap.exists)
+
+    def has_non_finite(self) -> Register:
+        """It may also hold for huge weights."""
+        total = self.band.k.variable(self.band.constant(0))
+        for place, at in self.vectors():
+            total.set(total.get() + place.load(at.lanes).or_zero(at.mask))
+        return (~total.get().is_finite()).any()
 
     def vectors(self) -> Iterator[tuple[Pointer, At]]:
         """Each vector, and its index as (y, x, channel)."""

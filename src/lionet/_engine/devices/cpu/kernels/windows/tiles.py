@@ -1,8 +1,9 @@
 """Images and weights as Winograd's algorithm sees them: cut into tiles, each transformed into planes."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
@@ -10,7 +11,7 @@ from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Regi
 from lionet._engine.devices.cpu.kernels import formulas
 from lionet._engine.devices.cpu.kernels.blocks import Block, Place, Span
 from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.products.factors import Factor, PartOf, Result, read_square, runs
+from lionet._engine.devices.cpu.kernels.products.factors import Factor, PartOf, Redo, Result, read_square, runs
 from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
 from lionet._engine.devices.cpu.kernels.windows import toom_cook
@@ -35,6 +36,13 @@ class Tiling:
     @property
     def planes(self) -> int:
         return len(self.transform)
+
+    @property
+    def covering_pixels(self) -> list[int]:
+        """A few of a tile's pixels that, when it is transformed back, depend on all its planes between them."""
+        ends = {0, self.sweep.taps - 1}
+        missed = [row for row in self.transform if not any(row[end] for end in ends)]
+        return sorted(ends | {pixel for row in missed for pixel, weight in enumerate(row) if weight})
 
 
 class Tiles(Factor, Result):
@@ -137,20 +145,44 @@ class Tiles(Factor, Result):
                     for plane_x, vector in enumerate(toom_cook.applied(self.across.transform, vectors)):
                         (first + plane_x * place.plane_stride).store(vector)
 
-    def drain(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf) -> None:
+    def drain(
+        self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf, redo: Redo | None
+    ) -> None:
+        assert redo
         down, across, lanes = self.down.sweep, self.across.sweep, self.lanes
-        width = self.across.planes
-        halfway = k.scratch(down.taps * width * lanes, dtypes.working(self.formula.steps[0].dtype))
+        halfway = k.scratch(down.taps * self.across.planes * lanes, dtypes.working(self.formula.steps[0].dtype))
         for row in k.loop(rows.length):
             image, tile_y, tile_x = unravel(rows.start + row, (self.images, down.places, across.places))
             for column, mask in k.vectors(columns.length, lanes, columns.tail):
-                for plane_x in k.loop(width):
-                    first = place(plane_x, row, column)
-                    vectors = [(first + y * width * place.plane_stride).load(lanes) for y in range(self.down.planes)]
-                    for y, vector in enumerate(toom_cook.applied_transposed(self.down.transform, vectors)):
-                        halfway.moved(y * width * lanes, plane_x * lanes).store(vector)
+                squares = self._transform_back_down(k, place(0, row, column), place.plane_stride, halfway)
+                is_affected = (~squares.is_finite()).any(mask)
                 corner = [batch, image, tile_y * down.stride, tile_x * across.stride, columns.start + column]
-                self._write_tile(k, halfway, At(corner, lanes, mask), part_of(rows.start + row))
+                at, part = At(corner, lanes, mask), part_of(rows.start + row)
+                with k.when(is_affected, unlikely=True):
+                    self._redo_tile(k, redo, at, part)
+                with k.when(~is_affected):
+                    self._write_tile(k, halfway, at, part)
+
+    def _transform_back_down(self, k: Kernel, planes: Pointer, plane_stride: int, halfway: Pointer) -> Register:
+        """Gives a sum of squares that is finite only if all planes are, and are far from overflowing a transform."""
+        lanes, width = self.lanes, self.across.planes
+        squares = {y: k.variable(k.constant(0, Type.of(halfway.dtype, lanes))) for y in self.down.covering_pixels}
+        for plane_x in k.loop(width):
+            first = planes + plane_x * plane_stride
+            vectors = [(first + y * width * plane_stride).load(lanes) for y in range(self.down.planes)]
+            for y, vector in enumerate(toom_cook.applied_transposed(self.down.transform, vectors)):
+                halfway.moved(y * width * lanes, plane_x * lanes).store(vector)
+                if y in squares:
+                    squares[y].set(k.multiply_add(vector, vector, squares[y].get()))
+        return reduce(operator.add, (each.get() for each in squares.values()))
+
+    def _redo_tile(self, k: Kernel, redo: Redo, corner: At, part: Index) -> None:
+        down, across = self.down.sweep, self.across.sweep
+        batch, image, top, left, channel = map(k.pinned, corner.start)
+        for y in k.loop(top, k.least(top + down.taps, down.pixels)):
+            for x in k.loop(left, k.least(left + across.taps, across.pixels)):
+                at = corner._replace(start=[batch, image, y, x, channel])
+                formulas.write(k, self.formula, at, [redo(at)], part)
 
     def _write_tile(self, k: Kernel, halfway: Pointer, corner: At, part: Index) -> None:
         """Transform back across, and run the epilogue on the pixels that lie inside the image."""

@@ -80,6 +80,15 @@ class Walk:
         spread = max(phase.start for phase in self.phases) - self.first
         return (steps - 1) * self.source_stride + (self.taps - 1) * self.dilation + 1 + spread
 
+    @property
+    def stays_inside(self) -> bool:
+        return self.first >= 0 and self.first + self.covered(self.steps) <= self.source
+
+    def has_source(self, k: Kernel, phase: Phase, target: Index, tap: Index) -> Register:
+        """Whether the pixel that a tap gathers for a pixel of the target lies inside the source."""
+        pixel = k.index(phase.start + target // self.target_stride * self.source_stride + tap * self.dilation)
+        return (pixel >= 0) & (pixel < self.source)
+
     def each_phase(self, k: Kernel) -> Iterator[Phase]:
         for number in k.loop(len(self.phases)):
             yield _Phase(number, *(k.look_up(column, number) for column in list(zip(*self.phases, strict=True))[1:]))

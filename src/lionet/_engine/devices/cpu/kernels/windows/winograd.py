@@ -7,14 +7,20 @@ The images are cut into overlapping tiles. Tiles and weights are transformed; th
     weight gradient  dw       = weights^T [ pixels(x tiles), transposed x outputs(dy tiles) ]
 
 All of it happens block by block inside the cache, as the factors and the result of a blocked product.
+
+The transforms mix all the pixels of a tile. So a tile that comes out huge or not finite is computed again by the
+`definition`, and each output's rounding error depends on pixels outside its window.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from lionet._engine.devices.cpu.kernels.products.factors import lies_transposed
 from lionet._engine.devices.cpu.kernels.products.product import Product
+from lionet._engine.devices.cpu.kernels.recipe import Options
 from lionet._engine.devices.cpu.kernels.windows import toom_cook
+from lionet._engine.devices.cpu.kernels.windows.definition import Convolution, weight_gradient_terms
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.devices.cpu.kernels.windows.tiles import Tiles, Tiling, TransposedWeightTiles
 from lionet._engine.devices.planned.rounding import ceil_div
@@ -38,12 +44,15 @@ class _Tilings(NamedTuple):
         return ", Winograd {}x{}".format(*(tiling.sweep.taps for tiling in self.outputs))
 
 
-def convolutions(
-    name: str, x: Formula, weight: Formula, y: Formula, sweeps: tuple[Sweep, Sweep], lanes: int
-) -> Iterator[Product]:
-    for each in _tilings(x, sweeps):
-        left, right = Tiles(x, lanes, each.pixels), _weight_tiles(weight, lanes, each.weights)
-        yield Product(name + each.label, left, right, Tiles(y, lanes, each.outputs))
+def is_allowed(options: Options, sweeps: tuple[Sweep, Sweep]) -> bool:
+    """Never in one dimension: not even the last bit of a causal convolution may depend on later steps."""
+    return options.winograd and all(min(sweep.taps, sweep.places, sweep.pixels) > 1 for sweep in sweeps)
+
+
+def convolutions(name: str, conv: Convolution, y: Formula, lanes: int) -> Iterator[Product]:
+    for each in _tilings(conv.x, conv.sweeps):
+        left, right = Tiles(conv.x, lanes, each.pixels), _weight_tiles(conv.weight, lanes, each.weights)
+        yield Product(name + each.label, left, right, Tiles(y, lanes, each.outputs), terms=conv.terms_of_channels)
 
 
 def weight_gradients(
@@ -51,7 +60,9 @@ def weight_gradients(
 ) -> Iterator[Product]:
     for each in _tilings(x, sweeps):
         left, right = Tiles(x, lanes, each.pixels), Tiles(dy, lanes, each.outputs)
-        yield Product(name + each.label, left, right, _weight_tiles(dw, lanes, each.weights), left_is_transposed=True)
+        result = _weight_tiles(dw, lanes, each.weights)
+        terms = partial(weight_gradient_terms, x, dy, sweeps, [tiling.sweep for tiling in each.outputs])
+        yield Product(name + each.label, left, right, result, left_is_transposed=True, terms=terms)
 
 
 def _tilings(x: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[_Tilings]:

@@ -1,0 +1,86 @@
+"""The terms of a convolution one by one, for the results that a NaN or infinity may have reached.
+
+Zero times either is NaN. So the zeros that a kernel adds for its own convenience must be left out here, while the
+zeros in the data, and in the padding that the op asks for, count like any other number. Shapes are those of `conv`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register, both
+from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels.blocks import Span
+from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.products.factors import runs
+from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
+from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
+from lionet._engine.graph.formula import Apply, Formula, Zero
+from lionet._engine.ops.arithmetic import Negative, Subtract
+
+Pairs = Iterator[tuple[Register, Register]]
+
+
+@dataclass(frozen=True)
+class Convolution:
+    x: Formula
+    weight: Formula
+    sweeps: tuple[Sweep, Sweep]
+    has_padded_weight: bool  # by folding or widening. Its own zeros are then negative: see `with_negative_zeros`
+    is_transposed: bool = False  # an input gradient, which has no terms at all beyond the edges of `x`
+
+    @property
+    def has_extra_zeros(self) -> bool:
+        """Whether even the product of patches and weight has more terms than the op."""
+        return self.has_padded_weight or (self.is_transposed and not all(each.stays_inside for each in self.sweeps))
+
+    def terms_of_patch(self, k: Kernel, at: At, depth: Span) -> Pairs:
+        """For a depth of taps x channels."""
+        height, width, channels = self.weight.shape[1:4]
+        for tap, start, stop in runs(k, depth, channels, height * width * channels):
+            yield from self._terms_of_tap(k, at, tap, start, stop)
+
+    def terms_of_channels(self, k: Kernel, at: At, depth: Span) -> Pairs:
+        """For a depth of channels, each with all its taps."""
+        height, width = self.weight.shape[1:3]
+        for tap in k.loop(height * width):
+            yield from self._terms_of_tap(k, at, tap, depth.start, depth.stop)
+
+    def _terms_of_tap(self, k: Kernel, at: At, tap: Index, start: Index, stop: Index) -> Pairs:
+        group, image, *place, output = at.start
+        taps = unravel(tap, self.weight.shape[1:3])
+        pixel, is_inside = _under(k, self.sweeps, place, taps)
+        for channel in k.loop(start, stop):
+            x = formulas.read(k, self.x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
+            weight = formulas.read(k, self.weight, at._replace(start=[group, *taps, channel, output]))
+            if self.has_padded_weight:
+                x = k.select(weight.equals(0) & (k.intrinsic("copysign", k.constant(1, x.type), weight) > 0), 0, x)
+            yield x, weight.or_zero(is_inside if self.is_transposed else None)
+
+
+def with_negative_zeros(weight: Formula) -> Formula:
+    """-(0 - weight): the same numbers, but with zeros that can be told from those that it will be padded with."""
+    last, dtype = len(weight.steps) - 1, weight.dtype
+    steps = Zero(dtype), Apply(Subtract(), (last + 1, last), dtype), Apply(Negative(), (last + 2,), dtype)
+    return replace(weight, steps=(*weight.steps, *steps))
+
+
+def weight_gradient_terms(
+    x: Formula, dy: Formula, sweeps: Sequence[Sweep], tiles: Sequence[Sweep], k: Kernel, at: At, depth: Span
+) -> Pairs:
+    """For a depth of `tiles` of dy, and a result of (groups, in, height, width, out)."""
+    (down, across), (group, channel, *taps, output), images = tiles, at.start, dy.shape[1]
+    for line, first, stop in runs(k, depth, across.places, images * down.places * across.places):
+        image, tile_y = unravel(line, (images, down.places))
+        for row in k.loop(tile_y * down.stride, k.least((tile_y + 1) * down.stride, down.pixels)):
+            for column in k.loop(first * across.stride, k.least(stop * across.stride, across.pixels)):
+                pixel, is_inside = _under(k, sweeps, (row, column), taps)
+                number = formulas.read(k, x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
+                yield number, formulas.read(k, dy, at._replace(start=[group, image, row, column, output]))
+
+
+def _under(
+    k: Kernel, sweeps: Sequence[Sweep], place: Sequence[Index], tap: Sequence[Index]
+) -> tuple[list[Index], Mask]:
+    """`Sweep.pixel`, down and across."""
+    (y, is_inside_y), (x, is_inside_x) = (sweeps[axis].pixel(k, place[axis], tap[axis]) for axis in (0, 1))
+    return [y, x], both(is_inside_y, is_inside_x)
