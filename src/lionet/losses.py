@@ -9,7 +9,7 @@ import numpy as np
 
 from lionet._array.elementwise import log1p, where
 from lionet._array.linalg import vector_norm
-from lionet._array.operands import as_integer, as_tensor, cast, promoted
+from lionet._array.operands import as_tensor, cast, promoted
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
@@ -17,7 +17,15 @@ from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.views import broadcasts_to
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
-from lionet.nn._labels import as_prediction, checked_labels, count_classes, is_labelled, require_within
+from lionet.nn._labels import (
+    LabelledLoss,
+    as_prediction,
+    checked_labels,
+    count_classes,
+    is_labelled,
+    note_loss,
+    require_within,
+)
 from lionet.nn.functional import cosine_similarity
 
 __all__ = [
@@ -101,9 +109,9 @@ def cross_entropy(
                 "predict a number, and binary_cross_entropy_with_logits for a yes or no"
             )
         return _soft_cross_entropy(logits, _beside(logits, target), *weights, **settings)
-    ignored = None if ignore_index is None else as_integer(ignore_index, "ignore_index")
-    labels = checked_labels(logits, given, "cross_entropy", ignored)
-    return _cross_entropy(logits, labels, *weights, ignoring=ignored is not None, **settings)
+    labels = checked_labels(logits, given, "cross_entropy", ignore_index)
+    note_loss(LabelledLoss(logits, labels, weights[0] if weights else None, reduction == "mean"))
+    return _cross_entropy(logits, labels, *weights, ignoring=ignore_index is not None, **settings)
 
 
 def _by_class(weight: Tensor, logits: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """Measures of how good predictions are. They give tensors, so they work inside compiled functions."""
 
+import math
+
 from lionet._array.elementwise import isnan, where
-from lionet._array.operands import as_float, as_tensor, cast
+from lionet._array.operands import as_float, as_integer, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
@@ -12,38 +14,53 @@ from lionet.nn._labels import as_prediction, checked_labels, is_labelled, label_
 __all__ = ["accuracy", "precision", "recall"]
 
 
-def accuracy(logits: TensorLike, labels: TensorLike, *, k: int = 1) -> Tensor:
+def accuracy(logits: TensorLike, labels: TensorLike, *, k: int = 1, ignore_index: int | None = None) -> Tensor:
     """The share of labels (batch, ...) that are among the `k` greatest of their logits (batch, classes, ...).
 
-    As in `argmax`, a tie goes to the lower class. NaN counts against the label. The share of no labels is 0.
+    As in `argmax`, a tie goes to the lower class. NaN counts against the label. Samples labelled `ignore_index` are
+    left out. The share of no labels is 0.
     """
     logits = as_prediction(logits, labels).detach()
-    labels = checked_labels(logits, as_tensor(labels, logits.device), "accuracy")
+    labels = checked_labels(logits, as_tensor(labels, logits.device), "accuracy", ignore_index)
     return _accuracy(logits, labels, k=min(as_count(k, "k"), logits.shape[1]))
 
 
 @fused
 def _accuracy(logits: Tensor, labels: Tensor, *, k: int) -> Tensor:
-    return cast((label_ranks(logits, labels) <= k).sum(), dtypes.float32) / max(labels.size, 1)
+    counts = labels >= 0
+    return cast((counts & (label_ranks(logits, labels) <= k)).sum(), dtypes.float32) / counts.sum().clip(1)
 
 
 def precision(
-    logits: TensorLike, target: TensorLike, *, average: str = "macro", threshold: float | None = None
+    logits: TensorLike,
+    target: TensorLike,
+    *,
+    average: str = "macro",
+    threshold: float | None = None,
+    ignore_index: int | None = None,
 ) -> Tensor:
     """Of the predictions of a class, the share that are right. The share of nothing is 0.
 
     With labels (batch, ...) for logits (batch, classes, ...), the greatest logit is the prediction. With a target of
     zeros and ones in the shape of the logits, each logit above `threshold`, by default 0, is one; (batch,) is a single
     class. `average` is "none" for a share of each class, "macro" for their mean over the classes that are
-    predicted or present, or "micro" for the share of all predictions together.
+    predicted or present, or "micro" for the share of all predictions together. Where the target is `ignore_index`,
+    nothing is predicted or present.
     """
-    predicted, present = _decisions(logits, target, threshold, "precision")
+    predicted, present = _decisions(logits, target, threshold, ignore_index, "precision")
     return _share(predicted, present, average=_as_average(average))
 
 
-def recall(logits: TensorLike, target: TensorLike, *, average: str = "macro", threshold: float | None = None) -> Tensor:
+def recall(
+    logits: TensorLike,
+    target: TensorLike,
+    *,
+    average: str = "macro",
+    threshold: float | None = None,
+    ignore_index: int | None = None,
+) -> Tensor:
     """Of the samples of a class, the share that are found. The arguments are those of `precision`."""
-    predicted, present = _decisions(logits, target, threshold, "recall")
+    predicted, present = _decisions(logits, target, threshold, ignore_index, "recall")
     return _share(present, predicted, average=_as_average(average))
 
 
@@ -51,21 +68,27 @@ def _as_average(average: str) -> str:
     return as_choice(average, "average", ("macro", "micro", "none"))
 
 
-def _decisions(logits: TensorLike, target: TensorLike, threshold: float | None, user: str) -> list[Tensor]:
+def _decisions(
+    logits: TensorLike, target: TensorLike, threshold: float | None, ignore_index: int | None, user: str
+) -> list[Tensor]:
     """Whether each class is predicted, and whether it is present, as (batch, classes, ...)."""
     logits = as_prediction(logits, target).detach()
     target = as_tensor(target, logits.device)
     if target.shape == logits.shape and logits.ndim:
         target = as_float(target)
+        if ignore_index is not None:
+            is_ignored = target == as_integer(ignore_index, "ignore_index")
+            logits, target = where(is_ignored, -math.inf, logits), where(is_ignored, 0, target)
         require_within(where(target == 0, 1, target), 1, 1, f"{user} takes a target of zeros and ones; the target")
         decisions = [logits > (0 if threshold is None else as_real(threshold, "threshold")), target == 1]
         return [each[:, None] if each.ndim == 1 else each for each in decisions]
-    labels = checked_labels(logits, target, user)
+    labels = checked_labels(logits, target, user, ignore_index)
     if threshold is not None:
         raise ArgumentError(f"a threshold needs a target of zeros and ones in the logits' shape {logits.shape}")
     if logits.shape[1] == 1:
         raise ShapeError(f"the one logit of shape {logits.shape} is always the greatest; give the target that shape")
-    return [is_labelled(logits, logits.argmax(1)) & ~isnan(logits), is_labelled(logits, labels)]
+    predicted = where(labels >= 0, logits.argmax(1), -1)
+    return [is_labelled(logits, predicted) & ~isnan(logits), is_labelled(logits, labels)]
 
 
 @fused

@@ -99,7 +99,7 @@ class DistOpt(Optimizer):
             self._update(gradients | self._finish(shared, underway))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
-        parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
+        parameters = self._to_train(loss)
         shared, underway = self._begin()
         names = {parameter: name for name, parameter in shared.items()}
         gradients: dict[Tensor, Tensor] = {}

@@ -1,8 +1,13 @@
 """Class labels beside logits (batch, classes, ...), and other targets, as losses and metrics take them."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
 from lionet._array.creation import positions
 from lionet._array.elementwise import ceil, floor, isnan, where
-from lionet._array.operands import as_float, as_tensor, cast
+from lionet._array.operands import as_float, as_integer, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
@@ -10,6 +15,38 @@ from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import DTypeError, ShapeError
 
 _UNRANKED = 2**30
+
+
+class LabelledLoss(NamedTuple):
+    """A call of `cross_entropy` with labels."""
+
+    logits: Tensor
+    labels: Tensor  # -1 for an ignored one
+    weight: Tensor | None  # of each class
+    is_mean: bool
+
+
+class _Observer(threading.local):
+    calls: list[LabelledLoss] | None = None
+
+
+_observer = _Observer()
+
+
+@contextmanager
+def observing_losses() -> Iterator[list[LabelledLoss]]:
+    """Collect the block's calls, which tell what a loss function of the user's ignores, however it is wrapped."""
+    calls: list[LabelledLoss] = []
+    previous, _observer.calls = _observer.calls, calls
+    try:
+        yield calls
+    finally:
+        _observer.calls = previous
+
+
+def note_loss(call: LabelledLoss) -> None:
+    if _observer.calls is not None:
+        _observer.calls.append(call)
 
 
 def as_prediction(prediction: TensorLike, target: TensorLike) -> Tensor:
@@ -24,8 +61,8 @@ def count_classes(logits: Tensor, user: str) -> int:
     return logits.shape[1]
 
 
-def checked_labels(logits: Tensor, labels: Tensor, user: str, ignored: int | None = None) -> Tensor:
-    """The labels as int64, with -1 for the `ignored` one. Any other that names no class raises, in a graph too."""
+def checked_labels(logits: Tensor, labels: Tensor, user: str, ignore_index: int | None = None) -> Tensor:
+    """The labels as int64, with -1 for `ignore_index`. Any other that names no class raises, in a graph too."""
     classes = count_classes(logits, user)
     wanted = (len(logits), *logits.shape[2:])
     if labels.shape != wanted:
@@ -36,9 +73,9 @@ def checked_labels(logits: Tensor, labels: Tensor, user: str, ignored: int | Non
     if dtypes.is_float(labels.dtype):
         raise DTypeError(f"{user} needs integer labels, but got {labels.dtype}; convert them with .astype(ln.int64)")
     labels, check = cast(labels, dtypes.int64), CheckRange(range(classes), "label")
-    if ignored is None:
+    if ignore_index is None:
         return check(labels)
-    is_ignored = labels == ignored
+    is_ignored = labels == as_integer(ignore_index, "ignore_index")
     return where(is_ignored, -1, check(where(is_ignored, 0, labels)))
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import inspect
+import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import numpy as np
 
 from lionet._array import streams
 from lionet._array.creation import device_and_dtype, tensor, zeros
-from lionet._array.operands import as_tensor
 from lionet._compile.guards import refill
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context, eagerly
@@ -24,11 +25,11 @@ from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn import _loading, _naming
 from lionet.nn._advice import absent
+from lionet.nn._arguments import holds_array, with_tensors
 from lionet.nn._members import (
     Holder,
     Member,
     Pending,
-    device_of,
     joined,
     members,
     named_parameters,
@@ -37,6 +38,8 @@ from lionet.nn._members import (
 )
 from lionet.nn._parameters import Parameters
 from lionet.nn._state import Parameter
+
+UNASKED = math.inf  # the `_eval_scope` of a layer that nobody has asked to be in eval mode
 
 _first_calls = threading.RLock()
 _initializing: set[int] = set()  # ids of the layers that the lock's holder is setting up
@@ -50,6 +53,9 @@ class Layer(Holder):
     """
 
     training: bool
+    # These tell a part that is held in eval mode from one that is there only because its whole model is.
+    _eval_scope: float = UNASKED  # the fewest layers that an `eval` which reached this one was for, since `train`
+    _frozen_in_eval: bool = False
 
     register_buffer = absent("a layer has no .register_buffer: assign an nn.State(tensor) to an attribute")
     named_parameters = absent("a layer has no .named_parameters: use parameters().items()")
@@ -86,9 +92,11 @@ class Layer(Holder):
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`, with NumPy arrays turned into tensors on the layer's device."""
+        callers = context.callers
         try:
-            if _holds_array(inputs) or (options and _holds_array(options)):
-                inputs, options = _with_tensors((inputs, options), device_of(self))
+            context.callers = (*callers, weakref.ref(self))  # weakly, since a layer may keep a tensor with history
+            if holds_array(inputs) or (options and holds_array(options)):
+                inputs, options = with_tensors((inputs, options), self)
             if self._pending is not None:
                 self._set_up(inputs, options)
             if context.recorder is None:
@@ -100,6 +108,8 @@ class Layer(Holder):
         except LionetError as error:
             _naming.blame(error, self, Layer.__call__.__code__)
             raise
+        finally:
+            context.callers = callers
 
     def _set_up(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
         with _first_calls:
@@ -126,7 +136,8 @@ class Layer(Holder):
         if pending.frozen:
             _set_frozen(made, True)
         if not self.training:
-            _set_training(made, False)
+            with as_one_eval(layers_among(made), self._eval_scope):
+                _set_training(layers_among(made), False)
 
     # State
 
@@ -163,14 +174,17 @@ class Layer(Holder):
 
     def train(self, mode: bool = True) -> Self:
         """Switch dropout on, and let batch normalisation use and follow the statistics of each batch."""
-        found = list(members(self))
-        self.training = bool(mode)
-        _set_training(found[1:], bool(mode))
+        layers = layers_among(members(self))
+        with nullcontext() if mode else as_one_eval(layers, len(layers)):
+            self.training = bool(mode)
+            _set_training(layers[1:], bool(mode))
         return self
 
     def eval(self) -> Self:
         """Switch dropout off, and let batch normalisation use its running statistics. Gradients are still taken."""
-        return self.train(False)
+        layers = layers_among(members(self))
+        with as_one_eval(layers, len(layers)):  # a `train` of the subclass's may switch the parts one by one
+            return self.train(False)
 
     def freeze(self) -> Self:
         """Take no gradients for the parameters. Running statistics go on changing until `eval`."""
@@ -205,6 +219,9 @@ class Layer(Holder):
                 f"Write to it with .{name}.assign(value), or wrap the value in nn.Parameter or nn.State."
             )
         super().__setattr__(name, value)
+        if name == "training":
+            self._eval_scope = UNASKED if value else 1
+            self._frozen_in_eval = self._frozen_in_eval and not value
 
     def _holds_state(self, name: str) -> bool:
         return isinstance(vars(self).get(name), Persistent) or name in (self._lazy_names([name]) or ())
@@ -232,25 +249,6 @@ def _blank(cls: type[Layer]) -> Layer:
     return object.__new__(cls)
 
 
-def _holds_array(items: Any) -> bool:
-    for item in items.values() if type(items) is dict else items:
-        if type(item) is not Tensor and (
-            isinstance(item, np.ndarray) or (type(item) in (list, tuple, dict) and _holds_array(item))
-        ):
-            return True
-    return False
-
-
-def _with_tensors(item: Any, device: Device | None) -> Any:
-    if isinstance(item, np.ndarray):
-        return as_tensor(item, device)
-    if type(item) not in (list, tuple, dict) or not _holds_array(item):
-        return item
-    if isinstance(item, dict):
-        return {key: _with_tensors(part, device) for key, part in item.items()}
-    return type(item)(_with_tensors(part, device) for part in item)
-
-
 def _accepted(function: Callable[..., object], options: Mapping[str, Any]) -> Mapping[str, Any]:
     """Those of a call's keyword arguments that `function` takes."""
     arguments = inspect.signature(function).parameters if options else {}
@@ -271,12 +269,30 @@ def _undone_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
         raise
 
 
-def _set_training(found: Sequence[Member], training: bool) -> None:
-    layers = [item for _, item in found if isinstance(item, Layer)]
+def layers_among(found: Iterable[Member]) -> list[Layer]:
+    """Each once, and before those that it holds."""
+    return list({id(item): item for _, item in found if isinstance(item, Layer)}.values())
+
+
+def has_own_train(layer: Layer) -> bool:
+    return type(layer).train is not Layer.train
+
+
+@contextmanager
+def as_one_eval(layers: Sequence[Layer], scope: float) -> Iterator[None]:
+    """However the block switches these layers to eval mode, it counts as one `eval` of `scope` layers."""
+    scopes = [layer._eval_scope for layer in layers]
+    yield
+    for layer, earlier in zip(layers, scopes, strict=True):
+        is_held = earlier < scopes[0]  # and stays so, though it came from a model that was larger than this one
+        layer._eval_scope = min(earlier, scope - is_held)
+
+
+def _set_training(layers: Sequence[Layer], training: bool) -> None:
     for layer in layers:
         layer.training = training
     for layer in reversed(layers):  # one with a `train` of its own has the last word on what it holds
-        if type(layer).train is not Layer.train:
+        if has_own_train(layer):
             layer.train(training)
 
 
@@ -284,8 +300,10 @@ def _set_frozen(found: Sequence[Member], frozen: bool) -> None:
     for _, item in found:
         if isinstance(item, Trainable):
             item.requires_grad = not frozen
-        elif isinstance(item, Layer) and item._pending and item._pending.frozen != frozen:
-            item._pending = item._pending._replace(frozen=frozen)
+        elif isinstance(item, Layer):
+            item._frozen_in_eval = frozen and not item.training
+            if item._pending and item._pending.frozen != frozen:
+                item._pending = item._pending._replace(frozen=frozen)
 
 
 def _convert(found: Sequence[Member], device: Device | None, dtype: DType | None) -> None:

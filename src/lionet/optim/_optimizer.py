@@ -30,6 +30,7 @@ from lionet.optim._memory import COUNT, Memory
 from lionet.optim._schedules import Schedule, as_rate
 from lionet.optim._shares import holds_a_share
 from lionet.optim._sources import Sources
+from lionet.optim._unheld import refuse_unheld
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
 
@@ -153,12 +154,17 @@ class Optimizer(Guarded, ABC):
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
         """On the way back, gradients are `scale` times as large."""
-        parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
+        parameters = self._to_train(loss)
         gradients = zip(parameters, reached_gradients(scaled(loss, scale), parameters), strict=True)
         reached = {parameter: unscaled(gradient, scale) for parameter, gradient in gradients if gradient is not None}
         if not reached:
             raise none_reached(len(parameters))
         return reached
+
+    def _to_train(self, loss: Tensor) -> list[Tensor]:
+        parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
+        refuse_unheld(loss, parameters)
+        return parameters
 
     def _all_agree(self, truth: Tensor) -> Tensor:
         """Whether something holds in every process that has a part of the model."""

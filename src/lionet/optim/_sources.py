@@ -1,7 +1,8 @@
 """What an optimiser is given to train: layers and parameters, alone or in lists and dicts."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
+from weakref import WeakSet
 
 from lionet._compile.function import Compiled
 from lionet._engine.core.state import Trainable
@@ -11,9 +12,16 @@ from lionet.nn._layer import Layer
 from lionet.nn._members import Member, joined, members, named_parameters
 from lionet.nn._parameters import Parameters
 
+in_use: WeakSet["Sources"] = WeakSet()  # those of every optimiser that exists
+
 
 class Sources:
     """The layers and tensors to train, each under a name. A layer is asked for its parameters at each update."""
+
+    def __new__(cls, *_: object) -> Self:
+        sources = super().__new__(cls)
+        in_use.add(sources)  # here, since a copy is made without `__init__`
+        return sources
 
     def __init__(self, given: object) -> None:
         self.roots = tuple(_roots(given, ""))

@@ -6,12 +6,14 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol
+from weakref import ref
 
 if TYPE_CHECKING:
     from lionet._engine.core.device import Device
     from lionet._engine.core.dtypes import Array
     from lionet._engine.core.ir import Symbol
     from lionet._engine.core.op import Op
+    from lionet._engine.core.tape import Source
     from lionet._engine.core.tensor import Tensor
     from lionet._engine.core.value import Placed, Spec, Value
 
@@ -55,6 +57,8 @@ class Context(threading.local):
     recorder: Recorder | None = None
     paused: Recorder | None = None  # the recorder that `eagerly` set aside
     scope = ""
+    callers: tuple[ref[Any], ...] = ()  # the layers that are running, the outermost first
+    undo_log: dict[Tensor, tuple[Placed, Source | None]] | None = None  # what written handles held at first
 
 
 context = Context()
@@ -76,5 +80,5 @@ def eagerly() -> Iterator[None]:
     """Run a block at once and untaped, even under capture: for creating parameters and other state."""
     if context.recorder is not None:
         context.recorder.initialised = True
-    with changed(recorder=None, paused=context.recorder or context.paused, taping=False):
+    with changed(recorder=None, paused=context.recorder or context.paused, taping=False, undo_log=None):
         yield

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.ir import Symbol
-from lionet._engine.core.tape import Entry
+from lionet._engine.core.tape import ParameterLeaf
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import CaptureError, DTypeError
+from lionet._host.interrupts import uninterrupted
 
 
 class Guarded:
@@ -55,7 +58,7 @@ class Trainable(Persistent):
         if not dtypes.is_float(initial.dtype):
             raise DTypeError(f"a parameter holds floating-point numbers, not {initial.dtype}")
         super().__init__(initial)
-        self._leaf = (Entry(), 0)
+        self._leaf = (ParameterLeaf(), 0)
         self.requires_grad = True
 
     @property
@@ -66,6 +69,20 @@ class Trainable(Persistent):
     def requires_grad(self, wanted: bool) -> None:
         self._trainable = bool(wanted)  # an attribute, so that compiled functions notice a change
         self._source = self._leaf if wanted else None
+
+
+@contextmanager
+def atomic() -> Iterator[None]:
+    """If an eager block fails, each tensor that it wrote gets its value back, as after a compiled call that fails."""
+    undo_log: dict[Tensor, Any] = {}
+    try:
+        with changed(undo_log=undo_log):
+            yield
+    except BaseException:
+        with uninterrupted():
+            for tensor, (value, source) in undo_log.items():
+                tensor._value, tensor._source = value, source
+        raise
 
 
 def _restore(cls: type[Persistent], initial: Tensor, settings: dict[str, Any]) -> Persistent:

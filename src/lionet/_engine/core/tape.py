@@ -25,7 +25,7 @@ _next_serial = itertools.count().__next__
 class Entry:
     """One differentiable step. A leaf, such as a parameter, is an entry with no parents."""
 
-    __slots__ = ("backward", "outputs", "parents", "recorder", "scope", "serial", "wanted")
+    __slots__ = ("backward", "callers", "outputs", "parents", "recorder", "scope", "serial", "wanted")
 
     def __init__(
         self, parents: Sequence[Source | None] = (), backward: Backward | None = None, outputs: int = 1
@@ -35,12 +35,19 @@ class Entry:
         self.outputs = outputs
         self.recorder = context.recorder
         self.scope = context.scope
+        self.callers = context.callers
         self.serial = _next_serial()
         self.wanted: Sequence[bool] = ()  # while `backward` runs, the parents that lead to a target
 
     @property
     def is_leaf(self) -> bool:
         return not self.parents
+
+
+class ParameterLeaf(Entry):
+    """The leaf of a parameter, as opposed to that of an input for which a gradient is wanted."""
+
+    __slots__ = ()
 
 
 class Barrier(Entry):

@@ -89,6 +89,8 @@ class Tensor(Habits):
                 "Call the layer once before the function."
             )
         else:
+            if context.undo_log is not None:
+                context.undo_log.setdefault(self, (self._value, self._source))
             self._value = value
         if self._keeps_no_history():
             return

@@ -80,7 +80,7 @@ class Loader:
             raise ArgumentError(f"threads can be at most {settings.MAX_THREADS}, not {threads}")
         if len(self.dataset) == 0:
             raise DataError("the data set has no samples")
-        if len(self) == 0:
+        if self._dealer().batches == 0:
             raise ArgumentError(f"drop_last leaves nothing of {len(self.dataset)} samples in batches of {batch_size}")
 
     def __len__(self) -> int:
@@ -99,15 +99,15 @@ class Loader:
         if context.recorder is not None:
             context.recorder.effects.append("it took batches from a Loader")
         epoch, first = as_count(self.epoch, "epoch", least=0), as_count(self.position, "position", least=0)
-        if first > len(self):
-            raise ArgumentError(f"position {first} is past the end of an epoch of {len(self)} batches")
-        dealer = self._dealer()
+        dealer = self._dealer()  # and not `len(self)`, which counts what a subclass makes of these batches
+        if first > dealer.batches:
+            raise ArgumentError(f"position {first} is past the end of an epoch of {dealer.batches} batches")
         self.seed = dealer.agree(self.dataset, self.seed, self.shuffle, epoch, first)
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng([epoch, self.seed]).shuffle(order)
         self.epoch, self.position = epoch + 1, 0
-        positions = range(first, len(self))
+        positions = range(first, dealer.batches)
         batches = self._batches(epoch, positions, lambda position: order[dealer.own(position)])
         return batches if ranks.peers is None else self._in_hand(batches, dealer, epoch, positions, order)
 

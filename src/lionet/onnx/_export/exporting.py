@@ -20,11 +20,12 @@ from lionet._host.errors import ArgumentError, CaptureError, DTypeError, Unsuppo
 from lionet._host.files import flush_to_disk, naming_failures, replacing
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._members import device_of
+from lionet.nn._modes import in_eval_mode
 from lionet.onnx._export import naming
 from lionet.onnx._export.builder import type_code
 from lionet.onnx._export.free_axes import Axis, Group, Refused, Search
 from lionet.onnx._export.overlay import Length, SizeBound
-from lionet.onnx._export.recording import Subject, evaluating, lowered
+from lionet.onnx._export.recording import Subject, lowered
 from lionet.onnx._export.translation import Translation
 
 EXTERNAL_BYTES = 2_000_000_000  # of weights, from which on they go to a file of their own: protobuf ends at 2 GiB
@@ -56,7 +57,7 @@ def export(
     if not all(isinstance(text, str) for item in (metadata or {}).items() for text in item):
         raise DTypeError("metadata maps strings to strings")
     subject = _subject(layer, inputs)
-    with evaluating(layer):
+    with in_eval_mode(layer):
         first = subject.record()
         usual = naming.input_names(layer, subject.structure, len(subject.example))
         ins = naming.chosen(input_names, usual, (), "input_names")

@@ -51,20 +51,6 @@ class Subject:
 
 
 @contextmanager
-def evaluating(root: object) -> Iterator[None]:
-    """Eval mode for a block. A layer that is made meanwhile gets the mode that the one around it had."""
-    layers = [item for _, item in members(root) if isinstance(item, nn.Layer)]
-    modes = {id(layer): layer.training for layer in layers}
-    try:
-        if layers:
-            layers[0].eval()
-        yield
-    finally:
-        for layer in layers:
-            layer.train(modes[id(layer)])  # outer ones come first, so each has the last word on itself
-
-
-@contextmanager
 def _attributes_kept(root: object, recording: Recording) -> Iterator[None]:
     """Undo what a call stores on layers, such as a cached mask, but not what their `initialize` makes."""
     copies: dict[int, tuple[Any, Any]] = {}

@@ -1,0 +1,79 @@
+"""Noticing parameters that a model uses but does not hold, which nothing would train."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from lionet._autograd import always_followed
+from lionet._engine.core.tape import Entry, ParameterLeaf
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import GradientError
+from lionet.nn._layer import Layer
+from lionet.nn._members import members, named_parameters
+from lionet.optim._sources import in_use
+
+
+class Use(NamedTuple):
+    """A parameter's leaf on the tape, and the layers that were running when it was read, the outermost first."""
+
+    leaf: Entry
+    callers: list[Layer]
+
+    def is_within(self, model: Layer) -> bool:
+        return any(caller is model for caller in self.callers)
+
+    def is_trained(self) -> bool:
+        """By any optimiser."""
+        return any(self.leaf in leaves_of(sources.parameters().values()) for sources in list(in_use))
+
+    def refusal(self, model: Layer, consequence: str) -> GradientError:
+        kind = type(model).__name__
+        user = f"this {kind}" if self.is_within(model) else "the loss"
+        is_in_layer = self.callers and self.leaf in _own_leaves(self.callers[-1])
+        used = f"calls a trainable {type(self.callers[-1]).__name__}" if is_in_layer else "uses a trainable parameter"
+        return GradientError(
+            f"{user} {used} that the {kind} does not hold, so {consequence}. Keep it in an attribute of a layer of the "
+            "model, by itself or in a list or a dict, and not only in a closure, a global or another object. "
+            "If it is meant to stay as it is, freeze it."
+        )
+
+
+def leaves_of(parameters: Iterable[Tensor]) -> set[Entry]:
+    return {parameter._source[0] for parameter in parameters if parameter._source}
+
+
+def _own_leaves(layer: Layer) -> set[Entry]:
+    return leaves_of(named_parameters(members(layer)).values())
+
+
+def uses_beyond(loss: object, known: Collection[Entry]) -> Iterator[Use]:
+    """Each use of a trainable parameter that `loss` depends on, but for those whose leaves are `known`."""
+    waiting = [loss._source[0]] if isinstance(loss, Tensor) and loss._source else []
+    seen = {*known, *leaves_of(always_followed)}
+    while waiting:
+        entry = waiting.pop()
+        for parent, _ in filter(None, entry.parents):
+            if parent in seen:
+                continue
+            if isinstance(parent, ParameterLeaf):
+                yield Use(parent, [layer for caller in entry.callers if (layer := caller()) is not None])
+            else:
+                seen.add(parent)
+                waiting.append(parent)
+
+
+def refuse_unheld(loss: object, trained: Iterable[Tensor]) -> None:
+    """Raise if a layer that is being `trained` whole uses a parameter from elsewhere, which no optimiser has.
+
+    The loss may well depend on other models, as a generator's does on its discriminator.
+    """
+    known = leaves_of(trained)
+    own_leaves: dict[int, set[Entry]] = {}
+    for use in uses_beyond(loss, known):
+        for layer in use.callers:
+            if id(layer) not in own_leaves:
+                own_leaves[id(layer)] = _own_leaves(layer)
+            own = own_leaves[id(layer)]
+            if use.leaf in own:
+                break
+            if own and own <= known and not use.is_trained():
+                raise use.refusal(layer, "no optimiser would train it")
