@@ -45,6 +45,7 @@ class _Document:
     first_epoch: int
     random_state: _RandomState
     other_random_states: list[_RandomState] = field(default_factory=list)  # of the ranks from 1 on
+    architecture: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,13 @@ class Checkpoint:
     loader_seeds: list[int]  # for training, and for testing if there is any
     first_epoch: int  # the training loader's, when the run began
     states: dict[str, dict[str, Any]]  # of "model", "optimizer" and perhaps "scaler", over all ranks
+    architecture: dict[str, str]  # as `Architecture` gives it; a run that resumes must share this too
 
     def write(self, path: Path) -> None:
         first, *others = (_RandomState(**state) for state in self.random_states)
-        document = _Document(self.settings, self.progress, self.loader_seeds, self.first_epoch, first, others)
+        document = _Document(
+            self.settings, self.progress, self.loader_seeds, self.first_epoch, first, others, self.architecture
+        )
         metadata = {_KEY: documents.as_text(asdict(document), VERSION), **self.card.as_metadata()}
         reports = np.frombuffer(json.dumps(list(map(vars, self.reports))).encode(), np.uint8)
         save(path, {**self.states, _REPORTS: reports}, metadata=metadata)
@@ -70,6 +74,8 @@ class Checkpoint:
         tensors, metadata = load(path, device), load_metadata(path)
         card = Card.from_metadata(path, metadata)
         with documents.reading(path, metadata, _KEY, VERSION) as found:
+            for tally in (found["progress"].get(name, {}) for name in ("this_epoch", "unreported")):
+                tally.setdefault("loss_weight", tally.get("samples", 0))
             document = formats.decode(_Document, found)
         with formats.naming_damage(path, "reports"):
             reports = [formats.decode(Report, each) for each in json.loads(tensors.pop(_REPORTS).numpy().tobytes())]
@@ -83,6 +89,7 @@ class Checkpoint:
             loader_seeds=document.loader_seeds,
             first_epoch=document.first_epoch,
             states=_by_part(tensors),
+            architecture=document.architecture,
         )
 
 

@@ -17,6 +17,7 @@ from lionet._host.files import naming_failures
 from lionet._host.formats import NewerFormatError
 from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import CURVES, LOCK, sync_folder, try_lock
+from lionet._training.architecture import in_brief
 from lionet._training.checkpoint import Checkpoint
 
 MODEL = "model.safetensors"
@@ -125,9 +126,8 @@ class RunFolder:
 
     def _require_same(self, saved: dict[str, Any], present: dict[str, Any]) -> None:
         if changes := differences(saved, present):
-            shown = "; ".join(changes[:8]) + ("; and more" if changes[8:] else "")
             raise ArgumentError(
-                f"cannot resume the run in {self.path}, since {shown}. "
+                f"cannot resume the run in {self.path}, since {in_brief(changes)}. "
                 "Give the settings that it began with, or choose another folder for a new run."
             )
 

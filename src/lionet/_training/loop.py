@@ -11,6 +11,7 @@ from lionet import losses, nn, optim
 from lionet._checkpoint.card import Card
 from lionet._host.errors import ArgumentError, DTypeError, LionetError
 from lionet._training import identity, recipe
+from lionet._training.batches import TrainingBatches
 from lionet._training.checkpoint import Checkpoint
 from lionet._training.folder import RunFolder, held
 from lionet._training.model_card import card_of
@@ -21,6 +22,7 @@ from lionet._training.scoring import Loss, Scorer
 from lionet._training.step import Step
 from lionet.data._loading.loader import DatasetLike, Loader
 from lionet.nn._checks import as_count
+from lionet.nn._modes import start_training, stop_training
 
 LOG_EVERY = 100
 LONG_EPOCH = 1000  # steps; a shorter epoch reports only at its end, unless asked
@@ -48,6 +50,11 @@ class Options:
     @property
     def total_epochs(self) -> int:
         return self.epochs or self.usual_epochs
+
+    @property
+    def has_schedule(self) -> bool:
+        """Whether the rate follows a schedule that is made for the length of the run."""
+        return not isinstance(self.optimizer, optim.Optimizer) and self.schedule != "constant"
 
     def __post_init__(self) -> None:
         for name in ("epochs", "checkpoint_every", "log_every"):
@@ -94,7 +101,7 @@ def fit(
     A data set is shuffled and cut into batches of `batch_size`; a `Loader` is used as it is. `optimizer` is one of
     your own, or a name such as "adam" or "sgd" that `lr`, `schedule` and `weight_decay` adjust. Those that are None
     take values that suit the model. `loss` gives the mean over a batch. With "bfloat16" or "float16" as `precision`
-    the weights stay float32. With `graph` off, steps run eagerly.
+    the weights stay float32. With `graph` off, steps run eagerly. Parts that were put in eval mode stay there.
 
     The folder `out` gets the model, the metrics, and a checkpoint after each epoch, after each `checkpoint_every`
     steps, and on Ctrl-C or SIGTERM. One that holds a run needs `overwrite`, or `resume`, which goes on from the last
@@ -150,14 +157,14 @@ def carry_out(
     from lionet._training.team import Team  # so that importing Lionet does not yet make a process a rank
 
     with Team.in_step(train, test):
-        optimizer, settings = _optimizer(model, options, len(train))
+        start_training(model)
+        batches = TrainingBatches(train, model, is_scheduled=options.has_schedule)
+        optimizer, settings = _optimizer(model, options, batches.steps)
         team = Team(optimizer, options.exchange)
-        step = Step(model, team.optimizer, loss, options.precision, options.graph)
+        step = Step(model, team.optimizer, loss, options.precision, options.graph, options.out is not None)
         log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
         scorer = Scorer(model, loss, options.graph)
-        run = Run(team, step, scorer, train, test, options.total_epochs, log_every, verbose and team.is_first)
-        if not model.training:  # otherwise parts that are held in eval mode stay so
-            model.train()
+        run = Run(team, step, scorer, batches, test, options.total_epochs, log_every, verbose and team.is_first)
         if options.out is None:
             run.to_the_end(None)
         else:
@@ -175,7 +182,7 @@ def carry_out(
                 **card.layers,
             }
             _run_in_folder(run, Path(options.out).expanduser(), options, settings, card)
-    model.eval()
+    stop_training(model)
     return [report for report in run.reports if report.kind == "epoch"]
 
 

@@ -9,6 +9,7 @@ class Outcome(NamedTuple):
 
     samples: int
     loss: float  # the mean
+    loss_weight: float  # what that mean divides by: the samples, or the summed weight of the labels that count
     labels: int = 0  # none unless the targets are class labels
     top1: int = 0
     top5: int = 0
@@ -16,7 +17,7 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Tally:
-    """Sums over batches, so that each sample counts the same whatever its batch's size."""
+    """Sums over batches, so that each sample or label counts the same whatever its batch's size."""
 
     samples: int = 0
     summed_loss: float = 0.0
@@ -25,10 +26,11 @@ class Tally:
     top5: int = 0
     load_seconds: float = 0.0
     compute_seconds: float = 0.0
+    loss_weight: float = 0.0
 
     def add(self, outcome: Outcome, load_seconds: float = 0.0, compute_seconds: float = 0.0) -> None:
-        samples, loss, labels, top1, top5 = outcome
-        self.merge(Tally(samples, loss * samples, labels, top1, top5, load_seconds, compute_seconds))
+        samples, loss, weight, labels, top1, top5 = outcome
+        self.merge(Tally(samples, loss * weight, labels, top1, top5, load_seconds, compute_seconds, weight))
 
     def merge(self, other: "Tally") -> None:
         for name, amount in vars(other).items():
@@ -36,7 +38,7 @@ class Tally:
 
     @property
     def loss(self) -> float:
-        return self.summed_loss / self.samples
+        return self.summed_loss / (self.loss_weight or 1)
 
     @property
     def accuracy(self) -> float | None:
@@ -52,8 +54,9 @@ class Report:
     """What `fit` measured over an epoch, or over the steps since its last report.
 
     `kind` is "epoch" or "step", `epoch` counts from 1, `step` is the number of steps so far, and `lr` is the rate of
-    the last. Losses are means over samples. Accuracies are from 0 to 1, or None unless the targets are class labels.
-    `load_seconds` were spent waiting for batches. The test's scores are None without test data, and between epochs.
+    the last. Losses are means over samples, or over the labels that `cross_entropy` counts. Accuracies are from 0 to 1,
+    or None unless the targets are class labels. `load_seconds` were spent waiting for batches.
+    The test's scores are None without test data, and between epochs.
     """
 
     kind: str

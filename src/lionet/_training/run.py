@@ -5,7 +5,6 @@ import dataclasses
 import math
 import sys
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +12,14 @@ import numpy as np
 from lionet._array import streams
 from lionet._checkpoint.card import Card
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import ArgumentError, DataError, GradientError
+from lionet._host.errors import ArgumentError, DataError, GradientError, ShapeError
 from lionet._host.stopping import StopRequests
+from lionet._training.architecture import Architecture
+from lionet._training.batches import TrainingBatches
 from lionet._training.checkpoint import Checkpoint
 from lionet._training.output import Output
 from lionet._training.progress import Progress, Report, Tally
-from lionet._training.scoring import Scorer, as_pair, count_samples
+from lionet._training.scoring import Scorer
 from lionet._training.step import Step
 from lionet.data import Loader
 
@@ -36,18 +37,21 @@ class Run:
         team: "Team",
         step: Step,
         scorer: Scorer,
-        train: Loader,
+        batches: TrainingBatches,
         test: Loader | None,
         epochs: int,
         log_every: int | None,
         verbose: bool,
     ) -> None:
-        self.team, self.step, self.scorer, self.train, self.test = team, step, scorer, train, test
+        self.team, self.step, self.scorer, self.batches, self.test = team, step, scorer, batches, test
+        self.train = train = batches.loader
         self.epochs, self.log_every, self.verbose = epochs, log_every, verbose
         self.progress = Progress()
         self.reports: list[Report] = []
         self._first_epoch = train.epoch
         self._loaders = [train] if test is None else [train, test]
+        self._architecture: Architecture | None = None  # on rank 0 of a run that saves
+        self._has_stepped = False
         self._stops = StopRequests()
         self._output: Output | None = None
         self._untold = Tally()  # what this rank has measured since the ranks last met
@@ -57,6 +61,9 @@ class Run:
 
     def restore(self, found: Checkpoint | None) -> Card | None:
         """Go on from the checkpoint that rank 0 has found, if any, and give its card."""
+        self._architecture = Architecture(self.step.model, self.step.optimizer) if self.team.is_first else None
+        if self._architecture and found:
+            self._architecture.require_same(found.architecture)
         checkpoint = self.team.firsts("looks for a checkpoint", found and dataclasses.replace(found, states={}))
         if checkpoint is None:
             return None
@@ -77,7 +84,7 @@ class Run:
         begun = progress.epochs_done + (progress.position > 0)
         if begun > self.epochs:
             raise ArgumentError(f"it has got as far as epoch {begun}, so it cannot end after {self.epochs}")
-        if progress.position > len(self.train) or len(checkpoint.loader_seeds) != len(self._loaders):
+        if not self.batches.reaches(progress.position) or len(checkpoint.loader_seeds) != len(self._loaders):
             raise DataError("its checkpoint is from a run on other data")
 
     def _announce_resume(self, epochs_before: object) -> None:
@@ -118,17 +125,20 @@ class Run:
 
         progress, every = self.progress, self._output and self._output.checkpoint_every
         title = f"epoch {progress.epochs_done + 1}/{self.epochs}"
-        bar = progress_bar(len(self.train), "step", title=title, done=progress.position, hidden=not self.verbose)
-        with bar, self._batches() as batches:
+        bar = progress_bar(self.batches.steps, "step", title=title, done=progress.position, hidden=not self.verbose)
+        batches = self.batches.of_epoch(self._first_epoch + progress.epochs_done, progress.position)
+        with bar, contextlib.closing(batches):  # so that the loader's threads end with the loop
             asked_at = time.perf_counter()
-            for position, batch in batches:
-                x, y = as_pair(batch)
-                if self._is_lone_survivor(position, count_samples(y)):
+            for position, x, y in batches:
+                try:
+                    self._take_step(x, y, load_seconds=time.perf_counter() - asked_at)
+                except ShapeError:
+                    if not self.batches.give_up_on(position, y):
+                        raise
                     continue
-                self._take_step(x, y, load_seconds=time.perf_counter() - asked_at)
                 progress.position = position + 1
                 is_reported = bool(self.log_every and progress.step % self.log_every == 0)
-                ends_epoch = progress.position == len(self.train)  # which saves anyway
+                ends_epoch = progress.position == self.batches.steps  # which saves anyway
                 is_saved = bool(every and progress.step % every == 0 and not ends_epoch)
                 if is_reported or is_saved or self.team.meets_after(progress.step):
                     self._meet(f"has taken step {progress.step}")
@@ -142,20 +152,9 @@ class Run:
                 asked_at = time.perf_counter()
         self._meet(f"has finished epoch {progress.epochs_done + 1}")
         if not progress.this_epoch.samples:
-            raise DataError("too many samples are damaged: no batch has two that are sound")
-
-    def _is_lone_survivor(self, position: int, samples: int) -> bool:
-        """Batch norm cannot train on a batch that skipping has cut to one sample, and a resume would meet it again."""
-        planned = min(self.train.batch_size, len(self.train.dataset) - position * self.train.batch_size)
-        return self.team.is_alone and self.train.skip_damaged and samples == 1 < planned
-
-    @contextlib.contextmanager
-    def _batches(self) -> Iterator[Iterator[tuple[int, Any]]]:
-        self.train.epoch = self._first_epoch + self.progress.epochs_done
-        self.train.position = self.progress.position
-        batches: Any = self.train.numbered()
-        with contextlib.closing(batches):  # so that its threads end with the loop
-            yield batches
+            if self.train.skip_damaged:
+                raise DataError("too many samples are damaged: no batch has two that are sound")
+            raise DataError(f"the {type(self.train).__name__} gave no batch in epoch {progress.epochs_done + 1}")
 
     def _take_step(self, x: Any, y: Any, load_seconds: float) -> None:
         progress, start = self.progress, time.perf_counter()
@@ -165,6 +164,9 @@ class Run:
         self._untold.add(outcome, load_seconds, compute_seconds)
         if self._output is not None:
             self._output.note_input(x)
+        if self._architecture and not self._has_stepped:
+            self._architecture.complete()
+        self._has_stepped = True
 
     def _meet(self, doing: str) -> None:
         """Add up what the ranks have measured, and agree on whether a signal has come."""
@@ -214,6 +216,7 @@ class Run:
             [loader.seed for loader in self._loaders],
             self._first_epoch,
             self._finite_states(),
+            self._architecture.unchanged() if self._architecture else {},
         )
         path = self._output.add_checkpoint(checkpoint)
         self._meet("waits for a checkpoint to be saved")
@@ -240,7 +243,7 @@ class Run:
                 raise self._diverged(f"the {part}'s {name} is not finite after")
 
     def _diverged(self, finding: str) -> GradientError:
-        epoch = -(-self.progress.step // len(self.train))
+        epoch = -(-self.progress.step // self.batches.steps)
         last = self._output and self._output.last_checkpoint()
         return GradientError(
             f"{finding} step {self.progress.step} (epoch {epoch}), so training stopped. "

@@ -1,5 +1,6 @@
 """One training step, in full or in half precision."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,45 +10,66 @@ import numpy as np
 from lionet import losses, nn, optim
 from lionet._array import streams
 from lionet._array.creation import asarray
+from lionet._array.elementwise import isnan, where
 from lionet._array.operands import cast
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
+from lionet._engine.core.state import atomic
 from lionet._engine.core.tensor import Tensor
-from lionet._host.errors import ArgumentError
+from lionet._engine.ops.composite import fused
+from lionet._engine.ops.lookup import CheckRange
+from lionet._host import ranks
+from lionet._host.errors import ArgumentError, BoundsError
 from lionet._training.progress import Outcome
-from lionet._training.scoring import Loss, as_outcome, count_samples, in_eval_mode, label_places
+from lionet._training.scoring import Loss, Scores, as_outcome, count_samples, scores_of
+from lionet.nn._arguments import holds_float64, with_tensors
 from lionet.nn._checks import as_choice
-from lionet.nn._members import device_of, members
+from lionet.nn._members import device_of, members, named_parameters
+from lionet.nn._modes import in_eval_mode
 from lionet.nn._norms import _BatchNorm
 from lionet.optim._scaling import LossScaler
+from lionet.optim._unheld import leaves_of, uses_beyond
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 
+_NOT_FINITE = {1: math.nan, 2: math.inf, 3: -math.inf}  # by the codes that `_loss_code` gives
+_LOSS_CHECK = CheckRange(range(1), "the loss's code")
+
 
 class Step:
-    """In half precision the weights stay float32, and the forward pass sees rounded copies of them."""
+    """A step that fails changes no state.
 
-    def __init__(self, model: nn.Layer, optimizer: optim.Optimizer, loss: Loss, precision: str, graph: bool) -> None:
+    In half precision the weights stay float32, and the forward pass sees rounded copies of them.
+    """
+
+    def __init__(
+        self, model: nn.Layer, optimizer: optim.Optimizer, loss: Loss, precision: str, graph: bool, is_saved: bool
+    ) -> None:
         dtype = dtypes.as_dtype(as_choice(precision, "precision", PRECISIONS))
         half = dtype if dtype in dtypes.HALVES else None
         scaler = LossScaler(device_of(model)) if dtype == dtypes.float16 else None  # bfloat16 has float32's range
+        is_alone = ranks.peers is None
 
-        def step(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+        def step(x: Tensor, y: Tensor) -> tuple[Scores, Tensor]:
             rate = optimizer._next_rate().detach()
             output = model(x) if half is None else _call_in(half, model, x)
-            value = loss(output, y)
+            scores = scores_of(output, y, loss)
+            _refuse_unheld(scores.loss, model, optimizer, is_saved)
+            if is_alone and isinstance(scores.loss, Tensor):  # no rank may leave a step that the others wait in
+                _LOSS_CHECK(_loss_code(scores.loss.detach()))
             if scaler is None:
-                optimizer.minimize(value)
+                optimizer.minimize(scores.loss)
             else:
-                scaler.minimize(optimizer, value)
-            return value, label_places(output, y, loss), rate
+                scaler.minimize(optimizer, scores.loss)
+            return scores, rate
 
         self.model, self.optimizer, self.scaler = model, optimizer, scaler
         self._needs_weights = half is not None
         self._has_default_loss = loss is losses.cross_entropy
-        self._step: Callable[..., Any] = compile(step) if graph else step
+        self._is_float64 = half is None and holds_float64(model)
+        self._step: Callable[..., Any] = compile(step) if graph else atomic()(step)
 
     def __call__(self, x: Any, y: Any) -> tuple[Outcome, float]:
         """What the batch gave before the update, and the update's rate."""
@@ -56,13 +78,36 @@ class Step:
         if self._needs_weights:  # a first call in half precision would make half-precision weights
             set_up(self.model.to(dtypes.float32), x)
             self._needs_weights = False
-        loss, places, rate = self._step(x, y)
-        return as_outcome(count_samples(y), loss, places), rate.item()
+        samples = count_samples(y)
+        try:
+            scores, rate = self._step(*(with_tensors((x, y), self.model) if self._is_float64 else (x, y)))
+        except BoundsError as error:
+            for code, loss in _NOT_FINITE.items():
+                if error.message.startswith(f"{_LOSS_CHECK.what} {code} "):
+                    return Outcome(samples, loss, samples), self.optimizer.lr
+            raise
+        return as_outcome(samples, scores), rate.item()
 
     def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
         """All that has state, under its name in a checkpoint."""
         parts: dict[str, nn.Layer | optim.Optimizer] = {"model": self.model, "optimizer": self.optimizer}
         return parts if self.scaler is None else parts | {"scaler": self.scaler}
+
+
+@fused
+def _loss_code(loss: Tensor) -> Tensor:
+    """0 if the loss is finite. A check of this stops a compiled step before it writes any state."""
+    return where(isnan(loss), 1, where(loss == math.inf, 2, where(loss == -math.inf, 3, 0)))
+
+
+def _refuse_unheld(loss: Tensor, model: nn.Layer, optimizer: optim.Optimizer, is_saved: bool) -> None:
+    """Only the loss function may use a parameter of another optimiser's, such as a discriminator's."""
+    for use in uses_beyond(loss, leaves_of(named_parameters(members(model)).values())):
+        if use.leaf in leaves_of(optimizer.parameters().values()):
+            if is_saved:
+                raise use.refusal(model, "it would be missing from the checkpoints and the saved model")
+        elif use.is_within(model) or not use.is_trained():
+            raise use.refusal(model, "fit would neither train nor save it")
 
 
 def _refuse_regression(y: object) -> None:

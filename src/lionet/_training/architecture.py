@@ -1,0 +1,152 @@
+"""What can differ between two models whose weights fit each other, so that a resume can notice it."""
+
+import dataclasses
+import functools
+import sys
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from types import CodeType, FunctionType, SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lionet import nn, optim
+from lionet._checkpoint.layer_settings import differences
+from lionet._host.errors import ArgumentError, is_own_file
+from lionet.nn._members import joined, members, named_parameters
+
+Entries: TypeAlias = Iterator[tuple[str, str]]
+
+_PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"  # on which bytecode depends
+_NO_SETTINGS = ("training", "device")  # a run may resume on another device
+_LONGEST_LIST = 256  # a longer one is data, and no setting
+
+
+class Architecture:
+    """A model's layers, their settings and modes, and which parameters are trained, as text by name.
+
+    Only entries that both sides have are compared. Those that a first call makes are compared after the first step.
+    """
+
+    def __init__(self, model: nn.Layer, optimizer: optim.Optimizer) -> None:
+        self._model, self._optimizer = model, optimizer
+        self._first = self._describe()
+        self._resumed: Mapping[str, str] = {}
+
+    def require_same(self, saved: Mapping[str, str]) -> None:
+        self._resumed = saved
+        if changes := differences(saved, self._first):
+            raise ArgumentError(f"{in_brief(changes)}. Give the model that it began with, or choose another folder.")
+
+    def complete(self) -> None:
+        """To be called after the first step."""
+        self._first = self._describe(is_fresh=False) | self._first
+        try:
+            self.require_same(self._resumed)
+        except ArgumentError as error:
+            error.message = f"cannot resume the run: {error.message}"
+            raise
+
+    def unchanged(self) -> dict[str, str]:
+        """The entries to save. What changes as the model trains, such as a count of its calls, is no setting."""
+        return dict(sorted(self._first.items() & self._describe().items()))
+
+    def _describe(self, is_fresh: bool = True) -> dict[str, str]:
+        found = list(members(self._model))
+        entries = dict(_parameter_entries(named_parameters(found), self._optimizer))
+        for path, layer in found:
+            if isinstance(layer, nn.Layer):
+                entries.update(_layer_entries(layer, path, is_fresh))
+        return entries
+
+
+def in_brief(changes: list[str]) -> str:
+    return "; ".join(changes[:8]) + ("; and more" if changes[8:] else "")
+
+
+def _parameter_entries(parameters: Mapping[str, Any], optimizer: optim.Optimizer) -> Entries:
+    trained = set(optimizer.parameters().values())
+    for name, parameter in parameters.items():
+        yield name, "trainable" if parameter.requires_grad else "frozen"
+        if parameter.requires_grad:
+            update = ", ".join(f"{mult}={float(getattr(parameter, mult, 1))}" for mult in ("lr_mult", "decay_mult"))
+            yield f"the update of {name}", update if parameter in trained else "left out by the optimiser"
+
+
+def _layer_entries(layer: nn.Layer, path: str, is_fresh: bool) -> Entries:
+    """Unless the layer `is_fresh`, attributes of the user's may stem from the last batch, and are left out."""
+    label = f"layer {path}" if path else "the model"
+    yield f"the mode of {label}", "train" if layer.training else "eval"
+    if layer._pending:
+        state = "frozen" if layer._pending.frozen else "trainable"
+        yield from ((joined(path, name), state) for name in layer._lazy_names() or ())
+    module = type(layer).__module__
+    is_built_in = module.startswith("lionet.nn.")
+    if module.startswith("lionet.") and not is_built_in:
+        return  # a part of a zoo model, say, which a later release may build differently
+    yield f"the class of {label}", type(layer).__name__
+    attributes = {name: item for name, item in layer._attributes() if name not in _NO_SETTINGS and name[:1] != "_"}
+    leaves = {name: leaf for key, item in attributes.items() for name, leaf in _leaves(item, joined(path, key))}
+    if not layer._pending:
+        parts = sorted(name for name, leaf in leaves.items() if callable(leaf))
+        yield f"the list of parts of {label}", f"[{', '.join(parts)}]"
+    for name, leaf in leaves.items():
+        awaits_value = layer._pending and leaf is None
+        if (is_built_in or is_fresh) and not awaits_value:
+            yield from _setting_entries(leaf, name)
+
+
+def _leaves(item: object, path: str) -> Iterator[tuple[str, object]]:
+    """The item, or what it holds if it is a list or a dict of anything but plain values."""
+    if isinstance(item, dict | list | tuple) and not _is_plain(item):
+        for key, part in item.items() if isinstance(item, dict) else enumerate(item):
+            if isinstance(key, str | int) and (callable(part) or len(item) <= _LONGEST_LIST):
+                yield joined(path, key), part
+    else:
+        yield path, item
+
+
+def _is_plain(item: object) -> bool:
+    if isinstance(item, list | tuple):
+        return len(item) <= _LONGEST_LIST and all(map(_is_plain, item))
+    return item is None or isinstance(item, int | float | str | np.number | np.bool_ | Enum)
+
+
+def _setting_entries(item: Any, path: str) -> Entries:
+    """Those of a plain value, a function, or a record of settings. Other objects have none."""
+    if _is_plain(item):
+        yield f"the setting {path}", repr(item)
+    elif isinstance(item, functools.partial):
+        yield from _setting_entries(item.func, path)
+        yield f"the arguments of {path}", _plain_values(dict(enumerate(item.args)) | item.keywords)
+    elif isinstance(item, FunctionType):
+        yield f"the setting {path}", item.__name__
+        if not is_own_file(item.__code__.co_filename):
+            yield f"the arguments of {path}", _plain_values(_bound_values(item))
+        if item.__name__ == "<lambda>":  # which has no name to tell it by
+            yield f"the checksum of {path} in {_PYTHON}", f"{_checksum(item.__code__):08x}"
+    elif dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace):
+        fields = getattr(item, "__dict__", {}).items()
+        yield from ((f"the setting {path}.{name}", repr(value)) for name, value in fields if _is_plain(value))
+    elif callable(item) and not isinstance(item, nn.Layer):
+        yield f"the setting {path}", getattr(item, "__name__", type(item).__name__)
+
+
+def _bound_values(function: FunctionType) -> dict[Any, object]:
+    """Its defaults, and the variables of its closure."""
+    values: dict[Any, object] = dict(enumerate(function.__defaults__ or ()))
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            values[name] = cell.cell_contents
+    return values
+
+
+def _plain_values(values: Mapping[Any, object]) -> str:
+    return repr({name: value for name, value in values.items() if _is_plain(value)})
+
+
+def _checksum(code: CodeType) -> int:
+    constants = [_checksum(each) if isinstance(each, CodeType) else each for each in code.co_consts]
+    return zlib.crc32(code.co_code + repr((code.co_names, list(filter(_is_plain, constants)))).encode())

@@ -1,0 +1,79 @@
+"""Which of a loader's batches a run trains on, and how it finds its place among them again."""
+
+import contextlib
+import itertools
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from lionet import nn
+from lionet._array import streams
+from lionet._host import ranks
+from lionet._host.errors import ArgumentError
+from lionet._training.scoring import as_pair, count_samples
+from lionet.data import Loader
+from lionet.nn._members import members
+from lionet.nn._norms import _BatchNorm
+
+
+class TrainingBatches:
+    """A last batch of one sample is left out if the model cannot train on it, as batch norm cannot."""
+
+    def __init__(self, loader: Loader, model: nn.Layer, is_scheduled: bool) -> None:
+        self.loader = loader
+        self._is_scheduled = is_scheduled  # whether the rate's schedule is made for `steps`
+        self._has_own_loop = type(loader).__iter__ is not Loader.__iter__
+        self._is_alone = ranks.peers is None
+        leaves_one = len(loader.dataset) % loader.batch_size == 1 and not loader.drop_last
+        self._ends_in_one = leaves_one and len(loader) > 1 and (self._is_alone or loader.shard)
+        self._has_batch_norm = any(isinstance(layer, _BatchNorm) and layer.training for _, layer in members(model))
+        self._has_failed_on_one = False
+        self.steps = len(loader) - (self._ends_in_one and self._has_batch_norm)  # in an epoch
+
+    def reaches(self, position: int) -> bool:
+        return self._has_own_loop or position <= len(self.loader)
+
+    def of_epoch(self, epoch: int, first: int) -> Generator[tuple[int, Any, Any], None, None]:
+        """The position, input and target of each batch from position `first` on."""
+        self.loader.epoch, self.loader.position = epoch, 0 if self._has_own_loop else first
+        batches: Any = self._own_loop(first) if self._has_own_loop else self.loader.numbered()
+        with contextlib.closing(batches):
+            for position, batch in batches:
+                x, y = as_pair(batch)
+                if count_samples(y) > 1 or not self._drops_one_at(position):
+                    yield position, x, y
+
+    def give_up_on(self, position: int, target: Any) -> bool:
+        """After a step has failed for its batch's shape: whether that is a batch of one, to leave out from here on."""
+        self._has_failed_on_one = True
+        return count_samples(target) == 1 and self._drops_one_at(position)
+
+    def _drops_one_at(self, position: int) -> bool:
+        loader = self.loader
+        if self._ends_in_one and position == len(loader) - 1:
+            return self._has_batch_norm or self._has_failed_on_one
+        if not self._is_alone or loader.batch_size == 1:
+            return False
+        if loader.skip_damaged and len(loader.dataset) - position * loader.batch_size > 1:
+            return True  # skipping has cut this batch to one sample, and a resume would meet it again
+        return self._has_own_loop and self._has_failed_on_one and position > 0  # it may cut batches in its own way
+
+    def _own_loop(self, first: int) -> Iterator[tuple[int, Any]]:
+        """A subclass's `__iter__` may drop, repeat or mix batches, so only a loop from the start finds a position."""
+        loop, length = iter(self.loader), len(self.loader)
+        batches = enumerate(loop)
+        try:
+            if first:
+                random_state = streams.get_state()  # in which these batches have been drawn for already
+                for _ in itertools.islice(batches, first):
+                    pass
+                streams.set_state(random_state)
+            for position, batch in batches:
+                if position == length and self._is_scheduled:
+                    raise ArgumentError(
+                        f"this {type(self.loader).__name__} gives more than the {length} batches of its len(), for "
+                        "which the learning rate's schedule was made. Define __len__ beside __iter__."
+                    )
+                yield position, batch
+        finally:
+            if isinstance(loop, Generator):
+                loop.close()
