@@ -7,14 +7,15 @@ import io
 import os
 import stat
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError
 from lionet._host.files import naming_failures
-from lionet.data import _jpeg
+from lionet.data import _jpeg, _png, _tiff
+from lionet.data._rgb import as_rgb
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -23,17 +24,22 @@ Part: TypeAlias = tuple[float, float, float, float]  # top, left, height, width
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 1 << 30
+_MAX_SIDE = 1_000_000  # decoders keep a pointer for each row, and several copies of one
+_COSTLY_FORMATS = ("WEBP", "AVIF")  # their decoders take up to 20 bytes a pixel, where the others take 12
+# A few bytes can describe a blank image of any size. No PNG is denser than this, and a small image may be.
+_MOST_PIXELS_A_BYTE, _SMALL_PIXELS = 10_000, 1 << 24
 # Raster formats only: for some others, such as EPS, Pillow runs a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
-_ORIENTATION, _BITS_PER_SAMPLE = 274, 258  # EXIF and TIFF tags
+_ORIENTATION = 274
 _RIGHT_FIRST, _BOTTOM_FIRST = (2, 3, 6, 7), (3, 4, 7, 8)  # orientations that need a flip
 _SMALLEST_TO_SHRINK = 64  # below it, different scales round to one size
 
 
 def read_image(path: str | os.PathLike[str]) -> Array:
-    """An image file as uint8 (height, width, 3): RGB, upright, and on white where it is transparent.
+    """An image file as uint8 (height, width, 3): RGB, and upright.
 
-    The format is told from the content. A file that is damaged, or has over 120 million pixels, raises `DataError`.
+    What is transparent becomes white, or else black or grey if the content would not show on white. The format is told
+    from the content. A file that is damaged, or has over 120 million pixels, raises `DataError`.
     """
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"read_image takes the path of a file, not {type(path).__name__}")
@@ -61,10 +67,22 @@ def is_pillow_image(value: object) -> bool:
     return hasattr(value, "getbands")
 
 
-def pixel_count(data: bytes, name: str) -> int:
+class Extent(NamedTuple):
+    height: int
+    width: int
+    cost: int  # the pixels that count against a limit: more than the image has, where its decoder needs more memory
+
+
+def read_extent(data: bytes, name: str) -> Extent:
     """From the header of an image file, without decoding it."""
-    header = _jpeg.read_header(data) or _open(data, name)
-    return header.height * header.width
+    if header := _jpeg.read_header(data):
+        return Extent(header.height, header.width, header.height * header.width)
+    return _extent(_open(data, name))
+
+
+def _extent(image: Image.Image) -> Extent:
+    pixels = max(image.height * image.width, _tiff.tile_pixels(image) if image.format == "TIFF" else 0)
+    return Extent(image.height, image.width, pixels * (2 if image.format in _COSTLY_FORMATS else 1))
 
 
 class EncodedImage:
@@ -120,8 +138,24 @@ class EncodedImage:
 def _check_size(height: int, width: int, name: str) -> None:
     if height * width > MAX_PIXELS:
         raise DataError(f"{name} is too large: {width}x{height} is over the limit of {MAX_PIXELS:,} pixels")
+    if max(height, width) > _MAX_SIDE:
+        raise DataError(f"{name} is too large: {width}x{height} is over the limit of {_MAX_SIDE:,} pixels a side")
     if height * width == 0:
         raise DataError(f"{name} is damaged: it has no pixels")
+
+
+def _check_cost(image: Image.Image, length: int, name: str) -> None:
+    height, width, cost = _extent(image)
+    if cost > MAX_PIXELS:
+        raise DataError(
+            f"{name} is too large: a {width}x{height} {image.format} takes the memory of {cost:,} pixels, "
+            f"and the limit is {MAX_PIXELS:,}. Save it smaller, or as JPEG or PNG."
+        )
+    if cost > max(_SMALL_PIXELS, _MOST_PIXELS_A_BYTE * length):
+        raise DataError(
+            f"{name} is damaged or too large: {length:,} bytes are too few for {width}x{height} pixels. "
+            "If it really is so blank, save it as PNG."
+        )
 
 
 @functools.cache
@@ -150,42 +184,23 @@ def _open(data: bytes, name: str) -> Image.Image:
 
 def _decode_with_pillow(data: bytes, name: str) -> Array:
     image = _open(data, name)
+    _check_cost(image, len(data), name)
     try:
-        if image.format == "PNG":  # decoding skips the checksums
-            _open(data, name).verify()
+        if image.format == "PNG":
+            _open(data, name).verify()  # decoding skips the checksums
+            image.load()
+            _png.check_complete(data, image)
+            _png.scale_transparent_colour(data, image)
+        elif image.format == "TIFF":
+            _tiff.check_complete(data, image)
+        elif image.format in ("JPEG", "MPO"):
+            _jpeg.check_complete(data, MAX_PIXELS)
         image.load()
-        return _upright(_as_rgb(image, name), _orientation(image))
+        return _upright(as_rgb(image, name), _orientation(image))
     except (DataError, MemoryError):
         raise
     except Exception as error:
         raise DataError(f"{name} is damaged: {error}") from None
-
-
-def _as_rgb(image: Image.Image, name: str) -> Array:
-    from PIL import Image
-
-    if image.mode.startswith(("I", "F")):
-        return np.repeat(_deep_grey(image, name)[..., None], 3, axis=2)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _deep_grey(image: Image.Image, name: str) -> Array:
-    """Pillow's own conversion clips these at 255, which leaves most of them white."""
-    values = np.asarray(image)
-    if image.mode == "F":
-        white = 1
-    elif image.format == "TIFF":
-        white = 2 ** int(np.ravel(image.getexif()[_BITS_PER_SAMPLE])[0]) - 1
-    else:
-        white = 65535
-    if white > 65535 or not (values.min() >= 0 and values.max() <= white):
-        raise DataError(f"{name} holds measurements with no set black and white; save it with 8 or 16 bits a pixel")
-    grey: Array = np.rint(values * np.float32(255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return grey
 
 
 def _orientation(image: Image.Image) -> int:

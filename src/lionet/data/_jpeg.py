@@ -12,6 +12,7 @@ MAX_SCANS = 500  # each may take a few bytes of the file, and a pass over the wh
 _START = b"\xff\xd8"
 _BASELINE, _EXTENDED, _PROGRESSIVE = 0xC0, 0xC1, 0xC2
 _METADATA = 0xE1  # EXIF or XMP, either of which may ask for a rotation
+_APPLICATION = range(0xE0, 0xF0)
 _SCAN, _END = 0xDA, 0xD9
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")  # of a segment, or of the end
 _MOST_SEGMENTS = 1000
@@ -81,6 +82,22 @@ def decode(data: bytes, header: Header, shrink: int) -> Array | None:
         return None
     # Print colours are decoded only to find damage: Pillow knows their conventions.
     return pixels if header.channels != 4 and pixels.shape[:2] == (height, width) else None
+
+
+def check_complete(data: bytes, most_pixels: int) -> Header | None:
+    """A ValueError if pixels are lost from a file that Pillow is to decode, and otherwise its header.
+
+    libjpeg stops at its first warning, so it is given the file without the harmless causes of those: metadata, stray
+    bytes between segments, and a missing end.
+    """
+    segments, at = [_START], 0
+    while (found := _MARKER.search(data, at)) and found[0][1] != _SCAN and len(segments) < _MOST_SEGMENTS:
+        at = found.end() + int.from_bytes(data[found.end() : found.end() + 2])
+        segments.append(b"" if found[0][1] in _APPLICATION else data[found.start() : at])
+    bare = b"".join([*segments, data[found.start() :] if found else b"", bytes([0xFF, _END])])
+    if (header := read_header(bare)) and header.height * header.width <= most_pixels:
+        decode(bare, header, shrink=8)
+    return header
 
 
 @functools.cache

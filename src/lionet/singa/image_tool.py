@@ -11,6 +11,7 @@ from PIL import Image, ImageEnhance
 
 from lionet._array.operands import as_integers
 from lionet._host.errors import ArgumentError, DataError, ShapeError
+from lionet.data._rgb import as_rgb
 from lionet.nn._checks import as_choice, as_count, as_non_negative
 from lionet.singa._checks import as_instance
 
@@ -41,7 +42,8 @@ _BILINEAR = Image.Resampling.BILINEAR
 def load_img(path: str | os.PathLike[str], grayscale: bool = False) -> Picture:
     try:
         with Image.open(path) as img:
-            return img.convert("L" if grayscale else "RGB")
+            opaque = Image.fromarray(as_rgb(img, str(path))) if img.has_transparency_data else img
+            return opaque.convert("L" if grayscale else "RGB")
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise DataError(f"cannot read the image {path}: {getattr(error, 'strerror', None) or error}") from None
 

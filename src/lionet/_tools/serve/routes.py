@@ -19,7 +19,7 @@ from lionet._host import system
 from lionet._host.errors import DataError, LionetError
 from lionet._tools.classifier.predictor import Prediction, Predictor
 from lionet._tools.serve.uploads import Upload, Uploads, lingering
-from lionet.data._images import pixel_count
+from lionet.data._images import read_extent
 
 MAX_PIXELS = 65_000_000  # a small file can unpack to far more memory than it takes
 _MOST_DECODERS = 4
@@ -64,7 +64,7 @@ class _Service:
 
     def _prepare(self, upload: Upload) -> Array:
         try:
-            if pixel_count(*upload) > MAX_PIXELS:
+            if read_extent(*upload).cost > MAX_PIXELS:
                 raise HTTPException(413, f"{upload.name} is too large: an image may have {MAX_PIXELS:,} pixels")
             return self._predictor.prepare(*upload)
         except DataError as error:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601
+_BAND_PIXELS = 1 << 18  # as floats, a whole photo would take several times its memory
 _LARGEST_FACTOR = 1e12  # so that every result is finite in float32
 
 
@@ -84,8 +85,12 @@ class ColorMode(Transform):
             return np.repeat(pixels, 3, axis=2)
         if self.mode == "BGR":
             return pixels[..., ::-1]
-        grey: Array = (pixels * _LUMA).sum(2, keepdims=True)
-        return np.rint(grey).astype(np.uint8) if pixels.dtype == np.uint8 else grey
+        grey = np.empty((*pixels.shape[:2], 1), pixels.dtype)
+        rows = max(1, _BAND_PIXELS // pixels.shape[1])
+        for top in range(0, len(pixels), rows):
+            band = (pixels[top : top + rows] * _LUMA).sum(2, keepdims=True)
+            grey[top : top + rows] = np.rint(band) if pixels.dtype == np.uint8 else band
+        return grey
 
 
 class Scaling(Transform):

@@ -14,10 +14,12 @@ from lionet._array import streams
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet.data._images import EncodedImage, is_pillow_image
+from lionet.data._rgb import as_rgb
 from lionet.data._transforms.masks import Masks, channels_last, is_rearranged, laid_out_as
 
 Picture: TypeAlias = Array | EncodedImage
 MOST_CHANNELS = 4
+_PLAIN_MODES = ("L", "RGB", "I", "F")  # of Pillow
 
 
 class Transform:
@@ -190,8 +192,8 @@ def decoded(image: Picture) -> Array:
 
 def as_image(image: Any, what: str = "an image to transform") -> Array:
     """An array, a tensor or a Pillow image as uint8 or float32 (height, width, channels)."""
-    if is_pillow_image(image) and image.mode not in ("L", "RGB", "F") and not image.mode.startswith("I"):
-        image = image.convert("RGB")  # its array would hold palette entries or inks
+    if is_pillow_image(image) and (image.has_transparency_data or image.mode.partition(";")[0] not in _PLAIN_MODES):
+        image = as_rgb(image, what)  # its array would hold hidden colours, palette entries or inks
     pixels: Array = np.asarray(image)
     if pixels.dtype != np.uint8 and pixels.dtype.kind != "f":
         found = type(image).__name__ if pixels.dtype == object else pixels.dtype
