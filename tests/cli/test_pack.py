@@ -107,8 +107,11 @@ def test_crop_keeps_the_centre(tmp_path, out):
 
 
 def test_two_folders_share_their_classes(source, out):
-    pack("--train-folder", source / "val", "--test-folder", source / "train", "--out", out, "--image-size", 8)
-    assert (data.open(out).classes, sorted(labels_of(data.open(out)))) == (tuple(TRAIN), [1, 2, 2])
+    swapped = ("--train-folder", source / "val", "--test-folder", source / "train")
+    assert "'ant' is no class" in pack(*swapped, "--out", out, status=1)
+    pack("--train-folder", source / "train", "--test-folder", source / "val", "--out", out, "--image-size", 8)
+    test = data.open(out, "test")
+    assert (test.classes, labels_of(test)) == (tuple(TRAIN), [1, 2, 2])
 
 
 def test_damaged_images_are_named_and_skipped_only_on_request(source, out):

@@ -27,7 +27,7 @@ def test_class_folders_without_splits(tmp_path):
 
 @pytest.mark.parametrize(("train", "test"), [("train", "test"), ("Training", "Validation"), ("seg_train", "seg_val")])
 def test_classes_agree_when_a_split_lacks_one(tmp_path, train, test):
-    write_classes(tmp_path / "set" / train, {"ant": 1, "café": 1})
+    write_classes(tmp_path / "set" / train, {"ant": 1, "bee": 1, "café": 1})
     write_classes(tmp_path / "set" / test, {"bee": 1, unicodedata.normalize("NFD", "café"): 1})
     for first, second in [
         (tmp_path / "set",) * 2,
@@ -36,7 +36,7 @@ def test_classes_agree_when_a_split_lacks_one(tmp_path, train, test):
     ]:
         training, testing = data.open(first), data.open(second, "test")
         assert training.classes == testing.classes == ("ant", "bee", "café")
-        assert (labels_of(training), labels_of(testing)) == ([0, 2], [1, 2])
+        assert (labels_of(training), labels_of(testing)) == ([0, 1, 2], [1, 2])
 
 
 def test_junk_is_ignored_and_no_photo_is(tmp_path):
@@ -127,6 +127,8 @@ def test_cifar_batches_names_and_fine_labels(tmp_path):
     assert data.open(ten, "test").classes == tuple("abcdefghij")
     test = data.open(hundred, "test")
     assert (labels_of(test), test.num_classes, set(test.image(0).flat)) == ([42], 100, {7})
+    coarse = data.open(hundred, label="coarse")
+    assert (labels_of(coarse), coarse.num_classes, set(coarse.image(0).flat)) == ([19], 20, {7})
 
     (ten / "test_batch.bin").write_bytes(bytes(3000))
     with pytest.raises(ln.DataError, match=r"test_batch\.bin is cut short"):

@@ -108,7 +108,7 @@ def test_a_bad_line_of_a_list_is_named(photos, line, message):
         data.open(save(photos / "list.txt", f"{LIST}\n{line}\n"))
 
 
-@pytest.mark.parametrize("line", ["a/one.pgn 1", "a/one 1", "a/one.png"])
+@pytest.mark.parametrize("line", ["a/one.pgn 1", "a/two 1", "a/one.png"])
 def test_a_bad_first_line_is_not_taken_for_a_header(photos, line):
     with pytest.raises(ln.DataError, match="line 1: "):
         data.open(save(photos / "list.txt", f"{line}\n{LIST}"))
@@ -139,8 +139,8 @@ def test_a_bad_line_of_a_table_is_named(tmp_path, line, message):
         ("a,b,c\n1,2,3\n", "line 1: the header does not say"),
         ("0,1,2,3\n1,5,5,5\n", "line 1: this may be a header"),
         ("1\t1,234\n0\t5\n", "line 1: the comma in 1,234 may mark"),
-        ("cat,1\nCat,2\n", "line 2: the label 'Cat' is spelled 'cat'"),
-        ("cat,1\ncat.,2\n", r"line 2: the label 'cat\.' is spelled 'cat'"),
+        ("cat,1.5\nCat,2\n", "line 2: the label 'Cat' is spelled 'cat'"),
+        ("cat,1.5\ncat.,2\n", r"line 2: the label 'cat\.' is spelled 'cat'"),
         ("0,1.5,checked\n1,2.5,fine\n", "line 1: the first or the last column"),
         ("0,1.5,n/a\n1,2.5,3\n", "line 1: column 3 holds 'n/a'"),
         ("cat,x\ncat,1\ndog,2\n", "line 1: "),
@@ -171,7 +171,7 @@ def test_rows_of_pixels_are_images(tmp_path):
     train = data.open(tmp_path)
     assert labels_of(train) == rows[:, 0].tolist()
     np.testing.assert_array_equal(train.image(-1), rows[-1, 1:].reshape(8, 8, 1))
-    with pytest.raises(ln.DataError, match="has 63 numbers beside each label"):
+    with pytest.raises(data.MissingSplitError, match="has one column less"):
         data.open(tmp_path, "test")
 
 

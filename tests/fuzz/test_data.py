@@ -136,6 +136,9 @@ def test_a_damaged_lmdb_is_not_written_to(tmp_path):
 TEXTS = {
     "plain list": "a.png 0\nsub/b c.jpg 1\n# a comment\na.png 2\n",
     "list with a header": 'id;path;label\r\n1;a.png;cat\r\n2;"sub\\b c.jpg";dog\r\n',
+    "list of ids": "id,kind\na,cat\nsub/b c,dog\n",
+    "one-hot list": "file,cat,dog\na.png,1,0\nsub/b c.jpg,0,1\n",
+    "table with numbers as headings": ",0,1,2\n0,0.5,2.5,1\n1,1.5,3.5,0\n",
     "plain table": "1,0.5,2\n0,-3,4e2\n2,5,6\n",
     "table with a header": "Flowers\n;width;height;species\n0;1.200,5;2,5;rose\n1;3;4,25;lily\n",
     "table with blanks": "1.5 2 a\n3.5 4 b\n",

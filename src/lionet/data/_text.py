@@ -3,7 +3,7 @@
 import codecs
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -94,6 +94,15 @@ def split(text: str, delimiter: str) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
+
+
+def delimiter_of(sample: Sequence[Line]) -> str:
+    """That of a table. Commas count only after the others, because they may be decimal marks."""
+    texts = [line.text for line in sample if any(map(str.isdigit, line.text))] or [line.text for line in sample]
+    for delimiter in "\t;|,":
+        if 2 * sum(len(split(text, delimiter)) > 1 for text in texts) > len(texts):
+            return delimiter
+    return " "
 
 
 def unquoted(cell: str) -> str:

@@ -26,11 +26,15 @@ def _open_images(source: Path, split: Split) -> ImageDataset:
 
 def from_parts(parts: Mapping[Split, tuple[Path | None, Path | None]]) -> dict[Split, ImageDataset]:
     """Each split is `(list, folder)`. A folder without a list holds a folder for each class."""
-    listings = {split: lists.parse(path.expanduser()) for split, (path, _) in parts.items() if path}
     folders = {split: opening.as_folder(folder) for split, (_, folder) in parts.items() if folder}
-    if not listings:
-        return {split: class_folders.read(folder, list(folders.values())) for split, folder in folders.items()}
-    if folders.keys() - listings.keys():
+    paths = {split: path.expanduser() for split, (path, _) in parts.items() if path}
+    if not paths:
+        train = folders.get("train")
+        return {split: class_folders.read(each, train if split == "test" else None) for split, each in folders.items()}
+    if folders.keys() - paths.keys():
         raise ArgumentError("give a list for both splits or for neither, so that their classes are numbered alike")
+    listings = {split: lists.parse(path, folder=folders.get(split)) for split, path in paths.items()}
+    if len(listings) > 1:
+        labelling.check_within(listings["test"].labels, listings["train"].labels)
     classes = labelling.classes_of([listing.labels for listing in listings.values()])
     return {split: lists.as_dataset(listing, classes, folders.get(split)) for split, listing in listings.items()}

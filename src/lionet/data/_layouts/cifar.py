@@ -12,28 +12,39 @@ from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet.data import _text
 from lionet.data._datasets import MAX_BYTES, Images, MissingSplitError, Split, numbered_classes
-from lionet.data._layouts import disk
+from lionet.data._layouts import columns, disk
 
 DESCRIPTION = "CIFAR binaries (data_batch_1.bin or train.bin)"
 
 _SHAPE, _PIXEL_BYTES = (3, 32, 32), 3072
 
 
-class _Kind(NamedTuple):
-    title: str
-    patterns: dict[Split, str]
-    label_bytes: int  # the last one counts: CIFAR-100 has a coarse label and then a fine one
+class _Labels(NamedTuple):
     num_classes: int
     names_file: str
 
 
+class _Kind(NamedTuple):
+    title: str
+    patterns: dict[Split, str]
+    labels: dict[str, _Labels]  # a byte for each at the start of a row. The last counts, unless another is chosen
+
+
 _KINDS = (
-    _Kind("CIFAR-10", {"train": r"data_batch_\d.*\.bin", "test": r"test_batch.*\.bin"}, 1, 10, "batches.meta.txt"),
-    _Kind("CIFAR-100", {"train": r"train\.bin", "test": r"test\.bin"}, 2, 100, "fine_label_names.txt"),
+    _Kind(
+        "CIFAR-10",
+        {"train": r"data_batch_\d.*\.bin", "test": r"test_batch.*\.bin"},
+        {"label": _Labels(10, "batches.meta.txt")},
+    ),
+    _Kind(
+        "CIFAR-100",
+        {"train": r"train\.bin", "test": r"test\.bin"},
+        {"coarse": _Labels(20, "coarse_label_names.txt"), "fine": _Labels(100, "fine_label_names.txt")},
+    ),
 )
 
 
-def open_split(folder: Path, split: Split) -> Images | None:
+def open_split(folder: Path, split: Split, label: columns.Choice) -> Images | None:
     files = disk.files(folder)
     for kind in _KINDS:
         if not any(_belongs(path, kind) for path in files):
@@ -42,17 +53,17 @@ def open_split(folder: Path, split: Split) -> Images | None:
         if not chosen:
             raise MissingSplitError(f"{folder} has files of {kind.title}, but none of the {split} split")
         _check_numbers(chosen)
-        return _read(chosen, kind)
+        return _read(chosen, kind, label)
     if any(path.name == "data_batch_1" for path in files) or {"meta", "train"} <= {path.name for path in files}:
         raise DataError(f"{folder} holds CIFAR as pickles, which can run code; download its binary version")
     return None
 
 
-def open_file(path: Path, split: Split) -> Images | None:
+def open_file(path: Path, split: Split, label: columns.Choice) -> Images | None:
     for kind in _KINDS:
         if _belongs(path, kind):
             disk.check_sole_split(path, split)
-            return _read([path], kind)
+            return _read([path], kind, label)
     return None
 
 
@@ -66,14 +77,19 @@ def _check_numbers(paths: Sequence[Path]) -> None:
         raise DataError(f"{paths[0].parent} lacks a batch, or has one twice: {', '.join(each.name for each in paths)}")
 
 
-def _read(paths: Sequence[Path], kind: _Kind) -> Images:
-    rows = np.concatenate([_read_rows(path, kind) for path in paths])
-    images = rows[:, kind.label_bytes :].reshape(-1, *_SHAPE)
-    return Images(images, rows[:, kind.label_bytes - 1], _class_names(paths[0].with_name(kind.names_file), kind))
+def _read(paths: Sequence[Path], kind: _Kind, label: columns.Choice) -> Images:
+    try:
+        place = columns.given(-1 if label is None else label, list(kind.labels), len(kind.labels))
+    except columns.UnclearError as error:
+        raise DataError(f"{paths[0]}: {error}") from None
+    labels = list(kind.labels.values())[place]
+    rows = np.concatenate([_read_rows(path, kind, place, labels.num_classes) for path in paths])
+    images = rows[:, len(kind.labels) :].reshape(-1, *_SHAPE)
+    return Images(images, rows[:, place], _class_names(paths[0].with_name(labels.names_file), kind, labels.num_classes))
 
 
-def _read_rows(path: Path, kind: _Kind) -> Array:
-    row_bytes = kind.label_bytes + _PIXEL_BYTES
+def _read_rows(path: Path, kind: _Kind, place: int, num_classes: int) -> Array:
+    row_bytes = len(kind.labels) + _PIXEL_BYTES
     with naming_failures("read", path):
         size = path.stat().st_size
         if size > MAX_BYTES:
@@ -81,16 +97,16 @@ def _read_rows(path: Path, kind: _Kind) -> Array:
         if size == 0 or size % row_bytes:
             raise DataError(f"{path} is cut short or not of {kind.title}: {size:,} bytes are not rows of {row_bytes}")
         rows = np.fromfile(path, np.uint8).reshape(-1, row_bytes)
-    labels = rows[:, kind.label_bytes - 1]
-    if labels.max() >= kind.num_classes:
+    labels = rows[:, place]
+    if labels.max() >= num_classes:
         raise DataError(f"{path} is damaged or not of {kind.title}: row {labels.argmax()} has the label {labels.max()}")
     return rows
 
 
-def _class_names(path: Path, kind: _Kind) -> tuple[str, ...]:
+def _class_names(path: Path, kind: _Kind, num_classes: int) -> tuple[str, ...]:
     if not path.is_file():
-        return numbered_classes(kind.num_classes)
+        return numbered_classes(num_classes)
     names = tuple(line.text.strip() for line in _text.rows(path))
-    if len(names) != kind.num_classes:
-        raise DataError(f"{path} has {len(names)} names, but {kind.title} has {kind.num_classes} classes")
+    if len(names) != num_classes:
+        raise DataError(f"{path} has {len(names)} names, but {kind.title} has {num_classes} classes")
     return names

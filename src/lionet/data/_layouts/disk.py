@@ -1,15 +1,20 @@
 """Looking through the folders of a data set, and telling its splits by their names."""
 
+import itertools
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet._host.run_folders import is_runs_picture
 from lionet.data._datasets import MissingSplitError, Split
 
+TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+
+_NO_DATA = re.compile("^readme|^licen|submission", re.IGNORECASE)
 _JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
 _SPLIT_WORDS: dict[str, Split] = {  # in order of preference
     "train": "train",
@@ -20,7 +25,9 @@ _SPLIT_WORDS: dict[str, Split] = {  # in order of preference
     "valid": "test",
     "validation": "test",
 }
-_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_WORDS)})(?:set|list|data)?(?![a-z])")
+_WORD = re.compile(rf"(?<![a-z])({'|'.join(_SPLIT_WORDS)})(?:set|list|data|labels|images)?(?![a-z])")
+
+_Read = TypeVar("_Read")
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -34,6 +41,11 @@ def files(folder: Path) -> list[Path]:
     return [Path(each) for each in entries(folder) if each.is_file()]
 
 
+def text_files(folder: Path) -> list[Path]:
+    """Those that may be lists or tables. A competition's sample submission has made-up labels."""
+    return [path for path in files(folder) if path.suffix.lower() in TEXT_SUFFIXES and not _NO_DATA.search(path.name)]
+
+
 def folders(folder: Path) -> list[Path]:
     return [Path(each) for each in entries(folder) if each.is_dir()]
 
@@ -44,19 +56,41 @@ def split_of(path: Path) -> Split | None:
     return splits.pop() if len(splits) == 1 else None
 
 
+def split_word(path: Path) -> str | None:
+    """One of train, test and val, however the name spells it."""
+    if split_of(path) is None:
+        return None
+    word = _WORD.findall(path.name.lower())[0]
+    return "val" if word.startswith("val") else _SPLIT_WORDS[word]
+
+
 def choose(paths: Iterable[Path], split: Split, folder: Path) -> Path:
     """The one of these, whose names all tell a split, that holds `split`."""
+    return first_labelled(paths, split, folder, lambda path: path)
+
+
+def first_labelled(paths: Iterable[Path], split: Split, folder: Path, read: Callable[[Path], _Read]) -> _Read:
+    """What `read` gives for the path that holds `split`. One that has no labels makes way, as `test` does for `val`."""
 
     def rank(path: Path) -> int:
         return list(_SPLIT_WORDS).index(_WORD.findall(path.name.lower())[0])
 
     paths = list(paths)
-    fitting = sorted((path for path in paths if split_of(path) == split), key=rank)
-    if not fitting:
-        raise MissingSplitError(f"{folder} has no {split} split, only {', '.join(path.name for path in paths)}")
-    if len(fitting) > 1 and rank(fitting[0]) == rank(fitting[1]):
-        raise DataError(f"{folder} has two {split} splits, {fitting[0].name} and {fitting[1].name}; give one of them")
-    return fitting[0]
+    missing: list[MissingSplitError] = []
+    for _, equals in itertools.groupby(sorted((path for path in paths if split_of(path) == split), key=rank), rank):
+        found: dict[str, _Read] = {}
+        for path in equals:
+            try:
+                found[path.name] = read(path)
+            except MissingSplitError as error:
+                missing.append(error)
+        if len(found) > 1:
+            raise DataError(f"{folder} has two {split} splits, {' and '.join(list(found)[:2])}; give one of them")
+        if found:
+            return found.popitem()[1]
+    if missing:
+        raise missing[0]
+    raise MissingSplitError(f"{folder} has no {split} split, only {', '.join(path.name for path in paths)}")
 
 
 def check_sole_split(path: Path, split: Split) -> None:

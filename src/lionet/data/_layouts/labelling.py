@@ -13,20 +13,25 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.formats import MAX_CLASSES
 from lionet.data import _text
-from lionet.data._datasets import numbered_classes
+from lionet.data._datasets import MissingSplitError, numbered_classes
 
-_COLUMN_NAMES = ("label", "class", "target", "category", "classid", "classname", "species", "y")  # the best first
 _MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+>|&nbsp;")
 _NO_LABEL = {"", "-", "?", "na", "n/a", "nan", "null"}
+_MAX_ZEROS = 100  # in a test split that has no other label
 
 
-def plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
+def is_missing(text: str) -> bool:
+    return text.lower() in _NO_LABEL or _text.SPREADSHEET_ERROR.fullmatch(text) is not None
 
 
-def label_column(headings: Sequence[str]) -> int | None:
-    names = [plain(heading) for heading in headings]
-    return next((names.index(each) for name in _COLUMN_NAMES for each in (name, name + "s") if each in names), None)
+def unlabelled(path: Path, cause: str) -> MissingSplitError:
+    return MissingSplitError(f"{path} {cause}, so it gives no labels")
+
+
+def check_present(path: Path, labels: Iterable[str]) -> None:
+    """The test files of competitions have a column for the labels that is empty, or holds a placeholder."""
+    if all(is_missing(text) or text in ("-1", "-1.0") for text in labels):
+        raise unlabelled(path, "has a placeholder or nothing where the labels should be")
 
 
 def normalised(name: str) -> str:
@@ -64,7 +69,7 @@ class Labels:
         self._codes.append(self._code_of[text])
 
     def _meaning(self, text: str, line_number: int) -> int | str:
-        if text.lower() in _NO_LABEL or _text.SPREADSHEET_ERROR.fullmatch(text):
+        if is_missing(text):
             raise _text.fault(self.path, line_number, f"the label is missing{f' ({text})' if text else ''}")
         number = _text.as_number(_text.ascii_digits(text).replace(",", "."))
         if number is None:
@@ -73,6 +78,11 @@ class Labels:
             cause = f"the label {text} is not a plain whole number from 0 to {MAX_CLASSES - 1}, nor a name"
             raise _text.fault(self.path, line_number, cause)
         return int(number)
+
+    def check_not_zeros(self) -> None:
+        """Caffe's list of ImageNet's test images, and others like it, give the label 0 to all."""
+        if len(self._codes) > _MAX_ZEROS and [meaning for meaning, _ in self.meanings] == [0]:
+            raise unlabelled(self.path, f"has the placeholder 0 for all its {len(self._codes):,} labels")
 
     def numbers(self, classes: Sequence[str]) -> Array:
         place = {name: number for number, name in enumerate(classes)}
@@ -101,3 +111,17 @@ def classes_of(splits: Sequence[Labels]) -> tuple[str, ...]:
         (name, name_place), (number, number_place) = next(iter(names.values())), next(iter(numbers.items()))
         raise DataError(f"{name_place}: the label {name!r} is not a number, as {number} is in {number_place}")
     return numbered_classes(max(numbers) + 1) if numbers else in_order(name for name, _ in names.values())
+
+
+def check_within(test: Labels, train: Labels) -> None:
+    """Refuse a label that training knows nothing of. Numbers stand for themselves, so those in between are known."""
+    classes_of([train, test])  # for its errors, which say more
+    known = {meaning for meaning, _ in train.meanings}
+    numbers = sorted(meaning for meaning in known if isinstance(meaning, int))
+    for meaning, line_number in test.meanings:
+        if not (numbers[0] <= meaning <= numbers[-1] if isinstance(meaning, int) else meaning in known):
+            raise _text.fault(test.path, line_number, stranger(str(meaning), train.path))
+
+
+def stranger(name: str, train: Path) -> str:
+    return f"{name!r} is no class of {train}; name the classes alike in all splits, and give each some training samples"

@@ -11,8 +11,9 @@ _GROUPED = re.compile(  # only where the marks can mean nothing else
 _UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # thousands in English, and a fraction in German
 
 
-def is_number(cell: str) -> bool:
-    return _text.as_number(_ungrouped(cell).replace(",", ".")) is not None
+def value_of(cell: str) -> float | None:
+    """None if it is no number."""
+    return _text.as_number(_ungrouped(cell).replace(",", "."))
 
 
 def _ungrouped(cell: str) -> str:

@@ -1,28 +1,42 @@
 """`data.open`, which tries each known layout of a data set on disk."""
 
+import operator
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Protocol
+from typing import TypeAlias
 
-from lionet._host.errors import DataError
+from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import naming_failures
 from lionet.data._datasets import ImageDataset, Split, Table, check_split
 from lionet.data._layouts import cifar, class_folders, disk, idx_folder, lmdb_folders, packed, text_layouts
+from lionet.data._layouts.columns import Choice
 from lionet.data._records.database import DATA_FILE
 
 _MAX_WRAPPERS = 3  # archives unpack into a folder of their own
 
-
-class Layout(Protocol):
-    """A module that reads one layout."""
-
-    DESCRIPTION: str
-
-    def open_split(self, folder: Path, split: Split) -> ImageDataset | Table | None:
-        """None if the folder has another layout. An error if it has this one, but cannot be read."""
+# Gives None if the path has another layout, and raises if it has this one but cannot be read.
+_Reader: TypeAlias = Callable[[Path, Split, Choice], ImageDataset | Table | None]
 
 
-_LAYOUTS: list[Layout] = [packed, lmdb_folders, cifar, text_layouts, idx_folder, class_folders]
+def _without_columns(read: Callable[[Path, Split], ImageDataset | Table | None]) -> _Reader:
+    def reader(path: Path, split: Split, label: Choice) -> ImageDataset | Table | None:
+        dataset = read(path, split)
+        if dataset is not None and label is not None:
+            raise DataError(f"{path} is no table or list, so it has no column {label!r}; leave out label= or --label")
+        return dataset
+
+    return reader
+
+
+_LAYOUTS: dict[str, _Reader] = {
+    packed.DESCRIPTION: _without_columns(packed.open_split),
+    lmdb_folders.DESCRIPTION: _without_columns(lmdb_folders.open_split),
+    cifar.DESCRIPTION: cifar.open_split,
+    text_layouts.DESCRIPTION: text_layouts.open_split,
+    idx_folder.DESCRIPTION: _without_columns(idx_folder.open_split),
+    class_folders.DESCRIPTION: _without_columns(class_folders.open_split),
+}
 
 
 def open(
@@ -31,43 +45,53 @@ def open(
     """The "train" or "test" split of the data set in a folder or a file, whose layout is recognised.
 
     It may be a pack, class folders, lists of images, CSV, IDX, CIFAR binaries or LMDB. "test" also finds a split that
-    is named val, valid or validation. Without one it raises `MissingSplitError`. `label` is the column of a table or
-    list that holds the labels: its heading, or its position from 0, negative from the end.
+    is named val, valid or validation. Without one that has labels it raises `MissingSplitError`. `label` is the column
+    of a table or list that holds the labels: its heading, or its position from 0, negative from the end. It is needed
+    where the file does not make that clear. For CIFAR-100 it may be "coarse".
     """
     check_split(split)
+    label = _checked(label)
     place = Path(path).expanduser()
     if os.path.isfile(place):  # noqa: PTH113 - Path.is_file raises where permission is lacking
-        return _open_file(place, split)
+        return _open_file(place, split, label)
     folder = as_folder(place)
     if folder.name in ("", ".."):  # its name and its neighbours may tell the split
         folder = folder.resolve()
     with naming_failures("read", folder):
-        dataset = _open_folder(folder, split, _MAX_WRAPPERS)
+        dataset = _open_folder(folder, split, label, _MAX_WRAPPERS)
     if dataset is None:
-        raise DataError(f"found no data set in {place}; looked for {', '.join(each.DESCRIPTION for each in _LAYOUTS)}")
+        raise DataError(f"found no data set with labels in {place}; looked for {', '.join(_LAYOUTS)}")
     return dataset
 
 
-def _open_folder(folder: Path, split: Split, wrappers: int) -> ImageDataset | Table | None:
-    for layout in _LAYOUTS:
-        dataset = layout.open_split(folder, split)
+def _checked(label: Choice) -> Choice:
+    if label is None or isinstance(label, str):
+        return label
+    if isinstance(label, bool) or not hasattr(label, "__index__"):
+        raise ArgumentError(f"label is a column's heading or its position, not {label!r}")
+    return operator.index(label)
+
+
+def _open_folder(folder: Path, split: Split, label: Choice, wrappers: int) -> ImageDataset | Table | None:
+    for read in _LAYOUTS.values():
+        dataset = read(folder, split, label)
         if dataset is not None:
             return dataset
     inner = disk.folders(folder)
     if len(inner) == 1 and wrappers > 0:
-        dataset = _open_folder(inner[0], split, wrappers - 1)
-    return dataset or text_layouts.open_only_file(folder, split)
+        dataset = _open_folder(inner[0], split, label, wrappers - 1)
+    return dataset or text_layouts.open_only_file(folder, split, label)
 
 
-def _open_file(path: Path, split: Split) -> ImageDataset | Table:
+def _open_file(path: Path, split: Split, label: Choice) -> ImageDataset | Table:
     if path.name == DATA_FILE:
-        return open(path.parent, split)
-    if path.suffix.lower() in text_layouts.SUFFIXES:
-        return text_layouts.open_file(path, split)
-    dataset = packed.open_file(path, split) or cifar.open_file(path, split)
+        return open(path.parent, split, label=label)
+    if path.suffix.lower() in (*disk.TEXT_SUFFIXES, ".data"):  # the last is that of UCI's tables
+        return text_layouts.open_file(path, split, label)
+    dataset = _without_columns(packed.open_file)(path, split, label) or cifar.open_file(path, split, label)
     if dataset is None:
         raise DataError(
-            f"{path} is a file, but not a list or table ({' '.join(text_layouts.SUFFIXES)}), a BinFile or a CIFAR "
+            f"{path} is a file, but not a list or table ({' '.join(disk.TEXT_SUFFIXES)}), a BinFile or a CIFAR "
             "batch; give the folder that holds the data set, unpacked"
         )
     return dataset

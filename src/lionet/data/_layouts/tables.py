@@ -1,10 +1,12 @@
 """CSV files with a label and some numbers on each line."""
 
+import heapq
 import itertools
 import math
-from collections.abc import Sequence
+import random
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,40 +14,33 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet.data import _text
 from lionet.data._datasets import MAX_BYTES, Images, Table
-from lionet.data._layouts import labelling
-from lionet.data._layouts.numerals import Numerals, is_number
+from lionet.data._layouts import columns, headers, labelling
+from lionet.data._layouts.numerals import Numerals, value_of
 
-SMALLEST_IMAGE_SIDE = 8
-
-_SAMPLE_LINES = 30
+_TOP_LINES = 30
 _CHUNK_LINES = 512
-_INDEX_HEADINGS = ("", "unnamed0", "id", "index")
-
-
-class _Columns(NamedTuple):
-    """What the first lines of a file tell."""
-
-    delimiter: str
-    header: list[str]  # empty if there is none
-    header_line: int
-    width: int
-    label: int
-    inputs: list[int]
-    lines_above: int  # the first of data
+_SAMPLE_CELLS, _SAMPLE_LINES = 100_000, 200  # the larger of the two
+_IMAGE_HEADING = re.compile(r"(image|img|photo|picture|file)(id|name|path|number)|image|img")
 
 
 class Sheet:
-    """The contents of a CSV file."""
+    """The contents of a CSV file. That of a test split is read by the columns of `train`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, label: columns.Choice = None, train: "Sheet | None" = None) -> None:
+        self.path, self._choice = path, label
         self.labels = labelling.Labels(path)
         self._numerals = Numerals(path)
-        lines = (line for line in _text.rows(path) if not _is_comment(path, line))
-        sample = list(itertools.islice(lines, _SAMPLE_LINES))
-        self._columns = columns = _find_columns(path, sample)
+        self._top: headers.Top = headers.read(path, list(itertools.islice(self._lines(), _TOP_LINES)), label)
+        self._label: int
+        self._inputs: list[int]
+        try:
+            self._label, self._inputs = self._own_columns() if train is None else self._columns_like(train)
+        except columns.UnclearError as error:
+            raise _text.fault(path, self._top.line_number, str(error)) from None
+        rows = (_text.split(line.text, self._top.delimiter) for line in self._body())
+        labelling.check_present(path, (row[self._label] for row in rows if self._label < len(row)))
 
-        rest = itertools.chain(sample[columns.lines_above :], lines)
+        rest = self._body()
         blocks, size = [], 0
         while chunk := list(itertools.islice(rest, _CHUNK_LINES)):
             block = self._read_plain(chunk)
@@ -55,26 +50,94 @@ class Sheet:
                 raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB of float32 numbers")
         self.features: Array = np.concatenate(blocks)
         self._numerals.check_marks()
-        if columns.header and columns.header[columns.label] in dict(self.labels.meanings):
-            raise _text.fault(path, columns.header_line, "this has a sample's label, but no numbers")
+        if self._heading in dict(self.labels.meanings):
+            raise _text.fault(path, self._top.line_number, "this has a sample's label, but no numbers")
 
     @property
     def column_names(self) -> list[str]:
-        header = self._columns.header
-        return [labelling.plain(header[column]) for column in self._columns.inputs] if header else []
+        header = self._top.header
+        return [columns.plain(header[column]) for column in self._inputs] if header else []
+
+    @property
+    def _heading(self) -> str | None:
+        """That of the labels."""
+        return self._top.header[self._label] if self._top.header else None
+
+    def _lines(self) -> Iterator[_text.Line]:
+        return (line for line in _text.rows(self.path) if not _is_comment(self.path, line, self._choice))
+
+    def _body(self) -> Iterator[_text.Line]:
+        return itertools.islice(self._lines(), self._top.lines_above, None)
+
+    def _sample(self) -> list[list[str]]:
+        """Rows from all over the file, which may be sorted by class. They are the same each time."""
+        top, draw = self._top, random.Random(0).random
+        lines = heapq.nsmallest(max(_SAMPLE_CELLS // top.width, _SAMPLE_LINES), self._body(), key=lambda _: draw())
+        rows = [_text.split(line.text, top.delimiter) for line in lines]
+        return [row for row in rows if len(row) == top.width and row != top.header] or [[""] * top.width]
+
+    def _own_columns(self) -> tuple[int, list[int]]:
+        header, width = self._top.header, self._top.width
+        if self._choice is not None:
+            label = columns.given(self._choice, header, width)
+        else:
+            label = columns.of_table(header, [] if columns.is_sure(header) else self._sample())
+        inputs = [column for column in range(columns.first_input(header), width) if column != label]
+        ids = [
+            header[column] for column in inputs if header and _IMAGE_HEADING.fullmatch(columns.plain(header[column]))
+        ]
+        if ids or not inputs:
+            lack = (
+                f"{ids[0]!r} names images that were not found" if ids else "it has labels, but no numbers to learn from"
+            )
+            raise columns.UnclearError(f"{lack}; if it lists images, put them in {self.path.parent / 'images'}")
+        return label, inputs
+
+    def _columns_like(self, train: "Sheet") -> tuple[int, list[int]]:
+        header, width = self._top.header, self._top.width
+        if not (header and train._top.header) or header == train._top.header:
+            if width == train._top.width - 1:
+                raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
+            if width != train._top.width:
+                raise columns.UnclearError(f"it has {width} columns, but {train.path} has {train._top.width}")
+            if self._choice is None and columns.named(header) not in (None, train._label):
+                raise columns.UnclearError(f"its labels are in another column than those of {train.path}")
+            return train._label, train._inputs
+
+        names, wanted = [columns.plain(heading) for heading in header], train.column_names
+        if lacking := [name for name in wanted if name not in names]:
+            if width == train._top.width - 1 and all(value_of(heading) is not None for heading in header):
+                raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
+            raise columns.UnclearError(f"it has no column {lacking[0]!r}, as {train.path} has")
+        own = columns.plain(train._heading or "")
+        others = [place for place in range(columns.first_input(header), width) if names[place] not in wanted]
+        label = next((place for place, name in enumerate(names) if name == own and name not in wanted), None)
+        if label is None and not others:
+            raise labelling.unlabelled(self.path, f"has no column {train._heading!r}")
+        if label is None and self._choice is None and columns.named(header) in others:
+            label = columns.named(header)
+        if label is None or set(others) - {label}:
+            extra = next(header[place] for place in others if place != label)
+            raise columns.UnclearError(f"it has a column {extra!r}, which {train.path} lacks")
+        inputs = [place for place in range(columns.first_input(header), width) if place != label]
+        if [names[place] for place in inputs] == wanted:
+            return label, inputs
+        if not len(inputs) == len(wanted) == len(set(wanted)):
+            raise columns.UnclearError(f"its headings repeat, and are not in the order of those of {train.path}")
+        return label, [names.index(name) for name in wanted]
 
     def _read_plain(self, chunk: Sequence[_text.Line]) -> Array | None:
         """None unless the lines hold nothing unusual. NumPy reads those many times faster."""
-        columns, delimiter = self._columns, self._columns.delimiter
+        delimiter, width = self._top.delimiter, self._top.width
         texts = [line.text for line in chunk]
-        if delimiter == " " or any(text.count(delimiter) != columns.width - 1 or '"' in text for text in texts):
+        if delimiter == " " or any(text.count(delimiter) != width - 1 or '"' in text for text in texts):
             return None
         try:
-            block = np.loadtxt(texts, np.float32, comments=None, delimiter=delimiter, usecols=columns.inputs, ndmin=2)
+            block = np.loadtxt(texts, np.float32, comments=None, delimiter=delimiter, usecols=self._inputs, ndmin=2)
         except ValueError:
             return None
-        labels = [_text.unquoted(text.split(delimiter, columns.label + 1)[columns.label]) for text in texts]
-        if not np.isfinite(block).all() or (columns.header and columns.header[columns.label] in labels):
+        labels = [_text.unquoted(text.split(delimiter, self._label + 1)[self._label]) for text in texts]
+        if not np.isfinite(block).all() or self._heading in labels:
             return None
         for line, label in zip(chunk, labels, strict=True):
             self._add_label(label, line.number)
@@ -83,16 +146,16 @@ class Sheet:
         return block
 
     def _read_cells(self, chunk: Sequence[_text.Line]) -> Array:
-        columns, rows = self._columns, []
+        top, rows = self._top, []
         for number, text in chunk:
-            cells = _text.split(text, columns.delimiter)
-            if columns.header and cells == columns.header:  # files that were joined
+            cells = _text.split(text, top.delimiter)
+            if top.header and cells == top.header:  # files that were joined
                 continue
-            if len(cells) != columns.width:
-                raise _text.fault(self.path, number, f"it has {len(cells)} values, where {columns.width} are expected")
-            self._add_label(cells[columns.label], number)
-            rows.append([self._numerals.read(cells[column], column, number) for column in columns.inputs])
-        return np.array(rows, np.float32).reshape(-1, len(columns.inputs))
+            if len(cells) != top.width:
+                raise _text.fault(self.path, number, f"it has {len(cells)} values, where {top.width} are expected")
+            self._add_label(cells[self._label], number)
+            rows.append([self._numerals.read(cells[column], column, number) for column in self._inputs])
+        return np.array(rows, np.float32).reshape(-1, len(self._inputs))
 
     def _add_label(self, label: str, line_number: int) -> None:
         if label.lower().rstrip(":") in ("total", "totals", "grand total"):
@@ -100,97 +163,39 @@ class Sheet:
         self.labels.add(label, line_number)
 
 
-def _is_comment(path: Path, line: _text.Line) -> bool:
+def _is_comment(path: Path, line: _text.Line, label: columns.Choice) -> bool:
     """A line that names the label is none, since `numpy.savetxt` writes its header as a comment."""
     if not line.text.startswith("#"):
         return False
     readings = [_text.split(line.text, delimiter) for delimiter in _text.DELIMITERS]
+    if any(columns.is_label_heading(cell, label) for cells in readings if len(cells) > 1 for cell in cells):
+        return False
     for cells in readings:
-        if _holds_data(cells) and not line.text[1].isspace():  # such as #DIV/0!, or the label #ff0000
+        is_like_a_row = len(cells) > 1 and any(value_of(cell) is not None for cell in cells)
+        if is_like_a_row and not line.text[1].isspace():  # such as #DIV/0!, or the label #ff0000
             cause = f"{cells[0]!r:.40} may start a sample or a comment; mend or quote that cell, or put a space after #"
             raise _text.fault(path, line.number, cause)
-    return all(labelling.label_column(cells) is None for cells in readings)
-
-
-def _find_columns(path: Path, sample: Sequence[_text.Line]) -> _Columns:
-    delimiter = _delimiter(sample)
-    rows = [_text.split(line.text, delimiter) for line in sample]
-    first = next((place for place, cells in enumerate(rows) if _holds_data(cells)), None)
-    if first is None:
-        raise DataError(f"{path} has no lines of a label and numbers, nor of an image's path and a label")
-    cells, first_line = rows[first], sample[first].number
-    header = _header([row for row in rows[:first] if len(row) >= len(cells)])
-    header_line = sample[rows.index(header)].number if header else 0
-    if not header and len(cells) > 3 and [cell for cell in cells if cell] == _counting(cells):
-        raise _text.fault(path, first_line, "this may be a header or data; add a header with a column 'label'")
-
-    start = 1 if header and labelling.plain(header[0]) in _INDEX_HEADINGS else 0
-    label = labelling.label_column(header)
-    if label is None and is_number(cells[start]):
-        whole_rows = [row for row in rows[first:] if len(row) == len(cells)]
-        if not any(is_number(row[-1]) for row in whole_rows):  # the last column holds names
-            if all(row[start].isdecimal() for row in whole_rows):
-                cause = "the first or the last column may hold the labels; add a header that names one 'label'"
-                raise _text.fault(path, first_line, cause)
-            label = len(cells) - 1
-        elif header:
-            raise _text.fault(path, header_line, "the header does not say which column has the labels; name it 'label'")
-    if label is None:
-        label = start
-
-    width = len(header or cells)
-    inputs = [column for column in range(start, width) if column != label]
-    if not inputs:
-        raise _text.fault(path, first_line, "it needs a label and at least one number")
-    return _Columns(delimiter, header, header_line, width, label, inputs, first)
-
-
-def _header(candidates: Sequence[list[str]]) -> list[str]:
-    """The last that names the label, or else the last of all."""
-    naming = [row for row in candidates if labelling.label_column(row) is not None]
-    return (naming or candidates)[-1] if candidates else []
-
-
-def _counting(cells: Sequence[str]) -> list[str]:
-    """The header that pandas writes for columns without names."""
-    return [str(number) for number in range(sum(map(bool, cells)))]
-
-
-def _holds_data(cells: Sequence[str]) -> bool:
-    numbers = sum(map(is_number, cells))
-    return len(cells) > 1 and numbers > 0 and labelling.label_column([cell for cell in cells if len(cell) > 1]) is None
-
-
-def _delimiter(sample: Sequence[_text.Line]) -> str:
-    """Commas count only after the others, because they may be decimal marks."""
-    lines = [line.text for line in sample if any(map(str.isdigit, line.text))]
-    for delimiter in "\t;|,":
-        if 2 * sum(len(_text.split(text, delimiter)) > 1 for text in lines) > len(lines):
-            return delimiter
-    return " "
-
-
-def check_alike(sheet: Sheet, other: Sheet) -> None:
-    own_count, other_count = sheet.features.shape[1], other.features.shape[1]
-    if own_count != other_count:
-        raise DataError(f"{sheet.path} has {own_count} numbers beside each label, but {other.path} has {other_count}")
-    if sheet.column_names != other.column_names and sorted(sheet.column_names) == sorted(other.column_names):
-        raise DataError(f"{sheet.path} has its columns in another order than {other.path}")
+    return True
 
 
 def holds_pixels(features: Array) -> bool:
     """Whether each row could be a square grey image."""
     side = math.isqrt(features.shape[1])
-    if side < SMALLEST_IMAGE_SIDE or side * side != features.shape[1] or features.min() < 0 or features.max() > 255:
+    if (
+        side * side < columns.MIN_PIXELS
+        or side * side != features.shape[1]
+        or features.min() < 0
+        or features.max() > 255
+    ):
         return False
     return bool((features == features.astype(np.uint8)).all())
 
 
 def as_dataset(
-    features: Array, labels: Array, classes: Sequence[str], others: Sequence[Array], columns: Sequence[str] = ()
+    features: Array, labels: Array, classes: Sequence[str], others: Sequence[Array], names: Sequence[str] = ()
 ) -> Images | Table:
     """Images if these rows and those of the other splits are all pixels."""
     if not all(map(holds_pixels, (features, *others))):
-        return Table(features, labels, classes, columns)
+        return Table(features, labels, classes, names)
     side = math.isqrt(features.shape[1])
     return Images(features.astype(np.uint8).reshape(-1, 1, side, side), labels, classes)

@@ -1,0 +1,94 @@
+"""Finding the header of a table, whose headings may be numbers and may stand below a title."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lionet._host.errors import DataError
+from lionet.data import _text
+from lionet.data._layouts import columns, labelling
+from lionet.data._layouts.numerals import value_of
+
+_BEYOND_CHANCE = 8  # so many cells do not fall into a pattern by themselves
+
+
+class Top(NamedTuple):
+    """What the first lines of a table tell."""
+
+    delimiter: str
+    header: list[str]  # empty if there is none
+    line_number: int  # of the header, or else of the first row
+    lines_above: int  # the first row
+    width: int
+
+
+def read(path: Path, sample: Sequence[_text.Line], label: columns.Choice) -> Top:
+    delimiter = _text.delimiter_of(sample)
+    rows = [_text.split(line.text, delimiter) for line in sample]
+    numeric = [place for place, cells in enumerate(rows) if len(cells) > 1 and _numbers(cells)]
+    if numeric and _is_header(rows[numeric[0]], [rows[place] for place in numeric[1:]], label):
+        numeric = numeric[1:]
+    elif (
+        numeric and len(rows[numeric[0]]) > 2 and _counts_from_zero(rows[numeric[0]]) and not _header(rows, numeric[0])
+    ):
+        cause = "this may be a header or data; replace it with headings, or put headings above it"
+        raise _text.fault(path, sample[numeric[0]].number, cause)
+    if not numeric:
+        raise DataError(f"{path} has no lines of a label and numbers, nor of an image's path and a label")
+    first = numeric[0]
+    header = _header(rows, first, label)
+    line_number = sample[rows.index(header) if header else first].number
+    return Top(delimiter, header, line_number, first, len(header or rows[first]))
+
+
+def _header(rows: Sequence[list[str]], first: int, label: columns.Choice = None) -> list[str]:
+    """Of the lines above the first row that are wide enough, the last that names the label, or else the last of all."""
+    wide = [row for row in rows[:first] if len(row) >= len(rows[first])]
+    naming = [row for row in wide if any(columns.is_label_heading(cell, label) for cell in row)]
+    return (naming or wide)[-1] if wide else []
+
+
+def _is_header(cells: Sequence[str], below: Sequence[Sequence[str]], label: columns.Choice) -> bool:
+    """Whether a line with numbers in it heads the rows below, and is not one of them."""
+    under = [[row[place] for row in below if place < len(row)] for place in range(len(cells))]
+    words = [place for place, cell in enumerate(cells) if value_of(cell) is None and not labelling.is_missing(cell)]
+    if any(cells[place] in under[place] for place in words):  # the name of a class
+        return False
+    if any(columns.is_label_heading(cells[place], label) for place in words):
+        return True
+    above_numbers = [place for place in words if under[place] and not columns.Column(under[place]).holds_names]
+    if above_numbers and 2 * len(words) >= len(cells):
+        return True
+    if _counts_from_zero(cells) and (above_numbers or not cells[0]):
+        return True
+
+    # What is left are headings such as 0,1,2 or years or wavelengths.
+    numbers = _numbers(cells)
+    if len(numbers) < 2 or not _is_monotonic(numbers):
+        return False
+    if len(numbers) >= _BEYOND_CHANCE and 2 * sum(_is_monotonic(_numbers(row)) for row in below) < len(below):
+        return True
+    if not all(cell.isdecimal() for cell in cells if value_of(cell) is not None):
+        return False
+    fractions = [column for cell, column in zip(cells, under, strict=True) if cell.isdecimal() and _has_points(column)]
+    return bool(above_numbers and len(numbers) > 2) or sum(map(len, fractions)) >= _BEYOND_CHANCE
+
+
+def _numbers(cells: Sequence[str]) -> list[float]:
+    return [value for value in map(value_of, cells) if value is not None]
+
+
+def _counts_from_zero(cells: Sequence[str]) -> bool:
+    """As pandas heads columns without names."""
+    numbers = [cell for cell in cells if value_of(cell) is not None]
+    return len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]
+
+
+def _is_monotonic(numbers: Sequence[float]) -> bool:
+    pairs = list(itertools.pairwise(numbers))
+    return all(left < right for left, right in pairs) or all(left > right for left, right in pairs)
+
+
+def _has_points(cells: Sequence[str]) -> bool:
+    return all("." in cell or "," in cell for cell in cells)
