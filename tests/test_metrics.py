@@ -98,3 +98,23 @@ def test_precision_and_recall_of_one_class_of_nothing_and_of_nan():
 def test_mistakes_with_precision_and_recall(attempt, message):
     with pytest.raises(ln.LionetError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("ignored", [0, -100, 255])
+def test_ignored_labels_are_left_out(ignored, reference):
+    rng = np.random.default_rng(0)
+    logits, labels, counts = rng.standard_normal((40, 4)), rng.integers(1, 4, size=40), rng.random(40) < 0.6
+    padded, predicted, present = np.where(counts, labels, ignored), logits[counts].argmax(1), labels[counts]
+    assert metrics.accuracy(logits, padded, ignore_index=ignored).item() == pytest.approx((predicted == present).mean())
+    hits = np.bincount(present[predicted == present], minlength=4)
+    for metric, whole in ((metrics.precision, predicted), (metrics.recall, present)):
+        shares = metric(logits, padded, average="none", ignore_index=ignored)
+        np.testing.assert_allclose(shares, hits / np.bincount(whole, minlength=4).clip(1), rtol=1e-6)
+
+
+def test_ignored_entries_of_a_target_of_zeros_and_ones_are_left_out(reference):
+    logits, target = np.array([1.0, 1, 1, -1, -1]), np.array([1, 0, -1, 1, -1])
+    assert [metric(logits, target, ignore_index=-1).item() for metric in (metrics.precision, metrics.recall)] == [
+        0.5,
+        0.5,
+    ]

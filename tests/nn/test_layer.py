@@ -177,6 +177,15 @@ class TestFirstCall:
 
         assert_close(Mix()([X, X], other=X, power=2), (3 * X.clip(0)) ** 2, 1e-6)
 
+    @pytest.mark.parametrize("early", [True, False])
+    def test_float64_arrays_keep_their_digits_for_float64_weights(self, early):
+        times = np.array([[[1_700_000_000.0, 1_700_000_030.0]]])
+        net = nn.Sequential(nn.Flatten(), nn.Linear(1, bias=False))
+        if not early:
+            assert net(times).dtype == ln.float32
+        net.to(ln.float64).load_state_dict({"1.weight": np.array([[-1.0, 1.0]])})
+        assert net(times).item() == net(x=times).item() == 30
+
     def test_asking_too_early_is_explained(self):
         with pytest.raises(AttributeError, match="Linear makes its weight at its first call"):
             _ = nn.Linear(2).weight

@@ -86,7 +86,7 @@ def _layer_entries(layer: nn.Layer, path: str, is_fresh: bool) -> Entries:
     is_built_in = module.startswith("lionet.nn.")
     if module.startswith("lionet.") and not is_built_in:
         return  # a part of a zoo model, say, which a later release may build differently
-    yield f"the class of {label}", type(layer).__name__
+    yield f"the kind of {label}", type(layer).__name__
     attributes = {name: item for name, item in layer._attributes() if name not in _NO_SETTINGS and name[:1] != "_"}
     leaves = {name: leaf for key, item in attributes.items() for name, leaf in _leaves(item, joined(path, key))}
     if not layer._pending:
@@ -120,18 +120,18 @@ def _setting_entries(item: Any, path: str) -> Entries:
         yield f"the setting {path}", repr(item)
     elif isinstance(item, functools.partial):
         yield from _setting_entries(item.func, path)
-        yield f"the arguments of {path}", _plain_values(dict(enumerate(item.args)) | item.keywords)
+        yield f"the setup of layer {path}", _plain_values(dict(enumerate(item.args)) | item.keywords)
     elif isinstance(item, FunctionType):
-        yield f"the setting {path}", item.__name__
+        yield f"the kind of layer {path}", item.__name__
         if not is_own_file(item.__code__.co_filename):
-            yield f"the arguments of {path}", _plain_values(_bound_values(item))
+            yield f"the setup of layer {path}", _plain_values(_bound_values(item))
         if item.__name__ == "<lambda>":  # which has no name to tell it by
-            yield f"the checksum of {path} in {_PYTHON}", f"{_checksum(item.__code__):08x}"
+            yield f"the checksum of layer {path} in {_PYTHON}", f"{_checksum(item.__code__):08x}"
     elif dataclasses.is_dataclass(item) or isinstance(item, SimpleNamespace):
         fields = getattr(item, "__dict__", {}).items()
         yield from ((f"the setting {path}.{name}", repr(value)) for name, value in fields if _is_plain(value))
     elif callable(item) and not isinstance(item, nn.Layer):
-        yield f"the setting {path}", getattr(item, "__name__", type(item).__name__)
+        yield f"the kind of layer {path}", getattr(item, "__name__", type(item).__name__)
 
 
 def _bound_values(function: FunctionType) -> dict[Any, object]:
