@@ -48,12 +48,16 @@ class _Stream:
     def next_seed(self) -> int:
         return int(self.seeds.integers(1 << 63))
 
-    def next_key(self, device: Device) -> Tensor:
-        with device.lock:  # which compiled steps hold too, while they advance the counter
+    def counter(self, device: Device) -> Persistent:
+        with device.lock:
             if device not in self.counters:
                 with eagerly():
                     self.counters[device] = Persistent(tensor(self.resumed.get(str(device), self.start), device=device))
-            counter = self.counters[device]
+            return self.counters[device]
+
+    def next_key(self, device: Device) -> Tensor:
+        with device.lock:  # which compiled steps hold too, while they advance the counter
+            counter = self.counter(device)
             counter.assign(counter + STEP)
             return Scramble()(counter)
 
@@ -94,6 +98,11 @@ def start() -> int:
 
 def next_key(device: DeviceLike) -> Tensor:
     return _current.stream.next_key(get_device(device))
+
+
+def counter(device: Device) -> Persistent:
+    """The state that `next_key` advances."""
+    return _current.stream.counter(device)
 
 
 def next_seed() -> int:

@@ -11,6 +11,7 @@ from lionet.nn._port import Port
 from lionet.onnx._import.graph import Graph, by_trouble, check_names
 from lionet.onnx._import.model import Model
 from lionet.onnx._import.parsing import opsets_of, parse_model
+from lionet.onnx._import.provenance import provenance_of
 from lionet.onnx._import.reading import decode_model, read_model
 from lionet.onnx._import.table import OLDEST_OPSET
 from lionet.onnx._import.values import ELEMENT_TYPES, numpy_type, type_name
@@ -25,8 +26,8 @@ def load(
     """An ONNX model as a layer in evaluation mode. In place of a path it takes a file's bytes or a `ModelProto`.
 
     `outputs` names the values at which to cut it. What they do not need is left out, and need not be supported.
-    `parameters` names the constants to train. The file does not say which are weights, so by default Lionet goes by
-    how each is used.
+    `parameters` names the constants to train. By default those are all floats that a gradient can reach, except those
+    that the file shows were never learned.
     """
     if not isinstance(path, str | os.PathLike | bytes | onnx.ModelProto):
         raise DTypeError(f"lionet.onnx.load takes a path, bytes or a ModelProto, not {type(path).__name__}")
@@ -74,7 +75,7 @@ def _build(
         raise DataError(f"it uses the value {graph.captured[0]!r}, which nothing defines")
     results = [_port(name, described.get(name)) for name in graph.outputs]
     metadata = {_text(entry.key): _text(entry.value) for entry in message.metadata_props}
-    return Model(source, graph, inputs, results, metadata, parameters)
+    return Model(source, graph, inputs, results, metadata, provenance_of(message), parameters)
 
 
 def _text(field: str | bytes) -> str:

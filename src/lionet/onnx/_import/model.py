@@ -19,6 +19,7 @@ from lionet.onnx._import.batching import run_batch
 from lionet.onnx._import.gradients import find_blocked
 from lionet.onnx._import.graph import Graph, by_trouble
 from lionet.onnx._import.patterns import with_log_softmax, without_idle_casts
+from lionet.onnx._import.provenance import Provenance
 from lionet.onnx._import.running import WIDENED, Run
 from lionet.onnx._import.values import Flow, check_total, converted, element_type, marked
 from lionet.onnx._import.weights import find_weights
@@ -42,12 +43,13 @@ class Model(Layer):
         inputs: Sequence[Port],
         outputs: Sequence[Port],
         metadata: Mapping[str, str],
+        provenance: Provenance,
         chosen: Collection[str] | None,
     ) -> None:
         self._source, self.metadata = source, dict(metadata)
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.training = False
-        graph, parameters, state = find_weights(graph, chosen)
+        graph, parameters, state = find_weights(graph, provenance, chosen)
         graph = without_idle_casts(with_log_softmax(graph), {port.name: port.dtype for port in inputs})
         blocked, blockers = find_blocked(graph, parameters)
         lines = by_trouble((f"the operator {node.kind} of opset {node.opset}", node.label) for node in blockers)

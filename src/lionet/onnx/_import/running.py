@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from lionet._array.elementwise import where
 from lionet._array.operands import cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
@@ -35,6 +36,10 @@ MAX_TURNS = 100_000  # of all the loops in one pass, so that one which never end
 
 _GROWING = ("ConstantOfShape", "Expand", "Range", "Tile")  # they make arrays as large as a shape says
 
+# The place of the input whose range is checked at every call. Zero is in the range of each.
+_CHECKED = dict.fromkeys(("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"), 1)
+_CHECKED |= {"MaxUnpool": 1, "ReverseSequence": 1, "TensorScatter": 2, "GRU": 4, "LSTM": 4, "RNN": 4}
+
 
 @dataclass
 class Run:
@@ -44,6 +49,7 @@ class Run:
     training: bool | None  # None leaves it to each node, and allows no random numbers
     retyped: Mapping[DType, DType] = field(default_factory=WIDENED.copy)  # the file's types, and those now in use
     turns: int = field(default=0, init=False)
+    is_taken: Tensor | None = field(default=None, init=False)  # whether data chose the body that is being captured
 
     def graph(self, graph: Graph, given: Mapping[str, Flow], outer: Mapping[str, Flow] | None = None) -> list[Flow]:
         values: dict[str, Flow] = {**graph.constants, **given}
@@ -94,6 +100,8 @@ class Run:
         self, operator: Operator, node: Node, inputs: list[Flow], options: dict[str, Any], device: Device
     ) -> list[Flow] | None:
         arguments = [self._argument(x, operator.use(place), device) for place, x in enumerate(inputs)]
+        if context.recorder is not None and (checked := _CHECKED.get(node.kind, len(inputs))) < len(inputs):
+            arguments[checked] = self._in_range(arguments[checked])
         returned = operator.function(*arguments, **options)
         if returned is NotImplemented:
             return None
@@ -103,6 +111,12 @@ class Run:
             if isinstance(result, Tensor) and isinstance(like, Tensor):
                 results[place] = converted(result, element_type(like))
         return results
+
+    def _in_range(self, indices: Flow) -> Flow:
+        """Indices that raise no error in a body that data did not choose. One known number is checked in capture."""
+        if self.is_taken is None or indices is None or (isinstance(indices, np.ndarray) and indices.ndim == 0):
+            return indices
+        return where(self.is_taken, self.tensor(indices), 0)
 
     def _argument(self, x: Flow, use: Use, device: Device) -> Any:
         if x is None or use in (Use.OPERAND, Use.ANYTHING):

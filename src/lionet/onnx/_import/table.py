@@ -35,13 +35,14 @@ class Use(Enum):
     TYPE = auto()
 
 
-# Tensors. A constant that is passed as a plain `Tensor` is trained if it looks like a weight.
+# Tensors. A constant that is passed as a plain `Tensor` can be trained too.
 Weight: TypeAlias = Annotated[Tensor, Use.WEIGHT]
 Statistic: TypeAlias = Annotated[Tensor, Use.STATISTIC]
 Fixed: TypeAlias = Annotated[Tensor, Use.FIXED]  # never trained
 
 # Passed as they are
 Operand: TypeAlias = Annotated[Tensor | Array, Use.OPERAND]  # an array if it is known on the host; never trained
+Coefficient: TypeAlias = Annotated[Tensor | Array, Use.ANYTHING]  # the same, but it can be trained
 Anything: TypeAlias = Annotated[Flow, Use.ANYTHING]  # also a sequence, or nothing
 
 # Settings, which are read on the host. Under capture they must not depend on data.
@@ -60,6 +61,7 @@ class Running(Protocol):
 
     device: Device
     training: bool | None
+    is_taken: Tensor | None
 
     def graph(self, graph: Graph, given: Mapping[str, Flow], outer: Mapping[str, Flow]) -> list[Flow]: ...
 

@@ -1,8 +1,13 @@
-"""Telling a model's weights from its other constants, which an ONNX file does not do."""
+"""Telling a model's weights from its other constants.
 
-from collections import Counter, defaultdict
+The rule: every float tensor that a gradient can reach is a parameter, unless the file shows that it was never learned.
+Where the signs leave doubt it is one, since a constant that drifts costs less than a weight that cannot learn.
+"""
+
+import re
+from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,31 +15,49 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet.onnx._import import table
 from lionet.onnx._import.graph import Graph, Node, check_names
+from lionet.onnx._import.lifting import with_constants_lifted, with_separate_copies
+from lionet.onnx._import.provenance import Provenance
 from lionet.onnx._import.table import Use
 from lionet.onnx._import.values import SMALL
 
 SHAPE_READERS = ("Shape", "Size")
 
+_DIFFERENTIABLE = (Use.DATA, Use.WEIGHT, Use.ANYTHING)
 _MASKING = 1e4  # additive masks hold minus this or less, and trained weights nothing near it
 _ROWS_COMPARED, _HALF_ROUNDING = 16, 4e-3
-_REARRANGING = ("Cast", "Concat", "Expand", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _WITHOUT_WEIGHTS = ("NegativeLogLikelihoodLoss", "RotaryEmbedding", "SoftmaxCrossEntropyLoss")  # of ONNX's functions
 
+# Names: what exporters call a number in the code, what else they make up, and what people call weights and buffers
+_LITERAL = re.compile(r"(.*/)?Constant(OfShape)?_?\d*(_output_0)?(#\d+)?")
+_GENERATED = re.compile(r"\d+|(val|const_fold_opt_)_\d+|.*[/:].*")
+_WEIGHT = re.compile(r"weight|bias|gamma|beta|ReadVariableOp|Parameter|\.[wb]_\d")
+_STATISTIC = re.compile(r"(running|moving)_(mean|var)")
+_NORMALISING = re.compile(r"(mean|std)[^.]*$")
+_BUFFER = re.compile(r"(mean|std|window|mask|grid|anchor|stride|coord|table|enc|sin|cos|freq|div_term|\bpe\b)[^.]*$")
 
-def find_weights(graph: Graph, chosen: Collection[str] | None) -> tuple[Graph, list[str], list[str]]:
+
+def find_weights(
+    graph: Graph, provenance: Provenance, chosen: Collection[str] | None
+) -> tuple[Graph, list[str], list[str]]:
     """A graph that computes the same, and which of its constants are parameters and which are other state.
 
-    If parameters are `chosen`, the others that look like weights are state.
+    If parameters are `chosen`, the others that the rule finds are state.
     """
-    graph, literals = _with_constants_lifted(graph)
-    graph, statistics = _with_own_statistics(graph)
-    direct, eventual = _uses(graph)
-    untrained = statistics | _angles(graph)
+    has_initialisers = any(part.constants for part in graph.with_bodies())  # Paddle writes weights as Constant nodes
+    graph, literals = with_constants_lifted(graph)
+    graph, statistics = with_separate_copies(graph, provenance.merged)
+    uses = _uses(graph)
+    used_as_constants = _input_statistics(graph) | _defaults(graph)
+    signs = _Signs(provenance, literals if has_initialisers else None, uses, used_as_constants)
     parameters, state = [], []
     for name, array in graph.constants.items():
-        if name not in untrained and _is_weight(name, array, direct[name], eventual[name], name in literals):
+        is_setting = not uses[name].isdisjoint(table.SETTINGS)
+        is_reached = dtypes.is_float(array.dtype) and array.size > 0 and not uses[name].isdisjoint(_DIFFERENTIABLE)
+        could_learn = is_reached and not is_setting and name not in statistics
+        is_buffer = could_learn and provenance.names_attributes and array.size > 1 and name not in literals
+        if could_learn and not signs.show_constant(name, array):
             parameters.append(name)
-        elif name in statistics or (array.size > SMALL and eventual[name].isdisjoint(table.SETTINGS)):
+        elif name in statistics or (is_buffer and not _is_neutral(array)) or (array.size > SMALL and not is_setting):
             state.append(name)
     if chosen is None:
         return graph, parameters, state
@@ -43,18 +66,73 @@ def find_weights(graph: Graph, chosen: Collection[str] | None) -> tuple[Graph, l
     return graph, list(chosen), [name for name in (*parameters, *state) if name not in chosen]
 
 
-def _is_weight(name: str, array: Array, direct: set[Use], eventual: set[Use], is_literal: bool) -> bool:
-    if not dtypes.is_float(array.dtype) or array.size == 0 or not eventual.isdisjoint(table.SETTINGS):
+@dataclass(frozen=True)
+class _Signs:
+    """What a file tells of its tensors."""
+
+    provenance: Provenance
+    literals: set[str] | None  # the values of Constant nodes, unless the weights are among them
+    uses: dict[str, set[Use]]
+    used_as_constants: set[str]
+
+    def show_constant(self, name: str, array: Array) -> bool:
+        if name in self.provenance.is_parameter:
+            return not self.provenance.is_parameter[name]
+        if _STATISTIC.search(name) or _is_mask(array):
+            return True
+        is_weight = Use.WEIGHT in self.uses[name]
+        if self.literals is not None and (name in self.literals or _LITERAL.fullmatch(name)):
+            is_marked = self.provenance.names_attributes and bool(_LITERAL.fullmatch(name))
+            return is_marked or not is_weight or _is_neutral(array)
+        if self.provenance.names_attributes and self.literals is not None and not _GENERATED.fullmatch(name):
+            # A new parameter may hold any numbers, so its name has to agree.
+            return bool(_BUFFER.search(name)) and (name in self.used_as_constants or _is_table(array))
+        if is_weight:  # unless it is a pruning mask, frequencies, or stands for the weights that a norm lacks
+            return _is_binary(array) or _is_geometric(array) or (name.startswith("val_") and _is_neutral(array))
+        if array.size == 1 and not (name.startswith("onnx::") and self.provenance.marks_literals):
+            return not _WEIGHT.search(name) and (bool(_GENERATED.fullmatch(name)) or _is_round(array.item()))
+        return name in self.used_as_constants or _is_table(array)
+
+
+# Numbers that training never gives
+
+
+def _is_round(number: float) -> bool:
+    return bool(np.float32(f"{number:.4g}") == np.float32(number))
+
+
+def _is_neutral(array: Array) -> bool:
+    return array.ndim == 1 and set(array.tolist()) in ({0}, {1})
+
+
+def _is_binary(array: Array) -> bool:
+    return bool(np.isin(array.flat[:SMALL], (0, 1)).all() and np.array_equal(np.unique(array), (0, 1)))
+
+
+def _is_mask(array: Array) -> bool:
+    """Whether it holds huge negative numbers or infinities, or is a lower triangle of ones."""
+    with np.errstate(all="ignore"):
+        if not -0.99 * _MASKING < float(array.min()) <= float(array.max()) < np.inf:
+            return True
+    rows = array.squeeze()
+    return rows.ndim == 2 and _is_binary(rows) and np.array_equal(rows, np.tri(*rows.shape))
+
+
+def _is_geometric(array: Array) -> bool:
+    """Whether it starts as 1, r, r * r with r below 1, as the frequencies of position codes do."""
+    if array.size < 3 or array.squeeze().ndim != 1:
         return False
-    if Use.WEIGHT in direct:  # unless it is the ones or zeros that PyTorch writes for a norm without weights
-        return not ((is_literal or name.startswith("val_")) and array.ndim == 1 and set(array.tolist()) in ({0}, {1}))
-    if is_literal or eventual.isdisjoint((Use.WEIGHT, Use.DATA, Use.ANYTHING)) or _is_sinusoidal(array):
-        return False
-    if name.endswith(("weight", "bias")) and array.ndim in (1, 2):
-        return True
-    if Use.WEIGHT in eventual:  # unless it is the mask of a pruned weight
-        return array.size > 1 and not (array.any() and not array.all() and np.isin(array, (0, 1)).all())
-    return array.size > 1 and not _is_mask_or_grid(array)
+    start = array.flat[:4].astype(np.float64)
+    return bool(0 < start[1] < 1 and np.allclose(start, start[1] ** np.arange(len(start)), rtol=_HALF_ROUNDING, atol=0))
+
+
+def _is_table(array: Array) -> bool:
+    return _is_grid(array) or _is_sinusoidal(array) or _is_geometric(array)
+
+
+def _is_grid(array: Array) -> bool:
+    """Whether it holds different numbers that are all multiples of 0.5."""
+    return bool(not (array.flat[:SMALL] % 0.5).any() and not (array % 0.5).any() and array.min() < array.max())
 
 
 def _is_sinusoidal(array: Array) -> bool:
@@ -66,58 +144,31 @@ def _is_sinusoidal(array: Array) -> bool:
     return any(np.allclose(column, wave(places), rtol=0, atol=_HALF_ROUNDING) for wave in (np.sin, np.cos))
 
 
-def _angles(graph: Graph) -> set[str]:
-    """The values of which both a sine and a cosine are taken, and their factors: the frequencies of position codes."""
-    sines, cosines = ({node.inputs[0] for node in graph.nodes if node.kind == kind} for kind in ("Sin", "Cos"))
-    angles, factors = sines & cosines, set[str]()
-    for node in reversed(graph.nodes):
-        if node.kind in _REARRANGING:
-            for found in (angles, factors):
-                found.update(() if found.isdisjoint(node.outputs) else node.inputs)
-        elif node.kind in ("Einsum", "MatMul", "Mul") and not angles.isdisjoint(node.outputs):
-            factors.update(node.inputs)
-    return angles | factors
+# Uses
 
 
-def _is_mask_or_grid(array: Array) -> bool:
-    """Whether it holds what training never gives: huge negative numbers, or different ones that are all round."""
-    with np.errstate(all="ignore"):
-        least, greatest = float(array.min()), float(array.max())
-        if not -0.99 * _MASKING < least <= greatest < np.inf:
-            return True
-        return least < greatest and not (array.reshape(-1)[:SMALL] % 0.5).any() and not (array % 0.5).any()
-
-
-def _with_constants_lifted(graph: Graph) -> tuple[Graph, set[str]]:
-    """Make constants of Constant nodes, and of copies: exporters store equal weights once, though they are separate."""
-    constants, literals, nodes = dict(graph.constants), set(), []
+def _input_statistics(graph: Graph) -> set[str]:
+    """The numbers for each channel that normalise an input before anything else is done with it."""
+    raw, found = set(graph.inputs), set()
+    sources = {name: name for name, array in graph.constants.items() if array.squeeze().ndim <= 1}
     for node in graph.nodes:
-        if node.kind == "Constant" and "value" in node.attributes:
-            constants[node.outputs[0]] = node.attributes["value"]
-            literals.add(node.outputs[0])
-        elif node.kind == "Identity" and node.inputs[0] in graph.constants:
-            constants[node.outputs[0]] = constants[node.inputs[0]]
-        else:
-            nodes.append(node)
-    is_all_literal = not graph.constants  # as Paddle writes its models, whose weights are among the literals
-    return replace(graph, nodes=tuple(nodes), constants=constants), set() if is_all_literal else literals
+        if node.kind in ("Cast", "Identity", "Transpose") and node.inputs[0] in raw:
+            raw.update(node.outputs)
+        elif node.kind in ("Cast", "Reshape", "Unsqueeze") and node.inputs[0] in sources:
+            sources[node.outputs[0]] = sources[node.inputs[0]]
+        elif node.kind in ("Add", "Div", "Mul", "Sub") and node.inputs[0] in raw and node.inputs[1] in sources:
+            raw.update(node.outputs)
+            name = sources[node.inputs[1]]
+            if node.kind in ("Div", "Sub") or _NORMALISING.search(name):
+                found.add(name)
+    return found
 
 
-def _with_own_statistics(graph: Graph) -> tuple[Graph, set[str]]:
-    """Give each batch norm running statistics that it can write to without disturbing another node."""
-    readers = Counter(name for node in graph.nodes for name in node.reads)
-    constants, statistics, nodes = dict(graph.constants), set(), []
-    for node in graph.nodes:
-        inputs = list(node.inputs)
-        for place, name in enumerate(node.inputs):
-            if name in constants and use_of(node, place) is Use.STATISTIC:
-                if readers[name] > 1:
-                    readers[name] -= 1
-                    inputs[place] = f"{node.outputs[0]}.{('running_mean', 'running_var')[place - 3]}"
-                    constants[inputs[place]] = constants[name]
-                statistics.add(inputs[place])
-        nodes.append(replace(node, inputs=tuple(inputs)))
-    return replace(graph, nodes=tuple(nodes), constants=constants).cut(graph.outputs), statistics
+def _defaults(graph: Graph) -> set[str]:
+    """The windows of STFT, and the zeros that recurrent layers start from."""
+    starts = {name for node in graph.nodes if node.kind in ("GRU", "LSTM", "RNN") for name in node.inputs[5:7]}
+    windows = {name for node in graph.nodes if node.kind == "STFT" for name in node.inputs[2:3]}
+    return windows | {name for name in starts & graph.constants.keys() if not graph.constants[name].any()}
 
 
 def use_of(node: Node, place: int) -> Use:
@@ -127,21 +178,20 @@ def use_of(node: Node, place: int) -> Use:
     return operator.use(place)
 
 
-def _uses(graph: Graph) -> tuple[dict[str, set[Use]], dict[str, set[Use]]]:
-    """How each value is used: directly, and by the time that what is computed from it meets the model's data."""
-    varying = {name for part in graph.with_bodies() for name in part.inputs}
-    nodes = [node for part in graph.with_bodies() for node in part.nodes]
+def _uses(graph: Graph) -> dict[str, set[Use]]:
+    """How each value is used by the time that what is computed from it meets the model's data."""
+    parts = list(graph.with_bodies())
+    varying = {name for part in parts for name in part.inputs}
+    nodes = [node for part in parts for node in part.nodes]
     for node in nodes:
         if node.kind not in SHAPE_READERS and not varying.isdisjoint(node.reads):
             varying.update(node.outputs)
 
-    direct: dict[str, set[Use]] = defaultdict(set)
-    eventual: dict[str, set[Use]] = defaultdict(set, {name: {Use.DATA} for name in graph.outputs})
+    uses: dict[str, set[Use]] = defaultdict(set, {name: {Use.DATA} for part in parts for name in part.outputs})
     for node in reversed(nodes):
-        later = {use for name in node.outputs for use in eventual[name]}
+        later = {use for name in node.outputs for use in uses[name]}
         for place, name in enumerate(node.inputs):
             use = use_of(node, place)
-            passes_on = use in (Use.DATA, Use.WEIGHT, Use.ANYTHING) and varying.isdisjoint(node.outputs)
-            direct[name].add(use)
-            eventual[name] |= later if passes_on else {use}
-    return direct, eventual
+            passes_on = use in _DIFFERENTIABLE and varying.isdisjoint(node.outputs)
+            uses[name] |= later if passes_on else {use}
+    return uses

@@ -2,59 +2,78 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from lionet._array import shapes
-from lionet._array.elementwise import where
-from lionet._engine.core.context import context
+from lionet._array.operands import cast
+from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.scan import parted
-from lionet._host.errors import ArgumentError, CaptureError, ShapeError
+from lionet._host.errors import ArgumentError, BoundsError, CaptureError, DataError, ShapeError
 from lionet.onnx._import.operators.sequences import concat_from_sequence
-from lionet.onnx._import.table import Anything, Body, Elements, Int, Ints, Operand, Running, operator
+from lionet.onnx._import.operators.speculation import select, speculate, varies
+from lionet.onnx._import.table import Anything, Body, Int, Ints, Operand, Running, operator
 from lionet.onnx._import.values import Flow, element_type, marked, to_host
+
+MAX_SPECULATED_TURNS = 256  # of a loop that data may end early, since all of them are computed at every call
 
 
 @operator("If")
 def branch(condition: Operand, *, then_branch: Body, else_branch: Body, run: Running) -> tuple[Flow, ...]:
-    recorder = context.recorder
-    if not isinstance(condition, Tensor) or recorder is None or recorder.is_constant(recorder.read(condition)):
+    if not varies(condition):
         return tuple((then_branch if to_host(condition).item() else else_branch)())
-    holds = condition.reshape(())
-    results: list[Flow] = []
-    for first, second in zip(_gated(then_branch, holds)(), _gated(else_branch, ~holds)(), strict=True):
-        if not isinstance(first, Tensor | np.ndarray) or first.shape != getattr(second, "shape", None):
-            raise CaptureError("its branches give different shapes and data chooses one, so it runs only uncompiled")
-        a, b = run.tensor(first), run.tensor(second)
-        results.append(marked(where(holds, a, b), element_type(a)))
-    return tuple(results)
+    holds = run.tensor(condition).reshape(())
+    results, errors = [], []
+    for body, is_taken in ((then_branch, holds), (else_branch, ~holds)):
+        try:
+            results.append(speculate(body, is_taken))
+        except (ArgumentError, BoundsError, DataError, ShapeError) as error:  # it is meant for inputs of other shapes
+            errors.append(error)
+            _refuse(is_taken, f"an If chose a branch that does not fit these inputs ({error.message})", run)
+    if not results:
+        raise errors[0]
+    return tuple(results[0] if errors else select(holds, results[0], results[1], run))
 
 
-def _gated(body: Body, is_taken: Tensor) -> Body:
-    """A branch that gives no gradient, not even NaN, unless it is the one that counts."""
-    outer = {name: body.scope[name] for name in body.graph.captured}
-    taped = {name: x for name, x in outer.items() if isinstance(x, Tensor) and x.requires_grad}
-    return replace(body, scope=outer | {name: where(is_taken, x, x.detach()) for name, x in taped.items()})
+def _refuse(is_wrong: Tensor, cause: str, run: Running) -> None:
+    """Make the calls of the captured function raise in which `is_wrong` holds."""
+    is_wrong = is_wrong if run.is_taken is None else is_wrong & run.is_taken
+    CheckRange(range(1), f"{cause}: its flag")(cast(is_wrong, dtypes.int64))
 
 
 @operator("Loop")
 def loop(
-    limit: Int | None = None, condition: Elements | None = None, *carried: Anything, body: Body, run: Running
+    limit: Int | None = None, condition: Operand | None = None, *carried: Anything, body: Body, run: Running
 ) -> tuple[Flow, ...]:
-    going, count = condition is None or bool(condition.item()), len(carried)
+    going: Flow = np.array(True) if condition is None else condition
+    count, scanned = len(carried), len(body.graph.outputs) - 1 - len(carried)
     states: Sequence[Flow] = carried
     rows = []
     for turn in itertools.count() if limit is None else range(limit):
-        if not going:
+        inputs = np.array(turn, np.int64), np.array(True), *states
+        if varies(going):
+            _check_speculation(limit, scanned)
+            run.take_turns(1)
+            is_live = run.tensor(going).reshape(())
+            (again,), moved, _ = parted(speculate(body, is_live, *inputs), 1, count)
+            going, states = is_live & run.tensor(again).reshape(()), select(is_live, moved, states, run)
+        elif to_host(going).item():  # type: ignore[arg-type]
+            run.take_turns(1)
+            (going,), states, row = parted(body(*inputs), 1, count)
+            rows.append(row)
+        else:
             break
-        run.take_turns(1)
-        (again,), states, row = parted(body(np.array(turn, np.int64), np.array(True), *states), 1, count)
-        going = bool(to_host(again, "asked data whether a loop goes on").item())  # type: ignore[arg-type]
-        rows.append(row)
-    scanned = len(body.graph.outputs) - 1 - count
     return *states, *(_stacked([row[place] for row in rows], 0, run) for place in range(scanned))
+
+
+def _check_speculation(limit: int | None, scanned: int) -> None:
+    if scanned or limit is None or limit > MAX_SPECULATED_TURNS:
+        raise CaptureError(
+            f"data decides when it ends. Such a loop compiles only with a trip count of at most {MAX_SPECULATED_TURNS} "
+            "and no scanned outputs. Call the model uncompiled."
+        )
 
 
 @operator("Scan", since=9)

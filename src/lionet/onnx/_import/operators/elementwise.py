@@ -13,7 +13,7 @@ from lionet._array.operands import cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet.nn import _formulas, functional
-from lionet.onnx._import.table import ElementType, Fixed, Operand, Weight, operator
+from lionet.onnx._import.table import Coefficient, ElementType, Fixed, Weight, operator
 from lionet.onnx._import.values import converted, element_type
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
@@ -52,6 +52,8 @@ UNARY: dict[str, Callable[[Tensor], Tensor]] = {
 }
 _COMBINING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": array.add,
+    "Max": array.maximum,
+    "Min": array.minimum,
     "Mul": array.multiply,
     "Sum": array.add,
 }
@@ -65,8 +67,6 @@ _COMPARING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "GreaterOrEqual": array.greater_equal,
     "Less": array.less,
     "LessOrEqual": array.less_equal,
-    "Max": array.maximum,
-    "Min": array.minimum,
     "Or": array.logical_or,
     "Xor": array.logical_xor,
 }
@@ -91,23 +91,23 @@ for _form, _functions in ((_combined, _COMBINING), (_compared, _COMPARING)):
     for _kind, _pairwise in _functions.items():
         operator(_kind)(functools.partial(_form, _pairwise))
 
-# Arithmetic. What a model subtracts or divides by is a statistic of its data, not a weight.
+# Arithmetic
 
 
 @operator("Sub")
-def subtract(a: Tensor, b: Fixed) -> Tensor:
+def subtract(a: Tensor, b: Tensor) -> Tensor:
     return a - b
 
 
 @operator("Div")
-def divide(a: Tensor, b: Fixed) -> Tensor:
+def divide(a: Tensor, b: Tensor) -> Tensor:
     if dtypes.is_float(a.dtype):
         return a / b
     return (a - mod(a, b, fmod=1)) // b  # rounded towards zero
 
 
 @operator("Mod")
-def mod(a: Tensor, b: Fixed, *, fmod: Literal[0, 1]) -> Tensor:
+def mod(a: Tensor, b: Tensor, *, fmod: Literal[0, 1]) -> Tensor:
     if not fmod:
         return a % b
     if dtypes.is_float(a.dtype):
@@ -122,7 +122,7 @@ def mean(*inputs: Tensor) -> Tensor:
 
 
 @operator("Pow")
-def power(base: Tensor, exponent: Operand) -> Tensor:
+def power(base: Tensor, exponent: Coefficient) -> Tensor:
     if not dtypes.is_float(base.dtype) and dtypes.is_float(exponent.dtype):
         base = cast(base, dtypes.float64)
     is_number = isinstance(exponent, np.ndarray) and exponent.size == 1 and exponent.ndim <= base.ndim
@@ -146,7 +146,7 @@ def is_infinite(x: Tensor, *, detect_negative: int, detect_positive: int) -> Ten
 
 
 @operator("Clip")
-def clip(x: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+def clip(x: Tensor, min: Coefficient | None = None, max: Coefficient | None = None) -> Tensor:
     low, high = (bound.item() if isinstance(bound, np.ndarray) else bound for bound in (min, max))
     if isinstance(low, float) and isinstance(high, float) and (low, high) == (0, 6):
         return functional.relu6(x)

@@ -8,7 +8,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ShapeError
 from lionet.nn import functional
-from lionet.onnx._import.table import Fixed, Weight, operator
+from lionet.onnx._import.table import Weight, operator
 
 
 @operator("MatMul")
@@ -47,7 +47,7 @@ def attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    mask: Fixed | None = None,
+    mask: Tensor | None = None,
     *cache: Tensor | None,
     is_causal: int,
     outputs: int,

@@ -14,7 +14,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import Take
 from lionet._host.errors import ShapeError, UnsupportedError
-from lionet.onnx._import.table import Elements, Fixed, Int, Real, operator
+from lionet.onnx._import.table import Elements, Int, Real, operator
 from lionet.onnx._import.values import counting
 
 _Padding: TypeAlias = Literal["zeros", "border", "reflection"]
@@ -24,7 +24,7 @@ _Tap: TypeAlias = tuple[Tensor, Tensor]  # a pixel along one axis for each place
 @operator("GridSample")
 def grid_sample(
     x: Tensor,
-    grid: Fixed,
+    grid: Tensor,
     *,
     align_corners: int,
     mode: Literal["nearest", "linear", "cubic", "bilinear", "bicubic"],

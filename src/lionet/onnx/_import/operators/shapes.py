@@ -16,7 +16,18 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.views import Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.onnx._import.table import Anything, Elements, ElementType, Fixed, Int, Ints, Operand, Reals, operator
+from lionet.onnx._import.table import (
+    Anything,
+    Coefficient,
+    Elements,
+    ElementType,
+    Fixed,
+    Int,
+    Ints,
+    Operand,
+    Reals,
+    operator,
+)
 from lionet.onnx._import.values import Flow, converted, counting, element_type
 
 # Making
@@ -180,7 +191,7 @@ def slice_of(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, step
 def pad(
     x: Tensor,
     pads: Ints,
-    value: Operand | None = None,
+    value: Coefficient | None = None,
     axes: Ints | None = None,
     *,
     mode: Literal["constant", "reflect", "edge", "wrap"],

@@ -15,7 +15,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ShapeError
 from lionet.nn._checks import as_count
-from lionet.onnx._import.table import Fixed, Int, operator
+from lionet.onnx._import.table import Int, operator
 from lionet.onnx._import.values import counting
 
 
@@ -60,7 +60,7 @@ def dft(x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: int, o
 
 
 @operator("STFT")
-def stft(x: Tensor, step: Int, window: Fixed | None = None, length: Int | None = None, *, onesided: int) -> Tensor:
+def stft(x: Tensor, step: Int, window: Tensor | None = None, length: Int | None = None, *, onesided: int) -> Tensor:
     x = x[..., None] if x.ndim == 2 else x
     if length is None:
         length = x.shape[1] if window is None else len(window)
