@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 from support import colours
 from support.colours import lionet
 from support.hub import published, unpack_photos
@@ -93,3 +94,32 @@ def test_the_hubs_resnet_learns_new_classes_from_few_photos(tmp_path):
 )
 def test_mistakes_are_named(words, message):
     assert message in lionet("train", *words.split(), status=1).stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--freeze"]])
+@pytest.mark.parametrize("is_reordered", [False, True])
+def test_a_run_keeps_its_head_and_its_preprocessing_for_its_own_classes(photos, tmp_path, flags, is_reordered):
+    noise = np.random.default_rng(0).integers(256, size=(70, 200, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "wide.png")
+    lionet("pack", photos, "--out", tmp_path / "pack", "--image-size", 70)
+    if is_reordered:
+        manifest = tmp_path / "pack/manifest.json"
+        manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"classes": ["green", "red", "blue"]}))
+    lionet("train", "mlp", tmp_path / "pack", *SMALL, "--out", tmp_path / "first")
+    words = ["--weights", tmp_path / "first", *flags, "--lr", 1e-9, *SMALL[2:], "--out", tmp_path / "second"]
+    assert "last layer is kept" in lionet("train", "mlp", photos, *words).stdout
+    assert "finished already" in lionet("train", "mlp", photos, *words, "--resume").stdout
+
+    def by_name(run):
+        (answer,) = json.loads(lionet("predict", run, tmp_path / "wide.png", "--json", "--device", "reference").stdout)
+        return {each["label"]: each["probability"] for each in answer["predictions"]}
+
+    assert by_name(tmp_path / "second") == pytest.approx(by_name(tmp_path / "first"), abs=1e-5)
+
+
+def test_as_many_other_classes_get_a_new_head(tmp_path):
+    run = colours.train(tmp_path)
+    for split in ("train", "val"):
+        (tmp_path / "photos" / split / "red").rename(tmp_path / "photos" / split / "pink")
+    lionet("train", "mlp", tmp_path / "photos", "--weights", run, "--lr", 1e-9, *SMALL[2:], "--out", tmp_path / "out")
+    assert abs(ln.load(tmp_path / "out/model.safetensors")["fc2.weight"].numpy()).max() < 1e-6

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from support import runs, samples
-from support.photo_folders import labels_of, origin
+from support.colours import by_index, lionet
+from support.photo_folders import labels_of, origin, write_picture
 from support.samples import FOLDER
 
 import lionet as ln
@@ -141,6 +142,37 @@ def test_a_card_with_every_transform_and_layer():
     present = layer_settings(every_layer())
     assert card.layers.keys() <= present.keys()
     assert differences(card.layers, present) == []
+
+
+def test_a_card_of_version_2():
+    card = card_in("card-2.safetensors")
+    assert (card.num_classes, card.classes, card.label, card.image_size) == (1, ("no", "é"), -1, (4, 5))
+    assert (card.activation, card.ends_in_activation) == ("sigmoid", True)
+
+
+@pytest.mark.usefixtures("reference")
+def test_a_card_of_version_1_gets_the_activation_of_its_runs_loss(tmp_path):
+    weights = {name: tensor.numpy() for name, tensor in ln.load(FOLDER / "tags-1/model.safetensors").items()}
+    hidden = np.maximum(weights["fc1.weight"] @ [1, 0, 1] + weights["fc1.bias"], 0)
+    expected = 1 / (1 + np.exp(-weights["fc2.weight"] @ hidden - weights["fc2.bias"]))
+    lionet("convert", FOLDER / "tags-1", tmp_path / "alone.safetensors")
+    for model in (FOLDER / "tags-1", tmp_path / "alone.safetensors"):
+        outcome = lionet("predict", model, write_picture(tmp_path / "photo.png", (255, 0, 255)), "--json")
+        np.testing.assert_allclose(by_index(json.loads(outcome.stdout)[0]["predictions"]), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["fresh", "tuned"])
+def test_a_run_of_the_first_releases_command_resumes_as_it_began(tmp_path, name):
+    """With random crops and flips, and in fine-tuning with the high rate of a new last layer."""
+    folder = FOLDER / "command-1"
+    samples.copied(f"command-1/{name}-checkpoint.safetensors", tmp_path / "checkpoints/step-00000001.safetensors")
+    flags = "--image-size 2 --optimizer sgd --schedule constant --device reference --epochs 3 --resume"
+    weights = ["--weights", folder / "fresh-finished.safetensors"] if name == "tuned" else []
+    lionet("train", "mlp", folder / "photos", *flags.split(), *weights, "--out", tmp_path)
+    assert_close(ln.load(tmp_path / "model.safetensors"), ln.load(folder / f"{name}-finished.safetensors"), 1e-6)
+    card = card_in(tmp_path / "model.safetensors")
+    assert (card.version, card.activation) == (2, "softmax")
+    assert card.preprocessing == card_in(f"command-1/{name}-finished.safetensors").preprocessing
 
 
 def test_a_layer_may_gain_a_setting_but_not_change_or_lose_one():

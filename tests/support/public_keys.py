@@ -10,7 +10,7 @@ def _object(plain="", **nested):
     return dict.fromkeys(plain.split()) | nested
 
 
-_PREDICTIONS = [_object("index label probability")]
+_PREDICTIONS = [(_object("index label probability"), _object("index label value"))]
 _SPREAD = _object("median lower_quartile upper_quartile")
 _WORKLOAD = _object("name input_shape training")
 _BY_CACHE = _object("cold warm")

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from lionet._cli.classifier_options import MODELS, classifier_options
-from lionet._cli.parameters import COUNT, THREADS
+from lionet._cli.parameters import COUNT, THREADS, label_option
 from lionet._tools import evaluate as tool
 from lionet._tools.classifier.opening import ModelFlags
 from lionet._training import recipe
@@ -17,6 +17,7 @@ _HELP = f"Score MODEL on DATA, which is as for `lionet train`. A model of Fashio
 @click.argument("model")
 @click.argument("data", required=False)
 @click.option("--split", type=click.Choice(["test", "train"]), help="[default: test, or all of DATA that has none]")
+@label_option
 @click.option("--batch-size", type=COUNT, default=recipe.BATCH_SIZE, help="Images at a time.")
 @click.option("--no-graph", is_flag=True, help="Run the model eagerly, without compiling it.")
 @click.option("--loader-threads", type=THREADS, help="Threads that decode.")

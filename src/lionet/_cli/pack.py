@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from lionet._cli.parameters import label_option
 from lionet._host.settings import MAX_THREADS
 from lionet._tools.pack import images as tool
 from lionet._tools.pack import sources
@@ -19,6 +20,7 @@ _DEFAULTS = tool.Options()
 @click.option("--train-folder", "-trainfolder", type=_PATH, help="Where those paths start; or a folder of classes.")
 @click.option("--test-list", "-testlist", type=_PATH, help="The same for the test split.")
 @click.option("--test-folder", "-testfolder", type=_PATH, help="The same for the test split.")
+@label_option
 @click.option("--out", "-outdata", type=_PATH, default="imagenet_data", help="The folder to write.")
 @click.option(
     "--shard-size",
@@ -42,6 +44,7 @@ def pack(
     train_folder: Path | None,
     test_list: Path | None,
     test_folder: Path | None,
+    label: str | int | None,
     out: Path,
     **options: Any,
 ) -> None:
@@ -57,5 +60,5 @@ def pack(
     elif test_list or test_folder:
         raise click.UsageError("--test-list and --test-folder go with --train-list or --train-folder, not with SOURCE")
     else:
-        splits = sources.from_layout(source)
+        splits = sources.from_layout(source, label)
     tool.pack(splits, out.expanduser(), tool.Options(**options))

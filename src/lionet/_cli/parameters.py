@@ -82,6 +82,16 @@ def factor(text: str) -> float:
     return first
 
 
+def column(text: str) -> str | int:
+    """A heading, or a position."""
+    return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else text
+
+
+label_option = click.option(
+    "--label", type=column, metavar="COLUMN", help="Which holds a table's labels: a heading, or a position from 0."
+)
+
+
 class FiniteRange(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number: float = super().convert(value, param, ctx)

@@ -7,10 +7,11 @@ import click
 
 from lionet import zoo
 from lionet._cli.launching import exchange_option, launch_options
-from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, take
+from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, label_option, take
 from lionet._tools import sources
 from lionet._tools import train as tool
 from lionet._tools.launch import Launch, as_rank
+from lionet._tools.train.augmentation import Level
 from lionet._training import loop, recipe
 from lionet._training.step import PRECISIONS
 
@@ -32,9 +33,22 @@ _LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} 
 @click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: suits model and optimiser]")
 @click.option("--recipe", type=_RECIPES, help="Train alexnet with SINGA's start values, multipliers and schedule.")
 @click.option("--pretrained", is_flag=True, help="Start from the zoo's ImageNet weights, with a new last layer.")
-@click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="The same, from a file or a run.")
-@click.option("--freeze", is_flag=True, help="Train only the new last layer.")
+@click.option(
+    "--weights",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="From a file or a run, whose last layer stays for its own classes.",
+)
+@click.option("--freeze", is_flag=True, help="Train only the last layer.")
 @click.option("--image-size", type=click.IntRange(1, 4096), help="Height and width of the model's input.")
+@click.option(
+    "--augment",
+    type=click.Choice(Level, case_sensitive=False),
+    is_flag=False,
+    flag_value="flip",
+    help="Alone it is flip, which crops and mirrors.  [default: shift; flip for CIFAR and ImageNet]",
+)
+@label_option
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="For first weights, order and augmentation.")
 @click.option("--device", metavar="NAME", help="Where to compute.  [default: LIONET_DEVICE, or cpu]")
 @click.option("--precision", type=_PRECISIONS, default="float32", help="Of activations. Weights stay float32.")

@@ -24,6 +24,7 @@ def evaluate(
     source: str | None,
     *,
     split: Split | None,
+    label: str | int | None,
     batch_size: int,
     graph: bool,
     loader_threads: int | None,
@@ -35,7 +36,7 @@ def evaluate(
     if classifier.outputs.activation == "none" and len(classifier.labels.names) == 1:
         raise ArgumentError(f"{flags.model} is a regression, and eval scores classes; lionet predict gives its values")
     source = _bundled_for(classifier) if source is None else source
-    dataset, split = _open(source, split)
+    dataset, split = _open_as_trained(classifier, source, split) if label is None else _open(source, split, label)
     _require_fit(classifier, dataset, source)
     loader = data.Loader(
         _relabelled(dataset, classifier.labels),
@@ -73,13 +74,23 @@ def _bundled_for(classifier: Classifier) -> str:
     return sources.BUNDLED
 
 
-def _open(source: str, split: Split | None) -> tuple[Labelled, Split | None]:
+def _open_as_trained(classifier: Classifier, source: str, split: Split | None) -> tuple[Labelled, Split | None]:
+    """With the run's own `--label`. Its images may come in another layout, which has no such column."""
     try:
-        return sources.open_split(source, split or "test"), split or "test"
+        return _open(source, split, classifier.label)
+    except (ArgumentError, DataError):
+        if classifier.label is None or len(classifier.input_shape or ()) != 3:
+            raise
+    return _open(source, split, None)
+
+
+def _open(source: str, split: Split | None, label: str | int | None) -> tuple[Labelled, Split | None]:
+    try:
+        return sources.open_split(source, split or "test", label), split or "test"
     except MissingSplitError:
         if split is not None:
             raise
-    dataset = sources.open_split(source, "train")
+    dataset = sources.open_split(source, "train", label)
     print(f"{source} has no test split, so all of it is scored", file=sys.stderr)
     return dataset, None
 

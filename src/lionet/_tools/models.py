@@ -14,10 +14,10 @@ from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
 from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
+from lionet._tools.classifier.pixels import shaping_of
 from lionet._training.checkpoint import ends_its_run, read_model
 from lionet._training.folder import MODEL, RunFolder
 from lionet.data import transforms
-from lionet.data._transforms.colours import Scaling
 from lionet.zoo._catalogue import Entry, look_up
 
 
@@ -110,8 +110,8 @@ def stored_preprocessing(card: Card, path: Path) -> transforms.Compose | None:
         return None
     try:
         steps = transforms.from_config(card.preprocessing, card.arrays)
-        shaping = (step for step in steps._steps if not isinstance(step, transforms.ColorMode | Scaling))
-        if card.image_size is None or isinstance(next(shaping, None), transforms.Resize | None):
+        shaping = shaping_of(steps._steps)
+        if card.image_size is None or not shaping or isinstance(shaping[0], transforms.Resize):
             return steps
         height, width = card.image_size  # a crop would show another part of an image of another size
         return transforms.Compose(transforms.Resize((height, width)), steps)

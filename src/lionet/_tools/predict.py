@@ -9,6 +9,7 @@ from typing import Any
 from lionet._host.errors import DataError
 from lionet._tools.classifier.opening import ModelFlags
 from lionet._tools.classifier.predictor import Prediction, open_predictor
+from lionet._tools.printing import printable
 from lionet.data._images import read_file
 
 
@@ -20,14 +21,14 @@ def predict(flags: ModelFlags, images: Sequence[str], *, top: int, as_json: bool
         try:
             crops = predictor.prepare(read_file(Path(image).expanduser()), image)
         except DataError as error:
-            print(f"Error: {_printable(error.message)}", file=sys.stderr)
+            print(f"Error: {printable(error.message)}", file=sys.stderr)
             answers.append({"image": image, "error": error.message})
             continue
         predictions = predictor.predict(crops, top)
         answers.append({"image": image, "predictions": predictions})
         if not as_json:
-            rows = (f"{_number(each)}  {_printable(each['label'])}" for each in predictions)
-            print(_printable(image), *rows, sep="\n", flush=True)
+            rows = (f"{_number(each)}  {printable(each['label'])}" for each in predictions)
+            print(printable(image), *rows, sep="\n", flush=True)
     if as_json:
         print(json.dumps(answers, indent=2))
     return not any("error" in answer for answer in answers)
@@ -35,10 +36,3 @@ def predict(flags: ModelFlags, images: Sequence[str], *, top: int, as_json: bool
 
 def _number(prediction: Prediction) -> str:
     return f"{prediction['value']:8.6g}" if "value" in prediction else f"{prediction['probability']:8.1%}"
-
-
-def _printable(text: str) -> str:
-    """With escapes for what would act on a terminal, and for what it cannot show."""
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)

@@ -10,7 +10,7 @@ import numpy as np
 
 from lionet import data
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import DataError
+from lionet._host.errors import ArgumentError, DataError
 from lionet.data._datasets import ImageDataset, Images, Split, Table, numbered_classes
 from lionet.data._layouts.packed import resizing_of
 from lionet.data.transforms import Compose
@@ -25,13 +25,15 @@ _NAMED_SETS: dict[str, Callable[[Split], ImageDataset]] = {
 Labelled: TypeAlias = ImageDataset | Table
 
 
-def open_split(source: str, split: Split) -> Labelled:
+def open_split(source: str, split: Split, label: str | int | None = None) -> Labelled:
     """`source` is a set's name or a path."""
     if source in _NAMED_SETS:
+        if label is not None:
+            raise ArgumentError(f"--label is for a table or a list, and {source} is neither")
         return _NAMED_SETS[source](split)
     if not source or not Path(source).expanduser().exists():
         raise DataError(f"{source!r} is not a folder, nor one of the data sets {', '.join(_NAMED_SETS)}")
-    return data.open(source, split)
+    return data.open(source, split, label=label)
 
 
 def sample_shape(dataset: Labelled, transform: Compose | None) -> tuple[int, ...]:

@@ -85,6 +85,34 @@ def test_every_form_of_classifier_gives_the_same_answer(tmp_path, photo, setting
     np.testing.assert_allclose(found, softmax(GAIN * COLOUR), atol=1e-5)
 
 
+@pytest.mark.parametrize(("ending", "flags"), [("Sigmoid", ""), ("Identity", "--activation sigmoid")])
+def test_sigmoids_are_independent_probabilities(tmp_path, photo, ending, flags):
+    found = predicted(write_means(tmp_path / "net.onnx", ending=ending), photo, *flags.split())
+    np.testing.assert_allclose(found, 1 / (1 + np.exp(-GAIN * COLOUR)), atol=1e-5)
+    grey = write_picture(tmp_path / "grey.png", (90, 90, 90))
+    no, yes = predicted(write_means(tmp_path / "one.onnx", ("n", 1, 4, 4), ending), grey, *flags.split())
+    assert (no, yes) == pytest.approx(1 / (1 + np.exp([GAIN * 90, -GAIN * 90])), abs=1e-5)
+
+
+def test_logits_from_0_to_1_are_no_sigmoids(tmp_path, photo):
+    found = predicted(write_means(tmp_path / "net.onnx"), photo, "--scale", 0.1)
+    np.testing.assert_allclose(found, softmax(0.1 * GAIN * COLOUR), atol=1e-5)
+
+
+def test_a_caffe_net_that_ends_in_sigmoids(tmp_path, photo):
+    from support.caffe_files import header, layer, write_model
+
+    layers = [
+        layer("InnerProduct", "inner_product_param { num_output: 2 }", top="y"),
+        layer("Sigmoid", bottom="y", top="y", name="sigmoid"),
+        layer("Flatten", bottom="y"),
+    ]
+    files = write_model(tmp_path, header(1, 3, 1, 1) + "".join(layers))
+    weight, bias = (each.numpy() for each in ln.caffe.load(*files).state_dict().values())
+    found = predicted(files[0], photo, "--scale", GAIN)
+    np.testing.assert_allclose(found, 1 / (1 + np.exp(-weight @ (GAIN * COLOUR) - bias)), atol=1e-5)
+
+
 def test_resize_crops_the_middle(tmp_path):
     framed = np.zeros((8, 16, 3), np.uint8)
     framed[2:6, 6:10] = COLOUR

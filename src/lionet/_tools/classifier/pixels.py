@@ -15,7 +15,7 @@ from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
 
 _WHITE = 255
-_CROP_SHARE = 7 / 8  # of the shorter side, where a model that crops gets another size
+CROP_SHARE = 7 / 8  # of a photo's shorter side, which a centre crop usually keeps
 
 Shape = tuple[int, int, int]  # channels, height, width
 
@@ -41,6 +41,10 @@ class PixelFlags:
 def scaling_of(steps: Sequence[Transform]) -> list[Transform]:
     """Those that change the pixels' values, and not where they are."""
     return [step for step in steps if isinstance(step, ColorMode | Scaling)]
+
+
+def shaping_of(steps: Sequence[Transform]) -> list[Transform]:
+    return [step for step in steps if not isinstance(step, ColorMode | Scaling)]
 
 
 def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compose:
@@ -69,7 +73,7 @@ def has(steps: Sequence[Transform], *kinds: type[Transform]) -> bool:
 
 def split_at_last_resize(steps: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
     """The steps that give an image its proportions, such as a pack's, and those that give it the model's size."""
-    shaping = [step for step in steps if step not in scaling_of(steps)]
+    shaping = shaping_of(steps)
     place = max((place for place, step in enumerate(shaping) if isinstance(step, Resize)), default=0)
     return shaping[:place], shaping[place:]
 
@@ -84,7 +88,7 @@ def _overridden(steps: list[Transform], shape: Shape, flags: PixelFlags) -> list
             raise ArgumentError(f"--resize {flags.resize} leaves too little for a crop of {size[0]}x{size[1]}")
         sizing = [Resize(flags.resize), CenterCrop(size)]
     elif flags.image_size is not None and has(sizing, CenterCrop, TenCrop):
-        sizing = [Resize(round(max(size) / _CROP_SHARE)), CenterCrop(size)]
+        sizing = [Resize(round(max(size) / CROP_SHARE)), CenterCrop(size)]
     elif flags.image_size is not None:
         sizing = [Resize(size)] if first else []
     elif not flags.scales:

@@ -10,15 +10,15 @@ from lionet.data._datasets import ImageDataset, MissingSplitError, Split
 from lionet.data._layouts import class_folders, labelling, lists, opening
 
 
-def from_layout(source: Path) -> dict[Split, ImageDataset]:
-    splits: dict[Split, ImageDataset] = {"train": _open_images(source, "train")}
+def from_layout(source: Path, label: str | int | None) -> dict[Split, ImageDataset]:
+    splits: dict[Split, ImageDataset] = {"train": _open_images(source, "train", label)}
     with contextlib.suppress(MissingSplitError):
-        splits["test"] = _open_images(source, "test")
+        splits["test"] = _open_images(source, "test", label)
     return splits
 
 
-def _open_images(source: Path, split: Split) -> ImageDataset:
-    dataset = data.open(source, split)
+def _open_images(source: Path, split: Split, label: str | int | None) -> ImageDataset:
+    dataset = data.open(source, split, label=label)
     if not isinstance(dataset, ImageDataset):
         raise DataError(f"{source} holds rows of numbers, and only images can be packed")
     return dataset

@@ -1,6 +1,7 @@
 """`lionet train`: a model on a data set, both by name."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,20 +14,23 @@ from lionet._host import extras
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._tools import models, sources
 from lionet._tools.launch import first_on_each_machine
+from lionet._tools.printing import printable
 from lionet._tools.sources import Labelled
-from lionet._tools.train import preprocessing
+from lionet._tools.train import augmentation, preprocessing, resuming
+from lionet._tools.train.augmentation import Level
 from lionet._tools.train.fine_tuning import FineTuning
-from lionet._tools.train.preprocessing import Preprocessing
+from lionet._tools.train.preprocessing import Augment, Preprocessing
 from lionet._training import journal, loop
 from lionet._training.loop import Options
 from lionet._training.model_card import stored_preprocessing
 from lionet._training.recipe import BATCH_SIZE
 from lionet._training.step import set_up
-from lionet.data._datasets import MissingSplitError
+from lionet.data._datasets import MissingSplitError, Table
 from lionet.zoo import _starts
 from lionet.zoo._catalogue import Entry
 
 _SINGA_EPOCHS, _SINGA_BATCH_SIZE = 90, 256
+_MOST_LISTED = 100  # classes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Request:
 
     model: str | None
     source: str  # a set's name or a path
+    label: str | int | None
+    augment: Level | None
     batch_size: int | None
     recipe: str | None
     pretrained: bool
@@ -58,6 +64,10 @@ class Request:
             raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
         if self.recipe and self.fine_tunes:
             raise ArgumentError("SINGA's recipe has start values of its own, so it takes no --pretrained or --weights")
+        if self.recipe and self.augment not in (None, Level.FLIP):
+            raise ArgumentError(
+                "SINGA's recipe has crops and flips of its own, so it takes no other level of --augment"
+            )
         if self.recipe and self.model not in (None, "alexnet"):
             raise ArgumentError(f"SINGA's recipe is for alexnet, not for {self.model}")
 
@@ -69,15 +79,24 @@ def train(request: Request, options: Options) -> None:
     device = get_device(request.device)
     random.seed(request.seed)  # a model's file may draw numbers too
     name, entry = models.find(request.model or "cnn")  # a wrong name should not wait for a download
+    earlier = resuming.earlier_settings(options)
+    if request.label is None:
+        request = dataclasses.replace(request, label=earlier.get("label"))
     with first_on_each_machine():  # which downloads for the others
-        tuning = FineTuning(name, request.weights, request.freeze) if request.fine_tunes else None
-        training, test = _open_splits(request)
+        training = sources.open_split(request.source, "train", request.label)
+        augment = Augment(request.augment, augmentation.is_recognised(training))
+        training, test = _with_test(request, training)
+        counts = _count_classes(request, training)
+        classes = None if earlier and not earlier.get("keeps_head") else training.classes
+        tuning = FineTuning(name, request.weights, request.freeze, classes) if request.fine_tunes else None
     if request.recipe:
         entry, prepared = entry._replace(start=_starts.singa_alexnet), preprocessing.singa(training, request.image_size)
     elif tuning is not None:
-        entry, prepared = tuning.entry, tuning.prepare(training, request.image_size)
+        entry, prepared = tuning.entry, tuning.prepare(training, request.image_size, augment)
     else:
-        prepared = preprocessing.choose(training, entry.image_size, request.image_size)
+        prepared = preprocessing.choose(training, entry.image_size, request.image_size, augment)
+    if request.augment is None:
+        prepared = resuming.own_preprocessing(earlier, prepared, training)
     shape = sources.sample_shape(training, prepared.test)
     if test is not None and shape != sources.sample_shape(test, prepared.test):
         raise DataError(f"the splits of {request.source} do not match: train has {training} and test has {test}")
@@ -86,7 +105,8 @@ def train(request: Request, options: Options) -> None:
     model = entry.make(training.num_classes).to(device)
     batches, test_batches = _loaders(request, training, test, prepared)
     _announce(f"{name} on {request.source}", training, test, prepared, options)
-    card = _card(name, model, training, prepared)
+    _announce_classes(training.classes, counts, tuning)
+    card = _card(name, model, training, prepared, request.label)
     _give_start_values(name, model, entry, shape)
     if request.split_linears:
         distributed.split_linears(model)
@@ -96,6 +116,8 @@ def train(request: Request, options: Options) -> None:
         "recipe": request.recipe,
         "first_weights": tuning and tuning.checksum,
         "freeze": request.freeze,
+        "keeps_head": tuning is not None and tuning.keeps_head,
+        "label": request.label,
     }
     last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
     if distributed.world().rank == 0:
@@ -113,16 +135,30 @@ def _with_singas_defaults(request: Request, options: Options) -> tuple[Request, 
     )
 
 
-def _open_splits(request: Request) -> tuple[Labelled, Labelled | None]:
-    training = sources.open_split(request.source, "train")
+def _with_test(request: Request, training: Labelled) -> tuple[Labelled, Labelled | None]:
+    """Both splits, with the same classes and no more samples than are asked for."""
     try:
-        test = sources.open_split(request.source, "test")
+        test = sources.open_split(request.source, "test", request.label)
     except MissingSplitError:
         return sources.adapted(training, training.classes, request.max_train), None
     classes = training.classes
     if sources.is_numbered(classes) and sources.is_numbered(test.classes):
         classes = max(classes, test.classes, key=len)
     return sources.adapted(training, classes, request.max_train), sources.adapted(test, classes, request.max_test)
+
+
+def _count_classes(request: Request, training: Labelled) -> list[int]:
+    """The samples of each class. With only one class any model would be right every time."""
+    labels = training.labels if isinstance(training, Table) else list(map(training.label, range(len(training))))
+    counts: list[int] = np.bincount(labels, minlength=training.num_classes).tolist()
+    if max(counts) == len(training):
+        only = training.classes[counts.index(len(training))]
+        cure = "Give a folder for each class, or name the column of the labels with --label"
+        raise DataError(
+            f"all {len(training):,} training samples of {request.source} have the class {only!r}, and a classifier "
+            f"needs two or more. {cure}{', or raise --max-train' if request.max_train else ''}."
+        )
+    return counts
 
 
 def _loaders(
@@ -145,13 +181,21 @@ def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Pre
         print(f"no curves are drawn without matplotlib. {extras.advice('plot')}", flush=True)
 
 
-def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing) -> Card:
+def _announce_classes(classes: Sequence[str], counts: list[int], tuning: FineTuning | None) -> None:
+    shown = [f"{printable(name)} ({count:,})" for name, count in zip(classes[:_MOST_LISTED], counts, strict=False)]
+    if rest := counts[_MOST_LISTED:]:
+        shown.append(f"and {len(rest):,} more ({min(rest):,} to {max(rest):,} each)")
+    print(f"{len(classes):,} classes: {', '.join(shown)}", flush=True)
+    if tuning is not None:
+        print("the weights' last layer is kept" if tuning.keeps_head else "the last layer is new", flush=True)
+
+
+def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing, label: str | int | None) -> Card:
     """The first step fills in the shape of the input."""
     steps, arrays = stored_preprocessing(prepared.test, training)
     layers, columns = layer_settings(model), sources.columns_of(training)
-    return Card(
-        name, training.num_classes, training.classes, layers, None, steps, arrays, columns, activation="softmax"
-    )
+    classes = training.classes
+    return Card(name, len(classes), classes, layers, None, steps, arrays, columns, label, activation="softmax")
 
 
 def _give_start_values(name: str, model: nn.Layer, entry: Entry, shape: tuple[int, ...]) -> None:

@@ -1,20 +1,25 @@
-"""`lionet train --pretrained`: a zoo model's trained weights, under a new head."""
+"""`lionet train --pretrained`: a zoo model's trained weights, under a new head unless the classes are a run's."""
 
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import models
-from lionet._tools.classifier.pixels import scaling_of
-from lionet._tools.sources import Labelled
+from lionet._tools.classifier.pixels import CROP_SHARE, scaling_of
+from lionet._tools.sources import Labelled, is_numbered
 from lionet._tools.train import preprocessing
+from lionet._tools.train.preprocessing import Augment, Preprocessing
 from lionet._training.checkpoint import read_model
 from lionet._training.identity import checksum_of
 from lionet.data import transforms
+from lionet.data._datasets import ImageDataset
 from lionet.optim._habits import Habits
 from lionet.zoo._catalogue import look_up
-from lionet.zoo._creating import read_weights, split_weights, with_weights
+from lionet.zoo._creating import Weights, read_weights, split_weights, with_weights
 
 _WHOLE = Habits(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
 _HEAD_ALONE = Habits(rate_factor=10 / 3)
@@ -24,7 +29,8 @@ _HEAD_RATE = 30.0  # times that of the layers which have been trained already
 class FineTuning:
     """The weights are the hub's, or those at `path`: published ones, or a run's."""
 
-    def __init__(self, name: str, path: Path | None, freeze: bool) -> None:
+    def __init__(self, name: str, path: Path | None, freeze: bool, classes: Sequence[str] | None) -> None:
+        """A run's head stays if it is for these `classes`."""
         if name not in zoo.names():
             raise ArgumentError(f"--pretrained and --weights are for the zoo's models. Let {name} load its own weights")
         self._name, self._freeze = name, freeze
@@ -35,23 +41,29 @@ class FineTuning:
             weights = split_weights(name, path, state)
         else:
             weights = read_weights(name, path)
-        self._weights = weights._replace(head={})
+        rows = _rows_for(classes, self._card, weights) if classes and self._card else None
+        self.keeps_head = rows is not None
+        head = {} if rows is None else {key: value[np.array(rows)] for key, value in weights.head.items()}
+        self._weights = weights._replace(head=head)
         self.entry = look_up(name)._replace(make=self._make, start=self._start_head)
-        self.checksum = checksum_of(value.numpy() for _, value in sorted(weights.body.items()))
+        self.checksum = checksum_of(value.numpy() for _, value in sorted((weights.body | head).items()))
 
-    def prepare(self, dataset: Labelled, image_size: int | None) -> preprocessing.Preprocessing:
+    def prepare(self, dataset: Labelled, image_size: int | None, augment: Augment) -> Preprocessing:
         """Give images the size and the scaling that the weights were trained on."""
+        if not isinstance(dataset, ImageDataset):
+            raise DataError("fine-tuning is for images, but the data set holds rows of numbers")
         card, published = self._card, self.entry.published
         if card is None:
-            side = image_size or self.entry.image_size
-            return preprocessing.for_trained(dataset, published.pixels.scaling(), side, published.crop_share)
+            side, scaling = image_size or self.entry.image_size, published.pixels.scaling()._steps
+            return preprocessing.for_trained(dataset, scaling, side, published.crop_share, augment)
         if card.preprocessing is None or card.input_shape is None or len(card.input_shape) != 3:
             raise DataError(f"{self._weights.path} does not say how images are prepared for it, so use it from Python")
         stored = models.stored_preprocessing(card, self._weights.path)
-        colours = transforms.ColorMode("L" if card.input_shape[0] == 1 else "RGB")
-        scaling = scaling_of(stored._steps if stored else ())
-        side = image_size or card.input_shape[-1]
-        return preprocessing.for_trained(dataset, transforms.Compose(colours, *scaling), side)
+        channels, height, width = card.input_shape
+        steps = [transforms.ColorMode("L" if channels == 1 else "RGB"), *(stored._steps if stored else ())]
+        if self.keeps_head and (image_size is None or image_size == height == width):
+            return preprocessing.as_in_run(dataset, steps, (height, width), augment)
+        return preprocessing.for_trained(dataset, scaling_of(steps), image_size or width, CROP_SHARE, augment)
 
     def _make(self, num_classes: int) -> nn.Layer:
         model = with_weights(self._name, self._weights, num_classes)
@@ -67,7 +79,20 @@ class FineTuning:
         return model
 
     def _start_head(self, model: nn.Layer, head: str) -> None:
-        """From zeros, so that it sends no noise into the trained layers."""
+        """A new one starts from zeros, so that it sends no noise into the trained layers."""
+        if self.keeps_head:
+            return
         for name, parameter in model.parameters().items():
             if name.startswith(f"{head}."):
                 init.zeros(parameter).lr_mult = 1.0 if self._freeze else _HEAD_RATE
+
+
+def _rows_for(classes: Sequence[str], card: Card, weights: Weights) -> list[int] | None:
+    """For each class, its row in the run's head. None unless the run had the same classes, in any order."""
+    count = weights.num_classes or 0
+    if not card.classes:  # it was trained on arrays, whose labels are numbers
+        return list(range(count)) if is_numbered(classes) and len(classes) == count else None
+    rows = {name: row for row, name in enumerate(card.classes)}
+    if sorted(rows) != sorted(classes) or len(card.classes) > count:
+        return None
+    return [rows[name] for name in classes]

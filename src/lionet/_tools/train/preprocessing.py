@@ -1,30 +1,33 @@
 """How `lionet train` prepares images, by rules on what the training images are like."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError
+from lionet._tools.classifier.pixels import CROP_SHARE, scaling_of, split_at_last_resize
 from lionet._tools.sources import Labelled
+from lionet._tools.train.augmentation import Framing, Level
 from lionet.data._datasets import ImageDataset
+from lionet.data._layouts.packed import resizing_of
+from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import (
     CenterCrop,
     Compose,
     Normalize,
     RandomCrop,
     RandomFlip,
-    RandomResizedCrop,
     Resize,
     SubtractMean,
+    TenCrop,
 )
 
 SMALL = 64  # pixels a side, up to which images of one size keep it
 _SURVEYED = 256  # images
 _SURVEYED_SIDE = 64  # pixels of each, about
-_CROP_SHARE = 7 / 8  # of a photo's shorter side, in the test
-_LEAST_AREA = 0.35  # of a photo, in training. The usual 0.08 needs far more epochs
 _SINGA_SIDE, _SINGA_CROP = 256, 227
 
 
@@ -46,42 +49,66 @@ class _Survey(NamedTuple):
         return self.size if self.size is not None and max(self.size) <= SMALL else None
 
 
-def choose(dataset: Labelled, model_size: int, image_size: int | None) -> Preprocessing:
+class Augment(NamedTuple):
+    """What decides the level of augmentation."""
+
+    asked: Level | None = None
+    is_recognised: bool = False  # as a set whose classes survive crops and flips
+
+    def level(self, *, shifts_help: bool = True) -> Level:
+        return self.asked or (Level.FLIP if self.is_recognised else Level.SHIFT if shifts_help else Level.NONE)
+
+
+def choose(dataset: Labelled, model_size: int, image_size: int | None, augment: Augment) -> Preprocessing:
     """For a model that starts from nothing. Photos get `model_size`, unless there is an `image_size`."""
     if not isinstance(dataset, ImageDataset):
-        if image_size is not None:
-            raise ArgumentError("--image-size is for images, but the data set holds rows of numbers")
+        if image_size is not None or augment.asked not in (None, Level.NONE):
+            flag = "--augment" if image_size is None else "--image-size"
+            raise ArgumentError(f"{flag} is for images, but the data set holds rows of numbers")
         return Preprocessing(None, None, "")
     survey = _survey(dataset)
     normalize = Normalize(survey.mean, survey.std)
     if survey.small_size is None:
         side = image_size or model_size
-        train = Compose(RandomResizedCrop(side, scale=(_LEAST_AREA, 1.0)), RandomFlip(), normalize)
-        test = Compose(Resize(round(side / _CROP_SHARE)), CenterCrop(side), normalize)
-        return Preprocessing(train, test, f"random {side}x{side} crops, flips and normalisation")
-
+        return _assembled(Framing((side, side), round(side / CROP_SHARE)), augment.level(), [normalize])
     size = survey.small_size if image_size is None else (image_size, image_size)
-    is_sure = dataset.image_shape is not None and dataset.image_shape[:2] == size
-    resize = [] if is_sure else [Resize(size)]
-    if survey.is_grey:  # mostly digits and letters, which a flip would change
-        plain = Compose(*resize) if resize else None
-        return Preprocessing(plain, plain, "")
-    train = Compose(*resize, RandomCrop(size, padding=min(size) // 8), RandomFlip(), normalize)
-    return Preprocessing(train, Compose(*resize, normalize), "padded crops, flips and normalisation")
+    framing = Framing(size, fits=dataset.image_shape is not None and dataset.image_shape[:2] == size)
+    if survey.is_grey:  # mostly digits and letters, which have been centred
+        return _assembled(framing, augment.level(shifts_help=False), [])
+    return _assembled(framing, augment.level(), [normalize])
 
 
-def for_trained(dataset: Labelled, scaling: Compose, side: int, crop_share: float = _CROP_SHARE) -> Preprocessing:
+def for_trained(
+    dataset: ImageDataset, scaling: Sequence[Transform], side: int, crop_share: float, augment: Augment
+) -> Preprocessing:
     """Whatever the images are like, they get the size and the `scaling` that weights have been trained on."""
-    if not isinstance(dataset, ImageDataset):
-        raise DataError("fine-tuning is for images, but the data set holds rows of numbers")
-    survey = _survey(dataset)
-    if survey.small_size is None:
-        train = Compose(RandomResizedCrop(side, scale=(_LEAST_AREA, 1.0)), RandomFlip(), scaling)
-        test = Compose(Resize(int(side / crop_share)), CenterCrop(side), scaling)
-        return Preprocessing(train, test, f"random {side}x{side} crops, flips and the weights' normalisation")
-    test = Compose(Resize((side, side)), scaling)
-    train = test if survey.is_grey else Compose(RandomFlip(), test)
-    return Preprocessing(train, test, f"{side}x{side} pixels with the weights' normalisation")
+    if _survey(dataset).small_size is None:
+        return _assembled(Framing((side, side), int(side / crop_share)), augment.level(), scaling)
+    return _assembled(Framing((side, side)), augment.level(shifts_help=False), scaling)
+
+
+def as_in_run(
+    dataset: ImageDataset, steps: Sequence[Transform], size: tuple[int, int], augment: Augment
+) -> Preprocessing:
+    """The test's steps are the `steps` of an earlier run's card, so its last layer gets what it was trained on."""
+    first, sizing = split_at_last_resize(steps)
+    if resizing_of(dataset):  # the present pack's have taken their place
+        first = []
+    match sizing:
+        case [Resize(size=before_crop), CenterCrop() | TenCrop()]:
+            return _assembled(Framing(size, before_crop), augment.level(), scaling_of(steps), first)
+        case [] | [Resize()]:
+            return _assembled(Framing(size), augment.level(shifts_help=False), scaling_of(steps), first)
+    # Other steps are of a user's own choice, and stay as they are.
+    sizing = [CenterCrop(step.size) if isinstance(step, TenCrop) else step for step in sizing]
+    return _assembled(Framing(size), augment.level(shifts_help=False), scaling_of(steps), [*first, *sizing])
+
+
+def _assembled(
+    framing: Framing, level: Level, scaling: Sequence[Transform], first: Sequence[Transform] = ()
+) -> Preprocessing:
+    train, test = ([*first, *framing.steps(each), *scaling] for each in (level, Level.NONE))
+    return Preprocessing(Compose(*train) if train else None, Compose(*test) if test else None, framing.in_words(level))
 
 
 def singa(dataset: Labelled, image_size: int | None) -> Preprocessing:

@@ -44,6 +44,10 @@ _KINDS = (
 )
 
 
+class CifarImages(Images):
+    """By this type `lionet train` knows which augmentation suits them."""
+
+
 def open_split(folder: Path, split: Split, label: columns.Choice) -> Images | None:
     files = disk.files(folder)
     for kind in _KINDS:
@@ -85,7 +89,8 @@ def _read(paths: Sequence[Path], kind: _Kind, label: columns.Choice) -> Images:
     labels = list(kind.labels.values())[place]
     rows = np.concatenate([_read_rows(path, kind, place, labels.num_classes) for path in paths])
     images = rows[:, len(kind.labels) :].reshape(-1, *_SHAPE)
-    return Images(images, rows[:, place], _class_names(paths[0].with_name(labels.names_file), kind, labels.num_classes))
+    classes = _class_names(paths[0].with_name(labels.names_file), kind, labels.num_classes)
+    return CifarImages(images, rows[:, place], classes)
 
 
 def _read_rows(path: Path, kind: _Kind, place: int, num_classes: int) -> Array:

@@ -1,0 +1,10 @@
+"""Printing names that come from files."""
+
+import sys
+
+
+def printable(text: str) -> str:
+    """With escapes for what would act on a terminal, and for what it cannot show."""
+    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)

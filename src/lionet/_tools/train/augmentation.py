@@ -1,0 +1,67 @@
+"""The levels of `lionet train --augment`, and the steps that bring an image to the model's size at each."""
+
+import enum
+import re
+from typing import NamedTuple
+
+from lionet._tools.sources import Labelled
+from lionet.data._layouts.cifar import CifarImages
+from lionet.data._transforms.crops import Size, as_size
+from lionet.data._transforms.steps import Transform
+from lionet.data.transforms import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
+
+_SHIFT_SHARE, _PADDING_SHARE = 1 / 16, 1 / 8  # of the shorter side, each way
+_LEAST_AREA = 0.35  # of a photo. The usual 0.08 needs far more epochs
+_CIFAR_10 = {"airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"}
+_WORDNET_ID = re.compile(r"n\d{8}")
+
+
+class Level(enum.IntEnum):
+    """Each changes more than the one before. Above SHIFT, a class that is a size, a shape or a direction is lost."""
+
+    NONE = enum.auto()
+    SHIFT = enum.auto()
+    CROP = enum.auto()
+    FLIP = enum.auto()
+
+
+def is_recognised(dataset: Labelled) -> bool:
+    """Whether it is CIFAR or a part of ImageNet, whose classes are known to survive crops and flips."""
+    classes = dataset.classes
+    return isinstance(dataset, CifarImages) or set(classes) == _CIFAR_10 or all(map(_WORDNET_ID.fullmatch, classes))
+
+
+class Framing(NamedTuple):
+    """How an image gets the model's size: resized and cropped, or as a whole."""
+
+    size: tuple[int, int]
+    before_crop: Size | None = None  # None for the whole image
+    fits: bool = False  # whether all images have that size already
+
+    def steps(self, level: Level) -> list[Transform]:
+        flips = [RandomFlip()] if level >= Level.FLIP else []
+        return [*(self._whole(level) if self.before_crop is None else self._cropped(self.before_crop, level)), *flips]
+
+    def in_words(self, level: Level) -> str:
+        part = "pixels" if self.before_crop is None else "crops"
+        changes = {
+            Level.NONE: "no augmentation",
+            Level.SHIFT: "small shifts (--augment adds crops and flips)",
+            Level.CROP: "random crops",
+            Level.FLIP: "random crops and flips",
+        }
+        return f"{self.size[0]}x{self.size[1]} {part}, {changes[level]}"
+
+    def _whole(self, level: Level) -> list[Transform]:
+        resize = [] if self.fits else [Resize(self.size)]
+        padding = int(min(self.size) * (_PADDING_SHARE if level >= Level.CROP else _SHIFT_SHARE))
+        return [*resize, *([RandomCrop(self.size, padding)] if padding and level >= Level.SHIFT else [])]
+
+    def _cropped(self, before_crop: Size, level: Level) -> list[Transform]:
+        if level >= Level.CROP:
+            return [RandomResizedCrop(self.size, scale=(_LEAST_AREA, 1.0))]
+        if level == Level.NONE:
+            return [Resize(before_crop), CenterCrop(self.size)]
+        margin = 2 * int(min(self.size) * _SHIFT_SHARE)
+        height, width = (min(side + margin, most) for side, most in zip(self.size, as_size(before_crop), strict=True))
+        return [Resize(before_crop), CenterCrop((height, width)), RandomCrop(self.size)]

@@ -1,0 +1,59 @@
+"""What `lionet train --resume` takes from the run, and does not work out again: defaults change between releases."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from lionet._checkpoint.card import NO_PREPROCESSING
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError, ShapeError
+from lionet._tools import sources
+from lionet._tools.classifier.pixels import scaling_of, shaping_of
+from lionet._tools.sources import Labelled
+from lionet._tools.train.preprocessing import Preprocessing
+from lionet._training.checkpoint import read_settings
+from lionet._training.folder import RunFolder
+from lionet._training.loop import Options
+from lionet._training.model_card import stored_form
+from lionet.data import transforms
+from lionet.data._transforms.steps import Transform
+from lionet.distributed._world import link
+
+
+def earlier_settings(options: Options) -> dict[str, Any]:
+    """Those of the checkpoint that the run goes on from, or none. Other ranks need not see rank 0's folder."""
+    if not options.resume or options.out is None:
+        return {}
+    found = _newest_settings(Path(options.out).expanduser()) if link().rank == 0 else {}
+    return found if link().size == 1 else link().broadcast("reads the settings of the run", found)
+
+
+def _newest_settings(folder: Path) -> dict[str, Any]:
+    for path in reversed(RunFolder(folder).checkpoints()):
+        with contextlib.suppress(DataError):  # resuming reports it
+            return read_settings(path)
+    return {}
+
+
+def own_preprocessing(settings: dict[str, Any], chosen: Preprocessing, dataset: Labelled) -> Preprocessing:
+    """The run's, unless that `chosen` for the present flags gives another shape, which resuming then refuses."""
+    config, arrays = stored_form(chosen.train)
+    if settings.get("train_transform", config) == config:
+        return chosen
+    with contextlib.suppress(DataError, ShapeError):  # it is of other data, or of a run of `ln.fit`
+        train = _restored(settings["train_transform"], arrays)
+        if "test_transform" in settings:
+            test = _restored(settings["test_transform"], stored_form(chosen.test)[1])
+        else:  # the card still needs one
+            test = transforms.Compose(*shaping_of(_steps(chosen.test)), *scaling_of(_steps(train)))
+        if sources.sample_shape(dataset, train) == sources.sample_shape(dataset, chosen.train):
+            return Preprocessing(train, test, "the preprocessing that the run began with")
+    return chosen
+
+
+def _restored(config: Any, arrays: dict[str, Array]) -> transforms.Compose | None:
+    return None if config == NO_PREPROCESSING else transforms.from_config(config, arrays)
+
+
+def _steps(transform: transforms.Compose | None) -> tuple[Transform, ...]:
+    return transform._steps if transform else ()
