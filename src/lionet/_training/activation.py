@@ -46,7 +46,10 @@ def _names_in(function: Any, depth: int) -> Iterator[str]:
         yield function.__name__
     elif depth:
         yield from function.__code__.co_names
-        reads = inspect.getclosurevars(function)
+        try:
+            reads = inspect.getclosurevars(function)
+        except ValueError:  # it sets a variable that has no value yet
+            return
         for value in (*reads.nonlocals.values(), *reads.globals.values()):
             if inspect.isroutine(value) or isinstance(value, functools.partial):
                 yield from _names_in(value, depth - 1)
