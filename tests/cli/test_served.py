@@ -68,7 +68,7 @@ def write_photos(folder, size, suffix):
 
 
 @pytest.mark.parametrize("how", ["", "--crop"])
-@pytest.mark.parametrize("trainer", ["command", "subset", "fit", "singa"])
+@pytest.mark.parametrize("trainer", ["command", "subset", "fit", "singa", "unsaid"])
 def test_a_photo_is_prepared_as_its_pack_prepared_it(tmp_path, how, trainer):
     photos, pack, run = write_photos(tmp_path / "photos", (240, 80), "png"), tmp_path / "pack", tmp_path / "run"
     lionet(
@@ -85,6 +85,10 @@ def test_a_photo_is_prepared_as_its_pack_prepared_it(tmp_path, how, trainer):
     if trainer == "singa":  # whose packs have no manifest
         for name in ("manifest.json", "train.index", "test.index"):
             (pack / name).unlink()
+    if trainer == "unsaid":  # as in the first release
+        manifest = json.loads((pack / "manifest.json").read_text())
+        del manifest["resizing"]
+        (pack / "manifest.json").write_text(json.dumps(manifest))
     if trainer == "fit":
         ln.fit(ln.zoo.create("mlp", 2), ln.data.open(pack), epochs=1, lr=1e-5, out=run, verbose=False)
     else:
@@ -163,6 +167,16 @@ def test_arrays_that_the_user_scaled_are_not_served_as_pixels(tmp_path, photo):
     assert "--scale, --mean and --std" in lionet("predict", run, photo, status=1).stderr
     found = predictions(run, photo, "--mean", 127.5, "--std", 127.5)
     np.testing.assert_allclose(by_index(found), softmax(outputs(run, inputs[0])), atol=1e-5)
+
+
+def test_a_loader_that_changes_its_batches_leaves_the_preprocessing_unknown(tmp_path):
+    class Centred(ln.data.Loader):
+        def __iter__(self):
+            return ((x - 0.5, y) for x, y in super().__iter__())
+
+    loader = Centred(ln.data.open(write_photos(tmp_path / "photos", (4, 4), "png")), 6)
+    ln.fit(ln.zoo.create("mlp", 2), loader, loader, epochs=1, out=tmp_path / "run", verbose=False)
+    assert card_in(tmp_path / "run")["preprocessing"] is None
 
 
 # From outputs to probabilities

@@ -146,7 +146,7 @@ def test_a_card_with_every_transform_and_layer():
 
 def test_a_card_of_version_2():
     card = card_in("card-2.safetensors")
-    assert (card.num_classes, card.classes, card.label, card.image_size) == (1, ("no", "é"), -1, (4, 5))
+    assert (card.num_classes, card.classes, card.label, card.image_size) == (1, ("no", "é"), "-1", (4, 5))
     assert (card.activation, card.ends_in_activation) == ("sigmoid", True)
 
 

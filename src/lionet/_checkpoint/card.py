@@ -35,15 +35,13 @@ class Card:
     preprocessing: Any  # of an image file, from `transforms.to_config`; NO_PREPROCESSING; or None if it is not known
     arrays: dict[str, Array] = field(default_factory=dict)  # that the preprocessing refers to
     columns: tuple[str, ...] = ()  # the names of a table's inputs
-    label: Any = None  # the heading or the position of the labels' column, where the run was told it
+    label: str | None = None  # the run's `--label`
     image_size: tuple[int, ...] | None = None  # height and width before preprocessing, where all images had the same
     activation: Activation | None = None  # from outputs to probabilities. "none" is for regression, None for not known
     ends_in_activation: bool = False  # whether the model applies it itself
     version: int = VERSION  # of the file that it was read from. The first has none of the four fields above
 
     def __post_init__(self) -> None:
-        if not (self.label is None or type(self.label) in (str, int)):
-            raise ValueError(f"'label' has {self.label!r:.40} in place of a heading or a position")
         if self.image_size is not None and len(self.image_size) != 2:
             raise ValueError(f"'image_size' has {self.image_size!r:.40} in place of a height and a width")
 

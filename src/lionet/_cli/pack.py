@@ -44,7 +44,7 @@ def pack(
     train_folder: Path | None,
     test_list: Path | None,
     test_folder: Path | None,
-    label: str | int | None,
+    label: str | None,
     out: Path,
     **options: Any,
 ) -> None:
@@ -56,7 +56,7 @@ def pack(
     if (source is None) == (train_list is None and train_folder is None):
         raise click.UsageError("give either SOURCE, or --train-list or --train-folder")
     if source is None:
-        splits = sources.from_parts({"train": (train_list, train_folder), "test": (test_list, test_folder)})
+        splits = sources.from_parts({"train": (train_list, train_folder), "test": (test_list, test_folder)}, label)
     elif test_list or test_folder:
         raise click.UsageError("--test-list and --test-folder go with --train-list or --train-folder, not with SOURCE")
     else:

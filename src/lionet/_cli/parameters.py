@@ -82,13 +82,8 @@ def factor(text: str) -> float:
     return first
 
 
-def column(text: str) -> str | int:
-    """A heading, or a position."""
-    return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else text
-
-
 label_option = click.option(
-    "--label", type=column, metavar="COLUMN", help="Which holds a table's labels: a heading, or a position from 0."
+    "--label", metavar="COLUMN", help="Which holds a table's labels: a heading, or a position from 0."
 )
 
 

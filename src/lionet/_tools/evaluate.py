@@ -24,7 +24,7 @@ def evaluate(
     source: str | None,
     *,
     split: Split | None,
-    label: str | int | None,
+    label: str | None,
     batch_size: int,
     graph: bool,
     loader_threads: int | None,
@@ -84,14 +84,14 @@ def _open_as_trained(classifier: Classifier, source: str, split: Split | None) -
     return _open(source, split, None)
 
 
-def _open(source: str, split: Split | None, label: str | int | None) -> tuple[Labelled, Split | None]:
+def _open(source: str, split: Split | None, label: str | None) -> tuple[Labelled, Split | None]:
     try:
         return sources.open_split(source, split or "test", label), split or "test"
     except MissingSplitError:
         if split is not None:
             raise
     dataset = sources.open_split(source, "train", label)
-    print(f"{source} has no test split, so all of it is scored", file=sys.stderr)
+    print(f"{source} has no test split with labels, so all of it is scored, any training split too", file=sys.stderr)
     return dataset, None
 
 

@@ -25,7 +25,7 @@ _NAMED_SETS: dict[str, Callable[[Split], ImageDataset]] = {
 Labelled: TypeAlias = ImageDataset | Table
 
 
-def open_split(source: str, split: Split, label: str | int | None = None) -> Labelled:
+def open_split(source: str, split: Split, label: str | None = None) -> Labelled:
     """`source` is a set's name or a path."""
     if source in _NAMED_SETS:
         if label is not None:

@@ -28,7 +28,8 @@ def card_of(model: nn.Layer, train: Loader, test: Loader | None, loss: Loss) -> 
     inputs, targets = _probe(loader.dataset)
     is_random = loader.transform is not None and transforms.Compose(loader.transform)._draws > 0
     is_scaled = not isinstance(loader.dataset, ImageDataset) and any(_is_scaled(x, loader.transform) for x in inputs)
-    is_known = not is_scaled and not (test is None and is_random)
+    has_own_batches = type(loader).__iter__ is not Loader.__iter__
+    is_known = not (is_scaled or has_own_batches) and not (test is None and is_random)
     config, arrays = stored_preprocessing(loader.transform, train.dataset) if is_known else (None, {})
     sizes = {x.shape[:2] for x in inputs} if loader.transform is not None else set()
     activation, ends_in_activation = _activation(model, loss, targets)

@@ -51,7 +51,7 @@ class Classifier(NamedTuple):
     preprocessing: Compose | None
     columns: tuple[str, ...] = ()  # of the table that it was trained on
     fixed_batch: int | None = None  # the only number of images that its file takes
-    label: str | int | None = None  # the column that its run took the labels from
+    label: str | None = None  # the column that its run took the labels from
 
     def logits(self) -> nn.Layer:
         """The model as one that gives a logit for each class, or a regression's values."""

@@ -39,7 +39,7 @@ class Request:
 
     model: str | None
     source: str  # a set's name or a path
-    label: str | int | None
+    label: str | None
     augment: Level | None
     batch_size: int | None
     recipe: str | None
@@ -80,8 +80,8 @@ def train(request: Request, options: Options) -> None:
     random.seed(request.seed)  # a model's file may draw numbers too
     name, entry = models.find(request.model or "cnn")  # a wrong name should not wait for a download
     earlier = resuming.earlier_settings(options)
-    if request.label is None:
-        request = dataclasses.replace(request, label=earlier.get("label"))
+    if request.label is None and isinstance(earlier.get("label"), str):
+        request = dataclasses.replace(request, label=earlier["label"])
     with first_on_each_machine():  # which downloads for the others
         training = sources.open_split(request.source, "train", request.label)
         augment = Augment(request.augment, augmentation.is_recognised(training))
@@ -139,7 +139,8 @@ def _with_test(request: Request, training: Labelled) -> tuple[Labelled, Labelled
     """Both splits, with the same classes and no more samples than are asked for."""
     try:
         test = sources.open_split(request.source, "test", request.label)
-    except MissingSplitError:
+    except MissingSplitError as error:
+        print(f"no test: {printable(error.message)}", flush=True)
         return sources.adapted(training, training.classes, request.max_train), None
     classes = training.classes
     if sources.is_numbered(classes) and sources.is_numbered(test.classes):
@@ -190,7 +191,7 @@ def _announce_classes(classes: Sequence[str], counts: list[int], tuning: FineTun
         print("the weights' last layer is kept" if tuning.keeps_head else "the last layer is new", flush=True)
 
 
-def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing, label: str | int | None) -> Card:
+def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessing, label: str | None) -> Card:
     """The first step fills in the shape of the input."""
     steps, arrays = stored_preprocessing(prepared.test, training)
     layers, columns = layer_settings(model), sources.columns_of(training)

@@ -15,7 +15,6 @@ from lionet._host import formats
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
 from lionet.data._datasets import Split
-from lionet.data._transforms.crops import MAX_SIDE
 
 NAME = "manifest.json"
 MEAN_FILE = "mean.f32"
@@ -63,12 +62,12 @@ class Manifest:
     image_shape: tuple[int, ...]
     mean_crc32: int
     splits: dict[Split, Part]
-    resizing: Resizing = "squash"  # how photos were made square
+    resizing: Resizing | None = None  # how photos were made square. The first release did not say
 
     def __post_init__(self) -> None:
         if len(self.classes) > formats.MAX_CLASSES:
             raise ValueError(f"it has over {formats.MAX_CLASSES:,} classes")
-        if self.image_shape[2:] != (3,) or not all(0 < side <= MAX_SIDE for side in self.image_shape):
+        if self.image_shape[2:] != (3,) or 0 in self.image_shape:
             raise ValueError(f"{self.image_shape!r:.40} is not (height, width, 3)")
         if "train" not in self.splits:
             raise ValueError("it has no train split")

@@ -2,7 +2,9 @@
 
 import bisect
 import contextlib
+import functools
 import itertools
+import os
 import zlib
 from array import array
 from collections.abc import Sequence
@@ -11,20 +13,20 @@ from pathlib import Path
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
-from lionet._host.errors import DataError
+from lionet._host.errors import DataError, LionetError
 from lionet._host.files import naming_failures
 from lionet._host.spans import read_span
 from lionet.data._datasets import MissingSplitError, Split, checked_index, numbered_classes
-from lionet.data._images import MAX_FILE_BYTES
+from lionet.data._images import MAX_FILE_BYTES, read_image
 from lionet.data._layouts import disk, manifests
-from lionet.data._layouts.manifests import Resizing, Shard
+from lionet.data._layouts.manifests import Manifest, Shard
 from lionet.data._layouts.record_sets import Heads, RecordImages
 from lionet.data._records import binfile, image_record
 from lionet.data._records.base import key_text
 from lionet.data._records.jpeg_values import decode_jpeg
 from lionet.data._transforms.crops import MAX_SIDE, CenterCrop
 from lionet.data._transforms.resampling import Resize
-from lionet.data._transforms.steps import Transform
+from lionet.data._transforms.steps import Compose, Transform
 
 DESCRIPTION = "packed records (train1.bin)"
 MEAN_RECORD_FILE = "mean.bin"
@@ -32,18 +34,18 @@ WORK_FOLDER = ".unfinished-pack"  # where a pack grows
 MOVING_MARK = "UNFINISHED.txt"  # exists while its files move into place
 
 _KEY_BYTES = 4096
+_COMPARED = 8  # images, to tell how a pack was resized that does not say
 
 
 class PackedImages(RecordImages):
     """Records that are read from their shards when they are asked for."""
 
-    _resizing: tuple[Transform, ...] = ()  # the steps that made its images of the photos
-
-    def __init__(self, folder: Path, shards: Sequence[Shard], index: Array, *, has_checksums: bool) -> None:
+    def __init__(self, folder: Path, shards: Sequence[Shard], index: Array, manifest: Manifest | None) -> None:
+        self._folder, self._manifest = folder.absolute(), manifest
         self._paths = [str(folder.absolute() / shard.file) for shard in shards]
         self._shard_bytes = [shard.bytes for shard in shards]
         self._starts = list(itertools.accumulate((shard.records for shard in shards), initial=0))
-        self._index, self._has_checksums = index, has_checksums
+        self._index = index
 
     def __len__(self) -> int:
         return len(self._index)
@@ -60,20 +62,41 @@ class PackedImages(RecordImages):
         return bisect.bisect_right(self._starts, index) - 1
 
     def _value(self, index: int) -> bytes:
+        return self._record(index)[1]
+
+    def _record(self, index: int) -> tuple[bytes, bytes]:
         offset, size, _, checksum = self._index[index].item()
         shard = self._shard_of(index)
         if offset + size > self._shard_bytes[shard]:
             raise ValueError("the index places it past the end of the file")
         with naming_failures("read", self._paths[shard]):
             record = read_span(self._paths[shard], offset, size)
-        if self._has_checksums and zlib.crc32(record) != checksum:
+        if self._manifest is not None and zlib.crc32(record) != checksum:
             raise ValueError("it does not have the checksum in the index")
-        return binfile.unframe(record)[1]
+        return binfile.unframe(record)
 
+    @functools.cached_property
+    def _resizing(self) -> tuple[Transform, ...]:
+        """The steps that made its images of the photos. They leave those images as they are."""
+        if self.image_shape is None or not all(0 < side <= MAX_SIDE for side in self.image_shape):
+            return ()
+        size = self.image_shape[:2]
+        squash, crop = (Resize(size),), (Resize(max(size)), CenterCrop(size))
+        if self._manifest is None:  # SINGA squashes
+            return squash
+        if self._manifest.resizing is None:
+            return min((squash, crop), key=self._distance_from_photos)
+        return crop if self._manifest.resizing == "crop" else squash
 
-def _resizing_steps(resizing: Resizing, size: tuple[int, int]) -> tuple[Transform, ...]:
-    """From a photo to a pack's image. They leave a pack's image as it is."""
-    return (Resize(max(size)), CenterCrop(size)) if resizing == "crop" else (Resize(size),)
+    def _distance_from_photos(self, steps: Sequence[Transform]) -> float:
+        """How unlike its first images are to what `steps` make of the photos that their keys name, if those remain."""
+        distance = 0.0
+        for index in range(min(len(self), _COMPARED)):
+            with contextlib.suppress(LionetError, ValueError, OSError, StopIteration):
+                path = Path(os.fsdecode(self._record(index)[0]))
+                photo = read_image(next(filter(Path.is_file, (path, self._folder.parent / path))))
+                distance += float(abs(Compose(*steps)(photo).astype(np.float32) - self.image(index)).mean())
+        return distance
 
 
 def resizing_of(dataset: object) -> tuple[Transform, ...]:
@@ -114,11 +137,10 @@ def _open_with_manifest(folder: Path, split: Split) -> PackedImages:
     shards = manifest.splits[split].shards
     for shard in shards:
         manifests.check_size(folder / shard.file, shard.bytes)
-    dataset = PackedImages(folder, shards, manifests.open_index(folder, manifest, split), has_checksums=True)
+    dataset = PackedImages(folder, shards, manifests.open_index(folder, manifest, split), manifest)
     height, width, channels = manifest.image_shape
     dataset.classes, dataset.image_shape = tuple(manifest.classes), (height, width, channels)
     dataset.mean_image = manifests.read_mean(folder, manifest)
-    dataset._resizing = _resizing_steps(manifest.resizing, (height, width))
     return dataset
 
 
@@ -147,11 +169,9 @@ def _open_by_scanning(paths: Sequence[Path], other_split: Sequence[Path]) -> Pac
     highest_label = int(index["label"].max())
     with contextlib.suppress(DataError):  # it says so when it is opened itself
         highest_label = int(_scan(other_split)[1]["label"].max(initial=highest_label))
-    dataset = PackedImages(paths[0].parent, shards, index, has_checksums=False)
+    dataset = PackedImages(paths[0].parent, shards, index, None)
     dataset.classes, dataset.image_shape = numbered_classes(highest_label + 1), heads.image_shape
     dataset.mean_image = _read_mean_record(paths[0].with_name(MEAN_RECORD_FILE))
-    if heads.image_shape is not None and all(0 < side <= MAX_SIDE for side in heads.image_shape):
-        dataset._resizing = _resizing_steps("squash", heads.image_shape[:2])  # as SINGA does
     return dataset
 
 
