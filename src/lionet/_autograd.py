@@ -36,6 +36,8 @@ def grad(loss: Tensor, tensors: Any, *, create_graph: bool = False) -> Any:
         return grad(loss, [tensors], create_graph=create_graph)[0]
     if not isinstance(tensors, Iterable):
         raise DTypeError(f"grad needs a tensor, a list or a dict, as in net.parameters(); got {type(tensors).__name__}")
+    if check := getattr(tensors, "_check_loss", None):  # a layer's parameters() know whether they are all that it uses
+        check(loss)
     named = dict(tensors) if isinstance(tensors, Mapping) else dict(enumerate(tensors))
     for name, tensor in named.items():
         if not isinstance(tensor, Tensor):

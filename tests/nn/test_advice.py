@@ -53,13 +53,12 @@ def test_pytorchs_names_are_free_for_use(net):
 
 
 @pytest.mark.parametrize("loop", [list, lambda found: found.values(), lambda found: found.items()])
-def test_a_loop_over_parameters_that_do_not_exist_yet_warns(loop):
+def test_a_loop_over_parameters_that_do_not_exist_yet_is_refused(loop):
     net = nn.Sequential(nn.Embedding(3, 2), nn.Linear(2))
     net.unused = nn.Linear(2)
     optim.SGD(net.parameters())
-    with pytest.warns(RuntimeWarning, match="Sequential had not been called") as caught:
+    with pytest.raises(ln.ArgumentError, match="Sequential had not been called"):
         loop(net.parameters())
-    assert caught[0].filename == __file__
     net(np.arange(3))
     assert len(loop(net.parameters())) == 3
 

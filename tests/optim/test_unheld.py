@@ -60,6 +60,24 @@ def test_an_optimiser_refuses_it(name, wrap, given):
     assert sgd.steps == 0
 
 
+@pytest.mark.parametrize("name", MODELS)
+def test_the_gradients_of_a_whole_model_are_refused_but_not_those_of_a_selection(name):
+    net = MODELS[name]()
+    with pytest.raises(ln.GradientError, match=REFUSAL):
+        ln.grad(net(X).sum(), net.parameters())
+    assert ln.grad(net(X).sum(), dict(net.parameters())).keys() == net.parameters().keys()
+
+
+def test_a_list_of_parameters_that_misses_a_new_head_is_refused():
+    net = nn.Sequential(nn.Linear(4))
+    net(X)
+    net.append(nn.Linear(2))
+    early = optim.SGD(list(net.parameters().values()))
+    with pytest.raises(ln.GradientError, match="call the layer before you list its parameters"):
+        early.minimize(net(X).sum())
+    optim.SGD([net[0].weight, net[0].bias]).minimize(net(X).sum())  # with the head in sight, that is a choice
+
+
 @pytest.mark.parametrize("is_apart", [True, False])
 def test_one_that_an_optimiser_has_is_trained(is_apart):
     inner = nn.Linear(4)

@@ -7,6 +7,7 @@ from support.training import assert_close, assert_same_state, drawn
 
 import lionet as ln
 from lionet import data, losses, nn, optim
+from lionet._training.checkpoint import read_model
 
 pytestmark = pytest.mark.usefixtures("reference", "no_drawing")
 
@@ -59,6 +60,10 @@ class TestASubclassesLoop:
             trained(normed, failing, out=tmp_path, checkpoint_every=3)
         assert runs.checkpoints(tmp_path)[-1].stem == "step-00000009"
         assert_same_state(trained(normed, batches(), out=tmp_path, resume=True), trained(normed, batches()))
+
+    def test_the_saved_model_does_not_claim_to_know_its_preprocessing(self, tmp_path):
+        trained(normed, Twice((X, Y), 3), out=tmp_path)
+        assert read_model(tmp_path / "model.safetensors", None)[0].preprocessing is None
 
     def test_more_batches_than_the_schedule_was_made_for_are_refused(self):
         class Unmeasured(Twice):

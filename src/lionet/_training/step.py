@@ -29,8 +29,8 @@ from lionet.nn._checks import as_choice
 from lionet.nn._members import device_of, members, named_parameters
 from lionet.nn._modes import in_eval_mode
 from lionet.nn._norms import _BatchNorm
+from lionet.nn._unheld import leaves_of, uses_beyond
 from lionet.optim._scaling import LossScaler
-from lionet.optim._unheld import leaves_of, uses_beyond
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 

@@ -1,17 +1,19 @@
 """The dict that `Layer.parameters` gives."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lionet._engine.core.tensor import Tensor
+from lionet._host.errors import ArgumentError
 from lionet.nn._members import Holder
 from lionet.nn._state import Parameter
+from lionet.nn._unheld import refuse_unheld
 
 
 class Parameters(dict[str, Parameter]):
     """An optimiser that gets this whole also finds the parameters that `layer` makes later.
 
-    If it `is_early`, a loop over it would silently pass those by, and so it warns.
+    If it `is_early`, a loop over it would silently pass those by, and so it raises.
     """
 
     def __init__(self, layer: Holder, found: Mapping[str, Parameter], *, is_early: bool) -> None:
@@ -27,23 +29,27 @@ class Parameters(dict[str, Parameter]):
         return [(name, id(parameter)) for name, parameter in super().items()]
 
     def __iter__(self) -> Iterator[str]:
-        self._warn_if_early()
+        self._refuse_if_early()
         return super().__iter__()
 
     def values(self) -> Any:
-        self._warn_if_early()
+        self._refuse_if_early()
         return super().values()
 
     def items(self) -> Any:
-        self._warn_if_early()
+        self._refuse_if_early()
         return super().items()
 
-    def _warn_if_early(self) -> None:
+    def _refuse_if_early(self) -> None:
         if self._is_early:
-            warnings.warn(
+            raise ArgumentError(
                 f"this {type(self.layer).__name__} had not been called when its parameters() were taken, so they lack "
                 "those that its layers make at their first call. Call it first, or use nn.summary(layer, x). "
-                "Optimisers, freeze() and load_state_dict() need no such call.",
-                RuntimeWarning,
-                stacklevel=3,
+                "Optimisers, freeze() and load_state_dict() need no such call."
             )
+
+    def _check_loss(self, loss: Tensor) -> None:
+        """For `ln.grad`, which is to give the gradients of the whole layer."""
+        self._refuse_if_early()
+        if self.is_untouched():
+            refuse_unheld(loss, self.values())

@@ -25,12 +25,12 @@ from lionet.nn._checks import as_non_negative, as_positive
 from lionet.nn._loading import Unmatched, exact_tensor, refuse_faults, require_named_tensors
 from lionet.nn._members import device_of
 from lionet.nn._state import State
+from lionet.nn._unheld import refuse_unheld
 from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
 from lionet.optim._memory import COUNT, Memory
 from lionet.optim._schedules import Schedule, as_rate
 from lionet.optim._shares import holds_a_share
 from lionet.optim._sources import Sources
-from lionet.optim._unheld import refuse_unheld
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
 
@@ -163,7 +163,7 @@ class Optimizer(Guarded, ABC):
 
     def _to_train(self, loss: Tensor) -> list[Tensor]:
         parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
-        refuse_unheld(loss, parameters)
+        refuse_unheld(loss, parameters, self._sources.listed_at)
         return parameters
 
     def _all_agree(self, truth: Tensor) -> Tensor:

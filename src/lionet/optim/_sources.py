@@ -2,17 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
-from weakref import WeakSet
 
 from lionet._compile.function import Compiled
 from lionet._engine.core.state import Trainable
+from lionet._engine.core.tape import Entry
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError
 from lionet.nn._layer import Layer
 from lionet.nn._members import Member, joined, members, named_parameters
 from lionet.nn._parameters import Parameters
-
-in_use: WeakSet["Sources"] = WeakSet()  # those of every optimiser that exists
+from lionet.nn._unheld import in_training
 
 
 class Sources:
@@ -20,7 +19,7 @@ class Sources:
 
     def __new__(cls, *_: object) -> Self:
         sources = super().__new__(cls)
-        in_use.add(sources)  # here, since a copy is made without `__init__`
+        in_training.add(sources)  # here, since a copy is made without `__init__`
         return sources
 
     def __init__(self, given: object) -> None:
@@ -29,6 +28,8 @@ class Sources:
             raise ArgumentError(
                 "an optimiser got no parameters. Layers make theirs at their first call, so pass the layer itself."
             )
+        is_fixed = all(isinstance(root, Tensor) for _, root in self.roots)
+        self.listed_at = Entry().serial if is_fixed else None  # parameters that are made later have a higher one
 
     def members(self) -> list[Member]:
         return [member for path, root in self.roots for member in members(root, path)]

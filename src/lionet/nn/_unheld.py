@@ -1,31 +1,37 @@
 """Noticing parameters that a model uses but does not hold, which nothing would train."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+from weakref import WeakSet
 
 from lionet._autograd import always_followed
 from lionet._engine.core.tape import Entry, ParameterLeaf
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import GradientError
-from lionet.nn._layer import Layer
-from lionet.nn._members import members, named_parameters
-from lionet.optim._sources import in_use
+from lionet.nn._members import Holder, members, named_parameters
+
+
+class HasParameters(Protocol):
+    def parameters(self) -> dict[str, Tensor]: ...
+
+
+in_training: WeakSet[HasParameters] = WeakSet()  # what each optimiser that exists was given
 
 
 class Use(NamedTuple):
     """A parameter's leaf on the tape, and the layers that were running when it was read, the outermost first."""
 
     leaf: Entry
-    callers: list[Layer]
+    callers: list[Holder]
 
-    def is_within(self, model: Layer) -> bool:
+    def is_within(self, model: Holder) -> bool:
         return any(caller is model for caller in self.callers)
 
     def is_trained(self) -> bool:
         """By any optimiser."""
-        return any(self.leaf in leaves_of(sources.parameters().values()) for sources in list(in_use))
+        return any(self.leaf in leaves_of(sources.parameters().values()) for sources in list(in_training))
 
-    def refusal(self, model: Layer, consequence: str) -> GradientError:
+    def refusal(self, model: Holder, consequence: str) -> GradientError:
         kind = type(model).__name__
         user = f"this {kind}" if self.is_within(model) else "the loss"
         is_in_layer = self.callers and self.leaf in _own_leaves(self.callers[-1])
@@ -41,7 +47,7 @@ def leaves_of(parameters: Iterable[Tensor]) -> set[Entry]:
     return {parameter._source[0] for parameter in parameters if parameter._source}
 
 
-def _own_leaves(layer: Layer) -> set[Entry]:
+def _own_leaves(layer: Holder) -> set[Entry]:
     return leaves_of(named_parameters(members(layer)).values())
 
 
@@ -61,10 +67,11 @@ def uses_beyond(loss: object, known: Collection[Entry]) -> Iterator[Use]:
                 waiting.append(parent)
 
 
-def refuse_unheld(loss: object, trained: Iterable[Tensor]) -> None:
+def refuse_unheld(loss: object, trained: Iterable[Tensor], listed_at: int | None = None) -> None:
     """Raise if a layer that is being `trained` whole uses a parameter from elsewhere, which no optimiser has.
 
-    The loss may well depend on other models, as a generator's does on its discriminator.
+    The loss may well depend on other models, as a generator's does on its discriminator. If `trained`
+    is a fixed list, `listed_at` is the tape's serial number from then: a layer may have made more parameters since.
     """
     known = leaves_of(trained)
     own_leaves: dict[int, set[Entry]] = {}
@@ -74,6 +81,17 @@ def refuse_unheld(loss: object, trained: Iterable[Tensor]) -> None:
                 own_leaves[id(layer)] = _own_leaves(layer)
             own = own_leaves[id(layer)]
             if use.leaf in own:
+                if listed_at is not None and _was_missed(use, own, known, listed_at):
+                    raise GradientError(
+                        f"this {type(layer).__name__} has made parameters at its first call, after the optimiser got "
+                        "a list of all the others, so nothing would train them. Give the optimiser the layer itself, "
+                        "or call the layer before you list its parameters."
+                    )
                 break
             if own and own <= known and not use.is_trained():
                 raise use.refusal(layer, "no optimiser would train it")
+
+
+def _was_missed(use: Use, own: set[Entry], known: set[Entry], listed_at: int) -> bool:
+    existed = {leaf for leaf in own if leaf.serial < listed_at}
+    return use.leaf not in existed and bool(existed) and existed <= known and not use.is_trained()
