@@ -57,7 +57,7 @@ def vecdot(a: TensorLike, b: TensorLike, *, axis: int = -1) -> Tensor:
     a, b = (moveaxis(x, axis, -1) for x in promoted(a, b))
     if a.shape[-1] != b.shape[-1]:
         raise ShapeError(f"vecdot needs vectors of one length, but got {a.shape[-1]} and {b.shape[-1]}")
-    return cast((a * b).sum(-1), a.dtype)
+    return cast((widened(a) * b).sum(-1), a.dtype)
 
 
 def outer(a: TensorLike, b: TensorLike) -> Tensor:

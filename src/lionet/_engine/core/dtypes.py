@@ -27,6 +27,8 @@ FLOATS: tuple[DType, ...] = (*HALVES, float32, float64)
 NUMBERS: tuple[DType, ...] = (*INTEGERS, *FLOATS)
 ALL: tuple[DType, ...] = (bool_, *NUMBERS)
 
+LONGEST_SUM = 2048  # terms that float32 adds one after another; a longer sum goes in parts, or in more digits
+
 _RANK = {dtype: rank for rank, dtype in enumerate(ALL)}
 _FLOATS = frozenset(FLOATS)
 _HALVES = frozenset(HALVES)
@@ -81,6 +83,11 @@ def promote_with_scalar(dtype: DType, scalar: float) -> DType:
 def working(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is carried out."""
     return float32 if dtype in _HALVES else dtype
+
+
+def accumulator(dtype: DType, terms: int) -> DType:
+    """The type in which so many terms of `dtype` can be added one after another and keep their digits."""
+    return float64 if dtype in _FLOATS and terms > LONGEST_SUM else working(dtype)
 
 
 def greatest_finite(dtype: DType) -> float:

@@ -20,6 +20,7 @@ Source: TypeAlias = tuple["Entry", int]  # an entry, and which of its outputs
 Backward: TypeAlias = Callable[["Entry", Sequence[Tensor | None]], Grads]
 
 _next_serial = itertools.count().__next__
+_TERMS_IN_PART = 256
 
 
 class Entry:
@@ -96,6 +97,38 @@ def watched(tensor: Tensor) -> Tensor:
     return alias
 
 
+class _Sum:
+    """The gradients from the uses of one tensor. They are added in at least float32, and many of them in parts."""
+
+    __slots__ = ("count", "dtype", "earlier", "latest")
+
+    def __init__(self, first: Tensor) -> None:
+        self.dtype, self.count = first.dtype, 1
+        self.earlier: Tensor | None = None  # the sum of the terms before those in `latest`
+        self.latest = first
+
+    def add(self, term: Tensor) -> None:
+        self.count += 1
+        if self.count == 2 and self.dtype in dtypes.HALVES:
+            self.earlier, self.latest = self.latest, term  # if there is no third, one addition needs no float32
+            return
+        if self.latest.dtype in dtypes.HALVES:
+            self.latest = self.latest.astype(dtypes.float32)
+        if self.count % _TERMS_IN_PART:
+            self.latest = self.latest + term
+        else:
+            self.earlier, self.latest = self._joined(), term
+
+    def total(self) -> Tensor:
+        """To be asked for once all terms are in."""
+        total = self._joined()
+        self.earlier, self.latest = None, total if total.dtype == self.dtype else total.astype(self.dtype)
+        return self.latest
+
+    def _joined(self) -> Tensor:
+        return self.latest if self.earlier is None else self.earlier + self.latest
+
+
 def backpropagate(
     outputs: Sequence[Tensor],
     seeds: Sequence[Tensor | None],
@@ -111,14 +144,21 @@ def backpropagate(
     is whole.
     """
     wanted = {target._source for target in targets if target._source}
-    gradients: dict[Source, Tensor] = {}
+    sums: dict[Source, _Sum] = {}
 
     def accumulate(source: Source, gradient: Tensor) -> None:
-        gradients[source] = gradients[source] + gradient if source in gradients else gradient
+        if source in sums:
+            sums[source].add(gradient)
+        else:
+            sums[source] = _Sum(gradient)
+
+    def gradient_of(source: Source | None) -> Tensor | None:
+        if source is None or source not in sums:
+            return None
+        return (sums[source] if source in wanted else sums.pop(source)).total()
 
     def walk_back(entry: Entry, leads_on: Sequence[bool]) -> None:
-        sources = [(entry, index) for index in range(entry.outputs)]
-        dys = [gradients.get(source) if source in wanted else gradients.pop(source, None) for source in sources]
+        dys = [gradient_of((entry, index)) for index in range(entry.outputs)]
         if all(dy is None for dy in dys):
             return
         if entry.backward is None:
@@ -137,21 +177,21 @@ def backpropagate(
 
     def announce(entry: Entry | None) -> None:
         for index, source in completed.pop(entry, ()):
-            if ready and source in gradients:
-                ready(index, gradients[source])
+            if ready and source in sums:
+                ready(index, sums[source].total())
 
     with changed(taping=create_graph, scope=context.scope):
         for output, seed in zip(outputs, seeds, strict=True):
             if output._source and seed is not None:
                 accumulate(output._source, seed)
-        path = _entries_between(list(gradients), wanted)
+        path = _entries_between(list(sums), wanted)
         completed = _completed_by(list(path), targets) if ready else {}
         announce(None)
         while path:
             entry, leads_on = path.popitem()
             walk_back(entry, leads_on)
             announce(entry)
-    return [gradients.get(target._source) if target._source else None for target in targets]
+        return [gradient_of(target._source) for target in targets]
 
 
 def _completed_by(path: Sequence[Entry], targets: Sequence[Tensor]) -> dict[Entry | None, list[tuple[int, Source]]]:

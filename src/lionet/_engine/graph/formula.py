@@ -12,7 +12,7 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.layout import Layout, Strides, dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
-from lionet._engine.ops.elementwise import Elementwise
+from lionet._engine.ops.elementwise import Cast, Elementwise
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View, region_along
 
@@ -71,6 +71,9 @@ class Formula:
 
     def stored_to(self, target: Access, reduce: Reduce | None = None) -> Formula:
         return replace(self, stores=(*self.stores, Store(len(self.steps) - 1, target, reduce)))
+
+    def cast(self, dtype: DType) -> Formula:
+        return replace(self, steps=(*self.steps, Apply(Cast(dtype), (len(self.steps) - 1,), dtype)))
 
     def fed_by(self, load: Access) -> Formula:
         """This epilogue, reading the anchor's result from memory."""

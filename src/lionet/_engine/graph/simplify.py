@@ -3,9 +3,12 @@
 import functools
 from collections.abc import Callable, Hashable, Sequence
 
+from lionet._engine.core import dtypes
+from lionet._engine.core.constants import scalar
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import infer
+from lionet._engine.core.dtypes import DType
 from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
@@ -15,7 +18,7 @@ from lionet._engine.graph import tables
 from lionet._engine.graph.pieces import Pieces, Terms
 from lionet._engine.ops.arithmetic import Add, Gate, Multiply
 from lionet._engine.ops.composite import Composite
-from lionet._engine.ops.elementwise import Where
+from lionet._engine.ops.elementwise import Cast, Where
 from lionet._engine.ops.lookup import AddRows, CheckRange
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import MaxPool, Unpool
@@ -105,7 +108,7 @@ class _Rewriter(Recording):
     def _plain_sum(self, a: Symbol, b: Symbol) -> Symbol:
         return super().record(Add(), (a, b), (a,), self.device)[0]
 
-    def _pieces_of(self, x: Symbol) -> Pieces | None:
+    def pieces_of(self, x: Symbol) -> Pieces | None:
         if x.node and isinstance(x.node.op, Overwrite) and self.is_filled(x.node.inputs[0], 0):
             zeros, patch = x.node.inputs
             return Pieces.of_patch(zeros, patch, x.node.op.region)
@@ -113,10 +116,10 @@ class _Rewriter(Recording):
 
     def _sum_of_slices(self, a: Symbol, b: Symbol) -> Symbol | None:
         """a + b, if there is a slice's gradient in either. Their terms pass to it, and they stay as they were."""
-        if a is b or a.shape != b.shape or not any(x in self._sums or self._pieces_of(x) for x in (a, b)):
+        if a is b or a.shape != b.shape or not any(x in self._sums or self.pieces_of(x) for x in (a, b)):
             return None
         a, b = (self._joined.get(x, x) for x in (a, b))
-        sides = (self._sums.pop(x) if x in self._sums else Terms([self._pieces_of(x) or x]) for x in (a, b))
+        sides = (self._sums.pop(x) if x in self._sums else Terms([self.pieces_of(x) or x]) for x in (a, b))
         terms, fewer = sorted(sides, key=lambda side: -sum(side.patches))
         terms.absorb(fewer)
         total = self._plain_sum(a, b)
@@ -170,6 +173,34 @@ def _concat(rewriter: _Rewriter, op: Concat, *parts: Symbol) -> Symbol | None:
     return parts[0] if len(parts) == 1 else None
 
 
+def _cast(rewriter: _Rewriter, op: Cast, x: Symbol) -> Symbol | None:
+    """The tape sums half-precision gradients in float32. Those of slices that are only joined need not be converted."""
+    node = x.node
+    if node is None:
+        return None
+    if x.dtype in dtypes.HALVES and op.dtype == dtypes.float32:
+        moves_inside = rewriter.pieces_of(x) is not None
+    elif _is_widened(x, op.dtype):
+        return node.inputs[0]
+    else:
+        parts = (_is_widened(part, op.dtype) or rewriter.is_filled(part, 0) for part in node.inputs)
+        moves_inside = isinstance(node.op, Concat) and all(parts)
+    if not moves_inside:
+        return None
+
+    def converted(part: Symbol) -> Tensor:
+        is_zero = rewriter.is_filled(part, 0)
+        return Broadcast(part.shape)(scalar(0, op.dtype, x.device)) if is_zero else op(Tensor._of(part))
+
+    return rewriter.read(node.op(*map(converted, node.inputs)))
+
+
+def _is_widened(x: Symbol, half: DType) -> bool:
+    if half not in dtypes.HALVES or x.node is None:
+        return False
+    return x.node.op == Cast(dtypes.float32) and x.node.inputs[0].dtype == half
+
+
 def _multiply(rewriter: _Rewriter, op: Multiply, a: Symbol, b: Symbol) -> Symbol | None:
     """The gradient of a sum begins with ones."""
     return b if a.shape == b.shape and rewriter.is_filled(a, 1) else None
@@ -207,6 +238,7 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Broadcast: _broadcast,
     Slice: _slice,
     Concat: _concat,
+    Cast: _cast,
     Multiply: _multiply,
     Gate: _gate,
     Where: _where,

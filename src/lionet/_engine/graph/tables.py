@@ -3,22 +3,18 @@
 Where rows repeat, each is multiplied once: the product moves from the looked-up rows to the table. So do its gradients.
 """
 
-import math
-
 from lionet._engine.core import dtypes
-from lionet._engine.core.dispatch import apply
 from lionet._engine.core.ir import Node, Symbol
 from lionet._engine.core.layout import row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor
-from lionet._engine.ops.elementwise import Copy, Position, only_where
+from lionet._engine.ops.elementwise import Copy, only_where
 from lionet._engine.ops.lookup import AddRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.views import Reshape, Transpose, filled
 
 FEWEST_REPEATS = 3  # of a row, on average
 NARROWEST = 64  # columns of the table; with fewer, moving the products' rows costs as much as multiplying
-LONGEST_SUM = 4096  # terms that are added one after another; with more, a frequent row's sum would lose its digits
 
 
 def product(a: Symbol, b: Symbol) -> Tensor | None:
@@ -93,14 +89,7 @@ def _is_short(table: Symbol, rows: Symbol) -> bool:
 
 def _summed(values: Tensor, rows: Tensor, table: Tensor) -> Tensor:
     """For each row of the table, the sum of the values that belong to it."""
-    height, width = table.shape[0], values.shape[1]
-    run = max(LONGEST_SUM, FEWEST_REPEATS * height)
-    runs = math.ceil(rows.size / run)
-    if runs == 1:
-        return AddRows()(filled(0, values, (height, width)), rows, values)
-    (places,) = apply(Position(rows.shape), device=rows.device)
-    sums = AddRows()(filled(0, values, (runs * height, width)), places // run * height + rows, values)
-    return sums.reshape(runs, height, width).sum(0)
+    return AddRows()(filled(0, values, (table.shape[0], values.shape[1])), rows, values)
 
 
 def _only_used(table: Tensor, rows: Tensor) -> Tensor:

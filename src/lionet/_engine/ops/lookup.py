@@ -76,13 +76,14 @@ class Scatter(RowOp):
 
 @primitive
 class AddRows(Scatter):
-    """A copy of the table with each of `values` added to its row."""
+    """A copy of the table with each of `values` added to its row. A row may get any number of them accurately."""
 
     accepts = dtypes.NUMBERS
 
     def reference(self, table: Array, rows: Array, values: Array) -> Array:
-        result = table.copy()
-        np.add.at(result, rows, values)
+        dtype = dtypes.float64 if dtypes.is_float(table.dtype) else table.dtype
+        result = table.astype(dtype)
+        np.add.at(result, rows, values.astype(dtype))
         return result
 
     def grad(self, dy: Tensor, y: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Grads:

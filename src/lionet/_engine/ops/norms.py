@@ -36,7 +36,7 @@ class Softmax(Composite):
 
     def reference(self, x: Array) -> Array:
         weights = np.exp(x - x.max(self.axis, keepdims=True))
-        return np.asarray(weights / weights.sum(self.axis, keepdims=True))
+        return np.asarray(weights / weights.sum(self.axis, np.float64, keepdims=True))
 
     def shifted(self, x: Tensor) -> Tensor:
         return widened(x) - x.detach().max(self.axis, keepdims=True)  # so that exp cannot overflow
@@ -51,7 +51,8 @@ class Softmax(Composite):
 
 @fused
 def _softmax_grad(dy: Tensor, y: Tensor, *, axis: int) -> Tensor:
-    return y * (dy - (dy * y).sum(axis, keepdims=True))
+    wide = widened(dy)
+    return (y * (wide - (wide * y).sum(axis, keepdims=True))).astype(dy.dtype)
 
 
 @primitive
@@ -60,7 +61,7 @@ class LogSoftmax(Softmax):
 
     def reference(self, x: Array) -> Array:
         shifted = x - x.max(self.axis, keepdims=True)
-        terms, is_top = np.exp(shifted), (shifted == 0).astype(x.dtype)
+        terms, is_top = np.exp(shifted), (shifted == 0).astype(np.float64)  # which the sums are made in
         rest = (terms - is_top).sum(self.axis, keepdims=True) + (is_top.sum(self.axis, keepdims=True) - 1)
         return np.asarray(shifted - np.log1p(rest))
 
@@ -76,7 +77,8 @@ class LogSoftmax(Softmax):
 
 @fused
 def _log_softmax_grad(dy: Tensor, y: Tensor, *, axis: int) -> Tensor:
-    return dy - y.exp() * dy.sum(axis, keepdims=True)
+    wide = widened(dy)
+    return (wide - widened(y).exp() * wide.sum(axis, keepdims=True)).astype(dy.dtype)
 
 
 def _other_axes(ndim: int) -> tuple[int, ...]:

@@ -79,7 +79,7 @@ class Unpool(PoolOp):
         return x
 
     def reference(self, pooled: Array, winners: Array) -> Array:
-        padded = self.window.pad(np.zeros((*pooled.shape[:2], *self.size), pooled.dtype))
+        padded = self.window.pad(np.zeros((*pooled.shape[:2], *self.size), np.float64))
         for tap, (_, pixels) in enumerate(self.window.tap_views(padded)):
             pixels += np.where(winners == tap, pooled, 0)
         return self.window.unpad(padded)
@@ -129,7 +129,7 @@ class AvgPool(Composite):
         return np.maximum(sum(pixels for _, pixels in window.tap_views(counts)), 1)
 
     def reference(self, x: Array) -> Array:
-        sums = sum(pixels for _, pixels in self.window.tap_views(self.window.pad(x)))
+        sums = sum(pixels for _, pixels in self.window.tap_views(self.window.pad(x.astype(np.float64))))
         return np.asarray(sums / self.divisors(*x.shape[2:]))
 
     def decompose(self, x: Tensor) -> Tensor:

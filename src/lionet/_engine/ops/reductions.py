@@ -13,7 +13,7 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._engine.ops.arithmetic import Add, Maximum, Minimum, Multiply
-from lionet._engine.ops.elementwise import Elementwise, only_where
+from lionet._engine.ops.elementwise import Elementwise, only_where, widened
 from lionet._engine.ops.views import Broadcast, Concat, Slice, filled, region_along
 
 
@@ -71,10 +71,11 @@ class Product(Reduce):
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
         # Each element's gradient is the product of the others. Dividing y by it would fail at zeros.
         kept = [axis for axis in range(x.ndim) if axis not in self.axes]
-        moved = x.transpose([*self.axes, *kept])
+        moved = widened(x).transpose([*self.axes, *kept])
         rows = moved.reshape(math.prod(x.shape[axis] for axis in self.axes), y.size)
         others = _product_before(rows) * _product_before(rows[::-1])[::-1]
-        return (dy * others.reshape(moved.shape).transpose(np.argsort([*self.axes, *kept]).tolist()),)
+        others = others.reshape(moved.shape).transpose(np.argsort([*self.axes, *kept]).tolist())
+        return ((dy * others).astype(x.dtype),)
 
 
 def _product_before(rows: Tensor) -> Tensor:
@@ -100,7 +101,7 @@ class ReduceExtreme(Reduce):
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
         winners = x == y
-        return (only_where(winners, dy / winners.sum(self.axes, keepdims=True)),)
+        return (only_where(winners, (widened(dy) / winners.sum(self.axes, keepdims=True)).astype(dy.dtype)),)
 
 
 @primitive

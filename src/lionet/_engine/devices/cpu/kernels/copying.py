@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.values import Index, Register
-from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
+from lionet._engine.devices.cpu.kernels import elements, formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise
+from lionet._engine.devices.cpu.kernels.pointwise import MANY_TASKS, MOST_TASKS, pointwise
 from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.formula import Formula, Fusion
@@ -16,6 +17,9 @@ from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
 from lionet._engine.ops.views import Overwrite, Region
 
 TASK_ELEMENTS = 1 << 13
+NARROW_BELOW = 16  # columns
+CACHED_ELEMENTS = 1 << 18
+_HASH_MULTIPLIER = 0x9E3779B97F4A7C15 - (1 << 64)  # 2**64 over the golden ratio, as a signed number
 
 
 def overwrite(recipe: Recipe, op: Overwrite, fusion: Fusion) -> None:
@@ -61,10 +65,32 @@ def take(recipe: Recipe, op: Take, fusion: Fusion) -> None:
 
 
 def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
-    """Tasks divide the table's rows, and each goes through all the values in order. So no two write to one row."""
+    """Sums that the table's own type would spoil are made in a wider copy of it, or else one row at a time."""
     table, rows, values = fusion.operands
-    _copy_into(recipe, fusion, table)
     values, result = _with_columns(values), _with_columns(fusion.epilogue)
+    dtype = dtypes.accumulator(table.dtype, rows.size) if isinstance(op, AddRows) else table.dtype
+    if dtype == table.dtype:
+        _copy_into(recipe, fusion, table)
+        _scatter_in_order(recipe, op, rows, values, result)
+    elif _is_cheap_to_widen(result, values):
+        sums = recipe.dense_temporary(result.shape, dtype)
+        widened = _with_columns(table).cast(dtype).stored_to(sums)
+        pointwise(recipe, widened)
+        _scatter_in_order(recipe, op, rows, values.cast(dtype), widened)
+        pointwise(recipe, Formula(result.shape, (sums,)).cast(table.dtype).stored_to(result.stores[0].target))
+    else:
+        _copy_into(recipe, fusion, table)
+        _add_row_by_row(recipe, rows, values.cast(dtype), result)
+
+
+def _is_cheap_to_widen(table: Formula, values: Formula) -> bool:
+    """Whether that costs less than to group the values by row, which narrow rows do not repay."""
+    is_narrow = table.size < NARROW_BELOW * table.shape[0]
+    return table.size <= (8 * values.size if is_narrow else min(values.size, CACHED_ELEMENTS))
+
+
+def _scatter_in_order(recipe: Recipe, op: Scatter, rows: Formula, values: Formula, result: Formula) -> None:
+    """Tasks divide the table's rows, and each goes through all the values in order. So no two write to one row."""
     target = result.stores[0].target
     height, width = result.shape[0], values.size // values.shape[0]
     worthwhile = max(width // 8, recipe.options.threads)  # since each task reads all the row numbers
@@ -79,6 +105,72 @@ def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
                     if isinstance(op, AddRows):
                         value += formulas.load(k, result, target, at, is_target=True)
                     formulas.store(k, result, target, at, value)
+
+
+def _add_row_by_row(recipe: Recipe, rows: Formula, values: Formula, result: Formula) -> None:
+    """Each row's values are summed in registers, in their own type, and rounded once to the table's."""
+    count, target = rows.size, result.stores[0].target
+    lists = _link_places(recipe, rows, result)
+    tasks = max(min(values.size // TASK_ELEMENTS, result.shape[0], count, MANY_TASKS), 1)
+    with recipe.kernel("sum rows", tasks) as k:
+        following, firsts = lists.pointers(k)
+        for number in k.loop(k.task, firsts.load(), k.argument(tasks)):
+            first = (firsts + number + 1).load()
+            row = _row_number(k, rows, first, result)
+            for at in _row_vectors(k, values):
+                in_table = at._replace(start=[row, *at.start])
+                old = formulas.load(k, result, target, in_table, is_target=True)
+                total, place = k.variable(elements.convert(old.splat(at.lanes), values.dtype)), k.variable(first)
+                with k.forever() as leave_if:
+                    value = formulas.read(k, values, at._replace(start=[place.get(), *at.start]))
+                    total.set(total.get() + value)
+                    place.set((following + place.get()).load())
+                    leave_if(place.get() < 0)
+                formulas.store(k, result, target, in_table, elements.convert(total.get(), old.type.dtype))
+
+
+class _RowLists(NamedTuple):
+    """For each row that is named, a linked list of the places that name it, in rising order."""
+
+    following: int  # the slot that holds each place's successor, or -1
+    firsts: int  # the slot that holds the number of lists, and then the first place of each
+    count: int  # of places
+
+    def pointers(self, k: Kernel, *, written: bool = False) -> list[Pointer]:
+        nbytes = self.count * dtypes.int64.itemsize
+        return [k.buffer(slot, dtypes.int64, nbytes, written=written) for slot in (self.following, self.firsts)]
+
+
+def _link_places(recipe: Recipe, rows: Formula, table: Formula) -> _RowLists:
+    """A hash table finds each row's latest place, so time and memory do not grow with the height of the table."""
+    count, most_rows, word = rows.size, min(rows.size, table.shape[0]), dtypes.int64.itemsize
+    lists = _RowLists(recipe.temporary(count * word), recipe.temporary((most_rows + 1) * word), count)
+    bits = (2 * most_rows).bit_length()
+    buckets = recipe.temporary(word << bits)
+    with recipe.kernel("group rows", tasks=1) as k:
+        following, firsts = lists.pointers(k, written=True)
+        latest, size = k.buffer(buckets, dtypes.int64, word << bits, written=True), k.argument(1 << bits)
+        for each in k.loop(size):
+            (latest + each).store(-1)
+        found = k.variable(k.index(0))
+        for place in k.loop(k.argument(count)):
+            row = _row_number(k, rows, place, table)
+            bucket = k.variable((row * _HASH_MULTIPLIER).binary("lshr", k.argument(64 - bits)))
+            with k.forever() as leave_if:
+                occupant = (latest + bucket.get()).load()
+                leave_if(occupant < 0)
+                leave_if(_row_number(k, rows, occupant, table).equals(row))
+                bucket.set((bucket.get() + 1) & (size - 1))
+            previous = (latest + bucket.get()).load()
+            with k.when(previous < 0):
+                found.set(found.get() + 1)
+                (firsts + found.get()).store(place)
+            with k.when(previous >= 0):
+                (following + previous).store(place)
+            (following + place).store(-1)
+            (latest + bucket.get()).store(place)
+        firsts.store(found.get())
+    return lists
 
 
 def _with_columns(formula: Formula) -> Formula:

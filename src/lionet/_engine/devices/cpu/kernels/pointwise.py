@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import LONGEST_SUM
 from lionet._engine.core.layout import dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import Index, Register
@@ -19,7 +20,6 @@ from lionet._engine.ops.reductions import Sum
 TASK_CYCLES = 6000  # a smaller task is not worth handing to another thread
 MANY_TASKS = 64
 MOST_TASKS = 256
-LONGEST_SUM = 2048  # terms that are added one after another; longer sums go in parts, which keeps them accurate
 
 
 def pointwise(recipe: Recipe, formula: Formula, order: Sequence[int] | None = None, name: str = "") -> None:

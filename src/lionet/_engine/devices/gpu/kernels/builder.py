@@ -87,6 +87,13 @@ class Kernel:
             yield name
 
     @contextmanager
+    def follow(self, first: str, successors: str) -> Iterator[str]:
+        """A loop over a linked list of indices, which a negative one ends."""
+        name = self._new_name()
+        with self._block(f"for (idx {name} = {first}; {name} >= 0; {name} = {successors}[{name}]) "):
+            yield name
+
+    @contextmanager
     def each(self, count: int) -> Iterator[str]:
         """Give each of `count` threads its number."""
         flat = self.let(f"(idx)GROUP * {self.threads} + (idx)THREAD")

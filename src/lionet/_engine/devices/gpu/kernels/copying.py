@@ -65,16 +65,16 @@ def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
     So no two threads write to one element, and sums need no atomic additions, whose order would be left to chance.
     """
     (table, rows, values), result = fusion.operands, fusion.epilogue
-    final = target = result.stores[0].target
-    if isinstance(op, AddRows) and table.dtype in dtypes.HALVES:
-        target = recipe.dense_temporary(table.shape, dtypes.float32)
+    target = result.stores[0].target
+    if isinstance(op, AddRows) and dtypes.accumulator(table.dtype, rows.size) != table.dtype:
+        _add_row_by_row(recipe, fusion)
+        return
     pointwise(recipe, table.stored_to(target), fusion.order)
-    count, width = values.shape[0], values.size // values.shape[0]
-    threads = 1 if recipe.target.is_processor else recipe.target.busy_groups * recipe.target.threads
-    classes = max(min(threads // width, table.shape[0], count), 1)
+    width = values.size // rows.size
+    classes = _count_classes(recipe, rows, table, width)
     with recipe.each("scatter rows", classes * width, values.size) as (k, flat):
         own, *column = k.unravel(flat, [classes, *table.shape[1:]])
-        with k.loop(k.argument(count)) as place:
+        with k.loop(k.argument(rows.size)) as place:
             row = _row_number(k, rows, place, table)
             with k.when(f"{row} % {k.number(classes)} == {own}"):
                 value = formulas.read(k, values, [place, *column])
@@ -83,8 +83,43 @@ def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
                         k, Add(), target.dtype, formulas.load(k, result, target, [row, *column]), value
                     )
                 formulas.store(k, result, target, [row, *column], value)
-    if target != final:
-        pointwise(recipe, Formula(table.shape, (target,)).stored_to(final), fusion.order)
+
+
+def _count_classes(recipe: Recipe, rows: Formula, table: Formula, width: int) -> int:
+    """Into how many sets the rows are divided, if each set takes `width` threads."""
+    threads = 1 if recipe.target.is_processor else recipe.target.busy_groups * recipe.target.threads
+    return max(min(threads // width, table.shape[0], rows.size), 1)
+
+
+def _add_row_by_row(recipe: Recipe, fusion: Fusion) -> None:
+    """For sums that the table's type would spoil. Each row gets a linked list of the places that name it.
+
+    Then a thread for each element of the result follows its row's list, and rounds its sum once.
+    """
+    (table, rows, values), result = fusion.operands, fusion.epilogue
+    height, count = table.shape[0], rows.size
+    nbytes = (height + count) * dtypes.int64.itemsize
+    links = recipe.temporary(nbytes)  # each row's first place, then each place's successor; -1 ends a list
+    recipe.allow_indices(height + count)
+    classes = _count_classes(recipe, rows, table, recipe.target.threads)
+    with recipe.each("group rows", classes, count) as (k, own):
+        firsts = k.buffer(links, "i64", nbytes, written=True)
+        following, last = f"({firsts} + {k.argument(height)})", k.argument(count - 1)
+        with k.loop(k.argument(height), own, k.number(classes)) as row:
+            k.do(f"{firsts}[{row}] = -1")
+        with k.loop(k.argument(count)) as from_end:
+            place = k.let(f"{last} - {from_end}")
+            row = _row_number(k, rows, place, table)
+            with k.when(f"{row} % {k.number(classes)} == {own}"):
+                k.do(f"{following}[{place}] = {firsts}[{row}]")
+                k.do(f"{firsts}[{row}] = {place}")
+    with recipe.each("sum rows", result.size, values.size) as (k, flat):
+        firsts = k.buffer(links, "i64", nbytes)
+        row, *column = index = k.unravel(flat, result.shape)
+        total = elements.Total(k, table.dtype, formulas.read(k, table, index))
+        with k.follow(f"{firsts}[{row}]", f"({firsts} + {k.argument(height)})") as place:
+            total.add(formulas.read(k, values, [place, *column]))
+        formulas.write(k, result, index, [total.value])
 
 
 def _row_number(k: Kernel, rows: Formula, place: str, table: Formula) -> str:
@@ -99,7 +134,7 @@ def cumulative_sum(recipe: Recipe, op: CumulativeSum, fusion: Fusion) -> None:
     dtype, axis = dtypes.float64 if is_widened else dtypes.working(x.dtype), op.axis % len(x.shape)
     with recipe.each("cumulative sum", x.size // x.shape[axis], x.size) as (k, flat):
         index = k.unravel(flat, [1 if each == axis else length for each, length in enumerate(x.shape)])
-        total = k.let("0", elements.kind(dtype))
+        total = elements.Total(k, dtype, "0")
         with k.loop(k.argument(x.shape[axis])) as index[axis]:
-            k.do(f"{total} = {elements.apply(k, Add(), dtype, total, formulas.read(k, x, index))}")
-            formulas.write(k, result, index, [total])
+            total.add(formulas.read(k, x, index))
+            formulas.write(k, result, index, [total.value])

@@ -81,6 +81,23 @@ def multiply_add(a: str, b: str, total: str, dtype: DType) -> str:
     return f"fma({a}, {b}, {total})" if dtypes.is_float(dtype) else _wrapped("{0} * {1} + {2}", dtype, a, b, total)
 
 
+class Total:
+    """A running sum. In float32 it is Kahan's, which stays accurate over any number of terms without float64."""
+
+    def __init__(self, k: Kernel, dtype: DType, start: str) -> None:
+        self.k, self.dtype = k, dtypes.working(dtype)
+        self.value = k.let(start, kind(dtype))
+        self.excess = k.let("0", kind(dtype)) if self.dtype == dtypes.float32 else None
+
+    def add(self, term: str) -> None:
+        k = self.k
+        term = k.let(f"{term} - {self.excess}", "f32") if self.excess else term
+        total = apply(k, arithmetic.Add(), self.dtype, self.value, term)
+        if self.excess:  # which only a finite sum has: that of an infinity would be NaN
+            k.do(f"{self.excess} = {total} - {total} == 0 ? ({total} - {self.value}) - {term} : 0")
+        k.do(f"{self.value} = {total}")
+
+
 # Ops that take more than a line
 
 
