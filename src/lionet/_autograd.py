@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
-from lionet._array.operands import as_tensor, cast
+from lionet._array.operands import as_tensor, beside, cast
 from lionet._engine.core import tape
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.tensor import Tensor
@@ -106,7 +106,7 @@ def custom_grad(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Call
                 f"{function.__name__} got a tensor that needs a gradient by keyword or in a container, where its "
                 "gradient cannot reach it. Pass the tensor as a positional argument, or detach() it."
             )
-        args = tuple(as_tensor(arg) if isinstance(arg, np.ndarray) else arg for arg in args)
+        args = tuple(beside(arg, *args) if isinstance(arg, np.ndarray) else arg for arg in args)
         args = tuple(arg.copy() if isinstance(arg, Tensor) else arg for arg in args)  # safe from later writes
         inputs = [arg for arg in args if isinstance(arg, Tensor)]
         with no_grad():

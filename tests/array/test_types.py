@@ -82,3 +82,37 @@ def test_to_takes_a_device_a_type_or_both():
     assert (moved.device, moved.dtype) == ("cpu", ln.float64)
     gradient = ln.grad((moved * 3).sum(), x)
     assert (gradient.device, gradient.dtype, gradient.item()) == ("reference", ln.float32, 3)
+
+
+EXACT = np.array([[1700000000.0, 1700000030.0], [1700000050.0, 1700000010.0]])  # all alike in float32
+ONES = np.ones(2)
+MEETINGS = {
+    "operator": lambda x, tensor: x - tensor(EXACT[0]),
+    "clip": lambda x, tensor: ln.clip(x, tensor(EXACT[1])),
+    "where": lambda x, tensor: ln.where([True, False], x, tensor(ONES)),
+    "nested": lambda x, tensor: ln.stack([x[0], [tensor(ONES)[0], 0.1]]),
+    "broadcast_arrays": lambda x, tensor: ln.broadcast_arrays(x, tensor(ONES))[0],
+    "meshgrid": lambda x, tensor: ln.meshgrid(x[0], tensor(ONES))[0],
+    "linear": lambda x, tensor: ln.nn.functional.linear(x, tensor([[-1, 1]])),
+    "layer_norm": lambda x, tensor: ln.nn.functional.layer_norm(x, tensor(ONES)),
+    "group_norm": lambda x, tensor: ln.nn.functional.group_norm(x, 1, tensor(ONES)),
+    "batch_norm": lambda x, tensor: ln.nn.functional.batch_norm(x, tensor(EXACT[0]), tensor(ONES)),
+    "prediction": lambda x, tensor: ln.losses.mse(x, tensor(EXACT[::-1])),
+    "target": lambda x, tensor: ln.losses.l1(tensor(EXACT[::-1]), x),
+    "logits": lambda x, tensor: ln.losses.cross_entropy(x, tensor(np.eye(2))),
+    "custom_grad": lambda x, tensor: ln.custom_grad(lambda a, b: (a - b, lambda dy: (dy, -dy)))(x, tensor(ONES)),
+}
+
+
+@pytest.mark.parametrize("meeting", MEETINGS.values(), ids=MEETINGS)
+def test_an_array_keeps_its_digits_beside_a_float64_tensor(meeting):
+    def tensor(numbers):
+        return ln.tensor(numbers, ln.float64)
+
+    got, expected = meeting(EXACT, tensor), meeting(tensor(EXACT), tensor)
+    assert got.dtype == ln.float64 and got.tolist() == expected.tolist()
+
+
+def test_floats_keep_their_digits_on_the_way_to_integers():
+    assert ln.astype(EXACT, ln.int64).tolist() == EXACT.tolist()
+    assert ln.astype([16777217.0], ln.int32).item() == 16777217

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lionet._array.operands import alias, as_integer, as_number, as_shape, as_tensor, cast
+from lionet._array.operands import alias, as_exact_tensor, as_integer, as_number, as_shape, as_tensor, cast
 from lionet._engine.core import dtypes, tape
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.context import context
@@ -50,7 +50,7 @@ def from_dlpack(source: Any, *, device: DeviceLike = None) -> Tensor:
 def astype(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """`x` in another type. Floats that are too large for an integer type saturate, and NaN gives 0."""
     wanted = dtypes.as_dtype(dtype)
-    x = as_tensor(x, dtype=wanted if dtypes.is_float(wanted) else None)
+    x = as_tensor(x, dtype=wanted) if dtypes.is_float(wanted) else as_exact_tensor(x)
     return alias(x) if x.dtype == wanted else cast(x, wanted)
 
 

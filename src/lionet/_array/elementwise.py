@@ -2,7 +2,7 @@
 
 import math
 
-from lionet._array.operands import alias, as_float, as_integer, as_tensor, cast, promoted, promoted_pair
+from lionet._array.operands import alias, as_float, as_integer, as_tensor, beside, cast, promoted, promoted_pair
 from lionet._engine.core import dtypes
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor, TensorLike
@@ -123,7 +123,7 @@ def relu(x: TensorLike) -> Tensor:
 
 def clip(x: TensorLike, min: TensorLike | None = None, max: TensorLike | None = None) -> Tensor:
     """`x` held between two bounds. The gradient passes to `x` at the bounds as well."""
-    result = alias(as_tensor(x))
+    result = alias(beside(x, min, max))
     for bound, is_within in ((min, greater_equal), (max, less_equal)):
         if bound is not None:
             result = where(is_within(result, bound) | isnan(result), result, bound)

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,31 @@ def _holds_tensor(items: Sequence[Any]) -> bool:
     return bool(kinds & {list, tuple}) and any(_holds_tensor(item) for item in items if type(item) in (list, tuple))
 
 
+def as_exact_tensor(data: TensorLike, device: DeviceLike = None) -> Tensor:
+    """`as_tensor`, but Python floats and float64 arrays become float64."""
+    x = as_tensor(data, device)
+    is_rounded = x.dtype == dtypes.float32 and getattr(data, "dtype", dtypes.float64) == dtypes.float64
+    return as_tensor(data, device, dtypes.float64) if is_rounded else x
+
+
+def holds_float64(items: Iterable[object]) -> bool:
+    """Whether a float64 tensor is among the items, or in lists among them."""
+    return any(
+        item.dtype == dtypes.float64
+        if isinstance(item, Tensor)
+        else isinstance(item, list | tuple) and _holds_tensor(item) and holds_float64(item)
+        for item in items
+    )
+
+
+def beside(data: TensorLike, *others: object) -> Tensor:
+    """`data` as a tensor that is to meet `others`: on their device, and with all its digits if one is float64."""
+    if isinstance(data, Tensor):
+        return data
+    device = next((other.device for other in others if isinstance(other, Tensor)), None)
+    return as_exact_tensor(data, device) if holds_float64(others) else as_tensor(data, device)
+
+
 def alias(x: Tensor) -> Tensor:
     """Another handle on `x`. Functions return this rather than their argument, which a write would rebind."""
     return watched(x) if x._source and context.taping else x.detach()
@@ -99,11 +124,11 @@ def promoted(
         items.append(operand.item() if isinstance(operand, np.generic) else operand)
     device = device or get_device()
 
-    for index, item in enumerate(items):
-        if not isinstance(item, Tensor | int | float):
-            keeps_digits = dtype == dtypes.float64  # a float64 array should not pass through float32
-            items[index] = as_tensor(item, device, dtype if keeps_digits else None)
-            dtype = dtypes.promote(dtype, items[index].dtype)
+    arrays = [index for index, item in enumerate(items) if not isinstance(item, Tensor | int | float)]
+    keeps_digits = bool(arrays) and (dtype == dtypes.float64 or holds_float64(items))
+    for index in arrays:
+        items[index] = as_tensor(items[index], device, dtypes.float64 if keeps_digits else None)
+        dtype = dtypes.promote(dtype, items[index].dtype)
     for item in items:
         if not isinstance(item, Tensor):
             dtype = dtypes.promote_with_scalar(dtype, item)

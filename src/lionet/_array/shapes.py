@@ -15,6 +15,7 @@ from lionet._array.operands import (
     as_integers,
     as_shape,
     as_tensor,
+    beside,
     promoted,
 )
 from lionet._engine.core import dtypes
@@ -114,7 +115,7 @@ def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
 
 def broadcast_arrays(*arrays: TensorLike) -> list[Tensor]:
     """The tensors, each broadcast to the shape that they give together."""
-    tensors = [as_tensor(x) for x in arrays]
+    tensors = [beside(x, *arrays) for x in arrays]
     shape = broadcast_shapes("broadcast_arrays", (), *(x.shape for x in tensors))
     return [broadcast_to(x, shape) for x in tensors]
 
@@ -303,5 +304,6 @@ def meshgrid(*vectors: TensorLike, indexing: str = "xy") -> list[Tensor]:
     if indexing not in ("xy", "ij"):
         raise ArgumentError(f"indexing is 'xy' or 'ij', not {indexing!r}")
     count = len(vectors)
-    grids = broadcast_arrays(*(reshape(x, (-1,) + (1,) * (count - 1 - axis)) for axis, x in enumerate(vectors)))
+    tensors = [beside(x, *vectors) for x in vectors]
+    grids = broadcast_arrays(*(reshape(x, (-1,) + (1,) * (count - 1 - axis)) for axis, x in enumerate(tensors)))
     return [swapaxes(grid, 0, 1) for grid in grids] if indexing == "xy" and count > 1 else grids

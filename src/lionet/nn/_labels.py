@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from lionet._array.creation import positions
 from lionet._array.elementwise import ceil, floor, isnan, where
-from lionet._array.operands import as_float, as_integer, as_tensor, cast
+from lionet._array.operands import as_float, as_integer, beside, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
@@ -50,8 +50,8 @@ def note_loss(call: LabelledLoss) -> None:
 
 
 def as_prediction(prediction: TensorLike, target: TensorLike) -> Tensor:
-    """A tensor of floats. An array goes to the target's device."""
-    return as_float(as_tensor(prediction, target.device if isinstance(target, Tensor) else None))
+    """A tensor of floats. An array goes to the target's device, and keeps its digits if that is float64."""
+    return as_float(beside(prediction, target))
 
 
 def count_classes(logits: Tensor, user: str) -> int:

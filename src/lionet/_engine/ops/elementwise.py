@@ -91,6 +91,12 @@ def widened(x: Tensor) -> Tensor:
     return Cast(dtypes.float32)(x) if x.dtype in dtypes.HALVES else x
 
 
+def widened_to_sum(x: Tensor, terms: int) -> Tensor:
+    """`x` in a type in which its device can add so many terms one after another."""
+    dtype = dtypes.accumulator(x.dtype, terms) if x.device.has_float64 else dtypes.working(x.dtype)
+    return x if dtype == x.dtype else Cast(dtype)(x)
+
+
 @primitive
 class Where(Elementwise):
     function = np.where

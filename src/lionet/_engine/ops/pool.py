@@ -14,7 +14,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.conv import Conv
-from lionet._engine.ops.elementwise import widened
+from lionet._engine.ops.elementwise import widened_to_sum
 from lionet._engine.ops.views import filled
 from lionet._engine.ops.window import Pair, Window
 
@@ -133,7 +133,7 @@ class AvgPool(Composite):
         return np.asarray(sums / self.divisors(*x.shape[2:]))
 
     def decompose(self, x: Tensor) -> Tensor:
-        wide, channels = widened(x), x.shape[1]
+        wide, channels = widened_to_sum(x, self.window.taps), x.shape[1]
         ones = filled(1, wide, (channels, min(channels, 1), *self.window.size))
         sums = Conv(self.window, max(channels, 1))(wide, ones)
         return (sums * from_array((1 / self.divisors(*x.shape[2:])).astype(wide.dtype), x.device)).astype(x.dtype)

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply, infer
-from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import ALL_OUTPUTS
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._engine.ops.composite import Composite, Pullback
+from lionet._engine.ops.elementwise import widened_to_sum
 from lionet._engine.ops.views import Concat, filled
 
 _Item = TypeVar("_Item")
@@ -99,7 +99,7 @@ class Scan(Composite):
         history = scan(_Incoming(self), carries, sequences, constants, reverse=self.reverse)[1] if carries else ()
         starts = [filled(0, x) if dy is None else dy for x, dy, on in zip(carries, dlast, flowing, strict=True) if on]
         summed = [x for x in constants if x.requires_grad]
-        sums = [filled(0, x).astype(_sum_dtype(x, len(self.turns(xs)))) for x in summed]
+        sums = [widened_to_sum(filled(0, x), len(self.turns(xs))) for x in summed]
         totals, dsequences = scan(
             _StepGradient(self, wanted, seeded),
             [*starts, *sums],
@@ -111,10 +111,6 @@ class Scan(Composite):
         dconstants = [total.astype(x.dtype) for total, x in zip(wide, summed, strict=True)]
         gradients = iter([*dcarries, *dsequences, *dconstants])
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
-
-
-def _sum_dtype(x: Tensor, turns: int) -> DType:
-    return dtypes.accumulator(x.dtype, turns) if x.device.has_float64 else dtypes.working(x.dtype)
 
 
 def _kind(spec: Spec) -> tuple[Any, ...]:

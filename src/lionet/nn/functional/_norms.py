@@ -3,7 +3,7 @@
 import math
 
 from lionet._array.elementwise import maximum
-from lionet._array.operands import as_axis, as_float, cast, promoted
+from lionet._array.operands import as_axis, as_float, beside, cast, promoted
 from lionet._array.shapes import broadcast_arrays
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
@@ -34,7 +34,7 @@ def batch_norm(
 
     In `training`, use the batch's own statistics instead, and move the running ones, if there are any, towards them.
     """
-    x, eps = as_float(x), as_non_negative(eps, "eps")
+    x, eps = as_float(beside(x, running_mean, running_var, weight, bias)), as_non_negative(eps, "eps")
     if x.ndim < 2:
         raise ShapeError(f"batch_norm needs (batch, channels, ...), but got shape {x.shape}")
     weight = filled(1, x, x.shape[1:2]) if weight is None else weight
@@ -108,7 +108,7 @@ def layer_norm(
     """Normalise the axes from `start` on together, then scale and shift by a weight and a bias of their shape."""
     if isinstance(weight, tuple) and all(isinstance(length, int) for length in weight):
         raise DTypeError(f"layer_norm takes no shape: write layer_norm(x, weight, bias, start={-len(weight)})")
-    x = as_float(x)
+    x = as_float(beside(x, weight, bias))
     x, *vectors = _affine(x, weight, bias, x.shape[as_axis(start, x.ndim) :], "layer_norm")
     return LayerNorm(as_non_negative(eps, "eps"))(x.flatten(start), *vectors).reshape(x.shape)
 
@@ -117,7 +117,7 @@ def group_norm(
     x: TensorLike, groups: int, weight: TensorLike | None = None, bias: TensorLike | None = None, *, eps: float = 1e-5
 ) -> Tensor:
     """Normalise `groups` runs of channels in each sample of (batch, channels, ...), then scale and shift channels."""
-    x, op = as_float(x), GroupNorm(as_count(groups, "groups"), as_non_negative(eps, "eps"))
+    x, op = as_float(beside(x, weight, bias)), GroupNorm(as_count(groups, "groups"), as_non_negative(eps, "eps"))
     if x.ndim < 2:
         raise ShapeError(f"group_norm needs (batch, channels, ...), but got shape {x.shape}")
     return op(*_affine(x, weight, bias, x.shape[1:2], "group_norm"))

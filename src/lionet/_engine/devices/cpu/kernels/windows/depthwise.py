@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
-from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels import elements, formulas
 from lionet._engine.devices.cpu.kernels.formulas import At
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
 from lionet._engine.devices.cpu.kernels.recipe import Recipe, unravel
@@ -90,15 +91,18 @@ def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
 
 
 def _add_line(line: Line, pixels: Pointer, dy: Formula, sums: "_Filters") -> None:
-    k, lanes = line.band.k, line.band.bands.lanes
+    k, bands = line.band.k, line.band.bands
+    dtype = dtypes.accumulator(bands.dtype, bands.across.steps)
     for taps in line.tap_sets():
-        totals = [(tap, k.variable(sums.at(tap.number, line.channel).load(lanes))) for tap in taps]
+        totals = [(tap, k.variable(line.band.constant(0, dtype))) for tap in taps]
         for at, corner in line.pixels(dy):
-            gradient = formulas.read(k, dy, at)
+            gradient = elements.convert(formulas.read(k, dy, at), dtype)
             for tap, total in totals:
-                total.set(k.multiply_add(gradient, under(pixels, corner, tap, lanes), total.get()))
+                pixel = elements.convert(under(pixels, corner, tap, bands.lanes), dtype)
+                total.set(k.multiply_add(gradient, pixel, total.get()))
         for tap, total in totals:
-            sums.at(tap.number, line.channel).store(total.get())
+            place = sums.at(tap.number, line.channel)
+            place.store(place.load(bands.lanes) + elements.convert(total.get(), bands.dtype))
 
 
 def _by_tap(weight: Formula) -> Formula:
