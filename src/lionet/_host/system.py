@@ -130,6 +130,15 @@ def map_memory(size: int) -> mmap.mmap:
     return pages
 
 
+def return_freed_memory() -> None:
+    """Have large blocks go back to the system once freed. glibc would keep those of up to 32 MiB, by thread."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # mallopt's parameters
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_threshold, 1 << 20)
+        mallopt(trim_threshold, 8 << 20)
+
+
 def shared_memory_folder() -> str | None:
     """Where a file that processes map costs no disk, if the system has such a place."""
     return "/dev/shm" if os.access("/dev/shm", os.W_OK) else None

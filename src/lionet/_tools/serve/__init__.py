@@ -2,6 +2,7 @@
 
 import socket
 
+from lionet._host import system
 from lionet._host.errors import ArgumentError
 from lionet._host.extras import require
 from lionet._tools.classifier.opening import ModelFlags
@@ -17,12 +18,15 @@ def serve(flags: ModelFlags, *, host: str, port: int, top: int, max_upload: int)
     uvicorn = require("uvicorn", "serve", "lionet serve")
     for module in ("starlette", "python_multipart"):
         require(module, "serve", "lionet serve")
+    from lionet._tools.serve.connections import Connection
     from lionet._tools.serve.routes import create_app
 
     with _listen(host, port) as listener:  # first, since a port that is taken should not wait for a compilation
         predictor = open_predictor(flags)
+        system.return_freed_memory()  # or the budgets for uploads and pixels would not bound the process
         config = uvicorn.Config(
             create_app(predictor, top=top, max_upload=max_upload),
+            http=Connection,
             log_level="warning",
             server_header=False,
             lifespan="off",

@@ -5,6 +5,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping
 from http import HTTPStatus
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 from starlette.applications import Starlette
@@ -14,14 +15,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from lionet._engine.core.dtypes import Array
 from lionet._host import system
 from lionet._host.errors import DataError, LionetError
 from lionet._tools.classifier.predictor import Prediction, Predictor
-from lionet._tools.serve.uploads import Upload, Uploads, lingering
-from lionet.data._images import read_extent
+from lionet._tools.serve.pixels import PixelBudget, pixels_for
+from lionet._tools.serve.uploads import Uploads, busy, lingering
 
-MAX_PIXELS = 65_000_000  # a small file can unpack to far more memory than it takes
+T = TypeVar("T")
+
+QUEUE_SECONDS = 60.0  # from the end of an upload to its turn at the model
 _MOST_DECODERS = 4
 _PAGE = {
     "/": ("page.html", "text/html"),
@@ -39,6 +41,8 @@ class _Service:
 
     def __init__(self, predictor: Predictor, top: int, max_upload: int) -> None:
         self._predictor, self._top, self._uploads = predictor, top, Uploads(max_upload)
+        self._headers = anyio.Lock()  # what they take in memory is not known before they are read
+        self._pixels = PixelBudget()
         self._decoders = anyio.Semaphore(min(system.usable_cpus(), _MOST_DECODERS))
         self._model = anyio.Lock()  # it uses every core by itself
 
@@ -57,18 +61,29 @@ class _Service:
         top = request.query_params.get("top", str(self._top))
         if not (top.isdecimal() and len(top) < 10 and int(top) > 0):
             raise HTTPException(HTTPStatus.BAD_REQUEST, "top is a number of classes, from 1")
-        async with self._uploads.received(request) as upload, self._decoders:
-            crops = await anyio.to_thread.run_sync(self._prepare, upload)
-            async with self._model:
-                return await anyio.to_thread.run_sync(self._predictor.predict, crops, int(top))
+        async with self._uploads.received(request) as upload:
+            with anyio.move_on_after(QUEUE_SECONDS):  # a thread that has begun is waited for
+                async with self._headers:
+                    upload = await _on_thread(upload.unwrapped)
+                    pixels = await _on_thread(pixels_for, upload)
+                async with self._pixels.taken(pixels), self._decoders:
+                    crops = await _on_thread(self._predictor.prepare, upload.data, upload.name)
+                    async with self._model:
+                        return await anyio.to_thread.run_sync(self._predictor.predict, crops, int(top))
+        raise busy("too many images are waiting")
 
-    def _prepare(self, upload: Upload) -> Array:
+
+async def _on_thread(read: Callable[..., T], *arguments: object) -> T:
+    """What is wrong with an image is the client's fault."""
+
+    def run() -> T:
         try:
-            if read_extent(*upload).cost > MAX_PIXELS:
-                raise HTTPException(413, f"{upload.name} is too large: an image may have {MAX_PIXELS:,} pixels")
-            return self._predictor.prepare(*upload)
+            return read(*arguments)
         except DataError as error:
-            raise HTTPException(HTTPStatus.BAD_REQUEST, error.message) from None
+            cause = error.message
+        raise HTTPException(HTTPStatus.BAD_REQUEST, cause)  # out here, so that no traceback holds the pixels
+
+    return await anyio.to_thread.run_sync(run)
 
 
 def create_app(predictor: Predictor, *, top: int, max_upload: int) -> ASGIApp:

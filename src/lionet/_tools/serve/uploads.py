@@ -1,9 +1,11 @@
 """Taking an image out of a request, within limits on its size, on the wait for it, and on all uploads together."""
 
 import base64
+import io
 import json
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -15,6 +17,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 FIELD = "image"
 SILENCE_SECONDS = 30.0
+UPLOAD_SECONDS = 40.0  # for all of it, and a second more for each megabyte that has come
+_BYTES_A_SECOND = 1_000_000
 LINGER_SECONDS = 3.0
 HELD_BYTES = 512 << 20  # by all requests together, unless one may be larger
 _MAX_PARTS = 16  # of a form
@@ -26,6 +30,18 @@ _UNNAMED = "the image"
 class Upload(NamedTuple):
     data: bytes
     name: str  # for errors
+    is_json: bool = False
+
+    def unwrapped(self) -> "Upload":
+        """With the image file as its data. JSON takes a while, and several times its size in memory."""
+        return Upload(_from_json(self.data), self.name) if self.is_json else self
+
+
+@dataclass(eq=False)
+class _Transfer:
+    scope: anyio.CancelScope
+    held: int = 0  # bytes
+    is_evicted: bool = False
 
 
 class Uploads:
@@ -34,29 +50,48 @@ class Uploads:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._room = max(HELD_BYTES, max_bytes)
+        self._unfinished: list[_Transfer] = []  # the oldest first
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[Upload]:
-        """The image, whose bytes count as held until the block ends."""
-        taken = 0
+        """The upload, whose bytes count as held until the block ends."""
+        self._check(int(request.headers.get("content-length", 0)))
+        transfer = _Transfer(anyio.move_on_after(UPLOAD_SECONDS))
+        try:
+            yield await self._read(request, transfer)
+        finally:
+            self._room += transfer.held
 
+    async def _read(self, request: Request, transfer: _Transfer) -> Upload:
         async def receive() -> Message:
-            nonlocal taken
             with anyio.fail_after(SILENCE_SECONDS):
                 message = await request.receive()
-            size = len(message.get("body", b""))
-            taken += size
-            self._room -= size
-            self._check(taken)
-            if self._room < 0:
-                raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, "too many uploads at once", {"Retry-After": "1"})
+            self._hold(transfer, len(message.get("body", b"")))
             return message
 
-        self._check(int(request.headers.get("content-length", 0)))
+        self._unfinished.append(transfer)
         try:
-            yield await _image_in(Request(request.scope, receive))
+            with transfer.scope, suppress(TimeoutError):
+                upload = await _upload_in(Request(request.scope, receive))
+                if not transfer.is_evicted:
+                    return upload
         finally:
-            self._room += taken
+            self._unfinished.remove(transfer)
+        if transfer.is_evicted:
+            raise busy("too many uploads at once")
+        raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, "the upload is too slow", {"Connection": "close"})
+
+    def _hold(self, transfer: _Transfer, size: int) -> None:
+        """Where room is short, the oldest unfinished uploads give way, so that slow ones cannot keep others out."""
+        self._check(transfer.held + size)
+        transfer.held += size
+        transfer.scope.deadline += size / _BYTES_A_SECOND
+        self._room -= size
+        while self._room < 0:
+            oldest = next(each for each in self._unfinished if each.held)
+            self._room += oldest.held
+            oldest.held, oldest.is_evicted = 0, True
+            oldest.scope.cancel()
 
     def _check(self, size: int) -> None:
         if size > self._max_bytes:
@@ -92,19 +127,20 @@ def lingering(app: ASGIApp) -> ASGIApp:
     return respond
 
 
-async def _image_in(request: Request) -> Upload:
+async def _upload_in(request: Request) -> Upload:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     try:
         if kind == "multipart/form-data":
             return await _from_form(request)
-        body = await request.body()
-    except TimeoutError:
-        raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, "the upload has stalled", {"Connection": "close"}) from None
+        with io.BytesIO() as buffer:  # closed, so that an error's traceback does not hold the bytes
+            async for chunk in request.stream():
+                buffer.write(chunk)
+            body = buffer.getvalue()
     except ClientDisconnect:
         raise _bad("the upload was broken off") from None
     if not body:
         raise _bad(f"send an image: as the file {FIELD!r} of a form, as the body, or as base64 in JSON")
-    return Upload(await anyio.to_thread.run_sync(_from_json, body) if kind == "application/json" else body, _UNNAMED)
+    return Upload(body, _UNNAMED, is_json=kind == "application/json")
 
 
 async def _from_form(request: Request) -> Upload:
@@ -126,6 +162,10 @@ def _from_json(body: bytes) -> bytes:
         return base64.b64decode(text.encode().translate(None, b" \t\r\n"), validate=True)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
         raise _bad(f'JSON must be like {{"{FIELD}": "the file in base64"}}') from None
+
+
+def busy(cause: str) -> HTTPException:
+    return HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, cause, {"Retry-After": "1", "Connection": "close"})
 
 
 def _bad(cause: str) -> HTTPException:
