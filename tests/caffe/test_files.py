@@ -238,11 +238,3 @@ def test_solvers_that_cannot_be_followed_are_refused(written):
 def test_inputs_and_outputs_are_described_as_for_onnx(written):
     net = caffe.load(written(HEADER + dense(5)))
     assert [port[1:] for port in net.inputs + net.outputs] == [((None, 3), ln.float32), ((None, 5), ln.float32)]
-
-
-def test_what_would_change_a_training_and_is_not_applied_is_said(written):
-    source = 'layer { name: "lmdb" type: "Data" top: "data" transform_param { scale: 0.5 mirror: true } }'
-    with pytest.warns(UserWarning, match="transform_param is not applied.*\n  'lmdb' has scale: 0.5 mirror: true"):
-        caffe.load(written(source + dense()))
-    with pytest.warns(UserWarning, match=r"(?s)4 times as large.*weights old.caffemodel.*stages=\['late'\]"):
-        caffe.read_solver(written('base_lr: 1 iter_size: 4 weights: "old.caffemodel" train_state { stage: "late" }'))

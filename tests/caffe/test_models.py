@@ -12,7 +12,7 @@ from support.compare import assert_close
 import lionet as ln
 from lionet import caffe, data
 
-pytestmark = [needs_shared, pytest.mark.filterwarnings("ignore:.*transform_param")]
+pytestmark = needs_shared
 
 DEFINITIONS = CAFFE / "definitions"
 
@@ -82,7 +82,7 @@ def test_the_v1_model_reaches_its_accuracy():
     ],
 )
 def test_definitions_have_their_published_sizes(name, shape, parameters, outputs, reference):
-    net = caffe.load(DEFINITIONS / f"{name}.prototxt").eval()
+    net = caffe.load(DEFINITIONS / f"{name}.prototxt", transform=False).eval()
     result = net(np.random.default_rng(0).standard_normal((1, *shape)))
     assert np.ptp(np.asarray(result[-1])) > 0
     assert [port.name for port in net.outputs] == outputs
@@ -91,13 +91,13 @@ def test_definitions_have_their_published_sizes(name, shape, parameters, outputs
 
 def test_a_solver_trains_its_net_from_the_fillers():
     solver = caffe.read_solver(DEFINITIONS / "lenet_solver.prototxt")
-    net = caffe.load(solver.net)
+    net = solver.load_net()
     optimizer = solver.optimizer(net)
     step = ln.compile(lambda x, y: optimizer.minimize(net(x, y)))
     images, labels = mnist("train", 6400)
-    for x, y in zip(np.split(images, 100), np.split(labels, 100), strict=True):
+    for x, y in zip(np.split(images * 256, 100), np.split(labels, 100), strict=True):
         step(x, y)
-    assert ln.metrics.accuracy(net.eval()(images[:64]), labels[:64]).item() > 0.85
+    assert ln.metrics.accuracy(net.eval()(images[:64] * 256), labels[:64]).item() > 0.85
     assert net["conv1"].bias.lr_mult == 2
     assert optimizer.lr == pytest.approx(0.01 * 1.01**-0.75)
 
@@ -106,7 +106,7 @@ def test_weights_load_into_a_training_definition_and_a_net_can_be_cut(reference)
     x = mnist("test", 4)[0]
     training = caffe.load(DEFINITIONS / "lenet_train_test.prototxt", files("lenet")[1])
     assert training.state_dict()["ip1.weight"].shape == (500, 800)
-    assert_close(training(x).softmax(), caffe.load(*files("lenet"))(x))
+    assert_close(training(x * 256).softmax(), caffe.load(*files("lenet"))(x))
     features = caffe.load(*files("lenet"), outputs="ip1")
     assert "ip2.weight" not in features.state_dict()
     assert_close(features(x), in_opencv(*files("lenet"), x, "relu1"), tolerance=1e-5)

@@ -17,7 +17,7 @@ from lionet.caffe import _schema
 from lionet.caffe._files import Stray
 from lionet.caffe._fillers import FILLERS
 from lionet.caffe._kinds import KINDS, Blob, Kind
-from lionet.caffe._plan import Phase, Plan, Step, check_ends, shortcomings
+from lionet.caffe._plan import NetState, Phase, Plan, Step, check_ends, shortcomings
 from lionet.nn._members import joined
 
 _LISTED = 40  # shortcomings
@@ -32,12 +32,13 @@ class Wanted(NamedTuple):
 class Definition:
     """What never changes about a net."""
 
-    def __init__(self, message: Any, stages: list[str], outputs: list[str] | None) -> None:
-        self._origin = message.SerializeToString(), stages, outputs
+    def __init__(self, message: Any, states: Sequence[NetState], outputs: list[str] | None) -> None:
+        """`states` are those of testing and of training."""
+        self._origin = message.SerializeToString(), states, outputs
         phases, faults = [], []
         for training in (False, True):
             try:
-                phases.append(Phase(message, training, stages, outputs))
+                phases.append(Phase(message, training, states[training], outputs))
             except (DataError, ArgumentError) as error:  # many files are written for one phase only
                 faults.append(error)
         if not phases:
@@ -88,8 +89,8 @@ class Definition:
         return wanted, [output.shape for output in outputs]
 
 
-def _restored(serialized: bytes, stages: list[str], outputs: list[str] | None) -> Definition:
-    return Definition(_schema.new("NetParameter").FromString(serialized), stages, outputs)
+def _restored(serialized: bytes, states: Sequence[NetState], outputs: list[str] | None) -> Definition:
+    return Definition(_schema.new("NetParameter").FromString(serialized), states, outputs)
 
 
 def run(

@@ -38,7 +38,7 @@ class Stray(NamedTuple):
     name: str
     line: int
     layer: int | None  # the number of the layer that holds it, unless it may decide which layers there are
-    is_nested: bool
+    enclosing: tuple[str, ...]  # the fields that it lies in
 
     def __str__(self) -> str:
         return f"the setting {self.name} in line {self.line}"
@@ -93,7 +93,7 @@ def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
                 if scope is not None and field not in scope.fields_by_name:
                     names = [name for name, _ in enclosing]
                     in_layer = names[:1] in (["layer"], ["layers"]) and names[-1] not in ("include", "exclude")
-                    yield Stray(field[:80], number, layers - 1 if in_layer else None, bool(enclosing))
+                    yield Stray(field[:80], number, layers - 1 if in_layer else None, tuple(names))
             if token in ("{", "<"):
                 if len(enclosing) == _MAX_DEPTH:
                     raise DataError(f"{path} is not a valid prototxt: line {number} is nested too deeply")
@@ -118,6 +118,8 @@ def read_definition(path: PathLike) -> tuple[Any, list[Stray]]:
     for old in net.layers:
         _upgrade(old, net.layer.add())
     net.ClearField("layers")
+    for layer in net.layer:
+        _upgrade_transform(layer)
     if not net.layer:
         is_solver = any(stray.name == "base_lr" for stray in strays)
         hint = ": it is a solver, which caffe.read_solver reads" if is_solver else ""
@@ -136,6 +138,19 @@ def _upgrade(old: Any, layer: Any) -> None:
     for name, values in (("name", old.param), ("lr_mult", old.blobs_lr), ("decay_mult", old.weight_decay)):
         for place, value in enumerate(values):
             setattr(layer.param[place] if place < len(layer.param) else layer.param.add(), name, value)
+
+
+def _upgrade_transform(layer: Any) -> None:
+    """Older files have these settings among those of the data layer itself."""
+    for settings in (layer.data_param, layer.image_data_param, layer.window_data_param):
+        for name in filter(settings.HasField, ("scale", "mean_file", "crop_size", "mirror")):
+            setattr(layer.transform_param, name, getattr(settings, name))
+
+
+def located(written: str, folder: Path) -> Path | None:
+    """Caffe reads a path from where it is run, but files that are passed on mostly end up in one folder."""
+    places = [Path(written), folder / written, folder / Path(written).name]
+    return next(filter(os.path.isfile, places), places[0]) if written else None
 
 
 # Binary

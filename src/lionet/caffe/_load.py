@@ -1,8 +1,8 @@
 """`caffe.load`."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from lionet._array.creation import zeros
@@ -10,10 +10,11 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Shape
 from lionet._host.errors import DataError, LionetError, ShapeError, UnsupportedError
 from lionet.caffe._definition import Definition
-from lionet.caffe._files import PathLike, as_array, read_definition, read_weights
+from lionet.caffe._files import PathLike, Stray, as_array, read_definition, read_weights
 from lionet.caffe._kinds import KINDS
 from lionet.caffe._net import Net
-from lionet.caffe._plan import port
+from lionet.caffe._plan import NetState, Version, port
+from lionet.caffe._transform import TRANSFORMING, Transform, transform_of
 from lionet.nn._members import joined
 from lionet.nn._port import Port
 
@@ -25,17 +26,36 @@ def load(
     outputs: str | Sequence[str] | None = None,
     stages: Sequence[str] = (),
     strict: bool = True,
+    transform: bool = True,
 ) -> Net:
     """The network that a prototxt defines. With a caffemodel it has those weights and starts in eval mode; without
     one it starts from its fillers, in training mode.
 
     `outputs` names the blobs to give, and the layers beyond them are left out. `stages` are those that the layers'
-    rules ask for. Unless `strict` is False, the caffemodel must hold the weights of every layer.
+    rules ask for. Unless `strict` is False, the caffemodel must hold the weights of every layer. Unless
+    `transform` is False, the net applies its data layers' `transform_param`, and so takes pixels from 0 to 255.
     """
+    states = [NetState(tuple(_listed(stages)))] * 2
+    caffemodels = [] if caffemodel is None else [caffemodel]
+    net = build(prototxt, caffemodels, states, outputs=outputs, strict=strict, transform=transform)
+    return net.train(caffemodel is None)
+
+
+def build(
+    prototxt: PathLike,
+    caffemodels: Sequence[PathLike],
+    states: Sequence[NetState],
+    *,
+    outputs: str | Sequence[str] | None = None,
+    strict: bool,
+    transform: bool,
+) -> Net:
+    """A net in eval mode. `states` are those of testing and of training, and later caffemodels override earlier."""
     message, strays = read_definition(prototxt)
     with _naming(prototxt):
-        definition = Definition(message, _listed(stages), None if outputs is None else _listed(outputs))
+        definition = Definition(message, states, None if outputs is None else _listed(outputs))
         definition.check(strays)
+        transforms = _transforms(message, definition, strays, Path(prototxt).expanduser().parent) if transform else {}
         stored = {
             layer.name: [as_array(blob, f"layer {layer.name!r}") for blob in layer.blobs]
             for layer in message.layer
@@ -45,15 +65,15 @@ def load(
         shapes: dict[str, Any] = {name: shape for name, shape, _ in declared if None not in (shape or ())}
         is_sized = len(shapes) == len(declared)
         ports = _ports(definition, shapes if is_sized else None)
-    stored |= {} if caffemodel is None else read_weights(caffemodel)
+    for caffemodel in caffemodels:
+        stored |= read_weights(caffemodel)
 
-    net = Net(str(prototxt), definition, *ports).eval()
-    with _naming(prototxt if caffemodel is None else f"{caffemodel} does not fit {prototxt}"):
-        net.load_state_dict(_state(definition, stored, complete=strict and caffemodel is not None), strict=False)
+    net = Net(str(prototxt), definition, transforms, *ports, is_pretrained=bool(caffemodels)).eval()
+    with _naming(f"{', '.join(map(str, caffemodels))} does not fit {prototxt}" if caffemodels else prototxt):
+        net.load_state_dict(_state(definition, stored, complete=strict and bool(caffemodels)), strict=False)
         if is_sized:
             net._set_up([zeros(shape) for shape in shapes.values()], {})
-    _warn_of_transforms(prototxt, message, definition)
-    return net.train(caffemodel is None)
+    return net
 
 
 def _listed(names: str | Sequence[str]) -> list[str]:
@@ -81,17 +101,16 @@ def _ports(definition: Definition, shapes: dict[str, Shape] | None) -> tuple[lis
     return inputs, outputs
 
 
-def _warn_of_transforms(prototxt: PathLike, message: Any, definition: Definition) -> None:
-    numbers = {number for phase in definition.phases.values() for _, number in phase.scores.inputs if number >= 0}
-    sources = [message.layer[number] for number in sorted(numbers)]
-    lines = dict.fromkeys(
-        f"{layer.name!r} has {' '.join(str(layer.transform_param).split())}"
-        for layer in sources
-        if layer.type != "Input" and layer.transform_param.ListFields()
-    )
-    if lines:
-        advice = "transform_param is not applied, so prepare the images as Caffe would, from BGR pixels of 0 to 255:"
-        warnings.warn("\n  ".join([f"{prototxt}: {advice}", *lines]), stacklevel=3)
+def _transforms(message: Any, definition: Definition, strays: list[Stray], folder: Path) -> dict[Version, Transform]:
+    """For the images, the first top, of each data layer that is needed."""
+    plans = [plan for phase in definition.phases.values() for plan in (phase.scores, phase.loss)]
+    sources = {blob: message.layer[blob[1]] for plan in plans for blob in plan.inputs if blob[1] >= 0}
+    images = {blob: layer for blob, layer in sources.items() if layer.type in TRANSFORMING and blob[0] == layer.top[0]}
+    numbers = {number for _, number in images}
+    if unknown := [str(stray) for stray in strays if stray.layer in numbers and "transform_param" in stray.enclosing]:
+        cure = "To prepare the images yourself, load it with transform=False."
+        raise UnsupportedError("\n  ".join(["its transform_param needs what Lionet does not have:", *unknown, cure]))
+    return {blob: found for blob, layer in images.items() if (found := transform_of(layer, folder))}
 
 
 def _takes_any_batch(definition: Definition, shapes: dict[str, Shape]) -> bool:

@@ -1,6 +1,6 @@
 """A Caffe definition as a layer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from lionet._host.errors import ArgumentError, LionetError, OutOfMemoryError, Sh
 from lionet.caffe._definition import Definition, blaming, run
 from lionet.caffe._fillers import FILLERS
 from lionet.caffe._kinds import Kind
-from lionet.caffe._plan import Plan, Step
+from lionet.caffe._plan import Plan, Step, Version
+from lionet.caffe._transform import Transform
 from lionet.nn._members import joined
 from lionet.nn._port import Port
 
@@ -32,13 +33,24 @@ class Net(nn.Layer):
     """A Caffe net. It takes its `inputs` in order, and gives its `outputs`: a tensor, or a tuple.
 
     Both list a (name, shape, dtype) for each. Given labels too, a definition with loss layers gives their weighted sum.
+    An input that stands for a data layer's images goes through that layer's `transform_param`.
     """
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
 
-    def __init__(self, source: str, definition: Definition, inputs: Sequence[Port], outputs: Sequence[Port]) -> None:
-        self._source, self._definition = source, definition
+    def __init__(
+        self,
+        source: str,
+        definition: Definition,
+        transforms: Mapping[Version, Transform],
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        *,
+        is_pretrained: bool,
+    ) -> None:
+        self._source, self._definition, self._transforms = source, definition, dict(transforms)
+        self._is_pretrained = is_pretrained
         self._layers: dict[str, Weights] = {}
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
 
@@ -63,12 +75,16 @@ class Net(nn.Layer):
         phase = self._definition.phases[self.training]
         for plan in (phase.scores, phase.loss):
             if plan.results and len(inputs) == len(plan.inputs):
-                return plan, {name: as_tensor(x) for (name, _), x in zip(plan.inputs, inputs, strict=True)}
+                return plan, {key[0]: self._input(key, x) for key, x in zip(plan.inputs, inputs, strict=True)}
         ways = [", ".join(name for name, _ in plan.inputs) for plan in (phase.scores, phase.loss) if plan.results]
         raise ArgumentError(f"this net takes ({') or ('.join(ways)}), but got {len(inputs)} inputs")
 
+    def _input(self, blob: Version, x: TensorLike) -> Tensor:
+        return self._transforms[blob](as_tensor(x), self.training) if blob in self._transforms else as_tensor(x)
+
     def initialize(self, *inputs: TensorLike) -> None:
-        given = self._bound(inputs)[1]
+        with streams.own_stream(0):  # only the shapes count, so the crops take nothing from the shared stream
+            given = self._bound(inputs)[1]
         wanted, _ = self._definition.trace({name: x.shape for name, x in given.items()})
         total = sum(Spec(each.blob.shape, dtypes.float32).nbytes for each in wanted.values())
         if total > MAX_WEIGHT_BYTES:

@@ -1,7 +1,7 @@
 """From a definition to the steps of one phase, with in-place layers resolved and unused ones left out."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,13 @@ from lionet.nn._port import Port
 SOURCES = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "DummyData", "AnnotatedData")
 
 Version: TypeAlias = tuple[str, int]  # a blob's name, and the number of the layer that wrote it
+
+
+class NetState(NamedTuple):
+    """What the layers' rules see, on top of the definition's own `state`."""
+
+    stages: tuple[str, ...] = ()
+    level: int | None = None
 
 
 class Step(NamedTuple):
@@ -44,12 +51,14 @@ class Plan:
 class Phase:
     """The layers that the rules admit in training or in testing."""
 
-    def __init__(self, net: Any, training: bool, stages: Collection[str], outputs: Sequence[str] | None) -> None:
+    def __init__(self, net: Any, training: bool, state: NetState, outputs: Sequence[str] | None) -> None:
+        self.level = net.state.level if state.level is None else state.level
+        self.stages = {*net.state.stage, *state.stages}
         self.inputs = {(each.name, -1): each for each in _declared_inputs(net)}
         self.steps: list[Step] = []
         latest = {version[0]: version for version in self.inputs}
         for number, layer in enumerate(net.layer):
-            if not _is_admitted(layer, "TRAIN" if training else "TEST", net.state.level, {*net.state.stage, *stages}):
+            if not _is_admitted(layer, "TRAIN" if training else "TEST", self.level, self.stages):
                 continue
             if missing := [name for name in layer.bottom if name not in latest]:
                 raise DataError(f"layer {layer.name!r} reads {missing[0]!r}, which no layer before it writes")
@@ -134,8 +143,9 @@ def _source_inputs(layer: Any) -> list[Port]:
     if layer.type == "Input":
         shapes = [shape.dim for shape in layer.input_param.shape]
         return _inputs(layer.top, shapes * len(layer.top) if len(shapes) == 1 else shapes)
-    side = layer.transform_param.crop_size or None
-    return [port(name, (None,) if place else (None, None, side, side)) for place, name in enumerate(layer.top)]
+    side, resized = layer.transform_param.crop_size or None, layer.image_data_param
+    image = (None, None, resized.new_height or side, resized.new_width or side)
+    return [port(name, (None,) if place else image) for place, name in enumerate(layer.top)]
 
 
 def _inputs(names: Sequence[str], shapes: Sequence[Sequence[int]]) -> list[Port]:

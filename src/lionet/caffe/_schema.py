@@ -33,6 +33,9 @@ _SETTINGS = {
     "argmax": ("ArgMaxParameter", 103, 23),
     "concat": ("ConcatParameter", 104, 9),
     "convolution": ("ConvolutionParameter", 106, 10),
+    "data": ("DataParameter", 107, 11),
+    "image_data": ("DataParameter", 115, 15),
+    "window_data": ("DataParameter", 129, 20),
     "dropout": ("DropoutParameter", 108, 12),
     "eltwise": ("EltwiseParameter", 110, 24),
     "exp": ("ExpParameter", 111, 41),
@@ -103,6 +106,9 @@ _MESSAGES = {
         9 pad_h uint32; 10 pad_w uint32; 11 kernel_h uint32; 12 kernel_w uint32; 13 stride_h uint32;
         14 stride_w uint32; 15 engine Engine; 16 axis int32=1; 17 force_nd_im2col bool; 18 dilation uint32[]""",
     "CropParameter": "1 axis int32=2; 2 offset uint32[]",
+    # Of the data layers' settings, those that change an image. They are only ever read from text.
+    "DataParameter": """2 scale float=1; 3 mean_file string; 5 crop_size uint32; 6 mirror bool; 9 new_height uint32;
+        10 new_width uint32; 11 is_color bool=true""",
     "DropoutParameter": "1 dropout_ratio float=0.5",
     "EltwiseParameter": "1 operation EltwiseOp=SUM; 2 coeff float[]; 3 stable_prod_grad bool=true",
     "ELUParameter": "1 alpha float=1",

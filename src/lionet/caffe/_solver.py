@@ -1,17 +1,18 @@
 """Caffe's solver settings, as an optimiser and a schedule."""
 
-import os
-import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lionet import nn, optim
+from lionet import nn, optim, random
 from lionet._array.elementwise import floor, maximum
 from lionet._engine.core.tensor import Tensor
-from lionet._host.errors import DataError, LionetError, UnsupportedError
-from lionet.caffe._files import PathLike, read_text
+from lionet._host.errors import ArgumentError, DataError, LionetError, UnsupportedError
+from lionet.caffe import _accumulation
+from lionet.caffe._files import PathLike, located, read_text
+from lionet.caffe._load import build
+from lionet.caffe._net import Net
+from lionet.caffe._plan import NetState
 from lionet.caffe._schema import choice
 from lionet.nn._checks import as_count, as_non_negative, as_real
 
@@ -62,24 +63,66 @@ class Solver:
     settings: Any
     schedule: optim.Schedule
     net: Path | None
+    _weights: tuple[Path, ...]
+
+    def load_net(self, *, transform: bool = True) -> Net:
+        """The net in training mode, by the solver's `weights`, `train_state`, `test_state` and `random_seed`.
+
+        `transform` is that of `caffe.load`.
+        """
+        settings = self.settings
+        if self.net is None:
+            raise UnsupportedError("the solver names no definition. Move its net_param to a file, and name that.")
+        if settings.random_seed >= 0:
+            random.seed(settings.random_seed)
+        states = [_state(settings.test_state[0]) if settings.test_state else NetState(), _state(settings.train_state)]
+        return build(self.net, self._weights, states, strict=False, transform=transform).train()
 
     def optimizer(self, parameters: object) -> optim.Optimizer:
-        """The optimiser that the file describes, for a layer or its parameters."""
-        settings, lr = self.settings, self.schedule
-        clip_norm = settings.clip_gradients if settings.clip_gradients > 0 else None
+        """The optimiser that the file describes, for a layer or its parameters.
+
+        With an `iter_size`, it makes one update for that many calls of `minimize`.
+        """
+        if isinstance(parameters, Net):
+            self._check_start(parameters)
+        settings = self.settings
+        iter_size = as_count(settings.iter_size, "iter_size")
+        # Caffe clips the sum of the batches' gradients, and only then divides it.
+        clip_norm = settings.clip_gradients / iter_size if settings.clip_gradients > 0 else None
         common = {"weight_decay": settings.weight_decay, "clip_norm": clip_norm}
-        match _type_of(settings):
-            case "AdaGrad":
-                return optim.AdaGrad(parameters, lr, eps=settings.delta, **common)
-            case "RMSProp":
-                return optim.RMSProp(parameters, lr, alpha=settings.rms_decay, eps=settings.delta, **common)
-            case "AdaDelta":
-                return optim.AdaDelta(parameters, lr, rho=settings.momentum, eps=settings.delta, **common)
-            case "Adam":
-                betas = (settings.momentum, settings.momentum2)
-                return optim.Adam(parameters, lr, betas=betas, eps=settings.delta, **common)
-        nesterov = _type_of(settings) == "Nesterov" and settings.momentum > 0
-        return optim.SGD(parameters, lr, momentum=settings.momentum, nesterov=nesterov, **common)
+        kinds: Any = optim
+        if iter_size > 1:
+            kinds, common["iter_size"] = _accumulation, iter_size
+        kind, own = _optimizer_settings(settings)
+        optimizer: optim.Optimizer = getattr(kinds, kind)(parameters, self.schedule, **own, **common)
+        return optimizer
+
+    def _check_start(self, net: Net) -> None:
+        phase, wanted = net._definition.phases[True], _state(self.settings.train_state)
+        lacking = ["weights"] * bool(self._weights and not net._is_pretrained)
+        if not phase.stages.issuperset(wanted.stages) or wanted.level not in (None, phase.level):
+            lacking.append("train_state")
+        if lacking:
+            cause = f"the net was loaded without the solver's {' and '.join(lacking)}"
+            raise ArgumentError(f"{cause}; make it with solver.load_net()")
+
+
+def _optimizer_settings(settings: Any) -> tuple[str, dict[str, Any]]:
+    """The name of the optimiser's class, and the arguments that only it takes."""
+    match kind := _type_of(settings):
+        case "AdaGrad":
+            return kind, {"eps": settings.delta}
+        case "RMSProp":
+            return kind, {"alpha": settings.rms_decay, "eps": settings.delta}
+        case "AdaDelta":
+            return kind, {"rho": settings.momentum, "eps": settings.delta}
+        case "Adam":
+            return kind, {"betas": (settings.momentum, settings.momentum2), "eps": settings.delta}
+    return "SGD", {"momentum": settings.momentum, "nesterov": kind == "Nesterov" and settings.momentum > 0}
+
+
+def _state(message: Any) -> NetState:
+    return NetState(tuple(message.stage), message.level if message.HasField("level") else None)
 
 
 def _type_of(settings: Any) -> str:
@@ -89,11 +132,11 @@ def _type_of(settings: Any) -> str:
 
 
 def read_solver(path: PathLike) -> Solver:
-    """The settings in a solver's prototxt. A warning names those that are no matter for an optimiser."""
+    """The settings in a solver's prototxt."""
     settings, strays = read_text(path, "SolverParameter")
     if not settings.HasField("base_lr"):
         raise DataError(f"{path} is not a solver: it has no base_lr")
-    missing = [str(stray) for stray in strays if not stray.is_nested]
+    missing = [str(stray) for stray in strays if not (stray.enclosing and stray.enclosing[0].endswith("net_param"))]
     for name, value, known in (
         ("type", _type_of(settings), _TYPES),
         ("lr_policy", settings.lr_policy or "fixed", _POLICIES),
@@ -103,30 +146,12 @@ def read_solver(path: PathLike) -> Solver:
             missing.append(f"the {name} {value!r}; there are {', '.join(known)}")
     if missing:
         raise UnsupportedError("\n  ".join([f"{path}: it needs what Lionet does not have:", *missing]))
-    net = _located(settings.net or settings.train_net, Path(path).expanduser().parent)
+    folder = Path(path).expanduser().parent
+    net = located(settings.net or settings.train_net, folder)
+    weights = [located(name.strip(), folder) for names in settings.weights for name in names.split(",")]
     try:
-        solver = Solver(settings, Policy(settings), net)
+        solver = Solver(settings, Policy(settings), net, tuple(filter(None, weights)))
         solver.optimizer(nn.Parameter(0.0))  # which checks the other numbers, while the file's name is at hand
     except LionetError as error:
         raise DataError(f"{path}: {error.message}") from None
-    if tasks := list(_left_to_the_caller(settings)):
-        warnings.warn("\n  ".join([f"{path}: to train as Caffe would, you must", *tasks]), stacklevel=2)
     return solver
-
-
-def _left_to_the_caller(settings: Any) -> Iterator[str]:
-    """What changes the training, and is no matter for the optimiser."""
-    if settings.iter_size > 1:
-        yield f"make each batch {settings.iter_size} times as large as the definition says, for iter_size"
-    if settings.weights:
-        yield f"give caffe.load the weights {', '.join(settings.weights)}"
-    if settings.train_state.stage:
-        yield f"give caffe.load stages={list(settings.train_state.stage)}"
-    if settings.train_state.level:
-        yield f"put state {{ level: {settings.train_state.level} }} into the definition"
-
-
-def _located(written: str, folder: Path) -> Path | None:
-    """Caffe reads a path from where it is run, but files that are passed on mostly end up beside their solver."""
-    places = [Path(written), folder / written, folder / Path(written).name]
-    return next(filter(os.path.isfile, places), places[0]) if written else None

@@ -33,7 +33,8 @@ _SUM_TOLERANCE = 0.01  # probabilities in float16 are that far off
 class Imported(nn.Layer):
     """`card` is that of the run that it was converted from, if any."""
 
-    def __init__(self, path: Path, weights: Path | None, output: str | None) -> None:
+    def __init__(self, path: Path, weights: Path | None, output: str | None, *, is_prepared: bool) -> None:
+        """If flags have scaled the pixels, the input `is_prepared`, and Caffe's `transform_param` is left out."""
         self.card: Card | None = None
         self.net: Any
         if path.suffix.lower() == ".onnx":
@@ -52,7 +53,8 @@ class Imported(nn.Layer):
             from lionet import caffe
             from lionet.caffe._files import find_pair
 
-            self.net = caffe.load(*(find_pair(path) if weights is None else (path, weights)), outputs=output)
+            files = find_pair(path) if weights is None else (path, weights)
+            self.net = caffe.load(*files, outputs=output, transform=not is_prepared)
             plan = self.net._definition.phases[False].scores
             makers = {top: (step.layer.type, step.bottoms) for step in plan.steps for top in step.tops}
             self.ends_in_sigmoid = _are_sigmoids(plan.results, makers)

@@ -151,7 +151,9 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
 
 
 def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
-    model = imported.Imported(path, flags.weights and flags.weights.expanduser(), flags.output).to(device).eval()
+    weights = flags.weights and flags.weights.expanduser()
+    is_prepared = dataclasses.replace(flags.pixels, bgr=False).scales
+    model = imported.Imported(path, weights, flags.output, is_prepared=is_prepared).to(device).eval()
     if model.card is not None and model.card.preprocessing is not None:
         return _described(model, model.card, path)._replace(fixed_batch=model.fixed_batch)
     if model.card is not None and not flags.pixels.scales:

@@ -60,7 +60,7 @@ class _Call:
 def _merged(calls: list[_Call], stored: set[str], attributes: Collection[str]) -> dict[Slot, str]:
     """PyTorch stores equal tensors once, such as the weights of new norms. Each call still names its own."""
     passed = {name for call in calls for name in call.given}
-    merged = {}
+    merged: dict[Slot, str] = {}
     for call in calls:
         node, given = call.node, call.given
         if not call.text or ("batch_norm" in call.text and node.op_type != "BatchNormalization"):  # it was folded
