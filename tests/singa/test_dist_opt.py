@@ -91,6 +91,31 @@ if __name__ == "__main__":
     assert [(tmp_path / f"rank{rank}").read_text() for rank in range(2)] == ["2 3.0"] * 2
 
 
+@jobs.needs_mpi
+@pytest.mark.parametrize("use_graph", [False, True])
+def test_ranks_that_start_from_different_weights_are_stopped(tmp_path, use_graph):
+    (tmp_path / "script.py").write_text(f"""
+from singa import autograd, layer, model, opt, tensor
+
+class Net(model.Model):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.optimizer = layer.Linear(2), opt.DistOpt(opt.SGD())
+
+    def forward(self, x):
+        return self.linear(x)
+
+    def train_one_batch(self, x):
+        self.optimizer(autograd.reduce_sum(self.forward(x)))
+
+net, x = Net(), tensor.ones((2, 3))
+net.compile([x], is_train=True, use_graph={use_graph})
+net(x)
+""")
+    ended = jobs.finish(jobs.start(jobs.lionet("run", "-n", "2", "script.py"), tmp_path))
+    assert ended.returncode and "start from different weights" in ended.stderr, ended.stderr
+
+
 def test_misuse_is_named():
     with pytest.raises(ln.ArgumentError, match="local_rank and world_size"):
         opt.DistOpt(nccl_id="id")

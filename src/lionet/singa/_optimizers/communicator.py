@@ -1,13 +1,15 @@
 """What `DistOpt` sends, in terms of `lionet.distributed`."""
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
 import lionet as ln
-from lionet._engine.core.context import context
+from lionet._engine.core.context import changed, context
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Spec
+from lionet._host.errors import DistributedError
 from lionet.distributed import all_reduce, world
 from lionet.distributed._actions import Packing, on_host
 from lionet.distributed._blends import Partial
@@ -31,6 +33,20 @@ class Communicator:
         self._residuals: dict[str, Array] = {}
         self._staged: list[Native] = []
         self._stager: object = None  # the capture in which those were made
+        self._has_compared = False
+
+    def require_same_start(self, parameters: Sequence[Tensor]) -> None:
+        """Before the first update. Ranks that start from other weights would stay apart, whatever they exchange."""
+        if self._has_compared or world().size == 1:
+            return
+        with changed(recorder=None, paused=None):
+            checksums = [zlib.crc32(native(parameter).numpy().tobytes()) for parameter in parameters]
+        if any(theirs != checksums for theirs in link().gather("compares its first weights", checksums)):
+            raise DistributedError(
+                "the ranks start from different weights, and SINGA's DistOpt broadcasts none. Call "
+                "dev.SetRandSeed(n) and np.random.seed(n) with the same n on every rank before making the model."
+            )
+        self._has_compared = True
 
     def exchange(self, *, half: bool) -> GradientExchange:
         return self._half if half else self._plain

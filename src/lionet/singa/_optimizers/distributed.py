@@ -27,7 +27,7 @@ THRESHOLD = 2097152  # elements in a bucket
 class DistOpt(Guarded):
     """Trains one model on all ranks: those of MPI, or the processes that share an `nccl_id`.
 
-    It broadcasts nothing, so the ranks must start from the same seed. `buffSize` limits nothing, and
+    It broadcasts nothing, so it refuses ranks that start from different weights. `buffSize` limits nothing, and
     `communicator` is only a sign by which programs tell it from other optimisers.
     """
 
@@ -92,6 +92,7 @@ class DistOpt(Guarded):
 
     def _apply(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         require_reached(pairs)
+        self.communicator.require_same_start([parameter for parameter, _ in pairs])
         with uninterrupted():
             for parameter, gradient in pairs:
                 self.opt.update(parameter, gradient)
