@@ -99,7 +99,7 @@ def mutate_fields(kind, *, is_text):
 
 def load_and_call(*files, labels=()):
     net = caffe.load(*files)
-    shapes = [[length or 2 for length in port.shape] for port in net.inputs]
+    shapes = [[length or (2 if axis < 2 else 4) for axis, length in enumerate(port.shape)] for port in net.inputs]
     if max(map(math.prod, shapes)) < 5_000:
         inputs = [ln.random.normal(shape) for shape in shapes]
         results = net.eval()(*inputs)
