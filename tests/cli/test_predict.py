@@ -41,8 +41,8 @@ def test_each_image_gets_its_classes_in_order(run, red, tmp_path):
 
 def test_a_bad_image_is_reported_and_the_others_are_answered(run, red, tmp_path):
     (tmp_path / "notes.jpg").write_text("no photo")
-    thin = write_picture(tmp_path / "thin.png", size=(1, 5_000_000))
-    found = answers(run, tmp_path / "notes.jpg", tmp_path / "absent.png", tmp_path, thin, red, status=1)
+    thin = write_picture(tmp_path / "thin.png", size=(1, 500_000))
+    found = answers(run, tmp_path / "notes.jpg", tmp_path / "absent.png", tmp_path, thin, red, "--resize", 20, status=1)
     causes = ["notes.jpg is damaged", "cannot read", "it is not a file", "thin.png cannot be brought"]
     assert all(cause in answer["error"] for cause, answer in zip(causes, found[:-1], strict=True))
     assert found[-1]["predictions"][0]["label"] == "red"
