@@ -1,5 +1,7 @@
 """Sets of images as their archives unpack. Each image's colour tells its true class."""
 
+import itertools
+
 import pytest
 from support.photo_folders import labels_of, origin, write_classes, write_picture
 
@@ -140,6 +142,7 @@ UNCLEAR = {
     "parts of an archive": (["skin_images_part_1/", "skin_images_part_2/"], "is no class"),
     "images beside classes": (["./*", "images/"], "is no class"),
     "a flat test split beside classes": (["./*", "test/"], "may be a split"),
+    "more of the classes": (["./*", "extra/cat/7.png", "extra/dog/7.png"], "more images of the classes"),
     "two data sets": (splits("small/train", "large/train"), "a data set of its own"),
     "versions of one set": ([f"{kind}/{name}/" for kind in ("colour", "grey") for name in "abc"], "the classes may be"),
     "mostly unsorted": (["./", "3.png", "best/1.png", "worst/1.png"], "in no class folder"),
@@ -147,7 +150,8 @@ UNCLEAR = {
     "a list of splits": (["images/", ("list.csv", "image,set\n1001.png,train\n1002.png,test\n")], "--label"),
     "boxes": (["./", ("train.csv", "filename,class,xmin\n1001.png,cat,3\n1001.png,dog,5\n")], "several classes"),
     "several labels each": (["./", ("train.csv", ONE_HOT.replace("0, 1", "1, 1"))], "--label"),
-    "ids of absent images": ([("train.csv", "image_id,label\n1001,0\n1002,1\n")], "images that were not found"),
+    "ids of absent images": ([("train.csv", "image_id,label\n1001,0\n1002,1\n")], "holds ids"),
+    "ids that a spreadsheet changed": (["train/", ("train.csv", "id_code,label\n1001.0,0\n1002.0,1\n")], "holds ids"),
     "an id of an absent image": (["train/", ("train.csv", IDS + "1003,dog\n")], "line 4: there is no file"),
     "an id of two images": (["train/", "train/1001.jpg", ("train.csv", IDS)], "may be .*jpg or .*png"),
 }
@@ -188,6 +192,12 @@ def test_splits_must_agree_in_classes(tmp_path, others):
         data.open(tmp_path, "test")
     assert not isinstance(refusal.value, data.MissingSplitError)
     assert_is_right(data.open(tmp_path / "test"), len(others), tuple(others))
+
+
+def test_numbered_folders_inside_numbered_classes(tmp_path):
+    for label, writer in itertools.product(range(3), (1, 2)):
+        write_picture(tmp_path / f"{label}/{writer}/1.png", (80 * label, 0, 128))
+    assert_is_right(data.open(tmp_path), 6, ("0", "1", "2"))
 
 
 def test_a_doubled_split_by_its_own_path(tmp_path):

@@ -28,7 +28,7 @@ def open_split(folder: Path, split: Split) -> ImageFiles | None:
     is_doubled = len(inner) == 1 and disk.split_of(inner[0]) == disk.split_of(folder)
     splits = [] if is_doubled else [each for each in named if _image_folders(each)]
     others = [each for each in _without_strays(inner) if each not in named]  # among many classes, one may be "train"
-    has_both = "train" in map(disk.split_of, splits) and "test" in map(disk.split_of, named)
+    has_both = {"train", "test"} <= set(map(disk.split_of, splits)) or any(map(disk.companions, splits))
     if splits and (len(others) < 2 or has_both):
         return _open_among(named, split, folder)
     if folder / "train" in splits:
@@ -37,7 +37,11 @@ def open_split(folder: Path, split: Split) -> ImageFiles | None:
         if split == "test":
             return disk.first_labelled(tests, split, folder, lambda each: read(each, folder))
         return read(folder)
+    return _open_alone(folder, split, inner)
 
+
+def _open_alone(folder: Path, split: Split, inner: Sequence[Path]) -> ImageFiles | None:
+    """A folder with no splits in it, which may be a split itself."""
     trains = [each for each in disk.companions(folder) if disk.split_of(each) == "train" and _image_folders(each)]
     if inner and trains:
         disk.check_sole_split(folder, split)
@@ -47,9 +51,9 @@ def open_split(folder: Path, split: Split) -> ImageFiles | None:
             if split == "test":
                 raise
         return read(folder)  # a data set of its own, with other classes
-    if len(inner) < 2 and not (is_doubled and named and _image_folders(inner[0])):
-        if inner:
-            _check_no_annotations(folder)
+    if len(inner) == 1:
+        _check_no_annotations(folder)
+    if len(inner) < 2 and not any(disk.split_of(each) and _image_folders(each) for each in inner):
         return None
     dataset = read(folder)
     disk.check_sole_split(folder, split)
@@ -104,6 +108,21 @@ def _training_classes(folder: Path) -> list[Path]:
     if len(found) < 2:
         raise DataError(f"the images in {found[0] if found else folder} have no labels: {_CURE}")
     _check_no_splits(found)
+    _check_copies(found)
+    _check_are_classes(found)
+    return found
+
+
+def _check_copies(found: Sequence[Path]) -> None:
+    """A folder that has the classes again is left out, so it must have no images of its own."""
+    home = found[0].parent
+    for each in disk.folders(home):
+        is_left_out = disk.split_of(each) != "test" and _repeats(each, found)
+        if is_left_out and not all((home / name).exists() for name in images_under(each, "")):
+            raise DataError(f"{each} has more images of the classes beside it; move them there, or move it away")
+
+
+def _check_are_classes(found: Sequence[Path]) -> None:
     for each in found:
         if folder_names.holds_all_classes(each.name):
             raise DataError(f"{each} is no class, by its name; rename it if it is one, or {_CURE}")
@@ -117,7 +136,6 @@ def _training_classes(folder: Path) -> list[Path]:
             f"the classes may be {found[0]} and those beside it, or the {len(shared)} folders that each of them has; "
             "give one of the former, or list the images with their labels"
         )
-    return found
 
 
 def _test_classes(folder: Path, known: Sequence[Path]) -> list[Path]:
@@ -163,7 +181,8 @@ def _without_strays(folders: Sequence[Path]) -> list[Path]:
 def _repeats(folder: Path, beside: Sequence[Path]) -> bool:
     inner = set(map(_name, disk.folders(folder)))
     least = 1 if disk.split_of(folder) == "test" else 2
-    return len(inner) >= least and inner <= {_name(each) for each in beside if each != folder}
+    is_a_number = folder.name.isdecimal()  # as classes and the folders in them may both be
+    return not is_a_number and len(inner) >= least and inner <= {_name(each) for each in beside if each != folder}
 
 
 def _check_no_annotations(folder: Path) -> None:

@@ -16,6 +16,7 @@ MIN_PIXELS = 64
 _SURE_HEADINGS = ("label", "target", "classid", "classname", "outcome", "survived")
 _UNSURE_HEADINGS = ("class", "category", "species", "diagnosis", "y")  # inputs have these too
 _INDEX_HEADING = re.compile(r"|id|index|unnamed0\d*")
+_ID_WORD = re.compile(r"(?<![A-Za-z])id(?![a-z])|Id(?![a-z])|(?<![A-Z])ID(?![A-Z])")
 _FEW = 10  # so few different values may be classes, whatever they are
 _MANY = 100  # more different numbers are a measurement, unless they count from 0 or 1
 
@@ -31,6 +32,10 @@ def plain(heading: str) -> str:
 def first_input(header: Sequence[str]) -> int:
     """The first column that is no index. pandas adds one each time that a table is read and saved."""
     return next((place for place, heading in enumerate(header) if not _INDEX_HEADING.fullmatch(plain(heading))), 0)
+
+
+def is_id_heading(heading: str) -> bool:
+    return _ID_WORD.search(heading) is not None
 
 
 def is_label_heading(cell: str, label: Choice = None) -> bool:
@@ -159,7 +164,9 @@ def _check_named(place: int, header: Sequence[str], rows: Sequence[Sequence[str]
     own = _column(rows, place)
     if own.is_discrete and not own.may_be_labels:
         raise UnclearError(f"{header[place]!r} has so many values that it looks like no set of classes; {CURE}")
-    has_rival = place != len(header) - 1 and not header[-1][-1:].isdigit() and _column(rows, -1).is_categorical
+    last = header[-1]
+    is_last_an_input = last[-1:].isdigit() or is_id_heading(last)  # as pixel783 is
+    has_rival = place != len(header) - 1 and not is_last_an_input and _column(rows, -1).is_categorical
     if has_rival and _label_word(header[place]) in _UNSURE_HEADINGS:  # as in class,age,rescued
         raise UnclearError(f"each of {_listed([header[place], header[-1]])} may hold the labels; {CURE}")
 
@@ -184,6 +191,7 @@ def _first_or_last(rows: Sequence[Sequence[str]], start: int) -> int | None:
     first, last = _column(rows, start), _column(rows, -1)
     if first.may_be_labels and not (last.is_categorical if first.is_categorical else last.is_discrete):
         return start
-    if last.may_be_labels and not (first.is_categorical if last.holds_names else first.is_discrete):
+    is_first_out = not (first.is_categorical if last.holds_names else first.is_discrete)
+    if is_first_out and last.is_categorical and last.may_be_labels:
         return len(rows[0]) - 1
     return None

@@ -62,17 +62,28 @@ def _is_header(cells: Sequence[str], below: Sequence[Sequence[str]], label: colu
         return True
     if _counts_from_zero(cells) and (above_numbers or not cells[0]):
         return True
+    numbered = [place for place, cell in enumerate(cells) if value_of(cell) is not None]
+    if above_numbers and len(numbered) > 2 and _is_evenly_spaced(_numbers(cells)):
+        return True
+    return _is_a_scale([cells[place] for place in numbered], [under[place] for place in numbered], below)
 
-    # What is left are headings such as 0,1,2 or years or wavelengths.
+
+def _is_a_scale(cells: Sequence[str], under: Sequence[Sequence[str]], below: Sequence[Sequence[str]]) -> bool:
+    """Whether these numbers are in order, as years or wavelengths are, and stand out from those under them."""
     numbers = _numbers(cells)
     if len(numbers) < 2 or not _is_monotonic(numbers):
         return False
-    if len(numbers) >= _BEYOND_CHANCE and 2 * sum(_is_monotonic(_numbers(row)) for row in below) < len(below):
+    if all(map(str.isdecimal, cells)) and sum(len(column) for column in under if _has_points(column)) >= _BEYOND_CHANCE:
         return True
-    if not all(cell.isdecimal() for cell in cells if value_of(cell) is not None):
+    if 2 * sum(_is_monotonic(_numbers(row)) for row in below) >= len(below):
         return False
-    fractions = [column for cell, column in zip(cells, under, strict=True) if cell.isdecimal() and _has_points(column)]
-    return bool(above_numbers and len(numbers) > 2) or sum(map(len, fractions)) >= _BEYOND_CHANCE
+    if len(numbers) >= _BEYOND_CHANCE:
+        return True
+    outliers = sum(
+        len(values) >= _BEYOND_CHANCE and not min(values) <= number <= max(values)
+        for number, values in zip(numbers, map(_numbers, under), strict=True)
+    )
+    return len(numbers) > 2 and _is_evenly_spaced(numbers) and outliers > 1
 
 
 def _numbers(cells: Sequence[str]) -> list[float]:
@@ -88,6 +99,10 @@ def _counts_from_zero(cells: Sequence[str]) -> bool:
 def _is_monotonic(numbers: Sequence[float]) -> bool:
     pairs = list(itertools.pairwise(numbers))
     return all(left < right for left, right in pairs) or all(left > right for left, right in pairs)
+
+
+def _is_evenly_spaced(numbers: Sequence[float]) -> bool:
+    return numbers[0] != numbers[1] and len({right - left for left, right in itertools.pairwise(numbers)}) == 1
 
 
 def _has_points(cells: Sequence[str]) -> bool:

@@ -83,15 +83,19 @@ class Sheet:
         else:
             label = columns.of_table(header, [] if columns.is_sure(header) else self._sample())
         inputs = [column for column in range(columns.first_input(header), width) if column != label]
-        ids = [
-            header[column] for column in inputs if header and _IMAGE_HEADING.fullmatch(columns.plain(header[column]))
-        ]
-        if ids or not inputs:
-            lack = (
-                f"{ids[0]!r} names images that were not found" if ids else "it has labels, but no numbers to learn from"
-            )
-            raise columns.UnclearError(f"{lack}; if it lists images, put them in {self.path.parent / 'images'}")
+        self._check_are_inputs(inputs)
         return label, inputs
+
+    def _check_are_inputs(self, inputs: Sequence[int]) -> None:
+        """A list of ids whose images were not found looks like a table."""
+        cure = f"if it lists images, put them in {self.path.parent / 'images'}, named as it names them"
+        if not inputs:
+            raise columns.UnclearError(f"it has labels, but no numbers to learn from; {cure}")
+        for heading in (self._top.header[column] for column in inputs if self._top.header):
+            if _IMAGE_HEADING.fullmatch(columns.plain(heading)) or (
+                len(inputs) == 1 and columns.is_id_heading(heading)
+            ):
+                raise columns.UnclearError(f"the column {heading!r} holds ids, and no numbers to learn from; {cure}")
 
     def _columns_like(self, train: "Sheet") -> tuple[int, list[int]]:
         header, width = self._top.header, self._top.width
