@@ -162,6 +162,7 @@ def test_a_test_split_is_read_by_the_columns_of_training(tmp_path, header, colum
     [
         ("a,class", [REAL, FLAG]),
         ("id,class,a", [INDEX, FLAG, REAL]),
+        ("RowId,class,a", [INDEX, FLAG, REAL]),
         ("", [FLAG, REAL]),
         ("class,a,label", [FLAG, REAL, [""] * ROWS]),
         ("class,a,label", [FLAG, REAL, ["?"] * ROWS]),
@@ -176,6 +177,12 @@ def test_a_table_without_labels_is_no_test_split(tmp_path, header, columns):
         data.open(tmp_path, "test")
     write(tmp_path / "val.csv", "class,a,label", [FLAG, REAL, LABELS[::-1]])
     np.testing.assert_array_equal(data.open(tmp_path, "test").labels, LABELS[::-1])
+
+
+def test_a_short_test_split_has_the_numeric_header_of_training(tmp_path):
+    write(tmp_path / "train.csv", "0,1,2", [REAL, OTHER_REAL, LABELS])
+    write(tmp_path / "test.csv", "0,1,2", [REAL[:2], OTHER_REAL[:2], LABELS[:2]])
+    np.testing.assert_array_equal(data.open(tmp_path, "test").labels, LABELS[:2])
 
 
 def test_kaggles_digits(tmp_path):

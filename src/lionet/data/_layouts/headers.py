@@ -23,15 +23,15 @@ class Top(NamedTuple):
     width: int
 
 
-def read(path: Path, sample: Sequence[_text.Line], label: columns.Choice) -> Top:
+def read(path: Path, sample: Sequence[_text.Line], label: columns.Choice, expected: Sequence[str]) -> Top:
+    """`expected` is the header of the training split, if this is another."""
     delimiter = _text.delimiter_of(sample)
     rows = [_text.split(line.text, delimiter) for line in sample]
-    numeric = [place for place, cells in enumerate(rows) if len(cells) > 1 and _numbers(cells)]
-    if numeric and _is_header(rows[numeric[0]], [rows[place] for place in numeric[1:]], label):
+    numeric = [place for place, cells in enumerate(rows) if len(cells) > 1 and _numbers(cells) and cells != expected]
+    cells, *below = [rows[place] for place in numeric] or [[]]
+    if _is_header(cells, below, label):
         numeric = numeric[1:]
-    elif (
-        numeric and len(rows[numeric[0]]) > 2 and _counts_from_zero(rows[numeric[0]]) and not _header(rows, numeric[0])
-    ):
+    elif len(cells) > 2 and _counts_from_zero(cells) and not _header(rows, numeric[0]):
         cause = "this may be a header or data; replace it with headings, or put headings above it"
         raise _text.fault(path, sample[numeric[0]].number, cause)
     if not numeric:

@@ -30,7 +30,8 @@ class Sheet:
         self.path, self._choice = path, label
         self.labels = labelling.Labels(path)
         self._numerals = Numerals(path)
-        self._top: headers.Top = headers.read(path, list(itertools.islice(self._lines(), _TOP_LINES)), label)
+        top_lines = list(itertools.islice(self._lines(), _TOP_LINES))
+        self._top: headers.Top = headers.read(path, top_lines, label, train._top.header if train else [])
         self._label: int
         self._inputs: list[int]
         try:
@@ -39,16 +40,7 @@ class Sheet:
             raise _text.fault(path, self._top.line_number, str(error)) from None
         rows = (_text.split(line.text, self._top.delimiter) for line in self._body())
         labelling.check_present(path, (row[self._label] for row in rows if self._label < len(row)))
-
-        rest = self._body()
-        blocks, size = [], 0
-        while chunk := list(itertools.islice(rest, _CHUNK_LINES)):
-            block = self._read_plain(chunk)
-            blocks.append(self._read_cells(chunk) if block is None else block)
-            size += blocks[-1].nbytes
-            if size > MAX_BYTES:
-                raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB of float32 numbers")
-        self.features: Array = np.concatenate(blocks)
+        self.features: Array = self._read_body()
         self._numerals.check_marks()
         if self._heading in dict(self.labels.meanings):
             raise _text.fault(path, self._top.line_number, "this has a sample's label, but no numbers")
@@ -92,34 +84,36 @@ class Sheet:
         if not inputs:
             raise columns.UnclearError(f"it has labels, but no numbers to learn from; {cure}")
         for heading in (self._top.header[column] for column in inputs if self._top.header):
-            if _IMAGE_HEADING.fullmatch(columns.plain(heading)) or (
-                len(inputs) == 1 and columns.is_id_heading(heading)
-            ):
+            is_sole_id = len(inputs) == 1 and columns.is_id_heading(heading)
+            if is_sole_id or _IMAGE_HEADING.fullmatch(columns.plain(heading)):
                 raise columns.UnclearError(f"the column {heading!r} holds ids, and no numbers to learn from; {cure}")
 
     def _columns_like(self, train: "Sheet") -> tuple[int, list[int]]:
         header, width = self._top.header, self._top.width
-        if not (header and train._top.header) or header == train._top.header:
-            if width == train._top.width - 1:
-                raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
-            if width != train._top.width:
-                raise columns.UnclearError(f"it has {width} columns, but {train.path} has {train._top.width}")
-            if self._choice is None and columns.named(header) not in (None, train._label):
-                raise columns.UnclearError(f"its labels are in another column than those of {train.path}")
-            return train._label, train._inputs
+        if header and train._top.header and header != train._top.header:
+            return self._columns_by_heading(train)
+        if width == train._top.width - 1:
+            raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
+        if width != train._top.width:
+            raise columns.UnclearError(f"it has {width} columns, but {train.path} has {train._top.width}")
+        if self._choice is None and columns.named(header) not in (None, train._label):
+            raise columns.UnclearError(f"its labels are in another column than those of {train.path}")
+        return train._label, train._inputs
 
+    def _columns_by_heading(self, train: "Sheet") -> tuple[int, list[int]]:
+        header, width = self._top.header, self._top.width
         names, wanted = [columns.plain(heading) for heading in header], train.column_names
+        if width == train._top.width - 1 and all(map(str.isdecimal, header)):  # pandas numbered them afresh
+            raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
         if lacking := [name for name in wanted if name not in names]:
-            if width == train._top.width - 1 and all(value_of(heading) is not None for heading in header):
-                raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
             raise columns.UnclearError(f"it has no column {lacking[0]!r}, as {train.path} has")
         own = columns.plain(train._heading or "")
         others = [place for place in range(columns.first_input(header), width) if names[place] not in wanted]
         label = next((place for place, name in enumerate(names) if name == own and name not in wanted), None)
-        if label is None and not others:
-            raise labelling.unlabelled(self.path, f"has no column {train._heading!r}")
         if label is None and self._choice is None and columns.named(header) in others:
             label = columns.named(header)
+        if label is None and all(columns.is_id_heading(header[place]) for place in others):
+            raise labelling.unlabelled(self.path, f"has no column {train._heading!r}")
         if label is None or set(others) - {label}:
             extra = next(header[place] for place in others if place != label)
             raise columns.UnclearError(f"it has a column {extra!r}, which {train.path} lacks")
@@ -129,6 +123,16 @@ class Sheet:
         if not len(inputs) == len(wanted) == len(set(wanted)):
             raise columns.UnclearError(f"its headings repeat, and are not in the order of those of {train.path}")
         return label, [names.index(name) for name in wanted]
+
+    def _read_body(self) -> Array:
+        lines, blocks, size = self._body(), [], 0
+        while chunk := list(itertools.islice(lines, _CHUNK_LINES)):
+            block = self._read_plain(chunk)
+            blocks.append(self._read_cells(chunk) if block is None else block)
+            size += blocks[-1].nbytes
+            if size > MAX_BYTES:
+                raise DataError(f"{self.path} is too large: the limit is {MAX_BYTES >> 30} GiB of float32 numbers")
+        return np.concatenate(blocks)
 
     def _read_plain(self, chunk: Sequence[_text.Line]) -> Array | None:
         """None unless the lines hold nothing unusual. NumPy reads those many times faster."""
