@@ -300,8 +300,7 @@ def check_exported_program(seed, path):
             assert_alike(own.numpy(), wanted.numpy())
 
 
-def test_exported_programs(tmp_path, monkeypatch):
-    monkeypatch.setattr("lionet._engine.core.dispatch.MAX_BYTES", 16 << 30)  # for the sizes that export only imagines
+def test_exported_programs(tmp_path):
     (tmp_path / "seed").write_text("0")
 
     def read(path):

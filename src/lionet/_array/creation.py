@@ -1,5 +1,6 @@
 """Making tensors, and converting them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dispatch import apply, check_size
 from lionet._engine.core.dtypes import DType, DTypeLike
+from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.elementwise import Position
 from lionet._engine.ops.views import Broadcast
@@ -133,6 +135,11 @@ def arange(
     start, stop, step = (as_number(number, "a bound or step of arange") for number in (start, stop, step))
     if step == 0:
         raise ArgumentError("arange needs a step other than 0")
+    if is_symbolic(start, stop, step):
+        is_whole = all(isinstance(number, int) for number in (start, stop, step))
+        places = positions((max(math.ceil((stop - start) / step), 0),), device)
+        numbers = cast(places, dtypes.int64 if is_whole else dtypes.float64) * step + start
+        return astype(numbers, (dtypes.int64 if is_whole else dtypes.float32) if dtype is None else dtype)
     count = (float(stop) - start) / step
     check_size("arange", (int(min(max(count, 0), 2**63)),), dtypes.float64.itemsize)
     if count < 0:  # NumPy refuses an empty range that is too long backwards

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lionet._array.linalg import matmul
 from lionet._array.operands import cast, promoted
 from lionet._array.shapes import diagonal, squeeze
+from lionet._engine.core.symbolic import size_oblivious, unequal
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
@@ -89,12 +90,13 @@ def _without_repeats(term: _Term) -> _Term:
     return term
 
 
+@size_oblivious
 def _without_broadcasts(terms: list[_Term], subscripts: str) -> list[_Term]:
     """The terms without the axes of length 1 that are longer in another term."""
     lengths: dict[str, int] = {}
     for term in terms:
         for label, length in zip(term.labels, term.tensor.shape, strict=True):
-            if length != 1 and lengths.setdefault(label, length) != length:
+            if length != 1 and unequal(lengths.setdefault(label, length), length):
                 shapes = " and ".join(str(term.tensor.shape) for term in terms)
                 raise ShapeError(f"einsum's label {label!r} in {subscripts!r} has two lengths in {shapes}")
     result = []

@@ -11,6 +11,8 @@ from lionet._array.elementwise import where
 from lionet._array.operands import as_axis, as_integer, as_shape, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DTypeLike
+from lionet._engine.core.ranges import sliced, span
+from lionet._engine.core.symbolic import if_negative
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import CheckRange, Take
@@ -83,13 +85,13 @@ def select(x: Tensor, key: Any) -> Selection:
             shape.append(1)
         elif item is Ellipsis:
             for length in x.shape[axis : axis + spare]:
-                keep(range(length))
+                keep(span(length))
         elif isinstance(item, slice):
             keep(_sliced(x.shape[axis], item))
         elif isinstance(item, int):
             if not -x.shape[axis] <= item < x.shape[axis]:
                 raise BoundsError(f"index {item} is out of range for axis {axis} of shape {x.shape}")
-            region.append(range(item % x.shape[axis], item % x.shape[axis] + 1))
+            region.append(span(1, if_negative(item, item + x.shape[axis], item)))
         elif item.dtype == dtypes.bool_:
             if item.shape != x.shape[axis : axis + item.ndim]:
                 raise BoundsError(f"a mask of shape {item.shape} does not fit shape {x.shape} from axis {axis} on")
@@ -98,7 +100,7 @@ def select(x: Tensor, key: Any) -> Selection:
             shape.append(item.size)
         else:
             arrays[len(shape)] = checked_indices(item, x.shape[axis])
-            keep(range(x.shape[axis]))
+            keep(span(x.shape[axis]))
 
     adjacent = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     return Selection(tuple(region), tuple(shape), arrays, advanced[0][1] if adjacent else 0)
@@ -108,7 +110,7 @@ def _key_item(item: Any, x: Tensor) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return int(item)
+        return as_integer(item, "an index")
     if isinstance(item, Tensor | np.ndarray | np.bool_ | bool | list | tuple | range):
         is_empty_list = isinstance(item, list | tuple | range) and not item
         array = as_tensor(item, x.device, dtypes.int64 if is_empty_list else None)
@@ -129,15 +131,15 @@ def _sliced(length: int, taken: slice) -> range:
     start, stop, step = (None if bound is None else as_integer(bound, "a slice's bound") for bound in bounds)
     if step == 0:
         raise ArgumentError("a slice's step cannot be 0")
-    places = range(length)[start:stop:step]
-    return places if len(places) > 1 else range(places.start, places.start + len(places))
+    places = sliced(length, start, stop, step)
+    return span(len(places), places.start) if type(places) is range and len(places) <= 1 else places
 
 
 def checked_indices(indices: Tensor, length: int) -> Tensor:
     """Indices into an axis of `length`, with negative ones counted from its end."""
     if indices.dtype not in dtypes.INTEGERS:
         raise DTypeError(f"indices must be integers, not {indices.dtype}")
-    checked = CheckRange(range(-length, length))(cast(indices, dtypes.int64))
+    checked = CheckRange(span(2 * length, -length))(cast(indices, dtypes.int64))
     return where(checked < 0, checked + length, checked)
 
 
@@ -187,5 +189,5 @@ def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
 def one_hot(labels: TensorLike, num_classes: int, *, dtype: DTypeLike = dtypes.float32) -> Tensor:
     """A new last axis of `num_classes` elements, with a one at each label. A label out of range raises."""
     labels, classes = as_tensor(labels), as_shape([num_classes])[0]
-    checked = CheckRange(range(classes), "label")(_integer_array(labels, labels))
+    checked = CheckRange(span(classes), "label")(_integer_array(labels, labels))
     return (checked.reshape(*labels.shape, 1) == positions((classes,), labels.device)).astype(dtype)

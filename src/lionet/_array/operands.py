@@ -13,6 +13,7 @@ from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.symbolic import SYMBOLIC, Symbolic, SymInt
 from lionet._engine.core.tape import watched
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.core.value import Shape
@@ -50,6 +51,8 @@ def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None =
     """`data` itself if it is a tensor; otherwise a new tensor, on `device` and of `dtype`."""
     if isinstance(data, Tensor):
         return data
+    if type(data) in SYMBOLIC:
+        return scalar(data, dtype or dtypes.promote_with_scalar(dtypes.bool_, data), get_device(device))  # type: ignore[arg-type]
     if isinstance(data, list | tuple) and _holds_tensor(data):
         if dtype is None:
             parts = promoted(*data)
@@ -58,13 +61,15 @@ def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None =
             parts = [cast(as_tensor(part, home, dtype), dtype) for part in data]
         return Concat(0)(*(Reshape((1, *part.shape))(part) for part in parts))
     if context.recorder is not None and isinstance(data, np.ndarray):
+        if hasattr(data, "_as_tensor"):  # of a symbolic shape, under export
+            return data._as_tensor(device, dtype)  # type: ignore[no-any-return]
         context.recorder.uploaded.append(data)
     return from_array(host_array(data, dtype), get_device(device))
 
 
 def _holds_tensor(items: Sequence[Any]) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, Tensor) for kind in kinds):
+    if any(issubclass(kind, Tensor | Symbolic) for kind in kinds):
         return True
     return bool(kinds & {list, tuple}) and any(_holds_tensor(item) for item in items if type(item) in (list, tuple))
 
@@ -150,7 +155,7 @@ def promoted_pair(a: TensorLike, b: TensorLike, *, floating: bool = False) -> Se
 
 def as_integer(number: Any, what: str) -> int:
     try:
-        return operator.index(number)
+        return number if type(number) is SymInt and context.recorder else operator.index(number)  # type: ignore[return-value]
     except TypeError:
         raise DTypeError(f"{what} must be an integer, not {number!r}") from None
 

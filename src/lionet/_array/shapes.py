@@ -21,6 +21,8 @@ from lionet._array.operands import (
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.ranges import sliced, span
+from lionet._engine.core.symbolic import size_oblivious
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.elementwise import only_where
 from lionet._engine.ops.views import (
@@ -39,12 +41,13 @@ from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 MAX_PARTS = 1 << 20  # that `split` and `unstack` make, each a tensor of its own
 
 
+@size_oblivious
 def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """The same elements in another shape. One length may be -1, and is then worked out."""
     x, lengths = as_tensor(x), as_integers(shape, "a length in a shape")
     if -1 in lengths:
         known = -math.prod(lengths)
-        if lengths.count(-1) > 1 or known <= 0 or x.size % known:
+        if lengths.count(-1) > 1 or known <= 0 or x.size % known > 0:
             raise ShapeError(f"cannot reshape {x.shape}, which has {x.size} elements, to {lengths}")
         lengths = tuple(x.size // known if length == -1 else length for length in lengths)
     return alias(x) if lengths == x.shape else Reshape(as_shape(lengths))(x)
@@ -107,6 +110,7 @@ def expand_dims(x: TensorLike, axis: int | Sequence[int] = 0) -> Tensor:
     return reshape(x, [1 if each in axes else next(lengths) for each in range(ndim)])
 
 
+@size_oblivious
 def broadcast_to(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     """Repeat axes of length 1, and add leading ones, to give `shape`. It takes no memory."""
     x, shape = as_tensor(x), as_shape(shape)
@@ -140,14 +144,13 @@ def concat(arrays: Sequence[TensorLike], axis: int | None = 0) -> Tensor:
 def stack(arrays: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     parts = _to_join(arrays)
-    shapes = list(dict.fromkeys(part.shape for part in parts))
-    if len(shapes) > 1:
-        raise ShapeError(f"stack needs tensors of one shape, but got {shapes[0]} and {shapes[1]}")
+    if others := [part.shape for part in parts if part.shape != parts[0].shape]:
+        raise ShapeError(f"stack needs tensors of one shape, but got {parts[0].shape} and {others[0]}")
     return concat([expand_dims(part, axis) for part in parts], axis)
 
 
 def _along(x: Tensor, axis: int, taken: slice) -> Tensor:
-    return Slice(region_along(x.shape, axis, range(x.shape[axis])[taken]))(x)
+    return Slice(region_along(x.shape, axis, sliced(x.shape[axis], taken.start, taken.stop)))(x)
 
 
 def split(x: TensorLike, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
@@ -180,7 +183,7 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
     """The elements in reverse order along the given axes, or along all."""
     x = as_tensor(x)
     axes = as_axes(axis, x.ndim)
-    return Slice(tuple(range(length)[:: -1 if each in axes else 1] for each, length in enumerate(x.shape)))(x)
+    return Slice(tuple(sliced(length, step=-1 if each in axes else 1) for each, length in enumerate(x.shape)))(x)
 
 
 def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
@@ -192,7 +195,7 @@ def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor
     broadcast_shapes("roll", (len(shifts),), (len(axes),))
     for count, each in zip(*np.broadcast_arrays(shifts, axes), strict=True):
         each = as_axis(each, x.ndim)
-        cut = -int(count) % max(x.shape[each], 1)
+        cut = -as_integer(count, "a shift") % max(x.shape[each], 1)
         x = concat([_along(x, each, slice(cut, None)), _along(x, each, slice(cut))], each)
     return x
 
@@ -239,12 +242,12 @@ def pad(
         widths = np.broadcast_to(pad_width, (x.ndim, 2))
     except ValueError:
         raise ShapeError(f"pad needs (before, after) for each axis of shape {x.shape}, not {pad_width}") from None
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ArgumentError(f"pad needs widths that are whole numbers and not negative, but got {pad_width}")
     pairs = widths.tolist()
+    if widths.dtype == dtypes.bool_ or not all(isinstance(n, int) and n >= 0 for pair in pairs for n in pair):
+        raise ArgumentError(f"pad needs widths that are whole numbers and not negative, but got {pad_width}")
     shape = tuple(length + sum(pair) for length, pair in zip(x.shape, pairs, strict=True))
     if mode == "constant":
-        region = tuple(range(before, before + length) for length, (before, _) in zip(x.shape, pairs, strict=True))
+        region = tuple(span(length, before) for length, (before, _) in zip(x.shape, pairs, strict=True))
         return Overwrite(region)(filled(constant_values, x, shape), x)
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ArgumentError(f"pad's mode is constant, edge, reflect, symmetric or wrap, not {mode!r}")

@@ -9,6 +9,7 @@ from lionet._array.indexing import select
 from lionet._array.operands import alias, as_tensor, cast
 from lionet._array.shapes import broadcast_to
 from lionet._engine.core import dtypes
+from lionet._engine.core.symbolic import size_oblivious
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import SetRows
@@ -16,6 +17,7 @@ from lionet._engine.ops.views import Overwrite, broadcasts_to
 from lionet._host.errors import DeviceError, DTypeError, ShapeError
 
 
+@size_oblivious
 def _fitted(value: TensorLike, target: Tensor, shape: Shape) -> Tensor:
     """`value` with the type and device of `target`, broadcast to `shape`."""
     x = cast(as_tensor(value, target.device, target.dtype), target.dtype)

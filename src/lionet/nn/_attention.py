@@ -7,6 +7,7 @@ from lionet._array.creation import zeros
 from lionet._array.operands import as_tensor, promoted
 from lionet._array.shapes import split
 from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.ops.views import broadcasts_to
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn import functional
 from lionet.nn._advice import without_input_size
@@ -154,8 +155,9 @@ def _joint_mask(
         masks.append(mask.reshape(batch, 1, 1, keys))
     if pairs is not None:
         mask = additive_mask(pairs, q, "attn_mask", true_hides=True)
-        leading = [(), (batch * heads,), (batch, heads), (batch, 1), (1, heads), (1, 1)]
-        if mask.shape[-2:] != (queries, keys) or mask.shape[:-2] not in leading:
+        leading = mask.shape[:-2]
+        fits = broadcasts_to(leading, (batch, heads)) if len(leading) == 2 else leading in ((), (batch * heads,))
+        if mask.shape[-2:] != (queries, keys) or not fits:
             raise ShapeError(
                 f"attn_mask must be (queries, keys) = {queries, keys}, perhaps after an axis of batch * heads = "
                 f"{batch * heads} or two of (batch, heads) = {batch, heads}; not shape {mask.shape}"

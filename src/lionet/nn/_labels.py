@@ -9,6 +9,7 @@ from lionet._array.creation import positions
 from lionet._array.elementwise import ceil, floor, isnan, where
 from lionet._array.operands import as_float, as_integer, beside, cast
 from lionet._engine.core import dtypes
+from lionet._engine.core.ranges import span
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
@@ -72,7 +73,7 @@ def checked_labels(logits: Tensor, labels: Tensor, user: str, ignore_index: int 
         )
     if dtypes.is_float(labels.dtype):
         raise DTypeError(f"{user} needs integer labels, but got {labels.dtype}; convert them with .astype(ln.int64)")
-    labels, check = cast(labels, dtypes.int64), CheckRange(range(classes), "label")
+    labels, check = cast(labels, dtypes.int64), CheckRange(span(classes), "label")
     if ignore_index is None:
         return check(labels)
     is_ignored = labels == as_integer(ignore_index, "ignore_index")

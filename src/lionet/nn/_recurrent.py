@@ -12,6 +12,7 @@ from lionet._array.shapes import concat, stack
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
+from lionet._engine.core.ranges import span
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import CheckRange
@@ -166,7 +167,7 @@ def _checked_lengths(lengths: TensorLike, x: Tensor, is_single: bool) -> Tensor:
         raise ShapeError(f"a batch of {batch} sequences needs a length for each, but got shape {lengths.shape}")
     if lengths.size and lengths.dtype not in dtypes.INTEGERS:
         raise DTypeError(f"lengths must be integers, not {lengths.dtype}")
-    return CheckRange(range(steps + 1), "length")(cast(lengths, dtypes.int64).reshape(batch))
+    return CheckRange(span(steps + 1), "length")(cast(lengths, dtypes.int64).reshape(batch))
 
 
 class RNN(_Recurrent):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from lionet._array.operands import as_integers
+from lionet._engine.core.symbolic import if_negative
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, ShapeError
@@ -35,7 +36,7 @@ def window_over(image: Pair, size: PairLike, stride: PairLike, padding: Padding,
     if isinstance(padding, str):
         if as_choice(padding, "padding given by name", ("same", "valid")) == "valid":
             return bare
-        rows, columns = (_same_padding(bare, axis, image[axis]) for axis in (0, 1))
+        rows, columns = (same_padding(bare, axis, image[axis]) for axis in (0, 1))
     elif isinstance(padding, Sequence) and len(padding) == 2:
         rows, columns = (as_pair(sides, "padding") for sides in padding)
     elif len(as_integers(padding, "padding")) == 1:
@@ -47,7 +48,7 @@ def window_over(image: Pair, size: PairLike, stride: PairLike, padding: Padding,
     return replace(bare, before=(rows[0], columns[0]), after=(rows[1], columns[1]))
 
 
-def _same_padding(window: Window, axis: int, length: int) -> Pair:
+def same_padding(window: Window, axis: int, length: int) -> Pair:
     """What gives ceil(length / stride) places. An odd pixel goes at the end."""
     stride = window.stride[axis]
     total = max((length - 1) // stride * stride + window.reach(axis) - length, 0)
@@ -63,14 +64,17 @@ def pooling_window(image: Pair, size: PairLike, stride: PairLike | None, padding
 
 def rounded_up(window: Window, image: Pair) -> Window:
     """The window with padding for a last, partial place along each axis, unless that would start past the image."""
+    return replace(window, after=padding_rounded_up(window, image))
 
+
+def padding_rounded_up(window: Window, image: Pair) -> Pair:
     def after(axis: int) -> int:
         end = window.before[axis] + image[axis]
         stride, size, padding = window.stride[axis], window.size[axis], window.after[axis]
         last_start = -((size - end - padding) // stride) * stride
-        return last_start + size - end if 0 <= last_start < end else padding
+        return if_negative(last_start, padding, if_negative(last_start - end, last_start + size - end, padding))
 
-    return replace(window, after=(after(0), after(1)))
+    return after(0), after(1)
 
 
 def transposed_window(

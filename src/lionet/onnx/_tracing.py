@@ -1,7 +1,102 @@
-"""What export tells an imported model that it records."""
+"""The recording that export makes, and what an imported model may ask of it."""
 
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.constants import SymbolicScalar
+from lionet._engine.core.context import context
+from lionet._engine.core.device import Device
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.ir import Symbol
+from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
+from lionet._engine.core.symbolic import SymInt, extreme, in_float32, is_symbolic
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Spec
+from lionet._engine.ops import arithmetic, logic
+from lionet._engine.ops.elementwise import Cast, Where
+from lionet._engine.ops.lookup import CheckRange, SetRows, Take
+from lionet._engine.ops.reductions import Product
+from lionet._engine.ops.views import Concat, View
+
+_MOST_ELEMENTS = 64  # of a tensor that is taken for shape arithmetic
+# Ops whose references compute with symbolic numbers as they are, and functions of one element for others.
+_GENERIC = (
+    *(View, Concat, Take, SetRows, CheckRange, Where, Product, arithmetic.Negative, arithmetic.Abs),
+    *(arithmetic.Add, arithmetic.Subtract, arithmetic.Multiply, arithmetic.Divide),
+    *(arithmetic.FloorDivide, arithmetic.Remainder, logic.Equal, logic.NotEqual, logic.Less, logic.LessEqual),
+)
+_BY_ELEMENT: dict[type[Op], Callable[..., Any]] = {
+    arithmetic.Minimum: functools.partial(extreme, "min"),
+    arithmetic.Maximum: functools.partial(extreme, "max"),
+    arithmetic.Floor: math.floor,
+    arithmetic.Ceil: math.ceil,
+    Cast: lambda number: number,
+}
 
 
 class Tracing(Recording):
-    """One of several recordings at different sizes, which must take the same steps for an axis to stay free."""
+    """A recording whose lengths may be symbolic."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._from_lengths: set[Symbol] = set()  # small, and computed from nothing but lengths and constants
+        self._elements: dict[Symbol, Array | None] = {}
+
+    def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
+        outputs = super().record(op, inputs, results, device)
+        lengths: list[Any] = [length for spec in results for length in spec.shape if isinstance(length, SymInt)]
+        for length in lengths:
+            length.bounds = max(length.bounds[0], 0), length.bounds[1]
+        if lengths or isinstance(op, SymbolicScalar):
+            self._varying.update(outputs)
+        is_known = all(x in self._from_lengths or self.is_constant(x) for x in inputs)
+        if is_known and not lengths and not self.is_constant(outputs[0]) and outputs[0].size <= _MOST_ELEMENTS:
+            self._from_lengths.add(outputs[0])
+        return outputs
+
+    def elements(self, symbol: Symbol) -> Array | None:
+        """Those of a result of shape arithmetic: objects, if any of them is symbolic."""
+        if symbol in self._from_lengths and symbol not in self._elements:
+            self._elements[symbol] = self._computed(symbol)
+        return self._elements.get(symbol)
+
+    def _computed(self, symbol: Symbol) -> Array | None:
+        assert symbol.node is not None
+        op, arrays = symbol.node.op, []
+        for x in symbol.node.inputs:
+            if (array := x.device.download(self.evaluate(x)) if self.is_constant(x) else self.elements(x)) is None:
+                return None
+            arrays.append(array)
+        if isinstance(op, SymbolicScalar):
+            result: Any = op.number
+        elif isinstance(op, _GENERIC) or all(array.dtype != object for array in arrays):
+            result = op.reference(*arrays)
+        elif type(op) in _BY_ELEMENT:
+            result = np.frompyfunc(_BY_ELEMENT[type(op)], len(arrays), 1)(*arrays)
+        else:
+            return None
+        result = np.asarray(result)
+        if not is_symbolic(*result.flat):
+            return np.asarray(result, symbol.dtype)
+        as_type = _AS_TYPE.get(symbol.dtype)
+        return as_type and np.asarray(np.frompyfunc(as_type, 1, 1)(result), object)
+
+
+_AS_TYPE: dict[dtypes.DType, Callable[[Any], Any]] = {
+    dtypes.int32: math.trunc,
+    dtypes.int64: math.trunc,
+    dtypes.float32: in_float32,
+    dtypes.float64: lambda number: number * 1.0,
+}
+
+
+def shape_arithmetic(x: object) -> Array | None:
+    """The elements of `x`, if it is a small tensor that an export has seen computed from lengths."""
+    recorder = context.recorder
+    return recorder.elements(recorder.read(x)) if isinstance(recorder, Tracing) and isinstance(x, Tensor) else None

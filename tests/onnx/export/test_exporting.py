@@ -15,31 +15,6 @@ from lionet.onnx._export import exporting
 pytestmark = pytest.mark.usefixtures("reference")
 
 
-def looped(x):
-    return sum(x[:, step] for step in range(x.shape[1]))
-
-
-@pytest.mark.parametrize(
-    ("function", "cause"),
-    [
-        (looped, "Python loop"),
-        (lambda x: x * 2 if x.shape[1] > 1000 else x + 2, "other steps"),
-        (lambda x: x * (3 if x.shape[1] == 1 else 2), "no simple function"),
-        (lambda x: x * np.hanning(x.shape[1]), "NumPy computes"),
-        (lambda x: x * (x.shape[1] % 3), "no simple function"),
-        (lambda x: ln.nn.functional.leaky_relu(x, x.shape[1]), "settings change"),
-    ],
-)
-def test_an_axis_that_cannot_be_followed_stays_fixed_and_says_so(function, cause, tmp_path):
-    path = tmp_path / "model.onnx"
-    with pytest.warns(UserWarning, match=f"axis 1 of 'input' is fixed at 6: .*{cause}"):
-        ln.onnx.export(function, drawn(2, 6), path)
-    assert Exported(path).inputs == {"input": ["batch", 6]}
-    Exported(path).check(function, ln.tensor(drawn(5, 6)))
-    with pytest.raises(ln.UnsupportedError, match=f"'steps' cannot be free: .*{cause}"):
-        ln.onnx.export(function, drawn(2, 6), path, free_axes={"input": {1: "steps"}})
-
-
 def test_masks_and_tables_from_numpy_follow_the_length(exported):
     table = drawn(300, 4)
 
@@ -51,15 +26,6 @@ def test_masks_and_tables_from_numpy_follow_the_length(exported):
     model = exported(function, drawn(1, 5, 4))
     for shape in ((1, 1, 4), (2, 9, 4), (1, 300, 4)):
         model.check(function, ln.tensor(drawn(*shape)))
-
-
-def test_a_table_without_an_end_gives_a_limit(tmp_path):
-    with pytest.warns(UserWarning, match="takes a length of at most 8209"):
-        ln.onnx.export(lambda x: x * np.sin(np.arange(x.shape[1])), drawn(2, 6), tmp_path / "model.onnx")
-    model = Exported(tmp_path / "model.onnx")
-    assert_close(model(drawn(1, 8209))[0], drawn(1, 8209) * np.sin(np.arange(8209)))
-    with pytest.raises(Exception, match="Reshape"):
-        model(drawn(1, 8210))
 
 
 def test_a_rounded_fraction_of_a_length_is_right_at_every_length(exported):

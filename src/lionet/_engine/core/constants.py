@@ -2,15 +2,19 @@
 
 import functools
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device
+from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.op import Op
+from lionet._engine.core.symbolic import SYMBOLIC
 from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Value
+from lionet._engine.core.value import Spec, Value
 from lionet._host.errors import DTypeError
 
 
@@ -24,7 +28,20 @@ def from_array(array: Array, device: Device) -> Tensor:
     return from_value(device.upload(array))
 
 
+@dataclass(frozen=True)
+class SymbolicScalar(Op):
+    """A number that depends on symbolic lengths. It is only ever recorded, for export."""
+
+    number: float
+    dtype: DType
+
+    def infer(self) -> Spec:
+        return Spec((), self.dtype)
+
+
 def scalar(number: float, dtype: DType, device: Device) -> Tensor:
+    if type(number) in SYMBOLIC and context.recorder:
+        return apply(SymbolicScalar(number, dtype), device=device)[0]
     negative_zero = number == 0 and math.copysign(1, number) < 0  # equal to 0.0, so not told apart as a key
     return from_value(_scalar_value(number, negative_zero, dtype, device))
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from lionet._engine.core import tape
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, get_device
+from lionet._engine.core.symbolic import SYMBOLIC, size_oblivious
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Placed, Shape, Spec
 from lionet._host import system
@@ -58,11 +59,14 @@ def infer(op: Op, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
     return results
 
 
+@size_oblivious
 def check_size(name: str, shape: Shape, itemsize: int) -> None:
     """Refuse a shape that no tensor can have on this machine. `name` is what would make it."""
     extent = 1
     for length in shape:
         extent *= length or 1
+    if type(extent) in SYMBOLIC:  # it is never allocated
+        return
     if extent > MAX_ELEMENTS or len(shape) > MAX_AXES:
         raise ShapeError(f"{name} would give shape {shape}; a tensor has at most {MAX_AXES} axes and 2**48 elements")
     if extent * itemsize > MAX_BYTES:

@@ -9,6 +9,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.op import Drawn, Op, Sample, Saves, primitive
+from lionet._engine.core.symbolic import bounds
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
@@ -34,7 +35,7 @@ class PoolOp(Op):
 
     @property
     def winner_dtype(self) -> DType:
-        return dtypes.uint8 if self.window.taps <= 256 else dtypes.int32
+        return dtypes.uint8 if bounds(self.window.taps)[1] <= 256 else dtypes.int32
 
     def check_winners(self, x: Spec, winners: Spec) -> None:
         fits = winners.shape == self.pooled_shape(x) and winners.dtype == self.winner_dtype

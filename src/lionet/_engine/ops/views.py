@@ -11,6 +11,8 @@ from lionet._engine.core.constants import scalar
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.layout import Layout, broadcast_strides
 from lionet._engine.core.op import Op, Sample, Saves, primitive
+from lionet._engine.core.ranges import span
+from lionet._engine.core.symbolic import size_oblivious, unequal
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
@@ -159,8 +161,8 @@ class Concat(Op):
     samples = (Sample((3, 20), (3, 0), (3, 5), axis=1), Sample((1, 4, 2), (3, 4, 2), axis=0))
 
     def infer(self, *parts: Spec) -> Spec:
-        others = {(part.shape[: self.axis], part.shape[self.axis + 1 :], part.ndim) for part in parts}
-        self.require(len(others) == 1, f"shapes that differ only along axis {self.axis}", *parts)
+        others = [(part.shape[: self.axis], part.shape[self.axis + 1 :], part.ndim) for part in parts]
+        self.require(others.count(others[0]) == len(parts), f"shapes that differ only along axis {self.axis}", *parts)
         shape = list(parts[0].shape)
         shape[self.axis] = sum(part.shape[self.axis] for part in parts)
         return Spec(tuple(shape), self.common_dtype(*parts))
@@ -172,7 +174,7 @@ class Concat(Op):
         """Where each part lies in the result."""
         regions, start = [], 0
         for shape in shapes:
-            regions.append(region_along(shape, self.axis, range(start, start + shape[self.axis])))
+            regions.append(region_along(shape, self.axis, span(shape[self.axis], start)))
             start += shape[self.axis]
         return regions
 
@@ -182,12 +184,13 @@ class Concat(Op):
 
 def region_along(shape: Shape, axis: int, taken: range) -> Region:
     """The region that takes `taken` along one axis, and all of the others."""
-    return tuple(taken if each == axis else range(length) for each, length in enumerate(shape))
+    return tuple(taken if each == axis else span(length) for each, length in enumerate(shape))
 
 
 def _lies_within(region: Region, shape: Shape) -> bool:
+    """Symbolic ranges are made to fit."""
     return len(region) == len(shape) and all(
-        not taken or (0 <= taken[0] < length and 0 <= taken[-1] < length)
+        type(taken) is not range or not taken or (0 <= taken[0] < length and 0 <= taken[-1] < length)
         for taken, length in zip(region, shape, strict=True)
     )
 
@@ -197,11 +200,13 @@ def _as_key(region: Region) -> tuple[slice | EllipsisType, ...]:
     return (*slices, ...)
 
 
+@size_oblivious
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     lengths = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(given in (1, wanted) for given, wanted in lengths)
+    return len(shape) <= len(target) and all(old in (1, new) or not unequal(old, new) for old, new in lengths)
 
 
+@size_oblivious
 def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
     result = shapes[0]
     for shape in shapes[1:]:
@@ -212,7 +217,7 @@ def broadcast_shapes(name: str, *shapes: Shape) -> Shape:
             continue
         ndim = max(len(shape), len(result))
         pairs = list(zip(*((1,) * (ndim - len(each)) + each for each in (result, shape)), strict=True))
-        if any(a != b and 1 not in (a, b) for a, b in pairs):
+        if any(a != b and 1 not in (a, b) and unequal(a, b) for a, b in pairs):
             raise ShapeError(
                 f"{name} cannot broadcast shapes {' and '.join(map(str, shapes))}: "
                 "counted from the last axis, their lengths must be equal or 1"

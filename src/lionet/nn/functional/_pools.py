@@ -10,6 +10,7 @@ from lionet._array.operands import alias, as_float, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.symbolic import size_oblivious
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.pool import AvgPool, MaxPool
@@ -125,6 +126,7 @@ def _as_plain_pool(image: Pair, size: Pair) -> tuple[list[int], list[int]] | Non
     return kernel, stride
 
 
+@size_oblivious
 def adaptive_avg_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
     """The means of windows that cover the images evenly, so many that the result has `size`. None keeps a length."""
     x, size = _adaptive_input(x, size)
@@ -149,6 +151,8 @@ def adaptive_avg_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
 def adaptive_max_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
     """The greatest element of each of the windows that `adaptive_avg_pool2d` has."""
     x, size = _adaptive_input(x, size)
+    if size == (1, 1):
+        return max_pool2d(x, image_size(x))
     if plain := _as_plain_pool(image_size(x), size):
         return max_pool2d(x, plain[0], stride=plain[1])
     for axis, count in ((3, size[1]), (2, size[0])):  # in this order, a tie goes to the first in reading order

@@ -1,5 +1,6 @@
 """Resampling and padding."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +12,8 @@ from lionet._engine.core.constants import from_array
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape
-from lionet._engine.ops.composite import fused
+from lionet._engine.core.value import Shape, Spec
+from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.lookup import Take
 from lionet._host.errors import ArgumentError, ShapeError
@@ -74,16 +75,24 @@ def interpolate(
         steps = [length / new for length, new in zip(old, sizes, strict=True)]
     else:
         factors *= len(old) // len(factors)
-        sizes = tuple(int(min(length * factor, 2**62)) for length, factor in zip(old, factors, strict=True))
+        sizes = tuple(
+            min(math.floor(length * min(factor, 2.0**62)), 2**62) for length, factor in zip(old, factors, strict=True)
+        )
         steps = [1 / factor for factor in factors]
     if 0 in sizes:
         raise ShapeError(f"a scale_factor of {scale_factor} leaves no pixel of shape {x.shape}")
     check_size("interpolate", (*x.shape[:2], *sizes), dtypes.int64.itemsize)
     x = x if wanted is None else as_float(x)
-    return resampled(x, sizes=sizes, steps=tuple(steps), mode=mode, align_corners=bool(align_corners))
+    settings = {"sizes": sizes, "steps": tuple(steps), "mode": mode, "align_corners": bool(align_corners)}
+    return _Resampling(resampled, tuple(settings.items()))(x)
 
 
-@fused
+class _Resampling(Fused):
+    def infer(self, *inputs: Spec) -> Spec:
+        """Not traced, since the places of the pixels cannot be worked out for symbolic lengths."""
+        return Spec((*inputs[0].shape[:2], *dict(self.settings)["sizes"]), inputs[0].dtype)
+
+
 def resampled(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, align_corners: bool) -> Tensor:
     if _AXES_OF_MODE[mode] is None:
         return _nearest(x, sizes, steps, exact=mode == "nearest-exact")

@@ -3,6 +3,7 @@
 from lionet._array.elementwise import where
 from lionet._array.operands import as_integer, as_tensor, cast, promoted
 from lionet._engine.core import dtypes
+from lionet._engine.core.ranges import span
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
 from lionet._engine.ops.lookup import CheckRange, Take
@@ -145,7 +146,7 @@ def embedding(indices: TensorLike, weight: TensorLike, *, padding_idx: int | Non
         raise ShapeError(f"an embedding's weight is (count, width), not shape {weight.shape}")
     if indices.size and indices.dtype not in dtypes.INTEGERS:
         raise DTypeError(f"an embedding needs integer indices, not {indices.dtype}; use .astype(ln.int64)")
-    rows = CheckRange(range(len(weight)))(cast(indices, dtypes.int64)).flatten()
+    rows = CheckRange(span(len(weight)))(cast(indices, dtypes.int64)).flatten()
     vectors = Take()(weight, rows)
     if padding_idx is not None:
         is_padding = rows[:, None] == padding_row(padding_idx, len(weight))

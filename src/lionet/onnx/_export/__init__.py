@@ -1,8 +1,8 @@
 """Writing ONNX models.
 
-A layer is recorded at several input sizes (`recording`, `free_axes`). The recordings are laid over one another
-(`overlay`), so that each length is one number or varies. `rules` turn that into ONNX nodes, and `lengths` finds
-how the model can work out each varying length for itself.
+A layer is recorded (`recording`) with symbolic lengths for its free axes. `guards` notes what its code finds out about
+them, and `free_axes` fixes those on which it branches. `rules` turn the graph's `steps` into ONNX nodes, and `lengths`
+does the same for the arithmetic on lengths.
 """
 
 from lionet.onnx._export.exporting import export, model_of

@@ -1,6 +1,6 @@
 """An ONNX graph in the making."""
 
-import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -9,20 +9,11 @@ from onnx import NodeProto, helper
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array, DType
-from lionet.onnx._export import lengths
-from lionet.onnx._export.constants import varying_constant
-from lionet.onnx._export.overlay import (
-    Form,
-    Length,
-    Lengths,
-    Operand,
-    SizeBound,
-    Source,
-    Varying,
-    fixed,
-    is_fixed,
-    product,
-)
+from lionet._engine.core.symbolic import bounds, is_symbolic
+from lionet._engine.core.value import Shape
+from lionet.onnx._export.guards import SizeBound
+from lionet.onnx._export.lengths import Lengths
+from lionet.onnx._export.steps import Form, Operand, Source
 
 _SHARED_SIZE = 16  # constants up to this many elements are written once
 
@@ -41,13 +32,11 @@ class Builder:
         self.nodes: list[NodeProto] = []
         self.initializers: dict[str, Array | Source] = {}  # a layer's state is read only when the model is written
         self.scope = ""
-        self.batch: Length | None = None  # as a step that knows has seen it
-        self.tabled: set[Length] = set()  # lengths that can be no greater than in the recordings
+        self.batch: int | None = None  # as a step that knows has seen it
         self._taken = dict.fromkeys(reserved, 0)
-        self._forms: dict[Source, dict[Lengths, str]] = {}
+        self._forms: dict[Source, dict[Shape, str]] = {}
         self._shared: dict[object, str] = {}
-        self._places: dict[Varying, tuple[str, int]] = {}  # a value and an axis that have each length
-        self._lengths: dict[Varying, str] = {}
+        self._lengths = Lengths(self)
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -67,6 +56,9 @@ class Builder:
         while given and not given[-1]:
             given.pop()
         names = [self.fresh(f"{self.scope}/{operator}".lstrip("/")) for _ in range(outputs)]
+        for value in attributes.values():
+            if is_symbolic(*(numbers := value if isinstance(value, tuple | list) else [value])):
+                raise SizeBound("its settings change with that size", numbers)
         self.nodes.append(helper.make_node(operator, given, names, name=names[0], **attributes))
         return names
 
@@ -87,93 +79,67 @@ class Builder:
 
     def bind(self, source: Source, *forms: Form) -> None:
         self._forms.setdefault(source, {}).update({form.shape: form.name for form in forms})
-        for name, shape in forms:
-            for axis, length in enumerate(shape):
-                if isinstance(length, Varying):
-                    self._places.setdefault(length, (name, axis))
+        for form in forms:
+            self._lengths.note(form)
 
     def forms(self, source: Source) -> list[Form]:
         if source not in self._forms:
             self.bind(source, self._stored(source))
         return [Form(name, shape) for shape, name in self._forms[source].items()]
 
-    def name(self, operand: Operand, shape: Sequence[Length] | None = None) -> str:
+    def name(self, operand: Operand, shape: Sequence[int] | None = None) -> str:
         """The value that holds an operand, in its own shape unless another is given."""
         source, shape = operand.source, operand.shape if shape is None else tuple(shape)
         if shape not in self._forms.get(source, ()):
-            if source.values and not source.name and len(arrays := source.arrays()) == 1 and is_fixed(shape):
-                name = self.constant(arrays[0].reshape(fixed(shape)), source.dtype)
+            if source.value and not source.name and not is_symbolic(*shape):
+                name = self.constant(source.array().reshape(shape), source.dtype)
             else:
                 forms = self.forms(source)
                 name = self._forms[source].get(shape) or self.reshaped(forms[0], shape)
             self.bind(source, Form(name, shape))
         return self._forms[source][shape]
 
-    def reshaped(self, form: Form, shape: Lengths) -> str:
+    def reshaped(self, form: Form, shape: Shape) -> str:
         name, old = form
         if old == shape:
             return name
-        if len(old) > 2 and shape == (old[0], product(old[1:])):
+        if len(old) > 2 and shape == (old[0], math.prod(old[1:])):
             return self.add("Flatten", name, axis=1)
         for operator, longer, shorter in (("Squeeze", old, shape), ("Unsqueeze", shape, old)):
             if axes := _spare_ones(longer, shorter):
                 return self.add(operator, name, self.constant(axes))
-        if not any(0 in each.numbers if isinstance(each, Varying) else each == 0 for each in shape):
+        if all(bounds(length)[0] > 0 for length in shape):
             # Reshape's 0 keeps the length that an axis had, and its -1 takes what is left.
-            kept = [0 if isinstance(new, Varying) and old[i : i + 1] == (new,) else new for i, new in enumerate(shape)]
-            if sum(isinstance(each, Varying) for each in kept) <= 1:
-                return self.add("Reshape", name, self.constant([-1 if isinstance(n, Varying) else n for n in kept]))
+            kept = [0 if is_symbolic(new) and old[i : i + 1] == (new,) else new for i, new in enumerate(shape)]
+            if sum(map(is_symbolic, kept)) <= 1:
+                return self.add("Reshape", name, self.constant([-1 if is_symbolic(n) else n for n in kept]))
         return self.add("Reshape", name, self.vector(shape), allowzero=1)
 
-    def vector(self, numbers: Sequence[Length]) -> str:
-        """An int64 vector. The model works out those of its elements that vary."""
-        if is_fixed(numbers):
+    def vector(self, numbers: Sequence[int]) -> str:
+        """An int64 vector. The model works out those of its elements that are symbolic."""
+        if not is_symbolic(*numbers):
             return self.constant(numbers)
-        parts = [self._length(each) if isinstance(each, Varying) else self.constant([each]) for each in numbers]
+        parts = [self._lengths.name(number) for number in numbers]
         return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=0)
 
-    def number(self, length: Length) -> str:
-        """An int64 with no axes."""
-        return self.constant(length) if isinstance(length, int) else self.add("Squeeze", self._length(length))
+    def number(self, number: float, dtype: DType = dtypes.int64) -> str:
+        """A value with no axes."""
+        if not is_symbolic(number):
+            return self.constant(number, dtype)
+        return self.add("Squeeze", self._lengths.name(number, dtype))
 
-    @property
-    def known_lengths(self) -> list[Varying]:
-        return list(self._places)
-
-    def positions(self, count: Length) -> str:
+    def positions(self, count: int) -> str:
         return self.add("Range", self.constant(0), self.number(count), self.constant(1))
 
-    def _length(self, length: Varying) -> str:
-        if length in self._lengths:
-            return self._lengths[length]
-        if length in self._places:
-            value, axis = self._places[length]
-            name = self.add("Shape", value, start=axis, end=axis + 1)
-        elif formula := lengths.linear(length, self.known_lengths):
-            name = self.product(formula.factors)
-            terms = (("Mul", formula.times, 1), ("Add", formula.plus, 0), ("Div", formula.over, 1))
-            for operator, number, neutral in terms:
-                name = name if number == neutral else self.add(operator, name, self.constant([number]))
-        else:
-            raise SizeBound("it uses a number that is no simple function of that size")
-        self._lengths[length] = name
-        return name
-
-    def product(self, factors: Sequence[Varying]) -> str:
-        return functools.reduce(functools.partial(self.add, "Mul"), map(self._length, factors))
-
     def _stored(self, source: Source) -> Form:
-        if source.name:
-            name = self.fresh(source.name)
-            self.initializers[name] = source
-            return Form(name, source.shape)
-        first, *others = source.arrays()
-        if others:
-            return varying_constant(self, [first, *others], source.shape)
-        return Form(self.constant(first.reshape(fixed(source.shape)), source.dtype), source.shape)
+        if not source.name:
+            return Form(self.constant(source.array(), source.dtype), source.shape)
+        name = self.fresh(source.name)
+        self.initializers[name] = source
+        return Form(name, source.shape)
 
 
-def _spare_ones(longer: Lengths, shorter: Lengths) -> list[int]:
+def _spare_ones(longer: Shape, shorter: Shape) -> list[int]:
     """The axes of length 1 without which `longer` is `shorter`, if there are such."""
     spare, place = [], 0
     for axis, length in enumerate(longer):

@@ -23,13 +23,11 @@ from lionet.nn._members import device_of
 from lionet.nn._modes import in_eval_mode
 from lionet.onnx._export import naming
 from lionet.onnx._export.builder import type_code
-from lionet.onnx._export.free_axes import Axis, Group, Refused, Search
-from lionet.onnx._export.overlay import Length, SizeBound
+from lionet.onnx._export.free_axes import Axis, Group, Search
 from lionet.onnx._export.recording import Subject, lowered
 from lionet.onnx._export.translation import Translation
 
 EXTERNAL_BYTES = 2_000_000_000  # of weights, from which on they go to a file of their own: protobuf ends at 2 GiB
-_TABLED = "it holds an array that NumPy computes from that size. Build it from ln.arange instead."
 _PAGE = 1 << 16  # weights start at multiples of this, so that runtimes can map them
 
 
@@ -63,15 +61,13 @@ def export(
         ins = naming.chosen(input_names, usual, (), "input_names")
         usual = naming.output_names(layer, subject.result, len(first.graph.outputs))
         outs = naming.chosen(output_names, usual, ins, "output_names")
-        search = Search(subject, first, lambda recordings: Translation(recordings, ins, outs))
+        search = Search(subject, first, lambda recorded: Translation(recorded, ins, outs))
         names = (
             _free_usual(search, subject, ins) if free_axes is None else _free_chosen(search, subject, ins, free_axes)
         )
 
-    for group, limit in search.limits.items():
-        warnings.warn(f"the exported model takes a {names[group]} of at most {limit}: {_TABLED}", stacklevel=2)
     function = naming.unwrapped(layer)
-    axis_names = {_length(search, group): name for group, name in names.items()}
+    axis_names = {_length(search, group).key: name for group, name in names.items()}
     model, large = search.translation.finish(getattr(function, "__name__", type(function).__name__), axis_names)
     helper.set_model_props(model, dict(metadata or {}))
     _write(model, large, Path(path).expanduser().resolve())
@@ -85,7 +81,7 @@ def model_of(
     name: str,
 ) -> onnx.ModelProto:
     """The ModelProto of a recorded graph, at the sizes that it has. `state` has a name and a handle for each."""
-    model, large = Translation([lowered(graph, state)], input_names, output_names).finish(name, {})
+    model, large = Translation(lowered(graph, state), input_names, output_names).finish(name, {})
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in large.items())
     return model
 
@@ -108,7 +104,7 @@ def _subject(layer: Callable[..., Any], inputs: Any) -> Subject:
 # Free axes
 
 
-def _length(search: Search, group: Group) -> Length:
+def _length(search: Search, group: Group) -> Any:
     return list(search.translation.inputs.values())[group[0].input].shape[group[0].axis]
 
 
@@ -117,26 +113,31 @@ def _free_usual(search: Search, subject: Subject, inputs: Sequence[str]) -> dict
     ports = naming.declared(subject.layer, "inputs", len(inputs))
     shapes = [port.shape or () for port in ports]
     said = {Axis(place, axis): length for place, shape in enumerate(shapes) for axis, length in enumerate(shape)}
-    axes = [Axis(place, axis) for place, x in enumerate(subject.example) for axis in range(x.ndim)]
-    seen: set[Axis] = set()
-    for axis in sorted(axes, key=lambda each: each.axis):
-        is_image = subject.example[axis.input].ndim > 3
-        if axis in seen or (axis.axis and is_image and isinstance(said.get(axis, 0), int)):
-            continue
-        try:
-            with contextlib.suppress(Refused):
-                group = search.group_of(axis)
-                seen.update(group)
-                search.free(group)
-        except SizeBound as error:
-            message = f"axis {axis.axis} of {inputs[axis.input]!r} is fixed at {search.length(axis)}: {error}"
+    axes = sorted(filter(search.length, search.axes()), key=lambda each: each.axis)
+    wanted = [
+        axis
+        for axis in axes
+        if axis.axis == 0 or subject.example[axis.input].ndim <= 3 or not isinstance(said.get(axis, 0), int)
+    ]
+    # Another axis is free only if it has to change with one of those, as in a cache of keys.
+    peers = [
+        axis
+        for axis in axes
+        if axis not in wanted and any(a.input != axis.input and search.length(a) == search.length(axis) for a in wanted)
+    ]
+    search.free([(axis,) for axis in (*wanted, *peers)], may_join=True)
+    if (groups := [group for group in search.groups if not set(group).isdisjoint(wanted)]) != search.groups:
+        search.free(groups, may_join=False)
+    for group, reason in search.fixed.items():
+        if (axis := next(filter(wanted.__contains__, group), None)) and search.takes_other_lengths(group):
+            message = f"axis {axis.axis} of {inputs[axis.input]!r} is fixed at {search.length(axis)}: {reason}"
             warnings.warn(f"in the exported model, {message}", stacklevel=3)
 
-    lengths = [_length(search, group) for group in search.groups]
-    batch = search.translation.batch
-    if batch not in lengths:
-        batch = next((_length(search, group) for group in search.groups if group[0].axis == 0), None)
-    usual = ["batch" if length == batch else "length" for length in lengths]
+    keys = [_length(search, group).key for group in search.groups]
+    batch = getattr(search.translation.batch, "key", None)
+    if batch not in keys:
+        batch = next((key for key, group in zip(keys, search.groups, strict=True) if group[0].axis == 0), None)
+    usual = ["batch" if key == batch else "length" for key in keys]
     declared = [said.get(group[0]) for group in search.groups]
     stems = [name if isinstance(name, str) else other for name, other in zip(declared, usual, strict=True)]
     return dict(zip(search.groups, naming.distinct(stems), strict=True))
@@ -157,10 +158,13 @@ def _free_chosen(
     for label, group in groups.items():
         if len(lengths := {search.length(axis) for axis in group}) > 1:
             raise ArgumentError(f"the axes named {label!r} have different lengths in the example: {sorted(lengths)}")
-        try:
-            search.free(group)
-        except SizeBound as error:
-            raise UnsupportedError(f"the axis {label!r} cannot be free: {error}") from None
+        if 0 in lengths:
+            raise ArgumentError(f"the axis {label!r} is empty in the example; a free axis needs a length of 1 or more")
+    search.free(groups.values(), may_join=False)
+    for label, group in groups.items():
+        if reason := search.fixed.get(group):
+            reason = reason if search.takes_other_lengths(group) else "the network takes no other size"
+            raise UnsupportedError(f"the axis {label!r} cannot be free: {reason}")
     return {group: label for label, group in groups.items()}
 
 

@@ -1,75 +1,71 @@
-"""Formulas by which a model works out a varying number from the shapes that it meets.
+"""The nodes by which a model works out symbolic numbers from the shapes that it meets."""
 
-A formula has at most two numbers of its own, and must give the right one in every recording.
-"""
+from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Iterator, Sequence
-from fractions import Fraction
-from typing import NamedTuple
-
-import numpy as np
+import functools
+from typing import TYPE_CHECKING, Any
 
 from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
-from lionet.onnx._export.overlay import Varying
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.symbolic import Atom, SymFloat, SymInt, bounds
+from lionet.onnx._export.guards import SizeBound
+from lionet.onnx._export.steps import Form
 
-_MOST_FACTORS = 3
-_MOST_LENGTHS = 12  # that are tried as factors
+if TYPE_CHECKING:
+    from lionet.onnx._export.builder import Builder
 
-
-class Linear(NamedTuple):
-    """(the product of `factors` * times + plus) // over."""
-
-    factors: tuple[Varying, ...]
-    times: int = 1
-    plus: int = 0
-    over: int = 1
+_NAMESAKES = ("add", "sub", "mul", "pow", "min", "max", "floor", "ceil", "round", "sqrt", "log", "exp")
+_OPERATORS = {"truediv": "Div", **{kind: kind.title() for kind in _NAMESAKES}}
 
 
-class Power(NamedTuple):
-    """times * the product of `factors` ** exponent, as a real number."""
+class Lengths:
+    """Each number is a vector of one element: int64, or float64 as Python's floats are."""
 
-    factors: tuple[Varying, ...]
-    times: float
-    exponent: float
+    def __init__(self, builder: Builder) -> None:
+        self._b = builder
+        self._places: dict[object, tuple[str, int]] = {}  # a value and an axis that have each length
+        self._names: dict[object, str] = {}
 
+    def note(self, form: Form) -> None:
+        for axis, length in enumerate(form.shape):
+            if isinstance(length, SymInt):
+                self._places.setdefault(length.key, (form.name, axis))
 
-def _products(known: Sequence[Varying]) -> Iterator[tuple[tuple[Varying, ...], list[int]]]:
-    for count in range(1, _MOST_FACTORS + 1):
-        for factors in itertools.combinations_with_replacement(known[: _MOST_LENGTHS if count > 1 else None], count):
-            yield factors, [math.prod(each) for each in zip(*(factor.numbers for factor in factors), strict=True)]
+    def name(self, number: Any, dtype: DType = dtypes.int64) -> str:
+        if not isinstance(number, SymInt | SymFloat):
+            return self._b.constant([number], dtype)
+        if number.key not in self._names:
+            self._names[number.key] = self._computed(number)
+        own = dtypes.int64 if isinstance(number, SymInt) else dtypes.float64
+        return self._names[number.key] if dtype == own else self._b.cast(self._names[number.key], dtype)
 
+    def _computed(self, number: SymInt | SymFloat) -> str:
+        if number.key in self._places:
+            value, axis = self._places[number.key]
+            return self._b.add("Shape", value, start=axis, end=axis + 1)
+        if isinstance(number, SymFloat) or number.terms == {number.atoms[:1]: 1}:
+            return self._function(number.atoms[0], number)
+        terms = []
+        for atoms, times in number.terms.items():
+            factors = [*(SymInt({(atom,): 1}) for atom in atoms), *([times] if times != 1 or not atoms else [])]
+            terms.append(functools.reduce(functools.partial(self._b.add, "Mul"), map(self.name, factors)))
+        return functools.reduce(functools.partial(self._b.add, "Add"), terms)
 
-def linear(wanted: Varying, known: Sequence[Varying]) -> Linear | None:
-    if wanted in known:
-        return Linear((wanted,))
-    for factors, sizes in _products(known):
-        points = sorted(set(zip(sizes, wanted.numbers, strict=True)))
-        (x0, y0), (x1, y1) = points[0], points[-1]
-        if len({x for x, _ in points}) < 3:  # a line passes through any two
-            continue
-        slope = Fraction(y1 - y0, x1 - x0)
-        times, over = slope.as_integer_ratio()
-        plus = y0 * over - x0 * times
-        if all(x * times + plus == y * over for x, y in points):
-            return Linear(factors, times, plus, over)
-    for length, over in itertools.product(known, (2, 3, 4)):  # halves and the like, rounded
-        if len({x % over for x in length.numbers}) < over:  # the recordings would not show how it is rounded
-            continue
-        for plus in range(1 - over, over):
-            if all((x + plus) // over == y for x, y in zip(length.numbers, wanted.numbers, strict=True)):
-                return Linear((length,), 1, plus, over)
-    return None
-
-
-def power(wanted: Array, known: Sequence[Varying]) -> Power | None:
-    """For a real number, such as the 1 / sqrt(length) of a scale."""
-    exact, rounding = wanted.astype(np.float64), 4 * float(np.finfo(dtypes.working(wanted.dtype)).eps)
-    for (factors, sizes), exponent in itertools.product(_products(known), (1, -1, 0.5, -0.5)):
-        if min(sizes) > 0 and len(set(sizes)) > 2:
-            times = exact / np.array(sizes, np.float64) ** exponent
-            if np.allclose(times, times[0], rtol=rounding, atol=0):
-                return Power(factors, float(times[0]), exponent)
-    return None
+    def _function(self, atom: Atom, number: SymInt | SymFloat) -> str:
+        b, kind, is_whole = self._b, atom.kind, isinstance(number, SymInt)
+        is_rounding = kind in ("floor", "ceil", "round")
+        dtype = dtypes.int64 if is_whole and not is_rounding else dtypes.float64
+        xs = [self.name(operand, dtype) for operand in atom.operands]
+        if kind in _OPERATORS:
+            result = b.add(_OPERATORS[kind], *xs)
+            return b.cast(result, dtypes.int64) if is_rounding else result
+        if kind == "if_negative":
+            return b.add("Where", b.add("Less", xs[0], self.name(0, dtype)), *xs[1:])
+        if kind == "float32":
+            return b.cast(b.cast(xs[0], dtypes.float32), dtype)
+        if kind == "mod" and is_whole:
+            return b.add("Mod", *xs)
+        if kind == "floordiv" and is_whole:  # Div rounds towards zero
+            is_plain = all(bounds(operand)[0] >= 0 for operand in atom.operands)
+            return b.add("Div", xs[0] if is_plain else b.add("Sub", xs[0], b.add("Mod", *xs)), xs[1])
+        raise SizeBound("it uses a number that ONNX cannot compute from that size", [number])

@@ -16,8 +16,8 @@ from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._host.errors import ArgumentError, UnsupportedError
 from lionet.nn._members import members, named_state
-from lionet.onnx._export.overlay import Recorded
 from lionet.onnx._export.rules import rule_for, substitute_for
+from lionet.onnx._export.steps import Recorded
 from lionet.onnx._tracing import Tracing
 
 
@@ -85,6 +85,7 @@ def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Recorde
         nodes, needed = _needed(recorded.graph)
         plans = [_replacement(node, needed) for node in nodes]
         if not any(plans):
+            recorded.graph.nodes = nodes
             return recorded
         recorded = _replayed(recorded, nodes, plans)
 

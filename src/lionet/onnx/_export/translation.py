@@ -1,4 +1,4 @@
-"""From recordings to ONNX nodes, and from those to a checked model."""
+"""From a recording to ONNX nodes, and from those to a checked model."""
 
 import importlib.metadata
 from collections.abc import Mapping, Sequence
@@ -7,10 +7,12 @@ import onnx
 from onnx import helper, numpy_helper
 
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.symbolic import SymInt
 from lionet._host.errors import UnsupportedError
 from lionet.onnx._export.builder import Builder, stored_type, type_code
-from lionet.onnx._export.overlay import Form, Length, Operand, Overlay, Recorded, SizeBound, Source, Step, Varying
+from lionet.onnx._export.guards import SizeBound
 from lionet.onnx._export.rules import rule_for
+from lionet.onnx._export.steps import Form, Operand, Recorded, Source, Step, steps_of
 
 OPSET = 21
 IR_VERSION = 10
@@ -18,32 +20,41 @@ _CHECKED_SIZE = 1024  # larger initialisers are checked by their shapes alone
 
 
 class Translation:
-    def __init__(self, recordings: Sequence[Recorded], input_names: Sequence[str], output_names: Sequence[str]) -> None:
-        overlay = Overlay(recordings)
+    def __init__(self, recorded: Recorded, input_names: Sequence[str], output_names: Sequence[str]) -> None:
+        inputs, steps, outputs = steps_of(recorded)
         self._builder = builder = Builder([*input_names, *output_names])
-        self.inputs = dict(zip(input_names, overlay.inputs, strict=True))
-        self.outputs = dict(zip(output_names, overlay.outputs, strict=True))
+        self.inputs = dict(zip(input_names, inputs, strict=True))
+        self.outputs = dict(zip(output_names, outputs, strict=True))
         for name, source in self.inputs.items():
             builder.bind(source, Form(name, source.shape))
-        _refuse_missing(overlay)
-        for step in overlay.steps:
-            builder.scope = step.scope
+        _refuse_missing(steps, outputs)
+        for step in steps:
+            builder.scope = step.node.scope
             try:
                 self._write(step)
-            except SizeBound as error:
-                raise SizeBound(f"{step}: {error}") from None
+            except SizeBound as bound:
+                bound.args = (f"{step}: {bound}",)
+                raise
         builder.scope = ""
         self._results = {name: builder.name(operand) for name, operand in self.outputs.items()}
-        self.batch, self.tabled = builder.batch, builder.tabled
+        self.batch = builder.batch
 
     def _write(self, step: Step) -> None:
-        rule = rule_for(step.nodes[0])
+        rule = rule_for(step.node)
         assert rule is not None
-        if not rule.is_sized and any(op != step.op for op in step.ops):
-            raise SizeBound("its settings change")
         result = rule.write(self._builder, step, *step.inputs)
         for output, forms in zip(step.outputs, result if isinstance(result, tuple) else [result], strict=False):
             self._builder.bind(output, *([Form(forms, output.shape)] if isinstance(forms, str) else forms))
+
+    def is_same_as(self, other: "Translation") -> bool:
+        def contents(each: Translation) -> object:
+            stored = [
+                (name, id(item.value) if isinstance(item, Source) else (item.dtype, item.shape, item.tobytes()))
+                for name, item in each._builder.initializers.items()
+            ]
+            return each._builder.nodes, each._results, stored
+
+        return contents(self) == contents(other)
 
     def _nodes(self) -> list[onnx.NodeProto]:
         """Those that the outputs need, with the outputs under their own names."""
@@ -64,12 +75,12 @@ class Translation:
             node.output[:] = [renamed.get(name, name) for name in node.output]
         return nodes
 
-    def finish(self, name: str, axis_names: Mapping[Length, str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
-        """A checked model that still lacks its large initialisers, and those."""
+    def finish(self, name: str, axis_names: Mapping[object, str]) -> tuple[onnx.ModelProto, dict[str, Array]]:
+        """A checked model that still lacks its large initialisers, and those. `axis_names` go by the lengths' keys."""
 
         def port(name: str, value: Source | Operand) -> onnx.ValueInfoProto:
             shape = [
-                axis_names.get(length, f"{name}_{axis}") if isinstance(length, Varying) else length
+                axis_names.get(length.key, f"{name}_{axis}") if isinstance(length, SymInt) else length
                 for axis, length in enumerate(value.shape)
             ]
             return helper.make_tensor_value_info(name, type_code(value.dtype), shape)
@@ -77,7 +88,7 @@ class Translation:
         nodes = self._nodes()
         read = {name for node in nodes for name in node.input}
         arrays = {
-            name: item.arrays()[0].astype(stored_type(item.dtype), copy=False) if isinstance(item, Source) else item
+            name: item.array().astype(stored_type(item.dtype), copy=False) if isinstance(item, Source) else item
             for name, item in self._builder.initializers.items()
             if name in read
         }
@@ -100,12 +111,12 @@ class Translation:
         return model, large
 
 
-def _refuse_missing(overlay: Overlay) -> None:
-    read = {x.source for x in (*overlay.outputs, *(x for step in overlay.steps for x in step.inputs))}
+def _refuse_missing(steps: Sequence[Step], outputs: Sequence[Operand]) -> None:
+    read = {x.source for x in (*outputs, *(x for step in steps for x in step.inputs))}
     missing = [
         str(step)
-        for step in overlay.steps
-        if not (rule := rule_for(step.nodes[0])) or read.intersection(step.outputs[rule.outputs(step.op) :])
+        for step in steps
+        if not (rule := rule_for(step.node)) or read.intersection(step.outputs[rule.outputs(step.op) :])
     ]
     if missing:
         raise UnsupportedError("\n  ".join(["ONNX has no operator for:", *dict.fromkeys(missing)]))

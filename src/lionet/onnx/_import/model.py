@@ -10,6 +10,7 @@ from lionet._array.operands import alias, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import DType
+from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
@@ -146,9 +147,10 @@ def _batch_of_singles(ports: Sequence[Port], given: Mapping[str, Flow]) -> int |
     """How many samples there are, if there are several and every input is declared to hold one."""
     if not all(port.shape and len(port.shape) > 1 and port.shape[0] == 1 for port in ports):
         return None
-    counts = {getattr(x, "shape", ())[:1] or (1,) for x in given.values()}
-    count = counts.pop()[0] if len(counts) == 1 else 1
-    return count if count > 1 else None
+    counts = [(getattr(x, "shape", ()) or (1,))[0] for x in given.values()]
+    if not counts or counts.count(counts[0]) < len(counts):
+        return None
+    return counts[0] if is_symbolic(counts[0]) or counts[0] > 1 else None
 
 
 def _check_shape(port: Port, x: Flow, count: int | None) -> None:

@@ -26,15 +26,13 @@ from lionet.onnx._import import table
 from lionet.onnx._import.graph import Graph, Node
 from lionet.onnx._import.parsing import expansion
 from lionet.onnx._import.table import Body, Operator, Use
-from lionet.onnx._import.values import SMALL, Flow, converted, element_type, to_device, to_host
-from lionet.onnx._tracing import Tracing
+from lionet.onnx._import.values import SMALL, Flow, Narrow, converted, element_type, to_device, to_host
+from lionet.onnx._tracing import shape_arithmetic
 
 # Half-precision models are held and computed in float32, which is faster on a CPU, cannot overflow midway, and trains.
 WIDENED = dict.fromkeys(dtypes.HALVES, dtypes.float32)
 
 MAX_TURNS = 100_000  # of all the loops in one pass, so that one which never ends is an error, however they are nested
-
-_GROWING = ("ConstantOfShape", "Expand", "Range", "Tile")  # they make arrays as large as a shape says
 
 # The place of the input whose range is checked at every call. Zero is in the range of each.
 _CHECKED = dict.fromkeys(("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"), 1)
@@ -87,11 +85,10 @@ class Run:
         options = node.attributes | {name: value for name, value in offered.items() if name in operator.by_name}
         if node.bodies:
             options |= {name: Body(self, item, scope) for name, item in options.items() if isinstance(item, Graph)}
-        if node.kind in _GROWING and isinstance(context.recorder, Tracing):  # small or not, what follows is recorded
-            return list(map(self.tensor, self._call(operator, node, inputs, options, self.device) or ()))
         is_known = all(x is None or (isinstance(x, np.ndarray) and x.size <= SMALL) for x in inputs)
         if not is_known or node.bodies or "run" in operator.by_name:
-            return self._call(operator, node, inputs, options, self.device)
+            results = self._call(operator, node, inputs, options, self.device)
+            return results and [_folded(result) for result in results]
         with changed(recorder=None, paused=None, taping=False):
             results = self._call(operator, node, inputs, options, get_device("reference"))
             return results and [_known(result) for result in results]
@@ -158,6 +155,12 @@ class Run:
         self.turns += count
         if self.turns > MAX_TURNS:
             raise DataError(f"the model's loops have not ended after {MAX_TURNS:,} turns")
+
+
+def _folded(result: Flow) -> Flow:
+    """Under export, what is computed from fixed lengths alone goes back to the host."""
+    array = shape_arithmetic(result)
+    return result if array is None or array.dtype == object or isinstance(result, Narrow) else array
 
 
 def _known(result: Flow) -> Flow:

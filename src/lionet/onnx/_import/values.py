@@ -14,6 +14,7 @@ from lionet._engine.core.device import Device
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import OutOfMemoryError
+from lionet.onnx._tracing import shape_arithmetic
 
 Flow: TypeAlias = Tensor | Array | list["Flow"] | None
 
@@ -84,6 +85,8 @@ def to_device(array: Array, device: Device, element: DType) -> Tensor:
 
 def to_host(x: Tensor | Array, purpose: str = "needed a tensor's elements to decide a shape") -> Array:
     """The elements of `x`. Under capture this raises if they can change from call to call."""
+    if (array := shape_arithmetic(x)) is not None:
+        return array
     return x._elements(purpose).astype(element_type(x), copy=False) if isinstance(x, Tensor) else x
 
 

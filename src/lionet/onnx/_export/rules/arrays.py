@@ -1,7 +1,6 @@
 """Ops that move, pick and combine elements."""
 
-import itertools
-import operator
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,26 +8,16 @@ import numpy as np
 
 from lionet._array import statistics
 from lionet._engine.core import dtypes
+from lionet._engine.core.constants import SymbolicScalar
+from lionet._engine.core.symbolic import is_symbolic
+from lionet._engine.core.value import Shape
 from lionet._engine.ops import reductions
 from lionet._engine.ops.lookup import AddRows, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Slice, Transpose
 from lionet.onnx._export.builder import Builder
-from lionet.onnx._export.overlay import (
-    Form,
-    Length,
-    Lengths,
-    Operand,
-    SizeBound,
-    Step,
-    as_length,
-    by_recording,
-    computed,
-    fixed,
-    is_fixed,
-    product,
-)
 from lionet.onnx._export.rules.table import Result, function_of, rule, settings
+from lionet.onnx._export.steps import Form, Operand, Step
 
 _END = 2**63 - 1
 _FOLDED_SIZE = 4096  # elements of a constant that is broadcast here and now
@@ -39,10 +28,10 @@ def only_number(x: Operand) -> Any:
     """The number that `x` is filled with, if it is known to be so, and otherwise None."""
     while step := x.made_by(Broadcast) or x.made_by(Slice):
         x = step.inputs[0]
+    if step := x.made_by(SymbolicScalar):
+        return step.op.number
     source = x.source
-    if source.values and not source.name and product(source.shape) == 1 and len(arrays := source.arrays()) == 1:
-        return arrays[0].item()
-    return None
+    return source.array().item() if source.value and not source.name and source.value.size == 1 else None
 
 
 @rule(Transpose)
@@ -50,14 +39,15 @@ def _transpose(b: Builder, step: Step, x: Operand) -> Result:
     return b.add("Transpose", x, perm=step.op.axes) if x.ndim else b.name(x)
 
 
-@rule(Broadcast, is_sized=True)
+@rule(Broadcast)
 def _broadcast(b: Builder, step: Step, x: Operand) -> Result:
     shape, number = step.outputs[0].shape, only_number(x)
-    if shape == x.shape:
-        return b.name(x)
-    if number is not None and is_fixed(shape) and fixed([product(shape)])[0] <= _FOLDED_SIZE:
-        return b.constant(np.full(fixed(shape), number), x.dtype)
-    return b.add("Expand", x, b.vector([1 if old == new else new for old, new in zip(x.shape, shape, strict=True)]))
+    narrow = (1,) * (len(shape) - x.ndim) + x.shape
+    if shape == narrow:
+        return b.name(x, shape)
+    if number is not None and not is_symbolic(number, *shape) and math.prod(shape) <= _FOLDED_SIZE:
+        return b.constant(np.full(shape, number), x.dtype)
+    return b.add("Expand", x, b.vector([1 if old == new else new for old, new in zip(narrow, shape, strict=True)]))
 
 
 @rule(Concat)
@@ -65,64 +55,48 @@ def _concat(b: Builder, step: Step, *parts: Operand) -> Result:
     return b.add("Concat", *parts, axis=step.op.axis) if len(parts) > 1 else b.name(parts[0])
 
 
-def _bounds(length: Length, taken: Sequence[range]) -> tuple[Length, Length, Length]:
-    """The start, stop and step of these rising ranges, as fixed numbers counted from either end where that works."""
-    pairs = [(each, total) for each, (total,) in zip(taken, by_recording(length, count=len(taken)), strict=True)]
-    if not (filled := [(each, total) for each, total in pairs if each]):
-        return 0, 0, 1
-    steps = {each.step for each in taken if len(each) > 1} or {1}
-    step = min(steps) if len(steps) == 1 else as_length(max(each.step, 1) for each in taken)
-    starts: list[Length] = [max(each[0] for each, _ in filled), min(each[0] - total for each, total in filled)]
-    stops: list[Length] = [_END, max(each[-1] + 1 for each, _ in filled), max(r[-1] + 1 - total for r, total in filled)]
-    starts.append(as_length(each.start for each in taken))
-    stops.append(as_length(each.stop for each in taken))
-    for start, stop in itertools.product(starts, stops):
-        cuts = by_recording(length, start, stop, step, count=len(taken))
-        if min(steps) > 0 and [range(total)[slice(*cut)] for total, *cut in cuts] == list(taken):
-            return start, stop, step
-    raise SizeBound("the elements that it takes change")
-
-
-def _sliced(b: Builder, x: str, shape: Lengths, step: Step) -> str:
+def _sliced(b: Builder, x: str, shape: Shape, step: Step) -> str:
     """Axes that are taken backwards are flipped first, since ONNX and Python clamp such bounds differently."""
-    flips: dict[int, tuple[Length, ...]] = {}
-    cuts: dict[int, tuple[Length, ...]] = {}
-    for axis, length in enumerate(shape):
-        taken = [op.region[axis] for op in step.ops]
-        if any(len(each) > 1 and each.step < 0 for each in taken):
+    flips: dict[int, Shape] = {}
+    cuts: dict[int, Shape] = {}
+    for axis, (length, taken) in enumerate(zip(shape, step.op.region, strict=True)):
+        start, count, stride = taken.start, len(taken), taken.step
+        if stride < 0:
             flips[axis] = (-1, -_END, -1)
-            lasts = (total - 1 for (total,) in by_recording(length, count=len(taken)))
-            taken = [_mirrored(each, last) for each, last in zip(taken, lasts, strict=True)]
-        if (cut := _bounds(length, taken)) != (0, _END, 1):
+            start, stride = length - 1 - start, -stride
+        stop = start + count * stride
+        cut = (_from_either_end(start, length), _from_either_end(stop, length), stride)
+        if cut != (0, _END, 1):
             cuts[axis] = cut
-    for bounds in filter(None, (flips, cuts)):
-        starts, stops, steps = (b.vector(numbers) for numbers in zip(*bounds.values(), strict=True))
-        x = b.add("Slice", x, starts, stops, b.constant(list(bounds)), steps)
+    for cut_axes in filter(None, (flips, cuts)):
+        starts, stops, steps = (b.vector(numbers) for numbers in zip(*cut_axes.values(), strict=True))
+        x = b.add("Slice", x, starts, stops, b.constant(list(cut_axes)), steps)
     return x
 
 
-def _mirrored(taken: range, last: int) -> range:
-    start = last - taken.start
-    return range(start, last - taken.stop, -taken.step) if len(taken) > 1 else range(start, start + len(taken))
+def _from_either_end(place: int, length: int) -> int:
+    """A bound of a slice, as a plain number if it lies at a fixed distance from the end."""
+    distance = place - length
+    if is_symbolic(distance) or (distance < 0 and not is_symbolic(place)):
+        return place
+    return distance if distance < 0 else _END
 
 
-@rule(Slice, is_sized=True)
+@rule(Slice)
 def _slice(b: Builder, step: Step, x: Operand) -> Result:
     return _sliced(b, b.name(x), x.shape, step)
 
 
-@rule(Overwrite, is_sized=True)
+@rule(Overwrite)
 def _overwrite(b: Builder, step: Step, x: Operand, patch: Operand) -> Result:
-    if patch.shape == x.shape and all(taken.step == 1 for op in step.ops for taken in op.region):
+    number, is_block = only_number(x), all(taken.step == 1 and len(taken) != 0 for taken in step.op.region)
+    if patch.shape == x.shape and is_block:
         return b.name(patch)
-    number = only_number(x)
-    is_block = all(taken and taken.step == 1 for op in step.ops for taken in op.region)
     if number is not None and is_block and x.dtype != dtypes.bool_:
-        before = [as_length(op.region[axis].start for op in step.ops) for axis in range(x.ndim)]
-        ends = [computed(operator.add, *pair) for pair in zip(before, patch.shape, strict=True)]
-        after = [computed(operator.sub, *pair) for pair in zip(x.shape, ends, strict=True)]
-        return b.add("Pad", patch, b.vector([*before, *after]), b.constant(number, x.dtype))
-    size, count = product(x.shape), product(patch.shape)
+        before = [taken.start for taken in step.op.region]
+        after = [length - taken.stop for length, taken in zip(x.shape, step.op.region, strict=True)]
+        return b.add("Pad", patch, b.vector([*before, *after]), b.number(number, x.dtype))
+    size, count = math.prod(x.shape), math.prod(patch.shape)
     places = _sliced(b, b.reshaped(Form(b.positions(size), (size,)), x.shape), x.shape, step)
     flat_places = b.reshaped(Form(places, patch.shape), (count,))
     return [Form(b.add("ScatterElements", b.name(x, [size]), flat_places, b.name(patch, [count])), (size,))]

@@ -1,19 +1,22 @@
 """Ops on single elements, and the activations."""
 
+import math
 from typing import Any
 
 from lionet._engine.core import dtypes
+from lionet._engine.core.constants import SymbolicScalar
 from lionet._engine.core.ir import Symbol
+from lionet._engine.core.symbolic import bounds, is_symbolic
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Position, Where
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.reductions import Sum
 from lionet.nn import _formulas
 from lionet.onnx._export.builder import Builder
-from lionet.onnx._export.overlay import Form, Operand, Step, as_length, product
 from lionet.onnx._export.rules.arrays import only_number, reduced
 from lionet.onnx._export.rules.layers import biased_conv_transpose
 from lionet.onnx._export.rules.table import Result, function_of, rule, settings
+from lionet.onnx._export.steps import Form, Operand, Step
 
 _OPERATORS: dict[object, str] = {
     **{op: op.__name__ for op in functions.Function.__subclasses__() if op not in (functions.Expm1, functions.Log1p)},
@@ -49,15 +52,20 @@ def _logic(b: Builder, step: Step, *xs: Operand) -> Result:
     return b.add(operator if xs[0].dtype == dtypes.bool_ else f"Bitwise{operator}", *xs)
 
 
-@rule(Copy, CheckRange, is_sized=True)
+@rule(Copy, CheckRange)
 def _unchanged(b: Builder, step: Step, x: Operand) -> Result:
     return b.name(x)
 
 
-@rule(Position, is_sized=True)
+@rule(Position)
 def _position(b: Builder, step: Step) -> Result:
-    count = product(step.outputs[0].shape)
+    count = math.prod(step.outputs[0].shape)
     return [Form(b.positions(count), (count,))]
+
+
+@rule(SymbolicScalar)
+def _symbolic_scalar(b: Builder, step: Step) -> Result:
+    return b.number(step.op.number, step.op.dtype)
 
 
 @rule(Cast)
@@ -77,15 +85,12 @@ def _cast(b: Builder, step: Step, x: Operand) -> Result:
 def _divide(b: Builder, step: Step, x: Operand, divisor: Operand) -> Result:
     """A sum over its count is a mean."""
     total = x.made_by(Sum)
-    if total and divisor.source.values and not divisor.source.name and not divisor.source.shape and not divisor.shape:
+    if total and not divisor.shape:
         (terms,), axes = total.inputs, total.op.axes
-        counts = [float(each) for each in divisor.source.arrays()]
-        if all(map(float.is_integer, counts)):
-            count = as_length(map(int, counts))
-            if count == product(terms.shape[axis] for axis in axes) and count != 0:
-                if terms.ndim == 4 and axes == (2, 3) and terms.dtype != dtypes.float64:
-                    return [Form(b.add("GlobalAveragePool", terms), x.source.shape)]
-                return reduced(b, "ReduceMean", terms, axes)
+        if only_number(divisor) == (count := math.prod(terms.shape[axis] for axis in axes)) and bounds(count)[0] > 0:
+            if terms.ndim == 4 and axes == (2, 3) and terms.dtype != dtypes.float64:
+                return [Form(b.add("GlobalAveragePool", terms), x.source.shape)]
+            return reduced(b, "ReduceMean", terms, axes)
     return b.add("Div", x, divisor)
 
 
@@ -96,7 +101,7 @@ def _remainder(b: Builder, step: Step, x: Operand, divisor: Operand) -> Result:
         rest = b.add("Mod", x, divisor, fmod=1)
         is_opposite = b.add("Less", b.add("Mul", b.add("Sign", rest), b.add("Sign", divisor)), zero)
         return b.add("Where", is_opposite, b.add("Add", rest, divisor), rest)
-    is_zero = None if only_number(divisor) else b.add("Equal", divisor, zero)
+    is_zero = None if (number := only_number(divisor)) and not is_symbolic(number) else b.add("Equal", divisor, zero)
     safe = divisor if is_zero is None else b.add("Where", is_zero, b.constant(1, x.dtype), divisor)
     rest = b.add("Mod", x, safe)
     if isinstance(step.op, arithmetic.Remainder):

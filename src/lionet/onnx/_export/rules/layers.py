@@ -1,21 +1,23 @@
 """Dense layers, convolutions, pools, normalisations and resampling."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from lionet._engine.core import dtypes
+from lionet._engine.core.symbolic import is_symbolic, size_oblivious
 from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
 from lionet._engine.ops.matmul import Linear
 from lionet._engine.ops.norms import LocalResponseNorm, LogSoftmax, Normalize, Softmax
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.window import Pair, Window
-from lionet.nn._windows import rounded_up, window_over
+from lionet.nn._windows import padding_rounded_up, same_padding
 from lionet.nn.functional import _resizing
 from lionet.onnx._export.builder import Builder
-from lionet.onnx._export.overlay import Form, Operand, SizeBound, Step, by_recording
-from lionet.onnx._export.rules.table import Result, function_of, rule, settings
+from lionet.onnx._export.guards import SizeBound
+from lionet.onnx._export.rules.table import Result, rule, settings
+from lionet.onnx._export.steps import Form, Operand, Step
+from lionet.onnx._import.operators.sliding import Slide
 
 
 @rule(Linear)
@@ -27,10 +29,6 @@ def _linear(b: Builder, step: Step, x: Operand, weight: Operand, *bias: Operand)
 
 
 # Windows
-
-
-def _images(x: Operand, count: int) -> list[Pair]:
-    return [(height, width) for height, width in by_recording(*x.shape[2:], count=count)]
 
 
 def _is_line(x: Operand, window: Window) -> bool:
@@ -51,46 +49,44 @@ def _slid(b: Builder, step: Step, operator: str, window: Window, *inputs: Operan
     return b.add(operator, *inputs, **attributes)
 
 
-def _padding(windows: Sequence[Window], x: Operand, *, may_round_up: bool = False) -> dict[str, Any]:
-    """The attributes that give each recording its padding."""
-    window, images = windows[0], _images(x, len(windows))
-    if len(set(windows)) == 1:
-        return {"pads": window.before + window.after}
-    same = [window_over(image, window.size, window.stride, "same") for image in images]
-    if list(windows) == same and all(size >= stride for size, stride in zip(window.size, window.stride, strict=True)):
+def _padding(window: Window, x: Operand, *, may_round_up: bool = False) -> dict[str, Any]:
+    """The attributes that give a window its padding, at any size of the images."""
+    pads, image = window.before + window.after, (x.shape[2], x.shape[3])
+    if not is_symbolic(*pads):
+        return {"pads": pads}
+    is_dense = all(size >= stride for size, stride in zip(window.size, window.stride, strict=True))
+    if is_dense and window.dilation == (1, 1) and pads == _pads_of_same(window, image):
         return {"auto_pad": "SAME_UPPER"}
-    even = replace(window, after=window.before)
-    # Otherwise a last window could start in the padding, about which runtimes disagree.
-    starts_inside = all(even.size[axis] - even.before[axis] >= even.stride[axis] for axis in (0, 1))
-    if may_round_up and starts_inside and list(windows) == [rounded_up(even, image) for image in images]:
-        return {"pads": even.before + even.after, "ceil_mode": 1}
-    raise SizeBound("its window or its padding changes")
+    if may_round_up and not is_symbolic(*window.before):
+        even = replace(window, after=window.before)
+        # Otherwise a last window could start in the padding, about which runtimes disagree.
+        starts_inside = all(even.size[axis] - even.before[axis] >= even.stride[axis] for axis in (0, 1))
+        slides = map(Slide, even.size, even.stride, even.before, even.after, even.dilation)
+        as_imported = tuple(slide.rounded_up(length).after for slide, length in zip(slides, image, strict=True))
+        if starts_inside and window.after in (padding_rounded_up(even, image), as_imported):
+            return {"pads": even.before + even.after, "ceil_mode": 1}
+    raise SizeBound("its padding changes with that size", pads)
 
 
-@rule(Conv, BiasedConv, is_sized=True)
+def _pads_of_same(window: Window, image: Pair) -> tuple[int, ...]:
+    (top, bottom), (left, right) = (same_padding(window, axis, image[axis]) for axis in (0, 1))
+    return top, left, bottom, right
+
+
+@rule(Conv, BiasedConv)
 def _conv(b: Builder, step: Step, x: Operand, *weights: Operand) -> Result:
-    ops = [op.conv if isinstance(op, BiasedConv) else op for op in step.ops]
-    if len({op.groups for op in ops}) > 1:
-        raise SizeBound("its groups change")
-    return _slid(
-        b, step, "Conv", ops[0].window, x, *weights, group=ops[0].groups, **_padding([op.window for op in ops], x)
-    )
+    op = step.op.conv if isinstance(step.op, BiasedConv) else step.op
+    return _slid(b, step, "Conv", op.window, x, *weights, group=int(op.groups), **_padding(op.window, x))
 
 
-@rule(ConvInputGrad, is_sized=True)
+@rule(ConvInputGrad)
 def _conv_transpose(b: Builder, step: Step, x: Operand, weight: Operand, *bias: Operand) -> Result:
-    def geometry(op: ConvInputGrad, image: Pair) -> tuple[Any, ...]:
-        window = op.window
-        spanned = ((image[axis] - 1) * window.stride[axis] + window.reach(axis) for axis in (0, 1))
-        spare = (full - window.before[axis] - op.size[axis] for axis, full in enumerate(spanned))
-        return window.before, tuple(spare), window.size, window.stride, window.dilation, op.groups
-
-    (before, spare, *_), *others = set(map(geometry, step.ops, _images(x, len(step.ops))))
-    if others:
-        raise SizeBound("its window or its padding changes")
-    pads, extra = before + tuple(max(each, 0) for each in spare), tuple(max(-each, 0) for each in spare)
-    attributes = {"pads": pads, "output_padding": extra, "group": step.op.groups}
-    return _slid(b, step, "ConvTranspose", step.op.window, x, weight, *bias, **attributes)
+    op, window = step.op, step.op.window
+    spanned = ((x.shape[2 + axis] - 1) * window.stride[axis] + window.reach(axis) for axis in (0, 1))
+    spare = [int(full - window.before[axis] - op.size[axis]) for axis, full in enumerate(spanned)]
+    pads, extra = window.before + tuple(max(each, 0) for each in spare), tuple(max(-each, 0) for each in spare)
+    attributes = {"pads": pads, "output_padding": extra, "group": int(op.groups)}
+    return _slid(b, step, "ConvTranspose", window, x, weight, *bias, **attributes)
 
 
 def biased_conv_transpose(b: Builder, y: Operand, bias: Operand) -> Result | None:
@@ -107,30 +103,29 @@ def _padded(b: Builder, x: Operand, before: Pair, after: Pair, number: float) ->
 
 
 def _is_pad_too_wide(window: Window) -> bool:
-    return any(max(window.before[axis], window.after[axis]) >= window.size[axis] for axis in (0, 1))
+    """Of symbolic paddings, only those are written that are narrower than the window."""
+    sides = zip(window.before + window.after, window.size * 2, strict=True)
+    return any(not is_symbolic(pad) and pad >= size for pad, size in sides)
 
 
-@rule(MaxPool, is_sized=True)
+@rule(MaxPool)
 def _max_pool(b: Builder, step: Step, x: Operand) -> Result:
-    windows = [op.window for op in step.ops]
-    if windows == [Window(image, image) for image in _images(x, len(windows))] and len(set(windows)) > 1:
+    window = step.op.window
+    if is_symbolic(*window.size) and window.size == x.shape[2:] and not any(window.before + window.after):
         return b.add("GlobalMaxPool", x)
-    window, padding = windows[0], _padding(windows, x, may_round_up=True)
     if _is_pad_too_wide(window):
         padded = _padded(b, x, window.before, window.after, float("-inf"))
         return b.add("MaxPool", padded, kernel_shape=window.size, strides=window.stride, dilations=window.dilation)
-    return _slid(b, step, "MaxPool", window, x, **padding)
+    return _slid(b, step, "MaxPool", window, x, **_padding(window, x, may_round_up=True))
 
 
-@rule(AvgPool, when=lambda op, x: not _is_pad_too_wide(op.window), is_sized=True)
+@rule(AvgPool, when=lambda op, x: not _is_pad_too_wide(op.window))
 def _avg_pool(b: Builder, step: Step, x: Operand) -> Result:
-    window, windows = step.op.window, [op.window for op in step.ops]
-    if all(op.counted == ((0, 0), (0, 0)) for op in step.ops):
-        return _slid(b, step, "AveragePool", window, x, **_padding(windows, x, may_round_up=True))
-    if all(op.counted == (op.window.before, op.window.after) for op in step.ops):
-        return _slid(b, step, "AveragePool", window, x, count_include_pad=1, **_padding(windows, x))
-    if len(set(step.ops)) > 1:
-        raise SizeBound("its padding changes")
+    window = step.op.window
+    if step.op.counted == ((0, 0), (0, 0)):
+        return _slid(b, step, "AveragePool", window, x, **_padding(window, x, may_round_up=True))
+    if step.op.counted == (window.before, window.after):
+        return _slid(b, step, "AveragePool", window, x, count_include_pad=1, **_padding(window, x))
     before, after = step.op.counted  # these pixels become part of the image, and the others count for nothing
     pads = [whole - part for whole, part in zip(window.before + window.after, before + after, strict=True)]
     attributes = {"kernel_shape": window.size, "strides": window.stride, "dilations": window.dilation, "pads": pads}
@@ -181,6 +176,7 @@ def _local_response_norm(b: Builder, step: Step, x: Operand) -> Result:
 # Resampling
 
 
+@size_oblivious
 def _resizes_alike(op: Any, x: Any) -> bool:
     """Whether Resize is sure to take the same pixels. Elsewhere they are gathered by their places."""
     found = settings(op)
@@ -192,13 +188,9 @@ def _resizes_alike(op: Any, x: Any) -> bool:
     return all(step == old / new for old, new, step in pairs)
 
 
-@rule(function_of(_resizing.resampled), when=_resizes_alike, is_sized=True)
+@rule(_resizing.resampled, when=_resizes_alike)
 def _resize(b: Builder, step: Step, x: Operand) -> Result:
-    (mode, align_corners), *others = {(settings(op)["mode"], settings(op)["align_corners"]) for op in step.ops}
-    if others:
-        raise SizeBound("its mode changes")
+    mode, align_corners = settings(step.op)["mode"], settings(step.op)["align_corners"]
     attributes = {"mode": next(word for word in ("nearest", "cubic", "linear") if word in mode)}
     attributes["coordinate_transformation_mode"] = "align_corners" if align_corners else "half_pixel"
-    if "nearest" in mode and len({settings(op)["steps"] for op in step.ops}) > 1:
-        raise SizeBound("the pixels that it takes change")
     return b.add("Resize", x, "", "", b.vector(step.outputs[0].shape), **attributes)

@@ -9,9 +9,9 @@ from lionet._engine.ops import attention
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.recurrent import Recurrent
 from lionet.onnx._export.builder import Builder
-from lionet.onnx._export.overlay import Form, Operand, Step, fixed
 from lionet.onnx._export.rules.arrays import only_number
 from lionet.onnx._export.rules.table import Result, rule, settings, substitute
+from lionet.onnx._export.steps import Form, Operand, Step
 
 # Each cell's operator, where ONNX's gates lie among ours, and its attributes.
 _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
@@ -31,7 +31,7 @@ def _recurrent(b: Builder, step: Step, x: Operand, *others: Operand) -> Result:
     operator, order, attributes = _CELLS[step.op.cell]
     count = _states(step.op)
     (w_ih, w_hh, b_ih, b_hh), starts, limits = others[:4], others[4 : 4 + count], others[4 + count :]
-    (steps, b.batch, _), (hidden,) = x.shape, fixed(w_hh.shape[1:])
+    (steps, b.batch, _), hidden = x.shape, int(w_hh.shape[1])
     last_shape = (1, x.shape[1], hidden)
 
     def reordered(weight: Operand) -> str:
@@ -72,7 +72,7 @@ def _masked_softmax(b: Builder, step: Step, products: Operand, *mask: Operand) -
     dtype, shape = products.dtype, products.shape
     b.batch = shape[0] if len(shape) == 4 else b.batch
     never = b.constant(-math.inf, dtype)
-    scores = b.add("Mul", products, b.constant(settings(step.op)["scale"], dtype))
+    scores = b.add("Mul", products, b.number(settings(step.op)["scale"], dtype))
     if mask:
         scores = b.add("Add", scores, b.cast(mask[0], dtype))
     if settings(step.op)["causal"]:

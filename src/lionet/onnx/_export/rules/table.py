@@ -7,7 +7,7 @@ from lionet._engine.core.ir import Node
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import Fused
-from lionet.onnx._export.overlay import Form
+from lionet.onnx._export.steps import Form
 
 # A value in the output's shape, or its forms; or for an op with several outputs, a tuple of those.
 Result: TypeAlias = str | list[Form] | tuple[list[Form], ...]
@@ -21,7 +21,6 @@ class Rule(NamedTuple):
     write: Callable[..., Result]  # from the builder, the step and its operands
     when: Condition
     outputs: Callable[[Any], int]  # how many of the op's outputs it gives
-    is_sized: bool  # whether it copes with settings that differ between the recordings
 
 
 _RULES: dict[object, Rule] = {}
@@ -37,10 +36,10 @@ def _key(op: Op) -> object:
 
 
 def rule(
-    *keys: object, when: Condition = _always, outputs: Callable[[Any], int] = lambda _: 1, is_sized: bool = False
+    *keys: object, when: Condition = _always, outputs: Callable[[Any], int] = lambda _: 1
 ) -> Callable[[_Write], _Write]:
     def register(write: _Write) -> _Write:
-        _RULES.update(dict.fromkeys(keys, Rule(write, when, outputs, is_sized)))
+        _RULES.update(dict.fromkeys(keys, Rule(write, when, outputs)))
         return write
 
     return register

@@ -12,6 +12,7 @@ from lionet._array.operands import as_axes, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.symbolic import in_float32
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._import.table import Ints, Reals, operator
@@ -49,11 +50,11 @@ class _Stretch:
                 return places + (0 if coordinates == "align_corners" else (start + end) / 2 * (self.old - 1))
             return np.asarray(start * (self.old - 1) + places * (end - start) * (self.old - 1) / (self.new - 1))
         if coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and self.new == 1):
-            return np.asarray(places / scale)
+            return places / scale
         if coordinates == "tf_half_pixel_for_nn":
-            return np.asarray((places + 0.5) / scale)
+            return (places + 0.5) / scale
         shift = (self.old - self.new / self.scale) / 2 if coordinates == "half_pixel_symmetric" else 0
-        return np.asarray((places + 0.5) / scale - 0.5 + shift)
+        return (places + 0.5) / scale - 0.5 + shift
 
 
 @operator("Resize", since=11)
@@ -116,7 +117,7 @@ def _stretches(
         raise ArgumentError(f"its region needs a start and an end for each of {len(axes)} axes, not {roi}")
     regions = list(zip(roi[: len(axes)], roi[len(axes) :], strict=True)) if roi else [(0.0, 1.0)] * len(axes)
     if scales:
-        new = [int(np.float32(scale) * np.float32(length)) for scale, length in zip(scales, old, strict=True)]
+        new = [_scaled(length, scale) for scale, length in zip(scales, old, strict=True)]
     else:
         new = list(sizes or ())
         scales = [size / length if length else 1 for size, length in zip(new, old, strict=True)]
@@ -128,10 +129,15 @@ def _stretches(
     return [_Stretch(*parts) for parts in zip(axes, old, new, scales, regions, strict=True)]
 
 
+def _scaled(length: int, scale: float) -> int:
+    """In float32, as runtimes do. A symbolic length stays simple under a whole factor."""
+    return length * int(scale) if scale % 1 == 0 else math.floor(in_float32(in_float32(scale) * in_float32(length)))
+
+
 def _rounded(sources: Array, rounding: _Rounding) -> Array:
     shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5}.get(rounding, 0)
     whole = np.ceil if rounding in ("ceil", "round_prefer_floor") else np.floor
-    return np.asarray(whole(sources.astype(np.float64) + shift), np.int64)
+    return whole(sources.astype(np.float64) + shift).astype(np.int64)
 
 
 def _lying_along(vector: Array, axis: int, like: Tensor) -> Tensor:

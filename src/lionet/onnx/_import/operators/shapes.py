@@ -7,13 +7,16 @@ from typing import Literal
 import numpy as np
 
 from lionet._array import shapes
-from lionet._array.creation import eye, ones_like
+from lionet._array.creation import arange, eye, full, ones_like
 from lionet._array.elementwise import where
-from lionet._array.operands import as_axes, as_axis, as_shape
+from lionet._array.operands import as_axes, as_axis, as_shape, as_tensor
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.ranges import sliced, span
+from lionet._engine.core.symbolic import is_symbolic, size_oblivious
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.core.value import Shape
 from lionet._engine.ops.views import Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._import.table import (
@@ -49,17 +52,19 @@ def constant(
 
 
 @operator("ConstantOfShape")
-def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Array:
+def constant_of_shape(shape: Ints, *, value: Array | None = None) -> Flow:
     element = np.zeros((), np.float32) if value is None else value.reshape(())
     check_size("it", as_shape(shape), element.itemsize)
-    return np.broadcast_to(element, shape)
+    return full(shape, element, element.dtype) if is_symbolic(*shape) else np.broadcast_to(element, shape)
 
 
 @operator("Range")
-def number_range(start: Elements, limit: Elements, delta: Elements, *, stash_type: int = 1) -> Array:
+def number_range(start: Elements, limit: Elements, delta: Elements, *, stash_type: int = 1) -> Flow:
     first, stop, step = start.item(), limit.item(), delta.item()
     if step == 0:
         raise ArgumentError("a range needs a step other than 0")
+    if is_symbolic(first, stop, step):
+        return arange(first, stop, step, next((x.dtype for x in (start, limit, delta) if x.dtype != object), None))
     count = math.ceil((stop - first) / step) if isinstance(step, float) else len(range(first, stop, step))
     return np.asarray(first + counting("the range", max(count, 0)) * step).astype(start.dtype)
 
@@ -71,13 +76,18 @@ def eye_like(x: Fixed, *, k: int, dtype: ElementType | None = None) -> Tensor:
 
 
 @operator("Shape")
-def shape_of(x: Operand, *, start: int = 0, end: int | None = None) -> Array:
-    return np.array(x.shape[start:end], np.int64)
+def shape_of(x: Operand, *, start: int = 0, end: int | None = None) -> Flow:
+    return _lengths(x.shape[start:end], x)
 
 
 @operator("Size")
-def size_of(x: Operand) -> Array:
-    return np.array(x.size, np.int64)
+def size_of(x: Operand) -> Flow:
+    return _lengths((x.size,), x).reshape(())
+
+
+def _lengths(lengths: Shape, like: Tensor | Array) -> Tensor | Array:
+    """On the host, unless they are symbolic."""
+    return as_tensor(lengths, like.device, dtypes.int64) if is_symbolic(*lengths) else np.array(lengths, np.int64)
 
 
 @operator("Identity")
@@ -89,6 +99,7 @@ def identity(x: Anything) -> Flow:
 
 
 @operator("Reshape")
+@size_oblivious
 def reshape(x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
     return x.reshape([x.shape[axis] if length == 0 and not allowzero else length for axis, length in enumerate(shape)])
 
@@ -154,6 +165,7 @@ def along(x: Tensor, axis: int, key: object) -> Tensor:
 
 
 @operator("Concat")
+@size_oblivious
 def concat(*parts: Tensor, axis: int) -> Tensor:
     return shapes.concat([part for part in parts if part.shape != (0,)] or parts, axis)
 
@@ -177,13 +189,14 @@ def split(
 
 @operator("Slice")
 def slice_of(x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
-    region = list(map(range, x.shape))
+    region = list(map(span, x.shape))
     named = as_axes(axes or range(len(starts)), x.ndim)
     for axis, start, end, step in zip(named, starts, ends, steps or [1] * len(starts), strict=True):
         if step == 0:
             raise ArgumentError("a slice's step cannot be 0")
-        taken = region[axis][max(start, -x.shape[axis]) : end : step]  # going back, it starts at 0 at the least
-        region[axis] = taken if len(taken) > 1 else range(max(taken.start, 0), max(taken.start, 0) + len(taken))
+        start = start if step > 0 else max(start, -x.shape[axis])  # going back, it starts at 0 at the least
+        taken = sliced(x.shape[axis], start, end, step)
+        region[axis] = span(len(taken), max(taken.start, 0)) if type(taken) is range and len(taken) <= 1 else taken
     return Slice(tuple(region))(x)
 
 
@@ -207,7 +220,7 @@ def pad(
             raise ShapeError(f"the pads {pads} take away more than shape {x.shape} has")
         kept.append(slice(max(-before, 0), after if after < 0 else None))
         leading = min(max(before, 0), total)
-        widths.append((leading, total - leading - len(range(length)[kept[-1]])))
+        widths.append((leading, total - leading - len(sliced(length, kept[-1].start, kept[-1].stop))))
     x = x[tuple(kept)]
     if not any(map(any, widths)):
         return x

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from lionet._array.shapes import pad, stack
 from lionet._engine.core.dispatch import check_size
+from lionet._engine.core.symbolic import if_negative
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.window import Window
 from lionet._host.errors import ArgumentError, ShapeError
@@ -38,8 +39,7 @@ class Slide(NamedTuple):
         """With padding for a last, partial place, unless that would start past the input."""
         end = self.before + length
         last_start = -((self.reach - end - self.after) // self.stride) * self.stride
-        if last_start >= end:
-            last_start -= self.stride
+        last_start = if_negative(last_start - end, last_start, last_start - self.stride)
         return self._replace(after=max(last_start + self.reach - end, 0))
 
 

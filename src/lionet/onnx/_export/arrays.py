@@ -1,0 +1,143 @@
+"""NumPy arrays whose shapes are symbolic, such as causal masks and position codes. They are recorded as tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+import lionet as ln
+from lionet._array.operands import as_tensor
+from lionet._engine.core import dtypes
+from lionet._engine.core.device import DeviceLike
+from lionet._engine.core.dtypes import DType
+from lionet._engine.core.symbolic import is_symbolic
+from lionet._engine.core.tensor import Tensor
+
+_UFUNCS = {
+    **{name: name for name in ("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum")},
+    **{name: name for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")},
+    **{name: name for name in ("sin", "cos", "exp", "log", "sqrt", "floor", "ceil")},
+    **{name: name for name in ("floor_divide", "remainder", "logical_not", "bitwise_and", "bitwise_or")},
+    "power": "pow",
+    "absolute": "abs",
+    "invert": "bitwise_invert",
+}
+_JOINS = {"concatenate": "concat", "stack": "stack"}
+
+
+def _dtype(*items: Any) -> DType:
+    """The type that NumPy gives them together."""
+    return np.result_type(*(item.__class__(0) if is_symbolic(item) else getattr(item, "dtype", item) for item in items))
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
+    return ln.full(shape, fill_value, _dtype(fill_value) if dtype is None else dtype)
+
+
+def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    return ln.arange(start, stop, step, _dtype(start, 0 if stop is None else stop, step) if dtype is None else dtype)
+
+
+CREATORS: dict[str, Callable[..., Tensor]] = {
+    "full": _full,
+    "arange": _arange,
+    "zeros": lambda shape, dtype=float: ln.zeros(shape, dtype),
+    "ones": lambda shape, dtype=float: ln.ones(shape, dtype),
+    "eye": lambda N, M=None, k=0, dtype=float: ln.eye(N, M, k, dtype),
+    "tri": lambda N, M=None, k=0, dtype=float: ln.tril(ln.ones((N, N if M is None else M), dtype), k),
+}
+
+
+def _tensor(item: Any, dtype: DType | None = None) -> Tensor:
+    return ln.asarray(item, _dtype(item) if dtype is None else dtype)
+
+
+class SymArray(NDArrayOperatorsMixin):
+    """What it cannot do in Lionet's ops, it does by asking for its plain shape, which fixes those axes."""
+
+    __class__ = np.ndarray  # type: ignore[assignment]
+
+    def __init__(self, tensor: Tensor, *, is_shared: bool = False) -> None:
+        self._tensor = tensor
+        self._is_shared = is_shared  # with a view, which would have to see a write
+
+    def _as_tensor(self, device: DeviceLike, dtype: DType | None) -> Tensor:
+        return ln.asarray(self._tensor, dtypes.default_for(self.dtype) if dtype is None else dtype, device=device)
+
+    def _view(self, tensor: Tensor) -> "SymArray":
+        self._is_shared = True
+        return SymArray(tensor, is_shared=True)
+
+    def __array__(self, *_: object, **__: object) -> Any:
+        np.empty(self._tensor.shape)  # which raises if a length is symbolic
+        return self._tensor.numpy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("shape", "dtype", "ndim", "size"):
+            return getattr(self._tensor, name)
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self._view(self._tensor.T) if name == "T" else getattr(np.asarray(self), name)
+
+    def __len__(self) -> int:
+        return len(self._tensor)
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __iter__(self) -> Any:
+        return iter(np.asarray(self))
+
+    def __getitem__(self, key: Any) -> "SymArray":
+        return self._view(self._tensor[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._is_shared:
+            raise NotImplementedError("it writes to a view of a NumPy array")
+        self._tensor[key] = _tensor(value, self.dtype)
+
+    def reshape(self, *shape: Any) -> "SymArray":
+        return self._view(self._tensor.reshape(*shape))
+
+    def clip(self, low: Any, high: Any) -> Any:
+        return np.minimum(np.maximum(self, low), high)
+
+    def astype(self, dtype: Any) -> "SymArray":
+        return SymArray(self._tensor.astype(dtype))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (), **options: Any) -> Any:
+        if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
+            return getattr(ufunc, method)(*map(np.asarray, inputs), out=out or None, **options)
+        if out:
+            out[0][...] = ufunc(*inputs)
+            return out[0]
+        function = getattr(ln, _UFUNCS[ufunc.__name__])
+        if any(isinstance(x, Tensor) for x in inputs):
+            return function(*inputs)
+        kinds = ufunc.resolve_dtypes((_dtype(*inputs),) * len(inputs) + (None,))
+        return SymArray(function(*map(_tensor, inputs, kinds)))
+
+    def __array_function__(self, function: Any, _: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        name, (first, *others) = function.__name__, arguments
+        if name in ("tril", "triu"):
+            return SymArray(getattr(ln, name)(_tensor(first), *others, **options))
+        if name == "where":
+            return SymArray(ln.where(first, *(_tensor(x, _dtype(*others)) for x in others)))
+        if name in _JOINS:
+            return SymArray(getattr(ln, _JOINS[name])([_tensor(x, _dtype(*first)) for x in first], *others, **options))
+        return function._implementation(*arguments, **options)
+
+
+class Table(np.ndarray[Any, Any]):
+    """An array that a network holds, of which it may take as many rows as a sequence has steps."""
+
+    def __getitem__(self, key: Any) -> Any:
+        for item in key if isinstance(key, tuple) else (key,):
+            bounds = (item.start, item.stop, item.step) if isinstance(item, slice) else ()
+            if is_symbolic(*bounds) or isinstance(item, SymArray):
+                return SymArray(as_tensor(np.asarray(self), None, self.dtype)[key], is_shared=True)
+        return super().__getitem__(key)
+
+    def __array_wrap__(self, array: Any, context: object = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array

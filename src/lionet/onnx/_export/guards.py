@@ -1,0 +1,128 @@
+"""Recording what a network's code finds out about symbolic lengths."""
+
+import dis
+import linecache
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Sequence
+from types import FrameType
+from typing import NamedTuple
+
+from lionet._engine.core.context import context
+from lionet._engine.core.symbolic import Atom, Guard, Symbolic
+from lionet._host.errors import ArgumentError, BoundsError, ShapeError
+
+_MOST_GUARDS = 500  # in one trace
+_PRINTING = re.compile(r"\s*(print|[\w.]+\.(debug|info|warn|warning))\(")
+
+
+class SizeBound(BaseException):
+    """The network depends on some lengths in a way that a model cannot follow. Its `except Exception` misses this."""
+
+    def __init__(self, reason: str, numbers: Iterable[object]) -> None:
+        super().__init__(reason)
+        self.inputs = {atom for number in numbers if isinstance(number, Symbolic) for atom in number.inputs}
+
+
+class Place(NamedTuple):
+    """A line of the user's code, and the function of Lionet's that was running for it, if any."""
+
+    file: str
+    line: int
+    function: str
+    layer: str
+
+    @staticmethod
+    def of(innermost: FrameType) -> "Place":
+        frames = [frame for frame, _ in traceback.walk_stack(innermost)]
+        depth = next((depth for depth, frame in enumerate(frames) if _is_users(frame)), len(frames) - 1)
+        names = [frame.f_code.co_qualname.partition(".<")[0] for frame in frames[:depth] if _is_lionets(frame)]
+        function = next((name for name in names if not re.search(r"\b_", name)), "".join(names[:1]))
+        return Place(frames[depth].f_code.co_filename, frames[depth].f_lineno, function, context.scope)
+
+    @property
+    def source(self) -> str:
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        within = f"in {self.function}, called " if self.function else ""
+        within = f"in the layer {self.layer}, {within}" if self.layer else within
+        return f"{within}at {self.file}:{self.line}\n  {self.source}".rstrip()
+
+
+class Decision(NamedTuple):
+    guard: Guard
+    outcome: bool
+    place: Place
+
+    def as_branch(self) -> SizeBound:
+        return SizeBound(f"the network branches on its length {self.place}", [self.guard.test])
+
+    def is_check(self, error: BaseException) -> bool:
+        """Whether `error`, which followed this decision, is the refusal of a length by the code that compared it.
+
+        Any other error may come of lengths being symbolic, and so does not show that the network would fail.
+        """
+        if self.place.function:
+            return isinstance(error, ShapeError | BoundsError | ArgumentError)
+        last = error.__traceback__
+        while last and last.tb_next:
+            last = last.tb_next
+        if last is None or not _is_users(last.tb_frame):
+            return False
+        return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+class Guards:
+    """The observer of one trace. Its first guards get the `forced` outcomes, and the others the example's."""
+
+    def __init__(self, forced: Sequence[bool] = ()) -> None:
+        self.is_open = True
+        self.is_translating = False  # rules ask whether lengths are always equal
+        self.atoms: dict[object, Atom] = {}
+        self.decisions: list[Decision] = []
+        self.escape: SizeBound | None = None  # kept, since code may swallow the exception
+        self.text: SizeBound | None = None  # which does not end the trace, since it may be an error's message
+        self._forced = forced
+        self._outcomes: dict[object, bool] = {}
+
+    def decide(self, guard: Guard, frame: FrameType) -> bool:
+        if self.is_translating:
+            if guard.is_equality:
+                return False
+            raise SizeBound("ONNX needs that size to be fixed here", [guard.test])
+        key = (guard.test.key, guard.is_equality)
+        if key not in self._outcomes:
+            turn = len(self.decisions)
+            self._outcomes[key] = self._forced[turn] if turn < len(self._forced) else guard.holds({})
+            self.decisions.append(Decision(guard, self._outcomes[key], Place.of(frame)))
+            if turn > _MOST_GUARDS:
+                self.escape = self.decisions[-1].as_branch()
+                raise self.escape
+        return self._outcomes[key]
+
+    def converted(self, number: Symbolic, kind: str, frame: FrameType) -> None:
+        if kind != "number" and _is_lionets(frame):  # for its caches and messages
+            return
+        if self.is_translating:
+            raise SizeBound("its settings change with that size", [number])
+        place = Place.of(frame)
+        if kind != "text":
+            use = "as a key" if kind == "hash" else "as a plain number, as by a Python loop, int() or NumPy,"
+            self.escape = self.escape or SizeBound(f"its length is used {use} {place}", [number])
+            raise self.escape
+        if not _PRINTING.match(place.source):
+            self.text = self.text or SizeBound(f"its length is used as text {place}", [number])
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _is_lionets(frame: FrameType) -> bool:
+    return _package(frame) == "lionet"
+
+
+def _is_users(frame: FrameType) -> bool:
+    return _package(frame) not in ("lionet", "numpy") and _package(frame) not in sys.stdlib_module_names
