@@ -12,7 +12,7 @@ from lionet._array.operands import as_axes, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.symbolic import in_float32
+from lionet._engine.core.symbolic import in_float32, is_symbolic
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._import.table import Ints, Reals, operator
@@ -147,7 +147,11 @@ def _lying_along(vector: Array, axis: int, like: Tensor) -> Tensor:
 
 def _nearest(x: Tensor, stretch: _Stretch, pixels: Array) -> Tensor:
     pixels, factor = pixels.clip(0, stretch.old - 1), stretch.new // stretch.old
-    if factor and np.array_equal(pixels, np.arange(stretch.old).repeat(factor)):
+    if (
+        not is_symbolic(stretch.old, stretch.new)
+        and factor
+        and np.array_equal(pixels, np.arange(stretch.old).repeat(factor))
+    ):
         return shapes.repeat(x, factor, stretch.axis)
     return take(x, pixels, stretch.axis)
 
