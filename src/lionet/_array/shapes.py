@@ -298,7 +298,7 @@ def diag(x: TensorLike, k: int = 0) -> Tensor:
     if x.ndim != 1:
         raise ShapeError(f"diag needs a vector or a matrix, but got shape {x.shape}")
     side, first = len(x) + abs(k), k if k >= 0 else -k * (len(x) - k)
-    places = range(first, first + len(x) * (side + 1), side + 1)
+    places = sliced(side * side, first, first + len(x) * (side + 1), side + 1)
     return reshape(Overwrite((places,))(filled(0, x, (side * side,)), x), (side, side))
 
 

@@ -50,8 +50,7 @@ def window_over(image: Pair, size: PairLike, stride: PairLike, padding: Padding,
 
 def same_padding(window: Window, axis: int, length: int) -> Pair:
     """What gives ceil(length / stride) places. An odd pixel goes at the end."""
-    stride = window.stride[axis]
-    total = max((length - 1) // stride * stride + window.reach(axis) - length, 0)
+    total = max(window.reach(axis) - 1 - (length - 1) % window.stride[axis], 0)
     return total // 2, total - total // 2
 
 

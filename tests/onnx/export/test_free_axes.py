@@ -7,10 +7,12 @@ import json
 import math
 import operator
 import struct
+from math import sqrt
 
 import numpy as np
 import pytest
 from support.exported import Exported, drawn, tokens
+from support.onnx_models import model_of, runtime
 
 import lionet as ln
 from lionet import nn
@@ -188,7 +190,8 @@ def causal(x):
         lambda x: (ln.tensor(x.shape), ln.full((len(x),), x.shape[1]), ln.arange(x.shape[1], 0, -2) / x.shape[1]),
         lambda x: ln.arange(0, 1, 1 / 2**3) * ln.arange(0.5, x.shape[1])[:, None],
         lambda x: (ln.diagonal(x @ x.mT, 0, 1, 2), F.pad(x, (0, 0, 2, 0)), x.std(1, ddof=0.5)),
-        lambda x: x + TABLE[: x.shape[1]] * 2,
+        lambda x: (x + TABLE[: x.shape[1]] * 2, x / sqrt(x.shape[1]), ln.diag(x[0, :, 0], -1)),
+        lambda x: F.conv1d(x.mT, TABLE[:2, :, None], stride=2, padding="same"),
         position_codes,
         causal,
     ],
@@ -207,6 +210,19 @@ def test_windows_are_right_at_every_length(stride, exported):
     assert model.inputs == {"input": ["batch", 2, "length"]}
     for length in (*range(2 * stride, 20), 10_001):
         model.check(net, drawn(2, 2, length))
+
+
+def test_an_imported_model_keeps_the_axes_of_its_shape_arithmetic_pools_and_resizes(exported):
+    text = """g (float[batch,2,steps] x) => (float[batch,2,?] y) {
+        pooled = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(x)
+        wide = Resize<mode="nearest">(pooled, , scales)
+        shape = Shape(wide)  steps = Gather(shape, two)  real = Cast<to=1>(steps)  part = Mul(real, share)
+        whole = Cast<to=7>(part)  half = Div(whole, two)  y = Slice(wide, zero, half, two)}"""
+    original = model_of(text, scales=np.float32([1, 1, 2]), share=np.float32([0.7]), zero=[0], two=[2])
+    model = exported(ln.onnx.load(original), drawn(1, 2, 9))
+    assert model.inputs == {"x": ["batch", 2, "steps"]}
+    for length in (*range(3, 45), 20_001):
+        np.testing.assert_array_equal(model(drawn(2, 2, length))[0], runtime(original)(drawn(2, 2, length))[0])
 
 
 def test_axes_that_the_weights_fix_are_fixed_in_silence(exported):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-import lionet as ln
+from lionet._array import creation, elementwise, shapes
 from lionet._array.operands import as_tensor
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import DeviceLike
@@ -32,25 +32,26 @@ def _dtype(*items: Any) -> DType:
 
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Tensor:
-    return ln.full(shape, fill_value, _dtype(fill_value) if dtype is None else dtype)
+    return creation.full(shape, fill_value, _dtype(fill_value) if dtype is None else dtype)
 
 
 def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
-    return ln.arange(start, stop, step, _dtype(start, 0 if stop is None else stop, step) if dtype is None else dtype)
+    dtype = _dtype(start, 0 if stop is None else stop, step) if dtype is None else dtype
+    return creation.arange(start, stop, step, dtype)
 
 
 CREATORS: dict[str, Callable[..., Tensor]] = {
     "full": _full,
     "arange": _arange,
-    "zeros": lambda shape, dtype=float: ln.zeros(shape, dtype),
-    "ones": lambda shape, dtype=float: ln.ones(shape, dtype),
-    "eye": lambda N, M=None, k=0, dtype=float: ln.eye(N, M, k, dtype),
-    "tri": lambda N, M=None, k=0, dtype=float: ln.tril(ln.ones((N, N if M is None else M), dtype), k),
+    "zeros": lambda shape, dtype=float: creation.zeros(shape, dtype),
+    "ones": lambda shape, dtype=float: creation.ones(shape, dtype),
+    "eye": lambda N, M=None, k=0, dtype=float: creation.eye(N, M, k, dtype),
+    "tri": lambda N, M=None, k=0, dtype=float: shapes.tril(creation.ones((N, N if M is None else M), dtype), k),
 }
 
 
 def _tensor(item: Any, dtype: DType | None = None) -> Tensor:
-    return ln.asarray(item, _dtype(item) if dtype is None else dtype)
+    return creation.asarray(item, _dtype(item) if dtype is None else dtype)
 
 
 class SymArray(NDArrayOperatorsMixin):
@@ -63,7 +64,7 @@ class SymArray(NDArrayOperatorsMixin):
         self._is_shared = is_shared  # with a view, which would have to see a write
 
     def _as_tensor(self, device: DeviceLike, dtype: DType | None) -> Tensor:
-        return ln.asarray(self._tensor, dtypes.default_for(self.dtype) if dtype is None else dtype, device=device)
+        return creation.asarray(self._tensor, dtype or dtypes.default_for(self.dtype), device=device)
 
     def _view(self, tensor: Tensor) -> "SymArray":
         self._is_shared = True
@@ -112,7 +113,7 @@ class SymArray(NDArrayOperatorsMixin):
         if out:
             out[0][...] = ufunc(*inputs)
             return out[0]
-        function = getattr(ln, _UFUNCS[ufunc.__name__])
+        function = getattr(elementwise, _UFUNCS[ufunc.__name__])
         if any(isinstance(x, Tensor) for x in inputs):
             return function(*inputs)
         kinds = ufunc.resolve_dtypes((_dtype(*inputs),) * len(inputs) + (None,))
@@ -121,11 +122,12 @@ class SymArray(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, _: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         name, (first, *others) = function.__name__, arguments
         if name in ("tril", "triu"):
-            return SymArray(getattr(ln, name)(_tensor(first), *others, **options))
+            return SymArray(getattr(shapes, name)(_tensor(first), *others, **options))
         if name == "where":
-            return SymArray(ln.where(first, *(_tensor(x, _dtype(*others)) for x in others)))
+            return SymArray(elementwise.where(first, *(_tensor(x, _dtype(*others)) for x in others)))
         if name in _JOINS:
-            return SymArray(getattr(ln, _JOINS[name])([_tensor(x, _dtype(*first)) for x in first], *others, **options))
+            parts = [_tensor(x, _dtype(*first)) for x in first]
+            return SymArray(getattr(shapes, _JOINS[name])(parts, *others, **options))
         return function._implementation(*arguments, **options)
 
 

@@ -109,7 +109,7 @@ class Guards:
             raise SizeBound("its settings change with that size", [number])
         place = Place.of(frame)
         if kind != "text":
-            use = "as a key" if kind == "hash" else "as a plain number, as by a Python loop, int() or NumPy,"
+            use = "as a key" if kind == "hash" else "as a plain number (by a Python loop, int(), float() or NumPy)"
             self.escape = self.escape or SizeBound(f"its length is used {use} {place}", [number])
             raise self.escape
         if not _PRINTING.match(place.source):

@@ -60,14 +60,17 @@ _PATCHES: list[tuple[Any, tuple[str, ...], Callable[..., Any]]] = [
 def accepting_symbols(root: object) -> Iterator[None]:
     """Patch those functions for a block, and let the NumPy arrays that `root` holds be sliced by symbolic lengths."""
     with _patching, ExitStack() as undo:
-        for namespace, name in list(_arrays(root)):
-            if type(array := namespace[name]) is np.ndarray:
-                namespace[name] = array.view(Table)
-                undo.callback(namespace.__setitem__, name, array)
+        variables, patched = list(_variables(root)), {}
         for module, names, patch in _PATCHES:
             for name in names:
-                undo.callback(setattr, module, name, original := getattr(module, name))
-                setattr(module, name, functools.update_wrapper(functools.partial(patch, original), original))
+                original = getattr(module, name)
+                patched[id(original)] = functools.update_wrapper(functools.partial(patch, original), original)
+                variables.append((vars(module), name))
+        for namespace, name in variables:
+            value = namespace[name]
+            if type(value) is np.ndarray or id(value) in patched:
+                undo.callback(namespace.__setitem__, name, value)
+                namespace[name] = value.view(Table) if type(value) is np.ndarray else patched[id(value)]
         yield
 
 
@@ -84,8 +87,8 @@ class _Cells(dict[str, Any]):
         super().__getitem__(name).cell_contents = value
 
 
-def _arrays(root: object) -> Iterator[tuple[dict[str, Any], str]]:
-    """The attributes of layers, and the variables that their `forward` or a function names, which may be arrays."""
+def _variables(root: object) -> Iterator[tuple[dict[str, Any], str]]:
+    """The attributes of layers, and the variables that their `forward` or a function names."""
     for _, item in members(root):
         function: Any = item
         if isinstance(item, nn.Layer):

@@ -43,7 +43,8 @@ class _Stretch:
 
     def sources(self, coordinates: _Coordinates, dtype: type[np.floating]) -> Array:
         """Where each new pixel lies among the old ones."""
-        places, scale = counting("resizing", self.new).astype(dtype), dtype(self.scale)
+        places: Array = counting("resizing", self.new).astype(dtype)
+        scale = dtype(self.scale)
         if coordinates in ("align_corners", "tf_crop_and_resize"):
             start, end = self.region
             if self.new == 1:

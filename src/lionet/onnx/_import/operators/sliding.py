@@ -63,7 +63,7 @@ def auto_padded(slides: Sequence[Slide], x: Tensor, auto_pad: AutoPad) -> list[S
     check_size("its padding", (*x.shape[:2], *(slide.reach for slide in slides)), x.dtype.itemsize)
     padded = []
     for slide, length in zip(slides, x.shape[2:], strict=True):
-        total = (length - 1) // slide.stride * slide.stride + slide.reach - length
+        total = slide.reach - 1 - (length - 1) % slide.stride
         padded.append(slide.padded_by(0 if auto_pad == "VALID" else max(total, 0), auto_pad))
     return padded
 
