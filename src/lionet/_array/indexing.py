@@ -174,7 +174,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
 
 def _integer_array(indices: TensorLike, x: Tensor) -> Tensor:
     array = as_tensor(indices, x.device)
-    if array.size and array.dtype not in dtypes.INTEGERS:
+    if array.dtype not in dtypes.INTEGERS and array.size:
         raise DTypeError(f"indices must be integers, not {array.dtype}")
     return cast(array, dtypes.int64)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +12,11 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.constants import SymbolicScalar
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.symbolic import SymInt, extreme, in_float32, is_symbolic
+from lionet._engine.core.symbolic import SymInt, extreme, if_negative, in_float32, is_symbolic
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._engine.ops import arithmetic, logic
@@ -25,18 +26,35 @@ from lionet._engine.ops.reductions import Product
 from lionet._engine.ops.views import Concat, View
 
 _MOST_ELEMENTS = 64  # of a tensor that is taken for shape arithmetic
-# Ops whose references compute with symbolic numbers as they are, and functions of one element for others.
+# Ops whose references compute with symbolic numbers as they are
 _GENERIC = (
-    *(View, Concat, Take, SetRows, CheckRange, Where, Product, arithmetic.Negative, arithmetic.Abs),
-    *(arithmetic.Add, arithmetic.Subtract, arithmetic.Multiply, arithmetic.Divide),
-    *(arithmetic.FloorDivide, arithmetic.Remainder, logic.Equal, logic.NotEqual, logic.Less, logic.LessEqual),
+    *(View, Concat, Take, SetRows, Product, arithmetic.Negative, arithmetic.Abs, arithmetic.Add, arithmetic.Subtract),
+    *(arithmetic.Multiply, arithmetic.Divide, arithmetic.FloorDivide, arithmetic.Remainder),
 )
+# Others, which must make no guards. Truth values are 0 and 1.
 _BY_ELEMENT: dict[type[Op], Callable[..., Any]] = {
     arithmetic.Minimum: functools.partial(extreme, "min"),
     arithmetic.Maximum: functools.partial(extreme, "max"),
     arithmetic.Floor: math.floor,
     arithmetic.Ceil: math.ceil,
+    logic.Less: lambda a, b: if_negative(a - b, 1, 0),
+    logic.LessEqual: lambda a, b: if_negative(b - a, 0, 1),
+    logic.Equal: lambda a, b: if_negative(a - b, 0, if_negative(b - a, 0, 1)),
+    logic.NotEqual: lambda a, b: if_negative(a - b, 1, if_negative(b - a, 1, 0)),
+    Where: lambda condition, a, b: if_negative(-condition, a, b),
     Cast: lambda number: number,
+    CheckRange: lambda number: number,
+}
+_ON_TRUTHS = _BY_ELEMENT | {
+    logic.And: operator.mul,
+    logic.Or: functools.partial(extreme, "max"),
+    logic.Invert: lambda a: 1 - a,
+    Cast: lambda number: if_negative(-abs(number), 1, 0),
+}
+_AS_TYPE: dict[DType, Callable[[Any], Any]] = {
+    **dict.fromkeys((dtypes.bool_, dtypes.int32, dtypes.int64), math.trunc),
+    dtypes.float32: in_float32,
+    dtypes.float64: lambda number: number * 1.0,
 }
 
 
@@ -73,12 +91,14 @@ class Tracing(Recording):
             if (array := x.device.download(self.evaluate(x)) if self.is_constant(x) else self.elements(x)) is None:
                 return None
             arrays.append(array)
+        if isinstance(op, Take | SetRows) and arrays[1].dtype == object:
+            return None
         if isinstance(op, SymbolicScalar):
             result: Any = op.number
         elif isinstance(op, _GENERIC) or all(array.dtype != object for array in arrays):
             result = op.reference(*arrays)
-        elif type(op) in _BY_ELEMENT:
-            result = np.frompyfunc(_BY_ELEMENT[type(op)], len(arrays), 1)(*arrays)
+        elif function := (_ON_TRUTHS if symbol.dtype == dtypes.bool_ else _BY_ELEMENT).get(type(op)):
+            result = np.frompyfunc(function, len(arrays), 1)(*arrays)
         else:
             return None
         result = np.asarray(result)
@@ -86,14 +106,6 @@ class Tracing(Recording):
             return np.asarray(result, symbol.dtype)
         as_type = _AS_TYPE.get(symbol.dtype)
         return as_type and np.asarray(np.frompyfunc(as_type, 1, 1)(result), object)
-
-
-_AS_TYPE: dict[dtypes.DType, Callable[[Any], Any]] = {
-    dtypes.int32: math.trunc,
-    dtypes.int64: math.trunc,
-    dtypes.float32: in_float32,
-    dtypes.float64: lambda number: number * 1.0,
-}
 
 
 def shape_arithmetic(x: object) -> Array | None:

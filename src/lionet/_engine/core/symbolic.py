@@ -362,7 +362,8 @@ def _applied(kind: str, *operands: Any, limits: Bounds = _UNBOUNDED) -> Any:
         inputs = frozenset().union(*(each.inputs for each in symbolic))
         observer.atoms[key] = Atom(kind, operands, example, limits, observer, inputs)
     atom = observer.atoms[key]
-    is_whole = kind in ("floor", "ceil", "round") or all(isinstance(each, int) for each in (atom.example, *operands))
+    values = (atom.example, *(operands[1:] if kind == "if_negative" else operands))
+    is_whole = kind in ("floor", "ceil", "round") or all(isinstance(each, int) for each in values)
     return SymInt({(atom,): 1}) if is_whole else SymFloat(atom)
 
 

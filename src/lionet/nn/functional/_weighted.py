@@ -144,7 +144,7 @@ def embedding(indices: TensorLike, weight: TensorLike, *, padding_idx: int | Non
     indices = as_tensor(indices, weight.device)
     if weight.ndim != 2:
         raise ShapeError(f"an embedding's weight is (count, width), not shape {weight.shape}")
-    if indices.size and indices.dtype not in dtypes.INTEGERS:
+    if indices.dtype not in dtypes.INTEGERS and indices.size:
         raise DTypeError(f"an embedding needs integer indices, not {indices.dtype}; use .astype(ln.int64)")
     rows = CheckRange(span(len(weight)))(cast(indices, dtypes.int64)).flatten()
     vectors = Take()(weight, rows)

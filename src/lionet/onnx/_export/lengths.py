@@ -55,12 +55,14 @@ class Lengths:
         b, kind, is_whole = self._b, atom.kind, isinstance(number, SymInt)
         is_rounding = kind in ("floor", "ceil", "round")
         dtype = dtypes.int64 if is_whole and not is_rounding else dtypes.float64
+        if kind == "if_negative":
+            test, *choices = atom.operands
+            is_negative = b.add("Less", self.name(test, dtypes.float64), self.name(0, dtypes.float64))
+            return b.add("Where", is_negative, *(self.name(choice, dtype) for choice in choices))
         xs = [self.name(operand, dtype) for operand in atom.operands]
         if kind in _OPERATORS:
             result = b.add(_OPERATORS[kind], *xs)
             return b.cast(result, dtypes.int64) if is_rounding else result
-        if kind == "if_negative":
-            return b.add("Where", b.add("Less", xs[0], self.name(0, dtype)), *xs[1:])
         if kind == "float32":
             return b.cast(b.cast(xs[0], dtypes.float32), dtype)
         if kind == "mod" and is_whole:

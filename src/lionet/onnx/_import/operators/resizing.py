@@ -12,7 +12,7 @@ from lionet._array.operands import as_axes, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.symbolic import in_float32, is_symbolic
+from lionet._engine.core.symbolic import in_float32, is_symbolic, size_oblivious
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.onnx._import.table import Ints, Reals, operator
@@ -43,22 +43,22 @@ class _Stretch:
 
     def sources(self, coordinates: _Coordinates, dtype: type[np.floating]) -> Array:
         """Where each new pixel lies among the old ones."""
-        places: Array = counting("resizing", self.new).astype(dtype)
-        scale = dtype(self.scale)
+        places, scale = counting("resizing", self.new).astype(dtype), dtype(self.scale)
         if coordinates in ("align_corners", "tf_crop_and_resize"):
             start, end = self.region
             if self.new == 1:
                 return places + (0 if coordinates == "align_corners" else (start + end) / 2 * (self.old - 1))
             return np.asarray(start * (self.old - 1) + places * (end - start) * (self.old - 1) / (self.new - 1))
         if coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and self.new == 1):
-            return places / scale
+            return (places / scale).astype(dtype)
         if coordinates == "tf_half_pixel_for_nn":
-            return (places + 0.5) / scale
+            return ((places + 0.5) / scale).astype(dtype)
         shift = (self.old - self.new / self.scale) / 2 if coordinates == "half_pixel_symmetric" else 0
-        return (places + 0.5) / scale - 0.5 + shift
+        return ((places + 0.5) / scale - 0.5 + shift).astype(dtype)
 
 
 @operator("Resize", since=11)
+@size_oblivious
 def resize(
     x: Tensor,
     roi: Reals | None = None,
