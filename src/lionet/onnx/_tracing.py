@@ -45,7 +45,8 @@ _BY_ELEMENT: dict[type[Op], Callable[..., Any]] = {
     Cast: lambda number: number,
     CheckRange: lambda number: number,
 }
-_ON_TRUTHS = _BY_ELEMENT | {
+_ON_TRUTHS: dict[type[Op], Callable[..., Any]] = {
+    **_BY_ELEMENT,
     logic.And: operator.mul,
     logic.Or: functools.partial(extreme, "max"),
     logic.Invert: lambda a: 1 - a,

@@ -151,8 +151,11 @@ class Search:
         if guards.text:
             raise guards.text
         guards.is_translating = True
-        with accepting_symbols(None):
-            return self._translate(recorded)
+        try:
+            with accepting_symbols(None):
+                return self._translate(recorded)
+        except UnsupportedError as error:  # although it could be written for the example
+            raise SizeBound(f"with a symbolic length, {error.message}", ()) from None
 
     def _culprit(self, error: BaseException) -> Group:
         """A group without which the error does not come. An axis of length 1 may be there to be broadcast."""
@@ -172,7 +175,7 @@ class Search:
                 taken, result = other.guards.decisions, other.result
                 is_harmless = isinstance(result, Exception) and flipped.is_check(result)
                 if translation and isinstance(result, Recorded):
-                    with suppress(SizeBound, UnsupportedError):
+                    with suppress(SizeBound):
                         is_harmless = translation.is_same_as(self._translated(result, other.guards))
             is_replay = [each.place for each in taken[: len(path)]] == [each.place for each in path]
             if not (is_harmless and is_replay):

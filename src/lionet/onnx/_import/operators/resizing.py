@@ -43,18 +43,19 @@ class _Stretch:
 
     def sources(self, coordinates: _Coordinates, dtype: type[np.floating]) -> Array:
         """Where each new pixel lies among the old ones."""
-        places, scale = counting("resizing", self.new).astype(dtype), dtype(self.scale)
+        places: Array = counting("resizing", self.new).astype(dtype)
+        scale = float(dtype(self.scale))
         if coordinates in ("align_corners", "tf_crop_and_resize"):
             start, end = self.region
             if self.new == 1:
                 return places + (0 if coordinates == "align_corners" else (start + end) / 2 * (self.old - 1))
             return np.asarray(start * (self.old - 1) + places * (end - start) * (self.old - 1) / (self.new - 1))
         if coordinates == "asymmetric" or (coordinates == "pytorch_half_pixel" and self.new == 1):
-            return (places / scale).astype(dtype)
+            return places / scale
         if coordinates == "tf_half_pixel_for_nn":
-            return ((places + 0.5) / scale).astype(dtype)
+            return (places + 0.5) / scale
         shift = (self.old - self.new / self.scale) / 2 if coordinates == "half_pixel_symmetric" else 0
-        return ((places + 0.5) / scale - 0.5 + shift).astype(dtype)
+        return (places + 0.5) / scale - 0.5 + shift
 
 
 @operator("Resize", since=11)
