@@ -118,6 +118,15 @@ def test_folded_parameters_are_trained_and_folded_buffers_are_not(exporter, tmp_
     assert sorted(sizes) == sorted(parameter.numel() for parameter in module.parameters())
 
 
+@pytest.mark.parametrize("exporter", ["older", "newer"])
+def test_cloned_layers_get_weights_of_their_own(exporter, tmp_path):
+    module = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 6, 0, batch_first=True), 2)
+    layer = imported(module, tmp_path, **EXPORTERS[exporter])
+    dropped = 2 * 4 * (exporter == "newer")  # the zeros of both out_proj.bias
+    size = sum(parameter.size for parameter in layer.parameters().values())
+    assert size + dropped == sum(parameter.numel() for parameter in module.parameters())
+
+
 def test_the_weights_of_both_branches_are_trained(tmp_path):
     layer = imported(torch.jit.script(Branching()), tmp_path, dynamo=False)
     assert sorted(parameter.size for parameter in layer.parameters().values()) == [4, 4, 16, 16]

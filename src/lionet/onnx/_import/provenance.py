@@ -32,17 +32,22 @@ def provenance_of(model: onnx.ModelProto) -> Provenance:
     parameters = {target for target, is_one in is_parameter.items() if is_one}
     targets = {placeholder: target for placeholder, _, target in state}
     calls = [_Call(node, targets) for node in graph.node if node.output and state]
-    merged = _merged(calls, {tensor.name for tensor in graph.initializer}, is_parameter.keys())
+    stored = {tensor.name for tensor in graph.initializer}
+    merged = _merged(calls, stored, is_parameter.keys())
     is_parameter = dict.fromkeys(merged.values(), False) | _bounds(calls, parameters) | is_parameter
-    for value in graph.value_info if state else ():
-        if sources := re.findall(r"'([^']*)'", _entry(value.metadata_props, _FOLDED_FROM)):
-            is_parameter[value.name] = value.name in parameters or not parameters.isdisjoint(sources)
+    folded = {  # with the parameters that each was computed from
+        value.name: parameters & {value.name, *re.findall(r"'([^']*)'", sources)}
+        for value in graph.value_info
+        if state and (sources := _entry(value.metadata_props, _FOLDED_FROM))
+    }
+    copies = _merged_after_folding(calls, folded, parameters.difference(stored, merged.values(), *folded.values()))
+    is_parameter |= {name: bool(sources) for name, sources in folded.items()} | dict.fromkeys(copies.values(), True)
     if model.producer_name == "Lionet":
         is_parameter = {tensor.name: False for tensor in graph.initializer if _OWN_CONSTANT.fullmatch(tensor.name)}
     # A simplifier makes initialisers of Constant nodes, whose names say what they were only from PyTorch 1.13 on.
     version = [int(number) for number in re.findall(r"\d{1,9}", str(model.producer_version))[:2]]
     marks_literals = version >= [1, 13] or any(node.op_type == "Constant" for node in graph.node)
-    return Provenance(model.producer_name in ("pytorch", "Lionet"), marks_literals, is_parameter, merged)
+    return Provenance(model.producer_name in ("pytorch", "Lionet"), marks_literals, is_parameter, merged | copies)
 
 
 def _entry(metadata: Iterable[onnx.StringStringEntryProto], key: str) -> str:
@@ -69,11 +74,24 @@ def _merged(calls: list[_Call], stored: set[str], attributes: Collection[str]) -
         if not given:  # a number in the module's code, which happens to equal a tensor that is used elsewhere
             places = [place for place in places if node.input[place] in passed]
             given = [f"{node.output[0]}.constant_{place}" for place in places]
+        elif node.op_type in ("Conv", "ConvTranspose", "Gemm") and len(node.input) == 2:  # a bias of zeros is dropped
+            given = given[:1]
         elif "aten.linear" in call.text:  # which may be written as three nodes
             given = {"Transpose": given[:1], "Add": given[1:]}.get(node.op_type, given)
         if len(given) == len(places):
             merged |= {(node.output[0], place): name for place, name in zip(places, given, strict=True)}
     return {slot: name for slot, name in merged.items() if name not in stored}
+
+
+def _merged_after_folding(calls: list[_Call], folded: Mapping[str, set[str]], lost: set[str]) -> dict[Slot, str]:
+    """The same for folded tensors, such as the transposed weights of cloned layers. The file lacks the `lost`."""
+    return {
+        (call.node.output[0], place): f"{name}.{own[0]}"
+        for call in calls
+        if (own := [name for name in call.given if name in lost])
+        for place, name in enumerate(call.node.input)
+        if folded.get(name) and folded[name].isdisjoint(call.given)
+    }
 
 
 def _bounds(calls: list[_Call], parameters: set[str]) -> dict[str, bool]:
