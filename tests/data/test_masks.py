@@ -96,7 +96,8 @@ def test_a_function_moves_the_mask_if_it_takes_one():
         columns = rng.integers(1, 40)
         return np.roll(image, columns, axis=1), np.roll(mask, columns, axis=1)
 
-    ((x, masks),) = data.Loader([sample()] * 4, transform=T.Compose(shift, T.RandomFlip()), seed=0)
+    arrays = tuple(np.stack([part] * 4) for part in sample())
+    ((x, masks),) = data.Loader(arrays, transform=T.Compose(shift, T.RandomFlip()), seed=0)
     np.testing.assert_array_equal(np.rint(x[:, 0] * 255), masks)
     assert (masks != sample()[1]).any()
     with pytest.raises(ln.DTypeError, match=r"must return \(image, mask\)"):

@@ -116,3 +116,10 @@ def test_the_list_stays_unless_in_place():
     unchanged = tool()
     assert [img.size for img in unchanged.crop5((8, 6), 2, inplace=False)] == [(8, 6)] * 2
     assert unchanged.imgs == [WIDE]
+
+
+def test_black_strokes_on_a_transparent_sheet_show(tmp_path):
+    drawing = Image.new("RGBA", (2, 1))
+    drawing.putpixel((0, 0), (0, 0, 0, 255))
+    drawing.save(tmp_path / "drawing.png")
+    assert np.asarray(image_tool.load_img(tmp_path / "drawing.png", grayscale=True)).tolist() == [[0, 255]]

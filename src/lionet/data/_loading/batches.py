@@ -35,10 +35,11 @@ class Pipeline:
 
     def apply(self, image: Picture, targets: Any, draws: Sequence[float]) -> tuple[Array, Any]:
         """The image after the steps, and its targets, among which the masks have moved with it."""
+        if not self._may_move or all(map(np.isscalar, targets or ())):
+            return decoded(self.steps._apply(image, draws)), targets
         size = image.shape[:2]
         grids: list[Array] = []
-        if self._may_move:
-            map_grids(grids.append, targets)
+        map_grids(grids.append, targets)
         masks = [channels_last(grid, size) for grid in grids if is_mask(grid.shape, size)]
         result, masks = self.steps._apply_with_masks(image, masks, draws)
         pixels, moved = decoded(result), iter(masks)
@@ -54,7 +55,7 @@ class Pipeline:
                 "data set, with no such transform; flatten a target that does not depend on where things are."
             )
 
-        return pixels, map_grids(follow, targets) if grids else targets
+        return pixels, map_grids(follow, targets)
 
     def draws(self, seed: int, epoch: int, indices: Array) -> Array:
         """A row of random numbers from [0, 1) for each sample, which depends on nothing but the arguments."""
@@ -104,6 +105,8 @@ class Batch:
         return self._assemble(sorted(self._samples)) if self._samples else None
 
     def _load(self, place: int) -> Any:
+        if type(self.dataset) is list:  # its samples all exist at once, so none is refilled
+            return self.dataset[self.indices[place]]
         return copied(self._reader.read(self.dataset.__getitem__, self.indices[place]))
 
     def _assemble(self, places: list[int]) -> Any:

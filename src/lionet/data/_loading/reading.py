@@ -90,6 +90,8 @@ def copied(sample: Any) -> Any:
     """The sample in memory of its own."""
     if isinstance(sample, _IMMUTABLE):
         return sample
+    if isinstance(sample, np.ndarray):
+        return np.array(sample)
     if isinstance(sample, tuple):
         return tuple(map(copied, sample))
     if isinstance(sample, list):

@@ -11,6 +11,8 @@ from lionet._host.errors import DataError
 
 def stack(samples: Sequence[Any], numbers: Sequence[int]) -> Any:
     """One batch with the form of a sample: tuples and dicts stay, and all else is stacked into arrays."""
+    if all(isinstance(sample, np.number) for sample in samples):  # labels, which need none of the checks below
+        return np.array(samples)
     samples = [sample if isinstance(sample, tuple | Mapping) else _as_part(sample) for sample in samples]
     first = samples[0]
     expected = _form(first)

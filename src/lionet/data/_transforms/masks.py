@@ -37,10 +37,10 @@ def laid_out_as(mask: Array, moved: Array, size: tuple[int, ...]) -> Array:
 
 def map_grids(change: Callable[[Array], Any], targets: Any) -> Any:
     """The targets, with `change` applied to each array of two or more axes in their tuples and dicts."""
-    if isinstance(targets, Mapping):
-        return {key: map_grids(change, part) for key, part in targets.items()}
     if isinstance(targets, tuple):
         return tuple(map_grids(change, part) for part in targets)
+    if isinstance(targets, Mapping):
+        return {key: map_grids(change, part) for key, part in targets.items()}
     try:
         array = np.asarray(targets)
     except ValueError:  # a list such as [mask, label]
