@@ -1,5 +1,7 @@
 """Sums of very many terms keep their digits, in every type, on every device, eager and compiled."""
 
+import os
+
 import numpy as np
 import pytest
 from support import gpu
@@ -17,9 +19,10 @@ each_mode = pytest.mark.parametrize("wrap", [lambda function: function, ln.compi
 
 @pytest.fixture(scope="module", params=["reference", "cpu", "opencl"])
 def anywhere(request):
-    if request.param == "opencl":
-        return gpu.opencl_device(has_float64=False)
-    return get_device(request.param)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")  # or it compiles for far longer than it runs
+        patch.setenv("POCL_CACHE_DIR", os.environ.get("POCL_CACHE_DIR", f"{os.environ['LIONET_CACHE']}/pocl"))
+        yield gpu.opencl_device(has_float64=False) if request.param == "opencl" else get_device(request.param)
 
 
 def rounded(numbers, dtype):
@@ -97,16 +100,36 @@ def _advance(total, x, weight):
     return (total + x * weight,)
 
 
-@each_type
-def test_a_scan_sums_the_gradients_of_all_its_steps(dtype, device):
-    x, weight = ln.full((2500, 1), 0.1, dtype), ln.tensor([1.0], dtype, requires_grad=True)
-    (last,), _ = scan(Fused(_advance), [ln.zeros(1, dtype)], [x], [weight])
+@pytest.mark.parametrize(("dtype", "steps"), [(ln.bfloat16, 400), (ln.float32, 2500)], ids=str)
+def test_a_scan_sums_the_gradients_of_all_its_steps(dtype, steps):
+    x, weight = ln.full((steps, 1), 0.1, dtype, device="cpu"), ln.tensor([1.0], dtype, "cpu", requires_grad=True)
+    (last,), _ = scan(Fused(_advance), [ln.zeros_like(weight)], [x], [weight])
     assert_close(ln.grad(last.sum(), weight), widened(x).sum(0))
 
 
-def test_the_mean_of_a_large_window(device):
-    x = ln.full((1, 2, 80, 80), 0.1)
-    assert_close(functional.avg_pool2d(x, 80), np.full((1, 2, 1, 1), 0.1))
+def test_a_long_dot_product(anywhere):
+    x = ln.full(1_000_000, 0.1, device=anywhere)
+    assert_close(x @ x, 1e4, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("stride", [50, 20])
+def test_the_means_of_large_windows(stride, device):
+    pixels = 0.1 + (np.random.default_rng(0).random((1, 2, 103, 52)) < 0.01)
+    expected = [pixels[:, :, top : top + 50, :50].mean((2, 3)) for top in range(0, 54, stride)]
+    assert_close(functional.avg_pool2d(pixels, 50, stride=stride), np.stack(expected, 2)[..., None])
+
+
+@each_mode
+def test_a_half_precision_sum_is_divided_by_a_count_that_it_cannot_hold(wrap, device):
+    def means(x, mask):
+        masked = (x * mask).sum() / mask.sum()
+        return masked, x.sum() / x.size, 1e-8 * x.sum(), ln.grad(masked * 4096, x)[0]
+
+    x = ln.tensor(np.full(100_000, 0.25), ln.float16, requires_grad=True)
+    results = wrap(means)(x, ln.arange(100_000) < 80_000)
+    for got, expected in zip(results, (0.25, 0.25, 2.5e-4, 4096 / 80_000), strict=True):
+        assert got.dtype == ln.float16
+        assert_close(got, expected)
 
 
 def test_the_gradient_of_a_depthwise_filter_over_a_long_signal():

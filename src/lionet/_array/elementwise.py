@@ -1,13 +1,18 @@
 """Functions of single elements. They broadcast, and Python numbers take the type of the tensor they meet."""
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from lionet._array.operands import alias, as_float, as_integer, as_tensor, beside, cast, promoted, promoted_pair
 from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops import arithmetic, functions, logic
-from lionet._engine.ops.elementwise import Where
+from lionet._engine.ops.composite import fused
+from lionet._engine.ops.elementwise import Where, widened
 from lionet._host.errors import ArgumentError
 
 # Arithmetic
@@ -32,13 +37,36 @@ def subtract(a: TensorLike, b: TensorLike) -> Tensor:
 
 def multiply(a: TensorLike, b: TensorLike) -> Tensor:
     """a * b. As in NumPy, the product of two truth values is their `and`."""
-    a, b = promoted_pair(a, b)
-    return logic.And()(a, b) if a.dtype == dtypes.bool_ else arithmetic.Multiply()(a, b)
+    x, y = promoted_pair(a, b)
+    return logic.And()(x, y) if x.dtype == dtypes.bool_ else _scaled(arithmetic.Multiply(), (a, b), (x, y))
 
 
 def divide(a: TensorLike, b: TensorLike) -> Tensor:
     """a / b. Integers give float32."""
-    return arithmetic.Divide()(*promoted_pair(a, b, floating=True))
+    return _scaled(arithmetic.Divide(), (a, b), promoted_pair(a, b, floating=True))
+
+
+def _scaled(op: Op, given: Sequence[TensorLike], operands: Sequence[Tensor]) -> Tensor:
+    """A factor or a count may not fit in half precision where the result does, so it takes part as float32."""
+    dtype, device = operands[0]._value.dtype, operands[0]._value.device
+    if dtype not in dtypes.HALVES or not any(map(_is_number_or_count, given)):
+        return op(*operands)
+    exact = (
+        promoted(item, at_least=dtypes.float32, device=device)[0] if _is_number_or_count(item) else operand
+        for item, operand in zip(given, operands, strict=True)
+    )
+    return _in_float32(*exact, op=op, dtype=dtype)
+
+
+def _is_number_or_count(x: TensorLike) -> bool:
+    if isinstance(x, Tensor | np.ndarray):
+        return x.dtype in (dtypes.int32, dtypes.int64)
+    return isinstance(x, int | float | np.number)
+
+
+@fused
+def _in_float32(a: Tensor, b: Tensor, *, op: Op, dtype: DType) -> Tensor:
+    return cast(op(widened(a), widened(b)), dtype)
 
 
 def floor_divide(a: TensorLike, b: TensorLike) -> Tensor:

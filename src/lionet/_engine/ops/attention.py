@@ -17,6 +17,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
 from lionet._engine.ops.elementwise import Position, Where, widened
+from lionet._engine.ops.matmul import numpy_matmul
 from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, broadcasts_to, filled, unbroadcast
 
 BLOCK = 64  # queries, or a multiple of it
@@ -61,7 +62,7 @@ class Attention(Composite):
         top = scores.max(-1, keepdims=True)
         weights = np.exp(scores - np.where(top == -np.inf, 0, top))
         weights /= np.where(top == -np.inf, 1, weights.sum(-1, keepdims=True))
-        return weights @ v, weights
+        return numpy_matmul(weights, v), weights
 
     def decompose(self, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> tuple[Tensor, Tensor]:
         blocks = _Blocks.of(q, k, self.causal)

@@ -15,6 +15,7 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
+from lionet._engine.ops.matmul import numpy_matmul
 from lionet._engine.ops.window import Pair, Window
 
 _SAME = Window((3, 3), before=(1, 1), after=(1, 1))
@@ -123,8 +124,8 @@ class ConvWeightGrad(ConvOp):
     def reference(self, x: Array, dy: Array) -> Array:
         dw = np.empty((dy.shape[1], x.shape[1] // self.groups, *self.window.size), x.dtype)
         for (row, column), pixels in self.window.tap_views(self.window.pad(x)):
-            by_image = _flat_pixels(self.grouped(dy)) @ _flat_pixels(self.grouped(pixels)).mT
-            dw[..., row, column] = by_image.sum(0).reshape(dw.shape[:2])
+            by_image = numpy_matmul(_flat_pixels(self.grouped(dy)), _flat_pixels(self.grouped(pixels)).mT)
+            dw[..., row, column] = by_image.sum(0, np.float64).reshape(dw.shape[:2])
         return dw
 
     def grad(self, ddw: Tensor, dw: Tensor, x: Tensor, dy: Tensor) -> Grads:

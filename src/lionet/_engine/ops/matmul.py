@@ -35,7 +35,7 @@ class MatMul(Op):
         return Spec((*batch, a.shape[-2], b.shape[-1]), self.common_dtype(a, b))
 
     def reference(self, a: Array, b: Array) -> Array:
-        return np.asarray(a @ b)
+        return numpy_matmul(a, b)
 
     def grad(self, dy: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Grads:
         def for_b() -> Tensor:
@@ -60,7 +60,7 @@ class Linear(Composite):
         return Spec((*x.shape[:-1], weight.shape[0]), self.common_dtype(x, weight, *bias))
 
     def reference(self, x: Array, weight: Array, *bias: Array) -> Array:
-        return np.asarray(sum(bias, x @ weight.T))
+        return np.asarray(sum(bias, numpy_matmul(x, weight.T)))
 
     def decompose(self, x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
         return sum(bias, x @ weight.T)
@@ -71,6 +71,12 @@ class Linear(Composite):
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         return 2 * results[0].size * inputs[0].shape[-1]
+
+
+def numpy_matmul(a: Array, b: Array) -> Array:
+    """a @ b, in float64 if the sums are long: NumPy may add their terms one after another."""
+    dtype = dtypes.accumulator(a.dtype, a.shape[-1])
+    return np.asarray(a.astype(dtype, copy=False) @ b.astype(dtype, copy=False))
 
 
 def as_rows(x: Tensor) -> Tensor:

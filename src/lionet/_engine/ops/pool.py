@@ -134,7 +134,18 @@ class AvgPool(Composite):
         return np.asarray(sums / self.divisors(*x.shape[2:]))
 
     def decompose(self, x: Tensor) -> Tensor:
+        if self.window.taps > dtypes.LONGEST_SUM and (tiles := self._tiles(x)) is not None:
+            return tiles.mean((3, 5))
         wide, channels = widened_to_sum(x, self.window.taps), x.shape[1]
         ones = filled(1, wide, (channels, min(channels, 1), *self.window.size))
         sums = Conv(self.window, max(channels, 1))(wide, ones)
         return (sums * from_array((1 / self.divisors(*x.shape[2:])).astype(wide.dtype), x.device)).astype(x.dtype)
+
+    def _tiles(self, x: Tensor) -> Tensor | None:
+        """(batch, channels, down, height, across, width), if the windows lie side by side within the images."""
+        window, counts = self.window, self.window.output_size(x.shape[2:])
+        axes = zip(counts, window.size, window.stride, strict=True)
+        if window != Window(window.size, window.stride) or any(n > 1 and size != stride for n, size, stride in axes):
+            return None
+        (down, across), (height, width) = counts, window.size
+        return x[:, :, : down * height, : across * width].reshape(*x.shape[:2], down, height, across, width)

@@ -17,6 +17,7 @@ from lionet._engine.graph.formula import Formula
 
 NARROW = 8  # with fewer rows or columns, little would be read twice from a tile
 LEAST_SHARE = 128  # of the depth, where it is divided
+MOST_SHARE = 4 * dtypes.LONGEST_SUM  # in float32; it is more than other sums get, since parts take memory
 LEAST_ROOM = 4  # how many times over the groups must fit in the device, for that to be worth a second pass
 PADDING = 4  # of a tile's lines, so that writing across them meets different banks of local memory
 
@@ -93,7 +94,10 @@ def choose_tiling(target: Target, product: Product) -> Tiling | None:
 
 
 def multiply(recipe: Recipe, product: Product) -> None:
-    """With few results and a long sum, as for the gradient of a weight, the sum is made in parts."""
+    """With few results and a long sum, as for the gradient of a weight, the sum is made in parts.
+
+    So is a very long one, which keeps it accurate.
+    """
     results = product.batch * product.rows * product.columns
     recipe.allow_indices(max(results, product.depth))
     tiling = choose_tiling(recipe.target, product)
@@ -103,6 +107,8 @@ def multiply(recipe: Recipe, product: Product) -> None:
         groups = product.batch * math.prod(tiling.tiles(product))
     room = recipe.target.busy_groups // groups
     parts = max(min(room, product.depth // LEAST_SHARE), 1) if room >= LEAST_ROOM else 1
+    if product.dtype == dtypes.float32:
+        parts = max(parts, ceil_div(product.depth, MOST_SHARE))
     share = round_up(ceil_div(product.depth, parts), tiling.depth if tiling else 1)
     parts = ceil_div(product.depth, share)
     method = partial(_tiled, tiling=tiling) if tiling else _direct
@@ -120,11 +126,10 @@ def multiply(recipe: Recipe, product: Product) -> None:
     method(recipe, product, parts, share, store_part)
     with recipe.each(f"{product.name}, sum of parts", results, sums.size) as (k, flat):
         row, batch, column = k.unravel(flat, shape[1:])
-        total = k.let("0", elements.kind(product.dtype))
+        total = elements.Total(k, product.dtype, "0")
         with k.loop(k.argument(parts)) as part:
-            value = formulas.read(k, sums, [part, row, batch, column])
-            k.do(f"{total} = {elements.multiply_add(value, elements.literal(1, product.dtype), total, product.dtype)}")
-        product.store(k, batch, row, column, total)
+            total.add(formulas.read(k, sums, [part, row, batch, column]))
+        product.store(k, batch, row, column, total.value)
 
 
 def _stretch(k: Kernel, product: Product, part: str, share: int) -> tuple[str, str]:
