@@ -51,6 +51,21 @@ def test_values_and_gradients_ignore_a_row_that_is_not_used(form):
         assert_close(got, wanted, tolerance=2e-5)
 
 
+@pytest.mark.parametrize("spoilt", range(3), ids=["table", "weight", "slopes"])
+def test_a_nan_reaches_only_what_depends_on_it(spoilt):
+    def run(table, weight, slopes, rows):
+        result = table[rows] @ weight
+        return result.detach(), *ln.grad((result * slopes).sum(), [table, weight])
+
+    arrays = table, weight, slopes = TABLE.copy(), WEIGHT.copy(), np.ones((ROWS.size, 96))
+    arrays[spoilt][2, 3], rows = np.nan, ROWS.ravel()
+    for_table = np.zeros_like(table)
+    np.add.at(for_table, rows, slopes @ weight.T)
+    results = ln.compile(run)(*(ln.tensor(x, device="cpu", requires_grad=True) for x in arrays), rows)
+    for got, wanted in zip(results, (table[rows] @ weight, for_table, table[rows].T @ slopes), strict=True):
+        assert_close(got, wanted, tolerance=2e-5)
+
+
 @pytest.mark.parametrize("name", ["matmul", "linear", "time first", "three axes turned", "turned twice"])
 def test_each_row_is_multiplied_once(name):
     profile = ln.profile(ln.compile(with_gradients(FORMS[name])), *tensors(TABLE, ln.float32, "cpu"), runs=1)

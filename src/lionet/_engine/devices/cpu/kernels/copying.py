@@ -134,10 +134,10 @@ class _RowLists(NamedTuple):
 
     following: int  # the slot that holds each place's successor, or -1
     firsts: int  # the slot that holds the number of lists, and then the first place of each
-    count: int  # of places
+    places: int
 
     def pointers(self, k: Kernel, *, written: bool = False) -> list[Pointer]:
-        nbytes = self.count * dtypes.int64.itemsize
+        nbytes = self.places * dtypes.int64.itemsize
         return [k.buffer(slot, dtypes.int64, nbytes, written=written) for slot in (self.following, self.firsts)]
 
 
