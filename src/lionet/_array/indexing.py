@@ -110,7 +110,7 @@ def _key_item(item: Any, x: Tensor) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
-        return as_integer(item, "an index")
+        return item if type(item) is int else as_integer(item, "an index")
     if isinstance(item, Tensor | np.ndarray | np.bool_ | bool | list | tuple | range):
         is_empty_list = isinstance(item, list | tuple | range) and not item
         array = as_tensor(item, x.device, dtypes.int64 if is_empty_list else None)
@@ -132,7 +132,7 @@ def _sliced(length: int, taken: slice) -> range:
     if step == 0:
         raise ArgumentError("a slice's step cannot be 0")
     places = sliced(length, start, stop, step)
-    return span(len(places), places.start) if type(places) is range and len(places) <= 1 else places
+    return places if type(places) is not range or len(places) > 1 else span(len(places), places.start)
 
 
 def checked_indices(indices: Tensor, length: int) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, cast
 
+from lionet._engine.core.context import context
 from lionet._engine.core.symbolic import extreme, if_negative, is_symbolic
 
 
@@ -31,7 +32,7 @@ def span(count: int, start: int = 0) -> range:
 
 def sliced(length: int, start: int | None = None, stop: int | None = None, step: int | None = None) -> range:
     """`range(length)[start:stop:step]`."""
-    if not is_symbolic(length, start, stop, step):
+    if context.recorder is None or not is_symbolic(length, start, stop, step):
         return range(length)[start:stop:step]
 
     def clamped(bound: int | None, default: int) -> Any:
