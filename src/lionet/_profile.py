@@ -107,14 +107,14 @@ def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
     """
     if runs < 1:
         raise ArgumentError(f"a profile needs at least one run, not {runs}")
-    call = Call(args, {})
-    capture = _require_compiled(compiled)._capture_for(call)
-    capture.replay(call)
-    if capture.effect:
-        raise CaptureError(f"{capture.name}() is captured anew at each call, as {capture.effect}, so it has no profile")
+    function = _require_compiled(compiled)
     timings: list[list[KernelTime]] = [[] for _ in range(runs)]
-    for times in timings:
-        capture.replay(Call(args, {}), times)
+    for times in (None, *timings):
+        call = Call(args, {})
+        capture = function._capture_for(call)
+        capture.replay(call, times)
+    if len({tuple(kernel.name for kernel in times) for times in timings}) > 1:
+        raise CaptureError(f"{capture.name}() runs other kernels from call to call, so it has no profile")
     kernels = [
         replace(repeats[0], seconds=max(statistics.median(each.seconds for each in repeats), 1e-9))
         for repeats in zip(*timings, strict=True)

@@ -4,9 +4,9 @@ import importlib
 import sys
 
 import pytest
+from support.training import counted
 
 import lionet as ln
-from lionet._compile.reach import Reach
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -28,8 +28,8 @@ def test_a_large_package_is_not_searched():
         assert x.dtype == ln.float32  # which pytest rewrites into calls of its own
         return x + 1
 
-    assert len(Reach([("step", step)]).seen) < 200
-    assert ln.compile(step)(ln.ones(())).item() == 2
+    compiled, captures = counted(step)
+    assert ([compiled(ln.ones(())).item() for _ in range(2)], captures()) == ([2, 2], 1)
 
 
 def test_an_installed_package_that_uses_lionet_is_watched(install):

@@ -9,21 +9,27 @@ from lionet._array.operands import host_array
 from lionet._compile import trees
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
-from lionet._engine.core.device import Device
+from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor, unreadable_error
 from lionet._engine.core.value import Value
 
 _LEAF_TYPES = frozenset((Tensor, np.ndarray))
-_USED_AS_THEY_ARE = frozenset(dtypes.ALL) - {dtypes.float64}
+_SUPPORTED = frozenset(dtypes.ALL)
+
+
+def supported(array: Array) -> Array:
+    """The array in a type that tensors have. Whether float64 stays so is decided later."""
+    return host_array(array, dtypes.float64 if array.dtype.kind == "f" and array.dtype.itemsize >= 8 else None)
 
 
 class Call:
     """Arguments, taken apart. Calls with the same `key` can share a capture."""
 
-    __slots__ = ("_structure", "held", "key", "leaves", "values")
+    __slots__ = ("_structure", "direct", "held", "key", "leaves", "values")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.held: list[Any] = []  # objects that are told apart by their identity
+        self.direct = (*args, *kwargs.values()) if kwargs else args
         self.leaves: Any = args  # tensors and NumPy arrays
         self._structure: Hashable = None  # which stands for leaves alone, by position
         if kwargs or not _LEAF_TYPES.issuperset(map(type, args)):
@@ -42,7 +48,7 @@ class Call:
                 place = places.setdefault(id(leaf), len(self.values))
                 key.append((value.shape, value.dtype, value.device.name, source and source[0].is_leaf, place))
             else:
-                value = leaf if type(leaf) is np.ndarray and leaf.dtype in _USED_AS_THEY_ARE else host_array(leaf)
+                value = leaf if type(leaf) is np.ndarray and leaf.dtype in _SUPPORTED else supported(leaf)
                 key.append((value.shape, value.dtype))
             self.values.append(value)
         self.key = tuple(key)
@@ -51,9 +57,6 @@ class Call:
     def structure(self) -> Any:
         """That of the pair (args, kwargs)."""
         return self._structure or trees.flatten((self.leaves, {}), [], [])
-
-    def values_on(self, device: Device) -> list[Value]:
-        return [value if type(value) is Value else device.borrow(value) for value in self.values]
 
     def describe(self) -> str:
         specs = (f"{value.dtype}{list(value.shape)}" for value in self.values)

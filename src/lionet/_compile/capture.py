@@ -1,56 +1,58 @@
 """One capture of a function: its program, and the conditions under which it may be replayed."""
 
 import operator
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from typing import Any
 
 from lionet._array.operands import as_tensor
 from lionet._compile import trees
 from lionet._compile.call import Call
-from lionet._compile.effects import Effects, captured_tensors, reach_of
-from lionet._compile.guards import Guards
-from lionet._compile.reach import Reach
+from lionet._compile.effects import Effects
+from lionet._compile.observer import Observer
+from lionet._compile.placement import placement_for
+from lionet._compile.programs import ProgramCache
+from lionet._compile.purity import is_trusted
+from lionet._compile.sources import Sources
+from lionet._compile.tracing import CallRecording
 from lionet._engine.core import tape
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.device import Device, get_device
+from lionet._engine.core.device import Device
 from lionet._engine.core.ir import Graph
-from lionet._engine.core.recording import Recording
-from lionet._engine.core.state import Persistent, Trainable
+from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
+from lionet._engine.core.value import Value
 from lionet._host.errors import CaptureError, DeviceError
 from lionet._host.interrupts import uninterrupted
 
 
 class Capture:
-    def __init__(self, function: Callable[..., Any], name: str, call: Call, memory_limit: int | None) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, call: Call, programs: ProgramCache) -> None:
         self.name = name
         self._no_way_through = (
             f"cannot differentiate through a call of the compiled {name}(). Compile the whole step, with the "
             "gradient inside it, or detach() the result if no gradient should pass."
         )
-        recording = Recording()
+        recording = CallRecording()
         self.graph = recording.graph
         self.state = recording.handles
-        held = [(type(item).__name__, item) for item in call.held]
-        classes = [(cls.__name__, cls) for cls in trees.classes(call.structure)]  # whose methods it may call
-        effects = Effects([(name, function), *held, *classes], recording)
-        self.device = likely_device(call.leaves, effects.before.reach)
+        self._placement = placement_for(call.leaves, [function, *call.held])
+        self.device = self._placement.device
+        sources = _sources_of(function, name, call)
+        effects = Effects(sources, recording)
         try:
-            reach = self._record_and_check(function, call, recording, effects)
-            self.effect = next(effects.found(), None)  # with one, the capture is good for this call only
+            self._record_and_check(function, call, recording, sources, effects)
             self.device = _only_device(self.graph, name) or self.device
-            self.program = self.device.build(self.graph, memory_limit)
+            self.program, self._constants = programs.program_for(self.graph, self.state, self.device)
         finally:
             for symbol in (*self.graph.arguments, *self.graph.state):
                 symbol.example = None
+        self._exact_leaves = recording.exact_leaves
 
-        # A layer may have come from where no search can follow, such as functools.cache.
-        if hidden := [(type(item).__name__, item) for item in recording.called if id(item) not in reach.seen]:
-            reach = Reach([*effects.roots, *hidden])
         plain = [handle for handle in self.state if not isinstance(handle, Persistent)]
-        reach.attributes += [("the history of a tensor that it uses", handle, "_source") for handle in plain]
-        self.guards = Guards(reach, recording.uploaded)
+        self.limitation = self._guard(recording, sources, effects, plain)  # with one, it is good for this call only
+        self._guards = sources.guards
+        self._check = None if self.limitation else sources.guards.fast_check()
         self.conversions = Persistent._conversions
         recording.uploaded.clear()
 
@@ -61,15 +63,13 @@ class Capture:
         self._apart = {id(x) for x in plain if self._written or id(x) in written or x.requires_grad}
 
     def _record_and_check(
-        self, function: Callable[..., Any], call: Call, recording: Recording, effects: Effects
-    ) -> Reach:
-        """Run the function, and give what is in its reach afterwards."""
+        self, function: Callable[..., Any], call: Call, recording: CallRecording, sources: Sources, effects: Effects
+    ) -> None:
         try:
             with changed(recorder=recording, scope=""):
-                self._record(function, call, recording)
-            self._check_returned(recording, effects.before.reach)
-            reach = Reach(effects.roots)
-            if place := effects.keep_constants(reach):
+                self._record(function, call, recording, Observer(sources))
+            self._check_returned(recording, sources, effects)
+            if place := effects.keep_constants():
                 raise CaptureError(
                     f"{self.name}() kept a tensor in {place} while being captured, and later calls would not renew "
                     "it. Return the tensor, or create it beforehand and write to it with .assign(...)."
@@ -79,13 +79,24 @@ class Capture:
             raise
         finally:
             recording.close()
-        return reach
 
-    def _record(self, function: Callable[..., Any], call: Call, recording: Recording) -> None:
+    def _guard(self, recording: CallRecording, sources: Sources, effects: Effects, plain: list[Tensor]) -> str | None:
+        """Complete the guards, and say why they are not enough if they are not."""
+        if effect := effects.first():
+            return f"it has an effect in Python, which a graph cannot repeat: {effect}"
+        for item in (*recording.called, *self.state):  # Lionet's own code may have found them
+            sources.add(type(item).__name__, item, is_used=False)
+        for handle in plain:
+            sources.guards.attribute("the history of a tensor that it uses", handle, "_source")
+        sources.check_uploads(recording.uploaded)
+        return sources.impure and f"no guard can tell whether it would do the same again: {sources.impure}"
+
+    def _record(self, function: Callable[..., Any], call: Call, recording: CallRecording, observer: Observer) -> None:
         tensors = self._stand_ins(call, recording)
         given = [tensor._value for tensor in tensors]
         args, kwargs = arguments = trees.unflatten(call.structure, iter(tensors))
-        result = function(*args, **kwargs)
+        with observer.watching():
+            result = function(*args, **kwargs)
 
         after: list[Any] = []
         if trees.flatten(arguments, after, []) != call.structure or not all(map(operator.is_, after, tensors)):
@@ -105,14 +116,18 @@ class Capture:
         self._taped = [place for place, output in enumerate(outputs) if output.requires_grad and context.taping]
         self.graph.outputs = [recording.read(output) for output in outputs]
 
-    def _stand_ins(self, call: Call, recording: Recording) -> list[Tensor]:
+    def _stand_ins(self, call: Call, recording: CallRecording) -> list[Tensor]:
         """What the function gets for each leaf. A tensor that is passed twice is one handle inside, too."""
         handles: dict[int, Tensor] = {}
         tensors, with_history = [], []
         for place, (leaf, given) in enumerate(zip(call.leaves, call.values, strict=True)):
             is_tensor = type(leaf) is Tensor
-            value = given if is_tensor else self.device.upload(given)  # a copy, since a new layer may keep it
-            handle = Tensor._of(recording.argument(value, value.device))
+            # An array is copied, since a new layer may keep it.
+            value = given if is_tensor else self.device.upload(self._placement.converted(given))
+            symbol = recording.argument(value, value.device)
+            if value.dtype != given.dtype:
+                recording.note_rounding(symbol, place, given)
+            handle = Tensor._of(symbol)
             if is_tensor and leaf._keeps_no_history():
                 handle._source = (tape.Entry(), 0)
             elif is_tensor and leaf.requires_grad:
@@ -127,24 +142,22 @@ class Capture:
             handle._source = (barrier, index)
         return tensors
 
-    def _check_returned(self, recording: Recording, before: Reach) -> None:
+    def _check_returned(self, recording: CallRecording, sources: Sources, effects: Effects) -> None:
         for item in trees.held_items(self._structure):
-            if isinstance(item, Iterator | Awaitable) or captured_tensors(reach_of("", item), recording):
+            if isinstance(item, Iterator | Awaitable) or effects.captured_tensors(item):
                 raise CaptureError(
                     f"{self.name}() returned a {type(item).__name__}, which later calls could not make anew. "
                     "Return tensors by themselves, or in tuples, lists, dicts or dataclasses."
                 )
-            if not isinstance(item, Hashable) and id(item) not in before.seen:  # callers may change it
+            if id(item) not in sources.seen and _is_mutable(item):  # callers may change it
                 recording.effects.append(f"it returned a new {type(item).__name__}")
 
     def holds(self) -> bool:
         """Whether replaying gives what running the function would."""
-        return self.effect is None and self.conversions == Persistent._conversions and self.guards.hold()
+        return self._check is not None and self.conversions == Persistent._conversions and self._check.passes()
 
     def why_outdated(self) -> str:
-        if self.effect is not None:
-            return f"it has an effect in Python, which a graph cannot repeat: {self.effect}"
-        return str(next(self.guards.changes(), "a layer changed its type or device"))
+        return self.limitation or str(next(self._guards.changes(), "a layer changed its type or device"))
 
     def replay(self, call: Call, times: list[KernelTime] | None = None) -> Any:
         if self._apart and not self._apart.isdisjoint(map(id, call.leaves)):
@@ -163,8 +176,15 @@ class Capture:
             outputs = self._run(call, times)
         return outputs[0] if self._structure is trees.LEAF else trees.unflatten(self._structure, iter(outputs))
 
+    def _arguments(self, call: Call) -> list[Value]:
+        device, converted = self.device, self._placement.converted
+        values = [value if type(value) is Value else device.borrow(converted(value)) for value in call.values]
+        if self._exact_leaves:
+            values += [device.borrow(call.values[place]) for place in self._exact_leaves]
+        return values + self._constants
+
     def _run(self, call: Call, times: list[KernelTime] | None) -> list[Tensor]:
-        values = self.program.run(call.values_on(self.device), self.state, times)
+        values = self.program.run(self._arguments(call), self.state, times)
         outputs = list(map(Tensor._of, values))
         if self._taped:
             barrier = tape.Barrier(self._no_way_through, len(outputs))
@@ -173,12 +193,24 @@ class Capture:
         return outputs
 
 
-def likely_device(leaves: Sequence[object], reach: Reach) -> Device:
-    """Where NumPy arguments go: to the other arguments, or else to the parameters, state or tensors in reach."""
-    tensors = [leaf for leaf in leaves if type(leaf) is Tensor]
-    for kind in (Trainable, Persistent, Tensor):
-        tensors += [x for _, x in reach.tensors if isinstance(x, kind)]
-    return tensors[0].device if tensors else get_device()
+def _sources_of(function: Callable[..., Any], name: str, call: Call) -> Sources:
+    """What the function can read before it has named anything."""
+    sources = Sources()
+    sources.add(name, function)
+    direct = [id(item) for item in call.direct]
+    for item in call.held:
+        if id(item) in direct:
+            direct.remove(id(item))  # it may be in a list too
+            sources.add_argument(type(item).__name__, item, getattr(function, "__func__", function))
+        else:
+            sources.add(type(item).__name__, item)
+    for cls in trees.record_classes(call.structure):
+        sources.add(cls.__name__, cls)
+    return sources
+
+
+def _is_mutable(item: object) -> bool:
+    return not isinstance(item, Hashable) or (hasattr(item, "__dict__") and not is_trusted(type(item).__module__))
 
 
 def _only_device(graph: Graph, name: str) -> Device | None:

@@ -13,10 +13,12 @@ import numpy as np
 
 from lionet._array.operands import as_tensor
 from lionet._compile import trees
-from lionet._compile.call import Call
-from lionet._compile.capture import Capture, likely_device
-from lionet._compile.reach import Reach
+from lionet._compile.call import Call, supported
+from lionet._compile.capture import Capture
+from lionet._compile.placement import placement_for
+from lionet._compile.programs import ProgramCache
 from lionet._engine.core.context import context
+from lionet._engine.core.tensor import Tensor
 from lionet._host import settings, system
 from lionet._host.errors import ArgumentError, DTypeError, RecompileWarning
 
@@ -38,6 +40,7 @@ class Compiled(Generic[_Result]):
             _memory_limit=memory_limit,
             _eager=settings.debugging("eager"),
             _captures={},
+            _programs=ProgramCache(memory_limit),
             _causes=[],
         )
 
@@ -46,6 +49,7 @@ class Compiled(Generic[_Result]):
     _memory_limit: int | None
     _eager: bool
     _captures: dict[Hashable, list[Capture]]  # by arguments; the last one used first
+    _programs: ProgramCache
     _causes: list[str]  # of each capture so far
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> _Result:
@@ -60,8 +64,11 @@ class Compiled(Generic[_Result]):
         held: list[Any] = [self.__wrapped__]
         structure = trees.flatten((args, kwargs), leaves, held)
         if any(isinstance(leaf, np.ndarray) for leaf in leaves):
-            device = likely_device(leaves, Reach(("", item) for item in held))
-            args, kwargs = trees.unflatten(structure, (as_tensor(leaf, device) for leaf in leaves))
+            placement = placement_for(leaves, held)
+            arrays = (leaf if isinstance(leaf, Tensor) else placement.converted(supported(leaf)) for leaf in leaves)
+            args, kwargs = trees.unflatten(
+                structure, (as_tensor(each, placement.device, each.dtype) for each in arrays)
+            )
         return self.__wrapped__(*args, **kwargs)
 
     def _capture_for(self, call: Call) -> Capture:
@@ -75,11 +82,14 @@ class Compiled(Generic[_Result]):
                     self._captures[call.key] = [capture, *(other for other in known if other is not capture)]
                     return capture
             self._report(known[0].why_outdated() if known else f"it was called with {call.describe()}")
-            capture = Capture(self.__wrapped__, self._name, call, self._memory_limit)
+            capture = Capture(self.__wrapped__, self._name, call, self._programs)
             self._captures.pop(call.key, None)
-            self._captures[call.key] = [capture, *(old for old in known if old.effect is None)]
+            self._captures[call.key] = [capture, *(old for old in known if old.limitation is None)]
             self._forget_oldest()
             return capture
+
+    def _forget(self) -> None:
+        vars(self).update(_captures={}, _programs=ProgramCache(self._memory_limit))
 
     def _forget_oldest(self) -> None:
         if sum(map(len, self._captures.values())) > MAX_CAPTURES:

@@ -1,21 +1,20 @@
-"""Noticing that the Python state around a captured function has changed."""
+"""Guards: snapshots of the Python state that a traced function read, and the check that it is still the same."""
 
 import operator
-import pickle
-import random
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from lionet._compile.reach import MISSING, Reach, item_label, read_attribute
 from lionet._compile.trees import PLAIN, Held
-from lionet._engine.core.dtypes import Array
 
-MAX_ARRAY_BYTES = 1 << 20  # a larger NumPy array is only sampled, unless it was made into a tensor
-_SAMPLES = 256
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+MISSING = _Missing()
 
 
 class Change(NamedTuple):
@@ -23,118 +22,146 @@ class Change(NamedTuple):
     old: object
     new: object
     undo: Callable[[], object] = lambda: None
-    owner: int | None = None  # for an attribute of a `Guarded` object, the id of that object's `vars`
+    is_in_contents: bool = False  # of a container or a `Guarded` object, and not in a place that was named
 
     def __str__(self) -> str:
         is_plain = isinstance(self.old, PLAIN) and isinstance(self.new, PLAIN)
         return f"{self.label} changed" + (f" from {self.old!r} to {self.new!r}" if is_plain else "")
 
 
-def _same(old: object, new: object) -> bool:
-    if old is new:
-        return True
-    if type(old) is tuple and type(new) is tuple:
-        return len(old) == len(new) and all(map(_same, old, new))
-    return type(old) is type(new) and isinstance(old, PLAIN) and Held(old) == Held(new)
+class _Namespace(NamedTuple):
+    prefix: str  # of labels
+    entries: Mapping[str, Any]
+    seen: dict[str, object]  # by name, what was there or MISSING
+
+
+class _Contents(NamedTuple):
+    label: str
+    container: Any
+    copy: dict[Any, object] | list[object]
+    holds_attributes: bool
+
+
+class _Attribute(NamedTuple):
+    label: str
+    owner: object
+    name: str
+    seen: object
+
+
+class _Reading(NamedTuple):
+    label: str
+    read: Callable[[], object]
+    seen: object
 
 
 class Guards:
-    """A snapshot of everything in reach. The arrays in `uploaded` became tensors, so all their elements count."""
+    """Each method that adds a guard takes its snapshot the first time that it meets a place."""
 
-    def __init__(self, reach: Reach, uploaded: Iterable[Array] = ()) -> None:
-        self.reach = reach
-        self._settings = [dict(settings) for _, settings in reach.settings]
-        self._contents = [dict(items) if isinstance(items, Mapping) else list(items) for _, items in reach.containers]
-        self._entries = [{name: space.get(name, MISSING) for name in names} for _, space, names in reach.namespaces]
-        self._attributes = [read_attribute(owner, name) for _, owner, name in reach.attributes]
-        self._lengths = [len(items) for _, items in reach.long_containers]
-        readers = [*reach.readers, *((label, _reader(array, uploaded)) for label, array in reach.arrays)]
-        self._readings = [(label, read, read()) for label, read in readers]
-        self._glance = _Glance(reach)
+    def __init__(self) -> None:
+        self._namespaces: dict[int, _Namespace] = {}
+        self._contents: dict[int, _Contents] = {}
+        self._attributes: dict[tuple[int, str], _Attribute] = {}
+        self._readings: dict[tuple[int, str], _Reading] = {}
 
-    def hold(self) -> bool:
-        """Whether everything is as it was."""
-        return self._glance.is_unchanged() and not (self._readings and any(self._changed_readings()))
+    def entry(self, prefix: str, owner: object, name: str) -> object:
+        """Guard a global variable, given the dict of them, or an entry in an object's `vars`. Gives its value."""
+        namespace = self._namespaces.get(id(owner))
+        if namespace is None:
+            entries = owner if type(owner) is dict else vars(owner)
+            namespace = self._namespaces[id(owner)] = _Namespace(prefix, entries, {})
+        value = namespace.entries.get(name, MISSING)
+        namespace.seen.setdefault(name, value)
+        return value
+
+    def attribute(self, label: str, owner: object, name: str) -> object:
+        """Guard a slot, a closure's cell or another attribute that native code keeps. Gives its value."""
+        value = read_attribute(owner, name)
+        self._attributes.setdefault((id(owner), name), _Attribute(label, owner, name, value))
+        return value
+
+    def contents(self, label: str, container: Any, *, holds_attributes: bool = False) -> None:
+        """Guard all the items of a container, and their order."""
+        if id(container) not in self._contents:
+            copy = dict(container) if isinstance(container, Mapping) else list(container)
+            self._contents[id(container)] = _Contents(label, container, copy, holds_attributes)
+
+    def forget_contents(self, container: object) -> None:
+        self._contents.pop(id(container), None)
+
+    def reading(self, label: str, owner: object, read: Callable[[], object]) -> None:
+        """Guard what a function tells of `owner`."""
+        if (id(owner), label) not in self._readings:
+            self._readings[id(owner), label] = _Reading(label, read, read())
 
     def changes(self) -> Iterator[Change]:
-        reach = self.reach
-        for (label, settings), copy in zip(reach.settings, self._settings, strict=True):
-            for name in {**copy, **settings}:
-                for change in _entry_change(f"{label}.{name}", settings, name, copy.get(name, MISSING)):
-                    yield change._replace(owner=id(settings))
-        for (label, items), contents in zip(reach.containers, self._contents, strict=True):
-            yield from _container_changes(label, items, contents)
-        for (prefix, namespace, _), entries in zip(reach.namespaces, self._entries, strict=True):
-            for name in sorted(entries):
-                yield from _entry_change(prefix + name, namespace, name, entries[name])
-        for (label, owner, name), old in zip(reach.attributes, self._attributes, strict=True):
-            new = read_attribute(owner, name)
-            if not _same(old, new):
+        for prefix, entries, seen in self._namespaces.values():
+            for name, old in seen.items():
+                yield from _entry_change(prefix + name, entries, name, old)
+        for contents in self._contents.values():
+            yield from (change._replace(is_in_contents=True) for change in _changed_contents(contents))
+        for label, owner, name, old in self._attributes.values():
+            if not _same(old, new := read_attribute(owner, name)):
                 undo = partial(delattr, owner, name) if old is MISSING else partial(setattr, owner, name, old)
                 yield Change(label, old, new, undo)
-        for (label, items), length in zip(reach.long_containers, self._lengths, strict=True):
-            if len(items) != length:
-                yield Change(f"the length of {label}", length, len(items))
-        yield from self._changed_readings()
+        for label, read, old in self._readings.values():
+            if not _same(old, read()):
+                yield Change(label, MISSING, MISSING)
 
-    def _changed_readings(self) -> Iterator[Change]:
-        return (Change(label, MISSING, MISSING) for label, read, old in self._readings if not _same(old, read()))
-
-    def random_states(self) -> dict[str, bytes]:
-        """The state of each random generator on the host, whose draws a graph cannot repeat."""
-        states = {"Python's random module": random.getstate(), "np.random": np.random.get_state(legacy=False)}
-        return {label: pickle.dumps(state) for label, state in (*states.items(), *self.reach.generators)}
+    def fast_check(self) -> "FastCheck":
+        """A check that all the guarded places stay as they are now."""
+        containers = [contents.container for contents in self._contents.values()]
+        namespaces = [each for each in self._namespaces.values() if id(each.entries) not in self._contents]
+        places = [(each.owner, each.name) for each in self._attributes.values()]
+        return FastCheck(containers, namespaces, places, list(self._readings.values()))
 
 
-class _Glance:
-    """All the watched places as flat lists, so that the check before each call loops in C."""
+class FastCheck:
+    """All the guarded places as flat lists, so that the check before each call loops in C."""
 
-    def __init__(self, reach: Reach) -> None:
-        containers = [items for _, items in reach.containers]
-        settings = [items for _, items in reach.settings]
-        mappings = [items for items in (*settings, *containers) if isinstance(items, Mapping)]
-        self._views = [*containers, *(items.values() for items in mappings)]
+    def __init__(
+        self,
+        containers: list[Any],
+        namespaces: list[_Namespace],
+        places: list[tuple[object, str]],
+        readings: list[_Reading],
+    ) -> None:
+        self._views = [*containers, *(items.values() for items in containers if isinstance(items, Mapping))]
+        self._readings = readings
 
-        entries = [(space, name) for _, space, names in reach.namespaces for name in names if name in space]
-        self._namespaces, self._keys = [space for space, _ in entries], [name for _, name in entries]
-        self._absent = [(space, names - space.keys()) for _, space, names in reach.namespaces]
+        present = [(entries, name) for _, entries, names in namespaces for name in names if name in entries]
+        self._namespaces, self._keys = [entries for entries, _ in present], [name for _, name in present]
+        absent = [(entries.keys(), names.keys() - entries.keys()) for _, entries, names in namespaces]
+        self._key_views = [keys for keys, names in absent if names]
+        self._absent_names = [names for _, names in absent if names]
 
-        places = [(owner, name) for _, owner, name in reach.attributes]
         self._unset = [place for place in places if read_attribute(*place) is MISSING]
         places = [place for place in places if read_attribute(*place) is not MISSING]
         self._owners, self._names = [owner for owner, _ in places], [name for _, name in places]
 
-        fixed = [*settings, *containers, *(items for _, items in reach.long_containers)]
-        self._fixed_count = len(fixed)
-        self._sized = [*fixed, *(space for space, _ in self._absent)]
-        self._lengths = list(map(len, self._sized))
+        self._containers = containers
+        self._lengths = list(map(len, containers))
         self._items = list(self._read())
 
     def _read(self) -> Iterator[object]:
         entries = map(operator.getitem, self._namespaces, self._keys)
         return chain(entries, map(getattr, self._owners, self._names), *self._views)
 
-    def is_unchanged(self) -> bool:
-        lengths = list(map(len, self._sized))
-        if lengths != self._lengths and not self._accepts_lengths(lengths):
+    def passes(self) -> bool:
+        if list(map(len, self._containers)) != self._lengths:
+            return False
+        if not all(map(_are_disjoint, self._key_views, self._absent_names)):
             return False
         if self._unset and any(read_attribute(*place) is not MISSING for place in self._unset):
             return False
         try:
-            return all(map(operator.is_, self._read(), self._items)) or self._accepts_items(list(self._read()))
+            if not all(map(operator.is_, self._read(), self._items)) and not self._accepts(list(self._read())):
+                return False
         except (AttributeError, KeyError, ValueError):  # something was deleted
             return False
+        return not self._readings or all(_same(old, read()) for _, read, old in self._readings)
 
-    def _accepts_lengths(self, lengths: list[int]) -> bool:
-        """A namespace may gain and lose names that do not count."""
-        if lengths[: self._fixed_count] != self._lengths[: self._fixed_count]:
-            return False
-        if not all(space.keys().isdisjoint(names) for space, names in self._absent):
-            return False
-        self._lengths = lengths
-        return True
-
-    def _accepts_items(self, items: list[object]) -> bool:
+    def _accepts(self, items: list[object]) -> bool:
         """A plain value may give way to an equal one."""
         if not all(map(_same, self._items, items)):
             return False
@@ -142,23 +169,43 @@ class _Glance:
         return True
 
 
-def _reader(array: Array, uploaded: Iterable[Array]) -> Callable[[], object]:
-    """A function that gives the elements of an array that count."""
-    if array.nbytes <= MAX_ARRAY_BYTES:
-        return lambda: (array.shape, array.tobytes())
-    parts = [part for part in uploaded if np.may_share_memory(part, array)]
-    places = np.unravel_index(np.random.default_rng(0).integers(array.size, size=_SAMPLES), array.shape)
-    return lambda: b"".join(part.tobytes() for part in (np.asarray(array)[places], *parts))
+_are_disjoint = type({}.keys()).isdisjoint
 
 
-def _container_changes(label: str, items: Any, old: dict[Any, object] | list[object]) -> Iterator[Change]:
+def read_attribute(owner: object, name: str) -> object:
+    try:
+        return getattr(owner, name)
+    except (AttributeError, ValueError):  # the second is what a variable without a value gives
+        return MISSING
+
+
+def item_label(label: str, key: object) -> str:
+    return f"{label}[{key!r}]" if isinstance(key, PLAIN) else f"{label}[...]"
+
+
+def _same(old: object, new: object) -> bool:
+    if old is new:
+        return True
+    if type(old) is not type(new):
+        return False
+    if type(old) is tuple and type(new) is tuple:
+        return len(old) == len(new) and all(map(_same, old, new))
+    if type(old) is bytes:  # those of an array, which are too long for `repr`
+        return old == new
+    return isinstance(old, PLAIN) and Held(old) == Held(new)
+
+
+def _changed_contents(contents: _Contents) -> Iterator[Change]:
+    label, items, old, holds_attributes = contents
     if isinstance(old, list):
         if not _same(tuple(old), tuple(items)):
             yield Change(label, old, items, partial(refill, items, old))
         return
     for key in {**old, **items}:
-        yield from _entry_change(item_label(label, key), items, key, old.get(key, MISSING))
-    if old.keys() == items.keys() and not _same(tuple(old), tuple(items)):
+        if old.get(key, MISSING) is not items.get(key, MISSING):
+            place = f"{label}.{key}" if holds_attributes else item_label(label, key)
+            yield from _entry_change(place, items, key, old.get(key, MISSING))
+    if not holds_attributes and old.keys() == items.keys() and not _same(tuple(old), tuple(items)):
         yield Change(f"the order of {label}", MISSING, MISSING)
 
 

@@ -40,6 +40,23 @@ class Held:
         return self.key if isinstance(self.key, str) else f"<{type(self.item).__name__} at {id(self.item):#x}>"
 
 
+class _ExactKeys(tuple[Any, ...]):
+    """The keys of a dict, among which 1, 1.0 and True differ."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return tuple.__eq__(self, other) is True and repr(self) == repr(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _names(parts: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple(parts) if all(type(key) is str for key in parts) else _ExactKeys(parts)
+
+
 def _is_plain_slice(item: object) -> bool:
     return isinstance(item, slice) and all(isinstance(part, PLAIN) for part in (item.start, item.stop, item.step))
 
@@ -59,7 +76,7 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None) -> Any:
         parts = item if isinstance(item, dict) else _attributes(item)
         if held is not None:
             held += [key for key in parts if not isinstance(key, (*PLAIN, tuple))]
-        return kind, tuple(parts), tuple([flatten(part, leaves, held) for part in parts.values()])
+        return kind, _names(parts), tuple([flatten(part, leaves, held) for part in parts.values()])
     if hasattr(kind, "__dlpack__") and not isinstance(item, Tensor | np.generic):  # another library's, as PyTorch's
         leaves.append(np.asarray(item))
         return LEAF
@@ -109,14 +126,12 @@ def held_items(structure: Any) -> Iterator[object]:
             yield from held_items(child)
 
 
-def classes(structure: Any) -> Iterator[type]:
-    """The classes of all that is in a structure, but for its leaves."""
-    if isinstance(structure, Held):
-        yield type(structure.item)
-    elif structure is not LEAF:
+def record_classes(structure: Any) -> Iterator[type]:
+    """The classes of what a structure takes apart, whose methods a function may call."""
+    if not isinstance(structure, Held) and structure is not LEAF:
         yield structure[0]
         for child in structure[-1]:
-            yield from classes(child)
+            yield from record_classes(child)
 
 
 def describe(structure: Any, leaves: Iterator[str]) -> str:

@@ -9,6 +9,8 @@ from lionet._array.operands import as_tensor
 from lionet._compile import trees
 from lionet._compile.effects import Effects
 from lionet._compile.function import Compiled
+from lionet._compile.observer import Observer
+from lionet._compile.sources import Sources
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
@@ -111,10 +113,12 @@ def _followed(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) ->
     structure = trees.flatten((inputs, options), leaves)
     values = [as_tensor(leaf, device_of(layer))._read() for leaf in leaves]
     recording = Recording()
-    watcher, effects = _Watcher(recording), Effects([(type(layer).__name__, layer)], recording)
+    sources = Sources()
+    sources.add(type(layer).__name__, layer)
+    watcher, effects = _Watcher(recording), Effects(sources, recording)
     args, kwargs = trees.unflatten(structure, (Tensor._of(recording.argument(value, value.device)) for value in values))
     try:
-        with changed(recorder=recording, scope=""), _naming.watched_by(watcher):
+        with changed(recorder=recording, scope=""), _naming.watched_by(watcher), Observer(sources).watching():
             layer(*args, **kwargs)
     finally:
         effects.take_back_tensors()

@@ -157,8 +157,8 @@ class Graph:
         return _mapped(result, _unpack)
 
     def _count(self, capture: Capture) -> None:
-        is_new = capture.effect is not None or id(capture) not in self._captures
-        if capture.effect is None:
+        is_new = capture.limitation is not None or id(capture) not in self._captures
+        if capture.limitation is None:
             self._captures.add(id(capture))
         self._captures_in_a_row = self._captures_in_a_row + 1 if is_new else 0
         if self._captures_in_a_row == MAX_CAPTURES_IN_A_ROW:
@@ -166,7 +166,7 @@ class Graph:
 
     def _give_up(self, reason: str) -> None:
         self._is_given_up = True
-        self._compiled._captures.clear()
+        self._compiled._forget()
         message = f"{type(self._model).__name__}.train_one_batch runs eagerly from now on, which is slower: {reason}"
         warnings.warn(message, RecompileWarning, stacklevel=2)
 

@@ -1,0 +1,104 @@
+"""Watching a function while it is traced: which lines of Python run, and with which variables."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+from lionet._compile.bytecode import Access, accesses_by_line, all_accesses
+from lionet._compile.purity import Origin, is_output, origin_of
+from lionet._compile.sources import Sources
+from lionet._engine.core.context import context
+
+MAX_LINES = 200_000  # of observed code in one trace; each takes some microseconds
+
+_LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log"}
+
+
+class Observer:
+    """Tells `sources` of each line of observed code just before it runs.
+
+    If a debugger or a coverage tool holds Python's trace hook, the profile hook is used. That one reports calls
+    alone, so every line of a function then counts as run.
+    """
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._origins: dict[object, Origin] = {}  # by the name of the module
+        self._observed: dict[FrameType, dict[int, list[Access]]] = {}  # the frames that are running
+        self._output: FrameType | None = None  # nothing below it is observed
+        self._lines_left = MAX_LINES
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        was_collecting = gc.isenabled()
+        gc.disable()  # finalizers would run in the middle of the function, and pass for a part of it
+        try:
+            if sys.gettrace() is None:
+                with self._hooked(sys.gettrace, sys.settrace, self._on_call):
+                    yield
+            elif sys.getprofile() is None:
+                with self._hooked(sys.getprofile, sys.setprofile, self._on_profile_event):
+                    yield
+            else:
+                self._sources.give_up("a debugger and a profiler kept Lionet from observing it")
+                yield
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    @contextmanager
+    def _hooked(self, get: Callable[[], object], set_hook: Callable[[Any], None], hook: object) -> Iterator[None]:
+        set_hook(hook)
+        try:
+            yield
+        finally:
+            if get() is hook:
+                set_hook(None)
+            else:
+                self._sources.give_up("a debugger kept Lionet from observing it")
+
+    def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
+        module = frame.f_globals.get("__name__")
+        origin = self._origins.get(module) or self._origins.setdefault(module, origin_of(module))
+        if origin is Origin.TRUSTED or self._output is not None or context.paused is not None:
+            return None
+        if origin is Origin.OUTPUT or _is_printing(frame):
+            self._output, frame.f_trace_lines = frame, False
+            return self._on_event
+        if origin is Origin.LIBRARY and frame.f_back not in self._observed and not self._sources.knows(frame.f_code):
+            return None
+        self._observed[frame] = accesses_by_line(frame.f_code)
+        self._sources.enter(frame.f_code, frame.f_locals, is_library=origin is Origin.LIBRARY)
+        return self._on_event
+
+    def _on_event(self, frame: FrameType, event: str, _: object) -> Any:
+        if event == "line" and frame in self._observed:
+            self._read(frame, self._observed[frame].get(frame.f_lineno, []))
+        elif event == "return":
+            self._observed.pop(frame, None)
+            if frame is self._output:
+                self._output = None
+        return self._on_event
+
+    def _on_profile_event(self, frame: FrameType, event: str, _: object) -> None:
+        if event == "return":
+            self._on_event(frame, event, None)
+        elif event == "call" and self._on_call(frame, event, None) and frame in self._observed:
+            self._read(frame, all_accesses(frame.f_code))
+
+    def _read(self, frame: FrameType, accesses: list[Access]) -> None:
+        self._lines_left -= 1
+        if self._lines_left < 0:
+            self._sources.give_up(f"it runs more than {MAX_LINES:,} lines of Python")
+        elif accesses:
+            self._sources.read(accesses, frame.f_globals, frame.f_locals)
+
+
+def _is_printing(frame: FrameType) -> bool:
+    code = frame.f_code
+    if code.co_name in ("write", "flush") and code.co_argcount:
+        return is_output(frame.f_locals[code.co_varnames[0]])
+    return code.co_name in _LOGGING and frame.f_globals.get("__name__") == "logging"

@@ -1,0 +1,70 @@
+"""The device and type that NumPy arguments take, which must be chosen before the function has run."""
+
+from collections.abc import Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import NamedTuple
+
+import numpy as np
+
+from lionet._array.operands import host_array
+from lionet._compile.bytecode import all_accesses
+from lionet._compile.guards import read_attribute
+from lionet._compile.purity import Origin, origin_of
+from lionet._compile.sources import Sources
+from lionet._engine.core import dtypes
+from lionet._engine.core.device import Device, get_device
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.state import Persistent, Trainable
+from lionet._engine.core.tensor import Tensor
+
+MAX_FUNCTIONS = 200  # that are searched for weights
+
+
+class Placement(NamedTuple):
+    device: Device
+    keeps_float64: bool  # or else such arrays become float32, as they do in `ln.tensor`
+
+    def converted(self, array: Array) -> Array:
+        return array if self.keeps_float64 or array.dtype != dtypes.float64 else host_array(array)
+
+
+def placement_for(leaves: Sequence[object], roots: Sequence[object]) -> Placement:
+    """Arrays go to the device of the other arguments or of the weights, and stay float64 if the weights are."""
+    arguments = [leaf for leaf in leaves if type(leaf) is Tensor]
+    arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+    if arguments and not any(array.dtype == dtypes.float64 for array in arrays):
+        return Placement(arguments[0].device, keeps_float64=False)
+    near = sorted(_tensors_near(roots), key=lambda x: (not isinstance(x, Trainable), not isinstance(x, Persistent)))
+    device = next((x.device for x in (*arguments, *near)), None) or get_device()
+    weights = [x for x in near if isinstance(x, Trainable)]
+    # An optimiser keeps its rate in float64 whatever the weights will be.
+    floats = weights or [x for x in (*arguments, *near) if dtypes.is_float(x.dtype) and (x.ndim or type(x) is Tensor)]
+    return Placement(device, keeps_float64=bool(floats) and all(x.dtype == dtypes.float64 for x in floats))
+
+
+def _tensors_near(roots: Sequence[object]) -> list[Tensor]:
+    """Those that the roots hold, or that their code names, as if every line of it ran."""
+    sources = Sources()
+    for root in roots:
+        sources.add("", root)
+    for count, function in enumerate(sources.functions):  # which grows meanwhile
+        if count == MAX_FUNCTIONS or any(isinstance(x, Trainable) for x in sources.tensors):
+            break
+        if origin_of(function.__globals__.get("__name__")) is Origin.USER:
+            for code in _with_nested(function.__code__):
+                sources.enter(code, {})
+                sources.read(all_accesses(code), function.__globals__, _cells(function))
+            sources.use_all()
+    return sources.tensors
+
+
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
+
+
+def _cells(function: FunctionType) -> dict[str, object]:
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: read_attribute(cell, "cell_contents") for name, cell in cells}
