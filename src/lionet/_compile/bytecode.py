@@ -35,7 +35,7 @@ class Access:
 
     root: Root
     name: Any = None  # or the constant
-    attributes: list[str] = field(default_factory=list)
+    attributes: list["str | Access"] = field(default_factory=list)  # an access gives a name, as in getattr(x, name)
     is_write: bool = False
 
 
@@ -58,9 +58,14 @@ def _settled(accesses: list[Access], rebound: set[str]) -> Iterator[Access]:
     for access in accesses:
         if access.root is Root.LOCAL and access.name in rebound:
             yield Access(Root.LOCAL, access.name)
-            yield Access(Root.EXPRESSION, None, access.attributes, access.is_write)
-        elif access.attributes or access.root is not Root.CONSTANT:
-            yield access
+        if access.attributes or access.root is not Root.CONSTANT:
+            yield _without(rebound, access)
+
+
+def _without(rebound: set[str], access: Access) -> Access:
+    attributes = [name if isinstance(name, str) else _without(rebound, name) for name in access.attributes]
+    root = Root.EXPRESSION if access.root is Root.LOCAL and access.name in rebound else access.root
+    return Access(root, access.name, attributes, access.is_write)
 
 
 class _Parser:
@@ -129,11 +134,10 @@ class _Parser:
         function = callee.attributes[-1] if callee.attributes else callee.name
         if function != "__setattr__" and (callee.root is not Root.GLOBAL or callee.attributes):
             return
-        given = rest[0][1] if rest else None
         if function in _READ_AN_ATTRIBUTE and not rest:
             owner.attributes.append(_READ_AN_ATTRIBUTE[function])
-        elif function in _TAKE_A_NAME and given and given.root is Root.CONSTANT and not given.attributes:
-            owner.attributes.append(str(given.name))
+        elif function in _TAKE_A_NAME and rest:
+            owner.attributes.append(rest[0][1])
             owner.is_write = _TAKE_A_NAME[function]
         else:
             return

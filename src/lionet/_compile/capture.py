@@ -95,8 +95,7 @@ class Capture:
         tensors = self._stand_ins(call, recording)
         given = [tensor._value for tensor in tensors]
         args, kwargs = arguments = trees.unflatten(call.structure, iter(tensors))
-        with observer.watching():
-            result = function(*args, **kwargs)
+        result = observer.run(function, args, kwargs)
 
         after: list[Any] = []
         if trees.flatten(arguments, after, []) != call.structure or not all(map(operator.is_, after, tensors)):

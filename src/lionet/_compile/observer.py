@@ -2,8 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -31,34 +30,28 @@ class Observer:
         self._output: FrameType | None = None  # nothing below it is observed
         self._lines_left = MAX_LINES
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        hook: Any
+        if sys.gettrace() is None:
+            get_hook, set_hook, hook = sys.gettrace, sys.settrace, self._on_call
+        elif sys.getprofile() is None:
+            get_hook, set_hook, hook = sys.getprofile, sys.setprofile, self._on_profile_event  # type: ignore[assignment]
+        else:
+            self._sources.give_up("a debugger and a profiler kept Lionet from observing it")
+            return function(*args, **kwargs)
+
         was_collecting = gc.isenabled()
         gc.disable()  # finalizers would run in the middle of the function, and pass for a part of it
-        try:
-            if sys.gettrace() is None:
-                with self._hooked(sys.gettrace, sys.settrace, self._on_call):
-                    yield
-            elif sys.getprofile() is None:
-                with self._hooked(sys.getprofile, sys.setprofile, self._on_profile_event):
-                    yield
-            else:
-                self._sources.give_up("a debugger and a profiler kept Lionet from observing it")
-                yield
-        finally:
-            if was_collecting:
-                gc.enable()
-
-    @contextmanager
-    def _hooked(self, get: Callable[[], object], set_hook: Callable[[Any], None], hook: object) -> Iterator[None]:
         set_hook(hook)
         try:
-            yield
+            return function(*args, **kwargs)
         finally:
-            if get() is hook:
+            if get_hook() is hook:
                 set_hook(None)
             else:
                 self._sources.give_up("a debugger kept Lionet from observing it")
+            if was_collecting:
+                gc.enable()
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         module = frame.f_globals.get("__name__")

@@ -7,6 +7,7 @@ be compared, nothing shows whether a replay would be right, and the function is 
 """
 
 import builtins
+import functools
 import importlib.util
 import inspect
 import string
@@ -34,7 +35,7 @@ from lionet._compile.purity import is_output, is_pure, is_trusted, native_base
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
 
-MAX_OBJECTS = 200_000
+MAX_OBJECTS = 100_000
 
 _COMPUTED = object()  # stands for an attribute that a property or a method gives
 _HOOKS = ("forward", "__call__")
@@ -99,9 +100,7 @@ class Sources:
     def read(self, accesses: Iterable[Access], namespace: dict[str, Any], variables: Mapping[str, Any]) -> None:
         """Note the accesses of a line that is about to run."""
         for access in accesses:
-            value = self._root(access, namespace, variables)
-            for place, name in enumerate(access.attributes):
-                value = self._step(value, name, is_write=access.is_write and place + 1 == len(access.attributes))
+            value = self._follow(access, namespace, variables)
             if not access.is_write:
                 self._use(value)
             self._drain()
@@ -134,6 +133,18 @@ class Sources:
                     self.give_up(f"it reads {label}, which is too large to compare at each call")
 
     # Chains
+
+    def _follow(self, access: Access, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
+        value = self._root(access, namespace, variables)
+        for place, given in enumerate(access.attributes, 1):
+            name = given if isinstance(given, str) else self._follow(given, namespace, variables)
+            if type(name) is str:
+                value = self._step(value, name, is_write=access.is_write and place == len(access.attributes))
+            else:
+                self._use(value)
+                self._reflect()
+                value = _COMPUTED
+        return value
 
     def _root(self, access: Access, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
         if access.root is Root.LOCAL:
@@ -221,7 +232,7 @@ class Sources:
 
     def _reflect(self) -> None:
         """From now on, all the attributes of escaped objects count."""
-        if not self._is_reflective:
+        if not self._is_reflective and not self.impure:
             self._is_reflective = True
             for owner in self._owners:
                 self._read_all_attributes(owner)
@@ -230,7 +241,7 @@ class Sources:
         """Guard what the object itself holds under these names. Its classes have escaped too."""
         label = self._labels[id(owner)]
         for name in names:
-            if type(inspect.getattr_static(type(owner), name, None)) is MemberDescriptorType and _has_slots(owner):
+            if name in _slots(type(owner)):
                 value = self.guards.attribute(f"{label}.{name}", owner, name)
             else:
                 value = self.guards.entry(f"{label}.", owner, name) if _has_dict(owner) else MISSING
@@ -240,10 +251,12 @@ class Sources:
         is_class = issubclass(type(owner), type)
         if is_class and is_trusted(owner.__module__):
             return
-        if issubclass(type(owner), ModuleType) and owner.__name__.partition(".")[0] == "lionet":
-            return  # its functions are pure, or observed when they run
+        if issubclass(type(owner), ModuleType):
+            if owner.__name__.partition(".")[0] != "lionet":  # whose functions are pure, or observed when they run
+                self.give_up(f"it may use anything in {owner.__name__}")
+            return
         names = [*(vars(owner) if _has_dict(owner) else ()), *_slots(type(owner))]
-        if is_class or issubclass(type(owner), ModuleType):
+        if is_class:
             self.guards.reading(f"the attributes of {self._labels[id(owner)]}", owner, partial(len, vars(owner)))
         elif _has_dict(owner):
             self.guards.contents(self._labels[id(owner)], vars(owner), holds_attributes=True)
@@ -436,6 +449,7 @@ def _has_own(item: object, name: str) -> bool:
     return (_has_dict(item) and name in vars(item)) or name in _slots(type(item))
 
 
+@functools.lru_cache(maxsize=4096)
 def _slots(cls: type) -> list[str]:
     classes = (base for base in cls.__mro__ if "__slots__" in vars(base) and base is not Tensor)
     return [name for base in classes for name, part in vars(base).items() if type(part) is MemberDescriptorType]

@@ -118,8 +118,8 @@ def _followed(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) ->
     watcher, effects = _Watcher(recording), Effects(sources, recording)
     args, kwargs = trees.unflatten(structure, (Tensor._of(recording.argument(value, value.device)) for value in values))
     try:
-        with changed(recorder=recording, scope=""), _naming.watched_by(watcher), Observer(sources).watching():
-            layer(*args, **kwargs)
+        with changed(recorder=recording, scope=""), _naming.watched_by(watcher):
+            Observer(sources).run(layer, args, kwargs)
     finally:
         effects.take_back_tensors()
         recording.close()
