@@ -138,7 +138,7 @@ def in_a_file_of_numpys(folder):
 
 def in_a_file_of_tensors(folder):
     path = folder / "knob.safetensors"
-    return lambda: ln.load(path)["k"], lambda number: ln.save({"k": ln.tensor(number)}, path)
+    return lambda: ln.load(path)["k"], lambda number: ln.save(path, {"k": ln.tensor(number)})
 
 
 def in_a_cache(folder, size=None):
@@ -298,6 +298,13 @@ def with_an_import(x):
     return x * math.cos(0)
 
 
+def with_a_list_for_the_while(x):
+    SCRATCH.value = []
+    SCRATCH.value.append(x * 1)
+    (y,), SCRATCH.value = SCRATCH.value, 0
+    return y
+
+
 def with_a_missing_import(x):
     try:
         import no_such_package  # noqa: F401
@@ -314,7 +321,9 @@ def with_output(x):
 
 
 LOGGER, LARGE, LONG = logging.getLogger("test"), np.zeros((1 << 21, 1)), [0] * 20_000
+SCRATCH = Box()
 PURE = {
+    "attribute that is put back": with_a_list_for_the_while,
     "math": lambda x: x * math.sqrt(np.prod(x.shape)) * np.float32(1) * np.linalg.norm(np.ones(1)),
     "NumPy": lambda x: x * np.triu(np.ones((1, 1), np.float32)).astype(float).max(),
     "builtins": lambda x: sum(x * each for each in sorted(map(abs, [-1])) if isinstance(each, int)),
@@ -323,7 +332,7 @@ PURE = {
     "enumeration": lambda x: x * (Mode.SUM.value == "sum") * (Mode("sum") is Mode.SUM),
     "records": lambda x: Pair(Frozen(x), Record(1)).first.value,
     "typing": lambda x: typing.cast(ln.Tensor, x),
-    "strings": lambda x: x * len("{}".format(f"{1:d}")) * len(re.sub("a", "", "ab")),  # noqa: UP032
+    "strings": lambda x: x * len("{}".format(f"{1:d}")) * len(re.sub("a", "", "ab")),
     "function by name": lambda x: getattr(nn.functional, NAME and "relu")(x),
     "cache": lambda x: x * cached_table(2)[1],
     "context managers": untaped,

@@ -200,11 +200,12 @@ def _sources_of(function: Callable[..., Any], name: str, call: Call) -> Sources:
     for item in call.held:
         if id(item) in direct:
             direct.remove(id(item))  # it may be in a list too
-            sources.add_argument(type(item).__name__, item, getattr(function, "__func__", function))
+            sources.pass_to(type(item).__name__, item, getattr(function, "__func__", function))
         else:
             sources.add(type(item).__name__, item)
     for cls in trees.record_classes(call.structure):
         sources.add(cls.__name__, cls)
+    sources.drain()
     return sources
 
 

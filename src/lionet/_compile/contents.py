@@ -1,4 +1,4 @@
-"""What the objects of native code hold, for those kinds that can be looked into."""
+"""Looking into objects: where each kind keeps its state, and whether that can be compared."""
 
 import array
 import functools
@@ -14,13 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from lionet._compile.guards import MISSING
-from lionet._compile.purity import native_base
+from lionet._compile.guards import MISSING, UNKNOWN
+from lionet._compile.purity import is_output, native_base
 from lionet._compile.trees import PLAIN
+from lionet._engine.core.state import Guarded
+from lionet._engine.core.tensor import Tensor
 
 MAX_ITEMS = 10_000  # of a container that is compared before each call
 MAX_BYTES = 8 << 20  # of an array that is
 
+ATOMS = frozenset((type(None), bool, int, float, complex, str, bytes, range))
 # Their state is all in attributes.
 PLAIN_OBJECTS = (object, type, types.ModuleType, types.FunctionType)
 # Their state never changes, and leads nowhere.
@@ -42,26 +45,34 @@ _WRAPPERS = (
     *(functools.partial, property, classmethod, staticmethod, slice),
     *(operator.itemgetter, operator.attrgetter, operator.methodcaller),
 )
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _BUFFERS = (bytearray, array.array, memoryview)
+
+
+def base_of(item: object) -> type:
+    """The class of native code that an object is built on."""
+    cls: type = type(item)
+    return native_base(cls)
 
 
 def is_too_large(item: Any) -> bool:
     """Whether comparing it before each call would take longer than tracing again."""
-    base = native_base(type(item))
+    base = base_of(item)
     if issubclass(base, np.ndarray):
         return bool(item.size > MAX_ITEMS if item.dtype == object else item.nbytes > MAX_BYTES)
     if base in _BUFFERS:
         return memoryview(item).nbytes > MAX_BYTES
     if base is _CACHE:
         return bool(item.cache_info().currsize > MAX_ITEMS)
-    return base in CONTAINERS and base.__len__(item) > MAX_ITEMS  # type: ignore[attr-defined]
+    return base in CONTAINERS and base.__len__(item) > MAX_ITEMS
 
 
 def reader_of(item: Any) -> Callable[[], object] | None:
     """A function that gives the present contents of an object that is no container, if there is one."""
-    base = native_base(type(item))
+    base = base_of(item)
     if issubclass(base, np.ndarray):
+        if item.dtype == object:
+            return lambda: (item.shape, tuple(item.flat))
         return lambda: (item.shape, item.dtype, np.ndarray.tobytes(item))
     if base in _BUFFERS:
         return functools.partial(bytes, item)
@@ -76,23 +87,57 @@ def reader_of(item: Any) -> Callable[[], object] | None:
 
 def parts_of(item: Any) -> tuple[object, ...] | None:
     """What an object that is no container leads to. None means that its state is hidden."""
-    base = native_base(type(item))
+    base = base_of(item)
     if issubclass(base, np.ndarray):
         return tuple(item.flat) if item.dtype == object else ()
     if base is _CACHE or base in _WRAPPERS or issubclass(base, _VIEWS):
         return _referents(item)
     if read := reader_of(item):
         return (read(),)
+    if base.__name__ == "_lru_list_elem":  # a link of a bounded cache, which lists its keys and results itself
+        return ()
     return () if base in PLAIN_OBJECTS or issubclass(base, (*IMMUTABLE, types.SimpleNamespace)) else None
 
 
 def _referents(item: object) -> tuple[object, ...]:
-    """All that it refers to but its class, its own attributes and a cache's bookkeeping."""
+    """All that it refers to, but for its class and its attributes."""
     own = getattr(item, "__dict__", None)
-    return tuple(part for part in gc.get_referents(item) if part is not own and not _is_internal(part, item))
+    return tuple(part for part in gc.get_referents(item) if part is not own and part is not type(item))
 
 
-def _is_internal(part: object, item: object) -> bool:
-    if type(item) is _CACHE and type(part) is dict:  # a bounded cache lists its keys and results beside this
-        return item.cache_parameters()["maxsize"] is not None  # type: ignore[attr-defined]
-    return part is type(item) or (type(item) is _CACHE and isinstance(part, type) and "_lru_" in part.__name__)
+def leads_nowhere(item: object) -> bool:
+    """Whether nothing in it needs a guard. A tensor's elements are inputs of the graph."""
+    kind = type(item)  # isinstance would wake lazy proxies
+    if (
+        item is MISSING
+        or item is UNKNOWN
+        or kind in ATOMS
+        or kind is Tensor
+        or issubclass(kind, np.generic | np.dtype)
+        or is_output(item)
+    ):
+        return True
+    return str(kind.__module__).startswith("lionet._engine") and not issubclass(kind, Guarded)
+
+
+def is_method(part: object) -> bool:
+    return type(part) in (classmethod, property) or (callable(part) and type(part) not in NATIVE_FUNCTIONS)
+
+
+def has_dict(item: object) -> bool:
+    return type(item).__dictoffset__ != 0
+
+
+def has_own(item: object, name: str) -> bool:
+    return (has_dict(item) and name in vars(item)) or name in slots(item)
+
+
+def slots(item: object) -> list[str]:
+    cls: type = type(item)
+    return _slots(cls)
+
+
+@functools.lru_cache(maxsize=4096)
+def _slots(cls: type) -> list[str]:
+    classes = (base for base in cls.__mro__ if "__slots__" in vars(base) and base is not Tensor)
+    return [name for base in classes for name, part in vars(base).items() if type(part) is types.MemberDescriptorType]

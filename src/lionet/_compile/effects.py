@@ -2,11 +2,11 @@
 
 import gc
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from types import FunctionType, ModuleType
 
 from lionet._compile.guards import MISSING, Change
-from lionet._compile.sources import Sources
+from lionet._compile.sources import MAX_OBJECTS, Sources
 from lionet._engine.core.device import Device
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.recording import Recording
@@ -23,8 +23,8 @@ class Effects:
         recording.on_set_up = sources.renew
 
     def captured_tensors(self, item: object) -> list[Tensor]:
-        """The tensors that exist only in this recording, in a new object and the new ones that it holds."""
-        tensors = (part for part in _new_objects(item, self._sources.seen) if issubclass(type(part), Tensor))
+        """The tensors that exist only in this recording, in an object and all that it holds."""
+        tensors = (part for part in _within(item) if issubclass(type(part), Tensor))
         return [x for x in tensors if type(x._value) is Symbol and x._value.owner is self._recording]  # type: ignore[attr-defined, misc]
 
     def keep_constants(self) -> str | None:
@@ -65,20 +65,20 @@ class Effects:
         if not change.is_in_contents:
             return False
         if change.new is MISSING:  # state that had been waiting for its parameter
-            return any(issubclass(type(part), Tensor) for part in _new_objects(change.old, ()))
-        made = (part for part in _new_objects(change.new, self._sources.seen) if id(part) not in self._sources.seen)
+            return any(issubclass(type(part), Tensor) for part in _within(change.old))
+        made = (part for part in _within(change.new) if id(part) not in self._sources.seen)
         return any(issubclass(type(part), Guarded) for part in made)
 
 
-def _new_objects(start: object, older: Container[int]) -> Iterator[object]:
-    """`start` and all that it refers to, without passing through code or `older` objects."""
+def _within(start: object) -> Iterator[object]:
+    """`start` and all that it refers to, without passing through classes and modules."""
     waiting, met = deque([start]), {id(start)}
-    while waiting:
+    while waiting and len(met) < MAX_OBJECTS:
         yield (item := waiting.popleft())
         if issubclass(type(item), Tensor | type | ModuleType | Device):
             continue
         parts = (item.__closure__ or ()) if type(item) is FunctionType else gc.get_referents(item)
         for part in parts:
-            if id(part) not in met and id(part) not in older:
+            if id(part) not in met:
                 met.add(id(part))
                 waiting.append(part)

@@ -15,6 +15,7 @@ class _Missing:
 
 
 MISSING = _Missing()
+UNKNOWN = object()  # stands for a value that the trace computes, or has put in a guarded place
 
 
 class Change(NamedTuple):
@@ -71,14 +72,13 @@ class Guards:
             entries = owner if type(owner) is dict else vars(owner)
             namespace = self._namespaces[id(owner)] = _Namespace(prefix, entries, {})
         value = namespace.entries.get(name, MISSING)
-        namespace.seen.setdefault(name, value)
-        return value
+        return value if namespace.seen.setdefault(name, value) is value else UNKNOWN
 
     def attribute(self, label: str, owner: object, name: str) -> object:
         """Guard a slot, a closure's cell or another attribute that native code keeps. Gives its value."""
         value = read_attribute(owner, name)
-        self._attributes.setdefault((id(owner), name), _Attribute(label, owner, name, value))
-        return value
+        seen = self._attributes.setdefault((id(owner), name), _Attribute(label, owner, name, value)).seen
+        return value if _same(seen, value) else UNKNOWN
 
     def contents(self, label: str, container: Any, *, holds_attributes: bool = False) -> None:
         """Guard all the items of a container, and their order."""
@@ -169,7 +169,7 @@ class FastCheck:
         return True
 
 
-_are_disjoint = type({}.keys()).isdisjoint
+_are_disjoint: Callable[[Any, set[str]], bool] = type({}.keys()).isdisjoint
 
 
 def read_attribute(owner: object, name: str) -> object:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
+from lionet._compile import chains
 from lionet._compile.bytecode import Access, accesses_by_line, all_accesses
 from lionet._compile.purity import Origin, is_output, origin_of
 from lionet._compile.sources import Sources
@@ -13,7 +14,7 @@ from lionet._engine.core.context import context
 
 MAX_LINES = 200_000  # of observed code in one trace; each takes some microseconds
 
-_LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log"}
+_LOGGING = {"getLogger", "debug", "info", "warning", "error", "exception", "critical", "log"}
 
 
 class Observer:
@@ -87,7 +88,7 @@ class Observer:
         if self._lines_left < 0:
             self._sources.give_up(f"it runs more than {MAX_LINES:,} lines of Python")
         elif accesses:
-            self._sources.read(accesses, frame.f_globals, frame.f_locals)
+            chains.read(self._sources, accesses, frame.f_globals, frame.f_locals)
 
 
 def _is_printing(frame: FrameType) -> bool:

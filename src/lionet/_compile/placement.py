@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lionet._array.operands import host_array
+from lionet._compile import chains
 from lionet._compile.bytecode import all_accesses
 from lionet._compile.guards import read_attribute
 from lionet._compile.purity import Origin, origin_of
@@ -14,7 +15,7 @@ from lionet._compile.sources import Sources
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.state import Persistent, Trainable
+from lionet._engine.core.state import Guarded, Persistent, Trainable
 from lionet._engine.core.tensor import Tensor
 
 MAX_FUNCTIONS = 200  # that are searched for weights
@@ -34,16 +35,22 @@ def placement_for(leaves: Sequence[object], roots: Sequence[object]) -> Placemen
     arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
     if arguments and not any(array.dtype == dtypes.float64 for array in arrays):
         return Placement(arguments[0].device, keeps_float64=False)
-    near = sorted(_tensors_near(roots), key=lambda x: (not isinstance(x, Trainable), not isinstance(x, Persistent)))
+    sources = _near(roots)
+    near = sorted(sources.tensors, key=lambda x: (not isinstance(x, Trainable), not isinstance(x, Persistent)))
     device = next((x.device for x in (*arguments, *near)), None) or get_device()
-    weights = [x for x in near if isinstance(x, Trainable)]
+    awaited = [item._awaited_dtype for item in sources.seen.values() if issubclass(type(item), Guarded)]  # type: ignore[attr-defined]
+    weights = [x.dtype for x in near if isinstance(x, Trainable) and x.ndim] + [
+        each for each in awaited if each is not None
+    ]
     # An optimiser keeps its rate in float64 whatever the weights will be.
-    floats = weights or [x for x in (*arguments, *near) if dtypes.is_float(x.dtype) and (x.ndim or type(x) is Tensor)]
-    return Placement(device, keeps_float64=bool(floats) and all(x.dtype == dtypes.float64 for x in floats))
+    others = [x.dtype for x in (*arguments, *near) if dtypes.is_float(x.dtype) and (x.ndim or not _is_state(x))]
+    if isinstance(roots[0], Guarded):  # as in an eager call of the layer
+        return Placement(device, keeps_float64=dtypes.float64 in (*weights, *others))
+    return Placement(device, keeps_float64=set(weights or others) == {dtypes.float64})
 
 
-def _tensors_near(roots: Sequence[object]) -> list[Tensor]:
-    """Those that the roots hold, or that their code names, as if every line of it ran."""
+def _near(roots: Sequence[object]) -> Sources:
+    """What the roots hold and what their code names, as if every line of it ran, up to the first weights."""
     sources = Sources()
     for root in roots:
         sources.add("", root)
@@ -53,9 +60,14 @@ def _tensors_near(roots: Sequence[object]) -> list[Tensor]:
         if origin_of(function.__globals__.get("__name__")) is Origin.USER:
             for code in _with_nested(function.__code__):
                 sources.enter(code, {})
-                sources.read(all_accesses(code), function.__globals__, _cells(function))
-            sources.use_all()
-    return sources.tensors
+                chains.read(sources, all_accesses(code), function.__globals__, _cells(function))
+            sources.use_held()
+            sources.drain()
+    return sources
+
+
+def _is_state(x: Tensor) -> bool:
+    return isinstance(x, Persistent) and not isinstance(x, Trainable)
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

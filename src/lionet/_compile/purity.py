@@ -4,13 +4,18 @@ Other Python code is observed while it runs. Other native code cannot be, so a f
 at each call.
 """
 
+import builtins
+import collections.abc
 import functools
 import io
 import sys
+import types
 from enum import Enum, auto
 from pathlib import PurePath
 from types import BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
+
+import numpy as np
 
 
 class Origin(Enum):
@@ -41,6 +46,7 @@ _IMPURE_NAMES = {
     *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "save", "savez", "savez_compressed", "savetxt"),
 }
 _PYTHONS_FOLDER = str(PurePath(functools.__file__).parent)
+_PYTHONS_OWN = {id(item) for module in (builtins, types, collections.abc) for item in vars(module).values()}
 _HEAP_TYPE = 1 << 9
 
 
@@ -73,9 +79,12 @@ def is_trusted(module: object) -> bool:
 
 def is_pure(item: Any) -> bool:
     """Whether a function or a class that is not observed is known to be pure."""
-    module = str(getattr(getattr(item, "__objclass__", item), "__module__", None) or type(item).__module__)
+    owner = getattr(item, "__objclass__", item)
+    module = "numpy" if type(item) is np.ufunc else str(getattr(owner, "__module__", None))
     if module.partition(".")[0] == "lionet":
         return True
+    if module == "builtins" and id(owner) not in _PYTHONS_OWN:  # as an extension's class claims, if it names none
+        return False
     if module.startswith("numpy.random") or getattr(item, "__name__", None) in _IMPURE_NAMES:
         return False
     return not _PURE_NATIVE_MODULES.isdisjoint(_prefixes(module.lstrip("_")))

@@ -30,6 +30,10 @@ class Holder(Guarded):
 
     _pending: Pending | None = None  # replaced and never changed, so that compiled functions notice
 
+    @property
+    def _awaited_dtype(self) -> DType | None:
+        return self._pending and self._pending.dtype
+
     def _attributes(self) -> Iterable[tuple[str, object]]:
         return [(name, item) for name, item in vars(self).items() if name != "_pending"]
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
+from lionet._engine.core.dtypes import DType
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.tape import ParameterLeaf
 from lionet._engine.core.tensor import Tensor
@@ -17,6 +18,11 @@ from lionet._host.interrupts import uninterrupted
 
 class Guarded:
     """An object with settings: a change to any of its attributes makes compiled functions capture again."""
+
+    @property
+    def _awaited_dtype(self) -> DType | None:
+        """The type that was asked for the weights that it has yet to make."""
+        return None
 
 
 class Persistent(Tensor, Guarded):
