@@ -81,8 +81,6 @@ def is_pure(item: Any) -> bool:
     """Whether a function or a class that is not observed is known to be pure."""
     owner = getattr(item, "__objclass__", item)
     module = "numpy" if type(item) is np.ufunc else str(getattr(owner, "__module__", None))
-    if module.partition(".")[0] == "lionet":
-        return True
     if module == "builtins" and id(owner) not in _PYTHONS_OWN:  # as an extension's class claims, if it names none
         return False
     if module.startswith("numpy.random") or getattr(item, "__name__", None) in _IMPURE_NAMES:

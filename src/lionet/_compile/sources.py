@@ -193,8 +193,8 @@ class Sources:
         self._read_attributes(cls, sorted(names))
 
     def _hold_function(self, label: str, function: FunctionType) -> None:
-        if is_trusted(function.__globals__.get("__name__")):
-            if not is_pure(function):
+        if is_trusted(module := str(function.__globals__.get("__name__"))):
+            if module.startswith("numpy") and not is_pure(function):
                 self.give_up(f"it uses {label}")
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
                 self._waiting.append((name, self.guards.attribute(name, cell, "cell_contents"), True))
