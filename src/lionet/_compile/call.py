@@ -25,11 +25,11 @@ def supported(array: Array) -> Array:
 class Call:
     """Arguments, taken apart. Calls with the same `key` can share a capture."""
 
-    __slots__ = ("_structure", "direct", "held", "key", "leaves", "values")
+    __slots__ = ("_structure", "held", "key", "leaves", "named", "positional", "values")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.held: list[Any] = []  # objects that are told apart by their identity
-        self.direct = (*args, *kwargs.values()) if kwargs else args
+        self.positional, self.named = args, kwargs
         self.leaves: Any = args  # tensors and NumPy arrays
         self._structure: Hashable = None  # which stands for leaves alone, by position
         if kwargs or not _LEAF_TYPES.issuperset(map(type, args)):

@@ -47,7 +47,7 @@ class Capture:
         finally:
             for symbol in (*self.graph.arguments, *self.graph.state):
                 symbol.example = None
-        self._exact_leaves = recording.exact_leaves
+        self._rounds, self._exact_leaves = bool(recording.rounded), recording.exact_leaves
 
         plain = [handle for handle in self.state if not isinstance(handle, Persistent)]
         self.limitation = self._guard(recording, sources, effects, plain)  # with one, it is good for this call only
@@ -55,6 +55,7 @@ class Capture:
         self._check = None if self.limitation else sources.guards.fast_check()
         self.conversions = Persistent._conversions
         recording.uploaded.clear()
+        recording.rounded.clear()
 
         is_written = [symbol in self.graph.updates for symbol in self.graph.state]
         written = {id(handle) for handle, flag in zip(self.state, is_written, strict=True) if flag}
@@ -176,11 +177,12 @@ class Capture:
         return outputs[0] if self._structure is trees.LEAF else trees.unflatten(self._structure, iter(outputs))
 
     def _arguments(self, call: Call) -> list[Value]:
-        device, converted = self.device, self._placement.converted
-        values = [value if type(value) is Value else device.borrow(converted(value)) for value in call.values]
-        if self._exact_leaves:
-            values += [device.borrow(call.values[place]) for place in self._exact_leaves]
-        return values + self._constants
+        borrow, given = self.device.borrow, call.values
+        if self._rounds:
+            given = [value if type(value) is Value else self._placement.converted(value) for value in given]
+            given += [call.values[place] for place in self._exact_leaves]
+        values = [value if type(value) is Value else borrow(value) for value in given]
+        return values + self._constants if self._constants else values
 
     def _run(self, call: Call, times: list[KernelTime] | None) -> list[Tensor]:
         values = self.program.run(self._arguments(call), self.state, times)
@@ -196,7 +198,7 @@ def _sources_of(function: Callable[..., Any], name: str, call: Call) -> Sources:
     """What the function can read before it has named anything."""
     sources = Sources()
     sources.add(name, function)
-    direct = [id(item) for item in call.direct]
+    direct = [id(item) for item in (*call.positional, *call.named.values())]
     for item in call.held:
         if id(item) in direct:
             direct.remove(id(item))  # it may be in a list too

@@ -121,7 +121,7 @@ def leads_nowhere(item: object) -> bool:
 
 
 def is_method(part: object) -> bool:
-    return type(part) in (classmethod, property) or (callable(part) and type(part) not in NATIVE_FUNCTIONS)
+    return type(part) is property or (callable(part) and type(part) not in NATIVE_FUNCTIONS)
 
 
 def has_dict(item: object) -> bool:

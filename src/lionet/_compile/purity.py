@@ -29,7 +29,7 @@ class Origin(Enum):
 
 # The longest prefix of a module's name decides.
 _ORIGINS = {
-    **dict.fromkeys(["lionet", "numpy", "ml_dtypes"], Origin.TRUSTED),
+    **dict.fromkeys(["lionet", "numpy", "ml_dtypes", "abc"], Origin.TRUSTED),
     **dict.fromkeys(["lionet._engine.devices", "importlib", "warnings", "_py_warnings"], Origin.OUTPUT),
     **dict.fromkeys(["numpy.random", "onnx", "google.protobuf", "mpi4py"], Origin.LIBRARY),
     **dict.fromkeys(["lionet.data", "lionet._checkpoint"], Origin.USER),

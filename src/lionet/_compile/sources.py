@@ -24,7 +24,7 @@ import numpy as np
 from lionet._compile import contents
 from lionet._compile.contents import ATOMS, base_of, has_dict, is_method, leads_nowhere, slots
 from lionet._compile.guards import MISSING, Guards, item_label
-from lionet._compile.purity import is_pure, is_trusted, native_base
+from lionet._compile.purity import Origin, is_pure, is_trusted, native_base, origin_of
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
 
@@ -181,16 +181,16 @@ class Sources:
             self._read_all_attributes(cls)
         for other in (*cls.__bases__, type(cls)):
             self.hold(other.__name__, other)
+        special = [name for name, part in vars(cls).items() if name.startswith("__") and is_method(part)]
         if is_trusted(cls.__module__):
-            names = {name for name in _HOOKS if name in vars(cls)}
+            self._read_attributes(cls, [name for name in _HOOKS if name in vars(cls)])
+        elif origin_of(cls.__module__) is Origin.LIBRARY:  # nobody replaces them, but they must be observed
+            for name in special:
+                self.hold(f"{cls.__name__}.{name}", vars(cls)[name])
         else:
             inherited = {name for base in cls.__mro__ if is_trusted(base.__module__) for name in vars(base)}
-            names = {name for name, part in vars(cls).items() if name.startswith("__") and is_method(part)}
-            names |= {
-                *_HOOKS,
-                *(name for name in vars(cls) if name in inherited and not name.startswith(("__", "_abc_"))),
-            }
-        self._read_attributes(cls, sorted(names))
+            overridden = [name for name in vars(cls) if name in inherited and not name.startswith(("__", "_abc_"))]
+            self._read_attributes(cls, [*special, *overridden, *_HOOKS])
 
     def _hold_function(self, label: str, function: FunctionType) -> None:
         if is_trusted(module := str(function.__globals__.get("__name__"))):

@@ -19,7 +19,7 @@ class CallRecording(Recording):
     def __init__(self) -> None:
         super().__init__()
         self.exact_leaves: list[int] = []  # the places of the arrays that the graph takes a second time, in float64
-        self._rounded: dict[Symbol, tuple[int, Array]] = {}
+        self.rounded: dict[Symbol, tuple[int, Array]] = {}
         self._exact: dict[Symbol, Symbol] = {}
 
     def constant(self, value: Value) -> Symbol:
@@ -29,16 +29,16 @@ class CallRecording(Recording):
 
     def note_rounding(self, argument: Symbol, place: int, array: Array) -> None:
         """The float32 `argument` stands for a float64 array. A cast back to float64 then gives the array itself."""
-        self._rounded[argument] = place, array
+        self.rounded[argument] = place, array
 
     def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
-        if self._rounded and op == _TO_FLOAT64 and (exact := self._unrounded(inputs[0])):
+        if self.rounded and op == _TO_FLOAT64 and (exact := self._unrounded(inputs[0])):
             return [exact]
         return super().record(op, inputs, results, device)
 
     def _unrounded(self, x: Symbol) -> Symbol | None:
-        if x in self._rounded and x not in self._exact:
-            place, array = self._rounded[x]
+        if x in self.rounded and x not in self._exact:
+            place, array = self.rounded[x]
             self._exact[x] = self.argument(x.device.upload(array), x.device)
             self.exact_leaves.append(place)
         if x.node and isinstance(x.node.op, View) and (base := self._unrounded(x.node.inputs[0])):

@@ -67,7 +67,7 @@ class Transform:
             low, high = x.detach().min(), x.detach().max()
             is_prepared = (low < _FAR_BELOW_BLACK) | ((low >= 0) & (high <= 1) & (x != x.astype(dtypes.int32)).any())
             cause = "Caffe's transform_param needs pixels from 0 to 255, and these are scaled or centred already"
-            CheckRange(range(1), f"{cause}. Give it the pixels, or {_CURE}: the flag")(cast(is_prepared, dtypes.int64))
+            CheckRange(range(1), message=f"{cause}. Give it the pixels, or {_CURE}")(cast(is_prepared, dtypes.int64))
 
     def _centred(self, x: Tensor) -> Tensor:
         if self.missing_mean:

@@ -22,6 +22,7 @@ class CheckRange(Op):
 
     allowed: range
     what: str = "index"
+    message: str = ""  # in the place of one that gives the number
     accepts = (dtypes.int64,)
     samples = (Sample(Drawn((3, 7), -4, 4), allowed=range(-5, 5)),)
 
@@ -35,6 +36,8 @@ class CheckRange(Op):
         return x.copy()
 
     def error(self, value: int, position: int, shape: Shape) -> BoundsError:
+        if self.message:
+            return BoundsError(self.message)
         place = [int(index) for index in np.unravel_index(position, shape)]
         where = f" at position {place[0] if len(place) == 1 else tuple(place)}" if place else ""
         allowed = f"from {self.allowed[0]} to {self.allowed[-1]}" if self.allowed else "in an empty range"

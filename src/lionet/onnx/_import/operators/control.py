@@ -40,7 +40,7 @@ def branch(condition: Operand, *, then_branch: Body, else_branch: Body, run: Run
 def _refuse(is_wrong: Tensor, cause: str, run: Running) -> None:
     """Make the calls of the captured function raise in which `is_wrong` holds."""
     is_wrong = is_wrong if run.is_taken is None else is_wrong & run.is_taken
-    CheckRange(range(1), f"{cause}: its flag")(cast(is_wrong, dtypes.int64))
+    CheckRange(range(1), message=cause)(cast(is_wrong, dtypes.int64))
 
 
 @operator("Loop")
