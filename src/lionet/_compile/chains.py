@@ -1,0 +1,157 @@
+"""Following a line's chains, such as `self.config.scale`, through the real objects without running their code."""
+
+import builtins
+import importlib.util
+import string
+import sys
+from collections.abc import Iterable, Mapping
+from functools import partial
+from types import GetSetDescriptorType, MemberDescriptorType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from lionet._compile import contents
+from lionet._compile.bytecode import LENGTH, Access, Root
+from lionet._compile.contents import base_of, has_dict, has_own, leads_nowhere
+from lionet._compile.guards import MISSING, UNKNOWN
+from lionet._compile.purity import native_base
+from lionet._compile.sources import Sources
+
+_ARRAY_MEASURES = {"shape", "ndim", "size", "dtype"}
+
+
+def read(sources: Sources, accesses: Iterable[Access], namespace: dict[str, Any], variables: Mapping[str, Any]) -> None:
+    """Note the accesses of a line that is about to run."""
+    for access in accesses:
+        value = _follow(sources, access, namespace, variables)
+        if not access.is_write:
+            sources.use(value)
+        sources.drain()
+
+
+def _follow(sources: Sources, access: Access, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
+    value = _root(sources, access, namespace, variables)
+    for place, given in enumerate(access.attributes, 1):
+        name = given if isinstance(given, str) else _follow(sources, given, namespace, variables)
+        if type(name) is str:
+            value = _step(sources, value, name, is_write=access.is_write and place == len(access.attributes))
+        else:
+            sources.use(value)
+            sources.read_every_attribute()
+            value = UNKNOWN
+    return value
+
+
+def _root(sources: Sources, access: Access, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
+    if access.root is Root.LOCAL:
+        return variables.get(access.name, UNKNOWN)
+    if access.root is Root.GLOBAL:
+        value = sources.guards.entry("", namespace, access.name)
+        return sources.hold(access.name, vars(builtins).get(access.name, MISSING) if value is MISSING else value)
+    if access.root is Root.MODULE:
+        module = _imported(access.name, namespace)
+        if module is None and not _is_absent(access.name):
+            sources.give_up(f"it imported {access.name}")
+        return sources.hold(access.name, module)
+    return access.name if access.root is Root.CONSTANT else UNKNOWN
+
+
+def _step(sources: Sources, owner: Any, name: str, *, is_write: bool) -> object:
+    """Guard one attribute in a chain, and give its value."""
+    if owner is UNKNOWN or (type(owner) is str and name.startswith("format") and _reads_attributes(owner)):
+        sources.read_from_any(name)
+        return UNKNOWN
+    if leads_nowhere(owner):
+        return UNKNOWN
+    if id(owner) not in sources.seen:  # made by the trace, so only its class is older
+        if not is_write:
+            sources.hold(type(owner).__name__, type(owner))
+            sources.queue(_class_attribute(sources, type(owner), name))
+        return UNKNOWN
+
+    label, base = f"{sources.labels[id(owner)]}.{name}", base_of(owner)
+    if name == LENGTH and type(owner) in (*contents.CONTAINERS, np.ndarray):
+        sources.guards.reading(f"the length of {sources.labels[id(owner)]}", owner, partial(_length, owner))
+    elif base is np.ndarray and name in _ARRAY_MEASURES:
+        sources.guards.attribute(label, owner, name)
+    elif base in contents.PLAIN_OBJECTS or base is SimpleNamespace:
+        return _attribute(sources, label, owner, name, is_write=is_write)
+    else:
+        sources.use(owner)
+        if has_own(owner, name):
+            return _attribute(sources, label, owner, name, is_write=is_write)
+        method = _class_attribute(sources, type(owner), name)
+        if type(method) not in contents.NATIVE_FUNCTIONS:  # which are as pure as their owner
+            sources.queue(method)
+    return UNKNOWN
+
+
+def _attribute(sources: Sources, label: str, owner: Any, name: str, *, is_write: bool = False) -> object:
+    inherited = _class_attribute(sources, type(owner), name)
+    if type(inherited) in (MemberDescriptorType, GetSetDescriptorType):
+        return sources.hold(label, sources.guards.attribute(label, owner, name))
+    if issubclass(type(owner), type):
+        own = _class_attribute(sources, owner, name)
+    else:
+        own = sources.guards.entry(label.removesuffix(name), owner, name) if has_dict(owner) else MISSING
+        sources.hold(label, own)
+
+    is_bound = own is MISSING or issubclass(type(owner), type)
+    found = inherited if own is MISSING else own
+    if hasattr(type(inherited), "__set__") or (is_bound and hasattr(type(found), "__get__")):
+        sources.queue(own)
+        sources.queue(inherited)
+        sources.pass_to(sources.labels[id(owner)], owner, getattr(found, "fget", found))
+        return UNKNOWN
+    if found is MISSING and not is_write and _forwards(owner):
+        sources.use(owner)
+        sources.queue(vars(owner).get("__getattr__") if issubclass(type(owner), ModuleType) else None)
+        sources.read_from_any(name)
+        return UNKNOWN
+    return found
+
+
+def _class_attribute(sources: Sources, cls: type, name: str) -> object:
+    for base in cls.__mro__:
+        if native_base(base) is base:
+            value = vars(base).get(name, MISSING)
+        else:
+            value = sources.guards.entry(f"{base.__name__}.", base, name)
+        if value is not MISSING:
+            return sources.hold(f"{base.__name__}.{name}", value)
+    return MISSING
+
+
+def _forwards(owner: object) -> bool:
+    """Whether it makes up the attributes that it does not hold."""
+    namespaces = [vars(owner)] if issubclass(type(owner), ModuleType) else []
+    return any("__getattr__" in each for each in (*namespaces, *map(vars, type(owner).__mro__)))
+
+
+def _length(item: Any) -> object:
+    return item.shape if type(item) is np.ndarray else len(item)
+
+
+def _reads_attributes(template: str) -> bool:
+    """Whether a format string has a field such as {0.scale}."""
+    try:
+        return any(
+            "." in (field or "") or "{" in (spec or "") for _, field, spec, _ in string.Formatter().parse(template)
+        )
+    except ValueError:  # as formatting it will say
+        return False
+
+
+def _imported(name: str, namespace: dict[str, Any]) -> ModuleType | None:
+    """What an import statement gives in the module that has `namespace`, if it has been imported."""
+    try:
+        return sys.modules.get(importlib.util.resolve_name(name, namespace.get("__package__")))
+    except ImportError:  # a relative name outside a package
+        return None
+
+
+def _is_absent(name: str) -> bool:
+    """Whether an import will fail, as that of an optional package may at every call."""
+    package = name.partition(".")[0]
+    return bool(package) and package not in sys.modules and importlib.util.find_spec(package) is None
