@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lionet._engine.devices.cpu import cookbook
+from lionet._engine.devices.cpu import lowering_cache
 from lionet._engine.devices.cpu.codegen.target import host_target
 from lionet._engine.devices.cpu.device import CpuDevice
-from lionet._engine.devices.cpu.kernels.products import blocking
-from lionet._engine.devices.cpu.kernels.products.estimate import Estimate
+from lionet._engine.devices.cpu.kernels.gemm import blocking
+from lionet._engine.devices.cpu.kernels.gemm.cost_model import Estimate
 from lionet._engine.devices.cpu.runtime import segments, threads
 from lionet._engine.devices.planned.memory import Chunk, Lease
 from lionet._engine.graph import arena, jobs, planning
@@ -45,16 +45,16 @@ def choose_blockings_at_random(monkeypatch, rng):
         monkeypatch.setattr(blocking, "OWN_ROWS", range(1, 1000))
     monkeypatch.setattr(blocking, "_summation", functools.cache(blocking._summation.__wrapped__))
     monkeypatch.setattr(blocking, "rate", lambda problem: rng.random())
-    remember_no_recipes(monkeypatch)
+    clear_lowering_cache(monkeypatch)
 
 
-def remember_no_recipes(monkeypatch):
+def clear_lowering_cache(monkeypatch):
     def unremembered(self, fusion):
-        recipe = cookbook.Recipe(self.options, self.compiler, fusion.slots)
-        self.write(recipe, fusion)
-        return recipe
+        lowered = lowering_cache.Lowered(self.options, self.compiler, fusion.slots)
+        self.write(lowered, fusion)
+        return lowered
 
-    monkeypatch.setattr(cookbook.Cookbook, "recipe_for", unremembered)
+    monkeypatch.setattr(lowering_cache.LoweringCache, "lowered_for", unremembered)
 
 
 def _pages(nbytes):

@@ -20,7 +20,7 @@ from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.device import GpuDevice
 from lionet._engine.devices.gpu.driver import Driver
 from lionet._engine.devices.gpu.kernels import dialects
-from lionet._engine.devices.gpu.kernels.recipe import Target
+from lionet._engine.devices.gpu.kernels.lowered import Target
 from lionet._engine.devices.gpu.opencl import driver as opencl
 from lionet._engine.devices.planned.memory import new_chunk
 

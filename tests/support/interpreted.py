@@ -15,8 +15,8 @@ from lionet._engine.core.value import Spec
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.planned.storage import ARENA, extent, strided_array
 from lionet._engine.devices.reference import run_in_numpy
-from lionet._engine.graph.formula import Access, Fusion, Given
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Access, Fusion, RootOutput
 
 
 @functools.cache
@@ -38,12 +38,12 @@ class _Interpreted(Work):
     fusion: Fusion
 
 
-def _loads(formula):
-    return [step for step in formula.steps if isinstance(step, Access) and step.slot is not None]
+def _loads(body):
+    return [step for step in body.steps if isinstance(step, Access) and step.slot is not None]
 
 
 def _lower(fusion):
-    reads = tuple({load.slot: None for formula in (*fusion.operands, fusion.epilogue) for load in _loads(formula)})
+    reads = tuple({load.slot: None for body in (*fusion.operands, fusion.epilogue) for load in _loads(body)})
     writes = tuple(store.target.slot for store in fusion.epilogue.stores)
     return [_Interpreted("interpreted", 1, reads, writes, 0, fusion.epilogue.size, fusion)], []
 
@@ -78,25 +78,25 @@ class _Runner:
 
     def _check_apart(self, job, fusion, target):
         """A kernel stores as it goes, so it may overwrite only the very element that it has just loaded."""
-        for formula in (*fusion.operands, fusion.epilogue):
-            for load in _loads(formula):
-                source = self._array(job, formula.shape, load)
-                is_in_step = formula is fusion.epilogue and source.__array_interface__ == target.__array_interface__
+        for body in (*fusion.operands, fusion.epilogue):
+            for load in _loads(body):
+                source = self._array(job, body.shape, load)
+                is_in_step = body is fusion.epilogue and source.__array_interface__ == target.__array_interface__
                 assert is_in_step or not np.shares_memory(source, target), f"{fusion} overwrites what it reads"
 
-    def _values(self, job, formula, given=()):
+    def _values(self, job, body, given=()):
         values = []
-        for step in formula.steps:
-            if isinstance(step, Given):
+        for step in body.steps:
+            if isinstance(step, RootOutput):
                 values.append(given[step.output])
             elif not isinstance(step, Access):
                 inputs = [values[each] for each in step.inputs]
-                values += run_in_numpy(step.op, inputs, [Spec(formula.shape, step.dtype)])
+                values += run_in_numpy(step.op, inputs, [Spec(body.shape, step.dtype)])
             elif step.slot is None:
-                places = zip(np.indices(formula.shape, sparse=True)[::-1], step.strides[::-1], strict=False)
-                values.append(np.broadcast_to(sum(index * stride for index, stride in places), formula.shape))
+                places = zip(np.indices(body.shape, sparse=True)[::-1], step.strides[::-1], strict=False)
+                values.append(np.broadcast_to(sum(index * stride for index, stride in places), body.shape))
             else:
-                values.append(self._array(job, formula.shape, step))
+                values.append(self._array(job, body.shape, step))
         return values
 
     def _array(self, job, shape, access):

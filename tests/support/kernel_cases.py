@@ -124,7 +124,7 @@ class Case:
         if direction == 1:
             yield f"y = Unpool({window}, {image})({self.operand(pooled)}, winners)"
         if direction == 2:
-            yield f"y = PickWinners({window})({self.operand(x)}, winners)"
+            yield f"y = GatherArgmax({window})({self.operand(x)}, winners)"
         yield self.results(x if direction == 1 else pooled)
 
     def matmul(self):

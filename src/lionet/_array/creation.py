@@ -15,7 +15,7 @@ from lionet._engine.core.dispatch import apply, check_size
 from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.ops.elementwise import Position
+from lionet._engine.ops.elementwise import Iota
 from lionet._engine.ops.views import Broadcast
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 
@@ -119,7 +119,7 @@ def ones_like(x: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
 
 def positions(shape: tuple[int, ...], device: DeviceLike) -> Tensor:
     """0, 1, 2, ... in the given shape, computed where they are used."""
-    return apply(Position(shape), device=get_device(device))[0]
+    return apply(Iota(shape), device=get_device(device))[0]
 
 
 def arange(

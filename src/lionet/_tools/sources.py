@@ -56,7 +56,7 @@ def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None)
     numbers = _label_numbers(dataset.classes, classes)
     if tuple(classes) == dataset.classes and (limit is None or limit >= len(dataset)):
         return dataset
-    # Drawn from the whole, since the first samples of a sorted set are all of one class.
+    # RandomInput from the whole, since the first samples of a sorted set are all of one class.
     kept = np.sort(np.random.default_rng(0).permutation(len(dataset))[:limit])
     if isinstance(dataset, Table):
         return Table(dataset.features[kept], numbers[dataset.labels[kept]], classes, dataset.columns)

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NoReturn, ParamSpec, TypeAlias
 
-from lionet._engine.core.habits import Absent
+from lionet._engine.core.torch_hints import Absent
 from lionet._host.errors import DTypeError
 
 _Arguments = ParamSpec("_Arguments")

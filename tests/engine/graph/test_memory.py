@@ -11,8 +11,8 @@ from support.interpreted import plan_of
 import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._engine.core.device import get_device
-from lionet._engine.devices.planned import shelf
-from lionet._engine.graph import recompute
+from lionet._engine.devices.planned import packed_weights
+from lionet._engine.graph import rematerialisation
 from lionet._engine.graph.jobs import lifetimes
 
 RNG = np.random.default_rng(0)
@@ -77,7 +77,7 @@ def test_without_a_limit_a_large_step_recomputes_only_bargains(monkeypatch):
         return sum(job.work.cost for job in plan.jobs)
 
     whole = plan_of(trainer()[1], *BATCH)
-    monkeypatch.setattr(recompute, "BARGAIN_BYTES", 0)
+    monkeypatch.setattr(rematerialisation, "BARGAIN_BYTES", 0)
     lighter = plan_of(trainer()[1], *BATCH)
     assert lighter.arena.nbytes < whole.arena.nbytes
     assert cost(whole) < cost(lighter) <= 1.02 * cost(whole)
@@ -108,14 +108,14 @@ def wide_convolutions():
 
 
 def test_many_batch_sizes_do_not_pile_up_packed_weights(monkeypatch):
-    monkeypatch.setattr(shelf, "MOST_BYTES", 0)
-    monkeypatch.setattr(get_device("cpu"), "shelf", shelf.Shelf())
+    monkeypatch.setattr(packed_weights, "MOST_BYTES", 0)
+    monkeypatch.setattr(get_device("cpu"), "packed_weights", packed_weights.PackedWeightCache())
     model, x, expected = wide_convolutions()
     predict = ln.compile(model)
     with ln.no_grad():
         for size in (1, 2, 3, 4, 1, 3, 2):
             assert_close(predict(x[:size]), expected[:size], tolerance=2e-5)
-            assert len(get_device("cpu").shelf._entries) <= shelf.ALWAYS_KEPT
+            assert len(get_device("cpu").packed_weights._entries) <= packed_weights.ALWAYS_KEPT
 
 
 def test_a_limit_gives_up_packed_weights():
@@ -124,5 +124,5 @@ def test_a_limit_gives_up_packed_weights():
         roomy = plan_of(ln.compile(model), x)
         limited = ln.compile(model, roomy.nbytes - 1)
         assert_close(limited(x), expected, tolerance=2e-5)
-        assert roomy.prepared
-        assert not plan_of(limited, x).prepared
+        assert roomy.prepacked
+        assert not plan_of(limited, x).prepacked

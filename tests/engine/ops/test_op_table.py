@@ -67,7 +67,7 @@ def test_an_op_that_forgets_to_save_what_its_gradient_reads_is_told_so(prepare, 
     class Forgetful(Function):
         function = np.exp
 
-        def slope(self, x, y):
+        def derivative(self, x, y):
             return y
 
     with pytest.raises(ln.GradientError, match=r"float32\[2\] that was not kept.*`saves`"):

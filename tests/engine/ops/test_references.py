@@ -60,15 +60,15 @@ def test_pooling(seed):
     window, image = draw_window(rng)
     x = rng.integers(-3, 3, (2, 3, *image)).astype(float)  # with ties
     shape = (2, 3, *pooled_size(window, image))
-    greatest, winners, sums, counts = np.full(shape, -np.inf), np.zeros(shape, int), np.zeros(shape), np.zeros(shape)
+    greatest, argmax, sums, counts = np.full(shape, -np.inf), np.zeros(shape, int), np.zeros(shape), np.zeros(shape)
     for (out, tap, pixel), image_and_channel in itertools.product(taps(window, image), np.ndindex(2, 3)):
         if pixel is not None:
             place, value = (*image_and_channel, *out), x[*image_and_channel, *pixel]
             sums[place] += value
             counts[place] += 1
             if value > greatest[place]:
-                greatest[place], winners[place] = value, tap[0] * window.size[1] + tap[1]
-    np.testing.assert_array_equal(pool.MaxPool(window).reference(x), (greatest, winners))
+                greatest[place], argmax[place] = value, tap[0] * window.size[1] + tap[1]
+    np.testing.assert_array_equal(pool.MaxPool(window).reference(x), (greatest, argmax))
     assert_close(pool.AvgPool(window, ((0, 0), (0, 0))).reference(x), sums / np.maximum(counts, 1))
     assert_close(pool.AvgPool(window, (window.before, window.after)).reference(x), sums / window.taps)
 

@@ -27,7 +27,7 @@ class Saves(Flag):
 
 
 @dataclass(frozen=True)
-class Drawn:
+class RandomInput:
     """A random test input. With no `dtype` it is tried in each type that the op accepts."""
 
     shape: Shape
@@ -37,10 +37,10 @@ class Drawn:
 
 
 class Sample:
-    """Test inputs for an op, each a `Drawn` or a shape, and the op's settings."""
+    """Test inputs for an op, each a `RandomInput` or a shape, and the op's settings."""
 
-    def __init__(self, *inputs: Drawn | Shape, **settings: Any) -> None:
-        self.inputs = tuple(item if isinstance(item, Drawn) else Drawn(item) for item in inputs)
+    def __init__(self, *inputs: RandomInput | Shape, **settings: Any) -> None:
+        self.inputs = tuple(item if isinstance(item, RandomInput) else RandomInput(item) for item in inputs)
         self.settings = settings
 
 

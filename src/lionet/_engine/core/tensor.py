@@ -15,8 +15,8 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike
 from lionet._engine.core.dtypes import Array, DType, DTypeLike
-from lionet._engine.core.habits import Habits
 from lionet._engine.core.ir import Symbol
+from lionet._engine.core.torch_hints import TorchHints
 from lionet._engine.core.value import Placed, Shape, Value
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, GradientError, LionetError, ShapeError
 
@@ -45,7 +45,7 @@ def _operators(function: str) -> tuple[_Operator, _Operator, _Operator]:
     return plain, reflected, in_place
 
 
-class Tensor(Habits):
+class Tensor(TorchHints):
     """An array on a device. Make one with `ln.tensor`.
 
     A tensor is a handle on an immutable value. `assign`, `+=` and `t[i] = v` give the handle a new value, so

@@ -6,8 +6,8 @@ from typing import Protocol
 from lionet._engine.core.ir import Node
 from lionet._engine.core.layout import Order, Strides
 from lionet._engine.core.value import Value
-from lionet._engine.graph.formula import Fusion
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Fusion
 
 
 class Backend(Protocol):

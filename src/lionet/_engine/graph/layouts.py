@@ -23,10 +23,10 @@ LONG_RUN = 16  # elements side by side, from which on the gaps between such runs
 @dataclass
 class Layouts:
     of: dict[Symbol, Layout]
-    roots: dict[Symbol, Symbol]  # for each view, the symbol whose memory it looks into
+    bases: dict[Symbol, Symbol]  # for each view, the symbol whose memory it looks into
 
-    def root(self, symbol: Symbol) -> Symbol:
-        return self.roots.get(symbol, symbol)
+    def base(self, symbol: Symbol) -> Symbol:
+        return self.bases.get(symbol, symbol)
 
     def strides(self, symbol: Symbol) -> Strides:
         return self.of[symbol].strides
@@ -42,7 +42,7 @@ class Layouts:
                 (whole,) = node.outputs
                 for part, region in zip(node.inputs, node.op.regions([x.shape for x in node.inputs]), strict=True):
                     self.of[part] = Slice(region).restride(whole.shape, self.of[whole])
-                    self.roots[part] = self.root(whole)
+                    self.bases[part] = self.base(whole)
 
 
 def _alike(shape: Shape, first: Strides, second: Strides) -> bool:
@@ -148,7 +148,7 @@ class _Chooser:
         if layout is None:
             return self._place_view(op, self._shared_copy(x, row_major(x.ndim), node.scope), node)
         self.layouts.of[node.outputs[0]] = layout
-        self.layouts.roots[node.outputs[0]] = self.layouts.root(x)
+        self.layouts.bases[node.outputs[0]] = self.layouts.base(x)
         return x
 
     def _place_concat(self, op: Concat, node: Node) -> tuple[Symbol, ...]:
@@ -202,9 +202,9 @@ class _Chooser:
         With `views`, it may be a view of all of such a tensor.
         """
         is_dense = self.strides(result, order) == dense_strides(result.shape, order)
-        root = self.layouts.root(result)
-        is_whole = root is result or (views and root.size == result.size and not self.layouts.of[result].offset)
-        if root.node is None or root in self._owned or not (is_dense and is_whole):
-            root = result = self._copy(result, order, result.node.scope if result.node else "")
-        self._owned.add(root)
+        base = self.layouts.base(result)
+        is_whole = base is result or (views and base.size == result.size and not self.layouts.of[result].offset)
+        if base.node is None or base in self._owned or not (is_dense and is_whole):
+            base = result = self._copy(result, order, result.node.scope if result.node else "")
+        self._owned.add(base)
         return result

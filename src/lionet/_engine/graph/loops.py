@@ -37,10 +37,10 @@ def repeated(
 
     firsts, sequences, constants = op.parts(node.inputs)
     lasts, stacks = parted(node.outputs, op.carries)
-    for buffer in step.prepared:
+    for buffer in step.prepacked:
         buffer.external = False
     fixed = {port.buffer: slots[symbol] for port, symbol in zip(step.state, constants, strict=True)}
-    yield from (job.moved(fixed) for job in step.prelude)
+    yield from (job.moved(fixed) for job in step.prepack)
 
     # Carries go back and forth between two buffers, and an output that nobody reads takes one step's room.
     spares = [[(Buffer(symbol.nbytes), 0) for symbol in lasts] for _ in range(2)]

@@ -25,9 +25,9 @@ class Plan:
     state: list[Port]
     constants: list[tuple[Port, Value]]
     outputs: list[Port]
-    prelude: list[Job]  # to run when state that the program only reads has changed
-    prepared: list[Buffer]  # what the prelude leaves for the main jobs
-    prelude_arena: Arena
+    prepack: list[Job]  # to run when state that the program only reads has changed
+    prepacked: list[Buffer]  # what the prelude leaves for the main jobs
+    prepack_arena: Arena
     jobs: list[Job]
     arena: Arena
 
@@ -35,5 +35,5 @@ class Plan:
     def nbytes(self) -> int:
         """The memory that a run needs, with all its inputs, outputs and state."""
         ports = [*self.arguments, *self.state, *(port for port, _ in self.constants), *self.outputs]
-        outside = sum(buffer.nbytes for buffer in (*(port.buffer for port in ports), *self.prepared))
-        return outside + max(self.arena.nbytes, self.prelude_arena.nbytes)
+        outside = sum(buffer.nbytes for buffer in (*(port.buffer for port in ports), *self.prepacked))
+        return outside + max(self.arena.nbytes, self.prepack_arena.nbytes)

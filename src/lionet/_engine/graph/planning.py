@@ -6,15 +6,15 @@ from enum import Enum, auto
 from lionet._engine.core.device import Device
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.layout import Strides, dense_strides, order_of
-from lionet._engine.graph import loops, recompute
+from lionet._engine.graph import loops, rematerialisation
 from lionet._engine.graph.arena import place
 from lionet._engine.graph.backend import Backend
-from lionet._engine.graph.draft import Draft
-from lionet._engine.graph.floating import find_floating
-from lionet._engine.graph.groups import Grouping
+from lionet._engine.graph.fusion import FusionGroups
+from lionet._engine.graph.inlining import find_inlined
 from lionet._engine.graph.layouts import choose_layouts
+from lionet._engine.graph.lowering import Lowering
 from lionet._engine.graph.plan import Plan
-from lionet._engine.graph.prelude import mark_prepared, split_prelude, steady_symbols
+from lionet._engine.graph.prepacking import invariant_symbols, mark_prepacked, split_prepack
 from lionet._engine.graph.schedule import schedule
 from lionet._engine.graph.simplify import simplify
 from lionet._engine.ops.scan import Scan
@@ -34,9 +34,9 @@ def make_plan(
     strides = [_expected_strides(symbol, backend, exact) for symbol in (*captured.arguments, *captured.state)]
     plan = _plan(captured, strides, device, backend, _Kind.USUAL)
     if memory_limit is None:
-        plan.jobs, plan.arena = recompute.bargains(plan.jobs, plan.arena)
+        plan.jobs, plan.arena = rematerialisation.automatic(plan.jobs, plan.arena)
         return plan
-    if plan.nbytes > memory_limit and plan.prepared:
+    if plan.nbytes > memory_limit and plan.prepacked:
         plan = _plan(captured, strides, device, backend, _Kind.FRUGAL)
     if plan.nbytes > memory_limit:
         _fit(plan, memory_limit)
@@ -54,37 +54,39 @@ def _plan(captured: Graph, strides: Sequence[Strides], device: Device, backend: 
     """`strides` are those of the arguments and the state."""
     graph = simplify(captured, device)
     layouts = choose_layouts(graph, strides, backend, row_major_outputs=kind is _Kind.LOOP_STEP)
-    floating = find_floating(graph, layouts, backend)
-    grouping = Grouping(graph, layouts, floating, backend)
-    groups = schedule(graph, grouping)
+    inlined = find_inlined(graph, layouts, backend)
+    fused = FusionGroups(graph, layouts, inlined, backend)
+    groups = schedule(graph, fused)
 
-    draft = Draft(graph, grouping, steady=set() if kind is _Kind.FRUGAL else steady_symbols(graph))
+    lowering = Lowering(graph, fused, invariant=set() if kind is _Kind.FRUGAL else invariant_symbols(graph))
     for group in groups:
         node = group.nodes[0]
         if isinstance(node.op, Scan):
             step = _plan(*loops.step_graph(node, node.op, layouts), device, backend, _Kind.LOOP_STEP)
-            draft.add_loop(node, node.op, step)
+            lowering.add_loop(node, node.op, step)
         else:
-            draft.add_kernels(group, in_loop=kind is _Kind.LOOP_STEP)
+            lowering.add_kernels(group, in_loop=kind is _Kind.LOOP_STEP)
 
-    prelude, jobs = ([], draft.jobs) if kind is _Kind.FRUGAL else split_prelude(draft.jobs, draft.steady_buffers())
-    prepared = mark_prepared(prelude, jobs)
+    prepack, jobs = (
+        ([], lowering.jobs) if kind is _Kind.FRUGAL else split_prepack(lowering.jobs, lowering.invariant_buffers())
+    )
+    prepacked = mark_prepacked(prepack, jobs)
     return Plan(
-        arguments=[draft.ports[symbol] for symbol in graph.arguments],
-        state=[draft.ports[symbol] for symbol in graph.state],
-        constants=draft.constants,
-        outputs=[draft.ports[symbol] for symbol in graph.outputs],
-        prelude=prelude,
-        prepared=prepared,
-        prelude_arena=place(prelude),
+        arguments=[lowering.ports[symbol] for symbol in graph.arguments],
+        state=[lowering.ports[symbol] for symbol in graph.state],
+        constants=lowering.constants,
+        outputs=[lowering.ports[symbol] for symbol in graph.outputs],
+        prepack=prepack,
+        prepacked=prepacked,
+        prepack_arena=place(prepack),
         jobs=jobs,
         arena=place(jobs),
     )
 
 
 def _fit(plan: Plan, memory_limit: int) -> None:
-    outside = plan.nbytes - max(plan.arena.nbytes, plan.prelude_arena.nbytes)
-    plan.jobs, plan.arena = recompute.fit(plan.jobs, memory_limit - outside)
+    outside = plan.nbytes - max(plan.arena.nbytes, plan.prepack_arena.nbytes)
+    plan.jobs, plan.arena = rematerialisation.fit(plan.jobs, memory_limit - outside)
     if plan.nbytes > memory_limit:
         raise OutOfMemoryError(
             f"this step does not fit in memory_limit={memory_limit}: the least that it can be made to need is "

@@ -14,9 +14,9 @@ from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec, Value
-from lionet._engine.graph import tables
-from lionet._engine.graph.pieces import Pieces, Terms
-from lionet._engine.ops.arithmetic import Add, Gate, Multiply
+from lionet._engine.graph import embedding_matmul
+from lionet._engine.graph.slice_gradients import Pieces, Terms
+from lionet._engine.ops.arithmetic import Add, Multiply, ReluGrad
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.elementwise import Cast, Where
 from lionet._engine.ops.lookup import AddRows, CheckRange
@@ -206,15 +206,15 @@ def _multiply(rewriter: _Rewriter, op: Multiply, a: Symbol, b: Symbol) -> Symbol
     return b if a.shape == b.shape and rewriter.is_filled(a, 1) else None
 
 
-def _gate(rewriter: _Rewriter, op: Gate, x: Symbol, gate: Symbol) -> Symbol | None:
+def _gate(rewriter: _Rewriter, op: ReluGrad, x: Symbol, gate: Symbol) -> Symbol | None:
     """ReLU's gradient behind max pooling: only the winners matter, so gate the small tensor instead."""
     if not (x.node and isinstance(x.node.op, Unpool)):
         return None
-    gradient, winners = x.node.inputs
-    pooling = winners.node
+    gradient, argmax = x.node.inputs
+    pooling = argmax.node
     if not (pooling and pooling.op == MaxPool(x.node.op.window) and pooling.inputs[0] is gate):
         return None
-    return rewriter.add(x.node.op, rewriter.add(op, gradient, pooling.outputs[0]), winners)
+    return rewriter.add(x.node.op, rewriter.add(op, gradient, pooling.outputs[0]), argmax)
 
 
 def _where(rewriter: _Rewriter, op: Where, condition: Symbol, a: Symbol, b: Symbol) -> Symbol | None:
@@ -223,12 +223,12 @@ def _where(rewriter: _Rewriter, op: Where, condition: Symbol, a: Symbol, b: Symb
 
 
 def _matmul(rewriter: _Rewriter, op: MatMul, a: Symbol, b: Symbol) -> Symbol | None:
-    shorter = tables.product(a, b)
+    shorter = embedding_matmul.product(a, b)
     return None if shorter is None else rewriter.read(shorter)
 
 
 def _add_rows(rewriter: _Rewriter, op: AddRows, table: Symbol, rows: Symbol, values: Symbol) -> Symbol | None:
-    shorter = tables.gradient(table, rows, values) if rewriter.is_filled(table, 0) else None
+    shorter = embedding_matmul.gradient(table, rows, values) if rewriter.is_filled(table, 0) else None
     return None if shorter is None else rewriter.read(shorter)
 
 
@@ -240,7 +240,7 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Concat: _concat,
     Cast: _cast,
     Multiply: _multiply,
-    Gate: _gate,
+    ReluGrad: _gate,
     Where: _where,
     MatMul: _matmul,
     AddRows: _add_rows,

@@ -4,7 +4,7 @@ import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.op import Drawn, Sample, Saves, primitive
+from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise, only_where
@@ -12,8 +12,8 @@ from lionet._engine.ops.functions import Log
 from lionet._engine.ops.views import filled
 
 _DIVISIONS = (
-    Sample(Drawn((3, 37), -9, 9), Drawn((37,), 1, 4)),
-    Sample(Drawn((20,), -9, 9), Drawn((), -4, -1)),
+    Sample(RandomInput((3, 37), -9, 9), RandomInput((37,), 1, 4)),
+    Sample(RandomInput((20,), -9, 9), RandomInput((), -4, -1)),
 )
 
 
@@ -87,7 +87,7 @@ class Power(Arithmetic):
     """For integers, a negative exponent gives the reciprocal rounded towards zero."""
 
     saves = Saves.BOTH
-    samples = (Sample(Drawn((3, 37), 0.2, 3), Drawn((37,), -3, 3)),)
+    samples = (Sample(RandomInput((3, 37), 0.2, 3), RandomInput((37,), -3, 3)),)
     cost = 60
 
     def reference(self, base: Array, exponent: Array) -> Array:
@@ -152,18 +152,18 @@ class Relu(Arithmetic):
         return np.asarray(np.maximum(x, 0))
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
-        return (Gate()(dy, y),)
+        return (ReluGrad()(dy, y),)
 
 
 @primitive
-class Gate(Arithmetic):
+class ReluGrad(Arithmetic):
     """`x` where `gate` is positive, and 0 elsewhere: the gradient of `Relu`."""
 
     def reference(self, x: Array, gate: Array) -> Array:
         return np.where(gate <= 0, 0, x)
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor, gate: Tensor) -> Grads:
-        return Gate()(dy, gate), None
+        return ReluGrad()(dy, gate), None
 
 
 class Stepwise(Elementwise):

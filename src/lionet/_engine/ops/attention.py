@@ -16,7 +16,7 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
-from lionet._engine.ops.elementwise import Position, Where, widened
+from lionet._engine.ops.elementwise import Iota, Where, widened
 from lionet._engine.ops.matmul import numpy_matmul
 from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, broadcasts_to, filled, unbroadcast
 
@@ -138,12 +138,12 @@ def _masked_softmax(products: Tensor, *mask: Tensor, scale: float, causal: bool,
     scores = sum(map(widened, mask), products * scale)
     if causal:
         queries, keys = scores.shape[-2:]
-        query, key = (apply(Position(shape), device=scores.device)[0] for shape in ((queries, 1), (keys,)))
+        query, key = (apply(Iota(shape), device=scores.device)[0] for shape in ((queries, 1), (keys,)))
         scores = _replaced(scores, key > query + first, -math.inf)
     top = scores.detach().max(-1, keepdims=True)
-    is_blind = top == -math.inf
-    weights = (scores - _replaced(top, is_blind, 0)).exp()
-    return weights * (1 / _replaced(weights.sum(-1, keepdims=True), is_blind, 1))
+    fully_masked = top == -math.inf
+    weights = (scores - _replaced(top, fully_masked, 0)).exp()
+    return weights * (1 / _replaced(weights.sum(-1, keepdims=True), fully_masked, 1))
 
 
 def _attention_grad(*tensors: Tensor, op: Attention, mask: Shape | None) -> list[Tensor]:

@@ -10,7 +10,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.constants import scalar
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.layout import Order
-from lionet._engine.core.op import Drawn, Op, Sample, Samples, Saves, primitive
+from lionet._engine.core.op import Op, RandomInput, Sample, Samples, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
@@ -70,7 +70,7 @@ class Cast(Elementwise):
 
     dtype: DType
     saves = Saves.NOTHING
-    samples = tuple(Sample(Drawn((3, 37), -300, 300), dtype=dtype) for dtype in dtypes.ALL)
+    samples = tuple(Sample(RandomInput((3, 37), -300, 300), dtype=dtype) for dtype in dtypes.ALL)
 
     def result_dtype(self, *inputs: Spec) -> DType:
         return self.dtype
@@ -100,7 +100,7 @@ def widened_to_sum(x: Tensor, terms: int) -> Tensor:
 @primitive
 class Where(Elementwise):
     function = np.where
-    samples = (Sample(Drawn((3, 37), dtype=dtypes.bool_), (37,), (3, 1)),)
+    samples = (Sample(RandomInput((3, 37), dtype=dtypes.bool_), (37,), (3, 1)),)
 
     def result_dtype(self, *inputs: Spec) -> DType:
         condition, *choices = inputs
@@ -118,7 +118,7 @@ def only_where(condition: Tensor, x: Tensor) -> Tensor:
 
 
 @primitive
-class Position(Elementwise):
+class Iota(Elementwise):
     """Each element's own place in row-major order."""
 
     shape: Shape

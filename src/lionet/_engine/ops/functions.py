@@ -6,13 +6,13 @@ import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.op import Drawn, Sample, Saves, primitive
+from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise
 
-_POSITIVE = (Sample(Drawn((3, 37), 0.1, 9)),)
-_WITHIN_ONE = (Sample(Drawn((3, 37), -0.9, 0.9)),)
+_POSITIVE = (Sample(RandomInput((3, 37), 0.1, 9)),)
+_WITHIN_ONE = (Sample(RandomInput((3, 37), -0.9, 0.9)),)
 
 
 class Function(Elementwise):
@@ -22,11 +22,11 @@ class Function(Elementwise):
     samples = UNARY
     cost = 20
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         raise NotImplementedError
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
-        return (dy * self.slope(x, y),)
+        return (dy * self.derivative(x, y),)
 
 
 @primitive
@@ -35,7 +35,7 @@ class Sqrt(Function):
     saves = Saves.OUTPUTS
     samples = _POSITIVE
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 0.5 / y
 
 
@@ -44,7 +44,7 @@ class Exp(Function):
     function = np.exp
     saves = Saves.OUTPUTS
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return y
 
 
@@ -53,7 +53,7 @@ class Expm1(Function):
     function = np.expm1
     saves = Saves.OUTPUTS
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return y + 1
 
 
@@ -62,7 +62,7 @@ class Log(Function):
     function = np.log
     samples = _POSITIVE
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / x
 
 
@@ -71,7 +71,7 @@ class Log1p(Function):
     function = np.log1p
     samples = _WITHIN_ONE
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / (1 + x)
 
 
@@ -80,7 +80,7 @@ class Tanh(Function):
     function = np.tanh
     saves = Saves.OUTPUTS
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 - y * y
 
 
@@ -91,7 +91,7 @@ class Sigmoid(Function):
     def reference(self, x: Array) -> Array:
         return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return y * (1 - y)
 
 
@@ -99,7 +99,7 @@ class Sigmoid(Function):
 class Erf(Function):
     function = np.vectorize(math.erf, otypes=[np.float64])
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return (-x * x).exp() * (2 / math.sqrt(math.pi))
 
 
@@ -107,7 +107,7 @@ class Erf(Function):
 class Sin(Function):
     function = np.sin
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return Cos()(x)
 
 
@@ -115,7 +115,7 @@ class Sin(Function):
 class Cos(Function):
     function = np.cos
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return -Sin()(x)
 
 
@@ -125,7 +125,7 @@ class Tan(Function):
     saves = Saves.OUTPUTS
     samples = _WITHIN_ONE
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 + y * y
 
 
@@ -134,7 +134,7 @@ class Asin(Function):
     function = np.arcsin
     samples = _WITHIN_ONE
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / (1 - x * x).sqrt()
 
 
@@ -143,7 +143,7 @@ class Acos(Function):
     function = np.arccos
     samples = _WITHIN_ONE
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return -1 / (1 - x * x).sqrt()
 
 
@@ -151,7 +151,7 @@ class Acos(Function):
 class Atan(Function):
     function = np.arctan
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / (1 + x * x)
 
 
@@ -159,7 +159,7 @@ class Atan(Function):
 class Sinh(Function):
     function = np.sinh
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return Cosh()(x)
 
 
@@ -167,7 +167,7 @@ class Sinh(Function):
 class Cosh(Function):
     function = np.cosh
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return Sinh()(x)
 
 
@@ -175,16 +175,16 @@ class Cosh(Function):
 class Asinh(Function):
     function = np.arcsinh
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / (x * x + 1).sqrt()
 
 
 @primitive
 class Acosh(Function):
     function = np.arccosh
-    samples = (Sample(Drawn((3, 37), 1.2, 9)),)
+    samples = (Sample(RandomInput((3, 37), 1.2, 9)),)
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / (x * x - 1).sqrt()
 
 
@@ -193,7 +193,7 @@ class Atanh(Function):
     function = np.arctanh
     samples = _WITHIN_ONE
 
-    def slope(self, x: Tensor, y: Tensor) -> Tensor:
+    def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / (1 - x * x)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.op import Drawn, Sample, primitive
+from lionet._engine.core.op import RandomInput, Sample, primitive
 from lionet._engine.core.value import Spec
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise
 
@@ -68,7 +68,7 @@ class Shift(Elementwise):
     """A count that is negative, or as large as the type is wide, shifts every bit out."""
 
     accepts = dtypes.INTEGERS
-    samples = (Sample(Drawn((3, 37), -100, 100), Drawn((37,), -2, 70)),)
+    samples = (Sample(RandomInput((3, 37), -100, 100), RandomInput((37,), -2, 70)),)
 
 
 @primitive
@@ -86,7 +86,7 @@ class Scramble(Elementwise):
     """SplitMix64's output function, which turns a counter into random bits."""
 
     accepts = (dtypes.int64,)
-    samples = (Sample(Drawn((3, 37), -1e18, 1e18)),)
+    samples = (Sample(RandomInput((3, 37), -1e18, 1e18)),)
     cost = 24
     rounds = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))  # shift, then multiplier
 

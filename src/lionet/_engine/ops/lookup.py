@@ -5,15 +5,15 @@ import numpy as np
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.op import Drawn, Op, Sample, primitive
+from lionet._engine.core.op import Op, RandomInput, Sample, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
-from lionet._engine.ops.elementwise import Position, only_where
+from lionet._engine.ops.elementwise import Iota, only_where
 from lionet._engine.ops.views import filled
 from lionet._host.errors import BoundsError, DTypeError
 
-_ROWS = Drawn((9,), 0, 4, dtypes.int64)
+_ROWS = RandomInput((9,), 0, 4, dtypes.int64)
 
 
 @primitive
@@ -24,7 +24,7 @@ class CheckRange(Op):
     what: str = "index"
     message: str = ""  # in the place of one that gives the number
     accepts = (dtypes.int64,)
-    samples = (Sample(Drawn((3, 7), -4, 4), allowed=range(-5, 5)),)
+    samples = (Sample(RandomInput((3, 7), -4, 4), allowed=range(-5, 5)),)
 
     def infer(self, x: Spec) -> Spec:
         return Spec(x.shape, self.common_dtype(x))
@@ -104,7 +104,7 @@ class SetRows(Scatter):
 
     def grad(self, dy: Tensor, y: Tensor, table: Tensor, rows: Tensor, values: Tensor) -> Grads:
         def for_values() -> Tensor:
-            turns = apply(Position(rows.shape), device=rows.device)[0]
+            turns = apply(Iota(rows.shape), device=rows.device)[0]
             last_turns = self(filled(0, rows, table.shape[:1]), rows, turns)
             stayed = Take()(last_turns, rows) == turns
             return only_where(stayed.reshape(rows.shape + (1,) * (table.ndim - 1)), Take()(dy, rows))

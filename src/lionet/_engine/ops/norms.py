@@ -10,7 +10,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.op import Drawn, Sample, Saves, primitive
+from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
@@ -102,7 +102,7 @@ class Normalize(Composite):
     """Batch normalisation with a given mean and variance: (x, weight, bias, mean, variance)."""
 
     eps: float
-    samples = (Sample((3, 19, 2, 5), (19,), (19,), (19,), Drawn((19,), 0.5, 2), eps=1e-3),)
+    samples = (Sample((3, 19, 2, 5), (19,), (19,), (19,), RandomInput((19,), 0.5, 2), eps=1e-3),)
 
     def infer(self, x: Spec, *vectors: Spec) -> Spec:
         _check_channels(self, x, *vectors)

@@ -8,7 +8,7 @@ import numpy as np
 from lionet._engine.core import dtypes
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.op import Drawn, Op, Sample, Saves, primitive
+from lionet._engine.core.op import Op, RandomInput, Sample, Saves, primitive
 from lionet._engine.core.symbolic import bounds
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
@@ -21,7 +21,7 @@ from lionet._engine.ops.window import Pair, Window
 
 _HALVING = Window((2, 2), stride=(2, 2))
 _OVERLAPPING = Window((3, 3), stride=(2, 2), before=(1, 1), after=(1, 0))
-_WINNERS = Drawn((2, 19, 4, 3), 0, 8, dtypes.uint8)
+_WINNERS = RandomInput((2, 19, 4, 3), 0, 8, dtypes.uint8)
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,12 @@ class PoolOp(Op):
         return (*x.shape[:2], *self.window.output_size(x.shape[2:]))
 
     @property
-    def winner_dtype(self) -> DType:
+    def argmax_dtype(self) -> DType:
         return dtypes.uint8 if bounds(self.window.taps)[1] <= 256 else dtypes.int32
 
-    def check_winners(self, x: Spec, winners: Spec) -> None:
-        fits = winners.shape == self.pooled_shape(x) and winners.dtype == self.winner_dtype
-        self.require(fits, "the winners that MaxPool gave for such images", x, winners)
+    def check_argmax(self, x: Spec, argmax: Spec) -> None:
+        fits = argmax.shape == self.pooled_shape(x) and argmax.dtype == self.argmax_dtype
+        self.require(fits, "the winners that MaxPool gave for such images", x, argmax)
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         return min(inputs[0].size, results[0].size) * self.window.taps
@@ -54,7 +54,7 @@ class MaxPool(PoolOp):
 
     def infer(self, x: Spec) -> tuple[Spec, Spec]:
         shape = self.pooled_shape(x)
-        return Spec(shape, self.common_dtype(x)), Spec(shape, self.winner_dtype)
+        return Spec(shape, self.common_dtype(x)), Spec(shape, self.argmax_dtype)
 
     def reference(self, x: Array) -> tuple[Array, Array]:
         taps = np.stack([pixels for _, pixels in self.window.tap_views(self.window.pad(x, -np.inf))])
@@ -73,38 +73,38 @@ class Unpool(PoolOp):
     size: Pair
     samples = (Sample(_WINNERS.shape, _WINNERS, window=_OVERLAPPING, size=(7, 6)),)
 
-    def infer(self, pooled: Spec, winners: Spec) -> Spec:
+    def infer(self, pooled: Spec, argmax: Spec) -> Spec:
         x = Spec((*pooled.shape[:2], *self.size), self.common_dtype(pooled))
-        self.check_winners(x, winners)
-        self.require(pooled.shape == winners.shape, "a winner for each element", pooled, winners)
+        self.check_argmax(x, argmax)
+        self.require(pooled.shape == argmax.shape, "a winner for each element", pooled, argmax)
         return x
 
-    def reference(self, pooled: Array, winners: Array) -> Array:
+    def reference(self, pooled: Array, argmax: Array) -> Array:
         padded = self.window.pad(np.zeros((*pooled.shape[:2], *self.size), np.float64))
         for tap, (_, pixels) in enumerate(self.window.tap_views(padded)):
-            pixels += np.where(winners == tap, pooled, 0)
+            pixels += np.where(argmax == tap, pooled, 0)
         return self.window.unpad(padded)
 
-    def grad(self, dx: Tensor, x: Tensor, pooled: Tensor, winners: Tensor) -> Grads:
-        return PickWinners(self.window)(dx, winners), None
+    def grad(self, dx: Tensor, x: Tensor, pooled: Tensor, argmax: Tensor) -> Grads:
+        return GatherArgmax(self.window)(dx, argmax), None
 
 
 @primitive
-class PickWinners(PoolOp):
+class GatherArgmax(PoolOp):
     """The element of each window that lies under its winner: the gradient of `Unpool`."""
 
     samples = (Sample((2, 19, 7, 6), _WINNERS, window=_OVERLAPPING),)
 
-    def infer(self, x: Spec, winners: Spec) -> Spec:
-        self.check_winners(x, winners)
-        return Spec(winners.shape, self.common_dtype(x))
+    def infer(self, x: Spec, argmax: Spec) -> Spec:
+        self.check_argmax(x, argmax)
+        return Spec(argmax.shape, self.common_dtype(x))
 
-    def reference(self, x: Array, winners: Array) -> Array:
+    def reference(self, x: Array, argmax: Array) -> Array:
         taps = enumerate(self.window.tap_views(self.window.pad(x)))
-        return np.asarray(sum(np.where(winners == tap, pixels, 0) for tap, (_, pixels) in taps))
+        return np.asarray(sum(np.where(argmax == tap, pixels, 0) for tap, (_, pixels) in taps))
 
-    def grad(self, dy: Tensor, y: Tensor, x: Tensor, winners: Tensor) -> Grads:
-        return Unpool(self.window, (x.shape[2], x.shape[3]))(dy, winners), None
+    def grad(self, dy: Tensor, y: Tensor, x: Tensor, argmax: Tensor) -> Grads:
+        return Unpool(self.window, (x.shape[2], x.shape[3]))(dy, argmax), None
 
 
 @primitive

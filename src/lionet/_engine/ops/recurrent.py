@@ -9,12 +9,12 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.op import ALL_OUTPUTS, Drawn, Sample, Saves, primitive
+from lionet._engine.core.op import ALL_OUTPUTS, RandomInput, Sample, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._engine.ops.composite import Composite, Fused, Pullback
-from lionet._engine.ops.elementwise import Copy, Position, Where, only_where, widened
+from lionet._engine.ops.elementwise import Copy, Iota, Where, only_where, widened
 from lionet._engine.ops.functions import Sigmoid
 from lionet._engine.ops.matmul import as_rows
 from lionet._engine.ops.scan import parted, scan
@@ -58,9 +58,9 @@ _CELLS = {
 }
 
 
-def _sample(cell: str, *lengths: Drawn, reverse: bool = False) -> Sample:
+def _sample(cell: str, *lengths: RandomInput, reverse: bool = False) -> Sample:
     rows = 5 * _CELLS[cell].gates
-    weights = [Drawn(shape, -0.5, 0.5) for shape in ((rows, 2), (rows, 5), (rows,), (rows,))]
+    weights = [RandomInput(shape, -0.5, 0.5) for shape in ((rows, 2), (rows, 5), (rows,), (rows,))]
     return Sample((4, 3, 2), *weights, *[(3, 5)] * _CELLS[cell].states, *lengths, cell=cell, reverse=reverse)
 
 
@@ -76,7 +76,7 @@ class Recurrent(Composite):
     reverse: bool = False
     saves = Saves.BOTH
     differentiable_outputs = ALL_OUTPUTS
-    samples = (_sample("lstm"), _sample("gru", Drawn((3,), 1, 4, dtypes.int64), reverse=True))
+    samples = (_sample("lstm"), _sample("gru", RandomInput((3,), 1, 4, dtypes.int64), reverse=True))
 
     def infer(self, *inputs: Any) -> tuple[Spec, ...]:
         cell = _CELLS[self.cell]
@@ -114,7 +114,7 @@ class Recurrent(Composite):
     def _operands(self, inputs: Sequence[Tensor]) -> list[Sequence[Tensor]]:
         """The input and the weights, the states, and perhaps which steps count, all in the type to compute in."""
         (x, *weights), states, lengths = parted(inputs, 5, _CELLS[self.cell].states)
-        turns = apply(Position((x.shape[0], 1, 1)), device=x.device)[0] if lengths else x
+        turns = apply(Iota((x.shape[0], 1, 1)), device=x.device)[0] if lengths else x
         live = [turns < each.astype(dtypes.int64).reshape(1, each.size, 1) for each in lengths]
         x = only_where(live[0], x) if live else x  # padding may hold anything
         return [[widened(each) for each in (x, *weights)], [widened(each) for each in states], live]

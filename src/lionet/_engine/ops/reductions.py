@@ -8,7 +8,7 @@ import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.op import Drawn, Op, Sample, Saves, primitive
+from lionet._engine.core.op import Op, RandomInput, Sample, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
@@ -100,8 +100,8 @@ class ReduceExtreme(Reduce):
         return super().infer(x)
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
-        winners = x == y
-        return (only_where(winners, (widened(dy) / winners.sum(self.axes, keepdims=True)).astype(dy.dtype)),)
+        argmax = x == y
+        return (only_where(argmax, (widened(dy) / argmax.sum(self.axes, keepdims=True)).astype(dy.dtype)),)
 
 
 @primitive
@@ -143,7 +143,7 @@ class ArgSort(Op):
     """The positions that put an axis in rising order. Equal elements keep their order, and NaN comes last."""
 
     axis: int
-    samples = (Sample(Drawn((4, 9), -9, 9), axis=1),)
+    samples = (Sample(RandomInput((4, 9), -9, 9), axis=1),)
 
     def infer(self, x: Spec) -> Spec:
         return Spec(x.shape, dtypes.int64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array, DType, DTypeLike
-from lionet._engine.core.op import OP_TABLE, Drawn, Op, Sample
+from lionet._engine.core.op import OP_TABLE, Op, RandomInput, Sample
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
@@ -19,7 +19,7 @@ from lionet._engine.ops.window import Window
 
 class Case(NamedTuple):
     op: Op
-    inputs: tuple[Drawn, ...]
+    inputs: tuple[RandomInput, ...]
     dtype: DType
 
     def __str__(self) -> str:
@@ -65,7 +65,7 @@ def large_cases() -> Iterator[Case]:
         (ConvInputGrad(window, 1, images[2:]), Sample(result, weight)),
         (ConvWeightGrad(window, 1), Sample(images, result)),
     ]
-    rows = Drawn((700,), 0, 89, dtypes.int64)
+    rows = RandomInput((700,), 0, 89, dtypes.int64)
     others = [
         (MatMul(), Sample((1500, 21), (21, 1420))),
         (MatMul(), Sample((3, 2, 90, 170), (2, 170, 101))),

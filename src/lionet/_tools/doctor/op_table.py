@@ -14,7 +14,7 @@ from lionet._engine.core.context import changed
 from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.op import Drawn
+from lionet._engine.core.op import RandomInput
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
@@ -54,15 +54,15 @@ def _check_together(device: Device, cases: Sequence[Case], tolerances: Mapping[D
     ]
 
 
-def _drawn(place: int, x: Drawn) -> Array:
+def _drawn(place: int, x: RandomInput) -> Array:
     return draw(np.random.default_rng(place), x.shape, x.dtype or dtypes.float32, x.low, x.high)
 
 
 def _run(
     device: Device,
     cases: Sequence[Case],
-    keys: Sequence[Sequence[tuple[int, Drawn]]],
-    arrays: Mapping[tuple[int, Drawn], Array],
+    keys: Sequence[Sequence[tuple[int, RandomInput]]],
+    arrays: Mapping[tuple[int, RandomInput], Array],
 ) -> tuple[list[list[Array]], set[str]]:
     """Each case's results, and the numbers of those that ran in NumPy."""
     recording, values = Recording(), [device.upload(array) for array in arrays.values()]

@@ -42,7 +42,7 @@ def test_old_processors_need_no_helpers(processor, features, monkeypatch):
     family = target.host_target()
     monkeypatch.undo()
     device, texts, add = cpu.cpu_device(family), [], Compiler.add
-    cpu.remember_no_recipes(monkeypatch)
+    cpu.clear_lowering_cache(monkeypatch)
     monkeypatch.setattr(Compiler, "add", lambda self, text: texts.append(text) or add(self, text))
     ln.compile(lambda x: x + x)(ln.ones(37, ln.float16, device=device))
     (text,) = texts

@@ -12,7 +12,7 @@ from lionet._engine.devices.cpu.codegen import target
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.machine import Machine
 from lionet._engine.devices.cpu.device import CpuDevice
-from lionet._engine.devices.cpu.kernels.products import blocking
+from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.runtime.workers import worker_loop
 from lionet._engine.ops.conv import ConvWeightGrad
 from lionet._engine.ops.window import Window
@@ -41,7 +41,7 @@ def test_products_match_numpy_with_the_same_bits_on_any_threads(seed, monkeypatc
 def test_blocks_of_patches_that_begin_within_a_vector(rows, family, monkeypatch):
     monkeypatch.setattr(blocking, "_row_blocks", lambda problem: [rows])
     monkeypatch.setattr(blocking, "_summation", blocking._summation.__wrapped__)
-    cpu.remember_no_recipes(monkeypatch)
+    cpu.clear_lowering_cache(monkeypatch)
     rng = np.random.default_rng(0)
     arrays = rng.standard_normal((1, 16, 7, 7)), rng.standard_normal((1, 4, 3, 3))
     gradient = ln.compile(ConvWeightGrad(Window((3, 3), (1, 1), (0, 0), (0, 0), (2, 2)), 1))

@@ -10,7 +10,7 @@ from support.compare import assert_close
 import lionet as ln
 from lionet._engine.core.tape import watched
 from lionet._engine.devices.cpu.codegen.target import host_target
-from lionet._engine.devices.cpu.kernels.products import blocking
+from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.windows import toom_cook, winograd
 from lionet.nn import functional
 
@@ -53,7 +53,7 @@ def test_the_matrices_compute_a_convolution():
 )
 def test_every_size_of_tile_keeps_the_limit(shape, size, monkeypatch):
     arrays, device = drawn(*shape), cpu.cpu_device(host_target(), 1)
-    cpu.remember_no_recipes(monkeypatch)
+    cpu.clear_lowering_cache(monkeypatch)
     monkeypatch.setattr(winograd, "SIZES", (size,))
     monkeypatch.setattr(blocking, "rate", lambda problem: -problem.planes)
     step, tensors = ln.compile(three_directions), [ln.tensor(array, device=device) for array in arrays]

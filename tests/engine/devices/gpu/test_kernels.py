@@ -11,8 +11,8 @@ from support import gpu, jobs, non_finite, programs
 from support.compare import assert_close
 
 import lionet as ln
-from lionet._engine.core.op import Drawn
-from lionet._engine.devices.gpu.kernels import product, recipe
+from lionet._engine.core.op import RandomInput
+from lionet._engine.devices.gpu.kernels import gemm, lowered
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.matmul import MatMul
@@ -25,7 +25,7 @@ WINDOW = Window((3, 2), stride=(2, 1), before=(1, 1), after=(1, 0))
 
 
 def case(op, *shapes):
-    return Case(op, tuple(map(Drawn, shapes)), ln.float32)
+    return Case(op, tuple(map(RandomInput, shapes)), ln.float32)
 
 
 # Each tile has ragged edges, and each sum takes several turns. One is made in parts.
@@ -35,11 +35,11 @@ PRODUCTS = [
     case(ConvInputGrad(WINDOW, 1, (5, 4)), (1, 9, 3, 4), (9, 8, 3, 2)),
     case(ConvWeightGrad(WINDOW, 1), (3, 2, 19, 9), (3, 9, 10, 9)),
 ]
-CHECK = Case(CheckRange(range(9)), (Drawn((300,), 0, 8, ln.int64),), ln.int64)
+CHECK = Case(CheckRange(range(9)), (RandomInput((300,), 0, 8, ln.int64),), ln.int64)
 
 
 def faults_with_tiling(device, name, chosen, monkeypatch):
-    monkeypatch.setattr(product, "choose_tiling", lambda *_: getattr(product, name))
+    monkeypatch.setattr(gemm, "choose_tiling", lambda *_: getattr(gemm, name))
     return [f"{each.case} {each.fault}" for each in op_table.check(device, chosen) if each.fault]
 
 
@@ -104,8 +104,8 @@ class TestUnderOclgrind:
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_shapes_layouts_and_fusions(seed, monkeypatch):
-    monkeypatch.setattr(recipe, "GENERIC_BELOW", (0, 1 << 60)[seed % 2])
-    monkeypatch.setattr(recipe, "WIDE_FROM", (0, 1 << 29, 1 << 29)[seed % 3])
+    monkeypatch.setattr(lowered, "GENERIC_BELOW", (0, 1 << 60)[seed % 2])
+    monkeypatch.setattr(lowered, "WIDE_FROM", (0, 1 << 29, 1 << 29)[seed % 3])
     gpu.check_case(seed, gpu.opencl_device(is_processor=seed % 4 == 0))
 
 

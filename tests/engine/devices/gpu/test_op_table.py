@@ -12,7 +12,7 @@ from support.drawing import exact
 import lionet as ln
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.cuda import nvrtc
-from lionet._engine.devices.gpu.kernels import product, recipe
+from lionet._engine.devices.gpu.kernels import gemm, lowered
 from lionet._engine.ops import reductions
 from lionet._engine.ops.composite import Composite
 from lionet._tools.doctor import cases, op_table
@@ -60,7 +60,7 @@ def codes():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(op_table, "_fault", lambda *_: "")  # nothing runs, so the references would be wasted
         list(op_table.check(device, [*TABLE, *cases.large_cases()]))
-        patch.setattr(recipe, "WIDE_FROM", 0)
+        patch.setattr(lowered, "WIDE_FROM", 0)
         list(op_table.check(device, [case for case in cases.large_cases() if case.dtype == ln.float32]))
     return device.driver.codes
 
@@ -72,8 +72,8 @@ def test_every_kernel_compiles_under_nvrtc(architecture, codes):
         cubin = compiler.cubin(chosen)
         assert cubin.startswith(b"\x7fELF") and all(f".text.{code.name}".encode() in cubin for code in chosen)
 
-    compiler, tilings = nvrtc.Compiler(architecture), (product.LARGE, product.MEDIUM, product.SMALL)
-    tiles = [f"[{tiling.depth}][{tiling.rows.length + product.PADDING}]" for tiling in tilings]
+    compiler, tilings = nvrtc.Compiler(architecture), (gemm.LARGE, gemm.MEDIUM, gemm.SMALL)
+    tiles = [f"[{tiling.depth}][{tiling.rows.length + gemm.PADDING}]" for tiling in tilings]
     assert_compiles([next(code for code in codes if tile in code.text) for tile in tiles])
     compiler._options.append(b"--Ofast-compile=max")  # optimising them all would take four times as long
     assert_compiles(codes)

@@ -9,27 +9,27 @@ from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Value
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
-from lionet._engine.devices.cpu.cookbook import Cookbook
-from lionet._engine.devices.cpu.kernels import copying, elements
+from lionet._engine.devices.cpu.kernels import copying, elementwise
+from lionet._engine.devices.cpu.kernels.gemm import matmul
+from lionet._engine.devices.cpu.kernels.lowered import Lowered, Options
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
-from lionet._engine.devices.cpu.kernels.products import matmul
-from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe
-from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, folding, pooling
+from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, pooling, space_to_depth
+from lionet._engine.devices.cpu.lowering_cache import LoweringCache
 from lionet._engine.devices.planned.work import fallback
-from lionet._engine.graph.formula import Fusion
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
-from lionet._engine.ops.elementwise import Elementwise, Position
+from lionet._engine.ops.elementwise import Elementwise, Iota
 from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
-from lionet._engine.ops.pool import MaxPool, PickWinners, PoolOp, Unpool
+from lionet._engine.ops.pool import GatherArgmax, MaxPool, PoolOp, Unpool
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import Overwrite
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)
 OUTPUTS_LAST: Order = (2, 3, 1, 0)  # for the weights of convolutions
 
-_Lowering = Callable[[Recipe, Any, Fusion], None]
+_Lowering = Callable[[Lowered, Any, Fusion], None]
 
 _KERNELS: dict[type[Op], _Lowering] = {
     MatMul: matmul.matmul,
@@ -38,7 +38,7 @@ _KERNELS: dict[type[Op], _Lowering] = {
     ConvWeightGrad: conv.weight_gradient,
     MaxPool: pooling.max_pool,
     Unpool: pooling.unpool,
-    PickWinners: pooling.pick_winners,
+    GatherArgmax: pooling.gather_argmax,
     Overwrite: copying.overwrite,
     CheckRange: copying.check_range,
     Take: copying.take,
@@ -56,7 +56,7 @@ class CpuBackend:
     def __init__(self, options: Options, compiler: Compiler) -> None:
         self.options = options
         self.compiler = compiler
-        self.cookbook = Cookbook(options, compiler, _write_recipe)
+        self.lowering_cache = LoweringCache(options, compiler, _lower)
 
     def strides_of(self, value: Value) -> Strides:
         strides: Strides = value.data.strides
@@ -67,7 +67,7 @@ class CpuBackend:
         if any(0 in symbol.shape for symbol in (*node.inputs, *node.outputs)):
             return False
         if isinstance(op, Elementwise):
-            return isinstance(op, Position) or elements.has_code(op)
+            return isinstance(op, Iota) or elementwise.has_code(op)
         if isinstance(op, MatMul):
             return dtypes.is_float(node.outputs[0].dtype)
         return isinstance(op, Reduce) or type(op) in _KERNELS
@@ -93,24 +93,26 @@ class CpuBackend:
         if not isinstance(op, ConvOp | PoolOp):
             return unchanged, row_major(node.outputs[0].ndim)
         wanted = [None if each[1] in (0, 1) else CHANNELS_LAST for each in strides]
-        if isinstance(op, Conv | ConvWeightGrad) and folding.applies(self.options, op.window, node.inputs[0].shape[1]):
+        if isinstance(op, Conv | ConvWeightGrad) and space_to_depth.applies(
+            self.options, op.window, node.inputs[0].shape[1]
+        ):
             wanted[0] = None  # folding copies the images anyway
         if isinstance(op, Conv | ConvInputGrad):
             wanted[1] = None if strides[1][0] in (0, 1) or strides[1][1] == 1 else OUTPUTS_LAST
         return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
-        recipe = self.cookbook.recipe_for(fusion)
-        return recipe.works, recipe.temporaries
+        lowered = self.lowering_cache.lowered_for(fusion)
+        return lowered.works, lowered.temporaries
 
 
-def _write_recipe(recipe: Recipe, fusion: Fusion) -> None:
+def _lower(lowered: Lowered, fusion: Fusion) -> None:
     op = fusion.op
     if op is None:
-        pointwise(recipe, fusion.epilogue, fusion.order)
+        pointwise(lowered, fusion.epilogue, fusion.order)
     elif not fusion.is_native:
-        recipe.works.append(fallback(op, fusion))
+        lowered.works.append(fallback(op, fusion))
     elif isinstance(op, ConvOp) and depthwise.applies(op, fusion):
-        _DEPTHWISE_KERNELS[type(op)](recipe, op, fusion)
+        _DEPTHWISE_KERNELS[type(op)](lowered, op, fusion)
     else:
-        _KERNELS[type(op)](recipe, op, fusion)
+        _KERNELS[type(op)](lowered, op, fusion)

@@ -13,8 +13,8 @@ from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.cpu.backend import CpuBackend
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.target import Target, host_target
+from lionet._engine.devices.cpu.kernels.lowered import Lowered, Options
 from lionet._engine.devices.cpu.kernels.peak import busy_loop
-from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe
 from lionet._engine.devices.cpu.runtime.segments import Runner
 from lionet._engine.devices.cpu.runtime.storage import InNumPy
 from lionet._engine.devices.cpu.runtime.threads import ThreadPool
@@ -103,9 +103,9 @@ class CpuDevice(PlannedDevice):
 
     def peak_flops(self) -> float:
         with self.lock:
-            recipe = Recipe(self.backend.options, self.backend.compiler, slots=0)
-            busy_loop(recipe)
-            jobs = [Job(recipe.works[0], [], "")] * 10
+            lowered = Lowered(self.backend.options, self.backend.compiler, slots=0)
+            busy_loop(lowered)
+            jobs = [Job(lowered.works[0], [], "")] * 10
             times: list[KernelTime] = []
             Runner(self, jobs, place(jobs), Table([])).run(times)
         return max(each.flops / each.seconds for each in times)

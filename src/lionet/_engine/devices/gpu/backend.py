@@ -9,31 +9,31 @@ from lionet._engine.core.ir import Node
 from lionet._engine.core.layout import Order, Strides, dense_strides, order_of, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Spec, Value
-from lionet._engine.devices.gpu.kernels import conv, copying, elements, matmul, pooling
+from lionet._engine.devices.gpu.kernels import conv, copying, elementwise, matmul, pooling
+from lionet._engine.devices.gpu.kernels.lowered import Launch, Lowered, Target
 from lionet._engine.devices.gpu.kernels.pointwise import MOST_BUFFERS, pointwise
-from lionet._engine.devices.gpu.kernels.recipe import Launch, Recipe, Target
 from lionet._engine.devices.gpu.vendors import LibraryCall, Vendors
 from lionet._engine.devices.planned.work import fallback
-from lionet._engine.graph.formula import Access, Formula, Fusion, Given, Store
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Access, Fusion, LoopBody, RootOutput, Store
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
-from lionet._engine.ops.elementwise import Copy, Elementwise, Position
+from lionet._engine.ops.elementwise import Copy, Elementwise, Iota
 from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
-from lionet._engine.ops.pool import MaxPool, PickWinners, PoolOp, Unpool
+from lionet._engine.ops.pool import GatherArgmax, MaxPool, PoolOp, Unpool
 from lionet._engine.ops.reductions import CumulativeSum, Reduce
 from lionet._engine.ops.views import Overwrite
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)  # for weights too
 
-_KERNELS: dict[type[Op], Callable[[Recipe, Any, Fusion], None]] = {
+_KERNELS: dict[type[Op], Callable[[Lowered, Any, Fusion], None]] = {
     MatMul: matmul.matmul,
     Conv: conv.forward,
     ConvInputGrad: conv.input_gradient,
     ConvWeightGrad: conv.weight_gradient,
     MaxPool: pooling.max_pool,
     Unpool: pooling.unpool,
-    PickWinners: pooling.pick_winners,
+    GatherArgmax: pooling.gather_argmax,
     Overwrite: copying.overwrite,
     CheckRange: copying.check_range,
     Take: copying.take,
@@ -59,7 +59,7 @@ class GpuBackend:
         if not self.target.has_float64 and any(symbol.dtype == dtypes.float64 for symbol in symbols):
             return isinstance(op, Copy)
         if isinstance(op, Elementwise):
-            return isinstance(op, Position) or elements.has_code(op)
+            return isinstance(op, Iota) or elementwise.has_code(op)
         return isinstance(op, Reduce) or type(op) in _KERNELS
 
     def takes_epilogue(self, node: Node) -> bool:
@@ -74,19 +74,19 @@ class GpuBackend:
         return [None] * len(strides), row_major(node.outputs[0].ndim)
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
-        op, recipe = fusion.op, Recipe(self.target, fusion)
+        op, lowered = fusion.op, Lowered(self.target, fusion)
         if op is None:
-            pointwise(recipe, fusion.epilogue, fusion.order)
+            pointwise(lowered, fusion.epilogue, fusion.order)
         elif not fusion.is_native:
-            recipe.works.append(fallback(op, fusion))
-        elif not (isinstance(op, MatMul | ConvOp) and self._call_library(recipe, op, fusion)):
+            lowered.works.append(fallback(op, fusion))
+        elif not (isinstance(op, MatMul | ConvOp) and self._call_library(lowered, op, fusion)):
             if fusion.slots > MOST_BUFFERS:
-                _in_steps(recipe, op, fusion)
+                _in_steps(lowered, op, fusion)
             else:
-                _KERNELS[type(op)](recipe, op, fusion)
-        return recipe.works, recipe.temporaries
+                _KERNELS[type(op)](lowered, op, fusion)
+        return lowered.works, lowered.temporaries
 
-    def _call_library(self, recipe: Recipe, op: Op, fusion: Fusion) -> bool:
+    def _call_library(self, lowered: Lowered, op: Op, fusion: Fusion) -> bool:
         """A library fuses nothing, so its operands are computed before it and its epilogue after it."""
         dtype, epilogue = fusion.operands[0].dtype, fusion.epilogue
         flops = op.flops([Spec(x.shape, dtype) for x in fusion.operands], [Spec(epilogue.shape, dtype)])
@@ -94,62 +94,62 @@ class GpuBackend:
         if library is None:
             return False
         operands = [
-            Formula.loading(slot, dtype, x.shape, dense_strides(x.shape, _library_order(op, x)))
+            LoopBody.loading(slot, dtype, x.shape, dense_strides(x.shape, _library_order(op, x)))
             for slot, x in enumerate(fusion.operands)
         ]
         result = Access(2, dtype, dense_strides(epilogue.shape, fusion.order))
         problem = Fusion(op, tuple(operands), _storing(epilogue, [result]), fusion.order, 3, True, (False, False))
-        generated = Recipe(self.target, problem)
+        generated = Lowered(self.target, problem)
         _KERNELS[type(op)](generated, op, problem)
         routine = self.vendors.routine_for(library, problem, generated)
         if routine is None:
             return False
 
-        a, b = (_in_memory(recipe, x, _library_order(op, x)).slot or 0 for x in fusion.operands)
+        a, b = (_in_memory(lowered, x, _library_order(op, x)).slot or 0 for x in fusion.operands)
         target = epilogue.stores[0].target if len(epilogue.steps) == len(epilogue.stores) == 1 else None
         is_final = target is not None and target.strides == result.strides
         if target is None or not is_final:
-            target = recipe.dense_temporary(epilogue.shape, dtype, fusion.order)
-        writes = (target.slot or 0, *map(recipe.temporary, (*generated.temporaries, routine.workspace_bytes)))
+            target = lowered.dense_temporary(epilogue.shape, dtype, fusion.order)
+        writes = (target.slot or 0, *map(lowered.temporary, (*generated.temporaries, routine.workspace_bytes)))
         instead = tuple(work for work in generated.works if isinstance(work, Launch))
         name, nbytes = f"{instead[0].name.removesuffix(', tiled')}, {library.name}", instead[0].nbytes
         work = LibraryCall(name, 1, (a, b), writes, flops, nbytes, library.name, routine, instead, (a, b, *writes))
-        recipe.works.append(work)
+        lowered.works.append(work)
         if not is_final:
-            pointwise(recipe, epilogue.fed_by(target), fusion.order)
+            pointwise(lowered, epilogue.fed_by(target), fusion.order)
         return True
 
 
-def _library_order(op: Op, operand: Formula) -> Order:
+def _library_order(op: Op, operand: LoopBody) -> Order:
     """A matrix stays as it lies, since libraries take it transposed."""
     if isinstance(op, ConvOp):
         return CHANNELS_LAST
     return order_of(operand.plain.strides) if operand.plain else row_major(len(operand.shape))
 
 
-def _in_memory(recipe: Recipe, formula: Formula, order: Order) -> Access:
+def _in_memory(lowered: Lowered, body: LoopBody, order: Order) -> Access:
     """Where a formula's elements lie, dense and in `order`, if need be after computing them."""
-    if formula.plain and formula.plain.strides == dense_strides(formula.shape, order):
-        return formula.plain
-    target = recipe.dense_temporary(formula.shape, formula.dtype, order)
-    pointwise(recipe, formula.stored_to(target), order)
+    if body.plain and body.plain.strides == dense_strides(body.shape, order):
+        return body.plain
+    target = lowered.dense_temporary(body.shape, body.dtype, order)
+    pointwise(lowered, body.stored_to(target), order)
     return target
 
 
-def _storing(epilogue: Formula, targets: Sequence[Access]) -> Formula:
+def _storing(epilogue: LoopBody, targets: Sequence[Access]) -> LoopBody:
     """An epilogue of the same shape that only stores the anchor's results."""
-    steps = tuple(Given(output, target.dtype) for output, target in enumerate(targets))
-    return Formula(epilogue.shape, steps, tuple(map(Store, range(len(targets)), targets)))
+    steps = tuple(RootOutput(output, target.dtype) for output, target in enumerate(targets))
+    return LoopBody(epilogue.shape, steps, tuple(map(Store, range(len(targets)), targets)))
 
 
-def _in_steps(recipe: Recipe, op: Op, fusion: Fusion) -> None:
+def _in_steps(lowered: Lowered, op: Op, fusion: Fusion) -> None:
     """Take apart a fusion that has more buffers than one kernel can."""
     epilogue = fusion.epilogue
     operands = tuple(
-        Formula(x.shape, (x.plain or _in_memory(recipe, x, row_major(len(x.shape))),)) for x in fusion.operands
+        LoopBody(x.shape, (x.plain or _in_memory(lowered, x, row_major(len(x.shape))),)) for x in fusion.operands
     )
-    given = [step for step in epilogue.steps if isinstance(step, Given)]
-    results = [recipe.dense_temporary(epilogue.shape, step.dtype, fusion.order) for step in given]
-    _KERNELS[type(op)](recipe, op, replace(fusion, operands=operands, epilogue=_storing(epilogue, results)))
-    steps = tuple(results[step.output] if isinstance(step, Given) else step for step in epilogue.steps)
-    pointwise(recipe, replace(epilogue, steps=steps), fusion.order)
+    given = [step for step in epilogue.steps if isinstance(step, RootOutput)]
+    results = [lowered.dense_temporary(epilogue.shape, step.dtype, fusion.order) for step in given]
+    _KERNELS[type(op)](lowered, op, replace(fusion, operands=operands, epilogue=_storing(epilogue, results)))
+    steps = tuple(results[step.output] if isinstance(step, RootOutput) else step for step in epilogue.steps)
+    pointwise(lowered, replace(epilogue, steps=steps), fusion.order)

@@ -12,7 +12,7 @@ from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.gpu.backend import GpuBackend
 from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.driver import Driver
-from lionet._engine.devices.gpu.kernels.recipe import Launch
+from lionet._engine.devices.gpu.kernels.lowered import Launch
 from lionet._engine.devices.gpu.runner import Runner
 from lionet._engine.devices.gpu.vendors import LibraryCall, Vendors
 from lionet._engine.devices.planned.device import PlannedDevice, is_small

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.collectives import Collectives
-from lionet._engine.devices.gpu.kernels.recipe import Code, Launch, Target
+from lionet._engine.devices.gpu.kernels.lowered import Code, Launch, Target
 from lionet._engine.devices.gpu.library import Library
 from lionet._engine.devices.planned.memory import Chunk
 from lionet._host import system

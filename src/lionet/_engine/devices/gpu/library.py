@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
-from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._host.errors import DeviceError
 
 ALIGNMENT = 16  # bytes; a library gets no address that is not a multiple
@@ -72,8 +72,8 @@ class Gemm(NamedTuple):
         return Gemm(a.dtype, batch, rows, columns, depth, left, right, product)
 
 
-def _matrices(formula: Formula, shape: Shape) -> Matrices | None:
-    (_, rows, columns), (between, down, across) = shape, next(formula.reshaped(*shape).accesses()).strides
+def _matrices(body: LoopBody, shape: Shape) -> Matrices | None:
+    (_, rows, columns), (between, down, across) = shape, next(body.reshaped(*shape).accesses()).strides
     if across == 1 or columns == 1:
         return Matrices(False, down or columns, between)
     return Matrices(True, across, between) if down == 1 or rows == 1 else None

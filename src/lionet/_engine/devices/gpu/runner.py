@@ -15,7 +15,7 @@ from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.copying import VERDICT_BYTES
-from lionet._engine.devices.gpu.kernels.recipe import VERDICT, Launch
+from lionet._engine.devices.gpu.kernels.lowered import VERDICT, Launch
 from lionet._engine.devices.gpu.vendors import LibraryCall
 from lionet._engine.devices.planned.storage import ARENA, Table
 from lionet._engine.devices.planned.work import Fallback

@@ -12,11 +12,11 @@ import numpy as np
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.driver import Action
+from lionet._engine.devices.gpu.kernels.lowered import Launch, Lowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
-from lionet._engine.devices.gpu.kernels.recipe import Launch, Recipe
 from lionet._engine.devices.gpu.library import ALIGNMENT, DeclinedError, Library, Routine
-from lionet._engine.graph.formula import Access, Apply, Formula, Fusion
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Access, Compute, Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Multiply
 from lionet._host import settings
 from lionet._host.errors import DeviceError, OutOfMemoryError
@@ -65,7 +65,7 @@ class Vendors:
                 return library
         return None
 
-    def routine_for(self, library: Library, problem: Fusion, generated: Recipe) -> Routine | None:
+    def routine_for(self, library: Library, problem: Fusion, generated: Lowered) -> Routine | None:
         """Each new problem is tried, since libraries choose their kernels by its shape."""
         if (library, problem) not in self._routines:
             try:
@@ -92,7 +92,7 @@ class Vendors:
                 self.give_way(work.library, error)
         self._launch_all(work.instead, addresses)
 
-    def _try_routine(self, routine: Routine, problem: Fusion, generated: Recipe) -> None:
+    def _try_routine(self, routine: Routine, problem: Fusion, generated: Lowered) -> None:
         device, dtype = self.device, problem.epilogue.dtype
         pattern = np.random.default_rng(0).uniform(-1, 1, PATTERN).astype(dtype)
         operands = [device.upload(np.resize(pattern[place:], x.size)) for place, x in enumerate(problem.operands)]
@@ -126,13 +126,13 @@ class Vendors:
         """Launches that each build on the last, so that one too many, too few or too early would show."""
         start = np.linspace(0.5, 1.5, PATTERN, dtype=np.float32)
         x = Access(0, start.dtype, (1,))
-        square = Formula(start.shape, (x, Apply(Multiply(), (0, 0), start.dtype))).stored_to(x)
-        recipe = Recipe(self.device.driver.target, Fusion(None, (), square, (0,), 1, True, ()))
-        pointwise(recipe, square, (0,))
-        self.device.build_kernels(recipe.works)
+        square = LoopBody(start.shape, (x, Compute(Multiply(), (0, 0), start.dtype))).stored_to(x)
+        lowered = Lowered(self.device.driver.target, Fusion(None, (), square, (0,), 1, True, ()))
+        pointwise(lowered, square, (0,))
+        self.device.build_kernels(lowered.works)
 
         def directly(address: int) -> None:
-            self._launch_all(recipe.works * 3, [address])
+            self._launch_all(lowered.works * 3, [address])
 
         def replayed(address: int) -> None:
             replay = self.device.driver.record(lambda: directly(address))

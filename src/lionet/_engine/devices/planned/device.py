@@ -10,8 +10,8 @@ from lionet._engine.core.layout import Layout, Strides, order_of, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.planned.memory import MemoryPool
+from lionet._engine.devices.planned.packed_weights import PackedWeightCache
 from lionet._engine.devices.planned.program import PlannedProgram, Runner
-from lionet._engine.devices.planned.shelf import Shelf
 from lionet._engine.devices.planned.storage import Pooled, Table
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.backend import Backend
@@ -32,7 +32,7 @@ class PlannedDevice(Device):
     def __init__(self, memory: MemoryPool) -> None:
         self.lock = threading.RLock()  # held while anything is compiled, run or read
         self.memory = memory
-        self.shelf = Shelf()
+        self.packed_weights = PackedWeightCache()
         self._eager_programs: dict[Hashable, PlannedProgram] = {}
 
     @abstractmethod

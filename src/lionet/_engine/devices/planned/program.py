@@ -37,17 +37,17 @@ class PlannedProgram(Program):
         self.plan = plan
         ports = [*plan.arguments, *plan.state, *(port for port, _ in plan.constants), *plan.outputs]
         passing = {port.buffer for port in (*plan.arguments, *plan.outputs)}
-        self.table = table = Table([*(port.buffer for port in ports), *plan.prepared], passing)
-        self._prelude = device.runner(plan.prelude, plan.prelude_arena, table) if plan.prelude else None
+        self.table = table = Table([*(port.buffer for port in ports), *plan.prepacked], passing)
+        self._prepack = device.runner(plan.prepack, plan.prepack_arena, table) if plan.prepack else None
         self._main = device.runner(plan.jobs, plan.arena, table)
-        self._prelude_is_due = False
+        self._prepack_is_due = False
 
         self._arguments = [(port, table.places[port.buffer]) for port in plan.arguments]
         self._outputs = [(port, table.places[port.buffer], port.buffer.nbytes) for port in plan.outputs]
         self._updated = [index for index, port in enumerate(plan.state) if port.is_updated]
         self._stamps = [0] * len(plan.state)  # of the values that the table points at
         self._copies: dict[int, Value] = {}  # of state that does not lie as the plan wants, and is only read
-        self._feeds_prelude = {buffer for job in plan.prelude for buffer in job.reads}
+        self._feeds_prepack = {buffer for job in plan.prepack for buffer in job.reads}
         for port, value in plan.constants:
             table.words[table.places[port.buffer]] = value.data.address
 
@@ -67,8 +67,8 @@ class PlannedProgram(Program):
                 lease = device.memory.allocate(nbytes)
                 words[place] = lease.address
                 outputs.append(Value(port.symbol.shape, port.symbol.dtype, device, Pooled(lease, port.strides)))
-            if self._prelude is not None:
-                self._prepare(self._prelude, state)
+            if self._prepack is not None:
+                self._prepare(self._prepack, state)
             self._main.run(times)
         return outputs
 
@@ -98,20 +98,20 @@ class PlannedProgram(Program):
         elif value.data.strides != port.strides:
             bound = self._copies[index] = self.device.relaid(value, port.strides)
         self.table.words[self.table.places[port.buffer]] = bound.data.address
-        self._prelude_is_due |= port.buffer in self._feeds_prelude
+        self._prepack_is_due |= port.buffer in self._feeds_prepack
         self._stamps[index] = value.stamp
 
-    def _prepare(self, prelude: Runner, state: Sequence[Tensor]) -> None:
-        shelf, buffers = self.device.shelf, self.plan.prepared
-        if not shelf.touch(self):
-            self._prelude_is_due = True
+    def _prepare(self, prepack: Runner, state: Sequence[Tensor]) -> None:
+        packed_weights, buffers = self.device.packed_weights, self.plan.prepacked
+        if not packed_weights.touch(self):
+            self._prepack_is_due = True
             ports = zip(state, self.plan.state, strict=True)
-            sources = {id(handle) for handle, port in ports if port.buffer in self._feeds_prelude}
-            shelf.make_room(sources, sum(buffer.nbytes for buffer in buffers))
+            sources = {id(handle) for handle, port in ports if port.buffer in self._feeds_prepack}
+            packed_weights.make_room(sources, sum(buffer.nbytes for buffer in buffers))
             leases = [self.device.memory.allocate(buffer.nbytes) for buffer in buffers]
             for buffer, lease in zip(buffers, leases, strict=True):
                 self.table.words[self.table.places[buffer]] = lease.address
-            shelf.put(self, sources, leases)
-        if self._prelude_is_due:
-            prelude.run(None)
-            self._prelude_is_due = False
+            packed_weights.put(self, sources, leases)
+        if self._prepack_is_due:
+            prepack.run(None)
+            self._prepack_is_due = False

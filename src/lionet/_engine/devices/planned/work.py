@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
-from lionet._engine.graph.formula import Access, Fusion
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Access, Fusion
 
 
 @dataclass(frozen=True, eq=False)

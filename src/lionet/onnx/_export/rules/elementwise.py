@@ -8,7 +8,7 @@ from lionet._engine.core.constants import SymbolicScalar
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.symbolic import bounds, is_symbolic
 from lionet._engine.ops import arithmetic, functions, logic
-from lionet._engine.ops.elementwise import Cast, Copy, Position, Where
+from lionet._engine.ops.elementwise import Cast, Copy, Iota, Where
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.reductions import Sum
 from lionet.nn import _formulas
@@ -57,7 +57,7 @@ def _unchanged(b: Builder, step: Step, x: Operand) -> Result:
     return b.name(x)
 
 
-@rule(Position)
+@rule(Iota)
 def _position(b: Builder, step: Step) -> Result:
     count = math.prod(step.outputs[0].shape)
     return [Form(b.positions(count), (count,))]

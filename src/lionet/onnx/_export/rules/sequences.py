@@ -81,5 +81,5 @@ def _masked_softmax(b: Builder, step: Step, products: Operand, *mask: Operand) -
     weights = b.add("Softmax", scores, axis=-1)
     if not mask:
         return weights
-    is_blind = b.add("Equal", b.add("ReduceMax", scores, b.constant([-1])), never)
-    return b.add("Where", is_blind, b.constant(0, dtype), weights)
+    fully_masked = b.add("Equal", b.add("ReduceMax", scores, b.constant([-1])), never)
+    return b.add("Where", fully_masked, b.constant(0, dtype), weights)

@@ -175,17 +175,17 @@ class Builder:
         if condition is None:
             yield
             return
-        body, end = self._labels(2)
+        inside, end = self._labels(2)
         with self._block() as lines:
             yield
         weights = ', !prof !{!"branch_weights", i32 1, i32 1000000000}' if unlikely else ""
-        self._blocks[-1].lines += [f"br {condition}, label %{body}, label %{end}{weights}", f"{body}:", *lines]
+        self._blocks[-1].lines += [f"br {condition}, label %{inside}, label %{end}{weights}", f"{inside}:", *lines]
         self._blocks[-1].lines += [f"br label %{end}", f"{end}:"]
 
     @contextmanager
     def forever(self) -> Iterator[Callable[[Register], None]]:
         """A block that repeats. It gives a function that leaves the loop if a condition holds."""
-        body, end = self._labels(2)
+        inside, end = self._labels(2)
 
         def leave_if(condition: Register) -> None:
             (onward,) = self._labels(1)
@@ -193,7 +193,7 @@ class Builder:
 
         with self._block() as lines:
             yield leave_if
-        self._blocks[-1].lines += [f"br label %{body}", f"{body}:", *lines, f"br label %{body}", f"{end}:"]
+        self._blocks[-1].lines += [f"br label %{inside}", f"{inside}:", *lines, f"br label %{inside}", f"{end}:"]
 
     def loop(self, first: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Index]:
         """A loop with the arguments of `range`. The step is positive."""

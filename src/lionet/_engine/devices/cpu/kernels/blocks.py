@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.target import LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
-from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.devices.planned.rounding import ceil_div
 
 

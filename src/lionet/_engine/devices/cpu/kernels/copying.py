@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
-from lionet._engine.devices.cpu.kernels import elements, formulas
-from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import MANY_TASKS, MOST_TASKS, pointwise
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
 from lionet._engine.ops.views import Overwrite, Region
 
@@ -22,111 +22,111 @@ CACHED_ELEMENTS = 1 << 18
 _HASH_MULTIPLIER = 0x9E3779B97F4A7C15 - (1 << 64)  # 2**64 over the golden ratio, as a signed number
 
 
-def overwrite(recipe: Recipe, op: Overwrite, fusion: Fusion) -> None:
+def overwrite(lowered: Lowered, op: Overwrite, fusion: Fusion) -> None:
     whole, patch = fusion.operands
-    _copy_into(recipe, fusion, whole)
-    _copy_into(recipe, fusion, patch, op.region)
+    _copy_into(lowered, fusion, whole)
+    _copy_into(lowered, fusion, patch, op.region)
 
 
-def _copy_into(recipe: Recipe, fusion: Fusion, source: Formula, region: Region = ()) -> None:
+def _copy_into(lowered: Lowered, fusion: Fusion, source: LoopBody, region: Region = ()) -> None:
     result = fusion.epilogue
     for axis, taken in enumerate(region):
         result = result.sliced(axis, taken)
-    pointwise(recipe, source.stored_to(result.stores[0].target), fusion.order)
+    pointwise(lowered, source.stored_to(result.stores[0].target), fusion.order)
 
 
-def check_range(recipe: Recipe, op: CheckRange, fusion: Fusion) -> None:
-    numbers, result = (formula.reshaped(*formula.shape, 1) for formula in (*fusion.operands, fusion.epilogue))
-    with recipe.kernel("check range", tasks=1) as k:
+def check_range(lowered: Lowered, op: CheckRange, fusion: Fusion) -> None:
+    numbers, result = (body.reshaped(*body.shape, 1) for body in (*fusion.operands, fusion.epilogue))
+    with lowered.kernel("check range", tasks=1) as k:
         k.is_generic = True
         lengths: list[Index] = [k.argument(length) for length in numbers.shape[:-1]]
         low, high, last = (k.argument(each) for each in (op.allowed.start, op.allowed.stop, numbers.size - 1))
         for from_end in k.loop(last + 1):  # backwards, so that the first fault is the one that stays
             position = last - from_end
             at = At(unravel(position, [*lengths, 1]), 1)
-            number = formulas.read(k, numbers, at)
+            number = loop_bodies.read(k, numbers, at)
             with k.when((number < low) | (number >= high)):
                 k.record_fault(number, position, partial(op.error, shape=fusion.epilogue.shape))
-            formulas.write(k, result, at, [number])
+            loop_bodies.write(k, result, at, [number])
 
 
-def take(recipe: Recipe, op: Take, fusion: Fusion) -> None:
+def take(lowered: Lowered, op: Take, fusion: Fusion) -> None:
     table, rows = fusion.operands
     table, result = _with_columns(table), _with_columns(fusion.epilogue)
     count = result.shape[0]
     share = max(TASK_ELEMENTS * count // result.size, ceil_div(count, MOST_TASKS), 1)
-    with recipe.kernel("take rows", ceil_div(count, share)) as k:
+    with lowered.kernel("take rows", ceil_div(count, share)) as k:
         first = k.task * k.argument(share)
         for place in k.loop(first, k.least(first + k.argument(share), k.argument(count))):
             row = _row_number(k, rows, place, table)
             for at in _row_vectors(k, table):
-                value = formulas.read(k, table, at._replace(start=[row, *at.start]))
-                formulas.write(k, result, at._replace(start=[place, *at.start]), [value])
+                value = loop_bodies.read(k, table, at._replace(start=[row, *at.start]))
+                loop_bodies.write(k, result, at._replace(start=[place, *at.start]), [value])
 
 
-def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
+def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
     """Sums that the table's own type would spoil are made in a wider copy of it, or else one row at a time."""
     table, rows, values = fusion.operands
     values, result = _with_columns(values), _with_columns(fusion.epilogue)
     dtype = dtypes.accumulator(table.dtype, rows.size) if isinstance(op, AddRows) else table.dtype
     if dtype == table.dtype:
-        _copy_into(recipe, fusion, table)
-        _scatter_in_order(recipe, op, rows, values, result)
+        _copy_into(lowered, fusion, table)
+        _scatter_in_order(lowered, op, rows, values, result)
     elif _is_cheap_to_widen(result, values):
-        sums = recipe.dense_temporary(result.shape, dtype)
+        sums = lowered.dense_temporary(result.shape, dtype)
         widened = _with_columns(table).cast(dtype).stored_to(sums)
-        pointwise(recipe, widened)
-        _scatter_in_order(recipe, op, rows, values.cast(dtype), widened)
-        pointwise(recipe, Formula(result.shape, (sums,)).cast(table.dtype).stored_to(result.stores[0].target))
+        pointwise(lowered, widened)
+        _scatter_in_order(lowered, op, rows, values.cast(dtype), widened)
+        pointwise(lowered, LoopBody(result.shape, (sums,)).cast(table.dtype).stored_to(result.stores[0].target))
     else:
-        _copy_into(recipe, fusion, table)
-        _add_row_by_row(recipe, rows, values.cast(dtype), result)
+        _copy_into(lowered, fusion, table)
+        _add_row_by_row(lowered, rows, values.cast(dtype), result)
 
 
-def _is_cheap_to_widen(table: Formula, values: Formula) -> bool:
+def _is_cheap_to_widen(table: LoopBody, values: LoopBody) -> bool:
     """Whether that costs less than to group the values by row, which narrow rows do not repay."""
     is_narrow = table.size < NARROW_BELOW * table.shape[0]
     return table.size <= (8 * values.size if is_narrow else min(values.size, CACHED_ELEMENTS))
 
 
-def _scatter_in_order(recipe: Recipe, op: Scatter, rows: Formula, values: Formula, result: Formula) -> None:
+def _scatter_in_order(lowered: Lowered, op: Scatter, rows: LoopBody, values: LoopBody, result: LoopBody) -> None:
     """Tasks divide the table's rows, and each goes through all the values in order. So no two write to one row."""
     target = result.stores[0].target
     height, width = result.shape[0], values.size // values.shape[0]
-    worthwhile = max(width // 8, recipe.options.threads)  # since each task reads all the row numbers
+    worthwhile = max(width // 8, lowered.options.threads)  # since each task reads all the row numbers
     share = ceil_div(height, max(min(values.size // TASK_ELEMENTS, worthwhile, MOST_TASKS), 1))
-    with recipe.kernel("scatter rows", ceil_div(height, share)) as k:
+    with lowered.kernel("scatter rows", ceil_div(height, share)) as k:
         for place in k.loop(k.argument(values.shape[0])):
             row = _row_number(k, rows, place, result)
             with k.when((row // share).equals(k.task)):
                 for at in _row_vectors(k, values):
-                    value = formulas.read(k, values, at._replace(start=[place, *at.start]))
+                    value = loop_bodies.read(k, values, at._replace(start=[place, *at.start]))
                     at = at._replace(start=[row, *at.start])
                     if isinstance(op, AddRows):
-                        value += formulas.load(k, result, target, at, is_target=True)
-                    formulas.store(k, result, target, at, value)
+                        value += loop_bodies.load(k, result, target, at, is_target=True)
+                    loop_bodies.store(k, result, target, at, value)
 
 
-def _add_row_by_row(recipe: Recipe, rows: Formula, values: Formula, result: Formula) -> None:
+def _add_row_by_row(lowered: Lowered, rows: LoopBody, values: LoopBody, result: LoopBody) -> None:
     """Each row's values are summed in registers, in their own type, and rounded once to the table's."""
     count, target = rows.size, result.stores[0].target
-    lists = _link_places(recipe, rows, result)
+    lists = _link_places(lowered, rows, result)
     tasks = max(min(values.size // TASK_ELEMENTS, result.shape[0], count, MANY_TASKS), 1)
-    with recipe.kernel("sum rows", tasks) as k:
+    with lowered.kernel("sum rows", tasks) as k:
         following, firsts = lists.pointers(k)
         for number in k.loop(k.task, firsts.load(), k.argument(tasks)):
             first = (firsts + number + 1).load()
             row = _row_number(k, rows, first, result)
             for at in _row_vectors(k, values):
                 in_table = at._replace(start=[row, *at.start])
-                old = formulas.load(k, result, target, in_table, is_target=True)
-                total, place = k.variable(elements.convert(old.splat(at.lanes), values.dtype)), k.variable(first)
+                old = loop_bodies.load(k, result, target, in_table, is_target=True)
+                total, place = k.variable(elementwise.convert(old.splat(at.lanes), values.dtype)), k.variable(first)
                 with k.forever() as leave_if:
-                    value = formulas.read(k, values, at._replace(start=[place.get(), *at.start]))
+                    value = loop_bodies.read(k, values, at._replace(start=[place.get(), *at.start]))
                     total.set(total.get() + value)
                     place.set((following + place.get()).load())
                     leave_if(place.get() < 0)
-                formulas.store(k, result, target, in_table, elements.convert(total.get(), old.type.dtype))
+                loop_bodies.store(k, result, target, in_table, elementwise.convert(total.get(), old.type.dtype))
 
 
 class _RowLists(NamedTuple):
@@ -141,13 +141,13 @@ class _RowLists(NamedTuple):
         return [k.buffer(slot, dtypes.int64, nbytes, written=written) for slot in (self.following, self.firsts)]
 
 
-def _link_places(recipe: Recipe, rows: Formula, table: Formula) -> _RowLists:
+def _link_places(lowered: Lowered, rows: LoopBody, table: LoopBody) -> _RowLists:
     """A hash table finds each row's latest place, so time and memory do not grow with the height of the table."""
     count, most_rows, word = rows.size, min(rows.size, table.shape[0]), dtypes.int64.itemsize
-    lists = _RowLists(recipe.temporary(count * word), recipe.temporary((most_rows + 1) * word), count)
+    lists = _RowLists(lowered.temporary(count * word), lowered.temporary((most_rows + 1) * word), count)
     bits = (2 * most_rows).bit_length()
-    buckets = recipe.temporary(word << bits)
-    with recipe.kernel("group rows", tasks=1) as k:
+    buckets = lowered.temporary(word << bits)
+    with lowered.kernel("group rows", tasks=1) as k:
         following, firsts = lists.pointers(k, written=True)
         latest, size = k.buffer(buckets, dtypes.int64, word << bits, written=True), k.argument(1 << bits)
         for each in k.loop(size):
@@ -173,16 +173,16 @@ def _link_places(recipe: Recipe, rows: Formula, table: Formula) -> _RowLists:
     return lists
 
 
-def _with_columns(formula: Formula) -> Formula:
-    return formula.reshaped(*formula.shape, 1) if len(formula.shape) == 1 else formula
+def _with_columns(body: LoopBody) -> LoopBody:
+    return body.reshaped(*body.shape, 1) if len(body.shape) == 1 else body
 
 
-def _row_number(k: Kernel, rows: Formula, place: Index, table: Formula) -> Register:
+def _row_number(k: Kernel, rows: LoopBody, place: Index, table: LoopBody) -> Register:
     """The numbers have been checked; holding them within the table is a second line of defence."""
-    return k.intrinsic("umin", formulas.read(k, rows, At([place], 1)), table.shape[0] - 1)
+    return k.intrinsic("umin", loop_bodies.read(k, rows, At([place], 1)), table.shape[0] - 1)
 
 
-def _row_vectors(k: Kernel, table: Formula) -> Iterator[At]:
+def _row_vectors(k: Kernel, table: LoopBody) -> Iterator[At]:
     """Go through one row. The indices leave out the row's own."""
     _, *middle, width = table.shape
     lanes = k.target.lanes(dtypes.float32) if width > 1 else 1

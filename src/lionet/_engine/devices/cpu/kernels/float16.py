@@ -5,7 +5,7 @@ Where the processor has no instruction for it, LLVM would call helpers that a Py
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import INT16, Register
-from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.devices.cpu.kernels.lowered import Kernel
 
 _EXTRA_BITS = 13  # of float32's fraction
 _EXTRA_BIAS = (127 - 15) << 23  # of float32's exponent

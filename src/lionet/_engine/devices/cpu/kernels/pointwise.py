@@ -10,11 +10,11 @@ from lionet._engine.core.dtypes import LONGEST_SUM
 from lionet._engine.core.layout import dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import Index, Register
-from lionet._engine.devices.cpu.kernels import elements, formulas
-from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
+from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
-from lionet._engine.graph.formula import Access, Apply, Formula, Given, Store
+from lionet._engine.graph.loop_body import Access, Compute, LoopBody, RootOutput, Store
 from lionet._engine.ops.reductions import Sum
 
 TASK_CYCLES = 6000  # a smaller task is not worth handing to another thread
@@ -22,35 +22,35 @@ MANY_TASKS = 64
 MOST_TASKS = 256
 
 
-def pointwise(recipe: Recipe, formula: Formula, order: Sequence[int] | None = None, name: str = "") -> None:
+def pointwise(lowered: Lowered, body: LoopBody, order: Sequence[int] | None = None, name: str = "") -> None:
     """Carry out `formula` at every index, going through the axes in `order`."""
-    if not formula.stores:
+    if not body.stores:
         return
-    formula = _with_fewest_axes(formula if order is None else formula.transposed(*order))
-    lanes = recipe.target.lanes(dtypes.float32) if formula.size > 1 else 1
-    nest = _Nest.of(formula, lanes)
-    flops = formula.size * sum(isinstance(step, Apply) for step in formula.steps)
+    body = _with_fewest_axes(body if order is None else body.transposed(*order))
+    lanes = lowered.target.lanes(dtypes.float32) if body.size > 1 else 1
+    nest = _Nest.of(body, lanes)
+    flops = body.size * sum(isinstance(step, Compute) for step in body.steps)
     with (
-        in_parts(recipe, formula, nest.parts) as formula,
-        recipe.kernel(name or _name_of(formula), nest.tasks, flops) as k,
+        in_parts(lowered, body, nest.parts) as body,
+        lowered.kernel(name or _name_of(body), nest.tasks, flops) as k,
     ):
         k.is_generic = True
-        _Task(k, formula, nest, lanes).emit()
+        _Task(k, body, nest, lanes).emit()
 
 
-def _name_of(formula: Formula) -> str:
-    ops = [step.op for step in formula.steps if isinstance(step, Apply)] + [each.reduce for each in formula.stores]
+def _name_of(body: LoopBody) -> str:
+    ops = [step.op for step in body.steps if isinstance(step, Compute)] + [each.reduce for each in body.stores]
     names = list(dict.fromkeys(op.name.lower() for op in ops if op))
     return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "") or "copy"
 
 
-def _with_fewest_axes(formula: Formula) -> Formula:
-    formula = formula.reshaped(*([length for length in formula.shape if length != 1] or [1]))
-    shape = [formula.shape[0]]
-    for axis in range(1, len(formula.shape)):
-        outer = shape.pop() if formula.can_merge((axis - 1, axis)) else 1
-        shape.append(outer * formula.shape[axis])
-    return formula.reshaped(*shape)
+def _with_fewest_axes(body: LoopBody) -> LoopBody:
+    body = body.reshaped(*([length for length in body.shape if length != 1] or [1]))
+    shape = [body.shape[0]]
+    for axis in range(1, len(body.shape)):
+        outer = shape.pop() if body.can_merge((axis - 1, axis)) else 1
+        shape.append(outer * body.shape[axis])
+    return body.reshaped(*shape)
 
 
 @dataclass(frozen=True)
@@ -76,23 +76,23 @@ class _Nest:
     reduces_last: bool
 
     @staticmethod
-    def of(formula: Formula, lanes: int) -> "_Nest":
-        shape = formula.shape
+    def of(body: LoopBody, lanes: int) -> "_Nest":
+        shape = body.shape
         *outer, last = range(len(shape))
-        strides = formula.reductions[0].target.strides if formula.reductions else (1,) * len(shape)
+        strides = body.reductions[0].target.strides if body.reductions else (1,) * len(shape)
         kept, reduced = (tuple(axis for axis in outer if bool(strides[axis]) == keeps) for keeps in (True, False))
         kept_length, reduced_length = (math.prod(shape[axis] for axis in axes) for axes in (kept, reduced))
 
-        gathers = sum(access.strides[last] not in (0, 1) for access in formula.accesses())
-        cycles = formula.cost / 2 + 3 * len(formula.streams()) + lanes * gathers
-        per_task = max(int(TASK_CYCLES / cycles) * lanes, formula.size // MOST_TASKS, lanes)
+        gathers = sum(access.strides[last] not in (0, 1) for access in body.accesses())
+        cycles = body.cost / 2 + 3 * len(body.streams()) + lanes * gathers
+        per_task = max(int(TASK_CYCLES / cycles) * lanes, body.size // MOST_TASKS, lanes)
         widest = per_task
         if gathers and outer:
             widest = 4 * lanes  # so that the lines which one row gathers from are still cached for the next
         elif not strides[last]:
             widest = min(per_task, LONGEST_SUM * lanes)
         elif reduced:
-            most = max(per_task, formula.size // MANY_TASKS)  # wide strips, since memory is read fastest in order
+            most = max(per_task, body.size // MANY_TASKS)  # wide strips, since memory is read fastest in order
             widest = min(max(most // min(reduced_length, 32), 4 * lanes), 1024)
         width = round_up(ceil_div(shape[last], ceil_div(shape[last], widest)), lanes)
         longest = LONGEST_SUM if strides[last] else max(LONGEST_SUM * lanes // width, 1)
@@ -117,8 +117,8 @@ class _Nest:
 class _Task:
     """All lengths are arguments, so that a new shape seldom needs new code."""
 
-    def __init__(self, k: Kernel, formula: Formula, nest: _Nest, lanes: int) -> None:
-        self.k, self.formula, self.nest, self.lanes = k, formula, nest, lanes
+    def __init__(self, k: Kernel, body: LoopBody, nest: _Nest, lanes: int) -> None:
+        self.k, self.body, self.nest, self.lanes = k, body, nest, lanes
         loops = (nest.kept, nest.reduced, nest.last)
         counts = [k.argument(loop.pieces) if loop.axes else 1 for loop in loops]
         pieces = k.task_parts(*counts)
@@ -133,11 +133,11 @@ class _Task:
 
     def _indices(self, loop: _Loop, bounds: tuple[Index, Index]) -> Iterator[dict[int, Index]]:
         for flat in self.k.loop(*bounds):
-            lengths = [self.k.argument(self.formula.shape[axis], key=("length", axis)) for axis in loop.axes]
+            lengths = [self.k.argument(self.body.shape[axis], key=("length", axis)) for axis in loop.axes]
             yield dict(zip(loop.axes, unravel(flat, lengths), strict=True))
 
     def _vectors(self, outer: dict[int, Index]) -> Iterator[At]:
-        index = [outer.get(axis, 0) for axis in range(len(self.formula.shape) - 1)]
+        index = [outer.get(axis, 0) for axis in range(len(self.body.shape) - 1)]
         first, stop = self.last
         if self.lanes == 1:
             yield At([*index, 0], 1)
@@ -150,92 +150,90 @@ class _Task:
             if self.nest.reduces_last:
                 self._reduce_in_registers(kept)
                 continue
-            for at in self._vectors(kept) if self.formula.reductions else ():
-                formulas.clear(self.k, self.formula, at, self.part)
+            for at in self._vectors(kept) if self.body.reductions else ():
+                loop_bodies.clear(self.k, self.body, at, self.part)
             for reduced in self._indices(self.nest.reduced, self.reduced):
                 for at in self._vectors(kept | reduced):
-                    formulas.write(self.k, self.formula, at, part=self.part)
+                    loop_bodies.write(self.k, self.body, at, part=self.part)
 
     def _reduce_in_registers(self, kept: dict[int, Index]) -> None:
-        k, formula = self.k, self.formula
-        totals = {each: k.variable(formulas.start_of(k, each, self.lanes)) for each in formula.reductions}
+        k, body = self.k, self.body
+        totals = {each: k.variable(loop_bodies.start_of(k, each, self.lanes)) for each in body.reductions}
         for reduced in self._indices(self.nest.reduced, self.reduced):
             for at in self._vectors(kept | reduced):
-                values = formulas.evaluate(k, formula, at)
-                for each in formula.stores:
+                values = loop_bodies.evaluate(k, body, at)
+                for each in body.stores:
                     value = values[each.step].splat(self.lanes)
                     if each.reduce:
                         total = _combined(k, each, totals[each].get(), value)
                         totals[each].set(total if at.mask is None else k.select(at.mask, total, totals[each].get()))
                     else:
-                        formulas.store(k, formula, each.target, at, value)
-        place = At([kept.get(axis, 0) for axis in range(len(formula.shape))], 1)
+                        loop_bodies.store(k, body, each.target, at, value)
+        place = At([kept.get(axis, 0) for axis in range(len(body.shape))], 1)
         for each, variable in totals.items():
             total, lanes = variable.get(), self.lanes
             while lanes > 1:
                 lanes //= 2
                 total = _combined(k, each, total, total.shuffled(total, [lane + lanes for lane in range(self.lanes)]))
-            formulas.store_part(k, formula, each, place, total, self.part)
+            loop_bodies.store_part(k, body, each, place, total, self.part)
 
 
 def _combined(k: Kernel, reduction: Store, a: Register, b: Register) -> Register:
     assert reduction.reduce is not None
-    return elements.apply(k, reduction.reduce.combine, a.type.dtype, a, b)
+    return elementwise.apply(k, reduction.reduce.combine, a.type.dtype, a, b)
 
 
 @contextmanager
-def in_parts(recipe: Recipe, formula: Formula, parts: int) -> Iterator[Formula]:
+def in_parts(lowered: Lowered, body: LoopBody, parts: int) -> Iterator[LoopBody]:
     """The formula with its reductions going to `parts` partial results each, which are combined after the block.
 
     How a sum is divided depends on its shape alone, so the bits are the same on any number of threads.
     """
-    reductions = formula.reductions
+    reductions = body.reductions
     if not reductions or (parts == 1 and all(each.target.dtype not in dtypes.HALVES for each in reductions)):
-        yield formula
+        yield body
         return
-    size = formula.span(reductions[0].target)
+    size = body.span(reductions[0].target)
     partial = {}
     for each in reductions:
         dtype = dtypes.working(each.target.dtype)
-        partial[each] = Access(recipe.temporary(parts * size * dtype.itemsize), dtype, each.target.strides)
-    yield replace(
-        formula, stores=tuple(replace(each, target=partial.get(each, each.target)) for each in formula.stores)
-    )
+        partial[each] = Access(lowered.temporary(parts * size * dtype.itemsize), dtype, each.target.strides)
+    yield replace(body, stores=tuple(replace(each, target=partial.get(each, each.target)) for each in body.stores))
 
     loads = tuple(replace(access, strides=dense_strides((parts, size))) for access in partial.values())
     stores = tuple(
         Store(step, replace(each.target, strides=dense_strides((1, size))), each.reduce if parts > 1 else None)
         for step, each in enumerate(reductions)
     )
-    pointwise(recipe, Formula((parts, size), loads, stores), name="combine parts")
+    pointwise(lowered, LoopBody((parts, size), loads, stores), name="combine parts")
 
 
-def for_part(formula: Formula, part: int) -> Formula:
+def for_part(body: LoopBody, part: int) -> LoopBody:
     """Of a formula from `in_parts`: the one whose reductions go to that part alone."""
     stores = [
-        replace(each, target=replace(each.target, offset=part * formula.span(each.target))) if each.reduce else each
-        for each in formula.stores
+        replace(each, target=replace(each.target, offset=part * body.span(each.target))) if each.reduce else each
+        for each in body.stores
     ]
-    return replace(formula, stores=tuple(stores))
+    return replace(body, stores=tuple(stores))
 
 
-def stand_in(recipe: Recipe, epilogue: Formula, shape: Shape) -> tuple[Formula, Access]:
+def stand_in(lowered: Lowered, epilogue: LoopBody, shape: Shape) -> tuple[LoopBody, Access]:
     """An epilogue that only stores the anchor's result, in another shape, and where it puts it."""
     dtype = dtypes.working(epilogue.steps[0].dtype)
-    temporary = recipe.dense_temporary(shape, dtype)
-    return Formula(shape, (Given(0, dtype),)).stored_to(temporary), temporary
+    temporary = lowered.dense_temporary(shape, dtype)
+    return LoopBody(shape, (RootOutput(0, dtype),)).stored_to(temporary), temporary
 
 
 @contextmanager
-def summed_first(recipe: Recipe, epilogue: Formula, parts: int) -> Iterator[Formula]:
+def summed_first(lowered: Lowered, epilogue: LoopBody, parts: int) -> Iterator[LoopBody]:
     """For an anchor whose result comes as a sum of `parts` terms, each from other tasks.
 
     Gives the epilogue that stores them, with the part as an extra first axis. The real one follows the block.
     """
-    storing, terms = stand_in(recipe, epilogue, (parts, *epilogue.shape))
+    storing, terms = stand_in(lowered, epilogue, (parts, *epilogue.shape))
     yield storing
 
-    total = recipe.dense_temporary(epilogue.shape, terms.dtype)
-    summing = Formula(storing.shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
-    pointwise(recipe, summing, name="combine parts")
-    pointwise(recipe, epilogue.fed_by(total))
+    total = lowered.dense_temporary(epilogue.shape, terms.dtype)
+    summing = LoopBody(storing.shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
+    pointwise(lowered, summing, name="combine parts")
+    pointwise(lowered, epilogue.fed_by(total))

@@ -14,14 +14,14 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.devices.cpu.codegen.compiler import Code
-from lionet._engine.devices.cpu.kernels.recipe import FAULT_WORDS, BufferAddress, Launch
+from lionet._engine.devices.cpu.kernels.lowered import FAULT_WORDS, BufferAddress, Launch
 from lionet._engine.devices.cpu.runtime import workers
 from lionet._engine.devices.planned.storage import ARENA, Table, extent, strided_array
 from lionet._engine.devices.planned.work import Fallback
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
-from lionet._engine.graph.formula import Access
 from lionet._engine.graph.jobs import Job
+from lionet._engine.graph.loop_body import Access
 from lionet._host.interrupts import uninterrupted
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.cuda import binding
 from lionet._engine.devices.gpu.library import DeclinedError, Library, Routine
-from lionet._engine.graph.formula import Fusion
+from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from lionet._engine.devices.gpu.cuda.cublas import CuBLAS
 from lionet._engine.devices.gpu.cuda.cudnn import CuDNN
 from lionet._engine.devices.gpu.cuda.nccl import Nccl
 from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
-from lionet._engine.devices.gpu.kernels.recipe import Code, Launch, Target
+from lionet._engine.devices.gpu.kernels.lowered import Code, Launch, Target
 from lionet._engine.devices.planned.memory import Chunk
 from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.extras import require

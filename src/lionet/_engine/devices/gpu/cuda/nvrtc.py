@@ -8,7 +8,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.kernels import dialects
-from lionet._engine.devices.gpu.kernels.recipe import Code, Launch
+from lionet._engine.devices.gpu.kernels.lowered import Code, Launch
 from lionet._engine.devices.planned.cache import DiskCache
 from lionet._host import settings
 from lionet._host.errors import DeviceError

@@ -5,21 +5,21 @@ from functools import partial
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.gpu.kernels import elements, formulas
+from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.gemm import Factor, Product, multiply
+from lionet._engine.devices.gpu.kernels.lowered import Lowered
 from lionet._engine.devices.gpu.kernels.matmul import runs_along
-from lionet._engine.devices.gpu.kernels.product import Factor, Product, multiply
-from lionet._engine.devices.gpu.kernels.recipe import Recipe
 from lionet._engine.devices.gpu.kernels.windows import Backwards, under
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 
 class _Geometry:
     """Indices from a product's: the *pixels* of the result, and the *taps* of a group's filter with their channels."""
 
-    def __init__(self, op: ConvOp, images: Formula, weight: Formula, result: Formula, dtype: DType) -> None:
+    def __init__(self, op: ConvOp, images: LoopBody, weight: LoopBody, result: LoopBody, dtype: DType) -> None:
         self.op, self.images = op, images
         self.dtype = dtypes.working(dtype)
         self.inputs, self.outputs = weight.shape[1], weight.shape[0] // op.groups  # channels of a group
@@ -34,7 +34,7 @@ class _Geometry:
         (image, *place), (*at, channel) = k.unravel(pixel, self.pixels), k.unravel(tap, self.taps)
         found = under(k, self.op.window, self.images.shape[2:], place, at)
         index = [image, self.channel(k, group, channel, self.inputs), *found.at]
-        return formulas.read_if(k, found.conditions, self.dtype, partial(formulas.read, k, self.images, index))
+        return loop_bodies.read_if(k, found.conditions, self.dtype, partial(loop_bodies.read, k, self.images, index))
 
     def in_weight(self, k: Kernel, group: str, output: str, tap: str) -> list[str]:
         row, column, channel = k.unravel(tap, self.taps)
@@ -45,22 +45,22 @@ class _Geometry:
         return [image, self.channel(k, group, output, self.outputs), row, column]
 
 
-def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
+def forward(lowered: Lowered, op: Conv, fusion: Fusion) -> None:
     (x, weight), y = fusion.operands, fusion.epilogue
     shape = _Geometry(op, x, weight, y, x.dtype)
 
     def right(k: Kernel, group: str, output: str, tap: str) -> str:
-        return formulas.read(k, weight, shape.in_weight(k, group, output, tap))
+        return loop_bodies.read(k, weight, shape.in_weight(k, group, output, tap))
 
     def store(k: Kernel, group: str, pixel: str, output: str, value: str) -> None:
-        formulas.write(k, y, shape.in_result(k, group, output, pixel), [value])
+        loop_bodies.write(k, y, shape.in_result(k, group, output, pixel), [value])
 
     sizes = op.groups, math.prod(shape.pixels), shape.outputs, math.prod(shape.taps)
     factors = Factor(shape.patch, runs_along(x, 1, 3)), Factor(right, runs_along(weight, 1, 0))
-    multiply(recipe, Product("convolution", shape.dtype, *sizes, *factors, store, shape.flops))
+    multiply(lowered, Product("convolution", shape.dtype, *sizes, *factors, store, shape.flops))
 
 
-def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
+def weight_gradient(lowered: Lowered, op: ConvWeightGrad, fusion: Fusion) -> None:
     (x, dy), dw = fusion.operands, fusion.epilogue
     shape = _Geometry(op, x, dw, dy, x.dtype)
 
@@ -68,17 +68,17 @@ def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
         return shape.patch(k, group, pixel, tap)
 
     def right(k: Kernel, group: str, output: str, pixel: str) -> str:
-        return formulas.read(k, dy, shape.in_result(k, group, output, pixel))
+        return loop_bodies.read(k, dy, shape.in_result(k, group, output, pixel))
 
     def store(k: Kernel, group: str, tap: str, output: str, value: str) -> None:
-        formulas.write(k, dw, shape.in_weight(k, group, output, tap), [value])
+        loop_bodies.write(k, dw, shape.in_weight(k, group, output, tap), [value])
 
     sizes = op.groups, math.prod(shape.taps), shape.outputs, math.prod(shape.pixels)
     factors = Factor(left, not runs_along(x, 1, 3)), Factor(right, not runs_along(dy, 1, 3))
-    multiply(recipe, Product("convolution, weight gradient", shape.dtype, *sizes, *factors, store, shape.flops))
+    multiply(lowered, Product("convolution, weight gradient", shape.dtype, *sizes, *factors, store, shape.flops))
 
 
-def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
+def input_gradient(lowered: Lowered, op: ConvInputGrad, fusion: Fusion) -> None:
     """The pixels of one phase share their taps, so each phase of each group is one of the product's batch."""
     (dy, weight), dx = fusion.operands, fusion.epilogue
     shape, back = _Geometry(op, dx, weight, dy, dy.dtype), Backwards(op.window, op.size)
@@ -99,24 +99,24 @@ def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
 
     def left(k: Kernel, batch: str, pixel: str, deep: str) -> str:
         index, conditions = source_of(k, batch, pixel, deep)
-        return formulas.read_if(k, conditions, shape.dtype, partial(formulas.read, k, dy, index))
+        return loop_bodies.read_if(k, conditions, shape.dtype, partial(loop_bodies.read, k, dy, index))
 
     def right(k: Kernel, batch: str, channel: str, deep: str) -> str:
         (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
         tap = back.tap(k, phase, turn)
         index = [shape.channel(k, group, output, shape.outputs), channel, *tap.at]
-        return formulas.read_if(k, tap.conditions, shape.dtype, partial(formulas.read, k, weight, index))
+        return loop_bodies.read_if(k, tap.conditions, shape.dtype, partial(loop_bodies.read, k, weight, index))
 
     def without_missing_terms(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> str:
         """`left` gives zero where no window meets the pixel, of which a weight that is not finite makes a NaN."""
-        total = k.let(value, elements.kind(shape.dtype))
+        total = k.let(value, elementwise.kind(shape.dtype))
         with k.when(f"{total} != {total}"):
             k.do(f"{total} = 0")
             with k.loop(k.number(math.prod(turns))) as deep:
                 k.do(f"if ({total} != {total}) break")
                 with k.when(*source_of(k, batch, pixel, deep)[1]):
                     a, b = left(k, batch, pixel, deep), right(k, batch, channel, deep)
-                    k.do(f"{total} = {elements.multiply_add(a, b, total, shape.dtype)}")
+                    k.do(f"{total} = {elementwise.multiply_add(a, b, total, shape.dtype)}")
         return total
 
     def store(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> None:
@@ -125,8 +125,8 @@ def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
         image, at = pixel_of(k, phase, pixel)
         uneven = [axis for axis in (0, 1) if op.size[axis] % back.steps[axis]]
         with k.when(*(f"{at[axis]} < {k.number(op.size[axis])}" for axis in uneven)):
-            formulas.write(k, dx, [image, shape.channel(k, group, channel, shape.inputs), *at], [value])
+            loop_bodies.write(k, dx, [image, shape.channel(k, group, channel, shape.inputs), *at], [value])
 
     sizes = math.prod(batches), math.prod(pixels), shape.inputs, math.prod(turns)
     factors = Factor(left, runs_along(dy, 1, 3)), Factor(right, not runs_along(weight, 1, 0))
-    multiply(recipe, Product("convolution, input gradient", shape.dtype, *sizes, *factors, store, shape.flops))
+    multiply(lowered, Product("convolution, input gradient", shape.dtype, *sizes, *factors, store, shape.flops))

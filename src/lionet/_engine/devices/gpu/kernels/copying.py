@@ -3,11 +3,11 @@
 from functools import partial
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.gpu.kernels import elements, formulas
+from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.lowered import VERDICT, Lowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
-from lionet._engine.devices.gpu.kernels.recipe import VERDICT, Recipe
-from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Add
 from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
 from lionet._engine.ops.reductions import CumulativeSum
@@ -16,18 +16,18 @@ from lionet._engine.ops.views import Overwrite
 VERDICT_BYTES = 16
 
 
-def overwrite(recipe: Recipe, op: Overwrite, fusion: Fusion) -> None:
+def overwrite(lowered: Lowered, op: Overwrite, fusion: Fusion) -> None:
     (whole, patch), result = fusion.operands, fusion.epilogue
-    pointwise(recipe, whole.stored_to(result.stores[0].target), fusion.order)
+    pointwise(lowered, whole.stored_to(result.stores[0].target), fusion.order)
     for axis, taken in enumerate(op.region):
         result = result.sliced(axis, taken)
-    pointwise(recipe, patch.stored_to(result.stores[0].target), fusion.order)
+    pointwise(lowered, patch.stored_to(result.stores[0].target), fusion.order)
 
 
-def check_range(recipe: Recipe, op: CheckRange, fusion: Fusion) -> None:
+def check_range(lowered: Lowered, op: CheckRange, fusion: Fusion) -> None:
     """One group copies the numbers, and its first thread gives the verdict."""
     (numbers,), result = fusion.operands, fusion.epilogue
-    with recipe.kernel("check range", 1, numbers.size, explain_fault=partial(op.error, shape=result.shape)) as k:
+    with lowered.kernel("check range", 1, numbers.size, explain_fault=partial(op.error, shape=result.shape)) as k:
         low, high, count = (
             k.argument(op.allowed.start, "i64"),
             k.argument(op.allowed.stop, "i64"),
@@ -36,8 +36,8 @@ def check_range(recipe: Recipe, op: CheckRange, fusion: Fusion) -> None:
         first, firsts = k.let(count), k.array("idx", k.threads, shared=True)
         with k.loop(count, "THREAD", k.threads) as position:
             index = k.unravel(position, result.shape)
-            number = formulas.read(k, numbers, index)
-            formulas.write(k, result, index, [number])
+            number = loop_bodies.read(k, numbers, index)
+            loop_bodies.write(k, result, index, [number])
             with k.when(f"({number} < {low} || {number} >= {high})", f"{position} < {first}"):
                 k.do(f"{first} = {position}")
         k.do(f"{firsts}[THREAD] = {first}")
@@ -48,18 +48,18 @@ def check_range(recipe: Recipe, op: CheckRange, fusion: Fusion) -> None:
             verdict = k.buffer(VERDICT, "i64", VERDICT_BYTES, written=True)
             k.do(f"{verdict}[0] = {first} < {count} ? {first} : -1")
             with k.when(f"{first} < {count}"):
-                k.do(f"{verdict}[1] = {formulas.read(k, numbers, k.unravel(first, result.shape))}")
+                k.do(f"{verdict}[1] = {loop_bodies.read(k, numbers, k.unravel(first, result.shape))}")
 
 
-def take(recipe: Recipe, op: Take, fusion: Fusion) -> None:
+def take(lowered: Lowered, op: Take, fusion: Fusion) -> None:
     (table, rows), result = fusion.operands, fusion.epilogue
-    with recipe.each("take rows", result.size) as (k, flat):
+    with lowered.each("take rows", result.size) as (k, flat):
         place, *column = k.unravel(flat, result.shape)
-        value = formulas.read(k, table, [_row_number(k, rows, place, table), *column])
-        formulas.write(k, result, [place, *column], [value])
+        value = loop_bodies.read(k, table, [_row_number(k, rows, place, table), *column])
+        loop_bodies.write(k, result, [place, *column], [value])
 
 
-def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
+def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
     """A thread owns one column of every so many rows, and goes through all the values in order.
 
     So no two threads write to one element, and sums need no atomic additions, whose order would be left to chance.
@@ -67,31 +67,31 @@ def scatter(recipe: Recipe, op: Scatter, fusion: Fusion) -> None:
     (table, rows, values), result = fusion.operands, fusion.epilogue
     target = result.stores[0].target
     if isinstance(op, AddRows) and dtypes.accumulator(table.dtype, rows.size) != table.dtype:
-        _add_row_by_row(recipe, fusion)
+        _add_row_by_row(lowered, fusion)
         return
-    pointwise(recipe, table.stored_to(target), fusion.order)
+    pointwise(lowered, table.stored_to(target), fusion.order)
     width = values.size // rows.size
-    classes = _count_classes(recipe, rows, table, width)
-    with recipe.each("scatter rows", classes * width, values.size) as (k, flat):
+    classes = _count_classes(lowered, rows, table, width)
+    with lowered.each("scatter rows", classes * width, values.size) as (k, flat):
         own, *column = k.unravel(flat, [classes, *table.shape[1:]])
         with k.loop(k.argument(rows.size)) as place:
             row = _row_number(k, rows, place, table)
             with k.when(f"{row} % {k.number(classes)} == {own}"):
-                value = formulas.read(k, values, [place, *column])
+                value = loop_bodies.read(k, values, [place, *column])
                 if isinstance(op, AddRows):
-                    value = elements.apply(
-                        k, Add(), target.dtype, formulas.load(k, result, target, [row, *column]), value
+                    value = elementwise.apply(
+                        k, Add(), target.dtype, loop_bodies.load(k, result, target, [row, *column]), value
                     )
-                formulas.store(k, result, target, [row, *column], value)
+                loop_bodies.store(k, result, target, [row, *column], value)
 
 
-def _count_classes(recipe: Recipe, rows: Formula, table: Formula, width: int) -> int:
+def _count_classes(lowered: Lowered, rows: LoopBody, table: LoopBody, width: int) -> int:
     """Into how many sets the rows are divided, if each set takes `width` threads."""
-    threads = 1 if recipe.target.is_processor else recipe.target.busy_groups * recipe.target.threads
+    threads = 1 if lowered.target.is_processor else lowered.target.busy_groups * lowered.target.threads
     return max(min(threads // width, table.shape[0], rows.size), 1)
 
 
-def _add_row_by_row(recipe: Recipe, fusion: Fusion) -> None:
+def _add_row_by_row(lowered: Lowered, fusion: Fusion) -> None:
     """For sums that the table's type would spoil. Each row gets a linked list of the places that name it.
 
     Then a thread for each element of the result follows its row's list, and rounds its sum once.
@@ -99,10 +99,10 @@ def _add_row_by_row(recipe: Recipe, fusion: Fusion) -> None:
     (table, rows, values), result = fusion.operands, fusion.epilogue
     height, count = table.shape[0], rows.size
     nbytes = (height + count) * dtypes.int64.itemsize
-    links = recipe.temporary(nbytes)  # each row's first place, then each place's successor; -1 ends a list
-    recipe.allow_indices(height + count)
-    classes = _count_classes(recipe, rows, table, recipe.target.threads)
-    with recipe.each("group rows", classes, count) as (k, own):
+    links = lowered.temporary(nbytes)  # each row's first place, then each place's successor; -1 ends a list
+    lowered.allow_indices(height + count)
+    classes = _count_classes(lowered, rows, table, lowered.target.threads)
+    with lowered.each("group rows", classes, count) as (k, own):
         firsts = k.buffer(links, "i64", nbytes, written=True)
         following, last = f"({firsts} + {k.argument(height)})", k.argument(count - 1)
         with k.loop(k.argument(height), own, k.number(classes)) as row:
@@ -113,28 +113,28 @@ def _add_row_by_row(recipe: Recipe, fusion: Fusion) -> None:
             with k.when(f"{row} % {k.number(classes)} == {own}"):
                 k.do(f"{following}[{place}] = {firsts}[{row}]")
                 k.do(f"{firsts}[{row}] = {place}")
-    with recipe.each("sum rows", result.size, values.size) as (k, flat):
+    with lowered.each("sum rows", result.size, values.size) as (k, flat):
         firsts = k.buffer(links, "i64", nbytes)
         row, *column = index = k.unravel(flat, result.shape)
-        total = elements.Total(k, table.dtype, formulas.read(k, table, index))
+        total = elementwise.Total(k, table.dtype, loop_bodies.read(k, table, index))
         with k.follow(f"{firsts}[{row}]", f"({firsts} + {k.argument(height)})") as place:
-            total.add(formulas.read(k, values, [place, *column]))
-        formulas.write(k, result, index, [total.value])
+            total.add(loop_bodies.read(k, values, [place, *column]))
+        loop_bodies.write(k, result, index, [total.value])
 
 
-def _row_number(k: Kernel, rows: Formula, place: str, table: Formula) -> str:
+def _row_number(k: Kernel, rows: LoopBody, place: str, table: LoopBody) -> str:
     """A failed check is reported only after later kernels have run, so these must stay within the table."""
-    row = formulas.read(k, rows, [place])
+    row = loop_bodies.read(k, rows, [place])
     return k.let(f"{row} >= 0 && {row} < {k.argument(table.shape[0])} ? {row} : 0")
 
 
-def cumulative_sum(recipe: Recipe, op: CumulativeSum, fusion: Fusion) -> None:
+def cumulative_sum(lowered: Lowered, op: CumulativeSum, fusion: Fusion) -> None:
     (x,), result = fusion.operands, fusion.epilogue
-    is_widened = dtypes.is_float(x.dtype) and recipe.target.has_float64
+    is_widened = dtypes.is_float(x.dtype) and lowered.target.has_float64
     dtype, axis = dtypes.float64 if is_widened else dtypes.working(x.dtype), op.axis % len(x.shape)
-    with recipe.each("cumulative sum", x.size // x.shape[axis], x.size) as (k, flat):
+    with lowered.each("cumulative sum", x.size // x.shape[axis], x.size) as (k, flat):
         index = k.unravel(flat, [1 if each == axis else length for each, length in enumerate(x.shape)])
-        total = elements.Total(k, dtype, "0")
+        total = elementwise.Total(k, dtype, "0")
         with k.loop(k.argument(x.shape[axis])) as index[axis]:
-            total.add(formulas.read(k, x, index))
-            formulas.write(k, result, index, [total.value])
+            total.add(loop_bodies.read(k, x, index))
+            loop_bodies.write(k, result, index, [total.value])

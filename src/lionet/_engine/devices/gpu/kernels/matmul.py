@@ -3,15 +3,15 @@
 import math
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.gpu.kernels import formulas
+from lionet._engine.devices.gpu.kernels import loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.gpu.kernels.product import Factor, Product, multiply
-from lionet._engine.devices.gpu.kernels.recipe import Recipe
-from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.devices.gpu.kernels.gemm import Factor, Product, multiply
+from lionet._engine.devices.gpu.kernels.lowered import Lowered
+from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.matmul import MatMul
 
 
-def matmul(recipe: Recipe, op: MatMul, fusion: Fusion) -> None:
+def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
     result = fusion.epilogue
     a, b = (each.broadcast(result.shape[:-2] + each.shape[-2:]) for each in fusion.operands)
     # With one right factor for all, the batches of `a` are just more rows.
@@ -22,20 +22,20 @@ def matmul(recipe: Recipe, op: MatMul, fusion: Fusion) -> None:
         return [*k.unravel(batch, batch_shape), *k.unravel(row, row_shape)]
 
     def left(k: Kernel, batch: str, row: str, place: str) -> str:
-        return formulas.read(k, a, [*line(k, batch, row), place])
+        return loop_bodies.read(k, a, [*line(k, batch, row), place])
 
     def right(k: Kernel, batch: str, column: str, place: str) -> str:
-        return formulas.read(k, b, [*k.unravel(batch, batch_shape), *["0"] * (len(row_shape) - 1), place, column])
+        return loop_bodies.read(k, b, [*k.unravel(batch, batch_shape), *["0"] * (len(row_shape) - 1), place, column])
 
     def store(k: Kernel, batch: str, row: str, column: str, value: str) -> None:
-        formulas.write(k, result, [*line(k, batch, row), column], [value])
+        loop_bodies.write(k, result, [*line(k, batch, row), column], [value])
 
     sizes = math.prod(batch_shape), math.prod(row_shape), result.shape[-1], a.shape[-1]
     factors = Factor(left, runs_along(a, -1, -2)), Factor(right, runs_along(b, -2, -1))
-    multiply(recipe, Product("matmul", dtypes.working(a.dtype), *sizes, *factors, store, 2 * math.prod(sizes)))
+    multiply(lowered, Product("matmul", dtypes.working(a.dtype), *sizes, *factors, store, 2 * math.prod(sizes)))
 
 
-def runs_along(formula: Formula, axis: int, other: int) -> bool:
+def runs_along(body: LoopBody, axis: int, other: int) -> bool:
     """Whether neighbours in memory lie along `axis`, rather than along `other`."""
-    streams = formula.streams()
+    streams = body.streams()
     return not streams or not 0 < abs(streams[0].strides[other]) < abs(streams[0].strides[axis])

@@ -5,57 +5,57 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from lionet._engine.devices.gpu.kernels import elements, formulas
+from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.gpu.kernels.recipe import Recipe
+from lionet._engine.devices.gpu.kernels.lowered import Lowered
 from lionet._engine.devices.gpu.kernels.windows import Backwards, under
-from lionet._engine.graph.formula import Formula, Fusion
-from lionet._engine.ops.pool import MaxPool, PickWinners, Unpool
+from lionet._engine.graph.loop_body import Fusion, LoopBody
+from lionet._engine.ops.pool import GatherArgmax, MaxPool, Unpool
 
 
-def max_pool(recipe: Recipe, op: MaxPool, fusion: Fusion) -> None:
+def max_pool(lowered: Lowered, op: MaxPool, fusion: Fusion) -> None:
     (x,), y, window = fusion.operands, fusion.epilogue, op.window
-    lowest = elements.literal(-math.inf, x.dtype)
-    with _each_pixel(recipe, "max pool", y, y.size * window.taps) as (k, index):
-        best, winner = k.let(lowest, elements.kind(x.dtype)), k.let("0")
+    lowest = elementwise.literal(-math.inf, x.dtype)
+    with _each_pixel(lowered, "max pool", y, y.size * window.taps) as (k, index):
+        best, best_tap = k.let(lowest, elementwise.kind(x.dtype)), k.let("0")
         with k.loop(k.number(window.size[0])) as row, k.loop(k.number(window.size[1])) as column:
             pixel = under(k, window, x.shape[2:], index[2:], [row, column])
             with k.when(*pixel.conditions):
-                value = formulas.read(k, x, [*index[:2], *pixel.at])
+                value = loop_bodies.read(k, x, [*index[:2], *pixel.at])
                 with k.when(f"!({value} <= {best})", f"{best} == {best}"):  # the first NaN wins, and stays
                     k.do(f"{best} = {value}")
-                    k.do(f"{winner} = {row} * {k.number(window.size[1])} + {column}")
-        formulas.write(k, y, index, [best, winner])
+                    k.do(f"{best_tap} = {row} * {k.number(window.size[1])} + {column}")
+        loop_bodies.write(k, y, index, [best, best_tap])
 
 
-def unpool(recipe: Recipe, op: Unpool, fusion: Fusion) -> None:
-    (pooled, winners), x, back = fusion.operands, fusion.epilogue, Backwards(op.window, op.size)
-    with _each_pixel(recipe, "max pool gradient", x, pooled.size * op.window.taps) as (k, index):
-        total = k.let("0", elements.kind(pooled.dtype))
+def unpool(lowered: Lowered, op: Unpool, fusion: Fusion) -> None:
+    (pooled, argmax), x, back = fusion.operands, fusion.epilogue, Backwards(op.window, op.size)
+    with _each_pixel(lowered, "max pool gradient", x, pooled.size * op.window.taps) as (k, index):
+        total = k.let("0", elementwise.kind(pooled.dtype))
         with k.loop(k.number(back.turns[0])) as row, k.loop(k.number(back.turns[1])) as column:
             tap = back.tap(k, index[2:], [row, column])
             place = back.place(k, index[2:], tap)
             with k.when(*place.conditions):
                 source = [*index[:2], *place.at]
                 number = f"{tap.at[0]} * {k.number(op.window.size[1])} + {tap.at[1]}"
-                with k.when(f"{formulas.read(k, winners, source)} == {number}"):
-                    k.do(f"{total} += {formulas.read(k, pooled, source)}")
-        formulas.write(k, x, index, [total])
+                with k.when(f"{loop_bodies.read(k, argmax, source)} == {number}"):
+                    k.do(f"{total} += {loop_bodies.read(k, pooled, source)}")
+        loop_bodies.write(k, x, index, [total])
 
 
-def pick_winners(recipe: Recipe, op: PickWinners, fusion: Fusion) -> None:
-    (x, winners), y, window = fusion.operands, fusion.epilogue, op.window
-    with _each_pixel(recipe, "pick winners", y, y.size) as (k, index):
-        winner = k.let(formulas.read(k, winners, index))
-        pixel = under(k, window, x.shape[2:], index[2:], k.unravel(winner, window.size))
-        exists = [f"{winner} >= 0 && {winner} < {k.number(window.taps)}", *pixel.conditions]
-        value = formulas.read_if(k, exists, x.dtype, partial(formulas.read, k, x, [*index[:2], *pixel.at]))
-        formulas.write(k, y, index, [value])
+def gather_argmax(lowered: Lowered, op: GatherArgmax, fusion: Fusion) -> None:
+    (x, argmax), y, window = fusion.operands, fusion.epilogue, op.window
+    with _each_pixel(lowered, "gather argmax", y, y.size) as (k, index):
+        tap = k.let(loop_bodies.read(k, argmax, index))
+        pixel = under(k, window, x.shape[2:], index[2:], k.unravel(tap, window.size))
+        exists = [f"{tap} >= 0 && {tap} < {k.number(window.taps)}", *pixel.conditions]
+        value = loop_bodies.read_if(k, exists, x.dtype, partial(loop_bodies.read, k, x, [*index[:2], *pixel.at]))
+        loop_bodies.write(k, y, index, [value])
 
 
 @contextmanager
-def _each_pixel(recipe: Recipe, name: str, images: Formula, flops: int) -> Iterator[tuple[Kernel, list[str]]]:
+def _each_pixel(lowered: Lowered, name: str, images: LoopBody, flops: int) -> Iterator[tuple[Kernel, list[str]]]:
     batch, channels, height, width = images.shape
-    with recipe.each(name, images.size, flops) as (k, flat):
+    with lowered.each(name, images.size, flops) as (k, flat):
         image, row, column, channel = k.unravel(flat, [batch, height, width, channels])
         yield k, [image, channel, row, column]

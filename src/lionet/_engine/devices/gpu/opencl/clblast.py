@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.library import Gemm, Library, Matrices, Routine
-from lionet._engine.graph.formula import Fusion
+from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.matmul import MatMul
 from lionet._host.errors import DeviceError
 

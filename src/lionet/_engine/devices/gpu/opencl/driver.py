@@ -13,7 +13,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
 from lionet._engine.devices.gpu.kernels import dialects
-from lionet._engine.devices.gpu.kernels.recipe import Code, Launch, Target
+from lionet._engine.devices.gpu.kernels.lowered import Code, Launch, Target
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.devices.planned.memory import Chunk
 from lionet._host.errors import DeviceError, OutOfMemoryError

@@ -13,34 +13,34 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.target import LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type, both
-from lionet._engine.devices.cpu.kernels import elements, formulas
+from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import Cut
-from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
 from lionet._engine.devices.cpu.kernels.windows.walk import Phase, Walk
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.formula import Formula
+from lionet._engine.graph.loop_body import LoopBody
 
 UNROLLED_TAPS = 9
 WANTED_TASKS = 64
 TASK_VECTORS = 768  # a smaller task is not worth handing to another thread
 
 
-def channels_last(formula: Formula) -> Formula:
-    return formula.transposed(0, 2, 3, 1)
+def channels_last(body: LoopBody) -> LoopBody:
+    return body.transposed(0, 2, 3, 1)
 
 
 class Bands:
     """How the work is cut up. `dtype` is the one that it is done in."""
 
-    def __init__(self, recipe: Recipe, target: Formula, walks: tuple[Walk, Walk], dtype: DType) -> None:
+    def __init__(self, lowered: Lowered, target: LoopBody, walks: tuple[Walk, Walk], dtype: DType) -> None:
         self.down, self.across = down, across = walks
         self.dtype = dtypes.working(dtype)
-        self.lanes = lanes = recipe.target.lanes(self.dtype)
+        self.lanes = lanes = lowered.target.lanes(self.dtype)
         self.images, _, _, channels = target.shape
         self.width = across.covered(across.steps)
 
-        room = recipe.target.l2_bytes // 2 // self.dtype.itemsize
+        room = lowered.target.l2_bytes // 2 // self.dtype.itemsize
         size = target.size * down.source_stride * across.source_stride
         tasks = min(ceil_div(size, lanes * TASK_VECTORS), WANTED_TASKS)
 
@@ -61,8 +61,8 @@ class Bands:
         return self.images * self.steps.count
 
     @contextmanager
-    def kernel(self, recipe: Recipe, name: str, flops: int) -> Iterator["Band"]:
-        with recipe.kernel(name, self.parts * self.channels.count, flops) as k:
+    def kernel(self, lowered: Lowered, name: str, flops: int) -> Iterator["Band"]:
+        with lowered.kernel(name, self.parts * self.channels.count, flops) as k:
             yield Band(k, self)
 
 
@@ -84,7 +84,7 @@ class Band:
         self.part = self.image * bands.steps.count + number
         self.pixel_stride = bands.channels.size
         self.top = bands.down.first + self.steps.start * bands.down.source_stride  # the source's row at the band's top
-        self.sources: list[Formula] = []
+        self.sources: list[LoopBody] = []
 
     def constant(self, number: float, dtype: DType | None = None) -> Register:
         return self.k.constant(number, Type.of(dtype or self.bands.dtype, self.bands.lanes))
@@ -96,7 +96,7 @@ class Band:
     def at(self, y: Index, x: Index, channel: Index, mask: Mask = None) -> At:
         return At([self.image, y, x, self.channels.start + channel], self.bands.lanes, mask)
 
-    def load(self, source: Formula, padding: float, dtype: DType | None = None) -> Pointer:
+    def load(self, source: LoopBody, padding: float, dtype: DType | None = None) -> Pointer:
         """Copy the pixels that the band's windows cover to scratch."""
         k, bands, dtype = self.k, self.bands, dtype or self.bands.dtype
         down, across = bands.down, bands.across
@@ -117,17 +117,17 @@ class Band:
                 pad(line, 0, first)
                 for x in k.loop(first, stop):
                     for channel, mask in self.vectors():
-                        vector = formulas.read(k, source, self.at(y, across.first + x, channel, mask))
-                        line.moved(x * self.pixel_stride, channel).store(elements.convert(vector, dtype))
+                        vector = loop_bodies.read(k, source, self.at(y, across.first + x, channel, mask))
+                        line.moved(x * self.pixel_stride, channel).store(elementwise.convert(vector, dtype))
                 pad(line, max(stop, first), bands.width)
         return memory
 
-    def outputs(self, target: Formula) -> Iterator[tuple["Line", At, Index, formulas.Writer]]:
+    def outputs(self, target: LoopBody) -> Iterator[tuple["Line", At, Index, loop_bodies.Writer]]:
         """Each vector of the target: its line, its index, where its window begins, and what runs the epilogue."""
         for channel, mask in self.vectors() if target.reductions else ():
-            formulas.clear(self.k, target, self.at(0, 0, channel, mask), self.part)
+            loop_bodies.clear(self.k, target, self.at(0, 0, channel, mask), self.part)
         for line in self.lines():
-            with formulas.writing(self.k, target, line.start, self.part) as write:
+            with loop_bodies.writing(self.k, target, line.start, self.part) as write:
                 for at, corner in line.pixels(target):
                     yield line, at, corner, write
 
@@ -188,7 +188,7 @@ class Line:
         k, bands, (row_phase, phase), (y, x) = self.band.k, self.band.bands, self.phases, tap.index
         return bands.down.has_source(k, row_phase, self.y, y) & bands.across.has_source(k, phase, at.start[2], x)
 
-    def pixels(self, target: Formula) -> Iterator[tuple[At, Index]]:
+    def pixels(self, target: LoopBody) -> Iterator[tuple[At, Index]]:
         """Each pixel's index in `target`, and where its window begins in the band."""
         band, (row_phase, phase) = self.band, self.phases
         k, down, across = band.k, band.bands.down, band.bands.across
@@ -200,16 +200,16 @@ class Line:
                 self._prefetch(target, self.channel * across.target + at.start[2] * at.lanes)
             yield at, corner + step * (across.source_stride * band.pixel_stride)
 
-    def _prefetch(self, target: Formula, offset: Index) -> None:
+    def _prefetch(self, target: LoopBody, offset: Index) -> None:
         """A share of the target's next row and of the next band's source, taken in the order of memory."""
         band, k = self.band, self.band.k
         down, across = band.bands.down, band.bands.across
-        formulas.prefetch(k, target, band.at(self.y + 1, 0, offset))
+        loop_bodies.prefetch(k, target, band.at(self.y + 1, 0, offset))
         top = down.first + self.step * down.source_stride + down.covered(band.steps.length)
         offset = offset * across.source_stride // across.target_stride
         for source, y in itertools.product(band.sources, range(min(down.source_stride, 4))):
             for further in range(0, min(across.source_stride, 4) * band.bands.lanes, LINE // band.bands.dtype.itemsize):
-                formulas.prefetch(k, source, band.at(top + y, 0, offset + further))
+                loop_bodies.prefetch(k, source, band.at(top + y, 0, offset + further))
 
 
 def under(source: Pointer, corner: Index, tap: Tap, lanes: int) -> Register:

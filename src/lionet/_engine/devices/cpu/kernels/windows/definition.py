@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register, both
-from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import Span
-from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.products.factors import runs
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
+from lionet._engine.devices.cpu.kernels.gemm.operands import runs
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
-from lionet._engine.graph.formula import Apply, Formula, Zero
+from lionet._engine.graph.loop_body import Compute, LoopBody, Zero
 from lionet._engine.ops.arithmetic import Negative, Subtract
 
 Pairs = Iterator[tuple[Register, Register]]
@@ -22,8 +22,8 @@ Pairs = Iterator[tuple[Register, Register]]
 
 @dataclass(frozen=True)
 class Convolution:
-    x: Formula
-    weight: Formula
+    x: LoopBody
+    weight: LoopBody
     sweeps: tuple[Sweep, Sweep]
     has_padded_weight: bool  # by folding or widening. Its own zeros are then negative: see `with_negative_zeros`
     is_transposed: bool = False  # an input gradient, which has no terms at all beyond the edges of `x`
@@ -50,22 +50,22 @@ class Convolution:
         taps = unravel(tap, self.weight.shape[1:3])
         pixel, is_inside = _under(k, self.sweeps, place, taps)
         for channel in k.loop(start, stop):
-            x = formulas.read(k, self.x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
-            weight = formulas.read(k, self.weight, at._replace(start=[group, *taps, channel, output]))
+            x = loop_bodies.read(k, self.x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
+            weight = loop_bodies.read(k, self.weight, at._replace(start=[group, *taps, channel, output]))
             if self.has_padded_weight:
                 x = k.select(weight.equals(0) & (k.intrinsic("copysign", k.constant(1, x.type), weight) > 0), 0, x)
             yield x, weight.or_zero(is_inside if self.is_transposed else None)
 
 
-def with_negative_zeros(weight: Formula) -> Formula:
+def with_negative_zeros(weight: LoopBody) -> LoopBody:
     """-(0 - weight): the same numbers, but with zeros that can be told from those that it will be padded with."""
     last, dtype = len(weight.steps) - 1, weight.dtype
-    steps = Zero(dtype), Apply(Subtract(), (last + 1, last), dtype), Apply(Negative(), (last + 2,), dtype)
+    steps = Zero(dtype), Compute(Subtract(), (last + 1, last), dtype), Compute(Negative(), (last + 2,), dtype)
     return replace(weight, steps=(*weight.steps, *steps))
 
 
 def weight_gradient_terms(
-    x: Formula, dy: Formula, sweeps: Sequence[Sweep], tiles: Sequence[Sweep], k: Kernel, at: At, depth: Span
+    x: LoopBody, dy: LoopBody, sweeps: Sequence[Sweep], tiles: Sequence[Sweep], k: Kernel, at: At, depth: Span
 ) -> Pairs:
     """For a depth of `tiles` of dy, and a result of (groups, in, height, width, out)."""
     (down, across), (group, channel, *taps, output), images = tiles, at.start, dy.shape[1]
@@ -74,8 +74,8 @@ def weight_gradient_terms(
         for row in k.loop(tile_y * down.stride, k.least((tile_y + 1) * down.stride, down.pixels)):
             for column in k.loop(first * across.stride, k.least(stop * across.stride, across.pixels)):
                 pixel, is_inside = _under(k, sweeps, (row, column), taps)
-                number = formulas.read(k, x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
-                yield number, formulas.read(k, dy, at._replace(start=[group, image, row, column, output]))
+                number = loop_bodies.read(k, x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
+                yield number, loop_bodies.read(k, dy, at._replace(start=[group, image, row, column, output]))
 
 
 def _under(

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
-from lionet._engine.devices.cpu.kernels import elements, formulas
-from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Lowered, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
-from lionet._engine.devices.cpu.kernels.recipe import Recipe, unravel
 from lionet._engine.devices.cpu.kernels.windows.bands import Band, Bands, Line, Tap, channels_last, under
 from lionet._engine.devices.cpu.kernels.windows.walk import Walk, walks_of
-from lionet._engine.graph.formula import Formula, Fusion
+from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 
@@ -22,29 +22,29 @@ def applies(op: ConvOp, fusion: Fusion) -> bool:
     return op.groups > 1 and weight.shape[:2] == (op.groups, 1) and fits_a_band
 
 
-def forward(recipe: Recipe, op: Conv, fusion: Fusion) -> None:
+def forward(lowered: Lowered, op: Conv, fusion: Fusion) -> None:
     walks = walks_of(op.window, fusion.operands[0].shape[2:])
-    _gather(recipe, "depthwise conv", fusion, walks, flops=2 * fusion.epilogue.size * op.window.taps)
+    _gather(lowered, "depthwise conv", fusion, walks, flops=2 * fusion.epilogue.size * op.window.taps)
 
 
-def input_gradient(recipe: Recipe, op: ConvInputGrad, fusion: Fusion) -> None:
+def input_gradient(lowered: Lowered, op: ConvInputGrad, fusion: Fusion) -> None:
     walks, flops = walks_of(op.window, op.size, backwards=True), 2 * fusion.operands[0].size * op.window.taps
-    _gather(recipe, "depthwise conv input gradient", fusion, walks, flops, is_transposed=True)
+    _gather(lowered, "depthwise conv input gradient", fusion, walks, flops, is_transposed=True)
 
 
 def _gather(
-    recipe: Recipe, name: str, fusion: Fusion, walks: tuple[Walk, Walk], flops: int, *, is_transposed: bool = False
+    lowered: Lowered, name: str, fusion: Fusion, walks: tuple[Walk, Walk], flops: int, *, is_transposed: bool = False
 ) -> None:
     source, weight, target = (
         channels_last(fusion.operands[0]),
         _by_tap(fusion.operands[1]),
         channels_last(fusion.epilogue),
     )
-    bands = Bands(recipe, target, walks, source.dtype)
-    with in_parts(recipe, target, bands.parts) as target, bands.kernel(recipe, name, flops) as band:
+    bands = Bands(lowered, target, walks, source.dtype)
+    with in_parts(lowered, target, bands.parts) as target, bands.kernel(lowered, name, flops) as band:
         k, filters = band.k, _Filters(band)
         for place, at in filters.vectors():
-            place.store(formulas.read(k, weight, at))
+            place.store(loop_bodies.read(k, weight, at))
         pixels = band.load(source, padding=0)
         # An input gradient has no terms beyond the edges of dy. Zeros can stand in for them only under finite weights.
         is_finite = None
@@ -57,7 +57,7 @@ def _gather(
 
 
 def _convolve(
-    band: Band, pixels: Pointer, filters: "_Filters", target: Formula, *, skips_padding: bool = False
+    band: Band, pixels: Pointer, filters: "_Filters", target: LoopBody, *, skips_padding: bool = False
 ) -> None:
     k = band.k
     for line, at, corner, write in band.outputs(target):
@@ -72,13 +72,13 @@ def _convolve(
         write(at.start, [total.get()])
 
 
-def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
+def weight_gradient(lowered: Lowered, op: ConvWeightGrad, fusion: Fusion) -> None:
     x, dy = map(channels_last, fusion.operands)
-    bands = Bands(recipe, dy, walks_of(op.window, x.shape[1:3]), x.dtype)
+    bands = Bands(lowered, dy, walks_of(op.window, x.shape[1:3]), x.dtype)
     name, flops = "depthwise conv weight gradient", 2 * dy.size * op.window.taps
     with (
-        summed_first(recipe, _by_tap(fusion.epilogue), bands.parts) as terms,
-        bands.kernel(recipe, name, flops) as band,
+        summed_first(lowered, _by_tap(fusion.epilogue), bands.parts) as terms,
+        bands.kernel(lowered, name, flops) as band,
     ):
         k, sums, lanes = band.k, _Filters(band), bands.lanes
         for place, _ in sums.vectors():
@@ -87,25 +87,25 @@ def weight_gradient(recipe: Recipe, op: ConvWeightGrad, fusion: Fusion) -> None:
         for line in band.lines():
             _add_line(line, pixels, dy, sums)
         for place, at in sums.vectors():
-            formulas.write(k, terms, at._replace(start=[band.part, *at.start]), [place.load(lanes)])
+            loop_bodies.write(k, terms, at._replace(start=[band.part, *at.start]), [place.load(lanes)])
 
 
-def _add_line(line: Line, pixels: Pointer, dy: Formula, sums: "_Filters") -> None:
+def _add_line(line: Line, pixels: Pointer, dy: LoopBody, sums: "_Filters") -> None:
     k, bands = line.band.k, line.band.bands
     dtype = dtypes.accumulator(bands.dtype, bands.across.steps)
     for taps in line.tap_sets():
         totals = [(tap, k.variable(line.band.constant(0, dtype))) for tap in taps]
         for at, corner in line.pixels(dy):
-            gradient = elements.convert(formulas.read(k, dy, at), dtype)
+            gradient = elementwise.convert(loop_bodies.read(k, dy, at), dtype)
             for tap, total in totals:
-                pixel = elements.convert(under(pixels, corner, tap, bands.lanes), dtype)
+                pixel = elementwise.convert(under(pixels, corner, tap, bands.lanes), dtype)
                 total.set(k.multiply_add(gradient, pixel, total.get()))
         for tap, total in totals:
             place = sums.at(tap.number, line.channel)
-            place.store(place.load(bands.lanes) + elements.convert(total.get(), bands.dtype))
+            place.store(place.load(bands.lanes) + elementwise.convert(total.get(), bands.dtype))
 
 
-def _by_tap(weight: Formula) -> Formula:
+def _by_tap(weight: LoopBody) -> LoopBody:
     channels, _, height, width = weight.shape
     return weight.reshaped(channels, height, width).transposed(1, 2, 0)
 

@@ -8,17 +8,17 @@ from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
-from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import Block, Place, Span
-from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.products.factors import Factor, PartOf, Redo, Result, read_square, runs
-from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
+from lionet._engine.devices.cpu.kernels.gemm.operands import Factor, PartOf, Redo, Result, read_square, runs
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import Stretch, Wishes
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
 from lionet._engine.devices.cpu.kernels.windows import toom_cook
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.devices.cpu.kernels.windows.toom_cook import Transform
 from lionet._engine.devices.planned.rounding import round_up
-from lionet._engine.graph.formula import Formula
+from lionet._engine.graph.loop_body import LoopBody
 
 CHANNELS_AT_ONCE = 64
 
@@ -50,15 +50,15 @@ class Tiles(Factor, Result):
 
     row_step = 4
 
-    def __init__(self, images: Formula, lanes: int, tilings: Sequence[Tiling]) -> None:
+    def __init__(self, images: LoopBody, lanes: int, tilings: Sequence[Tiling]) -> None:
         super().__init__(images, lanes)
         self.down, self.across = down, across = tilings
         self.batches, self.images, *_, self.columns = images.shape
         self.rows = self.images * down.sweep.places * across.sweep.places
         self.planes = down.planes * across.planes
 
-    def with_formula(self, formula: Formula) -> "Tiles":
-        return Tiles(formula, self.lanes, (self.down, self.across))
+    def with_body(self, body: LoopBody) -> "Tiles":
+        return Tiles(body, self.lanes, (self.down, self.across))
 
     @property
     def cycles(self) -> float:
@@ -68,14 +68,14 @@ class Tiles(Factor, Result):
     def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
         down, across = self.down.sweep, self.across.sweep
         is_whole = isinstance(columns.length, int) and columns.length == self.columns
-        joins_pixels = is_whole and self.formula.has_merged_streams(3, 4)
+        joins_pixels = is_whole and self.body.has_merged_streams(3, 4)
         for line, first, stop in runs(k, rows, across.places, self.rows):
             image, tile_y = unravel(line, (self.images, down.places))
             left, right = across.pixel(k, first, 0)[0], across.pixel(k, stop - 1, across.taps - 1)[0] + 1
             for y in k.loop(down.taps):
                 for x in [left] if joins_pixels else k.loop(left, right):
                     start = [batch, image, down.pixel(k, tile_y, y)[0], x, columns.start]
-                    wishes.add(self.formula, Stretch(start, columns.length * (right - left if joins_pixels else 1)))
+                    wishes.add(self.body, Stretch(start, columns.length * (right - left if joins_pixels else 1)))
 
     def wished_bytes(self, rows: int, columns: int) -> int:
         return self.down.sweep.taps * self.across.sweep.stride * super().wished_bytes(rows, columns)
@@ -83,7 +83,7 @@ class Tiles(Factor, Result):
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         down, across = self.down.sweep, self.across.sweep
         channels = min(round_up(self.columns, self.lanes), CHANNELS_AT_ONCE)
-        pixel_bytes = self.down.planes * channels * dtypes.working(self.formula.dtype).itemsize
+        pixel_bytes = self.down.planes * channels * dtypes.working(self.body.dtype).itemsize
         tiles = min(max(k.target.l1_bytes // pixel_bytes // across.stride, 1), across.places)
         for line, first, stop in runs(k, rows, across.places, self.rows):
             image, tile_y = unravel(line, (self.images, down.places))
@@ -109,7 +109,7 @@ class Tiles(Factor, Result):
     ) -> Register:
         pixel_y, is_inside = self.down.sweep.pixel(k, tile_y, y)
         at = At([batch, image, pixel_y, x, first + channel], self.lanes, mask)
-        return formulas.read(k, self.formula, at).or_zero(is_inside)
+        return loop_bodies.read(k, self.body, at).or_zero(is_inside)
 
     def transform(
         self, k: Kernel, read: Reader, tiles: Span, channels: Span, most: tuple[int, int], place: Place, row: Index
@@ -119,7 +119,7 @@ class Tiles(Factor, Result):
         Down the columns of pixels first, since neighbouring tiles share some of those, and then across.
         """
         down, across, lanes = self.down, self.across.sweep, self.lanes
-        dtype = dtypes.working(self.formula.dtype)
+        dtype = dtypes.working(self.body.dtype)
         block = Block.of(down.planes, across.covered(most[0]), most[1], dtype, panel_columns=most[1])
         halfway = k.scratch(block.size, dtype)
 
@@ -150,7 +150,7 @@ class Tiles(Factor, Result):
     ) -> None:
         assert redo
         down, across, lanes = self.down.sweep, self.across.sweep, self.lanes
-        halfway = k.scratch(down.taps * self.across.planes * lanes, dtypes.working(self.formula.steps[0].dtype))
+        halfway = k.scratch(down.taps * self.across.planes * lanes, dtypes.working(self.body.steps[0].dtype))
         for row in k.loop(rows.length):
             image, tile_y, tile_x = unravel(rows.start + row, (self.images, down.places, across.places))
             for column, mask in k.vectors(columns.length, lanes, columns.tail):
@@ -182,13 +182,13 @@ class Tiles(Factor, Result):
         for y in k.loop(top, k.least(top + down.taps, down.pixels)):
             for x in k.loop(left, k.least(left + across.taps, across.pixels)):
                 at = corner._replace(start=[batch, image, y, x, channel])
-                formulas.write(k, self.formula, at, [redo(at)], part)
+                loop_bodies.write(k, self.body, at, [redo(at)], part)
 
     def _write_tile(self, k: Kernel, halfway: Pointer, corner: At, part: Index) -> None:
         """Transform back across, and run the epilogue on the pixels that lie inside the image."""
         down, across, lanes, width = self.down.sweep, self.across.sweep, self.lanes, self.across.planes
         batch, image, top, left, channel = corner.start
-        with formulas.writing(k, self.formula, corner, part) as write:
+        with loop_bodies.writing(k, self.body, corner, part) as write:
             for y in k.loop(down.taps if down.stays_inside else k.least(down.pixels - top, down.taps)):
                 vectors = [halfway.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
                 for x, vector in enumerate(toom_cook.applied_transposed(self.across.transform, vectors)):
@@ -207,15 +207,15 @@ class TransposedWeightTiles(Tiles):
         return super().cycles + 1.5
 
     def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
-        height, width = self.formula.shape[2:4]
+        height, width = self.body.shape[2:4]
         for column in k.loop(columns.start, columns.stop):
             for tap in k.loop(height * width):
                 start = [batch, rows.start, *unravel(tap, (height, width)), column]
-                wishes.add(self.formula, Stretch(start, rows.length, axis=1))
+                wishes.add(self.body, Stretch(start, rows.length, axis=1))
 
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         """Transpose a few squares of each tap into scratch, and transform them from there."""
-        weight, lanes = self.formula.transposed(0, 2, 3, 1, 4), self.lanes
+        weight, lanes = self.body.transposed(0, 2, 3, 1, 4), self.lanes
         height, width = weight.shape[1:3]
         channels, dtype = 2 * lanes, dtypes.working(weight.dtype)
         block = Block.of(height * width, lanes, channels, dtype, panel_columns=lanes)

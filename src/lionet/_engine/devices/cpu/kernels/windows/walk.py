@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, Self, TypeVar
 
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register
-from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep, sweeps_of
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.ops.window import Window

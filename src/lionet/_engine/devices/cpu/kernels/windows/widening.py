@@ -9,39 +9,39 @@ from dataclasses import replace
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.value import Shape
+from lionet._engine.devices.cpu.kernels.lowered import Lowered
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise, stand_in
-from lionet._engine.devices.cpu.kernels.recipe import Recipe
-from lionet._engine.graph.formula import Access, Formula, Zero
+from lionet._engine.graph.loop_body import Access, LoopBody, Zero
 
 
-def fewer_groups(recipe: Recipe, weight: Shape, groups: int) -> int:
+def fewer_groups(lowered: Lowered, weight: Shape, groups: int) -> int:
     """How many groups to compute with, given the weight's shape as the op has it."""
-    narrowest, lanes = min(weight[0] // groups, weight[1]), max(recipe.target.lanes(dtypes.float32), 8)
-    if not recipe.options.winograd or narrowest >= lanes:
+    narrowest, lanes = min(weight[0] // groups, weight[1]), max(lowered.target.lanes(dtypes.float32), 8)
+    if not lowered.options.winograd or narrowest >= lanes:
         return groups
     joined = [count for count in range(1, 2 * lanes // narrowest + 1) if groups % count == 0]
     return groups // next((count for count in joined if count * narrowest >= lanes), joined[-1])
 
 
-def weight(recipe: Recipe, narrow: Formula, groups: int) -> Formula:
+def weight(lowered: Lowered, narrow: LoopBody, groups: int) -> LoopBody:
     if groups == narrow.shape[0]:
         return narrow
     shape, dtype = _widened(narrow.shape, groups), dtypes.working(narrow.dtype)
-    wide = recipe.dense_temporary(shape, dtype)
-    pointwise(recipe, Formula(shape, (Zero(dtype),)).stored_to(wide), name="widen groups")
-    pointwise(recipe, _by_block(narrow, groups).stored_to(_diagonal(wide, narrow.shape)), name="widen groups")
-    return Formula(shape, (wide,))
+    wide = lowered.dense_temporary(shape, dtype)
+    pointwise(lowered, LoopBody(shape, (Zero(dtype),)).stored_to(wide), name="widen groups")
+    pointwise(lowered, _by_block(narrow, groups).stored_to(_diagonal(wide, narrow.shape)), name="widen groups")
+    return LoopBody(shape, (wide,))
 
 
 @contextmanager
-def weight_gradient(recipe: Recipe, epilogue: Formula, groups: int) -> Iterator[Formula]:
+def weight_gradient(lowered: Lowered, epilogue: LoopBody, groups: int) -> Iterator[LoopBody]:
     """Gives the epilogue that stores the wide gradient. The real one follows the block."""
     if groups == epilogue.shape[0]:
         yield epilogue
         return
-    storing, wide = stand_in(recipe, epilogue, _widened(epilogue.shape, groups))
+    storing, wide = stand_in(lowered, epilogue, _widened(epilogue.shape, groups))
     yield storing
-    pointwise(recipe, _by_block(epilogue, groups).fed_by(_diagonal(wide, epilogue.shape)))
+    pointwise(lowered, _by_block(epilogue, groups).fed_by(_diagonal(wide, epilogue.shape)))
 
 
 def _widened(narrow: Shape, groups: int) -> Shape:
@@ -49,7 +49,7 @@ def _widened(narrow: Shape, groups: int) -> Shape:
     return groups, height, width, inputs * count // groups, outputs * count // groups
 
 
-def _by_block(narrow: Formula, groups: int) -> Formula:
+def _by_block(narrow: LoopBody, groups: int) -> LoopBody:
     return narrow.reshaped(groups, narrow.shape[0] // groups, *narrow.shape[1:])
 
 

@@ -16,15 +16,15 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
-from lionet._engine.devices.cpu.kernels.products.factors import lies_transposed
-from lionet._engine.devices.cpu.kernels.products.product import Product
-from lionet._engine.devices.cpu.kernels.recipe import Options
+from lionet._engine.devices.cpu.kernels.gemm.blocked import Product
+from lionet._engine.devices.cpu.kernels.gemm.operands import lies_transposed
+from lionet._engine.devices.cpu.kernels.lowered import Options
 from lionet._engine.devices.cpu.kernels.windows import toom_cook
 from lionet._engine.devices.cpu.kernels.windows.definition import Convolution, weight_gradient_terms
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.devices.cpu.kernels.windows.tiles import Tiles, Tiling, TransposedWeightTiles
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.formula import Formula
+from lionet._engine.graph.loop_body import LoopBody
 
 SIZES = (4, 5, 6, 7, 8)  # the points of a tile along one axis; more lose too many digits
 MOST_OUTPUTS = 6
@@ -49,14 +49,14 @@ def is_allowed(options: Options, sweeps: tuple[Sweep, Sweep]) -> bool:
     return options.winograd and all(min(sweep.taps, sweep.places, sweep.pixels) > 1 for sweep in sweeps)
 
 
-def convolutions(name: str, conv: Convolution, y: Formula, lanes: int) -> Iterator[Product]:
+def convolutions(name: str, conv: Convolution, y: LoopBody, lanes: int) -> Iterator[Product]:
     for each in _tilings(conv.x, conv.sweeps):
         left, right = Tiles(conv.x, lanes, each.pixels), _weight_tiles(conv.weight, lanes, each.weights)
         yield Product(name + each.label, left, right, Tiles(y, lanes, each.outputs), terms=conv.terms_of_channels)
 
 
 def weight_gradients(
-    name: str, x: Formula, dy: Formula, dw: Formula, sweeps: tuple[Sweep, Sweep], lanes: int
+    name: str, x: LoopBody, dy: LoopBody, dw: LoopBody, sweeps: tuple[Sweep, Sweep], lanes: int
 ) -> Iterator[Product]:
     for each in _tilings(x, sweeps):
         left, right = Tiles(x, lanes, each.pixels), Tiles(dy, lanes, each.outputs)
@@ -65,7 +65,7 @@ def weight_gradients(
         yield Product(name + each.label, left, right, result, left_is_transposed=True, terms=terms)
 
 
-def _tilings(x: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[_Tilings]:
+def _tilings(x: LoopBody, sweeps: tuple[Sweep, Sweep]) -> Iterator[_Tilings]:
     """Those for each size of tile that applies."""
     is_dilated = any(sweep.dilation > 1 and sweep.taps > 1 for sweep in sweeps)
     most_taps = max(ceil_div(sweep.taps, sweep.stride) for sweep in sweeps)  # of one phase of the stride
@@ -85,7 +85,7 @@ def _tilings(x: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[_Tilings]:
             yield tilings
 
 
-def _weight_tiles(weight: Formula, lanes: int, tilings: list[Tiling]) -> Tiles:
+def _weight_tiles(weight: LoopBody, lanes: int, tilings: list[Tiling]) -> Tiles:
     """A weight is like a batch of images, one for each input channel, that are each a single tile."""
     kind = TransposedWeightTiles if lies_transposed(weight) and not weight.stores else Tiles
     return kind(weight.transposed(0, 3, 1, 2, 4), lanes, tilings)

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
-from lionet._engine.devices.cpu.kernels import elements
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
-from lionet._engine.graph.formula import Access, Formula, Given, Store, Zero
+from lionet._engine.devices.cpu.kernels import elementwise
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
+from lionet._engine.graph.loop_body import Access, LoopBody, RootOutput, Store, Zero
 
 Writer: TypeAlias = Callable[[Sequence[Index], Sequence[Register]], None]  # takes an index, and the anchor's results
 
@@ -25,52 +25,52 @@ class At(NamedTuple):
     axis: int = -1
 
 
-def read(k: Kernel, formula: Formula, at: At) -> Register:
-    return evaluate(k, formula, at)[-1].splat(at.lanes)
+def read(k: Kernel, body: LoopBody, at: At) -> Register:
+    return evaluate(k, body, at)[-1].splat(at.lanes)
 
 
-def write(k: Kernel, formula: Formula, at: At, given: Sequence[Register] = (), part: Index = 0) -> None:
+def write(k: Kernel, body: LoopBody, at: At, given: Sequence[Register] = (), part: Index = 0) -> None:
     """Carry out an epilogue. Its reductions are added to their `part`th partial result."""
-    with writing(k, formula, at, part) as write_at:
+    with writing(k, body, at, part) as write_at:
         write_at(at.start, given)
 
 
 @contextmanager
-def writing(k: Kernel, formula: Formula, at: At, part: Index) -> Iterator[Writer]:
+def writing(k: Kernel, body: LoopBody, at: At, part: Index) -> Iterator[Writer]:
     """Like `write`, for several indices that all reduce to the same place as `at`. The sums stay in registers."""
     totals = {
         each: k.variable(
-            load(k, formula, each.target, at, _part_offset(k, formula, each, part), is_target=True).splat(at.lanes)
+            load(k, body, each.target, at, _part_offset(k, body, each, part), is_target=True).splat(at.lanes)
         )
-        for each in formula.reductions
+        for each in body.reductions
     }
 
     def write_at(start: Sequence[Index], given: Sequence[Register]) -> None:
         here = at._replace(start=start)
-        values = evaluate(k, formula, here, given)  # all loads come before any store, so state can be updated in place
-        for each in formula.stores:
+        values = evaluate(k, body, here, given)  # all loads come before any store, so state can be updated in place
+        for each in body.stores:
             value = values[each.step].splat(at.lanes)
             if each.reduce:
-                totals[each].set(elements.apply(k, each.reduce.combine, value.type.dtype, totals[each].get(), value))
+                totals[each].set(elementwise.apply(k, each.reduce.combine, value.type.dtype, totals[each].get(), value))
             else:
-                store(k, formula, each.target, here, value)
+                store(k, body, each.target, here, value)
 
     yield write_at
     for each, total in totals.items():
-        store_part(k, formula, each, at, total.get(), part)
+        store_part(k, body, each, at, total.get(), part)
 
 
-def prefetch(k: Kernel, formula: Formula, at: At) -> None:
+def prefetch(k: Kernel, body: LoopBody, at: At) -> None:
     """Ask for the memory behind an index, which may lie outside the formula's shape."""
-    for access in dict.fromkeys(formula.streams()):
-        is_written = formula.stores_to(access)
-        locate(k, formula, access, at.start, written=is_written).prefetch(to_write=is_written)
+    for access in dict.fromkeys(body.streams()):
+        is_written = body.stores_to(access)
+        locate(k, body, access, at.start, written=is_written).prefetch(to_write=is_written)
 
 
-def clear(k: Kernel, formula: Formula, at: At, part: Index) -> None:
+def clear(k: Kernel, body: LoopBody, at: At, part: Index) -> None:
     """Start the `part`th partial result of an epilogue's reductions."""
-    for each in formula.reductions:
-        store_part(k, formula, each, at, start_of(k, each, at.lanes), part)
+    for each in body.reductions:
+        store_part(k, body, each, at, start_of(k, each, at.lanes), part)
 
 
 def start_of(k: Kernel, reduction: Store, lanes: int) -> Register:
@@ -79,51 +79,49 @@ def start_of(k: Kernel, reduction: Store, lanes: int) -> Register:
     return k.constant(reduction.reduce.start(dtype), Type.of(dtype, lanes))
 
 
-def store_part(k: Kernel, formula: Formula, reduction: Store, at: At, value: Register, part: Index) -> None:
-    store(k, formula, reduction.target, at, value, _part_offset(k, formula, reduction, part))
+def store_part(k: Kernel, body: LoopBody, reduction: Store, at: At, value: Register, part: Index) -> None:
+    store(k, body, reduction.target, at, value, _part_offset(k, body, reduction, part))
 
 
-def _part_offset(k: Kernel, formula: Formula, reduction: Store, part: Index) -> Index:
-    size = formula.span(reduction.target)
+def _part_offset(k: Kernel, body: LoopBody, reduction: Store, part: Index) -> Index:
+    size = body.span(reduction.target)
     return part * (k.argument(size, key=(reduction.target, "size")) if k.is_generic else size)
 
 
-def evaluate(k: Kernel, formula: Formula, at: At, given: Sequence[Register] = ()) -> list[Register]:
+def evaluate(k: Kernel, body: LoopBody, at: At, given: Sequence[Register] = ()) -> list[Register]:
     """The value of each step. One that is the same in all lanes is a scalar."""
     values: list[Register] = []
-    for step in formula.steps:
+    for step in body.steps:
         if isinstance(step, Access):
-            values.append(load(k, formula, step, at))
-        elif isinstance(step, Given):
-            values.append(elements.rounded(given[step.output], step.dtype))
+            values.append(load(k, body, step, at))
+        elif isinstance(step, RootOutput):
+            values.append(elementwise.rounded(given[step.output], step.dtype))
         elif isinstance(step, Zero):
             values.append(k.constant(0, Type.of(dtypes.working(step.dtype), 1)))
         else:
-            values.append(elements.apply(k, step.op, step.dtype, *(values[index] for index in step.inputs)))
+            values.append(elementwise.apply(k, step.op, step.dtype, *(values[index] for index in step.inputs)))
     return values
 
 
-def load(
-    k: Kernel, formula: Formula, access: Access, at: At, offset: Index = 0, *, is_target: bool = False
-) -> Register:
+def load(k: Kernel, body: LoopBody, access: Access, at: At, offset: Index = 0, *, is_target: bool = False) -> Register:
     stride = access.strides[at.axis]
     if access.slot is None:
         first = k.index(sum(_terms(k, access, at.start)))
         return first + _lane_offsets(k, access, at, wide=True) if stride and at.lanes > 1 else first
-    pointer = locate(k, formula, access, at.start, offset, written=is_target)
+    pointer = locate(k, body, access, at.start, offset, written=is_target)
     if stride == 0 or at.lanes == 1:
         # Only a load that is valid wherever the kernel goes may be lifted out of loops.
-        stored = pointer.load(invariant=not any(access.strides) and not is_target and formula.size > 1)
+        stored = pointer.load(invariant=not any(access.strides) and not is_target and body.size > 1)
     elif stride == 1:
         stored = pointer.load(at.lanes, at.mask)
     else:
         stored = pointer.gather(_lane_offsets(k, access, at), at.mask)
-    return elements.from_memory(stored, access.dtype)
+    return elementwise.from_memory(stored, access.dtype)
 
 
-def store(k: Kernel, formula: Formula, access: Access, at: At, value: Register, offset: Index = 0) -> None:
-    pointer = locate(k, formula, access, at.start, offset, written=True)
-    stored = elements.to_memory(value, access.dtype)
+def store(k: Kernel, body: LoopBody, access: Access, at: At, value: Register, offset: Index = 0) -> None:
+    pointer = locate(k, body, access, at.start, offset, written=True)
+    stored = elementwise.to_memory(value, access.dtype)
     stride = access.strides[at.axis]
     if at.lanes == 1 or stride == 0:  # with no stride, the axis has one element
         pointer.store(stored.lane(0) if stored.type.lanes > 1 else stored)
@@ -134,11 +132,11 @@ def store(k: Kernel, formula: Formula, access: Access, at: At, value: Register, 
 
 
 def locate(
-    k: Kernel, formula: Formula, access: Access, index: Sequence[Index], offset: Index = 0, *, written: bool = False
+    k: Kernel, body: LoopBody, access: Access, index: Sequence[Index], offset: Index = 0, *, written: bool = False
 ) -> Pointer:
     assert access.slot is not None
-    nbytes = formula.span(access) * access.dtype.itemsize
-    pointer = k.buffer(access.slot, elements.stored_as(access.dtype), nbytes, written=written)
+    nbytes = body.span(access) * access.dtype.itemsize
+    pointer = k.buffer(access.slot, elementwise.stored_as(access.dtype), nbytes, written=written)
     return pointer.moved(*_terms(k, access, index), offset)
 
 
@@ -164,10 +162,10 @@ def _lane_offsets(k: Kernel, access: Access, at: At, *, wide: bool = False) -> R
     return k.ramp(at.lanes, dtype=dtypes.int64) * stride
 
 
-def index_along(formula: Formula, axes: Sequence[int], flat: Index) -> list[Index]:
+def index_along(body: LoopBody, axes: Sequence[int], flat: Index) -> list[Index]:
     """An index for each of `axes`, which `flat` counts through. It spares the divisions where strides allow."""
-    lengths = [formula.shape[axis] for axis in axes]
-    if not formula.can_merge(axes):
+    lengths = [body.shape[axis] for axis in axes]
+    if not body.can_merge(axes):
         return unravel(flat, lengths)
     innermost = max((place for place, length in enumerate(lengths) if length > 1), default=None)
     return [flat if place == innermost else 0 for place in range(len(axes))]

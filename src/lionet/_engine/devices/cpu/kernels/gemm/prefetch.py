@@ -10,9 +10,9 @@ from typing import NamedTuple
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.target import LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
-from lionet._engine.devices.cpu.kernels import formulas
-from lionet._engine.devices.cpu.kernels.recipe import Kernel
-from lionet._engine.graph.formula import Formula
+from lionet._engine.devices.cpu.kernels import loop_bodies
+from lionet._engine.devices.cpu.kernels.lowered import Kernel
+from lionet._engine.graph.loop_body import LoopBody
 
 AT_ONCE = 4  # addresses are written as vectors
 
@@ -54,10 +54,10 @@ class Wishes(NamedTuple):
     to_read: Lines
     to_write: Lines
 
-    def add(self, formula: Formula, stretch: Stretch) -> None:
-        for access in dict.fromkeys(each for each in formula.streams() if each.strides[stretch.axis] == 1):
-            is_written = formula.stores_to(access)
+    def add(self, body: LoopBody, stretch: Stretch) -> None:
+        for access in dict.fromkeys(each for each in body.streams() if each.strides[stretch.axis] == 1):
+            is_written = body.stores_to(access)
             lines = self.to_write if is_written else self.to_read
             if lines.capacity:
-                first = formulas.locate(lines.k, formula, access, stretch.start, written=is_written)
+                first = loop_bodies.locate(lines.k, body, access, stretch.start, written=is_written)
                 lines.add(first.address(), stretch.length * access.dtype.itemsize)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place, Span
-from lionet._engine.devices.cpu.kernels.products.estimate import Supply
-from lionet._engine.devices.cpu.kernels.products.factors import Factor
-from lionet._engine.devices.cpu.kernels.products.wishes import Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe
+from lionet._engine.devices.cpu.kernels.gemm.cost_model import Supply
+from lionet._engine.devices.cpu.kernels.gemm.operands import Factor
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import Wishes
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 PACKING_TASK_BYTES = 16 << 10
@@ -47,15 +47,15 @@ class Feed:
     def prepared_bytes(self) -> int:
         return self._blocks * self.block.size * self.dtype.itemsize
 
-    def prepare(self, recipe: Recipe, name: str) -> None:
+    def prepare(self, lowered: Lowered, name: str) -> None:
         """Add the kernel that fills all the blocks beforehand, if that is how they are supplied."""
         if self.supply is not Supply.PREPARED:
             return
-        self._slot = recipe.temporary(self.prepared_bytes)
+        self._slot = lowered.temporary(self.prepared_bytes)
         wanted = min(self.prepared_bytes // PACKING_TASK_BYTES, MOST_PACKING_TASKS)
         share = round_up(ceil_div(self.rows.size, max(ceil_div(wanted, self._blocks), 1)), self.factor.row_step)
         pieces = ceil_div(self.rows.size, share)
-        with recipe.kernel(f"{name}: pack", self._blocks * pieces) as k:
+        with lowered.kernel(f"{name}: pack", self._blocks * pieces) as k:
             batch, row_block, piece, column_block = k.task_parts(
                 self.factor.batches, self.rows.count, pieces, self.columns.count
             )

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator
 
 from lionet._engine.devices.cpu.codegen.values import Index, Register, both
-from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import Place, Span
-from lionet._engine.devices.cpu.kernels.formulas import At
-from lionet._engine.devices.cpu.kernels.products.factors import Factor, runs
-from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
+from lionet._engine.devices.cpu.kernels.gemm.operands import Factor, runs
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import Stretch, Wishes
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.formula import Formula
+from lionet._engine.graph.loop_body import LoopBody
 
 
 class Patches(Factor):
@@ -22,7 +22,7 @@ class Patches(Factor):
     vectors, all the pixels under one row of the window, which lie together in memory.
     """
 
-    def __init__(self, images: Formula, sweeps: tuple[Sweep, Sweep], lanes: int) -> None:
+    def __init__(self, images: LoopBody, sweeps: tuple[Sweep, Sweep], lanes: int) -> None:
         self.down, self.across = down, across = sweeps
         self.batches, self.images, height, width, self.channels = images.shape
         self.rows = self.images * down.places * across.places
@@ -52,7 +52,7 @@ class Patches(Factor):
                 tap_y, tap_x = unravel(tap, (down.taps, across.taps))
                 for x in k.loop(first_x, stop_x):
                     pixel = [down.pixel(k, y, tap_y)[0], across.pixel(k, x, tap_x)[0]]
-                    wishes.add(self.formula, Stretch([batch, image, *pixel, start], stop - start))
+                    wishes.add(self.body, Stretch([batch, image, *pixel, start], stop - start))
 
     def wished_bytes(self, rows: int, columns: int) -> int:
         return 0 if self.joins_pixels else super().wished_bytes(rows, columns)
@@ -89,10 +89,10 @@ class Patches(Factor):
         across, (*line, _, offset) = self.across, at.start
         if not self.joins_pixels:
             pixel_x, is_inside = across.pixel(k, x, tap_x)
-            return formulas.read(k, self.formula, at._replace(start=[*line, pixel_x, offset])).or_zero(is_inside)
+            return loop_bodies.read(k, self.body, at._replace(start=[*line, pixel_x, offset])).or_zero(is_inside)
         first, is_inside = k.index((across.start + x * across.stride) * self.channels + offset), None
         if is_at_edge:
             before_end = k.first_lanes(across.pixels * self.channels - first, self.lanes)
             is_inside = both(at.mask, before_end & ~k.first_lanes(-first, self.lanes))
             at = at._replace(mask=is_inside)
-        return formulas.read(k, self.formula, at._replace(start=[*line, 0, first])).or_zero(is_inside)
+        return loop_bodies.read(k, self.body, at._replace(start=[*line, 0, first])).or_zero(is_inside)

@@ -35,7 +35,7 @@ def runs_in_step(symbol: Symbol, user: Node, layouts: Layouts) -> bool:
     return not isinstance(user.op, View | Concat)
 
 
-def find_floating(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol]:
+def find_inlined(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol]:
     users = graph.users()
     results = set(graph.results)
     position = {node: index for index, node in enumerate(graph.nodes)}
@@ -50,7 +50,7 @@ def find_floating(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbo
                 chain.steps += chains[symbol].steps
                 chain.reads |= chains[symbol].reads
                 chain.is_fresh |= chains[symbol].is_fresh
-            elif min(symbol.size, layouts.root(symbol).size) == node.outputs[0].size:
+            elif min(symbol.size, layouts.base(symbol).size) == node.outputs[0].size:
                 chain.reads.add(symbol)
                 if not runs_in_step(symbol, node, layouts):
                     chain.cost += REPEATED_COST  # its elements must be gathered one by one
@@ -86,4 +86,4 @@ def find_floating(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbo
 
 
 def _is_transient(symbol: Symbol, layouts: Layouts) -> bool:
-    return layouts.root(symbol).node is not None
+    return layouts.base(symbol).node is not None

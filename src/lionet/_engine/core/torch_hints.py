@@ -40,7 +40,7 @@ class Absent:
         raise AttributeError(self._message)
 
 
-class Habits:
+class TorchHints:
     """A base whose attributes only raise. A `__getattr__` would do that too, but would slow down all the others."""
 
     __slots__ = ()
@@ -50,4 +50,4 @@ class Habits:
 
 
 for _name in _INSTEAD:
-    setattr(Habits, _name, Absent(f"a tensor has no .{_name}: use {_INSTEAD[_name]}"))
+    setattr(TorchHints, _name, Absent(f"a tensor has no .{_name}: use {_INSTEAD[_name]}"))

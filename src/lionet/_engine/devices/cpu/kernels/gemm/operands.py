@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
-from lionet._engine.devices.cpu.kernels import formulas
+from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import Place, Span
-from lionet._engine.devices.cpu.kernels.formulas import At, index_along
-from lionet._engine.devices.cpu.kernels.products.wishes import Stretch, Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, unravel
-from lionet._engine.graph.formula import Formula
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import Stretch, Wishes
+from lionet._engine.devices.cpu.kernels.loop_bodies import At, index_along
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
+from lionet._engine.graph.loop_body import LoopBody
 
 ROWS_AT_ONCE = 4
 UNROLLED_COST = 6
@@ -27,33 +27,33 @@ class Matrices(ABC):
     They need not exist in memory: they may be the patches of an image, or its tiles after a transform.
     """
 
-    formula: Formula
+    body: LoopBody
     batches: int
     planes = 1
     rows: int
     columns: int
 
-    def __init__(self, formula: Formula, lanes: int) -> None:
-        self.formula = formula
+    def __init__(self, body: LoopBody, lanes: int) -> None:
+        self.body = body
         self.lanes = lanes
 
     @property
     def cycles(self) -> float:
         """Roughly what one vector of one plane costs, apart from waiting for memory."""
-        return 1.5 + 0.75 * self.formula.cost
+        return 1.5 + 0.75 * self.body.cost
 
     @property
     def nbytes(self) -> int:
         """The memory that one pass over all the matrices reads or writes."""
-        formula = self.formula
-        return sum(formula.span(each) * each.dtype.itemsize for each in formula.accesses() if each.slot is not None)
+        body = self.body
+        return sum(body.span(each) * each.dtype.itemsize for each in body.accesses() if each.slot is not None)
 
     @abstractmethod
     def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
         """Wish for the memory behind a block, or for most of it."""
 
     def wished_bytes(self, rows: int, columns: int) -> int:
-        return rows * columns * sum(each.dtype.itemsize for each in set(self.formula.streams()))
+        return rows * columns * sum(each.dtype.itemsize for each in set(self.body.streams()))
 
 
 class Factor(Matrices):
@@ -88,19 +88,19 @@ class Result(Matrices):
     @property
     def written_share(self) -> float:
         """Of the bytes that draining touches."""
-        streams = set(self.formula.streams())
-        written = sum(each.dtype.itemsize for each in streams if self.formula.stores_to(each))
+        streams = set(self.body.streams())
+        written = sum(each.dtype.itemsize for each in streams if self.body.stores_to(each))
         return written / max(sum(each.dtype.itemsize for each in streams), 1)
 
     @abstractmethod
-    def with_formula(self, formula: Formula) -> "Result":
+    def with_body(self, body: LoopBody) -> "Result":
         """The same result with another epilogue of the same shape, but for any number of batches."""
 
     def clear(self, k: Kernel, batch: Index, columns: Span, part: Index) -> None:
         """Start a partial result of the epilogue's reductions, which keep only the batch and the columns."""
-        middle = [0] * (len(self.formula.shape) - 2)
+        middle = [0] * (len(self.body.shape) - 2)
         for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
-            formulas.clear(k, self.formula, At([batch, *middle, columns.start + column], self.lanes, mask), part)
+            loop_bodies.clear(k, self.body, At([batch, *middle, columns.start + column], self.lanes, mask), part)
 
 
 def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index, Index, Index]]:
@@ -122,55 +122,55 @@ def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index
 class Matrix(Factor, Result):
     """A formula whose first `batch_axes` axes count the batches, whose last is the columns, and the rest the rows."""
 
-    def __init__(self, formula: Formula, lanes: int, batch_axes: int = 1) -> None:
-        super().__init__(formula, lanes)
+    def __init__(self, body: LoopBody, lanes: int, batch_axes: int = 1) -> None:
+        super().__init__(body, lanes)
         self.batch_axes = range(batch_axes)
-        self.row_axes = range(batch_axes, len(formula.shape) - 1)
-        self.batches = math.prod(formula.shape[:batch_axes])
-        self.rows = math.prod(formula.shape[batch_axes:-1])
-        self.columns = formula.shape[-1]
-        self.is_transposed = lies_transposed(formula)
+        self.row_axes = range(batch_axes, len(body.shape) - 1)
+        self.batches = math.prod(body.shape[:batch_axes])
+        self.rows = math.prod(body.shape[batch_axes:-1])
+        self.columns = body.shape[-1]
+        self.is_transposed = lies_transposed(body)
 
-    def with_formula(self, formula: Formula) -> "Matrix":
-        return Matrix(formula, self.lanes, len(formula.shape) - len(self.row_axes) - 1)
+    def with_body(self, body: LoopBody) -> "Matrix":
+        return Matrix(body, self.lanes, len(body.shape) - len(self.row_axes) - 1)
 
     @property
     def cycles(self) -> float:
         return super().cycles + (4 if self.is_transposed else 0)
 
     def _index(self, batch: Index, row: Index) -> list[Index]:
-        return [*index_along(self.formula, self.batch_axes, batch), *index_along(self.formula, self.row_axes, row)]
+        return [*index_along(self.body, self.batch_axes, batch), *index_along(self.body, self.row_axes, row)]
 
     def in_memory(self) -> tuple[int, int] | None:
-        formula, access = self.formula, self.formula.plain
-        if access is None or access.dtype in dtypes.HALVES or not formula.can_merge(self.row_axes):
+        body, access = self.body, self.body.plain
+        if access is None or access.dtype in dtypes.HALVES or not body.can_merge(self.row_axes):
             return None
-        row_strides = [access.strides[axis] for axis in self.row_axes if formula.shape[axis] > 1]
+        row_strides = [access.strides[axis] for axis in self.row_axes if body.shape[axis] > 1]
         return row_strides[-1] if row_strides else 0, access.strides[-1]
 
     def corner(self, k: Kernel, batch: Index, row: Index, column: Index) -> Pointer:
-        assert self.formula.plain is not None
-        return formulas.locate(k, self.formula, self.formula.plain, [*self._index(batch, row), column])
+        assert self.body.plain is not None
+        return loop_bodies.locate(k, self.body, self.body.plain, [*self._index(batch, row), column])
 
     def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
-        formula = self.formula
+        body = self.body
         is_whole = isinstance(columns.length, int) and columns.length == self.columns
         if self.is_transposed:
             for index, start, stop, _ in self._runs_of_rows(k, batch, rows):
                 for column in k.loop(columns.start, columns.stop):
-                    wishes.add(formula, Stretch([*index, start, column], stop - start, axis=-2))
-        elif is_whole and formula.has_merged_streams(*self.row_axes, len(formula.shape) - 1):
-            wishes.add(formula, Stretch([*self._index(batch, rows.start), 0], rows.length * self.columns))
+                    wishes.add(body, Stretch([*index, start, column], stop - start, axis=-2))
+        elif is_whole and body.has_merged_streams(*self.row_axes, len(body.shape) - 1):
+            wishes.add(body, Stretch([*self._index(batch, rows.start), 0], rows.length * self.columns))
         else:
             for row in k.loop(rows.start, rows.stop):
-                wishes.add(formula, Stretch([*self._index(batch, row), columns.start], columns.length))
+                wishes.add(body, Stretch([*self._index(batch, row), columns.start], columns.length))
 
     def _runs_of_rows(self, k: Kernel, batch: Index, rows: Span) -> Iterator[tuple[list[Index], Index, Index, Index]]:
         """Runs along the last axis of the rows: the index before it, start, stop, and the row where it is 0."""
-        formula, period = self.formula, self.formula.shape[-2]
-        batch_index = index_along(formula, self.batch_axes, batch)
+        body, period = self.body, self.body.shape[-2]
+        batch_index = index_along(body, self.batch_axes, batch)
         for which, start, stop in runs(k, rows, period, self.rows):
-            yield [*batch_index, *index_along(formula, self.row_axes[:-1], which)], start, stop, which * period
+            yield [*batch_index, *index_along(body, self.row_axes[:-1], which)], start, stop, which * period
 
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         if self.is_transposed:
@@ -180,21 +180,21 @@ class Matrix(Factor, Result):
             index = self._index(batch, rows.start + row)
             for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
                 at = At([*index, columns.start + column], self.lanes, mask)
-                place(0, row, column).store(formulas.read(k, self.formula, at))
+                place(0, row, column).store(loop_bodies.read(k, self.body, at))
 
     def _fill_transposing(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         """Whole squares are turned in registers, if the formula is short enough to be written out for each column."""
-        formula, lanes, is_short = self.formula, self.lanes, self.formula.cost <= UNROLLED_COST
+        body, lanes, is_short = self.body, self.lanes, self.body.cost <= UNROLLED_COST
         for index, start, stop, origin in self._runs_of_rows(k, batch, rows):
             edge = stop - (stop - start) % lanes if is_short else start
             for column in k.loop(0, columns.length, lanes):
                 for row in k.loop(start, edge, lanes) if is_short else ():
                     corner = [*index, row, columns.start + column]
-                    vectors = [_read_column(k, formula, corner, each, lanes) for each in range(lanes)]
+                    vectors = [_read_column(k, body, corner, each, lanes) for each in range(lanes)]
                     for offset, vector in enumerate(transposed(vectors)):
                         place(0, origin + row - rows.start + offset, column).store(vector)
                 for row in k.loop(edge, stop, lanes):
-                    square = read_square(k, formula, [*index, row, columns.start + column], stop - row, lanes)
+                    square = read_square(k, body, [*index, row, columns.start + column], stop - row, lanes)
                     for step in k.loop(k.least(stop - row, lanes)):
                         place(0, origin + row + step - rows.start, column).store((square + step * lanes).load(lanes))
 
@@ -207,7 +207,7 @@ class Matrix(Factor, Result):
             indices = [self._index(batch, rows.start + first + row) for row in range(count)]
             for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
                 corner = At([*indices[0], columns.start + column], self.lanes, mask)
-                with formulas.writing(k, self.formula, corner, part_of(rows.start + first)) as write:
+                with loop_bodies.writing(k, self.body, corner, part_of(rows.start + first)) as write:
                     for row, index in enumerate(indices):
                         write([*index, columns.start + column], [place(0, first + row, column).load(self.lanes)])
 
@@ -220,7 +220,7 @@ class Matrix(Factor, Result):
             first_column.set(first_column.get() + place(0, row, 0).load())
         with k.when((~(first_row.get() + first_column.get()).is_finite()).any(), unlikely=True):
             for row in k.loop(rows.length):
-                index = [batch, *unravel(k.pinned(rows.start + row), self.formula.shape[1:-1])]
+                index = [batch, *unravel(k.pinned(rows.start + row), self.body.shape[1:-1])]
                 for column in k.loop(0, columns.length, self.lanes):
                     sums, mask = place(0, row, column), k.first_lanes(columns.length - column, self.lanes)
                     with k.when((~sums.load(self.lanes).is_finite()).any(mask)):
@@ -228,7 +228,7 @@ class Matrix(Factor, Result):
 
     def _groups_of_rows(self, k: Kernel, rows: Span) -> Iterator[tuple[Index, int]]:
         """Reductions are added up over a few rows in registers. Blocks start on a strip, so the groups never vary."""
-        size = ROWS_AT_ONCE if self.formula.reductions else 1
+        size = ROWS_AT_ONCE if self.body.reductions else 1
         left_over = rows.length % size if self.rows % size else 0
         for first in k.loop(0, rows.length - left_over, size):
             yield first, size
@@ -237,31 +237,31 @@ class Matrix(Factor, Result):
                 yield first, 1
 
 
-def lies_transposed(formula: Formula) -> bool:
+def lies_transposed(body: LoopBody) -> bool:
     """Whether a formula's elements lie side by side along its last axis but one, and not along its last."""
-    streams = formula.streams()
+    streams = body.streams()
     return bool(streams) and all(each.strides[-2] == 1 and each.strides[-1] not in (0, 1) for each in streams)
 
 
 def read_square(
-    k: Kernel, formula: Formula, corner: list[Index], rows: Index, lanes: int, square: Pointer | None = None
+    k: Kernel, body: LoopBody, corner: list[Index], rows: Index, lanes: int, square: Pointer | None = None
 ) -> Pointer:
     """Read `lanes` columns, each a vector of up to `lanes` rows, and give them transposed: as rows, in scratch."""
-    square = square or k.scratch(lanes * lanes, dtypes.working(formula.dtype))
+    square = square or k.scratch(lanes * lanes, dtypes.working(body.dtype))
     mask = k.first_lanes(rows, lanes)
     for step in k.loop(lanes):
-        (square + step * lanes).store(_read_column(k, formula, corner, step, lanes, mask))
+        (square + step * lanes).store(_read_column(k, body, corner, step, lanes, mask))
     for step, vector in enumerate(transposed([(square + step * lanes).load(lanes) for step in range(lanes)])):
         (square + step * lanes).store(vector)
     return square
 
 
 def _read_column(
-    k: Kernel, formula: Formula, corner: list[Index], step: Index, lanes: int, mask: Mask = None
+    k: Kernel, body: LoopBody, corner: list[Index], step: Index, lanes: int, mask: Mask = None
 ) -> Register:
     *index, first = corner
-    column = k.least(first + step, formula.shape[-1] - 1)  # past the last column, any valid one will do
-    return formulas.read(k, formula, At([*index, column], lanes, mask, axis=-2))
+    column = k.least(first + step, body.shape[-1] - 1)  # past the last column, any valid one will do
+    return loop_bodies.read(k, body, At([*index, column], lanes, mask, axis=-2))
 
 
 def transposed(vectors: list[Register]) -> list[Register]:

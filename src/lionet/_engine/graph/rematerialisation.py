@@ -17,7 +17,7 @@ BARGAIN_TIME = 0.02  # of the step
 BARGAIN_RATIO = 10  # of the share of memory that is saved to the share of time that it costs
 
 
-def bargains(jobs: list[Job], arena: Arena) -> tuple[list[Job], Arena]:
+def automatic(jobs: list[Job], arena: Arena) -> tuple[list[Job], Arena]:
     """With no limit given: recompute only what saves much memory for very little time."""
     if arena.nbytes < BARGAIN_BYTES:
         return jobs, arena

@@ -10,37 +10,37 @@ from importlib.resources.abc import Traversable
 from typing import Any
 
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
-from lionet._engine.devices.cpu.kernels.recipe import Argument, BufferAddress, Launch, Options, Recipe
-from lionet._engine.graph.formula import Fusion
+from lionet._engine.devices.cpu.kernels.lowered import Argument, BufferAddress, Launch, Lowered, Options
+from lionet._engine.graph.loop_body import Fusion
 
 MOST_IN_MEMORY = 8192
 
 
-class Cookbook:
-    def __init__(self, options: Options, compiler: Compiler, write: Callable[[Recipe, Fusion], None]) -> None:
+class LoweringCache:
+    def __init__(self, options: Options, compiler: Compiler, write: Callable[[Lowered, Fusion], None]) -> None:
         self.options, self.compiler, self.write = options, compiler, write
-        self._recipes: dict[Fusion, Recipe] = {}
+        self._entries: dict[Fusion, Lowered] = {}
 
-    def recipe_for(self, fusion: Fusion) -> Recipe:
-        recipe = self._recipes.get(fusion)
-        if recipe is None:
+    def lowered_for(self, fusion: Fusion) -> Lowered:
+        lowered = self._entries.get(fusion)
+        if lowered is None:
             identity = f"{_source_digest()} {self.compiler.identity} {self.options} {fusion}"
             key = hashlib.sha256(identity.encode()).hexdigest()[:40]
-            recipe = Recipe(self.options, self.compiler, fusion.slots)
-            if not self._load(recipe, key):
-                self.write(recipe, fusion)
-                self._save(recipe, key)
-            if len(self._recipes) >= MOST_IN_MEMORY:
-                del self._recipes[next(iter(self._recipes))]
-            self._recipes[fusion] = recipe
-        return recipe
+            lowered = Lowered(self.options, self.compiler, fusion.slots)
+            if not self._load(lowered, key):
+                self.write(lowered, fusion)
+                self._save(lowered, key)
+            if len(self._entries) >= MOST_IN_MEMORY:
+                del self._entries[next(iter(self._entries))]
+            self._entries[fusion] = lowered
+        return lowered
 
-    def _save(self, recipe: Recipe, key: str) -> None:
+    def _save(self, lowered: Lowered, key: str) -> None:
         """Only plain data is kept on disk, so not the few recipes that refer to an op."""
-        if all(isinstance(work, Launch) and work.explain_fault is None for work in recipe.works):
-            self.compiler.cache.write(key, json.dumps([recipe.temporaries, [*map(asdict, recipe.works)]]).encode())
+        if all(isinstance(work, Launch) and work.explain_fault is None for work in lowered.works):
+            self.compiler.cache.write(key, json.dumps([lowered.temporaries, [*map(asdict, lowered.works)]]).encode())
 
-    def _load(self, recipe: Recipe, key: str) -> bool:
+    def _load(self, lowered: Lowered, key: str) -> bool:
         saved = self.compiler.cache.read(key)
         if saved is None:
             return False
@@ -49,8 +49,8 @@ class Cookbook:
         needed = [each for launch in launches for each in (launch.code, *launch.arguments) if isinstance(each, Code)]
         if not all(map(self.compiler.has, needed)):
             return False
-        recipe.temporaries += temporaries
-        recipe.works += launches
+        lowered.temporaries += temporaries
+        lowered.works += launches
         return True
 
 

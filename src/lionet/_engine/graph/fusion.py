@@ -16,53 +16,53 @@ RECENT = 8  # how many groups back one that reads the same tensor is looked for
 
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     """Perhaps an anchor, and then element-wise ops and reductions that all run over the shape of `domain`."""
 
     index: int
     domain: Symbol
-    anchor: Node | None = None
+    root: Node | None = None
     members: list[Node] = field(default_factory=list)
     operands: dict[Symbol, None] = field(default_factory=dict)  # stored symbols that the anchor reads
     loads: dict[Symbol, None] = field(default_factory=dict)  # those that the members read from other groups
-    after: dict["Group", None] = field(default_factory=dict)  # the groups that must run first
+    after: dict["FusionGroup", None] = field(default_factory=dict)  # the groups that must run first
     ancestors: int = 0  # a bit for each group that must run first, however indirectly
     is_awaited: bool = False  # whether any group must run after it
 
     @property
     def nodes(self) -> list[Node]:
-        return [self.anchor, *self.members] if self.anchor else self.members
+        return [self.root, *self.members] if self.root else self.members
 
     @property
     def reads(self) -> list[Symbol]:
         return [*self.operands, *self.loads]
 
-    def follows(self, other: "Group") -> bool:
+    def follows(self, other: "FusionGroup") -> bool:
         return bool(self.ancestors >> other.index & 1)
 
 
-class Grouping:
-    def __init__(self, graph: Graph, layouts: Layouts, floating: set[Symbol], backend: Backend) -> None:
+class FusionGroups:
+    def __init__(self, graph: Graph, layouts: Layouts, inlined: set[Symbol], backend: Backend) -> None:
         self.layouts = layouts
-        self.floating = floating
+        self.inlined = inlined
         self.backend = backend
-        self.groups: list[Group] = []
-        self.home: dict[Symbol, Group] = {}  # where each stored symbol is computed
-        self._last_action: list[Group] = []
+        self.groups: list[FusionGroup] = []
+        self.home: dict[Symbol, FusionGroup] = {}  # where each stored symbol is computed
+        self._last_action: list[FusionGroup] = []
         for node in graph.nodes:
-            if not isinstance(node.op, View) and node.outputs[0] not in floating:
+            if not isinstance(node.op, View) and node.outputs[0] not in inlined:
                 self.add(node)
 
-    def add(self, node: Node, *, alone: bool = False) -> Group:
+    def add(self, node: Node, *, alone: bool = False) -> FusionGroup:
         leaves = dict.fromkeys(self._stored_leaves(node.inputs))
-        is_anchor = not isinstance(node.op, Elementwise | Reduce) or not self.backend.is_native(node)
-        domain = node.inputs[0] if isinstance(node.op, Reduce) and not is_anchor else node.outputs[0]
-        group = None if is_anchor or alone else self._group_to_join(node, domain, leaves)
+        is_root = not isinstance(node.op, Elementwise | Reduce) or not self.backend.is_native(node)
+        domain = node.inputs[0] if isinstance(node.op, Reduce) and not is_root else node.outputs[0]
+        group = None if is_root or alone else self._group_to_join(node, domain, leaves)
         if group is None:
-            group = Group(len(self.groups), domain)
+            group = FusionGroup(len(self.groups), domain)
             self.groups.append(group)
-        if is_anchor:
-            group.anchor, group.operands = node, leaves
+        if is_root:
+            group.root, group.operands = node, leaves
         else:
             group.members.append(node)
             group.loads.update((leaf, None) for leaf in leaves if self.home.get(leaf) is not group)
@@ -73,7 +73,7 @@ class Grouping:
             self._last_action = [group]
         return group
 
-    def order(self, earlier: Iterable[Group], later: Group) -> None:
+    def order(self, earlier: Iterable[FusionGroup], later: FusionGroup) -> None:
         """Make `later` run after each of `earlier`, none of which may follow it."""
         known = later.ancestors
         for group in earlier:
@@ -88,34 +88,34 @@ class Grouping:
 
     def _stored_leaves(self, symbols: Iterable[Symbol]) -> Iterator[Symbol]:
         for symbol in dict.fromkeys(symbols):
-            if symbol in self.floating and symbol.node:
+            if symbol in self.inlined and symbol.node:
                 yield from self._stored_leaves(symbol.node.inputs)
             else:
                 yield symbol
 
-    def _producers(self, symbols: Iterable[Symbol]) -> list[Group]:
-        roots = map(self.layouts.root, symbols)
-        return [self.home[root] for root in roots if root in self.home]
+    def _producers(self, symbols: Iterable[Symbol]) -> list[FusionGroup]:
+        bases = map(self.layouts.base, symbols)
+        return [self.home[base] for base in bases if base in self.home]
 
-    def _group_to_join(self, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> Group | None:
+    def _group_to_join(self, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> FusionGroup | None:
         """A group that has one of the node's inputs at hand, because it computes it or loads it."""
         alike = [leaf for leaf in leaves if self.layouts.lie_alike(leaf, domain)]
         producers = sorted({self.home[leaf] for leaf in alike if leaf in self.home}, key=lambda group: -group.index)
-        roots = set(map(self.layouts.root, alike))
+        bases = set(map(self.layouts.base, alike))
         recent = self.groups[: -RECENT - 1 : -1]
-        readers = [group for group in recent if not roots.isdisjoint(map(self.layouts.root, group.loads))]
+        readers = [group for group in recent if not bases.isdisjoint(map(self.layouts.base, group.loads))]
         # An earlier producer is passed over: joining it would hold it back until the later ones have run.
         return next((group for group in producers[:1] + readers if self._can_join(group, node, domain, leaves)), None)
 
-    def _can_join(self, group: Group, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> bool:
+    def _can_join(self, group: FusionGroup, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> bool:
         if len(group.members) >= MAX_MEMBERS or not self.layouts.lie_alike(group.domain, domain):
             return False
-        if group.anchor and not self.backend.takes_epilogue(group.anchor):
+        if group.root and not self.backend.takes_epilogue(group.root):
             return False
         if isinstance(node.op, Reduce) and not self._can_reduce(group, node.op.axes):
             return False
         for leaf in leaves:
-            producer = self.home.get(self.layouts.root(leaf))
+            producer = self.home.get(self.layouts.base(leaf))
             if producer is group:
                 is_at_hand = leaf in self.home and not (leaf.node and isinstance(leaf.node.op, Reduce))
                 if not is_at_hand:
@@ -124,8 +124,8 @@ class Grouping:
                 return False
         return True
 
-    def _can_reduce(self, group: Group, axes: tuple[int, ...]) -> bool:
+    def _can_reduce(self, group: FusionGroup, axes: tuple[int, ...]) -> bool:
         if any(isinstance(member.op, Reduce) and member.op.axes != axes for member in group.members):
             return False
         order = order_of(self.layouts.strides(group.domain))
-        return group.anchor is None or self.backend.takes_reduction(group.anchor, axes, order)
+        return group.root is None or self.backend.takes_reduction(group.root, axes, order)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.devices.cpu.kernels.products.estimate import STRIP, WORKING_BYTES, Estimate, Problem, Supply, Ways
-from lionet._engine.devices.cpu.kernels.products.microkernel import tile_heights
+from lionet._engine.devices.cpu.kernels.gemm.cost_model import STRIP, WORKING_BYTES, Estimate, Problem, Supply, Ways
+from lionet._engine.devices.cpu.kernels.gemm.microkernel import tile_heights
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 USUAL_THREADS = 2
@@ -59,7 +59,7 @@ def _own_rows(problem: Problem, threads: int) -> int | None:
     if problem.matrices > 1 or problem.has_reductions or problem.left_is_transposed:
         return None
     rows = round_up(ceil_div(problem.rows, threads), 2)
-    room = WORKING_BYTES if problem.in_loop and problem.right.is_steady else problem.target.l2_bytes // 2
+    room = WORKING_BYTES if problem.in_loop and problem.right.is_invariant else problem.target.l2_bytes // 2
     is_small = problem.multiplications <= SMALL_PRODUCT and problem.right.nbytes <= room
     return rows if is_small and rows in OWN_ROWS else None
 

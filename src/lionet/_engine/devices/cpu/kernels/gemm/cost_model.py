@@ -52,7 +52,7 @@ class Side:
     cycles: float  # for a vector
     nbytes: int
     can_stay: bool = False  # whether it can be read in place
-    is_steady: bool = False  # whether preparing it is free, since it is seldom done
+    is_invariant: bool = False  # whether preparing it is free, since it is seldom done
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class Estimate:
         moved = nbytes * (1 + (uses - 1) * evicted) + is_filled * uses * packed * self.spilled
 
         byte = Cycles.packed_byte + Cycles.byte * packed / (packed + SHARED_CACHE_BYTES)
-        preparing = 0 if side.is_steady else filling + (side.nbytes + packed) * byte + 2 * Cycles.launch
+        preparing = 0 if side.is_invariant else filling + (side.nbytes + packed) * byte + 2 * Cycles.launch
         return _Cost(uses * a_use, moved * Cycles.byte, is_prepared * preparing)
 
     def _result(self) -> _Cost:

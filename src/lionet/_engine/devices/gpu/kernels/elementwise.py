@@ -182,7 +182,7 @@ _FORMS: dict[type[Elementwise], str] = {
     arithmetic.Minimum: "{0} < {1} || {0} != {0} ? {0} : {1}",
     arithmetic.Negative: "-{0}",
     arithmetic.Relu: "{0} < 0 ? 0 : {0}",
-    arithmetic.Gate: "{1} <= 0 ? 0 : {0}",
+    arithmetic.ReluGrad: "{1} <= 0 ? 0 : {0}",
     arithmetic.Sign: "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
     arithmetic.Round: "rint({0})",
     functions.Sigmoid: "({0} < 0 ? exp(-fabs({0})) : 1) / (1 + exp(-fabs({0})))",

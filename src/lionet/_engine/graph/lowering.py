@@ -5,20 +5,20 @@ from dataclasses import replace
 
 from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.graph import loops
-from lionet._engine.graph.fusions import describe
-from lionet._engine.graph.groups import Group, Grouping
+from lionet._engine.graph.fusion import FusionGroup, FusionGroups
+from lionet._engine.graph.fusion_bodies import describe
 from lionet._engine.graph.jobs import Buffer, Job, Slot
 from lionet._engine.graph.plan import Plan, Port
 from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Concat
 
 
-class Draft:
+class Lowering:
     """The ports and the jobs of a plan in the making. `steady` are the symbols that seldom change."""
 
-    def __init__(self, graph: Graph, grouping: Grouping, steady: Container[Symbol]) -> None:
-        self._graph, self._grouping, self._steady = graph, grouping, steady
-        layouts = self._layouts = grouping.layouts
+    def __init__(self, graph: Graph, fused: FusionGroups, invariant: Container[Symbol]) -> None:
+        self._graph, self._grouping, self._invariant = graph, fused, invariant
+        layouts = self._layouts = fused.layouts
         self.ports = {
             symbol: Port(symbol, layouts.strides(symbol), Buffer(symbol.nbytes, external=True), symbol in graph.updates)
             for symbol in (*graph.inputs, *graph.outputs)
@@ -26,31 +26,31 @@ class Draft:
         self.constants = [(self.ports[symbol], value) for symbol, value in graph.constants.items()]
         self.jobs: list[Job] = []
 
-        self._buffers = {layouts.root(symbol): port.buffer for symbol, port in self.ports.items()}
+        self._buffers = {layouts.base(symbol): port.buffer for symbol, port in self.ports.items()}
         self._buffers.update((update, self._buffers[state]) for state, update in graph.updates.items())
-        read = (symbol for group in grouping.groups for symbol in group.reads)
-        self._needed = set(map(layouts.root, (*graph.results, *read)))
+        read = (symbol for group in fused.groups for symbol in group.reads)
+        self._needed = set(map(layouts.base, (*graph.results, *read)))
         layouts.nest(graph)
 
-    def add_kernels(self, group: Group, *, in_loop: bool) -> None:
+    def add_kernels(self, group: FusionGroup, *, in_loop: bool) -> None:
         node = group.nodes[0]
         if isinstance(node.op, Concat):  # its parts have been computed in their places
             return
-        fusion, places = describe(group, self._grouping, self._needed, self._steady)
+        fusion, places = describe(group, self._grouping, self._needed, self._invariant)
         works, sizes = self._grouping.backend.lower(replace(fusion, in_loop=in_loop))
         slots = [*(self._slot(*place) for place in places), *((Buffer(nbytes), 0) for nbytes in sizes)]
         self.jobs += [Job(work, slots, node.scope, is_pinned=node.op.has_effects) for work in works]
 
     def add_loop(self, node: Node, op: Scan, step: Plan) -> None:
         layouts = self._layouts
-        starts = {x: self._slot(layouts.root(x), layouts.of[x].offset) for x in (*node.inputs, *node.outputs)}
+        starts = {x: self._slot(layouts.base(x), layouts.of[x].offset) for x in (*node.inputs, *node.outputs)}
         self.jobs += loops.repeated(node, op, step, layouts, starts, self._needed)
         self.constants += step.constants
 
-    def steady_buffers(self) -> set[Buffer]:
+    def invariant_buffers(self) -> set[Buffer]:
         """Those of the constants, and of the state that is only read."""
-        state = [self.ports[symbol] for symbol in self._graph.state if symbol in self._steady]
+        state = [self.ports[symbol] for symbol in self._graph.state if symbol in self._invariant]
         return {port.buffer for port in state} | {port.buffer for port, _ in self.constants}
 
-    def _slot(self, root: Symbol, offset: int) -> Slot:
-        return self._buffers.setdefault(root, Buffer(root.nbytes)), offset * root.dtype.itemsize
+    def _slot(self, base: Symbol, offset: int) -> Slot:
+        return self._buffers.setdefault(base, Buffer(base.nbytes)), offset * base.dtype.itemsize

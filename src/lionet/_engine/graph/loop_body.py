@@ -28,7 +28,7 @@ class Access:
 
 
 @dataclass(frozen=True)
-class Given:
+class RootOutput:
     """An element of one of the anchor's results."""
 
     output: int
@@ -41,7 +41,7 @@ class Zero:
 
 
 @dataclass(frozen=True)
-class Apply:
+class Compute:
     op: Elementwise
     inputs: tuple[int, ...]  # earlier steps
     dtype: DType
@@ -54,34 +54,36 @@ class Store:
     reduce: Reduce | None = None  # if the target's stride is 0 along some axes, how its elements combine
 
 
-Step: TypeAlias = Access | Given | Zero | Apply
+Instruction: TypeAlias = Access | RootOutput | Zero | Compute
 
 
 @dataclass(frozen=True)
-class Formula:
+class LoopBody:
     """Steps that are carried out at each index of `shape`. Without stores, the last step is its value."""
 
     shape: Shape
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     stores: tuple[Store, ...] = ()
 
     @staticmethod
-    def loading(slot: int, dtype: DType, shape: Shape, strides: Strides | None = None) -> Formula:
-        return Formula(shape, (Access(slot, dtype, dense_strides(shape) if strides is None else strides),))
+    def loading(slot: int, dtype: DType, shape: Shape, strides: Strides | None = None) -> LoopBody:
+        return LoopBody(shape, (Access(slot, dtype, dense_strides(shape) if strides is None else strides),))
 
-    def stored_to(self, target: Access, reduce: Reduce | None = None) -> Formula:
+    def stored_to(self, target: Access, reduce: Reduce | None = None) -> LoopBody:
         return replace(self, stores=(*self.stores, Store(len(self.steps) - 1, target, reduce)))
 
-    def cast(self, dtype: DType) -> Formula:
-        return replace(self, steps=(*self.steps, Apply(Cast(dtype), (len(self.steps) - 1,), dtype)))
+    def cast(self, dtype: DType) -> LoopBody:
+        return replace(self, steps=(*self.steps, Compute(Cast(dtype), (len(self.steps) - 1,), dtype)))
 
-    def fed_by(self, load: Access) -> Formula:
+    def fed_by(self, load: Access) -> LoopBody:
         """This epilogue, reading the anchor's result from memory."""
-        return replace(self, steps=tuple(load if isinstance(step, Given) else step for step in self.steps))
+        return replace(self, steps=tuple(load if isinstance(step, RootOutput) else step for step in self.steps))
 
-    def fed_zeros(self) -> Formula:
+    def fed_zeros(self) -> LoopBody:
         """This epilogue, where the anchor's result is known to be zero."""
-        return replace(self, steps=tuple(Zero(step.dtype) if isinstance(step, Given) else step for step in self.steps))
+        return replace(
+            self, steps=tuple(Zero(step.dtype) if isinstance(step, RootOutput) else step for step in self.steps)
+        )
 
     @property
     def size(self) -> int:
@@ -94,7 +96,7 @@ class Formula:
     @property
     def cost(self) -> int:
         """Roughly how many instructions a vector of elements takes."""
-        return sum(step.op.cost if isinstance(step, Apply) else 1 for step in self.steps) + 2 * len(self.stores)
+        return sum(step.op.cost if isinstance(step, Compute) else 1 for step in self.steps) + 2 * len(self.stores)
 
     @property
     def plain(self) -> Access | None:
@@ -140,28 +142,28 @@ class Formula:
 
     # The same formula over other indices
 
-    def transposed(self, *axes: int) -> Formula:
+    def transposed(self, *axes: int) -> LoopBody:
         return self._viewed(Transpose(axes), tuple(self.shape[axis] for axis in axes))
 
-    def reshaped(self, *shape: int) -> Formula:
+    def reshaped(self, *shape: int) -> LoopBody:
         """Axes can always be split, and joined where `can_merge` holds."""
         return self._viewed(Reshape(shape), shape)
 
-    def sliced(self, axis: int, taken: range) -> Formula:
+    def sliced(self, axis: int, taken: range) -> LoopBody:
         region = region_along(self.shape, axis, taken)
         return self._viewed(Slice(region), tuple(map(len, region)))
 
-    def broadcast(self, shape: Shape) -> Formula:
+    def broadcast(self, shape: Shape) -> LoopBody:
         return self._viewed(Broadcast(shape), shape)
 
-    def _viewed(self, view: View, shape: Shape) -> Formula:
+    def _viewed(self, view: View, shape: Shape) -> LoopBody:
         def moved(access: Access) -> Access:
             layout = view.restride(self.shape, Layout(access.strides, access.offset))
             assert layout is not None
             return Access(access.slot, access.dtype, *layout)
 
         steps = tuple(moved(step) if isinstance(step, Access) else step for step in self.steps)
-        return Formula(shape, steps, tuple(replace(store, target=moved(store.target)) for store in self.stores))
+        return LoopBody(shape, steps, tuple(replace(store, target=moved(store.target)) for store in self.stores))
 
 
 @dataclass(frozen=True)
@@ -172,10 +174,10 @@ class Fusion:
     """
 
     op: Op | None
-    operands: tuple[Formula, ...]
-    epilogue: Formula
+    operands: tuple[LoopBody, ...]
+    epilogue: LoopBody
     order: tuple[int, ...]  # of the epilogue's axes in memory
     slots: int
     is_native: bool  # whether the device has a kernel for the op
-    steady: tuple[bool, ...]  # for each operand, whether it seldom changes, so that preparing it costs nothing
+    invariant: tuple[bool, ...]  # for each operand, whether it seldom changes, so that preparing it costs nothing
     in_loop: bool = False  # whether it is part of a scan's step

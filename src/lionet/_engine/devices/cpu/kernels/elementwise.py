@@ -10,7 +10,7 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.codegen.values import INT16, Register, Type
 from lionet._engine.devices.cpu.kernels import float16, transcendental
-from lionet._engine.devices.cpu.kernels.recipe import Kernel
+from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Elementwise, Where
 
@@ -195,7 +195,7 @@ _EMITTERS: dict[type[Elementwise], Emitter] = {
     arithmetic.Negative: operator.neg,
     arithmetic.Abs: _absolute,
     arithmetic.Relu: _relu,
-    arithmetic.Gate: _gate,
+    arithmetic.ReluGrad: _gate,
     arithmetic.Sign: _sign,
     arithmetic.Floor: _intrinsic("floor"),
     arithmetic.Ceil: _intrinsic("ceil"),

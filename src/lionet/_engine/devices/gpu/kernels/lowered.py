@@ -12,8 +12,8 @@ from lionet._engine.core.layout import Order, dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.kernels.builder import Kernel
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.formula import Access, Formula, Fusion
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Access, Fusion, LoopBody
 
 THREADS = 256  # in a group
 GENERIC_BELOW = 1 << 20  # operations; for less, a new kernel for each shape would cost more than it saves
@@ -56,7 +56,7 @@ class Launch(Work):
     explain_fault: Callable[[int, int], Exception] | None  # from a number and its position
 
 
-class Recipe:
+class Lowered:
     def __init__(self, target: Target, fusion: Fusion) -> None:
         self.target = target
         self.works: list[Work] = []
@@ -101,10 +101,10 @@ class Recipe:
             yield k, flat
 
 
-def _extent(formula: Formula) -> int:
+def _extent(body: LoopBody) -> int:
     reaches = (
         abs(access.offset)
-        + sum(abs(stride) * length for stride, length in zip(access.strides, formula.shape, strict=True))
-        for access in formula.accesses()
+        + sum(abs(stride) * length for stride, length in zip(access.strides, body.shape, strict=True))
+        for access in body.accesses()
     )
-    return max([formula.size, *reaches])
+    return max([body.size, *reaches])

@@ -15,7 +15,7 @@ class _Entry(NamedTuple):
     leases: list[Lease]
 
 
-class Shelf:
+class PackedWeightCache:
     """Each shape of input packs a model's weights in its own way, so a server would otherwise hold many copies."""
 
     def __init__(self) -> None:

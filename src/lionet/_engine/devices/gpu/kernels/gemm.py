@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.gpu.kernels import elements, formulas
+from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.gpu.kernels.recipe import Recipe, Target
+from lionet._engine.devices.gpu.kernels.lowered import Lowered, Target
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
-from lionet._engine.graph.formula import Formula
+from lionet._engine.graph.loop_body import LoopBody
 
 NARROW = 8  # with fewer rows or columns, little would be read twice from a tile
 LEAST_SHARE = 128  # of the depth, where it is divided
@@ -93,19 +93,19 @@ def choose_tiling(target: Target, product: Product) -> Tiling | None:
     return next((tiling for tiling, is_wanted in wanted.items() if is_wanted and tiling.fits(target, product)), None)
 
 
-def multiply(recipe: Recipe, product: Product) -> None:
+def multiply(lowered: Lowered, product: Product) -> None:
     """With few results and a long sum, as for the gradient of a weight, the sum is made in parts.
 
     So is a very long one, which keeps it accurate.
     """
     results = product.batch * product.rows * product.columns
-    recipe.allow_indices(max(results, product.depth))
-    tiling = choose_tiling(recipe.target, product)
+    lowered.allow_indices(max(results, product.depth))
+    tiling = choose_tiling(lowered.target, product)
     if tiling is None:
-        groups = ceil_div(results, recipe.target.threads)
+        groups = ceil_div(results, lowered.target.threads)
     else:
         groups = product.batch * math.prod(tiling.tiles(product))
-    room = recipe.target.busy_groups // groups
+    room = lowered.target.busy_groups // groups
     parts = max(min(room, product.depth // LEAST_SHARE), 1) if room >= LEAST_ROOM else 1
     if product.dtype == dtypes.float32:
         parts = max(parts, ceil_div(product.depth, MOST_SHARE))
@@ -113,22 +113,24 @@ def multiply(recipe: Recipe, product: Product) -> None:
     parts = ceil_div(product.depth, share)
     method = partial(_tiled, tiling=tiling) if tiling else _direct
     if parts == 1:
-        method(recipe, product, 1, share, lambda part: product.store)
+        method(lowered, product, 1, share, lambda part: product.store)
         return
 
     shape = (parts, product.rows, product.batch, product.columns)
-    access = recipe.dense_temporary(shape, product.dtype)
-    sums = Formula(shape, (access,))
+    access = lowered.dense_temporary(shape, product.dtype)
+    sums = LoopBody(shape, (access,))
 
     def store_part(part: str) -> Store:
-        return lambda k, batch, row, column, value: formulas.store(k, sums, access, [part, row, batch, column], value)
+        return lambda k, batch, row, column, value: loop_bodies.store(
+            k, sums, access, [part, row, batch, column], value
+        )
 
-    method(recipe, product, parts, share, store_part)
-    with recipe.each(f"{product.name}, sum of parts", results, sums.size) as (k, flat):
+    method(lowered, product, parts, share, store_part)
+    with lowered.each(f"{product.name}, sum of parts", results, sums.size) as (k, flat):
         row, batch, column = k.unravel(flat, shape[1:])
-        total = elements.Total(k, product.dtype, "0")
+        total = elementwise.Total(k, product.dtype, "0")
         with k.loop(k.argument(parts)) as part:
-            total.add(formulas.read(k, sums, [part, row, batch, column]))
+            total.add(loop_bodies.read(k, sums, [part, row, batch, column]))
         product.store(k, batch, row, column, total.value)
 
 
@@ -140,26 +142,26 @@ def _stretch(k: Kernel, product: Product, part: str, share: int) -> tuple[str, s
     return start, k.let(f"{start} + {k.number(share)} < {depth} ? {start} + {k.number(share)} : {depth}")
 
 
-def _direct(recipe: Recipe, product: Product, parts: int, share: int, store: Callable[[str], Store]) -> None:
+def _direct(lowered: Lowered, product: Product, parts: int, share: int, store: Callable[[str], Store]) -> None:
     """A thread for each sum. The batch comes inside the rows, as the channels of a depthwise convolution do."""
     count = parts * product.rows * product.batch * product.columns
-    with recipe.each(product.name, count, product.flops) as (k, flat):
+    with lowered.each(product.name, count, product.flops) as (k, flat):
         part, row, batch, column = k.unravel(flat, [parts, product.rows, product.batch, product.columns])
         start, stop = _stretch(k, product, part, share)
-        total = k.let("0", elements.kind(product.dtype))
+        total = k.let("0", elementwise.kind(product.dtype))
         with k.loop(stop, start) as place:
             a, b = product.left.read(k, batch, row, place), product.right.read(k, batch, column, place)
-            k.do(f"{total} = {elements.multiply_add(a, b, total, product.dtype)}")
+            k.do(f"{total} = {elementwise.multiply_add(a, b, total, product.dtype)}")
         store(part)(k, batch, row, column, total)
 
 
 def _tiled(
-    recipe: Recipe, product: Product, parts: int, share: int, store: Callable[[str], Store], tiling: Tiling
+    lowered: Lowered, product: Product, parts: int, share: int, store: Callable[[str], Store], tiling: Tiling
 ) -> None:
     counts = [parts, product.batch, *tiling.tiles(product)]
-    with recipe.kernel(f"{product.name}, tiled", math.prod(counts), product.flops, tiling.threads) as k:
+    with lowered.kernel(f"{product.name}, tiled", math.prod(counts), product.flops, tiling.threads) as k:
         part, batch, *tile = k.unravel(k.let("GROUP"), counts)
-        group = _Group(k, product, tiling, recipe.target.is_processor, batch, tile)
+        group = _Group(k, product, tiling, lowered.target.is_processor, batch, tile)
         start, stop = _stretch(k, product, part, share)
         with k.loop(stop, start, tiling.depth) as near:
             group.stage(near, stop)
@@ -176,7 +178,7 @@ class _Group:
         self, k: Kernel, product: Product, tiling: Tiling, is_processor: bool, batch: str, tile: Sequence[str]
     ) -> None:
         self.k, self.product, self.tiling, self.is_processor, self.batch = k, product, tiling, is_processor, batch
-        self.kind, self.sides = elements.kind(product.dtype), (tiling.rows, tiling.columns)
+        self.kind, self.sides = elementwise.kind(product.dtype), (tiling.rows, tiling.columns)
         self.firsts = [k.let(f"{number} * {side.length}") for number, side in zip(tile, self.sides, strict=True)]
         self.threads = k.let(f"THREAD / {tiling.columns.threads}"), k.let(f"THREAD % {tiling.columns.threads}")
         self.staged = [k.array(self.kind, tiling.depth, side.length + PADDING, shared=True) for side in self.sides]
@@ -201,7 +203,7 @@ class _Group:
                     line, place = k.let(f"{flat} % {length}"), k.let(f"{flat} / {length}")
                 at, deep = k.let(f"{self.firsts[axis]} + {line}"), k.let(f"{near} + {place}")
                 inside = [*self._inside(axis, at), *([f"{deep} < {stop}"] if product.depth % depth else [])]
-                value = formulas.read_if(k, inside, product.dtype, partial(factor.read, k, self.batch, at, deep))
+                value = loop_bodies.read_if(k, inside, product.dtype, partial(factor.read, k, self.batch, at, deep))
                 k.do(f"{self.staged[axis]}[{place}][{line}] = {value}")
 
     def accumulate(self) -> None:

@@ -13,14 +13,14 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.layout import dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import both
-from lionet._engine.devices.cpu.kernels import formulas
-from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels import loop_bodies
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Lowered, Options, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import MOST_TASKS, pointwise, stand_in
-from lionet._engine.devices.cpu.kernels.recipe import Options, Recipe, unravel
 from lionet._engine.devices.cpu.kernels.windows import winograd
 from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.formula import Access, Formula
+from lionet._engine.graph.loop_body import Access, LoopBody
 from lionet._engine.ops.window import Window
 
 FEWEST_TAPS = 3  # after folding; with fewer, too many of the folded weights are padding
@@ -62,61 +62,65 @@ def dense(sweeps: tuple[Sweep, Sweep]) -> tuple[Sweep, Sweep]:
     return folded(sweeps[0]), folded(sweeps[1])
 
 
-def images(recipe: Recipe, x: Formula, sweeps: tuple[Sweep, Sweep]) -> Formula:
+def images(lowered: Lowered, x: LoopBody, sweeps: tuple[Sweep, Sweep]) -> LoopBody:
     pairs = zip(sweeps, dense(sweeps), strict=True)
     return _fold(
-        recipe, x, *(Sweep(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs)
+        lowered, x, *(Sweep(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs)
     )
 
 
-def weight(recipe: Recipe, weight: Formula, sweeps: tuple[Sweep, Sweep]) -> Formula:
+def weight(lowered: Lowered, weight: LoopBody, sweeps: tuple[Sweep, Sweep]) -> LoopBody:
     squares = (Sweep(each.taps, ceil_div(each.taps, each.stride), each.stride, each.stride, 1, 0) for each in sweeps)
-    return _fold(recipe, weight.transposed(0, 4, 1, 2, 3), *squares).transposed(0, 2, 3, 4, 1)
+    return _fold(lowered, weight.transposed(0, 4, 1, 2, 3), *squares).transposed(0, 2, 3, 4, 1)
 
 
 @contextmanager
-def weight_gradient(recipe: Recipe, epilogue: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[Formula]:
+def weight_gradient(lowered: Lowered, epilogue: LoopBody, sweeps: tuple[Sweep, Sweep]) -> Iterator[LoopBody]:
     """Gives the epilogue that stores the folded gradient. The real one follows the block."""
     (groups, _, _, inputs, outputs), (down, across) = epilogue.shape, sweeps
     rows, columns = (sweep.taps for sweep in dense(sweeps))
-    storing, folded = stand_in(recipe, epilogue, (groups, rows, columns, down.stride * across.stride * inputs, outputs))
+    storing, folded = stand_in(
+        lowered, epilogue, (groups, rows, columns, down.stride * across.stride * inputs, outputs)
+    )
     yield storing
-    unfolded = _unfold(recipe, Formula(storing.shape, (folded,)), groups, (rows, columns), sweeps)
+    unfolded = _unfold(lowered, LoopBody(storing.shape, (folded,)), groups, (rows, columns), sweeps)
     strides = dense_strides((groups, rows * down.stride, columns * across.stride, inputs, outputs))
-    pointwise(recipe, epilogue.fed_by(replace(unfolded, strides=strides)))
+    pointwise(lowered, epilogue.fed_by(replace(unfolded, strides=strides)))
 
 
 @contextmanager
-def input_gradient(recipe: Recipe, epilogue: Formula, sweeps: tuple[Sweep, Sweep]) -> Iterator[Formula]:
+def input_gradient(lowered: Lowered, epilogue: LoopBody, sweeps: tuple[Sweep, Sweep]) -> Iterator[LoopBody]:
     """The same for the gradient of the images, whose padding is then left out."""
     (groups, count, _, _, channels), (down, across) = epilogue.shape, sweeps
     rows, columns = (sweep.pixels for sweep in dense(sweeps))
-    storing, folded = stand_in(recipe, epilogue, (groups, count, rows, columns, down.stride * across.stride * channels))
+    storing, folded = stand_in(
+        lowered, epilogue, (groups, count, rows, columns, down.stride * across.stride * channels)
+    )
     yield storing
-    unfolded = _unfold(recipe, Formula(storing.shape, (folded,)), groups * count, (rows, columns), sweeps)
+    unfolded = _unfold(lowered, LoopBody(storing.shape, (folded,)), groups * count, (rows, columns), sweeps)
     strides = dense_strides((groups, count, rows * down.stride, columns * across.stride, channels))
     inside = replace(unfolded, strides=strides, offset=-down.start * strides[2] - across.start * strides[3])
-    pointwise(recipe, epilogue.fed_by(inside), (1, 2, 3, 0, 4))
+    pointwise(lowered, epilogue.fed_by(inside), (1, 2, 3, 0, 4))
 
 
-def _unfold(recipe: Recipe, folded: Formula, count: int, size: Shape, sweeps: tuple[Sweep, Sweep]) -> Access:
+def _unfold(lowered: Lowered, folded: LoopBody, count: int, size: Shape, sweeps: tuple[Sweep, Sweep]) -> Access:
     """A dense copy of `count` folded images in which each pixel is a square again."""
     square = [sweep.stride for sweep in sweeps]
     squares = folded.reshaped(count, *size, *square, folded.size // math.prod((count, *size, *square)))
     squares = squares.transposed(0, 1, 3, 2, 4, 5)
-    unfolded = recipe.dense_temporary(squares.shape, folded.dtype)
-    pointwise(recipe, squares.stored_to(unfolded), name="unfold")
+    unfolded = lowered.dense_temporary(squares.shape, folded.dtype)
+    pointwise(lowered, squares.stored_to(unfolded), name="unfold")
     return unfolded
 
 
-def _fold(recipe: Recipe, source: Formula, down: Sweep, across: Sweep) -> Formula:
+def _fold(lowered: Lowered, source: LoopBody, down: Sweep, across: Sweep) -> LoopBody:
     """Each place of a window as a pixel, with all that is under the window as its channels."""
     groups, count, _, _, channels = source.shape
     shape = (groups, count, down.places, across.places, down.taps * across.taps * channels)
-    access = recipe.dense_temporary(shape, dtypes.working(source.dtype))
-    target, lines = Formula(shape, (access,)), groups * count * down.places
+    access = lowered.dense_temporary(shape, dtypes.working(source.dtype))
+    target, lines = LoopBody(shape, (access,)), groups * count * down.places
     share = ceil_div(lines, MOST_TASKS)
-    with recipe.kernel("fold", ceil_div(lines, share)) as k:
+    with lowered.kernel("fold", ceil_div(lines, share)) as k:
         loop = range if across.taps * channels <= UNROLLED else k.loop
         for line in k.loop(k.task * share, k.least((k.task + 1) * share, lines)):
             group, image, y = unravel(line, shape[:3])
@@ -126,7 +130,7 @@ def _fold(recipe: Recipe, source: Formula, down: Sweep, across: Sweep) -> Formul
                     for tap_x in loop(across.taps):
                         pixel_x, is_inside_x = across.pixel(k, x, tap_x)
                         for channel in loop(channels):
-                            number = formulas.read(k, source, At([group, image, pixel_y, pixel_x, channel], 1))
+                            number = loop_bodies.read(k, source, At([group, image, pixel_y, pixel_x, channel], 1))
                             at = At([group, image, y, x, (tap_y * across.taps + tap_x) * channels + channel], 1)
-                            formulas.store(k, target, access, at, number.or_zero(both(is_inside_y, is_inside_x)))
+                            loop_bodies.store(k, target, access, at, number.or_zero(both(is_inside_y, is_inside_x)))
     return target

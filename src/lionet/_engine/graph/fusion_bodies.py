@@ -5,33 +5,33 @@ from collections.abc import Container
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.layout import broadcast_strides, dense_strides, order_of
 from lionet._engine.core.value import Shape
-from lionet._engine.graph.formula import Access, Apply, Formula, Fusion, Given, Step, Store
-from lionet._engine.graph.groups import Group, Grouping
-from lionet._engine.ops.elementwise import Copy, Elementwise, Position
+from lionet._engine.graph.fusion import FusionGroup, FusionGroups
+from lionet._engine.graph.loop_body import Access, Compute, Fusion, Instruction, LoopBody, RootOutput, Store
+from lionet._engine.ops.elementwise import Copy, Elementwise, Iota
 from lionet._engine.ops.reductions import Reduce
 
 
 def describe(
-    group: Group, grouping: Grouping, needed: Container[Symbol], steady: Container[Symbol]
+    group: FusionGroup, fused: FusionGroups, needed: Container[Symbol], invariant: Container[Symbol]
 ) -> tuple[Fusion, list[tuple[Symbol, int]]]:
     """A group's fusion, and for each of its slots a symbol with memory and an offset into it, in elements.
 
     `needed` are the symbols that are read outside their own group. `steady` ones seldom change.
     """
     slots: dict[tuple[Symbol, int], int] = {}
-    operands, is_steady = [], []
-    for symbol in group.anchor.inputs if group.anchor else ():
-        writer = _Writer(symbol.shape, grouping, slots)
+    operands, is_invariant = [], []
+    for symbol in group.root.inputs if group.root else ():
+        writer = _Writer(symbol.shape, fused, slots)
         writer.step_for(symbol)
-        operands.append(Formula(symbol.shape, tuple(writer.steps)))
-        is_steady.append(symbol in steady)
+        operands.append(LoopBody(symbol.shape, tuple(writer.steps)))
+        is_invariant.append(symbol in invariant)
 
-    writer = _Writer(group.domain.shape, grouping, slots)
+    writer = _Writer(group.domain.shape, fused, slots)
     stores = []
-    if group.anchor:
-        must_store = not grouping.backend.takes_epilogue(group.anchor)
-        for index, output in enumerate(group.anchor.outputs):
-            step = writer.define(output, Given(index, output.dtype))
+    if group.root:
+        must_store = not fused.backend.takes_epilogue(group.root)
+        for index, output in enumerate(group.root.outputs):
+            step = writer.define(output, RootOutput(index, output.dtype))
             if output in needed or must_store:
                 stores.append(Store(step, writer.access(output)))
     for node in group.members:
@@ -43,41 +43,41 @@ def describe(
             if output in needed:
                 stores.append(Store(step, writer.access(output)))
 
-    epilogue = Formula(group.domain.shape, tuple(writer.steps), tuple(stores))
-    order = order_of(grouping.layouts.strides(group.domain))
-    op = group.anchor.op if group.anchor else None
-    is_native = group.anchor is None or grouping.backend.is_native(group.anchor)
-    return Fusion(op, tuple(operands), epilogue, order, len(slots), is_native, tuple(is_steady)), list(slots)
+    epilogue = LoopBody(group.domain.shape, tuple(writer.steps), tuple(stores))
+    order = order_of(fused.layouts.strides(group.domain))
+    op = group.root.op if group.root else None
+    is_native = group.root is None or fused.backend.is_native(group.root)
+    return Fusion(op, tuple(operands), epilogue, order, len(slots), is_native, tuple(is_invariant)), list(slots)
 
 
 class _Writer:
-    def __init__(self, shape: Shape, grouping: Grouping, slots: dict[tuple[Symbol, int], int]) -> None:
+    def __init__(self, shape: Shape, fused: FusionGroups, slots: dict[tuple[Symbol, int], int]) -> None:
         self.shape = shape
-        self.grouping = grouping
+        self.fused = fused
         self.slots = slots
-        self.steps: list[Step] = []
+        self.steps: list[Instruction] = []
         self.known: dict[Symbol, int] = {}
 
-    def define(self, symbol: Symbol, step: Step) -> int:
+    def define(self, symbol: Symbol, step: Instruction) -> int:
         self.known[symbol] = len(self.steps)
         self.steps.append(step)
         return self.known[symbol]
 
     def access(self, symbol: Symbol) -> Access:
-        layouts = self.grouping.layouts
+        layouts = self.fused.layouts
         strides, offset = layouts.of[symbol]
-        slot = self.slots.setdefault((layouts.root(symbol), offset), len(self.slots))
+        slot = self.slots.setdefault((layouts.base(symbol), offset), len(self.slots))
         return Access(slot, symbol.dtype, broadcast_strides(strides, len(self.shape)))
 
     def step_for(self, symbol: Symbol) -> int:
         if symbol in self.known:
             return self.known[symbol]
-        return self.compute(symbol) if symbol in self.grouping.floating else self.define(symbol, self.access(symbol))
+        return self.compute(symbol) if symbol in self.fused.inlined else self.define(symbol, self.access(symbol))
 
     def compute(self, symbol: Symbol) -> int:
         node = symbol.node
         assert node is not None and isinstance(node.op, Elementwise)
-        if isinstance(node.op, Position):
+        if isinstance(node.op, Iota):
             return self.define(symbol, Access(None, symbol.dtype, dense_strides(symbol.shape)))
         inputs = tuple(self.step_for(each) for each in node.inputs)
-        return self.define(symbol, Apply(Copy() if isinstance(node.op, Copy) else node.op, inputs, symbol.dtype))
+        return self.define(symbol, Compute(Copy() if isinstance(node.op, Copy) else node.op, inputs, symbol.dtype))

@@ -18,8 +18,8 @@ from lionet._engine.devices.cpu.codegen.target import LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.planned.rounding import round_up
 from lionet._engine.devices.planned.storage import ARENA
-from lionet._engine.graph.formula import Access
 from lionet._engine.graph.jobs import Work
+from lionet._engine.graph.loop_body import Access
 
 FAULT_WORDS = ARENA  # the table begins with a fault: the arguments of the launch that found it, a value, a position
 
@@ -114,7 +114,7 @@ class Kernel(Builder):
             (self._table + word).store(content)
 
 
-class Recipe:
+class Lowered:
     def __init__(self, options: Options, compiler: Compiler, slots: int) -> None:
         self.options = options
         self.target = options.target

@@ -18,16 +18,16 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.target import LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Register, Type
 from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place, Span
-from lionet._engine.devices.cpu.kernels.formulas import At
+from lionet._engine.devices.cpu.kernels.gemm import blocking
+from lionet._engine.devices.cpu.kernels.gemm.blocking import Blocking
+from lionet._engine.devices.cpu.kernels.gemm.cost_model import Problem, Side, Supply
+from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, Appetite, MicroKernel, tile_heights
+from lionet._engine.devices.cpu.kernels.gemm.operands import Factor, Matrices, Result
+from lionet._engine.devices.cpu.kernels.gemm.packing import Feed, Which
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import Lines, Wishes
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import in_parts, summed_first
-from lionet._engine.devices.cpu.kernels.products import blocking
-from lionet._engine.devices.cpu.kernels.products.blocking import Blocking
-from lionet._engine.devices.cpu.kernels.products.estimate import Problem, Side, Supply
-from lionet._engine.devices.cpu.kernels.products.factors import Factor, Matrices, Result
-from lionet._engine.devices.cpu.kernels.products.feed import Feed, Which
-from lionet._engine.devices.cpu.kernels.products.microkernel import UNROLL, Appetite, MicroKernel, tile_heights
-from lionet._engine.devices.cpu.kernels.products.wishes import Lines, Wishes
-from lionet._engine.devices.cpu.kernels.recipe import Kernel, Recipe, unravel
 from lionet._engine.devices.planned.rounding import ceil_div
 
 MOST_PREFETCHES = 3  # from one source, in one round of the micro-kernel
@@ -49,15 +49,15 @@ class Product:
     right: Factor
     result: Result
     left_is_transposed: bool = False
-    steady: tuple[bool, bool] = (False, False)
+    invariant: tuple[bool, bool] = (False, False)
     in_loop: bool = False
     terms: Terms | None = None
 
     @property
     def dtype(self) -> DType:
-        return dtypes.working(self.left.formula.dtype)
+        return dtypes.working(self.left.body.dtype)
 
-    def problem(self, recipe: Recipe) -> Problem:
+    def problem(self, lowered: Lowered) -> Problem:
         left, right, result = self.left, self.right, self.result
         return Problem(
             result.batches,
@@ -67,12 +67,12 @@ class Product:
             right.rows,
             result.lanes,
             self.dtype.itemsize,
-            Side(left.cycles, left.nbytes, self._left_can_stay(), self.steady[0]),
-            Side(right.cycles, right.nbytes, self._right_can_stay(), self.steady[1]),
+            Side(left.cycles, left.nbytes, self._left_can_stay(), self.invariant[0]),
+            Side(right.cycles, right.nbytes, self._right_can_stay(), self.invariant[1]),
             Side(result.cycles, result.nbytes),
             self.left_is_transposed,
-            bool(result.formula.reductions),
-            recipe.target,
+            bool(result.body.reductions),
+            lowered.target,
             self.in_loop,
         )
 
@@ -91,20 +91,20 @@ class Product:
         return nbytes <= 256 or (nbytes <= 4096 and nbytes % 256 != 0)
 
 
-def multiply(recipe: Recipe, candidates: list[Product], flops: int) -> None:
+def multiply(lowered: Lowered, candidates: list[Product], flops: int) -> None:
     """Add the launches for the candidate that promises to be fastest. All must compute the same thing."""
     product = candidates[0]
     if len(candidates) > 1:
-        product = min(candidates, key=lambda candidate: blocking.rate(candidate.problem(recipe)))
-    problem = product.problem(recipe)
-    blocks = blocking.choose(problem, recipe.options.threads)
+        product = min(candidates, key=lambda candidate: blocking.rate(candidate.problem(lowered)))
+    problem = product.problem(lowered)
+    blocks = blocking.choose(problem, lowered.options.threads)
     if blocks.splits > 1:
-        with summed_first(recipe, product.result.formula, blocks.splits) as terms:
-            result = product.result.with_formula(terms.reshaped(terms.shape[0] * terms.shape[1], *terms.shape[2:]))
-            _Tasks(recipe, replace(product, result=result), problem, blocks).emit(flops)
+        with summed_first(lowered, product.result.body, blocks.splits) as terms:
+            result = product.result.with_body(terms.reshaped(terms.shape[0] * terms.shape[1], *terms.shape[2:]))
+            _Tasks(lowered, replace(product, result=result), problem, blocks).emit(flops)
     else:
-        with in_parts(recipe, product.result.formula, ceil_div(problem.rows, problem.grain)) as formula:
-            _Tasks(recipe, replace(product, result=product.result.with_formula(formula)), problem, blocks).emit(flops)
+        with in_parts(lowered, product.result.body, ceil_div(problem.rows, problem.grain)) as body:
+            _Tasks(lowered, replace(product, result=product.result.with_body(body)), problem, blocks).emit(flops)
 
 
 class _Stage(NamedTuple):
@@ -126,13 +126,13 @@ class _Share(NamedTuple):
 
 
 class _Tasks:
-    def __init__(self, recipe: Recipe, product: Product, problem: Problem, blocks: Blocking) -> None:
-        self.recipe, self.product, self.problem, self.blocks = recipe, product, problem, blocks
+    def __init__(self, lowered: Lowered, product: Product, problem: Problem, blocks: Blocking) -> None:
+        self.lowered, self.product, self.problem, self.blocks = lowered, product, problem, blocks
         lanes, planes, dtype = problem.lanes, problem.planes, product.dtype
         self.rows = Cut(problem.rows, blocks.rows, lanes)
         self.columns = Cut(problem.columns, blocks.columns, lanes)
         self.depth = Cut(problem.depth, blocks.depth, lanes)
-        self.tile_rows = tile_heights(recipe.target)[blocks.tile_vectors]
+        self.tile_rows = tile_heights(lowered.target)[blocks.tile_vectors]
         self.tile_columns = blocks.tile_vectors * lanes
 
         cuts = (self.depth, self.rows) if product.left_is_transposed else (self.rows, self.depth)
@@ -154,9 +154,9 @@ class _Tasks:
 
     def emit(self, flops: int) -> None:
         product, problem = self.product, self.problem
-        self.left.prepare(self.recipe, product.name)
-        self.right.prepare(self.recipe, product.name)
-        with self.recipe.kernel(product.name, self.tasks, flops) as k:
+        self.left.prepare(self.lowered, product.name)
+        self.right.prepare(self.lowered, product.name)
+        with self.lowered.kernel(product.name, self.tasks, flops) as k:
             share = self._share(k, k.task)
             next_share = share if self.blocks.owns_rows else self._share(k, (k.task + 1) % self.tasks)
             if problem.has_reductions:
@@ -276,7 +276,7 @@ class _Tasks:
                 form = MicroKernel(
                     self.product.dtype, lanes, rows, vectors, strides, self.right.strides[0], self.appetite
                 )
-                this = k.argument(self.recipe.compiler.add(form.text()))
+                this = k.argument(self.lowered.compiler.add(form.text()))
                 fits = (k.index(rows_left) >= rows) & (k.index(columns_left) > (vectors - 1) * lanes)
                 address = this if address is None else k.select(fits, this, address)
         assert address is not None
@@ -286,7 +286,7 @@ class _Tasks:
 
     def _is_far(self, matrices: Matrices) -> bool:
         """Whether they are too large to be in this core's cache already."""
-        l2_bytes = self.recipe.target.l2_bytes
+        l2_bytes = self.lowered.target.l2_bytes
         return matrices.nbytes > (2 * l2_bytes * self.tasks if self.blocks.owns_rows else l2_bytes // 2)
 
     def _is_wished(self, feed: Feed) -> bool:

@@ -1,0 +1,88 @@
+"""Formulas as C. Every kernel reads and stores through these, which is all there is to fusion."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.gpu.kernels import elementwise
+from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.graph.loop_body import Access, Compute, LoopBody, RootOutput
+
+Index: TypeAlias = Sequence[str]  # a variable, or "0", for each axis
+
+
+def read(k: Kernel, body: LoopBody, index: Index) -> str:
+    return evaluate(k, body, index)[-1]
+
+
+def read_if(k: Kernel, conditions: Sequence[str], dtype: DType, value: Callable[[], str], otherwise: str = "0") -> str:
+    """What `value` gives where the conditions hold. Elsewhere its code is not run."""
+    result = k.let(otherwise, elementwise.kind(dtype))
+    with k.when(*conditions):
+        k.do(f"{result} = {value()}")
+    return result
+
+
+def write(k: Kernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
+    """Carry out an epilogue, but for its reductions, and give the value of each step."""
+    values = evaluate(k, body, index, given)
+    for each in body.stores:
+        if each.reduce is None:
+            store(k, body, each.target, index, values[each.step])
+    return values
+
+
+def evaluate(k: Kernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
+    values: list[str] = []
+    for step in body.steps:
+        if isinstance(step, Access):
+            values.append(load(k, body, step, index))
+        elif isinstance(step, Compute):
+            inputs, source = [values[each] for each in step.inputs], body.steps[step.inputs[0]].dtype
+            values.append(elementwise.apply(k, step.op, step.dtype, *inputs, source=source))
+        else:
+            value = given[step.output] if isinstance(step, RootOutput) else "0"
+            rounded = elementwise.from_memory(elementwise.to_memory(value, step.dtype), step.dtype)
+            values.append(k.let(rounded, elementwise.kind(step.dtype)))
+    return values
+
+
+def load(k: Kernel, body: LoopBody, access: Access, index: Index) -> str:
+    if access.slot is None:
+        return k.let(_offset(k, access, index), "i64")
+    stored = _element(k, body, access, index, written=False)
+    return k.let(elementwise.from_memory(stored, access.dtype), elementwise.kind(access.dtype))
+
+
+def store(k: Kernel, body: LoopBody, access: Access, index: Index, value: str) -> None:
+    k.do(f"{_element(k, body, access, index, written=True)} = {elementwise.to_memory(value, access.dtype)}")
+
+
+def locate(k: Kernel, body: LoopBody, flat: str, axes: Sequence[int]) -> dict[int, str]:
+    """A position among `axes`, the last of which changes fastest, as indices that are good for this formula alone.
+
+    Axes that one stride runs through in every buffer share the index of the last, which saves dividing.
+    """
+    runs: list[tuple[int, int]] = []  # the last axis of each, and its length
+    for axis in axes:
+        if body.shape[axis] > 1:
+            outer = runs.pop()[1] if runs and body.can_merge([runs[-1][0], axis]) else 1
+            runs.append((axis, outer * body.shape[axis]))
+    return dict(zip([axis for axis, _ in runs], k.unravel(flat, [length for _, length in runs]), strict=True))
+
+
+def index_of(body: LoopBody, indices: Mapping[int, str]) -> list[str]:
+    return [indices.get(axis, "0") for axis in range(len(body.shape))]
+
+
+def _element(k: Kernel, body: LoopBody, access: Access, index: Index, *, written: bool) -> str:
+    assert access.slot is not None
+    nbytes = body.span(access) * access.dtype.itemsize
+    pointer = k.buffer(access.slot, elementwise.stored_kind(access.dtype), nbytes, written=written)
+    return f"{pointer}[{_offset(k, access, index)}]"
+
+
+def _offset(k: Kernel, access: Access, index: Index) -> str:
+    pairs = zip(index, access.strides, strict=True)
+    terms = [f"{at} * {k.number(stride)}" for at, stride in pairs if stride and at != "0"]
+    return " + ".join([*terms, k.argument(access.offset)] if access.offset else terms) or "0"

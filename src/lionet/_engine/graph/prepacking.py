@@ -1,0 +1,40 @@
+"""Work on what seldom changes, such as packing the weights for inference, moves to a prelude that seldom runs."""
+
+from collections.abc import Sequence
+
+from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.graph.jobs import Buffer, Job
+
+
+def invariant_symbols(graph: Graph) -> set[Symbol]:
+    """The symbols that depend only on constants, and on state that the graph leaves as it is."""
+    invariant = {*graph.constants, *graph.state} - graph.updates.keys()
+    for node in graph.nodes:
+        if invariant.issuperset(node.inputs) and not node.op.has_effects:
+            invariant.update(node.outputs)
+    return invariant
+
+
+def split_prepack(jobs: Sequence[Job], invariant: set[Buffer]) -> tuple[list[Job], list[Job]]:
+    """The jobs that depend on `steady` buffers alone, and the others."""
+    varying = {buffer for job in jobs for buffer in (*job.reads, *job.writes) if buffer.external} - invariant
+    prepack = list(jobs)
+    count = None
+    while count != len(prepack):  # more than one round where several jobs each write a part of a buffer
+        count, candidates, prepack = len(prepack), prepack, []
+        for job in candidates:
+            if not job.is_pinned and varying.isdisjoint(job.reads) and varying.isdisjoint(job.writes):
+                prepack.append(job)
+            else:
+                varying.update(job.writes)
+    hoisted = set(prepack)
+    return prepack, [job for job in jobs if job not in hoisted]
+
+
+def mark_prepacked(prepack: Sequence[Job], jobs: Sequence[Job]) -> list[Buffer]:
+    """Take what the prelude leaves for the other jobs out of the arena, and give those buffers."""
+    written = {buffer for job in prepack for buffer in job.writes}
+    prepacked = list(dict.fromkeys(buffer for job in jobs for buffer in job.reads if buffer in written))
+    for buffer in prepacked:
+        buffer.external = True
+    return prepacked
