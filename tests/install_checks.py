@@ -38,6 +38,10 @@ layer { name: "out" type: "InnerProduct" bottom: "data" top: "out" inner_product
 import lionet as ln
 print(ln.caffe.load("net.prototxt")(ln.ones((1, 3, 8, 8))).shape)
 """,
+    "singa_loss.py": """
+from singa import tensor
+print("loss %.1f" % tensor.to_numpy(tensor.ones((1,))))
+""",
     "load_cuda.py": """
 import cupy.cuda.nccl
 from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -71,14 +75,14 @@ def attempt(*command, folder, **variables):
     return subprocess.run(command, cwd=folder, env=ENVIRONMENT | variables, text=True, timeout=900, **joined)
 
 
-class Newcomer:
+class FreshInstall:
     """Has a few files, and a virtual environment whose programs are the only ones on the path."""
 
-    def __init__(self, folder, *pip_words):
+    def __init__(self, folder, *pip_arguments):
         self.folder, self.venv = folder, folder / "venv"
         self.variables = {"PATH": str(self.venv / "bin"), "LIONET_CACHE": str(folder / "cache")}
         venv.create(self.venv, symlinks=True)
-        run(sys.executable, "-m", "pip", "--python", self.venv, "install", "--only-binary=:all:", *pip_words)
+        run(sys.executable, "-m", "pip", "--python", self.venv, "install", "--only-binary=:all:", *pip_arguments)
         for name, text in FILES.items():
             (folder / name).write_text(text)
         Image.new("RGB", (32, 32), "orange").save(folder / "photo.png")
@@ -114,7 +118,7 @@ def wheel(sdist):
 
 @pytest.fixture(scope="module")
 def core(wheel, tmp_path_factory):
-    return Newcomer(tmp_path_factory.mktemp("core"), wheel)
+    return FreshInstall(tmp_path_factory.mktemp("core"), wheel)
 
 
 class TestCore:
@@ -146,16 +150,22 @@ class TestCore:
         assert f'pip install ".[{extra}]"' in ended.stdout
         assert command.startswith("python") or "Traceback" not in ended.stdout
 
+    def test_numpy_is_not_held_back_and_a_singa_script_that_minds_is_told_the_extra(self, core):
+        ended = core.attempt("lionet run singa_loss.py")
+        assert ended.returncode == 1
+        assert 'singa_loss.py", line 3' in ended.stdout
+        assert 'pip install ".[singa]"' in ended.stdout
+
     def test_a_run_says_how_to_get_curves(self, core):
         assert 'pip install ".[plot]"' in core.trained
 
 
 class TestSources:
     def test_a_git_url(self, tmp_path):
-        assert accuracy_in(Newcomer(tmp_path, "--no-compile", f"git+{ROOT.as_uri()}").trained) > 60
+        assert accuracy_in(FreshInstall(tmp_path, "--no-compile", f"git+{ROOT.as_uri()}").trained) > 60
 
     def test_the_sdist(self, tmp_path, sdist):
-        assert accuracy_in(Newcomer(tmp_path, "--no-compile", sdist).trained) > 60
+        assert accuracy_in(FreshInstall(tmp_path, "--no-compile", sdist).trained) > 60
 
     def test_make_demo_in_a_fresh_clone(self, tmp_path):
         run("git", "clone", ROOT, tmp_path / "lionet")
@@ -168,15 +178,15 @@ class TestExtras:
     @pytest.fixture
     def with_only(self, wheel, tmp_path):
         oracle = ("--constraint", ROOT / ".ci/torch.txt")
-        return lambda extra: Newcomer(tmp_path, "--no-compile", *oracle, f"{wheel}[{extra}]")
+        return lambda extra: FreshInstall(tmp_path, "--no-compile", *oracle, f"{wheel}[{extra}]")
 
     @pytest.mark.parametrize("extra", sorted({extra for extra, _, _ in USES}))
     def test_it_works_by_itself(self, with_only, extra):
-        newcomer = with_only(extra)
+        install = with_only(extra)
         if extra == "opencl":  # PoCL calls the linker that is installed with it
-            newcomer.variables["PATH"] += os.pathsep + os.defpath
+            install.variables["PATH"] += os.pathsep + os.defpath
         for command, printed in (use[1:] for use in USES if use[0] == extra):
-            assert printed in newcomer.run(command)
+            assert printed in install.run(command)
 
     def test_plot(self, with_only):
         out = with_only("plot").folder / "run"
@@ -184,12 +194,16 @@ class TestExtras:
             assert len(curves.getcolors(1 << 24)) > 10
         assert b"test_accuracy" in next(out.glob("events.out.tfevents.*")).read_bytes()
 
+    @pytest.mark.skipif(sys.version_info >= (3, 15), reason="no NumPy before 2.4 has a wheel for this Python")
+    def test_singa(self, with_only):
+        assert with_only("singa").run("lionet run singa_loss.py") == "loss 1.0\n"
+
     def test_serve(self, with_only):
-        newcomer = with_only("serve")
-        start = {"cwd": newcomer.folder, "env": ENVIRONMENT | newcomer.variables, "stdout": subprocess.PIPE}
+        install = with_only("serve")
+        start = {"cwd": install.folder, "env": ENVIRONMENT | install.variables, "stdout": subprocess.PIPE}
         with subprocess.Popen(["lionet", "serve", "run", "--port", "0"], text=True, **start) as server:
             try:
-                url, photo = server.stdout.readline().split()[-1], (newcomer.folder / "photo.png").read_bytes()
+                url, photo = server.stdout.readline().split()[-1], (install.folder / "photo.png").read_bytes()
                 request = urllib.request.Request(f"{url}/predict", photo, {"Content-Type": "image/png"})
                 with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as answer:
                     assert len(json.load(answer)["predictions"]) == 5
@@ -197,7 +211,7 @@ class TestExtras:
                 server.kill()
 
     def test_cuda_as_far_as_it_goes_without_a_gpu(self, with_only):
-        newcomer = with_only("cuda")
-        assert "ELF" in newcomer.run("python load_cuda.py")
-        ended = newcomer.attempt(f"{TRAIN} --device cuda")
+        install = with_only("cuda")
+        assert "ELF" in install.run("python load_cuda.py")
+        ended = install.attempt(f"{TRAIN} --device cuda")
         assert ("CUDA finds no GPU" if ended.returncode else "test accuracy") in ended.stdout

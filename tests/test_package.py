@@ -37,4 +37,5 @@ def test_the_declared_dependencies_are_the_imported_ones():
     )
     packages = {name.partition(".")[0] for path in (ROOT / "src").rglob("*.py") for name in imported_by(path)}
     foreign = packages - sys.stdlib_module_names - {"lionet", "_typeshed"}
-    assert {DISTRIBUTIONS.get(name, name) for name in foreign} - optional == names_in(project["dependencies"])
+    required = names_in(project["dependencies"])  # of which an extra may narrow one
+    assert {DISTRIBUTIONS.get(name, name) for name in foreign} - (optional - required) == required

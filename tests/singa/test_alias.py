@@ -82,7 +82,7 @@ def test_printing_an_array_of_one_element_works_quietly_or_fails_with_a_hint(tmp
             sys.excepthook(*sys.exc_info())
     """
     printed = run(tmp_path, script, PYTHONWARNINGS="error:Conversion of an array")
-    assert printed == ["1.0"] if np.lib.NumpyVersion(np.__version__) < "2.4.0" else "numpy<2.4" in printed[-1]
+    assert printed == ["1.0"] if np.lib.NumpyVersion(np.__version__) < "2.4.0" else ".[singa]" in printed[-1]
 
 
 @pytest.mark.parametrize(("version", "notes"), [("2.3.5", 0), ("2.4.0", 1)])

@@ -7,6 +7,8 @@ from types import TracebackType
 
 import numpy as np
 
+from lionet._host import extras
+
 _NAMES = {
     **{kind.__name__: kind for kind in (int, float, complex, object, str)},
     "float_": np.float64,
@@ -24,7 +26,8 @@ _REFUSALS = (
 )
 _HINT = (
     "SINGA's programs use an array of one element as a number, which NumPy refuses from 2.4 on. If that is the cause, "
-    'write `array[0]` or `array.item()` on the line above, or before Python 3.15 run: pip install "numpy<2.4"'
+    "write `array.item()` on the line above, or get an older NumPy from the singa extra (before Python 3.15). "
+    + extras.advice("singa")
 )
 
 
