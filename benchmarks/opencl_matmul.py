@@ -33,7 +33,7 @@ def main():
     for rows, depth, columns in SHAPES:
         a, b = (ln.tensor(rng.standard_normal(shape), device=device) for shape in ((rows, depth), (depth, columns)))
         functions = []
-        for library.least_flops in (math.inf, 0):
+        for library.min_flops in (math.inf, 0):
             functions.append(ln.compile(lambda a, b: a @ b))
             np.testing.assert_allclose(functions[-1](a, b), a.numpy() @ b.numpy(), atol=1e-3)
         assert ln.profile(functions[1], a, b, runs=1).kernels[0].name == "matmul, CLBlast", "CLBlast is not in use"

@@ -47,7 +47,7 @@ import cupy.cuda.nccl
 from cuda.pathfinder import load_nvidia_dynamic_lib
 from lionet._engine.devices.gpu.cuda import nvrtc
 print([load_nvidia_dynamic_lib(name).abs_path for name in ("cublas", "cudnn")], cupy.cuda.nccl.get_version())
-print(nvrtc.Compiler("sm_90").cubin([])[:4])
+print(nvrtc.NvrtcCompiler("sm_90").cubin([])[:4])
 """,
 }
 USES = [  # an extra, a command that needs it, and a part of what that prints

@@ -20,8 +20,8 @@ from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.device import GpuDevice
 from lionet._engine.devices.gpu.driver import Driver
 from lionet._engine.devices.gpu.kernels import dialects
-from lionet._engine.devices.gpu.kernels.lowered import Target
-from lionet._engine.devices.gpu.opencl import driver as opencl
+from lionet._engine.devices.gpu.kernels.lowered import GpuTarget
+from lionet._engine.devices.gpu.opencl import discovery
 from lionet._engine.devices.planned.memory import new_chunk
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
@@ -43,7 +43,9 @@ def require_opencl():
 def opencl_device(**target):
     """A device of its own on the first OpenCL driver. With any `target`, it gets the kernels of a real GPU."""
     require_opencl()
-    driver = opencl.OpenCLDriver(opencl.discover()[0], Target(**target) if target else None)
+    driver = discovery.open_driver(0)
+    if target:
+        driver.target = GpuTarget(**target)
     return GpuDevice(f"opencl:{next(_numbers)}", driver)
 
 
@@ -62,7 +64,7 @@ class InHostMemory(Driver):
     description, recordings, libraries, total_bytes = "the processor", "recordings", (), 1 << 34
 
     def __init__(self, **target):
-        self.target, self.codes = Target(**target), []
+        self.target, self.codes = GpuTarget(**target), []
 
     def allocate(self, nbytes):
         return new_chunk(nbytes)

@@ -23,7 +23,7 @@ class OverMpi(Collectives):
     def is_installed(self):
         return True
 
-    def new_token(self):
+    def new_unique_id(self):
         return b"token"
 
     def join(self, token, rank, size):
@@ -31,9 +31,9 @@ class OverMpi(Collectives):
         self.is_last = rank == size - 1
 
     def all_reduce(self, source, target, vector):
-        array = self.device.read(source, vector, (1,))
+        array = self.device.context.read(source, vector, (1,))
         link().run("sums", lambda: link().reduce(array))
-        self.device.write(target, self.damage(array) if self.is_last else array, (1,))
+        self.device.context.write(target, self.damage(array) if self.is_last else array, (1,))
         self.sums += 1
 
 

@@ -86,7 +86,7 @@ class DirectRound(Round):
 def _join(device: GpuDevice, collectives: Collectives) -> bool:
     """Connect the ranks' devices, and compare a sum with MPI's. All ranks come to the same answer."""
     own, name, token = link(), collectives.name, b""
-    if not all(own.gather(f"looks for {name}", device.vendors.is_open(name) and collectives.is_installed())):
+    if not all(own.gather(f"looks for {name}", device.vendors.is_enabled(name) and collectives.is_installed())):
         return False
     numbers = np.random.default_rng(own.rank).integers(-1000, 1000, TRIAL_SIZE).astype(np.float32)  # exact in any order
     source, target = device.upload(numbers), device.upload(np.full_like(numbers, np.nan))
@@ -94,7 +94,7 @@ def _join(device: GpuDevice, collectives: Collectives) -> bool:
 
     def make_token() -> None:
         nonlocal token
-        token = collectives.new_token() if own.rank == 0 else b""
+        token = collectives.new_unique_id() if own.rank == 0 else b""
 
     def join() -> None:
         collectives.join(own.broadcast(f"connects by {name}", token), own.rank, own.size)
@@ -107,9 +107,9 @@ def _join(device: GpuDevice, collectives: Collectives) -> bool:
 
     for stage in (make_token, join, compare):
         if faults := [fault for fault in own.gather(f"tries {name}", _fault_of(stage)) if fault]:
-            device.vendors.give_way(name, faults[0])
+            device.vendors.disable(name, faults[0])
             return False
-    device.vendors.trusted.add(name)
+    device.vendors.verified.add(name)
     return True
 
 

@@ -207,7 +207,7 @@ def get_num_opencl_devices() -> int:
 
 
 def get_num_opencl_platforms() -> int:
-    from lionet._engine.devices.gpu.opencl.driver import count_platforms
+    from lionet._engine.devices.gpu.opencl.discovery import count_platforms
 
     get_num_opencl_devices()
     return count_platforms()

@@ -108,7 +108,7 @@ def wide_convolutions():
 
 
 def test_many_batch_sizes_do_not_pile_up_packed_weights(monkeypatch):
-    monkeypatch.setattr(packed_weights, "MOST_BYTES", 0)
+    monkeypatch.setattr(packed_weights, "MAX_BYTES", 0)
     monkeypatch.setattr(get_device("cpu"), "packed_weights", packed_weights.PackedWeightCache())
     model, x, expected = wide_convolutions()
     predict = ln.compile(model)

@@ -19,15 +19,15 @@ def _reference() -> Device:
 
 
 def _gpus(kind: str) -> Kind:
-    def driver() -> ModuleType:
-        return importlib.import_module(f"{__name__}.gpu.{kind}.driver")
+    def discovery() -> ModuleType:
+        return importlib.import_module(f"{__name__}.gpu.{kind}.discovery")
 
     def open_device(index: int) -> Device:
         from lionet._engine.devices.gpu.device import GpuDevice
 
-        return GpuDevice(f"{kind}:{index}", driver().open_driver(index))
+        return GpuDevice(f"{kind}:{index}", discovery().open_driver(index))
 
-    return Kind(open_device, lambda: len(driver().discover()), lambda: driver().count_alike())
+    return Kind(open_device, lambda: len(discovery().discover()), lambda: discovery().count_alike())
 
 
 register_device("cpu", _cpu)

@@ -60,6 +60,6 @@ def _vendor_paths(device: GpuDevice) -> str:
     if not settings.vendor_paths():
         return "none, since LIONET_VENDOR is off"
     vendors = device.vendors
-    lines = [f"{name}: agrees with the generated kernels" for name in sorted(vendors.trusted)]
+    lines = [f"{name}: agrees with the generated kernels" for name in sorted(vendors.verified)]
     lines += [f"{name}: gave way, as {reason}" for name, reason in vendors.failures.items()]
     return "\n".join(lines) or "none"

@@ -78,7 +78,7 @@ def run_kernels_with_local_memory(*, damaged=False):
     """Each buffer is one of OpenCL's and no larger than it must be, so that Oclgrind knows its bounds."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lionet._engine.devices.planned.memory._size_class", lambda nbytes: max(nbytes, 1))
-        device = gpu.opencl_device(is_processor=False)
+        device = gpu.opencl_device(is_cpu=False)
         assert "Oclgrind" in device.driver.description
         if damaged:
             compile = device.driver.compile
@@ -106,7 +106,7 @@ class TestUnderOclgrind:
 def test_random_shapes_layouts_and_fusions(seed, monkeypatch):
     monkeypatch.setattr(lowered, "GENERIC_BELOW", (0, 1 << 60)[seed % 2])
     monkeypatch.setattr(lowered, "WIDE_FROM", (0, 1 << 29, 1 << 29)[seed % 3])
-    gpu.check_case(seed, gpu.opencl_device(is_processor=seed % 4 == 0))
+    gpu.check_case(seed, gpu.opencl_device(is_cpu=seed % 4 == 0))
 
 
 @gpu.needs_compiler
@@ -116,7 +116,7 @@ def test_random_programs_with_state(seed):
 
 
 def test_a_device_with_small_groups():
-    device = gpu.opencl_device(most_threads=48)
+    device = gpu.opencl_device(max_threads=48)
     assert not any(each.fault for each in op_table.check(device, [*PRODUCTS[:2], CHECK]))
 
 

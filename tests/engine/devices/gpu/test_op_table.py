@@ -38,7 +38,7 @@ def test_on_opencl(opencl, dtype):
 def test_large_cases_on_opencl_with_the_kernels_of_a_gpu():
     large = [case for case in cases.large_cases() if case.dtype not in dtypes.FLOATS or case.dtype == ln.float32]
     half = next(case for case in cases.large_cases() if case.dtype == ln.float16)
-    assert_agrees(gpu.opencl_device(is_processor=False), [*large, half])
+    assert_agrees(gpu.opencl_device(is_cpu=False), [*large, half])
 
 
 @gpu.needs_compiler
@@ -50,7 +50,7 @@ def test_as_cuda_text_on_threads():
 @pytest.mark.parametrize(("architecture", "advice"), [("sm_61", 'device "opencl"'), ("sm_990", "pip install -U")])
 def test_a_gpu_that_nvrtc_does_not_know(architecture, advice):
     with pytest.raises(ln.DeviceError, match=f"this GPU is {architecture}.*{advice}"):
-        nvrtc.Compiler(architecture)
+        nvrtc.NvrtcCompiler(architecture)
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_every_kernel_compiles_under_nvrtc(architecture, codes):
         cubin = compiler.cubin(chosen)
         assert cubin.startswith(b"\x7fELF") and all(f".text.{code.name}".encode() in cubin for code in chosen)
 
-    compiler, tilings = nvrtc.Compiler(architecture), (gemm.LARGE, gemm.MEDIUM, gemm.SMALL)
+    compiler, tilings = nvrtc.NvrtcCompiler(architecture), (gemm.LARGE, gemm.MEDIUM, gemm.SMALL)
     tiles = [f"[{tiling.depth}][{tiling.rows.length + gemm.PADDING}]" for tiling in tilings]
     assert_compiles([next(code for code in codes if tile in code.text) for tile in tiles])
     compiler._options.append(b"--Ofast-compile=max")  # optimising them all would take four times as long
@@ -121,7 +121,7 @@ def test_reductions_keep_nan_infinities_and_digits(opencl):
 
 
 def test_a_device_without_float64_leaves_it_to_numpy():
-    device = gpu.opencl_device(is_processor=True, has_float64=False)
+    device = gpu.opencl_device(is_cpu=True, has_float64=False)
     chosen = [case for case in TABLE if case.op.name in ("Copy", "Cast", "Sum", "BatchNorm", "CumulativeSum")]
     outcomes = list(op_table.check(device, [case for case in chosen if case.dtype in (ln.float32, ln.float64)]))
     assert not any(each.fault for each in outcomes)

@@ -32,7 +32,7 @@ def blas(_shared, monkeypatch):
     if not _shared.driver.libraries[0].is_installed():
         pytest.skip("needs CLBlast")
     monkeypatch.setattr(_shared.driver.libraries[0], "least_flops", 0)
-    _shared.vendors.__init__(_shared)
+    _shared.vendors.__init__(_shared.context)
     return _shared
 
 
@@ -48,7 +48,7 @@ def kernels_of_layer(device):
 
 def test_a_library_that_agrees_is_used(blas):
     assert kernels_of_layer(blas) == ["element-wise", "matmul, CLBlast", "element-wise"]
-    assert blas.vendors.trusted == {"CLBlast"}
+    assert blas.vendors.verified == {"CLBlast"}
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_a_library_in_a_replayed_step_and_at_an_odd_address(blas):
         step()
         expected = (expected * 2)[:, ::-1] + 1
     assert_close(state, expected)
-    assert blas.vendors.trusted == {"CLBlast", "recorded launches"}
+    assert blas.vendors.verified == {"CLBlast", "recorded launches"}
     assert_close(odd(np.append(np.float32(0), A[0])), A[0][:, ::-1] + 1)
 
 
@@ -117,7 +117,7 @@ def test_recordings_give_way(damage):
 class ByNumPy(Library):
     """Follows a problem's description to the letter, as cuBLAS and cuDNN would."""
 
-    name, least_flops = "NumPy", 0
+    name, min_flops = "NumPy", 0
 
     def __init__(self, device, op):
         self.device, self.op, self.gemms = device, op, []
@@ -126,7 +126,7 @@ class ByNumPy(Library):
         return True
 
     def read(self, address, shape, strides, dtype=ln.float32):
-        return self.device.read(address, Spec(shape, dtype), strides)
+        return self.device.context.read(address, Spec(shape, dtype), strides)
 
     def prepare(self, problem):
         if isinstance(problem.op, ConvOp):
@@ -200,7 +200,7 @@ def test_convolution_problems_are_dense_and_channels_last():
     )
     for each, wanted in zip(got, expected, strict=True):
         assert_close(each, wanted.numpy())
-    assert device.vendors.trusted == {"NumPy"}
+    assert device.vendors.verified == {"NumPy"}
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from lionet._engine.devices.cpu.runtime.threads import ThreadPool
 from lionet._engine.devices.planned.cache import DiskCache
 from lionet._engine.devices.planned.device import PlannedDevice, is_small
 from lionet._engine.devices.planned.memory import MemoryPool, new_chunk
-from lionet._engine.devices.planned.storage import Table
+from lionet._engine.devices.planned.storage import AddressTable
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena, place
 from lionet._engine.graph.jobs import Job
@@ -75,9 +75,9 @@ class CpuDevice(PlannedDevice):
         with self.lock:
             return np.array(value.data.array(value), order="C")
 
-    def relaid(self, value: Value, strides: Strides) -> Value:
+    def relayout(self, value: Value, strides: Strides) -> Value:
         if value.size >= 1 << 20:
-            return super().relaid(value, strides)
+            return super().relayout(value, strides)
         copy = self._fresh(value, strides)
         copy.data.array(copy)[...] = value.data.array(value)
         return copy
@@ -98,7 +98,7 @@ class CpuDevice(PlannedDevice):
             return self._pooled_view(op, x, result, x.data)
         return Value(result.shape, result.dtype, self, InNumPy(op.reference(x.data.array(x))), base=x.base or x)
 
-    def runner(self, jobs: Sequence[Job], arena: Arena, table: Table) -> Runner:
+    def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> Runner:
         return Runner(self, jobs, arena, table)
 
     def peak_flops(self) -> float:
@@ -107,5 +107,5 @@ class CpuDevice(PlannedDevice):
             busy_loop(lowered)
             jobs = [Job(lowered.works[0], [], "")] * 10
             times: list[KernelTime] = []
-            Runner(self, jobs, place(jobs), Table([])).run(times)
+            Runner(self, jobs, place(jobs), AddressTable([])).run(times)
         return max(each.flops / each.seconds for each in times)

@@ -10,9 +10,10 @@ from lionet._engine.core.layout import Order, Strides, dense_strides, order_of, 
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.gpu.kernels import conv, copying, elementwise, matmul, pooling
-from lionet._engine.devices.gpu.kernels.lowered import Launch, Lowered, Target
-from lionet._engine.devices.gpu.kernels.pointwise import MOST_BUFFERS, pointwise
-from lionet._engine.devices.gpu.vendors import LibraryCall, Vendors
+from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered, GpuTarget
+from lionet._engine.devices.gpu.kernels.pointwise import MAX_BUFFERS, pointwise
+from lionet._engine.devices.gpu.library import LibraryCall
+from lionet._engine.devices.gpu.vendors import VendorPaths
 from lionet._engine.devices.planned.work import fallback
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody, RootOutput, Store
@@ -26,7 +27,7 @@ from lionet._engine.ops.views import Overwrite
 
 CHANNELS_LAST: Order = (0, 2, 3, 1)  # for weights too
 
-_KERNELS: dict[type[Op], Callable[[Lowered, Any, Fusion], None]] = {
+_KERNELS: dict[type[Op], Callable[[GpuLowered, Any, Fusion], None]] = {
     MatMul: matmul.matmul,
     Conv: conv.forward,
     ConvInputGrad: conv.input_gradient,
@@ -44,7 +45,7 @@ _KERNELS: dict[type[Op], Callable[[Lowered, Any, Fusion], None]] = {
 
 
 class GpuBackend:
-    def __init__(self, target: Target, vendors: Vendors) -> None:
+    def __init__(self, target: GpuTarget, vendors: VendorPaths) -> None:
         self.target = target
         self.vendors = vendors
 
@@ -74,19 +75,19 @@ class GpuBackend:
         return [None] * len(strides), row_major(node.outputs[0].ndim)
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
-        op, lowered = fusion.op, Lowered(self.target, fusion)
+        op, lowered = fusion.op, GpuLowered(self.target, fusion)
         if op is None:
             pointwise(lowered, fusion.epilogue, fusion.order)
         elif not fusion.is_native:
             lowered.works.append(fallback(op, fusion))
         elif not (isinstance(op, MatMul | ConvOp) and self._call_library(lowered, op, fusion)):
-            if fusion.slots > MOST_BUFFERS:
+            if fusion.slots > MAX_BUFFERS:
                 _in_steps(lowered, op, fusion)
             else:
                 _KERNELS[type(op)](lowered, op, fusion)
         return lowered.works, lowered.temporaries
 
-    def _call_library(self, lowered: Lowered, op: Op, fusion: Fusion) -> bool:
+    def _call_library(self, lowered: GpuLowered, op: Op, fusion: Fusion) -> bool:
         """A library fuses nothing, so its operands are computed before it and its epilogue after it."""
         dtype, epilogue = fusion.operands[0].dtype, fusion.epilogue
         flops = op.flops([Spec(x.shape, dtype) for x in fusion.operands], [Spec(epilogue.shape, dtype)])
@@ -99,7 +100,7 @@ class GpuBackend:
         ]
         result = Access(2, dtype, dense_strides(epilogue.shape, fusion.order))
         problem = Fusion(op, tuple(operands), _storing(epilogue, [result]), fusion.order, 3, True, (False, False))
-        generated = Lowered(self.target, problem)
+        generated = GpuLowered(self.target, problem)
         _KERNELS[type(op)](generated, op, problem)
         routine = self.vendors.routine_for(library, problem, generated)
         if routine is None:
@@ -111,9 +112,9 @@ class GpuBackend:
         if target is None or not is_final:
             target = lowered.dense_temporary(epilogue.shape, dtype, fusion.order)
         writes = (target.slot or 0, *map(lowered.temporary, (*generated.temporaries, routine.workspace_bytes)))
-        instead = tuple(work for work in generated.works if isinstance(work, Launch))
-        name, nbytes = f"{instead[0].name.removesuffix(', tiled')}, {library.name}", instead[0].nbytes
-        work = LibraryCall(name, 1, (a, b), writes, flops, nbytes, library.name, routine, instead, (a, b, *writes))
+        launches = tuple(work for work in generated.works if isinstance(work, GpuLaunch))
+        name, nbytes = f"{launches[0].name.removesuffix(', tiled')}, {library.name}", launches[0].nbytes
+        work = LibraryCall(name, 1, (a, b), writes, flops, nbytes, library.name, routine, launches, (a, b, *writes))
         lowered.works.append(work)
         if not is_final:
             pointwise(lowered, epilogue.fed_by(target), fusion.order)
@@ -127,7 +128,7 @@ def _library_order(op: Op, operand: LoopBody) -> Order:
     return order_of(operand.plain.strides) if operand.plain else row_major(len(operand.shape))
 
 
-def _in_memory(lowered: Lowered, body: LoopBody, order: Order) -> Access:
+def _in_memory(lowered: GpuLowered, body: LoopBody, order: Order) -> Access:
     """Where a formula's elements lie, dense and in `order`, if need be after computing them."""
     if body.plain and body.plain.strides == dense_strides(body.shape, order):
         return body.plain
@@ -142,7 +143,7 @@ def _storing(epilogue: LoopBody, targets: Sequence[Access]) -> LoopBody:
     return LoopBody(epilogue.shape, steps, tuple(map(Store, range(len(targets)), targets)))
 
 
-def _in_steps(lowered: Lowered, op: Op, fusion: Fusion) -> None:
+def _in_steps(lowered: GpuLowered, op: Op, fusion: Fusion) -> None:
     """Take apart a fusion that has more buffers than one kernel can."""
     epilogue = fusion.epilogue
     operands = tuple(

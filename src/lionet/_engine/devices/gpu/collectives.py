@@ -17,7 +17,7 @@ class Collectives(ABC):
     def is_installed(self) -> bool: ...
 
     @abstractmethod
-    def new_token(self) -> bytes:
+    def new_unique_id(self) -> bytes:
         """Made by one rank, and given to all."""
 
     @abstractmethod

@@ -1,31 +1,28 @@
 """A GPU, through whichever driver."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.layout import Strides, dense_strides, order_of
+from lionet._engine.core.layout import Strides, dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.gpu.backend import GpuBackend
 from lionet._engine.devices.gpu.collectives import QueuedAction
+from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Driver
-from lionet._engine.devices.gpu.kernels.lowered import Launch
-from lionet._engine.devices.gpu.runner import Runner
-from lionet._engine.devices.gpu.vendors import LibraryCall, Vendors
+from lionet._engine.devices.gpu.runner import GpuRunner
+from lionet._engine.devices.gpu.vendors import VendorPaths
 from lionet._engine.devices.planned.device import PlannedDevice, is_small
-from lionet._engine.devices.planned.memory import MemoryPool
-from lionet._engine.devices.planned.storage import Pooled, Table, extent, strided_array
+from lionet._engine.devices.planned.storage import AddressTable, Pooled, extent
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
-from lionet._engine.graph.jobs import Job, Work
+from lionet._engine.graph.jobs import Job
 from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.views import View
 
 NUMPY_BELOW = 1 << 12  # elements; less than this stays on the host until a kernel needs it
-KERNELS_AT_ONCE = 48  # in one program; some compilers go through all of it for each kernel
 
 
 class _Staged:
@@ -55,13 +52,11 @@ class GpuDevice(PlannedDevice):
     scatters_quickly = False  # each thread of that kernel goes through all the row numbers in turn
 
     def __init__(self, name: str, driver: Driver) -> None:
-        super().__init__(MemoryPool(driver.allocate, driver.total_bytes, name))
-        self.name = name
-        self.driver = driver
+        self.name, self.driver, self.context = name, driver, GpuContext(name, driver)
+        super().__init__(self.context.memory)
         self.has_float64 = driver.target.has_float64
-        self.vendors = Vendors(self)
+        self.vendors = VendorPaths(self.context)
         self.backend = GpuBackend(driver.target, self.vendors)
-        self._kernels: dict[str, Any] = {}
 
     def memory_info(self) -> tuple[int, int]:
         with self.lock:
@@ -83,34 +78,20 @@ class GpuDevice(PlannedDevice):
             return value.data.array.copy()
         if extent(value, value.data.strides)[1] > 4 * value.nbytes + NUMPY_BELOW:  # a thin view of much memory
             value = self._run_natively(Copy(), [value], [value])[0]
-        array = self.read(value.data.address, value, value.data.strides)
+        with self.lock:
+            array = self.context.read(value.data.address, value, value.data.strides)
         return array if array.flags.c_contiguous else np.array(array, order="C")
 
     def pooled_copy(self, array: Array, strides: Strides) -> Pooled:
         with self.lock:
             data = Pooled(self.memory.allocate(array.nbytes), strides)
-            self.write(data.address, array, strides)
+            self.context.write(data.address, array, strides)
         return data
 
-    def read(self, address: int, spec: Spec, strides: Strides) -> Array:
-        """A copy on the host, with the same strides."""
-        if not spec.size:
-            return np.empty(spec.shape, spec.dtype)
-        before, nbytes = extent(spec, strides)
-        memory = np.empty(nbytes, np.uint8)
-        with self.lock:
-            self.driver.read(address - before, memory)
-        return strided_array(memory, before, spec, strides)
-
-    def write(self, address: int, array: Array, strides: Strides) -> None:
-        """The strides must be dense."""
-        if array.size:
-            self.driver.write(address, array.transpose(order_of(strides)).ravel().view(np.uint8))
-
-    def relaid(self, value: Value, strides: Strides) -> Value:
+    def relayout(self, value: Value, strides: Strides) -> Value:
         if type(value.data) is _Staged:
             return Value(value.shape, value.dtype, self, self.pooled_copy(value.data.array, strides))
-        return super().relaid(value, strides)
+        return super().relayout(value, strides)
 
     # Running
 
@@ -127,17 +108,5 @@ class GpuDevice(PlannedDevice):
             return [self._pooled_view(op, inputs[0], results[0], data.pooled if type(data) is _Staged else data)]
         return self._run_natively(op, inputs, results)
 
-    def runner(self, jobs: Sequence[Job], arena: Arena, table: Table) -> Runner:
-        return Runner(self, jobs, arena, table)
-
-    def build_kernels(self, works: Iterable[Work]) -> None:
-        """Compile those that are new, together, since each program has a cost of its own."""
-        launches = (each for work in works for each in (work.instead if isinstance(work, LibraryCall) else [work]))
-        codes = dict.fromkeys(launch.code for launch in launches if isinstance(launch, Launch))
-        new = [code for code in codes if code.name not in self._kernels]
-        for start in range(0, len(new), KERNELS_AT_ONCE):
-            batch = new[start : start + KERNELS_AT_ONCE]
-            self._kernels.update(zip([code.name for code in batch], self.driver.compile(batch), strict=True))
-
-    def launch(self, launch: Launch, addresses: Sequence[int]) -> None:
-        self.driver.launch(self._kernels[launch.code.name], launch, addresses)
+    def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> GpuRunner:
+        return GpuRunner(self.context, self.vendors, jobs, arena, table)

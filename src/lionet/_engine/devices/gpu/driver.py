@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.collectives import Collectives
-from lionet._engine.devices.gpu.kernels.lowered import Code, Launch, Target
+from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource
 from lionet._engine.devices.gpu.library import Library
 from lionet._engine.devices.planned.memory import Chunk
 from lionet._host import system
@@ -22,10 +22,10 @@ class Driver(ABC):
     """
 
     description: str
-    target: Target
+    target: GpuTarget
     total_bytes: int
     recordings: str  # what the things that `record` makes are called
-    libraries: Sequence[Library]
+    libraries: Sequence[Library] = ()
     collectives: Collectives | None = None
 
     @abstractmethod
@@ -44,11 +44,11 @@ class Driver(ABC):
         """Wait for the queue, and fill a vector of bytes on the host."""
 
     @abstractmethod
-    def compile(self, codes: Sequence[Code]) -> Sequence[Any]:
+    def compile(self, codes: Sequence[KernelSource]) -> Sequence[Any]:
         """A kernel for each text."""
 
     @abstractmethod
-    def launch(self, kernel: Any, launch: Launch, addresses: Sequence[int]) -> None:
+    def launch(self, kernel: Any, launch: GpuLaunch, addresses: Sequence[int]) -> None:
         """Start a kernel, given the address of each of the launch's buffers."""
 
     @abstractmethod

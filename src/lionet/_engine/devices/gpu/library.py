@@ -3,11 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Shape
+from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch
+from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._host.errors import DeviceError
 
@@ -23,10 +26,18 @@ class Routine(NamedTuple):
     workspace_bytes: int = 0
 
 
+@dataclass(frozen=True, eq=False)
+class LibraryCall(Work):
+    library: str
+    routine: Routine
+    generated: tuple[GpuLaunch, ...]  # the generated kernels for the same problem
+    buffers: tuple[int, ...]  # the slots of the operands, the result, those kernels' temporaries and the workspace
+
+
 class Library(ABC):
     name: str
     op: type[Op]  # what it is asked about
-    least_flops = 1 << 24  # for less, fusing saves more than a library could
+    min_flops = 1 << 24  # for less, fusing saves more than a library could
 
     @abstractmethod
     def is_installed(self) -> bool: ...

@@ -1,42 +1,41 @@
 """Jobs as stretches of launches, with the few steps for which the host must wait between them."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.collectives import QueuedAction
+from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.copying import VERDICT_BYTES
-from lionet._engine.devices.gpu.kernels.lowered import VERDICT, Launch
-from lionet._engine.devices.gpu.vendors import LibraryCall
-from lionet._engine.devices.planned.storage import ARENA, Table
+from lionet._engine.devices.gpu.kernels.lowered import VERDICT, GpuLaunch
+from lionet._engine.devices.gpu.library import LibraryCall
+from lionet._engine.devices.gpu.vendors import VendorPaths
+from lionet._engine.devices.planned.storage import ARENA, AddressTable
 from lionet._engine.devices.planned.work import Fallback
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Job
 from lionet._host.interrupts import uninterrupted
 
-if TYPE_CHECKING:
-    from lionet._engine.devices.gpu.device import GpuDevice
-
 VERDICTS = 0  # their place in the table
 LEAST_RECORDED = 3  # launches
 
 
-class Runner:
-    def __init__(self, device: GpuDevice, jobs: Sequence[Job], arena: Arena, table: Table) -> None:
-        self.device, self.jobs, self.arena, self.table = device, jobs, arena, table
-        device.build_kernels([job.work for job in jobs])
-        self.checks = [job for job in jobs if isinstance(job.work, Launch) and job.work.explain_fault]
-        self._verdicts = device.memory.allocate(len(self.checks) * VERDICT_BYTES) if self.checks else None
+class GpuRunner:
+    def __init__(
+        self, context: GpuContext, vendors: VendorPaths, jobs: Sequence[Job], arena: Arena, table: AddressTable
+    ) -> None:
+        self.context, self.vendors, self.jobs, self.arena, self.table = context, vendors, jobs, arena, table
+        context.compile(job.work for job in jobs)
+        self.checks = [job for job in jobs if isinstance(job.work, GpuLaunch) and job.work.explain_fault]
+        self._verdicts = context.memory.allocate(len(self.checks) * VERDICT_BYTES) if self.checks else None
         self._verdict_offsets = {job: place * VERDICT_BYTES for place, job in enumerate(self.checks)}
 
         self._steps: list[Action] = []
@@ -74,7 +73,7 @@ class Runner:
     def run(self, times: list[KernelTime] | None) -> None:
         if self.arena.offsets:
             # It can go back to the pool with the device still at work, since its next user comes later in the queue.
-            arena = self.device.memory.allocate(self.arena.nbytes, any_larger=True)
+            arena = self.context.memory.allocate(self.arena.nbytes, any_larger=True)
             self.table.words[ARENA] = arena.address
         if self._verdicts:
             self.table.words[VERDICTS] = self._verdicts.address
@@ -90,10 +89,10 @@ class Runner:
 
     def _seconds_for(self, job: Job) -> float:
         step = partial(self._fall_back, job) if isinstance(job.work, Fallback) else _Stretch(self, [job], False).run
-        self.device.synchronize()
+        self.context.driver.synchronize()
         started = time.perf_counter()
         step()
-        self.device.synchronize()
+        self.context.driver.synchronize()
         seconds = time.perf_counter() - started
         if job in self._verdict_offsets:
             self._raise_faults([job])
@@ -101,9 +100,9 @@ class Runner:
 
     def _raise_faults(self, checks: list[Job]) -> None:
         verdicts = np.empty((len(checks), 2), np.int64)
-        self.device.driver.read(self._address(checks[0], VERDICT), verdicts.reshape(-1).view(np.uint8))
+        self.context.driver.read(self._address(checks[0], VERDICT), verdicts.reshape(-1).view(np.uint8))
         for job, (position, number) in zip(checks, verdicts.tolist(), strict=True):
-            if position >= 0 and (explain := cast(Launch, job.work).explain_fault):
+            if position >= 0 and (explain := cast(GpuLaunch, job.work).explain_fault):
                 raise explain(number, position)
 
     def _fall_back(self, job: Job) -> None:
@@ -112,12 +111,12 @@ class Runner:
             work.op.enqueue(*(self._address(job, slot) for slot in (*work.reads, *work.writes)))
             return
         inputs = [
-            self.device.read(self._address(job, access.slot or 0), Spec(shape, access.dtype), access.strides)
+            self.context.read(self._address(job, access.slot or 0), Spec(shape, access.dtype), access.strides)
             for shape, access in work.inputs
         ]
         results = run_in_numpy(work.op, inputs, [Spec(shape, access.dtype) for shape, access in work.outputs])
         for (shape, access), result in zip(work.outputs, results, strict=True):
-            self.device.write(self._address(job, access.slot or 0), np.broadcast_to(result, shape), access.strides)
+            self.context.write(self._address(job, access.slot or 0), np.broadcast_to(result, shape), access.strides)
 
     def _address(self, job: Job, slot: int) -> int:
         place, offset = self.locate(job, slot)
@@ -127,9 +126,9 @@ class Runner:
 class _Stretch:
     """Launches in a row. Those that meet the same addresses twice running are recorded, and replayed from then on."""
 
-    def __init__(self, runner: Runner, jobs: list[Job], has_fixed_addresses: bool) -> None:
-        self.device, self.words = runner.device, runner.table.words
-        works = {job: cast(Launch | LibraryCall, job.work) for job in jobs}
+    def __init__(self, runner: GpuRunner, jobs: list[Job], has_fixed_addresses: bool) -> None:
+        self.context, self.vendors, self.words = runner.context, runner.vendors, runner.table.words
+        works = {job: cast(GpuLaunch | LibraryCall, job.work) for job in jobs}
         self.launches = [(work, [runner.locate(job, slot) for slot in work.buffers]) for job, work in works.items()]
         self.is_recorded = has_fixed_addresses and len(jobs) >= LEAST_RECORDED
         self._places = sorted({place for _, buffers in self.launches for place, _ in buffers})
@@ -138,19 +137,18 @@ class _Stretch:
 
     def run(self) -> None:
         if self.is_recorded:
-            vendors = self.device.vendors
-            circumstances = [len(vendors.failures), *map(self.words.__getitem__, self._places)]
+            circumstances = [len(self.vendors.failures), *map(self.words.__getitem__, self._places)]
             if circumstances != self._circumstances:
                 self._circumstances, self._replay = circumstances, None
             elif self._replay is None:
-                self._replay = vendors.record(self._launch)
+                self._replay = self.vendors.record(self._launch)
         (self._replay or self._launch)()
 
     def _launch(self) -> None:
-        device, words = self.device, self.words
+        words = self.words
         for work, buffers in self.launches:
             addresses = [words[place] + offset for place, offset in buffers]
             if isinstance(work, LibraryCall):
-                device.vendors.call(work, addresses)
+                self.vendors.call(work, addresses)
             else:
-                device.launch(work, addresses)
+                self.context.launch(work, addresses)

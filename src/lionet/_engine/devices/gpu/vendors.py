@@ -1,57 +1,44 @@
 """Trusting a vendor's path only once it has agreed with the generated kernels, and only until it fails."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
+from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Action
-from lionet._engine.devices.gpu.kernels.lowered import Launch, Lowered
+from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
-from lionet._engine.devices.gpu.library import ALIGNMENT, DeclinedError, Library, Routine
+from lionet._engine.devices.gpu.library import ALIGNMENT, DeclinedError, Library, LibraryCall, Routine
+from lionet._engine.devices.planned.memory import Lease
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Multiply
 from lionet._host import settings
 from lionet._host.errors import DeviceError, OutOfMemoryError
 
-if TYPE_CHECKING:
-    from lionet._engine.devices.gpu.device import GpuDevice
-
 # Relative to the largest result. Libraries add in another order.
 TOLERANCES = {dtypes.float16: 1e-2, dtypes.bfloat16: 4e-2, dtypes.float32: 1e-3, dtypes.float64: 1e-9}
 PATTERN = 65537  # random numbers, which repeat through the operands of a trial
 
 
-@dataclass(frozen=True, eq=False)
-class LibraryCall(Work):
-    library: str
-    routine: Routine
-    instead: tuple[Launch, ...]  # the generated kernels for the same problem
-    buffers: tuple[int, ...]  # the slots of the operands, the result, those kernels' temporaries and the workspace
-
-
-class Vendors:
-    def __init__(self, device: GpuDevice) -> None:
-        self.device = device
+class VendorPaths:
+    def __init__(self, context: GpuContext) -> None:
+        self.context = context
         self.failures: dict[str, str] = {}  # why each path that has given way did so
-        self.trusted: set[str] = set()  # those that have passed a trial
+        self.verified: set[str] = set()  # those that have passed a trial
         self._routines: dict[tuple[Library, Fusion], Routine | None] = {}
 
-    def is_open(self, name: str) -> bool:
+    def is_enabled(self, name: str) -> bool:
         return name not in self.failures and settings.vendor_paths()
 
-    def give_way(self, name: str, reason: object) -> None:
+    def disable(self, name: str, reason: object) -> None:
         self.failures[name] = str(getattr(reason, "message", reason))
-        self.trusted.discard(name)
+        self.verified.discard(name)
         warnings.warn(
-            f"{self.device} does without {name} from now on, which costs only speed: {self.failures[name]}",
+            f"{self.context.name} does without {name} from now on, which costs only speed: {self.failures[name]}",
             RuntimeWarning,
             stacklevel=1,
         )
@@ -59,26 +46,26 @@ class Vendors:
     # Libraries
 
     def library_for(self, fusion: Fusion, flops: int) -> Library | None:
-        for library in self.device.driver.libraries:
-            is_wanted = isinstance(fusion.op, library.op) and flops >= library.least_flops
-            if is_wanted and self.is_open(library.name) and library.is_installed():
+        for library in self.context.driver.libraries:
+            is_wanted = isinstance(fusion.op, library.op) and flops >= library.min_flops
+            if is_wanted and self.is_enabled(library.name) and library.is_installed():
                 return library
         return None
 
-    def routine_for(self, library: Library, problem: Fusion, generated: Lowered) -> Routine | None:
+    def routine_for(self, library: Library, problem: Fusion, generated: GpuLowered) -> Routine | None:
         """Each new problem is tried, since libraries choose their kernels by its shape."""
         if (library, problem) not in self._routines:
             try:
                 routine = library.prepare(problem)
                 if routine is not None:
                     self._try_routine(routine, problem, generated)
-                    self.trusted.add(library.name)
+                    self.verified.add(library.name)
             except DeclinedError:
                 routine = None
             except OutOfMemoryError:
                 return None  # no fault of the library's, and the generated kernels need less
             except Exception as error:
-                self.give_way(library.name, error)
+                self.disable(library.name, error)
                 return None
             self._routines[library, problem] = routine
         return self._routines[library, problem]
@@ -89,16 +76,16 @@ class Vendors:
                 work.routine.call(addresses[0], addresses[1], addresses[2], addresses[-1])
                 return
             except DeviceError as error:
-                self.give_way(work.library, error)
-        self._launch_all(work.instead, addresses)
+                self.disable(work.library, error)
+        self._launch_all(work.generated, addresses)
 
-    def _try_routine(self, routine: Routine, problem: Fusion, generated: Lowered) -> None:
-        device, dtype = self.device, problem.epilogue.dtype
+    def _try_routine(self, routine: Routine, problem: Fusion, generated: GpuLowered) -> None:
+        context, dtype = self.context, problem.epilogue.dtype
         pattern = np.random.default_rng(0).uniform(-1, 1, PATTERN).astype(dtype)
-        operands = [device.upload(np.resize(pattern[place:], x.size)) for place, x in enumerate(problem.operands)]
-        scratch = [device.memory.allocate(nbytes) for nbytes in (*generated.temporaries, routine.workspace_bytes)]
-        a, b, *others = (each.address for each in (*(x.data for x in operands), *scratch))
-        device.build_kernels(generated.works)
+        operands = [self._upload(np.resize(pattern[place:], x.size)) for place, x in enumerate(problem.operands)]
+        scratch = [context.memory.allocate(nbytes) for nbytes in (*generated.temporaries, routine.workspace_bytes)]
+        a, b, *others = (each.address for each in (*operands, *scratch))
+        context.compile(generated.works)
         self._compare(
             np.full(problem.epilogue.size, np.nan, dtype),  # what lay there before must not matter
             lambda result: self._launch_all(generated.works, [a, b, result, *others]),
@@ -110,16 +97,16 @@ class Vendors:
 
     def record(self, action: Action) -> Action | None:
         """What replays the launches of `action`, or None if they must be made one by one. Nothing runs yet."""
-        name = self.device.driver.recordings
-        if not self.is_open(name):
+        name = self.context.driver.recordings
+        if not self.is_enabled(name):
             return None
         try:
-            if name not in self.trusted:
+            if name not in self.verified:
                 self._try_recording()
-                self.trusted.add(name)
-            return self.device.driver.record(action)
+                self.verified.add(name)
+            return self.context.driver.record(action)
         except Exception as error:
-            self.give_way(name, error)
+            self.disable(name, error)
             return None
 
     def _try_recording(self) -> None:
@@ -127,17 +114,17 @@ class Vendors:
         start = np.linspace(0.5, 1.5, PATTERN, dtype=np.float32)
         x = Access(0, start.dtype, (1,))
         square = LoopBody(start.shape, (x, Compute(Multiply(), (0, 0), start.dtype))).stored_to(x)
-        lowered = Lowered(self.device.driver.target, Fusion(None, (), square, (0,), 1, True, ()))
+        lowered = GpuLowered(self.context.driver.target, Fusion(None, (), square, (0,), 1, True, ()))
         pointwise(lowered, square, (0,))
-        self.device.build_kernels(lowered.works)
+        self.context.compile(lowered.works)
 
         def directly(address: int) -> None:
             self._launch_all(lowered.works * 3, [address])
 
         def replayed(address: int) -> None:
-            replay = self.device.driver.record(lambda: directly(address))
+            replay = self.context.driver.record(lambda: directly(address))
             replay()
-            self.device.synchronize()
+            self.context.driver.synchronize()
 
         self._compare(start, directly, replayed, "replay of three kernels")
 
@@ -149,13 +136,17 @@ class Vendors:
             raise DeviceError(f"its {what} differs from that of the generated kernels by {error:.2g} of the largest")
 
     def _outcome(self, start: Array, function: Callable[[int], None]) -> Array:
-        lease, outcome = self.device.memory.allocate(start.nbytes), np.empty_like(start)
-        self.device.driver.write(lease.address, start.view(np.uint8))
+        lease, outcome = self._upload(start), np.empty_like(start)
         function(lease.address)
-        self.device.driver.read(lease.address, outcome.view(np.uint8))
+        self.context.driver.read(lease.address, outcome.view(np.uint8))
         return outcome.astype(dtypes.working(start.dtype), copy=False)
+
+    def _upload(self, vector: Array) -> Lease:
+        lease = self.context.memory.allocate(vector.nbytes)
+        self.context.write(lease.address, vector, (1,))
+        return lease
 
     def _launch_all(self, launches: Sequence[Work], addresses: Sequence[int]) -> None:
         for launch in launches:
-            assert isinstance(launch, Launch)
-            self.device.launch(launch, [addresses[slot] for slot in launch.buffers])
+            assert isinstance(launch, GpuLaunch)
+            self.context.launch(launch, [addresses[slot] for slot in launch.buffers])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lionet._host.files import replacing
 
-MOST_BYTES = 1 << 30
+MAX_BYTES = 1 << 30
 WRITES_A_TRIM = 1024  # on average, counted over all processes
 _DIGEST_BYTES = 32
 
@@ -54,7 +54,7 @@ class DiskCache:
         kept = 0
         for _, size, path in sorted(entries, reverse=True):
             kept += size
-            if kept > MOST_BYTES:
+            if kept > MAX_BYTES:
                 with contextlib.suppress(OSError):
                     path.unlink()
 

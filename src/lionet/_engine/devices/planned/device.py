@@ -1,21 +1,16 @@
 """A device that runs plans, in memory from a pool."""
 
-import threading
-from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 
-from lionet._engine.core.device import Device, Program
+from lionet._engine.core.device import Program
 from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.layout import Layout, Strides, order_of, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.planned.memory import MemoryPool
-from lionet._engine.devices.planned.packed_weights import PackedWeightCache
-from lionet._engine.devices.planned.program import PlannedProgram, Runner
-from lionet._engine.devices.planned.storage import Pooled, Table
-from lionet._engine.graph.arena import Arena
+from lionet._engine.devices.planned.program import PlannedProgram, PooledDevice
+from lionet._engine.devices.planned.storage import Pooled
 from lionet._engine.graph.backend import Backend
-from lionet._engine.graph.jobs import Job
 from lionet._engine.graph.planning import make_plan
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.elementwise import Copy
@@ -24,27 +19,20 @@ from lionet._engine.ops.views import View
 MAX_EAGER_PROGRAMS = 4096
 
 
-class PlannedDevice(Device):
+class PlannedDevice(PooledDevice):
     """The data of its values have an `address` and `strides`, and are `Pooled` unless they are small."""
 
     backend: Backend
 
     def __init__(self, memory: MemoryPool) -> None:
-        self.lock = threading.RLock()  # held while anything is compiled, run or read
-        self.memory = memory
-        self.packed_weights = PackedWeightCache()
+        super().__init__(memory)
         self._eager_programs: dict[Hashable, PlannedProgram] = {}
-
-    @abstractmethod
-    def runner(self, jobs: Sequence[Job], arena: Arena, table: Table) -> Runner:
-        """Make jobs ready to run at the addresses that the table then holds."""
 
     def build(self, graph: Graph, memory_limit: int | None = None) -> Program:
         with self.lock:
             return PlannedProgram(self, make_plan(graph, self, self.backend, memory_limit))
 
-    def relaid(self, value: Value, strides: Strides) -> Value:
-        """A copy of `value` in memory of its own, with the given dense strides."""
+    def relayout(self, value: Value, strides: Strides) -> Value:
         return self._run_natively(Copy(order_of(strides)), [value], [value])[0]
 
     def _fresh(self, spec: Spec, strides: Strides) -> Value:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lionet._engine.devices.planned.memory import Lease
 
 ALWAYS_KEPT = 2  # for one model: say, a full batch's and a last batch's
-MOST_BYTES = 128 << 20  # beyond those
+MAX_BYTES = 128 << 20  # beyond those
 
 
 class _Entry(NamedTuple):
@@ -32,7 +32,7 @@ class PackedWeightCache:
         rivals = [(owner, entry) for owner, entry in self._entries.items() if not entry.sources.isdisjoint(sources)]
         for place, (owner, entry) in enumerate(reversed(rivals), start=2):
             nbytes += sum(lease.chunk.nbytes for lease in entry.leases)
-            if place > ALWAYS_KEPT and nbytes > MOST_BYTES:
+            if place > ALWAYS_KEPT and nbytes > MAX_BYTES:
                 del self._entries[owner]
 
     def put(self, owner: object, sources: Collection[int], leases: list[Lease]) -> None:

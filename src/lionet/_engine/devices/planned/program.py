@@ -1,22 +1,24 @@
 """A plan, bound to kernels and to the memory of one call after another."""
 
-from __future__ import annotations
-
 import sys
+import threading
+from abc import abstractmethod
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from lionet._engine.core.device import Program
+from lionet._engine.core.device import Device, Program
+from lionet._engine.core.layout import Strides
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Value, next_stamp
-from lionet._engine.devices.planned.storage import Pooled, Table
+from lionet._engine.devices.planned.memory import MemoryPool
+from lionet._engine.devices.planned.packed_weights import PackedWeightCache
+from lionet._engine.devices.planned.storage import AddressTable, Pooled
+from lionet._engine.graph.arena import Arena
+from lionet._engine.graph.jobs import Job
 from lionet._engine.graph.plan import Plan
 from lionet._host.errors import DeviceError
-
-if TYPE_CHECKING:
-    from lionet._engine.devices.planned.device import PlannedDevice
 
 
 def _references(values: list[Any]) -> list[int]:
@@ -31,13 +33,30 @@ class Runner(Protocol):
     def run(self, times: list[KernelTime] | None) -> None: ...
 
 
+class PooledDevice(Device):
+    """What a program needs of its device."""
+
+    def __init__(self, memory: MemoryPool) -> None:
+        self.lock = threading.RLock()  # held while anything is compiled, run or read
+        self.memory = memory
+        self.packed_weights = PackedWeightCache()
+
+    @abstractmethod
+    def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> Runner:
+        """Make jobs ready to run at the addresses that the table then holds."""
+
+    @abstractmethod
+    def relayout(self, value: Value, strides: Strides) -> Value:
+        """A copy of `value` in memory of its own, with the given dense strides."""
+
+
 class PlannedProgram(Program):
-    def __init__(self, device: PlannedDevice, plan: Plan) -> None:
+    def __init__(self, device: PooledDevice, plan: Plan) -> None:
         self.device = device
         self.plan = plan
         ports = [*plan.arguments, *plan.state, *(port for port, _ in plan.constants), *plan.outputs]
         passing = {port.buffer for port in (*plan.arguments, *plan.outputs)}
-        self.table = table = Table([*(port.buffer for port in ports), *plan.prepacked], passing)
+        self.table = table = AddressTable([*(port.buffer for port in ports), *plan.prepacked], passing)
         self._prepack = device.runner(plan.prepack, plan.prepack_arena, table) if plan.prepack else None
         self._main = device.runner(plan.jobs, plan.arena, table)
         self._prepack_is_due = False
@@ -59,7 +78,7 @@ class PlannedProgram(Program):
             held = self._bind_state(state) if state else []
             for (port, place), value in zip(self._arguments, arguments, strict=True):
                 if value.data.strides != port.strides:
-                    value = device.relaid(value, port.strides)
+                    value = device.relayout(value, port.strides)
                     held.append(value)
                 words[place] = value.data.address
             outputs = []
@@ -94,9 +113,9 @@ class PlannedProgram(Program):
         if port.is_updated:
             is_own = type(value.data) is Pooled and value.base is None and not is_shared
             if not is_own or value.data.strides != port.strides:
-                value = bound = handle._value = values[index] = self.device.relaid(value, port.strides)
+                value = bound = handle._value = values[index] = self.device.relayout(value, port.strides)
         elif value.data.strides != port.strides:
-            bound = self._copies[index] = self.device.relaid(value, port.strides)
+            bound = self._copies[index] = self.device.relayout(value, port.strides)
         self.table.words[self.table.places[port.buffer]] = bound.data.address
         self._prepack_is_due |= port.buffer in self._feeds_prepack
         self._stamps[index] = value.stamp

@@ -29,7 +29,7 @@ class Pooled:
         return strided_array(self.lease.chunk.memory, self.address - self.lease.address, spec, self.strides)
 
 
-class Table:
+class AddressTable:
     """The addresses that can change from call to call: the arena's, and those of the buffers outside it."""
 
     def __init__(self, buffers: Sequence[Buffer], passing: Collection[Buffer] = ()) -> None:

@@ -16,7 +16,7 @@ from lionet._engine.core.value import Shape, Spec
 from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.kernels.lowered import FAULT_WORDS, BufferAddress, Launch
 from lionet._engine.devices.cpu.runtime import workers
-from lionet._engine.devices.planned.storage import ARENA, Table, extent, strided_array
+from lionet._engine.devices.planned.storage import ARENA, AddressTable, extent, strided_array
 from lionet._engine.devices.planned.work import Fallback
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Runner:
-    def __init__(self, device: CpuDevice, jobs: Sequence[Job], arena: Arena, table: Table) -> None:
+    def __init__(self, device: CpuDevice, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> None:
         self.device = device
         self.jobs = jobs
         self.arena = arena

@@ -1,19 +1,14 @@
 """Matrix products by cuBLAS. The numbers are from cublas_api.h and library_types.h."""
 
-from __future__ import annotations
-
 from ctypes import c_longlong, c_size_t, c_void_p
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.cuda import binding
+from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 from lionet._engine.devices.gpu.library import Gemm, Library, Matrices, Routine
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.matmul import MatMul
-
-if TYPE_CHECKING:
-    from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 14}
 _COMPUTE_32F, _COMPUTE_64F, _GEMM_DEFAULT, _NO_REDUCED_PRECISION_REDUCTION = 68, 70, -1, 16

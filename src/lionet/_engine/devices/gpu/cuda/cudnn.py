@@ -1,24 +1,20 @@
 """Convolution by cuDNN 9. The numbers are from cudnn_graph.h and cudnn_cnn.h."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import c_float, c_int, c_size_t, c_void_p
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.cuda import binding
+from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 from lionet._engine.devices.gpu.library import DeclinedError, Library, Routine
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
-
-if TYPE_CHECKING:
-    from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
 _NHWC, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 1, 3

@@ -6,11 +6,8 @@ from typing import Any
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.cuda import nvrtc
-from lionet._engine.devices.gpu.cuda.cublas import CuBLAS
-from lionet._engine.devices.gpu.cuda.cudnn import CuDNN
-from lionet._engine.devices.gpu.cuda.nccl import Nccl
 from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
-from lionet._engine.devices.gpu.kernels.lowered import Code, Launch, Target
+from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource
 from lionet._engine.devices.planned.memory import Chunk
 from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.extras import require
@@ -19,36 +16,18 @@ _OUT_OF_MEMORY = 2  # the same status in CUDA's runtime and in its driver
 _fork_guard = ForkGuard("CUDA")
 
 
-def _cuda() -> Any:
+def load_cuda() -> Any:
     cupy = require("cupy", "cuda", "a CUDA device")
     _fork_guard.enter()
     return cupy.cuda
 
 
-def discover() -> range:
-    cuda = _cuda()
-    try:
-        return range(cuda.runtime.getDeviceCount())
-    except cuda.runtime.CUDARuntimeError as error:
-        raise DeviceError(
-            f"CUDA finds no GPU ({error}). It needs an NVIDIA GPU, and a driver for CUDA 13; nvidia-smi shows both."
-        ) from None
-
-
-def count_alike() -> int:
-    return len(discover())
-
-
-def open_driver(index: int) -> Driver:
-    return CudaDriver(index)
-
-
 class CudaDriver(Driver):
     recordings = "CUDA graphs"
-    target = Target()
+    target = GpuTarget()
 
     def __init__(self, index: int) -> None:
-        self._cuda = cuda = _cuda()
+        self._cuda = cuda = load_cuda()
         self._index = index
         with self.calling("opening the device"):
             properties = cuda.runtime.getDeviceProperties(index)
@@ -56,9 +35,7 @@ class CudaDriver(Driver):
         architecture = f"sm_{properties['major']}{properties['minor']}"
         self.description = f"{properties['name'].decode()} ({architecture})"
         self.total_bytes = properties["totalGlobalMem"]
-        self.libraries = [CuBLAS(self), CuDNN(self)]
-        self.collectives = Nccl(self)
-        self._compiler = nvrtc.Compiler(architecture)
+        self._compiler = nvrtc.NvrtcCompiler(architecture)
 
     @contextmanager
     def calling(self, doing: str) -> Iterator[None]:
@@ -97,13 +74,13 @@ class CudaDriver(Driver):
 
     # Kernels
 
-    def compile(self, codes: Sequence[Code]) -> Sequence[Any]:
+    def compile(self, codes: Sequence[KernelSource]) -> Sequence[Any]:
         cubin, driver = self._compiler.cubin(codes), self._cuda.driver
         with self.calling("loading kernels"):
             module = driver.moduleLoadData(cubin)  # which stays for as long as the process
             return [driver.moduleGetFunction(module, code.name) for code in codes]
 
-    def launch(self, kernel: Any, launch: Launch, addresses: Sequence[int]) -> None:
+    def launch(self, kernel: Any, launch: GpuLaunch, addresses: Sequence[int]) -> None:
         parameters, grid, block = nvrtc.parameters(launch, addresses), (launch.tasks, 1, 1), (launch.threads, 1, 1)
         with self.calling(launch.name):
             self._cuda.driver.launchKernel(kernel, *grid, *block, 0, self.stream.ptr, parameters.ctypes.data, 0)

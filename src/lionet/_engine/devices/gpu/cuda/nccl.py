@@ -1,20 +1,16 @@
 """Sums over the ranks by NCCL, through CuPy."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.collectives import Collectives
+from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 from lionet._host.errors import DeviceError
-
-if TYPE_CHECKING:
-    from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 
 
 class Nccl(Collectives):
@@ -38,7 +34,7 @@ class Nccl(Collectives):
         except self._nccl.NcclError as error:
             raise DeviceError(f"NCCL failed with {error}") from None
 
-    def new_token(self) -> bytes:
+    def new_unique_id(self) -> bytes:
         with self._calling():
             return bytes(self._nccl.get_unique_id())
 

@@ -8,14 +8,14 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.kernels import dialects
-from lionet._engine.devices.gpu.kernels.lowered import Code, Launch
+from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, KernelSource
 from lionet._engine.devices.planned.cache import DiskCache
 from lionet._host import settings
 from lionet._host.errors import DeviceError
 from lionet._host.extras import advice, require
 
 
-class Compiler:
+class NvrtcCompiler:
     def __init__(self, architecture: str) -> None:
         """`architecture` is such as sm_90."""
         self._nvrtc = require("cuda.bindings.nvrtc", "cuda", "a CUDA device")
@@ -32,7 +32,7 @@ class Compiler:
             known = f"sm_{min(supported)} to sm_{max(supported)}"
             raise DeviceError(f"this GPU is {architecture}, which NVRTC does not know (it has {known}). {cure}")
 
-    def cubin(self, codes: Sequence[Code]) -> bytes:
+    def cubin(self, codes: Sequence[KernelSource]) -> bytes:
         source = "\n".join([dialects.CUDA, *(code.text for code in codes)])
         key = hashlib.sha256(f"{self._version} {self._options} {source}".encode()).hexdigest()[:40]
         cubin = self._cache.read(key)
@@ -64,7 +64,7 @@ class Compiler:
         return list(results)
 
 
-def parameters(launch: Launch, addresses: Sequence[int]) -> Array:
+def parameters(launch: GpuLaunch, addresses: Sequence[int]) -> Array:
     """What cuLaunchKernel takes: a pointer to each argument. The arguments follow in the same array.
 
     CUDA's hosts are little-endian, so a 32-bit number can be read from the start of a 64-bit one.

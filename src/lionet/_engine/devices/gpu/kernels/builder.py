@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, contextmanager
 MOST_NUMBERS = 32  # arguments; OpenCL promises only 1,024 bytes for them and the buffers
 
 
-class Kernel:
+class GpuKernel:
     """A function that `threads` threads run in each of many groups. `idx` is its type for indices."""
 
     def __init__(self, threads: int, *, is_generic: bool, is_wide: bool) -> None:

@@ -6,9 +6,9 @@ from functools import partial
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
-from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.devices.gpu.kernels.gemm import Factor, Product, multiply
-from lionet._engine.devices.gpu.kernels.lowered import Lowered
+from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
 from lionet._engine.devices.gpu.kernels.matmul import runs_along
 from lionet._engine.devices.gpu.kernels.windows import Backwards, under
 from lionet._engine.devices.planned.rounding import ceil_div
@@ -27,32 +27,32 @@ class _Geometry:
         self.taps = (*op.window.size, self.inputs)
         self.flops = 2 * result.size * math.prod(self.taps)
 
-    def channel(self, k: Kernel, group: str, within: str, count: int) -> str:
+    def channel(self, k: GpuKernel, group: str, within: str, count: int) -> str:
         return within if group == "0" else k.let(f"{group} * {k.number(count)} + {within}")
 
-    def patch(self, k: Kernel, group: str, pixel: str, tap: str) -> str:
+    def patch(self, k: GpuKernel, group: str, pixel: str, tap: str) -> str:
         (image, *place), (*at, channel) = k.unravel(pixel, self.pixels), k.unravel(tap, self.taps)
         found = under(k, self.op.window, self.images.shape[2:], place, at)
         index = [image, self.channel(k, group, channel, self.inputs), *found.at]
         return loop_bodies.read_if(k, found.conditions, self.dtype, partial(loop_bodies.read, k, self.images, index))
 
-    def in_weight(self, k: Kernel, group: str, output: str, tap: str) -> list[str]:
+    def in_weight(self, k: GpuKernel, group: str, output: str, tap: str) -> list[str]:
         row, column, channel = k.unravel(tap, self.taps)
         return [self.channel(k, group, output, self.outputs), channel, row, column]
 
-    def in_result(self, k: Kernel, group: str, output: str, pixel: str) -> list[str]:
+    def in_result(self, k: GpuKernel, group: str, output: str, pixel: str) -> list[str]:
         image, row, column = k.unravel(pixel, self.pixels)
         return [image, self.channel(k, group, output, self.outputs), row, column]
 
 
-def forward(lowered: Lowered, op: Conv, fusion: Fusion) -> None:
+def forward(lowered: GpuLowered, op: Conv, fusion: Fusion) -> None:
     (x, weight), y = fusion.operands, fusion.epilogue
     shape = _Geometry(op, x, weight, y, x.dtype)
 
-    def right(k: Kernel, group: str, output: str, tap: str) -> str:
+    def right(k: GpuKernel, group: str, output: str, tap: str) -> str:
         return loop_bodies.read(k, weight, shape.in_weight(k, group, output, tap))
 
-    def store(k: Kernel, group: str, pixel: str, output: str, value: str) -> None:
+    def store(k: GpuKernel, group: str, pixel: str, output: str, value: str) -> None:
         loop_bodies.write(k, y, shape.in_result(k, group, output, pixel), [value])
 
     sizes = op.groups, math.prod(shape.pixels), shape.outputs, math.prod(shape.taps)
@@ -60,17 +60,17 @@ def forward(lowered: Lowered, op: Conv, fusion: Fusion) -> None:
     multiply(lowered, Product("convolution", shape.dtype, *sizes, *factors, store, shape.flops))
 
 
-def weight_gradient(lowered: Lowered, op: ConvWeightGrad, fusion: Fusion) -> None:
+def weight_gradient(lowered: GpuLowered, op: ConvWeightGrad, fusion: Fusion) -> None:
     (x, dy), dw = fusion.operands, fusion.epilogue
     shape = _Geometry(op, x, dw, dy, x.dtype)
 
-    def left(k: Kernel, group: str, tap: str, pixel: str) -> str:
+    def left(k: GpuKernel, group: str, tap: str, pixel: str) -> str:
         return shape.patch(k, group, pixel, tap)
 
-    def right(k: Kernel, group: str, output: str, pixel: str) -> str:
+    def right(k: GpuKernel, group: str, output: str, pixel: str) -> str:
         return loop_bodies.read(k, dy, shape.in_result(k, group, output, pixel))
 
-    def store(k: Kernel, group: str, tap: str, output: str, value: str) -> None:
+    def store(k: GpuKernel, group: str, tap: str, output: str, value: str) -> None:
         loop_bodies.write(k, dw, shape.in_weight(k, group, output, tap), [value])
 
     sizes = op.groups, math.prod(shape.taps), shape.outputs, math.prod(shape.pixels)
@@ -78,7 +78,7 @@ def weight_gradient(lowered: Lowered, op: ConvWeightGrad, fusion: Fusion) -> Non
     multiply(lowered, Product("convolution, weight gradient", shape.dtype, *sizes, *factors, store, shape.flops))
 
 
-def input_gradient(lowered: Lowered, op: ConvInputGrad, fusion: Fusion) -> None:
+def input_gradient(lowered: GpuLowered, op: ConvInputGrad, fusion: Fusion) -> None:
     """The pixels of one phase share their taps, so each phase of each group is one of the product's batch."""
     (dy, weight), dx = fusion.operands, fusion.epilogue
     shape, back = _Geometry(op, dx, weight, dy, dy.dtype), Backwards(op.window, op.size)
@@ -86,28 +86,28 @@ def input_gradient(lowered: Lowered, op: ConvInputGrad, fusion: Fusion) -> None:
     pixels = (dx.shape[0], *map(ceil_div, op.size, back.steps))
     turns = (*back.turns, shape.outputs)
 
-    def pixel_of(k: Kernel, phase: list[str], pixel: str) -> tuple[str, list[str]]:
+    def pixel_of(k: GpuKernel, phase: list[str], pixel: str) -> tuple[str, list[str]]:
         image, *coarse = k.unravel(pixel, pixels)
         return image, [k.let(f"{coarse[axis]} * {k.number(back.steps[axis])} + {phase[axis]}") for axis in (0, 1)]
 
-    def source_of(k: Kernel, batch: str, pixel: str, deep: str) -> tuple[list[str], list[str]]:
+    def source_of(k: GpuKernel, batch: str, pixel: str, deep: str) -> tuple[list[str], list[str]]:
         """An index of dy, and the conditions under which it exists."""
         (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
         image, at = pixel_of(k, phase, pixel)
         place = back.place(k, at, back.tap(k, phase, turn))
         return [image, shape.channel(k, group, output, shape.outputs), *place.at], place.conditions
 
-    def left(k: Kernel, batch: str, pixel: str, deep: str) -> str:
+    def left(k: GpuKernel, batch: str, pixel: str, deep: str) -> str:
         index, conditions = source_of(k, batch, pixel, deep)
         return loop_bodies.read_if(k, conditions, shape.dtype, partial(loop_bodies.read, k, dy, index))
 
-    def right(k: Kernel, batch: str, channel: str, deep: str) -> str:
+    def right(k: GpuKernel, batch: str, channel: str, deep: str) -> str:
         (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
         tap = back.tap(k, phase, turn)
         index = [shape.channel(k, group, output, shape.outputs), channel, *tap.at]
         return loop_bodies.read_if(k, tap.conditions, shape.dtype, partial(loop_bodies.read, k, weight, index))
 
-    def without_missing_terms(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> str:
+    def without_missing_terms(k: GpuKernel, batch: str, pixel: str, channel: str, value: str) -> str:
         """`left` gives zero where no window meets the pixel, of which a weight that is not finite makes a NaN."""
         total = k.let(value, elementwise.kind(shape.dtype))
         with k.when(f"{total} != {total}"):
@@ -119,7 +119,7 @@ def input_gradient(lowered: Lowered, op: ConvInputGrad, fusion: Fusion) -> None:
                     k.do(f"{total} = {elementwise.multiply_add(a, b, total, shape.dtype)}")
         return total
 
-    def store(k: Kernel, batch: str, pixel: str, channel: str, value: str) -> None:
+    def store(k: GpuKernel, batch: str, pixel: str, channel: str, value: str) -> None:
         value = without_missing_terms(k, batch, pixel, channel, value)
         *phase, group = k.unravel(batch, batches)
         image, at = pixel_of(k, phase, pixel)

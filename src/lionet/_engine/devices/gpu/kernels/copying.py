@@ -4,8 +4,8 @@ from functools import partial
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
-from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.gpu.kernels.lowered import VERDICT, Lowered
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
+from lionet._engine.devices.gpu.kernels.lowered import VERDICT, GpuLowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Add
@@ -16,7 +16,7 @@ from lionet._engine.ops.views import Overwrite
 VERDICT_BYTES = 16
 
 
-def overwrite(lowered: Lowered, op: Overwrite, fusion: Fusion) -> None:
+def overwrite(lowered: GpuLowered, op: Overwrite, fusion: Fusion) -> None:
     (whole, patch), result = fusion.operands, fusion.epilogue
     pointwise(lowered, whole.stored_to(result.stores[0].target), fusion.order)
     for axis, taken in enumerate(op.region):
@@ -24,7 +24,7 @@ def overwrite(lowered: Lowered, op: Overwrite, fusion: Fusion) -> None:
     pointwise(lowered, patch.stored_to(result.stores[0].target), fusion.order)
 
 
-def check_range(lowered: Lowered, op: CheckRange, fusion: Fusion) -> None:
+def check_range(lowered: GpuLowered, op: CheckRange, fusion: Fusion) -> None:
     """One group copies the numbers, and its first thread gives the verdict."""
     (numbers,), result = fusion.operands, fusion.epilogue
     with lowered.kernel("check range", 1, numbers.size, explain_fault=partial(op.error, shape=result.shape)) as k:
@@ -51,7 +51,7 @@ def check_range(lowered: Lowered, op: CheckRange, fusion: Fusion) -> None:
                 k.do(f"{verdict}[1] = {loop_bodies.read(k, numbers, k.unravel(first, result.shape))}")
 
 
-def take(lowered: Lowered, op: Take, fusion: Fusion) -> None:
+def take(lowered: GpuLowered, op: Take, fusion: Fusion) -> None:
     (table, rows), result = fusion.operands, fusion.epilogue
     with lowered.each("take rows", result.size) as (k, flat):
         place, *column = k.unravel(flat, result.shape)
@@ -59,7 +59,7 @@ def take(lowered: Lowered, op: Take, fusion: Fusion) -> None:
         loop_bodies.write(k, result, [place, *column], [value])
 
 
-def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
+def scatter(lowered: GpuLowered, op: Scatter, fusion: Fusion) -> None:
     """A thread owns one column of every so many rows, and goes through all the values in order.
 
     So no two threads write to one element, and sums need no atomic additions, whose order would be left to chance.
@@ -85,13 +85,13 @@ def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
                 loop_bodies.store(k, result, target, [row, *column], value)
 
 
-def _count_classes(lowered: Lowered, rows: LoopBody, table: LoopBody, width: int) -> int:
+def _count_classes(lowered: GpuLowered, rows: LoopBody, table: LoopBody, width: int) -> int:
     """Into how many sets the rows are divided, if each set takes `width` threads."""
-    threads = 1 if lowered.target.is_processor else lowered.target.busy_groups * lowered.target.threads
+    threads = 1 if lowered.target.is_cpu else lowered.target.saturating_groups * lowered.target.threads
     return max(min(threads // width, table.shape[0], rows.size), 1)
 
 
-def _add_row_by_row(lowered: Lowered, fusion: Fusion) -> None:
+def _add_row_by_row(lowered: GpuLowered, fusion: Fusion) -> None:
     """For sums that the table's type would spoil. Each row gets a linked list of the places that name it.
 
     Then a thread for each element of the result follows its row's list, and rounds its sum once.
@@ -122,13 +122,13 @@ def _add_row_by_row(lowered: Lowered, fusion: Fusion) -> None:
         loop_bodies.write(k, result, index, [total.value])
 
 
-def _row_number(k: Kernel, rows: LoopBody, place: str, table: LoopBody) -> str:
+def _row_number(k: GpuKernel, rows: LoopBody, place: str, table: LoopBody) -> str:
     """A failed check is reported only after later kernels have run, so these must stay within the table."""
     row = loop_bodies.read(k, rows, [place])
     return k.let(f"{row} >= 0 && {row} < {k.argument(table.shape[0])} ? {row} : 0")
 
 
-def cumulative_sum(lowered: Lowered, op: CumulativeSum, fusion: Fusion) -> None:
+def cumulative_sum(lowered: GpuLowered, op: CumulativeSum, fusion: Fusion) -> None:
     (x,), result = fusion.operands, fusion.epilogue
     is_widened = dtypes.is_float(x.dtype) and lowered.target.has_float64
     dtype, axis = dtypes.float64 if is_widened else dtypes.working(x.dtype), op.axis % len(x.shape)

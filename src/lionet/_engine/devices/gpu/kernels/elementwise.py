@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Elementwise, Where
 
@@ -16,7 +16,7 @@ def has_code(op: Elementwise) -> bool:
     return isinstance(op, Cast) or type(op) in _FORMS or type(op) in _EMITTERS
 
 
-def apply(k: Kernel, op: Elementwise, dtype: DType, *inputs: str, source: DType | None = None) -> str:
+def apply(k: GpuKernel, op: Elementwise, dtype: DType, *inputs: str, source: DType | None = None) -> str:
     """`dtype` is the result's, and `source` that of a cast's input."""
     if isinstance(op, Cast):
         assert source is not None
@@ -84,7 +84,7 @@ def multiply_add(a: str, b: str, total: str, dtype: DType) -> str:
 class Total:
     """A running sum. In float32 it is Kahan's, which stays accurate over any number of terms without float64."""
 
-    def __init__(self, k: Kernel, dtype: DType, start: str) -> None:
+    def __init__(self, k: GpuKernel, dtype: DType, start: str) -> None:
         self.k, self.dtype = k, dtypes.working(dtype)
         self.value = k.let(start, kind(dtype))
         self.excess = k.let("0", kind(dtype)) if self.dtype == dtypes.float32 else None
@@ -101,7 +101,7 @@ class Total:
 # Ops that take more than a line
 
 
-def _divide_whole(k: Kernel, dtype: DType, a: str, b: str) -> tuple[str, str]:
+def _divide_whole(k: GpuKernel, dtype: DType, a: str, b: str) -> tuple[str, str]:
     """The quotient rounded down, and the remainder."""
     number = kind(dtype)
     if dtypes.is_float(dtype):
@@ -123,7 +123,7 @@ def _divide_whole(k: Kernel, dtype: DType, a: str, b: str) -> tuple[str, str]:
     )
 
 
-def _power(k: Kernel, dtype: DType, base: str, exponent: str) -> str:
+def _power(k: GpuKernel, dtype: DType, base: str, exponent: str) -> str:
     if dtypes.is_float(dtype):
         return f"pow({base}, {exponent})"
     result, square = k.let("1", "u64"), k.let(base, "u64")
@@ -133,19 +133,19 @@ def _power(k: Kernel, dtype: DType, base: str, exponent: str) -> str:
     return f"{exponent} < 0 && {base} != 1 && {base} != -1 ? 0 : ({kind(dtype)}){result}"
 
 
-def _absolute(k: Kernel, dtype: DType, x: str) -> str:
+def _absolute(k: GpuKernel, dtype: DType, x: str) -> str:
     return f"fabs({x})" if dtypes.is_float(dtype) else f"{x} < 0 ? {_wrapped('-{0}', dtype, x)} : {x}"
 
 
-def _shift_left(k: Kernel, dtype: DType, x: str, count: str) -> str:
+def _shift_left(k: GpuKernel, dtype: DType, x: str, count: str) -> str:
     return f"{count} >= 0 && {count} < {8 * dtype.itemsize} ? {_wrapped('{0} << {1}', dtype, x, count)} : 0"
 
 
-def _shift_right(k: Kernel, dtype: DType, x: str, count: str) -> str:
+def _shift_right(k: GpuKernel, dtype: DType, x: str, count: str) -> str:
     return f"{count} >= 0 && {count} < {8 * dtype.itemsize} ? {x} >> {count} : {x} < 0 ? -1 : 0"
 
 
-def _scramble(k: Kernel, dtype: DType, counter: str) -> str:
+def _scramble(k: GpuKernel, dtype: DType, counter: str) -> str:
     bits = k.let(counter, "u64")
     for shift, multiplier in logic.Scramble.rounds:
         k.do(f"{bits} = ({bits} ^ {bits} >> {shift}) * {multiplier:#x}")

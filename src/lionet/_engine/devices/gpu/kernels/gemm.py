@@ -10,8 +10,8 @@ from typing import NamedTuple
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
-from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.gpu.kernels.lowered import Lowered, Target
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
+from lionet._engine.devices.gpu.kernels.lowered import GpuLowered, GpuTarget
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import LoopBody
 
@@ -21,11 +21,11 @@ MOST_SHARE = 4 * dtypes.LONGEST_SUM  # in float32; it is more than other sums ge
 LEAST_ROOM = 4  # how many times over the groups must fit in the device, for that to be worth a second pass
 PADDING = 4  # of a tile's lines, so that writing across them meets different banks of local memory
 
-Store = Callable[[Kernel, str, str, str, str], None]  # batch, row, column, value
+Store = Callable[[GpuKernel, str, str, str, str], None]  # batch, row, column, value
 
 
 class Factor(NamedTuple):
-    read: Callable[[Kernel, str, str, str], str]  # from the batch, a row or column, and a place in the depth
+    read: Callable[[GpuKernel, str, str, str], str]  # from the batch, a row or column, and a place in the depth
     runs_along_depth: bool  # in memory
 
 
@@ -64,9 +64,9 @@ class Tiling(NamedTuple):
     def threads(self) -> int:
         return self.rows.threads * self.columns.threads
 
-    def fits(self, target: Target, product: Product) -> bool:
+    def fits(self, target: GpuTarget, product: Product) -> bool:
         staged = self.depth * (self.rows.length + self.columns.length + 2 * PADDING)
-        return self.threads <= target.most_threads and staged * product.dtype.itemsize <= target.local_bytes
+        return self.threads <= target.max_threads and staged * product.dtype.itemsize <= target.local_bytes
 
     def tiles(self, product: Product) -> tuple[int, int]:
         return ceil_div(product.rows, self.rows.length), ceil_div(product.columns, self.columns.length)
@@ -78,14 +78,14 @@ SMALL = Tiling(Side(16, 2, 2), Side(16, 2, 2), 16)
 FOR_PROCESSORS = Tiling(Side(16, 4, 4), Side(4, 16, 16), 64)
 
 
-def choose_tiling(target: Target, product: Product) -> Tiling | None:
+def choose_tiling(target: GpuTarget, product: Product) -> Tiling | None:
     shortest = min(product.rows, product.columns)
     if shortest < NARROW or not dtypes.is_float(product.dtype):
         return None
     tile_rows, tile_columns = LARGE.tiles(product)
-    fills_device = 4 * product.batch * tile_rows * tile_columns >= target.busy_groups
+    fills_device = 4 * product.batch * tile_rows * tile_columns >= target.saturating_groups
     wanted = {
-        FOR_PROCESSORS: target.is_processor,
+        FOR_PROCESSORS: target.is_cpu,
         LARGE: shortest >= LARGE.rows.length and fills_device and product.dtype == dtypes.float32,
         MEDIUM: shortest > SMALL.rows.length,
         SMALL: True,
@@ -93,7 +93,7 @@ def choose_tiling(target: Target, product: Product) -> Tiling | None:
     return next((tiling for tiling, is_wanted in wanted.items() if is_wanted and tiling.fits(target, product)), None)
 
 
-def multiply(lowered: Lowered, product: Product) -> None:
+def multiply(lowered: GpuLowered, product: Product) -> None:
     """With few results and a long sum, as for the gradient of a weight, the sum is made in parts.
 
     So is a very long one, which keeps it accurate.
@@ -105,7 +105,7 @@ def multiply(lowered: Lowered, product: Product) -> None:
         groups = ceil_div(results, lowered.target.threads)
     else:
         groups = product.batch * math.prod(tiling.tiles(product))
-    room = lowered.target.busy_groups // groups
+    room = lowered.target.saturating_groups // groups
     parts = max(min(room, product.depth // LEAST_SHARE), 1) if room >= LEAST_ROOM else 1
     if product.dtype == dtypes.float32:
         parts = max(parts, ceil_div(product.depth, MOST_SHARE))
@@ -134,7 +134,7 @@ def multiply(lowered: Lowered, product: Product) -> None:
         product.store(k, batch, row, column, total.value)
 
 
-def _stretch(k: Kernel, product: Product, part: str, share: int) -> tuple[str, str]:
+def _stretch(k: GpuKernel, product: Product, part: str, share: int) -> tuple[str, str]:
     """Where a part of the depth starts and stops."""
     if share >= product.depth:
         return "0", k.number(product.depth)
@@ -142,7 +142,7 @@ def _stretch(k: Kernel, product: Product, part: str, share: int) -> tuple[str, s
     return start, k.let(f"{start} + {k.number(share)} < {depth} ? {start} + {k.number(share)} : {depth}")
 
 
-def _direct(lowered: Lowered, product: Product, parts: int, share: int, store: Callable[[str], Store]) -> None:
+def _direct(lowered: GpuLowered, product: Product, parts: int, share: int, store: Callable[[str], Store]) -> None:
     """A thread for each sum. The batch comes inside the rows, as the channels of a depthwise convolution do."""
     count = parts * product.rows * product.batch * product.columns
     with lowered.each(product.name, count, product.flops) as (k, flat):
@@ -156,12 +156,12 @@ def _direct(lowered: Lowered, product: Product, parts: int, share: int, store: C
 
 
 def _tiled(
-    lowered: Lowered, product: Product, parts: int, share: int, store: Callable[[str], Store], tiling: Tiling
+    lowered: GpuLowered, product: Product, parts: int, share: int, store: Callable[[str], Store], tiling: Tiling
 ) -> None:
     counts = [parts, product.batch, *tiling.tiles(product)]
     with lowered.kernel(f"{product.name}, tiled", math.prod(counts), product.flops, tiling.threads) as k:
         part, batch, *tile = k.unravel(k.let("GROUP"), counts)
-        group = _Group(k, product, tiling, lowered.target.is_processor, batch, tile)
+        group = _Group(k, product, tiling, lowered.target.is_cpu, batch, tile)
         start, stop = _stretch(k, product, part, share)
         with k.loop(stop, start, tiling.depth) as near:
             group.stage(near, stop)
@@ -175,15 +175,15 @@ class _Group:
     """It stages a stretch of each factor in local memory, from which each thread makes a small block of sums."""
 
     def __init__(
-        self, k: Kernel, product: Product, tiling: Tiling, is_processor: bool, batch: str, tile: Sequence[str]
+        self, k: GpuKernel, product: Product, tiling: Tiling, is_cpu: bool, batch: str, tile: Sequence[str]
     ) -> None:
-        self.k, self.product, self.tiling, self.is_processor, self.batch = k, product, tiling, is_processor, batch
+        self.k, self.product, self.tiling, self.is_cpu, self.batch = k, product, tiling, is_cpu, batch
         self.kind, self.sides = elementwise.kind(product.dtype), (tiling.rows, tiling.columns)
         self.firsts = [k.let(f"{number} * {side.length}") for number, side in zip(tile, self.sides, strict=True)]
         self.threads = k.let(f"THREAD / {tiling.columns.threads}"), k.let(f"THREAD % {tiling.columns.threads}")
         self.staged = [k.array(self.kind, tiling.depth, side.length + PADDING, shared=True) for side in self.sides]
         # PoCL turns a loop that is plainly alike for all threads inside out, and its sums then leave the registers.
-        self.zero = f"THREAD / {k.threads}" if is_processor else "0"
+        self.zero = f"THREAD / {k.threads}" if is_cpu else "0"
         self.sums = k.array(self.kind, tiling.rows.each, tiling.columns.each)
         with self._block() as (i, j):
             k.do(f"{self.sums}[{i}][{j}] = 0")
@@ -196,7 +196,7 @@ class _Group:
             turns = length * depth // k.threads
             with k.loop(turns, self.zero) as turn:
                 # Neighbours in memory go to neighbouring threads of a GPU, but to one thread of a processor.
-                flat = k.let(f"THREAD * {turns} + {turn}" if self.is_processor else f"{turn} * {k.threads} + THREAD")
+                flat = k.let(f"THREAD * {turns} + {turn}" if self.is_cpu else f"{turn} * {k.threads} + THREAD")
                 if factor.runs_along_depth:
                     line, place = k.let(f"{flat} / {depth}"), k.let(f"{flat} % {depth}")
                 else:
@@ -208,7 +208,7 @@ class _Group:
 
     def accumulate(self) -> None:
         k, sums = self.k, self.sums
-        with k.loop(self.tiling.depth, self.zero, unroll=not self.is_processor) as place, self._block() as (i, j):
+        with k.loop(self.tiling.depth, self.zero, unroll=not self.is_cpu) as place, self._block() as (i, j):
             a, b = (f"{self.staged[axis]}[{place}][{self._line(axis, own)}]" for axis, own in enumerate((i, j)))
             k.do(f"{sums}[{i}][{j}] = fma({a}, {b}, {sums}[{i}][{j}])")
 

@@ -5,25 +5,25 @@ from typing import TypeAlias
 
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.gpu.kernels import elementwise
-from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.graph.loop_body import Access, Compute, LoopBody, RootOutput
 
 Index: TypeAlias = Sequence[str]  # a variable, or "0", for each axis
 
 
-def read(k: Kernel, body: LoopBody, index: Index) -> str:
+def read(k: GpuKernel, body: LoopBody, index: Index) -> str:
     return evaluate(k, body, index)[-1]
 
 
-def read_if(k: Kernel, conditions: Sequence[str], dtype: DType, value: Callable[[], str], otherwise: str = "0") -> str:
-    """What `value` gives where the conditions hold. Elsewhere its code is not run."""
-    result = k.let(otherwise, elementwise.kind(dtype))
+def read_if(k: GpuKernel, conditions: Sequence[str], dtype: DType, value: Callable[[], str]) -> str:
+    """What `value` gives where the conditions hold, and zero elsewhere, without running its code."""
+    result = k.let("0", elementwise.kind(dtype))
     with k.when(*conditions):
         k.do(f"{result} = {value()}")
     return result
 
 
-def write(k: Kernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
+def write(k: GpuKernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
     """Carry out an epilogue, but for its reductions, and give the value of each step."""
     values = evaluate(k, body, index, given)
     for each in body.stores:
@@ -32,7 +32,7 @@ def write(k: Kernel, body: LoopBody, index: Index, given: Sequence[str] = ()) ->
     return values
 
 
-def evaluate(k: Kernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
+def evaluate(k: GpuKernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
     values: list[str] = []
     for step in body.steps:
         if isinstance(step, Access):
@@ -47,18 +47,18 @@ def evaluate(k: Kernel, body: LoopBody, index: Index, given: Sequence[str] = ())
     return values
 
 
-def load(k: Kernel, body: LoopBody, access: Access, index: Index) -> str:
+def load(k: GpuKernel, body: LoopBody, access: Access, index: Index) -> str:
     if access.slot is None:
         return k.let(_offset(k, access, index), "i64")
     stored = _element(k, body, access, index, written=False)
     return k.let(elementwise.from_memory(stored, access.dtype), elementwise.kind(access.dtype))
 
 
-def store(k: Kernel, body: LoopBody, access: Access, index: Index, value: str) -> None:
+def store(k: GpuKernel, body: LoopBody, access: Access, index: Index, value: str) -> None:
     k.do(f"{_element(k, body, access, index, written=True)} = {elementwise.to_memory(value, access.dtype)}")
 
 
-def locate(k: Kernel, body: LoopBody, flat: str, axes: Sequence[int]) -> dict[int, str]:
+def locate(k: GpuKernel, body: LoopBody, flat: str, axes: Sequence[int]) -> dict[int, str]:
     """A position among `axes`, the last of which changes fastest, as indices that are good for this formula alone.
 
     Axes that one stride runs through in every buffer share the index of the last, which saves dividing.
@@ -75,14 +75,14 @@ def index_of(body: LoopBody, indices: Mapping[int, str]) -> list[str]:
     return [indices.get(axis, "0") for axis in range(len(body.shape))]
 
 
-def _element(k: Kernel, body: LoopBody, access: Access, index: Index, *, written: bool) -> str:
+def _element(k: GpuKernel, body: LoopBody, access: Access, index: Index, *, written: bool) -> str:
     assert access.slot is not None
     nbytes = body.span(access) * access.dtype.itemsize
     pointer = k.buffer(access.slot, elementwise.stored_kind(access.dtype), nbytes, written=written)
     return f"{pointer}[{_offset(k, access, index)}]"
 
 
-def _offset(k: Kernel, access: Access, index: Index) -> str:
+def _offset(k: GpuKernel, access: Access, index: Index) -> str:
     pairs = zip(index, access.strides, strict=True)
     terms = [f"{at} * {k.number(stride)}" for at, stride in pairs if stride and at != "0"]
     return " + ".join([*terms, k.argument(access.offset)] if access.offset else terms) or "0"

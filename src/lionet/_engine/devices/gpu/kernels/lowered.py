@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.layout import Order, dense_strides
 from lionet._engine.core.value import Shape
-from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody
@@ -22,42 +22,42 @@ VERDICT = -1  # the slot where a check leaves the position of its first fault, o
 
 
 @dataclass(frozen=True)
-class Target:
+class GpuTarget:
     """What kernels need to know of the device."""
 
-    is_processor: bool = False  # as under PoCL, where a group is a loop on one core
-    most_threads: int = 1024  # in a group
+    is_cpu: bool = False  # as under PoCL, where a group is a loop on one core
+    max_threads: int = 1024  # in a group
     local_bytes: int = 32 << 10  # of a group
     has_float64: bool = True
 
     @property
     def threads(self) -> int:
-        return min(THREADS, 1 << self.most_threads.bit_length() - 1)
+        return min(THREADS, 1 << self.max_threads.bit_length() - 1)
 
     @property
-    def busy_groups(self) -> int:
+    def saturating_groups(self) -> int:
         """Enough to keep such a device busy. It decides how sums are divided, so it is not the device's own."""
-        return 16 if self.is_processor else 512
+        return 16 if self.is_cpu else 512
 
 
-class Code(NamedTuple):
+class KernelSource(NamedTuple):
     name: str
     text: str
 
 
 @dataclass(frozen=True, eq=False)
-class Launch(Work):
+class GpuLaunch(Work):
     """Its tasks are groups of threads."""
 
-    code: Code
+    code: KernelSource
     threads: int
     buffers: tuple[int, ...]  # slots
     numbers: tuple[tuple[str, int], ...]
     explain_fault: Callable[[int, int], Exception] | None  # from a number and its position
 
 
-class Lowered:
-    def __init__(self, target: Target, fusion: Fusion) -> None:
+class GpuLowered:
+    def __init__(self, target: GpuTarget, fusion: Fusion) -> None:
         self.target = target
         self.works: list[Work] = []
         self.temporaries: list[int] = []
@@ -85,17 +85,18 @@ class Lowered:
         flops: int,
         threads: int | None = None,
         explain_fault: Callable[[int, int], Exception] | None = None,
-    ) -> Iterator[Kernel]:
-        k = Kernel(threads or self.target.threads, is_generic=flops < GENERIC_BELOW, is_wide=self._extent >= WIDE_FROM)
+    ) -> Iterator[GpuKernel]:
+        is_wide = self._extent >= WIDE_FROM
+        k = GpuKernel(threads or self.target.threads, is_generic=flops < GENERIC_BELOW, is_wide=is_wide)
         yield k
         symbol = "k" + hashlib.sha256(k.text("").encode()).hexdigest()[:24]
         traffic = {slot: nbytes for slot, nbytes in k.writes.items() if slot != VERDICT}
         work = name, groups, tuple(k.reads), tuple(traffic), flops, sum(k.reads.values()) + sum(traffic.values())
-        code = Code(symbol, k.text(symbol))
-        self.works.append(Launch(*work, code, k.threads, tuple(k.buffers), tuple(k.numbers), explain_fault))
+        code = KernelSource(symbol, k.text(symbol))
+        self.works.append(GpuLaunch(*work, code, k.threads, tuple(k.buffers), tuple(k.numbers), explain_fault))
 
     @contextmanager
-    def each(self, name: str, count: int, flops: int | None = None) -> Iterator[tuple[Kernel, str]]:
+    def each(self, name: str, count: int, flops: int | None = None) -> Iterator[tuple[GpuKernel, str]]:
         """A kernel with a thread for each of `count` things, and that thread's number."""
         with self.kernel(name, ceil_div(count, self.target.threads), flops or count) as k, k.each(count) as flat:
             yield k, flat

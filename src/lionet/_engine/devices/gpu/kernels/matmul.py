@@ -4,30 +4,30 @@ import math
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.kernels import loop_bodies
-from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.devices.gpu.kernels.gemm import Factor, Product, multiply
-from lionet._engine.devices.gpu.kernels.lowered import Lowered
+from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.matmul import MatMul
 
 
-def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
+def matmul(lowered: GpuLowered, op: MatMul, fusion: Fusion) -> None:
     result = fusion.epilogue
     a, b = (each.broadcast(result.shape[:-2] + each.shape[-2:]) for each in fusion.operands)
     # With one right factor for all, the batches of `a` are just more rows.
     batch_axes = 0 if math.prod(fusion.operands[1].shape[:-2]) == 1 else len(result.shape) - 2
     batch_shape, row_shape = result.shape[:batch_axes], result.shape[batch_axes:-1]
 
-    def line(k: Kernel, batch: str, row: str) -> list[str]:
+    def line(k: GpuKernel, batch: str, row: str) -> list[str]:
         return [*k.unravel(batch, batch_shape), *k.unravel(row, row_shape)]
 
-    def left(k: Kernel, batch: str, row: str, place: str) -> str:
+    def left(k: GpuKernel, batch: str, row: str, place: str) -> str:
         return loop_bodies.read(k, a, [*line(k, batch, row), place])
 
-    def right(k: Kernel, batch: str, column: str, place: str) -> str:
+    def right(k: GpuKernel, batch: str, column: str, place: str) -> str:
         return loop_bodies.read(k, b, [*k.unravel(batch, batch_shape), *["0"] * (len(row_shape) - 1), place, column])
 
-    def store(k: Kernel, batch: str, row: str, column: str, value: str) -> None:
+    def store(k: GpuKernel, batch: str, row: str, column: str, value: str) -> None:
         loop_bodies.write(k, result, [*line(k, batch, row), column], [value])
 
     sizes = math.prod(batch_shape), math.prod(row_shape), result.shape[-1], a.shape[-1]

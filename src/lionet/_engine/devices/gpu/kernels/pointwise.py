@@ -6,15 +6,15 @@ from dataclasses import replace
 from lionet._engine.core import dtypes
 from lionet._engine.core.layout import Order
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
-from lionet._engine.devices.gpu.kernels.lowered import Lowered
+from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Access, Compute, Instruction, LoopBody, Store
 
-MOST_BUFFERS = 40  # of one kernel; OpenCL promises only 1,024 bytes for its arguments
+MAX_BUFFERS = 40  # of one kernel; OpenCL promises only 1,024 bytes for its arguments
 SHARE = 64  # the most elements that one thread combines
 
 
-def pointwise(lowered: Lowered, body: LoopBody, order: Order) -> None:
+def pointwise(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
     """`order` is that of the axes in memory. Neighbouring threads take neighbouring elements."""
     body = _with_few_buffers(lowered, body, order)
     if body.reductions:
@@ -24,7 +24,7 @@ def pointwise(lowered: Lowered, body: LoopBody, order: Order) -> None:
         loop_bodies.write(k, body, loop_bodies.index_of(body, loop_bodies.locate(k, body, flat, order)))
 
 
-def _reduce(lowered: Lowered, body: LoopBody, order: Order) -> None:
+def _reduce(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
     """Each thread combines a few elements, and further passes combine what they leave.
 
     No thread waits for another, and the order of the additions follows from the shape alone.
@@ -66,14 +66,14 @@ def _reduce(lowered: Lowered, body: LoopBody, order: Order) -> None:
         _reduce(lowered, replace(partial, stores=stores), next_order)
 
 
-def _with_few_buffers(lowered: Lowered, body: LoopBody, order: Order) -> LoopBody:
+def _with_few_buffers(lowered: GpuLowered, body: LoopBody, order: Order) -> LoopBody:
     """Compute parts of a formula ahead, for as long as it has too many buffers: say, a sum of hundreds of tensors."""
-    while len({access.slot for access in body.accesses()}) > MOST_BUFFERS:
+    while len({access.slot for access in body.accesses()}) > MAX_BUFFERS:
         needs: list[set[int | None]] = []
         for step in body.steps:
             earlier = [needs[each] for each in step.inputs] if isinstance(step, Compute) else []
             needs.append({step.slot} if isinstance(step, Access) else set().union(*earlier))
-        fitting = [n for n, step in enumerate(body.steps) if isinstance(step, Compute) and len(needs[n]) < MOST_BUFFERS]
+        fitting = [n for n, step in enumerate(body.steps) if isinstance(step, Compute) and len(needs[n]) < MAX_BUFFERS]
         chosen = max(fitting, key=lambda n: (len(needs[n]), n))
         target = lowered.dense_temporary(body.shape, body.steps[chosen].dtype, order)
         pointwise(lowered, _pruned(replace(body, stores=(Store(chosen, target),))), order)

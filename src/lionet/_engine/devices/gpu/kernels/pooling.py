@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from functools import partial
 
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
-from lionet._engine.devices.gpu.kernels.builder import Kernel
-from lionet._engine.devices.gpu.kernels.lowered import Lowered
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
+from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
 from lionet._engine.devices.gpu.kernels.windows import Backwards, under
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.pool import GatherArgmax, MaxPool, Unpool
 
 
-def max_pool(lowered: Lowered, op: MaxPool, fusion: Fusion) -> None:
+def max_pool(lowered: GpuLowered, op: MaxPool, fusion: Fusion) -> None:
     (x,), y, window = fusion.operands, fusion.epilogue, op.window
     lowest = elementwise.literal(-math.inf, x.dtype)
     with _each_pixel(lowered, "max pool", y, y.size * window.taps) as (k, index):
@@ -28,7 +28,7 @@ def max_pool(lowered: Lowered, op: MaxPool, fusion: Fusion) -> None:
         loop_bodies.write(k, y, index, [best, best_tap])
 
 
-def unpool(lowered: Lowered, op: Unpool, fusion: Fusion) -> None:
+def unpool(lowered: GpuLowered, op: Unpool, fusion: Fusion) -> None:
     (pooled, argmax), x, back = fusion.operands, fusion.epilogue, Backwards(op.window, op.size)
     with _each_pixel(lowered, "max pool gradient", x, pooled.size * op.window.taps) as (k, index):
         total = k.let("0", elementwise.kind(pooled.dtype))
@@ -43,7 +43,7 @@ def unpool(lowered: Lowered, op: Unpool, fusion: Fusion) -> None:
         loop_bodies.write(k, x, index, [total])
 
 
-def gather_argmax(lowered: Lowered, op: GatherArgmax, fusion: Fusion) -> None:
+def gather_argmax(lowered: GpuLowered, op: GatherArgmax, fusion: Fusion) -> None:
     (x, argmax), y, window = fusion.operands, fusion.epilogue, op.window
     with _each_pixel(lowered, "gather argmax", y, y.size) as (k, index):
         tap = k.let(loop_bodies.read(k, argmax, index))
@@ -54,7 +54,7 @@ def gather_argmax(lowered: Lowered, op: GatherArgmax, fusion: Fusion) -> None:
 
 
 @contextmanager
-def _each_pixel(lowered: Lowered, name: str, images: LoopBody, flops: int) -> Iterator[tuple[Kernel, list[str]]]:
+def _each_pixel(lowered: GpuLowered, name: str, images: LoopBody, flops: int) -> Iterator[tuple[GpuKernel, list[str]]]:
     batch, channels, height, width = images.shape
     with lowered.each(name, images.size, flops) as (k, flat):
         image, row, column, channel = k.unravel(flat, [batch, height, width, channels])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lionet._engine.devices.gpu.kernels.builder import Kernel
+from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.ops.window import Window
 
@@ -13,7 +13,7 @@ class Pixel(NamedTuple):
     conditions: list[str]  # under which it exists
 
 
-def under(k: Kernel, window: Window, size: Sequence[int], place: Sequence[str], tap: Sequence[str]) -> Pixel:
+def under(k: GpuKernel, window: Window, size: Sequence[int], place: Sequence[str], tap: Sequence[str]) -> Pixel:
     """The pixel of an image of `size` that a tap meets, with the window at `place`."""
     pixel = Pixel([], [])
     for axis in (0, 1):
@@ -38,7 +38,7 @@ class Backwards:
         self.steps = [window.stride[axis] if window.dilation[axis] == 1 else 1 for axis in (0, 1)]
         self.turns = [ceil_div(window.size[axis], self.steps[axis]) for axis in (0, 1)]
 
-    def tap(self, k: Kernel, pixel: Sequence[str], turn: Sequence[str]) -> Pixel:
+    def tap(self, k: GpuKernel, pixel: Sequence[str], turn: Sequence[str]) -> Pixel:
         """The tap of a turn. Any pixel of the same phase gives the same."""
         tap = Pixel([], [])
         for axis, step in enumerate(self.steps):
@@ -48,7 +48,7 @@ class Backwards:
                 tap.conditions.append(f"{tap.at[axis]} < {k.number(self.window.size[axis])}")
         return tap
 
-    def place(self, k: Kernel, pixel: Sequence[str], tap: Pixel) -> Pixel:
+    def place(self, k: GpuKernel, pixel: Sequence[str], tap: Pixel) -> Pixel:
         window, place = self.window, Pixel([], list(tap.conditions))
         for axis in (0, 1):
             stride, dilation, before = (k.number(n[axis]) for n in (window.stride, window.dilation, window.before))

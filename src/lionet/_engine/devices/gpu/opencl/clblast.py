@@ -1,22 +1,17 @@
 """Large matrix products by CLBlast, where it is installed."""
 
-from __future__ import annotations
-
 import ctypes
 import ctypes.util
 import functools
 import sys
 from ctypes import c_double, c_float, c_size_t, c_void_p
-from typing import TYPE_CHECKING
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.library import Gemm, Library, Matrices, Routine
+from lionet._engine.devices.gpu.opencl.driver import OpenCLDriver
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.matmul import MatMul
 from lionet._host.errors import DeviceError
-
-if TYPE_CHECKING:
-    from lionet._engine.devices.gpu.opencl.driver import OpenCLDriver
 
 _ROW_MAJOR, _PLAIN, _TRANSPOSED = 101, 111, 112
 _TYPES = {dtypes.float32: ("S", c_float), dtypes.float64: ("D", c_double)}
@@ -34,12 +29,12 @@ def _load() -> ctypes.CDLL | None:
 class CLBlast(Library):
     name = "CLBlast"
     op = MatMul
-    least_flops = 1 << 28  # its first call compiles for many seconds
+    min_flops = 1 << 28  # its first call compiles for many seconds
 
     def __init__(self, driver: OpenCLDriver) -> None:
         self.driver = driver
-        if driver.target.is_processor:  # where the generated kernel is the faster
-            self.least_flops = sys.maxsize
+        if driver.target.is_cpu:  # where the generated kernel is the faster
+            self.min_flops = sys.maxsize
 
     def is_installed(self) -> bool:
         return _load() is not None

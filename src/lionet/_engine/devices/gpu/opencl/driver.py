@@ -13,8 +13,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
 from lionet._engine.devices.gpu.kernels import dialects
-from lionet._engine.devices.gpu.kernels.lowered import Code, Launch, Target
-from lionet._engine.devices.gpu.opencl.clblast import CLBlast
+from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource
 from lionet._engine.devices.planned.memory import Chunk
 from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.extras import require
@@ -24,39 +23,10 @@ _NUMBER_TYPES = {"i32": np.int32, "i64": np.int64}
 _fork_guard = ForkGuard("OpenCL")
 
 
-def _opencl() -> Any:
+def load_opencl() -> Any:
     pyopencl = require("pyopencl", "opencl", "an OpenCL device")
     _fork_guard.enter()
     return pyopencl
-
-
-def discover() -> list[Any]:
-    """The devices of all platforms, GPUs first."""
-    cl, devices = _opencl(), []
-    with suppress(cl.Error):
-        for platform in cl.get_platforms():
-            with suppress(cl.Error):  # a driver that is installed without its hardware
-                devices += [each for each in platform.get_devices() if each.available and each.compiler_available]
-    if not devices:
-        raise DeviceError(
-            "no OpenCL driver has a device here. Install your GPU's driver, or PoCL to run on the processor "
-            "(on Debian and Ubuntu: apt install pocl-opencl-icd)."
-        )
-    return sorted(devices, key=lambda device: not device.type & cl.device_type.GPU)
-
-
-def count_alike() -> int:
-    """The first devices that are of one platform and type, so that no rank gets a processor beside others' GPUs."""
-    kinds = [(device.platform, device.type) for device in discover()]
-    return len(list(itertools.takewhile(lambda kind: kind == kinds[0], kinds)))
-
-
-def count_platforms() -> int:
-    return len({device.platform for device in discover()})
-
-
-def open_driver(index: int) -> Driver:
-    return OpenCLDriver(discover()[index])
 
 
 class _Memory:
@@ -71,18 +41,17 @@ class _Memory:
 class OpenCLDriver(Driver):
     recordings = "recorded launches"
 
-    def __init__(self, device: Any, target: Target | None = None) -> None:
-        self._cl = cl = _opencl()
+    def __init__(self, device: Any) -> None:
+        self._cl = cl = load_opencl()
         self._device = device
         self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
         self.total_bytes = device.global_mem_size
-        self.target = target or Target(
-            is_processor=device.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
-            most_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        self.target = GpuTarget(
+            is_cpu=device.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
+            max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
             local_bytes=device.local_mem_size,
             has_float64="cl_khr_fp64" in device.extensions.split(),
         )
-        self.libraries = [CLBlast(self)]
         self._memories: weakref.WeakValueDictionary[int, _Memory] = weakref.WeakValueDictionary()
         self._numbers = itertools.count(1)
         self._recording: list[Action] | None = None
@@ -145,7 +114,7 @@ class OpenCLDriver(Driver):
 
     # Kernels
 
-    def compile(self, codes: Sequence[Code]) -> Sequence[Any]:
+    def compile(self, codes: Sequence[KernelSource]) -> Sequence[Any]:
         """pyopencl, or else the driver, keeps what it compiles on disk."""
         cl, options = self._cl, ["-w"]
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
@@ -155,7 +124,7 @@ class OpenCLDriver(Driver):
             program = cl.Program(self._context, "\n".join([dialect, *(code.text for code in codes)])).build(options)
             return [(program, cl.Kernel(program, code.name)) for code in codes]
 
-    def launch(self, kernel: Any, launch: Launch, addresses: Sequence[int]) -> None:
+    def launch(self, kernel: Any, launch: GpuLaunch, addresses: Sequence[int]) -> None:
         program, function = kernel
         arguments = [each for buffer, offset in map(self.find, addresses) for each in (buffer, np.int64(offset))]
         arguments += [_NUMBER_TYPES[kind](number) for kind, number in launch.numbers]
