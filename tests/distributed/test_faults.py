@@ -27,13 +27,13 @@ def child(rendezvous, rank):
 
 if __name__ == "__main__":
     import multiprocessing
-    from lionet.distributed._rendezvous import Rendezvous
+    from lionet._distributed.rendezvous import Rendezvous
     rendezvous = Rendezvous()
     for rank in range(2):
         multiprocessing.get_context({method!r}).Process(target=child, args=(rendezvous, rank)).start()
 """
 # The deadline is short only once the job has started, which on a loaded machine takes a while.
-HASTY = "distributed._world.link()._roll_call._deadline = 2\n"
+HASTY = "ln._distributed.job.process_group()._heartbeat._deadline = 2\n"
 
 FAULTS = {
     "raises": ("raise ValueError('the disk is on fire')", "ValueError: the disk is on fire"),
@@ -116,7 +116,7 @@ def test_rank_0_may_finish_saving_after_ctrl_c(tmp_path):
         try:
             distributed.barrier()
             if world.rank == 2:  # it is interrupted with a collective under way
-                distributed._world.link().submit("takes a step", lambda: None)
+                ln._distributed.job.process_group().submit("takes a step", lambda: None)
             raise KeyboardInterrupt
         finally:
             if world.rank == 0:
@@ -221,7 +221,7 @@ for subject, program in {programs!r}.items():
         exec(program)
     except ln.DistributedError as error:
         found[subject] = error.message
-    distributed._world.link()._fault = None
+    ln._distributed.job.process_group()._fault = None
 print(json.dumps(found))
 """
     return json.loads(jobs.run(tmp_path_factory.mktemp("job"), JOINED + trials, 2, by="lionet run").stdout)

@@ -8,9 +8,9 @@ from support.fuzzing import fuzz, mutate_bytes, mutate_text, one_of
 
 import lionet as ln
 from lionet import distributed, nn, optim
+from lionet._distributed import exchange_names
 from lionet._host import ranks, settings
-from lionet._tools.launch import MAX_RANKS, Launch
-from lionet.distributed import _schemes
+from lionet._tools.launch import MAX_RANKS, LaunchOptions
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -29,18 +29,18 @@ LIONET_MPIEXEC=mpiexec -x 'a b'
 
 
 def read_hosts(path):
-    assert 1 <= Launch(hosts=os.fsdecode(path.read_bytes())).size() <= MAX_RANKS
+    assert 1 <= LaunchOptions(hosts=os.fsdecode(path.read_bytes())).size() <= MAX_RANKS
 
 
 def read_exchange(path):
-    _schemes.create(os.fsdecode(path.read_bytes()))
+    exchange_names.create(os.fsdecode(path.read_bytes()))
 
 
 def read_variables(path):
     lines = os.fsdecode(path.read_bytes()).split("\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "environ", dict(line.partition("=")[::2] for line in lines))
-        place = ranks.place()
+        place = ranks.rank_info()
         assert 0 <= place.rank < place.size and place.local_size >= 1
         assert settings.threads() >= 1 and settings.timeout() >= 1
         settings.joins_ranks()

@@ -31,7 +31,7 @@ OPEN_MPI = {
 )
 def test_the_place(monkeypatch, variables, place):
     monkeypatch.setattr(os, "environ", {name: str(value) for name, value in variables.items()})
-    assert ranks.place() == place
+    assert ranks.rank_info() == place
 
 
 @pytest.mark.parametrize(

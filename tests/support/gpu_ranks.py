@@ -7,8 +7,8 @@ from support import gpu
 
 import lionet as ln
 from lionet import distributed, losses, nn, optim
+from lionet._distributed.job import process_group
 from lionet._engine.devices.gpu.collectives import Collectives
-from lionet.distributed._world import link
 from lionet.optim import _shares
 
 
@@ -32,7 +32,7 @@ class OverMpi(Collectives):
 
     def all_reduce(self, source, target, vector):
         array = self.device.context.read(source, vector, (1,))
-        link().run("sums", lambda: link().reduce(array))
+        process_group().run("sums", lambda: process_group().all_reduce(array))
         self.device.context.write(target, self.damage(array) if self.is_last else array, (1,))
         self.sums += 1
 

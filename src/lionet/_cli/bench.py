@@ -10,7 +10,7 @@ from lionet._cli.parameters import COUNT, POSITIVE, byte_size, new_file
 from lionet._host import settings
 from lionet._tools.bench import report, scaling, workloads
 from lionet._tools.bench.measure import PEERS, Options, measure
-from lionet._tools.launch import Launch, as_rank
+from lionet._tools.launch import LaunchOptions, as_rank
 
 
 @click.command(epilog=f"\b\nWorkloads, all of them by default:\n{' '.join(workloads.WORKLOADS)}")
@@ -30,7 +30,7 @@ from lionet._tools.launch import Launch, as_rank
 @launch_options
 @exchange_option
 def bench(
-    launch: Launch,
+    launch: LaunchOptions,
     exchange: str | None,
     names: tuple[str, ...],
     batch_size: int | None,

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from lionet._cli.parameters import FiniteRange
+from lionet._distributed import exchange_names
 from lionet._host import settings
 from lionet._host.errors import ArgumentError
-from lionet._tools.launch import MAX_RANKS, Launch
-from lionet.distributed import _schemes
+from lionet._tools.launch import MAX_RANKS, LaunchOptions
 
 _RANKS = click.IntRange(1, MAX_RANKS)
 _SECONDS = FiniteRange(1, settings.MAX_TIMEOUT_SECONDS)
@@ -27,14 +27,14 @@ def launch_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @functools.wraps(command)
     def with_launch(ranks: int | None, hosts: str | None, timeout: float | None, **others: Any) -> None:
-        command(launch=Launch(ranks, hosts, timeout), **others)
+        command(launch=LaunchOptions(ranks, hosts, timeout), **others)
 
     return with_launch
 
 
 def _exchange(text: str) -> str:
     try:
-        _schemes.parse(text)
+        exchange_names.parse(text)
     except ArgumentError as error:
         raise click.BadParameter(error.message) from None
     return text
@@ -44,5 +44,5 @@ exchange_option = click.option(
     "--exchange",
     type=_exchange,
     metavar="NAME",
-    help=f"How ranks average: {', '.join(_schemes.NAMES)}. A setting follows a colon, as in topk:0.05.",
+    help=f"How ranks average: {', '.join(exchange_names.NAMES)}. A setting follows a colon, as in topk:0.05.",
 )

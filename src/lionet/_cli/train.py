@@ -10,7 +10,7 @@ from lionet._cli.launching import exchange_option, launch_options
 from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, label_option, take
 from lionet._tools import sources
 from lionet._tools import train as tool
-from lionet._tools.launch import Launch, as_rank
+from lionet._tools.launch import LaunchOptions, as_rank
 from lionet._tools.train.augmentation import Level
 from lionet._training import loop, recipe
 from lionet._training.step import PRECISIONS
@@ -67,7 +67,7 @@ _LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} 
 @click.option("--split-linears", is_flag=True, help="Split the dense layers' output features over the ranks.")
 @click.option("-data", "singa_data", metavar="DATA", help="SINGA's way to give DATA.")
 @click.option("-filesize", type=COUNT, expose_value=False, help="SINGA's; ignored, since shards know their size.")
-def train(launch: Launch, data: str | None, singa_data: str | None, no_graph: bool, **flags: Any) -> None:
+def train(launch: LaunchOptions, data: str | None, singa_data: str | None, no_graph: bool, **flags: Any) -> None:
     """Train MODEL (cnn by default) on DATA.
 
     MODEL is one of the names below, or file.py:factory for a function or class that makes a layer.

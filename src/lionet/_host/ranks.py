@@ -15,7 +15,7 @@ _SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "")
 HOLDER = "LIONET_RANK_HOLDER"  # the process that is the rank; its children inherit the launcher's variables too
 
 
-class Place(NamedTuple):
+class RankInfo(NamedTuple):
     rank: int = 0
     size: int = 1
     local_rank: int = 0
@@ -35,13 +35,15 @@ class Peers(Protocol):
 peers: Peers | None = None  # once this process has joined a job of several
 
 
-def place() -> Place:
+def rank_info() -> RankInfo:
     """Where the launcher has put this process, whether or not it has joined the others yet."""
     if _is_child_of_rank():
-        return Place()
+        return RankInfo()
     # A launcher's ranks inherit the variables of the job step that it runs in, so a world of one may be a stale one.
     by_mpi = [found for found in map(_described, (_OPEN_MPI, _PMI)) if found]
-    return next((found for found in by_mpi if found.size > 1), Place()) if by_mpi else _described(_SLURM) or Place()
+    return (
+        next((found for found in by_mpi if found.size > 1), RankInfo()) if by_mpi else _described(_SLURM) or RankInfo()
+    )
 
 
 def torchrun_size() -> int:
@@ -54,12 +56,12 @@ def _is_child_of_rank() -> bool:
     return os.environ.get(HOLDER, str(os.getpid())) != str(os.getpid())
 
 
-def _described(names: tuple[str, ...]) -> Place | None:
+def _described(names: tuple[str, ...]) -> RankInfo | None:
     rank, size, local_rank, local_size = map(_number, names)
     if rank is None or not size or rank >= size:
         return None
     local_rank = _number("SLURM_LOCALID") if local_rank is None else local_rank
-    return Place(rank, size, local_rank or 0, local_size or _slurm_tasks_here() or 1)
+    return RankInfo(rank, size, local_rank or 0, local_size or _slurm_tasks_here() or 1)
 
 
 def hold_place() -> None:
@@ -90,14 +92,15 @@ def _slurm_tasks_here() -> int | None:
 
 def _end_job_early(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """For an error before `distributed` takes over. MPICH's launcher would let the others wait for this rank."""
-    from lionet._host import settings, warden
+    from lionet._distributed import watchdog
+    from lionet._host import settings
 
     _former_hook(kind, error, trace)
-    if settings.joins_ranks() and place().size > 1:
-        warden.last_words(f"lionet: rank {place().rank} raised that error, so the job ends.")
-        warden.ask_launcher_to_abort(1)
+    if settings.joins_ranks() and rank_info().size > 1:
+        watchdog.last_words(f"lionet: rank {rank_info().rank} raised that error, so the job ends.")
+        watchdog.ask_launcher_to_abort(1)
 
 
 _former_hook = sys.excepthook
-if place().size > 1:
+if rank_info().size > 1:
     sys.excepthook = _end_job_early

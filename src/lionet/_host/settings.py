@@ -21,7 +21,7 @@ def threads() -> int:
     """How many threads compute, the calling one included. The ranks on a machine divide its processors."""
     text = _read("LIONET_THREADS")
     if not text:
-        return min(system.usable_cpus(ranks.place().local_size), MAX_THREADS)
+        return min(system.usable_cpus(ranks.rank_info().local_size), MAX_THREADS)
     if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_THREADS):
         raise ArgumentError(f"LIONET_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}")
     return int(text)

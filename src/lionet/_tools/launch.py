@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from lionet import distributed
+from lionet._distributed.job import ending_job_on_error
 from lionet._host import ranks, settings, system
 from lionet._host.errors import ArgumentError, DistributedError
 from lionet._host.extras import advice, require
-from lionet.distributed._world import ending_job_on_error
 
 MAX_RANKS = 65536
 _HOST = re.compile(r"(\w[\w.@-]*)(?::0*([1-9][0-9]{0,4}))?")  # ssh would take a leading hyphen for an option
@@ -25,7 +25,7 @@ _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")  # 
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchOptions:
     """How many ranks to start, and where. None leaves that to whatever has started this process."""
 
     ranks: int | None = None
@@ -38,17 +38,17 @@ class Launch:
 
 
 @contextmanager
-def as_rank(launch: Launch, *, all_print: bool = False, threads: int | None = None) -> Iterator[None]:
+def as_rank(launch: LaunchOptions, *, all_print: bool = False, threads: int | None = None) -> Iterator[None]:
     """Run the block on each rank. If those are yet to be started, this command is run again for each of them.
 
     Unless `all_print`, only rank 0's output shows. `threads` is each rank's number.
     """
     if launch.timeout is not None:
         os.environ["LIONET_TIMEOUT"] = str(launch.timeout)
-    if threads is not None and ranks.place().size > 1:
+    if threads is not None and ranks.rank_info().size > 1:
         os.environ["LIONET_THREADS"] = str(threads)
     settings.timeout()  # so that a bad one is refused only once
-    size, place = launch.size(), ranks.place()
+    size, place = launch.size(), ranks.rank_info()
     if not _is_launched() and size is not None:
         if size > 1 or launch.hosts:
             _start(size, launch.hosts)
@@ -74,7 +74,7 @@ def first_on_each_machine() -> Iterator[None]:
 
 
 def _is_launched() -> bool:
-    return os.environ.pop(_LAUNCHED, None) is not None or ranks.place().size > 1
+    return os.environ.pop(_LAUNCHED, None) is not None or ranks.rank_info().size > 1
 
 
 def _parsed(hosts: str) -> list[tuple[str, int]]:

@@ -154,17 +154,17 @@ def carry_out(
     notes: Mapping[str, Any] | None = None,
 ) -> list[Report]:
     """`fit`, for a caller that knows more: the `card` for the model's file, and `notes` that a resume must match."""
-    from lionet._training.team import Team  # so that importing Lionet does not yet make a process a rank
+    from lionet._training.group import TrainingGroup  # so that importing Lionet does not yet make a process a rank
 
-    with Team.in_step(train, test):
+    with TrainingGroup.equal_steps(train, test):
         start_training(model)
         batches = TrainingBatches(train, model, is_scheduled=options.has_schedule)
         optimizer, settings = _optimizer(model, options, batches.steps)
-        team = Team(optimizer, options.exchange)
-        step = Step(model, team.optimizer, loss, options.precision, options.graph, options.out is not None)
+        group = TrainingGroup(optimizer, options.exchange)
+        step = Step(model, group.optimizer, loss, options.precision, options.graph, options.out is not None)
         log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
         scorer = Scorer(model, loss, options.graph)
-        run = Run(team, step, scorer, batches, test, options.total_epochs, log_every, verbose and team.is_first)
+        run = Run(group, step, scorer, batches, test, options.total_epochs, log_every, verbose and group.is_rank_zero)
         if options.out is None:
             run.to_the_end(None)
         else:
@@ -174,7 +174,7 @@ def carry_out(
                 **(notes or {}),
                 "epochs": options.total_epochs,
                 **settings,
-                **team.settings(),
+                **group.settings(),
                 "loss": identity.in_words(loss),
                 "precision": options.precision,
                 **identity.loader_settings(train, "train"),
@@ -199,7 +199,7 @@ def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple
 
 
 def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, Any], card: Card) -> None:
-    with held(path) if run.team.is_first else nullcontext() as folder:
+    with held(path) if run.group.is_rank_zero else nullcontext() as folder:
         checkpoint = None if folder is None else _begin_in(folder, options, settings)
         try:
             if saved := run.restore(checkpoint):  # the rest of its card may be of an earlier version, which says less

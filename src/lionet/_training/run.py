@@ -24,7 +24,7 @@ from lionet._training.step import Step
 from lionet.data import Loader
 
 if TYPE_CHECKING:
-    from lionet._training.team import Team
+    from lionet._training.group import TrainingGroup
 
 _LEAST_LOSS_SCALE = 2.0**-10  # gradients that overflow even so are not finite at any scale
 
@@ -34,7 +34,7 @@ class Run:
 
     def __init__(
         self,
-        team: "Team",
+        group: "TrainingGroup",
         step: Step,
         scorer: Scorer,
         batches: TrainingBatches,
@@ -43,7 +43,7 @@ class Run:
         log_every: int | None,
         verbose: bool,
     ) -> None:
-        self.team, self.step, self.scorer, self.batches, self.test = team, step, scorer, batches, test
+        self.group, self.step, self.scorer, self.batches, self.test = group, step, scorer, batches, test
         self.train = train = batches.loader
         self.epochs, self.log_every, self.verbose = epochs, log_every, verbose
         self.progress = Progress()
@@ -56,21 +56,21 @@ class Run:
         self._output: Output | None = None
         self._untold = Tally()  # what this rank has measured since the ranks last met
         self._is_stopping = False  # as the ranks have agreed
-        if not team.is_alone:
-            team.set_random_state([streams.get_state()])
+        if not group.is_single_process:
+            group.set_random_state([streams.get_state()])
 
     def restore(self, found: Checkpoint | None) -> Card | None:
         """Go on from the checkpoint that rank 0 has found, if any, and give its card."""
-        self._architecture = Architecture(self.step.model, self.step.optimizer) if self.team.is_first else None
+        self._architecture = Architecture(self.step.model, self.step.optimizer) if self.group.is_rank_zero else None
         if self._architecture and found:
             self._architecture.require_same(found.architecture)
-        checkpoint = self.team.firsts("looks for a checkpoint", found and dataclasses.replace(found, states={}))
+        checkpoint = self.group.broadcast("looks for a checkpoint", found and dataclasses.replace(found, states={}))
         if checkpoint is None:
             return None
         self._require_reachable(checkpoint)
         for name, part in self.step.parts().items():
-            self.team.scatter(part, found.states.get(name, {}) if found else {})
-        self.team.set_random_state(checkpoint.random_states)
+            self.group.scatter(part, found.states.get(name, {}) if found else {})
+        self.group.set_random_state(checkpoint.random_states)
         for loader, seed in zip(self._loaders, checkpoint.loader_seeds, strict=True):
             loader.seed = seed
         self.progress, self.reports, self._first_epoch = checkpoint.progress, checkpoint.reports, checkpoint.first_epoch
@@ -104,14 +104,14 @@ class Run:
         output.begin(self.reports)
         with self._stops:
             self._train()
-            output.save_model(self.team.common(self._finite_states()["model"]))
+            output.save_model(self.group.common(self._finite_states()["model"]))
             self._meet("waits for the model to be saved")
         output.draw(self.reports)
 
     def _train(self) -> None:
         while self.progress.epochs_done < self.epochs:
             self._train_epoch()
-            self.team.synchronize()
+            self.group.synchronize()
             progress = self.progress
             self._report(progress.report("epoch", progress.this_epoch, self._score()))
             progress.epochs_done += 1
@@ -140,7 +140,7 @@ class Run:
                 is_reported = bool(self.log_every and progress.step % self.log_every == 0)
                 ends_epoch = progress.position == self.batches.steps  # which saves anyway
                 is_saved = bool(every and progress.step % every == 0 and not ends_epoch)
-                if is_reported or is_saved or self.team.meets_after(progress.step):
+                if is_reported or is_saved or self.group.reduces_metrics_after(progress.step):
                     self._meet(f"has taken step {progress.step}")
                 if bar.update() and progress.this_epoch.samples:
                     bar.set_postfix_str(f"loss {progress.this_epoch.loss:.4f}", refresh=False)
@@ -170,7 +170,7 @@ class Run:
 
     def _meet(self, doing: str) -> None:
         """Add up what the ranks have measured, and agree on whether a signal has come."""
-        tally, signal = self.team.meet(doing, self._untold, self._stops.pending)
+        tally, signal = self.group.all_reduce_metrics(doing, self._untold, self._stops.pending)
         self._untold = Tally()
         if not math.isfinite(tally.summed_loss):
             raise self._diverged(f"the loss is {tally.loss} at")
@@ -191,7 +191,9 @@ class Run:
             self._meet("has scored a batch")
             self._save_if(False, before)
 
-        tally = self.scorer(self.test, between_batches, lambda own: self.team.meet("has scored the test", own)[0])
+        tally = self.scorer(
+            self.test, between_batches, lambda own: self.group.all_reduce_metrics("has scored the test", own)[0]
+        )
         if not math.isfinite(tally.loss):
             raise self._diverged(f"the test loss is {tally.loss} after")
         return tally
@@ -212,7 +214,7 @@ class Run:
             self._output.settings,
             self.progress,
             self.reports,
-            self.team.random_states(random_state or streams.get_state()),
+            self.group.random_states(random_state or streams.get_state()),
             [loader.seed for loader in self._loaders],
             self._first_epoch,
             self._finite_states(),
@@ -229,7 +231,7 @@ class Run:
 
     def _finite_states(self) -> dict[str, dict[str, Array]]:
         """Those of all ranks, on rank 0."""
-        states = {part: self.team.gather(holder) for part, holder in self.step.parts().items()}
+        states = {part: self.group.gather(holder) for part, holder in self.step.parts().items()}
         for part, state in states.items():
             self._require_finite(part, state)
         return states

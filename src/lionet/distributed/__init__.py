@@ -1,10 +1,10 @@
 """Training on many processes and machines, over MPI. Without a launcher, all of it works in a world of one."""
 
+from lionet._distributed.job import world
 from lionet.distributed._collectives import all_gather, all_reduce, barrier, broadcast, receive, send
-from lionet.distributed._layers import Pinned, SplitLinear, split_linears
-from lionet.distributed._optimizer import DistOpt
+from lionet.distributed._data_parallel import DistOpt
+from lionet.distributed._model_parallel import Pinned, SplitLinear, split_linears
 from lionet.distributed._state import gather_state, scatter_state
-from lionet.distributed._world import world
 
 __all__ = [
     "DistOpt",

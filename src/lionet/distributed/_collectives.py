@@ -8,6 +8,8 @@ import numpy as np
 
 from lionet._array.creation import asarray
 from lionet._array.operands import as_integer, as_shape, cast
+from lionet._distributed.host_ops import NOTHING, described, differentiable, on_host
+from lionet._distributed.job import process_group
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.device import DeviceLike, get_device
@@ -15,8 +17,6 @@ from lionet._engine.core.dtypes import Array, DTypeLike
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, CaptureError, DistributedError, DTypeError
-from lionet.distributed._actions import NOTHING, described, differentiable, on_host
-from lionet.distributed._world import link
 from lionet.nn._checks import as_choice
 
 _sent: dict[int, Iterator[int]] = defaultdict(itertools.count)  # numbers by which gradients find their tensors
@@ -32,21 +32,21 @@ def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
     if op == "mean" and x.dtype in dtypes.HALVES:  # whose sum might overflow
         return cast(all_reduce(cast(x, dtypes.float32), "mean"), x.dtype)
     if op == "mean":
-        return all_reduce(x) / link().size
+        return all_reduce(x) / process_group().size
     narrow = x.dtype in (dtypes.bool_, dtypes.uint8)
     wide = dtypes.int64 if narrow else dtypes.working(x.dtype)
     what = f"calls all_reduce\nthe {op} of {described('a tensor', x)}"
 
     def reduce(array: Array) -> Array:
-        total, own = np.array(array, wide, order="C"), link()
+        total, group = np.array(array, wide, order="C"), process_group()
 
         def work() -> None:
             if op == "sum":
-                own.reduce(total)
+                group.all_reduce(total)
             else:  # MPI's own would lose a NaN or not, by the order of the ranks
-                total[...] = getattr(np, op)(own.swap([total.copy()] * own.size), axis=0)
+                total[...] = getattr(np, op)(group.all_to_all([total.copy()] * group.size), axis=0)
 
-        own.run(what, work)
+        group.run(what, work)
         return total
 
     y = on_host(reduce, [x], Spec(x.shape, wide if narrow and op == "sum" else x.dtype))
@@ -60,26 +60,30 @@ def broadcast(x: TensorLike, root: int = 0) -> Tensor:
 
     def spread(array: Array) -> Array:
         copy = np.array(array, order="C")
-        link().run(what, lambda: link().spread(copy, root))
+        process_group().run(what, lambda: process_group().broadcast_array(copy, root))
         return copy
 
     y = on_host(spread, [x], x._value)
-    return differentiable(y, x, lambda dy: all_reduce(dy) * float(link().rank == root), always=False)
+    return differentiable(y, x, lambda dy: all_reduce(dy) * float(process_group().rank == root), always=False)
 
 
 def all_gather(x: TensorLike) -> Tensor:
     """The ranks' tensors, which have one shape and type, stacked in their order: (ranks, ...)."""
     x = _as_tensor(x)
     what = f"calls all_gather\n{described('a tensor', x)}"
-    y = on_host(lambda array: np.stack(link().gather(what, array)), [x], Spec((link().size, *x.shape), x.dtype))
-    return differentiable(y, x, lambda dy: all_reduce(dy)[link().rank], always=False)
+    y = on_host(
+        lambda array: np.stack(process_group().all_gather(what, array)),
+        [x],
+        Spec((process_group().size, *x.shape), x.dtype),
+    )
+    return differentiable(y, x, lambda dy: all_reduce(dy)[process_group().rank], always=False)
 
 
 def barrier() -> None:
     """Wait until every rank has come here. A compiled function cannot call it."""
     if context.recorder is not None:
         raise CaptureError("barrier() orders what Python does, so call it outside the compiled function")
-    link().run("calls barrier", lambda: None)
+    process_group().run("calls barrier", lambda: None)
 
 
 def send(x: TensorLike, to: int) -> Tensor:
@@ -94,11 +98,13 @@ def send(x: TensorLike, to: int) -> Tensor:
     def post(array: Array) -> None:
         nonlocal number
         number = next(_sent[to])
-        link().privately(f"sends to rank {to}", lambda: link().send(to, "tensor", (number, array.copy())))
+        process_group().run_p2p(
+            f"sends to rank {to}", lambda: process_group().send(to, "tensor", (number, array.copy()))
+        )
 
     def fetch_gradient() -> Array:
         doing = f"waits for a gradient from rank {to}"
-        gradient: Array = link().privately(doing, lambda: link().receive(to, ("gradient", number)))
+        gradient: Array = process_group().run_p2p(doing, lambda: process_group().receive(to, ("gradient", number)))
         return gradient
 
     zero = on_host(post, [x], Spec((), dtypes.float32))
@@ -121,20 +127,20 @@ def receive(
 
     def fetch() -> Array:
         nonlocal number
-        number, array = link().privately(
-            f"waits to receive from rank {source}", lambda: link().receive(source, "tensor")
+        number, array = process_group().run_p2p(
+            f"waits to receive from rank {source}", lambda: process_group().receive(source, "tensor")
         )
         wanted = array.shape if shape is None else as_shape(shape), dtypes.as_dtype(dtype or array.dtype)
         if wanted != (array.shape, array.dtype):
             raise DistributedError(
                 f"rank {source} sent {described('a tensor', array)}, "
-                f"but rank {link().rank} expects shape {wanted[0]} in {wanted[1]}"
+                f"but rank {process_group().rank} expects shape {wanted[0]} in {wanted[1]}"
             )
         return np.asarray(array)
 
     def post_gradient(array: Array) -> None:
         doing = f"sends a gradient to rank {source}"
-        link().privately(doing, lambda: link().send(source, ("gradient", number), array.copy()))
+        process_group().run_p2p(doing, lambda: process_group().send(source, ("gradient", number), array.copy()))
 
     def backward(dy: Tensor) -> None:
         on_host(post_gradient, [dy], NOTHING)
@@ -151,8 +157,8 @@ def receive(
 
 def _as_rank(given: object, name: str) -> int:
     rank = as_integer(given, name)
-    if not 0 <= rank < link().size:
-        raise ArgumentError(f"{name} must be a rank, from 0 to {link().size - 1}, not {rank}")
+    if not 0 <= rank < process_group().size:
+        raise ArgumentError(f"{name} must be a rank, from 0 to {process_group().size - 1}, not {rank}")
     return rank
 
 

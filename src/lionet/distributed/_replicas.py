@@ -6,14 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from lionet._distributed.host_ops import described
+from lionet._distributed.job import process_group
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import eagerly
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DistributedError, LionetError
-from lionet.distributed._actions import described
-from lionet.distributed._layers import Pinned, Shard, SplitLinear
-from lionet.distributed._world import link
+from lionet.distributed._model_parallel import Pinned, ShardedParameter, SplitLinear
 from lionet.nn import _loading
 from lionet.nn._members import Holder, Member, joined
 from lionet.optim import Optimizer
@@ -26,7 +26,7 @@ def replicated(found: Iterable[Member]) -> list[Member]:
     return [
         (path, item)
         for path, item in found
-        if isinstance(item, Pinned) or not (isinstance(item, Shard) or path.startswith(pinned))
+        if isinstance(item, Pinned) or not (isinstance(item, ShardedParameter) or path.startswith(pinned))
     ]
 
 
@@ -41,7 +41,7 @@ def tensors_among(found: Iterable[Member]) -> dict[str, Tensor]:
 
 def start_alike(found: Sequence[Member]) -> None:
     """Take on rank 0's tensors, and for layers that have not made theirs yet, its seeds and what it has loaded."""
-    own, found = link(), replicated(found)
+    group, found = process_group(), replicated(found)
     waiting = {path: layer for path, layer in _loading.named_layers(found).items() if layer._pending}
     tensors, seeds = tensors_among(found), {}
     for path, layer in waiting.items():
@@ -49,9 +49,9 @@ def start_alike(found: Sequence[Member]) -> None:
         seeds[path] = layer._pending.seed
         if not isinstance(layer, SplitLinear):
             tensors |= {joined(path, name): value for name, value in layer._pending.loaded.items()}
-    arrays = {name: tensor.numpy() for name, tensor in tensors.items() if own.rank == 0}
-    seeds, arrays = own.broadcast("makes a DistOpt", (seeds, arrays))
-    if own.rank == 0:
+    arrays = {name: tensor.numpy() for name, tensor in tensors.items() if group.rank == 0}
+    seeds, arrays = group.broadcast("makes a DistOpt", (seeds, arrays))
+    if group.rank == 0:
         return
     for path in waiting.keys() & seeds.keys():
         if pending := waiting[path]._pending:
@@ -59,7 +59,7 @@ def start_alike(found: Sequence[Member]) -> None:
     try:
         _loading.load(found, arrays, strict=False)
     except LionetError as error:
-        raise DistributedError(f"rank {own.rank} has another model than rank 0: {error.message}") from None
+        raise DistributedError(f"rank {group.rank} has another model than rank 0: {error.message}") from None
 
 
 def require_same(found: Sequence[Member], optimizer: Optimizer) -> None:
@@ -72,7 +72,7 @@ def require_same(found: Sequence[Member], optimizer: Optimizer) -> None:
             lines.append(f"{path or 'the model'} is a {type(item).__name__}")
     with eagerly():
         lines += [re.sub(r" at 0x\w+", "", repr(optimizer)), f"{optimizer.steps} steps so far"]
-    link().run("\n".join(lines), lambda: None)
+    process_group().run("\n".join(lines), lambda: None)
 
 
 def checksum(array: Array) -> int:
@@ -81,10 +81,10 @@ def checksum(array: Array) -> int:
 
 def make_equal(tensors: Mapping[str, Tensor], *, average: bool) -> None:
     """Where tensors differ among the ranks, replace them by their mean or by rank 0's. It may be under capture."""
-    own = link()
+    group = process_group()
     with eagerly():
         what = "\n".join(["compares its weights", *(described(name, tensor) for name, tensor in tensors.items())])
-        checksums = own.gather(what, [checksum(tensor.numpy()) for tensor in tensors.values()])
+        checksums = group.all_gather(what, [checksum(tensor.numpy()) for tensor in tensors.values()])
         for (name, tensor), each in zip(tensors.items(), zip(*checksums, strict=True), strict=True):
             if len(set(each)) > 1:
                 array = _mean(name, tensor) if average and dtypes.is_float(tensor.dtype) else _first(name, tensor)
@@ -92,10 +92,10 @@ def make_equal(tensors: Mapping[str, Tensor], *, average: bool) -> None:
 
 
 def _first(name: str, tensor: Tensor) -> Array:
-    return link().broadcast(f"takes {name} from rank 0", tensor.numpy())
+    return process_group().broadcast(f"takes {name} from rank 0", tensor.numpy())
 
 
 def _mean(name: str, tensor: Tensor) -> Array:
-    own, total = link(), np.array(tensor.numpy(), dtypes.working(tensor.dtype))
-    own.run(f"averages {name}", lambda: own.reduce(total))
-    return np.asarray(total / own.size, tensor.dtype)
+    group, total = process_group(), np.array(tensor.numpy(), dtypes.working(tensor.dtype))
+    group.run(f"averages {name}", lambda: group.all_reduce(total))
+    return np.asarray(total / group.size, tensor.dtype)

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lionet import nn
+from lionet._distributed.job import process_group
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import TensorLike
 from lionet._host.errors import ArgumentError, DistributedError, DTypeError, ShapeError
-from lionet.distributed._layers import Pinned, SplitLinear
-from lionet.distributed._optimizer import EXCHANGE, DistOpt
+from lionet.distributed._data_parallel import EXCHANGE, DistOpt
+from lionet.distributed._model_parallel import Pinned, SplitLinear
 from lionet.distributed._replicas import checksum
-from lionet.distributed._world import link
 from lionet.nn._loading import require_named_tensors
 from lionet.nn._members import Member, joined, members
 from lionet.optim import Optimizer, _shares
@@ -56,30 +56,30 @@ def gather_state(holder: Stateful | Mapping[str, Stateful]) -> dict[str, Array]:
     """
     if isinstance(holder, Mapping):
         return {f"{name}.{key}": array for name, each in holder.items() for key, array in gather_state(each).items()}
-    own, parts = link(), _Parts(holder)
+    group, parts = process_group(), _Parts(holder)
     state = {key: tensor.numpy() for key, tensor in holder.state_dict().items()}
-    if own.size == 1:
+    if group.size == 1:
         return state
     split = {key for key, array in state.items() if parts.split_rows(key, array)}
     checksums = {key: checksum(array) for key, array in state.items() if key not in split}
-    firsts = own.broadcast(f"gathers the state of a {type(holder).__name__}", checksums)
+    firsts = group.broadcast(f"gathers the state of a {type(holder).__name__}", checksums)
     differing = {key: array for key, array in state.items() if key in split or checksums[key] != firsts.get(key)}
 
     def collect() -> list[dict[str, Array]]:
-        for key, array in differing.items() if own.rank else ():  # one by one, to keep messages short
-            own.send(0, "state", (key, array))
-        counts = own.swap([len(differing)] * own.size)
-        senders = range(1, own.size) if own.rank == 0 else ()
-        return [dict(own.receive(rank, "state") for _ in range(counts[rank])) for rank in senders]
+        for key, array in differing.items() if group.rank else ():  # one by one, to keep messages short
+            group.send(0, "state", (key, array))
+        counts = group.all_to_all([len(differing)] * group.size)
+        senders = range(1, group.size) if group.rank == 0 else ()
+        return [dict(group.receive(rank, "state") for _ in range(counts[rank])) for rank in senders]
 
-    others = own.run("gathers its state", collect)
-    if own.rank:
+    others = group.run("gathers its state", collect)
+    if group.rank:
         return {}
     for key in split:
         state[key] = np.concatenate([state[key], *(other.pop(key) for other in others)])
     for rank, other in enumerate(others, 1):
         for key, array in other.items():
-            state[key if parts.owner(key) == rank else f"rank{rank}of{own.size}:{key}"] = array
+            state[key if parts.owner(key) == rank else f"rank{rank}of{group.size}:{key}"] = array
     return state
 
 
@@ -89,7 +89,7 @@ def scatter_state(holder: Stateful | Mapping[str, Stateful], state: Mapping[str,
     In a world of another size, all ranks start from rank 0's values and the mean of the residuals.
     """
     arrays: dict[str, Array] = {}
-    if link().rank == 0:
+    if process_group().rank == 0:
         require_named_tensors(state)
         assert state is not None
         arrays = {key: np.asarray(value) for key, value in state.items()}
@@ -113,8 +113,8 @@ def _by_member(state: dict[str, Array], names: Iterable[str]) -> dict[str, dict[
 
 def _scatter(holder: Stateful, state: dict[str, Array]) -> None:
     """`state` is empty except on rank 0."""
-    own, parts = link(), _Parts(holder)
-    common, private = _sorted_by_rank(state, own.size)
+    group, parts = process_group(), _Parts(holder)
+    common, private = _sorted_by_rank(state, group.size)
     if not isinstance(holder, DistOpt):
         common, *private = (_without_exchange(part) for part in (common, *private))
     for key, array in list(common.items()):
@@ -124,9 +124,9 @@ def _scatter(holder: Stateful, state: dict[str, Array]) -> None:
             if len(common.pop(key)) != rows:
                 raise DistributedError(f"{key} has {len(array)} rows, but the whole split layer has {rows}")
             for rank, part in enumerate(private):
-                part[key] = array[_shares.share(rows, rank, own.size)]
-    common = own.broadcast(f"loads the state of a {type(holder).__name__}", common)
-    holder.load_state_dict(common | own.run("receives its own state", lambda: own.swap(private))[0])
+                part[key] = array[_shares.share(rows, rank, group.size)]
+    common = group.broadcast(f"loads the state of a {type(holder).__name__}", common)
+    holder.load_state_dict(common | group.run("receives its own state", lambda: group.all_to_all(private))[0])
 
 
 def common_state(state: Mapping[str, Any]) -> dict[str, Any]:

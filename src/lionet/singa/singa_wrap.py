@@ -54,7 +54,7 @@ class NcclIdHolder:
     """Made in a parent, and passed to each `multiprocessing.Process`, whose `DistOpt` finds the others by it."""
 
     def __init__(self) -> None:
-        from lionet.distributed._rendezvous import Rendezvous
+        from lionet._distributed.rendezvous import Rendezvous
 
         self._rendezvous = Rendezvous()
 

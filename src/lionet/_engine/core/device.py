@@ -148,7 +148,7 @@ def _full_name(name: str) -> str | None:
     match = re.fullmatch(r"(\w+)(?::([0-9]{1,9}))?", name)
     if not match or match[1] not in _kinds:
         return None
-    index = int(match[2] or ranks.place().local_rank % max(_kinds[match[1]].count_alike(), 1))
+    index = int(match[2] or ranks.rank_info().local_rank % max(_kinds[match[1]].count_alike(), 1))
     return f"{match[1]}:{index}"
 
 

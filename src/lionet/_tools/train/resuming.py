@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lionet._checkpoint.card import NO_PREPROCESSING
+from lionet._distributed.job import process_group
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools import sources
@@ -17,15 +18,14 @@ from lionet._training.loop import Options
 from lionet._training.model_card import stored_form
 from lionet.data import transforms
 from lionet.data._transforms.steps import Transform
-from lionet.distributed._world import link
 
 
 def earlier_settings(options: Options) -> dict[str, Any]:
     """Those of the checkpoint that the run goes on from, or none. Other ranks need not see rank 0's folder."""
     if not options.resume or options.out is None:
         return {}
-    found = _newest_settings(Path(options.out).expanduser()) if link().rank == 0 else {}
-    return found if link().size == 1 else link().broadcast("reads the settings of the run", found)
+    found = _newest_settings(Path(options.out).expanduser()) if process_group().rank == 0 else {}
+    return found if process_group().size == 1 else process_group().broadcast("reads the settings of the run", found)
 
 
 def _newest_settings(folder: Path) -> dict[str, Any]:

@@ -13,8 +13,8 @@ from lionet._host import ranks, settings
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
 from lionet.data._loading.batches import Batch, ImageBatch, MemoryBatch, Pipeline
-from lionet.data._loading.dealer import Dealer
 from lionet.data._loading.prefetch import prefetched
+from lionet.data._loading.sampler import DistributedSampler
 from lionet.nn._checks import as_count
 from lionet.optim._shares import Hand, holding
 
@@ -80,16 +80,16 @@ class Loader:
             raise ArgumentError(f"threads can be at most {settings.MAX_THREADS}, not {threads}")
         if len(self.dataset) == 0:
             raise DataError("the data set has no samples")
-        if self._dealer().batches == 0:
+        if self._sampler().batches == 0:
             raise ArgumentError(f"drop_last leaves nothing of {len(self.dataset)} samples in batches of {batch_size}")
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return self._dealer().batches
+        return self._sampler().batches
 
-    def _dealer(self) -> Dealer:
+    def _sampler(self) -> DistributedSampler:
         peers = ranks.peers if self.shard else None
-        return Dealer(len(self.dataset), self.batch_size, self.drop_last, peers, stands_in=self._fewest > 0)
+        return DistributedSampler(len(self.dataset), self.batch_size, self.drop_last, peers, stands_in=self._fewest > 0)
 
     def __iter__(self) -> Iterator[Any]:
         return (batch for _, batch in self.numbered())
@@ -99,17 +99,17 @@ class Loader:
         if context.recorder is not None:
             context.recorder.effects.append("it took batches from a Loader")
         epoch, first = as_count(self.epoch, "epoch", least=0), as_count(self.position, "position", least=0)
-        dealer = self._dealer()  # and not `len(self)`, which counts what a subclass makes of these batches
-        if first > dealer.batches:
-            raise ArgumentError(f"position {first} is past the end of an epoch of {dealer.batches} batches")
-        self.seed = dealer.agree(self.dataset, self.seed, self.shuffle, epoch, first)
+        sampler = self._sampler()  # and not `len(self)`, which counts what a subclass makes of these batches
+        if first > sampler.batches:
+            raise ArgumentError(f"position {first} is past the end of an epoch of {sampler.batches} batches")
+        self.seed = sampler.agree(self.dataset, self.seed, self.shuffle, epoch, first)
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng([epoch, self.seed]).shuffle(order)
         self.epoch, self.position = epoch + 1, 0
-        positions = range(first, dealer.batches)
-        batches = self._batches(epoch, positions, lambda position: order[dealer.own(position)])
-        return batches if ranks.peers is None else self._in_hand(batches, dealer, epoch, positions, order)
+        positions = range(first, sampler.batches)
+        batches = self._batches(epoch, positions, lambda position: order[sampler.own(position)])
+        return batches if ranks.peers is None else self._in_hand(batches, sampler, epoch, positions, order)
 
     def _batches(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
         dataset = self.dataset
@@ -119,7 +119,9 @@ class Loader:
             return ((position, dataset[indices(position)]) for position in positions)
         return self._from_threads(epoch, positions, indices)
 
-    def _in_hand(self, batches: Batches, dealer: Dealer, epoch: int, positions: range, order: Array) -> Batches:
+    def _in_hand(
+        self, batches: Batches, sampler: DistributedSampler, epoch: int, positions: range, order: Array
+    ) -> Batches:
         """In a job of several ranks, let it be known for how many samples each batch counts."""
 
         def sound(part: slice) -> int:
@@ -133,8 +135,8 @@ class Loader:
                 batch = None
                 if upcoming[0] == position:
                     batch, upcoming = upcoming[1], None
-                own, whole = dealer.own(position), dealer.whole(position)
-                hand = dealer.hand(position, sound(own))
+                own, whole = sampler.own(position), sampler.whole(position)
+                hand = sampler.hand(position, sound(own))
                 if sound(own) < min(self._fewest, own.stop - own.start):
                     batch, hand = self._stand_in(epoch, order[whole]), Hand(0, None)
                     if sound(whole) < min(self._fewest, whole.stop - whole.start):  # as every rank finds

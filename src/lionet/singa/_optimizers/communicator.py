@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 
 import lionet as ln
+from lionet._distributed.exchanges import GradientExchange, Half, SparseThreshold, SparseTopK
+from lionet._distributed.host_ops import FlatLayout, on_host
+from lionet._distributed.job import process_group
+from lionet._distributed.nccl import reducer_for
+from lionet._distributed.weight_averaging import Partial
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Spec
 from lionet._host.errors import DistributedError
 from lionet.distributed import all_reduce, world
-from lionet.distributed._actions import Packing, on_host
-from lionet.distributed._blends import Partial
-from lionet.distributed._exchanges import GradientExchange, Half, Threshold, TopK
-from lionet.distributed._nccl import round_for
-from lionet.distributed._world import link
 from lionet.nn._checks import as_fraction, as_non_negative
 from lionet.singa._errors import ShapeAssertionError
 from lionet.singa._operators.walk import walk_back
@@ -41,7 +41,7 @@ class Communicator:
             return
         with changed(recorder=None, paused=None):
             checksums = [zlib.crc32(native(parameter).numpy().tobytes()) for parameter in parameters]
-        if any(theirs != checksums for theirs in link().gather("compares its first weights", checksums)):
+        if any(theirs != checksums for theirs in process_group().all_gather("compares its first weights", checksums)):
             raise DistributedError(
                 "the ranks start from different weights, and SINGA's DistOpt broadcasts none. Call "
                 "dev.SetRandSeed(n) and np.random.seed(n) with the same n on every rank before making the model."
@@ -53,9 +53,9 @@ class Communicator:
 
     def sparse_exchange(self, spars: float, topK: bool, corr: bool) -> GradientExchange:
         if topK:
-            exchange: GradientExchange = TopK("topk", as_fraction(spars, "spars"), corr)
+            exchange: GradientExchange = SparseTopK("topk", as_fraction(spars, "spars"), corr)
         else:
-            exchange = Threshold("threshold", as_non_negative(spars, "spars"), corr)
+            exchange = SparseThreshold("threshold", as_non_negative(spars, "spars"), corr)
         exchange._memory = self._residuals  # which outlast a change of the settings
         return exchange
 
@@ -64,24 +64,26 @@ class Communicator:
     ) -> list[tuple[Tensor, Native]]:
         """The parameters behind the loss, and the ranks' mean gradients. Buckets leave during the backward pass."""
         parameters: dict[str, Tensor] = {}
-        underway = round_for(exchange, threshold, {"loss": native(loss)})  # which is on the device of the weights
+        reducer = reducer_for(exchange, threshold, {"loss": native(loss)})  # which is on the device of the weights
 
         def ready(parameter: Tensor, gradient: Native) -> None:
             parameters[label := _label(len(parameters), parameter)] = parameter
             with part_of_step(COMMUNICATION):
-                underway.add(label, gradient if limit is None else gradient.clip(-limit, limit))
+                reducer.add(label, gradient if limit is None else gradient.clip(-limit, limit))
 
         walk_back(loss, None, ready)
         with part_of_step(COMMUNICATION):
-            means = underway.finish()
+            means = reducer.finish()
         return [(parameter, means[label]) for label, parameter in parameters.items()]
 
     def average_one_bucket(self, parameters: Sequence[Tensor], threshold: int) -> None:
         """Of parameters in the order of the backward pass, another bucket at each step."""
         labelled = {_label(place, parameter): parameter for place, parameter in enumerate(parameters)}
         with part_of_step(COMMUNICATION):
-            blended = self._partial.blended({label: native(labelled[label]) for label in reversed(labelled)}, threshold)
-        for label, weight in blended.items():
+            averaged = self._partial.averaged(
+                {label: native(labelled[label]) for label in reversed(labelled)}, threshold
+            )
+        for label, weight in averaged.items():
             labelled[label].data._write(weight)
 
     def stage(self, raws: Sequence[Raw]) -> None:
@@ -120,12 +122,12 @@ def _label(place: int, parameter: Tensor) -> str:
 
 def _exchanged(flat: Native, exchange: GradientExchange) -> Native:
     """Two rows: the sum of what the ranks send, and what a sparse exchange leaves of this rank's elements."""
-    packing = Packing({"a tensor": flat})
+    layout = FlatLayout({"a tensor": flat})
 
     def trade(array: Array) -> Array:
-        own = packing.pack([array])
-        what = f"sums a tensor\n{exchange.name}\n{packing.description}"
-        mean = link().run(what, lambda: exchange.average(link(), own, packing, {}))
+        own = layout.pack([array])
+        what = f"sums a tensor\n{exchange.name}\n{layout.description}"
+        mean = process_group().run(what, lambda: exchange.average(process_group(), own, layout, {}))
         return np.stack([mean * world().size, own])
 
-    return on_host(trade, [flat], Spec((2, flat.size), packing.dtype))
+    return on_host(trade, [flat], Spec((2, flat.size), layout.dtype))

@@ -19,7 +19,7 @@ from lionet.singa._tensor import Tensor, raw_of, require_tensor, wrap
 from lionet.singa.singa_wrap import NcclIdHolder
 
 if TYPE_CHECKING:
-    from lionet.distributed._exchanges import GradientExchange
+    from lionet._distributed.exchanges import GradientExchange
 
 THRESHOLD = 2097152  # elements in a bucket
 

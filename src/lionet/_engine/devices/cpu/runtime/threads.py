@@ -61,7 +61,7 @@ class ThreadPool:
             while self._unstarted:
                 thread = self._unstarted.pop()
                 # A process may have become one of several ranks since the pool was made, and then has fewer cores.
-                if ranks.place().local_size == 1 or thread < settings.threads():
+                if ranks.rank_info().local_size == 1 or thread < settings.threads():
                     self._start(thread)
             while self._sleepers:
                 self._wake_one()

@@ -14,7 +14,7 @@ from lionet.optim._shares import Hand, share
 _LEAST_SHARE = 2  # of a last batch, since batch norm cannot train on less
 
 
-class Dealer:
+class DistributedSampler:
     """Gives places in the epoch's order.
 
     All ranks must take as many steps, so a last batch that is too short to share joins the one before. With

@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from lionet._host import ranks, settings, system, warden
+from lionet._distributed import watchdog
+from lionet._distributed.mpi import MpiProcessGroup
+from lionet._distributed.process_group import ProcessGroup
+from lionet._host import ranks, settings, system
 from lionet._host.errors import DistributedError, LionetError
 from lionet._host.extras import advice, require
-from lionet.distributed._link import Link
-from lionet.distributed._mpi import MpiLink
 
 _DEFERENCE_SECONDS = 1.0  # other ranks leave it to rank 0 to report an error that all of them meet
 _INTERRUPTED = 130
@@ -34,7 +35,7 @@ class World:
     @property
     def bytes_sent(self) -> int:
         """How many bytes this rank has sent to the others so far."""
-        return link().bytes_sent
+        return process_group().bytes_sent
 
 
 class _Membership:
@@ -46,9 +47,9 @@ class _Membership:
         """A forked child is not the rank."""
         self.lock = threading.RLock()
         self.world: World | None = None
-        self.link = Link()
+        self.group = ProcessGroup()
         self.mpi: Any = None
-        self.warden: warden.Warden | None = None
+        self.watchdog: watchdog.Watchdog | None = None
         ranks.peers = None
 
 
@@ -62,20 +63,20 @@ def world() -> World:
     """
     with _own.lock:
         if _own.world is None:
-            place = _place() if settings.joins_ranks() else ranks.Place()
+            place = _place() if settings.joins_ranks() else ranks.RankInfo()
             _own.world = _join(place) if place.size > 1 else World(*place)
         return _own.world
 
 
-def link() -> Link:
+def process_group() -> ProcessGroup:
     """This rank's connection to the others. The first call joins the job."""
     if _own.world is None:
         world()
-    return _own.link
+    return _own.group
 
 
-def _place() -> ranks.Place:
-    place, size = ranks.place(), ranks.torchrun_size()
+def _place() -> ranks.RankInfo:
+    place, size = ranks.rank_info(), ranks.torchrun_size()
     if place.size == 1 and size > 1:
         raise DistributedError(
             f"RANK and WORLD_SIZE say that torchrun or a launcher like it has started {size} processes, but Lionet's "
@@ -86,25 +87,25 @@ def _place() -> ranks.Place:
     return place
 
 
-def _join(place: ranks.Place) -> World:
+def _join(place: ranks.RankInfo) -> World:
     deadline = settings.timeout()
     require("mpi4py", "mpi", f"a job of {place.size} ranks")
     ranks.hold_place()
-    _own.warden = warden.Warden(_own_name(), deadline)
+    _own.watchdog = watchdog.Watchdog(_own_name(), deadline)
     try:
         _own.mpi = mpi = _start_mpi(place.size)
-        ranks.peers = _own.link = MpiLink(mpi, deadline)
+        ranks.peers = _own.group = MpiProcessGroup(mpi, deadline)
     except BaseException:
-        _own.warden.dismiss()  # or it would kill a program that goes on by itself
+        _own.watchdog.dismiss()  # or it would kill a program that goes on by itself
         raise
-    _own.warden.note_joined()
+    _own.watchdog.note_joined()
     # MPI deletes this attribute first thing if the program finalises it, which the link's thread must not outlive.
     mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: leave()), True)
     atexit.unregister(leave)
     atexit.register(leave)  # again, to come before the handlers of what was imported meanwhile
-    machines = _own.link.gather("joins the job", socket.gethostname())
-    warden.unlink_shared_memory(os.getpid())
-    rank, machine = _own.link.rank, socket.gethostname()
+    machines = _own.group.all_gather("joins the job", socket.gethostname())
+    watchdog.unlink_shared_memory(os.getpid())
+    rank, machine = _own.group.rank, socket.gethostname()
     return World(rank, place.size, machines[:rank].count(machine), machines.count(machine))
 
 
@@ -123,25 +124,25 @@ def _start_mpi(size: int) -> Any:
 
 
 def _own_name() -> str:
-    return f"rank {ranks.place().rank} (process {os.getpid()} on {socket.gethostname()})"
+    return f"rank {ranks.rank_info().rank} (process {os.getpid()} on {socket.gethostname()})"
 
 
 def _is_rank() -> bool:
-    return ranks.place().size > 1 and settings.joins_ranks()
+    return ranks.rank_info().size > 1 and settings.joins_ranks()
 
 
 def leave() -> None:
     """Wait for the other ranks to end their programs too."""
     if not _is_rank():
         return
-    if _own.warden is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
+    if _own.watchdog is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
         with contextlib.suppress(LionetError):
             world()
-    if isinstance(own := _own.link, MpiLink) and not own.has_left:
+    if isinstance(group := _own.group, MpiProcessGroup) and not group.has_left:
         with ending_job_on_error():
-            own.leave()
-    if _own.warden is not None:
-        _own.warden.dismiss()
+            group.leave()
+    if _own.watchdog is not None:
+        _own.watchdog.dismiss()
 
 
 def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
@@ -158,14 +159,14 @@ def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
     else:
         text += f" raised an error, so the job ends:\n{''.join(traceback.format_exception(error)).rstrip()}"
     try:
-        if isinstance(error, KeyboardInterrupt) and isinstance(_own.link, MpiLink) and _own.link.rank:
-            _own.link.outlast_first(settings.timeout())  # which may be saving, in a `finally` or an `except`
-        time.sleep(_DEFERENCE_SECONDS if ranks.place().rank else 0)
-        warden.last_words(text)
-        if _own.warden is not None:
-            _own.warden.dismiss()
+        if isinstance(error, KeyboardInterrupt) and isinstance(_own.group, MpiProcessGroup) and _own.group.rank:
+            _own.group.outlast_first(settings.timeout())  # which may be saving, in a `finally` or an `except`
+        time.sleep(_DEFERENCE_SECONDS if ranks.rank_info().rank else 0)
+        watchdog.last_words(text)
+        if _own.watchdog is not None:
+            _own.watchdog.dismiss()
         if _own.mpi is None:
-            warden.ask_launcher_to_abort(status)
+            watchdog.ask_launcher_to_abort(status)
         else:
             system.silence(system.STDERR)  # MPI's own line would make even an orderly stop look like a crash
             _own.mpi.COMM_WORLD.Abort(status)
@@ -202,5 +203,5 @@ def rejoin() -> World:
     return world()
 
 
-if ranks.place().size > 1:
+if ranks.rank_info().size > 1:
     _watch_for_faults()

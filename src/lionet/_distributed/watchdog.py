@@ -34,7 +34,7 @@ class _News(enum.Enum):
 # In the rank
 
 
-class Warden:
+class Watchdog:
     """The rank's handle on its warden. Where the system has no such pipes, it does nothing."""
 
     def __init__(self, name: str, deadline: float) -> None:
@@ -97,7 +97,7 @@ def unlink_shared_memory(pid: int) -> None:
     for word in set(_read(pid, "maps").split()):
         if word.startswith("/dev/shm/mpich_"):
             with contextlib.suppress(OSError):
-                Path(word).unlink()
+                Path(word).unprocess_group()
 
 
 def _launcher_socket() -> int | None:

@@ -74,7 +74,7 @@ def _anchor() -> Tensor:
     return always_followed[0]
 
 
-class Packing:
+class FlatLayout:
     """How some tensors lie in one flat array, which is the same on all ranks whatever their layouts in memory."""
 
     def __init__(self, tensors: dict[str, Tensor]) -> None:

@@ -8,22 +8,22 @@ import numpy as np
 from lionet import nn
 from lionet._array.creation import tensor
 from lionet._array.operands import as_tensor
+from lionet._distributed.host_ops import differentiable
+from lionet._distributed.job import process_group, world
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
-from lionet.distributed._actions import differentiable
-from lionet.distributed._rows import Rows
-from lionet.distributed._world import link, world
+from lionet.distributed._batch_split import BatchSplit
 from lionet.nn import functional
 from lionet.nn._checks import as_count
 from lionet.nn._members import members
 from lionet.optim import _shares
 
 
-class Shard(nn.Parameter):
+class ShardedParameter(nn.Parameter):
     """This rank's rows of a parameter."""
 
 
@@ -47,9 +47,9 @@ class SplitLinear(nn.Linear):
     def _own_rows(self) -> slice:
         return _shares.share(self.out, world().rank, world().size)
 
-    def _shard_of(self, whole: nn.Parameter) -> Shard:
+    def _shard_of(self, whole: nn.Parameter) -> ShardedParameter:
         rows = tensor(whole.detach()[self._own_rows()].numpy(), whole.dtype, whole.device)  # a view would keep it all
-        shard = Shard(rows, lr_mult=whole.lr_mult, decay_mult=whole.decay_mult)
+        shard = ShardedParameter(rows, lr_mult=whole.lr_mult, decay_mult=whole.decay_mult)
         shard.requires_grad = whole.requires_grad
         return shard
 
@@ -57,31 +57,33 @@ class SplitLinear(nn.Linear):
         return ((name, self._shard_of(whole)) for name, whole in super()._first_values(x, dtype))
 
     def forward(self, x: Tensor) -> Tensor:
-        if link().size == 1:
+        if process_group().size == 1:
             return super().forward(x)
         if x.shape[-1:] != self.weight.shape[1:]:
             raise ShapeError(f"expected an input (batch, ..., {self.weight.shape[1]}), but got shape {x.shape}")
-        rows = Rows(x, f"a SplitLinear({self.out})")
+        rows = BatchSplit(x, f"a SplitLinear({self.out})")
         return _to_own_rows(functional.linear(_to_all(x, rows), self.weight, self.bias), rows, self.out)
 
 
-def _to_all(x: Tensor, rows: Rows) -> Tensor:
+def _to_all(x: Tensor, rows: BatchSplit) -> Tensor:
     """The whole batch, on every rank."""
     spec = Spec(x.shape, x.dtype)
 
     def add_up(parts: list[Array]) -> Array:
         return rows.unweighed(np.sum(parts, axis=0, dtype=dtypes.working(spec.dtype)))
 
-    y = rows.trade(x, Spec((rows.total, *x.shape[1:]), x.dtype), lambda own: [own] * link().size, np.concatenate)
+    y = rows.trade(
+        x, Spec((rows.total, *x.shape[1:]), x.dtype), lambda own: [own] * process_group().size, np.concatenate
+    )
     return differentiable(y, x, lambda dy: rows.trade(dy, spec, rows.cut, add_up, weighed=True), always=False)
 
 
-def _to_own_rows(x: Tensor, rows: Rows, features: int) -> Tensor:
+def _to_own_rows(x: Tensor, rows: BatchSplit, features: int) -> Tensor:
     """From this rank's features of all rows, all features of its own rows."""
     spec = Spec(x.shape, x.dtype)
 
     def by_features(gradient: Array) -> list[Array]:
-        return np.array_split(gradient, link().size, axis=-1)
+        return np.array_split(gradient, process_group().size, axis=-1)
 
     result = Spec((rows.own, *x.shape[1:-1], features), x.dtype)
     y = rows.trade(x, result, rows.cut, lambda parts: np.concatenate(parts, axis=-1))
@@ -136,9 +138,9 @@ class Pinned(nn.Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         x = as_tensor(x)
-        if self.layer is not None and link().size == 1:
+        if self.layer is not None and process_group().size == 1:
             return as_tensor(self.layer(x))
-        rows = Rows(x, f"a layer that is pinned to rank {self.rank}")
+        rows = BatchSplit(x, f"a layer that is pinned to rank {self.rank}")
         y = self._gathered(x, rows)
         if self.layer is not None:
             y = self.layer(y)
@@ -150,18 +152,20 @@ class Pinned(nn.Layer):
     def _output_row(self, x: Tensor, y: Tensor) -> tuple[Shape, DType]:
         key, known = (x.shape[1:], x.dtype), self._shapes._known
         if key not in known or context.recorder is None:  # all ranks meet a new key together, but not a new capture
-            known[key] = link().broadcast("learns what a pinned layer gives", (y.shape[1:], y.dtype), self.rank)
+            known[key] = process_group().broadcast(
+                "learns what a pinned layer gives", (y.shape[1:], y.dtype), self.rank
+            )
         if self.layer is not None and known[key] != (y.shape[1:], y.dtype):
             raise ShapeError(f"a compiled pinned layer gave rows of shape {known[key][0]}, and now {y.shape[1:]}")
         return known[key]
 
     def _to_owner(self, array: Array) -> list[Array | None]:
-        return [array if rank == self.rank else None for rank in range(link().size)]
+        return [array if rank == self.rank else None for rank in range(process_group().size)]
 
-    def _from_owner(self, rows: Rows, array: Array) -> Sequence[Array | None]:
-        return [None] * link().size if self.layer is None else rows.cut(array)
+    def _from_owner(self, rows: BatchSplit, array: Array) -> Sequence[Array | None]:
+        return [None] * process_group().size if self.layer is None else rows.cut(array)
 
-    def _gathered(self, x: Tensor, rows: Rows) -> Tensor:
+    def _gathered(self, x: Tensor, rows: BatchSplit) -> Tensor:
         """The whole batch on the owner, and elsewhere a number that stands for it on the tape."""
         spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
         result = Spec((rows.total, *x.shape[1:]) if is_here else (), x.dtype)
@@ -175,7 +179,7 @@ class Pinned(nn.Layer):
         y = rows.trade(x, result, self._to_owner, lambda parts: np.concatenate(parts) if is_here else None)
         return differentiable(y, x, backward, always=False)
 
-    def _scattered(self, x: Tensor, rows: Rows, result: Spec) -> Tensor:
+    def _scattered(self, x: Tensor, rows: BatchSplit, result: Spec) -> Tensor:
         """From the owner's results for the whole batch, those for this rank's rows."""
         spec = Spec(x.shape, x.dtype)
 

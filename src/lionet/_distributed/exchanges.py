@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from lionet._distributed.host_ops import FlatLayout
+from lionet._distributed.process_group import ProcessGroup
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ShapeError
-from lionet.distributed._actions import Packing
-from lionet.distributed._link import Link
 
 _SAMPLE_STRIDE = 61
 
@@ -41,19 +41,19 @@ class Exchange:
 class GradientExchange(Exchange):
     """The exact mean."""
 
-    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
+    def average(self, group: ProcessGroup, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> Array:
         """The mean of the ranks' `flat`, which may be overwritten. What is to be remembered goes into `changes`."""
-        link.reduce(flat)
-        flat *= 1 / link.size
+        group.all_reduce(flat)
+        flat *= 1 / group.size
         return flat
 
     def conclude(self, changes: dict[str, Array]) -> None:
         self._steps += 1
         self._memory |= changes
 
-    def _add_residuals(self, flat: Array, packing: Packing, changes: dict[str, Array]) -> None:
+    def _add_residuals(self, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> None:
         """Add what earlier steps held back. Whatever is in `flat` in the end will be held back from this one."""
-        for name, span in packing.spans.items():
+        for name, span in layout.spans.items():
             if (residual := self._recall(f"{name}.residual", flat[span].shape)) is not None:
                 flat[span] += residual
             changes[f"{name}.residual"] = flat[span]
@@ -62,12 +62,12 @@ class GradientExchange(Exchange):
 class Half(GradientExchange):
     """Each rank sums one slice in full precision. What travels is float16, scaled so that nothing overflows."""
 
-    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
-        slices = np.array_split(flat, link.size)
-        total = np.zeros_like(slices[link.rank])
-        for halves, unit in link.swap([_halved(part) for part in slices]):
-            total += np.multiply(halves, unit / link.size, dtype=flat.dtype)
-        for part, (halves, unit) in zip(slices, link.swap([_halved(total)] * link.size), strict=True):
+    def average(self, group: ProcessGroup, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> Array:
+        slices = np.array_split(flat, group.size)
+        total = np.zeros_like(slices[group.rank])
+        for halves, unit in group.all_to_all([_halved(part) for part in slices]):
+            total += np.multiply(halves, unit / group.size, dtype=flat.dtype)
+        for part, (halves, unit) in zip(slices, group.all_to_all([_halved(total)] * group.size), strict=True):
             np.multiply(halves, unit, out=part, dtype=flat.dtype)
         return flat
 
@@ -92,9 +92,9 @@ class Sparse(GradientExchange):
         """The places of the elements to send. NaN must be among them, or the other ranks would never see it."""
         raise NotImplementedError
 
-    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
+    def average(self, group: ProcessGroup, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> Array:
         if self._feedback:
-            self._add_residuals(flat, packing, changes)
+            self._add_residuals(flat, layout, changes)
         chosen = self._choose(np.abs(flat)).astype(np.min_scalar_type(flat.size))
         message: tuple[Array | slice, Array] = chosen, flat[chosen]
         if chosen.size * (chosen.itemsize + flat.itemsize) > flat.nbytes:  # it is shorter with its zeros
@@ -102,12 +102,12 @@ class Sparse(GradientExchange):
             message[1][chosen] = flat[chosen]
         flat[chosen] = 0
         mean = np.zeros_like(flat)
-        for places, values in link.swap([message] * link.size):
-            mean[places] += values / link.size
+        for places, values in group.all_to_all([message] * group.size):
+            mean[places] += values / group.size
         return mean
 
 
-class TopK(Sparse):
+class SparseTopK(Sparse):
     def _choose(self, sizes: Array) -> Array:
         """Selecting among all elements is slow, so a sample first gives a bound that a few more than enough pass."""
         wanted = math.ceil(round(self._setting * sizes.size, 6))
@@ -120,7 +120,7 @@ class TopK(Sparse):
         return candidates
 
 
-class Threshold(Sparse):
+class SparseThreshold(Sparse):
     def _choose(self, sizes: Array) -> Array:
         return np.flatnonzero(~(sizes < self._setting))
 
@@ -132,12 +132,12 @@ class PowerSGD(GradientExchange):
         super().__init__(name)
         self._rank = int(rank)
 
-    def average(self, link: Link, flat: Array, packing: Packing, changes: dict[str, Array]) -> Array:
-        self._add_residuals(flat, packing, changes)
+    def average(self, group: ProcessGroup, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> Array:
+        self._add_residuals(flat, layout, changes)
         mean = np.empty_like(flat)
         whole, matrices = {}, {}
-        for name, shape in packing.shapes.items():
-            part = flat[packing.spans[name]]
+        for name, shape in layout.shapes.items():
+            part = flat[layout.spans[name]]
             rows = math.prod(shape[:3] if len(shape) == 4 else shape[:1])  # a filter's outputs are its last axis here
             if (rows + part.size // max(rows, 1)) * self._rank < part.size:
                 matrices[name] = part.reshape(rows, -1)
@@ -145,13 +145,13 @@ class PowerSGD(GradientExchange):
                 whole[name] = part
 
         lefts = {name: matrix @ self._factor(name, matrix) for name, matrix in matrices.items()}
-        averaged = _averaged(link, whole | lefts)
+        averaged = _averaged(group, whole | lefts)
         for name, part in whole.items():
-            mean[packing.spans[name]], part[...] = averaged[name], 0
+            mean[layout.spans[name]], part[...] = averaged[name], 0
         bases = {name: np.linalg.qr(averaged[name]).Q for name in matrices}
-        rights = _averaged(link, {name: matrix.T @ bases[name] for name, matrix in matrices.items()})
+        rights = _averaged(group, {name: matrix.T @ bases[name] for name, matrix in matrices.items()})
         for name, matrix in matrices.items():
-            matrix -= np.matmul(bases[name], rights[name].T, out=mean[packing.spans[name]].reshape(matrix.shape))
+            matrix -= np.matmul(bases[name], rights[name].T, out=mean[layout.spans[name]].reshape(matrix.shape))
             if rights[name].any(axis=0).all():  # an iteration that starts from zeros would stay there
                 changes[f"{name}.factor"] = rights[name]
         return mean
@@ -164,11 +164,11 @@ class PowerSGD(GradientExchange):
         return np.asarray(factor / np.abs(factor).max(axis=0), matrix.dtype)
 
 
-def _averaged(link: Link, arrays: dict[str, Array]) -> dict[str, Array]:
+def _averaged(group: ProcessGroup, arrays: dict[str, Array]) -> dict[str, Array]:
     """The means of several arrays, in one message."""
     if not arrays:
         return {}
-    flat = np.concatenate([array.ravel() for array in arrays.values()]) / link.size
-    link.reduce(flat)
+    flat = np.concatenate([array.ravel() for array in arrays.values()]) / group.size
+    group.all_reduce(flat)
     parts = np.split(flat, np.cumsum([array.size for array in arrays.values()])[:-1])
     return {name: part.reshape(array.shape) for (name, array), part in zip(arrays.items(), parts, strict=True)}

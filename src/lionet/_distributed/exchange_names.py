@@ -4,9 +4,16 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from lionet._distributed.exchanges import (
+    Exchange,
+    GradientExchange,
+    Half,
+    PowerSGD,
+    SparseThreshold,
+    SparseTopK,
+)
+from lionet._distributed.weight_averaging import Downpour, Hogwild, Partial
 from lionet._host.errors import ArgumentError
-from lionet.distributed._blends import Downpour, Hogwild, Partial
-from lionet.distributed._exchanges import Exchange, GradientExchange, Half, PowerSGD, Threshold, TopK
 
 
 class _Setting(NamedTuple):
@@ -23,8 +30,11 @@ _SCHEMES: dict[str, tuple[Callable[..., Exchange], _Setting | None]] = {
     "plain": (GradientExchange, None),
     "half": (Half, None),
     "partial": (Partial, None),
-    "topk": (TopK, _Setting(0.01, "the share to send, above 0 and at most 1", lambda share: 0 < share <= 1)),
-    "threshold": (Threshold, _Setting(0.05, "the least size to send, 0 or more", lambda size: 0 <= size < math.inf)),
+    "topk": (SparseTopK, _Setting(0.01, "the share to send, above 0 and at most 1", lambda share: 0 < share <= 1)),
+    "threshold": (
+        SparseThreshold,
+        _Setting(0.05, "the least size to send, 0 or more", lambda size: 0 <= size < math.inf),
+    ),
     "powersgd": (PowerSGD, _Setting(2, "the rank of the factors, a whole number from 1", _is_count)),
     "downpour": (Downpour, _Setting(1, "the steps between trades, a whole number from 1", _is_count)),
     "hogwild": (Hogwild, None),

@@ -14,14 +14,14 @@ from lionet._host.errors import DistributedError
 
 _Result = TypeVar("_Result")
 
-ANSWER = "answer"  # the topic of what a service sends back, as it does even after its rank has left
+REPLY = "answer"  # the topic of what a service sends back, as it does even after its rank has left
 
 
-class Link:
+class ProcessGroup:
     """A *collective* is work that all ranks do together, in the order in which they ask for it.
 
     Its `what` says in one line what the rank does, and in further lines what the ranks must agree on. The methods
-    for use "inside work" are called only by the work that `submit` or `privately` was given.
+    for use "inside work" are called only by the work that `submit` or `run_p2p` was given.
     """
 
     rank = 0
@@ -30,7 +30,7 @@ class Link:
     def __init__(self) -> None:
         self.bytes_sent = 0
         self.weights = np.ones(self.size)  # inside work, those that the ranks gave to it; they average 1
-        self.services: dict[Hashable, Callable[[int, Any], None]] = {}  # by topic, what answers a message at once
+        self.handlers: dict[Hashable, Callable[[int, Any], None]] = {}  # by topic, what answers a message at once
         self.new_topic = itertools.count().__next__
         self._mailbox: dict[tuple[int, Hashable], deque[Any]] = defaultdict(deque)
 
@@ -40,37 +40,37 @@ class Link:
         future.set_result(work())
         return future
 
-    def privately(self, what: str, work: Callable[[], _Result]) -> _Result:
+    def run_p2p(self, what: str, work: Callable[[], _Result]) -> _Result:
         """Do work that sends and receives, but is no collective."""
         return work()
 
     def run(self, what: str, work: Callable[[], _Result], weight: float | None = None) -> _Result:
         return self.submit(what, work, weight).result()
 
-    def gather(self, what: str, item: _Result) -> list[_Result]:
+    def all_gather(self, what: str, item: _Result) -> list[_Result]:
         """The item of every rank."""
-        return self.run(what, lambda: self.swap([item] * self.size))
+        return self.run(what, lambda: self.all_to_all([item] * self.size))
 
     def broadcast(self, what: str, item: _Result, root: int = 0) -> _Result:
         def work() -> _Result:
             data = np.frombuffer(pickle.dumps(item, protocol=5) if self.rank == root else b"", np.uint8)
             length = np.array([data.size])
-            self.spread(length, root)
+            self.broadcast_array(length, root)
             data = data if self.rank == root else np.empty(length[0], np.uint8)
-            self.spread(data, root)
+            self.broadcast_array(data, root)
             return item if self.rank == root else pickle.loads(data.data)
 
         return self.run(what, work)
 
     # Inside work
 
-    def reduce(self, array: Array, operation: str = "sum") -> None:
+    def all_reduce(self, array: Array, operation: str = "sum") -> None:
         """Replace a contiguous array by the sum, max or min over the ranks."""
 
-    def spread(self, array: Array, root: int) -> None:
+    def broadcast_array(self, array: Array, root: int) -> None:
         """Replace a contiguous array by the root's."""
 
-    def swap(self, items: Sequence[Any]) -> list[Any]:
+    def all_to_all(self, items: Sequence[Any]) -> list[Any]:
         """Give an item to each rank, and get one from each."""
         others = [(self.rank + distance) % self.size for distance in range(1, self.size)]  # not all to one at once
         for rank in others:
@@ -90,7 +90,7 @@ class Link:
         return waiting.popleft()
 
     def _deliver(self, source: int, topic: Hashable, item: object) -> None:
-        if topic in self.services:
-            self.services[topic](source, item)
+        if topic in self.handlers:
+            self.handlers[topic](source, item)
         else:
             self._mailbox[source, topic].append(item)

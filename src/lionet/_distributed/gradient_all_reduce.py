@@ -6,11 +6,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from lionet._distributed.exchanges import GradientExchange
+from lionet._distributed.host_ops import NOTHING, FlatLayout, on_host
+from lionet._distributed.job import process_group
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
-from lionet.distributed._actions import NOTHING, Packing, on_host
-from lionet.distributed._exchanges import GradientExchange
-from lionet.distributed._world import link
 from lionet.optim import _shares
 
 _Item = TypeVar("_Item")
@@ -18,7 +18,7 @@ _Item = TypeVar("_Item")
 BUCKET_SIZE = 1 << 21  # elements
 
 
-class Filling(Generic[_Item]):
+class Bucketer(Generic[_Item]):
     """SINGA's rule: what is larger than `limit` is a bucket by itself, and the rest gathers until it exceeds that."""
 
     def __init__(self, limit: int, on_full: Callable[[dict[str, _Item]], object]) -> None:
@@ -41,7 +41,7 @@ class Filling(Generic[_Item]):
             self._on_full(waiting)
 
 
-class Round:
+class GradientAllReduce:
     """Give it gradients with `add`, in the same order on every rank, and get their means from `finish`.
 
     Under capture its actions are recorded, and this object then serves every run of the step.
@@ -50,7 +50,7 @@ class Round:
     def __init__(self, exchange: GradientExchange, bucket_size: int = BUCKET_SIZE) -> None:
         self._exchange = exchange
         self._weight = _shares.weight_reader()
-        self._filling: Filling[Tensor] = Filling(bucket_size, self._post)
+        self._bucketer: Bucketer[Tensor] = Bucketer(bucket_size, self._post)
         self._collectors: list[Callable[[], dict[str, Tensor]]] = []
         self._underway: dict[int, Future[Array]] = {}
         self._changes: dict[str, Array] = {}
@@ -66,36 +66,38 @@ class Round:
         on_host(note, [rate], NOTHING)
 
     def add(self, name: str, gradient: Tensor) -> None:
-        self._filling.add(name, gradient, gradient.size)
+        self._bucketer.add(name, gradient, gradient.size)
 
     def finish(self) -> dict[str, Tensor]:
         """The means, in float32 or float64."""
-        self._filling.flush()
+        self._bucketer.flush()
         return {name: mean for collector in self._collectors for name, mean in collector().items()}
 
     def _post(self, gradients: dict[str, Tensor]) -> None:
-        packing, index = Packing(gradients), len(self._collectors)
-        device = on_host(lambda *arrays: self._send(index, packing, arrays), Packing.inputs(gradients), NOTHING).device
-        self._collectors.append(lambda: packing.unpack(on_host(lambda: self._collect(index), [], packing.spec, device)))
+        layout, index = FlatLayout(gradients), len(self._collectors)
+        device = on_host(
+            lambda *arrays: self._send(index, layout, arrays), FlatLayout.inputs(gradients), NOTHING
+        ).device
+        self._collectors.append(lambda: layout.unpack(on_host(lambda: self._collect(index), [], layout.spec, device)))
 
     # At each run of the step
 
-    def _send(self, index: int, packing: Packing, arrays: tuple[Array, ...]) -> None:
+    def _send(self, index: int, layout: FlatLayout, arrays: tuple[Array, ...]) -> None:
         if index == 0:
             self._changes, self._is_finite = {}, True
-        own, exchange, changes, flat = link(), self._exchange, self._changes, packing.pack(arrays)
+        group, exchange, changes, flat = process_group(), self._exchange, self._changes, layout.pack(arrays)
 
         def average() -> Array:
-            weight = float(own.weights[own.rank])
+            weight = float(group.weights[group.rank])
             if weight == 0:
                 flat.fill(0)  # even where it is NaN
             elif weight != 1:
                 np.multiply(flat, weight, out=flat)
-            return exchange.average(own, flat, packing, changes)
+            return exchange.average(group, flat, layout, changes)
 
         doing = f"exchanges the gradients of step {exchange._steps + 1}"
-        what = f"{doing}\n{exchange.name}, bucket {index}{self._terms}\n{packing.description}"
-        self._underway[index] = own.submit(what, average, self._weight())
+        what = f"{doing}\n{exchange.name}, bucket {index}{self._terms}\n{layout.description}"
+        self._underway[index] = group.submit(what, average, self._weight())
 
     def _collect(self, index: int) -> Array:
         mean = self._underway.pop(index).result()

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
+from lionet._distributed.mismatch import by_rank, named
+from lionet._distributed.process_group import ProcessGroup
 from lionet._host.errors import DistributedError, is_own_file
-from lionet.distributed._disputes import by_rank, named
-from lionet.distributed._link import Link
 
 PATIENCE = 10  # deadlines, for a rank that is visibly at work: computing, compiling, loading or saving
 
@@ -20,7 +20,7 @@ _WORKING_SHARE = 0.02  # of a processor, which is low because the machine may be
 _SAMPLE_SECONDS = 0.25
 
 
-class Whereabouts(NamedTuple):
+class RankStatus(NamedTuple):
     doing: str  # if the rank waits for others
     waited: float
     is_leaving: bool
@@ -28,15 +28,15 @@ class Whereabouts(NamedTuple):
     line: str  # of the user's program
 
 
-class RollCall:
-    def __init__(self, link: Link, deadline: float) -> None:
-        self._link, self._deadline = link, deadline
+class Heartbeat:
+    def __init__(self, group: ProcessGroup, deadline: float) -> None:
+        self._group, self._deadline = group, deadline
         self._doing, self._waited, self._is_leaving = "", 0.0, False
-        self._answers: dict[int, Whereabouts] = {}
+        self._answers: dict[int, RankStatus] = {}
         self._sample = time.monotonic(), 0.0
         self._is_computing = True
-        link.services["where"] = lambda asker, _: link.send(asker, "here", self._whereabouts())
-        link.services["here"] = self._answers.__setitem__
+        group.handlers["where"] = lambda asker, _: group.send(asker, "here", self._status())
+        group.handlers["here"] = self._answers.__setitem__
 
     @contextmanager
     def waiting(self, doing: str, is_leaving: bool) -> Iterator[Callable[[], None]]:
@@ -53,8 +53,8 @@ class RollCall:
                 if halves > 1:
                     self._judge(halves / 2)
                 self._answers.clear()
-                for rank in range(self._link.size):
-                    self._link.send(rank, "where", None)
+                for rank in range(self._group.size):
+                    self._group.send(rank, "where", None)
 
         self._doing, self._waited, self._is_leaving = doing, 0.0, is_leaving
         try:
@@ -63,9 +63,9 @@ class RollCall:
             self._doing = ""
 
     def _judge(self, deadlines: float) -> None:
-        link, answers = self._link, dict(sorted(self._answers.items()))
-        waited = f"Rank {link.rank} {self._doing} and has waited {self._waited:.0f} s; LIONET_TIMEOUT sets how long."
-        if silent := [rank for rank in range(link.size) if rank not in answers]:
+        group, answers = self._group, dict(sorted(self._answers.items()))
+        waited = f"Rank {group.rank} {self._doing} and has waited {self._waited:.0f} s; LIONET_TIMEOUT sets how long."
+        if silent := [rank for rank in range(group.size) if rank not in answers]:
             raise DistributedError(f"{named(silent)} stopped answering: suspended, frozen or cut off. {waited}")
         if self._is_leaving:  # the others may have work of their own
             return
@@ -83,13 +83,13 @@ class RollCall:
             places = by_rank((rank, f"{answer.doing}, at {answer.line}") for rank, answer in answers.items())
             raise DistributedError(f"the ranks wait for one another. {waited}{places}")
 
-    def _whereabouts(self) -> Whereabouts:
+    def _status(self) -> RankStatus:
         now, used = time.monotonic(), time.process_time() - time.thread_time()
         if now - self._sample[0] >= _SAMPLE_SECONDS:
             self._is_computing = used - self._sample[1] > _WORKING_SHARE * (now - self._sample[0])
             self._sample = now, used
         line, is_in_lionet = _place(sys._current_frames().get(threading.main_thread().ident or 0))
-        return Whereabouts(self._doing, self._waited, self._is_leaving, self._is_computing or is_in_lionet, line)
+        return RankStatus(self._doing, self._waited, self._is_leaving, self._is_computing or is_in_lionet, line)
 
 
 def _place(frame: FrameType | None) -> tuple[str, bool]:

@@ -6,19 +6,20 @@ from typing import Any
 from lionet._array.creation import tensor, zeros
 from lionet._array.operands import cast
 from lionet._autograd import always_followed, reached_gradients
+from lionet._distributed import exchange_names
+from lionet._distributed.exchanges import GradientExchange
+from lionet._distributed.gradient_all_reduce import BUCKET_SIZE, GradientAllReduce
+from lionet._distributed.job import process_group
+from lionet._distributed.nccl import reducer_for
+from lionet._distributed.weight_averaging import Asynchronous, Partial, WeightExchange
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError
 from lionet._host.interrupts import uninterrupted
-from lionet.distributed import _replicas, _schemes
-from lionet.distributed._blends import Asynchronous, Blend, Partial
-from lionet.distributed._buckets import BUCKET_SIZE, Round
+from lionet.distributed import _replicas
 from lionet.distributed._collectives import all_reduce
-from lionet.distributed._exchanges import GradientExchange
-from lionet.distributed._layers import Pinned, SplitLinear
-from lionet.distributed._nccl import round_for
-from lionet.distributed._world import link
+from lionet.distributed._model_parallel import Pinned, SplitLinear
 from lionet.nn._checks import as_count
 from lionet.nn._loading import exact_tensor, require_named_tensors
 from lionet.nn._members import Member
@@ -51,10 +52,10 @@ class DistOpt(Optimizer):
         if context.recorder is not None:
             raise CaptureError("a DistOpt cannot be created inside a compiled function")
         self._inner = optimizer
-        self._exchange = _schemes.create(exchange)
+        self._exchange = exchange_names.create(exchange)
         self._bucket_size = as_count(bucket_size, "bucket_size")
         self._known = _Acquaintance()
-        self._is_alone = link().size == 1
+        self._is_alone = process_group().size == 1
         if not self._is_alone:
             _replicas.start_alike(optimizer._sources.members())
 
@@ -92,32 +93,32 @@ class DistOpt(Optimizer):
         """Take one step with the mean of the gradients that the ranks give. They count as in `minimize`."""
         with _shares.counting(None if samples is None else as_count(samples, "samples", least=0)):
             gradients = self._checked(grads)
-            shared, underway = self._begin()
+            shared, reducer = self._begin()
             for name, parameter in reversed(shared.items()):
-                if underway and parameter in gradients:
-                    underway.add(name, gradients[parameter])
-            self._update(gradients | self._finish(shared, underway))
+                if reducer and parameter in gradients:
+                    reducer.add(name, gradients[parameter])
+            self._update(gradients | self._finish(shared, reducer))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
         parameters = self._to_train(loss)
-        shared, underway = self._begin()
+        shared, reducer = self._begin()
         names = {parameter: name for name, parameter in shared.items()}
         gradients: dict[Tensor, Tensor] = {}
 
         def ready(index: int, gradient: Tensor) -> None:
             parameter, gradient = parameters[index], unscaled(gradient, scale)
-            if underway and parameter in names:
-                underway.add(names[parameter], gradient)
+            if reducer and parameter in names:
+                reducer.add(names[parameter], gradient)
             else:
                 gradients[parameter] = gradient.detach()
 
         reached_gradients(scaled(loss, scale), parameters, ready=ready)
-        gradients |= self._finish(shared, underway)
+        gradients |= self._finish(shared, reducer)
         if not gradients and not (always_followed and self._is_divided()):
             raise none_reached(len(parameters))
         return {parameter: gradients[parameter] for parameter in parameters if parameter in gradients}
 
-    def _begin(self) -> tuple[dict[str, Tensor], Round | None]:
+    def _begin(self) -> tuple[dict[str, Tensor], GradientAllReduce | None]:
         """The parameters that all ranks train, and what takes their gradients if those are exchanged."""
         exchange, known = self._exchange, self._known
         found = self._sources.members()
@@ -130,15 +131,15 @@ class DistOpt(Optimizer):
             known._compared = set(everyones)
         if not isinstance(exchange, GradientExchange) or (self._is_alone and exchange.name == "plain"):
             return everyones, None
-        underway = round_for(exchange, self._bucket_size, everyones)
+        reducer = reducer_for(exchange, self._bucket_size, everyones)
         if everyones and not self._is_alone:
             self._inner._follow({parameter.device for parameter in everyones.values()})
-            underway.compare_rates(self._next_rate())
-        return everyones, underway
+            reducer.compare_rates(self._next_rate())
+        return everyones, reducer
 
     @staticmethod
-    def _finish(shared: dict[str, Tensor], underway: Round | None) -> dict[Tensor, Tensor]:
-        return {shared[name]: mean for name, mean in underway.finish().items()} if underway else {}
+    def _finish(shared: dict[str, Tensor], reducer: GradientAllReduce | None) -> dict[Tensor, Tensor]:
+        return {shared[name]: mean for name, mean in reducer.finish().items()} if reducer else {}
 
     def _is_divided(self) -> bool:
         """Whether ranks hold different parts of the model."""
@@ -169,8 +170,12 @@ class DistOpt(Optimizer):
                 self._inner._update(gradients, only_if, squared_norm)
             else:  # every layer is pinned to other ranks
                 self._steps.assign(self._steps + (1 if only_if is None else cast(only_if, dtypes.int64)))
-            if isinstance(self._exchange, Blend) and not self._is_alone and (weights := self._shared_weights()):
-                _write(weights, self._exchange.blended(weights, self._bucket_size))
+            if (
+                isinstance(self._exchange, WeightExchange)
+                and not self._is_alone
+                and (weights := self._shared_weights())
+            ):
+                _write(weights, self._exchange.averaged(weights, self._bucket_size))
 
     def _squared_norm(self, gradients: Mapping[Tensor, Tensor]) -> Tensor:
         shared = set(self._shared_weights().values())

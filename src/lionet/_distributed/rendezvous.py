@@ -4,9 +4,10 @@ import multiprocessing.util
 import sys
 
 from lionet._array.operands import as_integer
-from lionet._host import pmi, ranks
+from lionet._distributed import pmi
+from lionet._distributed.job import World, end_job, is_failure, leave, rejoin, world
+from lionet._host import ranks
 from lionet._host.errors import ArgumentError, DistributedError
-from lionet.distributed._world import World, end_job, is_failure, leave, rejoin, world
 
 
 class Rendezvous:

@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lionet._distributed.heartbeat import Heartbeat
+from lionet._distributed.mismatch import disagreement
+from lionet._distributed.process_group import REPLY, ProcessGroup
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DistributedError
-from lionet.distributed._disputes import disagreement
-from lionet.distributed._link import ANSWER, Link
-from lionet.distributed._roll_call import RollCall
 
 _Result = TypeVar("_Result")
 
@@ -29,7 +29,7 @@ _LONGEST_NAP = 2e-3
 _IDLE_NAP = 0.05  # with nothing to do but answer a roll call
 
 
-class MpiLink(Link):
+class MpiProcessGroup(ProcessGroup):
     def __init__(self, mpi: Any, deadline: float) -> None:
         self._mpi = mpi
         self._comm = mpi.COMM_WORLD.Dup()  # so that a program's own messages never mix with these
@@ -42,9 +42,9 @@ class MpiLink(Link):
         self._left: dict[int, int] = {}  # by each rank that has left, how many collectives it had joined
         self._sending: list[tuple[Any, bytes]] = []
         self._arriving: dict[int, deque[tuple[Any, Array]]] = defaultdict(deque)
-        self._roll_call = RollCall(self, deadline)
-        self.services["left"] = self._left.__setitem__
-        self._own_topics = set(self.services)
+        self._heartbeat = Heartbeat(self, deadline)
+        self.handlers["left"] = self._left.__setitem__
+        self._own_topics = set(self.handlers)
         self._tasks: queue.SimpleQueue[tuple[str, Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, name="lionet-link", daemon=True)
         self._thread.start()
@@ -56,7 +56,7 @@ class MpiLink(Link):
 
         return self._enqueue(what, collective)
 
-    def privately(self, what: str, work: Callable[[], _Result]) -> _Result:
+    def run_p2p(self, what: str, work: Callable[[], _Result]) -> _Result:
         return self._enqueue(what, work).result()
 
     @property
@@ -72,7 +72,7 @@ class MpiLink(Link):
             for source, _ in self._mailbox:
                 raise DistributedError(f"rank {source} sent a tensor or a gradient that rank {self.rank} never took")
 
-        self.privately("is at the end of its program", work)
+        self.run_p2p("is at the end of its program", work)
         self._tasks.put(None)
         self._thread.join()
 
@@ -94,7 +94,7 @@ class MpiLink(Link):
 
     def _serve(self) -> None:
         while True:
-            is_busy = self._sending or any(self._arriving.values()) or self.services.keys() != self._own_topics
+            is_busy = self._sending or any(self._arriving.values()) or self.handlers.keys() != self._own_topics
             try:
                 task = self._tasks.get(timeout=_LONGEST_NAP / 4 if is_busy and not self._fault else _IDLE_NAP)
             except queue.Empty:
@@ -135,7 +135,7 @@ class MpiLink(Link):
 
         self._wait(have_all_come)
         if (headers["fingerprint"] != fingerprint).any():
-            raise DistributedError(disagreement(self.swap([what] * self.size)))
+            raise DistributedError(disagreement(self.all_to_all([what] * self.size)))
         mean = headers["weight"].mean()
         self.weights = headers["weight"] / mean if mean > 0 else np.ones(self.size)
 
@@ -145,12 +145,12 @@ class MpiLink(Link):
             "All ranks must take the same number of steps."
         )
 
-    def reduce(self, array: Array, operation: str = "sum") -> None:
+    def all_reduce(self, array: Array, operation: str = "sum") -> None:
         for piece in _pieces(array):
             self._wait(self._comm.Iallreduce(self._mpi.IN_PLACE, piece, getattr(self._mpi, operation.upper())).Test)
         self.bytes_sent += 2 * array.nbytes * (self.size - 1) // self.size  # by reduce-scatter and all-gather
 
-    def spread(self, array: Array, root: int) -> None:
+    def broadcast_array(self, array: Array, root: int) -> None:
         for piece in _pieces(array):
             self._wait(self._comm.Ibcast(piece.view(np.uint8), root).Test)
         self.bytes_sent += array.nbytes * (self.size - 1) // self.size  # on average, since ranks pass it on
@@ -166,7 +166,7 @@ class MpiLink(Link):
     def receive(self, rank: int, topic: Hashable) -> Any:
         def has_come() -> bool:
             is_here = (rank, topic) in self._mailbox
-            if not is_here and rank in self._left and topic != ANSWER:
+            if not is_here and rank in self._left and topic != REPLY:
                 raise self._abandoned_by(rank)
             return is_here
 
@@ -187,7 +187,7 @@ class MpiLink(Link):
 
     def _wait(self, is_done: Callable[[], bool], is_leaving: bool = False) -> None:
         """Poll, with naps that grow with the time for which nothing has moved."""
-        with self._roll_call.waiting(self._doing, is_leaving) as keep_deadline:
+        with self._heartbeat.waiting(self._doing, is_leaving) as keep_deadline:
             moved_at, was_moving = time.monotonic(), False
             while True:
                 before = time.thread_time()

@@ -11,6 +11,10 @@ import numpy as np
 from lionet._array.elementwise import where
 from lionet._array.operands import cast
 from lionet._array.shapes import concat
+from lionet._distributed.exchanges import GradientExchange
+from lionet._distributed.gradient_all_reduce import GradientAllReduce
+from lionet._distributed.host_ops import FlatLayout, on_host
+from lionet._distributed.job import process_group
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed
 from lionet._engine.core.device import Device
@@ -19,10 +23,6 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.collectives import Collectives, QueuedAction
 from lionet._host.errors import DeviceError
-from lionet.distributed._actions import Packing, on_host
-from lionet.distributed._buckets import Round
-from lionet.distributed._exchanges import GradientExchange
-from lionet.distributed._world import link
 
 if TYPE_CHECKING:
     from lionet._engine.devices.gpu.device import GpuDevice
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
 TRIAL_SIZE = 100_003  # elements
 
 
-def round_for(exchange: GradientExchange, bucket_size: int, weights: Mapping[str, Tensor]) -> Round:
+def reducer_for(exchange: GradientExchange, bucket_size: int, weights: Mapping[str, Tensor]) -> GradientAllReduce:
     """The round that suits the device of the weights."""
     devices = {weight.device for weight in weights.values()}
-    if len(devices) == 1 and exchange.name == "plain" and link().size > 1:
+    if len(devices) == 1 and exchange.name == "plain" and process_group().size > 1:
         collectives = _collectives_of(devices.pop())
         if collectives is not None:
-            return DirectRound(exchange, bucket_size, collectives)
-    return Round(exchange, bucket_size)
+            return NcclAllReduce(exchange, bucket_size, collectives)
+    return GradientAllReduce(exchange, bucket_size)
 
 
 @functools.cache
@@ -50,7 +50,7 @@ def _collectives_of(device: Device) -> Collectives | None:
     return device.driver.collectives if _join(device, device.driver.collectives) else None
 
 
-class DirectRound(Round):
+class NcclAllReduce(GradientAllReduce):
     """The ranks still agree on each bucket over MPI, so one that is missing or out of step is an error and no hang."""
 
     def __init__(self, exchange: GradientExchange, bucket_size: int, collectives: Collectives) -> None:
@@ -59,45 +59,47 @@ class DirectRound(Round):
         self._share: Tensor | None = None
 
     def _post(self, gradients: dict[str, Tensor]) -> None:
-        packing, index = Packing(gradients), len(self._collectors)
+        layout, index = FlatLayout(gradients), len(self._collectors)
         with changed(taping=False):
-            flat = concat([cast(each, packing.dtype).flatten() for each in Packing.inputs(gradients)])
+            flat = concat([cast(each, layout.dtype).flatten() for each in FlatLayout.inputs(gradients)])
             if self._share is None:
                 self._share = on_host(self._agree_on_share, [], Spec((), dtypes.float64), flat.device)
-            share = cast(self._share, packing.dtype)
-            mean = QueuedAction(functools.partial(self._sum, index, packing))(where(share == 0, 0, flat * share))
-        self._collectors.append(lambda: packing.unpack(mean))
+            share = cast(self._share, layout.dtype)
+            mean = QueuedAction(functools.partial(self._sum, index, layout))(where(share == 0, 0, flat * share))
+        self._collectors.append(lambda: layout.unpack(mean))
 
     # At each run of the step
 
     def _agree_on_share(self) -> Array:
-        own, doing = link(), f"exchanges the gradients of step {self._exchange._steps + 1}"
-        weight = own.run(f"{doing}\nby {self._collectives.name}", lambda: own.weights[own.rank], self._weight())
+        group, doing = process_group(), f"exchanges the gradients of step {self._exchange._steps + 1}"
+        weight = group.run(f"{doing}\nby {self._collectives.name}", lambda: group.weights[group.rank], self._weight())
         self._exchange.conclude({})
-        return np.asarray(weight / own.size)
+        return np.asarray(weight / group.size)
 
-    def _sum(self, index: int, packing: Packing, source: int, target: int) -> None:
-        own, doing = link(), f"exchanges the gradients of step {self._exchange._steps}"
-        own.run(f"{doing}\nbucket {index}{self._terms}\n{packing.description}", lambda: None)
-        self._collectives.all_reduce(source, target, packing.spec)
-        own.bytes_sent += 2 * packing.spec.nbytes * (own.size - 1) // own.size
+    def _sum(self, index: int, layout: FlatLayout, source: int, target: int) -> None:
+        group, doing = process_group(), f"exchanges the gradients of step {self._exchange._steps}"
+        group.run(f"{doing}\nbucket {index}{self._terms}\n{layout.description}", lambda: None)
+        self._collectives.all_reduce(source, target, layout.spec)
+        group.bytes_sent += 2 * layout.spec.nbytes * (group.size - 1) // group.size
 
 
 def _join(device: GpuDevice, collectives: Collectives) -> bool:
     """Connect the ranks' devices, and compare a sum with MPI's. All ranks come to the same answer."""
-    own, name, token = link(), collectives.name, b""
-    if not all(own.gather(f"looks for {name}", device.vendors.is_enabled(name) and collectives.is_installed())):
+    group, name, token = process_group(), collectives.name, b""
+    if not all(group.all_gather(f"looks for {name}", device.vendors.is_enabled(name) and collectives.is_installed())):
         return False
-    numbers = np.random.default_rng(own.rank).integers(-1000, 1000, TRIAL_SIZE).astype(np.float32)  # exact in any order
+    numbers = (
+        np.random.default_rng(group.rank).integers(-1000, 1000, TRIAL_SIZE).astype(np.float32)
+    )  # exact in any order
     source, target = device.upload(numbers), device.upload(np.full_like(numbers, np.nan))
-    own.run(f"tries {name}", lambda: own.reduce(numbers))
+    group.run(f"tries {name}", lambda: group.all_reduce(numbers))
 
     def make_token() -> None:
         nonlocal token
-        token = collectives.new_unique_id() if own.rank == 0 else b""
+        token = collectives.new_unique_id() if group.rank == 0 else b""
 
     def join() -> None:
-        collectives.join(own.broadcast(f"connects by {name}", token), own.rank, own.size)
+        collectives.join(group.broadcast(f"connects by {name}", token), group.rank, group.size)
 
     def compare() -> None:
         with device.lock:
@@ -106,7 +108,7 @@ def _join(device: GpuDevice, collectives: Collectives) -> bool:
             raise DeviceError("its sum differs from MPI's")
 
     for stage in (make_token, join, compare):
-        if faults := [fault for fault in own.gather(f"tries {name}", _fault_of(stage)) if fault]:
+        if faults := [fault for fault in group.all_gather(f"tries {name}", _fault_of(stage)) if fault]:
             device.vendors.disable(name, faults[0])
             return False
     device.vendors.verified.add(name)
@@ -117,5 +119,5 @@ def _fault_of(stage: Callable[[], None]) -> str:
     try:
         stage()
     except DeviceError as error:
-        return f"on rank {link().rank}, {error.message}"
+        return f"on rank {process_group().rank}, {error.message}"
     return ""

@@ -4,31 +4,31 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lionet._distributed.host_ops import on_host
+from lionet._distributed.job import process_group
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._host.errors import DistributedError, ShapeError
-from lionet.distributed._actions import on_host
-from lionet.distributed._world import link
 from lionet.optim import _shares
 
 
-class Rows:
+class BatchSplit:
     """How many rows each rank has at one call of a layer. A graph has fixed shapes, so it must know beforehand."""
 
     def __init__(self, x: Tensor, name: str) -> None:
         if x.ndim < 2:
             raise ShapeError(f"expected an input (batch, ...), but got shape {x.shape}")
-        self._link, self._name = link(), name
+        self._group, self._name = process_group(), name
         self._row = f"rows of shape {x.shape[1:]} in {x.dtype}"
         dealt = _shares.dealt.rows
         if context.recorder is None:
-            self.counts = self._link.gather(f"calls {name}\n{self._row}", len(x))
-        elif dealt is not None and dealt[self._link.rank] == len(x):
+            self.counts = self._group.all_gather(f"calls {name}\n{self._row}", len(x))
+        elif dealt is not None and dealt[self._group.rank] == len(x):
             self.counts = list(dealt)
         else:
-            self.counts = [len(x)] * self._link.size
+            self.counts = [len(x)] * self._group.size
         self.own, self.total = len(x), sum(self.counts)
 
     def cut(self, array: Array) -> list[Array]:
@@ -48,12 +48,12 @@ class Rows:
 
         In a trade that is `weighed`, the ranks also tell one another for how many samples they count.
         """
-        own, weight = self._link, _shares.weight_reader()
+        group, weight = self._group, _shares.weight_reader()
         what = f"calls {self._name}\n{self._row}"
 
         def action(array: Array) -> Array | None:
             def work() -> Array | None:
-                counts, parts = zip(*own.swap([(self.own, part) for part in deal(array)]), strict=True)
+                counts, parts = zip(*group.all_to_all([(self.own, part) for part in deal(array)]), strict=True)
                 if list(counts) != self.counts:
                     raise DistributedError(
                         f"{self._name} was compiled for ranks with {self.counts} samples, but got {list(counts)}. "
@@ -61,7 +61,7 @@ class Rows:
                     )
                 return combine(list(parts))
 
-            return own.run(what, work, weight() if weighed else None)
+            return group.run(what, work, weight() if weighed else None)
 
         return on_host(action, [x], result)
 
@@ -69,13 +69,13 @@ class Rows:
 
     def weighed(self, parts: Sequence[Array]) -> Array:
         """The gradients of the ranks' own losses, joined into that of their mean."""
-        shares = self._link.weights / self._link.size
+        shares = self._group.weights / self._group.size
         return np.concatenate([_times(part, share) for part, share in zip(parts, shares, strict=True)])
 
     def unweighed(self, gradient: Array) -> Array:
         """From the gradient of the mean loss for this rank's rows, that of its own loss."""
-        weight = self._link.weights[self._link.rank]
-        return _times(gradient, self._link.size / weight if weight else 0)
+        weight = self._group.weights[self._group.rank]
+        return _times(gradient, self._group.size / weight if weight else 0)
 
 
 def _times(array: Array, factor: float) -> Array:

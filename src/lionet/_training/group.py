@@ -6,28 +6,28 @@ from typing import Any, TypeVar
 
 from lionet import distributed, optim
 from lionet._array import streams
+from lionet._distributed.job import process_group
+from lionet._distributed.weight_averaging import Asynchronous
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet._training.progress import Tally
 from lionet.data import Loader
-from lionet.distributed._blends import Asynchronous
 from lionet.distributed._state import Stateful, common_state
-from lionet.distributed._world import link
 
 _Item = TypeVar("_Item")
 
 _ASYNCHRONOUS_STEPS = 32  # between meetings of ranks that otherwise do not wait for one another
 
 
-class Team:
+class TrainingGroup:
     def __init__(self, optimizer: optim.Optimizer, exchange: str | None) -> None:
-        self._link = link()
-        self.is_first = self._link.rank == 0
-        self.is_alone = self._link.size == 1
+        self._group = process_group()
+        self.is_rank_zero = self._group.rank == 0
+        self.is_single_process = self._group.size == 1
         if isinstance(optimizer, distributed.DistOpt):
             if exchange is not None:
                 raise ArgumentError("a DistOpt has its exchange already, so fit takes none beside it")
-        elif exchange is not None or not self.is_alone:
+        elif exchange is not None or not self.is_single_process:
             optimizer = distributed.DistOpt(optimizer, exchange or "plain")
         self.optimizer = optimizer
         self._dist = optimizer if isinstance(optimizer, distributed.DistOpt) else None
@@ -38,10 +38,10 @@ class Team:
 
     @staticmethod
     @contextmanager
-    def in_step(train: Loader, test: Loader | None) -> Iterator[None]:
+    def equal_steps(train: Loader, test: Loader | None) -> Iterator[None]:
         """Inside the block every rank gets a batch at every step, if need be one that counts for nothing."""
         fewest = {test: 1, train: 2}  # batch norm cannot train on one sample
-        sharded = [loader for loader in fewest if loader is not None and loader.shard and link().size > 1]
+        sharded = [loader for loader in fewest if loader is not None and loader.shard and process_group().size > 1]
         try:
             for loader in sharded:
                 loader._fewest = fewest[loader]
@@ -50,18 +50,18 @@ class Team:
             for loader in sharded:
                 loader._fewest = 0
         for loader in sharded:
-            for damaged in link().gather("counts the damaged samples", dict(loader.damaged)):
+            for damaged in process_group().all_gather("counts the damaged samples", dict(loader.damaged)):
                 loader.damaged |= damaged
 
-    def meets_after(self, step: int) -> bool:
+    def reduces_metrics_after(self, step: int) -> bool:
         is_asynchronous = self._dist is not None and isinstance(self._dist._exchange, Asynchronous)
-        return self.is_alone or not is_asynchronous or step % _ASYNCHRONOUS_STEPS == 0
+        return self.is_single_process or not is_asynchronous or step % _ASYNCHRONOUS_STEPS == 0
 
-    def meet(self, doing: str, tally: Tally, signal: int | None = None) -> tuple[Tally, int | None]:
+    def all_reduce_metrics(self, doing: str, tally: Tally, signal: int | None = None) -> tuple[Tally, int | None]:
         """The sum of the ranks' tallies, with rank 0's times, and a signal if any of them has had one."""
-        if self.is_alone:
+        if self.is_single_process:
             return tally, signal
-        tallies, signals = zip(*self._link.gather(doing, (tally, signal)), strict=True)
+        tallies, signals = zip(*self._group.all_gather(doing, (tally, signal)), strict=True)
         total = Tally()
         for each in tallies:
             total.merge(each)
@@ -72,8 +72,8 @@ class Team:
         if self._dist is not None:
             self._dist.synchronize()
 
-    def firsts(self, doing: str, item: _Item) -> _Item:
-        return item if self.is_alone else self._link.broadcast(doing, item)
+    def broadcast(self, doing: str, item: _Item) -> _Item:
+        return item if self.is_single_process else self._group.broadcast(doing, item)
 
     # State, which only rank 0 holds whole
 
@@ -90,12 +90,12 @@ class Team:
         return common_state(state)
 
     def random_states(self, own: dict[str, Any]) -> list[dict[str, Any]]:
-        return self._link.gather("gathers the random states", own)
+        return self._group.all_gather("gathers the random states", own)
 
     def set_random_state(self, states: Sequence[dict[str, Any]]) -> None:
         """Take on this rank's state. If there is not one for each, they all branch off from the first."""
-        if len(states) == self._link.size:
-            streams.set_state(states[self._link.rank])
+        if len(states) == self._group.size:
+            streams.set_state(states[self._group.rank])
         else:
             streams.set_state(states[0])
-            streams.branch(self._link.rank)
+            streams.branch(self._group.rank)
