@@ -97,7 +97,7 @@ def unlink_shared_memory(pid: int) -> None:
     for word in set(_read(pid, "maps").split()):
         if word.startswith("/dev/shm/mpich_"):
             with contextlib.suppress(OSError):
-                Path(word).unprocess_group()
+                Path(word).unlink()
 
 
 def _launcher_socket() -> int | None:
