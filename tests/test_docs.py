@@ -49,7 +49,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 
 
 def test_relative_links_lead_to_a_file_and_a_heading():
-    pages = [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "examples" / "README.md"]
+    pages = [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", ROOT / "examples" / "README.md"]
     links = [(page, *link) for page in pages for link in RELATIVE_LINK.findall(prose(page))]
     broken = []
     for page, path, anchor in links:
@@ -57,3 +57,14 @@ def test_relative_links_lead_to_a_file_and_a_heading():
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
     assert links and broken == []
+
+
+def test_the_tests_that_the_guarantees_cite_exist():
+    citations = re.findall(r"`([\w/]+\.py)`: ((?:`test_\w+`(?:, )?)+)", prose(ROOT / "docs" / "guarantees.md"))
+    missing = [
+        f"{path}: {name}"
+        for path, names in citations
+        for name in re.findall(r"\w+", names)
+        if not (file := ROOT / "tests" / path).exists() or f"def {name}(" not in file.read_text(encoding="utf-8")
+    ]
+    assert citations and missing == []
