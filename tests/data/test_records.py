@@ -8,8 +8,8 @@ from support.photo_folders import labels_of, shared
 
 import lionet as ln
 from lionet import data
+from lionet._records import image_record
 from lionet.data import records
-from lionet.data._records import image_record
 
 PAIRS = [("a", b"first"), ("b", " größe\u200b\ufffd ".encode()), ("c", b"x" * 70_000)]
 

@@ -9,8 +9,8 @@ import time
 
 import numpy as np
 
+from lionet._records import varints
 from lionet._training.progress import Report
-from lionet.data._records import varints
 
 # The tags of the fields, each a number and a wire type: of an Event, of its Summary, and of a value in that.
 _WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY = b"\x09", b"\x10", b"\x1a", b"\x2a"

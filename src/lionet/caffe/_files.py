@@ -14,8 +14,8 @@ from lionet._engine.core.dispatch import MAX_AXES
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError
 from lionet._host.files import naming_failures
+from lionet._host.text import encoding_of
 from lionet.caffe import _schema
-from lionet.data._text import encoding_of
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
-from lionet.data import _text
+from lionet._host.text import read_rows, split_cells
 from lionet.data._layouts.image_files import is_image_name
 from lionet.nn._checks import as_count
 
@@ -47,7 +47,7 @@ class ImageBatchIter:
     ) -> None:
         if not isinstance(delimiter, str) or not delimiter:
             raise ArgumentError(f"the delimiter is one or more characters, not {delimiter!r}")
-        samples = [_sample(line.text, delimiter) for line in _text.rows(Path(img_list_file))]
+        samples = [_sample(line.text, delimiter) for line in read_rows(Path(img_list_file))]
         if not samples:
             raise DataError(f"{img_list_file} lists no images; a line is like 'photos/cat.jpg{delimiter}3'")
         self.num_samples = len(samples)
@@ -95,7 +95,7 @@ class ImageBatchIter:
 
 def _sample(line: str, delimiter: str) -> tuple[str, str | None]:
     """The path ends with the first cell that ends like an image's name, since either part may hold the delimiter."""
-    cells = _text.split(line, delimiter) if len(delimiter) == 1 else line.strip().split(delimiter)
+    cells = split_cells(line, delimiter) if len(delimiter) == 1 else line.strip().split(delimiter)
     end = next((number for number, cell in enumerate(cells, 1) if is_image_name(cell)), 1)
     return delimiter.join(cells[:end]), delimiter.join(cells[end:]) or None
 

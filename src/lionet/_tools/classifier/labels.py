@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from lionet import zoo
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
-from lionet.data import _text
+from lionet._host.text import line_error, read_rows, unquoted
 
 IMAGENET = "imagenet"  # stands for the hub's names where a file is expected
 MAX_BYTES = 16 << 20
@@ -51,7 +51,7 @@ def read(path: Path) -> Labels:
             raise DataError(f"{path} is not a file of labels: none is there, or it has over {MAX_BYTES:,} bytes")
     if path.suffix.lower() == ".json":
         return _from_json(path)
-    rows = {number: " ".join(text.split()).rstrip(",; ") for number, text in _text.rows(path)}
+    rows = {number: " ".join(text.split()).rstrip(",; ") for number, text in read_rows(path)}
     if not rows:
         raise DataError(f"{path} holds no labels")
     with_ids = [found for row in rows.values() if (found := _match(_WITH_ID, row))]
@@ -63,23 +63,23 @@ def read(path: Path) -> Labels:
         return Labels(tuple(names[index] for index in range(len(rows))))
     if 2 * sum(bool(found["mark"]) for found in numbered.values()) > len(rows):
         _refuse_numbering(path, rows, numbered)
-    return Labels(tuple(map(_text.unquoted, rows.values())))
+    return Labels(tuple(map(unquoted, rows.values())))
 
 
 def _match(pattern: re.Pattern[str], row: str) -> re.Match[str] | None:
     """A spreadsheet may have quoted each cell, or the whole row as one."""
-    return pattern.fullmatch(row if row.count('"') > 2 else _text.unquoted(row))
+    return pattern.fullmatch(row if row.count('"') > 2 else unquoted(row))
 
 
 def _name(found: re.Match[str]) -> str:
-    return _text.unquoted(found["name"] or found["key"])
+    return unquoted(found["name"] or found["key"])
 
 
 def _refuse_numbering(path: Path, rows: dict[int, str], numbered: dict[int, re.Match[str]]) -> None:
     """Most rows have a number, so their order in the file need not be that of the classes."""
     for line, row in rows.items():
         if line not in numbered:
-            raise _text.fault(path, line, f"{row!r:.60} is not a class's number and name, as the other lines are")
+            raise line_error(path, line, f"{row!r:.60} is not a class's number and name, as the other lines are")
     absent = min(set(range(len(rows))) - {int(found["key"]) for found in numbered.values()})
     raise DataError(f"{path} numbers its {len(rows):,} classes, but has no class {absent}; they count from 0")
 

@@ -22,7 +22,7 @@ from lionet.data._layouts.image_files import ImageFiles
 from lionet.data._layouts.manifests import Part, Resizing
 from lionet.data._layouts.packed import resizing_of
 from lionet.data._layouts.packing import SplitWriter, write_summary
-from lionet.data._records.jpeg_values import encode_jpeg
+from lionet.data.records import encode_jpeg
 from lionet.data.transforms import CenterCrop
 
 MAX_SIZE = 4096

@@ -10,7 +10,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
-from lionet.data import _text
+from lionet._host.text import read_rows
 from lionet.data._datasets import MAX_BYTES, Images, MissingSplitError, Split, numbered_classes
 from lionet.data._layouts import columns, disk
 
@@ -111,7 +111,7 @@ def _read_rows(path: Path, kind: _Kind, place: int, num_classes: int) -> Array:
 def _class_names(path: Path, kind: _Kind, num_classes: int) -> tuple[str, ...]:
     if not path.is_file():
         return numbered_classes(num_classes)
-    names = tuple(line.text.strip() for line in _text.rows(path))
+    names = tuple(line.text.strip() for line in read_rows(path))
     if len(names) != num_classes:
         raise DataError(f"{path} has {len(names)} names, but {kind.title} has {num_classes} classes")
     return names

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from lionet._host.errors import DataError
-from lionet.data import _text
+from lionet._host.text import line_error
 from lionet.data._datasets import MissingSplitError, Split
 from lionet.data._layouts import disk, folder_names, labelling, lists
 from lionet.data._layouts.image_files import ImageFiles, images_under, is_image_name
@@ -159,7 +159,7 @@ def _read_list(folder: Path, train: Path, classes: Sequence[str]) -> ImageFiles:
     listing = lists.parse(path, classes=set(classes))
     for meaning, line_number in listing.labels.meanings:
         if str(meaning) not in classes:
-            raise _text.fault(path, line_number, labelling.stranger(str(meaning), train))
+            raise line_error(path, line_number, labelling.stranger(str(meaning), train))
     return lists.as_dataset(listing, classes)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lionet._host.errors import DataError
-from lionet.data import _text
+from lionet._host.text import Line, delimiter_of, line_error, split_cells
 from lionet.data._layouts import columns, labelling
 from lionet.data._layouts.numerals import value_of
 
@@ -23,17 +23,17 @@ class Top(NamedTuple):
     width: int
 
 
-def read(path: Path, sample: Sequence[_text.Line], label: columns.Choice, expected: Sequence[str]) -> Top:
+def read(path: Path, sample: Sequence[Line], label: columns.Choice, expected: Sequence[str]) -> Top:
     """`expected` is the header of the training split, if this is another."""
-    delimiter = _text.delimiter_of(sample)
-    rows = [_text.split(line.text, delimiter) for line in sample]
+    delimiter = delimiter_of(sample)
+    rows = [split_cells(line.text, delimiter) for line in sample]
     numeric = [place for place, cells in enumerate(rows) if len(cells) > 1 and _numbers(cells) and cells != expected]
     cells, *below = [rows[place] for place in numeric] or [[]]
     if _is_header(cells, below, label):
         numeric = numeric[1:]
     elif len(cells) > 2 and _counts_from_zero(cells) and not _header(rows, numeric[0]):
         cause = "this may be a header or data; replace it with headings, or put headings above it"
-        raise _text.fault(path, sample[numeric[0]].number, cause)
+        raise line_error(path, sample[numeric[0]].number, cause)
     if not numeric:
         raise DataError(f"{path} has no lines of a label and numbers, nor of an image's path and a label")
     first = numeric[0]

@@ -12,7 +12,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.formats import MAX_CLASSES
-from lionet.data import _text
+from lionet._host.text import SPREADSHEET_ERROR, as_number, ascii_digits, line_error
 from lionet.data._datasets import MissingSplitError, numbered_classes
 
 _MARKUP = re.compile(r"\x1b\[[0-9;]*m|</?[a-z]+>|&nbsp;")
@@ -21,7 +21,7 @@ _MAX_ZEROS = 100  # in a test split that has no other label
 
 
 def is_missing(text: str) -> bool:
-    return text.lower() in _NO_LABEL or _text.SPREADSHEET_ERROR.fullmatch(text) is not None
+    return text.lower() in _NO_LABEL or SPREADSHEET_ERROR.fullmatch(text) is not None
 
 
 def unlabelled(path: Path, cause: str) -> MissingSplitError:
@@ -70,13 +70,13 @@ class Labels:
 
     def _meaning(self, text: str, line_number: int) -> int | str:
         if is_missing(text):
-            raise _text.fault(self.path, line_number, f"the label is missing{f' ({text})' if text else ''}")
-        number = _text.as_number(_text.ascii_digits(text).replace(",", "."))
+            raise line_error(self.path, line_number, f"the label is missing{f' ({text})' if text else ''}")
+        number = as_number(ascii_digits(text).replace(",", "."))
         if number is None:
             return normalised(" ".join(text.split()))
         if not number.is_integer() or not 0 <= number < MAX_CLASSES or re.fullmatch(r"[1-9]\d*[.,]000", text):
             cause = f"the label {text} is not a plain whole number from 0 to {MAX_CLASSES - 1}, nor a name"
-            raise _text.fault(self.path, line_number, cause)
+            raise line_error(self.path, line_number, cause)
         return int(number)
 
     def check_not_zeros(self) -> None:
@@ -120,7 +120,7 @@ def check_within(test: Labels, train: Labels) -> None:
     numbers = sorted(meaning for meaning in known if isinstance(meaning, int))
     for meaning, line_number in test.meanings:
         if not (numbers[0] <= meaning <= numbers[-1] if isinstance(meaning, int) else meaning in known):
-            raise _text.fault(test.path, line_number, stranger(str(meaning), train.path))
+            raise line_error(test.path, line_number, stranger(str(meaning), train.path))
 
 
 def stranger(name: str, train: Path) -> str:

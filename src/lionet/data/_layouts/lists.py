@@ -8,7 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lionet._host.errors import DataError
-from lionet.data import _text
+from lionet._host.text import (
+    DELIMITERS,
+    QUOTES,
+    SPREADSHEET_ERROR,
+    Line,
+    delimiter_of,
+    line_error,
+    read_rows,
+    split_cells,
+    unquoted,
+)
 from lionet.data._layouts import columns, disk, labelling
 from lionet.data._layouts.image_files import SUFFIX, ImageFiles, is_image_name
 from lionet.data._layouts.image_lookup import ImageLookup
@@ -20,7 +30,7 @@ _MAX_ID_COLUMNS = 16  # a wider table has inputs of its own, even if there is a 
 _MAX_TEXT_FILES = 10  # more are a text for each image, as in YOLO's layout
 _BOX_HEADINGS = {"xmin", "x1", "bbox", "bboxx", "bboxx1", "xcenter"}
 _GAP = r"[\s,;|]"
-_QUOTE = f"[{_text.QUOTES}]"
+_QUOTE = f"[{QUOTES}]"
 _MENTION = re.compile(rf"{SUFFIX}(?!\w)", re.IGNORECASE)
 _PATH_THEN_LABEL = re.compile(rf"(.*{SUFFIX}{_QUOTE}?){_GAP}+(.+)", re.IGNORECASE)  # my cat.jpg tabby cat
 _LABEL_THEN_PATH = re.compile(rf"([0-9]+){_GAP}+(.*{SUFFIX}{_QUOTE}?)", re.IGNORECASE)  # 3 my cat.jpg
@@ -73,14 +83,14 @@ def lists_images(path: Path) -> bool:
     return any(_MENTION.search(line.text) for line in sample) or _id_column(sample, ImageLookup(path)) is not None
 
 
-def _sample(path: Path) -> list[_text.Line]:
-    return list(itertools.islice(_text.rows(path), _SAMPLE_LINES))
+def _sample(path: Path) -> list[Line]:
+    return list(itertools.islice(read_rows(path), _SAMPLE_LINES))
 
 
-def _id_column(sample: Sequence[_text.Line], lookup: ImageLookup) -> int | None:
+def _id_column(sample: Sequence[Line], lookup: ImageLookup) -> int | None:
     """The column that names images without their suffix."""
-    delimiter = _text.delimiter_of(sample)
-    rows = [_text.split(line.text, delimiter) for line in sample]
+    delimiter = delimiter_of(sample)
+    rows = [split_cells(line.text, delimiter) for line in sample]
     width = max(map(len, rows), default=0)
     if not 0 < width <= _MAX_ID_COLUMNS:
         return None
@@ -129,7 +139,7 @@ def parse(
             listing.line_numbers.append(row.number)
             texts.append(text)
     except columns.UnclearError as error:
-        raise _text.fault(path, row.number, str(error)) from None
+        raise line_error(path, row.number, str(error)) from None
     labelling.check_present(path, texts)
     for text, number in zip(texts, listing.line_numbers, strict=True):
         listing.labels.add(text, number)
@@ -138,7 +148,7 @@ def parse(
     return listing
 
 
-def _rows(path: Path, sample: Sequence[_text.Line], has_suffixes: bool) -> Iterator[_Row]:
+def _rows(path: Path, sample: Sequence[Line], has_suffixes: bool) -> Iterator[_Row]:
     delimiter = _delimiter([line.text for line in sample])
     header: list[str] = []
     is_top = True
@@ -151,12 +161,12 @@ def _rows(path: Path, sample: Sequence[_text.Line], has_suffixes: bool) -> Itera
             yield _Row(number, cells, header)
 
 
-def _rows_of_ids(path: Path, sample: Sequence[_text.Line], ids: int, lookup: ImageLookup) -> Iterator[_Row]:
-    delimiter = _text.delimiter_of(sample)
+def _rows_of_ids(path: Path, sample: Sequence[Line], ids: int, lookup: ImageLookup) -> Iterator[_Row]:
+    delimiter = delimiter_of(sample)
     header: list[str] = []
     is_top = True
     for number, text in _lines(path):
-        cells = _text.split(text, delimiter)
+        cells = split_cells(text, delimiter)
         name = cells[ids] if ids < len(cells) else ""
         is_like_a_sample = any(map(str.isdigit, name)) and not any(map(columns.is_label_heading, cells))
         if is_top and not is_like_a_sample and not lookup.count_ids([name]):
@@ -166,12 +176,12 @@ def _rows_of_ids(path: Path, sample: Sequence[_text.Line], ids: int, lookup: Ima
             yield _Row(number, cells, header)
 
 
-def _lines(path: Path) -> Iterator[_text.Line]:
-    for line in _text.rows(path):
+def _lines(path: Path) -> Iterator[Line]:
+    for line in read_rows(path):
         if len(line.text) > _MAX_LINE_CHARACTERS:
-            raise _text.fault(path, line.number, f"a line of a list has at most {_MAX_LINE_CHARACTERS} characters")
-        if error := _text.SPREADSHEET_ERROR.match(line.text):
-            raise _text.fault(path, line.number, f"it starts with a spreadsheet's {error[0]}")
+            raise line_error(path, line.number, f"a line of a list has at most {_MAX_LINE_CHARACTERS} characters")
+        if error := SPREADSHEET_ERROR.match(line.text):
+            raise line_error(path, line.number, f"it starts with a spreadsheet's {error[0]}")
         if not _is_comment(line.text):
             yield line
 
@@ -181,9 +191,9 @@ def _delimiter(sample: Sequence[str]) -> str | None:
     lines = [text for text in sample if _MENTION.search(text)]
 
     def lines_cut(delimiter: str) -> int:
-        return sum(_is_cut(_text.split(text, delimiter)) for text in lines)
+        return sum(_is_cut(split_cells(text, delimiter)) for text in lines)
 
-    best = max(_text.DELIMITERS, key=lines_cut)
+    best = max(DELIMITERS, key=lines_cut)
     return best if 2 * lines_cut(best) > len(lines) else None
 
 
@@ -194,7 +204,7 @@ def _is_cut(cells: Sequence[str]) -> bool:
 def _cells(text: str, delimiter: str | None) -> list[str]:
     """A line that the file's delimiter does not fit, as where two lists were joined, is cut by itself."""
     if delimiter is not None:
-        cells = _text.split(text, delimiter)
+        cells = split_cells(text, delimiter)
         is_header = len(cells) > 1 and not _MENTION.search(text)
         if _is_cut(cells) or is_header:
             return cells
@@ -212,12 +222,12 @@ def _cut_at_a_gap(text: str) -> list[str]:
     """Paths and labels may hold blanks, so the image's suffix tells where to cut, and without one the last gap."""
     if found := _PATH_THEN_LABEL.fullmatch(text):
         rest = _REMARK.sub("", found[2])
-        cells = re.split(f"{_GAP}+", rest) if _SEVERAL_CELLS.fullmatch(rest) else [_text.unquoted(rest)]
-        return [_text.unquoted(found[1]), *cells]
+        cells = re.split(f"{_GAP}+", rest) if _SEVERAL_CELLS.fullmatch(rest) else [unquoted(rest)]
+        return [unquoted(found[1]), *cells]
     found = _LABEL_THEN_PATH.fullmatch(text)
-    if found is None and not is_image_name(_text.unquoted(text)):
+    if found is None and not is_image_name(unquoted(text)):
         found = _ANY_PATH_THEN_LABEL.fullmatch(text)
-    return [text] if found is None else [_text.unquoted(found[1]), _text.unquoted(_REMARK.sub("", found[2]))]
+    return [text] if found is None else [unquoted(found[1]), unquoted(_REMARK.sub("", found[2]))]
 
 
 def _is_comment(text: str) -> bool:
@@ -302,7 +312,7 @@ def _name_and_label(row: _Row, ids: int | None, place: int | None) -> tuple[str,
 def _check_are_classes(listing: Listing, texts: Sequence[str]) -> None:
     """Lists also pair images with masks, captions and the boxes of objects."""
     if is_image_name(texts[0]):
-        raise _text.fault(listing.path, listing.line_numbers[0], f"{texts[0]!r} is another image, and no class")
+        raise line_error(listing.path, listing.line_numbers[0], f"{texts[0]!r} is another image, and no class")
     if listing.heading and not columns.is_label_heading(listing.heading):
         is_of_splits = all(disk.split_of(Path(text)) for text in set(texts))
         if is_of_splits or not columns.Column(texts).may_be_labels:
@@ -312,7 +322,7 @@ def _check_are_classes(listing: Listing, texts: Sequence[str]) -> None:
         for name, text, number in zip(listing.names, texts, listing.line_numbers, strict=True):
             if first.setdefault(name, text) != text:
                 cause = f"{name} has boxes of several classes, as for detection, and a classifier needs one label"
-                raise _text.fault(listing.path, number, cause)
+                raise line_error(listing.path, number, cause)
 
 
 def as_dataset(listing: Listing, classes: Sequence[str], folder: Path | None = None) -> ImageFiles:
@@ -325,5 +335,5 @@ def as_dataset(listing: Listing, classes: Sequence[str], folder: Path | None = N
         first = found.index(None)
         more = f" ({missing:,} of the {len(found):,} listed files are missing)" if missing > 1 else ""
         cause = f"there is no file {root / listing.names[first]}{more}"
-        raise _text.fault(listing.path, listing.line_numbers[first], cause)
+        raise line_error(listing.path, listing.line_numbers[first], cause)
     return ImageFiles(root, list(filter(None, found)), listing.labels.numbers(classes), classes)

@@ -8,13 +8,13 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
+from lionet._records import image_record
+from lionet._records.base import key_text
+from lionet._records.database import DATA_FILE, Database, open_database
 from lionet.data._datasets import ImageDataset, Split, Table, checked_index, numbered_classes
 from lionet.data._layouts import disk, labelling, tables
 from lionet.data._layouts.record_sets import Heads, RecordImages
-from lionet.data._records import image_record
-from lionet.data._records.base import key_text
 from lionet.data._records.csv_values import decode_csv
-from lionet.data._records.database import DATA_FILE, Database, open_database
 
 DESCRIPTION = "LMDB records (data.mdb)"
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from lionet.data import _text
+from lionet._host.text import as_number, ascii_digits, line_error
 
 _GROUPED = re.compile(  # only where the marks can mean nothing else
     r"[-+]?[1-9]\d{0,2}(?:(,)\d{3}(?:,\d{3})*\.\d+|(\.)\d{3}(?:\.\d{3})*,\d+|( )\d{3}(?: \d{3})*(?:[.,]\d+)?)"
@@ -13,12 +13,12 @@ _UNCLEAR = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # thousands in English, and a
 
 def value_of(cell: str) -> float | None:
     """None if it is no number."""
-    return _text.as_number(_ungrouped(cell).replace(",", "."))
+    return as_number(_ungrouped(cell).replace(",", "."))
 
 
 def _ungrouped(cell: str) -> str:
     """A number without its marks for thousands."""
-    digits = _text.ascii_digits(cell)
+    digits = ascii_digits(cell)
     grouped = _GROUPED.fullmatch(digits)
     return digits.replace(grouped[1] or grouped[2] or grouped[3], "") if grouped else digits
 
@@ -34,9 +34,9 @@ class Numerals:
 
     def read(self, cell: str, column: int, line_number: int) -> float:
         digits = _ungrouped(cell)
-        number = _text.as_number(digits.replace(",", "."))
+        number = as_number(digits.replace(",", "."))
         if number is None:
-            raise _text.fault(self._path, line_number, f"column {column + 1} holds {cell!r:.40}, not a finite number")
+            raise line_error(self._path, line_number, f"column {column + 1} holds {cell!r:.40}, not a finite number")
         if "." in digits:
             self.note_point(line_number)
         elif "," in digits and _UNCLEAR.fullmatch(cell):
@@ -56,7 +56,7 @@ class Numerals:
         line_number, cell = comma
         if self._point_line is not None:
             cause = f"{cell} has a comma, but line {self._point_line} has a point; use one decimal mark"
-            raise _text.fault(self._path, line_number, f"{cause}, and none for thousands")
+            raise line_error(self._path, line_number, f"{cause}, and none for thousands")
         if self._comma is None:
             cause = f"the comma in {cell} may mark thousands or decimals; use a point for decimals, and no comma"
-            raise _text.fault(self._path, line_number, cause)
+            raise line_error(self._path, line_number, cause)

@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import naming_failures
+from lionet._records.database import DATA_FILE
 from lionet.data._datasets import ImageDataset, Split, Table, check_split
 from lionet.data._layouts import cifar, class_folders, disk, idx_folder, lmdb_folders, packed, text_layouts
 from lionet.data._layouts.columns import Choice
-from lionet.data._records.database import DATA_FILE
 
 _MAX_WRAPPERS = 3  # archives unpack into a folder of their own
 

@@ -16,13 +16,13 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, LionetError
 from lionet._host.files import naming_failures
 from lionet._host.spans import read_span
+from lionet._records import binfile, image_record
+from lionet._records.base import key_text
 from lionet.data._datasets import MissingSplitError, Split, checked_index, numbered_classes
 from lionet.data._images import MAX_FILE_BYTES, read_image
 from lionet.data._layouts import disk, manifests
 from lionet.data._layouts.manifests import Manifest, Shard
 from lionet.data._layouts.record_sets import Heads, RecordImages
-from lionet.data._records import binfile, image_record
-from lionet.data._records.base import key_text
 from lionet.data._records.jpeg_values import decode_jpeg
 from lionet.data._transforms.crops import MAX_SIDE, CenterCrop
 from lionet.data._transforms.resampling import Resize

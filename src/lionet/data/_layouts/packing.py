@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from lionet._engine.core.dtypes import Array
+from lionet._records.binfile import frame
 from lionet.data._datasets import Split
 from lionet.data._layouts import manifests
 from lionet.data._layouts.manifests import Part, Resizing, Shard
 from lionet.data._layouts.packed import MEAN_RECORD_FILE
-from lionet.data._records.binfile import frame
 from lionet.data._records.jpeg_values import encode_jpeg
 
 

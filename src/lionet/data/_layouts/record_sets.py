@@ -5,10 +5,10 @@ from array import array
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
+from lionet._records import image_record
 from lionet.data._datasets import ImageDataset, checked_index
 from lionet.data._images import decode_image
 from lionet.data._layouts import labelling
-from lionet.data._records import image_record
 
 
 class Heads:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet.data import _text
+from lionet._host.text import DELIMITERS, Line, line_error, read_rows, split_cells, unquoted
 from lionet.data._datasets import MAX_BYTES, Images, Table
 from lionet.data._layouts import columns, headers, labelling
 from lionet.data._layouts.numerals import Numerals, value_of
@@ -37,13 +37,13 @@ class Sheet:
         try:
             self._label, self._inputs = self._own_columns() if train is None else self._columns_like(train)
         except columns.UnclearError as error:
-            raise _text.fault(path, self._top.line_number, str(error)) from None
-        rows = (_text.split(line.text, self._top.delimiter) for line in self._body())
+            raise line_error(path, self._top.line_number, str(error)) from None
+        rows = (split_cells(line.text, self._top.delimiter) for line in self._body())
         labelling.check_present(path, (row[self._label] for row in rows if self._label < len(row)))
         self.features: Array = self._read_body()
         self._numerals.check_marks()
         if self._heading in dict(self.labels.meanings):
-            raise _text.fault(path, self._top.line_number, "this has a sample's label, but no numbers")
+            raise line_error(path, self._top.line_number, "this has a sample's label, but no numbers")
 
     @property
     def column_names(self) -> list[str]:
@@ -55,17 +55,17 @@ class Sheet:
         """That of the labels."""
         return self._top.header[self._label] if self._top.header else None
 
-    def _lines(self) -> Iterator[_text.Line]:
-        return (line for line in _text.rows(self.path) if not _is_comment(self.path, line, self._choice))
+    def _lines(self) -> Iterator[Line]:
+        return (line for line in read_rows(self.path) if not _is_comment(self.path, line, self._choice))
 
-    def _body(self) -> Iterator[_text.Line]:
+    def _body(self) -> Iterator[Line]:
         return itertools.islice(self._lines(), self._top.lines_above, None)
 
     def _sample(self) -> list[list[str]]:
         """Rows from all over the file, which may be sorted by class. They are the same each time."""
         top, draw = self._top, random.Random(0).random
         lines = heapq.nsmallest(max(_SAMPLE_CELLS // top.width, _SAMPLE_LINES), self._body(), key=lambda _: draw())
-        rows = [_text.split(line.text, top.delimiter) for line in lines]
+        rows = [split_cells(line.text, top.delimiter) for line in lines]
         return [row for row in rows if len(row) == top.width and row != top.header] or [[""] * top.width]
 
     def _own_columns(self) -> tuple[int, list[int]]:
@@ -134,7 +134,7 @@ class Sheet:
                 raise DataError(f"{self.path} is too large: the limit is {MAX_BYTES >> 30} GiB of float32 numbers")
         return np.concatenate(blocks)
 
-    def _read_plain(self, chunk: Sequence[_text.Line]) -> Array | None:
+    def _read_plain(self, chunk: Sequence[Line]) -> Array | None:
         """None unless the lines hold nothing unusual. NumPy reads those many times faster."""
         delimiter, width = self._top.delimiter, self._top.width
         texts = [line.text for line in chunk]
@@ -144,7 +144,7 @@ class Sheet:
             block = np.loadtxt(texts, np.float32, comments=None, delimiter=delimiter, usecols=self._inputs, ndmin=2)
         except ValueError:
             return None
-        labels = [_text.unquoted(text.split(delimiter, self._label + 1)[self._label]) for text in texts]
+        labels = [unquoted(text.split(delimiter, self._label + 1)[self._label]) for text in texts]
         if not np.isfinite(block).all() or self._heading in labels:
             return None
         for line, label in zip(chunk, labels, strict=True):
@@ -153,36 +153,36 @@ class Sheet:
                 self._numerals.note_point(line.number)
         return block
 
-    def _read_cells(self, chunk: Sequence[_text.Line]) -> Array:
+    def _read_cells(self, chunk: Sequence[Line]) -> Array:
         top, rows = self._top, []
         for number, text in chunk:
-            cells = _text.split(text, top.delimiter)
+            cells = split_cells(text, top.delimiter)
             if top.header and cells == top.header:  # files that were joined
                 continue
             if len(cells) != top.width:
-                raise _text.fault(self.path, number, f"it has {len(cells)} values, where {top.width} are expected")
+                raise line_error(self.path, number, f"it has {len(cells)} values, where {top.width} are expected")
             self._add_label(cells[self._label], number)
             rows.append([self._numerals.read(cells[column], column, number) for column in self._inputs])
         return np.array(rows, np.float32).reshape(-1, len(self._inputs))
 
     def _add_label(self, label: str, line_number: int) -> None:
         if label.lower().rstrip(":") in ("total", "totals", "grand total"):
-            raise _text.fault(self.path, line_number, f"{label!r} looks like a summary and not a sample; remove it")
+            raise line_error(self.path, line_number, f"{label!r} looks like a summary and not a sample; remove it")
         self.labels.add(label, line_number)
 
 
-def _is_comment(path: Path, line: _text.Line, label: columns.Choice) -> bool:
+def _is_comment(path: Path, line: Line, label: columns.Choice) -> bool:
     """A line that names the label is none, since `numpy.savetxt` writes its header as a comment."""
     if not line.text.startswith("#"):
         return False
-    readings = [_text.split(line.text, delimiter) for delimiter in _text.DELIMITERS]
+    readings = [split_cells(line.text, delimiter) for delimiter in DELIMITERS]
     if any(columns.is_label_heading(cell, label) for cells in readings if len(cells) > 1 for cell in cells):
         return False
     for cells in readings:
         is_like_a_row = len(cells) > 1 and any(value_of(cell) is not None for cell in cells)
         if is_like_a_row and not line.text[1].isspace():  # such as #DIV/0!, or the label #ff0000
             cause = f"{cells[0]!r:.40} may start a sample or a comment; mend or quote that cell, or put a space after #"
-            raise _text.fault(path, line.number, cause)
+            raise line_error(path, line.number, cause)
     return True
 
 

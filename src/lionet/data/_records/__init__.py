@@ -1,1 +1,1 @@
-"""The parts of `lionet.data.records`."""
+"""Images and vectors as the values of records."""

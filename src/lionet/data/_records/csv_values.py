@@ -6,8 +6,8 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet.data import _text
-from lionet.data._records.base import as_bytes
+from lionet._host.text import as_number, split_cells
+from lionet._records.base import as_bytes
 from lionet.data._records.jpeg_values import as_label
 
 
@@ -32,8 +32,8 @@ def _cell(number: np.float32) -> str:
 def decode_csv(value: bytes | str, *, has_label: bool = True) -> tuple[Array, int | None]:
     """The float32 vector in a line of numbers with commas between them, and its label."""
     line = as_bytes(value, "value").decode("utf-8-sig", "replace")
-    cells = _text.split(line, ",")
-    numbers = [_text.as_number(cell) for cell in cells]
+    cells = split_cells(line, ",")
+    numbers = [as_number(cell) for cell in cells]
     if None in numbers:
         place = numbers.index(None)
         raise DataError(f"cell {place + 1} of the record is {cells[place]!r:.40}, which is not a finite number")

@@ -8,10 +8,10 @@ import numpy as np
 from lionet._array.operands import as_integer
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
+from lionet._records import image_record
+from lionet._records.base import as_bytes
+from lionet._records.image_record import MAX_SIDE
 from lionet.data._images import decode_image
-from lionet.data._records import image_record
-from lionet.data._records.base import as_bytes
-from lionet.data._records.image_record import MAX_SIDE
 
 
 def as_label(label: object) -> int:

@@ -6,8 +6,8 @@ from pathlib import Path
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.files import whole_file
-from lionet.data._records import binfile
-from lionet.data._records.base import as_bytes, key_text
+from lionet._records import binfile
+from lionet._records.base import as_bytes, key_text
 from lionet.singa._files import limits, tensor_proto
 
 MAGIC = b"sg\x01"

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from lionet._engine.core.dtypes import Array, DType
-from lionet.data._records import varints
+from lionet._records import varints
 from lionet.singa._files import limits
 
 _SHAPE, _TYPE, _STRIDES, _FLOATS, _DOUBLES, _INTS = range(1, 7)

@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 from lionet._host.errors import DataError
 from lionet._host.files import naming_failures
-from lionet.data._records.base import FileWriter, Reader, key_text
+from lionet._records.base import FileWriter, Reader, key_text
 
 _KEYED, _KEYLESS = b"sg\x01", b"sg\x00"
 _START_BYTES = 4  # the last is spare

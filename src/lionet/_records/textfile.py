@@ -4,22 +4,22 @@ import os
 from collections.abc import Iterator
 
 from lionet._host.errors import ArgumentError, DataError
-from lionet.data import _text
-from lionet.data._records.base import FileWriter, Reader, as_bytes
+from lionet._host.text import encoding_of, read_lines
+from lionet._records.base import FileWriter, Reader, as_bytes
 
 
 class TextReader(Reader):
     """The lines of a text file that are not blank, as UTF-8. The key is the line's number, from 0."""
 
     def __iter__(self) -> Iterator[tuple[str, bytes]]:
-        return ((str(line.number - 1), as_bytes(line.text, "value")) for line in _text.lines(self.path))
+        return ((str(line.number - 1), as_bytes(line.text, "value")) for line in read_lines(self.path))
 
 
 class TextWriter(FileWriter):
     """Writes each value as a line, and no keys. `mode` is "create", "append" or "overwrite"."""
 
     def _prepare_to_append(self) -> None:
-        encoding = _text.encoding_of(self.path)
+        encoding = encoding_of(self.path)
         if not encoding.startswith("utf-8"):
             raise DataError(f"cannot append to {self.path}: it is in {encoding}; save it as UTF-8")
         with self.path.open("r+b") as file:

@@ -34,7 +34,7 @@ class Line(NamedTuple):
     text: str
 
 
-def fault(path: Path, line_number: int, cause: str) -> DataError:
+def line_error(path: Path, line_number: int, cause: str) -> DataError:
     return DataError(f"{path}, line {line_number}: {cause}")
 
 
@@ -58,31 +58,31 @@ def encoding_of(path: Path) -> str:
     return "utf-8"
 
 
-def lines(path: Path) -> Iterator[Line]:
+def read_lines(path: Path) -> Iterator[Line]:
     """The lines that are not blank, without their ends."""
     encoding = encoding_of(path)
     may_have_bad_bytes = encoding != "utf-8"
     with naming_failures("read", path), path.open(encoding=encoding, errors="replace") as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             if "\0" in text or (may_have_bad_bytes and "\ufffd" in text):
-                raise fault(path, number, "this is not text in UTF-8, UTF-16 or Windows-1252")
+                raise line_error(path, number, "this is not text in UTF-8, UTF-16 or Windows-1252")
             text = text.removesuffix("\n")
             if len(text) > MAX_LINE_CHARACTERS:
-                raise fault(path, number, f"it is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
+                raise line_error(path, number, f"it is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
             if text.strip():
                 yield Line(number, text)
 
 
-def rows(path: Path) -> Iterator[Line]:
+def read_rows(path: Path) -> Iterator[Line]:
     """The lines that hold more than delimiters, as the empty rows of a spreadsheet do not, and are no pasted fences."""
-    for number, text in lines(path):
+    for number, text in read_lines(path):
         if not text.isascii() or "\x1a" in text:
             text = _INVISIBLE.sub("", text)
         if text.strip().strip(DELIMITERS + '" \xa0') and not text.startswith("```"):
             yield Line(number, text)
 
 
-def split(text: str, delimiter: str) -> list[str]:
+def split_cells(text: str, delimiter: str) -> list[str]:
     """The cells of a line, without quotes, padding and empty cells at the end. A space stands for any blanks."""
     cells = text.split() if delimiter == " " else text.split(delimiter)
     if '"' in text:
@@ -100,7 +100,7 @@ def delimiter_of(sample: Sequence[Line]) -> str:
     """That of a table. Commas count only after the others, because they may be decimal marks."""
     texts = [line.text for line in sample if any(map(str.isdigit, line.text))] or [line.text for line in sample]
     for delimiter in "\t;|,":
-        if 2 * sum(len(split(text, delimiter)) > 1 for text in texts) > len(texts):
+        if 2 * sum(len(split_cells(text, delimiter)) > 1 for text in texts) > len(texts):
             return delimiter
     return " "
 

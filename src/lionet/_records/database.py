@@ -10,7 +10,7 @@ from typing import Any
 
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.extras import require
-from lionet.data._records.base import Mode, Reader, Writer, key_text
+from lionet._records.base import Mode, Reader, Writer, key_text
 
 DATA_FILE = "data.mdb"
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lionet.data._records import varints
+from lionet._records import varints
 
 HEAD_BYTES = 64  # enough to hold the shape and the label
 MAX_SIDE = 65_500  # libjpeg's limit

@@ -1,0 +1,1 @@
+"""Files of `(key, value)` records in SINGA's formats. `lionet.data.records` has the public names."""
