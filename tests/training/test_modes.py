@@ -82,6 +82,27 @@ def test_a_part_from_a_larger_model_stays_held():
     assert fit(net) == fit(net.eval()) == [False]
 
 
+def test_a_part_is_held_in_a_model_that_has_grown_since_its_eval():
+    net = nn.Sequential(nn.BatchNorm1d()).eval()
+    nn.summary(net, X)
+    net.append(network().eval())
+    assert fit(net) == fit(net.eval()) == [True, False, False]
+
+
+def test_a_part_is_held_that_was_made_after_the_models_eval():
+    class Late(nn.Layer):
+        def initialize(self, x):
+            self.body = nn.Sequential(nn.BatchNorm1d(), nn.BatchNorm1d(), nn.Linear(2))
+
+        def forward(self, x):
+            return self.body(x)
+
+    net = Late().eval()
+    net(X)
+    net.body[0].eval()
+    assert fit(net) == fit(net) == [False, True]
+
+
 def test_a_layer_with_a_train_of_its_own_is_switched_through_it():
     class Switch(nn.Sequential):
         def train(self, mode=True):
@@ -111,6 +132,15 @@ def test_layers_that_are_made_late_get_their_own_mode_or_the_models(precision):
     ln.fit(net, (X, Y), epochs=1, precision=precision, verbose=False)
     assert not net.held.running_mean.numpy().any()
     assert fit(net) == [False, True]
+
+
+def test_each_mode_is_captured_once(capsys):
+    net = network()
+    compiled = ln.compile(lambda x: print("captured") or net(x))
+    for switch in [net.eval, net.eval, net[0].eval, net.train] * 2:
+        switch()
+        compiled(X)
+    assert capsys.readouterr().out.count("captured") == 2
 
 
 def test_an_export_between_two_fits_holds_nothing(tmp_path):

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from lionet._compile.trees import PLAIN, Held
+from lionet._engine.core.state import Tag
 
 
 class _Missing:
@@ -192,7 +193,7 @@ def _same(old: object, new: object) -> bool:
         return len(old) == len(new) and all(map(_same, old, new))
     if type(old) is bytes:  # those of an array, which are too long for `repr`
         return old == new
-    return isinstance(old, PLAIN) and Held(old) == Held(new)
+    return type(old) is Tag or (isinstance(old, PLAIN) and Held(old) == Held(new))
 
 
 def _changed_contents(contents: _Contents) -> Iterator[Change]:

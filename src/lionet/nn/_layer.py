@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import math
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, Self
@@ -19,7 +19,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.device import Device, DeviceLike
 from lionet._engine.core.dtypes import DType, DTypeLike
-from lionet._engine.core.state import Persistent, Trainable
+from lionet._engine.core.state import Persistent, Tag, Trainable
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
@@ -39,8 +39,6 @@ from lionet.nn._members import (
 from lionet.nn._parameters import Parameters
 from lionet.nn._state import Parameter
 
-UNASKED = math.inf  # the `_eval_scope` of a layer that nobody has asked to be in eval mode
-
 _first_calls = threading.RLock()
 _initializing: set[int] = set()  # ids of the layers that the lock's holder is setting up
 
@@ -54,7 +52,7 @@ class Layer(Holder):
 
     training: bool
     # These tell a part that is held in eval mode from one that is there only because its whole model is.
-    _eval_scope: float = UNASKED  # the fewest layers that an `eval` which reached this one was for, since `train`
+    _eval_group: Tag | None = None  # shared by the layers that the same calls of `eval` have reached since `train`
     _frozen_in_eval: bool = False
 
     register_buffer = absent("a layer has no .register_buffer: assign an nn.State(tensor) to an attribute")
@@ -136,7 +134,7 @@ class Layer(Holder):
         if pending.frozen:
             _set_frozen(made, True)
         if not self.training:
-            with as_one_eval(layers_among(made), self._eval_scope):
+            with keeping_eval_groups(layers_among(made), default=self._eval_group):
                 _set_training(layers_among(made), False)
 
     # State
@@ -175,15 +173,14 @@ class Layer(Holder):
     def train(self, mode: bool = True) -> Self:
         """Switch dropout on, and let batch normalisation use and follow the statistics of each batch."""
         layers = layers_among(members(self))
-        with nullcontext() if mode else as_one_eval(layers, len(layers)):
+        with nullcontext() if mode else _as_one_eval(layers):
             self.training = bool(mode)
             _set_training(layers[1:], bool(mode))
         return self
 
     def eval(self) -> Self:
         """Switch dropout off, and let batch normalisation use its running statistics. Gradients are still taken."""
-        layers = layers_among(members(self))
-        with as_one_eval(layers, len(layers)):  # a `train` of the subclass's may switch the parts one by one
+        with _as_one_eval(layers_among(members(self))):  # a subclass's `train` may switch the parts one by one
             return self.train(False)
 
     def freeze(self) -> Self:
@@ -220,7 +217,7 @@ class Layer(Holder):
             )
         super().__setattr__(name, value)
         if name == "training":
-            self._eval_scope = UNASKED if value else 1
+            self._eval_group = None if value else Tag()
             self._frozen_in_eval = self._frozen_in_eval and not value
 
     def _holds_state(self, name: str) -> bool:
@@ -279,13 +276,23 @@ def has_own_train(layer: Layer) -> bool:
 
 
 @contextmanager
-def as_one_eval(layers: Sequence[Layer], scope: float) -> Iterator[None]:
-    """However the block switches these layers to eval mode, it counts as one `eval` of `scope` layers."""
-    scopes = [layer._eval_scope for layer in layers]
+def keeping_eval_groups(layers: Sequence[Layer], default: Tag | None = None) -> Iterator[None]:
+    """However the block switches these layers to eval mode, each keeps its group, or else joins `default`."""
+    groups = [layer._eval_group or default for layer in layers]
     yield
-    for layer, earlier in zip(layers, scopes, strict=True):
-        is_held = earlier < scopes[0]  # and stays so, though it came from a model that was larger than this one
-        layer._eval_scope = min(earlier, scope - is_held)
+    for layer, group in zip(layers, groups, strict=True):
+        layer._eval_group = group
+
+
+@contextmanager
+def _as_one_eval(layers: Sequence[Layer]) -> Iterator[None]:
+    """The layers leave their groups for new ones, in which those that were apart from the first stay apart."""
+    first = layers[0]._eval_group
+    new_groups: defaultdict[Tag | None, Tag] = defaultdict(Tag)
+    for layer in layers:
+        layer._eval_group = new_groups[layer._eval_group or first]
+    with keeping_eval_groups(layers):
+        yield
 
 
 def _set_training(layers: Sequence[Layer], training: bool) -> None:

@@ -4,22 +4,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
-from lionet.nn._layer import UNASKED, Layer, as_one_eval, has_own_train, layers_among
+from lionet._engine.core.state import Tag
+from lionet.nn._layer import Layer, has_own_train, keeping_eval_groups, layers_among
 from lionet.nn._members import members
 from lionet.nn._norms import _BatchNorm
 
 
 class _Mode(NamedTuple):
     training: bool
-    eval_scope: float
+    eval_group: Tag | None
     frozen_in_eval: bool
 
     @classmethod
     def of(cls, layer: Layer) -> Self:
-        return cls(layer.training, layer._eval_scope, layer._frozen_in_eval)
+        return cls(layer.training, layer._eval_group, layer._frozen_in_eval)
 
 
-_TRAINING = _Mode(True, UNASKED, False)
+_TRAINING = _Mode(True, None, False)
 
 
 def start_training(model: Layer) -> None:
@@ -33,12 +34,12 @@ def start_training(model: Layer) -> None:
 
 def _is_held(layer: Layer, model: Layer) -> bool:
     is_frozen_norm = isinstance(layer, _BatchNorm) and layer._frozen_in_eval
-    return layer is not model and (is_frozen_norm or layer._eval_scope < model._eval_scope)
+    return layer is not model and (is_frozen_norm or layer._eval_group not in (None, model._eval_group))
 
 
 def stop_training(model: Layer) -> None:
     """`model.eval()`, which `start_training` undoes, also where the model has become a part of another."""
-    with as_one_eval(layers_among(members(model)), UNASKED):
+    with keeping_eval_groups(layers_among(members(model))):
         model.eval()
 
 
@@ -56,7 +57,7 @@ def in_eval_mode(root: object) -> Iterator[None]:
         for path, item in members(root):
             mode = around.get(path.rpartition(".")[0], _TRAINING)
             if isinstance(item, Layer):
-                has_own_mode = item._eval_scope < mode.eval_scope
+                has_own_mode = item._eval_group not in (None, mode.eval_group)
                 mode = before.setdefault(id(item), _Mode.of(item) if has_own_mode else mode)
             around[path] = mode
         layers = layers_among(members(root))
@@ -68,4 +69,4 @@ def _set_modes(layers: Iterable[Layer], modes: Iterable[_Mode]) -> None:
     for layer, mode in zip(layers, modes, strict=True):
         if has_own_train(layer) and layer.training != mode.training:
             layer.train(mode.training)  # which may do more than set the mode
-        layer.training, layer._eval_scope, layer._frozen_in_eval = mode
+        layer.training, layer._eval_group, layer._frozen_in_eval = mode

@@ -25,6 +25,10 @@ class Guarded:
         return None
 
 
+class Tag:
+    """A mark that no computation depends on, so that compiled functions let one give way to another."""
+
+
 class Persistent(Tensor, Guarded):
     """A tensor that is carried from step to step. Assigning to it never records history."""
 
