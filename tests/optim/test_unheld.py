@@ -112,3 +112,48 @@ def test_fit_refuses_a_parameter_of_the_loss_that_nothing_trains():
     temperature = nn.Parameter(1.0)
     with pytest.raises(ln.GradientError, match="the loss uses a trainable parameter"):
         ln.fit(nn.Linear(2), (X, Y), loss=lambda logits, y: losses.cross_entropy(logits / temperature, y))
+
+
+class Calling(nn.Layer):
+    def __init__(self):
+        self.own = nn.Linear(4)
+
+    def forward(self, x, others):
+        return others[0](self.own(x))
+
+
+def test_arguments_are_no_concern():
+    net, latent = nn.Sequential(nn.Linear(2, bias=False)), nn.Parameter(X)
+    (gradient,) = ln.grad(net(latent).sum(), net.parameters()).values()
+    assert_close(gradient, np.tile(X.sum(0), (2, 1)), 1e-6)
+    calling = Calling()
+    optim.SGD(calling).minimize(calling(X, others=[nn.Linear(1)]).sum())
+
+
+def test_a_layer_that_passes_on_what_it_does_not_hold_is_refused():
+    calling, hidden = Calling(), nn.Linear(1)
+    net = Boxed(lambda x: calling(x, [hidden]))
+    net.calling = calling
+    with pytest.raises(ln.GradientError, match=REFUSAL):
+        optim.SGD(net).minimize(net(X).sum())
+
+
+@pytest.mark.parametrize("graph", [True, False])
+def test_the_loss_may_call_a_teacher_in_eval_mode(graph):
+    teacher, student = nn.Sequential(nn.Linear(2)), nn.Linear(2)
+
+    def fit():
+        ln.fit(student, (X, X), loss=lambda y, x: losses.mse(y, teacher(x)), epochs=1, optimizer=sgd, graph=graph)
+
+    sgd = optim.SGD(student, lr=0.5)
+    with pytest.raises(ln.GradientError, match="the loss calls a trainable Linear"):
+        fit()
+    wanted = student.bias.numpy() - 0.5 * (student(X) - teacher(X)).numpy().mean(0)
+    teacher.eval()
+    fit()
+    assert_close(student.bias, wanted, 1e-6)
+
+
+def test_a_copy_of_early_parameters_is_refused():
+    with pytest.raises(ln.ArgumentError, match="had not been called"):
+        optim.SGD({**nn.Linear(2).parameters(), "scale": nn.Parameter(1.0)})

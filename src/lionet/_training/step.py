@@ -21,7 +21,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host import ranks
-from lionet._host.errors import ArgumentError, BoundsError
+from lionet._host.errors import ArgumentError, GradientError
 from lionet._training.progress import Outcome
 from lionet._training.scoring import Loss, Scores, as_outcome, count_samples, scores_of
 from lionet.nn._arguments import holds_float64, with_tensors
@@ -34,8 +34,14 @@ from lionet.optim._scaling import LossScaler
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 
-_NOT_FINITE = {1: math.nan, 2: math.inf, 3: -math.inf}  # by the codes that `_loss_code` gives
-_LOSS_CHECK = CheckRange(range(1), "the loss's code")
+
+class _LossNotFiniteError(GradientError):
+    def __init__(self, code: int) -> None:
+        self.loss = {1: math.nan, 2: math.inf, 3: -math.inf}[code]  # as `_loss_code` gives them
+        super().__init__(f"the loss is {self.loss}")
+
+
+_LOSS_CHECK = CheckRange(range(1), raises=_LossNotFiniteError)
 
 
 class Step:
@@ -81,11 +87,8 @@ class Step:
         samples = count_samples(y)
         try:
             scores, rate = self._step(*(with_tensors((x, y), self.model) if self._is_float64 else (x, y)))
-        except BoundsError as error:
-            for code, loss in _NOT_FINITE.items():
-                if error.message.startswith(f"{_LOSS_CHECK.what} {code} "):
-                    return Outcome(samples, loss, samples), self.optimizer.lr
-            raise
+        except _LossNotFiniteError as error:
+            return Outcome(samples, error.loss, samples), self.optimizer.lr
         return as_outcome(samples, scores), rate.item()
 
     def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
@@ -101,12 +104,12 @@ def _loss_code(loss: Tensor) -> Tensor:
 
 
 def _refuse_unheld(loss: Tensor, model: nn.Layer, optimizer: optim.Optimizer, is_saved: bool) -> None:
-    """Only the loss function may use a parameter of another optimiser's, such as a discriminator's."""
+    """Only the loss function may use other models: a teacher in eval mode, or one that another optimiser trains."""
     for use in uses_beyond(loss, leaves_of(named_parameters(members(model)).values())):
         if use.leaf in leaves_of(optimizer.parameters().values()):
             if is_saved:
                 raise use.refusal(model, "it would be missing from the checkpoints and the saved model")
-        elif use.is_within(model) or not use.is_trained():
+        elif use.is_within(model) or not (use.is_in_eval_mode() or use.is_trained()):
             raise use.refusal(model, "fit would neither train nor save it")
 
 

@@ -1,4 +1,4 @@
-"""Turning the NumPy arrays among a layer's arguments into tensors."""
+"""A layer's arguments: finding the parameters among them, and turning NumPy arrays into tensors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,14 +7,32 @@ import numpy as np
 
 from lionet._array.operands import as_tensor
 from lionet._engine.core import dtypes
+from lionet._engine.core.state import Trainable
 from lionet._engine.core.tensor import Tensor
 from lionet.nn._members import Holder, device_of, members
 
 
-def holds_array(items: Any) -> bool:
+def are_plain_tensors(items: tuple[Any, ...]) -> bool:
+    for item in items:  # noqa: SIM110, since `all` is slower and every call of a layer comes here
+        if type(item) is not Tensor:
+            return False
+    return True
+
+
+def trainables_among(items: Any) -> list[Holder | Trainable]:
+    found: list[Holder | Trainable] = []
+    for item in items.values() if isinstance(items, dict) else items:
+        if isinstance(item, (Holder, Trainable)):
+            found.append(item)
+        elif isinstance(item, (list, tuple, dict)):
+            found += trainables_among(item)
+    return found
+
+
+def _holds_array(items: Any) -> bool:
     for item in items.values() if type(items) is dict else items:
         if type(item) is not Tensor and (
-            isinstance(item, np.ndarray) or (type(item) in (list, tuple, dict) and holds_array(item))
+            isinstance(item, np.ndarray) or (type(item) in (list, tuple, dict) and _holds_array(item))
         ):
             return True
     return False
@@ -22,11 +40,10 @@ def holds_array(items: Any) -> bool:
 
 def with_tensors(arguments: Any, layer: Holder) -> Any:
     """The arrays go to the layer's device. Those of float64 keep their digits if it has any use for them."""
-    device = device_of(layer)
 
     def convert(array: Any) -> Tensor:
         keeps_digits = array.dtype.type is np.float64 and holds_float64(layer)
-        return as_tensor(array, device, dtypes.float64 if keeps_digits else None)
+        return as_tensor(array, device_of(layer), dtypes.float64 if keeps_digits else None)
 
     return _mapped(convert, arguments)
 
@@ -40,7 +57,7 @@ def holds_float64(layer: Holder) -> bool:
 def _mapped(convert: Callable[[Any], Tensor], item: Any) -> Any:
     if isinstance(item, np.ndarray):
         return convert(item)
-    if type(item) not in (list, tuple, dict) or not holds_array(item):
+    if type(item) not in (list, tuple, dict) or not _holds_array(item):
         return item
     if isinstance(item, dict):
         return {key: _mapped(convert, part) for key, part in item.items()}

@@ -25,7 +25,7 @@ from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn import _loading, _naming
 from lionet.nn._advice import absent
-from lionet.nn._arguments import holds_array, with_tensors
+from lionet.nn._arguments import are_plain_tensors, trainables_among, with_tensors
 from lionet.nn._members import (
     Holder,
     Member,
@@ -90,11 +90,13 @@ class Layer(Holder):
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         """Run `forward`, with NumPy arrays turned into tensors on the layer's device."""
-        callers = context.callers
+        outer = context.call
         try:
-            context.callers = (*callers, weakref.ref(self))  # weakly, since a layer may keep a tensor with history
-            if holds_array(inputs) or (options and holds_array(options)):
+            given: Sequence[object] = ()
+            if options or not are_plain_tensors(inputs):
+                given = trainables_among((inputs, options))
                 inputs, options = with_tensors((inputs, options), self)
+            context.call = weakref.ref(self), given, outer  # weakly, since a layer may keep a tensor with history
             if self._pending is not None:
                 self._set_up(inputs, options)
             if context.recorder is None:
@@ -107,7 +109,7 @@ class Layer(Holder):
             _naming.blame(error, self, Layer.__call__.__code__)
             raise
         finally:
-            context.callers = callers
+            context.call = outer
 
     def _set_up(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
         with _first_calls:

@@ -32,6 +32,10 @@ class Parameters(dict[str, Parameter]):
         self._refuse_if_early()
         return super().__iter__()
 
+    def keys(self) -> Any:
+        self._refuse_if_early()
+        return super().keys()
+
     def values(self) -> Any:
         self._refuse_if_early()
         return super().values()

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from weakref import WeakSet
 
 from lionet._autograd import always_followed
+from lionet._engine.core.context import Call
 from lionet._engine.core.tape import Entry, ParameterLeaf
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import GradientError
@@ -27,6 +28,9 @@ class Use(NamedTuple):
     def is_within(self, model: Holder) -> bool:
         return any(caller is model for caller in self.callers)
 
+    def is_in_eval_mode(self) -> bool:
+        return bool(self.callers) and not getattr(self.callers[0], "training", True)
+
     def is_trained(self) -> bool:
         """By any optimiser."""
         return any(self.leaf in leaves_of(sources.parameters().values()) for sources in list(in_training))
@@ -47,8 +51,20 @@ def leaves_of(parameters: Iterable[Tensor]) -> set[Entry]:
     return {parameter._source[0] for parameter in parameters if parameter._source}
 
 
-def _own_leaves(layer: Holder) -> set[Entry]:
+def _own_leaves(layer: object) -> set[Entry]:
     return leaves_of(named_parameters(members(layer)).values())
+
+
+def _callers(call: Call | None, leaf: Entry) -> list[Holder]:
+    """A layer that got the parameter as an argument need not hold it, so it and those within it are left out."""
+    layers: list[Holder] = []
+    while call:
+        layer, given, call = call
+        if given and leaf in _own_leaves(given):
+            layers = []
+        elif (running := layer()) is not None:
+            layers.append(running)
+    return layers[::-1]
 
 
 def uses_beyond(loss: object, known: Collection[Entry]) -> Iterator[Use]:
@@ -61,7 +77,7 @@ def uses_beyond(loss: object, known: Collection[Entry]) -> Iterator[Use]:
             if parent in seen:
                 continue
             if isinstance(parent, ParameterLeaf):
-                yield Use(parent, [layer for caller in entry.callers if (layer := caller()) is not None])
+                yield Use(parent, _callers(entry.call, parent))
             else:
                 seen.add(parent)
                 waiting.append(parent)

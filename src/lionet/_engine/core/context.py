@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 from weakref import ref
 
 if TYPE_CHECKING:
@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from lionet._engine.core.tape import Source
     from lionet._engine.core.tensor import Tensor
     from lionet._engine.core.value import Placed, Spec, Value
+
+# A layer, the layers and parameters among its arguments, and the call within which it runs.
+Call: TypeAlias = tuple[ref[Any], Sequence[Any], "Call | None"]
 
 
 class Recorder(Protocol):
@@ -57,7 +60,7 @@ class Context(threading.local):
     recorder: Recorder | None = None
     paused: Recorder | None = None  # the recorder that `eagerly` set aside
     scope = ""
-    callers: tuple[ref[Any], ...] = ()  # the layers that are running, the outermost first
+    call: Call | None = None  # of the innermost layer that is running
     undo_log: dict[Tensor, tuple[Placed, Source | None]] | None = None  # what written handles held at first
 
 

@@ -26,7 +26,7 @@ _TERMS_IN_PART = 256
 class Entry:
     """One differentiable step. A leaf, such as a parameter, is an entry with no parents."""
 
-    __slots__ = ("backward", "callers", "outputs", "parents", "recorder", "scope", "serial", "wanted")
+    __slots__ = ("backward", "call", "outputs", "parents", "recorder", "scope", "serial", "wanted")
 
     def __init__(
         self, parents: Sequence[Source | None] = (), backward: Backward | None = None, outputs: int = 1
@@ -36,7 +36,7 @@ class Entry:
         self.outputs = outputs
         self.recorder = context.recorder
         self.scope = context.scope
-        self.callers = context.callers
+        self.call = context.call
         self.serial = _next_serial()
         self.wanted: Sequence[bool] = ()  # while `backward` runs, the parents that lead to a target
 

@@ -1,5 +1,7 @@
 """Ops that read and write rows by index, and the check that indices pass first."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lionet._engine.core import dtypes
@@ -11,7 +13,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.elementwise import Iota, only_where
 from lionet._engine.ops.views import filled
-from lionet._host.errors import BoundsError, DTypeError
+from lionet._host.errors import BoundsError, DTypeError, LionetError
 
 _ROWS = RandomInput((9,), 0, 4, dtypes.int64)
 
@@ -23,6 +25,7 @@ class CheckRange(Op):
     allowed: range
     what: str = "index"
     message: str = ""  # in the place of one that gives the number
+    raises: Callable[[int], LionetError] | None = None  # makes an error of another kind from the number
     accepts = (dtypes.int64,)
     samples = (Sample(RandomInput((3, 7), -4, 4), allowed=range(-5, 5)),)
 
@@ -35,7 +38,9 @@ class CheckRange(Op):
             raise self.error(int(x.flat[outside[0]]), int(outside[0]), x.shape)
         return x.copy()
 
-    def error(self, value: int, position: int, shape: Shape) -> BoundsError:
+    def error(self, value: int, position: int, shape: Shape) -> LionetError:
+        if self.raises:
+            return self.raises(value)
         if self.message:
             return BoundsError(self.message)
         place = [int(index) for index in np.unravel_index(position, shape)]
