@@ -43,11 +43,7 @@ class Architecture:
     def complete(self) -> None:
         """To be called after the first step."""
         self._first = self._describe(is_fresh=False) | self._first
-        try:
-            self.require_same(self._resumed)
-        except ArgumentError as error:
-            error.message = f"cannot resume the run: {error.message}"
-            raise
+        self.require_same(self._resumed)
 
     def unchanged(self) -> dict[str, str]:
         """The entries to save. What changes as the model trains, such as a count of its calls, is no setting."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from lionet._checkpoint.layer_settings import differences
 from lionet._engine.core.device import DeviceLike
-from lionet._host.errors import ArgumentError, DataError
+from lionet._host.errors import ArgumentError, DataError, LionetError
 from lionet._host.files import naming_failures
 from lionet._host.formats import NewerFormatError
 from lionet._host.open_files import rename_over, require_closed
@@ -32,6 +32,16 @@ _MAX_SETTINGS_BYTES = 16 << 20
 _WORKSHOP = ".lionet-partial"  # holds files until they are whole, and whatever a kill leaves of them
 _CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
 _WAYS_OUT = "Choose another folder, or ask to overwrite it (--overwrite)."
+
+
+@contextlib.contextmanager
+def resuming(path: Path) -> Iterator[None]:
+    """Errors in the block say which run they keep from resuming."""
+    try:
+        yield
+    except LionetError as error:
+        error.message = f"cannot resume the run in {path}: {error.message}"
+        raise
 
 
 @contextlib.contextmanager

@@ -9,11 +9,11 @@ from typing import Any
 
 from lionet import losses, nn, optim
 from lionet._checkpoint.card import Card
-from lionet._host.errors import ArgumentError, DTypeError, LionetError
+from lionet._host.errors import ArgumentError, DTypeError
 from lionet._training import identity, recipe
 from lionet._training.batches import TrainingBatches
 from lionet._training.checkpoint import Checkpoint
-from lionet._training.folder import RunFolder, held
+from lionet._training.folder import RunFolder, held, resuming
 from lionet._training.model_card import card_of
 from lionet._training.output import Output
 from lionet._training.progress import Report
@@ -201,12 +201,9 @@ def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple
 def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, Any], card: Card) -> None:
     with held(path) if run.group.is_rank_zero else nullcontext() as folder:
         checkpoint = None if folder is None else _begin_in(folder, options, settings)
-        try:
+        with resuming(path):
             if saved := run.restore(checkpoint):  # the rest of its card may be of an earlier version, which says less
                 card = dataclasses.replace(card, input_shape=saved.input_shape)
-        except LionetError as error:
-            error.message = f"cannot resume the run in {path}: {error.message}"
-            raise
         del checkpoint  # or its copy of the weights would stay for the whole run
         run.to_the_end(Output(folder, settings, card, options.checkpoint_every, options.overwrite))
 

@@ -17,6 +17,7 @@ from lionet._host.stopping import StopRequests
 from lionet._training.architecture import Architecture
 from lionet._training.batches import TrainingBatches
 from lionet._training.checkpoint import Checkpoint
+from lionet._training.folder import resuming
 from lionet._training.output import Output
 from lionet._training.progress import Progress, Report, Tally
 from lionet._training.scoring import Scorer
@@ -164,8 +165,9 @@ class Run:
         self._untold.add(outcome, load_seconds, compute_seconds)
         if self._output is not None:
             self._output.note_input(x)
-        if self._architecture and not self._has_stepped:
-            self._architecture.complete()
+            if self._architecture and self._output.folder and not self._has_stepped:
+                with resuming(self._output.folder.path):
+                    self._architecture.complete()
         self._has_stepped = True
 
     def _meet(self, doing: str) -> None:
