@@ -87,6 +87,13 @@ def test_levels(tmp_path, size, flags, expected):
     assert names(training_steps(tmp_path / "out", folder, *flags.split())) == expected.split()
 
 
+@pytest.mark.parametrize("words", ["--augment mlp DATA", "mlp --augment DATA", "--augment FLIP mlp DATA"])
+def test_the_flag_may_come_before_the_model_or_the_data(tmp_path, words):
+    folder = write_classes(tmp_path / "data", "ab", noise(16, 16))
+    words = [folder if word == "DATA" else word for word in words.split()]
+    assert "random crops and flips" in lionet("train", *words, "--epochs", 1).stdout
+
+
 def test_small_grey_images_are_augmented_only_on_request(tmp_path):
     folder = write_set(tmp_path / "data", easy_set(train=12, test=6, size=(16, 16)))
     assert training_steps(tmp_path / "plain", folder) == []

@@ -1,5 +1,6 @@
 """`lionet train`."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,17 @@ _PRECISIONS = click.Choice(PRECISIONS, case_sensitive=False)
 _LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} steps]"
 
 
-@click.command(epilog=f"Models: {', '.join(zoo.names())}", context_settings={"show_default": True})
+class _Train(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """The word after --augment is its value only if it is a level, since it may as well be MODEL or DATA."""
+        spelled = [
+            "--augment=flip" if word == "--augment" and following.upper() not in Level.__members__ else word
+            for word, following in itertools.pairwise([*args, ""])
+        ]
+        return super().parse_args(ctx, spelled)
+
+
+@click.command(cls=_Train, epilog=f"Models: {', '.join(zoo.names())}", context_settings={"show_default": True})
 @click.argument("model", required=False)
 @click.argument("data", required=False)
 @click.option("--epochs", "-epoch", type=COUNT, help=f"Passes over the training images.  [default: {recipe.EPOCHS}]")
@@ -44,8 +55,6 @@ _LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} 
 @click.option(
     "--augment",
     type=click.Choice(Level, case_sensitive=False),
-    is_flag=False,
-    flag_value="flip",
     help="Alone it is flip, which crops and mirrors.  [default: shift; flip for CIFAR and ImageNet]",
 )
 @label_option
