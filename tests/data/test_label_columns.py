@@ -41,7 +41,9 @@ CLEAR = {
     "coordinates and a class": ("x,y,class", [AGE, COUNT, LABELS], 0),
     "label beside class": ("class,age,label", [FLAG, AGE, LABELS], 0),
     "y before its inputs": ("y,x1,x2", [LABELS, REAL, FLAG], 0),
-    "the only names": ("width,kind,height", [REAL, NAMES, OTHER_REAL], 0),
+    "the only names": ("width,height,kind", [REAL, OTHER_REAL, NAMES], 0),
+    "Titanic with ids": ("PassengerId,Survived,Fare", [INDEX + 1, LABELS, REAL], 1),
+    "churn": ("RowNumber,CustomerId,ShopId,Age,target", [INDEX, PRICE, COUNT, AGE, LABELS], 2),
     "saved twice by pandas": (",Unnamed: 0,a,target", [INDEX, INDEX, REAL, LABELS], 2),
     "pandas's headings": ("0,1,2", [REAL, OTHER_REAL, LABELS], 0),
     "pandas's headings and index": (",0,1,2", [INDEX, REAL, PRICE, LABELS], 1),
@@ -212,3 +214,27 @@ def test_splits_must_agree_in_columns_and_classes(tmp_path, header, columns, mes
     with pytest.raises(ln.DataError, match=message) as refusal:
         data.open(tmp_path, "test")
     assert not isinstance(refusal.value, data.MissingSplitError)
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        ("", [FLAG, REAL, LABELS, OTHER_REAL]),
+        ("", [REAL, LABELS, FLAG]),
+        ("age,sex,charges", [REAL, NAMES, OTHER_REAL]),
+    ],
+)
+def test_a_column_like_classes_in_the_middle_leaves_the_label_unclear(tmp_path, header, columns):
+    with pytest.raises(ln.DataError, match="--label"):
+        data.open(write(tmp_path / "table.csv", header, columns))
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0], [2, 0]])
+def test_ids_are_left_out_of_both_splits(tmp_path, order):
+    header, columns = ["dose", "patient_id", "label"], [REAL, [f"p{number}" for number in INDEX], LABELS]
+    write(tmp_path / "train.csv", ",".join(header), columns)
+    write(tmp_path / "test.csv", ",".join(header[place] for place in order), [columns[place] for place in order])
+    for split in ("train", "test"):
+        table = data.open(tmp_path, split)
+        np.testing.assert_allclose(table.features, REAL[:, None], rtol=1e-6)
+        np.testing.assert_array_equal(table.labels, LABELS)

@@ -142,3 +142,27 @@ def test_cifar_pickles_are_never_loaded(tmp_path):
     (tmp_path / "data_batch_1").write_bytes(b"\x80\x02}")
     with pytest.raises(ln.DataError, match="binary version"):
         data.open(tmp_path)
+
+
+@pytest.mark.parametrize("mask_name", ["{}.png", "{}_lung.png", "{}.jpg"])
+def test_masks_are_told_by_their_images_whatever_their_folder_is_called(tmp_path, mask_name):
+    rng = np.random.default_rng(0)
+    for name in ("xrays", "outlines"):
+        (tmp_path / name).mkdir()
+    for number in range(6):
+        mask = np.zeros((96, 96), np.uint8)
+        mask[20 : 20 + 5 * number, 30:50] = 255
+        Image.fromarray(rng.integers(256, size=mask.shape, dtype=np.uint8)).save(tmp_path / f"xrays/{number}.png")
+        Image.fromarray(mask).save(tmp_path / "outlines" / mask_name.format(number))
+    with pytest.raises(ln.DataError, match="outlines seems to hold a mask for each image"):
+        data.open(tmp_path)
+    for path in list((tmp_path / "outlines").iterdir()):
+        path.rename(path.with_name(f"drawing{path.name}"))
+    assert data.open(tmp_path).classes == ("outlines", "xrays")
+
+
+def test_a_list_with_headings_like_file_names(tmp_path):
+    """As GTSRB's are."""
+    write_classes(tmp_path / "Train", {"0": 1, "1": 1})
+    (tmp_path / "Train.csv").write_text("Width,Roi.X1,ClassId,Path\n12,5,1,Train/1/0.png\n12,6,0,Train/0/0.png\n")
+    assert labels_of(data.open(tmp_path)) == [1, 0]

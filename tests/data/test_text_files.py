@@ -141,7 +141,7 @@ def test_a_bad_line_of_a_table_is_named(tmp_path, line, message):
         ("1\t1,234\n0\t5\n", "line 1: the comma in 1,234 may mark"),
         ("cat,1.5\nCat,2\n", "line 2: the label 'Cat' is spelled 'cat'"),
         ("cat,1.5\ncat.,2\n", r"line 2: the label 'cat\.' is spelled 'cat'"),
-        ("0,1.5,checked\n1,2.5,fine\n", "line 1: the first or the last column"),
+        ("0,1.5,checked\n1,2.5,fine\n", "line 1: no header says"),
         ("0,1.5,n/a\n1,2.5,3\n", "line 1: column 3 holds 'n/a'"),
         ("cat,x\ncat,1\ndog,2\n", "line 1: "),
         ("\n", "has no lines"),

@@ -11,7 +11,7 @@ import numpy as np
 from lionet._host.errors import DataError
 from lionet._host.text import line_error
 from lionet.data._datasets import MissingSplitError, Split
-from lionet.data._layouts import disk, folder_names, labelling, lists
+from lionet.data._layouts import disk, folder_names, labelling, lists, mask_folders
 from lionet.data._layouts.image_files import ImageFiles, images_under, is_image_name
 
 DESCRIPTION = "a folder of images for each class"
@@ -126,6 +126,11 @@ def _check_are_classes(found: Sequence[Path]) -> None:
     for each in found:
         if folder_names.holds_all_classes(each.name):
             raise DataError(f"{each} is no class, by its name; rename it if it is one, or {_CURE}")
+    if pair := mask_folders.find(found):
+        raise DataError(
+            f"{pair[1]} seems to hold a mask for each image in {pair[0]}, and masks give no classes. If both are "
+            "classes, give their files different names, or list them with their labels in a file such as train.csv"
+        )
     inner = {each: _image_folders(each) for each in found}
     for each, parts in inner.items():
         if any(disk.split_of(part) == "train" and len(_image_folders(part)) > 1 for part in parts):

@@ -16,6 +16,7 @@ MIN_PIXELS = 64
 _SURE_HEADINGS = ("label", "target", "classid", "classname", "outcome", "survived")
 _UNSURE_HEADINGS = ("class", "category", "species", "diagnosis", "y")  # inputs have these too
 _INDEX_HEADING = re.compile(r"|id|index|unnamed0\d*")
+_ROW_NUMBER_HEADING = re.compile(r"(row|serial|sl|sr|s)(no|num|number)|index|idx")
 _ID_WORD = re.compile(r"(?<![A-Za-z])id(?![a-z])|Id(?![a-z])|(?<![A-Z])ID(?![A-Z])")
 _FEW = 10  # so few different values may be classes, whatever they are
 _MANY = 100  # more different numbers are a measurement, unless they count from 0 or 1
@@ -36,6 +37,15 @@ def first_input(header: Sequence[str]) -> int:
 
 def is_id_heading(heading: str) -> bool:
     return _ID_WORD.search(heading) is not None
+
+
+def may_head_ids(heading: str) -> bool:
+    return is_id_heading(heading) or _ROW_NUMBER_HEADING.fullmatch(plain(heading)) is not None
+
+
+def are_ids(cells: Sequence[str]) -> bool:
+    """Whether each row has its own. An id that rows share, such as a shop's, is an input."""
+    return len(set(cells)) > 0.9 * len(cells) and Column(cells).is_discrete
 
 
 def is_label_heading(cell: str, label: Choice = None) -> bool:
@@ -123,6 +133,11 @@ class Column:
         return is_like_classes and not self.holds_ids
 
     @property
+    def is_like_class_numbers(self) -> bool:
+        """A few different ones, each of which comes often."""
+        return self.is_discrete and 2 <= self._distinct <= min(_FEW, self._count // 4)
+
+    @property
     def is_like_a_corner_pixel(self) -> bool:
         """Nearly always black, or sometimes bright."""
         return self._numbers[0] > 0.8 * self._count or max(self._numbers, default=0) >= _MANY
@@ -145,7 +160,7 @@ def of_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
         return place
     if worded:
         raise UnclearError(f"the header does not say which of {_listed(header[start:])} holds the labels; {CURE}")
-    raise UnclearError(f"the first or the last column may hold the labels, or neither; {CURE}")
+    raise UnclearError(f"no header says whether the first, the last or another column holds the labels; {CURE}")
 
 
 def is_sure(header: Sequence[str]) -> bool:
@@ -180,18 +195,27 @@ def _beside_pixels(rows: Sequence[Sequence[str]], start: int) -> int | None:
 
 
 def _only_names(rows: Sequence[Sequence[str]], start: int) -> int | None:
-    """A column of names among measurements."""
+    """A column of names before or after measurements. One between them is an input, as in age,sex,bmi."""
     inputs = {place: _column(rows, place) for place in range(start, len(rows[0]))}
     places = [place for place, column in inputs.items() if column.is_categorical]
-    return places[0] if len(places) == 1 and inputs[places[0]].holds_names and inputs[places[0]].may_be_labels else None
+    if places not in ([start], [len(rows[0]) - 1]):
+        return None
+    return places[0] if inputs[places[0]].holds_names and inputs[places[0]].may_be_labels else None
 
 
 def _first_or_last(rows: Sequence[Sequence[str]], start: int) -> int | None:
     """MNIST and SINGA put the label first, and most other tables put it last."""
     first, last = _column(rows, start), _column(rows, -1)
     if first.may_be_labels and not (last.is_categorical if first.is_categorical else last.is_discrete):
-        return start
+        return None if _has_rival(rows, start, first) else start
     is_first_out = not (first.is_categorical if last.holds_names else first.is_discrete)
     if is_first_out and last.is_categorical and last.may_be_labels:
-        return len(rows[0]) - 1
+        return None if _has_rival(rows, start, last) else len(rows[0]) - 1
     return None
+
+
+def _has_rival(rows: Sequence[Sequence[str]], start: int, labels: Column) -> bool:
+    """Whether a column between the first and the last may be the labels too. Among very many inputs none is."""
+    if labels.holds_names or len(rows[0]) - start > MIN_PIXELS:
+        return False
+    return any(_column(rows, place).is_like_class_numbers for place in range(start + 1, len(rows[0]) - 1))

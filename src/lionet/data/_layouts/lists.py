@@ -238,8 +238,11 @@ def _is_comment(text: str) -> bool:
 
 def _is_heading(text: str, cells: Sequence[str], names_have_suffixes: bool) -> bool:
     """Whether a line above the first sample is a title or a header. `0,1` is pandas's for columns without names."""
+    names_label = any(map(columns.is_label_heading, cells))
     if not names_have_suffixes:
-        return any(map(columns.is_label_heading, cells))
+        return names_label
+    if names_label and len(cells) > 2 and not _MENTION.search(text):  # other headings may be like `Roi.X1`
+        return True
     looks_like_a_sample = len(cells) == 2 and cells[1].isdecimal() and " " not in cells[0] and cells[0] != "0"
     return not looks_like_a_sample and not _ANY_FILE_NAME.search(text)
 

@@ -76,6 +76,11 @@ class Sheet:
             label = columns.of_table(header, [] if columns.is_sure(header) else self._sample())
         inputs = [column for column in range(columns.first_input(header), width) if column != label]
         self._check_are_inputs(inputs)
+        suspects = [column for column in inputs if header and columns.may_head_ids(header[column])]
+        rows = self._sample() if suspects else []
+        ids = [column for column in suspects if columns.are_ids([row[column] for row in rows])]
+        inputs = [column for column in inputs if column not in ids]
+        self._check_are_inputs(inputs)
         return label, inputs
 
     def _check_are_inputs(self, inputs: Sequence[int]) -> None:
@@ -108,7 +113,9 @@ class Sheet:
         if lacking := [name for name in wanted if name not in names]:
             raise columns.UnclearError(f"it has no column {lacking[0]!r}, as {train.path} has")
         own = columns.plain(train._heading or "")
-        others = [place for place in range(columns.first_input(header), width) if names[place] not in wanted]
+        ids = set(map(columns.plain, train._top.header)) - {own, *wanted}
+        places = [place for place in range(columns.first_input(header), width) if names[place] not in ids]
+        others = [place for place in places if names[place] not in wanted]
         label = next((place for place, name in enumerate(names) if name == own and name not in wanted), None)
         if label is None and self._choice is None and columns.named(header) in others:
             label = columns.named(header)
@@ -117,7 +124,7 @@ class Sheet:
         if label is None or set(others) - {label}:
             extra = next(header[place] for place in others if place != label)
             raise columns.UnclearError(f"it has a column {extra!r}, which {train.path} lacks")
-        inputs = [place for place in range(columns.first_input(header), width) if place != label]
+        inputs = [place for place in places if place != label]
         if [names[place] for place in inputs] == wanted:
             return label, inputs
         if not len(inputs) == len(wanted) == len(set(wanted)):
