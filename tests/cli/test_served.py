@@ -105,6 +105,7 @@ def test_a_photo_is_prepared_as_its_pack_prepared_it(tmp_path, how, trainer):
             "--max-train",
             5 if trainer == "subset" else 6,
         )
+    assert card_in(run)["on_white"] == (trainer == "unsaid")
     steps, photo = transforms.from_config(card_in(run)["preprocessing"]), photos / "val/a/0.png"
     packed, raw = (steps(image) for image in (ln.data.open(pack, "test").image(0), ln.data.read_image(photo)))
     assert abs(np.float64(packed) - raw).mean() < 0.01 * np.ptp(packed)  # the pack's JPEG is lossy
@@ -116,6 +117,28 @@ def test_a_photo_is_prepared_as_its_pack_prepared_it(tmp_path, how, trainer):
         crops = transforms.Compose(*first, transforms.TenCrop(28), normalize)(ln.data.read_image(photo))
         expected = softmax(np.mean([outputs(run, crop) for crop in crops], axis=0))
         np.testing.assert_allclose(by_index(predictions(run, photo, "--ten-crop")), expected, atol=1e-5)
+
+
+def test_a_run_of_the_first_release_keeps_its_white_background(tmp_path):
+    icon = np.zeros((16, 16, 4), np.uint8)
+    icon[4:9, 4:9] = (255, 255, 0, 255)  # which `read_image` lays on black
+    flat = np.where(icon[..., 3:], icon[..., :3], 255).astype(np.uint8)
+    for folder, pixels in (("icons", icon), ("flat", flat)):
+        for name, image in (("a", pixels), ("b", pixels[::-1])):
+            (tmp_path / folder / name).mkdir(parents=True)
+            Image.fromarray(image).save(tmp_path / folder / name / "0.png")
+    run, old = tmp_path / "run", tmp_path / "old.safetensors"
+    lionet("train", "mlp", tmp_path / "flat", "--epochs", 1, "--lr", 1e-5, "--out", run)
+    card = {key: value for key, value in card_in(run).items() if key != "on_white"} | {"version": 1}
+    ln.save(old, ln.load(run / "model.safetensors"), metadata={"model": json.dumps(card)})
+    lionet("convert", old, tmp_path / "converted.safetensors")
+
+    expected = softmax(outputs(run, transforms.from_config(card["preprocessing"])(flat)))
+    loss = json.loads(lionet("eval", run, tmp_path / "flat", "--json").stdout)["loss"]
+    for model in (old, tmp_path / "converted.safetensors"):
+        np.testing.assert_allclose(by_index(predictions(model, tmp_path / "icons/a/0.png")), expected, atol=1e-5)
+        assert json.loads(lionet("eval", model, tmp_path / "icons", "--json").stdout)["loss"] == loss
+    assert json.loads(lionet("eval", run, tmp_path / "icons", "--json").stdout)["loss"] != loss
 
 
 def test_a_pack_of_a_pack_keeps_the_first_ones_resizing(tmp_path):

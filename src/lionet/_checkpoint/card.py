@@ -39,7 +39,8 @@ class Card:
     image_size: tuple[int, ...] | None = None  # height and width before preprocessing, where all images had the same
     activation: Activation | None = None  # from outputs to probabilities. "none" is for regression, None for not known
     ends_in_activation: bool = False  # whether the model applies it itself
-    version: int = VERSION  # of the file that it was read from. The first has none of the four fields above
+    on_white: bool = False  # whether all transparent images were laid on white, as for every card of version 1
+    version: int = VERSION  # of the file that it was read from. The first has none of the five fields above
 
     def __post_init__(self) -> None:
         if self.image_size is not None and len(self.image_size) != 2:

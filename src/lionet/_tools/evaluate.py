@@ -36,7 +36,10 @@ def evaluate(
     if classifier.outputs.activation == "none" and len(classifier.labels.names) == 1:
         raise ArgumentError(f"{flags.model} is a regression, and eval scores classes; lionet predict gives its values")
     source = _bundled_for(classifier) if source is None else source
-    dataset, split = _open_as_trained(classifier, source, split) if label is None else _open(source, split, label)
+    if label is None:
+        dataset, split = _open_as_trained(classifier, source, split)
+    else:
+        dataset, split = _open(classifier, source, split, label)
     _require_fit(classifier, dataset, source)
     loader = data.Loader(
         _relabelled(dataset, classifier.labels),
@@ -77,20 +80,20 @@ def _bundled_for(classifier: Classifier) -> str:
 def _open_as_trained(classifier: Classifier, source: str, split: Split | None) -> tuple[Labelled, Split | None]:
     """With the run's own `--label`. Its images may come in another layout, which has no such column."""
     try:
-        return _open(source, split, classifier.label)
+        return _open(classifier, source, split, classifier.label)
     except (ArgumentError, DataError):
         if classifier.label is None or len(classifier.input_shape or ()) != 3:
             raise
-    return _open(source, split, None)
+    return _open(classifier, source, split, None)
 
 
-def _open(source: str, split: Split | None, label: str | None) -> tuple[Labelled, Split | None]:
+def _open(classifier: Classifier, source: str, split: Split | None, label: str | None) -> tuple[Labelled, Split | None]:
     try:
-        return sources.open_split(source, split or "test", label), split or "test"
+        return sources.open_split(source, split or "test", label, classifier.on_white), split or "test"
     except MissingSplitError:
         if split is not None:
             raise
-    dataset = sources.open_split(source, "train", label)
+    dataset = sources.open_split(source, "train", label, classifier.on_white)
     print(f"{source} has no test split with labels, so all of it is scored, any training split too", file=sys.stderr)
     return dataset, None
 

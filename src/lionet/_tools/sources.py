@@ -25,15 +25,18 @@ _NAMED_SETS: dict[str, Callable[[Split], ImageDataset]] = {
 Labelled: TypeAlias = ImageDataset | Table
 
 
-def open_split(source: str, split: Split, label: str | None = None) -> Labelled:
-    """`source` is a set's name or a path."""
+def open_split(source: str, split: Split, label: str | None = None, on_white: bool = False) -> Labelled:
+    """`source` is a set's name or a path. `on_white` is as in a model's card."""
     if source in _NAMED_SETS:
         if label is not None:
             raise ArgumentError(f"--label is for a table or a list, and {source} is neither")
         return _NAMED_SETS[source](split)
     if not source or not Path(source).expanduser().exists():
         raise DataError(f"{source!r} is not a folder, nor one of the data sets {', '.join(_NAMED_SETS)}")
-    return data.open(source, split, label=label)
+    dataset = data.open(source, split, label=label)
+    if on_white and isinstance(dataset, ImageDataset):
+        dataset._on_white = True
+    return dataset
 
 
 def sample_shape(dataset: Labelled, transform: Compose | None) -> tuple[int, ...]:
@@ -90,7 +93,7 @@ class _Selection(ImageDataset):
     def __init__(self, whole: ImageDataset, kept: Array, numbers: Array, classes: Sequence[str]) -> None:
         self._whole, self._kept, self._numbers = whole, kept, numbers
         self.classes, self.image_shape, self.mean_image = tuple(classes), whole.image_shape, whole.mean_image
-        self._resizing = resizing_of(whole)
+        self._resizing, self._on_white = resizing_of(whole), whole._on_white
 
     def __len__(self) -> int:
         return len(self._kept)

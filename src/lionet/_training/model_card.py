@@ -45,6 +45,7 @@ def card_of(model: nn.Layer, train: Loader, test: Loader | None, loss: Loss) -> 
         image_size=sizes.pop() if len(sizes) == 1 else None,
         activation=activation,
         ends_in_activation=ends_in_activation,
+        on_white=isinstance(train.dataset, ImageDataset) and train.dataset._on_white,
     )
 
 

@@ -55,6 +55,7 @@ class ImageDataset(ABC):
     classes: tuple[str, ...]
     image_shape: tuple[int, int, int] | None = None
     mean_image: Array | None = None
+    _on_white = False  # whether all transparent images are laid on white, as in the first release's packs and runs
 
     @property
     def num_classes(self) -> int:

@@ -57,9 +57,9 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
 
 
-def decode_image(data: bytes, name: str) -> Array:
+def decode_image(data: bytes, name: str, on_white: bool = False) -> Array:
     """What `read_image` gives for a file with these bytes. Errors call it `name`."""
-    return np.require(EncodedImage(data, name).decode(), requirements=["C", "W"])
+    return np.require(EncodedImage(data, name, on_white).decode(), requirements=["C", "W"])
 
 
 def is_pillow_image(value: object) -> bool:
@@ -88,14 +88,14 @@ def _extent(image: Image.Image) -> Extent:
 class EncodedImage:
     """An image whose upright size is known, and whose decoding can wait until it is clear how much detail is needed."""
 
-    def __init__(self, data: bytes, name: str) -> None:
+    def __init__(self, data: bytes, name: str, on_white: bool = False) -> None:
         self._data, self._name = bytes(data), name
         self._header = _jpeg.read_header(self._data)
         if _jpeg.has_too_many_scans(self._data, self._header):
             raise DataError(f"{name} is damaged or too large: a JPEG may have {_jpeg.MAX_SCANS} scans")
         self._orientation = 1
         if self._header is None:
-            self._pixels = _decode_with_pillow(self._data, name)
+            self._pixels = _decode_with_pillow(self._data, name, on_white)
             height, width = self._pixels.shape[:2]
         else:
             height, width = self._header.height, self._header.width
@@ -182,7 +182,7 @@ def _open(data: bytes, name: str) -> Image.Image:
     return image
 
 
-def _decode_with_pillow(data: bytes, name: str) -> Array:
+def _decode_with_pillow(data: bytes, name: str, on_white: bool = False) -> Array:
     image = _open(data, name)
     _check_cost(image, len(data), name)
     try:
@@ -196,7 +196,7 @@ def _decode_with_pillow(data: bytes, name: str) -> Array:
         elif image.format in ("JPEG", "MPO"):
             _jpeg.check_complete(data, MAX_PIXELS)
         image.load()
-        return _upright(as_rgb(image, name), _orientation(image))
+        return _upright(as_rgb(image, name, on_white), _orientation(image))
     except (DataError, MemoryError):
         raise
     except Exception as error:

@@ -20,13 +20,15 @@ _LEAST_CONTRAST = 48  # in levels of grey, for a colour to show on a background
 _MOST_HIDDEN = 0.2  # the share of an outline that may blend into the background
 
 
-def as_rgb(image: Image.Image, name: str) -> Array:
-    """uint8 (height, width, 3), on a background on which its content shows. Errors call it `name`."""
+def as_rgb(image: Image.Image, name: str, on_white: bool = False) -> Array:
+    """uint8 (height, width, 3), on a background on which its content shows, or `on_white`. Errors call it `name`."""
     from PIL import Image
 
     if image.mode.startswith(("I", "F")):
         image = _eight_bits(image, name)
-    background = _background(image) if image.has_transparency_data else None
+    background = None
+    if image.has_transparency_data:
+        background = _WHITE if on_white else _background(image)
 
     def convert(tile: Image.Image) -> Array:
         if background is not None:

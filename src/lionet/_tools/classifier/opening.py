@@ -18,7 +18,7 @@ from lionet._host.errors import ArgumentError, DataError, LionetError, MissingEx
 from lionet._tools import models
 from lionet._tools.classifier import imported, labels, pixels
 from lionet._tools.classifier.labels import Labels
-from lionet._tools.classifier.outputs import Logits, Outputs, outputs_of
+from lionet._tools.classifier.outputs import Logits, Outputs, upgraded
 from lionet._tools.classifier.pixels import PixelFlags
 from lionet.data._datasets import numbered_classes
 from lionet.data.transforms import Compose
@@ -52,6 +52,7 @@ class Classifier(NamedTuple):
     columns: tuple[str, ...] = ()  # of the table that it was trained on
     fixed_batch: int | None = None  # the only number of images that its file takes
     label: str | None = None  # the column that its run took the labels from
+    on_white: bool = False  # as in its card
 
     def logits(self) -> nn.Layer:
         """The model as one that gives a logit for each class, or a regression's values."""
@@ -111,8 +112,10 @@ def _refuse_idle_flags(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> No
 def _described(model: nn.Layer, card: Card, path: Path) -> Classifier:
     preprocessing = models.stored_preprocessing(card, path)
     classes = (*card.classes, *numbered_classes(card.num_classes or 0)[len(card.classes) :])
-    outputs, shape = outputs_of(card, path), card.input_shape
-    return Classifier(card.name, model, outputs, Labels(classes), shape, preprocessing, card.columns, label=card.label)
+    card = upgraded(card, path)
+    outputs = Outputs(card.activation, card.ends_in_activation)
+    found = Classifier(card.name, model, outputs, Labels(classes), card.input_shape, preprocessing, card.columns)
+    return found._replace(label=card.label, on_white=card.on_white)
 
 
 def _from_run(path: Path, name: str | None, flags: PixelFlags, device: Device) -> Classifier:
@@ -168,7 +171,7 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     count, outputs = model.probe(samples)
     classes = model.card.classes if model.card and len(model.card.classes) == count else numbered_classes(count)
     if model.card is not None and model.card.activation is not None:
-        outputs = outputs_of(model.card, path)
+        outputs = Outputs(model.card.activation, model.card.ends_in_activation)
     steps = pixels.unscaled()
     return Classifier(path.name, model, outputs, Labels(classes), shape, steps, fixed_batch=model.fixed_batch)
 

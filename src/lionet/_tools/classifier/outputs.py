@@ -25,11 +25,6 @@ class Outputs(NamedTuple):
     are_probabilities: bool = False  # since the model ends in that activation
 
 
-def outputs_of(card: Card, path: Path) -> Outputs:
-    card = upgraded(card, path)
-    return Outputs(card.activation, card.ends_in_activation)
-
-
 def upgraded(card: Card, path: Path) -> Card:
     """A card of version 1 has no activation, but the settings of its run name the loss."""
     if card.version > 1:
@@ -43,7 +38,9 @@ def upgraded(card: Card, path: Path) -> Card:
     loss = str(settings.get("loss", "cross_entropy"))
     named = (Outputs(*OF_LOSSES[word]) for word in re.findall(r"\w+", loss) if word in OF_LOSSES)  # also in a partial
     activation, is_applied = next(named, Outputs("softmax" if card.classes else None))
-    return dataclasses.replace(card, activation=activation, ends_in_activation=is_applied, version=VERSION)
+    return dataclasses.replace(
+        card, activation=activation, ends_in_activation=is_applied, on_white=True, version=VERSION
+    )
 
 
 class Logits(nn.Layer):

@@ -34,7 +34,7 @@ class Predictor:
 
         self.name, self.classes = classifier.name, classifier.labels.names
         self._activation = classifier.outputs.activation
-        self._steps = classifier.preprocessing or Compose()
+        self._steps, self._on_white = classifier.preprocessing or Compose(), classifier.on_white
         self._logits = compile(logits)
         trial = self._prepared(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
         shape = self._logits(trial).shape
@@ -45,7 +45,7 @@ class Predictor:
     def prepare(self, data: bytes, name: str) -> Array:
         """The model's input for an image file. What is wrong with that is a `DataError`, which calls it `name`."""
         try:
-            return self._prepared(decode_image(data, name))
+            return self._prepared(decode_image(data, name, self._on_white))
         except ShapeError as error:
             raise DataError(f"{name} cannot be brought to the model's size: {error.message}") from None
 

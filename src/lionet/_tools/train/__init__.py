@@ -82,10 +82,11 @@ def train(request: Request, options: Options) -> None:
     earlier = resuming.earlier_settings(options)
     if request.label is None and isinstance(earlier.get("label"), str):
         request = dataclasses.replace(request, label=earlier["label"])
+    on_white = bool(earlier and earlier.get("on_white", True))  # a run that does not say began with a card of version 1
     with first_on_each_machine():  # which downloads for the others
-        training = sources.open_split(request.source, "train", request.label)
+        training = sources.open_split(request.source, "train", request.label, on_white)
         augment = Augment(request.augment, augmentation.is_recognised(training))
-        training, test = _with_test(request, training)
+        training, test = _with_test(request, training, on_white)
         counts = _count_classes(request, training)
         classes = None if earlier and not earlier.get("keeps_head") else training.classes
         tuning = FineTuning(name, request.weights, request.freeze, classes) if request.fine_tunes else None
@@ -118,6 +119,7 @@ def train(request: Request, options: Options) -> None:
         "freeze": request.freeze,
         "keeps_head": tuning is not None and tuning.keeps_head,
         "label": request.label,
+        "on_white": on_white,
     }
     last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
     if distributed.world().rank == 0:
@@ -135,10 +137,10 @@ def _with_singas_defaults(request: Request, options: Options) -> tuple[Request, 
     )
 
 
-def _with_test(request: Request, training: Labelled) -> tuple[Labelled, Labelled | None]:
+def _with_test(request: Request, training: Labelled, on_white: bool) -> tuple[Labelled, Labelled | None]:
     """Both splits, with the same classes and no more samples than are asked for."""
     try:
-        test = sources.open_split(request.source, "test", request.label)
+        test = sources.open_split(request.source, "test", request.label, on_white)
     except MissingSplitError as error:
         print(f"no test: {printable(error.message)}", flush=True)
         return sources.adapted(training, training.classes, request.max_train), None
@@ -195,8 +197,9 @@ def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessin
     """The first step fills in the shape of the input."""
     steps, arrays = stored_preprocessing(prepared.test, training)
     layers, columns = layer_settings(model), sources.columns_of(training)
-    classes = training.classes
-    return Card(name, len(classes), classes, layers, None, steps, arrays, columns, label, activation="softmax")
+    classes, on_white = training.classes, isinstance(training, data.ImageDataset) and training._on_white
+    card = Card(name, len(classes), classes, layers, None, steps, arrays, columns, label)
+    return dataclasses.replace(card, activation="softmax", on_white=on_white)
 
 
 def _give_start_values(name: str, model: nn.Layer, entry: Entry, shape: tuple[int, ...]) -> None:

@@ -59,7 +59,7 @@ class ImageFiles(ImageDataset):
         return int(self.labels[checked_index(index, len(self))])
 
     def image(self, index: int) -> Array:
-        return decode_image(self.encoded(index), self.describe(index))
+        return decode_image(self.encoded(index), self.describe(index), self._on_white)
 
     def encoded(self, index: int) -> bytes:
         return read_file(self._absolute_root / self.names[checked_index(index, len(self))])

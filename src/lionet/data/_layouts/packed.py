@@ -46,6 +46,7 @@ class PackedImages(RecordImages):
         self._shard_bytes = [shard.bytes for shard in shards]
         self._starts = list(itertools.accumulate((shard.records for shard in shards), initial=0))
         self._index = index
+        self._on_white = manifest is not None and manifest.resizing is None  # as the first release packed them
 
     def __len__(self) -> int:
         return len(self._index)

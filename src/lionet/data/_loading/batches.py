@@ -153,8 +153,10 @@ class ImageBatch(Batch):
             is_grey = dataset.image_shape is not None and dataset.image_shape[2] != 3
             # A JPEG may be decoded at a reduced scale only for augmentation. Other steps give what a card says.
             data = read(dataset.encoded, index) if self._pipeline.steps._draws and not is_grey else None
-            image = read(dataset.image, index) if data is None else EncodedImage(data, dataset.describe(index))
-            return image, (np.int64(dataset.label(index)),)
+            label = (np.int64(dataset.label(index)),)
+            if data is None:
+                return read(dataset.image, index), label
+            return EncodedImage(data, dataset.describe(index), dataset._on_white), label
         sample = read(dataset.__getitem__, index)
         if isinstance(sample, Mapping):
             raise DTypeError("a transform needs samples that are images, or tuples that start with one; got a dict")
