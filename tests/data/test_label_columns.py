@@ -58,6 +58,8 @@ CLEAR = {
     "names first": ("", [NAMES, AGE, REAL], 0),
     "names last": ("", [PRICE, REAL, NAMES], 0),
     "MNIST": ("", [LABELS, *PIXELS[1:], BLACK], 0),
+    "MNIST from 0 to 1": ("", [LABELS, *np.divide(PIXELS[1:], 256), BLACK], 0),
+    "MNIST under a row that pandas took for a header": ("5,0," + numbered("0.{}", 63, 1), [LABELS, *PIXELS], 0),
     "MNIST with bright corners": ("", [LABELS, *PIXELS], 0),
     "Fashion-MNIST": ("", [LABELS, *PIXELS[1:], np.where(INDEX % 10, 0, COUNT)], 0),
     "MNIST with a header": ("label," + numbered("1x{}"), [LABELS, *PIXELS], 0),
@@ -238,3 +240,9 @@ def test_ids_are_left_out_of_both_splits(tmp_path, order):
         table = data.open(tmp_path, split)
         np.testing.assert_allclose(table.features, REAL[:, None], rtol=1e-6)
         np.testing.assert_array_equal(table.labels, LABELS)
+
+
+def test_many_flags_are_no_pixels_beside_which_a_rare_label_is_a_corner(tmp_path):
+    flags = np.random.default_rng(0).integers(2, size=(70, ROWS))
+    with pytest.raises(ln.DataError, match="--label"):
+        data.open(write(tmp_path / "table.csv", "", [*flags, (INDEX % 20 == 0).astype(int)]))

@@ -1,5 +1,6 @@
 """Telling which column of a table or list holds the labels, or that this is not clear."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -187,11 +188,20 @@ def _check_named(place: int, header: Sequence[str], rows: Sequence[Sequence[str]
 
 
 def _beside_pixels(rows: Sequence[Sequence[str]], start: int) -> int | None:
-    between = {cell for row in rows for cell in row[start + 1 : -1]}
-    if len(rows[0]) - start <= MIN_PIXELS or not all(value_of(cell) in range(256) for cell in between):
+    if not _are_pixels({cell for row in rows for cell in row[start + 1 : -1]}, len(rows[0]) - start - 1):
         return None
     ends = [place for place in (start, len(rows[0]) - 1) if not _column(rows, place).is_like_a_corner_pixel]
     return ends[0] if len(ends) == 1 and _column(rows, ends[0]).may_be_labels else None
+
+
+def _are_pixels(cells: Iterable[str], count: int) -> bool:
+    """Bytes, or a square of numbers from 0 to 1. Other small numbers may be flags and counts."""
+    values = set(map(value_of, cells))
+    numbers = [value for value in values if value is not None]
+    if count < MIN_PIXELS or None in values or min(numbers) < 0:
+        return False
+    is_square, are_bytes = math.isqrt(count) ** 2 == count, values <= set(range(256))
+    return (is_square and (are_bytes or max(numbers) <= 1)) or (are_bytes and max(numbers) >= _MANY)
 
 
 def _only_names(rows: Sequence[Sequence[str]], start: int) -> int | None:

@@ -62,10 +62,18 @@ def _is_header(cells: Sequence[str], below: Sequence[Sequence[str]], label: colu
         return True
     if _counts_from_zero(cells) and (above_numbers or not cells[0]):
         return True
+    if _has_numbered_repeats(cells, below):
+        return True
     numbered = [place for place, cell in enumerate(cells) if value_of(cell) is not None]
     if above_numbers and len(numbered) > 2 and _is_evenly_spaced(_numbers(cells)):
         return True
     return _is_a_scale([cells[place] for place in numbered], [under[place] for place in numbered], below)
+
+
+def _has_numbered_repeats(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """As in 5,0,0.1,0.2 above whole numbers: pandas took a row for the header, and told its equal cells apart."""
+    repeats = {f"0.{number}" for number in range(1, _BEYOND_CHANCE + 3)}  # up to 0.10, which no number is printed as
+    return bool(below) and repeats <= set(cells) and not any("." in cell for row in below for cell in row)
 
 
 def _is_a_scale(cells: Sequence[str], under: Sequence[Sequence[str]], below: Sequence[Sequence[str]]) -> bool:
