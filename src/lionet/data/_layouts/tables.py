@@ -155,7 +155,7 @@ class Sheet:
         if not np.isfinite(block).all() or self._heading in labels:
             return None
         for line, label in zip(chunk, labels, strict=True):
-            self._add_label(label, line.number)
+            self._add_label(label, line.text.partition(delimiter)[0], line.number)
             if "." in line.text:
                 self._numerals.note_point(line.number)
         return block
@@ -168,7 +168,7 @@ class Sheet:
                 continue
             if len(cells) != top.width:
                 raise line_error(self.path, number, f"it has {len(cells)} values, where {top.width} are expected")
-            self._add_label(cells[self._label], number)
+            self._add_label(cells[self._label], cells[0], number)
             rows.append([self._numerals.read(cells[column], column, number) for column in self._inputs])
         return np.array(rows, np.float32).reshape(-1, len(self._inputs))
 
