@@ -1,6 +1,7 @@
 """A compiled function gives what the eager one would, whatever it reads, and is traced again only if it must be."""
 
 import argparse
+import builtins
 import collections
 import contextlib
 import copy
@@ -9,6 +10,8 @@ import dataclasses
 import datetime
 import enum
 import functools
+import gc
+import importlib
 import io
 import itertools
 import logging
@@ -21,6 +24,7 @@ import threading
 import time
 import typing
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -198,6 +202,39 @@ def in_a_large_array_of_a_layers(folder):
     return layer, lambda number: layer.table.put(0, number)
 
 
+def in_a_dict_of_dicts(folder):
+    options = {}
+    return lambda: options["loss"]["k"].value, lambda number: options.update(loss={"k": Box(number)})
+
+
+def in_a_replaced_method(folder):
+    box = Box()
+    return lambda: [box][0].get(), lambda number: setattr(box, "get", lambda: number)
+
+
+def in_a_module_that_is_imported_by_name(folder):
+    return lambda: importlib.import_module(__name__).KNOB, lambda number: globals().update(KNOB=number)
+
+
+def in_a_row_of_a_structured_array(folder):
+    table = np.zeros(1, [("k", np.float32)])
+    row = table[0]
+    return lambda: row["k"], table["k"].fill
+
+
+def in_an_exception(folder):
+    error = ValueError()
+    return lambda: error.args[0], lambda number: setattr(error, "args", (number,))
+
+
+def in_a_mean_file_of_caffes(folder):
+    pytest.importorskip("google.protobuf")
+    path, sizes = folder / "mean.binaryproto", bytes([8, 1, 16, 1, 24, 1, 32, 1, 42, 4])
+    return lambda: ln.caffe.read_mean(path).item(), lambda number: path.write_bytes(
+        sizes + np.float32(number).tobytes()
+    )
+
+
 def in_a_replaced_tensor(folder):
     box = Box()
     return lambda: box.value, lambda number: setattr(box, "value", ln.tensor(number))
@@ -211,6 +248,8 @@ def in_a_replaced_tensor(folder):
         *(in_a_cache, functools.partial(in_a_cache, size=4), in_a_cache_that_is_cleared, in_a_namespace),
         *(as_a_members_name, in_a_large_array, in_a_long_list, in_a_tensor_of_pytorchs, in_a_thread_local),
         *(in_a_class_that_is_called_by_another_name, in_a_large_array_of_a_layers, in_a_replaced_tensor),
+        *(in_a_dict_of_dicts, in_a_replaced_method, in_a_module_that_is_imported_by_name),
+        *(in_a_row_of_a_structured_array, in_an_exception, in_a_mean_file_of_caffes),
     ],
 )
 def test_a_value_is_followed_wherever_it_is_kept(make, tmp_path):
@@ -219,6 +258,13 @@ def test_a_value_is_followed_wherever_it_is_kept(make, tmp_path):
     for number in (1, 2, 3):
         write(number)
         assert [step(ln.ones(())).item() for _ in range(3)] == [number] * 3
+
+
+def test_a_setting_among_the_builtins_is_followed(monkeypatch):
+    step = ln.compile(lambda x: x * SHARED_SCALE)  # noqa: F821
+    for number in (1, 2):
+        monkeypatch.setattr(builtins, "SHARED_SCALE", number, raising=False)
+        assert step(ln.ones(())).item() == number
 
 
 def imported_clock():
@@ -271,6 +317,10 @@ class Frozen:
     value: object
 
 
+class Generic(Box, typing.Generic[typing.TypeVar("Item")]):
+    pass
+
+
 @functools.cache
 def cached_table(length):
     return np.arange(length)
@@ -282,7 +332,7 @@ def section():
 
 
 def untaped(x):
-    with ln.no_grad(), section():
+    with ln.no_grad(), section(), contextlib.ExitStack():
         return x * 1
 
 
@@ -340,6 +390,8 @@ PURE = {
     "import": with_an_import,
     "missing import": with_a_missing_import,
     "output": with_output,
+    "version": lambda x: x * (sys.version_info >= (3,)) * (sys.float_info.max > 0),
+    "generic class": lambda x: Generic[int](x).value,
     "sizes of large things": lambda x: x * (len(LARGE) == LARGE.shape[0] > len(LONG)),
 }
 
@@ -377,6 +429,55 @@ def test_attributes_that_share_names_with_what_the_step_reads_cost_no_trace(is_d
         result = step(*[trainer] * is_decorated, np.ones((2, 3)), np.arange(2))
         trainer.loss, trainer.mean, trainer.shape = result.item(), number, (number,)
     assert captures() == 1
+
+
+def test_data_that_shares_a_name_with_a_method_costs_no_trace_behind_a_decorator():
+    class Trainer:
+        @ln.no_grad()
+        def step(self, x):
+            return (x * self.scale).mean()
+
+    trainer = Trainer()
+    trainer.scale, trainer.mean = 2, 0.0
+    step, captures = counted(trainer.step)
+    for _ in range(3):
+        trainer.mean += step(ln.ones(2)).item()
+    assert (trainer.mean, captures()) == (6, 1)
+
+
+def test_the_other_items_of_a_dict_cost_no_trace():
+    state = {"scale": 2, "steps": 0, "samples": LARGE, "started": datetime.datetime.now()}
+    step, captures = counted(lambda x: x * state["scale"])
+    for state["steps"] in range(3):
+        assert step(ln.ones(())).item() == 2
+    state["scale"] = 3
+    assert (step(ln.ones(())).item(), captures()) == (3, 2)
+    assert step._causes[-1] == "state['scale'] changed from 2 to 3"
+
+
+def test_objects_that_cannot_be_looked_at_do_not_stop_a_function():
+    class Unhashable(type):
+        __hash__ = None
+
+    view, stream, box = memoryview(b""), io.TextIOWrapper(io.BytesIO()), Box()
+    view.release()
+    stream.detach()
+    for odd in (view, stream, Unhashable("Odd", (), {})()):
+        step = ln.compile(lambda x: x * len([odd]) * box.value)  # noqa: B023
+        for box.value in (1, 2):
+            assert step(ln.ones(())).item() == box.value
+
+
+def test_tracing_keeps_no_class_alive():
+    class Local(nn.Layer):
+        def forward(self, x):
+            return x
+
+    ln.compile(Local())(ln.ones(()))
+    reference = weakref.ref(Local)
+    del Local
+    gc.collect()
+    assert reference() is None
 
 
 def test_a_layer_may_hold_what_its_call_never_uses():

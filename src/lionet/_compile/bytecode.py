@@ -5,10 +5,10 @@ import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 LENGTH = "__len__"  # the attribute that `len(x)` is taken to read
 
@@ -29,14 +29,21 @@ class Root(Enum):
     EXPRESSION = auto()  # whose value cannot be known before the line has run
 
 
+class Key(NamedTuple):
+    """The subscript in `options["scale"]`."""
+
+    name: str
+
+
 @dataclass
 class Access:
     """A chain such as `self.config.scale`. Its last value is used in some way, or with `is_write` replaced."""
 
     root: Root
     name: Any = None  # or the constant
-    attributes: list["str | Access"] = field(default_factory=list)  # an access gives a name, as in getattr(x, name)
+    attributes: list["str | Key | Access"] = field(default_factory=list)  # an access is the name in getattr(x, name)
     is_write: bool = False
+    is_call: bool = False  # whether the last attribute is called as a method
 
 
 @functools.lru_cache(maxsize=4096)
@@ -63,9 +70,9 @@ def _settled(accesses: list[Access], rebound: set[str]) -> Iterator[Access]:
 
 
 def _without(rebound: set[str], access: Access) -> Access:
-    attributes = [name if isinstance(name, str) else _without(rebound, name) for name in access.attributes]
+    attributes = [_without(rebound, name) if isinstance(name, Access) else name for name in access.attributes]
     root = Root.EXPRESSION if access.root is Root.LOCAL and access.name in rebound else access.root
-    return Access(root, access.name, attributes, access.is_write)
+    return replace(access, root=root, attributes=attributes)
 
 
 class _Parser:
@@ -94,6 +101,9 @@ class _Parser:
             self._push(Access(Root.GLOBAL, argument))
         elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
             self._top().attributes.append(argument)
+            self._top().is_call = operation == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
+        elif operation == "BINARY_SUBSCR" or (operation, instruction.argrepr) == ("BINARY_OP", "[]"):
+            self._subscript()
         elif operation == "CALL":
             self._call(argument)
         else:
@@ -123,6 +133,14 @@ class _Parser:
             else:
                 self.rebound[self._line].add(name)
                 self._stack.clear()
+
+    def _subscript(self) -> None:
+        key = self._top()
+        if key.root is Root.CONSTANT and type(key.name) is str and not key.attributes:
+            self._stack.pop()
+            self._top().attributes.append(Key(key.name))
+        else:
+            self._stack.clear()
 
     def _call(self, count: int) -> None:
         """Turn `getattr(x, "name")`, `len(x)` and their like into accesses of attributes."""

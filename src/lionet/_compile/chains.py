@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from lionet._compile import contents
-from lionet._compile.bytecode import LENGTH, Access, Root
+from lionet._compile.bytecode import LENGTH, Access, Key, Root
 from lionet._compile.contents import base_of, has_dict, has_own, leads_nowhere
-from lionet._compile.guards import MISSING, UNKNOWN
+from lionet._compile.guards import MISSING, UNKNOWN, item_label
 from lionet._compile.purity import native_base
 from lionet._compile.sources import Sources
 
@@ -24,18 +24,26 @@ _ARRAY_MEASURES = {"shape", "ndim", "size", "dtype"}
 def read(sources: Sources, accesses: Iterable[Access], namespace: dict[str, Any], variables: Mapping[str, Any]) -> None:
     """Note the accesses of a line that is about to run."""
     for access in accesses:
-        value = _follow(sources, access, namespace, variables)
-        if not access.is_write:
-            sources.use(value)
+        try:
+            value = _follow(sources, access, namespace, variables)
+            if not access.is_write:
+                sources.use(value)
+        except Exception as error:
+            sources.fail(error)
         sources.drain()
 
 
 def _follow(sources: Sources, access: Access, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
     value = _root(sources, access, namespace, variables)
     for place, given in enumerate(access.attributes, 1):
-        name = given if isinstance(given, str) else _follow(sources, given, namespace, variables)
-        if type(name) is str:
-            value = _step(sources, value, name, is_write=access.is_write and place == len(access.attributes))
+        name = _follow(sources, given, namespace, variables) if isinstance(given, Access) else given
+        is_last = place == len(access.attributes)
+        if isinstance(given, Key):
+            value = _item(sources, value, given.name)
+        elif type(name) is str and value is UNKNOWN:
+            sources.read_from_any(name, is_call=access.is_call and is_last)
+        elif type(name) is str:
+            value = _step(sources, value, name, is_write=access.is_write and is_last)
         else:
             sources.use(value)
             sources.read_every_attribute()
@@ -48,7 +56,7 @@ def _root(sources: Sources, access: Access, namespace: dict[str, Any], variables
         return variables.get(access.name, UNKNOWN)
     if access.root is Root.GLOBAL:
         value = sources.guards.entry("", namespace, access.name)
-        return sources.hold(access.name, vars(builtins).get(access.name, MISSING) if value is MISSING else value)
+        return sources.hold(access.name, _builtin(sources, access.name) if value is MISSING else value)
     if access.root is Root.MODULE:
         module = _imported(access.name, namespace)
         if module is None and not _is_absent(access.name):
@@ -57,9 +65,24 @@ def _root(sources: Sources, access: Access, namespace: dict[str, Any], variables
     return access.name if access.root is Root.CONSTANT else UNKNOWN
 
 
+def _builtin(sources: Sources, name: str) -> object:
+    """Nobody replaces Python's functions, but a program may keep settings beside them."""
+    value = vars(builtins).get(name, MISSING)
+    return value if callable(value) else sources.guards.entry("", vars(builtins), name)
+
+
+def _item(sources: Sources, owner: object, key: str) -> object:
+    """Guard one item of a dict, whose others may then change or be beyond comparing, and give its value."""
+    if type(owner) is not dict or not sources.is_only_held(owner):
+        sources.use(owner)
+        return UNKNOWN
+    label = sources.labels[id(owner)]
+    return sources.hold(item_label(label, key), sources.guards.item(label, owner, key))
+
+
 def _step(sources: Sources, owner: Any, name: str, *, is_write: bool) -> object:
     """Guard one attribute in a chain, and give its value."""
-    if owner is UNKNOWN or (type(owner) is str and name.startswith("format") and _reads_attributes(owner)):
+    if type(owner) is str and name.startswith("format") and _reads_attributes(owner):
         sources.read_from_any(name)
         return UNKNOWN
     if leads_nowhere(owner):

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from lionet._compile.guards import MISSING, UNKNOWN
-from lionet._compile.purity import is_output, native_base
+from lionet._compile.purity import cached_by_class, is_output, native_base
 from lionet._compile.trees import PLAIN
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
@@ -30,7 +30,7 @@ PLAIN_OBJECTS = (object, type, types.ModuleType, types.FunctionType)
 IMMUTABLE = (
     *PLAIN,
     *(types.EllipsisType, types.NotImplementedType, types.CodeType, types.GenericAlias, types.UnionType),
-    *(re.Pattern, BaseException, types.MemberDescriptorType, types.GetSetDescriptorType),
+    *(re.Pattern, types.MemberDescriptorType, types.GetSetDescriptorType),
     type(vars(namedtuple("Pair", "first second"))["first"]),
 )
 MUTABLE_CONTAINERS = (dict, list, set, deque, OrderedDict, defaultdict, types.MappingProxyType)
@@ -74,8 +74,12 @@ def reader_of(item: Any) -> Callable[[], object] | None:
         if item.dtype == object:
             return lambda: (item.shape, tuple(item.flat))
         return lambda: (item.shape, item.dtype, np.ndarray.tobytes(item))
+    if base is np.void:  # a row of a structured array, and a view of it
+        return functools.partial(np.void.tobytes, item)
     if base in _BUFFERS:
         return functools.partial(bytes, item)
+    if issubclass(base, BaseException):
+        return lambda: item.args
     if base is ContextVar:
         return functools.partial(item.get, MISSING)
     if base is weakref.ref:
@@ -113,7 +117,7 @@ def leads_nowhere(item: object) -> bool:
         or item is UNKNOWN
         or kind in ATOMS
         or kind is Tensor
-        or issubclass(kind, np.generic | np.dtype)
+        or (issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void))
         or is_output(item)
     ):
         return True
@@ -125,7 +129,8 @@ def is_method(part: object) -> bool:
 
 
 def has_dict(item: object) -> bool:
-    return type(item).__dictoffset__ != 0
+    kind = type(item)  # some of `typing`'s have a dict that `vars` does not give
+    return kind.__dictoffset__ != 0 and (kind.__module__ != "typing" or hasattr(item, "__dict__"))
 
 
 def has_own(item: object, name: str) -> bool:
@@ -137,7 +142,7 @@ def slots(item: object) -> list[str]:
     return _slots(cls)
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def _slots(cls: type) -> list[str]:
     classes = (base for base in cls.__mro__ if "__slots__" in vars(base) and base is not Tensor)
     return [name for base in classes for name, part in vars(base).items() if type(part) is types.MemberDescriptorType]

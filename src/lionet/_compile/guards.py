@@ -32,7 +32,7 @@ class Change(NamedTuple):
 
 
 class _Namespace(NamedTuple):
-    prefix: str  # of labels
+    label: Callable[[str], str]  # of an entry
     entries: Mapping[str, Any]
     seen: dict[str, object]  # by name, what was there or MISSING
 
@@ -68,10 +68,17 @@ class Guards:
 
     def entry(self, prefix: str, owner: object, name: str) -> object:
         """Guard a global variable, given the dict of them, or an entry in an object's `vars`. Gives its value."""
+        return self._entry(prefix.__add__, owner, name)
+
+    def item(self, label: str, owner: dict[str, Any], key: str) -> object:
+        """Guard one item of a dict. Gives its value."""
+        return self._entry(partial(item_label, label), owner, key)
+
+    def _entry(self, label: Callable[[str], str], owner: object, name: str) -> object:
         namespace = self._namespaces.get(id(owner))
         if namespace is None:
             entries = owner if type(owner) is dict else vars(owner)
-            namespace = self._namespaces[id(owner)] = _Namespace(prefix, entries, {})
+            namespace = self._namespaces[id(owner)] = _Namespace(label, entries, {})
         value = namespace.entries.get(name, MISSING)
         return value if namespace.seen.setdefault(name, value) is value else UNKNOWN
 
@@ -96,9 +103,9 @@ class Guards:
             self._readings[id(owner), label] = _Reading(label, read, read())
 
     def changes(self) -> Iterator[Change]:
-        for prefix, entries, seen in self._namespaces.values():
+        for label_of, entries, seen in self._namespaces.values():
             for name, old in seen.items():
-                yield from _entry_change(prefix + name, entries, name, old)
+                yield from _entry_change(label_of(name), entries, name, old)
         for contents in self._contents.values():
             yield from (change._replace(is_in_contents=True) for change in _changed_contents(contents))
         for label, owner, name, old in self._attributes.values():

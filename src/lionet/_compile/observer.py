@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 from lionet._compile import chains
@@ -68,18 +68,20 @@ class Observer:
         self._sources.enter(frame.f_code, frame.f_locals, is_library=origin is Origin.LIBRARY)
         return self._on_event
 
-    def _on_event(self, frame: FrameType, event: str, _: object) -> Any:
+    def _on_event(self, frame: FrameType, event: str, result: object) -> Any:
         if event == "line" and frame in self._observed:
             self._read(frame, self._observed[frame].get(frame.f_lineno, []))
         elif event == "return":
             self._observed.pop(frame, None)
             if frame is self._output:
                 self._output = None
+                if isinstance(result, ModuleType) and frame.f_back in self._observed:  # from `import_module`
+                    self._sources.add(result.__name__, result)
         return self._on_event
 
-    def _on_profile_event(self, frame: FrameType, event: str, _: object) -> None:
+    def _on_profile_event(self, frame: FrameType, event: str, result: object) -> None:
         if event == "return":
-            self._on_event(frame, event, None)
+            self._on_event(frame, event, result)
         elif event == "call" and self._on_call(frame, event, None) and frame in self._observed:
             self._read(frame, all_accesses(frame.f_code))
 

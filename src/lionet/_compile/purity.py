@@ -10,12 +10,16 @@ import functools
 import io
 import sys
 import types
+from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import PurePath
 from types import BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
+
+_Result = TypeVar("_Result")
 
 
 class Origin(Enum):
@@ -30,9 +34,10 @@ class Origin(Enum):
 # The longest prefix of a module's name decides.
 _ORIGINS = {
     **dict.fromkeys(["lionet", "numpy", "ml_dtypes", "abc"], Origin.TRUSTED),
-    **dict.fromkeys(["lionet._engine.devices", "importlib", "warnings", "_py_warnings"], Origin.OUTPUT),
+    **dict.fromkeys(["lionet._engine.devices", "warnings", "_py_warnings"], Origin.OUTPUT),
+    **dict.fromkeys(["importlib._bootstrap", "importlib._bootstrap_external"], Origin.OUTPUT),
     **dict.fromkeys(["numpy.random", "onnx", "google.protobuf", "mpi4py"], Origin.LIBRARY),
-    **dict.fromkeys(["lionet.data", "lionet._checkpoint"], Origin.USER),
+    **dict.fromkeys(["lionet.data", "lionet._checkpoint", "lionet.caffe._files"], Origin.USER),
     **{f"lionet.singa.{name}": Origin.USER for name in ("data", "image_tool", "snapshot", "_files")},
 }
 _PURE_NATIVE_MODULES = {
@@ -44,6 +49,11 @@ _PURE_NATIVE_MODULES = {
 _IMPURE_NAMES = {
     *("input", "eval", "exec", "globals", "breakpoint", "__import__", "datetime64", "memmap", "open_memmap"),
     *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "save", "savez", "savez_compressed", "savetxt"),
+}
+# Outside those modules, what `contextlib`, `inspect`, `namedtuple` and paths call on their way.
+_PURE_FUNCTIONS = {
+    *("sys.exc_info", "sys.exception", "sys.intern", "sys.getrecursionlimit"),
+    *("posix.fspath", "nt.fspath"),
 }
 _PYTHONS_FOLDER = str(PurePath(functools.__file__).parent)
 _PYTHONS_OWN = {id(item) for module in (builtins, types, collections.abc) for item in vars(module).values()}
@@ -83,9 +93,10 @@ def is_pure(item: Any) -> bool:
     module = "numpy" if type(item) is np.ufunc else str(getattr(owner, "__module__", None))
     if module == "builtins" and id(owner) not in _PYTHONS_OWN:  # as an extension's class claims, if it names none
         return False
-    if module.startswith("numpy.random") or getattr(item, "__name__", None) in _IMPURE_NAMES:
+    name = getattr(item, "__name__", None)
+    if module.startswith("numpy.random") or name in _IMPURE_NAMES:
         return False
-    return not _PURE_NATIVE_MODULES.isdisjoint(_prefixes(module.lstrip("_")))
+    return f"{module}.{name}" in _PURE_FUNCTIONS or not _PURE_NATIVE_MODULES.isdisjoint(_prefixes(module.lstrip("_")))
 
 
 def is_output(item: object) -> bool:
@@ -95,7 +106,20 @@ def is_output(item: object) -> bool:
     return issubclass(type(item), io.TextIOWrapper) and (item.closed or not item.readable())  # type: ignore[attr-defined]
 
 
-@functools.lru_cache(maxsize=4096)
+def cached_by_class(function: Callable[[type], _Result]) -> Callable[[type], _Result]:
+    """A cache that lets a class go, and with it any model in the closures of its methods."""
+    results: WeakKeyDictionary[type, _Result] = WeakKeyDictionary()
+
+    def cached(cls: type) -> _Result:
+        try:
+            return results[cls]
+        except KeyError:
+            return results.setdefault(cls, function(cls))
+
+    return cached
+
+
+@cached_by_class
 def native_base(cls: type) -> type:
     """The class of native code that `cls` is or derives from. With `object`, all state is in attributes."""
     return next(base for base in cls.__mro__ if _is_native(base) and base.__module__ != "typing")

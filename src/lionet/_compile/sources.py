@@ -50,6 +50,7 @@ class Sources:
         self._escaped: dict[int, bool] = {}  # and whether observed code used it, or only a `Guarded` object holds it
         self._owners: list[object] = []  # the escaped objects that have attributes
         self._names: set[str] = set()  # of the attributes that were read from expressions
+        self._methods: set[str] = set()  # and of those that were called
         self._is_reflective = False
         self._uncompared: list[tuple[str, Any]] = []  # large arrays that only `Guarded` objects hold
         self._by_code: dict[int, list[FunctionType]] = defaultdict(list)
@@ -59,6 +60,10 @@ class Sources:
 
     def give_up(self, reason: str) -> None:
         self.impure = self.impure or reason
+
+    def fail(self, error: Exception) -> None:
+        """Objects can refuse to be looked at in any number of ways, none of which is a fault of the function's."""
+        self.give_up(f"looking into what it uses raised {type(error).__name__}: {error}")
 
     # What the function is given, and what it does
 
@@ -77,8 +82,11 @@ class Sources:
             self._nested.update(id(part) for part in code.co_consts if type(part) is CodeType)
             if not (is_library or self.knows(code) or id(code) in self._nested) and {*code.co_freevars} - {"__class__"}:
                 self.give_up(f"it calls {code.co_qualname}(), whose closure cannot be found")
-            for function in self._by_code.get(id(code), ()):
-                self._guard_function(function)
+            try:
+                for function in self._by_code.get(id(code), ()):
+                    self._guard_function(function)
+            except Exception as error:
+                self.fail(error)
         for item in _packed_arguments(code, variables):
             self.use(item)
         self.drain()
@@ -107,14 +115,15 @@ class Sources:
 
     # Attributes that are read from expressions
 
-    def read_from_any(self, name: str) -> None:
+    def read_from_any(self, name: str, *, is_call: bool = False) -> None:
         """Note an attribute whose owner may be any object that escapes."""
-        if name not in self._names:
-            self._names.add(name)
+        names, read = (self._methods, self._read_methods) if is_call else (self._names, self._read_attributes)
+        if name not in names:
+            names.add(name)
             if name in _REFLECTIVE:
                 self.read_every_attribute()
             for owner in self._owners:
-                self._read_attributes(owner, [name])
+                read(owner, [name])
 
     def read_every_attribute(self) -> None:
         """From now on, all the attributes of escaped objects count."""
@@ -132,6 +141,11 @@ class Sources:
             else:
                 value = self.guards.entry(f"{label}.", owner, name) if has_dict(owner) else MISSING
             self._waiting.append((f"{label}.{name}", value, True))
+
+    def _read_methods(self, owner: Any, names: Iterable[str]) -> None:
+        """An instance that keeps data under the name, as a trainer may in `mean`, is not the one that was called."""
+        own = vars(owner) if has_dict(owner) and not issubclass(type(owner), type) else {}
+        self._read_attributes(owner, [name for name in names if name not in own or callable(own[name])])
 
     def _read_all_attributes(self, owner: Any) -> None:
         is_class = issubclass(type(owner), type)
@@ -176,7 +190,7 @@ class Sources:
         if native_base(cls) is cls:
             return
         self._owners.append(cls)
-        self._read_attributes(cls, self._names)
+        self._read_attributes(cls, self._names | self._methods)
         if self._is_reflective:
             self._read_all_attributes(cls)
         for other in (*cls.__bases__, type(cls)):
@@ -223,6 +237,9 @@ class Sources:
         if id(item) in self.seen:
             self.queue(item)
 
+    def is_only_held(self, item: object) -> bool:
+        return id(item) in self.seen and not self._escaped.get(id(item))
+
     def use_held(self) -> None:
         """Let the instances that are only held escape too."""
         for item in self.seen.values():
@@ -240,10 +257,14 @@ class Sources:
             if len(self.seen) > MAX_OBJECTS:
                 self.give_up(f"it uses more than {MAX_OBJECTS:,} objects")
                 self._waiting.clear()
-            elif id(self.hold(label, item)) in self.seen and self._escaped.get(id(item)) not in (True, is_used):
-                is_new = id(item) not in self._escaped
-                self._escaped[id(item)] = is_used
-                self._escape(self.labels[id(item)], item, is_used=is_used, is_new=is_new)
+                return
+            try:
+                if id(self.hold(label, item)) in self.seen and self._escaped.get(id(item)) not in (True, is_used):
+                    is_new = id(item) not in self._escaped
+                    self._escaped[id(item)] = is_used
+                    self._escape(self.labels[id(item)], item, is_used=is_used, is_new=is_new)
+            except Exception as error:
+                self.fail(error)
 
     def _escape(self, label: str, item: Any, *, is_used: bool, is_new: bool) -> None:
         kind = type(item)
@@ -266,6 +287,7 @@ class Sources:
         kind = type(item)
         self._owners.append(item)
         self._read_attributes(item, self._names)
+        self._read_methods(item, self._methods)
         is_numpys = str(kind.__module__).startswith("numpy")
         if self._is_reflective or is_numpys or base_of(item) is SimpleNamespace:  # unobserved code reads any
             self._read_all_attributes(item)
@@ -291,7 +313,7 @@ class Sources:
                 self.give_up(f"it reads {label}, which is too large to compare at each call")
             elif base is np.ndarray:
                 self._uncompared.append((label, item))
-        elif base in contents.CONTAINERS:
+        elif base in contents.CONTAINERS or issubclass(base, tuple):  # such as sys.version_info
             self._look_into_container(label, item, is_used=is_used)
         elif (parts := contents.parts_of(item)) is not None:
             if read := contents.reader_of(item):
