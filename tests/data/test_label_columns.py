@@ -246,3 +246,10 @@ def test_many_flags_are_no_pixels_beside_which_a_rare_label_is_a_corner(tmp_path
     flags = np.random.default_rng(0).integers(2, size=(70, ROWS))
     with pytest.raises(ln.DataError, match="--label"):
         data.open(write(tmp_path / "table.csv", "", [*flags, (INDEX % 20 == 0).astype(int)]))
+
+
+@pytest.mark.parametrize("heading", ["id", "PassengerId"])
+def test_a_total_under_the_ids_is_no_sample(tmp_path, heading):
+    path = write(tmp_path / "table.csv", f"{heading},label,fare", [[1, 2, "Total"], [0, 1, 1], [1.5, 2, 3.5]])
+    with pytest.raises(ln.DataError, match="line 4: 'Total' looks like a summary"):
+        data.open(path)

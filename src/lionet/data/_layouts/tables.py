@@ -172,9 +172,10 @@ class Sheet:
             rows.append([self._numerals.read(cells[column], column, number) for column in self._inputs])
         return np.array(rows, np.float32).reshape(-1, len(self._inputs))
 
-    def _add_label(self, label: str, line_number: int) -> None:
-        if label.lower().rstrip(":") in ("total", "totals", "grand total"):
-            raise line_error(self.path, line_number, f"{label!r} looks like a summary and not a sample; remove it")
+    def _add_label(self, label: str, first_cell: str, line_number: int) -> None:
+        for cell in (label, first_cell):  # which may be an id, and is then read nowhere else
+            if cell.lower().rstrip(":") in ("total", "totals", "grand total"):
+                raise line_error(self.path, line_number, f"{cell!r} looks like a summary and not a sample; remove it")
         self.labels.add(label, line_number)
 
 
