@@ -7,6 +7,7 @@ import json
 import math
 import operator
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from math import sqrt
 
 import numpy as np
@@ -109,8 +110,9 @@ def cached_scale(length):
         (lambda x: sum(x.swapaxes(0, 1)), "Python loop"),
         (lambda x: x * [1, 2][x.shape[1] // 100 % 2], "plain number"),
         (lambda x: x * len([0] * x.shape[1]), "plain number"),
-        (lambda x: -x if int(x.shape[1]) == 37 else x, "plain number"),
-        (lambda x: -x if float(x.shape[1]) == 37 else x, "plain number"),
+        (lambda x: -x if int(x.shape[1]) == 37 else x, "branches"),
+        (lambda x: -x if float(x.shape[1]) == 37 else x, "branches"),
+        (lambda x: x * int(x.shape[1]) if type(x.ndim) is int else x, "plain number"),
         (lambda x: -x if operator.index(x.shape[1]) == 37 else x, "plain number"),
         (lambda x: -x if np.int64(x.shape[1]) == 37 else x, "plain number"),
         (lambda x: -x if x.shape[1] & 64 else x, "plain number"),
@@ -169,6 +171,27 @@ def position_codes(x):
     return x + codes
 
 
+def rows_of_the_table(count):
+    return TABLE[: int(count)]
+
+
+def codes_in_place(x):
+    angles = np.outer(np.arange(x.shape[1]), [1, 1, 0.1, 0.1])
+    kept = angles.astype(np.float64)
+    angles[:, 0::2] = np.sin(angles[:, 0::2])
+    angles[:, 1::2] = np.cos(angles[:, 1::2])
+    return x + angles, x + kept
+
+
+class Scaled(nn.Layer):
+    def forward(self, x):
+        return self.scaled(x) + rows_of_the_table(x.shape[1])
+
+    @staticmethod
+    def scaled(x):
+        return x / float(x.shape[1]) ** 0.5
+
+
 def causal(x):
     steps = x.shape[1]
     hidden = np.triu(np.ones((steps, steps)), k=1)
@@ -192,6 +215,13 @@ def causal(x):
         lambda x: (ln.diagonal(x @ x.mT, 0, 1, 2), F.pad(x, (0, 0, 2, 0)), x.std(1, ddof=0.5)),
         lambda x: (x + TABLE[: x.shape[1]] * 2, x / sqrt(x.shape[1]), ln.diag(x[0, :, 0], -1)),
         lambda x: F.conv1d(x.mT, TABLE[:2, :, None], stride=2, padding="same"),
+        lambda x: (x.reshape(int(x.shape[0]), int(np.prod(x.shape[1:]))), x[:, : int(x.shape[1] / 2) + int("1")]),
+        lambda x: tuple(x * int((4 - n) / 3) for n in x.shape),
+        lambda x: x + np.tile(np.expand_dims(np.arange(x.shape[1]), 1), (1, 4)),
+        lambda x: x + np.broadcast_to(np.arange(x.shape[1])[:, None], x.shape),
+        lambda x: -x if type(x.shape[1]) is int else x,
+        Scaled(),
+        codes_in_place,
         position_codes,
         causal,
     ],
@@ -229,7 +259,7 @@ def test_axes_that_the_weights_fix_are_fixed_in_silence(exported):
     net = nn.Sequential(nn.Conv1d(2, 3), nn.MaxPool1d(4), nn.Flatten(), nn.Linear(2))
     assert exported(net, drawn(1, 2, 20)).inputs == {"input": ["batch", 2, 20]}
     dense = nn.Linear(2)
-    assert exported(lambda x: dense(x / int(x.shape[1])), drawn(1, 5)).inputs == {"input": ["batch", 5]}
+    assert exported(lambda x: dense(x / np.int64(x.shape[1])), drawn(1, 5)).inputs == {"input": ["batch", 5]}
 
 
 def test_an_axis_that_is_broadcast_stays_one(exported):
@@ -247,6 +277,27 @@ def test_axes_that_must_change_together_share_a_name(exported):
     model = exported(function, tokens(2, 5), drawn(2, 3, 5, 2))
     assert model.inputs == {"words": ["batch", "length"], "keys": ["batch", 3, "length", 2]}
     model.check(function, ln.tensor(tokens(3, 4)), ln.tensor(drawn(3, 3, 4, 2)))
+
+
+def test_another_thread_works_and_keeps_its_writes_during_a_trace(exported):
+    table, results = TABLE, []
+    compiled = ln.compile(lambda x: x * max(len(x), 2) / math.sqrt(4) + np.ones(3, np.float32))
+
+    def work():
+        nonlocal table
+        table = drawn(600, 4)
+        results.append((table, compiled(ln.ones(3)).tolist()))
+
+    def function(x):
+        pool.submit(work).result()
+        return x * float(table.ndim)
+
+    code = function.__code__
+    with ThreadPoolExecutor(1) as pool:
+        exported(function, drawn(2, 9, 4))
+    assert table is results[-1][0]
+    assert all(values == [2.5] * 3 for _, values in results)
+    assert function.__code__ is code
 
 
 def test_nothing_stays_patched_and_a_length_that_is_kept_acts_as_a_number(exported):

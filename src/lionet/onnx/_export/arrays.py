@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lionet._array import creation, elementwise, shapes
-from lionet._array.operands import as_tensor
+from lionet._array.operands import alias, as_tensor
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import DeviceLike
 from lionet._engine.core.dtypes import DType
@@ -59,16 +60,16 @@ class SymArray(NDArrayOperatorsMixin):
 
     __class__ = np.ndarray  # type: ignore[assignment]
 
-    def __init__(self, tensor: Tensor, *, is_shared: bool = False) -> None:
-        self._tensor = tensor
-        self._is_shared = is_shared  # with a view, which would have to see a write
+    def __init__(self, tensor: Tensor, sharing: WeakValueDictionary[int, Any] | None = None) -> None:
+        self._tensor = alias(tensor)
+        self._sharing = sharing or WeakValueDictionary()  # it and the live views of its memory, which must see a write
+        self._sharing[id(self)] = self
 
     def _as_tensor(self, device: DeviceLike, dtype: DType | None) -> Tensor:
         return creation.asarray(self._tensor, dtype or dtypes.default_for(self.dtype), device=device)
 
     def _view(self, tensor: Tensor) -> "SymArray":
-        self._is_shared = True
-        return SymArray(tensor, is_shared=True)
+        return SymArray(tensor, self._sharing)
 
     def __array__(self, *_: object, **__: object) -> Any:
         np.empty(self._tensor.shape)  # which raises if a length is symbolic
@@ -94,7 +95,7 @@ class SymArray(NDArrayOperatorsMixin):
         return self._view(self._tensor[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._is_shared:
+        if len(self._sharing) > 1:
             raise NotImplementedError("it writes to a view of a NumPy array")
         self._tensor[key] = _tensor(value, self.dtype)
 
@@ -121,8 +122,13 @@ class SymArray(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, _: object, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         name, (first, *others) = function.__name__, arguments
-        if name in ("tril", "triu"):
+        if name in ("tril", "triu", "tile"):
             return SymArray(getattr(shapes, name)(_tensor(first), *others, **options))
+        if name in ("expand_dims", "broadcast_to"):
+            return self._view(getattr(shapes, name)(self._tensor, *others, **options))
+        if name == "outer" and len(others) == 1 and not options:
+            column, row = (x if isinstance(x, SymArray) else np.asarray(x) for x in arguments)
+            return column.reshape(-1, 1) * row.reshape(-1)
         if name == "where":
             return SymArray(elementwise.where(first, *(_tensor(x, _dtype(*others)) for x in others)))
         if name in _JOINS:
@@ -138,7 +144,8 @@ class Table(np.ndarray[Any, Any]):
         for item in key if isinstance(key, tuple) else (key,):
             bounds = (item.start, item.stop, item.step) if isinstance(item, slice) else ()
             if is_symbolic(*bounds) or isinstance(item, SymArray):
-                return SymArray(as_tensor(np.asarray(self), None, self.dtype)[key], is_shared=True)
+                rows = as_tensor(np.asarray(self), None, self.dtype)[key]
+                return SymArray(rows, WeakValueDictionary({id(self): self}))
         return super().__getitem__(key)
 
     def __array_wrap__(self, array: Any, context: object = None, return_scalar: bool = False) -> Any:

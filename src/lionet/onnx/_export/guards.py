@@ -5,7 +5,7 @@ import linecache
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import FrameType
 from typing import NamedTuple
 
@@ -116,13 +116,17 @@ class Guards:
             self.text = self.text or SizeBound(f"its length is used as text {place}", [number])
 
 
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+def _package(namespace: Mapping[str, object]) -> str:
+    return str(namespace.get("__name__")).partition(".")[0]
 
 
 def _is_lionets(frame: FrameType) -> bool:
-    return _package(frame) == "lionet"
+    return _package(frame.f_globals) == "lionet"
 
 
 def _is_users(frame: FrameType) -> bool:
-    return _package(frame) not in ("lionet", "numpy") and _package(frame) not in sys.stdlib_module_names
+    return is_users_module(frame.f_globals)
+
+
+def is_users_module(namespace: Mapping[str, object]) -> bool:
+    return _package(namespace) not in ("lionet", "numpy") and _package(namespace) not in sys.stdlib_module_names

@@ -1,15 +1,19 @@
 """Functions of Python and NumPy that take symbolic lengths while a network is traced.
 
 Such functions would otherwise ask for a plain number, which fixes the axis. With plain arguments they act as ever, so
-other threads are not disturbed.
+other threads get the same results. `int`, `float` and `type` are classes, and cannot be replaced for everyone: only
+the network's own calls of them are redirected.
 """
 
 import builtins
+import dis
 import functools
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -20,6 +24,7 @@ from lionet._engine.core.symbolic import Symbolic, extreme, is_symbolic
 from lionet._engine.core.tensor import Tensor
 from lionet.nn._members import members
 from lionet.onnx._export.arrays import CREATORS, SymArray, Table
+from lionet.onnx._export.guards import is_users_module
 
 _patching = threading.RLock()
 
@@ -56,11 +61,41 @@ _PATCHES: list[tuple[Any, tuple[str, ...], Callable[..., Any]]] = [
 ]
 
 
+def _convert(kind: type, /, *arguments: Any, **options: Any) -> Any:
+    if len(arguments) == 1 and is_symbolic(*arguments):
+        (number,) = arguments
+        return math.trunc(number) if kind is int else number * 1.0 if kind is float else number.__class__
+    return kind(*arguments, **options)
+
+
+# Under names that no source can spell. They stay defined, since a thread may outlast the trace in redirected code.
+_CONVERSIONS = {f"<{kind.__name__}>": functools.partial(_convert, kind) for kind in (int, float, type)}
+
+
+def _redirected(code: CodeType, namespace: dict[str, Any]) -> CodeType:
+    """The code with `<int>` in the place of `int`, if it does nothing but call that, and so for `float` and `type`."""
+    called = {"int", "float", "type"}.intersection(code.co_names).difference(namespace)
+    for step, following in itertools.pairwise(dis.get_instructions(code) if called else ()):
+        is_call = step.opname == "LOAD_GLOBAL" and "NULL" in step.argrepr and following.opname != "LOAD_ATTR"
+        if step.opcode in dis.hasname and not is_call:
+            called.discard(step.argval)
+    names = tuple(f"<{name}>" if name in called else name for name in code.co_names)
+    constants = tuple(_redirected(each, namespace) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_names=names, co_consts=constants)
+
+
 @contextmanager
 def accepting_symbols(root: object) -> Iterator[None]:
     """Patch those functions for a block, and let the NumPy arrays that `root` holds be sliced by symbolic lengths."""
     with _patching, ExitStack() as undo:
-        variables, patched = list(_variables(root)), {}
+        vars(builtins).update(_CONVERSIONS)
+        items, patched = [item for _, item in members(root)], {}
+        variables = [(vars(item), name) for item in items if isinstance(item, nn.Layer) for name in vars(item)]
+        for function in _functions(items):
+            variables += _variables(function)
+            if (code := _redirected(function.__code__, function.__globals__)) != function.__code__:
+                undo.callback(setattr, function, "__code__", function.__code__)
+                function.__code__ = code
         for module, names, patch in _PATCHES:
             for name in names:
                 original = getattr(module, name)
@@ -69,9 +104,14 @@ def accepting_symbols(root: object) -> Iterator[None]:
         for namespace, name in variables:
             value = namespace[name]
             if type(value) is np.ndarray or id(value) in patched:
-                undo.callback(namespace.__setitem__, name, value)
-                namespace[name] = value.view(Table) if type(value) is np.ndarray else patched[id(value)]
+                namespace[name] = stand_in = value.view(Table) if type(value) is np.ndarray else patched[id(value)]
+                undo.callback(_restore, namespace, name, stand_in, value)
         yield
+
+
+def _restore(namespace: dict[str, Any], name: str, stand_in: object, original: object) -> None:
+    if name in namespace and namespace[name] is stand_in:  # or else another thread has assigned to it
+        namespace[name] = original
 
 
 class _Cells(dict[str, Any]):
@@ -87,14 +127,22 @@ class _Cells(dict[str, Any]):
         super().__getitem__(name).cell_contents = value
 
 
-def _variables(root: object) -> Iterator[tuple[dict[str, Any], str]]:
-    """The attributes of layers, and the variables that their `forward` or a function names."""
-    for _, item in members(root):
-        function: Any = item
-        if isinstance(item, nn.Layer):
-            yield from ((vars(item), name) for name in vars(item))
-            function = item.forward
-        if code := getattr(function, "__code__", None):
-            yield from ((function.__globals__, name) for name in code.co_names if name in function.__globals__)
-            cells = _Cells(zip(code.co_freevars, function.__closure__ or (), strict=True))
-            yield from ((cells, name) for name in cells)
+def _variables(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
+    """The globals that a function names, and its closure."""
+    code, outer = function.__code__, function.__globals__
+    cells = _Cells(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    return [*((outer, name) for name in code.co_names if name in outer), *((cells, name) for name in cells)]
+
+
+def _functions(items: list[Any]) -> set[FunctionType]:
+    """The user's functions among these, the methods of the layers, and the functions that they name in turn."""
+    layers = [item for item in items if isinstance(item, nn.Layer)]
+    owners = [*layers, *{kind for layer in layers for kind in type(layer).__mro__}]
+    waiting, found = [*items, *(each for owner in owners for each in vars(owner).values())], set()
+    while waiting:
+        item = waiting.pop()
+        item = item.__func__ if isinstance(item, staticmethod | classmethod | MethodType) else item
+        if isinstance(item, FunctionType) and item not in found and is_users_module(item.__globals__):
+            found.add(item)
+            waiting += [namespace[name] for namespace, name in _variables(item)]
+    return found
