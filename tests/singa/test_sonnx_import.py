@@ -39,7 +39,7 @@ def test_what_real_singa_exported_runs_at_any_batch_size(golden):
         np.testing.assert_allclose(rep.run([expected["x"][:count]])[0], expected["output"][:count], atol=1e-5)
 
 
-def test_the_global_flag_switches_batch_normalisation_and_only_some_weights_train(golden):
+def test_the_global_flag_switches_batch_normalisation_and_all_weights_train(golden):
     model, _, expected = golden
     rep, x = sonnx.prepare(model, device=device.get_default_device()), tensor.from_numpy(expected["x"])
     rep.is_graph = autograd.training = True
@@ -51,8 +51,8 @@ def test_the_global_flag_switches_batch_normalisation_and_only_some_weights_trai
     states = rep.get_states()
     for name, known in (("Dummy#18", "conv.W"), ("Dummy#21", "bn.scale"), ("Dummy#22", "bn.bias")):
         np.testing.assert_allclose(array(states[name]), expected[f"step1/{known}"], atol=1e-5)
-    assert sorted(rep.get_params()) == ["Dummy#18", "Dummy#19", "Dummy#21", "Dummy#22"]
-    assert (array(states["Dummy#29"]) == before["Dummy#29"]).all()
+    assert sorted(rep.get_params()) == [f"Dummy#{number}" for number in (18, 19, 21, 22, 29, 30)]
+    np.testing.assert_allclose(array(states["Dummy#29"]), expected["step1/fc.W"], atol=1e-5)
     mean = "_BatchNorm2d#42:mean"
     of_batch = (expected["step1/bn.running_mean"] - 0.1 * expected["step0/bn.running_mean"]) / 0.9
     np.testing.assert_allclose(array(states[mean]), 0.9 * before[mean] + 0.1 * of_batch, atol=1e-6)
@@ -102,12 +102,12 @@ def test_a_sequence_is_refused():
         rep.run([np.ones(2)])
 
 
-def test_any_weight_trains_on_request(training):
+def test_a_matmuls_weight_trains_unless_it_is_frozen(training):
     model = sonnx.SONNXModel(parsed(CHAIN))
-    assert model.get_params() == {}
-    model.get_states()["w"].stores_grad = True
     ((weight, gradient),) = autograd.backward(autograd.reduce_sum(model.forward(tensor.ones((2,)) * 3)[0]))
     assert weight is model.get_params()["w"] and array(gradient).tolist() == [[3, 3]] * 2
+    weight.stores_grad = False
+    assert model.get_params() == {}
 
 
 def test_the_backend(monkeypatch):

@@ -29,7 +29,7 @@ from lionet.singa._types import Native
 
 __all__ = ["Backend", "SingaRep"]
 
-_TRAINED = ("BatchNormalization", "Conv", "Gemm")  # whose second and third inputs get gradients
+_TRAINED = ("BatchNormalization", "Conv", "Gemm")  # SINGA trains their second and third inputs, whatever they hold
 
 
 @dataclass(frozen=True)
@@ -90,11 +90,13 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         super().__init__()
         self.is_graph = False
         self._wanted_device = device
-        self._model = load(model).freeze()
+        self._model = load(model)
+        trained = set(self._model.parameters())
+        self._model.freeze()
         self._declared = {port.name: port.dtype for port in self._model.outputs if port.dtype is not None}
         if any(is_float(weight.dtype) and weight.dtype != ln.float32 for weight in self._model._weights.values()):
             self._model.to(ln.float32)
-        trained = {name for node in self._model._graph.nodes if node.kind in _TRAINED for name in node.inputs[1:3]}
+        trained |= {name for node in self._model._graph.nodes if node.kind in _TRAINED for name in node.inputs[1:3]}
         host = devices.get_default_device()
         self._weights = {
             name: Tensor(data=Raw._view(x, x.shape or (1,), None, host), requires_grad=False, name=name)
