@@ -148,6 +148,13 @@ def test_where_numbers_are_initialisers_too_only_the_learned_ones_are_trained():
     assert set(ln.onnx.load(model).parameters()) == {"temperature", "bias"}
 
 
+def test_a_weight_of_zeros_and_ones_is_trained_unless_it_masks_another():
+    text = "g (float[4] x) => (float[4] y) {a = MatMul(x, start)  pruned = Mul(dense, kept)  y = MatMul(a, pruned)}"
+    identity = np.eye(4, dtype=np.float32)
+    model = model_of(text, start=identity, dense=floats(4, 4), kept=1 - identity)
+    assert set(ln.onnx.load(model).parameters()) == {"start", "dense"}
+
+
 def test_lionets_own_export_gives_its_parameters_back(tmp_path):
     class Gained(ln.nn.Layer):
         def __init__(self):

@@ -48,7 +48,10 @@ def find_weights(
     graph, statistics = with_separate_copies(graph, provenance.merged)
     uses = _uses(graph)
     used_as_constants = _input_statistics(graph) | _defaults(graph)
-    signs = _Signs(provenance, literals if has_initialisers else None, uses, used_as_constants)
+    factors = {
+        name for part in graph.with_bodies() for node in part.nodes if node.kind == "Mul" for name in node.inputs
+    }
+    signs = _Signs(provenance, literals if has_initialisers else None, uses, used_as_constants, factors)
     parameters, state = [], []
     for name, array in graph.constants.items():
         is_setting = not uses[name].isdisjoint(table.SETTINGS)
@@ -74,6 +77,7 @@ class _Signs:
     literals: set[str] | None  # the values of Constant nodes, unless the weights are among them
     uses: dict[str, set[Use]]
     used_as_constants: set[str]
+    factors: set[str]  # of elementwise products
 
     def show_constant(self, name: str, array: Array) -> bool:
         if name in self.provenance.is_parameter:
@@ -88,7 +92,8 @@ class _Signs:
             # A new parameter may hold any numbers, so its name has to agree.
             return bool(_BUFFER.search(name)) and (name in self.used_as_constants or _is_table(array))
         if is_weight:  # unless it is a pruning mask, frequencies, or stands for the weights that a norm lacks
-            return _is_binary(array) or _is_geometric(array) or (name.startswith("val_") and _is_neutral(array))
+            is_pruning = name in self.factors and _is_binary(array)
+            return is_pruning or _is_geometric(array) or (name.startswith("val_") and _is_neutral(array))
         if array.size == 1 and not (name.startswith("onnx::") and self.provenance.marks_literals):
             return not _WEIGHT.search(name) and (bool(_GENERATED.fullmatch(name)) or _is_round(array.item()))
         return name in self.used_as_constants or _is_table(array)
