@@ -29,7 +29,6 @@ def test_the_port_takes_pytorchs_steps(reference):
     [
         ("x.var()", "x.var(ddof=1)"),
         ("x.max(1)[0]", "x.max(1)"),
-        ("m.transpose(0, 1)", "m.T"),
         ("m.repeat(2, 1)", "ln.tile(m, (2, 1))"),
         ("split(x, 2)", "ln.split(x, len(x) // 2)"),
         ("equal(a, b)", "ln.array_equal(a, b)"),

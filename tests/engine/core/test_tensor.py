@@ -107,8 +107,8 @@ def test_python_protocols():
 def test_pytorch_habits_are_neither_attributes_nor_silent():
     x = ln.arange(6).reshape(2, 3)
     assert not hasattr(x, "grad") and "view" not in dir(x) and "reshape" in dir(x)
-    with pytest.warns(UserWarning, match="swapaxes"):
-        assert x.transpose(-2, -1).shape == (2, 3)
+    with pytest.raises(ln.ArgumentError, match="swapaxes"):
+        x.transpose(-2, -1)
     assert (x.transpose((0, 1)).shape, x.transpose(1, 0).shape) == ((2, 3), (3, 2))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -277,8 +276,10 @@ class Tensor(TorchHints):
     def transpose(self, *axes: int | Sequence[int]) -> Tensor:
         """`ln.transpose`, with all the axes in a tuple or one by one. To swap two of them, use `swapaxes`."""
         if self.ndim == len(axes) == 2 and axes in ((0, 1), (-2, -1), (0, -1), (-2, 1)):
-            message = f"transpose{axes} leaves a matrix as it is, as in NumPy; to swap its axes, use .T or swapaxes"
-            warnings.warn(message, stacklevel=2)
+            raise ArgumentError(
+                f"transpose{axes} swaps a matrix's axes in PyTorch, but keeps them in NumPy. "
+                f"To swap them, use .T or swapaxes; to give their order, pass one tuple: transpose({axes})"
+            )
         return ln.transpose(self, _spread(axes) if axes else None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
