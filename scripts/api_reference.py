@@ -3,15 +3,16 @@
 import re
 import textwrap
 
-from public_names import ROOT, modules, own_members, public_bases, public_classes
+from python_api import ROOT, SINGA, modules, own_members, public_bases, public_classes
 
 FOLDER = ROOT / "docs" / "api"
-SINGA = "lionet.singa"  # whose names are SINGA's, and are only listed
 NOTICE = "<!-- `make docs` writes this page from the docstrings. -->"
+_ESCAPES = str.maketrans({"*": r"\*", "]": r"\]", "<": "&lt;"})
 _CODE_OR_MARKUP = re.compile(r"`[^`]*`|^ {4}.*$|(?P<markup>\*+(?=[^\s*])|<(?=[\w/])|\](?=\())", re.MULTILINE)
 
 
 def documented_modules():
+    """SINGA's names are only listed, since SINGA documents them."""
     return [module for module in modules() if not module.name.startswith(SINGA)]
 
 
@@ -43,7 +44,8 @@ def pages():
     """The text of each page, by the name of its file."""
     blocks = {_file(module.name): _module_page(module) for module in documented_modules()}
     blocks |= {"README.md": _index(), _file(SINGA): _singa_page()}
-    return {name: "\n\n".join(filter(None, [NOTICE, *page])) + "\n" for name, page in blocks.items()}
+    # MkDocs takes a page's title from its heading only if nothing comes before that.
+    return {name: "\n\n".join(filter(None, [title, NOTICE, *rest])) + "\n" for name, (title, *rest) in blocks.items()}
 
 
 def _file(module):
@@ -52,7 +54,7 @@ def _file(module):
 
 def _markdown(doc):
     """Outside code, what Markdown would take for emphasis, a tag or a link is meant as it stands."""
-    return _CODE_OR_MARKUP.sub(lambda found: re.sub(".", r"\\\g<0>", found[0]) if found["markup"] else found[0], doc)
+    return _CODE_OR_MARKUP.sub(lambda found: found[0].translate(_ESCAPES) if found["markup"] else found[0], doc)
 
 
 def _listed(names):
@@ -65,10 +67,10 @@ def _index():
     rows = [f"| [`{name}`]({_file(name)}) | {_markdown(summary)} |" for name, summary in summaries.items()]
     yield "# API reference"
     yield (
-        "These names and signatures are promised for good. A module or a name that starts with an underscore is not.\n"
+        "These are Lionet's public names. Anything else is internal, and may change in any release.\n"
         "The package carries its type annotations, so an editor shows the type of each argument."
     )
-    yield "\n".join(["| Module | Holds |", "|---|---|", *rows])
+    yield "\n".join(["| Module | Contents |", "|---|---|", *rows])
 
 
 def _module_page(module):
@@ -81,7 +83,7 @@ def _module_page(module):
     sections = {
         "Classes": [entry for entry in module.entries if entry.kind == "class"],
         "Functions": [entry for entry in module.entries if entry.kind == "function"],
-        "Results, whose classes are not for import": module.results,
+        "Returned objects (their classes cannot be imported)": module.results,
     }
     for title, entries in sections.items():
         if entries:
@@ -102,7 +104,9 @@ def _section(entry):
     if attributes := [member.name for member in own_members(entry) if member.kind == "attribute"]:
         facts.append(f"Attributes: {_listed(attributes)}.")
     yield " ".join(facts)
-    yield "\n".join("- " + textwrap.indent(_described(member), "  ").lstrip() for member in described_members(entry))
+    yield "\n\n".join(
+        "- " + textwrap.indent(_described(member), "    ").lstrip() for member in described_members(entry)
+    )
 
 
 def _described(entry):
@@ -111,7 +115,7 @@ def _described(entry):
 
 def _singa_page():
     yield f"# `{SINGA}`"
-    yield "These names have Apache SINGA's signatures and meanings, except as [the guide](../singa.md) says."
+    yield "These names have Apache SINGA's signatures and meanings, apart from [the differences](../singa.md)."
     for module in modules():
         names = [entry.name for entry in module.entries if entry.kind != "module"]
         if module.name.startswith(SINGA) and names:
