@@ -1,8 +1,8 @@
-"""The generated float32 matmul beside CLBlast's, on one OpenCL device.
+"""The generated float32 matmul compared with CLBlast's, on one OpenCL device.
 
     python benchmarks/opencl_matmul.py [DEVICE]
 
-Both run as compiled functions on tensors that are already on the device. They take turns, and the median counts.
+Both run as compiled functions on tensors that are already on the device. They alternate, and the median is shown.
 """
 
 import math
@@ -28,18 +28,18 @@ def seconds(function, a, b):
 def main():
     device = get_device(sys.argv[1] if len(sys.argv) > 1 else "opencl")
     (library,) = device.driver.libraries
-    print(f"{device.driver.description}\n{'rows, depth, columns':22}{'generated':>12}{'CLBlast':>12}   GFLOP/s")
+    print(f"{device.driver.description}\n{'M, K, N':22}{'generated':>12}{'CLBlast':>12}   GFLOP/s")
     rng = np.random.default_rng(0)
-    for rows, depth, columns in SHAPES:
-        a, b = (ln.tensor(rng.standard_normal(shape), device=device) for shape in ((rows, depth), (depth, columns)))
+    for m, k, n in SHAPES:
+        a, b = (ln.tensor(rng.standard_normal(shape), device=device) for shape in ((m, k), (k, n)))
         functions = []
         for library.min_flops in (math.inf, 0):
             functions.append(ln.compile(lambda a, b: a @ b))
             np.testing.assert_allclose(functions[-1](a, b), a.numpy() @ b.numpy(), atol=1e-3)
         assert ln.profile(functions[1], a, b, runs=1).kernels[0].name == "matmul, CLBlast", "CLBlast is not in use"
         times = np.median([[seconds(function, a, b) for function in functions] for _ in range(ROUNDS)], axis=0)
-        ours, theirs = 2 * rows * depth * columns / times / 1e9
-        print(f"{f'{rows}, {depth}, {columns}':22}{ours:12.1f}{theirs:12.1f}{ours / theirs:9.2f}x", flush=True)
+        ours, theirs = 2 * m * k * n / times / 1e9
+        print(f"{f'{m}, {k}, {n}':22}{ours:12.1f}{theirs:12.1f}{ours / theirs:9.2f}x", flush=True)
 
 
 if __name__ == "__main__":

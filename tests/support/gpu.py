@@ -1,4 +1,4 @@
-"""GPU devices for tests: OpenCL ones with another target, and CUDA text that runs on the processor's threads."""
+"""GPU devices for tests: OpenCL ones with another target, and CUDA emulated on the CPU's threads."""
 
 import ctypes
 import functools
@@ -58,13 +58,13 @@ def check_case(seed, device):
         assert_close(got, wanted, tolerance=2e-5, note=f"{[array.shape for array in case.arrays]}\n{case.source}")
 
 
-class InHostMemory(Driver):
-    """It keeps the kernels' texts, and runs none of them."""
+class NullDriver(Driver):
+    """Keeps the kernels' sources, and runs none of them."""
 
     description, recordings, libraries, total_bytes = "the processor", "recordings", (), 1 << 34
 
     def __init__(self, **target):
-        self.target, self.codes = GpuTarget(**target), []
+        self.target, self.sources = GpuTarget(**target), []
 
     def allocate(self, nbytes):
         return new_chunk(nbytes)
@@ -78,12 +78,12 @@ class InHostMemory(Driver):
     def read(self, address, target):
         ctypes.memmove(target.ctypes.data, address, target.nbytes)
 
-    def compile(self, codes):
-        self.codes += codes
-        return codes
+    def compile(self, sources):
+        self.sources += sources
+        return sources
 
     def launch(self, kernel, launch, addresses):
-        if launch.explain_fault:  # a check's verdict, which is its last buffer: no fault
+        if launch.make_error:  # a check's status, which is its last buffer: no bad index
             self.write(addresses[-1], np.array([-1, 0]))
 
     def record(self, action):
@@ -100,20 +100,20 @@ _LAUNCHER = """
 #include <vector>
 struct Index { unsigned x; };
 thread_local Index threadIdx, blockIdx;
-static std::barrier<>* meeting;
-void __syncthreads() { meeting->arrive_and_wait(); }
-extern "C" void launch(void (*kernel)(void**), void** parameters, unsigned groups, unsigned threads, bool meets) {
+static std::barrier<>* block_barrier;
+void __syncthreads() { block_barrier->arrive_and_wait(); }
+extern "C" void launch(void (*kernel)(void**), void** parameters, unsigned groups, unsigned threads, bool syncs) {
   std::barrier<> barrier(threads);
-  meeting = &barrier;
+  block_barrier = &barrier;
   auto run = [&](unsigned thread) {
     for (threadIdx.x = thread, blockIdx.x = 0; blockIdx.x < groups; blockIdx.x++) {
       kernel(parameters);
-      if (meets) __syncthreads();
+      if (syncs) __syncthreads();
     }
   };
   std::vector<std::jthread> running;
   for (unsigned thread = 0; thread < threads; thread++)
-    if (meets) running.emplace_back(run, thread);
+    if (syncs) running.emplace_back(run, thread);
     else run(thread);
 }
 """
@@ -162,20 +162,20 @@ def _launcher():
     return _library(_LAUNCHER, ctypes.RTLD_GLOBAL).launch
 
 
-class OnThreads(InHostMemory):
-    """Runs CUDA text as C++, with a thread for each of a block's, and arguments laid out as for cuLaunchKernel."""
+class EmulatedCuda(NullDriver):
+    """Runs CUDA source as C++, with a thread for each of a block's, and arguments laid out as for cuLaunchKernel."""
 
-    def compile(self, codes):
+    def compile(self, sources):
         _launcher()
-        entries = [f'extern "C" void run_{code.name}(void** p) {{ call({code.name}, p); }}' for code in codes]
+        entries = [f'extern "C" void run_{source.name}(void** p) {{ call({source.name}, p); }}' for source in sources]
         dialect = dialects.CUDA.replace(dialects.CUDA_HALVES, _HALVES)
-        library = _library("\n".join([_CUDA_IN_CPP, dialect, *(code.text for code in codes), *entries]))
-        return [library[f"run_{code.name}"] for code in super().compile(codes)]
+        library = _library("\n".join([_CUDA_IN_CPP, dialect, *(source.text for source in sources), *entries]))
+        return [library[f"run_{source.name}"] for source in super().compile(sources)]
 
     def launch(self, kernel, launch, addresses):
-        parameters, has_barriers = nvrtc.parameters(launch, addresses), "SYNC()" in launch.code.text
-        _launcher()(kernel, ctypes.c_void_p(parameters.ctypes.data), launch.tasks, launch.threads, has_barriers)
+        parameters, syncs = nvrtc.parameters(launch, addresses), "SYNC()" in launch.source.text
+        _launcher()(kernel, ctypes.c_void_p(parameters.ctypes.data), launch.tasks, launch.threads, syncs)
 
 
-def cuda_text_device(driver=OnThreads, **target):
+def emulated_cuda_device(driver=EmulatedCuda, **target):
     return GpuDevice(f"cuda:{next(_numbers)}", driver(**target))

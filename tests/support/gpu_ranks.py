@@ -1,4 +1,4 @@
-"""Ranks that train on OpenCL devices: through the host, and with sums between the devices as NCCL makes them."""
+"""Ranks that train on OpenCL devices: through the host, and with an all-reduce between the devices, like NCCL's."""
 
 import warnings
 
@@ -13,7 +13,7 @@ from lionet.optim import _shares
 
 
 class OverMpi(Collectives):
-    """Sums between OpenCL buffers. `damage` changes what the last rank gets."""
+    """An all-reduce between OpenCL buffers. `damage` changes what the last rank gets."""
 
     name = "sums over MPI"
 

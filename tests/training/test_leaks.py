@@ -27,7 +27,7 @@ class Census(NamedTuple):
 def census():
     gc.collect()
     objects = gc.get_objects()
-    pooled = sum(each._held for each in objects if type(each) is MemoryPool)
+    pooled = sum(each._reserved for each in objects if type(each) is MemoryPool)
     return Census(len(objects), len(gc.get_referents(*objects)), pooled, threading.active_count())
 
 

@@ -53,14 +53,10 @@ class ReferenceDevice(Device):
 
     def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
         if isinstance(op, Composite) and not hasattr(op, "reference"):
-            return self.run_decomposed(op, inputs)
+            with changed(recorder=None, taping=False):
+                return [cast(Value, y._value) for y in op.expand([Tensor._of(value) for value in inputs])]
         arrays = run_in_numpy(op, [value.data for value in inputs], results)
         return [Value(spec.shape, spec.dtype, self, array) for spec, array in zip(results, arrays, strict=True)]
-
-    @staticmethod
-    def run_decomposed(op: Composite, inputs: Sequence[Value]) -> list[Value]:
-        with changed(recorder=None, taping=False):
-            return [cast(Value, y._value) for y in op.expand([Tensor._of(value) for value in inputs])]
 
     def build(self, graph: Graph, memory_limit: int | None = None) -> Program:
         if memory_limit is not None:
@@ -98,11 +94,9 @@ class _Interpreter(Program):
             outputs = self.device.run(node.op, [values[symbol] for symbol in node.inputs], node.outputs)
             values.update(zip(node.outputs, outputs, strict=True))
             if times is not None:
-                flops = node.op.flops(node.inputs, node.outputs)
+                seconds, flops = time.perf_counter() - started, node.op.flops(node.inputs, node.outputs)
                 nbytes = sum(symbol.nbytes for symbol in (*node.inputs, *node.outputs))
-                times.append(
-                    KernelTime(node.op.name, node.scope, time.perf_counter() - started, flops, nbytes, 1, True)
-                )
+                times.append(KernelTime(node.op.name, node.scope, seconds, flops, nbytes, 1, True))
             for symbol in set(node.inputs):
                 if self.last_use.get(symbol) is node:
                     del values[symbol]

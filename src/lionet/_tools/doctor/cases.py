@@ -56,10 +56,10 @@ def table_cases(*, everything: bool) -> Iterator[Case]:
 
 
 def large_cases() -> Iterator[Case]:
-    """These reach each size of tile, sums that are made in parts, and the libraries of a GPU's vendor."""
+    """These reach each tile size, split-K, multi-pass reductions, and the vendor libraries."""
     window = Window((3, 3), stride=(2, 2), before=(1, 1), after=(1, 1))
     images, weight, result = (4, 40, 27, 29), (72, 40, 3, 3), (4, 72, 14, 15)
-    products = [
+    gemms = [
         (MatMul(), Sample((301, 259), (259, 135))),
         (Conv(window, 1), Sample(images, weight)),
         (ConvInputGrad(window, 1, images[2:]), Sample(result, weight)),
@@ -75,6 +75,6 @@ def large_cases() -> Iterator[Case]:
         (Max((0,)), Sample((5000, 3))),
         (AddRows(), Sample((90, 33), rows, (700, 33))),
     ]
-    yield from (Case(op, sample.inputs, dtype) for op, sample in products for dtype in dtypes.FLOATS)
+    yield from (Case(op, sample.inputs, dtype) for op, sample in gemms for dtype in dtypes.FLOATS)
     yield from (Case(op, sample.inputs, dtypes.float32) for op, sample in others)
     yield Case(CheckRange(range(90)), (rows,), dtypes.int64)

@@ -1,4 +1,4 @@
-"""What this machine has that matters to Lionet, as headings with a line each."""
+"""The machine's hardware and software, as rows of the report."""
 
 import contextlib
 import importlib.metadata
@@ -12,9 +12,7 @@ from pathlib import Path
 
 from lionet._engine.core.device import count_devices, get_device
 from lionet._engine.devices.cpu.codegen.target import host_target
-from lionet._engine.devices.gpu.collectives import Collectives
 from lionet._engine.devices.gpu.device import GpuDevice
-from lionet._engine.devices.gpu.library import Library
 from lionet._host import settings, system
 from lionet._host.errors import LionetError
 from lionet._host.extras import require
@@ -71,14 +69,11 @@ def _mpi() -> str:
         reason = (asked.stderr.strip() or "no reason given").splitlines()[-1]
         return f"mpi4py {version} cannot load its library: {reason}"
     library = " ".join(asked.stdout.partition("\n")[0].split()).strip("\0")
-    return f"{library}, mpi4py {version}; {_launcher()}"
-
-
-def _launcher() -> str:
     try:
-        return shlex.join(find_launcher())
+        launcher = shlex.join(find_launcher())
     except LionetError as error:
-        return error.message
+        launcher = error.message
+    return f"{library}, mpi4py {version}; {launcher}"
 
 
 def _gpu(name: str) -> str:
@@ -89,7 +84,7 @@ def _gpu(name: str) -> str:
     except LionetError as error:
         return f"none: {error.message}"
     driver = device.driver
-    known: list[Library | Collectives] = [*driver.libraries, *([driver.collectives] if driver.collectives else [])]
+    known = filter(None, (*driver.libraries, driver.collectives))
     libraries = [each.name if each.is_installed() else f"no {each.name}" for each in known]
     notes = [*libraries, *([] if device.has_float64 else ["no float64"])]
     return f"{driver.description}; {_size(free)} free of {_size(total)}; {', '.join(notes)}"

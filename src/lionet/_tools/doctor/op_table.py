@@ -1,6 +1,6 @@
 """Running cases on a device against their references in float64.
 
-Many go into one graph, and share their inputs where they can, since compiling is most of what a case costs.
+Many cases go into one graph, and share their inputs where they can, since compiling is most of what a case costs.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,46 +23,45 @@ from lionet._tools.doctor.cases import Case, draw
 
 # Relative to the largest result. OpenCL allows its functions 16 units in the last place, and the CPU uses Winograd.
 TOLERANCES = {dtypes.float16: 4e-3, dtypes.bfloat16: 3e-2, dtypes.float32: 2e-5, dtypes.float64: 1e-12}
-AT_ONCE = 64  # cases
+CASES_PER_GRAPH = 64
+Tolerances = Mapping[DType, float]
+InputKey = tuple[int, RandomInput]  # with its position among the op's inputs
 
 
-class Outcome(NamedTuple):
+class CaseResult(NamedTuple):
     case: Case
-    fault: str  # empty if it passed
+    error: str  # empty if it passed
     ran_in_numpy: bool  # wholly or in part
 
 
-def check(device: Device, cases: Iterable[Case], tolerances: Mapping[DType, float] = TOLERANCES) -> Iterator[Outcome]:
+def check(device: Device, cases: Iterable[Case], tolerances: Tolerances = TOLERANCES) -> Iterator[CaseResult]:
     by_inputs = sorted(cases, key=lambda case: (case.dtype.name, case.inputs[0].shape if case.inputs else ()))
-    for start in range(0, len(by_inputs), AT_ONCE):
-        yield from _check_together(device, by_inputs[start : start + AT_ONCE], tolerances)
+    for start in range(0, len(by_inputs), CASES_PER_GRAPH):
+        yield from _check_batch(device, by_inputs[start : start + CASES_PER_GRAPH], tolerances)
 
 
-def _check_together(device: Device, cases: Sequence[Case], tolerances: Mapping[DType, float]) -> list[Outcome]:
+def _check_batch(device: Device, cases: Sequence[Case], tolerances: Tolerances) -> list[CaseResult]:
     keys = [[(place, replace(x, dtype=x.dtype or case.dtype)) for place, x in enumerate(case.inputs)] for case in cases]
-    arrays = {key: _drawn(*key) for each in keys for key in each}
+    arrays = {key: _random_input(*key) for each in keys for key in each}
     try:
         results, in_numpy = _run(device, cases, keys, arrays)
     except LionetError as error:
         if len(cases) == 1:
-            return [Outcome(cases[0], f"fails: {error.message}", False)]
+            return [CaseResult(cases[0], f"fails: {error.message}", False)]
         halves = cases[: len(cases) // 2], cases[len(cases) // 2 :]
-        return [outcome for half in halves for outcome in _check_together(device, half, tolerances)]
+        return [outcome for half in halves for outcome in _check_batch(device, half, tolerances)]
     return [
-        Outcome(case, _fault(case, [arrays[key] for key in keys[n]], results[n], tolerances), str(n) in in_numpy)
+        CaseResult(case, _mismatch(case, [arrays[key] for key in keys[n]], results[n], tolerances), str(n) in in_numpy)
         for n, case in enumerate(cases)
     ]
 
 
-def _drawn(place: int, x: RandomInput) -> Array:
+def _random_input(place: int, x: RandomInput) -> Array:
     return draw(np.random.default_rng(place), x.shape, x.dtype or dtypes.float32, x.low, x.high)
 
 
 def _run(
-    device: Device,
-    cases: Sequence[Case],
-    keys: Sequence[Sequence[tuple[int, RandomInput]]],
-    arrays: Mapping[tuple[int, RandomInput], Array],
+    device: Device, cases: Sequence[Case], keys: Sequence[Sequence[InputKey]], arrays: Mapping[InputKey, Array]
 ) -> tuple[list[list[Array]], set[str]]:
     """Each case's results, and the numbers of those that ran in NumPy."""
     recording, values = Recording(), [device.upload(array) for array in arrays.values()]
@@ -78,14 +77,14 @@ def _run(
     return [[next(results) for _ in range(count)] for count in counts], {each.layer for each in times if each.fallback}
 
 
-def _fault(case: Case, inputs: Sequence[Array], results: Sequence[Array], tolerances: Mapping[DType, float]) -> str:
+def _mismatch(case: Case, inputs: Sequence[Array], results: Sequence[Array], tolerances: Tolerances) -> str:
     with np.errstate(all="ignore"):
         references = case.op.reference(*(x.astype(np.float64) if dtypes.is_float(x.dtype) else x for x in inputs))
         for got, reference in zip(results, references if isinstance(references, tuple) else [references], strict=True):
             if dtypes.is_float(got.dtype):
                 wide, expected = got.astype(np.float64), np.asarray(reference, np.float64)
-                slack = tolerances[got.dtype] * np.abs(expected[np.isfinite(expected)]).max(initial=0)
-                is_right = np.isclose(wide, expected, rtol=0, atol=slack, equal_nan=True)
+                tolerance = tolerances[got.dtype] * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+                is_right = np.isclose(wide, expected, rtol=0, atol=tolerance, equal_nan=True)
             else:
                 wide, expected = got, np.asarray(reference).astype(got.dtype)
                 is_right = wide == expected

@@ -1,4 +1,4 @@
-"""The doctor's report."""
+"""Runs the checks of `lionet doctor`, and prints its report."""
 
 from lionet._engine.core.device import Device, count_devices, get_device
 from lionet._engine.devices.gpu.device import GpuDevice
@@ -7,26 +7,26 @@ from lionet._host.bars import progress_bar
 from lionet._host.errors import LionetError
 from lionet._tools.doctor import cases, machine, op_table, training
 
-MOST_SHOWN = 20  # faults
+MAX_ERRORS_SHOWN = 20
 
 
 def examine(name: str | None, *, everything: bool) -> bool:
     """Print what the machine has, check one device, and tell whether it passed."""
     for heading, text in machine.findings():
-        _say(heading, text)
+        _print_row(heading, text)
     device = get_device(name)
     print(f"\nChecking {device} against NumPy")
-    is_sound = all([_check_ops(device, everything), _check_training(device)])
+    passed = all([_check_ops(device, everything), _check_training(device)])
     if isinstance(device, GpuDevice):
-        _say("Vendor", _vendor_paths(device))
-    print(f"\n{device} {'passed' if is_sound else 'FAILED'}.")
+        _print_row("Vendor", _vendor_paths(device))
+    print(f"\n{device} {'passed' if passed else 'FAILED'}.")
     if name is None and not isinstance(device, GpuDevice):
         for kind in filter(count_devices, ("cuda", "opencl")):
             print(f"To check {kind}:0 too, run: lionet doctor --device {kind}")
-    return is_sound
+    return passed
 
 
-def _say(heading: str, text: str) -> None:
+def _print_row(heading: str, text: str) -> None:
     print(f"{heading:10} {text}".replace("\n", "\n" + " " * 11), flush=True)
 
 
@@ -37,23 +37,23 @@ def _check_ops(device: Device, everything: bool) -> bool:
         for outcome in op_table.check(device, chosen):
             outcomes.append(outcome)
             bar.update()
-    faults = [f"{each.case} {each.fault}" for each in outcomes if each.fault]
+    errors = [f"{each.case} {each.error}" for each in outcomes if each.error]
     ops = {type(case.op) for case in chosen}
-    summary = f"{len(chosen) - len(faults)} of {len(chosen)} cases of {len(ops)} ops agree"
-    _say("Ops", "\n".join([summary, *faults[:MOST_SHOWN]]))
+    summary = f"{len(chosen) - len(errors)} of {len(chosen)} cases of {len(ops)} ops agree"
+    _print_row("Ops", "\n".join([summary, *errors[:MAX_ERRORS_SHOWN]]))
     in_numpy = [each.case for each in outcomes if each.ran_in_numpy and all(0 not in x.shape for x in each.case.inputs)]
     if in_numpy and device != "reference":
-        _say("In NumPy", ", ".join(sorted({case.op.name for case in in_numpy})))
-    return not faults
+        _print_row("In NumPy", ", ".join(sorted({case.op.name for case in in_numpy})))
+    return not errors
 
 
 def _check_training(device: Device) -> bool:
     try:
-        fault = training.fault_in_training(device)
-    except LionetError as error:
-        fault = error.message
-    _say("Training", fault or "a small network has the reference's losses, and a bad label changes nothing")
-    return not fault
+        error = training.check(device)
+    except LionetError as raised:
+        error = raised.message
+    _print_row("Training", error or "a small network has the reference's losses, and a bad label changes nothing")
+    return not error
 
 
 def _vendor_paths(device: GpuDevice) -> str:
@@ -61,5 +61,5 @@ def _vendor_paths(device: GpuDevice) -> str:
         return "none, since LIONET_VENDOR is off"
     vendors = device.vendors
     lines = [f"{name}: agrees with the generated kernels" for name in sorted(vendors.verified)]
-    lines += [f"{name}: gave way, as {reason}" for name, reason in vendors.failures.items()]
+    lines += [f"{name}: disabled, as {reason}" for name, reason in vendors.failures.items()]
     return "\n".join(lines) or "none"

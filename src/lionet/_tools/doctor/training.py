@@ -1,4 +1,4 @@
-"""A few compiled training steps on a device, beside the same steps on the reference device."""
+"""A few compiled training steps on a device, compared with the same steps on the reference device."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ TOLERANCE = 1e-3
 _CLASSES, _BATCH = 10, 16
 
 
-def fault_in_training(device: Device) -> str:
+def check(device: Device) -> str:
     """What went wrong, if anything. A step with a bad label comes in between, and must change nothing."""
     got, expected = _losses(device), _losses(get_device("reference"))
     if len(got) > len(expected):

@@ -1,4 +1,4 @@
-"""The host's side, which OpenCL and CUDA share: training, state, faults, memory and finding devices."""
+"""The host's side, which OpenCL and CUDA share: training, state, errors, memory and finding devices."""
 
 import re
 
@@ -70,7 +70,7 @@ def test_a_net_trains_even_without_float64():
         features = nn.Conv2d(4, 3, bias=False), nn.BatchNorm2d(), nn.ReLU(), nn.MaxPool2d(2)
         return nn.Sequential(*features, nn.Flatten(), nn.Dropout(0.2), nn.Linear(10))
 
-    got = losses_of(net, (6, 3, 6, 6), gpu.cuda_text_device(has_float64=False))
+    got = losses_of(net, (6, 3, 6, 6), gpu.emulated_cuda_device(has_float64=False))
     np.testing.assert_allclose(got, losses_of(net, (6, 3, 6, 6), "reference"), rtol=1e-4)
 
 
@@ -79,7 +79,7 @@ def test_a_memory_limit_recomputes_and_changes_no_bit():
     def deep():
         return nn.Sequential(*(layer for _ in range(6) for layer in (nn.Linear(7), nn.Tanh())), nn.Linear(10))
 
-    device = gpu.cuda_text_device()
+    device = gpu.emulated_cuda_device()
     with pytest.raises(ln.OutOfMemoryError) as caught:
         losses_of(deep, (100, 7), device, memory_limit=1)
     least = int(re.search(r"need is (\d+) bytes", caught.value.message)[1])
@@ -101,7 +101,7 @@ def test_a_recurrent_net_is_a_loop_of_launches():
         def forward(self, x):
             return self.head(self.lstm(x)[0][:, -1])
 
-    got = losses_of(Net, (3, 5, 4), gpu.cuda_text_device(), steps=3)
+    got = losses_of(Net, (3, 5, 4), gpu.emulated_cuda_device(), steps=3)
     np.testing.assert_allclose(got, losses_of(Net, (3, 5, 4), "reference", steps=3), rtol=1e-5)
 
 
@@ -117,7 +117,7 @@ def test_a_compiled_step_stays_on_the_device(opencl, monkeypatch):
     kept.append(step(x, y))
     names = [name for name, _ in calls]
     assert set(names) == {"read", "launch"}
-    assert [arguments[1].nbytes for name, arguments in calls if name == "read"] == [16]  # the labels' verdict
+    assert [arguments[1].nbytes for name, arguments in calls if name == "read"] == [16]  # the labels' status
     assert names.count("launch") < len(ln.profile(step, x, y, runs=1).kernels) / 2  # the others are replayed
 
 
@@ -217,7 +217,9 @@ def test_exhausted_memory_is_an_error_and_the_device_goes_on():
     with pytest.raises(ln.OutOfMemoryError, match=f"cannot allocate 0.00419 GB on {device} with 0.00839 GB in use"):
         kept[0] + kept[1]
     kept.clear()
-    assert ln.tensor(np.ones(2 << 20, np.float32), device=device).numpy().sum() == 2 << 20  # once the spares are freed
+    assert (
+        ln.tensor(np.ones(2 << 20, np.float32), device=device).numpy().sum() == 2 << 20
+    )  # once the cached chunks are freed
     assert device.memory_info()[0] == 10 << 20
 
 

@@ -20,7 +20,7 @@ from lionet._engine.ops.window import Window
 from lionet._tools.doctor import op_table
 from lionet._tools.doctor.cases import Case
 
-TILINGS = ("LARGE", "MEDIUM", "SMALL", "FOR_PROCESSORS")
+TILINGS = ("LARGE", "MEDIUM", "SMALL", "FOR_CPUS")
 WINDOW = Window((3, 2), stride=(2, 1), before=(1, 1), after=(1, 0))
 
 
@@ -28,8 +28,8 @@ def case(op, *shapes):
     return Case(op, tuple(map(RandomInput, shapes)), ln.float32)
 
 
-# Each tile has ragged edges, and each sum takes several turns. One is made in parts.
-PRODUCTS = [
+# Each tile has ragged edges, and each K spans several tiles. One case uses split-K.
+GEMMS = [
     case(MatMul(), (9, 70), (70, 11)),
     case(Conv(WINDOW, 1), (1, 8, 5, 4), (9, 8, 3, 2)),
     case(ConvInputGrad(WINDOW, 1, (5, 4)), (1, 9, 3, 4), (9, 8, 3, 2)),
@@ -38,27 +38,27 @@ PRODUCTS = [
 CHECK = Case(CheckRange(range(9)), (RandomInput((300,), 0, 8, ln.int64),), ln.int64)
 
 
-def faults_with_tiling(device, name, chosen, monkeypatch):
+def errors_with_tiling(device, name, chosen, monkeypatch):
     monkeypatch.setattr(gemm, "choose_tiling", lambda *_: getattr(gemm, name))
-    return [f"{each.case} {each.fault}" for each in op_table.check(device, chosen) if each.fault]
+    return [f"{each.case} {each.error}" for each in op_table.check(device, chosen) if each.error]
 
 
 @gpu.needs_compiler
 @pytest.mark.parametrize("name", TILINGS[:3])
-def test_tiled_kernels_as_cuda_text_on_threads(name, monkeypatch):
-    device = gpu.cuda_text_device()
-    assert faults_with_tiling(device, name, [*PRODUCTS, case(MatMul(), (131, 19), (19, 133))], monkeypatch) == []
-    assert sum("SYNC()" in code.text for code in device.driver.codes) >= len(PRODUCTS)
+def test_tiled_kernels_on_emulated_cuda(name, monkeypatch):
+    device = gpu.emulated_cuda_device()
+    assert errors_with_tiling(device, name, [*GEMMS, case(MatMul(), (131, 19), (19, 133))], monkeypatch) == []
+    assert sum("SYNC()" in source.text for source in device.driver.sources) >= len(GEMMS)
 
 
-class WithoutBarriers(gpu.OnThreads):
-    def compile(self, codes):
-        return super().compile([code._replace(text=code.text.replace("SYNC();", "")) for code in codes])
+class WithoutBarriers(gpu.EmulatedCuda):
+    def compile(self, sources):
+        return super().compile([source._replace(text=source.text.replace("SYNC();", "")) for source in sources])
 
 
 @gpu.needs_compiler
-def test_threads_do_show_a_missing_barrier(monkeypatch):
-    assert faults_with_tiling(gpu.cuda_text_device(WithoutBarriers), "SMALL", PRODUCTS[:1], monkeypatch)
+def test_the_emulator_detects_a_missing_barrier(monkeypatch):
+    assert errors_with_tiling(gpu.emulated_cuda_device(WithoutBarriers), "SMALL", GEMMS[:1], monkeypatch)
 
 
 def under_oclgrind(statement):
@@ -82,14 +82,17 @@ def run_kernels_with_local_memory(*, damaged=False):
         assert "Oclgrind" in device.driver.description
         if damaged:
             compile = device.driver.compile
-            device.driver.compile = lambda codes: compile(
-                [code._replace(text=code.text.replace("SYNC();", "", 1).replace(" < n", " <= n")) for code in codes]
+            device.driver.compile = lambda sources: compile(
+                [
+                    source._replace(text=source.text.replace("SYNC();", "", 1).replace(" < n", " <= n"))
+                    for source in sources
+                ]
             )
-            faults_with_tiling(device, "SMALL", PRODUCTS[:1], patch)
+            errors_with_tiling(device, "SMALL", GEMMS[:1], patch)
             return
-        assert faults_with_tiling(device, "SMALL", [*PRODUCTS, CHECK], patch) == []
-        for name in ("LARGE", "MEDIUM", "FOR_PROCESSORS"):
-            assert faults_with_tiling(device, name, PRODUCTS[:1], patch) == []
+        assert errors_with_tiling(device, "SMALL", [*GEMMS, CHECK], patch) == []
+        for name in ("LARGE", "MEDIUM", "FOR_CPUS"):
+            assert errors_with_tiling(device, name, GEMMS[:1], patch) == []
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
@@ -112,12 +115,12 @@ def test_random_shapes_layouts_and_fusions(seed, monkeypatch):
 @gpu.needs_compiler
 @pytest.mark.parametrize("seed", range(6))
 def test_random_programs_with_state(seed):
-    programs.check_program(seed, gpu.cuda_text_device())
+    programs.check_program(seed, gpu.emulated_cuda_device())
 
 
-def test_a_device_with_small_groups():
+def test_a_device_with_small_work_groups():
     device = gpu.opencl_device(max_threads=48)
-    assert not any(each.fault for each in op_table.check(device, [*PRODUCTS[:2], CHECK]))
+    assert not any(each.error for each in op_table.check(device, [*GEMMS[:2], CHECK]))
 
 
 def test_more_buffers_than_a_kernel_can_take(opencl):
@@ -133,19 +136,19 @@ def test_more_buffers_than_a_kernel_can_take(opencl):
 
 
 @gpu.needs_compiler
-def test_more_numbers_than_a_kernel_can_take(monkeypatch):
-    monkeypatch.setattr("lionet._engine.devices.gpu.kernels.builder.MOST_NUMBERS", 1)
-    device = gpu.cuda_text_device()
-    assert not any(each.fault for each in op_table.check(device, [PRODUCTS[1], CHECK]))
-    assert not any(" n1" in code.text for code in device.driver.codes)
+def test_more_scalars_than_a_kernel_can_take(monkeypatch):
+    monkeypatch.setattr("lionet._engine.devices.gpu.kernels.builder.MAX_SCALARS", 1)
+    device = gpu.emulated_cuda_device()
+    assert not any(each.error for each in op_table.check(device, [GEMMS[1], CHECK]))
+    assert not any(" n1" in source.text for source in device.driver.sources)
 
 
 def test_small_kernels_serve_other_shapes():
-    device = gpu.cuda_text_device(gpu.InHostMemory)
+    device = gpu.emulated_cuda_device(gpu.NullDriver)
     for rows, columns in ((100, 77), (130, 51), (205, 33)):
         x = ln.tensor(np.ones((rows, columns)), device=device)
         (x * x[0]).sum(1)
-    assert len(device.driver.codes) <= 3
+    assert len(device.driver.sources) <= 3
 
 
 @pytest.mark.usefixtures("unoptimised")

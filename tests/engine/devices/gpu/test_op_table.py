@@ -1,4 +1,4 @@
-"""The op table, as `lionet doctor` runs it: on OpenCL, as CUDA text on threads, and through NVRTC."""
+"""The op table, as `lionet doctor` runs it: on OpenCL, on emulated CUDA, and through NVRTC."""
 
 import math
 
@@ -23,14 +23,14 @@ needs_nvrtc = pytest.mark.skipif(not gpu.is_importable("cuda.bindings"), reason=
 
 def assert_agrees(device, chosen):
     outcomes = list(op_table.check(device, chosen, TOLERANCE))
-    assert [f"{each.case} {each.fault}" for each in outcomes if each.fault] == []
+    assert [f"{each.case} {each.error}" for each in outcomes if each.error] == []
     has_elements = (each for each in outcomes if all(0 not in x.shape for x in each.case.inputs))
     assert {each.case.op.name for each in has_elements if each.ran_in_numpy} <= {"ArgSort"}
 
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
 def test_on_opencl(opencl, dtype):
-    """PoCL takes long over each kernel, so composites run in float32 alone. As CUDA text they run in every type."""
+    """PoCL takes long over each kernel, so composites run in float32 alone. On emulated CUDA they run in every type."""
     chosen = [case for case in TABLE if case.dtype == dtype]
     assert_agrees(opencl, [case for case in chosen if dtype != ln.float16 or not isinstance(case.op, Composite)])
 
@@ -42,8 +42,8 @@ def test_large_cases_on_opencl_with_the_kernels_of_a_gpu():
 
 
 @gpu.needs_compiler
-def test_as_cuda_text_on_threads():
-    assert_agrees(gpu.cuda_text_device(), list(cases.table_cases(everything=True)))
+def test_on_emulated_cuda():
+    assert_agrees(gpu.emulated_cuda_device(), list(cases.table_cases(everything=True)))
 
 
 @needs_nvrtc
@@ -54,29 +54,29 @@ def test_a_gpu_that_nvrtc_does_not_know(architecture, advice):
 
 
 @pytest.fixture(scope="module")
-def codes():
+def sources():
     """The kernels of the op table and of the large cases, and the latter's with 64-bit indices too."""
-    device = gpu.cuda_text_device(gpu.InHostMemory)
+    device = gpu.emulated_cuda_device(gpu.NullDriver)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(op_table, "_fault", lambda *_: "")  # nothing runs, so the references would be wasted
+        patch.setattr(op_table, "_mismatch", lambda *_: "")  # nothing runs, so the references would be wasted
         list(op_table.check(device, [*TABLE, *cases.large_cases()]))
         patch.setattr(lowered, "WIDE_FROM", 0)
         list(op_table.check(device, [case for case in cases.large_cases() if case.dtype == ln.float32]))
-    return device.driver.codes
+    return device.driver.sources
 
 
 @needs_nvrtc
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_every_kernel_compiles_under_nvrtc(architecture, codes):
+def test_every_kernel_compiles_under_nvrtc(architecture, sources):
     def assert_compiles(chosen):
         cubin = compiler.cubin(chosen)
-        assert cubin.startswith(b"\x7fELF") and all(f".text.{code.name}".encode() in cubin for code in chosen)
+        assert cubin.startswith(b"\x7fELF") and all(f".text.{source.name}".encode() in cubin for source in chosen)
 
     compiler, tilings = nvrtc.NvrtcCompiler(architecture), (gemm.LARGE, gemm.MEDIUM, gemm.SMALL)
-    tiles = [f"[{tiling.depth}][{tiling.rows.length + gemm.PADDING}]" for tiling in tilings]
-    assert_compiles([next(code for code in codes if tile in code.text) for tile in tiles])
+    tiles = [f"[{tiling.k}][{tiling.rows.length + gemm.PADDING}]" for tiling in tilings]
+    assert_compiles([next(source for source in sources if tile in source.text) for tile in tiles])
     compiler._options.append(b"--Ofast-compile=max")  # optimising them all would take four times as long
-    assert_compiles(codes)
+    assert_compiles(sources)
 
 
 @pytest.mark.parametrize("dtype", [ln.float32, ln.float16, ln.int32], ids=str)
@@ -86,8 +86,8 @@ def test_special_values_on_opencl(opencl, dtype):
 
 @gpu.needs_compiler
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
-def test_special_values_as_cuda_text(dtype):
-    assert_special_values(gpu.cuda_text_device(), dtype)
+def test_special_values_on_emulated_cuda(dtype):
+    assert_special_values(gpu.emulated_cuda_device(), dtype)
 
 
 def assert_special_values(device, dtype):
@@ -124,6 +124,6 @@ def test_a_device_without_float64_leaves_it_to_numpy():
     device = gpu.opencl_device(is_cpu=True, has_float64=False)
     chosen = [case for case in TABLE if case.op.name in ("Copy", "Cast", "Sum", "BatchNorm", "CumulativeSum")]
     outcomes = list(op_table.check(device, [case for case in chosen if case.dtype in (ln.float32, ln.float64)]))
-    assert not any(each.fault for each in outcomes)
+    assert not any(each.error for each in outcomes)
     in_numpy = {(each.case.op.name, each.case.dtype.name) for each in outcomes if each.ran_in_numpy}
     assert in_numpy == {("Cast", "float32"), *((name, "float64") for name in ("Cast", "Sum", "CumulativeSum"))}

@@ -1,4 +1,4 @@
-"""Vendors' paths are tried before they are trusted, and give way. Here that is CLBlast, and OpenCL's recordings."""
+"""Vendor paths are verified before use, and disabled when they fail. Here they are CLBlast and OpenCL's replay."""
 
 import warnings
 
@@ -11,7 +11,7 @@ import lionet as ln
 from lionet import nn
 from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.cuda import cudnn
-from lionet._engine.devices.gpu.library import DeclinedError, Gemm, Library, Routine
+from lionet._engine.devices.gpu.library import BlasGemm, Library, Routine, UnsupportedError
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.ops.conv import ConvOp
 from lionet._engine.ops.matmul import MatMul
@@ -28,7 +28,7 @@ def _shared():
 
 @pytest.fixture
 def blas(_shared, monkeypatch):
-    """A device on which CLBlast takes even small products, and has not been tried yet."""
+    """A device on which CLBlast takes even small matmuls, and has not been verified yet."""
     if not _shared.driver.libraries[0].is_installed():
         pytest.skip("needs CLBlast")
     monkeypatch.setattr(_shared.driver.libraries[0], "least_flops", 0)
@@ -54,25 +54,25 @@ def test_a_library_that_agrees_is_used(blas):
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        (lambda gemm: gemm._replace(depth=gemm.depth - 1), "differs from that of the generated kernels"),
-        (lambda gemm: gemm._replace(rows=gemm.rows - 1), "by nan"),
-        (lambda gemm: gemm._replace(left=gemm.left._replace(leading=1)), "CLBlastSgemm failed with status -1016"),
+        (lambda gemm: gemm._replace(k=gemm.k - 1), "differs from that of the generated kernels"),
+        (lambda gemm: gemm._replace(m=gemm.m - 1), "by nan"),
+        (lambda gemm: gemm._replace(a=gemm.a._replace(leading=1)), "CLBlastSgemm failed with status -1016"),
     ],
 )
-def test_a_library_that_disagrees_or_fails_gives_way(blas, damage, reason, monkeypatch):
+def test_a_library_that_disagrees_or_fails_is_disabled(blas, damage, reason, monkeypatch):
     multiply = CLBlast.multiply
     monkeypatch.setattr(CLBlast, "multiply", lambda self, gemm, *places: multiply(self, damage(gemm), *places))
-    with pytest.warns(RuntimeWarning, match=f"does without CLBlast from now on.*{reason}"):
+    with pytest.warns(RuntimeWarning, match=f"has disabled CLBlast.*{reason}"):
         assert kernels_of_layer(blas) == ["matmul, tiled"]
     assert kernels_of_layer(blas) == ["matmul, tiled"]  # and warns only once
 
 
-def test_a_library_that_fails_later_gives_way_within_the_step(blas, monkeypatch):
+def test_a_library_that_fails_later_is_disabled_within_the_step(blas, monkeypatch):
     function, arguments = ln.compile(layer), [ln.tensor(x, device=blas) for x in (A, B)]
     expected = function(*arguments).numpy()
     multiply = CLBlast.multiply
-    monkeypatch.setattr(CLBlast, "multiply", lambda self, gemm, *places: multiply(self, gemm._replace(rows=0), *places))
-    with pytest.warns(RuntimeWarning, match="does without CLBlast"):
+    monkeypatch.setattr(CLBlast, "multiply", lambda self, gemm, *places: multiply(self, gemm._replace(m=0), *places))
+    with pytest.warns(RuntimeWarning, match="has disabled CLBlast"):
         assert_close(function(arguments[0], -arguments[1]), 4 - expected)
 
 
@@ -90,13 +90,13 @@ def test_a_library_in_a_replayed_step_and_at_an_odd_address(blas):
     assert_close(odd(np.append(np.float32(0), A[0])), A[0][:, ::-1] + 1)
 
 
-def test_they_can_be_turned_off(blas, monkeypatch):
+def test_vendor_paths_can_be_turned_off(blas, monkeypatch):
     monkeypatch.setenv("LIONET_VENDOR", "0")
     assert kernels_of_layer(blas) == ["matmul, tiled"]
 
 
 @pytest.mark.parametrize("damage", ["drops all", "runs at once", "raises"])
-def test_recordings_give_way(damage):
+def test_faulty_recordings_are_disabled(damage):
     device = gpu.opencl_device()
     record = device.driver.record
     device.driver.record = {
@@ -110,11 +110,11 @@ def test_recordings_give_way(damage):
         warnings.simplefilter("always")
         for _ in range(4):
             step()
-    assert ["does without recorded launches" in str(each.message) for each in caught] == [True]
+    assert ["has disabled recorded launches" in str(each.message) for each in caught] == [True]
     assert (state.numpy() == 4).all()
 
 
-class ByNumPy(Library):
+class NumPyLibrary(Library):
     """Follows a problem's description to the letter, as cuBLAS and cuDNN would."""
 
     name, min_flops = "NumPy", 0
@@ -131,7 +131,7 @@ class ByNumPy(Library):
     def prepare(self, problem):
         if isinstance(problem.op, ConvOp):
             return Routine(lambda a, b, result, _: self.convolve(problem, a, b, result))
-        self.gemms.append(gemm := Gemm.of(problem))
+        self.gemms.append(gemm := BlasGemm.of(problem))
         return gemm and Routine(lambda a, b, result, _: self.multiply(gemm, a, b, result))
 
     def convolve(self, problem, a, b, result):
@@ -147,18 +147,16 @@ class ByNumPy(Library):
             strides = (1, layout.leading) if layout.is_transposed else (layout.leading, 1)
             return self.read(address, (gemm.batch, *shape), (layout.batch_stride, *strides), gemm.dtype)
 
-        assert gemm.result.leading == gemm.columns and (
-            gemm.batch == 1 or gemm.result.batch_stride == gemm.rows * gemm.columns
-        )
-        product = matrices(a, gemm.left, gemm.rows, gemm.depth) @ matrices(b, gemm.right, gemm.depth, gemm.columns)
+        assert gemm.result.leading == gemm.n and (gemm.batch == 1 or gemm.result.batch_stride == gemm.m * gemm.n)
+        product = matrices(a, gemm.a, gemm.m, gemm.k) @ matrices(b, gemm.b, gemm.k, gemm.n)
         self.device.driver.write(result, product.ravel().view(np.uint8))
 
 
-def test_a_library_that_declines_one_problem_keeps_the_others():
-    class WithoutHalves(ByNumPy):
+def test_a_library_without_support_for_one_problem_keeps_the_others():
+    class WithoutHalves(NumPyLibrary):
         def multiply(self, gemm, *places):
             if gemm.dtype == ln.bfloat16:
-                raise DeclinedError("this GPU is too old")
+                raise UnsupportedError("this GPU is too old")
             super().multiply(gemm, *places)
 
     device = gpu.opencl_device()
@@ -170,17 +168,17 @@ def test_a_library_that_declines_one_problem_keeps_the_others():
 
 
 @gpu.needs_compiler
-def test_matrix_problems_are_described_rightly():
-    device = gpu.cuda_text_device()
-    device.driver.libraries = [library := ByNumPy(device, MatMul)]
+def test_matmuls_are_described_correctly_as_blas_gemms():
+    device = gpu.emulated_cuda_device()
+    device.driver.libraries = [library := NumPyLibrary(device, MatMul)]
     arrays = [RNG.standard_normal(shape).astype(np.float32) for shape in ((2, 3, 4, 5), (2, 3, 4, 6), (4, 5), (5, 1))]
 
-    def products(x, y, matrix, column):
+    def matmuls(x, y, matrix, column):
         described = [x.mT @ y, x @ matrix.T, matrix.T @ y, x @ column, column @ column.T, column.T @ matrix.T]
         return *described, x.mT @ matrix[:, :3], x[:, :1].mT @ y
 
-    results = ln.compile(products)(*(ln.tensor(x, device=device) for x in arrays))
-    for got, expected in zip(results, products(*arrays), strict=True):
+    results = ln.compile(matmuls)(*(ln.tensor(x, device=device) for x in arrays))
+    for got, expected in zip(results, matmuls(*arrays), strict=True):
         assert_close(got, expected)
     assert [gemm and gemm.batch for gemm in library.gemms] == [6, 1, 6, 1, 1, 1, 6, None]
 
@@ -191,8 +189,8 @@ def test_convolution_problems_are_dense_and_channels_last():
         y = nn.functional.conv2d(x.relu(), weight, stride=2, padding=1, groups=2)
         return ln.grad(y.square().sum(), [x, weight])
 
-    device = gpu.cuda_text_device()
-    device.driver.libraries = [ByNumPy(device, ConvOp)]
+    device = gpu.emulated_cuda_device()
+    device.driver.libraries = [NumPyLibrary(device, ConvOp)]
     arrays = [RNG.standard_normal(shape).astype(np.float32) for shape in ((2, 4, 5, 6), (6, 2, 3, 3))]
     got, expected = (
         ln.compile(gradients)(*(ln.tensor(x, device=on, requires_grad=True) for x in arrays))

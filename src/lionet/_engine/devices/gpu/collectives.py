@@ -1,4 +1,4 @@
-"""Sums over the ranks of a job that stay on their GPUs."""
+"""All-reduce directly between the GPUs of a job's ranks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from lionet._engine.ops.host import HostAction
 
 
 class Collectives(ABC):
-    """A vendor's library for such sums. All ranks make the same calls, and a failure is a DeviceError."""
+    """A vendor's collective communication library. All ranks make the same calls, and a failure is a DeviceError."""
 
     name: str
 
@@ -18,14 +18,14 @@ class Collectives(ABC):
 
     @abstractmethod
     def new_unique_id(self) -> bytes:
-        """Made by one rank, and given to all."""
+        """Made by one rank, and broadcast to the others."""
 
     @abstractmethod
-    def join(self, token: bytes, rank: int, size: int) -> None: ...
+    def join(self, unique_id: bytes, rank: int, size: int) -> None: ...
 
     @abstractmethod
     def all_reduce(self, source: int, target: int, vector: Spec) -> None:
-        """Put a sum of float32 or float64 vectors, given by their addresses, in the device's queue."""
+        """Enqueue a sum of float32 or float64 vectors, given by their addresses."""
 
 
 @dataclass(frozen=True)

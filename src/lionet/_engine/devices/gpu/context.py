@@ -43,11 +43,11 @@ class GpuContext:
     def compile(self, works: Iterable[Work]) -> None:
         """Compile the new kernels in batches, since each program has a fixed cost."""
         launches = (each for work in works for each in (work.generated if isinstance(work, LibraryCall) else [work]))
-        codes = dict.fromkeys(launch.code for launch in launches if isinstance(launch, GpuLaunch))
-        new = [code for code in codes if code.name not in self._kernels]
+        sources = dict.fromkeys(launch.source for launch in launches if isinstance(launch, GpuLaunch))
+        new = [source for source in sources if source.name not in self._kernels]
         for start in range(0, len(new), KERNELS_PER_PROGRAM):
             batch = new[start : start + KERNELS_PER_PROGRAM]
-            self._kernels.update(zip([code.name for code in batch], self.driver.compile(batch), strict=True))
+            self._kernels.update(zip([source.name for source in batch], self.driver.compile(batch), strict=True))
 
     def launch(self, launch: GpuLaunch, addresses: Sequence[int]) -> None:
-        self.driver.launch(self._kernels[launch.code.name], launch, addresses)
+        self.driver.launch(self._kernels[launch.source.name], launch, addresses)

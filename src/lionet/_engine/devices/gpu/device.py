@@ -1,4 +1,4 @@
-"""A GPU, through whichever driver."""
+"""The GPU device, for any driver."""
 
 from collections.abc import Sequence
 
@@ -26,7 +26,7 @@ NUMPY_BELOW = 1 << 12  # elements; less than this stays on the host until a kern
 
 
 class _Staged:
-    """A few elements that came from the host. Numbers, rates and counters thus cost no launch and no waiting."""
+    """A small array that is uploaded lazily, so that scalars, learning rates and counters cost no launch or wait."""
 
     __slots__ = ("_device", "_pooled", "array", "strides")
 
@@ -49,7 +49,7 @@ class _Staged:
 
 
 class GpuDevice(PlannedDevice):
-    scatters_quickly = False  # each thread of that kernel goes through all the row numbers in turn
+    scatters_quickly = False  # each thread of that kernel goes through all the indices in turn
 
     def __init__(self, name: str, driver: Driver) -> None:
         self.name, self.driver, self.context = name, driver, GpuContext(name, driver)
@@ -66,7 +66,7 @@ class GpuDevice(PlannedDevice):
         with self.lock:
             self.driver.synchronize()
 
-    # Between the host and the device
+    # Transfers
 
     def upload(self, array: Array) -> Value:
         if array.size < NUMPY_BELOW:
@@ -76,7 +76,7 @@ class GpuDevice(PlannedDevice):
     def download(self, value: Value) -> Array:
         if type(value.data) is _Staged:
             return value.data.array.copy()
-        if extent(value, value.data.strides)[1] > 4 * value.nbytes + NUMPY_BELOW:  # a thin view of much memory
+        if extent(value, value.data.strides)[1] > 4 * value.nbytes + NUMPY_BELOW:  # a sparse view of a large buffer
             value = self._run_natively(Copy(), [value], [value])[0]
         with self.lock:
             array = self.context.read(value.data.address, value, value.data.strides)
@@ -96,7 +96,7 @@ class GpuDevice(PlannedDevice):
     # Running
 
     def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
-        if isinstance(op, QueuedAction):  # which is new at each eager step, and so not worth a program
+        if isinstance(op, QueuedAction):  # which is new at each eager step, and so not worth compiling
             result = self._fresh(results[0], dense_strides(results[0].shape))
             with self.lock:
                 op.enqueue(inputs[0].data.address, result.data.address)
@@ -109,4 +109,4 @@ class GpuDevice(PlannedDevice):
         return self._run_natively(op, inputs, results)
 
     def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> GpuRunner:
-        return GpuRunner(self.context, self.vendors, jobs, arena, table)
+        return GpuRunner(self.vendors, jobs, arena, table)

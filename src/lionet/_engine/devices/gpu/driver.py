@@ -16,7 +16,7 @@ Action: TypeAlias = Callable[[], object]
 
 
 class Driver(ABC):
-    """One queue, on which everything happens in the order in which it was asked for. Addresses are integers.
+    """One in-order queue (CUDA's stream). Addresses are integers.
 
     A failure is a DeviceError, or an OutOfMemoryError.
     """
@@ -24,7 +24,7 @@ class Driver(ABC):
     description: str
     target: GpuTarget
     total_bytes: int
-    recordings: str  # what the things that `record` makes are called
+    recordings: str  # what `record` makes, as messages call it
     libraries: Sequence[Library] = ()
     collectives: Collectives | None = None
 
@@ -44,8 +44,8 @@ class Driver(ABC):
         """Wait for the queue, and fill a vector of bytes on the host."""
 
     @abstractmethod
-    def compile(self, codes: Sequence[KernelSource]) -> Sequence[Any]:
-        """A kernel for each text."""
+    def compile(self, sources: Sequence[KernelSource]) -> Sequence[Any]:
+        """A kernel for each source."""
 
     @abstractmethod
     def launch(self, kernel: Any, launch: GpuLaunch, addresses: Sequence[int]) -> None:
@@ -53,7 +53,7 @@ class Driver(ABC):
 
     @abstractmethod
     def record(self, action: Action) -> Action:
-        """Note the launches that `action` makes, instead of running them, and give what runs them all."""
+        """Capture the launches that `action` makes without running them, and return a function that replays them."""
 
     @abstractmethod
     def synchronize(self) -> None: ...

@@ -1,4 +1,4 @@
-"""What a vendor's library of products must do, and matrix products in the terms of such libraries."""
+"""The interface to a vendor's GEMM or convolution library, and matmuls in the terms of BLAS."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Fusion, LoopBody
@@ -17,8 +16,8 @@ from lionet._host.errors import DeviceError
 ALIGNMENT = 16  # bytes; a library gets no address that is not a multiple
 
 
-class DeclinedError(DeviceError):
-    """A sound library declines one problem, such as bfloat16 on an older GPU."""
+class UnsupportedError(DeviceError):
+    """A working library does not support one problem, such as bfloat16 on an older GPU."""
 
 
 class Routine(NamedTuple):
@@ -36,7 +35,7 @@ class LibraryCall(Work):
 
 class Library(ABC):
     name: str
-    op: type[Op]  # what it is asked about
+    op: type[Op]  # the ops that it is offered
     min_flops = 1 << 24  # for less, fusing saves more than a library could
 
     @abstractmethod
@@ -47,7 +46,7 @@ class Library(ABC):
         """None if it has no routine. A problem has nothing fused, its tensors are dense, and images channels last."""
 
 
-class Matrices(NamedTuple):
+class BlasLayout(NamedTuple):
     """A batch of matrices that are row-major, unless `is_transposed`."""
 
     is_transposed: bool
@@ -55,36 +54,35 @@ class Matrices(NamedTuple):
     batch_stride: int
 
 
-class Gemm(NamedTuple):
+class BlasGemm(NamedTuple):
     dtype: DType
     batch: int
-    rows: int
-    columns: int
-    depth: int
-    left: Matrices
-    right: Matrices
-    result: Matrices
+    m: int
+    n: int
+    k: int
+    a: BlasLayout
+    b: BlasLayout
+    result: BlasLayout
 
     @staticmethod
-    def of(problem: Fusion) -> "Gemm | None":
+    def of(problem: Fusion) -> "BlasGemm | None":
         """A matmul problem, if it takes no more than a stride for the batch and one for each matrix."""
         result = problem.epilogue
         a, b = (each.broadcast(result.shape[:-2] + each.shape[-2:]) for each in problem.operands)
-        batch, rows, columns, depth = math.prod(result.shape[:-2]), *result.shape[-2:], a.shape[-1]
+        batch, m, n, k = math.prod(result.shape[:-2]), *result.shape[-2:], a.shape[-1]
         batch_axes, row_axes = range(len(result.shape) - 2), range(len(result.shape) - 1)
         if b.size == batch * problem.operands[1].size and a.can_merge(row_axes) and result.can_merge(row_axes):
-            b, batch, rows = problem.operands[1], 1, batch * rows
+            b, batch, m = problem.operands[1], 1, batch * m
         elif not all(each.can_merge(batch_axes) for each in (a, b, result)):
             return None
-        left, right = _matrices(a, (batch, rows, depth)), _matrices(b, (batch, depth, columns))
-        product = _matrices(result, (batch, rows, columns))
-        if not left or not right or not product or product.is_transposed or max(a.size, b.size, result.size) >> 31:
+        left, right, out = _layout(a, batch, m, k), _layout(b, batch, k, n), _layout(result, batch, m, n)
+        if not left or not right or not out or out.is_transposed or max(a.size, b.size, result.size) >> 31:
             return None
-        return Gemm(a.dtype, batch, rows, columns, depth, left, right, product)
+        return BlasGemm(a.dtype, batch, m, n, k, left, right, out)
 
 
-def _matrices(body: LoopBody, shape: Shape) -> Matrices | None:
-    (_, rows, columns), (between, down, across) = shape, next(body.reshaped(*shape).accesses()).strides
-    if across == 1 or columns == 1:
-        return Matrices(False, down or columns, between)
-    return Matrices(True, across, between) if down == 1 or rows == 1 else None
+def _layout(body: LoopBody, batch: int, rows: int, columns: int) -> BlasLayout | None:
+    batch_stride, row_stride, column_stride = next(body.reshaped(batch, rows, columns).accesses()).strides
+    if column_stride == 1 or columns == 1:
+        return BlasLayout(False, row_stride or columns, batch_stride)
+    return BlasLayout(True, column_stride, batch_stride) if row_stride == 1 or rows == 1 else None

@@ -1,4 +1,4 @@
-"""Jobs as stretches of launches, with the few steps for which the host must wait between them."""
+"""Runs jobs as sequences of launches, between the few points at which the host must synchronise."""
 
 import itertools
 import time
@@ -11,10 +11,9 @@ import numpy as np
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.collectives import QueuedAction
-from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Action
-from lionet._engine.devices.gpu.kernels.copying import VERDICT_BYTES
-from lionet._engine.devices.gpu.kernels.lowered import VERDICT, GpuLaunch
+from lionet._engine.devices.gpu.kernels.copying import STATUS_BYTES
+from lionet._engine.devices.gpu.kernels.lowered import STATUS, GpuLaunch
 from lionet._engine.devices.gpu.library import LibraryCall
 from lionet._engine.devices.gpu.vendors import VendorPaths
 from lionet._engine.devices.planned.storage import ARENA, AddressTable
@@ -24,19 +23,17 @@ from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Job
 from lionet._host.interrupts import uninterrupted
 
-VERDICTS = 0  # their place in the table
-LEAST_RECORDED = 3  # launches
+STATUSES = 0  # their place in the table
+MIN_RECORDED = 3  # launches
 
 
 class GpuRunner:
-    def __init__(
-        self, context: GpuContext, vendors: VendorPaths, jobs: Sequence[Job], arena: Arena, table: AddressTable
-    ) -> None:
-        self.context, self.vendors, self.jobs, self.arena, self.table = context, vendors, jobs, arena, table
-        context.compile(job.work for job in jobs)
-        self.checks = [job for job in jobs if isinstance(job.work, GpuLaunch) and job.work.explain_fault]
-        self._verdicts = context.memory.allocate(len(self.checks) * VERDICT_BYTES) if self.checks else None
-        self._verdict_offsets = {job: place * VERDICT_BYTES for place, job in enumerate(self.checks)}
+    def __init__(self, vendors: VendorPaths, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> None:
+        self.context, self.vendors, self.jobs, self.arena, self.table = vendors.context, vendors, jobs, arena, table
+        self.context.compile(job.work for job in jobs)
+        self.checks = [job for job in jobs if isinstance(job.work, GpuLaunch) and job.work.make_error]
+        self._statuses = self.context.memory.allocate(len(self.checks) * STATUS_BYTES) if self.checks else None
+        self._status_offsets = {job: place * STATUS_BYTES for place, job in enumerate(self.checks)}
 
         self._steps: list[Action] = []
         self._waits = 0  # the steps up to the last for which the host waits
@@ -48,26 +45,26 @@ class GpuRunner:
                 self._add_launches(list(group))
 
     def _add_launches(self, jobs: list[Job]) -> None:
-        """State is written only after the last check, so the host reads all verdicts once, right there."""
-        checks = [job for job in jobs if job in self._verdict_offsets]
+        """State is written only after the last check, so the host reads all statuses once, right there."""
+        checks = [job for job in jobs if job in self._status_offsets]
         if checks:
             count = jobs.index(checks[-1]) + 1
-            self._steps += [*self._stretches(jobs[:count]), partial(self._raise_faults, checks)]
+            self._steps += [*self._sequences(jobs[:count]), partial(self._raise_errors, checks)]
             self._waits, jobs = len(self._steps), jobs[count:]
-        self._steps += self._stretches(jobs)
+        self._steps += self._sequences(jobs)
 
-    def _stretches(self, jobs: list[Job]) -> list[Action]:
+    def _sequences(self, jobs: list[Job]) -> list[Action]:
         """A recording has its addresses built in, so launches that use arguments or outputs stay out of it."""
 
         def has_fixed_addresses(job: Job) -> bool:
-            return not any(buffer in self.table.passing for buffer in (*job.reads, *job.writes))
+            return not any(buffer in self.table.per_call for buffer in (*job.reads, *job.writes))
 
         groups = itertools.groupby(jobs, has_fixed_addresses)
-        return [_Stretch(self, list(group), is_fixed).run for is_fixed, group in groups]
+        return [_Launches(self, list(group), is_fixed).run for is_fixed, group in groups]
 
     def locate(self, job: Job, slot: int) -> tuple[int, int]:
-        if slot == VERDICT:
-            return VERDICTS, self._verdict_offsets[job]
+        if slot == STATUS:
+            return STATUSES, self._status_offsets[job]
         return self.table.locate(job.slots[slot], self.arena)
 
     def run(self, times: list[KernelTime] | None) -> None:
@@ -75,8 +72,8 @@ class GpuRunner:
             # It can go back to the pool with the device still at work, since its next user comes later in the queue.
             arena = self.context.memory.allocate(self.arena.nbytes, any_larger=True)
             self.table.words[ARENA] = arena.address
-        if self._verdicts:
-            self.table.words[VERDICTS] = self._verdicts.address
+        if self._statuses:
+            self.table.words[STATUSES] = self._statuses.address
         if times is not None:
             with uninterrupted():
                 times += [job.work.timed(job.scope, self._seconds_for(job)) for job in self.jobs]
@@ -88,22 +85,22 @@ class GpuRunner:
                 step()
 
     def _seconds_for(self, job: Job) -> float:
-        step = partial(self._fall_back, job) if isinstance(job.work, Fallback) else _Stretch(self, [job], False).run
+        step = partial(self._fall_back, job) if isinstance(job.work, Fallback) else _Launches(self, [job], False).run
         self.context.driver.synchronize()
         started = time.perf_counter()
         step()
         self.context.driver.synchronize()
         seconds = time.perf_counter() - started
-        if job in self._verdict_offsets:
-            self._raise_faults([job])
+        if job in self._status_offsets:
+            self._raise_errors([job])
         return seconds
 
-    def _raise_faults(self, checks: list[Job]) -> None:
-        verdicts = np.empty((len(checks), 2), np.int64)
-        self.context.driver.read(self._address(checks[0], VERDICT), verdicts.reshape(-1).view(np.uint8))
-        for job, (position, number) in zip(checks, verdicts.tolist(), strict=True):
-            if position >= 0 and (explain := cast(GpuLaunch, job.work).explain_fault):
-                raise explain(number, position)
+    def _raise_errors(self, checks: list[Job]) -> None:
+        statuses = np.empty((len(checks), 2), np.int64)
+        self.context.driver.read(self._address(checks[0], STATUS), statuses.reshape(-1).view(np.uint8))
+        for job, (position, number) in zip(checks, statuses.tolist(), strict=True):
+            if position >= 0 and (make_error := cast(GpuLaunch, job.work).make_error):
+                raise make_error(number, position)
 
     def _fall_back(self, job: Job) -> None:
         work = cast(Fallback, job.work)
@@ -123,31 +120,30 @@ class GpuRunner:
         return int(self.table.words[place]) + offset
 
 
-class _Stretch:
-    """Launches in a row. Those that meet the same addresses twice running are recorded, and replayed from then on."""
+class _Launches:
+    """Consecutive launches. Once they run twice in a row at the same addresses, they are recorded and replayed."""
 
     def __init__(self, runner: GpuRunner, jobs: list[Job], has_fixed_addresses: bool) -> None:
         self.context, self.vendors, self.words = runner.context, runner.vendors, runner.table.words
         works = {job: cast(GpuLaunch | LibraryCall, job.work) for job in jobs}
         self.launches = [(work, [runner.locate(job, slot) for slot in work.buffers]) for job, work in works.items()]
-        self.is_recorded = has_fixed_addresses and len(jobs) >= LEAST_RECORDED
+        self.is_recorded = has_fixed_addresses and len(jobs) >= MIN_RECORDED
         self._places = sorted({place for _, buffers in self.launches for place, _ in buffers})
-        self._circumstances: list[int] = []
+        self._key: list[int] = []
         self._replay: Action | None = None
 
     def run(self) -> None:
         if self.is_recorded:
-            circumstances = [len(self.vendors.failures), *map(self.words.__getitem__, self._places)]
-            if circumstances != self._circumstances:
-                self._circumstances, self._replay = circumstances, None
+            key = [len(self.vendors.failures), *map(self.words.__getitem__, self._places)]
+            if key != self._key:
+                self._key, self._replay = key, None
             elif self._replay is None:
                 self._replay = self.vendors.record(self._launch)
         (self._replay or self._launch)()
 
     def _launch(self) -> None:
-        words = self.words
         for work, buffers in self.launches:
-            addresses = [words[place] + offset for place, offset in buffers]
+            addresses = [self.words[place] + offset for place, offset in buffers]
             if isinstance(work, LibraryCall):
                 self.vendors.call(work, addresses)
             else:

@@ -1,4 +1,4 @@
-"""Trusting a vendor's path only once it has agreed with the generated kernels, and only until it fails."""
+"""Vendor libraries and graph replay: each is verified against the generated kernels, and disabled if it fails."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
-from lionet._engine.devices.gpu.library import ALIGNMENT, DeclinedError, Library, LibraryCall, Routine
+from lionet._engine.devices.gpu.library import ALIGNMENT, Library, LibraryCall, Routine, UnsupportedError
 from lionet._engine.devices.planned.memory import Lease
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, LoopBody
@@ -21,14 +21,14 @@ from lionet._host.errors import DeviceError, OutOfMemoryError
 
 # Relative to the largest result. Libraries add in another order.
 TOLERANCES = {dtypes.float16: 1e-2, dtypes.bfloat16: 4e-2, dtypes.float32: 1e-3, dtypes.float64: 1e-9}
-PATTERN = 65537  # random numbers, which repeat through the operands of a trial
+PATTERN = 65537  # random numbers, which are tiled to fill the operands for verification
 
 
 class VendorPaths:
     def __init__(self, context: GpuContext) -> None:
         self.context = context
-        self.failures: dict[str, str] = {}  # why each path that has given way did so
-        self.verified: set[str] = set()  # those that have passed a trial
+        self.failures: dict[str, str] = {}  # why each disabled path was disabled
+        self.verified: set[str] = set()
         self._routines: dict[tuple[Library, Fusion], Routine | None] = {}
 
     def is_enabled(self, name: str) -> bool:
@@ -38,7 +38,7 @@ class VendorPaths:
         self.failures[name] = str(getattr(reason, "message", reason))
         self.verified.discard(name)
         warnings.warn(
-            f"{self.context.name} does without {name} from now on, which costs only speed: {self.failures[name]}",
+            f"{self.context.name} has disabled {name}, which costs only speed: {self.failures[name]}",
             RuntimeWarning,
             stacklevel=1,
         )
@@ -53,17 +53,17 @@ class VendorPaths:
         return None
 
     def routine_for(self, library: Library, problem: Fusion, generated: GpuLowered) -> Routine | None:
-        """Each new problem is tried, since libraries choose their kernels by its shape."""
+        """Each new problem is verified, since libraries choose their kernels by its shape."""
         if (library, problem) not in self._routines:
             try:
                 routine = library.prepare(problem)
                 if routine is not None:
-                    self._try_routine(routine, problem, generated)
+                    self._verify_routine(routine, problem, generated)
                     self.verified.add(library.name)
-            except DeclinedError:
+            except UnsupportedError:
                 routine = None
             except OutOfMemoryError:
-                return None  # no fault of the library's, and the generated kernels need less
+                return None  # the library is not to blame, and the generated kernels need less
             except Exception as error:
                 self.disable(library.name, error)
                 return None
@@ -79,7 +79,7 @@ class VendorPaths:
                 self.disable(work.library, error)
         self._launch_all(work.generated, addresses)
 
-    def _try_routine(self, routine: Routine, problem: Fusion, generated: GpuLowered) -> None:
+    def _verify_routine(self, routine: Routine, problem: Fusion, generated: GpuLowered) -> None:
         context, dtype = self.context, problem.epilogue.dtype
         pattern = np.random.default_rng(0).uniform(-1, 1, PATTERN).astype(dtype)
         operands = [self._upload(np.resize(pattern[place:], x.size)) for place, x in enumerate(problem.operands)]
@@ -87,7 +87,7 @@ class VendorPaths:
         a, b, *others = (each.address for each in (*operands, *scratch))
         context.compile(generated.works)
         self._compare(
-            np.full(problem.epilogue.size, np.nan, dtype),  # what lay there before must not matter
+            np.full(problem.epilogue.size, np.nan, dtype),  # the previous contents must not matter
             lambda result: self._launch_all(generated.works, [a, b, result, *others]),
             lambda result: routine.call(a, b, result, others[-1]),
             f"result for {dtype} operands of shapes {problem.operands[0].shape} and {problem.operands[1].shape}",
@@ -96,20 +96,20 @@ class VendorPaths:
     # Recordings
 
     def record(self, action: Action) -> Action | None:
-        """What replays the launches of `action`, or None if they must be made one by one. Nothing runs yet."""
+        """A replay of the launches of `action`, or None if they must be made one by one. Nothing runs yet."""
         name = self.context.driver.recordings
         if not self.is_enabled(name):
             return None
         try:
             if name not in self.verified:
-                self._try_recording()
+                self._verify_recording()
                 self.verified.add(name)
             return self.context.driver.record(action)
         except Exception as error:
             self.disable(name, error)
             return None
 
-    def _try_recording(self) -> None:
+    def _verify_recording(self) -> None:
         """Launches that each build on the last, so that one too many, too few or too early would show."""
         start = np.linspace(0.5, 1.5, PATTERN, dtype=np.float32)
         x = Access(0, start.dtype, (1,))
@@ -130,16 +130,16 @@ class VendorPaths:
 
     def _compare(self, start: Array, own: Callable[[int], None], other: Callable[[int], None], what: str) -> None:
         """Both functions get the address of a copy of `start`, and must leave the same there."""
-        expected, got = (self._outcome(start, function) for function in (own, other))
+        expected, got = (self._result_of(start, function) for function in (own, other))
         error = np.abs(got - expected).max() / max(np.abs(expected).max(), 1e-30)
         if not error <= TOLERANCES[start.dtype]:
             raise DeviceError(f"its {what} differs from that of the generated kernels by {error:.2g} of the largest")
 
-    def _outcome(self, start: Array, function: Callable[[int], None]) -> Array:
-        lease, outcome = self._upload(start), np.empty_like(start)
+    def _result_of(self, start: Array, function: Callable[[int], None]) -> Array:
+        lease, result = self._upload(start), np.empty_like(start)
         function(lease.address)
-        self.context.driver.read(lease.address, outcome.view(np.uint8))
-        return outcome.astype(dtypes.working(start.dtype), copy=False)
+        self.context.driver.read(lease.address, result.view(np.uint8))
+        return result.astype(dtypes.working(start.dtype), copy=False)
 
     def _upload(self, vector: Array) -> Lease:
         lease = self.context.memory.allocate(vector.nbytes)

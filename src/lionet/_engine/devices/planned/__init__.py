@@ -1,1 +1,1 @@
-"""What the devices that run plans have in common: programs, pooled memory and the cache on disk."""
+"""What the devices that run plans have in common: programs, pooled memory and the disk cache."""

@@ -1,4 +1,4 @@
-"""The cache on disk. An entry appears whole or not at all, and is checked when read, so no lock is needed."""
+"""The disk cache. Entries are written atomically and verified when read, so no lock is needed."""
 
 import contextlib
 import hashlib
@@ -8,7 +8,7 @@ from pathlib import Path
 from lionet._host.files import replacing
 
 MAX_BYTES = 1 << 30
-WRITES_A_TRIM = 1024  # on average, counted over all processes
+WRITES_PER_EVICTION = 1024  # on average, counted over all processes
 _DIGEST_BYTES = 32
 
 
@@ -32,8 +32,8 @@ class DiskCache:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds machine code
             with replacing(self.folder / key) as temporary:
                 temporary.write_bytes(digest + contents)
-            if int.from_bytes(digest) % WRITES_A_TRIM == 0:
-                self._trim()
+            if int.from_bytes(digest) % WRITES_PER_EVICTION == 0:
+                self._evict()
         except OSError as error:
             if not self._has_warned:
                 self._has_warned = True
@@ -44,11 +44,11 @@ class DiskCache:
                     stacklevel=1,
                 )
 
-    def _trim(self) -> None:
-        """Delete the entries that have lain unused for longest, down to the limit."""
+    def _evict(self) -> None:
+        """Evict the least recently used entries, down to the size limit."""
         entries = []
         for path in self.folder.iterdir():
-            with contextlib.suppress(OSError):  # another process may be trimming too
+            with contextlib.suppress(OSError):  # another process may be evicting too
                 status = path.stat()
                 entries.append((max(status.st_atime, status.st_mtime), status.st_size, path))
         kept = 0

@@ -54,10 +54,9 @@ class PlannedDevice(PooledDevice):
             for symbol, value in zip(arguments, inputs, strict=True):
                 symbol.example = value
             node = Node(op, tuple(arguments), tuple(Symbol(spec, self) for spec in results))
+            graph = Graph(arguments, nodes=[node], outputs=list(node.outputs))
             with self.lock:
-                plan = make_plan(
-                    Graph(arguments, nodes=[node], outputs=list(node.outputs)), self, self.backend, exact=True
-                )
+                plan = make_plan(graph, self, self.backend, exact=True)
                 if len(self._eager_programs) >= MAX_EAGER_PROGRAMS:
                     del self._eager_programs[next(iter(self._eager_programs))]
                 program = self._eager_programs[key] = PlannedProgram(self, plan)

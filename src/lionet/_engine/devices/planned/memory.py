@@ -1,4 +1,4 @@
-"""Memory for tensors. Freed chunks are kept and used again, since faulting in fresh pages costs more than most ops."""
+"""A caching allocator for tensors. Freed chunks are reused, since faulting in new pages costs more than most ops."""
 
 import functools
 import gc
@@ -14,7 +14,7 @@ from lionet._host import system
 from lionet._host.errors import OutOfMemoryError
 
 MAPPED_FROM = 256 << 10  # larger chunks get pages of their own, which go back to the system when they are dropped
-SLACK = 1.25  # what is held, free or not, stays within this factor of the most that was ever in use
+SLACK = 1.25  # reserved memory, free or not, stays within this factor of the peak in use
 ALWAYS_KEPT = 32 << 20
 
 
@@ -45,8 +45,8 @@ class MemoryPool:
         self.lock = threading.RLock()
         self._returned: deque[Chunk] = deque()
         self._free: dict[int, list[Chunk]] = {}
-        self._chunks: dict[int, Chunk] = {}  # all, or the collector would end one whose lease lay in a dead cycle
-        self._held = self._in_use = self._peak = 0
+        self._chunks: dict[int, Chunk] = {}  # all, or the GC would free one whose lease is in a garbage cycle
+        self._reserved = self._in_use = self._peak = 0
 
     def allocate(self, nbytes: int, *, any_larger: bool = False) -> Lease:
         """With `any_larger`, a free chunk of any greater size will do: for memory that is soon given back."""
@@ -62,10 +62,10 @@ class MemoryPool:
         return Lease(chunk, self._returned)
 
     def spare_bytes(self) -> int:
-        """How much is held for later use."""
+        """How much is reserved but not in use."""
         with self.lock:
             self._collect()
-            return self._held - self._in_use
+            return self._reserved - self._in_use
 
     def _collect(self) -> None:
         while self._returned:
@@ -82,9 +82,9 @@ class MemoryPool:
         try:
             chunk = self._source(size)
         except (MemoryError, OSError, OverflowError) as error:
-            gc.collect()  # dead cycles may hold tensors
+            gc.collect()  # garbage cycles may hold tensors
             self._collect()
-            if self._held > self._in_use:
+            if self._reserved > self._in_use:
                 self._trim(0)
                 return self._grow(size)
             reason = f" ({error.message})" if isinstance(error, OutOfMemoryError) else ""
@@ -93,15 +93,15 @@ class MemoryPool:
                 "Use a smaller batch, or give ln.compile a memory_limit."
             ) from None
         self._chunks[chunk.address] = chunk
-        self._held += size
+        self._reserved += size
         self._peak = max(self._peak, self._in_use + size)
         return chunk
 
-    def _trim(self, most: int) -> None:
-        for size in sorted(self._free, reverse=True) if self._held > most else ():
-            while self._free[size] and self._held > most:
+    def _trim(self, limit: int) -> None:
+        for size in sorted(self._free, reverse=True) if self._reserved > limit else ():
+            while self._free[size] and self._reserved > limit:
                 del self._chunks[self._free[size].pop().address]
-                self._held -= size
+                self._reserved -= size
 
 
 def new_chunk(nbytes: int) -> Chunk:

@@ -1,4 +1,4 @@
-"""Keeping what programs have prepared from their state, such as packed weights, within bounds."""
+"""A bounded LRU cache of what programs precompute from their state, such as packed weights."""
 
 import weakref
 from collections.abc import Collection
@@ -10,7 +10,7 @@ ALWAYS_KEPT = 2  # for one model: say, a full batch's and a last batch's
 MAX_BYTES = 128 << 20  # beyond those
 
 
-class _Entry(NamedTuple):
+class _CachedPack(NamedTuple):
     sources: frozenset[int]  # the handles that it was made from
     leases: list[Lease]
 
@@ -19,21 +19,21 @@ class PackedWeightCache:
     """Each shape of input packs a model's weights in its own way, so a server would otherwise hold many copies."""
 
     def __init__(self) -> None:
-        self._entries: weakref.WeakKeyDictionary[object, _Entry] = weakref.WeakKeyDictionary()  # the last used last
+        self._entries: weakref.WeakKeyDictionary[object, _CachedPack] = weakref.WeakKeyDictionary()  # oldest first
 
     def touch(self, owner: object) -> bool:
-        """Note a use, and tell whether the owner's memory is still there."""
+        """Mark the owner's entry as used, and tell whether it is still cached."""
         entry = self._entries.pop(owner, None)
         if entry is not None:
             self._entries[owner] = entry
         return entry is not None
 
     def make_room(self, sources: Collection[int], nbytes: int) -> None:
-        rivals = [(owner, entry) for owner, entry in self._entries.items() if not entry.sources.isdisjoint(sources)]
-        for place, (owner, entry) in enumerate(reversed(rivals), start=2):
+        others = [(owner, entry) for owner, entry in self._entries.items() if not entry.sources.isdisjoint(sources)]
+        for count, (owner, entry) in enumerate(reversed(others), start=2):
             nbytes += sum(lease.chunk.nbytes for lease in entry.leases)
-            if place > ALWAYS_KEPT and nbytes > MAX_BYTES:
+            if count > ALWAYS_KEPT and nbytes > MAX_BYTES:
                 del self._entries[owner]
 
     def put(self, owner: object, sources: Collection[int], leases: list[Lease]) -> None:
-        self._entries[owner] = _Entry(frozenset(sources), leases)
+        self._entries[owner] = _CachedPack(frozenset(sources), leases)

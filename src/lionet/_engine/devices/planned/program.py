@@ -1,4 +1,4 @@
-"""A plan, bound to kernels and to the memory of one call after another."""
+"""A compiled plan, which binds each call's arguments, state and outputs to its kernels."""
 
 import sys
 import threading
@@ -55,8 +55,8 @@ class PlannedProgram(Program):
         self.device = device
         self.plan = plan
         ports = [*plan.arguments, *plan.state, *(port for port, _ in plan.constants), *plan.outputs]
-        passing = {port.buffer for port in (*plan.arguments, *plan.outputs)}
-        self.table = table = AddressTable([*(port.buffer for port in ports), *plan.prepacked], passing)
+        per_call = {port.buffer for port in (*plan.arguments, *plan.outputs)}
+        self.table = table = AddressTable([*(port.buffer for port in ports), *plan.prepacked], per_call)
         self._prepack = device.runner(plan.prepack, plan.prepack_arena, table) if plan.prepack else None
         self._main = device.runner(plan.jobs, plan.arena, table)
         self._prepack_is_due = False
@@ -65,7 +65,7 @@ class PlannedProgram(Program):
         self._outputs = [(port, table.places[port.buffer], port.buffer.nbytes) for port in plan.outputs]
         self._updated = [index for index, port in enumerate(plan.state) if port.is_updated]
         self._stamps = [0] * len(plan.state)  # of the values that the table points at
-        self._copies: dict[int, Value] = {}  # of state that does not lie as the plan wants, and is only read
+        self._copies: dict[int, Value] = {}  # of read-only state whose strides differ from the plan's
         self._feeds_prepack = {buffer for job in plan.prepack for buffer in job.reads}
         for port, value in plan.constants:
             table.words[table.places[port.buffer]] = value.data.address
@@ -87,7 +87,7 @@ class PlannedProgram(Program):
                 words[place] = lease.address
                 outputs.append(Value(port.symbol.shape, port.symbol.dtype, device, Pooled(lease, port.strides)))
             if self._prepack is not None:
-                self._prepare(self._prepack, state)
+                self._run_prepack(self._prepack, state)
             self._main.run(times)
         return outputs
 
@@ -120,7 +120,7 @@ class PlannedProgram(Program):
         self._prepack_is_due |= port.buffer in self._feeds_prepack
         self._stamps[index] = value.stamp
 
-    def _prepare(self, prepack: Runner, state: Sequence[Tensor]) -> None:
+    def _run_prepack(self, prepack: Runner, state: Sequence[Tensor]) -> None:
         packed_weights, buffers = self.device.packed_weights, self.plan.prepacked
         if not packed_weights.touch(self):
             self._prepack_is_due = True

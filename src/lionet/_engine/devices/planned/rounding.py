@@ -1,4 +1,4 @@
-"""Whole numbers of blocks."""
+"""Integer division and rounding, upwards."""
 
 
 def ceil_div(count: int, size: int) -> int:

@@ -1,4 +1,4 @@
-"""Where elements lie: in a chunk of the pool, or at an address in a program's table."""
+"""Where elements are stored: in a chunk of the memory pool, or at an address in a program's table."""
 
 from collections.abc import Collection, Sequence
 
@@ -32,9 +32,9 @@ class Pooled:
 class AddressTable:
     """The addresses that can change from call to call: the arena's, and those of the buffers outside it."""
 
-    def __init__(self, buffers: Sequence[Buffer], passing: Collection[Buffer] = ()) -> None:
+    def __init__(self, buffers: Sequence[Buffer], per_call: Collection[Buffer] = ()) -> None:
         self.places = {buffer: place for place, buffer in enumerate(buffers, ARENA + 1)}
-        self.passing = passing  # those that do change at every call: the arguments and the outputs
+        self.per_call = per_call  # those that do change at every call: the arguments and the outputs
         array = np.zeros(ARENA + 1 + len(buffers), np.int64)
         self.words = array.data
         self.address = array.ctypes.data
@@ -54,5 +54,5 @@ def strided_array(memory: Array, offset: int, spec: Spec, strides: Strides) -> A
 
 def extent(spec: Spec, strides: Strides) -> tuple[int, int]:
     """How many bytes of an array lie before its first element, and how many it spans in all."""
-    reaches = [(length - 1) * stride * spec.dtype.itemsize for length, stride in zip(spec.shape, strides, strict=True)]
-    return -sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + spec.dtype.itemsize
+    spans = [(length - 1) * stride * spec.dtype.itemsize for length, stride in zip(spec.shape, strides, strict=True)]
+    return -sum(span for span in spans if span < 0), sum(map(abs, spans)) + spec.dtype.itemsize

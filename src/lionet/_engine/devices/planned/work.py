@@ -1,4 +1,4 @@
-"""What a job does: launch a kernel of the device's own kind, or fall back on NumPy."""
+"""The NumPy fallback, for ops that a device has no kernel for."""
 
 import math
 from dataclasses import dataclass
@@ -11,8 +11,6 @@ from lionet._engine.graph.loop_body import Access, Fusion
 
 @dataclass(frozen=True, eq=False)
 class Fallback(Work):
-    """An op that has no kernel, and runs in NumPy."""
-
     op: Op
     inputs: tuple[tuple[Shape, Access], ...]
     outputs: tuple[tuple[Shape, Access], ...]

@@ -8,7 +8,7 @@ from typing import Any
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.gpu.library import DeclinedError
+from lionet._engine.devices.gpu.library import UnsupportedError
 from lionet._host.errors import DeviceError
 from lionet._host.extras import require
 
@@ -17,14 +17,14 @@ class Binding:
     """A library whose functions give a status. Pointers and 64-bit numbers must be passed in their ctypes."""
 
     def __init__(self, library: ctypes.CDLL, explain: str, unsupported: Collection[int]) -> None:
-        """`explain` is the function that puts a status in words. With an `unsupported` status it declines a call."""
+        """`explain` names the function that gives a status's message. `unsupported` ones raise UnsupportedError."""
         self._library, self._unsupported = library, unsupported
         self._explain = library[explain]
         self._explain.restype = ctypes.c_char_p
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):
-            kind = DeclinedError if status in self._unsupported else DeviceError
+            kind = UnsupportedError if status in self._unsupported else DeviceError
             raise kind(f"{name} failed with {self._explain(status).decode()}")
 
     def create(self, name: str) -> c_void_p:
@@ -44,6 +44,6 @@ def load(name: str, explain: str, unsupported: Collection[int]) -> Binding | Non
 
 
 def one_and_zero(dtype: DType) -> tuple[Any, Any]:
-    """The factors for a new result and for the old one, in the type in which both libraries add."""
+    """BLAS's alpha and beta, in the type in which both libraries accumulate."""
     number = c_double if dtype == dtypes.float64 else c_float
     return ctypes.pointer(number(1)), ctypes.pointer(number(0))

@@ -1,4 +1,4 @@
-"""Matrix products by cuBLAS. The numbers are from cublas_api.h and library_types.h."""
+"""GEMM by cuBLAS. The constants are from cublas_api.h and library_types.h."""
 
 from ctypes import c_longlong, c_size_t, c_void_p
 from functools import cached_property
@@ -6,7 +6,7 @@ from functools import cached_property
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.cuda import binding
 from lionet._engine.devices.gpu.cuda.driver import CudaDriver
-from lionet._engine.devices.gpu.library import Gemm, Library, Matrices, Routine
+from lionet._engine.devices.gpu.library import BlasGemm, BlasLayout, Library, Routine
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.matmul import MatMul
 
@@ -42,12 +42,12 @@ class CuBLAS(Library):
         return handle
 
     def prepare(self, problem: Fusion) -> Routine | None:
-        gemm, call = Gemm.of(problem), self._call
+        gemm, call = BlasGemm.of(problem), self._call
         if gemm is None or call is None:
             return None
         handle, (one, zero) = self._handle, binding.one_and_zero(gemm.dtype)
 
-        def matrices(address: int, layout: Matrices) -> tuple[c_void_p, int, int, c_longlong]:
+        def matrices(address: int, layout: BlasLayout) -> tuple[c_void_p, int, int, c_longlong]:
             return c_void_p(address), _TYPES[gemm.dtype], layout.leading, c_longlong(layout.batch_stride)
 
         def multiply(a: int, b: int, result: int, _: int) -> None:
@@ -56,11 +56,11 @@ class CuBLAS(Library):
                 call(
                     "cublasGemmStridedBatchedEx",
                     handle,
-                    *(int(gemm.right.is_transposed), int(gemm.left.is_transposed)),
-                    *(gemm.columns, gemm.rows, gemm.depth),
+                    *(int(gemm.b.is_transposed), int(gemm.a.is_transposed)),
+                    *(gemm.n, gemm.m, gemm.k),
                     one,
-                    *matrices(b, gemm.right),
-                    *matrices(a, gemm.left),
+                    *matrices(b, gemm.b),
+                    *matrices(a, gemm.a),
                     zero,
                     *matrices(result, gemm.result),
                     gemm.batch,

@@ -1,4 +1,4 @@
-"""Convolution by cuDNN 9. The numbers are from cudnn_graph.h and cudnn_cnn.h."""
+"""Convolution by cuDNN 9. The constants are from cudnn_graph.h and cudnn_cnn.h."""
 
 import ctypes
 from collections.abc import Sequence
@@ -12,16 +12,26 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.cuda import binding
 from lionet._engine.devices.gpu.cuda.driver import CudaDriver
-from lionet._engine.devices.gpu.library import DeclinedError, Library, Routine
+from lionet._engine.devices.gpu.library import Library, Routine, UnsupportedError
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
 _NHWC, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 1, 3
-_UNSUPPORTED = 3000, 3001, 3002, 3003, 3004, 3007, 3010, 3011, 3012  # NOT_SUPPORTED, but for a broken installation
+_UNSUPPORTED = (
+    3000,
+    3001,
+    3002,
+    3003,
+    3004,
+    3007,
+    3010,
+    3011,
+    3012,
+)  # NOT_SUPPORTED, except those of a broken installation
 # The other algorithms are Winograd's and the FFT, which carry NaNs and rounding errors out of their windows.
 _GEMM_ALGORITHMS = {"Forward": (0, 1, 2, 3), "BackwardData": (0, 1), "BackwardFilter": (0, 1, 3)}
-MOST_WORKSPACE_BYTES = 256 << 20
+MAX_WORKSPACE_BYTES = 256 << 20
 CANDIDATES = 16
 
 
@@ -38,8 +48,8 @@ _DIRECTIONS = {
 }
 
 
-class Candidate(ctypes.Structure):
-    """cudnnConvolutionFwdAlgoPerf_t, and its two twins."""
+class AlgorithmPerf(ctypes.Structure):
+    """cudnnConvolutionFwdAlgoPerf_t, whose layout the backward directions share."""
 
     _fields_ = (
         *(("algorithm", c_int), ("status", c_int), ("time", c_float), ("memory", c_size_t)),
@@ -76,15 +86,15 @@ def choose_algorithm(call: binding.Binding, direction: str, described: Sequence[
     Candidates may be meant for another math type than ours, so each is asked about again.
     """
     name = f"cudnnGetConvolution{direction}"
-    candidates, count, nbytes = (Candidate * CANDIDATES)(), c_int(), c_size_t()
+    candidates, count, nbytes = (AlgorithmPerf * CANDIDATES)(), c_int(), c_size_t()
     call(f"{name}Algorithm_v7", *described, CANDIDATES, ctypes.byref(count), candidates)
     for each in candidates[: count.value]:
         if not each.status and each.is_deterministic and each.algorithm in _GEMM_ALGORITHMS[direction]:
-            with suppress(DeclinedError):
+            with suppress(UnsupportedError):
                 call(f"{name}WorkspaceSize", *described, each.algorithm, ctypes.byref(nbytes))
-                if nbytes.value <= MOST_WORKSPACE_BYTES:
+                if nbytes.value <= MAX_WORKSPACE_BYTES:
                     return each.algorithm, nbytes.value
-    raise DeclinedError("cuDNN has no deterministic, direct algorithm whose workspace fits")
+    raise UnsupportedError("cuDNN has no deterministic, direct algorithm whose workspace fits")
 
 
 class CuDNN(Library):
@@ -109,13 +119,11 @@ class CuDNN(Library):
     def prepare(self, problem: Fusion) -> Routine | None:
         op, call, dtype = problem.op, load(), problem.epilogue.dtype
         assert isinstance(op, ConvOp) and call
-        formulas = (*problem.operands, problem.epilogue)
-        if op.window.before != op.window.after or any(each.size >> 31 for each in formulas):
+        bodies = (*problem.operands, problem.epilogue)
+        if op.window.before != op.window.after or any(each.size >> 31 for each in bodies):
             return None
         direction, handle, convolution = _DIRECTIONS[type(op)], self._handle, describe_convolution(call, op, dtype)
-        tensors = [
-            describe_tensor(call, x.shape, dtype, is_weight=n == direction.weight) for n, x in enumerate(formulas)
-        ]
+        tensors = [describe_tensor(call, x.shape, dtype, is_weight=n == direction.weight) for n, x in enumerate(bodies)]
         first, second = direction.order
         described = handle, tensors[first], tensors[second], convolution, tensors[2]
         with self.driver.calling("cuDNN"):
@@ -125,16 +133,8 @@ class CuDNN(Library):
         def convolve(a: int, b: int, result: int, workspace: int) -> None:
             operands = [each for n in direction.order for each in (tensors[n], c_void_p((a, b)[n]))]
             method = convolution, algorithm, c_void_p(workspace), c_size_t(nbytes)
+            output = tensors[2], c_void_p(result)
             with self.driver.calling("cuDNN"):
-                call(
-                    f"cudnnConvolution{direction.name}",
-                    handle,
-                    one,
-                    *operands,
-                    *method,
-                    zero,
-                    tensors[2],
-                    c_void_p(result),
-                )
+                call(f"cudnnConvolution{direction.name}", handle, one, *operands, *method, zero, *output)
 
         return Routine(convolve, nbytes)

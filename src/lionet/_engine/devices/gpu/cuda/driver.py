@@ -74,11 +74,11 @@ class CudaDriver(Driver):
 
     # Kernels
 
-    def compile(self, codes: Sequence[KernelSource]) -> Sequence[Any]:
-        cubin, driver = self._compiler.cubin(codes), self._cuda.driver
+    def compile(self, sources: Sequence[KernelSource]) -> Sequence[Any]:
+        cubin, driver = self._compiler.cubin(sources), self._cuda.driver
         with self.calling("loading kernels"):
             module = driver.moduleLoadData(cubin)  # which stays for as long as the process
-            return [driver.moduleGetFunction(module, code.name) for code in codes]
+            return [driver.moduleGetFunction(module, source.name) for source in sources]
 
     def launch(self, kernel: Any, launch: GpuLaunch, addresses: Sequence[int]) -> None:
         parameters, grid, block = nvrtc.parameters(launch, addresses), (launch.tasks, 1, 1), (launch.threads, 1, 1)

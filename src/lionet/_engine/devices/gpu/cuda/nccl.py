@@ -1,4 +1,4 @@
-"""Sums over the ranks by NCCL, through CuPy."""
+"""All-reduce by NCCL, through CuPy."""
 
 import importlib
 from collections.abc import Iterator
@@ -38,9 +38,9 @@ class Nccl(Collectives):
         with self._calling():
             return bytes(self._nccl.get_unique_id())
 
-    def join(self, token: bytes, rank: int, size: int) -> None:
+    def join(self, unique_id: bytes, rank: int, size: int) -> None:
         with self._calling():
-            self._communicator = self._nccl.NcclCommunicator(size, token, rank)
+            self._communicator = self._nccl.NcclCommunicator(size, unique_id, rank)
 
     def all_reduce(self, source: int, target: int, vector: Spec) -> None:
         kind = self._nccl.NCCL_FLOAT64 if vector.dtype == dtypes.float64 else self._nccl.NCCL_FLOAT32

@@ -1,4 +1,4 @@
-"""From CUDA text to machine code, which takes no GPU, and laying out a kernel's arguments."""
+"""Compiling CUDA source with NVRTC, which needs no GPU, and laying out a kernel's arguments."""
 
 import hashlib
 from collections.abc import Sequence
@@ -28,21 +28,21 @@ class NvrtcCompiler:
         (supported,) = self._call("nvrtcGetSupportedArchs")
         if (number := int(architecture.removeprefix("sm_"))) not in supported:
             is_old = number < min(supported)
-            cure = 'Use the device "opencl" for this GPU' if is_old else "Run: pip install -U nvidia-cuda-nvrtc"
+            remedy = 'Use the device "opencl" for this GPU' if is_old else "Run: pip install -U nvidia-cuda-nvrtc"
             known = f"sm_{min(supported)} to sm_{max(supported)}"
-            raise DeviceError(f"this GPU is {architecture}, which NVRTC does not know (it has {known}). {cure}")
+            raise DeviceError(f"this GPU is {architecture}, which NVRTC does not know (it has {known}). {remedy}")
 
-    def cubin(self, codes: Sequence[KernelSource]) -> bytes:
-        source = "\n".join([dialects.CUDA, *(code.text for code in codes)])
-        key = hashlib.sha256(f"{self._version} {self._options} {source}".encode()).hexdigest()[:40]
+    def cubin(self, sources: Sequence[KernelSource]) -> bytes:
+        text = "\n".join([dialects.CUDA, *(source.text for source in sources)])
+        key = hashlib.sha256(f"{self._version} {self._options} {text}".encode()).hexdigest()[:40]
         cubin = self._cache.read(key)
         if cubin is None:
-            cubin = self._compile(source)
+            cubin = self._compile(text)
             self._cache.write(key, cubin)
         return cubin
 
-    def _compile(self, source: str) -> bytes:
-        (program,) = self._call("nvrtcCreateProgram", source.encode(), b"lionet.cu", 0, [], [])
+    def _compile(self, text: str) -> bytes:
+        (program,) = self._call("nvrtcCreateProgram", text.encode(), b"lionet.cu", 0, [], [])
         try:
             (status,) = self._nvrtc.nvrtcCompileProgram(program, len(self._options), self._options)
             if status:
@@ -69,8 +69,8 @@ def parameters(launch: GpuLaunch, addresses: Sequence[int]) -> Array:
 
     CUDA's hosts are little-endian, so a 32-bit number can be read from the start of a 64-bit one.
     """
-    count = len(addresses) + len(launch.numbers)
+    count = len(addresses) + len(launch.scalars)
     words = np.empty(2 * count, np.int64)
     words[:count] = words.ctypes.data + 8 * np.arange(count, 2 * count)
-    words[count:] = [*addresses, *(number for _, number in launch.numbers)]
+    words[count:] = [*addresses, *(number for _, number in launch.scalars)]
     return words

@@ -1,20 +1,20 @@
-"""Writing the C text of one kernel. Expressions are strings, and the C compiler folds what is constant."""
+"""Builds the C source of one kernel. Expressions are strings, and the C compiler folds what is constant."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
-MOST_NUMBERS = 32  # arguments; OpenCL promises only 1,024 bytes for them and the buffers
+MAX_SCALARS = 32  # arguments; OpenCL promises only 1,024 bytes for them and the buffers
 
 
 class GpuKernel:
-    """A function that `threads` threads run in each of many groups. `idx` is its type for indices."""
+    """A function that `threads` threads run in each work-group (CUDA's thread block). `idx` is its index type."""
 
     def __init__(self, threads: int, *, is_generic: bool, is_wide: bool) -> None:
         self.threads = threads
         self.is_generic = is_generic  # whether sizes and strides are arguments, so that it serves many shapes
         self.index_type = "i64" if is_wide else "i32"
         self.buffers: list[int] = []  # slots, in the order of the parameters
-        self.numbers: list[tuple[str, int]] = []  # each with its type
+        self.scalars: list[tuple[str, int]] = []  # each with its type
         self.reads: dict[int, int] = {}  # bytes, by slot
         self.writes: dict[int, int] = {}
         self._shared: list[str] = []
@@ -25,22 +25,22 @@ class GpuKernel:
 
     def text(self, name: str) -> str:
         parameters = [f"BUFFER(b{place})" for place in range(len(self.buffers))]
-        parameters += [f"{kind} n{place}" for place, (kind, _) in enumerate(self.numbers)]
+        parameters += [f"{kind} n{place}" for place, (kind, _) in enumerate(self.scalars)]
         head = [f"KERNEL({self.threads}) {name}({', '.join(parameters)}) {{", f"  typedef {self.index_type} idx;"]
         return "\n".join([*head, *self._shared, *self._lines, "}\n"])
 
-    # What comes from outside
+    # Arguments
 
     def argument(self, number: int, kind: str | None = None) -> str:
-        """A number that is built into the code only if there is no room for another argument."""
+        """A scalar argument, or a literal if there is no room for another."""
         kind = kind or self.index_type
-        if len(self.numbers) == MOST_NUMBERS:
+        if len(self.scalars) == MAX_SCALARS:
             return f"(({kind}){number})"
-        self.numbers.append((kind, number))
-        return f"n{len(self.numbers) - 1}"
+        self.scalars.append((kind, number))
+        return f"n{len(self.scalars) - 1}"
 
     def number(self, number: int) -> str:
-        """A size or a stride. Large kernels have it built in, which turns divisions into multiplications."""
+        """A size or a stride. Large kernels are specialised on it, which turns divisions into multiplications."""
         if number not in self._known:
             is_argument = self.is_generic and number not in (0, 1)
             self._known[number] = self.argument(number) if is_argument else f"({number})"
@@ -66,7 +66,7 @@ class GpuKernel:
         return name
 
     def array(self, kind: str, *lengths: int, shared: bool = False) -> str:
-        """Memory of one thread or, if `shared`, of its whole group."""
+        """An array in private memory or, if `shared`, in the work-group's local memory."""
         name = self._new_name()
         declaration = f"{kind} {name}{''.join(f'[{length}]' for length in lengths)}"
         if shared:
@@ -87,7 +87,7 @@ class GpuKernel:
             yield name
 
     @contextmanager
-    def follow(self, first: str, successors: str) -> Iterator[str]:
+    def traverse(self, first: str, successors: str) -> Iterator[str]:
         """A loop over a linked list of indices, which a negative one ends."""
         name = self._new_name()
         with self._block(f"for (idx {name} = {first}; {name} >= 0; {name} = {successors}[{name}]) "):
@@ -101,7 +101,7 @@ class GpuKernel:
             yield flat
 
     def unravel(self, flat: str, lengths: Sequence[int]) -> list[str]:
-        """A position in row-major order, as an index for each of `lengths`. The first length is not built in."""
+        """A position in row-major order, as an index for each of `lengths`. The code does not depend on the first."""
         index = ["0"] * len(lengths)
         long = [axis for axis, length in enumerate(lengths) if length > 1]
         for axis in reversed(long[1:]):

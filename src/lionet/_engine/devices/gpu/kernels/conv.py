@@ -1,4 +1,4 @@
-"""Convolution in its three directions, as products whose factors are read straight from the images."""
+"""Convolution and its two gradients as implicit GEMMs: the im2col matrix is read straight from the images."""
 
 import math
 from functools import partial
@@ -7,17 +7,17 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
-from lionet._engine.devices.gpu.kernels.gemm import Factor, Product, multiply
+from lionet._engine.devices.gpu.kernels.gemm import FusedGemm, OperandLoader, lower_gemm
 from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
-from lionet._engine.devices.gpu.kernels.matmul import runs_along
-from lionet._engine.devices.gpu.kernels.windows import Backwards, under
+from lionet._engine.devices.gpu.kernels.matmul import is_inner_axis
+from lionet._engine.devices.gpu.kernels.windows import TransposedWindow, input_pixel
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 
-class _Geometry:
-    """Indices from a product's: the *pixels* of the result, and the *taps* of a group's filter with their channels."""
+class _ImplicitGemm:
+    """Maps GEMM indices to the output's pixels, and to the taps of a group's filter with their channels."""
 
     def __init__(self, op: ConvOp, images: LoopBody, weight: LoopBody, result: LoopBody, dtype: DType) -> None:
         self.op, self.images = op, images
@@ -30,9 +30,9 @@ class _Geometry:
     def channel(self, k: GpuKernel, group: str, within: str, count: int) -> str:
         return within if group == "0" else k.let(f"{group} * {k.number(count)} + {within}")
 
-    def patch(self, k: GpuKernel, group: str, pixel: str, tap: str) -> str:
+    def im2col(self, k: GpuKernel, group: str, pixel: str, tap: str) -> str:
         (image, *place), (*at, channel) = k.unravel(pixel, self.pixels), k.unravel(tap, self.taps)
-        found = under(k, self.op.window, self.images.shape[2:], place, at)
+        found = input_pixel(k, self.op.window, self.images.shape[2:], place, at)
         index = [image, self.channel(k, group, channel, self.inputs), *found.at]
         return loop_bodies.read_if(k, found.conditions, self.dtype, partial(loop_bodies.read, k, self.images, index))
 
@@ -47,86 +47,86 @@ class _Geometry:
 
 def forward(lowered: GpuLowered, op: Conv, fusion: Fusion) -> None:
     (x, weight), y = fusion.operands, fusion.epilogue
-    shape = _Geometry(op, x, weight, y, x.dtype)
+    shape = _ImplicitGemm(op, x, weight, y, x.dtype)
 
-    def right(k: GpuKernel, group: str, output: str, tap: str) -> str:
+    def load_b(k: GpuKernel, group: str, output: str, tap: str) -> str:
         return loop_bodies.read(k, weight, shape.in_weight(k, group, output, tap))
 
     def store(k: GpuKernel, group: str, pixel: str, output: str, value: str) -> None:
         loop_bodies.write(k, y, shape.in_result(k, group, output, pixel), [value])
 
     sizes = op.groups, math.prod(shape.pixels), shape.outputs, math.prod(shape.taps)
-    factors = Factor(shape.patch, runs_along(x, 1, 3)), Factor(right, runs_along(weight, 1, 0))
-    multiply(lowered, Product("convolution", shape.dtype, *sizes, *factors, store, shape.flops))
+    operands = OperandLoader(shape.im2col, is_inner_axis(x, 1, 3)), OperandLoader(load_b, is_inner_axis(weight, 1, 0))
+    lower_gemm(lowered, FusedGemm("convolution", shape.dtype, *sizes, *operands, store, shape.flops))
 
 
 def weight_gradient(lowered: GpuLowered, op: ConvWeightGrad, fusion: Fusion) -> None:
     (x, dy), dw = fusion.operands, fusion.epilogue
-    shape = _Geometry(op, x, dw, dy, x.dtype)
+    shape = _ImplicitGemm(op, x, dw, dy, x.dtype)
 
-    def left(k: GpuKernel, group: str, tap: str, pixel: str) -> str:
-        return shape.patch(k, group, pixel, tap)
+    def load_a(k: GpuKernel, group: str, tap: str, pixel: str) -> str:
+        return shape.im2col(k, group, pixel, tap)
 
-    def right(k: GpuKernel, group: str, output: str, pixel: str) -> str:
+    def load_b(k: GpuKernel, group: str, output: str, pixel: str) -> str:
         return loop_bodies.read(k, dy, shape.in_result(k, group, output, pixel))
 
     def store(k: GpuKernel, group: str, tap: str, output: str, value: str) -> None:
         loop_bodies.write(k, dw, shape.in_weight(k, group, output, tap), [value])
 
     sizes = op.groups, math.prod(shape.taps), shape.outputs, math.prod(shape.pixels)
-    factors = Factor(left, not runs_along(x, 1, 3)), Factor(right, not runs_along(dy, 1, 3))
-    multiply(lowered, Product("convolution, weight gradient", shape.dtype, *sizes, *factors, store, shape.flops))
+    operands = OperandLoader(load_a, not is_inner_axis(x, 1, 3)), OperandLoader(load_b, not is_inner_axis(dy, 1, 3))
+    lower_gemm(lowered, FusedGemm("convolution, weight gradient", shape.dtype, *sizes, *operands, store, shape.flops))
 
 
 def input_gradient(lowered: GpuLowered, op: ConvInputGrad, fusion: Fusion) -> None:
-    """The pixels of one phase share their taps, so each phase of each group is one of the product's batch."""
+    """The pixels of one phase share their taps, so each phase of each group is one GEMM of the batch."""
     (dy, weight), dx = fusion.operands, fusion.epilogue
-    shape, back = _Geometry(op, dx, weight, dy, dy.dtype), Backwards(op.window, op.size)
+    shape, back = _ImplicitGemm(op, dx, weight, dy, dy.dtype), TransposedWindow(op.window, op.size)
     batches = (*map(min, back.steps, op.size), op.groups)
     pixels = (dx.shape[0], *map(ceil_div, op.size, back.steps))
-    turns = (*back.turns, shape.outputs)
+    phase_taps = (*back.phase_taps, shape.outputs)
 
     def pixel_of(k: GpuKernel, phase: list[str], pixel: str) -> tuple[str, list[str]]:
         image, *coarse = k.unravel(pixel, pixels)
         return image, [k.let(f"{coarse[axis]} * {k.number(back.steps[axis])} + {phase[axis]}") for axis in (0, 1)]
 
-    def source_of(k: GpuKernel, batch: str, pixel: str, deep: str) -> tuple[list[str], list[str]]:
+    def source_of(k: GpuKernel, batch: str, pixel: str, k_index: str) -> tuple[list[str], list[str]]:
         """An index of dy, and the conditions under which it exists."""
-        (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
+        (*phase, group), (*phase_tap, output) = k.unravel(batch, batches), k.unravel(k_index, phase_taps)
         image, at = pixel_of(k, phase, pixel)
-        place = back.place(k, at, back.tap(k, phase, turn))
+        place = back.output_pixel(k, at, back.tap(k, phase, phase_tap))
         return [image, shape.channel(k, group, output, shape.outputs), *place.at], place.conditions
 
-    def left(k: GpuKernel, batch: str, pixel: str, deep: str) -> str:
-        index, conditions = source_of(k, batch, pixel, deep)
+    def load_a(k: GpuKernel, batch: str, pixel: str, k_index: str) -> str:
+        index, conditions = source_of(k, batch, pixel, k_index)
         return loop_bodies.read_if(k, conditions, shape.dtype, partial(loop_bodies.read, k, dy, index))
 
-    def right(k: GpuKernel, batch: str, channel: str, deep: str) -> str:
-        (*phase, group), (*turn, output) = k.unravel(batch, batches), k.unravel(deep, turns)
-        tap = back.tap(k, phase, turn)
+    def load_b(k: GpuKernel, batch: str, channel: str, k_index: str) -> str:
+        (*phase, group), (*phase_tap, output) = k.unravel(batch, batches), k.unravel(k_index, phase_taps)
+        tap = back.tap(k, phase, phase_tap)
         index = [shape.channel(k, group, output, shape.outputs), channel, *tap.at]
         return loop_bodies.read_if(k, tap.conditions, shape.dtype, partial(loop_bodies.read, k, weight, index))
 
-    def without_missing_terms(k: GpuKernel, batch: str, pixel: str, channel: str, value: str) -> str:
-        """`left` gives zero where no window meets the pixel, of which a weight that is not finite makes a NaN."""
+    def redo_if_nan(k: GpuKernel, batch: str, pixel: str, channel: str, value: str) -> str:
+        """`load_a` gives zero where no window covers the pixel, which a non-finite weight would turn into NaN."""
         total = k.let(value, elementwise.kind(shape.dtype))
         with k.when(f"{total} != {total}"):
             k.do(f"{total} = 0")
-            with k.loop(k.number(math.prod(turns))) as deep:
+            with k.loop(k.number(math.prod(phase_taps))) as k_index:
                 k.do(f"if ({total} != {total}) break")
-                with k.when(*source_of(k, batch, pixel, deep)[1]):
-                    a, b = left(k, batch, pixel, deep), right(k, batch, channel, deep)
+                with k.when(*source_of(k, batch, pixel, k_index)[1]):
+                    a, b = load_a(k, batch, pixel, k_index), load_b(k, batch, channel, k_index)
                     k.do(f"{total} = {elementwise.multiply_add(a, b, total, shape.dtype)}")
         return total
 
     def store(k: GpuKernel, batch: str, pixel: str, channel: str, value: str) -> None:
-        value = without_missing_terms(k, batch, pixel, channel, value)
+        value = redo_if_nan(k, batch, pixel, channel, value)
         *phase, group = k.unravel(batch, batches)
         image, at = pixel_of(k, phase, pixel)
         uneven = [axis for axis in (0, 1) if op.size[axis] % back.steps[axis]]
         with k.when(*(f"{at[axis]} < {k.number(op.size[axis])}" for axis in uneven)):
             loop_bodies.write(k, dx, [image, shape.channel(k, group, channel, shape.inputs), *at], [value])
 
-    sizes = math.prod(batches), math.prod(pixels), shape.inputs, math.prod(turns)
-    factors = Factor(left, runs_along(dy, 1, 3)), Factor(right, not runs_along(weight, 1, 0))
-    multiply(lowered, Product("convolution, input gradient", shape.dtype, *sizes, *factors, store, shape.flops))
+    sizes = math.prod(batches), math.prod(pixels), shape.inputs, math.prod(phase_taps)
+    operands = OperandLoader(load_a, is_inner_axis(dy, 1, 3)), OperandLoader(load_b, not is_inner_axis(weight, 1, 0))
+    lower_gemm(lowered, FusedGemm("convolution, input gradient", shape.dtype, *sizes, *operands, store, shape.flops))

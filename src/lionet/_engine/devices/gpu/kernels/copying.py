@@ -1,11 +1,11 @@
-"""The kernels that move elements about: overwriting, rows by index, and running sums."""
+"""Kernels that move data: slice assignment, bounds checks, gather and scatter, and cumulative sums."""
 
 from functools import partial
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
-from lionet._engine.devices.gpu.kernels.lowered import VERDICT, GpuLowered
+from lionet._engine.devices.gpu.kernels.lowered import STATUS, GpuLowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Add
@@ -13,7 +13,7 @@ from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
 from lionet._engine.ops.reductions import CumulativeSum
 from lionet._engine.ops.views import Overwrite
 
-VERDICT_BYTES = 16
+STATUS_BYTES = 16
 
 
 def overwrite(lowered: GpuLowered, op: Overwrite, fusion: Fusion) -> None:
@@ -25,14 +25,11 @@ def overwrite(lowered: GpuLowered, op: Overwrite, fusion: Fusion) -> None:
 
 
 def check_range(lowered: GpuLowered, op: CheckRange, fusion: Fusion) -> None:
-    """One group copies the numbers, and its first thread gives the verdict."""
+    """One work-group copies the indices, and its first thread writes the status."""
     (numbers,), result = fusion.operands, fusion.epilogue
-    with lowered.kernel("check range", 1, numbers.size, explain_fault=partial(op.error, shape=result.shape)) as k:
-        low, high, count = (
-            k.argument(op.allowed.start, "i64"),
-            k.argument(op.allowed.stop, "i64"),
-            k.argument(result.size),
-        )
+    with lowered.kernel("check range", 1, numbers.size, make_error=partial(op.error, shape=result.shape)) as k:
+        low, high = k.argument(op.allowed.start, "i64"), k.argument(op.allowed.stop, "i64")
+        count = k.argument(result.size)
         first, firsts = k.let(count), k.array("idx", k.threads, shared=True)
         with k.loop(count, "THREAD", k.threads) as position:
             index = k.unravel(position, result.shape)
@@ -45,18 +42,18 @@ def check_range(lowered: GpuLowered, op: CheckRange, fusion: Fusion) -> None:
         with k.when("THREAD == 0"):
             with k.loop(k.threads) as thread, k.when(f"{firsts}[{thread}] < {first}"):
                 k.do(f"{first} = {firsts}[{thread}]")
-            verdict = k.buffer(VERDICT, "i64", VERDICT_BYTES, written=True)
-            k.do(f"{verdict}[0] = {first} < {count} ? {first} : -1")
+            status = k.buffer(STATUS, "i64", STATUS_BYTES, written=True)
+            k.do(f"{status}[0] = {first} < {count} ? {first} : -1")
             with k.when(f"{first} < {count}"):
-                k.do(f"{verdict}[1] = {loop_bodies.read(k, numbers, k.unravel(first, result.shape))}")
+                k.do(f"{status}[1] = {loop_bodies.read(k, numbers, k.unravel(first, result.shape))}")
 
 
 def take(lowered: GpuLowered, op: Take, fusion: Fusion) -> None:
     (table, rows), result = fusion.operands, fusion.epilogue
     with lowered.each("take rows", result.size) as (k, flat):
-        place, *column = k.unravel(flat, result.shape)
-        value = loop_bodies.read(k, table, [_row_number(k, rows, place, table), *column])
-        loop_bodies.write(k, result, [place, *column], [value])
+        position, *column = k.unravel(flat, result.shape)
+        value = loop_bodies.read(k, table, [_row_number(k, rows, position, table), *column])
+        loop_bodies.write(k, result, [position, *column], [value])
 
 
 def scatter(lowered: GpuLowered, op: Scatter, fusion: Fusion) -> None:
@@ -67,64 +64,63 @@ def scatter(lowered: GpuLowered, op: Scatter, fusion: Fusion) -> None:
     (table, rows, values), result = fusion.operands, fusion.epilogue
     target = result.stores[0].target
     if isinstance(op, AddRows) and dtypes.accumulator(table.dtype, rows.size) != table.dtype:
-        _add_row_by_row(lowered, fusion)
+        _segmented_sum(lowered, fusion)
         return
     pointwise(lowered, table.stored_to(target), fusion.order)
     width = values.size // rows.size
-    classes = _count_classes(lowered, rows, table, width)
-    with lowered.each("scatter rows", classes * width, values.size) as (k, flat):
-        own, *column = k.unravel(flat, [classes, *table.shape[1:]])
-        with k.loop(k.argument(rows.size)) as place:
-            row = _row_number(k, rows, place, table)
-            with k.when(f"{row} % {k.number(classes)} == {own}"):
-                value = loop_bodies.read(k, values, [place, *column])
+    partitions = _count_partitions(lowered, rows, table, width)
+    with lowered.each("scatter rows", partitions * width, values.size) as (k, flat):
+        own, *column = k.unravel(flat, [partitions, *table.shape[1:]])
+        with k.loop(k.argument(rows.size)) as position:
+            row = _row_number(k, rows, position, table)
+            with k.when(f"{row} % {k.number(partitions)} == {own}"):
+                value = loop_bodies.read(k, values, [position, *column])
                 if isinstance(op, AddRows):
-                    value = elementwise.apply(
-                        k, Add(), target.dtype, loop_bodies.load(k, result, target, [row, *column]), value
-                    )
+                    old = loop_bodies.load(k, result, target, [row, *column])
+                    value = elementwise.apply(k, Add(), target.dtype, old, value)
                 loop_bodies.store(k, result, target, [row, *column], value)
 
 
-def _count_classes(lowered: GpuLowered, rows: LoopBody, table: LoopBody, width: int) -> int:
-    """Into how many sets the rows are divided, if each set takes `width` threads."""
+def _count_partitions(lowered: GpuLowered, rows: LoopBody, table: LoopBody, width: int) -> int:
+    """Into how many partitions the rows are divided, if each takes `width` threads."""
     threads = 1 if lowered.target.is_cpu else lowered.target.saturating_groups * lowered.target.threads
     return max(min(threads // width, table.shape[0], rows.size), 1)
 
 
-def _add_row_by_row(lowered: GpuLowered, fusion: Fusion) -> None:
-    """For sums that the table's type would spoil. Each row gets a linked list of the places that name it.
+def _segmented_sum(lowered: GpuLowered, fusion: Fusion) -> None:
+    """For sums that need a wider accumulator. Each row gets a linked list of the positions that index it.
 
     Then a thread for each element of the result follows its row's list, and rounds its sum once.
     """
     (table, rows, values), result = fusion.operands, fusion.epilogue
     height, count = table.shape[0], rows.size
     nbytes = (height + count) * dtypes.int64.itemsize
-    links = lowered.temporary(nbytes)  # each row's first place, then each place's successor; -1 ends a list
+    links = lowered.temporary(nbytes)  # each row's first position, then each position's successor; -1 ends a list
     lowered.allow_indices(height + count)
-    classes = _count_classes(lowered, rows, table, lowered.target.threads)
-    with lowered.each("group rows", classes, count) as (k, own):
+    partitions = _count_partitions(lowered, rows, table, lowered.target.threads)
+    with lowered.each("group rows", partitions, count) as (k, own):
         firsts = k.buffer(links, "i64", nbytes, written=True)
-        following, last = f"({firsts} + {k.argument(height)})", k.argument(count - 1)
-        with k.loop(k.argument(height), own, k.number(classes)) as row:
+        successors, last = f"({firsts} + {k.argument(height)})", k.argument(count - 1)
+        with k.loop(k.argument(height), own, k.number(partitions)) as row:
             k.do(f"{firsts}[{row}] = -1")
         with k.loop(k.argument(count)) as from_end:
-            place = k.let(f"{last} - {from_end}")
-            row = _row_number(k, rows, place, table)
-            with k.when(f"{row} % {k.number(classes)} == {own}"):
-                k.do(f"{following}[{place}] = {firsts}[{row}]")
-                k.do(f"{firsts}[{row}] = {place}")
+            position = k.let(f"{last} - {from_end}")
+            row = _row_number(k, rows, position, table)
+            with k.when(f"{row} % {k.number(partitions)} == {own}"):
+                k.do(f"{successors}[{position}] = {firsts}[{row}]")
+                k.do(f"{firsts}[{row}] = {position}")
     with lowered.each("sum rows", result.size, values.size) as (k, flat):
         firsts = k.buffer(links, "i64", nbytes)
         row, *column = index = k.unravel(flat, result.shape)
         total = elementwise.Total(k, table.dtype, loop_bodies.read(k, table, index))
-        with k.follow(f"{firsts}[{row}]", f"({firsts} + {k.argument(height)})") as place:
-            total.add(loop_bodies.read(k, values, [place, *column]))
+        with k.traverse(f"{firsts}[{row}]", f"({firsts} + {k.argument(height)})") as position:
+            total.add(loop_bodies.read(k, values, [position, *column]))
         loop_bodies.write(k, result, index, [total.value])
 
 
-def _row_number(k: GpuKernel, rows: LoopBody, place: str, table: LoopBody) -> str:
+def _row_number(k: GpuKernel, rows: LoopBody, position: str, table: LoopBody) -> str:
     """A failed check is reported only after later kernels have run, so these must stay within the table."""
-    row = loop_bodies.read(k, rows, [place])
+    row = loop_bodies.read(k, rows, [position])
     return k.let(f"{row} >= 0 && {row} < {k.argument(table.shape[0])} ? {row} : 0")
 
 

@@ -1,4 +1,4 @@
-"""All that differs between a kernel in OpenCL and in CUDA: the lines that come before it."""
+"""All that differs between a kernel in OpenCL and in CUDA: its preamble."""
 
 _SHARED = """
 typedef unsigned char u8;
@@ -10,7 +10,7 @@ FUNCTION f32 from_bfloat16(u16 bits) { return FLOAT_OF((u32)bits << 16); }
 FUNCTION u16 to_bfloat16(f32 x) { return x != x ? 0x7FC0 : (BITS_OF(x) + 0x7FFF + (BITS_OF(x) >> 16 & 1)) >> 16; }
 """
 
-# Both dialects keep products and sums apart (CUDA by a flag), so that a value has the same bits in every kernel
+# Both dialects turn off FMA contraction (CUDA by a flag), so that a value has the same bits in every kernel
 # that computes it. A buffer is a pointer and an offset here, since OpenCL's host cannot add the two.
 _OPENCL = """
 #pragma OPENCL FP_CONTRACT OFF

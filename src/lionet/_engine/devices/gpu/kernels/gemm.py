@@ -1,4 +1,4 @@
-"""The product behind matmul and every convolution, whose factors are whatever a function reads."""
+"""The GEMM behind matmul and every convolution. Functions load its operands and store its results, so both fuse."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,225 +15,220 @@ from lionet._engine.devices.gpu.kernels.lowered import GpuLowered, GpuTarget
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import LoopBody
 
-NARROW = 8  # with fewer rows or columns, little would be read twice from a tile
-LEAST_SHARE = 128  # of the depth, where it is divided
-MOST_SHARE = 4 * dtypes.LONGEST_SUM  # in float32; it is more than other sums get, since parts take memory
-LEAST_ROOM = 4  # how many times over the groups must fit in the device, for that to be worth a second pass
-PADDING = 4  # of a tile's lines, so that writing across them meets different banks of local memory
+MIN_TILED = 8  # with a smaller M or N, a tile in local memory would see little reuse
+MIN_SPLIT_K = 128  # the shortest slice of K under split-K
+MAX_SPLIT_K = 4 * dtypes.LONGEST_SUM  # in float32; longer than in other sums, since partial sums take memory
+MIN_SPLITS = 4  # fewer would not pay for split-K's second pass
+PADDING = 4  # of a tile's lines, against bank conflicts in local memory
 
 Store = Callable[[GpuKernel, str, str, str, str], None]  # batch, row, column, value
+SplitStore = Callable[[GpuKernel, str, str, str, str, str], None]  # the same, after the number of a split
 
 
-class Factor(NamedTuple):
-    read: Callable[[GpuKernel, str, str, str], str]  # from the batch, a row or column, and a place in the depth
-    runs_along_depth: bool  # in memory
+class OperandLoader(NamedTuple):
+    read: Callable[[GpuKernel, str, str, str], str]  # from the batch, a row or column, and an index along K
+    is_k_contiguous: bool
 
 
 @dataclass(frozen=True)
-class Product:
+class FusedGemm:
+    """A batch of (M, K) by (K, N) multiplications."""
+
     name: str
-    dtype: DType  # of the sums
+    dtype: DType  # of the accumulators
     batch: int
-    rows: int
-    columns: int
-    depth: int
-    left: Factor
-    right: Factor
+    m: int
+    n: int
+    k: int
+    a: OperandLoader
+    b: OperandLoader
     store: Store
     flops: int
 
 
-class Side(NamedTuple):
-    """How a tile's rows, or its columns, are dealt out to threads."""
+class TileAxis(NamedTuple):
+    """How a tile's rows, or its columns, are distributed over threads."""
 
     threads: int
-    each: int  # lines of one thread
-    run: int  # of which so many are neighbours, and can be loaded as a vector
+    per_thread: int
+    vector: int  # so many of a thread's lines are adjacent, and can be loaded together
 
     @property
     def length(self) -> int:
-        return self.threads * self.each
+        return self.threads * self.per_thread
 
 
-class Tiling(NamedTuple):
-    rows: Side
-    columns: Side
-    depth: int
+class WorkGroupTile(NamedTuple):
+    rows: TileAxis
+    columns: TileAxis
+    k: int
 
     @property
     def threads(self) -> int:
         return self.rows.threads * self.columns.threads
 
-    def fits(self, target: GpuTarget, product: Product) -> bool:
-        staged = self.depth * (self.rows.length + self.columns.length + 2 * PADDING)
-        return self.threads <= target.max_threads and staged * product.dtype.itemsize <= target.local_bytes
+    def fits(self, target: GpuTarget, gemm: FusedGemm) -> bool:
+        staged = self.k * (self.rows.length + self.columns.length + 2 * PADDING)
+        return self.threads <= target.max_threads and staged * gemm.dtype.itemsize <= target.local_bytes
 
-    def tiles(self, product: Product) -> tuple[int, int]:
-        return ceil_div(product.rows, self.rows.length), ceil_div(product.columns, self.columns.length)
-
-
-LARGE = Tiling(Side(16, 8, 4), Side(16, 8, 4), 8)
-MEDIUM = Tiling(Side(16, 4, 4), Side(16, 4, 4), 16)
-SMALL = Tiling(Side(16, 2, 2), Side(16, 2, 2), 16)
-FOR_PROCESSORS = Tiling(Side(16, 4, 4), Side(4, 16, 16), 64)
+    def tiles(self, gemm: FusedGemm) -> tuple[int, int]:
+        return ceil_div(gemm.m, self.rows.length), ceil_div(gemm.n, self.columns.length)
 
 
-def choose_tiling(target: GpuTarget, product: Product) -> Tiling | None:
-    shortest = min(product.rows, product.columns)
-    if shortest < NARROW or not dtypes.is_float(product.dtype):
+LARGE = WorkGroupTile(TileAxis(16, 8, 4), TileAxis(16, 8, 4), 8)
+MEDIUM = WorkGroupTile(TileAxis(16, 4, 4), TileAxis(16, 4, 4), 16)
+SMALL = WorkGroupTile(TileAxis(16, 2, 2), TileAxis(16, 2, 2), 16)
+FOR_CPUS = WorkGroupTile(TileAxis(16, 4, 4), TileAxis(4, 16, 16), 64)
+
+
+def choose_tiling(target: GpuTarget, gemm: FusedGemm) -> WorkGroupTile | None:
+    shortest = min(gemm.m, gemm.n)
+    if shortest < MIN_TILED or not dtypes.is_float(gemm.dtype):
         return None
-    tile_rows, tile_columns = LARGE.tiles(product)
-    fills_device = 4 * product.batch * tile_rows * tile_columns >= target.saturating_groups
+    tile_rows, tile_columns = LARGE.tiles(gemm)
+    fills_device = 4 * gemm.batch * tile_rows * tile_columns >= target.saturating_groups
     wanted = {
-        FOR_PROCESSORS: target.is_cpu,
-        LARGE: shortest >= LARGE.rows.length and fills_device and product.dtype == dtypes.float32,
+        FOR_CPUS: target.is_cpu,
+        LARGE: shortest >= LARGE.rows.length and fills_device and gemm.dtype == dtypes.float32,
         MEDIUM: shortest > SMALL.rows.length,
         SMALL: True,
     }
-    return next((tiling for tiling, is_wanted in wanted.items() if is_wanted and tiling.fits(target, product)), None)
+    return next((tiling for tiling, is_wanted in wanted.items() if is_wanted and tiling.fits(target, gemm)), None)
 
 
-def multiply(lowered: GpuLowered, product: Product) -> None:
-    """With few results and a long sum, as for the gradient of a weight, the sum is made in parts.
-
-    So is a very long one, which keeps it accurate.
-    """
-    results = product.batch * product.rows * product.columns
-    lowered.allow_indices(max(results, product.depth))
-    tiling = choose_tiling(lowered.target, product)
-    if tiling is None:
-        groups = ceil_div(results, lowered.target.threads)
-    else:
-        groups = product.batch * math.prod(tiling.tiles(product))
-    room = lowered.target.saturating_groups // groups
-    parts = max(min(room, product.depth // LEAST_SHARE), 1) if room >= LEAST_ROOM else 1
-    if product.dtype == dtypes.float32:
-        parts = max(parts, ceil_div(product.depth, MOST_SHARE))
-    share = round_up(ceil_div(product.depth, parts), tiling.depth if tiling else 1)
-    parts = ceil_div(product.depth, share)
-    method = partial(_tiled, tiling=tiling) if tiling else _direct
-    if parts == 1:
-        method(lowered, product, 1, share, lambda part: product.store)
+def lower_gemm(lowered: GpuLowered, gemm: FusedGemm) -> None:
+    """Split-K fills the device when M and N are small, as in a weight gradient, and keeps a very long sum accurate."""
+    results = gemm.batch * gemm.m * gemm.n
+    lowered.allow_indices(max(results, gemm.k))
+    tiling = choose_tiling(lowered.target, gemm)
+    groups = gemm.batch * math.prod(tiling.tiles(gemm)) if tiling else ceil_div(results, lowered.target.threads)
+    fitting = lowered.target.saturating_groups // groups
+    splits = max(min(fitting, gemm.k // MIN_SPLIT_K), 1) if fitting >= MIN_SPLITS else 1
+    if gemm.dtype == dtypes.float32:
+        splits = max(splits, ceil_div(gemm.k, MAX_SPLIT_K))
+    split_k = round_up(ceil_div(gemm.k, splits), tiling.k if tiling else 1)
+    splits = ceil_div(gemm.k, split_k)
+    emit = partial(_tiled, tiling=tiling) if tiling else _untiled
+    if splits == 1:
+        emit(lowered, gemm, 1, split_k, lambda k, _, *result: gemm.store(k, *result))
         return
 
-    shape = (parts, product.rows, product.batch, product.columns)
-    access = lowered.dense_temporary(shape, product.dtype)
+    shape = (splits, gemm.m, gemm.batch, gemm.n)
+    access = lowered.dense_temporary(shape, gemm.dtype)
     sums = LoopBody(shape, (access,))
 
-    def store_part(part: str) -> Store:
-        return lambda k, batch, row, column, value: loop_bodies.store(
-            k, sums, access, [part, row, batch, column], value
-        )
+    def store_partial(k: GpuKernel, split: str, batch: str, row: str, column: str, value: str) -> None:
+        loop_bodies.store(k, sums, access, [split, row, batch, column], value)
 
-    method(lowered, product, parts, share, store_part)
-    with lowered.each(f"{product.name}, sum of parts", results, sums.size) as (k, flat):
+    emit(lowered, gemm, splits, split_k, store_partial)
+    with lowered.each(f"{gemm.name}, split-K reduction", results, sums.size) as (k, flat):
         row, batch, column = k.unravel(flat, shape[1:])
-        total = elementwise.Total(k, product.dtype, "0")
-        with k.loop(k.argument(parts)) as part:
-            total.add(loop_bodies.read(k, sums, [part, row, batch, column]))
-        product.store(k, batch, row, column, total.value)
+        total = elementwise.Total(k, gemm.dtype, "0")
+        with k.loop(k.argument(splits)) as split:
+            total.add(loop_bodies.read(k, sums, [split, row, batch, column]))
+        gemm.store(k, batch, row, column, total.value)
 
 
-def _stretch(k: GpuKernel, product: Product, part: str, share: int) -> tuple[str, str]:
-    """Where a part of the depth starts and stops."""
-    if share >= product.depth:
-        return "0", k.number(product.depth)
-    start, depth = k.let(f"{part} * {k.number(share)}"), k.number(product.depth)
-    return start, k.let(f"{start} + {k.number(share)} < {depth} ? {start} + {k.number(share)} : {depth}")
+def _k_range(k: GpuKernel, gemm: FusedGemm, split: str, split_k: int) -> tuple[str, str]:
+    """Where one split's slice of K starts and stops."""
+    if split_k >= gemm.k:
+        return "0", k.number(gemm.k)
+    start, end = k.let(f"{split} * {k.number(split_k)}"), k.number(gemm.k)
+    return start, k.let(f"{start} + {k.number(split_k)} < {end} ? {start} + {k.number(split_k)} : {end}")
 
 
-def _direct(lowered: GpuLowered, product: Product, parts: int, share: int, store: Callable[[str], Store]) -> None:
-    """A thread for each sum. The batch comes inside the rows, as the channels of a depthwise convolution do."""
-    count = parts * product.rows * product.batch * product.columns
-    with lowered.each(product.name, count, product.flops) as (k, flat):
-        part, row, batch, column = k.unravel(flat, [parts, product.rows, product.batch, product.columns])
-        start, stop = _stretch(k, product, part, share)
-        total = k.let("0", elementwise.kind(product.dtype))
-        with k.loop(stop, start) as place:
-            a, b = product.left.read(k, batch, row, place), product.right.read(k, batch, column, place)
-            k.do(f"{total} = {elementwise.multiply_add(a, b, total, product.dtype)}")
-        store(part)(k, batch, row, column, total)
+def _untiled(lowered: GpuLowered, gemm: FusedGemm, splits: int, split_k: int, store: SplitStore) -> None:
+    """A thread for each result. The batch comes inside the rows, as the channels of a depthwise convolution do."""
+    count = splits * gemm.m * gemm.batch * gemm.n
+    with lowered.each(gemm.name, count, gemm.flops) as (k, flat):
+        split, row, batch, column = k.unravel(flat, [splits, gemm.m, gemm.batch, gemm.n])
+        start, stop = _k_range(k, gemm, split, split_k)
+        total = k.let("0", elementwise.kind(gemm.dtype))
+        with k.loop(stop, start) as k_index:
+            a, b = gemm.a.read(k, batch, row, k_index), gemm.b.read(k, batch, column, k_index)
+            k.do(f"{total} = {elementwise.multiply_add(a, b, total, gemm.dtype)}")
+        store(k, split, batch, row, column, total)
 
 
 def _tiled(
-    lowered: GpuLowered, product: Product, parts: int, share: int, store: Callable[[str], Store], tiling: Tiling
+    lowered: GpuLowered, gemm: FusedGemm, splits: int, split_k: int, store: SplitStore, tiling: WorkGroupTile
 ) -> None:
-    counts = [parts, product.batch, *tiling.tiles(product)]
-    with lowered.kernel(f"{product.name}, tiled", math.prod(counts), product.flops, tiling.threads) as k:
-        part, batch, *tile = k.unravel(k.let("GROUP"), counts)
-        group = _Group(k, product, tiling, lowered.target.is_cpu, batch, tile)
-        start, stop = _stretch(k, product, part, share)
-        with k.loop(stop, start, tiling.depth) as near:
-            group.stage(near, stop)
+    counts = [splits, gemm.batch, *tiling.tiles(gemm)]
+    with lowered.kernel(f"{gemm.name}, tiled", math.prod(counts), gemm.flops, tiling.threads) as k:
+        split, batch, *tile = k.unravel(k.let("GROUP"), counts)
+        group = _WorkGroup(k, gemm, tiling, lowered.target.is_cpu, batch, tile)
+        start, stop = _k_range(k, gemm, split, split_k)
+        with k.loop(stop, start, tiling.k) as k_start:
+            group.stage(k_start, stop)
             k.do("SYNC()")
             group.accumulate()
             k.do("SYNC()")
-        group.finish(store(part))
+        group.epilogue(lambda k, *result: store(k, split, *result))
 
 
-class _Group:
-    """It stages a stretch of each factor in local memory, from which each thread makes a small block of sums."""
+class _WorkGroup:
+    """Stages a tile of each operand in local memory, from which each thread accumulates a block in registers."""
 
     def __init__(
-        self, k: GpuKernel, product: Product, tiling: Tiling, is_cpu: bool, batch: str, tile: Sequence[str]
+        self, k: GpuKernel, gemm: FusedGemm, tiling: WorkGroupTile, is_cpu: bool, batch: str, tile: Sequence[str]
     ) -> None:
-        self.k, self.product, self.tiling, self.is_cpu, self.batch = k, product, tiling, is_cpu, batch
-        self.kind, self.sides = elementwise.kind(product.dtype), (tiling.rows, tiling.columns)
-        self.firsts = [k.let(f"{number} * {side.length}") for number, side in zip(tile, self.sides, strict=True)]
+        self.k, self.gemm, self.tiling, self.is_cpu, self.batch = k, gemm, tiling, is_cpu, batch
+        self.kind, self.sides = elementwise.kind(gemm.dtype), (tiling.rows, tiling.columns)
+        self.origins = [k.let(f"{number} * {side.length}") for number, side in zip(tile, self.sides, strict=True)]
         self.threads = k.let(f"THREAD / {tiling.columns.threads}"), k.let(f"THREAD % {tiling.columns.threads}")
-        self.staged = [k.array(self.kind, tiling.depth, side.length + PADDING, shared=True) for side in self.sides]
-        # PoCL turns a loop that is plainly alike for all threads inside out, and its sums then leave the registers.
+        self.staged = [k.array(self.kind, tiling.k, side.length + PADDING, shared=True) for side in self.sides]
+        # PoCL interchanges a visibly uniform loop with its loop over threads, which spills the accumulators.
         self.zero = f"THREAD / {k.threads}" if is_cpu else "0"
-        self.sums = k.array(self.kind, tiling.rows.each, tiling.columns.each)
+        self.sums = k.array(self.kind, tiling.rows.per_thread, tiling.columns.per_thread)
         with self._block() as (i, j):
             k.do(f"{self.sums}[{i}][{j}] = 0")
 
-    def stage(self, near: str, stop: str) -> None:
-        """Copy the factors' lines from `near` on in the depth, with zeros beyond their edges."""
-        k, product, depth = self.k, self.product, self.tiling.depth
-        for axis, factor in enumerate((product.left, product.right)):
+    def stage(self, k_start: str, stop: str) -> None:
+        """Load both operands' tiles from `k_start` on, with zeros beyond their edges."""
+        k, gemm, tile_k = self.k, self.gemm, self.tiling.k
+        for axis, operand in enumerate((gemm.a, gemm.b)):
             length = self.sides[axis].length
-            turns = length * depth // k.threads
-            with k.loop(turns, self.zero) as turn:
-                # Neighbours in memory go to neighbouring threads of a GPU, but to one thread of a processor.
-                flat = k.let(f"THREAD * {turns} + {turn}" if self.is_cpu else f"{turn} * {k.threads} + THREAD")
-                if factor.runs_along_depth:
-                    line, place = k.let(f"{flat} / {depth}"), k.let(f"{flat} % {depth}")
+            loads = length * tile_k // k.threads
+            with k.loop(loads, self.zero) as load:
+                # Adjacent elements go to adjacent threads on a GPU, so that loads coalesce, but to one thread on a CPU.
+                flat = k.let(f"THREAD * {loads} + {load}" if self.is_cpu else f"{load} * {k.threads} + THREAD")
+                if operand.is_k_contiguous:
+                    line, k_offset = k.let(f"{flat} / {tile_k}"), k.let(f"{flat} % {tile_k}")
                 else:
-                    line, place = k.let(f"{flat} % {length}"), k.let(f"{flat} / {length}")
-                at, deep = k.let(f"{self.firsts[axis]} + {line}"), k.let(f"{near} + {place}")
-                inside = [*self._inside(axis, at), *([f"{deep} < {stop}"] if product.depth % depth else [])]
-                value = loop_bodies.read_if(k, inside, product.dtype, partial(factor.read, k, self.batch, at, deep))
-                k.do(f"{self.staged[axis]}[{place}][{line}] = {value}")
+                    line, k_offset = k.let(f"{flat} % {length}"), k.let(f"{flat} / {length}")
+                at, k_index = k.let(f"{self.origins[axis]} + {line}"), k.let(f"{k_start} + {k_offset}")
+                inside = [*self._inside(axis, at), *([f"{k_index} < {stop}"] if gemm.k % tile_k else [])]
+                value = loop_bodies.read_if(k, inside, gemm.dtype, partial(operand.read, k, self.batch, at, k_index))
+                k.do(f"{self.staged[axis]}[{k_offset}][{line}] = {value}")
 
     def accumulate(self) -> None:
         k, sums = self.k, self.sums
-        with k.loop(self.tiling.depth, self.zero, unroll=not self.is_cpu) as place, self._block() as (i, j):
-            a, b = (f"{self.staged[axis]}[{place}][{self._line(axis, own)}]" for axis, own in enumerate((i, j)))
+        with k.loop(self.tiling.k, self.zero, unroll=not self.is_cpu) as k_offset, self._block() as (i, j):
+            a, b = (f"{self.staged[axis]}[{k_offset}][{self._line(axis, own)}]" for axis, own in enumerate((i, j)))
             k.do(f"{sums}[{i}][{j}] = fma({a}, {b}, {sums}[{i}][{j}])")
 
-    def finish(self, store: Store) -> None:
-        """The epilogue is written once, in a loop. It indexes a copy, so that the sums themselves stay in registers."""
+    def epilogue(self, store: Store) -> None:
+        """It is emitted once, in a loop. That indexes a copy, so that the accumulators stay in registers."""
         k, (rows, columns) = self.k, self.sides
-        results = k.array(self.kind, rows.each, columns.each)
+        results = k.array(self.kind, rows.per_thread, columns.per_thread)
         with self._block() as (i, j):
             k.do(f"{results}[{i}][{j}] = {self.sums}[{i}][{j}]")
-        with k.loop(rows.each, self.zero) as i, k.loop(columns.each, self.zero) as j:
-            row, column = (k.let(f"{self.firsts[axis]} + {self._line(axis, own)}") for axis, own in enumerate((i, j)))
+        with k.loop(rows.per_thread, self.zero) as i, k.loop(columns.per_thread, self.zero) as j:
+            row, column = (k.let(f"{self.origins[axis]} + {self._line(axis, own)}") for axis, own in enumerate((i, j)))
             with k.when(*self._inside(0, row), *self._inside(1, column)):
                 store(k, self.batch, row, column, f"{results}[{i}][{j}]")
 
     def _line(self, axis: int, own: str) -> str:
         """Where one of this thread's rows or columns lies in the tile."""
-        run, threads = self.sides[axis].run, self.sides[axis].threads
-        return f"{own} / {run} * {threads * run} + {self.threads[axis]} * {run} + {own} % {run}"
+        vector, threads = self.sides[axis].vector, self.sides[axis].threads
+        return f"{own} / {vector} * {threads * vector} + {self.threads[axis]} * {vector} + {own} % {vector}"
 
     def _inside(self, axis: int, line: str) -> list[str]:
-        count = (self.product.rows, self.product.columns)[axis]
+        count = (self.gemm.m, self.gemm.n)[axis]
         return [f"{line} < {self.k.number(count)}"] if count % self.sides[axis].length else []
 
     @contextmanager
     def _block(self) -> Iterator[tuple[str, str]]:
         rows, columns = self.sides
-        with self.k.loop(rows.each, unroll=True) as i, self.k.loop(columns.each, unroll=True) as j:
+        with self.k.loop(rows.per_thread, unroll=True) as i, self.k.loop(columns.per_thread, unroll=True) as j:
             yield i, j

@@ -1,4 +1,4 @@
-"""Formulas as C. Every kernel reads and stores through these, which is all there is to fusion."""
+"""Loop bodies as C. Every kernel loads and stores through these, which is how prologues and epilogues are fused."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -23,16 +23,16 @@ def read_if(k: GpuKernel, conditions: Sequence[str], dtype: DType, value: Callab
     return result
 
 
-def write(k: GpuKernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
+def write(k: GpuKernel, body: LoopBody, index: Index, root_outputs: Sequence[str] = ()) -> list[str]:
     """Carry out an epilogue, but for its reductions, and give the value of each step."""
-    values = evaluate(k, body, index, given)
+    values = evaluate(k, body, index, root_outputs)
     for each in body.stores:
         if each.reduce is None:
             store(k, body, each.target, index, values[each.step])
     return values
 
 
-def evaluate(k: GpuKernel, body: LoopBody, index: Index, given: Sequence[str] = ()) -> list[str]:
+def evaluate(k: GpuKernel, body: LoopBody, index: Index, root_outputs: Sequence[str] = ()) -> list[str]:
     values: list[str] = []
     for step in body.steps:
         if isinstance(step, Access):
@@ -41,7 +41,7 @@ def evaluate(k: GpuKernel, body: LoopBody, index: Index, given: Sequence[str] = 
             inputs, source = [values[each] for each in step.inputs], body.steps[step.inputs[0]].dtype
             values.append(elementwise.apply(k, step.op, step.dtype, *inputs, source=source))
         else:
-            value = given[step.output] if isinstance(step, RootOutput) else "0"
+            value = root_outputs[step.output] if isinstance(step, RootOutput) else "0"
             rounded = elementwise.from_memory(elementwise.to_memory(value, step.dtype), step.dtype)
             values.append(k.let(rounded, elementwise.kind(step.dtype)))
     return values
@@ -59,9 +59,9 @@ def store(k: GpuKernel, body: LoopBody, access: Access, index: Index, value: str
 
 
 def locate(k: GpuKernel, body: LoopBody, flat: str, axes: Sequence[int]) -> dict[int, str]:
-    """A position among `axes`, the last of which changes fastest, as indices that are good for this formula alone.
+    """A position among `axes`, the last of which changes fastest, as indices that are valid for this loop body alone.
 
-    Axes that one stride runs through in every buffer share the index of the last, which saves dividing.
+    Axes that are contiguous with each other in every buffer are coalesced into the last, which saves divisions.
     """
     runs: list[tuple[int, int]] = []  # the last axis of each, and its length
     for axis in axes:

@@ -1,4 +1,4 @@
-"""A recipe: the launches that carry out one fusion, and the temporary buffers between them."""
+"""A lowered fusion: its kernel launches, and the temporary buffers between them."""
 
 import hashlib
 import math
@@ -15,19 +15,20 @@ from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody
 
-THREADS = 256  # in a group
+THREADS = 256  # in a work-group
 GENERIC_BELOW = 1 << 20  # operations; for less, a new kernel for each shape would cost more than it saves
 WIDE_FROM = 1 << 29  # elements; indices of 32 bits leave room for padding and for whole tiles below this
-VERDICT = -1  # the slot where a check leaves the position of its first fault, or -1, and the number found there
+STATUS = -1  # the slot where a check leaves the position of the first bad index, or -1, and that index
+MakeError = Callable[[int, int], Exception]  # from a bad index and its position
 
 
 @dataclass(frozen=True)
 class GpuTarget:
     """What kernels need to know of the device."""
 
-    is_cpu: bool = False  # as under PoCL, where a group is a loop on one core
-    max_threads: int = 1024  # in a group
-    local_bytes: int = 32 << 10  # of a group
+    is_cpu: bool = False  # as under PoCL, where a work-group is a loop on one core
+    max_threads: int = 1024  # in a work-group
+    local_bytes: int = 32 << 10  # of local memory in a work-group
     has_float64: bool = True
 
     @property
@@ -36,7 +37,7 @@ class GpuTarget:
 
     @property
     def saturating_groups(self) -> int:
-        """Enough to keep such a device busy. It decides how sums are divided, so it is not the device's own."""
+        """Enough work-groups to fill a device. It decides the order of additions, so it is fixed, not queried."""
         return 16 if self.is_cpu else 512
 
 
@@ -47,13 +48,13 @@ class KernelSource(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GpuLaunch(Work):
-    """Its tasks are groups of threads."""
+    """Its tasks are work-groups."""
 
-    code: KernelSource
+    source: KernelSource
     threads: int
     buffers: tuple[int, ...]  # slots
-    numbers: tuple[tuple[str, int], ...]
-    explain_fault: Callable[[int, int], Exception] | None  # from a number and its position
+    scalars: tuple[tuple[str, int], ...]
+    make_error: MakeError | None
 
 
 class GpuLowered:
@@ -65,7 +66,7 @@ class GpuLowered:
         self._extent = max(map(_extent, (*fusion.operands, fusion.epilogue)))
 
     def temporary(self, nbytes: int) -> int:
-        """The slot of a buffer that this recipe's launches share."""
+        """The slot of a buffer that this fusion's launches share."""
         self.temporaries.append(nbytes)
         return self._first_temporary + len(self.temporaries) - 1
 
@@ -74,38 +75,33 @@ class GpuLowered:
         return Access(self.temporary(math.prod(shape) * dtype.itemsize), dtype, dense_strides(shape, order))
 
     def allow_indices(self, extent: int) -> None:
-        """Note that later kernels count this far."""
+        """Make the index type of later kernels wide enough for `extent`."""
         self._extent = max(self._extent, extent)
 
     @contextmanager
     def kernel(
-        self,
-        name: str,
-        groups: int,
-        flops: int,
-        threads: int | None = None,
-        explain_fault: Callable[[int, int], Exception] | None = None,
+        self, name: str, groups: int, flops: int, threads: int | None = None, make_error: MakeError | None = None
     ) -> Iterator[GpuKernel]:
         is_wide = self._extent >= WIDE_FROM
         k = GpuKernel(threads or self.target.threads, is_generic=flops < GENERIC_BELOW, is_wide=is_wide)
         yield k
         symbol = "k" + hashlib.sha256(k.text("").encode()).hexdigest()[:24]
-        traffic = {slot: nbytes for slot, nbytes in k.writes.items() if slot != VERDICT}
+        traffic = {slot: nbytes for slot, nbytes in k.writes.items() if slot != STATUS}
         work = name, groups, tuple(k.reads), tuple(traffic), flops, sum(k.reads.values()) + sum(traffic.values())
-        code = KernelSource(symbol, k.text(symbol))
-        self.works.append(GpuLaunch(*work, code, k.threads, tuple(k.buffers), tuple(k.numbers), explain_fault))
+        source = KernelSource(symbol, k.text(symbol))
+        self.works.append(GpuLaunch(*work, source, k.threads, tuple(k.buffers), tuple(k.scalars), make_error))
 
     @contextmanager
     def each(self, name: str, count: int, flops: int | None = None) -> Iterator[tuple[GpuKernel, str]]:
-        """A kernel with a thread for each of `count` things, and that thread's number."""
+        """A kernel with a thread for each of `count` items, and that thread's index."""
         with self.kernel(name, ceil_div(count, self.target.threads), flops or count) as k, k.each(count) as flat:
             yield k, flat
 
 
 def _extent(body: LoopBody) -> int:
-    reaches = (
+    spans = (
         abs(access.offset)
         + sum(abs(stride) * length for stride, length in zip(access.strides, body.shape, strict=True))
         for access in body.accesses()
     )
-    return max([body.size, *reaches])
+    return max([body.size, *spans])

@@ -1,4 +1,4 @@
-"""Element-wise work and reductions."""
+"""Element-wise kernels and reductions."""
 
 import math
 from dataclasses import replace
@@ -11,12 +11,12 @@ from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Access, Compute, Instruction, LoopBody, Store
 
 MAX_BUFFERS = 40  # of one kernel; OpenCL promises only 1,024 bytes for its arguments
-SHARE = 64  # the most elements that one thread combines
+PER_THREAD = 64  # the most elements that one thread reduces
 
 
 def pointwise(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
-    """`order` is that of the axes in memory. Neighbouring threads take neighbouring elements."""
-    body = _with_few_buffers(lowered, body, order)
+    """`order` is that of the axes in memory. Adjacent threads take adjacent elements, so accesses coalesce."""
+    body = _limit_buffers(lowered, body, order)
     if body.reductions:
         _reduce(lowered, body, order)
         return
@@ -25,7 +25,7 @@ def pointwise(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
 
 
 def _reduce(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
-    """Each thread combines a few elements, and further passes combine what they leave.
+    """A multi-pass reduction: each thread reduces a few elements, and further passes reduce the partial results.
 
     No thread waits for another, and the order of the additions follows from the shape alone.
     """
@@ -33,10 +33,10 @@ def _reduce(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
     axes, long = reductions[0][1].axes, [axis for axis in order if body.shape[axis] > 1]
     reduced, kept = [axis for axis in order if axis in axes], [axis for axis in order if axis not in axes]
     length = math.prod(body.shape[axis] for axis in reduced)
-    parts, results = ceil_div(length, SHARE), body.size // length
+    parts, results = ceil_div(length, PER_THREAD), body.size // length
     is_innermost = bool(long) and long[-1] in axes
 
-    # Partial results have the formula's axes, with the parts along one of those that are reduced.
+    # Partial results have the loop body's axes, with the parts along one of those that are reduced.
     part_axis = long[-1] if is_innermost else next((axis for axis in long if axis in axes), None)
     shape = tuple(parts if axis == part_axis else 1 if axis in axes else n for axis, n in enumerate(body.shape))
     next_order = (*kept, *reduced) if is_innermost else (*reduced, *kept)
@@ -66,8 +66,8 @@ def _reduce(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
         _reduce(lowered, replace(partial, stores=stores), next_order)
 
 
-def _with_few_buffers(lowered: GpuLowered, body: LoopBody, order: Order) -> LoopBody:
-    """Compute parts of a formula ahead, for as long as it has too many buffers: say, a sum of hundreds of tensors."""
+def _limit_buffers(lowered: GpuLowered, body: LoopBody, order: Order) -> LoopBody:
+    """Materialise subexpressions while the loop body has too many buffers, as in a sum of hundreds of tensors."""
     while len({access.slot for access in body.accesses()}) > MAX_BUFFERS:
         needs: list[set[int | None]] = []
         for step in body.steps:
@@ -82,7 +82,7 @@ def _with_few_buffers(lowered: GpuLowered, body: LoopBody, order: Order) -> Loop
 
 
 def _pruned(body: LoopBody) -> LoopBody:
-    """Without the steps that no store needs."""
+    """Dead code elimination."""
     needed = {store.step for store in body.stores}
     for number, step in reversed(list(enumerate(body.steps))):
         if number in needed and isinstance(step, Compute):

@@ -1,4 +1,4 @@
-"""Where a sliding window meets an image, which convolution and pooling share."""
+"""Index arithmetic for sliding windows, which convolution and pooling share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,8 +13,8 @@ class Pixel(NamedTuple):
     conditions: list[str]  # under which it exists
 
 
-def under(k: GpuKernel, window: Window, size: Sequence[int], place: Sequence[str], tap: Sequence[str]) -> Pixel:
-    """The pixel of an image of `size` that a tap meets, with the window at `place`."""
+def input_pixel(k: GpuKernel, window: Window, size: Sequence[int], place: Sequence[str], tap: Sequence[str]) -> Pixel:
+    """The pixel of an image of `size` that a tap reads for the output pixel `place`."""
     pixel = Pixel([], [])
     for axis in (0, 1):
         stride, dilation, before = (k.number(each[axis]) for each in (window.stride, window.dilation, window.before))
@@ -25,36 +25,36 @@ def under(k: GpuKernel, window: Window, size: Sequence[int], place: Sequence[str
     return pixel
 
 
-class Backwards:
-    """Finds the places from which a window meets a pixel.
+class TransposedWindow:
+    """Finds the output pixels whose windows cover an input pixel.
 
-    Under a stride only every so many taps can meet it, and which they are depends on the pixel's *phase*: its
-    index modulo the stride. So those few *turns* are tried, rather than every tap.
+    With a stride, only some taps can read it. Which ones depends on the pixel's *phase*, its index modulo the
+    stride, so only the taps of that phase are visited.
     """
 
     def __init__(self, window: Window, size: Sequence[int]) -> None:
         self.window = window
-        self.places = window.output_size(tuple(size))
+        self.output_size = window.output_size(tuple(size))
         self.steps = [window.stride[axis] if window.dilation[axis] == 1 else 1 for axis in (0, 1)]
-        self.turns = [ceil_div(window.size[axis], self.steps[axis]) for axis in (0, 1)]
+        self.phase_taps = [ceil_div(window.size[axis], self.steps[axis]) for axis in (0, 1)]
 
-    def tap(self, k: GpuKernel, pixel: Sequence[str], turn: Sequence[str]) -> Pixel:
-        """The tap of a turn. Any pixel of the same phase gives the same."""
+    def tap(self, k: GpuKernel, pixel: Sequence[str], phase_tap: Sequence[str]) -> Pixel:
+        """One of a phase's taps, as an index into the whole window. Pixels of the same phase give the same."""
         tap = Pixel([], [])
         for axis, step in enumerate(self.steps):
             padded = f"({pixel[axis]} + {k.number(self.window.before[axis])})"
-            tap.at.append(k.let(f"{padded} % {k.number(step)} + {turn[axis]} * {k.number(step)}"))
+            tap.at.append(k.let(f"{padded} % {k.number(step)} + {phase_tap[axis]} * {k.number(step)}"))
             if self.window.size[axis] % step:
                 tap.conditions.append(f"{tap.at[axis]} < {k.number(self.window.size[axis])}")
         return tap
 
-    def place(self, k: GpuKernel, pixel: Sequence[str], tap: Pixel) -> Pixel:
+    def output_pixel(self, k: GpuKernel, pixel: Sequence[str], tap: Pixel) -> Pixel:
         window, place = self.window, Pixel([], list(tap.conditions))
         for axis in (0, 1):
             stride, dilation, before = (k.number(n[axis]) for n in (window.stride, window.dilation, window.before))
             corner = k.let(f"{pixel[axis]} + {before} - {tap.at[axis]} * {dilation}")
             place.at.append(k.let(f"{corner} / {stride}"))
-            place.conditions.append(f"{corner} >= 0 && {place.at[axis]} < {k.number(self.places[axis])}")
+            place.conditions.append(f"{corner} >= 0 && {place.at[axis]} < {k.number(self.output_size[axis])}")
             if self.steps[axis] != window.stride[axis]:
                 place.conditions.append(f"{corner} % {stride} == 0")
         return place

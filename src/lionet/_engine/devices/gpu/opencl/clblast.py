@@ -1,4 +1,4 @@
-"""Large matrix products by CLBlast, where it is installed."""
+"""Large GEMMs by CLBlast, where it is installed."""
 
 import ctypes
 import ctypes.util
@@ -7,7 +7,7 @@ import sys
 from ctypes import c_double, c_float, c_size_t, c_void_p
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.gpu.library import Gemm, Library, Matrices, Routine
+from lionet._engine.devices.gpu.library import BlasGemm, BlasLayout, Library, Routine
 from lionet._engine.devices.gpu.opencl.driver import OpenCLDriver
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.matmul import MatMul
@@ -40,24 +40,24 @@ class CLBlast(Library):
         return _load() is not None
 
     def prepare(self, problem: Fusion) -> Routine | None:
-        gemm = Gemm.of(problem)
+        gemm = BlasGemm.of(problem)
         if gemm is None or gemm.batch > 1 or gemm.dtype not in _TYPES:
             return None
         return Routine(lambda a, b, result, _: self.driver.submit(lambda: self.multiply(gemm, a, b, result)))
 
-    def multiply(self, gemm: Gemm, a: int, b: int, result: int) -> None:
-        def matrix(address: int, layout: Matrices) -> tuple[c_void_p, c_size_t, c_size_t]:
+    def multiply(self, gemm: BlasGemm, a: int, b: int, result: int) -> None:
+        def matrix(address: int, layout: BlasLayout) -> tuple[c_void_p, c_size_t, c_size_t]:
             buffer, offset = self.driver.find(address)
             return c_void_p(buffer.int_ptr), c_size_t(offset // gemm.dtype.itemsize), c_size_t(layout.leading)
 
         letter, number = _TYPES[gemm.dtype]
         status = getattr(_load(), f"CLBlast{letter}gemm")(
             _ROW_MAJOR,
-            *(_TRANSPOSED if factor.is_transposed else _PLAIN for factor in (gemm.left, gemm.right)),
-            *map(c_size_t, (gemm.rows, gemm.columns, gemm.depth)),
+            *(_TRANSPOSED if operand.is_transposed else _PLAIN for operand in (gemm.a, gemm.b)),
+            *map(c_size_t, (gemm.m, gemm.n, gemm.k)),
             number(1),
-            *matrix(a, gemm.left),
-            *matrix(b, gemm.right),
+            *matrix(a, gemm.a),
+            *matrix(b, gemm.b),
             number(0),
             *matrix(result, gemm.result),
             ctypes.byref(c_void_p(self.driver.queue.int_ptr)),

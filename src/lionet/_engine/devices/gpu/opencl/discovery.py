@@ -25,7 +25,7 @@ def discover() -> list[Any]:
 
 
 def count_alike() -> int:
-    """The first devices that are of one platform and type, so that no rank gets a processor beside others' GPUs."""
+    """The first devices that are of one platform and type, so that no rank gets a CPU while others get GPUs."""
     kinds = [(device.platform, device.type) for device in discover()]
     return len(list(itertools.takewhile(lambda kind: kind == kinds[0], kinds)))
 

@@ -19,7 +19,7 @@ from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.extras import require
 
 OFFSET_BITS = 38  # OpenCL hides addresses, so ours are the number of a buffer and then an offset into it
-_NUMBER_TYPES = {"i32": np.int32, "i64": np.int64}
+_SCALAR_TYPES = {"i32": np.int32, "i64": np.int64}
 _fork_guard = ForkGuard("OpenCL")
 
 
@@ -29,8 +29,8 @@ def load_opencl() -> Any:
     return pyopencl
 
 
-class _Memory:
-    """What owns a buffer. pyopencl's own objects take no weak references."""
+class _BufferOwner:
+    """pyopencl's own objects take no weak references."""
 
     __slots__ = ("__weakref__", "buffer")
 
@@ -52,7 +52,7 @@ class OpenCLDriver(Driver):
             local_bytes=device.local_mem_size,
             has_float64="cl_khr_fp64" in device.extensions.split(),
         )
-        self._memories: weakref.WeakValueDictionary[int, _Memory] = weakref.WeakValueDictionary()
+        self._owners: weakref.WeakValueDictionary[int, _BufferOwner] = weakref.WeakValueDictionary()
         self._numbers = itertools.count(1)
         self._recording: list[Action] | None = None
         with self._calling("opening the device"):
@@ -82,25 +82,25 @@ class OpenCLDriver(Driver):
     def allocate(self, nbytes: int) -> Chunk:
         largest = min(self._device.max_mem_alloc_size, 1 << OFFSET_BITS - 1)
         if nbytes > largest:
-            raise OutOfMemoryError(f"its driver allows at most {largest / 1e9:.3g} GB in one piece")
+            raise OutOfMemoryError(f"its driver allows at most {largest / 1e9:.3g} GB in one allocation")
         if nbytes > self.free_bytes():
             raise OutOfMemoryError(f"it has {self.total_bytes / 1e9:.3g} GB")
         with self._calling("allocating"):
-            memory = _Memory(self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, nbytes))
+            memory = _BufferOwner(self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, nbytes))
             # Drivers allocate at the first use, which might otherwise come when state is half written.
             self._cl.enqueue_copy(self.queue, memory.buffer, np.zeros(1, np.uint8))
         number = next(self._numbers)
-        self._memories[number] = memory
+        self._owners[number] = memory
         return Chunk(memory, number << OFFSET_BITS, nbytes)
 
     def free_bytes(self) -> int:
         """OpenCL does not tell what other programs hold."""
-        return int(self.total_bytes - sum(memory.buffer.size for memory in self._memories.values()))
+        return int(self.total_bytes - sum(memory.buffer.size for memory in self._owners.values()))
 
     def find(self, address: int) -> tuple[Any, int]:
         """The buffer in which an address lies, and its offset there."""
         number, offset = divmod(address, 1 << OFFSET_BITS)
-        return self._memories[number].buffer, offset
+        return self._owners[number].buffer, offset
 
     def write(self, address: int, source: Array) -> None:
         buffer, offset = self.find(address)
@@ -114,23 +114,25 @@ class OpenCLDriver(Driver):
 
     # Kernels
 
-    def compile(self, codes: Sequence[KernelSource]) -> Sequence[Any]:
+    def compile(self, sources: Sequence[KernelSource]) -> Sequence[Any]:
         """pyopencl, or else the driver, keeps what it compiles on disk."""
         cl, options = self._cl, ["-w"]
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         dialect = dialects.OPENCL if self.target.has_float64 else dialects.OPENCL_WITHOUT_FLOAT64
         with self._calling("compiling"):
-            program = cl.Program(self._context, "\n".join([dialect, *(code.text for code in codes)])).build(options)
-            return [(program, cl.Kernel(program, code.name)) for code in codes]
+            program = cl.Program(self._context, "\n".join([dialect, *(source.text for source in sources)])).build(
+                options
+            )
+            return [(program, cl.Kernel(program, source.name)) for source in sources]
 
     def launch(self, kernel: Any, launch: GpuLaunch, addresses: Sequence[int]) -> None:
         program, function = kernel
         arguments = [each for buffer, offset in map(self.find, addresses) for each in (buffer, np.int64(offset))]
-        arguments += [_NUMBER_TYPES[kind](number) for kind, number in launch.numbers]
+        arguments += [_SCALAR_TYPES[kind](number) for kind, number in launch.scalars]
         with self._calling(launch.name):
             if self._recording is not None:
-                function = self._cl.Kernel(program, launch.code.name)  # of its own, which keeps these arguments
+                function = self._cl.Kernel(program, launch.source.name)  # a new object, which keeps these arguments
             for place, argument in enumerate(arguments):
                 function.set_arg(place, argument)
             sizes = (launch.tasks * launch.threads,), (launch.threads,)

@@ -1,13 +1,13 @@
-"""The cache on disk stays within its limit."""
+"""The disk cache stays within its limit."""
 
 import os
 
 from lionet._engine.devices.planned import cache
 
 
-def test_the_entries_that_were_used_longest_ago_are_deleted(tmp_path, monkeypatch):
+def test_the_least_recently_used_entries_are_evicted(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 3500)
-    monkeypatch.setattr(cache, "WRITES_A_TRIM", 1)
+    monkeypatch.setattr(cache, "WRITES_PER_EVICTION", 1)
     entries = cache.DiskCache(tmp_path)
     for second, key in enumerate("bacde"):
         entries.write(key, key.encode() * 1000)
