@@ -31,7 +31,7 @@ def blas(_shared, monkeypatch):
     """A device on which CLBlast takes even small matmuls, and has not been verified yet."""
     if not _shared.driver.libraries[0].is_installed():
         pytest.skip("needs CLBlast")
-    monkeypatch.setattr(_shared.driver.libraries[0], "least_flops", 0)
+    monkeypatch.setattr(_shared.driver.libraries[0], "min_flops", 0)
     _shared.vendors.__init__(_shared.context)
     return _shared
 
