@@ -372,6 +372,7 @@ def with_output(x):
 
 LOGGER, LARGE, LONG = logging.getLogger("test"), np.zeros((1 << 21, 1)), [0] * 20_000
 SCRATCH = Box()
+UNRELATED = typing.Optional[io.BytesIO]  # noqa: UP045  # which stays in a cache of typing's
 PURE = {
     "attribute that is put back": with_a_list_for_the_while,
     "math": lambda x: x * math.sqrt(np.prod(x.shape)) * np.float32(1) * np.linalg.norm(np.ones(1)),
@@ -391,6 +392,7 @@ PURE = {
     "missing import": with_a_missing_import,
     "output": with_output,
     "version": lambda x: x * (sys.version_info >= (3,)) * (sys.float_info.max > 0),
+    "annotation": lambda x: typing.cast(typing.Optional[ln.Tensor], x),  # noqa: UP045
     "generic class": lambda x: Generic[int](x).value,
     "sizes of large things": lambda x: x * (len(LARGE) == LARGE.shape[0] > len(LONG)),
 }

@@ -119,6 +119,7 @@ def leads_nowhere(item: object) -> bool:
         or kind is Tensor
         or (issubclass(kind, np.generic | np.dtype) and not issubclass(kind, np.void))
         or is_output(item)
+        or (kind is _CACHE and item.__module__ == "typing")  # as of `Optional[...]`, with classes from everywhere
     ):
         return True
     return str(kind.__module__).startswith("lionet._engine") and not issubclass(kind, Guarded)
