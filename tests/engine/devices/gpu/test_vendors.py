@@ -11,7 +11,7 @@ import lionet as ln
 from lionet import nn
 from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.cuda import cudnn
-from lionet._engine.devices.gpu.library import BlasGemm, Library, Routine, UnsupportedError
+from lionet._engine.devices.gpu.library import BlasGemm, Library, NotSupportedError, Routine
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.ops.conv import ConvOp
 from lionet._engine.ops.matmul import MatMul
@@ -156,7 +156,7 @@ def test_a_library_without_support_for_one_problem_keeps_the_others():
     class WithoutHalves(NumPyLibrary):
         def multiply(self, gemm, *places):
             if gemm.dtype == ln.bfloat16:
-                raise UnsupportedError("this GPU is too old")
+                raise NotSupportedError("this GPU is too old")
             super().multiply(gemm, *places)
 
     device = gpu.opencl_device()

@@ -16,7 +16,7 @@ from lionet._host.errors import DeviceError
 ALIGNMENT = 16  # bytes; a library gets no address that is not a multiple
 
 
-class UnsupportedError(DeviceError):
+class NotSupportedError(DeviceError):
     """A working library does not support one problem, such as bfloat16 on an older GPU."""
 
 

@@ -11,7 +11,7 @@ from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
-from lionet._engine.devices.gpu.library import ALIGNMENT, Library, LibraryCall, Routine, UnsupportedError
+from lionet._engine.devices.gpu.library import ALIGNMENT, Library, LibraryCall, NotSupportedError, Routine
 from lionet._engine.devices.planned.memory import Lease
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, LoopBody
@@ -60,7 +60,7 @@ class VendorPaths:
                 if routine is not None:
                     self._verify_routine(routine, problem, generated)
                     self.verified.add(library.name)
-            except UnsupportedError:
+            except NotSupportedError:
                 routine = None
             except OutOfMemoryError:
                 return None  # the library is not to blame, and the generated kernels need less

@@ -8,7 +8,7 @@ from typing import Any
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.gpu.library import UnsupportedError
+from lionet._engine.devices.gpu.library import NotSupportedError
 from lionet._host.errors import DeviceError
 from lionet._host.extras import require
 
@@ -17,14 +17,14 @@ class Binding:
     """A library whose functions give a status. Pointers and 64-bit numbers must be passed in their ctypes."""
 
     def __init__(self, library: ctypes.CDLL, explain: str, unsupported: Collection[int]) -> None:
-        """`explain` names the function that gives a status's message. `unsupported` ones raise UnsupportedError."""
+        """`explain` names the function that gives a status's message. `unsupported` ones raise NotSupportedError."""
         self._library, self._unsupported = library, unsupported
         self._explain = library[explain]
         self._explain.restype = ctypes.c_char_p
 
     def __call__(self, name: str, *arguments: Any) -> None:
         if status := getattr(self._library, name)(*arguments):
-            kind = UnsupportedError if status in self._unsupported else DeviceError
+            kind = NotSupportedError if status in self._unsupported else DeviceError
             raise kind(f"{name} failed with {self._explain(status).decode()}")
 
     def create(self, name: str) -> c_void_p:

@@ -12,7 +12,7 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.cuda import binding
 from lionet._engine.devices.gpu.cuda.driver import CudaDriver
-from lionet._engine.devices.gpu.library import Library, Routine, UnsupportedError
+from lionet._engine.devices.gpu.library import Library, NotSupportedError, Routine
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
@@ -90,11 +90,11 @@ def choose_algorithm(call: binding.Binding, direction: str, described: Sequence[
     call(f"{name}Algorithm_v7", *described, CANDIDATES, ctypes.byref(count), candidates)
     for each in candidates[: count.value]:
         if not each.status and each.is_deterministic and each.algorithm in _GEMM_ALGORITHMS[direction]:
-            with suppress(UnsupportedError):
+            with suppress(NotSupportedError):
                 call(f"{name}WorkspaceSize", *described, each.algorithm, ctypes.byref(nbytes))
                 if nbytes.value <= MAX_WORKSPACE_BYTES:
                     return each.algorithm, nbytes.value
-    raise UnsupportedError("cuDNN has no deterministic, direct algorithm whose workspace fits")
+    raise NotSupportedError("cuDNN has no deterministic, direct algorithm whose workspace fits")
 
 
 class CuDNN(Library):
