@@ -9,15 +9,13 @@ import numpy as np
 
 from lionet._array.operands import as_tensor, beside, cast
 from lionet._engine.core import tape
+from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.views import filled
 from lionet._host.errors import DTypeError, GradientError, ShapeError
 
 _Key = TypeVar("_Key")
-
-# Leaves that every gradient is taken back to, though none arrives: on the way, other processes get theirs.
-always_followed: list[Tensor] = []
 
 
 @overload
@@ -46,6 +44,7 @@ def grad(loss: Tensor, tensors: Any, *, create_graph: bool = False) -> Any:
             raise GradientError(f"tensor {name!r} is frozen or was made without requires_grad=True")
     reached = reached_gradients(loss, list(named.values()), create_graph=create_graph)
     gradients = [filled(0, x) if dx is None else dx for x, dx in zip(named.values(), reached, strict=True)]
+    with_batch(gradients, batch_of(loss))
     if isinstance(tensors, Mapping):
         return dict(zip(named, gradients, strict=True))
     return tuple(gradients) if isinstance(tensors, tuple) else gradients
@@ -71,9 +70,8 @@ def reached_gradients(
             "the loss depends on no tensor that needs a gradient: its parameters are frozen, or it was computed "
             "under no_grad(), or from detached or integer tensors"
         )
-    targets = [*tensors, *always_followed]
-    gradients = tape.backpropagate([loss], [filled(1, loss)], targets, create_graph=create_graph, ready=ready)
-    del gradients[len(tensors) :]
+    seeds = [filled(1, loss)]
+    gradients = tape.backpropagate([loss], seeds, tensors, create_graph=create_graph, communicate=True, ready=ready)
     # Ops may hand one gradient to several inputs, and each caller must get a handle of its own.
     return [dx if dx is None else tape.watched(dx) if create_graph else dx.detach() for dx in gradients]
 

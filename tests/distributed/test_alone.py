@@ -35,7 +35,7 @@ def test_under_torchrun_it_stops_with_the_command_that_works():
     assert scripts.run(program, LIONET_JOIN=0, **variables) == "1"
 
 
-def test_a_program_that_goes_on_without_an_mpi_library_keeps_no_warden_to_kill_it():
+def test_a_program_that_goes_on_without_an_mpi_library_keeps_no_watchdog_to_kill_it():
     program = """
         sys.modules["mpi4py"] = type(sys)("mpi4py")
         for call in (ln.distributed.world, lambda: os.waitpid(-1, os.WNOHANG)):

@@ -33,7 +33,7 @@ if __name__ == "__main__":
         multiprocessing.get_context({method!r}).Process(target=child, args=(rendezvous, rank)).start()
 """
 # The deadline is short only once the job has started, which on a loaded machine takes a while.
-HASTY = "ln._distributed.job.process_group()._heartbeat._deadline = 2\n"
+SHORT_TIMEOUT = "ln._distributed.job.process_group()._heartbeat._timeout = 2\n"
 
 FAULTS = {
     "raises": ("raise ValueError('the disk is on fire')", "ValueError: the disk is on fire"),
@@ -46,10 +46,10 @@ FAULTS = {
 }
 
 
-def script(fault="pass", by="mpiexec", before="pass", hasty=False):
+def script(fault="pass", by="mpiexec", before="pass", short_timeout=False):
     training = TRAINING.format(fault=fault)
-    if hasty:
-        training = training.replace("    for step", f"    distributed.barrier()\n    {HASTY}    for step")
+    if short_timeout:
+        training = training.replace("    for step", f"    distributed.barrier()\n    {SHORT_TIMEOUT}    for step")
     if by in ("fork", "spawn"):
         return training + MULTIPROCESSING.format(method=by, before=before)
     return training + f"rank = int(os.environ['PMI_RANK'])\n{before}\ntrain(distributed.world())"
@@ -72,7 +72,7 @@ def failure(job):
 )
 def test_a_fault_ends_the_job_and_is_named(tmp_path, by, fault):
     action, cause = FAULTS[fault]
-    errors = failure(jobs.run(tmp_path, script(action, by, hasty="answering" in cause), 2, by))
+    errors = failure(jobs.run(tmp_path, script(action, by, short_timeout="answering" in cause), 2, by))
     assert cause in errors
     assert "rank 1" in errors
     assert "rank 0 stopped" not in errors and "MPI_Abort" not in errors
@@ -80,7 +80,7 @@ def test_a_fault_ends_the_job_and_is_named(tmp_path, by, fault):
 
 
 def test_the_stopped_one_of_many_ranks_is_the_one_named(tmp_path):
-    errors = failure(jobs.run(tmp_path, script(FAULTS["is stopped"][0], hasty=True), 3))
+    errors = failure(jobs.run(tmp_path, script(FAULTS["is stopped"][0], short_timeout=True), 3))
     assert ": rank 1 stopped answering: suspended" in errors
 
 
@@ -167,7 +167,7 @@ def test_a_busy_rank_is_waited_for_without_spinning_and_so_is_one_that_ends_late
     program = f"""
         world = distributed.world()
         distributed.barrier()
-        {HASTY}
+        {SHORT_TIMEOUT}
         began, used = time.monotonic(), time.process_time()
         while world.rank == 1 and time.monotonic() < began + 4.5:
             pass
@@ -237,7 +237,7 @@ OUT_OF_STEP = {
     "steps": ("train(world, steps=4 - rank)", ["rank 1 has exited, while rank 0 exchanges the gradients of step 4"]),
     "a tensor that nobody takes": ("rank and distributed.send(ln.ones(2), 0)", ["rank 1 sent a tensor"]),
     "a deadlock": (
-        f"distributed.barrier(); {HASTY}distributed.receive(1 - rank)",
+        f"distributed.barrier(); {SHORT_TIMEOUT}distributed.receive(1 - rank)",
         ["wait for one another", "rank 1: waits to receive from rank 0, at script.py"],
     ),
     "an error that is swallowed": (

@@ -49,7 +49,23 @@ def test_ranks_count_by_the_samples_that_they_name(found, size):
     np.testing.assert_allclose(found["given_samples"], [[-(samples + 1) / 2, -(size - 1) / 2]] * size, rtol=1e-6)
 
 
-def test_a_bucket_travels_while_the_backward_pass_is_running(found):
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+@pytest.mark.parametrize("loop", [*cases.LOOPS, "indices", "apply"])
+def test_sample_counts_follow_the_data_whatever_other_loaders_are_open(found, loop, mode):
+    state, _ = found["loops"][0][f"{loop}, {mode}"]
+    assert_same({key.replace("layer.", ""): value for key, value in state.items()}, cases.alone())
+    assert all(each[f"{loop}, {mode}"][1] <= 2 for each in found["loops"])  # captures: full batches, and the last
+
+
+def test_ranks_count_the_same_for_batches_that_no_loader_has_split(found, size):
+    assert found["own_batches"] == pytest.approx([(size - 1) / 2] * size)
+
+
+def test_sample_counts_cause_no_captures_and_do_not_show_in_results(found, size):
+    assert found["loader_in_the_step"] == [[1, "ndarray", "int64"]] * size
+
+
+def test_the_all_reduce_overlaps_the_backward_pass(found):
     assert min(found["overlap"]) >= 40_000
 
 
@@ -152,7 +168,7 @@ def test_collectives(found, size):
         assert each["world"] == {"rank": rank, "size": size, "local_rank": rank, "local_size": size}
 
 
-def test_the_loader_deals_out_each_batch_of_one_process(found, size):
+def test_the_loader_splits_each_global_batch_into_local_batches(found, size):
     def joined(name):
         return [
             np.concatenate(shares).tolist() for shares in zip(*(each[name] for each in found["loader"]), strict=True)
@@ -168,14 +184,14 @@ def test_the_loader_deals_out_each_batch_of_one_process(found, size):
         assert f"a batch of 1 cannot be shared among {size} ranks" in each["too small"]
 
 
-def test_ranks_that_are_seeded_alike_draw_other_noise_for_their_shares(found, size):
+def test_ranks_that_are_seeded_alike_draw_other_noise_for_their_local_batches(found, size):
     before, *later = np.transpose(found["noise"])
     assert len(set(before)) == 1
     assert len(set(np.ravel(later))) == 2 * size
     assert found["noise"][0] == [ln.random.uniform().item() for _ in range(3)]
 
 
-def test_an_optimiser_without_distopt_refuses_to_train_on_shares(found):
+def test_an_optimiser_without_distopt_refuses_to_train_on_local_batches(found):
     for (error,), unsharded, wrapped in found["unwrapped"]:
         assert error.startswith("DistributedError") and "DistOpt" in error
         assert unsharded == wrapped == [None]

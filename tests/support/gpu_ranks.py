@@ -9,7 +9,6 @@ import lionet as ln
 from lionet import distributed, losses, nn, optim
 from lionet._distributed.job import process_group
 from lionet._engine.devices.gpu.collectives import Collectives
-from lionet.optim import _shares
 
 
 class OverMpi(Collectives):
@@ -43,10 +42,9 @@ def _train(device, compiled=True):
     rank, net = distributed.world().rank, nn.Sequential(nn.Conv2d(2, 2), nn.Flatten(), nn.Linear(3)).to(device)
     sgd, rng = distributed.DistOpt(optim.SGD(net, lr=0.1)), np.random.default_rng(rank)
     sgd._bucket_size = 20
-    _shares.weight_reader = lambda: lambda: 1.0 + rank
 
     def step(x, y):
-        sgd.minimize(losses.mse(net(x), y))
+        sgd.minimize(losses.mse(net(x), y), samples=1 + rank)
 
     step = ln.compile(step) if compiled else step
     for _ in range(3):

@@ -1,5 +1,7 @@
 """What the ranks of one job do for tests/distributed. Each `case_` gives something that the tests look at."""
 
+import pickle
+import threading
 import time
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 import lionet as ln
 from lionet import data, distributed, losses, nn, optim, zoo
 
-SAMPLES, BATCH = 47, 13  # shares are uneven on 2, 3 and 4 ranks, and so is the last batch
+SAMPLES, BATCH = 47, 13  # local batches are uneven on 2, 3 and 4 ranks, and so is the last batch
 SCHEMES = ("plain", "half", "partial", "topk:0.1", "threshold:0.01", "powersgd", "downpour", "downpour:3", "hogwild")
 
 
@@ -276,6 +278,100 @@ def case_unwrapped():
         return [error_of(lambda batch=batch: step(*batch)) for batch in data.Loader(blobs(8), 8, shard=shard)]
 
     return error(lambda sgd: sgd, True), error(lambda sgd: sgd, False), error(distributed.DistOpt, True)
+
+
+def _gathered(make, graph, loop, **settings):
+    """The weights after two epochs in which `loop(loader, step, net)` feeds the steps, and the number of captures."""
+    ln.seed(0)
+    net = make()
+    sgd = optim.SGD(net, lr=0.1, momentum=0.9, weight_decay=0.01, clip_norm=0.4)
+    optimizer = distributed.DistOpt(sgd, bucket_size=50)
+
+    def step(x, y):
+        loss = losses.cross_entropy(net(x), y)
+        optimizer.apply(ln.grad(loss, net.parameters())) if settings.get("applies") else optimizer.minimize(loss)
+
+    step = ln.compile(step) if graph else step
+    loader = data.Loader(settings.get("dataset", images()), BATCH, shuffle=True)
+    for _ in range(2):
+        loop(loader, step, net)
+    return distributed.gather_state(net), len(step._causes) if graph else 0
+
+
+def _each(convert):
+    return lambda loader, step, _: [step(*convert(batch)) for batch in loader]
+
+
+def _other_loader():
+    return data.Loader(images(400), 9, seed=0)
+
+
+def _validating(loader, step, net):
+    others = iter(_other_loader())
+    for x, y in loader:
+        x = ln.tensor(x)
+        net(next(others)[0])
+        step(x, y)
+
+
+def _with_thread(loader, step, _):
+    others = iter(_other_loader())
+    for batch in loader:
+        thread = threading.Thread(target=next, args=(others,))
+        thread.start()
+        thread.join()
+        step(*batch)
+
+
+def _in_place(batch):
+    x = ln.tensor(batch[0] * 2).to("cpu").to("reference")
+    x /= 2
+    return ln.compile(lambda x: x.copy())(x), np.array(batch[1])
+
+
+LOOPS = {
+    "arrays": _each(lambda batch: (batch[0].astype(np.float64)[:, ::-1][:, ::-1] * 1, batch[1])),
+    "tensors": _each(_in_place),
+    "validation": _validating,
+    "zip first": lambda loader, step, _: [step(*batch) for batch, _ in zip(loader, _other_loader(), strict=False)],
+    "zip last": lambda loader, step, _: [step(*batch) for _, batch in zip(_other_loader(), loader, strict=False)],
+    "thread": _with_thread,
+}
+
+
+def case_loops():
+    def split():
+        return network(distributed.SplitLinear, pinned(1))
+
+    found = {}
+    for mode, graph in ("eager", False), ("compiled", True):
+        found |= {f"{name}, {mode}": _gathered(split, graph, loop) for name, loop in LOOPS.items()}
+        by_index = _each(lambda indices: (part[indices] for part in images()))
+        found[f"indices, {mode}"] = _gathered(network, graph, by_index, dataset=np.arange(SAMPLES))
+        found[f"apply, {mode}"] = _gathered(split, graph, LOOPS["validation"], applies=True)
+    return found
+
+
+def case_own_batches():
+    """Rank r has 2 r + 1 samples, as no loader would split them. What a finished loop has given carries no counts."""
+    layer = nn.Linear(1, bias=False)
+    optimizer = distributed.DistOpt(optim.SGD(layer, lr=1.0))
+    (kept,) = data.Loader(np.ones((13, 1), np.float32), 13)
+    x = np.repeat(kept[:1], 2 * here()[0] + 1, axis=0) * here()[0]
+    layer(x)
+    before = layer.weight.item()
+    optimizer.minimize(layer(x).mean())
+    return before - layer.weight.item()
+
+
+def case_loader_in_the_step():
+    """The captures of a step that reads the loader, whose arrays pickle and reduce as plain ones do."""
+    net, loader = nn.Linear(4), data.Loader(blobs(48), 12)
+    optimizer = distributed.DistOpt(optim.SGD(net, lr=0.1))
+    step = ln.compile(lambda x, y: optimizer.minimize(losses.cross_entropy(net(x), y) / len(loader)))
+    for x, y in loader:
+        step(x, y)
+    return len(step._causes), type(pickle.loads(pickle.dumps(x))).__name__, type(y.sum()).__name__
 
 
 def case_shared_files():

@@ -8,6 +8,7 @@ import numpy as np
 
 from lionet._array.operands import alias, as_exact_tensor, as_integer, as_number, as_shape, as_tensor, cast
 from lionet._engine.core import dtypes, tape
+from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
@@ -74,7 +75,7 @@ def _moved(x: Tensor, device: Device) -> Tensor:
         return x
     if context.recorder is not None:
         raise CaptureError(f"a compiled function runs on one device, so it cannot move a tensor to {device}")
-    result = from_array(x.numpy(), device)
+    result = with_batch(from_array(x.numpy(), device), batch_of(x))
     if x.requires_grad and context.taping:
         tape.record([x], [result], lambda _, dys: [dy if dy is None else _moved(dy, origin) for dy in dys])
     return result

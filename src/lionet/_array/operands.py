@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lionet._engine.core import dtypes
+from lionet._engine.core.batch import BatchArray, batch_of, with_batch
 from lionet._engine.core.constants import from_array, scalar
 from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
@@ -64,7 +65,8 @@ def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None =
         if hasattr(data, "_as_tensor"):  # of a symbolic shape, under export
             return data._as_tensor(device, dtype)  # type: ignore[no-any-return]
         context.recorder.uploaded.append(data)
-    return from_array(host_array(data, dtype), get_device(device))
+    x = from_array(host_array(data, dtype), get_device(device))
+    return with_batch(x, batch_of(data)) if type(data) is BatchArray else x
 
 
 def _holds_tensor(items: Sequence[Any]) -> bool:

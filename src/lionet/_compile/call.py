@@ -8,6 +8,7 @@ import numpy as np
 from lionet._array.operands import host_array
 from lionet._compile import trees
 from lionet._engine.core import dtypes
+from lionet._engine.core.batch import BatchInfo, batch_of
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor, unreadable_error
@@ -25,7 +26,7 @@ def supported(array: Array) -> Array:
 class Call:
     """Arguments, taken apart. Calls with the same `key` can share a capture."""
 
-    __slots__ = ("_structure", "held", "key", "leaves", "named", "positional", "values")
+    __slots__ = ("_structure", "batches", "held", "key", "leaves", "named", "positional", "values")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.held: list[Any] = []  # objects that are told apart by their identity
@@ -39,6 +40,7 @@ class Call:
         self.values: list[Any] = []  # for each leaf, a value or an array of a supported type
         key: list[Hashable] = [self._structure, context.taping]
         places: dict[int, int] = {}  # where each tensor is first passed
+        self.batches: dict[int, BatchInfo] = {}  # by leaf, for those that come from a loader in a data-parallel job
         for leaf in self.leaves:
             value: Any
             if type(leaf) is Tensor:
@@ -50,6 +52,9 @@ class Call:
             else:
                 value = leaf if type(leaf) is np.ndarray and leaf.dtype in _SUPPORTED else supported(leaf)
                 key.append((value.shape, value.dtype))
+            if type(leaf) is not np.ndarray and (batch := batch_of(leaf)) and not batch.is_inferred:
+                self.batches[len(self.values)] = batch
+                key.append((batch.samples, batch.sizes))  # which are constants of the captured step
             self.values.append(value)
         self.key = tuple(key)
 
@@ -61,4 +66,5 @@ class Call:
     def describe(self) -> str:
         specs = (f"{value.dtype}{list(value.shape)}" for value in self.values)
         positional, named = (trees.describe(part, specs)[1:-1] for part in self.structure[-1])
-        return f"({', '.join(filter(None, (positional, named)))})" + ("" if context.taping else " under no_grad")
+        sizes = next((f" in local batches of {batch.sizes}" for batch in self.batches.values() if batch.sizes), "")
+        return f"({', '.join(filter(None, (positional, named)))}){sizes}{'' if context.taping else ' under no_grad'}"

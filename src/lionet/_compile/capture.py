@@ -15,6 +15,7 @@ from lionet._compile.purity import is_trusted
 from lionet._compile.sources import Sources
 from lionet._compile.tracing import CallRecording
 from lionet._engine.core import tape
+from lionet._engine.core.batch import with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device
 from lionet._engine.core.ir import Graph
@@ -127,7 +128,7 @@ class Capture:
             symbol = recording.argument(value, value.device)
             if value.dtype != given.dtype:
                 recording.note_rounding(symbol, place, given)
-            handle = Tensor._of(symbol)
+            handle = with_batch(Tensor._of(symbol), call.batches.get(place))
             if is_tensor and leaf._keeps_no_history():
                 handle._source = (tape.Entry(), 0)
             elif is_tensor and leaf.requires_grad:
@@ -187,6 +188,8 @@ class Capture:
     def _run(self, call: Call, times: list[KernelTime] | None) -> list[Tensor]:
         values = self.program.run(self._arguments(call), self.state, times)
         outputs = list(map(Tensor._of, values))
+        if call.batches:
+            with_batch(outputs, next(iter(call.batches.values())))
         if self._taped:
             barrier = tape.Barrier(self._no_way_through, len(outputs))
             for place in self._taped:

@@ -17,6 +17,7 @@ from lionet._compile.call import Call, supported
 from lionet._compile.capture import Capture
 from lionet._compile.placement import placement_for
 from lionet._compile.programs import ProgramCache
+from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import context
 from lionet._engine.core.tensor import Tensor
 from lionet._host import settings, system
@@ -65,7 +66,10 @@ class Compiled(Generic[_Result]):
         structure = trees.flatten((args, kwargs), leaves, held)
         if any(isinstance(leaf, np.ndarray) for leaf in leaves):
             placement = placement_for(leaves, held)
-            arrays = (leaf if isinstance(leaf, Tensor) else placement.converted(supported(leaf)) for leaf in leaves)
+            arrays = (
+                x if isinstance(x, Tensor) else with_batch(placement.converted(supported(x)), batch_of(x))
+                for x in leaves
+            )
             args, kwargs = trees.unflatten(
                 structure, (as_tensor(each, placement.device, each.dtype) for each in arrays)
             )

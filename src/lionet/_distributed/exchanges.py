@@ -1,4 +1,4 @@
-"""The ways in which ranks average their gradients. These run on the link's thread, one bucket at a time."""
+"""Gradient averaging, exact or compressed. It runs on the communication thread, one bucket at a time."""
 
 import math
 import zlib
@@ -15,7 +15,7 @@ _SAMPLE_STRIDE = 61
 
 
 class Exchange:
-    """What an exchange remembers is this rank's own. A step prepares changes to it, and makes them if it succeeds.
+    """How ranks keep their replicas in step. Its state is this rank's own; a step commits changes only if it succeeds.
 
     The attributes are private, so that no compiled function takes their changes for a reason to capture again.
     """
@@ -31,48 +31,58 @@ class Exchange:
     def load(self, state: Mapping[str, Array]) -> None:
         self._memory = dict(state)
 
-    def _recall(self, key: str, shape: tuple[int, ...]) -> Array | None:
+    def _stored(self, key: str, shape: tuple[int, ...]) -> Array | None:
         kept = self._memory.get(key)
         if kept is not None and kept.shape != shape:
             raise ShapeError(f"the loaded exchange:{key} has shape {kept.shape} where {shape} is needed")
         return kept
 
 
+class HasExchange:
+    """The base of `DistOpt`, through which `ln.fit` finds its exchange."""
+
+    _exchange: Exchange
+
+
+def exchange_of(optimizer: object) -> Exchange | None:
+    return optimizer._exchange if isinstance(optimizer, HasExchange) else None
+
+
 class GradientExchange(Exchange):
-    """The exact mean."""
+    """The exact mean, by one all-reduce."""
 
     def average(self, group: ProcessGroup, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> Array:
-        """The mean of the ranks' `flat`, which may be overwritten. What is to be remembered goes into `changes`."""
+        """The mean of the ranks' `flat`, which may be overwritten. New state goes into `changes`."""
         group.all_reduce(flat)
         flat *= 1 / group.size
         return flat
 
-    def conclude(self, changes: dict[str, Array]) -> None:
+    def commit(self, changes: dict[str, Array]) -> None:
         self._steps += 1
         self._memory |= changes
 
     def _add_residuals(self, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> None:
-        """Add what earlier steps held back. Whatever is in `flat` in the end will be held back from this one."""
+        """Error feedback: add what earlier steps held back. What is left in `flat` is the next residual."""
         for name, span in layout.spans.items():
-            if (residual := self._recall(f"{name}.residual", flat[span].shape)) is not None:
+            if (residual := self._stored(f"{name}.residual", flat[span].shape)) is not None:
                 flat[span] += residual
             changes[f"{name}.residual"] = flat[span]
 
 
 class Half(GradientExchange):
-    """Each rank sums one slice in full precision. What travels is float16, scaled so that nothing overflows."""
+    """A reduce-scatter and an all-gather in float16, scaled against overflow. The sums are in full precision."""
 
     def average(self, group: ProcessGroup, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> Array:
         slices = np.array_split(flat, group.size)
         total = np.zeros_like(slices[group.rank])
-        for halves, unit in group.all_to_all([_halved(part) for part in slices]):
+        for halves, unit in group.all_to_all([_to_float16(part) for part in slices]):
             total += np.multiply(halves, unit / group.size, dtype=flat.dtype)
-        for part, (halves, unit) in zip(slices, group.all_to_all([_halved(total)] * group.size), strict=True):
+        for part, (halves, unit) in zip(slices, group.all_to_all([_to_float16(total)] * group.size), strict=True):
             np.multiply(halves, unit, out=part, dtype=flat.dtype)
         return flat
 
 
-def _halved(array: Array) -> tuple[Array, float]:
+def _to_float16(array: Array) -> tuple[Array, float]:
     """The array in float16, in units of a power of two that puts its largest element near the top of the range."""
     largest = max(float(array.max(initial=0)), -float(array.min(initial=0)))
     unit = 2.0 ** max(math.frexp(largest)[1] - 15, -100)
@@ -82,33 +92,33 @@ def _halved(array: Array) -> tuple[Array, float]:
 
 
 class Sparse(GradientExchange):
-    """Each rank sends a few elements with their places, and with `feedback` keeps the rest for later steps."""
+    """Each rank sends a few elements with their indices, and with `feedback` keeps the rest for later steps."""
 
     def __init__(self, name: str, setting: float, feedback: bool = True) -> None:
         super().__init__(name)
         self._setting, self._feedback = setting, feedback
 
-    def _choose(self, sizes: Array) -> Array:
-        """The places of the elements to send. NaN must be among them, or the other ranks would never see it."""
+    def _select(self, sizes: Array) -> Array:
+        """The indices of the elements to send. NaN must be among them, or the other ranks would never see it."""
         raise NotImplementedError
 
     def average(self, group: ProcessGroup, flat: Array, layout: FlatLayout, changes: dict[str, Array]) -> Array:
         if self._feedback:
             self._add_residuals(flat, layout, changes)
-        chosen = self._choose(np.abs(flat)).astype(np.min_scalar_type(flat.size))
+        chosen = self._select(np.abs(flat)).astype(np.min_scalar_type(flat.size))
         message: tuple[Array | slice, Array] = chosen, flat[chosen]
         if chosen.size * (chosen.itemsize + flat.itemsize) > flat.nbytes:  # it is shorter with its zeros
             message = slice(None), np.zeros_like(flat)
             message[1][chosen] = flat[chosen]
         flat[chosen] = 0
         mean = np.zeros_like(flat)
-        for places, values in group.all_to_all([message] * group.size):
-            mean[places] += values / group.size
+        for indices, values in group.all_to_all([message] * group.size):
+            mean[indices] += values / group.size
         return mean
 
 
 class SparseTopK(Sparse):
-    def _choose(self, sizes: Array) -> Array:
+    def _select(self, sizes: Array) -> Array:
         """Selecting among all elements is slow, so a sample first gives a bound that a few more than enough pass."""
         wanted = math.ceil(round(self._setting * sizes.size, 6))
         sample = np.sort(sizes[::_SAMPLE_STRIDE])
@@ -121,12 +131,12 @@ class SparseTopK(Sparse):
 
 
 class SparseThreshold(Sparse):
-    def _choose(self, sizes: Array) -> Array:
+    def _select(self, sizes: Array) -> Array:
         return np.flatnonzero(~(sizes < self._setting))
 
 
 class PowerSGD(GradientExchange):
-    """Each matrix travels as two thin factors, by one power iteration from the last step's (Vogels et al., 2019)."""
+    """Each matrix becomes two low-rank factors, by one power iteration from the last step's (Vogels et al., 2019)."""
 
     def __init__(self, name: str, rank: float) -> None:
         super().__init__(name)
@@ -158,7 +168,7 @@ class PowerSGD(GradientExchange):
 
     def _factor(self, name: str, matrix: Array) -> Array:
         shape = matrix.shape[1], self._rank
-        factor = self._recall(f"{name}.factor", shape)
+        factor = self._stored(f"{name}.factor", shape)
         if factor is None:
             factor = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
         return np.asarray(factor / np.abs(factor).max(axis=0), matrix.dtype)

@@ -1,4 +1,4 @@
-"""One step's gradients on their way: gathered into buckets, each of which leaves as soon as it is full."""
+"""The gradient all-reduce of data-parallel training: in buckets, overlapped with the backward pass."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -9,9 +9,9 @@ import numpy as np
 from lionet._distributed.exchanges import GradientExchange
 from lionet._distributed.host_ops import NOTHING, FlatLayout, on_host
 from lionet._distributed.job import process_group
+from lionet._engine.core.batch import BatchInfo
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
-from lionet.optim import _shares
 
 _Item = TypeVar("_Item")
 
@@ -44,24 +44,24 @@ class Bucketer(Generic[_Item]):
 class GradientAllReduce:
     """Give it gradients with `add`, in the same order on every rank, and get their means from `finish`.
 
-    Under capture its actions are recorded, and this object then serves every run of the step.
+    Each bucket's all-reduce starts as soon as it is full. Each rank is weighted by the samples in its `batch`.
+    Under capture the host ops are recorded, and this object then serves every run of the step.
     """
 
-    def __init__(self, exchange: GradientExchange, bucket_size: int = BUCKET_SIZE) -> None:
-        self._exchange = exchange
-        self._weight = _shares.weight_reader()
-        self._bucketer: Bucketer[Tensor] = Bucketer(bucket_size, self._post)
+    def __init__(self, exchange: GradientExchange, bucket_size: int, batch: BatchInfo | None) -> None:
+        self._exchange, self._batch = exchange, batch
+        self._bucketer: Bucketer[Tensor] = Bucketer(bucket_size, self._launch)
         self._collectors: list[Callable[[], dict[str, Tensor]]] = []
-        self._underway: dict[int, Future[Array]] = {}
+        self._in_flight: dict[int, Future[Array]] = {}
         self._changes: dict[str, Array] = {}
         self._is_finite = True
-        self._terms = ""
+        self._rate_text = ""
 
     def compare_rates(self, rate: Tensor) -> None:
-        """Let the buckets also check that all ranks update at one rate, or their weights would part unnoticed."""
+        """Let the buckets also check that all ranks update at one rate, or their weights would diverge unnoticed."""
 
         def note(array: Array) -> None:
-            self._terms = f", at a rate of {float(array):.6g}"
+            self._rate_text = f", at a rate of {float(array):.6g}"
 
         on_host(note, [rate], NOTHING)
 
@@ -73,11 +73,10 @@ class GradientAllReduce:
         self._bucketer.flush()
         return {name: mean for collector in self._collectors for name, mean in collector().items()}
 
-    def _post(self, gradients: dict[str, Tensor]) -> None:
+    def _launch(self, gradients: dict[str, Tensor]) -> None:
         layout, index = FlatLayout(gradients), len(self._collectors)
-        device = on_host(
-            lambda *arrays: self._send(index, layout, arrays), FlatLayout.inputs(gradients), NOTHING
-        ).device
+        sent = on_host(lambda *arrays: self._send(index, layout, arrays), FlatLayout.inputs(gradients), NOTHING)
+        device = sent.device
         self._collectors.append(lambda: layout.unpack(on_host(lambda: self._collect(index), [], layout.spec, device)))
 
     # At each run of the step
@@ -96,13 +95,13 @@ class GradientAllReduce:
             return exchange.average(group, flat, layout, changes)
 
         doing = f"exchanges the gradients of step {exchange._steps + 1}"
-        what = f"{doing}\n{exchange.name}, bucket {index}{self._terms}\n{layout.description}"
-        self._underway[index] = group.submit(what, average, self._weight())
+        what = f"{doing}\n{exchange.name}, bucket {index}{self._rate_text}\n{layout.description}"
+        self._in_flight[index] = group.submit(what, average, self._batch)
 
     def _collect(self, index: int) -> Array:
-        mean = self._underway.pop(index).result()
-        if self._changes:  # an overflow, after which the loss scaler skips the step, must not be remembered
+        mean = self._in_flight.pop(index).result()
+        if self._changes:  # an overflow, after which the loss scaler skips the step, must not stay in the residuals
             self._is_finite &= bool(np.isfinite(mean).all())
         if index == len(self._collectors) - 1:
-            self._exchange.conclude(self._changes if self._is_finite else {})
+            self._exchange.commit(self._changes if self._is_finite else {})
         return mean

@@ -1,4 +1,4 @@
-"""The deadline. A rank that has waited for half of it asks all ranks where they are, and judges them at its end."""
+"""The heartbeat. A rank that has waited half the timeout requests every rank's status, and checks them at its end."""
 
 import sys
 import threading
@@ -9,11 +9,11 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
-from lionet._distributed.mismatch import by_rank, named
+from lionet._distributed.mismatch import by_rank, name_ranks
 from lionet._distributed.process_group import ProcessGroup
 from lionet._host.errors import DistributedError, is_own_file
 
-PATIENCE = 10  # deadlines, for a rank that is visibly at work: computing, compiling, loading or saving
+BUSY_TIMEOUTS = 10  # timeouts, for a rank that is visibly at work: computing, compiling, loading or saving
 
 _LONGEST_TICK = 0.25  # of a longer pause, this process was suspended itself, perhaps along with the whole job
 _WORKING_SHARE = 0.02  # of a processor, which is low because the machine may be overloaded
@@ -29,18 +29,18 @@ class RankStatus(NamedTuple):
 
 
 class Heartbeat:
-    def __init__(self, group: ProcessGroup, deadline: float) -> None:
-        self._group, self._deadline = group, deadline
+    def __init__(self, group: ProcessGroup, timeout: float) -> None:
+        self._group, self._timeout = group, timeout
         self._doing, self._waited, self._is_leaving = "", 0.0, False
-        self._answers: dict[int, RankStatus] = {}
+        self._statuses: dict[int, RankStatus] = {}
         self._sample = time.monotonic(), 0.0
         self._is_computing = True
-        group.handlers["where"] = lambda asker, _: group.send(asker, "here", self._status())
-        group.handlers["here"] = self._answers.__setitem__
+        group.handlers["ping"] = lambda asker, _: group.send(asker, "status", self._status())
+        group.handlers["status"] = self._statuses.__setitem__
 
     @contextmanager
     def waiting(self, doing: str, is_leaving: bool) -> Iterator[Callable[[], None]]:
-        """Gives a function to call now and then, which raises once the wait is in vain."""
+        """Gives a function to call now and then, which raises once the wait has timed out."""
         ticked_at, halves = time.monotonic(), 0
 
         def tick() -> None:
@@ -48,13 +48,13 @@ class Heartbeat:
             now = time.monotonic()
             self._waited += min(now - ticked_at, _LONGEST_TICK)
             ticked_at = now
-            if self._waited >= (halves + 1) * self._deadline / 2:
+            if self._waited >= (halves + 1) * self._timeout / 2:
                 halves += 1
                 if halves > 1:
-                    self._judge(halves / 2)
-                self._answers.clear()
+                    self._diagnose(halves / 2)
+                self._statuses.clear()
                 for rank in range(self._group.size):
-                    self._group.send(rank, "where", None)
+                    self._group.send(rank, "ping", None)
 
         self._doing, self._waited, self._is_leaving = doing, 0.0, is_leaving
         try:
@@ -62,25 +62,27 @@ class Heartbeat:
         finally:
             self._doing = ""
 
-    def _judge(self, deadlines: float) -> None:
-        group, answers = self._group, dict(sorted(self._answers.items()))
+    def _diagnose(self, timeouts: float) -> None:
+        group, statuses = self._group, dict(sorted(self._statuses.items()))
         waited = f"Rank {group.rank} {self._doing} and has waited {self._waited:.0f} s; LIONET_TIMEOUT sets how long."
-        if silent := [rank for rank in range(group.size) if rank not in answers]:
-            raise DistributedError(f"{named(silent)} stopped answering: suspended, frozen or cut off. {waited}")
+        if silent := [rank for rank in range(group.size) if rank not in statuses]:
+            raise DistributedError(f"{name_ranks(silent)} stopped answering: suspended, frozen or cut off. {waited}")
         if self._is_leaving:  # the others may have work of their own
             return
-        is_patient = deadlines < PATIENCE
-        if late := {rank: answer for rank, answer in answers.items() if not answer.doing}:
-            idle = {rank: answer for rank, answer in late.items() if not answer.is_working}
-            if idle or not is_patient:
-                places = by_rank((rank, f"at {answer.line}") for rank, answer in (idle or late).items())
+        may_wait = timeouts < BUSY_TIMEOUTS
+        if late := {rank: status for rank, status in statuses.items() if not status.doing}:
+            idle = {rank: status for rank, status in late.items() if not status.is_working}
+            if idle or not may_wait:
+                places = by_rank((rank, f"at {status.line}") for rank, status in (idle or late).items())
                 state = "idle" if idle else "still busy"
-                raise DistributedError(f"{named(idle or late)} stopped answering: alive, but {state}. {waited}{places}")
+                raise DistributedError(
+                    f"{name_ranks(idle or late)} stopped answering: alive, but {state}. {waited}{places}"
+                )
             return
-        waiting = [answer for answer in answers.values() if not answer.is_leaving]
-        is_transfer = len({answer.doing for answer in waiting}) == 1  # a slow network
-        if not is_patient or not (is_transfer or any(answer.waited < self._deadline / 4 for answer in waiting)):
-            places = by_rank((rank, f"{answer.doing}, at {answer.line}") for rank, answer in answers.items())
+        waiting = [status for status in statuses.values() if not status.is_leaving]
+        is_transfer = len({status.doing for status in waiting}) == 1  # a slow network
+        if not may_wait or not (is_transfer or any(status.waited < self._timeout / 4 for status in waiting)):
+            places = by_rank((rank, f"{status.doing}, at {status.line}") for rank, status in statuses.items())
             raise DistributedError(f"the ranks wait for one another. {waited}{places}")
 
     def _status(self) -> RankStatus:
@@ -88,11 +90,11 @@ class Heartbeat:
         if now - self._sample[0] >= _SAMPLE_SECONDS:
             self._is_computing = used - self._sample[1] > _WORKING_SHARE * (now - self._sample[0])
             self._sample = now, used
-        line, is_in_lionet = _place(sys._current_frames().get(threading.main_thread().ident or 0))
+        line, is_in_lionet = _user_line(sys._current_frames().get(threading.main_thread().ident or 0))
         return RankStatus(self._doing, self._waited, self._is_leaving, self._is_computing or is_in_lionet, line)
 
 
-def _place(frame: FrameType | None) -> tuple[str, bool]:
+def _user_line(frame: FrameType | None) -> tuple[str, bool]:
     """The innermost line of the user's, and whether that is in a call of Lionet."""
     is_in_lionet = False
     while frame is not None:

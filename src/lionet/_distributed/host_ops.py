@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from lionet._array.creation import zeros
-from lionet._autograd import always_followed
 from lionet._engine.core import dtypes, tape
+from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.constants import from_array
-from lionet._engine.core.context import changed, context, eagerly
+from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.state import Trainable
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.host import HostAction
@@ -47,35 +45,27 @@ def on_host(
     op = Communicate(action, Spec(result.shape, result.dtype))
     if context.recorder is None:  # at once, or the device would keep a program for an op that never comes again
         device = inputs[0].device if inputs else get_device(device)
-        return from_array(np.asarray(op.reference(*(x.numpy() for x in inputs)), result.dtype), device)
+        array = np.asarray(op.reference(*(x.numpy() for x in inputs)), result.dtype)
+        return with_batch(from_array(array, device), batch_of(inputs))
     with changed(taping=False):
         return apply(op, *inputs, device=device)[0]
 
 
 def differentiable(y: Tensor, x: Tensor | None, backward: Callable[[Tensor], Tensor | None], *, always: bool) -> Tensor:
     """Give `y` a gradient for `x`. With `always`, `backward` runs even if this rank has no use for its result."""
-    inputs = [*([] if x is None else [x]), *([_anchor()] if always else [])]
-    if context.taping and any(each.requires_grad for each in inputs):
+    inputs = [] if x is None else [x]
 
-        def walk_back(_: tape.Entry, dys: Sequence[Tensor | None]) -> tape.Grads:
-            assert dys[0] is not None
-            dx = backward(dys[0])
-            return [dx if each is x else None for each in inputs]
+    def walk_back(_: tape.Entry, dys: Sequence[Tensor | None]) -> tape.Grads:
+        assert dys[0] is not None
+        return [backward(dys[0])]
 
-        tape.record(inputs, [y], walk_back)
+    if context.taping and (always or any(each.requires_grad for each in inputs)):
+        tape.record(inputs, [y], walk_back, communicates=always)
     return y
 
 
-def _anchor() -> Tensor:
-    """A parameter whose gradient every backward pass looks for, so that it comes by whatever depends on this."""
-    if not always_followed:
-        with eagerly():
-            always_followed.append(Trainable(zeros((), device="reference")))
-    return always_followed[0]
-
-
 class FlatLayout:
-    """How some tensors lie in one flat array, which is the same on all ranks whatever their layouts in memory."""
+    """How tensors are packed into one flat buffer, which is the same on all ranks whatever their layouts in memory."""
 
     def __init__(self, tensors: dict[str, Tensor]) -> None:
         is_double = any(tensor.dtype == dtypes.float64 for tensor in tensors.values())

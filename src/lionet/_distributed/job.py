@@ -10,16 +10,16 @@ import time
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import TracebackType
 from typing import Any, NoReturn
 
 from lionet._distributed import watchdog
-from lionet._distributed.mpi import MpiProcessGroup
 from lionet._distributed.process_group import ProcessGroup
 from lionet._host import ranks, settings, system
 from lionet._host.errors import DistributedError, LionetError
 from lionet._host.extras import advice, require
 
-_DEFERENCE_SECONDS = 1.0  # other ranks leave it to rank 0 to report an error that all of them meet
+_REPORT_DELAY_SECONDS = 1.0  # other ranks leave it to rank 0 to report an error that all of them get
 _INTERRUPTED = 130
 
 
@@ -38,22 +38,21 @@ class World:
         return process_group().bytes_sent
 
 
-class _Membership:
+class _JobState:
     def __init__(self) -> None:
-        self.forget()
-        system.around_fork(lambda: None, lambda: None, self.forget)
+        self.reset()
+        system.around_fork(lambda: None, lambda: None, self.reset)
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """A forked child is not the rank."""
         self.lock = threading.RLock()
         self.world: World | None = None
         self.group = ProcessGroup()
         self.mpi: Any = None
         self.watchdog: watchdog.Watchdog | None = None
-        ranks.peers = None
 
 
-_own = _Membership()
+_job = _JobState()
 
 
 def world() -> World:
@@ -61,52 +60,59 @@ def world() -> World:
 
     Without a launcher (`lionet run`, `mpiexec` or `srun`) the world has one rank.
     """
-    with _own.lock:
-        if _own.world is None:
-            place = _place() if settings.joins_ranks() else ranks.RankInfo()
-            _own.world = _join(place) if place.size > 1 else World(*place)
-        return _own.world
+    with _job.lock:
+        if _job.world is None:
+            info = _rank_info() if settings.joins_ranks() else ranks.RankInfo()
+            _job.world = _join(info) if info.size > 1 else World(*info)
+        return _job.world
 
 
 def process_group() -> ProcessGroup:
-    """This rank's connection to the others. The first call joins the job."""
-    if _own.world is None:
+    """The process group of all the job's ranks. The first call joins the job."""
+    if _job.world is None:
         world()
-    return _own.group
+    return _job.group
 
 
-def _place() -> ranks.RankInfo:
-    place, size = ranks.rank_info(), ranks.torchrun_size()
-    if place.size == 1 and size > 1:
+def joined_group() -> ProcessGroup | None:
+    """The process group, if this process has joined a job of several ranks by now."""
+    return _job.group if _job.group.size > 1 else None
+
+
+def _rank_info() -> ranks.RankInfo:
+    info, size = ranks.rank_info(), ranks.torchrun_size()
+    if info.size == 1 and size > 1:
         raise DistributedError(
             f"RANK and WORLD_SIZE say that torchrun or a launcher like it has started {size} processes, but Lionet's "
             "ranks connect through MPI, so each would train alone. "
             f"Start them with `lionet run -n {size} SCRIPT`, `lionet train ... -n {size}`, mpiexec or srun. "
             "If the processes are meant to work apart, set LIONET_JOIN=0."
         )
-    return place
+    return info
 
 
-def _join(place: ranks.RankInfo) -> World:
+def _join(info: ranks.RankInfo) -> World:
+    from lionet._distributed.mpi import MpiProcessGroup  # only now, to keep `import lionet` quick
+
     deadline = settings.timeout()
-    require("mpi4py", "mpi", f"a job of {place.size} ranks")
-    ranks.hold_place()
-    _own.watchdog = watchdog.Watchdog(_own_name(), deadline)
+    require("mpi4py", "mpi", f"a job of {info.size} ranks")
+    ranks.claim_rank()
+    _job.watchdog = watchdog.Watchdog(_own_name(), deadline)
     try:
-        _own.mpi = mpi = _start_mpi(place.size)
-        ranks.peers = _own.group = MpiProcessGroup(mpi, deadline)
+        _job.mpi = mpi = _start_mpi(info.size)
+        _job.group = MpiProcessGroup(mpi, deadline)
     except BaseException:
-        _own.watchdog.dismiss()  # or it would kill a program that goes on by itself
+        _job.watchdog.stop()  # or it would kill a program that goes on by itself
         raise
-    _own.watchdog.note_joined()
-    # MPI deletes this attribute first thing if the program finalises it, which the link's thread must not outlive.
+    _job.watchdog.note_joined()
+    # MPI deletes this attribute first thing if the program finalises it, which the MPI thread must not outlive.
     mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: leave()), True)
     atexit.unregister(leave)
     atexit.register(leave)  # again, to come before the handlers of what was imported meanwhile
-    machines = _own.group.all_gather("joins the job", socket.gethostname())
+    machines = _job.group.all_gather("joins the job", socket.gethostname())
     watchdog.unlink_shared_memory(os.getpid())
-    rank, machine = _own.group.rank, socket.gethostname()
-    return World(rank, place.size, machines[:rank].count(machine), machines.count(machine))
+    rank, machine = _job.group.rank, socket.gethostname()
+    return World(rank, info.size, machines[:rank].count(machine), machines.count(machine))
 
 
 def _start_mpi(size: int) -> Any:
@@ -135,18 +141,17 @@ def leave() -> None:
     """Wait for the other ranks to end their programs too."""
     if not _is_rank():
         return
-    if _own.watchdog is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
+    if _job.watchdog is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
         with contextlib.suppress(LionetError):
             world()
-    if isinstance(group := _own.group, MpiProcessGroup) and not group.has_left:
-        with ending_job_on_error():
-            group.leave()
-    if _own.watchdog is not None:
-        _own.watchdog.dismiss()
+    with ending_job_on_error():
+        _job.group.leave()
+    if _job.watchdog is not None:
+        _job.watchdog.stop()
 
 
 def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
-    """Say what this rank has met, and end all ranks."""
+    """Report this rank's error, and abort all ranks."""
     status, text = 1, f"lionet: {_own_name()}"
     if isinstance(error, KeyboardInterrupt):
         status, text = _INTERRUPTED, f"{text} was interrupted, so the job ends."
@@ -159,17 +164,17 @@ def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
     else:
         text += f" raised an error, so the job ends:\n{''.join(traceback.format_exception(error)).rstrip()}"
     try:
-        if isinstance(error, KeyboardInterrupt) and isinstance(_own.group, MpiProcessGroup) and _own.group.rank:
-            _own.group.outlast_first(settings.timeout())  # which may be saving, in a `finally` or an `except`
-        time.sleep(_DEFERENCE_SECONDS if ranks.rank_info().rank else 0)
-        watchdog.last_words(text)
-        if _own.watchdog is not None:
-            _own.watchdog.dismiss()
-        if _own.mpi is None:
+        if isinstance(error, KeyboardInterrupt) and _job.group.rank:
+            _job.group.wait_for_rank_zero(settings.timeout())  # which may be saving, in a `finally` or an `except`
+        time.sleep(_REPORT_DELAY_SECONDS if ranks.rank_info().rank else 0)
+        watchdog.print_reason(text)
+        if _job.watchdog is not None:
+            _job.watchdog.stop()
+        if _job.mpi is None:
             watchdog.ask_launcher_to_abort(status)
         else:
             system.silence(system.STDERR)  # MPI's own line would make even an orderly stop look like a crash
-            _own.mpi.COMM_WORLD.Abort(status)
+            _job.mpi.COMM_WORLD.Abort(status)
     finally:
         os._exit(status)
 
@@ -189,19 +194,29 @@ def ending_job_on_error(*, with_traceback: bool = True) -> Iterator[None]:
         raise
 
 
-def _watch_for_faults() -> None:
-    """From now on, even before this rank has joined, its end is noticed."""
-    former = sys.excepthook
-    sys.excepthook = lambda kind, error, trace: end_job(error) if _is_rank() else former(kind, error, trace)
-    ranks.hold_place()
-    atexit.register(leave)
+def watch_for_faults() -> None:
+    """From now on, even before this rank has joined, the other ranks notice its end."""
+    if ranks.rank_info().size > 1:
+        former = sys.excepthook
+        sys.excepthook = lambda kind, error, trace: end_job(error) if _is_rank() else former(kind, error, trace)
+        ranks.claim_rank()
+        atexit.register(leave)
 
 
 def rejoin() -> World:
     """Join the job that the environment has come to describe since this process was a world of one."""
-    _own.world = None
+    _job.world = None
     return world()
 
 
+def _abort_early(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """For an error before `watch_for_faults`. MPICH's launcher would let the other ranks wait for this one."""
+    _former_hook(kind, error, trace)
+    if _is_rank():
+        watchdog.print_reason(f"lionet: rank {ranks.rank_info().rank} raised that error, so the job ends.")
+        watchdog.ask_launcher_to_abort(1)
+
+
+_former_hook = sys.excepthook
 if ranks.rank_info().size > 1:
-    _watch_for_faults()
+    sys.excepthook = _abort_early

@@ -1,4 +1,4 @@
-"""Averaging gradients from GPU to GPU. Where that cannot be done, they go through the host and MPI like any others."""
+"""The gradient all-reduce from GPU to GPU, with NCCL. Without it, gradients go through the host and MPI."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from lionet._distributed.gradient_all_reduce import GradientAllReduce
 from lionet._distributed.host_ops import FlatLayout, on_host
 from lionet._distributed.job import process_group
 from lionet._engine.core import dtypes
+from lionet._engine.core.batch import BatchInfo
 from lionet._engine.core.context import changed
 from lionet._engine.core.device import Device
 from lionet._engine.core.dtypes import Array
@@ -27,22 +28,23 @@ from lionet._host.errors import DeviceError
 if TYPE_CHECKING:
     from lionet._engine.devices.gpu.device import GpuDevice
 
-TRIAL_SIZE = 100_003  # elements
+SELF_TEST_SIZE = 100_003  # elements
 
 
-def reducer_for(exchange: GradientExchange, bucket_size: int, weights: Mapping[str, Tensor]) -> GradientAllReduce:
-    """The round that suits the device of the weights."""
+def reducer_for(
+    exchange: GradientExchange, bucket_size: int, weights: Mapping[str, Tensor], batch: BatchInfo | None = None
+) -> GradientAllReduce:
+    """The all-reduce that suits the device of the weights."""
     devices = {weight.device for weight in weights.values()}
-    if len(devices) == 1 and exchange.name == "plain" and process_group().size > 1:
-        collectives = _collectives_of(devices.pop())
-        if collectives is not None:
-            return NcclAllReduce(exchange, bucket_size, collectives)
-    return GradientAllReduce(exchange, bucket_size)
+    is_direct = len(devices) == 1 and exchange.name == "plain" and process_group().size > 1
+    if is_direct and (collectives := _collectives_of(devices.pop())):
+        return NcclAllReduce(exchange, bucket_size, batch, collectives)
+    return GradientAllReduce(exchange, bucket_size, batch)
 
 
 @functools.cache
 def _collectives_of(device: Device) -> Collectives | None:
-    """What sums between this device and the other ranks', if there is such a thing and it has passed its trial."""
+    """The device's collectives library, if it has one that passes a self-test."""
     from lionet._engine.devices.gpu.device import GpuDevice  # only now, since it loads all the GPU's kernels
 
     if not isinstance(device, GpuDevice) or device.driver.collectives is None:
@@ -53,53 +55,56 @@ def _collectives_of(device: Device) -> Collectives | None:
 class NcclAllReduce(GradientAllReduce):
     """The ranks still agree on each bucket over MPI, so one that is missing or out of step is an error and no hang."""
 
-    def __init__(self, exchange: GradientExchange, bucket_size: int, collectives: Collectives) -> None:
-        super().__init__(exchange, bucket_size)
+    def __init__(
+        self, exchange: GradientExchange, bucket_size: int, batch: BatchInfo | None, collectives: Collectives
+    ) -> None:
+        super().__init__(exchange, bucket_size, batch)
         self._collectives = collectives
-        self._share: Tensor | None = None
+        self._weight: Tensor | None = None
 
-    def _post(self, gradients: dict[str, Tensor]) -> None:
+    def _launch(self, gradients: dict[str, Tensor]) -> None:
         layout, index = FlatLayout(gradients), len(self._collectors)
         with changed(taping=False):
             flat = concat([cast(each, layout.dtype).flatten() for each in FlatLayout.inputs(gradients)])
-            if self._share is None:
-                self._share = on_host(self._agree_on_share, [], Spec((), dtypes.float64), flat.device)
-            share = cast(self._share, layout.dtype)
-            mean = QueuedAction(functools.partial(self._sum, index, layout))(where(share == 0, 0, flat * share))
+            if self._weight is None:
+                self._weight = on_host(self._exchange_weights, [], Spec((), dtypes.float64), flat.device)
+            weight = cast(self._weight, layout.dtype)
+            mean = QueuedAction(functools.partial(self._all_reduce, index, layout))(
+                where(weight == 0, 0, flat * weight)
+            )
         self._collectors.append(lambda: layout.unpack(mean))
 
     # At each run of the step
 
-    def _agree_on_share(self) -> Array:
+    def _exchange_weights(self) -> Array:
         group, doing = process_group(), f"exchanges the gradients of step {self._exchange._steps + 1}"
-        weight = group.run(f"{doing}\nby {self._collectives.name}", lambda: group.weights[group.rank], self._weight())
-        self._exchange.conclude({})
+        weight = group.run(f"{doing}\nby {self._collectives.name}", lambda: group.weights[group.rank], self._batch)
+        self._exchange.commit({})
         return np.asarray(weight / group.size)
 
-    def _sum(self, index: int, layout: FlatLayout, source: int, target: int) -> None:
+    def _all_reduce(self, index: int, layout: FlatLayout, source: int, target: int) -> None:
         group, doing = process_group(), f"exchanges the gradients of step {self._exchange._steps}"
-        group.run(f"{doing}\nbucket {index}{self._terms}\n{layout.description}", lambda: None)
+        group.run(f"{doing}\nbucket {index}{self._rate_text}\n{layout.description}", lambda: None)
         self._collectives.all_reduce(source, target, layout.spec)
         group.bytes_sent += 2 * layout.spec.nbytes * (group.size - 1) // group.size
 
 
 def _join(device: GpuDevice, collectives: Collectives) -> bool:
     """Connect the ranks' devices, and compare a sum with MPI's. All ranks come to the same answer."""
-    group, name, token = process_group(), collectives.name, b""
+    group, name, unique_id = process_group(), collectives.name, b""
     if not all(group.all_gather(f"looks for {name}", device.vendors.is_enabled(name) and collectives.is_installed())):
         return False
-    numbers = (
-        np.random.default_rng(group.rank).integers(-1000, 1000, TRIAL_SIZE).astype(np.float32)
-    )  # exact in any order
+    rng = np.random.default_rng(group.rank)
+    numbers = rng.integers(-1000, 1000, SELF_TEST_SIZE).astype(np.float32)  # whose sum is exact in any order
     source, target = device.upload(numbers), device.upload(np.full_like(numbers, np.nan))
     group.run(f"tries {name}", lambda: group.all_reduce(numbers))
 
-    def make_token() -> None:
-        nonlocal token
-        token = collectives.new_unique_id() if group.rank == 0 else b""
+    def make_unique_id() -> None:
+        nonlocal unique_id
+        unique_id = collectives.new_unique_id() if group.rank == 0 else b""
 
     def join() -> None:
-        collectives.join(group.broadcast(f"connects by {name}", token), group.rank, group.size)
+        collectives.join(group.broadcast(f"connects by {name}", unique_id), group.rank, group.size)
 
     def compare() -> None:
         with device.lock:
@@ -107,7 +112,7 @@ def _join(device: GpuDevice, collectives: Collectives) -> bool:
         if not np.array_equal(device.download(target), numbers):
             raise DeviceError("its sum differs from MPI's")
 
-    for stage in (make_token, join, compare):
+    for stage in (make_unique_id, join, compare):
         if faults := [fault for fault in group.all_gather(f"tries {name}", _fault_of(stage)) if fault]:
             device.vendors.disable(name, faults[0])
             return False

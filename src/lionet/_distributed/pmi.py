@@ -18,7 +18,7 @@ from lionet._host import ranks, settings
 from lionet._host.errors import DistributedError
 
 _ABSENCE_SECONDS = 5.0  # for which there may be fewer children than ranks, since they start one by one
-_ANSWERS = {
+_RESPONSES = {
     "init": "response_to_init pmi_version=1 pmi_subversion=1 rc=0",
     "get_maxes": "maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
     "get_appnum": "appnum appnum=0",
@@ -36,10 +36,10 @@ def connect(address: str, rank: int, size: int) -> None:
             raise DistributedError(f"rank {rank} cannot reach the process that prepared its job") from None
         connection.sendall(f"cmd=hello rank={rank} size={size} pid={os.getpid()}\n".encode())
         os.environ["PMI_FD"] = str(connection.detach())
-    ranks.take_place(rank, size)
+    ranks.become_rank(rank, size)
 
 
-def say_goodbye() -> None:
+def report_clean_exit() -> None:
     """In a child: tell the server that this rank's end is no fault."""
     with contextlib.suppress(OSError):
         os.write(int(os.environ["PMI_FD"]), b"cmd=goodbye\n")
@@ -54,7 +54,7 @@ class _Child:
     has_finished: bool = False
 
 
-class Server:
+class PmiServer:
     """Serves one job after another from a thread. If a rank fails, it ends the others, and this process fails too."""
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class Server:
                 else:
                     self._read(key.data)
             if 0 < len(self._children) < self._size:
-                self._look_for_absent()
+                self._check_for_missing_ranks()
 
     def _read(self, child: _Child) -> None:
         received = b""
@@ -94,18 +94,18 @@ class Server:
             received = child.connection.recv(1 << 16)
         *lines, child.unread = (child.unread + received).split(b"\n")
         for line in lines:
-            self._answer(child, dict(word.partition("=")[::2] for word in line.decode().split()))
+            self._respond(child, dict(word.partition("=")[::2] for word in line.decode().split()))
         if not received:
             self._selector.unregister(child.connection)
             child.connection.close()
             if child in self._children and not child.has_finished:
                 self._fail(f"rank {child.rank} ended without leaving the job")
 
-    def _answer(self, child: _Child, request: dict[str, str]) -> None:
+    def _respond(self, child: _Child, request: dict[str, str]) -> None:
         command = request.get("cmd", "")
-        answer, listeners = _ANSWERS.get(command), [child]
+        answer, listeners = _RESPONSES.get(command), [child]
         if command == "hello":
-            self._admit(child, *(int(request[name]) for name in ("rank", "size", "pid")))
+            self._register(child, *(int(request[name]) for name in ("rank", "size", "pid")))
         elif command == "abort":
             child.has_finished = True  # it ends by itself
             self._fail("")
@@ -128,7 +128,7 @@ class Server:
             with contextlib.suppress(OSError):
                 listener.connection.sendall(f"cmd={answer}\n".encode())
 
-    def _admit(self, child: _Child, rank: int, size: int, pid: int) -> None:
+    def _register(self, child: _Child, rank: int, size: int, pid: int) -> None:
         if not self._children:
             self._begin_job()
             self._size, self._store["PMI_process_mapping"] = size, f"(vector,(0,1,{size}))"
@@ -140,7 +140,7 @@ class Server:
         elif size != self._size:
             self._fail(f"rank {rank} expects {size} ranks, but rank {self._children[0].rank} expects {self._size}")
 
-    def _look_for_absent(self) -> None:
+    def _check_for_missing_ranks(self) -> None:
         now, alive = time.monotonic(), {process.pid for process in multiprocessing.active_children()}
         if len(alive) >= self._size or self._children[0].pid not in alive:  # the second: started in another way
             self._complete_at = now
@@ -149,7 +149,7 @@ class Server:
             self._fail(f"rank {', '.join(map(str, absent))} of {self._size} never joined")
 
     def _fail(self, cause: str) -> None:
-        """Hang up on the ranks, at which each one's warden ends it. `cause` is empty if a rank has given it already."""
+        """Disconnect the ranks, so that their watchdogs end them. `cause` is empty if a rank has given it already."""
         if cause:
             print(f"lionet: {cause}, so the job ends.", file=sys.stderr, flush=True)
         self._has_failed = True

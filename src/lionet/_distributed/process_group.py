@@ -1,4 +1,4 @@
-"""A rank's connection to the others. This is that of a world of one, which needs no MPI."""
+"""The process group: collectives and point-to-point messages among all ranks. This base class is a group of one."""
 
 import itertools
 import pickle
@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lionet._engine.core.batch import BatchInfo
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DistributedError
 
 _Result = TypeVar("_Result")
 
-REPLY = "answer"  # the topic of what a service sends back, as it does even after its rank has left
+REPLY = "answer"  # the topic of what a handler sends back, as it does even after its rank has left
 
 
 class ProcessGroup:
@@ -29,23 +30,23 @@ class ProcessGroup:
 
     def __init__(self) -> None:
         self.bytes_sent = 0
-        self.weights = np.ones(self.size)  # inside work, those that the ranks gave to it; they average 1
-        self.handlers: dict[Hashable, Callable[[int, Any], None]] = {}  # by topic, what answers a message at once
+        self.weights = np.ones(self.size)  # inside work, each rank's number of samples, scaled to a mean of 1
+        self.handlers: dict[Hashable, Callable[[int, Any], None]] = {}  # by topic, what responds to a message at once
         self.new_topic = itertools.count().__next__
         self._mailbox: dict[tuple[int, Hashable], deque[Any]] = defaultdict(deque)
 
-    def submit(self, what: str, work: Callable[[], _Result], weight: float | None = None) -> Future[_Result]:
-        """Begin a collective. Unless every rank gives a `weight`, all count the same."""
+    def submit(self, what: str, work: Callable[[], _Result], batch: BatchInfo | None = None) -> Future[_Result]:
+        """Begin a collective. The ranks' `batch` sets `weights`; if any rank has none, all count the same."""
         future: Future[_Result] = Future()
         future.set_result(work())
         return future
 
     def run_p2p(self, what: str, work: Callable[[], _Result]) -> _Result:
-        """Do work that sends and receives, but is no collective."""
+        """Do work that only sends and receives point-to-point messages."""
         return work()
 
-    def run(self, what: str, work: Callable[[], _Result], weight: float | None = None) -> _Result:
-        return self.submit(what, work, weight).result()
+    def run(self, what: str, work: Callable[[], _Result], batch: BatchInfo | None = None) -> _Result:
+        return self.submit(what, work, batch).result()
 
     def all_gather(self, what: str, item: _Result) -> list[_Result]:
         """The item of every rank."""
@@ -62,10 +63,16 @@ class ProcessGroup:
 
         return self.run(what, work)
 
+    def leave(self) -> None:
+        """Tell the others, and go on responding to them until all have left."""
+
+    def wait_for_rank_zero(self, seconds: float) -> None:
+        """Leave without a check of any kind, and give rank 0 that long to end its program."""
+
     # Inside work
 
-    def all_reduce(self, array: Array, operation: str = "sum") -> None:
-        """Replace a contiguous array by the sum, max or min over the ranks."""
+    def all_reduce(self, array: Array) -> None:
+        """Replace a contiguous array by its sum over the ranks."""
 
     def broadcast_array(self, array: Array, root: int) -> None:
         """Replace a contiguous array by the root's."""

@@ -5,8 +5,7 @@ import sys
 
 from lionet._array.operands import as_integer
 from lionet._distributed import pmi
-from lionet._distributed.job import World, end_job, is_failure, leave, rejoin, world
-from lionet._host import ranks
+from lionet._distributed.job import World, end_job, is_failure, joined_group, leave, rejoin, world
 from lionet._host.errors import ArgumentError, DistributedError
 
 
@@ -14,14 +13,14 @@ class Rendezvous:
     """Made in a parent, and passed to each `multiprocessing.Process` that is to be a rank. This needs MPICH."""
 
     def __init__(self) -> None:
-        self._address = pmi.Server().address
+        self._address = pmi.PmiServer().address
 
     def join(self, rank: int, size: int) -> World:
         """Make this process that rank."""
         rank, size = as_integer(rank, "a rank"), as_integer(size, "the number of ranks")
         if not 0 <= rank < size:
             raise ArgumentError(f"a job of {size} ranks has no rank {rank}")
-        if size > 1 and ranks.peers is None:
+        if size > 1 and joined_group() is None:
             if "mpi4py.MPI" in sys.modules:
                 raise DistributedError("MPI has started already, so this process cannot join another job")
             pmi.connect(self._address, rank, size)
@@ -36,6 +35,6 @@ def _at_end_of_child() -> None:
     if (error := sys.exception()) is not None and is_failure(error):
         end_job(error)
     leave()
-    if ranks.peers is not None:
+    if joined_group():
         sys.modules["mpi4py.MPI"].Finalize()
-        pmi.say_goodbye()
+        pmi.report_clean_exit()

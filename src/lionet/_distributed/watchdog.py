@@ -1,8 +1,8 @@
-"""A small process beside each rank, which speaks for the rank when that cannot, and ends it when its job is over.
+"""The watchdog: a small process beside each rank, which reports the rank's death and ends it if its launcher dies.
 
 A rank that is killed or calls os._exit runs no handler, and MPICH's launcher then names no rank and may even report
 success. A rank that waits in MPI's start-up holds the GIL, so no thread of its own can keep a deadline. This file is
-also the warden's program, so it imports nothing of Lionet.
+also the watchdog's program, so to start quickly it imports nothing of Lionet.
 """
 
 import contextlib
@@ -17,16 +17,16 @@ import time
 from pathlib import Path
 
 _LINGER_SECONDS = 0.2  # for a launcher to pass a message on before it ends the job
-_LOOK_SECONDS = 2.0  # between looks for the other ranks, while the job starts
+_POLL_SECONDS = 2.0  # between checks for the other ranks, while the job starts
 _GRACE_SECONDS = 30.0  # for a rank whose launcher has gone to save its work
 _STDIN = 0
 
 
-class _News(enum.Enum):
-    """What a warden can learn. The bytes are what it reads from the rank."""
+class _Event(enum.Enum):
+    """What a watchdog can learn. The bytes are what it reads from the rank."""
 
     JOINED = b"j"
-    DISMISSED = b"d"
+    STOP = b"d"
     RANK_GONE = b""
     LAUNCHER_GONE = "launcher gone"
 
@@ -35,15 +35,15 @@ class _News(enum.Enum):
 
 
 class Watchdog:
-    """The rank's handle on its warden. Where the system has no such pipes, it does nothing."""
+    """The rank's handle on its watchdog. Where the system has no such pipes, it does nothing."""
 
     def __init__(self, name: str, deadline: float) -> None:
-        import subprocess  # which the warden itself can do without
+        import subprocess  # which the watchdog itself can do without
 
         self._pipe: int | None = None
         if sys.platform != "win32":
             reading, self._pipe = os.pipe()
-            # While the warden holds the launcher's socket, the launcher does not notice the rank's end.
+            # While the watchdog holds the launcher's socket, the launcher does not notice the rank's end.
             socket = _launcher_socket()
             command = [sys.executable, "-I", "-S", __file__, name, str(os.getpid()), str(deadline)]
             self._process = subprocess.Popen(command, stdin=reading, pass_fds=[] if socket is None else [socket])
@@ -51,18 +51,18 @@ class Watchdog:
             os.register_at_fork(after_in_child=self._close)
 
     def note_joined(self) -> None:
-        self._tell(_News.JOINED.value)
+        self._send(_Event.JOINED.value)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         if self._pipe is not None:
-            self._tell(_News.DISMISSED.value)
+            self._send(_Event.STOP.value)
             self._close()
             self._process.wait()
 
-    def _tell(self, news: bytes) -> None:
+    def _send(self, event: bytes) -> None:
         if self._pipe is not None:
             with contextlib.suppress(BrokenPipeError):
-                os.write(self._pipe, news)
+                os.write(self._pipe, event)
 
     def _close(self) -> None:
         if self._pipe is not None:
@@ -73,7 +73,7 @@ class Watchdog:
 # In both
 
 
-def last_words(text: str) -> None:
+def print_reason(text: str) -> None:
     """Print why the job ends."""
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
@@ -86,7 +86,7 @@ def last_words(text: str) -> None:
 def ask_launcher_to_abort(status: int) -> None:
     """This needs no MPI library, but only launchers that speak PMI-1 hear it."""
     if (socket := _launcher_socket()) is not None:
-        for pid in _neighbours(os.getpid()):  # which may be in MPI's start-up
+        for pid in _local_ranks(os.getpid()):  # which may be in MPI's start-up
             unlink_shared_memory(pid)
         with contextlib.suppress(OSError):
             os.write(socket, f"cmd=abort exitcode={status}\n".encode())
@@ -125,12 +125,12 @@ def _parent(pid: int) -> int:
 
 
 def _local_rank(pid: int) -> int | None:
-    """That which MPICH's launcher gave to a living process, or to one of its forebears."""
+    """That which MPICH's launcher gave to a living process, or to one of its ancestors."""
     found = re.search(r"(?:^|\0)MPI_LOCALRANKID=(\d+)", _read(pid, "environ"))
     return int(found[1]) if found else None
 
 
-def _neighbours(pid: int) -> list[int]:
+def _local_ranks(pid: int) -> list[int]:
     """The living ranks on this rank's machine, itself included, if MPICH's launcher has started them."""
     while _local_rank(pid) is not None:  # up to the launcher, past any script that wraps the rank
         pid = _parent(pid)
@@ -140,29 +140,29 @@ def _neighbours(pid: int) -> list[int]:
     return [each for each in everyone if _parent(each) == pid and _status(each)[:1] != ["Z"]]
 
 
-# In the warden
+# In the watchdog
 
 
 def _watch(name: str, pid: int, deadline: float) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the rank may save its work first
         signal.signal(number, signal.SIG_IGN)
-    if reason := _why_unjoined(pid, deadline):
+    if reason := _startup_failure(pid, deadline):
         unlink_shared_memory(pid)
-        last_words(f"lionet: {name} {reason}")
+        print_reason(f"lionet: {name} {reason}")
         ask_launcher_to_abort(1)
         _signal_rank(pid, signal.SIGKILL)
         return
-    news = _next_news()
-    if news is _News.LAUNCHER_GONE:
+    event = _next_event()
+    if event is _Event.LAUNCHER_GONE:
         _end_orphan(pid)
-    elif news is _News.RANK_GONE and not _has_launcher_gone():
-        fate, status = _fate(pid)
-        last_words(f"lionet: {name} {fate}, so the job ends.")
+    elif event is _Event.RANK_GONE and not _has_launcher_gone():
+        cause, status = _exit_cause(pid)
+        print_reason(f"lionet: {name} {cause}, so the job ends.")
         ask_launcher_to_abort(status)
 
 
 def _ready(seconds: float | None, *, rank: bool = True, launcher: bool = True) -> set[int]:
-    """Wait for the rank's pipe to have news, or for the launcher to hang up. Gives the descriptors that did."""
+    """Wait for the rank's pipe to have an event, or for the launcher to hang up. Gives the descriptors that did."""
     events = select.poll()
     if rank:
         events.register(_STDIN, select.POLLIN)
@@ -175,19 +175,19 @@ def _has_launcher_gone() -> bool:
     return bool(_ready(0, rank=False))
 
 
-def _next_news() -> _News:
+def _next_event() -> _Event:
     """What ends the watch."""
     while _STDIN in _ready(None):
-        if (news := _News(os.read(_STDIN, 1))) is not _News.JOINED:
-            return news
-    return _News.LAUNCHER_GONE
+        if (event := _Event(os.read(_STDIN, 1))) is not _Event.JOINED:
+            return event
+    return _Event.LAUNCHER_GONE
 
 
-def _why_unjoined(pid: int, deadline: float) -> str:
-    """Wait for the first news. If none can come, say why."""
+def _startup_failure(pid: int, deadline: float) -> str:
+    """Wait for the first event. If none can come, say why."""
     ends_at, gone = time.monotonic() + deadline, ""
-    while not _ready(min(_LOOK_SECONDS, deadline)):
-        gone, before = _deserter(pid), gone
+    while not _ready(min(_POLL_SECONDS, deadline)):
+        gone, before = _exited_rank(pid), gone
         if gone and gone == before:  # once may be a rank that is yet to be started, or that has just said why it ends
             return f"waits for the job to start, but {gone} has exited without joining it."
         if time.monotonic() >= ends_at:
@@ -198,9 +198,9 @@ def _why_unjoined(pid: int, deadline: float) -> str:
     return ""
 
 
-def _deserter(pid: int) -> str:
+def _exited_rank(pid: int) -> str:
     """A rank on this machine that has ended, of which MPICH's launcher says nothing while the job starts."""
-    living, count = _neighbours(pid), int(os.environ.get("MPI_LOCALNRANKS", "0"))
+    living, count = _local_ranks(pid), int(os.environ.get("MPI_LOCALNRANKS", "0"))
     if not 0 < len(living) < count:
         return ""
     gone = min(set(range(count)) - set(map(_local_rank, living)))
@@ -213,7 +213,7 @@ def _end_orphan(pid: int) -> None:
     for number in (signal.SIGTERM, signal.SIGCONT):  # the second is for one that has been suspended
         _signal_rank(pid, number)
     while _ready(_GRACE_SECONDS, launcher=False):
-        if _News(os.read(_STDIN, 1)) is not _News.JOINED:
+        if _Event(os.read(_STDIN, 1)) is not _Event.JOINED:
             return
     _signal_rank(pid, signal.SIGKILL)
 
@@ -225,7 +225,7 @@ def _signal_rank(pid: int, number: int) -> None:
             os.kill(pid, number)
 
 
-def _fate(pid: int) -> tuple[str, int]:
+def _exit_cause(pid: int) -> tuple[str, int]:
     """How a process ended, and a failing status for it. Linux tells until the parent has collected it."""
     for _ in range(100):
         if not (fields := _status(pid)):

@@ -1,4 +1,4 @@
-"""The ways in which ranks that update by themselves keep their weights together."""
+"""Exchanges in which each rank updates by itself, and weights are averaged: local SGD, Downpour and Hogwild."""
 
 import mmap
 import tempfile
@@ -63,28 +63,28 @@ class Asynchronous(WeightExchange):
     def __init__(self, name: str, every: float = 1) -> None:
         super().__init__(name)
         self._every = int(every)
-        self._described = ""  # the weights that the central copy holds
-        self._taken: Array = np.empty(0)
+        self._description = ""  # the weights that the central copy holds
+        self._pulled: Array = np.empty(0)
 
     def load(self, state: Mapping[str, Array]) -> None:
-        self._described = ""
+        self._description = ""
 
-    def settled(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    def synchronized(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """The central weights, once every rank has added all that it has changed."""
         layout = FlatLayout(weights)
-        if layout.description != self._described:
+        if layout.description != self._description:
             return weights
 
-        def settle(*arrays: Array) -> Array:
-            flat = self._trade(layout.pack(arrays))
+        def synchronize(*arrays: Array) -> Array:
+            flat = self._push_and_pull(layout.pack(arrays))
             process_group().run("waits for all ranks' updates", lambda: None)
-            return self._trade(flat)
+            return self._push_and_pull(flat)
 
-        return layout.unpack(on_host(settle, FlatLayout.inputs(weights), layout.spec))
+        return layout.unpack(on_host(synchronize, FlatLayout.inputs(weights), layout.spec))
 
     def _average(self, flat: Array, layout: FlatLayout, bucket_size: int) -> Array:
-        if layout.description == self._described:
-            return flat if (self._steps + 1) % self._every else self._trade(flat)
+        if layout.description == self._description:
+            return flat if (self._steps + 1) % self._every else self._push_and_pull(flat)
         group = process_group()
 
         def begin() -> None:
@@ -94,12 +94,12 @@ class Asynchronous(WeightExchange):
             group.all_to_all([None] * group.size)  # no rank may add to a copy that is not ready
 
         group.run(f"begins asynchronous training\n{self.name}\n{layout.description}", begin)
-        self._described, self._taken = layout.description, flat
+        self._description, self._pulled = layout.description, flat
         return flat
 
-    def _trade(self, flat: Array) -> Array:
-        self._taken = self._add((flat - self._taken) / process_group().size)
-        return self._taken.copy()
+    def _push_and_pull(self, flat: Array) -> Array:
+        self._pulled = self._add((flat - self._pulled) / process_group().size)
+        return self._pulled.copy()
 
     def _open(self, group: ProcessGroup, flat: Array) -> None:
         """Make the central copy, together with the other ranks."""
@@ -111,14 +111,12 @@ class Asynchronous(WeightExchange):
 
 
 class Downpour(Asynchronous):
-    """Each rank's link is the server for one slice of the weights, and answers while the rank computes."""
+    """Each rank's communication thread is the parameter server for one slice of the weights."""
 
     def _open(self, group: ProcessGroup, flat: Array) -> None:
         held = np.array_split(flat, group.size)[group.rank].copy()
         self._topic = "downpour", group.new_topic()
-        group.handlers[self._topic] = lambda rank, change: group.send(
-            rank, REPLY, np.add(held, change, out=held).copy()
-        )
+        group.handlers[self._topic] = lambda rank, step: group.send(rank, REPLY, np.add(held, step, out=held).copy())
 
     def _add(self, change: Array) -> Array:
         group = process_group()
@@ -128,7 +126,7 @@ class Downpour(Asynchronous):
                 group.send(rank, self._topic, part)
             return np.concatenate([group.receive(rank, REPLY) for rank in range(group.size)])
 
-        return group.run_p2p("trades weights with the servers", push_and_pull)
+        return group.run_p2p("exchanges weights with the parameter servers", push_and_pull)
 
 
 class Hogwild(Asynchronous):

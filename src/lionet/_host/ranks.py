@@ -1,12 +1,8 @@
-"""This process's place in a job of several, as its launcher describes it."""
+"""This process's rank and world size, from its launcher's environment variables."""
 
 import os
 import re
-import sys
-from types import TracebackType
-from typing import NamedTuple, Protocol, TypeVar
-
-_Item = TypeVar("_Item")
+from typing import NamedTuple
 
 # The rank, the size, and the same on this machine: by Open MPI, by MPICH and its kin, and by Slurm's srun.
 _OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -22,33 +18,22 @@ class RankInfo(NamedTuple):
     local_size: int = 1
 
 
-class Peers(Protocol):
-    """The other ranks, for the floors beneath `distributed`."""
-
-    rank: int
-    size: int
-
-    def broadcast(self, what: str, item: _Item, root: int = 0) -> _Item:
-        """The root's `item`. All ranks call this, and must describe it as the same `what`."""
-
-
-peers: Peers | None = None  # once this process has joined a job of several
-
-
 def rank_info() -> RankInfo:
-    """Where the launcher has put this process, whether or not it has joined the others yet."""
+    """What the launcher says, whether or not it has joined the others yet."""
     if _is_child_of_rank():
         return RankInfo()
     # A launcher's ranks inherit the variables of the job step that it runs in, so a world of one may be a stale one.
-    by_mpi = [found for found in map(_described, (_OPEN_MPI, _PMI)) if found]
+    by_mpi = [found for found in map(_from_environment, (_OPEN_MPI, _PMI)) if found]
     return (
-        next((found for found in by_mpi if found.size > 1), RankInfo()) if by_mpi else _described(_SLURM) or RankInfo()
+        next((found for found in by_mpi if found.size > 1), RankInfo())
+        if by_mpi
+        else _from_environment(_SLURM) or RankInfo()
     )
 
 
 def torchrun_size() -> int:
     """How many processes torchrun, or another launcher that sets PyTorch's variables, has started with this one."""
-    found = _described(("RANK", "WORLD_SIZE", "", ""))
+    found = _from_environment(("RANK", "WORLD_SIZE", "", ""))
     return found.size if found and not _is_child_of_rank() else 1
 
 
@@ -56,7 +41,7 @@ def _is_child_of_rank() -> bool:
     return os.environ.get(HOLDER, str(os.getpid())) != str(os.getpid())
 
 
-def _described(names: tuple[str, ...]) -> RankInfo | None:
+def _from_environment(names: tuple[str, ...]) -> RankInfo | None:
     rank, size, local_rank, local_size = map(_number, names)
     if rank is None or not size or rank >= size:
         return None
@@ -64,12 +49,12 @@ def _described(names: tuple[str, ...]) -> RankInfo | None:
     return RankInfo(rank, size, local_rank or 0, local_size or _slurm_tasks_here() or 1)
 
 
-def hold_place() -> None:
+def claim_rank() -> None:
     """Make the processes that this one starts worlds of their own."""
     os.environ.setdefault(HOLDER, str(os.getpid()))
 
 
-def take_place(rank: int, size: int) -> None:
+def become_rank(rank: int, size: int) -> None:
     """Become a rank of a job on this machine that no launcher has started."""
     os.environ.update(zip(_PMI, map(str, (rank, size, rank, size)), strict=True))
     os.environ[HOLDER] = str(os.getpid())
@@ -88,19 +73,3 @@ def _slurm_tasks_here() -> int | None:
         if machine < 0:
             return int(tasks)
     return None
-
-
-def _end_job_early(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    """For an error before `distributed` takes over. MPICH's launcher would let the others wait for this rank."""
-    from lionet._distributed import watchdog
-    from lionet._host import settings
-
-    _former_hook(kind, error, trace)
-    if settings.joins_ranks() and rank_info().size > 1:
-        watchdog.last_words(f"lionet: rank {rank_info().rank} raised that error, so the job ends.")
-        watchdog.ask_launcher_to_abort(1)
-
-
-_former_hook = sys.excepthook
-if rank_info().size > 1:
-    sys.excepthook = _end_job_early

@@ -1,4 +1,4 @@
-"""Starting the ranks of a job, and being one."""
+"""The launcher: starting the ranks of a job with mpiexec, and running a command as one of them."""
 
 import io
 import os
@@ -33,7 +33,7 @@ class LaunchOptions:
     timeout: float | None = None
 
     def size(self) -> int | None:
-        slots = None if self.hosts is None else sum(count for _, count in _parsed(self.hosts))
+        slots = None if self.hosts is None else sum(count for _, count in _parse_hosts(self.hosts))
         return self.ranks or slots
 
 
@@ -48,16 +48,16 @@ def as_rank(launch: LaunchOptions, *, all_print: bool = False, threads: int | No
     if threads is not None and ranks.rank_info().size > 1:
         os.environ["LIONET_THREADS"] = str(threads)
     settings.timeout()  # so that a bad one is refused only once
-    size, place = launch.size(), ranks.rank_info()
+    size, info = launch.size(), ranks.rank_info()
     if not _is_launched() and size is not None:
         if size > 1 or launch.hosts:
             _start(size, launch.hosts)
-    elif size not in (None, place.size):
-        raise ArgumentError(f"{size} ranks were asked for, but the launcher has started {place.size}")
+    elif size not in (None, info.size):
+        raise ArgumentError(f"{size} ranks were asked for, but the launcher has started {info.size}")
     with ending_job_on_error(with_traceback=False):
         if distributed.world().rank and not all_print:
             system.silence(system.STDOUT)
-        elif place.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
+        elif info.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # it is a pipe to the launcher, but a person reads it
         yield
 
@@ -77,7 +77,7 @@ def _is_launched() -> bool:
     return os.environ.pop(_LAUNCHED, None) is not None or ranks.rank_info().size > 1
 
 
-def _parsed(hosts: str) -> list[tuple[str, int]]:
+def _parse_hosts(hosts: str) -> list[tuple[str, int]]:
     """Each machine with its number of ranks, from a list like "a,b:4"."""
     found = []
     for entry in hosts.split(","):
@@ -105,8 +105,8 @@ def find_launcher() -> list[str]:
     found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
     if found is None:
         # The extra brings MPICH, which has no build for Windows.
-        cure = "Install Microsoft MPI or Intel MPI" if sys.platform == "win32" else advice("mpi")
-        raise DistributedError(f"there is no {name} to start ranks with. {cure}")
+        remedy = "Install Microsoft MPI or Intel MPI" if sys.platform == "win32" else advice("mpi")
+        raise DistributedError(f"there is no {name} to start ranks with. {remedy}")
     return [found, *options]
 
 
@@ -126,7 +126,7 @@ def mpiexec_command(size: int, hosts: str | None, environment: Mapping[str, str]
         passed = [name for name in environment if name.startswith(("LIONET_", "PYTHON")) or name in _ONE_THREAD]
         options += ["--bind-to", "none", "--oversubscribe", *(word for name in passed for word in ("-x", name))]
     if hosts is not None:
-        listed = _parsed(hosts)
+        listed = _parse_hosts(hosts)
         if ":" not in hosts:  # evenly, and with neighbouring ranks on one machine
             listed = [(name, (size + len(listed) - 1 - place) // len(listed)) for place, (name, _) in enumerate(listed)]
         options += ["--host" if is_open_mpi else "-hosts", ",".join(f"{name}:{n}" for name, n in listed if n)]

@@ -7,7 +7,8 @@ from typing import Any
 
 from lionet import nn
 from lionet._array import streams
-from lionet._host import ranks
+from lionet._distributed.job import joined_group
+from lionet._distributed.sharding import with_current_batch
 from lionet._host.errors import ArgumentError
 from lionet._training.scoring import as_pair, count_samples
 from lionet.data import Loader
@@ -22,7 +23,7 @@ class TrainingBatches:
         self.loader = loader
         self._is_scheduled = is_scheduled  # whether the rate's schedule is made for `steps`
         self._has_own_loop = type(loader).__iter__ is not Loader.__iter__
-        self._is_alone = ranks.peers is None
+        self._is_alone = joined_group() is None
         leaves_one = len(loader.dataset) % loader.batch_size == 1 and not loader.drop_last
         self._ends_in_one = leaves_one and len(loader) > 1 and (self._is_alone or loader.shard)
         self._has_batch_norm = any(isinstance(layer, _BatchNorm) and layer.training for _, layer in members(model))
@@ -38,7 +39,7 @@ class TrainingBatches:
         batches: Any = self._own_loop(first) if self._has_own_loop else self.loader.numbered()
         with contextlib.closing(batches):
             for position, batch in batches:
-                x, y = as_pair(batch)
+                x, y = with_current_batch(self.loader, as_pair(batch))
                 if count_samples(y) > 1 or not self._drops_one_at(position):
                     yield position, x, y
 

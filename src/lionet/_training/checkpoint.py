@@ -10,6 +10,7 @@ import numpy as np
 from lionet._checkpoint import documents
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.tensors import load, load_metadata, save
+from lionet._distributed.rank_keys import common_state
 from lionet._engine.core.device import DeviceLike
 from lionet._engine.core.tensor import Tensor
 from lionet._host import formats
@@ -127,8 +128,6 @@ def read_model(path: Path, device: DeviceLike) -> tuple[Card, dict[str, Any]]:
     """The card and the weights of a saved model or of a checkpoint."""
     metadata = load_metadata(path)
     if documents.is_in(metadata, _KEY):
-        from lionet.distributed._state import common_state
-
         checkpoint = Checkpoint.read(path, device)
         card, weights = checkpoint.card, common_state(checkpoint.states.get("model", {}))
     else:

@@ -1,25 +1,28 @@
-"""The ranks that carry out a run together. A team of one does the same things, and they cost it nothing."""
+"""What `ln.fit` does across the ranks of a data-parallel run. In a single process all of it costs nothing."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 from lionet import distributed, optim
 from lionet._array import streams
+from lionet._distributed.exchanges import exchange_of
 from lionet._distributed.job import process_group
+from lionet._distributed.sharding import padding_batches
 from lionet._distributed.weight_averaging import Asynchronous
-from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet._training.progress import Tally
 from lionet.data import Loader
-from lionet.distributed._state import Stateful, common_state
 
 _Item = TypeVar("_Item")
 
-_ASYNCHRONOUS_STEPS = 32  # between meetings of ranks that otherwise do not wait for one another
+_ASYNCHRONOUS_STEPS = 32  # between all-reduces of the metrics, where ranks otherwise do not wait for one another
 
 
 class TrainingGroup:
+    gather_state = staticmethod(distributed.gather_state)
+    scatter_state = staticmethod(distributed.scatter_state)
+
     def __init__(self, optimizer: optim.Optimizer, exchange: str | None) -> None:
         self._group = process_group()
         self.is_rank_zero = self._group.rank == 0
@@ -30,31 +33,28 @@ class TrainingGroup:
         elif exchange is not None or not self.is_single_process:
             optimizer = distributed.DistOpt(optimizer, exchange or "plain")
         self.optimizer = optimizer
-        self._dist = optimizer if isinstance(optimizer, distributed.DistOpt) else None
+        self._exchange = exchange_of(optimizer)
 
     def settings(self) -> dict[str, Any]:
         """The number of ranks is not among them, since a run may resume with another."""
-        return {} if self._dist is None else {"exchange": self._dist._exchange.name}
+        return {} if self._exchange is None else {"exchange": self._exchange.name}
 
     @staticmethod
     @contextmanager
     def equal_steps(train: Loader, test: Loader | None) -> Iterator[None]:
-        """Inside the block every rank gets a batch at every step, if need be one that counts for nothing."""
+        """Inside the block every rank gets a batch at every step, if need be a padding batch."""
         fewest = {test: 1, train: 2}  # batch norm cannot train on one sample
         sharded = [loader for loader in fewest if loader is not None and loader.shard and process_group().size > 1]
-        try:
+        with ExitStack() as stack:
             for loader in sharded:
-                loader._fewest = fewest[loader]
+                stack.enter_context(padding_batches(loader, fewest[loader]))
             yield
-        finally:
-            for loader in sharded:
-                loader._fewest = 0
         for loader in sharded:
             for damaged in process_group().all_gather("counts the damaged samples", dict(loader.damaged)):
                 loader.damaged |= damaged
 
     def reduces_metrics_after(self, step: int) -> bool:
-        is_asynchronous = self._dist is not None and isinstance(self._dist._exchange, Asynchronous)
+        is_asynchronous = isinstance(self._exchange, Asynchronous)
         return self.is_single_process or not is_asynchronous or step % _ASYNCHRONOUS_STEPS == 0
 
     def all_reduce_metrics(self, doing: str, tally: Tally, signal: int | None = None) -> tuple[Tally, int | None]:
@@ -69,25 +69,11 @@ class TrainingGroup:
         return total, next(filter(None, signals), None)
 
     def synchronize(self) -> None:
-        if self._dist is not None:
-            self._dist.synchronize()
+        if isinstance(self.optimizer, distributed.DistOpt):
+            self.optimizer.synchronize()
 
     def broadcast(self, doing: str, item: _Item) -> _Item:
         return item if self.is_single_process else self._group.broadcast(doing, item)
-
-    # State, which only rank 0 holds whole
-
-    @staticmethod
-    def gather(holder: Stateful) -> dict[str, Array]:
-        return distributed.gather_state(holder)
-
-    @staticmethod
-    def scatter(holder: Stateful, state: dict[str, Any]) -> None:
-        distributed.scatter_state(holder, state)
-
-    @staticmethod
-    def common(state: dict[str, Array]) -> dict[str, Array]:
-        return common_state(state)
 
     def random_states(self, own: dict[str, Any]) -> list[dict[str, Any]]:
         return self._group.all_gather("gathers the random states", own)

@@ -11,6 +11,7 @@ import numpy as np
 
 from lionet._array import streams
 from lionet._checkpoint.card import Card
+from lionet._distributed.rank_keys import common_state
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, GradientError, ShapeError
 from lionet._host.stopping import StopRequests
@@ -70,7 +71,7 @@ class Run:
             return None
         self._require_reachable(checkpoint)
         for name, part in self.step.parts().items():
-            self.group.scatter(part, found.states.get(name, {}) if found else {})
+            self.group.scatter_state(part, found.states.get(name, {}) if found else {})
         self.group.set_random_state(checkpoint.random_states)
         for loader, seed in zip(self._loaders, checkpoint.loader_seeds, strict=True):
             loader.seed = seed
@@ -105,7 +106,7 @@ class Run:
         output.begin(self.reports)
         with self._stops:
             self._train()
-            output.save_model(self.group.common(self._finite_states()["model"]))
+            output.save_model(common_state(self._finite_states()["model"]))
             self._meet("waits for the model to be saved")
         output.draw(self.reports)
 
@@ -233,7 +234,7 @@ class Run:
 
     def _finite_states(self) -> dict[str, dict[str, Array]]:
         """Those of all ranks, on rank 0."""
-        states = {part: self.group.gather(holder) for part, holder in self.step.parts().items()}
+        states = {part: self.group.gather_state(holder) for part, holder in self.step.parts().items()}
         for part, state in states.items():
             self._require_finite(part, state)
         return states

@@ -9,7 +9,9 @@ from lionet._array.elementwise import where
 from lionet._array.operands import cast
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
+from lionet._distributed.sharding import with_current_batch
 from lionet._engine.core import dtypes
+from lionet._engine.core.batch import batch_of
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
@@ -18,7 +20,6 @@ from lionet.data import Loader
 from lionet.nn._arguments import holds_float64, with_tensors
 from lionet.nn._labels import LabelledLoss, label_ranks, observing_losses
 from lionet.nn._modes import in_eval_mode
-from lionet.optim._shares import samples_in_hand
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
@@ -55,10 +56,10 @@ class Scorer:
         """One pass over the loader. `over_ranks` adds the other ranks' tallies to this one's."""
         tally, is_float64 = Tally(), holds_float64(self._model)
         with no_grad(), in_eval_mode(self._model):
-            for x, y in map(as_pair, loader):
+            for x, y in (with_current_batch(loader, as_pair(batch)) for batch in loader):
                 has_crops = loader.transform is not None and x.ndim == 5  # from TenCrop
                 batch = with_tensors((x, y), self._model) if is_float64 else (x, y)
-                tally.add(as_outcome(count_samples(y), self._score(*batch, has_crops)))
+                tally.add(as_outcome(y, self._score(*batch, has_crops)))
                 between_batches()
         tally = over_ranks(tally)
         if not tally.samples:
@@ -108,8 +109,9 @@ def _places(logits: Tensor, labels: Tensor) -> Tensor:
     return where((labels >= 0) & (labels < logits.shape[1]), label_ranks(logits, labels), 0)
 
 
-def as_outcome(samples: int, scores: Scores) -> Outcome:
-    if samples_in_hand() == 0:  # the batch only keeps this rank in step with the others
+def as_outcome(targets: Any, scores: Scores) -> Outcome:
+    samples, batch = count_samples(targets), batch_of(targets)
+    if batch and not batch.samples:  # a padding batch, which only keeps this rank in step with the others
         return Outcome(0, 0.0, 0.0)
     loss, weight = scores.loss.item(), float(samples if scores.loss_weight is None else scores.loss_weight)
     if scores.places is None:

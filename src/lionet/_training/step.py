@@ -14,13 +14,13 @@ from lionet._array.elementwise import isnan, where
 from lionet._array.operands import cast
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
+from lionet._distributed.job import joined_group
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.state import atomic
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
-from lionet._host import ranks
 from lionet._host.errors import ArgumentError, GradientError
 from lionet._training.progress import Outcome
 from lionet._training.scoring import Loss, Scores, as_outcome, count_samples, scores_of
@@ -56,7 +56,7 @@ class Step:
         dtype = dtypes.as_dtype(as_choice(precision, "precision", PRECISIONS))
         half = dtype if dtype in dtypes.HALVES else None
         scaler = LossScaler(device_of(model)) if dtype == dtypes.float16 else None  # bfloat16 has float32's range
-        is_alone = ranks.peers is None
+        is_alone = joined_group() is None
 
         def step(x: Tensor, y: Tensor) -> tuple[Scores, Tensor]:
             rate = optimizer._next_rate().detach()
@@ -89,7 +89,7 @@ class Step:
             scores, rate = self._step(*(with_tensors((x, y), self.model) if self._is_float64 else (x, y)))
         except _LossNotFiniteError as error:
             return Outcome(samples, error.loss, samples), self.optimizer.lr
-        return as_outcome(samples, scores), rate.item()
+        return as_outcome(y, scores), rate.item()
 
     def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
         """All that has state, under its name in a checkpoint."""

@@ -1,5 +1,6 @@
-"""Training on many processes and machines, over MPI. Without a launcher, all of it works in a world of one."""
+"""Data-parallel and model-parallel training over MPI. Without a launcher, all of it works in a single process."""
 
+from lionet._distributed import job as _job
 from lionet._distributed.job import world
 from lionet.distributed._collectives import all_gather, all_reduce, barrier, broadcast, receive, send
 from lionet.distributed._data_parallel import DistOpt
@@ -21,3 +22,5 @@ __all__ = [
     "split_linears",
     "world",
 ]
+
+_job.watch_for_faults()

@@ -1,18 +1,19 @@
-"""`distributed.DistOpt`."""
+"""Data-parallel training: `distributed.DistOpt`. Its gradient all-reduce is in `_distributed`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lionet._array.creation import tensor, zeros
 from lionet._array.operands import cast
-from lionet._autograd import always_followed, reached_gradients
+from lionet._autograd import reached_gradients
 from lionet._distributed import exchange_names
-from lionet._distributed.exchanges import GradientExchange
+from lionet._distributed.exchanges import GradientExchange, HasExchange
 from lionet._distributed.gradient_all_reduce import BUCKET_SIZE, GradientAllReduce
 from lionet._distributed.job import process_group
 from lionet._distributed.nccl import reducer_for
 from lionet._distributed.weight_averaging import Asynchronous, Partial, WeightExchange
-from lionet._engine.core import dtypes
+from lionet._engine.core import dtypes, tape
+from lionet._engine.core.batch import BatchInfo, batch_of, with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError
@@ -23,14 +24,13 @@ from lionet.distributed._model_parallel import Pinned, SplitLinear
 from lionet.nn._checks import as_count
 from lionet.nn._loading import exact_tensor, require_named_tensors
 from lionet.nn._members import Member
-from lionet.optim import _shares
 from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
 from lionet.optim._optimizer import Optimizer, Plan
 
 EXCHANGE = "exchange:"  # begins the exchange's keys in a state dict
 
 
-class _Acquaintance:
+class _ReplicaCheck:
     """The parameters that the ranks have compared. This changes under capture, where no guard is to notice it."""
 
     def __init__(self) -> None:
@@ -38,12 +38,12 @@ class _Acquaintance:
         self._is_loaded = False
 
 
-class DistOpt(Optimizer):
-    """Makes an optimiser train one model on all ranks, each of which computes its loss on a share of the batch.
+class DistOpt(Optimizer, HasExchange):
+    """Data-parallel training: wraps an optimiser, and all-reduces the gradients of the ranks' local batches.
 
     Every rank makes one, and they all start from rank 0's weights. `exchange` is "plain", "half", "topk",
     "threshold", "powersgd", "partial", "downpour" or "hogwild", with a setting after a colon as in "topk:0.05".
-    Gradients leave in buckets of about `bucket_size` elements. Other attributes are the optimiser's own.
+    Gradients are sent in buckets of about `bucket_size` elements. Other attributes are the optimiser's own.
     """
 
     def __init__(self, optimizer: Optimizer, exchange: str = "plain", *, bucket_size: int = BUCKET_SIZE) -> None:
@@ -54,10 +54,10 @@ class DistOpt(Optimizer):
         self._inner = optimizer
         self._exchange = exchange_names.create(exchange)
         self._bucket_size = as_count(bucket_size, "bucket_size")
-        self._known = _Acquaintance()
-        self._is_alone = process_group().size == 1
-        if not self._is_alone:
-            _replicas.start_alike(optimizer._sources.members())
+        self._check = _ReplicaCheck()
+        self._is_single_process = process_group().size == 1
+        if not self._is_single_process:
+            _replicas.broadcast_initial_state(optimizer._sources.members())
 
     def __getattr__(self, name: str) -> Any:
         if name == "_inner" or name.startswith("__"):
@@ -81,27 +81,28 @@ class DistOpt(Optimizer):
     def minimize(self, loss: Tensor, *, samples: int | None = None) -> None:
         """Take one step down the mean loss of all ranks' samples, given the mean loss of this rank's.
 
-        Ranks count by their `samples`. Inside a loop over a `data.Loader` that is known, and otherwise all count
-        the same unless it is given.
+        Each rank is weighted by its number of `samples`. A loss that is computed from a `data.Loader`'s batch
+        carries that number, so it need only be given for batches that you divide yourself.
         """
-        with _shares.counting(None if samples is None else as_count(samples, "samples", least=0)):
-            self._update(self._gradients(loss))
+        if samples is not None and isinstance(loss, Tensor):
+            loss = with_batch(loss.copy(), _given(samples))
+        self._update(self._gradients(loss))
 
     def apply(
         self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None], *, samples: int | None = None
     ) -> None:
-        """Take one step with the mean of the gradients that the ranks give. They count as in `minimize`."""
-        with _shares.counting(None if samples is None else as_count(samples, "samples", least=0)):
-            gradients = self._checked(grads)
-            shared, reducer = self._begin()
-            for name, parameter in reversed(shared.items()):
-                if reducer and parameter in gradients:
-                    reducer.add(name, gradients[parameter])
-            self._update(gradients | self._finish(shared, reducer))
+        """Take one step with the mean of the gradients that the ranks give. They are weighted as in `minimize`."""
+        batch = batch_of(grads) if samples is None else _given(samples)
+        gradients = self._checked(grads)
+        shared, reducer = self._begin(batch)
+        for name, parameter in reversed(shared.items()):
+            if reducer and parameter in gradients:
+                reducer.add(name, gradients[parameter])
+        self._update(gradients | self._finish(shared, reducer))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
         parameters = self._to_train(loss)
-        shared, reducer = self._begin()
+        shared, reducer = self._begin(batch_of(loss))
         names = {parameter: name for name, parameter in shared.items()}
         gradients: dict[Tensor, Tensor] = {}
 
@@ -114,36 +115,38 @@ class DistOpt(Optimizer):
 
         reached_gradients(scaled(loss, scale), parameters, ready=ready)
         gradients |= self._finish(shared, reducer)
-        if not gradients and not (always_followed and self._is_divided()):
+        if not gradients and not (tape.communicates(loss) and self._is_model_parallel()):
             raise none_reached(len(parameters))
         return {parameter: gradients[parameter] for parameter in parameters if parameter in gradients}
 
-    def _begin(self) -> tuple[dict[str, Tensor], GradientAllReduce | None]:
-        """The parameters that all ranks train, and what takes their gradients if those are exchanged."""
-        exchange, known = self._exchange, self._known
+    def _begin(self, batch: BatchInfo | None) -> tuple[dict[str, Tensor], GradientAllReduce | None]:
+        """The parameters that all ranks train, and the all-reduce for their gradients if those are exchanged."""
+        exchange, check = self._exchange, self._check
         found = self._sources.members()
-        everyones = self._replicated_parameters(found)
-        if not self._is_alone and known._compared != everyones.keys():
+        shared = self._replicated_parameters(found)
+        if not self._is_single_process and check._compared != shared.keys():
             _replicas.require_same(found, self._inner)
-            if not (known._is_loaded and isinstance(exchange, Partial)):  # whose replicas differ by design
-                new = {name: item for name, item in everyones.items() if name not in (known._compared or ())}
+            if not (check._is_loaded and isinstance(exchange, Partial)):  # whose replicas differ by design
+                new = {name: item for name, item in shared.items() if name not in (check._compared or ())}
                 _replicas.make_equal(new, average=False)
-            known._compared = set(everyones)
-        if not isinstance(exchange, GradientExchange) or (self._is_alone and exchange.name == "plain"):
-            return everyones, None
-        reducer = reducer_for(exchange, self._bucket_size, everyones)
-        if everyones and not self._is_alone:
-            self._inner._follow({parameter.device for parameter in everyones.values()})
+            check._compared = set(shared)
+        if not isinstance(exchange, GradientExchange) or (self._is_single_process and exchange.name == "plain"):
+            return shared, None
+        reducer = reducer_for(exchange, self._bucket_size, shared, batch)
+        if shared and not self._is_single_process:
+            self._inner._follow({parameter.device for parameter in shared.values()})
             reducer.compare_rates(self._next_rate())
-        return everyones, reducer
+        return shared, reducer
 
     @staticmethod
     def _finish(shared: dict[str, Tensor], reducer: GradientAllReduce | None) -> dict[Tensor, Tensor]:
         return {shared[name]: mean for name, mean in reducer.finish().items()} if reducer else {}
 
-    def _is_divided(self) -> bool:
+    def _is_model_parallel(self) -> bool:
         """Whether ranks hold different parts of the model."""
-        return not self._is_alone and any(isinstance(item, Pinned | SplitLinear) for _, item in self._sources.members())
+        return not self._is_single_process and any(
+            isinstance(item, Pinned | SplitLinear) for _, item in self._sources.members()
+        )
 
     def _replicated_parameters(self, found: Sequence[Member]) -> dict[str, Tensor]:
         """Those of which every rank has a copy."""
@@ -156,7 +159,7 @@ class DistOpt(Optimizer):
         return {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
 
     def _all_agree(self, truth: Tensor) -> Tensor:
-        return all_reduce(truth, "min") if self._is_divided() else truth
+        return all_reduce(truth, "min") if self._is_model_parallel() else truth
 
     def _update(
         self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
@@ -164,7 +167,7 @@ class DistOpt(Optimizer):
         if context.recorder is not None:
             context.recorder.called.append(self)
         with changed(taping=False):
-            if self.clip_norm is not None and self._is_divided():
+            if self.clip_norm is not None and self._is_model_parallel():
                 squared_norm = self._squared_norm(gradients)
             if gradients:
                 self._inner._update(gradients, only_if, squared_norm)
@@ -172,7 +175,7 @@ class DistOpt(Optimizer):
                 self._steps.assign(self._steps + (1 if only_if is None else cast(only_if, dtypes.int64)))
             if (
                 isinstance(self._exchange, WeightExchange)
-                and not self._is_alone
+                and not self._is_single_process
                 and (weights := self._shared_weights())
             ):
                 _write(weights, self._exchange.averaged(weights, self._bucket_size))
@@ -190,17 +193,17 @@ class DistOpt(Optimizer):
         """
         if context.recorder is not None:
             raise CaptureError("synchronize() cannot be called inside a compiled function")
-        if self._is_alone:
+        if self._is_single_process:
             return
         if isinstance(self._exchange, Asynchronous) and (weights := self._shared_weights()):
             with changed(taping=False):
-                _write(weights, self._exchange.settled(weights))
+                _write(weights, self._exchange.synchronized(weights))
         _replicas.make_equal(_replicas.tensors_among(_replicas.replicated(self._sources.members())), average=True)
 
     # Saving
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The optimiser's, and what the exchange remembers on this rank, as in `exchange:0.weight.residual`."""
+        """The optimiser's, and the exchange's state on this rank, as in `exchange:0.weight.residual`."""
         kept = self._exchange.state()
         return self._inner.state_dict() | {EXCHANGE + key: tensor(item, item.dtype) for key, item in kept.items()}
 
@@ -210,7 +213,11 @@ class DistOpt(Optimizer):
         kept = {key: exact_tensor(key, value).numpy() for key, value in state.items() if key.startswith(EXCHANGE)}
         self._inner.load_state_dict({key: value for key, value in state.items() if key not in kept})
         self._exchange.load({key.removeprefix(EXCHANGE): array for key, array in kept.items()})
-        self._known._is_loaded = True
+        self._check._is_loaded = True
+
+
+def _given(samples: int) -> BatchInfo:
+    return BatchInfo(as_count(samples, "samples", least=0))
 
 
 def _write(handles: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:

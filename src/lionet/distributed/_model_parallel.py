@@ -1,4 +1,4 @@
-"""Layers whose weights are not on every rank. Like any other, each takes and gives this rank's share of the batch."""
+"""Model-parallel layers, whose weights are not on every rank. Like any other, each takes and gives a local batch."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,6 +10,7 @@ from lionet._array.creation import tensor
 from lionet._array.operands import as_tensor
 from lionet._distributed.host_ops import differentiable
 from lionet._distributed.job import process_group, world
+from lionet._distributed.sharding import local_slice
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array, DType
@@ -20,7 +21,6 @@ from lionet.distributed._batch_split import BatchSplit
 from lionet.nn import functional
 from lionet.nn._checks import as_count
 from lionet.nn._members import members
-from lionet.optim import _shares
 
 
 class ShardedParameter(nn.Parameter):
@@ -28,24 +28,20 @@ class ShardedParameter(nn.Parameter):
 
 
 class SplitLinear(nn.Linear):
-    """A `Linear` whose output features are dealt to the ranks, along with their rows of the weight and the bias.
+    """A tensor-parallel `Linear`: each rank has some output features, and their rows of the weight and the bias.
 
     It takes this rank's samples, (batch, ..., features), and gives (batch, ..., out). Each rank computes its features
-    for the whole batch, so activations travel and the weight's gradient does not. From the same seed it starts as
+    for the global batch, so activations are sent and the weight's gradient is not. From the same seed it starts as
     the `Linear` does.
     """
 
     def __init__(self, out: int, *, bias: bool = True) -> None:
         super().__init__(out, bias=bias)
-        self._divide()
-
-    def _divide(self) -> None:
         if self.out < world().size:
             raise ArgumentError(f"{self.out} output features cannot be split over {world().size} ranks")
-        self._dealt = _shares.dealt  # so that a compiled function notices when another rank's share changes
 
     def _own_rows(self) -> slice:
-        return _shares.share(self.out, world().rank, world().size)
+        return local_slice(self.out, world().rank, world().size)
 
     def _shard_of(self, whole: nn.Parameter) -> ShardedParameter:
         rows = tensor(whole.detach()[self._own_rows()].numpy(), whole.dtype, whole.device)  # a view would keep it all
@@ -61,33 +57,33 @@ class SplitLinear(nn.Linear):
             return super().forward(x)
         if x.shape[-1:] != self.weight.shape[1:]:
             raise ShapeError(f"expected an input (batch, ..., {self.weight.shape[1]}), but got shape {x.shape}")
-        rows = BatchSplit(x, f"a SplitLinear({self.out})")
-        return _to_own_rows(functional.linear(_to_all(x, rows), self.weight, self.bias), rows, self.out)
+        split = BatchSplit(x, f"a SplitLinear({self.out})")
+        return _to_local_batch(functional.linear(_all_gather_batch(x, split), self.weight, self.bias), split, self.out)
 
 
-def _to_all(x: Tensor, rows: BatchSplit) -> Tensor:
-    """The whole batch, on every rank."""
+def _all_gather_batch(x: Tensor, split: BatchSplit) -> Tensor:
+    """The global batch, on every rank."""
     spec = Spec(x.shape, x.dtype)
 
     def add_up(parts: list[Array]) -> Array:
-        return rows.unweighed(np.sum(parts, axis=0, dtype=dtypes.working(spec.dtype)))
+        return split.unweighted(np.sum(parts, axis=0, dtype=dtypes.working(spec.dtype)))
 
-    y = rows.trade(
-        x, Spec((rows.total, *x.shape[1:]), x.dtype), lambda own: [own] * process_group().size, np.concatenate
+    y = split.all_to_all(
+        x, Spec((split.total, *x.shape[1:]), x.dtype), lambda own: [own] * process_group().size, np.concatenate
     )
-    return differentiable(y, x, lambda dy: rows.trade(dy, spec, rows.cut, add_up, weighed=True), always=False)
+    return differentiable(y, x, lambda dy: split.all_to_all(dy, spec, split.by_rank, add_up), always=False)
 
 
-def _to_own_rows(x: Tensor, rows: BatchSplit, features: int) -> Tensor:
-    """From this rank's features of all rows, all features of its own rows."""
+def _to_local_batch(x: Tensor, split: BatchSplit, features: int) -> Tensor:
+    """From this rank's features of all rows, all features of its local batch."""
     spec = Spec(x.shape, x.dtype)
 
     def by_features(gradient: Array) -> list[Array]:
         return np.array_split(gradient, process_group().size, axis=-1)
 
-    result = Spec((rows.own, *x.shape[1:-1], features), x.dtype)
-    y = rows.trade(x, result, rows.cut, lambda parts: np.concatenate(parts, axis=-1))
-    return differentiable(y, x, lambda dy: rows.trade(dy, spec, by_features, rows.weighed, weighed=True), always=False)
+    result = Spec((split.local, *x.shape[1:-1], features), x.dtype)
+    y = split.all_to_all(x, result, split.by_rank, lambda parts: np.concatenate(parts, axis=-1))
+    return differentiable(y, x, lambda dy: split.all_to_all(dy, spec, by_features, split.weighted), always=False)
 
 
 def split_linears(model: nn.Layer) -> None:
@@ -106,7 +102,6 @@ def split_linears(model: nn.Layer) -> None:
             continue
         layer.__class__ = SplitLinear
         assert isinstance(layer, SplitLinear)
-        layer._divide()
         vars(layer).update({name: layer._shard_of(whole) for name, whole in wholes.items()})
         if pending := layer._pending:
             loaded = {name: value[layer._own_rows()] for name, value in pending.loaded.items()}
@@ -133,25 +128,26 @@ class Pinned(nn.Layer):
             raise ArgumentError("a pinned layer runs on one rank, so it cannot hold split or pinned layers")
         self.rank = as_count(rank, "rank", least=0) % world().size
         self.layer = layer if self.rank == world().rank else None
-        self._dealt = _shares.dealt
         self._shapes = _RowShapes()
 
     def forward(self, x: Tensor) -> Tensor:
         x = as_tensor(x)
         if self.layer is not None and process_group().size == 1:
             return as_tensor(self.layer(x))
-        rows = BatchSplit(x, f"a layer that is pinned to rank {self.rank}")
-        y = self._gathered(x, rows)
+        split = BatchSplit(x, f"a layer that is pinned to rank {self.rank}")
+        y = self._gathered(x, split)
         if self.layer is not None:
             y = self.layer(y)
-            if not isinstance(y, Tensor) or y.shape[:1] != (rows.total,):
-                raise ShapeError(f"a pinned layer must give one tensor with a row for each of its {rows.total} samples")
+            if not isinstance(y, Tensor) or y.shape[:1] != (split.total,):
+                raise ShapeError(
+                    f"a pinned layer must give one tensor with a row for each of its {split.total} samples"
+                )
         shape, dtype = self._output_row(x, y)
-        return self._scattered(y, rows, Spec((rows.own, *shape), dtype))
+        return self._scattered(y, split, Spec((split.local, *shape), dtype))
 
     def _output_row(self, x: Tensor, y: Tensor) -> tuple[Shape, DType]:
         key, known = (x.shape[1:], x.dtype), self._shapes._known
-        if key not in known or context.recorder is None:  # all ranks meet a new key together, but not a new capture
+        if key not in known or context.recorder is None:  # all ranks reach a new key together, but not a new capture
             known[key] = process_group().broadcast(
                 "learns what a pinned layer gives", (y.shape[1:], y.dtype), self.rank
             )
@@ -162,32 +158,32 @@ class Pinned(nn.Layer):
     def _to_owner(self, array: Array) -> list[Array | None]:
         return [array if rank == self.rank else None for rank in range(process_group().size)]
 
-    def _from_owner(self, rows: BatchSplit, array: Array) -> Sequence[Array | None]:
-        return [None] * process_group().size if self.layer is None else rows.cut(array)
+    def _from_owner(self, split: BatchSplit, array: Array) -> Sequence[Array | None]:
+        return [None] * process_group().size if self.layer is None else split.by_rank(array)
 
-    def _gathered(self, x: Tensor, rows: BatchSplit) -> Tensor:
-        """The whole batch on the owner, and elsewhere a number that stands for it on the tape."""
+    def _gathered(self, x: Tensor, split: BatchSplit) -> Tensor:
+        """The global batch on the owner, and elsewhere a number that stands for it on the tape."""
         spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
-        result = Spec((rows.total, *x.shape[1:]) if is_here else (), x.dtype)
+        result = Spec((split.total, *x.shape[1:]) if is_here else (), x.dtype)
 
         def own_gradient(parts: list[Array]) -> Array:
-            return rows.unweighed(parts[self.rank])
+            return split.unweighted(parts[self.rank])
 
         def backward(dy: Tensor) -> Tensor:
-            return rows.trade(dy, spec, partial(self._from_owner, rows), own_gradient, weighed=True)
+            return split.all_to_all(dy, spec, partial(self._from_owner, split), own_gradient)
 
-        y = rows.trade(x, result, self._to_owner, lambda parts: np.concatenate(parts) if is_here else None)
+        y = split.all_to_all(x, result, self._to_owner, lambda parts: np.concatenate(parts) if is_here else None)
         return differentiable(y, x, backward, always=False)
 
-    def _scattered(self, x: Tensor, rows: BatchSplit, result: Spec) -> Tensor:
-        """From the owner's results for the whole batch, those for this rank's rows."""
+    def _scattered(self, x: Tensor, split: BatchSplit, result: Spec) -> Tensor:
+        """From the owner's results for the global batch, those for this rank's rows."""
         spec = Spec(x.shape, x.dtype)
 
         def whole_gradient(parts: list[Array]) -> Array | None:
-            return None if self.layer is None else rows.weighed(parts)
+            return None if self.layer is None else split.weighted(parts)
 
         def backward(dy: Tensor) -> Tensor:
-            return rows.trade(dy, spec, self._to_owner, whole_gradient, weighed=True)
+            return split.all_to_all(dy, spec, self._to_owner, whole_gradient)
 
-        y = rows.trade(x, result, partial(self._from_owner, rows), lambda parts: parts[self.rank])
+        y = split.all_to_all(x, result, partial(self._from_owner, split), lambda parts: parts[self.rank])
         return differentiable(y, x, backward, always=True)

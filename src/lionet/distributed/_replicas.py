@@ -1,4 +1,4 @@
-"""Keeping the ranks' copies of a model the same."""
+"""Keeping the data-parallel replicas of a model the same."""
 
 import re
 import zlib
@@ -39,7 +39,7 @@ def tensors_among(found: Iterable[Member]) -> dict[str, Tensor]:
     return dict(first.values())
 
 
-def start_alike(found: Sequence[Member]) -> None:
+def broadcast_initial_state(found: Sequence[Member]) -> None:
     """Take on rank 0's tensors, and for layers that have not made theirs yet, its seeds and what it has loaded."""
     group, found = process_group(), replicated(found)
     waiting = {path: layer for path, layer in _loading.named_layers(found).items() if layer._pending}
@@ -63,7 +63,7 @@ def start_alike(found: Sequence[Member]) -> None:
 
 
 def require_same(found: Sequence[Member], optimizer: Optimizer) -> None:
-    """Refuse ranks whose models or optimisers differ, since their weights would part without a sign."""
+    """Refuse ranks whose models or optimisers differ, since their weights would diverge silently."""
     lines = ["begins to train its model"]
     for path, item in replicated(found):
         if isinstance(item, Tensor):
@@ -87,11 +87,13 @@ def make_equal(tensors: Mapping[str, Tensor], *, average: bool) -> None:
         checksums = group.all_gather(what, [checksum(tensor.numpy()) for tensor in tensors.values()])
         for (name, tensor), each in zip(tensors.items(), zip(*checksums, strict=True), strict=True):
             if len(set(each)) > 1:
-                array = _mean(name, tensor) if average and dtypes.is_float(tensor.dtype) else _first(name, tensor)
+                array = (
+                    _mean(name, tensor) if average and dtypes.is_float(tensor.dtype) else _from_rank_zero(name, tensor)
+                )
                 tensor._value = tensor.device.upload(array)  # a capture reads its state only when it runs
 
 
-def _first(name: str, tensor: Tensor) -> Array:
+def _from_rank_zero(name: str, tensor: Tensor) -> Array:
     return process_group().broadcast(f"takes {name} from rank 0", tensor.numpy())
 
 

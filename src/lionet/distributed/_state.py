@@ -1,13 +1,14 @@
 """The state of all ranks as one dict, which loads at any world size."""
 
-import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from lionet import nn
 from lionet._distributed.job import process_group
+from lionet._distributed.rank_keys import RANK_KEY, common_state
+from lionet._distributed.sharding import local_slice
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import TensorLike
 from lionet._host.errors import ArgumentError, DistributedError, DTypeError, ShapeError
@@ -16,15 +17,12 @@ from lionet.distributed._model_parallel import Pinned, SplitLinear
 from lionet.distributed._replicas import checksum
 from lionet.nn._loading import require_named_tensors
 from lionet.nn._members import Member, joined, members
-from lionet.optim import Optimizer, _shares
+from lionet.optim import Optimizer
 
 Stateful: TypeAlias = nn.Layer | Optimizer
 
-# A key under which one rank's value differs from rank 0's, with that rank and the size of its world.
-_OWN = re.compile(r"rank([0-9]{1,9})of([1-9][0-9]{0,8}):(.*)", re.DOTALL)
 
-
-class _Parts:
+class _ModelParallelKeys:
     """Which keys of a layer's or an optimiser's state belong to split and pinned layers."""
 
     def __init__(self, holder: Stateful) -> None:
@@ -56,14 +54,14 @@ def gather_state(holder: Stateful | Mapping[str, Stateful]) -> dict[str, Array]:
     """
     if isinstance(holder, Mapping):
         return {f"{name}.{key}": array for name, each in holder.items() for key, array in gather_state(each).items()}
-    group, parts = process_group(), _Parts(holder)
+    group, parts = process_group(), _ModelParallelKeys(holder)
     state = {key: tensor.numpy() for key, tensor in holder.state_dict().items()}
     if group.size == 1:
         return state
     split = {key for key, array in state.items() if parts.split_rows(key, array)}
     checksums = {key: checksum(array) for key, array in state.items() if key not in split}
-    firsts = group.broadcast(f"gathers the state of a {type(holder).__name__}", checksums)
-    differing = {key: array for key, array in state.items() if key in split or checksums[key] != firsts.get(key)}
+    rank_zero = group.broadcast(f"gathers the state of a {type(holder).__name__}", checksums)
+    differing = {key: array for key, array in state.items() if key in split or checksums[key] != rank_zero.get(key)}
 
     def collect() -> list[dict[str, Array]]:
         for key, array in differing.items() if group.rank else ():  # one by one, to keep messages short
@@ -113,7 +111,7 @@ def _by_member(state: dict[str, Array], names: Iterable[str]) -> dict[str, dict[
 
 def _scatter(holder: Stateful, state: dict[str, Array]) -> None:
     """`state` is empty except on rank 0."""
-    group, parts = process_group(), _Parts(holder)
+    group, parts = process_group(), _ModelParallelKeys(holder)
     common, private = _sorted_by_rank(state, group.size)
     if not isinstance(holder, DistOpt):
         common, *private = (_without_exchange(part) for part in (common, *private))
@@ -124,14 +122,9 @@ def _scatter(holder: Stateful, state: dict[str, Array]) -> None:
             if len(common.pop(key)) != rows:
                 raise DistributedError(f"{key} has {len(array)} rows, but the whole split layer has {rows}")
             for rank, part in enumerate(private):
-                part[key] = array[_shares.share(rows, rank, group.size)]
+                part[key] = array[local_slice(rows, rank, group.size)]
     common = group.broadcast(f"loads the state of a {type(holder).__name__}", common)
     holder.load_state_dict(common | group.run("receives its own state", lambda: group.all_to_all(private))[0])
-
-
-def common_state(state: Mapping[str, Any]) -> dict[str, Any]:
-    """A gathered state without the values that are some rank's own."""
-    return {key: value for key, value in state.items() if not _OWN.fullmatch(key)}
 
 
 def _without_exchange(state: dict[str, Array]) -> dict[str, Array]:
@@ -142,13 +135,17 @@ def _sorted_by_rank(state: dict[str, Array], size: int) -> tuple[dict[str, Array
     """What all ranks load, and what each loads in its place."""
     common = common_state(state)
     private: list[dict[str, Array]] = [{} for _ in range(size)]
-    firsts = dict(common)
-    for match in filter(None, map(_OWN.fullmatch, state)):
+    rank_zero = dict(common)
+    for match in filter(None, map(RANK_KEY.fullmatch, state)):
         rank, saved_size, key = int(match[1]), int(match[2]), match[3]
         if rank < saved_size == size:
             private[rank][key] = state[match[0]]
-        elif key.startswith(EXCHANGE) and key.endswith(".residual") and key in firsts:
-            if state[match[0]].shape != firsts[key].shape:
-                raise ShapeError(f"{match[0]} has shape {state[match[0]].shape}, but rank 0's has {firsts[key].shape}")
-            common[key] = common[key] + (state[match[0]] - firsts[key]) / saved_size  # what is owed stays the same
+        elif key.startswith(EXCHANGE) and key.endswith(".residual") and key in rank_zero:
+            if state[match[0]].shape != rank_zero[key].shape:
+                raise ShapeError(
+                    f"{match[0]} has shape {state[match[0]].shape}, but rank 0's has {rank_zero[key].shape}"
+                )
+            common[key] = (
+                common[key] + (state[match[0]] - rank_zero[key]) / saved_size
+            )  # so the ranks' mean stays the same
     return common, private

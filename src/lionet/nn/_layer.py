@@ -15,7 +15,9 @@ import numpy as np
 from lionet._array import streams
 from lionet._array.creation import device_and_dtype, tensor, zeros
 from lionet._compile.guards import refill
+from lionet._distributed.job import joined_group
 from lionet._engine.core import dtypes
+from lionet._engine.core.batch import infer_batch
 from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.device import Device, DeviceLike
 from lionet._engine.core.dtypes import DType, DTypeLike
@@ -100,11 +102,14 @@ class Layer(Holder):
             if self._pending is not None:
                 self._set_up(inputs, options)
             if context.recorder is None:
-                return self.forward(*inputs, **options)
-            context.recorder.called.append(self)
-            with _naming.scoped(self) as results:
-                results.append(self.forward(*inputs, **options))
-            return results[0]
+                outputs = self.forward(*inputs, **options)
+            else:
+                context.recorder.called.append(self)
+                with _naming.scoped(self) as results:
+                    results.append(outputs := self.forward(*inputs, **options))
+            if outer is None and joined_group():
+                infer_batch(outputs, inputs)
+            return outputs
         except LionetError as error:
             _naming.blame(error, self, Layer.__call__.__code__)
             raise

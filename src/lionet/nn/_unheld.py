@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, Protocol
 from weakref import WeakSet
 
-from lionet._autograd import always_followed
 from lionet._engine.core.context import Call
 from lionet._engine.core.tape import Entry, ParameterLeaf
 from lionet._engine.core.tensor import Tensor
@@ -70,7 +69,7 @@ def _callers(call: Call | None, leaf: Entry) -> list[Holder]:
 def uses_beyond(loss: object, known: Collection[Entry]) -> Iterator[Use]:
     """Each use of a trainable parameter that `loss` depends on, but for those whose leaves are `known`."""
     waiting = [loss._source[0]] if isinstance(loss, Tensor) and loss._source else []
-    seen = {*known, *leaves_of(always_followed)}
+    seen = set(known)
     while waiting:
         entry = waiting.pop()
         for parent, _ in filter(None, entry.parents):

@@ -10,6 +10,7 @@ from lionet._array.elementwise import minimum, where
 from lionet._array.operands import as_tensor, cast
 from lionet._autograd import reached_gradients
 from lionet._engine.core import dtypes
+from lionet._engine.core.batch import batch_of
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import apply
@@ -29,7 +30,6 @@ from lionet.nn._unheld import refuse_unheld
 from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
 from lionet.optim._memory import COUNT, Memory
 from lionet.optim._schedules import Schedule, as_rate
-from lionet.optim._shares import holds_a_share
 from lionet.optim._sources import Sources
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -148,7 +148,7 @@ class Optimizer(Guarded, ABC):
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of `loss`. Parameters that are frozen or not reached are left alone."""
-        if holds_a_share():
+        if (batch := batch_of(loss)) and batch.sizes:
             raise DistributedError(_UNWRAPPED)
         self._update(self._gradients(loss))
 

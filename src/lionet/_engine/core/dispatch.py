@@ -25,12 +25,14 @@ MAX_BYTES = system.physical_memory() or MAX_ELEMENTS  # views too: reading a lar
 def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor, ...]:
     """Apply `op` and give all its outputs. Only an op without inputs needs a `device`."""
     values: list[Any] = []
-    has_history = False
+    has_history, batch = False, None
     device = inputs[0]._value.device if inputs else get_device(device)
     for tensor in inputs:
         value = tensor._read()
         values.append(value)
         has_history = has_history or tensor._source is not None
+        if tensor._batch is not None and tensor._batch.outranks(batch):
+            batch = tensor._batch
         if value.device is not device:
             raise DeviceError(
                 f"{op.name} got tensors on {device} and on {value.device}; move one of them with .to(device)"
@@ -44,6 +46,9 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
     else:
         produced = recorder.record(op, values, results, device)
     outputs = tuple(map(Tensor._of, produced))
+    if batch is not None:
+        for output in outputs:
+            output._batch = batch
 
     if has_history and context.taping:
         tape.record_op(op, inputs, values, outputs)

@@ -43,7 +43,7 @@ class Persistent(Tensor, Guarded):
                 "a new one. Create it beforehand, or in a layer's initialize()."
             )
         self._value = value
-        self._source = None
+        self._source = self._batch = None
 
     def _keeps_no_history(self) -> bool:
         return True

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from lionet._engine.core import dtypes
+from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Placed
@@ -26,7 +27,7 @@ _TERMS_IN_PART = 256
 class Entry:
     """One differentiable step. A leaf, such as a parameter, is an entry with no parents."""
 
-    __slots__ = ("backward", "call", "outputs", "parents", "recorder", "scope", "serial", "wanted")
+    __slots__ = ("backward", "call", "communicates", "outputs", "parents", "recorder", "scope", "serial", "wanted")
 
     def __init__(
         self, parents: Sequence[Source | None] = (), backward: Backward | None = None, outputs: int = 1
@@ -37,6 +38,7 @@ class Entry:
         self.recorder = context.recorder
         self.scope = context.scope
         self.call = context.call
+        self.communicates = False  # whether other ranks wait for this entry's `backward`, or for an ancestor's
         self.serial = _next_serial()
         self.wanted: Sequence[bool] = ()  # while `backward` runs, the parents that lead to a target
 
@@ -60,12 +62,16 @@ class Barrier(Entry):
         self.parents = (None,)
         self.outputs = outputs
         self.serial = _next_serial()
+        self.communicates = False
         self.reason = reason
 
 
-def record(inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward) -> None:
+def record(inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, communicates: bool = False) -> None:
     """Note that `outputs`, which are fresh handles, were computed from `inputs`."""
-    entry = Entry([tensor._source for tensor in inputs], backward, len(outputs))
+    entry = Entry([tensor._source for tensor in inputs] or [None], backward, len(outputs))
+    for parent in entry.parents:
+        communicates = communicates or (parent is not None and parent[0].communicates)
+    entry.communicates = communicates
     for index, output in enumerate(outputs):
         if dtypes.is_float(output.dtype):
             output._source = (entry, index)
@@ -84,6 +90,11 @@ def record_op(op: Op, inputs: Sequence[Tensor], values: Sequence[Placed], output
         return op.backward(dys, ys, xs)
 
     record(inputs, outputs[: op.differentiable_outputs], backward)
+
+
+def communicates(loss: Tensor) -> bool:
+    """Whether other ranks take part in the backward pass of `loss`, even if no parameter of this rank's does."""
+    return loss._source is not None and loss._source[0].communicates
 
 
 def _outline(value: Placed) -> Placed:
@@ -136,17 +147,20 @@ def backpropagate(
     *,
     create_graph: bool,
     keep: bool = False,
+    communicate: bool = False,
     ready: Callable[[int, Tensor], None] | None = None,
 ) -> list[Tensor | None]:
     """The gradient for each target, given those of the outputs; None for a target that they do not reach.
 
     With `keep` the tape can be walked again. `ready` gets each reached target's index and gradient as soon as that
-    is whole.
+    is whole. With `communicate`, entries that other ranks wait for are run even if they lead to no target.
     """
     wanted = {target._source for target in targets if target._source}
     sums: dict[Source, _Sum] = {}
+    batch = batch_of(outputs)
 
     def accumulate(source: Source, gradient: Tensor) -> None:
+        with_batch(gradient, batch)
         if source in sums:
             sums[source].add(gradient)
         else:
@@ -184,7 +198,7 @@ def backpropagate(
         for output, seed in zip(outputs, seeds, strict=True):
             if output._source and seed is not None:
                 accumulate(output._source, seed)
-        path = _entries_between(list(sums), wanted)
+        path = _entries_between(list(sums), wanted, communicate)
         completed = _completed_by(list(path), targets) if ready else {}
         announce(None)
         while path:
@@ -204,14 +218,14 @@ def _completed_by(path: Sequence[Entry], targets: Sequence[Tensor]) -> dict[Entr
     return completed
 
 
-def _entries_between(starts: Sequence[Source], targets: set[Source]) -> dict[Entry, list[bool]]:
+def _entries_between(starts: Sequence[Source], targets: set[Source], communicate: bool) -> dict[Entry, list[bool]]:
     """The entries on a way from `starts` back to a target, oldest first, and which of their parents lead on."""
     oldest = min((entry.serial for entry, _ in targets), default=_next_serial())
     seen: set[Entry] = set()
     waiting = [entry for entry, _ in starts]
     while waiting:
         entry = waiting.pop()
-        if entry not in seen and entry.serial > oldest:
+        if entry not in seen and (entry.serial > oldest or (communicate and entry.communicates)):
             if isinstance(entry, Barrier):
                 raise GradientError(entry.reason)
             seen.add(entry)
@@ -220,7 +234,7 @@ def _entries_between(starts: Sequence[Source], targets: set[Source]) -> dict[Ent
     path: dict[Entry, list[bool]] = {}
     for entry in sorted(seen, key=lambda entry: entry.serial):
         leads_on = [parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents]
-        if any(leads_on):
+        if any(leads_on) or (communicate and entry.communicates):
             if context.recorder is not None and entry.recorder is not context.recorder:
                 raise GradientError(
                     "a compiled function uses a tensor that was computed outside it, where a gradient taken inside "

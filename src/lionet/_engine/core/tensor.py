@@ -20,6 +20,7 @@ from lionet._engine.core.value import Placed, Shape, Value
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, GradientError, LionetError, ShapeError
 
 if TYPE_CHECKING:
+    from lionet._engine.core.batch import BatchInfo
     from lionet._engine.core.tape import Source
 
 TensorLike: TypeAlias = Union["Tensor", Array, np.generic, float, Sequence[Any]]
@@ -51,20 +52,22 @@ class Tensor(TorchHints):
     views, saved activations and arrays taken from it earlier never change.
     """
 
-    __slots__ = ("__weakref__", "_source", "_value")
+    __slots__ = ("__weakref__", "_batch", "_source", "_value")
     __array_priority__ = 1000  # so that `array + tensor` is left to the tensor
 
     _value: Placed
     _source: Source | None  # its place on the tape
+    _batch: BatchInfo | None  # in a data-parallel job, the sample counts of the batch that it comes from
 
     def __init__(self, *_: object, **__: object) -> None:
         raise DTypeError("make a tensor with ln.tensor(data), or with a function such as ln.zeros")
 
     @staticmethod
-    def _of(value: Placed, source: Source | None = None) -> Tensor:
+    def _of(value: Placed, source: Source | None = None, batch: BatchInfo | None = None) -> Tensor:
         tensor = object.__new__(Tensor)
         tensor._value = value
         tensor._source = source
+        tensor._batch = batch
         return tensor
 
     def _read(self) -> Placed:
@@ -94,6 +97,7 @@ class Tensor(TorchHints):
         if self._keeps_no_history():
             return
         self._source = other._source if context.taping else None
+        self._batch = other._batch
 
     def _keeps_no_history(self) -> bool:
         return self._source is not None and self._source[0].is_leaf
@@ -236,7 +240,7 @@ class Tensor(TorchHints):
 
     def detach(self) -> Tensor:
         """The same elements, with no history for gradients to follow."""
-        return Tensor._of(self._read())
+        return Tensor._of(self._read(), None, self._batch)
 
     def copy(self) -> Tensor:
         """Another handle on the same elements and history. Writing to one leaves the other as it is."""

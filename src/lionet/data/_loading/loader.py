@@ -7,23 +7,25 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lionet._array import streams
+from lionet._distributed.job import joined_group
+from lionet._distributed.sharding import ShardedSource
+from lionet._engine.core.batch import BatchInfo, with_batch
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
-from lionet._host import ranks, settings
+from lionet._host import settings
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
 from lionet.data._loading.batches import Batch, ImageBatch, MemoryBatch, Pipeline
 from lionet.data._loading.prefetch import prefetched
 from lionet.data._loading.sampler import DistributedSampler
 from lionet.nn._checks import as_count
-from lionet.optim._shares import Hand, holding
 
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
 Batches: TypeAlias = Generator[tuple[int, Any], None, None]  # each with its position
 _MOST_DEFAULT_THREADS = 16  # each needs the GIL for a part of its time
 
 
-class Loader:
+class Loader(ShardedSource):
     """Gives a data set in batches of NumPy arrays, one epoch for each loop over it.
 
     `dataset` is a tuple of arrays such as `(x, y)`, or anything with `__len__` and `__getitem__`. The last batch
@@ -71,7 +73,6 @@ class Loader:
         self.prefetch = as_count(prefetch, "prefetch", least=0)
         self.skip_damaged = skip_damaged
         self.shard = shard
-        self._fewest = 0  # if set, a share with fewer samples gets a stand-in; see `Dealer`
         self.epoch = 0
         self.position = 0
         self.damaged = {}
@@ -88,8 +89,8 @@ class Loader:
         return self._sampler().batches
 
     def _sampler(self) -> DistributedSampler:
-        peers = ranks.peers if self.shard else None
-        return DistributedSampler(len(self.dataset), self.batch_size, self.drop_last, peers, stands_in=self._fewest > 0)
+        group = joined_group() if self.shard else None
+        return DistributedSampler(len(self.dataset), self.batch_size, self.drop_last, group, self._min_local_batch > 0)
 
     def __iter__(self) -> Iterator[Any]:
         return (batch for _, batch in self.numbered())
@@ -102,14 +103,14 @@ class Loader:
         sampler = self._sampler()  # and not `len(self)`, which counts what a subclass makes of these batches
         if first > sampler.batches:
             raise ArgumentError(f"position {first} is past the end of an epoch of {sampler.batches} batches")
-        self.seed = sampler.agree(self.dataset, self.seed, self.shuffle, epoch, first)
+        self.seed = sampler.synchronize(self.dataset, self.seed, self.shuffle, epoch, first)
         order = np.arange(len(self.dataset))
         if self.shuffle:
             np.random.default_rng([epoch, self.seed]).shuffle(order)
         self.epoch, self.position = epoch + 1, 0
         positions = range(first, sampler.batches)
-        batches = self._batches(epoch, positions, lambda position: order[sampler.own(position)])
-        return batches if ranks.peers is None else self._in_hand(batches, sampler, epoch, positions, order)
+        batches = self._batches(epoch, positions, lambda position: order[sampler.local_batch(position)])
+        return self._with_counts(batches, sampler, epoch, positions, order) if joined_group() else batches
 
     def _batches(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
         dataset = self.dataset
@@ -119,12 +120,12 @@ class Loader:
             return ((position, dataset[indices(position)]) for position in positions)
         return self._from_threads(epoch, positions, indices)
 
-    def _in_hand(
+    def _with_counts(
         self, batches: Batches, sampler: DistributedSampler, epoch: int, positions: range, order: Array
     ) -> Batches:
-        """In a job of several ranks, let it be known for how many samples each batch counts."""
+        """In a job of several ranks, attach its sample counts to each batch."""
 
-        def sound(part: slice) -> int:
+        def undamaged(part: slice) -> int:
             indices = order[part].tolist()
             return len(indices) - sum(index in self.damaged for index in indices) if self.damaged else len(indices)
 
@@ -135,17 +136,20 @@ class Loader:
                 batch = None
                 if upcoming[0] == position:
                     batch, upcoming = upcoming[1], None
-                own, whole = sampler.own(position), sampler.whole(position)
-                hand = sampler.hand(position, sound(own))
-                if sound(own) < min(self._fewest, own.stop - own.start):
-                    batch, hand = self._stand_in(epoch, order[whole]), Hand(0, None)
-                    if sound(whole) < min(self._fewest, whole.stop - whole.start):  # as every rank finds
+                local, whole = sampler.local_batch(position), sampler.global_batch(position)
+                info = sampler.batch_info(position, undamaged(local))
+                if undamaged(local) < min(self._min_local_batch, local.stop - local.start):
+                    batch, info = self._padding_batch(epoch, order[whole]), BatchInfo(0)
+                    if undamaged(whole) < min(self._min_local_batch, whole.stop - whole.start):  # as every rank finds
                         continue
                 if batch is not None:
-                    with holding(hand):
-                        yield position, batch
+                    self._current_batch = info
+                    try:
+                        yield position, with_batch(batch, info)
+                    finally:
+                        info.is_current = False
 
-    def _stand_in(self, epoch: int, indices: Array) -> Any:
+    def _padding_batch(self, epoch: int, indices: Array) -> Any:
         batch = self._plan(Pipeline(self.transform), epoch, indices)
         for place in range(batch.places):
             batch.fill(place)
@@ -164,7 +168,7 @@ class Loader:
                 if contents is not None:
                     is_empty = False
                     yield position, contents
-        if is_empty and positions.start == 0 and not self._fewest:
+        if is_empty and positions.start == 0 and not self._min_local_batch:
             raise DataError(f"every sample is damaged. The first: {next(iter(self.damaged.values()))}")
 
     def _default_threads(self, pipeline: Pipeline) -> int:

@@ -62,7 +62,7 @@ def marked(x: Tensor, element: DType) -> Tensor:
     if element not in _CARRIERS:
         return x
     narrow = object.__new__(Narrow)
-    narrow._value, narrow._source, narrow.element = x._read(), None, element
+    narrow._value, narrow._source, narrow._batch, narrow.element = x._read(), None, x._batch, element
     return narrow
 
 

@@ -1,0 +1,41 @@
+"""Splitting a global batch into the ranks' local batches: what `data.Loader`, `ln.fit` and split layers share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from lionet._engine.core.batch import BatchInfo, with_batch
+
+_Item = TypeVar("_Item")
+
+
+def local_slice(count: int, rank: int, size: int) -> slice:
+    """A rank's part of `count` things. The first ranks get one more if need be."""
+    each, extra = divmod(count, size)
+    return slice(rank * each + min(rank, extra), (rank + 1) * each + min(rank + 1, extra))
+
+
+def local_sizes(count: int, size: int) -> tuple[int, ...]:
+    return tuple(count // size + (rank < count % size) for rank in range(size))
+
+
+class ShardedSource:
+    """The base of `data.Loader`."""
+
+    _min_local_batch = 0  # if set, a local batch with fewer samples is replaced by a padding batch
+    _current_batch: BatchInfo | None = None
+
+
+@contextmanager
+def padding_batches(source: ShardedSource, min_local_batch: int) -> Iterator[None]:
+    """Inside the block every rank gets a batch at every step, if need be one whose weight is zero."""
+    source._min_local_batch = min_local_batch
+    try:
+        yield
+    finally:
+        source._min_local_batch = 0
+
+
+def with_current_batch(source: ShardedSource, batch: _Item) -> _Item:
+    """Attach the counts again, since a subclass of the loader may have made new arrays."""
+    return with_batch(batch, source._current_batch)
