@@ -12,7 +12,7 @@ REFUSED = ("ConvWeightGrad", "Unpool", "GatherArgmax", "Scramble")
 TYPES = (ln.bool, ln.uint8, ln.int32, ln.int64, ln.float16, ln.float32)
 
 
-@pytest.mark.parametrize(("op", "sample"), op_cases(lambda cls: cls.__name__ not in (*REFUSED, "Position")))
+@pytest.mark.parametrize(("op", "sample"), op_cases(lambda cls: cls.__name__ not in (*REFUSED, "Iota")))
 def test_each_op_in_each_type(op, sample, exported):
     if op.name == "Cast" and op.dtype == ln.bfloat16:
         op = type(op)(ln.float32)
