@@ -13,7 +13,7 @@ from lionet._compile.function import Compiled
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 
 _ROWS = 25
 
@@ -77,7 +77,7 @@ class Profile:
 
 
 def _write(path: str | Path, text: str) -> None:
-    with naming_failures("write", path):
+    with file_errors("write", path):
         Path(path).write_text(text, encoding="utf-8")
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from lionet._host import system
-from lionet._host.files import replacing
+from lionet._host.files import atomic_replace
 
 
 def version_1(folder, quota):
@@ -64,9 +64,9 @@ def test_memory_and_c_functions():
 
 def test_a_file_is_replaced_whole_or_not_at_all(tmp_path):
     path = tmp_path / "file"
-    with replacing(path) as temporary:
+    with atomic_replace(path) as temporary:
         temporary.write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as temporary:
+    with pytest.raises(KeyboardInterrupt), atomic_replace(path) as temporary:
         temporary.write_text("half of the new")
         raise KeyboardInterrupt
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

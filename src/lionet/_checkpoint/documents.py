@@ -25,9 +25,9 @@ def reading(path: Path, metadata: Mapping[str, str], key: str, newest: int) -> I
     what = f"metadata {key!r}"
     if key not in metadata:
         raise DataError(f"{path} was not written by a training run: it has no {what}")
-    with formats.naming_damage(path, what):
+    with formats.parse_errors(path, what):
         document = json.loads(metadata[key])
         version = document["version"]
     formats.check_version(path, what, version, newest)
-    with formats.naming_damage(path, what):
+    with formats.parse_errors(path, what):
         yield document

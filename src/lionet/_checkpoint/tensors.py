@@ -19,7 +19,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host import formats
 from lionet._host.errors import ArgumentError, DataError, DTypeError, OutOfMemoryError, ShapeError
-from lionet._host.files import naming_failures, replacing
+from lionet._host.files import atomic_replace, file_errors
 
 VERSION = 1
 MAX_HEADER_BYTES = 100_000_000  # beyond which safetensors refuses to read
@@ -48,7 +48,7 @@ def save(path: str | os.PathLike[str], state: object, *, metadata: Mapping[str, 
     if not arrays:
         raise ArgumentError("there is nothing to save. A layer has no weights until it has been called once.")
     notes |= {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays, notes)}
-    with naming_failures("write", path), replacing(target) as temporary:
+    with file_errors("write", path), atomic_replace(target) as temporary:
         _write(temporary, arrays, notes)
 
 
@@ -85,7 +85,7 @@ def load(path: str | os.PathLike[str], device: DeviceLike = None, *, part: str |
         raise DataError(f"{path} has no part {part!r}; it has {', '.join(parts) or 'none':.200}")
     for name in chosen:
         try:
-            with formats.naming_damage(path, f"tensor {name!r}"):
+            with formats.parse_errors(path, f"tensor {name!r}"):
                 array = _supported(arrays.pop(name))  # one at a time, so that memory holds one copy
             tensors[name.removeprefix(prefix)] = tensor(array, array.dtype, device)
         except OutOfMemoryError as error:
@@ -97,7 +97,7 @@ def _read_array(file: Any, name: str, path: object) -> Array:
     kind = file.get_slice(name).get_dtype()
     if kind not in _READABLE_TYPES:
         raise DataError(f"{path} holds {name!r} as {kind}, which is not a tensor type")
-    with formats.naming_damage(path, f"tensor {name!r}"):  # NumPy refuses some shapes that hold nothing
+    with formats.parse_errors(path, f"tensor {name!r}"):  # NumPy refuses some shapes that hold nothing
         array: Array = file.get_tensor(name)
         if kind == "BOOL" and array.view(np.uint8).max(initial=0) > 1:
             raise ValueError("it has booleans that are neither 0 nor 1")
@@ -113,12 +113,12 @@ def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
 @contextmanager
 def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
     source = Path(path).expanduser()
-    with naming_failures("read", path), source.open("rb") as plain:
+    with file_errors("read", path), source.open("rb") as plain:
         start = plain.read(9)
     if start.startswith((b"PK\3\4", b"\x80")) and not start.endswith(b"{"):
         raise DataError(f"{path} is a zip archive or a pickle, as torch.save writes, and not a safetensors file")
     try:
-        with naming_failures("read", path), safetensors.safe_open(source, "numpy") as file:
+        with file_errors("read", path), safetensors.safe_open(source, "numpy") as file:
             text = (file.metadata() or {}).get(_VERSION_KEY, str(VERSION))
             version = int(text) if text.isdecimal() and len(text) < 10 else text
             formats.check_version(path, "format", version, VERSION)

@@ -17,7 +17,7 @@ from lionet._distributed import watchdog
 from lionet._distributed.process_group import ProcessGroup
 from lionet._host import ranks, settings, system
 from lionet._host.errors import DistributedError, LionetError
-from lionet._host.extras import advice, require
+from lionet._host.extras import install_hint, require
 
 _REPORT_DELAY_SECONDS = 1.0  # other ranks leave it to rank 0 to report an error that all of them get
 _INTERRUPTED = 130
@@ -119,7 +119,7 @@ def _start_mpi(size: int) -> Any:
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise DistributedError(f"mpi4py finds no MPI library. {advice('mpi')}\n{error}") from None
+        raise DistributedError(f"mpi4py finds no MPI library. {install_hint('mpi')}\n{error}") from None
     if MPI.COMM_WORLD.Get_size() != size:
         raise DistributedError(
             f"the launcher started {size} ranks, but MPI ({MPI.get_vendor()[0]}) sees {MPI.COMM_WORLD.Get_size()}. "

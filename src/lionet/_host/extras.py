@@ -8,7 +8,7 @@ from lionet._host.errors import MissingExtraError
 _PACKAGES = {"google": "protobuf", "google.protobuf": "protobuf"}  # where the module's name is another package's
 
 
-def advice(extra: str) -> str:
+def install_hint(extra: str) -> str:
     """The sentence that tells how to install an extra."""
     return f'In Lionet\'s folder, run: pip install ".[{extra}]"'
 
@@ -20,7 +20,7 @@ def require(module: str, extra: str, purpose: str) -> Any:
     except ModuleNotFoundError as error:
         missing = error.name or module
         raise MissingExtraError(
-            f"{purpose} needs the {_PACKAGES.get(missing, missing)} package. {advice(extra)}"
+            f"{purpose} needs the {_PACKAGES.get(missing, missing)} package. {install_hint(extra)}"
         ) from None
     except ImportError as error:  # as when a shared library of its own is missing
         raise MissingExtraError(f"{purpose} needs {module}, which is installed but does not load: {error}") from error

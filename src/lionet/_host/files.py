@@ -1,4 +1,4 @@
-"""Failures that name their file, and writing so that a reader sees the old file or the new one, never a part."""
+"""File errors that name their file, and atomic writes: a reader sees the old file or the new one, never a part."""
 
 import os
 import uuid
@@ -12,7 +12,7 @@ from lionet._host.open_files import rename_over
 
 
 @contextmanager
-def naming_failures(verb: str, path: object) -> Iterator[None]:
+def file_errors(verb: str, path: object) -> Iterator[None]:
     """Turn an OSError into a DataError such as "cannot read `path`: Permission denied"."""
     try:
         yield
@@ -21,7 +21,7 @@ def naming_failures(verb: str, path: object) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_replace(path: Path) -> Iterator[Path]:
     """Give a temporary path to write, which takes the place of `path` if the block succeeds."""
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
     try:
@@ -32,9 +32,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and on the disk."""
-    with naming_failures("write", path), replacing(path.resolve()) as temporary, temporary.open("wb") as file:
+    with file_errors("write", path), atomic_replace(path.resolve()) as temporary, temporary.open("wb") as file:
         yield file
         flush_to_disk(file)
 

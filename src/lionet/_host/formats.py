@@ -39,7 +39,7 @@ def check_version(path: object, what: str, version: object, newest: int) -> None
 
 
 @contextmanager
-def naming_damage(path: object, what: str) -> Iterator[None]:
+def parse_errors(path: object, what: str) -> Iterator[None]:
     """Turn whatever the block finds amiss in the `what` of a file into a DataError that names the file."""
     try:
         yield

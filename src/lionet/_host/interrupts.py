@@ -1,4 +1,4 @@
-"""Holding back Ctrl-C while state is half written."""
+"""Deferring Ctrl-C while state is half written."""
 
 import importlib
 from types import FrameType

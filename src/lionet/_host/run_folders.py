@@ -1,4 +1,4 @@
-"""Keeping a run's folder to one process, making the names in it last, and telling it from data."""
+"""Locking a run's output folder, syncing its renames to disk, and telling it from a folder of data."""
 
 import contextlib
 import errno
@@ -11,7 +11,7 @@ LOCK = ".lionet-lock"  # it stays after the run, and so marks the folder
 CURVES = "curves.png"
 
 
-def is_runs_picture(file: os.DirEntry[str]) -> bool:
+def is_run_plot(file: os.DirEntry[str]) -> bool:
     """Whether a run drew it. An output folder may lie among the folders of the photos that it trains on."""
     return file.name == CURVES and Path(file).with_name(LOCK).exists()
 

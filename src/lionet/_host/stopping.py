@@ -1,4 +1,4 @@
-"""Holding back Ctrl-C and SIGTERM until a program has saved its work."""
+"""Graceful shutdown: deferring Ctrl-C and SIGTERM until a program has saved its work."""
 
 import signal
 import threading

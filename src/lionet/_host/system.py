@@ -153,7 +153,7 @@ def split_command(text: str) -> list[str]:
     return list(words)
 
 
-def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+def exec_program(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
     """Let a program take this process's place, with its signals and its exit status."""
     if sys.platform == "win32":
         import subprocess

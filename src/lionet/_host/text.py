@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 
 MAX_LINE_CHARACTERS = 1 << 24
 DELIMITERS = "\t;,|"
@@ -39,7 +39,7 @@ def line_error(path: Path, line_number: int, cause: str) -> DataError:
 
 
 def encoding_of(path: Path) -> str:
-    with naming_failures("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:
         chunk = file.read(_SAMPLE_BYTES)
         for mark, encoding in _MARKS.items():
             if chunk.startswith(mark):
@@ -62,7 +62,7 @@ def read_lines(path: Path) -> Iterator[Line]:
     """The lines that are not blank, without their ends."""
     encoding = encoding_of(path)
     may_have_bad_bytes = encoding != "utf-8"
-    with naming_failures("read", path), path.open(encoding=encoding, errors="replace") as file:
+    with file_errors("read", path), path.open(encoding=encoding, errors="replace") as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
             if "\0" in text or (may_have_bad_bytes and "\ufffd" in text):
                 raise line_error(path, number, "this is not text in UTF-8, UTF-16 or Windows-1252")

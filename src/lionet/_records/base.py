@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self, TypeAlias
 
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet._host.files import flush_to_disk, naming_failures
+from lionet._host.files import file_errors, flush_to_disk
 
 Mode: TypeAlias = Literal["create", "append", "overwrite"]
 
@@ -31,7 +31,7 @@ class Reader(ABC):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
-        with naming_failures("read", self.path):
+        with file_errors("read", self.path):
             self.path.stat()
 
     @abstractmethod
@@ -50,7 +50,7 @@ class Writer(ABC):
         self.path = Path(path).expanduser()
         if mode == "create" and os.path.lexists(self.path):
             raise DataError(f"{self.path} exists already; give mode='append' or mode='overwrite'")
-        with naming_failures("write", self.path):
+        with file_errors("write", self.path):
             self._open(mode)
         self._closed = False
 
@@ -60,13 +60,13 @@ class Writer(ABC):
         key, value = as_bytes(key, "key"), as_bytes(value, "value")
         if not value:
             raise ArgumentError(f"a record's value cannot be empty, as that of {key_text(key)!r} is")
-        with naming_failures("write", self.path):
+        with file_errors("write", self.path):
             self._write(key, value)
 
     def flush(self) -> None:
         """Put all records so far on the disk."""
         self._check_open()
-        with naming_failures("write", self.path):
+        with file_errors("write", self.path):
             self._flush()
 
     def close(self) -> None:
@@ -74,7 +74,7 @@ class Writer(ABC):
         if self._closed:
             return
         self._closed = True
-        with naming_failures("write", self.path):
+        with file_errors("write", self.path):
             try:
                 self._flush()
             finally:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._records.base import FileWriter, Reader, key_text
 
 _KEYED, _KEYLESS = b"sg\x01", b"sg\x00"
@@ -43,7 +43,7 @@ def unframe(record: bytes) -> tuple[bytes, bytes]:
 
 def scan(path: Path, value_bytes: int | None = None) -> Iterator[Record]:
     """Each record of a file, with no more than the first `value_bytes` of its value."""
-    with naming_failures("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:
         end, offset, number = path.stat().st_size, 0, 0
         while offset < end:
             start = file.read(_START_BYTES)

@@ -16,7 +16,7 @@ from lionet import distributed
 from lionet._distributed.job import ending_job_on_error
 from lionet._host import ranks, settings, system
 from lionet._host.errors import ArgumentError, DistributedError
-from lionet._host.extras import advice, require
+from lionet._host.extras import install_hint, require
 
 MAX_RANKS = 65536
 _HOST = re.compile(r"(\w[\w.@-]*)(?::0*([1-9][0-9]{0,4}))?")  # ssh would take a leading hyphen for an option
@@ -96,7 +96,7 @@ def _start(size: int, hosts: str | None) -> NoReturn:
     environment = dict.fromkeys(_ONE_THREAD, "1") | dict(os.environ) | {_LAUNCHED: "1"}
     environment.pop(ranks.HOLDER, None)
     program = [sys.executable, "-P", "-m", "lionet", *sys.argv[1:]]
-    system.become([*mpiexec_command(size, hosts, environment), *program], environment)
+    system.exec_program([*mpiexec_command(size, hosts, environment), *program], environment)
 
 
 def find_launcher() -> list[str]:
@@ -105,7 +105,7 @@ def find_launcher() -> list[str]:
     found = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
     if found is None:
         # The extra brings MPICH, which has no build for Windows.
-        remedy = "Install Microsoft MPI or Intel MPI" if sys.platform == "win32" else advice("mpi")
+        remedy = "Install Microsoft MPI or Intel MPI" if sys.platform == "win32" else install_hint("mpi")
         raise DistributedError(f"there is no {name} to start ranks with. {remedy}")
     return [found, *options]
 

@@ -78,7 +78,7 @@ class Checkpoint:
             for tally in (found["progress"].get(name, {}) for name in ("this_epoch", "unreported")):
                 tally.setdefault("loss_weight", tally.get("samples", 0))
             document = formats.decode(_Document, found)
-        with formats.naming_damage(path, "reports"):
+        with formats.parse_errors(path, "reports"):
             reports = [formats.decode(Report, each) for each in json.loads(tensors.pop(_REPORTS).numpy().tobytes())]
             _check_reports(reports, document.progress)
         return cls(

@@ -13,7 +13,7 @@ from typing import Any
 from lionet._checkpoint.layer_settings import differences
 from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError, LionetError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._host.formats import NewerFormatError
 from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import CURVES, LOCK, sync_folder, try_lock
@@ -49,7 +49,7 @@ def held(path: Path) -> Iterator["RunFolder"]:
     """The folder, made if need be, and kept from other runs inside the block."""
     if path.exists() and not path.is_dir():
         raise ArgumentError(f"{path} is a file, but a run's output needs a folder")
-    with naming_failures("write", path):
+    with file_errors("write", path):
         path.mkdir(parents=True, exist_ok=True)
         lock = (path / LOCK).open("ab")
     with lock:
@@ -93,7 +93,7 @@ class RunFolder:
     def _clear(self) -> None:
         """Remove a run's files, and no others."""
         files = [file for file in self._outputs() if file.name != CURVES]
-        with naming_failures("write", self.path):
+        with file_errors("write", self.path):
             for file in files:
                 require_closed(file)
             for file in files:
@@ -154,7 +154,7 @@ class RunFolder:
         target = self.path / name
         draft = target.parent / _WORKSHOP / target.name
         try:
-            with naming_failures("write", target):
+            with file_errors("write", target):
                 draft.parent.mkdir(parents=True, exist_ok=True)
                 write(draft)
                 rename_over(draft, target)
@@ -186,6 +186,6 @@ class RunFolder:
         found = self.checkpoints()
         place = found.index(path) + 1
         for file in (*found[:place][:-KEPT_CHECKPOINTS], *found[place:]):  # later ones were found damaged
-            with naming_failures("write", file), contextlib.suppress(PermissionError):  # an open one goes next time
+            with file_errors("write", file), contextlib.suppress(PermissionError):  # an open one goes next time
                 file.unlink()
         return path

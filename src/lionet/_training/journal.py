@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._host.run_folders import CURVES
 from lionet._training import events, plots
 from lionet._training.folder import METRICS, RunFolder
@@ -27,7 +27,7 @@ class Journal:
 
     def add(self, report: Report) -> None:
         for path, encode in ((self._metrics, _json_line), (self._events, events.encode)):
-            with naming_failures("write", path), path.open("ab") as file:
+            with file_errors("write", path), path.open("ab") as file:
                 file.write(encode(report))
 
     def draw(self, reports: Sequence[Report], *, only_if_stale: bool = False) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from lionet._engine.core.dispatch import MAX_AXES
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._host.text import encoding_of
 from lionet.caffe import _schema
 
@@ -48,7 +48,7 @@ def _checked(given: PathLike, limit: int) -> Path:
     if not isinstance(given, str | os.PathLike):
         raise DTypeError(f"expected the path of one of Caffe's files, not {type(given).__name__}")
     path = Path(given).expanduser()
-    with naming_failures("read", path):
+    with file_errors("read", path):
         size = path.stat().st_size
     if not path.is_file():
         raise DataError(f"{path} is not a file")
@@ -65,7 +65,7 @@ def read_text(given: PathLike, kind: str) -> tuple[Any, list[Stray]]:
     if str(given).endswith(".caffemodel"):
         raise DataError(f"{given} holds weights, where a prototxt is needed")
     path, message, text_format = _checked(given, MAX_TEXT_BYTES), _schema.new(kind), _schema.protobuf("text_format")
-    with naming_failures("read", path):
+    with file_errors("read", path):
         text = path.read_text(encoding_of(path), errors="replace").rstrip("\x1a")
     if "\0" in text:
         raise DataError(f"{path} is a binary file, where a prototxt is needed")
@@ -158,7 +158,7 @@ def located(written: str, folder: Path) -> Path | None:
 
 def read_binary(given: PathLike, kind: str) -> Any:
     path, message = _checked(given, MAX_BINARY_BYTES), _schema.new(kind)
-    with naming_failures("read", path):
+    with file_errors("read", path):
         content = path.read_bytes()
     try:
         message.ParseFromString(content)

@@ -13,7 +13,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet.data import _jpeg, _png, _tiff
 from lionet.data._rgb import as_rgb
 
@@ -48,7 +48,7 @@ def read_image(path: str | os.PathLike[str]) -> Array:
 
 def read_file(path: Path) -> bytes:
     """The bytes of an image file."""
-    with naming_failures("read", path):
+    with file_errors("read", path):
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise DataError(f"cannot read {path}: it is not a file")

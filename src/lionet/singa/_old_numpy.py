@@ -27,7 +27,7 @@ _REFUSALS = (
 _HINT = (
     "SINGA's programs use an array of one element as a number, which NumPy refuses from 2.4 on. If that is the cause, "
     "write `array.item()` on the line above, or get an older NumPy from the singa extra (before Python 3.15). "
-    + extras.advice("singa")
+    + extras.install_hint("singa")
 )
 
 

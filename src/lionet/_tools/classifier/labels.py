@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from lionet import zoo
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._host.text import line_error, read_rows, unquoted
 
 IMAGENET = "imagenet"  # stands for the hub's names where a file is expected
@@ -46,7 +46,7 @@ def apply(source: str, classes: Sequence[str], *, is_yes_or_no: bool = False) ->
 
 def read(path: Path) -> Labels:
     """A name a line, perhaps after a WordNet id or the class's number; or JSON."""
-    with naming_failures("read", path):
+    with file_errors("read", path):
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
             raise DataError(f"{path} is not a file of labels: none is there, or it has over {MAX_BYTES:,} bytes")
     if path.suffix.lower() == ".json":
@@ -86,7 +86,7 @@ def _refuse_numbering(path: Path, rows: dict[int, str], numbered: dict[int, re.M
 
 def _from_json(path: Path) -> Labels:
     """A list, or an object with the numbers as keys, alone or as `id2label`. An entry is a name or [id, name]."""
-    with naming_failures("read", path):
+    with file_errors("read", path):
         content = path.read_bytes()
     try:
         found: Any = json.loads(content)

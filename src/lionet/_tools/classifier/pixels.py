@@ -9,7 +9,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet.data._transforms.colours import Scaling
 from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
@@ -139,7 +139,7 @@ def _read_mean(path: Path, channels: int) -> Array:
     """As (height, width, channels), from Caffe's binaryproto or a NumPy file, which have the channels first."""
     path = path.expanduser()
     if path.suffix.lower() == ".npy":
-        with naming_failures("read", path):
+        with file_errors("read", path):
             mean = _read_npy(path)
     else:
         from lionet import caffe

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._host.interrupts import uninterrupted
 from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import sync_folder, try_lock
@@ -19,7 +19,7 @@ from lionet.data._layouts.packing import is_pack_file
 def filling(out: Path, overwrite: bool) -> Iterator[Path]:
     """Give an empty folder, whose files take the place of the pack in `out` if the block succeeds."""
     work = out / WORK_FOLDER
-    with naming_failures("write to", out):
+    with file_errors("write to", out):
         if out.exists() and not out.is_dir():
             raise DataError(f"{out} is a file, and a pack needs a folder")
         was_there = out.exists()

@@ -181,7 +181,7 @@ def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Pre
     if options.out is None:
         print("the model will not be saved; --out DIR keeps it", flush=True)
     elif not journal.can_plot():
-        print(f"no curves are drawn without matplotlib. {extras.advice('plot')}", flush=True)
+        print(f"no curves are drawn without matplotlib. {extras.install_hint('plot')}", flush=True)
 
 
 def _announce_classes(classes: Sequence[str], counts: list[int], tuning: FineTuning | None) -> None:

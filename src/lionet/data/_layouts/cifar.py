@@ -9,7 +9,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._host.text import read_rows
 from lionet.data._datasets import MAX_BYTES, Images, MissingSplitError, Split, numbered_classes
 from lionet.data._layouts import columns, disk
@@ -95,7 +95,7 @@ def _read(paths: Sequence[Path], kind: _Kind, label: columns.Choice) -> Images:
 
 def _read_rows(path: Path, kind: _Kind, place: int, num_classes: int) -> Array:
     row_bytes = len(kind.labels) + _PIXEL_BYTES
-    with naming_failures("read", path):
+    with file_errors("read", path):
         size = path.stat().st_size
         if size > MAX_BYTES:
             raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 30} GiB")

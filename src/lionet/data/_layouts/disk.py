@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
-from lionet._host.run_folders import is_runs_picture
+from lionet._host.files import file_errors
+from lionet._host.run_folders import is_run_plot
 from lionet.data._datasets import MissingSplitError, Split
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
@@ -32,9 +32,9 @@ _Read = TypeVar("_Read")
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
     """What a folder holds, by name, without hidden files and what systems and training runs leave behind."""
-    with naming_failures("read", folder), os.scandir(folder) as found:
+    with file_errors("read", folder), os.scandir(folder) as found:
         kept = [each for each in found if not each.name.startswith((".", "~$")) and each.name.lower() not in _JUNK]
-    return sorted((each for each in kept if not is_runs_picture(each)), key=lambda each: each.name)
+    return sorted((each for each in kept if not is_run_plot(each)), key=lambda each: each.name)
 
 
 def files(folder: Path) -> list[Path]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet.data._datasets import MAX_BYTES
 
 _UNSIGNED_BYTE = 0x08
@@ -28,7 +28,7 @@ def header(array: Array) -> bytes:
 
 def read(path: Path, axes: int) -> Array:
     """The uint8 array with that many axes in a file, which may be gzipped whatever its name."""
-    with naming_failures("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:
         size = path.stat().st_size
         if not file.peek(2).startswith(_GZIP_START):
             return _read_array(file, path, axes, size)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lionet._engine.core.dtypes import Array
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet.data._datasets import ImageDataset, checked_index
 from lionet.data._images import decode_image, read_file
 from lionet.data._layouts import disk, folder_names
@@ -42,7 +42,7 @@ def _starts_like_an_image(entry: os.DirEntry[str]) -> bool:
     suffix = Path(entry).suffix[1:]
     if (suffix.isalpha() and len(suffix) <= 4) or not entry.is_file():
         return False
-    with naming_failures("read", entry.path), Path(entry).open("rb") as file:
+    with file_errors("read", entry.path), Path(entry).open("rb") as file:
         start = file.read(12)
     return start.startswith(_IMAGE_STARTS) or start[8:] == b"WEBP"
 

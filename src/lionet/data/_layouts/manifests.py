@@ -13,7 +13,7 @@ import numpy as np
 from lionet._engine.core.dtypes import Array
 from lionet._host import formats
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet.data._datasets import Split
 
 NAME = "manifest.json"
@@ -81,26 +81,26 @@ def is_in(folder: Path) -> bool:
     path = folder / NAME
     if not path.is_file():
         return False
-    with naming_failures("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:
         return FORMAT.encode() in file.read(4096) or (folder / index_file("train")).exists()
 
 
 def read(folder: Path) -> Manifest:
     path = folder / NAME
-    with naming_failures("read", path):
+    with file_errors("read", path):
         if path.stat().st_size > MAX_BYTES:
             raise DataError(f"{path} is too large: the limit is {MAX_BYTES >> 20} MiB")
         text = path.read_bytes()
-    with formats.naming_damage(path, "JSON"):
+    with formats.parse_errors(path, "JSON"):
         found = json.loads(text)
         version = found["version"]
     formats.check_version(path, "manifest", version, VERSION)
-    with formats.naming_damage(path, "JSON"):
+    with formats.parse_errors(path, "JSON"):
         return formats.decode(Manifest, found)
 
 
 def check_size(path: Path, expected: int) -> None:
-    with naming_failures("read", path):
+    with file_errors("read", path):
         size = path.stat().st_size
     if size != expected:
         cause = "is cut short" if size < expected else "was changed"
@@ -112,7 +112,7 @@ def open_index(folder: Path, manifest: Manifest, split: Split) -> Array:
     path, part = folder / index_file(split), manifest.splits[split]
     check_size(path, part.records * INDEX_ROW.itemsize)
     checksum, highest_label = 0, 0
-    with naming_failures("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:
         while chunk := file.read(_CHUNK_ROWS * INDEX_ROW.itemsize):
             checksum = zlib.crc32(chunk, checksum)
             highest_label = max(highest_label, int(np.frombuffer(chunk, INDEX_ROW)["label"].view("<u4").max()))
@@ -126,7 +126,7 @@ def open_index(folder: Path, manifest: Manifest, split: Split) -> Array:
 def read_mean(folder: Path, manifest: Manifest) -> Array:
     path = folder / MEAN_FILE
     check_size(path, 4 * math.prod(manifest.image_shape))
-    with naming_failures("read", path):
+    with file_errors("read", path):
         mean = np.fromfile(path, "<f4")
     if zlib.crc32(mean.data) != manifest.mean_crc32:
         raise DataError(f"{path} is damaged: it does not have the checksum in {NAME}")

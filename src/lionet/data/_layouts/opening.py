@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from lionet._host.errors import ArgumentError, DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._records.database import DATA_FILE
 from lionet.data._datasets import ImageDataset, Split, Table, check_split
 from lionet.data._layouts import cifar, class_folders, disk, idx_folder, lmdb_folders, packed, text_layouts
@@ -57,7 +57,7 @@ def open(
     folder = as_folder(place)
     if folder.name in ("", ".."):  # its name and its neighbours may tell the split
         folder = folder.resolve()
-    with naming_failures("read", folder):
+    with file_errors("read", folder):
         dataset = _open_folder(folder, split, label, _MAX_WRAPPERS)
     if dataset is None:
         raise DataError(f"found no data set with labels in {place}; looked for {', '.join(_LAYOUTS)}")
@@ -99,7 +99,7 @@ def _open_file(path: Path, split: Split, label: Choice) -> ImageDataset | Table:
 
 def as_folder(path: str | os.PathLike[str]) -> Path:
     folder = Path(path).expanduser()
-    with naming_failures("read", folder):
+    with file_errors("read", folder):
         try:
             os.scandir(folder).close()
         except FileNotFoundError:

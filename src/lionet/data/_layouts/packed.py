@@ -14,7 +14,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, LionetError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet._host.spans import read_span
 from lionet._records import binfile, image_record
 from lionet._records.base import key_text
@@ -70,7 +70,7 @@ class PackedImages(RecordImages):
         shard = self._shard_of(index)
         if offset + size > self._shard_bytes[shard]:
             raise ValueError("the index places it past the end of the file")
-        with naming_failures("read", self._paths[shard]):
+        with file_errors("read", self._paths[shard]):
             record = read_span(self._paths[shard], offset, size)
         if self._manifest is not None and zlib.crc32(record) != checksum:
             raise ValueError("it does not have the checksum in the index")
@@ -146,7 +146,7 @@ def _open_with_manifest(folder: Path, split: Split) -> PackedImages:
 
 
 def _is_binfile(path: Path) -> bool:
-    with naming_failures("read", path):
+    with file_errors("read", path):
         return read_span(str(path), 0, 3) in (b"sg\0", b"sg\1")
 
 

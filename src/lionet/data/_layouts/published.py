@@ -10,7 +10,7 @@ from pathlib import Path
 from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.errors import DataError
-from lionet._host.files import replacing
+from lionet._host.files import atomic_replace
 from lionet.data._datasets import ImageDataset, Images, Split, check_split
 from lionet.data._layouts import idx, idx_folder, opening
 from lionet.data._layouts.idx_folder import AXES, file_name
@@ -60,7 +60,7 @@ class Published:
         url = self.url + path.name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(path) as temporary:
+            with atomic_replace(path) as temporary:
                 download(url, temporary, self.max_bytes)
                 return self._read(temporary, split, part)
         except DataError as error:

@@ -17,7 +17,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
-from lionet._host.files import flush_to_disk, naming_failures, replacing
+from lionet._host.files import atomic_replace, file_errors, flush_to_disk
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._members import device_of
 from lionet.nn._modes import in_eval_mode
@@ -173,14 +173,14 @@ def _free_chosen(
 
 def _write(model: onnx.ModelProto, large: dict[str, Array], path: Path) -> None:
     weights = path.with_name(f"{path.name}.data")
-    with naming_failures("write", path), contextlib.ExitStack() as renames:
-        temporary = renames.enter_context(replacing(path))
+    with file_errors("write", path), contextlib.ExitStack() as renames:
+        temporary = renames.enter_context(atomic_replace(path))
         if sum(array.nbytes for array in large.values()) < EXTERNAL_BYTES:
             while large:  # one at a time, so that memory holds one copy
                 name = next(iter(large))
                 model.graph.initializer.append(numpy_helper.from_array(large.pop(name), name))
         else:
-            with renames.enter_context(replacing(weights)).open("wb") as file:
+            with renames.enter_context(atomic_replace(weights)).open("wb") as file:
                 for name, array in large.items():
                     file.seek(-(file.tell() // -_PAGE) * _PAGE)
                     stored = model.graph.initializer.add(name=name, data_type=type_code(array.dtype), dims=array.shape)

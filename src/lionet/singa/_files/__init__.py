@@ -7,7 +7,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 from lionet.singa._files import pickles, snapshots, states
 from lionet.singa._files.states import read_states, write_states
 
@@ -47,5 +47,5 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
 
 def start_of(path: Path) -> bytes:
     """Enough of a file to tell its format."""
-    with naming_failures("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:
         return file.read(64)

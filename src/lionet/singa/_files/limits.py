@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lionet._engine.core import dispatch
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures
+from lionet._host.files import file_errors
 
 MAX_BYTES = dispatch.MAX_BYTES // 2  # a file's contents and the arrays made of them are in memory together
 MAX_GROWTH = 256  # more than zlib's fastest level, which Lionet writes with, can shrink anything
@@ -15,7 +15,7 @@ ALWAYS_ADMITTED = 16 << 20
 
 def checked_size(path: Path) -> int:
     """The size of a file that is within the limit."""
-    with naming_failures("read", path):
+    with file_errors("read", path):
         size = path.stat().st_size
     check_contents(path, size, stored=size)
     return size

@@ -17,7 +17,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.files import naming_failures, whole_file
+from lionet._host.files import atomic_write, file_errors
 from lionet.singa._files import limits
 
 START = re.compile(rb"\(dp|\}q|ccollections\n|\x80[\2-\5](\x95.{8})?[}c\x8c]", re.DOTALL)  # of a dict, in any protocol
@@ -158,7 +158,7 @@ class _Unpickler(pickle._Unpickler):  # Python's own version, whose steps can be
 def read(path: Path) -> dict[str, Array | None]:
     """The arrays in a pickled dict, from Python 2 or 3. None stands for any other plain data."""
     size = limits.checked_size(path)
-    with naming_failures("read", path):
+    with file_errors("read", path):
         content = path.read_bytes()
     try:
         named = _named(_Unpickler(content).load())
@@ -187,5 +187,5 @@ def _named(found: object) -> dict[str, object]:
 def write(path: Path, items: Mapping[str, Array | int]) -> None:
     # SINGA needs an old NumPy, which knows this module only by its former name. Protocol 3 spells it out, once.
     content = pickle.dumps(dict(items), protocol=3).replace(b"cnumpy._core.", b"cnumpy.core.", 1)
-    with whole_file(path) as file:
+    with atomic_write(path) as file:
         file.write(content)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.files import whole_file
+from lionet._host.files import atomic_write
 from lionet._records import binfile
 from lionet._records.base import as_bytes, key_text
 from lionet.singa._files import limits, tensor_proto
@@ -37,10 +37,10 @@ def read(path: Path) -> dict[str, Array]:
 
 def write(prefix: str, arrays: Mapping[str, Array], version: int = PRESENT) -> None:
     lines = [] if version == FIRST else [f"SINGA VERSION: {version}\n"]
-    with whole_file(Path(prefix + SUFFIXES[version])) as file:
+    with atomic_write(Path(prefix + SUFFIXES[version])) as file:
         for name, array in arrays.items():
             file.write(binfile.frame(as_bytes(name, "key"), tensor_proto.serialize(array, packed=version != FIRST)))
             code, lengths = tensor_proto.TYPES[array.dtype][0], " ".join(map(str, array.shape))
             lines.append(f"parameter name: {name}\tdata type: {code}\tdim: {array.ndim}\tshape: {lengths}\n")
-    with whole_file(Path(prefix + ".desc")) as file:
+    with atomic_write(Path(prefix + ".desc")) as file:
         file.write(as_bytes("".join(lines), "key"))

@@ -12,7 +12,7 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet._host.files import naming_failures, whole_file
+from lionet._host.files import atomic_write, file_errors
 from lionet.singa._files import limits
 
 MAX_JSON_BYTES = 4 << 20
@@ -51,7 +51,7 @@ def write_states(path: str | os.PathLike[str], states: Mapping[str, Array], aux:
     if len(listing := json.dumps(attributes)) > MAX_JSON_BYTES:
         raise ArgumentError(f"{len(attributes):,} states are more than {MAX_JSON_BYTES:,} bytes of JSON can list")
     with (
-        whole_file(Path(path).expanduser()) as file,
+        atomic_write(Path(path).expanduser()) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,  # weights hardly shrink
     ):
         archive.writestr(_TENSORS, tensors.getbuffer())
@@ -62,7 +62,7 @@ def read_states(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[st
     """The model's states and the auxiliary ones."""
     source = Path(path).expanduser()
     stored = limits.checked_size(source)
-    with naming_failures("read", source):
+    with file_errors("read", source):
         file = source.open("rb")
     try:
         with file, zipfile.ZipFile(file) as archive:

@@ -9,7 +9,7 @@ import numpy as np
 
 import lionet as ln
 from lionet._host.errors import DTypeError
-from lionet._host.files import whole_file
+from lionet._host.files import atomic_write
 from lionet.singa._checks import listed
 from lionet.singa._onnx import frontend, onnx
 from lionet.singa._onnx.backend import Backend, SingaRep
@@ -81,5 +81,5 @@ to_onnx = to_onnx_model = SingaFrontend.singa_to_onnx_model
 def export(inputs: Sequence[Tensor], y: Sequence[Tensor], file_path: str | os.PathLike[str]) -> None:
     """Write what `to_onnx` gives."""
     content = to_onnx(inputs, y).SerializeToString()
-    with whole_file(Path(file_path).expanduser()) as file:
+    with atomic_write(Path(file_path).expanduser()) as file:
         file.write(content)

@@ -5,7 +5,7 @@ import hashlib
 import warnings
 from pathlib import Path
 
-from lionet._host.files import replacing
+from lionet._host.files import atomic_replace
 
 MAX_BYTES = 1 << 30
 WRITES_PER_EVICTION = 1024  # on average, counted over all processes
@@ -30,7 +30,7 @@ class DiskCache:
         digest = _digest(key, contents)
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # it holds machine code
-            with replacing(self.folder / key) as temporary:
+            with atomic_replace(self.folder / key) as temporary:
                 temporary.write_bytes(digest + contents)
             if int.from_bytes(digest) % WRITES_PER_EVICTION == 0:
                 self._evict()

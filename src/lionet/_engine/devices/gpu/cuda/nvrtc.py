@@ -12,7 +12,7 @@ from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, KernelSource
 from lionet._engine.devices.planned.cache import DiskCache
 from lionet._host import settings
 from lionet._host.errors import DeviceError
-from lionet._host.extras import advice, require
+from lionet._host.extras import install_hint, require
 
 
 class NvrtcCompiler:
@@ -24,7 +24,7 @@ class NvrtcCompiler:
         try:
             self._version = self._call("nvrtcVersion")
         except RuntimeError as error:  # the bindings are there, but not the library
-            raise DeviceError(f"cannot load NVRTC. {advice('cuda')}\n{error}") from None
+            raise DeviceError(f"cannot load NVRTC. {install_hint('cuda')}\n{error}") from None
         (supported,) = self._call("nvrtcGetSupportedArchs")
         if (number := int(architecture.removeprefix("sm_"))) not in supported:
             is_old = number < min(supported)
