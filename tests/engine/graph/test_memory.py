@@ -126,3 +126,11 @@ def test_a_limit_gives_up_packed_weights():
         assert_close(limited(x), expected, tolerance=2e-5)
         assert roomy.prepacked
         assert not plan_of(limited, x).prepacked
+
+
+def test_inference_keeps_no_copy_of_a_weight_beside_the_packed_one():
+    conv, x = nn.Conv2d(64, 3, padding=1, bias=False), np.ones((4, 64, 16, 16), np.float32)
+    with ln.no_grad():
+        wanted, compiled = conv(x), ln.compile(conv)
+        assert_close(compiled(x), wanted.numpy(), tolerance=2e-5)
+        assert len(plan_of(compiled, x).prepacked) == 1

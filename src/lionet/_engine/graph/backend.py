@@ -1,9 +1,9 @@
 """What the passes need to know about a device's kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Protocol
 
-from lionet._engine.core.ir import Node
+from lionet._engine.core.ir import Node, Symbol
 from lionet._engine.core.layout import Order, Strides
 from lionet._engine.core.value import Value
 from lionet._engine.graph.jobs import Work
@@ -16,7 +16,9 @@ class Backend(Protocol):
     def strides_of(self, value: Value) -> Strides:
         """How a value on the device lies."""
 
-    def orders(self, node: Node, strides: Sequence[Strides]) -> tuple[Sequence[Order | None], Order]:
+    def orders(
+        self, node: Node, strides: Sequence[Strides], invariant: Container[Symbol]
+    ) -> tuple[Sequence[Order | None], Order]:
         """Given how the inputs lie: the order to which each must be copied, if any, and that of the outputs."""
 
     def is_native(self, node: Node) -> bool:

@@ -5,7 +5,7 @@ and state takes on the order of what is written to it. Copies are added where th
 The parts of a concatenation are computed straight into their places, so joining them takes no kernel.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from lionet._engine.core.ir import Graph, Node, Symbol
@@ -56,18 +56,20 @@ def _without_gaps(shape: Shape, strides: Strides) -> Strides:
     return dense_strides(shape, order_of(strides)) if has_runs and all(stride > 0 for _, stride in axes) else strides
 
 
-def choose_layouts(graph: Graph, given: Sequence[Strides], backend: Backend, *, row_major_outputs: bool) -> Layouts:
+def choose_layouts(
+    graph: Graph, given: Sequence[Strides], backend: Backend, invariant: Container[Symbol], *, row_major_outputs: bool
+) -> Layouts:
     """Add copies to `graph`, so that each of its results also has memory of its own.
 
-    `given` tells how its arguments and its state lie.
+    `given` tells how its arguments and its state lie. Work on `invariant` symbols is seldom done.
     """
     inputs = dict(zip(graph.inputs, [*given, *map(backend.strides_of, graph.constants.values())], strict=True))
     if graph.updates:
-        trial = _Chooser(graph, inputs, backend)
+        trial = _Chooser(graph, inputs, backend, invariant)
         for state, update in graph.updates.items():
             inputs[state] = dense_strides(state.shape, order_of(trial.strides(update, order_of(inputs[state]))))
 
-    chooser = _Chooser(graph, inputs, backend)
+    chooser = _Chooser(graph, inputs, backend, invariant)
     graph.updates = {state: chooser.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
     graph.outputs = [
         chooser.owned(y, row_major(y.ndim) if row_major_outputs else order_of(chooser.strides(y)), views=True)
@@ -80,8 +82,10 @@ def choose_layouts(graph: Graph, given: Sequence[Strides], backend: Backend, *, 
 
 
 class _Chooser:
-    def __init__(self, graph: Graph, inputs: Mapping[Symbol, Strides], backend: Backend) -> None:
-        self.backend = backend
+    def __init__(
+        self, graph: Graph, inputs: Mapping[Symbol, Strides], backend: Backend, invariant: Container[Symbol]
+    ) -> None:
+        self.backend, self._invariant = backend, invariant
         self.layouts = Layouts({symbol: Layout(strides) for symbol, strides in inputs.items()}, {})
         self.nodes: dict[Node, tuple[Symbol, ...]] = {}  # in order, each with its inputs after copying
         self._copies: dict[tuple[Symbol, Strides], Symbol] = {}
@@ -123,7 +127,7 @@ class _Chooser:
         elif isinstance(op, Reduce):
             order = order_of(self.strides(inputs[0]))
         else:
-            wanted, order = self.backend.orders(node, [self.strides(symbol) for symbol in inputs])
+            wanted, order = self.backend.orders(node, [self.strides(symbol) for symbol in inputs], self._invariant)
             pairs = zip(inputs, wanted, strict=True)
             inputs = tuple(x if new is None else self._shared_copy(x, new, node.scope) for x, new in pairs)
         for symbol in inputs:

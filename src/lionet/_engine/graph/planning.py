@@ -53,7 +53,8 @@ def _expected_strides(symbol: Symbol, backend: Backend, exact: bool) -> Strides:
 def _plan(captured: Graph, strides: Sequence[Strides], device: Device, backend: Backend, kind: _Kind) -> Plan:
     """`strides` are those of the arguments and the state."""
     graph = simplify(captured, device)
-    layouts = choose_layouts(graph, strides, backend, row_major_outputs=kind is _Kind.LOOP_STEP)
+    invariant = invariant_symbols(graph) if kind is _Kind.USUAL else set()
+    layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=kind is _Kind.LOOP_STEP)
     inlined = find_inlined(graph, layouts, backend)
     fused = FusionGroups(graph, layouts, inlined, backend)
     groups = schedule(graph, fused)

@@ -1,10 +1,10 @@
 """Which kernel carries out which op, and what each needs of its inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from lionet._engine.core import dtypes
-from lionet._engine.core.ir import Node
+from lionet._engine.core.ir import Node, Symbol
 from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Value
@@ -86,7 +86,9 @@ class CpuBackend:
             (axis in axes) != (axis == column) for axis, length in enumerate(shape) if length > 1
         )
 
-    def orders(self, node: Node, strides: Sequence[Strides]) -> tuple[Sequence[Order | None], Order]:
+    def orders(
+        self, node: Node, strides: Sequence[Strides], invariant: Container[Symbol]
+    ) -> tuple[Sequence[Order | None], Order]:
         op, unchanged = node.op, [None] * len(strides)
         if isinstance(op, MatMul):
             return unchanged, matmul.result_order(node, strides)
@@ -99,6 +101,8 @@ class CpuBackend:
             wanted[0] = None  # folding copies the images anyway
         if isinstance(op, Conv | ConvInputGrad):
             wanted[1] = None if strides[1][0] in (0, 1) or strides[1][1] == 1 else OUTPUTS_LAST
+        if isinstance(op, Conv) and op.groups == 1 and node.inputs[1] in invariant:
+            wanted[1] = None  # it is packed once, and a copy would have to be kept for the tiles that are redone
         return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:

@@ -1,11 +1,11 @@
 """Which kernel carries out which op, and what each needs of its inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import Any
 
 from lionet._engine.core import dtypes
-from lionet._engine.core.ir import Node
+from lionet._engine.core.ir import Node, Symbol
 from lionet._engine.core.layout import Order, Strides, dense_strides, order_of, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.core.value import Spec, Value
@@ -69,7 +69,9 @@ class GpuBackend:
     def takes_reduction(self, node: Node, axes: tuple[int, ...], order: Order) -> bool:
         return False
 
-    def orders(self, node: Node, strides: Sequence[Strides]) -> tuple[Sequence[Order | None], Order]:
+    def orders(
+        self, node: Node, strides: Sequence[Strides], invariant: Container[Symbol]
+    ) -> tuple[Sequence[Order | None], Order]:
         if isinstance(node.op, ConvOp | PoolOp):
             return [None if each[1] in (0, 1) else CHANNELS_LAST for each in strides], CHANNELS_LAST
         return [None] * len(strides), row_major(node.outputs[0].ndim)
