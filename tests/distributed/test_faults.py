@@ -1,4 +1,4 @@
-"""Whatever befalls a rank, the job ends, and says which rank it was and why."""
+"""Whatever happens to a rank, the job ends, and says which rank it was and why."""
 
 import json
 import os
@@ -183,7 +183,7 @@ def test_a_busy_rank_is_waited_for_without_spinning_and_so_is_one_that_ends_late
 
 JOINED = TRAINING.format(fault="pass") + "world = distributed.world()\nrank = world.rank\n"
 
-# Both ranks meet each of these at the same collective, so one job can go through them all.
+# Both ranks hit each of these at the same collective, so one job can go through them all.
 DISAGREEMENTS = {
     "sizes": (
         "train(world, nn.Linear(3 + rank))",

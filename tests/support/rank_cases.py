@@ -331,6 +331,7 @@ def _in_place(batch):
 
 LOOPS = {
     "arrays": _each(lambda batch: (batch[0].astype(np.float64)[:, ::-1][:, ::-1] * 1, batch[1])),
+    "new input": _each(lambda batch: (np.array(batch[0]), batch[1])),
     "tensors": _each(_in_place),
     "validation": _validating,
     "zip first": lambda loader, step, _: [step(*batch) for batch, _ in zip(loader, _other_loader(), strict=False)],

@@ -63,6 +63,11 @@ class Call:
         """That of the pair (args, kwargs)."""
         return self._structure or trees.flatten((self.leaves, {}), [], [])
 
+    def batch_for(self, place: int) -> BatchInfo | None:
+        """A leaf that has lost its counts is probably a part of the same batch as the others."""
+        first = next(iter(self.batches.values()), None)
+        return self.batches.get(place) or (first and BatchInfo(first.samples, first.sizes, is_inferred=True))
+
     def describe(self) -> str:
         specs = (f"{value.dtype}{list(value.shape)}" for value in self.values)
         positional, named = (trees.describe(part, specs)[1:-1] for part in self.structure[-1])

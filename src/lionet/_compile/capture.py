@@ -128,7 +128,7 @@ class Capture:
             symbol = recording.argument(value, value.device)
             if value.dtype != given.dtype:
                 recording.note_rounding(symbol, place, given)
-            handle = with_batch(Tensor._of(symbol), call.batches.get(place))
+            handle = with_batch(Tensor._of(symbol), call.batch_for(place))
             if is_tensor and leaf._keeps_no_history():
                 handle._source = (tape.Entry(), 0)
             elif is_tensor and leaf.requires_grad:

@@ -16,7 +16,7 @@ from lionet._host.errors import DistributedError, is_own_file
 BUSY_TIMEOUTS = 10  # timeouts, for a rank that is visibly at work: computing, compiling, loading or saving
 
 _LONGEST_TICK = 0.25  # of a longer pause, this process was suspended itself, perhaps along with the whole job
-_WORKING_SHARE = 0.02  # of a processor, which is low because the machine may be overloaded
+_BUSY_FRACTION = 0.02  # of a processor, which is low because the machine may be overloaded
 _SAMPLE_SECONDS = 0.25
 
 
@@ -75,9 +75,8 @@ class Heartbeat:
             if idle or not may_wait:
                 places = by_rank((rank, f"at {status.line}") for rank, status in (idle or late).items())
                 state = "idle" if idle else "still busy"
-                raise DistributedError(
-                    f"{name_ranks(idle or late)} stopped answering: alive, but {state}. {waited}{places}"
-                )
+                names = name_ranks(idle or late)
+                raise DistributedError(f"{names} stopped answering: alive, but {state}. {waited}{places}")
             return
         waiting = [status for status in statuses.values() if not status.is_leaving]
         is_transfer = len({status.doing for status in waiting}) == 1  # a slow network
@@ -88,7 +87,7 @@ class Heartbeat:
     def _status(self) -> RankStatus:
         now, used = time.monotonic(), time.process_time() - time.thread_time()
         if now - self._sample[0] >= _SAMPLE_SECONDS:
-            self._is_computing = used - self._sample[1] > _WORKING_SHARE * (now - self._sample[0])
+            self._is_computing = used - self._sample[1] > _BUSY_FRACTION * (now - self._sample[0])
             self._sample = now, used
         line, is_in_lionet = _user_line(sys._current_frames().get(threading.main_thread().ident or 0))
         return RankStatus(self._doing, self._waited, self._is_leaving, self._is_computing or is_in_lionet, line)

@@ -51,7 +51,9 @@ def on_host(
         return apply(op, *inputs, device=device)[0]
 
 
-def differentiable(y: Tensor, x: Tensor | None, backward: Callable[[Tensor], Tensor | None], *, always: bool) -> Tensor:
+def differentiable(
+    y: Tensor, x: Tensor | None, backward: Callable[[Tensor], Tensor | None], always: bool = False
+) -> Tensor:
     """Give `y` a gradient for `x`. With `always`, `backward` runs even if this rank has no use for its result."""
     inputs = [] if x is None else [x]
 

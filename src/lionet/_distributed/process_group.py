@@ -63,6 +63,14 @@ class ProcessGroup:
 
         return self.run(what, work)
 
+    def post(self, what: str, rank: int, topic: Hashable, item: object) -> None:
+        """`send`, outside work."""
+        self.run_p2p(what, lambda: self.send(rank, topic, item))
+
+    def fetch(self, what: str, rank: int, topic: Hashable) -> Any:
+        """`receive`, outside work."""
+        return self.run_p2p(what, lambda: self.receive(rank, topic))
+
     def leave(self) -> None:
         """Tell the others, and go on responding to them until all have left."""
 

@@ -1,8 +1,7 @@
-"""Collectives and messages on tensors. They work eagerly and in compiled functions."""
+"""Collectives, such as all-reduce, and point-to-point messages. They work eagerly and in compiled functions."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, CaptureError, DistributedError, DTypeError
 from lionet.nn._checks import as_choice
 
-_sent: dict[int, Iterator[int]] = defaultdict(itertools.count)  # numbers by which gradients find their tensors
+_next_number = itertools.count().__next__  # by which a gradient finds the tensor that was sent
 
 
 def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
@@ -50,7 +49,7 @@ def all_reduce(x: TensorLike, op: str = "sum") -> Tensor:
         return total
 
     y = on_host(reduce, [x], Spec(x.shape, wide if narrow and op == "sum" else x.dtype))
-    return differentiable(y, x, all_reduce, always=False) if op == "sum" else y
+    return differentiable(y, x, all_reduce) if op == "sum" else y
 
 
 def broadcast(x: TensorLike, root: int = 0) -> Tensor:
@@ -58,29 +57,25 @@ def broadcast(x: TensorLike, root: int = 0) -> Tensor:
     x, root = _as_tensor(x), _as_rank(root, "root")
     what = f"calls broadcast\n{described('a tensor', x)} from rank {root}"
 
-    def spread(array: Array) -> Array:
+    def run(array: Array) -> Array:
         copy = np.array(array, order="C")
         process_group().run(what, lambda: process_group().broadcast_array(copy, root))
         return copy
 
-    y = on_host(spread, [x], x._value)
-    return differentiable(y, x, lambda dy: all_reduce(dy) * float(process_group().rank == root), always=False)
+    y = on_host(run, [x], x._value)
+    return differentiable(y, x, lambda dy: all_reduce(dy) * float(process_group().rank == root))
 
 
 def all_gather(x: TensorLike) -> Tensor:
     """The ranks' tensors, which have one shape and type, stacked in their order: (ranks, ...)."""
-    x = _as_tensor(x)
+    x, group = _as_tensor(x), process_group()
     what = f"calls all_gather\n{described('a tensor', x)}"
-    y = on_host(
-        lambda array: np.stack(process_group().all_gather(what, array)),
-        [x],
-        Spec((process_group().size, *x.shape), x.dtype),
-    )
-    return differentiable(y, x, lambda dy: all_reduce(dy)[process_group().rank], always=False)
+    y = on_host(lambda array: np.stack(group.all_gather(what, array)), [x], Spec((group.size, *x.shape), x.dtype))
+    return differentiable(y, x, lambda dy: all_reduce(dy)[group.rank])
 
 
 def barrier() -> None:
-    """Wait until every rank has come here. A compiled function cannot call it."""
+    """Wait until every rank has reached this call. A compiled function cannot call it."""
     if context.recorder is not None:
         raise CaptureError("barrier() orders what Python does, so call it outside the compiled function")
     process_group().run("calls barrier", lambda: None)
@@ -97,15 +92,11 @@ def send(x: TensorLike, to: int) -> Tensor:
 
     def post(array: Array) -> None:
         nonlocal number
-        number = next(_sent[to])
-        process_group().run_p2p(
-            f"sends to rank {to}", lambda: process_group().send(to, "tensor", (number, array.copy()))
-        )
+        number = _next_number()
+        process_group().post(f"sends to rank {to}", to, "tensor", (number, array.copy()))
 
     def fetch_gradient() -> Array:
-        doing = f"waits for a gradient from rank {to}"
-        gradient: Array = process_group().run_p2p(doing, lambda: process_group().receive(to, ("gradient", number)))
-        return gradient
+        return np.asarray(process_group().fetch(f"waits for a gradient from rank {to}", to, ("gradient", number)))
 
     zero = on_host(post, [x], Spec((), dtypes.float32))
     if not dtypes.is_float(x.dtype):
@@ -127,9 +118,7 @@ def receive(
 
     def fetch() -> Array:
         nonlocal number
-        number, array = process_group().run_p2p(
-            f"waits to receive from rank {source}", lambda: process_group().receive(source, "tensor")
-        )
+        number, array = process_group().fetch(f"waits to receive from rank {source}", source, "tensor")
         wanted = array.shape if shape is None else as_shape(shape), dtypes.as_dtype(dtype or array.dtype)
         if wanted != (array.shape, array.dtype):
             raise DistributedError(
@@ -139,8 +128,7 @@ def receive(
         return np.asarray(array)
 
     def post_gradient(array: Array) -> None:
-        doing = f"sends a gradient to rank {source}"
-        process_group().run_p2p(doing, lambda: process_group().send(source, ("gradient", number), array.copy()))
+        process_group().post(f"sends a gradient to rank {source}", source, ("gradient", number), array.copy())
 
     def backward(dy: Tensor) -> None:
         on_host(post_gradient, [dy], NOTHING)

@@ -55,8 +55,8 @@ class DistOpt(Optimizer, HasExchange):
         self._exchange = exchange_names.create(exchange)
         self._bucket_size = as_count(bucket_size, "bucket_size")
         self._check = _ReplicaCheck()
-        self._is_single_process = process_group().size == 1
-        if not self._is_single_process:
+        self._size = process_group().size
+        if self._size > 1:
             _replicas.broadcast_initial_state(optimizer._sources.members())
 
     def __getattr__(self, name: str) -> Any:
@@ -124,16 +124,16 @@ class DistOpt(Optimizer, HasExchange):
         exchange, check = self._exchange, self._check
         found = self._sources.members()
         shared = self._replicated_parameters(found)
-        if not self._is_single_process and check._compared != shared.keys():
+        if self._size > 1 and check._compared != shared.keys():
             _replicas.require_same(found, self._inner)
             if not (check._is_loaded and isinstance(exchange, Partial)):  # whose replicas differ by design
                 new = {name: item for name, item in shared.items() if name not in (check._compared or ())}
                 _replicas.make_equal(new, average=False)
             check._compared = set(shared)
-        if not isinstance(exchange, GradientExchange) or (self._is_single_process and exchange.name == "plain"):
+        if not isinstance(exchange, GradientExchange) or (self._size == 1 and exchange.name == "plain"):
             return shared, None
         reducer = reducer_for(exchange, self._bucket_size, shared, batch)
-        if shared and not self._is_single_process:
+        if shared and self._size > 1:
             self._inner._follow({parameter.device for parameter in shared.values()})
             reducer.compare_rates(self._next_rate())
         return shared, reducer
@@ -144,9 +144,7 @@ class DistOpt(Optimizer, HasExchange):
 
     def _is_model_parallel(self) -> bool:
         """Whether ranks hold different parts of the model."""
-        return not self._is_single_process and any(
-            isinstance(item, Pinned | SplitLinear) for _, item in self._sources.members()
-        )
+        return self._size > 1 and any(isinstance(item, Pinned | SplitLinear) for _, item in self._sources.members())
 
     def _replicated_parameters(self, found: Sequence[Member]) -> dict[str, Tensor]:
         """Those of which every rank has a copy."""
@@ -173,11 +171,7 @@ class DistOpt(Optimizer, HasExchange):
                 self._inner._update(gradients, only_if, squared_norm)
             else:  # every layer is pinned to other ranks
                 self._steps.assign(self._steps + (1 if only_if is None else cast(only_if, dtypes.int64)))
-            if (
-                isinstance(self._exchange, WeightExchange)
-                and not self._is_single_process
-                and (weights := self._shared_weights())
-            ):
+            if isinstance(self._exchange, WeightExchange) and self._size > 1 and (weights := self._shared_weights()):
                 _write(weights, self._exchange.averaged(weights, self._bucket_size))
 
     def _squared_norm(self, gradients: Mapping[Tensor, Tensor]) -> Tensor:
@@ -193,7 +187,7 @@ class DistOpt(Optimizer, HasExchange):
         """
         if context.recorder is not None:
             raise CaptureError("synchronize() cannot be called inside a compiled function")
-        if self._is_single_process:
+        if self._size == 1:
             return
         if isinstance(self._exchange, Asynchronous) and (weights := self._shared_weights()):
             with changed(taping=False):

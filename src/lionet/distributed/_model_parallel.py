@@ -68,10 +68,9 @@ def _all_gather_batch(x: Tensor, split: BatchSplit) -> Tensor:
     def add_up(parts: list[Array]) -> Array:
         return split.unweighted(np.sum(parts, axis=0, dtype=dtypes.working(spec.dtype)))
 
-    y = split.all_to_all(
-        x, Spec((split.total, *x.shape[1:]), x.dtype), lambda own: [own] * process_group().size, np.concatenate
-    )
-    return differentiable(y, x, lambda dy: split.all_to_all(dy, spec, split.by_rank, add_up), always=False)
+    result = Spec((split.total, *x.shape[1:]), x.dtype)
+    y = split.all_to_all(x, result, lambda local: [local] * process_group().size, np.concatenate)
+    return differentiable(y, x, lambda dy: split.all_to_all(dy, spec, split.by_rank, add_up))
 
 
 def _to_local_batch(x: Tensor, split: BatchSplit, features: int) -> Tensor:
@@ -83,7 +82,7 @@ def _to_local_batch(x: Tensor, split: BatchSplit, features: int) -> Tensor:
 
     result = Spec((split.local, *x.shape[1:-1], features), x.dtype)
     y = split.all_to_all(x, result, split.by_rank, lambda parts: np.concatenate(parts, axis=-1))
-    return differentiable(y, x, lambda dy: split.all_to_all(dy, spec, by_features, split.weighted), always=False)
+    return differentiable(y, x, lambda dy: split.all_to_all(dy, spec, by_features, split.weighted))
 
 
 def split_linears(model: nn.Layer) -> None:
@@ -139,18 +138,14 @@ class Pinned(nn.Layer):
         if self.layer is not None:
             y = self.layer(y)
             if not isinstance(y, Tensor) or y.shape[:1] != (split.total,):
-                raise ShapeError(
-                    f"a pinned layer must give one tensor with a row for each of its {split.total} samples"
-                )
+                raise ShapeError(f"a pinned layer must give one tensor with a row for each of {split.total} samples")
         shape, dtype = self._output_row(x, y)
         return self._scattered(y, split, Spec((split.local, *shape), dtype))
 
     def _output_row(self, x: Tensor, y: Tensor) -> tuple[Shape, DType]:
         key, known = (x.shape[1:], x.dtype), self._shapes._known
         if key not in known or context.recorder is None:  # all ranks reach a new key together, but not a new capture
-            known[key] = process_group().broadcast(
-                "learns what a pinned layer gives", (y.shape[1:], y.dtype), self.rank
-            )
+            known[key] = process_group().broadcast("asks for a pinned layer's shape", (y.shape[1:], y.dtype), self.rank)
         if self.layer is not None and known[key] != (y.shape[1:], y.dtype):
             raise ShapeError(f"a compiled pinned layer gave rows of shape {known[key][0]}, and now {y.shape[1:]}")
         return known[key]
@@ -173,7 +168,7 @@ class Pinned(nn.Layer):
             return split.all_to_all(dy, spec, partial(self._from_owner, split), own_gradient)
 
         y = split.all_to_all(x, result, self._to_owner, lambda parts: np.concatenate(parts) if is_here else None)
-        return differentiable(y, x, backward, always=False)
+        return differentiable(y, x, backward)
 
     def _scattered(self, x: Tensor, split: BatchSplit, result: Spec) -> Tensor:
         """From the owner's results for the global batch, those for this rank's rows."""

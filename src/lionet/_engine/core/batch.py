@@ -18,7 +18,7 @@ _Item = TypeVar("_Item")
 class BatchInfo:
     samples: int  # this rank's weight in the mean over all ranks; 0 for a padding batch
     sizes: tuple[int, ...] | None = None  # each rank's local batch size, if a global batch was split
-    is_inferred: bool = False  # from the length of a model's input, which did not come straight from a loader
+    is_inferred: bool = False  # from an input's length or its fellow arguments, if it did not come from a loader
     is_current: bool = True  # false once the loader has moved on, so that data that is kept cannot weight a later step
 
     def outranks(self, other: "BatchInfo | None") -> bool:
@@ -70,4 +70,4 @@ def infer_batch(outputs: object, inputs: tuple[Any, ...]) -> None:
     if inputs and isinstance(inputs[0], Tensor) and inputs[0].ndim:
         for output in outputs if isinstance(outputs, tuple | list) else [outputs]:
             if type(output) is Tensor and ((known := batch_of(output)) is None or known.is_inferred):
-                output._batch = BatchInfo(inputs[0].shape[0], is_inferred=True)
+                output._batch = BatchInfo(inputs[0].shape[0], known and known.sizes, is_inferred=True)
