@@ -4,14 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from lionet._distributed.exchanges import (
-    Exchange,
-    GradientExchange,
-    Half,
-    PowerSGD,
-    SparseThreshold,
-    SparseTopK,
-)
+from lionet._distributed.exchanges import Exchange, GradientExchange, Half, PowerSGD, SparseThreshold, SparseTopK
 from lionet._distributed.weight_averaging import Downpour, Hogwild, Partial
 from lionet._host.errors import ArgumentError
 
@@ -31,10 +24,7 @@ _EXCHANGES: dict[str, tuple[Callable[..., Exchange], _Setting | None]] = {
     "half": (Half, None),
     "partial": (Partial, None),
     "topk": (SparseTopK, _Setting(0.01, "the fraction to send, above 0 and at most 1", lambda part: 0 < part <= 1)),
-    "threshold": (
-        SparseThreshold,
-        _Setting(0.05, "the least size to send, 0 or more", lambda size: 0 <= size < math.inf),
-    ),
+    "threshold": (SparseThreshold, _Setting(0.05, "the least size to send, 0 or more", lambda x: 0 <= x < math.inf)),
     "powersgd": (PowerSGD, _Setting(2, "the rank of the factors, a whole number from 1", _is_count)),
     "downpour": (Downpour, _Setting(1, "the steps between exchanges, a whole number from 1", _is_count)),
     "hogwild": (Hogwild, None),

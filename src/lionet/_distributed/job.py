@@ -94,17 +94,17 @@ def _rank_info() -> ranks.RankInfo:
 def _join(info: ranks.RankInfo) -> World:
     from lionet._distributed.mpi import MpiProcessGroup  # only now, to keep `import lionet` quick
 
-    deadline = settings.timeout()
+    timeout = settings.timeout()
     require("mpi4py", "mpi", f"a job of {info.size} ranks")
     ranks.claim_rank()
-    _job.watchdog = watchdog.Watchdog(_own_name(), deadline)
+    _job.watchdog = watchdog.Watchdog(_own_name(), timeout)
     try:
         _job.mpi = mpi = _start_mpi(info.size)
-        _job.group = MpiProcessGroup(mpi, deadline)
+        _job.group = MpiProcessGroup(mpi, timeout)
     except BaseException:
         _job.watchdog.stop()  # or it would kill a program that goes on by itself
         raise
-    _job.watchdog.note_joined()
+    _job.watchdog.send(watchdog.WatchdogEvent.JOINED)
     # MPI deletes this attribute first thing if the program finalises it, which the MPI thread must not outlive.
     mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: leave()), True)
     atexit.unregister(leave)

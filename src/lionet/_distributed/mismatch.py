@@ -26,8 +26,7 @@ def describe_mismatch(descriptions: Sequence[str]) -> str:
     """The first difference among the ranks' descriptions of a collective."""
     rows = list(itertools.zip_longest(*(text.split("\n") for text in descriptions), fillvalue="nothing more"))
     place = next(place for place, row in enumerate(rows) if len(set(row)) > 1)
+    heading = f"the ranks disagree where each {rows[0][0]}:"
     if place == 0:
         heading = "the ranks are out of step. All must take the same steps and call the same collectives, but:"
-    else:
-        heading = f"the ranks disagree where each {rows[0][0]}:"
     return heading + by_rank(enumerate(rows[place]))

@@ -32,7 +32,7 @@ _IDLE_SLEEP = 0.05  # with nothing to do but respond to heartbeat requests
 
 
 class MpiProcessGroup(ProcessGroup):
-    def __init__(self, mpi: Any, deadline: float) -> None:
+    def __init__(self, mpi: Any, timeout: float) -> None:
         self._mpi = mpi
         self._comm = mpi.COMM_WORLD.Dup()  # so that a program's own messages never mix with these
         self.rank, self.size = self._comm.Get_rank(), self._comm.Get_size()
@@ -44,7 +44,7 @@ class MpiProcessGroup(ProcessGroup):
         self._left: dict[int, int] = {}  # by each rank that has left, how many collectives it had joined
         self._sending: list[tuple[Any, bytes]] = []
         self._arriving: dict[int, deque[tuple[Any, Array]]] = defaultdict(deque)
-        self._heartbeat = Heartbeat(self, deadline)
+        self._heartbeat = Heartbeat(self, timeout)
         self.handlers["left"] = self._left.__setitem__
         self._own_topics = set(self.handlers)
         self._tasks: queue.SimpleQueue[tuple[str, Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
@@ -118,9 +118,8 @@ class MpiProcessGroup(ProcessGroup):
         """Check that all ranks mean the same collective, which MPI takes on trust, and exchange their sample counts."""
         self._collectives += 1
         fingerprint = int.from_bytes(hashlib.blake2b(what.encode(), digest_size=8).digest())
-        own = np.array(
-            [(fingerprint, batch.samples if batch else math.nan, bool(batch and batch.is_inferred))], _HEADER
-        )
+        counts = (batch.samples, batch.is_inferred) if batch else (math.nan, False)
+        own = np.array([(fingerprint, *counts)], _HEADER)
         headers = np.empty(self.size, _HEADER)
         request = self._comm.Iallgather(own.view(np.uint8), headers.view(np.uint8))
         self.bytes_sent += own.nbytes * (self.size - 1)

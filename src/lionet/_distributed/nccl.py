@@ -55,11 +55,9 @@ def _collectives_of(device: Device) -> Collectives | None:
 class NcclAllReduce(GradientAllReduce):
     """The ranks still agree on each bucket over MPI, so one that is missing or out of step is an error and no hang."""
 
-    def __init__(
-        self, exchange: GradientExchange, bucket_size: int, batch: BatchInfo | None, collectives: Collectives
-    ) -> None:
-        super().__init__(exchange, bucket_size, batch)
-        self._collectives = collectives
+    def __init__(self, exchange: GradientExchange, size: int, batch: BatchInfo | None, library: Collectives) -> None:
+        super().__init__(exchange, size, batch)
+        self._collectives = library
         self._weight: Tensor | None = None
 
     def _launch(self, gradients: dict[str, Tensor]) -> None:
@@ -69,9 +67,8 @@ class NcclAllReduce(GradientAllReduce):
             if self._weight is None:
                 self._weight = on_host(self._exchange_weights, [], Spec((), dtypes.float64), flat.device)
             weight = cast(self._weight, layout.dtype)
-            mean = QueuedAction(functools.partial(self._all_reduce, index, layout))(
-                where(weight == 0, 0, flat * weight)
-            )
+            weighted = where(weight == 0, 0, flat * weight)
+            mean = QueuedAction(functools.partial(self._all_reduce, index, layout))(weighted)
         self._collectors.append(lambda: layout.unpack(mean))
 
     # At each run of the step

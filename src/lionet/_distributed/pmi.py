@@ -63,7 +63,7 @@ class PmiServer:
         self._listener = socket.create_server(self.address, family=socket.AF_UNIX, backlog=1024)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
-        self._deadline = settings.timeout()
+        self._timeout = settings.timeout()
         self._has_failed = False
         self._begin_job()
         threading.Thread(target=self._serve, name="lionet-launcher", daemon=True).start()
@@ -144,7 +144,7 @@ class PmiServer:
         now, alive = time.monotonic(), {process.pid for process in multiprocessing.active_children()}
         if len(alive) >= self._size or self._children[0].pid not in alive:  # the second: started in another way
             self._complete_at = now
-        if now - self._complete_at > _ABSENCE_SECONDS or now - self._began_at > self._deadline:
+        if now - self._complete_at > _ABSENCE_SECONDS or now - self._began_at > self._timeout:
             absent = sorted(set(range(self._size)) - {child.rank for child in self._children})
             self._fail(f"rank {', '.join(map(str, absent))} of {self._size} never joined")
 

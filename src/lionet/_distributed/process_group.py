@@ -15,7 +15,7 @@ from lionet._host.errors import DistributedError
 
 _Result = TypeVar("_Result")
 
-REPLY = "answer"  # the topic of what a handler sends back, as it does even after its rank has left
+REPLY = "reply"  # the topic of what a handler sends back, as it does even after its rank has left
 
 
 class ProcessGroup:
@@ -87,10 +87,9 @@ class ProcessGroup:
 
     def all_to_all(self, items: Sequence[Any]) -> list[Any]:
         """Give an item to each rank, and get one from each."""
-        others = [(self.rank + distance) % self.size for distance in range(1, self.size)]  # not all to one at once
-        for rank in others:
-            self.send(rank, "swap", items[rank])
-        return [items[rank] if rank == self.rank else self.receive(rank, "swap") for rank in range(self.size)]
+        for rank in (*range(self.rank + 1, self.size), *range(self.rank)):  # not all to one at once
+            self.send(rank, "all-to-all", items[rank])
+        return [items[rank] if rank == self.rank else self.receive(rank, "all-to-all") for rank in range(self.size)]
 
     def send(self, rank: int, topic: Hashable, item: object) -> None:
         """This does not wait for the receiver. Messages between two ranks keep their order."""

@@ -1,7 +1,5 @@
 """Splitting a global batch into the ranks' local batches: what `data.Loader`, `ln.fit` and split layers share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TypeVar
 
 from lionet._engine.core.batch import BatchInfo, with_batch
@@ -26,14 +24,9 @@ class ShardedSource:
     _current_batch: BatchInfo | None = None
 
 
-@contextmanager
-def padding_batches(source: ShardedSource, min_local_batch: int) -> Iterator[None]:
-    """Inside the block every rank gets a batch at every step, if need be one whose weight is zero."""
+def pad_batches(source: ShardedSource, min_local_batch: int) -> None:
+    """Give every rank a batch at every step, if need be one whose weight is zero. 0 turns that off."""
     source._min_local_batch = min_local_batch
-    try:
-        yield
-    finally:
-        source._min_local_batch = 0
 
 
 def with_current_batch(source: ShardedSource, batch: _Item) -> _Item:

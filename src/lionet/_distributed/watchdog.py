@@ -1,7 +1,7 @@
 """The watchdog: a small process beside each rank, which reports the rank's death and ends it if its launcher dies.
 
 A rank that is killed or calls os._exit runs no handler, and MPICH's launcher then names no rank and may even report
-success. A rank that waits in MPI's start-up holds the GIL, so no thread of its own can keep a deadline. This file is
+success. A rank that waits in MPI's start-up holds the GIL, so no thread of its own can keep a timeout. This file is
 also the watchdog's program, so to start quickly it imports nothing of Lionet.
 """
 
@@ -22,13 +22,13 @@ _GRACE_SECONDS = 30.0  # for a rank whose launcher has gone to save its work
 _STDIN = 0
 
 
-class _Event(enum.Enum):
-    """What a watchdog can learn. The bytes are what it reads from the rank."""
+class WatchdogEvent(enum.Enum):
+    """What a watchdog can learn. It reads all but the last from the rank."""
 
     JOINED = b"j"
     STOP = b"d"
     RANK_GONE = b""
-    LAUNCHER_GONE = "launcher gone"
+    LAUNCHER_GONE = b"l"
 
 
 # In the rank
@@ -37,7 +37,7 @@ class _Event(enum.Enum):
 class Watchdog:
     """The rank's handle on its watchdog. Where the system has no such pipes, it does nothing."""
 
-    def __init__(self, name: str, deadline: float) -> None:
+    def __init__(self, name: str, timeout: float) -> None:
         import subprocess  # which the watchdog itself can do without
 
         self._pipe: int | None = None
@@ -45,24 +45,21 @@ class Watchdog:
             reading, self._pipe = os.pipe()
             # While the watchdog holds the launcher's socket, the launcher does not notice the rank's end.
             socket = _launcher_socket()
-            command = [sys.executable, "-I", "-S", __file__, name, str(os.getpid()), str(deadline)]
+            command = [sys.executable, "-I", "-S", __file__, name, str(os.getpid()), str(timeout)]
             self._process = subprocess.Popen(command, stdin=reading, pass_fds=[] if socket is None else [socket])
             os.close(reading)
             os.register_at_fork(after_in_child=self._close)
 
-    def note_joined(self) -> None:
-        self._send(_Event.JOINED.value)
-
     def stop(self) -> None:
         if self._pipe is not None:
-            self._send(_Event.STOP.value)
+            self.send(WatchdogEvent.STOP)
             self._close()
             self._process.wait()
 
-    def _send(self, event: bytes) -> None:
+    def send(self, event: WatchdogEvent) -> None:
         if self._pipe is not None:
             with contextlib.suppress(BrokenPipeError):
-                os.write(self._pipe, event)
+                os.write(self._pipe, event.value)
 
     def _close(self) -> None:
         if self._pipe is not None:
@@ -143,19 +140,19 @@ def _local_ranks(pid: int) -> list[int]:
 # In the watchdog
 
 
-def _watch(name: str, pid: int, deadline: float) -> None:
+def _watch(name: str, pid: int, timeout: float) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # the rank may save its work first
         signal.signal(number, signal.SIG_IGN)
-    if reason := _startup_failure(pid, deadline):
+    if reason := _startup_failure(pid, timeout):
         unlink_shared_memory(pid)
         print_reason(f"lionet: {name} {reason}")
         ask_launcher_to_abort(1)
         _signal_rank(pid, signal.SIGKILL)
         return
     event = _next_event()
-    if event is _Event.LAUNCHER_GONE:
+    if event is WatchdogEvent.LAUNCHER_GONE:
         _end_orphan(pid)
-    elif event is _Event.RANK_GONE and not _has_launcher_gone():
+    elif event is WatchdogEvent.RANK_GONE and not _ready(0, rank=False):  # or else the launcher has gone too
         cause, status = _exit_cause(pid)
         print_reason(f"lionet: {name} {cause}, so the job ends.")
         ask_launcher_to_abort(status)
@@ -171,28 +168,24 @@ def _ready(seconds: float | None, *, rank: bool = True, launcher: bool = True) -
     return {descriptor for descriptor, _ in events.poll(None if seconds is None else 1000 * seconds)}
 
 
-def _has_launcher_gone() -> bool:
-    return bool(_ready(0, rank=False))
-
-
-def _next_event() -> _Event:
+def _next_event() -> WatchdogEvent:
     """What ends the watch."""
     while _STDIN in _ready(None):
-        if (event := _Event(os.read(_STDIN, 1))) is not _Event.JOINED:
+        if (event := WatchdogEvent(os.read(_STDIN, 1))) is not WatchdogEvent.JOINED:
             return event
-    return _Event.LAUNCHER_GONE
+    return WatchdogEvent.LAUNCHER_GONE
 
 
-def _startup_failure(pid: int, deadline: float) -> str:
+def _startup_failure(pid: int, timeout: float) -> str:
     """Wait for the first event. If none can come, say why."""
-    ends_at, gone = time.monotonic() + deadline, ""
-    while not _ready(min(_POLL_SECONDS, deadline)):
+    ends_at, gone = time.monotonic() + timeout, ""
+    while not _ready(min(_POLL_SECONDS, timeout)):
         gone, before = _exited_rank(pid), gone
         if gone and gone == before:  # once may be a rank that is yet to be started, or that has just said why it ends
             return f"waits for the job to start, but {gone} has exited without joining it."
         if time.monotonic() >= ends_at:
             return (
-                f"has waited {deadline:g} s (LIONET_TIMEOUT) for the job to start, "
+                f"has waited {timeout:g} s (LIONET_TIMEOUT) for the job to start, "
                 "but some rank has ended or stopped without joining it."
             )
     return ""
@@ -213,7 +206,7 @@ def _end_orphan(pid: int) -> None:
     for number in (signal.SIGTERM, signal.SIGCONT):  # the second is for one that has been suspended
         _signal_rank(pid, number)
     while _ready(_GRACE_SECONDS, launcher=False):
-        if _Event(os.read(_STDIN, 1)) is not _Event.JOINED:
+        if WatchdogEvent(os.read(_STDIN, 1)) is not WatchdogEvent.JOINED:
             return
     _signal_rank(pid, signal.SIGKILL)
 

@@ -20,7 +20,7 @@ from lionet._host.errors import DistributedError
 
 class WeightExchange(Exchange):
     def averaged(self, weights: dict[str, Tensor], bucket_size: int) -> dict[str, Tensor]:
-        """What becomes of the weights after an update, in float32 or float64."""
+        """The averaged weights after an update, in float32 or float64."""
         layout = FlatLayout(weights)
 
         def average(*arrays: Array) -> Array:
@@ -55,9 +55,9 @@ class Partial(WeightExchange):
 
 
 class Asynchronous(WeightExchange):
-    """There is one central copy of the weights. A rank adds its share of what it has changed, and takes the result.
+    """There is one central copy of the weights. A rank pushes 1/N of its change, and pulls the result.
 
-    Nobody waits for another's step, except at the first, which makes the central copy.
+    No rank waits for another's step, except at the first, which makes the central copy.
     """
 
     def __init__(self, name: str, every: float = 1) -> None:

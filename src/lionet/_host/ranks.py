@@ -19,16 +19,14 @@ class RankInfo(NamedTuple):
 
 
 def rank_info() -> RankInfo:
-    """What the launcher says, whether or not it has joined the others yet."""
+    """What the launcher says, whether or not this process has joined the others yet."""
     if _is_child_of_rank():
         return RankInfo()
     # A launcher's ranks inherit the variables of the job step that it runs in, so a world of one may be a stale one.
     by_mpi = [found for found in map(_from_environment, (_OPEN_MPI, _PMI)) if found]
-    return (
-        next((found for found in by_mpi if found.size > 1), RankInfo())
-        if by_mpi
-        else _from_environment(_SLURM) or RankInfo()
-    )
+    if not by_mpi:
+        return _from_environment(_SLURM) or RankInfo()
+    return next((found for found in by_mpi if found.size > 1), RankInfo())
 
 
 def torchrun_size() -> int:

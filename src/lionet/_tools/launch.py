@@ -49,7 +49,7 @@ def as_rank(launch: LaunchOptions, *, all_print: bool = False, threads: int | No
         os.environ["LIONET_THREADS"] = str(threads)
     settings.timeout()  # so that a bad one is refused only once
     size, info = launch.size(), ranks.rank_info()
-    if not _is_launched() and size is not None:
+    if os.environ.pop(_LAUNCHED, None) is None and info.size == 1 and size is not None:
         if size > 1 or launch.hosts:
             _start(size, launch.hosts)
     elif size not in (None, info.size):
@@ -71,10 +71,6 @@ def first_on_each_machine() -> Iterator[None]:
     yield
     if is_first:
         distributed.barrier()
-
-
-def _is_launched() -> bool:
-    return os.environ.pop(_LAUNCHED, None) is not None or ranks.rank_info().size > 1
 
 
 def _parse_hosts(hosts: str) -> list[tuple[str, int]]:

@@ -1,14 +1,14 @@
 """What `ln.fit` does across the ranks of a data-parallel run. In a single process all of it costs nothing."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from lionet import distributed, optim
 from lionet._array import streams
 from lionet._distributed.exchanges import exchange_of
 from lionet._distributed.job import process_group
-from lionet._distributed.sharding import padding_batches
+from lionet._distributed.sharding import pad_batches
 from lionet._distributed.weight_averaging import Asynchronous
 from lionet._host.errors import ArgumentError
 from lionet._training.progress import Tally
@@ -45,17 +45,19 @@ class TrainingGroup:
         """Inside the block every rank gets a batch at every step, if need be a padding batch."""
         fewest = {test: 1, train: 2}  # batch norm cannot train on one sample
         sharded = [loader for loader in fewest if loader is not None and loader.shard and process_group().size > 1]
-        with ExitStack() as stack:
+        try:
             for loader in sharded:
-                stack.enter_context(padding_batches(loader, fewest[loader]))
+                pad_batches(loader, fewest[loader])
             yield
+        finally:
+            for loader in sharded:
+                pad_batches(loader, 0)
         for loader in sharded:
             for damaged in process_group().all_gather("counts the damaged samples", dict(loader.damaged)):
                 loader.damaged |= damaged
 
     def reduces_metrics_after(self, step: int) -> bool:
-        is_asynchronous = isinstance(self._exchange, Asynchronous)
-        return self.is_single_process or not is_asynchronous or step % _ASYNCHRONOUS_STEPS == 0
+        return self.is_single_process or not isinstance(self._exchange, Asynchronous) or step % _ASYNCHRONOUS_STEPS == 0
 
     def all_reduce_metrics(self, doing: str, tally: Tally, signal: int | None = None) -> tuple[Tally, int | None]:
         """The sum of the ranks' tallies, with rank 0's times, and a signal if any of them has had one."""

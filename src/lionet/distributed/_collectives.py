@@ -95,15 +95,13 @@ def send(x: TensorLike, to: int) -> Tensor:
         number = _next_number()
         process_group().post(f"sends to rank {to}", to, "tensor", (number, array.copy()))
 
-    def fetch_gradient() -> Array:
-        return np.asarray(process_group().fetch(f"waits for a gradient from rank {to}", to, ("gradient", number)))
+    def backward(dy: Tensor) -> Tensor:
+        doing = f"waits for a gradient from rank {to}"
+        gradient = on_host(lambda: process_group().fetch(doing, to, ("gradient", number)), [], spec, device)
+        return gradient * cast(dy, spec.dtype)
 
     zero = on_host(post, [x], Spec((), dtypes.float32))
-    if not dtypes.is_float(x.dtype):
-        return zero
-    return differentiable(
-        zero, x, lambda dy: on_host(fetch_gradient, [], spec, device) * cast(dy, spec.dtype), always=True
-    )
+    return differentiable(zero, x, backward, always=True) if dtypes.is_float(x.dtype) else zero
 
 
 def receive(
@@ -130,9 +128,6 @@ def receive(
     def post_gradient(array: Array) -> None:
         process_group().post(f"sends a gradient to rank {source}", source, ("gradient", number), array.copy())
 
-    def backward(dy: Tensor) -> None:
-        on_host(post_gradient, [dy], NOTHING)
-
     if context.recorder is None:
         y = Tensor._of(device.upload(fetch()))
     elif shape is None:
@@ -140,7 +135,7 @@ def receive(
     else:
         dtype = dtypes.as_dtype(dtype or dtypes.float32)
         y = on_host(fetch, [], Spec(as_shape(shape), dtype), device)
-    return differentiable(y, None, backward, always=True)
+    return differentiable(y, None, lambda dy: on_host(post_gradient, [dy], NOTHING), always=True)
 
 
 def _as_rank(given: object, name: str) -> int:

@@ -161,24 +161,19 @@ class Pinned(nn.Layer):
         spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
         result = Spec((split.total, *x.shape[1:]) if is_here else (), x.dtype)
 
-        def own_gradient(parts: list[Array]) -> Array:
-            return split.unweighted(parts[self.rank])
-
         def backward(dy: Tensor) -> Tensor:
-            return split.all_to_all(dy, spec, partial(self._from_owner, split), own_gradient)
+            scatter = partial(self._from_owner, split)
+            return split.all_to_all(dy, spec, scatter, lambda parts: split.unweighted(parts[self.rank]))
 
         y = split.all_to_all(x, result, self._to_owner, lambda parts: np.concatenate(parts) if is_here else None)
         return differentiable(y, x, backward)
 
     def _scattered(self, x: Tensor, split: BatchSplit, result: Spec) -> Tensor:
         """From the owner's results for the global batch, those for this rank's rows."""
-        spec = Spec(x.shape, x.dtype)
-
-        def whole_gradient(parts: list[Array]) -> Array | None:
-            return None if self.layer is None else split.weighted(parts)
+        spec, is_here = Spec(x.shape, x.dtype), self.layer is not None
 
         def backward(dy: Tensor) -> Tensor:
-            return split.all_to_all(dy, spec, self._to_owner, whole_gradient)
+            return split.all_to_all(dy, spec, self._to_owner, lambda parts: split.weighted(parts) if is_here else None)
 
         y = split.all_to_all(x, result, partial(self._from_owner, split), lambda parts: parts[self.rank])
         return differentiable(y, x, backward, always=True)

@@ -87,14 +87,9 @@ def make_equal(tensors: Mapping[str, Tensor], *, average: bool) -> None:
         checksums = group.all_gather(what, [checksum(tensor.numpy()) for tensor in tensors.values()])
         for (name, tensor), each in zip(tensors.items(), zip(*checksums, strict=True), strict=True):
             if len(set(each)) > 1:
-                array = (
-                    _mean(name, tensor) if average and dtypes.is_float(tensor.dtype) else _from_rank_zero(name, tensor)
-                )
+                is_averaged = average and dtypes.is_float(tensor.dtype)
+                array = _mean(name, tensor) if is_averaged else group.broadcast(f"broadcasts {name}", tensor.numpy())
                 tensor._value = tensor.device.upload(array)  # a capture reads its state only when it runs
-
-
-def _from_rank_zero(name: str, tensor: Tensor) -> Array:
-    return process_group().broadcast(f"takes {name} from rank 0", tensor.numpy())
 
 
 def _mean(name: str, tensor: Tensor) -> Array:

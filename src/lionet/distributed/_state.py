@@ -112,9 +112,9 @@ def _by_member(state: dict[str, Array], names: Iterable[str]) -> dict[str, dict[
 def _scatter(holder: Stateful, state: dict[str, Array]) -> None:
     """`state` is empty except on rank 0."""
     group, parts = process_group(), _ModelParallelKeys(holder)
-    common, private = _sorted_by_rank(state, group.size)
     if not isinstance(holder, DistOpt):
-        common, *private = (_without_exchange(part) for part in (common, *private))
+        state = {key: array for key, array in state.items() if not RANK_KEY.sub(r"\3", key).startswith(EXCHANGE)}
+    common, private = _sorted_by_rank(state, group.size)
     for key, array in list(common.items()):
         if (owner := parts.owner(key)) is not None:
             private[owner][key] = common.pop(key)
@@ -127,10 +127,6 @@ def _scatter(holder: Stateful, state: dict[str, Array]) -> None:
     holder.load_state_dict(common | group.run("receives its own state", lambda: group.all_to_all(private))[0])
 
 
-def _without_exchange(state: dict[str, Array]) -> dict[str, Array]:
-    return {key: array for key, array in state.items() if not key.startswith(EXCHANGE)}
-
-
 def _sorted_by_rank(state: dict[str, Array], size: int) -> tuple[dict[str, Array], list[dict[str, Array]]]:
     """What all ranks load, and what each loads in its place."""
     common = common_state(state)
@@ -141,11 +137,8 @@ def _sorted_by_rank(state: dict[str, Array], size: int) -> tuple[dict[str, Array
         if rank < saved_size == size:
             private[rank][key] = state[match[0]]
         elif key.startswith(EXCHANGE) and key.endswith(".residual") and key in rank_zero:
-            if state[match[0]].shape != rank_zero[key].shape:
-                raise ShapeError(
-                    f"{match[0]} has shape {state[match[0]].shape}, but rank 0's has {rank_zero[key].shape}"
-                )
-            common[key] = (
-                common[key] + (state[match[0]] - rank_zero[key]) / saved_size
-            )  # so the ranks' mean stays the same
+            residual, first = state[match[0]], rank_zero[key]
+            if residual.shape != first.shape:
+                raise ShapeError(f"{match[0]} has shape {residual.shape}, but rank 0's has {first.shape}")
+            common[key] = common[key] + (residual - first) / saved_size  # so the ranks' mean stays the same
     return common, private
