@@ -8,10 +8,10 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from lionet._tools.bench.contestant import Setup
-from lionet._tools.bench.lionet_side import write_setup
-from lionet._tools.bench.process import Process
-from lionet._tools.bench.race import Spread, race
+from lionet._tools.bench.benchmark import Setup
+from lionet._tools.bench.lionet_benchmark import write_setup
+from lionet._tools.bench.process import WorkerProcess
+from lionet._tools.bench.timing import Quartiles, time_interleaved
 from lionet._tools.bench.workloads import WORKLOADS
 
 THREADS = 2
@@ -21,12 +21,12 @@ limits = [None, *(int(each) * 10**6 for each in megabytes)]
 with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
     setup = Setup(WORKLOADS[name], Path(folder), THREADS)
     write_setup(setup)
-    processes = [stack.enter_context(Process(str(limit), {"LIONET_THREADS": str(THREADS)})) for limit in limits]
+    processes = [stack.enter_context(WorkerProcess(str(limit), {"LIONET_THREADS": str(THREADS)})) for limit in limits]
     for process, limit in zip(processes, limits, strict=True):
-        process.ask("lionet_side:Lionet", setup=setup, eager=False, memory_limit=limit, dropout=True)
-    times = race(processes, rounds=5, seconds=0)
+        process.call("lionet_benchmark:LionetBenchmark", setup=setup, eager=False, memory_limit=limit, dropout=True)
+    times = time_interleaved(processes, rounds=5, seconds=0)
     for process, own in zip(processes, times, strict=True):
-        slowdown = Spread.of_ratios(own, times[0])
+        slowdown = Quartiles.of_ratios(own, times[0])
         quartiles = f"{slowdown.lower_quartile:.2f} to {slowdown.upper_quartile:.2f}"
-        peak = process.ask("peak_memory") / 1e6
+        peak = process.call("peak_memory") / 1e6
         print(f"limit {process.label:>10}: {peak:6,.0f} MB, {slowdown.median:.2f}x the time ({quartiles})")

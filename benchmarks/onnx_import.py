@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 import lionet as ln
-from lionet._tools.bench import torch_twins
-from lionet._tools.bench.race import Spread
+from lionet._tools.bench import torch_models
+from lionet._tools.bench.timing import Quartiles
 
 SAMPLE = (3, 224, 224)
 
@@ -55,7 +55,7 @@ def compare(title, steps, batch, repeats):
             for _ in range(repeats):
                 steps[side](x, y)
             times[side].append((time.perf_counter() - start) / repeats)
-    ratio = Spread.of_ratios(times[1][1:], times[0][1:])
+    ratio = Quartiles.of_ratios(times[1][1:], times[0][1:])
     print(
         f"{title}, batch {batch}: the zoo's takes {np.median(times[0]) * 1e3:,.0f} ms, and the imported one "
         f"{ratio.median:.2f}x that ({ratio.lower_quartile:.2f} to {ratio.upper_quartile:.2f})"
@@ -63,7 +63,7 @@ def compare(title, steps, batch, repeats):
 
 
 rounds = int(sys.argv[1]) if sys.argv[1:] else 9
-twin = torch_twins.create("resnet50", 1000, SAMPLE).eval()
+twin = torch_models.create("resnet50", 1000, SAMPLE).eval()
 from_zoo = ln.zoo.create("resnet50", num_classes=1000).eval()
 from_zoo.load_state_dict({name: value.numpy() for name, value in twin.state_dict().items()})
 for_inference = [inference(net) for net in (from_zoo, imported(twin, folded=True))]

@@ -16,7 +16,7 @@ import lionet as ln
 from lionet._checkpoint.card import Card
 from lionet._cli import main
 from lionet._tools.train import preprocessing
-from lionet._tools.train.preprocessing import Augment
+from lionet._tools.train.preprocessing import AugmentPolicy
 from lionet._training import plots
 from lionet.data import transforms
 from lionet.data._datasets import Images
@@ -229,12 +229,12 @@ def test_a_mean_image_is_subtracted_before_the_crop_and_survives_saving():
 
 def test_small_colour_images_are_augmented_and_grey_ones_are_not():
     colour = np.random.default_rng(0).integers(256, size=(20, 3, 32, 32), dtype=np.uint8)
-    prepared = preprocessing.choose(Images(colour, np.zeros(20)), 224, None, Augment())
+    prepared = preprocessing.choose(Images(colour, np.zeros(20)), 224, None, AugmentPolicy())
     assert [step["name"] for step in transforms.to_config(prepared.train)[0]] == ["RandomCrop", "Normalize"]
     batch, _ = next(iter(ln.data.Loader(Images(colour, np.zeros(20)), 20, transform=prepared.test)))
     assert batch.shape == colour.shape
     np.testing.assert_allclose([batch.mean((0, 2, 3)), batch.std((0, 2, 3))], [[0] * 3, [1] * 3], atol=1e-3)
-    assert preprocessing.choose(Images(colour[:, [0, 0, 0]], np.zeros(20)), 224, None, Augment()).train is None
+    assert preprocessing.choose(Images(colour[:, [0, 0, 0]], np.zeros(20)), 224, None, AugmentPolicy()).train is None
 
 
 def test_a_damaged_image_is_named_or_skipped_and_a_test_split_is_optional(tmp_path):

@@ -12,7 +12,7 @@ from support.messages import change_a_field
 
 import lionet as ln
 from lionet import caffe
-from lionet._tools.convert import Request, convert
+from lionet._tools.convert import ConvertRequest, convert
 from lionet.caffe import _schema
 
 pytestmark = [pytest.mark.usefixtures("reference", "small_machine"), pytest.mark.filterwarnings("ignore")]
@@ -129,7 +129,7 @@ def test_weights(tmp_path):
 def test_converting(tmp_path):
     def read(path):
         with contextlib.redirect_stdout(None), contextlib.redirect_stderr(None):
-            convert(Request(str(path), tmp_path / "out.onnx", None, None, (), ()))
+            convert(ConvertRequest(str(path), tmp_path / "out.onnx", None, None, (), ()))
 
     prototxt, _ = write_model(tmp_path, IMAGES)
     assert fuzz(read, prototxt, seeds=12, mutate=mutate_fields("NetParameter", is_text=True))["read"] > 0

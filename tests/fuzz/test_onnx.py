@@ -15,7 +15,7 @@ from support.onnx_models import floats, model_of, node_cases, runtime
 from support.programs import random_program
 
 import lionet as ln
-from lionet._tools.convert import Request, convert
+from lionet._tools.convert import ConvertRequest, convert
 from lionet.onnx._import import table
 from lionet.onnx._import.values import carrier
 
@@ -271,7 +271,7 @@ def test_external_data(network):
 def test_converting(suffix, network):
     def read(path):
         with contextlib.redirect_stdout(None), contextlib.redirect_stderr(None):
-            convert(Request(str(path), path.with_name(f"out{suffix}"), None, None, (), ()))
+            convert(ConvertRequest(str(path), path.with_name(f"out{suffix}"), None, None, (), ()))
 
     assert fuzz(read, network, seeds=15, mutate=mutate_model)["read"] > 0
 

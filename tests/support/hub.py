@@ -6,12 +6,12 @@ import pytest
 from support.photo_folders import shared
 
 import lionet as ln
-from lionet.zoo import _hub
+from lionet._zoo import hub
 
 
 def published(repository, file="model.safetensors"):
     try:
-        return _hub.fetch(repository, file)
+        return hub.fetch(repository, file)
     except (ln.DataError, ln.MissingExtraError) as error:
         pytest.skip(f"needs the hub: {error.message}")
 

@@ -42,7 +42,7 @@ def client_of(predictor, max_upload=None):
 
 
 def test_a_busy_model_leaves_the_loop_free_and_waiting_uploads_are_bounded(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.uploads.HELD_BYTES", len(IMAGE) + 1)
+    monkeypatch.setattr("lionet._tools.serve.uploads.MAX_BUFFERED_BYTES", len(IMAGE) + 1)
     predictor = HeldPredictor()
 
     async def visit():
@@ -59,7 +59,7 @@ def test_a_busy_model_leaves_the_loop_free_and_waiting_uploads_are_bounded(monke
 
 
 def test_a_silent_client_is_given_up(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.uploads.SILENCE_SECONDS", 0.01)
+    monkeypatch.setattr("lionet._tools.serve.uploads.READ_TIMEOUT_SECONDS", 0.01)
 
     async def stalling():
         yield IMAGE[:5]
@@ -88,7 +88,7 @@ def test_a_client_that_trickles_is_given_up(monkeypatch):
 
 
 def test_the_oldest_unfinished_upload_gives_way_to_a_new_one(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.uploads.HELD_BYTES", 2 * len(IMAGE))
+    monkeypatch.setattr("lionet._tools.serve.uploads.MAX_BUFFERED_BYTES", 2 * len(IMAGE))
     predictor = HeldPredictor()
     predictor.may_answer.set()
 

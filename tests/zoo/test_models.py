@@ -5,8 +5,8 @@ import pytest
 
 import lionet as ln
 from lionet import losses, nn, optim, zoo
+from lionet._zoo.registry import look_up
 from lionet.nn._members import members
-from lionet.zoo._catalogue import look_up
 
 # Published counts: torchvision's, timm's (ResNet-200, the pre-activation kinds, Inception without auxiliary heads,
 # Xception), Caffe's (LeNet, GoogLeNet, cifar10_full) and MobileNet V1's at width 1. The rest are summed by hand.
@@ -156,8 +156,8 @@ def test_parameter_counts_and_state_names_are_the_published_ones(name, undrawn):
     channels = 1 if name in ("mlp", "cnn") else 3
     logits, state = shapes_of(zoo.create(name).eval(), (channels, entry.image_size, entry.image_size))
     assert sum(math.prod(shape) for key, shape in state.items() if ".running_" not in key) == PARAMETERS[name]
-    assert logits == (1, entry.usual_classes)
-    assert state[f"{entry.head}.bias"] == (entry.usual_classes,)
+    assert logits == (1, entry.default_classes)
+    assert state[f"{entry.head}.bias"] == (entry.default_classes,)
     count, some = STATE.get(name, (len(state), {}))
     assert (len(state), {key: state.get(key) for key in some}) == (count, some)
 
@@ -217,11 +217,11 @@ def test_steps_on_small_grey_images_lower_the_loss(name):
 )
 def test_logits_are_those_of_pytorch(name, size):
     torch = pytest.importorskip("torch")
-    from lionet._tools.bench import torch_twins
+    from lionet._tools.bench import torch_models
 
     torch.manual_seed(0)
     x = torch.randn(4, 3, size, size)
-    twin = torch_twins.create(name, 5, x.shape[1:])
+    twin = torch_models.create(name, 5, x.shape[1:])
     for module in twin.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 0.5  # statistics under which every layer has a say in the result

@@ -9,7 +9,7 @@ from support.photo_folders import shared
 
 import lionet as ln
 from lionet import zoo
-from lionet.zoo import _hub
+from lionet._zoo import hub
 
 X = np.random.default_rng(0).standard_normal((2, 3, 8, 8), np.float32)
 
@@ -110,19 +110,19 @@ def test_weights_that_do_not_fit_are_refused(saved):
 def test_weights_for_another_input_are_refused(change, words, tmp_path, monkeypatch):
     stated = {"mean": [0.5] * 3, "std": [0.5] * 3, "input_size": [3, 299, 299]} | change
     (tmp_path / "config.json").write_text(json.dumps({"pretrained_cfg": stated}))
-    monkeypatch.setattr(_hub, "fetch", lambda _, file: tmp_path / file)
+    monkeypatch.setattr(hub, "fetch", lambda _, file: tmp_path / file)
     with pytest.raises(ln.DataError, match=words):
         zoo.create("xception", pretrained=True)
 
 
 def test_a_failed_download_names_the_repository(monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
+    client = pytest.importorskip("huggingface_hub")
 
     def fail(*_):
         raise ConnectionError("no route\nand a page of advice")
 
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(hub, "hf_hub_download", fail)
+    monkeypatch.setattr(client, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(client, "hf_hub_download", fail)
     with pytest.raises(ln.DataError) as raised:
-        _hub.fetch("timm/resnet34.a1_in1k", "model.safetensors")
+        hub.fetch("timm/resnet34.a1_in1k", "model.safetensors")
     assert raised.value.message.endswith("of timm/resnet34.a1_in1k from the Hugging Face hub: no route")

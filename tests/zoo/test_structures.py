@@ -8,7 +8,7 @@ from support.photo_folders import shared
 
 import lionet as ln
 from lionet import nn, zoo
-from lionet.zoo import _vgg
+from lionet._zoo import vgg
 
 pytestmark = pytest.mark.usefixtures("reference")
 rng = np.random.default_rng(0)
@@ -67,7 +67,7 @@ def test_logits_are_those_of_pytorch(name, network, side, tmp_path):
 def test_vgg_takes_timms_convolutions_for_its_dense_layers(tmp_path, monkeypatch):
     from support import networks
 
-    monkeypatch.setattr(_vgg, "_HIDDEN", 32)
+    monkeypatch.setattr(vgg, "_HIDDEN", 32)
     x = images(64)
     state = {key: value for key, value in random_state("vgg11", x).items() if key.startswith("features.")}
     for layer, shape in {

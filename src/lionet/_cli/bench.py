@@ -9,7 +9,7 @@ from lionet._cli.launching import exchange_option, launch_options
 from lionet._cli.parameters import COUNT, POSITIVE, byte_size, new_file
 from lionet._host import settings
 from lionet._tools.bench import report, scaling, workloads
-from lionet._tools.bench.measure import PEERS, Options, measure
+from lionet._tools.bench.measure import PEERS, BenchOptions, measure
 from lionet._tools.launch import LaunchOptions, as_rank
 
 
@@ -21,7 +21,9 @@ from lionet._tools.launch import LaunchOptions, as_rank
 @click.option("--image-size", type=COUNT, help="Height and width, in place of the workload's own.")
 @click.option("--memory-limit", type=byte_size, metavar="SIZE", help="For the tensors of a step, like 900MB.")
 @click.option("--threads", type=click.IntRange(1, settings.MAX_THREADS), help="For each side.  [default: all]")
-@click.option("--seconds", type=POSITIVE, default=Options.seconds, show_default=True, help="Time each for this long.")
+@click.option(
+    "--seconds", type=POSITIVE, default=BenchOptions.seconds, show_default=True, help="Time each for this long."
+)
 @click.option("--rounds", type=COUNT, help="Time this many rounds, in place of --seconds.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--profile", is_flag=True, help="Show the time of each kernel.")
@@ -44,7 +46,7 @@ def bench(
     With -n, measure how well training scales over ranks, each of which has the workload's batch.
     """
     with as_rank(launch, threads=threads):
-        options = Options(threads or settings.threads(), **choices)
+        options = BenchOptions(threads or settings.threads(), **choices)
         chosen = [workload.resized(batch_size, image_size) for workload in workloads.choose(names, options.peer)]
         if distributed.world().size > 1 or exchange is not None:
             chosen = [workload for workload in chosen if workload.training or names]
@@ -53,7 +55,7 @@ def bench(
             _in_one_process(chosen, options, as_json)
 
 
-def _in_one_process(chosen: list[workloads.Workload], options: Options, as_json: bool) -> None:
+def _in_one_process(chosen: list[workloads.Workload], options: BenchOptions, as_json: bool) -> None:
     if len(chosen) > 1 and (options.trace or options.dot):
         raise click.UsageError("--trace and --dot write one file, so name one workload")
     if as_json:

@@ -34,4 +34,4 @@ def convert(**flags: Any) -> None:
     IN is a run's folder, model or checkpoint; a zoo name, for its ImageNet weights; an .onnx file; a Caffe .prototxt
     or .caffemodel, with the other beside it; or one of SINGA's files of weights.
     """
-    tool.convert(tool.Request(**flags))
+    tool.convert(tool.ConvertRequest(**flags))

@@ -11,7 +11,7 @@ from lionet._tools.pack import images as tool
 from lionet._tools.pack import sources
 
 _PATH = click.Path(path_type=Path, readable=False)
-_DEFAULTS = tool.Options()
+_DEFAULTS = tool.PackOptions()
 
 
 @click.command(context_settings={"show_default": True})
@@ -61,4 +61,4 @@ def pack(
         raise click.UsageError("--test-list and --test-folder go with --train-list or --train-folder, not with SOURCE")
     else:
         splits = sources.from_layout(source, label)
-    tool.pack(splits, out.expanduser(), tool.Options(**options))
+    tool.pack(splits, out.expanduser(), tool.PackOptions(**options))

@@ -12,7 +12,7 @@ from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, label
 from lionet._tools import sources
 from lionet._tools import train as tool
 from lionet._tools.launch import LaunchOptions, as_rank
-from lionet._tools.train.augmentation import Level
+from lionet._tools.train.augmentation import AugmentLevel
 from lionet._training import loop, recipe
 from lionet._training.step import PRECISIONS
 
@@ -27,7 +27,7 @@ class _Train(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """The word after --augment is its value only if it is a level, since it may as well be MODEL or DATA."""
         spelled = [
-            "--augment=flip" if word == "--augment" and following.upper() not in Level.__members__ else word
+            "--augment=flip" if word == "--augment" and following.upper() not in AugmentLevel.__members__ else word
             for word, following in itertools.pairwise([*args, ""])
         ]
         return super().parse_args(ctx, spelled)
@@ -54,7 +54,7 @@ class _Train(click.Command):
 @click.option("--image-size", type=click.IntRange(1, 4096), help="Height and width of the model's input.")
 @click.option(
     "--augment",
-    type=click.Choice(Level, case_sensitive=False),
+    type=click.Choice(AugmentLevel, case_sensitive=False),
     help="Alone it is flip, which crops and mirrors.  [default: shift; flip for CIFAR and ImageNet]",
 )
 @label_option
@@ -88,6 +88,6 @@ def train(launch: LaunchOptions, data: str | None, singa_data: str | None, no_gr
         raise click.UsageError("give either DATA or -data, not both")
     source = next(given for given in (data, singa_data, sources.BUNDLED) if given is not None)
     flags |= {"source": source, "graph": not no_graph}
-    request, options = take(tool.Request, flags), take(loop.Options, flags)
+    request, options = take(tool.TrainRequest, flags), take(loop.Options, flags)
     with as_rank(launch):
         tool.train(request, options)

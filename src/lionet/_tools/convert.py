@@ -25,7 +25,7 @@ from lionet.nn._port import Port
 _BATCH, _LENGTH = 1, 64  # of the example, where a model leaves them open
 
 
-class Request(NamedTuple):
+class ConvertRequest(NamedTuple):
     source: str
     target: Path
     weights: Path | None
@@ -38,13 +38,13 @@ class Request(NamedTuple):
         return self.target.suffix.lower() == ".onnx"
 
 
-class Opened(NamedTuple):
+class SourceModel(NamedTuple):
     content: nn.Layer | Mapping[str, Any]  # a network, or only its weights
     metadata: Mapping[str, str]
     inputs: Sequence[Spec] = ()  # an example's, as far as the source tells
 
 
-def convert(request: Request) -> None:
+def convert(request: ConvertRequest) -> None:
     if not request.wants_onnx and request.target.suffix.lower() != ".safetensors":
         raise ArgumentError(f"the name {request.target.name} must end in .onnx or .safetensors, which sets the format")
     source = models.model_file(Path(request.source))
@@ -59,7 +59,7 @@ def convert(request: Request) -> None:
         raise
 
 
-def _open(request: Request, path: Path) -> Opened:
+def _open(request: ConvertRequest, path: Path) -> SourceModel:
     suffix = path.suffix.lower()
     is_caffe = suffix in (".prototxt", ".caffemodel")
     is_zoo = request.source in zoo.names() and (request.weights is not None or not path.exists())
@@ -79,13 +79,13 @@ def _open(request: Request, path: Path) -> Opened:
 
         files = find_pair(path) if request.weights is None else (path, request.weights)
         net = caffe.load(*files, outputs=request.outputs or None)
-        return Opened(net, {}, _declared(net.inputs) if net._pending is None else ())
+        return SourceModel(net, {}, _declared(net.inputs) if net._pending is None else ())
     if suffix == ".onnx":
         from lionet import onnx
 
         model = onnx.load(path, outputs=request.outputs or None)
         is_cut_run = request.outputs and in_metadata(model.metadata)  # its classes no longer apply
-        return Opened(model, {} if is_cut_run else model.metadata, _declared(model.inputs))
+        return SourceModel(model, {} if is_cut_run else model.metadata, _declared(model.inputs))
     if suffix == ".safetensors":
         return _from_run(request, path)
     return _from_singa(request, path)
@@ -101,36 +101,36 @@ def _declared(ports: Sequence[Port]) -> list[Spec]:
     return specs
 
 
-def _described(content: nn.Layer | Mapping[str, Any], card: Card) -> Opened:
+def _from_card(content: nn.Layer | Mapping[str, Any], card: Card) -> SourceModel:
     inputs = [] if card.input_shape is None else [Spec((_BATCH, *card.input_shape), dtypes.float32)]
-    return Opened(content, card.as_metadata(), inputs)
+    return SourceModel(content, card.as_metadata(), inputs)
 
 
-def _from_run(request: Request, path: Path) -> Opened:
+def _from_run(request: ConvertRequest, path: Path) -> SourceModel:
     models.require_card(path)
     content: nn.Layer | Mapping[str, Any]
     if request.wants_onnx:
         content, card = models.rebuild(path, request.factory, get_device())
     else:
         card, content = read_model(path, None)
-    return _described(content, upgraded(card, path))
+    return _from_card(content, upgraded(card, path))
 
 
-def _from_zoo(request: Request) -> Opened:
+def _from_zoo(request: ConvertRequest) -> SourceModel:
     if request.weights is not None and has_card(path := models.model_file(request.weights)):
         return _from_run(request._replace(factory=request.source), path)
     found = open_classifier(ModelFlags(request.source, weights=request.weights), any_image=False)
     steps, arrays = (None, {}) if found.preprocessing is None else transforms.to_config(found.preprocessing)
     classes, layers = found.labels.names, layer_settings(found.model)
     card = Card(found.name, len(classes), classes, layers, found.input_shape, steps, arrays, activation="softmax")
-    return _described(found.model, card)
+    return _from_card(found.model, card)
 
 
-def _from_singa(request: Request, path: Path) -> Opened:
+def _from_singa(request: ConvertRequest, path: Path) -> SourceModel:
     from lionet.singa._files import read_weights
 
     if (weights := read_weights(path)) is not None:
-        return Opened(weights, {})
+        return SourceModel(weights, {})
     if not path.exists():
         raise ArgumentError(f"{request.source!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
     raise DataError(
@@ -138,7 +138,7 @@ def _from_singa(request: Request, path: Path) -> Opened:
     )
 
 
-def _write_safetensors(request: Request, opened: Opened) -> None:
+def _write_safetensors(request: ConvertRequest, opened: SourceModel) -> None:
     state = opened.content.state_dict() if isinstance(opened.content, nn.Layer) else opened.content
     if not state:
         raise DataError(f"{request.source} has no weights")
@@ -147,7 +147,7 @@ def _write_safetensors(request: Request, opened: Opened) -> None:
     print(f"wrote {request.target}: {len(state)} tensors")
 
 
-def _write_onnx(request: Request, opened: Opened) -> None:
+def _write_onnx(request: ConvertRequest, opened: SourceModel) -> None:
     from lionet import onnx
 
     if not isinstance(opened.content, nn.Layer):

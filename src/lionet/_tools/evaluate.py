@@ -9,14 +9,14 @@ from lionet._array.indexing import one_hot
 from lionet._checkpoint.card import Activation
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import sources
-from lionet._tools.classifier.labels import Labels
-from lionet._tools.classifier.opening import Classifier, ModelFlags, naming_model, open_classifier
+from lionet._tools.classifier.labels import ClassNames
+from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 from lionet._tools.sources import Labelled
 from lionet._training.progress import scores_in_words
 from lionet._training.scoring import Loss, Scorer
 from lionet.data._datasets import MissingSplitError, Split
 
-_LAST_LINES = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
+_ACCURACY_LABELS = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
 
 
 def evaluate(
@@ -40,7 +40,7 @@ def evaluate(
         dataset, split = _open_as_trained(classifier, source, split)
     else:
         dataset, split = _open(classifier, source, split, label)
-    _require_fit(classifier, dataset, source)
+    _check_inputs(classifier, dataset, source)
     loader = data.Loader(
         _relabelled(dataset, classifier.labels),
         classifier.fixed_batch or batch_size,
@@ -49,7 +49,7 @@ def evaluate(
         threads=loader_threads,
         skip_damaged=skip_damaged,
     )
-    with naming_model(flags):
+    with errors_name_model(flags):
         tally = Scorer(classifier.logits(), _loss_for(classifier.outputs.activation), graph)(loader)
     sources.report_damage(loader)
     if not math.isfinite(tally.loss):
@@ -60,7 +60,7 @@ def evaluate(
     else:
         shown = scores_in_words(tally.loss, tally.accuracy, tally.top5_accuracy)
         print(f"{classifier.name} on {tally.samples:,} images of {source}: {shown}")
-        print(f"{_LAST_LINES[split]} {tally.accuracy:.1%}")
+        print(f"{_ACCURACY_LABELS[split]} {tally.accuracy:.1%}")
 
 
 def _loss_for(activation: Activation | None) -> Loss:
@@ -98,7 +98,7 @@ def _open(classifier: Classifier, source: str, split: Split | None, label: str |
     return dataset, None
 
 
-def _require_fit(classifier: Classifier, dataset: Labelled, source: str) -> None:
+def _check_inputs(classifier: Classifier, dataset: Labelled, source: str) -> None:
     for number, (given, wanted) in enumerate(zip(sources.columns_of(dataset), classifier.columns, strict=False), 1):
         if given != wanted:
             raise DataError(f"input {number} of the model is the column {wanted!r}, but that of {source} is {given!r}")
@@ -107,7 +107,7 @@ def _require_fit(classifier: Classifier, dataset: Labelled, source: str) -> None
         raise DataError(f"{classifier.name} was trained on inputs of shape {trained}, but these have {shape}")
 
 
-def _relabelled(dataset: Labelled, labels: Labels) -> Labelled:
+def _relabelled(dataset: Labelled, labels: ClassNames) -> Labelled:
     """The data set with the model's numbers for its classes, which may go by their names or by their ids."""
     own = dataset.classes
     known = labels.ids if set(own) <= set(labels.ids) else labels.names or own

@@ -14,14 +14,14 @@ from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
 from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
-from lionet._tools.classifier.pixels import shaping_of
+from lionet._tools.classifier.pixels import geometric_steps
 from lionet._training.checkpoint import ends_its_run, read_model
 from lionet._training.folder import MODEL, RunFolder
+from lionet._zoo.registry import ModelSpec, look_up
 from lionet.data import transforms
-from lionet.zoo._catalogue import Entry, look_up
 
 
-def find(name: str) -> tuple[str, Entry]:
+def find(name: str) -> tuple[str, ModelSpec]:
     """The name under which a model is saved, and how it is made. For `file.py:factory` this runs the file."""
     file, _, function = name.rpartition(":")
     if name.endswith(".py"):
@@ -32,7 +32,7 @@ def find(name: str) -> tuple[str, Entry]:
     factory = getattr(_import(path), function, None)
     if not callable(factory) or isinstance(factory, nn.Layer):
         raise ArgumentError(f"{path} has no function or class {function!r}")
-    return f"{path.name}:{function}", Entry(lambda classes: _call(factory, name, classes))
+    return f"{path.name}:{function}", ModelSpec(lambda classes: _call(factory, name, classes))
 
 
 def _import(path: Path) -> ModuleType:
@@ -110,8 +110,8 @@ def stored_preprocessing(card: Card, path: Path) -> transforms.Compose | None:
         return None
     try:
         steps = transforms.from_config(card.preprocessing, card.arrays)
-        shaping = shaping_of(steps._steps)
-        if card.image_size is None or not shaping or isinstance(shaping[0], transforms.Resize):
+        geometric = geometric_steps(steps._steps)
+        if card.image_size is None or not geometric or isinstance(geometric[0], transforms.Resize):
             return steps
         height, width = card.image_size  # a crop would show another part of an image of another size
         return transforms.Compose(transforms.Resize((height, width)), steps)

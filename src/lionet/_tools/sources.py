@@ -67,7 +67,7 @@ def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None)
         images = Images(dataset.images[kept], numbers[dataset.labels[kept]], classes)
         images.mean_image = dataset.mean_image
         return images
-    return _Selection(dataset, kept, numbers, classes)
+    return _Subset(dataset, kept, numbers, classes)
 
 
 def _label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
@@ -82,12 +82,12 @@ def _label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
         return np.array([places[name] for name in own])
     if (is_numbered(own) and len(own) <= len(wanted)) or (is_numbered(wanted) and len(own) == len(wanted)):
         return np.arange(len(own))
-    strangers = [name for name in own if name not in places]
-    shown = ", ".join(strangers[:5]) + (", ..." if strangers[5:] else "")
+    unknown = [name for name in own if name not in places]
+    shown = ", ".join(unknown[:5]) + (", ..." if unknown[5:] else "")
     raise DataError(f"the data has classes that are not among the model's {len(wanted)}: {shown}")
 
 
-class _Selection(ImageDataset):
+class _Subset(ImageDataset):
     """The images at `kept` in another set, each with its label looked up in `numbers`."""
 
     def __init__(self, whole: ImageDataset, kept: Array, numbers: Array, classes: Sequence[str]) -> None:

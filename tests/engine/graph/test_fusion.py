@@ -6,7 +6,7 @@ from support.compare import assert_close
 
 import lionet as ln
 from lionet import nn, optim, zoo
-from lionet.zoo._resnet import BasicBlock
+from lionet._zoo.resnet import BasicBlock
 
 X = np.random.default_rng(0).standard_normal((16, 32, 16, 16), np.float32)
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import lionet as ln
-from lionet._tools.bench import agreement, race, workloads
-from lionet._tools.bench.contestant import Contestant, Setup
-from lionet._tools.bench.lionet_side import write_setup
-from lionet._tools.bench.process import Process
-from lionet._tools.bench.race import Spread
+from lionet._tools.bench import agreement, timing, workloads
+from lionet._tools.bench.benchmark import Benchmark, Setup
+from lionet._tools.bench.lionet_benchmark import write_setup
+from lionet._tools.bench.process import WorkerProcess
+from lionet._tools.bench.timing import Quartiles
 
 
 class Pretender:
@@ -17,27 +17,27 @@ class Pretender:
     def __init__(self, seconds, log):
         self.seconds, self.log = seconds, log
 
-    def ask(self, name, steps):
+    def call(self, name, steps):
         self.log.append((self.seconds, steps))
         return self.seconds
 
 
 def test_contestants_take_turns_and_short_steps_come_in_bursts():
     log = []
-    times = race.race([Pretender(0.001, log), Pretender(2.0, log)], rounds=3, seconds=100)
+    times = timing.time_interleaved([Pretender(0.001, log), Pretender(2.0, log)], rounds=3, seconds=100)
     assert times == [[0.001] * 3, [2.0] * 3]
     short, long = (0.001, 100), (2.0, 1)
     assert log[-6:] == [short, long, long, short, short, long]
 
 
 def test_slow_steps_still_get_some_rounds():
-    (times,) = race.race([Pretender(9.0, [])], rounds=None, seconds=0)
-    assert len(times) == race.FEWEST_ROUNDS
+    (times,) = timing.time_interleaved([Pretender(9.0, [])], rounds=None, seconds=0)
+    assert len(times) == timing.MIN_ROUNDS
 
 
 def test_the_ratio_is_taken_round_by_round():
     drift = np.array([1, 5, 2, 9, 3])
-    assert Spread.of_ratios(drift * [2, 2, 3, 1, 4], drift) == Spread(2, 2, 3)
+    assert Quartiles.of_ratios(drift * [2, 2, 3, 1, 4], drift) == Quartiles(2, 2, 3)
 
 
 def test_losses_may_differ_by_rounding():
@@ -62,19 +62,19 @@ def test_other_logits_are_refused(wrong):
 
 
 def test_a_step_that_is_not_finite_is_not_timed():
-    class Diverged(Contestant):
+    class Diverged(Benchmark):
         def step(self):
             return np.inf
 
     with pytest.raises(ln.LionetError, match="not finite"):
-        Diverged().burst(2)
+        Diverged().time_steps(2)
 
 
 def test_a_process_that_dies_is_named():
-    with Process("the victim", {}) as process:
+    with WorkerProcess("the victim", {}) as process:
         process._child.kill()
         with pytest.raises(ln.LionetError, match="the process of the victim ended with status"):
-            process.ask("burst", steps=1)
+            process.call("time_steps", steps=1)
 
 
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of loaded libraries")
@@ -82,9 +82,9 @@ def test_lionet_runs_without_pytorch_or_its_allocator_settings(tmp_path, monkeyp
     monkeypatch.setenv("MALLOC_MMAP_MAX_", "0")
     setup = Setup(workloads.WORKLOADS["mlp"].resized(4, 4), tmp_path, threads=1)
     write_setup(setup)
-    with Process("Lionet", {}) as process:
-        process.ask("lionet_side:Lionet", setup=setup, eager=False, memory_limit=None, dropout=True)
-        _, losses = process.ask("first_steps", count=3)
+    with WorkerProcess("Lionet", {}) as process:
+        process.call("lionet_benchmark:LionetBenchmark", setup=setup, eager=False, memory_limit=None, dropout=True)
+        _, losses = process.call("first_steps", count=3)
         facts = Path(f"/proc/{process._child.pid}")
         assert "libtorch" not in (facts / "maps").read_text()
         assert b"MALLOC_" not in (facts / "environ").read_bytes()

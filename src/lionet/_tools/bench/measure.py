@@ -11,10 +11,10 @@ from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet._host.extras import require
 from lionet._tools.bench import agreement
-from lionet._tools.bench.contestant import Setup
-from lionet._tools.bench.lionet_side import write_setup
-from lionet._tools.bench.process import Process
-from lionet._tools.bench.race import Spread, race
+from lionet._tools.bench.benchmark import Setup
+from lionet._tools.bench.lionet_benchmark import write_setup
+from lionet._tools.bench.process import WorkerProcess
+from lionet._tools.bench.timing import Quartiles, time_interleaved
 from lionet._tools.bench.workloads import Workload
 
 FIRST_STEPS = 3  # enough for the gradients and the momentum to show in the loss
@@ -24,7 +24,7 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "1717986
 
 
 @dataclass(frozen=True)
-class Options:
+class BenchOptions:
     threads: int
     peer: str | None = None
     eager: bool = False
@@ -47,44 +47,44 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PeerResult:
     name: str
     version: str
-    step_seconds: Spread
-    speedup: Spread  # the peer's time over Lionet's
+    step_seconds: Quartiles
+    speedup: Quartiles  # the peer's time over Lionet's
     peak_memory: int | None  # for PyTorch, with default settings
     difference: float  # between the two sides' first results, relative
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchResult:
     workload: Workload
     rounds: int
-    step_seconds: Spread
+    step_seconds: Quartiles
     first_step_seconds: dict[str, float]  # with a "cold" and a "warm" kernel cache
     compile_seconds: dict[str, float | None]  # the part of that before the step runs
     peak_memory: dict[str, int | None]  # of the same two processes
-    peer: Comparison | None
+    peer: PeerResult | None
     profile: str | None
 
 
 @dataclass(frozen=True)
-class _Started:
+class _WarmedUp:
     """A contestant that has taken its first steps."""
 
-    process: Process
+    process: WorkerProcess
     compile_seconds: float | None
     first_seconds: float  # with compiling
     results: list[Array]
 
     def finish(self) -> int | None:
         """End the process, and give its peak memory."""
-        peak: int | None = self.process.ask("peak_memory")
+        peak: int | None = self.process.call("peak_memory")
         self.process.close()
         return peak
 
 
-def measure(workload: Workload, options: Options) -> Result:
+def measure(workload: Workload, options: BenchOptions) -> BenchResult:
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder, ExitStack() as processes:
         setup = Setup(workload, Path(folder), options.threads)
         write_setup(setup)
@@ -92,56 +92,58 @@ def measure(workload: Workload, options: Options) -> Result:
 
 
 class _Measurement:
-    def __init__(self, setup: Setup, options: Options, processes: ExitStack) -> None:
+    def __init__(self, setup: Setup, options: BenchOptions, processes: ExitStack) -> None:
         self.setup = setup
         self.options = options
         self.processes = processes
         self._has_layouts = len(setup.workload.input_shape) == 4
 
-    def run(self) -> Result:
+    def run(self) -> BenchResult:
         options = self.options
         cold = self._lionet()
         cold_peak = cold.finish()
         warm = self._lionet()
         if options.peer is None:
             comparison = None
-            (times,) = race([warm.process], options.rounds, options.seconds)
+            (times,) = time_interleaved([warm.process], options.rounds, options.seconds)
         else:
             times, comparison = self._compare(warm, options.peer)
-        peaks = {"cold": cold_peak, "warm": warm.process.ask("peak_memory")}
+        peaks = {"cold": cold_peak, "warm": warm.process.call("peak_memory")}
         profile = None
         if options.inspects:
-            profile = warm.process.ask("inspect", table=options.profile, trace=options.trace, dot=options.dot)
+            profile = warm.process.call("inspect", table=options.profile, trace=options.trace, dot=options.dot)
         first_steps = {"cold": cold.first_seconds, "warm": warm.first_seconds}
         compiling = {"cold": cold.compile_seconds, "warm": warm.compile_seconds}
-        return Result(
-            self.setup.workload, len(times), Spread.of(times), first_steps, compiling, peaks, comparison, profile
+        return BenchResult(
+            self.setup.workload, len(times), Quartiles.of(times), first_steps, compiling, peaks, comparison, profile
         )
 
-    def _compare(self, ours: _Started, peer_name: str) -> tuple[list[float], Comparison]:
+    def _compare(self, ours: _WarmedUp, peer_name: str) -> tuple[list[float], PeerResult]:
         if peer_name == "torch":
-            peak = self._start("default PyTorch", "torch_side:DefaultTorch").finish()
+            peak = self._start("default PyTorch", "torch_benchmark:DefaultTorch").finish()
             layouts = [False, True] if self._has_layouts else [False]
             peers = [self._tuned_torch(channels_last) for channels_last in layouts]
         else:
-            with Process("the export to ONNX", {}) as exporter:  # apart, so that PyTorch's memory is not counted
-                exporter.ask("torch_side:DefaultTorch", setup=self.setup)
-                exporter.ask("export")
-            peers = [self._start("onnxruntime", "onnx_side:OnnxRuntime")]
-            peak = peers[0].process.ask("peak_memory")
+            with WorkerProcess("the export to ONNX", {}) as exporter:  # apart, so that PyTorch's memory is not counted
+                exporter.call("torch_benchmark:DefaultTorch", setup=self.setup)
+                exporter.call("export")
+            peers = [self._start("onnxruntime", "onnx_benchmark:OnnxRuntimeBenchmark")]
+            peak = peers[0].process.call("peak_memory")
         difference = self._check_agreement(ours, peers[-1])
         # Every form of the peer runs to the end: a short trial on a noisy machine can pick the slower one.
-        own_times, *times = race([each.process for each in (ours, *peers)], self.options.rounds, self.options.seconds)
+        own_times, *times = time_interleaved(
+            [each.process for each in (ours, *peers)], self.options.rounds, self.options.seconds
+        )
         peer, peer_times = min(
-            zip(peers, times, strict=True), key=lambda pair: Spread.of_ratios(pair[1], own_times).median
+            zip(peers, times, strict=True), key=lambda pair: Quartiles.of_ratios(pair[1], own_times).median
         )
         for each in peers:
             each.process.close()
         version = importlib.metadata.version(peer_name)
-        speedup = Spread.of_ratios(peer_times, own_times)
-        return own_times, Comparison(peer.process.label, version, Spread.of(peer_times), speedup, peak, difference)
+        speedup = Quartiles.of_ratios(peer_times, own_times)
+        return own_times, PeerResult(peer.process.label, version, Quartiles.of(peer_times), speedup, peak, difference)
 
-    def _check_agreement(self, ours: _Started, peer: _Started) -> float:
+    def _check_agreement(self, ours: _WarmedUp, peer: _WarmedUp) -> float:
         workload = self.setup.workload
         if workload.training and workload.has_dropout:  # the two sides draw different masks
             ours, peer = self._lionet(dropout=False), self._tuned_torch(channels_last=True, dropout=False)
@@ -150,22 +152,22 @@ class _Measurement:
         check = agreement.check_losses if workload.training else agreement.check_logits
         return check(ours.results, peer.results, peer.process.label)
 
-    def _tuned_torch(self, channels_last: bool, dropout: bool = True) -> _Started:
+    def _tuned_torch(self, channels_last: bool, dropout: bool = True) -> _WarmedUp:
         label = "tuned PyTorch"
         if self._has_layouts:
             label += " (channels-last)" if channels_last else " (NCHW)"
         return self._start(
-            label, "torch_side:TunedTorch", KEEP_FREED_MEMORY, channels_last=channels_last, dropout=dropout
+            label, "torch_benchmark:TunedTorch", KEEP_FREED_MEMORY, channels_last=channels_last, dropout=dropout
         )
 
-    def _lionet(self, dropout: bool = True) -> _Started:
+    def _lionet(self, dropout: bool = True) -> _WarmedUp:
         environment = {"LIONET_CACHE": str(self.setup.folder / "cache"), "LIONET_THREADS": str(self.setup.threads)}
         settings = {"eager": self.options.eager, "memory_limit": self.options.memory_limit, "dropout": dropout}
-        return self._start("Lionet", "lionet_side:Lionet", environment, **settings)
+        return self._start("Lionet", "lionet_benchmark:LionetBenchmark", environment, **settings)
 
-    def _start(self, label: str, kind: str, environment: dict[str, str] | None = None, **settings: Any) -> _Started:
-        process = self.processes.enter_context(Process(label, environment or {}))
-        process.ask(kind, setup=self.setup, **settings)
-        compiling = process.ask("compile")
-        seconds, results = process.ask("first_steps", count=FIRST_STEPS)
-        return _Started(process, compiling, (compiling or 0) + seconds[0], results)
+    def _start(self, label: str, kind: str, environment: dict[str, str] | None = None, **settings: Any) -> _WarmedUp:
+        process = self.processes.enter_context(WorkerProcess(label, environment or {}))
+        process.call(kind, setup=self.setup, **settings)
+        compiling = process.call("compile")
+        seconds, results = process.call("first_steps", count=FIRST_STEPS)
+        return _WarmedUp(process, compiling, (compiling or 0) + seconds[0], results)

@@ -11,7 +11,7 @@ from typing import Any, Self
 from lionet._host.errors import LionetError
 
 
-class Process:
+class WorkerProcess:
     """A process that serves one contestant until the `with` block ends."""
 
     def __init__(self, label: str, environment: Mapping[str, str]) -> None:
@@ -25,7 +25,7 @@ class Process:
             start_new_session=True,  # Ctrl-C reaches only the command, which then ends its processes
         )
 
-    def ask(self, name: str, /, **arguments: Any) -> Any:
+    def call(self, name: str, /, **arguments: Any) -> Any:
         """The first request names the contestant as `module:class`; later ones name its methods."""
         assert self._child.stdin is not None and self._child.stdout is not None
         try:

@@ -6,18 +6,18 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from lionet._host import settings, system
-from lionet._tools.bench.measure import Options, Result
-from lionet._tools.bench.race import Spread
+from lionet._tools.bench.measure import BenchOptions, BenchResult
+from lionet._tools.bench.timing import Quartiles
 
 
-def heading(options: Options) -> str:
+def heading(options: BenchOptions) -> str:
     mode = "eager" if options.eager else "compiled"
     limit = f", memory limit {_megabytes(options.memory_limit)}" if options.memory_limit else ""
     threads = _count(options.threads, "thread")
     return f"{system.processor_name()}, {threads}, device {settings.device_name()}, float32, {mode}{limit}"
 
 
-def as_text(result: Result) -> str:
+def as_text(result: BenchResult) -> str:
     workload = result.workload
     kind = "training" if workload.training else "inference"
     lines = [f"{workload.name}: {kind} on {'x'.join(map(str, workload.input_shape))}, {_count(result.rounds, 'round')}"]
@@ -25,7 +25,7 @@ def as_text(result: Result) -> str:
     return "\n".join([*lines, "", result.profile] if result.profile else lines)
 
 
-def as_json(results: Sequence[Result], options: Options) -> str:
+def as_json(results: Sequence[BenchResult], options: BenchOptions) -> str:
     report = {
         "lionet": version("lionet"),
         "processor": system.processor_name(),
@@ -46,7 +46,7 @@ def as_json(results: Sequence[Result], options: Options) -> str:
     return json.dumps(report, indent=2)
 
 
-def _rows(result: Result) -> Iterator[tuple[str, str]]:
+def _rows(result: BenchResult) -> Iterator[tuple[str, str]]:
     first, peaks, peer = result.first_step_seconds, result.peak_memory, result.peer
     yield "step", _speed(result, result.step_seconds)
     yield "first step", f"{first['cold']:.2f} s with a cold cache, {first['warm']:.2f} s with a warm one"
@@ -65,17 +65,17 @@ def _rows(result: Result) -> Iterator[tuple[str, str]]:
         yield "memory", f"{share:.2f} of the {_megabytes(peer.peak_memory)} that the peer takes with default settings"
 
 
-def _rate(result: Result, seconds: Spread) -> float:
+def _rate(result: BenchResult, seconds: Quartiles) -> float:
     return result.workload.batch_size / seconds.median
 
 
-def _share(result: Result) -> float | None:
+def _share(result: BenchResult) -> float | None:
     """Lionet's higher peak over the peer's."""
     peaks = [peak for peak in result.peak_memory.values() if peak]
     return max(peaks) / result.peer.peak_memory if peaks and result.peer and result.peer.peak_memory else None
 
 
-def _speed(result: Result, seconds: Spread) -> str:
+def _speed(result: BenchResult, seconds: Quartiles) -> str:
     digits = 3 if seconds.median < 0.01 else 1
     median, low, high = (f"{part * 1e3:.{digits}f}" for part in asdict(seconds).values())
     samples = "texts" if result.workload.is_text else "images"

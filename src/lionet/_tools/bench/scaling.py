@@ -12,22 +12,22 @@ from lionet import distributed
 from lionet._host import settings
 from lionet._host.errors import ArgumentError
 from lionet._tools.bench import report
-from lionet._tools.bench.contestant import Setup
-from lionet._tools.bench.lionet_side import Lionet, write_setup
-from lionet._tools.bench.measure import FIRST_STEPS, Options
-from lionet._tools.bench.race import FEWEST_ROUNDS, Spread, steps_to_fill_a_burst
+from lionet._tools.bench.benchmark import Setup
+from lionet._tools.bench.lionet_benchmark import LionetBenchmark, write_setup
+from lionet._tools.bench.measure import FIRST_STEPS, BenchOptions
+from lionet._tools.bench.timing import MIN_ROUNDS, Quartiles, steps_per_sample
 from lionet._tools.bench.workloads import Workload
 
 
 @dataclass(frozen=True)
-class Scaling:
+class ScalingResult:
     workload: Workload  # of each rank
     ranks: int
     exchange: str
     rounds: int
-    together: Spread  # samples a second, of all ranks
-    apart: Spread
-    efficiency: Spread
+    together: Quartiles  # samples a second, of all ranks
+    apart: Quartiles
+    efficiency: Quartiles
     bytes_per_step: int  # that a rank sends
 
     def __str__(self) -> str:
@@ -42,7 +42,7 @@ class Scaling:
         )
 
 
-def measure_all(workloads: list[Workload], options: Options, exchange: str, as_json: bool) -> str:
+def measure_all(workloads: list[Workload], options: BenchOptions, exchange: str, as_json: bool) -> str:
     if options.peer or options.inspects:
         raise ArgumentError("--vs, --profile, --trace and --dot are for one process, so not for ranks")
     if inferring := [workload.name for workload in workloads if not workload.training]:
@@ -54,21 +54,23 @@ def measure_all(workloads: list[Workload], options: Options, exchange: str, as_j
     return "\n\n".join([report.heading(options), *map(str, results)])
 
 
-def measure(workload: Workload, options: Options, exchange: str) -> Scaling:
+def measure(workload: Workload, options: BenchOptions, exchange: str) -> ScalingResult:
     """Each rank has two copies of the model, and steps with and without the exchange take turns."""
     world = distributed.world()
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder:
         setup = Setup(workload, Path(folder), options.threads)
         write_setup(setup)
-        together, apart = (Lionet(setup, options.eager, options.memory_limit, True, each) for each in (exchange, None))
+        together, apart = (
+            LionetBenchmark(setup, options.eager, options.memory_limit, True, each) for each in (exchange, None)
+        )
     for side in (apart, together):
         side.first_steps(FIRST_STEPS - 1)
-    steps = steps_to_fill_a_burst(float(_seconds(together, 1).max()))
+    steps = steps_per_sample(float(_seconds(together, 1).max()))
 
-    rates: dict[Lionet, list[float]] = {together: [], apart: []}
+    rates: dict[LionetBenchmark, list[float]] = {together: [], apart: []}
     sides, sent = [together, apart], world.bytes_sent
     deadline = time.monotonic() + (0 if options.rounds else options.seconds)
-    while len(rates[apart]) < (options.rounds or FEWEST_ROUNDS) or distributed.broadcast(time.monotonic() < deadline):
+    while len(rates[apart]) < (options.rounds or MIN_ROUNDS) or distributed.broadcast(time.monotonic() < deadline):
         for side in sides:
             seconds = _seconds(side, steps)
             paces = np.full_like(seconds, seconds.max()) if side is together else seconds
@@ -76,11 +78,15 @@ def measure(workload: Workload, options: Options, exchange: str) -> Scaling:
         sides.reverse()  # neither always goes first
     rounds = len(rates[apart])
     taken = rounds * (steps + (steps > 1))  # a burst of several steps begins with one more
-    spreads = Spread.of(rates[together]), Spread.of(rates[apart]), Spread.of_ratios(rates[together], rates[apart])
-    return Scaling(workload, world.size, exchange, rounds, *spreads, (world.bytes_sent - sent) // taken)
+    spreads = (
+        Quartiles.of(rates[together]),
+        Quartiles.of(rates[apart]),
+        Quartiles.of_ratios(rates[together], rates[apart]),
+    )
+    return ScalingResult(workload, world.size, exchange, rounds, *spreads, (world.bytes_sent - sent) // taken)
 
 
-def _seconds(side: Lionet, steps: int) -> np.ndarray:
+def _seconds(side: LionetBenchmark, steps: int) -> np.ndarray:
     """Each rank's seconds a step, from a common start."""
     distributed.barrier()
-    return distributed.all_gather(side.burst(steps)).numpy()
+    return distributed.all_gather(side.time_steps(steps)).numpy()

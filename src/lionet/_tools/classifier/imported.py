@@ -26,11 +26,11 @@ SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 
 _CHANNELS = (1, 3)
 # Nodes of ONNX and layers of Caffe that only move numbers.
-_KEEP_VALUES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Dropout", "Concat")
+_PASS_THROUGH_OPS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Dropout", "Concat")
 _SUM_TOLERANCE = 0.01  # probabilities in float16 are that far off
 
 
-class Imported(nn.Layer):
+class ImportedClassifier(nn.Layer):
     """`card` is that of the run that it was converted from, if any."""
 
     def __init__(self, path: Path, weights: Path | None, output: str | None, *, is_prepared: bool) -> None:
@@ -44,8 +44,8 @@ class Imported(nn.Layer):
                 raise ArgumentError(f"{path} holds its own weights, so it takes no --weights")
             self.net = onnx.load(path, outputs=None if output is None else [output])
             graph = self.net._graph
-            makers = {name: (node.kind, node.inputs) for node in graph.nodes for name in node.outputs}
-            self.ends_in_sigmoid = _are_sigmoids(graph.outputs, makers)
+            producers = {name: (node.kind, node.inputs) for node in graph.nodes for name in node.outputs}
+            self.ends_in_sigmoid = _are_sigmoids(graph.outputs, producers)
             if output is None and in_metadata(self.net.metadata):
                 self.card = Card.from_metadata(path, self.net.metadata)
                 self.card.check_sizes(path)
@@ -56,8 +56,8 @@ class Imported(nn.Layer):
             files = find_pair(path) if weights is None else (path, weights)
             self.net = caffe.load(*files, outputs=output, transform=not is_prepared)
             plan = self.net._definition.phases[False].scores
-            makers = {top: (step.layer.type, step.bottoms) for step in plan.steps for top in step.tops}
-            self.ends_in_sigmoid = _are_sigmoids(plan.results, makers)
+            producers = {top: (step.layer.type, step.bottoms) for step in plan.steps for top in step.tops}
+            self.ends_in_sigmoid = _are_sigmoids(plan.results, producers)
         self.file = str(path)
         if len(self.net.inputs) != 1:
             raise DataError(f"{path} is no image classifier: it takes the inputs {_names(self.net.inputs)}")
@@ -113,13 +113,13 @@ class Imported(nn.Layer):
         return cast(output.reshape(batch, -1)[:count], dtypes.float32)
 
 
-def _are_sigmoids(values: Sequence[Any], makers: Mapping[Any, tuple[str, Sequence[Any]]]) -> bool:
+def _are_sigmoids(values: Sequence[Any], producers: Mapping[Any, tuple[str, Sequence[Any]]]) -> bool:
     """`makers` has the kind and the inputs of the node that gives each value. Numbers from 0 to 1 could be logits."""
     waiting, seen = list(values), set()
     while waiting:
         seen.add(value := waiting.pop())
-        kind, inputs = makers.get(value, ("", ()))
-        if kind in _KEEP_VALUES:
+        kind, inputs = producers.get(value, ("", ()))
+        if kind in _PASS_THROUGH_OPS:
             waiting += set(inputs if kind == "Concat" else inputs[:1]) - seen
         elif kind != "Sigmoid":
             return False

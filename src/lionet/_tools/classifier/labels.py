@@ -18,33 +18,33 @@ _WITH_ID = re.compile(r'"?(?P<key>n\d{8})"?(?:[ ,;:]+(?P<name>.*))?')
 _NUMBERED = re.compile(r'"?(?P<key>\d{1,9})(?:\.0)?"?(?: ?(?P<mark>[,;:=]) ?| )(?P<name>.+)')
 
 
-class Labels(NamedTuple):
+class ClassNames(NamedTuple):
     names: tuple[str, ...]
     ids: tuple[str, ...] = ()  # such as WordNet's, by which the folders of a data set may go
 
 
-def yes_or_no(name: str) -> Labels:
+def binary_classes(name: str) -> ClassNames:
     """The two classes of a model with one output, which is for the class `name`."""
-    return Labels(("0", "1") if name == "0" else (f"not {name}", name))
+    return ClassNames(("0", "1") if name == "0" else (f"not {name}", name))
 
 
-def apply(source: str, classes: Sequence[str], *, is_yes_or_no: bool = False) -> Labels:
+def apply(source: str, classes: Sequence[str], *, is_binary: bool = False) -> ClassNames:
     """The labels in `source` for a model with these classes: by their ids if it has them all, and else in order."""
     is_keyword = source == IMAGENET and not Path(source).is_file()
-    labels = Labels(tuple(zoo.imagenet_classes())) if is_keyword else read(Path(source).expanduser())
-    if len(labels.names) == 1 and len(classes) == 2 and is_yes_or_no:
-        return yes_or_no(labels.names[0])
+    labels = ClassNames(tuple(zoo.imagenet_classes())) if is_keyword else read(Path(source).expanduser())
+    if len(labels.names) == 1 and len(classes) == 2 and is_binary:
+        return binary_classes(labels.names[0])
     by_id = dict(zip(labels.ids, labels.names, strict=False))
     if not classes:  # a run need not have saved any
         return labels
     if by_id.keys() >= set(classes):
-        return Labels(tuple(by_id[each] for each in classes), tuple(classes))
+        return ClassNames(tuple(by_id[each] for each in classes), tuple(classes))
     if len(labels.names) != len(classes):
         raise DataError(f"{source} names {len(labels.names):,} classes, but the model has {len(classes):,}")
     return labels
 
 
-def read(path: Path) -> Labels:
+def read(path: Path) -> ClassNames:
     """A name a line, perhaps after a WordNet id or the class's number; or JSON."""
     with file_errors("read", path):
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
@@ -56,14 +56,14 @@ def read(path: Path) -> Labels:
         raise DataError(f"{path} holds no labels")
     with_ids = [found for row in rows.values() if (found := _match(_WITH_ID, row))]
     if len(with_ids) == len(rows):
-        return Labels(tuple(map(_name, with_ids)), tuple(found["key"] for found in with_ids))
+        return ClassNames(tuple(map(_name, with_ids)), tuple(found["key"] for found in with_ids))
     numbered = {line: found for line, row in rows.items() if (found := _match(_NUMBERED, row))}
     names = {int(found["key"]): _name(found) for found in numbered.values()}
     if sorted(names) == list(range(len(rows))):
-        return Labels(tuple(names[index] for index in range(len(rows))))
+        return ClassNames(tuple(names[index] for index in range(len(rows))))
     if 2 * sum(bool(found["mark"]) for found in numbered.values()) > len(rows):
         _refuse_numbering(path, rows, numbered)
-    return Labels(tuple(map(unquoted, rows.values())))
+    return ClassNames(tuple(map(unquoted, rows.values())))
 
 
 def _match(pattern: re.Pattern[str], row: str) -> re.Match[str] | None:
@@ -84,7 +84,7 @@ def _refuse_numbering(path: Path, rows: dict[int, str], numbered: dict[int, re.M
     raise DataError(f"{path} numbers its {len(rows):,} classes, but has no class {absent}; they count from 0")
 
 
-def _from_json(path: Path) -> Labels:
+def _from_json(path: Path) -> ClassNames:
     """A list, or an object with the numbers as keys, alone or as `id2label`. An entry is a name or [id, name]."""
     with file_errors("read", path):
         content = path.read_bytes()
@@ -94,9 +94,9 @@ def _from_json(path: Path) -> Labels:
             found = found.get("id2label", found)
             found = [found[str(index)] for index in range(len(found))]
         if isinstance(found, list) and all(isinstance(entry, str) for entry in found):
-            return Labels(tuple(found))
+            return ClassNames(tuple(found))
         if isinstance(found, list) and all(isinstance(entry, list) for entry in found):
-            return Labels(tuple(str(name) for _, name in found), tuple(str(each) for each, _ in found))
+            return ClassNames(tuple(str(name) for _, name in found), tuple(str(each) for each, _ in found))
     except json.JSONDecodeError as error:
         raise DataError(f"{path} is not JSON: {error}") from None
     except (ValueError, TypeError, LookupError, RecursionError):

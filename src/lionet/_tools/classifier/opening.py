@@ -17,13 +17,13 @@ from lionet._engine.core.device import Device, get_device
 from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
 from lionet._tools import models
 from lionet._tools.classifier import imported, labels, pixels
-from lionet._tools.classifier.labels import Labels
+from lionet._tools.classifier.labels import ClassNames
 from lionet._tools.classifier.outputs import Logits, Outputs, upgraded
 from lionet._tools.classifier.pixels import PixelFlags
+from lionet._zoo.factory import read_weights, with_weights
+from lionet._zoo.registry import look_up
 from lionet.data._datasets import numbered_classes
 from lionet.data.transforms import Compose
-from lionet.zoo._catalogue import look_up
-from lionet.zoo._creating import read_weights, with_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Classifier(NamedTuple):
     name: str
     model: nn.Layer  # in eval mode
     outputs: Outputs
-    labels: Labels  # which may be empty for a run on data without classes
+    labels: ClassNames  # which may be empty for a run on data without classes
     input_shape: tuple[int, ...] | None
     preprocessing: Compose | None
     columns: tuple[str, ...] = ()  # of the table that it was trained on
@@ -64,7 +64,7 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
     path, device = Path(flags.model).expanduser(), get_device(flags.device)
     is_imported = path.suffix.lower() in imported.SUFFIXES and not path.is_dir()
     is_zoo = flags.model in zoo.names() and (flags.weights is not None or not path.exists())
-    _refuse_idle_flags(flags, is_imported, is_zoo)
+    _check_flags_apply(flags, is_imported, is_zoo)
     if is_imported:
         found = _from_import(path, flags, device)
     elif is_zoo:
@@ -76,21 +76,21 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
     if flags.activation not in (None, found.outputs.activation):
         found = found._replace(outputs=Outputs(flags.activation))
     any_image = any_image or flags.pixels != PixelFlags()
-    with naming_model(flags):
+    with errors_name_model(flags):
         if any_image or is_imported or is_zoo:
             found = _for_images(found, flags.pixels, required=any_image)
         if (any_image and not found.labels.names) or (found.outputs.activation == "none" and found.input_shape):
-            found = _with_a_name_for_each_output(found)
-    is_yes_or_no = found.outputs.activation == "sigmoid" and len(found.labels.names) == 1
-    if is_yes_or_no:
-        found = found._replace(labels=labels.yes_or_no(found.labels.names[0]))
+            found = _name_all_outputs(found)
+    is_binary = found.outputs.activation == "sigmoid" and len(found.labels.names) == 1
+    if is_binary:
+        found = found._replace(labels=labels.binary_classes(found.labels.names[0]))
     if flags.labels is not None:
-        found = found._replace(labels=labels.apply(flags.labels, found.labels.names, is_yes_or_no=is_yes_or_no))
+        found = found._replace(labels=labels.apply(flags.labels, found.labels.names, is_binary=is_binary))
     return found
 
 
 @contextmanager
-def naming_model(flags: ModelFlags) -> Iterator[None]:
+def errors_name_model(flags: ModelFlags) -> Iterator[None]:
     """Add the model's file to the block's errors, since weights meet their layers only at the first call."""
     try:
         yield
@@ -100,7 +100,7 @@ def naming_model(flags: ModelFlags) -> Iterator[None]:
         raise
 
 
-def _refuse_idle_flags(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> None:
+def _check_flags_apply(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> None:
     if flags.output is not None and not is_imported:
         raise ArgumentError("--output is for ONNX and Caffe models")
     if flags.factory is not None and (is_imported or is_zoo):
@@ -109,12 +109,12 @@ def _refuse_idle_flags(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> No
         raise ArgumentError(f"--weights goes with a zoo name or a prototxt, and {flags.model!r} is neither")
 
 
-def _described(model: nn.Layer, card: Card, path: Path) -> Classifier:
+def _from_card(model: nn.Layer, card: Card, path: Path) -> Classifier:
     preprocessing = models.stored_preprocessing(card, path)
     classes = (*card.classes, *numbered_classes(card.num_classes or 0)[len(card.classes) :])
     card = upgraded(card, path)
     outputs = Outputs(card.activation, card.ends_in_activation)
-    found = Classifier(card.name, model, outputs, Labels(classes), card.input_shape, preprocessing, card.columns)
+    found = Classifier(card.name, model, outputs, ClassNames(classes), card.input_shape, preprocessing, card.columns)
     return found._replace(label=card.label, on_white=card.on_white)
 
 
@@ -123,7 +123,7 @@ def _from_run(path: Path, name: str | None, flags: PixelFlags, device: Device) -
     model, card = models.rebuild(path, name, device)
     if card.preprocessing is None and not flags.scales:
         raise _unknown_preprocessing(path)
-    return _described(model, card, path)
+    return _from_card(model, card, path)
 
 
 def _unknown_preprocessing(path: Path) -> DataError:
@@ -146,19 +146,19 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
             classes = tuple(zoo.imagenet_classes())
         except (DataError, MissingExtraError) as error:
             print(f"classes go by their numbers, unless --labels names them: {error.message}", file=sys.stderr)
-    usual = entry.published.pixels
+    usual = entry.pretrained.pixels
     if flags.weights is not None and not flags.pixels.scales:
         print(f"{flags.weights.name} gets {usual.in_words()}; see --scale, --mean, --std and --bgr", file=sys.stderr)
     shape = (usual.channels, entry.image_size, entry.image_size)
-    return Classifier(name, model, Outputs("softmax"), Labels(classes), shape, zoo.preprocessing(name))
+    return Classifier(name, model, Outputs("softmax"), ClassNames(classes), shape, zoo.preprocessing(name))
 
 
 def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     weights = flags.weights and flags.weights.expanduser()
     is_prepared = dataclasses.replace(flags.pixels, bgr=False).scales
-    model = imported.Imported(path, weights, flags.output, is_prepared=is_prepared).to(device).eval()
+    model = imported.ImportedClassifier(path, weights, flags.output, is_prepared=is_prepared).to(device).eval()
     if model.card is not None and model.card.preprocessing is not None:
-        return _described(model, model.card, path)._replace(fixed_batch=model.fixed_batch)
+        return _from_card(model, model.card, path)._replace(fixed_batch=model.fixed_batch)
     if model.card is not None and not flags.pixels.scales:
         raise _unknown_preprocessing(path)
     shape = model.image_shape(flags.pixels.image_size)
@@ -173,7 +173,7 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     if model.card is not None and model.card.activation is not None:
         outputs = Outputs(model.card.activation, model.card.ends_in_activation)
     steps = pixels.unscaled()
-    return Classifier(path.name, model, outputs, Labels(classes), shape, steps, fixed_batch=model.fixed_batch)
+    return Classifier(path.name, model, outputs, ClassNames(classes), shape, steps, fixed_batch=model.fixed_batch)
 
 
 def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classifier:
@@ -187,7 +187,7 @@ def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classif
     return found._replace(input_shape=shape, preprocessing=pixels.for_any_image(found.preprocessing, shape, flags))
 
 
-def _with_a_name_for_each_output(found: Classifier) -> Classifier:
+def _name_all_outputs(found: Classifier) -> Classifier:
     with no_grad():
         count = compile(found.logits())(np.zeros((1, *(found.input_shape or ())), np.float32)).shape[1]
-    return found if count == len(found.labels.names) else found._replace(labels=Labels(numbered_classes(count)))
+    return found if count == len(found.labels.names) else found._replace(labels=ClassNames(numbered_classes(count)))

@@ -16,7 +16,7 @@ from lionet._training.activation import OF_LOSSES
 from lionet._training.checkpoint import read_settings
 from lionet._training.folder import MODEL, RunFolder
 
-_LEAST_PROBABILITY = 1e-30  # so that its logarithm is finite
+_MIN_PROBABILITY = 1e-30  # so that its logarithm is finite
 _CHOICES = "--activation sigmoid for independent yes-or-no answers, or --activation none for a regression"
 
 
@@ -71,4 +71,4 @@ class Logits(nn.Layer):
 
 
 def _log(probabilities: Tensor) -> Tensor:
-    return log(maximum(probabilities, _LEAST_PROBABILITY))
+    return log(maximum(probabilities, _MIN_PROBABILITY))

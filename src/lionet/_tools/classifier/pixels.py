@@ -14,8 +14,8 @@ from lionet.data._transforms.colours import Scaling
 from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
 
-_WHITE = 255
-CROP_SHARE = 7 / 8  # of a photo's shorter side, which a centre crop usually keeps
+_MAX_PIXEL = 255
+CROP_RATIO = 7 / 8  # of a photo's shorter side, which a centre crop usually keeps
 
 Shape = tuple[int, int, int]  # channels, height, width
 
@@ -38,12 +38,12 @@ class PixelFlags:
         return self.bgr or any(each is not None for each in (self.scale, self.mean, self.mean_file, self.std))
 
 
-def scaling_of(steps: Sequence[Transform]) -> list[Transform]:
+def scaling_steps(steps: Sequence[Transform]) -> list[Transform]:
     """Those that change the pixels' values, and not where they are."""
     return [step for step in steps if isinstance(step, ColorMode | Scaling)]
 
 
-def shaping_of(steps: Sequence[Transform]) -> list[Transform]:
+def geometric_steps(steps: Sequence[Transform]) -> list[Transform]:
     return [step for step in steps if not isinstance(step, ColorMode | Scaling)]
 
 
@@ -51,7 +51,7 @@ def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compo
     """Steps that bring an image of any size to `shape`. The flags replace the model's `own` shaping or scaling."""
     channels, size = shape[0], shape[1:]
     steps = _overridden(list(own._steps if own else ()), shape, flags)
-    if not scaling_of(steps):
+    if not scaling_steps(steps):
         steps.append(Scaling())
     if not has(steps, Resize):
         steps = _resizing_for(steps, size) + steps
@@ -73,22 +73,22 @@ def has(steps: Sequence[Transform], *kinds: type[Transform]) -> bool:
 
 def split_at_last_resize(steps: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
     """The steps that give an image its proportions, such as a pack's, and those that give it the model's size."""
-    shaping = shaping_of(steps)
-    place = max((place for place, step in enumerate(shaping) if isinstance(step, Resize)), default=0)
-    return shaping[:place], shaping[place:]
+    geometric = geometric_steps(steps)
+    place = max((place for place, step in enumerate(geometric) if isinstance(step, Resize)), default=0)
+    return geometric[:place], geometric[place:]
 
 
 def _overridden(steps: list[Transform], shape: Shape, flags: PixelFlags) -> list[Transform]:
     """A model's own steps, with what the flags put in their place."""
     channels, size = shape[0], shape[1:]
-    scaling = _from_flags(flags, channels) if flags.scales else scaling_of(steps)
+    scaling = _from_flags(flags, channels) if flags.scales else scaling_steps(steps)
     first, sizing = split_at_last_resize(steps)
     if flags.resize is not None:
         if flags.resize < max(size):
             raise ArgumentError(f"--resize {flags.resize} leaves too little for a crop of {size[0]}x{size[1]}")
         sizing = [Resize(flags.resize), CenterCrop(size)]
     elif flags.image_size is not None and has(sizing, CenterCrop, TenCrop):
-        sizing = [Resize(round(max(size) / CROP_SHARE)), CenterCrop(size)]
+        sizing = [Resize(round(max(size) / CROP_RATIO)), CenterCrop(size)]
     elif flags.image_size is not None:
         sizing = [Resize(size)] if first else []
     elif not flags.scales:
@@ -114,14 +114,14 @@ def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:
     for flag, numbers in (("--mean", mean), ("--std", std)):
         if len(numbers) not in (1, channels):
             raise ArgumentError(f"{flag} has {len(numbers)} numbers, but the model's images have {channels} channels")
-    scale = flags.scale or (1 / _WHITE if 0 < max(mean) < 1 else 1.0)
+    scale = flags.scale or (1 / _MAX_PIXEL if 0 < max(mean) < 1 else 1.0)
     colours = ColorMode("L" if channels == 1 else "BGR" if flags.bgr else "RGB")
     if flags.mean_file is not None:
         try:
             return [colours, SubtractMean(_read_mean(flags.mean_file, channels), scale=scale), Normalize(0, std)]
         except (ArgumentError, ShapeError) as error:
             raise DataError(f"cannot subtract {flags.mean_file}: {error.message}") from None
-    white = _WHITE * scale
+    white = _MAX_PIXEL * scale
     if max(mean) > white:
         raise ArgumentError(
             f"--mean is subtracted after --scale, which leaves pixels from 0 to {white:g}. "
@@ -132,7 +132,7 @@ def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:
 
 def unscaled() -> Compose:
     """Pixels from 0 to 255."""
-    return Compose(Normalize(0, 1 / _WHITE))
+    return Compose(Normalize(0, 1 / _MAX_PIXEL))
 
 
 def _read_mean(path: Path, channels: int) -> Array:

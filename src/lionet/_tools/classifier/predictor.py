@@ -9,7 +9,7 @@ from lionet._compile.function import compile
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, ShapeError
-from lionet._tools.classifier.opening import Classifier, ModelFlags, naming_model, open_classifier
+from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 from lionet.data._images import decode_image
 from lionet.data._transforms.steps import Compose, decoded
 
@@ -70,5 +70,5 @@ class Predictor:
 
 def open_predictor(flags: ModelFlags) -> Predictor:
     classifier = open_classifier(flags, any_image=True)
-    with naming_model(flags):
+    with errors_name_model(flags):
         return Predictor(classifier)

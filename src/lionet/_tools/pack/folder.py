@@ -16,7 +16,7 @@ from lionet.data._layouts.packing import is_pack_file
 
 
 @contextlib.contextmanager
-def filling(out: Path, overwrite: bool) -> Iterator[Path]:
+def staging(out: Path, overwrite: bool) -> Iterator[Path]:
     """Give an empty folder, whose files take the place of the pack in `out` if the block succeeds."""
     work = out / WORK_FOLDER
     with file_errors("write to", out):
@@ -33,7 +33,7 @@ def filling(out: Path, overwrite: bool) -> Iterator[Path]:
                 (work / "new").mkdir()
                 yield work / "new"
                 _check_free(out, overwrite)  # a run may have opened the old pack meanwhile
-                _move_in(work / "new", out)
+                _commit(work / "new", out)
             finally:
                 if not (out / MOVING_MARK).exists():
                     lock.close()  # Windows cannot remove an open file
@@ -55,7 +55,7 @@ def _check_free(out: Path, overwrite: bool) -> None:
         require_closed(path)
 
 
-def _move_in(new: Path, out: Path) -> None:
+def _commit(new: Path, out: Path) -> None:
     for path in new.iterdir():
         with path.open("ab") as file:
             os.fsync(file.fileno())

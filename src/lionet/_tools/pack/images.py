@@ -16,7 +16,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.bars import progress_bar
 from lionet._host.errors import DataError
-from lionet._tools.pack.folder import filling
+from lionet._tools.pack.folder import staging
 from lionet.data._datasets import ImageDataset, Split
 from lionet.data._layouts.image_files import ImageFiles
 from lionet.data._layouts.manifests import Part, Resizing
@@ -27,11 +27,11 @@ from lionet.data.transforms import CenterCrop
 
 MAX_SIZE = 4096
 
-_AHEAD_PER_THREAD = 4
+_PREFETCH_PER_THREAD = 4
 
 
 @dataclass(frozen=True)
-class Options:
+class PackOptions:
     shard_size: int = 1280
     image_size: int = 256
     crop: bool = False
@@ -42,18 +42,18 @@ class Options:
     overwrite: bool = False
 
 
-class _Packed(NamedTuple):
+class _EncodedImage(NamedTuple):
     key: bytes
     value: bytes
     label: int
     pixels: Array
 
 
-def pack(splits: Mapping[Split, ImageDataset], out: Path, options: Options) -> None:
+def pack(splits: Mapping[Split, ImageDataset], out: Path, options: PackOptions) -> None:
     """Write the splits to `out`, and print what it holds."""
     classes = max((dataset.classes for dataset in splits.values()), key=len)
     pixel_sums = np.zeros((options.image_size, options.image_size, 3), np.int64)
-    with filling(out, options.overwrite) as folder:
+    with staging(out, options.overwrite) as folder:
         parts = {split: _pack_split(dataset, split, folder, pixel_sums, options) for split, dataset in splits.items()}
         write_summary(folder, classes, pixel_sums / parts["train"].records, parts, _resizing(splits["train"], options))
 
@@ -67,7 +67,7 @@ def pack(splits: Mapping[Split, ImageDataset], out: Path, options: Options) -> N
         print(f"skipped {sum(part.skipped for part in parts.values()):,} damaged image(s)")
 
 
-def _resizing(dataset: ImageDataset, options: Options) -> Resizing:
+def _resizing(dataset: ImageDataset, options: PackOptions) -> Resizing:
     """The images of another pack are square already, in the way that it chose."""
     earlier, shape = resizing_of(dataset), dataset.image_shape
     is_square = earlier and shape is not None and shape[0] == shape[1]
@@ -75,13 +75,13 @@ def _resizing(dataset: ImageDataset, options: Options) -> Resizing:
     return "crop" if crops else "squash"
 
 
-def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: Array, options: Options) -> Part:
+def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: Array, options: PackOptions) -> Part:
     """Training images are shuffled, and added to `pixel_sums`."""
     order = np.arange(len(dataset))
     if split == "train":
         np.random.default_rng(options.seed).shuffle(order)
     threads = options.threads or settings.threads()
-    outcomes = _in_order(lambda index: _pack_image(dataset, index, options), map(int, order), threads)
+    outcomes = _bounded_map(lambda index: _pack_image(dataset, index, options), map(int, order), threads)
     with (
         SplitWriter(folder, split, options.shard_size) as writer,
         contextlib.closing(outcomes),
@@ -89,7 +89,7 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
     ):
         for outcome in outcomes:
             bar.update()
-            if isinstance(outcome, _Packed):
+            if isinstance(outcome, _EncodedImage):
                 writer.add(outcome.key, outcome.value, outcome.label)
                 if split == "train":
                     pixel_sums += outcome.pixels
@@ -102,17 +102,17 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
     return writer.part(skipped=len(dataset) - writer.records)
 
 
-def _pack_image(dataset: ImageDataset, index: int, options: Options) -> _Packed | DataError:
+def _pack_image(dataset: ImageDataset, index: int, options: PackOptions) -> _EncodedImage | DataError:
     try:
         pixels = _resized(dataset.image(index), options)
     except DataError as error:
         return error
     label = dataset.label(index)
     key = (dataset.root / dataset.names[index]).as_posix() if isinstance(dataset, ImageFiles) else str(index)
-    return _Packed(os.fsencode(key), encode_jpeg(pixels, label, quality=options.quality), label, pixels)
+    return _EncodedImage(os.fsencode(key), encode_jpeg(pixels, label, quality=options.quality), label, pixels)
 
 
-def _resized(pixels: Array, options: Options) -> Array:
+def _resized(pixels: Array, options: PackOptions) -> Array:
     from PIL import Image
 
     height, width = pixels.shape[:2]
@@ -124,16 +124,16 @@ def _resized(pixels: Array, options: Options) -> Array:
     return np.asarray(image.resize((options.image_size, options.image_size), Image.Resampling.BILINEAR))
 
 
-def _in_order(
-    work: Callable[[int], _Packed | DataError], indices: Iterable[int], threads: int
-) -> Generator[_Packed | DataError, None, None]:
+def _bounded_map(
+    work: Callable[[int], _EncodedImage | DataError], indices: Iterable[int], threads: int
+) -> Generator[_EncodedImage | DataError, None, None]:
     """Like `Executor.map`, which would queue all the work at once."""
     pool = ThreadPoolExecutor(threads, "lionet-pack")
-    pending: deque[Future[_Packed | DataError]] = deque()
+    pending: deque[Future[_EncodedImage | DataError]] = deque()
     try:
         for index in indices:
             pending.append(pool.submit(work, index))
-            if len(pending) > _AHEAD_PER_THREAD * threads:
+            if len(pending) > _PREFETCH_PER_THREAD * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -18,7 +18,7 @@ class Connection(H11Protocol):
         super().connection_made(transport)
         self._start_timer()
         if len(self.connections) > MAX_CONNECTIONS:
-            self._make_room()
+            self._evict_oldest()
 
     def on_response_complete(self) -> None:
         self._timer.cancel()
@@ -31,7 +31,7 @@ class Connection(H11Protocol):
 
     def _start_timer(self) -> None:
         self._timer = self.loop.call_later(IDLE_SECONDS, self._time_out)
-        self._free_since = self.loop.time()
+        self._idle_since = self.loop.time()
 
     def _time_out(self) -> None:
         if self._is_answering():
@@ -42,14 +42,14 @@ class Connection(H11Protocol):
     def _is_answering(self) -> bool:
         return self.cycle is not None and not self.cycle.response_complete and not self.flow.write_paused
 
-    def _make_room(self) -> None:
+    def _evict_oldest(self) -> None:
         """Drop the connection that has kept the server waiting longest, so that a new client is always heard."""
         waited_for = (
             each
             for each in self.connections
             if isinstance(each, Connection) and (not each._is_answering() or each.cycle.more_body)
         )
-        min(waited_for, key=lambda each: each._free_since)._drop()
+        min(waited_for, key=lambda each: each._idle_since)._drop()
 
     def _drop(self) -> None:
         self.connections.discard(self)

@@ -14,7 +14,7 @@ BUDGET_PIXELS = 70_000_000  # so that a small image never waits for a large one
 _RESIZED_PIXELS = 512 * 512  # takes the memory of a square image that is resized to 1,024 a side
 
 
-def pixels_for(upload: Upload) -> int:
+def pixel_cost(upload: Upload) -> int:
     """What it takes of the budget: for decoding, and for resizing, which makes a thin image very long."""
     height, width, cost = read_extent(upload.data, upload.name)
     if cost > MAX_PIXELS:
@@ -31,7 +31,7 @@ class PixelBudget:
         self._released: anyio.Event | None = None
 
     @asynccontextmanager
-    async def taken(self, pixels: int) -> AsyncIterator[None]:
+    async def reserve(self, pixels: int) -> AsyncIterator[None]:
         """Waits until they are free. An image that fits passes those that do not."""
         while pixels > self._free:
             self._released = self._released or anyio.Event()

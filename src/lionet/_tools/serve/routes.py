@@ -18,13 +18,13 @@ from starlette.types import ASGIApp
 from lionet._host import system
 from lionet._host.errors import DataError, LionetError
 from lionet._tools.classifier.predictor import Prediction, Predictor
-from lionet._tools.serve.pixels import PixelBudget, pixels_for
-from lionet._tools.serve.uploads import Uploads, busy, lingering
+from lionet._tools.serve.pixels import PixelBudget, pixel_cost
+from lionet._tools.serve.uploads import Uploads, busy, lingering_close
 
 T = TypeVar("T")
 
 QUEUE_SECONDS = 60.0  # from the end of an upload to its turn at the model
-_MOST_DECODERS = 4
+_MAX_DECODERS = 4
 _PAGE = {
     "/": ("page.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
@@ -43,7 +43,7 @@ class _Service:
         self._predictor, self._top, self._uploads = predictor, top, Uploads(max_upload)
         self._headers = anyio.Lock()  # what they take in memory is not known before they are read
         self._pixels = PixelBudget()
-        self._decoders = anyio.Semaphore(min(system.usable_cpus(), _MOST_DECODERS))
+        self._decoders = anyio.Semaphore(min(system.usable_cpus(), _MAX_DECODERS))
         self._model = anyio.Lock()  # it uses every core by itself
 
     async def singa_api(self, request: Request) -> Response:
@@ -65,8 +65,8 @@ class _Service:
             with anyio.move_on_after(QUEUE_SECONDS):  # a thread that has begun is waited for
                 async with self._headers:
                     upload = await _on_thread(upload.unwrapped)
-                    pixels = await _on_thread(pixels_for, upload)
-                async with self._pixels.taken(pixels), self._decoders:
+                    pixels = await _on_thread(pixel_cost, upload)
+                async with self._pixels.reserve(pixels), self._decoders:
                     crops = await _on_thread(self._predictor.prepare, upload.data, upload.name)
                     async with self._model:
                         return await anyio.to_thread.run_sync(self._predictor.predict, crops, int(top))
@@ -94,7 +94,9 @@ def create_app(predictor: Predictor, *, top: int, max_upload: int) -> ASGIApp:
         Route("/health", service.health),
         *(Route(path, _file(*file)) for path, file in _PAGE.items()),
     ]
-    return lingering(Starlette(routes=routes, exception_handlers={HTTPException: _refusal, LionetError: _refusal}))
+    return lingering_close(
+        Starlette(routes=routes, exception_handlers={HTTPException: _error_response, LionetError: _error_response})
+    )
 
 
 def _file(name: str, kind: str) -> Callable[[Request], Awaitable[Response]]:
@@ -106,7 +108,7 @@ def _file(name: str, kind: str) -> Callable[[Request], Awaitable[Response]]:
     return send
 
 
-async def _refusal(_: Request, error: Exception) -> Response:
+async def _error_response(_: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return _json({"error": error.detail}, error.status_code, error.headers)
     return _json({"error": getattr(error, "message", "")}, HTTPStatus.INTERNAL_SERVER_ERROR)

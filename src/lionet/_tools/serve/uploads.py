@@ -16,11 +16,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 FIELD = "image"
-SILENCE_SECONDS = 30.0
+READ_TIMEOUT_SECONDS = 30.0
 UPLOAD_SECONDS = 40.0  # for all of it, and a second more for each megabyte that has come
 _BYTES_A_SECOND = 1_000_000
 LINGER_SECONDS = 3.0
-HELD_BYTES = 512 << 20  # by all requests together, unless one may be larger
+MAX_BUFFERED_BYTES = 512 << 20  # by all requests together, unless one may be larger
 _MAX_PARTS = 16  # of a form
 _MAX_JSON_VALUES = 1000
 _NAME_SHOWN = 100  # characters
@@ -49,7 +49,7 @@ class Uploads:
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        self._room = max(HELD_BYTES, max_bytes)
+        self._free_bytes = max(MAX_BUFFERED_BYTES, max_bytes)
         self._unfinished: list[_Transfer] = []  # the oldest first
 
     @asynccontextmanager
@@ -60,11 +60,11 @@ class Uploads:
         try:
             yield await self._read(request, transfer)
         finally:
-            self._room += transfer.held
+            self._free_bytes += transfer.held
 
     async def _read(self, request: Request, transfer: _Transfer) -> Upload:
         async def receive() -> Message:
-            with anyio.fail_after(SILENCE_SECONDS):
+            with anyio.fail_after(READ_TIMEOUT_SECONDS):
                 message = await request.receive()
             self._hold(transfer, len(message.get("body", b"")))
             return message
@@ -86,10 +86,10 @@ class Uploads:
         self._check(transfer.held + size)
         transfer.held += size
         transfer.scope.deadline += size / _BYTES_A_SECOND
-        self._room -= size
-        while self._room < 0:
+        self._free_bytes -= size
+        while self._free_bytes < 0:
             oldest = next(each for each in self._unfinished if each.held)
-            self._room += oldest.held
+            self._free_bytes += oldest.held
             oldest.held, oldest.is_evicted = 0, True
             oldest.scope.cancel()
 
@@ -98,7 +98,7 @@ class Uploads:
             raise HTTPException(413, f"the upload is too large: a request may have {self._max_bytes:,} bytes")
 
 
-def lingering(app: ASGIApp) -> ASGIApp:
+def lingering_close(app: ASGIApp) -> ASGIApp:
     """After an early answer, discard the rest of the request for a while.
 
     Many clients read only when they have sent everything, and closing on them would reset the connection instead.
@@ -113,7 +113,7 @@ def lingering(app: ASGIApp) -> ASGIApp:
             is_unread = message.get("more_body", False)
             return message
 
-        async def patiently(message: Message) -> None:
+        async def send_after_draining(message: Message) -> None:
             if is_unread and message["type"] == "http.response.body":
                 await send({**message, "more_body": True})
                 with anyio.move_on_after(LINGER_SECONDS):
@@ -122,7 +122,7 @@ def lingering(app: ASGIApp) -> ASGIApp:
                 message = {"type": "http.response.body"}
             await send(message)
 
-        await app(scope, tracked, patiently)
+        await app(scope, tracked, send_after_draining)
 
     return respond
 
@@ -137,9 +137,9 @@ async def _upload_in(request: Request) -> Upload:
                 buffer.write(chunk)
             body = buffer.getvalue()
     except ClientDisconnect:
-        raise _bad("the upload was broken off") from None
+        raise _bad_request("the upload was broken off") from None
     if not body:
-        raise _bad(f"send an image: as the file {FIELD!r} of a form, as the body, or as base64 in JSON")
+        raise _bad_request(f"send an image: as the file {FIELD!r} of a form, as the body, or as base64 in JSON")
     return Upload(body, _UNNAMED, is_json=kind == "application/json")
 
 
@@ -148,25 +148,25 @@ async def _from_form(request: Request) -> Upload:
         async with request.form(max_files=_MAX_PARTS, max_fields=_MAX_PARTS) as form:
             files = form.getlist(FIELD)
             if len(files) != 1 or not isinstance(file := files[0], UploadFile):
-                raise _bad(f"the form needs one file in its field {FIELD!r}, as in: curl -F {FIELD}=@photo.jpg")
+                raise _bad_request(f"the form needs one file in its field {FIELD!r}, as in: curl -F {FIELD}=@photo.jpg")
             return Upload(await file.read(), (file.filename or _UNNAMED)[:_NAME_SHOWN])
     except ValueError as error:  # which older versions of Starlette pass on from their parser
-        raise _bad(f"the form is damaged: {error}") from None
+        raise _bad_request(f"the form is damaged: {error}") from None
 
 
 def _from_json(body: bytes) -> bytes:
     if sum(map(body.count, b",[{")) > _MAX_JSON_VALUES:  # parsed, they take many times the room
-        raise _bad(f"JSON may have {_MAX_JSON_VALUES:,} values, and the image is one of them, as base64")
+        raise _bad_request(f"JSON may have {_MAX_JSON_VALUES:,} values, and the image is one of them, as base64")
     try:
         text = json.loads(body)[FIELD].rpartition(",")[2]  # a data URL has its type before the comma
         return base64.b64decode(text.encode().translate(None, b" \t\r\n"), validate=True)
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-        raise _bad(f'JSON must be like {{"{FIELD}": "the file in base64"}}') from None
+        raise _bad_request(f'JSON must be like {{"{FIELD}": "the file in base64"}}') from None
 
 
 def busy(cause: str) -> HTTPException:
     return HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, cause, {"Retry-After": "1", "Connection": "close"})
 
 
-def _bad(cause: str) -> HTTPException:
+def _bad_request(cause: str) -> HTTPException:
     return HTTPException(HTTPStatus.BAD_REQUEST, cause)

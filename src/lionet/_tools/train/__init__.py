@@ -17,30 +17,30 @@ from lionet._tools.launch import first_on_each_machine
 from lionet._tools.printing import printable
 from lionet._tools.sources import Labelled
 from lionet._tools.train import augmentation, preprocessing, resuming
-from lionet._tools.train.augmentation import Level
+from lionet._tools.train.augmentation import AugmentLevel
 from lionet._tools.train.fine_tuning import FineTuning
-from lionet._tools.train.preprocessing import Augment, Preprocessing
+from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
 from lionet._training import journal, loop
 from lionet._training.loop import Options
 from lionet._training.model_card import stored_preprocessing
 from lionet._training.recipe import BATCH_SIZE
 from lionet._training.step import set_up
+from lionet._zoo import initializers
+from lionet._zoo.registry import ModelSpec
 from lionet.data._datasets import MissingSplitError, Table
-from lionet.zoo import _starts
-from lionet.zoo._catalogue import Entry
 
 _SINGA_EPOCHS, _SINGA_BATCH_SIZE = 90, 256
-_MOST_LISTED = 100  # classes
+_MAX_LISTED = 100  # classes
 
 
 @dataclasses.dataclass(frozen=True)
-class Request:
+class TrainRequest:
     """What the command is given beyond the options of `fit`. What is None takes its usual value."""
 
     model: str | None
     source: str  # a set's name or a path
     label: str | None
-    augment: Level | None
+    augment: AugmentLevel | None
     batch_size: int | None
     recipe: str | None
     pretrained: bool
@@ -64,7 +64,7 @@ class Request:
             raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
         if self.recipe and self.fine_tunes:
             raise ArgumentError("SINGA's recipe has start values of its own, so it takes no --pretrained or --weights")
-        if self.recipe and self.augment not in (None, Level.FLIP):
+        if self.recipe and self.augment not in (None, AugmentLevel.FLIP):
             raise ArgumentError(
                 "SINGA's recipe has crops and flips of its own, so it takes no other level of --augment"
             )
@@ -72,32 +72,35 @@ class Request:
             raise ArgumentError(f"SINGA's recipe is for alexnet, not for {self.model}")
 
 
-def train(request: Request, options: Options) -> None:
+def train(request: TrainRequest, options: Options) -> None:
     """Train, and print the progress."""
     if request.recipe:
-        request, options = _with_singas_defaults(request, options)
+        request, options = _with_singa_defaults(request, options)
     device = get_device(request.device)
     random.seed(request.seed)  # a model's file may draw numbers too
     name, entry = models.find(request.model or "cnn")  # a wrong name should not wait for a download
-    earlier = resuming.earlier_settings(options)
-    if request.label is None and isinstance(earlier.get("label"), str):
-        request = dataclasses.replace(request, label=earlier["label"])
-    on_white = bool(earlier and earlier.get("on_white", True))  # a run that does not say began with a card of version 1
+    saved = resuming.saved_settings(options)
+    if request.label is None and isinstance(saved.get("label"), str):
+        request = dataclasses.replace(request, label=saved["label"])
+    on_white = bool(saved and saved.get("on_white", True))  # a run that does not say began with a card of version 1
     with first_on_each_machine():  # which downloads for the others
         training = sources.open_split(request.source, "train", request.label, on_white)
-        augment = Augment(request.augment, augmentation.is_recognised(training))
+        augment = AugmentPolicy(request.augment, augmentation.is_recognised(training))
         training, test = _with_test(request, training, on_white)
         counts = _count_classes(request, training)
-        classes = None if earlier and not earlier.get("keeps_head") else training.classes
+        classes = None if saved and not saved.get("keeps_head") else training.classes
         tuning = FineTuning(name, request.weights, request.freeze, classes) if request.fine_tunes else None
     if request.recipe:
-        entry, prepared = entry._replace(start=_starts.singa_alexnet), preprocessing.singa(training, request.image_size)
+        entry, prepared = (
+            entry._replace(initialize=initializers.singa_alexnet),
+            preprocessing.singa(training, request.image_size),
+        )
     elif tuning is not None:
         entry, prepared = tuning.entry, tuning.prepare(training, request.image_size, augment)
     else:
         prepared = preprocessing.choose(training, entry.image_size, request.image_size, augment)
     if request.augment is None:
-        prepared = resuming.own_preprocessing(earlier, prepared, training)
+        prepared = resuming.saved_preprocessing(saved, prepared, training)
     shape = sources.sample_shape(training, prepared.test)
     if test is not None and shape != sources.sample_shape(test, prepared.test):
         raise DataError(f"the splits of {request.source} do not match: train has {training} and test has {test}")
@@ -105,10 +108,10 @@ def train(request: Request, options: Options) -> None:
     random.seed(request.seed)
     model = entry.make(training.num_classes).to(device)
     batches, test_batches = _loaders(request, training, test, prepared)
-    _announce(f"{name} on {request.source}", training, test, prepared, options)
-    _announce_classes(training.classes, counts, tuning)
+    _print_summary(f"{name} on {request.source}", training, test, prepared, options)
+    _print_classes(training.classes, counts, tuning)
     card = _card(name, model, training, prepared, request.label)
-    _give_start_values(name, model, entry, shape)
+    _initialize(name, model, entry, shape)
     if request.split_linears:
         distributed.split_linears(model)
 
@@ -128,7 +131,7 @@ def train(request: Request, options: Options) -> None:
     print(f"{kind} accuracy {accuracy:.1%}")
 
 
-def _with_singas_defaults(request: Request, options: Options) -> tuple[Request, Options]:
+def _with_singa_defaults(request: TrainRequest, options: Options) -> tuple[TrainRequest, Options]:
     """SINGA's rate and decay are AlexNet's usual ones for SGD."""
     optimizer, schedule = options.optimizer or "sgd", options.schedule or "singa"
     return (
@@ -137,7 +140,7 @@ def _with_singas_defaults(request: Request, options: Options) -> tuple[Request, 
     )
 
 
-def _with_test(request: Request, training: Labelled, on_white: bool) -> tuple[Labelled, Labelled | None]:
+def _with_test(request: TrainRequest, training: Labelled, on_white: bool) -> tuple[Labelled, Labelled | None]:
     """Both splits, with the same classes and no more samples than are asked for."""
     try:
         test = sources.open_split(request.source, "test", request.label, on_white)
@@ -150,22 +153,22 @@ def _with_test(request: Request, training: Labelled, on_white: bool) -> tuple[La
     return sources.adapted(training, classes, request.max_train), sources.adapted(test, classes, request.max_test)
 
 
-def _count_classes(request: Request, training: Labelled) -> list[int]:
+def _count_classes(request: TrainRequest, training: Labelled) -> list[int]:
     """The samples of each class. With only one class any model would be right every time."""
     labels = training.labels if isinstance(training, Table) else list(map(training.label, range(len(training))))
     counts: list[int] = np.bincount(labels, minlength=training.num_classes).tolist()
     if max(counts) == len(training):
         only = training.classes[counts.index(len(training))]
-        cure = "Give a folder for each class, or name the column of the labels with --label"
+        hint = "Give a folder for each class, or name the column of the labels with --label"
         raise DataError(
             f"all {len(training):,} training samples of {request.source} have the class {only!r}, and a classifier "
-            f"needs two or more. {cure}{', or raise --max-train' if request.max_train else ''}."
+            f"needs two or more. {hint}{', or raise --max-train' if request.max_train else ''}."
         )
     return counts
 
 
 def _loaders(
-    request: Request, training: Labelled, test: Labelled | None, prepared: Preprocessing
+    request: TrainRequest, training: Labelled, test: Labelled | None, prepared: Preprocessing
 ) -> tuple[data.Loader, data.Loader | None]:
     size, threads, skips = request.batch_size or BATCH_SIZE, request.loader_threads, request.skip_damaged
     batches = loop.training_loader(training, size, transform=prepared.train, threads=threads, skip_damaged=skips)
@@ -174,7 +177,9 @@ def _loaders(
     return batches, data.Loader(test, size, seed=0, transform=prepared.test, threads=threads, skip_damaged=skips)
 
 
-def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Preprocessing, options: Options) -> None:
+def _print_summary(
+    job: str, training: Labelled, test: Labelled | None, prepared: Preprocessing, options: Options
+) -> None:
     tested, ranks = "none" if test is None else f"{len(test):,}", distributed.world().size
     parts = [f"{len(training):,} images, and {tested} to test on", prepared.in_words, ranks > 1 and f"on {ranks} ranks"]
     print(f"training {job}: {'; '.join(part for part in parts if part)}", flush=True)
@@ -184,9 +189,9 @@ def _announce(job: str, training: Labelled, test: Labelled | None, prepared: Pre
         print(f"no curves are drawn without matplotlib. {extras.install_hint('plot')}", flush=True)
 
 
-def _announce_classes(classes: Sequence[str], counts: list[int], tuning: FineTuning | None) -> None:
-    shown = [f"{printable(name)} ({count:,})" for name, count in zip(classes[:_MOST_LISTED], counts, strict=False)]
-    if rest := counts[_MOST_LISTED:]:
+def _print_classes(classes: Sequence[str], counts: list[int], tuning: FineTuning | None) -> None:
+    shown = [f"{printable(name)} ({count:,})" for name, count in zip(classes[:_MAX_LISTED], counts, strict=False)]
+    if rest := counts[_MAX_LISTED:]:
         shown.append(f"and {len(rest):,} more ({min(rest):,} to {max(rest):,} each)")
     print(f"{len(classes):,} classes: {', '.join(shown)}", flush=True)
     if tuning is not None:
@@ -202,12 +207,12 @@ def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessin
     return dataclasses.replace(card, activation="softmax", on_white=on_white)
 
 
-def _give_start_values(name: str, model: nn.Layer, entry: Entry, shape: tuple[int, ...]) -> None:
-    if entry.start is None:
+def _initialize(name: str, model: nn.Layer, entry: ModelSpec, shape: tuple[int, ...]) -> None:
+    if entry.initialize is None:
         return
     try:
         set_up(model, np.zeros((1, *shape), np.float32))
     except ShapeError as error:
         error.message += f"; {name} cannot take inputs of shape {shape}. --image-size gives images another size."
         raise
-    entry.start(model, entry.head)
+    entry.initialize(model, entry.head)

@@ -10,13 +10,13 @@ from lionet.data._transforms.crops import Size, as_size
 from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 
-_SHIFT_SHARE, _PADDING_SHARE = 1 / 16, 1 / 8  # of the shorter side, each way
-_LEAST_AREA = 0.35  # of a photo. The usual 0.08 needs far more epochs
+_SHIFT_FRACTION, _PADDING_FRACTION = 1 / 16, 1 / 8  # of the shorter side, each way
+_MIN_AREA = 0.35  # of a photo. The usual 0.08 needs far more epochs
 _CIFAR_10 = {"airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"}
 _WORDNET_ID = re.compile(r"n\d{8}")
 
 
-class Level(enum.IntEnum):
+class AugmentLevel(enum.IntEnum):
     """Each changes more than the one before. Above SHIFT, a class that is a size, a shape or a direction is lost."""
 
     NONE = enum.auto()
@@ -31,37 +31,37 @@ def is_recognised(dataset: Labelled) -> bool:
     return isinstance(dataset, CifarImages) or set(classes) == _CIFAR_10 or all(map(_WORDNET_ID.fullmatch, classes))
 
 
-class Framing(NamedTuple):
+class Geometry(NamedTuple):
     """How an image gets the model's size: resized and cropped, or as a whole."""
 
     size: tuple[int, int]
     before_crop: Size | None = None  # None for the whole image
     fits: bool = False  # whether all images have that size already
 
-    def steps(self, level: Level) -> list[Transform]:
-        flips = [RandomFlip()] if level >= Level.FLIP else []
+    def steps(self, level: AugmentLevel) -> list[Transform]:
+        flips = [RandomFlip()] if level >= AugmentLevel.FLIP else []
         return [*(self._whole(level) if self.before_crop is None else self._cropped(self.before_crop, level)), *flips]
 
-    def in_words(self, level: Level) -> str:
+    def in_words(self, level: AugmentLevel) -> str:
         part = "pixels" if self.before_crop is None else "crops"
         changes = {
-            Level.NONE: "no augmentation",
-            Level.SHIFT: "small shifts (--augment adds crops and flips)",
-            Level.CROP: "random crops",
-            Level.FLIP: "random crops and flips",
+            AugmentLevel.NONE: "no augmentation",
+            AugmentLevel.SHIFT: "small shifts (--augment adds crops and flips)",
+            AugmentLevel.CROP: "random crops",
+            AugmentLevel.FLIP: "random crops and flips",
         }
         return f"{self.size[0]}x{self.size[1]} {part}, {changes[level]}"
 
-    def _whole(self, level: Level) -> list[Transform]:
+    def _whole(self, level: AugmentLevel) -> list[Transform]:
         resize = [] if self.fits else [Resize(self.size)]
-        padding = int(min(self.size) * (_PADDING_SHARE if level >= Level.CROP else _SHIFT_SHARE))
-        return [*resize, *([RandomCrop(self.size, padding)] if padding and level >= Level.SHIFT else [])]
+        padding = int(min(self.size) * (_PADDING_FRACTION if level >= AugmentLevel.CROP else _SHIFT_FRACTION))
+        return [*resize, *([RandomCrop(self.size, padding)] if padding and level >= AugmentLevel.SHIFT else [])]
 
-    def _cropped(self, before_crop: Size, level: Level) -> list[Transform]:
-        if level >= Level.CROP:
-            return [RandomResizedCrop(self.size, scale=(_LEAST_AREA, 1.0))]
-        if level == Level.NONE:
+    def _cropped(self, before_crop: Size, level: AugmentLevel) -> list[Transform]:
+        if level >= AugmentLevel.CROP:
+            return [RandomResizedCrop(self.size, scale=(_MIN_AREA, 1.0))]
+        if level == AugmentLevel.NONE:
             return [Resize(before_crop), CenterCrop(self.size)]
-        margin = 2 * int(min(self.size) * _SHIFT_SHARE)
+        margin = 2 * int(min(self.size) * _SHIFT_FRACTION)
         height, width = (min(side + margin, most) for side, most in zip(self.size, as_size(before_crop), strict=True))
         return [Resize(before_crop), CenterCrop((height, width)), RandomCrop(self.size)]

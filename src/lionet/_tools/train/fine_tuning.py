@@ -9,21 +9,21 @@ from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import models
-from lionet._tools.classifier.pixels import CROP_SHARE, scaling_of
+from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps
 from lionet._tools.sources import Labelled, is_numbered
 from lionet._tools.train import preprocessing
-from lionet._tools.train.preprocessing import Augment, Preprocessing
+from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
 from lionet._training.checkpoint import read_model
 from lionet._training.identity import checksum_of
+from lionet._zoo.factory import PretrainedWeights, read_weights, split_weights, with_weights
+from lionet._zoo.registry import look_up
 from lionet.data import transforms
 from lionet.data._datasets import ImageDataset
 from lionet.optim._habits import Habits
-from lionet.zoo._catalogue import look_up
-from lionet.zoo._creating import Weights, read_weights, split_weights, with_weights
 
-_WHOLE = Habits(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
-_HEAD_ALONE = Habits(rate_factor=10 / 3)
-_HEAD_RATE = 30.0  # times that of the layers which have been trained already
+_FULL_MODEL = Habits(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
+_HEAD_ONLY = Habits(rate_factor=10 / 3)
+_HEAD_LR_MULT = 30.0  # times that of the layers which have been trained already
 
 
 class FineTuning:
@@ -45,17 +45,17 @@ class FineTuning:
         self.keeps_head = rows is not None
         head = {} if rows is None else {key: value[np.array(rows)] for key, value in weights.head.items()}
         self._weights = weights._replace(head=head)
-        self.entry = look_up(name)._replace(make=self._make, start=self._start_head)
+        self.entry = look_up(name)._replace(make=self._make, initialize=self._initialize_head)
         self.checksum = checksum_of(value.numpy() for _, value in sorted((weights.body | head).items()))
 
-    def prepare(self, dataset: Labelled, image_size: int | None, augment: Augment) -> Preprocessing:
+    def prepare(self, dataset: Labelled, image_size: int | None, augment: AugmentPolicy) -> Preprocessing:
         """Give images the size and the scaling that the weights were trained on."""
         if not isinstance(dataset, ImageDataset):
             raise DataError("fine-tuning is for images, but the data set holds rows of numbers")
-        card, published = self._card, self.entry.published
+        card, published = self._card, self.entry.pretrained
         if card is None:
             side, scaling = image_size or self.entry.image_size, published.pixels.scaling()._steps
-            return preprocessing.for_trained(dataset, scaling, side, published.crop_share, augment)
+            return preprocessing.for_pretrained(dataset, scaling, side, published.crop_ratio, augment)
         if card.preprocessing is None or card.input_shape is None or len(card.input_shape) != 3:
             raise DataError(f"{self._weights.path} does not say how images are prepared for it, so use it from Python")
         stored = models.stored_preprocessing(card, self._weights.path)
@@ -63,12 +63,12 @@ class FineTuning:
         steps = [transforms.ColorMode("L" if channels == 1 else "RGB"), *(stored._steps if stored else ())]
         if self.keeps_head and (image_size is None or image_size == height == width):
             return preprocessing.as_in_run(dataset, steps, (height, width), augment)
-        return preprocessing.for_trained(dataset, scaling_of(steps), image_size or width, CROP_SHARE, augment)
+        return preprocessing.for_pretrained(dataset, scaling_steps(steps), image_size or width, CROP_RATIO, augment)
 
     def _make(self, num_classes: int) -> nn.Layer:
         model = with_weights(self._name, self._weights, num_classes)
         self._weights = self._weights._replace(body={})  # or this copy would stay for the whole run
-        vars(model).update(_habits=_HEAD_ALONE if self._freeze else _WHOLE)
+        vars(model).update(_habits=_HEAD_ONLY if self._freeze else _FULL_MODEL)
         if self._freeze:
             layers = model.sublayers()
             model.freeze()
@@ -78,16 +78,16 @@ class FineTuning:
                     layer.eval()  # their statistics are a part of what was learnt
         return model
 
-    def _start_head(self, model: nn.Layer, head: str) -> None:
+    def _initialize_head(self, model: nn.Layer, head: str) -> None:
         """A new one starts from zeros, so that it sends no noise into the trained layers."""
         if self.keeps_head:
             return
         for name, parameter in model.parameters().items():
             if name.startswith(f"{head}."):
-                init.zeros(parameter).lr_mult = 1.0 if self._freeze else _HEAD_RATE
+                init.zeros(parameter).lr_mult = 1.0 if self._freeze else _HEAD_LR_MULT
 
 
-def _rows_for(classes: Sequence[str], card: Card, weights: Weights) -> list[int] | None:
+def _rows_for(classes: Sequence[str], card: Card, weights: PretrainedWeights) -> list[int] | None:
     """For each class, its row in the run's head. None unless the run had the same classes, in any order."""
     count = weights.num_classes or 0
     if not card.classes:  # it was trained on arrays, whose labels are numbers

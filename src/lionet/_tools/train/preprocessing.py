@@ -8,9 +8,9 @@ import numpy as np
 
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError
-from lionet._tools.classifier.pixels import CROP_SHARE, scaling_of, split_at_last_resize
+from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps, split_at_last_resize
 from lionet._tools.sources import Labelled
-from lionet._tools.train.augmentation import Framing, Level
+from lionet._tools.train.augmentation import AugmentLevel, Geometry
 from lionet.data._datasets import ImageDataset
 from lionet.data._layouts.packed import resizing_of
 from lionet.data._transforms.steps import Transform
@@ -26,8 +26,8 @@ from lionet.data.transforms import (
 )
 
 SMALL = 64  # pixels a side, up to which images of one size keep it
-_SURVEYED = 256  # images
-_SURVEYED_SIDE = 64  # pixels of each, about
+_SAMPLED_IMAGES = 256  # images
+_SAMPLED_SIDE = 64  # pixels of each, about
 _SINGA_SIDE, _SINGA_CROP = 256, 227
 
 
@@ -37,7 +37,7 @@ class Preprocessing(NamedTuple):
     in_words: str
 
 
-class _Survey(NamedTuple):
+class _ImageStatistics(NamedTuple):
     size: tuple[int, int] | None  # if all have the same
     is_grey: bool
     mean: list[float]  # of each channel, from 0 to 1
@@ -49,46 +49,48 @@ class _Survey(NamedTuple):
         return self.size if self.size is not None and max(self.size) <= SMALL else None
 
 
-class Augment(NamedTuple):
+class AugmentPolicy(NamedTuple):
     """What decides the level of augmentation."""
 
-    asked: Level | None = None
+    requested: AugmentLevel | None = None
     is_recognised: bool = False  # as a set whose classes survive crops and flips
 
-    def level(self, *, shifts_help: bool = True) -> Level:
-        return self.asked or (Level.FLIP if self.is_recognised else Level.SHIFT if shifts_help else Level.NONE)
+    def level(self, *, shifts_help: bool = True) -> AugmentLevel:
+        return self.requested or (
+            AugmentLevel.FLIP if self.is_recognised else AugmentLevel.SHIFT if shifts_help else AugmentLevel.NONE
+        )
 
 
-def choose(dataset: Labelled, model_size: int, image_size: int | None, augment: Augment) -> Preprocessing:
+def choose(dataset: Labelled, model_size: int, image_size: int | None, augment: AugmentPolicy) -> Preprocessing:
     """For a model that starts from nothing. Photos get `model_size`, unless there is an `image_size`."""
     if not isinstance(dataset, ImageDataset):
-        if image_size is not None or augment.asked not in (None, Level.NONE):
+        if image_size is not None or augment.requested not in (None, AugmentLevel.NONE):
             flag = "--augment" if image_size is None else "--image-size"
             raise ArgumentError(f"{flag} is for images, but the data set holds rows of numbers")
         return Preprocessing(None, None, "")
-    survey = _survey(dataset)
-    normalize = Normalize(survey.mean, survey.std)
-    if survey.small_size is None:
+    statistics = _statistics(dataset)
+    normalize = Normalize(statistics.mean, statistics.std)
+    if statistics.small_size is None:
         side = image_size or model_size
-        return _assembled(Framing((side, side), round(side / CROP_SHARE)), augment.level(), [normalize])
-    size = survey.small_size if image_size is None else (image_size, image_size)
-    framing = Framing(size, fits=dataset.image_shape is not None and dataset.image_shape[:2] == size)
-    if survey.is_grey:  # mostly digits and letters, which have been centred
-        return _assembled(framing, augment.level(shifts_help=False), [])
-    return _assembled(framing, augment.level(), [normalize])
+        return _pipelines(Geometry((side, side), round(side / CROP_RATIO)), augment.level(), [normalize])
+    size = statistics.small_size if image_size is None else (image_size, image_size)
+    geometry = Geometry(size, fits=dataset.image_shape is not None and dataset.image_shape[:2] == size)
+    if statistics.is_grey:  # mostly digits and letters, which have been centred
+        return _pipelines(geometry, augment.level(shifts_help=False), [])
+    return _pipelines(geometry, augment.level(), [normalize])
 
 
-def for_trained(
-    dataset: ImageDataset, scaling: Sequence[Transform], side: int, crop_share: float, augment: Augment
+def for_pretrained(
+    dataset: ImageDataset, scaling: Sequence[Transform], side: int, crop_ratio: float, augment: AugmentPolicy
 ) -> Preprocessing:
     """Whatever the images are like, they get the size and the `scaling` that weights have been trained on."""
-    if _survey(dataset).small_size is None:
-        return _assembled(Framing((side, side), int(side / crop_share)), augment.level(), scaling)
-    return _assembled(Framing((side, side)), augment.level(shifts_help=False), scaling)
+    if _statistics(dataset).small_size is None:
+        return _pipelines(Geometry((side, side), int(side / crop_ratio)), augment.level(), scaling)
+    return _pipelines(Geometry((side, side)), augment.level(shifts_help=False), scaling)
 
 
 def as_in_run(
-    dataset: ImageDataset, steps: Sequence[Transform], size: tuple[int, int], augment: Augment
+    dataset: ImageDataset, steps: Sequence[Transform], size: tuple[int, int], augment: AugmentPolicy
 ) -> Preprocessing:
     """The test's steps are the `steps` of an earlier run's card, so its last layer gets what it was trained on."""
     first, sizing = split_at_last_resize(steps)
@@ -96,19 +98,19 @@ def as_in_run(
         first = []
     match sizing:
         case [Resize(size=before_crop), CenterCrop() | TenCrop()]:
-            return _assembled(Framing(size, before_crop), augment.level(), scaling_of(steps), first)
+            return _pipelines(Geometry(size, before_crop), augment.level(), scaling_steps(steps), first)
         case [] | [Resize()]:
-            return _assembled(Framing(size), augment.level(shifts_help=False), scaling_of(steps), first)
+            return _pipelines(Geometry(size), augment.level(shifts_help=False), scaling_steps(steps), first)
     # Other steps are of a user's own choice, and stay as they are.
     sizing = [CenterCrop(step.size) if isinstance(step, TenCrop) else step for step in sizing]
-    return _assembled(Framing(size), augment.level(shifts_help=False), scaling_of(steps), [*first, *sizing])
+    return _pipelines(Geometry(size), augment.level(shifts_help=False), scaling_steps(steps), [*first, *sizing])
 
 
-def _assembled(
-    framing: Framing, level: Level, scaling: Sequence[Transform], first: Sequence[Transform] = ()
+def _pipelines(
+    geometry: Geometry, level: AugmentLevel, scaling: Sequence[Transform], first: Sequence[Transform] = ()
 ) -> Preprocessing:
-    train, test = ([*first, *framing.steps(each), *scaling] for each in (level, Level.NONE))
-    return Preprocessing(Compose(*train) if train else None, Compose(*test) if test else None, framing.in_words(level))
+    train, test = ([*first, *geometry.steps(each), *scaling] for each in (level, AugmentLevel.NONE))
+    return Preprocessing(Compose(*train) if train else None, Compose(*test) if test else None, geometry.in_words(level))
 
 
 def singa(dataset: Labelled, image_size: int | None) -> Preprocessing:
@@ -121,22 +123,22 @@ def singa(dataset: Labelled, image_size: int | None) -> Preprocessing:
     if dataset.mean_image is not None and dataset.mean_image.shape[:2] == (side, side):
         centre = SubtractMean(dataset.mean_image, scale=1)
     else:
-        mean = _survey(dataset).mean
+        mean = _statistics(dataset).mean
         centre = Normalize(mean, [1 / 255] * len(mean))
     train = Compose(Resize((side, side)), centre, RandomCrop(crop), RandomFlip())
     test = Compose(Resize((side, side)), centre, CenterCrop(crop))
     return Preprocessing(train, test, f"random {crop}x{crop} crops, flips and mean subtraction")
 
 
-def _survey(dataset: ImageDataset) -> _Survey:
+def _statistics(dataset: ImageDataset) -> _ImageStatistics:
     sizes: set[tuple[int, int]] = set()
     samples: list[Array] = []
-    indices = np.random.default_rng(0).choice(len(dataset), min(len(dataset), _SURVEYED), replace=False).tolist()
+    indices = np.random.default_rng(0).choice(len(dataset), min(len(dataset), _SAMPLED_IMAGES), replace=False).tolist()
     for index in indices:
         with contextlib.suppress(DataError):  # the loader reports or skips it
             image = dataset.image(index)
             sizes.add(image.shape[:2])
-            stride = max(1, max(image.shape[:2]) // _SURVEYED_SIDE)
+            stride = max(1, max(image.shape[:2]) // _SAMPLED_SIDE)
             samples.append(image[::stride, ::stride].reshape(-1, image.shape[2]).copy())
     if not samples:
         dataset.image(indices[0])  # raises, with the cause
@@ -145,4 +147,4 @@ def _survey(dataset: ImageDataset) -> _Survey:
     # Rounded, so that the last bits of a sum cannot make a resumed run look like another.
     mean, std = pixels.mean(0).round(4), np.maximum(pixels.std(0), 0.01).round(4)
     is_grey = bool((pixels == pixels[:, :1]).all())
-    return _Survey(sizes.pop() if len(sizes) == 1 else None, is_grey, mean.tolist(), std.tolist())
+    return _ImageStatistics(sizes.pop() if len(sizes) == 1 else None, is_grey, mean.tolist(), std.tolist())

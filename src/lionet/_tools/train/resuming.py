@@ -9,7 +9,7 @@ from lionet._distributed.job import process_group
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools import sources
-from lionet._tools.classifier.pixels import scaling_of, shaping_of
+from lionet._tools.classifier.pixels import geometric_steps, scaling_steps
 from lionet._tools.sources import Labelled
 from lionet._tools.train.preprocessing import Preprocessing
 from lionet._training.checkpoint import read_settings
@@ -20,7 +20,7 @@ from lionet.data import transforms
 from lionet.data._transforms.steps import Transform
 
 
-def earlier_settings(options: Options) -> dict[str, Any]:
+def saved_settings(options: Options) -> dict[str, Any]:
     """Those of the checkpoint that the run goes on from, or none. Other ranks need not see rank 0's folder."""
     if not options.resume or options.out is None:
         return {}
@@ -35,7 +35,7 @@ def _newest_settings(folder: Path) -> dict[str, Any]:
     return {}
 
 
-def own_preprocessing(settings: dict[str, Any], chosen: Preprocessing, dataset: Labelled) -> Preprocessing:
+def saved_preprocessing(settings: dict[str, Any], chosen: Preprocessing, dataset: Labelled) -> Preprocessing:
     """The run's, unless that `chosen` for the present flags gives another shape, which resuming then refuses."""
     config, arrays = stored_form(chosen.train)
     if settings.get("train_transform", config) == config:
@@ -45,7 +45,7 @@ def own_preprocessing(settings: dict[str, Any], chosen: Preprocessing, dataset: 
         if "test_transform" in settings:
             test = _restored(settings["test_transform"], stored_form(chosen.test)[1])
         else:  # the card still needs one
-            test = transforms.Compose(*shaping_of(_steps(chosen.test)), *scaling_of(_steps(train)))
+            test = transforms.Compose(*geometric_steps(_steps(chosen.test)), *scaling_steps(_steps(train)))
         if sources.sample_shape(dataset, train) == sources.sample_shape(dataset, chosen.train):
             return Preprocessing(train, test, "the preprocessing that the run began with")
     return chosen

@@ -11,7 +11,7 @@ from support.compare import assert_close, assert_same
 import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._engine.core.device import count_devices, get_device
-from lionet.zoo._resnet import BasicBlock
+from lionet._zoo.resnet import BasicBlock
 
 
 def small_resnet():

@@ -15,7 +15,7 @@ def create(name: str, classes: int, sample_shape: Sequence[int]) -> Any:
     """A twin for samples of that shape. Its weights are left for the caller to fill."""
     if name in _LANGUAGE_MODELS:
         return _LANGUAGE_MODELS[name](classes, *sample_shape)
-    model = _TWINS[name](classes)
+    model = _IMAGE_MODELS[name](classes)
     with torch.no_grad():
         model.eval()(torch.zeros(1, *sample_shape))  # gives the lazy modules their input sizes
     return model.train()
@@ -206,7 +206,7 @@ class _LanguageTransformer(nn.Module):  # type: ignore[misc]
 
 
 _LANGUAGE_MODELS: dict[str, Any] = {"lstm": _LanguageLSTM, "transformer": _LanguageTransformer}
-_TWINS: dict[str, Any] = {
+_IMAGE_MODELS: dict[str, Any] = {
     "mlp": _mlp,
     "cnn": _cnn,
     "alexnet": _alexnet,

@@ -7,7 +7,7 @@ import numpy as np
 
 from lionet._host.errors import DataError
 from lionet._host.extras import require
-from lionet.zoo._published import Pixels
+from lionet._zoo.pretrained import PixelFormat
 
 IMAGENET_CLASSES = 1000
 _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not list the classes
@@ -25,7 +25,7 @@ def fetch(repository: str, file: str) -> Path:
         raise DataError(f"cannot download {file} of {repository} from the Hugging Face hub: {cause}") from None
 
 
-def require_input(repository: str, pixels: Pixels, side: int) -> None:
+def check_input_config(repository: str, pixels: PixelFormat, side: int) -> None:
     """Refuse weights whose repository says that they take other images than those that we would prepare."""
     path = fetch(repository, "config.json")
     ours = {"mean": pixels.mean, "std": pixels.std, "input_size": (pixels.channels, side, side)}

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from lionet._tools.bench.contestant import Contestant, Setup
+from lionet._tools.bench.benchmark import Benchmark, Setup
 
 
-class OnnxRuntime(Contestant):
+class OnnxRuntimeBenchmark(Benchmark):
     """Runs the exported PyTorch twin with all graph optimisations, on buffers that are bound once."""
 
     def __init__(self, setup: Setup) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._engine.core.tensor import Tensor
-from lionet.zoo._parts import Chain, conv
+from lionet._zoo.blocks import NamedSequential, conv
 
 DEPTHS = {
     18: (2, 2, 2, 2),
@@ -98,7 +98,7 @@ class PreactBottleneck(nn.Layer):
 
     def __init__(self, width: int, stride: int = 1, project: bool = False) -> None:
         super().__init__()
-        self.downsample = Chain(conv=conv(4 * width, 1, stride)) if project else None
+        self.downsample = NamedSequential(conv=conv(4 * width, 1, stride)) if project else None
         self.norm1 = nn.BatchNorm2d()
         self.conv1 = conv(width, 1)
         self.norm2 = nn.BatchNorm2d()
@@ -158,11 +158,11 @@ class PreactResNet(nn.Layer):
 
     def __init__(self, depths: Sequence[int], num_classes: int) -> None:
         super().__init__()
-        self.stem = Chain(conv=conv(_WIDTH, 7, stride=2), pool=nn.MaxPool2d(3, stride=2, padding=1))
+        self.stem = NamedSequential(conv=conv(_WIDTH, 7, stride=2), pool=nn.MaxPool2d(3, stride=2, padding=1))
         stages = (_stage(PreactBottleneck, index, depth, _WIDTH, widens=True) for index, depth in enumerate(depths))
-        self.stages = nn.Sequential(*(Chain(blocks=stage) for stage in stages))
+        self.stages = nn.Sequential(*(NamedSequential(blocks=stage) for stage in stages))
         self.norm = nn.BatchNorm2d()
-        self.head = Chain(fc=nn.Conv2d(num_classes, 1), flatten=nn.Flatten())
+        self.head = NamedSequential(fc=nn.Conv2d(num_classes, 1), flatten=nn.Flatten())
 
     def forward(self, x: Tensor) -> Tensor:
         x = relu(self.norm(self.stages(self.stem(x))))

@@ -8,7 +8,7 @@ from lionet import init, nn
 _SINGA_BIAS_OF_ONE = ("conv2", "conv4", "conv5", "ip6", "ip7")
 
 
-def he_scale(model: nn.Layer, head: str) -> None:
+def kaiming(model: nn.Layer, head: str) -> None:
     """With no batch norm, only He's scale carries a signal through eight layers or more."""
     for name, parameter in model.parameters().items():
         if name.endswith(".bias"):

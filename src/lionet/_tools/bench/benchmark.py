@@ -43,7 +43,7 @@ class Setup:
             return arrays["x"], arrays["y"]
 
 
-class Contestant(ABC):
+class Benchmark(ABC):
     """Runs the steps of a setup on request."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Contestant(ABC):
         _wait_for_threads_to_sleep()
         return seconds, results
 
-    def burst(self, steps: int) -> float:
+    def time_steps(self, steps: int) -> float:
         """The mean seconds of some steps in a row."""
         if steps > 1:
             self.step()  # short steps would otherwise pay for waking threads and refilling caches

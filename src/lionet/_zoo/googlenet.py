@@ -40,23 +40,23 @@ class GoogLeNet(nn.Layer):
     def _add(self, name: str, channels: int, kernel: int, stride: int = 1) -> None:
         setattr(self, name, nn.Conv2d(channels, kernel, stride=stride, padding=kernel // 2))
 
-    def _through(self, x: Tensor, group: str, *names: str) -> Tensor:
+    def _conv_relu(self, x: Tensor, group: str, *names: str) -> Tensor:
         for name in names:
             x = relu(getattr(self, f"{group}/{name}")(x))
         return x
 
     def _inception(self, x: Tensor, group: str) -> Tensor:
         branches = [
-            self._through(x, group, "1x1"),
-            self._through(x, group, "3x3_reduce", "3x3"),
-            self._through(x, group, "5x5_reduce", "5x5"),
-            self._through(self.spread(x), group, "pool_proj"),
+            self._conv_relu(x, group, "1x1"),
+            self._conv_relu(x, group, "3x3_reduce", "3x3"),
+            self._conv_relu(x, group, "5x5_reduce", "5x5"),
+            self._conv_relu(self.spread(x), group, "pool_proj"),
         ]
         return concat(branches, axis=1)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(self.halve(self._through(x, "conv1", "7x7_s2")))
-        x = self.norm(self._through(x, "conv2", "3x3_reduce", "3x3"))
+        x = self.norm(self.halve(self._conv_relu(x, "conv1", "7x7_s2")))
+        x = self.norm(self._conv_relu(x, "conv2", "3x3_reduce", "3x3"))
         for module in _MODULES:
             x = self._inception(self.halve(x) if module.endswith("a") else x, f"inception_{module}")
         logits: Tensor = getattr(self, HEAD)(self.dropout(x.mean(axis=(2, 3))))

@@ -9,20 +9,20 @@ from lionet._array.operands import as_integer, cast
 from lionet._checkpoint.tensors import load
 from lionet._engine.core import dtypes
 from lionet._host.errors import ArgumentError, DataError, DTypeError
+from lionet._zoo import hub
+from lionet._zoo.pretrained import StateDict
+from lionet._zoo.registry import look_up
 from lionet.data.transforms import Compose
-from lionet.zoo import _hub
-from lionet.zoo._catalogue import look_up
-from lionet.zoo._published import State
 
 _KEYS_SHOWN = 3
 
 
-class Weights(NamedTuple):
+class PretrainedWeights(NamedTuple):
     """A file's tensors under the names of the model that they are for."""
 
     path: Path
-    body: State
-    head: State  # empty if the file has none
+    body: StateDict
+    head: StateDict  # empty if the file has none
 
     @property
     def num_classes(self) -> int | None:
@@ -49,7 +49,7 @@ def create(name: str, num_classes: int | None = None, *, pretrained: bool | str 
         raise DTypeError(f"pretrained is True, False or the path of a safetensors file, not {pretrained!r:.60}")
     if pretrained is not False:
         return with_weights(name, read_weights(name, None if pretrained is True else Path(pretrained)), classes)
-    classes = classes or entry.usual_classes
+    classes = classes or entry.default_classes
     model = entry.make(classes)
     vars(model).update(_origin=(name, classes), _habits=entry.habits)  # for `fit`: what to save it as, how to train it
     return model
@@ -58,36 +58,36 @@ def create(name: str, num_classes: int | None = None, *, pretrained: bool | str 
 def preprocessing(name: str) -> Compose:
     """The transform from a photo to what the model's published weights expect: resized, cropped and normalised."""
     entry = look_up(name)
-    return entry.published.preprocessing(entry.image_size)
+    return entry.pretrained.preprocessing(entry.image_size)
 
 
-def read_weights(name: str, path: Path | None) -> Weights:
+def read_weights(name: str, path: Path | None) -> PretrainedWeights:
     """From the hub, unless there is a `path`."""
     entry = look_up(name)
     if path is None:
-        if entry.published.repository is None:
+        if entry.pretrained.repository is None:
             raise ArgumentError(
                 f"Lionet knows of no pretrained weights for {name}. Give a safetensors file of your own, with "
                 "pretrained=PATH in Python or --weights PATH in a command."
             )
-        _hub.require_input(entry.published.repository, entry.published.pixels, entry.image_size)
-        path = _hub.fetch(entry.published.repository, "model.safetensors")
+        hub.check_input_config(entry.pretrained.repository, entry.pretrained.pixels, entry.image_size)
+        path = hub.fetch(entry.pretrained.repository, "model.safetensors")
     return split_weights(name, path, load(path))
 
 
-def split_weights(name: str, path: Path, state: State) -> Weights:
+def split_weights(name: str, path: Path, state: StateDict) -> PretrainedWeights:
     """The tensors of the file at `path`, as float32 and under the model's own names."""
     entry = look_up(name)
     if empty := [key for key, value in state.items() if not value.size]:
         raise DataError(f"{path} does not hold the weights of {name}: its {empty[0]} is empty")
     state = state | {key: cast(value, dtypes.float32) for key, value in state.items() if dtypes.is_float(value.dtype)}
-    if entry.published.translate is not None:
-        state = entry.published.translate(state)
+    if entry.pretrained.convert_keys is not None:
+        state = entry.pretrained.convert_keys(state)
     head = {key: state.pop(key) for key in list(state) if key.startswith(f"{entry.head}.")}
-    return Weights(path, state, head)
+    return PretrainedWeights(path, state, head)
 
 
-def with_weights(name: str, weights: Weights, num_classes: int | None) -> nn.Layer:
+def with_weights(name: str, weights: PretrainedWeights, num_classes: int | None) -> nn.Layer:
     """The file's head is used if it has `num_classes` outputs, or if that is None."""
     keeps_head = num_classes in (None, weights.num_classes)
     model = create(name, num_classes or weights.num_classes)

@@ -2,8 +2,8 @@
 
 from lionet import nn
 from lionet._engine.core.tensor import Tensor
-from lionet.zoo import _vgg
-from lionet.zoo._parts import Chain
+from lionet._zoo import vgg
+from lionet._zoo.blocks import NamedSequential
 
 
 class CifarAlexNet(nn.Layer):
@@ -27,12 +27,12 @@ class CifarAlexNet(nn.Layer):
         return logits
 
 
-class CifarVGG(Chain):
+class CifarVGG(NamedSequential):
     """VGG-16's convolutions with batch norm, and dropout between those of a stage. Then two small dense layers."""
 
     def __init__(self, num_classes: int) -> None:
         features: list[nn.Layer] = []
-        for stage, (width, depth) in enumerate(zip(_vgg.WIDTHS, _vgg.DEPTHS[16], strict=True)):
+        for stage, (width, depth) in enumerate(zip(vgg.WIDTHS, vgg.DEPTHS[16], strict=True)):
             for place in range(1, depth + 1):
                 features += [nn.Conv2d(width, 3, padding=1), nn.BatchNorm2d(), nn.ReLU()]
                 features.append(nn.MaxPool2d(2) if place == depth else nn.Dropout(0.4 if stage else 0.3))

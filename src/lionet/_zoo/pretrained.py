@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core.tensor import Tensor
+from lionet._zoo.mobilenet import V2_STAGES
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize
-from lionet.zoo._mobilenet import V2_STAGES
 
-State: TypeAlias = dict[str, Tensor]
+StateDict: TypeAlias = dict[str, Tensor]
 
 
-class Pixels(NamedTuple):
+class PixelFormat(NamedTuple):
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)  # from 0 to 1, in the order of `mode`
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     mode: str = "RGB"
@@ -27,27 +27,29 @@ class Pixels(NamedTuple):
         return Compose(ColorMode(self.mode), Normalize(self.mean, self.std))
 
 
-GREY = Pixels((0.0,), (1.0,), "L")
-AROUND_ZERO = Pixels((0.5,), (0.5,))
-CAFFE = Pixels((104 / 255, 117 / 255, 123 / 255), (1 / 255,), "BGR")
+GREY = PixelFormat((0.0,), (1.0,), "L")
+INCEPTION = PixelFormat((0.5,), (0.5,))
+CAFFE = PixelFormat((104 / 255, 117 / 255, 123 / 255), (1 / 255,), "BGR")
 
 
-class Published(NamedTuple):
+class PretrainedConfig(NamedTuple):
     repository: str | None = None  # on the Hugging Face hub
-    pixels: Pixels = Pixels()
-    crop_share: float = 0.875  # of a photo's shorter side
-    translate: Callable[[State], State] | None = None  # from the hub's names. It leaves the model's own as they are
+    pixels: PixelFormat = PixelFormat()
+    crop_ratio: float = 0.875  # of a photo's shorter side
+    convert_keys: Callable[[StateDict], StateDict] | None = (
+        None  # from the hub's names. It leaves the model's own as they are
+    )
 
     def preprocessing(self, side: int) -> Compose:
-        return Compose(Resize(int(side / self.crop_share)), CenterCrop(side), self.pixels.scaling())
+        return Compose(Resize(int(side / self.crop_ratio)), CenterCrop(side), self.pixels.scaling())
 
 
-def _renamed(state: State, layers: dict[str, str]) -> State:
+def _renamed(state: StateDict, layers: dict[str, str]) -> StateDict:
     parts = ((*key.rpartition("."), value) for key, value in state.items())
     return {layers.get(layer, layer) + dot + name: value for layer, dot, name, value in parts}
 
 
-def vgg_from_timm(state: State) -> State:
+def vgg_from_timm(state: StateDict) -> StateDict:
     """timm keeps the first two dense layers as convolutions."""
     state = {
         key: value.flatten(1) if key.startswith("pre_logits.") and value.ndim == 4 else value
@@ -58,7 +60,7 @@ def vgg_from_timm(state: State) -> State:
     )
 
 
-def mobilenet_v2_from_timm(state: State) -> State:
+def mobilenet_v2_from_timm(state: StateDict) -> StateDict:
     plain = {"conv_dw": "0.0", "bn1": "0.1", "conv_pw": "1", "bn2": "2"}
     widened = {"conv_pw": "0.0", "bn1": "0.1", "conv_dw": "1.0", "bn2": "1.1", "conv_pwl": "2", "bn3": "3"}
     layers = {"conv_stem": "features.0.0", "bn1": "features.0.1", "classifier": "classifier.1"}
@@ -70,5 +72,5 @@ def mobilenet_v2_from_timm(state: State) -> State:
     return _renamed(state, layers | {"conv_head": f"{last}.0", "bn2": f"{last}.1"})
 
 
-def without_auxiliary_heads(state: State) -> State:
+def without_auxiliary_heads(state: StateDict) -> StateDict:
     return {key: value for key, value in state.items() if not key.startswith(("AuxLogits.", "loss1/", "loss2/"))}

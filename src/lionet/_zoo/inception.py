@@ -6,15 +6,15 @@ from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._array.shapes import concat
 from lionet._engine.core.tensor import Tensor
+from lionet._zoo.blocks import Branches, NamedSequential
 from lionet.nn._windows import PairLike
-from lionet.zoo._parts import Branches, Chain
 
 Branch: TypeAlias = dict[str, nn.Layer | dict[str, nn.Layer]]
 
 _ROW3, _COLUMN3, _ROW7, _COLUMN7 = (1, 3), (3, 1), (1, 7), (7, 1)
 
 
-class Unit(nn.Layer):
+class ConvBN(nn.Layer):
     """Convolution, batch norm and ReLU. It keeps the size unless it is `valid` or has a stride."""
 
     def __init__(self, channels: int, kernel: PairLike = 1, *, stride: int = 1, valid: bool = False) -> None:
@@ -27,11 +27,11 @@ class Unit(nn.Layer):
         return relu(self.bn(self.conv(x)))
 
 
-def _halving() -> nn.Layer:
+def _max_pool() -> nn.Layer:
     return nn.MaxPool2d(3, stride=2)
 
 
-def _smoothing(count_include_pad: bool) -> nn.Layer:
+def _avg_pool(count_include_pad: bool) -> nn.Layer:
     return nn.AvgPool2d(3, stride=1, padding=1, count_include_pad=count_include_pad)
 
 
@@ -71,31 +71,31 @@ def _numbered(name: str, *steps: nn.Layer | tuple[nn.Layer, nn.Layer], first: in
 
 
 def _v3_pooled(channels: int) -> Branch:
-    return {"pool": _smoothing(count_include_pad=True), "branch_pool": Unit(channels)}
+    return {"pool": _avg_pool(count_include_pad=True), "branch_pool": ConvBN(channels)}
 
 
 def _v3_a(pooled: int) -> Mixed:
     return Mixed(
-        {"branch1x1": Unit(64)},
-        _numbered("branch5x5", Unit(48), Unit(64, 5)),
-        _numbered("branch3x3dbl", Unit(64), Unit(96, 3), Unit(96, 3)),
+        {"branch1x1": ConvBN(64)},
+        _numbered("branch5x5", ConvBN(48), ConvBN(64, 5)),
+        _numbered("branch3x3dbl", ConvBN(64), ConvBN(96, 3), ConvBN(96, 3)),
         _v3_pooled(pooled),
     )
 
 
 def _v3_reduction_a() -> Mixed:
     return Mixed(
-        {"branch3x3": Unit(384, 3, stride=2)},
-        _numbered("branch3x3dbl", Unit(64), Unit(96, 3), Unit(96, 3, stride=2)),
-        {"pool": _halving()},
+        {"branch3x3": ConvBN(384, 3, stride=2)},
+        _numbered("branch3x3dbl", ConvBN(64), ConvBN(96, 3), ConvBN(96, 3, stride=2)),
+        {"pool": _max_pool()},
     )
 
 
 def _v3_b(width: int) -> Mixed:
-    double = (Unit(width), Unit(width, _COLUMN7), Unit(width, _ROW7), Unit(width, _COLUMN7), Unit(192, _ROW7))
+    double = (ConvBN(width), ConvBN(width, _COLUMN7), ConvBN(width, _ROW7), ConvBN(width, _COLUMN7), ConvBN(192, _ROW7))
     return Mixed(
-        {"branch1x1": Unit(192)},
-        _numbered("branch7x7", Unit(width), Unit(width, _ROW7), Unit(192, _COLUMN7)),
+        {"branch1x1": ConvBN(192)},
+        _numbered("branch7x7", ConvBN(width), ConvBN(width, _ROW7), ConvBN(192, _COLUMN7)),
         _numbered("branch7x7dbl", *double),
         _v3_pooled(192),
     )
@@ -103,33 +103,33 @@ def _v3_b(width: int) -> Mixed:
 
 def _v3_reduction_b() -> Mixed:
     return Mixed(
-        _numbered("branch3x3", Unit(192), Unit(320, 3, stride=2)),
-        _numbered("branch7x7x3", Unit(192), Unit(192, _ROW7), Unit(192, _COLUMN7), Unit(192, 3, stride=2)),
-        {"pool": _halving()},
+        _numbered("branch3x3", ConvBN(192), ConvBN(320, 3, stride=2)),
+        _numbered("branch7x7x3", ConvBN(192), ConvBN(192, _ROW7), ConvBN(192, _COLUMN7), ConvBN(192, 3, stride=2)),
+        {"pool": _max_pool()},
     )
 
 
 def _v3_c() -> Mixed:
     return Mixed(
-        {"branch1x1": Unit(320)},
-        _numbered("branch3x3", Unit(384), (Unit(384, _ROW3), Unit(384, _COLUMN3))),
-        _numbered("branch3x3dbl", Unit(448), Unit(384, 3), (Unit(384, _ROW3), Unit(384, _COLUMN3))),
+        {"branch1x1": ConvBN(320)},
+        _numbered("branch3x3", ConvBN(384), (ConvBN(384, _ROW3), ConvBN(384, _COLUMN3))),
+        _numbered("branch3x3dbl", ConvBN(448), ConvBN(384, 3), (ConvBN(384, _ROW3), ConvBN(384, _COLUMN3))),
         _v3_pooled(192),
     )
 
 
-class InceptionV3(Chain):
+class InceptionV3(NamedSequential):
     """For 299x299 images, and none smaller than 75x75."""
 
     def __init__(self, num_classes: int) -> None:
         super().__init__(
-            Conv2d_1a_3x3=Unit(32, 3, stride=2),
-            Conv2d_2a_3x3=Unit(32, 3, valid=True),
-            Conv2d_2b_3x3=Unit(64, 3),
-            maxpool1=_halving(),
-            Conv2d_3b_1x1=Unit(80),
-            Conv2d_4a_3x3=Unit(192, 3, valid=True),
-            maxpool2=_halving(),
+            Conv2d_1a_3x3=ConvBN(32, 3, stride=2),
+            Conv2d_2a_3x3=ConvBN(32, 3, valid=True),
+            Conv2d_2b_3x3=ConvBN(64, 3),
+            maxpool1=_max_pool(),
+            Conv2d_3b_1x1=ConvBN(80),
+            Conv2d_4a_3x3=ConvBN(192, 3, valid=True),
+            maxpool2=_max_pool(),
             Mixed_5b=_v3_a(32),
             Mixed_5c=_v3_a(64),
             Mixed_5d=_v3_a(64),
@@ -148,68 +148,70 @@ class InceptionV3(Chain):
 
 
 def _v4_pooled(channels: int) -> nn.Layer:
-    return nn.Sequential(_smoothing(count_include_pad=False), Unit(channels))
+    return nn.Sequential(_avg_pool(count_include_pad=False), ConvBN(channels))
 
 
 def _v4_stem() -> list[nn.Layer]:
     return [
-        Unit(32, 3, stride=2),
-        Unit(32, 3, valid=True),
-        Unit(64, 3),
-        Branches(maxpool=_halving(), conv=Unit(96, 3, stride=2)),
+        ConvBN(32, 3, stride=2),
+        ConvBN(32, 3, valid=True),
+        ConvBN(64, 3),
+        Branches(maxpool=_max_pool(), conv=ConvBN(96, 3, stride=2)),
         Branches(
-            branch0=nn.Sequential(Unit(64), Unit(96, 3, valid=True)),
-            branch1=nn.Sequential(Unit(64), Unit(64, _ROW7), Unit(64, _COLUMN7), Unit(96, 3, valid=True)),
+            branch0=nn.Sequential(ConvBN(64), ConvBN(96, 3, valid=True)),
+            branch1=nn.Sequential(ConvBN(64), ConvBN(64, _ROW7), ConvBN(64, _COLUMN7), ConvBN(96, 3, valid=True)),
         ),
-        Branches(conv=Unit(192, 3, stride=2), maxpool=_halving()),
+        Branches(conv=ConvBN(192, 3, stride=2), maxpool=_max_pool()),
     ]
 
 
 def _v4_a() -> nn.Layer:
     return Branches(
-        branch0=Unit(96),
-        branch1=nn.Sequential(Unit(64), Unit(96, 3)),
-        branch2=nn.Sequential(Unit(64), Unit(96, 3), Unit(96, 3)),
+        branch0=ConvBN(96),
+        branch1=nn.Sequential(ConvBN(64), ConvBN(96, 3)),
+        branch2=nn.Sequential(ConvBN(64), ConvBN(96, 3), ConvBN(96, 3)),
         branch3=_v4_pooled(96),
     )
 
 
 def _v4_reduction_a() -> nn.Layer:
     return Branches(
-        branch0=Unit(384, 3, stride=2),
-        branch1=nn.Sequential(Unit(192), Unit(224, 3), Unit(256, 3, stride=2)),
-        branch2=_halving(),
+        branch0=ConvBN(384, 3, stride=2),
+        branch1=nn.Sequential(ConvBN(192), ConvBN(224, 3), ConvBN(256, 3, stride=2)),
+        branch2=_max_pool(),
     )
 
 
 def _v4_b() -> nn.Layer:
     return Branches(
-        branch0=Unit(384),
-        branch1=nn.Sequential(Unit(192), Unit(224, _ROW7), Unit(256, _COLUMN7)),
-        branch2=nn.Sequential(Unit(192), Unit(192, _COLUMN7), Unit(224, _ROW7), Unit(224, _COLUMN7), Unit(256, _ROW7)),
+        branch0=ConvBN(384),
+        branch1=nn.Sequential(ConvBN(192), ConvBN(224, _ROW7), ConvBN(256, _COLUMN7)),
+        branch2=nn.Sequential(
+            ConvBN(192), ConvBN(192, _COLUMN7), ConvBN(224, _ROW7), ConvBN(224, _COLUMN7), ConvBN(256, _ROW7)
+        ),
         branch3=_v4_pooled(128),
     )
 
 
 def _v4_reduction_b() -> nn.Layer:
     return Branches(
-        branch0=nn.Sequential(Unit(192), Unit(192, 3, stride=2)),
-        branch1=nn.Sequential(Unit(256), Unit(256, _ROW7), Unit(320, _COLUMN7), Unit(320, 3, stride=2)),
-        branch2=_halving(),
+        branch0=nn.Sequential(ConvBN(192), ConvBN(192, 3, stride=2)),
+        branch1=nn.Sequential(ConvBN(256), ConvBN(256, _ROW7), ConvBN(320, _COLUMN7), ConvBN(320, 3, stride=2)),
+        branch2=_max_pool(),
     )
 
 
 def _v4_c() -> nn.Layer:
-    deep = (Unit(384), Unit(448, _COLUMN3), Unit(512, _ROW3))
+    deep = (ConvBN(384), ConvBN(448, _COLUMN3), ConvBN(512, _ROW3))
     return Mixed(
-        {"branch0": Unit(256)},
-        _numbered("branch1", Unit(384), (Unit(256, _ROW3), Unit(256, _COLUMN3)), first=0),
-        _numbered("branch2", *deep, (Unit(256, _ROW3), Unit(256, _COLUMN3)), first=0),
+        {"branch0": ConvBN(256)},
+        _numbered("branch1", ConvBN(384), (ConvBN(256, _ROW3), ConvBN(256, _COLUMN3)), first=0),
+        _numbered("branch2", *deep, (ConvBN(256, _ROW3), ConvBN(256, _COLUMN3)), first=0),
         {"branch3": _v4_pooled(256)},
     )
 
 
-class InceptionV4(Chain):
+class InceptionV4(NamedSequential):
     """For 299x299 images, and none smaller than 75x75."""
 
     def __init__(self, num_classes: int) -> None:

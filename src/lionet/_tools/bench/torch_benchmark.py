@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from lionet._tools.bench import torch_twins
-from lionet._tools.bench.contestant import Contestant, Setup
+from lionet._tools.bench import torch_models
+from lionet._tools.bench.benchmark import Benchmark, Setup
 from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM
 
 
-class DefaultTorch(Contestant):
+class DefaultTorch(Benchmark):
     """PyTorch as it comes, which takes the least memory."""
 
     def __init__(self, setup: Setup) -> None:
         torch.set_num_threads(setup.threads)
         self.setup = setup
         self.x, self.y = map(torch.from_numpy, setup.batch())
-        self.model = torch_twins.create(setup.workload.model, setup.workload.classes, self.x.shape[1:])
+        self.model = torch_models.create(setup.workload.model, setup.workload.classes, self.x.shape[1:])
         self.model.train(setup.workload.training)
         state = self.model.state_dict()
         with np.load(setup.weights_file) as weights:

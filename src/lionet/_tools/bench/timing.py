@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from lionet._tools.bench.process import Process
+from lionet._tools.bench.process import WorkerProcess
 
-BURST_SECONDS = 0.1
-FEWEST_ROUNDS = 5
+SAMPLE_SECONDS = 0.1
+MIN_ROUNDS = 5
 
 
 @dataclass(frozen=True)
-class Spread:
+class Quartiles:
     """A median and the quartiles around it."""
 
     median: float
@@ -31,25 +31,25 @@ class Spread:
         return cls.of(np.divide(numerators, denominators).tolist())
 
 
-def race(contestants: Sequence[Process], rounds: int | None, seconds: float) -> list[list[float]]:
+def time_interleaved(contestants: Sequence[WorkerProcess], rounds: int | None, seconds: float) -> list[list[float]]:
     """Each contestant's seconds a step in each round. With no number of rounds, they go on for `seconds`."""
-    bursts = [_burst_length(contestant) for contestant in contestants]
+    bursts = [_calibrate(contestant) for contestant in contestants]
     times: list[list[float]] = [[] for _ in contestants]
     turns = list(zip(contestants, bursts, times, strict=True))
     deadline = time.monotonic() + (0 if rounds else seconds)
-    while len(times[0]) < (rounds or FEWEST_ROUNDS) or time.monotonic() < deadline:
+    while len(times[0]) < (rounds or MIN_ROUNDS) or time.monotonic() < deadline:
         for contestant, steps, own_times in turns:
-            own_times.append(contestant.ask("burst", steps=steps))
+            own_times.append(contestant.call("time_steps", steps=steps))
         turns.reverse()  # nobody always goes first
     return times
 
 
-def _burst_length(contestant: Process) -> int:
-    steps = steps_to_fill_a_burst(contestant.ask("burst", steps=1))
+def _calibrate(contestant: WorkerProcess) -> int:
+    steps = steps_per_sample(contestant.call("time_steps", steps=1))
     if steps > 1:  # a lone short step is slower than one in a row
-        steps = steps_to_fill_a_burst(contestant.ask("burst", steps=steps))
+        steps = steps_per_sample(contestant.call("time_steps", steps=steps))
     return steps
 
 
-def steps_to_fill_a_burst(step_seconds: float) -> int:
-    return max(1, round(BURST_SECONDS / step_seconds))
+def steps_per_sample(step_seconds: float) -> int:
+    return max(1, round(SAMPLE_SECONDS / step_seconds))

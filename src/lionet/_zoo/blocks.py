@@ -7,7 +7,7 @@ from lionet._array.shapes import concat
 from lionet._engine.core.tensor import Tensor
 
 
-class _Named(nn.Layer):
+class _NamedLayers(nn.Layer):
     """Layers under the names that published weights have for them, in the order given."""
 
     def __init__(self, **layers: Callable[[Tensor], Tensor]) -> None:
@@ -17,7 +17,7 @@ class _Named(nn.Layer):
             setattr(self, name, layer)
 
 
-class Chain(_Named):
+class NamedSequential(_NamedLayers):
     """Each layer takes the result of the one before."""
 
     def forward(self, x: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ class Chain(_Named):
         return x
 
 
-class Branches(_Named):
+class Branches(_NamedLayers):
     """All layers take the same input, and the channels of their results are joined."""
 
     def forward(self, x: Tensor) -> Tensor:

@@ -4,24 +4,24 @@ from collections.abc import Sequence
 
 from lionet import nn
 from lionet._engine.core.tensor import Tensor
-from lionet.zoo._parts import Chain, conv
+from lionet._zoo.blocks import NamedSequential, conv
 
 _MIDDLE = 728  # channels
 
 
 def _separable(inputs: int, outputs: int) -> nn.Layer:
-    return Chain(conv1=conv(inputs, 3, groups=inputs), pointwise=conv(outputs, 1))
+    return NamedSequential(conv1=conv(inputs, 3, groups=inputs), pointwise=conv(outputs, 1))
 
 
-class Block(nn.Layer):
+class XceptionBlock(nn.Layer):
     """Separable convolutions to each of `widths`, and a shortcut. One that changes the width halves the size."""
 
-    def __init__(self, inputs: int, widths: Sequence[int], *, opens_with_relu: bool = True) -> None:
+    def __init__(self, inputs: int, widths: Sequence[int], *, start_with_relu: bool = True) -> None:
         super().__init__()
         layers: list[nn.Layer] = []
         for before, after in zip([inputs, *widths], widths, strict=False):
             layers += [nn.ReLU(), _separable(before, after), nn.BatchNorm2d()]
-        self.rep = nn.Sequential(*(layers if opens_with_relu else layers[1:]))
+        self.rep = nn.Sequential(*(layers if start_with_relu else layers[1:]))
         self.halves = widths[-1] != inputs
         if self.halves:
             self.rep.append(nn.MaxPool2d(3, stride=2, padding=1))
@@ -33,7 +33,7 @@ class Block(nn.Layer):
         return y + (self.skipbn(self.skip(x)) if self.halves else x)
 
 
-class Xception(Chain):
+class Xception(NamedSequential):
     """An entry flow, eight middle blocks and an exit flow, for 299x299 images."""
 
     def __init__(self, num_classes: int) -> None:
@@ -44,11 +44,11 @@ class Xception(Chain):
             conv2=nn.Conv2d(64, 3, bias=False),
             bn2=nn.BatchNorm2d(),
             act2=nn.ReLU(),
-            block1=Block(64, (128, 128), opens_with_relu=False),
-            block2=Block(128, (256, 256)),
-            block3=Block(256, (_MIDDLE, _MIDDLE)),
-            **{f"block{number}": Block(_MIDDLE, (_MIDDLE,) * 3) for number in range(4, 12)},
-            block12=Block(_MIDDLE, (_MIDDLE, 1024)),
+            block1=XceptionBlock(64, (128, 128), start_with_relu=False),
+            block2=XceptionBlock(128, (256, 256)),
+            block3=XceptionBlock(256, (_MIDDLE, _MIDDLE)),
+            **{f"block{number}": XceptionBlock(_MIDDLE, (_MIDDLE,) * 3) for number in range(4, 12)},
+            block12=XceptionBlock(_MIDDLE, (_MIDDLE, 1024)),
             conv3=_separable(1024, 1536),
             bn3=nn.BatchNorm2d(),
             act3=nn.ReLU(),

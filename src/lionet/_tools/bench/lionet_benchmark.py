@@ -19,7 +19,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._profile import draw, profile
 from lionet._tools.bench import sequence_models
-from lionet._tools.bench.contestant import Contestant, Setup
+from lionet._tools.bench.benchmark import Benchmark, Setup
 from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM, Workload
 from lionet.nn._members import members
 
@@ -64,7 +64,7 @@ def _condition(weights: dict[str, Array], rng: np.random.Generator) -> None:
         weights[f"{norm}.bias"] += rng.uniform(0.5, 1.5, channels)
 
 
-class Lionet(Contestant):
+class LionetBenchmark(Benchmark):
     def __init__(
         self, setup: Setup, eager: bool, memory_limit: int | None, dropout: bool, exchange: str | None = None
     ) -> None:

@@ -3,7 +3,7 @@
 from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._engine.core.tensor import Tensor
-from lionet.zoo._parts import conv
+from lionet._zoo.blocks import conv
 
 _STEM_CHANNELS = 32
 _BLOCKS = ((64, 1), (128, 2), (128, 1), (256, 2), (256, 1), (512, 2), *[(512, 1)] * 5, (1024, 2), (1024, 1))
@@ -47,7 +47,7 @@ class MobileNet(nn.Layer):
         return logits
 
 
-def _clipped(convolution: nn.Conv2d) -> nn.Sequential:
+def _conv_bn_relu6(convolution: nn.Conv2d) -> nn.Sequential:
     return nn.Sequential(convolution, nn.BatchNorm2d(), nn.ReLU6())
 
 
@@ -57,9 +57,9 @@ class InvertedResidual(nn.Layer):
     def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
         super().__init__()
         hidden = inputs * expansion
-        widening = [_clipped(conv(hidden, 1))] if expansion > 1 else []
+        widening = [_conv_bn_relu6(conv(hidden, 1))] if expansion > 1 else []
         self.conv = nn.Sequential(
-            *widening, _clipped(conv(hidden, 3, stride, groups=hidden)), conv(outputs, 1), nn.BatchNorm2d()
+            *widening, _conv_bn_relu6(conv(hidden, 3, stride, groups=hidden)), conv(outputs, 1), nn.BatchNorm2d()
         )
         self.is_residual = stride == 1 and inputs == outputs
 
@@ -73,13 +73,13 @@ class MobileNetV2(nn.Layer):
 
     def __init__(self, num_classes: int) -> None:
         super().__init__()
-        self.features = nn.Sequential(_clipped(conv(_STEM_CHANNELS, 3, stride=2)))
+        self.features = nn.Sequential(_conv_bn_relu6(conv(_STEM_CHANNELS, 3, stride=2)))
         inputs = _STEM_CHANNELS
         for expansion, outputs, depth, stride in V2_STAGES:
             for place in range(depth):
                 self.features.append(InvertedResidual(inputs, outputs, 1 if place else stride, expansion))
                 inputs = outputs
-        self.features.append(_clipped(conv(_V2_FEATURES, 1)))
+        self.features.append(_conv_bn_relu6(conv(_V2_FEATURES, 1)))
         self.classifier = nn.Sequential(nn.Dropout(0.2), nn.Linear(num_classes))
 
     def forward(self, x: Tensor) -> Tensor:

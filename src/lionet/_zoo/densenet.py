@@ -6,7 +6,7 @@ from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._array.shapes import concat
 from lionet._engine.core.tensor import Tensor
-from lionet.zoo._parts import Chain, conv
+from lionet._zoo.blocks import NamedSequential, conv
 
 
 class DenseLayer(nn.Layer):
@@ -24,8 +24,8 @@ class DenseLayer(nn.Layer):
         return concat([x, self.conv2(relu(self.norm2(narrowed)))], axis=1)
 
 
-def _transition(channels: int) -> Chain:
-    return Chain(norm=nn.BatchNorm2d(), relu=nn.ReLU(), conv=conv(channels, 1), pool=nn.AvgPool2d(2))
+def _transition(channels: int) -> NamedSequential:
+    return NamedSequential(norm=nn.BatchNorm2d(), relu=nn.ReLU(), conv=conv(channels, 1), pool=nn.AvgPool2d(2))
 
 
 class DenseNet(nn.Layer):
@@ -41,11 +41,13 @@ class DenseNet(nn.Layer):
             "pool0": nn.MaxPool2d(3, stride=2, padding=1),
         }
         for number, depth in enumerate(depths, 1):
-            parts[f"denseblock{number}"] = Chain(**{f"denselayer{at + 1}": DenseLayer(growth) for at in range(depth)})
+            parts[f"denseblock{number}"] = NamedSequential(
+                **{f"denselayer{at + 1}": DenseLayer(growth) for at in range(depth)}
+            )
             if number < len(depths):
                 channels = (channels + depth * growth) // 2
                 parts[f"transition{number}"] = _transition(channels)
-        self.features = Chain(**parts, norm5=nn.BatchNorm2d())
+        self.features = NamedSequential(**parts, norm5=nn.BatchNorm2d())
         self.classifier = nn.Linear(num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
