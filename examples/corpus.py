@@ -1,20 +1,19 @@
 """What the two language models share: a text as numbers, and drawing the next character."""
 
-import codecs
 from pathlib import Path
 
 import numpy as np
+from charset_normalizer import from_path
 
 import lionet as ln
 
 
 def read_text(path):
-    raw = Path(path).read_bytes()
-    is_wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return Path(path).read_text("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return Path(path).read_text("latin-1")
+    encodings = ["utf_8", "utf_16", "cp1252"]  # with chunks of no bytes, the first that fits is taken
+    match = from_path(path, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False).best()
+    if match is None:
+        raise SystemExit(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
+    return Path(path).read_text(match.encoding).removeprefix("\ufeff")
 
 
 class Corpus:

@@ -58,7 +58,6 @@ USES = [  # an extra, a command that needs it, and a part of what that prints
     ("mpi", f"{TRAIN} -n 2", "on 2 ranks"),
     ("onnx", "lionet convert run model.onnx", "model.onnx"),
     ("onnx", "lionet predict model.onnx photo.png", "photo.png"),
-    ("onnx", "python read_caffe.py", "(1, 2)"),
     ("opencl", f"{TRAIN} --device opencl --max-train 64 --max-test 64", "test accuracy"),
 ]
 
@@ -135,6 +134,9 @@ class TestCore:
 
     def test_it_trains_with_no_compiler(self, core):
         assert accuracy_in(core.trained) > 60
+
+    def test_it_reads_caffes_files(self, core):
+        assert "(1, 2)" in core.run("python read_caffe.py")
 
     def test_the_install_is_small_and_brings_no_other_packages(self, core):
         assert sum(path.lstat().st_size for path in core.venv.rglob("*")) < MOST_BYTES

@@ -21,20 +21,13 @@ def test_an_error_shows_the_scripts_own_traceback(tmp_path):
     assert 'script.py", line 2' in job.stderr.splitlines()[1]
 
 
-@pytest.mark.parametrize(
-    ("absent", "use", "package"),
-    [
-        ("onnx", "from singa.sonnx import prepare", "onnx"),
-        ("google.protobuf", "import lionet.caffe; lionet.caffe.read_mean('script.py')", "protobuf"),
-    ],
-)
-def test_a_missing_extra_is_named_without_a_traceback(tmp_path, absent, use, package):
-    (tmp_path / absent.partition(".")[0]).with_suffix(".py").write_text(f"raise ModuleNotFoundError(name={absent!r})")
-    (tmp_path / "script.py").write_text(use)
+def test_a_missing_extra_is_named_without_a_traceback(tmp_path):
+    (tmp_path / "onnx.py").write_text("raise ModuleNotFoundError(name='onnx')")
+    (tmp_path / "script.py").write_text("from singa.sonnx import prepare")
     job = jobs.finish(jobs.start(jobs.lionet("run", "script.py"), tmp_path))
     (message,) = job.stderr.splitlines()
     assert job.returncode == 1
-    assert f"needs the {package} package" in message and 'pip install ".[onnx]"' in message
+    assert "needs the onnx package" in message and 'pip install ".[onnx]"' in message
 
 
 @pytest.fixture

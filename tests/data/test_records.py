@@ -110,6 +110,44 @@ def test_text_records_however_saved(tmp_path, encoding):
     assert list(records.TextReader(tmp_path / "a.txt")) == [("0", "café".encode()), ("2", b"1,2")]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("word", ["°C", "café", "été", "€", "coding: cp1252 é"])
+@pytest.mark.parametrize("lines_above", [0, 20_000])
+def test_a_lone_word_decides_the_encoding(tmp_path, encoding, word, lines_above):
+    (tmp_path / "a.txt").write_bytes(("1,2,3\n" * lines_above + word).encode(encoding))
+    assert list(records.TextReader(tmp_path / "a.txt"))[-1] == (str(lines_above), word.encode())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_large_file_may_have_any_character_at_any_offset(tmp_path, encoding, shift):
+    lines = ["x" * shift + "label", *["cats 猫😊😊\ufffd, dog"] * 9000]
+    (tmp_path / "a.txt").write_bytes("\n".join(lines).encode(encoding))
+    assert [value.decode() for _, value in records.TextReader(tmp_path / "a.txt")] == lines
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (b"a\n\x81\n", 2),
+        (b"\xef\xbb\xbfa\n\xe9\n", 2),
+        ("é\n".encode() * 50_000 + b"\xe9\n", 50_001),
+        (bytes(100), 1),
+        (bytes(range(256)), 1),
+    ],
+    ids=["unknown encoding", "against its mark", "two encodings", "zeros", "binary"],
+)
+def test_what_is_not_text_is_named(tmp_path, content, line):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(ln.DataError, match=rf"a\.txt, line {line}: this is not text"):
+        list(records.TextReader(tmp_path / "a.txt"))
+
+
+@pytest.mark.parametrize("fields", ["0803 081a 0818 101a", "0a03031a18 12011a"], ids=["plain", "packed"])
+def test_the_head_of_a_record_may_hold_numbers_that_look_like_tags(fields):
+    assert image_record.parse(bytes.fromhex(f"{fields} 1aff01 ffd8"), head_only=True)[:2] == ((3, 26, 24), 26)
+
+
 def test_text_records_never_run_together(tmp_path):
     (tmp_path / "a.txt").write_text("no line end")
     with records.TextWriter(tmp_path / "a.txt", "append") as writer:

@@ -83,7 +83,7 @@ def test_numbers_may_be_packed_or_not_in_one_message():
         ("0801 1000 25 0000", "cut short"),
         ("0801 1000 4a00", "not a tensor"),
         ("0801" * 33, "33 axes"),
-        ("08011000" * 60, "more than 100 parts"),
+        ("08011000" * 60, "60 axes"),
         ("0800 0880808008 0880808008", "0 values for the shape"),
     ],
     ids=range(9),
@@ -93,6 +93,11 @@ def test_a_bad_tensor_is_named(message, cause, tmp_path):
         writer.write("w", bytes.fromhex(message))
     with pytest.raises(ln.DataError, match=rf"bad\.bin.*'w'.*{cause}"):
         read_weights(tmp_path / "bad.bin")
+
+
+def test_a_tensor_that_protobuf_cannot_hold_is_refused():
+    with pytest.raises(ln.UnsupportedError, match="limit of 2 GiB"):
+        tensor_proto.serialize(np.broadcast_to(np.float32(0), (1 << 29,)), packed=True)
 
 
 def test_a_repeated_name_is_refused(tmp_path):

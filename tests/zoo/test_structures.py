@@ -97,7 +97,6 @@ def test_mobilenet_v2_takes_timms_names_and_its_own(tmp_path):
 
 
 def test_googlenet_is_caffes(tmp_path):
-    pytest.importorskip("google.protobuf")
     from support import caffe_files
 
     prototxt = tmp_path / "five.prototxt"

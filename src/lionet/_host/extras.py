@@ -5,8 +5,6 @@ from typing import Any
 
 from lionet._host.errors import MissingExtraError
 
-_PACKAGES = {"google": "protobuf", "google.protobuf": "protobuf"}  # where the module's name is another package's
-
 
 def install_hint(extra: str) -> str:
     """The sentence that tells how to install an extra."""
@@ -18,9 +16,6 @@ def require(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        missing = error.name or module
-        raise MissingExtraError(
-            f"{purpose} needs the {_PACKAGES.get(missing, missing)} package. {install_hint(extra)}"
-        ) from None
+        raise MissingExtraError(f"{purpose} needs the {error.name or module} package. {install_hint(extra)}") from None
     except ImportError as error:  # as when a shared library of its own is missing
         raise MissingExtraError(f"{purpose} needs {module}, which is installed but does not load: {error}") from error

@@ -1,15 +1,18 @@
 """SINGA's ImageRecord, a protobuf message of a shape, a label and an image file."""
 
+import contextlib
+import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from lionet._records import varints
+from lionet._host.protobuf import Schema, unknown_fields
 
 HEAD_BYTES = 64  # enough to hold the shape and the label
 MAX_SIDE = 65_500  # libjpeg's limit
 
-_SHAPE, _LABEL, _PIXELS = 1, 2, 3
-_VARINT, _BYTES = 0, 2
+_SCHEMA = Schema("singa", {"ImageRecord": "1 shape int64[]; 2 label int64[]; 3 pixels bytes"})
+_THIRD_FIELD = re.compile(rb"[\x1a\x18]")  # the tag of the pixels, or of the width in Caffe's Datum
+_DATUM_FIELDS = {(3, 0), (4, 2)}  # the numbers and wire types of its width and its data
 
 
 class ImageRecord(NamedTuple):
@@ -33,43 +36,29 @@ class ImageRecord(NamedTuple):
 
 
 def serialize(shape: Sequence[int], label: int | None, pixels: bytes) -> bytes:
-    numbers = [(_SHAPE, size) for size in shape] + ([] if label is None else [(_LABEL, label)])
-    head = b"".join(bytes([field << 3 | _VARINT]) + varints.encode(number) for field, number in numbers)
-    return head + bytes([_PIXELS << 3 | _BYTES]) + varints.encode(len(pixels)) + pixels
+    record = _SCHEMA["ImageRecord"](shape=shape, label=[] if label is None else [label], pixels=pixels)
+    return bytes(record.SerializeToString())
 
 
 def parse(value: bytes, *, head_only: bool = False) -> ImageRecord:
     """ValueError with the cause if it is not such a record. With `head_only`, its pixels may be cut off."""
-    numbers: dict[int, list[int]] = {_SHAPE: [], _LABEL: []}
-    pixels, place = None, 0
-    while place < len(value):
-        tag, place = varints.read(value, place)
-        field, kind = divmod(tag, 8)
-        if (field, kind) in ((3, _VARINT), (4, _BYTES)):
+    record = _parse_head(value) if head_only else _SCHEMA.parse("ImageRecord", value)
+    if unknown := unknown_fields(record):
+        if any((field.field_number, field.wire_type) in _DATUM_FIELDS for field in unknown):
             raise ValueError("it looks like Caffe's Datum, and only SINGA's ImageRecord can be read")
-        if field not in (_SHAPE, _LABEL, _PIXELS) or kind not in (_VARINT, _BYTES):
-            raise ValueError("it is not an ImageRecord")
-        number, place = varints.read(value, place)
-        if kind == _VARINT:
-            numbers[field].append(number)
-            continue
-        content, place = value[place : place + number], place + number
-        if number < 0 or (len(content) < number and not (head_only and field == _PIXELS)):
-            raise ValueError("it is cut short")
-        if field == _PIXELS:
-            pixels = content
-        else:
-            numbers[field] += _packed_numbers(content)
-    if pixels is None:
+        raise ValueError("it is not an ImageRecord")
+    if not record.HasField("pixels"):
         raise ValueError("it holds no image")
-    if len(numbers[_LABEL]) > 1:
-        raise ValueError(f"it has {len(numbers[_LABEL])} labels")
-    return ImageRecord(tuple(numbers[_SHAPE]), next(iter(numbers[_LABEL]), None), pixels)
+    if len(labels := record.label) > 1:
+        raise ValueError(f"it has {len(labels)} labels")
+    return ImageRecord(tuple(record.shape[:]), labels[0] if labels else None, record.pixels)
 
 
-def _packed_numbers(content: bytes) -> list[int]:
-    numbers, place = [], 0
-    while place < len(content):
-        number, place = varints.read(content, place)
-        numbers.append(number)
-    return numbers
+def _parse_head(head: bytes) -> Any:
+    """Protobuf parses only whole messages, so this one is ended with pixels of length 0."""
+    for tag in _THIRD_FIELD.finditer(head):
+        with contextlib.suppress(ValueError):  # the byte was part of a number
+            record = _SCHEMA.parse("ImageRecord", head[: tag.start()])
+            record.MergeFromString(tag[0] + b"\0")
+            return record
+    return _SCHEMA.parse("ImageRecord", head)

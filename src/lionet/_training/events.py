@@ -7,15 +7,17 @@ import functools
 import struct
 import time
 
-import numpy as np
-
-from lionet._records import varints
+from lionet._host.protobuf import Schema
 from lionet._training.progress import Report
 
-# The tags of the fields, each a number and a wire type: of an Event, of its Summary, and of a value in that.
-_WALL_TIME, _STEP, _FILE_VERSION, _SUMMARY = b"\x09", b"\x10", b"\x1a", b"\x2a"
-_VALUE = b"\x0a"
-_NAME, _NUMBER = b"\x0a", b"\x15"
+_SCHEMA = Schema(
+    "tensorboard",
+    {
+        "Event": "1 wall_time double; 2 step int64; 3 file_version string; 5 summary Summary",
+        "Summary": "1 value Value[]",
+        "Value": "1 tag string; 2 simple_value float",
+    },
+)
 
 _CASTAGNOLI = 0x82F63B78  # the polynomial of CRC-32C, which zlib lacks
 _MASK = 0xA282EAD8
@@ -24,31 +26,21 @@ _ALL_ONES = 0xFFFFFFFF
 
 def header() -> bytes:
     """The event that a file begins with."""
-    return _framed(_FILE_VERSION + _sized(b"brain.Event:2"))
+    return _framed(file_version="brain.Event:2")
 
 
 def encode(report: Report) -> bytes:
     """An event with each measurement under a name like `epoch/loss`."""
-    values = (
-        _NAME + _sized(f"{report.kind}/{name}".encode()) + _NUMBER + _float32(number)
+    values = [
+        {"tag": f"{report.kind}/{name}", "simple_value": number}
         for name, number in vars(report).items()
         if name not in ("kind", "epoch", "step") and number is not None
-    )
-    summary = b"".join(_VALUE + _sized(value) for value in values)
-    return _framed(_STEP + varints.encode(report.step) + _SUMMARY + _sized(summary))
+    ]
+    return _framed(step=report.step, summary={"value": values})
 
 
-def _float32(number: float) -> bytes:
-    with np.errstate(over="ignore"):  # a float64 loss may become infinite
-        return np.array(number).astype("<f4").tobytes()
-
-
-def _sized(content: bytes) -> bytes:
-    return varints.encode(len(content)) + content
-
-
-def _framed(fields: bytes) -> bytes:
-    event = _WALL_TIME + struct.pack("<d", time.time()) + fields
+def _framed(**fields: object) -> bytes:
+    event: bytes = _SCHEMA["Event"](wall_time=time.time(), **fields).SerializeToString()
     length = struct.pack("<Q", len(event))
     return length + _masked_crc(length) + event + _masked_crc(event)
 

@@ -62,9 +62,11 @@ def _checked(given: PathLike, limit: int) -> Path:
 
 def read_text(given: PathLike, kind: str) -> tuple[Any, list[Stray]]:
     """A message in protobuf's text format, and the fields that it was read without."""
+    from google.protobuf import text_format
+
     if str(given).endswith(".caffemodel"):
         raise DataError(f"{given} holds weights, where a prototxt is needed")
-    path, message, text_format = _checked(given, MAX_TEXT_BYTES), _schema.new(kind), _schema.protobuf("text_format")
+    path, message = _checked(given, MAX_TEXT_BYTES), _schema.new(kind)
     with file_errors("read", path):
         text = path.read_text(encoding_of(path), errors="replace").rstrip("\x1a")
     if "\0" in text:
@@ -110,6 +112,7 @@ def _strays(path: Path, text: str, root: Any) -> Iterator[Stray]:
 
 def read_definition(path: PathLike) -> tuple[Any, list[Stray]]:
     """A `NetParameter` in the present form, and the fields that it was read without."""
+
     net, strays = read_text(path, "NetParameter")
     if net.layer and net.layers:
         raise DataError(f"{path} mixes the present form's `layer` with the V1 form's `layers`")
@@ -157,14 +160,13 @@ def located(written: str, folder: Path) -> Path | None:
 
 
 def read_binary(given: PathLike, kind: str) -> Any:
-    path, message = _checked(given, MAX_BINARY_BYTES), _schema.new(kind)
+    path = _checked(given, MAX_BINARY_BYTES)
     with file_errors("read", path):
         content = path.read_bytes()
     try:
-        message.ParseFromString(content)
-    except _schema.protobuf("message").DecodeError:
+        return _schema.SCHEMA.parse(kind, content)
+    except ValueError:
         raise DataError(f"{path} is damaged, cut short or not one of Caffe's binary files") from None
-    return message
 
 
 def read_weights(path: PathLike) -> dict[str, list[Array]]:

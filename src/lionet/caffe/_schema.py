@@ -1,10 +1,8 @@
-"""Caffe's protobuf messages, as classes made from a table, so that no generated code is needed."""
+"""Caffe's protobuf messages."""
 
-import functools
-import re
 from typing import Any
 
-from lionet._host.extras import require
+from lionet._host.protobuf import Schema
 
 _ENUMS = {
     "Phase": "TRAIN TEST",
@@ -68,7 +66,6 @@ _SETTINGS = {
     "permute": ("PermuteParameter", 202, None),
 }
 
-# Each field reads `number name type`, with [] if it is repeated, or with =default.
 _MESSAGES = {
     "NetParameter": """1 name string; 2 layers V1LayerParameter[]; 3 input string[]; 4 input_dim int32[];
         5 force_backward bool; 6 state NetState; 7 debug_info bool; 8 input_shape BlobShape[];
@@ -85,8 +82,8 @@ _MESSAGES = {
     "Weights": "2 layers V1LayerWeights[]; 100 layer LayerWeights[]",
     "LayerWeights": "1 name string; 7 blobs BlobProto[]",
     "V1LayerWeights": "4 name string; 6 blobs BlobProto[]",
-    "BlobProto": """1 num int32; 2 channels int32; 3 height int32; 4 width int32; 5 data float[]; 6 diff float[];
-        7 shape BlobShape; 8 double_data double[]; 9 double_diff double[]""",
+    "BlobProto": """1 num int32; 2 channels int32; 3 height int32; 4 width int32; 5 data float[packed];
+        6 diff float[packed]; 7 shape BlobShape; 8 double_data double[packed]; 9 double_diff double[packed]""",
     "BlobShape": "1 dim int64[]",
     "FillerParameter": """1 type string=constant; 2 value float; 3 min float; 4 max float=1; 5 mean float;
         6 std float=1; 7 sparse int32=-1; 8 variance_norm VarianceNorm""",
@@ -155,47 +152,14 @@ _MESSAGES = {
         42 weights string[]""",
 }
 
-_FIELD = re.compile(r"(\d+) (\w+) (\w+)(\[\])?(?:=([^;]+))?")
-
-
-def protobuf(module: str) -> Any:
-    return require(f"google.protobuf.{module}", "onnx", "reading Caffe's files")
+SCHEMA = Schema("caffe", _MESSAGES, _ENUMS)
 
 
 def new(kind: str) -> Any:
     """An empty message."""
-    return protobuf("message_factory").GetMessageClass(_pool().FindMessageTypeByName(f"caffe.{kind}"))()
+    return SCHEMA[kind]()
 
 
 def choice(message: Any, field: str) -> str:
     """The name of an enum field's value."""
     return str(message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number[getattr(message, field)].name)
-
-
-@functools.cache
-def _pool() -> Any:
-    descriptors = protobuf("descriptor_pb2")
-    file = descriptors.FileDescriptorProto(name="caffe.proto", package="caffe", syntax="proto2")
-    for name, values in _ENUMS.items():
-        enum = file.message_type.add(name=name).enum_type.add(name="Value")  # each in a scope of its own
-        for place, value in enumerate(values.split()):
-            word, _, number = value.partition("=")
-            enum.value.add(name=word, number=int(number or place))
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for number, field_name, kind, repeated, default in _FIELD.findall(fields):
-            field = message.field.add(name=field_name, number=int(number))
-            field.label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
-            if kind in _ENUMS:
-                field.type, field.type_name = field.TYPE_ENUM, f".caffe.{kind}.Value"
-            elif kind in _MESSAGES:
-                field.type, field.type_name = field.TYPE_MESSAGE, f".caffe.{kind}"
-            else:
-                field.type = getattr(field, f"TYPE_{kind.upper()}")
-            if default:
-                field.default_value = default
-            if repeated and kind in ("float", "double"):
-                field.options.packed = True
-    pool = protobuf("descriptor_pool").DescriptorPool()  # our own, so that a real Caffe can be imported beside it
-    pool.Add(file)
-    return pool

@@ -8,8 +8,6 @@ import lionet as ln
 from lionet.singa import layer, loss, metric, tensor
 from lionet.singa.converter import CaffeConverter
 
-pytest.importorskip("google.protobuf")
-
 EVERY_KIND = """
 input: "data" input_dim: 9 input_dim: 4 input_dim: 11 input_dim: 11
 layer { name: "c" type: "Convolution" bottom: "data" top: "c" param { lr_mult: 3 } param { decay_mult: 0 }

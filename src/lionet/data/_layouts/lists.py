@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from lionet._host.errors import DataError
 from lionet._host.text import (
-    DELIMITERS,
     QUOTES,
     SPREADSHEET_ERROR,
     Line,
@@ -149,7 +148,7 @@ def parse(
 
 
 def _rows(path: Path, sample: Sequence[Line], has_suffixes: bool) -> Iterator[_Row]:
-    delimiter = _delimiter([line.text for line in sample])
+    delimiter = delimiter_of([line for line in sample if _MENTION.search(line.text)], _is_cut)
     header: list[str] = []
     is_top = True
     for number, text in _lines(path):
@@ -186,24 +185,13 @@ def _lines(path: Path) -> Iterator[Line]:
             yield line
 
 
-def _delimiter(sample: Sequence[str]) -> str | None:
-    """The one that cuts most lines into a path and more, or None if only blanks are between them."""
-    lines = [text for text in sample if _MENTION.search(text)]
-
-    def lines_cut(delimiter: str) -> int:
-        return sum(_is_cut(split_cells(text, delimiter)) for text in lines)
-
-    best = max(DELIMITERS, key=lines_cut)
-    return best if 2 * lines_cut(best) > len(lines) else None
-
-
 def _is_cut(cells: Sequence[str]) -> bool:
     return len(cells) > 1 and any(map(is_image_name, cells))
 
 
-def _cells(text: str, delimiter: str | None) -> list[str]:
+def _cells(text: str, delimiter: str) -> list[str]:
     """A line that the file's delimiter does not fit, as where two lists were joined, is cut by itself."""
-    if delimiter is not None:
+    if delimiter != " ":
         cells = split_cells(text, delimiter)
         is_header = len(cells) > 1 and not _MENTION.search(text)
         if _is_cut(cells) or is_header:
