@@ -28,6 +28,7 @@ lint: $(VENV)/.installed-dev
 docs: $(VENV)/.installed-dev
 	$(BIN)/python scripts/api_reference.py
 	$(BIN)/python scripts/onnx_operators.py
+	$(BIN)/python scripts/function_stubs.py
 	$(BIN)/mkdocs build
 
 $(BIN)/pip:

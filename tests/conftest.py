@@ -21,6 +21,13 @@ def _kernel_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _verified_passes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LIONET_DEBUG", os.environ.get("LIONET_DEBUG") or "verify")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     ln.seed(0)

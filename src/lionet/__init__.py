@@ -1,375 +1,193 @@
 """Lionet: deep learning in pure Python, compiled for the processor that it runs on."""
 
+# isort: skip_file  (which would give each `name as name` a statement of its own)
+
 import importlib as _importlib
-from math import inf, nan, pi
+import typing as _typing
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 from types import ModuleType as _ModuleType
 
-from lionet import data, init, losses, metrics, nn, optim, random, zoo
+from lionet import data as data
+from lionet import init as init
+from lionet import losses as losses
+from lionet import metrics as metrics
+from lionet import nn as nn
+from lionet import optim as optim
+from lionet import random as random
+from lionet import zoo as zoo
 from lionet._array import writing as _writing  # noqa: F401  (Tensor's methods need it)
-from lionet._array.creation import (
-    arange,
-    asarray,
-    astype,
-    eye,
-    from_dlpack,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    tensor,
-    zeros,
-    zeros_like,
-)
-from lionet._array.einsum import einsum
-from lionet._array.elementwise import (
-    abs,
-    acos,
-    acosh,
-    add,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitwise_and,
-    bitwise_invert,
-    bitwise_left_shift,
-    bitwise_or,
-    bitwise_right_shift,
-    bitwise_xor,
-    ceil,
-    clip,
-    copysign,
-    cos,
-    cosh,
-    divide,
-    equal,
-    erf,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    hypot,
-    isclose,
-    isfinite,
-    isinf,
-    isnan,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log2,
-    log10,
-    logaddexp,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    nan_to_num,
-    negative,
-    not_equal,
-    positive,
-    pow,
-    reciprocal,
-    relu,
-    remainder,
-    round,
-    sigmoid,
-    sign,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    subtract,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
-from lionet._array.indexing import nonzero, one_hot, take, take_along_axis
-from lionet._array.linalg import dot, matmul, outer, tensordot, trace, vecdot, vector_norm
-from lionet._array.shapes import (
-    broadcast_arrays,
-    broadcast_to,
-    concat,
-    diag,
-    diagonal,
-    expand_dims,
-    flatten,
-    flip,
-    meshgrid,
-    moveaxis,
-    pad,
-    repeat,
-    reshape,
-    roll,
-    split,
-    squeeze,
-    stack,
-    swapaxes,
-    tile,
-    transpose,
-    tril,
-    triu,
-    unstack,
-)
-from lionet._array.statistics import (
-    all,
-    allclose,
-    any,
-    argmax,
-    argmin,
-    argsort,
-    array_equal,
-    count_nonzero,
-    cumprod,
-    cumsum,
-    diff,
-    log_softmax,
-    logsumexp,
-    max,
-    mean,
-    min,
-    prod,
-    softmax,
-    sort,
-    std,
-    sum,
-    topk,
-    unique,
-    var,
-)
-from lionet._autograd import custom_grad, grad, no_grad
-from lionet._checkpoint.tensors import load, load_metadata, save
-from lionet._compile.function import compile
+from lionet._array.creation import arange as arange
+from lionet._array.creation import asarray as asarray
+from lionet._array.creation import astype as astype
+from lionet._array.creation import eye as eye
+from lionet._array.creation import from_dlpack as from_dlpack
+from lionet._array.creation import full as full
+from lionet._array.creation import full_like as full_like
+from lionet._array.creation import linspace as linspace
+from lionet._array.creation import ones as ones
+from lionet._array.creation import ones_like as ones_like
+from lionet._array.creation import tensor as tensor
+from lionet._array.creation import zeros as zeros
+from lionet._array.creation import zeros_like as zeros_like
+from lionet._array.einsum import einsum as einsum
+from lionet._array.elementwise import abs as abs
+from lionet._array.elementwise import add as add
+from lionet._array.elementwise import atan2 as atan2
+from lionet._array.elementwise import bitwise_and as bitwise_and
+from lionet._array.elementwise import bitwise_invert as bitwise_invert
+from lionet._array.elementwise import bitwise_left_shift as bitwise_left_shift
+from lionet._array.elementwise import bitwise_or as bitwise_or
+from lionet._array.elementwise import bitwise_right_shift as bitwise_right_shift
+from lionet._array.elementwise import bitwise_xor as bitwise_xor
+from lionet._array.elementwise import ceil as ceil
+from lionet._array.elementwise import clip as clip
+from lionet._array.elementwise import copysign as copysign
+from lionet._array.elementwise import divide as divide
+from lionet._array.elementwise import equal as equal
+from lionet._array.elementwise import floor as floor
+from lionet._array.elementwise import floor_divide as floor_divide
+from lionet._array.elementwise import greater as greater
+from lionet._array.elementwise import greater_equal as greater_equal
+from lionet._array.elementwise import hypot as hypot
+from lionet._array.elementwise import isclose as isclose
+from lionet._array.elementwise import isfinite as isfinite
+from lionet._array.elementwise import isinf as isinf
+from lionet._array.elementwise import isnan as isnan
+from lionet._array.elementwise import less as less
+from lionet._array.elementwise import less_equal as less_equal
+from lionet._array.elementwise import log2 as log2
+from lionet._array.elementwise import log10 as log10
+from lionet._array.elementwise import logaddexp as logaddexp
+from lionet._array.elementwise import logical_and as logical_and
+from lionet._array.elementwise import logical_not as logical_not
+from lionet._array.elementwise import logical_or as logical_or
+from lionet._array.elementwise import logical_xor as logical_xor
+from lionet._array.elementwise import maximum as maximum
+from lionet._array.elementwise import minimum as minimum
+from lionet._array.elementwise import multiply as multiply
+from lionet._array.elementwise import nan_to_num as nan_to_num
+from lionet._array.elementwise import negative as negative
+from lionet._array.elementwise import not_equal as not_equal
+from lionet._array.elementwise import positive as positive
+from lionet._array.elementwise import pow as pow
+from lionet._array.elementwise import reciprocal as reciprocal
+from lionet._array.elementwise import relu as relu
+from lionet._array.elementwise import remainder as remainder
+from lionet._array.elementwise import round as round
+from lionet._array.elementwise import sign as sign
+from lionet._array.elementwise import square as square
+from lionet._array.elementwise import subtract as subtract
+from lionet._array.elementwise import trunc as trunc
+from lionet._array.elementwise import where as where
+from lionet._array.functions import *  # noqa: F403
+from lionet._array.indexing import nonzero as nonzero
+from lionet._array.indexing import one_hot as one_hot
+from lionet._array.indexing import take as take
+from lionet._array.indexing import take_along_axis as take_along_axis
+from lionet._array.linalg import dot as dot
+from lionet._array.linalg import matmul as matmul
+from lionet._array.linalg import outer as outer
+from lionet._array.linalg import tensordot as tensordot
+from lionet._array.linalg import trace as trace
+from lionet._array.linalg import vecdot as vecdot
+from lionet._array.linalg import vector_norm as vector_norm
+from lionet._array.shapes import broadcast_arrays as broadcast_arrays
+from lionet._array.shapes import broadcast_to as broadcast_to
+from lionet._array.shapes import concat as concat
+from lionet._array.shapes import diag as diag
+from lionet._array.shapes import diagonal as diagonal
+from lionet._array.shapes import expand_dims as expand_dims
+from lionet._array.shapes import flatten as flatten
+from lionet._array.shapes import flip as flip
+from lionet._array.shapes import meshgrid as meshgrid
+from lionet._array.shapes import moveaxis as moveaxis
+from lionet._array.shapes import pad as pad
+from lionet._array.shapes import repeat as repeat
+from lionet._array.shapes import reshape as reshape
+from lionet._array.shapes import roll as roll
+from lionet._array.shapes import split as split
+from lionet._array.shapes import squeeze as squeeze
+from lionet._array.shapes import stack as stack
+from lionet._array.shapes import swapaxes as swapaxes
+from lionet._array.shapes import tile as tile
+from lionet._array.shapes import transpose as transpose
+from lionet._array.shapes import tril as tril
+from lionet._array.shapes import triu as triu
+from lionet._array.shapes import unstack as unstack
+from lionet._array.statistics import all as all
+from lionet._array.statistics import allclose as allclose
+from lionet._array.statistics import any as any
+from lionet._array.statistics import argmax as argmax
+from lionet._array.statistics import argmin as argmin
+from lionet._array.statistics import argsort as argsort
+from lionet._array.statistics import array_equal as array_equal
+from lionet._array.statistics import count_nonzero as count_nonzero
+from lionet._array.statistics import cumprod as cumprod
+from lionet._array.statistics import cumsum as cumsum
+from lionet._array.statistics import diff as diff
+from lionet._array.statistics import log_softmax as log_softmax
+from lionet._array.statistics import logsumexp as logsumexp
+from lionet._array.statistics import max as max
+from lionet._array.statistics import mean as mean
+from lionet._array.statistics import min as min
+from lionet._array.statistics import prod as prod
+from lionet._array.statistics import softmax as softmax
+from lionet._array.statistics import sort as sort
+from lionet._array.statistics import std as std
+from lionet._array.statistics import sum as sum
+from lionet._array.statistics import topk as topk
+from lionet._array.statistics import unique as unique
+from lionet._array.statistics import var as var
+from lionet._autograd import custom_grad as custom_grad
+from lionet._autograd import grad as grad
+from lionet._autograd import no_grad as no_grad
+from lionet._checkpoint.tensors import load as load
+from lionet._checkpoint.tensors import load_metadata as load_metadata
+from lionet._checkpoint.tensors import save as save
+from lionet._compile.function import compile as compile
 from lionet._engine import devices as _devices  # noqa: F401  (registers them)
-from lionet._engine.core.dtypes import bfloat16, float16, float32, float64, int32, int64, uint8
-from lionet._engine.core.dtypes import bool_ as bool
-from lionet._engine.core.tensor import Tensor
-from lionet._host.errors import (
-    ArgumentError,
-    BoundsError,
-    CaptureError,
-    DataError,
-    DeviceError,
-    DistributedError,
-    DTypeError,
-    GradientError,
-    LionetError,
-    MissingExtraError,
-    OutOfMemoryError,
-    RecompileWarning,
-    ShapeError,
-    UnsupportedError,
-)
-from lionet._profile import Profile, draw, profile
-from lionet._training.loop import fit
-from lionet.random import seed
+from lionet._engine.core.dtypes import bfloat16 as bfloat16
+from lionet._engine.core.dtypes import bool_ as _bool
+from lionet._engine.core.dtypes import float16 as float16
+from lionet._engine.core.dtypes import float32 as float32
+from lionet._engine.core.dtypes import float64 as float64
+from lionet._engine.core.dtypes import int32 as int32
+from lionet._engine.core.dtypes import int64 as int64
+from lionet._engine.core.dtypes import uint8 as uint8
+from lionet._engine.core.tensor import Tensor as Tensor
+from lionet._host.errors import ArgumentError as ArgumentError
+from lionet._host.errors import BoundsError as BoundsError
+from lionet._host.errors import CaptureError as CaptureError
+from lionet._host.errors import DataError as DataError
+from lionet._host.errors import DeviceError as DeviceError
+from lionet._host.errors import DistributedError as DistributedError
+from lionet._host.errors import DTypeError as DTypeError
+from lionet._host.errors import GradientError as GradientError
+from lionet._host.errors import LionetError as LionetError
+from lionet._host.errors import MissingExtraError as MissingExtraError
+from lionet._host.errors import OutOfMemoryError as OutOfMemoryError
+from lionet._host.errors import RecompileWarning as RecompileWarning
+from lionet._host.errors import ShapeError as ShapeError
+from lionet._host.errors import UnsupportedError as UnsupportedError
+from lionet._profile import Profile as Profile
+from lionet._profile import draw as draw
+from lionet._profile import profile as profile
+from lionet._training.loop import fit as fit
+from lionet.random import seed as seed
 
 __version__ = "0.1.0"
+
+bool = _bool
 
 # NumPy's other names for the same functions
 concatenate = concat
 permute_dims = transpose
 power = pow
 
-__all__ = [
-    "ArgumentError",
-    "BoundsError",
-    "CaptureError",
-    "DTypeError",
-    "DataError",
-    "DeviceError",
-    "DistributedError",
-    "GradientError",
-    "LionetError",
-    "MissingExtraError",
-    "OutOfMemoryError",
-    "Profile",
-    "RecompileWarning",
-    "ShapeError",
-    "Tensor",
-    "UnsupportedError",
-    "abs",
-    "acos",
-    "acosh",
-    "add",
-    "all",
-    "allclose",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "argsort",
-    "array_equal",
-    "asarray",
-    "asin",
-    "asinh",
-    "astype",
-    "atan",
-    "atan2",
-    "atanh",
-    "bfloat16",
-    "bitwise_and",
-    "bitwise_invert",
-    "bitwise_left_shift",
-    "bitwise_or",
-    "bitwise_right_shift",
-    "bitwise_xor",
-    "bool",
-    "broadcast_arrays",
-    "broadcast_to",
-    "ceil",
-    "clip",
-    "compile",
-    "concat",
-    "concatenate",
-    "copysign",
-    "cos",
-    "cosh",
-    "count_nonzero",
-    "cumprod",
-    "cumsum",
-    "custom_grad",
-    "data",
-    "diag",
-    "diagonal",
-    "diff",
-    "divide",
-    "dot",
-    "draw",
-    "einsum",
-    "equal",
-    "erf",
-    "exp",
-    "expand_dims",
-    "expm1",
-    "eye",
-    "fit",
-    "flatten",
-    "flip",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "grad",
-    "greater",
-    "greater_equal",
-    "hypot",
-    "inf",
-    "init",
-    "int32",
-    "int64",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less",
-    "less_equal",
-    "linspace",
-    "load",
-    "load_metadata",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logaddexp",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "losses",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "meshgrid",
-    "metrics",
-    "min",
-    "minimum",
-    "moveaxis",
-    "multiply",
-    "nan",
-    "nan_to_num",
-    "negative",
-    "nn",
-    "no_grad",
-    "nonzero",
-    "not_equal",
-    "one_hot",
-    "ones",
-    "ones_like",
-    "optim",
-    "outer",
-    "pad",
-    "permute_dims",
-    "pi",
-    "positive",
-    "pow",
-    "power",
-    "prod",
-    "profile",
-    "random",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "repeat",
-    "reshape",
-    "roll",
-    "round",
-    "save",
-    "seed",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "sort",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "subtract",
-    "sum",
-    "swapaxes",
-    "take",
-    "take_along_axis",
-    "tan",
-    "tanh",
-    "tensor",
-    "tensordot",
-    "tile",
-    "topk",
-    "trace",
-    "transpose",
-    "tril",
-    "triu",
-    "trunc",
-    "uint8",
-    "unique",
-    "unstack",
-    "var",
-    "vecdot",
-    "vector_norm",
-    "where",
-    "zeros",
-    "zeros_like",
-    "zoo",
-]
+if not _typing.TYPE_CHECKING:  # type checkers go by `import name as name`
+    __all__ = sorted(name for name in globals() if not name.startswith("_"))
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from lionet._array.elementwise import log1p, where
+from lionet._array.elementwise import where
+from lionet._array.functions import log1p
 from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_tensor, cast, promoted
 from lionet._engine.core import dtypes

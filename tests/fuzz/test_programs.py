@@ -36,7 +36,9 @@ def test_capture_alone_changes_nothing(seed, style):
 
 
 def test_the_writers_know_every_array_function():
-    text = "".join(map(inspect.getsource, (plain, odd, wide, exact))) + " ".join(exact.UNARY + exact.BINARY)
+    text = "".join(map(inspect.getsource, (plain, odd, wide, exact))) + " ".join(
+        exact.UNARY + exact.BINARY + wide.UNARY
+    )
     known = {getattr(ln, word, None) for word in set(re.findall(r"\w+", text)) & set(ln.__all__)}
     functions = [each for each in map(vars(ln).get, ln.__all__) if inspect.isfunction(each)]
     missing = {each.__name__ for each in functions if each.__module__.startswith("lionet._array") and each not in known}

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import importlib.util
 import itertools
+import re
 import shutil
 import subprocess
 import tempfile
@@ -19,7 +20,7 @@ from lionet._engine.core.device import count_devices
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.device import GpuDevice
 from lionet._engine.devices.gpu.driver import Driver
-from lionet._engine.devices.gpu.kernels import dialects
+from lionet._engine.devices.gpu.kernels import dialects, elementwise
 from lionet._engine.devices.gpu.kernels.lowered import GpuTarget
 from lionet._engine.devices.gpu.opencl import discovery
 from lionet._engine.devices.planned.memory import new_chunk
@@ -118,13 +119,14 @@ extern "C" void launch(void (*kernel)(void**), void** parameters, unsigned group
 }
 """
 
+_C_FUNCTIONS = {"copysign", "fmod", "fma", "pow"} | {
+    name for code in elementwise._EMITTERS.values() if isinstance(code, str) for name in re.findall(r"(\w+)\(", code)
+}
 # It includes no header, since reading <math.h> takes g++ longer than compiling a few kernels.
 _CUDA_IN_CPP = """
 #define FOR(T, name, builtin) template <class... A> static T name(T x, A... others) { return builtin(x, others...); }
 #define MATH(name) FOR(float, name, __builtin_##name##f) FOR(double, name, __builtin_##name)
-MATH(floor) MATH(ceil) MATH(trunc) MATH(rint) MATH(fabs) MATH(copysign) MATH(fmod) MATH(fma) MATH(pow) MATH(sqrt)
-MATH(exp) MATH(expm1) MATH(log) MATH(log1p) MATH(erf) MATH(sin) MATH(cos) MATH(tan) MATH(asin) MATH(acos) MATH(atan)
-MATH(atan2) MATH(sinh) MATH(cosh) MATH(tanh) MATH(asinh) MATH(acosh) MATH(atanh)
+MATH_FUNCTIONS
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)
@@ -139,7 +141,7 @@ template <class... A> static void call(void (*kernel)(A...), void** p) {
   struct InOrder { InOrder(void (*kernel)(A...), A... arguments) { kernel(arguments...); } };
   InOrder{kernel, *(A*)*p++...};
 }
-"""
+""".replace("MATH_FUNCTIONS", " ".join(f"MATH({name})" for name in sorted(_C_FUNCTIONS)))
 
 # In the place of the dialect's two lines of PTX.
 _HALVES = """

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lionet._array.functions import exp, log, log1p, sqrt
 from lionet._array.operands import alias, as_float, as_integer, as_tensor, beside, cast, promoted, promoted_pair
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
@@ -201,101 +202,6 @@ def round(x: TensorLike, decimals: int = 0) -> Tensor:
 
 
 # Smooth functions
-
-
-def sqrt(x: TensorLike) -> Tensor:
-    """The square root; NaN for a negative number."""
-    return functions.Sqrt()(as_float(x))
-
-
-def exp(x: TensorLike) -> Tensor:
-    """e ** x."""
-    return functions.Exp()(as_float(x))
-
-
-def expm1(x: TensorLike) -> Tensor:
-    """exp(x) - 1, which keeps its digits near zero."""
-    return functions.Expm1()(as_float(x))
-
-
-def log(x: TensorLike) -> Tensor:
-    """The natural logarithm; -inf for zero, and NaN for a negative number."""
-    return functions.Log()(as_float(x))
-
-
-def log1p(x: TensorLike) -> Tensor:
-    """log(1 + x), which keeps its digits near zero."""
-    return functions.Log1p()(as_float(x))
-
-
-def tanh(x: TensorLike) -> Tensor:
-    """The hyperbolic tangent."""
-    return functions.Tanh()(as_float(x))
-
-
-def sigmoid(x: TensorLike) -> Tensor:
-    """1 / (1 + exp(-x)), without overflow."""
-    return functions.Sigmoid()(as_float(x))
-
-
-def erf(x: TensorLike) -> Tensor:
-    """The error function."""
-    return functions.Erf()(as_float(x))
-
-
-def sin(x: TensorLike) -> Tensor:
-    """The sine of angles in radians."""
-    return functions.Sin()(as_float(x))
-
-
-def cos(x: TensorLike) -> Tensor:
-    """The cosine of angles in radians."""
-    return functions.Cos()(as_float(x))
-
-
-def tan(x: TensorLike) -> Tensor:
-    """The tangent of angles in radians."""
-    return functions.Tan()(as_float(x))
-
-
-def asin(x: TensorLike) -> Tensor:
-    """The inverse sine, from -pi / 2 to pi / 2."""
-    return functions.Asin()(as_float(x))
-
-
-def acos(x: TensorLike) -> Tensor:
-    """The inverse cosine, from 0 to pi."""
-    return functions.Acos()(as_float(x))
-
-
-def atan(x: TensorLike) -> Tensor:
-    """The inverse tangent, from -pi / 2 to pi / 2."""
-    return functions.Atan()(as_float(x))
-
-
-def sinh(x: TensorLike) -> Tensor:
-    """The hyperbolic sine."""
-    return functions.Sinh()(as_float(x))
-
-
-def cosh(x: TensorLike) -> Tensor:
-    """The hyperbolic cosine."""
-    return functions.Cosh()(as_float(x))
-
-
-def asinh(x: TensorLike) -> Tensor:
-    """The inverse hyperbolic sine."""
-    return functions.Asinh()(as_float(x))
-
-
-def acosh(x: TensorLike) -> Tensor:
-    """The inverse hyperbolic cosine; NaN below 1."""
-    return functions.Acosh()(as_float(x))
-
-
-def atanh(x: TensorLike) -> Tensor:
-    """The inverse hyperbolic tangent; NaN beyond -1 and 1."""
-    return functions.Atanh()(as_float(x))
 
 
 def log2(x: TensorLike) -> Tensor:

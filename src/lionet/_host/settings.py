@@ -10,7 +10,7 @@ from lionet._host.errors import ArgumentError
 MAX_THREADS = 1024
 TIMEOUT_SECONDS = 300.0
 MAX_TIMEOUT_SECONDS = 1_000_000
-_DEBUG_TOPICS = ("eager", "recapture")
+_DEBUG_TOPICS = ("eager", "recapture", "verify", "passes", "plan", "llvm", "asm")
 
 
 def _read(name: str) -> str:
@@ -87,10 +87,10 @@ def mpiexec() -> list[str]:
         raise ArgumentError(f"LIONET_MPIEXEC must be a command line, not {text!r}: {error}") from None
 
 
-def debugging(topic: str) -> bool:
-    """Whether LIONET_DEBUG, a list with commas, names `topic`."""
+def debugging(*wanted: str) -> bool:
+    """Whether LIONET_DEBUG, a list with commas, names any of these topics."""
     topics = _read("LIONET_DEBUG").lower().replace(",", " ").split()
     for name in topics:
         if name not in _DEBUG_TOPICS:
             raise ArgumentError(f"LIONET_DEBUG takes any of {', '.join(_DEBUG_TOPICS)}; not {name!r}")
-    return topic in topics
+    return any(topic in topics for topic in wanted)

@@ -4,7 +4,8 @@ import math
 from abc import ABC, abstractmethod
 
 from lionet._array.creation import asarray
-from lionet._array.elementwise import cos, floor, maximum, minimum
+from lionet._array.elementwise import floor, maximum, minimum
+from lionet._array.functions import cos
 from lionet._engine.core import dtypes
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor, TensorLike

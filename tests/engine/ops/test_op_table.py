@@ -10,7 +10,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.op import OP_TABLE, Op
 from lionet._engine.ops.composite import Composite
-from lionet._engine.ops.functions import Function
+from lionet._engine.ops.functions import MathFunction
 
 
 def expected_outputs(op, arrays):
@@ -64,7 +64,7 @@ def test_other_types_are_refused(op, sample, reference):
 
 @pytest.mark.parametrize("prepare", [lambda function: function, ln.compile], ids=["eager", "compiled"])
 def test_an_op_that_forgets_to_save_what_its_gradient_reads_is_told_so(prepare, reference):
-    class Forgetful(Function):
+    class Forgetful(MathFunction):
         function = np.exp
 
         def derivative(self, x, y):

@@ -4,11 +4,23 @@ import numpy as np
 from support.writers import plain
 from support.writers.odd import OddWriter
 
+from lionet._array import functions
+from lionet._engine.ops.functions import MathFunction
+
+MATH_FUNCTIONS = [op for op in MathFunction.__subclasses__() if op.__name__.lower() in functions.__all__]
+
+
+def within_its_domain(op):
+    (sample,) = op.samples[0].inputs
+    middle, half = (sample.low + sample.high) / 2, (sample.high - sample.low) / 2
+    return f"ln.{op.__name__.lower()}({{}}.tanh() * {half:.3g} + {middle:.3g})"
+
+
 UNARY = (
     *plain.UNARY,
-    *(f"ln.{name}({{}}.tanh() * 0.9)" for name in ("asin", "acos", "atanh", "tan", "sinh", "cosh", "expm1", "exp")),
-    *(f"ln.{name}(ln.square({{}}) + 1.5)" for name in ("acosh", "log", "log1p", "log2", "log10", "sqrt", "reciprocal")),
-    *(f"ln.{name}({{}})" for name in ("atan", "asinh", "cos", "positive", "tanh", "sigmoid")),
+    *map(within_its_domain, MATH_FUNCTIONS),
+    *(f"ln.{name}(ln.square({{}}) + 1.5)" for name in ("log2", "log10", "reciprocal")),
+    "ln.positive({})",
     *(f"F.{name}({{}})" for name in ("gelu", "silu", "elu", "softplus", "hardswish", "hardsigmoid", "dropout")),
     *("F.leaky_relu({} - 0.013)", "F.selu({} - 0.013)", "F.relu6({} * 3 - 0.013)", "halved_gradient({})"),
     *("{0}.astype(ln.float64).tanh().astype({0}.dtype)", "({0}.square() + 1) ** -0.3", "{0}.tanh() ** 3"),

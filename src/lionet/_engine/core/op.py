@@ -76,6 +76,11 @@ class Op:
     def name(self) -> str:
         return type(self).__name__
 
+    @property
+    def kind(self) -> object:
+        """What tables of kernels and of export rules know it by."""
+        return type(self)
+
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         """The gradients of the inputs, from those of the outputs."""
         if not hasattr(self, "grad"):

@@ -26,6 +26,7 @@ class Work:
     writes: tuple[int, ...]
     flops: int
     nbytes: int
+    blocking: str = field(default="", kw_only=True)  # in words, for LIONET_DEBUG=plan
     runs_in_numpy: ClassVar[bool] = False
 
     @property

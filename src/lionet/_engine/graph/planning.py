@@ -9,6 +9,7 @@ from lionet._engine.core.layout import Strides, dense_strides, order_of
 from lionet._engine.graph import loops, rematerialisation
 from lionet._engine.graph.arena import place
 from lionet._engine.graph.backend import Backend
+from lionet._engine.graph.debugging import PassDebugger
 from lionet._engine.graph.fusion import FusionGroups
 from lionet._engine.graph.inlining import find_inlined
 from lionet._engine.graph.layouts import choose_layouts
@@ -21,9 +22,9 @@ from lionet._engine.ops.scan import Scan
 from lionet._host.errors import OutOfMemoryError
 
 
-class _Kind(Enum):
+class _PlanMode(Enum):
     USUAL = auto()
-    FRUGAL = auto()  # it has no prelude, and so keeps nothing from one run to the next
+    NO_PREPACKING = auto()  # so it keeps nothing from one run to the next
     LOOP_STEP = auto()
 
 
@@ -32,14 +33,16 @@ def make_plan(
 ) -> Plan:
     """With `exact`, all inputs will lie just as their examples do. Otherwise they are expected to be dense."""
     strides = [_expected_strides(symbol, backend, exact) for symbol in (*captured.arguments, *captured.state)]
-    plan = _plan(captured, strides, device, backend, _Kind.USUAL)
+    debugger = PassDebugger(is_eager=exact)
+    plan = _plan(captured, strides, device, backend, _PlanMode.USUAL, debugger)
     if memory_limit is None:
         plan.jobs, plan.arena = rematerialisation.automatic(plan.jobs, plan.arena)
-        return plan
-    if plan.nbytes > memory_limit and plan.prepacked:
-        plan = _plan(captured, strides, device, backend, _Kind.FRUGAL)
-    if plan.nbytes > memory_limit:
-        _fit(plan, memory_limit)
+    else:
+        if plan.nbytes > memory_limit and plan.prepacked:
+            plan = _plan(captured, strides, device, backend, _PlanMode.NO_PREPACKING, debugger)
+        if plan.nbytes > memory_limit:
+            _fit(plan, memory_limit)
+    debugger.finished(plan)
     return plan
 
 
@@ -50,26 +53,40 @@ def _expected_strides(symbol: Symbol, backend: Backend, exact: bool) -> Strides:
     return strides if exact else dense_strides(symbol.shape, order_of(strides))
 
 
-def _plan(captured: Graph, strides: Sequence[Strides], device: Device, backend: Backend, kind: _Kind) -> Plan:
+def _plan(
+    captured: Graph,
+    strides: Sequence[Strides],
+    device: Device,
+    backend: Backend,
+    mode: _PlanMode,
+    debugger: PassDebugger,
+) -> Plan:
     """`strides` are those of the arguments and the state."""
-    graph = simplify(captured, device)
-    invariant = invariant_symbols(graph) if kind is _Kind.USUAL else set()
-    layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=kind is _Kind.LOOP_STEP)
+    debugger.after("tracing", captured)
+    graph = simplify(captured, device, backend)
+    debugger.after("simplify", graph)
+    invariant = invariant_symbols(graph) if mode is _PlanMode.USUAL else set()
+    layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=mode is _PlanMode.LOOP_STEP)
+    debugger.after("layouts", graph, layouts)
     inlined = find_inlined(graph, layouts, backend)
+    debugger.after("inlining", graph, layouts, inlined)
     fused = FusionGroups(graph, layouts, inlined, backend)
     groups = schedule(graph, fused)
+    debugger.after("fusion and scheduling", graph, layouts, inlined, groups)
 
-    lowering = Lowering(graph, fused, invariant=set() if kind is _Kind.FRUGAL else invariant_symbols(graph))
+    lowering = Lowering(graph, fused, invariant=set() if mode is _PlanMode.NO_PREPACKING else invariant_symbols(graph))
     for group in groups:
         node = group.nodes[0]
         if isinstance(node.op, Scan):
-            step = _plan(*loops.step_graph(node, node.op, layouts), device, backend, _Kind.LOOP_STEP)
+            step = _plan(*loops.step_graph(node, node.op, layouts), device, backend, _PlanMode.LOOP_STEP, debugger)
             lowering.add_loop(node, node.op, step)
         else:
-            lowering.add_kernels(group, in_loop=kind is _Kind.LOOP_STEP)
+            lowering.add_kernels(group, in_loop=mode is _PlanMode.LOOP_STEP)
 
     prepack, jobs = (
-        ([], lowering.jobs) if kind is _Kind.FRUGAL else split_prepack(lowering.jobs, lowering.invariant_buffers())
+        ([], lowering.jobs)
+        if mode is _PlanMode.NO_PREPACKING
+        else split_prepack(lowering.jobs, lowering.invariant_buffers())
     )
     prepacked = mark_prepacked(prepack, jobs)
     return Plan(

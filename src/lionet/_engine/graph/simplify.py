@@ -1,4 +1,4 @@
-"""The first pass: expand composites, fold constants, share equal nodes and drop unused ones."""
+"""Decompose the composites that have no kernel, fold constants, and eliminate common subexpressions and dead code."""
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
@@ -15,6 +15,7 @@ from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.graph import embedding_matmul
+from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.slice_gradients import Pieces, Terms
 from lionet._engine.ops.arithmetic import Add, Multiply, ReluGrad
 from lionet._engine.ops.composite import Composite
@@ -29,8 +30,8 @@ FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
 MOST_TERMS = 16  # of a sum of slices that is put off; each takes memory meanwhile
 
 
-def simplify(graph: Graph, device: Device) -> Graph:
-    rewriter = _Rewriter(device)
+def simplify(graph: Graph, device: Device, backend: Backend) -> Graph:
+    rewriter = _Rewriter(device, backend)
     renamed: dict[Symbol, Symbol] = {symbol: rewriter.constant(value) for symbol, value in graph.constants.items()}
     for symbol in (*graph.arguments, *graph.state):
         renamed[symbol] = Symbol(symbol, device, rewriter)
@@ -67,9 +68,9 @@ def _needed_nodes(graph: Graph) -> list[Node]:
 class _Rewriter(Recording):
     """Records the simplest form that it knows of each op."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, backend: Backend) -> None:
         super().__init__()
-        self.device = device
+        self.device, self._backend = device, backend
         self.known: dict[Hashable, Sequence[Symbol]] = {}
         self._sums: dict[Symbol, Terms] = {}  # sums with slices in them, which may grow yet
         self._joined: dict[Symbol, Symbol] = {}
@@ -126,17 +127,27 @@ class _Rewriter(Recording):
         self._sums[total] = terms
         return total if len(terms.terms) < MOST_TERMS else self.joined(total)
 
+    def _has_kernel(self, op: Composite, inputs: Sequence[Symbol], results: Sequence[Spec]) -> bool:
+        """The outputs of one kernel all have one shape."""
+        node = Node(op, tuple(inputs), tuple(Symbol(spec, self.device) for spec in results))
+        return self._backend.is_native(node) and len({spec.shape for spec in results}) == 1
+
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
         if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):
             return [total]
         inputs = [self.joined(x) for x in inputs]
         if isinstance(op, Scan) and len(op.turns(inputs)) > 1:
             return super().record(op, inputs, results, self.device)
-        if isinstance(op, Composite):
+        if isinstance(op, Composite) and not self._has_kernel(op, inputs, results):
             return [self.read(output) for output in op.expand([Tensor._of(symbol) for symbol in inputs])]
         constants = self.graph.constants
         is_small = all(spec.size <= FOLDED_SIZE for spec in (*inputs, *results))
-        if inputs and is_small and not isinstance(op, View) and all(symbol in constants for symbol in inputs):
+        if (
+            inputs
+            and is_small
+            and not isinstance(op, View | Composite)
+            and all(symbol in constants for symbol in inputs)
+        ):
             return [self.constant(value) for value in self.device.run(op, [constants[x] for x in inputs], results)]
         rule = _RULES.get(type(op))
         simpler = rule(self, op, *inputs) if rule else None

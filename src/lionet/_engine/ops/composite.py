@@ -98,6 +98,10 @@ class Fused(Composite):
     def name(self) -> str:
         return self.function.__name__.strip("_").title().replace("_", "")
 
+    @property
+    def kind(self) -> object:
+        return self.function
+
     def decompose(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
         return self.function(*inputs, **dict(self.settings))
 

@@ -9,14 +9,17 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
 from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
-from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise
+from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise, Where
 
 _POSITIVE = (Sample(RandomInput((3, 37), 0.1, 9)),)
 _WITHIN_ONE = (Sample(RandomInput((3, 37), -0.9, 0.9)),)
 
 
-class Function(Elementwise):
-    """A function of one number, with its derivative as `slope`."""
+class MathFunction(Elementwise):
+    """A function of one real number. Each subclass here becomes a public function, with its name and docstring.
+
+    It is exported as the ONNX operator of its name. If there is none, it defines `decompose(x)` in other ops.
+    """
 
     accepts = dtypes.FLOATS
     samples = UNARY
@@ -30,7 +33,9 @@ class Function(Elementwise):
 
 
 @primitive
-class Sqrt(Function):
+class Sqrt(MathFunction):
+    """The square root; NaN for a negative number."""
+
     function = np.sqrt
     saves = Saves.OUTPUTS
     samples = _POSITIVE
@@ -40,7 +45,9 @@ class Sqrt(Function):
 
 
 @primitive
-class Exp(Function):
+class Exp(MathFunction):
+    """e ** x."""
+
     function = np.exp
     saves = Saves.OUTPUTS
 
@@ -49,16 +56,24 @@ class Exp(Function):
 
 
 @primitive
-class Expm1(Function):
+class Expm1(MathFunction):
+    """exp(x) - 1, which keeps its digits near zero."""
+
     function = np.expm1
     saves = Saves.OUTPUTS
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return y + 1
 
+    def decompose(self, x: Tensor) -> Tensor:
+        half = (x / 2).tanh()  # which keeps the digits that exp(x) - 1 loses near 0
+        return Where()(x.abs() < 0.5, 2 * half / (1 - half), x.exp() - 1)
+
 
 @primitive
-class Log(Function):
+class Log(MathFunction):
+    """The natural logarithm; -inf for zero, and NaN for a negative number."""
+
     function = np.log
     samples = _POSITIVE
 
@@ -67,16 +82,24 @@ class Log(Function):
 
 
 @primitive
-class Log1p(Function):
+class Log1p(MathFunction):
+    """log(1 + x), which keeps its digits near zero."""
+
     function = np.log1p
     samples = _WITHIN_ONE
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
         return 1 / (1 + x)
 
+    def decompose(self, x: Tensor) -> Tensor:
+        rounded = 1 + x  # the quotient below undoes this rounding
+        return Where()((rounded == 1) | (x == math.inf), x, rounded.log() * (x / (rounded - 1)))
+
 
 @primitive
-class Tanh(Function):
+class Tanh(MathFunction):
+    """The hyperbolic tangent."""
+
     function = np.tanh
     saves = Saves.OUTPUTS
 
@@ -85,7 +108,9 @@ class Tanh(Function):
 
 
 @primitive
-class Sigmoid(Function):
+class Sigmoid(MathFunction):
+    """1 / (1 + exp(-x)), without overflow."""
+
     saves = Saves.OUTPUTS
 
     def reference(self, x: Array) -> Array:
@@ -96,7 +121,9 @@ class Sigmoid(Function):
 
 
 @primitive
-class Erf(Function):
+class Erf(MathFunction):
+    """The error function."""
+
     function = np.vectorize(math.erf, otypes=[np.float64])
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -104,7 +131,9 @@ class Erf(Function):
 
 
 @primitive
-class Sin(Function):
+class Sin(MathFunction):
+    """The sine of angles in radians."""
+
     function = np.sin
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -112,7 +141,9 @@ class Sin(Function):
 
 
 @primitive
-class Cos(Function):
+class Cos(MathFunction):
+    """The cosine of angles in radians."""
+
     function = np.cos
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -120,7 +151,9 @@ class Cos(Function):
 
 
 @primitive
-class Tan(Function):
+class Tan(MathFunction):
+    """The tangent of angles in radians."""
+
     function = np.tan
     saves = Saves.OUTPUTS
     samples = _WITHIN_ONE
@@ -130,7 +163,9 @@ class Tan(Function):
 
 
 @primitive
-class Asin(Function):
+class Asin(MathFunction):
+    """The inverse sine, from -pi / 2 to pi / 2."""
+
     function = np.arcsin
     samples = _WITHIN_ONE
 
@@ -139,7 +174,9 @@ class Asin(Function):
 
 
 @primitive
-class Acos(Function):
+class Acos(MathFunction):
+    """The inverse cosine, from 0 to pi."""
+
     function = np.arccos
     samples = _WITHIN_ONE
 
@@ -148,7 +185,9 @@ class Acos(Function):
 
 
 @primitive
-class Atan(Function):
+class Atan(MathFunction):
+    """The inverse tangent, from -pi / 2 to pi / 2."""
+
     function = np.arctan
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -156,7 +195,9 @@ class Atan(Function):
 
 
 @primitive
-class Sinh(Function):
+class Sinh(MathFunction):
+    """The hyperbolic sine."""
+
     function = np.sinh
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -164,7 +205,9 @@ class Sinh(Function):
 
 
 @primitive
-class Cosh(Function):
+class Cosh(MathFunction):
+    """The hyperbolic cosine."""
+
     function = np.cosh
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -172,7 +215,9 @@ class Cosh(Function):
 
 
 @primitive
-class Asinh(Function):
+class Asinh(MathFunction):
+    """The inverse hyperbolic sine."""
+
     function = np.arcsinh
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -180,7 +225,9 @@ class Asinh(Function):
 
 
 @primitive
-class Acosh(Function):
+class Acosh(MathFunction):
+    """The inverse hyperbolic cosine; NaN below 1."""
+
     function = np.arccosh
     samples = (Sample(RandomInput((3, 37), 1.2, 9)),)
 
@@ -189,7 +236,9 @@ class Acosh(Function):
 
 
 @primitive
-class Atanh(Function):
+class Atanh(MathFunction):
+    """The inverse hyperbolic tangent; NaN beyond -1 and 1."""
+
     function = np.arctanh
     samples = _WITHIN_ONE
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lionet import nn
-from lionet._array.elementwise import log, maximum
+from lionet._array.elementwise import maximum
+from lionet._array.functions import log
 from lionet._array.shapes import concat
 from lionet._checkpoint.card import VERSION, Activation, Card
 from lionet._engine.core.tensor import Tensor

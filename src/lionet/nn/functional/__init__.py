@@ -3,7 +3,8 @@
 Types combine as in arithmetic: integers take the weights' type, and of two float types the wider one wins.
 """
 
-from lionet._array.elementwise import relu, sigmoid, tanh
+from lionet._array.elementwise import relu
+from lionet._array.functions import sigmoid, tanh
 from lionet._array.statistics import log_softmax, softmax
 from lionet.nn.functional._activations import (
     dropout,

@@ -6,8 +6,6 @@ from typing import Any
 from lionet._engine.core import dtypes
 from lionet._engine.core.ir import Node, Symbol
 from lionet._engine.core.layout import Order, Strides, row_major
-from lionet._engine.core.op import Op
-from lionet._engine.core.value import Value
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.kernels import copying, elementwise
 from lionet._engine.devices.cpu.kernels.gemm import matmul
@@ -15,65 +13,49 @@ from lionet._engine.devices.cpu.kernels.lowered import Lowered, Options
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
 from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, pooling, space_to_depth
 from lionet._engine.devices.cpu.lowering_cache import LoweringCache
+from lionet._engine.devices.planned.backend import CHANNELS_LAST, OpKernel, TableBackend
 from lionet._engine.devices.planned.work import fallback
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
-from lionet._engine.ops.elementwise import Elementwise, Iota
 from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import GatherArgmax, MaxPool, PoolOp, Unpool
-from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import Overwrite
 
-CHANNELS_LAST: Order = (0, 2, 3, 1)
 OUTPUTS_LAST: Order = (2, 3, 1, 0)  # for the weights of convolutions
 
 _Lowering = Callable[[Lowered, Any, Fusion], None]
 
-_KERNELS: dict[type[Op], _Lowering] = {
-    MatMul: matmul.matmul,
-    Conv: conv.forward,
-    ConvInputGrad: conv.input_gradient,
-    ConvWeightGrad: conv.weight_gradient,
-    MaxPool: pooling.max_pool,
-    Unpool: pooling.unpool,
-    GatherArgmax: pooling.gather_argmax,
-    Overwrite: copying.overwrite,
-    CheckRange: copying.check_range,
-    Take: copying.take,
-    AddRows: copying.scatter,
-    SetRows: copying.scatter,
-}
-_DEPTHWISE_KERNELS: dict[type[Op], _Lowering] = {
-    Conv: depthwise.forward,
-    ConvInputGrad: depthwise.input_gradient,
-    ConvWeightGrad: depthwise.weight_gradient,
+
+def _by_shape(dense: _Lowering, per_channel: _Lowering) -> _Lowering:
+    return lambda lowered, op, fusion: (per_channel if depthwise.applies(op, fusion) else dense)(lowered, op, fusion)
+
+
+KERNELS: dict[object, OpKernel] = {
+    MatMul: OpKernel(matmul.matmul, takes_epilogue=True, applies=lambda node: dtypes.is_float(node.outputs[0].dtype)),
+    Conv: OpKernel(_by_shape(conv.forward, depthwise.forward), takes_epilogue=True),
+    ConvInputGrad: OpKernel(_by_shape(conv.input_gradient, depthwise.input_gradient), takes_epilogue=True),
+    ConvWeightGrad: OpKernel(_by_shape(conv.weight_gradient, depthwise.weight_gradient), takes_epilogue=True),
+    MaxPool: OpKernel(pooling.max_pool, takes_epilogue=True),
+    Unpool: OpKernel(pooling.unpool, takes_epilogue=True),
+    GatherArgmax: OpKernel(pooling.gather_argmax, takes_epilogue=True),
+    Overwrite: OpKernel(copying.overwrite),
+    CheckRange: OpKernel(copying.check_range),
+    Take: OpKernel(copying.take, takes_epilogue=True),
+    AddRows: OpKernel(copying.scatter),
+    SetRows: OpKernel(copying.scatter),
 }
 
 
-class CpuBackend:
+class CpuBackend(TableBackend):
+    kernels = KERNELS
+    has_code = staticmethod(elementwise.has_code)
+
     def __init__(self, options: Options, compiler: Compiler) -> None:
         self.options = options
         self.compiler = compiler
         self.lowering_cache = LoweringCache(options, compiler, _lower)
-
-    def strides_of(self, value: Value) -> Strides:
-        strides: Strides = value.data.strides
-        return strides
-
-    def is_native(self, node: Node) -> bool:
-        op = node.op
-        if any(0 in symbol.shape for symbol in (*node.inputs, *node.outputs)):
-            return False
-        if isinstance(op, Elementwise):
-            return isinstance(op, Iota) or elementwise.has_code(op)
-        if isinstance(op, MatMul):
-            return dtypes.is_float(node.outputs[0].dtype)
-        return isinstance(op, Reduce) or type(op) in _KERNELS
-
-    def takes_epilogue(self, node: Node) -> bool:
-        return isinstance(node.op, MatMul | ConvOp | PoolOp | Take) and self.is_native(node)
 
     def takes_reduction(self, node: Node, axes: tuple[int, ...], order: Order) -> bool:
         """Kernels keep a sum for each column, as batch norm and the gradient of a bias need."""
@@ -116,7 +98,5 @@ def _lower(lowered: Lowered, fusion: Fusion) -> None:
         pointwise(lowered, fusion.epilogue, fusion.order)
     elif not fusion.is_native:
         lowered.works.append(fallback(op, fusion))
-    elif isinstance(op, ConvOp) and depthwise.applies(op, fusion):
-        _DEPTHWISE_KERNELS[type(op)](lowered, op, fusion)
     else:
-        _KERNELS[type(op)](lowered, op, fusion)
+        KERNELS[op.kind].lower(lowered, op, fusion)

@@ -12,6 +12,7 @@ from typing import Any
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.kernels.lowered import Argument, BufferAddress, Launch, Lowered, Options
 from lionet._engine.graph.loop_body import Fusion
+from lionet._host import settings
 
 MOST_IN_MEMORY = 8192
 
@@ -27,7 +28,7 @@ class LoweringCache:
             identity = f"{_source_digest()} {self.compiler.identity} {self.options} {fusion}"
             key = hashlib.sha256(identity.encode()).hexdigest()[:40]
             lowered = Lowered(self.options, self.compiler, fusion.slots)
-            if not self._load(lowered, key):
+            if settings.debugging("llvm", "asm") or not self._load(lowered, key):
                 self.write(lowered, fusion)
                 self._save(lowered, key)
             if len(self._entries) >= MOST_IN_MEMORY:

@@ -1,70 +1,59 @@
 """Which kernel carries out which op, and what each needs of its inputs."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
-from typing import Any
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.ir import Node, Symbol
 from lionet._engine.core.layout import Order, Strides, dense_strides, order_of, row_major
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Spec, Value
+from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.kernels import conv, copying, elementwise, matmul, pooling
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered, GpuTarget
 from lionet._engine.devices.gpu.kernels.pointwise import MAX_BUFFERS, pointwise
 from lionet._engine.devices.gpu.library import LibraryCall
 from lionet._engine.devices.gpu.vendors import VendorPaths
+from lionet._engine.devices.planned.backend import CHANNELS_LAST, OpKernel, TableBackend
 from lionet._engine.devices.planned.work import fallback
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody, RootOutput, Store
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
-from lionet._engine.ops.elementwise import Copy, Elementwise, Iota
+from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import GatherArgmax, MaxPool, PoolOp, Unpool
-from lionet._engine.ops.reductions import CumulativeSum, Reduce
+from lionet._engine.ops.reductions import CumulativeSum
 from lionet._engine.ops.views import Overwrite
 
-CHANNELS_LAST: Order = (0, 2, 3, 1)  # for weights too
-
-_KERNELS: dict[type[Op], Callable[[GpuLowered, Any, Fusion], None]] = {
-    MatMul: matmul.matmul,
-    Conv: conv.forward,
-    ConvInputGrad: conv.input_gradient,
-    ConvWeightGrad: conv.weight_gradient,
-    MaxPool: pooling.max_pool,
-    Unpool: pooling.unpool,
-    GatherArgmax: pooling.gather_argmax,
-    Overwrite: copying.overwrite,
-    CheckRange: copying.check_range,
-    Take: copying.take,
-    AddRows: copying.scatter,
-    SetRows: copying.scatter,
-    CumulativeSum: copying.cumulative_sum,
+KERNELS: dict[object, OpKernel] = {
+    MatMul: OpKernel(matmul.matmul, takes_epilogue=True),
+    Conv: OpKernel(conv.forward, takes_epilogue=True),
+    ConvInputGrad: OpKernel(conv.input_gradient, takes_epilogue=True),
+    ConvWeightGrad: OpKernel(conv.weight_gradient, takes_epilogue=True),
+    MaxPool: OpKernel(pooling.max_pool, takes_epilogue=True),
+    Unpool: OpKernel(pooling.unpool, takes_epilogue=True),
+    GatherArgmax: OpKernel(pooling.gather_argmax, takes_epilogue=True),
+    Overwrite: OpKernel(copying.overwrite),
+    CheckRange: OpKernel(copying.check_range),
+    Take: OpKernel(copying.take, takes_epilogue=True),
+    AddRows: OpKernel(copying.scatter),
+    SetRows: OpKernel(copying.scatter),
+    CumulativeSum: OpKernel(copying.cumulative_sum),
 }
 
 
-class GpuBackend:
+class GpuBackend(TableBackend):
+    kernels = KERNELS
+    has_code = staticmethod(elementwise.has_code)
+
     def __init__(self, target: GpuTarget, vendors: VendorPaths) -> None:
         self.target = target
         self.vendors = vendors
 
-    def strides_of(self, value: Value) -> Strides:
-        strides: Strides = value.data.strides
-        return strides
-
     def is_native(self, node: Node) -> bool:
-        op, symbols = node.op, (*node.inputs, *node.outputs)
-        if any(0 in symbol.shape for symbol in symbols):
-            return False
-        if not self.target.has_float64 and any(symbol.dtype == dtypes.float64 for symbol in symbols):
-            return isinstance(op, Copy)
-        if isinstance(op, Elementwise):
-            return isinstance(op, Iota) or elementwise.has_code(op)
-        return isinstance(op, Reduce) or type(op) in _KERNELS
-
-    def takes_epilogue(self, node: Node) -> bool:
-        return isinstance(node.op, MatMul | ConvOp | PoolOp | Take) and self.is_native(node)
+        symbols = (*node.inputs, *node.outputs)
+        lacks_type = not self.target.has_float64 and any(symbol.dtype == dtypes.float64 for symbol in symbols)
+        return super().is_native(node) and (not lacks_type or isinstance(node.op, Copy))
 
     def takes_reduction(self, node: Node, axes: tuple[int, ...], order: Order) -> bool:
         return False
@@ -86,7 +75,7 @@ class GpuBackend:
             if fusion.slots > MAX_BUFFERS:
                 _in_steps(lowered, op, fusion)
             else:
-                _KERNELS[type(op)](lowered, op, fusion)
+                KERNELS[op.kind].lower(lowered, op, fusion)
         return lowered.works, lowered.temporaries
 
     def _call_library(self, lowered: GpuLowered, op: Op, fusion: Fusion) -> bool:
@@ -103,7 +92,7 @@ class GpuBackend:
         result = Access(2, dtype, dense_strides(epilogue.shape, fusion.order))
         problem = Fusion(op, tuple(operands), _storing(epilogue, [result]), fusion.order, 3, True, (False, False))
         generated = GpuLowered(self.target, problem)
-        _KERNELS[type(op)](generated, op, problem)
+        KERNELS[op.kind].lower(generated, op, problem)
         routine = self.vendors.routine_for(library, problem, generated)
         if routine is None:
             return False
@@ -153,6 +142,6 @@ def _in_steps(lowered: GpuLowered, op: Op, fusion: Fusion) -> None:
     )
     given = [step for step in epilogue.steps if isinstance(step, RootOutput)]
     results = [lowered.dense_temporary(epilogue.shape, step.dtype, fusion.order) for step in given]
-    _KERNELS[type(op)](lowered, op, replace(fusion, operands=operands, epilogue=_storing(epilogue, results)))
+    KERNELS[op.kind].lower(lowered, op, replace(fusion, operands=operands, epilogue=_storing(epilogue, results)))
     steps = tuple(results[step.output] if isinstance(step, RootOutput) else step for step in epilogue.steps)
     pointwise(lowered, replace(epilogue, steps=steps), fusion.order)

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import onnx
+
 from lionet._engine.core import dtypes
 from lionet._engine.core.constants import SymbolicScalar
 from lionet._engine.core.ir import Symbol
@@ -19,7 +21,6 @@ from lionet.onnx._export.rules.table import Result, function_of, rule, settings
 from lionet.onnx._export.steps import Form, Operand, Step
 
 _OPERATORS: dict[object, str] = {
-    **{op: op.__name__ for op in functions.Function.__subclasses__() if op not in (functions.Expm1, functions.Log1p)},
     **{op: op.__name__ for op in (arithmetic.Abs, arithmetic.Relu, arithmetic.Sign)},
     **{op: op.__name__ for op in (arithmetic.Floor, arithmetic.Ceil, arithmetic.Round)},
     arithmetic.Subtract: "Sub",
@@ -39,6 +40,11 @@ _LOGIC: dict[object, str] = {logic.And: "And", logic.Or: "Or", logic.Xor: "Xor",
 @rule(*_OPERATORS)
 def _namesake(b: Builder, step: Step, *xs: Operand) -> Result:
     return b.add(_OPERATORS[type(step.op)], *xs)
+
+
+@rule(functions.MathFunction, when=lambda op, x: onnx.defs.has(op.name))
+def _math_function(b: Builder, step: Step, x: Operand) -> Result:
+    return b.add(step.op.name, x)
 
 
 @rule(arithmetic.Add)

@@ -52,18 +52,9 @@ def _floor_divide(_: Op, a: Tensor, b: Tensor) -> Tensor:
     return cast(where(b == 0, top / bottom, where(isinf(rest), -1, arithmetic.Round()((top - rest) / bottom))), a.dtype)
 
 
-@substitute(functions.Expm1)
-def _expm1(_: Op, x: Tensor) -> Tensor:
-    wide = widened(x)
-    half = (wide / 2).tanh()  # which keeps the digits that exp(x) - 1 loses near 0
-    return cast(where(wide.abs() < 0.5, 2 * half / (1 - half), wide.exp() - 1), x.dtype)
-
-
-@substitute(functions.Log1p)
-def _log1p(_: Op, x: Tensor) -> Tensor:
-    wide = widened(x)
-    rounded = 1 + wide  # the quotient below undoes this rounding
-    return cast(where((rounded == 1) | (wide == math.inf), wide, rounded.log() * (wide / (rounded - 1))), x.dtype)
+@substitute(functions.MathFunction, when=lambda op, x: hasattr(op, "decompose"))
+def _decomposed(op: Any, x: Tensor) -> Tensor:
+    return cast(op.decompose(widened(x)), x.dtype)
 
 
 @substitute(functions.Atan2)

@@ -1,4 +1,4 @@
-"""The tables of rules and substitutes. Both are keyed by an op's class, or by the function of a fused op."""
+"""The tables of rules and substitutes. Both are keyed by an op's `kind`, and `MathFunction` stands for all of those."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -7,6 +7,7 @@ from lionet._engine.core.ir import Node
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import Fused
+from lionet._engine.ops.functions import MathFunction
 from lionet.onnx._export.steps import Form
 
 # A value in the output's shape, or its forms; or for an op with several outputs, a tuple of those.
@@ -32,7 +33,7 @@ def _always(*_: Any) -> bool:
 
 
 def _key(op: Op) -> object:
-    return op.function if isinstance(op, Fused) else type(op)
+    return MathFunction if isinstance(op, MathFunction) else op.kind
 
 
 def rule(

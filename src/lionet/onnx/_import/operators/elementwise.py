@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from lionet._array import elementwise as array
+from lionet._array import functions
 from lionet._array.creation import zeros_like
 from lionet._array.operands import cast
 from lionet._engine.core import dtypes
@@ -18,37 +19,37 @@ from lionet.onnx._import.values import converted, element_type
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Abs": array.abs,
-    "Acos": array.acos,
-    "Acosh": array.acosh,
-    "Asin": array.asin,
-    "Asinh": array.asinh,
-    "Atan": array.atan,
-    "Atanh": array.atanh,
+    "Acos": functions.acos,
+    "Acosh": functions.acosh,
+    "Asin": functions.asin,
+    "Asinh": functions.asinh,
+    "Atan": functions.atan,
+    "Atanh": functions.atanh,
     "BitwiseNot": array.bitwise_invert,
     "Ceil": array.ceil,
-    "Cos": array.cos,
-    "Cosh": array.cosh,
-    "Erf": array.erf,
-    "Exp": array.exp,
-    "Expm1": array.expm1,
+    "Cos": functions.cos,
+    "Cosh": functions.cosh,
+    "Erf": functions.erf,
+    "Exp": functions.exp,
+    "Expm1": functions.expm1,
     "Floor": array.floor,
     "HardSwish": functional.hardswish,
     "IsNaN": array.isnan,
-    "Log": array.log,
-    "Log1p": array.log1p,
+    "Log": functions.log,
+    "Log1p": functions.log1p,
     "Neg": array.negative,
     "Not": array.logical_not,
     "Reciprocal": array.reciprocal,
     "Relu": array.relu,
     "Round": array.round,
-    "Sigmoid": array.sigmoid,
+    "Sigmoid": functions.sigmoid,
     "Sign": array.sign,
-    "Sin": array.sin,
-    "Sinh": array.sinh,
+    "Sin": functions.sin,
+    "Sinh": functions.sinh,
     "Softplus": functional.softplus,
-    "Sqrt": array.sqrt,
-    "Tan": array.tan,
-    "Tanh": array.tanh,
+    "Sqrt": functions.sqrt,
+    "Tan": functions.tan,
+    "Tanh": functions.tanh,
 }
 _COMBINING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": array.add,

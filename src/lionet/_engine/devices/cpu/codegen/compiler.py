@@ -13,7 +13,8 @@ import llvmlite.binding as llvm
 from lionet._engine.devices.cpu.codegen.builder import FUNCTION_NAME
 from lionet._engine.devices.cpu.codegen.machine import Machine, host_identity, new_linker
 from lionet._engine.devices.planned.cache import DiskCache
-from lionet._host import system
+from lionet._engine.graph.debugging import dump
+from lionet._host import settings, system
 from lionet._host.errors import DeviceError
 
 MOST_THREADS = 8
@@ -42,7 +43,12 @@ class Compiler:
         self._objects: dict[str, bytes] = {}
         self._addresses: dict[str, int] = {}
 
-    def add(self, text: str) -> Code:
+    def add(self, text: str, title: str = "") -> Code:
+        """LIONET_DEBUG shows a function that has a title."""
+        if title and settings.debugging("llvm"):
+            dump(f"LLVM IR of {title}", [text])
+        if title and settings.debugging("asm"):
+            dump(f"assembly of {title}", [self._machine(0).assembly(text)])
         code = Code(hashlib.sha256((self.identity + text).encode()).hexdigest()[:40])
         if not self.has(code):
             self._texts[code.name] = text

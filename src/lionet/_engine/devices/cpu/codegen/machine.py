@@ -2,6 +2,8 @@
 
 import ctypes
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -54,6 +56,15 @@ class Machine:
         )
 
     def object_file(self, text: str) -> bytes:
+        with self._optimised(text) as module:
+            return self._emit(module)
+
+    def assembly(self, text: str) -> str:
+        with self._optimised(text) as module:
+            return str(self._machine.emit_assembly(module))
+
+    @contextmanager
+    def _optimised(self, text: str) -> Iterator[Any]:
         """The builder has done the optimising, so only variables are left to turn into registers."""
         with self._lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
             module.triple = self._machine.triple
@@ -68,7 +79,7 @@ class Machine:
                 passes.add_simplify_cfg_pass()
                 passes.add_dead_code_elimination_pass()
                 passes.run(module, builder)
-            return self._emit(module)
+            yield module
 
     def _emit(self, module: Any) -> bytes:
         """llvmlite holds one lock around every call. LLVM needs none here, as the context and machine are our own."""

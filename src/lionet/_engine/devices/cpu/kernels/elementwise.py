@@ -18,7 +18,7 @@ Emitter: TypeAlias = Callable[..., Register]
 
 
 def has_code(op: Elementwise) -> bool:
-    return isinstance(op, Cast) or type(op) in _EMITTERS or type(op) in _LIBRARY_NAMES
+    return isinstance(op, Cast) or type(op) in _EMITTERS
 
 
 def apply(k: Kernel, op: Elementwise, dtype: DType, *inputs: Register) -> Register:
@@ -26,9 +26,6 @@ def apply(k: Kernel, op: Elementwise, dtype: DType, *inputs: Register) -> Regist
     if isinstance(op, Cast):
         return rounded(convert(inputs[0], dtypes.working(dtype)), dtype)
     inputs = tuple(k.alike(*inputs)) if not isinstance(op, Where) else inputs
-    needs_library = dtype == dtypes.float64 and isinstance(op, functions.Erf | arithmetic.Power)
-    if needs_library or type(op) not in _EMITTERS:
-        return rounded(_call_library(_LIBRARY_NAMES[type(op)], *inputs), dtype)
     return rounded(_EMITTERS[type(op)](*inputs), dtype)
 
 
@@ -88,7 +85,7 @@ def convert(x: Register, dtype: DType) -> Register:
 # Ops
 
 
-def _call_library(name: str, *inputs: Register) -> Register:
+def _call_libm(name: str, *inputs: Register) -> Register:
     """A function of the C library, lane by lane: for those too rare to deserve vector code."""
     k, kind = inputs[0].k, inputs[0].type
     assert isinstance(k, Kernel)
@@ -107,7 +104,7 @@ def _divide_whole(a: Register, b: Register) -> tuple[Register, Register]:
     """The quotient rounded down, and the remainder."""
     k = a.k
     if a.type.is_float:
-        truncated = _call_library("fmod", a, b)
+        truncated = _call_libm("fmod", a, b)
         is_below = truncated.differs(0) & ((b < 0) ^ (truncated < 0))
         exact = (a - truncated) / b
         quotient = k.intrinsic("rint", k.select(is_below, exact - 1, exact))
@@ -125,6 +122,8 @@ def _divide_whole(a: Register, b: Register) -> tuple[Register, Register]:
 
 
 def _power(base: Register, exponent: Register) -> Register:
+    if base.type.dtype == dtypes.float64:
+        return _call_libm("pow", base, exponent)
     if base.type.is_float:
         return transcendental.power(base, exponent)
     k = base.k
@@ -176,6 +175,10 @@ def _scramble(bits: Register) -> Register:
     return bits
 
 
+def _libm(name: str) -> Emitter:
+    return functools.partial(_call_libm, name)
+
+
 def _intrinsic(name: str) -> Emitter:
     return lambda x: x.k.intrinsic(name, x)
 
@@ -208,7 +211,19 @@ _EMITTERS: dict[type[Elementwise], Emitter] = {
     functions.Log1p: transcendental.log1p,
     functions.Tanh: transcendental.tanh,
     functions.Sigmoid: transcendental.sigmoid,
-    functions.Erf: transcendental.erf,
+    functions.Erf: lambda x: _call_libm("erf", x) if x.type.dtype == dtypes.float64 else transcendental.erf(x),
+    functions.Sin: _libm("sin"),
+    functions.Cos: _libm("cos"),
+    functions.Tan: _libm("tan"),
+    functions.Asin: _libm("asin"),
+    functions.Acos: _libm("acos"),
+    functions.Atan: _libm("atan"),
+    functions.Atan2: _libm("atan2"),
+    functions.Sinh: _libm("sinh"),
+    functions.Cosh: _libm("cosh"),
+    functions.Asinh: _libm("asinh"),
+    functions.Acosh: _libm("acosh"),
+    functions.Atanh: _libm("atanh"),
     logic.Equal: Register.equals,
     logic.NotEqual: Register.differs,
     logic.Less: operator.lt,
@@ -220,21 +235,4 @@ _EMITTERS: dict[type[Elementwise], Emitter] = {
     logic.ShiftLeft: functools.partial(_shift, operator.lshift),
     logic.ShiftRight: functools.partial(_shift, operator.rshift),
     logic.Scramble: _scramble,
-}
-
-_LIBRARY_NAMES: dict[type[Elementwise], str] = {
-    arithmetic.Power: "pow",
-    functions.Erf: "erf",
-    functions.Sin: "sin",
-    functions.Cos: "cos",
-    functions.Tan: "tan",
-    functions.Asin: "asin",
-    functions.Acos: "acos",
-    functions.Atan: "atan",
-    functions.Atan2: "atan2",
-    functions.Sinh: "sinh",
-    functions.Cosh: "cosh",
-    functions.Asinh: "asinh",
-    functions.Acosh: "acosh",
-    functions.Atanh: "atanh",
 }

@@ -64,6 +64,7 @@ class Kernel(Builder):
         self.writes: dict[int, int] = {}
         self.scratch_bytes = 0
         self.explain_fault: Callable[[int, int], Exception] | None = None
+        self.blocking = ""  # in words, for LIONET_DEBUG=plan
         self.is_generic = False  # whether strides are arguments, so that one kernel serves many shapes
         self._known: dict[Hashable, Register] = {}
         self._length = 0
@@ -136,11 +137,9 @@ class Lowered:
         k = Kernel(self.target)
         yield k
         nbytes = sum(k.reads.values()) + sum(k.writes.values())
-        code, arguments = self.compiler.add(k.text()), tuple(k.arguments)
-        reads, writes = tuple(k.reads), tuple(k.writes)
-        self.works.append(
-            Launch(name, tasks, reads, writes, flops, nbytes, code, arguments, k.scratch_bytes, k.explain_fault)
-        )
+        work = name, tasks, tuple(k.reads), tuple(k.writes), flops, nbytes
+        code, arguments = self.compiler.add(k.text(), name), tuple(k.arguments)
+        self.works.append(Launch(*work, code, arguments, k.scratch_bytes, k.explain_fault, blocking=k.blocking))
 
 
 def unravel(flat: Index, lengths: Sequence[Index]) -> list[Index]:

@@ -13,7 +13,7 @@ _NAMES = {"bool": "bool", "uint8": "u8", "int32": "i32", "int64": "i64", "float3
 
 
 def has_code(op: Elementwise) -> bool:
-    return isinstance(op, Cast) or type(op) in _FORMS or type(op) in _EMITTERS
+    return isinstance(op, Cast) or type(op) in _EMITTERS
 
 
 def apply(k: GpuKernel, op: Elementwise, dtype: DType, *inputs: str, source: DType | None = None) -> str:
@@ -21,12 +21,12 @@ def apply(k: GpuKernel, op: Elementwise, dtype: DType, *inputs: str, source: DTy
     if isinstance(op, Cast):
         assert source is not None
         expression = _converted(inputs[0], source, dtype)
-    elif type(op) in _EMITTERS:
-        expression = _EMITTERS[type(op)](k, dtype, *inputs)
+    elif not isinstance(emitter := _EMITTERS[type(op)], str):
+        expression = emitter(k, dtype, *inputs)
     elif dtype in dtypes.INTEGERS and type(op) in _WRAPPING:
-        expression = _wrapped(_FORMS[type(op)], dtype, *inputs)
+        expression = _wrapped(emitter, dtype, *inputs)
     else:
-        expression = _FORMS[type(op)].format(*inputs)
+        expression = emitter.format(*inputs)
     if dtype in dtypes.HALVES:  # as it would be after a store, so that it is the same whether kept or computed again
         expression = from_memory(to_memory(expression, dtype), dtype)
     return k.let(expression, kind(dtype))
@@ -152,26 +152,10 @@ def _scramble(k: GpuKernel, dtype: DType, counter: str) -> str:
     return f"(i64){bits}"
 
 
-_EMITTERS: dict[type[Elementwise], Callable[..., str]] = {
-    arithmetic.FloorDivide: lambda *given: _divide_whole(*given)[0],
-    arithmetic.Remainder: lambda *given: _divide_whole(*given)[1],
-    arithmetic.Power: _power,
-    arithmetic.Abs: _absolute,
-    logic.Invert: lambda k, dtype, x: f"!{x}" if dtype == dtypes.bool_ else f"~{x}",
-    logic.ShiftLeft: _shift_left,
-    logic.ShiftRight: _shift_right,
-    logic.Scramble: _scramble,
-}
-
 _WRAPPING = (arithmetic.Add, arithmetic.Subtract, arithmetic.Multiply, arithmetic.Negative)
-_NAMED_AS_IN_C = (
-    *(arithmetic.Floor, arithmetic.Ceil, arithmetic.Trunc),
-    *(functions.Sqrt, functions.Exp, functions.Expm1, functions.Log, functions.Log1p, functions.Erf),
-    *(functions.Sin, functions.Cos, functions.Tan, functions.Asin, functions.Acos, functions.Atan),
-    *(functions.Sinh, functions.Cosh, functions.Tanh, functions.Asinh, functions.Acosh, functions.Atanh),
-)
 
-_FORMS: dict[type[Elementwise], str] = {
+# An expression in the inputs, or a function that writes one.
+_EMITTERS: dict[type[Elementwise], str | Callable[..., str]] = {
     Copy: "{0}",
     Where: "{0} ? {1} : {2}",
     arithmetic.Add: "{0} + {1}",
@@ -185,8 +169,33 @@ _FORMS: dict[type[Elementwise], str] = {
     arithmetic.ReluGrad: "{1} <= 0 ? 0 : {0}",
     arithmetic.Sign: "{0} > 0 ? 1 : {0} < 0 ? -1 : {0} == 0 ? 0 : {0}",
     arithmetic.Round: "rint({0})",
+    arithmetic.FloorDivide: lambda *given: _divide_whole(*given)[0],
+    arithmetic.Remainder: lambda *given: _divide_whole(*given)[1],
+    arithmetic.Power: _power,
+    arithmetic.Abs: _absolute,
+    arithmetic.Floor: "floor({0})",
+    arithmetic.Ceil: "ceil({0})",
+    arithmetic.Trunc: "trunc({0})",
     functions.Sigmoid: "({0} < 0 ? exp(-fabs({0})) : 1) / (1 + exp(-fabs({0})))",
     functions.Atan2: "atan2({0}, {1})",
+    functions.Sqrt: "sqrt({0})",
+    functions.Exp: "exp({0})",
+    functions.Expm1: "expm1({0})",
+    functions.Log: "log({0})",
+    functions.Log1p: "log1p({0})",
+    functions.Erf: "erf({0})",
+    functions.Sin: "sin({0})",
+    functions.Cos: "cos({0})",
+    functions.Tan: "tan({0})",
+    functions.Asin: "asin({0})",
+    functions.Acos: "acos({0})",
+    functions.Atan: "atan({0})",
+    functions.Sinh: "sinh({0})",
+    functions.Cosh: "cosh({0})",
+    functions.Tanh: "tanh({0})",
+    functions.Asinh: "asinh({0})",
+    functions.Acosh: "acosh({0})",
+    functions.Atanh: "atanh({0})",
     logic.Equal: "{0} == {1}",
     logic.NotEqual: "{0} != {1}",
     logic.Less: "{0} < {1}",
@@ -194,5 +203,8 @@ _FORMS: dict[type[Elementwise], str] = {
     logic.And: "{0} & {1}",
     logic.Or: "{0} | {1}",
     logic.Xor: "{0} ^ {1}",
-    **{op: op.__name__.lower() + "({0})" for op in _NAMED_AS_IN_C},
+    logic.Invert: lambda k, dtype, x: f"!{x}" if dtype == dtypes.bool_ else f"~{x}",
+    logic.ShiftLeft: _shift_left,
+    logic.ShiftRight: _shift_right,
+    logic.Scramble: _scramble,
 }

@@ -157,6 +157,12 @@ class _Tasks:
         self.left.prepare(self.lowered, product.name)
         self.right.prepare(self.lowered, product.name)
         with self.lowered.kernel(product.name, self.tasks, flops) as k:
+            k.blocking = (
+                f"M x N x K = {problem.rows} x {problem.columns} x {problem.depth} "
+                f"in blocks of {self.blocks.rows} x {self.blocks.columns} x {self.blocks.depth}, "
+                f"MR x NR = {self.tile_rows} x {self.blocks.tile_vectors * problem.lanes}, "
+                f"split-K {self.blocks.splits}, A {self.blocks.left.name.lower()}, B {self.blocks.right.name.lower()}"
+            )
             share = self._share(k, k.task)
             next_share = share if self.blocks.owns_rows else self._share(k, (k.task + 1) % self.tasks)
             if problem.has_reductions:
@@ -276,7 +282,7 @@ class _Tasks:
                 form = MicroKernel(
                     self.product.dtype, lanes, rows, vectors, strides, self.right.strides[0], self.appetite
                 )
-                this = k.argument(self.lowered.compiler.add(form.text()))
+                this = k.argument(self.lowered.compiler.add(form.text(), "the GEMM micro-kernel"))
                 fits = (k.index(rows_left) >= rows) & (k.index(columns_left) > (vectors - 1) * lanes)
                 address = this if address is None else k.select(fits, this, address)
         assert address is not None

@@ -1,0 +1,43 @@
+"""What the CPU's and the GPU's back ends share: a table of the ops that have kernels of their own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from lionet._engine.core.ir import Node
+from lionet._engine.core.layout import Order, Strides
+from lionet._engine.core.value import Value
+from lionet._engine.graph.loop_body import Fusion
+from lionet._engine.ops.elementwise import Elementwise, Iota
+from lionet._engine.ops.reductions import Reduce
+
+CHANNELS_LAST: Order = (0, 2, 3, 1)
+
+
+class OpKernel(NamedTuple):
+    """How a device carries out a fusion root. A composite op that has one is not decomposed."""
+
+    lower: Callable[[Any, Any, Fusion], None]  # adds launches to the device's lowered kernels, given the op
+    takes_epilogue: bool = False
+    applies: Callable[[Node], bool] = lambda _: True
+
+
+class TableBackend:
+    kernels: Mapping[object, OpKernel]  # by the `kind` of the op
+
+    def has_code(self, op: Elementwise) -> bool:
+        raise NotImplementedError
+
+    def strides_of(self, value: Value) -> Strides:
+        strides: Strides = value.data.strides
+        return strides
+
+    def is_native(self, node: Node) -> bool:
+        op = node.op
+        if any(0 in symbol.shape for symbol in (*node.inputs, *node.outputs)):
+            return False
+        if isinstance(op, Elementwise):
+            return isinstance(op, Iota) or self.has_code(op)
+        return isinstance(op, Reduce) or (op.kind in self.kernels and self.kernels[op.kind].applies(node))
+
+    def takes_epilogue(self, node: Node) -> bool:
+        return node.op.kind in self.kernels and self.kernels[node.op.kind].takes_epilogue and self.is_native(node)

@@ -1,0 +1,93 @@
+"""LIONET_DEBUG shows each stage of the compiler, and the verifier notices a pass that breaks the graph."""
+
+import re
+
+import numpy as np
+import pytest
+
+import lionet as ln
+from lionet import nn, optim
+from lionet._engine.core.ir import Symbol
+from lionet._engine.core.layout import Layout
+from lionet._engine.core.value import Spec
+from lionet._engine.devices.cpu.device import CpuDevice
+from lionet._engine.graph import planning
+from lionet._engine.graph.arena import Arena
+
+
+def run_step():
+    """On a new device, which has lowered nothing yet."""
+    device = CpuDevice()
+    weight, bias, x = (nn.Parameter(ln.tensor(np.ones(shape), device=device)) for shape in ((32, 16), 32, (8, 16)))
+    optimizer = optim.SGD([weight, bias], lr=0.5)
+    ln.compile(lambda: optimizer.minimize(ln.relu((x @ weight.T + bias)[:, 1:]).square().sum()))()
+
+
+def sections(text):
+    return dict(re.findall(r"^== ([^,\n]*) ==\n((?:(?!== ).*\n)*)", text, re.MULTILINE))
+
+
+def test_the_graph_after_each_pass_and_the_plan(monkeypatch, capsys):
+    monkeypatch.setenv("LIONET_DEBUG", "passes,plan")
+    run_step()
+    found = sections(capsys.readouterr().err)
+    passes = ["tracing", "simplify", "layouts", "inlining", "fusion and scheduling"]
+    assert list(found) == [*(f"after {name}" for name in passes), "plan"]
+    assert ["Sgd(" in found[f"after {name}"] for name in passes[:2]] == [True, False]
+    assert "inlined" in found["after inlining"]
+    assert re.search(r"group \d+, reading .*\n .* = MatMul\(.*\n .* = Add\(", found["after fusion and scheduling"])
+    assert "float32[32, 16], updated in place" in found["plan"]
+    assert re.search(r"matmul: .* -> .*M x N x K = 8 x 32 x 16 in blocks of .*MR x NR", found["plan"])
+
+
+def test_each_kernels_code_even_if_it_is_cached(monkeypatch, capsys):
+    run_step()
+    assert not capsys.readouterr().err
+    monkeypatch.setenv("LIONET_DEBUG", "llvm,asm")
+    run_step()
+    found = sections(capsys.readouterr().err)
+    assert "llvm.fma" in found["LLVM IR of matmul"]
+    assert re.search(r"\b(vfmadd\w+|fmla)\b", found["assembly of matmul"])
+
+
+def reorder(graph, *_):
+    graph.nodes.reverse()
+
+
+def retype(graph, *_):
+    node = graph.nodes[0]
+    node.outputs = (Symbol(Spec((3,), ln.int32), node.outputs[0].device),)
+    node.outputs[0].node = node
+
+
+def overreach(layouts, *_):
+    view = next(iter(layouts.bases))
+    layouts.of[view] = Layout(layouts.strides(view), 10_000)
+
+
+def overlap(arena: Arena, *_):
+    arena.offsets = dict.fromkeys(arena.offsets, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "spoil", "words"),
+    [
+        ("simplify", reorder, "after simplify, .* not defined before it"),
+        ("simplify", retype, r"after simplify, .* not \[int32\[3\]\]"),
+        ("choose_layouts", overreach, "after layouts, a view .* reaches outside"),
+        ("find_inlined", lambda inlined, graph, *_: inlined.update(graph.results), "after inlining, a result"),
+        ("schedule", lambda groups, *_: groups.reverse(), "after fusion and scheduling, .* not stored"),
+        ("place", overlap, "after memory planning, two live buffers overlap"),
+    ],
+)
+def test_the_verifier_names_the_pass_that_went_wrong(name, spoil, words, monkeypatch):
+    right = getattr(planning, name)
+
+    def wrong(*args, **kwargs):
+        result = right(*args, **kwargs)
+        spoil(result, *args)
+        return result
+
+    monkeypatch.setattr(planning, name, wrong)
+    with pytest.raises(AssertionError, match=words):
+        run_step()
