@@ -77,7 +77,7 @@ class Op:
         return type(self).__name__
 
     @property
-    def kind(self) -> object:
+    def table_key(self) -> object:
         """What tables of kernels and of export rules know it by."""
         return type(self)
 

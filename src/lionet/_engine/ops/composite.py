@@ -99,7 +99,7 @@ class Fused(Composite):
         return self.function.__name__.strip("_").title().replace("_", "")
 
     @property
-    def kind(self) -> object:
+    def table_key(self) -> object:
         return self.function
 
     def decompose(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:

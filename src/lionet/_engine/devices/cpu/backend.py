@@ -99,4 +99,4 @@ def _lower(lowered: Lowered, fusion: Fusion) -> None:
     elif not fusion.is_native:
         lowered.works.append(fallback(op, fusion))
     else:
-        KERNELS[op.kind].lower(lowered, op, fusion)
+        KERNELS[op.table_key].lower(lowered, op, fusion)

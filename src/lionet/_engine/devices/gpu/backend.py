@@ -75,7 +75,7 @@ class GpuBackend(TableBackend):
             if fusion.slots > MAX_BUFFERS:
                 _in_steps(lowered, op, fusion)
             else:
-                KERNELS[op.kind].lower(lowered, op, fusion)
+                KERNELS[op.table_key].lower(lowered, op, fusion)
         return lowered.works, lowered.temporaries
 
     def _call_library(self, lowered: GpuLowered, op: Op, fusion: Fusion) -> bool:
@@ -92,7 +92,7 @@ class GpuBackend(TableBackend):
         result = Access(2, dtype, dense_strides(epilogue.shape, fusion.order))
         problem = Fusion(op, tuple(operands), _storing(epilogue, [result]), fusion.order, 3, True, (False, False))
         generated = GpuLowered(self.target, problem)
-        KERNELS[op.kind].lower(generated, op, problem)
+        KERNELS[op.table_key].lower(generated, op, problem)
         routine = self.vendors.routine_for(library, problem, generated)
         if routine is None:
             return False
@@ -142,6 +142,6 @@ def _in_steps(lowered: GpuLowered, op: Op, fusion: Fusion) -> None:
     )
     given = [step for step in epilogue.steps if isinstance(step, RootOutput)]
     results = [lowered.dense_temporary(epilogue.shape, step.dtype, fusion.order) for step in given]
-    KERNELS[op.kind].lower(lowered, op, replace(fusion, operands=operands, epilogue=_storing(epilogue, results)))
+    KERNELS[op.table_key].lower(lowered, op, replace(fusion, operands=operands, epilogue=_storing(epilogue, results)))
     steps = tuple(results[step.output] if isinstance(step, RootOutput) else step for step in epilogue.steps)
     pointwise(lowered, replace(epilogue, steps=steps), fusion.order)

@@ -22,7 +22,7 @@ class OpKernel(NamedTuple):
 
 
 class TableBackend:
-    kernels: Mapping[object, OpKernel]  # by the `kind` of the op
+    kernels: Mapping[object, OpKernel]  # by the `table_key` of the op
 
     def has_code(self, op: Elementwise) -> bool:
         raise NotImplementedError
@@ -37,7 +37,11 @@ class TableBackend:
             return False
         if isinstance(op, Elementwise):
             return isinstance(op, Iota) or self.has_code(op)
-        return isinstance(op, Reduce) or (op.kind in self.kernels and self.kernels[op.kind].applies(node))
+        return isinstance(op, Reduce) or (op.table_key in self.kernels and self.kernels[op.table_key].applies(node))
 
     def takes_epilogue(self, node: Node) -> bool:
-        return node.op.kind in self.kernels and self.kernels[node.op.kind].takes_epilogue and self.is_native(node)
+        return (
+            node.op.table_key in self.kernels
+            and self.kernels[node.op.table_key].takes_epilogue
+            and self.is_native(node)
+        )

@@ -1,4 +1,4 @@
-"""The tables of rules and substitutes. Both are keyed by an op's `kind`, and `MathFunction` stands for all of those."""
+"""The tables of rules and substitutes. Both are keyed by an op's `table_key`, and `MathFunction` stands for all of those."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
@@ -33,7 +33,7 @@ def _always(*_: Any) -> bool:
 
 
 def _key(op: Op) -> object:
-    return MathFunction if isinstance(op, MathFunction) else op.kind
+    return MathFunction if isinstance(op, MathFunction) else op.table_key
 
 
 def rule(
