@@ -47,7 +47,7 @@ def test_each_kernels_code_even_if_it_is_cached(monkeypatch, capsys):
     run_step()
     found = sections(capsys.readouterr().err)
     assert "define void @kernel" in found["LLVM IR of matmul"]
-    assert re.search(r"\b(vfmadd\w+|fmla)\b", "".join(code for title, code in found.items() if "assembly" in title))
+    assert re.search(r"\b(vfmadd\w+|fmla)\b", found["assembly of the GEMM micro-kernel"])
 
 
 def reorder(graph, *_):
