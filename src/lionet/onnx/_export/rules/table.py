@@ -1,4 +1,4 @@
-"""The tables of rules and substitutes. Both are keyed by an op's `table_key`, and `MathFunction` stands for all of those."""
+"""The tables of rules and substitutes, by an op's `table_key`. `MathFunction` stands for all its subclasses."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
