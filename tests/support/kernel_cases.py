@@ -84,7 +84,7 @@ class Case:
         )
         before, after = (tuple(int(self.rng.integers(length // 2 + 1)) for length in size) for _ in range(2))
         window = Window(size, stride, before, after, dilation)
-        least = [max(window.reach(axis) - before[axis] - after[axis], 1) for axis in (0, 1)]
+        least = [max(window.axes[axis].reach - before[axis] - after[axis], 1) for axis in (0, 1)]
         image = tuple(length + self.pick(0, 1, 2, 5, 8, 13, 20) for length in least)
         return window, image, window.output_size(image)
 

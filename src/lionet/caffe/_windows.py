@@ -1,6 +1,5 @@
 """The windows of Caffe's convolutions and pools."""
 
-from dataclasses import replace
 from typing import Any
 
 from lionet._engine.ops.window import Pair, Window
@@ -44,12 +43,4 @@ def pooling(settings: Any, image: Pair) -> Window:
         raise ShapeError(f"its kernel {window.size} reaches too far beyond an image of {image}")
     if choice(settings, "round_mode") == "FLOOR" or not settings.ceil_mode:
         return window
-
-    def after(axis: int) -> int:
-        end, size, stride = padding[axis] + image[axis], window.size[axis], window.stride[axis]
-        last_start = -((size - end - padding[axis]) // stride) * stride
-        if last_start < 0 or (any(padding) and last_start >= end):
-            return padding[axis]
-        return last_start + size - end
-
-    return replace(window, after=(after(0), after(1)))
+    return window.with_ceil_mode(image, may_start_outside=not any(padding))

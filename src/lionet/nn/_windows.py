@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from lionet._array.operands import as_integers
-from lionet._engine.core.symbolic import if_negative
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, ShapeError
@@ -34,10 +33,9 @@ def window_over(image: Pair, size: PairLike, stride: PairLike, padding: Padding,
     """The window for an image of this size, which matters only to the padding "same"."""
     bare = Window(as_pair(size, "kernel size"), as_pair(stride, "stride"), dilation=as_pair(dilation, "dilation"))
     if isinstance(padding, str):
-        if as_choice(padding, "padding given by name", ("same", "valid")) == "valid":
-            return bare
-        rows, columns = (same_padding(bare, axis, image[axis]) for axis in (0, 1))
-    elif isinstance(padding, Sequence) and len(padding) == 2:
+        is_valid = as_choice(padding, "padding given by name", ("same", "valid")) == "valid"
+        return bare if is_valid else bare.with_same_padding(image)
+    if isinstance(padding, Sequence) and len(padding) == 2:
         rows, columns = (as_pair(sides, "padding") for sides in padding)
     elif len(as_integers(padding, "padding")) == 1:
         rows = columns = as_pair(padding, "padding")
@@ -48,32 +46,11 @@ def window_over(image: Pair, size: PairLike, stride: PairLike, padding: Padding,
     return replace(bare, before=(rows[0], columns[0]), after=(rows[1], columns[1]))
 
 
-def same_padding(window: Window, axis: int, length: int) -> Pair:
-    """What gives ceil(length / stride) places. An odd pixel goes at the end."""
-    total = max(window.reach(axis) - 1 - (length - 1) % window.stride[axis], 0)
-    return total // 2, total - total // 2
-
-
 def pooling_window(image: Pair, size: PairLike, stride: PairLike | None, padding: Padding) -> Window:
     window = window_over(image, size, size if stride is None else stride, padding)
     if any(max(window.before[axis], window.after[axis]) > window.size[axis] // 2 for axis in (0, 1)):
         raise ArgumentError(f"a pool's padding can be at most half its window of {window.size}, not {padding!r}")
     return window
-
-
-def rounded_up(window: Window, image: Pair) -> Window:
-    """The window with padding for a last, partial place along each axis, unless that would start past the image."""
-    return replace(window, after=padding_rounded_up(window, image))
-
-
-def padding_rounded_up(window: Window, image: Pair) -> Pair:
-    def after(axis: int) -> int:
-        end = window.before[axis] + image[axis]
-        stride, size, padding = window.stride[axis], window.size[axis], window.after[axis]
-        last_start = -((size - end - padding) // stride) * stride
-        return if_negative(last_start, padding, if_negative(last_start - end, last_start + size - end, padding))
-
-    return after(0), after(1)
 
 
 def transposed_window(
@@ -89,12 +66,8 @@ def transposed_window(
         if any(extra):
             raise ArgumentError('the padding "same" fixes the size of the result, so it takes no output_padding')
         return window, enlarged
-
-    def length(axis: int) -> int:
-        spanned = (image[axis] - 1) * strides[axis] + window.reach(axis)
-        return spanned - window.before[axis] - window.after[axis] + extra[axis]
-
-    return window, (length(0), length(1))
+    rows, columns = window.axes
+    return window, (rows.input_length(image[0]) + extra[0], columns.input_length(image[1]) + extra[1])
 
 
 # A sequence (batch, channels, length) goes to the ops as images of one row.

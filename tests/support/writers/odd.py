@@ -183,7 +183,7 @@ class OddWriter(PlainWriter):
         _, channels, *image = self.shape(x)
         window = self.window(image, 3, dilate=True)
         size = tuple(
-            max((length - 1) * stride + window.reach(axis) - before - after + self.number(0, stride - 1), 1)
+            max((length - 1) * stride + window.axes[axis].reach - before - after + self.number(0, stride - 1), 1)
             for axis, (length, stride, before, after) in enumerate(
                 zip(image, window.stride, window.before, window.after, strict=True)
             )

@@ -26,7 +26,6 @@ from lionet.nn._windows import (
     line_pool,
     on_line,
     pooling_window,
-    rounded_up,
 )
 from lionet.nn.functional._resizing import along_axis, taken_along
 
@@ -39,7 +38,7 @@ def max_pool2d(
     """The greatest element of each window. The stride is `kernel` unless given; `ceil_mode` keeps partial windows."""
     x = as_float(x)
     window = pooling_window(image_size(x), kernel, stride, padding)
-    return MaxPool(rounded_up(window, image_size(x)) if ceil_mode else window)(x)
+    return MaxPool(window.with_ceil_mode(image_size(x)) if ceil_mode else window)(x)
 
 
 def avg_pool2d(
@@ -55,7 +54,7 @@ def avg_pool2d(
     x = as_float(x)
     window = pooling_window(image_size(x), kernel, stride, padding)
     counted = (window.before, window.after) if count_include_pad else ((0, 0), (0, 0))
-    return AvgPool(rounded_up(window, image_size(x)) if ceil_mode else window, counted)(x)
+    return AvgPool(window.with_ceil_mode(image_size(x)) if ceil_mode else window, counted)(x)
 
 
 def max_pool1d(

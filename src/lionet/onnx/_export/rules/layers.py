@@ -10,14 +10,13 @@ from lionet._engine.ops.matmul import Linear
 from lionet._engine.ops.norms import LocalResponseNorm, LogSoftmax, Normalize, Softmax
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
-from lionet._engine.ops.window import Pair, Window
-from lionet.nn._windows import padding_rounded_up, same_padding
+from lionet._engine.ops.window import Pair, Window, WindowAxis
 from lionet.nn.functional import _resizing
 from lionet.onnx._export.builder import Builder
 from lionet.onnx._export.guards import SizeBound
 from lionet.onnx._export.rules.table import Result, rule, settings
 from lionet.onnx._export.steps import Form, Operand, Step
-from lionet.onnx._import.operators.sliding import Slide
+from lionet.onnx._import.operators.sliding import with_ceil_mode
 
 
 @rule(Linear)
@@ -54,23 +53,18 @@ def _padding(window: Window, x: Operand, *, may_round_up: bool = False) -> dict[
     pads, image = window.before + window.after, (x.shape[2], x.shape[3])
     if not is_symbolic(*pads):
         return {"pads": pads}
+    same = map(WindowAxis.with_same_padding, window.axes, image)
     is_dense = all(size >= stride for size, stride in zip(window.size, window.stride, strict=True))
-    if is_dense and window.dilation == (1, 1) and pads == _pads_of_same(window, image):
+    if is_dense and window.dilation == (1, 1) and window.axes == tuple(same):
         return {"auto_pad": "SAME_UPPER"}
     if may_round_up and not is_symbolic(*window.before):
         even = replace(window, after=window.before)
         # Otherwise a last window could start in the padding, about which runtimes disagree.
         starts_inside = all(even.size[axis] - even.before[axis] >= even.stride[axis] for axis in (0, 1))
-        slides = map(Slide, even.size, even.stride, even.before, even.after, even.dilation)
-        as_imported = tuple(slide.rounded_up(length).after for slide, length in zip(slides, image, strict=True))
-        if starts_inside and window.after in (padding_rounded_up(even, image), as_imported):
+        rules = WindowAxis.with_ceil_mode, with_ceil_mode  # that of Lionet's layers, and that of imported models
+        if starts_inside and any(window.axes == tuple(map(rounded, even.axes, image)) for rounded in rules):
             return {"pads": even.before + even.after, "ceil_mode": 1}
     raise SizeBound("its padding changes with that size", pads)
-
-
-def _pads_of_same(window: Window, image: Pair) -> tuple[int, ...]:
-    (top, bottom), (left, right) = (same_padding(window, axis, image[axis]) for axis in (0, 1))
-    return top, left, bottom, right
 
 
 @rule(Conv, BiasedConv)
@@ -82,8 +76,7 @@ def _conv(b: Builder, step: Step, x: Operand, *weights: Operand) -> Result:
 @rule(ConvInputGrad)
 def _conv_transpose(b: Builder, step: Step, x: Operand, weight: Operand, *bias: Operand) -> Result:
     op, window = step.op, step.op.window
-    spanned = ((x.shape[2 + axis] - 1) * window.stride[axis] + window.reach(axis) for axis in (0, 1))
-    spare = [int(full - window.before[axis] - op.size[axis]) for axis, full in enumerate(spanned)]
+    spare = [int(axis.span(x.shape[2 + i]) - axis.before - op.size[i]) for i, axis in enumerate(window.axes)]
     pads, extra = window.before + tuple(max(each, 0) for each in spare), tuple(max(-each, 0) for each in spare)
     attributes = {"pads": pads, "output_padding": extra, "group": int(op.groups)}
     return _slid(b, step, "ConvTranspose", window, x, weight, *bias, **attributes)

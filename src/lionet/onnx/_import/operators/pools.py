@@ -12,25 +12,28 @@ from lionet._array.operands import as_float, as_shape
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import AddRows
 from lionet._engine.ops.pool import AvgPool, MaxPool
+from lionet._engine.ops.window import Window, WindowAxis
 from lionet._host.errors import ShapeError
 from lionet.nn._checks import as_count
 from lionet.onnx._import.operators.indexing import scatter_elements
-from lionet.onnx._import.operators.sliding import AutoPad, Lengths, Slide, auto_padded, slides_of, taps, window_of
+from lionet.onnx._import.operators.sliding import AutoPad, Lengths, auto_padded, taps, window_axes, with_ceil_mode
 from lionet.onnx._import.table import Fixed, Ints, operator
 
 MAX_PADDING = 128  # on each side, unless the input is longer: no weights bound a pool's window, and so its work
 
-_Axis = tuple[Slide, Slide]  # the window as it slides, and as it was before ceil_mode lengthened its padding
-_UNTOUCHED: _Axis = (Slide(), Slide())
+_Axis = tuple[WindowAxis, WindowAxis]  # the window as it windows, and as it was before ceil_mode lengthened its padding
+_UNTOUCHED: _Axis = (WindowAxis(), WindowAxis())
 
 
-def _axes(x: Tensor, slides: Sequence[Slide], auto_pad: AutoPad, ceil_mode: int) -> list[_Axis]:
+def _axes(x: Tensor, windows: Sequence[WindowAxis], auto_pad: AutoPad, ceil_mode: int) -> list[_Axis]:
     axes = []
-    for given, length in zip(auto_padded(slides, x, auto_pad), x.shape[2:], strict=True):
-        slide = given.rounded_up(length) if ceil_mode else given
-        if max(slide.before, slide.after) > max(length, MAX_PADDING):
-            raise ShapeError(f"it pads {length} pixels by {slide.before} and {slide.after}; the limit is {MAX_PADDING}")
-        axes.append((slide, given))
+    for given, length in zip(auto_padded(windows, x, auto_pad), x.shape[2:], strict=True):
+        window = with_ceil_mode(given, length) if ceil_mode else given
+        if max(window.before, window.after) > max(length, MAX_PADDING):
+            raise ShapeError(
+                f"it pads {length} pixels by {window.before} and {window.after}; the limit is {MAX_PADDING}"
+            )
+        axes.append((window, given))
     return axes
 
 
@@ -45,16 +48,16 @@ def _pooled(pool: Callable[[Tensor, _Axis, _Axis], Tensor], x: Tensor, axes: Seq
 
 
 def _greatest(x: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
-    return MaxPool(window_of(rows[0], columns[0]))(x)
+    return MaxPool(Window.of(rows[0], columns[0]))(x)
 
 
 def _mean_inside(x: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
-    return AvgPool(window_of(rows[0], columns[0]), ((0, 0), (0, 0)))(x)
+    return AvgPool(Window.of(rows[0], columns[0]), ((0, 0), (0, 0)))(x)
 
 
 def _mean_with_pads(x: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
     after = min(rows[0].after, rows[1].after), min(columns[0].after, columns[1].after)
-    window = window_of(rows[0], columns[0])
+    window = Window.of(rows[0], columns[0])
     return AvgPool(window, (window.before, after))(x)
 
 
@@ -71,20 +74,20 @@ def max_pool(
     storage_order: int = 0,
     strides: Lengths = None,
 ) -> tuple[Tensor, ...]:
-    axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    axes = _axes(x, window_axes(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
     y = _pooled(_greatest, as_float(x), axes)
-    return (y,) if outputs == 1 else (y, _winners(as_float(x), [slide for slide, _ in axes], bool(storage_order)))
+    return (y,) if outputs == 1 else (y, _winners(as_float(x), [window for window, _ in axes], bool(storage_order)))
 
 
-def _winners(x: Tensor, slides: Sequence[Slide], column_major: bool) -> Tensor:
+def _winners(x: Tensor, windows: Sequence[WindowAxis], column_major: bool) -> Tensor:
     """Where in the flattened input each window's greatest element lies."""
     places = positions(x.shape, x.device)
     if column_major:
         backwards = (0, 1, *range(x.ndim - 1, 1, -1))
         places = positions(tuple(x.shape[axis] for axis in backwards), x.device).transpose(backwards)
     values = x.detach()
-    for axis, slide in reversed(list(enumerate(slides, 2))):
-        candidates, sources = taps(values, axis, slide, -math.inf), taps(places, axis, slide, -1)
+    for axis, window in reversed(list(enumerate(windows, 2))):
+        candidates, sources = taps(values, axis, window, -math.inf), taps(places, axis, window, -1)
         best = candidates.argmax(axis, keepdims=True)
         chosen = take_along_axis(sources, best, axis).squeeze(axis)
         values, places = candidates.max(axis), where(chosen < 0, sources.max(axis), chosen)  # never the padding
@@ -110,7 +113,7 @@ def average_pool(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Tensor:
-    axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    axes = _axes(x, window_axes(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
     return _pooled(_mean_with_pads if count_include_pad else _mean_inside, x, axes)
 
 
@@ -126,9 +129,9 @@ def lp_pool(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Tensor:
-    axes = _axes(x, slides_of(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    axes = _axes(x, window_axes(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
     powers = abs(x) ** as_count(p, "p")
-    sums = _pooled(_mean_with_pads, powers, [(slide, slide) for slide, _ in axes]) * math.prod(kernel_shape)
+    sums = _pooled(_mean_with_pads, powers, [(window, window) for window, _ in axes]) * math.prod(kernel_shape)
     return where(sums == 0, 0, where(sums == 0, 1, sums) ** (1 / p))
 
 
@@ -157,8 +160,8 @@ def max_unpool(
     pads: Lengths = None,
     strides: Lengths = None,
 ) -> Tensor:
-    pairs = zip(slides_of(x, kernel_shape, strides, pads, None), x.shape[2:], strict=True)
-    lengths = [(length - 1) * slide.stride + slide.size - slide.before - slide.after for slide, length in pairs]
+    pairs = zip(window_axes(x, kernel_shape, strides, pads, None), x.shape[2:], strict=True)
+    lengths = [window.input_length(length) for window, length in pairs]
     canvas = zeros(output_shape or (*x.shape[:2], *lengths), x.dtype, device=x.device)
     return scatter_elements(canvas.flatten(), indices.flatten(), x.flatten(), axis=0).reshape(canvas.shape)
 
@@ -171,9 +174,9 @@ def fold(
     if x.ndim != 3 or not 0 < math.prod(block) <= x.shape[1]:
         raise ShapeError(f"shape {x.shape} does not hold columns of blocks of {block}")
     pixels = positions((1, 1, *as_shape(image)), x.device)
-    slides = slides_of(pixels, block, strides, pads, dilations)
-    for axis, slide in reversed(list(enumerate(slides, 2))):
-        pixels = taps(pixels, axis, slide, math.prod(image))
+    windows = window_axes(pixels, block, strides, pads, dilations)
+    for axis, window in reversed(list(enumerate(windows, 2))):
+        pixels = taps(pixels, axis, window, math.prod(image))
     targets = pixels.transpose(0, 1, *range(2, pixels.ndim, 2), *range(3, pixels.ndim, 2)).flatten()
     patches = x.reshape(len(x), x.shape[1] // math.prod(block), len(targets)).transpose(2, 0, 1)
     sums = AddRows()(zeros((math.prod(image) + 1, *patches.shape[1:]), x.dtype, device=x.device), targets, patches)

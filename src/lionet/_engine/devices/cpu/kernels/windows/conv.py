@@ -84,7 +84,7 @@ def _by_phases(lowered: Lowered, conv: Convolution, dx: LoopBody, choices: _Choi
             if tap_rows and tap_columns:
                 phase = replace(conv, weight=conv.weight.sliced(1, tap_rows).sliced(2, tap_columns), sweeps=(up, back))
                 ways = _convolutions(lowered, "conv input gradient", phase, result, choices)
-                multiply(lowered, ways, flops * up.taps * back.taps // (down.taps * across.taps))
+                multiply(lowered, ways, flops * up.size * back.size // (down.size * across.size))
             else:
                 pointwise(lowered, result.fed_zeros(), (1, 2, 3, 0, 4), "conv input gradient: untouched pixels")
 
@@ -106,7 +106,7 @@ def _rewritten_weight(
     lowered: Lowered, op: ConvOp, weight: LoopBody, groups: int, folded: tuple[Sweep, Sweep] | None
 ) -> tuple[LoopBody, bool]:
     """The weight widened to `groups`, and folded if there are sweeps for that; and whether either added zeros."""
-    is_padded = groups != op.groups or any(sweep.taps % sweep.stride for sweep in folded or ())
+    is_padded = groups != op.groups or any(sweep.size % sweep.stride for sweep in folded or ())
     weight = _as_weight(with_negative_zeros(weight) if is_padded else weight, op.groups)
     weight = widening.weight(lowered, weight, groups)
     return space_to_depth.weight(lowered, weight, folded) if folded else weight, is_padded
@@ -140,8 +140,8 @@ def _as_weight(body: LoopBody, groups: int) -> LoopBody:
 
 
 def _patches(images: LoopBody, sweeps: tuple[Sweep, Sweep], lanes: int) -> Factor:
-    if any(sweep.taps > 1 or not sweep.stays_inside for sweep in sweeps):
+    if any(sweep.size > 1 or not sweep.stays_inside for sweep in sweeps):
         return Patches(images, sweeps, lanes)
     for axis, sweep in enumerate(sweeps, 2):  # each patch is one pixel
-        images = images.sliced(axis, range(sweep.start, sweep.start + sweep.covered(sweep.places), sweep.stride))
+        images = images.sliced(axis, range(sweep.start, sweep.start + sweep.span(sweep.places), sweep.stride))
     return Matrix(images, lanes)

@@ -26,9 +26,9 @@ class Patches(Factor):
         self.down, self.across = down, across = sweeps
         self.batches, self.images, height, width, self.channels = images.shape
         self.rows = self.images * down.places * across.places
-        self.columns = down.taps * across.taps * self.channels
+        self.columns = down.size * across.size * self.channels
         self.joins_pixels = bool(self.channels % lanes) and across.dilation == 1 and images.can_merge((3, 4))
-        self.segment = self.channels * (across.taps if self.joins_pixels else 1)
+        self.segment = self.channels * (across.size if self.joins_pixels else 1)
         if self.joins_pixels:
             images = images.reshaped(self.batches, self.images, height, 1, width * self.channels)
         super().__init__(images, lanes)
@@ -49,7 +49,7 @@ class Patches(Factor):
         for line, first_x, stop_x in runs(k, rows, across.places, self.rows):
             image, y = unravel(line, (self.images, down.places))
             for tap, start, stop in runs(k, columns, self.channels, self.columns):
-                tap_y, tap_x = unravel(tap, (down.taps, across.taps))
+                tap_y, tap_x = unravel(tap, (down.size, across.size))
                 for x in k.loop(first_x, stop_x):
                     pixel = [down.pixel(k, y, tap_y)[0], across.pixel(k, x, tap_x)[0]]
                     wishes.add(self.body, Stretch([batch, image, *pixel, start], stop - start))
@@ -59,12 +59,12 @@ class Patches(Factor):
 
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         down, across = self.down, self.across
-        segments_across = 1 if self.joins_pixels else across.taps
+        segments_across = 1 if self.joins_pixels else across.size
         tail = 0 if columns.tail == 0 and self.segment % self.lanes == 0 else None
         for line, first_x, stop_x in runs(k, rows, across.places, self.rows):
             image, y = unravel(line, (self.images, down.places))
             for segment, start, stop in runs(k, columns, self.segment, self.columns):
-                tap_y, tap_x = unravel(segment, (down.taps, segments_across))
+                tap_y, tap_x = unravel(segment, (down.size, segments_across))
                 pixel_y, is_inside = down.pixel(k, y, tap_y)
                 target = segment * self.segment + start - columns.start
                 for first, last, is_at_edge in self._stretches(k, first_x, stop_x):

@@ -49,15 +49,9 @@ def dense(sweeps: tuple[Sweep, Sweep]) -> tuple[Sweep, Sweep]:
     """The sweeps over the folded images, which include their padding."""
 
     def folded(sweep: Sweep) -> Sweep:
-        taps = ceil_div(sweep.taps, sweep.stride)
-        return Sweep(
-            max(sweep.places + taps - 1, ceil_div(sweep.pixels - sweep.start, sweep.stride)),
-            sweep.places,
-            taps,
-            1,
-            1,
-            0,
-        )
+        taps = ceil_div(sweep.size, sweep.stride)
+        pixels = max(sweep.places + taps - 1, ceil_div(sweep.pixels - sweep.start, sweep.stride))
+        return Sweep.over(pixels, sweep.places, taps, 1, 1, 0)
 
     return folded(sweeps[0]), folded(sweeps[1])
 
@@ -65,12 +59,14 @@ def dense(sweeps: tuple[Sweep, Sweep]) -> tuple[Sweep, Sweep]:
 def images(lowered: Lowered, x: LoopBody, sweeps: tuple[Sweep, Sweep]) -> LoopBody:
     pairs = zip(sweeps, dense(sweeps), strict=True)
     return _fold(
-        lowered, x, *(Sweep(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs)
+        lowered, x, *(Sweep.over(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs)
     )
 
 
 def weight(lowered: Lowered, weight: LoopBody, sweeps: tuple[Sweep, Sweep]) -> LoopBody:
-    squares = (Sweep(each.taps, ceil_div(each.taps, each.stride), each.stride, each.stride, 1, 0) for each in sweeps)
+    squares = (
+        Sweep.over(each.size, ceil_div(each.size, each.stride), each.stride, each.stride, 1, 0) for each in sweeps
+    )
     return _fold(lowered, weight.transposed(0, 4, 1, 2, 3), *squares).transposed(0, 2, 3, 4, 1)
 
 
@@ -78,7 +74,7 @@ def weight(lowered: Lowered, weight: LoopBody, sweeps: tuple[Sweep, Sweep]) -> L
 def weight_gradient(lowered: Lowered, epilogue: LoopBody, sweeps: tuple[Sweep, Sweep]) -> Iterator[LoopBody]:
     """Gives the epilogue that stores the folded gradient. The real one follows the block."""
     (groups, _, _, inputs, outputs), (down, across) = epilogue.shape, sweeps
-    rows, columns = (sweep.taps for sweep in dense(sweeps))
+    rows, columns = (sweep.size for sweep in dense(sweeps))
     storing, folded = stand_in(
         lowered, epilogue, (groups, rows, columns, down.stride * across.stride * inputs, outputs)
     )
@@ -116,21 +112,21 @@ def _unfold(lowered: Lowered, folded: LoopBody, count: int, size: Shape, sweeps:
 def _fold(lowered: Lowered, source: LoopBody, down: Sweep, across: Sweep) -> LoopBody:
     """Each place of a window as a pixel, with all that is under the window as its channels."""
     groups, count, _, _, channels = source.shape
-    shape = (groups, count, down.places, across.places, down.taps * across.taps * channels)
+    shape = (groups, count, down.places, across.places, down.size * across.size * channels)
     access = lowered.dense_temporary(shape, dtypes.working(source.dtype))
     target, lines = LoopBody(shape, (access,)), groups * count * down.places
     share = ceil_div(lines, MOST_TASKS)
     with lowered.kernel("fold", ceil_div(lines, share)) as k:
-        loop = range if across.taps * channels <= UNROLLED else k.loop
+        loop = range if across.size * channels <= UNROLLED else k.loop
         for line in k.loop(k.task * share, k.least((k.task + 1) * share, lines)):
             group, image, y = unravel(line, shape[:3])
-            for tap_y in k.loop(down.taps):
+            for tap_y in k.loop(down.size):
                 pixel_y, is_inside_y = down.pixel(k, y, tap_y)
                 for x in k.loop(across.places):
-                    for tap_x in loop(across.taps):
+                    for tap_x in loop(across.size):
                         pixel_x, is_inside_x = across.pixel(k, x, tap_x)
                         for channel in loop(channels):
                             number = loop_bodies.read(k, source, At([group, image, pixel_y, pixel_x, channel], 1))
-                            at = At([group, image, y, x, (tap_y * across.taps + tap_x) * channels + channel], 1)
+                            at = At([group, image, y, x, (tap_y * across.size + tap_x) * channels + channel], 1)
                             loop_bodies.store(k, target, access, at, number.or_zero(both(is_inside_y, is_inside_x)))
     return target

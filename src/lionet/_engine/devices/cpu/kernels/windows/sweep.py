@@ -1,4 +1,4 @@
-"""How a window moves along one axis of an image."""
+"""A window axis bound to the length of an image, with the index arithmetic that kernels need."""
 
 import math
 from dataclasses import dataclass
@@ -6,31 +6,32 @@ from dataclasses import dataclass
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.builder import Builder
 from lionet._engine.devices.cpu.codegen.values import Index, Mask
-from lionet._engine.ops.window import Window
+from lionet._engine.ops.window import Window, WindowAxis
 
 
-@dataclass(frozen=True)
-class Sweep:
-    """At `place`, tap number `tap` lies on pixel `start + place * stride + tap * dilation`."""
+@dataclass(frozen=True, kw_only=True)
+class Sweep(WindowAxis):
+    """A window over `pixels` inputs. Its padding is negative where it leaves some of them out."""
 
     pixels: int
-    places: int
-    taps: int
-    stride: int
-    dilation: int
-    start: int  # negative where there is padding
+
+    @staticmethod
+    def over(pixels: int, places: int, size: int, stride: int, dilation: int, start: int) -> "Sweep":
+        """With `places` outputs, the first of which reads from pixel `start` on."""
+        end = start + WindowAxis(size, stride, dilation=dilation).span(places)
+        return Sweep(size, stride, -start, end - pixels, dilation, pixels=pixels)
 
     @property
-    def reach(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
+    def places(self) -> int:
+        return self.output_length(self.pixels)
 
-    def covered(self, places: int) -> int:
-        """How many pixels so many places in a row span."""
-        return (places - 1) * self.stride + self.reach
+    @property
+    def start(self) -> int:
+        return -self.before
 
     @property
     def stays_inside(self) -> bool:
-        return self.start >= 0 and self.start + self.covered(self.places) <= self.pixels
+        return self.start >= 0 and self.start + self.span(self.places) <= self.pixels
 
     @property
     def places_inside(self) -> range:
@@ -51,19 +52,19 @@ class Sweep:
 
         Also gives the taps that it uses, in its own order. There may be none.
         """
-        used = [tap for tap in range(self.taps) if (phase - self.start - tap * self.dilation) % self.stride == 0]
+        used = [tap for tap in range(self.size) if (phase - self.start - tap * self.dilation) % self.stride == 0]
         common = math.gcd(self.stride, self.dilation)
         taps = range(used[-1], -1, -self.stride // common) if used else range(0)
         start = (phase - self.start - taps.start * self.dilation) // self.stride
         places = len(range(phase, self.pixels, self.stride))
-        return Sweep(self.places, places, len(taps), 1, self.dilation // common, start), taps
+        return Sweep.over(self.places, places, len(taps), 1, self.dilation // common, start), taps
 
 
 def sweeps_of(window: Window, image: Shape) -> tuple[Sweep, Sweep]:
     """Down and across an image of (height, width)."""
     places = window.output_size(image)
     down, across = (
-        Sweep(image[i], places[i], window.size[i], window.stride[i], window.dilation[i], -window.before[i])
+        Sweep.over(image[i], places[i], window.size[i], window.stride[i], window.dilation[i], -window.before[i])
         for i in (0, 1)
     )
     return down, across

@@ -40,7 +40,7 @@ class Tiling:
     @property
     def covering_pixels(self) -> list[int]:
         """A few of a tile's pixels that, when it is transformed back, depend on all its planes between them."""
-        ends = {0, self.sweep.taps - 1}
+        ends = {0, self.sweep.size - 1}
         missed = [row for row in self.transform if not any(row[end] for end in ends)]
         return sorted(ends | {pixel for row in missed for pixel, weight in enumerate(row) if weight})
 
@@ -62,7 +62,7 @@ class Tiles(Factor, Result):
 
     @property
     def cycles(self) -> float:
-        pixels = self.down.sweep.taps * self.across.sweep.stride
+        pixels = self.down.sweep.size * self.across.sweep.stride
         return 1.5 + pixels / self.planes * (0.7 * super().cycles + 0.2 * self.down.planes)
 
     def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
@@ -71,14 +71,14 @@ class Tiles(Factor, Result):
         joins_pixels = is_whole and self.body.has_merged_streams(3, 4)
         for line, first, stop in runs(k, rows, across.places, self.rows):
             image, tile_y = unravel(line, (self.images, down.places))
-            left, right = across.pixel(k, first, 0)[0], across.pixel(k, stop - 1, across.taps - 1)[0] + 1
-            for y in k.loop(down.taps):
+            left, right = across.pixel(k, first, 0)[0], across.pixel(k, stop - 1, across.size - 1)[0] + 1
+            for y in k.loop(down.size):
                 for x in [left] if joins_pixels else k.loop(left, right):
                     start = [batch, image, down.pixel(k, tile_y, y)[0], x, columns.start]
                     wishes.add(self.body, Stretch(start, columns.length * (right - left if joins_pixels else 1)))
 
     def wished_bytes(self, rows: int, columns: int) -> int:
-        return self.down.sweep.taps * self.across.sweep.stride * super().wished_bytes(rows, columns)
+        return self.down.sweep.size * self.across.sweep.stride * super().wished_bytes(rows, columns)
 
     def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
         down, across = self.down.sweep, self.across.sweep
@@ -120,14 +120,14 @@ class Tiles(Factor, Result):
         """
         down, across, lanes = self.down, self.across.sweep, self.lanes
         dtype = dtypes.working(self.body.dtype)
-        block = Block.of(down.planes, across.covered(most[0]), most[1], dtype, panel_columns=most[1])
+        block = Block.of(down.planes, across.span(most[0]), most[1], dtype, panel_columns=most[1])
         halfway = k.scratch(block.size, dtype)
 
-        for x in k.loop((tiles.length - 1) * across.stride + across.taps):
+        for x in k.loop((tiles.length - 1) * across.stride + across.size):
             pixel_x, is_inside = across.pixel(k, tiles.start, x)
             with k.when(is_inside):
                 for channel, mask in k.vectors(channels.length, lanes, channels.tail):
-                    pixels = [read(y, pixel_x, channels.start + channel, mask) for y in range(down.sweep.taps)]
+                    pixels = [read(y, pixel_x, channels.start + channel, mask) for y in range(down.sweep.size)]
                     for y, vector in enumerate(toom_cook.applied(down.transform, pixels)):
                         block.at(halfway, y, x, channel).store(vector)
             if is_inside is not None:
@@ -140,7 +140,7 @@ class Tiles(Factor, Result):
             for tile in k.loop(tiles.length):
                 for channel in k.loop(0, channels.length, lanes):
                     corner = block.at(halfway, plane_y, tile * across.stride, channel)
-                    vectors = [(corner + x * block.row_stride).load(lanes) for x in range(across.taps)]
+                    vectors = [(corner + x * block.row_stride).load(lanes) for x in range(across.size)]
                     first = place(plane_y * self.across.planes, row + tile, channels.start + channel)
                     for plane_x, vector in enumerate(toom_cook.applied(self.across.transform, vectors)):
                         (first + plane_x * place.plane_stride).store(vector)
@@ -150,7 +150,7 @@ class Tiles(Factor, Result):
     ) -> None:
         assert redo
         down, across, lanes = self.down.sweep, self.across.sweep, self.lanes
-        halfway = k.scratch(down.taps * self.across.planes * lanes, dtypes.working(self.body.steps[0].dtype))
+        halfway = k.scratch(down.size * self.across.planes * lanes, dtypes.working(self.body.steps[0].dtype))
         for row in k.loop(rows.length):
             image, tile_y, tile_x = unravel(rows.start + row, (self.images, down.places, across.places))
             for column, mask in k.vectors(columns.length, lanes, columns.tail):
@@ -179,8 +179,8 @@ class Tiles(Factor, Result):
     def _redo_tile(self, k: Kernel, redo: Redo, corner: At, part: Index) -> None:
         down, across = self.down.sweep, self.across.sweep
         batch, image, top, left, channel = map(k.pinned, corner.start)
-        for y in k.loop(top, k.least(top + down.taps, down.pixels)):
-            for x in k.loop(left, k.least(left + across.taps, across.pixels)):
+        for y in k.loop(top, k.least(top + down.size, down.pixels)):
+            for x in k.loop(left, k.least(left + across.size, across.pixels)):
                 at = corner._replace(start=[batch, image, y, x, channel])
                 loop_bodies.write(k, self.body, at, [redo(at)], part)
 
@@ -189,7 +189,7 @@ class Tiles(Factor, Result):
         down, across, lanes, width = self.down.sweep, self.across.sweep, self.lanes, self.across.planes
         batch, image, top, left, channel = corner.start
         with loop_bodies.writing(k, self.body, corner, part) as write:
-            for y in k.loop(down.taps if down.stays_inside else k.least(down.pixels - top, down.taps)):
+            for y in k.loop(down.size if down.stays_inside else k.least(down.pixels - top, down.size)):
                 vectors = [halfway.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
                 for x, vector in enumerate(toom_cook.applied_transposed(self.across.transform, vectors)):
                     is_always_inside = (across.places - 1) * across.stride + x < across.pixels

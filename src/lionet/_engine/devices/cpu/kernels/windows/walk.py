@@ -44,8 +44,8 @@ class Walk:
 
     @classmethod
     def forwards(cls, sweep: Sweep) -> Self:
-        phase = _Phase(0, sweep.start, 0, sweep.taps)
-        return cls(sweep.pixels, sweep.places, sweep.stride, 1, sweep.dilation, sweep.taps, 1, (phase,))
+        phase = _Phase(0, sweep.start, 0, sweep.size)
+        return cls(sweep.pixels, sweep.places, sweep.stride, 1, sweep.dilation, sweep.size, 1, (phase,))
 
     @classmethod
     def backwards(cls, sweep: Sweep) -> Self:
@@ -55,7 +55,7 @@ class Walk:
             for number, (back, taps) in enumerate(parts)
         )
         tap_step = min(taps.step for _, taps in parts)
-        return cls(sweep.places, sweep.pixels, 1, sweep.stride, parts[0][0].dilation, sweep.taps, tap_step, phases)
+        return cls(sweep.places, sweep.pixels, 1, sweep.stride, parts[0][0].dilation, sweep.size, tap_step, phases)
 
     @property
     def steps(self) -> int:

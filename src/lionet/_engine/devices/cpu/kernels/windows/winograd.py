@@ -41,12 +41,12 @@ class _Tilings(NamedTuple):
 
     @property
     def label(self) -> str:
-        return ", Winograd {}x{}".format(*(tiling.sweep.taps for tiling in self.outputs))
+        return ", Winograd {}x{}".format(*(tiling.sweep.size for tiling in self.outputs))
 
 
 def is_allowed(options: Options, sweeps: tuple[Sweep, Sweep]) -> bool:
     """Never in one dimension: not even the last bit of a causal convolution may depend on later steps."""
-    return options.winograd and all(min(sweep.taps, sweep.places, sweep.pixels) > 1 for sweep in sweeps)
+    return options.winograd and all(min(sweep.size, sweep.places, sweep.pixels) > 1 for sweep in sweeps)
 
 
 def convolutions(name: str, conv: Convolution, y: LoopBody, lanes: int) -> Iterator[Product]:
@@ -67,20 +67,20 @@ def weight_gradients(
 
 def _tilings(x: LoopBody, sweeps: tuple[Sweep, Sweep]) -> Iterator[_Tilings]:
     """Those for each size of tile that applies."""
-    is_dilated = any(sweep.dilation > 1 and sweep.taps > 1 for sweep in sweeps)
-    most_taps = max(ceil_div(sweep.taps, sweep.stride) for sweep in sweeps)  # of one phase of the stride
+    is_dilated = any(sweep.dilation > 1 and sweep.size > 1 for sweep in sweeps)
+    most_taps = max(ceil_div(sweep.size, sweep.stride) for sweep in sweeps)  # of one phase of the stride
     if is_dilated or most_taps == 1 or x.shape[-1] < FEWEST_CHANNELS:
         return
     for size in (size for size in SIZES if size > most_taps):
         tilings = _Tilings([], [], [])
         for sweep in sweeps:
-            taps = ceil_div(sweep.taps, sweep.stride)
+            taps = ceil_div(sweep.size, sweep.stride)
             step = min(size - taps + 1, MOST_OUTPUTS) if taps > 1 and sweep.places > 1 else 1
-            method, tiles = toom_cook.strided(step, sweep.taps, sweep.stride), ceil_div(sweep.places, step)
-            pixels = Sweep(sweep.pixels, tiles, len(method.pixels[0]), step * sweep.stride, 1, sweep.start)
+            method, tiles = toom_cook.strided(step, sweep.size, sweep.stride), ceil_div(sweep.places, step)
+            pixels = Sweep.over(sweep.pixels, tiles, len(method.pixels[0]), step * sweep.stride, 1, sweep.start)
             tilings.pixels.append(Tiling(pixels, method.pixels))
-            tilings.weights.append(Tiling(Sweep(sweep.taps, 1, sweep.taps, sweep.taps, 1, 0), method.weights))
-            tilings.outputs.append(Tiling(Sweep(sweep.places, tiles, step, step, 1, 0), method.outputs))
+            tilings.weights.append(Tiling(Sweep.over(sweep.size, 1, sweep.size, sweep.size, 1, 0), method.weights))
+            tilings.outputs.append(Tiling(Sweep.over(sweep.places, tiles, step, step, 1, 0), method.outputs))
         if tilings.pixels[0].planes * tilings.pixels[1].planes <= MOST_PLANES:
             yield tilings
 
