@@ -1,14 +1,14 @@
-"""Convolutions of awkward shapes and less common kinds beside PyTorch, to show that none falls off a cliff.
+"""Convolutions of awkward shapes and less common kinds compared with PyTorch, to catch performance cliffs.
 
     python benchmarks/convolutions.py [PART OF A NAME]
 
-Each step is a convolution and both its gradients. The two sides take turns, and PyTorch gets its faster layout.
+Each step is a convolution and both its gradients. Timing is interleaved, and PyTorch gets its faster layout.
 """
 
 from functools import partial
 
+import interleaved
 import numpy as np
-import turns
 
 import lionet as ln
 
@@ -76,7 +76,7 @@ def steps_for(batch, inputs, size, outputs, kernel, settings):
 
 
 if __name__ == "__main__":
-    turns.keep_freed_memory()
+    interleaved.keep_freed_memory()
     import torch
 
-    turns.print_table(CASES, steps_for)
+    interleaved.print_table(CASES, steps_for)

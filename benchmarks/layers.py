@@ -1,14 +1,14 @@
-"""Single layers beside PyTorch's, to show that none falls off a cliff.
+"""Single layers compared with PyTorch's, to catch performance cliffs.
 
     python benchmarks/layers.py [PART OF A NAME]
 
-Each step is a layer and all its gradients. The two sides take turns, and PyTorch gets its faster layout.
+Each step is a layer and all its gradients. Timing is interleaved, and PyTorch gets its faster layout.
 """
 
 from functools import partial
 
+import interleaved
 import numpy as np
-import turns
 
 import lionet as ln
 from lionet import nn
@@ -89,7 +89,7 @@ def steps_for(shape, ours, theirs):
 
 
 if __name__ == "__main__":
-    turns.keep_freed_memory()
+    interleaved.keep_freed_memory()
     import torch
 
-    turns.print_table(cases(torch.nn), steps_for)
+    interleaved.print_table(cases(torch.nn), steps_for)

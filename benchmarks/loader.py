@@ -2,7 +2,7 @@
 
     python benchmarks/loader.py PHOTOS [--images N] [--rounds N] [--no-memory]
 
-PHOTOS has a folder of JPEG files for each class. Each side lives in a process of its own, and they take turns at whole
+PHOTOS has a folder of JPEG files for each class. Each loader runs in its own process, and they alternate whole
 epochs. PyTorch gets its best number of workers, keeps them between epochs, and has an allocator that keeps its memory.
 """
 

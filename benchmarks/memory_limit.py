@@ -1,4 +1,4 @@
-"""What `memory_limit` costs: the same step with several limits, each in a process of its own, taking turns.
+"""The cost of gradient checkpointing: the same step with several values of `memory_limit`, each in its own process.
 
 python benchmarks/memory_limit.py [WORKLOAD [MEGABYTES...]]
 """

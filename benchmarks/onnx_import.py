@@ -1,4 +1,4 @@
-"""ResNet-50 as PyTorch exports it, beside the zoo's with the same weights. Both are compiled, and take turns.
+"""ResNet-50 as PyTorch exports it, beside the zoo's with the same weights. Both are compiled, and timed alternately.
 
 python benchmarks/onnx_import.py [ROUNDS]
 """
@@ -18,12 +18,12 @@ from lionet._tools.bench.timing import Quartiles
 SAMPLE = (3, 224, 224)
 
 
-def imported(twin, *, folded):
+def imported(torch_model, *, folded):
     """With `folded`, the exporter merges each batch norm into its convolution, as it does by default."""
     file = io.BytesIO()
     options = {"input_names": ["x"], "dynamic_axes": {"x": [0]}, "do_constant_folding": folded, "dynamo": False}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(twin, (torch.zeros(1, *SAMPLE),), file, **options)
+        torch.onnx.export(torch_model, (torch.zeros(1, *SAMPLE),), file, **options)
     return ln.onnx.load(file.getvalue())
 
 
@@ -63,10 +63,10 @@ def compare(title, steps, batch, repeats):
 
 
 rounds = int(sys.argv[1]) if sys.argv[1:] else 9
-twin = torch_models.create("resnet50", 1000, SAMPLE).eval()
+torch_model = torch_models.create("resnet50", 1000, SAMPLE).eval()
 from_zoo = ln.zoo.create("resnet50", num_classes=1000).eval()
-from_zoo.load_state_dict({name: value.numpy() for name, value in twin.state_dict().items()})
-for_inference = [inference(net) for net in (from_zoo, imported(twin, folded=True))]
+from_zoo.load_state_dict({name: value.numpy() for name, value in torch_model.state_dict().items()})
+for_inference = [inference(net) for net in (from_zoo, imported(torch_model, folded=True))]
 compare("inference", for_inference, batch=1, repeats=5)
 compare("inference", for_inference, batch=16, repeats=1)
-compare("training", [training(net) for net in (from_zoo, imported(twin, folded=False))], batch=16, repeats=1)
+compare("training", [training(net) for net in (from_zoo, imported(torch_model, folded=False))], batch=16, repeats=1)

@@ -1,4 +1,4 @@
-"""Train an LSTM to predict the next character of a text, and let it write."""
+"""Train an LSTM to predict the next character of a text, and generate text."""
 
 import argparse
 
@@ -30,7 +30,7 @@ def step(model, optimizer, x, y, state):
     loss = losses.cross_entropy(logits.flatten(0, 1), y.flatten())
     if model.training:
         optimizer.minimize(loss)
-    return loss, tuple(part.detach() for part in state)  # the next batch goes on from here, but no gradient returns
+    return loss, tuple(part.detach() for part in state)  # truncated backpropagation through time
 
 
 def mean_loss(model, optimizer, inputs, targets):

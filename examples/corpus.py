@@ -1,4 +1,4 @@
-"""What the two language models share: a text as numbers, and drawing the next character."""
+"""What the two language models share: a text as numbers, and sampling the next character."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ def read_text(path):
 
 
 class Corpus:
-    """A text's characters as their places in `alphabet`. The last tenth is kept for validation."""
+    """A text's characters as their indices in `alphabet`. The last tenth is kept for validation."""
 
     def __init__(self, path):
         text = read_text(path)
@@ -44,6 +44,6 @@ def batches(codes, batch_size, length):
 
 
 def draw(logits, temperature):
-    """A class drawn from softmax(logits / temperature): the greatest, once Gumbel noise is added. 0 adds none."""
+    """Sample from softmax(logits / temperature) by the Gumbel-max trick. A temperature of 0 gives the argmax."""
     noise = -(-ln.random.uniform(logits.shape).log()).log()
     return (logits + temperature * noise).argmax(-1)

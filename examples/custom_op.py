@@ -23,7 +23,7 @@ def snake(x, frequency):
 
 @ln.custom_grad
 def quantize(x, levels):
-    """Round to multiples of 1 / levels. The true gradient is zero, so pass on that of the identity instead."""
+    """Round to multiples of 1 / levels. The true gradient is zero, so use the straight-through estimator."""
     return (x * levels).round() / levels, lambda dy: dy
 
 

@@ -1,4 +1,4 @@
-"""Teach an ImageNet network your own classes: first a new head alone, then all its layers gently."""
+"""Fine-tune an ImageNet network on your classes: first only a new head, then all layers at a low learning rate."""
 
 import argparse
 

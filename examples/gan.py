@@ -39,7 +39,7 @@ def make_critic():
     )
 
 
-def surprise(logits, truth):
+def adversarial_loss(logits, truth):
     return losses.binary_cross_entropy_with_logits(logits, ln.full_like(logits, truth))
 
 
@@ -61,9 +61,9 @@ def main():
     @ln.compile
     def step(real):
         fake = generator(ln.random.normal((len(real), NOISE)))
-        critic_loss = surprise(critic(real), 1) + surprise(critic(fake.detach()), 0)
+        critic_loss = adversarial_loss(critic(real), 1) + adversarial_loss(critic(fake.detach()), 0)
         critic_adam.minimize(critic_loss)
-        generator_loss = surprise(critic(fake), 1)  # before the critic as it is after its update
+        generator_loss = adversarial_loss(critic(fake), 1)  # judged by the updated critic
         generator_adam.minimize(generator_loss)
         return ln.stack([critic_loss, generator_loss])
 

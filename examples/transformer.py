@@ -1,4 +1,4 @@
-"""Train a small transformer to predict the next character of a text, and let it write."""
+"""Train a small transformer to predict the next character of a text, and generate text."""
 
 import argparse
 
@@ -44,7 +44,9 @@ def write(model, prompt, count, temperature):
     codes, length = list(prompt), model.positions.count
     for _ in range(count):
         recent = codes[-length:]
-        window = np.pad(recent, (0, length - len(recent)))  # one shape, so one compilation; no place sees what follows
+        window = np.pad(
+            recent, (0, length - len(recent))
+        )  # one shape, so one compilation; the causal mask hides the padding
         codes.append(next_character(model, window, np.array(len(recent) - 1), temperature).item())
     return codes
 

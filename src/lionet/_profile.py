@@ -1,4 +1,4 @@
-"""Looking into a compiled function: what each kernel costs, and a drawing of the graph."""
+"""The profiler, which times each kernel of a compiled function, and the export of its graph to Graphviz."""
 
 import json
 import statistics
@@ -20,7 +20,7 @@ _ROWS = 25
 
 @dataclass(frozen=True)
 class Profile:
-    """The kernels of one call in running order, each with its median time. Printed, it is a table."""
+    """The kernels of one call in execution order, each with its median time. It prints as a table."""
 
     kernels: list[KernelTime]
     peak_flops: float | None  # as measured on all threads
@@ -100,10 +100,10 @@ def _require_compiled(function: object) -> Compiled[Any]:
 
 
 def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
-    """Call a compiled function once to warm up and then `runs` times, timing each kernel.
+    """Profile a compiled function: call it once to warm up and then `runs` times, timing each kernel.
 
-    These are real calls: a training step updates its weights. GFLOP/s count the operations of the plain method,
-    so Winograd's convolutions can pass the peak.
+    These are real calls: a training step updates its weights. GFLOP/s count the operations of direct convolution,
+    so Winograd kernels can exceed the peak.
     """
     if runs < 1:
         raise ArgumentError(f"a profile needs at least one run, not {runs}")
@@ -123,7 +123,7 @@ def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
 
 
 def draw(compiled: Callable[..., Any], *args: Any, path: str | Path) -> None:
-    """Write the graph that a compiled function has for these arguments, as a DOT file for Graphviz. It is not run."""
+    """Write the captured graph for these arguments as a DOT file for Graphviz. The graph is not executed."""
     graph = _require_compiled(compiled)._capture_for(Call(args, {})).graph
     _write(path, "\n".join(_dot_lines(graph)))
 

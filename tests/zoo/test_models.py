@@ -221,17 +221,17 @@ def test_logits_are_those_of_pytorch(name, size):
 
     torch.manual_seed(0)
     x = torch.randn(4, 3, size, size)
-    twin = torch_models.create(name, 5, x.shape[1:])
-    for module in twin.modules():
+    torch_model = torch_models.create(name, 5, x.shape[1:])
+    for module in torch_model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 0.5  # statistics under which every layer has a say in the result
         elif isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)
     model = zoo.create(name, num_classes=5).eval()
     with torch.no_grad(), ln.no_grad():
-        twin(x)
-        expected = twin.eval()(x).numpy()
-        model.load_state_dict({key: part.numpy() for key, part in twin.state_dict().items()})
+        torch_model(x)
+        expected = torch_model.eval()(x).numpy()
+        model.load_state_dict({key: part.numpy() for key, part in torch_model.state_dict().items()})
         logits = ln.compile(model)(x.numpy()).numpy()
     np.testing.assert_allclose(logits, expected, atol=1e-4 * abs(expected).max())
 

@@ -1,1 +1,1 @@
-"""Keeping tensors in files."""
+"""Saving and loading tensors and model cards as safetensors files."""

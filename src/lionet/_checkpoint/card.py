@@ -1,4 +1,4 @@
-"""What a saved model says of itself. It is all metadata, so the file's tensors are just the model's state."""
+"""The model card: a saved model's classes and preprocessing. It is metadata, so the tensors are just the state dict."""
 
 import base64
 import dataclasses
@@ -28,7 +28,7 @@ Activation: TypeAlias = Literal["softmax", "sigmoid", "none"]
 @dataclass(frozen=True)
 class Card:
     name: str  # a zoo name, "file.py:factory", or the name of a class
-    num_classes: int | None  # for which the model was made
+    num_classes: int | None  # that the model was created with
     classes: tuple[str, ...]
     layers: dict[str, str]  # as `layer_settings` gives them
     input_shape: tuple[int, ...] | None  # of one sample, after preprocessing
@@ -39,8 +39,8 @@ class Card:
     image_size: tuple[int, ...] | None = None  # height and width before preprocessing, where all images had the same
     activation: Activation | None = None  # from outputs to probabilities. "none" is for regression, None for not known
     ends_in_activation: bool = False  # whether the model applies it itself
-    on_white: bool = False  # whether all transparent images were laid on white, as for every card of version 1
-    version: int = VERSION  # of the file that it was read from. The first has none of the five fields above
+    on_white: bool = False  # whether all transparent images were composited on white, as in every card of version 1
+    version: int = VERSION  # of the file that it was read from. Version 1 lacks the five fields above
 
     def __post_init__(self) -> None:
         if self.image_size is not None and len(self.image_size) != 2:
@@ -57,9 +57,9 @@ class Card:
             return dataclasses.replace(formats.decode(cls, found), arrays=arrays)
 
     def check_sizes(self, path: Path) -> None:
-        """Refuse sizes for which no model or input should be made. Resuming makes neither, so it takes any card."""
-        least = 1 if len(self.classes) == 2 else len(self.classes)  # one output can tell two classes apart
-        if self.num_classes is not None and not least <= self.num_classes <= formats.MAX_CLASSES:
+        """Reject sizes too large to allocate a model or an input for. Resuming allocates neither, so it skips this."""
+        minimum = 1 if len(self.classes) == 2 else len(self.classes)  # one output can tell two classes apart
+        if self.num_classes is not None and not minimum <= self.num_classes <= formats.MAX_CLASSES:
             raise DataError(
                 f"{path} names {len(self.classes):,} classes for a model of {self.num_classes:,}, which must have "
                 f"at least as many and at most {formats.MAX_CLASSES:,}"

@@ -15,13 +15,13 @@ def as_text(document: Mapping[str, Any], version: int) -> str:
 
 
 def is_in(metadata: Mapping[str, str], key: str) -> bool:
-    """Whether `as_text` wrote what is under `key`. Another program may keep a name there."""
+    """Whether `as_text` wrote what is under `key`. Another program may use the same key."""
     return metadata.get(key, "").startswith('{"version":')
 
 
 @contextmanager
 def reading(path: Path, metadata: Mapping[str, str], key: str, newest: int) -> Iterator[dict[str, Any]]:
-    """Give the document under `key`. Whatever the block finds amiss in it becomes an error that names the file."""
+    """Yield the document under `key`. A parsing error in the block becomes a `DataError` that names the file."""
     what = f"metadata {key!r}"
     if key not in metadata:
         raise DataError(f"{path} was not written by a training run: it has no {what}")

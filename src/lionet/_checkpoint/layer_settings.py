@@ -11,7 +11,7 @@ _LAYER = re.compile(r"(\w+)\((.*)\)")
 
 
 def layer_settings(model: nn.Layer) -> dict[str, str]:
-    """Each built-in layer's kind and settings by its name: what may differ between models whose weights fit."""
+    """Each built-in layer's class and settings by name. These can differ between models with compatible weights."""
     found = {}
     for path, layer in members(model):
         if isinstance(layer, nn.Layer) and type(layer).__module__.startswith("lionet.nn."):
@@ -26,7 +26,7 @@ def _is_setting(name: str, value: object) -> bool:
 
 
 def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[str]:
-    """In words, how the entries differ that both have. A layer that is made at the first call may be in only one."""
+    """Describe how the common entries differ. A lazily created layer may be in only one of the two."""
     return [
         f"{name} was {saved[name]} and is now {value}"
         for name, value in present.items()
@@ -35,7 +35,7 @@ def differences(saved: Mapping[str, Any], present: Mapping[str, Any]) -> list[st
 
 
 def _agrees(name: str, saved: object, present: object) -> bool:
-    """A setting that a layer has gained in a later release does not count, or no older file would fit it."""
+    """A setting that was added in a later release is ignored, or no older file would match."""
     old, new = _LAYER.fullmatch(str(saved)), _LAYER.fullmatch(str(present))
     if name.partition(" ")[0] == "layer" and old and new:
         return old[1] == new[1] and _settings(old[2]) <= _settings(new[2])

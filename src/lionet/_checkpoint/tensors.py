@@ -31,15 +31,15 @@ _READABLE_TYPES = {"BOOL", "U8", "U16", "U32", "U64", "I8", "I16", "I32", "I64",
 
 
 def save(path: str | os.PathLike[str], state: object, *, metadata: Mapping[str, str] | None = None) -> None:
-    """Write `state` to a safetensors file. Until the new file is complete, the old one stays as it is.
+    """Write `state` to a safetensors file, atomically: an existing file stays until the new one is complete.
 
     `state` is a dict of tensors, arrays and numbers, or something with a `state_dict()`, such as a layer. These
-    may be nested, and their names are then joined with dots. `load_metadata` gives `metadata` back.
+    may be nested, and their names are then joined with dots. `load_metadata` returns `metadata`.
     """
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"save takes the path first and then the state; got {type(path).__name__} as the path")
     target = Path(path).expanduser().resolve()  # so that a link keeps pointing at the file
-    notes = _checked_metadata(metadata or {})
+    header = _checked_metadata(metadata or {})
     arrays: dict[str, Array] = {}
     for name, array in _named_arrays(state, ""):
         if name in arrays or name == "__metadata__":
@@ -47,20 +47,20 @@ def save(path: str | os.PathLike[str], state: object, *, metadata: Mapping[str, 
         arrays[name] = array
     if not arrays:
         raise ArgumentError("there is nothing to save. A layer has no weights until it has been called once.")
-    notes |= {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays, notes)}
+    header |= {_VERSION_KEY: str(VERSION), _CHECKSUM_KEY: _checksum(arrays, header)}
     with file_errors("write", path), atomic_replace(target) as temporary:
-        _write(temporary, arrays, notes)
+        _write(temporary, arrays, header)
 
 
-def _write(path: Path, arrays: dict[str, Array], notes: dict[str, str]) -> None:
+def _write(path: Path, arrays: dict[str, Array], header: dict[str, str]) -> None:
     """Any failure is an OSError."""
     path.touch()
-    usual_mode = path.stat().st_mode  # safetensors would leave the file private
+    default_mode = path.stat().st_mode  # safetensors would leave the file private
     try:
-        safetensors.numpy.save_file(arrays, path, notes)
+        safetensors.numpy.save_file(arrays, path, header)
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from None
-    path.chmod(usual_mode)
+    path.chmod(default_mode)
     with path.open("r+b") as file:
         if int.from_bytes(file.read(8), "little") > MAX_HEADER_BYTES:
             raise OSError(f"its names and metadata take over {MAX_HEADER_BYTES:,} bytes, so it could not be read")
@@ -68,15 +68,15 @@ def _write(path: Path, arrays: dict[str, Array], notes: dict[str, str]) -> None:
 
 
 def load(path: str | os.PathLike[str], device: DeviceLike = None, *, part: str | None = None) -> dict[str, Tensor]:
-    """The tensors of a safetensors file by name, each in the type that it was saved in.
+    """Load a safetensors file as a dict of tensors, each with the dtype that it was saved in.
 
-    Of a file that was saved from `{"net": net, "sgd": sgd}`, `part="net"` gives the state that `net` loads.
-    Damage raises `DataError`. In a file that `save` did not write, only damage to its structure can be noticed.
+    For a file that was saved from `{"net": net, "sgd": sgd}`, `part="net"` returns the state dict of `net`.
+    A corrupt file raises `DataError`. Files from other programs have no checksum, so only their structure is checked.
     """
     with _opened(path) as file:
-        names, notes = file.keys(), file.metadata() or {}
+        names, header = file.keys(), file.metadata() or {}
         arrays = {name: _read_array(file, name, path) for name in names}
-    if (_VERSION_KEY in notes or _CHECKSUM_KEY in notes) and notes.get(_CHECKSUM_KEY) != _checksum(arrays, notes):
+    if (_VERSION_KEY in header or _CHECKSUM_KEY in header) and header.get(_CHECKSUM_KEY) != _checksum(arrays, header):
         raise DataError(f"{path} is damaged: its contents do not have the checksum that was saved with them")
     tensors, prefix = {}, "" if part is None else f"{part}."
     chosen = [name for name in names if name.startswith(prefix)]
@@ -97,7 +97,7 @@ def _read_array(file: Any, name: str, path: object) -> Array:
     kind = file.get_slice(name).get_dtype()
     if kind not in _READABLE_TYPES:
         raise DataError(f"{path} holds {name!r} as {kind}, which is not a tensor type")
-    with formats.parse_errors(path, f"tensor {name!r}"):  # NumPy refuses some shapes that hold nothing
+    with formats.parse_errors(path, f"tensor {name!r}"):  # NumPy rejects some shapes of size zero
         array: Array = file.get_tensor(name)
         if kind == "BOOL" and array.view(np.uint8).max(initial=0) > 1:
             raise ValueError("it has booleans that are neither 0 nor 1")
@@ -159,9 +159,9 @@ def _supported(data: object) -> Array:
     return host_array(data, dtypes.float64 if is_double else None)
 
 
-def _checksum(arrays: Mapping[str, Array], notes: Mapping[str, str]) -> str:
+def _checksum(arrays: Mapping[str, Array], header: Mapping[str, str]) -> str:
     checksum = 0
-    for key, text in sorted(notes.items()):
+    for key, text in sorted(header.items()):
         if not key.startswith(_OWN_PREFIX):
             checksum = zlib.crc32(f"{key}\0{text}\0".encode(errors="replace"), checksum)
     for name, array in sorted(arrays.items()):

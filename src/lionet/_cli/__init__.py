@@ -16,7 +16,7 @@ INTERRUPTED = 130  # the status that shells give to Ctrl-C
 
 
 class _Commands(click.Group):
-    """Ends with one short message, and no traceback, for whatever is not a fault in Lionet."""
+    """Reports any error that is not a bug in Lionet as one short message, without a traceback."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -50,9 +50,9 @@ def main(context: click.Context) -> None:
     """Deep learning in pure Python, compiled for the processor that it runs on."""
     if context.invoked_subcommand != "run":  # whose output and warnings are the user's own
         if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-            sys.stdout.reconfigure(errors="backslashreplace")  # Windows redirects output in a code page of few letters
-        usual, warnings.formatwarning = warnings.formatwarning, _plain_warning
-        context.call_on_close(lambda: setattr(warnings, "formatwarning", usual))
+            sys.stdout.reconfigure(errors="backslashreplace")  # Windows redirects output in a narrow code page
+        original, warnings.formatwarning = warnings.formatwarning, _plain_warning
+        context.call_on_close(lambda: setattr(warnings, "formatwarning", original))
 
 
 def _plain_warning(message: Warning | str, *_: Any, **__: Any) -> str:

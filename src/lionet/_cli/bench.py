@@ -15,16 +15,14 @@ from lionet._tools.launch import LaunchOptions, as_rank
 
 @click.command(epilog=f"\b\nWorkloads, all of them by default:\n{' '.join(workloads.WORKLOADS)}")
 @click.argument("names", metavar="[WORKLOAD]...", nargs=-1)
-@click.option("--vs", "peer", type=click.Choice(list(PEERS)), help="Compare side by side with a peer.")
+@click.option("--vs", "peer", type=click.Choice(list(PEERS)), help="Compare with another framework.")
 @click.option("--no-graph", "eager", is_flag=True, help="Run Lionet's step without compiling it.")
-@click.option("--batch-size", type=COUNT, help="In place of the workload's own.")
-@click.option("--image-size", type=COUNT, help="Height and width, in place of the workload's own.")
+@click.option("--batch-size", type=COUNT, help="Override the workload's batch size.")
+@click.option("--image-size", type=COUNT, help="Override the workload's image height and width.")
 @click.option("--memory-limit", type=byte_size, metavar="SIZE", help="For the tensors of a step, like 900MB.")
-@click.option("--threads", type=click.IntRange(1, settings.MAX_THREADS), help="For each side.  [default: all]")
-@click.option(
-    "--seconds", type=POSITIVE, default=BenchOptions.seconds, show_default=True, help="Time each for this long."
-)
-@click.option("--rounds", type=COUNT, help="Time this many rounds, in place of --seconds.")
+@click.option("--threads", type=click.IntRange(1, settings.MAX_THREADS), help="Per framework.  [default: all]")
+@click.option("--seconds", type=POSITIVE, default=BenchOptions.seconds, show_default=True, help="Time per workload.")
+@click.option("--rounds", type=COUNT, help="Time this many rounds, instead of --seconds.")
 @click.option("--json", "as_json", is_flag=True, help="Print the results as JSON.")
 @click.option("--profile", is_flag=True, help="Show the time of each kernel.")
 @click.option("--trace", type=new_file, metavar="FILE", help="Write the profile as a Chrome trace.")
@@ -43,7 +41,7 @@ def bench(
 ) -> None:
     """Measure throughput, first-step time and peak memory.
 
-    With -n, measure how well training scales over ranks, each of which has the workload's batch.
+    With -n, measure the scaling of data-parallel training. The workload's batch is each rank's local batch.
     """
     with as_rank(launch, threads=threads):
         options = BenchOptions(threads or settings.threads(), **choices)

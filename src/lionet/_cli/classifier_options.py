@@ -24,20 +24,20 @@ _FILE = click.Path(path_type=Path)
 _SIDE = click.IntRange(1, MAX_SIDE)
 _ACTIVATIONS = click.Choice(get_args(Activation), case_sensitive=False)
 _OPTIONS = (
-    click.option("--factory", metavar="FILE.py:FACTORY", help="What makes a run's model, if it is not from the zoo."),
+    click.option("--factory", metavar="FILE.py:FACTORY", help="Creates a run's model, if it is not from the zoo."),
     click.option("--weights", type=_FILE, metavar="FILE", help="Safetensors for a zoo name, or a caffemodel."),
     click.option("--output", metavar="NAME", help="The value of an ONNX or Caffe model that scores the classes."),
     click.option("--labels", metavar="FILE", help="The classes' names, one a line or as JSON; or the word imagenet."),
     click.option("--activation", type=_ACTIVATIONS, help="From outputs to probabilities.  [default: the model's]"),
     click.option("--image-size", type=image_size, metavar="N|HxW", help="Of the input.  [default: the model's]"),
-    click.option("--resize", type=_SIDE, metavar="N", help="Bring the shorter side to N, then crop the middle."),
-    click.option("--ten-crop", is_flag=True, help="Average over the corners and the middle, and their mirror images."),
+    click.option("--resize", type=_SIDE, metavar="N", help="Resize the shorter side to N, then centre-crop."),
+    click.option("--ten-crop", is_flag=True, help="Average over four corner crops, the centre, and their flips."),
     click.option("--scale", type=factor, metavar="X", help="Like 1/255.  [default: 1, or 1/255 for a mean below 1]"),
     click.option("--mean", type=numbers, metavar="A[,B,C]", help="Subtracted from the scaled pixels."),
     click.option("--mean-file", type=_FILE, metavar="FILE", help="A binaryproto or .npy, subtracted before scaling."),
     click.option("--std", type=positive_numbers, metavar="A[,B,C]", help="What the result is divided by."),
     click.option("--bgr", is_flag=True, help="Give the channels as blue, green, red, as most Caffe models need."),
-    click.option("--device", metavar="NAME", help="Where to compute.  [default: LIONET_DEVICE, or cpu]"),
+    click.option("--device", metavar="NAME", help="The device to use.  [default: LIONET_DEVICE, or cpu]"),
 )
 
 

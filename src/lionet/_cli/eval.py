@@ -10,7 +10,7 @@ from lionet._tools import evaluate as tool
 from lionet._tools.classifier.opening import ModelFlags
 from lionet._training import recipe
 
-_HELP = f"Score MODEL on DATA, which is as for `lionet train`. A model of Fashion-MNIST needs none.\n\n{MODELS}"
+_HELP = f"Evaluate MODEL on DATA, which is as for `lionet train`. A model of Fashion-MNIST needs none.\n\n{MODELS}"
 
 
 @click.command("eval", help=_HELP, context_settings={"show_default": True})
@@ -18,7 +18,7 @@ _HELP = f"Score MODEL on DATA, which is as for `lionet train`. A model of Fashio
 @click.argument("data", required=False)
 @click.option("--split", type=click.Choice(["test", "train"]), help="[default: test, or all of DATA that has none]")
 @label_option
-@click.option("--batch-size", type=COUNT, default=recipe.BATCH_SIZE, help="Images at a time.")
+@click.option("--batch-size", type=COUNT, default=recipe.BATCH_SIZE, help="Images per batch.")
 @click.option("--no-graph", is_flag=True, help="Run the model eagerly, without compiling it.")
 @click.option("--loader-threads", type=THREADS, help="Threads that decode.")
 @click.option("--skip-damaged", is_flag=True, help="Leave out images that cannot be read, and count them.")

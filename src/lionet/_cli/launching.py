@@ -21,10 +21,8 @@ def launch_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options, which the command gets as one `launch`."""
 
     @click.option("-n", "--ranks", type=_RANKS, metavar="N", help="Start this many processes, over MPI.")
-    @click.option("--hosts", metavar="LIST", help="The machines for them, like a,b or with their shares a:4,b:2.")
-    @click.option(
-        "--timeout", type=_SECONDS, metavar="SECONDS", help=f"How long a rank waits for another.  {_DEADLINE}"
-    )
+    @click.option("--hosts", metavar="LIST", help="Their hosts, like a,b or with ranks per host a:4,b:2.")
+    @click.option("--timeout", type=_SECONDS, metavar="SECONDS", help=f"For waiting on another rank.  {_DEADLINE}")
     @functools.wraps(command)
     def with_launch(ranks: int | None, hosts: str | None, timeout: float | None, **others: Any) -> None:
         command(launch=LaunchOptions(ranks, hosts, timeout), **others)
@@ -44,5 +42,5 @@ exchange_option = click.option(
     "--exchange",
     type=_exchange,
     metavar="NAME",
-    help=f"How ranks average: {', '.join(exchange_names.NAMES)}. A setting follows a colon, as in topk:0.05.",
+    help=f"How gradients are averaged: {', '.join(exchange_names.NAMES)}. A setting follows a colon, as in topk:0.05.",
 )

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from lionet._cli.parameters import label_option
-from lionet._host.settings import MAX_THREADS
+from lionet._cli.parameters import THREADS, label_option
 from lionet._tools.pack import images as tool
 from lionet._tools.pack import sources
 
 _PATH = click.Path(path_type=Path, readable=False)
+_NATURAL = click.IntRange(min=0)
 _DEFAULTS = tool.PackOptions()
 
 
@@ -22,22 +22,14 @@ _DEFAULTS = tool.PackOptions()
 @click.option("--test-folder", "-testfolder", type=_PATH, help="The same for the test split.")
 @label_option
 @click.option("--out", "-outdata", type=_PATH, default="imagenet_data", help="The folder to write.")
-@click.option(
-    "--shard-size",
-    "-filesize",
-    type=click.IntRange(min=0),
-    default=_DEFAULTS.shard_size,
-    help="Training images in a file; 0 puts all in one.",
-)
-@click.option(
-    "--image-size", type=click.IntRange(1, tool.MAX_SIZE), default=_DEFAULTS.image_size, help="Pixels a side."
-)
+@click.option("--shard-size", "-filesize", type=_NATURAL, default=_DEFAULTS.shard_size, help="Images each; 0 for all.")
+@click.option("--image-size", type=click.IntRange(1, tool.MAX_SIZE), default=_DEFAULTS.image_size, help="In pixels.")
 @click.option("--crop", is_flag=True, help="Keep the central square of each image, and do not squash it.")
 @click.option("--quality", type=click.IntRange(1, 100), default=_DEFAULTS.quality, help="Of the JPEG images.")
-@click.option("--seed", type=click.IntRange(min=0), default=_DEFAULTS.seed, help="For the order of training images.")
-@click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="[default: LIONET_THREADS, or all processors]")
+@click.option("--seed", type=_NATURAL, default=_DEFAULTS.seed, help="For the order of training images.")
+@click.option("--threads", type=THREADS, help="[default: LIONET_THREADS, or all processors]")
 @click.option("--skip-damaged", is_flag=True, help="Name damaged images and leave them out, instead of stopping.")
-@click.option("--overwrite", is_flag=True, help="Replace a pack that is in the folder, once the new one is whole.")
+@click.option("--overwrite", is_flag=True, help="Replace a pack that is in the folder, once the new one is complete.")
 def pack(
     source: Path | None,
     train_list: Path | None,

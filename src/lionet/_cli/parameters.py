@@ -1,4 +1,4 @@
-"""The values that options take."""
+"""Parsers of option values, and options that several commands share."""
 
 import dataclasses
 import math
@@ -59,9 +59,9 @@ def numbers(text: str) -> tuple[float, ...]:
     """From a list like 104,117,123, in which fractions like 1/255 may stand."""
     found = []
     for word in re.split(r" *, *| +", text.strip("[]() ")):
-        above, is_fraction, below = word.partition("/")
+        numerator, is_fraction, denominator = word.partition("/")
         try:
-            found.append(float(above) / (float(below) if is_fraction else 1))
+            found.append(float(numerator) / (float(denominator) if is_fraction else 1))
         except (ValueError, ZeroDivisionError):
             found.append(math.nan)
     if not all(map(math.isfinite, found)):
@@ -82,9 +82,7 @@ def factor(text: str) -> float:
     return first
 
 
-label_option = click.option(
-    "--label", metavar="COLUMN", help="Which holds a table's labels: a heading, or a position from 0."
-)
+label_option = click.option("--label", metavar="COLUMN", help="The column of labels: its heading, or its index from 0.")
 
 
 class FiniteRange(click.FloatRange):

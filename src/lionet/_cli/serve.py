@@ -19,9 +19,9 @@ GET  /health"""
 @click.command(help=f"{_HELP}\n\n{MODELS}", context_settings={"show_default": True})
 @click.argument("model")
 @click.option("--host", default="127.0.0.1", help="The address to listen on. 0.0.0.0 lets other machines in.")
-@click.option("--port", "-p", type=click.IntRange(0, 65535), default=tool.PORT, help="0 takes any that is free.")
+@click.option("--port", "-p", type=click.IntRange(0, 65535), default=tool.PORT, help="0 picks a free port.")
 @click.option("--top", type=COUNT, default=TOP, help="Classes in an answer, unless its URL has ?top=N.")
-@click.option("--max-upload", type=byte_size, default="20MB", metavar="SIZE", help="The most that a request may hold.")
+@click.option("--max-upload", type=byte_size, default="20MB", metavar="SIZE", help="The size limit of a request.")
 @classifier_options
 def serve(model: ModelFlags, host: str, port: int, top: int, max_upload: int) -> None:
     tool.serve(model, host=host, port=port, top=top, max_upload=max_upload)

@@ -38,18 +38,13 @@ class _Train(click.Command):
 @click.argument("data", required=False)
 @click.option("--epochs", "-epoch", type=COUNT, help=f"Passes over the training images.  [default: {recipe.EPOCHS}]")
 @click.option("--batch-size", "-batchsize", type=COUNT, help=f"Images in a step.  [default: {recipe.BATCH_SIZE}]")
-@click.option("--lr", "-lr", type=POSITIVE, help="The highest learning rate.  [default: suits model and optimiser]")
-@click.option("--optimizer", type=_OPTIMIZERS, help="sgd has a momentum of 0.9.  [default: suits the model]")
-@click.option("--schedule", type=_SCHEDULES, help=f"How the learning rate falls.  [default: {recipe.SCHEDULE}]")
-@click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: suits model and optimiser]")
-@click.option("--recipe", type=_RECIPES, help="Train alexnet with SINGA's start values, multipliers and schedule.")
+@click.option("--lr", "-lr", type=POSITIVE, help="The peak learning rate.  [default: by model and optimiser]")
+@click.option("--optimizer", type=_OPTIMIZERS, help="sgd has a momentum of 0.9.  [default: by model]")
+@click.option("--schedule", type=_SCHEDULES, help=f"Of the learning rate.  [default: {recipe.SCHEDULE}]")
+@click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: by model and optimiser]")
+@click.option("--recipe", type=_RECIPES, help="Train alexnet with SINGA's initialisation, multipliers and schedule.")
 @click.option("--pretrained", is_flag=True, help="Start from the zoo's ImageNet weights, with a new last layer.")
-@click.option(
-    "--weights",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="From a file or a run, whose last layer stays for its own classes.",
-)
+@click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="Fine-tune from a file or a run.")
 @click.option("--freeze", is_flag=True, help="Train only the last layer.")
 @click.option("--image-size", type=click.IntRange(1, 4096), help="Height and width of the model's input.")
 @click.option(
@@ -58,12 +53,12 @@ class _Train(click.Command):
     help="Alone it is flip, which crops and mirrors.  [default: shift; flip for CIFAR and ImageNet]",
 )
 @label_option
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="For first weights, order and augmentation.")
-@click.option("--device", metavar="NAME", help="Where to compute.  [default: LIONET_DEVICE, or cpu]")
-@click.option("--precision", type=_PRECISIONS, default="float32", help="Of activations. Weights stay float32.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="For initialisation, shuffling, augmentation.")
+@click.option("--device", metavar="NAME", help="The device to use.  [default: LIONET_DEVICE, or cpu]")
+@click.option("--precision", type=_PRECISIONS, default="float32", help="Mixed precision; weights stay float32.")
 @click.option("--no-graph", is_flag=True, help="Run each step eagerly, without compiling it.")
 @click.option("--out", metavar="DIR", help="A folder for the model, checkpoints and metrics.")
-@click.option("--resume", is_flag=True, help="Go on from the last checkpoint in --out, perhaps to more --epochs.")
+@click.option("--resume", is_flag=True, help="Continue from the last checkpoint in --out, perhaps to more --epochs.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that is in --out.")
 @click.option("--checkpoint-every", type=COUNT, metavar="STEPS", help="Save this often, besides after each epoch.")
 @click.option("--log-every", "-pfreq", type=COUNT, metavar="STEPS", help=f"Report this often.  {_LOG_DEFAULT}")

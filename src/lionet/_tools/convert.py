@@ -22,7 +22,7 @@ from lionet._training.checkpoint import read_model
 from lionet.data import transforms
 from lionet.nn._port import Port
 
-_BATCH, _LENGTH = 1, 64  # of the example, where a model leaves them open
+_BATCH, _LENGTH = 1, 64  # of the example input, for dynamic axes
 
 
 class ConvertRequest(NamedTuple):
@@ -41,7 +41,7 @@ class ConvertRequest(NamedTuple):
 class SourceModel(NamedTuple):
     content: nn.Layer | Mapping[str, Any]  # a network, or only its weights
     metadata: Mapping[str, str]
-    inputs: Sequence[Spec] = ()  # an example's, as far as the source tells
+    inputs: Sequence[Spec] = ()  # of the example input, where the source declares them
 
 
 def convert(request: ConvertRequest) -> None:
@@ -96,8 +96,8 @@ def _declared(ports: Sequence[Port]) -> list[Spec]:
     for _, shape, dtype in ports:
         if shape is None or dtype is None or dtype not in dtypes.ALL:
             return []
-        usual = (_BATCH, *[_LENGTH] * len(shape))
-        specs.append(Spec(tuple(n if isinstance(n, int) else usual[axis] for axis, n in enumerate(shape)), dtype))
+        defaults = (_BATCH, *[_LENGTH] * len(shape))
+        specs.append(Spec(tuple(n if isinstance(n, int) else defaults[axis] for axis, n in enumerate(shape)), dtype))
     return specs
 
 

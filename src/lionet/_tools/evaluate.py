@@ -31,7 +31,7 @@ def evaluate(
     skip_damaged: bool,
     as_json: bool,
 ) -> None:
-    """Print the scores. Without a `split` they are the test's, or those on all of a set that has no test."""
+    """Print the metrics. The default `split` is the test split, or the whole set if it has none."""
     classifier = open_classifier(flags, any_image=False)
     if classifier.outputs.activation == "none" and len(classifier.labels.names) == 1:
         raise ArgumentError(f"{flags.model} is a regression, and eval scores classes; lionet predict gives its values")

@@ -1,4 +1,4 @@
-"""Models as the commands name them: by a zoo name, by `file.py:factory`, or by a run's file."""
+"""Resolving a command's MODEL argument: a zoo name, `file.py:factory`, or a run's file."""
 
 import contextlib
 import importlib.util
@@ -22,7 +22,7 @@ from lionet.data import transforms
 
 
 def find(name: str) -> tuple[str, ModelSpec]:
-    """The name under which a model is saved, and how it is made. For `file.py:factory` this runs the file."""
+    """The name under which a model is saved, and its spec. For `file.py:factory` this runs the file."""
     file, _, function = name.rpartition(":")
     if name.endswith(".py"):
         raise ArgumentError(f"name the function or class that makes the model too, as in {name}:create")
@@ -52,14 +52,14 @@ def _call(factory: Callable[..., Any], name: str, classes: int) -> nn.Layer:
     else:
         parameters = list(inspect.signature(factory).parameters.values())
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    takers = [each for each in named if each.name == "num_classes" or each.default is each.empty]
-    if len(takers) > 1:
-        wanted = ", ".join(each.name for each in takers)
+    receivers = [each for each in named if each.name == "num_classes" or each.default is each.empty]
+    if len(receivers) > 1:
+        wanted = ", ".join(each.name for each in receivers)
         raise ArgumentError(f"{name} needs {wanted}, but a factory is given only the number of classes")
-    if takers and takers[0].kind is takers[0].POSITIONAL_ONLY:
+    if receivers and receivers[0].kind is receivers[0].POSITIONAL_ONLY:
         model = factory(classes)
     else:
-        model = factory(**{each.name: classes for each in takers})
+        model = factory(**{each.name: classes for each in receivers})
     if not isinstance(model, nn.Layer):
         raise ArgumentError(f"{name} must give an nn.Layer, but gave {type(model).__name__}")
     return model
@@ -86,7 +86,7 @@ def require_card(path: Path) -> None:
 
 
 def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Card]:
-    """A file's model, in eval mode, made by `name` or else by the zoo. Code runs only if `name` asks for it."""
+    """Load a run's model in eval mode, created by `name` or else by the zoo. User code runs only if `name` has it."""
     card, weights = read_model(path, device)
     if name is None and card.name not in zoo.names():
         raise ArgumentError(
@@ -105,7 +105,7 @@ def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Car
 
 
 def stored_preprocessing(card: Card, path: Path) -> transforms.Compose | None:
-    """That of the card from the file at `path`, or None if samples go to the model as they are."""
+    """The preprocessing in the card of the file at `path`, or None if samples go to the model unchanged."""
     if card.preprocessing in (NO_PREPROCESSING, None):
         return None
     try:

@@ -14,24 +14,24 @@ from lionet.data._images import read_file
 
 
 def predict(flags: ModelFlags, images: Sequence[str], *, top: int, as_json: bool) -> bool:
-    """Whether every image could be read. One that cannot is reported, and the others still get their answers."""
+    """Return whether every image could be read. An unreadable one is reported, and the others are still classified."""
     predictor = open_predictor(flags)
-    answers: list[dict[str, Any]] = []
+    results: list[dict[str, Any]] = []
     for image in images:
         try:
             crops = predictor.prepare(read_file(Path(image).expanduser()), image)
         except DataError as error:
             print(f"Error: {printable(error.message)}", file=sys.stderr)
-            answers.append({"image": image, "error": error.message})
+            results.append({"image": image, "error": error.message})
             continue
         predictions = predictor.predict(crops, top)
-        answers.append({"image": image, "predictions": predictions})
+        results.append({"image": image, "predictions": predictions})
         if not as_json:
             rows = (f"{_number(each)}  {printable(each['label'])}" for each in predictions)
             print(printable(image), *rows, sep="\n", flush=True)
     if as_json:
-        print(json.dumps(answers, indent=2))
-    return not any("error" in answer for answer in answers)
+        print(json.dumps(results, indent=2))
+    return not any("error" in result for result in results)
 
 
 def _number(prediction: Prediction) -> str:

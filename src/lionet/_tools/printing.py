@@ -4,7 +4,7 @@ import sys
 
 
 def printable(text: str) -> str:
-    """With escapes for what would act on a terminal, and for what it cannot show."""
+    """Escape control characters, and characters that standard output cannot encode."""
     shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     encoding = sys.stdout.encoding or "utf-8"
     return shown.encode(encoding, "backslashreplace").decode(encoding)

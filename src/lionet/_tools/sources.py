@@ -1,4 +1,4 @@
-"""Data sets as the commands name them, cut short or relabelled where need be."""
+"""Resolving a command's DATA argument, and subsampling or relabelling the data set."""
 
 import sys
 from collections import Counter
@@ -40,7 +40,7 @@ def open_split(source: str, split: Split, label: str | None = None, on_white: bo
 
 
 def sample_shape(dataset: Labelled, transform: Compose | None) -> tuple[int, ...]:
-    """That of an input to the model, as the first sound sample gives it."""
+    """The shape of the model's input, taken from the first readable sample."""
     loader = data.Loader(dataset, 1, seed=0, transform=transform, threads=0, skip_damaged=True, shard=False)
     first, _ = next(iter(loader))
     return tuple(first.shape[1:])
@@ -55,11 +55,11 @@ def is_numbered(classes: Sequence[str]) -> bool:
 
 
 def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None) -> Labelled:
-    """The data set with its labels as places in `classes`, and with at most `limit` samples, the same each time."""
+    """The data set with its labels as indices into `classes`, and with at most `limit` samples, the same each time."""
     numbers = _label_numbers(dataset.classes, classes)
     if tuple(classes) == dataset.classes and (limit is None or limit >= len(dataset)):
         return dataset
-    # RandomInput from the whole, since the first samples of a sorted set are all of one class.
+    # Drawn from the whole set, since the first samples of a sorted set are all of one class.
     kept = np.sort(np.random.default_rng(0).permutation(len(dataset))[:limit])
     if isinstance(dataset, Table):
         return Table(dataset.features[kept], numbers[dataset.labels[kept]], classes, dataset.columns)
@@ -71,18 +71,18 @@ def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None)
 
 
 def _label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
-    """For each of a data set's `own` classes, its place among those `wanted`: by name, or else by number."""
-    places = {name: place for place, name in enumerate(wanted)}
+    """Map each of a data set's `own` classes to its index in `wanted`: by name, or else by position."""
+    indices = {name: index for index, name in enumerate(wanted)}
     if tuple(own) == tuple(wanted):
         return np.arange(len(own))
-    if places.keys() >= set(own):
+    if indices.keys() >= set(own):
         counts = Counter(wanted)
         if ambiguous := [name for name in own if counts[name] > 1]:
             raise DataError(f"the data has the class {ambiguous[0]!r}, but several of the model's have that name")
-        return np.array([places[name] for name in own])
+        return np.array([indices[name] for name in own])
     if (is_numbered(own) and len(own) <= len(wanted)) or (is_numbered(wanted) and len(own) == len(wanted)):
         return np.arange(len(own))
-    unknown = [name for name in own if name not in places]
+    unknown = [name for name in own if name not in indices]
     shown = ", ".join(unknown[:5]) + (", ..." if unknown[5:] else "")
     raise DataError(f"the data has classes that are not among the model's {len(wanted)}: {shown}")
 

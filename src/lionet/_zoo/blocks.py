@@ -1,4 +1,4 @@
-"""What several families are built from."""
+"""Building blocks that several architectures share."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from lionet._engine.core.tensor import Tensor
 
 
 class _NamedLayers(nn.Layer):
-    """Layers under the names that published weights have for them, in the order given."""
+    """An ordered container whose layers have the names that pretrained weights use."""
 
     def __init__(self, **layers: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
@@ -18,7 +18,7 @@ class _NamedLayers(nn.Layer):
 
 
 class NamedSequential(_NamedLayers):
-    """Each layer takes the result of the one before."""
+    """Applies its layers one after another."""
 
     def forward(self, x: Tensor) -> Tensor:
         for name in self.order:
@@ -27,12 +27,12 @@ class NamedSequential(_NamedLayers):
 
 
 class Branches(_NamedLayers):
-    """All layers take the same input, and the channels of their results are joined."""
+    """Applies each layer to the same input, and concatenates the results along the channels."""
 
     def forward(self, x: Tensor) -> Tensor:
         return concat([getattr(self, name)(x) for name in self.order], axis=1)
 
 
 def conv(channels: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
-    """One that keeps the size but for its stride, and leaves the bias to a batch norm."""
+    """A convolution with "same" padding and no bias, since a batch norm follows."""
     return nn.Conv2d(channels, kernel, stride=stride, padding=kernel // 2, groups=groups, bias=False)

@@ -33,8 +33,8 @@ class CifarVGG(NamedSequential):
     def __init__(self, num_classes: int) -> None:
         features: list[nn.Layer] = []
         for stage, (width, depth) in enumerate(zip(vgg.WIDTHS, vgg.DEPTHS[16], strict=True)):
-            for place in range(1, depth + 1):
+            for number in range(1, depth + 1):
                 features += [nn.Conv2d(width, 3, padding=1), nn.BatchNorm2d(), nn.ReLU()]
-                features.append(nn.MaxPool2d(2) if place == depth else nn.Dropout(0.4 if stage else 0.3))
+                features.append(nn.MaxPool2d(2) if number == depth else nn.Dropout(0.4 if stage else 0.3))
         hidden = (nn.Flatten(), nn.Dropout(0.5), nn.Linear(512), nn.BatchNorm1d(), nn.ReLU(), nn.Dropout(0.5))
         super().__init__(features=nn.Sequential(*features), hidden=nn.Sequential(*hidden), fc=nn.Linear(num_classes))

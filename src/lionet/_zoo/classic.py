@@ -1,4 +1,4 @@
-"""Networks that are one chain of layers, without batch norm."""
+"""Sequential networks without batch norm: an MLP, LeNet and AlexNet."""
 
 from lionet import nn
 from lionet._engine.core.tensor import Tensor

@@ -10,7 +10,7 @@ from lionet._zoo.blocks import NamedSequential, conv
 
 
 class DenseLayer(nn.Layer):
-    """`growth` new channels from all the earlier ones, which it passes on with them."""
+    """Computes `growth` new channels from all earlier ones, and concatenates them to its input."""
 
     def __init__(self, growth: int) -> None:
         super().__init__()
@@ -20,8 +20,8 @@ class DenseLayer(nn.Layer):
         self.conv2 = conv(growth, 3)
 
     def forward(self, x: Tensor) -> Tensor:
-        narrowed = self.conv1(relu(self.norm1(x)))
-        return concat([x, self.conv2(relu(self.norm2(narrowed)))], axis=1)
+        bottleneck = self.conv1(relu(self.norm1(x)))
+        return concat([x, self.conv2(relu(self.norm2(bottleneck)))], axis=1)
 
 
 def _transition(channels: int) -> NamedSequential:

@@ -1,4 +1,4 @@
-"""Making a model by name, with fresh or with trained weights."""
+"""Creating a model by name, with random or pretrained weights."""
 
 import os
 from pathlib import Path
@@ -18,26 +18,26 @@ _KEYS_SHOWN = 3
 
 
 class PretrainedWeights(NamedTuple):
-    """A file's tensors under the names of the model that they are for."""
+    """A file's state dict with the model's own keys, split into the backbone and the classification head."""
 
     path: Path
-    body: StateDict
+    backbone: StateDict
     head: StateDict  # empty if the file has none
 
     @property
     def num_classes(self) -> int | None:
-        """The outputs of the head, if there is one."""
+        """The number of outputs of the head, if there is one."""
         return next((len(value) for value in self.head.values() if value.ndim), None)
 
 
 def create(name: str, num_classes: int | None = None, *, pretrained: bool | str | os.PathLike[str] = False) -> nn.Layer:
-    """A network from images (batch, channels, height, width) to logits (batch, num_classes).
+    """Create a model that maps images (batch, channels, height, width) to logits (batch, num_classes).
 
-    Channels and image size come from its first call. `num_classes` defaults to that of the data set for which
-    the network was designed, or to that of the weights.
+    The channels and the image size are inferred at the first call. `num_classes` deproblems to that of the weights, or
+    else to that of the data set for which the model was designed.
 
-    `pretrained` is True for ImageNet weights from the Hugging Face hub, or the path of a safetensors file. With
-    another number of classes than theirs, the last layer is new. Call `.eval()` before you predict.
+    `pretrained` is True for ImageNet weights from the Hugging Face hub, or the path of a safetensors file. If
+    `num_classes` differs from the file's, the last layer is newly initialised. Call `.eval()` before inference.
     """
     entry = look_up(name)
     if isinstance(num_classes, bool):
@@ -56,13 +56,13 @@ def create(name: str, num_classes: int | None = None, *, pretrained: bool | str 
 
 
 def preprocessing(name: str) -> Compose:
-    """The transform from a photo to what the model's published weights expect: resized, cropped and normalised."""
+    """The transform that the model's pretrained weights expect: resize, centre crop and normalise."""
     entry = look_up(name)
     return entry.pretrained.preprocessing(entry.image_size)
 
 
 def read_weights(name: str, path: Path | None) -> PretrainedWeights:
-    """From the hub, unless there is a `path`."""
+    """Read the file at `path`, or download the weights from the hub if that is None."""
     entry = look_up(name)
     if path is None:
         if entry.pretrained.repository is None:
@@ -76,7 +76,7 @@ def read_weights(name: str, path: Path | None) -> PretrainedWeights:
 
 
 def split_weights(name: str, path: Path, state: StateDict) -> PretrainedWeights:
-    """The tensors of the file at `path`, as float32 and under the model's own names."""
+    """Convert `state`, which was read from `path`, to float32 and to the model's own keys."""
     entry = look_up(name)
     if empty := [key for key, value in state.items() if not value.size]:
         raise DataError(f"{path} does not hold the weights of {name}: its {empty[0]} is empty")
@@ -88,18 +88,18 @@ def split_weights(name: str, path: Path, state: StateDict) -> PretrainedWeights:
 
 
 def with_weights(name: str, weights: PretrainedWeights, num_classes: int | None) -> nn.Layer:
-    """The file's head is used if it has `num_classes` outputs, or if that is None."""
+    """Create the model and load `weights`. Their head is kept if it has `num_classes` outputs, or if that is None."""
     keeps_head = num_classes in (None, weights.num_classes)
     model = create(name, num_classes or weights.num_classes)
-    state = weights.body | weights.head if keeps_head else weights.body
+    state = weights.backbone | weights.head if keeps_head else weights.backbone
     missing, unexpected = model.load_state_dict(state, strict=False)
     if not keeps_head:
         missing = [key for key in missing if not key.startswith(f"{look_up(name).head}.")]
-    faults = [
+    problems = [
         f"{kind} {', '.join(keys[:_KEYS_SHOWN])}" + (f" and {rest} more" if (rest := len(keys[_KEYS_SHOWN:])) else "")
         for kind, keys in (("it lacks", missing), ("it also has", unexpected))
         if keys
     ]
-    if faults:
-        raise DataError(f"{weights.path} does not hold the weights of {name}: {'; '.join(faults)}")
+    if problems:
+        raise DataError(f"{weights.path} does not hold the weights of {name}: {'; '.join(problems)}")
     return model

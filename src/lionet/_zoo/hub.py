@@ -1,4 +1,4 @@
-"""Files from the Hugging Face hub, which its client keeps in its own cache."""
+"""Downloads from the Hugging Face hub, which its client caches."""
 
 import json
 from pathlib import Path
@@ -14,7 +14,7 @@ _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not list the
 
 
 def fetch(repository: str, file: str) -> Path:
-    """A file that has been downloaded once is used as it is, with no call to the hub."""
+    """Download a file. A cached copy is used without contacting the hub."""
     hub = require("huggingface_hub", "hub", "downloading from the Hugging Face hub")
     if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
         return Path(cached)
@@ -26,21 +26,21 @@ def fetch(repository: str, file: str) -> Path:
 
 
 def check_input_config(repository: str, pixels: PixelFormat, side: int) -> None:
-    """Refuse weights whose repository says that they take other images than those that we would prepare."""
+    """Reject weights whose `config.json` has another mean, standard deviation or input size than our preprocessing."""
     path = fetch(repository, "config.json")
     ours = {"mean": pixels.mean, "std": pixels.std, "input_size": (pixels.channels, side, side)}
     try:
         theirs = json.loads(path.read_bytes())["pretrained_cfg"]
-        faults = [
+        errors = [
             f"its {key} is {theirs[key]}, not {list(value)}"
             for key, value in ours.items()
             if not np.allclose(theirs[key], value, atol=1e-3)
         ]
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise DataError(f"{path} does not say what input the weights of {repository} take: {error!r}") from None
-    if faults:
+    if errors:
         raise DataError(
-            f"{repository} takes another input than Lionet would prepare: {'; '.join(faults)}. To use it, download its "
+            f"{repository} takes another input than Lionet would prepare: {'; '.join(errors)}. To use it, download its "
             "model.safetensors, give that file's path, and prepare the images as its config.json says."
         )
 

@@ -36,9 +36,9 @@ def _avg_pool(count_include_pad: bool) -> nn.Layer:
 
 
 class Mixed(nn.Layer):
-    """Branches whose layers are all its own attributes, as the published names have it.
+    """An inception module. Its branches' layers are all direct attributes, to match the pretrained weights' keys.
 
-    A branch is a dict of layers in order. A dict at its end is a fork, whose results are joined.
+    A branch is a dict of layers in order. A dict at its end is a fork, whose results are concatenated.
     """
 
     def __init__(self, *branches: Branch) -> None:

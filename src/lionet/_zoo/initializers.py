@@ -1,4 +1,4 @@
-"""Start values for training, where the layers' own would learn badly.
+"""Weight initialisation for models that train badly from their layers' defaults.
 
 Each takes a model that has been called once, and the name of its last layer.
 """
@@ -9,7 +9,7 @@ _SINGA_BIAS_OF_ONE = ("conv2", "conv4", "conv5", "ip6", "ip7")
 
 
 def kaiming(model: nn.Layer, head: str) -> None:
-    """With no batch norm, only He's scale carries a signal through eight layers or more."""
+    """Without batch norm, the signal vanishes over eight layers or more unless they have Kaiming initialisation."""
     for name, parameter in model.parameters().items():
         if name.endswith(".bias"):
             init.zeros(parameter)
@@ -20,7 +20,7 @@ def kaiming(model: nn.Layer, head: str) -> None:
 
 
 def singa_alexnet(model: nn.Layer, head: str) -> None:
-    """Apache SINGA's start values, and its multipliers of the rate and the weight decay."""
+    """Apache SINGA's initialisation, and its multipliers of the learning rate and the weight decay."""
     for name, parameter in model.parameters().items():
         layer, _, kind = name.partition(".")
         if kind == "weight":

@@ -13,7 +13,7 @@ _V2_FEATURES = 1280
 
 
 class SeparableBlock(nn.Layer):
-    """A 3x3 convolution of each channel by itself, then a 1x1 that mixes them."""
+    """A 3x3 depthwise convolution, then a 1x1 pointwise convolution."""
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
@@ -52,14 +52,14 @@ def _conv_bn_relu6(convolution: nn.Conv2d) -> nn.Sequential:
 
 
 class InvertedResidual(nn.Layer):
-    """A widening 1x1, a depthwise 3x3 and a narrowing 1x1. The input is added where the shape stays."""
+    """A 1x1 expansion, a 3x3 depthwise convolution and a 1x1 projection, with a residual if the shape is unchanged."""
 
     def __init__(self, inputs: int, outputs: int, stride: int, expansion: int) -> None:
         super().__init__()
         hidden = inputs * expansion
-        widening = [_conv_bn_relu6(conv(hidden, 1))] if expansion > 1 else []
+        expand = [_conv_bn_relu6(conv(hidden, 1))] if expansion > 1 else []
         self.conv = nn.Sequential(
-            *widening, _conv_bn_relu6(conv(hidden, 3, stride, groups=hidden)), conv(outputs, 1), nn.BatchNorm2d()
+            *expand, _conv_bn_relu6(conv(hidden, 3, stride, groups=hidden)), conv(outputs, 1), nn.BatchNorm2d()
         )
         self.is_residual = stride == 1 and inputs == outputs
 
@@ -76,8 +76,8 @@ class MobileNetV2(nn.Layer):
         self.features = nn.Sequential(_conv_bn_relu6(conv(_STEM_CHANNELS, 3, stride=2)))
         inputs = _STEM_CHANNELS
         for expansion, outputs, depth, stride in V2_STAGES:
-            for place in range(depth):
-                self.features.append(InvertedResidual(inputs, outputs, 1 if place else stride, expansion))
+            for index in range(depth):
+                self.features.append(InvertedResidual(inputs, outputs, 1 if index else stride, expansion))
                 inputs = outputs
         self.features.append(_conv_bn_relu6(conv(_V2_FEATURES, 1)))
         self.classifier = nn.Sequential(nn.Dropout(0.2), nn.Linear(num_classes))

@@ -1,4 +1,4 @@
-"""Where a model's published weights are, and the input that they were trained on."""
+"""Where a model's pretrained weights are, how their keys map to ours, and the input that they expect."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
@@ -19,7 +19,7 @@ class PixelFormat(NamedTuple):
     def channels(self) -> int:
         return 1 if self.mode == "L" else 3
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         mean, std = (",".join(f"{each:.3g}" for each in numbers) for numbers in (self.mean, self.std))
         return f"{'grey' if self.channels == 1 else self.mode} pixels as (pixel / 255 - {mean}) / {std}"
 
@@ -62,12 +62,12 @@ def vgg_from_timm(state: StateDict) -> StateDict:
 
 def mobilenet_v2_from_timm(state: StateDict) -> StateDict:
     plain = {"conv_dw": "0.0", "bn1": "0.1", "conv_pw": "1", "bn2": "2"}
-    widened = {"conv_pw": "0.0", "bn1": "0.1", "conv_dw": "1.0", "bn2": "1.1", "conv_pwl": "2", "bn3": "3"}
+    expanded = {"conv_pw": "0.0", "bn1": "0.1", "conv_dw": "1.0", "bn2": "1.1", "conv_pwl": "2", "bn3": "3"}
     layers = {"conv_stem": "features.0.0", "bn1": "features.0.1", "classifier": "classifier.1"}
-    blocks = [(stage, place) for stage, (_, _, depth, _) in enumerate(V2_STAGES) for place in range(depth)]
-    for number, (stage, place) in enumerate(blocks, 1):
-        for theirs, ours in (widened if stage else plain).items():
-            layers[f"blocks.{stage}.{place}.{theirs}"] = f"features.{number}.conv.{ours}"
+    blocks = [(stage, index) for stage, (_, _, depth, _) in enumerate(V2_STAGES) for index in range(depth)]
+    for number, (stage, index) in enumerate(blocks, 1):
+        for theirs, ours in (expanded if stage else plain).items():
+            layers[f"blocks.{stage}.{index}.{theirs}"] = f"features.{number}.conv.{ours}"
     last = f"features.{len(blocks) + 1}"
     return _renamed(state, layers | {"conv_head": f"{last}.0", "bn2": f"{last}.1"})
 

@@ -1,4 +1,4 @@
-"""Every model's name, and how it is made."""
+"""The model registry: each name's constructor, training defaults and pretrained weights."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,14 +24,12 @@ _FOR_SMALL_IMAGES = Habits("sgd", sgd_rate=0.1, sgd_decay=5e-4)
 
 
 class ModelSpec(NamedTuple):
-    make: Callable[[int], nn.Layer]  # given the number of classes
+    make: Callable[[int], nn.Layer]  # takes the number of classes
     head: str = "fc"  # the name of the layer that gives the logits
     default_classes: int = 1000
-    image_size: int = 224  # to which photos are brought
+    image_size: int = 224  # the side of the input that photos are resized and cropped to
     habits: Habits = _FOR_PHOTOS
-    initialize: Callable[[nn.Layer, str], None] | None = (
-        None  # sets the first weights for `lionet train`, given the head
-    )
+    initialize: Callable[[nn.Layer, str], None] | None = None  # for `lionet train`; takes the model and `head`
     pretrained: PretrainedConfig = PretrainedConfig()
 
 
@@ -41,7 +39,7 @@ def _small(make: Callable[[int], nn.Layer], head: str, image_size: int, habits: 
 
 
 def _plain(make: Callable[[int], nn.Layer], head: str, image_size: int, config: PretrainedConfig) -> ModelSpec:
-    """A deep network with layers that no batch norm follows."""
+    """A deep network in which some or all layers have no batch norm."""
     return ModelSpec(make, head, 1000, image_size, _WITHOUT_NORMS, initializers.kaiming, config)
 
 
@@ -116,7 +114,7 @@ _MODELS = {
 
 
 def names() -> list[str]:
-    """The names that `create` takes."""
+    """The model names that `create` accepts."""
     return list(_MODELS)
 
 

@@ -52,16 +52,16 @@ class SingaBlock(BasicBlock):
 
 
 class Bottleneck(nn.Layer):
-    """A 3x3 convolution, which has the stride, between a narrowing and a widening 1x1."""
+    """A 1x1 reduction, a 3x3 convolution that has the stride, and a 1x1 expansion."""
 
     expansion = 4
-    widening = 1  # of the inner channels
+    width_factor = 1  # of the inner channels
 
     def __init__(self, width: int, stride: int = 1, project: bool = False) -> None:
         super().__init__()
-        self.conv1 = conv(width * self.widening, 1)
+        self.conv1 = conv(width * self.width_factor, 1)
         self.bn1 = nn.BatchNorm2d()
-        self.conv2 = conv(width * self.widening, 3, stride)
+        self.conv2 = conv(width * self.width_factor, 3, stride)
         self.bn2 = nn.BatchNorm2d()
         self.conv3 = conv(width * self.expansion, 1)
         self.bn3 = nn.BatchNorm2d()
@@ -78,7 +78,7 @@ class Bottleneck(nn.Layer):
 
 
 class WideBottleneck(Bottleneck):
-    widening = 2
+    width_factor = 2
 
 
 class AddBnBottleneck(Bottleneck):
@@ -107,15 +107,15 @@ class PreactBottleneck(nn.Layer):
         self.conv3 = conv(4 * width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        opened = relu(self.norm1(x))
-        narrow = self.conv2(relu(self.norm2(self.conv1(opened))))
+        activated = relu(self.norm1(x))
+        narrow = self.conv2(relu(self.norm2(self.conv1(activated))))
         y: Tensor = self.conv3(relu(self.norm3(narrow)))
-        return y + (x if self.downsample is None else self.downsample(opened))
+        return y + (x if self.downsample is None else self.downsample(activated))
 
 
-def _stage(block: Callable[..., nn.Layer], index: int, depth: int, width: int, widens: bool) -> nn.Sequential:
-    """Each stage is twice as wide and half as large as the one before. With `widens`, the first widens too."""
-    first = block(width << index, stride=2 if index else 1, project=index > 0 or widens)
+def _stage(block: Callable[..., nn.Layer], index: int, depth: int, width: int, project_first: bool) -> nn.Sequential:
+    """Each stage doubles the channels and halves the size. With `project_first`, stage 0 has a projection too."""
+    first = block(width << index, stride=2 if index else 1, project=index > 0 or project_first)
     return nn.Sequential(first, *(block(width << index) for _ in range(depth - 1)))
 
 
@@ -140,7 +140,7 @@ class ResNet(nn.Layer):
         self.maxpool = None if small_images else nn.MaxPool2d(3, stride=2, padding=1)
         self.stages = tuple(f"layer{index + 1}" for index in range(len(depths)))
         for index, (name, depth) in enumerate(zip(self.stages, depths, strict=True)):
-            setattr(self, name, _stage(block, index, depth, width, widens=block.expansion > 1))
+            setattr(self, name, _stage(block, index, depth, width, project_first=block.expansion > 1))
         self.fc = nn.Linear(num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -159,7 +159,9 @@ class PreactResNet(nn.Layer):
     def __init__(self, depths: Sequence[int], num_classes: int) -> None:
         super().__init__()
         self.stem = NamedSequential(conv=conv(_WIDTH, 7, stride=2), pool=nn.MaxPool2d(3, stride=2, padding=1))
-        stages = (_stage(PreactBottleneck, index, depth, _WIDTH, widens=True) for index, depth in enumerate(depths))
+        stages = (
+            _stage(PreactBottleneck, index, depth, _WIDTH, project_first=True) for index, depth in enumerate(depths)
+        )
         self.stages = nn.Sequential(*(NamedSequential(blocks=stage) for stage in stages))
         self.norm = nn.BatchNorm2d()
         self.head = NamedSequential(fc=nn.Conv2d(num_classes, 1), flatten=nn.Flatten())

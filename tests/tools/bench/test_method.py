@@ -11,7 +11,7 @@ from lionet._tools.bench.process import WorkerProcess
 from lionet._tools.bench.timing import Quartiles
 
 
-class Pretender:
+class FakeWorker:
     """Stands for a process whose steps take a given time."""
 
     def __init__(self, seconds, log):
@@ -22,16 +22,16 @@ class Pretender:
         return self.seconds
 
 
-def test_contestants_take_turns_and_short_steps_come_in_bursts():
+def test_timing_is_interleaved_and_short_steps_are_repeated():
     log = []
-    times = timing.time_interleaved([Pretender(0.001, log), Pretender(2.0, log)], rounds=3, seconds=100)
+    times = timing.time_interleaved([FakeWorker(0.001, log), FakeWorker(2.0, log)], rounds=3, seconds=100)
     assert times == [[0.001] * 3, [2.0] * 3]
     short, long = (0.001, 100), (2.0, 1)
     assert log[-6:] == [short, long, long, short, short, long]
 
 
 def test_slow_steps_still_get_some_rounds():
-    (times,) = timing.time_interleaved([Pretender(9.0, [])], rounds=None, seconds=0)
+    (times,) = timing.time_interleaved([FakeWorker(9.0, [])], rounds=None, seconds=0)
     assert len(times) == timing.MIN_ROUNDS
 
 

@@ -1,1 +1,1 @@
-"""`lionet bench`: speed and memory, alone or side by side with a peer."""
+"""`lionet bench`: speed and memory, alone or compared with another framework (the peer)."""

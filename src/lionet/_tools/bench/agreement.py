@@ -1,4 +1,4 @@
-"""Checking that two sides compute the same thing, without which their times cannot be compared."""
+"""Checking that two frameworks compute the same thing, without which their times cannot be compared."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""One side of a comparison, as it lives in a process of its own."""
+"""The interface of one framework's benchmark, which runs in a worker process."""
 
 import math
 import time
@@ -20,7 +20,7 @@ _LONGEST_WAIT_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Setup:
-    """What all sides share: the workload, and a folder with its batch and its first weights."""
+    """What all frameworks share: the workload, and a folder with its batch and its initial weights."""
 
     workload: Workload
     folder: Path
@@ -48,10 +48,10 @@ class Benchmark(ABC):
 
     @abstractmethod
     def step(self) -> Any:
-        """One step. Gives the loss, or for inference the logits, as something that NumPy can read."""
+        """Run one step. Return the loss, or the logits for inference, as something that NumPy can read."""
 
     def compile(self) -> float | None:
-        """Get ready for the first step without taking it. Gives the seconds, if there is anything to compile."""
+        """Compile the step without running it. Return the seconds, or None if there is nothing to compile."""
         return None
 
     def first_steps(self, count: int) -> tuple[list[float], list[Array]]:
@@ -83,7 +83,7 @@ class Benchmark(ABC):
 
 
 def _wait_for_threads_to_sleep() -> None:
-    """Idle threads spin for a while, and would take processors from the side that runs next."""
+    """Idle threads spin for a while, and would take CPU time from the framework that runs next."""
     for _ in range(math.ceil(_LONGEST_WAIT_SECONDS / _QUIET_SECONDS)):
         before = time.process_time()
         time.sleep(_QUIET_SECONDS)

@@ -1,4 +1,4 @@
-"""Lionet as a contestant, and as the source of every side's weights."""
+"""Lionet's benchmark, and the batch and initial weights that all frameworks use."""
 
 import math
 import time
@@ -52,10 +52,10 @@ def write_setup(setup: Setup) -> None:
 
 
 def _condition(weights: dict[str, Array], rng: np.random.Generator) -> None:
-    """Adjust new weights so that the first results show faults, and not rounding. No step's time depends on it."""
+    """Adjust new weights so that the agreement check detects bugs and not rounding. Timing is unaffected."""
     *hidden, _ = (array for array in weights.values() if array.ndim > 1)
     for array in hidden:
-        array *= math.sqrt(6)  # He's scale: with less, AlexNet's updates would hardly move its loss
+        array *= math.sqrt(6)  # Kaiming scale: with less, AlexNet's updates would hardly move its loss
     for norm in (name.removesuffix(".running_mean") for name in weights if name.endswith(".running_mean")):
         channels = len(weights[f"{norm}.bias"])
         weights[f"{norm}.running_mean"] += rng.uniform(-0.1, 0.1, channels)
@@ -99,7 +99,7 @@ class LionetBenchmark(Benchmark):
         return time.perf_counter() - start
 
     def inspect(self, table: bool, trace: Path | None, dot: Path | None) -> str | None:
-        """Write the files that are asked for, and give the profile's table if that is."""
+        """Write the requested files, and return the profile's table if `table` is set."""
         with self.mode():
             if dot:
                 draw(self.function, *self.arguments, path=dot)
@@ -112,8 +112,8 @@ class LionetBenchmark(Benchmark):
 
 
 def _training_step(model: nn.Layer, exchange: str | None) -> Callable[[Tensor, Tensor], Tensor]:
-    alone = optim.SGD(model, lr=LEARNING_RATE, momentum=MOMENTUM)
-    sgd = alone if exchange is None else distributed.DistOpt(alone, exchange)
+    local = optim.SGD(model, lr=LEARNING_RATE, momentum=MOMENTUM)
+    sgd = local if exchange is None else distributed.DistOpt(local, exchange)
 
     def step(x: Tensor, y: Tensor) -> Tensor:
         loss = losses.cross_entropy(model(x), y)

@@ -1,4 +1,4 @@
-"""The method: which processes run for a workload, and what is taken from each."""
+"""The benchmark method: which worker processes run for a workload, and what is measured in each."""
 
 import importlib.metadata
 import tempfile
@@ -53,7 +53,7 @@ class PeerResult:
     step_seconds: Quartiles
     speedup: Quartiles  # the peer's time over Lionet's
     peak_memory: int | None  # for PyTorch, with default settings
-    difference: float  # between the two sides' first results, relative
+    difference: float  # between the two frameworks' first results, relative
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class BenchResult:
 
 @dataclass(frozen=True)
 class _WarmedUp:
-    """A contestant that has taken its first steps."""
+    """A worker process that has run its first steps."""
 
     process: WorkerProcess
     compile_seconds: float | None
@@ -131,9 +131,8 @@ class _Measurement:
             peak = peers[0].process.call("peak_memory")
         difference = self._check_agreement(ours, peers[-1])
         # Every form of the peer runs to the end: a short trial on a noisy machine can pick the slower one.
-        own_times, *times = time_interleaved(
-            [each.process for each in (ours, *peers)], self.options.rounds, self.options.seconds
-        )
+        processes = [each.process for each in (ours, *peers)]
+        own_times, *times = time_interleaved(processes, self.options.rounds, self.options.seconds)
         peer, peer_times = min(
             zip(peers, times, strict=True), key=lambda pair: Quartiles.of_ratios(pair[1], own_times).median
         )
@@ -145,7 +144,7 @@ class _Measurement:
 
     def _check_agreement(self, ours: _WarmedUp, peer: _WarmedUp) -> float:
         workload = self.setup.workload
-        if workload.training and workload.has_dropout:  # the two sides draw different masks
+        if workload.training and workload.has_dropout:  # the two frameworks draw different masks
             ours, peer = self._lionet(dropout=False), self._tuned_torch(channels_last=True, dropout=False)
             ours.finish()
             peer.finish()

@@ -1,4 +1,4 @@
-"""onnxruntime as a contestant."""
+"""onnxruntime's benchmark."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from lionet._tools.bench.benchmark import Benchmark, Setup
 
 
 class OnnxRuntimeBenchmark(Benchmark):
-    """Runs the exported PyTorch twin with all graph optimisations, on buffers that are bound once."""
+    """Runs the exported PyTorch model with all graph optimisations, on buffers that are bound once."""
 
     def __init__(self, setup: Setup) -> None:
         options = onnxruntime.SessionOptions()

@@ -1,4 +1,4 @@
-"""The handle on a contestant's process."""
+"""Remote calls to a benchmark in a worker process."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from lionet._host.errors import LionetError
 
 
 class WorkerProcess:
-    """A process that serves one contestant until the `with` block ends."""
+    """A process that serves one benchmark until the `with` block ends."""
 
     def __init__(self, label: str, environment: Mapping[str, str]) -> None:
         self.label = label
@@ -26,7 +26,7 @@ class WorkerProcess:
         )
 
     def call(self, name: str, /, **arguments: Any) -> Any:
-        """The first request names the contestant as `module:class`; later ones name its methods."""
+        """The first request names the benchmark as `module:class`; later ones name its methods."""
         assert self._child.stdin is not None and self._child.stdout is not None
         try:
             pickle.dump((name, arguments), self._child.stdin)

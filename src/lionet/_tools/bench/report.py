@@ -38,7 +38,7 @@ def as_json(results: Sequence[BenchResult], options: BenchOptions) -> str:
                 **asdict(result),
                 "workload": result.workload.as_json(),
                 "samples_per_second": _rate(result, result.step_seconds),
-                "memory_ratio": _share(result),
+                "memory_ratio": _memory_ratio(result),
             }
             for result in results
         ],
@@ -61,15 +61,15 @@ def _rows(result: BenchResult) -> Iterator[tuple[str, str]]:
     yield "peer's step", _speed(result, peer.step_seconds)
     yield "agreement", f"{'losses' if result.workload.training else 'logits'} within {peer.difference:.1g}"
     yield "speed", f"{speedup.median:.2f}x (quartiles {speedup.lower_quartile:.2f} to {speedup.upper_quartile:.2f})"
-    if share := _share(result):
-        yield "memory", f"{share:.2f} of the {_megabytes(peer.peak_memory)} that the peer takes with default settings"
+    if ratio := _memory_ratio(result):
+        yield "memory", f"{ratio:.2f} of the {_megabytes(peer.peak_memory)} that the peer takes with default settings"
 
 
 def _rate(result: BenchResult, seconds: Quartiles) -> float:
     return result.workload.batch_size / seconds.median
 
 
-def _share(result: BenchResult) -> float | None:
+def _memory_ratio(result: BenchResult) -> float | None:
     """Lionet's higher peak over the peer's."""
     peaks = [peak for peak in result.peak_memory.values() if peak]
     return max(peaks) / result.peer.peak_memory if peaks and result.peer and result.peer.peak_memory else None

@@ -1,4 +1,4 @@
-"""`lionet bench -n N`: the throughput of ranks that train together, beside that of the same processes apart."""
+"""`lionet bench -n N`: data-parallel throughput, compared with that of the same processes running independently."""
 
 import json
 import tempfile
@@ -55,14 +55,13 @@ def measure_all(workloads: list[Workload], options: BenchOptions, exchange: str,
 
 
 def measure(workload: Workload, options: BenchOptions, exchange: str) -> ScalingResult:
-    """Each rank has two copies of the model, and steps with and without the exchange take turns."""
+    """Each rank has two copies of the model, and steps with and without the exchange are interleaved."""
     world = distributed.world()
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder:
         setup = Setup(workload, Path(folder), options.threads)
         write_setup(setup)
-        together, apart = (
-            LionetBenchmark(setup, options.eager, options.memory_limit, True, each) for each in (exchange, None)
-        )
+        together = LionetBenchmark(setup, options.eager, options.memory_limit, True, exchange)
+        apart = LionetBenchmark(setup, options.eager, options.memory_limit, True)
     for side in (apart, together):
         side.first_steps(FIRST_STEPS - 1)
     steps = steps_per_sample(float(_seconds(together, 1).max()))
@@ -77,13 +76,9 @@ def measure(workload: Workload, options: BenchOptions, exchange: str) -> Scaling
             rates[side].append(float((workload.batch_size / paces).sum()))
         sides.reverse()  # neither always goes first
     rounds = len(rates[apart])
-    taken = rounds * (steps + (steps > 1))  # a burst of several steps begins with one more
-    spreads = (
-        Quartiles.of(rates[together]),
-        Quartiles.of(rates[apart]),
-        Quartiles.of_ratios(rates[together], rates[apart]),
-    )
-    return ScalingResult(workload, world.size, exchange, rounds, *spreads, (world.bytes_sent - sent) // taken)
+    taken = rounds * (steps + (steps > 1))  # a sample of several steps has one warm-up step
+    quartiles = *map(Quartiles.of, rates.values()), Quartiles.of_ratios(rates[together], rates[apart])
+    return ScalingResult(workload, world.size, exchange, rounds, *quartiles, (world.bytes_sent - sent) // taken)
 
 
 def _seconds(side: LionetBenchmark, steps: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Timing contestants in turns, so that a machine whose speed drifts slows all of them alike."""
+"""Interleaved timing, so that drift in the machine's speed affects all frameworks alike."""
 
 import time
 from collections.abc import Sequence
@@ -31,23 +31,23 @@ class Quartiles:
         return cls.of(np.divide(numerators, denominators).tolist())
 
 
-def time_interleaved(contestants: Sequence[WorkerProcess], rounds: int | None, seconds: float) -> list[list[float]]:
-    """Each contestant's seconds a step in each round. With no number of rounds, they go on for `seconds`."""
-    bursts = [_calibrate(contestant) for contestant in contestants]
-    times: list[list[float]] = [[] for _ in contestants]
-    turns = list(zip(contestants, bursts, times, strict=True))
+def time_interleaved(workers: Sequence[WorkerProcess], rounds: int | None, seconds: float) -> list[list[float]]:
+    """Each worker's seconds per step in each round. Without `rounds`, keep going for `seconds`."""
+    step_counts = [_calibrate(worker) for worker in workers]
+    times: list[list[float]] = [[] for _ in workers]
+    order = list(zip(workers, step_counts, times, strict=True))
     deadline = time.monotonic() + (0 if rounds else seconds)
     while len(times[0]) < (rounds or MIN_ROUNDS) or time.monotonic() < deadline:
-        for contestant, steps, own_times in turns:
-            own_times.append(contestant.call("time_steps", steps=steps))
-        turns.reverse()  # nobody always goes first
+        for worker, steps, own_times in order:
+            own_times.append(worker.call("time_steps", steps=steps))
+        order.reverse()  # nobody always goes first
     return times
 
 
-def _calibrate(contestant: WorkerProcess) -> int:
-    steps = steps_per_sample(contestant.call("time_steps", steps=1))
+def _calibrate(worker: WorkerProcess) -> int:
+    steps = steps_per_sample(worker.call("time_steps", steps=1))
     if steps > 1:  # a lone short step is slower than one in a row
-        steps = steps_per_sample(contestant.call("time_steps", steps=steps))
+        steps = steps_per_sample(worker.call("time_steps", steps=steps))
     return steps
 
 

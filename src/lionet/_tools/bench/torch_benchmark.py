@@ -1,4 +1,4 @@
-"""PyTorch as a contestant."""
+"""PyTorch's benchmarks."""
 
 import warnings
 from typing import Any
@@ -12,7 +12,7 @@ from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM
 
 
 class DefaultTorch(Benchmark):
-    """PyTorch as it comes, which takes the least memory."""
+    """PyTorch with default settings, which takes the least memory."""
 
     def __init__(self, setup: Setup) -> None:
         torch.set_num_threads(setup.threads)

@@ -12,7 +12,7 @@ from lionet._tools.bench.workloads import HEADS, LSTM_LAYERS, TRANSFORMER_LAYERS
 
 
 def create(name: str, classes: int, sample_shape: Sequence[int]) -> Any:
-    """A twin for samples of that shape. Its weights are left for the caller to fill."""
+    """The model for samples of that shape. The caller loads its weights."""
     if name in _LANGUAGE_MODELS:
         return _LANGUAGE_MODELS[name](classes, *sample_shape)
     model = _IMAGE_MODELS[name](classes)
@@ -21,7 +21,7 @@ def create(name: str, classes: int, sample_shape: Sequence[int]) -> Any:
     return model.train()
 
 
-def _chain(**modules: Any) -> Any:
+def _sequential(**modules: Any) -> Any:
     return nn.Sequential(OrderedDict(modules))
 
 
@@ -43,11 +43,11 @@ def _pooled_head(classes: int) -> dict[str, Any]:
 
 
 def _mlp(classes: int) -> Any:
-    return _chain(flatten=nn.Flatten(), fc1=nn.LazyLinear(100), relu=_relu(), fc2=nn.Linear(100, classes))
+    return _sequential(flatten=nn.Flatten(), fc1=nn.LazyLinear(100), relu=_relu(), fc2=nn.Linear(100, classes))
 
 
 def _cnn(classes: int) -> Any:
-    return _chain(
+    return _sequential(
         conv1=nn.LazyConv2d(20, 5),
         after1=nn.Sequential(_relu(), nn.MaxPool2d(2)),
         conv2=nn.Conv2d(20, 50, 5),
@@ -60,7 +60,7 @@ def _cnn(classes: int) -> Any:
 
 def _alexnet(classes: int) -> Any:
     pool, norm = nn.MaxPool2d(3, 2), nn.LocalResponseNorm(5, alpha=1e-4, beta=0.75, k=1.0)
-    return _chain(
+    return _sequential(
         conv1=nn.LazyConv2d(96, 11, 4),
         after1=nn.Sequential(_relu(), pool, norm),
         conv2=nn.Conv2d(96, 256, 5, padding=2),
@@ -82,7 +82,7 @@ def _alexnet(classes: int) -> Any:
 def _mobilenet(classes: int) -> Any:
     blocks, inputs = [], 32
     for outputs in (64, 128, 128, 256, 256, *[512] * 6, 1024, 1024):
-        block = _chain(
+        block = _sequential(
             depthwise=_conv(inputs, 3, stride=2 if outputs > inputs > 32 else 1, groups=inputs),
             bn1=nn.BatchNorm2d(inputs),
             relu1=_relu(),
@@ -92,7 +92,7 @@ def _mobilenet(classes: int) -> Any:
         )
         blocks.append(block)
         inputs = outputs
-    return _chain(**_conv_norm(1, 32, 3, stride=2), blocks=nn.Sequential(*blocks), **_pooled_head(classes))
+    return _sequential(**_conv_norm(1, 32, 3, stride=2), blocks=nn.Sequential(*blocks), **_pooled_head(classes))
 
 
 class _Residual(nn.Module):  # type: ignore[misc]  # PyTorch is optional, so its types are not read
@@ -130,7 +130,7 @@ def _resnet(depths: Sequence[int], classes: int, bottleneck: bool = False, small
         for place in range(depth):
             blocks.append(_Residual(inputs, 64 << stage, 2 if stage and not place else 1, bottleneck))
             inputs = blocks[-1].outputs
-    return _chain(**modules, **_pooled_head(classes))
+    return _sequential(**modules, **_pooled_head(classes))
 
 
 def _vgg16(classes: int) -> Any:
@@ -141,7 +141,7 @@ def _vgg16(classes: int) -> Any:
         features.append(nn.MaxPool2d(2))
     hidden = [module for _ in range(2) for module in (nn.LazyLinear(4096), _relu(), nn.Dropout(0.5))]
     classifier = nn.Sequential(*hidden, nn.Linear(4096, classes))
-    return _chain(features=features, avgpool=nn.AdaptiveAvgPool2d(7), flatten=nn.Flatten(), classifier=classifier)
+    return _sequential(features=features, avgpool=nn.AdaptiveAvgPool2d(7), flatten=nn.Flatten(), classifier=classifier)
 
 
 class _DenseBlock(nn.ModuleDict):  # type: ignore[misc]
@@ -164,13 +164,13 @@ def _densenet121(classes: int, growth: int = 32) -> Any:
         block = features[f"denseblock{stage}"] = _DenseBlock()
         for number in range(1, depth + 1):
             modules = norm_conv("1", width, 4 * growth, 1) | norm_conv("2", 4 * growth, growth, 3)
-            block[f"denselayer{number}"] = _chain(**modules)
+            block[f"denselayer{number}"] = _sequential(**modules)
             width += growth
         if stage < 4:
-            features[f"transition{stage}"] = _chain(**norm_conv("", width, width // 2, 1), pool=nn.AvgPool2d(2))
+            features[f"transition{stage}"] = _sequential(**norm_conv("", width, width // 2, 1), pool=nn.AvgPool2d(2))
             width //= 2
-    body = _chain(**features, norm5=nn.BatchNorm2d(width), relu5=_relu(), pool5=nn.AdaptiveAvgPool2d(1))
-    return _chain(features=body, flatten=nn.Flatten(), classifier=nn.Linear(width, classes))
+    body = _sequential(**features, norm5=nn.BatchNorm2d(width), relu5=_relu(), pool5=nn.AdaptiveAvgPool2d(1))
+    return _sequential(features=body, flatten=nn.Flatten(), classifier=nn.Linear(width, classes))
 
 
 class _LanguageLSTM(nn.Module):  # type: ignore[misc]

@@ -1,4 +1,4 @@
-"""The program of a contestant's process. It builds the contestant, then calls its methods on request."""
+"""The main program of a worker process. It creates the benchmark, then calls its methods on request."""
 
 import os
 import pickle
@@ -12,7 +12,7 @@ from lionet._host.errors import LionetError
 def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # whatever a library prints must not pass for a reply
-    contestant = None
+    benchmark = None
     while True:
         try:
             name, arguments = pickle.load(sys.stdin.buffer)
@@ -21,10 +21,10 @@ def main() -> None:
         result: Any = None
         problem = None
         try:
-            if contestant is None:
-                contestant = pkgutil.resolve_name(f"lionet._tools.bench.{name}")(**arguments)
+            if benchmark is None:
+                benchmark = pkgutil.resolve_name(f"lionet._tools.bench.{name}")(**arguments)
             else:
-                result = getattr(contestant, name)(**arguments)
+                result = getattr(benchmark, name)(**arguments)
         except LionetError as error:
             problem = f"in {error.layer}: {error.message}" if error.layer else error.message
         pickle.dump((result, problem), replies)

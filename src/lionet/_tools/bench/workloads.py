@@ -1,4 +1,4 @@
-"""What is measured."""
+"""The benchmark's workloads."""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""Any model that gives classes to images, as `lionet predict`, `serve` and `eval` open it."""
+"""Loading an image classifier of any origin, for `lionet predict`, `serve` and `eval`."""

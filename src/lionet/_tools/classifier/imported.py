@@ -1,4 +1,4 @@
-"""An ONNX or a Caffe model as the zoo's are: from any number of images, channels first, to a row of outputs each."""
+"""Adapts an ONNX or Caffe model to the zoo's interface: a batch of any size in NCHW, to (batch, outputs)."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ from lionet.nn._port import Port
 SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 
 _CHANNELS = (1, 3)
-# Nodes of ONNX and layers of Caffe that only move numbers.
+# Nodes of ONNX and layers of Caffe that pass values through unchanged.
 _PASS_THROUGH_OPS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "Dropout", "Concat")
 _SUM_TOLERANCE = 0.01  # probabilities in float16 are that far off
 
@@ -70,7 +70,7 @@ class ImportedClassifier(nn.Layer):
         self.takes_integers = port.dtype is not None and not dtypes.is_float(np.dtype(port.dtype))
 
     def image_shape(self, size: tuple[int, int] | None) -> Shape:
-        """That of the input, with the `size` that was asked for."""
+        """The input's (channels, height, width). `size` overrides the last two."""
         declared = self.sample
         if len(declared) == 3:
             channels, height, width = (declared[2], *declared[:2]) if self.is_channels_last else declared
@@ -83,8 +83,8 @@ class ImportedClassifier(nn.Layer):
         raise DataError(f"{self.file} is no classifier of grey or colour images: its samples have shape {declared}")
 
     def probe(self, samples: Sequence[Array]) -> tuple[int, Outputs]:
-        """The number of outputs, and what they are."""
-        compiled = compile(self)  # its kernels serve again later, which eager ones would not
+        """Run the model on `samples`, to find the number of outputs and whether they are probabilities."""
+        compiled = compile(self)  # these kernels are reused later, unlike eager ones
         with no_grad():
             scores = np.concatenate([compiled(sample[None]).numpy() for sample in samples])
         count = int(scores.shape[1])
@@ -114,13 +114,13 @@ class ImportedClassifier(nn.Layer):
 
 
 def _are_sigmoids(values: Sequence[Any], producers: Mapping[Any, tuple[str, Sequence[Any]]]) -> bool:
-    """`makers` has the kind and the inputs of the node that gives each value. Numbers from 0 to 1 could be logits."""
-    waiting, seen = list(values), set()
-    while waiting:
-        seen.add(value := waiting.pop())
+    """`makers` maps a value to its node's type and inputs. Outputs in [0, 1] prove nothing: logits can be too."""
+    pending, seen = list(values), set()
+    while pending:
+        seen.add(value := pending.pop())
         kind, inputs = producers.get(value, ("", ()))
         if kind in _PASS_THROUGH_OPS:
-            waiting += set(inputs if kind == "Concat" else inputs[:1]) - seen
+            pending += set(inputs if kind == "Concat" else inputs[:1]) - seen
         elif kind != "Sigmoid":
             return False
     return True

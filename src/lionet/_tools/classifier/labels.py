@@ -1,4 +1,4 @@
-"""The names of a model's classes, from a file of the user's."""
+"""Reading class names from a `--labels` file."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _NUMBERED = re.compile(r'"?(?P<key>\d{1,9})(?:\.0)?"?(?: ?(?P<mark>[,;:=]) ?| )(
 
 class ClassNames(NamedTuple):
     names: tuple[str, ...]
-    ids: tuple[str, ...] = ()  # such as WordNet's, by which the folders of a data set may go
+    ids: tuple[str, ...] = ()  # such as WordNet's, which may name the folders of a data set
 
 
 def binary_classes(name: str) -> ClassNames:

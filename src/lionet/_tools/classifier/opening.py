@@ -1,4 +1,4 @@
-"""From a model's name or path, and the flags that go with it, to the model with its classes and its preprocessing."""
+"""Loading a model, with its classes and preprocessing, from its name or path and the command's flags."""
 
 import dataclasses
 import sys
@@ -50,12 +50,12 @@ class Classifier(NamedTuple):
     input_shape: tuple[int, ...] | None
     preprocessing: Compose | None
     columns: tuple[str, ...] = ()  # of the table that it was trained on
-    fixed_batch: int | None = None  # the only number of images that its file takes
+    fixed_batch: int | None = None  # the batch size, if the file's is static
     label: str | None = None  # the column that its run took the labels from
     on_white: bool = False  # as in its card
 
     def logits(self) -> nn.Layer:
-        """The model as one that gives a logit for each class, or a regression's values."""
+        """The model, wrapped to return a logit for each class, or a regression's values."""
         return Logits(self.name, self.model, self.outputs).eval()
 
 
@@ -91,7 +91,7 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
 
 @contextmanager
 def errors_name_model(flags: ModelFlags) -> Iterator[None]:
-    """Add the model's file to the block's errors, since weights meet their layers only at the first call."""
+    """Add the model's file to the block's errors, since lazy layers check their weights only at the first call."""
     try:
         yield
     except LionetError as error:
@@ -134,6 +134,10 @@ def _unknown_preprocessing(path: Path) -> DataError:
     )
 
 
+def _warn_default_scaling(path: Path, scaling: str) -> None:
+    print(f"{path.name} gets {scaling}; see --scale, --mean, --std and --bgr", file=sys.stderr)
+
+
 def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
     if flags.weights is not None and has_card(path := models.model_file(flags.weights)):
         return _from_run(path, flags.model, flags.pixels, device)
@@ -146,10 +150,10 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
             classes = tuple(zoo.imagenet_classes())
         except (DataError, MissingExtraError) as error:
             print(f"classes go by their numbers, unless --labels names them: {error.message}", file=sys.stderr)
-    usual = entry.pretrained.pixels
+    pixel_format = entry.pretrained.pixels
     if flags.weights is not None and not flags.pixels.scales:
-        print(f"{flags.weights.name} gets {usual.in_words()}; see --scale, --mean, --std and --bgr", file=sys.stderr)
-    shape = (usual.channels, entry.image_size, entry.image_size)
+        _warn_default_scaling(flags.weights, pixel_format.describe())
+    shape = (pixel_format.channels, entry.image_size, entry.image_size)
     return Classifier(name, model, Outputs("softmax"), ClassNames(classes), shape, zoo.preprocessing(name))
 
 
@@ -163,8 +167,7 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
         raise _unknown_preprocessing(path)
     shape = model.image_shape(flags.pixels.image_size)
     if not flags.pixels.scales:
-        colours = "grey" if shape[0] == 1 else "RGB"
-        print(f"{path.name} gets {colours} pixels from 0 to 255; see --scale, --mean, --std and --bgr", file=sys.stderr)
+        _warn_default_scaling(path, f"{'grey' if shape[0] == 1 else 'RGB'} pixels from 0 to 255")
     steps = pixels.for_any_image(pixels.unscaled(), shape, dataclasses.replace(flags.pixels, ten_crop=False))
     noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
     samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
@@ -177,7 +180,7 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
 
 
 def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classifier:
-    """With steps that take an image of any size. A model of other inputs stays as it is, unless that is `required`."""
+    """Add preprocessing for images of any size. Other models are returned unchanged, or rejected if `required`."""
     if found.input_shape is None or len(found.input_shape) != 3 or found.input_shape[0] not in (1, 3):
         if not required:
             return found

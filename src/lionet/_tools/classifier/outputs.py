@@ -1,4 +1,4 @@
-"""What a model's outputs are, and how they become logits."""
+"""A model's output activation, and converting its outputs to logits."""
 
 import contextlib
 import dataclasses

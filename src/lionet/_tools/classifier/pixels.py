@@ -1,4 +1,4 @@
-"""How an image becomes a model's input: by the model's own steps, or by the flags that replace them."""
+"""Preprocessing for inference: the model's own transforms, and the flags that override them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class PixelFlags:
 
 
 def scaling_steps(steps: Sequence[Transform]) -> list[Transform]:
-    """Those that change the pixels' values, and not where they are."""
+    """The steps that change pixel values, as opposed to resizing and cropping."""
     return [step for step in steps if isinstance(step, ColorMode | Scaling)]
 
 
@@ -48,7 +48,7 @@ def geometric_steps(steps: Sequence[Transform]) -> list[Transform]:
 
 
 def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compose:
-    """Steps that bring an image of any size to `shape`. The flags replace the model's `own` shaping or scaling."""
+    """A transform from an image of any size to `shape`. The flags override the model's `own` geometry or scaling."""
     channels, size = shape[0], shape[1:]
     steps = _overridden(list(own._steps if own else ()), shape, flags)
     if not scaling_steps(steps):
@@ -56,14 +56,14 @@ def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compo
     if not has(steps, Resize):
         steps = _resizing_for(steps, size) + steps
     if not has(steps, ColorMode):
-        place = next(place for place, step in enumerate(steps) if isinstance(step, Scaling))
-        steps.insert(place, ColorMode("L" if channels == 1 else "RGB"))
+        index = next(index for index, step in enumerate(steps) if isinstance(step, Scaling))
+        steps.insert(index, ColorMode("L" if channels == 1 else "RGB"))
     if flags.ten_crop and not has(steps, TenCrop):
-        crops = [(place, step.size) for place, step in enumerate(steps) if isinstance(step, CenterCrop)]
+        crops = [(index, step.size) for index, step in enumerate(steps) if isinstance(step, CenterCrop)]
         if not crops:
             raise ArgumentError("this model sees the whole image, so --ten-crop needs --resize")
-        place, crop = crops[-1]  # an earlier one is a pack's
-        steps[place] = TenCrop(crop)
+        index, crop = crops[-1]  # an earlier one is a pack's
+        steps[index] = TenCrop(crop)
     return Compose(*steps, Resize(size))  # which most images have by then
 
 
@@ -74,12 +74,12 @@ def has(steps: Sequence[Transform], *kinds: type[Transform]) -> bool:
 def split_at_last_resize(steps: Sequence[Transform]) -> tuple[list[Transform], list[Transform]]:
     """The steps that give an image its proportions, such as a pack's, and those that give it the model's size."""
     geometric = geometric_steps(steps)
-    place = max((place for place, step in enumerate(geometric) if isinstance(step, Resize)), default=0)
-    return geometric[:place], geometric[place:]
+    index = max((index for index, step in enumerate(geometric) if isinstance(step, Resize)), default=0)
+    return geometric[:index], geometric[index:]
 
 
 def _overridden(steps: list[Transform], shape: Shape, flags: PixelFlags) -> list[Transform]:
-    """A model's own steps, with what the flags put in their place."""
+    """Apply the flags' overrides to a model's own steps."""
     channels, size = shape[0], shape[1:]
     scaling = _from_flags(flags, channels) if flags.scales else scaling_steps(steps)
     first, sizing = split_at_last_resize(steps)
@@ -97,7 +97,7 @@ def _overridden(steps: list[Transform], shape: Shape, flags: PixelFlags) -> list
 
 
 def _resizing_for(steps: Sequence[Transform], size: tuple[int, int]) -> list[Transform]:
-    """What to begin with, where the steps were made for images of one size."""
+    """The resize to prepend to steps that were made for images of one size."""
     crops = has(steps, CenterCrop, TenCrop)
     for step in steps:
         if isinstance(step, SubtractMean):
@@ -151,7 +151,7 @@ def _read_mean(path: Path, channels: int) -> Array:
 
 
 def _read_npy(path: Path) -> Array:
-    """Through a map, which cannot be larger than the file, whatever its header says."""
+    """Memory-mapped, so that a forged header cannot cause an allocation larger than the file."""
     try:
         stored = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call]
         return np.asarray(stored).astype(np.float32, casting="same_kind")

@@ -22,7 +22,7 @@ class Prediction(TypedDict):
 
 
 class Predictor:
-    """Any thread may use it. Images go one at a time and at one size, so the model is compiled once, at the start."""
+    """Thread-safe. Images are run one at a time and at one size, so the model is compiled once, at the start."""
 
     def __init__(self, classifier: Classifier) -> None:
         model = classifier.logits()
@@ -36,14 +36,14 @@ class Predictor:
         self._activation = classifier.outputs.activation
         self._steps, self._on_white = classifier.preprocessing or Compose(), classifier.on_white
         self._logits = compile(logits)
-        trial = self._prepared(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
-        shape = self._logits(trial).shape
+        warm_up = self._prepared(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
+        shape = self._logits(warm_up).shape
         if shape != (len(self.classes),):
             raise DataError(f"{self.name} has {len(self.classes):,} classes, but gives shape {shape} for an image")
-        self.predict(trial, 1)  # so that weights which are not finite stop a server before it starts
+        self.predict(warm_up, 1)  # so that weights which are not finite stop a server before it starts
 
     def prepare(self, data: bytes, name: str) -> Array:
-        """The model's input for an image file. What is wrong with that is a `DataError`, which calls it `name`."""
+        """Decode and preprocess an image file. A bad image raises a `DataError` that calls it `name`."""
         try:
             return self._prepared(decode_image(data, name, self._on_white))
         except ShapeError as error:

@@ -1,4 +1,4 @@
-"""Filling the folder of a pack so that, whenever it is stopped, it holds a whole pack or is refused by readers."""
+"""Writing a pack's folder atomically: after a crash it holds a complete pack, or readers reject it."""
 
 import contextlib
 import os
@@ -17,7 +17,7 @@ from lionet.data._layouts.packing import is_pack_file
 
 @contextlib.contextmanager
 def staging(out: Path, overwrite: bool) -> Iterator[Path]:
-    """Give an empty folder, whose files take the place of the pack in `out` if the block succeeds."""
+    """Yield an empty staging folder, whose files replace the pack in `out` if the block succeeds."""
     work = out / WORK_FOLDER
     with file_errors("write to", out):
         if out.exists() and not out.is_dir():

@@ -43,7 +43,7 @@ class Connection(H11Protocol):
         return self.cycle is not None and not self.cycle.response_complete and not self.flow.write_paused
 
     def _evict_oldest(self) -> None:
-        """Drop the connection that has kept the server waiting longest, so that a new client is always heard."""
+        """Drop the connection that has kept the server waiting longest, so that a new client is always accepted."""
         waited_for = (
             each
             for each in self.connections

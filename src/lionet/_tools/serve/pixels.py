@@ -15,7 +15,7 @@ _RESIZED_PIXELS = 512 * 512  # takes the memory of a square image that is resize
 
 
 def pixel_cost(upload: Upload) -> int:
-    """What it takes of the budget: for decoding, and for resizing, which makes a thin image very long."""
+    """An upload's share of the budget: for decoding, and for resizing, which makes a thin image very long."""
     height, width, cost = read_extent(upload.data, upload.name)
     if cost > MAX_PIXELS:
         counted = "" if cost == height * width else f", and this one takes the memory of {cost:,}"
@@ -32,7 +32,7 @@ class PixelBudget:
 
     @asynccontextmanager
     async def reserve(self, pixels: int) -> AsyncIterator[None]:
-        """Waits until they are free. An image that fits passes those that do not."""
+        """Wait until `pixels` are free. An image that fits overtakes those that do not."""
         while pixels > self._free:
             self._released = self._released or anyio.Event()
             await self._released.wait()

@@ -74,7 +74,7 @@ class _Service:
 
 
 async def _on_thread(read: Callable[..., T], *arguments: object) -> T:
-    """What is wrong with an image is the client's fault."""
+    """Run `read` on a worker thread. A bad image is a client error (400)."""
 
     def run() -> T:
         try:
@@ -94,9 +94,8 @@ def create_app(predictor: Predictor, *, top: int, max_upload: int) -> ASGIApp:
         Route("/health", service.health),
         *(Route(path, _file(*file)) for path, file in _PAGE.items()),
     ]
-    return lingering_close(
-        Starlette(routes=routes, exception_handlers={HTTPException: _error_response, LionetError: _error_response})
-    )
+    handlers = dict.fromkeys((HTTPException, LionetError), _error_response)
+    return lingering_close(Starlette(routes=routes, exception_handlers=handlers))
 
 
 def _file(name: str, kind: str) -> Callable[[Request], Awaitable[Response]]:

@@ -1,4 +1,4 @@
-"""Taking an image out of a request, within limits on its size, on the wait for it, and on all uploads together."""
+"""Reading an image from a request, with limits on its size, its duration, and the memory of all uploads together."""
 
 import base64
 import io
@@ -82,7 +82,7 @@ class Uploads:
         raise HTTPException(HTTPStatus.REQUEST_TIMEOUT, "the upload is too slow", {"Connection": "close"})
 
     def _hold(self, transfer: _Transfer, size: int) -> None:
-        """Where room is short, the oldest unfinished uploads give way, so that slow ones cannot keep others out."""
+        """When the buffer is full, evict the oldest unfinished uploads, so that slow clients cannot starve others."""
         self._check(transfer.held + size)
         transfer.held += size
         transfer.scope.deadline += size / _BYTES_A_SECOND
@@ -155,7 +155,7 @@ async def _from_form(request: Request) -> Upload:
 
 
 def _from_json(body: bytes) -> bytes:
-    if sum(map(body.count, b",[{")) > _MAX_JSON_VALUES:  # parsed, they take many times the room
+    if sum(map(body.count, b",[{")) > _MAX_JSON_VALUES:  # parsed, they take many times the memory
         raise _bad_request(f"JSON may have {_MAX_JSON_VALUES:,} values, and the image is one of them, as base64")
     try:
         text = json.loads(body)[FIELD].rpartition(",")[2]  # a data URL has its type before the comma

@@ -1,4 +1,4 @@
-"""`lionet train`: a model on a data set, both by name."""
+"""`lionet train`: resolves the model, the data and the preprocessing, and runs the training loop."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ _MAX_LISTED = 100  # classes
 
 @dataclasses.dataclass(frozen=True)
 class TrainRequest:
-    """What the command is given beyond the options of `fit`. What is None takes its usual value."""
+    """The command's arguments beyond the options of `fit`. None means the default."""
 
     model: str | None
     source: str  # a set's name or a path
@@ -63,7 +63,7 @@ class TrainRequest:
         if self.freeze and not self.fine_tunes:
             raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
         if self.recipe and self.fine_tunes:
-            raise ArgumentError("SINGA's recipe has start values of its own, so it takes no --pretrained or --weights")
+            raise ArgumentError("SINGA's recipe has its own initialisation, so it takes no --pretrained or --weights")
         if self.recipe and self.augment not in (None, AugmentLevel.FLIP):
             raise ArgumentError(
                 "SINGA's recipe has crops and flips of its own, so it takes no other level of --augment"
@@ -91,10 +91,8 @@ def train(request: TrainRequest, options: Options) -> None:
         classes = None if saved and not saved.get("keeps_head") else training.classes
         tuning = FineTuning(name, request.weights, request.freeze, classes) if request.fine_tunes else None
     if request.recipe:
-        entry, prepared = (
-            entry._replace(initialize=initializers.singa_alexnet),
-            preprocessing.singa(training, request.image_size),
-        )
+        entry = entry._replace(initialize=initializers.singa_alexnet)
+        prepared = preprocessing.singa(training, request.image_size)
     elif tuning is not None:
         entry, prepared = tuning.entry, tuning.prepare(training, request.image_size, augment)
     else:
@@ -108,7 +106,7 @@ def train(request: TrainRequest, options: Options) -> None:
     random.seed(request.seed)
     model = entry.make(training.num_classes).to(device)
     batches, test_batches = _loaders(request, training, test, prepared)
-    _print_summary(f"{name} on {request.source}", training, test, prepared, options)
+    _print_summary(f"{name} on {request.source}", training, test, prepared.description, options)
     _print_classes(training.classes, counts, tuning)
     card = _card(name, model, training, prepared, request.label)
     _initialize(name, model, entry, shape)
@@ -132,7 +130,7 @@ def train(request: TrainRequest, options: Options) -> None:
 
 
 def _with_singa_defaults(request: TrainRequest, options: Options) -> tuple[TrainRequest, Options]:
-    """SINGA's rate and decay are AlexNet's usual ones for SGD."""
+    """SINGA's rate and decay are AlexNet's defaults for SGD."""
     optimizer, schedule = options.optimizer or "sgd", options.schedule or "singa"
     return (
         dataclasses.replace(request, model="alexnet", batch_size=request.batch_size or _SINGA_BATCH_SIZE),
@@ -154,7 +152,7 @@ def _with_test(request: TrainRequest, training: Labelled, on_white: bool) -> tup
 
 
 def _count_classes(request: TrainRequest, training: Labelled) -> list[int]:
-    """The samples of each class. With only one class any model would be right every time."""
+    """Count the samples of each class. A single class is rejected, since any model would score 100%."""
     labels = training.labels if isinstance(training, Table) else list(map(training.label, range(len(training))))
     counts: list[int] = np.bincount(labels, minlength=training.num_classes).tolist()
     if max(counts) == len(training):
@@ -177,11 +175,9 @@ def _loaders(
     return batches, data.Loader(test, size, seed=0, transform=prepared.test, threads=threads, skip_damaged=skips)
 
 
-def _print_summary(
-    job: str, training: Labelled, test: Labelled | None, prepared: Preprocessing, options: Options
-) -> None:
+def _print_summary(job: str, training: Labelled, test: Labelled | None, steps: str, options: Options) -> None:
     tested, ranks = "none" if test is None else f"{len(test):,}", distributed.world().size
-    parts = [f"{len(training):,} images, and {tested} to test on", prepared.in_words, ranks > 1 and f"on {ranks} ranks"]
+    parts = [f"{len(training):,} images, and {tested} to test on", steps, ranks > 1 and f"on {ranks} ranks"]
     print(f"training {job}: {'; '.join(part for part in parts if part)}", flush=True)
     if options.out is None:
         print("the model will not be saved; --out DIR keeps it", flush=True)

@@ -17,7 +17,7 @@ _WORDNET_ID = re.compile(r"n\d{8}")
 
 
 class AugmentLevel(enum.IntEnum):
-    """Each changes more than the one before. Above SHIFT, a class that is a size, a shape or a direction is lost."""
+    """In increasing strength. Levels above SHIFT destroy classes that depend on size, shape or direction."""
 
     NONE = enum.auto()
     SHIFT = enum.auto()
@@ -26,7 +26,7 @@ class AugmentLevel(enum.IntEnum):
 
 
 def is_recognised(dataset: Labelled) -> bool:
-    """Whether it is CIFAR or a part of ImageNet, whose classes are known to survive crops and flips."""
+    """Whether it is CIFAR or a part of ImageNet, whose classes are known to be invariant to crops and flips."""
     classes = dataset.classes
     return isinstance(dataset, CifarImages) or set(classes) == _CIFAR_10 or all(map(_WORDNET_ID.fullmatch, classes))
 
@@ -42,7 +42,7 @@ class Geometry(NamedTuple):
         flips = [RandomFlip()] if level >= AugmentLevel.FLIP else []
         return [*(self._whole(level) if self.before_crop is None else self._cropped(self.before_crop, level)), *flips]
 
-    def in_words(self, level: AugmentLevel) -> str:
+    def describe(self, level: AugmentLevel) -> str:
         part = "pixels" if self.before_crop is None else "crops"
         changes = {
             AugmentLevel.NONE: "no augmentation",
@@ -63,5 +63,5 @@ class Geometry(NamedTuple):
         if level == AugmentLevel.NONE:
             return [Resize(before_crop), CenterCrop(self.size)]
         margin = 2 * int(min(self.size) * _SHIFT_FRACTION)
-        height, width = (min(side + margin, most) for side, most in zip(self.size, as_size(before_crop), strict=True))
+        height, width = (min(side + margin, limit) for side, limit in zip(self.size, as_size(before_crop), strict=True))
         return [Resize(before_crop), CenterCrop((height, width)), RandomCrop(self.size)]

@@ -1,4 +1,4 @@
-"""`lionet train --pretrained`: a zoo model's trained weights, under a new head unless the classes are a run's."""
+"""Fine-tuning in `lionet train`: a pretrained backbone with a new head, or with a run's head for the same classes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,7 +23,7 @@ from lionet.optim._habits import Habits
 
 _FULL_MODEL = Habits(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
 _HEAD_ONLY = Habits(rate_factor=10 / 3)
-_HEAD_LR_MULT = 30.0  # times that of the layers which have been trained already
+_HEAD_LR_MULT = 30.0  # relative to the learning rate of the backbone
 
 
 class FineTuning:
@@ -46,7 +46,7 @@ class FineTuning:
         head = {} if rows is None else {key: value[np.array(rows)] for key, value in weights.head.items()}
         self._weights = weights._replace(head=head)
         self.entry = look_up(name)._replace(make=self._make, initialize=self._initialize_head)
-        self.checksum = checksum_of(value.numpy() for _, value in sorted((weights.body | head).items()))
+        self.checksum = checksum_of(value.numpy() for _, value in sorted((weights.backbone | head).items()))
 
     def prepare(self, dataset: Labelled, image_size: int | None, augment: AugmentPolicy) -> Preprocessing:
         """Give images the size and the scaling that the weights were trained on."""
@@ -67,7 +67,7 @@ class FineTuning:
 
     def _make(self, num_classes: int) -> nn.Layer:
         model = with_weights(self._name, self._weights, num_classes)
-        self._weights = self._weights._replace(body={})  # or this copy would stay for the whole run
+        self._weights = self._weights._replace(backbone={})  # or this copy would stay for the whole run
         vars(model).update(_habits=_HEAD_ONLY if self._freeze else _FULL_MODEL)
         if self._freeze:
             layers = model.sublayers()
@@ -79,7 +79,7 @@ class FineTuning:
         return model
 
     def _initialize_head(self, model: nn.Layer, head: str) -> None:
-        """A new one starts from zeros, so that it sends no noise into the trained layers."""
+        """A new head is initialised to zero, so that it sends no noisy gradients into the backbone."""
         if self.keeps_head:
             return
         for name, parameter in model.parameters().items():

@@ -1,4 +1,4 @@
-"""How `lionet train` prepares images, by rules on what the training images are like."""
+"""How `lionet train` chooses its preprocessing, from statistics of the training images."""
 
 import contextlib
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ _SINGA_SIDE, _SINGA_CROP = 256, 227
 class Preprocessing(NamedTuple):
     train: Compose | None
     test: Compose | None
-    in_words: str
+    description: str
 
 
 class _ImageStatistics(NamedTuple):
@@ -53,16 +53,15 @@ class AugmentPolicy(NamedTuple):
     """What decides the level of augmentation."""
 
     requested: AugmentLevel | None = None
-    is_recognised: bool = False  # as a set whose classes survive crops and flips
+    is_recognised: bool = False  # as a set whose classes are invariant to crops and flips
 
     def level(self, *, shifts_help: bool = True) -> AugmentLevel:
-        return self.requested or (
-            AugmentLevel.FLIP if self.is_recognised else AugmentLevel.SHIFT if shifts_help else AugmentLevel.NONE
-        )
+        default = AugmentLevel.SHIFT if shifts_help else AugmentLevel.NONE
+        return self.requested or (AugmentLevel.FLIP if self.is_recognised else default)
 
 
 def choose(dataset: Labelled, model_size: int, image_size: int | None, augment: AugmentPolicy) -> Preprocessing:
-    """For a model that starts from nothing. Photos get `model_size`, unless there is an `image_size`."""
+    """For training from scratch. Photos get `model_size`, unless there is an `image_size`."""
     if not isinstance(dataset, ImageDataset):
         if image_size is not None or augment.requested not in (None, AugmentLevel.NONE):
             flag = "--augment" if image_size is None else "--image-size"
@@ -83,7 +82,7 @@ def choose(dataset: Labelled, model_size: int, image_size: int | None, augment: 
 def for_pretrained(
     dataset: ImageDataset, scaling: Sequence[Transform], side: int, crop_ratio: float, augment: AugmentPolicy
 ) -> Preprocessing:
-    """Whatever the images are like, they get the size and the `scaling` that weights have been trained on."""
+    """For fine-tuning: all images get the size and the `scaling` that the weights were trained with."""
     if _statistics(dataset).small_size is None:
         return _pipelines(Geometry((side, side), int(side / crop_ratio)), augment.level(), scaling)
     return _pipelines(Geometry((side, side)), augment.level(shifts_help=False), scaling)
@@ -92,7 +91,7 @@ def for_pretrained(
 def as_in_run(
     dataset: ImageDataset, steps: Sequence[Transform], size: tuple[int, int], augment: AugmentPolicy
 ) -> Preprocessing:
-    """The test's steps are the `steps` of an earlier run's card, so its last layer gets what it was trained on."""
+    """Reuse the `steps` of an earlier run's card for the test, so its head sees the input that it was trained on."""
     first, sizing = split_at_last_resize(steps)
     if resizing_of(dataset):  # the present pack's have taken their place
         first = []
@@ -110,11 +109,11 @@ def _pipelines(
     geometry: Geometry, level: AugmentLevel, scaling: Sequence[Transform], first: Sequence[Transform] = ()
 ) -> Preprocessing:
     train, test = ([*first, *geometry.steps(each), *scaling] for each in (level, AugmentLevel.NONE))
-    return Preprocessing(Compose(*train) if train else None, Compose(*test) if test else None, geometry.in_words(level))
+    return Preprocessing(Compose(*train) if train else None, Compose(*test) if test else None, geometry.describe(level))
 
 
 def singa(dataset: Labelled, image_size: int | None) -> Preprocessing:
-    """Pixels from 0 to 255 less the mean image, which is what SINGA's start values are made for."""
+    """Pixels from 0 to 255 less the mean image, which is what SINGA's initialisation assumes."""
     if not isinstance(dataset, ImageDataset):
         raise DataError("SINGA's recipe needs images, but the data set holds rows of numbers")
     crop = image_size or _SINGA_CROP

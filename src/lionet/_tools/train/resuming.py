@@ -1,4 +1,4 @@
-"""What `lionet train --resume` takes from the run, and does not work out again: defaults change between releases."""
+"""Settings that `lionet train --resume` restores and does not derive again, as defaults change between releases."""
 
 import contextlib
 from pathlib import Path
@@ -21,7 +21,7 @@ from lionet.data._transforms.steps import Transform
 
 
 def saved_settings(options: Options) -> dict[str, Any]:
-    """Those of the checkpoint that the run goes on from, or none. Other ranks need not see rank 0's folder."""
+    """The settings of the checkpoint to resume, or none. Rank 0 broadcasts them, as others may not see its folder."""
     if not options.resume or options.out is None:
         return {}
     found = _newest_settings(Path(options.out).expanduser()) if process_group().rank == 0 else {}
@@ -36,7 +36,7 @@ def _newest_settings(folder: Path) -> dict[str, Any]:
 
 
 def saved_preprocessing(settings: dict[str, Any], chosen: Preprocessing, dataset: Labelled) -> Preprocessing:
-    """The run's, unless that `chosen` for the present flags gives another shape, which resuming then refuses."""
+    """The run's preprocessing, unless the one `chosen` by the flags has another shape, which resuming rejects."""
     config, arrays = stored_form(chosen.train)
     if settings.get("train_transform", config) == config:
         return chosen

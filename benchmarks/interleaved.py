@@ -1,4 +1,4 @@
-"""Timing Lionet and PyTorch by turns in one process."""
+"""Interleaved timing of Lionet and PyTorch in one process."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def keep_freed_memory():
 
 
 def _seconds(step):
-    time.sleep(0.03)  # until the other side's threads have stopped spinning
+    time.sleep(0.03)  # until the other framework's threads have stopped spinning
     step()
     start = time.perf_counter()
     step()
