@@ -18,6 +18,13 @@ from lionet._host.errors import DTypeError, GradientError, ShapeError
 _Key = TypeVar("_Key")
 
 
+class ChecksLoss:
+    """The result of a layer's `parameters()`, which knows whether it has all the parameters that a loss uses."""
+
+    def check_loss(self, loss: Tensor) -> None:
+        raise NotImplementedError
+
+
 @overload
 def grad(loss: Tensor, tensors: Tensor, *, create_graph: bool = False) -> Tensor: ...
 @overload
@@ -34,8 +41,8 @@ def grad(loss: Tensor, tensors: Any, *, create_graph: bool = False) -> Any:
         return grad(loss, [tensors], create_graph=create_graph)[0]
     if not isinstance(tensors, Iterable):
         raise DTypeError(f"grad needs a tensor, a list or a dict, as in net.parameters(); got {type(tensors).__name__}")
-    if check := getattr(tensors, "_check_loss", None):  # a layer's parameters() know whether they are all that it uses
-        check(loss)
+    if isinstance(tensors, ChecksLoss):
+        tensors.check_loss(loss)
     named = dict(tensors) if isinstance(tensors, Mapping) else dict(enumerate(tensors))
     for name, tensor in named.items():
         if not isinstance(tensor, Tensor):

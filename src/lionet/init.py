@@ -7,9 +7,9 @@ import math
 from typing import TypeVar
 
 from lionet import random
+from lionet._checks import as_choice, as_non_negative, as_real
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DTypeError, ShapeError
-from lionet.nn._checks import as_choice, as_non_negative, as_real
 
 __all__ = [
     "constant",

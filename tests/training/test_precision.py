@@ -3,7 +3,7 @@ import pytest
 
 import lionet as ln
 from lionet import losses, nn, optim
-from lionet.optim import _scaling
+from lionet._optim import loss_scaling
 
 pytestmark = pytest.mark.filterwarnings("error::lionet.RecompileWarning")
 
@@ -54,10 +54,10 @@ def test_scaling_keeps_a_gradient_that_float16_would_lose():
 
 
 def test_an_overflow_skips_the_step_within_one_graph(device, monkeypatch, capsys):
-    monkeypatch.setattr(_scaling, "GROWTH_INTERVAL", 2)
+    monkeypatch.setattr(loss_scaling, "GROWTH_INTERVAL", 2)
     monkeypatch.setenv("LIONET_DEBUG", "recapture")
     weight = nn.Parameter(ln.ones(3))
-    adam, scaler = optim.Adam(weight), _scaling.LossScaler()
+    adam, scaler = optim.Adam(weight), loss_scaling.LossScaler()
 
     @ln.compile
     def step(x):

@@ -5,8 +5,8 @@ import pytest
 
 import lionet as ln
 from lionet import losses, nn, optim, zoo
+from lionet._layers.members import members
 from lionet._zoo.registry import look_up
-from lionet.nn._members import members
 
 # Published counts: torchvision's, timm's (ResNet-200, the pre-activation kinds, Inception without auxiliary heads,
 # Xception), Caffe's (LeNet, GoogLeNet, cifar10_full) and MobileNet V1's at width 1. The rest are summed by hand.

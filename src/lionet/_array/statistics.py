@@ -143,12 +143,12 @@ def argmin(x: TensorLike, axis: int | None = None, *, keepdims: bool = False) ->
 
 def _arg_extreme(op: type[Reduce], x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     axes = as_axes(axis if axis is None else as_integer(axis, "an axis"), x.ndim)
-    result = _place_of_extreme(x.detach(), op=op, axes=axes)
+    result = arg_extreme(x.detach(), op=op, axes=axes)
     return result if keepdims else squeeze(result, axes)
 
 
 @fused
-def _place_of_extreme(x: Tensor, *, op: type[Reduce], axes: tuple[int, ...]) -> Tensor:
+def arg_extreme(x: Tensor, *, op: type[Reduce], axes: tuple[int, ...]) -> Tensor:
     places = positions(tuple(length if each in axes else 1 for each, length in enumerate(x.shape)), x.device)
     is_extreme = (x == _reduce(op, x, axes, keepdims=True)) | isnan(x)
     return min(where(is_extreme, places, places.size), axes, keepdims=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lionet import nn
-from lionet.nn._members import members
+from lionet._layers.members import members
 
 _LAYER = re.compile(r"(\w+)\((.*)\)")
 

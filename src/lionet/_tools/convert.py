@@ -15,12 +15,13 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.device import get_device
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
+from lionet._layers.members import pending_of
+from lionet._layers.ports import Port
 from lionet._tools import models
 from lionet._tools.classifier.opening import ModelFlags, open_classifier
 from lionet._tools.classifier.outputs import upgraded
 from lionet._training.checkpoint import read_model
 from lionet.data import transforms
-from lionet.nn._port import Port
 
 _BATCH, _LENGTH = 1, 64  # of the example input, for dynamic axes
 
@@ -79,7 +80,7 @@ def _open(request: ConvertRequest, path: Path) -> SourceModel:
 
         files = find_pair(path) if request.weights is None else (path, request.weights)
         net = caffe.load(*files, outputs=request.outputs or None)
-        return SourceModel(net, {}, _declared(net.inputs) if net._pending is None else ())
+        return SourceModel(net, {}, _declared(net.inputs) if pending_of(net) is None else ())
     if suffix == ".onnx":
         from lionet import onnx
 

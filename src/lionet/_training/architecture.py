@@ -15,7 +15,7 @@ import numpy as np
 from lionet import nn, optim
 from lionet._checkpoint.layer_settings import differences
 from lionet._host.errors import ArgumentError, is_own_file
-from lionet.nn._members import joined, members, named_parameters
+from lionet._layers.members import attributes_of, joined, lazy_names, members, named_parameters, pending_of
 
 Entries: TypeAlias = Iterator[tuple[str, str]]
 
@@ -75,21 +75,21 @@ def _layer_entries(layer: nn.Layer, path: str, is_fresh: bool) -> Entries:
     """Unless the layer `is_fresh`, attributes of the user's may stem from the last batch, and are left out."""
     label = f"layer {path}" if path else "the model"
     yield f"the mode of {label}", "train" if layer.training else "eval"
-    if layer._pending:
-        state = "frozen" if layer._pending.frozen else "trainable"
-        yield from ((joined(path, name), state) for name in layer._lazy_names() or ())
+    if pending := pending_of(layer):
+        state = "frozen" if pending.frozen else "trainable"
+        yield from ((joined(path, name), state) for name in lazy_names(layer))
     module = type(layer).__module__
     is_built_in = module.startswith("lionet.nn.")
     if module.startswith("lionet.") and not is_built_in:
         return  # a part of a zoo model, say, which a later release may build differently
     yield f"the kind of {label}", type(layer).__name__
-    attributes = {name: item for name, item in layer._attributes() if name not in _NO_SETTINGS and name[:1] != "_"}
+    attributes = {name: item for name, item in attributes_of(layer) if name not in _NO_SETTINGS and name[:1] != "_"}
     leaves = {name: leaf for key, item in attributes.items() for name, leaf in _leaves(item, joined(path, key))}
-    if not layer._pending:
+    if not pending:
         parts = sorted(name for name, leaf in leaves.items() if callable(leaf))
         yield f"the list of parts of {label}", f"[{', '.join(parts)}]"
     for name, leaf in leaves.items():
-        awaits_value = layer._pending and leaf is None
+        awaits_value = pending and leaf is None
         if (is_built_in or is_fresh) and not awaits_value:
             yield from _setting_entries(leaf, name)
 

@@ -10,10 +10,10 @@ from lionet._array import streams
 from lionet._distributed.job import joined_group
 from lionet._distributed.sharding import with_current_batch
 from lionet._host.errors import ArgumentError
+from lionet._layers.members import members
+from lionet._layers.modes import is_batch_norm
 from lionet._training.scoring import as_pair, count_samples
 from lionet.data import Loader
-from lionet.nn._members import members
-from lionet.nn._norms import _BatchNorm
 
 
 class TrainingBatches:
@@ -26,7 +26,7 @@ class TrainingBatches:
         self._is_alone = joined_group() is None
         leaves_one = len(loader.dataset) % loader.batch_size == 1 and not loader.drop_last
         self._ends_in_one = leaves_one and len(loader) > 1 and (self._is_alone or loader.shard)
-        self._has_batch_norm = any(isinstance(layer, _BatchNorm) and layer.training for _, layer in members(model))
+        self._has_batch_norm = any(is_batch_norm(layer) and layer.training for _, layer in members(model))
         self._has_failed_on_one = False
         self.steps = len(loader) - (self._ends_in_one and self._has_batch_norm)  # in an epoch
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lionet import nn, optim
 from lionet._host.errors import ArgumentError
-from lionet.optim._habits import Habits, habits_of
+from lionet._optim.hyperparameters import TrainingDefaults, training_defaults_of
 
 EPOCHS = 10
 BATCH_SIZE = 64
@@ -24,7 +24,7 @@ class OptimizerKind(NamedTuple):
 OPTIMIZERS = {
     "adam": OptimizerKind(optim.Adam, 3e-3),
     "adamw": OptimizerKind(optim.AdamW, 3e-3, 0.01),
-    "sgd": OptimizerKind(partial(optim.SGD, momentum=0.9), Habits().sgd_rate),
+    "sgd": OptimizerKind(partial(optim.SGD, momentum=0.9), TrainingDefaults().sgd_rate),
     "adamax": OptimizerKind(optim.Adamax, 5e-3),
     "adagrad": OptimizerKind(optim.AdaGrad, 0.02),
     "rmsprop": OptimizerKind(optim.RMSProp, 1e-3),
@@ -65,15 +65,15 @@ def choose(
     model: nn.Layer, optimizer: str | None, lr: float | None, schedule: str | None, weight_decay: float | None
 ) -> Recipe:
     """Settings that are None take the values that are usual for the model and the optimiser."""
-    habits = habits_of(model)
-    optimizer = habits.optimizer if optimizer is None else optimizer
+    defaults = training_defaults_of(model)
+    optimizer = defaults.optimizer if optimizer is None else optimizer
     schedule = SCHEDULE if schedule is None else schedule
     for kind, chosen, known in (("optimiser", optimizer, OPTIMIZERS), ("schedule", schedule, SCHEDULES)):
         if not isinstance(chosen, str) or chosen not in known:
             raise ArgumentError(f"there is no {kind} {chosen!r}; choose from {', '.join(known)}")
     if optimizer == "sgd":
-        rate, decay = habits.sgd_rate, habits.sgd_decay
+        rate, decay = defaults.sgd_rate, defaults.sgd_decay
     else:
         usual = OPTIMIZERS[optimizer]
-        rate, decay = round(usual.usual_rate * habits.rate_factor, 12), usual.usual_decay
+        rate, decay = round(usual.usual_rate * defaults.rate_factor, 12), usual.usual_decay
     return Recipe(optimizer, rate if lr is None else lr, schedule, decay if weight_decay is None else weight_decay)

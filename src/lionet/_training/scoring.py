@@ -15,11 +15,11 @@ from lionet._engine.core.batch import batch_of
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
+from lionet._layers.arguments import holds_float64, with_tensors
+from lionet._layers.labels import LabelledLoss, label_ranks, observing_losses
+from lionet._layers.modes import in_eval_mode
 from lionet._training.progress import Outcome, Tally
 from lionet.data import Loader
-from lionet.nn._arguments import holds_float64, with_tensors
-from lionet.nn._labels import LabelledLoss, label_ranks, observing_losses
-from lionet.nn._modes import in_eval_mode
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 

@@ -13,6 +13,7 @@ from lionet._array.creation import asarray
 from lionet._array.elementwise import isnan, where
 from lionet._array.operands import cast
 from lionet._autograd import no_grad
+from lionet._checks import as_choice
 from lionet._compile.function import compile
 from lionet._distributed.job import joined_group
 from lionet._engine.core import dtypes
@@ -22,15 +23,14 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, GradientError
+from lionet._layers.arguments import holds_float64, with_tensors
+from lionet._layers.members import device_of, members, named_parameters, pending_of
+from lionet._layers.modes import in_eval_mode, is_batch_norm
+from lionet._layers.unregistered import leaves_of, uses_outside
+from lionet._optim.base import next_rate
+from lionet._optim.loss_scaling import LossScaler
 from lionet._training.progress import Outcome
 from lionet._training.scoring import Loss, Scores, as_outcome, count_samples, scores_of
-from lionet.nn._arguments import holds_float64, with_tensors
-from lionet.nn._checks import as_choice
-from lionet.nn._members import device_of, members, named_parameters
-from lionet.nn._modes import in_eval_mode
-from lionet.nn._norms import _BatchNorm
-from lionet.nn._unheld import leaves_of, uses_beyond
-from lionet.optim._scaling import LossScaler
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 
@@ -59,10 +59,10 @@ class Step:
         is_alone = joined_group() is None
 
         def step(x: Tensor, y: Tensor) -> tuple[Scores, Tensor]:
-            rate = optimizer._next_rate().detach()
+            rate = next_rate(optimizer).detach()
             output = model(x) if half is None else _call_in(half, model, x)
             scores = scores_of(output, y, loss)
-            _refuse_unheld(scores.loss, model, optimizer, is_saved)
+            _reject_unregistered(scores.loss, model, optimizer, is_saved)
             if is_alone and isinstance(scores.loss, Tensor):  # no rank may leave a step that the others wait in
                 _LOSS_CHECK(_loss_code(scores.loss.detach()))
             if scaler is None:
@@ -103,14 +103,14 @@ def _loss_code(loss: Tensor) -> Tensor:
     return where(isnan(loss), 1, where(loss == math.inf, 2, where(loss == -math.inf, 3, 0)))
 
 
-def _refuse_unheld(loss: Tensor, model: nn.Layer, optimizer: optim.Optimizer, is_saved: bool) -> None:
+def _reject_unregistered(loss: Tensor, model: nn.Layer, optimizer: optim.Optimizer, is_saved: bool) -> None:
     """Only the loss function may use other models: a teacher in eval mode, or one that another optimiser trains."""
-    for use in uses_beyond(loss, leaves_of(named_parameters(members(model)).values())):
+    for use in uses_outside(loss, leaves_of(named_parameters(members(model)).values())):
         if use.leaf in leaves_of(optimizer.parameters().values()):
             if is_saved:
-                raise use.refusal(model, "it would be missing from the checkpoints and the saved model")
+                raise use.error(model, "it would be missing from the checkpoints and the saved model")
         elif use.is_within(model) or not (use.is_in_eval_mode() or use.is_trained()):
-            raise use.refusal(model, "fit would neither train nor save it")
+            raise use.error(model, "fit would neither train nor save it")
 
 
 def _refuse_regression(y: object) -> None:
@@ -127,7 +127,7 @@ def set_up(model: nn.Layer, x: Any) -> None:
     with no_grad(), streams.own_stream(0):
         with in_eval_mode(model):
             model(x)
-        if any(isinstance(layer, nn.Layer) and layer._pending for _, layer in members(model)):  # only training uses it
+        if any(pending_of(layer) for _, layer in members(model)):  # only training uses it
             before = model.state_dict()
             model(x)
             model.load_state_dict(before, strict=False)
@@ -148,7 +148,7 @@ def _weights_in(dtype: DType, model: nn.Layer) -> Iterator[None]:
     places = [
         (vars(layer), name, parameter)
         for _, layer in members(model)
-        if isinstance(layer, nn.Layer) and not isinstance(layer, _BatchNorm)
+        if isinstance(layer, nn.Layer) and not is_batch_norm(layer)
         for name, parameter in vars(layer).items()
         if isinstance(parameter, nn.Parameter)
     ]

@@ -51,7 +51,9 @@ def create(name: str, num_classes: int | None = None, *, pretrained: bool | str 
         return with_weights(name, read_weights(name, None if pretrained is True else Path(pretrained)), classes)
     classes = classes or entry.default_classes
     model = entry.make(classes)
-    vars(model).update(_origin=(name, classes), _habits=entry.habits)  # for `fit`: what to save it as, how to train it
+    vars(model).update(
+        _origin=(name, classes), _training_defaults=entry.defaults
+    )  # for `fit`: what to save it as, how to train it
     return model
 
 

@@ -6,8 +6,8 @@ from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._array.shapes import concat
 from lionet._engine.core.tensor import Tensor
+from lionet._layers.windows import PairLike
 from lionet._zoo.blocks import Branches, NamedSequential
-from lionet.nn._windows import PairLike
 
 Branch: TypeAlias = dict[str, nn.Layer | dict[str, nn.Layer]]
 

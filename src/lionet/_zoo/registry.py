@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lionet import nn
 from lionet._host.errors import ArgumentError
+from lionet._optim.hyperparameters import TrainingDefaults
 from lionet._zoo import googlenet, initializers, pretrained, resnet, vgg
 from lionet._zoo.cifar import CifarAlexNet, CifarVGG
 from lionet._zoo.classic import CNN, MLP, AlexNet
@@ -15,12 +16,11 @@ from lionet._zoo.mobilenet import MobileNet, MobileNetV2
 from lionet._zoo.pretrained import CAFFE, GREY, INCEPTION, PixelFormat, PretrainedConfig
 from lionet._zoo.resnet import BasicBlock, Bottleneck, PreactResNet, ResNet, SingaBlock, WideBottleneck
 from lionet._zoo.xception import Xception
-from lionet.optim._habits import Habits
 
 _DIGIT_SIDE = 28
-_WITHOUT_NORMS = Habits(rate_factor=0.05, sgd_rate=0.01, sgd_decay=5e-4)
-_FOR_PHOTOS = Habits(rate_factor=1 / 3, sgd_decay=1e-4)
-_FOR_SMALL_IMAGES = Habits("sgd", sgd_rate=0.1, sgd_decay=5e-4)
+_WITHOUT_NORMS = TrainingDefaults(rate_factor=0.05, sgd_rate=0.01, sgd_decay=5e-4)
+_FOR_PHOTOS = TrainingDefaults(rate_factor=1 / 3, sgd_decay=1e-4)
+_FOR_SMALL_IMAGES = TrainingDefaults("sgd", sgd_rate=0.1, sgd_decay=5e-4)
 
 
 class ModelSpec(NamedTuple):
@@ -28,14 +28,14 @@ class ModelSpec(NamedTuple):
     head: str = "fc"  # the name of the layer that gives the logits
     default_classes: int = 1000
     image_size: int = 224  # the side of the input that photos are resized and cropped to
-    habits: Habits = _FOR_PHOTOS
+    defaults: TrainingDefaults = _FOR_PHOTOS
     initialize: Callable[[nn.Layer, str], None] | None = None  # for `lionet train`; takes the model and `head`
     pretrained: PretrainedConfig = PretrainedConfig()
 
 
-def _small(make: Callable[[int], nn.Layer], head: str, image_size: int, habits: Habits) -> ModelSpec:
+def _small(make: Callable[[int], nn.Layer], head: str, image_size: int, defaults: TrainingDefaults) -> ModelSpec:
     pixels = GREY if image_size == _DIGIT_SIDE else PixelFormat()
-    return ModelSpec(make, head, 10, image_size, habits, pretrained=PretrainedConfig(None, pixels, crop_ratio=1))
+    return ModelSpec(make, head, 10, image_size, defaults, pretrained=PretrainedConfig(None, pixels, crop_ratio=1))
 
 
 def _plain(make: Callable[[int], nn.Layer], head: str, image_size: int, config: PretrainedConfig) -> ModelSpec:
@@ -90,8 +90,8 @@ _XCEPTION = PretrainedConfig("timm/legacy_xception.tf_in1k", INCEPTION, 0.8975)
 _MOBILENET_V2 = PretrainedConfig("timm/mobilenetv2_100.ra_in1k", convert_keys=pretrained.mobilenet_v2_from_timm)
 
 _MODELS = {
-    "mlp": _small(MLP, "fc2", _DIGIT_SIDE, Habits()),
-    "cnn": _small(CNN, "fc2", _DIGIT_SIDE, Habits()),
+    "mlp": _small(MLP, "fc2", _DIGIT_SIDE, TrainingDefaults()),
+    "cnn": _small(CNN, "fc2", _DIGIT_SIDE, TrainingDefaults()),
     "alexnet": _plain(AlexNet, "ip8", 227, PretrainedConfig()),
     **_vggs(),
     **_resnets(),
@@ -107,7 +107,7 @@ _MODELS = {
     "mobilenet_v2": ModelSpec(MobileNetV2, "classifier.1", pretrained=_MOBILENET_V2),
     "resnet18-cifar": _cifar_resnet(BasicBlock, (2, 2, 2, 2), 64),
     "resnet20": _cifar_resnet(BasicBlock, (3, 3, 3), 16),
-    "alexnet-cifar": _small(CifarAlexNet, "dense", 32, Habits()),
+    "alexnet-cifar": _small(CifarAlexNet, "dense", 32, TrainingDefaults()),
     "vgg-cifar": _small(CifarVGG, "fc", 32, _FOR_PHOTOS),
     "resnet-cifar": _cifar_resnet(SingaBlock, (3, 3, 3), 16),
 }

@@ -13,12 +13,12 @@ from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._host.errors import ArgumentError, DataError, LionetError, UnsupportedError
+from lionet._layers.members import joined
 from lionet.caffe import _schema
 from lionet.caffe._files import Stray
 from lionet.caffe._fillers import FILLERS
 from lionet.caffe._kinds import KINDS, Blob, Kind
 from lionet.caffe._plan import NetState, Phase, Plan, Step, check_ends, shortcomings
-from lionet.nn._members import joined
 
 _LISTED = 40  # shortcomings
 

@@ -9,14 +9,14 @@ from lionet._array.creation import zeros
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Shape
 from lionet._host.errors import DataError, LionetError, ShapeError, UnsupportedError
+from lionet._layers.members import initialize_now, joined
+from lionet._layers.ports import Port
 from lionet.caffe._definition import Definition
 from lionet.caffe._files import PathLike, Stray, as_array, read_definition, read_weights
 from lionet.caffe._kinds import KINDS
 from lionet.caffe._net import Net
 from lionet.caffe._plan import NetState, Version, port
 from lionet.caffe._transform import TRANSFORMING, Transform, transform_of
-from lionet.nn._members import joined
-from lionet.nn._port import Port
 
 
 def load(
@@ -72,7 +72,7 @@ def build(
     with _naming(f"{', '.join(map(str, caffemodels))} does not fit {prototxt}" if caffemodels else prototxt):
         net.load_state_dict(_state(definition, stored, complete=strict and bool(caffemodels)), strict=False)
         if is_sized:
-            net._set_up([zeros(shape) for shape in shapes.values()], {})
+            initialize_now(net, *map(zeros, shapes.values()))
     return net
 
 

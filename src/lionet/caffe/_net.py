@@ -14,13 +14,13 @@ from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, LionetError, OutOfMemoryError, ShapeError
+from lionet._layers.members import joined
+from lionet._layers.ports import Port
 from lionet.caffe._definition import Definition, blaming, run
 from lionet.caffe._fillers import FILLERS
 from lionet.caffe._kinds import Kind
 from lionet.caffe._plan import Plan, Step, Version
 from lionet.caffe._transform import Transform
-from lionet.nn._members import joined
-from lionet.nn._port import Port
 
 MAX_WEIGHT_BYTES = 2 << 30  # all that a caffemodel can hold
 

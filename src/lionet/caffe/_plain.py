@@ -9,16 +9,16 @@ from typing import Any
 from lionet import losses
 from lionet._array import elementwise, shapes, statistics
 from lionet._array.operands import alias, as_axis, as_float, cast
+from lionet._checks import as_count, as_positive
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._host.errors import ArgumentError, ShapeError, UnsupportedError
+from lionet._layers.windows import image_size
 from lionet.caffe import _windows
 from lionet.caffe._kinds import MANY, plain
 from lionet.caffe._schema import choice
 from lionet.nn import functional
-from lionet.nn._checks import as_count, as_positive
-from lionet.nn._windows import image_size
 
 # Single elements
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._host.errors import ArgumentError, DataError
+from lionet._layers.ports import Port
 from lionet.caffe import _plain, _weighted  # noqa: F401  (they fill the table)
 from lionet.caffe._files import Stray
 from lionet.caffe._kinds import KINDS, MANY
 from lionet.caffe._schema import choice
-from lionet.nn._port import Port
 
 SOURCES = ("Input", "Data", "ImageData", "HDF5Data", "MemoryData", "WindowData", "DummyData", "AnnotatedData")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from lionet import nn, optim, random
 from lionet._array.elementwise import floor, maximum
+from lionet._checks import as_count, as_non_negative, as_real
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError, LionetError, UnsupportedError
 from lionet.caffe import _accumulation
@@ -14,7 +15,6 @@ from lionet.caffe._load import build
 from lionet.caffe._net import Net
 from lionet.caffe._plan import NetState
 from lionet.caffe._schema import choice
-from lionet.nn._checks import as_count, as_non_negative, as_real
 
 _POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")
 _TYPES = ("SGD", "Nesterov", "AdaGrad", "RMSProp", "AdaDelta", "Adam")

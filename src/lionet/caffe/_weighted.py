@@ -3,6 +3,7 @@
 import math
 
 from lionet._array.operands import as_axis, as_float, cast
+from lionet._checks import as_count
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array
@@ -12,12 +13,11 @@ from lionet._engine.ops import norms
 from lionet._engine.ops.views import filled
 from lionet._host.errors import ShapeError, UnsupportedError
 from lionet._host.interrupts import uninterrupted
+from lionet._layers.windows import image_size
 from lionet.caffe import _windows
 from lionet.caffe._fillers import constant, filler_or
 from lionet.caffe._kinds import MANY, Blob, Kind, kind, without_ones
 from lionet.nn import functional
-from lionet.nn._checks import as_count
-from lionet.nn._windows import image_size
 
 
 class _Product(Kind):

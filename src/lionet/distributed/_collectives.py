@@ -7,6 +7,7 @@ import numpy as np
 
 from lionet._array.creation import asarray
 from lionet._array.operands import as_integer, as_shape, cast
+from lionet._checks import as_choice
 from lionet._distributed.host_ops import NOTHING, described, differentiable, on_host
 from lionet._distributed.job import process_group
 from lionet._engine.core import dtypes
@@ -16,7 +17,6 @@ from lionet._engine.core.dtypes import Array, DTypeLike
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, CaptureError, DistributedError, DTypeError
-from lionet.nn._checks import as_choice
 
 _next_number = itertools.count().__next__  # by which a gradient finds the tensor that was sent
 

@@ -6,6 +6,7 @@ from typing import Any
 from lionet._array.creation import tensor, zeros
 from lionet._array.operands import cast
 from lionet._autograd import reached_gradients
+from lionet._checks import as_count
 from lionet._distributed import exchange_names
 from lionet._distributed.exchanges import GradientExchange, HasExchange
 from lionet._distributed.gradient_all_reduce import BUCKET_SIZE, GradientAllReduce
@@ -18,14 +19,14 @@ from lionet._engine.core.context import changed, context
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError
 from lionet._host.interrupts import uninterrupted
+from lionet._layers.members import Member
+from lionet._layers.state_dicts import exact_tensor, require_named_tensors
+from lionet._optim.base import UpdatePlan
+from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
 from lionet.distributed import _replicas
 from lionet.distributed._collectives import all_reduce
 from lionet.distributed._model_parallel import Pinned, SplitLinear
-from lionet.nn._checks import as_count
-from lionet.nn._loading import exact_tensor, require_named_tensors
-from lionet.nn._members import Member
-from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
-from lionet.optim._optimizer import Optimizer, Plan
+from lionet.optim import Optimizer
 
 EXCHANGE = "exchange:"  # begins the exchange's keys in a state dict
 
@@ -57,7 +58,7 @@ class DistOpt(Optimizer, HasExchange):
         self._check = _ReplicaCheck()
         self._size = process_group().size
         if self._size > 1:
-            _replicas.broadcast_initial_state(optimizer._sources.members())
+            _replicas.broadcast_initial_state(self._sources.members())
 
     def __getattr__(self, name: str) -> Any:
         if name == "_inner" or name.startswith("__"):
@@ -73,7 +74,7 @@ class DistOpt(Optimizer, HasExchange):
     def _slots(self) -> tuple[str, ...]:
         return self._inner._slots()
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         return self._inner._plan(rate, count, decay)
 
     # Updating
@@ -116,7 +117,7 @@ class DistOpt(Optimizer, HasExchange):
         reached_gradients(scaled(loss, scale), parameters, ready=ready)
         gradients |= self._finish(shared, reducer)
         if not gradients and not (tape.communicates(loss) and self._is_model_parallel()):
-            raise none_reached(len(parameters))
+            raise no_gradients_error(len(parameters))
         return {parameter: gradients[parameter] for parameter in parameters if parameter in gradients}
 
     def _begin(self, batch: BatchInfo | None) -> tuple[dict[str, Tensor], GradientAllReduce | None]:
@@ -134,7 +135,7 @@ class DistOpt(Optimizer, HasExchange):
             return shared, None
         reducer = reducer_for(exchange, self._bucket_size, shared, batch)
         if shared and self._size > 1:
-            self._inner._follow({parameter.device for parameter in shared.values()})
+            self._follow({parameter.device for parameter in shared.values()})
             reducer.compare_rates(self._next_rate())
         return shared, reducer
 
@@ -156,7 +157,7 @@ class DistOpt(Optimizer, HasExchange):
         parameters = self._replicated_parameters(self._sources.members())
         return {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
 
-    def _all_agree(self, truth: Tensor) -> Tensor:
+    def _on_all_ranks(self, truth: Tensor) -> Tensor:
         return all_reduce(truth, "min") if self._is_model_parallel() else truth
 
     def _update(

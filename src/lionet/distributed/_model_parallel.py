@@ -8,6 +8,7 @@ import numpy as np
 from lionet import nn
 from lionet._array.creation import tensor
 from lionet._array.operands import as_tensor
+from lionet._checks import as_count
 from lionet._distributed.host_ops import differentiable
 from lionet._distributed.job import process_group, world
 from lionet._distributed.sharding import local_slice
@@ -17,10 +18,9 @@ from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet._layers.members import members, pending_of, update_pending
 from lionet.distributed._batch_split import BatchSplit
 from lionet.nn import functional
-from lionet.nn._checks import as_count
-from lionet.nn._members import members
 
 
 class ShardedParameter(nn.Parameter):
@@ -49,8 +49,8 @@ class SplitLinear(nn.Linear):
         shard.requires_grad = whole.requires_grad
         return shard
 
-    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, nn.Parameter]]:
-        return ((name, self._shard_of(whole)) for name, whole in super()._first_values(x, dtype))
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, nn.Parameter]]:
+        return ((name, self._shard_of(whole)) for name, whole in super()._initial_values(x, dtype))
 
     def forward(self, x: Tensor) -> Tensor:
         if process_group().size == 1:
@@ -102,9 +102,9 @@ def split_linears(model: nn.Layer) -> None:
         layer.__class__ = SplitLinear
         assert isinstance(layer, SplitLinear)
         vars(layer).update({name: layer._shard_of(whole) for name, whole in wholes.items()})
-        if pending := layer._pending:
+        if pending := pending_of(layer):
             loaded = {name: value[layer._own_rows()] for name, value in pending.loaded.items()}
-            layer._pending = pending._replace(loaded=loaded)
+            update_pending(layer, loaded=loaded)
 
 
 class _RowShapes:

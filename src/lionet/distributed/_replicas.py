@@ -13,9 +13,9 @@ from lionet._engine.core.context import eagerly
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DistributedError, LionetError
+from lionet._layers import state_dicts
+from lionet._layers.members import LayerBase, Member, joined, named_layers, pending_of, update_pending
 from lionet.distributed._model_parallel import Pinned, ShardedParameter, SplitLinear
-from lionet.nn import _loading
-from lionet.nn._members import Holder, Member, joined
 from lionet.optim import Optimizer
 
 
@@ -42,22 +42,20 @@ def tensors_among(found: Iterable[Member]) -> dict[str, Tensor]:
 def broadcast_initial_state(found: Sequence[Member]) -> None:
     """Take on rank 0's tensors, and for layers that have not made theirs yet, its seeds and what it has loaded."""
     group, found = process_group(), replicated(found)
-    waiting = {path: layer for path, layer in _loading.named_layers(found).items() if layer._pending}
-    tensors, seeds = tensors_among(found), {}
-    for path, layer in waiting.items():
-        assert layer._pending is not None
-        seeds[path] = layer._pending.seed
-        if not isinstance(layer, SplitLinear):
-            tensors |= {joined(path, name): value for name, value in layer._pending.loaded.items()}
+    layers, tensors, seeds = named_layers(found), tensors_among(found), {}
+    for path, layer in layers.items():
+        if pending := pending_of(layer):
+            seeds[path] = pending.seed
+            if not isinstance(layer, SplitLinear):
+                tensors |= {joined(path, name): value for name, value in pending.loaded.items()}
     arrays = {name: tensor.numpy() for name, tensor in tensors.items() if group.rank == 0}
     seeds, arrays = group.broadcast("makes a DistOpt", (seeds, arrays))
     if group.rank == 0:
         return
-    for path in waiting.keys() & seeds.keys():
-        if pending := waiting[path]._pending:
-            waiting[path]._pending = pending._replace(seed=seeds[path])
+    for path in layers.keys() & seeds.keys():
+        update_pending(layers[path], seed=seeds[path])
     try:
-        _loading.load(found, arrays, strict=False)
+        state_dicts.load(found, arrays, strict=False)
     except LionetError as error:
         raise DistributedError(f"rank {group.rank} has another model than rank 0: {error.message}") from None
 
@@ -68,7 +66,7 @@ def require_same(found: Sequence[Member], optimizer: Optimizer) -> None:
     for path, item in replicated(found):
         if isinstance(item, Tensor):
             lines.append(described(path, item) + ("" if item.requires_grad else ", not trained"))
-        elif isinstance(item, Holder) and not isinstance(item, Pinned):
+        elif isinstance(item, LayerBase) and not isinstance(item, Pinned):
             lines.append(f"{path or 'the model'} is a {type(item).__name__}")
     with eagerly():
         lines += [re.sub(r" at 0x\w+", "", repr(optimizer)), f"{optimizer.steps} steps so far"]

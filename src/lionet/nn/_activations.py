@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from lionet._array.creation import tensor
 from lionet._array.operands import as_integer
+from lionet._checks import as_choice, as_fraction, as_positive, as_real
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ShapeError
+from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
-from lionet.nn._advice import without_input_size
-from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
 from lionet.nn._layer import Layer
-from lionet.nn._sized import SizedLayer, lazy
+from lionet.nn._lazy import LazyLayer, lazy
 from lionet.nn._state import Parameter
 
 
@@ -39,7 +39,7 @@ class LeakyReLU(Layer):
         return functional.leaky_relu(x, self.negative_slope)
 
 
-class PReLU(SizedLayer):
+class PReLU(LazyLayer):
     """`LeakyReLU` with a trained slope, `weight`, which starts as `init`. `per_channel` gives each channel its own."""
 
     weight: Parameter = lazy()
@@ -49,7 +49,7 @@ class PReLU(SizedLayer):
         self.per_channel = bool(per_channel)
         self.init = as_real(init, "init")
 
-    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
         if self.per_channel and x.ndim < 2:
             raise ShapeError(f"a slope for each channel needs (batch, channels, ...), but got shape {x.shape}")
         yield "weight", Parameter(tensor([self.init] * (x.shape[1] if self.per_channel else 1), dtype, x.device))

@@ -6,15 +6,15 @@ from lionet import init
 from lionet._array.creation import zeros
 from lionet._array.operands import as_tensor, promoted
 from lionet._array.shapes import split
+from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.views import broadcasts_to
 from lionet._host.errors import ArgumentError, ShapeError
+from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
-from lionet.nn._advice import without_input_size
-from lionet.nn._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet.nn._layer import Layer
+from lionet.nn._lazy import weight_dtype
 from lionet.nn._norms import LayerNorm
-from lionet.nn._sized import weight_dtype
 from lionet.nn._state import Parameter
 from lionet.nn._weighted import Linear
 from lionet.nn.functional._attention import additive_mask, attend

@@ -1,15 +1,12 @@
 """Convolutions over images and over sequences."""
 
 from lionet._array.operands import as_tensor
+from lionet._checks import as_count
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.nn import functional
-from lionet.nn._advice import without_input_size
-from lionet.nn._checks import as_count
-from lionet.nn._layer import Layer
-from lionet.nn._weighted import Weighted
-from lionet.nn._windows import (
+from lionet._layers.torch_hints import without_input_size
+from lionet._layers.windows import (
     LinePadding,
     Padding,
     PairLike,
@@ -21,6 +18,9 @@ from lionet.nn._windows import (
     transposed_window,
     window_over,
 )
+from lionet.nn import functional
+from lionet.nn._layer import Layer
+from lionet.nn._weighted import Weighted
 
 
 class _Convolution(Weighted):

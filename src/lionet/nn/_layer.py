@@ -5,9 +5,8 @@ from __future__ import annotations
 import inspect
 import threading
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -25,37 +24,38 @@ from lionet._engine.core.state import Persistent, Tag, Trainable
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn import _loading, _naming
-from lionet.nn._advice import absent
-from lionet.nn._arguments import are_plain_tensors, trainables_among, with_tensors
-from lionet.nn._members import (
-    Holder,
+from lionet._layers import state_dicts
+from lionet._layers.arguments import are_plain_tensors, trainables_among, with_tensors
+from lionet._layers.members import (
+    LayerBase,
     Member,
-    Pending,
+    PendingInit,
+    deduplicated,
+    defer_initialization,
     joined,
     members,
+    named_layers,
     named_parameters,
     named_state,
-    once_each,
+    pending_of,
+    update_pending,
 )
-from lionet.nn._parameters import Parameters
+from lionet._layers.modes import HasMode, inherit_mode
+from lionet._layers.parameters import Parameters
+from lionet._layers.torch_hints import absent
+from lionet.nn import _naming
 from lionet.nn._state import Parameter
 
 _first_calls = threading.RLock()
 _initializing: set[int] = set()  # ids of the layers that the lock's holder is setting up
 
 
-class Layer(Holder):
+class Layer(HasMode):
     """A part of a network. Subclasses define `forward`, and `initialize` if their sizes depend on the input.
 
     Layers, parameters and states are found in attributes and in the lists, tuples and dicts that those hold.
     A subclass need not call `super().__init__()`.
     """
-
-    training: bool
-    # These tell a part that is held in eval mode from one that is there only because its whole model is.
-    _eval_group: Tag | None = None  # shared by the layers that the same calls of `eval` have reached since `train`
-    _frozen_in_eval: bool = False
 
     register_buffer = absent("a layer has no .register_buffer: assign an nn.State(tensor) to an attribute")
     named_parameters = absent("a layer has no .named_parameters: use parameters().items()")
@@ -72,7 +72,7 @@ class Layer(Holder):
                     f"a {cls.__name__} was created inside a compiled function, where each call would need new "
                     "weights. Create it beforehand, or in a layer's initialize()."
                 )
-            layer._pending = Pending(streams.next_seed(), loaded={})
+            defer_initialization(layer, streams.next_seed())
         return layer
 
     def __init__(self) -> None:
@@ -122,7 +122,7 @@ class Layer(Holder):
             if pending is None or id(self) in _initializing:  # another thread was first, or initialize calls self
                 return
             before = list(members(self))
-            known = {id(item) for _, item in before[1:] if isinstance(item, Holder | Persistent)}
+            known = {id(item) for _, item in before[1:] if isinstance(item, LayerBase | Persistent)}
             _initializing.add(id(self))
             try:
                 with eagerly(), streams.own_stream(pending.seed), _undone_on_error(self, before):
@@ -134,15 +134,13 @@ class Layer(Holder):
             if context.recorder is not None:
                 context.recorder.on_set_up(self)
 
-    def _catch_up(self, made: list[Member], pending: Pending) -> None:
+    def _catch_up(self, made: list[Member], pending: PendingInit) -> None:
         """Do to what `initialize` made whatever was done to this layer beforehand."""
         _convert(made, None if pending.anchor is None else pending.anchor.device, pending.dtype)
-        _loading.load(made, pending.loaded, strict=pending.strict)
+        state_dicts.load(made, pending.loaded, strict=pending.strict)
         if pending.frozen:
             _set_frozen(made, True)
-        if not self.training:
-            with keeping_eval_groups(layers_among(made), default=self._eval_group):
-                _set_training(layers_among(made), False)
+        inherit_mode(made, self)
 
     # State
 
@@ -156,39 +154,28 @@ class Layer(Holder):
 
     def sublayers(self) -> dict[str, Layer]:
         """The layers at any depth within this one by dotted name, each before its own, and a shared one once."""
-        return once_each((name, item) for name, item in members(self) if isinstance(item, Layer) and item is not self)
+        return deduplicated(
+            (name, item) for name, item in members(self) if isinstance(item, Layer) and item is not self
+        )
 
     def state_dict(self) -> dict[str, Tensor]:
         """The present values of all parameters and states by dotted name. They never change afterwards."""
         found = list(members(self))
         state = {name: item.detach() for name, item in named_state(found).items()}
-        for path, layer in _loading.named_layers(found).items():
-            if layer._pending:
-                state |= {joined(path, name): value.detach() for name, value in layer._pending.loaded.items()}
+        for path, layer in named_layers(found).items():
+            if pending := pending_of(layer):
+                state |= {joined(path, name): value.detach() for name, value in pending.loaded.items()}
         return state
 
-    def load_state_dict(self, state: Mapping[str, TensorLike], *, strict: bool = True) -> _loading.Unmatched:
+    def load_state_dict(self, state: Mapping[str, TensorLike], *, strict: bool = True) -> state_dicts.Unmatched:
         """Take on the values in `state`, or on an error none of them. Gives the `missing` and `unexpected` keys.
 
         Those are an error unless `strict` is False. Before a layer's first call its values wait, and their shapes
         are checked at that call.
         """
-        return _loading.load(list(members(self)), state, strict=strict)
+        return state_dicts.load(list(members(self)), state, strict=strict)
 
-    # Settings, which reach every sublayer, and those that are made later
-
-    def train(self, mode: bool = True) -> Self:
-        """Switch dropout on, and let batch normalisation use and follow the statistics of each batch."""
-        layers = layers_among(members(self))
-        with nullcontext() if mode else _as_one_eval(layers):
-            self.training = bool(mode)
-            _set_training(layers[1:], bool(mode))
-        return self
-
-    def eval(self) -> Self:
-        """Switch dropout off, and let batch normalisation use its running statistics. Gradients are still taken."""
-        with _as_one_eval(layers_among(members(self))):  # a subclass's `train` may switch the parts one by one
-            return self.train(False)
+    # Like `train` and `eval`, these reach every sublayer, also one that is made later
 
     def freeze(self) -> Self:
         """Take no gradients for the parameters. Running statistics go on changing until `eval`."""
@@ -244,7 +231,7 @@ def _sets_itself_up(layer: Layer) -> bool:
 def _awaits_first_call(found: Sequence[Member]) -> bool:
     """Whether some layers have an `initialize`, and none has run it. Even in use, one may never be called."""
     layers = [item for _, item in found if isinstance(item, Layer) and _sets_itself_up(item)]
-    waiting = [layer._pending is not None for layer in layers if id(layer) not in _initializing]
+    waiting = [pending_of(layer) is not None for layer in layers if id(layer) not in _initializing]
     return bool(waiting) and all(waiting)
 
 
@@ -273,65 +260,28 @@ def _undone_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
         raise
 
 
-def layers_among(found: Iterable[Member]) -> list[Layer]:
-    """Each once, and before those that it holds."""
-    return list({id(item): item for _, item in found if isinstance(item, Layer)}.values())
-
-
-def has_own_train(layer: Layer) -> bool:
-    return type(layer).train is not Layer.train
-
-
-@contextmanager
-def keeping_eval_groups(layers: Sequence[Layer], default: Tag | None = None) -> Iterator[None]:
-    """However the block switches these layers to eval mode, each keeps its group, or else joins `default`."""
-    groups = [layer._eval_group or default for layer in layers]
-    yield
-    for layer, group in zip(layers, groups, strict=True):
-        layer._eval_group = group
-
-
-@contextmanager
-def _as_one_eval(layers: Sequence[Layer]) -> Iterator[None]:
-    """The layers leave their groups for new ones, in which those that were apart from the first stay apart."""
-    first = layers[0]._eval_group
-    new_groups: defaultdict[Tag | None, Tag] = defaultdict(Tag)
-    for layer in layers:
-        layer._eval_group = new_groups[layer._eval_group or first]
-    with keeping_eval_groups(layers):
-        yield
-
-
-def _set_training(layers: Sequence[Layer], training: bool) -> None:
-    for layer in layers:
-        layer.training = training
-    for layer in reversed(layers):  # one with a `train` of its own has the last word on what it holds
-        if has_own_train(layer):
-            layer.train(training)
-
-
 def _set_frozen(found: Sequence[Member], frozen: bool) -> None:
     for _, item in found:
         if isinstance(item, Trainable):
             item.requires_grad = not frozen
         elif isinstance(item, Layer):
             item._frozen_in_eval = frozen and not item.training
-            if item._pending and item._pending.frozen != frozen:
-                item._pending = item._pending._replace(frozen=frozen)
+            if (pending := pending_of(item)) and pending.frozen != frozen:
+                update_pending(item, frozen=frozen)
 
 
 def _convert(found: Sequence[Member], device: Device | None, dtype: DType | None) -> None:
     states = dict.fromkeys(named_state(found).values())
     converted = [tensor(state, dtype if dtypes.is_float(state.dtype) else None, device) for state in states]
     waiting = []
-    for layer in _loading.named_layers(found).values():
-        if pending := layer._pending:
+    for layer in named_layers(found).values():
+        if pending := pending_of(layer):
             anchor = pending.anchor if device is None else Trainable(zeros((), device=device))
             pending = pending._replace(anchor=anchor, dtype=pending.dtype if dtype is None else dtype)
-            loaded = {name: _loading.placed(value, pending) for name, value in pending.loaded.items()}
+            loaded = {name: state_dicts.placed(value, pending) for name, value in pending.loaded.items()}
             waiting.append((layer, pending._replace(loaded=loaded)))
     with uninterrupted():
         for state, value in zip(states, converted, strict=True):
             state._convert(value)
         for layer, pending in waiting:
-            layer._pending = pending
+            update_pending(layer, **pending._asdict())

@@ -11,14 +11,14 @@ from typing import Any, TypeAlias
 
 from lionet._engine.core.context import changed, context
 from lionet._host.errors import LionetError
-from lionet.nn._members import Holder, joined, members, name_of
+from lionet._layers.members import LayerBase, joined, members, name_of
 
 # Is entered around each captured call of a layer, with a list that by the end holds the call's result.
-Watcher: TypeAlias = Callable[[Holder, list[Any]], AbstractContextManager[None]]
+Watcher: TypeAlias = Callable[[LayerBase, list[Any]], AbstractContextManager[None]]
 
 
 class _Calls(threading.local):
-    innermost: Holder | None = None  # the layer that is running, under capture
+    innermost: LayerBase | None = None  # the layer that is running, under capture
     watcher: Watcher | None = None
 
 
@@ -26,7 +26,7 @@ _calls = _Calls()
 
 
 @contextmanager
-def scoped(layer: Holder) -> Iterator[list[Any]]:
+def scoped(layer: LayerBase) -> Iterator[list[Any]]:
     """Record the ops of a block under the dotted name that `layer` has in the layers that called it.
 
     The block appends its result to the list that it gets.
@@ -54,7 +54,7 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _calls.watcher = previous
 
 
-def blame(error: LionetError, layer: Holder, call: CodeType) -> None:
+def blame(error: LionetError, layer: LayerBase, call: CodeType) -> None:
     """Name the layer in which `error` arose, as seen from `layer`. `call` is the code that runs every layer."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code is call]
     culprit = frames[-1].f_locals["self"]
@@ -65,12 +65,12 @@ def blame(error: LionetError, layer: Holder, call: CodeType) -> None:
         error.layer = f"{name} ({kind})"
 
 
-def describe(layer: Holder, enclosing: tuple[int, ...] = ()) -> str:
+def describe(layer: LayerBase, enclosing: tuple[int, ...] = ()) -> str:
     """The layer's class and settings, and its sublayers indented beneath."""
     lines: list[str] = []
     child = None
     for name, item in members(layer, skipped=enclosing):
-        if isinstance(item, Holder) and name and not (child and name.startswith(f"{child}.")):
+        if isinstance(item, LayerBase) and name and not (child and name.startswith(f"{child}.")):
             child = name
             lines.append(f"{name}: {describe(item, (*enclosing, id(layer)))}")
     settings = ", ".join(_settings(layer))
@@ -80,7 +80,7 @@ def describe(layer: Holder, enclosing: tuple[int, ...] = ()) -> str:
     return f"{type(layer).__name__}(\n{body}\n)"
 
 
-def _settings(layer: Holder) -> Iterator[str]:
+def _settings(layer: LayerBase) -> Iterator[str]:
     """The constructor's arguments that the layer keeps under the same names, without those at their defaults."""
     attributes = vars(layer)
     for name, argument in inspect.signature(type(layer).__init__).parameters.items():

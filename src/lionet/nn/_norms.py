@@ -7,25 +7,26 @@ import numpy as np
 
 from lionet._array.creation import tensor
 from lionet._array.operands import as_axis, as_integer, as_tensor
+from lionet._checks import as_count, as_fraction, as_non_negative, as_real
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
+from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
-from lionet.nn._advice import without_input_size
-from lionet.nn._checks import as_count, as_fraction, as_non_negative, as_real
 from lionet.nn._layer import Layer
-from lionet.nn._sized import SizedLayer, lazy
+from lionet.nn._lazy import LazyLayer, lazy
 from lionet.nn._state import Parameter, State
 
 
-class _BatchNorm(SizedLayer):
+class _BatchNorm(LazyLayer):
     weight: Parameter = lazy()
     bias: Parameter = lazy()
     running_mean: State = lazy()
     running_var: State = lazy()
 
+    _is_batch_norm = True
     _layouts: ClassVar[dict[int, str]]  # by the number of axes
 
     @without_input_size("")
@@ -37,7 +38,7 @@ class _BatchNorm(SizedLayer):
         if x.ndim not in self._layouts:
             raise ShapeError(f"expected {' or '.join(self._layouts.values())}, but got shape {x.shape}")
 
-    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter | State]]:
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter | State]]:
         self._check(x)
 
         def per_channel(number: float) -> Tensor:
@@ -92,7 +93,7 @@ class LRN(Layer):
         return functional.local_response_norm(x, self.size, alpha=self.alpha, beta=self.beta, k=self.k)
 
 
-class _RowNorm(SizedLayer):
+class _RowNorm(LazyLayer):
     weight: Parameter | None = lazy()
     bias: Parameter | None = lazy()
 
@@ -106,7 +107,7 @@ class _RowNorm(SizedLayer):
     def _weight_shape(self, x: Tensor) -> Shape:
         raise NotImplementedError
 
-    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
         for name, number in (("weight", 1), ("bias", 0)):
             yield name, Parameter(tensor(np.full(self._weight_shape(x), number), dtypes.working(dtype), x.device))
 

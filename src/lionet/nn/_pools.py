@@ -3,12 +3,10 @@
 from typing import ClassVar, Generic, TypeVar
 
 from lionet._array.operands import as_tensor
+from lionet._checks import as_count
 from lionet._engine.core.tensor import Tensor
-from lionet.nn import functional
-from lionet.nn._advice import called_as
-from lionet.nn._checks import as_count
-from lionet.nn._layer import Layer
-from lionet.nn._windows import (
+from lionet._layers.torch_hints import called_as
+from lionet._layers.windows import (
     LinePadding,
     Padding,
     PairLike,
@@ -18,6 +16,8 @@ from lionet.nn._windows import (
     on_line,
     pooling_window,
 )
+from lionet.nn import functional
+from lionet.nn._layer import Layer
 from lionet.nn.functional._pools import AdaptiveSize, as_adaptive_size
 
 _Size = TypeVar("_Size", bound=PairLike)

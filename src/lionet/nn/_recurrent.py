@@ -9,6 +9,7 @@ from lionet._array.creation import positions
 from lionet._array.elementwise import where
 from lionet._array.operands import as_tensor, cast, promoted
 from lionet._array.shapes import concat, stack
+from lionet._checks import as_choice, as_count, as_fraction
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
@@ -19,14 +20,13 @@ from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.recurrent import Recurrent
 from lionet._engine.ops.views import filled
 from lionet._host.errors import DTypeError, ShapeError
+from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
-from lionet.nn._advice import without_input_size
-from lionet.nn._checks import as_choice, as_count, as_fraction
-from lionet.nn._sized import SizedLayer, not_yet_made
+from lionet.nn._lazy import LazyLayer, not_yet_made
 from lionet.nn._state import Parameter
 
 
-class _Recurrent(SizedLayer):
+class _Recurrent(LazyLayer):
     """Layer k has `weight_ih_l{k}`, `weight_hh_l{k}`, `bias_ih_l{k}`, `bias_hh_l{k}`, and perhaps `..._reverse`."""
 
     _gates: ClassVar[int]
@@ -84,7 +84,7 @@ class _Recurrent(SizedLayer):
             layout = "(batch, steps, features)" if self.batch_first else "(steps, batch, features)"
             raise ShapeError(f"expected {layout} or (steps, features) with at least one step, but got shape {x.shape}")
 
-    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
         self._check(x)
         for level, reverse in product(range(self.num_layers), self._directions):
             features = len(self._directions) * self._widths["h"] if level else x.shape[-1]

@@ -1,10 +1,10 @@
 """The two kinds of tensor that a layer keeps."""
 
 from lionet._array.operands import as_tensor
+from lionet._checks import as_non_negative
 from lionet._engine.core.state import Persistent, Trainable
 from lionet._engine.core.tensor import TensorLike
-from lionet.nn._advice import reserved
-from lionet.nn._checks import as_non_negative
+from lionet._layers.torch_hints import reserved
 
 _NO_DATA = "a tensor has no .data: use x.detach() to read, and x.assign(value) to write"
 

@@ -10,7 +10,7 @@ from lionet._array.shapes import flatten
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DTypeError
 from lionet.nn._layer import Layer
-from lionet.nn._sized import refuse_tuple
+from lionet.nn._lazy import refuse_tuple
 
 
 class Sequential(Layer):

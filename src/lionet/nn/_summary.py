@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lionet._array.operands import as_tensor
+from lionet._checks import as_count
 from lionet._compile import trees
 from lionet._compile.effects import Effects
 from lionet._compile.function import Compiled
@@ -16,10 +17,9 @@ from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError
+from lionet._layers.members import device_of, members, named_parameters
 from lionet.nn import _naming
-from lionet.nn._checks import as_count
 from lionet.nn._layer import Layer
-from lionet.nn._members import device_of, members, named_parameters
 
 
 @dataclass(frozen=True)

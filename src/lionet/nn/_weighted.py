@@ -5,20 +5,20 @@ from collections.abc import Iterator
 
 from lionet import random
 from lionet._array import streams
+from lionet._checks import as_count
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
+from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
-from lionet.nn._advice import without_input_size
-from lionet.nn._checks import as_count
 from lionet.nn._layer import Layer
-from lionet.nn._sized import SizedLayer, lazy
+from lionet.nn._lazy import LazyLayer, lazy
 from lionet.nn._state import Parameter
 from lionet.nn.functional._weighted import padding_row
 
 
-class Weighted(SizedLayer):
+class Weighted(LazyLayer):
     """A weight and perhaps a bias, both drawn evenly from within 1 / sqrt(fan-in) of zero."""
 
     weight: Parameter = lazy()
@@ -32,7 +32,7 @@ class Weighted(SizedLayer):
     def _weight_shape(self, x: Tensor) -> Shape:
         raise NotImplementedError
 
-    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
         shapes = {"weight": self._weight_shape(x), "bias": (self.out,)}
         bound = 1 / math.sqrt(max(math.prod(shapes["weight"][1:]), 1))
         for name, shape in shapes.items():

@@ -9,8 +9,9 @@ from lionet._engine.core.context import eagerly
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
-from lionet.nn._loading import Unmatched, awaiting, named_layers, refuse_faults
-from lionet.nn._state import State
+from lionet._layers.members import named_layers
+from lionet._layers.state_dicts import Unmatched, lazy_owner, reject_mismatches
+from lionet.nn import State
 from lionet.optim._sources import Sources
 
 COUNT = "step"  # what the count is called beside the slots in a state dict
@@ -78,14 +79,16 @@ class Memory(Guarded):
         """Make records of what was loaded for the parameters that exist by now."""
         parameters, layers = sources.parameters(), named_layers(sources.members())
         arrived = {name: parameters[name] for name in self.loaded if name in parameters}
-        strangers = [name for name in self.loaded if name not in arrived and not awaiting(name, layers)]
+        strangers = [name for name in self.loaded if name not in arrived and not lazy_owner(name, layers)]
         misfits = [
             f"{name}.{slot} has shape {value.shape} where {parameter.shape} is needed"
             for name, parameter in arrived.items()
             for slot, value in self.loaded[name].items()
             if slot != COUNT and value.shape != parameter.shape
         ]
-        refuse_faults(Unmatched([], [f"{name}.{slot}" for name in strangers for slot in self.loaded[name]]), misfits)
+        reject_mismatches(
+            Unmatched([], [f"{name}.{slot}" for name in strangers for slot in self.loaded[name]]), misfits
+        )
         if not arrived:
             return
         counts: dict[int, State] = {}

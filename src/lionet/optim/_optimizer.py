@@ -1,51 +1,41 @@
 """What all optimisers share: finding parameters, the learning rate, clipping, and making an update whole."""
 
 import functools
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from abc import abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from lionet._array.creation import tensor
 from lionet._array.elementwise import minimum, where
 from lionet._array.operands import as_tensor, cast
 from lionet._autograd import reached_gradients
+from lionet._checks import as_non_negative, as_positive
 from lionet._engine.core import dtypes
 from lionet._engine.core.batch import batch_of
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
-from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
 from lionet._host.errors import ArgumentError, DeviceError, DistributedError, DTypeError, GradientError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn._advice import absent
-from lionet.nn._checks import as_non_negative, as_positive
-from lionet.nn._loading import Unmatched, exact_tensor, refuse_faults, require_named_tensors
-from lionet.nn._members import device_of
-from lionet.nn._state import State
-from lionet.nn._unheld import refuse_unheld
-from lionet.optim._gradients import none_reached, scaled, sum_of_squares, unscaled
+from lionet._layers.members import device_of
+from lionet._layers.state_dicts import Unmatched, exact_tensor, reject_mismatches, require_named_tensors
+from lionet._layers.torch_hints import absent
+from lionet._layers.unregistered import reject_unregistered
+from lionet._optim.base import OptimizerBase, Rule, UpdatePlan
+from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
+from lionet.nn import State
 from lionet.optim._memory import COUNT, Memory
 from lionet.optim._schedules import Schedule, as_rate
 from lionet.optim._sources import Sources
-
-Rule: TypeAlias = Callable[..., Sequence[Tensor]]
 
 _UNWRAPPED = (
     "each rank would train a model of its own, on only its share of the batches. To train one model, call minimize "
     "on a distributed.DistOpt(optimizer). To train apart on all of the data, give the Loader shard=False."
 )
-
-
-class Plan(NamedTuple):
-    """How to update a parameter in this step."""
-
-    rule: Rule
-    scalars: dict[str, Tensor]  # what changes from step to step
-    settings: dict[str, Any]  # what is compiled in
 
 
 def rule(formula: Rule) -> Rule:
@@ -80,7 +70,7 @@ def rule(formula: Rule) -> Rule:
     return whole
 
 
-class Optimizer(Guarded, ABC):
+class Optimizer(OptimizerBase):
     """The base of the optimisers. Each trains a layer, a parameter, or lists and dicts of them.
 
     `lr` is a number or a `Schedule`. Before an update, `clip_norm` scales all gradients down together to at most
@@ -101,7 +91,7 @@ class Optimizer(Guarded, ABC):
         clip_norm: float | None,
         clip_value: float | None,
     ) -> None:
-        self._sources = Sources(parameters)
+        self._sources: Sources = Sources(parameters)
         self.weight_decay = as_non_negative(weight_decay, "weight_decay")
         self.clip_norm = None if clip_norm is None else as_positive(clip_norm, "clip_norm")
         self.clip_value = None if clip_value is None else as_positive(clip_value, "clip_value")
@@ -117,7 +107,7 @@ class Optimizer(Guarded, ABC):
         """The names of the tensors to keep for each parameter, in the order in which the rule gives them."""
 
     @abstractmethod
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         """The plan for parameters that have this rate and weight decay, at their `count`th update."""
 
     @property
@@ -153,22 +143,17 @@ class Optimizer(Guarded, ABC):
         self._update(self._gradients(loss))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
-        """On the way back, gradients are `scale` times as large."""
         parameters = self._to_train(loss)
         gradients = zip(parameters, reached_gradients(scaled(loss, scale), parameters), strict=True)
         reached = {parameter: unscaled(gradient, scale) for parameter, gradient in gradients if gradient is not None}
         if not reached:
-            raise none_reached(len(parameters))
+            raise no_gradients_error(len(parameters))
         return reached
 
     def _to_train(self, loss: Tensor) -> list[Tensor]:
         parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
-        refuse_unheld(loss, parameters, self._sources.listed_at)
+        reject_unregistered(loss, parameters, self._sources.listed_at)
         return parameters
-
-    def _all_agree(self, truth: Tensor) -> Tensor:
-        """Whether something holds in every process that has a part of the model."""
-        return truth
 
     def apply(self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None]) -> None:
         """Take one step with given gradients: a dict by name or by parameter, or a list in the order of `parameters`.
@@ -194,10 +179,7 @@ class Optimizer(Guarded, ABC):
     def _update(
         self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
     ) -> None:
-        """Where `only_if` is false, everything keeps its value, the counts too.
-
-        `squared_norm` is that of the whole model's gradients, where these are only a part of them.
-        """
+        """`squared_norm` is that of the whole model's gradients, where these are only a part of them."""
         if context.recorder is not None:
             context.recorder.called.append(self)
         self._follow({parameter.device for parameter in gradients})
@@ -272,7 +254,7 @@ class Optimizer(Guarded, ABC):
             f"{key} has shape {x.shape} where a single number is needed" for key, x in numbers.items() if x.shape
         ]
         missing, unexpected = [key for key in wanted if key not in values], [key for key in values if key not in wanted]
-        refuse_faults(Unmatched(missing, unexpected), misfits)
+        reject_mismatches(Unmatched(missing, unexpected), misfits)
         for key, number in numbers.items():
             as_non_negative(float(number), key)
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from lionet._array.elementwise import maximum
 from lionet._array.operands import cast
+from lionet._checks import as_fraction, as_non_negative
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError
-from lionet.nn._checks import as_fraction, as_non_negative
-from lionet.optim._optimizer import Optimizer, Plan, rule
+from lionet._optim.base import UpdatePlan
+from lionet.optim._optimizer import Optimizer, rule
 from lionet.optim._schedules import Schedule
 
 
@@ -53,11 +54,11 @@ class SGD(Optimizer):
     def _slots(self) -> tuple[str, ...]:
         return ("momentum_buffer",) if self.momentum else ()
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         scalars = {"rate": rate}
         if self.momentum and self.dampening:  # the first gradient is taken whole
             scalars["intake"] = 1 - self.dampening * cast(count > 1, dtypes.float64)
-        return Plan(_sgd, scalars, {"decay": decay, "momentum": self.momentum, "nesterov": self.nesterov})
+        return UpdatePlan(_sgd, scalars, {"decay": decay, "momentum": self.momentum, "nesterov": self.nesterov})
 
 
 @rule
@@ -102,10 +103,10 @@ class Adam(_Adaptive):
     def _slots(self) -> tuple[str, ...]:
         return "exp_avg", "exp_avg_sq"
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         first, second = (_bias_correction(beta, count) for beta in self.betas)
         scalars = {"rate": rate / first, "correction": 1 / second.sqrt()}
-        return Plan(_adam, scalars, {"decay": decay, "betas": tuple(self.betas), "eps": self.eps})
+        return UpdatePlan(_adam, scalars, {"decay": decay, "betas": tuple(self.betas), "eps": self.eps})
 
 
 class AdamW(Adam):
@@ -126,7 +127,7 @@ class AdamW(Adam):
             parameters, lr, betas=betas, eps=eps, weight_decay=weight_decay, clip_norm=clip_norm, clip_value=clip_value
         )
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         plan = super()._plan(rate, count, 0.0)
         if decay:
             plan.scalars["shrink"] = 1 - rate * decay
@@ -172,9 +173,9 @@ class Adamax(_Adaptive):
     def _slots(self) -> tuple[str, ...]:
         return "exp_avg", "exp_inf"
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         scalars = {"rate": rate / _bias_correction(self.betas[0], count)}
-        return Plan(_adamax, scalars, {"decay": decay, "betas": tuple(self.betas), "eps": self.eps})
+        return UpdatePlan(_adamax, scalars, {"decay": decay, "betas": tuple(self.betas), "eps": self.eps})
 
 
 @rule
@@ -211,8 +212,8 @@ class AdaGrad(Optimizer):
     def _slots(self) -> tuple[str, ...]:
         return ("sum",)
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
-        return Plan(_adagrad, {"rate": rate}, {"decay": decay, "eps": self.eps})
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
+        return UpdatePlan(_adagrad, {"rate": rate}, {"decay": decay, "eps": self.eps})
 
 
 @rule
@@ -247,9 +248,9 @@ class RMSProp(Optimizer):
         wanted = {"square_avg": True, "grad_avg": self.centered, "momentum_buffer": self.momentum}
         return tuple(name for name, is_wanted in wanted.items() if is_wanted)
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         settings = {"decay": decay, "alpha": self.alpha, "eps": self.eps, "momentum": self.momentum}
-        return Plan(_rmsprop, {"rate": rate}, settings)
+        return UpdatePlan(_rmsprop, {"rate": rate}, settings)
 
 
 @rule
@@ -299,8 +300,8 @@ class AdaDelta(Optimizer):
     def _slots(self) -> tuple[str, ...]:
         return "square_avg", "acc_delta"
 
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> Plan:
-        return Plan(_adadelta, {"rate": rate}, {"decay": decay, "rho": self.rho, "eps": self.eps})
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
+        return UpdatePlan(_adadelta, {"rate": rate}, {"decay": decay, "rho": self.rho, "eps": self.eps})
 
 
 @rule

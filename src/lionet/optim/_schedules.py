@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from lionet._array.creation import asarray
 from lionet._array.elementwise import floor, maximum, minimum
 from lionet._array.functions import cos
+from lionet._checks import as_count, as_non_negative
 from lionet._engine.core import dtypes
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_count, as_non_negative
 
 
 class Schedule(Guarded, ABC):

@@ -1,26 +1,21 @@
 """What an optimiser is given to train: layers and parameters, alone or in lists and dicts."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 from lionet._compile.function import Compiled
 from lionet._engine.core.state import Trainable
 from lionet._engine.core.tape import Entry
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError
-from lionet.nn._layer import Layer
-from lionet.nn._members import Member, joined, members, named_parameters
-from lionet.nn._parameters import Parameters
-from lionet.nn._unheld import in_training
+from lionet._layers.members import Member, joined
+from lionet._layers.parameters import Parameters
+from lionet._layers.unregistered import TrainedParameters
+from lionet.nn import Layer
 
 
-class Sources:
-    """The layers and tensors to train, each under a name. A layer is asked for its parameters at each update."""
-
-    def __new__(cls, *_: object) -> Self:
-        sources = super().__new__(cls)
-        in_training.add(sources)  # here, since a copy is made without `__init__`
-        return sources
+class Sources(TrainedParameters):
+    """The first argument of an optimiser, checked and flattened."""
 
     def __init__(self, given: object) -> None:
         self.roots = tuple(_roots(given, ""))
@@ -30,17 +25,6 @@ class Sources:
             )
         is_fixed = all(isinstance(root, Tensor) for _, root in self.roots)
         self.listed_at = Entry().serial if is_fixed else None  # parameters that are made later have a higher one
-
-    def members(self) -> list[Member]:
-        return [member for path, root in self.roots for member in members(root, path)]
-
-    def parameters(self) -> dict[str, Tensor]:
-        found: dict[str, Tensor] = named_parameters(self.members())
-        bare = {id(root): (path, root) for path, root in reversed(self.roots) if type(root) is Tensor}
-        if not bare:
-            return found
-        order = {name: place for place, (name, _) in enumerate(self.members())}
-        return dict(sorted([*found.items(), *bare.values()], key=lambda item: order[item[0]]))
 
 
 def _roots(given: Any, path: str) -> Iterable[Member]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from lionet._array.operands import as_integers
+from lionet._checks import as_count, as_fraction
 from lionet._host.errors import ArgumentError
-from lionet.nn._checks import as_count, as_fraction
-from lionet.nn._windows import PairLike, as_pair
+from lionet._layers.windows import PairLike, as_pair
 from lionet.singa._raw import Raw
 
 

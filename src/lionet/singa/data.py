@@ -16,11 +16,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lionet._checks import as_count
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.text import read_rows, split_cells
 from lionet.data._layouts.image_files import is_image_name
-from lionet.nn._checks import as_count
 
 __all__ = ["ImageBatchIter"]
 

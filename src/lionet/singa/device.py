@@ -6,11 +6,11 @@ from typing import Any
 
 import lionet as ln
 from lionet._array.operands import as_integer, as_integers
+from lionet._checks import as_count
 from lionet._engine.core import device as engine
 from lionet._engine.core.context import changed, context
 from lionet._host import settings, system
 from lionet._host.errors import ArgumentError, CaptureError, LionetError
-from lionet.nn._checks import as_count
 from lionet.singa._errors import DeviceAssertionError
 from lionet.singa._queue import Queue
 from lionet.singa._timing import Timings

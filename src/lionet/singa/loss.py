@@ -2,9 +2,9 @@
 
 import lionet as ln
 from lionet._array.operands import as_float, cast
+from lionet._checks import as_non_negative
 from lionet._engine.core.context import changed
 from lionet._host.errors import GradientError, ShapeError
-from lionet.nn._checks import as_non_negative
 from lionet.singa._classic.base import Flag, is_training
 from lionet.singa._classic.targets import class_ids, paired
 from lionet.singa._tensor import Tensor, native, wrap

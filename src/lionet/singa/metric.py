@@ -2,7 +2,7 @@
 
 import lionet as ln
 from lionet._array.operands import as_float
-from lionet.nn._checks import as_count
+from lionet._checks import as_count
 from lionet.singa._classic.targets import class_ids, paired
 from lionet.singa._tensor import Tensor, native, wrap
 from lionet.singa._types import Native

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 
 import lionet as ln
 from lionet._array.operands import cast
+from lionet._checks import as_fraction, as_non_negative
 from lionet._engine.core.dispatch import apply
 from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn._checks import as_fraction, as_non_negative
 from lionet.singa._checks import require_name
 from lionet.singa._classic.regularizers import (
     Constraint,

@@ -6,9 +6,9 @@ from typing import Any
 
 import lionet as ln
 from lionet._array.operands import as_integers
+from lionet._checks import as_choice, as_real
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_choice, as_real
-from lionet.nn._windows import image_size
+from lionet._layers.windows import image_size
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._handles import WindowHandle, as_sides
 from lionet.singa._operators.base import Operator

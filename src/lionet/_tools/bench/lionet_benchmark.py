@@ -17,11 +17,11 @@ from lionet._compile.call import Call
 from lionet._compile.function import Compiled, compile
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
+from lionet._layers.members import members
 from lionet._profile import draw, profile
 from lionet._tools.bench import sequence_models
 from lionet._tools.bench.benchmark import Benchmark, Setup
 from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM, Workload
-from lionet.nn._members import members
 
 
 def _create(workload: Workload) -> nn.Layer:

@@ -18,9 +18,9 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError
+from lionet._layers.ports import Port
 from lionet._tools.classifier.outputs import Outputs
 from lionet._tools.classifier.pixels import Shape
-from lionet.nn._port import Port
 
 SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 

@@ -8,6 +8,7 @@ import numpy as np
 from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
 from lionet._host.errors import ArgumentError, DataError
+from lionet._optim.hyperparameters import TrainingDefaults
 from lionet._tools import models
 from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps
 from lionet._tools.sources import Labelled, is_numbered
@@ -19,10 +20,9 @@ from lionet._zoo.factory import PretrainedWeights, read_weights, split_weights, 
 from lionet._zoo.registry import look_up
 from lionet.data import transforms
 from lionet.data._datasets import ImageDataset
-from lionet.optim._habits import Habits
 
-_FULL_MODEL = Habits(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
-_HEAD_ONLY = Habits(rate_factor=10 / 3)
+_FULL_MODEL = TrainingDefaults(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
+_HEAD_ONLY = TrainingDefaults(rate_factor=10 / 3)
 _HEAD_LR_MULT = 30.0  # relative to the learning rate of the backbone
 
 
@@ -68,7 +68,7 @@ class FineTuning:
     def _make(self, num_classes: int) -> nn.Layer:
         model = with_weights(self._name, self._weights, num_classes)
         self._weights = self._weights._replace(backbone={})  # or this copy would stay for the whole run
-        vars(model).update(_habits=_HEAD_ONLY if self._freeze else _FULL_MODEL)
+        vars(model).update(_training_defaults=_HEAD_ONLY if self._freeze else _FULL_MODEL)
         if self._freeze:
             layers = model.sublayers()
             model.freeze()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lionet._array import streams
+from lionet._checks import as_count
 from lionet._distributed.job import joined_group
 from lionet._distributed.sharding import ShardedSource
 from lionet._engine.core.batch import BatchInfo, with_batch
@@ -18,7 +19,6 @@ from lionet.data._datasets import Arrays, Dataset, ImageDataset, Images
 from lionet.data._loading.batches import Batch, ImageBatch, MemoryBatch, Pipeline
 from lionet.data._loading.prefetch import prefetched
 from lionet.data._loading.sampler import DistributedSampler
-from lionet.nn._checks import as_count
 
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
 Batches: TypeAlias = Generator[tuple[int, Any], None, None]  # each with its position

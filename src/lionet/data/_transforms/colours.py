@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lionet._array.operands import as_number
+from lionet._checks import as_choice
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet.data._transforms.native import write_scaled
 from lionet.data._transforms.resampling import through_pillow
 from lionet.data._transforms.steps import Picture, Transform, as_image, as_sequence, decoded
-from lionet.nn._checks import as_choice
 
 if TYPE_CHECKING:
     from PIL import Image

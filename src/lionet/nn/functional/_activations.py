@@ -2,10 +2,10 @@
 
 from lionet import random
 from lionet._array.operands import alias, as_float, as_tensor, promoted
+from lionet._checks import as_choice, as_fraction, as_positive, as_real
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import ShapeError
-from lionet.nn import _formulas
-from lionet.nn._checks import as_choice, as_fraction, as_positive, as_real
+from lionet._layers import activations
 
 
 def dropout(x: TensorLike, p: float = 0.5, *, training: bool = True) -> Tensor:
@@ -14,60 +14,60 @@ def dropout(x: TensorLike, p: float = 0.5, *, training: bool = True) -> Tensor:
     if not training or p == 0:
         return alias(x)
     kept = random.bernoulli(x.shape, p=1 - p, device=x.device)
-    return _formulas.dropout(as_float(x), kept, scale=1 / (1 - p) if p < 1 else 0.0)
+    return activations.dropout(as_float(x), kept, scale=1 / (1 - p) if p < 1 else 0.0)
 
 
 def relu6(x: TensorLike) -> Tensor:
     """`x` held between 0 and 6."""
-    return _formulas.relu6(as_float(x))
+    return activations.relu6(as_float(x))
 
 
 def leaky_relu(x: TensorLike, negative_slope: float = 0.01) -> Tensor:
     """`x` where it is positive, and negative_slope * x elsewhere."""
-    return _formulas.leaky_relu(as_float(x), slope=as_real(negative_slope, "negative_slope"))
+    return activations.leaky_relu(as_float(x), slope=as_real(negative_slope, "negative_slope"))
 
 
 def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and alpha * (exp(x) - 1) elsewhere."""
-    return _formulas.elu(as_float(x), alpha=as_real(alpha, "alpha"), scale=1.0)
+    return activations.elu(as_float(x), alpha=as_real(alpha, "alpha"), scale=1.0)
 
 
 def selu(x: TensorLike) -> Tensor:
     """The scaled `elu` that keeps a mean of 0 and a variance of 1."""
-    return _formulas.elu(as_float(x), alpha=1.6732632423543772, scale=1.0507009873554805)
+    return activations.elu(as_float(x), alpha=1.6732632423543772, scale=1.0507009873554805)
 
 
 def gelu(x: TensorLike, *, approximate: str = "none") -> Tensor:
     """`x` times the Gaussian distribution function of `x`, or with "tanh" the usual estimate of that."""
     exact = as_choice(approximate, "approximate", ("none", "tanh")) == "none"
-    return (_formulas.gelu if exact else _formulas.tanh_gelu)(as_float(x))
+    return (activations.gelu if exact else activations.tanh_gelu)(as_float(x))
 
 
 def silu(x: TensorLike) -> Tensor:
     """x * sigmoid(x)."""
-    return _formulas.silu(as_float(x))
+    return activations.silu(as_float(x))
 
 
 def softplus(x: TensorLike, beta: float = 1.0) -> Tensor:
     """log(1 + exp(beta * x)) / beta, without overflow."""
-    return _formulas.softplus(as_float(x), beta=as_positive(beta, "beta"))
+    return activations.softplus(as_float(x), beta=as_positive(beta, "beta"))
 
 
 def hardsigmoid(x: TensorLike) -> Tensor:
     """relu6(x + 3) / 6."""
-    return _formulas.hardsigmoid(as_float(x))
+    return activations.hardsigmoid(as_float(x))
 
 
 def hardswish(x: TensorLike) -> Tensor:
     """x * hardsigmoid(x)."""
-    return _formulas.hardswish(as_float(x))
+    return activations.hardswish(as_float(x))
 
 
 def prelu(x: TensorLike, weight: TensorLike) -> Tensor:
     """`x` where it is positive, and weight * x elsewhere. The weight has one slope, or one for each channel."""
     x, weight = promoted(x, weight, floating=True)
     if weight.size == 1 and weight.ndim <= 1:
-        return _formulas.prelu(x, weight.reshape(()))
+        return activations.prelu(x, weight.reshape(()))
     if x.ndim < 2 or weight.shape != x.shape[1:2]:
         raise ShapeError(f"prelu needs one slope, or one for each channel of shape {x.shape}, but got {weight.shape}")
-    return _formulas.prelu(x, weight.reshape(weight.shape + (1,) * (x.ndim - 2)))
+    return activations.prelu(x, weight.reshape(weight.shape + (1,) * (x.ndim - 2)))

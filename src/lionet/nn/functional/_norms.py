@@ -5,6 +5,7 @@ import math
 from lionet._array.elementwise import maximum
 from lionet._array.operands import as_axis, as_float, beside, cast, promoted
 from lionet._array.shapes import broadcast_arrays
+from lionet._checks import as_count, as_fraction, as_non_negative, as_real
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.tensor import Tensor, TensorLike
@@ -16,7 +17,6 @@ from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.views import filled
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn._checks import as_count, as_fraction, as_non_negative, as_real
 
 
 def batch_norm(

@@ -7,6 +7,7 @@ import numpy as np
 
 from lionet._array.elementwise import where
 from lionet._array.operands import alias, as_float, cast
+from lionet._checks import as_count
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array
@@ -16,8 +17,8 @@ from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.nn._checks import as_count
-from lionet.nn._windows import (
+from lionet._layers.resampling import along_axis, taken_along
+from lionet._layers.windows import (
     LinePadding,
     Padding,
     PairLike,
@@ -27,7 +28,6 @@ from lionet.nn._windows import (
     on_line,
     pooling_window,
 )
-from lionet.nn.functional._resizing import along_axis, taken_along
 
 AdaptiveSize: TypeAlias = int | Sequence[int | None]
 

@@ -2,6 +2,7 @@
 
 from lionet._array.elementwise import where
 from lionet._array.operands import as_integer, as_tensor, cast, promoted
+from lionet._checks import as_count
 from lionet._engine.core import dtypes
 from lionet._engine.core.ranges import span
 from lionet._engine.core.tensor import Tensor, TensorLike
@@ -10,8 +11,7 @@ from lionet._engine.ops.lookup import CheckRange, Take
 from lionet._engine.ops.matmul import Linear
 from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
-from lionet.nn._checks import as_count
-from lionet.nn._windows import (
+from lionet._layers.windows import (
     LinePadding,
     Padding,
     PairLike,

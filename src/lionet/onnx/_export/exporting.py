@@ -19,8 +19,8 @@ from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
 from lionet._host.files import atomic_replace, file_errors, flush_to_disk
 from lionet._host.interrupts import uninterrupted
-from lionet.nn._members import device_of
-from lionet.nn._modes import in_eval_mode
+from lionet._layers.members import device_of
+from lionet._layers.modes import in_eval_mode
 from lionet.onnx._export import naming
 from lionet.onnx._export.builder import type_code
 from lionet.onnx._export.free_axes import Axis, Group, Search

@@ -7,8 +7,8 @@ from typing import Any
 from lionet import nn
 from lionet._compile import trees
 from lionet._host.errors import ArgumentError
-from lionet.nn._members import members
-from lionet.nn._port import Port
+from lionet._layers.members import members
+from lionet._layers.ports import Port
 
 
 def unwrapped(layer: object) -> Any:

@@ -22,7 +22,7 @@ from lionet import nn
 from lionet._engine.core.ranges import SymRange
 from lionet._engine.core.symbolic import Symbolic, extreme, is_symbolic
 from lionet._engine.core.tensor import Tensor
-from lionet.nn._members import members
+from lionet._layers.members import members
 from lionet.onnx._export.arrays import CREATORS, SymArray, Table
 from lionet.onnx._export.guards import is_users_module
 

@@ -15,7 +15,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._host.errors import ArgumentError, UnsupportedError
-from lionet.nn._members import members, named_state
+from lionet._layers.members import members, named_state
 from lionet.onnx._export.rules import rule_for, substitute_for
 from lionet.onnx._export.steps import Recorded
 from lionet.onnx._tracing import Tracing

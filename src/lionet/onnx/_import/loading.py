@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, OutOfMemoryError, UnsupportedError
-from lionet.nn._port import Port
+from lionet._layers.ports import Port
 from lionet.onnx._import.graph import Graph, by_trouble, check_names
 from lionet.onnx._import.model import Model
 from lionet.onnx._import.parsing import opsets_of, parse_model

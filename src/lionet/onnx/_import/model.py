@@ -14,8 +14,8 @@ from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
+from lionet._layers.ports import Port
 from lionet.nn import Layer, Parameter, State
-from lionet.nn._port import Port
 from lionet.onnx._import.batching import run_batch
 from lionet.onnx._import.gradients import find_blocked
 from lionet.onnx._import.graph import Graph, by_trouble

@@ -21,7 +21,7 @@ from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, DTypeError, LionetError, OutOfMemoryError, ShapeError, UnsupportedError
-from lionet.nn._members import joined
+from lionet._layers.members import joined
 from lionet.onnx._import import table
 from lionet.onnx._import.graph import Graph, Node
 from lionet.onnx._import.parsing import expansion

@@ -7,9 +7,9 @@ from typing import Any
 
 import lionet as ln
 from lionet._array.operands import as_axis, as_integers
+from lionet._checks import as_count
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_count
 from lionet.singa._classic.base import SampleShape, Taped
 from lionet.singa._types import Native
 

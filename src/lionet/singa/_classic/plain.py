@@ -3,10 +3,10 @@
 import math
 
 import lionet as ln
+from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn import functional
-from lionet.nn._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet.singa._classic.base import SampleShape, Taped, follows_cudnn
 from lionet.singa._classic.specs import Specs, as_spec
 from lionet.singa._types import Native

@@ -3,9 +3,9 @@
 from typing import Any
 
 import lionet as ln
+from lionet._checks import as_choice, as_count, as_fraction
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_choice, as_count, as_fraction
 from lionet.singa._classic.base import Flag, SampleShape, Taped
 from lionet.singa._classic.specs import Specs, as_spec
 from lionet.singa._layers.packed import Stack

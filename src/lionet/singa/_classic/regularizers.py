@@ -4,7 +4,7 @@ from typing import Any
 
 import lionet as ln
 from lionet._array.operands import cast
-from lionet.nn._checks import as_non_negative, as_positive
+from lionet._checks import as_non_negative, as_positive
 from lionet.singa._tensor import Tensor, native
 
 

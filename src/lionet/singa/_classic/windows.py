@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 from lionet._array.operands import promoted
+from lionet._checks import as_choice, as_count
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.conv import BiasedConv, Conv
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_choice, as_count
-from lionet.nn._windows import PairLike, as_pair
+from lionet._layers.windows import PairLike, as_pair
 from lionet.singa._classic.base import SampleShape, Taped, follows_cudnn
 from lionet.singa._classic.specs import Specs, as_spec
 from lionet.singa._errors import ShapeAssertionError

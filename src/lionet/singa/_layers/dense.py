@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from lionet._checks import as_choice, as_count
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
-from lionet.nn._checks import as_choice, as_count
 from lionet.singa._checks import require_shapes
 from lionet.singa._layers.base import copy_in
 from lionet.singa._layers.weighted import Weighted, zeros_for

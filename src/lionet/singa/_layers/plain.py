@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from lionet.nn._checks import as_fraction
+from lionet._checks import as_fraction
 from lionet.singa._layers.base import Layer
 from lionet.singa._operators import network, shapes
 from lionet.singa._operators.catalogue import CATALOGUE

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import lionet as ln
+from lionet._checks import as_choice, as_count, as_fraction
 from lionet._host.errors import ArgumentError
-from lionet.nn._checks import as_choice, as_count, as_fraction
 from lionet.singa._checks import listed, require_shapes
 from lionet.singa._layers.packed import Stack
 from lionet.singa._layers.weighted import Weighted, zeros_for

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from lionet._array.operands import as_integers
+from lionet._checks import as_count, as_fraction
 from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError
-from lionet.nn._checks import as_count, as_fraction
-from lionet.nn._windows import PairLike, as_pair, image_size, window_over
+from lionet._layers.windows import PairLike, as_pair, image_size, window_over
 from lionet.singa._checks import require_shapes
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle
 from lionet.singa._layers.base import Layer

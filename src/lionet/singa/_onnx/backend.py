@@ -13,7 +13,7 @@ from lionet._array.operands import as_integer, cast
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.dtypes import is_float
 from lionet._host.errors import ArgumentError, UnsupportedError
-from lionet.nn._port import Port
+from lionet._layers.ports import Port
 from lionet.onnx._import.graph import Graph, check_names
 from lionet.onnx._import.loading import load
 from lionet.onnx._import.model import Model

@@ -5,10 +5,10 @@ from typing import Any
 
 import lionet as ln
 from lionet._array.operands import as_float, as_integer
+from lionet._checks import as_choice
 from lionet._engine.ops.pool import AvgPool, MaxPool
+from lionet._layers.windows import image_size, window_over
 from lionet.nn import functional as F
-from lionet.nn._checks import as_choice
-from lionet.nn._windows import image_size, window_over
 from lionet.singa import _formulas
 from lionet.singa._checks import as_instance, require_shapes
 from lionet.singa._errors import ArgumentAssertionError

@@ -11,7 +11,7 @@ import numpy as np
 import lionet as ln
 from lionet._array.indexing import checked_indices
 from lionet._array.operands import as_axes, as_axis
-from lionet.nn._checks import as_choice, as_count
+from lionet._checks import as_choice, as_count
 from lionet.singa import _formulas
 from lionet.singa._checks import require_shapes
 from lionet.singa._errors import ArgumentAssertionError, ShapeAssertionError

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 import lionet as ln
+from lionet._checks import as_fraction, as_non_negative
 from lionet._distributed.exchanges import GradientExchange, Half, SparseThreshold, SparseTopK
 from lionet._distributed.host_ops import FlatLayout, on_host
 from lionet._distributed.job import process_group
@@ -16,7 +17,6 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.value import Spec
 from lionet._host.errors import DistributedError
 from lionet.distributed import all_reduce, world
-from lionet.nn._checks import as_fraction, as_non_negative
 from lionet.singa._errors import ShapeAssertionError
 from lionet.singa._operators.walk import walk_back
 from lionet.singa._raw import Raw

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from lionet._checks import as_positive
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError, DTypeError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn._checks import as_positive
 from lionet.singa import _old_numpy
 from lionet.singa._checks import listed
 from lionet.singa._operators.walk import backward

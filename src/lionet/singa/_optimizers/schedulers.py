@@ -1,9 +1,9 @@
 """Settings of an optimiser that depend on the step."""
 
+from lionet._checks import as_positive, as_real
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import DTypeError
-from lionet.nn._checks import as_positive, as_real
 from lionet.singa._tensor import Tensor, native, require_tensor, wrap
 from lionet.singa.device import Device
 

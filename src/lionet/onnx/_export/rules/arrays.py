@@ -145,7 +145,7 @@ def _reduce(b: Builder, step: Step, x: Operand) -> Result:
 
 
 @rule(
-    function_of(statistics._place_of_extreme),
+    function_of(statistics.arg_extreme),
     when=lambda op, x: len(settings(op)["axes"]) == 1 and x.dtype not in (dtypes.bool_, dtypes.int64),
 )
 def _arg_extreme(b: Builder, step: Step, x: Operand) -> Result:

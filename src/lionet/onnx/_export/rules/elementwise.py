@@ -13,7 +13,7 @@ from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Iota, Where
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.reductions import Sum
-from lionet.nn import _formulas
+from lionet._layers import activations
 from lionet.onnx._export.builder import Builder
 from lionet.onnx._export.rules.arrays import only_number, reduced
 from lionet.onnx._export.rules.layers import biased_conv_transpose
@@ -127,29 +127,29 @@ def _activation(formula: Any, operator: str, **attributes: Any) -> None:
     rule(function_of(formula), when=_not_double)(lambda b, step, x: b.add(operator, x, **attributes))
 
 
-_activation(_formulas.gelu, "Gelu")
-_activation(_formulas.tanh_gelu, "Gelu", approximate="tanh")
-_activation(_formulas.hardsigmoid, "HardSigmoid", alpha=1 / 6, beta=0.5)
-_activation(_formulas.hardswish, "HardSwish")
+_activation(activations.gelu, "Gelu")
+_activation(activations.tanh_gelu, "Gelu", approximate="tanh")
+_activation(activations.hardsigmoid, "HardSigmoid", alpha=1 / 6, beta=0.5)
+_activation(activations.hardswish, "HardSwish")
 
 
-@rule(function_of(_formulas.relu6))
+@rule(function_of(activations.relu6))
 def _relu6(b: Builder, step: Step, x: Operand) -> Result:
     return b.add("Clip", x, b.constant(0, x.dtype), b.constant(6, x.dtype))
 
 
-@rule(function_of(_formulas.leaky_relu), when=_not_double)
+@rule(function_of(activations.leaky_relu), when=_not_double)
 def _leaky_relu(b: Builder, step: Step, x: Operand) -> Result:
     return b.add("LeakyRelu", x, alpha=float(settings(step.op)["slope"]))
 
 
-@rule(function_of(_formulas.elu), when=_not_double)
+@rule(function_of(activations.elu), when=_not_double)
 def _elu(b: Builder, step: Step, x: Operand) -> Result:
     alpha, scale = (float(settings(step.op)[name]) for name in ("alpha", "scale"))
     return b.add("Elu", x, alpha=alpha) if scale == 1 else b.add("Selu", x, alpha=alpha, gamma=scale)
 
 
-@rule(function_of(_formulas.softplus), when=_not_double)
+@rule(function_of(activations.softplus), when=_not_double)
 def _softplus(b: Builder, step: Step, x: Operand) -> Result:
     if (beta := settings(step.op)["beta"]) == 1:
         return b.add("Softplus", x)
@@ -157,6 +157,6 @@ def _softplus(b: Builder, step: Step, x: Operand) -> Result:
     return b.add("Div", b.add("Softplus", b.add("Mul", x, factor)), factor)
 
 
-@rule(function_of(_formulas.prelu), when=_not_double)
+@rule(function_of(activations.prelu), when=_not_double)
 def _prelu(b: Builder, step: Step, x: Operand, slope: Operand) -> Result:
     return b.add("PRelu", x, slope)

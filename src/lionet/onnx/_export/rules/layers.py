@@ -11,7 +11,7 @@ from lionet._engine.ops.norms import LocalResponseNorm, LogSoftmax, Normalize, S
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.window import Pair, Window, WindowAxis
-from lionet.nn.functional import _resizing
+from lionet._layers.resampling import resampled
 from lionet.onnx._export.builder import Builder
 from lionet.onnx._export.guards import SizeBound
 from lionet.onnx._export.rules.table import Result, rule, settings
@@ -181,7 +181,7 @@ def _resizes_alike(op: Any, x: Any) -> bool:
     return all(step == old / new for old, new, step in pairs)
 
 
-@rule(_resizing.resampled, when=_resizes_alike)
+@rule(resampled, when=_resizes_alike)
 def _resize(b: Builder, step: Step, x: Operand) -> Result:
     mode, align_corners = settings(step.op)["mode"], settings(step.op)["align_corners"]
     attributes = {"mode": next(word for word in ("nearest", "cubic", "linear") if word in mode)}

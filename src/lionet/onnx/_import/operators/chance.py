@@ -5,10 +5,10 @@ import numpy as np
 from lionet import random
 from lionet._array.creation import ones_like
 from lionet._array.elementwise import where
+from lionet._checks import as_fraction
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet.nn import functional
-from lionet.nn._checks import as_fraction
 from lionet.onnx._import.table import ElementType, Fixed, Ints, Operand, Running, operator
 from lionet.onnx._import.values import converted, to_host
 

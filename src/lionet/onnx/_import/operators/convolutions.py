@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from lionet._array.operands import promoted
 from lionet._array.shapes import flip, moveaxis
+from lionet._checks import as_count
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
 from lionet._engine.ops.window import Window, WindowAxis
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_count
 from lionet.onnx._import.operators.shapes import along, pad
 from lionet.onnx._import.operators.sliding import AutoPad, Lengths, auto_padded, taps, window_axes
 from lionet.onnx._import.table import Weight, operator

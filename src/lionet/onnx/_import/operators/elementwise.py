@@ -13,7 +13,8 @@ from lionet._array.creation import zeros_like
 from lionet._array.operands import cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
-from lionet.nn import _formulas, functional
+from lionet._layers import activations
+from lionet.nn import functional
 from lionet.onnx._import.table import Coefficient, ElementType, Fixed, Weight, operator
 from lionet.onnx._import.values import converted, element_type
 
@@ -164,12 +165,12 @@ def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
 
 @operator("PRelu")
 def prelu(x: Tensor, slope: Weight) -> Tensor:
-    return _formulas.prelu(x, slope)
+    return activations.prelu(x, slope)
 
 
 @operator("Elu", "Selu")
 def elu(x: Tensor, *, alpha: float, gamma: float = 1.0) -> Tensor:
-    return _formulas.elu(x, alpha=alpha, scale=gamma)
+    return activations.elu(x, alpha=alpha, scale=gamma)
 
 
 @operator("Gelu")

@@ -9,12 +9,12 @@ from lionet._array.elementwise import where
 from lionet._array.indexing import take_along_axis
 from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_float, as_shape
+from lionet._checks import as_count
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import AddRows
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Window, WindowAxis
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_count
 from lionet.onnx._import.operators.indexing import scatter_elements
 from lionet.onnx._import.operators.sliding import AutoPad, Lengths, auto_padded, taps, window_axes, with_ceil_mode
 from lionet.onnx._import.table import Fixed, Ints, operator

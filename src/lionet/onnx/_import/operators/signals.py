@@ -7,6 +7,7 @@ import numpy as np
 from lionet._array import shapes
 from lionet._array.indexing import take
 from lionet._array.operands import as_axis
+from lionet._checks import as_count
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.op import Op, Saves
@@ -14,7 +15,6 @@ from lionet._engine.core.tape import Grads
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ShapeError
-from lionet.nn._checks import as_count
 from lionet.onnx._import.table import Int, operator
 from lionet.onnx._import.values import counting
 

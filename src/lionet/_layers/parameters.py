@@ -3,20 +3,20 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lionet._autograd import ChecksLoss
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError
-from lionet.nn._members import Holder
-from lionet.nn._state import Parameter
-from lionet.nn._unheld import refuse_unheld
+from lionet._layers.members import LayerBase
+from lionet._layers.unregistered import reject_unregistered
 
 
-class Parameters(dict[str, Parameter]):
+class Parameters(dict[str, Any], ChecksLoss):
     """An optimiser that gets this whole also finds the parameters that `layer` makes later.
 
     If it `is_early`, a loop over it would silently pass those by, and so it raises.
     """
 
-    def __init__(self, layer: Holder, found: Mapping[str, Parameter], *, is_early: bool) -> None:
+    def __init__(self, layer: LayerBase, found: Mapping[str, Tensor], *, is_early: bool) -> None:
         super().__init__(found)
         self.layer = layer
         self._is_early = is_early
@@ -52,8 +52,8 @@ class Parameters(dict[str, Parameter]):
                 "Optimisers, freeze() and load_state_dict() need no such call."
             )
 
-    def _check_loss(self, loss: Tensor) -> None:
+    def check_loss(self, loss: Tensor) -> None:
         """For `ln.grad`, which is to give the gradients of the whole layer."""
         self._refuse_if_early()
         if self.is_untouched():
-            refuse_unheld(loss, self.values())
+            reject_unregistered(loss, self.values())

@@ -11,7 +11,7 @@ from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.nn._members import Holder, Member, Pending, joined, named_state
+from lionet._layers.members import LayerBase, Member, PendingInit, joined, named_layers, named_state
 
 _IGNORED = "num_batches_tracked"  # PyTorch's batch norm saves a counter that ours has no use for
 
@@ -38,7 +38,7 @@ def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> 
             if value.shape != target.shape:
                 misfits.append(f"{key} has shape {value.shape} where {target.shape} is needed")
             _put(written, target, value, key)
-        elif place := awaiting(key, layers):
+        elif place := lazy_owner(key, layers):
             layer, name = place
             _, pending = waiting[id(layer)]
             _put(held[id(layer)], name, placed(exact_tensor(key, given), pending), key)
@@ -51,7 +51,7 @@ def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> 
             names = held[id(layer)]
             missing += [joined(path, name) for name in layer._lazy_names(names) or () if name not in names]
     unmatched = Unmatched(missing, unexpected)
-    refuse_faults(unmatched if strict else Unmatched([], []), misfits)
+    reject_mismatches(unmatched if strict else Unmatched([], []), misfits)
 
     with uninterrupted():
         for target, value in written.items():
@@ -67,11 +67,7 @@ def require_named_tensors(state: object) -> None:
         raise DTypeError(f"load_state_dict takes a dict from names to tensors or arrays, not {type(state).__name__}")
 
 
-def named_layers(found: Sequence[Member]) -> dict[str, Holder]:
-    return {path: item for path, item in found if isinstance(item, Holder)}
-
-
-def awaiting(key: str, layers: Mapping[str, Holder]) -> tuple[Holder, str] | None:
+def lazy_owner(key: str, layers: Mapping[str, LayerBase]) -> tuple[LayerBase, str] | None:
     """The layer that may make a tensor called `key` at its first call, and its own name for that tensor."""
     path = key.rpartition(".")[0]
     while path and path not in layers:
@@ -84,7 +80,7 @@ def awaiting(key: str, layers: Mapping[str, Holder]) -> tuple[Holder, str] | Non
     return (layer, name) if names is None or name in names else None
 
 
-def refuse_faults(unmatched: Unmatched, misfits: Sequence[str]) -> None:
+def reject_mismatches(unmatched: Unmatched, misfits: Sequence[str]) -> None:
     faults = [f"{kind} keys: {', '.join(keys)}" for kind, keys in unmatched._asdict().items() if keys]
     if faults or misfits:
         error = ArgumentError if faults else ShapeError
@@ -100,7 +96,7 @@ def exact_tensor(key: str, given: Any) -> Tensor:
         raise type(error)(f"cannot load {key}: {error.message}") from None
 
 
-def placed(value: Tensor, pending: Pending) -> Tensor:
+def placed(value: Tensor, pending: PendingInit) -> Tensor:
     """`value` in the type and on the device that a layer has been told to use."""
     device = None if pending.anchor is None else pending.anchor.device
     return tensor(value, pending.dtype if dtypes.is_float(value.dtype) else None, device)

@@ -1,30 +1,48 @@
-"""Noticing parameters that a model uses but does not hold, which nothing would train."""
+"""Detecting unregistered parameters: those that a model uses but does not hold, which nothing would train."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Self
 from weakref import WeakSet
 
 from lionet._engine.core.context import Call
 from lionet._engine.core.tape import Entry, ParameterLeaf
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import GradientError
-from lionet.nn._members import Holder, members, named_parameters
+from lionet._layers.members import LayerBase, Member, members, named_parameters
 
 
-class HasParameters(Protocol):
-    def parameters(self) -> dict[str, Tensor]: ...
+class TrainedParameters:
+    """The layers and tensors that an optimiser trains, each under a name. Layers are walked at each update."""
+
+    roots: tuple[Member, ...]
+
+    def __new__(cls, *_: object) -> Self:
+        sources = super().__new__(cls)
+        _in_training.add(sources)  # here, since a copy is made without `__init__`
+        return sources
+
+    def members(self) -> list[Member]:
+        return [member for path, root in self.roots for member in members(root, path)]
+
+    def parameters(self) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = named_parameters(self.members())
+        bare = {id(root): (path, root) for path, root in reversed(self.roots) if type(root) is Tensor}
+        if not bare:
+            return found
+        order = {name: place for place, (name, _) in enumerate(self.members())}
+        return dict(sorted([*found.items(), *bare.values()], key=lambda item: order[item[0]]))
 
 
-in_training: WeakSet[HasParameters] = WeakSet()  # what each optimiser that exists was given
+_in_training: WeakSet[TrainedParameters] = WeakSet()
 
 
-class Use(NamedTuple):
+class ParameterUse(NamedTuple):
     """A parameter's leaf on the tape, and the layers that were running when it was read, the outermost first."""
 
     leaf: Entry
-    callers: list[Holder]
+    callers: list[LayerBase]
 
-    def is_within(self, model: Holder) -> bool:
+    def is_within(self, model: LayerBase) -> bool:
         return any(caller is model for caller in self.callers)
 
     def is_in_eval_mode(self) -> bool:
@@ -32,9 +50,9 @@ class Use(NamedTuple):
 
     def is_trained(self) -> bool:
         """By any optimiser."""
-        return any(self.leaf in leaves_of(sources.parameters().values()) for sources in list(in_training))
+        return any(self.leaf in leaves_of(sources.parameters().values()) for sources in list(_in_training))
 
-    def refusal(self, model: Holder, consequence: str) -> GradientError:
+    def error(self, model: LayerBase, consequence: str) -> GradientError:
         kind = type(model).__name__
         user = f"this {kind}" if self.is_within(model) else "the loss"
         is_in_layer = self.callers and self.leaf in _own_leaves(self.callers[-1])
@@ -54,9 +72,9 @@ def _own_leaves(layer: object) -> set[Entry]:
     return leaves_of(named_parameters(members(layer)).values())
 
 
-def _callers(call: Call | None, leaf: Entry) -> list[Holder]:
+def _callers(call: Call | None, leaf: Entry) -> list[LayerBase]:
     """A layer that got the parameter as an argument need not hold it, so it and those within it are left out."""
-    layers: list[Holder] = []
+    layers: list[LayerBase] = []
     while call:
         layer, given, call = call
         if given and leaf in _own_leaves(given):
@@ -66,7 +84,7 @@ def _callers(call: Call | None, leaf: Entry) -> list[Holder]:
     return layers[::-1]
 
 
-def uses_beyond(loss: object, known: Collection[Entry]) -> Iterator[Use]:
+def uses_outside(loss: object, known: Collection[Entry]) -> Iterator[ParameterUse]:
     """Each use of a trainable parameter that `loss` depends on, but for those whose leaves are `known`."""
     waiting = [loss._source[0]] if isinstance(loss, Tensor) and loss._source else []
     seen = set(known)
@@ -76,13 +94,13 @@ def uses_beyond(loss: object, known: Collection[Entry]) -> Iterator[Use]:
             if parent in seen:
                 continue
             if isinstance(parent, ParameterLeaf):
-                yield Use(parent, _callers(entry.call, parent))
+                yield ParameterUse(parent, _callers(entry.call, parent))
             else:
                 seen.add(parent)
                 waiting.append(parent)
 
 
-def refuse_unheld(loss: object, trained: Iterable[Tensor], listed_at: int | None = None) -> None:
+def reject_unregistered(loss: object, trained: Iterable[Tensor], listed_at: int | None = None) -> None:
     """Raise if a layer that is being `trained` whole uses a parameter from elsewhere, which no optimiser has.
 
     The loss may well depend on other models, as a generator's does on its discriminator. If `trained`
@@ -90,7 +108,7 @@ def refuse_unheld(loss: object, trained: Iterable[Tensor], listed_at: int | None
     """
     known = leaves_of(trained)
     own_leaves: dict[int, set[Entry]] = {}
-    for use in uses_beyond(loss, known):
+    for use in uses_outside(loss, known):
         for layer in use.callers:
             if id(layer) not in own_leaves:
                 own_leaves[id(layer)] = _own_leaves(layer)
@@ -104,9 +122,9 @@ def refuse_unheld(loss: object, trained: Iterable[Tensor], listed_at: int | None
                     )
                 break
             if own and own <= known and not use.is_trained():
-                raise use.refusal(layer, "no optimiser would train it")
+                raise use.error(layer, "no optimiser would train it")
 
 
-def _was_missed(use: Use, own: set[Entry], known: set[Entry], listed_at: int) -> bool:
+def _was_missed(use: ParameterUse, own: set[Entry], known: set[Entry], listed_at: int) -> bool:
     existed = {leaf for leaf in own if leaf.serial < listed_at}
     return use.leaf not in existed and bool(existed) and existed <= known and not use.is_trained()

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from lionet._array.operands import as_integers
+from lionet._checks import as_choice
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.nn._checks import as_choice
 
 PairLike: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | str | Sequence[int] | Sequence[Sequence[int]]

@@ -1,9 +1,9 @@
-"""Finding the layers and tensors that a layer holds, with their dotted names."""
+"""Walking the layers and tensors that a layer holds, with their dotted names."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lionet._compile.function import Compiled
@@ -14,8 +14,8 @@ from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError
 
 
-class Pending(NamedTuple):
-    """What a layer has been told before its first call, to be applied to what `initialize` makes."""
+class PendingInit(NamedTuple):
+    """The state of a layer before its lazy initialisation, which is then applied to what `initialize` makes."""
 
     seed: int
     loaded: Mapping[str, Tensor]
@@ -25,14 +25,17 @@ class Pending(NamedTuple):
     anchor: Trainable | None = None  # stands for the parameters to come when a compiled call looks for its device
 
 
-class Holder(Guarded):
-    """The side of a layer that finding and loading see."""
+class LayerBase(Guarded):
+    """The part of `nn.Layer` that walks and state dicts need."""
 
-    _pending: Pending | None = None  # replaced and never changed, so that compiled functions notice
+    _pending: PendingInit | None = None  # replaced and never changed, so that compiled functions notice
 
     @property
     def _awaited_dtype(self) -> DType | None:
         return self._pending and self._pending.dtype
+
+    def _set_up(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
+        raise NotImplementedError
 
     def _attributes(self) -> Iterable[tuple[str, object]]:
         return [(name, item) for name, item in vars(self).items() if name != "_pending"]
@@ -45,9 +48,36 @@ class Holder(Guarded):
         return None
 
 
+def pending_of(layer: object) -> PendingInit | None:
+    """None unless this is a layer that has yet to run its `initialize`."""
+    return layer._pending if isinstance(layer, LayerBase) else None
+
+
+def defer_initialization(layer: LayerBase, seed: int) -> None:
+    layer._pending = PendingInit(seed, loaded={})
+
+
+def initialize_now(layer: LayerBase, *inputs: Any) -> None:
+    """Make the layer's weights as its first call would, without running `forward`."""
+    layer._set_up(inputs, {})
+
+
+def update_pending(layer: LayerBase, **changes: Any) -> None:
+    if layer._pending:
+        layer._pending = layer._pending._replace(**changes)
+
+
+def lazy_names(layer: LayerBase, loaded: Collection[str] = ()) -> Collection[str]:
+    return layer._lazy_names(loaded) or ()
+
+
+def attributes_of(layer: LayerBase) -> Iterable[tuple[str, object]]:
+    return layer._attributes()
+
+
 Member: TypeAlias = tuple[str, Any]
 
-_OF_INTEREST = (Holder, Persistent, Compiled, dict, list, tuple, deque, set, frozenset)
+_OF_INTEREST = (LayerBase, Persistent, Compiled, dict, list, tuple, deque, set, frozenset)
 
 
 def joined(path: str, name: object) -> str:
@@ -72,13 +102,13 @@ def members(item: object, path: str = "", skipped: Collection[int] = ()) -> Iter
 
 
 def _parts(item: object, path: str) -> Iterable[tuple[object, object]]:
-    if isinstance(item, Holder):
+    if isinstance(item, LayerBase):
         return item._attributes()
     if isinstance(item, dict):
         return item.items()
     if isinstance(item, list | tuple | deque):
         return enumerate(item)
-    if isinstance(item, set | frozenset) and any(isinstance(part, Holder | Persistent) for part in item):
+    if isinstance(item, set | frozenset) and any(isinstance(part, LayerBase | Persistent) for part in item):
         raise DTypeError(f"{path} is a set, whose layers and parameters can have no names; use a list or a dict")
     return ()
 
@@ -94,10 +124,14 @@ def named_state(found: Iterable[Member]) -> dict[str, Persistent]:
 
 def named_parameters(found: Iterable[Member]) -> dict[str, Any]:
     """The parameters among `found`, a shared one once."""
-    return once_each((name, item) for name, item in named_state(found).items() if isinstance(item, Trainable))
+    return deduplicated((name, item) for name, item in named_state(found).items() if isinstance(item, Trainable))
 
 
-def once_each(found: Iterable[Member]) -> dict[str, Any]:
+def named_layers(found: Iterable[Member]) -> dict[str, LayerBase]:
+    return {path: item for path, item in found if isinstance(item, LayerBase)}
+
+
+def deduplicated(found: Iterable[Member]) -> dict[str, Any]:
     """Each object under the first of its names."""
     first: dict[int, Member] = {}
     for name, item in found:
@@ -105,7 +139,7 @@ def once_each(found: Iterable[Member]) -> dict[str, Any]:
     return dict(first.values())
 
 
-def name_of(layer: Holder, root: Holder) -> str | None:
+def name_of(layer: LayerBase, root: LayerBase) -> str | None:
     return next((name for name, item in members(root) if item is layer), None)
 
 
@@ -114,6 +148,6 @@ def device_of(root: object) -> Device | None:
     for _, item in members(root):
         if isinstance(item, Tensor):
             return item.device
-        if isinstance(item, Holder) and item._pending and item._pending.anchor is not None:
-            return item._pending.anchor.device
+        if (pending := pending_of(item)) and pending.anchor is not None:
+            return pending.anchor.device
     return None

@@ -27,11 +27,11 @@ class LabelledLoss(NamedTuple):
     is_mean: bool
 
 
-class _Observer(threading.local):
+class _LossCalls(threading.local):
     calls: list[LabelledLoss] | None = None
 
 
-_observer = _Observer()
+_observer = _LossCalls()
 
 
 @contextmanager

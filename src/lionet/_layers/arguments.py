@@ -9,7 +9,7 @@ from lionet._array.operands import as_tensor
 from lionet._engine.core import dtypes
 from lionet._engine.core.state import Trainable
 from lionet._engine.core.tensor import Tensor
-from lionet.nn._members import Holder, device_of, members
+from lionet._layers.members import LayerBase, device_of, members
 
 
 def are_plain_tensors(items: tuple[Any, ...]) -> bool:
@@ -19,10 +19,10 @@ def are_plain_tensors(items: tuple[Any, ...]) -> bool:
     return True
 
 
-def trainables_among(items: Any) -> list[Holder | Trainable]:
-    found: list[Holder | Trainable] = []
+def trainables_among(items: Any) -> list[LayerBase | Trainable]:
+    found: list[LayerBase | Trainable] = []
     for item in items.values() if isinstance(items, dict) else items:
-        if isinstance(item, (Holder, Trainable)):
+        if isinstance(item, (LayerBase, Trainable)):
             found.append(item)
         elif isinstance(item, (list, tuple, dict)):
             found += trainables_among(item)
@@ -38,7 +38,7 @@ def _holds_array(items: Any) -> bool:
     return False
 
 
-def with_tensors(arguments: Any, layer: Holder) -> Any:
+def with_tensors(arguments: Any, layer: LayerBase) -> Any:
     """The arrays go to the layer's device. Those of float64 keep their digits if it has any use for them."""
 
     def convert(array: Any) -> Tensor:
@@ -48,9 +48,9 @@ def with_tensors(arguments: Any, layer: Holder) -> Any:
     return _mapped(convert, arguments)
 
 
-def holds_float64(layer: Holder) -> bool:
+def holds_float64(layer: LayerBase) -> bool:
     """Whether any of its parameters or states are float64, or have been told to be."""
-    typed = (item._pending if isinstance(item, Holder) else item for _, item in members(layer))
+    typed = (item._pending if isinstance(item, LayerBase) else item for _, item in members(layer))
     return dtypes.float64 in {getattr(item, "dtype", None) for item in typed}
 
 

@@ -13,6 +13,7 @@ from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError
+from lionet._layers.members import pending_of
 from lionet.nn._layer import Layer
 from lionet.nn._state import Parameter
 
@@ -34,10 +35,10 @@ def lazy() -> Any:
     return _Lazy()
 
 
-class SizedLayer(Layer):
+class LazyLayer(Layer):
     """A layer that declares its tensors with `lazy`, so that their names are known before they exist."""
 
-    def _first_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Persistent]]:
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Persistent]]:
         """Each tensor with its name. Only the shape and device of `x` may be used: under capture it has no values."""
         raise NotImplementedError
 
@@ -50,12 +51,12 @@ class SizedLayer(Layer):
     def initialize(self, x: TensorLike, *_: object) -> None:
         refuse_tuple(x)
         x = as_tensor(x)
-        for name, value in self._first_values(x, weight_dtype(self, x)):
+        for name, value in self._initial_values(x, weight_dtype(self, x)):
             if name not in vars(self):  # it may be shared with another layer, or None
                 setattr(self, name, value)
 
     def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
-        if type(self).initialize is not SizedLayer.initialize:
+        if type(self).initialize is not LazyLayer.initialize:
             return None
         return [name for name in self._declared() if name not in vars(self)]
 
@@ -74,6 +75,6 @@ def refuse_tuple(x: object) -> None:
 
 def weight_dtype(layer: Layer, x: Tensor) -> DType:
     """The type for the weights of a layer whose first input is `x`."""
-    if layer._pending and layer._pending.dtype is not None:
-        return layer._pending.dtype
+    if (pending := pending_of(layer)) and pending.dtype is not None:
+        return pending.dtype
     return x.dtype if dtypes.is_float(x.dtype) else dtypes.float32

@@ -1,4 +1,4 @@
-"""Dynamic loss scaling, which lifts small gradients into the range of float16."""
+"""Dynamic loss scaling for mixed precision, which lifts small gradients into the range of float16."""
 
 import functools
 import operator
@@ -8,9 +8,8 @@ from lionet._array.elementwise import isfinite, minimum, where
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import DeviceLike
 from lionet._engine.core.tensor import Tensor
-from lionet.nn._layer import Layer
-from lionet.nn._state import State
-from lionet.optim._optimizer import Optimizer
+from lionet._optim.base import OptimizerBase
+from lionet.nn import Layer, State
 
 FIRST_SCALE = 2.0**14
 GREATEST_SCALE = 2.0**24
@@ -24,10 +23,10 @@ class LossScaler(Layer):
         self.scale = State(tensor(FIRST_SCALE, dtypes.float32, device))
         self.calm_steps = State(tensor(0, dtypes.int64, device))
 
-    def minimize(self, optimizer: Optimizer, loss: Tensor) -> None:
+    def minimize(self, optimizer: OptimizerBase, loss: Tensor) -> None:
         gradients = optimizer._gradients(loss, self.scale)
         each_fits = [isfinite(gradient).all() for gradient in gradients.values()]
-        fits = optimizer._all_agree(functools.reduce(operator.and_, each_fits or [isfinite(self.scale)]))
+        fits = optimizer._on_all_ranks(functools.reduce(operator.and_, each_fits or [isfinite(self.scale)]))
         optimizer._update(gradients, only_if=fits)
 
         calm_steps = where(fits, self.calm_steps + 1, 0)

@@ -27,7 +27,7 @@ def _sum_of_squares(gradient: Tensor) -> Tensor:
     return cast(gradient, dtypes.float64).square().sum()  # in float32, exploding gradients would overflow
 
 
-def none_reached(count: int) -> GradientError:
+def no_gradients_error(count: int) -> GradientError:
     return GradientError(
         f"the loss depends on none of this optimiser's {count} trainable parameters: it was made "
         "for another layer, or that layer is frozen, or its result was detached on the way"

@@ -1,0 +1,1 @@
+"""The internals of optimisers that the training loop, the zoo and data-parallel training share."""
