@@ -5,8 +5,8 @@ from pathlib import Path
 
 import onnx
 
-from lionet.onnx._import.schemas import schema_of
-from lionet.onnx._import.table import NEWEST_OPSET, OLDEST_OPSET
+from lionet._onnx.importer.registry import NEWEST_OPSET, OLDEST_OPSET
+from lionet._onnx.importer.schemas import schema_of
 
 PAGE = Path(__file__).parent.parent / "docs/onnx.md"
 MARK = "<!-- scripts/onnx_operators.py writes what follows -->\n"

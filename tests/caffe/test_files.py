@@ -9,8 +9,8 @@ from support.compare import assert_close
 
 import lionet as ln
 from lionet import caffe, optim
-from lionet.caffe import _schema
-from lionet.caffe._files import find_pair
+from lionet._caffe import schema
+from lionet._caffe.files import find_pair
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -139,7 +139,7 @@ def test_bad_weights_are_refused_with_file_and_cause(tmp_path):
             caffe.load(prototxt, write_weights(caffemodel, blobs))
     assert caffe.load(prototxt, caffemodel, strict=False)["out"].weight.numpy().any()
 
-    net = _schema.new("NetParameter")
+    net = schema.new("NetParameter")
     net.layer.add(name="out").blobs.add(data=[1.0]).shape.dim.extend([2**40, 2**20])
     caffemodel.write_bytes(net.SerializeToString())
     with pytest.raises(ln.DataError, match="holds 1 numbers"):

@@ -9,7 +9,7 @@ from support.compare import assert_close
 
 import lionet as ln
 from lionet import caffe
-from lionet.caffe import _schema
+from lionet._caffe import schema
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(256, size=(64, 3, 6, 5), dtype=np.uint8)
@@ -27,7 +27,7 @@ REGRESSION = (
 @pytest.fixture
 def transforming(tmp_path):
     """Loads a net that gives what its data layer makes of the images."""
-    mean = _schema.new("BlobProto")
+    mean = schema.new("BlobProto")
     mean.shape.dim.extend(MEAN.shape)
     mean.data.extend(MEAN.ravel().tolist())
     (tmp_path / "mean.binaryproto").write_bytes(mean.SerializeToString())

@@ -12,8 +12,8 @@ from support.messages import change_a_field
 
 import lionet as ln
 from lionet import caffe
+from lionet._caffe import schema
 from lionet._tools.convert import ConvertRequest, convert
-from lionet.caffe import _schema
 
 pytestmark = [pytest.mark.usefixtures("reference", "small_machine"), pytest.mark.filterwarnings("ignore")]
 
@@ -80,12 +80,12 @@ lr_policy: "step" gamma: 0.1 stepsize: 10 power: 0.75 max_iter: 100 stepvalue: 3
 def small_machine(monkeypatch):
     """A net may ask for tensors as large as the memory. With little of it, a missing check shows as an allocation."""
     monkeypatch.setattr("lionet._engine.core.dispatch.MAX_BYTES", 4 << 20)
-    monkeypatch.setattr("lionet.caffe._net.MAX_WEIGHT_BYTES", 8 << 20)
+    monkeypatch.setattr("lionet._caffe.net.MAX_WEIGHT_BYTES", 8 << 20)
 
 
 def mutate_fields(kind, *, is_text):
     def mutate(data, rng):
-        message = _schema.new(kind)
+        message = schema.new(kind)
         if is_text:
             text_format.Parse(data, message, allow_unknown_field=True)
         else:
@@ -150,7 +150,7 @@ def test_mean_images(tmp_path):
     def read(path):
         assert caffe.read_mean(path).ndim == 3
 
-    blob = type(_schema.new("BlobProto"))(num=1, channels=3, height=2, width=2, data=range(12))
+    blob = type(schema.new("BlobProto"))(num=1, channels=3, height=2, width=2, data=range(12))
     (tmp_path / "mean.binaryproto").write_bytes(blob.SerializeToString())
     outcomes = fuzz(read, tmp_path / "mean.binaryproto", seeds=100, mutate=mutate_fields("BlobProto", is_text=False))
     assert min(outcomes["read"], outcomes["refused"]) > 0

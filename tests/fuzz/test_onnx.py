@@ -15,9 +15,9 @@ from support.onnx_models import floats, model_of, node_cases, runtime
 from support.programs import random_program
 
 import lionet as ln
+from lionet._onnx.importer import registry
+from lionet._onnx.importer.values import storage_dtype
 from lionet._tools.convert import ConvertRequest, convert
-from lionet.onnx._import import table
-from lionet.onnx._import.values import carrier
 
 pytestmark = [pytest.mark.usefixtures("reference", "small_machine"), pytest.mark.filterwarnings("ignore")]
 
@@ -41,7 +41,7 @@ TYPES = (bool, np.uint8, np.int8, np.int32, np.int64, np.float16, np.float32, np
 def small_machine(monkeypatch):
     """A model may ask for tensors as large as the memory. With little of it, a missing check shows as an allocation."""
     monkeypatch.setattr("lionet._engine.core.dispatch.MAX_BYTES", 4 << 20)
-    monkeypatch.setattr("lionet.onnx._import.running.MAX_TURNS", 200)
+    monkeypatch.setattr("lionet._onnx.importer.interpreter.MAX_ITERATIONS", 200)
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def change_an_attribute(model, rng):
     elif item.type == item.FLOAT:
         item.f = rng.choice(REALS)
     elif item.type == item.STRING:
-        operator = table.find(node.op_type, schema.since_version)
+        operator = registry.find(node.op_type, schema.since_version)
         item.s = rng.choice(operator.choices.get(name, [""]) if operator else [""]).encode()
     elif item.type == item.INTS and item.ints:
         item.ints[rng.randrange(len(item.ints))] = wrapped(odd_integer(rng))
@@ -195,7 +195,7 @@ def check_against_onnxruntime(path):
 
 def assert_alike(own, theirs):
     if theirs.dtype.kind != "f":
-        return np.testing.assert_array_equal(own, theirs.astype(carrier(theirs.dtype)), strict=True)
+        return np.testing.assert_array_equal(own, theirs.astype(storage_dtype(theirs.dtype)), strict=True)
     margin = (1e-2 if theirs.dtype == np.float16 else 1e-4) * (1 + abs(theirs[np.isfinite(theirs)]).max(initial=0))
     return np.testing.assert_allclose(own, theirs, rtol=0, atol=margin, strict=True)
 

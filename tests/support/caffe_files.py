@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lionet import caffe
-from lionet.caffe import _schema
+from lionet._caffe import schema
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
 CAFFE = DATA / "caffe"
@@ -24,7 +24,7 @@ def header(*shape):
 
 def write_weights(path, blobs):
     """`blobs` has a list of arrays for each layer's name."""
-    net = _schema.new("NetParameter")
+    net = schema.new("NetParameter")
     for name, arrays in blobs.items():
         stored = net.layer.add(name=name)
         for array in arrays:

@@ -76,7 +76,7 @@ def _open(request: ConvertRequest, path: Path) -> SourceModel:
         return _from_zoo(request)
     if is_caffe:
         from lionet import caffe
-        from lionet.caffe._files import find_pair
+        from lionet._caffe.files import find_pair
 
         files = find_pair(path) if request.weights is None else (path, request.weights)
         net = caffe.load(*files, outputs=request.outputs or None)

@@ -9,9 +9,9 @@ from lionet._autograd import no_grad
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DeviceError, UnsupportedError
 from lionet._host.extras import require
-from lionet.onnx._import.loading import load
-from lionet.onnx._import.model import Model
-from lionet.onnx._import.values import Flow, to_host
+from lionet._onnx.importer.loading import load
+from lionet._onnx.importer.model import Model, run_as_stored
+from lionet._onnx.importer.values import OnnxValue, to_host
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -28,18 +28,15 @@ class Prepared(_base.BackendRep):  # type: ignore[name-defined, misc]
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         """The outputs, by place or by name, for one array, a list of them in order, or a dict."""
-        model = self._model
-        if isinstance(inputs, Mapping):
-            given = model._by_name((), inputs)
-        else:
-            given = model._by_name(inputs if isinstance(inputs, Sequence) else [inputs], {})
+        named = inputs if isinstance(inputs, Mapping) else {}
+        positional = () if named is inputs else inputs if isinstance(inputs, Sequence) else [inputs]
         with no_grad():
-            results = model._run(model._start(given, training=None), model._graph, given)
+            results = run_as_stored(self._model, positional, named)
         outputs: tuple[Any, ...] = self._outputs(*map(_as_arrays, results))
         return outputs
 
 
-def _as_arrays(value: Flow) -> Any:
+def _as_arrays(value: OnnxValue) -> Any:
     if isinstance(value, Tensor | np.ndarray):
         return np.array(to_host(value))
     return value and [_as_arrays(item) for item in value]

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from lionet._caffe import files, windows
+from lionet._caffe.files import PathLike
+from lionet._caffe.phases import DATA_LAYERS
+from lionet._caffe.schema import choice
 from lionet._engine.core.dtypes import Array
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, DataError, UnsupportedError
-from lionet.caffe import _files, _windows
-from lionet.caffe._files import PathLike
-from lionet.caffe._plan import SOURCES
-from lionet.caffe._schema import choice
 from lionet.nn import functional
 from lionet.singa import loss, metric
 from lionet.singa._classic.base import Layer, blaming
@@ -32,7 +32,7 @@ class _Pooling(Pooling2D):
         self.conf, self._counts_padding = conf, True
 
     def _fitted(self, image: Pair) -> Window:
-        return _windows.pooling(self.conf.pooling_param, image)
+        return windows.pooling(self.conf.pooling_param, image)
 
 
 def _specs(conf: Any, settings: Any) -> Iterator[dict[str, Any]]:
@@ -50,7 +50,7 @@ def _convolution(conf: Any) -> Layer:
     settings = conf.convolution_param
     weight, bias = _specs(conf, settings)
     layer = Conv2D(conf.name, settings.num_output, pad=0, use_bias=settings.bias_term, W_specs=weight, b_specs=bias)
-    layer._window, layer._groups = _windows.convolution(settings), max(settings.group, 1)
+    layer._window, layer._groups = windows.convolution(settings), max(settings.group, 1)
     return layer
 
 
@@ -91,7 +91,7 @@ _LOSSES = {"SoftmaxWithLoss": loss.SoftmaxCrossEntropy, "EuclideanLoss": loss.Sq
 
 
 def _lacks(conf: Any) -> str | None:
-    if conf.type not in (*_LAYERS, *_LOSSES, *SOURCES, "Accuracy"):
+    if conf.type not in (*_LAYERS, *_LOSSES, *DATA_LAYERS, "Accuracy"):
         return f"the type {conf.type} of the layer {conf.name}"
     axes = [
         each.axis for each in (conf.convolution_param, conf.inner_product_param, conf.softmax_param, conf.flatten_param)
@@ -114,19 +114,19 @@ class CaffeConverter:
 
     def read_net_proto(self) -> Any:
         """The NetParameter, with legacy `layers` brought into `layer`."""
-        return _files.read_definition(self._net_proto)[0]
+        return files.read_definition(self._net_proto)[0]
 
     def read_solver_proto(self) -> Any:
-        return _files.read_text(_given(self._solver_proto, "solver_proto"), "SolverParameter")[0]
+        return files.read_text(_given(self._solver_proto, "solver_proto"), "SolverParameter")[0]
 
     def read_caffemodel(self) -> Any:
-        return _files.read_binary(_given(self._param_path, "param_path"), "NetParameter")
+        return files.read_binary(_given(self._param_path, "param_path"), "NetParameter")
 
     def create_net(self) -> FeedForwardNet:
         """The layers as a plain chain, whatever their bottoms and tops say. A solver sets `layer.engine`."""
-        definition, strays = _files.read_definition(self._net_proto)
+        definition, unknown_fields = files.read_definition(self._net_proto)
         used = [number for number, conf in enumerate(definition.layer) if conf.type in _LAYERS]
-        unknown = [str(stray) for stray in strays if stray.layer in used]
+        unknown = [str(stray) for stray in unknown_fields if stray.layer in used]
         if missing := [*filter(None, map(_lacks, definition.layer)), *unknown]:
             cause = f"a FeedForwardNet cannot have {', '.join(missing[:8])}" + ", and more" * (len(missing) > 8)
             raise UnsupportedError(f"{self._net_proto}: {cause}; try lionet.caffe.load")
@@ -157,7 +157,7 @@ class CaffeConverter:
 
     def convert_params(self, net: FeedForwardNet) -> None:
         """Fill the parameters by position. A first convolution over three channels takes RGB afterwards, not BGR."""
-        stored = _files.read_weights(_given(self._param_path, "param_path"))
+        stored = files.read_weights(_given(self._param_path, "param_path"))
         layers = [layer for layer in net.layers if layer.param_values()]
         if len(stored) != len(layers):
             raise DataError(f"{self._param_path} has weights for {len(stored)} layers, and the net has {len(layers)}")

@@ -10,7 +10,7 @@ from support.onnx_models import model_of
 
 import lionet as ln
 from lionet import nn
-from lionet.onnx._export import exporting
+from lionet._onnx.exporter import exporting
 
 pytestmark = pytest.mark.usefixtures("reference")
 

@@ -149,7 +149,7 @@ def test_functions_that_multiply_are_counted_before_they_are_written_out(tmp_pat
 
 
 def test_functions_cannot_multiply_a_tensor_or_a_graph(tmp_path, monkeypatch):
-    monkeypatch.setattr("lionet.onnx._import.parsing.MAX_WRITTEN_BYTES", 1 << 20)
+    monkeypatch.setattr("lionet._onnx.importer.parsing.MAX_INLINED_BYTES", 1 << 20)
     copies = " ".join(f"c{n} = Constant<value: tensor = @big>()" for n in range(300))
     model = model_of(f"g (float x) => (float y) {{y = local.F(x)}} {LOCAL} F <big> (a) => (b) {{{copies} b = Neg(a)}}")
     model.graph.node[0].attribute.append(onnx.helper.make_attribute("big", onnx.numpy_helper.from_array(floats(1024))))
@@ -189,7 +189,7 @@ def test_an_absurd_result_is_refused_before_it_is_made(kind, constants, attribut
 
 
 def test_absurd_constants_and_endless_loops_are_errors(monkeypatch):
-    monkeypatch.setattr("lionet.onnx._import.running.MAX_TURNS", 50)
+    monkeypatch.setattr("lionet._onnx.importer.interpreter.MAX_ITERATIONS", 50)
     endless = 'Loop("", "", one) <body = b (int64 i, bool c, int64 a) => (bool c, int64 d) {d = Neg(a)}>'
     for call, cause in (("ConstantOfShape(big)", "shape"), ("Range(one, big, one)", "shape"), (endless, "not ended")):
         with pytest.raises(ln.LionetError, match=cause):
@@ -197,7 +197,7 @@ def test_absurd_constants_and_endless_loops_are_errors(monkeypatch):
 
 
 def test_loops_within_loops_share_the_limit(monkeypatch):
-    monkeypatch.setattr("lionet.onnx._import.running.MAX_TURNS", 50)
+    monkeypatch.setattr("lionet._onnx.importer.interpreter.MAX_ITERATIONS", 50)
     inner = "Loop(count, , a) <body = inner (int64 j, bool d, int64 b) => (bool d, int64 e) {e = Add(b, one)}>"
     outer = f"Loop(count, , one) <body = outer (int64 i, bool c, int64 a) => (bool c, int64 f) {{f = {inner}}}>"
     layer = ln.onnx.load(model_of(f"g (int64 count) => (int64 y) {{y = {outer}}}", one=1))

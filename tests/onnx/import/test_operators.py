@@ -9,8 +9,8 @@ from support.compare import assert_gradients
 from support.onnx_models import assert_runs_alike, floats, model_of, node_model
 
 import lionet as ln
-from lionet.onnx._import import table
-from lionet.onnx._import.schemas import schema_of
+from lionet._onnx.importer import registry
+from lionet._onnx.importer.schemas import schema_of
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -188,7 +188,7 @@ def test_parts_of_a_split_that_have_no_name_count_too():
 
 
 def test_each_version_of_each_operator_has_its_attributes_taken():
-    for kind, opset in itertools.product(list(table.TABLE), range(table.OLDEST_OPSET, table.NEWEST_OPSET + 1)):
+    for kind, opset in itertools.product(list(registry.TABLE), range(registry.OLDEST_OPSET, registry.NEWEST_OPSET + 1)):
         schema = schema_of(kind, opset)
         if schema and schema.operator:
             refused = {"sparse_value", "value_string", "value_strings"} if kind == "Constant" else set()

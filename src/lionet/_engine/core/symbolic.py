@@ -38,7 +38,7 @@ _OBLIVIOUS: set[CodeType] = set()
 _next_serial = itertools.count().__next__
 
 
-class Observer(Protocol):
+class GuardObserver(Protocol):
     """Is told of all that code finds out about the lengths of one trace."""
 
     is_open: bool  # once the trace has ended, lengths that outlive it act as the example's
@@ -59,7 +59,7 @@ class Atom:
     operands: tuple[Any, ...]
     example: Any
     bounds: Bounds
-    observer: Observer
+    observer: GuardObserver
     inputs: frozenset[Atom] = frozenset()  # those that it depends on
     serial: int = field(default_factory=_next_serial)
 
@@ -116,7 +116,7 @@ class Symbolic:
         return frozenset().union(*(atom.inputs for atom in self.atoms))
 
     @property
-    def observer(self) -> Observer:
+    def observer(self) -> GuardObserver:
         return max(self.atoms, key=lambda atom: atom.serial).observer
 
     def __neg__(self) -> Any:
@@ -225,7 +225,7 @@ class SymFloat(Symbolic):
 SYMBOLIC: tuple[type, ...] = (SymInt, SymFloat)
 
 
-def input_length(example: int, observer: Observer) -> Any:
+def input_length(example: int, observer: GuardObserver) -> Any:
     """The length of a free axis, which is at least 1."""
     atom = Atom("input", (), example, (1, 2**48), observer)
     atom.inputs = frozenset([atom])
@@ -363,8 +363,8 @@ def _applied(kind: str, *operands: Any, limits: Bounds = _UNBOUNDED) -> Any:
         observer.atoms[key] = Atom(kind, operands, example, limits, observer, inputs)
     atom = observer.atoms[key]
     values = (atom.example, *(operands[1:] if kind == "if_negative" else operands))
-    is_whole = kind in ("floor", "ceil", "round") or all(isinstance(each, int) for each in values)
-    return SymInt({(atom,): 1}) if is_whole else SymFloat(atom)
+    is_integer = kind in ("floor", "ceil", "round") or all(isinstance(each, int) for each in values)
+    return SymInt({(atom,): 1}) if is_integer else SymFloat(atom)
 
 
 def _terms(number: Any) -> Terms:

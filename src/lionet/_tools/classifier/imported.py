@@ -37,13 +37,15 @@ class ImportedClassifier(nn.Layer):
         """If flags have scaled the pixels, the input `is_prepared`, and Caffe's `transform_param` is left out."""
         self.card: Card | None = None
         self.net: Any
+        producers: dict[Any, Any]
         if path.suffix.lower() == ".onnx":
             from lionet import onnx
+            from lionet._onnx.importer.model import graph_of
 
             if weights is not None:
                 raise ArgumentError(f"{path} holds its own weights, so it takes no --weights")
             self.net = onnx.load(path, outputs=None if output is None else [output])
-            graph = self.net._graph
+            graph = graph_of(self.net)
             producers = {name: (node.kind, node.inputs) for node in graph.nodes for name in node.outputs}
             self.ends_in_sigmoid = _are_sigmoids(graph.outputs, producers)
             if output is None and in_metadata(self.net.metadata):
@@ -51,11 +53,12 @@ class ImportedClassifier(nn.Layer):
                 self.card.check_sizes(path)
         else:
             from lionet import caffe
-            from lionet.caffe._files import find_pair
+            from lionet._caffe.files import find_pair
+            from lionet._caffe.net import inference_subnet
 
             files = find_pair(path) if weights is None else (path, weights)
             self.net = caffe.load(*files, outputs=output, transform=not is_prepared)
-            plan = self.net._definition.phases[False].scores
+            plan = inference_subnet(self.net)
             producers = {top: (step.layer.type, step.bottoms) for step in plan.steps for top in step.tops}
             self.ends_in_sigmoid = _are_sigmoids(plan.results, producers)
         self.file = str(path)

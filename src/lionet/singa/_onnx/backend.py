@@ -14,10 +14,10 @@ from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.dtypes import is_float
 from lionet._host.errors import ArgumentError, UnsupportedError
 from lionet._layers.ports import Port
-from lionet.onnx._import.graph import Graph, check_names
-from lionet.onnx._import.loading import load
-from lionet.onnx._import.model import Model
-from lionet.onnx._import.values import carrier
+from lionet._onnx.importer.graph import OnnxGraph, check_names
+from lionet._onnx.importer.loading import load
+from lionet._onnx.importer.model import Model, graph_of, run_subgraph, weights_of
+from lionet._onnx.importer.values import storage_dtype
 from lionet.singa import device as devices
 from lionet.singa._checks import listed
 from lionet.singa._errors import ArgumentAssertionError
@@ -44,19 +44,17 @@ class OnnxNode:
 class Imported(Builtin):
     """A part of a model's graph. It takes that part's inputs, and then the weights that get gradients."""
 
-    def __init__(self, model: Model, graph: Graph, ports: Sequence[Port], weights: dict[str, Tensor]) -> None:
+    def __init__(self, model: Model, graph: OnnxGraph, ports: Sequence[Port], weights: dict[str, Tensor]) -> None:
         super().__init__()
         self.model, self.graph, self.ports, self.weights = model, graph, ports, weights
         self.trained = {name: weight for name, weight in weights.items() if weight.stores_grad and name in graph.used}
 
     def _compute(self, *xs: Native) -> list[Native]:
-        weights = {name: _shaped(self.weights[name], like) for name, like in self.model._weights.items()}
+        weights = {name: _shaped(self.weights[name], like) for name, like in weights_of(self.model).items()}
         for name, x in zip(self.trained, xs[len(self.ports) :], strict=False):
             weights[name] = x.reshape(weights[name].shape)
-        stand_in = object.__new__(Model)  # so that nothing is written to the model, which graph mode would notice
-        vars(stand_in).update(vars(self.model), _weights=weights, inputs=self.ports, training=mode.training)
-        given = {port.name: _as_declared(x, port) for port, x in zip(self.ports, xs, strict=False)}
-        results = stand_in._results(self.graph, given)
+        given = {port: _as_declared(x, port) for port, x in zip(self.ports, xs, strict=False)}
+        results = run_subgraph(self.model, self.graph, given, weights, training=mode.training)
         if not all(isinstance(y, Native) for y in results):
             raise UnsupportedError("the model gives a sequence, which SINGA has no type for; use lionet.onnx.load")
         return results
@@ -71,7 +69,7 @@ def _shaped(weight: Tensor, like: Native) -> Native:
 def _as_declared(x: Native, port: Port) -> Native:
     """SINGA has no tensors without axes, nor of int64 or bool."""
     x = x.reshape(()) if port.shape == () and x.size == 1 else x
-    return x if port.dtype is None or is_float(port.dtype) else cast(x, carrier(port.dtype))
+    return x if port.dtype is None or is_float(port.dtype) else cast(x, storage_dtype(port.dtype))
 
 
 def _freed(port: Port) -> Port:
@@ -94,13 +92,13 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         trained = set(self._model.parameters())
         self._model.freeze()
         self._declared = {port.name: port.dtype for port in self._model.outputs if port.dtype is not None}
-        if any(is_float(weight.dtype) and weight.dtype != ln.float32 for weight in self._model._weights.values()):
+        if any(is_float(weight.dtype) and weight.dtype != ln.float32 for weight in weights_of(self._model).values()):
             self._model.to(ln.float32)
-        trained |= {name for node in self._model._graph.nodes if node.kind in _TRAINED for name in node.inputs[1:3]}
+        trained |= {name for node in graph_of(self._model).nodes if node.kind in _TRAINED for name in node.inputs[1:3]}
         host = devices.get_default_device()
         self._weights = {
             name: Tensor(data=Raw._view(x, x.shape or (1,), None, host), requires_grad=False, name=name)
-            for name, x in self._model._weights.items()
+            for name, x in weights_of(self._model).items()
         }
         for name in trained & self._weights.keys():
             self._weights[name].requires_grad = self._weights[name].stores_grad = True
@@ -119,8 +117,8 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
                 f"the model takes {[port.name for port in model.inputs]}, not {len(given)} inputs"
             )
         names = [*self._ends(last_layers), *([aux_output] if isinstance(aux_output, str) else aux_output)]
-        check_names(names, model._graph.defined | self._weights.keys())
-        graph, ports = model._graph.cut(names), list(map(_freed, model.inputs))
+        check_names(names, graph_of(model).defined | self._weights.keys())
+        graph, ports = graph_of(model).cut(names), list(map(_freed, model.inputs))
         if self.is_graph:
             return self._apply(graph, ports, given)
         device = self._settle(given)
@@ -137,14 +135,14 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
 
     def _ends(self, last_layers: int | None) -> Sequence[str]:
         if last_layers is None:
-            return self._model._graph.outputs
+            return graph_of(self._model).outputs
         count, k = len(self.layers), as_integer(last_layers, "last_layers")
         if k >= count or not count:
             raise ArgumentError(f"last_layers is {k}, and the model has {count} nodes")
         node, _ = self.layers[k if k >= 0 else (-2 if k == -1 else k + 1) % count]
         return list(filter(None, node.outputs))
 
-    def _apply(self, graph: Graph, ports: Sequence[Port], given: Sequence[Any]) -> list[Tensor]:
+    def _apply(self, graph: OnnxGraph, ports: Sequence[Port], given: Sequence[Any]) -> list[Tensor]:
         device = self._settle(given)
         xs = [
             x if isinstance(x, Tensor) else Tensor(data=Raw._of(ln.tensor(x, device=device._native), device))
@@ -175,7 +173,7 @@ class NodeOperator:
         self._rep, self._node = rep, node
 
     def __call__(self, *xs: Tensor) -> tuple[Tensor, ...]:
-        whole, outputs = self._rep._model._graph, tuple(filter(None, self._node.outputs))
+        whole, outputs = graph_of(self._rep._model), tuple(filter(None, self._node.outputs))
         nodes = tuple(node for node in whole.nodes if outputs[0] in node.outputs)
         stored = whole.constants.keys() | self._rep._weights.keys()
         inputs = tuple(name for node in nodes for name in node.reads if name not in stored)

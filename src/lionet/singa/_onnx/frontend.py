@@ -10,7 +10,7 @@ from lionet._engine.core.context import changed
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet.onnx._export import model_of
+from lionet._onnx.exporter import model_of
 from lionet.singa import _types
 from lionet.singa._checks import listed
 from lionet.singa._errors import ArgumentAssertionError

@@ -1,0 +1,1 @@
+"""The implementation of `lionet.onnx`, which `sonnx` and the commands use too."""

@@ -1,0 +1,150 @@
+"""Reading images at places that the model computes, and choosing among boxes."""
+
+import itertools
+import math
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from lionet._array import elementwise, shapes
+from lionet._array.creation import positions, zeros
+from lionet._array.operands import as_tensor, cast
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import Array
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.lookup import Take
+from lionet._host.errors import ShapeError, UnsupportedError
+from lionet._onnx.importer.registry import Elements, Int, Real, operator
+from lionet._onnx.importer.values import checked_arange
+
+_Padding: TypeAlias = Literal["zeros", "border", "reflection"]
+_Tap: TypeAlias = tuple[Tensor, Tensor]  # a pixel along one axis for each place, and its weight
+
+
+@operator("GridSample")
+def grid_sample(
+    x: Tensor,
+    grid: Tensor,
+    *,
+    align_corners: int,
+    mode: Literal["nearest", "linear", "cubic", "bilinear", "bicubic"],
+    padding_mode: _Padding,
+) -> Tensor:
+    batch, channels, *lengths = x.shape
+    if grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (batch, len(lengths)):
+        raise ShapeError(f"a grid of shape {grid.shape} does not fit shape {x.shape}")
+    if len(lengths) > 4:  # each one multiplies the terms below
+        raise UnsupportedError(f"it samples along {len(lengths)} axes, and at most 4 are supported")
+    places = cast(grid, dtypes.working(grid.dtype)).flatten(1, -2)
+    by_axis = [
+        _taps(places[..., -1 - axis], length, mode.removeprefix("bi"), padding_mode, bool(align_corners))
+        for axis, length in enumerate(lengths)
+    ]
+    pixels, terms = shapes.moveaxis(x, 1, -1).flatten(0, -2), []
+    for corner in itertools.product(*by_axis):
+        rows = positions((batch, 1), x.device)
+        for (index, _), length in zip(corner, lengths, strict=True):
+            rows = rows * length + index
+        weight = math.prod((share for _, share in corner[1:]), start=corner[0][1])
+        terms.append(Take()(pixels, rows.flatten()) * weight.reshape(rows.size, 1))
+    return shapes.moveaxis(sum(terms[1:], terms[0]).reshape(*grid.shape[:-1], channels), -1, 1)
+
+
+def _taps(normalised: Tensor, length: int, mode: str, padding: _Padding, align_corners: bool) -> list[_Tap]:
+    low, high = (0.0, length - 1.0) if align_corners else (-0.5, length - 0.5)
+    place = (normalised + 1) / 2 * (length - 1) if align_corners else ((normalised + 1) * length - 1) / 2
+    if mode != "cubic" and padding != "zeros":
+        place = (_reflected(place, low, high) if padding == "reflection" else place).clip(0, length - 1)
+    first = elementwise.round(place.detach()) if mode == "nearest" else elementwise.floor(place.detach())
+    if mode == "nearest":
+        weights = {0: first * 0 + 1}
+    elif mode == "linear":
+        weights = {0: 1 - (place - first), 1: place - first}
+    else:
+        weights = {offset: _cubic(abs(offset - (place - first))) for offset in (-1, 0, 1, 2)}
+    taps = []
+    for offset, weight in weights.items():
+        pixel = _reflected(first + offset, low, high) if padding == "reflection" else first + offset
+        if padding == "zeros":
+            weight = elementwise.where((pixel < 0) | (pixel > length - 1), 0, weight)
+        taps.append((cast(pixel, dtypes.int64).clip(0, length - 1), weight))
+    return taps
+
+
+def _reflected(place: Tensor, low: float, high: float) -> Tensor:
+    span = high - low
+    return high - abs((place - low) % (2 * span) - span) if span else place * 0
+
+
+def _cubic(distance: Tensor, a: float = -0.75) -> Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return elementwise.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
+
+
+@operator("RoiAlign")
+def roi_align(
+    x: Tensor,
+    boxes: Elements,
+    images: Elements,
+    *,
+    mode: Literal["avg"],
+    output_height: int,
+    output_width: int,
+    sampling_ratio: int,
+    spatial_scale: float,
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "output_half_pixel",
+) -> Tensor:
+    is_centred = coordinate_transformation_mode == "half_pixel"
+    corners = boxes.astype(np.float32) * np.float32(spatial_scale) - np.float32(0.5 * is_centred)
+    pooled = [zeros((0, x.shape[1], output_height, output_width), x.dtype, device=x.device)]
+    for (left, top, right, bottom), image in zip(corners, images.tolist(), strict=True):
+        height, width = (extent if is_centred else max(extent, 1) for extent in (bottom - top, right - left))
+        rows, down = _bins(top, height, output_height, sampling_ratio, x.shape[2])
+        columns, across = _bins(left, width, output_width, sampling_ratio, x.shape[3])
+        down_weights, across_weights = (as_tensor(weights, x.device, x.dtype) for weights in (down, across))
+        pooled.append((down_weights @ x[image, :, rows, columns] @ across_weights.T)[None])
+    return shapes.concat(pooled)
+
+
+def _bins(start: float, extent: float, count: int, samples: int, length: int) -> tuple[slice, Array]:
+    """The pixels along one axis that a box touches, and how much of each goes into each of its bins."""
+    samples = samples if samples > 0 else max(math.ceil(extent / count), 0)
+    places = start + (checked_arange("its samples", count * samples) + 0.5) * extent / max(count * samples, 1)
+    counts = (places >= -1) & (places <= length)
+    places = places.clip(0, length - 1)
+    pixels = slice(int(places.min(initial=length - 1)), min(int(places.max(initial=0)) + 2, length))
+    touched = np.arange(length)[pixels]
+    weights = np.maximum(1 - np.abs(places[:, None] - touched), 0) * counts[:, None]
+    return pixels, weights.reshape(count, samples, len(touched)).sum(1) / max(samples, 1)
+
+
+@operator("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Elements,
+    scores: Elements,
+    limit: Int = 0,
+    iou_threshold: Real = 0.0,
+    score_threshold: Real = -math.inf,
+    *,
+    center_point_box: int,
+) -> Array:
+    if scores.ndim != 3 or boxes.shape != (len(scores), scores.shape[2], 4):
+        raise ShapeError(f"boxes of shape {boxes.shape} do not fit scores of shape {scores.shape}")
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        first, second = first - second / 2, first + second / 2
+    lows, highs = np.minimum(first, second), np.maximum(first, second)
+    areas, chosen = (highs - lows).prod(-1), []
+    for image, label in np.argwhere((scores > score_threshold).any(2)):
+        low, high, area, score = lows[image], highs[image], areas[image], scores[image, label]
+        waiting = np.argsort(-score, kind="stable")[: np.count_nonzero(score > score_threshold)]
+        for _ in range(min(limit, len(waiting))):
+            if not waiting.size:
+                break
+            best, waiting = waiting[0], waiting[1:]
+            chosen.append((image, label, best))
+            sides = np.minimum(high[best], high[waiting]) - np.maximum(low[best], low[waiting])
+            shared = np.maximum(sides, 0).prod(-1)
+            with np.errstate(invalid="ignore"):
+                waiting = waiting[~(shared / (area[best] + area[waiting] - shared) > iou_threshold)]
+    return np.array(chosen, np.int64).reshape(-1, 3)

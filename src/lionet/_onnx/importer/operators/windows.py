@@ -1,0 +1,65 @@
+"""The geometry of ONNX's windows, which have any number of axes where Lionet's have two."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, TypeAlias
+
+from lionet._array.shapes import pad, stack
+from lionet._engine.core.dispatch import check_size
+from lionet._engine.core.symbolic import if_negative
+from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.window import WindowAxis
+from lionet._host.errors import ArgumentError, ShapeError
+from lionet._onnx.importer.operators.shapes import along
+
+AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
+Lengths: TypeAlias = Sequence[int] | None
+
+
+def with_ceil_mode(window: WindowAxis, length: int) -> WindowAxis:
+    """Unlike `WindowAxis.with_ceil_mode`, it also drops a last window that lies wholly in the given padding."""
+    start, end = window.ceil_start(length), window.before + length
+    start = if_negative(start - end, start, start - window.stride)
+    return replace(window, after=max(start + window.reach - end, 0))
+
+
+def window_axes(
+    x: Tensor, kernel: Sequence[int], strides: Lengths, pads: Lengths, dilations: Lengths
+) -> list[WindowAxis]:
+    count = len(kernel)
+    if count == 0 or x.ndim != count + 2:
+        raise ShapeError(f"a window of {tuple(kernel)} needs (batch, channels) and {count} more axes, not {x.shape}")
+    strides, pads, dilations = strides or [1] * count, pads or [0] * 2 * count, dilations or [1] * count
+    if (len(strides), len(pads), len(dilations)) != (count, 2 * count, count):
+        raise ShapeError(f"strides {strides}, pads {pads} and dilations {dilations} do not fit {count} axes")
+    if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
+        raise ArgumentError("its kernel, strides and dilations must be positive, and its pads not negative")
+    padded = map(sum, zip(x.shape[2:], pads[:count], pads[count:], strict=True))
+    check_size("its padding", (*x.shape[:2], *padded), x.dtype.itemsize)
+    return list(map(WindowAxis, kernel, strides, pads[:count], pads[count:], dilations))
+
+
+def auto_padded(windows: Sequence[WindowAxis], x: Tensor, auto_pad: AutoPad) -> list[WindowAxis]:
+    if auto_pad in ("NOTSET", ""):
+        return list(windows)
+    check_size("its padding", (*x.shape[:2], *(window.reach for window in windows)), x.dtype.itemsize)
+    if auto_pad == "VALID":
+        return [window.with_padding(0) for window in windows]
+    pairs = zip(windows, x.shape[2:], strict=True)
+    return [window.with_same_padding(length, odd_first=auto_pad == "SAME_LOWER") for window, length in pairs]
+
+
+def taps(x: Tensor, axis: int, window: WindowAxis, fill: float = 0) -> Tensor:
+    """`x` with one of its axes replaced by two: the window's taps, and its outputs."""
+    count = window.output_length(x.shape[axis])
+    if count < 1:
+        raise ShapeError(f"a window that spans {window.reach} does not fit axis {axis} of shape {x.shape}")
+    padded = pad(
+        x,
+        [(window.before, window.after) if each == axis else (0, 0) for each in range(x.ndim)],
+        "constant",
+        constant_values=fill,
+    )
+    starts = range(0, window.reach, window.dilation)
+    span = (count - 1) * window.stride + 1
+    return stack([along(padded, axis, slice(start, start + span, window.stride)) for start in starts], axis)
