@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from lionet._checkpoint.card import Activation
-from lionet._cli.parameters import factor, image_size, numbers, positive_numbers, take
+from lionet._cli.parameters import device_option, factor, factory_option, image_size, numbers, positive_numbers, take
 from lionet._tools.classifier.opening import ModelFlags
 from lionet._tools.classifier.pixels import PixelFlags
 from lionet.data._transforms.crops import MAX_SIDE
@@ -24,7 +24,7 @@ _FILE = click.Path(path_type=Path)
 _SIDE = click.IntRange(1, MAX_SIDE)
 _ACTIVATIONS = click.Choice(get_args(Activation), case_sensitive=False)
 _OPTIONS = (
-    click.option("--factory", metavar="FILE.py:FACTORY", help="Creates a run's model, if it is not from the zoo."),
+    factory_option,
     click.option("--weights", type=_FILE, metavar="FILE", help="Safetensors for a zoo name, or a caffemodel."),
     click.option("--output", metavar="NAME", help="The value of an ONNX or Caffe model that scores the classes."),
     click.option("--labels", metavar="FILE", help="The classes' names, one a line or as JSON; or the word imagenet."),
@@ -37,7 +37,7 @@ _OPTIONS = (
     click.option("--mean-file", type=_FILE, metavar="FILE", help="A binaryproto or .npy, subtracted before scaling."),
     click.option("--std", type=positive_numbers, metavar="A[,B,C]", help="What the result is divided by."),
     click.option("--bgr", is_flag=True, help="Give the channels as blue, green, red, as most Caffe models need."),
-    click.option("--device", metavar="NAME", help="The device to use.  [default: LIONET_DEVICE, or cpu]"),
+    device_option,
 )
 
 

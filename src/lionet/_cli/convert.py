@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from lionet._cli.parameters import new_file
+from lionet._cli.parameters import factory_option, new_file
 from lionet._engine.core import dtypes
 from lionet._engine.core.value import Spec
 from lionet._tools import convert as tool
@@ -25,7 +25,7 @@ def _spec(text: str) -> Spec:
 @click.argument("source", metavar="IN")
 @click.argument("target", metavar="OUT", type=new_file)
 @click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="For a prototxt or a zoo name.")
-@click.option("--factory", metavar="FILE.py:FACTORY", help="Creates a run's model, if it is not from the zoo.")
+@factory_option
 @click.option("--output", "outputs", multiple=True, metavar="NAME", help="A value to cut at. May be repeated.")
 @click.option("--shape", "shapes", multiple=True, type=_spec, metavar="N,C,H,W[:TYPE]", help="Once for each input.")
 def convert(**flags: Any) -> None:

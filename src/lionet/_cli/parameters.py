@@ -82,6 +82,8 @@ def factor(text: str) -> float:
     return first
 
 
+device_option = click.option("--device", metavar="NAME", help="The device to use.  [default: LIONET_DEVICE, or cpu]")
+factory_option = click.option("--factory", metavar="FILE.py:FACTORY", help="Creates a run's model, if not a zoo model.")
 label_option = click.option("--label", metavar="COLUMN", help="The column of labels: its heading, or its index from 0.")
 
 

@@ -8,7 +8,7 @@ import click
 
 from lionet import zoo
 from lionet._cli.launching import exchange_option, launch_options
-from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, label_option, take
+from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, device_option, label_option, take
 from lionet._tools import sources
 from lionet._tools import train as tool
 from lionet._tools.launch import LaunchOptions, as_rank
@@ -54,7 +54,7 @@ class _Train(click.Command):
 )
 @label_option
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="For initialisation, shuffling, augmentation.")
-@click.option("--device", metavar="NAME", help="The device to use.  [default: LIONET_DEVICE, or cpu]")
+@device_option
 @click.option("--precision", type=_PRECISIONS, default="float32", help="Mixed precision; weights stay float32.")
 @click.option("--no-graph", is_flag=True, help="Run each step eagerly, without compiling it.")
 @click.option("--out", metavar="DIR", help="A folder for the model, checkpoints and metrics.")

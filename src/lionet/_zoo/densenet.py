@@ -41,9 +41,8 @@ class DenseNet(nn.Layer):
             "pool0": nn.MaxPool2d(3, stride=2, padding=1),
         }
         for number, depth in enumerate(depths, 1):
-            parts[f"denseblock{number}"] = NamedSequential(
-                **{f"denselayer{at + 1}": DenseLayer(growth) for at in range(depth)}
-            )
+            layers = {f"denselayer{at + 1}": DenseLayer(growth) for at in range(depth)}
+            parts[f"denseblock{number}"] = NamedSequential(**layers)
             if number < len(depths):
                 channels = (channels + depth * growth) // 2
                 parts[f"transition{number}"] = _transition(channels)

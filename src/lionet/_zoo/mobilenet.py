@@ -34,11 +34,10 @@ class MobileNet(nn.Layer):
         super().__init__()
         self.conv1 = conv(_STEM_CHANNELS, 3, stride=2)
         self.bn1 = nn.BatchNorm2d()
-        blocks, inputs = [], _STEM_CHANNELS
+        self.blocks, inputs = nn.Sequential(), _STEM_CHANNELS
         for outputs, stride in _BLOCKS:
-            blocks.append(SeparableBlock(inputs, outputs, stride))
+            self.blocks.append(SeparableBlock(inputs, outputs, stride))
             inputs = outputs
-        self.blocks = nn.Sequential(*blocks)
         self.fc = nn.Linear(num_classes)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -72,5 +72,5 @@ def mobilenet_v2_from_timm(state: StateDict) -> StateDict:
     return _renamed(state, layers | {"conv_head": f"{last}.0", "bn2": f"{last}.1"})
 
 
-def without_auxiliary_heads(state: StateDict) -> StateDict:
+def drop_auxiliary_heads(state: StateDict) -> StateDict:
     return {key: value for key, value in state.items() if not key.startswith(("AuxLogits.", "loss1/", "loss2/"))}

@@ -56,11 +56,9 @@ def _vggs() -> dict[str, ModelSpec]:
 def _resnets() -> dict[str, ModelSpec]:
     entries = {}
     for layers, depths in resnet.DEPTHS.items():
-        config = (
-            PretrainedConfig(f"timm/resnet{layers}.a1_in1k", crop_ratio=0.95) if layers < 200 else PretrainedConfig()
-        )
-        make = partial(ResNet, BasicBlock if layers < 50 else Bottleneck, depths)
-        entries[f"resnet{layers}"] = ModelSpec(make, pretrained=config)
+        name, make = f"resnet{layers}", partial(ResNet, BasicBlock if layers < 50 else Bottleneck, depths)
+        config = PretrainedConfig(f"timm/{name}.a1_in1k", crop_ratio=0.95) if layers < 200 else PretrainedConfig()
+        entries[name] = ModelSpec(make, pretrained=config)
     for layers in (50, 101):
         name, make = f"wide_resnet{layers}_2", partial(ResNet, WideBottleneck, resnet.DEPTHS[layers])
         entries[name] = ModelSpec(make, pretrained=PretrainedConfig(f"timm/{name}.tv_in1k"))
@@ -81,10 +79,8 @@ def _cifar_resnet(block: type[BasicBlock], depths: tuple[int, ...], width: int) 
     return _small(partial(ResNet, block, depths, width=width, small_images=True), "fc", 32, _FOR_SMALL_IMAGES)
 
 
-_GOOGLENET = PretrainedConfig(None, CAFFE, convert_keys=pretrained.without_auxiliary_heads)
-_INCEPTION_V3 = PretrainedConfig(
-    "timm/inception_v3.tv_in1k", INCEPTION, convert_keys=pretrained.without_auxiliary_heads
-)
+_GOOGLENET = PretrainedConfig(None, CAFFE, convert_keys=pretrained.drop_auxiliary_heads)
+_INCEPTION_V3 = PretrainedConfig("timm/inception_v3.tv_in1k", INCEPTION, convert_keys=pretrained.drop_auxiliary_heads)
 _INCEPTION_V4 = PretrainedConfig("timm/inception_v4.tf_in1k", INCEPTION)
 _XCEPTION = PretrainedConfig("timm/legacy_xception.tf_in1k", INCEPTION, 0.8975)
 _MOBILENET_V2 = PretrainedConfig("timm/mobilenetv2_100.ra_in1k", convert_keys=pretrained.mobilenet_v2_from_timm)

@@ -159,9 +159,7 @@ class PreactResNet(nn.Layer):
     def __init__(self, depths: Sequence[int], num_classes: int) -> None:
         super().__init__()
         self.stem = NamedSequential(conv=conv(_WIDTH, 7, stride=2), pool=nn.MaxPool2d(3, stride=2, padding=1))
-        stages = (
-            _stage(PreactBottleneck, index, depth, _WIDTH, project_first=True) for index, depth in enumerate(depths)
-        )
+        stages = (_stage(PreactBottleneck, at, depth, _WIDTH, project_first=True) for at, depth in enumerate(depths))
         self.stages = nn.Sequential(*(NamedSequential(blocks=stage) for stage in stages))
         self.norm = nn.BatchNorm2d()
         self.head = NamedSequential(fc=nn.Conv2d(num_classes, 1), flatten=nn.Flatten())

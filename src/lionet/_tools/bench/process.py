@@ -6,12 +6,12 @@ import pickle
 import subprocess
 import sys
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 from lionet._host.errors import LionetError
 
 
-class WorkerProcess:
+class WorkerProcess(contextlib.AbstractContextManager["WorkerProcess"]):
     """A process that serves one benchmark until the `with` block ends."""
 
     def __init__(self, label: str, environment: Mapping[str, str]) -> None:
@@ -42,9 +42,6 @@ class WorkerProcess:
         self._child.kill()
         with contextlib.suppress(BrokenPipeError):
             self._child.__exit__(None, None, None)  # closes the pipes and waits
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -173,7 +173,7 @@ def _densenet121(classes: int, growth: int = 32) -> Any:
     return _sequential(features=body, flatten=nn.Flatten(), classifier=nn.Linear(width, classes))
 
 
-class _LanguageLSTM(nn.Module):  # type: ignore[misc]
+class _TorchLanguageLSTM(nn.Module):  # type: ignore[misc]
     def __init__(self, vocabulary: int, length: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, WIDTH)
@@ -185,7 +185,7 @@ class _LanguageLSTM(nn.Module):  # type: ignore[misc]
         return self.head(outputs.flatten(0, 1))
 
 
-class _LanguageTransformer(nn.Module):  # type: ignore[misc]
+class _TorchLanguageTransformer(nn.Module):  # type: ignore[misc]
     def __init__(self, vocabulary: int, length: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(vocabulary, WIDTH)
@@ -205,7 +205,7 @@ class _LanguageTransformer(nn.Module):  # type: ignore[misc]
         return self.head(self.norm(x).flatten(0, 1))
 
 
-_LANGUAGE_MODELS: dict[str, Any] = {"lstm": _LanguageLSTM, "transformer": _LanguageTransformer}
+_LANGUAGE_MODELS: dict[str, Any] = {"lstm": _TorchLanguageLSTM, "transformer": _TorchLanguageTransformer}
 _IMAGE_MODELS: dict[str, Any] = {
     "mlp": _mlp,
     "cnn": _cnn,

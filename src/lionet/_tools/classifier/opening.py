@@ -23,7 +23,7 @@ from lionet._tools.classifier.pixels import PixelFlags
 from lionet._zoo.factory import read_weights, with_weights
 from lionet._zoo.registry import look_up
 from lionet.data._datasets import numbered_classes
-from lionet.data.transforms import Compose
+from lionet.data.transforms import Compose, Normalize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,15 +168,15 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     shape = model.image_shape(flags.pixels.image_size)
     if not flags.pixels.scales:
         _warn_default_scaling(path, f"{'grey' if shape[0] == 1 else 'RGB'} pixels from 0 to 255")
-    steps = pixels.for_any_image(pixels.unscaled(), shape, dataclasses.replace(flags.pixels, ten_crop=False))
+    raw = Compose(Normalize(0, 1 / 255))  # pixels from 0 to 255
+    steps = pixels.for_any_image(raw, shape, dataclasses.replace(flags.pixels, ten_crop=False))
     noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
     samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
     count, outputs = model.probe(samples)
     classes = model.card.classes if model.card and len(model.card.classes) == count else numbered_classes(count)
     if model.card is not None and model.card.activation is not None:
         outputs = Outputs(model.card.activation, model.card.ends_in_activation)
-    steps = pixels.unscaled()
-    return Classifier(path.name, model, outputs, ClassNames(classes), shape, steps, fixed_batch=model.fixed_batch)
+    return Classifier(path.name, model, outputs, ClassNames(classes), shape, raw, fixed_batch=model.fixed_batch)
 
 
 def _for_images(found: Classifier, flags: PixelFlags, required: bool) -> Classifier:

@@ -130,11 +130,6 @@ def _from_flags(flags: PixelFlags, channels: int) -> list[Transform]:
     return [colours, Normalize([each / white for each in mean], [each / white for each in std])]
 
 
-def unscaled() -> Compose:
-    """Pixels from 0 to 255."""
-    return Compose(Normalize(0, 1 / _MAX_PIXEL))
-
-
 def _read_mean(path: Path, channels: int) -> Array:
     """As (height, width, channels), from Caffe's binaryproto or a NumPy file, which have the channels first."""
     path = path.expanduser()

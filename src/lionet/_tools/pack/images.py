@@ -42,7 +42,7 @@ class PackOptions:
     overwrite: bool = False
 
 
-class _EncodedImage(NamedTuple):
+class _PackedImage(NamedTuple):
     key: bytes
     value: bytes
     label: int
@@ -89,7 +89,7 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
     ):
         for outcome in outcomes:
             bar.update()
-            if isinstance(outcome, _EncodedImage):
+            if isinstance(outcome, _PackedImage):
                 writer.add(outcome.key, outcome.value, outcome.label)
                 if split == "train":
                     pixel_sums += outcome.pixels
@@ -102,14 +102,14 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
     return writer.part(skipped=len(dataset) - writer.records)
 
 
-def _pack_image(dataset: ImageDataset, index: int, options: PackOptions) -> _EncodedImage | DataError:
+def _pack_image(dataset: ImageDataset, index: int, options: PackOptions) -> _PackedImage | DataError:
     try:
         pixels = _resized(dataset.image(index), options)
     except DataError as error:
         return error
     label = dataset.label(index)
     key = (dataset.root / dataset.names[index]).as_posix() if isinstance(dataset, ImageFiles) else str(index)
-    return _EncodedImage(os.fsencode(key), encode_jpeg(pixels, label, quality=options.quality), label, pixels)
+    return _PackedImage(os.fsencode(key), encode_jpeg(pixels, label, quality=options.quality), label, pixels)
 
 
 def _resized(pixels: Array, options: PackOptions) -> Array:
@@ -125,11 +125,11 @@ def _resized(pixels: Array, options: PackOptions) -> Array:
 
 
 def _bounded_map(
-    work: Callable[[int], _EncodedImage | DataError], indices: Iterable[int], threads: int
-) -> Generator[_EncodedImage | DataError, None, None]:
+    work: Callable[[int], _PackedImage | DataError], indices: Iterable[int], threads: int
+) -> Generator[_PackedImage | DataError, None, None]:
     """Like `Executor.map`, which would queue all the work at once."""
     pool = ThreadPoolExecutor(threads, "lionet-pack")
-    pending: deque[Future[_EncodedImage | DataError]] = deque()
+    pending: deque[Future[_PackedImage | DataError]] = deque()
     try:
         for index in indices:
             pending.append(pool.submit(work, index))
