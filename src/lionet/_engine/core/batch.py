@@ -70,4 +70,4 @@ def infer_batch(outputs: object, inputs: tuple[Any, ...]) -> None:
     if inputs and isinstance(inputs[0], Tensor) and inputs[0].ndim:
         for output in outputs if isinstance(outputs, tuple | list) else [outputs]:
             if type(output) is Tensor and ((known := batch_of(output)) is None or known.is_inferred):
-                output._batch = BatchInfo(inputs[0].shape[0], known and known.sizes, is_inferred=True)
+                output._batch = BatchInfo(inputs[0].shape[0], known.sizes if known else None, is_inferred=True)
