@@ -83,7 +83,7 @@ def test_eager_and_compiled_draws_share_one_stream(device):
     ln.seed(0)
     compiled = ln.compile(lambda: random.uniform(4))
     assert [x.tolist() for x in (compiled(), random.uniform(4), compiled(), compiled())] == expected
-    assert len(compiled._causes) == 1
+    assert len(compiled._captures.causes) == 1
 
 
 def test_a_seed_keeps_its_numbers(reference):

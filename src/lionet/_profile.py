@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lionet._compile.call import Call
-from lionet._compile.function import Compiled
+from lionet._compile.function import Compiled, captures_of
 from lionet._engine.core.ir import Graph, Symbol
 from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
@@ -111,7 +111,7 @@ def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
     timings: list[list[KernelTime]] = [[] for _ in range(runs)]
     for times in (None, *timings):
         call = Call(args, {})
-        capture = function._capture_for(call)
+        capture = captures_of(function).capture_for(call)
         capture.replay(call, times)
     if len({tuple(kernel.name for kernel in times) for times in timings}) > 1:
         raise CaptureError(f"{capture.name}() runs other kernels from call to call, so it has no profile")
@@ -124,7 +124,7 @@ def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
 
 def draw(compiled: Callable[..., Any], *args: Any, path: str | Path) -> None:
     """Write the captured graph for these arguments as a DOT file for Graphviz. The graph is not executed."""
-    graph = _require_compiled(compiled)._capture_for(Call(args, {})).graph
+    graph = captures_of(_require_compiled(compiled)).capture_for(Call(args, {})).graph
     _write(path, "\n".join(_dot_lines(graph)))
 
 

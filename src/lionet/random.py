@@ -13,6 +13,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.device import DeviceLike
 from lionet._engine.core.dtypes import DType, DTypeLike
+from lionet._engine.core.handles import value_of
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.functions import Cos
@@ -140,7 +141,7 @@ def bernoulli(shape: int | Sequence[int] = (), *, p: TensorLike = 0.5, device: D
     if isinstance(p, int | float | np.number) and not 0 <= p <= 1:
         raise ArgumentError(f"a probability lies from 0 to 1, not {p}")
     chances, shape = as_tensor(p, device).detach(), as_shape(shape)
-    Broadcast(shape).infer(chances._value)
+    Broadcast(shape).infer(value_of(chances))
     return _bernoulli(streams.next_key(chances.device), chances, shape=shape)
 
 

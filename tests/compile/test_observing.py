@@ -403,7 +403,7 @@ PURE = {
 def test_pure_python_is_traced_once(name):
     PURE[name](ln.ones(1))  # fills caches
     step, captures = counted(PURE[name])
-    assert ([step(ln.ones(1)).item() for _ in range(3)], captures()) == ([1, 1, 1], 1), step._causes
+    assert ([step(ln.ones(1)).item() for _ in range(3)], captures()) == ([1, 1, 1], 1), step._captures.causes
 
 
 @pytest.mark.parametrize("is_decorated", [False, True])
@@ -454,7 +454,7 @@ def test_the_other_items_of_a_dict_cost_no_trace():
         assert step(ln.ones(())).item() == 2
     state["scale"] = 3
     assert (step(ln.ones(())).item(), captures()) == (3, 2)
-    assert step._causes[-1] == "state['scale'] changed from 2 to 3"
+    assert step._captures.causes[-1] == "state['scale'] changed from 2 to 3"
 
 
 def test_objects_that_cannot_be_looked_at_do_not_stop_a_function():

@@ -30,7 +30,7 @@ def interpreting_device():
 
 def plan_of(step, *arguments):
     """The plan by which a compiled function runs, on any device that plans."""
-    return step._capture_for(Call(arguments, {})).program.plan
+    return step._captures.capture_for(Call(arguments, {})).program.plan
 
 
 @dataclass(frozen=True, eq=False)

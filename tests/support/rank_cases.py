@@ -172,7 +172,7 @@ def case_learning():
                 step(*batch)
         optimizer.synchronize()
         accuracy = ln.metrics.accuracy(net(x), y)
-        found[scheme] = {"accuracy": accuracy, "weight": net[0].weight, "captures": len(step._causes)}
+        found[scheme] = {"accuracy": accuracy, "weight": net[0].weight, "captures": len(step._captures.causes)}
     return found
 
 
@@ -295,7 +295,7 @@ def _gathered(make, graph, loop, **settings):
     loader = data.Loader(settings.get("dataset", images()), BATCH, shuffle=True)
     for _ in range(2):
         loop(loader, step, net)
-    return distributed.gather_state(net), len(step._causes) if graph else 0
+    return distributed.gather_state(net), len(step._captures.causes) if graph else 0
 
 
 def _each(convert):
@@ -372,7 +372,7 @@ def case_loader_in_the_step():
     step = ln.compile(lambda x, y: optimizer.minimize(losses.cross_entropy(net(x), y) / len(loader)))
     for x, y in loader:
         step(x, y)
-    return len(step._causes), type(pickle.loads(pickle.dumps(x))).__name__, type(y.sum()).__name__
+    return len(step._captures.causes), type(pickle.loads(pickle.dumps(x))).__name__, type(y.sum()).__name__
 
 
 def case_shared_files():

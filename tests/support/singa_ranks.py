@@ -44,7 +44,7 @@ def trained(variant, use_graph):
     for step in range(STEPS):
         net([of(slope) for slope in slopes(net.dist.global_rank, step)])
     assert net.dist.opt.get_states()["step_counter"] == STEPS
-    assert not use_graph or len(net._graph._compiled._causes) == 1
+    assert not use_graph or len(net._graph._cache.causes) == 1
     return np.concatenate([elements(weight) for weight in net.weights])
 
 

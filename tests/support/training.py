@@ -41,4 +41,4 @@ def assert_matches(function, formula, *arrays):
 def counted(function):
     """The function compiled, and a function that tells how often it has been captured."""
     compiled = ln.compile(function)
-    return compiled, lambda: len(compiled._causes)
+    return compiled, lambda: len(compiled._captures.causes)

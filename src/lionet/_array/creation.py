@@ -14,6 +14,7 @@ from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dispatch import apply, check_size
 from lionet._engine.core.dtypes import DType, DTypeLike
+from lionet._engine.core.handles import set_source
 from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.elementwise import Iota
@@ -29,7 +30,7 @@ def tensor(
     if requires_grad:
         if not dtypes.is_float(result.dtype):
             raise DTypeError(f"gradients need a floating-point tensor, not {result.dtype}")
-        result._source = (tape.Entry(), 0)
+        set_source(result, (tape.Entry(), 0))
     return result
 
 

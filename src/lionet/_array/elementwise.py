@@ -9,6 +9,7 @@ from lionet._array.functions import exp, log, log1p, sqrt
 from lionet._array.operands import alias, as_float, as_integer, as_tensor, beside, cast, promoted, promoted_pair
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
+from lionet._engine.core.handles import value_of
 from lionet._engine.core.op import Op
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops import arithmetic, functions, logic
@@ -49,7 +50,7 @@ def divide(a: TensorLike, b: TensorLike) -> Tensor:
 
 def _scaled(op: Op, given: Sequence[TensorLike], operands: Sequence[Tensor]) -> Tensor:
     """A factor or a count may not fit in half precision where the result does, so it takes part as float32."""
-    dtype, device = operands[0]._value.dtype, operands[0]._value.device
+    dtype, device = value_of(operands[0]).dtype, value_of(operands[0]).device
     if dtype not in dtypes.HALVES or not any(map(_is_number_or_count, given)):
         return op(*operands)
     exact = (

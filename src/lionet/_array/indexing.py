@@ -11,6 +11,7 @@ from lionet._array.elementwise import where
 from lionet._array.operands import as_axis, as_integer, as_shape, as_tensor, cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DTypeLike
+from lionet._engine.core.handles import elements_of
 from lionet._engine.core.ranges import sliced, span
 from lionet._engine.core.symbolic import if_negative
 from lionet._engine.core.tensor import Tensor, TensorLike
@@ -182,7 +183,7 @@ def _integer_array(indices: TensorLike, x: Tensor) -> Tensor:
 def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
     """For each axis, the positions of the elements that are not zero. Their number depends on the data."""
     x = as_tensor(x)
-    elements = x._elements("made a tensor whose shape depends on data (by a mask, or nonzero)")
+    elements = elements_of(x, "made a tensor whose shape depends on data (by a mask, or nonzero)")
     return tuple(as_tensor(places, x.device) for places in np.nonzero(np.atleast_1d(elements)))
 
 

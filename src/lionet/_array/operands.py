@@ -14,6 +14,7 @@ from lionet._engine.core.context import context
 from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.handles import source_of, value_of
 from lionet._engine.core.symbolic import SYMBOLIC, Symbolic, SymInt
 from lionet._engine.core.tape import watched
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
@@ -62,8 +63,8 @@ def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None =
             parts = [cast(as_tensor(part, home, dtype), dtype) for part in data]
         return Concat(0)(*(Reshape((1, *part.shape))(part) for part in parts))
     if context.recorder is not None and isinstance(data, np.ndarray):
-        if hasattr(data, "_as_tensor"):  # of a symbolic shape, under export
-            return data._as_tensor(device, dtype)  # type: ignore[no-any-return]
+        if hasattr(data, "__lionet_tensor__"):  # of a symbolic shape, under export
+            return data.__lionet_tensor__(device, dtype)  # type: ignore[no-any-return]
         context.recorder.uploaded.append(data)
     x = from_array(host_array(data, dtype), get_device(device))
     return with_batch(x, batch_of(data)) if type(data) is BatchArray else x
@@ -103,11 +104,11 @@ def beside(data: TensorLike, *others: object) -> Tensor:
 
 def alias(x: Tensor) -> Tensor:
     """Another handle on `x`. Functions return this rather than their argument, which a write would rebind."""
-    return watched(x) if x._source and context.taping else x.detach()
+    return watched(x) if source_of(x) and context.taping else x.detach()
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x._value.dtype == dtype else Cast(dtype)(x)
+    return x if value_of(x).dtype == dtype else Cast(dtype)(x)
 
 
 def as_float(x: TensorLike) -> Tensor:
@@ -126,8 +127,8 @@ def promoted(
     dtype = at_least
     for operand in operands:
         if isinstance(operand, Tensor):
-            dtype = dtypes.promote(dtype, operand._value.dtype)
-            device = device or operand._value.device
+            dtype = dtypes.promote(dtype, value_of(operand).dtype)
+            device = device or value_of(operand).device
         items.append(operand.item() if isinstance(operand, np.generic) else operand)
     device = device or get_device()
 
@@ -146,12 +147,12 @@ def promoted(
 
 def promoted_pair(a: TensorLike, b: TensorLike, *, floating: bool = False) -> Sequence[Tensor]:
     """`promoted`, with a short way for what arithmetic mostly meets."""
-    if isinstance(a, Tensor) and dtypes.is_float(dtype := a._value.dtype):
+    if isinstance(a, Tensor) and dtypes.is_float(dtype := value_of(a).dtype):
         if isinstance(b, Tensor):
-            if b._value.dtype is dtype:
+            if value_of(b).dtype is dtype:
                 return a, b
         elif type(b) is float or type(b) is int:
-            return a, scalar(b, dtype, a._value.device)
+            return a, scalar(b, dtype, value_of(a).device)
     return promoted(a, b, floating=floating)
 
 

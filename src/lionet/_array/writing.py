@@ -9,6 +9,7 @@ from lionet._array.indexing import select
 from lionet._array.operands import alias, as_tensor, cast
 from lionet._array.shapes import broadcast_to
 from lionet._engine.core import dtypes
+from lionet._engine.core.handles import rebind
 from lionet._engine.core.symbolic import size_oblivious
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
@@ -30,7 +31,7 @@ def _fitted(value: TensorLike, target: Tensor, shape: Shape) -> Tensor:
 
 
 def assign(target: Tensor, value: TensorLike) -> None:
-    target._rebind(_fitted(value, target, target.shape))
+    rebind(target, _fitted(value, target, target.shape))
 
 
 def assign_result(target: Tensor, result: Tensor) -> Tensor:
@@ -39,7 +40,7 @@ def assign_result(target: Tensor, result: Tensor) -> Tensor:
         raise ShapeError(f"an in-place operation on shape {target.shape} cannot give shape {result.shape}")
     if result.dtype != target.dtype and (target.dtype == dtypes.bool_ or _loses_fraction(result, target)):
         raise DTypeError(f"an in-place operation on {target.dtype} cannot give {result.dtype}")
-    target._rebind(cast(result, target.dtype))
+    rebind(target, cast(result, target.dtype))
     return target
 
 
@@ -51,7 +52,7 @@ def setitem(target: Tensor, key: Any, value: TensorLike) -> None:
     if _is_leading_mask(key, target) and np.ndim(value) == 0:
         # No shape depends on the data here, so this form works in compiled functions too.
         mask = key.reshape(key.shape + (1,) * (target.ndim - key.ndim))
-        target._rebind(where(mask, _fitted(value, target, ()), target))
+        rebind(target, where(mask, _fitted(value, target, ()), target))
         return
 
     selection = select(target, key)
@@ -64,7 +65,7 @@ def setitem(target: Tensor, key: Any, value: TensorLike) -> None:
         patch = table.reshape([selection.shape[axis] for axis in axes]).transpose(_inverse(axes))
     else:
         patch = _fitted(value, target, selection.shape)
-    target._rebind(Overwrite(selection.region)(target, patch.reshape(tuple(map(len, selection.region)))))
+    rebind(target, Overwrite(selection.region)(target, patch.reshape(tuple(map(len, selection.region)))))
 
 
 def _is_leading_mask(key: Any, target: Tensor) -> bool:

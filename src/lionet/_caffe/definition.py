@@ -14,6 +14,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import get_device
 from lionet._engine.core.dispatch import check_size
+from lionet._engine.core.handles import tensor_of
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
@@ -71,7 +72,7 @@ class Definition:
 
         def symbol(shape: Shape) -> Tensor:
             check_size("it", shape, dtypes.float32.itemsize)
-            return Tensor._of(recording.argument(Spec(shape, dtypes.float32), get_device("reference")))
+            return tensor_of(recording.argument(Spec(shape, dtypes.float32), get_device("reference")))
 
         def placeholders(step: LayerNode, kind: LayerType, bottoms: list[Tensor]) -> dict[str, Tensor]:
             blobs = dict(zip(kind.blob_names(), kind.blobs(*bottoms), strict=False))

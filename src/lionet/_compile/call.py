@@ -11,6 +11,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.batch import BatchInfo, batch_of
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.handles import source_of, value_of
 from lionet._engine.core.tensor import Tensor, unreadable_error
 from lionet._engine.core.value import Value
 
@@ -44,7 +45,7 @@ class Call:
         for leaf in self.leaves:
             value: Any
             if type(leaf) is Tensor:
-                value, source = leaf._value, leaf._source
+                value, source = value_of(leaf), source_of(leaf)
                 if type(value) is not Value:
                     raise unreadable_error(value)
                 place = places.setdefault(id(leaf), len(self.values))

@@ -18,6 +18,7 @@ from lionet._engine.core import tape
 from lionet._engine.core.batch import with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device
+from lionet._engine.core.handles import keeps_no_history, rebind, set_source, state_conversions, tensor_of, value_of
 from lionet._engine.core.ir import Graph
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
@@ -54,13 +55,13 @@ class Capture:
         self.limitation = self._guard(recording, sources, effects, plain)  # with one, it is good for this call only
         self._guards = sources.guards
         self._check = None if self.limitation else sources.guards.fast_check()
-        self.conversions = Persistent._conversions
+        self.conversions = state_conversions()
         recording.uploaded.clear()
         recording.rounded.clear()
 
         is_written = [symbol in self.graph.updates for symbol in self.graph.state]
         written = {id(handle) for handle, flag in zip(self.state, is_written, strict=True) if flag}
-        self._detached = [x for x in plain if id(x) in written and x.requires_grad and not x._keeps_no_history()]
+        self._detached = [x for x in plain if id(x) in written and x.requires_grad and not keeps_no_history(x)]
         # Within the graph these are apart from the arguments, so they must not be among them.
         self._apart = {id(x) for x in plain if self._written or id(x) in written or x.requires_grad}
 
@@ -95,7 +96,7 @@ class Capture:
 
     def _record(self, function: Callable[..., Any], call: Call, recording: CallRecording, observer: Observer) -> None:
         tensors = self._stand_ins(call, recording)
-        given = [tensor._value for tensor in tensors]
+        given = [value_of(tensor) for tensor in tensors]
         args, kwargs = arguments = trees.unflatten(call.structure, iter(tensors))
         result = observer.run(function, args, kwargs)
 
@@ -108,7 +109,7 @@ class Capture:
         self._written = [
             place
             for place, tensor in enumerate(tensors)
-            if tensor._value is not given[place] and type(call.leaves[place]) is Tensor
+            if value_of(tensor) is not given[place] and type(call.leaves[place]) is Tensor
         ]
 
         leaves: list[Any] = []
@@ -128,9 +129,9 @@ class Capture:
             symbol = recording.argument(value, value.device)
             if value.dtype != given.dtype:
                 recording.note_rounding(symbol, place, given)
-            handle = with_batch(Tensor._of(symbol), call.batch_for(place))
-            if is_tensor and leaf._keeps_no_history():
-                handle._source = (tape.Entry(), 0)
+            handle = with_batch(tensor_of(symbol), call.batch_for(place))
+            if is_tensor and keeps_no_history(leaf):
+                set_source(handle, (tape.Entry(), 0))
             elif is_tensor and leaf.requires_grad:
                 with_history.append(handle)
             tensors.append(handles.setdefault(id(leaf) if is_tensor else -place, handle))
@@ -140,7 +141,7 @@ class Capture:
             len(with_history),
         )
         for index, handle in enumerate(with_history):
-            handle._source = (barrier, index)
+            set_source(handle, (barrier, index))
         return tensors
 
     def _check_returned(self, recording: CallRecording, sources: Sources, effects: Effects) -> None:
@@ -155,7 +156,7 @@ class Capture:
 
     def holds(self) -> bool:
         """Whether replaying gives what running the function would."""
-        return self._check is not None and self.conversions == Persistent._conversions and self._check.passes()
+        return self._check is not None and self.conversions == state_conversions() and self._check.passes()
 
     def why_outdated(self) -> str:
         return self.limitation or str(next(self._guards.changes(), "a layer changed its type or device"))
@@ -170,9 +171,9 @@ class Capture:
             with uninterrupted():
                 outputs = self._run(call, times)
                 for place in reversed(self._written):
-                    call.leaves[place]._rebind(outputs.pop())
+                    rebind(call.leaves[place], outputs.pop())
                 for handle in self._detached:
-                    handle._source = None
+                    set_source(handle, None)
         else:
             outputs = self._run(call, times)
         return outputs[0] if self._structure is trees.LEAF else trees.unflatten(self._structure, iter(outputs))
@@ -187,13 +188,13 @@ class Capture:
 
     def _run(self, call: Call, times: list[KernelTime] | None) -> list[Tensor]:
         values = self.program.run(self._arguments(call), self.state, times)
-        outputs = list(map(Tensor._of, values))
+        outputs = list(map(tensor_of, values))
         if call.batches:
             with_batch(outputs, next(iter(call.batches.values())))
         if self._taped:
             barrier = tape.Barrier(self._no_way_through, len(outputs))
             for place in self._taped:
-                outputs[place]._source = (barrier, place)
+                set_source(outputs[place], (barrier, place))
         return outputs
 
 

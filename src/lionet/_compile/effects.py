@@ -4,10 +4,12 @@ import gc
 from collections import deque
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
+from typing import cast
 
 from lionet._compile.guards import MISSING, Change
 from lionet._compile.sources import MAX_OBJECTS, Sources
 from lionet._engine.core.device import Device
+from lionet._engine.core.handles import set_value, value_of
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.state import Guarded
@@ -24,8 +26,8 @@ class Effects:
 
     def captured_tensors(self, item: object) -> list[Tensor]:
         """The tensors that exist only in this recording, in an object and all that it holds."""
-        tensors = (part for part in _within(item) if issubclass(type(part), Tensor))
-        return [x for x in tensors if type(x._value) is Symbol and x._value.owner is self._recording]  # type: ignore[attr-defined, misc]
+        tensors = cast("list[Tensor]", [part for part in _within(item) if issubclass(type(part), Tensor)])
+        return [x for x in tensors if isinstance(symbol := value_of(x), Symbol) and symbol.owner is self._recording]
 
     def keep_constants(self) -> str | None:
         """Give elements to the constants that the function kept. If it kept another tensor, say where."""
@@ -37,8 +39,8 @@ class Effects:
             if not recording.is_constant(recording.read(tensor)) or tensor.requires_grad:
                 return label
         for label, tensor in kept:
-            if type(tensor._value) is Symbol:
-                tensor._value = recording.evaluate(tensor._value)
+            if type(value_of(tensor)) is Symbol:
+                set_value(tensor, recording.evaluate(value_of(tensor)))
                 recording.effects.append(f"it kept a tensor in {label}")
         return None
 

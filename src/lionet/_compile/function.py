@@ -3,9 +3,7 @@
 import functools
 import inspect
 import sys
-import threading
-import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from types import MethodType
 from typing import Any, Generic, TypeVar, overload
 
@@ -13,20 +11,16 @@ import numpy as np
 
 from lionet._array.operands import as_tensor
 from lionet._compile import trees
+from lionet._compile.cache import CaptureCache
 from lionet._compile.call import Call, supported
-from lionet._compile.capture import Capture
 from lionet._compile.placement import placement_for
-from lionet._compile.programs import ProgramCache
 from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import context
 from lionet._engine.core.tensor import Tensor
-from lionet._host import settings, system
-from lionet._host.errors import ArgumentError, DTypeError, RecompileWarning
+from lionet._host import settings
+from lionet._host.errors import ArgumentError, DTypeError
 
 _Result = TypeVar("_Result")
-
-MAX_CAPTURES = 32  # kept for each function; the oldest goes first
-CAPTURES_BEFORE_WARNING = 8
 
 
 class Compiled(Generic[_Result]):
@@ -35,32 +29,21 @@ class Compiled(Generic[_Result]):
     def __init__(self, function: Callable[..., _Result], memory_limit: int | None) -> None:
         if inspect.isroutine(function):
             functools.update_wrapper(self, function, updated=())
-        vars(self).update(
-            __wrapped__=function,
-            _name=getattr(function, "__name__", type(function).__name__),
-            _memory_limit=memory_limit,
-            _eager=settings.debugging("eager"),
-            _captures={},
-            _programs=ProgramCache(memory_limit),
-            _causes=[],
-        )
+        captures = CaptureCache(function, memory_limit)
+        vars(self).update(__wrapped__=function, _eager=settings.debugging("eager"), _captures=captures)
 
     __wrapped__: Callable[..., _Result]
-    _name: str
-    _memory_limit: int | None
     _eager: bool
-    _captures: dict[Hashable, list[Capture]]  # by arguments; the last one used first
-    _programs: ProgramCache
-    _causes: list[str]  # of each capture so far
+    _captures: CaptureCache
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> _Result:
         if context.recorder is not None or context.paused is not None or self._eager:
-            return self._call_plainly(args, kwargs)
+            return self._call_eagerly(args, kwargs)
         call = Call(args, kwargs)
-        result: _Result = self._capture_for(call).replay(call)
+        result: _Result = self._captures.capture_for(call).replay(call)
         return result
 
-    def _call_plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
+    def _call_eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Result:
         leaves: list[Any] = []
         held: list[Any] = [self.__wrapped__]
         structure = trees.flatten((args, kwargs), leaves, held)
@@ -74,46 +57,6 @@ class Compiled(Generic[_Result]):
                 structure, (as_tensor(each, placement.device, each.dtype) for each in arrays)
             )
         return self.__wrapped__(*args, **kwargs)
-
-    def _capture_for(self, call: Call) -> Capture:
-        known = self._captures.get(call.key)
-        if known and known[0].holds():
-            return known[0]
-        with _capturing.lock:
-            known = self._captures.get(call.key, [])
-            for capture in known:  # the first one too, which another thread may have made meanwhile
-                if capture.holds():
-                    self._captures[call.key] = [capture, *(other for other in known if other is not capture)]
-                    return capture
-            self._report(known[0].why_outdated() if known else f"it was called with {call.describe()}")
-            capture = Capture(self.__wrapped__, self._name, call, self._programs)
-            self._captures.pop(call.key, None)
-            self._captures[call.key] = [capture, *(old for old in known if old.limitation is None)]
-            self._forget_oldest()
-            return capture
-
-    def _forget(self) -> None:
-        vars(self).update(_captures={}, _programs=ProgramCache(self._memory_limit))
-
-    def _forget_oldest(self) -> None:
-        if sum(map(len, self._captures.values())) > MAX_CAPTURES:
-            key = next(iter(self._captures))
-            self._captures[key] = self._captures[key][:-1]
-            if not self._captures[key]:
-                del self._captures[key]
-
-    def _report(self, cause: str) -> None:
-        if settings.debugging("recapture"):
-            print(f"lionet: capturing {self._name}() because {cause}", file=sys.stderr)
-        if len(self._causes) < CAPTURES_BEFORE_WARNING:
-            self._causes.append(cause)
-            if len(self._causes) == CAPTURES_BEFORE_WARNING:
-                warnings.warn(
-                    f"{self._name}() has been captured {CAPTURES_BEFORE_WARNING} times, now because {cause}, and "
-                    f"before that because {self._causes[-2]}. Pass what changes as a tensor, and keep shapes fixed.",
-                    RecompileWarning,
-                    stacklevel=4,
-                )
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -130,24 +73,14 @@ class Compiled(Generic[_Result]):
         name: str = vars(self).get("__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name  # it has taken its function's name, by which pickle would look for the function
-        return Compiled, (self.__wrapped__, self._memory_limit)
+        return Compiled, (self.__wrapped__, self._captures.memory_limit)
 
     def __repr__(self) -> str:
         return f"compiled {self.__wrapped__!r}"
 
 
-class _Capturing:
-    """One capture at a time: setting layers up and building programs are not safe to interleave."""
-
-    def __init__(self) -> None:
-        self.renew()
-        system.around_fork(lambda: None, lambda: None, self.renew)
-
-    def renew(self) -> None:
-        self.lock = threading.RLock()
-
-
-_capturing = _Capturing()
+def captures_of(compiled: Compiled[Any]) -> CaptureCache:
+    return compiled._captures
 
 
 @overload

@@ -15,7 +15,7 @@ from lionet._compile.sources import Sources
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import Array
-from lionet._engine.core.state import Guarded, Persistent, Trainable
+from lionet._engine.core.state import Guarded, Persistent, Trainable, pending_dtype
 from lionet._engine.core.tensor import Tensor
 
 MAX_FUNCTIONS = 200  # that are searched for weights
@@ -38,10 +38,9 @@ def placement_for(leaves: Sequence[object], roots: Sequence[object]) -> Placemen
     sources = _near(roots)
     near = sorted(sources.tensors, key=lambda x: (not isinstance(x, Trainable), not isinstance(x, Persistent)))
     device = next((x.device for x in (*arguments, *near)), None) or get_device()
-    awaited = [item._awaited_dtype for item in sources.seen.values() if issubclass(type(item), Guarded)]  # type: ignore[attr-defined]
-    weights = [x.dtype for x in near if isinstance(x, Trainable) and x.ndim] + [
-        each for each in awaited if each is not None
-    ]
+    pending = [pending_dtype(item) for item in sources.seen.values() if issubclass(type(item), Guarded)]  # type: ignore[arg-type]
+    weights = [x.dtype for x in near if isinstance(x, Trainable) and x.ndim]
+    weights += [dtype for dtype in pending if dtype is not None]
     # An optimiser keeps its rate in float64 whatever the weights will be.
     others = [x.dtype for x in (*arguments, *near) if dtypes.is_float(x.dtype) and (x.ndim or not _is_state(x))]
     if isinstance(roots[0], Guarded):  # as in an eager call of the layer

@@ -31,7 +31,7 @@ class LayerBase(Guarded):
     _pending: PendingInit | None = None  # replaced and never changed, so that compiled functions notice
 
     @property
-    def _awaited_dtype(self) -> DType | None:
+    def _pending_dtype(self) -> DType | None:
         return self._pending and self._pending.dtype
 
     def _set_up(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:

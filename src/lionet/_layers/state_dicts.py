@@ -7,6 +7,7 @@ import numpy as np
 
 from lionet._array.creation import tensor
 from lionet._engine.core import dtypes
+from lionet._engine.core.handles import rebind
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
@@ -55,7 +56,7 @@ def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> 
 
     with uninterrupted():
         for target, value in written.items():
-            target._rebind(value)
+            rebind(target, value)
         for layer, pending in waiting.values():
             loaded = held[id(layer)] if strict else {**pending.loaded, **held[id(layer)]}
             layer._pending = pending._replace(loaded=loaded, strict=strict or pending.strict)

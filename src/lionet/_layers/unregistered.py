@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 from weakref import WeakSet
 
 from lionet._engine.core.context import Call
+from lionet._engine.core.handles import source_of
 from lionet._engine.core.tape import Entry, ParameterLeaf
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import GradientError
@@ -65,7 +66,7 @@ class ParameterUse(NamedTuple):
 
 
 def leaves_of(parameters: Iterable[Tensor]) -> set[Entry]:
-    return {parameter._source[0] for parameter in parameters if parameter._source}
+    return {source[0] for source in map(source_of, parameters) if source}
 
 
 def _own_leaves(layer: object) -> set[Entry]:
@@ -86,7 +87,7 @@ def _callers(call: Call | None, leaf: Entry) -> list[LayerBase]:
 
 def uses_outside(loss: object, known: Collection[Entry]) -> Iterator[ParameterUse]:
     """Each use of a trainable parameter that `loss` depends on, but for those whose leaves are `known`."""
-    waiting = [loss._source[0]] if isinstance(loss, Tensor) and loss._source else []
+    waiting = list(leaves_of([loss])) if isinstance(loss, Tensor) else []
     seen = set(known)
     while waiting:
         entry = waiting.pop()

@@ -73,7 +73,7 @@ class SymbolicRecording(Recording):
         for length in lengths:
             length.bounds = max(length.bounds[0], 0), length.bounds[1]
         if lengths or isinstance(op, SymbolicScalar):
-            self._varying.update(outputs)
+            self.varying.update(outputs)
         is_known = all(x in self._from_lengths or self.is_constant(x) for x in inputs)
         if is_known and not lengths and not self.is_constant(outputs[0]) and outputs[0].size <= _MAX_ELEMENTS:
             self._from_lengths.add(outputs[0])

@@ -14,6 +14,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.device import DeviceLike, get_device
 from lionet._engine.core.dtypes import Array, DTypeLike
+from lionet._engine.core.handles import tensor_of, value_of
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, CaptureError, DistributedError, DTypeError
@@ -62,7 +63,7 @@ def broadcast(x: TensorLike, root: int = 0) -> Tensor:
         process_group().run(what, lambda: process_group().broadcast_array(copy, root))
         return copy
 
-    y = on_host(run, [x], x._value)
+    y = on_host(run, [x], value_of(x))
     return differentiable(y, x, lambda dy: all_reduce(dy) * float(process_group().rank == root))
 
 
@@ -129,7 +130,7 @@ def receive(
         process_group().post(f"sends a gradient to rank {source}", source, ("gradient", number), array.copy())
 
     if context.recorder is None:
-        y = Tensor._of(device.upload(fetch()))
+        y = tensor_of(device.upload(fetch()))
     elif shape is None:
         raise CaptureError("in a compiled function, receive needs the shape of what will come")
     else:

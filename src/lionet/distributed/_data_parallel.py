@@ -16,6 +16,7 @@ from lionet._distributed.weight_averaging import Asynchronous, Partial, WeightEx
 from lionet._engine.core import dtypes, tape
 from lionet._engine.core.batch import BatchInfo, batch_of, with_batch
 from lionet._engine.core.context import changed, context
+from lionet._engine.core.handles import rebind
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError
 from lionet._host.interrupts import uninterrupted
@@ -219,4 +220,4 @@ def _write(handles: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
     converted = {name: cast(value, handles[name].dtype) for name, value in values.items()}
     with uninterrupted():
         for name, value in converted.items():
-            handles[name]._rebind(value)
+            rebind(handles[name], value)

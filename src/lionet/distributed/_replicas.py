@@ -11,6 +11,7 @@ from lionet._distributed.job import process_group
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import eagerly
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.handles import set_value
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DistributedError, LionetError
 from lionet._layers import state_dicts
@@ -87,7 +88,7 @@ def make_equal(tensors: Mapping[str, Tensor], *, average: bool) -> None:
             if len(set(each)) > 1:
                 is_averaged = average and dtypes.is_float(tensor.dtype)
                 array = _mean(name, tensor) if is_averaged else group.broadcast(f"broadcasts {name}", tensor.numpy())
-                tensor._value = tensor.device.upload(array)  # a capture reads its state only when it runs
+                set_value(tensor, tensor.device.upload(array))  # a capture reads its state only when it runs
 
 
 def _mean(name: str, tensor: Tensor) -> Array:

@@ -20,6 +20,7 @@ from lionet._engine.core.batch import infer_batch
 from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.device import Device, DeviceLike
 from lionet._engine.core.dtypes import DType, DTypeLike
+from lionet._engine.core.handles import convert_state
 from lionet._engine.core.state import Persistent, Tag, Trainable
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError, LionetError
@@ -282,6 +283,6 @@ def _convert(found: Sequence[Member], device: Device | None, dtype: DType | None
             waiting.append((layer, pending._replace(loaded=loaded)))
     with uninterrupted():
         for state, value in zip(states, converted, strict=True):
-            state._convert(value)
+            convert_state(state, value)
         for layer, pending in waiting:
             update_pending(layer, **pending._asdict())

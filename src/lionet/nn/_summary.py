@@ -13,6 +13,7 @@ from lionet._compile.function import Compiled
 from lionet._compile.observer import Observer
 from lionet._compile.sources import Sources
 from lionet._engine.core.context import changed, context
+from lionet._engine.core.handles import read_value, tensor_of
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
@@ -111,12 +112,12 @@ def _followed(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) ->
     """Record one call, as `ln.compile` would, and leave no trace of it."""
     leaves: list[Any] = []
     structure = trees.flatten((inputs, options), leaves)
-    values = [as_tensor(leaf, device_of(layer))._read() for leaf in leaves]
+    values = [read_value(as_tensor(leaf, device_of(layer))) for leaf in leaves]
     recording = Recording()
     sources = Sources()
     sources.add(type(layer).__name__, layer)
     watcher, effects = _Watcher(recording), Effects(sources, recording)
-    args, kwargs = trees.unflatten(structure, (Tensor._of(recording.argument(value, value.device)) for value in values))
+    args, kwargs = trees.unflatten(structure, (tensor_of(recording.argument(value, value.device)) for value in values))
     try:
         with changed(recorder=recording, scope=""), _naming.watched_by(watcher):
             Observer(sources).run(layer, args, kwargs)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from lionet._array.creation import tensor, zeros
 from lionet._engine.core import dtypes
 from lionet._engine.core.context import eagerly
+from lionet._engine.core.handles import convert_state, read_value, tensor_of, value_of
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
@@ -54,9 +55,9 @@ class Memory(Guarded):
 
     def _split(self, counts: set[State], skipped: Collection[Tensor]) -> None:
         with eagerly():
-            copies = {count: State(Tensor._of(count._value)) for count in counts}  # as they were before this step
+            copies = {count: State(tensor_of(value_of(count))) for count in counts}  # as they were before this step
         for count, copy in copies.items():
-            value = count._read()
+            value = read_value(count)
             if isinstance(value, Symbol) and value.node is not None:
                 # An earlier update in the function being captured has advanced the count, and knew nothing of the
                 # copy. Making up for that is right only once, and a changed number makes the graph serve only once.
@@ -114,9 +115,9 @@ def _is_ready(record: Record, slots: Collection[str]) -> bool:
 def _make_ready(record: Record, slots: Collection[str]) -> None:
     """Make the missing slots, and let all of them follow a parameter that has changed its type or device."""
     device, dtype = record.parameter.device, dtypes.working(record.parameter.dtype)
-    record.updates._convert(record.updates.to(device))
+    convert_state(record.updates, record.updates.to(device))
     for name in slots:
         if name in record.slots:
-            record.slots[name]._convert(record.slots[name].to(device, dtype))
+            convert_state(record.slots[name], record.slots[name].to(device, dtype))
         else:
             record.slots[name] = State(zeros(record.parameter.shape, dtype, device=device))

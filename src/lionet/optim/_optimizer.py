@@ -16,6 +16,7 @@ from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
+from lionet._engine.core.handles import convert_state, rebind
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
@@ -191,7 +192,7 @@ class Optimizer(OptimizerBase):
                 writes = {handle: where(only_if, value, handle) for handle, value in writes.items()}
             with uninterrupted():
                 for handle, value in writes.items():
-                    handle._rebind(value)
+                    rebind(handle, value)
 
     def _follow(self, devices: set[Device]) -> None:
         if len(devices) > 1:
@@ -200,7 +201,7 @@ class Optimizer(OptimizerBase):
         if (device := devices.pop()) is not self._steps.device:
             with eagerly():
                 for state in (self._rate, self._steps):
-                    state._convert(state.to(device))
+                    convert_state(state, state.to(device))
 
     def _new_values(self, gradients: Mapping[Tensor, Tensor], squared_norm: Tensor | None) -> dict[Tensor, Tensor]:
         """What each handle will hold after the update. Nothing is written, so that an error changes nothing."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lionet._compile.function import Compiled
+from lionet._engine.core.handles import keeps_no_history
 from lionet._engine.core.state import Trainable
 from lionet._engine.core.tape import Entry
 from lionet._engine.core.tensor import Tensor
@@ -35,7 +36,7 @@ def _roots(given: Any, path: str) -> Iterable[Member]:
     if isinstance(given, Layer):
         return [(path, given)]
     if isinstance(given, Tensor):
-        if not (isinstance(given, Trainable) or (given.requires_grad and given._keeps_no_history())):
+        if not (isinstance(given, Trainable) or (given.requires_grad and keeps_no_history(given))):
             raise ArgumentError(
                 f"tensor {path or '0'} cannot be trained: it must be an nn.Parameter, or made by "
                 "ln.tensor(..., requires_grad=True). A state_dict holds only copies."

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import lionet as ln
+from lionet._compile.cache import CaptureCache
 from lionet._compile.call import Call
 from lionet._compile.capture import Capture
 from lionet._engine.core.context import context
 from lionet._engine.core.value import Shape
+from lionet._host import settings
 from lionet._host.errors import CaptureError, DeviceError, GradientError, RecompileWarning
 from lionet.singa._operators.base import mode
 from lionet.singa._operators.walk import parameters_behind
@@ -110,10 +111,10 @@ class Graph:
             return _mapped(result, _pack)
 
         self._model, self._step = model, step
-        self._compiled = ln.compile(train_one_batch)
+        self._cache = CaptureCache(train_one_batch)
         self._captures: set[int] = set()  # their ids
         self._captures_in_a_row = self._failures = 0
-        self._is_given_up = self._compiled._eager
+        self._is_given_up = settings.debugging("eager")
         self._first: _FirstCall | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -147,7 +148,7 @@ class Graph:
             return _pack(item)
 
         call = Call((mode.training, _mapped(args, pack), _mapped(kwargs, pack)), {})
-        capture = self._compiled._capture_for(call)
+        capture = self._cache.capture_for(call)
         timings = devices[0]._timings if devices else None
         times = timings.sheet() if timings else None
         result = capture.replay(call, times)
@@ -162,11 +163,11 @@ class Graph:
             self._captures.add(id(capture))
         self._captures_in_a_row = self._captures_in_a_row + 1 if is_new else 0
         if self._captures_in_a_row == MAX_CAPTURES_IN_A_ROW:
-            self._give_up(f"each call needs a graph of its own, because {self._compiled._causes[-1]}")
+            self._give_up(f"each call needs a graph of its own, because {self._cache.causes[-1]}")
 
     def _give_up(self, reason: str) -> None:
         self._is_given_up = True
-        self._compiled._forget()
+        self._cache.clear()
         message = f"{type(self._model).__name__}.train_one_batch runs eagerly from now on, which is slower: {reason}"
         warnings.warn(message, RecompileWarning, stacklevel=2)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import lionet as ln
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, Program
+from lionet._engine.core.handles import set_value, value_of
 from lionet._engine.core.ir import Symbol
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.timing import KernelTime
@@ -25,18 +26,15 @@ class Queue(Recording):
 
     def survivors(self) -> list[tuple[ln.Tensor, Symbol]]:
         """The tensors that were made here, are still in use and have no elements yet."""
-        return [(handle, handle._value) for handle in self.made if isinstance(handle._value, Symbol)]
+        return [(handle, symbol) for handle in self.made if isinstance(symbol := value_of(handle), Symbol)]
 
     def settle(self) -> None:
         """Give the survivors memory, which each run fills."""
         for handle, symbol in self.survivors():
-            if symbol in self.graph.constants:  # it turns into state, so that it can be refilled
-                handle._value = self.graph.constants.pop(symbol)
-                self._state[id(handle)] = self._constants.pop(id(handle._value))
-                self.graph.state.append(symbol)
-                self.handles.append(handle)
+            if symbol in self.graph.constants:
+                self.constant_to_state(symbol, handle)
             else:
-                handle._value = ln.zeros(symbol.shape, symbol.dtype, device=symbol.device)._value
+                set_value(handle, value_of(ln.zeros(symbol.shape, symbol.dtype, device=symbol.device)))
                 self.write(handle, symbol)
 
     def run(self, device: Device, times: list[KernelTime] | None) -> None:
@@ -60,5 +58,5 @@ def dry_run() -> Iterator[None]:
             yield
     finally:
         for handle, symbol in queue.survivors():
-            handle._value = queue.evaluate(symbol)
+            set_value(handle, queue.evaluate(symbol))
         queue.close()

@@ -14,6 +14,7 @@ from lionet._engine.core.constants import from_array, from_value
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.device import Device as NativeDevice
 from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.handles import rebind, value_of
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.value import Shape, Value
 from lionet._host.errors import DTypeError
@@ -52,7 +53,7 @@ class Raw(Guarded):
     def __init__(self, shape: Sequence[int] = (), device: Device | None = None, dtype: int = _types.float32) -> None:
         device, lengths = _as_device(device), as_shape(shape)
         with changed(recorder=None, paused=None):  # a constant, which no graph has to compute
-            zeros = ln.zeros(lengths or (0,), _types.dtype_of(dtype), device=device._native)._value
+            zeros = value_of(ln.zeros(lengths or (0,), _types.dtype_of(dtype), device=device._native))
         assert isinstance(zeros, Value)
         self._show(from_value(zeros), lengths, None, device)
 
@@ -90,7 +91,7 @@ class Raw(Guarded):
         memory = self._memory
         if x.size != memory.size:
             raise ShapeAssertionError(f"cannot copy the {x.size} elements of shape {x.shape} into shape {self.shape()}")
-        if not isinstance(x, Native) and isinstance(context.recorder, Queue) and isinstance(memory._value, Value):
+        if not isinstance(x, Native) and isinstance(context.recorder, Queue) and isinstance(value_of(memory), Value):
             with changed(recorder=None):  # a copy from the host is not queued
                 self._write(x)
             return
@@ -100,7 +101,7 @@ class Raw(Guarded):
             x = ln.tensor(x if self._axes else np.reshape(x, memory.shape), memory.dtype, memory.device)
         if self._axes is not None:
             x = x.reshape(self.shape()).transpose(np.argsort(self._axes).tolist())
-        memory._rebind(x if x.shape == memory.shape else x.reshape(memory.shape))
+        rebind(memory, x if x.shape == memory.shape else x.reshape(memory.shape))
 
     def _fill(self, make: Callable[..., Native], **settings: float) -> None:
         """Write what a function like those of `ln.random` makes."""
@@ -110,7 +111,7 @@ class Raw(Guarded):
     def _convert(self, device: Device, dtype: DType) -> None:
         """Move to other memory, unless this is of that device and type."""
         if self._memory.device is not device._native or self._memory.dtype != dtype:
-            is_lasting = isinstance(self._memory._value, Value)  # and must have elements after a capture, too
+            is_lasting = isinstance(value_of(self._memory), Value)  # and must have elements after a capture, too
             with eagerly() if is_lasting else changed():
                 self._show(cast(moved(self._memory.detach(), device._native), dtype), self._shape, self._axes, device)
         self._device = device

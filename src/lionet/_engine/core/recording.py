@@ -29,32 +29,39 @@ class Recording:
         self.handles: list[Tensor] = []  # one for each symbol of graph.state
         self.initialised = False
         self.uploaded: list[Array] = []
+        self.varying: set[Symbol] = set()  # may differ from call to call
         self.effects: list[str] = []
         self.called: list[object] = []
         self.on_set_up: Callable[[object], None] = lambda _: None
         self._state: dict[int, Symbol] = {}  # by the id of the handle
         self._sources: dict[int, Source | None] = {}  # of written handles, as they were
         self._constants: dict[int, Symbol] = {}  # by the id of the value
-        self._varying: set[Symbol] = set()
         self._evaluated: dict[Placed, Value] = {}
 
     def argument(self, spec: Spec, device: Device) -> Symbol:
-        symbol = self._input(spec, device)
+        symbol = self.new_input(spec, device)
         self.graph.arguments.append(symbol)
         return symbol
 
-    def _input(self, spec: Spec, device: Device) -> Symbol:
+    def new_input(self, spec: Spec, device: Device) -> Symbol:
         symbol = Symbol(spec, device, self)
         symbol.example = spec if isinstance(spec, Value) else None
-        self._varying.add(symbol)
+        self.varying.add(symbol)
         return symbol
 
     def constant(self, value: Value) -> Symbol:
         if id(value) not in self._constants:
-            symbol = self._constants[id(value)] = self._input(value, value.device)
-            self._varying.remove(symbol)
+            symbol = self._constants[id(value)] = self.new_input(value, value.device)
+            self.varying.remove(symbol)
             self.graph.constants[symbol] = value
         return self._constants[id(value)]
+
+    def constant_to_state(self, symbol: Symbol, tensor: Tensor) -> None:
+        """Turn a constant into state that `tensor` holds, so that it can be refilled."""
+        tensor._value = self.graph.constants.pop(symbol)
+        self._state[id(tensor)] = self._constants.pop(id(tensor._value))
+        self.graph.state.append(symbol)
+        self.handles.append(tensor)
 
     def read(self, tensor: Tensor) -> Symbol:
         value = tensor._value
@@ -78,7 +85,7 @@ class Recording:
 
     def _state_of(self, tensor: Tensor) -> Symbol:
         if id(tensor) not in self._state:
-            self._state[id(tensor)] = self._input(tensor._value, tensor.device)
+            self._state[id(tensor)] = self.new_input(tensor._value, tensor.device)
             self.graph.state.append(self._state[id(tensor)])
             self.handles.append(tensor)
         return self._state[id(tensor)]
@@ -86,12 +93,12 @@ class Recording:
     def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
         outputs = tuple(Symbol(spec, device, self) for spec in results)
         self.graph.nodes.append(Node(op, tuple(inputs), outputs, context.scope))
-        if op.has_effects or not self._varying.isdisjoint(inputs):
-            self._varying.update(outputs)
+        if op.has_effects or not self.varying.isdisjoint(inputs):
+            self.varying.update(outputs)
         return outputs
 
     def is_constant(self, symbol: Symbol) -> bool:
-        return symbol not in self._varying
+        return symbol not in self.varying
 
     def evaluate(self, symbol: Placed) -> Value:
         if not isinstance(symbol, Symbol) or symbol.owner is not self:

@@ -20,9 +20,13 @@ class Guarded:
     """An object with settings: a change to any of its attributes makes compiled functions capture again."""
 
     @property
-    def _awaited_dtype(self) -> DType | None:
-        """The type that was asked for the weights that it has yet to make."""
+    def _pending_dtype(self) -> DType | None:
         return None
+
+
+def pending_dtype(item: Guarded) -> DType | None:
+    """The type that was asked for the weights that a lazy layer has yet to make."""
+    return item._pending_dtype
 
 
 class Tag:

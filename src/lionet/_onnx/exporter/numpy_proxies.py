@@ -65,7 +65,7 @@ class SymArray(NDArrayOperatorsMixin):
         self._sharing = sharing or WeakValueDictionary()  # it and the live views of its memory, which must see a write
         self._sharing[id(self)] = self
 
-    def _as_tensor(self, device: DeviceLike, dtype: DType | None) -> Tensor:
+    def __lionet_tensor__(self, device: DeviceLike, dtype: DType | None) -> Tensor:
         return creation.asarray(self._tensor, dtype or dtypes.default_for(self.dtype), device=device)
 
     def _view(self, tensor: Tensor) -> "SymArray":

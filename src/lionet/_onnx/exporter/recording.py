@@ -9,6 +9,7 @@ from lionet._compile import trees
 from lionet._compile.guards import refill
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.dispatch import apply
+from lionet._engine.core.handles import read_value, tensor_of, value_of
 from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
@@ -31,9 +32,9 @@ class ExportTarget:
         self.result: Any = None  # the structure of what it gave for the example
 
     def record(self, shapes: Sequence[Shape] | None = None) -> LoweredGraph:
-        recording, values = SymbolicRecording(), [x._read() for x in self.example]
+        recording, values = SymbolicRecording(), [read_value(x) for x in self.example]
         specs = values if shapes is None else [Spec(shape, x.dtype) for shape, x in zip(shapes, values, strict=True)]
-        inputs = (Tensor._of(recording.argument(spec, x.device)) for spec, x in zip(specs, values, strict=True))
+        inputs = (tensor_of(recording.argument(spec, x.device)) for spec, x in zip(specs, values, strict=True))
         positional, named = trees.unflatten(self.structure, inputs)
         results: list[Any] = []
         with _attributes_kept(self.layer, recording), changed(recorder=recording, taping=False, scope=""):
@@ -76,7 +77,7 @@ def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Lowered
     if changing := [state[symbol][0] for symbol in graph.updates if symbol in needed]:
         what = ", ".join(filter(None, changing)) or "a tensor outside the layer, as random numbers do"
         raise UnsupportedError(f"a model cannot keep anything between calls, but even in eval mode this changes {what}")
-    values: dict[Symbol, Any] = graph.constants | {symbol: state[symbol][1]._value for symbol in graph.state}
+    values: dict[Symbol, Any] = graph.constants | {symbol: value_of(state[symbol][1]) for symbol in graph.state}
     recorded = LoweredGraph(
         Graph(graph.arguments, [], values, graph.nodes, graph.outputs),
         {symbol: name for symbol, (name, _) in state.items()},
@@ -112,12 +113,12 @@ def _replayed(recorded: LoweredGraph, nodes: list[Node], replacements: list[Call
     old, recording = recorded.graph, Recording()
     renamed = {symbol: recording.argument(Spec(symbol.shape, symbol.dtype), symbol.device) for symbol in old.arguments}
     for symbol, value in old.constants.items():  # each its own, since two weights may start from one value
-        renamed[symbol] = recording._input(Spec(symbol.shape, symbol.dtype), symbol.device)
+        renamed[symbol] = recording.new_input(Spec(symbol.shape, symbol.dtype), symbol.device)
         recording.graph.constants[renamed[symbol]] = value
     with changed(recorder=recording, taping=False, scope=""):
         for node, replacement in zip(nodes, replacements, strict=True):
             context.scope = node.scope
-            inputs = [Tensor._of(renamed[symbol]) for symbol in node.inputs]
+            inputs = [tensor_of(renamed[symbol]) for symbol in node.inputs]
             results = (
                 replacement(node.op, *inputs) if replacement else apply(node.op, *inputs, device=node.outputs[0].device)
             )

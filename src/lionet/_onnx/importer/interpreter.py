@@ -19,6 +19,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, get_device
 from lionet._engine.core.dtypes import DType
+from lionet._engine.core.handles import value_of
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, DTypeError, LionetError, OutOfMemoryError, ShapeError, UnsupportedError
 from lionet._layers.members import joined
@@ -178,7 +179,7 @@ def _folded(result: OnnxValue) -> OnnxValue:
 def _as_host_array(result: OnnxValue) -> OnnxValue:
     """What the reference device computed, as an array. A view stays one, however large it looks."""
     if isinstance(result, Tensor):
-        return np.asarray(result._value.data).astype(element_type(result), copy=False)  # type: ignore[attr-defined]
+        return np.asarray(value_of(result).data).astype(element_type(result), copy=False)  # type: ignore[attr-defined]
     return [_as_host_array(item) for item in result] if isinstance(result, list) else result
 
 

@@ -12,6 +12,7 @@ from lionet._engine.core import dispatch, dtypes
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.device import Device
 from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.handles import detached_as, elements_of
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import OutOfMemoryError
 from lionet._onnx.tracing import shape_arithmetic
@@ -61,8 +62,8 @@ def with_element_type(x: Tensor, element: DType) -> Tensor:
     """`x`, whose elements are known to fit `element`, as a tensor of that type."""
     if element not in _STORAGE_DTYPES:
         return x
-    narrow = object.__new__(NarrowIntTensor)
-    narrow._value, narrow._source, narrow._batch, narrow.element = x._read(), None, x._batch, element
+    narrow = detached_as(NarrowIntTensor, x)
+    narrow.element = element
     return narrow
 
 
@@ -87,7 +88,7 @@ def to_host(x: Tensor | Array, purpose: str = "needed a tensor's elements to dec
     """The elements of `x`. Under capture this raises if they can change from call to call."""
     if (array := shape_arithmetic(x)) is not None:
         return array
-    return x._elements(purpose).astype(element_type(x), copy=False) if isinstance(x, Tensor) else x
+    return elements_of(x, purpose).astype(element_type(x), copy=False) if isinstance(x, Tensor) else x
 
 
 def check_total(sizes: Iterable[int]) -> None:

@@ -14,7 +14,7 @@ from lionet._array import streams
 from lionet._array.creation import tensor
 from lionet._autograd import no_grad
 from lionet._compile.call import Call
-from lionet._compile.function import Compiled, compile
+from lionet._compile.function import Compiled, captures_of, compile
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._layers.members import members
@@ -95,7 +95,7 @@ class LionetBenchmark(Benchmark):
             return None
         start = time.perf_counter()
         with self.mode():
-            self.function._capture_for(Call(self.arguments, {}))
+            captures_of(self.function).capture_for(Call(self.arguments, {}))
         return time.perf_counter() - start
 
     def inspect(self, table: bool, trace: Path | None, dot: Path | None) -> str | None:

@@ -77,8 +77,12 @@ def measure(workload: Workload, options: BenchOptions, exchange: str) -> Scaling
         sides.reverse()  # neither always goes first
     rounds = len(rates[apart])
     taken = rounds * (steps + (steps > 1))  # a sample of several steps has one warm-up step
-    quartiles = *map(Quartiles.of, rates.values()), Quartiles.of_ratios(rates[together], rates[apart])
-    return ScalingResult(workload, world.size, exchange, rounds, *quartiles, (world.bytes_sent - sent) // taken)
+    bytes_per_step = (world.bytes_sent - sent) // taken
+    quartiles = Quartiles.of(rates[together]), Quartiles.of(rates[apart])
+    efficiency = Quartiles.of_ratios(rates[together], rates[apart])
+    return ScalingResult(
+        workload, world.size, exchange, rounds, *quartiles, efficiency, (world.bytes_sent - sent) // taken
+    )
 
 
 def _seconds(side: LionetBenchmark, steps: int) -> np.ndarray:

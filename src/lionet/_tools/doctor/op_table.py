@@ -14,9 +14,9 @@ from lionet._engine.core.context import changed
 from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core.handles import tensor_of
 from lionet._engine.core.op import RandomInput
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import LionetError
 from lionet._tools.doctor.cases import Case, draw
@@ -65,7 +65,7 @@ def _run(
 ) -> tuple[list[list[Array]], set[str]]:
     """Each case's results, and the numbers of those that ran in NumPy."""
     recording, values = Recording(), [device.upload(array) for array in arrays.values()]
-    tensors = {key: Tensor._of(recording.argument(value, device)) for key, value in zip(arrays, values, strict=True)}
+    tensors = {key: tensor_of(recording.argument(value, device)) for key, value in zip(arrays, values, strict=True)}
     counts = []
     for number, case in enumerate(cases):
         with changed(recorder=recording, taping=False, scope=str(number)):

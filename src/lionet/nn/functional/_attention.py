@@ -6,6 +6,7 @@ from lionet._array.elementwise import where
 from lionet._array.operands import as_tensor, cast, promoted
 from lionet._checks import as_fraction, as_real
 from lionet._engine.core import dtypes
+from lionet._engine.core.handles import value_of
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.attention import Attention
 from lionet._engine.ops.elementwise import widened
@@ -64,6 +65,6 @@ def attend(
     masks = [] if mask is None else [mask]
     if not dropout_p:
         return op(q, k, v, *masks), cast(op.weights(q, k, *masks), q.dtype) if need_weights else None
-    op.infer(*(x._value for x in (q, k, v, *masks)))
+    op.infer(*(value_of(x) for x in (q, k, v, *masks)))
     weights = dropout(op.weights(q, k, *masks), dropout_p)
     return cast(weights @ widened(v), q.dtype), cast(weights, q.dtype) if need_weights else None

@@ -8,6 +8,7 @@ from lionet._array.shapes import broadcast_arrays
 from lionet._checks import as_count, as_fraction, as_non_negative, as_real
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
+from lionet._engine.core.handles import rebind
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.composite import Fused, fused
@@ -71,7 +72,7 @@ def _follow(given: list[TensorLike], mean: Tensor, variance: Tensor, momentum: f
     moved = apply(op, *(statistic.detach() for statistic in running), mean, variance)
     with uninterrupted():
         for statistic, value in zip(running, moved, strict=True):
-            statistic._rebind(value)
+            rebind(statistic, value)
 
 
 def _running_statistics(

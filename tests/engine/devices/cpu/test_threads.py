@@ -48,7 +48,7 @@ def test_the_bits_are_the_same_on_any_number_of_threads(name, shape):
 
 def works_of(name, shape, threads):
     _, step, batch = training_step(name, shape, cpu.cpu_device(AVX2, threads))
-    return [job.work for job in step._capture_for(Call(batch, {})).program.plan.jobs]
+    return [job.work for job in step._captures.capture_for(Call(batch, {})).program.plan.jobs]
 
 
 @pytest.mark.parametrize("threads", [2, 64])

@@ -9,6 +9,7 @@ from lionet._array import streams
 from lionet._array.elementwise import where
 from lionet._array.operands import alias
 from lionet._engine.core.context import context
+from lionet._engine.core.handles import read_value
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import CaptureError
@@ -29,7 +30,7 @@ def speculate(body: Body, is_taken: Tensor, *inputs: OnnxValue) -> list[OnnxValu
     state = [x for x in outer.values() if isinstance(x, Persistent) and not x.requires_grad]
     if _uses_random_numbers(body.graph, run):
         state.append(streams.counter(run.device))
-    before = [(x, alias(x), x._read()) for x in state]
+    before = [(x, alias(x), read_value(x)) for x in state]
     gated = replace(body, scope={name: _gated(x, is_taken) for name, x in outer.items()})
     enclosing, run.is_taken = run.is_taken, is_taken if run.is_taken is None else run.is_taken & is_taken
     try:
@@ -37,7 +38,7 @@ def speculate(body: Body, is_taken: Tensor, *inputs: OnnxValue) -> list[OnnxValu
     finally:
         run.is_taken = enclosing
         for x, old, symbol in before:
-            if x._read() is not symbol:
+            if read_value(x) is not symbol:
                 x.assign(where(is_taken, x, old))
 
 

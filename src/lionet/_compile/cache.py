@@ -1,0 +1,81 @@
+"""The captures of one compiled function, looked up by its arguments and their guards."""
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from lionet._compile.call import Call
+from lionet._compile.capture import Capture
+from lionet._compile.programs import ProgramCache
+from lionet._host import settings, system
+from lionet._host.errors import RecompileWarning
+
+MAX_CAPTURES = 32  # kept for each function; the oldest goes first
+CAPTURES_BEFORE_WARNING = 8
+
+
+class CaptureCache:
+    def __init__(self, function: Callable[..., Any], memory_limit: int | None = None) -> None:
+        self.memory_limit = memory_limit
+        self.causes: list[str] = []  # of the first captures
+        self._function = function
+        self._name = getattr(function, "__name__", type(function).__name__)
+        self.clear()
+
+    def clear(self) -> None:
+        self._captures: dict[Hashable, list[Capture]] = {}  # by arguments; the last one used first
+        self._programs = ProgramCache(self.memory_limit)
+
+    def capture_for(self, call: Call) -> Capture:
+        """A capture whose guards hold for this call. If there is none, the function is traced."""
+        known = self._captures.get(call.key)
+        if known and known[0].holds():
+            return known[0]
+        with _capturing.lock:
+            known = self._captures.get(call.key, [])
+            for capture in known:  # the first one too, which another thread may have made meanwhile
+                if capture.holds():
+                    self._captures[call.key] = [capture, *(other for other in known if other is not capture)]
+                    return capture
+            self._report(known[0].why_outdated() if known else f"it was called with {call.describe()}")
+            capture = Capture(self._function, self._name, call, self._programs)
+            self._captures.pop(call.key, None)
+            self._captures[call.key] = [capture, *(old for old in known if old.limitation is None)]
+            self._evict_oldest()
+            return capture
+
+    def _evict_oldest(self) -> None:
+        if sum(map(len, self._captures.values())) > MAX_CAPTURES:
+            key = next(iter(self._captures))
+            self._captures[key] = self._captures[key][:-1]
+            if not self._captures[key]:
+                del self._captures[key]
+
+    def _report(self, cause: str) -> None:
+        if settings.debugging("recapture"):
+            print(f"lionet: capturing {self._name}() because {cause}", file=sys.stderr)
+        if len(self.causes) < CAPTURES_BEFORE_WARNING:
+            self.causes.append(cause)
+            if len(self.causes) == CAPTURES_BEFORE_WARNING:
+                warnings.warn(
+                    f"{self._name}() has been captured {CAPTURES_BEFORE_WARNING} times, now because {cause}, and "
+                    f"before that because {self.causes[-2]}. Pass what changes as a tensor, and keep shapes fixed.",
+                    RecompileWarning,
+                    stacklevel=4,
+                )
+
+
+class _Capturing:
+    """One capture at a time: initialising layers and building programs are not safe to interleave."""
+
+    def __init__(self) -> None:
+        self.renew()
+        system.around_fork(lambda: None, lambda: None, self.renew)
+
+    def renew(self) -> None:
+        self.lock = threading.RLock()
+
+
+_capturing = _Capturing()
