@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lionet._data.layouts.packing import SplitWriter, write_summary
 from lionet._host.system import processor_name
 from lionet.data import records
-from lionet.data._layouts.packing import SplitWriter, write_summary
 
 IMAGENET_RECORDS, CLASSES, SHARD_SIZE = 1_281_167, 1000, 1280
 MEASURE = """

@@ -13,7 +13,7 @@ OUTSIDE = {  # a file's path in the repository, and in the site
     "CONTRIBUTING.md": "contributing.md",
     "examples/README.md": "examples.md",
     "LICENSE": "license.txt",
-    "src/lionet/data/fashion-mnist-slice/LICENSE": "fashion-mnist-license.txt",
+    "src/lionet/_data/fashion-mnist-slice/LICENSE": "fashion-mnist-license.txt",
 }
 _SOURCES = {uri: path for path, uri in OUTSIDE.items()}
 _CODE_OR_LINK = re.compile(r"(?P<ticks>`+).*?(?P=ticks)|\]\((?!\w+:)(?P<path>[^)#\s]+)", re.DOTALL)

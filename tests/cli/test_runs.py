@@ -15,11 +15,11 @@ from support.idx import easy_set, write_set
 import lionet as ln
 from lionet._checkpoint.card import Card
 from lionet._cli import main
+from lionet._data.datasets import Images
 from lionet._tools.train import preprocessing
 from lionet._tools.train.preprocessing import AugmentPolicy
 from lionet._training import plots
 from lionet.data import transforms
-from lionet.data._datasets import Images
 
 COLOURS = {"blue": (20, 20, 220), "green": (20, 220, 20), "red": (220, 20, 20)}
 FACTORIES = """

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 import lionet as ln
 from lionet import data
-from lionet.data._images import decode_image
+from lionet._data.images import decode_image
 
 AWKWARD = Path(__file__).parents[3] / "shared/data/awkward-images.tar"
 

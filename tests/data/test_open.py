@@ -86,7 +86,7 @@ def test_a_damaged_file_is_named(tmp_path, message):
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("lionet.data._layouts.idx.MAX_BYTES", 700)
+    monkeypatch.setattr("lionet._data.layouts.idx.MAX_BYTES", 700)
     with pytest.raises(ln.DataError, match="too large"):
         data.open(write_set(tmp_path, ARRAYS), "train")
 

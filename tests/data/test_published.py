@@ -13,7 +13,7 @@ from support.idx import USUAL_NAMES, easy_set, idx_bytes, write_set
 
 import lionet as ln
 from lionet import data
-from lionet.data._layouts import published
+from lionet._data.layouts import published
 
 ARRAYS = easy_set()
 IMAGES = "/t10k-images-idx3-ubyte.gz"

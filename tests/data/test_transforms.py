@@ -7,8 +7,8 @@ from PIL import Image
 
 import lionet as ln
 from lionet import data
+from lionet._data.transforms import native
 from lionet.data import transforms as T
-from lionet.data._transforms import native
 
 ROUNDING = 0.501
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -15,7 +15,8 @@ from support.photo_folders import write_picture
 
 import lionet as ln
 from lionet import data
-from lionet.data import _images, records
+from lionet._data import images
+from lionet.data import records
 
 mutate_typing = one_of(mutate_text, mutate_text, mutate_bytes)
 
@@ -23,7 +24,7 @@ mutate_typing = one_of(mutate_text, mutate_text, mutate_bytes)
 @pytest.fixture(autouse=True)
 def _few_pixels(monkeypatch):
     """An image within the real limit may rightly take more memory than the fuzzer allows."""
-    monkeypatch.setattr(_images, "MAX_PIXELS", 1_000_000)
+    monkeypatch.setattr(images, "MAX_PIXELS", 1_000_000)
 
 
 def contents(path, split="train"):
@@ -209,7 +210,7 @@ IMAGES = {
 
 def write_image(path, kind):
     name, mode, options = IMAGES[kind]
-    if name not in _images._formats():
+    if name not in images._formats():
         pytest.skip(f"this Pillow has no {name}")
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 12), np.uint8))
     file = io.BytesIO()
@@ -221,7 +222,7 @@ def write_image(path, kind):
 def read_image(path):
     """The loader sizes its crops by the header, so that must tell the truth."""
     pixels = data.read_image(path)
-    assert (pixels.dtype, pixels.shape) == (np.uint8, _images.EncodedImage(path.read_bytes(), "").shape)
+    assert (pixels.dtype, pixels.shape) == (np.uint8, images.EncodedImage(path.read_bytes(), "").shape)
     return pixels.tolist() if pixels.size < 1000 else pixels.shape
 
 

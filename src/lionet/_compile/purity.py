@@ -37,7 +37,7 @@ _ORIGINS = {
     **dict.fromkeys(["lionet._engine.devices", "warnings", "_py_warnings"], Origin.OUTPUT),
     **dict.fromkeys(["importlib._bootstrap", "importlib._bootstrap_external"], Origin.OUTPUT),
     **dict.fromkeys(["numpy.random", "onnx", "google.protobuf", "mpi4py"], Origin.LIBRARY),
-    **dict.fromkeys(["lionet.data", "lionet._checkpoint", "lionet._caffe.files"], Origin.USER),
+    **dict.fromkeys(["lionet.data", "lionet._data", "lionet._checkpoint", "lionet._caffe.files"], Origin.USER),
     **{f"lionet.singa.{name}": Origin.USER for name in ("data", "image_tool", "snapshot", "_files")},
 }
 _PURE_NATIVE_MODULES = {

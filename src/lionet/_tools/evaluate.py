@@ -7,6 +7,7 @@ import sys
 from lionet import data, losses
 from lionet._array.indexing import one_hot
 from lionet._checkpoint.card import Activation
+from lionet._data.datasets import MissingSplitError, Split
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools import sources
 from lionet._tools.classifier.labels import ClassNames
@@ -14,7 +15,6 @@ from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name
 from lionet._tools.sources import Labelled
 from lionet._training.progress import scores_in_words
 from lionet._training.scoring import Loss, Scorer
-from lionet.data._datasets import MissingSplitError, Split
 
 _ACCURACY_LABELS = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
 

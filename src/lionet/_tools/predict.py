@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from lionet._data.images import read_file
 from lionet._host.errors import DataError
 from lionet._tools.classifier.opening import ModelFlags
 from lionet._tools.classifier.predictor import Prediction, open_predictor
 from lionet._tools.printing import printable
-from lionet.data._images import read_file
 
 
 def predict(flags: ModelFlags, images: Sequence[str], *, top: int, as_json: bool) -> bool:

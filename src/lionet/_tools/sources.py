@@ -9,10 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from lionet import data
+from lionet._data.datasets import ImageDataset, Images, Split, Table, is_on_white, numbered_classes, set_on_white
+from lionet._data.layouts.packed import resizing_of
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError
-from lionet.data._datasets import ImageDataset, Images, Split, Table, numbered_classes
-from lionet.data._layouts.packed import resizing_of
 from lionet.data.transforms import Compose
 
 BUNDLED = "fashion-mnist-slice"
@@ -35,7 +35,7 @@ def open_split(source: str, split: Split, label: str | None = None, on_white: bo
         raise DataError(f"{source!r} is not a folder, nor one of the data sets {', '.join(_NAMED_SETS)}")
     dataset = data.open(source, split, label=label)
     if on_white and isinstance(dataset, ImageDataset):
-        dataset._on_white = True
+        set_on_white(dataset, True)
     return dataset
 
 
@@ -93,7 +93,8 @@ class _Subset(ImageDataset):
     def __init__(self, whole: ImageDataset, kept: Array, numbers: Array, classes: Sequence[str]) -> None:
         self._whole, self._kept, self._numbers = whole, kept, numbers
         self.classes, self.image_shape, self.mean_image = tuple(classes), whole.image_shape, whole.mean_image
-        self._resizing, self._on_white = resizing_of(whole), whole._on_white
+        self._resizing = resizing_of(whole)
+        set_on_white(self, is_on_white(whole))
 
     def __len__(self) -> int:
         return len(self._kept)

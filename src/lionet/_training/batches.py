@@ -7,8 +7,8 @@ from typing import Any
 
 from lionet import nn
 from lionet._array import streams
+from lionet._data.loading.loader import with_current_batch
 from lionet._distributed.job import joined_group
-from lionet._distributed.sharding import with_current_batch
 from lionet._host.errors import ArgumentError
 from lionet._layers.members import members
 from lionet._layers.modes import is_batch_norm

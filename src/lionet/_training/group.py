@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from lionet import distributed, optim
 from lionet._array import streams
+from lionet._data.loading.loader import pad_batches
 from lionet._distributed.exchanges import exchange_of
 from lionet._distributed.job import process_group
-from lionet._distributed.sharding import pad_batches
 from lionet._distributed.weight_averaging import Asynchronous
 from lionet._host.errors import ArgumentError
 from lionet._training.progress import Tally

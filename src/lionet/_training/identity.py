@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lionet._data.datasets import Arrays, Dataset, ImageDataset, Split, arrays_of
 from lionet._host.errors import DataError
 from lionet._training.model_card import stored_form
 from lionet.data import Loader
-from lionet.data._datasets import Arrays, Dataset, ImageDataset, Split
 
 _PROBES = 64  # samples that stand for a data set which is too slow to read whole
 
@@ -41,7 +41,7 @@ def _fingerprint(dataset: Dataset) -> str:
     size = f"{len(dataset):,} samples"
     probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(int)).tolist()
     if isinstance(dataset, Arrays):
-        checksum = checksum_of(dataset._arrays)
+        checksum = checksum_of(arrays_of(dataset))
     elif isinstance(dataset, ImageDataset):
         labels = np.fromiter(map(dataset.label, range(len(dataset))), np.int64)
         checksum = checksum_of([labels, *(_stored_image(dataset, index) for index in probes)])

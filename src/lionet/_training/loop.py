@@ -10,6 +10,7 @@ from typing import Any
 from lionet import losses, nn, optim
 from lionet._checkpoint.card import Card
 from lionet._checks import as_count
+from lionet._data.loading.loader import DatasetLike, Loader
 from lionet._host.errors import ArgumentError, DTypeError
 from lionet._layers.modes import start_training, stop_training
 from lionet._training import identity, recipe
@@ -22,7 +23,6 @@ from lionet._training.progress import Report
 from lionet._training.run import Run
 from lionet._training.scoring import Loss, Scorer
 from lionet._training.step import Step
-from lionet.data._loading.loader import DatasetLike, Loader
 
 LOG_EVERY = 100
 LONG_EPOCH = 1000  # steps; a shorter epoch reports only at its end, unless asked

@@ -8,14 +8,15 @@ import numpy as np
 from lionet import nn
 from lionet._checkpoint.card import NO_PREPROCESSING, Activation, Card
 from lionet._checkpoint.layer_settings import layer_settings
+from lionet._data.datasets import Dataset, ImageDataset, Table, is_on_white
+from lionet._data.layouts.packed import resizing_of
+from lionet._data.transforms.steps import has_random_steps
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._training.activation import activation_of
 from lionet._training.scoring import Loss
 from lionet.data import Loader, transforms
-from lionet.data._datasets import Dataset, ImageDataset, Table
-from lionet.data._layouts.packed import resizing_of
 
 _PROBES = 16  # samples that stand for a data set
 
@@ -26,7 +27,7 @@ def card_of(model: nn.Layer, train: Loader, test: Loader | None, loss: Loss) -> 
     classes = tuple(map(str, getattr(train.dataset, "classes", ())))
     loader = train if test is None else test
     inputs, targets = _probe(loader.dataset)
-    is_random = loader.transform is not None and transforms.Compose(loader.transform)._draws > 0
+    is_random = loader.transform is not None and has_random_steps(loader.transform)
     is_scaled = not isinstance(loader.dataset, ImageDataset) and any(_is_scaled(x, loader.transform) for x in inputs)
     has_own_batches = type(loader).__iter__ is not Loader.__iter__
     is_known = not (is_scaled or has_own_batches) and not (test is None and is_random)
@@ -45,7 +46,7 @@ def card_of(model: nn.Layer, train: Loader, test: Loader | None, loss: Loss) -> 
         image_size=sizes.pop() if len(sizes) == 1 else None,
         activation=activation,
         ends_in_activation=ends_in_activation,
-        on_white=isinstance(train.dataset, ImageDataset) and train.dataset._on_white,
+        on_white=is_on_white(train.dataset),
     )
 
 

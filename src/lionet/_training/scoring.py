@@ -9,7 +9,7 @@ from lionet._array.elementwise import where
 from lionet._array.operands import cast
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
-from lionet._distributed.sharding import with_current_batch
+from lionet._data.loading.loader import with_current_batch
 from lionet._engine.core import dtypes
 from lionet._engine.core.batch import batch_of
 from lionet._engine.core.tensor import Tensor

@@ -1,11 +1,11 @@
 """Data sets, and batches of them."""
 
+from lionet._data.datasets import Dataset, ImageDataset, MissingSplitError
+from lionet._data.images import read_image
+from lionet._data.layouts.opening import open
+from lionet._data.layouts.published import fashion_mnist, fashion_mnist_slice, mnist
+from lionet._data.loading.loader import Loader
 from lionet.data import records, transforms
-from lionet.data._datasets import Dataset, ImageDataset, MissingSplitError
-from lionet.data._images import read_image
-from lionet.data._layouts.opening import open
-from lionet.data._layouts.published import fashion_mnist, fashion_mnist_slice, mnist
-from lionet.data._loading.loader import Loader
 
 __all__ = [
     "Dataset",

@@ -1,10 +1,10 @@
 """Files of `(key, value)` records, and the encodings of their values, all as Apache SINGA has them."""
 
+from lionet._data.records.csv_values import decode_csv, encode_csv
+from lionet._data.records.jpeg_values import decode_jpeg, encode_jpeg
 from lionet._records.binfile import BinFileReader, BinFileWriter
 from lionet._records.database import LMDBReader, LMDBWriter
 from lionet._records.textfile import TextReader, TextWriter
-from lionet.data._records.csv_values import decode_csv, encode_csv
-from lionet.data._records.jpeg_values import decode_jpeg, encode_jpeg
 
 __all__ = [
     "BinFileReader",

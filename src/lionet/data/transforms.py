@@ -1,16 +1,10 @@
 """Changes to images, for `data.Loader(transform=...)` or to call on one image of shape (height, width, channels)."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
-
-import numpy as np
-
-from lionet._engine.core.dtypes import Array
-from lionet._host.errors import ArgumentError, DataError, LionetError
-from lionet.data._transforms.colours import ColorJitter, ColorMode, Normalize, SubtractMean
-from lionet.data._transforms.crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
-from lionet.data._transforms.resampling import RandomResizedCrop, RandomRotation, Resize
-from lionet.data._transforms.steps import Compose, Transform
+from lionet._data.transforms.colours import ColorJitter, ColorMode, Normalize, SubtractMean
+from lionet._data.transforms.config import from_config, to_config
+from lionet._data.transforms.crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
+from lionet._data.transforms.resampling import RandomResizedCrop, RandomRotation, Resize
+from lionet._data.transforms.steps import Compose
 
 __all__ = [
     "CenterCrop",
@@ -28,61 +22,3 @@ __all__ = [
     "from_config",
     "to_config",
 ]
-
-_KINDS: dict[str, type[Transform]] = {
-    kind.__name__: kind
-    for kind in (
-        CenterCrop,
-        ColorJitter,
-        ColorMode,
-        Normalize,
-        RandomCrop,
-        RandomFlip,
-        RandomResizedCrop,
-        RandomRotation,
-        Resize,
-        SubtractMean,
-        TenCrop,
-    )
-}
-
-
-def to_config(transform: Callable[..., Any]) -> tuple[list[dict[str, Any]], dict[str, Array]]:
-    """A transform as data: a list of steps that JSON can hold, and the arrays that they name."""
-    config, arrays = [], {}
-    for number, step in enumerate(Compose(transform)._steps):
-        if type(step) not in _KINDS.values():
-            raise ArgumentError(f"{step!r} is code of your own, and only Lionet's transforms can be stored as data")
-        entry: dict[str, Any] = {"name": type(step).__name__}
-        for name, value in step._settings().items():
-            if isinstance(value, np.ndarray):
-                arrays[f"{number}.{name}"] = value.copy()
-                entry[name] = {"array": f"{number}.{name}"}
-            else:
-                entry[name] = list(value) if isinstance(value, tuple) else value
-        config.append(entry)
-    return config, arrays
-
-
-def from_config(config: Any, arrays: Mapping[str, Any] | None = None) -> Compose:
-    """The transform that `to_config` described. Nothing but the transforms of this module can come of it."""
-    if not isinstance(config, list):
-        raise DataError(f"a stored transform is a list of steps, not {config!r:.60}")
-    return Compose(*(_restore(entry, arrays or {}) for entry in config))
-
-
-def _restore(entry: Any, arrays: Mapping[str, Any]) -> Transform:
-    if not isinstance(entry, dict) or str(entry.get("name")) not in _KINDS:
-        raise DataError(f"the stored step {entry!r:.80} is none of {', '.join(_KINDS)}")
-    settings = dict(entry)
-    kind = _KINDS[settings.pop("name")]
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            if str(value.get("array")) not in arrays:
-                raise DataError(f"the stored {kind.__name__} lacks its array {value.get('array')!r:.60}")
-            settings[name] = arrays[value["array"]]
-    try:
-        return kind(**settings)
-    except (TypeError, ValueError) as error:
-        cause = error.message if isinstance(error, LionetError) else error
-        raise DataError(f"the stored {kind.__name__} cannot be used: {cause}") from None

@@ -17,10 +17,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lionet._checks import as_count
+from lionet._data.layouts.image_files import is_image_name
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.text import read_rows, split_cells
-from lionet.data._layouts.image_files import is_image_name
 
 __all__ = ["ImageBatchIter"]
 

@@ -11,8 +11,8 @@ from PIL import Image, ImageEnhance
 
 from lionet._array.operands import as_integers
 from lionet._checks import as_choice, as_count, as_non_negative
+from lionet._data.rgb import as_rgb
 from lionet._host.errors import ArgumentError, DataError, ShapeError
-from lionet.data._rgb import as_rgb
 from lionet.singa._checks import as_instance
 
 __all__ = [

@@ -12,7 +12,7 @@ from support.photo_folders import shared
 import lionet as ln
 from lionet import data, losses, nn, optim
 
-SLICE = Path(data.__file__).parent / "fashion-mnist-slice"
+SLICE = Path(ln.__file__).parent / "_data" / "fashion-mnist-slice"
 
 
 def digits(split, count):

@@ -13,6 +13,7 @@ from lionet import nn, zoo
 from lionet._autograd import no_grad
 from lionet._checkpoint.card import Activation, Card, has_card
 from lionet._compile.function import compile
+from lionet._data.datasets import numbered_classes
 from lionet._engine.core.device import Device, get_device
 from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
 from lionet._tools import models
@@ -22,7 +23,6 @@ from lionet._tools.classifier.outputs import Logits, Outputs, upgraded
 from lionet._tools.classifier.pixels import PixelFlags
 from lionet._zoo.factory import read_weights, with_weights
 from lionet._zoo.registry import look_up
-from lionet.data._datasets import numbered_classes
 from lionet.data.transforms import Compose, Normalize
 
 

@@ -7,11 +7,11 @@ from tokenize import TokenError
 
 import numpy as np
 
+from lionet._data.transforms.colours import Scaling
+from lionet._data.transforms.steps import Transform
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.files import file_errors
-from lionet.data._transforms.colours import Scaling
-from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
 
 _MAX_PIXEL = 255

@@ -6,12 +6,12 @@ import numpy as np
 
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
+from lionet._data.images import decode_image
+from lionet._data.transforms.steps import Compose, apply_deterministic
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
-from lionet.data._images import decode_image
-from lionet.data._transforms.steps import Compose, decoded
 
 
 class Prediction(TypedDict):
@@ -50,7 +50,7 @@ class Predictor:
             raise DataError(f"{name} cannot be brought to the model's size: {error.message}") from None
 
     def _prepared(self, image: Array) -> Array:
-        pixels = decoded(self._steps._apply(image, [0.5] * self._steps._draws))  # the middle of any random step
+        pixels = apply_deterministic(self._steps, image)
         return np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[-3:]).transpose(0, 3, 1, 2))
 
     def predict(self, crops: Array, top: int) -> list[Prediction]:

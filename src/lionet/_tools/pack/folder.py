@@ -6,13 +6,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from lionet._data.layouts.packed import MOVING_MARK, WORK_FOLDER
+from lionet._data.layouts.packing import is_pack_file
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 from lionet._host.interrupts import uninterrupted
 from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import sync_folder, try_lock
-from lionet.data._layouts.packed import MOVING_MARK, WORK_FOLDER
-from lionet.data._layouts.packing import is_pack_file
 
 
 @contextlib.contextmanager

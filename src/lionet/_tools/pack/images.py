@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lionet._data.datasets import ImageDataset, Split
+from lionet._data.layouts.image_files import ImageFiles
+from lionet._data.layouts.manifests import Part, Resizing
+from lionet._data.layouts.packed import resizing_of
+from lionet._data.layouts.packing import SplitWriter, write_summary
 from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.bars import progress_bar
 from lionet._host.errors import DataError
 from lionet._tools.pack.folder import staging
-from lionet.data._datasets import ImageDataset, Split
-from lionet.data._layouts.image_files import ImageFiles
-from lionet.data._layouts.manifests import Part, Resizing
-from lionet.data._layouts.packed import resizing_of
-from lionet.data._layouts.packing import SplitWriter, write_summary
 from lionet.data.records import encode_jpeg
 from lionet.data.transforms import CenterCrop
 

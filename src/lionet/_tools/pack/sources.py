@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lionet import data
+from lionet._data.datasets import ImageDataset, MissingSplitError, Split
+from lionet._data.layouts import class_folders, labelling, lists, opening
 from lionet._host.errors import ArgumentError, DataError
-from lionet.data._datasets import ImageDataset, MissingSplitError, Split
-from lionet.data._layouts import class_folders, labelling, lists, opening
 
 
 def from_layout(source: Path, label: str | None) -> dict[Split, ImageDataset]:

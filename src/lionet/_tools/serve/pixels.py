@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 import anyio
 from starlette.exceptions import HTTPException
 
+from lionet._data.images import read_extent
 from lionet._tools.serve.uploads import Upload
-from lionet.data._images import read_extent
 
 MAX_PIXELS = 65_000_000  # of one image
 BUDGET_PIXELS = 70_000_000  # so that a small image never waits for a large one

@@ -9,6 +9,7 @@ import numpy as np
 from lionet import data, distributed, nn, random
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.layer_settings import layer_settings
+from lionet._data.datasets import MissingSplitError, Table, is_on_white
 from lionet._engine.core.device import get_device
 from lionet._host import extras
 from lionet._host.errors import ArgumentError, DataError, ShapeError
@@ -27,7 +28,6 @@ from lionet._training.recipe import BATCH_SIZE
 from lionet._training.step import set_up
 from lionet._zoo import initializers
 from lionet._zoo.registry import ModelSpec
-from lionet.data._datasets import MissingSplitError, Table
 
 _SINGA_EPOCHS, _SINGA_BATCH_SIZE = 90, 256
 _MAX_LISTED = 100  # classes
@@ -198,7 +198,7 @@ def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessin
     """The first step fills in the shape of the input."""
     steps, arrays = stored_preprocessing(prepared.test, training)
     layers, columns = layer_settings(model), sources.columns_of(training)
-    classes, on_white = training.classes, isinstance(training, data.ImageDataset) and training._on_white
+    classes, on_white = training.classes, is_on_white(training)
     card = Card(name, len(classes), classes, layers, None, steps, arrays, columns, label)
     return dataclasses.replace(card, activation="softmax", on_white=on_white)
 

@@ -4,10 +4,10 @@ import enum
 import re
 from typing import NamedTuple
 
+from lionet._data.layouts.cifar import CifarImages
+from lionet._data.transforms.crops import Size, as_size
+from lionet._data.transforms.steps import Transform
 from lionet._tools.sources import Labelled
-from lionet.data._layouts.cifar import CifarImages
-from lionet.data._transforms.crops import Size, as_size
-from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 
 _SHIFT_FRACTION, _PADDING_FRACTION = 1 / 16, 1 / 8  # of the shorter side, each way

@@ -7,6 +7,7 @@ import numpy as np
 
 from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
+from lionet._data.datasets import ImageDataset
 from lionet._host.errors import ArgumentError, DataError
 from lionet._optim.hyperparameters import TrainingDefaults
 from lionet._tools import models
@@ -19,7 +20,6 @@ from lionet._training.identity import checksum_of
 from lionet._zoo.factory import PretrainedWeights, read_weights, split_weights, with_weights
 from lionet._zoo.registry import look_up
 from lionet.data import transforms
-from lionet.data._datasets import ImageDataset
 
 _FULL_MODEL = TrainingDefaults(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
 _HEAD_ONLY = TrainingDefaults(rate_factor=10 / 3)

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lionet._data.datasets import ImageDataset
+from lionet._data.layouts.packed import resizing_of
+from lionet._data.transforms.steps import Transform
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps, split_at_last_resize
 from lionet._tools.sources import Labelled
 from lionet._tools.train.augmentation import AugmentLevel, Geometry
-from lionet.data._datasets import ImageDataset
-from lionet.data._layouts.packed import resizing_of
-from lionet.data._transforms.steps import Transform
 from lionet.data.transforms import (
     CenterCrop,
     Compose,

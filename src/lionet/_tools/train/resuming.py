@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lionet._checkpoint.card import NO_PREPROCESSING
+from lionet._data.transforms.steps import Transform
 from lionet._distributed.job import process_group
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, ShapeError
@@ -17,7 +18,6 @@ from lionet._training.folder import RunFolder
 from lionet._training.loop import Options
 from lionet._training.model_card import stored_form
 from lionet.data import transforms
-from lionet.data._transforms.steps import Transform
 
 
 def saved_settings(options: Options) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The implementation of `lionet.data`: data sets, their layouts on disk, image decoding, transforms, the loader."""

@@ -1,0 +1,330 @@
+"""List files, with an image's path and its label on each line."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from lionet._data.layouts import columns, disk, labelling
+from lionet._data.layouts.image_files import SUFFIX, ImageFiles, is_image_name
+from lionet._data.layouts.image_lookup import ImageLookup
+from lionet._data.layouts.numerals import value_of
+from lionet._host.errors import DataError
+from lionet._host.text import (
+    QUOTES,
+    SPREADSHEET_ERROR,
+    Line,
+    delimiter_of,
+    line_error,
+    read_rows,
+    split_cells,
+    unquoted,
+)
+
+_SAMPLE_LINES = 50
+_MAX_LINE_CHARACTERS = 4096
+_MAX_ID_COLUMNS = 16  # a wider table has inputs of its own, even if there is a picture for each row
+_MAX_TEXT_FILES = 10  # more are a text for each image, as in YOLO's layout
+_BOX_HEADINGS = {"xmin", "x1", "bbox", "bboxx", "bboxx1", "xcenter"}
+_GAP = r"[\s,;|]"
+_QUOTE = f"[{QUOTES}]"
+_MENTION = re.compile(rf"{SUFFIX}(?!\w)", re.IGNORECASE)
+_PATH_THEN_LABEL = re.compile(rf"(.*{SUFFIX}{_QUOTE}?){_GAP}+(.+)", re.IGNORECASE)  # my cat.jpg tabby cat
+_LABEL_THEN_PATH = re.compile(rf"([0-9]+){_GAP}+(.*{SUFFIX}{_QUOTE}?)", re.IGNORECASE)  # 3 my cat.jpg
+_ANY_PATH_THEN_LABEL = re.compile(rf"(.*[^\s,;|]){_GAP}+([^\s,;|]+)")  # photos/0017 3
+_SEVERAL_CELLS = re.compile(r'[0-9]+\s[-\d.\s]+|[^"]*[\t,;|].*')  # 3 0.5 0.2 or cat,indoors, where a label should be
+_REMARK = re.compile(r"\s+#\s.*")
+_ANY_FILE_NAME = re.compile(r"\w\.[A-Za-z]\w{1,3}(?!\w)")
+_USUAL_NAME = re.compile(r".*(labels|metadata|annotations|classes|groundtruth)")
+
+
+class _Row(NamedTuple):
+    number: int
+    cells: list[str]
+    header: list[str]
+
+
+@dataclass
+class Listing:
+    """What a list file says."""
+
+    path: Path
+    labels: labelling.Labels
+    names: list[str] = field(default_factory=list)
+    line_numbers: list[int] = field(default_factory=list)
+    header: list[str] = field(default_factory=list)
+    heading: str | None = None  # of the labels
+    id_column: int | None = None  # where the images are named without their suffix
+
+
+def find_in(folder: Path) -> Path | None:
+    """The list of images in a folder, if it has just one, or one with a name such as `labels.csv`."""
+    paths = disk.text_files(folder)
+    usual = list(filter(has_usual_name, paths))
+    for candidates in (usual, paths):
+        found = list(filter(lists_images, candidates)) if len(candidates) <= _MAX_TEXT_FILES else []
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def has_usual_name(path: Path) -> bool:
+    return _USUAL_NAME.fullmatch(columns.plain(path.stem)) is not None
+
+
+def lists_images(path: Path) -> bool:
+    try:
+        sample = _sample(path)
+    except DataError:  # no text, which whoever reads it will say
+        return False
+    return any(_MENTION.search(line.text) for line in sample) or _id_column(sample, ImageLookup(path)) is not None
+
+
+def _sample(path: Path) -> list[Line]:
+    return list(itertools.islice(read_rows(path), _SAMPLE_LINES))
+
+
+def _id_column(sample: Sequence[Line], lookup: ImageLookup) -> int | None:
+    """The column that names images without their suffix."""
+    delimiter = delimiter_of(sample)
+    rows = [split_cells(line.text, delimiter) for line in sample]
+    width = max(map(len, rows), default=0)
+    if not 0 < width <= _MAX_ID_COLUMNS:
+        return None
+    numbered = [value_of(cell) is not None for cell in rows[0]]
+    for place in range(width):
+        cells = [row[place] for row in rows if place < len(row)]
+        # Among several columns, ids have a heading, or else come first and are no numbers.
+        is_placed = width <= 2 or (bool(cells[0]) and not any(numbered[: 1 if place == 0 else None]))
+        is_distinct = len(set(cells)) > 0.8 * len(cells)
+        is_found = is_placed and is_distinct and 2 * lookup.count_ids(cells) >= len(cells)
+        if is_found and not columns.is_label_heading(cells[0]):
+            return place
+    return None
+
+
+def parse(
+    path: Path,
+    label: columns.Choice = None,
+    *,
+    folder: Path | None = None,
+    train: Listing | None = None,
+    classes: Collection[str] = (),
+) -> Listing:
+    """The list of a test split is read like that of `train`, or by the `classes` of the training folders."""
+    sample = _sample(path)
+    has_suffixes = any(_MENTION.search(line.text) for line in sample)
+    lookup = ImageLookup(path, folder)
+    ids = None if has_suffixes else _id_column(sample, lookup)
+    if ids is None and not has_suffixes and train:  # its images are absent, or it has no labels
+        ids = train.id_column
+    rows = _rows(path, sample, has_suffixes) if ids is None else _rows_of_ids(path, sample, ids, lookup)
+    top = list(itertools.islice(rows, _SAMPLE_LINES))
+    if not top:
+        raise DataError(f"{path} lists no images; a line is like 'photos/cat.jpg 3'")
+    if all(len(row.cells) < 2 for row in top):
+        raise labelling.unlabelled(path, "lists images and nothing else, where a line is like 'photos/cat.jpg 3'")
+
+    listing = Listing(path, labelling.Labels(path), header=top[0].header, id_column=ids)
+    texts: list[str] = []
+    row = top[0]
+    try:
+        place = _label_column(listing, top, label, train, classes)
+        for row in itertools.chain(top, rows):
+            name, text = _name_and_label(row, ids, place)
+            listing.names.append(name)
+            listing.line_numbers.append(row.number)
+            texts.append(text)
+    except columns.UnclearError as error:
+        raise line_error(path, row.number, str(error)) from None
+    labelling.check_present(path, texts)
+    for text, number in zip(texts, listing.line_numbers, strict=True):
+        listing.labels.add(text, number)
+    if label is None:
+        _check_are_classes(listing, texts)
+    return listing
+
+
+def _rows(path: Path, sample: Sequence[Line], has_suffixes: bool) -> Iterator[_Row]:
+    delimiter = delimiter_of([line for line in sample if _MENTION.search(line.text)], _is_cut)
+    header: list[str] = []
+    is_top = True
+    for number, text in _lines(path):
+        cells = _cells(text, delimiter)
+        if is_top and _is_heading(text, cells, has_suffixes):
+            header = cells
+        elif cells != header:
+            is_top = False
+            yield _Row(number, cells, header)
+
+
+def _rows_of_ids(path: Path, sample: Sequence[Line], ids: int, lookup: ImageLookup) -> Iterator[_Row]:
+    delimiter = delimiter_of(sample)
+    header: list[str] = []
+    is_top = True
+    for number, text in _lines(path):
+        cells = split_cells(text, delimiter)
+        name = cells[ids] if ids < len(cells) else ""
+        is_like_a_sample = any(map(str.isdigit, name)) and not any(map(columns.is_label_heading, cells))
+        if is_top and not is_like_a_sample and not lookup.count_ids([name]):
+            header = cells
+        elif cells != header:
+            is_top = False
+            yield _Row(number, cells, header)
+
+
+def _lines(path: Path) -> Iterator[Line]:
+    for line in read_rows(path):
+        if len(line.text) > _MAX_LINE_CHARACTERS:
+            raise line_error(path, line.number, f"a line of a list has at most {_MAX_LINE_CHARACTERS} characters")
+        if error := SPREADSHEET_ERROR.match(line.text):
+            raise line_error(path, line.number, f"it starts with a spreadsheet's {error[0]}")
+        if not _is_comment(line.text):
+            yield line
+
+
+def _is_cut(cells: Sequence[str]) -> bool:
+    return len(cells) > 1 and any(map(is_image_name, cells))
+
+
+def _cells(text: str, delimiter: str) -> list[str]:
+    """A line that the file's delimiter does not fit, as where two lists were joined, is cut by itself."""
+    if delimiter != " ":
+        cells = split_cells(text, delimiter)
+        is_header = len(cells) > 1 and not _MENTION.search(text)
+        if _is_cut(cells) or is_header:
+            return cells
+    return _cut_at_a_gap(_bare(text))
+
+
+def _bare(text: str) -> str:
+    """Without what a spreadsheet adds: empty cells, and quotes around a line that it took for one cell."""
+    text = text.strip().strip(",;|").strip()
+    is_one_cell = text.startswith('"') and text.endswith('"') and text.count('"') == 2
+    return text[1:-1] if is_one_cell else text
+
+
+def _cut_at_a_gap(text: str) -> list[str]:
+    """Paths and labels may hold blanks, so the image's suffix tells where to cut, and without one the last gap."""
+    if found := _PATH_THEN_LABEL.fullmatch(text):
+        rest = _REMARK.sub("", found[2])
+        cells = re.split(f"{_GAP}+", rest) if _SEVERAL_CELLS.fullmatch(rest) else [unquoted(rest)]
+        return [unquoted(found[1]), *cells]
+    found = _LABEL_THEN_PATH.fullmatch(text)
+    if found is None and not is_image_name(unquoted(text)):
+        found = _ANY_PATH_THEN_LABEL.fullmatch(text)
+    return [text] if found is None else [unquoted(found[1]), unquoted(_REMARK.sub("", found[2]))]
+
+
+def _is_comment(text: str) -> bool:
+    """`#1.jpg 0` is not taken for one, so a line that is commented out without a space is reported as missing."""
+    text = text.lstrip()
+    return text.startswith("#") and (text[1:2].isspace() or not _MENTION.search(text))
+
+
+def _is_heading(text: str, cells: Sequence[str], names_have_suffixes: bool) -> bool:
+    """Whether a line above the first sample is a title or a header. `0,1` is pandas's for columns without names."""
+    names_label = any(map(columns.is_label_heading, cells))
+    if not names_have_suffixes:
+        return names_label
+    if names_label and len(cells) > 2 and not _MENTION.search(text):  # other headings may be like `Roi.X1`
+        return True
+    looks_like_a_sample = len(cells) == 2 and cells[1].isdecimal() and " " not in cells[0] and cells[0] != "0"
+    return not looks_like_a_sample and not _ANY_FILE_NAME.search(text)
+
+
+def _name_column(cells: Sequence[str], ids: int | None) -> int:
+    return next((place for place, cell in enumerate(cells) if is_image_name(cell)), 0) if ids is None else ids
+
+
+def _label_column(
+    listing: Listing, top: Sequence[_Row], label: columns.Choice, train: Listing | None, classes: Collection[str]
+) -> int | None:
+    """None if a line has just one cell beside the image, or a 0 or 1 for each class."""
+    header, cells = listing.header, top[0].cells
+    width, name = max(len(header), len(cells)), _name_column(cells, listing.id_column)
+    headings = [columns.plain(heading) for heading in header]
+    if train and train.heading and header and columns.plain(train.heading) in headings:
+        place: int | None = headings.index(columns.plain(train.heading))
+    elif train and train.heading and header and set(headings) <= set(map(columns.plain, train.header)):
+        raise labelling.unlabelled(listing.path, f"has no column {train.heading!r}")
+    elif label is not None:
+        place = columns.given(label, header, width)
+        if place == name:
+            raise columns.UnclearError(f"column {label!r} names the images; {columns.CURE}")
+    elif _is_one_hot(top, name):
+        place = None
+    elif width == 2:
+        place = 1 - name
+    elif (place := columns.named(header)) is None or place == name:
+        others = [place for place in range(columns.first_input(header), width) if place != name]
+        known = [each for each in others if all(each < len(row.cells) and row.cells[each] in classes for row in top)]
+        if len(fitting := known or others) != 1:
+            raise columns.UnclearError(f"it has {width} cells, and no heading says which is the label; {columns.CURE}")
+        place = fitting[0]
+    listing.heading = header[place] if place is not None and place < len(header) else None
+    return None if width == 2 else place
+
+
+def _is_one_hot(top: Sequence[_Row], name: int) -> bool:
+    """As in Roboflow's `_classes.csv`. A later row that is not so is an error."""
+    if len(top[0].header) < 3 or any(map(columns.is_label_heading, top[0].header)):
+        return False
+    return all(_hot_heading(row, name) for row in top)
+
+
+def _hot_heading(row: _Row, name: int) -> str | None:
+    if len(row.cells) != len(row.header):
+        return None
+    marks = [(row.header[place], value_of(cell)) for place, cell in enumerate(row.cells) if place != name]
+    hot = [(heading, mark) for heading, mark in marks if mark != 0]
+    return hot[0][0] if len(hot) == 1 and hot[0][1] == 1 else None
+
+
+def _name_and_label(row: _Row, ids: int | None, place: int | None) -> tuple[str, str]:
+    cells, name = row.cells, _name_column(row.cells, ids)
+    if name >= len(cells) or (len(cells) < 2 and not row.header):
+        raise columns.UnclearError(f"{cells[0]!r:.80} should be an image's path and then its label")
+    if place is not None:
+        if len(cells) > len(row.header) > 0:
+            raise columns.UnclearError(f"it has {len(cells)} cells, but the header has {len(row.header)}")
+        return cells[name], cells[place] if place < len(cells) else ""
+    if len(row.header) > 2 and len(cells) > 2:
+        if (heading := _hot_heading(row, name)) is None:
+            raise columns.UnclearError(f"one class should have a 1, and the others 0; or {columns.CURE}")
+        return cells[name], heading
+    if len(cells) > 2:
+        raise columns.UnclearError(f"it has {len(cells)} cells, where the first line has a path and a label")
+    return cells[name], cells[1 - name] if len(cells) == 2 else ""
+
+
+def _check_are_classes(listing: Listing, texts: Sequence[str]) -> None:
+    """Lists also pair images with masks, captions and the boxes of objects."""
+    if is_image_name(texts[0]):
+        raise line_error(listing.path, listing.line_numbers[0], f"{texts[0]!r} is another image, and no class")
+    if listing.heading and not columns.is_label_heading(listing.heading):
+        is_of_splits = all(disk.split_of(Path(text)) for text in set(texts))
+        if is_of_splits or not columns.Column(texts).may_be_labels:
+            raise DataError(f"{listing.path}: the column {listing.heading!r} looks like no classes; {columns.CURE}")
+    if _BOX_HEADINGS & set(map(columns.plain, listing.header)):
+        first: dict[str, str] = {}
+        for name, text, number in zip(listing.names, texts, listing.line_numbers, strict=True):
+            if first.setdefault(name, text) != text:
+                cause = f"{name} has boxes of several classes, as for detection, and a classifier needs one label"
+                raise line_error(listing.path, number, cause)
+
+
+def as_dataset(listing: Listing, classes: Sequence[str], folder: Path | None = None) -> ImageFiles:
+    """The listed images, whose paths start from `folder`, or else from beside the list."""
+    lookup = ImageLookup(listing.path, folder)
+    root = lookup.likely_root(listing.names[:_SAMPLE_LINES])
+    found = [lookup.locate(root, name) for name in listing.names]
+    missing = found.count(None)
+    if missing:
+        first = found.index(None)
+        more = f" ({missing:,} of the {len(found):,} listed files are missing)" if missing > 1 else ""
+        cause = f"there is no file {root / listing.names[first]}{more}"
+        raise line_error(listing.path, listing.line_numbers[first], cause)
+    return ImageFiles(root, list(filter(None, found)), listing.labels.numbers(classes), classes)

@@ -1,0 +1,109 @@
+"""`data.open`, which tries each known layout of a data set on disk."""
+
+import operator
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias
+
+from lionet._data.datasets import ImageDataset, Split, Table, check_split
+from lionet._data.layouts import cifar, class_folders, disk, idx_folder, lmdb_folders, packed, text_layouts
+from lionet._data.layouts.columns import Choice
+from lionet._host.errors import ArgumentError, DataError
+from lionet._host.files import file_errors
+from lionet._records.database import DATA_FILE
+
+_MAX_WRAPPERS = 3  # archives unpack into a folder of their own
+
+# Gives None if the path has another layout, and raises if it has this one but cannot be read.
+_Reader: TypeAlias = Callable[[Path, Split, Choice], ImageDataset | Table | None]
+
+
+def _without_columns(read: Callable[[Path, Split], ImageDataset | Table | None]) -> _Reader:
+    def reader(path: Path, split: Split, label: Choice) -> ImageDataset | Table | None:
+        dataset = read(path, split)
+        if dataset is not None and label is not None:
+            raise DataError(f"{path} is no table or list, so it has no column {label!r}; leave out label= or --label")
+        return dataset
+
+    return reader
+
+
+_LAYOUTS: dict[str, _Reader] = {
+    packed.DESCRIPTION: _without_columns(packed.open_split),
+    lmdb_folders.DESCRIPTION: _without_columns(lmdb_folders.open_split),
+    cifar.DESCRIPTION: cifar.open_split,
+    text_layouts.DESCRIPTION: text_layouts.open_split,
+    idx_folder.DESCRIPTION: _without_columns(idx_folder.open_split),
+    class_folders.DESCRIPTION: _without_columns(class_folders.open_split),
+}
+
+
+def open(
+    path: str | os.PathLike[str], split: Split = "train", *, label: str | int | None = None
+) -> ImageDataset | Table:
+    """The "train" or "test" split of the data set in a folder or a file, whose layout is recognised.
+
+    It may be a pack, class folders, lists of images, CSV, IDX, CIFAR binaries or LMDB. "test" also finds a split that
+    is named val, valid or validation. Without one that has labels it raises `MissingSplitError`. `label` is the column
+    of a table or list that holds the labels: its heading, or its position from 0, negative from the end. It is needed
+    where the file does not make that clear. For CIFAR-100 it may be "coarse".
+    """
+    check_split(split)
+    label = _checked(label)
+    place = Path(path).expanduser()
+    if os.path.isfile(place):  # noqa: PTH113 - Path.is_file raises where permission is lacking
+        return _open_file(place, split, label)
+    folder = as_folder(place)
+    if folder.name in ("", ".."):  # its name and its neighbours may tell the split
+        folder = folder.resolve()
+    with file_errors("read", folder):
+        dataset = _open_folder(folder, split, label, _MAX_WRAPPERS)
+    if dataset is None:
+        raise DataError(f"found no data set with labels in {place}; looked for {', '.join(_LAYOUTS)}")
+    return dataset
+
+
+def _checked(label: Choice) -> Choice:
+    if label is None or isinstance(label, str):
+        return label
+    if isinstance(label, bool) or not hasattr(label, "__index__"):
+        raise ArgumentError(f"label is a column's heading or its position, not {label!r}")
+    return operator.index(label)
+
+
+def _open_folder(folder: Path, split: Split, label: Choice, wrappers: int) -> ImageDataset | Table | None:
+    for read in _LAYOUTS.values():
+        dataset = read(folder, split, label)
+        if dataset is not None:
+            return dataset
+    inner = disk.folders(folder)
+    if len(inner) == 1 and wrappers > 0:
+        dataset = _open_folder(inner[0], split, label, wrappers - 1)
+    return dataset or text_layouts.open_only_file(folder, split, label)
+
+
+def _open_file(path: Path, split: Split, label: Choice) -> ImageDataset | Table:
+    if path.name == DATA_FILE:
+        return open(path.parent, split, label=label)
+    if path.suffix.lower() in (*disk.TEXT_SUFFIXES, ".data"):  # the last is that of UCI's tables
+        return text_layouts.open_file(path, split, label)
+    dataset = _without_columns(packed.open_file)(path, split, label) or cifar.open_file(path, split, label)
+    if dataset is None:
+        raise DataError(
+            f"{path} is a file, but not a list or table ({' '.join(disk.TEXT_SUFFIXES)}), a BinFile or a CIFAR "
+            "batch; give the folder that holds the data set, unpacked"
+        )
+    return dataset
+
+
+def as_folder(path: str | os.PathLike[str]) -> Path:
+    folder = Path(path).expanduser()
+    with file_errors("read", folder):
+        try:
+            os.scandir(folder).close()
+        except FileNotFoundError:
+            raise DataError(f"there is no folder{' or file' if folder.suffix else ''} {folder}") from None
+        except NotADirectoryError:
+            raise DataError(f"{folder} is a file; give the folder that holds the data set, unpacked") from None
+    return folder

@@ -1,0 +1,46 @@
+"""What data sets of ImageRecords share, wherever the records are kept."""
+
+from abc import abstractmethod
+from array import array
+
+from lionet._data.datasets import ImageDataset, checked_index
+from lionet._data.images import decode_image
+from lionet._data.layouts import labelling
+from lionet._engine.core.dtypes import Array
+from lionet._host.errors import DataError
+from lionet._records import image_record
+
+
+class Heads:
+    """The labels and the common shape of records, from their first bytes."""
+
+    def __init__(self) -> None:
+        self.labels = array("i")
+        self.image_shape: tuple[int, int, int] | None = None
+
+    def add(self, head: bytes, place: str) -> None:
+        try:
+            record = image_record.parse(head, head_only=True)
+        except ValueError as error:
+            raise DataError(f"cannot read {place}: {error}") from None
+        alike = not self.labels or record.image_shape == self.image_shape
+        self.image_shape = record.image_shape if alike else None
+        self.labels.append(labelling.check_number(record.label, place))
+
+
+class RecordImages(ImageDataset):
+    @abstractmethod
+    def _value(self, index: int) -> bytes:
+        """The stored ImageRecord. ValueError with the cause if it is damaged."""
+
+    def encoded(self, index: int) -> bytes:
+        index = checked_index(index, len(self))
+        try:
+            return image_record.parse(self._value(index)).pixels
+        except DataError:
+            raise
+        except ValueError as error:
+            raise DataError(f"{self.describe(index)} is damaged: {error}") from None
+
+    def image(self, index: int) -> Array:
+        return decode_image(self.encoded(index), self.describe(index))

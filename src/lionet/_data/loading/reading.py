@@ -1,0 +1,119 @@
+"""Reading samples from a data set that may refill one buffer for each of them."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from lionet._data.images import is_pillow_image
+
+_IMMUTABLE = (int, float, complex, str, bytes, np.number, np.bool_, type(None))
+_WATCHED = 8  # samples, which is enough to notice a few buffers that take turns
+_PATIENCE_SECONDS = 1.0  # a sample that blocks must not hold up the batches before it
+
+
+class _Buffer(NamedTuple):
+    start: int  # addresses
+    stop: int
+    owner: Callable[[], object]  # None once the memory is freed, after which anyone may get it
+
+    def is_reused_by(self, later: "_Buffer") -> bool:
+        return max(self.start, later.start) < min(self.stop, later.stop) and self.owner() is not None
+
+
+class Reader:
+    """Lets threads read a data set at once, unless its first samples turn out to share memory.
+
+    Then they take turns, and a sample that was read beside another is read again.
+    """
+
+    def __init__(self, dataset: object) -> None:
+        self._dataset = dataset  # so that no other object gets its id
+        self._changed = threading.Condition()
+        self._started = self._running = self._watched = 0
+        self._buffers: list[_Buffer] = []
+        self._reuses = False
+
+    def read(self, get: Callable[[int], Any], index: int) -> Any:
+        """`get(index)`, which stays as it is until this thread reads again."""
+        while self._watched < _WATCHED or self._reuses:
+            with self._changed:
+                self._changed.wait_for(lambda: not (self._reuses and self._running))
+                self._started += 1
+                self._running += 1
+                number, began_alone = self._started, self._running == 1
+            try:
+                sample = get(index)
+                copy = copied(sample)
+                self._watch(sample)
+            finally:
+                with self._changed:
+                    self._running -= 1
+                    was_alone = began_alone and number == self._started
+                    self._changed.notify_all()
+            if was_alone or not self._turns_out_to_reuse():
+                return copy
+        return get(index)
+
+    def _watch(self, sample: Any) -> None:
+        with self._changed:
+            if sample is None or self._reuses or self._watched == _WATCHED:
+                return
+            buffers = list(_buffers(sample))
+            self._reuses = any(old.is_reused_by(new) for new in buffers for old in self._buffers)
+            self._watched += 1
+            self._buffers = [] if self._reuses or self._watched == _WATCHED else self._buffers + buffers
+
+    def _turns_out_to_reuse(self) -> bool:
+        """Waits for the samples that other threads are reading."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._running or self._watched >= 2)
+            self._changed.wait_for(
+                lambda: not self._running or self._reuses or self._watched == _WATCHED, _PATIENCE_SECONDS
+            )
+            return self._reuses
+
+
+_readers: weakref.WeakValueDictionary[tuple[int, int], Reader] = weakref.WeakValueDictionary()
+
+
+def reader_of(dataset: object) -> Reader:
+    """All loops over a data set share one. A forked child gets its own, since it lacks the parent's threads."""
+    return _readers.setdefault((os.getpid(), id(dataset)), Reader(dataset))
+
+
+def copied(sample: Any) -> Any:
+    """The sample in memory of its own."""
+    if isinstance(sample, _IMMUTABLE):
+        return sample
+    if isinstance(sample, np.ndarray):
+        return np.array(sample)
+    if isinstance(sample, tuple):
+        return tuple(map(copied, sample))
+    if isinstance(sample, list):
+        return list(map(copied, sample))
+    if isinstance(sample, Mapping):
+        return {key: copied(part) for key, part in sample.items()}
+    if is_pillow_image(sample):
+        return sample.copy()
+    array = np.asarray(sample)
+    return sample if array.dtype == object else array.copy()  # what is no array is refused later, by its type
+
+
+def _buffers(sample: Any) -> Iterator[_Buffer]:
+    """All in a sample that could be written to."""
+    if isinstance(sample, _IMMUTABLE):
+        return
+    if not isinstance(sample, tuple | np.ndarray):
+        yield _Buffer(id(sample), id(sample) + 1, lambda: sample)
+    if isinstance(sample, tuple | list | Mapping):
+        for part in sample.values() if isinstance(sample, Mapping) else sample:
+            yield from _buffers(part)
+    elif not is_pillow_image(sample):
+        array = np.asarray(sample)  # a view, if it is another library's tensor
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        yield _Buffer(*byte_bounds(array), weakref.ref(owner) if owner.flags.owndata else lambda: owner)
