@@ -12,8 +12,8 @@ from lionet._engine.devices.cpu import lowering_cache
 from lionet._engine.devices.cpu.codegen.target import host_target
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
-from lionet._engine.devices.cpu.kernels.gemm.cost_model import Estimate
-from lionet._engine.devices.cpu.runtime import segments, threads
+from lionet._engine.devices.cpu.kernels.gemm.cost_model import CostModel
+from lionet._engine.devices.cpu.runtime import runner, thread_pool
 from lionet._engine.devices.planned.memory import Chunk, Lease
 from lionet._engine.graph import arena, jobs, planning
 
@@ -38,13 +38,13 @@ def with_tiny_caches(target):
 
 
 def choose_blockings_at_random(monkeypatch, rng):
-    monkeypatch.setattr(Estimate, "cycles", lambda self, threads: rng.random(self.work.shape))
-    monkeypatch.setattr(Estimate, "cycles_with_own_rows", lambda self: rng.random(self.work.shape))
+    monkeypatch.setattr(CostModel, "cycles", lambda self, threads: rng.random(self.work.shape))
+    monkeypatch.setattr(CostModel, "cycles_with_row_affinity", lambda self: rng.random(self.work.shape))
     if rng.random() < 0.5:  # even the smallest product is then shared by rows
-        monkeypatch.setattr(blocking, "SHARED_FROM", 0)
-        monkeypatch.setattr(blocking, "OWN_ROWS", range(1, 1000))
-    monkeypatch.setattr(blocking, "_summation", functools.cache(blocking._summation.__wrapped__))
-    monkeypatch.setattr(blocking, "rate", lambda problem: rng.random())
+        monkeypatch.setattr(blocking, "MIN_PARALLEL_MACS", 0)
+        monkeypatch.setattr(blocking, "AFFINITY_ROWS", range(1, 1000))
+    monkeypatch.setattr(blocking, "_k_blocking", functools.cache(blocking._k_blocking.__wrapped__))
+    monkeypatch.setattr(blocking, "cost", lambda problem: rng.random())
     clear_lowering_cache(monkeypatch)
 
 
@@ -96,14 +96,14 @@ def fence_buffers(monkeypatch, device, *, at_end):
 
     def run(self, times):
         memory = _fenced_memory(self.arena.fences[-1] + PAGE, self.arena.fences)
-        self.table.words[segments.ARENA] = memory.ctypes.data
+        self.table.words[runner.ARENA] = memory.ctypes.data
         plain_run(self, times)
 
-    plain_run = segments.Runner.run
-    monkeypatch.setattr(segments.Runner, "run", run)
+    plain_run = runner.CpuRunner.run
+    monkeypatch.setattr(runner.CpuRunner, "run", run)
     monkeypatch.setattr(planning, "place", place)
     monkeypatch.setattr(device.memory, "allocate", lambda nbytes, **_: Lease(chunk(nbytes), []))
     monkeypatch.setattr("lionet._engine.devices.cpu.device.POOLED_FROM", 1)
     monkeypatch.setattr(device, "_eager_programs", {})
-    monkeypatch.setattr(threads, "new_chunk", chunk)
+    monkeypatch.setattr(thread_pool, "new_chunk", chunk)
     device.pool._scratch_bytes = 0  # so that it is no larger than the next programs ask for

@@ -32,7 +32,7 @@ def test_in_training_only_convolutions_pass_over_the_activations():
     sgd = optim.SGD(nn.Sequential(model, head), lr=0.1, momentum=0.9)
     kernels = kernels_of(lambda x: sgd.minimize(head(model(x)).square().mean()), X)
     others = [each.name for each in kernels if each.nbytes >= X.nbytes and not each.name.startswith("conv")]
-    assert [name for name in others if name != "combine parts"] == ["copy"]  # of the input, to channels last
+    assert [name for name in others if name != "reduce partials"] == ["copy"]  # of the input, to channels last
 
 
 def test_in_inference_a_residual_block_is_its_two_convolutions():

@@ -1,8 +1,8 @@
 """Machine code for the two passes over an image that Pillow and NumPy make slowly. All sizes are arguments."""
 
 from lionet._engine.core.dtypes import float32, float64, int32, int64, uint8
-from lionet._engine.devices.cpu.codegen.builder import Builder
-from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register, Type
+from lionet._engine.devices.cpu.codegen.builder import IRBuilder
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer, Register
 
 LANES = 8
 PIXEL_LANES = 4  # a pixel is handled as so many channels, and its neighbour overwrites the spare ones
@@ -11,7 +11,7 @@ PIXEL_LANES = 4  # a pixel is handled as so many channels, and its neighbour ove
 class _Axis:
     """For each output row or column, the first of the `taps` inputs that it mixes, and their weights."""
 
-    def __init__(self, k: Builder, span: Pointer) -> None:
+    def __init__(self, k: IRBuilder, span: Pointer) -> None:
         self.inputs, self.outputs, self.taps = (k.integer_parameter() for _ in range(3))
         self.k, self.span = k, span  # where the part starts, and its length
         self.firsts, self.weights = k.pointer_parameter(int64), k.pointer_parameter(float32)
@@ -23,10 +23,10 @@ class _Axis:
         reach = k.intrinsic("maxnum", step, 1.0)
         for output in k.loop(self.outputs):
             centre = start + (k.index(output).converted("sitofp", float64) + 0.5) * step
-            first = k.least(k.greatest((centre - reach + 0.5).converted("fptosi", int64), 0), self.inputs - self.taps)
+            first = k.min(k.max((centre - reach + 0.5).converted("fptosi", int64), 0), self.inputs - self.taps)
             (self.firsts + output).store(first)
             weights = self.weights + output * self.taps
-            total = k.variable(k.constant(0, Type.of(float32, 1)))
+            total = k.variable(k.constant(0, IRType.of(float32, 1)))
             for tap in k.loop(self.taps):
                 distance = k.intrinsic("fabs", k.index(first + tap).converted("sitofp", float64) + 0.5 - centre)
                 weight = k.intrinsic("maxnum", reach - distance, 0.0).converted("fptrunc", float32)
@@ -38,10 +38,10 @@ class _Axis:
     def mix(self, output: Index, source: Pointer, stride: Register, lanes: int) -> Register:
         k = self.k
         first = source + (self.firsts + output).load() * stride
-        total = k.variable(k.constant(0, Type.of(float32, lanes)))
+        total = k.variable(k.constant(0, IRType.of(float32, lanes)))
         for tap in k.loop(self.taps):
             values = _as_floats((first + tap * stride).load(lanes))
-            total.set(k.multiply_add(values, (self.weights + output * self.taps + tap).load(), total.get()))
+            total.set(k.fma(values, (self.weights + output * self.taps + tap).load(), total.get()))
         return total.get()
 
 
@@ -54,7 +54,7 @@ def resize() -> str:
 
     `line` and `target` need `PIXEL_LANES` spare elements at their ends.
     """
-    k = Builder()
+    k = IRBuilder()
     source, row_stride, channels = k.pointer_parameter(uint8), k.integer_parameter(), k.integer_parameter()
     target, line, spans = k.pointer_parameter(uint8), k.pointer_parameter(float32), k.pointer_parameter(float64)
     rows, columns = _Axis(k, spans), _Axis(k, spans + 2)
@@ -75,7 +75,7 @@ def resize() -> str:
 
 def to_planes(is_mirrored: bool) -> str:
     """Rows of at least `LANES` RGB bytes become three planes of `pixel * factor - offset`."""
-    k = Builder()
+    k = IRBuilder()
     source, row_stride = k.pointer_parameter(uint8), k.integer_parameter()
     target, height, width = k.pointer_parameter(float32), k.integer_parameter(), k.integer_parameter()
     terms = k.pointer_parameter(float32)
@@ -83,7 +83,7 @@ def to_planes(is_mirrored: bool) -> str:
     order = range(LANES)[::-1] if is_mirrored else range(LANES)
     for row in k.loop(height):
         for step in k.loop(0, width, LANES):
-            column = k.least(step, width - LANES)  # the last vector overlaps the one before
+            column = k.min(step, width - LANES)  # the last vector overlaps the one before
             lowest = 1 - LANES - column if is_mirrored else column
             pixels = (source + row * row_stride + lowest * 3).load(3 * LANES)
             for channel in range(3):

@@ -4,7 +4,7 @@ import signal
 
 import numpy as np
 import pytest
-from support import cpu, kernel_cases, product_cases, programs, scripts
+from support import cpu, gemm_cases, kernel_cases, programs, scripts
 from support.compare import assert_close
 
 import lionet as ln
@@ -13,7 +13,7 @@ from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.machine import Machine
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
-from lionet._engine.devices.cpu.runtime.workers import worker_loop
+from lionet._engine.devices.cpu.runtime.work_stealing import worker_loop
 from lionet._engine.ops.conv import ConvWeightGrad
 from lionet._engine.ops.window import Window
 
@@ -33,14 +33,14 @@ def test_heavy_ops_have_nans_and_infinities_where_numpy_has(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_products_match_numpy_with_the_same_bits_on_any_threads(seed, monkeypatch):
-    product_cases.check_case(seed, monkeypatch)
+    gemm_cases.check_case(seed, monkeypatch)
 
 
 @each_tiling
 @pytest.mark.parametrize("rows", [12, 72])
 def test_blocks_of_patches_that_begin_within_a_vector(rows, family, monkeypatch):
-    monkeypatch.setattr(blocking, "_row_blocks", lambda problem: [rows])
-    monkeypatch.setattr(blocking, "_summation", blocking._summation.__wrapped__)
+    monkeypatch.setattr(blocking, "_mc_candidates", lambda problem: [rows])
+    monkeypatch.setattr(blocking, "_k_blocking", blocking._k_blocking.__wrapped__)
     cpu.clear_lowering_cache(monkeypatch)
     rng = np.random.default_rng(0)
     arrays = rng.standard_normal((1, 16, 7, 7)), rng.standard_normal((1, 4, 3, 3))
@@ -61,11 +61,11 @@ def test_the_guard_pages_catch_a_stray_access():
     script = """
         import pytest
         from support import cpu
-        from lionet._engine.devices.cpu.codegen.builder import Builder
+        from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 
         patch, device = pytest.MonkeyPatch(), cpu.cpu_device()
         cpu.fence_buffers(patch, device, at_end=True)
-        patch.setattr(Builder, "first_lanes", lambda *_: None)
+        patch.setattr(IRBuilder, "first_lanes", lambda *_: None)
         ln.compile(lambda x: x + 1)(ln.tensor(np.ones(21), device=device))
     """
     process = scripts.start(script, LIONET_CACHE="/dev/null/none")
@@ -103,7 +103,7 @@ def test_llvm_does_not_abort_on_a_snapdragon():
     script = """
         import llvmlite.binding as llvm
         from lionet._engine.devices.cpu.codegen.machine import Machine
-        from lionet._engine.devices.cpu.runtime.workers import worker_loop
+        from lionet._engine.devices.cpu.runtime.work_stealing import worker_loop
 
         llvm.get_process_triple = lambda: "aarch64-unknown-linux-gnu"
         llvm.get_host_cpu_name = lambda: "oryon-1"

@@ -36,7 +36,7 @@ def test_the_matrices_compute_a_convolution():
         if outputs + -(-taps // stride) - 1 <= max(winograd.SIZES):
             method = toom_cook.strided(outputs, taps, stride)
             x, w = rng.standard_normal((outputs - 1) * stride + taps), rng.standard_normal(taps)
-            y = np.array(method.outputs).T @ ((np.array(method.weights) @ w) * (np.array(method.pixels) @ x))
+            y = np.array(method.output).T @ ((np.array(method.filter) @ w) * (np.array(method.input) @ x))
             np.testing.assert_allclose(y, np.correlate(x, w)[::stride], atol=1e-11)
 
 
@@ -55,7 +55,7 @@ def test_every_size_of_tile_keeps_the_limit(shape, size, monkeypatch):
     arrays, device = drawn(*shape), cpu.cpu_device(host_target(), 1)
     cpu.clear_lowering_cache(monkeypatch)
     monkeypatch.setattr(winograd, "SIZES", (size,))
-    monkeypatch.setattr(blocking, "rate", lambda problem: -problem.planes)
+    monkeypatch.setattr(blocking, "cost", lambda problem: -problem.planes)
     step, tensors = ln.compile(three_directions), [ln.tensor(array, device=device) for array in arrays]
     expected = three_directions(*(ln.tensor(array, ln.float64, "reference") for array in arrays), shape[-1])
     for got, wanted in zip(step(*tensors, shape[-1]), expected, strict=True):

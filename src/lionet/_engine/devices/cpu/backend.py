@@ -9,7 +9,7 @@ from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.kernels import copying, elementwise
 from lionet._engine.devices.cpu.kernels.gemm import matmul
-from lionet._engine.devices.cpu.kernels.lowered import Lowered, Options
+from lionet._engine.devices.cpu.kernels.lowered import CpuOptions, Lowered
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
 from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, pooling, space_to_depth
 from lionet._engine.devices.cpu.lowering_cache import LoweringCache
@@ -52,7 +52,7 @@ class CpuBackend(TableBackend):
     kernels = KERNELS
     has_code = staticmethod(elementwise.has_code)
 
-    def __init__(self, options: Options, compiler: Compiler) -> None:
+    def __init__(self, options: CpuOptions, compiler: Compiler) -> None:
         self.options = options
         self.compiler = compiler
         self.lowering_cache = LoweringCache(options, compiler, _lower)

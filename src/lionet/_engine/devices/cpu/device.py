@@ -13,11 +13,11 @@ from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.cpu.backend import CpuBackend
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.target import Target, host_target
-from lionet._engine.devices.cpu.kernels.lowered import Lowered, Options
-from lionet._engine.devices.cpu.kernels.peak import busy_loop
-from lionet._engine.devices.cpu.runtime.segments import Runner
+from lionet._engine.devices.cpu.kernels.lowered import CpuOptions, Lowered
+from lionet._engine.devices.cpu.kernels.peak import fma_loop
+from lionet._engine.devices.cpu.runtime.runner import CpuRunner
 from lionet._engine.devices.cpu.runtime.storage import InNumPy
-from lionet._engine.devices.cpu.runtime.threads import ThreadPool
+from lionet._engine.devices.cpu.runtime.thread_pool import ThreadPool
 from lionet._engine.devices.planned.cache import DiskCache
 from lionet._engine.devices.planned.device import PlannedDevice, is_small
 from lionet._engine.devices.planned.memory import MemoryPool, new_chunk
@@ -40,7 +40,7 @@ class CpuDevice(PlannedDevice):
     def __init__(self, target: Target | None = None, threads: int | None = None) -> None:
         super().__init__(MemoryPool(new_chunk, system.physical_memory()))
         with uninterrupted():
-            options = Options(target or host_target(), threads or settings.threads(), settings.winograd())
+            options = CpuOptions(target or host_target(), threads or settings.threads(), settings.winograd())
             compiler = Compiler(DiskCache(settings.cache_folder() / "kernels"), options.threads)
         self.backend = CpuBackend(options, compiler)
         self.pool = ThreadPool(options.threads, compiler)
@@ -56,7 +56,7 @@ class CpuDevice(PlannedDevice):
 
     def _after_fork_in_child(self) -> None:
         self.lock, self.memory.lock = threading.RLock(), threading.RLock()
-        self.pool.forget_threads()
+        self.pool.reset()
 
     def upload(self, array: Array) -> Value:
         if array.nbytes < POOLED_FROM:
@@ -98,14 +98,14 @@ class CpuDevice(PlannedDevice):
             return self._pooled_view(op, x, result, x.data)
         return Value(result.shape, result.dtype, self, InNumPy(op.reference(x.data.array(x))), base=x.base or x)
 
-    def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> Runner:
-        return Runner(self, jobs, arena, table)
+    def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> CpuRunner:
+        return CpuRunner(self.pool, self.memory, jobs, arena, table)
 
     def peak_flops(self) -> float:
         with self.lock:
             lowered = Lowered(self.backend.options, self.backend.compiler, slots=0)
-            busy_loop(lowered)
+            fma_loop(lowered)
             jobs = [Job(lowered.works[0], [], "")] * 10
             times: list[KernelTime] = []
-            Runner(self, jobs, place(jobs), AddressTable([])).run(times)
+            self.runner(jobs, place(jobs), AddressTable([])).run(times)
         return max(each.flops / each.seconds for each in times)

@@ -10,15 +10,15 @@ from importlib.resources.abc import Traversable
 from typing import Any
 
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
-from lionet._engine.devices.cpu.kernels.lowered import Argument, BufferAddress, Launch, Lowered, Options
+from lionet._engine.devices.cpu.kernels.lowered import Argument, BufferAddress, CpuOptions, Launch, Lowered
 from lionet._engine.graph.loop_body import Fusion
 from lionet._host import settings
 
-MOST_IN_MEMORY = 8192
+MAX_IN_MEMORY = 8192
 
 
 class LoweringCache:
-    def __init__(self, options: Options, compiler: Compiler, write: Callable[[Lowered, Fusion], None]) -> None:
+    def __init__(self, options: CpuOptions, compiler: Compiler, write: Callable[[Lowered, Fusion], None]) -> None:
         self.options, self.compiler, self.write = options, compiler, write
         self._entries: dict[Fusion, Lowered] = {}
 
@@ -31,7 +31,7 @@ class LoweringCache:
             if settings.debugging("llvm", "asm") or not self._load(lowered, key):
                 self.write(lowered, fusion)
                 self._save(lowered, key)
-            if len(self._entries) >= MOST_IN_MEMORY:
+            if len(self._entries) >= MAX_IN_MEMORY:
                 del self._entries[next(iter(self._entries))]
             self._entries[fusion] = lowered
         return lowered

@@ -9,40 +9,32 @@ Arithmetic is written once, in the outermost block that has its operands, so ker
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.values import (
     INDEX,
+    CodeBlock,
     Index,
+    InstructionBuilder,
+    IRType,
     Mask,
-    Number,
     Pointer,
     Prefix,
     Register,
-    Type,
     Variable,
 )
 
 FUNCTION_NAME = "kernel"
 
 
-@dataclass
-class _Block:
-    lines: list[str] = field(default_factory=list)
-    known: dict[str, Register] = field(default_factory=dict)  # arithmetic that has been written here
-
-
-class Builder:
+class IRBuilder(InstructionBuilder):
     def __init__(self) -> None:
+        super().__init__()
         self._parameters: list[str] = []
         self._stack: list[str] = []
-        self._blocks = [_Block()]
-        self._serial = itertools.count()
 
     def text(self) -> str:
         """The finished module. LLVM declares the intrinsics that it calls by itself."""
@@ -50,39 +42,7 @@ class Builder:
         head = f"define void @{FUNCTION_NAME}({', '.join(self._parameters)}) {attributes} {{"
         return "\n".join([head, *self._stack, *self._blocks[0].lines, "ret void", "}"])
 
-    def _name(self) -> str:
-        return f"%v{next(self._serial)}"
-
-    # Instructions
-
-    def write(self, line: str) -> None:
-        self._blocks[-1].lines.append(line)
-
-    def effect(self, instruction: str, type: Type) -> Register:
-        """An instruction that must stay where it is written."""
-        name = self._name()
-        self.write(f"{name} = {instruction}")
-        return Register(self, name, type, len(self._blocks) - 1)
-
-    def pure(self, instruction: str, type: Type, *operands: Register | Pointer) -> Register:
-        """An instruction that depends on its operands alone."""
-        depth = max([operand.depth for operand in operands])
-        block = self._blocks[depth]
-        if instruction not in block.known:
-            name = self._name()
-            block.lines.append(f"{name} = {instruction}")
-            block.known[instruction] = Register(self, name, type, depth)
-        return block.known[instruction]
-
-    def intrinsic(self, name: str, first: Register, *others: Number) -> Register:
-        """One of LLVM's functions whose operands and result all have one type."""
-        operands = self.alike(first, *others)
-        kind = operands[0].type
-        return self.pure(
-            f"call {kind.text} @llvm.{name}.{kind.suffix}({', '.join(map(str, operands))})", kind, *operands
-        )
-
-    def call(self, address: Register, *arguments: Register | Pointer | int, result: Type | None = None) -> Register:
+    def call(self, address: Register, *arguments: Register | Pointer | int, result: IRType | None = None) -> Register:
         """Call the function at an address."""
         listed = ", ".join(str(self.index(each) if isinstance(each, int) else each) for each in arguments)
         target = self.pointer(address, dtypes.uint8).name
@@ -103,28 +63,16 @@ class Builder:
         self._parameters.append(str(parameter))
         return parameter
 
-    def constant(self, number: float, type: Type) -> Register:
-        return Register(self, type.literal(number), type)
-
-    def index(self, index: Index) -> Register:
-        return index if isinstance(index, Register) else Register(self, str(index), INDEX)
-
     def ramp(self, lanes: int, step: int = 1, dtype: DType = dtypes.int32) -> Register:
         """0, step, 2 * step, ... as a vector."""
-        element = Type.of(dtype, 1).text
+        element = IRType.of(dtype, 1).text
         return Register(
-            self, f"<{', '.join(f'{element} {lane * step}' for lane in range(lanes))}>", Type.of(dtype, lanes)
+            self, f"<{', '.join(f'{element} {lane * step}' for lane in range(lanes))}>", IRType.of(dtype, lanes)
         )
 
     def pointer(self, address: Register, dtype: DType) -> Pointer:
         cast = self.pure(f"inttoptr {address} to ptr", INDEX, address)
         return Pointer(self, cast.name, dtype, cast.depth)
-
-    def alike(self, *operands: Number) -> list[Register]:
-        """The operands in one type: numbers become constants, and scalars fill the lanes of any vector."""
-        registers = [operand for operand in operands if isinstance(operand, Register)]
-        kind = max((register.type for register in registers), key=lambda each: each.lanes, default=INDEX)
-        return [x.splat(kind.lanes) if isinstance(x, Register) else self.constant(x, kind) for x in operands]
 
     def variable(self, initial: Register) -> Variable:
         place = Pointer(self, self._name(), dtypes.uint8)
@@ -135,34 +83,24 @@ class Builder:
 
     # Arithmetic that also takes Python integers, and is then done at once
 
-    def select(self, condition: Register, chosen: Number, otherwise: Number) -> Register:
-        a, b = self.alike(chosen, otherwise)
-        lanes = max(a.type.lanes, condition.type.lanes)
-        condition, a, b = condition.splat(lanes), a.splat(lanes), b.splat(lanes)
-        return self.pure(f"select {condition}, {a}, {b}", a.type, condition, a, b)
-
-    def least(self, a: Index, b: Index) -> Index:
+    def min(self, a: Index, b: Index) -> Index:
         return min(a, b) if isinstance(a, int) and isinstance(b, int) else self.intrinsic("smin", self.index(a), b)
 
-    def greatest(self, a: Index, b: Index) -> Index:
+    def max(self, a: Index, b: Index) -> Index:
         return max(a, b) if isinstance(a, int) and isinstance(b, int) else self.intrinsic("smax", self.index(a), b)
-
-    def multiply_add(self, a: Register, b: Number, c: Number) -> Register:
-        """a * b + c, in one instruction where the processor has it."""
-        return self.intrinsic("fmuladd", a, b, c)
 
     def first_lanes(self, count: Index, lanes: int) -> Register:
         """The mask of the first `count` lanes. It may be more than there are."""
         if isinstance(count, int):
             return Prefix(self, min(max(count, 0), lanes), lanes)
-        return self.ramp(lanes) < self.index(self.least(count, lanes)).converted("trunc", dtypes.int32)
+        return self.ramp(lanes) < self.index(self.min(count, lanes)).converted("trunc", dtypes.int32)
 
     # Control flow
 
     @contextmanager
     def _block(self) -> Iterator[list[str]]:
         """Collect what is written inside; the caller then adds it to the enclosing block."""
-        self._blocks.append(_Block())
+        self._blocks.append(CodeBlock())
         yield self._blocks[-1].lines
         self._blocks.pop()
 
@@ -183,16 +121,16 @@ class Builder:
         self._blocks[-1].lines += [f"br label %{end}", f"{end}:"]
 
     @contextmanager
-    def forever(self) -> Iterator[Callable[[Register], None]]:
+    def while_true(self) -> Iterator[Callable[[Register], None]]:
         """A block that repeats. It gives a function that leaves the loop if a condition holds."""
         inside, end = self._labels(2)
 
-        def leave_if(condition: Register) -> None:
+        def break_if(condition: Register) -> None:
             (onward,) = self._labels(1)
             self.write(f"br {condition}, label %{end}, label %{onward}\n{onward}:")
 
         with self._block() as lines:
-            yield leave_if
+            yield break_if
         self._blocks[-1].lines += [f"br label %{inside}", f"{inside}:", *lines, f"br label %{inside}", f"{end}:"]
 
     def loop(self, first: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Index]:
@@ -204,11 +142,11 @@ class Builder:
                 yield start
             return
         counter = self.variable(self.index(start))
-        with self.when(None if is_known else self.index(start) < stop), self.forever() as leave_if:
+        with self.when(None if is_known else self.index(start) < stop), self.while_true() as break_if:
             index = counter.get()
             yield index
             counter.set(index + step)
-            leave_if(index + step >= stop)
+            break_if(index + step >= stop)
 
     def vectors(self, count: Index, lanes: int, tail: int | None = None) -> Iterator[tuple[Index, Mask]]:
         """A loop over `count` elements, a vector at a time: its first element, and its mask.

@@ -17,7 +17,7 @@ from lionet._engine.graph.debugging import dump
 from lionet._host import settings, system
 from lionet._host.errors import DeviceError
 
-MOST_THREADS = 8
+MAX_THREADS = 8
 
 
 class Code(NamedTuple):
@@ -34,7 +34,7 @@ class Compiler:
         self.identity = host_identity()
         self.cache = cache
         self.compiled: list[str] = []  # the functions that were not in the cache
-        self._threads = min(threads, MOST_THREADS)
+        self._threads = min(threads, MAX_THREADS)
         self._machines = {0: Machine()}
         self._linker = keep_forever(new_linker())
         self._libraries = itertools.count()

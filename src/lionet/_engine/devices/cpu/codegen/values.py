@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-
-if TYPE_CHECKING:
-    from lionet._engine.devices.cpu.codegen.builder import Builder
 
 INT16: DType = np.dtype(np.int16)
 
@@ -31,7 +29,7 @@ _NAMES = {  # in an instruction, and in the name of an intrinsic
 }
 
 
-class Type:
+class IRType:
     """A scalar, or a vector of `lanes` elements. Get one from `Type.of`."""
 
     __slots__ = ("dtype", "is_float", "is_signed", "lanes", "suffix", "text")
@@ -47,11 +45,11 @@ class Type:
 
     @staticmethod
     @functools.cache
-    def of(dtype: DType, lanes: int) -> Type:
-        return Type(dtype, lanes)
+    def of(dtype: DType, lanes: int) -> IRType:
+        return IRType(dtype, lanes)
 
-    def holding(self, dtype: DType) -> Type:
-        return Type.of(dtype, self.lanes)
+    def holding(self, dtype: DType) -> IRType:
+        return IRType.of(dtype, self.lanes)
 
     def literal(self, number: float) -> str:
         if self.is_float:
@@ -62,7 +60,73 @@ class Type:
         return f"splat ({_NAMES[self.dtype][0]} {text})" if self.lanes > 1 else text
 
 
-INDEX = Type.of(dtypes.int64, 1)
+INDEX = IRType.of(dtypes.int64, 1)
+
+
+@dataclass
+class CodeBlock:
+    lines: list[str] = field(default_factory=list)
+    known: dict[str, Register] = field(default_factory=dict)  # arithmetic that has been written here
+
+
+class InstructionBuilder:
+    """Emits straight-line code, which is all that values need. `IRBuilder` adds the function and its control flow."""
+
+    def __init__(self) -> None:
+        self._blocks = [CodeBlock()]  # nested: the innermost is last
+        self._serial = itertools.count()
+
+    def _name(self) -> str:
+        return f"%v{next(self._serial)}"
+
+    def write(self, line: str) -> None:
+        self._blocks[-1].lines.append(line)
+
+    def effect(self, instruction: str, type: IRType) -> Register:
+        """An instruction that must stay where it is written."""
+        name = self._name()
+        self.write(f"{name} = {instruction}")
+        return Register(self, name, type, len(self._blocks) - 1)
+
+    def pure(self, instruction: str, type: IRType, *operands: Register | Pointer) -> Register:
+        """An instruction that depends on its operands alone."""
+        depth = max([operand.depth for operand in operands])
+        block = self._blocks[depth]
+        if instruction not in block.known:
+            name = self._name()
+            block.lines.append(f"{name} = {instruction}")
+            block.known[instruction] = Register(self, name, type, depth)
+        return block.known[instruction]
+
+    def intrinsic(self, name: str, first: Register, *others: Number) -> Register:
+        """One of LLVM's functions whose operands and result all have one type."""
+        operands = self.alike(first, *others)
+        kind = operands[0].type
+        return self.pure(
+            f"call {kind.text} @llvm.{name}.{kind.suffix}({', '.join(map(str, operands))})", kind, *operands
+        )
+
+    def constant(self, number: float, type: IRType) -> Register:
+        return Register(self, type.literal(number), type)
+
+    def index(self, index: Index) -> Register:
+        return index if isinstance(index, Register) else Register(self, str(index), INDEX)
+
+    def alike(self, *operands: Number) -> list[Register]:
+        """The operands in one type: numbers become constants, and scalars fill the lanes of any vector."""
+        registers = [operand for operand in operands if isinstance(operand, Register)]
+        kind = max((register.type for register in registers), key=lambda each: each.lanes, default=INDEX)
+        return [x.splat(kind.lanes) if isinstance(x, Register) else self.constant(x, kind) for x in operands]
+
+    def select(self, condition: Register, chosen: Number, otherwise: Number) -> Register:
+        a, b = self.alike(chosen, otherwise)
+        lanes = max(a.type.lanes, condition.type.lanes)
+        condition, a, b = condition.splat(lanes), a.splat(lanes), b.splat(lanes)
+        return self.pure(f"select {condition}, {a}, {b}", a.type, condition, a, b)
+
+    def fma(self, a: Register, b: Number, c: Number) -> Register:
+        """a * b + c, in one instruction where the processor has it."""
+        return self.intrinsic("fmuladd", a, b, c)
 
 
 class Register:
@@ -70,7 +134,7 @@ class Register:
 
     __slots__ = ("depth", "k", "name", "type")
 
-    def __init__(self, k: Builder, name: str, type: Type, depth: int = 0) -> None:
+    def __init__(self, k: InstructionBuilder, name: str, type: IRType, depth: int = 0) -> None:
         self.k = k
         self.name = name
         self.type = type
@@ -197,26 +261,26 @@ class Register:
         """Whether a condition holds in any lane of the mask."""
         lanes = self if mask is None else self & mask
         return self.k.pure(
-            f"call i1 @llvm.vector.reduce.or.{lanes.type.suffix}({lanes})", Type.of(dtypes.bool_, 1), lanes
+            f"call i1 @llvm.vector.reduce.or.{lanes.type.suffix}({lanes})", IRType.of(dtypes.bool_, 1), lanes
         )
 
     def splat(self, lanes: int) -> Register:
         """A scalar in every lane. A vector stays as it is."""
         if self.type.lanes == lanes:
             return self
-        vector = Type.of(self.type.dtype, lanes)
+        vector = IRType.of(self.type.dtype, lanes)
         first = self.k.pure(f"insertelement {vector.text} poison, {self}, i32 0", vector, self)
         return self.k.pure(
             f"shufflevector {first}, {vector.text} poison, <{lanes} x i32> zeroinitializer", vector, first
         )
 
     def lane(self, index: int) -> Register:
-        return self.k.pure(f"extractelement {self}, i32 {index}", Type.of(self.type.dtype, 1), self)
+        return self.k.pure(f"extractelement {self}, i32 {index}", IRType.of(self.type.dtype, 1), self)
 
     def shuffled(self, other: Register, picks: Sequence[int]) -> Register:
         """A vector of lanes picked from this one and `other`, whose lanes are numbered on from this one's."""
         text = ", ".join(f"i32 {pick}" for pick in picks)
-        result = Type.of(self.type.dtype, len(picks))
+        result = IRType.of(self.type.dtype, len(picks))
         return self.k.pure(f"shufflevector {self}, {other}, <{len(picks)} x i32> <{text}>", result, self, other)
 
 
@@ -225,9 +289,9 @@ class Prefix(Register):
 
     __slots__ = ("count",)
 
-    def __init__(self, k: Builder, count: int, lanes: int) -> None:
+    def __init__(self, k: InstructionBuilder, count: int, lanes: int) -> None:
         bits = ", ".join(f"i1 {int(lane < count)}" for lane in range(lanes))
-        super().__init__(k, f"<{bits}>", Type.of(dtypes.bool_, lanes))
+        super().__init__(k, f"<{bits}>", IRType.of(dtypes.bool_, lanes))
         self.count = count
 
 
@@ -245,7 +309,7 @@ class Pointer:
 
     __slots__ = ("depth", "dtype", "k", "name")
 
-    def __init__(self, k: Builder, name: str, dtype: DType, depth: int = 0) -> None:
+    def __init__(self, k: InstructionBuilder, name: str, dtype: DType, depth: int = 0) -> None:
         self.k = k
         self.name = name
         self.dtype = dtype
@@ -276,7 +340,7 @@ class Pointer:
 
     def load(self, lanes: int = 1, mask: Mask = None, *, invariant: bool = False) -> Register:
         """Lanes outside the mask are not touched, and read as 0. An `invariant` load may be lifted out of loops."""
-        kind, align = Type.of(self.dtype, lanes), self.dtype.itemsize
+        kind, align = IRType.of(self.dtype, lanes), self.dtype.itemsize
         if isinstance(mask, Prefix) and mask.count == 1:
             return self.load(invariant=invariant).splat(lanes).or_zero(mask)
         if isinstance(mask, Prefix) and mask.count:
@@ -292,7 +356,7 @@ class Pointer:
         return self.k.effect(text, kind)
 
     def store(self, value: Number, mask: Mask = None) -> None:
-        value = value if isinstance(value, Register) else self.k.constant(value, Type.of(self.dtype, 1))
+        value = value if isinstance(value, Register) else self.k.constant(value, IRType.of(self.dtype, 1))
         align = self.dtype.itemsize
         if isinstance(mask, Prefix) and mask.count:
             self.store(value.shuffled(value, range(mask.count)) if mask.count > 1 else value.lane(0))
@@ -306,7 +370,7 @@ class Pointer:
     def _spread(self, offsets: Register, mask: Mask) -> tuple[str, Register]:
         lanes = offsets.type.lanes
         pointers = self.k.pure(f"getelementptr {_NAMES[self.dtype][0]}, {self}, {offsets}", offsets.type, self, offsets)
-        mask = self.k.constant(1, Type.of(dtypes.bool_, lanes)) if mask is None else mask
+        mask = self.k.constant(1, IRType.of(dtypes.bool_, lanes)) if mask is None else mask
         return f"<{lanes} x ptr> align {self.dtype.itemsize} {pointers.name}", mask
 
     def gather(self, offsets: Register, mask: Mask) -> Register:
@@ -331,7 +395,7 @@ class Variable:
     """A register that can be given a new value inside loops and branches."""
 
     place: Pointer
-    type: Type
+    type: IRType
 
     def get(self) -> Register:
         return self.place.k.effect(f"load {self.type.text}, {self.place}", self.type)

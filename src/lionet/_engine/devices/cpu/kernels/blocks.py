@@ -23,7 +23,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cut:
+class Partition:
     """A length, cut into blocks of which only the last may be shorter."""
 
     length: int
@@ -39,7 +39,7 @@ class Cut:
         if self.count == 1:
             return Span(0, self.length, tail)
         start = block * self.size
-        return Span(start, k.least(self.length - start, self.size) if self.length % self.size else self.size, tail)
+        return Span(start, k.min(self.length - start, self.size) if self.length % self.size else self.size, tail)
 
     def pieces(self, piece: int) -> list[int]:
         """All the lengths that come up when each block is cut further into pieces."""
@@ -48,7 +48,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Place:
+class BlockView:
     """Where the elements of a block are. Call it with a plane, a row and a column."""
 
     locate: Callable[[Index, Index, Index], Pointer]
@@ -59,7 +59,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Block:
+class BlockLayout:
     """Planes of rows, with the columns in panels that are each contiguous."""
 
     planes: int
@@ -87,5 +87,5 @@ class Block:
             column = column // self.panel_columns * (self.rows * self.row_stride) + column % self.panel_columns
         return start.moved(row * self.row_stride, column, plane * self.plane_stride)
 
-    def placed(self, start: Pointer) -> Place:
-        return Place(partial(self.at, start), self.plane_stride)
+    def view(self, start: Pointer) -> BlockView:
+        return BlockView(partial(self.at, start), self.plane_stride)

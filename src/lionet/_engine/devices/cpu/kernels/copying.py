@@ -10,7 +10,7 @@ from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
-from lionet._engine.devices.cpu.kernels.pointwise import MANY_TASKS, MOST_TASKS, pointwise
+from lionet._engine.devices.cpu.kernels.pointwise import MANY_TASKS, MAX_TASKS, pointwise
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
@@ -54,14 +54,14 @@ def take(lowered: Lowered, op: Take, fusion: Fusion) -> None:
     table, rows = fusion.operands
     table, result = _with_columns(table), _with_columns(fusion.epilogue)
     count = result.shape[0]
-    share = max(TASK_ELEMENTS * count // result.size, ceil_div(count, MOST_TASKS), 1)
+    share = max(TASK_ELEMENTS * count // result.size, ceil_div(count, MAX_TASKS), 1)
     with lowered.kernel("take rows", ceil_div(count, share)) as k:
         first = k.task * k.argument(share)
-        for place in k.loop(first, k.least(first + k.argument(share), k.argument(count))):
-            row = _row_number(k, rows, place, table)
+        for position in k.loop(first, k.min(first + k.argument(share), k.argument(count))):
+            row = _row_number(k, rows, position, table)
             for at in _row_vectors(k, table):
                 value = loop_bodies.read(k, table, at._replace(start=[row, *at.start]))
-                loop_bodies.write(k, result, at._replace(start=[place, *at.start]), [value])
+                loop_bodies.write(k, result, at._replace(start=[position, *at.start]), [value])
 
 
 def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
@@ -94,13 +94,13 @@ def _scatter_in_order(lowered: Lowered, op: Scatter, rows: LoopBody, values: Loo
     target = result.stores[0].target
     height, width = result.shape[0], values.size // values.shape[0]
     worthwhile = max(width // 8, lowered.options.threads)  # since each task reads all the row numbers
-    share = ceil_div(height, max(min(values.size // TASK_ELEMENTS, worthwhile, MOST_TASKS), 1))
+    share = ceil_div(height, max(min(values.size // TASK_ELEMENTS, worthwhile, MAX_TASKS), 1))
     with lowered.kernel("scatter rows", ceil_div(height, share)) as k:
-        for place in k.loop(k.argument(values.shape[0])):
-            row = _row_number(k, rows, place, result)
+        for position in k.loop(k.argument(values.shape[0])):
+            row = _row_number(k, rows, position, result)
             with k.when((row // share).equals(k.task)):
                 for at in _row_vectors(k, values):
-                    value = loop_bodies.read(k, values, at._replace(start=[place, *at.start]))
+                    value = loop_bodies.read(k, values, at._replace(start=[position, *at.start]))
                     at = at._replace(start=[row, *at.start])
                     if isinstance(op, AddRows):
                         value += loop_bodies.load(k, result, target, at, is_target=True)
@@ -110,7 +110,7 @@ def _scatter_in_order(lowered: Lowered, op: Scatter, rows: LoopBody, values: Loo
 def _add_row_by_row(lowered: Lowered, rows: LoopBody, values: LoopBody, result: LoopBody) -> None:
     """Each row's values are summed in registers, in their own type, and rounded once to the table's."""
     count, target = rows.size, result.stores[0].target
-    lists = _link_places(lowered, rows, result)
+    lists = _link_positions(lowered, rows, result)
     tasks = max(min(values.size // TASK_ELEMENTS, result.shape[0], count, MANY_TASKS), 1)
     with lowered.kernel("sum rows", tasks) as k:
         following, firsts = lists.pointers(k)
@@ -120,12 +120,12 @@ def _add_row_by_row(lowered: Lowered, rows: LoopBody, values: LoopBody, result: 
             for at in _row_vectors(k, values):
                 in_table = at._replace(start=[row, *at.start])
                 old = loop_bodies.load(k, result, target, in_table, is_target=True)
-                total, place = k.variable(elementwise.convert(old.splat(at.lanes), values.dtype)), k.variable(first)
-                with k.forever() as leave_if:
-                    value = loop_bodies.read(k, values, at._replace(start=[place.get(), *at.start]))
+                total, position = k.variable(elementwise.convert(old.splat(at.lanes), values.dtype)), k.variable(first)
+                with k.while_true() as break_if:
+                    value = loop_bodies.read(k, values, at._replace(start=[position.get(), *at.start]))
                     total.set(total.get() + value)
-                    place.set((following + place.get()).load())
-                    leave_if(place.get() < 0)
+                    position.set((following + position.get()).load())
+                    break_if(position.get() < 0)
                 loop_bodies.store(k, result, target, in_table, elementwise.convert(total.get(), old.type.dtype))
 
 
@@ -134,14 +134,14 @@ class _RowLists(NamedTuple):
 
     following: int  # the slot that holds each place's successor, or -1
     firsts: int  # the slot that holds the number of lists, and then the first place of each
-    places: int
+    positions: int
 
     def pointers(self, k: Kernel, *, written: bool = False) -> list[Pointer]:
-        nbytes = self.places * dtypes.int64.itemsize
+        nbytes = self.positions * dtypes.int64.itemsize
         return [k.buffer(slot, dtypes.int64, nbytes, written=written) for slot in (self.following, self.firsts)]
 
 
-def _link_places(lowered: Lowered, rows: LoopBody, table: LoopBody) -> _RowLists:
+def _link_positions(lowered: Lowered, rows: LoopBody, table: LoopBody) -> _RowLists:
     """A hash table finds each row's latest place, so time and memory do not grow with the height of the table."""
     count, most_rows, word = rows.size, min(rows.size, table.shape[0]), dtypes.int64.itemsize
     lists = _RowLists(lowered.temporary(count * word), lowered.temporary((most_rows + 1) * word), count)
@@ -153,22 +153,22 @@ def _link_places(lowered: Lowered, rows: LoopBody, table: LoopBody) -> _RowLists
         for each in k.loop(size):
             (latest + each).store(-1)
         found = k.variable(k.index(0))
-        for place in k.loop(k.argument(count)):
-            row = _row_number(k, rows, place, table)
+        for position in k.loop(k.argument(count)):
+            row = _row_number(k, rows, position, table)
             bucket = k.variable((row * _HASH_MULTIPLIER).binary("lshr", k.argument(64 - bits)))
-            with k.forever() as leave_if:
+            with k.while_true() as break_if:
                 occupant = (latest + bucket.get()).load()
-                leave_if(occupant < 0)
-                leave_if(_row_number(k, rows, occupant, table).equals(row))
+                break_if(occupant < 0)
+                break_if(_row_number(k, rows, occupant, table).equals(row))
                 bucket.set((bucket.get() + 1) & (size - 1))
             previous = (latest + bucket.get()).load()
             with k.when(previous < 0):
                 found.set(found.get() + 1)
-                (firsts + found.get()).store(place)
+                (firsts + found.get()).store(position)
             with k.when(previous >= 0):
-                (following + previous).store(place)
-            (following + place).store(-1)
-            (latest + bucket.get()).store(place)
+                (following + previous).store(position)
+            (following + position).store(-1)
+            (latest + bucket.get()).store(position)
         firsts.store(found.get())
     return lists
 
@@ -177,9 +177,9 @@ def _with_columns(body: LoopBody) -> LoopBody:
     return body.reshaped(*body.shape, 1) if len(body.shape) == 1 else body
 
 
-def _row_number(k: Kernel, rows: LoopBody, place: Index, table: LoopBody) -> Register:
+def _row_number(k: Kernel, rows: LoopBody, position: Index, table: LoopBody) -> Register:
     """The numbers have been checked; holding them within the table is a second line of defence."""
-    return k.intrinsic("umin", loop_bodies.read(k, rows, At([place], 1)), table.shape[0] - 1)
+    return k.intrinsic("umin", loop_bodies.read(k, rows, At([position], 1)), table.shape[0] - 1)
 
 
 def _row_vectors(k: Kernel, table: LoopBody) -> Iterator[At]:

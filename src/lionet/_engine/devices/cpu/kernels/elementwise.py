@@ -8,7 +8,7 @@ from typing import TypeAlias
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.compiler import Code
-from lionet._engine.devices.cpu.codegen.values import INT16, Register, Type
+from lionet._engine.devices.cpu.codegen.values import INT16, IRType, Register
 from lionet._engine.devices.cpu.kernels import float16, transcendental
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.ops import arithmetic, functions, logic
@@ -90,7 +90,7 @@ def _call_libm(name: str, *inputs: Register) -> Register:
     k, kind = inputs[0].k, inputs[0].type
     assert isinstance(k, Kernel)
     name += "f" if kind.dtype == dtypes.float32 else ""
-    function, scalar = k.argument(Code(name, is_generated=False), key=name), Type.of(kind.dtype, 1)
+    function, scalar = k.argument(Code(name, is_generated=False), key=name), IRType.of(kind.dtype, 1)
     if kind.lanes == 1:
         return k.call(function, *inputs, result=scalar)
     result = k.constant(0, kind)
@@ -100,7 +100,7 @@ def _call_libm(name: str, *inputs: Register) -> Register:
     return result
 
 
-def _divide_whole(a: Register, b: Register) -> tuple[Register, Register]:
+def _divmod(a: Register, b: Register) -> tuple[Register, Register]:
     """The quotient rounded down, and the remainder."""
     k = a.k
     if a.type.is_float:
@@ -127,6 +127,7 @@ def _power(base: Register, exponent: Register) -> Register:
     if base.type.is_float:
         return transcendental.power(base, exponent)
     k = base.k
+    assert isinstance(k, Kernel)
     result, square, bits = (k.variable(x) for x in (k.constant(1, base.type), base, exponent))
     for _ in k.loop(8 * base.type.dtype.itemsize):
         result.set(k.select((bits.get() & 1).equals(1), result.get() * square.get(), result.get()))
@@ -155,7 +156,7 @@ def _relu(x: Register) -> Register:
     return x.k.select(x < 0, 0, x)
 
 
-def _gate(x: Register, gate: Register) -> Register:
+def _relu_grad(x: Register, gate: Register) -> Register:
     return x.k.select(gate <= 0, 0, x)
 
 
@@ -190,15 +191,15 @@ _EMITTERS: dict[type[Elementwise], Emitter] = {
     arithmetic.Subtract: operator.sub,
     arithmetic.Multiply: operator.mul,
     arithmetic.Divide: operator.truediv,
-    arithmetic.FloorDivide: lambda a, b: _divide_whole(a, b)[0],
-    arithmetic.Remainder: lambda a, b: _divide_whole(a, b)[1],
+    arithmetic.FloorDivide: lambda a, b: _divmod(a, b)[0],
+    arithmetic.Remainder: lambda a, b: _divmod(a, b)[1],
     arithmetic.Power: _power,
     arithmetic.Maximum: _maximum,
     arithmetic.Minimum: _minimum,
     arithmetic.Negative: operator.neg,
     arithmetic.Abs: _absolute,
     arithmetic.Relu: _relu,
-    arithmetic.ReluGrad: _gate,
+    arithmetic.ReluGrad: _relu_grad,
     arithmetic.Sign: _sign,
     arithmetic.Floor: _intrinsic("floor"),
     arithmetic.Ceil: _intrinsic("ceil"),

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import elementwise
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
 from lionet._engine.graph.loop_body import Access, LoopBody, RootOutput, Store, Zero
@@ -76,7 +76,7 @@ def clear(k: Kernel, body: LoopBody, at: At, part: Index) -> None:
 def start_of(k: Kernel, reduction: Store, lanes: int) -> Register:
     assert reduction.reduce is not None
     dtype = dtypes.working(reduction.target.dtype)
-    return k.constant(reduction.reduce.start(dtype), Type.of(dtype, lanes))
+    return k.constant(reduction.reduce.start(dtype), IRType.of(dtype, lanes))
 
 
 def store_part(k: Kernel, body: LoopBody, reduction: Store, at: At, value: Register, part: Index) -> None:
@@ -97,7 +97,7 @@ def evaluate(k: Kernel, body: LoopBody, at: At, given: Sequence[Register] = ()) 
         elif isinstance(step, RootOutput):
             values.append(elementwise.rounded(given[step.output], step.dtype))
         elif isinstance(step, Zero):
-            values.append(k.constant(0, Type.of(dtypes.working(step.dtype), 1)))
+            values.append(k.constant(0, IRType.of(dtypes.working(step.dtype), 1)))
         else:
             values.append(elementwise.apply(k, step.op, step.dtype, *(values[index] for index in step.inputs)))
     return values

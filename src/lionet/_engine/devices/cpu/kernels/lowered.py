@@ -12,7 +12,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.core.layout import dense_strides
 from lionet._engine.core.value import Shape
-from lionet._engine.devices.cpu.codegen.builder import Builder
+from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.codegen.target import LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
@@ -25,7 +25,7 @@ FAULT_WORDS = ARENA  # the table begins with a fault: the arguments of the launc
 
 
 @dataclass(frozen=True)
-class Options:
+class CpuOptions:
     target: Target
     threads: int  # shapes how work is shared out, but never the order in which numbers are added
     winograd: bool  # and with it folding and widening, which also multiply more than the definition does
@@ -49,7 +49,7 @@ class Launch(Work):
     explain_fault: Callable[[int, int], Exception] | None
 
 
-class Kernel(Builder):
+class Kernel(IRBuilder):
     """A function that does one task: void (task, arguments, table, scratch)."""
 
     def __init__(self, target: Target) -> None:
@@ -116,7 +116,7 @@ class Kernel(Builder):
 
 
 class Lowered:
-    def __init__(self, options: Options, compiler: Compiler, slots: int) -> None:
+    def __init__(self, options: CpuOptions, compiler: Compiler, slots: int) -> None:
         self.options = options
         self.target = options.target
         self.compiler = compiler

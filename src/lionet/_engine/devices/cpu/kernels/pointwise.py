@@ -19,23 +19,23 @@ from lionet._engine.ops.reductions import Sum
 
 TASK_CYCLES = 6000  # a smaller task is not worth handing to another thread
 MANY_TASKS = 64
-MOST_TASKS = 256
+MAX_TASKS = 256
 
 
 def pointwise(lowered: Lowered, body: LoopBody, order: Sequence[int] | None = None, name: str = "") -> None:
     """Carry out `formula` at every index, going through the axes in `order`."""
     if not body.stores:
         return
-    body = _with_fewest_axes(body if order is None else body.transposed(*order))
+    body = _coalesced(body if order is None else body.transposed(*order))
     lanes = lowered.target.lanes(dtypes.float32) if body.size > 1 else 1
-    nest = _Nest.of(body, lanes)
+    nest = _LoopNest.of(body, lanes)
     flops = body.size * sum(isinstance(step, Compute) for step in body.steps)
     with (
-        in_parts(lowered, body, nest.parts) as body,
+        partial_reductions(lowered, body, nest.parts) as body,
         lowered.kernel(name or _name_of(body), nest.tasks, flops) as k,
     ):
         k.is_generic = True
-        _Task(k, body, nest, lanes).emit()
+        _PointwiseTask(k, body, nest, lanes).emit()
 
 
 def _name_of(body: LoopBody) -> str:
@@ -44,7 +44,7 @@ def _name_of(body: LoopBody) -> str:
     return ", ".join(names[:4]) + (", ..." if len(names) > 4 else "") or "copy"
 
 
-def _with_fewest_axes(body: LoopBody) -> LoopBody:
+def _coalesced(body: LoopBody) -> LoopBody:
     body = body.reshaped(*([length for length in body.shape if length != 1] or [1]))
     shape = [body.shape[0]]
     for axis in range(1, len(body.shape)):
@@ -54,7 +54,7 @@ def _with_fewest_axes(body: LoopBody) -> LoopBody:
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _FlatLoop:
     """Some axes, counted through as one, and how much of them a task takes."""
 
     axes: tuple[int, ...]
@@ -67,16 +67,16 @@ class _Loop:
 
 
 @dataclass(frozen=True)
-class _Nest:
+class _LoopNest:
     """Three loops: over the outer axes that reductions keep, over those they reduce, and over the last axis."""
 
-    kept: _Loop
-    reduced: _Loop
-    last: _Loop
+    kept: _FlatLoop
+    reduced: _FlatLoop
+    last: _FlatLoop
     reduces_last: bool
 
     @staticmethod
-    def of(body: LoopBody, lanes: int) -> "_Nest":
+    def of(body: LoopBody, lanes: int) -> "_LoopNest":
         shape = body.shape
         *outer, last = range(len(shape))
         strides = body.reductions[0].target.strides if body.reductions else (1,) * len(shape)
@@ -85,7 +85,7 @@ class _Nest:
 
         gathers = sum(access.strides[last] not in (0, 1) for access in body.accesses())
         cycles = body.cost / 2 + 3 * len(body.streams()) + lanes * gathers
-        per_task = max(int(TASK_CYCLES / cycles) * lanes, body.size // MOST_TASKS, lanes)
+        per_task = max(int(TASK_CYCLES / cycles) * lanes, body.size // MAX_TASKS, lanes)
         widest = per_task
         if gathers and outer:
             widest = 4 * lanes  # so that the lines which one row gathers from are still cached for the next
@@ -99,11 +99,11 @@ class _Nest:
         terms = min(max(per_task // width, 32 if strides[last] else 1), longest, reduced_length)
         rows = max(per_task // (width * terms), 1)
         loops = (
-            _Loop(kept, kept_length, rows),
-            _Loop(reduced, reduced_length, terms),
-            _Loop((last,), shape[last], width),
+            _FlatLoop(kept, kept_length, rows),
+            _FlatLoop(reduced, reduced_length, terms),
+            _FlatLoop((last,), shape[last], width),
         )
-        return _Nest(*loops, reduces_last=not strides[last])
+        return _LoopNest(*loops, reduces_last=not strides[last])
 
     @property
     def tasks(self) -> int:
@@ -114,10 +114,10 @@ class _Nest:
         return self.reduced.pieces * (self.last.pieces if self.reduces_last else 1)
 
 
-class _Task:
+class _PointwiseTask:
     """All lengths are arguments, so that a new shape seldom needs new code."""
 
-    def __init__(self, k: Kernel, body: LoopBody, nest: _Nest, lanes: int) -> None:
+    def __init__(self, k: Kernel, body: LoopBody, nest: _LoopNest, lanes: int) -> None:
         self.k, self.body, self.nest, self.lanes = k, body, nest, lanes
         loops = (nest.kept, nest.reduced, nest.last)
         counts = [k.argument(loop.pieces) if loop.axes else 1 for loop in loops]
@@ -125,13 +125,13 @@ class _Task:
         self.kept, self.reduced, self.last = (self._bounds(*pair) for pair in zip(loops, pieces, strict=True))
         self.part = pieces[1] * counts[2] + pieces[2] if nest.reduces_last else pieces[1]
 
-    def _bounds(self, loop: _Loop, piece: Index) -> tuple[Index, Index]:
+    def _bounds(self, loop: _FlatLoop, piece: Index) -> tuple[Index, Index]:
         if not loop.axes:
             return 0, 1
         share = self.k.argument(loop.share)
-        return piece * share, self.k.least((piece + 1) * share, self.k.argument(loop.length))
+        return piece * share, self.k.min((piece + 1) * share, self.k.argument(loop.length))
 
-    def _indices(self, loop: _Loop, bounds: tuple[Index, Index]) -> Iterator[dict[int, Index]]:
+    def _indices(self, loop: _FlatLoop, bounds: tuple[Index, Index]) -> Iterator[dict[int, Index]]:
         for flat in self.k.loop(*bounds):
             lengths = [self.k.argument(self.body.shape[axis], key=("length", axis)) for axis in loop.axes]
             yield dict(zip(loop.axes, unravel(flat, lengths), strict=True))
@@ -184,7 +184,7 @@ def _combined(k: Kernel, reduction: Store, a: Register, b: Register) -> Register
 
 
 @contextmanager
-def in_parts(lowered: Lowered, body: LoopBody, parts: int) -> Iterator[LoopBody]:
+def partial_reductions(lowered: Lowered, body: LoopBody, parts: int) -> Iterator[LoopBody]:
     """The formula with its reductions going to `parts` partial results each, which are combined after the block.
 
     How a sum is divided depends on its shape alone, so the bits are the same on any number of threads.
@@ -205,10 +205,10 @@ def in_parts(lowered: Lowered, body: LoopBody, parts: int) -> Iterator[LoopBody]
         Store(step, replace(each.target, strides=dense_strides((1, size))), each.reduce if parts > 1 else None)
         for step, each in enumerate(reductions)
     )
-    pointwise(lowered, LoopBody((parts, size), loads, stores), name="combine parts")
+    pointwise(lowered, LoopBody((parts, size), loads, stores), name="reduce partials")
 
 
-def for_part(body: LoopBody, part: int) -> LoopBody:
+def for_partial(body: LoopBody, part: int) -> LoopBody:
     """Of a formula from `in_parts`: the one whose reductions go to that part alone."""
     stores = [
         replace(each, target=replace(each.target, offset=part * body.span(each.target))) if each.reduce else each
@@ -217,7 +217,7 @@ def for_part(body: LoopBody, part: int) -> LoopBody:
     return replace(body, stores=tuple(stores))
 
 
-def stand_in(lowered: Lowered, epilogue: LoopBody, shape: Shape) -> tuple[LoopBody, Access]:
+def redirected(lowered: Lowered, epilogue: LoopBody, shape: Shape) -> tuple[LoopBody, Access]:
     """An epilogue that only stores the anchor's result, in another shape, and where it puts it."""
     dtype = dtypes.working(epilogue.steps[0].dtype)
     temporary = lowered.dense_temporary(shape, dtype)
@@ -225,15 +225,15 @@ def stand_in(lowered: Lowered, epilogue: LoopBody, shape: Shape) -> tuple[LoopBo
 
 
 @contextmanager
-def summed_first(lowered: Lowered, epilogue: LoopBody, parts: int) -> Iterator[LoopBody]:
+def split_sum(lowered: Lowered, epilogue: LoopBody, parts: int) -> Iterator[LoopBody]:
     """For an anchor whose result comes as a sum of `parts` terms, each from other tasks.
 
     Gives the epilogue that stores them, with the part as an extra first axis. The real one follows the block.
     """
-    storing, terms = stand_in(lowered, epilogue, (parts, *epilogue.shape))
+    storing, terms = redirected(lowered, epilogue, (parts, *epilogue.shape))
     yield storing
 
     total = lowered.dense_temporary(epilogue.shape, terms.dtype)
     summing = LoopBody(storing.shape, (terms,)).stored_to(replace(total, strides=(0, *total.strides)), Sum((0,)))
-    pointwise(lowered, summing, name="combine parts")
+    pointwise(lowered, summing, name="reduce partials")
     pointwise(lowered, epilogue.fed_by(total))

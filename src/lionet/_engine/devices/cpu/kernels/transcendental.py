@@ -24,23 +24,23 @@ def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     """The constant term comes first."""
     result = x.k.constant(coefficients[-1], x.type)
     for coefficient in reversed(coefficients[:-1]):
-        result = x.k.multiply_add(result, x, coefficient)
+        result = x.k.fma(result, x, coefficient)
     return result
 
 
 def _small_expm1(x: Register) -> Register:
     """Taylor's series, good for |x| up to ln(2) / 2."""
     terms = 7 if x.type.dtype == dtypes.float32 else 13
-    return x.k.multiply_add(x * x, _polynomial(x, [1 / math.factorial(n) for n in range(2, terms + 1)]), x)
+    return x.k.fma(x * x, _polynomial(x, [1 / math.factorial(n) for n in range(2, terms + 1)]), x)
 
 
 def _split_exp(x: Register) -> tuple[Register, Register]:
     """exp(x) as (1 + fraction) * 2**exponent, for an x that has been held within the exponent's range."""
     k, (integer, fraction_bits, _) = x.k, _format_of(x)
     rounder = k.constant(1.5 * 2**fraction_bits, x.type)  # adding it leaves a whole number in the low bits
-    shifted = k.multiply_add(x, 1 / math.log(2), rounder)
+    shifted = k.fma(x, 1 / math.log(2), rounder)
     whole, exponent = shifted - rounder, shifted.bits_as(integer) - rounder.bits_as(integer)
-    return _small_expm1(k.multiply_add(whole, -_LN2_LOW, k.multiply_add(whole, -_LN2_HIGH, x))), exponent
+    return _small_expm1(k.fma(whole, -_LN2_LOW, k.fma(whole, -_LN2_HIGH, x))), exponent
 
 
 def _two_to_the(exponent: Register, like: Register) -> Register:
@@ -66,7 +66,7 @@ def _split_decay(x: Register) -> tuple[Register, Register]:
 def _decay_minus_one(x: Register) -> Register:
     """expm1(x), for x <= 0."""
     fraction, scale = _split_decay(x)
-    return x.k.multiply_add(fraction, scale, scale - 1)
+    return x.k.fma(fraction, scale, scale - 1)
 
 
 def expm1(x: Register) -> Register:
@@ -86,7 +86,7 @@ def log(x: Register) -> Register:
     whole = (exponent if integer == dtypes.int32 else exponent.converted("trunc", dtypes.int32)).converted(
         "sitofp", dtype
     )
-    result = k.multiply_add(whole, _LN2_HIGH, k.multiply_add(ratio, series, whole * _LN2_LOW))
+    result = k.fma(whole, _LN2_HIGH, k.fma(ratio, series, whole * _LN2_LOW))
     result = k.select(x < math.inf, result, x)
     return k.select(x.equals(0), -math.inf, k.select(x < 0, math.nan, result))
 
@@ -104,7 +104,7 @@ def tanh(x: Register) -> Register:
 
 def sigmoid(x: Register) -> Register:
     fraction, scale = _split_decay(-x.k.intrinsic("fabs", x))
-    small = x.k.multiply_add(fraction, scale, scale)
+    small = x.k.fma(fraction, scale, scale)
     return x.k.select(x >= 0, 1, small) / (small + 1)
 
 

@@ -1,16 +1,16 @@
 """What a matrix product would cost, in cycles of one core, for many ways of cutting it into blocks at once."""
 
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from lionet._engine.devices.cpu.codegen.target import LINE, Target
+from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE
+from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode
 from lionet._engine.devices.planned.rounding import ceil_div
 
-STRIP = 24  # rows; a multiple of every tile's height
-MOST_PARTS = 192
+MAX_PARTIALS = 192
 MANY_THREADS = 64
 TASK_CYCLES = 70_000  # a product with this much work for each of many threads has a task for each
 
@@ -37,37 +37,29 @@ WORKING_BYTES = 2 << 20  # blocks of up to this size come back quickly, even fro
 SHARED_CACHE_BYTES = 8 << 20  # as much of it as can be counted on
 
 
-class Supply(IntEnum):
-    """How a factor's blocks reach the micro-kernel."""
-
-    FILLED = 0  # each task fills the blocks that it needs into its scratch
-    PREPARED = 1  # an earlier kernel fills them all, once
-    IN_PLACE = 2  # the micro-kernel reads the matrix where it lies
-
-
 @dataclass(frozen=True)
-class Side:
+class OperandInfo:
     """What the estimate needs to know of a factor, or of the result."""
 
     cycles: float  # for a vector
     nbytes: int
-    can_stay: bool = False  # whether it can be read in place
+    allows_in_place: bool = False  # whether it can be read in place
     is_invariant: bool = False  # whether preparing it is free, since it is seldom done
 
 
 @dataclass(frozen=True)
-class Problem:
+class GemmProblem:
     batches: int
     planes: int
-    rows: int
-    columns: int
-    depth: int
+    m: int
+    n: int
+    k: int
     lanes: int
     itemsize: int
-    left: Side
-    right: Side
-    result: Side
-    left_is_transposed: bool  # whether its vectors run along the rows rather than the depth
+    a: OperandInfo
+    b: OperandInfo
+    c: OperandInfo
+    trans_a: bool  # whether its vectors run along the rows rather than the depth
     has_reductions: bool
     target: Target
     in_loop: bool = False
@@ -77,123 +69,123 @@ class Problem:
         return self.batches * self.planes
 
     @property
-    def multiplications(self) -> int:
-        return self.matrices * self.rows * self.columns * self.depth
+    def macs(self) -> int:
+        return self.matrices * self.m * self.n * self.k
 
     @property
-    def grain(self) -> int:
+    def rows_per_partial(self) -> int:
         """How many rows share a partial result of the epilogue's reductions."""
-        return STRIP << max(ceil_div(self.rows, STRIP * MOST_PARTS) - 1, 0).bit_length()
+        return MR_MULTIPLE << max(ceil_div(self.m, MR_MULTIPLE * MAX_PARTIALS) - 1, 0).bit_length()
 
 
-class Ways(NamedTuple):
+class Candidates(NamedTuple):
     """Arrays that broadcast against each other, with an element for each way."""
 
-    depth: Any
-    splits: Any  # of the depth, among tasks
-    rows: Any
-    columns: Any
-    tile_rows: Any
-    tile_vectors: Any
-    left: Any  # a Supply
-    right: Any
+    kc: Any
+    split_k: Any  # of the depth, among tasks
+    mc: Any
+    nc: Any
+    mr: Any
+    nr_vectors: Any
+    a: Any  # a Supply
+    b: Any
 
 
 class _Cost(NamedTuple):
-    computing: Any
-    moving: Any = 0  # data, meanwhile
-    apart: Any = 0  # in kernels of its own
+    compute: Any
+    memory: Any = 0  # data, meanwhile
+    separate: Any = 0  # in kernels of its own
 
 
-class Estimate:
-    def __init__(self, problem: Problem, ways: Ways) -> None:
-        self.problem, self.ways = p, w = problem, ways
-        self.row_blocks, self.column_blocks = np.ceil(p.rows / w.rows), np.ceil(p.columns / w.columns)
-        self.depth_blocks = np.ceil(p.depth / w.depth)
-        self.vectors = ceil_div(p.columns, p.lanes)  # in a row of the result
-        task_rows = np.maximum(w.rows, p.grain) if p.has_reductions else w.rows
-        self.tasks = p.batches * w.splits * np.ceil(p.rows / task_rows) * self.column_blocks
+class CostModel:
+    def __init__(self, problem: GemmProblem, candidates: Candidates) -> None:
+        self.problem, self.candidates = p, cand = problem, candidates
+        self.m_blocks, self.n_blocks = np.ceil(p.m / cand.mc), np.ceil(p.n / cand.nc)
+        self.k_blocks = np.ceil(p.k / cand.kc)
+        self.vectors = ceil_div(p.n, p.lanes)  # in a row of the result
+        task_rows = np.maximum(cand.mc, p.rows_per_partial) if p.has_reductions else cand.mc
+        self.tasks = p.batches * cand.split_k * np.ceil(p.m / task_rows) * self.n_blocks
 
-        self.room = min(WORKING_BYTES, 4 * p.target.l2_bytes)
-        self.held = p.planes * (w.rows * w.columns + (w.rows + w.columns) * w.depth) * p.itemsize
-        self.spilled = np.maximum(1 - self.room / self.held, 0)
+        self.capacity = min(WORKING_BYTES, 4 * p.target.l2_bytes)
+        self.working_set = p.planes * (cand.mc * cand.nc + (cand.mc + cand.nc) * cand.kc) * p.itemsize
+        self.spilled = np.maximum(1 - self.capacity / self.working_set, 0)
 
-        costs = (self._multiplying(), self._left(), self._right(), self._result())
+        costs = (self._micro_kernel(), self._a(), self._b(), self._c())
         total = _Cost(*map(sum, zip(*costs, strict=True)))
-        self.work = np.maximum(total.computing, total.moving) + EXPOSED * np.minimum(total.computing, total.moving)
-        self.apart = total.apart
+        self.work = np.maximum(total.compute, total.memory) + EXPOSED * np.minimum(total.compute, total.memory)
+        self.separate = total.separate
 
     def cycles(self, threads: int) -> Any:
         task = self.work / self.tasks + Cycles.task
         # Threads never keep quite in step, so on average some wait for part of a task at the end.
-        rounds = np.ceil(self.tasks / threads) + (0.25 if threads > 1 else 0)
-        cycles = task * rounds + self.apart / threads + (self.tasks > 1) * Cycles.launch
+        waves = np.ceil(self.tasks / threads) + (0.25 if threads > 1 else 0)
+        cycles = task * waves + self.separate / threads + (self.tasks > 1) * Cycles.launch
         # The cut of the depth fixes the result's bits, so it must suit many threads even where there are few.
         wanted = np.minimum(self.work / TASK_CYCLES, MANY_THREADS)
         missing = np.where(self.tasks < wanted, wanted - self.tasks + 4, 0) / MANY_THREADS
         return cycles * (1 + missing * np.minimum(self.work / (TASK_CYCLES * MANY_THREADS), 4))
 
-    def cycles_with_own_rows(self) -> Any:
+    def cycles_with_row_affinity(self) -> Any:
         """Of all tasks together, when each takes whole rows. Nothing may be packed by one core for another."""
-        p, w = self.problem, self.ways
-        scratch = (w.rows + w.depth * (w.right == Supply.FILLED)) * w.columns * p.itemsize
-        return np.where(self.apart > 0, np.inf, self.work * np.where(scratch > 1.25 * p.target.l1_bytes, 1.1, 1))
+        p, cand = self.problem, self.candidates
+        scratch = (cand.mc + cand.kc * (cand.b == PackMode.PACKED)) * cand.nc * p.itemsize
+        return np.where(self.separate > 0, np.inf, self.work * np.where(scratch > 1.25 * p.target.l1_bytes, 1.1, 1))
 
-    def _multiplying(self) -> _Cost:
+    def _micro_kernel(self) -> _Cost:
         """The micro-kernel does two multiply-adds or two loads a cycle, with four cycles from one to the next."""
-        p, w = self.problem, self.ways
-        strips = np.floor(p.rows / w.rows) * np.ceil(w.rows / w.tile_rows) + np.ceil(p.rows % w.rows / w.tile_rows)
-        panels = np.ceil(self.vectors / w.tile_vectors)
-        loads = p.rows * panels + strips * self.vectors
-        step = np.maximum(np.maximum(p.rows * self.vectors, loads) / 2, 4 * strips * panels) + Cycles.load * loads
-        a_step = w.tile_vectors * p.target.vector_bytes + (LINE if p.left_is_transposed else w.tile_rows * p.itemsize)
-        is_outside_l1 = w.depth * a_step > 0.7 * p.target.l1_bytes
-        step = step + (is_outside_l1 * Cycles.outside_l1 * strips + Cycles.first_use * self.row_blocks) * self.vectors
-        calls = Cycles.call * strips * panels + Cycles.stored_sum * p.rows * self.vectors
-        outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes * p.planes / self.held, 0)  # of one plane's blocks
-        return _Cost(p.matrices * (p.depth * step + self.depth_blocks * calls) * (1 + 0.3 * outside_l2))
+        p, cand = self.problem, self.candidates
+        a_panels = np.floor(p.m / cand.mc) * np.ceil(cand.mc / cand.mr) + np.ceil(p.m % cand.mc / cand.mr)
+        b_panels = np.ceil(self.vectors / cand.nr_vectors)
+        loads = p.m * b_panels + a_panels * self.vectors
+        step = np.maximum(np.maximum(p.m * self.vectors, loads) / 2, 4 * a_panels * b_panels) + Cycles.load * loads
+        step_bytes = cand.nr_vectors * p.target.vector_bytes + (LINE if p.trans_a else cand.mr * p.itemsize)
+        is_outside_l1 = cand.kc * step_bytes > 0.7 * p.target.l1_bytes
+        step = step + (is_outside_l1 * Cycles.outside_l1 * a_panels + Cycles.first_use * self.m_blocks) * self.vectors
+        calls = Cycles.call * a_panels * b_panels + Cycles.stored_sum * p.m * self.vectors
+        outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes * p.planes / self.working_set, 0)  # of one plane's blocks
+        return _Cost(p.matrices * (p.k * step + self.k_blocks * calls) * (1 + 0.3 * outside_l2))
 
-    def _left(self) -> _Cost:
-        p, w = self.problem, self.ways
-        if p.left_is_transposed:
-            rows, vectors = p.depth * self.row_blocks, np.ceil(w.rows / p.lanes)
+    def _a(self) -> _Cost:
+        p, cand = self.problem, self.candidates
+        if p.trans_a:
+            rows, vectors = p.k * self.m_blocks, np.ceil(cand.mc / p.lanes)
         else:
-            rows, vectors = p.rows * self.depth_blocks, ceil_div(p.depth, p.lanes) / self.depth_blocks
-        share = w.rows / p.rows if p.rows >= p.columns else 1
-        return self._factor(p.left, w.left, rows, vectors, self.column_blocks, share)
+            rows, vectors = p.m * self.k_blocks, ceil_div(p.k, p.lanes) / self.k_blocks
+        fraction = cand.mc / p.m if p.m >= p.n else 1
+        return self._operand(p.a, cand.a, rows, vectors, self.n_blocks, fraction)
 
-    def _right(self) -> _Cost:
-        p, w = self.problem, self.ways
-        rows, vectors = p.depth * self.column_blocks, self.vectors / self.column_blocks
-        share = 1 if p.rows >= p.columns else w.columns / p.columns
-        return self._factor(p.right, w.right, rows, vectors, self.row_blocks, share)
+    def _b(self) -> _Cost:
+        p, cand = self.problem, self.candidates
+        rows, vectors = p.k * self.n_blocks, self.vectors / self.n_blocks
+        fraction = 1 if p.m >= p.n else cand.nc / p.n
+        return self._operand(p.b, cand.b, rows, vectors, self.m_blocks, fraction)
 
-    def _factor(self, side: Side, supply: Any, rows: Any, vectors: Any, uses: Any, share: Any) -> _Cost:
+    def _operand(self, operand: OperandInfo, mode: Any, rows: Any, vectors: Any, uses: Any, fraction: Any) -> _Cost:
         """The blocks of a plane have `rows` of `vectors`. Between two `uses` of one, a `share` of all is read."""
         p = self.problem
-        is_filled, is_prepared, is_in_place = (supply == each for each in Supply)
+        is_packed, is_prepacked, is_in_place = (mode == each for each in PackMode)
         all_vectors = p.matrices * rows * vectors
-        filling = all_vectors * side.cycles + p.matrices * rows * Cycles.row
-        a_use = is_filled * (filling + all_vectors * self.spilled * Cycles.spilled_vector)
-        a_use = a_use + is_in_place * all_vectors * Cycles.in_place_vector
+        packing = all_vectors * operand.cycles + p.matrices * rows * Cycles.row
+        per_use = is_packed * (packing + all_vectors * self.spilled * Cycles.spilled_vector)
+        per_use = per_use + is_in_place * all_vectors * Cycles.in_place_vector
 
         packed = all_vectors * p.target.vector_bytes
-        nbytes = np.where(is_prepared, packed, side.nbytes)
-        between_uses = nbytes * share / p.batches / self.ways.splits + self.held
+        nbytes = np.where(is_prepacked, packed, operand.nbytes)
+        between_uses = nbytes * fraction / p.batches / self.candidates.split_k + self.working_set
         evicted = (
-            np.clip(between_uses / p.target.l2_bytes - 0.5, 0, 1) + np.clip(between_uses / self.room - 1, 0, 1)
+            np.clip(between_uses / p.target.l2_bytes - 0.5, 0, 1) + np.clip(between_uses / self.capacity - 1, 0, 1)
         ) / 2
-        moved = nbytes * (1 + (uses - 1) * evicted) + is_filled * uses * packed * self.spilled
+        moved = nbytes * (1 + (uses - 1) * evicted) + is_packed * uses * packed * self.spilled
 
         byte = Cycles.packed_byte + Cycles.byte * packed / (packed + SHARED_CACHE_BYTES)
-        preparing = 0 if side.is_invariant else filling + (side.nbytes + packed) * byte + 2 * Cycles.launch
-        return _Cost(uses * a_use, moved * Cycles.byte, is_prepared * preparing)
+        prepacking = 0 if operand.is_invariant else packing + (operand.nbytes + packed) * byte + 2 * Cycles.launch
+        return _Cost(uses * per_use, moved * Cycles.byte, is_prepacked * prepacking)
 
-    def _result(self) -> _Cost:
-        p, splits = self.problem, self.ways.splits
-        vectors, rows = p.matrices * p.rows * self.vectors, p.matrices * p.rows * self.column_blocks
-        draining = vectors * (p.result.cycles + self.spilled * Cycles.spilled_vector) + rows * Cycles.row
-        sums = vectors * p.target.vector_bytes * self.depth_blocks * self.spilled
-        terms = splits * p.batches * p.rows * p.columns * p.itemsize * min(p.planes, 9)
-        combining = 2 * terms * Cycles.byte + 3 * Cycles.launch
-        return _Cost(splits * draining, (p.result.nbytes + sums) * Cycles.byte, (splits > 1) * combining)
+    def _c(self) -> _Cost:
+        p, split_k = self.problem, self.candidates.split_k
+        vectors, rows = p.matrices * p.m * self.vectors, p.matrices * p.m * self.n_blocks
+        epilogue = vectors * (p.c.cycles + self.spilled * Cycles.spilled_vector) + rows * Cycles.row
+        sums = vectors * p.target.vector_bytes * self.k_blocks * self.spilled
+        partials = split_k * p.batches * p.m * p.n * p.itemsize * min(p.planes, 9)
+        reduction = 2 * partials * Cycles.byte + 3 * Cycles.launch
+        return _Cost(split_k * epilogue, (p.c.nbytes + sums) * Cycles.byte, (split_k > 1) * reduction)

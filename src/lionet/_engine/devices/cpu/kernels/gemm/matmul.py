@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from lionet._engine.core import dtypes
 from lionet._engine.core.ir import Node
 from lionet._engine.core.layout import Order, Strides, row_major
-from lionet._engine.devices.cpu.kernels.gemm.blocked import Product, multiply
-from lionet._engine.devices.cpu.kernels.gemm.operands import Matrix, lies_transposed
+from lionet._engine.devices.cpu.kernels.gemm.driver import GemmDesc, lower_gemm
+from lionet._engine.devices.cpu.kernels.gemm.operands import Matrix, is_column_major
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.matmul import MatMul
@@ -19,31 +19,30 @@ def result_order(node: Node, strides: Sequence[Strides]) -> Order:
 
     The product is then computed transposed, with the weight as its left factor, which needs no packing.
     """
-    (result,) = node.outputs
-    is_column_major = strides[1][-2] == 1 and strides[1][-1] > 1
-    if result.ndim == 2 and is_column_major and 1 < result.shape[0] < min(result.shape[1], FEW_ROWS):
+    (c,) = node.outputs
+    is_out_in = strides[1][-2] == 1 and strides[1][-1] > 1
+    if c.ndim == 2 and is_out_in and 1 < c.shape[0] < min(c.shape[1], FEW_ROWS):
         return (1, 0)
-    return row_major(result.ndim)
+    return row_major(c.ndim)
 
 
 def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
-    (a, b), result, invariant = fusion.operands, fusion.epilogue, fusion.invariant
-    flops = 2 * result.size * a.shape[-1]
+    (a, b), c, invariant = fusion.operands, fusion.epilogue, fusion.invariant
+    flops = 2 * c.size * a.shape[-1]
     if fusion.order == (1, 0):
-        a, b, result, invariant = _swapped(b), _swapped(a), _swapped(result), invariant[::-1]
+        a, b, c, invariant = _swapped(b), _swapped(a), _swapped(c), invariant[::-1]
     if len(b.shape) == 2:  # one right factor for all, so the batches of `a` are just more rows
-        a, b, result = (body.reshaped(1, *body.shape) for body in (a, b, result))
+        a, b, c = (body.reshaped(1, *body.shape) for body in (a, b, c))
         batch_axes = 1
     else:
-        a, b = (body.broadcast(result.shape[:-2] + body.shape[-2:]) for body in (a, b))
-        batch_axes = len(result.shape) - 2
+        a, b = (body.broadcast(c.shape[:-2] + body.shape[-2:]) for body in (a, b))
+        batch_axes = len(c.shape) - 2
 
     lanes = lowered.target.lanes(dtypes.working(a.dtype))
-    left_is_transposed = lies_transposed(a) and len(a.shape) == batch_axes + 2
-    factors = (_swapped(a) if left_is_transposed else a, b, result)
-    left, right, product = (Matrix(body, lanes, batch_axes) for body in factors)
-    whole = Product("matmul", left, right, product, left_is_transposed, (invariant[0], invariant[1]), fusion.in_loop)
-    multiply(lowered, [whole], flops)
+    trans_a = is_column_major(a) and len(a.shape) == batch_axes + 2
+    op_a, op_b, output = (Matrix(body, lanes, batch_axes) for body in (_swapped(a) if trans_a else a, b, c))
+    gemm = GemmDesc("matmul", op_a, op_b, output, trans_a, (invariant[0], invariant[1]), fusion.in_loop)
+    lower_gemm(lowered, [gemm], flops)
 
 
 def _swapped(body: LoopBody) -> LoopBody:

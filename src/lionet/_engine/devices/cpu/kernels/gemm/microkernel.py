@@ -9,26 +9,27 @@ from typing import NamedTuple
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.cpu.codegen.builder import Builder
+from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.target import LINE, Target
-from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Type
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer
 
 UNROLL = 4  # steps along the depth in one round of the loop
+MR_MULTIPLE = 24  # every MR divides it
 
 
-def tile_heights(target: Target) -> dict[int, int]:
+def mr_by_width(target: Target) -> dict[int, int]:
     """For each width of a tile, in vectors, the most rows for which there are registers. They all divide 24."""
     widths = range(1, 5 if target.registers >= 32 else 4)
-    return {w: max(rows for rows in (4, 6, 8, 12) if (rows + 1) * w + 1 <= target.registers) for w in widths}
+    return {w: max(mr for mr in (4, 6, 8, 12) if (mr + 1) * w + 1 <= target.registers) for w in widths}
 
 
-class Appetite(NamedTuple):
+class PrefetchRate(NamedTuple):
     """How many cache lines a round prefetches: from each of two lists, and onward from each of two addresses."""
 
     to_read: int
     to_write: int
-    left: int
-    right: int
+    a: int
+    b: int
 
 
 @dataclass(frozen=True)
@@ -40,58 +41,58 @@ class MicroKernel:
 
     dtype: DType
     lanes: int
-    rows: int
-    vectors: int
-    left_strides: tuple[int, int]  # from row to row, and along the depth
-    right_stride: int  # along the depth
-    appetite: Appetite
+    mr: int
+    nr_vectors: int
+    a_strides: tuple[int, int]  # from row to row, and along the depth
+    b_stride: int  # along the depth
+    prefetch_rate: PrefetchRate
 
     @functools.cache  # noqa: B019  (there are few of them, and they are meant to stay)
     def text(self) -> str:
-        k = Builder()
-        left, right, result = (k.pointer_parameter(self.dtype) for _ in range(3))
-        result_stride, depth, accumulate = (k.integer_parameter() for _ in range(3))
+        k = IRBuilder()
+        a, b, c = (k.pointer_parameter(self.dtype) for _ in range(3))
+        ldc, kc, accumulate = (k.integer_parameter() for _ in range(3))
         lists = [k.pointer_parameter(dtypes.int64) for _ in range(2)]
         ahead = [k.pointer_parameter(dtypes.uint8) for _ in range(2)]
-        row_stride, depth_stride = self.left_strides
-        zero = k.constant(0, Type.of(self.dtype, self.lanes))
-        tile = {(row, vector): k.variable(zero) for row in range(self.rows) for vector in range(self.vectors)}
+        row_stride, k_stride = self.a_strides
+        zero = k.constant(0, IRType.of(self.dtype, self.lanes))
+        tile = {(row, vector): k.variable(zero) for row in range(self.mr) for vector in range(self.nr_vectors)}
 
-        def add_products(first: Index, step: int) -> None:
-            left_now, right_now = left + first * depth_stride, right + first * self.right_stride
-            starts = (step * self.right_stride + vector * self.lanes for vector in range(self.vectors))
-            columns = [(right_now + start).load(self.lanes) for start in starts]
-            for row in range(self.rows):
-                factor = (left_now + (row * row_stride + step * depth_stride)).load()
+        def rank_one_update(first: Index, step: int) -> None:
+            a_now, b_now = a + first * k_stride, b + first * self.b_stride
+            starts = (step * self.b_stride + vector * self.lanes for vector in range(self.nr_vectors))
+            columns = [(b_now + start).load(self.lanes) for start in starts]
+            for row in range(self.mr):
+                element = (a_now + (row * row_stride + step * k_stride)).load()
                 for vector, column in enumerate(columns):
-                    tile[row, vector].set(k.multiply_add(column, factor, tile[row, vector].get()))
+                    tile[row, vector].set(k.fma(column, element, tile[row, vector].get()))
 
-        for turn in k.loop(depth // UNROLL):
-            lines = self._lines_for(k, turn, lists, ahead)
+        for iteration in k.loop(kc // UNROLL):
+            lines = self._lines_for(k, iteration, lists, ahead)
             for step in range(UNROLL):
                 for line, to_write in lines[step::UNROLL]:
                     line.prefetch(to_write=to_write)
-                add_products(turn * UNROLL, step)
-        for first in k.loop(depth - depth % UNROLL, depth):
-            add_products(first, 0)
+                rank_one_update(iteration * UNROLL, step)
+        for first in k.loop(kc - kc % UNROLL, kc):
+            rank_one_update(first, 0)
 
         # Adding at the end, rather than starting from the result, keeps long sums accurate.
-        places = {(row, vector): result + row * result_stride + vector * self.lanes for row, vector in tile}
+        pointers = {(row, vector): c + row * ldc + vector * self.lanes for row, vector in tile}
         with k.when(accumulate.differs(0)):
-            for key, place in places.items():
-                tile[key].set(tile[key].get() + place.load(self.lanes))
-        for key, place in places.items():
-            place.store(tile[key].get())
+            for key, pointer in pointers.items():
+                tile[key].set(tile[key].get() + pointer.load(self.lanes))
+        for key, pointer in pointers.items():
+            pointer.store(tile[key].get())
         return k.text()
 
     def _lines_for(
-        self, k: Builder, turn: Index, lists: list[Pointer], ahead: list[Pointer]
+        self, k: IRBuilder, iteration: Index, lists: list[Pointer], ahead: list[Pointer]
     ) -> list[tuple[Pointer, bool]]:
         """What a round prefetches, and for each line whether it will be written."""
         lines = []
-        for entries, count, to_write in zip(lists, self.appetite[:2], (False, True), strict=True):
-            addresses = (entries.moved(turn * count, each).load() for each in range(count))
+        for entries, count, to_write in zip(lists, self.prefetch_rate[:2], (False, True), strict=True):
+            addresses = (entries.moved(iteration * count, each).load() for each in range(count))
             lines += [(k.pointer(address, dtypes.uint8), to_write) for address in addresses]
-        for start, count in zip(ahead, self.appetite[2:], strict=True):
-            lines += [(start.moved(turn * (count * LINE), each * LINE), False) for each in range(count)]
+        for start, count in zip(ahead, self.prefetch_rate[2:], strict=True):
+            lines += [(start.moved(iteration * (count * LINE), each * LINE), False) for each in range(count)]
         return lines

@@ -6,22 +6,21 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import loop_bodies
-from lionet._engine.devices.cpu.kernels.blocks import Place, Span
-from lionet._engine.devices.cpu.kernels.gemm.prefetch import Stretch, Wishes
+from lionet._engine.devices.cpu.kernels.blocks import BlockView, Span
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchLists
 from lionet._engine.devices.cpu.kernels.loop_bodies import At, index_along
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
 from lionet._engine.graph.loop_body import LoopBody
 
-ROWS_AT_ONCE = 4
+ROW_UNROLL = 4
 UNROLLED_COST = 6
 
-PartOf: TypeAlias = Callable[[Index], Index]  # the partial result that a row's reductions go to
-Redo: TypeAlias = Callable[[At], Register]  # computes a vector of the result from its terms alone
+NaiveDot: TypeAlias = Callable[[At], Register]  # computes a vector of the result from its terms alone
 
 
-class Matrices(ABC):
+class MatrixBatch(ABC):
     """For each of `batches`, `planes` matrices that are handled a row of vectors at a time.
 
     They need not exist in memory: they may be the patches of an image, or its tiles after a transform.
@@ -49,14 +48,14 @@ class Matrices(ABC):
         return sum(body.span(each) * each.dtype.itemsize for each in body.accesses() if each.slot is not None)
 
     @abstractmethod
-    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+    def prefetch(self, k: Kernel, batch: Index, rows: Span, columns: Span, prefetches: PrefetchLists) -> None:
         """Wish for the memory behind a block, or for most of it."""
 
-    def wished_bytes(self, rows: int, columns: int) -> int:
+    def prefetch_bytes(self, rows: int, columns: int) -> int:
         return rows * columns * sum(each.dtype.itemsize for each in set(self.body.streams()))
 
 
-class Factor(Matrices):
+class GemmOperand(MatrixBatch):
     row_step = 16  # a good number of rows to fill at a time
 
     def overrun(self, columns: int) -> int:
@@ -64,21 +63,21 @@ class Factor(Matrices):
         return 0
 
     @abstractmethod
-    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+    def pack(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
         """Write a block to `place`, counting from its corner. A whole vector may be written where a row ends."""
 
-    def in_memory(self) -> tuple[int, int] | None:
+    def in_place_strides(self) -> tuple[int, int] | None:
         """If the matrix can be read where it lies: its strides from row to row and from column to column."""
         return None
 
-    def corner(self, k: Kernel, batch: Index, row: Index, column: Index) -> Pointer:
+    def origin(self, k: Kernel, batch: Index, row: Index, column: Index) -> Pointer:
         raise NotImplementedError
 
 
-class Result(Matrices):
+class GemmOutput(MatrixBatch):
     @abstractmethod
-    def drain(
-        self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf, redo: Redo | None
+    def apply_epilogue(
+        self, k: Kernel, batch: Index, rows: Span, columns: Span, acc: BlockView, part_rows: int, naive: NaiveDot | None
     ) -> None:
         """Take a finished block from `place` and run the epilogue on it.
 
@@ -86,14 +85,14 @@ class Result(Matrices):
         """
 
     @property
-    def written_share(self) -> float:
+    def written_fraction(self) -> float:
         """Of the bytes that draining touches."""
         streams = set(self.body.streams())
         written = sum(each.dtype.itemsize for each in streams if self.body.stores_to(each))
         return written / max(sum(each.dtype.itemsize for each in streams), 1)
 
     @abstractmethod
-    def with_body(self, body: LoopBody) -> "Result":
+    def with_body(self, body: LoopBody) -> "GemmOutput":
         """The same result with another epilogue of the same shape, but for any number of batches."""
 
     def clear(self, k: Kernel, batch: Index, columns: Span, part: Index) -> None:
@@ -116,10 +115,10 @@ def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index
             yield which, 0, period
         return
     for which in k.loop(span.start // period, (span.stop + period - 1) // period):
-        yield which, k.greatest(span.start - which * period, 0), k.least(span.stop - which * period, period)
+        yield which, k.max(span.start - which * period, 0), k.min(span.stop - which * period, period)
 
 
-class Matrix(Factor, Result):
+class Matrix(GemmOperand, GemmOutput):
     """A formula whose first `batch_axes` axes count the batches, whose last is the columns, and the rest the rows."""
 
     def __init__(self, body: LoopBody, lanes: int, batch_axes: int = 1) -> None:
@@ -129,7 +128,7 @@ class Matrix(Factor, Result):
         self.batches = math.prod(body.shape[:batch_axes])
         self.rows = math.prod(body.shape[batch_axes:-1])
         self.columns = body.shape[-1]
-        self.is_transposed = lies_transposed(body)
+        self.is_transposed = is_column_major(body)
 
     def with_body(self, body: LoopBody) -> "Matrix":
         return Matrix(body, self.lanes, len(body.shape) - len(self.row_axes) - 1)
@@ -141,94 +140,96 @@ class Matrix(Factor, Result):
     def _index(self, batch: Index, row: Index) -> list[Index]:
         return [*index_along(self.body, self.batch_axes, batch), *index_along(self.body, self.row_axes, row)]
 
-    def in_memory(self) -> tuple[int, int] | None:
+    def in_place_strides(self) -> tuple[int, int] | None:
         body, access = self.body, self.body.plain
         if access is None or access.dtype in dtypes.HALVES or not body.can_merge(self.row_axes):
             return None
         row_strides = [access.strides[axis] for axis in self.row_axes if body.shape[axis] > 1]
         return row_strides[-1] if row_strides else 0, access.strides[-1]
 
-    def corner(self, k: Kernel, batch: Index, row: Index, column: Index) -> Pointer:
+    def origin(self, k: Kernel, batch: Index, row: Index, column: Index) -> Pointer:
         assert self.body.plain is not None
         return loop_bodies.locate(k, self.body, self.body.plain, [*self._index(batch, row), column])
 
-    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+    def prefetch(self, k: Kernel, batch: Index, rows: Span, columns: Span, prefetches: PrefetchLists) -> None:
         body = self.body
         is_whole = isinstance(columns.length, int) and columns.length == self.columns
         if self.is_transposed:
-            for index, start, stop, _ in self._runs_of_rows(k, batch, rows):
+            for index, start, stop, _ in self._row_runs(k, batch, rows):
                 for column in k.loop(columns.start, columns.stop):
-                    wishes.add(body, Stretch([*index, start, column], stop - start, axis=-2))
+                    prefetches.add(body, [*index, start, column], stop - start, axis=-2)
         elif is_whole and body.has_merged_streams(*self.row_axes, len(body.shape) - 1):
-            wishes.add(body, Stretch([*self._index(batch, rows.start), 0], rows.length * self.columns))
+            prefetches.add(body, [*self._index(batch, rows.start), 0], rows.length * self.columns)
         else:
             for row in k.loop(rows.start, rows.stop):
-                wishes.add(body, Stretch([*self._index(batch, row), columns.start], columns.length))
+                prefetches.add(body, [*self._index(batch, row), columns.start], columns.length)
 
-    def _runs_of_rows(self, k: Kernel, batch: Index, rows: Span) -> Iterator[tuple[list[Index], Index, Index, Index]]:
+    def _row_runs(self, k: Kernel, batch: Index, rows: Span) -> Iterator[tuple[list[Index], Index, Index, Index]]:
         """Runs along the last axis of the rows: the index before it, start, stop, and the row where it is 0."""
         body, period = self.body, self.body.shape[-2]
         batch_index = index_along(body, self.batch_axes, batch)
         for which, start, stop in runs(k, rows, period, self.rows):
             yield [*batch_index, *index_along(body, self.row_axes[:-1], which)], start, stop, which * period
 
-    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+    def pack(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
         if self.is_transposed:
-            self._fill_transposing(k, batch, rows, columns, place)
+            self._pack_transposed(k, batch, rows, columns, view)
             return
         for row in k.loop(rows.length):
             index = self._index(batch, rows.start + row)
             for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
                 at = At([*index, columns.start + column], self.lanes, mask)
-                place(0, row, column).store(loop_bodies.read(k, self.body, at))
+                view(0, row, column).store(loop_bodies.read(k, self.body, at))
 
-    def _fill_transposing(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+    def _pack_transposed(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
         """Whole squares are turned in registers, if the formula is short enough to be written out for each column."""
         body, lanes, is_short = self.body, self.lanes, self.body.cost <= UNROLLED_COST
-        for index, start, stop, origin in self._runs_of_rows(k, batch, rows):
+        for index, start, stop, row_zero in self._row_runs(k, batch, rows):
             edge = stop - (stop - start) % lanes if is_short else start
             for column in k.loop(0, columns.length, lanes):
                 for row in k.loop(start, edge, lanes) if is_short else ():
-                    corner = [*index, row, columns.start + column]
-                    vectors = [_read_column(k, body, corner, each, lanes) for each in range(lanes)]
+                    origin = [*index, row, columns.start + column]
+                    vectors = [_read_column(k, body, origin, each, lanes) for each in range(lanes)]
                     for offset, vector in enumerate(transposed(vectors)):
-                        place(0, origin + row - rows.start + offset, column).store(vector)
+                        view(0, row_zero + row - rows.start + offset, column).store(vector)
                 for row in k.loop(edge, stop, lanes):
                     square = read_square(k, body, [*index, row, columns.start + column], stop - row, lanes)
-                    for step in k.loop(k.least(stop - row, lanes)):
-                        place(0, origin + row + step - rows.start, column).store((square + step * lanes).load(lanes))
+                    for step in k.loop(k.min(stop - row, lanes)):
+                        view(0, row_zero + row + step - rows.start, column).store((square + step * lanes).load(lanes))
 
-    def drain(
-        self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, part_of: PartOf, redo: Redo | None
+    def apply_epilogue(
+        self, k: Kernel, batch: Index, rows: Span, columns: Span, acc: BlockView, part_rows: int, naive: NaiveDot | None
     ) -> None:
-        if redo:
-            self._redo_non_finite(k, batch, rows, columns, place, redo)
-        for first, count in self._groups_of_rows(k, rows):
+        if naive:
+            self._fix_non_finite(k, batch, rows, columns, acc, naive)
+        for first, count in self._row_groups(k, rows):
             indices = [self._index(batch, rows.start + first + row) for row in range(count)]
             for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
-                corner = At([*indices[0], columns.start + column], self.lanes, mask)
-                with loop_bodies.writing(k, self.body, corner, part_of(rows.start + first)) as write:
+                origin = At([*indices[0], columns.start + column], self.lanes, mask)
+                with loop_bodies.writing(k, self.body, origin, (rows.start + first) // part_rows) as write:
                     for row, index in enumerate(indices):
-                        write([*index, columns.start + column], [place(0, first + row, column).load(self.lanes)])
+                        write([*index, columns.start + column], [acc(0, first + row, column).load(self.lanes)])
 
-    def _redo_non_finite(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place, redo: Redo) -> None:
+    def _fix_non_finite(
+        self, k: Kernel, batch: Index, rows: Span, columns: Span, acc: BlockView, naive: NaiveDot
+    ) -> None:
         """A NaN or infinity in a factor reaches a whole row or column of the block, so the first of each shows it."""
-        first_row, first_column = (k.variable(k.constant(0, Type.of(place(0, 0, 0).dtype, n))) for n in (self.lanes, 1))
+        first_row, first_column = (k.variable(k.constant(0, IRType.of(acc(0, 0, 0).dtype, n))) for n in (self.lanes, 1))
         for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
-            first_row.set(first_row.get() + place(0, 0, column).load(self.lanes).or_zero(mask))
+            first_row.set(first_row.get() + acc(0, 0, column).load(self.lanes).or_zero(mask))
         for row in k.loop(rows.length):
-            first_column.set(first_column.get() + place(0, row, 0).load())
+            first_column.set(first_column.get() + acc(0, row, 0).load())
         with k.when((~(first_row.get() + first_column.get()).is_finite()).any(), unlikely=True):
             for row in k.loop(rows.length):
                 index = [batch, *unravel(k.pinned(rows.start + row), self.body.shape[1:-1])]
                 for column in k.loop(0, columns.length, self.lanes):
-                    sums, mask = place(0, row, column), k.first_lanes(columns.length - column, self.lanes)
+                    sums, mask = acc(0, row, column), k.first_lanes(columns.length - column, self.lanes)
                     with k.when((~sums.load(self.lanes).is_finite()).any(mask)):
-                        sums.store(redo(At([*index, columns.start + column], self.lanes, mask)))
+                        sums.store(naive(At([*index, columns.start + column], self.lanes, mask)))
 
-    def _groups_of_rows(self, k: Kernel, rows: Span) -> Iterator[tuple[Index, int]]:
+    def _row_groups(self, k: Kernel, rows: Span) -> Iterator[tuple[Index, int]]:
         """Reductions are added up over a few rows in registers. Blocks start on a strip, so the groups never vary."""
-        size = ROWS_AT_ONCE if self.body.reductions else 1
+        size = ROW_UNROLL if self.body.reductions else 1
         left_over = rows.length % size if self.rows % size else 0
         for first in k.loop(0, rows.length - left_over, size):
             yield first, size
@@ -237,30 +238,30 @@ class Matrix(Factor, Result):
                 yield first, 1
 
 
-def lies_transposed(body: LoopBody) -> bool:
+def is_column_major(body: LoopBody) -> bool:
     """Whether a formula's elements lie side by side along its last axis but one, and not along its last."""
     streams = body.streams()
     return bool(streams) and all(each.strides[-2] == 1 and each.strides[-1] not in (0, 1) for each in streams)
 
 
 def read_square(
-    k: Kernel, body: LoopBody, corner: list[Index], rows: Index, lanes: int, square: Pointer | None = None
+    k: Kernel, body: LoopBody, origin: list[Index], rows: Index, lanes: int, square: Pointer | None = None
 ) -> Pointer:
     """Read `lanes` columns, each a vector of up to `lanes` rows, and give them transposed: as rows, in scratch."""
     square = square or k.scratch(lanes * lanes, dtypes.working(body.dtype))
     mask = k.first_lanes(rows, lanes)
     for step in k.loop(lanes):
-        (square + step * lanes).store(_read_column(k, body, corner, step, lanes, mask))
+        (square + step * lanes).store(_read_column(k, body, origin, step, lanes, mask))
     for step, vector in enumerate(transposed([(square + step * lanes).load(lanes) for step in range(lanes)])):
         (square + step * lanes).store(vector)
     return square
 
 
 def _read_column(
-    k: Kernel, body: LoopBody, corner: list[Index], step: Index, lanes: int, mask: Mask = None
+    k: Kernel, body: LoopBody, origin: list[Index], step: Index, lanes: int, mask: Mask = None
 ) -> Register:
-    *index, first = corner
-    column = k.least(first + step, body.shape[-1] - 1)  # past the last column, any valid one will do
+    *index, first = origin
+    column = k.min(first + step, body.shape[-1] - 1)  # past the last column, any valid one will do
     return loop_bodies.read(k, body, At([*index, column], lanes, mask, axis=-2))
 
 

@@ -1,22 +1,30 @@
 """Bringing one factor's blocks to the micro-kernel."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import NamedTuple
 
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
-from lionet._engine.devices.cpu.kernels.blocks import Block, Cut, Place, Span
-from lionet._engine.devices.cpu.kernels.gemm.cost_model import Supply
-from lionet._engine.devices.cpu.kernels.gemm.operands import Factor
-from lionet._engine.devices.cpu.kernels.gemm.prefetch import Wishes
+from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
+from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchLists
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 PACKING_TASK_BYTES = 16 << 10
-MOST_PACKING_TASKS = 128
+MAX_PACKING_TASKS = 128
 
 
-class Which(NamedTuple):
+class PackMode(IntEnum):
+    """How a factor's blocks reach the micro-kernel."""
+
+    PACKED = 0  # each task fills the blocks that it needs into its scratch
+    PREPACKED = 1  # an earlier kernel fills them all, once
+    IN_PLACE = 2  # the micro-kernel reads the matrix where it lies
+
+
+class BlockIndex(NamedTuple):
     """One of a factor's blocks. Rows and columns are the factor's own."""
 
     batch: Index
@@ -25,75 +33,74 @@ class Which(NamedTuple):
 
 
 @dataclass
-class Feed:
-    factor: Factor
-    supply: Supply
-    rows: Cut
-    columns: Cut
-    block: Block
+class OperandPacker:
+    operand: GemmOperand
+    mode: PackMode
+    rows: Partition
+    columns: Partition
+    layout: BlockLayout
     dtype: DType
     _slot: int = -1
 
     @property
     def strides(self) -> tuple[int, int]:
         """From row to row and from column to column, as the micro-kernel finds them."""
-        return (self.supply is Supply.IN_PLACE and self.factor.in_memory()) or (self.block.row_stride, 1)
+        return (self.mode is PackMode.IN_PLACE and self.operand.in_place_strides()) or (self.layout.row_stride, 1)
 
     @property
     def _blocks(self) -> int:
-        return self.factor.batches * self.rows.count * self.columns.count
+        return self.operand.batches * self.rows.count * self.columns.count
 
     @property
-    def prepared_bytes(self) -> int:
-        return self._blocks * self.block.size * self.dtype.itemsize
+    def prepacked_bytes(self) -> int:
+        return self._blocks * self.layout.size * self.dtype.itemsize
 
-    def prepare(self, lowered: Lowered, name: str) -> None:
+    def prepack(self, lowered: Lowered, name: str) -> None:
         """Add the kernel that fills all the blocks beforehand, if that is how they are supplied."""
-        if self.supply is not Supply.PREPARED:
+        if self.mode is not PackMode.PREPACKED:
             return
-        self._slot = lowered.temporary(self.prepared_bytes)
-        wanted = min(self.prepared_bytes // PACKING_TASK_BYTES, MOST_PACKING_TASKS)
-        share = round_up(ceil_div(self.rows.size, max(ceil_div(wanted, self._blocks), 1)), self.factor.row_step)
-        pieces = ceil_div(self.rows.size, share)
+        self._slot = lowered.temporary(self.prepacked_bytes)
+        wanted = min(self.prepacked_bytes // PACKING_TASK_BYTES, MAX_PACKING_TASKS)
+        piece_rows = round_up(ceil_div(self.rows.size, max(ceil_div(wanted, self._blocks), 1)), self.operand.row_step)
+        pieces = ceil_div(self.rows.size, piece_rows)
         with lowered.kernel(f"{name}: pack", self._blocks * pieces) as k:
-            batch, row_block, piece, column_block = k.task_parts(
-                self.factor.batches, self.rows.count, pieces, self.columns.count
-            )
-            start = self._prepared(k, Which(batch, row_block, column_block), written=True)
-            rows, first = self.rows.span(k, row_block), piece * share
-            rows = Span(rows.start + first, k.least(rows.length - first, share))
+            counts = self.operand.batches, self.rows.count, pieces, self.columns.count
+            batch, row_block, piece, column_block = k.task_parts(*counts)
+            start = self._prepacked(k, BlockIndex(batch, row_block, column_block), written=True)
+            rows, first = self.rows.span(k, row_block), piece * piece_rows
+            rows = Span(rows.start + first, k.min(rows.length - first, piece_rows))
             with k.when(k.index(rows.length) > 0):
-                place = self.block.placed(start + first * self.block.row_stride)
-                self.factor.fill(k, batch, rows, self.columns.span(k, column_block), place)
+                view = self.layout.view(start + first * self.layout.row_stride)
+                self.operand.pack(k, batch, rows, self.columns.span(k, column_block), view)
 
-    def _prepared(self, k: Kernel, which: Which, *, written: bool = False) -> Pointer:
-        number = (which.batch * self.columns.count + which.column_block) * self.rows.count + which.row_block
-        return k.buffer(self._slot, self.dtype, self.prepared_bytes, written=written) + number * self.block.size
+    def _prepacked(self, k: Kernel, index: BlockIndex, *, written: bool = False) -> Pointer:
+        number = (index.batch * self.columns.count + index.column_block) * self.rows.count + index.row_block
+        return k.buffer(self._slot, self.dtype, self.prepacked_bytes, written=written) + number * self.layout.size
 
-    def _spans(self, k: Kernel, which: Which) -> tuple[Span, Span]:
-        return self.rows.span(k, which.row_block), self.columns.span(k, which.column_block)
+    def _spans(self, k: Kernel, index: BlockIndex) -> tuple[Span, Span]:
+        return self.rows.span(k, index.row_block), self.columns.span(k, index.column_block)
 
-    def fetch(self, k: Kernel, which: Which) -> Place:
+    def fetch(self, k: Kernel, index: BlockIndex) -> BlockView:
         """Make a block ready, and give the places of its elements."""
-        rows, columns = self._spans(k, which)
-        if self.supply is Supply.IN_PLACE:
-            corner = self.factor.corner(k, which.batch, rows.start, columns.start)
-            return Place(lambda plane, row, column: corner.moved(row * self.strides[0], column * self.strides[1]))
-        if self.supply is Supply.PREPARED:
-            return self.block.placed(self._prepared(k, which))
-        place = self.block.placed(k.scratch(self.block.size, self.dtype))
-        self.factor.fill(k, which.batch, rows, columns, place)
-        return place
+        rows, columns = self._spans(k, index)
+        if self.mode is PackMode.IN_PLACE:
+            origin = self.operand.origin(k, index.batch, rows.start, columns.start)
+            return BlockView(lambda plane, row, column: origin.moved(row * self.strides[0], column * self.strides[1]))
+        if self.mode is PackMode.PREPACKED:
+            return self.layout.view(self._prepacked(k, index))
+        view = self.layout.view(k.scratch(self.layout.size, self.dtype))
+        self.operand.pack(k, index.batch, rows, columns, view)
+        return view
 
-    def wish(self, k: Kernel, which: Which, wishes: Wishes) -> None:
+    def prefetch(self, k: Kernel, index: BlockIndex, prefetches: PrefetchLists) -> None:
         """Wish for what a block is made from."""
-        self.factor.wish(k, which.batch, *self._spans(k, which), wishes)
+        self.operand.prefetch(k, index.batch, *self._spans(k, index), prefetches)
 
-    def plane_after(self, k: Kernel, place: Place, plane: Index, next_block: Which) -> Pointer:
+    def next_plane(self, k: Kernel, view: BlockView, plane: Index, next_block: BlockIndex) -> Pointer:
         """Where the plane begins that the micro-kernel will read after this one."""
-        following = place(plane + 1, 0, 0)
-        if self.supply is not Supply.PREPARED:
+        following = view(plane + 1, 0, 0)
+        if self.mode is not PackMode.PREPACKED:
             return following
-        onward = self._prepared(k, next_block)
-        is_last = k.index(plane).equals(self.block.planes - 1)
+        onward = self._prepacked(k, next_block)
+        is_last = k.index(plane).equals(self.layout.planes - 1)
         return k.pointer(k.select(is_last, onward.address(), following.address()), self.dtype)

@@ -21,19 +21,19 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.kernels.gemm.blocked import Product, multiply
-from lionet._engine.devices.cpu.kernels.gemm.operands import Factor, Matrix
+from lionet._engine.devices.cpu.kernels.gemm.driver import GemmDesc, lower_gemm
+from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand, Matrix
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
-from lionet._engine.devices.cpu.kernels.pointwise import for_part, in_parts, pointwise
-from lionet._engine.devices.cpu.kernels.windows import space_to_depth, widening, winograd
-from lionet._engine.devices.cpu.kernels.windows.definition import Convolution, with_negative_zeros
-from lionet._engine.devices.cpu.kernels.windows.im2col import Patches
-from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep, sweeps_of
+from lionet._engine.devices.cpu.kernels.pointwise import for_partial, partial_reductions, pointwise
+from lionet._engine.devices.cpu.kernels.windows import group_merging, space_to_depth, winograd
+from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxes, image_axes
+from lionet._engine.devices.cpu.kernels.windows.im2col import Im2col
+from lionet._engine.devices.cpu.kernels.windows.naive_conv import ConvOperands, with_negative_zeros
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 
-class _Choices(NamedTuple):
+class _ConvHints(NamedTuple):
     """What the choice of algorithm depends on, besides the shapes."""
 
     allows_winograd: bool
@@ -43,90 +43,81 @@ class _Choices(NamedTuple):
 def forward(lowered: Lowered, op: Conv, fusion: Fusion) -> None:
     x, weight = fusion.operands
     flops = 2 * fusion.epilogue.size * math.prod(weight.shape[1:])
-    groups, sweeps = widening.fewer_groups(lowered, weight.shape, op.groups), sweeps_of(op.window, x.shape[2:])
+    groups, axes = group_merging.merged_groups(lowered, weight.shape, op.groups), image_axes(op.window, x.shape[2:])
     images, result = _as_images(x, groups), _as_images(fusion.epilogue, groups)
-    folds = space_to_depth.applies(lowered.options, op.window, images.shape[-1])
-    choices = _Choices(winograd.is_allowed(lowered.options, sweeps), fusion.invariant[1])
-    weight, is_padded = _rewritten_weight(lowered, op, weight, groups, sweeps if folds else None)
-    if folds:
-        images, sweeps = space_to_depth.images(lowered, images, sweeps), space_to_depth.dense(sweeps)
-    conv = Convolution(images, weight, sweeps, is_padded)
-    multiply(lowered, _convolutions(lowered, "conv", conv, result, choices), flops)
+    uses_s2d = space_to_depth.applies(lowered.options, op.window, images.shape[-1])
+    hints = _ConvHints(winograd.is_allowed(lowered.options, axes), fusion.invariant[1])
+    weight, is_padded = _rewritten_weight(lowered, op, weight, groups, axes if uses_s2d else None)
+    if uses_s2d:
+        images, axes = space_to_depth.images(lowered, images, axes), space_to_depth.dense(axes)
+    conv = ConvOperands(images, weight, axes, is_padded)
+    lower_gemm(lowered, _candidates(lowered, "conv", conv, result, hints), flops)
 
 
 def input_gradient(lowered: Lowered, op: ConvInputGrad, fusion: Fusion) -> None:
     dy, weight = fusion.operands
     flops = 2 * dy.size * math.prod(weight.shape[1:])
-    groups, sweeps = widening.fewer_groups(lowered, weight.shape, op.groups), sweeps_of(op.window, op.size)
+    groups, axes = group_merging.merged_groups(lowered, weight.shape, op.groups), image_axes(op.window, op.size)
     dy, dx = _as_images(dy, groups), _as_images(fusion.epilogue, groups)
-    folds = space_to_depth.applies_backwards(lowered.options, op.window)
-    choices = _Choices(winograd.is_allowed(lowered.options, sweeps), fusion.invariant[1])
-    weight, is_padded = _rewritten_weight(lowered, op, weight, groups, sweeps if folds else None)
-    with ExitStack() as afterwards:
-        if folds:
-            dx, sweeps = (
-                afterwards.enter_context(space_to_depth.input_gradient(lowered, dx, sweeps)),
-                space_to_depth.dense(sweeps),
-            )
-        conv = Convolution(dy, weight.transposed(0, 1, 2, 4, 3), sweeps, is_padded, is_transposed=True)
-        _by_phases(lowered, conv, dx, choices, flops)
+    uses_s2d = space_to_depth.applies_backwards(lowered.options, op.window)
+    hints = _ConvHints(winograd.is_allowed(lowered.options, axes), fusion.invariant[1])
+    weight, is_padded = _rewritten_weight(lowered, op, weight, groups, axes if uses_s2d else None)
+    with ExitStack() as stack:
+        if uses_s2d:
+            dx = stack.enter_context(space_to_depth.input_gradient(lowered, dx, axes))
+            axes = space_to_depth.dense(axes)
+        conv = ConvOperands(dy, weight.transposed(0, 1, 2, 4, 3), axes, is_padded, is_transposed=True)
+        _by_phases(lowered, conv, dx, hints, flops)
 
 
-def _by_phases(lowered: Lowered, conv: Convolution, dx: LoopBody, choices: _Choices, flops: int) -> None:
+def _by_phases(lowered: Lowered, conv: ConvOperands, dx: LoopBody, hints: _ConvHints, flops: int) -> None:
     """Every `stride`th pixel is met by the same taps, so those pixels are a dense convolution of dy."""
-    down, across = conv.sweeps
-    phases = list(itertools.product(*(range(min(sweep.stride, sweep.pixels)) for sweep in conv.sweeps)))
-    with in_parts(lowered, dx, len(phases)) as dx:
+    down, across = conv.axes
+    phases = list(itertools.product(*(range(min(axis.stride, axis.pixels)) for axis in conv.axes)))
+    with partial_reductions(lowered, dx, len(phases)) as dx:
         for part, (top, left) in enumerate(phases):
-            result = for_part(dx, part).sliced(2, range(top, down.pixels, down.stride))
+            result = for_partial(dx, part).sliced(2, range(top, down.pixels, down.stride))
             result = result.sliced(3, range(left, across.pixels, across.stride))
             (up, tap_rows), (back, tap_columns) = down.backwards(top), across.backwards(left)
             if tap_rows and tap_columns:
-                phase = replace(conv, weight=conv.weight.sliced(1, tap_rows).sliced(2, tap_columns), sweeps=(up, back))
-                ways = _convolutions(lowered, "conv input gradient", phase, result, choices)
-                multiply(lowered, ways, flops * up.size * back.size // (down.size * across.size))
+                phase = replace(conv, weight=conv.weight.sliced(1, tap_rows).sliced(2, tap_columns), axes=(up, back))
+                candidates = _candidates(lowered, "conv input gradient", phase, result, hints)
+                lower_gemm(lowered, candidates, flops * up.size * back.size // (down.size * across.size))
             else:
-                pointwise(lowered, result.fed_zeros(), (1, 2, 3, 0, 4), "conv input gradient: untouched pixels")
+                pointwise(lowered, result.fed_zeros(), (1, 2, 3, 0, 4), "conv input gradient: zero fill")
 
 
 def weight_gradient(lowered: Lowered, op: ConvWeightGrad, fusion: Fusion) -> None:
-    groups = widening.fewer_groups(lowered, fusion.epilogue.shape, op.groups)
+    groups = group_merging.merged_groups(lowered, fusion.epilogue.shape, op.groups)
     x, dy = (_as_images(body, groups) for body in fusion.operands)
-    sweeps, flops = sweeps_of(op.window, x.shape[2:4]), 2 * dy.size * math.prod(fusion.epilogue.shape[1:])
-    allows_winograd = winograd.is_allowed(lowered.options, sweeps)
-    with ExitStack() as afterwards:
-        dw = afterwards.enter_context(widening.weight_gradient(lowered, _as_weight(fusion.epilogue, op.groups), groups))
+    axes, flops = image_axes(op.window, x.shape[2:4]), 2 * dy.size * math.prod(fusion.epilogue.shape[1:])
+    allows_winograd, dw = winograd.is_allowed(lowered.options, axes), _as_weight(fusion.epilogue, op.groups)
+    with group_merging.weight_gradient(lowered, dw, groups) as dw, ExitStack() as stack:
         if space_to_depth.applies(lowered.options, op.window, x.shape[-1]):
-            dw = afterwards.enter_context(space_to_depth.weight_gradient(lowered, dw, sweeps))
-            x, sweeps = space_to_depth.images(lowered, x, sweeps), space_to_depth.dense(sweeps)
-        multiply(lowered, _weight_gradients(lowered, x, dy, dw, sweeps, allows_winograd), flops)
+            dw = stack.enter_context(space_to_depth.weight_gradient(lowered, dw, axes))
+            x, axes = space_to_depth.images(lowered, x, axes), space_to_depth.dense(axes)
+        name, lanes = "conv weight gradient", lowered.target.lanes(dtypes.working(x.dtype))
+        direct = GemmDesc(name, _im2col(x, axes, lanes), Matrix(dy, lanes), Matrix(dw, lanes), trans_a=True)
+        fast = winograd.weight_gradients(name, x, dy, dw, axes, lanes) if allows_winograd else ()
+        lower_gemm(lowered, [direct, *fast], flops)
 
 
 def _rewritten_weight(
-    lowered: Lowered, op: ConvOp, weight: LoopBody, groups: int, folded: tuple[Sweep, Sweep] | None
+    lowered: Lowered, op: ConvOp, weight: LoopBody, groups: int, s2d_axes: ImageAxes | None
 ) -> tuple[LoopBody, bool]:
     """The weight widened to `groups`, and folded if there are sweeps for that; and whether either added zeros."""
-    is_padded = groups != op.groups or any(sweep.size % sweep.stride for sweep in folded or ())
+    is_padded = groups != op.groups or any(axis.size % axis.stride for axis in s2d_axes or ())
     weight = _as_weight(with_negative_zeros(weight) if is_padded else weight, op.groups)
-    weight = widening.weight(lowered, weight, groups)
-    return space_to_depth.weight(lowered, weight, folded) if folded else weight, is_padded
+    weight = group_merging.weight(lowered, weight, groups)
+    return space_to_depth.weight(lowered, weight, s2d_axes) if s2d_axes else weight, is_padded
 
 
-def _convolutions(lowered: Lowered, name: str, conv: Convolution, y: LoopBody, choices: _Choices) -> list[Product]:
+def _candidates(lowered: Lowered, name: str, conv: ConvOperands, y: LoopBody, hints: _ConvHints) -> list[GemmDesc]:
     lanes = lowered.target.lanes(dtypes.working(conv.x.dtype))
-    left, right = _patches(conv.x, conv.sweeps, lanes), Matrix(conv.weight, lanes)
-    direct = Product(name, left, right, Matrix(y, lanes), terms=conv.terms_of_patch if conv.has_extra_zeros else None)
-    fast = winograd.convolutions(name, conv, y, lanes) if choices.allows_winograd else ()
-    return [replace(product, invariant=(False, choices.has_invariant_weight)) for product in (direct, *fast)]
-
-
-def _weight_gradients(
-    lowered: Lowered, x: LoopBody, dy: LoopBody, dw: LoopBody, sweeps: tuple[Sweep, Sweep], allows_winograd: bool
-) -> list[Product]:
-    name, lanes = "conv weight gradient", lowered.target.lanes(dtypes.working(x.dtype))
-    direct = Product(name, _patches(x, sweeps, lanes), Matrix(dy, lanes), Matrix(dw, lanes), left_is_transposed=True)
-    fast = winograd.weight_gradients(name, x, dy, dw, sweeps, lanes) if allows_winograd else ()
-    return [direct, *fast]
+    a, b = _im2col(conv.x, conv.axes, lanes), Matrix(conv.weight, lanes)
+    direct = GemmDesc(name, a, b, Matrix(y, lanes), terms=conv.im2col_terms if conv.has_extra_zeros else None)
+    fast = winograd.convolutions(name, conv, y, lanes) if hints.allows_winograd else ()
+    return [replace(gemm, invariant=(False, hints.has_invariant_weight)) for gemm in (direct, *fast)]
 
 
 def _as_images(body: LoopBody, groups: int) -> LoopBody:
@@ -139,9 +130,9 @@ def _as_weight(body: LoopBody, groups: int) -> LoopBody:
     return body.reshaped(groups, outputs // groups, inputs, height, width).transposed(0, 3, 4, 2, 1)
 
 
-def _patches(images: LoopBody, sweeps: tuple[Sweep, Sweep], lanes: int) -> Factor:
-    if any(sweep.size > 1 or not sweep.stays_inside for sweep in sweeps):
-        return Patches(images, sweeps, lanes)
-    for axis, sweep in enumerate(sweeps, 2):  # each patch is one pixel
-        images = images.sliced(axis, range(sweep.start, sweep.start + sweep.span(sweep.places), sweep.stride))
+def _im2col(images: LoopBody, axes: ImageAxes, lanes: int) -> GemmOperand:
+    if any(axis.size > 1 or not axis.is_unpadded for axis in axes):
+        return Im2col(images, axes, lanes)
+    for number, axis in enumerate(axes, 2):  # each patch is one pixel
+        images = images.sliced(number, range(axis.start, axis.start + axis.span(axis.outputs), axis.stride))
     return Matrix(images, lanes)

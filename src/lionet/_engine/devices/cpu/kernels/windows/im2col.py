@@ -5,27 +5,27 @@ from collections.abc import Iterator
 
 from lionet._engine.devices.cpu.codegen.values import Index, Register, both
 from lionet._engine.devices.cpu.kernels import loop_bodies
-from lionet._engine.devices.cpu.kernels.blocks import Place, Span
-from lionet._engine.devices.cpu.kernels.gemm.operands import Factor, runs
-from lionet._engine.devices.cpu.kernels.gemm.prefetch import Stretch, Wishes
+from lionet._engine.devices.cpu.kernels.blocks import BlockView, Span
+from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand, runs
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchLists
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
-from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
+from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxes
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import LoopBody
 
 
-class Patches(Factor):
+class Im2col(GemmOperand):
     """A row for each place of the window, with the pixels under it side by side.
 
     A row is copied in *segments*. A segment is one pixel's channels or, when there are too few of them to fill
     vectors, all the pixels under one row of the window, which lie together in memory.
     """
 
-    def __init__(self, images: LoopBody, sweeps: tuple[Sweep, Sweep], lanes: int) -> None:
-        self.down, self.across = down, across = sweeps
+    def __init__(self, images: LoopBody, axes: ImageAxes, lanes: int) -> None:
+        self.down, self.across = down, across = axes
         self.batches, self.images, height, width, self.channels = images.shape
-        self.rows = self.images * down.places * across.places
+        self.rows = self.images * down.outputs * across.outputs
         self.columns = down.size * across.size * self.channels
         self.joins_pixels = bool(self.channels % lanes) and across.dilation == 1 and images.can_merge((3, 4))
         self.segment = self.channels * (across.size if self.joins_pixels else 1)
@@ -42,27 +42,27 @@ class Patches(Factor):
         """Each segment is written in whole vectors, from wherever in a vector of the block it happens to begin."""
         return self.lanes if self.segment % self.lanes else self.lanes - math.gcd(columns, self.lanes)
 
-    def wish(self, k: Kernel, batch: Index, rows: Span, columns: Span, wishes: Wishes) -> None:
+    def prefetch(self, k: Kernel, batch: Index, rows: Span, columns: Span, prefetches: PrefetchLists) -> None:
         if self.joins_pixels:  # so few bytes that the processor's own prefetching keeps up
             return
         down, across = self.down, self.across
-        for line, first_x, stop_x in runs(k, rows, across.places, self.rows):
-            image, y = unravel(line, (self.images, down.places))
+        for line, first_x, stop_x in runs(k, rows, across.outputs, self.rows):
+            image, y = unravel(line, (self.images, down.outputs))
             for tap, start, stop in runs(k, columns, self.channels, self.columns):
                 tap_y, tap_x = unravel(tap, (down.size, across.size))
                 for x in k.loop(first_x, stop_x):
                     pixel = [down.pixel(k, y, tap_y)[0], across.pixel(k, x, tap_x)[0]]
-                    wishes.add(self.body, Stretch([batch, image, *pixel, start], stop - start))
+                    prefetches.add(self.body, [batch, image, *pixel, start], stop - start)
 
-    def wished_bytes(self, rows: int, columns: int) -> int:
-        return 0 if self.joins_pixels else super().wished_bytes(rows, columns)
+    def prefetch_bytes(self, rows: int, columns: int) -> int:
+        return 0 if self.joins_pixels else super().prefetch_bytes(rows, columns)
 
-    def fill(self, k: Kernel, batch: Index, rows: Span, columns: Span, place: Place) -> None:
+    def pack(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
         down, across = self.down, self.across
         segments_across = 1 if self.joins_pixels else across.size
         tail = 0 if columns.tail == 0 and self.segment % self.lanes == 0 else None
-        for line, first_x, stop_x in runs(k, rows, across.places, self.rows):
-            image, y = unravel(line, (self.images, down.places))
+        for line, first_x, stop_x in runs(k, rows, across.outputs, self.rows):
+            image, y = unravel(line, (self.images, down.outputs))
             for segment, start, stop in runs(k, columns, self.segment, self.columns):
                 tap_y, tap_x = unravel(segment, (down.size, segments_across))
                 pixel_y, is_inside = down.pixel(k, y, tap_y)
@@ -72,17 +72,17 @@ class Patches(Factor):
                         for offset, mask in k.vectors(stop - start, self.lanes, tail):
                             at = At([batch, image, pixel_y, 0, start + offset], self.lanes, mask)
                             vector = self._read(k, at, x, tap_x, is_at_edge).or_zero(is_inside)
-                            place(0, line * across.places + x - rows.start, target + offset).store(vector)
+                            view(0, line * across.outputs + x - rows.start, target + offset).store(vector)
 
     def _stretches(self, k: Kernel, first: Index, stop: Index) -> Iterator[tuple[Index, Index, bool]]:
         """Places of the window from `first` to `stop`, with those apart where it reaches into the padding."""
-        if self.across.stays_inside or not self.joins_pixels:
-            yield first, stop, not self.across.stays_inside
+        if self.across.is_unpadded or not self.joins_pixels:
+            yield first, stop, not self.across.is_unpadded
             return
-        inside = self.across.places_inside
-        yield first, k.least(stop, inside.start), True
-        yield k.greatest(first, inside.start), k.least(stop, inside.stop), False
-        yield k.greatest(first, inside.stop), stop, True
+        inside = self.across.interior
+        yield first, k.min(stop, inside.start), True
+        yield k.max(first, inside.start), k.min(stop, inside.stop), False
+        yield k.max(first, inside.stop), stop, True
 
     def _read(self, k: Kernel, at: At, x: Index, tap_x: Index, is_at_edge: bool) -> Register:
         """`at` has the row of the image, and the offset in the segment."""

@@ -28,39 +28,39 @@ _POINTS: dict[int, tuple[Fraction | int, ...]] = {
 
 
 @dataclass(frozen=True)
-class Algorithm:
+class WinogradMatrices:
     """Each has a row for each multiplication."""
 
-    pixels: Transform
-    weights: Transform
-    outputs: Transform
+    input: Transform
+    filter: Transform
+    output: Transform
 
 
 @functools.cache
-def strided(outputs: int, taps: int, stride: int) -> Algorithm:
+def strided(outputs: int, taps: int, stride: int) -> WinogradMatrices:
     """A strided convolution is a sum of dense ones, each over every `stride`th pixel and tap."""
 
     def spread(matrix: Transform, phase: int, length: int) -> Transform:
-        places = range(phase, length, stride)
-        return tuple(tuple(dict(zip(places, row, strict=False)).get(i, 0.0) for i in range(length)) for row in matrix)
+        outputs = range(phase, length, stride)
+        return tuple(tuple(dict(zip(outputs, row, strict=False)).get(i, 0.0) for i in range(length)) for row in matrix)
 
     pixels: Transform = ()
     weights: Transform = ()
     results: Transform = ()
     for phase in range(min(stride, taps)):
         part = dense(outputs, len(range(phase, taps, stride)))
-        pixels += spread(part.pixels, phase, (outputs - 1) * stride + taps)
-        weights += spread(part.weights, phase, taps)
-        results += part.outputs
-    return Algorithm(pixels, weights, results)
+        pixels += spread(part.input, phase, (outputs - 1) * stride + taps)
+        weights += spread(part.filter, phase, taps)
+        results += part.output
+    return WinogradMatrices(pixels, weights, results)
 
 
-def dense(outputs: int, taps: int) -> Algorithm:
+def dense(outputs: int, taps: int) -> WinogradMatrices:
     size = outputs + taps - 1
     if 1 in (outputs, taps):  # nothing can be saved
         each = tuple(tuple(float(row == column) for column in range(size)) for row in range(size))
         same = ((1.0,),) * size
-        return Algorithm(each, same, each) if taps == 1 else Algorithm(each, each, same)
+        return WinogradMatrices(each, same, each) if taps == 1 else WinogradMatrices(each, each, same)
     points = [Fraction(0)] * (size % 2 == 0) + [sign * Fraction(point) for point in _POINTS[size] for sign in (1, -1)]
 
     def evaluations(degrees: int) -> list[list[Fraction]]:
@@ -73,7 +73,7 @@ def dense(outputs: int, taps: int) -> Algorithm:
     divisors = [*(math.prod(point - other for other in roots) for point, roots in zip(points, others, strict=True)), 1]
     weights = [[entry / divisor for entry in row] for row, divisor in zip(evaluations(taps), divisors, strict=True)]
     matrices = (pixels, weights, evaluations(size - taps + 1))
-    return Algorithm(*(tuple(tuple(map(float, row)) for row in matrix) for matrix in matrices))
+    return WinogradMatrices(*(tuple(tuple(map(float, row)) for row in matrix) for matrix in matrices))
 
 
 def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
@@ -126,7 +126,7 @@ def _are_opposite(row: Sequence[float], other: Sequence[float]) -> bool:
 def _plus(total: Register, scale: float, vector: Register) -> Register:
     if abs(scale) == 1:
         return total + vector if scale > 0 else total - vector
-    return total.k.multiply_add(vector, scale, total)
+    return total.k.fma(vector, scale, total)
 
 
 def _scaled_combination(weights: Sequence[float], vectors: Sequence[Register]) -> tuple[float, Register]:

@@ -10,26 +10,26 @@ from dataclasses import replace
 from lionet._engine.core import dtypes
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
-from lionet._engine.devices.cpu.kernels.pointwise import pointwise, stand_in
+from lionet._engine.devices.cpu.kernels.pointwise import pointwise, redirected
 from lionet._engine.graph.loop_body import Access, LoopBody, Zero
 
 
-def fewer_groups(lowered: Lowered, weight: Shape, groups: int) -> int:
+def merged_groups(lowered: Lowered, weight: Shape, groups: int) -> int:
     """How many groups to compute with, given the weight's shape as the op has it."""
     narrowest, lanes = min(weight[0] // groups, weight[1]), max(lowered.target.lanes(dtypes.float32), 8)
     if not lowered.options.winograd or narrowest >= lanes:
         return groups
-    joined = [count for count in range(1, 2 * lanes // narrowest + 1) if groups % count == 0]
-    return groups // next((count for count in joined if count * narrowest >= lanes), joined[-1])
+    factors = [count for count in range(1, 2 * lanes // narrowest + 1) if groups % count == 0]
+    return groups // next((count for count in factors if count * narrowest >= lanes), factors[-1])
 
 
 def weight(lowered: Lowered, narrow: LoopBody, groups: int) -> LoopBody:
     if groups == narrow.shape[0]:
         return narrow
-    shape, dtype = _widened(narrow.shape, groups), dtypes.working(narrow.dtype)
+    shape, dtype = _merged_shape(narrow.shape, groups), dtypes.working(narrow.dtype)
     wide = lowered.dense_temporary(shape, dtype)
-    pointwise(lowered, LoopBody(shape, (Zero(dtype),)).stored_to(wide), name="widen groups")
-    pointwise(lowered, _by_block(narrow, groups).stored_to(_diagonal(wide, narrow.shape)), name="widen groups")
+    pointwise(lowered, LoopBody(shape, (Zero(dtype),)).stored_to(wide), name="merge groups")
+    pointwise(lowered, _by_block(narrow, groups).stored_to(_diagonal(wide, narrow.shape)), name="merge groups")
     return LoopBody(shape, (wide,))
 
 
@@ -39,12 +39,12 @@ def weight_gradient(lowered: Lowered, epilogue: LoopBody, groups: int) -> Iterat
     if groups == epilogue.shape[0]:
         yield epilogue
         return
-    storing, wide = stand_in(lowered, epilogue, _widened(epilogue.shape, groups))
+    storing, wide = redirected(lowered, epilogue, _merged_shape(epilogue.shape, groups))
     yield storing
     pointwise(lowered, _by_block(epilogue, groups).fed_by(_diagonal(wide, epilogue.shape)))
 
 
-def _widened(narrow: Shape, groups: int) -> Shape:
+def _merged_shape(narrow: Shape, groups: int) -> Shape:
     count, height, width, inputs, outputs = narrow
     return groups, height, width, inputs * count // groups, outputs * count // groups
 

@@ -1,6 +1,6 @@
 """Random matrix products, as dense and recurrent layers use them, each on several numbers of threads.
 
-    python tests/support/product_cases.py 0 500     to try many seeds
+    python tests/support/gemm_cases.py 0 500     to try many seeds
 
 Inputs are not whole numbers, so that another order of adding would give other bits.
 """

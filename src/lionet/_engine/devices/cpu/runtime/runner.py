@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Shape, Spec
 from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.kernels.lowered import FAULT_WORDS, BufferAddress, Launch
-from lionet._engine.devices.cpu.runtime import workers
+from lionet._engine.devices.cpu.runtime import work_stealing
+from lionet._engine.devices.cpu.runtime.thread_pool import ThreadPool
+from lionet._engine.devices.planned.memory import MemoryPool
 from lionet._engine.devices.planned.storage import ARENA, AddressTable, extent, strided_array
 from lionet._engine.devices.planned.work import Fallback
 from lionet._engine.devices.reference import run_in_numpy
@@ -24,16 +26,12 @@ from lionet._engine.graph.jobs import Job
 from lionet._engine.graph.loop_body import Access
 from lionet._host.interrupts import uninterrupted
 
-if TYPE_CHECKING:
-    from lionet._engine.devices.cpu.device import CpuDevice
 
-
-class Runner:
-    def __init__(self, device: CpuDevice, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> None:
-        self.device = device
-        self.jobs = jobs
-        self.arena = arena
-        self.table = table
+class CpuRunner:
+    def __init__(
+        self, pool: ThreadPool, memory: MemoryPool, jobs: Sequence[Job], arena: Arena, table: AddressTable
+    ) -> None:
+        self.pool, self.memory, self.jobs, self.arena, self.table = pool, memory, jobs, arena, table
         self._segments: list[_Segment | Job] = []
         for is_native, group in itertools.groupby(jobs, lambda job: isinstance(job.work, Launch)):
             run = list(group)
@@ -45,7 +43,7 @@ class Runner:
     def run(self, times: list[KernelTime] | None) -> None:
         if self.arena.nbytes:
             # Borrowed for the run, so that programs which take turns, such as training and testing, share it.
-            arena = self.device.memory.allocate(self.arena.nbytes, any_larger=True)
+            arena = self.memory.allocate(self.arena.nbytes, any_larger=True)
             self.table.words[ARENA] = arena.address
         if times is None:
             # State is written after the last fallback, in one native call, so Ctrl-C cannot land in the middle.
@@ -89,12 +87,12 @@ class Runner:
 class _Segment:
     """Launches that run in one call to the thread pool."""
 
-    def __init__(self, runner: Runner, jobs: list[Job]) -> None:
-        self.pool = runner.device.pool
+    def __init__(self, runner: CpuRunner, jobs: list[Job]) -> None:
+        self.pool = runner.pool
         self.table = runner.table
         self.is_parallel = any(job.work.tasks > 1 for job in jobs)
         self.checks: dict[int, Launch] = {}  # by where their arguments begin
-        compiler = runner.device.backend.compiler
+        compiler = self.pool.compiler
         words: list[int] = []
         for job in jobs:
             launch = cast(Launch, job.work)
@@ -105,17 +103,17 @@ class _Segment:
                 else:
                     arguments.append(compiler.address(argument) if isinstance(argument, Code) else argument)
             if launch.explain_fault:
-                self.checks[len(words) + workers.ARGUMENTS] = launch
-            words += [compiler.address(launch.code), launch.tasks, workers.ARGUMENTS + len(arguments), *arguments]
+                self.checks[len(words) + work_stealing.ARGUMENTS] = launch
+            words += [compiler.address(launch.code), launch.tasks, work_stealing.ARGUMENTS + len(arguments), *arguments]
             self.pool.reserve_scratch(launch.scratch_bytes)
         self.words = np.array([*words, 0], np.int64)
         self.address = self.words.ctypes.data
 
     def run(self) -> None:
         table = self.table.words
-        table[workers.FAULT] = 0
+        table[work_stealing.FAULT] = 0
         self.pool.run(self.address, self.table.address, self.is_parallel)
-        if table[workers.FAULT]:
+        if table[work_stealing.FAULT]:
             arguments, value, position = table[:FAULT_WORDS]
             explain = self.checks[(arguments - self.address) // 8].explain_fault
             assert explain is not None

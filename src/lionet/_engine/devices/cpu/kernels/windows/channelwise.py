@@ -12,17 +12,18 @@ from dataclasses import dataclass
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.target import LINE
-from lionet._engine.devices.cpu.codegen.values import Index, Mask, Pointer, Register, Type, both
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register, both
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
-from lionet._engine.devices.cpu.kernels.blocks import Cut
+from lionet._engine.devices.cpu.kernels.blocks import Partition
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
-from lionet._engine.devices.cpu.kernels.windows.walk import Phase, Walk
+from lionet._engine.devices.cpu.kernels.pointwise import partial_reductions
+from lionet._engine.devices.cpu.kernels.windows.stencil import Stencil, StridePhase
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import LoopBody
 
 UNROLLED_TAPS = 9
-WANTED_TASKS = 64
+TARGET_TASKS = 64
 TASK_VECTORS = 768  # a smaller task is not worth handing to another thread
 
 
@@ -30,40 +31,33 @@ def channels_last(body: LoopBody) -> LoopBody:
     return body.transposed(0, 2, 3, 1)
 
 
-class Bands:
+class RowBlocking:
     """How the work is cut up. `dtype` is the one that it is done in."""
 
-    def __init__(self, lowered: Lowered, target: LoopBody, walks: tuple[Walk, Walk], dtype: DType) -> None:
-        self.down, self.across = down, across = walks
+    def __init__(self, lowered: Lowered, target: LoopBody, stencil: Stencil, dtype: DType) -> None:
+        self.down, self.across = down, across = stencil
         self.dtype = dtypes.working(dtype)
         self.lanes = lanes = lowered.target.lanes(self.dtype)
         self.images, _, _, channels = target.shape
-        self.width = across.covered(across.steps)
+        self.width = across.span(across.steps)
 
         room = lowered.target.l2_bytes // 2 // self.dtype.itemsize
         size = target.size * down.source_stride * across.source_stride
-        tasks = min(ceil_div(size, lanes * TASK_VECTORS), WANTED_TASKS)
+        tasks = min(ceil_div(size, lanes * TASK_VECTORS), TARGET_TASKS)
 
         # Whole rows are read fastest. So channels are divided only if the rows are very long, or too few to share.
-        to_fit = ceil_div(down.covered(2) * self.width * channels, 2 * room)
+        to_fit = ceil_div(down.span(2) * self.width * channels, 2 * room)
         to_share = ceil_div(tasks, self.images * ceil_div(down.steps, 2))
         vectors = max(ceil_div(channels, lanes) // max(to_fit, to_share), 1)
-        self.channels = Cut(channels, vectors * lanes, lanes)
+        self.channels = Partition(channels, vectors * lanes, lanes)
 
-        fitting = (room // (self.width * self.channels.size) - down.covered(1)) // down.source_stride + 1
+        fitting = (room // (self.width * self.channels.size) - down.span(1)) // down.source_stride + 1
         evenly = ceil_div(down.steps, ceil_div(down.steps, max(fitting, 1)))
         sharing = down.steps // ceil_div(tasks, self.images * self.channels.count)
-        self.steps = Cut(down.steps, min(max(min(evenly, sharing), 2), down.steps), 1)
-        self.height = down.covered(self.steps.size)
-
-    @property
-    def parts(self) -> int:
-        return self.images * self.steps.count
-
-    @contextmanager
-    def kernel(self, lowered: Lowered, name: str, flops: int) -> Iterator["Band"]:
-        with lowered.kernel(name, self.parts * self.channels.count, flops) as k:
-            yield Band(k, self)
+        self.steps = Partition(down.steps, min(max(min(evenly, sharing), 2), down.steps), 1)
+        self.height = down.span(self.steps.size)
+        self.parts = self.images * self.steps.count  # partial results of a reduction
+        self.tasks = self.parts * self.channels.count
 
 
 @dataclass(frozen=True)
@@ -73,94 +67,97 @@ class Tap:
     offset: tuple[Index, Index]  # from the window's corner, in the band
     index: tuple[Index, Index]  # among its phase's taps
 
+    def load(self, source: Pointer, corner: Index, lanes: int) -> Register:
+        return source.moved(corner, *self.offset).load(lanes)
 
-class Band:
+
+class RowBlock:
     """One task's band."""
 
-    def __init__(self, k: Kernel, bands: Bands) -> None:
-        self.k, self.bands = k, bands
-        block, self.image, number = k.task_parts(bands.channels.count, bands.images, bands.steps.count)
-        self.steps, self.channels = bands.steps.span(k, number), bands.channels.span(k, block)
-        self.part = self.image * bands.steps.count + number
-        self.pixel_stride = bands.channels.size
-        self.top = bands.down.first + self.steps.start * bands.down.source_stride  # the source's row at the band's top
+    def __init__(self, k: Kernel, blocking: RowBlocking) -> None:
+        self.k, self.blocking = k, blocking
+        channel_block, self.image, number = k.task_parts(blocking.channels.count, blocking.images, blocking.steps.count)
+        self.steps, self.channels = blocking.steps.span(k, number), blocking.channels.span(k, channel_block)
+        self.part = self.image * blocking.steps.count + number
+        self.pixel_stride = blocking.channels.size
+        self.top = blocking.down.first + self.steps.start * blocking.down.source_stride  # the first source row
         self.sources: list[LoopBody] = []
 
     def constant(self, number: float, dtype: DType | None = None) -> Register:
-        return self.k.constant(number, Type.of(dtype or self.bands.dtype, self.bands.lanes))
+        return self.k.constant(number, IRType.of(dtype or self.blocking.dtype, self.blocking.lanes))
 
     def vectors(self) -> Iterator[tuple[Index, Mask]]:
         """The band's channels, counted from its first."""
-        return self.k.vectors(self.channels.length, self.bands.lanes, self.channels.tail)
+        return self.k.vectors(self.channels.length, self.blocking.lanes, self.channels.tail)
 
     def at(self, y: Index, x: Index, channel: Index, mask: Mask = None) -> At:
-        return At([self.image, y, x, self.channels.start + channel], self.bands.lanes, mask)
+        return At([self.image, y, x, self.channels.start + channel], self.blocking.lanes, mask)
 
     def load(self, source: LoopBody, padding: float, dtype: DType | None = None) -> Pointer:
         """Copy the pixels that the band's windows cover to scratch."""
-        k, bands, dtype = self.k, self.bands, dtype or self.bands.dtype
-        down, across = bands.down, bands.across
-        memory = k.scratch(bands.height * bands.width * self.pixel_stride, dtype)
-        first, stop = min(max(-across.first, 0), bands.width), min(across.source - across.first, bands.width)
+        k, blocking, dtype = self.k, self.blocking, dtype or self.blocking.dtype
+        down, across = blocking.down, blocking.across
+        memory = k.scratch(blocking.height * blocking.width * self.pixel_stride, dtype)
+        first, stop = min(max(-across.first, 0), blocking.width), min(across.source - across.first, blocking.width)
         self.sources.append(source)
 
         def pad(line: Pointer, first: int, stop: int) -> None:
-            for offset in k.loop(first * self.pixel_stride, stop * self.pixel_stride, bands.lanes):
+            for offset in k.loop(first * self.pixel_stride, stop * self.pixel_stride, blocking.lanes):
                 (line + offset).store(self.constant(padding, dtype))
 
-        for row in k.loop(down.covered(self.steps.length)):
-            line, y = memory + row * (bands.width * self.pixel_stride), k.index(self.top + row)
+        for row in k.loop(down.span(self.steps.length)):
+            line, y = memory + row * (blocking.width * self.pixel_stride), k.index(self.top + row)
             is_inside = (y >= 0) & (y < down.source)
             with k.when(~is_inside):
-                pad(line, 0, bands.width)
+                pad(line, 0, blocking.width)
             with k.when(is_inside):
                 pad(line, 0, first)
                 for x in k.loop(first, stop):
                     for channel, mask in self.vectors():
                         vector = loop_bodies.read(k, source, self.at(y, across.first + x, channel, mask))
                         line.moved(x * self.pixel_stride, channel).store(elementwise.convert(vector, dtype))
-                pad(line, max(stop, first), bands.width)
+                pad(line, max(stop, first), blocking.width)
         return memory
 
-    def outputs(self, target: LoopBody) -> Iterator[tuple["Line", At, Index, loop_bodies.Writer]]:
+    def outputs(self, target: LoopBody) -> Iterator[tuple["OutputRow", At, Index, loop_bodies.Writer]]:
         """Each vector of the target: its line, its index, where its window begins, and what runs the epilogue."""
         for channel, mask in self.vectors() if target.reductions else ():
             loop_bodies.clear(self.k, target, self.at(0, 0, channel, mask), self.part)
-        for line in self.lines():
-            with loop_bodies.writing(self.k, target, line.start, self.part) as write:
-                for at, corner in line.pixels(target):
-                    yield line, at, corner, write
+        for row in self.output_rows():
+            with loop_bodies.writing(self.k, target, row.start, self.part) as write:
+                for at, corner in row.pixels(target):
+                    yield row, at, corner, write
 
-    def lines(self) -> Iterator["Line"]:
+    def output_rows(self) -> Iterator["OutputRow"]:
         """A vector of channels at a time, so that what belongs to them stays in registers along a row."""
-        k, down, across = self.k, self.bands.down, self.bands.across
+        k, down, across = self.k, self.blocking.down, self.blocking.across
         for step in k.loop(self.steps.start, self.steps.stop):
             for row_phase in down.each_phase(k):
                 y = step * down.target_stride + row_phase.number
                 with k.when(None if down.is_even else k.index(y) < down.target):
                     for channel, mask in self.vectors():
                         for phase in across.each_phase(k):
-                            yield Line(self, step, y, k.pinned(k.index(channel)), mask, (row_phase, phase))
+                            yield OutputRow(self, step, y, k.pinned(k.index(channel)), mask, (row_phase, phase))
 
 
 @dataclass(frozen=True)
-class Line:
+class OutputRow:
     """Those pixels of one row of the target that have the same taps, and a vector of their channels."""
 
-    band: Band
+    block: RowBlock
     step: Index
     y: Index
     channel: Index  # tied to the line, so that what is loaded for it is loaded there
     mask: Mask
-    phases: tuple[Phase, Phase]
+    phases: tuple[StridePhase, StridePhase]
 
     @property
     def start(self) -> At:
-        return self.band.at(self.y, 0, self.channel, self.mask)
+        return self.block.at(self.y, 0, self.channel, self.mask)
 
     def tap_sets(self) -> Iterator[list[Tap]]:
         """A loop over all the taps, as many at a time as are worth unrolling: all, a row, or one."""
-        k, down, across = self.band.k, self.band.bands.down, self.band.bands.across
+        k, down, across = self.block.k, self.block.blocking.down, self.block.blocking.across
         if down.taps * across.taps <= UNROLLED_TAPS:
             yield [self._tap(y, x) for y in range(down.taps) for x in range(across.taps)]
             return
@@ -175,43 +172,49 @@ class Line:
             yield from taps
 
     def _tap(self, y: Index, x: Index) -> Tap:
-        band, (row_phase, phase) = self.band, self.phases
-        down, across = band.bands.down, band.bands.across
+        block, (row_phase, phase) = self.block, self.phases
+        down, across = block.blocking.down, block.blocking.across
         number = down.number(row_phase, y) * across.window + across.number(phase, x)
-        exists = both(down.has_tap(band.k, row_phase, y), across.has_tap(band.k, phase, x))
-        row_stride = band.bands.width * band.pixel_stride
-        offset = y * (down.dilation * row_stride), x * (across.dilation * band.pixel_stride)
+        exists = both(down.has_tap(block.k, row_phase, y), across.has_tap(block.k, phase, x))
+        row_stride = block.blocking.width * block.pixel_stride
+        offset = y * (down.dilation * row_stride), x * (across.dilation * block.pixel_stride)
         return Tap(number, exists, offset, (y, x))
 
     def has_source(self, at: At, tap: Tap) -> Register:
         """Whether a tap of a pixel of the target lies on the source, and not on padding."""
-        k, bands, (row_phase, phase), (y, x) = self.band.k, self.band.bands, self.phases, tap.index
-        return bands.down.has_source(k, row_phase, self.y, y) & bands.across.has_source(k, phase, at.start[2], x)
+        k, blocking, (row_phase, phase), (y, x) = self.block.k, self.block.blocking, self.phases, tap.index
+        return blocking.down.has_source(k, row_phase, self.y, y) & blocking.across.has_source(k, phase, at.start[2], x)
 
     def pixels(self, target: LoopBody) -> Iterator[tuple[At, Index]]:
         """Each pixel's index in `target`, and where its window begins in the band."""
-        band, (row_phase, phase) = self.band, self.phases
-        k, down, across = band.k, band.bands.down, band.bands.across
-        row = self.step * down.source_stride + row_phase.start - band.top
-        corner = (row * band.bands.width + phase.start - across.first) * band.pixel_stride + self.channel
+        block, (row_phase, phase) = self.block, self.phases
+        k, down, across = block.k, block.blocking.down, block.blocking.across
+        row = self.step * down.source_stride + row_phase.start - block.top
+        corner = (row * block.blocking.width + phase.start - across.first) * block.pixel_stride + self.channel
         for step in k.loop(across.steps_of(phase)):
-            at = band.at(self.y, step * across.target_stride + phase.number, self.channel, self.mask)
-            if band.bands.channels.count == 1:
+            at = block.at(self.y, step * across.target_stride + phase.number, self.channel, self.mask)
+            if block.blocking.channels.count == 1:
                 self._prefetch(target, self.channel * across.target + at.start[2] * at.lanes)
-            yield at, corner + step * (across.source_stride * band.pixel_stride)
+            yield at, corner + step * (across.source_stride * block.pixel_stride)
 
     def _prefetch(self, target: LoopBody, offset: Index) -> None:
         """A share of the target's next row and of the next band's source, taken in the order of memory."""
-        band, k = self.band, self.band.k
-        down, across = band.bands.down, band.bands.across
-        loop_bodies.prefetch(k, target, band.at(self.y + 1, 0, offset))
-        top = down.first + self.step * down.source_stride + down.covered(band.steps.length)
+        block, k = self.block, self.block.k
+        down, across = block.blocking.down, block.blocking.across
+        loop_bodies.prefetch(k, target, block.at(self.y + 1, 0, offset))
+        top = down.first + self.step * down.source_stride + down.span(block.steps.length)
         offset = offset * across.source_stride // across.target_stride
-        for source, y in itertools.product(band.sources, range(min(down.source_stride, 4))):
-            for further in range(0, min(across.source_stride, 4) * band.bands.lanes, LINE // band.bands.dtype.itemsize):
-                loop_bodies.prefetch(k, source, band.at(top + y, 0, offset + further))
+        line = LINE // block.blocking.dtype.itemsize
+        for source, y in itertools.product(block.sources, range(min(down.source_stride, 4))):
+            for further in range(0, min(across.source_stride, 4) * block.blocking.lanes, line):
+                loop_bodies.prefetch(k, source, block.at(top + y, 0, offset + further))
 
 
-def under(source: Pointer, corner: Index, tap: Tap, lanes: int) -> Register:
-    """The vector of a band that lies under a tap."""
-    return source.moved(corner, *tap.offset).load(lanes)
+@contextmanager
+def channelwise_kernel(
+    lowered: Lowered, name: str, flops: int, target: LoopBody, stencil: Stencil, dtype: DType
+) -> Iterator[tuple[RowBlock, LoopBody]]:
+    """Yields a task's block, and the epilogue to run on it."""
+    blocking = RowBlocking(lowered, target, stencil, dtype)
+    with partial_reductions(lowered, target, blocking.parts) as body, lowered.kernel(name, blocking.tasks, flops) as k:
+        yield RowBlock(k, blocking), body

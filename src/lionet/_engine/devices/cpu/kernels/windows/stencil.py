@@ -7,14 +7,14 @@ from typing import Generic, NamedTuple, Self, TypeVar
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
-from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep, sweeps_of
+from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxis, image_axes
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.ops.window import Window
 
 _Number = TypeVar("_Number", int, Index)
 
 
-class _Phase(NamedTuple, Generic[_Number]):
+class _StridePhase(NamedTuple, Generic[_Number]):
     """Going backwards over a stride, every `stride`th pixel is met by the same taps."""
 
     number: _Number
@@ -23,11 +23,11 @@ class _Phase(NamedTuple, Generic[_Number]):
     taps: _Number
 
 
-Phase = _Phase[Index]
+StridePhase = _StridePhase[Index]
 
 
 @dataclass(frozen=True)
-class Walk:
+class StencilAxis:
     """At a step, a phase's target pixel is `step * target_stride + number`.
 
     Its source pixels are `start + step * source_stride + tap * dilation`.
@@ -40,22 +40,22 @@ class Walk:
     dilation: int
     window: int  # how many taps the op has
     tap_step: int
-    phases: tuple[_Phase[int], ...]
+    phases: tuple[_StridePhase[int], ...]
 
     @classmethod
-    def forwards(cls, sweep: Sweep) -> Self:
-        phase = _Phase(0, sweep.start, 0, sweep.size)
-        return cls(sweep.pixels, sweep.places, sweep.stride, 1, sweep.dilation, sweep.size, 1, (phase,))
+    def forwards(cls, axis: ImageAxis) -> Self:
+        phase = _StridePhase(0, axis.start, 0, axis.size)
+        return cls(axis.pixels, axis.outputs, axis.stride, 1, axis.dilation, axis.size, 1, (phase,))
 
     @classmethod
-    def backwards(cls, sweep: Sweep) -> Self:
-        parts = [sweep.backwards(number) for number in range(min(sweep.stride, sweep.pixels))]
+    def backwards(cls, axis: ImageAxis) -> Self:
+        parts = [axis.backwards(number) for number in range(min(axis.stride, axis.pixels))]
         phases = tuple(
-            _Phase(number, back.start if taps else 0, taps.start, len(taps))
+            _StridePhase(number, back.start if taps else 0, taps.start, len(taps))
             for number, (back, taps) in enumerate(parts)
         )
         tap_step = min(taps.step for _, taps in parts)
-        return cls(sweep.places, sweep.pixels, 1, sweep.stride, parts[0][0].dilation, sweep.size, tap_step, phases)
+        return cls(axis.outputs, axis.pixels, 1, axis.stride, parts[0][0].dilation, axis.size, tap_step, phases)
 
     @property
     def steps(self) -> int:
@@ -75,39 +75,42 @@ class Walk:
         """The first source pixel that is needed. It is negative where there is padding."""
         return min(phase.start for phase in self.phases)
 
-    def covered(self, steps: _Number) -> _Number:
+    def span(self, steps: _Number) -> _Number:
         """How many source pixels so many steps span."""
         spread = max(phase.start for phase in self.phases) - self.first
         return (steps - 1) * self.source_stride + (self.taps - 1) * self.dilation + 1 + spread
 
     @property
-    def stays_inside(self) -> bool:
-        return self.first >= 0 and self.first + self.covered(self.steps) <= self.source
+    def is_unpadded(self) -> bool:
+        return self.first >= 0 and self.first + self.span(self.steps) <= self.source
 
-    def has_source(self, k: Kernel, phase: Phase, target: Index, tap: Index) -> Register:
+    def has_source(self, k: Kernel, phase: StridePhase, target: Index, tap: Index) -> Register:
         """Whether the pixel that a tap gathers for a pixel of the target lies inside the source."""
         pixel = k.index(phase.start + target // self.target_stride * self.source_stride + tap * self.dilation)
         return (pixel >= 0) & (pixel < self.source)
 
-    def each_phase(self, k: Kernel) -> Iterator[Phase]:
+    def each_phase(self, k: Kernel) -> Iterator[StridePhase]:
+        _, *fields = zip(*self.phases, strict=True)
         for number in k.loop(len(self.phases)):
-            yield _Phase(number, *(k.look_up(column, number) for column in list(zip(*self.phases, strict=True))[1:]))
+            yield _StridePhase(number, *(k.look_up(field, number) for field in fields))
 
-    def steps_of(self, phase: Phase) -> Index:
-        return (
-            self.steps if self.is_even else (self.target - phase.number + self.target_stride - 1) // self.target_stride
-        )
+    def steps_of(self, phase: StridePhase) -> Index:
+        stride = self.target_stride
+        return self.steps if self.is_even else (self.target - phase.number + stride - 1) // stride
 
-    def number(self, phase: Phase, tap: Index) -> Index:
+    def number(self, phase: StridePhase, tap: Index) -> Index:
         return phase.first_tap + tap * self.tap_step
 
-    def has_tap(self, k: Kernel, phase: Phase, tap: Index) -> Mask:
+    def has_tap(self, k: Kernel, phase: StridePhase, tap: Index) -> Mask:
         fewest = min(each.taps for each in self.phases)
         is_certain = fewest == self.taps or (not isinstance(tap, Register) and tap < fewest)
         return None if is_certain else k.index(tap) < phase.taps
 
 
-def walks_of(window: Window, image: Shape, *, backwards: bool = False) -> tuple[Walk, Walk]:
+Stencil = tuple[StencilAxis, StencilAxis]  # the height, then the width
+
+
+def stencil_axes(window: Window, image: Shape, *, backwards: bool = False) -> Stencil:
     """Down and across an image of (height, width), or backwards to it."""
-    down, across = map(Walk.backwards if backwards else Walk.forwards, sweeps_of(window, image))
+    down, across = map(StencilAxis.backwards if backwards else StencilAxis.forwards, image_axes(window, image))
     return down, across

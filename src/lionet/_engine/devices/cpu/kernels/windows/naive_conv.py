@@ -13,7 +13,7 @@ from lionet._engine.devices.cpu.kernels.blocks import Span
 from lionet._engine.devices.cpu.kernels.gemm.operands import runs
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
-from lionet._engine.devices.cpu.kernels.windows.sweep import Sweep
+from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxes, ImageAxis
 from lionet._engine.graph.loop_body import Compute, LoopBody, Zero
 from lionet._engine.ops.arithmetic import Negative, Subtract
 
@@ -21,25 +21,25 @@ Pairs = Iterator[tuple[Register, Register]]
 
 
 @dataclass(frozen=True)
-class Convolution:
+class ConvOperands:
     x: LoopBody
     weight: LoopBody
-    sweeps: tuple[Sweep, Sweep]
+    axes: ImageAxes
     has_padded_weight: bool  # by folding or widening. Its own zeros are then negative: see `with_negative_zeros`
     is_transposed: bool = False  # an input gradient, which has no terms at all beyond the edges of `x`
 
     @property
     def has_extra_zeros(self) -> bool:
         """Whether even the product of patches and weight has more terms than the op."""
-        return self.has_padded_weight or (self.is_transposed and not all(each.stays_inside for each in self.sweeps))
+        return self.has_padded_weight or (self.is_transposed and not all(each.is_unpadded for each in self.axes))
 
-    def terms_of_patch(self, k: Kernel, at: At, depth: Span) -> Pairs:
+    def im2col_terms(self, k: Kernel, at: At, depth: Span) -> Pairs:
         """For a depth of taps x channels."""
         height, width, channels = self.weight.shape[1:4]
         for tap, start, stop in runs(k, depth, channels, height * width * channels):
             yield from self._terms_of_tap(k, at, tap, start, stop)
 
-    def terms_of_channels(self, k: Kernel, at: At, depth: Span) -> Pairs:
+    def winograd_terms(self, k: Kernel, at: At, depth: Span) -> Pairs:
         """For a depth of channels, each with all its taps."""
         height, width = self.weight.shape[1:3]
         for tap in k.loop(height * width):
@@ -48,7 +48,7 @@ class Convolution:
     def _terms_of_tap(self, k: Kernel, at: At, tap: Index, start: Index, stop: Index) -> Pairs:
         group, image, *place, output = at.start
         taps = unravel(tap, self.weight.shape[1:3])
-        pixel, is_inside = _under(k, self.sweeps, place, taps)
+        pixel, is_inside = _input_pixel(k, self.axes, place, taps)
         for channel in k.loop(start, stop):
             x = loop_bodies.read(k, self.x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
             weight = loop_bodies.read(k, self.weight, at._replace(start=[group, *taps, channel, output]))
@@ -65,22 +65,22 @@ def with_negative_zeros(weight: LoopBody) -> LoopBody:
 
 
 def weight_gradient_terms(
-    x: LoopBody, dy: LoopBody, sweeps: Sequence[Sweep], tiles: Sequence[Sweep], k: Kernel, at: At, depth: Span
+    x: LoopBody, dy: LoopBody, axes: Sequence[ImageAxis], tiles: Sequence[ImageAxis], k: Kernel, at: At, depth: Span
 ) -> Pairs:
     """For a depth of `tiles` of dy, and a result of (groups, in, height, width, out)."""
     (down, across), (group, channel, *taps, output), images = tiles, at.start, dy.shape[1]
-    for line, first, stop in runs(k, depth, across.places, images * down.places * across.places):
-        image, tile_y = unravel(line, (images, down.places))
-        for row in k.loop(tile_y * down.stride, k.least((tile_y + 1) * down.stride, down.pixels)):
-            for column in k.loop(first * across.stride, k.least(stop * across.stride, across.pixels)):
-                pixel, is_inside = _under(k, sweeps, (row, column), taps)
+    for line, first, stop in runs(k, depth, across.outputs, images * down.outputs * across.outputs):
+        image, tile_y = unravel(line, (images, down.outputs))
+        for row in k.loop(tile_y * down.stride, k.min((tile_y + 1) * down.stride, down.pixels)):
+            for column in k.loop(first * across.stride, k.min(stop * across.stride, across.pixels)):
+                pixel, is_inside = _input_pixel(k, axes, (row, column), taps)
                 number = loop_bodies.read(k, x, At([group, image, *pixel, channel], 1)).or_zero(is_inside)
                 yield number, loop_bodies.read(k, dy, at._replace(start=[group, image, row, column, output]))
 
 
-def _under(
-    k: Kernel, sweeps: Sequence[Sweep], place: Sequence[Index], tap: Sequence[Index]
+def _input_pixel(
+    k: Kernel, axes: Sequence[ImageAxis], place: Sequence[Index], tap: Sequence[Index]
 ) -> tuple[list[Index], Mask]:
     """`Sweep.pixel`, down and across."""
-    (y, is_inside_y), (x, is_inside_x) = (sweeps[axis].pixel(k, place[axis], tap[axis]) for axis in (0, 1))
+    (y, is_inside_y), (x, is_inside_x) = (axes[axis].pixel(k, place[axis], tap[axis]) for axis in (0, 1))
     return [y, x], both(is_inside_y, is_inside_x)

@@ -4,25 +4,30 @@ import math
 from dataclasses import dataclass
 
 from lionet._engine.core.value import Shape
-from lionet._engine.devices.cpu.codegen.builder import Builder
+from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.values import Index, Mask
 from lionet._engine.ops.window import Window, WindowAxis
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sweep(WindowAxis):
+class ImageAxis(WindowAxis):
     """A window over `pixels` inputs. Its padding is negative where it leaves some of them out."""
 
     pixels: int
 
     @staticmethod
-    def over(pixels: int, places: int, size: int, stride: int, dilation: int, start: int) -> "Sweep":
+    def over(pixels: int, outputs: int, size: int, stride: int, dilation: int, start: int) -> "ImageAxis":
         """With `places` outputs, the first of which reads from pixel `start` on."""
-        end = start + WindowAxis(size, stride, dilation=dilation).span(places)
-        return Sweep(size, stride, -start, end - pixels, dilation, pixels=pixels)
+        end = start + WindowAxis(size, stride, dilation=dilation).span(outputs)
+        return ImageAxis(size, stride, -start, end - pixels, dilation, pixels=pixels)
+
+    @staticmethod
+    def tiled(pixels: int, size: int) -> "ImageAxis":
+        """Non-overlapping tiles that cover the image."""
+        return ImageAxis(size, size, 0, -pixels % size, pixels=pixels)
 
     @property
-    def places(self) -> int:
+    def outputs(self) -> int:
         return self.output_length(self.pixels)
 
     @property
@@ -30,24 +35,24 @@ class Sweep(WindowAxis):
         return -self.before
 
     @property
-    def stays_inside(self) -> bool:
-        return self.start >= 0 and self.start + self.span(self.places) <= self.pixels
+    def is_unpadded(self) -> bool:
+        return self.start >= 0 and self.start + self.span(self.outputs) <= self.pixels
 
     @property
-    def places_inside(self) -> range:
+    def interior(self) -> range:
         """Those where no tap lies on padding."""
         first = max(-(self.start // self.stride), 0)
         return range(first, max((self.pixels - self.reach - self.start) // self.stride + 1, first))
 
-    def pixel(self, k: Builder, place: Index, tap: Index) -> tuple[Index, Mask]:
+    def pixel(self, k: IRBuilder, place: Index, tap: Index) -> tuple[Index, Mask]:
         """The pixel under a tap, and whether it is inside the image. If it is not, the nearest one that is."""
         pixel = self.start + place * self.stride + tap * self.dilation
-        if self.stays_inside:
+        if self.is_unpadded:
             return pixel, None
-        nearest = k.index(k.least(k.greatest(pixel, 0), self.pixels - 1))
+        nearest = k.index(k.min(k.max(pixel, 0), self.pixels - 1))
         return nearest, nearest.equals(pixel)
 
-    def backwards(self, phase: int) -> tuple["Sweep", range]:
+    def backwards(self, phase: int) -> tuple["ImageAxis", range]:
         """The sweep over the places that gathers, for every `stride`th pixel from `phase` on, what falls on it.
 
         Also gives the taps that it uses, in its own order. There may be none.
@@ -56,15 +61,14 @@ class Sweep(WindowAxis):
         common = math.gcd(self.stride, self.dilation)
         taps = range(used[-1], -1, -self.stride // common) if used else range(0)
         start = (phase - self.start - taps.start * self.dilation) // self.stride
-        places = len(range(phase, self.pixels, self.stride))
-        return Sweep.over(self.places, places, len(taps), 1, self.dilation // common, start), taps
+        outputs = len(range(phase, self.pixels, self.stride))
+        return ImageAxis.over(self.outputs, outputs, len(taps), 1, self.dilation // common, start), taps
 
 
-def sweeps_of(window: Window, image: Shape) -> tuple[Sweep, Sweep]:
-    """Down and across an image of (height, width)."""
-    places = window.output_size(image)
-    down, across = (
-        Sweep.over(image[i], places[i], window.size[i], window.stride[i], window.dilation[i], -window.before[i])
-        for i in (0, 1)
-    )
+ImageAxes = tuple[ImageAxis, ImageAxis]  # the height, then the width
+
+
+def image_axes(window: Window, image: Shape) -> ImageAxes:
+    axes = zip(image, window.output_size(image), window.axes, strict=True)
+    down, across = (ImageAxis.over(n, outputs, a.size, a.stride, a.dilation, -a.before) for n, outputs, a in axes)
     return down, across

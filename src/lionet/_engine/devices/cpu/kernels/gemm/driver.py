@@ -1,0 +1,323 @@
+"""The blocked matrix product behind matmul and every convolution: result = left x right, plane by plane.
+
+A task owns a block of the result. For each stretch of the depth it gets a block of each factor, and multiplies them
+with the micro-kernel. Then it hands the block to the result, still in the cache. What the factors and the result are
+is all that tells one kind of product from another.
+
+While it multiplies, the micro-kernel prefetches what comes next, so that little time goes in waiting for memory.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from lionet._engine.core import dtypes
+from lionet._engine.core.dtypes import DType
+from lionet._engine.devices.cpu.codegen.target import LINE
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Register
+from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
+from lionet._engine.devices.cpu.kernels.gemm import blocking
+from lionet._engine.devices.cpu.kernels.gemm.blocking import Blocking
+from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem, OperandInfo
+from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKernel, PrefetchRate, mr_by_width
+from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand, GemmOutput, MatrixBatch
+from lionet._engine.devices.cpu.kernels.gemm.packing import BlockIndex, OperandPacker, PackMode
+from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchList, PrefetchLists
+from lionet._engine.devices.cpu.kernels.loop_bodies import At
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
+from lionet._engine.devices.cpu.kernels.pointwise import partial_reductions, split_sum
+from lionet._engine.devices.planned.rounding import ceil_div
+
+MAX_PREFETCHES = 3  # from one source, in one round of the micro-kernel
+
+# Loops over the pairs whose products a stretch of the depth adds to a vector of the result.
+Terms: TypeAlias = Callable[[Kernel, At, Span], Iterator[tuple[Register, Register]]]
+_Views: TypeAlias = tuple[BlockView, BlockView, BlockView]  # a block each of A, B and C
+
+
+@dataclass(frozen=True)
+class GemmDesc:
+    """`right` is (kc, columns). `left` is (rows, depth) or, if `left_is_transposed`, (kc, rows).
+
+    A product that multiplies more than its op's definition does, be it only zeros, would spread a NaN or infinity.
+    It has the definition's `terms`, from which results that are not finite are computed again.
+    """
+
+    name: str
+    a: GemmOperand
+    b: GemmOperand
+    c: GemmOutput
+    trans_a: bool = False
+    invariant: tuple[bool, bool] = (False, False)
+    in_loop: bool = False
+    terms: Terms | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.working(self.a.body.dtype)
+
+    def problem(self, lowered: Lowered) -> GemmProblem:
+        a, b, c = self.a, self.b, self.c
+        return GemmProblem(
+            c.batches,
+            c.planes,
+            c.rows,
+            c.columns,
+            b.rows,
+            c.lanes,
+            self.dtype.itemsize,
+            OperandInfo(a.cycles, a.nbytes, self._a_allows_in_place(), self.invariant[0]),
+            OperandInfo(b.cycles, b.nbytes, self._b_allows_in_place(), self.invariant[1]),
+            OperandInfo(c.cycles, c.nbytes),
+            self.trans_a,
+            bool(c.body.reductions),
+            lowered.target,
+            self.in_loop,
+        )
+
+    def _a_allows_in_place(self) -> bool:
+        strides = self.a.in_place_strides()
+        return strides is not None and self._is_cache_friendly(strides[0 if self.trans_a else 1])
+
+    def _b_allows_in_place(self) -> bool:
+        strides = self.b.in_place_strides()
+        is_whole = self.b.columns % self.b.lanes == 0  # the micro-kernel reads whole vectors
+        return strides is not None and strides[1] == 1 and is_whole and self._is_cache_friendly(strides[0])
+
+    def _is_cache_friendly(self, k_stride: int) -> bool:
+        """Long strides defeat the prefetcher, and high powers of two crowd into a few sets of the cache."""
+        nbytes = abs(k_stride) * self.dtype.itemsize
+        return nbytes <= 256 or (nbytes <= 4096 and nbytes % 256 != 0)
+
+
+def lower_gemm(lowered: Lowered, candidates: list[GemmDesc], flops: int) -> None:
+    """Add the launches for the candidate that promises to be fastest. All must compute the same thing."""
+    gemm = candidates[0]
+    if len(candidates) > 1:
+        gemm = min(candidates, key=lambda candidate: blocking.cost(candidate.problem(lowered)))
+    problem = gemm.problem(lowered)
+    blocks = blocking.choose(problem, lowered.options.threads)
+    if blocks.split_k > 1:
+        with split_sum(lowered, gemm.c.body, blocks.split_k) as terms:
+            c = gemm.c.with_body(terms.reshaped(terms.shape[0] * terms.shape[1], *terms.shape[2:]))
+            _GemmKernel(lowered, replace(gemm, c=c), problem, blocks).emit(flops)
+    else:
+        with partial_reductions(lowered, gemm.c.body, ceil_div(problem.m, problem.rows_per_partial)) as body:
+            _GemmKernel(lowered, replace(gemm, c=gemm.c.with_body(body)), problem, blocks).emit(flops)
+
+
+class _BlockPair(NamedTuple):
+    """A block of each factor, to be multiplied."""
+
+    batch: Index
+    m_block: Index
+    n_block: Index
+    k_block: Index
+
+
+class _TaskRange(NamedTuple):
+    """A task's stages: blocks of the result, and for each of them blocks of the kc."""
+
+    split: Index
+    first: _BlockPair
+    c_blocks: Index
+    k_blocks: Index
+
+
+class _GemmKernel:
+    def __init__(self, lowered: Lowered, gemm: GemmDesc, problem: GemmProblem, blocks: Blocking) -> None:
+        self.lowered, self.gemm, self.problem, self.blocks = lowered, gemm, problem, blocks
+        lanes, planes, dtype = problem.lanes, problem.planes, gemm.dtype
+        self.m_range = Partition(problem.m, blocks.mc, lanes)
+        self.n_range = Partition(problem.n, blocks.nc, lanes)
+        self.k_range = Partition(problem.k, blocks.kc, lanes)
+        self.mr = mr_by_width(lowered.target)[blocks.nr_vectors]
+        self.nr = blocks.nr_vectors * lanes
+
+        rows, columns = (self.k_range, self.m_range) if gemm.trans_a else (self.m_range, self.k_range)
+        layout = BlockLayout.of(planes, rows.size, columns.size + gemm.a.overrun(columns.size), dtype)
+        self.a = OperandPacker(gemm.a, blocks.a, rows, columns, layout, dtype)
+        layout = BlockLayout.of(planes, blocks.kc, blocks.nc, dtype, self.nr)
+        self.b = OperandPacker(gemm.b, blocks.b, self.k_range, self.n_range, layout, dtype)
+        self.acc = BlockLayout.of(planes, blocks.mc, blocks.nc, dtype)  # the block of C, in scratch
+
+        m_blocks = max(problem.rows_per_partial // blocks.mc, 1) if problem.has_reductions else 1
+        self.m_tasks = Partition(self.m_range.count, m_blocks, 1)
+        self.k_tasks = Partition(self.k_range.count, ceil_div(self.k_range.count, blocks.split_k), 1)
+        self.n_tasks = 1 if blocks.row_affinity else self.n_range.count
+        self.tasks = math.prod((blocks.split_k, problem.batches, self.m_tasks.count, self.n_tasks))
+
+        self.calls = ceil_div(blocks.mc, self.mr) * ceil_div(blocks.nc, self.nr)  # a plane
+        self.iterations = max(blocks.kc // UNROLL, 1)  # a call
+        self.prefetch_rate = self._prefetch_rate()
+
+    def emit(self, flops: int) -> None:
+        gemm, problem = self.gemm, self.problem
+        self.a.prepack(self.lowered, gemm.name)
+        self.b.prepack(self.lowered, gemm.name)
+        with self.lowered.kernel(gemm.name, self.tasks, flops) as k:
+            k.blocking = (
+                f"M x N x K = {problem.m} x {problem.n} x {problem.k} "
+                f"in blocks of {self.blocks.mc} x {self.blocks.nc} x {self.blocks.kc}, "
+                f"MR x NR = {self.mr} x {self.nr}, "
+                f"split-K {self.blocks.split_k}, A {self.blocks.a.name.lower()}, B {self.blocks.b.name.lower()}"
+            )
+            task = self._task_range(k, k.task)
+            next_task = task if self.blocks.row_affinity else self._task_range(k, (k.task + 1) % self.tasks)
+            if problem.has_reductions:
+                self._start_reductions(k, task)
+
+            acc = self.acc.view(k.scratch(self.acc.size, gemm.dtype))
+            c_batch = task.split * problem.batches + task.first.batch
+            for step in k.loop(task.c_blocks):
+                top = self._advanced(task.first, step)
+                rows, columns = self.m_range.span(k, top.m_block), self.n_range.span(k, top.n_block)
+                has_more = k.index(step + 1) < task.c_blocks
+                next_c = _select(k, has_more, self._advanced(top, 1), next_task.first)
+                for k_step in k.loop(task.k_blocks):
+                    pair = top._replace(k_block=top.k_block + k_step)
+                    is_last = k.index(k_step + 1).equals(task.k_blocks)
+                    following = _select(k, is_last, next_c, pair._replace(k_block=pair.k_block + 1))
+                    operands = self.a.fetch(k, self._a_block(pair)), self.b.fetch(k, self._b_block(pair))
+                    prefetches = self._prefetch_lists(k, following)
+                    if self._exceeds_l2(gemm.c):
+                        with k.when(is_last):
+                            gemm.c.prefetch(k, c_batch, rows, columns, prefetches)
+                    self._macro_kernel(k, pair, following, (*operands, acc), k_step, prefetches)
+                naive = partial(self._naive_dot, k, task, gemm.terms) if gemm.terms else None
+                gemm.c.apply_epilogue(k, c_batch, rows, columns, acc, problem.rows_per_partial, naive)
+
+    def _naive_dot(self, k: Kernel, task: _TaskRange, terms: Terms, at: At) -> Register:
+        """A task's share of a vector. It adds in the micro-kernel's order, so the same terms give the same bits."""
+        zero = k.constant(0, IRType.of(self.gemm.dtype, at.lanes))
+        total, part = k.variable(zero), k.variable(zero)
+        at = at._replace(start=[k.pinned(index) for index in (task.first.batch, *at.start[1:])])
+        with k.while_true() as break_if:
+            for step in k.loop(task.k_blocks):
+                for a, b in terms(k, at, self.k_range.span(k, k.pinned(task.first.k_block + step))):
+                    so_far = k.fma(b, a, part.get())
+                    part.set(so_far)
+                    break_if(~so_far.equals(so_far).any(at.mask))  # NaN is final, so a diverged run stays quick
+                total.set(part.get() + total.get())
+                part.set(zero)
+            break_if(k.constant(1, IRType.of(dtypes.bool_, 1)))
+        return part.get() + total.get()
+
+    def _start_reductions(self, k: Kernel, task: _TaskRange) -> None:
+        first, rows_per_partial = task.first, self.problem.rows_per_partial
+        start = first.m_block * self.m_range.size
+        stop = k.min(start + task.c_blocks * self.m_range.size, self.problem.m)
+        for part in k.loop(start // rows_per_partial, (stop + rows_per_partial - 1) // rows_per_partial):
+            self.gemm.c.clear(k, first.batch, self.n_range.span(k, first.n_block), part)
+
+    def _advanced(self, pair: _BlockPair, steps: Index) -> _BlockPair:
+        """So many blocks of the result further on, in the direction that a task takes."""
+        if self.blocks.row_affinity:
+            return pair._replace(n_block=pair.n_block + steps)
+        return pair._replace(m_block=pair.m_block + steps)
+
+    def _task_range(self, k: Kernel, number: Index) -> _TaskRange:
+        """Successive tasks stay with one block of the larger factor, so that it comes from memory only once."""
+        outer = (self.blocks.split_k, self.problem.batches)
+        if self.problem.m >= self.problem.n:
+            split, batch, m_task, n_block = unravel(number, (*outer, self.m_tasks.count, self.n_tasks))
+        else:
+            split, batch, n_block, m_task = unravel(number, (*outer, self.n_tasks, self.m_tasks.count))
+        m_blocks, k_blocks = self.m_tasks.span(k, m_task), self.k_tasks.span(k, split)
+        c_blocks = self.n_range.count if self.blocks.row_affinity else m_blocks.length
+        return _TaskRange(split, _BlockPair(batch, m_blocks.start, n_block, k_blocks.start), c_blocks, k_blocks.length)
+
+    def _a_block(self, pair: _BlockPair) -> BlockIndex:
+        blocks = (pair.m_block, pair.k_block)
+        return BlockIndex(pair.batch, *(blocks[::-1] if self.gemm.trans_a else blocks))
+
+    def _b_block(self, pair: _BlockPair) -> BlockIndex:
+        return BlockIndex(pair.batch, pair.k_block, pair.n_block)
+
+    def _macro_kernel(
+        self, k: Kernel, pair: _BlockPair, ahead: _BlockPair, views: _Views, accumulate: Index, lists: PrefetchLists
+    ) -> None:
+        """The two loops around the micro-kernel: over the NR-wide panels of B, and the MR-high panels of A."""
+        a, b, acc = views
+        rows, columns = self.m_range.span(k, pair.m_block), self.n_range.span(k, pair.n_block)
+        kc, planes = self.k_range.span(k, pair.k_block).length, self.problem.planes
+        closed = [each.close() for each in lists]
+        calls = k.variable(k.index(0))
+        for plane in k.loop(planes):
+            next_a = self.a.next_plane(k, a, plane, self._a_block(ahead))
+            next_b = self.b.next_plane(k, b, plane, self._b_block(ahead))
+            for column in k.loop(0, columns.length, self.nr):
+                for row in k.loop(0, rows.length, self.mr):
+                    # Each call starts at its own share of what is to be prefetched, and may run into the next's.
+                    call = calls.get()
+                    calls.set(call + 1)
+                    in_plane = call % self.calls
+                    k.call(
+                        self._micro_kernel(k, rows.length - row, columns.length - column),
+                        a(plane, 0, row) if self.gemm.trans_a else a(plane, row, 0),
+                        b(plane, 0, column),
+                        acc(plane, row, column),
+                        self.acc.row_stride,
+                        kc,
+                        accumulate,
+                        *(entries + call * count // (planes * self.calls) for entries, count in closed),
+                        next_a + in_plane * (self.a.layout.plane_stride // self.calls),
+                        next_b + in_plane * (self.b.layout.plane_stride // self.calls),
+                    )
+
+    def _micro_kernel(self, k: Kernel, m_left: Index, n_left: Index) -> Register:
+        """The address of the largest micro-kernel that fits. Each remainder that can come up has its own."""
+        lanes = self.problem.lanes
+        strides = self.a.strides[::-1] if self.gemm.trans_a else self.a.strides
+        address = None
+        for vectors in sorted({ceil_div(columns, lanes) for columns in self.n_range.pieces(self.nr)}):
+            for rows in self.m_range.pieces(self.mr):
+                variant = MicroKernel(
+                    self.gemm.dtype, lanes, rows, vectors, strides, self.b.strides[0], self.prefetch_rate
+                )
+                this = k.argument(self.lowered.compiler.add(variant.text(), "the GEMM micro-kernel"))
+                fits = (k.index(m_left) >= rows) & (k.index(n_left) > (vectors - 1) * lanes)
+                address = this if address is None else k.select(fits, this, address)
+        assert address is not None
+        return address
+
+    # Prefetching
+
+    def _exceeds_l2(self, matrices: MatrixBatch) -> bool:
+        """Whether they are too large to be in this core's cache already."""
+        l2_bytes = self.lowered.target.l2_bytes
+        return matrices.nbytes > (2 * l2_bytes * self.tasks if self.blocks.row_affinity else l2_bytes // 2)
+
+    def _needs_prefetch(self, packer: OperandPacker) -> bool:
+        return packer.mode is not PackMode.PREPACKED and self._exceeds_l2(packer.operand)
+
+    def _prefetch_lists(self, k: Kernel, pair: _BlockPair) -> PrefetchLists:
+        def new_list(rate: int) -> PrefetchList:
+            per_call = rate * self.iterations
+            return PrefetchList(k, capacity=per_call * self.calls * self.problem.planes, overrun=per_call)
+
+        prefetches = PrefetchLists(new_list(self.prefetch_rate.to_read), new_list(self.prefetch_rate.to_write))
+        for packer, index in ((self.a, self._a_block(pair)), (self.b, self._b_block(pair))):
+            if self._needs_prefetch(packer):
+                packer.prefetch(k, index, prefetches)
+        return prefetches
+
+    def _prefetch_rate(self) -> PrefetchRate:
+        def rate(plane_bytes: float) -> int:
+            return min(math.ceil(plane_bytes / (LINE * self.calls * self.iterations)), MAX_PREFETCHES)
+
+        packers, c, planes = (self.a, self.b), self.gemm.c, self.problem.planes
+        read = sum(p.operand.prefetch_bytes(p.rows.size, p.columns.size) for p in packers if self._needs_prefetch(p))
+        epilogue_bytes = c.prefetch_bytes(self.m_range.size, self.n_range.size) if self._exceeds_l2(c) else 0
+        written = epilogue_bytes * c.written_fraction
+        streamed = []
+        for packer in packers:
+            is_streamed = planes > 1 or (packer.mode is PackMode.PREPACKED and self._exceeds_l2(packer.operand))
+            streamed.append(rate(packer.layout.plane_stride * packer.dtype.itemsize) if is_streamed else 0)
+        return PrefetchRate(rate((read + epilogue_bytes - written) / planes), rate(written / planes), *streamed)
+
+
+def _select(k: Kernel, condition: Register, chosen: _BlockPair, otherwise: _BlockPair) -> _BlockPair:
+    return _BlockPair(*(k.select(condition, a, b) for a, b in zip(chosen, otherwise, strict=True)))
