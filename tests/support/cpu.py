@@ -40,7 +40,7 @@ def with_tiny_caches(target):
 def choose_blockings_at_random(monkeypatch, rng):
     monkeypatch.setattr(CostModel, "cycles", lambda self, threads: rng.random(self.work.shape))
     monkeypatch.setattr(CostModel, "cycles_with_row_affinity", lambda self: rng.random(self.work.shape))
-    if rng.random() < 0.5:  # even the smallest product is then shared by rows
+    if rng.random() < 0.5:  # even the smallest GEMM is then shared by rows
         monkeypatch.setattr(blocking, "MIN_PARALLEL_MACS", 0)
         monkeypatch.setattr(blocking, "AFFINITY_ROWS", range(1, 1000))
     monkeypatch.setattr(blocking, "_k_blocking", functools.cache(blocking._k_blocking.__wrapped__))
@@ -49,12 +49,12 @@ def choose_blockings_at_random(monkeypatch, rng):
 
 
 def clear_lowering_cache(monkeypatch):
-    def unremembered(self, fusion):
+    def uncached(self, fusion):
         lowered = lowering_cache.Lowered(self.options, self.compiler, fusion.slots)
-        self.write(lowered, fusion)
+        self.lower(lowered, fusion)
         return lowered
 
-    monkeypatch.setattr(lowering_cache.LoweringCache, "lowered_for", unremembered)
+    monkeypatch.setattr(lowering_cache.LoweringCache, "lowered_for", uncached)
 
 
 def _pages(nbytes):

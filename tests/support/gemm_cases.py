@@ -1,4 +1,4 @@
-"""Random matrix products, as dense and recurrent layers use them, each on several numbers of threads.
+"""Random GEMMs, as dense and recurrent layers use them, each on several numbers of threads.
 
     python tests/support/gemm_cases.py 0 500     to try many seeds
 
@@ -33,7 +33,7 @@ def plain(x, weight, other):
 
 
 def fused(x, weight, other):
-    """The formula for the weight is too long to be written out for each column of a square."""
+    """The weight's loop body is too long to unroll over the columns of a square."""
     weight = ((weight * 2 + 1).relu() * weight - weight * weight).abs()
     return [((x * 2).relu() @ weight + other).relu()]
 
@@ -56,10 +56,10 @@ def check_case(seed, monkeypatch):
         return choices[rng.integers(len(choices))]
 
     form = pick(plain, fused, updated, looped)
-    rows, depth, columns = (int(rng.integers(1, pick(20, most, most))) for most in (500, 150, 150))
-    columns = depth if form is looped else columns
+    rows, inner, columns = (int(rng.integers(1, pick(20, most, most))) for most in (500, 150, 150))
+    columns = inner if form is looped else columns
     dtype = pick(*TOLERANCE, ln.float32, ln.float32)
-    shapes = (rows, depth), (depth, columns), (rows, columns)
+    shapes = (rows, inner), (inner, columns), (rows, columns)
     arrays = [(rng.standard_normal(shape) / np.sqrt(shape[0])).astype(dtype) for shape in shapes]
     is_transposed, is_state = [pick(False, False, True) for _ in shapes], [pick(False, True) for _ in shapes]
 

@@ -120,17 +120,17 @@ class Case:
         window, image, places = self.window((1, 2, 2, 3, 3, 4), (1, 2, 2, 3), (1,))
         x = (self.pick(1, 2, 5), self.pick(*CHANNELS), *image)
         pooled, direction = (*x[:2], *places), self.pick(0, 1, 2)
-        yield f"y, winners = apply(MaxPool({window}), {self.operand(x)})"
+        yield f"y, argmax = apply(MaxPool({window}), {self.operand(x)})"
         if direction == 1:
-            yield f"y = Unpool({window}, {image})({self.operand(pooled)}, winners)"
+            yield f"y = Unpool({window}, {image})({self.operand(pooled)}, argmax)"
         if direction == 2:
-            yield f"y = GatherArgmax({window})({self.operand(x)}, winners)"
+            yield f"y = GatherArgmax({window})({self.operand(x)}, argmax)"
         yield self.results(x if direction == 1 else pooled)
 
     def matmul(self):
-        rows, depth, columns = (self.pick(*CHANNELS, 100, 257, 600) for _ in range(3))
+        rows, inner, columns = (self.pick(*CHANNELS, 100, 257, 600) for _ in range(3))
         left, right = self.pick(((), ()), ((), ()), ((3,), ()), ((2,), (2,)), ((2, 1), (3,)))
-        yield f"y = {self.operand((*left, rows, depth))} @ {self.operand((*right, depth, columns))}"
+        yield f"y = {self.operand((*left, rows, inner))} @ {self.operand((*right, inner, columns))}"
         yield self.results((*np.broadcast_shapes(left, right), rows, columns))
 
     def reduction(self):

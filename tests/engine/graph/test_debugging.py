@@ -40,6 +40,22 @@ def test_the_graph_after_each_pass_and_the_plan(monkeypatch, capsys):
     assert re.search(r"matmul: .* -> .*M x N x K = (8 x 32|32 x 8) x 16 in blocks of .*MR x NR", found["plan"])
 
 
+@pytest.mark.parametrize(
+    ("channels", "groups", "expected"),
+    [
+        (3, 1, r"conv: .*im2col GEMM, M x N x K = 1568 x 3 x 27 in blocks of .*split-K 1"),
+        (64, 1, r"conv, Winograd \dx\d: .*batched GEMM, M x N x K = \d+ x 64 x 64 in blocks of"),
+        (64, 64, r"depthwise conv: .*stencil in blocks of \d+ rows x \d+ channels"),
+    ],
+)
+def test_the_plan_names_a_convolutions_algorithm_and_blocking(channels, groups, expected, monkeypatch, capsys):
+    monkeypatch.setenv("LIONET_DEBUG", "plan")
+    shapes = (2, channels, 28, 28), (channels, channels // groups, 3, 3)
+    x, weight = (ln.tensor(np.ones(shape, np.float32), device="cpu") for shape in shapes)
+    ln.compile(lambda x, weight: nn.functional.conv2d(x, weight, padding=1, groups=groups))(x, weight)
+    assert re.search(expected, sections(capsys.readouterr().err)["plan"])
+
+
 def test_each_kernels_code_even_if_it_is_cached(monkeypatch, capsys):
     run_step()
     assert not capsys.readouterr().err

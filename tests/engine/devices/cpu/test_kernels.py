@@ -32,13 +32,13 @@ def test_heavy_ops_have_nans_and_infinities_where_numpy_has(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_products_match_numpy_with_the_same_bits_on_any_threads(seed, monkeypatch):
+def test_gemms_match_numpy_with_the_same_bits_on_any_threads(seed, monkeypatch):
     gemm_cases.check_case(seed, monkeypatch)
 
 
 @each_tiling
 @pytest.mark.parametrize("rows", [12, 72])
-def test_blocks_of_patches_that_begin_within_a_vector(rows, family, monkeypatch):
+def test_im2col_blocks_that_begin_within_a_vector(rows, family, monkeypatch):
     monkeypatch.setattr(blocking, "_mc_candidates", lambda problem: [rows])
     monkeypatch.setattr(blocking, "_k_blocking", blocking._k_blocking.__wrapped__)
     cpu.clear_lowering_cache(monkeypatch)

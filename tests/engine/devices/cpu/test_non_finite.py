@@ -33,7 +33,7 @@ def test_nans_and_infinities_reach_only_their_windows(name, algorithm, monkeypat
 
 
 @pytest.mark.parametrize("sign", [1, -1], ids=["direct", "Winograd"])
-def test_sums_that_are_split_among_tasks(sign, monkeypatch):
+def test_split_k(sign, monkeypatch):
     cpu.clear_lowering_cache(monkeypatch)
     monkeypatch.setattr(blocking, "cost", lambda problem: sign * problem.planes)
     monkeypatch.setattr(blocking, "_k_blocking", lambda problem: (0, 16, 2))

@@ -281,3 +281,17 @@ def test_a_forked_child_gets_an_error_and_no_hang(opencl):
         assert x.numpy().sum() == 5000
     """
     assert "forked after its parent had used it" in scripts.run(script)
+
+
+@pytest.mark.parametrize(
+    ("rows", "blocking"), [(2, "2 x 24 x 16, a thread for each result"), (32, r"32 x 24 x 16 in tiles of \d+ x \d+")]
+)
+def test_debugging_shows_the_blocking_and_the_c_source(rows, blocking, opencl, unoptimised, monkeypatch, capsys):
+    a, b = (ln.tensor(np.ones(shape, np.float32), device=opencl) for shape in ((rows, 16), (16, 24)))
+    ln.compile(lambda a, b: a @ b)(a, b)
+    assert not capsys.readouterr().err
+    monkeypatch.setenv("LIONET_DEBUG", "plan,llvm")
+    ln.compile(lambda a, b: a @ b)(a, b)
+    printed = capsys.readouterr().err
+    assert re.search(rf"matmul.*GEMM, M x N x K = {blocking}.*split-K 1", printed)
+    assert re.search(r"== C source of matmul.* ==\nKERNEL\(", printed)

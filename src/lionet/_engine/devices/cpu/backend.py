@@ -1,4 +1,4 @@
-"""Which kernel carries out which op, and what each needs of its inputs."""
+"""The CPU's table of kernels, and the memory layouts that they need."""
 
 from collections.abc import Callable, Container, Sequence
 from typing import Any
@@ -80,11 +80,11 @@ class CpuBackend(TableBackend):
         if isinstance(op, Conv | ConvWeightGrad) and space_to_depth.applies(
             self.options, op.window, node.inputs[0].shape[1]
         ):
-            wanted[0] = None  # folding copies the images anyway
+            wanted[0] = None  # space-to-depth copies the images anyway
         if isinstance(op, Conv | ConvInputGrad):
             wanted[1] = None if strides[1][0] in (0, 1) or strides[1][1] == 1 else OUTPUTS_LAST
         if isinstance(op, Conv) and op.groups == 1 and node.inputs[1] in invariant:
-            wanted[1] = None  # it is packed once, and a copy would have to be kept for the tiles that are redone
+            wanted[1] = None  # it is packed once, and a copy would have to be kept for the non-finite fallback
         return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:

@@ -1,4 +1,4 @@
-"""Recipes that have been written before, in this process or in an earlier one."""
+"""A cache of lowered fusions, in memory and on disk, so that a warm start generates no IR."""
 
 import functools
 import hashlib
@@ -18,8 +18,8 @@ MAX_IN_MEMORY = 8192
 
 
 class LoweringCache:
-    def __init__(self, options: CpuOptions, compiler: Compiler, write: Callable[[Lowered, Fusion], None]) -> None:
-        self.options, self.compiler, self.write = options, compiler, write
+    def __init__(self, options: CpuOptions, compiler: Compiler, lower: Callable[[Lowered, Fusion], None]) -> None:
+        self.options, self.compiler, self.lower = options, compiler, lower
         self._entries: dict[Fusion, Lowered] = {}
 
     def lowered_for(self, fusion: Fusion) -> Lowered:
@@ -29,7 +29,7 @@ class LoweringCache:
             key = hashlib.sha256(identity.encode()).hexdigest()[:40]
             lowered = Lowered(self.options, self.compiler, fusion.slots)
             if settings.debugging("llvm", "asm") or not self._load(lowered, key):
-                self.write(lowered, fusion)
+                self.lower(lowered, fusion)
                 self._save(lowered, key)
             if len(self._entries) >= MAX_IN_MEMORY:
                 del self._entries[next(iter(self._entries))]
@@ -37,7 +37,7 @@ class LoweringCache:
         return lowered
 
     def _save(self, lowered: Lowered, key: str) -> None:
-        """Only plain data is kept on disk, so not the few recipes that refer to an op."""
+        """Only plain data is kept on disk, so not the few lowerings that refer to an op."""
         if all(isinstance(work, Launch) and work.explain_fault is None for work in lowered.works):
             self.compiler.cache.write(key, json.dumps([lowered.temporaries, [*map(asdict, lowered.works)]]).encode())
 
@@ -68,7 +68,7 @@ def _launch(saved: dict[str, Any]) -> Launch:
 
 @functools.cache
 def _source_digest() -> str:
-    """A recipe is good only for the very code that wrote it."""
+    """An entry is valid only for the source code that generated it."""
     digest = hashlib.sha256()
     for file in _files(importlib.resources.files("lionet._engine")):
         digest.update(file.read_bytes())

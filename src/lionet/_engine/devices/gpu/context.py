@@ -13,7 +13,9 @@ from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch
 from lionet._engine.devices.gpu.library import LibraryCall
 from lionet._engine.devices.planned.memory import MemoryPool
 from lionet._engine.devices.planned.storage import extent, strided_array
+from lionet._engine.graph.debugging import dump
 from lionet._engine.graph.jobs import Work
+from lionet._host import settings
 
 KERNELS_PER_PROGRAM = 48  # some compilers process the whole program again for each of its kernels
 
@@ -43,7 +45,10 @@ class GpuContext:
     def compile(self, works: Iterable[Work]) -> None:
         """Compile the new kernels in batches, since each program has a fixed cost."""
         launches = (each for work in works for each in (work.generated if isinstance(work, LibraryCall) else [work]))
-        sources = dict.fromkeys(launch.source for launch in launches if isinstance(launch, GpuLaunch))
+        sources = {launch.source: launch.name for launch in launches if isinstance(launch, GpuLaunch)}
+        if settings.debugging("llvm"):
+            for source, name in sources.items():
+                dump(f"C source of {name}", [source.text])
         new = [source for source in sources if source.name not in self._kernels]
         for start in range(0, len(new), KERNELS_PER_PROGRAM):
             batch = new[start : start + KERNELS_PER_PROGRAM]

@@ -4,7 +4,8 @@
         with k.when(row < limit):
             (target + row).store((source + row).load() * 2)
 
-Arithmetic is written once, in the outermost block that has its operands, so kernels need not lift it by hand.
+Arithmetic is emitted once, in the outermost block that has its operands. So the builder itself does
+common-subexpression elimination and loop-invariant code motion.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from lionet._engine.devices.cpu.codegen.values import (
     IRType,
     Mask,
     Pointer,
-    Prefix,
+    PrefixMask,
     Register,
     Variable,
 )
@@ -75,13 +76,13 @@ class IRBuilder(InstructionBuilder):
         return Pointer(self, cast.name, dtype, cast.depth)
 
     def variable(self, initial: Register) -> Variable:
-        place = Pointer(self, self._name(), dtypes.uint8)
-        self._stack.append(f"{place.name} = alloca {initial.type.text}")
-        variable = Variable(place, initial.type)
+        slot = Pointer(self, self._name(), dtypes.uint8)
+        self._stack.append(f"{slot.name} = alloca {initial.type.text}")
+        variable = Variable(slot, initial.type)
         variable.set(initial)
         return variable
 
-    # Arithmetic that also takes Python integers, and is then done at once
+    # Arithmetic that also takes Python integers, and is then constant-folded
 
     def min(self, a: Index, b: Index) -> Index:
         return min(a, b) if isinstance(a, int) and isinstance(b, int) else self.intrinsic("smin", self.index(a), b)
@@ -92,7 +93,7 @@ class IRBuilder(InstructionBuilder):
     def first_lanes(self, count: Index, lanes: int) -> Register:
         """The mask of the first `count` lanes. It may be more than there are."""
         if isinstance(count, int):
-            return Prefix(self, min(max(count, 0), lanes), lanes)
+            return PrefixMask(self, min(max(count, 0), lanes), lanes)
         return self.ramp(lanes) < self.index(self.min(count, lanes)).converted("trunc", dtypes.int32)
 
     # Control flow
@@ -166,5 +167,5 @@ class IRBuilder(InstructionBuilder):
             yield self.pinned(whole), self.first_lanes(tail or left_over, lanes)
 
     def pinned(self, index: Index) -> Index:
-        """The same index, as if it were computed in the current block: nothing that uses it is lifted out."""
+        """The same index, as if it were computed in the current block: nothing that uses it is hoisted out."""
         return Register(self, index.name, index.type, len(self._blocks) - 1) if isinstance(index, Register) else index

@@ -1,4 +1,4 @@
-"""Turning functions into addresses: by way of the cache, LLVM and the linker."""
+"""The JIT compiler: from LLVM IR to a function's address, through the disk cache, LLVM and the linker."""
 
 import contextlib
 import ctypes
@@ -28,7 +28,7 @@ class Code(NamedTuple):
 
 
 class Compiler:
-    """Functions are compiled when the first address is asked for, all together. The caller keeps other threads out."""
+    """Functions are compiled when the first address is asked for, all together. Callers hold the device's lock."""
 
     def __init__(self, cache: DiskCache, threads: int) -> None:
         self.identity = host_identity()
@@ -84,13 +84,13 @@ class Compiler:
                     with contextlib.suppress(Exception):
                         self._finish(waiting.popleft(), self._machine(number))
 
-        helpers = [threading.Thread(target=work, args=(number,), name="lionet-compiler") for number in range(len(busy))]
+        threads = [threading.Thread(target=work, args=(number,), name="lionet-compiler") for number in range(len(busy))]
         try:
             with contextlib.suppress(RuntimeError):  # the system may grant no more threads
-                for helper in helpers:
-                    helper.start()
-            for helper in filter(threading.Thread.is_alive, helpers):
-                helper.join()
+                for thread in threads:
+                    thread.start()
+            for thread in filter(threading.Thread.is_alive, threads):
+                thread.join()
         finally:
             waiting.clear()
             for lock in busy:  # a join that was interrupted takes its thread for finished

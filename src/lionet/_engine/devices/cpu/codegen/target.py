@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 from lionet._engine.core.dtypes import DType
 from lionet._host import system
 
-LINE = 64  # bytes in a cache line
+CACHE_LINE = 64  # bytes in a cache line
 
 
 @dataclass(frozen=True)

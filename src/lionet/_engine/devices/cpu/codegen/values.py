@@ -30,7 +30,7 @@ _NAMES = {  # in an instruction, and in the name of an intrinsic
 
 
 class IRType:
-    """A scalar, or a vector of `lanes` elements. Get one from `Type.of`."""
+    """A scalar, or a vector of `lanes` elements. Get one from `IRType.of`."""
 
     __slots__ = ("dtype", "is_float", "is_signed", "lanes", "suffix", "text")
 
@@ -48,7 +48,7 @@ class IRType:
     def of(dtype: DType, lanes: int) -> IRType:
         return IRType(dtype, lanes)
 
-    def holding(self, dtype: DType) -> IRType:
+    def with_dtype(self, dtype: DType) -> IRType:
         return IRType.of(dtype, self.lanes)
 
     def literal(self, number: float) -> str:
@@ -66,7 +66,7 @@ INDEX = IRType.of(dtypes.int64, 1)
 @dataclass
 class CodeBlock:
     lines: list[str] = field(default_factory=list)
-    known: dict[str, Register] = field(default_factory=dict)  # arithmetic that has been written here
+    known: dict[str, Register] = field(default_factory=dict)  # for common-subexpression elimination
 
 
 class InstructionBuilder:
@@ -83,13 +83,13 @@ class InstructionBuilder:
         self._blocks[-1].lines.append(line)
 
     def effect(self, instruction: str, type: IRType) -> Register:
-        """An instruction that must stay where it is written."""
+        """An instruction with side effects, which is never hoisted or shared."""
         name = self._name()
         self.write(f"{name} = {instruction}")
         return Register(self, name, type, len(self._blocks) - 1)
 
     def pure(self, instruction: str, type: IRType, *operands: Register | Pointer) -> Register:
-        """An instruction that depends on its operands alone."""
+        """An instruction that depends on its operands alone. It is emitted once, and hoisted as far as they allow."""
         depth = max([operand.depth for operand in operands])
         block = self._blocks[depth]
         if instruction not in block.known:
@@ -100,7 +100,7 @@ class InstructionBuilder:
 
     def intrinsic(self, name: str, first: Register, *others: Number) -> Register:
         """One of LLVM's functions whose operands and result all have one type."""
-        operands = self.alike(first, *others)
+        operands = self.unify(first, *others)
         kind = operands[0].type
         return self.pure(
             f"call {kind.text} @llvm.{name}.{kind.suffix}({', '.join(map(str, operands))})", kind, *operands
@@ -112,14 +112,14 @@ class InstructionBuilder:
     def index(self, index: Index) -> Register:
         return index if isinstance(index, Register) else Register(self, str(index), INDEX)
 
-    def alike(self, *operands: Number) -> list[Register]:
+    def unify(self, *operands: Number) -> list[Register]:
         """The operands in one type: numbers become constants, and scalars fill the lanes of any vector."""
         registers = [operand for operand in operands if isinstance(operand, Register)]
         kind = max((register.type for register in registers), key=lambda each: each.lanes, default=INDEX)
         return [x.splat(kind.lanes) if isinstance(x, Register) else self.constant(x, kind) for x in operands]
 
     def select(self, condition: Register, chosen: Number, otherwise: Number) -> Register:
-        a, b = self.alike(chosen, otherwise)
+        a, b = self.unify(chosen, otherwise)
         lanes = max(a.type.lanes, condition.type.lanes)
         condition, a, b = condition.splat(lanes), a.splat(lanes), b.splat(lanes)
         return self.pure(f"select {condition}, {a}, {b}", a.type, condition, a, b)
@@ -147,7 +147,7 @@ class Register:
         raise TypeError("a register has no value until the kernel runs; use k.when or k.select")
 
     def binary(self, instruction: str, other: Number) -> Register:
-        a, b = self.k.alike(self, other)
+        a, b = self.k.unify(self, other)
         return self.k.pure(f"{instruction} {a}, {b.name}", a.type, a, b)
 
     def _arithmetic(self, instruction: str, other: Number) -> Register:
@@ -214,13 +214,13 @@ class Register:
         return self.binary("ashr" if self.type.is_signed else "lshr", other)
 
     def _compare(self, relation: str, other: Number) -> Register:
-        a, b = self.k.alike(self, other)
+        a, b = self.k.unify(self, other)
         if a.type.is_float:
             instruction = "fcmp une" if relation == "ne" else f"fcmp o{relation}"
         else:
             sign = "" if relation in ("eq", "ne") else "s" if a.type.is_signed else "u"
             instruction = f"icmp {sign}{relation}"
-        return self.k.pure(f"{instruction} {a}, {b.name}", a.type.holding(dtypes.bool_), a, b)
+        return self.k.pure(f"{instruction} {a}, {b.name}", a.type.with_dtype(dtypes.bool_), a, b)
 
     def __lt__(self, other: Number) -> Register:
         return self._compare("lt", other)
@@ -241,14 +241,14 @@ class Register:
         return self._compare("ne", other)
 
     def converted(self, instruction: str, dtype: DType) -> Register:
-        wanted = self.type.holding(dtype)
+        wanted = self.type.with_dtype(dtype)
         return self.k.pure(f"{instruction} {self} to {wanted.text}", wanted, self)
 
     def bits_as(self, dtype: DType) -> Register:
         return self.converted("bitcast", dtype)
 
     def or_zero(self, condition: Register | None) -> Register:
-        """Zero unless the condition holds. As a bit mask it is lifted out of loops, which a choice is not."""
+        """Zero unless the condition holds. As a bit mask it is hoisted out of loops, which a select is not."""
         if condition is None:
             return self
         bits = np.dtype(f"i{self.type.dtype.itemsize}") if self.type.is_float else self.type.dtype
@@ -284,7 +284,7 @@ class Register:
         return self.k.pure(f"shufflevector {self}, {other}, <{len(picks)} x i32> <{text}>", result, self, other)
 
 
-class Prefix(Register):
+class PrefixMask(Register):
     """The mask of the first `count` lanes."""
 
     __slots__ = ("count",)
@@ -339,11 +339,11 @@ class Pointer:
         return self.k.pure(f"ptrtoint {self} to i64", INDEX, self)
 
     def load(self, lanes: int = 1, mask: Mask = None, *, invariant: bool = False) -> Register:
-        """Lanes outside the mask are not touched, and read as 0. An `invariant` load may be lifted out of loops."""
+        """Lanes outside the mask are not touched, and read as 0. An `invariant` load may be hoisted out of loops."""
         kind, align = IRType.of(self.dtype, lanes), self.dtype.itemsize
-        if isinstance(mask, Prefix) and mask.count == 1:
+        if isinstance(mask, PrefixMask) and mask.count == 1:
             return self.load(invariant=invariant).splat(lanes).or_zero(mask)
-        if isinstance(mask, Prefix) and mask.count:
+        if isinstance(mask, PrefixMask) and mask.count:
             part = self.load(mask.count, invariant=invariant)
             return part.shuffled(self.k.constant(0, part.type), [min(lane, mask.count) for lane in range(lanes)])
         if mask is None:
@@ -358,7 +358,7 @@ class Pointer:
     def store(self, value: Number, mask: Mask = None) -> None:
         value = value if isinstance(value, Register) else self.k.constant(value, IRType.of(self.dtype, 1))
         align = self.dtype.itemsize
-        if isinstance(mask, Prefix) and mask.count:
+        if isinstance(mask, PrefixMask) and mask.count:
             self.store(value.shuffled(value, range(mask.count)) if mask.count > 1 else value.lane(0))
         elif mask is None:
             self.k.write(f"store {value}, {self}, align {align}")
@@ -367,40 +367,40 @@ class Pointer:
                 f"call void @llvm.masked.store.{value.type.suffix}.p0({value}, ptr align {align} {self.name}, {mask})"
             )
 
-    def _spread(self, offsets: Register, mask: Mask) -> tuple[str, Register]:
+    def _lane_pointers(self, offsets: Register, mask: Mask) -> tuple[str, Register]:
         lanes = offsets.type.lanes
         pointers = self.k.pure(f"getelementptr {_NAMES[self.dtype][0]}, {self}, {offsets}", offsets.type, self, offsets)
         mask = self.k.constant(1, IRType.of(dtypes.bool_, lanes)) if mask is None else mask
         return f"<{lanes} x ptr> align {self.dtype.itemsize} {pointers.name}", mask
 
     def gather(self, offsets: Register, mask: Mask) -> Register:
-        kind = offsets.type.holding(self.dtype)
-        pointers, mask = self._spread(offsets, mask)
+        kind = offsets.type.with_dtype(self.dtype)
+        pointers, mask = self._lane_pointers(offsets, mask)
         name = f"@llvm.masked.gather.{kind.suffix}.v{kind.lanes}p0"
         return self.k.effect(f"call {kind.text} {name}({pointers}, {mask}, {kind.text} zeroinitializer)", kind)
 
     def scatter(self, offsets: Register, value: Register, mask: Mask) -> None:
-        pointers, mask = self._spread(offsets, mask)
+        pointers, mask = self._lane_pointers(offsets, mask)
         self.k.write(
             f"call void @llvm.masked.scatter.{value.type.suffix}.v{value.type.lanes}p0({value}, {pointers}, {mask})"
         )
 
     def prefetch(self, *, to_write: bool = False) -> None:
-        """Ask for this address's cache line. Any address will do: a prefetch never faults."""
+        """Prefetch this address's cache line. Any address will do: a prefetch never faults."""
         self.k.write(f"call void @llvm.prefetch.p0({self}, i32 {int(to_write)}, i32 2, i32 1)")
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A register that can be given a new value inside loops and branches."""
+    """A mutable value: a stack slot, which LLVM promotes to a register."""
 
-    place: Pointer
+    slot: Pointer
     type: IRType
 
     def get(self) -> Register:
-        return self.place.k.effect(f"load {self.type.text}, {self.place}", self.type)
+        return self.slot.k.effect(f"load {self.type.text}, {self.slot}", self.type)
 
     def set(self, value: Number) -> None:
-        k = self.place.k
+        k = self.slot.k
         value = value.splat(self.type.lanes) if isinstance(value, Register) else k.constant(value, self.type)
-        k.write(f"store {value}, {self.place}")
+        k.write(f"store {value}, {self.slot}")

@@ -1,1 +1,1 @@
-"""The kernels: Python functions that write the code for a fusion."""
+"""The kernels: Python functions that emit the LLVM IR for a fusion."""

@@ -1,4 +1,4 @@
-"""Cutting lengths into blocks, and how a block lies in memory."""
+"""Cache blocking: partitioning a length into blocks, and a block's layout in memory."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.cpu.codegen.target import LINE
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.devices.planned.rounding import ceil_div
@@ -71,7 +71,7 @@ class BlockLayout:
 
     @classmethod
     def of(cls, planes: int, rows: int, columns: int, dtype: DType, panel_columns: int | None = None) -> Self:
-        line = LINE // dtype.itemsize
+        line = CACHE_LINE // dtype.itemsize
         panels = 1 if panel_columns is None else ceil_div(columns, panel_columns)
         # Strides are odd numbers of cache lines, so that rows and planes spread over the sets of the cache.
         row_stride = panel_columns or (ceil_div(columns, line) | 1) * line

@@ -1,4 +1,4 @@
-"""The kernels that move elements about: overwriting, and rows by index."""
+"""Data movement kernels: slice assignment, and gather and scatter of rows."""
 
 import math
 from collections.abc import Iterator
@@ -130,10 +130,10 @@ def _add_row_by_row(lowered: Lowered, rows: LoopBody, values: LoopBody, result: 
 
 
 class _RowLists(NamedTuple):
-    """For each row that is named, a linked list of the places that name it, in rising order."""
+    """For each row that is indexed, a linked list of its positions among the indices, in ascending order."""
 
-    following: int  # the slot that holds each place's successor, or -1
-    firsts: int  # the slot that holds the number of lists, and then the first place of each
+    following: int  # the slot that holds each position's successor, or -1
+    firsts: int  # the slot that holds the number of lists, and then the first position of each
     positions: int
 
     def pointers(self, k: Kernel, *, written: bool = False) -> list[Pointer]:
@@ -142,7 +142,7 @@ class _RowLists(NamedTuple):
 
 
 def _link_positions(lowered: Lowered, rows: LoopBody, table: LoopBody) -> _RowLists:
-    """A hash table finds each row's latest place, so time and memory do not grow with the height of the table."""
+    """A hash table finds each row's latest position, so time and memory do not grow with the height of the table."""
     count, most_rows, word = rows.size, min(rows.size, table.shape[0]), dtypes.int64.itemsize
     lists = _RowLists(lowered.temporary(count * word), lowered.temporary((most_rows + 1) * word), count)
     bits = (2 * most_rows).bit_length()
@@ -178,7 +178,7 @@ def _with_columns(body: LoopBody) -> LoopBody:
 
 
 def _row_number(k: Kernel, rows: LoopBody, position: Index, table: LoopBody) -> Register:
-    """The numbers have been checked; holding them within the table is a second line of defence."""
+    """The indices have been checked; clamping them to the table is a second line of defence."""
     return k.intrinsic("umin", loop_bodies.read(k, rows, At([position], 1)), table.shape[0] - 1)
 
 

@@ -25,7 +25,7 @@ def apply(k: Kernel, op: Elementwise, dtype: DType, *inputs: Register) -> Regist
     """`dtype` is the result's."""
     if isinstance(op, Cast):
         return rounded(convert(inputs[0], dtypes.working(dtype)), dtype)
-    inputs = tuple(k.alike(*inputs)) if not isinstance(op, Where) else inputs
+    inputs = tuple(k.unify(*inputs)) if not isinstance(op, Where) else inputs
     return rounded(_EMITTERS[type(op)](*inputs), dtype)
 
 

@@ -1,6 +1,6 @@
-"""The code for formulas. Every kernel reads its inputs with `read` and stores its results with `write`.
+"""Code generation for loop bodies. Every kernel reads its inputs with `read` and stores its results with `write`.
 
-That is all there is to fusion: whatever element-wise work stands before or after an op is in those formulas.
+That is all there is to fusion: whatever element-wise work stands before or after an op is in those loop bodies.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from lionet._engine.devices.cpu.kernels import elementwise
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, unravel
 from lionet._engine.graph.loop_body import Access, LoopBody, RootOutput, Store, Zero
 
-Writer: TypeAlias = Callable[[Sequence[Index], Sequence[Register]], None]  # takes an index, and the anchor's results
+Writer: TypeAlias = Callable[[Sequence[Index], Sequence[Register]], None]  # takes an index and the root's results
 
 
 class At(NamedTuple):
@@ -30,7 +30,7 @@ def read(k: Kernel, body: LoopBody, at: At) -> Register:
 
 
 def write(k: Kernel, body: LoopBody, at: At, given: Sequence[Register] = (), part: Index = 0) -> None:
-    """Carry out an epilogue. Its reductions are added to their `part`th partial result."""
+    """Run an epilogue. Its reductions are added to their `part`th partial result."""
     with writing(k, body, at, part) as write_at:
         write_at(at.start, given)
 
@@ -61,7 +61,7 @@ def writing(k: Kernel, body: LoopBody, at: At, part: Index) -> Iterator[Writer]:
 
 
 def prefetch(k: Kernel, body: LoopBody, at: At) -> None:
-    """Ask for the memory behind an index, which may lie outside the formula's shape."""
+    """Prefetch the elements at an index, which may lie outside the loop body's shape."""
     for access in dict.fromkeys(body.streams()):
         is_written = body.stores_to(access)
         locate(k, body, access, at.start, written=is_written).prefetch(to_write=is_written)
@@ -110,7 +110,7 @@ def load(k: Kernel, body: LoopBody, access: Access, at: At, offset: Index = 0, *
         return first + _lane_offsets(k, access, at, wide=True) if stride and at.lanes > 1 else first
     pointer = locate(k, body, access, at.start, offset, written=is_target)
     if stride == 0 or at.lanes == 1:
-        # Only a load that is valid wherever the kernel goes may be lifted out of loops.
+        # Only a load that is valid wherever the kernel goes may be hoisted out of loops.
         stored = pointer.load(invariant=not any(access.strides) and not is_target and body.size > 1)
     elif stride == 1:
         stored = pointer.load(at.lanes, at.mask)
@@ -167,5 +167,5 @@ def index_along(body: LoopBody, axes: Sequence[int], flat: Index) -> list[Index]
     lengths = [body.shape[axis] for axis in axes]
     if not body.can_merge(axes):
         return unravel(flat, lengths)
-    innermost = max((place for place, length in enumerate(lengths) if length > 1), default=None)
-    return [flat if place == innermost else 0 for place in range(len(axes))]
+    innermost = max((axis for axis, length in enumerate(lengths) if length > 1), default=None)
+    return [flat if axis == innermost else 0 for axis in range(len(axes))]

@@ -1,4 +1,4 @@
-"""A recipe: the launches that carry out one fusion, and the temporary buffers between them."""
+"""A lowered fusion: its kernel launches, and the temporary buffers between them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lionet._engine.core.layout import dense_strides
 from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
-from lionet._engine.devices.cpu.codegen.target import LINE, Target
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.planned.rounding import round_up
 from lionet._engine.devices.planned.storage import ARENA
@@ -27,13 +27,13 @@ FAULT_WORDS = ARENA  # the table begins with a fault: the arguments of the launc
 @dataclass(frozen=True)
 class CpuOptions:
     target: Target
-    threads: int  # shapes how work is shared out, but never the order in which numbers are added
-    winograd: bool  # and with it folding and widening, which also multiply more than the definition does
+    threads: int  # affects how work is partitioned, but never the order in which numbers are added
+    winograd: bool  # and with it space-to-depth and group merging, which also add terms that the op lacks
 
 
 @dataclass(frozen=True)
 class BufferAddress:
-    """An argument that becomes two words: a place in the table, and an offset from the address there."""
+    """An argument that becomes two words: an entry of the address table, and an offset from the address there."""
 
     slot: int
 
@@ -99,9 +99,9 @@ class Kernel(IRBuilder):
         return self.pointer(self._known[key], dtype)
 
     def scratch(self, count: int, dtype: DType) -> Pointer:
-        """Memory of this thread's own, which holds leftovers at the start of each task."""
+        """Thread-local memory, which is uninitialised at the start of each task."""
         start = self.scratch_bytes
-        self.scratch_bytes += round_up(count * dtype.itemsize, LINE)
+        self.scratch_bytes += round_up(count * dtype.itemsize, CACHE_LINE)
         return (self._scratch + start).to(dtype)
 
     def task_parts(self, *counts: Index) -> list[Index]:
@@ -125,7 +125,7 @@ class Lowered:
         self._first_temporary = slots
 
     def temporary(self, nbytes: int) -> int:
-        """The slot of a buffer that this recipe's launches share."""
+        """The slot of a buffer that this fusion's launches share."""
         self.temporaries.append(nbytes)
         return self._first_temporary + len(self.temporaries) - 1
 

@@ -1,4 +1,4 @@
-"""The kernel for a formula by itself: element-wise work, with any reductions along the way."""
+"""The kernel for a loop body without a fusion root: element-wise work, with any reductions along the way."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ MAX_TASKS = 256
 
 
 def pointwise(lowered: Lowered, body: LoopBody, order: Sequence[int] | None = None, name: str = "") -> None:
-    """Carry out `formula` at every index, going through the axes in `order`."""
+    """Run `body` at every index, going through the axes in `order`."""
     if not body.stores:
         return
     body = _coalesced(body if order is None else body.transposed(*order))
@@ -55,7 +55,7 @@ def _coalesced(body: LoopBody) -> LoopBody:
 
 @dataclass(frozen=True)
 class _FlatLoop:
-    """Some axes, counted through as one, and how much of them a task takes."""
+    """Some axes collapsed into one loop, and the iterations that a task takes."""
 
     axes: tuple[int, ...]
     length: int
@@ -185,7 +185,7 @@ def _combined(k: Kernel, reduction: Store, a: Register, b: Register) -> Register
 
 @contextmanager
 def partial_reductions(lowered: Lowered, body: LoopBody, parts: int) -> Iterator[LoopBody]:
-    """The formula with its reductions going to `parts` partial results each, which are combined after the block.
+    """The loop body with its reductions going to `parts` partial results each, which are combined after the block.
 
     How a sum is divided depends on its shape alone, so the bits are the same on any number of threads.
     """
@@ -209,7 +209,7 @@ def partial_reductions(lowered: Lowered, body: LoopBody, parts: int) -> Iterator
 
 
 def for_partial(body: LoopBody, part: int) -> LoopBody:
-    """Of a formula from `in_parts`: the one whose reductions go to that part alone."""
+    """A loop body from `partial_reductions`, with its reductions going to one given part."""
     stores = [
         replace(each, target=replace(each.target, offset=part * body.span(each.target))) if each.reduce else each
         for each in body.stores
@@ -218,7 +218,7 @@ def for_partial(body: LoopBody, part: int) -> LoopBody:
 
 
 def redirected(lowered: Lowered, epilogue: LoopBody, shape: Shape) -> tuple[LoopBody, Access]:
-    """An epilogue that only stores the anchor's result, in another shape, and where it puts it."""
+    """An epilogue that only stores the fusion root's result, in another shape, and where it puts it."""
     dtype = dtypes.working(epilogue.steps[0].dtype)
     temporary = lowered.dense_temporary(shape, dtype)
     return LoopBody(shape, (RootOutput(0, dtype),)).stored_to(temporary), temporary
@@ -226,7 +226,7 @@ def redirected(lowered: Lowered, epilogue: LoopBody, shape: Shape) -> tuple[Loop
 
 @contextmanager
 def split_sum(lowered: Lowered, epilogue: LoopBody, parts: int) -> Iterator[LoopBody]:
-    """For an anchor whose result comes as a sum of `parts` terms, each from other tasks.
+    """For a fusion root whose result is a sum of `parts` terms from different tasks, as under split-K.
 
     Gives the epilogue that stores them, with the part as an extra first axis. The real one follows the block.
     """

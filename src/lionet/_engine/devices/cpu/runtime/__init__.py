@@ -1,1 +1,1 @@
-"""Running machine code: memory, threads and programs."""
+"""Running machine code: the runner, the thread pool and its work-stealing scheduler."""

@@ -1,4 +1,4 @@
-"""Jobs as lists of launches for the thread pool, with the few that run in NumPy between them."""
+"""Runs a plan's jobs: lists of launches on the thread pool, with any NumPy fallbacks between them."""
 
 from __future__ import annotations
 
@@ -78,9 +78,9 @@ class CpuRunner:
 
     def _array(self, job: Job, shape: Shape, access: Access) -> Array:
         assert access.slot is not None
-        place, offset = self.locate(job, access.slot)
+        entry, offset = self.locate(job, access.slot)
         before, nbytes = extent(Spec(shape, access.dtype), access.strides)
-        memory = (ctypes.c_uint8 * nbytes).from_address(self.table.words[place] + offset - before)
+        memory = (ctypes.c_uint8 * nbytes).from_address(self.table.words[entry] + offset - before)
         return strided_array(np.ctypeslib.as_array(memory), before, Spec(shape, access.dtype), access.strides)
 
 

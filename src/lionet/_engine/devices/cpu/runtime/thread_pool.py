@@ -1,4 +1,4 @@
-"""The thread pool: Python threads that spend their lives in the generated worker loop, or asleep."""
+"""The thread pool: Python threads that run the generated work-stealing loop, and sleep when idle."""
 
 import atexit
 import contextlib
@@ -22,7 +22,7 @@ _WorkerLoop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_in
 
 
 class ThreadPool:
-    """Runs one list of launches at a time. The caller keeps other callers out, and computes as thread 0."""
+    """Runs one list of launches at a time. The caller holds the device's lock, and works as thread 0."""
 
     def __init__(self, threads: int, compiler: Compiler) -> None:
         self.threads, self.compiler = threads, compiler

@@ -1,7 +1,7 @@
-"""The machine code with which threads work through a list of kernels, with no Python and no GIL in between.
+"""The work-stealing scheduler: generated code in which threads run a list of kernels without Python or the GIL.
 
-A *launch* is a kernel and a number of tasks. Opening one deals each thread a range of its tasks; a thread that has
-finished its own takes from the others. Whoever finishes a launch's last task opens the next. There is no barrier,
+A *launch* is a kernel and a number of tasks. Opening one gives each thread a range of its tasks; a thread that has
+finished its own steals from the others. Whoever finishes a launch's last task opens the next. There is no barrier,
 so a thread that is asleep or descheduled holds nobody up, and the calling thread alone can do all the work.
 """
 
@@ -16,7 +16,7 @@ from lionet._engine.devices.cpu.codegen.values import INDEX, Index, IRType, Poin
 SPACING = 16
 THREADS, TABLE, SCRATCH, SCRATCH_BYTES, YIELD, STOPPING = range(6)
 LAUNCH = SPACING  # the address of the open launch
-SIGNAL = LAUNCH + 1  # counts up whenever there is news
+SIGNAL = LAUNCH + 1  # incremented when a launch opens or the run ends
 RUNNING = LAUNCH + 2
 UNFINISHED = 2 * SPACING
 RANGES = 3 * SPACING  # for each thread: its next task in the low half, and the end of its range in the high half
@@ -91,7 +91,7 @@ class _Worker:
         k.call((launch + KERNEL).load(), task, launch + ARGUMENTS, *pointers)
 
     def start_from(self, first: Register) -> None:
-        """Run launches of one task at once, up to the first that can be shared out, or to the end."""
+        """Run launches of one task at once, up to the first that can run in parallel, or to the end."""
         k = self.k
         address = k.variable(first)
         with k.while_true() as break_if:
@@ -114,7 +114,7 @@ class _Worker:
         self.store(UNFINISHED, tasks)
         for thread in self.k.loop(self.threads):
             start, end = ((tasks * each + self.threads - 1) // self.threads for each in (thread, thread + 1))
-            # Once the last task is dealt, the launch may end at any moment, and nothing more may be written.
+            # Once the last task is assigned, the launch may end at any moment, and nothing more may be written.
             with self.k.when(start < end):
                 self.store(RANGES + thread * SPACING, end << 32 | start)
 
@@ -128,7 +128,7 @@ class _Worker:
                 remaining = self.load(word)
                 start, end = remaining & 0xFFFFFFFF, remaining >> 32
                 break_if(start >= end)
-                # Take from the far end of another's range, so that it can go on in order.
+                # Steal from the far end of another's range, so that it can go on in order.
                 with k.when(self.compare_exchange(word, remaining, remaining + k.select(is_own, 1, -(1 << 32)))):
                     # Holding a task keeps its launch open, so only now is it safe to look at the launch.
                     self.run(k.pointer(self.load(LAUNCH), dtypes.int64), k.select(is_own, start, end - 1))
@@ -147,13 +147,13 @@ def _flushing_denormals(k: IRBuilder, is_x86: bool) -> Iterator[None]:
     """Treat denormal numbers as zero inside the block only: they would slow arithmetic a hundredfold."""
     if is_x86:
         word = k.variable(k.constant(0, _INT32))
-        k.write(f"call void @llvm.x86.sse.stmxcsr({word.place})")
+        k.write(f"call void @llvm.x86.sse.stmxcsr({word.slot})")
         before = word.get()
         word.set(0x9FC0)  # flush results and inputs, round to nearest, trap on nothing
-        k.write(f"call void @llvm.x86.sse.ldmxcsr({word.place})")
+        k.write(f"call void @llvm.x86.sse.ldmxcsr({word.slot})")
         yield
         word.set(before)
-        k.write(f"call void @llvm.x86.sse.ldmxcsr({word.place})")
+        k.write(f"call void @llvm.x86.sse.ldmxcsr({word.slot})")
     else:
         before = k.effect("call i64 @llvm.aarch64.get.fpcr()", INDEX)
         k.write(f"call void @llvm.aarch64.set.fpcr(i64 {1 << 24})")

@@ -17,6 +17,7 @@ class GpuKernel:
         self.scalars: list[tuple[str, int]] = []  # each with its type
         self.reads: dict[int, int] = {}  # bytes, by slot
         self.writes: dict[int, int] = {}
+        self.blocking = ""  # in words, for LIONET_DEBUG=plan
         self._shared: list[str] = []
         self._lines: list[str] = []
         self._known: dict[int, str] = {}

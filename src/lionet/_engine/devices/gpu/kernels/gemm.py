@@ -45,6 +45,10 @@ class FusedGemm:
     store: Store
     flops: int
 
+    @property
+    def summary(self) -> str:
+        return f"GEMM, M x N x K = {self.m} x {self.n} x {self.k}"
+
 
 class TileAxis(NamedTuple):
     """How a tile's rows, or its columns, are distributed over threads."""
@@ -66,6 +70,11 @@ class WorkGroupTile(NamedTuple):
     @property
     def threads(self) -> int:
         return self.rows.threads * self.columns.threads
+
+    @property
+    def summary(self) -> str:
+        rows, columns, k = self
+        return f"tiles of {rows.length} x {columns.length} x {k}, {rows.per_thread} x {columns.per_thread} a thread"
 
     def fits(self, target: GpuTarget, gemm: FusedGemm) -> bool:
         staged = self.k * (self.rows.length + self.columns.length + 2 * PADDING)
@@ -141,6 +150,7 @@ def _untiled(lowered: GpuLowered, gemm: FusedGemm, splits: int, split_k: int, st
     """A thread for each result. The batch comes inside the rows, as the channels of a depthwise convolution do."""
     count = splits * gemm.m * gemm.batch * gemm.n
     with lowered.each(gemm.name, count, gemm.flops) as (k, flat):
+        k.blocking = f"{gemm.summary}, a thread for each result, split-K {splits}"
         split, row, batch, column = k.unravel(flat, [splits, gemm.m, gemm.batch, gemm.n])
         start, stop = _k_range(k, gemm, split, split_k)
         total = k.let("0", elementwise.kind(gemm.dtype))
@@ -155,6 +165,7 @@ def _tiled(
 ) -> None:
     counts = [splits, gemm.batch, *tiling.tiles(gemm)]
     with lowered.kernel(f"{gemm.name}, tiled", math.prod(counts), gemm.flops, tiling.threads) as k:
+        k.blocking = f"{gemm.summary} in {tiling.summary}, split-K {splits}"
         split, batch, *tile = k.unravel(k.let("GROUP"), counts)
         group = _WorkGroup(k, gemm, tiling, lowered.target.is_cpu, batch, tile)
         start, stop = _k_range(k, gemm, split, split_k)

@@ -88,8 +88,8 @@ class GpuLowered:
         symbol = "k" + hashlib.sha256(k.text("").encode()).hexdigest()[:24]
         traffic = {slot: nbytes for slot, nbytes in k.writes.items() if slot != STATUS}
         work = name, groups, tuple(k.reads), tuple(traffic), flops, sum(k.reads.values()) + sum(traffic.values())
-        source = KernelSource(symbol, k.text(symbol))
-        self.works.append(GpuLaunch(*work, source, k.threads, tuple(k.buffers), tuple(k.scalars), make_error))
+        launch = KernelSource(symbol, k.text(symbol)), k.threads, tuple(k.buffers), tuple(k.scalars), make_error
+        self.works.append(GpuLaunch(*work, *launch, blocking=k.blocking or f"{k.threads} threads a work-group"))
 
     @contextmanager
     def each(self, name: str, count: int, flops: int | None = None) -> Iterator[tuple[GpuKernel, str]]:

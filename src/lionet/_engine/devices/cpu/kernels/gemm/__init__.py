@@ -1,1 +1,1 @@
-"""The blocked matrix product, and matmul on it. Start with `product`."""
+"""The cache-blocked GEMM, in the terms of BLIS, and matmul on it. Start with `driver`."""

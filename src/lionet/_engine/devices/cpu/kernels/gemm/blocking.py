@@ -1,4 +1,4 @@
-"""Choosing how to cut a matrix product into blocks, by estimating the cycles that each of many ways would take."""
+"""Chooses a GEMM's blocking (MC, NC, KC, NR, split-K and packing): the candidate that the cost model rates best."""
 
 import functools
 import itertools
@@ -13,9 +13,9 @@ from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 NOMINAL_THREADS = 2
-MIN_PARALLEL_MACS = 1 << 18  # multiplications; fewer are done before their data could reach another core
-MAX_AFFINITY_MACS = 1 << 25  # multiplications: under a millisecond, so that a task for each thread will do
-AFFINITY_ROWS = range(12, 257)  # with fewer, a thread would wait for the right factor
+MIN_PARALLEL_MACS = 1 << 18  # fewer are done before their data could reach another core
+MAX_AFFINITY_MACS = 1 << 25  # under a millisecond, so that a task for each thread will do
+AFFINITY_ROWS = range(12, 257)  # with fewer, a thread would wait for B
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Blocking:
     nc: int
     nr_vectors: int
     kc: int
-    split_k: int  # of the depth, among tasks
+    split_k: int  # how many tasks share K
     a: PackMode
     b: PackMode
     row_affinity: bool = False  # whether a task takes all the columns of its rows
@@ -52,7 +52,7 @@ def choose(problem: GemmProblem, threads: int) -> Blocking:
 
 
 def _affinity_rows(problem: GemmProblem, threads: int) -> int | None:
-    """For a small product: the rows of each thread, which it then keeps in its cache from one product to the next.
+    """For a small GEMM: the rows of each thread, which then stay in its cache from one GEMM to the next.
 
     In a recurrent step they are its samples. In a dense layer they are its part of the weight, which it also updates.
     Writing to a line that another core has read costs as much as several hundred multiplications.
@@ -67,7 +67,7 @@ def _affinity_rows(problem: GemmProblem, threads: int) -> int | None:
 
 @functools.lru_cache(maxsize=1024)
 def _k_blocking(problem: GemmProblem) -> tuple[float, int, int]:
-    """How the depth is cut decides the result's bits, so it is chosen without regard to the threads at hand."""
+    """The cost, KC and split-K. They decide the result's bits, so they do not depend on the number of threads."""
     k_options = _k_candidates(problem)
     cycles = CostModel(problem, _candidates(problem, k_options)).cycles(NOMINAL_THREADS).reshape(len(k_options), -1)
     kc, split_k = k_options[int(cycles.min(1).argmin())]
@@ -99,7 +99,7 @@ def _mc_candidates(problem: GemmProblem) -> list[int]:
 
 
 def _nc_candidates(problem: GemmProblem) -> list[tuple[int, int]]:
-    """Widths of a block, each with the width of its tiles in vectors."""
+    """Values of NC, each with its NR in vectors."""
     blocks = set()
     needed = ceil_div(problem.n, problem.lanes)
     for vectors in mr_by_width(problem.target):
@@ -111,7 +111,7 @@ def _nc_candidates(problem: GemmProblem) -> list[tuple[int, int]]:
 
 
 def _candidates(problem: GemmProblem, k_options: list[tuple[int, int]]) -> Candidates:
-    """Arrays with five axes: for the k_candidates of the depth, the rows, the columns, and the two supplies."""
+    """Arrays with five axes: KC with split-K, MC, NC with MR and NR, and the packing of A and of B."""
 
     def along(axis: int, values: Any) -> Any:
         return np.array(values, np.float64).reshape([-1 if each == axis else 1 for each in range(5)])

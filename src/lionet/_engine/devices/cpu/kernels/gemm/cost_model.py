@@ -1,18 +1,18 @@
-"""What a matrix product would cost, in cycles of one core, for many ways of cutting it into blocks at once."""
+"""The GEMM cost model: estimates the cycles of many candidate blockings at once, from the shapes and the target."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lionet._engine.devices.cpu.codegen.target import LINE, Target
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE
 from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode
 from lionet._engine.devices.planned.rounding import ceil_div
 
 MAX_PARTIALS = 192
 MANY_THREADS = 64
-TASK_CYCLES = 70_000  # a product with this much work for each of many threads has a task for each
+TASK_CYCLES = 70_000  # a GEMM with this much work for each of many threads has a task for each
 
 
 class Cycles:
@@ -25,8 +25,8 @@ class Cycles:
     load = 0.25  # beside the multiplications
     outside_l1 = 0.2  # a vector of a panel that is too large for the first-level cache
     first_use = 1.2  # a vector of a panel, which comes from beyond that cache once for each block of rows
-    row = 16  # starting on one, when filling or draining
-    spilled_vector = 20  # filling or draining scratch that is no longer cached
+    row = 16  # starting on one, in packing or in the epilogue
+    spilled_vector = 20  # packing to, or an epilogue from, scratch that is no longer cached
     in_place_vector = 0.8
     byte = 0.19  # that is not cached
     packed_byte = 0.08  # read or written by a packing kernel, if it stays in the shared cache
@@ -39,12 +39,12 @@ SHARED_CACHE_BYTES = 8 << 20  # as much of it as can be counted on
 
 @dataclass(frozen=True)
 class OperandInfo:
-    """What the estimate needs to know of a factor, or of the result."""
+    """What the cost model needs to know of A, B or C."""
 
     cycles: float  # for a vector
     nbytes: int
-    allows_in_place: bool = False  # whether it can be read in place
-    is_invariant: bool = False  # whether preparing it is free, since it is seldom done
+    allows_in_place: bool = False
+    is_invariant: bool = False  # whether prepacking it is free, since it is seldom done
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class GemmProblem:
     a: OperandInfo
     b: OperandInfo
     c: OperandInfo
-    trans_a: bool  # whether its vectors run along the rows rather than the depth
+    trans_a: bool  # whether A's vectors run along M rather than K
     has_reductions: bool
     target: Target
     in_loop: bool = False
@@ -79,21 +79,21 @@ class GemmProblem:
 
 
 class Candidates(NamedTuple):
-    """Arrays that broadcast against each other, with an element for each way."""
+    """Arrays that broadcast against each other, with an element for each candidate."""
 
     kc: Any
-    split_k: Any  # of the depth, among tasks
+    split_k: Any  # how many tasks share K
     mc: Any
     nc: Any
     mr: Any
     nr_vectors: Any
-    a: Any  # a Supply
+    a: Any  # a PackMode
     b: Any
 
 
 class _Cost(NamedTuple):
     compute: Any
-    memory: Any = 0  # data, meanwhile
+    memory: Any = 0  # overlaps with the computation
     separate: Any = 0  # in kernels of its own
 
 
@@ -120,7 +120,7 @@ class CostModel:
         # Threads never keep quite in step, so on average some wait for part of a task at the end.
         waves = np.ceil(self.tasks / threads) + (0.25 if threads > 1 else 0)
         cycles = task * waves + self.separate / threads + (self.tasks > 1) * Cycles.launch
-        # The cut of the depth fixes the result's bits, so it must suit many threads even where there are few.
+        # KC and split-K fix the result's bits, so they must suit many threads even where there are few.
         wanted = np.minimum(self.work / TASK_CYCLES, MANY_THREADS)
         missing = np.where(self.tasks < wanted, wanted - self.tasks + 4, 0) / MANY_THREADS
         return cycles * (1 + missing * np.minimum(self.work / (TASK_CYCLES * MANY_THREADS), 4))
@@ -138,7 +138,7 @@ class CostModel:
         b_panels = np.ceil(self.vectors / cand.nr_vectors)
         loads = p.m * b_panels + a_panels * self.vectors
         step = np.maximum(np.maximum(p.m * self.vectors, loads) / 2, 4 * a_panels * b_panels) + Cycles.load * loads
-        step_bytes = cand.nr_vectors * p.target.vector_bytes + (LINE if p.trans_a else cand.mr * p.itemsize)
+        step_bytes = cand.nr_vectors * p.target.vector_bytes + (CACHE_LINE if p.trans_a else cand.mr * p.itemsize)
         is_outside_l1 = cand.kc * step_bytes > 0.7 * p.target.l1_bytes
         step = step + (is_outside_l1 * Cycles.outside_l1 * a_panels + Cycles.first_use * self.m_blocks) * self.vectors
         calls = Cycles.call * a_panels * b_panels + Cycles.stored_sum * p.m * self.vectors
@@ -161,7 +161,7 @@ class CostModel:
         return self._operand(p.b, cand.b, rows, vectors, self.m_blocks, fraction)
 
     def _operand(self, operand: OperandInfo, mode: Any, rows: Any, vectors: Any, uses: Any, fraction: Any) -> _Cost:
-        """The blocks of a plane have `rows` of `vectors`. Between two `uses` of one, a `share` of all is read."""
+        """The blocks of a plane have `rows` of `vectors`. Between two `uses` of one, a `fraction` of all is read."""
         p = self.problem
         is_packed, is_prepacked, is_in_place = (mode == each for each in PackMode)
         all_vectors = p.matrices * rows * vectors

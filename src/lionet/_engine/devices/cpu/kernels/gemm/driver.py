@@ -1,8 +1,8 @@
-"""The blocked matrix product behind matmul and every convolution: result = left x right, plane by plane.
+"""The GEMM driver behind matmul and every dense convolution: C = A x B, for each batch and plane.
 
-A task owns a block of the result. For each stretch of the depth it gets a block of each factor, and multiplies them
-with the micro-kernel. Then it hands the block to the result, still in the cache. What the factors and the result are
-is all that tells one kind of product from another.
+A task owns an MC x NC block of C. For each KC slice of K it packs a block of A and of B, and the macro-kernel calls
+the MR x NR micro-kernel over them. Then the epilogue runs on the block while it is still in the cache. Matmul, im2col
+and Winograd differ only in how A and B are packed and C is written. Only Winograd has more than one plane.
 
 While it multiplies, the micro-kernel prefetches what comes next, so that little time goes in waiting for memory.
 """
@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.cpu.codegen.target import LINE
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Register
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
 from lionet._engine.devices.cpu.kernels.gemm import blocking
@@ -30,18 +30,18 @@ from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import partial_reductions, split_sum
 from lionet._engine.devices.planned.rounding import ceil_div
 
-MAX_PREFETCHES = 3  # from one source, in one round of the micro-kernel
+MAX_PREFETCHES = 3  # from one source, in one iteration of the micro-kernel
 
-# Loops over the pairs whose products a stretch of the depth adds to a vector of the result.
+# Loops over the pairs whose products a slice of K adds to a vector of C.
 Terms: TypeAlias = Callable[[Kernel, At, Span], Iterator[tuple[Register, Register]]]
 _Views: TypeAlias = tuple[BlockView, BlockView, BlockView]  # a block each of A, B and C
 
 
 @dataclass(frozen=True)
 class GemmDesc:
-    """`right` is (kc, columns). `left` is (rows, depth) or, if `left_is_transposed`, (kc, rows).
+    """`b` is (K, N). `a` is (M, K) or, with `trans_a`, (K, M).
 
-    A product that multiplies more than its op's definition does, be it only zeros, would spread a NaN or infinity.
+    A GEMM that multiplies more than its op's definition does, be it only zeros, would spread a NaN or infinity.
     It has the definition's `terms`, from which results that are not finite are computed again.
     """
 
@@ -93,7 +93,7 @@ class GemmDesc:
 
 
 def lower_gemm(lowered: Lowered, candidates: list[GemmDesc], flops: int) -> None:
-    """Add the launches for the candidate that promises to be fastest. All must compute the same thing."""
+    """Add the launches for the candidate that the cost model rates fastest. All must compute the same thing."""
     gemm = candidates[0]
     if len(candidates) > 1:
         gemm = min(candidates, key=lambda candidate: blocking.cost(candidate.problem(lowered)))
@@ -109,7 +109,7 @@ def lower_gemm(lowered: Lowered, candidates: list[GemmDesc], flops: int) -> None
 
 
 class _BlockPair(NamedTuple):
-    """A block of each factor, to be multiplied."""
+    """A block of A and a block of B, to be multiplied."""
 
     batch: Index
     m_block: Index
@@ -118,7 +118,7 @@ class _BlockPair(NamedTuple):
 
 
 class _TaskRange(NamedTuple):
-    """A task's stages: blocks of the result, and for each of them blocks of the kc."""
+    """A task's two loops: over blocks of C, and for each of them over blocks of K."""
 
     split: Index
     first: _BlockPair
@@ -149,23 +149,22 @@ class _GemmKernel:
         self.n_tasks = 1 if blocks.row_affinity else self.n_range.count
         self.tasks = math.prod((blocks.split_k, problem.batches, self.m_tasks.count, self.n_tasks))
 
-        self.calls = ceil_div(blocks.mc, self.mr) * ceil_div(blocks.nc, self.nr)  # a plane
-        self.iterations = max(blocks.kc // UNROLL, 1)  # a call
+        self.calls = ceil_div(blocks.mc, self.mr) * ceil_div(blocks.nc, self.nr)  # of the micro-kernel, per plane
+        self.iterations = max(blocks.kc // UNROLL, 1)  # of its loop, per call
         self.prefetch_rate = self._prefetch_rate()
 
     def emit(self, flops: int) -> None:
-        gemm, problem = self.gemm, self.problem
+        gemm, problem, blocks = self.gemm, self.problem, self.blocks
         self.a.prepack(self.lowered, gemm.name)
         self.b.prepack(self.lowered, gemm.name)
         with self.lowered.kernel(gemm.name, self.tasks, flops) as k:
             k.blocking = (
-                f"M x N x K = {problem.m} x {problem.n} x {problem.k} "
-                f"in blocks of {self.blocks.mc} x {self.blocks.nc} x {self.blocks.kc}, "
-                f"MR x NR = {self.mr} x {self.nr}, "
-                f"split-K {self.blocks.split_k}, A {self.blocks.a.name.lower()}, B {self.blocks.b.name.lower()}"
+                f"{gemm.a.algorithm}, M x N x K = {problem.m} x {problem.n} x {problem.k} "
+                f"in blocks of {blocks.mc} x {blocks.nc} x {blocks.kc}, MR x NR = {self.mr} x {self.nr}, "
+                f"split-K {blocks.split_k}, A {blocks.a.name.lower()}, B {blocks.b.name.lower()}"
             )
             task = self._task_range(k, k.task)
-            next_task = task if self.blocks.row_affinity else self._task_range(k, (k.task + 1) % self.tasks)
+            next_task = task if blocks.row_affinity else self._task_range(k, (k.task + 1) % self.tasks)
             if problem.has_reductions:
                 self._start_reductions(k, task)
 
@@ -213,13 +212,13 @@ class _GemmKernel:
             self.gemm.c.clear(k, first.batch, self.n_range.span(k, first.n_block), part)
 
     def _advanced(self, pair: _BlockPair, steps: Index) -> _BlockPair:
-        """So many blocks of the result further on, in the direction that a task takes."""
+        """So many blocks of C further on, in the direction that a task takes."""
         if self.blocks.row_affinity:
             return pair._replace(n_block=pair.n_block + steps)
         return pair._replace(m_block=pair.m_block + steps)
 
     def _task_range(self, k: Kernel, number: Index) -> _TaskRange:
-        """Successive tasks stay with one block of the larger factor, so that it comes from memory only once."""
+        """Successive tasks stay with one block of the larger operand, so that it comes from memory only once."""
         outer = (self.blocks.split_k, self.problem.batches)
         if self.problem.m >= self.problem.n:
             split, batch, m_task, n_block = unravel(number, (*outer, self.m_tasks.count, self.n_tasks))
@@ -306,7 +305,7 @@ class _GemmKernel:
 
     def _prefetch_rate(self) -> PrefetchRate:
         def rate(plane_bytes: float) -> int:
-            return min(math.ceil(plane_bytes / (LINE * self.calls * self.iterations)), MAX_PREFETCHES)
+            return min(math.ceil(plane_bytes / (CACHE_LINE * self.calls * self.iterations)), MAX_PREFETCHES)
 
         packers, c, planes = (self.a, self.b), self.gemm.c, self.problem.planes
         read = sum(p.operand.prefetch_bytes(p.rows.size, p.columns.size) for p in packers if self._needs_prefetch(p))

@@ -1,4 +1,4 @@
-"""Matrix multiplication as a blocked product."""
+"""Lowers matmul to a GEMM."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ FEW_ROWS = 256
 def result_order(node: Node, strides: Sequence[Strides]) -> Order:
     """Column-major when a small batch meets a large weight that is stored (out, in).
 
-    The product is then computed transposed, with the weight as its left factor, which needs no packing.
+    The GEMM is then computed transposed, with the weight as A, which needs no packing.
     """
     (c,) = node.outputs
     is_out_in = strides[1][-2] == 1 and strides[1][-1] > 1
@@ -31,7 +31,7 @@ def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
     flops = 2 * c.size * a.shape[-1]
     if fusion.order == (1, 0):
         a, b, c, invariant = _swapped(b), _swapped(a), _swapped(c), invariant[::-1]
-    if len(b.shape) == 2:  # one right factor for all, so the batches of `a` are just more rows
+    if len(b.shape) == 2:  # one B for all, so the batches of `a` are just more rows
         a, b, c = (body.reshaped(1, *body.shape) for body in (a, b, c))
         batch_axes = 1
     else:

@@ -1,6 +1,6 @@
-"""The innermost loop of every matrix product: a tile of the result, kept in registers.
+"""The GEMM micro-kernel: an MR x NR tile of C, accumulated in registers by rank-1 updates.
 
-It is a function of its own, compiled once for each form and shared by all the kernels that need it.
+It is a function of its own, compiled once for each variant and shared by all the kernels that need it.
 """
 
 import functools
@@ -10,21 +10,21 @@ from typing import NamedTuple
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
-from lionet._engine.devices.cpu.codegen.target import LINE, Target
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer
 
-UNROLL = 4  # steps along the depth in one round of the loop
+UNROLL = 4  # steps along K in one iteration of the loop
 MR_MULTIPLE = 24  # every MR divides it
 
 
 def mr_by_width(target: Target) -> dict[int, int]:
-    """For each width of a tile, in vectors, the most rows for which there are registers. They all divide 24."""
+    """For each NR, in vectors, the largest MR that fits the registers."""
     widths = range(1, 5 if target.registers >= 32 else 4)
     return {w: max(mr for mr in (4, 6, 8, 12) if (mr + 1) * w + 1 <= target.registers) for w in widths}
 
 
 class PrefetchRate(NamedTuple):
-    """How many cache lines a round prefetches: from each of two lists, and onward from each of two addresses."""
+    """Cache lines that an iteration prefetches: from each of the two prefetch lists, and from the next A and B."""
 
     to_read: int
     to_write: int
@@ -34,17 +34,17 @@ class PrefetchRate(NamedTuple):
 
 @dataclass(frozen=True)
 class MicroKernel:
-    """result (+)= left x right.
+    """C = A x B, or C += A x B.
 
-    void (left, right, result, result_stride, depth, accumulate, to_read, to_write, left_ahead, right_ahead)
+    void (a, b, c, ldc, kc, accumulate, to_read, to_write, next_a, next_b)
     """
 
     dtype: DType
     lanes: int
     mr: int
     nr_vectors: int
-    a_strides: tuple[int, int]  # from row to row, and along the depth
-    b_stride: int  # along the depth
+    a_strides: tuple[int, int]  # along M, and along K
+    b_stride: int  # along K
     prefetch_rate: PrefetchRate
 
     @functools.cache  # noqa: B019  (there are few of them, and they are meant to stay)
@@ -76,7 +76,7 @@ class MicroKernel:
         for first in k.loop(kc - kc % UNROLL, kc):
             rank_one_update(first, 0)
 
-        # Adding at the end, rather than starting from the result, keeps long sums accurate.
+        # Adding at the end, rather than starting from C, keeps long sums accurate.
         pointers = {(row, vector): c + row * ldc + vector * self.lanes for row, vector in tile}
         with k.when(accumulate.differs(0)):
             for key, pointer in pointers.items():
@@ -88,11 +88,13 @@ class MicroKernel:
     def _lines_for(
         self, k: IRBuilder, iteration: Index, lists: list[Pointer], ahead: list[Pointer]
     ) -> list[tuple[Pointer, bool]]:
-        """What a round prefetches, and for each line whether it will be written."""
+        """What an iteration prefetches, and for each line whether it will be written."""
         lines = []
         for entries, count, to_write in zip(lists, self.prefetch_rate[:2], (False, True), strict=True):
             addresses = (entries.moved(iteration * count, each).load() for each in range(count))
             lines += [(k.pointer(address, dtypes.uint8), to_write) for address in addresses]
         for start, count in zip(ahead, self.prefetch_rate[2:], strict=True):
-            lines += [(start.moved(iteration * (count * LINE), each * LINE), False) for each in range(count)]
+            lines += [
+                (start.moved(iteration * (count * CACHE_LINE), each * CACHE_LINE), False) for each in range(count)
+            ]
         return lines

@@ -1,4 +1,4 @@
-"""What goes into a blocked product and what comes out of it, and the plain matrices among them."""
+"""The interfaces of a GEMM's operands (packing) and output (epilogue), and their implementation for plain matrices."""
 
 import math
 from abc import ABC, abstractmethod
@@ -23,7 +23,7 @@ NaiveDot: TypeAlias = Callable[[At], Register]  # computes a vector of the resul
 class MatrixBatch(ABC):
     """For each of `batches`, `planes` matrices that are handled a row of vectors at a time.
 
-    They need not exist in memory: they may be the patches of an image, or its tiles after a transform.
+    They need not exist in memory: they may be an image's im2col matrix, or its Winograd tiles.
     """
 
     body: LoopBody
@@ -49,22 +49,23 @@ class MatrixBatch(ABC):
 
     @abstractmethod
     def prefetch(self, k: Kernel, batch: Index, rows: Span, columns: Span, prefetches: PrefetchLists) -> None:
-        """Wish for the memory behind a block, or for most of it."""
+        """Add the cache lines of a block, or most of them, to the prefetch lists."""
 
     def prefetch_bytes(self, rows: int, columns: int) -> int:
         return rows * columns * sum(each.dtype.itemsize for each in set(self.body.streams()))
 
 
 class GemmOperand(MatrixBatch):
-    row_step = 16  # a good number of rows to fill at a time
+    algorithm = "GEMM"  # as LIONET_DEBUG=plan names a GEMM with this A
+    row_step = 16  # a good number of rows to pack at a time
 
     def overrun(self, columns: int) -> int:
-        """How much more room `fill` needs in the rows of blocks of this width, which are whole vectors anyway."""
+        """How much more room `pack` needs in the rows of blocks of this width, which are whole vectors anyway."""
         return 0
 
     @abstractmethod
     def pack(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
-        """Write a block to `place`, counting from its corner. A whole vector may be written where a row ends."""
+        """Write a block to `view`, counting from its corner. A whole vector may be written where a row ends."""
 
     def in_place_strides(self) -> tuple[int, int] | None:
         """If the matrix can be read where it lies: its strides from row to row and from column to column."""
@@ -79,21 +80,21 @@ class GemmOutput(MatrixBatch):
     def apply_epilogue(
         self, k: Kernel, batch: Index, rows: Span, columns: Span, acc: BlockView, part_rows: int, naive: NaiveDot | None
     ) -> None:
-        """Take a finished block from `place` and run the epilogue on it.
+        """Run the epilogue on the finished block in `acc`.
 
-        With `redo`, whatever a NaN or infinity may have reached is first computed again by it.
+        With `naive`, whatever a NaN or infinity may have reached is first computed again by it.
         """
 
     @property
     def written_fraction(self) -> float:
-        """Of the bytes that draining touches."""
+        """Of the bytes that the epilogue touches."""
         streams = set(self.body.streams())
         written = sum(each.dtype.itemsize for each in streams if self.body.stores_to(each))
         return written / max(sum(each.dtype.itemsize for each in streams), 1)
 
     @abstractmethod
     def with_body(self, body: LoopBody) -> "GemmOutput":
-        """The same result with another epilogue of the same shape, but for any number of batches."""
+        """The same output with another epilogue of the same shape, but for any number of batches."""
 
     def clear(self, k: Kernel, batch: Index, columns: Span, part: Index) -> None:
         """Start a partial result of the epilogue's reductions, which keep only the batch and the columns."""
@@ -103,7 +104,7 @@ class GemmOutput(MatrixBatch):
 
 
 def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index, Index, Index]]:
-    """Go through a span of `total` places in runs that do not cross a multiple of `period`.
+    """Go through a span of `total` positions in runs that do not cross a multiple of `period`.
 
     For each: which period it lies in, and its start and stop within that period.
     """
@@ -119,7 +120,7 @@ def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index
 
 
 class Matrix(GemmOperand, GemmOutput):
-    """A formula whose first `batch_axes` axes count the batches, whose last is the columns, and the rest the rows."""
+    """A loop body whose first `batch_axes` axes are the batch, whose last is the columns, and the rest the rows."""
 
     def __init__(self, body: LoopBody, lanes: int, batch_axes: int = 1) -> None:
         super().__init__(body, lanes)
@@ -182,7 +183,7 @@ class Matrix(GemmOperand, GemmOutput):
                 view(0, row, column).store(loop_bodies.read(k, self.body, at))
 
     def _pack_transposed(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
-        """Whole squares are turned in registers, if the formula is short enough to be written out for each column."""
+        """Whole squares are transposed in registers, if the loop body is short enough to unroll over the columns."""
         body, lanes, is_short = self.body, self.lanes, self.body.cost <= UNROLLED_COST
         for index, start, stop, row_zero in self._row_runs(k, batch, rows):
             edge = stop - (stop - start) % lanes if is_short else start
@@ -213,7 +214,7 @@ class Matrix(GemmOperand, GemmOutput):
     def _fix_non_finite(
         self, k: Kernel, batch: Index, rows: Span, columns: Span, acc: BlockView, naive: NaiveDot
     ) -> None:
-        """A NaN or infinity in a factor reaches a whole row or column of the block, so the first of each shows it."""
+        """A NaN or infinity in an operand reaches a whole row or column of the block, so the first of each shows it."""
         first_row, first_column = (k.variable(k.constant(0, IRType.of(acc(0, 0, 0).dtype, n))) for n in (self.lanes, 1))
         for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
             first_row.set(first_row.get() + acc(0, 0, column).load(self.lanes).or_zero(mask))
@@ -228,7 +229,7 @@ class Matrix(GemmOperand, GemmOutput):
                         sums.store(naive(At([*index, columns.start + column], self.lanes, mask)))
 
     def _row_groups(self, k: Kernel, rows: Span) -> Iterator[tuple[Index, int]]:
-        """Reductions are added up over a few rows in registers. Blocks start on a strip, so the groups never vary."""
+        """Reductions sum a few rows in registers. Blocks start at multiples of that, so the groups never vary."""
         size = ROW_UNROLL if self.body.reductions else 1
         left_over = rows.length % size if self.rows % size else 0
         for first in k.loop(0, rows.length - left_over, size):
@@ -239,7 +240,7 @@ class Matrix(GemmOperand, GemmOutput):
 
 
 def is_column_major(body: LoopBody) -> bool:
-    """Whether a formula's elements lie side by side along its last axis but one, and not along its last."""
+    """Whether a loop body's elements lie side by side along its last axis but one, and not along its last."""
     streams = body.streams()
     return bool(streams) and all(each.strides[-2] == 1 and each.strides[-1] not in (0, 1) for each in streams)
 

@@ -1,4 +1,4 @@
-"""Bringing one factor's blocks to the micro-kernel."""
+"""Packing: copying blocks of A and B into the layout that the micro-kernel reads."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -17,15 +17,15 @@ MAX_PACKING_TASKS = 128
 
 
 class PackMode(IntEnum):
-    """How a factor's blocks reach the micro-kernel."""
+    """How an operand's blocks reach the micro-kernel."""
 
-    PACKED = 0  # each task fills the blocks that it needs into its scratch
-    PREPACKED = 1  # an earlier kernel fills them all, once
+    PACKED = 0  # each task packs the blocks that it needs into its scratch
+    PREPACKED = 1  # an earlier kernel packs them all, once
     IN_PLACE = 2  # the micro-kernel reads the matrix where it lies
 
 
 class BlockIndex(NamedTuple):
-    """One of a factor's blocks. Rows and columns are the factor's own."""
+    """One of an operand's blocks. Rows and columns are the operand's own."""
 
     batch: Index
     row_block: Index
@@ -56,7 +56,7 @@ class OperandPacker:
         return self._blocks * self.layout.size * self.dtype.itemsize
 
     def prepack(self, lowered: Lowered, name: str) -> None:
-        """Add the kernel that fills all the blocks beforehand, if that is how they are supplied."""
+        """Add the kernel that packs all the blocks beforehand, if the mode asks for one."""
         if self.mode is not PackMode.PREPACKED:
             return
         self._slot = lowered.temporary(self.prepacked_bytes)
@@ -81,7 +81,7 @@ class OperandPacker:
         return self.rows.span(k, index.row_block), self.columns.span(k, index.column_block)
 
     def fetch(self, k: Kernel, index: BlockIndex) -> BlockView:
-        """Make a block ready, and give the places of its elements."""
+        """A view of a block, which is packed first if the mode asks for that."""
         rows, columns = self._spans(k, index)
         if self.mode is PackMode.IN_PLACE:
             origin = self.operand.origin(k, index.batch, rows.start, columns.start)
@@ -93,7 +93,7 @@ class OperandPacker:
         return view
 
     def prefetch(self, k: Kernel, index: BlockIndex, prefetches: PrefetchLists) -> None:
-        """Wish for what a block is made from."""
+        """Prefetch what a block is packed from."""
         self.operand.prefetch(k, index.batch, *self._spans(k, index), prefetches)
 
     def next_plane(self, k: Kernel, view: BlockView, plane: Index, next_block: BlockIndex) -> Pointer:

@@ -1,14 +1,14 @@
-"""Lists of the cache lines that a task will soon need.
+"""Software prefetching: lists of the cache lines that a task will soon need.
 
-The micro-kernel prefetches them a few at a time between its multiplications. So the memory works while the
-processor does, and filling and draining find their data in the cache.
+The micro-kernel prefetches them a few at a time between its multiplications. So memory traffic overlaps with
+computation, and packing and the epilogue find their data in the cache.
 """
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.target import LINE
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
@@ -27,9 +27,11 @@ class PrefetchList:
 
     def add(self, first: Register, nbytes: Index) -> None:
         k, count = self.k, self._count.get()
-        lines = k.min((nbytes + LINE - 1) // LINE, self.capacity - count)
+        lines = k.min((nbytes + CACHE_LINE - 1) // CACHE_LINE, self.capacity - count)
         for line in k.loop(0, lines, ADDRESS_LANES):
-            (self._entries + count + line).store(k.ramp(ADDRESS_LANES, LINE, dtypes.int64) + (first + line * LINE))
+            (self._entries + count + line).store(
+                k.ramp(ADDRESS_LANES, CACHE_LINE, dtypes.int64) + (first + line * CACHE_LINE)
+            )
         self._count.set(count + lines)
 
     def close(self) -> tuple[Pointer, Index]:
@@ -41,7 +43,7 @@ class PrefetchList:
 
 
 class PrefetchLists(NamedTuple):
-    """Lines that will be written are asked for as such, so that other cores give up their copies meanwhile."""
+    """Lines that will be written are prefetched for writing, so that other cores give up their copies meanwhile."""
 
     to_read: PrefetchList
     to_write: PrefetchList

@@ -1,1 +1,1 @@
-"""The kernels that slide a window over images. Start with `conv`, or with `bands` for pooling and depthwise."""
+"""Sliding-window kernels. Start with `conv`, or with `channelwise` for pooling and depthwise convolution."""

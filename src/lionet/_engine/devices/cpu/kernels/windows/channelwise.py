@@ -1,6 +1,6 @@
-"""What depthwise convolution and pooling share: each channel is on its own, so vectors run along the channels.
+"""The stencil kernel behind depthwise convolution and pooling. Channels are independent, so vectors run along them.
 
-Each pixel of the *target* gathers from a window of the *source*. A task takes a band of rows of one image, and holds
+Each pixel of the *target* gathers from a window of the *source*. A task takes a block of rows of one image, and holds
 their source in scratch with its padding, so that no tap needs a test. Images are (batch, height, width, channels).
 """
 
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import DType
-from lionet._engine.devices.cpu.codegen.target import LINE
+from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register, both
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import Partition
@@ -32,7 +32,7 @@ def channels_last(body: LoopBody) -> LoopBody:
 
 
 class RowBlocking:
-    """How the work is cut up. `dtype` is the one that it is done in."""
+    """The partition into blocks of rows and channels. `dtype` is the one that is computed in."""
 
     def __init__(self, lowered: Lowered, target: LoopBody, stencil: Stencil, dtype: DType) -> None:
         self.down, self.across = down, across = stencil
@@ -64,7 +64,7 @@ class RowBlocking:
 class Tap:
     number: Index  # in the op's window, row by row
     exists: Mask  # some phases have fewer taps than others
-    offset: tuple[Index, Index]  # from the window's corner, in the band
+    offset: tuple[Index, Index]  # from the window's corner, in the block
     index: tuple[Index, Index]  # among its phase's taps
 
     def load(self, source: Pointer, corner: Index, lanes: int) -> Register:
@@ -72,7 +72,7 @@ class Tap:
 
 
 class RowBlock:
-    """One task's band."""
+    """One task's block."""
 
     def __init__(self, k: Kernel, blocking: RowBlocking) -> None:
         self.k, self.blocking = k, blocking
@@ -82,19 +82,20 @@ class RowBlock:
         self.pixel_stride = blocking.channels.size
         self.top = blocking.down.first + self.steps.start * blocking.down.source_stride  # the first source row
         self.sources: list[LoopBody] = []
+        k.blocking = f"stencil in blocks of {blocking.steps.size} rows x {blocking.channels.size} channels"
 
     def constant(self, number: float, dtype: DType | None = None) -> Register:
         return self.k.constant(number, IRType.of(dtype or self.blocking.dtype, self.blocking.lanes))
 
     def vectors(self) -> Iterator[tuple[Index, Mask]]:
-        """The band's channels, counted from its first."""
+        """The block's channels, counted from its first."""
         return self.k.vectors(self.channels.length, self.blocking.lanes, self.channels.tail)
 
     def at(self, y: Index, x: Index, channel: Index, mask: Mask = None) -> At:
         return At([self.image, y, x, self.channels.start + channel], self.blocking.lanes, mask)
 
     def load(self, source: LoopBody, padding: float, dtype: DType | None = None) -> Pointer:
-        """Copy the pixels that the band's windows cover to scratch."""
+        """Copy the pixels that the block's windows cover to scratch."""
         k, blocking, dtype = self.k, self.blocking, dtype or self.blocking.dtype
         down, across = blocking.down, blocking.across
         memory = k.scratch(blocking.height * blocking.width * self.pixel_stride, dtype)
@@ -120,7 +121,7 @@ class RowBlock:
         return memory
 
     def outputs(self, target: LoopBody) -> Iterator[tuple["OutputRow", At, Index, loop_bodies.Writer]]:
-        """Each vector of the target: its line, its index, where its window begins, and what runs the epilogue."""
+        """Each vector of the target: its row, its index, where its window begins, and what runs the epilogue."""
         for channel, mask in self.vectors() if target.reductions else ():
             loop_bodies.clear(self.k, target, self.at(0, 0, channel, mask), self.part)
         for row in self.output_rows():
@@ -147,7 +148,7 @@ class OutputRow:
     block: RowBlock
     step: Index
     y: Index
-    channel: Index  # tied to the line, so that what is loaded for it is loaded there
+    channel: Index  # pinned to the row's loop, so that what is loaded for it is loaded there
     mask: Mask
     phases: tuple[StridePhase, StridePhase]
 
@@ -186,7 +187,7 @@ class OutputRow:
         return blocking.down.has_source(k, row_phase, self.y, y) & blocking.across.has_source(k, phase, at.start[2], x)
 
     def pixels(self, target: LoopBody) -> Iterator[tuple[At, Index]]:
-        """Each pixel's index in `target`, and where its window begins in the band."""
+        """Each pixel's index in `target`, and where its window begins in the block."""
         block, (row_phase, phase) = self.block, self.phases
         k, down, across = block.k, block.blocking.down, block.blocking.across
         row = self.step * down.source_stride + row_phase.start - block.top
@@ -198,13 +199,13 @@ class OutputRow:
             yield at, corner + step * (across.source_stride * block.pixel_stride)
 
     def _prefetch(self, target: LoopBody, offset: Index) -> None:
-        """A share of the target's next row and of the next band's source, taken in the order of memory."""
+        """A share of the target's next row and of the next block's source, taken in the order of memory."""
         block, k = self.block, self.block.k
         down, across = block.blocking.down, block.blocking.across
         loop_bodies.prefetch(k, target, block.at(self.y + 1, 0, offset))
         top = down.first + self.step * down.source_stride + down.span(block.steps.length)
         offset = offset * across.source_stride // across.target_stride
-        line = LINE // block.blocking.dtype.itemsize
+        line = CACHE_LINE // block.blocking.dtype.itemsize
         for source, y in itertools.product(block.sources, range(min(down.source_stride, 4))):
             for further in range(0, min(across.source_stride, 4) * block.blocking.lanes, line):
                 loop_bodies.prefetch(k, source, block.at(top + y, 0, offset + further))

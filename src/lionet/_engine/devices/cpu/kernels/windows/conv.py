@@ -1,15 +1,15 @@
-"""Convolution and its two gradients, as blocked products.
+"""Convolution and its two gradients, as implicit GEMMs.
 
-    forward          result (pixels, out)         = patches (pixels, taps x in)   x weight (taps x in, out)
-    weight gradient  result (taps x in, out)      = patches, transposed           x dy (pixels, out)
+    forward          y (pixels, out)      = im2col(x) (pixels, taps x in)  x weight (taps x in, out)
+    weight gradient  dw (taps x in, out)  = im2col(x), transposed          x dy (pixels, out)
     input gradient   a forward convolution of dy with the weight flipped, one for each phase of the stride
 
-The patches are never stored: each task gathers the few that it needs. Where Winograd's algorithm applies, it is
-offered as well, and `multiply` takes the way that promises to be fastest. Inputs and results are formulas, so the
+The im2col matrix is never stored: each task packs the blocks that it needs. Where Winograd's algorithm applies, it is
+a candidate too, and the cost model chooses. Inputs and results are loop bodies, so the
 element-wise work before and after a convolution happens as they are read and written.
 
-Two awkward kinds are first made ordinary: strided stems by `folding`, and narrow groups by `widening`. Those two and
-Winograd's algorithm would spread a NaN or infinity, so they fall back on the `definition` wherever they meet one.
+Strided stems are first rewritten by `space_to_depth`, and narrow groups by `group_merging`. Those two and Winograd's
+algorithm would spread a NaN or infinity, so they fall back on `naive_conv` wherever they meet one.
 
 Images here are (groups, batch, height, width, channels), and weights (groups, height, width, in, out).
 """
@@ -105,7 +105,7 @@ def weight_gradient(lowered: Lowered, op: ConvWeightGrad, fusion: Fusion) -> Non
 def _rewritten_weight(
     lowered: Lowered, op: ConvOp, weight: LoopBody, groups: int, s2d_axes: ImageAxes | None
 ) -> tuple[LoopBody, bool]:
-    """The weight widened to `groups`, and folded if there are sweeps for that; and whether either added zeros."""
+    """The weight merged to `groups`, after space-to-depth if there are `s2d_axes`; and whether either added zeros."""
     is_padded = groups != op.groups or any(axis.size % axis.stride for axis in s2d_axes or ())
     weight = _as_weight(with_negative_zeros(weight) if is_padded else weight, op.groups)
     weight = group_merging.weight(lowered, weight, groups)
@@ -133,6 +133,6 @@ def _as_weight(body: LoopBody, groups: int) -> LoopBody:
 def _im2col(images: LoopBody, axes: ImageAxes, lanes: int) -> GemmOperand:
     if any(axis.size > 1 or not axis.is_unpadded for axis in axes):
         return Im2col(images, axes, lanes)
-    for number, axis in enumerate(axes, 2):  # each patch is one pixel
+    for number, axis in enumerate(axes, 2):  # a 1x1 window needs no im2col
         images = images.sliced(number, range(axis.start, axis.start + axis.span(axis.outputs), axis.stride))
     return Matrix(images, lanes)

@@ -8,8 +8,14 @@ from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Lowered, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import split_sum
-from lionet._engine.devices.cpu.kernels.windows import channelwise
-from lionet._engine.devices.cpu.kernels.windows.channelwise import OutputRow, RowBlock, RowBlocking, Tap, channels_last
+from lionet._engine.devices.cpu.kernels.windows.channelwise import (
+    OutputRow,
+    RowBlock,
+    RowBlocking,
+    Tap,
+    channels_last,
+    channelwise_kernel,
+)
 from lionet._engine.devices.cpu.kernels.windows.stencil import Stencil, stencil_axes
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
@@ -38,7 +44,7 @@ def _gather(
 ) -> None:
     source, target = map(channels_last, (fusion.operands[0], fusion.epilogue))
     weight = _by_tap(fusion.operands[1])
-    with channelwise.channelwise_kernel(lowered, name, flops, target, stencil, source.dtype) as (block, target):
+    with channelwise_kernel(lowered, name, flops, target, stencil, source.dtype) as (block, target):
         k, filters = block.k, _Filters(block)
         for pointer, at in filters.vectors():
             pointer.store(loop_bodies.read(k, weight, at))
@@ -107,7 +113,7 @@ def _by_tap(weight: LoopBody) -> LoopBody:
 
 
 class _Filters:
-    """Scratch for one number for each tap and each of a band's channels."""
+    """Scratch for one number for each tap and each of a block's channels."""
 
     def __init__(self, block: RowBlock) -> None:
         self.block = block
@@ -119,7 +125,7 @@ class _Filters:
         return self.memory.moved(tap * self.stride, channel)
 
     def weight(self, row: OutputRow, tap: Tap) -> Register:
-        """It is loaded once for the whole line."""
+        """It is loaded once for the whole row."""
         k = self.block.k
         number = tap.number if tap.exists is None else k.select(tap.exists, tap.number, 0)
         return self.at(number, row.channel).load(self.block.blocking.lanes, invariant=True).or_zero(tap.exists)

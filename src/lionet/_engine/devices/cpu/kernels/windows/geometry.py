@@ -17,7 +17,7 @@ class ImageAxis(WindowAxis):
 
     @staticmethod
     def over(pixels: int, outputs: int, size: int, stride: int, dilation: int, start: int) -> "ImageAxis":
-        """With `places` outputs, the first of which reads from pixel `start` on."""
+        """With so many `outputs`, the first of which reads from pixel `start` on."""
         end = start + WindowAxis(size, stride, dilation=dilation).span(outputs)
         return ImageAxis(size, stride, -start, end - pixels, dilation, pixels=pixels)
 
@@ -40,20 +40,20 @@ class ImageAxis(WindowAxis):
 
     @property
     def interior(self) -> range:
-        """Those where no tap lies on padding."""
+        """The outputs where no tap lies on padding."""
         first = max(-(self.start // self.stride), 0)
         return range(first, max((self.pixels - self.reach - self.start) // self.stride + 1, first))
 
-    def pixel(self, k: IRBuilder, place: Index, tap: Index) -> tuple[Index, Mask]:
+    def pixel(self, k: IRBuilder, output: Index, tap: Index) -> tuple[Index, Mask]:
         """The pixel under a tap, and whether it is inside the image. If it is not, the nearest one that is."""
-        pixel = self.start + place * self.stride + tap * self.dilation
+        pixel = self.start + output * self.stride + tap * self.dilation
         if self.is_unpadded:
             return pixel, None
         nearest = k.index(k.min(k.max(pixel, 0), self.pixels - 1))
         return nearest, nearest.equals(pixel)
 
     def backwards(self, phase: int) -> tuple["ImageAxis", range]:
-        """The sweep over the places that gathers, for every `stride`th pixel from `phase` on, what falls on it.
+        """The transposed window: over the outputs, it gathers the gradient of every `stride`th pixel from `phase` on.
 
         Also gives the taps that it uses, in its own order. There may be none.
         """

@@ -1,4 +1,4 @@
-"""Groups too narrow to fill a vector, as fewer and wider ones whose weights are zero off the diagonal.
+"""Merges convolution groups that are too narrow to fill a vector into wider ones, with block-diagonal weights.
 
 Shapes are those of `conv`.
 """
@@ -19,8 +19,8 @@ def merged_groups(lowered: Lowered, weight: Shape, groups: int) -> int:
     narrowest, lanes = min(weight[0] // groups, weight[1]), max(lowered.target.lanes(dtypes.float32), 8)
     if not lowered.options.winograd or narrowest >= lanes:
         return groups
-    factors = [count for count in range(1, 2 * lanes // narrowest + 1) if groups % count == 0]
-    return groups // next((count for count in factors if count * narrowest >= lanes), factors[-1])
+    divisors = [count for count in range(1, 2 * lanes // narrowest + 1) if groups % count == 0]
+    return groups // next((count for count in divisors if count * narrowest >= lanes), divisors[-1])
 
 
 def weight(lowered: Lowered, narrow: LoopBody, groups: int) -> LoopBody:

@@ -1,4 +1,4 @@
-"""The patches of images under a window, as the left factor of a direct convolution."""
+"""im2col as a GEMM's operand A. The matrix is implicit: only the blocks that a task packs ever exist."""
 
 import math
 from collections.abc import Iterator
@@ -16,11 +16,13 @@ from lionet._engine.graph.loop_body import LoopBody
 
 
 class Im2col(GemmOperand):
-    """A row for each place of the window, with the pixels under it side by side.
+    """A row for each output pixel, with the pixels under it side by side.
 
     A row is copied in *segments*. A segment is one pixel's channels or, when there are too few of them to fill
     vectors, all the pixels under one row of the window, which lie together in memory.
     """
+
+    algorithm = "im2col GEMM"
 
     def __init__(self, images: LoopBody, axes: ImageAxes, lanes: int) -> None:
         self.down, self.across = down, across = axes
@@ -67,15 +69,15 @@ class Im2col(GemmOperand):
                 tap_y, tap_x = unravel(segment, (down.size, segments_across))
                 pixel_y, is_inside = down.pixel(k, y, tap_y)
                 target = segment * self.segment + start - columns.start
-                for first, last, is_at_edge in self._stretches(k, first_x, stop_x):
+                for first, last, is_at_edge in self._edges_and_interior(k, first_x, stop_x):
                     for x in k.loop(first, last):
                         for offset, mask in k.vectors(stop - start, self.lanes, tail):
                             at = At([batch, image, pixel_y, 0, start + offset], self.lanes, mask)
                             vector = self._read(k, at, x, tap_x, is_at_edge).or_zero(is_inside)
                             view(0, line * across.outputs + x - rows.start, target + offset).store(vector)
 
-    def _stretches(self, k: Kernel, first: Index, stop: Index) -> Iterator[tuple[Index, Index, bool]]:
-        """Places of the window from `first` to `stop`, with those apart where it reaches into the padding."""
+    def _edges_and_interior(self, k: Kernel, first: Index, stop: Index) -> Iterator[tuple[Index, Index, bool]]:
+        """Splits the outputs from `first` to `stop` by whether their windows reach into the padding."""
         if self.across.is_unpadded or not self.joins_pixels:
             yield first, stop, not self.across.is_unpadded
             return

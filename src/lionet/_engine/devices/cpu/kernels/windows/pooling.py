@@ -23,7 +23,7 @@ def max_pool(lowered: Lowered, op: MaxPool, fusion: Fusion) -> None:
                 pixel, so_far = tap.load(pixels, corner, at.lanes), best.get()
                 is_greater = ~(pixel <= so_far) & so_far.equals(so_far)  # the first NaN wins, and stays
                 best.set(k.select(is_greater, pixel, so_far))
-                index.set(k.select(is_greater, _number(block, tap), index.get()))
+                index.set(k.select(is_greater, _argmax_index(block, tap), index.get()))
             write(at.start, [best.get(), elementwise.convert(index.get(), op.argmax_dtype)])
 
 
@@ -35,7 +35,7 @@ def unpool(lowered: Lowered, op: Unpool, fusion: Fusion) -> None:
         for row, at, corner, write in block.outputs(x):
             total = k.variable(block.constant(0))
             for tap in row.taps():
-                is_argmax = tap.load(numbers, corner, at.lanes).equals(_number(block, tap))
+                is_argmax = tap.load(numbers, corner, at.lanes).equals(_argmax_index(block, tap))
                 total.set(total.get() + tap.load(values, corner, at.lanes).or_zero(is_argmax))
             write(at.start, [total.get()])
 
@@ -50,12 +50,12 @@ def gather_argmax(lowered: Lowered, op: GatherArgmax, fusion: Fusion) -> None:
             picked = k.variable(block.constant(0))
             for tap in row.taps():
                 pixel = tap.load(pixels, corner, at.lanes)
-                picked.set(k.select(index.equals(_number(block, tap)), pixel, picked.get()))
+                picked.set(k.select(index.equals(_argmax_index(block, tap)), pixel, picked.get()))
             write(at.start, [picked.get()])
 
 
-def _number(block: RowBlock, tap: Tap) -> Register:
-    """As winners are numbered. A tap that does not exist gets a number that none has."""
+def _argmax_index(block: RowBlock, tap: Tap) -> Register:
+    """The tap's argmax index. A tap that does not exist gets -1."""
     k = block.k
     number = k.index(tap.number) if tap.exists is None else k.select(tap.exists, tap.number, -1)
     return number.converted("trunc", dtypes.int32)

@@ -1,4 +1,4 @@
-"""A strided convolution over few channels, as a dense one over more: each square of pixels becomes one pixel.
+"""Space-to-depth: a strided convolution over few channels becomes one of stride 1 over more channels.
 
 That opens the first layer of most networks to Winograd's algorithm. Backwards, it makes one convolution of the many
 that a long stride would need. Shapes are those of `conv`.
@@ -23,9 +23,9 @@ from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Access, LoopBody
 from lionet._engine.ops.window import Window
 
-MIN_TAPS = 3  # after folding; with fewer, too many of the folded weights are padding
+MIN_TAPS = 3  # after space-to-depth; with fewer, too many of the new weights are padding
 MAX_STRIDE = 4
-MAX_PHASES = 9  # of an input gradient that is not folded
+MAX_PHASES = 9  # of an input gradient without space-to-depth
 UNROLLED = 16
 
 
@@ -44,7 +44,7 @@ def applies_backwards(options: CpuOptions, window: Window) -> bool:
 
 
 def dense(axes: ImageAxes) -> ImageAxes:
-    """The sweeps over the folded images, which include their padding."""
+    """The window's axes over the rewritten images, which include their padding."""
 
     def stacked(axis: ImageAxis) -> ImageAxis:
         taps = ceil_div(axis.size, axis.stride)
@@ -67,7 +67,7 @@ def weight(lowered: Lowered, weight: LoopBody, axes: ImageAxes) -> LoopBody:
 
 @contextmanager
 def weight_gradient(lowered: Lowered, epilogue: LoopBody, axes: ImageAxes) -> Iterator[LoopBody]:
-    """Gives the epilogue that stores the folded gradient. The real one follows the block."""
+    """Gives the epilogue that stores the rewritten weight's gradient. The real one follows the block."""
     (groups, _, _, inputs, outputs), (down, across) = epilogue.shape, axes
     rows, columns = (axis.size for axis in dense(axes))
     shape = (groups, rows, columns, down.stride * across.stride * inputs, outputs)
@@ -93,7 +93,7 @@ def input_gradient(lowered: Lowered, epilogue: LoopBody, axes: ImageAxes) -> Ite
 
 
 def _depth_to_space(lowered: Lowered, stacked: LoopBody, count: int, size: Shape, axes: ImageAxes) -> Access:
-    """A dense copy of `count` folded images in which each pixel is a square again."""
+    """A dense copy of `count` rewritten images in which each pixel is a square again."""
     square = [axis.stride for axis in axes]
     squares = stacked.reshaped(count, *size, *square, stacked.size // math.prod((count, *size, *square)))
     squares = squares.transposed(0, 1, 3, 2, 4, 5)
@@ -103,7 +103,7 @@ def _depth_to_space(lowered: Lowered, stacked: LoopBody, count: int, size: Shape
 
 
 def _space_to_depth(lowered: Lowered, source: LoopBody, down: ImageAxis, across: ImageAxis) -> LoopBody:
-    """Each place of a window as a pixel, with all that is under the window as its channels."""
+    """Each position of a window as a pixel, with all that is under the window as its channels."""
     groups, count, _, _, channels = source.shape
     shape = (groups, count, down.outputs, across.outputs, down.size * across.size * channels)
     access = lowered.dense_temporary(shape, dtypes.working(source.dtype))

@@ -1,4 +1,4 @@
-"""Which pixels of a source each pixel of a target gathers from, along one axis: forwards or backwards."""
+"""A stencil along one axis: the source pixels that each target pixel gathers from, for an op or for its gradient."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -111,6 +111,6 @@ Stencil = tuple[StencilAxis, StencilAxis]  # the height, then the width
 
 
 def stencil_axes(window: Window, image: Shape, *, backwards: bool = False) -> Stencil:
-    """Down and across an image of (height, width), or backwards to it."""
+    """The stencil that reads an image of (height, width) or, `backwards`, writes its gradient."""
     down, across = map(StencilAxis.backwards if backwards else StencilAxis.forwards, image_axes(window, image))
     return down, across

@@ -1,15 +1,15 @@
 """Winograd's convolution, which for 3x3 weights needs about a quarter of the multiplications.
 
 The images are cut into overlapping tiles. Tiles and weights are transformed; then each of a tile's elements is a
-*plane* with a matrix product of its own over the channels; and the products are transformed back:
+*plane* with a GEMM of its own over the channels; and the results are transformed back:
 
-    forward          y tiles  = outputs^T [ pixels(x tiles)             x weights(w)        ]
-    weight gradient  dw       = weights^T [ pixels(x tiles), transposed x outputs(dy tiles) ]
+    forward          y tiles  = output^T [ input(x tiles)             x filter(w)        ]
+    weight gradient  dw       = filter^T [ input(x tiles), transposed x output(dy tiles) ]
 
-All of it happens block by block inside the cache, as the factors and the result of a blocked product.
+All of it happens block by block inside the cache, in the GEMM's packing and epilogue.
 
-The transforms mix all the pixels of a tile. So a tile that comes out huge or not finite is computed again by the
-`definition`, and each output's rounding error depends on pixels outside its window.
+The transforms mix all the pixels of a tile. So a tile that comes out huge or not finite is computed again by
+`naive_conv`, and each output's rounding error depends on pixels outside its window.
 """
 
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ MIN_CHANNELS = 8
 
 
 class _Transforms(NamedTuple):
-    """Down and across."""
+    """Each for the height, then the width."""
 
     input: list[AxisTransform]
     filter: list[AxisTransform]

@@ -1,4 +1,4 @@
-"""Images and weights as Winograd's algorithm sees them: cut into tiles, each transformed into planes."""
+"""Winograd's input and filter transforms as a GEMM's packing, and its output transform as the epilogue."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -55,6 +55,7 @@ class AxisTransform:
 class WinogradTiles(GemmOperand, GemmOutput):
     """Images (groups, batch, height, width, channels) as planes, with a row for each tile."""
 
+    algorithm = "batched GEMM"
     row_step = 4
 
     def __init__(self, images: LoopBody, lanes: int, transforms: Sequence[AxisTransform]) -> None:
@@ -117,7 +118,7 @@ class WinogradTiles(GemmOperand, GemmOutput):
         down, across, lanes = self.down, self.across.axis, self.lanes
         dtype = dtypes.working(self.body.dtype)
         block = BlockLayout.of(down.planes, across.span(most[0]), most[1], dtype, panel_columns=most[1])
-        halfway = k.scratch(block.size, dtype)
+        staging = k.scratch(block.size, dtype)
 
         for x in k.loop((tiles.length - 1) * across.stride + across.size):
             pixel_x, is_inside = across.pixel(k, tiles.start, x)
@@ -125,17 +126,17 @@ class WinogradTiles(GemmOperand, GemmOutput):
                 for channel, mask in k.vectors(channels.length, lanes, channels.tail):
                     pixels = [read(y, pixel_x, channels.start + channel, mask) for y in range(down.axis.size)]
                     for y, vector in enumerate(toom_cook.applied(down.matrix, pixels)):
-                        block.at(halfway, y, x, channel).store(vector)
+                        block.at(staging, y, x, channel).store(vector)
             if is_inside is not None:
                 with k.when(~is_inside):
                     for channel in k.loop(0, channels.length, lanes):
                         for y in range(down.planes):
-                            block.at(halfway, y, x, channel).store(k.constant(0, IRType.of(dtype, lanes)))
+                            block.at(staging, y, x, channel).store(k.constant(0, IRType.of(dtype, lanes)))
 
         for plane_y in k.loop(down.planes):
             for tile in k.loop(tiles.length):
                 for channel in k.loop(0, channels.length, lanes):
-                    corner = block.at(halfway, plane_y, tile * across.stride, channel)
+                    corner = block.at(staging, plane_y, tile * across.stride, channel)
                     vectors = [(corner + x * block.row_stride).load(lanes) for x in range(across.size)]
                     first = view(plane_y * self.across.planes, row + tile, channels.start + channel)
                     for plane_x, vector in enumerate(toom_cook.applied(self.across.matrix, vectors)):
@@ -146,28 +147,28 @@ class WinogradTiles(GemmOperand, GemmOutput):
     ) -> None:
         assert naive
         down, across, lanes = self.down.axis, self.across.axis, self.lanes
-        halfway = k.scratch(down.size * self.across.planes * lanes, dtypes.working(self.body.steps[0].dtype))
+        staging = k.scratch(down.size * self.across.planes * lanes, dtypes.working(self.body.steps[0].dtype))
         for row in k.loop(rows.length):
             image, tile_y, tile_x = unravel(rows.start + row, (self.images, down.outputs, across.outputs))
             for column, mask in k.vectors(columns.length, lanes, columns.tail):
-                squares = self._output_transform_down(k, acc(0, row, column), acc.plane_stride, halfway)
+                squares = self._output_transform_down(k, acc(0, row, column), acc.plane_stride, staging)
                 is_affected = (~squares.is_finite()).any(mask)
                 corner = [batch, image, tile_y * down.stride, tile_x * across.stride, columns.start + column]
                 at, part = At(corner, lanes, mask), (rows.start + row) // part_rows
                 with k.when(is_affected, unlikely=True):
                     self._recompute_tile(k, naive, at, part)
                 with k.when(~is_affected):
-                    self._write_tile(k, halfway, at, part)
+                    self._write_tile(k, staging, at, part)
 
-    def _output_transform_down(self, k: Kernel, planes: Pointer, plane_stride: int, halfway: Pointer) -> Register:
+    def _output_transform_down(self, k: Kernel, planes: Pointer, plane_stride: int, staging: Pointer) -> Register:
         """Gives a sum of squares that is finite only if all planes are, and are far from overflowing a transform."""
         lanes, width = self.lanes, self.across.planes
-        squares = {y: k.variable(k.constant(0, IRType.of(halfway.dtype, lanes))) for y in self.down.covering_pixels}
+        squares = {y: k.variable(k.constant(0, IRType.of(staging.dtype, lanes))) for y in self.down.covering_pixels}
         for plane_x in k.loop(width):
             first = planes + plane_x * plane_stride
             vectors = [(first + y * width * plane_stride).load(lanes) for y in range(self.down.planes)]
             for y, vector in enumerate(toom_cook.applied_transposed(self.down.matrix, vectors)):
-                halfway.moved(y * width * lanes, plane_x * lanes).store(vector)
+                staging.moved(y * width * lanes, plane_x * lanes).store(vector)
                 if y in squares:
                     squares[y].set(k.fma(vector, vector, squares[y].get()))
         return reduce(operator.add, (each.get() for each in squares.values()))
@@ -180,13 +181,13 @@ class WinogradTiles(GemmOperand, GemmOutput):
                 at = corner._replace(start=[batch, image, y, x, channel])
                 loop_bodies.write(k, self.body, at, [naive(at)], part)
 
-    def _write_tile(self, k: Kernel, halfway: Pointer, corner: At, part: Index) -> None:
+    def _write_tile(self, k: Kernel, staging: Pointer, corner: At, part: Index) -> None:
         """Transform back across, and run the epilogue on the pixels that lie inside the image."""
         down, across, lanes, width = self.down.axis, self.across.axis, self.lanes, self.across.planes
         batch, image, top, left, channel = corner.start
         with loop_bodies.writing(k, self.body, corner, part) as write:
             for y in k.loop(down.size if down.is_unpadded else k.min(down.pixels - top, down.size)):
-                vectors = [halfway.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
+                vectors = [staging.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
                 for x, vector in enumerate(toom_cook.applied_transposed(self.across.matrix, vectors)):
                     is_always_inside = (across.outputs - 1) * across.stride + x < across.pixels
                     with k.when(None if is_always_inside else k.index(left + x) < across.pixels):
