@@ -100,13 +100,13 @@ class WinogradTiles(GemmOperand, GemmOutput):
             return loop_bodies.read(k, self.body, at).or_zero(is_inside)
 
         for line, first, stop in runs(k, rows, across.outputs, self.rows):
-            read_line = partial(read, *unravel(line, (self.images, down.outputs)))
+            image, tile_y = unravel(line, (self.images, down.outputs))
             for tile in k.loop(first, stop, tiles):
                 run = Span(tile, k.min(stop - tile, tiles) if tiles > 1 else 1)
                 row = line * across.outputs + tile - rows.start
                 for channel in k.loop(0, columns.length, channels):
                     some = Span(channel, k.min(columns.length - channel, channels), columns.tail)
-                    self.transform(k, read_line, run, some, (tiles, channels), view, row)
+                    self.transform(k, partial(read, image, tile_y), run, some, (tiles, channels), view, row)
 
     def transform(
         self, k: Kernel, read: Reader, tiles: Span, channels: Span, most: tuple[int, int], view: BlockView, row: Index
