@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error::lionet.RecompileWarning")
 @pytest.fixture
 def recipe(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
-    source = re.search(r"## A loop of your own.*?```python\n(.*?)```", page, re.DOTALL)[1]
+    source = re.search(r"## A custom training loop.*?```python\n(.*?)```", page, re.DOTALL)[1]
     monkeypatch.chdir(tmp_path)
 
     def run(count):
