@@ -43,7 +43,7 @@ def test_old_processors_need_no_helpers(processor, features, monkeypatch):
     monkeypatch.undo()
     device, texts, add = cpu.cpu_device(family), [], Compiler.add
     cpu.clear_lowering_cache(monkeypatch)
-    monkeypatch.setattr(Compiler, "add", lambda self, text: texts.append(text) or add(self, text))
+    monkeypatch.setattr(Compiler, "add", lambda self, text, title="": texts.append(text) or add(self, text, title))
     ln.compile(lambda x: x + x)(ln.ones(37, ln.float16, device=device))
     (text,) = texts
     code = Machine("x86_64-unknown-linux-gnu", processor).object_file(text)

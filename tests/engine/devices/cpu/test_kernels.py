@@ -87,7 +87,7 @@ def test_kernels_compile_for_other_processors(family, triple, processor, monkeyp
     monkeypatch.setenv("LIONET_CACHE", str(tmp_path))
     device, texts, add = CpuDevice(family), set(), Compiler.add
     device.name = f"cpu for {triple} {processor}"
-    monkeypatch.setattr(Compiler, "add", lambda self, text: texts.add(text) or add(self, text))
+    monkeypatch.setattr(Compiler, "add", lambda self, text, title="": texts.add(text) or add(self, text, title))
     for seed in range(len(kernel_cases.KINDS)):
         case = kernel_cases.Case(seed)
         ln.compile(case.__call__)(*(ln.tensor(array, device=device) for array in case.arrays))
