@@ -17,7 +17,7 @@ from lionet._engine.core.handles import value_of
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.functions import Cos
-from lionet._engine.ops.logic import Scramble
+from lionet._engine.ops.logic import SplitMix64
 from lionet._engine.ops.views import Broadcast
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 
@@ -72,7 +72,7 @@ def _require_uncompiled(name: str) -> None:
 
 
 def _bits(key: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return Scramble()(key + positions(shape, key.device) * streams.STEP)
+    return SplitMix64()(key + positions(shape, key.device) * streams.STEP)
 
 
 def _fraction(bits: Tensor, dtype: DType) -> Tensor:
@@ -131,7 +131,7 @@ def normal(
 @fused
 def _normal(key: Tensor, mean: Tensor, std: Tensor, *, shape: tuple[int, ...], dtype: DType) -> Tensor:
     bits = _bits(key, shape)
-    other_bits = Scramble()(bits) if dtype == dtypes.float64 else bits >> 32
+    other_bits = SplitMix64()(bits) if dtype == dtypes.float64 else bits >> 32
     radius = (-2 * (1 - _fraction(bits, mean.dtype)).log()).sqrt()  # Box and Muller's transform
     return cast(mean + std * radius * Cos()(2 * math.pi * _fraction(other_bits, mean.dtype)), dtype)
 

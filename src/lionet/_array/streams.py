@@ -1,4 +1,4 @@
-"""Where random numbers come from.
+"""The counter-based random number generator.
 
 The generator is a counter kept in a tensor, so a compiled step draws afresh at each call, and every device and
 any number of threads give the same numbers. Python threads share one stream, and a forked child gets a new one.
@@ -19,7 +19,7 @@ from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
-from lionet._engine.ops.logic import Scramble
+from lionet._engine.ops.logic import SplitMix64
 from lionet._host import system
 
 STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
@@ -59,7 +59,7 @@ class _Stream:
         with device.lock:  # which compiled steps hold too, while they advance the counter
             counter = self.counter(device)
             counter.assign(counter + STEP)
-            return Scramble()(counter)
+            return SplitMix64()(counter)
 
 
 _shared = _Stream(secrets.randbits(64))
@@ -136,7 +136,7 @@ def from_words(words: Array) -> dict[str, Any]:
 
 
 def branch(number: int) -> None:
-    """Draw other tensors from here on than the stream's other branches do. Number 0 is the trunk."""
+    """Draw other tensors from here on than the stream's other branches do. Branch 0 is the stream itself."""
 
     def apart(counter: int) -> int:
         return (counter + number * _BRANCH_STRIDE) % (1 << 63)

@@ -36,41 +36,43 @@ class Key(NamedTuple):
 
 
 @dataclass
-class Access:
+class AccessChain:
     """A chain such as `self.config.scale`. Its last value is used in some way, or with `is_write` replaced."""
 
     root: Root
     name: Any = None  # or the constant
-    attributes: list["str | Key | Access"] = field(default_factory=list)  # an access is the name in getattr(x, name)
+    attributes: list["str | Key | AccessChain"] = field(
+        default_factory=list
+    )  # an access is the name in getattr(x, name)
     is_write: bool = False
     is_call: bool = False  # whether the last attribute is called as a method
 
 
 @functools.lru_cache(maxsize=4096)
-def accesses_by_line(code: CodeType) -> dict[int, list[Access]]:
+def accesses_by_line(code: CodeType) -> dict[int, list[AccessChain]]:
     parser = _Parser(code)
     return {line: list(_settled(accesses, parser.rebound[line])) for line, accesses in parser.accesses.items()}
 
 
 @functools.lru_cache(maxsize=4096)
-def all_accesses(code: CodeType) -> list[Access]:
+def all_accesses(code: CodeType) -> list[AccessChain]:
     """Those of every line, as far as they can be known on entering the function."""
     parser = _Parser(code)
     accesses = [access for line in parser.accesses.values() for access in line]
     return list(_settled(accesses, set().union(*parser.rebound.values())))
 
 
-def _settled(accesses: list[Access], rebound: set[str]) -> Iterator[Access]:
+def _settled(accesses: list[AccessChain], rebound: set[str]) -> Iterator[AccessChain]:
     """A variable that is assigned meanwhile may hold its old value or any other when it is read."""
     for access in accesses:
         if access.root is Root.LOCAL and access.name in rebound:
-            yield Access(Root.LOCAL, access.name)
+            yield AccessChain(Root.LOCAL, access.name)
         if access.attributes or access.root is not Root.CONSTANT:
             yield _without(rebound, access)
 
 
-def _without(rebound: set[str], access: Access) -> Access:
-    attributes = [_without(rebound, name) if isinstance(name, Access) else name for name in access.attributes]
+def _without(rebound: set[str], access: AccessChain) -> AccessChain:
+    attributes = [_without(rebound, name) if isinstance(name, AccessChain) else name for name in access.attributes]
     root = Root.EXPRESSION if access.root is Root.LOCAL and access.name in rebound else access.root
     return replace(access, root=root, attributes=attributes)
 
@@ -79,9 +81,9 @@ class _Parser:
     """Joins instructions into chains. What it does not recognise ends a chain, which only makes the guards wider."""
 
     def __init__(self, code: CodeType) -> None:
-        self.accesses: dict[int, list[Access]] = defaultdict(list)
+        self.accesses: dict[int, list[AccessChain]] = defaultdict(list)
         self.rebound: dict[int, set[str]] = defaultdict(set)
-        self._stack: list[tuple[int, Access]] = []  # the top of Python's own as far as it is known, with lines
+        self._stack: list[tuple[int, AccessChain]] = []  # the top of Python's own as far as it is known, with lines
         self._line = 0
         for instruction in dis.get_instructions(code):
             self._feed(instruction)
@@ -96,9 +98,9 @@ class _Parser:
         if instruction.opcode in _OF_VARIABLES:
             self._use_variables(operation, argument if isinstance(argument, tuple) else (argument,))
         elif operation in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            self._push(Access(Root.CONSTANT, argument))
+            self._push(AccessChain(Root.CONSTANT, argument))
         elif operation == "LOAD_GLOBAL":
-            self._push(Access(Root.GLOBAL, argument))
+            self._push(AccessChain(Root.GLOBAL, argument))
         elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
             self._top().attributes.append(argument)
             self._top().is_call = operation == "LOAD_METHOD" or "NULL|self" in instruction.argrepr
@@ -115,21 +117,21 @@ class _Parser:
             self._top().attributes.append(argument)
             self._top().is_write = True
         elif operation in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
-            self._push(Access(Root.EXPRESSION, None, [argument]))
+            self._push(AccessChain(Root.EXPRESSION, None, [argument]))
         elif operation == "IMPORT_NAME":
             dots = "." * self._stack[-2][1].name
             for name in dict.fromkeys([argument, argument.partition(".")[0]]):
-                self._push(Access(Root.MODULE, dots + name))
+                self._push(AccessChain(Root.MODULE, dots + name))
         elif operation == "MATCH_CLASS":
-            self._push(Access(Root.EXPRESSION, None, ["__dict__"]))
+            self._push(AccessChain(Root.EXPRESSION, None, ["__dict__"]))
         elif takes_a_name:
-            self._push(Access(Root.GLOBAL, argument, is_write=not operation.startswith("LOAD")))
+            self._push(AccessChain(Root.GLOBAL, argument, is_write=not operation.startswith("LOAD")))
 
     def _use_variables(self, operation: str, names: tuple[str, ...]) -> None:
         """One instruction may stand for two, as STORE_FAST_LOAD_FAST does."""
         for verb, name in zip(re.findall("LOAD|STORE|DELETE", operation), names, strict=False):
             if verb == "LOAD":
-                self._push(Access(Root.LOCAL, name))
+                self._push(AccessChain(Root.LOCAL, name))
             else:
                 self.rebound[self._line].add(name)
                 self._stack.clear()
@@ -161,11 +163,11 @@ class _Parser:
             return
         self.accesses[line] = [access for access in self.accesses[line] if access is not callee]
 
-    def _push(self, access: Access) -> None:
+    def _push(self, access: AccessChain) -> None:
         self.accesses[self._line].append(access)
         self._stack.append((self._line, access))
 
-    def _top(self) -> Access:
+    def _top(self) -> AccessChain:
         if not self._stack:
-            self._push(Access(Root.EXPRESSION))
+            self._push(AccessChain(Root.EXPRESSION))
         return self._stack[-1][1]

@@ -31,7 +31,7 @@ from lionet._host.interrupts import uninterrupted
 class Capture:
     def __init__(self, function: Callable[..., Any], name: str, call: Call, programs: ProgramCache) -> None:
         self.name = name
-        self._no_way_through = (
+        self._no_gradient_message = (
             f"cannot differentiate through a call of the compiled {name}(). Compile the whole step, with the "
             "gradient inside it, or detach() the result if no gradient should pass."
         )
@@ -95,7 +95,7 @@ class Capture:
         return sources.impure and f"no guard can tell whether it would do the same again: {sources.impure}"
 
     def _record(self, function: Callable[..., Any], call: Call, recording: CallRecording, observer: Observer) -> None:
-        tensors = self._stand_ins(call, recording)
+        tensors = self._placeholders(call, recording)
         given = [value_of(tensor) for tensor in tensors]
         args, kwargs = arguments = trees.unflatten(call.structure, iter(tensors))
         result = observer.run(function, args, kwargs)
@@ -118,7 +118,7 @@ class Capture:
         self._taped = [place for place, output in enumerate(outputs) if output.requires_grad and context.taping]
         self.graph.outputs = [recording.read(output) for output in outputs]
 
-    def _stand_ins(self, call: Call, recording: CallRecording) -> list[Tensor]:
+    def _placeholders(self, call: Call, recording: CallRecording) -> list[Tensor]:
         """What the function gets for each leaf. A tensor that is passed twice is one handle inside, too."""
         handles: dict[int, Tensor] = {}
         tensors, with_history = [], []
@@ -192,7 +192,7 @@ class Capture:
         if call.batches:
             with_batch(outputs, next(iter(call.batches.values())))
         if self._taped:
-            barrier = tape.Barrier(self._no_way_through, len(outputs))
+            barrier = tape.Barrier(self._no_gradient_message, len(outputs))
             for place in self._taped:
                 set_source(outputs[place], (barrier, place))
         return outputs

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from lionet._compile import contents
-from lionet._compile.bytecode import LENGTH, Access, Key, Root
+from lionet._compile.bytecode import LENGTH, AccessChain, Key, Root
 from lionet._compile.contents import base_of, has_dict, has_own, leads_nowhere
 from lionet._compile.guards import MISSING, UNKNOWN, item_label
 from lionet._compile.purity import native_base
@@ -21,7 +21,9 @@ from lionet._compile.sources import Sources
 _ARRAY_MEASURES = {"shape", "ndim", "size", "dtype"}
 
 
-def read(sources: Sources, accesses: Iterable[Access], namespace: dict[str, Any], variables: Mapping[str, Any]) -> None:
+def read(
+    sources: Sources, accesses: Iterable[AccessChain], namespace: dict[str, Any], variables: Mapping[str, Any]
+) -> None:
     """Note the accesses of a line that is about to run."""
     for access in accesses:
         try:
@@ -33,10 +35,10 @@ def read(sources: Sources, accesses: Iterable[Access], namespace: dict[str, Any]
         sources.drain()
 
 
-def _follow(sources: Sources, access: Access, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
+def _follow(sources: Sources, access: AccessChain, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
     value = _root(sources, access, namespace, variables)
     for place, given in enumerate(access.attributes, 1):
-        name = _follow(sources, given, namespace, variables) if isinstance(given, Access) else given
+        name = _follow(sources, given, namespace, variables) if isinstance(given, AccessChain) else given
         is_last = place == len(access.attributes)
         if isinstance(given, Key):
             value = _item(sources, value, given.name)
@@ -51,7 +53,7 @@ def _follow(sources: Sources, access: Access, namespace: dict[str, Any], variabl
     return value
 
 
-def _root(sources: Sources, access: Access, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
+def _root(sources: Sources, access: AccessChain, namespace: dict[str, Any], variables: Mapping[str, Any]) -> object:
     if access.root is Root.LOCAL:
         return variables.get(access.name, UNKNOWN)
     if access.root is Root.GLOBAL:

@@ -31,27 +31,27 @@ class Change(NamedTuple):
         return f"{self.label} changed" + (f" from {self.old!r} to {self.new!r}" if is_plain else "")
 
 
-class _Namespace(NamedTuple):
+class _NamespaceGuard(NamedTuple):
     label: Callable[[str], str]  # of an entry
     entries: Mapping[str, Any]
     seen: dict[str, object]  # by name, what was there or MISSING
 
 
-class _Contents(NamedTuple):
+class _ContentsGuard(NamedTuple):
     label: str
     container: Any
     copy: dict[Any, object] | list[object]
     holds_attributes: bool
 
 
-class _Attribute(NamedTuple):
+class _AttributeGuard(NamedTuple):
     label: str
     owner: object
     name: str
     seen: object
 
 
-class _Reading(NamedTuple):
+class _ComputedGuard(NamedTuple):
     label: str
     read: Callable[[], object]
     seen: object
@@ -61,10 +61,10 @@ class Guards:
     """Each method that adds a guard takes its snapshot the first time that it meets a place."""
 
     def __init__(self) -> None:
-        self._namespaces: dict[int, _Namespace] = {}
-        self._contents: dict[int, _Contents] = {}
-        self._attributes: dict[tuple[int, str], _Attribute] = {}
-        self._readings: dict[tuple[int, str], _Reading] = {}
+        self._namespaces: dict[int, _NamespaceGuard] = {}
+        self._contents: dict[int, _ContentsGuard] = {}
+        self._attributes: dict[tuple[int, str], _AttributeGuard] = {}
+        self._readings: dict[tuple[int, str], _ComputedGuard] = {}
 
     def entry(self, prefix: str, owner: object, name: str) -> object:
         """Guard a global variable, given the dict of them, or an entry in an object's `vars`. Gives its value."""
@@ -78,21 +78,21 @@ class Guards:
         namespace = self._namespaces.get(id(owner))
         if namespace is None:
             entries = owner if type(owner) is dict else vars(owner)
-            namespace = self._namespaces[id(owner)] = _Namespace(label, entries, {})
+            namespace = self._namespaces[id(owner)] = _NamespaceGuard(label, entries, {})
         value = namespace.entries.get(name, MISSING)
         return value if namespace.seen.setdefault(name, value) is value else UNKNOWN
 
     def attribute(self, label: str, owner: object, name: str) -> object:
         """Guard a slot, a closure's cell or another attribute that native code keeps. Gives its value."""
         value = read_attribute(owner, name)
-        seen = self._attributes.setdefault((id(owner), name), _Attribute(label, owner, name, value)).seen
+        seen = self._attributes.setdefault((id(owner), name), _AttributeGuard(label, owner, name, value)).seen
         return value if _same(seen, value) else UNKNOWN
 
     def contents(self, label: str, container: Any, *, holds_attributes: bool = False) -> None:
         """Guard all the items of a container, and their order."""
         if id(container) not in self._contents:
             copy = dict(container) if isinstance(container, Mapping) else list(container)
-            self._contents[id(container)] = _Contents(label, container, copy, holds_attributes)
+            self._contents[id(container)] = _ContentsGuard(label, container, copy, holds_attributes)
 
     def forget_contents(self, container: object) -> None:
         self._contents.pop(id(container), None)
@@ -100,7 +100,7 @@ class Guards:
     def reading(self, label: str, owner: object, read: Callable[[], object]) -> None:
         """Guard what a function tells of `owner`."""
         if (id(owner), label) not in self._readings:
-            self._readings[id(owner), label] = _Reading(label, read, read())
+            self._readings[id(owner), label] = _ComputedGuard(label, read, read())
 
     def changes(self) -> Iterator[Change]:
         for label_of, entries, seen in self._namespaces.values():
@@ -130,9 +130,9 @@ class FastCheck:
     def __init__(
         self,
         containers: list[Any],
-        namespaces: list[_Namespace],
+        namespaces: list[_NamespaceGuard],
         places: list[tuple[object, str]],
-        readings: list[_Reading],
+        readings: list[_ComputedGuard],
     ) -> None:
         self._views = [*containers, *(items.values() for items in containers if isinstance(items, Mapping))]
         self._readings = readings
@@ -170,7 +170,7 @@ class FastCheck:
         return not self._readings or all(_same(old, read()) for _, read, old in self._readings)
 
     def _accepts(self, items: list[object]) -> bool:
-        """A plain value may give way to an equal one."""
+        """A plain value may be replaced by an equal one."""
         if not all(map(_same, self._items, items)):
             return False
         self._items = items
@@ -203,7 +203,7 @@ def _same(old: object, new: object) -> bool:
     return type(old) is Tag or (isinstance(old, PLAIN) and Held(old) == Held(new))
 
 
-def _changed_contents(contents: _Contents) -> Iterator[Change]:
+def _changed_contents(contents: _ContentsGuard) -> Iterator[Change]:
     label, items, old, holds_attributes = contents
     if isinstance(old, list):
         if not _same(tuple(old), tuple(items)):

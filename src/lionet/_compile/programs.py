@@ -14,7 +14,7 @@ from lionet._engine.core.value import Value
 MAX_PROGRAMS = 32  # the least recently used goes first
 
 
-class _Entry(NamedTuple):
+class _CachedProgram(NamedTuple):
     program: Program
     constants: list[Value | None]  # None where one has differed between traces, and is passed as an argument
 
@@ -22,7 +22,7 @@ class _Entry(NamedTuple):
 class ProgramCache:
     def __init__(self, memory_limit: int | None) -> None:
         self._memory_limit = memory_limit
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _CachedProgram] = OrderedDict()
 
     def program_for(self, graph: Graph, state: Sequence[Tensor], device: Device) -> tuple[Program, list[Value]]:
         """A program, and the constants of the graph that it takes after the graph's arguments."""
@@ -36,7 +36,7 @@ class ProgramCache:
         ]
         if entry is None or constants != entry.constants:
             program = device.build(_with_arguments(graph, constants), self._memory_limit)
-            entry = self._entries[key] = _Entry(program, constants)
+            entry = self._entries[key] = _CachedProgram(program, constants)
         self._entries.move_to_end(key)
         if len(self._entries) > MAX_PROGRAMS:
             self._entries.popitem(last=False)
@@ -54,7 +54,7 @@ def _signature(graph: Graph, state: Sequence[Tensor], device: Device) -> Hashabl
     return (
         device,
         len(graph.arguments),
-        # A program keeps packed copies of weights, so two models should not take turns in one.
+        # A program keeps packed copies of weights, so two models should not share one.
         tuple(id(handle) if isinstance(handle, Persistent) else None for handle in state),
         tuple((symbol.shape, symbol.dtype) for symbol in graph.inputs),
         tuple(nodes),

@@ -1,4 +1,4 @@
-"""Taking arguments and results apart into their tensors and everything else."""
+"""Pytrees: flattening nested arguments and results into their tensors and a structure."""
 
 import dataclasses
 from collections import OrderedDict

@@ -77,7 +77,7 @@ def test_without_a_limit_a_large_step_recomputes_only_bargains(monkeypatch):
         return sum(job.work.cost for job in plan.jobs)
 
     whole = plan_of(trainer()[1], *BATCH)
-    monkeypatch.setattr(rematerialisation, "BARGAIN_BYTES", 0)
+    monkeypatch.setattr(rematerialisation, "AUTO_MIN_ARENA", 0)
     lighter = plan_of(trainer()[1], *BATCH)
     assert lighter.arena.nbytes < whole.arena.nbytes
     assert cost(whole) < cost(lighter) <= 1.02 * cost(whole)

@@ -87,7 +87,7 @@ def test_norms_against_torch(size):
 
 def test_scramble_is_splitmix64():
     first_state = np.array([0x9E3779B97F4A7C15], np.uint64).astype(np.int64)
-    assert logic.Scramble().reference(first_state).astype(np.uint64).item() == 0xE220A8397B1DCDAF
+    assert logic.SplitMix64().reference(first_state).astype(np.uint64).item() == 0xE220A8397B1DCDAF
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -8,7 +8,7 @@ from support.exported import drawn
 import lionet as ln
 from lionet._engine.core.dispatch import apply
 
-REFUSED = ("ConvWeightGrad", "Unpool", "GatherArgmax", "Scramble")
+REFUSED = ("ConvWeightGrad", "Unpool", "GatherArgmax", "SplitMix64")
 TYPES = (ln.bool, ln.uint8, ln.int32, ln.int64, ln.float16, ln.float32)
 
 

@@ -1,4 +1,4 @@
-"""What the current thread is in the middle of: taping, capturing, a layer."""
+"""Thread-local state: whether ops are taped or recorded, and which layer is running."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Call: TypeAlias = tuple[ref[Any], Sequence[Any], "Call | None"]
 class Recorder(Protocol):
     """Takes ops in the place of a device while a function is captured."""
 
-    initialised: bool  # whether something set itself up eagerly meanwhile
+    initialised: bool  # whether a layer or an optimiser was initialised eagerly during the capture
     uploaded: list[Array]  # the NumPy arrays that were made into tensors
     effects: list[str]  # in words, what Lionet did meanwhile on the host and a replay would not
     called: list[object]  # the layers and optimisers that took part

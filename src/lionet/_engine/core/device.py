@@ -90,7 +90,7 @@ class Device(ABC):
 DeviceLike: TypeAlias = Device | str | None
 
 
-class Kind(NamedTuple):
+class DeviceType(NamedTuple):
     """Devices that are numbered, such as `cuda:1`. The bare name means the first, or in a job each rank's own."""
 
     open: Callable[[int], Device]
@@ -99,7 +99,7 @@ class Kind(NamedTuple):
 
 
 _factories: dict[str, Callable[[], Device]] = {}
-_kinds: dict[str, Kind] = {}
+_kinds: dict[str, DeviceType] = {}
 _devices: dict[str, Device] = {}
 _opening = threading.Lock()
 
@@ -108,7 +108,7 @@ def register_device(name: str, factory: Callable[[], Device]) -> None:
     _factories[name] = factory
 
 
-def register_kind(name: str, kind: Kind) -> None:
+def register_kind(name: str, kind: DeviceType) -> None:
     _kinds[name] = kind
 
 

@@ -1,4 +1,4 @@
-"""The one door: every op passes through `apply`, which checks it, runs or records it, and tapes it."""
+"""Dispatch: every op passes through `apply`, which checks it, runs or records it, and tapes it."""
 
 from __future__ import annotations
 

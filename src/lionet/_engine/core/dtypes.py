@@ -27,7 +27,7 @@ FLOATS: tuple[DType, ...] = (*HALVES, float32, float64)
 NUMBERS: tuple[DType, ...] = (*INTEGERS, *FLOATS)
 ALL: tuple[DType, ...] = (bool_, *NUMBERS)
 
-LONGEST_SUM = 2048  # terms that float32 adds one after another; a longer sum goes in parts, or in more digits
+LONGEST_SUM = 2048  # terms that float32 adds one after another; a longer sum uses partial sums or float64
 
 _RANK = {dtype: rank for rank, dtype in enumerate(ALL)}
 _FLOATS = frozenset(FLOATS)

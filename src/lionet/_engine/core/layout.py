@@ -1,4 +1,4 @@
-"""Where the elements of a tensor lie in memory."""
+"""Memory layouts: strides, and the order of axes."""
 
 from typing import NamedTuple, TypeAlias
 

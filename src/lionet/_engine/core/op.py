@@ -113,7 +113,7 @@ _OpClass = TypeVar("_OpClass", bound=type[Op])
 
 @dataclass_transform(frozen_default=True)
 def primitive(cls: _OpClass) -> _OpClass:
-    """Make an op's annotated attributes its settings, and list it in the table that the tests grow from."""
+    """Make an op's annotated attributes its settings, and list it in the op table, from which tests are generated."""
     if vars(cls).get("__annotations__") or "__annotate_func__" in vars(cls):
         dataclass(frozen=True)(cls)
     OP_TABLE.append(cls)

@@ -30,7 +30,7 @@ def pending_dtype(item: Guarded) -> DType | None:
 
 
 class Tag:
-    """A mark that no computation depends on, so that compiled functions let one give way to another."""
+    """A mark that no computation depends on, so that compiled functions ignore a change of it."""
 
 
 class Persistent(Tensor, Guarded):

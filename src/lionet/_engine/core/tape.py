@@ -1,4 +1,4 @@
-"""The tape: how each tensor came to be, and the walk back along it."""
+"""Reverse-mode automatic differentiation: the tape, and backpropagation along it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Source: TypeAlias = tuple["Entry", int]  # an entry, and which of its outputs
 Backward: TypeAlias = Callable[["Entry", Sequence[Tensor | None]], Grads]
 
 _next_serial = itertools.count().__next__
-_TERMS_IN_PART = 256
+_TERMS_PER_PARTIAL_SUM = 256
 
 
 class Entry:
@@ -79,8 +79,8 @@ def record(inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backwa
 
 def record_op(op: Op, inputs: Sequence[Tensor], values: Sequence[Placed], outputs: Sequence[Tensor]) -> None:
     saves = op.saves
-    kept_inputs = values if saves.INPUTS in saves else [_outline(value) for value in values]
-    kept_outputs = [y._value if saves.OUTPUTS in saves else _outline(y._value) for y in outputs]
+    kept_inputs = values if saves.INPUTS in saves else [_spec_only(value) for value in values]
+    kept_outputs = [y._value if saves.OUTPUTS in saves else _spec_only(y._value) for y in outputs]
 
     def backward(entry: Entry, dys: Sequence[Tensor | None]) -> Grads:
         # The handles are made anew here: an entry that held its own outputs' handles would be a cycle.
@@ -97,7 +97,7 @@ def communicates(loss: Tensor) -> bool:
     return loss._source is not None and loss._source[0].communicates
 
 
-def _outline(value: Placed) -> Placed:
+def _spec_only(value: Placed) -> Placed:
     return Placed(value.shape, value.dtype, value.device)
 
 
@@ -108,8 +108,8 @@ def watched(tensor: Tensor) -> Tensor:
     return alias
 
 
-class _Sum:
-    """The gradients from the uses of one tensor. They are added in at least float32, and many of them in parts."""
+class _GradientAccumulator:
+    """The gradients from the uses of one tensor. They are added in at least float32, and many of them in partial sums."""
 
     __slots__ = ("count", "dtype", "earlier", "latest")
 
@@ -125,7 +125,7 @@ class _Sum:
             return
         if self.latest.dtype in dtypes.HALVES:
             self.latest = self.latest.astype(dtypes.float32)
-        if self.count % _TERMS_IN_PART:
+        if self.count % _TERMS_PER_PARTIAL_SUM:
             self.latest = self.latest + term
         else:
             self.earlier, self.latest = self._joined(), term
@@ -156,7 +156,7 @@ def backpropagate(
     is whole. With `communicate`, entries that other ranks wait for are run even if they lead to no target.
     """
     wanted = {target._source for target in targets if target._source}
-    sums: dict[Source, _Sum] = {}
+    sums: dict[Source, _GradientAccumulator] = {}
     batch = batch_of(outputs)
 
     def accumulate(source: Source, gradient: Tensor) -> None:
@@ -164,14 +164,14 @@ def backpropagate(
         if source in sums:
             sums[source].add(gradient)
         else:
-            sums[source] = _Sum(gradient)
+            sums[source] = _GradientAccumulator(gradient)
 
     def gradient_of(source: Source | None) -> Tensor | None:
         if source is None or source not in sums:
             return None
         return (sums[source] if source in wanted else sums.pop(source)).total()
 
-    def walk_back(entry: Entry, leads_on: Sequence[bool]) -> None:
+    def run_backward(entry: Entry, needs_grad: Sequence[bool]) -> None:
         dys = [gradient_of((entry, index)) for index in range(entry.outputs)]
         if all(dy is None for dy in dys):
             return
@@ -180,16 +180,16 @@ def backpropagate(
                 "the tape behind this result was freed by an earlier gradient. Take both gradients in one "
                 "call, pass create_graph=True to the first, or detach() what is carried between steps."
             )
-        context.scope, entry.wanted = entry.scope, leads_on
+        context.scope, entry.wanted = entry.scope, needs_grad
         grads = entry.backward(entry, dys)
-        for parent, is_wanted, grad in zip(entry.parents, leads_on, grads, strict=True):
+        for parent, is_wanted, grad in zip(entry.parents, needs_grad, grads, strict=True):
             gradient = (grad() if callable(grad) else grad) if is_wanted else None
             if parent is not None and gradient is not None:
                 accumulate(parent, gradient)
         if not (create_graph or keep):
             entry.backward = None
 
-    def announce(entry: Entry | None) -> None:
+    def report_ready(entry: Entry | None) -> None:
         for index, source in completed.pop(entry, ()):
             if ready and source in sums:
                 ready(index, sums[source].total())
@@ -200,11 +200,11 @@ def backpropagate(
                 accumulate(output._source, seed)
         path = _entries_between(list(sums), wanted, communicate)
         completed = _completed_by(list(path), targets) if ready else {}
-        announce(None)
+        report_ready(None)
         while path:
-            entry, leads_on = path.popitem()
-            walk_back(entry, leads_on)
-            announce(entry)
+            entry, needs_grad = path.popitem()
+            run_backward(entry, needs_grad)
+            report_ready(entry)
         return [gradient_of(target._source) for target in targets]
 
 
@@ -219,7 +219,7 @@ def _completed_by(path: Sequence[Entry], targets: Sequence[Tensor]) -> dict[Entr
 
 
 def _entries_between(starts: Sequence[Source], targets: set[Source], communicate: bool) -> dict[Entry, list[bool]]:
-    """The entries on a way from `starts` back to a target, oldest first, and which of their parents lead on."""
+    """The entries on a path from `starts` back to a target, oldest first, and which of their parents need a gradient."""
     oldest = min((entry.serial for entry, _ in targets), default=_next_serial())
     seen: set[Entry] = set()
     waiting = [entry for entry, _ in starts]
@@ -233,12 +233,12 @@ def _entries_between(starts: Sequence[Source], targets: set[Source], communicate
 
     path: dict[Entry, list[bool]] = {}
     for entry in sorted(seen, key=lambda entry: entry.serial):
-        leads_on = [parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents]
-        if any(leads_on) or (communicate and entry.communicates):
+        needs_grad = [parent is not None and (parent in targets or parent[0] in path) for parent in entry.parents]
+        if any(needs_grad) or (communicate and entry.communicates):
             if context.recorder is not None and entry.recorder is not context.recorder:
                 raise GradientError(
                     "a compiled function uses a tensor that was computed outside it, where a gradient taken inside "
                     "cannot follow. Compute the tensor inside, or detach() it if no gradient should pass."
                 )
-            path[entry] = leads_on
+            path[entry] = needs_grad
     return path

@@ -56,7 +56,7 @@ class Value(Placed):
     """Elements on a device.
 
     Nothing that can see a value ever sees it change. A device may overwrite one only while a single handle
-    refers to it, and then gives it a new `stamp`. So a view must keep what it looks into as its `base`.
+    refers to it, and then gives it a new `stamp`. So a view must keep its source as its `base`.
     """
 
     __slots__ = ("base", "data", "stamp")

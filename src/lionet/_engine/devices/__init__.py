@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from lionet._engine.core.device import Device, Kind, register_device, register_kind
+from lionet._engine.core.device import Device, DeviceType, register_device, register_kind
 
 
 def _cpu() -> Device:
@@ -18,7 +18,7 @@ def _reference() -> Device:
     return ReferenceDevice()
 
 
-def _gpus(kind: str) -> Kind:
+def _gpus(kind: str) -> DeviceType:
     def discovery() -> ModuleType:
         return importlib.import_module(f"{__name__}.gpu.{kind}.discovery")
 
@@ -27,7 +27,7 @@ def _gpus(kind: str) -> Kind:
 
         return GpuDevice(f"{kind}:{index}", discovery().open_driver(index))
 
-    return Kind(open_device, lambda: len(discovery().discover()), lambda: discovery().count_alike())
+    return DeviceType(open_device, lambda: len(discovery().discover()), lambda: discovery().count_alike())
 
 
 register_device("cpu", _cpu)

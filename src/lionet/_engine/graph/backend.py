@@ -11,15 +11,15 @@ from lionet._engine.graph.loop_body import Fusion
 
 
 class Backend(Protocol):
-    """Most answers are for *anchors*: the nodes that are neither views, element-wise ops nor reductions."""
+    """Most answers are for fusion roots: the nodes that are neither views, element-wise ops nor reductions."""
 
     def strides_of(self, value: Value) -> Strides:
-        """How a value on the device lies."""
+        """The memory layout of a value on the device."""
 
     def orders(
         self, node: Node, strides: Sequence[Strides], invariant: Container[Symbol]
     ) -> tuple[Sequence[Order | None], Order]:
-        """Given how the inputs lie: the order to which each must be copied, if any, and that of the outputs."""
+        """Given the inputs' strides: the order to which each must be copied, if any, and that of the outputs."""
 
     def is_native(self, node: Node) -> bool:
         """Whether there is a kernel for a node of any kind. Such a kernel can compute its inputs as it reads them."""

@@ -1,6 +1,6 @@
-"""Products with rows that were looked up in a short table, such as the embedding of a text's characters.
+"""Matmuls on rows that were looked up in a short table, such as the embedding of a text's characters.
 
-Where rows repeat, each is multiplied once: the product moves from the looked-up rows to the table. So do its gradients.
+Where rows repeat, each is multiplied once: the matmul moves from the looked-up rows to the table. So do its gradients.
 """
 
 from lionet._engine.core import dtypes
@@ -13,11 +13,11 @@ from lionet._engine.ops.lookup import AddRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.views import Reshape, Transpose, filled
 
-FEWEST_REPEATS = 3  # of a row, on average
-NARROWEST = 64  # columns of the table; with fewer, moving the products' rows costs as much as multiplying
+MIN_REPEATS = 3  # of a row, on average
+MIN_COLUMNS = 64  # of the table; with fewer, moving the products' rows costs as much as multiplying
 
 
-def product(a: Symbol, b: Symbol) -> Tensor | None:
+def matmul(a: Symbol, b: Symbol) -> Tensor | None:
     """a @ b, if `a` is made of such rows, or if it is x.T and `x` or `b` is, as in the gradient of a weight."""
     if b.ndim != 2:
         return None
@@ -44,25 +44,25 @@ def gradient(zeros: Symbol, rows: Symbol, values: Symbol) -> Tensor | None:
         return None
     if _source(node.inputs[0], MatMul)[0]:  # this rule would apply to its own result, as deep as the chain is long
         return None
-    numbers = Tensor._of(rows)
-    for view in views:  # undone, which puts the numbers in the order of the product's rows
-        numbers = numbers.reshape(view.outputs[0].shape[:-1])
+    indices = Tensor._of(rows)
+    for view in views:  # undone, which puts the indices in the order of the product's rows
+        indices = indices.reshape(view.outputs[0].shape[:-1])
         if isinstance(view.op, Transpose):
-            numbers = numbers.transpose([view.op.axes.index(axis) for axis in range(numbers.ndim)])
-    numbers, (a, b) = numbers.ravel(), map(Tensor._of, node.inputs)
-    return _only_used(_summed(a.reshape(rows.size, b.shape[0]), numbers, Tensor._of(zeros)) @ b, numbers)
+            indices = indices.transpose([view.op.axes.index(axis) for axis in range(indices.ndim)])
+    indices, (a, b) = indices.ravel(), map(Tensor._of, node.inputs)
+    return _only_used(_summed(a.reshape(rows.size, b.shape[0]), indices, Tensor._of(zeros)) @ b, indices)
 
 
 def _lookup(x: Symbol) -> tuple[Tensor, Tensor] | None:
-    """The short table that `x` was taken from, and the number of each row of `x`."""
+    """The short table that `x` was taken from, and the index of each row of `x`."""
     node, views = _source(x, Take)
     if node is None or not _is_short(*node.inputs):
         return None
-    table, numbers = map(Tensor._of, node.inputs)
+    table, indices = map(Tensor._of, node.inputs)
     for view in reversed(views):
         if isinstance(view.op, Transpose):
-            numbers = numbers.reshape(view.inputs[0].shape[:-1]).transpose(list(view.op.axes[:-1]))
-    return table, numbers.ravel()
+            indices = indices.reshape(view.inputs[0].shape[:-1]).transpose(list(view.op.axes[:-1]))
+    return table, indices.ravel()
 
 
 def _source(x: Symbol, kind: type[Op]) -> tuple[Node | None, list[Node]]:
@@ -81,10 +81,10 @@ def _keeps_rows_whole(node: Node) -> bool:
 
 
 def _is_short(table: Symbol, rows: Symbol) -> bool:
-    if table.ndim != 2 or table.dtype not in (dtypes.float32, dtypes.float64):  # halves would round the sums
+    if table.ndim != 2 or table.dtype not in (dtypes.float32, dtypes.float64):  # half precision would round the sums
         return False
-    repeats_enough = 0 < FEWEST_REPEATS * table.shape[0] <= rows.size
-    return repeats_enough and table.shape[1] >= NARROWEST and table.device.scatters_quickly
+    repeats_enough = 0 < MIN_REPEATS * table.shape[0] <= rows.size
+    return repeats_enough and table.shape[1] >= MIN_COLUMNS and table.device.scatters_quickly
 
 
 def _summed(values: Tensor, rows: Tensor, table: Tensor) -> Tensor:

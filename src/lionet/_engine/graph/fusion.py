@@ -1,4 +1,9 @@
-"""The fourth pass: gather the nodes that do not float into groups, each of which is one pass over memory."""
+"""Operator fusion: gather the nodes that are not inlined into groups, each of which is one pass over memory.
+
+The fusion rule (`_can_join`): an element-wise op or a reduction joins a group that computes or loads one of its
+inputs, if it runs over the same shape in the same layout, the group's root takes an epilogue, and no cycle results.
+Any other op, such as a GEMM or a convolution, is the root of a new group.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,22 +17,22 @@ from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import View
 
 MAX_MEMBERS = 16
-RECENT = 8  # how many groups back one that reads the same tensor is looked for
+SIBLING_WINDOW = 8  # how many groups back to look for one that loads the same tensor
 
 
 @dataclass(eq=False)
 class FusionGroup:
-    """Perhaps an anchor, and then element-wise ops and reductions that all run over the shape of `domain`."""
+    """An optional root, then an epilogue of element-wise ops and reductions that run over the shape of `domain`."""
 
     index: int
     domain: Symbol
     root: Node | None = None
     members: list[Node] = field(default_factory=list)
-    operands: dict[Symbol, None] = field(default_factory=dict)  # stored symbols that the anchor reads
+    operands: dict[Symbol, None] = field(default_factory=dict)  # stored symbols that the root reads
     loads: dict[Symbol, None] = field(default_factory=dict)  # those that the members read from other groups
     after: dict["FusionGroup", None] = field(default_factory=dict)  # the groups that must run first
     ancestors: int = 0  # a bit for each group that must run first, however indirectly
-    is_awaited: bool = False  # whether any group must run after it
+    has_successors: bool = False
 
     @property
     def nodes(self) -> list[Node]:
@@ -47,8 +52,8 @@ class FusionGroups:
         self.inlined = inlined
         self.backend = backend
         self.groups: list[FusionGroup] = []
-        self.home: dict[Symbol, FusionGroup] = {}  # where each stored symbol is computed
-        self._last_action: list[FusionGroup] = []
+        self.producer_of: dict[Symbol, FusionGroup] = {}  # the group that computes each stored symbol
+        self._last_effect: list[FusionGroup] = []
         for node in graph.nodes:
             if not isinstance(node.op, View) and node.outputs[0] not in inlined:
                 self.add(node)
@@ -65,12 +70,12 @@ class FusionGroups:
             group.root, group.operands = node, leaves
         else:
             group.members.append(node)
-            group.loads.update((leaf, None) for leaf in leaves if self.home.get(leaf) is not group)
-        self.home.update(dict.fromkeys(node.outputs, group))
+            group.loads.update((leaf, None) for leaf in leaves if self.producer_of.get(leaf) is not group)
+        self.producer_of.update(dict.fromkeys(node.outputs, group))
         self.order(self._producers(leaves), group)
         if node.op.has_effects:
-            self.order(self._last_action, group)
-            self._last_action = [group]
+            self.order(self._last_effect, group)
+            self._last_effect = [group]
         return group
 
     def order(self, earlier: Iterable[FusionGroup], later: FusionGroup) -> None:
@@ -79,9 +84,9 @@ class FusionGroups:
         for group in earlier:
             if group is not later:
                 later.after[group] = None
-                group.is_awaited = True
+                group.has_successors = True
                 later.ancestors |= group.ancestors | 1 << group.index
-        if later.is_awaited and later.ancestors != known:
+        if later.has_successors and later.ancestors != known:
             for group in self.groups:
                 if group.ancestors >> later.index & 1:
                     group.ancestors |= later.ancestors
@@ -95,14 +100,16 @@ class FusionGroups:
 
     def _producers(self, symbols: Iterable[Symbol]) -> list[FusionGroup]:
         bases = map(self.layouts.base, symbols)
-        return [self.home[base] for base in bases if base in self.home]
+        return [self.producer_of[base] for base in bases if base in self.producer_of]
 
     def _group_to_join(self, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> FusionGroup | None:
-        """A group that has one of the node's inputs at hand, because it computes it or loads it."""
+        """A group that has one of the node's inputs in registers, because it computes it or loads it."""
         alike = [leaf for leaf in leaves if self.layouts.lie_alike(leaf, domain)]
-        producers = sorted({self.home[leaf] for leaf in alike if leaf in self.home}, key=lambda group: -group.index)
+        producers = sorted(
+            {self.producer_of[leaf] for leaf in alike if leaf in self.producer_of}, key=lambda group: -group.index
+        )
         bases = set(map(self.layouts.base, alike))
-        recent = self.groups[: -RECENT - 1 : -1]
+        recent = self.groups[: -SIBLING_WINDOW - 1 : -1]
         readers = [group for group in recent if not bases.isdisjoint(map(self.layouts.base, group.loads))]
         # An earlier producer is passed over: joining it would hold it back until the later ones have run.
         return next((group for group in producers[:1] + readers if self._can_join(group, node, domain, leaves)), None)
@@ -115,10 +122,10 @@ class FusionGroups:
         if isinstance(node.op, Reduce) and not self._can_reduce(group, node.op.axes):
             return False
         for leaf in leaves:
-            producer = self.home.get(self.layouts.base(leaf))
+            producer = self.producer_of.get(self.layouts.base(leaf))
             if producer is group:
-                is_at_hand = leaf in self.home and not (leaf.node and isinstance(leaf.node.op, Reduce))
-                if not is_at_hand:
+                is_in_registers = leaf in self.producer_of and not (leaf.node and isinstance(leaf.node.op, Reduce))
+                if not is_in_registers:
                     return False
             elif producer and producer.follows(group):
                 return False

@@ -1,4 +1,4 @@
-"""Writing a group out as formulas."""
+"""Translate a fusion group into loop bodies."""
 
 from collections.abc import Container
 
@@ -16,41 +16,41 @@ def describe(
 ) -> tuple[Fusion, list[tuple[Symbol, int]]]:
     """A group's fusion, and for each of its slots a symbol with memory and an offset into it, in elements.
 
-    `needed` are the symbols that are read outside their own group. `steady` ones seldom change.
+    `needed` are the symbols that are read outside their own group. `invariant` ones seldom change.
     """
     slots: dict[tuple[Symbol, int], int] = {}
     operands, is_invariant = [], []
     for symbol in group.root.inputs if group.root else ():
-        writer = _Writer(symbol.shape, fused, slots)
-        writer.step_for(symbol)
-        operands.append(LoopBody(symbol.shape, tuple(writer.steps)))
+        body = _BodyBuilder(symbol.shape, fused, slots)
+        body.step_for(symbol)
+        operands.append(LoopBody(symbol.shape, tuple(body.steps)))
         is_invariant.append(symbol in invariant)
 
-    writer = _Writer(group.domain.shape, fused, slots)
+    body = _BodyBuilder(group.domain.shape, fused, slots)
     stores = []
     if group.root:
         must_store = not fused.backend.takes_epilogue(group.root)
         for index, output in enumerate(group.root.outputs):
-            step = writer.define(output, RootOutput(index, output.dtype))
+            step = body.define(output, RootOutput(index, output.dtype))
             if output in needed or must_store:
-                stores.append(Store(step, writer.access(output)))
+                stores.append(Store(step, body.access(output)))
     for node in group.members:
         (output,) = node.outputs
         if isinstance(node.op, Reduce):
-            stores.append(Store(writer.step_for(node.inputs[0]), writer.access(output), node.op))
+            stores.append(Store(body.step_for(node.inputs[0]), body.access(output), node.op))
         else:
-            step = writer.compute(output)
+            step = body.compute(output)
             if output in needed:
-                stores.append(Store(step, writer.access(output)))
+                stores.append(Store(step, body.access(output)))
 
-    epilogue = LoopBody(group.domain.shape, tuple(writer.steps), tuple(stores))
+    epilogue = LoopBody(group.domain.shape, tuple(body.steps), tuple(stores))
     order = order_of(fused.layouts.strides(group.domain))
     op = group.root.op if group.root else None
     is_native = group.root is None or fused.backend.is_native(group.root)
     return Fusion(op, tuple(operands), epilogue, order, len(slots), is_native, tuple(is_invariant)), list(slots)
 
 
-class _Writer:
+class _BodyBuilder:
     def __init__(self, shape: Shape, fused: FusionGroups, slots: dict[tuple[Symbol, int], int]) -> None:
         self.shape = shape
         self.fused = fused

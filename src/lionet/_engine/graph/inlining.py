@@ -1,7 +1,7 @@
-"""The third pass: find the element-wise results that are never stored.
+"""Inlining (producer fusion): find the element-wise results that are never stored.
 
-Such a result *floats*: each kernel that needs it computes it again from what is stored. That fuses chains, and it
-is why a normalised and rectified activation takes no memory between the forward and the backward pass.
+Each kernel that needs an inlined result recomputes it from what is stored. That fuses chains, and it is why an
+activation after batch norm and ReLU takes no memory between the forward and the backward pass.
 """
 
 from dataclasses import dataclass
@@ -13,22 +13,22 @@ from lionet._engine.ops.elementwise import Elementwise
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import Concat, View
 
-REPEATED_COST = 12  # the most vector instructions that are worth computing more than once
+MAX_RECOMPUTE_COST = 12  # the most vector instructions that are worth computing more than once
 MAX_STEPS = 48  # keeps kernels quick to compile
 NEARBY = 24  # nodes; holding a tensor this much longer does not count as keeping it
 
 
 @dataclass
 class _Chain:
-    """What it takes to compute a floating result."""
+    """What it takes to compute an inlined result."""
 
     cost: int
     steps: int
     reads: set[Symbol]  # stored tensors of its own size
-    is_fresh: bool  # whether it could be the epilogue of an anchor whose own result nobody else needs
+    fits_epilogue: bool  # whether it could be the epilogue of a fusion root whose own result nobody else needs
 
 
-def runs_in_step(symbol: Symbol, user: Node, layouts: Layouts) -> bool:
+def _reads_in_order(symbol: Symbol, user: Node, layouts: Layouts) -> bool:
     """Whether `user` goes through the elements of `symbol` one by one, in the order in which they are made."""
     if isinstance(user.op, Elementwise):
         return layouts.lie_alike(symbol, user.outputs[0])
@@ -43,26 +43,26 @@ def find_inlined(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol
     chains: dict[Symbol, _Chain] = {}
 
     def chain_of(node: Node, op: Elementwise) -> _Chain:
-        chain = _Chain(op.cost, 1, set(), is_fresh=False)
+        chain = _Chain(op.cost, 1, set(), fits_epilogue=False)
         for symbol in dict.fromkeys(node.inputs):
             if symbol in chains:
                 chain.cost += chains[symbol].cost
                 chain.steps += chains[symbol].steps
                 chain.reads |= chains[symbol].reads
-                chain.is_fresh |= chains[symbol].is_fresh
+                chain.fits_epilogue |= chains[symbol].fits_epilogue
             elif min(symbol.size, layouts.base(symbol).size) == node.outputs[0].size:
                 chain.reads.add(symbol)
-                if not runs_in_step(symbol, node, layouts):
-                    chain.cost += REPEATED_COST  # its elements must be gathered one by one
+                if not _reads_in_order(symbol, node, layouts):
+                    chain.cost += MAX_RECOMPUTE_COST  # its elements must be gathered one by one
                 elif symbol.node and len(users[symbol]) == 1 and symbol not in results:
-                    chain.is_fresh |= backend.takes_epilogue(symbol.node)
+                    chain.fits_epilogue |= backend.takes_epilogue(symbol.node)
         return chain
 
-    def floats(result: Symbol, chain: _Chain, here: int) -> bool:
+    def should_inline(result: Symbol, chain: _Chain, here: int) -> bool:
         readers = users[result]
         if result in results or chain.steps > MAX_STEPS:
             return False
-        if not all(runs_in_step(result, user, layouts) and backend.is_native(user) for user in readers):
+        if not all(_reads_in_order(result, user, layouts) and backend.is_native(user) for user in readers):
             return False
         until = needed_until[result]
         kept = sum(x.nbytes for x in chain.reads if _is_transient(x, layouts) and needed_until[x] < until - NEARBY)
@@ -73,12 +73,12 @@ def find_inlined(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol
         read_bytes = sum(symbol.nbytes for symbol in chain.reads)
         # Stored, it is read once by each user, and writing costs as much as reading twice.
         saves_traffic = len(readers) * read_bytes <= read_bytes + (2 + len(readers)) * result.nbytes
-        return saves_traffic and chain.cost <= REPEATED_COST and not chain.is_fresh
+        return saves_traffic and chain.cost <= MAX_RECOMPUTE_COST and not chain.fits_epilogue
 
     for node in graph.nodes:
         if isinstance(node.op, Elementwise) and backend.is_native(node):
             (result,), chain = node.outputs, chain_of(node, node.op)
-            if floats(result, chain, position[node]):
+            if should_inline(result, chain, position[node]):
                 chains[result] = chain
                 for symbol in chain.reads:
                     needed_until[symbol] = max(needed_until[symbol], needed_until[result])

@@ -1,6 +1,6 @@
-"""The second pass: choose how each tensor of the graph lies in memory.
+"""Layout assignment: choose the order of each tensor's axes in memory, such as channels-last.
 
-Anchors get the order that their kernels want, element-wise ops follow their inputs, views only change strides,
+Fusion roots get the order that their kernels want, element-wise ops follow their inputs, views only change strides,
 and state takes on the order of what is written to it. Copies are added where that is not enough.
 The parts of a concatenation are computed straight into their places, so joining them takes no kernel.
 """
@@ -23,7 +23,7 @@ LONG_RUN = 16  # elements side by side, from which on the gaps between such runs
 @dataclass
 class Layouts:
     of: dict[Symbol, Layout]
-    bases: dict[Symbol, Symbol]  # for each view, the symbol whose memory it looks into
+    bases: dict[Symbol, Symbol]  # for each view, the symbol whose memory it shares
 
     def base(self, symbol: Symbol) -> Symbol:
         return self.bases.get(symbol, symbol)
@@ -61,27 +61,27 @@ def choose_layouts(
 ) -> Layouts:
     """Add copies to `graph`, so that each of its results also has memory of its own.
 
-    `given` tells how its arguments and its state lie. Work on `invariant` symbols is seldom done.
+    `given` are the strides of its arguments and its state. Work on `invariant` symbols is seldom done.
     """
     inputs = dict(zip(graph.inputs, [*given, *map(backend.strides_of, graph.constants.values())], strict=True))
     if graph.updates:
-        trial = _Chooser(graph, inputs, backend, invariant)
+        trial = _LayoutAssigner(graph, inputs, backend, invariant)
         for state, update in graph.updates.items():
             inputs[state] = dense_strides(state.shape, order_of(trial.strides(update, order_of(inputs[state]))))
 
-    chooser = _Chooser(graph, inputs, backend, invariant)
-    graph.updates = {state: chooser.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
+    assigner = _LayoutAssigner(graph, inputs, backend, invariant)
+    graph.updates = {state: assigner.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
     graph.outputs = [
-        chooser.owned(y, row_major(y.ndim) if row_major_outputs else order_of(chooser.strides(y)), views=True)
+        assigner.owned(y, row_major(y.ndim) if row_major_outputs else order_of(assigner.strides(y)), views=True)
         for y in graph.outputs
     ]
-    for node, node_inputs in chooser.nodes.items():
+    for node, node_inputs in assigner.nodes.items():
         node.inputs = node_inputs
-    graph.nodes = list(chooser.nodes)
-    return chooser.layouts
+    graph.nodes = list(assigner.nodes)
+    return assigner.layouts
 
 
-class _Chooser:
+class _LayoutAssigner:
     def __init__(
         self, graph: Graph, inputs: Mapping[Symbol, Strides], backend: Backend, invariant: Container[Symbol]
     ) -> None:
@@ -91,22 +91,22 @@ class _Chooser:
         self._copies: dict[tuple[Symbol, Strides], Symbol] = {}
         self._owned: set[Symbol] = set()
         self._users = graph.users()
-        self._spoken_for = set(graph.results)  # those that cannot move into a concatenation
+        self._pinned = set(graph.results)  # those that cannot move into a concatenation
         for node in graph.nodes:
             self.nodes[node] = self._place(node)
 
     def strides(self, symbol: Symbol, order: Order | None = None) -> Strides:
-        """How a symbol lies. One that no input gave an order, such as a random mask, takes `order` now."""
+        """A symbol's strides. One that no input gave an order, such as a random mask, takes `order` now."""
         waiting = [symbol]
         while waiting:
             free = waiting.pop()
             if free not in self.layouts.of:
                 assert free.node is not None
-                self._lay(free, order if free.shape == symbol.shape else None)
+                self._assign(free, order if free.shape == symbol.shape else None)
                 waiting += free.node.inputs
         return self.layouts.strides(symbol)
 
-    def _lay(self, symbol: Symbol, order: Order | None) -> None:
+    def _assign(self, symbol: Symbol, order: Order | None) -> None:
         self.layouts.of[symbol] = Layout(dense_strides(symbol.shape, order))
 
     def _place(self, node: Node) -> tuple[Symbol, ...]:
@@ -119,11 +119,11 @@ class _Chooser:
         if isinstance(op, Concat):
             return self._place_concat(op, node)
         if isinstance(op, Elementwise):
-            order = op.order if isinstance(op, Copy) and op.order else self._vote(inputs, node.outputs[0])
+            order = op.order if isinstance(op, Copy) and op.order else self._inherited_order(inputs, node.outputs[0])
             if order is None:
                 return inputs
         elif isinstance(op, Overwrite):
-            order = self._vote(inputs, None) or row_major(inputs[0].ndim)
+            order = self._inherited_order(inputs, None) or row_major(inputs[0].ndim)
         elif isinstance(op, Reduce):
             order = order_of(self.strides(inputs[0]))
         else:
@@ -133,10 +133,10 @@ class _Chooser:
         for symbol in inputs:
             self.strides(symbol, order if symbol.ndim == len(order) else None)
         for output in node.outputs:
-            self._lay(output, order)
+            self._assign(output, order)
         return inputs
 
-    def _vote(self, inputs: Sequence[Symbol], result: Symbol | None) -> Order | None:
+    def _inherited_order(self, inputs: Sequence[Symbol], result: Symbol | None) -> Order | None:
         """The order of the inputs that are not broadcast. Any other order beats row-major, since a kernel chose it."""
         orders = []
         for symbol in inputs:
@@ -157,13 +157,13 @@ class _Chooser:
 
     def _place_concat(self, op: Concat, node: Node) -> tuple[Symbol, ...]:
         (whole,) = node.outputs
-        order = self._vote(node.inputs, None) or row_major(whole.ndim)
-        self._lay(whole, order)
+        order = self._inherited_order(node.inputs, None) or row_major(whole.ndim)
+        self._assign(whole, order)
         parts = []
         for x, region in zip(node.inputs, op.regions([x.shape for x in node.inputs]), strict=True):
             place = Slice(region).restride(whole.shape, self.layouts.of[whole])
             if _alike(x.shape, self.strides(x, order), place.strides) and self._can_move(x):
-                self._spoken_for.add(x)
+                self._pinned.add(x)
                 parts.append(x)
             else:
                 parts.append(self._copy(x, order, node.scope))
@@ -171,7 +171,7 @@ class _Chooser:
 
     def _can_move(self, x: Symbol) -> bool:
         """Whether only kernels that take any strides write and read a tensor."""
-        if x.node is None or x in self._spoken_for or isinstance(x.node.op, Reduce):
+        if x.node is None or x in self._pinned or isinstance(x.node.op, Reduce):
             return False
         nodes = (x.node, *self._users[x])
         return all(
@@ -185,7 +185,7 @@ class _Chooser:
             if self.strides(x) != dense_strides(x.shape) and index < op.carries:
                 inputs[index] = self._shared_copy(x, row_major(x.ndim), node.scope)
         for output in node.outputs:
-            self._lay(output, None)
+            self._assign(output, None)
         return tuple(inputs)
 
     def _shared_copy(self, x: Symbol, order: Order, scope: str) -> Symbol:
@@ -197,7 +197,7 @@ class _Chooser:
     def _copy(self, x: Symbol, order: Order, scope: str) -> Symbol:
         copy = Symbol(x, x.device)
         self.nodes[Node(Copy(order), (x,), (copy,), scope)] = (x,)
-        self._lay(copy, order)
+        self._assign(copy, order)
         return copy
 
     def owned(self, result: Symbol, order: Order, *, views: bool = False) -> Symbol:

@@ -1,4 +1,4 @@
-"""Formulas: what a kernel computes for each element, free of any graph, so that equal ones share their code."""
+"""Loop bodies: what a kernel computes for each element, free of any graph, so that equal ones share their code."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View,
 
 @dataclass(frozen=True)
 class Access:
-    """The elements of a buffer, by their index in a formula's shape. As a step, it loads one."""
+    """The elements of a buffer, by their index in a loop body's shape. As a step, it loads one."""
 
     slot: int | None  # which of the kernel's buffers; with None, an element is its own offset
     dtype: DType
@@ -29,7 +29,7 @@ class Access:
 
 @dataclass(frozen=True)
 class RootOutput:
-    """An element of one of the anchor's results."""
+    """An element of one of the fusion root's results."""
 
     output: int
     dtype: DType
@@ -76,11 +76,11 @@ class LoopBody:
         return replace(self, steps=(*self.steps, Compute(Cast(dtype), (len(self.steps) - 1,), dtype)))
 
     def fed_by(self, load: Access) -> LoopBody:
-        """This epilogue, reading the anchor's result from memory."""
+        """This epilogue, reading the fusion root's result from memory."""
         return replace(self, steps=tuple(load if isinstance(step, RootOutput) else step for step in self.steps))
 
     def fed_zeros(self) -> LoopBody:
-        """This epilogue, where the anchor's result is known to be zero."""
+        """This epilogue, where the fusion root's result is known to be zero."""
         return replace(
             self, steps=tuple(Zero(step.dtype) if isinstance(step, RootOutput) else step for step in self.steps)
         )
@@ -100,7 +100,7 @@ class LoopBody:
 
     @property
     def plain(self) -> Access | None:
-        """The load, if the formula is nothing else."""
+        """The load, if the body is nothing else."""
         first = self.steps[0]
         return first if len(self.steps) == 1 and isinstance(first, Access) and first.slot is not None else None
 
@@ -116,7 +116,7 @@ class LoopBody:
         return any(store.target == access for store in self.stores)
 
     def streams(self) -> list[Access]:
-        """The accesses to memory that is as large as the formula's shape."""
+        """The accesses to memory that is as large as the body's shape."""
         varying = [axis for axis, length in enumerate(self.shape) if length > 1]
         return [a for a in self.accesses() if a.slot is not None and all(a.strides[axis] for axis in varying)]
 
@@ -140,7 +140,7 @@ class LoopBody:
             for outer, inner in itertools.pairwise(long)
         )
 
-    # The same formula over other indices
+    # The same body over other indices
 
     def transposed(self, *axes: int) -> LoopBody:
         return self._viewed(Transpose(axes), tuple(self.shape[axis] for axis in axes))
@@ -168,9 +168,9 @@ class LoopBody:
 
 @dataclass(frozen=True)
 class Fusion:
-    """A group as a device sees it: an op, a formula for each of its inputs, and an epilogue for its results.
+    """A group as a device sees it: an op, a loop body for each of its inputs, and an epilogue for its results.
 
-    A group without an anchor is all epilogue.
+    A group without a root is all epilogue.
     """
 
     op: Op | None

@@ -14,7 +14,7 @@ from lionet._engine.ops.scan import Scan, parted
 
 
 def step_graph(node: Node, op: Scan, layouts: Layouts) -> tuple[Graph, list[Strides]]:
-    """One step, and how its inputs lie. The loop's constants are its state, so that they are prepared only once."""
+    """One step, and the strides of its inputs. The loop's constants are its state, so that they are prepared only once."""
     recording = Recording()
     graph = recording.graph
     symbols = [recording.argument(spec, node.inputs[0].device) for spec in op.step_inputs(node.inputs)]
@@ -31,9 +31,9 @@ def repeated(
 ) -> Iterator[Job]:
     """The jobs of the whole loop. `slots` tells where the node's inputs and outputs begin."""
 
-    def element(sequence: Symbol, turn: int) -> Slot:
+    def element(sequence: Symbol, index: int) -> Slot:
         buffer, offset = slots[sequence]
-        return buffer, offset + turn * layouts.strides(sequence)[0] * sequence.dtype.itemsize
+        return buffer, offset + index * layouts.strides(sequence)[0] * sequence.dtype.itemsize
 
     firsts, sequences, constants = op.parts(node.inputs)
     lasts, stacks = parted(node.outputs, op.carries)
@@ -42,15 +42,15 @@ def repeated(
     fixed = {port.buffer: slots[symbol] for port, symbol in zip(step.state, constants, strict=True)}
     yield from (job.moved(fixed) for job in step.prepack)
 
-    # Carries go back and forth between two buffers, and an output that nobody reads takes one step's room.
+    # Carries are double-buffered, and an output that nobody reads takes one step's room.
     spares = [[(Buffer(symbol.nbytes), 0) for symbol in lasts] for _ in range(2)]
     unread = {symbol: (Buffer(symbol.nbytes // symbol.shape[0]), 0) for symbol in stacks if symbol not in needed}
-    turns = op.turns(node.inputs)
+    indices = op.time_steps(node.inputs)
     ports = [port.buffer for port in (*step.arguments, *step.outputs)]
     carried: Sequence[Slot] = [slots[symbol] for symbol in firsts]
-    for turn in turns:
-        inputs = [*carried, *(element(symbol, turn) for symbol in sequences)]
-        carried = [slots[symbol] for symbol in lasts] if turn == turns[-1] else spares[turn % 2]
-        outputs = [*carried, *(unread.get(symbol) or element(symbol, turn) for symbol in stacks)]
+    for index in indices:
+        inputs = [*carried, *(element(symbol, index) for symbol in sequences)]
+        carried = [slots[symbol] for symbol in lasts] if index == indices[-1] else spares[index % 2]
+        outputs = [*carried, *(unread.get(symbol) or element(symbol, index) for symbol in stacks)]
         places = fixed | dict(zip(ports, [*inputs, *outputs], strict=True))
         yield from (job.moved(places, is_pinned=True) for job in step.jobs)

@@ -1,4 +1,4 @@
-"""The sixth pass: give each stored symbol a buffer, and turn the groups into jobs."""
+"""Lowering: give each stored symbol a buffer, and turn the groups into jobs."""
 
 from collections.abc import Container
 from dataclasses import replace
@@ -14,7 +14,7 @@ from lionet._engine.ops.views import Concat
 
 
 class Lowering:
-    """The ports and the jobs of a plan in the making. `steady` are the symbols that seldom change."""
+    """The ports and the jobs of a plan under construction. `invariant` are the symbols that seldom change."""
 
     def __init__(self, graph: Graph, fused: FusionGroups, invariant: Container[Symbol]) -> None:
         self._graph, self._grouping, self._invariant = graph, fused, invariant

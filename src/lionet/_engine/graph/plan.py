@@ -26,7 +26,7 @@ class Plan:
     constants: list[tuple[Port, Value]]
     outputs: list[Port]
     prepack: list[Job]  # to run when state that the program only reads has changed
-    prepacked: list[Buffer]  # what the prelude leaves for the main jobs
+    prepacked: list[Buffer]  # what prepacking leaves for the main jobs
     prepack_arena: Arena
     jobs: list[Job]
     arena: Arena

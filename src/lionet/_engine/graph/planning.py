@@ -23,7 +23,7 @@ from lionet._host.errors import OutOfMemoryError
 
 
 class _PlanMode(Enum):
-    USUAL = auto()
+    DEFAULT = auto()
     NO_PREPACKING = auto()  # so it keeps nothing from one run to the next
     LOOP_STEP = auto()
 
@@ -31,10 +31,10 @@ class _PlanMode(Enum):
 def make_plan(
     captured: Graph, device: Device, backend: Backend, memory_limit: int | None = None, *, exact: bool = False
 ) -> Plan:
-    """With `exact`, all inputs will lie just as their examples do. Otherwise they are expected to be dense."""
+    """With `exact`, all inputs will have the strides of their examples. Otherwise they are expected to be dense."""
     strides = [_expected_strides(symbol, backend, exact) for symbol in (*captured.arguments, *captured.state)]
     debugger = PassDebugger(is_eager=exact)
-    plan = _plan(captured, strides, device, backend, _PlanMode.USUAL, debugger)
+    plan = _plan(captured, strides, device, backend, _PlanMode.DEFAULT, debugger)
     if memory_limit is None:
         plan.jobs, plan.arena = rematerialisation.automatic(plan.jobs, plan.arena)
     else:
@@ -65,7 +65,7 @@ def _plan(
     debugger.after("tracing", captured)
     graph = simplify(captured, device, backend)
     debugger.after("simplify", graph)
-    invariant = invariant_symbols(graph) if mode is _PlanMode.USUAL else set()
+    invariant = invariant_symbols(graph) if mode is _PlanMode.DEFAULT else set()
     layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=mode is _PlanMode.LOOP_STEP)
     debugger.after("layouts", graph, layouts)
     inlined = find_inlined(graph, layouts, backend)

@@ -1,4 +1,4 @@
-"""Work on what seldom changes, such as packing the weights for inference, moves to a prelude that seldom runs."""
+"""Weight prepacking: hoist jobs that read only invariant state, so that they run only when that state changes."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ def invariant_symbols(graph: Graph) -> set[Symbol]:
 
 
 def split_prepack(jobs: Sequence[Job], invariant: set[Buffer]) -> tuple[list[Job], list[Job]]:
-    """The jobs that depend on `steady` buffers alone, and the others."""
+    """The jobs that depend on `invariant` buffers alone, and the others."""
     varying = {buffer for job in jobs for buffer in (*job.reads, *job.writes) if buffer.external} - invariant
     prepack = list(jobs)
     count = None
@@ -32,7 +32,7 @@ def split_prepack(jobs: Sequence[Job], invariant: set[Buffer]) -> tuple[list[Job
 
 
 def mark_prepacked(prepack: Sequence[Job], jobs: Sequence[Job]) -> list[Buffer]:
-    """Take what the prelude leaves for the other jobs out of the arena, and give those buffers."""
+    """Take what prepacking leaves for the other jobs out of the arena, and give those buffers."""
     written = {buffer for job in prepack for buffer in job.writes}
     prepacked = list(dict.fromkeys(buffer for job in jobs for buffer in job.reads if buffer in written))
     for buffer in prepacked:

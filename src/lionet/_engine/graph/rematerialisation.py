@@ -1,4 +1,4 @@
-"""Trading time for memory: drop a buffer where memory is fullest, and compute it again before its next use."""
+"""Rematerialisation (gradient checkpointing): drop a buffer that is live at the peak, and recompute it when needed."""
 
 import bisect
 from collections import defaultdict
@@ -12,21 +12,21 @@ from lionet._engine.graph.jobs import Buffer, Job, lifetimes
 SMALL = 1 / 16  # an input that is this much smaller than the dropped buffer is kept rather than computed again
 MAX_REPEATED = 96  # jobs, for one buffer
 PATIENCE = 24  # rounds without a new low before the search ends
-BARGAIN_BYTES = 512 << 20  # smaller arenas are left as they are
-BARGAIN_TIME = 0.02  # of the step
-BARGAIN_RATIO = 10  # of the share of memory that is saved to the share of time that it costs
+AUTO_MIN_ARENA = 512 << 20  # smaller arenas are left as they are
+AUTO_MAX_SLOWDOWN = 0.02  # of the step
+AUTO_MIN_RATIO = 10  # of the share of memory that is saved to the share of time that it costs
 
 
 def automatic(jobs: list[Job], arena: Arena) -> tuple[list[Job], Arena]:
     """With no limit given: recompute only what saves much memory for very little time."""
-    if arena.nbytes < BARGAIN_BYTES:
+    if arena.nbytes < AUTO_MIN_ARENA:
         return jobs, arena
     best, cost = jobs, sum(job.work.cost for job in jobs)
-    for lighter, peak in _ever_lower(jobs):
+    for lighter, peak in _lower_peaks(jobs):
         slowdown = sum(job.work.cost for job in lighter) / cost - 1
-        if slowdown > BARGAIN_TIME:
+        if slowdown > AUTO_MAX_SLOWDOWN:
             break
-        if 1 - peak / arena.nbytes >= BARGAIN_RATIO * slowdown:
+        if 1 - peak / arena.nbytes >= AUTO_MIN_RATIO * slowdown:
             best = lighter
     return (jobs, arena) if best is jobs else (best, place(best))
 
@@ -37,27 +37,27 @@ def fit(jobs: list[Job], nbytes: int) -> tuple[list[Job], Arena]:
     The search takes the same path whatever the limit, so asking for that least is sure to succeed.
     """
     lowest = jobs
-    for lowest, peak in _ever_lower(jobs):
+    for lowest, peak in _lower_peaks(jobs):
         if peak <= nbytes and (arena := place(lowest)).nbytes <= nbytes:
             return lowest, arena
     return lowest, place(lowest)
 
 
-def _ever_lower(jobs: list[Job]) -> Iterator[tuple[list[Job], int]]:
+def _lower_peaks(jobs: list[Job]) -> Iterator[tuple[list[Job], int]]:
     lowest, rounds_left = np.inf, PATIENCE
     while rounds_left:
-        survey = _Survey(jobs)
+        profile = _MemoryProfile(jobs)
         rounds_left -= 1
-        if survey.peak < lowest:
-            lowest, rounds_left = survey.peak, PATIENCE
-            yield jobs, survey.peak
-        lighter = survey.drop_one()
+        if profile.peak < lowest:
+            lowest, rounds_left = profile.peak, PATIENCE
+            yield jobs, profile.peak
+        lighter = profile.drop_one()
         if lighter is None:
             return
         jobs = lighter
 
 
-class _Survey:
+class _MemoryProfile:
     def __init__(self, jobs: list[Job]) -> None:
         self.jobs = jobs
         self.uses = lifetimes(jobs)
@@ -69,24 +69,28 @@ class _Survey:
         for buffer, uses in self.uses.items():
             changes[uses[0]] += buffer.nbytes
             changes[uses[-1] + 1] -= buffer.nbytes
-        self.fullness = changes.cumsum()
-        self.fullest = int(self.fullness.argmax())
-        self.peak = int(self.fullness[self.fullest])
+        self.live_bytes = changes.cumsum()
+        self.peak_position = int(self.live_bytes.argmax())
+        self.peak = int(self.live_bytes[self.peak_position])
 
     def drop_one(self) -> list[Job] | None:
         """The jobs without the buffer that frees the most memory, for the longest, for the least work."""
         best: tuple[float, Buffer, int, list[int]] | None = None
         for buffer, uses in self.uses.items():
-            if not uses[0] < self.fullest < uses[-1] or self.fullest in uses or buffer.nbytes < self.peak / 1000:
+            if (
+                not uses[0] < self.peak_position < uses[-1]
+                or self.peak_position in uses
+                or buffer.nbytes < self.peak / 1000
+            ):
                 continue
-            following = bisect.bisect(uses, self.fullest)
+            following = bisect.bisect(uses, self.peak_position)
             needed_at = uses[following]
             repeated = self._jobs_to_repeat(buffer, needed_at)
             if repeated:
                 cost = sum(self.jobs[position].work.cost for position in repeated)
-                merit = buffer.nbytes * (needed_at - uses[following - 1]) ** 0.5 / cost
-                if best is None or merit > best[0]:
-                    best = (merit, buffer, needed_at, repeated)
+                score = buffer.nbytes * (needed_at - uses[following - 1]) ** 0.5 / cost
+                if best is None or score > best[0]:
+                    best = (score, buffer, needed_at, repeated)
         return None if best is None else self._repeating(*best[1:])
 
     def _jobs_to_repeat(self, dropped: Buffer, needed_at: int) -> list[int] | None:

@@ -1,4 +1,4 @@
-"""The fifth pass: put the groups in order, so that state is overwritten in place and only once nothing can fail."""
+"""Scheduling: put the groups in order, so that state is overwritten in place and only once nothing can fail."""
 
 from collections import defaultdict
 
@@ -22,11 +22,11 @@ def schedule(graph: Graph, fused: FusionGroups) -> list[FusionGroup]:
     can_fail = [group for group in fused.groups if group.root and _can_fail(group.root, fused.backend)]
 
     for state, update in graph.updates.items():
-        writer = fused.home[update]
+        writer = fused.producer_of[update]
         earlier = readers[state] + can_fail
         blocked = writer in can_fail or any(group.follows(writer) for group in earlier)
         is_joined = isinstance(writer.nodes[0].op, Concat)  # other groups write its parts
-        if blocked or is_joined or not _reads_only_in_step(writer, state, update, fused):
+        if blocked or is_joined or not _can_update_in_place(writer, state, update, fused):
             copy = graph.updates[state] = Symbol(update, update.device)
             layouts.of[copy] = layouts.of[update]
             node = Node(Copy(order_of(layouts.strides(update))), (update,), (copy,), writer.nodes[0].scope)
@@ -39,7 +39,7 @@ def _can_fail(root: Node, backend: Backend) -> bool:
     return isinstance(root.op, CheckRange) or not (isinstance(root.op, Concat) or backend.is_native(root))
 
 
-def _reads_only_in_step(group: FusionGroup, state: Symbol, update: Symbol, fused: FusionGroups) -> bool:
+def _can_update_in_place(group: FusionGroup, state: Symbol, update: Symbol, fused: FusionGroups) -> bool:
     """Whether the group needs no element of the state but the one that it is about to replace."""
     uses = [symbol for symbol in group.reads if fused.layouts.base(symbol) is state]
     is_reduction = update.node is not None and isinstance(update.node.op, Reduce)
@@ -49,7 +49,7 @@ def _reads_only_in_step(group: FusionGroup, state: Symbol, update: Symbol, fused
 def _depth_first(groups: list[FusionGroup]) -> list[FusionGroup]:
     """The program's own order, with whatever a group waits for pulled ahead of it.
 
-    So a weight that is updated in the epilogue of its gradient is updated there and then, however late in the
+    So a weight that is updated in the epilogue of its gradient is updated at once, however late in the
     program the optimiser computes its rate.
     """
     done: dict[FusionGroup, None] = {}

@@ -16,7 +16,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Spec, Value
 from lionet._engine.graph import embedding_matmul
 from lionet._engine.graph.backend import Backend
-from lionet._engine.graph.slice_gradients import Pieces, Terms
+from lionet._engine.graph.slice_gradients import DeferredSum, SparseSlices
 from lionet._engine.ops.arithmetic import Add, Multiply, ReluGrad
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.elementwise import Cast, Where
@@ -26,8 +26,8 @@ from lionet._engine.ops.pool import MaxPool, Unpool
 from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Reshape, Slice, Transpose, View
 
-FOLDED_SIZE = 64  # constants up to this many elements are computed here and now
-MOST_TERMS = 16  # of a sum of slices that is put off; each takes memory meanwhile
+MAX_FOLDED_SIZE = 64  # elements, for constant folding
+MAX_TERMS = 16  # of a sum of slices that is deferred; each takes memory meanwhile
 
 
 def simplify(graph: Graph, device: Device, backend: Backend) -> Graph:
@@ -72,7 +72,7 @@ class _Rewriter(Recording):
         super().__init__()
         self.device, self._backend = device, backend
         self.known: dict[Hashable, Sequence[Symbol]] = {}
-        self._sums: dict[Symbol, Terms] = {}  # sums with slices in them, which may grow yet
+        self._sums: dict[Symbol, DeferredSum] = {}  # sums with slices in them, which may grow yet
         self._joined: dict[Symbol, Symbol] = {}
         self._scalars: dict[Hashable, Value] = {}
 
@@ -102,30 +102,30 @@ class _Rewriter(Recording):
         """A sum of slices is joined only when it is used: to do so after each term would take quadratic time."""
         total = self._sums.pop(x, None)
         if total and max(total.patches) > 1:
-            terms = (term.joined(self.add) if isinstance(term, Pieces) else term for term in total.terms)
+            terms = (term.joined(self.add) if isinstance(term, SparseSlices) else term for term in total.terms)
             self._joined[x] = functools.reduce(self._plain_sum, terms)
         return self._joined.get(x, x)
 
     def _plain_sum(self, a: Symbol, b: Symbol) -> Symbol:
         return super().record(Add(), (a, b), (a,), self.device)[0]
 
-    def pieces_of(self, x: Symbol) -> Pieces | None:
+    def slices_of(self, x: Symbol) -> SparseSlices | None:
         if x.node and isinstance(x.node.op, Overwrite) and self.is_filled(x.node.inputs[0], 0):
             zeros, patch = x.node.inputs
-            return Pieces.of_patch(zeros, patch, x.node.op.region)
+            return SparseSlices.of_patch(zeros, patch, x.node.op.region)
         return None
 
     def _sum_of_slices(self, a: Symbol, b: Symbol) -> Symbol | None:
         """a + b, if there is a slice's gradient in either. Their terms pass to it, and they stay as they were."""
-        if a is b or a.shape != b.shape or not any(x in self._sums or self.pieces_of(x) for x in (a, b)):
+        if a is b or a.shape != b.shape or not any(x in self._sums or self.slices_of(x) for x in (a, b)):
             return None
         a, b = (self._joined.get(x, x) for x in (a, b))
-        sides = (self._sums.pop(x) if x in self._sums else Terms([self.pieces_of(x) or x]) for x in (a, b))
+        sides = (self._sums.pop(x) if x in self._sums else DeferredSum([self.slices_of(x) or x]) for x in (a, b))
         terms, fewer = sorted(sides, key=lambda side: -sum(side.patches))
-        terms.absorb(fewer)
+        terms.merge(fewer)
         total = self._plain_sum(a, b)
         self._sums[total] = terms
-        return total if len(terms.terms) < MOST_TERMS else self.joined(total)
+        return total if len(terms.terms) < MAX_TERMS else self.joined(total)
 
     def _has_kernel(self, op: Composite, inputs: Sequence[Symbol], results: Sequence[Spec]) -> bool:
         """The outputs of one kernel all have one shape."""
@@ -136,12 +136,12 @@ class _Rewriter(Recording):
         if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):
             return [total]
         inputs = [self.joined(x) for x in inputs]
-        if isinstance(op, Scan) and len(op.turns(inputs)) > 1:
+        if isinstance(op, Scan) and len(op.time_steps(inputs)) > 1:
             return super().record(op, inputs, results, self.device)
         if isinstance(op, Composite) and not self._has_kernel(op, inputs, results):
             return [self.read(output) for output in op.expand([Tensor._of(symbol) for symbol in inputs])]
         constants = self.graph.constants
-        is_small = all(spec.size <= FOLDED_SIZE for spec in (*inputs, *results))
+        is_small = all(spec.size <= MAX_FOLDED_SIZE for spec in (*inputs, *results))
         if (
             inputs
             and is_small
@@ -190,7 +190,7 @@ def _cast(rewriter: _Rewriter, op: Cast, x: Symbol) -> Symbol | None:
     if node is None:
         return None
     if x.dtype in dtypes.HALVES and op.dtype == dtypes.float32:
-        moves_inside = rewriter.pieces_of(x) is not None
+        moves_inside = rewriter.slices_of(x) is not None
     elif _is_widened(x, op.dtype):
         return node.inputs[0]
     else:
@@ -217,13 +217,13 @@ def _multiply(rewriter: _Rewriter, op: Multiply, a: Symbol, b: Symbol) -> Symbol
     return b if a.shape == b.shape and rewriter.is_filled(a, 1) else None
 
 
-def _gate(rewriter: _Rewriter, op: ReluGrad, x: Symbol, gate: Symbol) -> Symbol | None:
-    """ReLU's gradient behind max pooling: only the winners matter, so gate the small tensor instead."""
+def _relu_grad(rewriter: _Rewriter, op: ReluGrad, x: Symbol, activation: Symbol) -> Symbol | None:
+    """ReLU's gradient behind max pooling: only the maxima matter, so mask the pooled gradient instead."""
     if not (x.node and isinstance(x.node.op, Unpool)):
         return None
     gradient, argmax = x.node.inputs
     pooling = argmax.node
-    if not (pooling and pooling.op == MaxPool(x.node.op.window) and pooling.inputs[0] is gate):
+    if not (pooling and pooling.op == MaxPool(x.node.op.window) and pooling.inputs[0] is activation):
         return None
     return rewriter.add(x.node.op, rewriter.add(op, gradient, pooling.outputs[0]), argmax)
 
@@ -234,7 +234,7 @@ def _where(rewriter: _Rewriter, op: Where, condition: Symbol, a: Symbol, b: Symb
 
 
 def _matmul(rewriter: _Rewriter, op: MatMul, a: Symbol, b: Symbol) -> Symbol | None:
-    shorter = embedding_matmul.product(a, b)
+    shorter = embedding_matmul.matmul(a, b)
     return None if shorter is None else rewriter.read(shorter)
 
 
@@ -251,7 +251,7 @@ _RULES: dict[type[Op], Callable[..., Symbol | None]] = {
     Concat: _concat,
     Cast: _cast,
     Multiply: _multiply,
-    ReluGrad: _gate,
+    ReluGrad: _relu_grad,
     Where: _where,
     MatMul: _matmul,
     AddRows: _add_rows,

@@ -9,7 +9,7 @@ from lionet._engine.ops.views import Concat, Region, Slice, region_along
 
 
 @dataclass
-class Pieces:
+class SparseSlices:
     """A tensor that is zero but for some slices along one axis."""
 
     zeros: Symbol
@@ -17,14 +17,14 @@ class Pieces:
     patches: list[tuple[range, Symbol]]  # each with its place along the axis, in that order
 
     @staticmethod
-    def of_patch(zeros: Symbol, patch: Symbol, region: Region) -> "Pieces | None":
+    def of_patch(zeros: Symbol, patch: Symbol, region: Region) -> "SparseSlices | None":
         cut = [axis for axis, taken in enumerate(region) if taken != range(zeros.shape[axis])]
         if len(cut) != 1 or not patch.size:
             return None
         place = range(region[cut[0]].start, region[cut[0]].start + len(region[cut[0]]))
-        return Pieces(zeros, cut[0], [(place, patch)]) if place == region[cut[0]] else None
+        return SparseSlices(zeros, cut[0], [(place, patch)]) if place == region[cut[0]] else None
 
-    def absorb(self, other: "Pieces") -> bool:
+    def merge(self, other: "SparseSlices") -> bool:
         """Take in the patches of `other` if there is room for them all, and tell whether there was."""
         is_alike = (self.zeros.shape, self.axis) == (other.zeros.shape, other.axis)
         if not (is_alike and all(self._has_room(place) for place, _ in other.patches)):
@@ -55,18 +55,18 @@ class Pieces:
 
 
 @dataclass
-class Terms:
+class DeferredSum:
     """A sum that is yet to be carried out. A slice that overlaps those of one term goes to the next that has room."""
 
-    terms: list[Symbol | Pieces]
+    terms: list[Symbol | SparseSlices]
 
     @property
     def patches(self) -> list[int]:
-        """How many each term has that is in pieces."""
-        return [len(term.patches) for term in self.terms if isinstance(term, Pieces)]
+        """How many each sparse term has."""
+        return [len(term.patches) for term in self.terms if isinstance(term, SparseSlices)]
 
-    def absorb(self, other: "Terms") -> None:
+    def merge(self, other: "DeferredSum") -> None:
         for new in other.terms:
-            rooms = (term for term in self.terms if isinstance(term, Pieces))
-            if not (isinstance(new, Pieces) and any(room.absorb(new) for room in rooms)):
+            sparse = (term for term in self.terms if isinstance(term, SparseSlices))
+            if not (isinstance(new, SparseSlices) and any(term.merge(new) for term in sparse)):
                 self.terms.append(new)

@@ -157,16 +157,16 @@ class Relu(Arithmetic):
 
 @primitive
 class ReluGrad(Arithmetic):
-    """`x` where `gate` is positive, and 0 elsewhere: the gradient of `Relu`."""
+    """`x` where `activation` is positive, and 0 elsewhere: the gradient of `Relu`."""
 
-    def reference(self, x: Array, gate: Array) -> Array:
-        return np.where(gate <= 0, 0, x)
+    def reference(self, x: Array, activation: Array) -> Array:
+        return np.where(activation <= 0, 0, x)
 
-    def grad(self, dy: Tensor, y: Tensor, x: Tensor, gate: Tensor) -> Grads:
-        return ReluGrad()(dy, gate), None
+    def grad(self, dy: Tensor, y: Tensor, x: Tensor, activation: Tensor) -> Grads:
+        return ReluGrad()(dy, activation), None
 
 
-class Stepwise(Elementwise):
+class PiecewiseConstant(Elementwise):
     """Constant between its jumps, so its gradient is zero."""
 
     accepts = dtypes.FLOATS
@@ -178,28 +178,28 @@ class Stepwise(Elementwise):
 
 
 @primitive
-class Sign(Stepwise):
+class Sign(PiecewiseConstant):
     function = np.sign
     accepts = dtypes.NUMBERS
 
 
 @primitive
-class Floor(Stepwise):
+class Floor(PiecewiseConstant):
     function = np.floor
 
 
 @primitive
-class Ceil(Stepwise):
+class Ceil(PiecewiseConstant):
     function = np.ceil
 
 
 @primitive
-class Trunc(Stepwise):
+class Trunc(PiecewiseConstant):
     function = np.trunc
 
 
 @primitive
-class Round(Stepwise):
+class Round(PiecewiseConstant):
     """To the nearest whole number; halves go to the even one."""
 
     function = np.rint

@@ -76,7 +76,7 @@ class Attention(Composite):
         return blocks.times(weights, widened(v)).astype(v.dtype), weights
 
     def weights(self, q: Tensor, k: Tensor, *mask: Tensor) -> Tensor:
-        """How much each query takes of each key's value, in the working type."""
+        """The attention probabilities, in the working type."""
         softmax = Fused(_masked_softmax, (("scale", self.scale), ("causal", self.causal)))
         return softmax(widened(q) @ widened(k).mT, *mask)
 
@@ -95,7 +95,7 @@ class Attention(Composite):
 
 @dataclass(frozen=True)
 class _Blocks:
-    """A matrix (queries, keys), cut so that products skip most of the zeros that `causal` leaves above its diagonal."""
+    """A matrix (queries, keys), cut into blocks so that GEMMs skip most of the zeros that `causal` leaves above its diagonal."""
 
     shape: Shape
     size: int

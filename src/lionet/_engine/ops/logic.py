@@ -82,7 +82,7 @@ class ShiftRight(Shift):
 
 
 @primitive
-class Scramble(Elementwise):
+class SplitMix64(Elementwise):
     """SplitMix64's output function, which turns a counter into random bits."""
 
     accepts = (dtypes.int64,)

@@ -47,7 +47,7 @@ class PoolOp(Op):
 
 @primitive
 class MaxPool(PoolOp):
-    """The greatest element of each window, and which tap it lay under: the first, in a tie. NaN wins."""
+    """The greatest element of each window, and its argmax index among the taps: the first, in a tie. NaN wins."""
 
     saves = Saves.OUTPUTS
     samples = (Sample((2, 19, 7, 6), window=_OVERLAPPING), Sample((1, 3, 5, 4), window=_HALVING))
@@ -68,7 +68,7 @@ class MaxPool(PoolOp):
 
 @primitive
 class Unpool(PoolOp):
-    """Images of `size` to which each pooled element is added at its winner: the gradient of `MaxPool`."""
+    """Images of `size` to which each pooled element is added at its argmax index: the gradient of `MaxPool`."""
 
     size: Pair
     samples = (Sample(_WINNERS.shape, _WINNERS, window=_OVERLAPPING, size=(7, 6)),)
@@ -91,7 +91,7 @@ class Unpool(PoolOp):
 
 @primitive
 class GatherArgmax(PoolOp):
-    """The element of each window that lies under its winner: the gradient of `Unpool`."""
+    """The element of each window at its argmax index: the gradient of `Unpool`."""
 
     samples = (Sample((2, 19, 7, 6), _WINNERS, window=_OVERLAPPING),)
 

@@ -32,22 +32,22 @@ def _relu_cell(total: Tensor, h: Tensor) -> Sequence[Tensor]:
     return (total.relu(),)
 
 
-def _lstm_cell(admit: Tensor, keep: Tensor, news: Tensor, show: Tensor, h: Tensor, c: Tensor) -> Sequence[Tensor]:
-    c = _sigmoid(keep) * c + _sigmoid(admit) * news.tanh()
-    return _sigmoid(show) * c.tanh(), c
+def _lstm_cell(i: Tensor, f: Tensor, g: Tensor, o: Tensor, h: Tensor, c: Tensor) -> Sequence[Tensor]:
+    c = _sigmoid(f) * c + _sigmoid(i) * g.tanh()
+    return _sigmoid(o) * c.tanh(), c
 
 
 def _gru_cell(*inputs: Tensor) -> Sequence[Tensor]:
-    reset_h, keep_h, news_h, reset_x, keep_x, news_x, h = inputs
-    news = (news_x + _sigmoid(reset_x + reset_h) * news_h).tanh()
-    return (news + _sigmoid(keep_x + keep_h) * (h - news),)
+    r_h, z_h, n_h, r_x, z_x, n_x, h = inputs
+    n = (n_x + _sigmoid(r_x + r_h) * n_h).tanh()
+    return (n + _sigmoid(z_x + z_h) * (h - n),)
 
 
 class _Cell(NamedTuple):
-    formula: Callable[..., Sequence[Tensor]]  # from the gates and the state to the next state
+    update: Callable[..., Sequence[Tensor]]  # from the gates and the state to the next state
     gates: int
     states: int = 1
-    sums: bool = True  # whether the formula needs only the sum of what the input and the state give to each gate
+    sums: bool = True  # whether `update` needs only the sum of what the input and the state give to each gate
 
 
 _CELLS = {
@@ -102,20 +102,20 @@ class Recurrent(Composite):
         cell = _CELLS[self.cell]
         (x, w_ih, w_hh, b_ih, b_hh), states, lengths = parted(inputs, 5, cell.states)
         found = {}
-        for turn in range(len(x))[:: -1 if self.reverse else 1]:
-            is_live = (turn < lengths[0])[:, None] if lengths else True
-            from_x, from_h = np.where(is_live, x[turn], 0) @ w_ih.T + b_ih, states[0] @ w_hh.T + b_hh
-            moved = _step_in_numpy(self.cell, from_x, from_h, *states)
-            found[turn] = (np.where(is_live, moved[0], 0), from_h + from_x if cell.sums else from_h, *states)
-            states = [np.where(is_live, new, old) for new, old in zip(moved, states, strict=True)]
-        ys, *kept = map(np.stack, zip(*(found[turn] for turn in range(len(x))), strict=True))
+        for t in range(len(x))[:: -1 if self.reverse else 1]:
+            is_live = (t < lengths[0])[:, None] if lengths else True
+            from_x, from_h = np.where(is_live, x[t], 0) @ w_ih.T + b_ih, states[0] @ w_hh.T + b_hh
+            new_states = _step_in_numpy(self.cell, from_x, from_h, *states)
+            found[t] = (np.where(is_live, new_states[0], 0), from_h + from_x if cell.sums else from_h, *states)
+            states = [np.where(is_live, new, old) for new, old in zip(new_states, states, strict=True)]
+        ys, *kept = map(np.stack, zip(*(found[t] for t in range(len(x))), strict=True))
         return ys, *states, *kept
 
     def _operands(self, inputs: Sequence[Tensor]) -> list[Sequence[Tensor]]:
         """The input and the weights, the states, and perhaps which steps count, all in the type to compute in."""
         (x, *weights), states, lengths = parted(inputs, 5, _CELLS[self.cell].states)
-        turns = apply(Iota((x.shape[0], 1, 1)), device=x.device)[0] if lengths else x
-        live = [turns < each.astype(dtypes.int64).reshape(1, each.size, 1) for each in lengths]
+        positions = apply(Iota((x.shape[0], 1, 1)), device=x.device)[0] if lengths else x
+        live = [positions < each.astype(dtypes.int64).reshape(1, each.size, 1) for each in lengths]
         x = only_where(live[0], x) if live else x  # padding may hold anything
         return [[widened(each) for each in (x, *weights)], [widened(each) for each in states], live]
 
@@ -129,7 +129,7 @@ class Recurrent(Composite):
         return *(each.astype(inputs[0].dtype) for each in (ys, *last)), *kept
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
-        """The loop finds only the gradients of the gates. Those of the weights are then two large products."""
+        """The loop finds only the gradients of the gates. Those of the weights are then two large GEMMs."""
         cell = _CELLS[self.cell]
         used = 1 + cell.states
         if context.taping or any(dy is not None for dy in dys[used:]):
@@ -164,11 +164,11 @@ def _advance(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
     """From the gates, the state and perhaps a mask: the next state, and the output."""
     cell = _CELLS[kind]
     given, live = parted(inputs, len(inputs) - masks)
-    moved = cell.formula(*given)
+    new_states = cell.update(*given)
     if not live:
-        return *moved, moved[0]
-    held = [Where()(live[0], new, old) for new, old in zip(moved, given[-cell.states :], strict=True)]
-    return *held, only_where(live[0], moved[0])
+        return *new_states, new_states[0]
+    held = [Where()(live[0], new, old) for new, old in zip(new_states, given[-cell.states :], strict=True)]
+    return *held, only_where(live[0], new_states[0])
 
 
 def _step(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
@@ -193,12 +193,12 @@ def _step_back(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
 def _step_in_numpy(kind: str, from_x: Array, from_h: Array, h: Array, *c: Array) -> Sequence[Array]:
     sigmoid = _sigmoid.reference
     if kind == "lstm":
-        admit, keep, news, show = np.split(from_x + from_h, 4, axis=1)
-        memory = sigmoid(keep) * c[0] + sigmoid(admit) * np.tanh(news)
-        return sigmoid(show) * np.tanh(memory), memory
+        i, f, g, o = np.split(from_x + from_h, 4, axis=1)
+        c_next = sigmoid(f) * c[0] + sigmoid(i) * np.tanh(g)
+        return sigmoid(o) * np.tanh(c_next), c_next
     if kind == "gru":
-        reset, keep, _ = np.split(sigmoid(from_x + from_h), 3, axis=1)
-        news_x, news_h = (np.split(each, 3, axis=1)[2] for each in (from_x, from_h))
-        news = np.tanh(news_x + reset * news_h)
-        return ((1 - keep) * news + keep * h,)
+        r, z, _ = np.split(sigmoid(from_x + from_h), 3, axis=1)
+        n_x, n_h = (np.split(each, 3, axis=1)[2] for each in (from_x, from_h))
+        n = np.tanh(n_x + r * n_h)
+        return ((1 - z) * n + z * h,)
     return (np.tanh(from_x + from_h) if kind == "tanh" else np.maximum(from_x + from_h, 0),)

@@ -79,7 +79,7 @@ class Product(Reduce):
 
 
 def _product_before(rows: Tensor) -> Tensor:
-    """For each row, the product of the rows above it, by doubling the reach at each round."""
+    """For each row, the product of the rows above it, as a parallel prefix scan."""
 
     def shifted(x: Tensor, count: int) -> Tensor:
         return Concat(0)(filled(1, x, (count, x.shape[1])), x)[: len(x)]

@@ -44,7 +44,7 @@ def parted(items: Sequence[_Item], *counts: int) -> list[Sequence[_Item]]:
 
 @dataclass(frozen=True)
 class Scan(Composite):
-    """The planner repeats one step's kernels. Only those who cannot do that use the unrolled decomposition."""
+    """The planner repeats one step's kernels. The reference device uses the unrolled decomposition."""
 
     step: Composite
     carries: int
@@ -60,7 +60,7 @@ class Scan(Composite):
         """The carries, the sequences and the constants."""
         return parted(inputs, self.carries, self.sequences)
 
-    def turns(self, inputs: Sequence[Spec | Tensor]) -> range:
+    def time_steps(self, inputs: Sequence[Spec | Tensor]) -> range:
         """The positions in the sequences, in the order in which they are visited."""
         return range(inputs[self.carries].shape[0])[:: -1 if self.reverse else 1]
 
@@ -78,28 +78,30 @@ class Scan(Composite):
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         specs = self.step_inputs(inputs)
-        return len(self.turns(inputs)) * self.step.flops(specs, infer(self.step, specs))
+        return len(self.time_steps(inputs)) * self.step.flops(specs, infer(self.step, specs))
 
     def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
         carries, sequences, constants = self.parts(inputs)
         outputs: dict[int, Sequence[Tensor]] = {}
-        for turn in self.turns(inputs):
-            results = apply(self.step, *carries, *(each[turn] for each in sequences), *constants)
-            carries, outputs[turn] = parted(results, self.carries)
-        columns = zip(*(outputs[turn] for turn in sorted(outputs)), strict=True)
+        for t in self.time_steps(inputs):
+            results = apply(self.step, *carries, *(each[t] for each in sequences), *constants)
+            carries, outputs[t] = parted(results, self.carries)
+        columns = zip(*(outputs[t] for t in sorted(outputs)), strict=True)
         return *carries, *(Concat(0)(*(each[None] for each in column)) for column in columns)
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         carries, sequences, constants = self.parts(xs)
         dlast, doutputs = parted(dys, self.carries)
-        flowing = [dtypes.is_float(x.dtype) for x in carries]
-        wanted = (*flowing, *(x.requires_grad for x in (*sequences, *constants)))
-        seeded = (*flowing, *(dy is not None for dy in doutputs))
+        differentiable = [dtypes.is_float(x.dtype) for x in carries]
+        wanted = (*differentiable, *(x.requires_grad for x in (*sequences, *constants)))
+        seeded = (*differentiable, *(dy is not None for dy in doutputs))
 
-        history = scan(_Incoming(self), carries, sequences, constants, reverse=self.reverse)[1] if carries else ()
-        starts = [filled(0, x) if dy is None else dy for x, dy, on in zip(carries, dlast, flowing, strict=True) if on]
+        history = scan(_RecordCarries(self), carries, sequences, constants, reverse=self.reverse)[1] if carries else ()
+        starts = [
+            filled(0, x) if dy is None else dy for x, dy, on in zip(carries, dlast, differentiable, strict=True) if on
+        ]
         summed = [x for x in constants if x.requires_grad]
-        sums = [widened_to_sum(filled(0, x), len(self.turns(xs))) for x in summed]
+        sums = [widened_to_sum(filled(0, x), len(self.time_steps(xs))) for x in summed]
         totals, dsequences = scan(
             _StepGradient(self, wanted, seeded),
             [*starts, *sums],
@@ -118,7 +120,7 @@ def _kind(spec: Spec) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True)
-class _Incoming(Composite):
+class _RecordCarries(Composite):
     """A loop's step, with the carries that came in as its outputs."""
 
     loop: Scan
@@ -140,10 +142,10 @@ class _StepGradient(Composite):
 
     def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
         loop = self.loop
-        flowing, varying, summed = map(sum, loop.parts(self.wanted))
-        dcarries, sums, met, doutputs, constants = parted(
-            inputs, flowing, summed, loop.carries + loop.sequences, sum(self.seeded) - flowing
+        differentiable, varying, summed = map(sum, loop.parts(self.wanted))
+        dcarries, sums, primals, doutputs, constants = parted(
+            inputs, differentiable, summed, loop.carries + loop.sequences, sum(self.seeded) - differentiable
         )
-        gradients = apply(Pullback(loop.step, self.wanted, self.seeded), *met, *constants, *dcarries, *doutputs)
-        dcarries, delements, dconstants = parted(gradients, flowing, varying)
+        gradients = apply(Pullback(loop.step, self.wanted, self.seeded), *primals, *constants, *dcarries, *doutputs)
+        dcarries, delements, dconstants = parted(gradients, differentiable, varying)
         return *dcarries, *(total + term for total, term in zip(sums, dconstants, strict=True)), *delements

@@ -1,4 +1,4 @@
-"""Ops that look at the same elements in another way, and so need no memory of their own."""
+"""Views, which only change strides and offsets, and the ops that join and overwrite regions."""
 
 import math
 from collections.abc import Sequence

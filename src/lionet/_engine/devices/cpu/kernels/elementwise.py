@@ -171,7 +171,7 @@ def _shift(shift: Emitter, x: Register, count: Register) -> Register:
 
 
 def _scramble(bits: Register) -> Register:
-    for shift, multiplier in logic.Scramble.rounds:
+    for shift, multiplier in logic.SplitMix64.rounds:
         bits = (bits ^ bits.binary("lshr", shift)) * multiplier
     return bits
 
@@ -235,5 +235,5 @@ _EMITTERS: dict[type[Elementwise], Emitter] = {
     logic.Invert: operator.invert,
     logic.ShiftLeft: functools.partial(_shift, operator.lshift),
     logic.ShiftRight: functools.partial(_shift, operator.rshift),
-    logic.Scramble: _scramble,
+    logic.SplitMix64: _scramble,
 }

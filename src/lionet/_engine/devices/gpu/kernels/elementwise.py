@@ -147,7 +147,7 @@ def _shift_right(k: GpuKernel, dtype: DType, x: str, count: str) -> str:
 
 def _scramble(k: GpuKernel, dtype: DType, counter: str) -> str:
     bits = k.let(counter, "u64")
-    for shift, multiplier in logic.Scramble.rounds:
+    for shift, multiplier in logic.SplitMix64.rounds:
         k.do(f"{bits} = ({bits} ^ {bits} >> {shift}) * {multiplier:#x}")
     return f"(i64){bits}"
 
@@ -206,5 +206,5 @@ _EMITTERS: dict[type[Elementwise], str | Callable[..., str]] = {
     logic.Invert: lambda k, dtype, x: f"!{x}" if dtype == dtypes.bool_ else f"~{x}",
     logic.ShiftLeft: _shift_left,
     logic.ShiftRight: _shift_right,
-    logic.Scramble: _scramble,
+    logic.SplitMix64: _scramble,
 }
