@@ -3,6 +3,7 @@
 import re
 
 import api_reference
+import function_stubs
 
 
 def test_every_public_name_has_a_docstring():
@@ -18,3 +19,7 @@ def test_the_pages_are_up_to_date():
 
 def test_no_page_shows_a_private_module_or_an_address():
     assert re.findall(r"lionet[\w.]*\._\w+| at 0x", "".join(api_reference.pages().values())) == []
+
+
+def test_the_stub_of_the_math_functions_is_current():
+    assert function_stubs.PATH.read_text(encoding="utf-8") == function_stubs.text(), "run `make docs`"

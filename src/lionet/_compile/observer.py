@@ -7,7 +7,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from lionet._compile import chains
-from lionet._compile.bytecode import Access, accesses_by_line, all_accesses
+from lionet._compile.bytecode import AccessChain, accesses_by_line, all_accesses
 from lionet._compile.purity import Origin, is_output, origin_of
 from lionet._compile.sources import Sources
 from lionet._engine.core.context import context
@@ -27,7 +27,7 @@ class Observer:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._origins: dict[object, Origin] = {}  # by the name of the module
-        self._observed: dict[FrameType, dict[int, list[Access]]] = {}  # the frames that are running
+        self._observed: dict[FrameType, dict[int, list[AccessChain]]] = {}  # the frames that are running
         self._output: FrameType | None = None  # nothing below it is observed
         self._lines_left = MAX_LINES
 
@@ -85,7 +85,7 @@ class Observer:
         elif event == "call" and self._on_call(frame, event, None) and frame in self._observed:
             self._read(frame, all_accesses(frame.f_code))
 
-    def _read(self, frame: FrameType, accesses: list[Access]) -> None:
+    def _read(self, frame: FrameType, accesses: list[AccessChain]) -> None:
         self._lines_left -= 1
         if self._lines_left < 0:
             self._sources.give_up(f"it runs more than {MAX_LINES:,} lines of Python")

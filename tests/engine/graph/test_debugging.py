@@ -1,6 +1,10 @@
 """LIONET_DEBUG shows each stage of the compiler, and the verifier notices a pass that breaks the graph."""
 
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,3 +111,15 @@ def test_the_verifier_names_the_pass_that_went_wrong(name, spoil, words, monkeyp
     monkeypatch.setattr(planning, name, wrong)
     with pytest.raises(AssertionError, match=words):
         run_step()
+
+
+def test_the_manuals_excerpts_of_the_passes_are_real(tmp_path):
+    page = (Path(__file__).parents[3] / "docs/architecture.md").read_text(encoding="utf-8")
+    script = tmp_path / "step.py"
+    script.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    settings = os.environ | {"LIONET_DEBUG": "passes", "LIONET_DEVICE": "cpu"}
+    found = sections(subprocess.run([sys.executable, script], env=settings, capture_output=True, text=True).stderr)
+    excerpts = re.findall(r"```text\n== (after .*?) ==\n(.*?)```", page, re.DOTALL)
+    assert len(excerpts) == 3
+    for title, excerpt in excerpts:
+        assert [line for line in excerpt.splitlines() if line.removesuffix("...") not in found[title]] == []

@@ -67,6 +67,7 @@ def test_the_gradients_of_slices_are_joined_where_they_do_not_overlap(starts, mo
 
 def test_the_gradients_of_many_slices_are_joined_only_once(monkeypatch):
     monkeypatch.setenv("LIONET_DEVICE", "cpu")
+    monkeypatch.delenv("LIONET_DEBUG", raising=False)  # the verifier infers each node again
     counts, infer = [], Concat.infer
     monkeypatch.setattr(Concat, "infer", lambda op, *parts: counts.append(len(parts)) or infer(op, *parts))
     rng = np.random.default_rng(0)

@@ -109,7 +109,7 @@ def watched(tensor: Tensor) -> Tensor:
 
 
 class _GradientAccumulator:
-    """The gradients from the uses of one tensor. They are added in at least float32, and many of them in partial sums."""
+    """The gradients from the uses of one tensor. They are added in at least float32, in partial sums if many."""
 
     __slots__ = ("count", "dtype", "earlier", "latest")
 
@@ -219,7 +219,7 @@ def _completed_by(path: Sequence[Entry], targets: Sequence[Tensor]) -> dict[Entr
 
 
 def _entries_between(starts: Sequence[Source], targets: set[Source], communicate: bool) -> dict[Entry, list[bool]]:
-    """The entries on a path from `starts` back to a target, oldest first, and which of their parents need a gradient."""
+    """The entries on a path from `starts` back to a target, oldest first, and which parents need a gradient."""
     oldest = min((entry.serial for entry, _ in targets), default=_next_serial())
     seen: set[Entry] = set()
     waiting = [entry for entry, _ in starts]

@@ -14,7 +14,7 @@ from lionet._engine.ops.scan import Scan, parted
 
 
 def step_graph(node: Node, op: Scan, layouts: Layouts) -> tuple[Graph, list[Strides]]:
-    """One step, and the strides of its inputs. The loop's constants are its state, so that they are prepared only once."""
+    """One step, and its inputs' strides. The loop's constants are its state, so that they are packed only once."""
     recording = Recording()
     graph = recording.graph
     symbols = [recording.argument(spec, node.inputs[0].device) for spec in op.step_inputs(node.inputs)]

@@ -70,20 +70,16 @@ class _MemoryProfile:
             changes[uses[0]] += buffer.nbytes
             changes[uses[-1] + 1] -= buffer.nbytes
         self.live_bytes = changes.cumsum()
-        self.peak_position = int(self.live_bytes.argmax())
-        self.peak = int(self.live_bytes[self.peak_position])
+        self.peak_at = int(self.live_bytes.argmax())
+        self.peak = int(self.live_bytes[self.peak_at])
 
     def drop_one(self) -> list[Job] | None:
         """The jobs without the buffer that frees the most memory, for the longest, for the least work."""
         best: tuple[float, Buffer, int, list[int]] | None = None
         for buffer, uses in self.uses.items():
-            if (
-                not uses[0] < self.peak_position < uses[-1]
-                or self.peak_position in uses
-                or buffer.nbytes < self.peak / 1000
-            ):
+            if not uses[0] < self.peak_at < uses[-1] or self.peak_at in uses or buffer.nbytes < self.peak / 1000:
                 continue
-            following = bisect.bisect(uses, self.peak_position)
+            following = bisect.bisect(uses, self.peak_at)
             needed_at = uses[following]
             repeated = self._jobs_to_repeat(buffer, needed_at)
             if repeated:

@@ -95,7 +95,7 @@ class Attention(Composite):
 
 @dataclass(frozen=True)
 class _Blocks:
-    """A matrix (queries, keys), cut into blocks so that GEMMs skip most of the zeros that `causal` leaves above its diagonal."""
+    """A matrix (queries, keys), in blocks, so that GEMMs skip most of the zeros above a causal diagonal."""
 
     shape: Shape
     size: int

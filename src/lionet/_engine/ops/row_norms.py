@@ -22,7 +22,7 @@ _Array = TypeVar("_Array", Tensor, Array)
 
 
 class RowNorm(Composite):
-    """From (x, weight, bias) to the result, and for the gradient each shifted row's mean and inverse standard deviation.
+    """From (x, weight, bias) to the result, and for the gradient each shifted row's mean and 1 / std.
 
     A row is a set of elements that get a mean of 0 and a variance of 1.
     """

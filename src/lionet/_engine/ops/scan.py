@@ -92,14 +92,12 @@ class Scan(Composite):
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         carries, sequences, constants = self.parts(xs)
         dlast, doutputs = parted(dys, self.carries)
-        differentiable = [dtypes.is_float(x.dtype) for x in carries]
-        wanted = (*differentiable, *(x.requires_grad for x in (*sequences, *constants)))
-        seeded = (*differentiable, *(dy is not None for dy in doutputs))
+        is_float = [dtypes.is_float(x.dtype) for x in carries]
+        wanted = (*is_float, *(x.requires_grad for x in (*sequences, *constants)))
+        seeded = (*is_float, *(dy is not None for dy in doutputs))
 
         history = scan(_RecordCarries(self), carries, sequences, constants, reverse=self.reverse)[1] if carries else ()
-        starts = [
-            filled(0, x) if dy is None else dy for x, dy, on in zip(carries, dlast, differentiable, strict=True) if on
-        ]
+        starts = [filled(0, x) if dy is None else dy for x, dy, on in zip(carries, dlast, is_float, strict=True) if on]
         summed = [x for x in constants if x.requires_grad]
         sums = [widened_to_sum(filled(0, x), len(self.time_steps(xs))) for x in summed]
         totals, dsequences = scan(
@@ -142,10 +140,10 @@ class _StepGradient(Composite):
 
     def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
         loop = self.loop
-        differentiable, varying, summed = map(sum, loop.parts(self.wanted))
+        is_float, varying, summed = map(sum, loop.parts(self.wanted))
         dcarries, sums, primals, doutputs, constants = parted(
-            inputs, differentiable, summed, loop.carries + loop.sequences, sum(self.seeded) - differentiable
+            inputs, is_float, summed, loop.carries + loop.sequences, sum(self.seeded) - is_float
         )
         gradients = apply(Pullback(loop.step, self.wanted, self.seeded), *primals, *constants, *dcarries, *doutputs)
-        dcarries, delements, dconstants = parted(gradients, differentiable, varying)
+        dcarries, delements, dconstants = parted(gradients, is_float, varying)
         return *dcarries, *(total + term for total, term in zip(sums, dconstants, strict=True)), *delements

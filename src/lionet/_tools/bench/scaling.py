@@ -80,9 +80,7 @@ def measure(workload: Workload, options: BenchOptions, exchange: str) -> Scaling
     bytes_per_step = (world.bytes_sent - sent) // taken
     quartiles = Quartiles.of(rates[together]), Quartiles.of(rates[apart])
     efficiency = Quartiles.of_ratios(rates[together], rates[apart])
-    return ScalingResult(
-        workload, world.size, exchange, rounds, *quartiles, efficiency, (world.bytes_sent - sent) // taken
-    )
+    return ScalingResult(workload, world.size, exchange, rounds, *quartiles, efficiency, bytes_per_step)
 
 
 def _seconds(side: LionetBenchmark, steps: int) -> np.ndarray:
