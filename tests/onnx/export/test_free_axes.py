@@ -7,6 +7,8 @@ import json
 import math
 import operator
 import struct
+import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 from math import sqrt
 
@@ -230,6 +232,38 @@ def test_a_free_axis_is_right_at_every_length(function, exported):
     model = exported(function, drawn(2, 9, 4), free_axes={"input": {0: "batch", 1: "length"}})
     for length in LENGTHS:
         model.check(function, ln.tensor(drawn(1 + length % 3, length, 4)), imported=length < 100)
+
+
+HELPERS = """
+def signed(x):
+    return -x if type(x.shape[1]) is int else x
+
+class Signer:
+    def signed(self, x):
+        return -x if type(x.shape[1]) is int else x
+"""
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(x): return helpers.signed(x)",
+        "def f(x): return package.helpers.signed(x)",
+        "def f(x): return signer.signed(x)",
+        "def f(x): return helpers.Signer().signed(x)",
+        "def f(x): return [signed(each) for each in (x, x)]",
+        "def f(x):\n from length_helpers import signed as local\n return local(x)",
+    ],
+)
+def test_the_type_of_a_length_is_int_however_a_helper_is_named(source, exported, monkeypatch):
+    helpers, package = types.ModuleType("length_helpers"), types.ModuleType("package")
+    exec(HELPERS, vars(helpers))
+    package.helpers = helpers
+    monkeypatch.setitem(sys.modules, "length_helpers", helpers)
+    namespace = {"helpers": helpers, "package": package, "signer": helpers.Signer(), "signed": helpers.signed}
+    exec(source, namespace)
+    model = exported(namespace["f"], drawn(2, 9, 4), free_axes={"input": {1: "length"}})
+    model.check(namespace["f"], ln.tensor(drawn(2, 5, 4)))
 
 
 @pytest.mark.parametrize("stride", [1, 2, 3])

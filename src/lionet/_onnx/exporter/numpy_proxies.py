@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from lionet._array import creation, elementwise, shapes
+from lionet._array import creation, elementwise, functions, shapes
 from lionet._array.operands import alias, as_tensor
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import DeviceLike
@@ -15,14 +15,15 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.tensor import Tensor
 
-_UFUNCS = {
-    **{name: name for name in ("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum")},
-    **{name: name for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")},
-    **{name: name for name in ("sin", "cos", "exp", "log", "sqrt", "floor", "ceil")},
-    **{name: name for name in ("floor_divide", "remainder", "logical_not", "bitwise_and", "bitwise_or")},
-    "power": "pow",
-    "absolute": "abs",
-    "invert": "bitwise_invert",
+_SAME_NAME = (
+    *("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum", "floor", "ceil"),
+    *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
+    *("floor_divide", "remainder", "logical_not", "bitwise_and", "bitwise_or"),
+)
+_UFUNCS: dict[str, Callable[..., Tensor]] = {
+    **{name: getattr(elementwise, name) for name in _SAME_NAME},
+    **{name: getattr(functions, name) for name in ("sin", "cos", "exp", "log", "sqrt")},
+    **{"power": elementwise.pow, "absolute": elementwise.abs, "invert": elementwise.bitwise_invert},
 }
 _JOINS = {"concatenate": "concat", "stack": "stack"}
 
@@ -114,7 +115,7 @@ class SymArray(NDArrayOperatorsMixin):
         if out:
             out[0][...] = ufunc(*inputs)
             return out[0]
-        function = getattr(elementwise, _UFUNCS[ufunc.__name__])
+        function = _UFUNCS[ufunc.__name__]
         if any(isinstance(x, Tensor) for x in inputs):
             return function(*inputs)
         kinds = ufunc.resolve_dtypes((_dtype(*inputs),) * len(inputs) + (None,))

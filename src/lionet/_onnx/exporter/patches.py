@@ -10,10 +10,11 @@ import dis
 import functools
 import itertools
 import math
+import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -129,22 +130,41 @@ class _Cells(dict[str, Any]):
         super().__getitem__(name).cell_contents = value
 
 
+def _names(code: CodeType) -> set[str]:
+    """The globals, attributes and imports that the code names, with its comprehensions and inner functions."""
+    return set(code.co_names).union(*(_names(each) for each in code.co_consts if isinstance(each, CodeType)))
+
+
 def _variables(function: FunctionType) -> list[tuple[dict[str, Any], str]]:
-    """The globals that a function names, and its closure."""
-    code, outer = function.__code__, function.__globals__
-    cells = _Cells(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    return [*((outer, name) for name in code.co_names if name in outer), *((cells, name) for name in cells)]
+    """What a function names among its globals, in its closure, and in the user's modules, as in `module.f()`."""
+    cells = _Cells(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    names, found = _names(function.__code__).union(cells), []
+    namespaces: list[dict[str, Any]] = [function.__globals__, cells, sys.modules]
+    for namespace in namespaces:
+        for name in filter(namespace.__contains__, names):
+            found.append((namespace, name))
+            if type(module := namespace[name]) is ModuleType and is_user_module(vars(module)):
+                namespaces += [vars(module)] if all(vars(module) is not each for each in namespaces) else []
+    return found
+
+
+def _classes(items: Iterable[Any]) -> set[type]:
+    """The user's classes that these objects are or belong to, with their bases."""
+    kinds = {kind for item in items for kind in (item if isinstance(item, type) else type(item)).__mro__}
+    return {kind for kind in kinds if is_user_module({"__name__": kind.__module__})}
 
 
 def _functions(items: list[Any]) -> set[FunctionType]:
-    """The user's functions among these, the methods of the layers, and the functions that they name in turn."""
+    """The user's functions among these, the layers' methods, and the functions and methods that they name in turn."""
     layers = [item for item in items if isinstance(item, nn.Layer)]
-    owners = [*layers, *{kind for layer in layers for kind in type(layer).__mro__}]
-    waiting, found = [*items, *(each for owner in owners for each in vars(owner).values())], set()
+    waiting = [*items, *(each for owner in (*layers, *_classes(layers)) for each in vars(owner).values())]
+    held, found = _classes(waiting), set()
     while waiting:
         item = waiting.pop()
         item = item.__func__ if isinstance(item, staticmethod | classmethod | MethodType) else item
         if isinstance(item, FunctionType) and item not in found and is_user_module(item.__globals__):
             found.add(item)
-            waiting += [namespace[name] for namespace, name in _variables(item)]
+            values, names = [namespace[name] for namespace, name in _variables(item)], _names(item.__code__)
+            waiting += values
+            waiting += [vars(kind)[name] for kind in held | _classes(values) for name in names & vars(kind).keys()]
     return found
