@@ -15,12 +15,12 @@ import lionet as ln
 from lionet import data, nn, optim
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.layer_settings import differences, layer_settings
+from lionet._checkpoint.singa import read_weights
 from lionet._cli import main
 from lionet._training import plots
 from lionet._training.checkpoint import Checkpoint
 from lionet.data import records
 from lionet.data import transforms as T
-from lionet.singa._files import read_weights
 
 ROWS, ROW_LABELS = [[0.5, -2.0, 1e6], [0.1, 0.0, 3.0], [7.0, 8.0, 9.0]], [1, 0, 2]
 

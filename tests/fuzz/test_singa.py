@@ -13,9 +13,9 @@ import pytest
 from support.fuzzing import EDGES, ODD_TEXTS, fuzz, mutate_bytes, mutate_json, mutate_text, one_of, varint
 
 import lionet as ln
+from lionet._checkpoint.singa import pickles, read_weights, snapshots, write_states
 from lionet._records import binfile
 from lionet.singa import model, snapshot
-from lionet.singa._files import pickles, read_weights, snapshots, write_states
 
 pytestmark = pytest.mark.usefixtures("reference")
 

@@ -11,8 +11,7 @@ import pytest
 from support.photo_folders import shared
 
 import lionet as ln
-from lionet.data import records
-from lionet.singa._files import (
+from lionet._checkpoint.singa import (
     limits,
     pickles,
     read_states,
@@ -22,6 +21,7 @@ from lionet.singa._files import (
     tensor_proto,
     write_states,
 )
+from lionet.data import records
 
 TENSORS = {
     "conv1_weight": np.arange(24, dtype="f4").reshape(2, 3, 2, 2) * 0.25 - 3,
@@ -239,8 +239,8 @@ def test_the_size_of_a_zips_json_is_limited(tmp_path, monkeypatch):
 
 
 def test_a_zip_that_lionet_writes_is_never_taken_for_a_bomb(tmp_path):
-    write_states(tmp_path / "s.zip", {"w": np.zeros(limits.ALWAYS_ADMITTED // 2, "f4")}, {})
-    assert read_weights(tmp_path / "s.zip")["w"].nbytes == 2 * limits.ALWAYS_ADMITTED
+    write_states(tmp_path / "s.zip", {"w": np.zeros(limits.ALWAYS_ALLOWED_BYTES // 2, "f4")}, {})
+    assert read_weights(tmp_path / "s.zip")["w"].nbytes == 2 * limits.ALWAYS_ALLOWED_BYTES
 
 
 def test_other_files_are_not_taken_for_singas(tmp_path):

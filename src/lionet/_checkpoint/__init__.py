@@ -1,1 +1,1 @@
-"""Saving and loading tensors and model cards as safetensors files."""
+"""Saving and loading tensors and model cards as safetensors files, and SINGA's weight files."""

@@ -38,7 +38,7 @@ _ORIGINS = {
     **dict.fromkeys(["importlib._bootstrap", "importlib._bootstrap_external"], Origin.OUTPUT),
     **dict.fromkeys(["numpy.random", "onnx", "google.protobuf", "mpi4py"], Origin.LIBRARY),
     **dict.fromkeys(["lionet.data", "lionet._data", "lionet._checkpoint", "lionet._caffe.files"], Origin.USER),
-    **{f"lionet.singa.{name}": Origin.USER for name in ("data", "image_tool", "snapshot", "_files")},
+    **{f"lionet.singa.{name}": Origin.USER for name in ("data", "image_tool", "snapshot")},
 }
 _PURE_NATIVE_MODULES = {
     *("builtins", "math", "cmath", "operator", "itertools", "functools", "collections", "types", "typing", "abc"),

@@ -10,6 +10,7 @@ from lionet import nn, zoo
 from lionet._array.creation import zeros
 from lionet._checkpoint.card import Card, has_card, in_metadata
 from lionet._checkpoint.layer_settings import layer_settings
+from lionet._checkpoint.singa import read_weights
 from lionet._checkpoint.tensors import save
 from lionet._engine.core import dtypes
 from lionet._engine.core.device import get_device
@@ -128,8 +129,6 @@ def _from_zoo(request: ConvertRequest) -> SourceModel:
 
 
 def _from_singa(request: ConvertRequest, path: Path) -> SourceModel:
-    from lionet.singa._files import read_weights
-
     if (weights := read_weights(path)) is not None:
         return SourceModel(weights, {})
     if not path.exists():

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lionet._checkpoint.singa import read_states, write_states
 from lionet._host.errors import ArgumentError
-from lionet.singa import _files
 from lionet.singa._errors import ArgumentAssertionError, DTypeAssertionError
 from lionet.singa._graph import Graph
 from lionet.singa._layers.base import Layer, new_method
@@ -82,13 +82,12 @@ class Model(Layer):
             {name: to_numpy(tensor) for name, tensor in tensors.items()}
             for tensors in (self.get_states(), aux_states or {})
         )
-        _files.write_states(fpath, states, others)
+        write_states(fpath, states, others)
 
     def load_states(self, fpath: str | os.PathLike[str]) -> dict[str, Tensor]:
         """Take on the states in such a file, or on an error none of them, and give the other tensors."""
         states, others = (
-            {name: from_numpy(np.atleast_1d(array)) for name, array in arrays.items()}
-            for arrays in _files.read_states(fpath)
+            {name: from_numpy(np.atleast_1d(array)) for name, array in arrays.items()} for arrays in read_states(fpath)
         )
         live = self.get_states()
         before = [(tensor.data, tensor.data._read()) for tensor in live.values()]

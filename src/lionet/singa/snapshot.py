@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from lionet._checkpoint.singa import snapshots, tensor_proto
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
-from lionet.singa._files import snapshots, tensor_proto
 from lionet.singa._tensor import Tensor, native
 from lionet.singa.tensor import from_numpy
 
@@ -24,7 +24,7 @@ class Snapshot:
     """
 
     def __init__(
-        self, f: str | os.PathLike[str], mode: bool, buffer_size: int = 10, *, version: int = snapshots.PRESENT
+        self, f: str | os.PathLike[str], mode: bool, buffer_size: int = 10, *, version: int = snapshots.VERSION_5
     ) -> None:
         if not isinstance(mode, int | np.bool_) or mode not in (True, False):
             raise ArgumentError(f"the mode is True to write and False to read, not {mode!r}")
@@ -46,11 +46,11 @@ class Snapshot:
     def _check_target(self) -> None:
         """Errors are raised here, since one in a destructor would only be printed."""
         if self._version not in snapshots.SUFFIXES:
-            raise ArgumentError(f"the version is {snapshots.PRESENT} or {snapshots.FIRST}, not {self._version!r}")
+            raise ArgumentError(f"the version is {snapshots.VERSION_5} or {snapshots.VERSION_1}, not {self._version!r}")
         target = Path(self._prefix + snapshots.SUFFIXES[self._version])
         if target.is_dir() or not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
             raise DataError(f"cannot write {target}: it is a folder, or its own folder is missing or read-only")
-        if self._version == snapshots.FIRST and (hiding := target.with_suffix(".bin")).is_file():
+        if self._version == snapshots.VERSION_1 and (hiding := target.with_suffix(".bin")).is_file():
             raise DataError(f"{hiding} exists, and readers would take it for {target.name}; choose another prefix")
 
     def write(self, param_name: str, param_val: Tensor) -> None:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import lionet as ln
+from lionet._checkpoint.singa import read_weights
 from lionet.singa import device, layer, loss, metric, net, optimizer, snapshot, tensor
-from lionet.singa._files import read_weights
 
 RNG = np.random.default_rng(0)
 X, Y = tensor.from_numpy(RNG.standard_normal((6, 2, 5, 5))), tensor.from_numpy(np.arange(6) % 3)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from lionet._checkpoint.singa import VERSION_KEY, pickles, read_magic, snapshots
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.interrupts import uninterrupted
-from lionet.singa._files import VERSION_KEY, pickles, snapshots, start_of
 from lionet.singa._tensor import Tensor, native
 
 _SUFFIX = ".pickle"
@@ -22,10 +22,10 @@ def save(f: str | os.PathLike[str], parameters: Sequence[tuple[str, Tensor]], us
         raise ArgumentError(f"two parameters are named {twice!r}, so a file could hold only one of them")
     arrays = {name: native(value).numpy() for name, value in parameters}
     if use_pickle:
-        pickles.write(Path(path.removesuffix(_SUFFIX) + _SUFFIX), {VERSION_KEY: snapshots.PRESENT, **arrays})
+        pickles.write(Path(path.removesuffix(_SUFFIX) + _SUFFIX), {VERSION_KEY: snapshots.VERSION_5, **arrays})
     else:
         arrays = {name: x.astype(np.float32) if x.dtype == np.float16 else x for name, x in arrays.items()}
-        snapshots.write(path.removesuffix(".bin"), {VERSION_KEY: np.array([snapshots.PRESENT], np.int32), **arrays})
+        snapshots.write(path.removesuffix(".bin"), {VERSION_KEY: np.array([snapshots.VERSION_5], np.int32), **arrays})
 
 
 def load(f: str | os.PathLike[str], parameters: Sequence[tuple[str, Tensor]], use_pickle: bool) -> None:
@@ -51,7 +51,7 @@ def _read(path: str, use_pickle: bool) -> Mapping[str, Array | None]:
         return pickles.read(Path(other if not Path(path).is_file() and Path(other).is_file() else path))
     prefix = path.removesuffix(".bin")
     found = snapshots.find(prefix)
-    if found in (None, Path(path)) and Path(path).is_file() and pickles.START.match(start_of(Path(path))):
+    if found in (None, Path(path)) and Path(path).is_file() and pickles.START.match(read_magic(Path(path))):
         return pickles.read(Path(path))  # SINGA 1.0 had only pickles, and no use_pickle
     if found is None:
         raise DataError(f"neither {prefix}.bin nor {prefix}.model exists; for a pickle, pass use_pickle=True")

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from lionet._checkpoint.singa import limits, tensor_proto
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.files import atomic_write
 from lionet._records import binfile
 from lionet._records.base import as_bytes, key_text
-from lionet.singa._files import limits, tensor_proto
 
 MAGIC = b"sg\x01"
-FIRST, PRESENT = 1000, 5100  # the versions whose encodings can be written
-SUFFIXES = {PRESENT: ".bin", FIRST: ".model"}  # in the order that readers try them
+VERSION_1, VERSION_5 = 1000, 5100  # SINGA 1.0 and 5.1, whose encodings can be written
+SUFFIXES = {VERSION_5: ".bin", VERSION_1: ".model"}  # in the order that readers try them
 
 
 def find(prefix: str) -> Path | None:
@@ -35,11 +35,11 @@ def read(path: Path) -> dict[str, Array]:
     return arrays
 
 
-def write(prefix: str, arrays: Mapping[str, Array], version: int = PRESENT) -> None:
-    lines = [] if version == FIRST else [f"SINGA VERSION: {version}\n"]
+def write(prefix: str, arrays: Mapping[str, Array], version: int = VERSION_5) -> None:
+    lines = [] if version == VERSION_1 else [f"SINGA VERSION: {version}\n"]
     with atomic_write(Path(prefix + SUFFIXES[version])) as file:
         for name, array in arrays.items():
-            file.write(binfile.frame(as_bytes(name, "key"), tensor_proto.serialize(array, packed=version != FIRST)))
+            file.write(binfile.frame(as_bytes(name, "key"), tensor_proto.serialize(array, packed=version != VERSION_1)))
             code, lengths = tensor_proto.TYPES[array.dtype][0], " ".join(map(str, array.shape))
             lines.append(f"parameter name: {name}\tdata type: {code}\tdim: {array.ndim}\tshape: {lengths}\n")
     with atomic_write(Path(prefix + ".desc")) as file:

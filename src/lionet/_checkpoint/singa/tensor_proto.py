@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lionet._checkpoint.singa import limits
 from lionet._engine.core.dtypes import Array, DType
 from lionet._host.errors import UnsupportedError
 from lionet._host.protobuf import Schema, unknown_fields
-from lionet.singa._files import limits
 
 TYPES: dict[DType, tuple[int, str]] = {  # the code of each, and its field
     np.dtype("<f4"): (0, "floats"),

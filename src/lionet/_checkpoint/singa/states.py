@@ -10,10 +10,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from lionet._checkpoint.singa import limits
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet._host.files import atomic_write, file_errors
-from lionet.singa._files import limits
 
 MAX_JSON_BYTES = 4 << 20
 MAX_TENSORS = 100_000  # more than that much JSON can list

@@ -1,23 +1,23 @@
-"""SINGA's three kinds of weight file, to and from NumPy arrays."""
+"""SINGA's weight files (snapshots, state zips and pickles), to and from NumPy arrays."""
 
 import os
 from pathlib import Path
 
 import numpy as np
 
+from lionet._checkpoint.singa import pickles, snapshots, states
+from lionet._checkpoint.singa.states import read_states, write_states
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
-from lionet.singa._files import pickles, snapshots, states
-from lionet.singa._files.states import read_states, write_states
 
-__all__ = ["VERSION_KEY", "read_states", "read_weights", "start_of", "write_states"]
+__all__ = ["VERSION_KEY", "read_magic", "read_states", "read_weights", "write_states"]
 
 VERSION_KEY = "SINGA_VERSION"  # which FeedForwardNet saves among its parameters
 
 
 def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
-    """The arrays in a snapshot, a `save_states` zip or a pickle, told apart by content. None for any other file.
+    """The arrays in a snapshot, a `save_states` zip or a pickle, detected by content. None for any other file.
 
     A snapshot may also be named by its prefix or by its `.desc`.
     """
@@ -26,7 +26,7 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
         source = snapshots.find(str(source).removesuffix(".desc")) or source
     if not source.is_file():
         return None
-    start = start_of(source)
+    start = read_magic(source)
     if start.startswith(snapshots.MAGIC):
         found = snapshots.read(source)
     elif pickles.START.match(start):
@@ -45,7 +45,7 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
     return {name: np.asarray(array, order="C") for name, array in found.items()}
 
 
-def start_of(path: Path) -> bytes:
-    """Enough of a file to tell its format."""
+def read_magic(path: Path) -> bytes:
+    """The first bytes of a file, which identify its format."""
     with file_errors("read", path), path.open("rb") as file:
         return file.read(64)

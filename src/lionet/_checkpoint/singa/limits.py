@@ -1,4 +1,4 @@
-"""What a file may claim, checked before anything is allocated for it."""
+"""Size limits for weight files, checked before any memory is allocated."""
 
 import math
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 
 MAX_BYTES = dispatch.MAX_BYTES // 2  # a file's contents and the arrays made of them are in memory together
-MAX_GROWTH = 256  # more than zlib's fastest level, which Lionet writes with, can shrink anything
-ALWAYS_ADMITTED = 16 << 20
+MAX_RATIO = 256  # above the best ratio of zlib's fastest level, which Lionet writes with
+ALWAYS_ALLOWED_BYTES = 16 << 20
 
 
 def checked_size(path: Path) -> int:
@@ -25,8 +25,8 @@ def check_contents(path: Path, size: int, *, stored: int) -> None:
     """Refuse a file of `stored` bytes that takes `size` of them in memory, if that is too much."""
     if size > MAX_BYTES:
         raise DataError(f"{path} holds {size:,} bytes, over the limit of {MAX_BYTES:,}: half of this machine's memory")
-    if size > max(MAX_GROWTH * stored, ALWAYS_ADMITTED):
-        raise DataError(f"{path} unpacks from {stored:,} to {size:,} bytes, over the limit of {MAX_GROWTH} times")
+    if size > max(MAX_RATIO * stored, ALWAYS_ALLOWED_BYTES):
+        raise DataError(f"{path} unpacks from {stored:,} to {size:,} bytes, over the limit of {MAX_RATIO} times")
 
 
 def check_shape(shape: Sequence[int], count: int) -> None:
@@ -35,6 +35,6 @@ def check_shape(shape: Sequence[int], count: int) -> None:
         raise ValueError(f"it has {len(shape)} axes")
     if not all(isinstance(length, int) and 0 <= length <= MAX_BYTES for length in shape):
         raise ValueError("a length in its shape is out of range")
-    is_vast = count == 0 and math.prod(filter(None, shape)) > ALWAYS_ADMITTED  # which even an empty tensor cannot be
-    if math.prod(shape) != count or is_vast:
+    is_huge = count == 0 and math.prod(filter(None, shape)) > ALWAYS_ALLOWED_BYTES  # NumPy rejects it even if empty
+    if math.prod(shape) != count or is_huge:
         raise ValueError(f"it has {count:,} values for the shape {tuple(shape)}")
