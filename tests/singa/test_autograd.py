@@ -20,11 +20,11 @@ def softmax(x):
     return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
 
 
-def surprise(x, weights=None):
+def nll(x, weights=None):
     return -np.average(np.log(softmax(x)), 1, np.eye(4)[LABELS] if weights is None else weights).mean()
 
 
-def binary_surprise(x):
+def binary_nll(x):
     return -(WEIGHTS * np.log(x + 1e-4) + (1 - WEIGHTS) * np.log(1.0001 - x)).sum() / 3
 
 
@@ -127,11 +127,11 @@ CASES = [
 ]
 
 LOSSES = [
-    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS, surprise),
-    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS[:, None] * 1.0, surprise),
-    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, WEIGHTS, lambda x: surprise(x, WEIGHTS)),
+    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS, nll),
+    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, LABELS[:, None] * 1.0, nll),
+    ("softmax_cross_entropy", "SoftMaxCrossEntropy", X, WEIGHTS, lambda x: nll(x, WEIGHTS)),
     ("cross_entropy", "CrossEntropy", CHANCES, WEIGHTS, lambda x: -(WEIGHTS * np.log(x)).sum() / 3),
-    ("binary_cross_entropy", "BinaryCrossEntropy", CHANCES, WEIGHTS, binary_surprise),
+    ("binary_cross_entropy", "BinaryCrossEntropy", CHANCES, WEIGHTS, binary_nll),
     ("mse_loss", "MeanSquareError", X, Y, lambda x: ((x - Y) ** 2).mean()),
 ]
 
@@ -317,7 +317,7 @@ class TestBackward:
             assert [elements(g).item() for _, g in pairs] == [8, 12]
         assert_holds(autograd.gradients(loss, of([0.5]))[id(first)], [6])
 
-    def test_writing_to_a_gradient_or_a_parameter_spoils_no_other(self):
+    def test_writing_to_a_gradient_or_a_parameter_changes_no_other(self):
         a, b = parameter([2.0]), parameter([3.0])
         seen = []
         for p, g in autograd.backward(autograd.exp(autograd.add(a, b))):
@@ -332,7 +332,7 @@ class TestBackward:
             assert isinstance(leaf.creator, autograd.Dummy)
             assert list(autograd.backward(autograd.relu(leaf))) == []
 
-    def test_requires_grad_spreads_and_cuts(self):
+    def test_requires_grad_propagates_and_stops_gradients(self):
         fixed, weight = tensor.Tensor(data=np.ones(1), requires_grad=False), parameter([2.0])
         assert not autograd.relu(fixed).requires_grad
         middle = autograd.mul(fixed, weight)

@@ -69,7 +69,7 @@ def test_the_primitives(job):
 
 @jobs.needs_mpi
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_children_of_multiprocessing_meet_by_an_id(tmp_path, method):
+def test_children_of_multiprocessing_rendezvous_by_an_id(tmp_path, method):
     (tmp_path / "script.py").write_text(f"""
 import multiprocessing
 from singa import device, opt, singa_wrap, tensor

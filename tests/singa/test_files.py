@@ -59,7 +59,7 @@ def test_a_tensor_is_laid_out_as_documented():
 @pytest.mark.parametrize("packed", [True, False])
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i4"])
 @pytest.mark.parametrize("shape", [(5,), (1, 1), (3, 1, 4), (0, 3), (2, 3, 4, 5)])
-def test_tensors_survive_in_any_order_of_memory(shape, dtype, packed):
+def test_tensors_round_trip_in_any_memory_order(shape, dtype, packed):
     rng = np.random.default_rng(0)
     array = (rng.standard_normal(shape) * 10.0 ** rng.integers(0, 9, shape)).astype(dtype)
     for view in (array, array.T, array.transpose(rng.permutation(array.ndim))):

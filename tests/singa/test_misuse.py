@@ -212,7 +212,7 @@ def test_a_fraction_is_not_cut_to_an_integer():
         autograd.tile(ones(), [1.5, 1])
 
 
-def test_what_singa_admits_is_no_misuse():
+def test_what_singa_accepts_is_accepted():
     assert autograd.cat(ones() for _ in range(2)).shape == tensor.concatenate({0: ones(), 1: ones()}.values(), 0).shape
     weight = ones(1)
     opt.SGD(0.25, momentum=0.9).apply(id(weight), weight, ones(1))

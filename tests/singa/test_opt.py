@@ -128,7 +128,7 @@ class TestBehaviour:
         with pytest.raises(AssertionError, match="float16"):
             opt.SGD().apply("w", weight, weight)
 
-    def test_an_optimiser_of_ones_own(self):
+    def test_a_custom_optimiser(self):
         class Signs(opt.Optimizer):
             def apply(self, param_name, param_value, param_grad):
                 self.device_check(param_value, self.step_counter, self.lr_value)

@@ -55,7 +55,7 @@ def test_the_old_file_stays_until_the_new_one_is_whole(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["s.bin", "s.desc"]
 
 
-def test_a_writer_that_was_meant_to_read_spoils_nothing(tmp_path):
+def test_a_writer_that_was_meant_to_read_overwrites_nothing(tmp_path):
     Snapshot(tmp_path / "s", True).write("w", vector(1))
     mistaken = Snapshot(tmp_path / "s", True)
     assert contents(tmp_path / "s") == {"w": [1]}

@@ -100,7 +100,7 @@ CASES = [
 
 
 @pytest.mark.parametrize(("name", "given", "settings"), CASES, ids=[case[0] for case in CASES])
-def test_an_operator_survives(name, given, settings):
+def test_an_operator_round_trips(name, given, settings):
     inputs = list(map(made, given))
     y = getattr(autograd, name)(*inputs, *settings)
     model = check(inputs, list(y) if isinstance(y, tuple) else [y])
@@ -131,7 +131,7 @@ def test_operators_with_other_signatures():
         layer.BatchNorm2d,
     ],
 )
-def test_a_layer_survives(make):
+def test_a_layer_round_trips(make):
     x = made(IMAGES)
     check([x], [make()(x)])
 

@@ -43,7 +43,7 @@ def test_odd_padding_and_handles():
     assert y.shape == (1, 1, 2, 4)
 
 
-def test_the_order_of_a_tape():
+def test_the_topological_order():
     x, w = tensor.ones((2, 2)), tensor.Tensor((2, 2), stores_grad=True)
     hidden = autograd.matmul(x, w)
     y = autograd.add(autograd.relu(hidden), hidden)

@@ -12,11 +12,11 @@ from types import ModuleType
 from lionet._host.errors import ArgumentError
 from lionet.singa import _old_numpy
 
-_FOLDER = str(Path(__file__).absolute().parent / "_path")  # holds a singa.py, by which a new process finds its way here
+_FOLDER = str(Path(__file__).absolute().parent / "_path")  # holds a singa.py, which redirects a new process here
 
 
-class _Alias(MetaPathFinder, Loader):
-    """Answers `import singa.x` with the very module `lionet.singa.x`, where Python would load a second copy."""
+class _AliasImporter(MetaPathFinder, Loader):
+    """Resolves `import singa.x` to the same module object as `lionet.singa.x`, and not to a second copy."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "singa" or importlib.util.find_spec(f"lionet.{name}") is None:
@@ -28,7 +28,7 @@ class _Alias(MetaPathFinder, Loader):
         sys.modules[module.__name__] = importlib.import_module(f"lionet.{module.__name__}")
 
 
-_ALIAS = _Alias()
+_ALIAS = _AliasImporter()
 
 
 def install() -> None:

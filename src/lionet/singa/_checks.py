@@ -11,8 +11,8 @@ _Kind = TypeVar("_Kind")
 
 def listed(items: Any) -> list[Any]:
     """The items of a collection or an iterator, or else the one item. A string, an array and a tensor are one."""
-    are_several = isinstance(items, Sequence | Set | MappingView | Iterator) and not isinstance(items, str)
-    return list(items) if are_several else [items]
+    is_collection = isinstance(items, Sequence | Set | MappingView | Iterator) and not isinstance(items, str)
+    return list(items) if is_collection else [items]
 
 
 def as_instance(item: object, kind: type[_Kind], wanted: str) -> _Kind:

@@ -15,7 +15,7 @@ from lionet._engine.core.value import Shape
 from lionet._host import settings
 from lionet._host.errors import CaptureError, DeviceError, GradientError, RecompileWarning
 from lionet.singa._operators.base import mode
-from lionet.singa._operators.walk import parameters_behind
+from lionet.singa._operators.traversal import reachable_parameters
 from lionet.singa._raw import Raw
 from lionet.singa._tensor import Tensor
 from lionet.singa._types import Native
@@ -25,7 +25,7 @@ MAX_FAILURES = 2  # the first may come from something that a step sets up only o
 MAX_CAPTURES_IN_A_ROW = 6
 
 
-class _Packed(NamedTuple):
+class _TensorLeaf(NamedTuple):
     """One of SINGA's tensors as a compiled function takes and gives it: the memory is the only thing that varies."""
 
     memory: Native
@@ -43,14 +43,14 @@ class _Packed(NamedTuple):
         return tensor
 
 
-def _mapped(item: Any, change: Callable[[Any], Any]) -> Any:
-    """`item` with everything in its tuples, lists and dicts changed."""
+def _tree_map(item: Any, function: Callable[[Any], Any]) -> Any:
+    """Apply `function` to each leaf of nested tuples, lists and dicts."""
     if type(item) is dict:
-        return {key: _mapped(part, change) for key, part in item.items()}
-    if isinstance(item, tuple | list) and not isinstance(item, _Packed):
-        parts = [_mapped(part, change) for part in item]
+        return {key: _tree_map(part, function) for key, part in item.items()}
+    if isinstance(item, tuple | list) and not isinstance(item, _TensorLeaf):
+        parts = [_tree_map(part, function) for part in item]
         return type(item)(*parts) if hasattr(item, "_fields") else type(item)(parts)
-    return change(item)
+    return function(item)
 
 
 def _pack(item: Any) -> Any:
@@ -59,16 +59,16 @@ def _pack(item: Any) -> Any:
     if not isinstance(item, Tensor | Raw) or (isinstance(item, Tensor) and item.stores_grad):
         return item  # a parameter is state, known by its identity
     raw, flag = (item, None) if isinstance(item, Raw) else (item.data, bool(item.requires_grad))
-    return _Packed(raw._memory, raw._shape, raw._axes, raw._device, flag)
+    return _TensorLeaf(raw._memory, raw._shape, raw._axes, raw._device, flag)
 
 
 def _unpack(item: Any) -> Any:
-    return item.unpacked() if isinstance(item, _Packed) else item
+    return item.unpacked() if isinstance(item, _TensorLeaf) else item
 
 
 def _tensors_in(item: Any) -> list[Tensor]:
     parts: list[Any] = []
-    _mapped(item, parts.append)
+    _tree_map(item, parts.append)
     return [part for part in parts if isinstance(part, Tensor)]
 
 
@@ -79,14 +79,14 @@ class _FirstCall:
         self._arguments = _tensors_in(arguments)
         self._results: dict[int, Tensor] = {}
 
-    def had(self, arguments: Any) -> bool:
+    def has_arguments(self, arguments: Any) -> bool:
         return list(map(id, _tensors_in(arguments))) == list(map(id, self._arguments))
 
-    def overwritten_by(self, result: Any) -> Any:
-        """`result`, with the first call's tensors in the place of its own."""
+    def copy_results(self, result: Any) -> Any:
+        """Copy `result` into the first call's result tensors, and return those."""
         places = itertools.count()
 
-        def deliver(new: Any) -> Any:
+        def reuse(new: Any) -> Any:
             if not isinstance(new, Tensor) or new.stores_grad:
                 return new
             kept = self._results.get(place := next(places))
@@ -97,24 +97,24 @@ class _FirstCall:
                 kept.creator = None
             return kept
 
-        return _mapped(result, deliver)
+        return _tree_map(result, reuse)
 
 
-class Graph:
+class CompiledStep:
     """The captures of one model's step. What a graph cannot repeat runs eagerly, which gives the same results."""
 
     def __init__(self, model: Any, step: Callable[..., Any]) -> None:
         def train_one_batch(training: bool, args: Any, kwargs: Any) -> Any:
-            result = step(model, *_mapped(args, _unpack), **_mapped(kwargs, _unpack))
+            result = step(model, *_tree_map(args, _unpack), **_tree_map(kwargs, _unpack))
             if context.recorder is not None and mode.training != training:
                 context.recorder.effects.append("it changed autograd.training")
-            return _mapped(result, _pack)
+            return _tree_map(result, _pack)
 
         self._model, self._step = model, step
         self._cache = CaptureCache(train_one_batch)
         self._captures: set[int] = set()  # their ids
         self._captures_in_a_row = self._failures = 0
-        self._is_given_up = settings.debugging("eager")
+        self._is_eager = settings.debugging("eager")
         self._first: _FirstCall | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -122,10 +122,10 @@ class Graph:
             return self._step(self._model, *args, **kwargs)
         result = self._run(args, kwargs)
         self._first = self._first or _FirstCall((args, kwargs))
-        return self._first.overwritten_by(result) if self._first.had((args, kwargs)) else result
+        return self._first.copy_results(result) if self._first.has_arguments((args, kwargs)) else result
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._is_given_up:
+        if self._is_eager:
             return self._step(self._model, *args, **kwargs)
         try:
             return self._replay(args, kwargs)
@@ -134,7 +134,7 @@ class Graph:
         result = self._step(self._model, *args, **kwargs)  # which raises a true fault again
         self._failures += 1
         if self._failures == MAX_FAILURES:
-            self._give_up(reason)
+            self._fall_back_to_eager(reason)
         return result
 
     def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -143,19 +143,19 @@ class Graph:
         def pack(item: Any) -> Any:
             if isinstance(item, Tensor):
                 devices.append(item.device)
-                if not item.stores_grad and parameters_behind(item):
+                if not item.stores_grad and reachable_parameters(item):
                     raise CaptureError("an argument was computed from parameters, to which its gradient must go")
             return _pack(item)
 
-        call = Call((mode.training, _mapped(args, pack), _mapped(kwargs, pack)), {})
+        call = Call((mode.training, _tree_map(args, pack), _tree_map(kwargs, pack)), {})
         capture = self._cache.capture_for(call)
         timings = devices[0]._timings if devices else None
-        times = timings.sheet() if timings else None
+        times = timings.new_record() if timings else None
         result = capture.replay(call, times)
         if timings:
             timings.add(times)
         self._count(capture)
-        return _mapped(result, _unpack)
+        return _tree_map(result, _unpack)
 
     def _count(self, capture: Capture) -> None:
         is_new = capture.limitation is not None or id(capture) not in self._captures
@@ -163,10 +163,10 @@ class Graph:
             self._captures.add(id(capture))
         self._captures_in_a_row = self._captures_in_a_row + 1 if is_new else 0
         if self._captures_in_a_row == MAX_CAPTURES_IN_A_ROW:
-            self._give_up(f"each call needs a graph of its own, because {self._cache.causes[-1]}")
+            self._fall_back_to_eager(f"each call needs a graph of its own, because {self._cache.causes[-1]}")
 
-    def _give_up(self, reason: str) -> None:
-        self._is_given_up = True
+    def _fall_back_to_eager(self, reason: str) -> None:
+        self._is_eager = True
         self._cache.clear()
         message = f"{type(self._model).__name__}.train_one_batch runs eagerly from now on, which is slower: {reason}"
         warnings.warn(message, RecompileWarning, stacklevel=2)

@@ -19,7 +19,7 @@ _NAMES = {
 
 # What NumPy says to an array of one element in the place of a number, as in `"%f" % loss`: before 2.4, and since.
 _WARNING = "Conversion of an array with ndim > 0 to a scalar"
-_REFUSALS = (
+_ERROR_TEXTS = (
     "only 0-dimensional arrays can be converted",
     "number is required, not numpy.ndarray",
     "requires a real number, not numpy.ndarray",  # in Python 3.15
@@ -50,5 +50,5 @@ def explain(error: BaseException | None) -> None:
     if error is None or np.lib.NumpyVersion(np.__version__) < "2.4.0" or _HINT in getattr(error, "__notes__", ()):
         return
     causes = [str(each) for each in (error, error.__cause__) if isinstance(each, TypeError)]
-    if any(refusal in cause for cause in causes for refusal in _REFUSALS):
+    if any(refusal in cause for cause in causes for refusal in _ERROR_TEXTS):
         error.add_note(_HINT)

@@ -20,8 +20,8 @@ from lionet._engine.core.value import Shape, Value
 from lionet._host.errors import DTypeError
 from lionet.singa import _types
 from lionet.singa._checks import as_instance
+from lionet.singa._deferred import DeferredGraph
 from lionet.singa._errors import ShapeAssertionError
-from lionet.singa._queue import Queue
 from lionet.singa._types import Native
 from lionet.singa.device import Device, get_default_device
 
@@ -55,18 +55,18 @@ class Raw(Guarded):
         with changed(recorder=None, paused=None):  # a constant, which no graph has to compute
             zeros = value_of(ln.zeros(lengths or (0,), _types.dtype_of(dtype), device=device._native))
         assert isinstance(zeros, Value)
-        self._show(from_value(zeros), lengths, None, device)
+        self._set_view(from_value(zeros), lengths, None, device)
 
-    def _show(self, memory: Native, shape: Shape, axes: tuple[int, ...] | None, device: Device) -> Self:
+    def _set_view(self, memory: Native, shape: Shape, axes: tuple[int, ...] | None, device: Device) -> Self:
         self._memory, self._shape, self._axes, self._device = memory, shape, axes, device
-        if isinstance(context.recorder, Queue):
-            context.recorder.made.add(memory)
+        if isinstance(context.recorder, DeferredGraph):
+            context.recorder.created.add(memory)
         return self
 
     @staticmethod
     def _view(memory: Native, shape: Shape, axes: tuple[int, ...] | None, device: Device) -> Raw:
-        """A raw tensor whose writes go to this very handle."""
-        return object.__new__(Raw)._show(memory, shape, axes, device)
+        """A raw tensor whose writes go to this same handle."""
+        return object.__new__(Raw)._set_view(memory, shape, axes, device)
 
     @staticmethod
     def _of(x: Native, device: Device | None = None) -> Raw:
@@ -80,7 +80,7 @@ class Raw(Guarded):
         return Raw._of(ln.tensor(array, dtype, device._native), device)
 
     def _read(self) -> Native:
-        """The present elements."""
+        """The current elements."""
         x = self._memory.detach()
         if self._shape and x.shape != self._shape:
             x = x.reshape(self._shape)
@@ -91,7 +91,11 @@ class Raw(Guarded):
         memory = self._memory
         if x.size != memory.size:
             raise ShapeAssertionError(f"cannot copy the {x.size} elements of shape {x.shape} into shape {self.shape()}")
-        if not isinstance(x, Native) and isinstance(context.recorder, Queue) and isinstance(value_of(memory), Value):
+        if (
+            not isinstance(x, Native)
+            and isinstance(context.recorder, DeferredGraph)
+            and isinstance(value_of(memory), Value)
+        ):
             with changed(recorder=None):  # a copy from the host is not queued
                 self._write(x)
             return
@@ -111,9 +115,11 @@ class Raw(Guarded):
     def _convert(self, device: Device, dtype: DType) -> None:
         """Move to other memory, unless this is of that device and type."""
         if self._memory.device is not device._native or self._memory.dtype != dtype:
-            is_lasting = isinstance(value_of(self._memory), Value)  # and must have elements after a capture, too
-            with eagerly() if is_lasting else changed():
-                self._show(cast(moved(self._memory.detach(), device._native), dtype), self._shape, self._axes, device)
+            is_concrete = isinstance(value_of(self._memory), Value)  # and must have elements after a capture, too
+            with eagerly() if is_concrete else changed():
+                self._set_view(
+                    cast(moved(self._memory.detach(), device._native), dtype), self._shape, self._axes, device
+                )
         self._device = device
 
     def _shared(self) -> Raw:

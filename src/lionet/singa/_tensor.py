@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,11 +16,10 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tape import Entry, Source
 from lionet._engine.core.value import Shape
-from lionet._host.errors import UnsupportedError
-from lionet.singa import _types
-from lionet.singa._arithmetic import Arithmetic
-from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError
-from lionet.singa._raw import Raw, require_raw
+from lionet._host.errors import DTypeError, UnsupportedError
+from lionet.singa import _formulas, _types
+from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError, IndexValueError, ShapeAssertionError
+from lionet.singa._raw import Raw, operand, require_raw
 from lionet.singa._types import Native
 from lionet.singa.device import Device
 
@@ -29,7 +28,38 @@ if TYPE_CHECKING:
 
 _next_number = itertools.count().__next__
 _DUMMY_NAME = re.compile(r"Dummy#\d+")
-_LEAF: Any = "leaf"  # in the place of a Dummy, which would refer back to its tensor and delay freeing it
+_LEAF: Any = "leaf"  # stands for a Dummy, which would form a reference cycle with its tensor
+
+
+def _binary(function: Callable[..., Native], *, reflected: bool = False) -> Callable[[Tensor, object], Tensor]:
+    def method(self: Tensor, other: object) -> Tensor:
+        pair = self.data._read(), operand(_unwrapped(other))
+        return wrap(_types.combine(function, *(pair[::-1] if reflected else pair)), self.device)
+
+    return method
+
+
+def _equality(function: Callable[..., Native]) -> Callable[[Tensor, object], Any]:
+    def method(self: Tensor, other: object) -> Any:
+        is_comparable = isinstance(other, Tensor | int | float | np.number)
+        return _binary(function)(self, other) if is_comparable else NotImplemented
+
+    return method
+
+
+def _in_place(method: Callable[[Raw, Any], Raw]) -> Callable[[Tensor, Any], Any]:
+    def change(self: Tensor, other: Any) -> Tensor:
+        method(self.data, _unwrapped(other))
+        return self
+
+    return change
+
+
+def _with_vector(function: Callable[..., Native], axis: int) -> Callable[[Tensor, Tensor], None]:
+    def method(self: Tensor, v: Tensor) -> None:
+        self.data._write(_types.combine(function, self.data._read(), as_row_or_column(self, v, axis)))
+
+    return method
 
 
 class Dummy:
@@ -43,8 +73,13 @@ class Dummy:
         self.name = name or tensor.name
 
 
-class Tensor(Arithmetic, Guarded):
+class Tensor(Guarded):
     """An array on a device. Only the functions of `autograd`, and layers, record gradients."""
+
+    __array_ufunc__ = None  # so that `np.float32(2) * t` is left to the tensor
+    __hash__ = None  # type: ignore[assignment]
+
+    data: Raw
 
     def __init__(
         self,
@@ -81,7 +116,7 @@ class Tensor(Arithmetic, Guarded):
         if creator is not vars(self).get("_creator", self):
             self._creator = _LEAF if isinstance(creator, Dummy) else creator
             self._index = 0  # which of its creator's outputs it is
-            self._source: Source = (Entry(), 0)  # its place on Lionet's tape, which starts here until a call moves it
+            self._tape_source: Source = (Entry(), 0)  # a leaf of Lionet's tape, until an operator sets it
 
     @property
     def shape(self) -> Shape:
@@ -164,8 +199,35 @@ class Tensor(Arithmetic, Guarded):
         axis = None if axis is None else as_integer(axis, "an axis")
         return wrap(ln.repeat(self.data._read(), repeats, axis), self.device)
 
-    def _like(self, x: Native) -> Tensor:
-        return wrap(x, self.device)
+    # Indexing and arithmetic
+
+    def __getitem__(self, keys: Any) -> Tensor:
+        """A copy of some elements. An integer keeps its axis."""
+        keys, shape = keys if isinstance(keys, tuple) else (keys,), self.data.shape()
+        if len(keys) > len(shape):
+            raise IndexValueError(f"{len(keys)} indices are too many for shape {shape}")
+        return wrap(self.data._read()[tuple(map(_as_slice, keys, shape))], self.device)
+
+    add_row, mult_row, div_row = (_with_vector(function, 1) for function in (ln.add, ln.multiply, ln.divide))
+    add_column, mult_column, div_column = (_with_vector(function, 0) for function in (ln.add, ln.multiply, ln.divide))
+
+    def l1(self) -> float:
+        """The mean of the absolute values."""
+        return float(self.data._read().astype(ln.float32).abs().mean())
+
+    def l2(self) -> float:
+        """The Euclidean norm, divided by the number of elements."""
+        return float(ln.vector_norm(self.data._read().astype(ln.float32)) / self.data.Size())
+
+    __add__, __radd__ = _binary(ln.add), _binary(ln.add, reflected=True)
+    __sub__, __rsub__ = _binary(ln.subtract), _binary(ln.subtract, reflected=True)
+    __mul__, __rmul__ = _binary(ln.multiply), _binary(ln.multiply, reflected=True)
+    __truediv__, __rtruediv__ = _binary(ln.divide), _binary(ln.divide, reflected=True)
+    __floordiv__ = _binary(_formulas.floor_quotient)
+    __lt__, __le__, __gt__, __ge__ = map(_binary, (ln.less, ln.less_equal, ln.greater, ln.greater_equal))
+    __eq__, __ne__ = _equality(ln.equal), _equality(ln.not_equal)
+    __iadd__, __isub__, __imul__ = map(_in_place, (Raw.__iadd__, Raw.__isub__, Raw.__imul__))
+    __itruediv__ = _in_place(Raw.__itruediv__)
 
     # Changes in place
 
@@ -226,7 +288,7 @@ def require_tensor(t: object) -> Tensor:
 
 
 def native(t: Tensor) -> Native:
-    """The present elements of one of SINGA's tensors."""
+    """The current elements of one of SINGA's tensors."""
     return require_tensor(t).data._read()
 
 
@@ -242,3 +304,30 @@ def move_to_first(tensors: Sequence[Tensor]) -> None:
 def _require_inplace(inplace: bool) -> None:
     if not inplace:
         raise UnsupportedError("a fill works in place only; clone() the tensor first")
+
+
+def _unwrapped(item: object) -> object:
+    return item.data if isinstance(item, Tensor) else item
+
+
+def as_row_or_column(matrix: Tensor, v: Tensor, axis: int) -> Native:
+    """The elements of `v`, laid along one axis of a matrix."""
+    if not isinstance(matrix, Tensor) or not isinstance(v, Tensor):
+        raise DTypeAssertionError(f"expected two SINGA Tensors, not {type(matrix).__name__} and {type(v).__name__}")
+    shape = matrix.data.shape()
+    if len(shape) != 2 or v.data.Size() != shape[axis]:
+        raise ShapeAssertionError(f"shape {v.data.shape()} is no {'row' if axis else 'column'} of shape {shape}")
+    return v.data._read().reshape((1, -1) if axis else (-1, 1))
+
+
+def _as_slice(key: Any, length: int) -> slice:
+    if isinstance(key, slice):
+        bounds = [as_integer(bound, "a bound of a slice") for bound in (key.start, key.stop) if bound is not None]
+        has_step = key.step is None or as_integer(key.step, "the step of a slice") != 0
+        if has_step and range(length)[key] and all(abs(bound) <= length for bound in bounds):
+            return key
+    elif not isinstance(key, int | np.integer):
+        raise DTypeError(f"a tensor is indexed by integers and slices, not by {type(key).__name__}")
+    elif -length <= key < length:
+        return slice(key % length, key % length + 1)
+    raise IndexValueError(f"the index {key} is empty or out of range for an axis of length {length}")

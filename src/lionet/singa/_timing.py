@@ -9,21 +9,21 @@ from lionet._engine.core.recording import Recording
 from lionet._engine.core.timing import KernelTime
 from lionet._profile import Profile
 
-# The last word of a kernel's layer, for the parts of a step that follow the forward pass.
+# The last word of a kernel's layer, for the phases of a step that follow the forward pass.
 BACKWARD, UPDATE, COMMUNICATION = "(backward)", "(update)", "(communication)"
-_PARTS = {BACKWARD: "Backward propagation", UPDATE: "Update", COMMUNICATION: "Communication"}
+_PHASES = {BACKWARD: "Backward propagation", UPDATE: "Update", COMMUNICATION: "Communication"}
 _FORWARD = "Forward propagation"
 
 
 @contextmanager
-def part_of_step(part: str) -> Iterator[None]:
-    """Mark what a capture records inside the block as one of those parts."""
+def step_phase(phase: str) -> Iterator[None]:
+    """Mark what a capture records inside the block as one of those phases."""
     nodes = context.recorder.graph.nodes if isinstance(context.recorder, Recording) else []
     start = len(nodes)
     yield
     for node in nodes[start:]:
-        if not node.scope.endswith(tuple(_PARTS)):
-            node.scope = f"{node.scope} {part}".lstrip()
+        if not node.scope.endswith(tuple(_PHASES)):
+            node.scope = f"{node.scope} {phase}".lstrip()
 
 
 class Timings:
@@ -38,7 +38,7 @@ class Timings:
         self._runs = self._counted = 0
         self._totals: dict[tuple[int, str, str], KernelTime] = {}
 
-    def sheet(self) -> list[KernelTime] | None:
+    def new_record(self) -> list[KernelTime] | None:
         """Where the coming run should put its times, if they are wanted."""
         return [] if self.verbosity else None
 
@@ -58,10 +58,10 @@ class Timings:
         kernels = [replace(each, seconds=max(each.seconds / self._counted, 1e-9)) for each in self._totals.values()]
         heading = f"Time profiling, mean of {self._counted} iterations:"
         if self.verbosity == 1:
-            totals = dict.fromkeys([_FORWARD, *_PARTS.values()], 0.0)
+            totals = dict.fromkeys([_FORWARD, *_PHASES.values()], 0.0)
             for kernel in kernels:
-                totals[_PARTS.get(kernel.layer.rpartition(" ")[2], _FORWARD)] += kernel.seconds
-            return "\n".join([heading, *(f"{part} time: {seconds:.6f} sec" for part, seconds in totals.items())])
+                totals[_PHASES.get(kernel.layer.rpartition(" ")[2], _FORWARD)] += kernel.seconds
+            return "\n".join([heading, *(f"{phase} time: {seconds:.6f} sec" for phase, seconds in totals.items())])
         if self.verbosity == 3:
             kernels = [kernel for kernel in kernels if kernel.layer.endswith(COMMUNICATION)]
         return f"{heading}\n{Profile(kernels, None).table(None) if kernels else 'no communication'}"

@@ -1,4 +1,4 @@
-"""SINGA's differentiable functions and their operators. The list of them is in `_operators`."""
+"""SINGA's differentiable functions and their operators. `_operators` defines them."""
 
 from typing import Any
 
@@ -18,8 +18,8 @@ from lionet.singa._layers.windows import (
 )
 from lionet.singa._operators import elementwise
 from lionet.singa._operators.base import Operator, mode
-from lionet.singa._operators.catalogue import CATALOGUE
-from lionet.singa._operators.walk import backward, gradients
+from lionet.singa._operators.registry import REGISTRY
+from lionet.singa._operators.traversal import backward, gradients
 from lionet.singa._raw import Raw, require_raw
 from lionet.singa._tensor import Dummy, Tensor
 
@@ -28,12 +28,12 @@ __all__ = [
     "MaxPool2d", "Operation", "Operator", "Pooling2d", "RNN_Base", "SeparableConv2d", "Tensor", "add_all", "backward",
     "ctensor2numpy", "gradients",
 ]  # fmt: skip
-__all__ += ["training", *CATALOGUE]
+__all__ += ["training", *REGISTRY]
 
 Operation = Operator
 
 training = mode.training  # whether operators keep what their gradients need, and dropout and batch norm train
-mode.home = globals()
+mode.namespace = globals()
 
 
 def add_all(*xs: Tensor) -> Tensor:
@@ -45,9 +45,9 @@ def ctensor2numpy(x: Raw) -> Array:
 
 
 def __getattr__(name: str) -> Any:
-    if name not in CATALOGUE:
+    if name not in REGISTRY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return CATALOGUE[name]
+    return REGISTRY[name]
 
 
 def __dir__() -> list[str]:

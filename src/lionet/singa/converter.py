@@ -15,7 +15,7 @@ from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, DataError, UnsupportedError
 from lionet.nn import functional
 from lionet.singa import loss, metric
-from lionet.singa._classic.base import Layer, blaming
+from lionet.singa._classic.base import Layer, naming_layer_in_errors
 from lionet.singa._classic.plain import LRN, Activation, Dense, Dropout, Flatten, Softmax
 from lionet.singa._classic.windows import Conv2D, Pooling2D
 from lionet.singa._tensor import Tensor
@@ -24,14 +24,14 @@ from lionet.singa.net import FeedForwardNet
 __all__ = ["CaffeConverter"]
 
 
-class _Pooling(Pooling2D):
+class _CaffePooling(Pooling2D):
     """With Caffe's rounding, and its averages that count the padding."""
 
     def __init__(self, conf: Any) -> None:
         super().__init__(conf.name, choice(conf.pooling_param, "pool"))
         self.conf, self._counts_padding = conf, True
 
-    def _fitted(self, image: Pair) -> Window:
+    def _window_for(self, image: Pair) -> Window:
         return windows.pooling(self.conf.pooling_param, image)
 
 
@@ -77,7 +77,7 @@ def _lrn(conf: Any) -> Layer:
 
 _LAYERS: dict[str, Callable[[Any], Layer]] = {
     "Convolution": _convolution,
-    "Pooling": _Pooling,
+    "Pooling": _CaffePooling,
     "InnerProduct": _inner_product,
     "ReLU": _relu,
     "Sigmoid": lambda conf: Activation(conf.name, "sigmoid"),
@@ -90,7 +90,7 @@ _LAYERS: dict[str, Callable[[Any], Layer]] = {
 _LOSSES = {"SoftmaxWithLoss": loss.SoftmaxCrossEntropy, "EuclideanLoss": loss.SquaredError}
 
 
-def _lacks(conf: Any) -> str | None:
+def _unsupported_feature(conf: Any) -> str | None:
     if conf.type not in (*_LAYERS, *_LOSSES, *DATA_LAYERS, "Accuracy"):
         return f"the type {conf.type} of the layer {conf.name}"
     axes = [
@@ -117,17 +117,17 @@ class CaffeConverter:
         return files.read_definition(self._net_proto)[0]
 
     def read_solver_proto(self) -> Any:
-        return files.read_text(_given(self._solver_proto, "solver_proto"), "SolverParameter")[0]
+        return files.read_text(_require_path(self._solver_proto, "solver_proto"), "SolverParameter")[0]
 
     def read_caffemodel(self) -> Any:
-        return files.read_binary(_given(self._param_path, "param_path"), "NetParameter")
+        return files.read_binary(_require_path(self._param_path, "param_path"), "NetParameter")
 
     def create_net(self) -> FeedForwardNet:
         """The layers as a plain chain, whatever their bottoms and tops say. A solver sets `layer.engine`."""
         definition, unknown_fields = files.read_definition(self._net_proto)
         used = [number for number, conf in enumerate(definition.layer) if conf.type in _LAYERS]
-        unknown = [str(stray) for stray in unknown_fields if stray.layer in used]
-        if missing := [*filter(None, map(_lacks, definition.layer)), *unknown]:
+        unknown = [str(field) for field in unknown_fields if field.layer in used]
+        if missing := [*filter(None, map(_unsupported_feature, definition.layer)), *unknown]:
             cause = f"a FeedForwardNet cannot have {', '.join(missing[:8])}" + ", and more" * (len(missing) > 8)
             raise UnsupportedError(f"{self._net_proto}: {cause}; try lionet.caffe.load")
         if self._solver_proto is not None:
@@ -140,7 +140,7 @@ class CaffeConverter:
             elif conf.type == "Accuracy":
                 net.metric = metric.Accuracy()
             elif conf.type in _LAYERS:
-                with blaming(conf.name):
+                with naming_layer_in_errors(conf.name):
                     flat = [Flatten(f"flat{next(flats)}")] if conf.type == "InnerProduct" else []
                     for layer in (*flat, _LAYERS[conf.type](conf)):
                         if not net.layers:
@@ -157,7 +157,7 @@ class CaffeConverter:
 
     def convert_params(self, net: FeedForwardNet) -> None:
         """Fill the parameters by position. A first convolution over three channels takes RGB afterwards, not BGR."""
-        stored = files.read_weights(_given(self._param_path, "param_path"))
+        stored = files.read_weights(_require_path(self._param_path, "param_path"))
         layers = [layer for layer in net.layers if layer.param_values()]
         if len(stored) != len(layers):
             raise DataError(f"{self._param_path} has weights for {len(stored)} layers, and the net has {len(layers)}")
@@ -167,19 +167,19 @@ class CaffeConverter:
             if [blob.size for blob in blobs] != [value.size() for value in values]:
                 shapes = f"{[blob.shape for blob in blobs]} do not fit {[value.shape for value in values]}"
                 raise DataError(f"{self._param_path}: the shapes of its layer {name}, {shapes} of {layer.name}")
-            matched += zip(values, [_arranged(blobs[0], layer, layer is layers[0]), *blobs[1:]], strict=True)
+            matched += zip(values, [_converted_weight(blobs[0], layer, layer is layers[0]), *blobs[1:]], strict=True)
         for value, array in matched:
             value.copy_from_numpy(array)
 
 
-def _arranged(weight: Array, layer: Layer, is_first: bool) -> Array:
+def _converted_weight(weight: Array, layer: Layer, is_first: bool) -> Array:
     if isinstance(layer, Dense):
         is_transposed = layer.conf is not None and layer.conf.inner_product_param.transpose
         return weight if is_transposed != layer.W_transpose else weight.reshape(layer.num_output, -1).T
     return weight[:, ::-1] if is_first and weight.ndim == 4 and weight.shape[1] == 3 else weight
 
 
-def _given(path: PathLike | None, name: str) -> PathLike:
+def _require_path(path: PathLike | None, name: str) -> PathLike:
     if path is None:
         raise ArgumentError(f"the converter was given no {name}")
     return path

@@ -47,14 +47,14 @@ class ImageBatchIter:
     ) -> None:
         if not isinstance(delimiter, str) or not delimiter:
             raise ArgumentError(f"the delimiter is one or more characters, not {delimiter!r}")
-        samples = [_sample(line.text, delimiter) for line in read_rows(Path(img_list_file))]
+        samples = [_parse_line(line.text, delimiter) for line in read_rows(Path(img_list_file))]
         if not samples:
             raise DataError(f"{img_list_file} lists no images; a line is like 'photos/cat.jpg{delimiter}3'")
         self.num_samples = len(samples)
         self.batch_size = as_count(batch_size, "batch_size")
         self.capacity = as_count(capacity, "capacity")
         located = [(name if image_folder is None else str(Path(image_folder, name)), label) for name, label in samples]
-        self._source = _Source(located, self.batch_size, image_transform, shuffle)
+        self._source = _BatchSource(located, self.batch_size, image_transform, shuffle)
         self._worker: tuple[Any, Connection] | None = None
 
     def start(self) -> None:
@@ -93,7 +93,7 @@ class ImageBatchIter:
     next, stop = __next__, end
 
 
-def _sample(line: str, delimiter: str) -> tuple[str, str | None]:
+def _parse_line(line: str, delimiter: str) -> tuple[str, str | None]:
     """The path ends with the first cell that ends like an image's name, since either part may hold the delimiter."""
     cells = split_cells(line, delimiter) if len(delimiter) == 1 else line.strip().split(delimiter)
     end = next((number for number, cell in enumerate(cells, 1) if is_image_name(cell)), 1)
@@ -101,7 +101,7 @@ def _sample(line: str, delimiter: str) -> tuple[str, str | None]:
 
 
 @dataclass
-class _Source:
+class _BatchSource:
     samples: list[tuple[str, str | None]]
     batch_size: int
     transform: Transform
@@ -113,7 +113,7 @@ class _Source:
         labels: list[Any] = []
         while True:
             for path, label in random.sample(self.samples, len(self.samples)) if self.shuffle else self.samples:
-                made = self._images(path, room=self.batch_size - len(images), like=images[:1])
+                made = self._images(path, free_slots=self.batch_size - len(images), like=images[:1])
                 images += made
                 labels += [label] * len(made)
                 if len(images) == self.batch_size:
@@ -121,32 +121,32 @@ class _Source:
                     yield x, np.array(list(map(int, labels)), np.int32) if are_numbers else labels
                     images, labels = [], []
 
-    def _images(self, path: str, room: int, like: list[Array]) -> list[Array]:
+    def _images(self, path: str, free_slots: int, like: list[Array]) -> list[Array]:
         try:
             made = [np.asarray(image.convert("RGB")) for image in self.transform(path)]
         except Exception:
             raise DataError(f"image_transform gave no list of images for {path}\n{traceback.format_exc()}") from None
-        if not 1 <= len(made) <= room:
-            cause = f"{path} gave {len(made)} images, where {room} of {self.batch_size} were left to fill"
+        if not 1 <= len(made) <= free_slots:
+            cause = f"{path} gave {len(made)} images, where {free_slots} of {self.batch_size} were left to fill"
             raise ShapeError(f"image_transform must fill batches exactly, but {cause}")
         if len(sizes := {image.shape[1::-1] for image in like + made}) > 1:
             raise ShapeError(f"the images of a batch need one size, but with {path} there are {sorted(sizes)}")
         return made
 
 
-def _serve(source: _Source, capacity: int, seed: int, connection: Connection, other_end: Connection) -> None:
+def _serve(source: _BatchSource, capacity: int, seed: int, connection: Connection, other_end: Connection) -> None:
     """Answer each request with a batch, or with the text of an error, until the asking process goes away."""
     other_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
     random.seed(seed)
     np.random.seed(seed)
     ready: queue.Queue[Batch | str] = queue.Queue()
-    room = threading.Semaphore(capacity)
+    free_slots = threading.Semaphore(capacity)
 
     def prepare() -> None:
         batches = source.batches()
         try:
-            while room.acquire():
+            while free_slots.acquire():
                 ready.put(next(batches))
         except BaseException as error:
             ready.put(getattr(error, "message", repr(error)))
@@ -156,4 +156,4 @@ def _serve(source: _Source, capacity: int, seed: int, connection: Connection, ot
         while True:
             connection.recv()
             connection.send(ready.get())
-            room.release()
+            free_slots.release()

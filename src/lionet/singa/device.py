@@ -11,27 +11,15 @@ from lionet._engine.core import device as engine
 from lionet._engine.core.context import changed, context
 from lionet._host import settings, system
 from lionet._host.errors import ArgumentError, CaptureError, LionetError
+from lionet.singa._deferred import DeferredGraph
 from lionet.singa._errors import DeviceAssertionError
-from lionet.singa._queue import Queue
 from lionet.singa._timing import Timings
 
 __all__ = [
-    "Device",
-    "create_cpu_device",
-    "create_cuda_gpu",
-    "create_cuda_gpu_on",
-    "create_cuda_gpus",
-    "create_cuda_gpus_on",
-    "create_opencl_device",
-    "device_query",
-    "enable_lazy_alloc",
-    "get_default_device",
-    "get_gpu_ids",
-    "get_gpu_mem_size",
-    "get_num_gpus",
-    "get_num_opencl_devices",
-    "get_num_opencl_platforms",
-]
+    "Device", "create_cpu_device", "create_cuda_gpu", "create_cuda_gpu_on", "create_cuda_gpus", "create_cuda_gpus_on",
+    "create_opencl_device", "device_query", "enable_lazy_alloc", "get_default_device", "get_gpu_ids",
+    "get_gpu_mem_size", "get_num_gpus", "get_num_opencl_devices", "get_num_opencl_platforms",
+]  # fmt: skip
 
 
 class Device:
@@ -40,7 +28,7 @@ class Device:
     def __init__(self, number: int, name: str | None) -> None:
         self._number = number
         self._name = name  # None for the host, which is Lionet's default device
-        self._queue: Queue | None = None
+        self._queue: DeferredGraph | None = None
         self._timings = Timings()
 
     @property
@@ -67,7 +55,7 @@ class Device:
 
     def SetRandSeed(self, seed: int) -> None:
         """Make fills, new layers' weights and dropout repeatable, on all devices."""
-        with changed(recorder=None if isinstance(context.recorder, Queue) else context.recorder):
+        with changed(recorder=None if isinstance(context.recorder, DeferredGraph) else context.recorder):
             ln.seed(seed)
 
     def EnableGraph(self, flag: bool) -> None:
@@ -77,9 +65,9 @@ class Device:
         if not flag:
             assert self._queue is not None
             context.recorder = None
-            self._queue.settle()
+            self._queue.materialize()
         elif context.recorder is None:
-            context.recorder = self._queue = self._queue or Queue()
+            context.recorder = self._queue = self._queue or DeferredGraph()
         else:
             raise CaptureError("a graph is being recorded already, by a model or by another device")
 
@@ -89,7 +77,7 @@ class Device:
     def RunGraph(self, serial: bool = False) -> None:
         """Run what was queued, on the present values of the tensors. The compiler chooses the order."""
         if self._queue is not None:
-            times = self._timings.sheet()
+            times = self._timings.new_record()
             self._queue.run(self._native, times)
             self._timings.add(times)
 
@@ -130,7 +118,7 @@ def _count_gpus() -> int:
     return 1 if settings.cuda_stand_in() else engine.count_devices("cuda")
 
 
-def _why_none(kind: str) -> str:
+def _why_unavailable(kind: str) -> str:
     """Such as a missing extra or driver."""
     try:
         engine.get_device(f"{kind}:0")
@@ -144,14 +132,13 @@ def get_default_device() -> Device:
     return _device(-1, None)
 
 
-def create_cpu_device() -> Device:
-    return get_default_device()
+create_cpu_device = get_default_device
 
 
 def get_num_gpus() -> int:
     if not (count := _count_gpus()):
         raise DeviceAssertionError(
-            f"this program asks for a CUDA GPU, and none can be used here: {_why_none('cuda')}\n"
+            f"this program asks for a CUDA GPU, and none can be used here: {_why_unavailable('cuda')}\n"
             "To run it on the processor, start it with `lionet run --cuda-as cpu`, or set LIONET_CUDA_AS=cpu."
         )
     return count
@@ -202,7 +189,7 @@ def device_query(id: int, verbose: bool = False) -> str:
 
 def get_num_opencl_devices() -> int:
     if not (count := engine.count_devices("opencl")):
-        raise DeviceAssertionError(f"no OpenCL device can be used here: {_why_none('opencl')}")
+        raise DeviceAssertionError(f"no OpenCL device can be used here: {_why_unavailable('opencl')}")
     return count
 
 

@@ -43,7 +43,7 @@ def _uniform(t: Tensor, variance: float) -> None:
     require_tensor(t).uniform(-limit, limit)
 
 
-def _family(variance: Callable[[float, float], float]) -> list[Callable[[Tensor], None]]:
+def _normal_and_uniform(variance: Callable[[float, float], float]) -> list[Callable[[Tensor], None]]:
     """The normal and the uniform fill whose variance follows from the fans in this way."""
 
     def filler(fill: Callable[[Tensor, float], None]) -> Callable[[Tensor], None]:
@@ -52,9 +52,9 @@ def _family(variance: Callable[[float, float], float]) -> list[Callable[[Tensor]
     return [filler(_normal), filler(_uniform)]
 
 
-lecun_normal, lecun_uniform = _family(lambda fan_in, _: 1 / fan_in)
-he_normal, he_uniform = _family(lambda fan_in, _: 2 / fan_in)
-glorot_normal, glorot_uniform = _family(lambda fan_in, fan_out: 2 / (fan_in + fan_out))
+lecun_normal, lecun_uniform = _normal_and_uniform(lambda fan_in, _: 1 / fan_in)
+he_normal, he_uniform = _normal_and_uniform(lambda fan_in, _: 2 / fan_in)
+glorot_normal, glorot_uniform = _normal_and_uniform(lambda fan_in, fan_out: 2 / (fan_in + fan_out))
 
 
 def _matrix_shape(t: Tensor) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from lionet._checks import as_non_negative
 from lionet._engine.core.context import changed
 from lionet._host.errors import GradientError, ShapeError
 from lionet.singa._classic.base import Flag, is_training
-from lionet.singa._classic.targets import class_ids, paired
+from lionet.singa._classic.targets import class_ids, dense_targets
 from lionet.singa._tensor import Tensor, native, wrap
 from lionet.singa._types import Native
 
@@ -52,7 +52,7 @@ class SoftmaxCrossEntropy(Loss):
         if y.size == len(logits):
             target = class_ids(y, logits)
         else:
-            weights = paired(y, logits)
+            weights = dense_targets(y, logits)
             total = weights.sum(1, keepdims=True)
             target = weights / ln.where(total == 0, 1, total)
         with changed(taping=True):
@@ -68,7 +68,7 @@ class SigmoidCrossEntropy(Loss):
 
     def _terms(self, x: Native, y: Native) -> tuple[Native, Native]:
         wide = cast(x, ln.float32)
-        y, yes, no = paired(y, wide), wide.sigmoid(), (-wide).sigmoid()
+        y, yes, no = dense_targets(y, wide), wide.sigmoid(), (-wide).sigmoid()
         terms = -(y * (yes + self.epsilon).log() + (1 - y) * (no + self.epsilon).log())
         return terms.reshape(len(x), -1).mean(1), yes - y
 
@@ -77,5 +77,5 @@ class SquaredError(Loss):
     """Half the squared difference, for each element."""
 
     def _terms(self, x: Native, y: Native) -> tuple[Native, Native]:
-        difference = x - paired(y, x)
+        difference = x - dense_targets(y, x)
         return 0.5 * difference * difference, difference

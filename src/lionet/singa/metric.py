@@ -3,7 +3,7 @@
 import lionet as ln
 from lionet._array.operands import as_float
 from lionet._checks import as_count
-from lionet.singa._classic.targets import class_ids, paired
+from lionet.singa._classic.targets import class_ids, dense_targets
 from lionet.singa._tensor import Tensor, native, wrap
 from lionet.singa._types import Native
 
@@ -37,7 +37,7 @@ class _TopK(Metric):
         self.top_k = as_count(top_k, "top_k")
 
     def _hits(self, x: Native, y: Native) -> Native:
-        return ln.take_along_axis(paired(y, x) != 0, ln.topk(x, self.top_k)[1]).sum(-1)
+        return ln.take_along_axis(dense_targets(y, x) != 0, ln.topk(x, self.top_k)[1]).sum(-1)
 
 
 class Precision(_TopK):
@@ -51,4 +51,4 @@ class Recall(_TopK):
     """The share of the true labels that are among the `top_k` scores, or 0 if there are none. `y` is multi-hot."""
 
     def _values(self, x: Native, y: Native) -> Native:
-        return self._hits(x, y) / ln.maximum(ln.count_nonzero(paired(y, x), -1), 1)
+        return self._hits(x, y) / ln.maximum(ln.count_nonzero(dense_targets(y, x), -1), 1)

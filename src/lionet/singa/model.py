@@ -10,25 +10,25 @@ import numpy as np
 
 from lionet._checkpoint.singa import read_states, write_states
 from lionet._host.errors import ArgumentError
+from lionet.singa._deferred import dry_run
 from lionet.singa._errors import ArgumentAssertionError, DTypeAssertionError
-from lionet.singa._graph import Graph
-from lionet.singa._layers.base import Layer, new_method
+from lionet.singa._graph import CompiledStep
+from lionet.singa._layers.base import Layer, overriding_method
 from lionet.singa._operators.base import mode as _mode
-from lionet.singa._queue import dry_run
 from lionet.singa._tensor import Tensor
 from lionet.singa.tensor import from_numpy, to_numpy
 
 __all__ = ["Model"]
 
 
-def _through_graph(step: Callable[..., Any]) -> Callable[..., Any]:
+def _in_graph_mode(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def method(self: "Model", *args: Any, **kwargs: Any) -> Any:
         is_outermost = type(self).train_one_batch is method  # and not reached through super()
         if not (is_outermost and self.graph_mode and self.training):
             return step(self, *args, **kwargs)
         if self._graph is None:
-            self._graph = Graph(self, step)
+            self._graph = CompiledStep(self, step)
         return self._graph(args, kwargs)
 
     return method
@@ -40,12 +40,12 @@ class Model(Layer):
     training = True
     graph_mode = True
     sequential = False  # which changes nothing: the compiler chooses the order
-    _graph: Graph | None = None
+    _graph: CompiledStep | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if step := new_method(cls, "train_one_batch"):
-            cls.train_one_batch = _through_graph(step)  # type: ignore[method-assign]
+        if step := overriding_method(cls, "train_one_batch"):
+            cls.train_one_batch = _in_graph_mode(step)  # type: ignore[method-assign]
 
     def train_one_batch(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define train_one_batch(), or be in eval() mode")
@@ -85,7 +85,7 @@ class Model(Layer):
         write_states(fpath, states, others)
 
     def load_states(self, fpath: str | os.PathLike[str]) -> dict[str, Tensor]:
-        """Take on the states in such a file, or on an error none of them, and give the other tensors."""
+        """Load the states in such a file, or on an error none of them, and return the auxiliary tensors."""
         states, others = (
             {name: from_numpy(np.atleast_1d(array)) for name, array in arrays.items()} for arrays in read_states(fpath)
         )

@@ -6,13 +6,5 @@ from lionet.singa._optimizers.rules import SGD, AdaGrad, Adam, RMSProp
 from lionet.singa._optimizers.schedulers import Constant, DecayScheduler, ExponentialDecay
 
 __all__ = [
-    "SGD",
-    "AdaGrad",
-    "Adam",
-    "Constant",
-    "DecayScheduler",
-    "DistOpt",
-    "ExponentialDecay",
-    "Optimizer",
-    "RMSProp",
-]
+    "SGD", "AdaGrad", "Adam", "Constant", "DecayScheduler", "DistOpt", "ExponentialDecay", "Optimizer", "RMSProp",
+]  # fmt: skip

@@ -6,20 +6,12 @@ from typing import Any, ClassVar
 
 import lionet as ln
 from lionet._array.operands import cast
-from lionet._checks import as_fraction, as_non_negative
+from lionet._checks import as_fraction, as_non_negative, as_positive
 from lionet._engine.core.dispatch import apply
 from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.singa._checks import require_name
-from lionet.singa._classic.regularizers import (
-    Constraint,
-    CppConstraint,
-    CppRegularizer,
-    L2Constraint,
-    L2Regularizer,
-    Regularizer,
-)
 from lionet.singa._classic.specs import ParamSpec, as_spec
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._raw import number
@@ -27,27 +19,67 @@ from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
 __all__ = [
-    "SGD",
-    "AdaGrad",
-    "Adam",
-    "Constraint",
-    "CppConstraint",
-    "CppRegularizer",
-    "L2Constraint",
-    "L2Regularizer",
-    "Nesterov",
-    "Optimizer",
-    "RMSProp",
-    "Regularizer",
-]
+    "SGD", "AdaGrad", "Adam", "Constraint", "CppConstraint", "CppRegularizer", "L2Constraint", "L2Regularizer",
+    "Nesterov", "Optimizer", "RMSProp", "Regularizer",
+]  # fmt: skip
 
 Schedule = Callable[[int], float]
 
 
-# Each rule takes the value, the gradient, the rate and the histories, and gives the value and the histories anew.
+class Regularizer:
+    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
+        """Change the gradient in place, and return it."""
+        return grad
 
 
-def _descent(p: Native, g: Native, lr: Native) -> Sequence[Native]:
+class Constraint:
+    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
+        """Change the gradient in place, and return it."""
+        return grad
+
+
+class L2Regularizer(Regularizer):
+    """Adds `coefficient` times the value."""
+
+    def __init__(self, coefficient: float) -> None:
+        self.coefficient = as_non_negative(coefficient, "the coefficient")
+
+    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
+        if self.coefficient:
+            g = native(grad)
+            grad.data._write(g + self.coefficient * native(value).reshape(g.shape))
+        return grad
+
+
+class L2Constraint(Constraint):
+    """Shortens a gradient whose Euclidean norm is over `threshold` to that length."""
+
+    def __init__(self, threshold: float | None = None) -> None:
+        self.threshold = None if threshold is None else as_positive(threshold, "the threshold")
+
+    def apply(self, epoch: int, value: Tensor, grad: Tensor, step: int = -1) -> Tensor:
+        if self.threshold is not None:
+            g = cast(native(grad), ln.float32)
+            grad.data._write(g * ln.minimum(self.threshold / ln.vector_norm(g), 1))
+        return grad
+
+
+class CppRegularizer(L2Regularizer):
+    def __init__(self, conf: Any) -> None:
+        super().__init__(conf.coefficient or 0)
+
+
+class CppConstraint(Constraint):
+    """Leaves the gradient as it is, whatever `conf` says."""
+
+    def __init__(self, conf: Any) -> None:
+        self.conf = conf
+
+
+# Each update rule takes the parameter, gradient, learning rate and state, and returns the new parameter and state.
+
+
+def _sgd(p: Native, g: Native, lr: Native) -> Sequence[Native]:
     return (p - lr * g,)
 
 
@@ -61,8 +93,10 @@ def _nesterov(p: Native, g: Native, lr: Native, h: Native, *, momentum: float) -
     return p - ((1 + momentum) * moved - momentum * h), moved
 
 
-def _scaled(p: Native, g: Native, lr: Native, h: Native, *, keep: float, add: float, eps: float) -> Sequence[Native]:
-    h = keep * h + add * g * g
+def _adaptive(
+    p: Native, g: Native, lr: Native, h: Native, *, decay: float, gain: float, eps: float
+) -> Sequence[Native]:
+    h = decay * h + gain * g * g
     return p - lr * g / (h + eps).sqrt(), h
 
 
@@ -76,7 +110,7 @@ def _adam(
 class Optimizer:
     """`weight_decay` is short for an `L2Regularizer`. `lr_gen`, a function of the epoch, may stand in for `lr`."""
 
-    _takes_both_rates: ClassVar[bool] = False
+    _allows_lr_with_lr_gen: ClassVar[bool] = False
 
     def __init__(
         self,
@@ -88,10 +122,10 @@ class Optimizer:
         lr_gen: Schedule | None = None,
     ) -> None:
         if callable(regularizer) and not hasattr(regularizer, "apply"):  # SINGA 1.0's order of arguments
-            lr_gen, regularizer, constraint = regularizer, *_one_of_each(constraint, lr_gen)
+            lr_gen, regularizer, constraint = regularizer, *_sort_by_role(constraint, lr_gen)
         if weight_decay is not None and regularizer is not None:
             raise ArgumentAssertionError("give weight_decay or a regularizer, not both")
-        if lr is not None and lr_gen is not None and not self._takes_both_rates:
+        if lr is not None and lr_gen is not None and not self._allows_lr_with_lr_gen:
             raise ArgumentAssertionError("give lr or lr_gen, not both")
         self.lr, self.lr_gen, self.momentum = lr, lr_gen, as_non_negative(momentum or 0, "momentum")
         self.regularizer = regularizer if weight_decay is None else L2Regularizer(weight_decay)
@@ -161,8 +195,8 @@ class Optimizer:
         return lr
 
 
-def _one_of_each(first: Any, second: Any) -> tuple[Any, Any]:
-    """A regulariser and a constraint that may have come by place or by name."""
+def _sort_by_role(first: Any, second: Any) -> tuple[Any, Any]:
+    """A regulariser and a constraint that may have come by position or by keyword."""
     return (None, first) if isinstance(first, Constraint) else (first, second)
 
 
@@ -174,7 +208,7 @@ class SGD(Optimizer):
     """The rate is inside the history, unlike in `opt.SGD`."""
 
     def _rule(self) -> tuple[Fused, int]:
-        return (_fused(_momentum, momentum=self.momentum), 1) if self.momentum else (_fused(_descent), 0)
+        return (_fused(_momentum, momentum=self.momentum), 1) if self.momentum else (_fused(_sgd), 0)
 
 
 class Nesterov(Optimizer):
@@ -193,11 +227,11 @@ class RMSProp(Optimizer):
         self.rho, self.epsilon = as_fraction(rho, "rho"), as_non_negative(epsilon, "epsilon")
 
     def _rule(self) -> tuple[Fused, int]:
-        return _fused(_scaled, keep=self.rho, add=1 - self.rho, eps=self.epsilon), 1
+        return _fused(_adaptive, decay=self.rho, gain=1 - self.rho, eps=self.epsilon), 1
 
 
 class AdaGrad(Optimizer):
-    _takes_both_rates = True  # and then uses `lr`
+    _allows_lr_with_lr_gen = True  # and then uses `lr`
 
     def __init__(
         self,
@@ -212,11 +246,11 @@ class AdaGrad(Optimizer):
         self.epsilon = as_non_negative(epsilon, "epsilon")
 
     def _rule(self) -> tuple[Fused, int]:
-        return _fused(_scaled, keep=1.0, add=1.0, eps=self.epsilon), 1
+        return _fused(_adaptive, decay=1.0, gain=1.0, eps=self.epsilon), 1
 
 
 class Adam(Optimizer):
-    """Each update needs a `step`. The time `t` grows whenever the epoch or the step changes."""
+    """Each update needs a `step`. The step count `t` grows whenever the epoch or the step changes."""
 
     def __init__(
         self,
@@ -231,7 +265,7 @@ class Adam(Optimizer):
         self.beta_1, self.beta_2 = as_fraction(beta_1, "beta_1"), as_fraction(beta_2, "beta_2")
         self.epsilon = as_non_negative(epsilon, "epsilon")
         self.t = 0
-        self._moment: tuple[int, int] | None = None
+        self._last_step: tuple[int, int] | None = None
 
     def _rule(self) -> tuple[Fused, int]:
         return _fused(_adam, b1=self.beta_1, b2=self.beta_2, eps=self.epsilon), 2
@@ -239,6 +273,6 @@ class Adam(Optimizer):
     def _rate(self, lr: float, epoch: int, step: int) -> float:
         if step == -1:
             raise ArgumentAssertionError("Adam needs the step, to tell when one ends: pass step=, counted from 0")
-        if self._moment != (epoch, step):
-            self.t, self._moment = self.t + 1, (epoch, step)
+        if self._last_step != (epoch, step):
+            self.t, self._last_step = self.t + 1, (epoch, step)
         return lr * math.sqrt(1 - self.beta_2**self.t) / (1 - self.beta_1**self.t)

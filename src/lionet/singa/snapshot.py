@@ -33,12 +33,12 @@ class Snapshot:
         self._version, self._process = version, os.getpid()
         if mode:
             self._check_target()
-            self._finalizer = weakref.finalize(self, _publish, self._process, self._prefix, self._arrays, version)
+            self._finalizer = weakref.finalize(self, _flush, self._process, self._prefix, self._arrays, version)
             _writers.add(self)
             return
         for writer in _writers:
             if writer._prefix == self._prefix:  # a script that did not `del` it means what it holds so far
-                _publish(writer._process, writer._prefix, writer._arrays, writer._version)
+                _flush(writer._process, writer._prefix, writer._arrays, writer._version)
         if (path := snapshots.find(self._prefix)) is None:
             raise DataError(f"there is no snapshot {f}: neither {f}.bin nor {f}.model exists")
         self._arrays = snapshots.read(path)
@@ -50,8 +50,8 @@ class Snapshot:
         target = Path(self._prefix + snapshots.SUFFIXES[self._version])
         if target.is_dir() or not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
             raise DataError(f"cannot write {target}: it is a folder, or its own folder is missing or read-only")
-        if self._version == snapshots.VERSION_1 and (hiding := target.with_suffix(".bin")).is_file():
-            raise DataError(f"{hiding} exists, and readers would take it for {target.name}; choose another prefix")
+        if self._version == snapshots.VERSION_1 and (shadowing := target.with_suffix(".bin")).is_file():
+            raise DataError(f"{shadowing} exists, and readers would take it for {target.name}; choose another prefix")
 
     def write(self, param_name: str, param_val: Tensor) -> None:
         """Add a tensor as it is now."""
@@ -80,7 +80,7 @@ class Snapshot:
         return {name: _as_tensor(array) for name, array in self._arrays.items()}
 
 
-def _publish(process: int, prefix: str, arrays: dict[str, Array], version: int) -> None:
+def _flush(process: int, prefix: str, arrays: dict[str, Array], version: int) -> None:
     """For a writer that was not closed. One without tensors was probably meant to read, so it replaces nothing."""
     if arrays and process == os.getpid():  # a forked child leaves this to its parent
         snapshots.write(prefix, arrays, version)

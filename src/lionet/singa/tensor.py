@@ -11,11 +11,10 @@ from lionet._array.operands import as_integer, as_shape
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet.singa import _formulas, _types
-from lionet.singa._arithmetic import vector_for
 from lionet.singa._checks import listed
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
 from lionet.singa._raw import Raw, moved, number, operand, require_raw
-from lionet.singa._tensor import Tensor, native, require_tensor, wrap
+from lionet.singa._tensor import Tensor, as_row_or_column, native, require_tensor, wrap
 from lionet.singa._types import Native, float16, float32, int32
 from lionet.singa.device import Device
 
@@ -140,7 +139,7 @@ def concatenate(tensors: Sequence[Tensor], axis: int) -> Tensor:
 # Element by element
 
 
-def _delivered(result: Native, like: Tensor, out: Tensor | None) -> Tensor:
+def _output(result: Native, like: Tensor, out: Tensor | None) -> Tensor:
     if out is None:
         return wrap(result, like.device)
     require_tensor(out).data._write(result)
@@ -156,7 +155,7 @@ def _combined(function: Callable[..., Native], t: Tensor, x: Tensor | float) -> 
 
 
 def _arithmetic(function: Callable[..., Native]) -> Callable[..., Tensor]:
-    return lambda lhs, rhs, ret=None: _delivered(_combined(function, lhs, rhs), lhs, ret)
+    return lambda lhs, rhs, ret=None: _output(_combined(function, lhs, rhs), lhs, ret)
 
 
 def _comparison(function: Callable[..., Native]) -> Callable[..., Tensor]:
@@ -170,12 +169,12 @@ lt, le, gt, ge, eq = map(_comparison, (ln.less, ln.less_equal, ln.greater, ln.gr
 
 
 def pow(t: Tensor, x: Tensor | float, out: Tensor | None = None) -> Tensor:
-    return _delivered(_combined(ln.pow, t, x), t, out)
+    return _output(_combined(ln.pow, t, x), t, out)
 
 
 def softmax(t: Tensor, out: Tensor | None = None) -> Tensor:
     """Over axis 1: of each row, or of the classes in scores shaped (N, C, 1, 1)."""
-    return _delivered(_formulas.softmax(native(t)), t, out)
+    return _output(_formulas.softmax(native(t)), t, out)
 
 
 def axpy(alpha: float, x: Tensor, y: Tensor) -> Tensor:
@@ -187,17 +186,17 @@ def axpy(alpha: float, x: Tensor, y: Tensor) -> Tensor:
 
 def add_row(alpha: float, v: Tensor, beta: float, M: Tensor) -> Tensor:
     """Make each row of `M` alpha * v + beta * itself."""
-    return _delivered(number(alpha) * vector_for(M, v, 1) + number(beta) * native(M), M, M)
+    return _output(number(alpha) * as_row_or_column(M, v, 1) + number(beta) * native(M), M, M)
 
 
 def add_column(alpha: float, v: Tensor, beta: float, M: Tensor) -> Tensor:
-    return _delivered(number(alpha) * vector_for(M, v, 0) + number(beta) * native(M), M, M)
+    return _output(number(alpha) * as_row_or_column(M, v, 0) + number(beta) * native(M), M, M)
 
 
 # Sums and products
 
 
-def _with_axes(x: Native) -> Native:
+def _scalar_as_matrix(x: Native) -> Native:
     return x if x.ndim else x.reshape(1, 1)
 
 
@@ -209,7 +208,7 @@ def _matrix(t: Tensor) -> Native:
 
 def sum(t: Tensor, axis: int | Sequence[int] | None = None, out: Tensor | None = None) -> Tensor:
     """The summed axes vanish. If none remains, the shape is (1, 1)."""
-    return _delivered(_with_axes(native(t).sum(axis)), t, out)
+    return _output(_scalar_as_matrix(native(t).sum(axis)), t, out)
 
 
 def average(t: Tensor, axis: int | None = None) -> Tensor | float:
@@ -233,14 +232,14 @@ def mult(A: Tensor, B: Tensor, C: Tensor | None = None, alpha: float = 1.0, beta
         result = number(alpha) * result
         if number(beta):
             result += number(beta) * native(C).reshape(result.shape)
-    return _delivered(result, A, C)
+    return _output(result, A, C)
 
 
 def tensordot(A: Tensor, B: Tensor, axes: Any = 2) -> Tensor:
-    return wrap(_with_axes(ln.tensordot(native(A), native(B), axes)), A.device)
+    return wrap(_scalar_as_matrix(ln.tensordot(native(A), native(B), axes)), A.device)
 
 
 def einsum(ops: str, *args: Tensor) -> Tensor:
     if len(args) != 2 or "->" not in str(ops):
         raise ArgumentError(f"einsum takes two tensors and subscripts like 'ij,jk->ik', not {len(args)} and {ops!r}")
-    return wrap(_with_axes(ln.einsum(ops, *map(native, args))), args[0].device)
+    return wrap(_scalar_as_matrix(ln.einsum(ops, *map(native, args))), args[0].device)

@@ -12,30 +12,23 @@ from lionet._layers.windows import image_size
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._handles import WindowHandle, as_sides
 from lionet.singa._operators.base import Operator
-from lionet.singa._operators.order import post_order
+from lionet.singa._operators.traversal import post_order
 from lionet.singa._raw import Raw, require_raw
 from lionet.singa._tensor import Tensor
 
 __all__ = [
-    "force_unicode",
-    "get_output_shape",
-    "get_padding_shape",
-    "handle_odd_pad_bwd",
-    "handle_odd_pad_fwd",
-    "post_order_recursive",
-    "re_new_handle",
-    "same_pad_shape_check",
-    "update_progress",
-]
+    "force_unicode", "get_output_shape", "get_padding_shape", "handle_odd_pad_bwd", "handle_odd_pad_fwd",
+    "post_order_recursive", "re_new_handle", "same_pad_shape_check", "update_progress",
+]  # fmt: skip
 
-_CELLS = 20
+_BAR_WIDTH = 20
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 def update_progress(progress: float, info: str) -> None:
     """Draw the bar again, for a fraction from 0 to 1."""
     share = min(max(as_real(progress, "progress"), 0), 1)
-    sys.stdout.write(f"\r[{'.' * round(_CELLS * share):{_CELLS}}] {100 * share:3.1f}% {info}")
+    sys.stdout.write(f"\r[{'.' * round(_BAR_WIDTH * share):{_BAR_WIDTH}}] {100 * share:3.1f}% {info}")
     sys.stdout.flush()
 
 

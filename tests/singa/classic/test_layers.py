@@ -16,7 +16,7 @@ def drawn(*shape):
     return tensor.from_numpy(RNG.standard_normal(shape))
 
 
-def twin(t):
+def torch_copy(t):
     return torch.tensor(tensor.to_numpy(t), dtype=torch.float64, requires_grad=True)
 
 
@@ -35,13 +35,13 @@ def check(lyr, x, formula):
     for value in lyr.param_values():
         assert not tensor.to_numpy(value).any()
         value.gaussian(0, 0.5)
-    twins = [twin(t) for t in listed(x) + lyr.param_values()]
-    y, expected = lyr.forward(kTrain, x), formula(*twins)
+    leaves = [torch_copy(t) for t in listed(x) + lyr.param_values()]
+    y, expected = lyr.forward(kTrain, x), formula(*leaves)
     assert_close(y, expected)
     dy = [drawn(*t.shape) for t in listed(y)]
     dx, dvalues = lyr.backward(kTrain, dy if isinstance(y, list) else dy[0])
     assert isinstance(dx, list) == isinstance(x, list)
-    assert_close(listed(dx) + dvalues, torch.autograd.grad(listed(expected), twins, list(map(twin, dy))))
+    assert_close(listed(dx) + dvalues, torch.autograd.grad(listed(expected), leaves, list(map(torch_copy, dy))))
     return y
 
 
@@ -100,12 +100,12 @@ def test_batch_normalization(sample, engine, eps):
     layer.engine = engine
     bn, x, dy = layer.BatchNormalization("bn", input_sample_shape=sample), drawn(4, *sample) / 300, drawn(4, *sample)
     assert bn.param_names() == ["bn/gamma", "bn/beta", "bn/mean", "bn/var"]
-    gamma, beta, mean, var = (twin(value.uniform(1, 2)) for value in bn.param_values())
-    inputs, running = [twin(x), gamma, beta], [mean.detach(), var.detach()]
+    gamma, beta, mean, var = (torch_copy(value.uniform(1, 2)) for value in bn.param_values())
+    inputs, running = [torch_copy(x), gamma, beta], [mean.detach(), var.detach()]
     expected = F.batch_norm(inputs[0], *running, gamma, beta, True, 0.9, eps)
     assert_close([bn.forward(True, x), *bn.param_values()[2:]], [expected, *running])
     dx, grads = bn.backward(True, dy)
-    dx_wanted, *wanted = torch.autograd.grad(expected, inputs, twin(dy))
+    dx_wanted, *wanted = torch.autograd.grad(expected, inputs, torch_copy(dy))
     assert_close([dx / 300, *grads[:2]], [dx_wanted / 300, *wanted])
     assert [grad.is_empty() for grad in grads] == [False, False, True, True]
     assert_close(bn.forward(kEval, x), F.batch_norm(inputs[0], *running, gamma, beta, eps=eps))
@@ -161,9 +161,9 @@ def test_recurrent_layers(kind, mode, stacks, both, reference):
     zeros, empty = [tensor.zeros((stacks * (1 + both), 2, 4))] * count, [tensor.Tensor()] * count
     ys = rnn.forward(True, xs + empty)
     dxs, (dw,) = rnn.backward(True, ys[:3] + empty)
-    assert_close(rnn.forward(True, xs + zeros), list(map(twin, ys)))
+    assert_close(rnn.forward(True, xs + zeros), list(map(torch_copy, ys)))
     again, (dw_again,) = rnn.backward(True, ys[:3] + zeros)
-    assert_close([*dxs, dw], list(map(twin, [*again, dw_again])))
+    assert_close([*dxs, dw], list(map(torch_copy, [*again, dw_again])))
 
 
 def test_specs_are_read_back():

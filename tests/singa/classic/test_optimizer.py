@@ -31,7 +31,7 @@ def test_the_rate_is_inside_the_history():
 
 @pytest.mark.parametrize(("key", "kind"), [("sgd", "SGD"), ("rmsprop", "RMSProp"), ("adagrad", "AdaGrad")])
 @pytest.mark.parametrize("decay", [None, 0.01])
-def test_the_rules_that_today_has_too(key, kind, decay):
+def test_the_rules_shared_with_singa_5(key, kind, decay):
     golden = np.load(shared("singa/golden/optimizers.npz"))
     found = descend(getattr(optimizer, kind)(weight_decay=decay), "w", golden["grads"], golden["param"], [0.1] * 5)
     np.testing.assert_allclose(found, golden[key + "_weight_decay" * bool(decay)][-1], atol=1e-5)

@@ -27,16 +27,9 @@ def type_code(dtype: DType) -> int:
     return int(helper.np_dtype_to_tensor_dtype(stored_type(dtype)))
 
 
-class GraphBuilder:
+class UniqueNames:
     def __init__(self, reserved: Iterable[str]) -> None:
-        self.nodes: list[NodeProto] = []
-        self.initializers: dict[str, Array | ExportValue] = {}  # a layer's state is read only when the model is written
-        self.scope = ""
-        self.batch: int | None = None  # as a step that knows has seen it
         self._taken = dict.fromkeys(reserved, 0)
-        self._forms: dict[ExportValue, dict[Shape, str]] = {}
-        self._shared: dict[object, str] = {}
-        self._lengths = ShapeExpressions(self)
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -45,6 +38,18 @@ class GraphBuilder:
             name = f"{stem}_{self._taken[stem]}"
         self._taken[name] = 0
         return name
+
+
+class GraphBuilder(UniqueNames):
+    def __init__(self, reserved: Iterable[str]) -> None:
+        super().__init__(reserved)
+        self.nodes: list[NodeProto] = []
+        self.initializers: dict[str, Array | ExportValue] = {}  # a layer's state is read only when the model is written
+        self.scope = ""
+        self.batch: int | None = None  # as a step that knows has seen it
+        self._forms: dict[ExportValue, dict[Shape, str]] = {}
+        self._shared: dict[object, str] = {}
+        self._lengths = ShapeExpressions(self)
 
     # Nodes
 

@@ -1,4 +1,4 @@
-"""The classic `Layer`, and the kind whose backward pass comes from Lionet's tape."""
+"""The classic `Layer`, and the subclass whose backward pass is automatic."""
 
 import importlib
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from lionet._engine.core.context import changed
 from lionet._host.errors import ArgumentError, GradientError, LionetError, ShapeError
 from lionet.singa._checks import listed
 from lionet.singa._classic.specs import ParamSpec
-from lionet.singa._layers.base import Layer as PresentLayer
+from lionet.singa._layers.base import Layer as ModernLayer
 from lionet.singa._tensor import Tensor, native, wrap
 from lionet.singa._types import Native
 from lionet.singa.device import Device
@@ -32,7 +32,7 @@ def is_training(flag: Flag) -> bool:
     return flag in (True, kTrain)
 
 
-def follows_cudnn() -> bool:
+def uses_cudnn_numerics() -> bool:
     """Whether `layer.engine` asks for cuDNN's arithmetic, which differs in details from that of SINGA's own."""
     engine = str(importlib.import_module("lionet.singa.layer").engine)  # that module imports this one
     if engine.lower() not in ENGINES:
@@ -40,12 +40,12 @@ def follows_cudnn() -> bool:
     return engine.lower() == "cudnn"
 
 
-def are_several(shapes: Any) -> bool:
+def is_list_of_shapes(shapes: Any) -> bool:
     return any(isinstance(first, list | tuple) for first in listed(shapes)[:1])
 
 
 @contextmanager
-def blaming(name: str) -> Iterator[None]:
+def naming_layer_in_errors(name: str) -> Iterator[None]:
     try:
         yield
     except LionetError as error:
@@ -53,7 +53,7 @@ def blaming(name: str) -> Iterator[None]:
         raise
 
 
-class Layer(PresentLayer):
+class Layer(ModernLayer):
     """A layer with a hand-written backward pass. Subclasses define `setup`, `forward` and `backward`."""
 
     _initialized = True  # `setup` takes the place of `initialize`
@@ -94,27 +94,28 @@ class Layer(PresentLayer):
         raise NotImplementedError(f"{type(self).__name__} must define backward(flag, dy)")
 
 
-class _Pass(NamedTuple):
+class _ForwardPass(NamedTuple):
     inputs: list[Native]
     values: list[Native]
     outputs: list[Native]
     device: Device
 
 
-class Taped(Layer):
+class AutodiffLayer(Layer):
     """Subclasses define `_compute(training, x, *parameters)` in Lionet's tensors, and `_shapes` if those change.
 
-    With `_takes_list`, x is a list, and with `_gives_list` the result is.
+    With `_takes_list`, x is a list, and with `_returns_list` the result is.
     """
 
     _compute: Callable[..., Any]
     _takes_list: ClassVar[bool] = False
-    _gives_list: ClassVar[bool] = False
-    _pass: _Pass | None = None
+    _returns_list: ClassVar[bool] = False
+    _specs: Sequence[ParamSpec] = ()  # of the parameters; a subclass sets it before calling __init__
+    _last_pass: _ForwardPass | None = None
 
-    def __init__(self, name: str, input_sample_shape: Any = None, specs: Sequence[ParamSpec] = ()) -> None:
+    def __init__(self, name: str, input_sample_shape: Any = None) -> None:
         super().__init__(name)
-        self.param_specs = list(specs)
+        self.param_specs = list(self._specs)
         if input_sample_shape is not None:
             self.setup(input_sample_shape)
 
@@ -126,8 +127,8 @@ class Taped(Layer):
         """The parameters start as zeros, for the script to fill."""
         if self.has_setup:
             return
-        with blaming(self.name):
-            samples = list(map(as_shape, in_shapes if are_several(in_shapes) else [in_shapes]))
+        with naming_layer_in_errors(self.name):
+            samples = list(map(as_shape, in_shapes if is_list_of_shapes(in_shapes) else [in_shapes]))
             if len(samples) > 1 and not self._takes_list:
                 raise ShapeError(f"it takes one input, not {len(samples)}; join them with Merge or Concat")
             out_shapes, shapes = self._shapes(samples if self._takes_list else samples[0])
@@ -135,7 +136,7 @@ class Taped(Layer):
         super().setup(out_shapes)
 
     def forward(self, flag: Flag, x: Any) -> Any:
-        with blaming(self.name):
+        with naming_layer_in_errors(self.name):
             training, given = is_training(flag), listed(x)
             if not given or (len(given) > 1 and not self._takes_list):
                 raise ShapeError(f"it cannot take {len(given)} inputs")
@@ -146,27 +147,27 @@ class Taped(Layer):
             values = [ln.tensor(native(value), requires_grad=training) for value in self._values]
             with changed(taping=training):
                 outputs = listed(self._compute(training, inputs if self._takes_list else inputs[0], *values))
-        self._pass = _Pass(inputs, values, outputs, given[0].device) if training else None
+        self._last_pass = _ForwardPass(inputs, values, outputs, given[0].device) if training else None
         results = [wrap(y, given[0].device) for y in outputs]
-        return results if self._gives_list else results[0]
+        return results if self._returns_list else results[0]
 
     def backward(self, flag: Flag, dy: Any) -> tuple[Any, list[Tensor]]:
         """An empty tensor stands for zeros among the gradients given, and for none among the parameters'."""
-        with blaming(self.name):
-            if self._pass is None:
+        with naming_layer_in_errors(self.name):
+            if self._last_pass is None:
                 raise GradientError("each backward needs a forward in training before it")
-            inputs, values, outputs, device = self._pass
+            inputs, values, outputs, device = self._last_pass
             if len(listed(dy)) != len(outputs):
                 raise ShapeError(f"it gave {len(outputs)} outputs, but got {len(listed(dy))} gradients")
-            seeds = list(map(_seed, listed(dy), outputs))
-            self._pass = None
-            grads = tape.backpropagate(outputs, seeds, inputs + values, create_graph=False)
+            dys = list(map(_output_gradient, listed(dy), outputs))
+            self._last_pass = None
+            grads = tape.backpropagate(outputs, dys, inputs + values, create_graph=False)
         dxs = [wrap(ln.zeros_like(x) if dx is None else dx, device) for x, dx in zip(inputs, grads, strict=False)]
         dvalues = [Tensor((), device) if grad is None else wrap(grad, device) for grad in grads[len(inputs) :]]
         return dxs if self._takes_list else dxs[0], dvalues
 
 
-def _seed(dy: Tensor, y: Native) -> Native:
+def _output_gradient(dy: Tensor, y: Native) -> Native:
     grad = native(dy)
     if dy.is_empty():
         return ln.zeros_like(y)

@@ -3,14 +3,13 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import lionet as ln
 from lionet._array.operands import as_axis, as_integers
 from lionet._checks import as_count
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
-from lionet.singa._classic.base import SampleShape, Taped
+from lionet.singa._classic.base import AutodiffLayer, SampleShape
 from lionet.singa._types import Native
 
 
@@ -24,10 +23,10 @@ def _common(shapes: Sequence[Shape], what: str) -> Shape:
     return shapes[0]
 
 
-class Split(Taped):
+class Split(AutodiffLayer):
     """Gives its input to each of `num_output` consumers."""
 
-    _gives_list = True
+    _returns_list = True
 
     def __init__(self, name: str, num_output: int, input_sample_shape: SampleShape = None) -> None:
         self.num_output = as_count(num_output, "num_output")
@@ -40,13 +39,10 @@ class Split(Taped):
         return [x] * self.num_output
 
 
-class Merge(Taped):
+class Merge(AutodiffLayer):
     """Sums its inputs."""
 
     _takes_list = True
-
-    def __init__(self, name: str, input_sample_shape: Any = None) -> None:
-        super().__init__(name, input_sample_shape)
 
     def _shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
         return _common(samples, "shape"), []
@@ -56,7 +52,7 @@ class Merge(Taped):
         return functools.reduce(ln.add, xs)
 
 
-class Concat(Taped):
+class Concat(AutodiffLayer):
     _takes_list = True
 
     def __init__(self, name: str, axis: int, input_sample_shapes: Sequence[Sequence[int]] | None = None) -> None:
@@ -72,10 +68,10 @@ class Concat(Taped):
         return ln.concat(xs, self.axis)
 
 
-class Slice(Taped):
+class Slice(AutodiffLayer):
     """Cuts its input before each position in `slice_point`."""
 
-    _gives_list = True
+    _returns_list = True
 
     def __init__(
         self, name: str, axis: int, slice_point: Sequence[int], input_sample_shape: SampleShape = None

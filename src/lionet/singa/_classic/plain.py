@@ -1,4 +1,4 @@
-"""The classic layers with one input and one output, but for those that slide a window."""
+"""The classic layers with one input and one output, other than convolutions and pooling."""
 
 import math
 
@@ -7,14 +7,14 @@ from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn import functional
-from lionet.singa._classic.base import SampleShape, Taped, follows_cudnn
-from lionet.singa._classic.specs import Specs, as_spec
+from lionet.singa._classic.base import AutodiffLayer, SampleShape, uses_cudnn_numerics
+from lionet.singa._classic.specs import Specs, as_spec, weight_and_bias_specs
 from lionet.singa._types import Native
 
 _ACTIVATIONS = {"relu": ln.relu, "sigmoid": ln.sigmoid, "tanh": ln.tanh}
 
 
-class Dense(Taped):
+class Dense(AutodiffLayer):
     """The weight is (in, num_output), or with `W_transpose` the other way round."""
 
     def __init__(
@@ -28,8 +28,8 @@ class Dense(Taped):
         input_sample_shape: SampleShape = None,
     ) -> None:
         self.num_output, self.W_transpose = as_count(num_output, "num_output"), bool(W_transpose)
-        specs = [as_spec(W_specs, f"{name}/weight", "xavier"), as_spec(b_specs, f"{name}/bias")]
-        super().__init__(name, input_sample_shape, specs if use_bias else specs[:1])
+        self._specs = weight_and_bias_specs(name, W_specs, b_specs, use_bias)
+        super().__init__(name, input_sample_shape)
 
     def _shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
         if len(sample) != 1:
@@ -41,7 +41,7 @@ class Dense(Taped):
         return functional.linear(x, weight if self.W_transpose else weight.T, *bias)
 
 
-class BatchNormalization(Taped):
+class BatchNormalization(AutodiffLayer):
     """The running mean and variance count as parameters, with empty gradients. `momentum` weights the new batch."""
 
     def __init__(
@@ -52,10 +52,11 @@ class BatchNormalization(Taped):
         gamma_specs: Specs = None,
         input_sample_shape: SampleShape = None,
     ) -> None:
-        self.momentum, self._epsilon = as_fraction(momentum, "momentum"), 1e-5 if follows_cudnn() else 1e-6
-        learnt = [as_spec(gamma_specs, f"{name}/gamma", "xavier"), as_spec(beta_specs, f"{name}/beta", "xavier")]
+        self.momentum, self._epsilon = as_fraction(momentum, "momentum"), 1e-5 if uses_cudnn_numerics() else 1e-6
+        learned = [as_spec(gamma_specs, f"{name}/gamma", "xavier"), as_spec(beta_specs, f"{name}/beta", "xavier")]
         running = [as_spec(None, f"{name}/mean"), as_spec({"value": 1.0}, f"{name}/var")]
-        super().__init__(name, input_sample_shape, learnt + running)
+        self._specs = learned + running
+        super().__init__(name, input_sample_shape)
 
     def _shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
         return sample, [sample[:1]] * 4
@@ -71,7 +72,7 @@ class BatchNormalization(Taped):
         return y
 
 
-class LRN(Taped):
+class LRN(AutodiffLayer):
     """x / (k + alpha / size * the sum of squares over `size` channels) ** beta."""
 
     def __init__(
@@ -94,7 +95,7 @@ class LRN(Taped):
         return functional.local_response_norm(x, self.size, alpha=self.alpha, beta=self.beta, k=self.k)
 
 
-class Activation(Taped):
+class Activation(AutodiffLayer):
     def __init__(self, name: str, mode: str = "relu", input_sample_shape: SampleShape = None) -> None:
         self._function = _ACTIVATIONS[as_choice(str(mode).lower(), "mode", tuple(_ACTIVATIONS))]
         super().__init__(name, input_sample_shape)
@@ -103,7 +104,7 @@ class Activation(Taped):
         return self._function(x)
 
 
-class Dropout(Taped):
+class Dropout(AutodiffLayer):
     def __init__(self, name: str, p: float = 0.5, input_sample_shape: SampleShape = None) -> None:
         self.p = as_fraction(p, "the probability p")
         super().__init__(name, input_sample_shape)
@@ -112,7 +113,7 @@ class Dropout(Taped):
         return functional.dropout(x, self.p, training=training)
 
 
-class Softmax(Taped):
+class Softmax(AutodiffLayer):
     """Over each row, whatever `axis` says."""
 
     def __init__(self, name: str, axis: int = 1, input_sample_shape: SampleShape = None) -> None:
@@ -122,7 +123,7 @@ class Softmax(Taped):
         return x.softmax(min(x.ndim - 1, 1))
 
 
-class Flatten(Taped):
+class Flatten(AutodiffLayer):
     """To a matrix, whose rows start at `axis`."""
 
     def __init__(self, name: str, axis: int = 1, input_sample_shape: SampleShape = None) -> None:
@@ -136,15 +137,12 @@ class Flatten(Taped):
         return x.reshape(-1, math.prod(x.shape[self.axis :]))
 
 
-class Dummy(Taped):
-    def __init__(self, name: str, input_sample_shape: SampleShape = None) -> None:
-        super().__init__(name, input_sample_shape)
-
+class Dummy(AutodiffLayer):
     def _compute(self, training: bool, x: Native) -> Native:
         return x
 
 
-class L2Norm(Taped):
+class L2Norm(AutodiffLayer):
     """Divides each row by the root of `epsilon` plus its sum of squares."""
 
     def __init__(self, name: str, input_sample_shape: SampleShape = None, epsilon: float = 1e-8) -> None:

@@ -6,21 +6,21 @@ import lionet as ln
 from lionet._checks import as_choice, as_count, as_fraction
 from lionet._engine.core.value import Shape
 from lionet._host.errors import ShapeError
-from lionet.singa._classic.base import Flag, SampleShape, Taped
+from lionet.singa._classic.base import AutodiffLayer, Flag, SampleShape
 from lionet.singa._classic.specs import Specs, as_spec
-from lionet.singa._layers.packed import Stack
-from lionet.singa._layers.recurrent import unstacked
+from lionet.singa._layers.packed import CellStack
+from lionet.singa._layers.recurrent import unstack_steps
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
 
-class RNN(Taped):
+class RNN(AutodiffLayer):
     """Maps [x1, ..., xT, hx(, cx)] to [y1, ..., yT, hy(, cy)], and `backward` takes and gives lists like those.
 
     A state is (stacks * directions, batch, hidden), or an empty tensor for zeros. Later steps may have fewer rows.
     """
 
-    _takes_list = _gives_list = True
+    _takes_list = _returns_list = True
 
     def __init__(
         self,
@@ -37,9 +37,10 @@ class RNN(Taped):
         as_choice(input_mode, "input_mode", ("linear",))
         cell = as_choice(rnn_mode, "rnn_mode", ("lstm", "gru", "tanh", "relu"))
         sizes = as_count(hidden_size, "hidden_size"), as_count(num_stacks, "num_stacks"), 1 + bool(bidirectional)
-        self._cells, self.dropout = Stack(cell, *sizes), as_fraction(dropout, "dropout")
+        self._cells, self.dropout = CellStack(cell, *sizes), as_fraction(dropout, "dropout")
         self._states = ["hx", "cx"] if cell == "lstm" else ["hx"]
-        super().__init__(name, input_sample_shape, [as_spec(param_specs, f"{name}/weight", "uniform")])
+        self._specs = [as_spec(param_specs, f"{name}/weight", "uniform")]
+        super().__init__(name, input_sample_shape)
 
     def _shapes(self, samples: list[Shape]) -> tuple[Shape, list[Shape]]:
         if len(samples[0]) != 1:
@@ -66,7 +67,7 @@ class RNN(Taped):
             lengths = ln.tensor([sum(count > row for count in rows) for row in range(rows[0])], device=flat.device)
         weights = self._cells.unpack(flat, steps[0].shape[1])
         ys, *ends = self._cells.run(ln.stack(steps), weights, states, lengths, self.dropout * training)
-        return [*(y[:count] for y, count in zip(unstacked(ys), rows, strict=True)), *ends]
+        return [*(y[:count] for y, count in zip(unstack_steps(ys), rows, strict=True)), *ends]
 
 
 class LSTM(RNN):

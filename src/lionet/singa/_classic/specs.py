@@ -1,4 +1,4 @@
-"""What a classic layer says about a parameter: its name, how scripts should fill it and optimisers treat it."""
+"""A classic parameter's name, initialiser and optimiser settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -51,3 +51,8 @@ def as_spec(specs: Specs, name: str, init: str = "constant") -> ParamSpec:
     multipliers = given.get("lr_mult", 1.0), given.get("decay_mult", 1.0)
     limits = RegularizerConf(given.get("regularizer")), ConstraintConf(given.get("constraint"))
     return ParamSpec(given["name"], filler, *multipliers, *limits)
+
+
+def weight_and_bias_specs(layer: str, weight: Specs, bias: Specs, use_bias: bool) -> list[ParamSpec]:
+    specs = [as_spec(weight, f"{layer}/weight", "xavier"), as_spec(bias, f"{layer}/bias")]
+    return specs if use_bias else specs[:1]

@@ -6,7 +6,7 @@ from lionet._host.errors import BoundsError, ShapeError
 from lionet.singa._types import Native
 
 
-def paired(y: Native, x: Native) -> Native:
+def dense_targets(y: Native, x: Native) -> Native:
     """One target for each score, in the scores' type."""
     if y.squeeze().shape != x.squeeze().shape:
         raise ShapeError(f"scores of shape {x.shape} need targets of that shape, not {y.shape}")

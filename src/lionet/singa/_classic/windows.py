@@ -1,4 +1,4 @@
-"""The classic convolutions and pools."""
+"""The classic convolution and pooling layers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,30 +12,30 @@ from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ShapeError
 from lionet._layers.windows import PairLike, as_pair
-from lionet.singa._classic.base import SampleShape, Taped, follows_cudnn
-from lionet.singa._classic.specs import Specs, as_spec
+from lionet.singa._classic.base import AutodiffLayer, SampleShape, uses_cudnn_numerics
+from lionet.singa._classic.specs import Specs, weight_and_bias_specs
 from lionet.singa._errors import ShapeAssertionError
 from lionet.singa._types import Native
 from lionet.singa.proto.model_pb2 import PoolingConf
 
 
-class Sliding(Taped):
-    """With `_is_line`, a sample is (length,) or (channels, length), and is treated as an image of one row."""
+class _WindowLayer(AutodiffLayer):
+    """With `_is_1d`, a sample is (length,) or (channels, length), and is treated as an image of one row."""
 
-    _is_line: ClassVar[bool] = False
+    _is_1d: ClassVar[bool] = False
     _window: Window
 
-    def _describe(self, kernel: PairLike, stride: PairLike, border: str, pad: PairLike | None, layout: str) -> None:
+    def _set_window(self, kernel: PairLike, stride: PairLike, border: str, pad: PairLike | None, layout: str) -> None:
         as_choice(layout, "data_format", ("NCHW",))
-        self._aims_at_same = pad is None and as_choice(str(border).lower(), "border_mode", ("same", "valid")) == "same"
+        self._pads_same = pad is None and as_choice(str(border).lower(), "border_mode", ("same", "valid")) == "same"
         size, step, padding = as_pair(kernel, "kernel"), as_pair(stride, "stride"), as_pair(pad or 0, "pad")
-        if self._is_line:
+        if self._is_1d:
             size, step, padding = (1, size[1]), (1, step[1]), (0, padding[1])
         self._window = Window(size, step, padding, padding)
 
-    def _fitted(self, image: Pair) -> Window:
+    def _window_for(self, image: Pair) -> Window:
         """The window for images of this size."""
-        if not self._aims_at_same:
+        if not self._pads_same:
             return self._window
         rows, columns = (
             max((length // stride - 1) * stride + size - length, 0)
@@ -47,18 +47,18 @@ class Sliding(Taped):
         return replace(self._window, before=(rows // 2, columns // 2), after=(rows // 2, columns // 2))
 
     def _out_size(self, image: Sequence[int]) -> Shape:
-        size = self._fitted((image[0], image[1])).output_size(tuple(image))
-        return size[1:] if self._is_line else size
+        size = self._window_for((image[0], image[1])).output_size(tuple(image))
+        return size[1:] if self._is_1d else size
 
     def _as_images(self, shape: Shape) -> Shape:
         """The shape of a batch, with four axes."""
-        if len(shape) not in ((2, 3) if self._is_line else (4,)):
-            wanted = "(length,) or (channels, length)" if self._is_line else "(channels, height, width)"
+        if len(shape) not in ((2, 3) if self._is_1d else (4,)):
+            wanted = "(length,) or (channels, length)" if self._is_1d else "(channels, height, width)"
             raise ShapeError(f"it needs samples {wanted}, not {shape[1:]}")
-        return (shape[0], shape[1] if len(shape) == 3 else 1, 1, shape[-1]) if self._is_line else shape
+        return (shape[0], shape[1] if len(shape) == 3 else 1, 1, shape[-1]) if self._is_1d else shape
 
 
-class Conv2D(Sliding):
+class Conv2D(_WindowLayer):
     """The weight is a matrix, (nb_kernels, channels * kernel height * kernel width)."""
 
     _groups = 1  # only the layers of a Caffe model have more
@@ -80,9 +80,9 @@ class Conv2D(Sliding):
         input_sample_shape: SampleShape = None,
     ) -> None:
         self.nb_kernels = as_count(nb_kernels, "nb_kernels")
-        self._describe(kernel, stride, border_mode, pad, data_format)
-        specs = [as_spec(W_specs, f"{name}/weight", "xavier"), as_spec(b_specs, f"{name}/bias")]
-        super().__init__(name, input_sample_shape, specs if use_bias else specs[:1])
+        self._set_window(kernel, stride, border_mode, pad, data_format)
+        self._specs = weight_and_bias_specs(name, W_specs, b_specs, use_bias)
+        super().__init__(name, input_sample_shape)
 
     def _shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
         _, channels, *image = self._as_images((1, *sample))
@@ -93,13 +93,13 @@ class Conv2D(Sliding):
 
     def _compute(self, training: bool, x: Native, weight: Native, *bias: Native) -> Native:
         images, kernels = x.reshape(self._as_images(x.shape)), weight.reshape(len(weight), -1, *self._window.size)
-        conv = Conv(self._fitted((images.shape[2], images.shape[3])), self._groups)
+        conv = Conv(self._window_for((images.shape[2], images.shape[3])), self._groups)
         y = (BiasedConv(conv) if bias else conv)(*promoted(images, kernels, *bias))
-        return y.squeeze(2) if self._is_line else y
+        return y.squeeze(2) if self._is_1d else y
 
 
 class Conv1D(Conv2D):
-    _is_line = True
+    _is_1d = True
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Conv1D(Conv2D):
         super().__init__(*first, "NCHW", *rest, **named)
 
 
-class Pooling2D(Sliding):
+class Pooling2D(_WindowLayer):
     """`mode` is "max" or "avg", or one of `PoolingConf`'s. Averages count the padding unless the engine is cuDNN."""
 
     def __init__(
@@ -135,8 +135,8 @@ class Pooling2D(Sliding):
         spellings = {PoolingConf.MAX: "max", PoolingConf.AVE: "avg", "ave": "avg"}
         mode = mode.lower() if isinstance(mode, str) else mode
         self._is_max = as_choice(spellings.get(mode, str(mode)), "mode", ("max", "avg")) == "max"
-        self._counts_padding = not follows_cudnn()
-        self._describe(kernel, stride, border_mode, pad, data_format)
+        self._counts_padding = not uses_cudnn_numerics()
+        self._set_window(kernel, stride, border_mode, pad, data_format)
         super().__init__(name, input_sample_shape)
 
     def _shapes(self, sample: Shape) -> tuple[Shape, list[Shape]]:
@@ -145,10 +145,10 @@ class Pooling2D(Sliding):
 
     def _compute(self, training: bool, x: Native) -> Native:
         images = x.reshape(self._as_images(x.shape))
-        window = self._fitted((images.shape[2], images.shape[3]))
+        window = self._window_for((images.shape[2], images.shape[3]))
         counted = window.before if self._counts_padding else (0, 0)
         y = (MaxPool(window) if self._is_max else AvgPool(window, (counted, counted)))(images)
-        return y.reshape(*x.shape[:-1], -1) if self._is_line else y
+        return y.reshape(*x.shape[:-1], -1) if self._is_1d else y
 
 
 class MaxPooling2D(Pooling2D):
@@ -162,8 +162,8 @@ class AvgPooling2D(Pooling2D):
 
 
 class MaxPooling1D(MaxPooling2D):
-    _is_line = True
+    _is_1d = True
 
 
 class AvgPooling1D(AvgPooling2D):
-    _is_line = True
+    _is_1d = True

@@ -1,13 +1,13 @@
-"""`layer.Layer`: setting up at the first call, names, and finding the tensors."""
+"""`layer.Layer`: lazy initialisation, sublayers and their names, and getting and setting parameters."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -15,29 +15,30 @@ from lionet._array import streams
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError, LionetError
+from lionet.singa import _types
 from lionet.singa._checks import as_mapping
-from lionet.singa._errors import MissingKeyError, ShapeAssertionError
+from lionet.singa._errors import MissingAttributeError, MissingKeyError, ShapeAssertionError
 from lionet.singa._tensor import Tensor, move_to_first, require_tensor
 
 Tensors = dict[str, Tensor]
 
-_DEEPEST_LIST = 4  # which also ends the search in a list that holds itself
+_MAX_NESTING = 4  # also ends the search in a list that contains itself
 
 
-def _setting_up(initialize: Callable[..., Any]) -> Callable[..., Any]:
-    """Make `initialize` run at once even under capture, with random numbers of its own, and count as done."""
+def _wrap_initialize(initialize: Callable[..., Any]) -> Callable[..., Any]:
+    """Run `initialize` eagerly even under capture, on its own random stream, and mark the layer initialised."""
 
     @functools.wraps(initialize)
     def method(self: Layer, *args: Any, **kwargs: Any) -> Any:
         was_done, self._initialized = self._initialized, True
         try:
-            self._adopt_listed()
+            self._register_nested()
             with eagerly(), streams.own_stream(streams.next_seed()):
                 result = initialize(self, *args, **kwargs)
         except BaseException:
             self._initialized = was_done
             raise
-        self._adopt_listed()
+        self._register_nested()
         if context.recorder is not None:
             context.recorder.on_set_up(self)
         return result
@@ -45,15 +46,22 @@ def _setting_up(initialize: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _after_set_up(forward: Callable[..., Any]) -> Callable[..., Any]:
+def _wrap_forward(forward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(forward)
     def method(self: Layer, *args: Any, **kwargs: Any) -> Any:
-        with self._running():
+        with self._named_scope():
             if not self._initialized:
                 self.initialize(*args, **kwargs)
             return forward(self, *args, **kwargs)
 
     return method
+
+
+def overriding_method(cls: type, name: str) -> Callable[..., Any] | None:
+    """The method of that name, if the class defines it itself or has it from a base that is no layer."""
+    owner = next(base for base in cls.__mro__ if name in vars(base))
+    method = vars(owner)[name]
+    return method if inspect.isfunction(method) and (owner is cls or not issubclass(owner, Layer)) else None
 
 
 class Layer(Guarded):
@@ -76,14 +84,14 @@ class Layer(Guarded):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for name, wrapper in (("initialize", _setting_up), ("forward", _after_set_up)):
-            if method := new_method(cls, name):
+        for name, wrapper in (("initialize", _wrap_initialize), ("forward", _wrap_forward)):
+            if method := overriding_method(cls, name):
                 setattr(cls, name, wrapper(method))
 
     def initialize(self, *inputs: Any, **options: Any) -> None:
         """Runs once, just before the first `forward` and with its arguments."""
         if not self._initialized:
-            _setting_up(lambda _: None)(self)
+            _wrap_initialize(lambda _: None)(self)
 
     def forward(self, *inputs: Any, **options: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
@@ -92,7 +100,7 @@ class Layer(Guarded):
         return self.forward(*inputs, **options)
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def _named_scope(self) -> Iterator[None]:
         """Put the layer's name on errors, and on what a capture records."""
         if context.recorder is not None:
             context.recorder.called.append(self)
@@ -119,7 +127,7 @@ class Layer(Guarded):
 
     def __setattr__(self, name: str, value: object) -> None:
         if isinstance(value, Layer) and name != "_parent":
-            self._adopt(name, value)
+            self._register_sublayer(name, value)
         elif name in self._layers and name in vars(self):
             del self._layers[name]
         if isinstance(value, Tensor) and value.is_dummy():
@@ -130,7 +138,7 @@ class Layer(Guarded):
         super().__delattr__(name)
         self._layers.pop(name, None)
 
-    def _adopt(self, name: str, layer: Layer) -> None:
+    def _register_sublayer(self, name: str, layer: Layer) -> None:
         ancestor: Layer | None = self
         while ancestor is not None and ancestor is not layer:
             ancestor = ancestor._parent
@@ -143,49 +151,49 @@ class Layer(Guarded):
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             for name, layer in layers[0].items():
                 if isinstance(layer, Layer):
-                    self._adopt(name, layer)
+                    self._register_sublayer(name, layer)
             return
         for position, layer in enumerate(layers):
             if isinstance(layer, Layer):
                 names = (f"{type(layer).__name__}_{number}" for number in itertools.count(position))
-                self._adopt(next(name for name in names if self._layers.get(name, layer) is layer), layer)
+                self._register_sublayer(next(name for name in names if self._layers.get(name, layer) is layer), layer)
 
-    def _adopt_listed(self) -> None:
+    def _register_nested(self) -> None:
         """Make sublayers of those in lists, tuples and dicts that belong to no layer yet."""
-        waiting: list[tuple[str, object]] = list(vars(self).items())
-        holders = Layer, list, tuple, dict
-        for name, item in waiting:
+        pending: list[tuple[str, object]] = list(vars(self).items())
+        containers = Layer, list, tuple, dict
+        for name, item in pending:
             if isinstance(item, list | tuple | dict):
                 parts = item.items() if isinstance(item, dict) else enumerate(item)
-                if name.count(self.sep) < _DEEPEST_LIST:
-                    waiting += [(f"{name}{self.sep}{key}", part) for key, part in parts if isinstance(part, holders)]
+                if name.count(self.sep) < _MAX_NESTING:
+                    pending += [(f"{name}{self.sep}{key}", part) for key, part in parts if isinstance(part, containers)]
             elif isinstance(item, Layer) and item._parent is None:
-                self._adopt(name, item)
+                self._register_sublayer(name, item)
 
     # Tensors
 
-    def _own(self, *, states: bool) -> list[Tensor]:
+    def _own_tensors(self, *, states: bool) -> list[Tensor]:
         """The parameters that the layer has itself, and with `states` its other tensors too."""
         return []
 
     def get_params(self) -> Tensors:
         """The parameters themselves, by name. A layer that makes its own adds them to this."""
-        return self._gathered(self._own(states=False), lambda layer: layer.get_params())
+        return self._collect_tensors(self._own_tensors(states=False), lambda layer: layer.get_params())
 
     def get_states(self) -> Tensors:
         """The parameters, and tensors such as running statistics."""
-        states = self._gathered(self._own(states=True), lambda layer: layer.get_states())
+        states = self._collect_tensors(self._own_tensors(states=True), lambda layer: layer.get_states())
         return states | self.get_params() if type(self).get_params is not Layer.get_params else states
 
     def set_params(self, parameters: Mapping[str, Any]) -> None:
         """Copy in values from tensors or arrays. A sublayer that gets none is left as it is."""
-        copy_in(self._own(states=False), parameters)
-        for layer in self._addressed(parameters):
+        copy_values(self._own_tensors(states=False), parameters)
+        for layer in self._sublayers_named_in(parameters):
             layer.set_params(parameters)
 
     def set_states(self, states: Mapping[str, Any]) -> None:
-        copy_in(self._own(states=True), states)
-        for layer in self._addressed(states):
+        copy_values(self._own_tensors(states=True), states)
+        for layer in self._sublayers_named_in(states):
             layer.set_states(states)
         if type(self).set_params is not Layer.set_params:
             self.set_params(states)
@@ -193,8 +201,8 @@ class Layer(Guarded):
     def _is_ready(self) -> bool:
         return self._initialized or type(self).initialize is Layer.initialize
 
-    def _gathered(self, own: list[Tensor], of_layer: Callable[[Layer], Tensors]) -> Tensors:
-        self._adopt_listed()
+    def _collect_tensors(self, own: list[Tensor], of_layer: Callable[[Layer], Tensors]) -> Tensors:
+        self._register_nested()
         found = {tensor.name: tensor for tensor in own}
         for layer in self._layers.values():
             for name, tensor in (of_layer(layer) if layer._is_ready() else {}).items():
@@ -203,8 +211,8 @@ class Layer(Guarded):
                 found[name] = tensor
         return found
 
-    def _addressed(self, values: Mapping[str, Any]) -> Iterator[Layer]:
-        self._adopt_listed()
+    def _sublayers_named_in(self, values: Mapping[str, Any]) -> Iterator[Layer]:
+        self._register_nested()
         for layer in self._layers.values():
             prefix = layer.name + self.sep
             if any(str(key).startswith(prefix) for key in values):
@@ -224,14 +232,40 @@ class Layer(Guarded):
             require_tensor(tensor).to_type(require_tensor(inputs[0]).dtype)
 
 
-def new_method(cls: type, name: str) -> Callable[..., Any] | None:
-    """The method of that name, if the class defines it itself or has it from a base that is no layer."""
-    owner = next(base for base in cls.__mro__ if name in vars(base))
-    method = vars(owner)[name]
-    return method if inspect.isfunction(method) and (owner is cls or not issubclass(owner, Layer)) else None
+class ParameterizedLayer(Layer):
+    """A built-in layer with parameters."""
+
+    _parameters: Sequence[str] = ("W", "b")  # attributes, which may be absent or None
+    _statistics: ClassVar[Sequence[str]] = ()
+
+    if not TYPE_CHECKING:  # or mypy would accept any attribute
+
+        def __getattr__(self, name: str) -> object:
+            if not self._initialized and name in (*self._parameters, *self._statistics):
+                raise MissingAttributeError(
+                    f"a {type(self).__name__} has no {name} before its first call, or its model's compile()"
+                )
+            return object.__getattribute__(self, name)
+
+    def _own_tensors(self, *, states: bool) -> list[Tensor]:
+        found = (vars(self).get(name) for name in (*self._parameters, *(self._statistics if states else ())))
+        return [tensor for tensor in found if tensor is not None]
+
+    def _match_input(self, x: Tensor) -> None:
+        """Bring the layer's tensors to the device of its input, and to its type unless that is int32."""
+        tensors = self._own_tensors(states=True)
+        self.device_check(x, *tensors)
+        if require_tensor(x).dtype != _types.int32:
+            self.dtype_check(x, *tensors)
 
 
-def copy_in(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
+def zeros_for(x: Tensor, *shape: int, trained: bool = True) -> Tensor:
+    """A tensor for a layer whose input is `x`."""
+    dtype = _types.float32 if require_tensor(x).dtype == _types.int32 else x.dtype
+    return Tensor(shape, x.device, dtype, requires_grad=trained, stores_grad=trained)
+
+
+def copy_values(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
     as_mapping(values, "a dict from names to values")
     for tensor in tensors:
         if tensor.name not in values:

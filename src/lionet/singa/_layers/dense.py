@@ -1,4 +1,4 @@
-"""The layers that multiply by a matrix, or look its rows up."""
+"""Fully connected and embedding layers."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,7 @@ from lionet._checks import as_choice, as_count
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError
 from lionet.singa._checks import require_shapes
-from lionet.singa._layers.base import copy_in
-from lionet.singa._layers.weighted import Weighted, zeros_for
+from lionet.singa._layers.base import ParameterizedLayer, copy_values, zeros_for
 from lionet.singa._operators import network, shapes
 from lionet.singa._tensor import Tensor, native
 
@@ -18,7 +17,7 @@ def _require_rows(x: Tensor) -> None:
     require_shapes(native(x).ndim == 2, "expected a matrix, such as layer.Flatten gives", native(x))
 
 
-class Linear(Weighted):
+class Linear(ParameterizedLayer):
     """x @ W + b, with W (in, out). The older form is `Linear(in, out[, bias])`."""
 
     def __init__(self, out_features: int, *args: Any, bias: bool = True, **kwargs: Any) -> None:
@@ -37,12 +36,12 @@ class Linear(Weighted):
 
     def forward(self, x: Tensor) -> Tensor:
         _require_rows(x)
-        self._follow(x)
+        self._match_input(x)
         y = network.matmul(x, self.W)
         return network.add_bias(y, self.b) if self.b else y
 
 
-class Gemm(Weighted):
+class Gemm(ParameterizedLayer):
     """alpha * x @ W + beta * b, where `transA` and `transB` transpose x and W."""
 
     def __init__(
@@ -68,11 +67,11 @@ class Gemm(Weighted):
         self.b = zeros_for(x, *(self.bias_shape or (1, self.nb_kernels))) if self.bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        self._follow(x)
+        self._match_input(x)
         return network.gemm(x, self.W, self.b, self.alpha, self.beta, self.transA, self.transB)
 
 
-class Embedding(Weighted):
+class Embedding(ParameterizedLayer):
     """The row of W (input_dim, output_dim) for each index."""
 
     def __init__(self, input_dim: int, output_dim: int, initializer: str = "gaussian") -> None:
@@ -90,7 +89,7 @@ class Embedding(Weighted):
     def from_pretrained(self, W: Tensor | Array, freeze: bool = True) -> None:
         if not self._initialized:
             raise ArgumentError("an Embedding has no W before its first call; call its initialize(x) first")
-        copy_in([self.W], {self.W.name: W})
+        copy_values([self.W], {self.W.name: W})
         self.W.requires_grad = self.W.stores_grad = not freeze
 
     def forward(self, x: Tensor) -> Tensor:

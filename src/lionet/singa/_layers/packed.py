@@ -16,7 +16,7 @@ from lionet.singa._types import Native
 _GATES = {"tanh": 1, "relu": 1, "gru": 3, "lstm": 4}
 
 
-class Stack(NamedTuple):
+class CellStack(NamedTuple):
     """Its cells are counted layer by layer, the forward one before the backward one."""
 
     cell: str  # tanh, relu, gru or lstm
@@ -28,17 +28,17 @@ class Stack(NamedTuple):
         """What each cell takes, given the width of the stack's input."""
         return [width] * self.directions + [self.directions * self.hidden] * (self.directions * (self.layers - 1))
 
-    def _packing(self, width: int) -> list[Shape]:
+    def _packed_shapes(self, width: int) -> list[Shape]:
         """All the matrices come before all the biases."""
         rows, widths = _GATES[self.cell] * self.hidden, self.input_widths(width)
         return [*((rows, columns) for each in widths for columns in (each, self.hidden)), *[(rows,)] * 2 * len(widths)]
 
     def packed_size(self, width: int) -> int:
-        return sum(map(math.prod, self._packing(width)))
+        return sum(map(math.prod, self._packed_shapes(width)))
 
     def unpack(self, flat: Native, width: int) -> list[list[Native]]:
         """For each cell w_ih, w_hh, b_ih and b_hh, as PyTorch has them."""
-        size, shapes = self.packed_size(width), self._packing(width)
+        size, shapes = self.packed_size(width), self._packed_shapes(width)
         require_shapes(flat.size == size, f"inputs of width {width} need {size} weights", flat)
         cuts = list(itertools.accumulate(map(math.prod, shapes)))[:-1]
         parts = list(map(ln.reshape, ln.split(flat.flatten(), cuts), shapes))

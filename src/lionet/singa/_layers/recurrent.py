@@ -8,14 +8,14 @@ import lionet as ln
 from lionet._checks import as_choice, as_count, as_fraction
 from lionet._host.errors import ArgumentError
 from lionet.singa._checks import listed, require_shapes
-from lionet.singa._layers.packed import Stack
-from lionet.singa._layers.weighted import Weighted, zeros_for
-from lionet.singa._operators.base import Builtin, mode
+from lionet.singa._layers.base import ParameterizedLayer, zeros_for
+from lionet.singa._layers.packed import CellStack
+from lionet.singa._operators.base import BuiltinOperator, mode
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
 
-class _Recurrence(Builtin):
+class _RecurrentOperator(BuiltinOperator):
     def __init__(self, function: Callable[..., Native | Sequence[Native]]) -> None:
         super().__init__()
         self.function = function
@@ -25,21 +25,21 @@ class _Recurrence(Builtin):
 
 
 @ln.custom_grad
-def unstacked(x: Native) -> tuple[tuple[Native, ...], Callable[..., Native]]:
-    """With one join as its gradient, where each slice would make a whole tensor."""
+def unstack_steps(x: Native) -> tuple[tuple[Native, ...], Callable[..., Native]]:
+    """`unstack` whose gradient is one `stack`, and not a full-size tensor for each slice."""
     return ln.unstack(x), lambda *dys: ln.stack(dys)
 
 
-class _Stacked(Weighted):
+class _RecurrentLayer(ParameterizedLayer):
     def _set_stack(self, hidden_size: int, num_layers: int, dropout: float, bidirectional: bool) -> None:
         self.hidden_size, self.num_layers = as_count(hidden_size, "hidden_size"), as_count(num_layers, "num_layers")
         self.dropout, self.bidirectional = as_fraction(dropout, "dropout"), bool(bidirectional)
 
-    def _stack(self, cell: str) -> Stack:
-        return Stack(cell, self.hidden_size, self.num_layers, 1 + self.bidirectional)
+    def _stack(self, cell: str) -> CellStack:
+        return CellStack(cell, self.hidden_size, self.num_layers, 1 + self.bidirectional)
 
 
-class RNN_Base(_Stacked):
+class RNN_Base(_RecurrentLayer):
     """Takes a list of steps (batch, in). With several cells, each state is a list that has a tensor for each."""
 
     # The attributes behind w_ih, w_hh, b_ih and b_hh, each in the order of Lionet's gates.
@@ -69,7 +69,7 @@ class RNN_Base(_Stacked):
     def _unroll(self, xs: Sequence[Tensor] | Tensor, *states: Any) -> list[Any]:
         """The list of outputs, and then each state after the last step."""
         steps = _steps(xs)
-        self._follow(steps[0])
+        self._match_input(steps[0])
         cells = len(self._groups())
         starts = [[state] * cells if isinstance(state, Tensor) else listed(state) for state in states]
         if any(len(start) != cells for start in starts):
@@ -84,11 +84,11 @@ class RNN_Base(_Stacked):
             x = ln.broadcast_to(x, (len(x), batch, x.shape[2]))
             firsts = [ln.broadcast_to(each, (batch, self.hidden_size)) for each in inputs[count:][: len(given)]]
             stacked = [ln.stack(firsts[at : at + cells]) for at in range(0, len(firsts), cells)]
-            weights = self._joined(dict(zip(self._parameters, inputs[count + len(given) :], strict=True)))
+            weights = self._cell_weights(dict(zip(self._parameters, inputs[count + len(given) :], strict=True)))
             ys, *ends = self._stack(self._cell).run(x, weights, stacked, dropout=self.dropout * mode.training)
-            return [*unstacked(ys), *(each for end in ends for each in unstacked(end))]
+            return [*unstack_steps(ys), *(each for end in ends for each in unstack_steps(end))]
 
-        outputs = _Recurrence(compute)(*steps, *given, *self._own(states=False))
+        outputs = _RecurrentOperator(compute)(*steps, *given, *self._own_tensors(states=False))
         ys, ends = list(outputs[: -len(given)]), outputs[-len(given) :]
         return [ys, *(ends[at] if cells == 1 else list(ends[at : at + cells]) for at in range(0, len(ends), cells))]
 
@@ -98,7 +98,7 @@ class RNN_Base(_Stacked):
         require_shapes(steps[0].ndim == 2, "expected a list of steps (batch, in)", steps[0])
         return ln.stack(steps)
 
-    def _joined(self, tensors: dict[str, Native]) -> list[list[Native]]:
+    def _cell_weights(self, tensors: dict[str, Native]) -> list[list[Native]]:
         cells = [[ln.concat([tensors[name].T for name in group]) for group in groups] for groups in self._groups()]
         return [[*cell, *[ln.zeros_like(cell[0][:, 0].detach())] * (4 - len(cell))] for cell in cells]
 
@@ -161,7 +161,7 @@ class LSTM(RNN_Base):
         return tuple(self._unroll(xs, *states))
 
 
-class CudnnRNN(_Stacked):
+class CudnnRNN(_RecurrentLayer):
     """A stack of cells with one flat W in cuDNN's packing, on any device. It gives only the outputs."""
 
     def __init__(
@@ -184,7 +184,7 @@ class CudnnRNN(_Stacked):
         self.bias, self.batch_first = bias, batch_first
         self.use_mask, self.return_sequences = use_mask, return_sequences
 
-    def _own_stack(self) -> Stack:
+    def _own_stack(self) -> CellStack:
         return self._stack(self.activation if self.rnn_mode == "vanilla" else self.rnn_mode)
 
     def initialize(self, x: Tensor, hx: Any = None, cx: Any = None, seq_lengths: Any = None) -> None:
@@ -199,13 +199,13 @@ class CudnnRNN(_Stacked):
             raise ArgumentError("use_mask needs seq_lengths, an int32 tensor with the length of each sequence")
         optional = {"hx": hx, "cx": cx, "lengths": seq_lengths if self.use_mask else None}
         given = {name: tensor for name, tensor in optional.items() if tensor is not None and native(tensor).size}
-        self._follow(x)
+        self._match_input(x)
         self.device_check(x, *given.values())
 
         def compute(x: Native, W: Native, *others: Native) -> Native:
             return self._outputs(x, W, **dict(zip(given, others, strict=True)))
 
-        return _Recurrence(compute)(x, self.W, *given.values())[0]
+        return _RecurrentOperator(compute)(x, self.W, *given.values())[0]
 
     def _outputs(
         self, x: Native, W: Native, hx: Native | None = None, cx: Native | None = None, lengths: Native | None = None

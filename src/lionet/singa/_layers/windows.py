@@ -10,15 +10,14 @@ from lionet._host.errors import ArgumentError
 from lionet._layers.windows import PairLike, as_pair, image_size, window_over
 from lionet.singa._checks import require_shapes
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle
-from lionet.singa._layers.base import Layer
-from lionet.singa._layers.weighted import Weighted, zeros_for
+from lionet.singa._layers.base import Layer, ParameterizedLayer, zeros_for
 from lionet.singa._operators import elementwise, network
 from lionet.singa._tensor import Tensor, native
 
 _CUDNN_HINTS = {"cudnn_prefer", "workspace_MB_limit"}
 
 
-class _Windowed(Layer):
+class _WindowLayer(Layer):
     def _set_window(self, kernel_size: PairLike, stride: PairLike, padding: PairLike, pad_mode: str) -> None:
         self.kernel_size, self.stride = as_pair(kernel_size, "kernel_size"), as_pair(stride, "stride")
         self.padding, self.pad_mode = as_integers(padding, "padding"), pad_mode
@@ -42,14 +41,14 @@ class _Windowed(Layer):
         return (height, width), (top - height, bottom - height, left - width, right - width)
 
 
-def _older_form(args: tuple[Any, ...], *present: Any) -> tuple[Any, ...]:
+def _positional_form(args: tuple[Any, ...], *keywords: Any) -> tuple[Any, ...]:
     """(out, kernel, stride, padding), from the arguments that follow two positional ones, if there are any."""
     if len(args) > 3:
         raise TypeError("a convolution takes at most (in, out, kernel, stride, padding) by position")
-    return (present[1], *args, *present[1 + len(args) :]) if args else present
+    return (keywords[1], *args, *keywords[1 + len(args) :]) if args else keywords
 
 
-class Conv2d(_Windowed, Weighted):
+class Conv2d(_WindowLayer, ParameterizedLayer):
     """With W (out, in / group, height, width). The older form is `Conv2d(in, out, kernel[, stride[, padding]])`."""
 
     def __init__(
@@ -69,7 +68,7 @@ class Conv2d(_Windowed, Weighted):
         super().__init__()
         if unknown := sorted(kwargs.keys() - _CUDNN_HINTS):
             raise TypeError(f"Conv2d has no argument {unknown[0]!r}")
-        nb_kernels, kernel_size, stride, padding = _older_form(args, nb_kernels, kernel_size, stride, padding)
+        nb_kernels, kernel_size, stride, padding = _positional_form(args, nb_kernels, kernel_size, stride, padding)
         self._set_window(kernel_size, stride, padding, pad_mode)
         self.nb_kernels, self.group = as_count(nb_kernels, "nb_kernels"), as_count(group, "group")
         self.dilation, self.bias, self.activation = as_pair(dilation, "dilation"), bias, activation
@@ -85,7 +84,7 @@ class Conv2d(_Windowed, Weighted):
 
     def forward(self, x: Tensor) -> Tensor:
         even, odd = self._padding_for(x, self.dilation)
-        self._follow(x)
+        self._match_input(x)
         sizes = self.kernel_size, self.stride, even, self.in_channels, self.nb_kernels
         handle = ConvHandle(x.data, *sizes, self.bias, self.group)
         handle._dilation = self.dilation
@@ -106,22 +105,22 @@ class SeparableConv2d(Layer):
         bias: bool = False,
     ) -> None:
         super().__init__()
-        settings = _older_form(args, nb_kernels, kernel_size, stride, padding)
+        settings = _positional_form(args, nb_kernels, kernel_size, stride, padding)
         self.nb_kernels, self.kernel_size, self.stride, self.padding = settings
         self.bias = bias
 
     def initialize(self, x: Tensor) -> None:
         image_size(native(x))
         self.in_channels = channels = x.shape[1]
-        placing = {"stride": self.stride, "padding": self.padding}
-        self.depthwise_conv = Conv2d(channels, self.kernel_size, **placing, group=channels, bias=self.bias)
+        geometry = {"stride": self.stride, "padding": self.padding}
+        self.depthwise_conv = Conv2d(channels, self.kernel_size, **geometry, group=channels, bias=self.bias)
         self.point_conv = Conv2d(self.nb_kernels, 1, bias=self.bias)
 
     def forward(self, x: Tensor) -> Any:
         return self.point_conv(self.depthwise_conv(x))
 
 
-class BatchNorm2d(Weighted):
+class BatchNorm2d(ParameterizedLayer):
     """`momentum` is the weight of the new batch. The older form is `BatchNorm2d(channels[, momentum])`."""
 
     _parameters = ("scale", "bias")
@@ -143,11 +142,11 @@ class BatchNorm2d(Weighted):
         self.running_var = zeros_for(x, self.channels, trained=False).set_value(1)
 
     def forward(self, x: Tensor) -> Tensor:
-        self._follow(x)
-        return network.batchnorm_2d(BatchNormHandle(self.momentum, x.data), x, *self._own(states=True))
+        self._match_input(x)
+        return network.batchnorm_2d(BatchNormHandle(self.momentum, x.data), x, *self._own_tensors(states=True))
 
 
-class Pooling2d(_Windowed):
+class Pooling2d(_WindowLayer):
     """The stride is the kernel's size unless given. Averages leave the padding out."""
 
     def __init__(

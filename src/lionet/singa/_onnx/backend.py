@@ -22,7 +22,7 @@ from lionet.singa import device as devices
 from lionet.singa._checks import listed
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._layers.base import Layer
-from lionet.singa._operators.base import Builtin, mode
+from lionet.singa._operators.base import BuiltinOperator, mode
 from lionet.singa._raw import Raw
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
@@ -33,7 +33,7 @@ _TRAINED = ("BatchNormalization", "Conv", "Gemm")  # SINGA trains their second a
 
 
 @dataclass(frozen=True)
-class OnnxNode:
+class NodeInfo:
     name: str
     op_type: str
     inputs: list[str]
@@ -41,7 +41,7 @@ class OnnxNode:
     attrs: dict[str, Any]
 
 
-class Imported(Builtin):
+class ImportedGraph(BuiltinOperator):
     """A part of a model's graph. It takes that part's inputs, and then the weights that get gradients."""
 
     def __init__(self, model: Model, graph: OnnxGraph, ports: Sequence[Port], weights: dict[str, Tensor]) -> None:
@@ -61,7 +61,7 @@ class Imported(Builtin):
 
 
 def _shaped(weight: Tensor, like: Native) -> Native:
-    """If possible the very handle, through which batch normalisation writes its statistics."""
+    """If possible the same handle, through which batch normalisation writes its statistics."""
     memory = weight.data._memory
     return memory if memory.shape == like.shape and not weight.is_transpose() else native(weight).reshape(like.shape)
 
@@ -72,8 +72,8 @@ def _as_declared(x: Native, port: Port) -> Native:
     return x if port.dtype is None or is_float(port.dtype) else cast(x, storage_dtype(port.dtype))
 
 
-def _freed(port: Port) -> Port:
-    """SINGA holds no input to its declared lengths. A batch of 1 stays, since Lionet then keeps the samples apart."""
+def _with_dynamic_axes(port: Port) -> Port:
+    """SINGA does not check declared input sizes. A batch of 1 stays, since Lionet then keeps the samples apart."""
     if not port.shape:
         return port
     return port._replace(
@@ -102,10 +102,10 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         }
         for name in trained & self._weights.keys():
             self._weights[name].requires_grad = self._weights[name].stores_grad = True
-        nodes = [_described(node, index) for index, node in enumerate(model.graph.node) if node.op_type != "Constant"]
+        nodes = [_node_info(node, index) for index, node in enumerate(model.graph.node) if node.op_type != "Constant"]
         self.layers = [(node, NodeOperator(self, node)) for node in nodes]
 
-    def _own(self, *, states: bool) -> list[Tensor]:
+    def _own_tensors(self, *, states: bool) -> list[Tensor]:
         floats = (weight for weight in self._weights.values() if is_float(weight.data._memory.dtype))
         return [weight for weight in floats if states or weight.stores_grad]
 
@@ -116,24 +116,24 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
             raise ArgumentAssertionError(
                 f"the model takes {[port.name for port in model.inputs]}, not {len(given)} inputs"
             )
-        names = [*self._ends(last_layers), *([aux_output] if isinstance(aux_output, str) else aux_output)]
+        names = [*self._output_names(last_layers), *([aux_output] if isinstance(aux_output, str) else aux_output)]
         check_names(names, graph_of(model).defined | self._weights.keys())
-        graph, ports = graph_of(model).cut(names), list(map(_freed, model.inputs))
+        graph, ports = graph_of(model).cut(names), list(map(_with_dynamic_axes, model.inputs))
         if self.is_graph:
             return self._apply(graph, ports, given)
-        device = self._settle(given)
+        device = self._move_weights(given)
         inputs = [
             native(each) if isinstance(each, Tensor) else ln.tensor(each, device=device._native) for each in given
         ]
         with changed(taping=False):
-            results = Imported(model, graph, ports, self._weights)._compute(*inputs)
+            results = ImportedGraph(model, graph, ports, self._weights)._compute(*inputs)
         arrays = (np.atleast_1d(y.numpy()) for y in results)
         return [y.astype(self._declared.get(name, y.dtype), copy=False) for name, y in zip(names, arrays, strict=True)]
 
     def forward(self, *inputs: Any, **options: Any) -> list[Any]:
         return self.run(inputs, **options)
 
-    def _ends(self, last_layers: int | None) -> Sequence[str]:
+    def _output_names(self, last_layers: int | None) -> Sequence[str]:
         if last_layers is None:
             return graph_of(self._model).outputs
         count, k = len(self.layers), as_integer(last_layers, "last_layers")
@@ -143,15 +143,15 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         return list(filter(None, node.outputs))
 
     def _apply(self, graph: OnnxGraph, ports: Sequence[Port], given: Sequence[Any]) -> list[Tensor]:
-        device = self._settle(given)
+        device = self._move_weights(given)
         xs = [
             x if isinstance(x, Tensor) else Tensor(data=Raw._of(ln.tensor(x, device=device._native), device))
             for x in given
         ]
-        op = Imported(self._model, graph, ports, self._weights)
+        op = ImportedGraph(self._model, graph, ports, self._weights)
         return list(op(*xs, *op.trained.values()))
 
-    def _settle(self, given: Sequence[Any]) -> devices.Device:
+    def _move_weights(self, given: Sequence[Any]) -> devices.Device:
         """Bring the weights to the device of the inputs, or for arrays to the one that was asked for."""
         device = next((x.device for x in given if isinstance(x, Tensor)), self._wanted_device)
         if not isinstance(device, devices.Device):
@@ -169,7 +169,7 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
 class NodeOperator:
     """One node by itself. It takes Tensors for those of its inputs that the file does not store, and gives a tuple."""
 
-    def __init__(self, rep: SingaRep, node: OnnxNode) -> None:
+    def __init__(self, rep: SingaRep, node: NodeInfo) -> None:
         self._rep, self._node = rep, node
 
     def __call__(self, *xs: Tensor) -> tuple[Tensor, ...]:
@@ -183,7 +183,7 @@ class NodeOperator:
         return tuple(self._rep._apply(graph, [Port(name, None, None) for name in inputs], xs))
 
 
-def _described(node: Any, index: int) -> OnnxNode:
+def _node_info(node: Any, index: int) -> NodeInfo:
     attrs = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     name = node.name.replace(".", "_") or f"{node.op_type}_{index}"
-    return OnnxNode(name, node.op_type, list(node.input), list(node.output), attrs)
+    return NodeInfo(name, node.op_type, list(node.input), list(node.output), attrs)

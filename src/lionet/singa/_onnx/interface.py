@@ -13,7 +13,7 @@ from lionet._host.files import atomic_write
 from lionet.singa._checks import listed
 from lionet.singa._onnx import frontend, onnx
 from lionet.singa._onnx.backend import Backend, SingaRep
-from lionet.singa._onnx.writing import OPSET
+from lionet.singa._onnx.builder import OPSET
 from lionet.singa._tensor import Tensor, native
 from lionet.singa.device import Device
 from lionet.singa.model import Model

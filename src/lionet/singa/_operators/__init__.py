@@ -1,4 +1,4 @@
-"""SINGA's operators, on Lionet's tape. Importing this fills `catalogue.CATALOGUE`."""
+"""SINGA's operators, on Lionet's tape. Importing this fills `registry.REGISTRY`."""
 
 from lionet.singa._operators import elementwise, losses, network, shapes
 

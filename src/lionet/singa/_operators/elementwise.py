@@ -1,4 +1,4 @@
-"""The operators that work element by element."""
+"""Element-wise operators."""
 
 import functools
 from collections.abc import Callable
@@ -7,9 +7,10 @@ from typing import Any
 import lionet as ln
 from lionet._array.operands import as_float
 from lionet._host.errors import ArgumentError
+from lionet._layers import activations
 from lionet.nn import functional as F
 from lionet.singa import _formulas, _types
-from lionet.singa._operators.catalogue import beside, operator
+from lionet.singa._operators.registry import on_device_of, operator
 from lionet.singa._tensor import Tensor
 from lionet.singa._types import Native
 
@@ -24,13 +25,13 @@ def _softsign(x: Native) -> Native:
     return x / (1 + x.abs())
 
 
-_AS_IN_LIONET = (
+_SAME_AS_NATIVE = (
     *("Abs", "Acos", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log"),
     *("Negative", "Reciprocal", "Sigmoid", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"),
 )
 # By the name of the class, which in lower case is that of the function.
 _UNARY: dict[str, Callable[[Native], Native]] = {
-    **{name: getattr(ln, name.lower()) for name in _AS_IN_LIONET},
+    **{name: getattr(ln, name.lower()) for name in _SAME_AS_NATIVE},
     "Acosh": _acosh,
     "Identity": Native.copy,
     "Round": _formulas.round_half_away,
@@ -91,7 +92,7 @@ def selu(x: Native, alpha: float = 1.67326, gamma: float = 1.0507) -> Native:
 
 @operator("PRelu")
 def prelu(x: Native, slope: Native) -> Native:
-    return ln.where(x > 0, x, x * slope)
+    return activations.prelu(x, slope)
 
 
 @operator("HardSigmoid")
@@ -102,13 +103,13 @@ def hardsigmoid(x: Native, alpha: float = 0.2, gamma: float = 0.5) -> Native:
 
 @operator("Clip")
 def clip(x: Native, min: float | None = None, max: float | None = None) -> Native:
-    return ln.clip(x, *(beside(x, bound) if isinstance(bound, Tensor) else bound for bound in (min, max)))
+    return ln.clip(x, *(on_device_of(x, bound) if isinstance(bound, Tensor) else bound for bound in (min, max)))
 
 
 @operator("Where")
 def where(x: Native, y: Native, condition: Any) -> Native:
     """`x` where the condition, a list or an array, holds, and `y` elsewhere."""
-    return ln.where(beside(x, condition) != 0, x, y)
+    return ln.where(on_device_of(x, condition) != 0, x, y)
 
 
 @operator("Cast", differentiable=False)
@@ -119,7 +120,7 @@ def cast(x: Native, to: int) -> Native:
 # Across several tensors
 
 
-def _across(function: Callable[[Native, Native], Native], tensors: tuple[Native, ...]) -> Native:
+def _fold(function: Callable[[Native, Native], Native], tensors: tuple[Native, ...]) -> Native:
     if not tensors:
         raise ArgumentError("this needs at least one tensor")
     return functools.reduce(function, tensors)
@@ -127,20 +128,20 @@ def _across(function: Callable[[Native, Native], Native], tensors: tuple[Native,
 
 @operator("Sum")
 def sum(*ts: Native) -> Native:
-    return _across(ln.add, ts)
+    return _fold(ln.add, ts)
 
 
 @operator("Mean")
 def mean(*ts: Native) -> Native:
-    return as_float(_across(ln.add, ts)) / len(ts)
+    return as_float(_fold(ln.add, ts)) / len(ts)
 
 
 @operator("Max")
 def max(*ts: Native) -> Native:
     """A tie goes to the earlier tensor."""
-    return _across(lambda a, b: ln.where((b > a) | ln.isnan(b), b, a), ts)
+    return _fold(lambda a, b: ln.where((b > a) | ln.isnan(b), b, a), ts)
 
 
 @operator("Min")
 def min(*ts: Native) -> Native:
-    return _across(lambda a, b: ln.where((b < a) | ln.isnan(b), b, a), ts)
+    return _fold(lambda a, b: ln.where((b < a) | ln.isnan(b), b, a), ts)

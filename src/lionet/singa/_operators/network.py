@@ -1,4 +1,4 @@
-"""The operators for products, reductions, windows and normalisation."""
+"""The operators for matmul, reductions, convolution, pooling and normalisation."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from lionet.singa._checks import as_instance, require_shapes
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._handles import BatchNormHandle, ConvHandle, PoolingHandle, WindowHandle, as_sides
 from lionet.singa._operators.base import mode
-from lionet.singa._operators.catalogue import integers, operator
+from lionet.singa._operators.registry import integers, operator
 from lionet.singa._raw import Raw, number
 from lionet.singa._tensor import Tensor, raw_of
 from lionet.singa._types import Native
@@ -67,18 +67,18 @@ def softmax(x: Native, axis: int = 1) -> Native:
     return _formulas.softmax(x, axis)
 
 
-def _axes(axes: Any) -> list[int] | None:
+def reduction_axes(axes: Any) -> list[int] | None:
     return None if axes is None else integers(axes) or None
 
 
 @operator("ReduceSum")
 def reduce_sum(x: Native, axes: Any = None, keepdims: int = 1) -> Native:
-    return x.sum(_axes(axes), keepdims=bool(keepdims))
+    return x.sum(reduction_axes(axes), keepdims=bool(keepdims))
 
 
 @operator("ReduceMean")
 def reduce_mean(x: Native, axes: Any = None, keepdims: int = 1) -> Native:
-    return x.mean(_axes(axes), keepdims=bool(keepdims))
+    return x.mean(reduction_axes(axes), keepdims=bool(keepdims))
 
 
 @operator("GlobalAveragePool")
@@ -95,7 +95,7 @@ def dropout(x: Native, seed: int = 0, ratio: float = 0.5) -> Native:
     return F.dropout(x, ratio, training=mode.training)
 
 
-def _placing(handle: WindowHandle, odd_padding: Sequence[int]) -> dict[str, Any]:
+def stride_and_padding(handle: WindowHandle, odd_padding: Sequence[int]) -> dict[str, Any]:
     top, bottom, left, right = as_sides(odd_padding)
     padding = (handle.pad_h + top, handle.pad_h + bottom), (handle.pad_w + left, handle.pad_w + right)
     return {"stride": (handle.stride_h, handle.stride_w), "padding": padding}
@@ -109,14 +109,14 @@ def conv2d(
     as_instance(handle, ConvHandle, "a singa_wrap.ConvHandle")
     if W.ndim != 4:
         W = W.reshape(handle.num_filters, -1, handle.kernel_h, handle.kernel_w)
-    return F.conv2d(x, W, b, **_placing(handle, odd_padding), dilation=handle._dilation, groups=handle.group)
+    return F.conv2d(x, W, b, **stride_and_padding(handle, odd_padding), dilation=handle._dilation, groups=handle.group)
 
 
 @operator("_Pooling2d")
 def pooling_2d(handle: PoolingHandle, x: Native, odd_padding: Sequence[int] = _NO_PADDING) -> Native:
     as_instance(handle, PoolingHandle, "a singa_wrap.PoolingHandle")
     kernel = handle.kernel_h, handle.kernel_w
-    window = window_over(image_size(x), kernel, **_placing(handle, odd_padding))
+    window = window_over(image_size(x), kernel, **stride_and_padding(handle, odd_padding))
     if any(width >= length for width, length in zip(window.before + window.after, kernel * 2, strict=True)):
         raise ArgumentAssertionError(f"a pool's padding must be less than its kernel {kernel}, or a window is empty")
     if handle.is_max_pooling:

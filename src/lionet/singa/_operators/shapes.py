@@ -4,7 +4,7 @@ import builtins
 import itertools
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,10 +12,11 @@ import lionet as ln
 from lionet._array.indexing import checked_indices
 from lionet._array.operands import as_axes, as_axis
 from lionet._checks import as_choice, as_count
+from lionet._layers import resampling
 from lionet.singa import _formulas
 from lionet.singa._checks import require_shapes
 from lionet.singa._errors import ArgumentAssertionError, ShapeAssertionError
-from lionet.singa._operators.catalogue import CATALOGUE, beside, integers, on_host, operator
+from lionet.singa._operators.registry import REGISTRY, integers, on_device_of, on_host, operator
 from lionet.singa._raw import number
 from lionet.singa._types import Native
 
@@ -92,19 +93,19 @@ def slice(x: Native, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 
 @operator("Gather")
 def gather(x: Native, axis: int, indices: Any) -> Native:
-    return ln.take(x, beside(x, indices).astype(ln.int64), as_axis(axis, x.ndim))
+    return ln.take(x, on_device_of(x, indices).astype(ln.int64), as_axis(axis, x.ndim))
 
 
 @operator("ScatterElements")
 def scatter_elements(x: Native, indices: Any, updates: Any, axis: int = 0) -> Native:
     """`x` with each update written where its index says along `axis`. Only `x` gets a gradient."""
-    places, news, axis = beside(x, indices).astype(ln.int64), beside(x, updates), as_axis(axis, x.ndim)
-    fits = places.shape == news.shape and places.ndim == x.ndim
-    require_shapes(fits, "scatter_elements needs indices and updates of one shape, in the rank of x", x, places, news)
+    places, values, axis = on_device_of(x, indices).astype(ln.int64), on_device_of(x, updates), as_axis(axis, x.ndim)
+    fits = places.shape == values.shape and places.ndim == x.ndim
+    require_shapes(fits, "scatter_elements needs indices and updates of one shape, in the rank of x", x, places, values)
     key: list[Any] = list(np.indices(places.shape, sparse=True))
     key[axis] = checked_indices(places, x.shape[axis])
     y = x.copy()
-    y[tuple(key)] = news
+    y[tuple(key)] = values
     return y
 
 
@@ -146,33 +147,22 @@ def upsample(x: Native, mode: str, scales: Any) -> Native:
     return x
 
 
-def _block_order(mode: str) -> str:
-    """Of the channel c and the row i and column j within a block, which varies most slowly along the depth."""
-    return {"DCR": "ijc", "CRD": "cij"}[as_choice(mode, "mode", ("DCR", "CRD"))]
-
-
-def _regrouped(x: Native, lengths: dict[str, int], before: str, after: str) -> Native:
-    return x.reshape([lengths[axis] for axis in before]).transpose([before.index(axis) for axis in after])
-
-
 @operator("DepthToSpace")
-def depth_to_space(x: Native, blocksize: int, mode: str = "DCR") -> Native:
+def depth_to_space(x: Native, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Native:
     size = as_count(blocksize, "blocksize")
     fits = x.ndim == 4 and x.shape[1] % size**2 == 0
     require_shapes(fits, f"expected images with a multiple of {size**2} channels", x)
-    n, c, h, w = x.shape[0], x.shape[1] // size**2, *x.shape[2:]
-    lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
-    return _regrouped(x, lengths, f"n{_block_order(mode)}hw", "nchiwj").reshape(n, c, h * size, w * size)
+    as_choice(mode, "mode", ("DCR", "CRD"))
+    return resampling.depth_to_space(x, blocksize=size, mode=mode)
 
 
 @operator("SpaceToDepth")
-def space_to_depth(x: Native, blocksize: int, mode: str = "DCR") -> Native:
+def space_to_depth(x: Native, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Native:
     size = as_count(blocksize, "blocksize")
     fits = x.ndim == 4 and not any(side % size for side in x.shape[2:])
     require_shapes(fits, f"expected images of whole {size}-blocks", x)
-    n, c, h, w = *x.shape[:2], x.shape[2] // size, x.shape[3] // size
-    lengths = dict(zip("nchwij", (n, c, h, w, size, size), strict=True))
-    return _regrouped(x, lengths, "nchiwj", f"n{_block_order(mode)}hw").reshape(n, c * size**2, h, w)
+    as_choice(mode, "mode", ("DCR", "CRD"))
+    return resampling.space_to_depth(x, blocksize=size, mode=mode)
 
 
 # Without a gradient
@@ -183,7 +173,7 @@ def shape(x: Native) -> Native:
     return ln.tensor(x.shape, ln.int32, x.device)
 
 
-CATALOGUE["Shape"].backward = lambda self, dy: list(dy.shape())  # which SINGA's tests ask for
+REGISTRY["Shape"].backward = lambda self, dy: list(dy.shape())  # which SINGA's tests ask for
 
 
 @operator("ConstantOfShape", differentiable=False)

@@ -1,4 +1,4 @@
-"""What the optimisers share: settings that follow the step, and state by the names of parameters."""
+"""The base optimiser: scheduled hyperparameters, and per-parameter state keyed by name."""
 
 import itertools
 import weakref
@@ -16,39 +16,39 @@ from lionet._host.interrupts import uninterrupted
 from lionet.singa import _types
 from lionet.singa._checks import as_mapping, listed, require_name
 from lionet.singa._errors import MissingKeyError, ShapeAssertionError
-from lionet.singa._operators.walk import backward
+from lionet.singa._operators.traversal import backward
 from lionet.singa._optimizers.schedulers import DecayScheduler, PlainNumber, as_scheduler
 from lionet.singa._raw import moved
 from lionet.singa._tensor import Tensor, move_to_first, native, require_tensor
-from lionet.singa._timing import UPDATE, part_of_step
+from lionet.singa._timing import UPDATE, step_phase
 from lionet.singa._types import Native
 from lionet.singa.device import Device
 
 _SHORT_NAMES = {"momentum": "mom", "dampening": "dam", "weight_decay": "decay"}  # as in `mom_value`
 
 
-class _Keys:
+class _StateKeys:
     """Tells apart parameters that got the same name, as those of layers without a parent do."""
 
     def __init__(self) -> None:
-        self._holders: dict[str, weakref.ref[Tensor]] = {}
+        self._owners: dict[str, weakref.ref[Tensor]] = {}
 
     def of(self, name: str, parameter: Tensor) -> str:
         if not parameter.stores_grad or name != parameter.name:
             return name
         for number in itertools.count(1):
             key = name if number == 1 else f"{name}#{number}"
-            holder = self._holders[key]() if key in self._holders else None
-            if holder is None or holder.data._memory is parameter.data._memory:
+            owner = self._owners[key]() if key in self._owners else None
+            if owner is None or owner.data._memory is parameter.data._memory:
                 break
-        self._holders[key] = weakref.ref(parameter)
+        self._owners[key] = weakref.ref(parameter)
         return key
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Keys, ()
+        return _StateKeys, ()
 
 
-def require_reached(parameters: Sized) -> None:
+def require_parameters(parameters: Sized) -> None:
     if len(parameters) == 0:
         raise GradientError(
             "the loss depends on no tensor with stores_grad=True. Only layers and the functions of autograd record "
@@ -73,7 +73,7 @@ class Optimizer(Guarded):
         self.step_counter = Tensor((1,))
         self._values: dict[str, Tensor] = {}  # by the name of the setting
         self._registered: dict[int, tuple[Tensor, dict[str, DecayScheduler]]] = {}  # by the id of the parameter
-        self._keys = _Keys()
+        self._keys = _StateKeys()
         for slot in self._SLOTS:
             setattr(self, slot, {})
         self._add_settings(lr=lr)
@@ -88,7 +88,7 @@ class Optimizer(Guarded):
         """A new setting counts from the next update on. A number in the place of a number costs no new capture."""
         settings = vars(self).get("_values", ())
         if name in map(_value_name, settings):
-            getattr(self, name).copy_data(_copy(value))
+            getattr(self, name).copy_data(_float_copy(value))
             return
         if name not in settings:
             super().__setattr__(name, value)
@@ -118,7 +118,7 @@ class Optimizer(Guarded):
     def call(self, loss: Tensor) -> None:
         """Update each parameter behind the loss, without advancing the step."""
         pairs = list(backward(loss))
-        require_reached(pairs)
+        require_parameters(pairs)
         with uninterrupted():
             for parameter, gradient in pairs:
                 self.update(parameter, gradient)
@@ -128,7 +128,7 @@ class Optimizer(Guarded):
         raise NotImplementedError(f"{type(self).__name__} must define apply()")
 
     def step(self) -> None:
-        with part_of_step(UPDATE):
+        with step_phase(UPDATE):
             self.step_counter.data += 1
             self._evaluate(list(self._values))
 
@@ -142,24 +142,24 @@ class Optimizer(Guarded):
         """Move the other tensors to the device of the first."""
         move_to_first(inputs)
 
-    def _follow(
+    def _apply_rule(
         self, rule: Callable[..., Sequence[Native]], name: str, parameter: Tensor, gradient: Tensor, **options: Any
     ) -> None:
         """Update by a rule, which takes the weight, its gradient and by name the slots and settings."""
         require_name(name)
-        weight, slope = native(parameter), native(gradient)
-        if weight.shape != slope.shape:
-            raise ShapeAssertionError(f"{name} has shape {weight.shape}, but its gradient has {slope.shape}")
+        weight, grad = native(parameter), native(gradient)
+        if weight.shape != grad.shape:
+            raise ShapeAssertionError(f"{name} has shape {weight.shape}, but its gradient has {grad.shape}")
         scalars = {"step": self.step_counter, **self._values}
         for scalar in scalars.values():
-            _bring(scalar, parameter.device)
+            _move_scalar(scalar, parameter.device)
         _, own = self._registered.get(id(parameter), (parameter, {}))
         scalars |= {setting: scheduler(self.step_counter) for setting, scheduler in own.items()}
         slots = {slot: self._slot(slot, name, parameter) for slot in self._used_slots(own)}
-        with part_of_step(UPDATE):
+        with step_phase(UPDATE):
             op = Fused(rule, (("names", (*slots, *scalars)), *options.items()))
             kept = map(native, (*slots.values(), *scalars.values()))
-            results = apply(op, weight, moved(slope, weight.device), *kept)
+            results = apply(op, weight, moved(grad, weight.device), *kept)
         for tensor, result in zip([parameter, *slots.values()], results, strict=True):
             tensor.data._write(result)
 
@@ -184,8 +184,10 @@ class Optimizer(Guarded):
         """Carry on from copies of what `get_states` gave. Arrays may stand for the tensors."""
         if "step_counter" not in as_mapping(states, "a dict such as get_states() gives"):
             raise MissingKeyError("the states of an optimiser need a step_counter")
-        slots = {slot: {name: _copy(x) for name, x in states[slot].items()} for slot in self._SLOTS if slot in states}
-        self.step_counter.copy_data(_copy(states["step_counter"]))
+        slots = {
+            slot: {name: _float_copy(x) for name, x in states[slot].items()} for slot in self._SLOTS if slot in states
+        }
+        self.step_counter.copy_data(_float_copy(states["step_counter"]))
         vars(self).update(slots)
         self._evaluate(list(self._values))
 
@@ -194,8 +196,8 @@ def _value_name(setting: str) -> str:
     return f"{_SHORT_NAMES.get(setting, setting)}_value"
 
 
-def _bring(scalar: Tensor, device: Device) -> None:
-    """Move one of the optimiser's tensors. As a new raw tensor it counts as setting up, and spoils no capture."""
+def _move_scalar(scalar: Tensor, device: Device) -> None:
+    """Move one of the optimiser's tensors. As a new raw tensor it counts as setting up, and invalidates no capture."""
     if scalar.device is not device and not (context.recorder and context.recorder.uses(scalar.data._memory)):
         with eagerly():
             scalar.data = scalar.data.Clone()
@@ -203,5 +205,5 @@ def _bring(scalar: Tensor, device: Device) -> None:
     scalar.to_device(device)
 
 
-def _copy(x: Any) -> Tensor:
+def _float_copy(x: Any) -> Tensor:
     return x.as_type(_types.float32) if isinstance(x, Tensor) else Tensor(data=np.asarray(x))

@@ -1,4 +1,4 @@
-"""What `DistOpt` sends, in terms of `lionet.distributed`."""
+"""`DistOpt`'s gradient all-reduce, on top of `lionet.distributed`."""
 
 import zlib
 from collections.abc import Sequence
@@ -18,26 +18,26 @@ from lionet._engine.core.value import Spec
 from lionet._host.errors import DistributedError
 from lionet.distributed import all_reduce, world
 from lionet.singa._errors import ShapeAssertionError
-from lionet.singa._operators.walk import walk_back
+from lionet.singa._operators.traversal import run_backward
 from lionet.singa._raw import Raw
 from lionet.singa._tensor import Tensor, native
-from lionet.singa._timing import COMMUNICATION, part_of_step
+from lionet.singa._timing import COMMUNICATION, step_phase
 from lionet.singa._types import Native
 
 
 class Communicator:
-    """It keeps the residuals and the staging buffer, where no capture takes their changes for a reason to recur."""
+    """Holds the residuals and the staging buffer. Captures do not guard it, so changing them causes no recapture."""
 
     def __init__(self) -> None:
         self._plain, self._half, self._partial = GradientExchange("plain"), Half("half"), Partial("partial")
         self._residuals: dict[str, Array] = {}
         self._staged: list[Native] = []
-        self._stager: object = None  # the capture in which those were made
-        self._has_compared = False
+        self._staging_recorder: object = None  # the capture in which those were made
+        self._weights_checked = False
 
-    def require_same_start(self, parameters: Sequence[Tensor]) -> None:
+    def require_equal_weights(self, parameters: Sequence[Tensor]) -> None:
         """Before the first update. Ranks that start from other weights would stay apart, whatever they exchange."""
-        if self._has_compared or world().size == 1:
+        if self._weights_checked or world().size == 1:
             return
         with changed(recorder=None, paused=None):
             checksums = [zlib.crc32(native(parameter).numpy().tobytes()) for parameter in parameters]
@@ -46,7 +46,7 @@ class Communicator:
                 "the ranks start from different weights, and SINGA's DistOpt broadcasts none. Call "
                 "dev.SetRandSeed(n) and np.random.seed(n) with the same n on every rank before making the model."
             )
-        self._has_compared = True
+        self._weights_checked = True
 
     def exchange(self, *, half: bool) -> GradientExchange:
         return self._half if half else self._plain
@@ -62,24 +62,24 @@ class Communicator:
     def mean_gradients(
         self, loss: Tensor, exchange: GradientExchange, threshold: int, limit: float | None = None
     ) -> list[tuple[Tensor, Native]]:
-        """The parameters behind the loss, and the ranks' mean gradients. Buckets leave during the backward pass."""
+        """The parameters behind the loss, and the ranks' mean gradients. Buckets are sent during the backward pass."""
         parameters: dict[str, Tensor] = {}
         reducer = reducer_for(exchange, threshold, {"loss": native(loss)})  # which is on the device of the weights
 
         def ready(parameter: Tensor, gradient: Native) -> None:
             parameters[label := _label(len(parameters), parameter)] = parameter
-            with part_of_step(COMMUNICATION):
+            with step_phase(COMMUNICATION):
                 reducer.add(label, gradient if limit is None else gradient.clip(-limit, limit))
 
-        walk_back(loss, None, ready)
-        with part_of_step(COMMUNICATION):
+        run_backward(loss, None, ready)
+        with step_phase(COMMUNICATION):
             means = reducer.finish()
         return [(parameter, means[label]) for label, parameter in parameters.items()]
 
     def average_one_bucket(self, parameters: Sequence[Tensor], threshold: int) -> None:
-        """Of parameters in the order of the backward pass, another bucket at each step."""
+        """Average the next bucket of `parameters`, which are in the order of the backward pass."""
         labelled = {_label(place, parameter): parameter for place, parameter in enumerate(parameters)}
-        with part_of_step(COMMUNICATION):
+        with step_phase(COMMUNICATION):
             averaged = self._partial.averaged(
                 {label: native(labelled[label]) for label in reversed(labelled)}, threshold
             )
@@ -87,30 +87,36 @@ class Communicator:
             labelled[label].data._write(weight)
 
     def stage(self, raws: Sequence[Raw]) -> None:
-        earlier = self._staged if self._stager is context.recorder else []
-        self._staged, self._stager = [*earlier, *(raw._read() for raw in raws)], context.recorder
+        earlier = self._staged if self._staging_recorder is context.recorder else []
+        self._staged, self._staging_recorder = [*earlier, *(raw._read() for raw in raws)], context.recorder
 
     def unstage(self) -> list[Native]:
         self.stage([])
-        staged, self._staged, self._stager = self._staged, [], None
+        staged, self._staged, self._staging_recorder = self._staged, [], None
         return staged
 
-    def add_up(
-        self, raws: Sequence[Raw], exchange: GradientExchange, staged: Sequence[Native] = (), rest: Raw | None = None
+    def all_reduce_into(
+        self,
+        raws: Sequence[Raw],
+        exchange: GradientExchange,
+        staged: Sequence[Native] = (),
+        residual: Raw | None = None,
     ) -> None:
-        """Make `raws` the ranks' sums of `staged`, or else of themselves. `rest` has and gets what is held back."""
-        with part_of_step(COMMUNICATION):
+        """Sum `staged`, or else `raws`, over the ranks into `raws`. `residual` is for error feedback."""
+        with step_phase(COMMUNICATION):
             flat = ln.concat([x.flatten() for x in staged or [raw._read() for raw in raws]])
             sizes = [raw.Size() for raw in raws]
-            if flat.size != sum(sizes) or (rest is not None and rest.Size() != flat.size):
-                given = f"{sum(sizes)}" if flat.size != sum(sizes) or rest is None else f"a residual of {rest.Size()}"
+            if flat.size != sum(sizes) or (residual is not None and residual.Size() != flat.size):
+                fits = flat.size == sum(sizes)
+                given = f"a residual of {residual.Size()}" if fits and residual else sum(sizes)
                 raise ShapeAssertionError(f"{flat.size} elements are to be summed, which do not fit {given}")
             if exchange is self._plain:
                 total = all_reduce(flat)
             else:
-                total, held_back = _exchanged(flat if rest is None else flat + rest._read().flatten(), exchange)
-                if rest is not None:
-                    rest._write(held_back)
+                corrected = flat if residual is None else flat + residual._read().flatten()
+                total, unsent = _compressed_all_reduce(corrected, exchange)
+                if residual is not None:
+                    residual._write(unsent)
             for raw, part in zip(raws, ln.split(total, np.cumsum(sizes)[:-1].tolist()), strict=True):
                 raw._write(part)
 
@@ -120,14 +126,14 @@ def _label(place: int, parameter: Tensor) -> str:
     return f"parameter {place}" if parameter.is_dummy() else f"{parameter.name} ({place})"
 
 
-def _exchanged(flat: Native, exchange: GradientExchange) -> Native:
+def _compressed_all_reduce(flat: Native, exchange: GradientExchange) -> Native:
     """Two rows: the sum of what the ranks send, and what a sparse exchange leaves of this rank's elements."""
     layout = FlatLayout({"a tensor": flat})
 
-    def trade(array: Array) -> Array:
+    def reduce(array: Array) -> Array:
         own = layout.pack([array])
         what = f"sums a tensor\n{exchange.name}\n{layout.description}"
         mean = process_group().run(what, lambda: exchange.average(process_group(), own, layout, {}))
         return np.stack([mean * world().size, own])
 
-    return on_host(trade, [flat], Spec((2, flat.size), layout.dtype))
+    return on_host(reduce, [flat], Spec((2, flat.size), layout.dtype))

@@ -11,8 +11,8 @@ from lionet._host.errors import ArgumentError, DTypeError
 from lionet._host.interrupts import uninterrupted
 from lionet.singa import _old_numpy
 from lionet.singa._checks import listed
-from lionet.singa._operators.walk import backward
-from lionet.singa._optimizers.base import Optimizer, require_reached
+from lionet.singa._operators.traversal import backward
+from lionet.singa._optimizers.base import Optimizer, require_parameters
 from lionet.singa._optimizers.rules import SGD
 from lionet.singa._raw import Raw
 from lionet.singa._tensor import Tensor, raw_of, require_tensor, wrap
@@ -28,7 +28,7 @@ class DistOpt(Guarded):
     """Trains one model on all ranks: those of MPI, or the processes that share an `nccl_id`.
 
     It broadcasts nothing, so it refuses ranks that start from different weights. `buffSize` limits nothing, and
-    `communicator` is only a sign by which programs tell it from other optimisers.
+    `communicator` is the attribute by which programs detect it.
     """
 
     def __init__(
@@ -91,14 +91,14 @@ class DistOpt(Guarded):
         self._apply([(parameter, wrap(mean, parameter.device)) for parameter, mean in means])
 
     def _apply(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
-        require_reached(pairs)
-        self.communicator.require_same_start([parameter for parameter, _ in pairs])
+        require_parameters(pairs)
+        self.communicator.require_equal_weights([parameter for parameter, _ in pairs])
         with uninterrupted():
             for parameter, gradient in pairs:
                 self.opt.update(parameter, gradient)
             self.opt.step()
 
-    # Their parts, which work in place
+    # Primitives, which work in place
 
     def update(self, param: Tensor, grad: Tensor) -> None:
         """Update with a gradient that is the ranks' sum."""
@@ -107,10 +107,10 @@ class DistOpt(Guarded):
         self.opt.update(param, grad)
 
     def all_reduce(self, tensor: Raw) -> None:
-        self.communicator.add_up([raw_of(tensor)], self.communicator.exchange(half=False))
+        self.communicator.all_reduce_into([raw_of(tensor)], self.communicator.exchange(half=False))
 
     def all_reduce_half(self, tensor: Raw) -> None:
-        self.communicator.add_up([raw_of(tensor)], self.communicator.exchange(half=True))
+        self.communicator.all_reduce_into([raw_of(tensor)], self.communicator.exchange(half=True))
 
     def fused_all_reduce(self, tensor: Sequence[Raw], send: bool = True) -> None:
         """Without `send`, add the tensors to a buffer. With it, sum that buffer into them."""
@@ -121,21 +121,21 @@ class DistOpt(Guarded):
 
     def _fused(self, raws: Sequence[Raw], send: bool, *, half: bool) -> None:
         if send:
-            self.communicator.add_up(raws, self.communicator.exchange(half=half), self.communicator.unstage())
+            self.communicator.all_reduce_into(raws, self.communicator.exchange(half=half), self.communicator.unstage())
         else:
             self.communicator.stage(raws)
 
     def sparsification(self, tensor: Raw, accumulation: Raw | None, spars: float, topK: bool) -> None:
         """A sum of the largest elements only. `accumulation` is added beforehand, and gets those that are left."""
         exchange = self.communicator.sparse_exchange(spars, topK, corr=False)
-        self.communicator.add_up([raw_of(tensor)], exchange, rest=accumulation and raw_of(accumulation))
+        self.communicator.all_reduce_into([raw_of(tensor)], exchange, residual=accumulation and raw_of(accumulation))
 
     def fused_sparsification(self, tensor: Sequence[Raw], accumulation: Raw | None, spars: float, topK: bool) -> None:
         exchange, staged = self.communicator.sparse_exchange(spars, topK, corr=False), self.communicator.unstage()
-        self.communicator.add_up(_raws(tensor), exchange, staged, accumulation and raw_of(accumulation))
+        self.communicator.all_reduce_into(_raws(tensor), exchange, staged, accumulation and raw_of(accumulation))
 
     def wait(self) -> None:
-        """Those sums are whole when their calls return, so there is nothing to wait for."""
+        """The sums are complete when their calls return, so there is nothing to wait for."""
 
 
 def _raws(tensors: Sequence[Raw]) -> list[Raw]:

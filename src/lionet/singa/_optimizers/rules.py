@@ -15,11 +15,11 @@ from lionet.singa._tensor import Tensor, require_tensor
 from lionet.singa._types import Native
 
 Setting: TypeAlias = float | DecayScheduler
-Results: TypeAlias = Sequence[Native]  # the direction in which the weight goes down, and the new slots
+Results: TypeAlias = Sequence[Native]  # the descent direction, and the new slots
 
 
 def _rule(formula: Callable[..., Results]) -> Callable[..., Results]:
-    """Make a formula of the gradient one update, with the weight decay and the rate, in float32."""
+    """Wrap a function of the gradient into a float32 update, with weight decay and the learning rate."""
 
     @functools.wraps(formula)
     def update(weight: Native, gradient: Native, *others: Native, names: tuple[str, ...], **options: Any) -> Results:
@@ -32,7 +32,7 @@ def _rule(formula: Callable[..., Results]) -> Callable[..., Results]:
     return update
 
 
-class _Decaying(Optimizer):
+class _BuiltinOptimizer(Optimizer):
     weight_decay: DecayScheduler
 
     def __init__(self, lr: Setting, dtype: int = _types.float32, **settings: Setting) -> None:
@@ -47,7 +47,7 @@ def _is_zero(setting: DecayScheduler) -> bool:
     return isinstance(setting, Constant) and setting._is_zero
 
 
-class SGD(_Decaying):
+class SGD(_BuiltinOptimizer):
     """Gradient descent, with `momentum` if that is not 0, which `nesterov` applies one step ahead."""
 
     _SLOTS = ("moments",)
@@ -75,7 +75,7 @@ class SGD(_Decaying):
         if require_tensor(param_value).dtype != self.dtype:
             given, wanted = (_types.dtype_of(code) for code in (param_value.dtype, self.dtype))
             raise DTypeAssertionError(f"{param_name} is {given}, but this is SGD(dtype=tensor.{wanted})")
-        self._follow(_sgd, param_name, param_value, param_grad, nesterov=self.nesterov)
+        self._apply_rule(_sgd, param_name, param_value, param_grad, nesterov=self.nesterov)
 
 
 @_rule
@@ -88,7 +88,7 @@ def _sgd(
     return g + momentum * moments if nesterov else moments, moments
 
 
-class RMSProp(_Decaying):
+class RMSProp(_BuiltinOptimizer):
     _SLOTS = ("running_average",)
 
     def __init__(
@@ -97,7 +97,7 @@ class RMSProp(_Decaying):
         super().__init__(lr, rho=rho, epsilon=epsilon, weight_decay=weight_decay)
 
     def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
-        self._follow(_rms_prop, param_name, param_value, param_grad)
+        self._apply_rule(_rms_prop, param_name, param_value, param_grad)
 
 
 @_rule
@@ -106,14 +106,14 @@ def _rms_prop(g: Native, *, running_average: Native, rho: Native, epsilon: Nativ
     return g / (average + epsilon).sqrt(), average
 
 
-class AdaGrad(_Decaying):
+class AdaGrad(_BuiltinOptimizer):
     _SLOTS = ("history",)
 
     def __init__(self, lr: Setting = 0.1, epsilon: Setting = 1e-8, weight_decay: Setting = 0) -> None:
         super().__init__(lr, epsilon=epsilon, weight_decay=weight_decay)
 
     def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
-        self._follow(_ada_grad, param_name, param_value, param_grad)
+        self._apply_rule(_ada_grad, param_name, param_value, param_grad)
 
 
 @_rule
@@ -122,7 +122,7 @@ def _ada_grad(g: Native, *, history: Native, epsilon: Native, step: Native) -> R
     return g / (history + epsilon).sqrt(), history
 
 
-class Adam(_Decaying):
+class Adam(_BuiltinOptimizer):
     """Its corrections count the calls of `step`."""
 
     _SLOTS = ("m", "v")
@@ -138,7 +138,7 @@ class Adam(_Decaying):
         super().__init__(lr, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, weight_decay=weight_decay)
 
     def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
-        self._follow(_adam, param_name, param_value, param_grad)
+        self._apply_rule(_adam, param_name, param_value, param_grad)
 
 
 @_rule

@@ -1,4 +1,4 @@
-"""Settings of an optimiser that depend on the step."""
+"""Schedules for the learning rate and other hyperparameters."""
 
 from lionet._checks import as_positive, as_real
 from lionet._engine.core.context import changed, context, eagerly
@@ -21,8 +21,8 @@ class DecayScheduler(Guarded):
         raise NotImplementedError(f"{type(self).__name__} must define call(step)")
 
 
-class _Number:
-    """A number that graphs read as data. Captures do not watch it, so a change costs no new one."""
+class _DeviceScalar:
+    """A number that graphs read as data. Captures do not guard it, so a change causes no recapture."""
 
     def __init__(self) -> None:
         self._number = 0.0
@@ -43,7 +43,7 @@ class _Number:
 
 class Constant(DecayScheduler):
     def __init__(self, init_value: float) -> None:
-        self._value = _Number()
+        self._value = _DeviceScalar()
         super().__init__(init_value)
 
     @property
@@ -55,14 +55,14 @@ class Constant(DecayScheduler):
         if context.recorder is not None:
             context.recorder.effects.append("it set a setting of an optimiser")
         self._value.set(as_real(number, "the value of a Constant"))
-        self._is_zero = number == 0  # which may change the form of an update, so captures watch it
+        self._is_zero = number == 0  # which may change the form of an update, so captures guard it
 
     def call(self, step: Tensor) -> Tensor:
         return self._value.on(step.device)
 
 
 class PlainNumber(Constant):
-    """What an optimiser makes of a number, and so shares with no other."""
+    """The schedule that an optimiser creates for a number. No other optimiser shares it."""
 
 
 class ExponentialDecay(DecayScheduler):

@@ -1,4 +1,4 @@
-"""What `import singa` finds in a process whose parent called `lionet.singa.install()`. It takes its own place."""
+"""What `import singa` finds in a process whose parent called `lionet.singa.install()`. It replaces itself."""
 
 import importlib
 import sys

@@ -19,6 +19,7 @@ from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._engine.ops.views import Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, ShapeError
+from lionet._layers import resampling
 from lionet._onnx.importer.registry import (
     AnyValue,
     Coefficient,
@@ -137,24 +138,8 @@ def tile(x: Tensor, repeats: Ints) -> Tensor:
     return shapes.tile(x, repeats)
 
 
-@operator("DepthToSpace")
-def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    batch, depth, height, width = x.shape
-    channels = depth // blocksize**2
-    if mode == "DCR":
-        blocks = x.reshape(batch, blocksize, blocksize, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        blocks = x.reshape(batch, channels, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(batch, channels, height * blocksize, width * blocksize)
-
-
-@operator("SpaceToDepth")
-def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    batch, channels, height, width = x.shape
-    rows, columns = height // blocksize, width // blocksize
-    blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
-    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return blocks.transpose(order).reshape(batch, channels * blocksize**2, rows, columns)
+operator("DepthToSpace")(resampling.depth_to_space)
+operator("SpaceToDepth")(resampling.space_to_depth)
 
 
 # Joining and cutting

@@ -1,4 +1,4 @@
-"""Operations that are noted instead of run: for `Model.compile`, and while a device has its graph enabled."""
+"""Deferred execution: for `Model.compile`, and while a device has its graph enabled."""
 
 import weakref
 from collections.abc import Iterator
@@ -13,24 +13,24 @@ from lionet._engine.core.recording import Recording
 from lionet._engine.core.timing import KernelTime
 
 
-class Queue(Recording):
+class DeferredGraph(Recording):
     """A recording whose tensors can be read on the host, and can outlive it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.made: weakref.WeakSet[ln.Tensor] = weakref.WeakSet()  # the memory of the tensors made meanwhile
+        self.created: weakref.WeakSet[ln.Tensor] = weakref.WeakSet()  # the memory of the tensors created meanwhile
         self._built: tuple[tuple[int, ...], Program] | None = None
 
     def is_constant(self, symbol: Symbol) -> bool:
         return True  # so that whatever the host reads is computed on the spot
 
-    def survivors(self) -> list[tuple[ln.Tensor, Symbol]]:
-        """The tensors that were made here, are still in use and have no elements yet."""
-        return [(handle, symbol) for handle in self.made if isinstance(symbol := value_of(handle), Symbol)]
+    def live_tensors(self) -> list[tuple[ln.Tensor, Symbol]]:
+        """The tensors that were created here, are still in use and have no elements yet."""
+        return [(handle, symbol) for handle in self.created if isinstance(symbol := value_of(handle), Symbol)]
 
-    def settle(self) -> None:
-        """Give the survivors memory, which each run fills."""
-        for handle, symbol in self.survivors():
+    def materialize(self) -> None:
+        """Give the live tensors memory, which each run fills."""
+        for handle, symbol in self.live_tensors():
             if symbol in self.graph.constants:
                 self.constant_to_state(symbol, handle)
             else:
@@ -39,7 +39,7 @@ class Queue(Recording):
 
     def run(self, device: Device, times: list[KernelTime] | None) -> None:
         with changed(recorder=None):
-            self.settle()
+            self.materialize()
             size = len(self.graph.nodes), len(self.graph.updates), len(self.handles)
             if self._built is None or self._built[0] != size:
                 self._built = size, device.build(self.graph)
@@ -48,15 +48,15 @@ class Queue(Recording):
 
 @contextmanager
 def dry_run() -> Iterator[None]:
-    """Inside the block layers set themselves up, but nothing else is written, and only what is kept is computed."""
+    """Inside the block layers are initialised, but nothing else is written, and only what is kept is computed."""
     if context.recorder is not None:
         yield
         return
-    queue = Queue()
+    queue = DeferredGraph()
     try:
         with changed(recorder=queue, taping=False):
             yield
     finally:
-        for handle, symbol in queue.survivors():
+        for handle, symbol in queue.live_tensors():
             set_value(handle, queue.evaluate(symbol))
         queue.close()

@@ -1,4 +1,4 @@
-"""The five names that both kinds of layer have. A classic call has a string first, or the keyword `name`."""
+"""Class names that classic and modern layers share. A classic call has a string first, or the keyword `name`."""
 
 import functools
 from typing import Any
@@ -17,31 +17,31 @@ def get_layer_list() -> list[str]:
     return [f"{engine}_{kind}" for engine in base.ENGINES for kind in _KINDS]
 
 
-def also_classic(*classes: type) -> None:
-    """Let a classic call of each class, or of a subclass's `super().__init__`, make its classic namesake."""
+def accept_classic_calls(*classes: type) -> None:
+    """Let a classic call of each class, or of a subclass's `super().__init__`, construct the classic layer."""
     for cls in classes:
-        cls.__init__ = _choosing(cls)  # type: ignore[misc]
+        cls.__init__ = _dispatching_init(cls)  # type: ignore[misc]
 
 
-def _choosing(present: Any) -> Any:
-    usual, classic = present.__init__, _CLASSIC[present.__name__]
+def _dispatching_init(modern: Any) -> Any:
+    modern_init, classic = modern.__init__, _CLASSIC[modern.__name__]
 
-    @functools.wraps(usual)
+    @functools.wraps(modern_init)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         if not (isinstance(args[0], str) if args else "name" in kwargs):
-            usual(self, *args, **kwargs)
+            modern_init(self, *args, **kwargs)
             return
         if not isinstance(self, classic):
             called: type = type(self)
-            self.__class__ = _blend(called, classic, present)
+            self.__class__ = _classic_subclass(called, classic, modern)
         classic.__init__(self, *args, **kwargs)
 
     return __init__
 
 
 @functools.cache
-def _blend(called: type, classic: type, present: type) -> type:
+def _classic_subclass(called: type, classic: type, modern: type) -> type:
     """A script's own methods come first, then the classic ones. It is still an instance of what was called."""
-    line = [cls for cls in classic.__mro__ if issubclass(cls, base.Layer)]
-    bases = (*line, present) if called is present else (called, *line, present)
+    ancestors = [cls for cls in classic.__mro__ if issubclass(cls, base.Layer)]
+    bases = (*ancestors, modern) if called is modern else (called, *ancestors, modern)
     return type(called.__name__, bases, {"__module__": called.__module__})

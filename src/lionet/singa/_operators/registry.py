@@ -1,4 +1,4 @@
-"""Making an operator's class and its function out of one formula."""
+"""The `operator` decorator, which makes an operator class and its `autograd` function from one formula."""
 
 import functools
 import inspect
@@ -11,17 +11,17 @@ from lionet._array.operands import as_tensor, host_array
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DTypeError
 from lionet.singa._checks import listed
-from lionet.singa._operators.base import Builtin
+from lionet.singa._operators.base import BuiltinOperator
 from lionet.singa._raw import moved
 from lionet.singa._tensor import Tensor, native
 from lionet.singa._types import Native
 
-CATALOGUE: dict[str, Any] = {}  # classes and functions, by the names that they have in `autograd`
+REGISTRY: dict[str, Any] = {}  # classes and functions, by the names that they have in `autograd`
 
 _OPTIONAL, _LISTED = Native | None, Sequence[Native]
 
 
-class Tabled(Builtin):
+class RegisteredOperator(BuiltinOperator):
     """The arguments of its formula that are not Lionet's tensors go to the constructor, and become attributes."""
 
     _formula: ClassVar[Callable[..., Any]]
@@ -30,7 +30,7 @@ class Tabled(Builtin):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        vars(self).update(_bound(type(self).__name__, self._settings, args, kwargs))
+        vars(self).update(_bind_arguments(type(self).__name__, self._settings, args, kwargs))
 
     def _compute(self, *xs: Native) -> Any:
         formula, first = type(self)._formula, self._inputs[0]
@@ -48,7 +48,7 @@ class Tabled(Builtin):
 def operator(
     class_name: str, name: str = "", *, differentiable: bool = True, several: bool = False
 ) -> Callable[[Callable[..., Any]], Callable[..., Tensor]]:
-    """List a formula as an operator, and replace it by the function of SINGA's tensors that applies that.
+    """Register a formula as an operator, and replace it by the function of SINGA's tensors that applies that.
 
     With `several`, that function gives a tuple of them.
     """
@@ -59,24 +59,26 @@ def operator(
         settings = inspect.Signature([each for each in signature.parameters.values() if each not in inputs])
         members = {"_formula": formula, "_settings": settings, "_inputs": inputs, "_differentiable": differentiable}
         members |= {"__module__": "lionet.singa.autograd", "__doc__": formula.__doc__}
-        cls = CATALOGUE[class_name] = type(class_name, (Tabled,), members)
+        cls = REGISTRY[class_name] = type(class_name, (RegisteredOperator,), members)
 
         @functools.wraps(formula, assigned=("__doc__",))
         def function(*args: Any, **kwargs: Any) -> Any:
-            given = _bound(function.__name__, signature, args, kwargs)
+            given = _bind_arguments(function.__name__, signature, args, kwargs)
             tensors = [x for each in inputs for x in _tensors(each, given.pop(each.name))]
             outputs = cls(**given)(*tensors)
             return outputs if several else outputs[0]
 
         function.__module__, function.__name__ = cls.__module__, name or formula.__name__
         function.__qualname__ = function.__name__
-        CATALOGUE[function.__name__] = function
+        REGISTRY[function.__name__] = function
         return function
 
     return define
 
 
-def _bound(callee: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+def _bind_arguments(
+    callee: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     try:
         arguments = signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -101,13 +103,13 @@ def on_host(setting: Any) -> Array:
 
 
 def integers(setting: Any) -> list[int]:
-    """Such a setting as a flat list. Floats are admitted, since SINGA keeps most integers in those."""
+    """Such a setting as a flat list. Floats are accepted, since SINGA keeps most integers in those."""
     numbers = on_host(setting).ravel().tolist()
     if any(number % 1 for number in numbers):
         raise DTypeError(f"expected whole numbers, but got {numbers!s:.80}")
     return [int(number) for number in numbers]
 
 
-def beside(x: Native, setting: Any) -> Native:
+def on_device_of(x: Native, setting: Any) -> Native:
     """Such a setting as a tensor on the device of `x`."""
     return moved(native(setting), x.device) if isinstance(setting, Tensor) else as_tensor(setting, x.device)
