@@ -1,4 +1,4 @@
-"""Starting values. Each function fills the tensor that it is given, and returns it.
+"""Weight initialisation. Each function fills the tensor that it is given, and returns it.
 
 Weights are (out, in, *kernel): the fan-in is in * the kernel's size, and the fan-out is out * the kernel's size.
 """
@@ -44,7 +44,7 @@ def ones(tensor: _Tensor) -> _Tensor:
 
 
 def uniform(tensor: _Tensor, low: float = 0.0, high: float = 1.0) -> _Tensor:
-    """Evenly spread from `low` to `high`."""
+    """Uniform from `low` to `high`."""
     _require_tensor(tensor)
     tensor.assign(random.uniform(tensor.shape, low=low, high=high, dtype=tensor.dtype, device=tensor.device))
     return tensor
@@ -58,7 +58,7 @@ def normal(tensor: _Tensor, mean: float = 0.0, std: float = 1.0) -> _Tensor:
 
 
 def xavier_uniform(tensor: _Tensor, *, gain: float = 1.0) -> _Tensor:
-    """Evenly spread, with the standard deviation of `xavier_normal`."""
+    """Uniform, with the standard deviation of `xavier_normal`."""
     return _uniform_with(tensor, _xavier_std(tensor, gain))
 
 
@@ -68,7 +68,7 @@ def xavier_normal(tensor: _Tensor, *, gain: float = 1.0) -> _Tensor:
 
 
 def kaiming_uniform(tensor: _Tensor, *, negative_slope: float = 0.0, mode: str = "fan_in") -> _Tensor:
-    """Evenly spread, with the standard deviation of `kaiming_normal`."""
+    """Uniform, with the standard deviation of `kaiming_normal`."""
     return _uniform_with(tensor, _kaiming_std(tensor, negative_slope, mode))
 
 

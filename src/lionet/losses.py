@@ -23,8 +23,8 @@ from lionet._layers.labels import (
     as_prediction,
     checked_labels,
     count_classes,
-    is_labelled,
-    note_loss,
+    one_hot,
+    record_loss,
     require_within,
 )
 from lionet.nn.functional import cosine_similarity
@@ -41,7 +41,7 @@ __all__ = [
     "triplet_margin",
 ]
 
-_LEAST_LOG = -100
+_MIN_LOG = -100
 
 
 def _as_reduction(reduction: str) -> str:
@@ -54,15 +54,15 @@ def _reduced(terms: Tensor, reduction: str) -> Tensor:
     return terms.sum() if reduction == "sum" else terms.sum() / max(terms.size, 1)
 
 
-def _beside(prediction: Tensor, other: TensorLike) -> Tensor:
-    """`other` as floats on the prediction's device, with as many digits as the loss will have."""
+def _as_loss_operand(prediction: Tensor, other: TensorLike) -> Tensor:
+    """`other` as floats on the prediction's device, in the loss's precision."""
     dtype = dtypes.working(prediction.dtype)
     return cast(as_tensor(other, prediction.device, dtype), dtype)
 
 
 def _paired(prediction: TensorLike, target: TensorLike, loss: str) -> tuple[Tensor, Tensor]:
     prediction = as_prediction(prediction, target)
-    target = target if isinstance(target, Tensor) else _beside(prediction, target)
+    target = target if isinstance(target, Tensor) else _as_loss_operand(prediction, target)
     if prediction.shape != target.shape:
         fix = f"target.reshape({prediction.shape})"
         if prediction.size != target.size:
@@ -96,7 +96,7 @@ def cross_entropy(
     logits = as_prediction(logits, target)
     classes = count_classes(logits, "cross_entropy")
     settings = {"smoothing": as_fraction(label_smoothing, "label_smoothing"), "reduction": _as_reduction(reduction)}
-    weights = [] if weight is None else [_beside(logits, weight)]
+    weights = [] if weight is None else [_as_loss_operand(logits, weight)]
     if weights and weights[0].shape != (classes,):
         raise ShapeError(f"cross_entropy needs a weight for each of {classes} classes, but got {weights[0].shape}")
 
@@ -109,9 +109,9 @@ def cross_entropy(
                 f"cross_entropy of a single logit is always 0, and the logits have shape {logits.shape}. Use mse to "
                 "predict a number, and binary_cross_entropy_with_logits for a yes or no"
             )
-        return _soft_cross_entropy(logits, _beside(logits, target), *weights, **settings)
+        return _soft_cross_entropy(logits, _as_loss_operand(logits, target), *weights, **settings)
     labels = checked_labels(logits, given, "cross_entropy", ignore_index)
-    note_loss(LabelledLoss(logits, labels, weights[0] if weights else None, reduction == "mean"))
+    record_loss(LabelledLoss(logits, labels, weights[0] if weights else None, reduction == "mean"))
     return _cross_entropy(logits, labels, *weights, ignoring=ignore_index is not None, **settings)
 
 
@@ -123,14 +123,14 @@ def _by_class(weight: Tensor, logits: Tensor) -> Tensor:
 def _cross_entropy(
     logits: Tensor, labels: Tensor, weight: Tensor | None = None, *, ignoring: bool, smoothing: float, reduction: str
 ) -> Tensor:
-    chosen = is_labelled(logits, labels)
-    surprise = -widened(logits).log_softmax(1)
+    chosen = one_hot(logits, labels)
+    nll = -widened(logits).log_softmax(1)
     if weight is not None:
         weight = _by_class(weight, logits)
-        surprise = where(weight == 0, 0, surprise) * weight
-    terms = where(chosen, surprise, 0).sum(1)
+        nll = where(weight == 0, 0, nll) * weight
+    terms = where(chosen, nll, 0).sum(1)
     if smoothing:
-        spread = where(labels >= 0, surprise.mean(1), 0) if ignoring else surprise.mean(1)
+        spread = where(labels >= 0, nll.mean(1), 0) if ignoring else nll.mean(1)
         terms = (1 - smoothing) * terms + smoothing * spread
     if reduction != "mean" or (weight is None and not ignoring):
         return _reduced(terms, reduction)
@@ -146,9 +146,9 @@ def _soft_cross_entropy(
         target = (1 - smoothing) * target + smoothing / logits.shape[1]
     if weight is not None:
         target = target * _by_class(weight, logits)
-    surprise = -widened(logits).log_softmax(1)
-    ruled_out = (target == 0) & (surprise == float("inf"))  # by a logit of -inf, and 0 * inf would be NaN
-    return _reduced((target * where(ruled_out, 0, surprise)).sum(1), reduction)
+    nll = -widened(logits).log_softmax(1)
+    ruled_out = (target == 0) & (nll == float("inf"))  # by a logit of -inf, and 0 * inf would be NaN
+    return _reduced((target * where(ruled_out, 0, nll)).sum(1), reduction)
 
 
 def binary_cross_entropy_with_logits(
@@ -162,7 +162,7 @@ def binary_cross_entropy_with_logits(
     require_within(target, 0, 1, "target")
     if pos_weight is None:
         return _binary_cross_entropy(logits, target, reduction=_as_reduction(reduction))
-    weight = _beside(logits, pos_weight)
+    weight = _as_loss_operand(logits, pos_weight)
     if not broadcasts_to(weight.shape, logits.shape):
         raise ShapeError(f"pos_weight of shape {weight.shape} does not broadcast to the logits' shape {logits.shape}")
     return _binary_cross_entropy(logits, target, weight, reduction=_as_reduction(reduction))
@@ -170,15 +170,15 @@ def binary_cross_entropy_with_logits(
 
 @fused
 def _binary_cross_entropy(x: Tensor, target: Tensor, pos_weight: Tensor | None = None, *, reduction: str) -> Tensor:
-    yes, no = target if pos_weight is None else pos_weight * target, 1 - target
+    pos, neg = target if pos_weight is None else pos_weight * target, 1 - target
     positive = x > 0
-    size, against = where(positive, x, -x), where(positive, no, yes)
-    certain = (against == 0) & (size == float("inf"))  # and right, where 0 * inf would be NaN
-    return _reduced(against * where(certain, 0, size) + (yes + no) * log1p((-size).exp()), reduction)
+    magnitude, against = where(positive, x, -x), where(positive, neg, pos)
+    certain = (against == 0) & (magnitude == float("inf"))  # and right, where 0 * inf would be NaN
+    return _reduced(against * where(certain, 0, magnitude) + (pos + neg) * log1p((-magnitude).exp()), reduction)
 
 
 def binary_cross_entropy(probabilities: TensorLike, target: TensorLike, *, reduction: str = "mean") -> Tensor:
-    """The cross-entropy between probabilities and targets, both from 0 to 1. No logarithm counts as less than -100."""
+    """The cross-entropy between probabilities and targets, both from 0 to 1. Logarithms are clamped at -100."""
     probabilities, target = _paired(probabilities, target, "binary_cross_entropy")
     require_within(probabilities, 0, 1, "probability")
     require_within(target, 0, 1, "target")
@@ -187,10 +187,10 @@ def binary_cross_entropy(probabilities: TensorLike, target: TensorLike, *, reduc
 
 @fused
 def _binary_cross_entropy_of_probabilities(p: Tensor, target: Tensor, *, reduction: str) -> Tensor:
-    never, always = p < max(math.exp(_LEAST_LOG), float(np.finfo(p.dtype).tiny)), p == 1  # 1 / p must stay finite
-    log_yes = where(never, _LEAST_LOG, where(never, 1, p).log())
-    log_no = where(always, _LEAST_LOG, log1p(-where(always, 0, p)))
-    return _reduced((target - 1) * log_no - target * log_yes, reduction)
+    is_zero, is_one = p < max(math.exp(_MIN_LOG), float(np.finfo(p.dtype).tiny)), p == 1  # 1 / p must stay finite
+    log_p = where(is_zero, _MIN_LOG, where(is_zero, 1, p).log())
+    log_not_p = where(is_one, _MIN_LOG, log1p(-where(is_one, 0, p)))
+    return _reduced((target - 1) * log_not_p - target * log_p, reduction)
 
 
 # Regression
@@ -232,7 +232,7 @@ def _huber(prediction: Tensor, target: Tensor, *, delta: float, reduction: str) 
 # Ranking and similarity
 
 
-def _alike(loss: str, *given: TensorLike) -> list[Tensor]:
+def _same_shape(loss: str, *given: TensorLike) -> list[Tensor]:
     tensors = promoted(*given, at_least=dtypes.float32)
     if len({x.shape for x in tensors}) > 1:
         shapes = " and ".join(str(x.shape) for x in tensors)
@@ -250,7 +250,7 @@ def margin_ranking(
     first: TensorLike, second: TensorLike, target: TensorLike, *, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
     """By how much `first` fails to exceed `second` by `margin` where the target is 1, and the reverse at -1."""
-    first, second = _alike("margin_ranking", first, second)
+    first, second = _same_shape("margin_ranking", first, second)
     lead, signs = _with_signs(first - second, target, "margin_ranking")
     return _reduced((as_real(margin, "margin") - signs * lead).clip(0), _as_reduction(reduction))
 
@@ -259,7 +259,7 @@ def triplet_margin(
     anchor: TensorLike, positive: TensorLike, negative: TensorLike, *, margin: float = 1.0, reduction: str = "mean"
 ) -> Tensor:
     """By how much `negative` fails to lie `margin` further from `anchor` than `positive`, along the last axis."""
-    anchor, *others = _alike("triplet_margin", anchor, positive, negative)
+    anchor, *others = _same_shape("triplet_margin", anchor, positive, negative)
     near, far = (vector_norm(anchor - other + 1e-6, -1) for other in others)  # the small shift is PyTorch's
     return _reduced((as_positive(margin, "margin") + near - far).clip(0), _as_reduction(reduction))
 
@@ -268,7 +268,7 @@ def cosine_embedding(
     first: TensorLike, second: TensorLike, target: TensorLike, *, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
     """For vectors along the last axis: 1 - their cosine where the target is 1, and its excess over `margin` at -1."""
-    first, second = _alike("cosine_embedding", first, second)
+    first, second = _same_shape("cosine_embedding", first, second)
     cosines, signs = _with_signs(cosine_similarity(first, second, -1, eps=1e-6), target, "cosine_embedding")
     terms = where(signs > 0, 1 - cosines, (cosines - as_real(margin, "margin")).clip(0))
     return _reduced(terms, _as_reduction(reduction))

@@ -9,7 +9,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet._layers.labels import as_prediction, checked_labels, is_labelled, label_ranks, require_within
+from lionet._layers.labels import as_prediction, checked_labels, label_ranks, one_hot, require_within
 
 __all__ = ["accuracy", "precision", "recall"]
 
@@ -39,7 +39,7 @@ def precision(
     threshold: float | None = None,
     ignore_index: int | None = None,
 ) -> Tensor:
-    """Of the predictions of a class, the share that are right. The share of nothing is 0.
+    """Of the predictions of a class, the share that are right. 0/0 gives 0.
 
     With labels (batch, ...) for logits (batch, classes, ...), the greatest logit is the prediction. With a target of
     zeros and ones in the shape of the logits, each logit above `threshold`, by default 0, is one; (batch,) is a single
@@ -48,7 +48,7 @@ def precision(
     nothing is predicted or present.
     """
     predicted, present = _decisions(logits, target, threshold, ignore_index, "precision")
-    return _share(predicted, present, average=_as_average(average))
+    return _overlap_ratio(predicted, present, average=_as_average(average))
 
 
 def recall(
@@ -61,7 +61,7 @@ def recall(
 ) -> Tensor:
     """Of the samples of a class, the share that are found. The arguments are those of `precision`."""
     predicted, present = _decisions(logits, target, threshold, ignore_index, "recall")
-    return _share(present, predicted, average=_as_average(average))
+    return _overlap_ratio(present, predicted, average=_as_average(average))
 
 
 def _as_average(average: str) -> str:
@@ -88,11 +88,11 @@ def _decisions(
     if logits.shape[1] == 1:
         raise ShapeError(f"the one logit of shape {logits.shape} is always the greatest; give the target that shape")
     predicted = where(labels >= 0, logits.argmax(1), -1)
-    return [is_labelled(logits, predicted) & ~isnan(logits), is_labelled(logits, labels)]
+    return [one_hot(logits, predicted) & ~isnan(logits), one_hot(logits, labels)]
 
 
 @fused
-def _share(whole: Tensor, other: Tensor, *, average: str) -> Tensor:
+def _overlap_ratio(whole: Tensor, other: Tensor, *, average: str) -> Tensor:
     """The share of `whole` that is also in `other`."""
     axes = [axis for axis in range(whole.ndim) if axis != 1 or average == "micro"]
     shares = (whole & other).sum(axes) / whole.sum(axes).clip(1)

@@ -36,7 +36,7 @@ def seed(n: int) -> None:
 
 
 def state_dict() -> dict[str, Tensor]:
-    """Where this process's random numbers stand, for `ln.save` and `load_state_dict`."""
+    """The state of this process's random generator, for `ln.save` and `load_state_dict`."""
     _require_uncompiled("ln.random.state_dict")
     state = streams.get_state()
     numbers = {"start": state["start"], "seeds": streams.as_words(state["seeds"])}
@@ -97,7 +97,7 @@ def uniform(
     dtype: DTypeLike | None = None,
     device: DeviceLike = None,
 ) -> Tensor:
-    """Numbers spread evenly from `low` to `high`."""
+    """Uniform numbers from `low` to `high`."""
     shape, dtype = as_shape(shape), _float_dtype(dtype)
     low, high = as_number(low, "uniform's low"), as_number(high, "uniform's high")
     if low > high:
@@ -137,7 +137,7 @@ def _normal(key: Tensor, mean: Tensor, std: Tensor, *, shape: tuple[int, ...], d
 
 
 def bernoulli(shape: int | Sequence[int] = (), *, p: TensorLike = 0.5, device: DeviceLike = None) -> Tensor:
-    """Truth values, each true with probability `p`, which may be a tensor that broadcasts to `shape`."""
+    """Booleans, each true with probability `p`, which may be a tensor that broadcasts to `shape`."""
     if isinstance(p, int | float | np.number) and not 0 <= p <= 1:
         raise ArgumentError(f"a probability lies from 0 to 1, not {p}")
     chances, shape = as_tensor(p, device).detach(), as_shape(shape)
@@ -151,7 +151,7 @@ def _bernoulli(key: Tensor, p: Tensor, *, shape: tuple[int, ...]) -> Tensor:
 
 
 def integers(shape: int | Sequence[int], *, low: int = 0, high: int, device: DeviceLike = None) -> Tensor:
-    """int64 numbers spread evenly from `low` up to, but without, `high`."""
+    """int64 numbers, uniform from `low` up to, but without, `high`."""
     low, high = as_integer(low, "low"), as_integer(high, "high")
     if not 0 < high - low <= 1 << 48:  # beyond that, taking a remainder would visibly favour low numbers
         raise ArgumentError(f"integers needs low < high, at most 2**48 apart, not {low} and {high}")

@@ -128,7 +128,7 @@ def test_ctrl_c_waits_until_the_update_is_whole(monkeypatch):
         ln.Tensor._rebind(self, other)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(nn.Parameter, "_rebind", rebind_and_interrupt)
+    monkeypatch.setattr("lionet.optim._optimizer.rebind", rebind_and_interrupt)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -19,7 +19,7 @@ from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, LionetError, OutOfMemoryError, ShapeError
-from lionet._layers.members import joined
+from lionet._layers.members import joined, pending_of
 from lionet._layers.ports import Port
 
 MAX_WEIGHT_BYTES = 2 << 30  # all that a caffemodel can hold
@@ -90,7 +90,7 @@ class Net(nn.Layer):
         if total > MAX_WEIGHT_BYTES:
             raise OutOfMemoryError(f"its weights would take {total / 2**30:,.1f} GiB, and a caffemodel holds 2 at most")
         rng, device = np.random.default_rng(streams.next_seed()), next(iter(given.values())).device
-        loaded = self._pending.loaded if self._pending else {}
+        loaded = pending.loaded if (pending := pending_of(self)) else {}
         layers: dict[str, Weights] = {}
         shared: dict[object, Persistent] = {}
         for (layer, name), (blob, step, place) in wanted.items():

@@ -88,3 +88,12 @@ def _encoded(array: Array) -> dict[str, Any]:
 def _decoded(found: Mapping[str, Any]) -> Array:
     content = base64.b64decode(found["float32"], validate=True)
     return np.frombuffer(content, "<f4").reshape(found["shape"]).astype(np.float32)
+
+
+def set_zoo_origin(model: object, name: str, num_classes: int | None) -> None:
+    vars(model)["_zoo_origin"] = name, num_classes
+
+
+def origin_of(model: object) -> tuple[str, int | None]:
+    """The name and the number of classes for a model's card."""
+    return getattr(model, "_zoo_origin", (type(model).__name__, None))

@@ -39,11 +39,11 @@ def _holds_array(items: Any) -> bool:
 
 
 def with_tensors(arguments: Any, layer: LayerBase) -> Any:
-    """The arrays go to the layer's device. Those of float64 keep their digits if it has any use for them."""
+    """The arrays go to the layer's device. They stay float64 only if the layer has float64 tensors."""
 
     def convert(array: Any) -> Tensor:
-        keeps_digits = array.dtype.type is np.float64 and holds_float64(layer)
-        return as_tensor(array, device_of(layer), dtypes.float64 if keeps_digits else None)
+        keeps_float64 = array.dtype.type is np.float64 and holds_float64(layer)
+        return as_tensor(array, device_of(layer), dtypes.float64 if keeps_float64 else None)
 
     return _mapped(convert, arguments)
 

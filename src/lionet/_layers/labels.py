@@ -45,13 +45,13 @@ def observing_losses() -> Iterator[list[LabelledLoss]]:
         _observer.calls = previous
 
 
-def note_loss(call: LabelledLoss) -> None:
+def record_loss(call: LabelledLoss) -> None:
     if _observer.calls is not None:
         _observer.calls.append(call)
 
 
 def as_prediction(prediction: TensorLike, target: TensorLike) -> Tensor:
-    """A tensor of floats. An array goes to the target's device, and keeps its digits if that is float64."""
+    """A tensor of floats. An array goes to the target's device, and stays float64 if the target is."""
     return as_float(beside(prediction, target))
 
 
@@ -69,7 +69,7 @@ def checked_labels(logits: Tensor, labels: Tensor, user: str, ignore_index: int 
     if labels.shape != wanted:
         raise ShapeError(
             f"{user} needs labels of shape {wanted} for logits {logits.shape}, but got {labels.shape}; "
-            + _advice(logits, labels, wanted)
+            + _shape_hint(logits, labels, wanted)
         )
     if dtypes.is_float(labels.dtype):
         raise DTypeError(f"{user} needs integer labels, but got {labels.dtype}; convert them with .astype(ln.int64)")
@@ -80,7 +80,7 @@ def checked_labels(logits: Tensor, labels: Tensor, user: str, ignore_index: int 
     return where(is_ignored, -1, check(where(is_ignored, 0, labels)))
 
 
-def _advice(logits: Tensor, labels: Tensor, wanted: tuple[int, ...]) -> str:
+def _shape_hint(logits: Tensor, labels: Tensor, wanted: tuple[int, ...]) -> str:
     if labels.shape == logits.shape[:-1]:
         return "the classes belong on axis 1, so use ln.moveaxis(logits, -1, 1)"
     if labels.size * logits.shape[1] == logits.size:
@@ -101,7 +101,7 @@ def _rounded_outward(x: Tensor, *, low: int) -> Tensor:
     return cast(where(x < low, floor(x), ceil(x)), dtypes.int64)
 
 
-def is_labelled(logits: Tensor, labels: Tensor) -> Tensor:
+def one_hot(logits: Tensor, labels: Tensor) -> Tensor:
     """For each logit, whether it is that of its sample's class. Unlike a lookup, this fuses with its neighbours."""
     return _classes(logits) == labels.reshape(len(logits), 1, *logits.shape[2:])
 
@@ -112,10 +112,10 @@ def _classes(logits: Tensor) -> Tensor:
 
 @fused
 def label_ranks(logits: Tensor, labels: Tensor) -> Tensor:
-    """Each label's place among its logits, from 1. As in `argmax`, NaN comes first and a tie goes to the lower class.
+    """Each label's rank among its logits, from 1. As in `argmax`, NaN comes first and a tie goes to the lower class.
 
-    A label whose own logit is NaN gets a place beyond any number of classes.
+    A label whose own logit is NaN gets a rank beyond any number of classes.
     """
-    own = where(is_labelled(logits, labels), logits, 0).sum(1, keepdims=True)
+    own = where(one_hot(logits, labels), logits, 0).sum(1, keepdims=True)
     is_ahead = ~(logits <= own) | ((logits == own) & (_classes(logits) < labels.reshape(own.shape)))
     return where(isnan(own).reshape(labels.shape), _UNRANKED, is_ahead.sum(1) + 1)

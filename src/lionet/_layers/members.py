@@ -34,7 +34,7 @@ class LayerBase(Guarded):
     def _pending_dtype(self) -> DType | None:
         return self._pending and self._pending.dtype
 
-    def _set_up(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
+    def _lazy_initialize(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
         raise NotImplementedError
 
     def _attributes(self) -> Iterable[tuple[str, object]]:
@@ -57,9 +57,13 @@ def defer_initialization(layer: LayerBase, seed: int) -> None:
     layer._pending = PendingInit(seed, loaded={})
 
 
+def finish_initialization(layer: LayerBase) -> None:
+    del layer._pending
+
+
 def initialize_now(layer: LayerBase, *inputs: Any) -> None:
     """Make the layer's weights as its first call would, without running `forward`."""
-    layer._set_up(inputs, {})
+    layer._lazy_initialize(inputs, {})
 
 
 def update_pending(layer: LayerBase, **changes: Any) -> None:
@@ -77,11 +81,17 @@ def attributes_of(layer: LayerBase) -> Iterable[tuple[str, object]]:
 
 Member: TypeAlias = tuple[str, Any]
 
-_OF_INTEREST = (LayerBase, Persistent, Compiled, dict, list, tuple, deque, set, frozenset)
+_WALKED_TYPES = (LayerBase, Persistent, Compiled, dict, list, tuple, deque, set, frozenset)
 
 
 def joined(path: str, name: object) -> str:
     return f"{path}.{name}" if path else str(name)
+
+
+def uncompiled(item: Any) -> Any:
+    while isinstance(item, Compiled):
+        item = item.__wrapped__
+    return item
 
 
 def members(item: object, path: str = "", skipped: Collection[int] = ()) -> Iterator[Member]:
@@ -89,15 +99,14 @@ def members(item: object, path: str = "", skipped: Collection[int] = ()) -> Iter
 
     The walk leaves out the objects whose ids are `skipped`, and whatever is reached only through them.
     """
-    while isinstance(item, Compiled):
-        item = item.__wrapped__
+    item = uncompiled(item)
     if id(item) in skipped:
         return
     yield path, item
     if not isinstance(item, Tensor):
         skipped = {*skipped, id(item)}  # a layer may refer back to its parent
         for name, part in _parts(item, path):
-            if isinstance(part, _OF_INTEREST):
+            if isinstance(part, _WALKED_TYPES):
                 yield from members(part, joined(path, name), skipped)
 
 

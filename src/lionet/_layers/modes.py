@@ -18,6 +18,12 @@ class HasMode(LayerBase):
     _frozen_in_eval: bool = False
     _is_batch_norm: ClassVar[bool] = False
 
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name == "training":
+            self._eval_group = None if value else Tag()
+            self._frozen_in_eval = self._frozen_in_eval and not value
+
     def train(self, mode: bool = True) -> Self:
         """Switch dropout on, and let batch normalisation use and follow the statistics of each batch."""
         layers = _layers_among(members(self))
@@ -74,6 +80,10 @@ def inherit_mode(made: Sequence[Member], parent: HasMode) -> None:
     if not parent.training:
         with _keeping_eval_groups(_layers_among(made), default=parent._eval_group):
             _set_training(_layers_among(made), False)
+
+
+def record_freeze(layer: HasMode, frozen: bool) -> None:
+    layer._frozen_in_eval = frozen and not layer.training
 
 
 def is_batch_norm(layer: object) -> bool:

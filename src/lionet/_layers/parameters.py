@@ -11,41 +11,41 @@ from lionet._layers.unregistered import reject_unregistered
 
 
 class Parameters(dict[str, Any], ChecksLoss):
-    """An optimiser that gets this whole also finds the parameters that `layer` makes later.
+    """An optimiser that gets this unmodified also finds the parameters that `layer` makes later.
 
-    If it `is_early`, a loop over it would silently pass those by, and so it raises.
+    If it `is_incomplete`, a loop over it would silently skip those, and so it raises.
     """
 
-    def __init__(self, layer: LayerBase, found: Mapping[str, Tensor], *, is_early: bool) -> None:
+    def __init__(self, layer: LayerBase, found: Mapping[str, Tensor], *, is_incomplete: bool) -> None:
         super().__init__(found)
         self.layer = layer
-        self._is_early = is_early
+        self._is_incomplete = is_incomplete
         self._as_given = self._identities()
 
-    def is_untouched(self) -> bool:
+    def is_unmodified(self) -> bool:
         return self._identities() == self._as_given
 
     def _identities(self) -> list[tuple[str, int]]:
         return [(name, id(parameter)) for name, parameter in super().items()]
 
     def __iter__(self) -> Iterator[str]:
-        self._refuse_if_early()
+        self._require_complete()
         return super().__iter__()
 
     def keys(self) -> Any:
-        self._refuse_if_early()
+        self._require_complete()
         return super().keys()
 
     def values(self) -> Any:
-        self._refuse_if_early()
+        self._require_complete()
         return super().values()
 
     def items(self) -> Any:
-        self._refuse_if_early()
+        self._require_complete()
         return super().items()
 
-    def _refuse_if_early(self) -> None:
-        if self._is_early:
+    def _require_complete(self) -> None:
+        if self._is_incomplete:
             raise ArgumentError(
                 f"this {type(self.layer).__name__} had not been called when its parameters() were taken, so they lack "
                 "those that its layers make at their first call. Call it first, or use nn.summary(layer, x). "
@@ -54,6 +54,6 @@ class Parameters(dict[str, Any], ChecksLoss):
 
     def check_loss(self, loss: Tensor) -> None:
         """For `ln.grad`, which is to give the gradients of the whole layer."""
-        self._refuse_if_early()
-        if self.is_untouched():
+        self._require_complete()
+        if self.is_unmodified():
             reject_unregistered(loss, self.values())

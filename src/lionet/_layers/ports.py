@@ -1,4 +1,4 @@
-"""How an imported model describes its ends."""
+"""The inputs and outputs of an imported model."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from lionet._engine.core.dtypes import DType
 
 
 class Port(NamedTuple):
-    """An input or an output. A free length is its name or None, and what the file does not declare is None."""
+    """An input or an output. A dynamic axis is its name or None, and what the file does not declare is None."""
 
     name: str
     shape: tuple[int | str | None, ...] | None

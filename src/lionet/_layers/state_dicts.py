@@ -30,35 +30,35 @@ def load(found: Sequence[Member], state: Mapping[str, Any], *, strict: bool) -> 
     targets, layers = named_state(found), named_layers(found)
     waiting = {id(layer): (layer, layer._pending) for layer in layers.values() if layer._pending}
     written: dict[Persistent, Tensor] = {}
-    held: dict[int, dict[str, Tensor]] = {identity: {} for identity in waiting}
-    unexpected, misfits = [], []
+    deferred: dict[int, dict[str, Tensor]] = {identity: {} for identity in waiting}
+    unexpected, shape_errors = [], []
     for key, given in state.items():
         if key in targets:
             target = targets[key]
             value = _converted(key, given, target)
             if value.shape != target.shape:
-                misfits.append(f"{key} has shape {value.shape} where {target.shape} is needed")
+                shape_errors.append(f"{key} has shape {value.shape} where {target.shape} is needed")
             _put(written, target, value, key)
         elif place := lazy_owner(key, layers):
             layer, name = place
             _, pending = waiting[id(layer)]
-            _put(held[id(layer)], name, placed(exact_tensor(key, given), pending), key)
+            _put(deferred[id(layer)], name, placed(exact_tensor(key, given), pending), key)
         elif key.rpartition(".")[2] != _IGNORED:
             unexpected.append(key)
 
     missing = [key for key, target in targets.items() if target not in written]
     for path, layer in layers.items():
         if layer._pending:
-            names = held[id(layer)]
+            names = deferred[id(layer)]
             missing += [joined(path, name) for name in layer._lazy_names(names) or () if name not in names]
     unmatched = Unmatched(missing, unexpected)
-    reject_mismatches(unmatched if strict else Unmatched([], []), misfits)
+    reject_mismatches(unmatched if strict else Unmatched([], []), shape_errors)
 
     with uninterrupted():
         for target, value in written.items():
             rebind(target, value)
         for layer, pending in waiting.values():
-            loaded = held[id(layer)] if strict else {**pending.loaded, **held[id(layer)]}
+            loaded = deferred[id(layer)] if strict else {**pending.loaded, **deferred[id(layer)]}
             layer._pending = pending._replace(loaded=loaded, strict=strict or pending.strict)
     return unmatched
 
@@ -81,15 +81,15 @@ def lazy_owner(key: str, layers: Mapping[str, LayerBase]) -> tuple[LayerBase, st
     return (layer, name) if names is None or name in names else None
 
 
-def reject_mismatches(unmatched: Unmatched, misfits: Sequence[str]) -> None:
-    faults = [f"{kind} keys: {', '.join(keys)}" for kind, keys in unmatched._asdict().items() if keys]
-    if faults or misfits:
-        error = ArgumentError if faults else ShapeError
-        raise error("\n  ".join(["the loaded state does not fit:", *faults, *misfits]))
+def reject_mismatches(unmatched: Unmatched, shape_errors: Sequence[str]) -> None:
+    key_errors = [f"{kind} keys: {', '.join(keys)}" for kind, keys in unmatched._asdict().items() if keys]
+    if key_errors or shape_errors:
+        error = ArgumentError if key_errors else ShapeError
+        raise error("\n  ".join(["the loaded state does not fit:", *key_errors, *shape_errors]))
 
 
 def exact_tensor(key: str, given: Any) -> Tensor:
-    """A tensor with all the digits of `given`, whose final type may not be known yet."""
+    """A tensor with the full precision of `given`, whose final type may not be known yet."""
     is_double = str(getattr(given, "dtype", "")).endswith("float64")  # PyTorch's is "torch.float64"
     try:
         return tensor(given, dtypes.float64 if is_double else None)

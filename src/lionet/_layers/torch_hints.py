@@ -1,4 +1,4 @@
-"""Errors that answer a habit from PyTorch with what to write here."""
+"""Errors for PyTorch idioms, which say what to write instead."""
 
 import functools
 import inspect

@@ -15,12 +15,13 @@ from lionet._layers.members import LayerBase, Member, members, named_parameters
 class TrainedParameters:
     """The layers and tensors that an optimiser trains, each under a name. Layers are walked at each update."""
 
-    roots: tuple[Member, ...]
-
     def __new__(cls, *_: object) -> Self:
-        sources = super().__new__(cls)
-        _in_training.add(sources)  # here, since a copy is made without `__init__`
-        return sources
+        trained = super().__new__(cls)
+        _in_training.add(trained)  # here, since a copy is made without `__init__`
+        return trained
+
+    def __init__(self, roots: tuple[Member, ...]) -> None:
+        self.roots = roots
 
     def members(self) -> list[Member]:
         return [member for path, root in self.roots for member in members(root, path)]
@@ -51,7 +52,7 @@ class ParameterUse(NamedTuple):
 
     def is_trained(self) -> bool:
         """By any optimiser."""
-        return any(self.leaf in leaves_of(sources.parameters().values()) for sources in list(_in_training))
+        return any(self.leaf in leaves_of(trained.parameters().values()) for trained in list(_in_training))
 
     def error(self, model: LayerBase, consequence: str) -> GradientError:
         kind = type(model).__name__
@@ -87,10 +88,10 @@ def _callers(call: Call | None, leaf: Entry) -> list[LayerBase]:
 
 def uses_outside(loss: object, known: Collection[Entry]) -> Iterator[ParameterUse]:
     """Each use of a trainable parameter that `loss` depends on, but for those whose leaves are `known`."""
-    waiting = list(leaves_of([loss])) if isinstance(loss, Tensor) else []
+    stack = list(leaves_of([loss])) if isinstance(loss, Tensor) else []
     seen = set(known)
-    while waiting:
-        entry = waiting.pop()
+    while stack:
+        entry = stack.pop()
         for parent, _ in filter(None, entry.parents):
             if parent in seen:
                 continue
@@ -98,7 +99,7 @@ def uses_outside(loss: object, known: Collection[Entry]) -> Iterator[ParameterUs
                 yield ParameterUse(parent, _callers(entry.call, parent))
             else:
                 seen.add(parent)
-                waiting.append(parent)
+                stack.append(parent)
 
 
 def reject_unregistered(loss: object, trained: Iterable[Tensor], listed_at: int | None = None) -> None:

@@ -1,4 +1,4 @@
-"""The steps of an update, which loss scaling and data-parallel training take one by one."""
+"""The interface through which other packages extend and drive optimisers. It is not for users."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -6,8 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tensor import Tensor
-from lionet._layers.members import Member
-from lionet._layers.unregistered import TrainedParameters
+from lionet._optim.state import OptimizerState
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
 
@@ -21,28 +20,39 @@ class UpdatePlan(NamedTuple):
 
 
 class OptimizerBase(Guarded, ABC):
-    _sources: TrainedParameters
+    """A subclass in any package may define these members. They have underscores only to stay out of the public API."""
 
-    @abstractmethod
-    def _next_rate(self) -> Tensor: ...
+    _state: OptimizerState
 
     @abstractmethod
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
         """`scale` is the loss scale: it multiplies the loss, and is divided out of the gradients."""
 
     @abstractmethod
-    def _update(self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None) -> None:
-        """Where `only_if` is false, everything keeps its value, the counts too."""
+    def _update(
+        self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
+    ) -> None:
+        """Where `only_if` is false, nothing changes, not even the step counts.
+
+        `squared_norm` is that of the whole model's gradients, if these are only a part of them.
+        """
+
+    @abstractmethod
+    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
+        """The plan for parameters that have this learning rate and weight decay, at their `count`th update."""
 
     def _on_all_ranks(self, truth: Tensor) -> Tensor:
         """Whether something holds in every process that has a part of the model."""
         return truth
 
+    def _unwrapped(self) -> "OptimizerBase":
+        return self
 
-def trained_members(optimizer: OptimizerBase) -> list[Member]:
-    return optimizer._sources.members()
+
+def state_of(optimizer: OptimizerBase) -> OptimizerState:
+    return optimizer._state
 
 
-def next_rate(optimizer: OptimizerBase) -> Tensor:
-    """The learning rate of the next update, as a tensor that can be captured."""
-    return optimizer._next_rate()
+def unwrapped(optimizer: OptimizerBase) -> OptimizerBase:
+    """The optimiser inside a `DistOpt`, or any other itself."""
+    return optimizer._unwrapped()

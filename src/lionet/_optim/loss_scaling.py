@@ -11,26 +11,26 @@ from lionet._engine.core.tensor import Tensor
 from lionet._optim.base import OptimizerBase
 from lionet.nn import Layer, State
 
-FIRST_SCALE = 2.0**14
-GREATEST_SCALE = 2.0**24
+INITIAL_SCALE = 2.0**14
+MAX_SCALE = 2.0**24
 GROWTH_INTERVAL = 1000  # steps without an overflow, after which the scale doubles
 
 
 class LossScaler(Layer):
-    """Skips a step whose gradients overflow, and halves the scale. All of it is data, so one graph serves."""
+    """Skips a step whose gradients overflow, and halves the scale. Its state is tensors, so one graph serves."""
 
     def __init__(self, device: DeviceLike = None) -> None:
-        self.scale = State(tensor(FIRST_SCALE, dtypes.float32, device))
-        self.calm_steps = State(tensor(0, dtypes.int64, device))
+        self.scale = State(tensor(INITIAL_SCALE, dtypes.float32, device))
+        self.calm_steps = State(tensor(0, dtypes.int64, device))  # since the last overflow; a key in checkpoints
 
     def minimize(self, optimizer: OptimizerBase, loss: Tensor) -> None:
         gradients = optimizer._gradients(loss, self.scale)
-        each_fits = [isfinite(gradient).all() for gradient in gradients.values()]
-        fits = optimizer._on_all_ranks(functools.reduce(operator.and_, each_fits or [isfinite(self.scale)]))
-        optimizer._update(gradients, only_if=fits)
+        each_finite = [isfinite(gradient).all() for gradient in gradients.values()]
+        is_finite = optimizer._on_all_ranks(functools.reduce(operator.and_, each_finite or [isfinite(self.scale)]))
+        optimizer._update(gradients, only_if=is_finite)
 
-        calm_steps = where(fits, self.calm_steps + 1, 0)
+        calm_steps = where(is_finite, self.calm_steps + 1, 0)
         grows = calm_steps >= GROWTH_INTERVAL
-        kept = where(grows, minimum(self.scale * 2, GREATEST_SCALE), self.scale)
-        self.scale.assign(where(fits, kept, self.scale / 2))
+        kept = where(grows, minimum(self.scale * 2, MAX_SCALE), self.scale)
+        self.scale.assign(where(is_finite, kept, self.scale / 2))
         self.calm_steps.assign(where(grows, 0, calm_steps))

@@ -13,6 +13,7 @@ from lionet._checks import as_count
 from lionet._data.loading.loader import DatasetLike, Loader
 from lionet._host.errors import ArgumentError, DTypeError
 from lionet._layers.modes import start_training, stop_training
+from lionet._optim.base import unwrapped
 from lionet._training import identity, recipe
 from lionet._training.batches import TrainingBatches
 from lionet._training.checkpoint import Checkpoint
@@ -189,9 +190,7 @@ def carry_out(
 def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple[optim.Optimizer, dict[str, Any]]:
     """The optimiser, and its settings by name."""
     if isinstance(options.optimizer, optim.Optimizer):
-        return options.optimizer, {
-            "optimizer": identity.in_words(getattr(options.optimizer, "_inner", options.optimizer))
-        }
+        return options.optimizer, {"optimizer": identity.in_words(unwrapped(options.optimizer))}
     chosen = recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
     optimizer = chosen.make_optimizer(model, options.total_epochs, steps_per_epoch)
     rate = identity.in_words(chosen.lr) if isinstance(chosen.lr, optim.Schedule) else float(chosen.lr)

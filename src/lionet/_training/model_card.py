@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lionet import nn
-from lionet._checkpoint.card import NO_PREPROCESSING, Activation, Card
+from lionet._checkpoint.card import NO_PREPROCESSING, Activation, Card, origin_of
 from lionet._checkpoint.layer_settings import layer_settings
 from lionet._data.datasets import Dataset, ImageDataset, Table, is_on_white
 from lionet._data.layouts.packed import resizing_of
@@ -23,7 +23,7 @@ _PROBES = 16  # samples that stand for a data set
 
 def card_of(model: nn.Layer, train: Loader, test: Loader | None, loss: Loss) -> Card:
     """The preprocessing is that of the test, since training's is often random."""
-    name, num_classes = getattr(model, "_origin", (type(model).__name__, None))
+    name, num_classes = origin_of(model)
     classes = tuple(map(str, getattr(train.dataset, "classes", ())))
     loader = train if test is None else test
     inputs, targets = _probe(loader.dataset)

@@ -27,7 +27,7 @@ from lionet._layers.arguments import holds_float64, with_tensors
 from lionet._layers.members import device_of, members, named_parameters, pending_of
 from lionet._layers.modes import in_eval_mode, is_batch_norm
 from lionet._layers.unregistered import leaves_of, uses_outside
-from lionet._optim.base import next_rate
+from lionet._optim.base import state_of
 from lionet._optim.loss_scaling import LossScaler
 from lionet._training.progress import Outcome
 from lionet._training.scoring import Loss, Scores, as_outcome, count_samples, scores_of
@@ -59,7 +59,7 @@ class Step:
         is_alone = joined_group() is None
 
         def step(x: Tensor, y: Tensor) -> tuple[Scores, Tensor]:
-            rate = next_rate(optimizer).detach()
+            rate = state_of(optimizer).next_rate().detach()
             output = model(x) if half is None else _call_in(half, model, x)
             scores = scores_of(output, y, loss)
             _reject_unregistered(scores.loss, model, optimizer, is_saved)

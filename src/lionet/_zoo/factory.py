@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from lionet import nn
 from lionet._array.operands import as_integer, cast
+from lionet._checkpoint.card import set_zoo_origin
 from lionet._checkpoint.tensors import load
 from lionet._engine.core import dtypes
 from lionet._host.errors import ArgumentError, DataError, DTypeError
+from lionet._optim.hyperparameters import set_training_defaults
 from lionet._zoo import hub
 from lionet._zoo.pretrained import StateDict
 from lionet._zoo.registry import look_up
@@ -51,9 +53,8 @@ def create(name: str, num_classes: int | None = None, *, pretrained: bool | str 
         return with_weights(name, read_weights(name, None if pretrained is True else Path(pretrained)), classes)
     classes = classes or entry.default_classes
     model = entry.make(classes)
-    vars(model).update(
-        _origin=(name, classes), _training_defaults=entry.defaults
-    )  # for `fit`: what to save it as, how to train it
+    set_zoo_origin(model, name, classes)
+    set_training_defaults(model, entry.defaults)
     return model
 
 

@@ -22,7 +22,7 @@ from lionet._host.errors import CaptureError, DTypeError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.members import Member
 from lionet._layers.state_dicts import exact_tensor, require_named_tensors
-from lionet._optim.base import UpdatePlan
+from lionet._optim.base import UpdatePlan, state_of
 from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
 from lionet.distributed import _replicas
 from lionet.distributed._collectives import all_reduce
@@ -53,13 +53,13 @@ class DistOpt(Optimizer, HasExchange):
             raise DTypeError(f"DistOpt takes an optimiser such as optim.SGD(net), not a {type(optimizer).__name__}")
         if context.recorder is not None:
             raise CaptureError("a DistOpt cannot be created inside a compiled function")
-        self._inner = optimizer
+        self._inner, self._state = optimizer, state_of(optimizer)
         self._exchange = exchange_names.create(exchange)
         self._bucket_size = as_count(bucket_size, "bucket_size")
         self._check = _ReplicaCheck()
         self._size = process_group().size
         if self._size > 1:
-            _replicas.broadcast_initial_state(self._sources.members())
+            _replicas.broadcast_initial_state(self._state.trained.members())
 
     def __getattr__(self, name: str) -> Any:
         if name == "_inner" or name.startswith("__"):
@@ -72,8 +72,8 @@ class DistOpt(Optimizer, HasExchange):
     def __repr__(self) -> str:
         return f"DistOpt({self._inner!r}, exchange={self._exchange.name!r})"
 
-    def _slots(self) -> tuple[str, ...]:
-        return self._inner._slots()
+    def _unwrapped(self) -> Optimizer:
+        return self._inner
 
     def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         return self._inner._plan(rate, count, decay)
@@ -95,7 +95,7 @@ class DistOpt(Optimizer, HasExchange):
     ) -> None:
         """Take one step with the mean of the gradients that the ranks give. They are weighted as in `minimize`."""
         batch = batch_of(grads) if samples is None else _given(samples)
-        gradients = self._checked(grads)
+        gradients = self._state.checked_gradients(grads)
         shared, reducer = self._begin(batch)
         for name, parameter in reversed(shared.items()):
             if reducer and parameter in gradients:
@@ -103,7 +103,7 @@ class DistOpt(Optimizer, HasExchange):
         self._update(gradients | self._finish(shared, reducer))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
-        parameters = self._to_train(loss)
+        parameters = self._state.trainable_parameters(loss)
         shared, reducer = self._begin(batch_of(loss))
         names = {parameter: name for name, parameter in shared.items()}
         gradients: dict[Tensor, Tensor] = {}
@@ -124,7 +124,7 @@ class DistOpt(Optimizer, HasExchange):
     def _begin(self, batch: BatchInfo | None) -> tuple[dict[str, Tensor], GradientAllReduce | None]:
         """The parameters that all ranks train, and the all-reduce for their gradients if those are exchanged."""
         exchange, check = self._exchange, self._check
-        found = self._sources.members()
+        found = self._state.trained.members()
         shared = self._replicated_parameters(found)
         if self._size > 1 and check._compared != shared.keys():
             _replicas.require_same(found, self._inner)
@@ -136,8 +136,8 @@ class DistOpt(Optimizer, HasExchange):
             return shared, None
         reducer = reducer_for(exchange, self._bucket_size, shared, batch)
         if shared and self._size > 1:
-            self._follow({parameter.device for parameter in shared.values()})
-            reducer.compare_rates(self._next_rate())
+            self._state.move_to_device_of(shared.values())
+            reducer.compare_rates(self._state.next_rate())
         return shared, reducer
 
     @staticmethod
@@ -146,7 +146,9 @@ class DistOpt(Optimizer, HasExchange):
 
     def _is_model_parallel(self) -> bool:
         """Whether ranks hold different parts of the model."""
-        return self._size > 1 and any(isinstance(item, Pinned | SplitLinear) for _, item in self._sources.members())
+        return self._size > 1 and any(
+            isinstance(item, Pinned | SplitLinear) for _, item in self._state.trained.members()
+        )
 
     def _replicated_parameters(self, found: Sequence[Member]) -> dict[str, Tensor]:
         """Those of which every rank has a copy."""
@@ -155,7 +157,7 @@ class DistOpt(Optimizer, HasExchange):
 
     def _shared_weights(self) -> dict[str, Tensor]:
         """The replicated parameters that are not frozen."""
-        parameters = self._replicated_parameters(self._sources.members())
+        parameters = self._replicated_parameters(self._state.trained.members())
         return {name: parameter for name, parameter in parameters.items() if parameter.requires_grad}
 
     def _on_all_ranks(self, truth: Tensor) -> Tensor:
@@ -172,13 +174,14 @@ class DistOpt(Optimizer, HasExchange):
             if gradients:
                 self._inner._update(gradients, only_if, squared_norm)
             else:  # every layer is pinned to other ranks
-                self._steps.assign(self._steps + (1 if only_if is None else cast(only_if, dtypes.int64)))
+                steps = self._state.steps
+                steps.assign(steps + (1 if only_if is None else cast(only_if, dtypes.int64)))
             if isinstance(self._exchange, WeightExchange) and self._size > 1 and (weights := self._shared_weights()):
                 _write(weights, self._exchange.averaged(weights, self._bucket_size))
 
     def _squared_norm(self, gradients: Mapping[Tensor, Tensor]) -> Tensor:
         shared = set(self._shared_weights().values())
-        zero = zeros((), dtypes.float64, device=next(iter(gradients), self._steps).device)
+        zero = zeros((), dtypes.float64, device=next(iter(gradients), self._state.steps).device)
         own = sum_of_squares([zero, *(gradient for item, gradient in gradients.items() if item not in shared)])
         return all_reduce(own) + sum_of_squares([zero, *(gradients[item] for item in gradients if item in shared)])
 
@@ -194,7 +197,7 @@ class DistOpt(Optimizer, HasExchange):
         if isinstance(self._exchange, Asynchronous) and (weights := self._shared_weights()):
             with changed(taping=False):
                 _write(weights, self._exchange.synchronized(weights))
-        _replicas.make_equal(_replicas.tensors_among(_replicas.replicated(self._sources.members())), average=True)
+        _replicas.make_equal(_replicas.tensors_among(_replicas.replicated(self._state.trained.members())), average=True)
 
     # Saving
 

@@ -12,9 +12,9 @@ from lionet._distributed.sharding import local_slice
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import TensorLike
 from lionet._host.errors import ArgumentError, DistributedError, DTypeError, ShapeError
-from lionet._layers.members import Member, joined, members
+from lionet._layers.members import joined, members
 from lionet._layers.state_dicts import require_named_tensors
-from lionet._optim.base import trained_members
+from lionet._optim.base import state_of
 from lionet.distributed._data_parallel import EXCHANGE, DistOpt
 from lionet.distributed._model_parallel import Pinned, SplitLinear
 from lionet.distributed._replicas import checksum
@@ -29,7 +29,7 @@ class _ModelParallelKeys:
     def __init__(self, holder: Stateful) -> None:
         if not isinstance(holder, nn.Layer | Optimizer):
             raise DTypeError(f"expected a layer or an optimiser, or a dict of them, not a {type(holder).__name__}")
-        found: Iterable[Member] = list(members(holder)) if isinstance(holder, nn.Layer) else trained_members(holder)
+        found = list(members(holder)) if isinstance(holder, nn.Layer) else state_of(holder).trained.members()
         self._split = {
             joined(path, name): item.out
             for path, item in found

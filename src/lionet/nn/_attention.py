@@ -13,7 +13,7 @@ from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
 from lionet.nn._layer import Layer
-from lionet.nn._lazy import weight_dtype
+from lionet.nn._lazy import set_missing, weight_dtype
 from lionet.nn._norms import LayerNorm
 from lionet.nn._state import Parameter
 from lionet.nn._weighted import Linear
@@ -22,14 +22,7 @@ from lionet.nn.functional._attention import additive_mask, attend
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
-def _add_missing(layer: Layer, **parts: object) -> None:
-    """A part that was set before the first call stays: it may be shared with another layer."""
-    for name, part in parts.items():
-        if name not in vars(layer):
-            setattr(layer, name, part)
-
-
-def _unmade(layer: Layer, names: list[str], *, bias: bool) -> list[str]:
+def _missing_names(layer: Layer, names: list[str], *, bias: bool) -> list[str]:
     return [name for name in names if name.partition(".")[0] not in vars(layer) and (bias or not name.endswith("bias"))]
 
 
@@ -82,14 +75,14 @@ class MultiheadAttention(Layer):
         out_proj(zeros(width, dtype, device=device))  # which makes its tensors
         if out_proj.bias is not None:
             init.zeros(out_proj.bias)
-        _add_missing(self, **weights, in_proj_bias=parameter(3 * width) if self.bias else None, out_proj=out_proj)
+        set_missing(self, **weights, in_proj_bias=parameter(3 * width) if self.bias else None, out_proj=out_proj)
 
     def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
         if type(self).initialize is not MultiheadAttention.initialize:
             return None
         is_separate = any(name in loaded or name in vars(self) for name in _SEPARATE_WEIGHTS)
         weights = _SEPARATE_WEIGHTS if is_separate else ("in_proj_weight",)
-        return _unmade(self, [*weights, "in_proj_bias", "out_proj.weight", "out_proj.bias"], bias=self.bias)
+        return _missing_names(self, [*weights, "in_proj_bias", "out_proj.weight", "out_proj.bias"], bias=self.bias)
 
     def forward(
         self,
@@ -110,22 +103,22 @@ class MultiheadAttention(Layer):
         be 1. In both, True hides a key and floats are added to the scores. `is_causal` hides later keys as well.
         """
         inputs = self._inputs(query, key, value)
-        is_single = inputs[0].ndim == 2
-        q, k, v = promoted(*map(self._by_head, self._projected(inputs)))
+        unbatched = inputs[0].ndim == 2
+        q, k, v = promoted(*map(self._split_heads, self._projected(inputs)))
         y, weights = attend(
             q,
             k,
             v,
-            _joint_mask(q, k, key_padding_mask, attn_mask, is_single),
+            _merged_mask(q, k, key_padding_mask, attn_mask, unbatched),
             dropout_p=self.dropout if self.training else 0,
             causal=is_causal,
             need_weights=need_weights,
         )
-        y = self.out_proj(y.transpose((0, 2, 1, 3) if self.batch_first or is_single else (2, 0, 1, 3)).flatten(2))
+        y = self.out_proj(y.transpose((0, 2, 1, 3) if self.batch_first or unbatched else (2, 0, 1, 3)).flatten(2))
         if weights is not None:
             weights = weights.mean(1) if average_attn_weights else weights
-            weights = weights[0] if is_single else weights
-        return y[0] if is_single else y, weights
+            weights = weights[0] if unbatched else weights
+        return y[0] if unbatched else y, weights
 
     def _projected(self, inputs: list[Tensor]) -> list[Tensor]:
         if hasattr(self, "in_proj_weight"):
@@ -135,7 +128,7 @@ class MultiheadAttention(Layer):
         biases = [None] * 3 if self.in_proj_bias is None else split(self.in_proj_bias, 3)
         return list(map(functional.linear, inputs, weights, biases))
 
-    def _by_head(self, x: Tensor) -> Tensor:
+    def _split_heads(self, x: Tensor) -> Tensor:
         """To (batch, heads, length, depth)."""
         parts = x.reshape(*x.shape[:-1], self.heads, x.shape[-1] // self.heads)
         if x.ndim == 2:
@@ -143,14 +136,14 @@ class MultiheadAttention(Layer):
         return parts.transpose((0, 2, 1, 3) if self.batch_first else (1, 2, 0, 3))
 
 
-def _joint_mask(
-    q: Tensor, k: Tensor, padding: TensorLike | None, pairs: TensorLike | None, is_single: bool
+def _merged_mask(
+    q: Tensor, k: Tensor, padding: TensorLike | None, pairs: TensorLike | None, unbatched: bool
 ) -> Tensor | None:
     (batch, heads, queries, _), keys = q.shape, k.shape[2]
     masks = []
     if padding is not None:
         mask = additive_mask(padding, q, "key_padding_mask", true_hides=True)
-        if mask.shape != (wanted := (keys,) if is_single else (batch, keys)):
+        if mask.shape != (wanted := (keys,) if unbatched else (batch, keys)):
             raise ShapeError(f"key_padding_mask must be (batch, keys) = {wanted}, not shape {mask.shape}")
         masks.append(mask.reshape(batch, 1, 1, keys))
     if pairs is not None:
@@ -167,7 +160,7 @@ def _joint_mask(
 
 
 class TransformerBlock(Layer):
-    """Self-attention and then two dense layers, each part with a shortcut: PyTorch's `TransformerEncoderLayer`.
+    """Self-attention and a feed-forward network, each with a residual connection: PyTorch's `TransformerEncoderLayer`.
 
     `hidden` is the width between the dense layers, and `activation` is "relu", "gelu" or a function. `norm1` and
     `norm2` normalise each sum, or with `norm_first` each part's input. Shapes are those of `MultiheadAttention`.
@@ -207,7 +200,7 @@ class TransformerBlock(Layer):
 
     def initialize(self, x: TensorLike, *_: object) -> None:
         width = self.self_attn._inputs(x, None, None)[0].shape[-1]
-        _add_missing(
+        set_missing(
             self,
             linear1=Linear(self.hidden, bias=self.bias),
             linear2=Linear(width, bias=self.bias),
@@ -219,7 +212,7 @@ class TransformerBlock(Layer):
         if type(self).initialize is not TransformerBlock.initialize:
             return None
         parts = ("linear1", "linear2", "norm1", "norm2")
-        return _unmade(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
+        return _missing_names(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
 
     def forward(
         self,
@@ -233,7 +226,7 @@ class TransformerBlock(Layer):
 
         def attention(x: Tensor) -> Tensor:
             masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
-            return self._dropped(self.self_attn(x, need_weights=False, **masks)[0])
+            return self._dropout(self.self_attn(x, need_weights=False, **masks)[0])
 
         x = as_tensor(x)
         for norm, part in ((self.norm1, attention), (self.norm2, self._feed_forward)):
@@ -242,7 +235,7 @@ class TransformerBlock(Layer):
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         activation = getattr(functional, self.activation) if isinstance(self.activation, str) else self.activation
-        return self._dropped(self.linear2(self._dropped(activation(self.linear1(x)))))
+        return self._dropout(self.linear2(self._dropout(activation(self.linear1(x)))))
 
-    def _dropped(self, x: Tensor) -> Tensor:
+    def _dropout(self, x: Tensor) -> Tensor:
         return functional.dropout(x, self.dropout, training=self.training)

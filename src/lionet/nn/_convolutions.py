@@ -1,9 +1,12 @@
 """Convolutions over images and over sequences."""
 
+from typing import Any, ClassVar, Generic, TypeVar
+
 from lionet._array.operands import as_tensor
 from lionet._checks import as_count
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Shape
+from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet._layers.windows import (
@@ -22,17 +25,24 @@ from lionet.nn import functional
 from lionet.nn._layer import Layer
 from lionet.nn._weighted import Weighted
 
+_Size = TypeVar("_Size", bound=PairLike)
+_Padding = TypeVar("_Padding", bound=Padding)
 
-class _Convolution(Weighted):
+
+class _Conv(Weighted, Generic[_Size, _Padding]):
+    _is_1d: ClassVar[bool] = False
+
+    @without_input_size("out, kernel")
     def __init__(
         self,
         out: int,
-        kernel: PairLike,
-        stride: PairLike,
-        padding: Padding,
-        dilation: PairLike,
-        groups: int,
-        bias: bool,
+        kernel: _Size,
+        *,
+        stride: _Size | int = 1,
+        padding: _Padding | int = 0,
+        dilation: _Size | int = 1,
+        groups: int = 1,
+        bias: bool = True,
     ) -> None:
         super().__init__(out, bias)
         self.kernel = kernel
@@ -44,168 +54,92 @@ class _Convolution(Weighted):
         if self.out % self.groups:
             raise ArgumentError(f"{out} output channels do not divide into {groups} groups")
 
+    def _options(self) -> dict[str, Any]:
+        """The keyword arguments of the layer's function."""
+        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation, "groups": self.groups}
+
     def _window_settings(self) -> tuple[PairLike, PairLike, Padding, PairLike]:
-        return self.kernel, self.stride, self.padding, self.dilation
+        if not self._is_1d:
+            return self.kernel, self.stride, self.padding, self.dilation
+        kernel, stride = on_line(self.kernel, "kernel size"), on_line(self.stride, "stride")
+        return kernel, stride, line_padding(self.padding), on_line(self.dilation, "dilation")
+
+    def _image_size(self, x: Tensor) -> Pair:
+        return (1, line_length(x)) if self._is_1d else image_size(x)
+
+    def _kernel_shape(self) -> Shape:
+        size = as_pair(self._window_settings()[0], "kernel size")
+        return size[1:] if self._is_1d else size
 
     def _channels(self, x: Tensor) -> int:
         if x.shape[1] % self.groups:
             raise ShapeError(f"the {x.shape[1]} channels of shape {x.shape} do not divide into {self.groups} groups")
         return x.shape[1]
 
+    def _weight_shape(self, x: Tensor) -> Shape:
+        # An input that is too small, as images with their channels last often are, must not size the weight.
+        size = self._image_size(x)
+        window_over(size, *self._window_settings()).output_size(size)
+        return self.out, self._channels(x) // self.groups, *self._kernel_shape()
 
-class Conv2d(_Convolution):
+
+class _ConvTranspose(_Conv[_Size, _Padding]):
+    @without_input_size("out, kernel")
+    def __init__(
+        self,
+        out: int,
+        kernel: _Size,
+        *,
+        stride: _Size | int = 1,
+        padding: _Padding | int = 0,
+        output_padding: _Size | int = 0,
+        dilation: _Size | int = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(out, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups, bias=bias)
+        self.output_padding = output_padding
+        extra = on_line(output_padding, "output_padding", across=0) if self._is_1d else output_padding
+        transposed_window((1, 1), *self._window_settings(), extra)
+
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"output_padding": self.output_padding}
+
+    def _weight_shape(self, x: Tensor) -> Shape:
+        self._image_size(x)  # checks the number of axes
+        return self._channels(x), self.out // self.groups, *self._kernel_shape()
+
+
+class Conv2d(_Conv[PairLike, Padding]):
     """Images to `out` channels, with a `weight` (out, channels / groups, *kernel). See `functional.conv2d`."""
 
-    @without_input_size("out, kernel")
-    def __init__(
-        self,
-        out: int,
-        kernel: PairLike,
-        *,
-        stride: PairLike = 1,
-        padding: Padding = 0,
-        dilation: PairLike = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
-
-    def _weight_shape(self, x: Tensor) -> Shape:
-        # Images that are too small, as those with their channels last often are, must not size the weight.
-        window = window_over(image_size(x), *self._window_settings())
-        window.output_size(image_size(x))
-        return self.out, self._channels(x) // self.groups, *window.size
-
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv2d(
-            x,
-            self.weight,
-            self.bias,
-            stride=self.stride,
-            padding=self.padding,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+        return functional.conv2d(x, self.weight, self.bias, **self._options())
 
 
-class ConvTranspose2d(_Convolution):
+class ConvTranspose2d(_ConvTranspose[PairLike, Padding]):
     """The transpose of `Conv2d`, with a `weight` (channels, out / groups, *kernel). A stride enlarges the images."""
 
-    @without_input_size("out, kernel")
-    def __init__(
-        self,
-        out: int,
-        kernel: PairLike,
-        *,
-        stride: PairLike = 1,
-        padding: Padding = 0,
-        output_padding: PairLike = 0,
-        dilation: PairLike = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
-        self.output_padding = output_padding
-        transposed_window((1, 1), kernel, stride, padding, dilation, output_padding)
-
-    def _weight_shape(self, x: Tensor) -> Shape:
-        image_size(x)
-        return self._channels(x), self.out // self.groups, *as_pair(self.kernel, "kernel size")
-
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv_transpose2d(
-            x,
-            self.weight,
-            self.bias,
-            stride=self.stride,
-            padding=self.padding,
-            output_padding=self.output_padding,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+        return functional.conv_transpose2d(x, self.weight, self.bias, **self._options())
 
 
-class _LineConvolution(_Convolution):
-    kernel: int
-    stride: int
-    padding: LinePadding
-    dilation: int
-
-    def _window_settings(self) -> tuple[PairLike, PairLike, Padding, PairLike]:
-        kernel, stride = on_line(self.kernel, "kernel size"), on_line(self.stride, "stride")
-        return kernel, stride, line_padding(self.padding), on_line(self.dilation, "dilation")
-
-
-class Conv1d(_LineConvolution):
+class Conv1d(_Conv[int, LinePadding]):
     """(batch, channels, length) to `out` channels, with a `weight` (out, channels / groups, kernel)."""
 
-    @without_input_size("out, kernel")
-    def __init__(
-        self,
-        out: int,
-        kernel: int,
-        *,
-        stride: int = 1,
-        padding: LinePadding = 0,
-        dilation: int = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
-
-    def _weight_shape(self, x: Tensor) -> Shape:
-        size = (1, line_length(x))
-        window = window_over(size, *self._window_settings())
-        window.output_size(size)  # a sequence that is too short must not size the weight
-        return self.out, self._channels(x) // self.groups, window.size[1]
+    _is_1d = True
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv1d(
-            x,
-            self.weight,
-            self.bias,
-            stride=self.stride,
-            padding=self.padding,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+        return functional.conv1d(x, self.weight, self.bias, **self._options())
 
 
-class ConvTranspose1d(_LineConvolution):
+class ConvTranspose1d(_ConvTranspose[int, LinePadding]):
     """The transpose of `Conv1d`, with a `weight` (channels, out / groups, kernel). A stride lengthens the sequence."""
 
-    @without_input_size("out, kernel")
-    def __init__(
-        self,
-        out: int,
-        kernel: int,
-        *,
-        stride: int = 1,
-        padding: LinePadding = 0,
-        output_padding: int = 0,
-        dilation: int = 1,
-        groups: int = 1,
-        bias: bool = True,
-    ) -> None:
-        super().__init__(out, kernel, stride, padding, dilation, groups, bias)
-        self.output_padding = output_padding
-        transposed_window((1, 1), *self._window_settings(), on_line(output_padding, "output_padding", across=0))
-
-    def _weight_shape(self, x: Tensor) -> Shape:
-        line_length(x)
-        return self._channels(x), self.out // self.groups, on_line(self.kernel, "kernel size")[1]
+    _is_1d = True
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv_transpose1d(
-            x,
-            self.weight,
-            self.bias,
-            stride=self.stride,
-            padding=self.padding,
-            output_padding=self.output_padding,
-            dilation=self.dilation,
-            groups=self.groups,
-        )
+        return functional.conv_transpose1d(x, self.weight, self.bias, **self._options())
 
 
 class SeparableConv2d(Layer):
@@ -235,15 +169,8 @@ class SeparableConv2d(Layer):
     def initialize(self, x: TensorLike) -> None:
         x = as_tensor(x)
         window_over(image_size(x), self.kernel, self.stride, self.padding, self.dilation).output_size(image_size(x))
-        self.depthwise = Conv2d(
-            x.shape[1] * self.multiplier,
-            self.kernel,
-            stride=self.stride,
-            padding=self.padding,
-            dilation=self.dilation,
-            groups=x.shape[1],
-            bias=False,
-        )
+        options: dict[str, Any] = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        self.depthwise = Conv2d(x.shape[1] * self.multiplier, self.kernel, **options, groups=x.shape[1], bias=False)
         self.pointwise = Conv2d(self.out, 1, bias=self.bias)
 
     def forward(self, x: Tensor) -> Tensor:

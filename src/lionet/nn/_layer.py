@@ -21,7 +21,7 @@ from lionet._engine.core.context import context, eagerly
 from lionet._engine.core.device import Device, DeviceLike
 from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.handles import convert_state
-from lionet._engine.core.state import Persistent, Tag, Trainable
+from lionet._engine.core.state import Persistent, Trainable
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
@@ -33,7 +33,9 @@ from lionet._layers.members import (
     PendingInit,
     deduplicated,
     defer_initialization,
+    finish_initialization,
     joined,
+    lazy_names,
     members,
     named_layers,
     named_parameters,
@@ -41,14 +43,14 @@ from lionet._layers.members import (
     pending_of,
     update_pending,
 )
-from lionet._layers.modes import HasMode, inherit_mode
+from lionet._layers.modes import HasMode, inherit_mode, record_freeze
 from lionet._layers.parameters import Parameters
 from lionet._layers.torch_hints import absent
 from lionet.nn import _naming
 from lionet.nn._state import Parameter
 
-_first_calls = threading.RLock()
-_initializing: set[int] = set()  # ids of the layers that the lock's holder is setting up
+_init_lock = threading.RLock()
+_initializing: set[int] = set()  # ids of the layers that the lock's holder is initialising
 
 
 class Layer(HasMode):
@@ -67,7 +69,7 @@ class Layer(HasMode):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
         layer.training = True
-        if _sets_itself_up(layer):
+        if _is_lazy(layer):
             if context.recorder is not None:
                 raise CaptureError(
                     f"a {cls.__name__} was created inside a compiled function, where each call would need new "
@@ -100,8 +102,8 @@ class Layer(HasMode):
                 given = trainables_among((inputs, options))
                 inputs, options = with_tensors((inputs, options), self)
             context.call = weakref.ref(self), given, outer  # weakly, since a layer may keep a tensor with history
-            if self._pending is not None:
-                self._set_up(inputs, options)
+            if pending_of(self) is not None:
+                self._lazy_initialize(inputs, options)
             if context.recorder is None:
                 outputs = self.forward(*inputs, **options)
             else:
@@ -112,30 +114,30 @@ class Layer(HasMode):
                 infer_batch(outputs, inputs)
             return outputs
         except LionetError as error:
-            _naming.blame(error, self, Layer.__call__.__code__)
+            _naming.add_layer_name(error, self, Layer.__call__.__code__)
             raise
         finally:
             context.call = outer
 
-    def _set_up(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
-        with _first_calls:
-            pending = self._pending
+    def _lazy_initialize(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
+        with _init_lock:
+            pending = pending_of(self)
             if pending is None or id(self) in _initializing:  # another thread was first, or initialize calls self
                 return
             before = list(members(self))
             known = {id(item) for _, item in before[1:] if isinstance(item, LayerBase | Persistent)}
             _initializing.add(id(self))
             try:
-                with eagerly(), streams.own_stream(pending.seed), _undone_on_error(self, before):
-                    self.initialize(*inputs, **_accepted(self.initialize, options))
-                    self._catch_up(list(members(self, skipped=known))[1:], pending)
-                    del self._pending
+                with eagerly(), streams.own_stream(pending.seed), _rollback_on_error(self, before):
+                    self.initialize(*inputs, **_accepted_options(self.initialize, options))
+                    self._apply_pending(list(members(self, skipped=known))[1:], pending)
+                    finish_initialization(self)
             finally:
                 _initializing.remove(id(self))
             if context.recorder is not None:
                 context.recorder.on_set_up(self)
 
-    def _catch_up(self, made: list[Member], pending: PendingInit) -> None:
+    def _apply_pending(self, made: list[Member], pending: PendingInit) -> None:
         """Do to what `initialize` made whatever was done to this layer beforehand."""
         _convert(made, None if pending.anchor is None else pending.anchor.device, pending.dtype)
         state_dicts.load(made, pending.loaded, strict=pending.strict)
@@ -151,7 +153,7 @@ class Layer(HasMode):
         wanted = {
             name: each for name, each in named_parameters(found).items() if each.requires_grad or not trainable_only
         }
-        return Parameters(self, wanted, is_early=_awaits_first_call(found))
+        return Parameters(self, wanted, is_incomplete=_awaits_first_call(found))
 
     def sublayers(self) -> dict[str, Layer]:
         """The layers at any depth within this one by dotted name, each before its own, and a shared one once."""
@@ -169,7 +171,7 @@ class Layer(HasMode):
         return state
 
     def load_state_dict(self, state: Mapping[str, TensorLike], *, strict: bool = True) -> state_dicts.Unmatched:
-        """Take on the values in `state`, or on an error none of them. Gives the `missing` and `unexpected` keys.
+        """Load the values in `state`, or on an error none of them. Gives the `missing` and `unexpected` keys.
 
         Those are an error unless `strict` is False. Before a layer's first call its values wait, and their shapes
         are checked at that call.
@@ -204,19 +206,13 @@ class Layer(HasMode):
     # Python's protocols
 
     def __setattr__(self, name: str, value: object) -> None:
-        is_bare = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Persistent)
-        if is_bare and self._holds_state(name):
+        is_plain = isinstance(value, Tensor | np.ndarray) and not isinstance(value, Persistent)
+        if is_plain and (isinstance(vars(self).get(name), Persistent) or name in lazy_names(self, [name])):
             raise DTypeError(
                 f"{type(self).__name__}.{name} would no longer be saved or trained if a plain tensor replaced it. "
                 f"Write to it with .{name}.assign(value), or wrap the value in nn.Parameter or nn.State."
             )
         super().__setattr__(name, value)
-        if name == "training":
-            self._eval_group = None if value else Tag()
-            self._frozen_in_eval = self._frozen_in_eval and not value
-
-    def _holds_state(self, name: str) -> bool:
-        return isinstance(vars(self).get(name), Persistent) or name in (self._lazy_names([name]) or ())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (type(self),), self.__getstate__()
@@ -225,23 +221,23 @@ class Layer(HasMode):
         return _naming.describe(self)
 
 
-def _sets_itself_up(layer: Layer) -> bool:
+def _is_lazy(layer: Layer) -> bool:
     return type(layer).initialize is not Layer.initialize
 
 
 def _awaits_first_call(found: Sequence[Member]) -> bool:
     """Whether some layers have an `initialize`, and none has run it. Even in use, one may never be called."""
-    layers = [item for _, item in found if isinstance(item, Layer) and _sets_itself_up(item)]
+    layers = [item for _, item in found if isinstance(item, Layer) and _is_lazy(item)]
     waiting = [pending_of(layer) is not None for layer in layers if id(layer) not in _initializing]
     return bool(waiting) and all(waiting)
 
 
 def _blank(cls: type[Layer]) -> Layer:
-    """The start of a copy, which draws no seed and is set up exactly if the original is."""
+    """The start of a copy, which draws no seed and is initialised exactly if the original is."""
     return object.__new__(cls)
 
 
-def _accepted(function: Callable[..., object], options: Mapping[str, Any]) -> Mapping[str, Any]:
+def _accepted_options(function: Callable[..., object], options: Mapping[str, Any]) -> Mapping[str, Any]:
     """Those of a call's keyword arguments that `function` takes."""
     arguments = inspect.signature(function).parameters if options else {}
     takes_all = any(argument.kind is argument.VAR_KEYWORD for argument in arguments.values())
@@ -249,7 +245,7 @@ def _accepted(function: Callable[..., object], options: Mapping[str, Any]) -> Ma
 
 
 @contextmanager
-def _undone_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
+def _rollback_on_error(layer: Layer, found: Sequence[Member]) -> Iterator[None]:
     """If the block fails, give the layer its attributes back, and the lists and dicts among `found` their items."""
     containers = [vars(layer), *(item for _, item in found if isinstance(item, list | dict))]
     copies: list[Any] = [container.copy() for container in containers]
@@ -266,7 +262,7 @@ def _set_frozen(found: Sequence[Member], frozen: bool) -> None:
         if isinstance(item, Trainable):
             item.requires_grad = not frozen
         elif isinstance(item, Layer):
-            item._frozen_in_eval = frozen and not item.training
+            record_freeze(item, frozen)
             if (pending := pending_of(item)) and pending.frozen != frozen:
                 update_pending(item, frozen=frozen)
 

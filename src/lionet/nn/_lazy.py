@@ -42,18 +42,16 @@ class LazyLayer(Layer):
         """Each tensor with its name. Only the shape and device of `x` may be used: under capture it has no values."""
         raise NotImplementedError
 
-    def _drawn(self, name: str, shape: Shape, bound: float, dtype: DType, device: Device) -> Parameter:
-        """A parameter that is spread evenly within `bound` of zero."""
-        if name in vars(self) or (self._pending and name in self._pending.loaded):
+    def _uniform_parameter(self, name: str, shape: Shape, bound: float, dtype: DType, device: Device) -> Parameter:
+        """Drawn from U(-bound, bound)."""
+        if name in vars(self) or ((pending := pending_of(self)) and name in pending.loaded):
             return Parameter(zeros(shape, dtype, device=device))  # about to be replaced, so not worth drawing
         return Parameter(cast(random.uniform(shape, low=-bound, high=bound, device=device), dtype))
 
     def initialize(self, x: TensorLike, *_: object) -> None:
         refuse_tuple(x)
         x = as_tensor(x)
-        for name, value in self._initial_values(x, weight_dtype(self, x)):
-            if name not in vars(self):  # it may be shared with another layer, or None
-                setattr(self, name, value)
+        set_missing(self, **dict(self._initial_values(x, weight_dtype(self, x))))
 
     def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
         if type(self).initialize is not LazyLayer.initialize:
@@ -62,6 +60,13 @@ class LazyLayer(Layer):
 
     def _declared(self) -> list[str]:
         return [name for cls in type(self).__mro__ for name, item in vars(cls).items() if isinstance(item, _Lazy)]
+
+
+def set_missing(layer: Layer, **parts: object) -> None:
+    """A part that was set before the first call stays: it may be shared with another layer, or None."""
+    for name, part in parts.items():
+        if name not in vars(layer):
+            setattr(layer, name, part)
 
 
 def refuse_tuple(x: object) -> None:

@@ -14,12 +14,12 @@ from lionet._host.errors import LionetError
 from lionet._layers.members import LayerBase, joined, members, name_of
 
 # Is entered around each captured call of a layer, with a list that by the end holds the call's result.
-Watcher: TypeAlias = Callable[[LayerBase, list[Any]], AbstractContextManager[None]]
+CallHook: TypeAlias = Callable[[LayerBase, list[Any]], AbstractContextManager[None]]
 
 
 class _Calls(threading.local):
     innermost: LayerBase | None = None  # the layer that is running, under capture
-    watcher: Watcher | None = None
+    hook: CallHook | None = None
 
 
 _calls = _Calls()
@@ -31,14 +31,14 @@ def scoped(layer: LayerBase) -> Iterator[list[Any]]:
 
     The block appends its result to the list that it gets.
     """
-    caller, watcher = _calls.innermost, _calls.watcher
+    caller, hook = _calls.innermost, _calls.hook
     name = None if caller is None else name_of(layer, caller)
     _calls.innermost = layer
     results: list[Any] = []
     try:
         with (
             changed(scope=joined(context.scope, name) if name else context.scope),
-            watcher(layer, results) if watcher else nullcontext(),
+            hook(layer, results) if hook else nullcontext(),
         ):
             yield results
     finally:
@@ -46,22 +46,22 @@ def scoped(layer: LayerBase) -> Iterator[list[Any]]:
 
 
 @contextmanager
-def watched_by(watcher: Watcher) -> Iterator[None]:
-    previous, _calls.watcher = _calls.watcher, watcher
+def with_call_hook(hook: CallHook) -> Iterator[None]:
+    previous, _calls.hook = _calls.hook, hook
     try:
         yield
     finally:
-        _calls.watcher = previous
+        _calls.hook = previous
 
 
-def blame(error: LionetError, layer: LayerBase, call: CodeType) -> None:
+def add_layer_name(error: LionetError, layer: LayerBase, call: CodeType) -> None:
     """Name the layer in which `error` arose, as seen from `layer`. `call` is the code that runs every layer."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code is call]
-    culprit = frames[-1].f_locals["self"]
-    kind = type(culprit).__name__
-    if culprit is layer:
+    origin = frames[-1].f_locals["self"]
+    kind = type(origin).__name__
+    if origin is layer:
         error.layer = kind
-    elif name := name_of(culprit, layer):
+    elif name := name_of(origin, layer):
         error.layer = f"{name} ({kind})"
 
 

@@ -52,16 +52,8 @@ class _BatchNorm(LazyLayer):
     def forward(self, x: Tensor) -> Tensor:
         x = as_tensor(x)
         self._check(x)
-        return functional.batch_norm(
-            x,
-            self.running_mean,
-            self.running_var,
-            self.weight,
-            self.bias,
-            training=self.training,
-            momentum=self.momentum,
-            eps=self.eps,
-        )
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        return functional.batch_norm(x, *state, training=self.training, momentum=self.momentum, eps=self.eps)
 
 
 class BatchNorm1d(_BatchNorm):

@@ -1,6 +1,6 @@
 """Pooling layers."""
 
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from lionet._array.operands import as_tensor
 from lionet._checks import as_count
@@ -25,18 +25,21 @@ _Padding = TypeVar("_Padding", bound=Padding)
 
 
 class _Pool(Layer, Generic[_Size, _Padding]):
-    _takes_sequences: ClassVar[bool] = False
+    _is_1d: ClassVar[bool] = False
 
     @called_as("kernel")
     def __init__(
         self, kernel: _Size, *, stride: _Size | None = None, padding: _Padding | int = 0, ceil_mode: bool = False
     ) -> None:
-        settings = line_pool(kernel, stride, padding) if self._takes_sequences else (kernel, stride, padding)
+        settings = line_pool(kernel, stride, padding) if self._is_1d else (kernel, stride, padding)
         pooling_window((1, 1), *settings)  # so that bad settings fail on the line that gave them
         self.kernel = kernel
         self.stride = stride
         self.padding = padding
         self.ceil_mode = bool(ceil_mode)
+
+    def _options(self) -> dict[str, Any]:
+        return {"stride": self.stride, "padding": self.padding, "ceil_mode": self.ceil_mode}
 
 
 class _AvgPool(_Pool[_Size, _Padding]):
@@ -58,21 +61,14 @@ class MaxPool2d(_Pool[PairLike, Padding]):
     """The greatest element of each window. The stride is `kernel` unless given; `ceil_mode` keeps partial windows."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.max_pool2d(x, self.kernel, stride=self.stride, padding=self.padding, ceil_mode=self.ceil_mode)
+        return functional.max_pool2d(x, self.kernel, **self._options())
 
 
 class AvgPool2d(_AvgPool[PairLike, Padding]):
     """The mean of each window, to which padding adds zeros unless `count_include_pad` is False."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.avg_pool2d(
-            x,
-            self.kernel,
-            stride=self.stride,
-            padding=self.padding,
-            ceil_mode=self.ceil_mode,
-            count_include_pad=self.count_include_pad,
-        )
+        return functional.avg_pool2d(x, self.kernel, **self._options(), count_include_pad=self.count_include_pad)
 
 
 class GlobalAvgPool2d(Layer):
@@ -119,26 +115,19 @@ class AdaptiveMaxPool2d(_AdaptivePool):
 class MaxPool1d(_Pool[int, LinePadding]):
     """`MaxPool2d` for (batch, channels, length)."""
 
-    _takes_sequences = True
+    _is_1d = True
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.max_pool1d(x, self.kernel, stride=self.stride, padding=self.padding, ceil_mode=self.ceil_mode)
+        return functional.max_pool1d(x, self.kernel, **self._options())
 
 
 class AvgPool1d(_AvgPool[int, LinePadding]):
     """`AvgPool2d` for (batch, channels, length)."""
 
-    _takes_sequences = True
+    _is_1d = True
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.avg_pool1d(
-            x,
-            self.kernel,
-            stride=self.stride,
-            padding=self.padding,
-            ceil_mode=self.ceil_mode,
-            count_include_pad=self.count_include_pad,
-        )
+        return functional.avg_pool1d(x, self.kernel, **self._options(), count_include_pad=self.count_include_pad)
 
 
 class GlobalAvgPool1d(Layer):

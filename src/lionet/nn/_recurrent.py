@@ -20,6 +20,7 @@ from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.recurrent import Recurrent
 from lionet._engine.ops.views import filled
 from lionet._host.errors import DTypeError, ShapeError
+from lionet._layers.members import pending_of
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
 from lionet.nn._lazy import LazyLayer, not_yet_made
@@ -75,7 +76,7 @@ class _Recurrent(LazyLayer):
         ]
 
     def __getattr__(self, name: str) -> Any:
-        if self._pending and name.startswith(("weight_", "bias_")) and name in self._declared():
+        if pending_of(self) and name.startswith(("weight_", "bias_")) and name in self._declared():
             raise not_yet_made(type(self), name)
         return object.__getattribute__(self, name)
 
@@ -90,7 +91,7 @@ class _Recurrent(LazyLayer):
             features = len(self._directions) * self._widths["h"] if level else x.shape[-1]
             for kind, shape in self._shapes(features).items():
                 name = _name(kind, level, reverse)
-                yield name, self._drawn(name, shape, 1 / math.sqrt(self.hidden), dtype, x.device)
+                yield name, self._uniform_parameter(name, shape, 1 / math.sqrt(self.hidden), dtype, x.device)
 
     def forward(self, x: Tensor, state: Any = None, *, lengths: TensorLike | None = None) -> tuple[Tensor, Any]:
         """The last layer's outputs (steps, batch, directions * hidden), and the state after the last step.
@@ -101,14 +102,14 @@ class _Recurrent(LazyLayer):
         """
         x = as_tensor(x)
         self._check(x)
-        is_single = x.ndim == 2
-        x = x[:, None] if is_single else x.swapaxes(0, 1) if self.batch_first else x
+        unbatched = x.ndim == 2
+        x = x[:, None] if unbatched else x.swapaxes(0, 1) if self.batch_first else x
         first_weight = getattr(self, _name("weight_ih", 0, reverse=False))
         if x.shape[2] != first_weight.shape[1]:
             raise ShapeError(f"expected {first_weight.shape[1]} features in each step, but got {x.shape[2]}")
         x = promoted(x, first_weight, floating=True)[0]
-        starts = self._starts(state, x, is_single)
-        limits = None if lengths is None else _checked_lengths(lengths, x, is_single)
+        starts = self._initial_state(state, x, unbatched)
+        limits = None if lengths is None else _checked_lengths(lengths, x, unbatched)
 
         ends: list[Sequence[Tensor]] = []
         for level in range(self.num_layers):
@@ -116,16 +117,16 @@ class _Recurrent(LazyLayer):
             outputs = []
             for reverse in self._directions:
                 weights = {kind: getattr(self, _name(kind, level, reverse)) for kind in self._shapes()}
-                y, end = self._sweep(x, weights, [start[len(ends)] for start in starts], limits, reverse)
+                y, end = self._scan(x, weights, [start[len(ends)] for start in starts], limits, reverse)
                 outputs.append(y)
                 ends.append(end)
             x = concat(outputs, 2) if self.bidirectional else outputs[0]
 
-        finals = [stack(parts)[:, 0] if is_single else stack(parts) for parts in zip(*ends, strict=True)]
-        y = x[:, 0] if is_single else x.swapaxes(0, 1) if self.batch_first else x
+        finals = [stack(parts)[:, 0] if unbatched else stack(parts) for parts in zip(*ends, strict=True)]
+        y = x[:, 0] if unbatched else x.swapaxes(0, 1) if self.batch_first else x
         return y, tuple(finals) if len(finals) > 1 else finals[0]
 
-    def _sweep(
+    def _scan(
         self, x: Tensor, weights: dict[str, Tensor], state: list[Tensor], lengths: Tensor | None, reverse: bool
     ) -> tuple[Tensor, list[Tensor]]:
         """One direction of one layer: its outputs, and the state after its last step."""
@@ -137,7 +138,7 @@ class _Recurrent(LazyLayer):
         y, *end = apply(Recurrent(self._cell, reverse), *operands, *([] if lengths is None else [lengths]))
         return y, end[: len(state)]
 
-    def _starts(self, state: Any, x: Tensor, is_single: bool) -> list[Tensor]:
+    def _initial_state(self, state: Any, x: Tensor, unbatched: bool) -> list[Tensor]:
         """Each part of the first state, with a batch axis."""
         count, batch = self.num_layers * len(self._directions), x.shape[1]
         if state is None:
@@ -148,10 +149,13 @@ class _Recurrent(LazyLayer):
             raise DTypeError(f"the state is a pair (h, c), not {type(state).__name__}")
         starts = []
         for (name, width), part in zip(self._widths.items(), state, strict=True):
-            start, wanted = as_tensor(part, x.device, x.dtype), (count, width) if is_single else (count, batch, width)
+            start, wanted = (
+                as_tensor(part, x.device, x.dtype),
+                (count, width) if unbatched else (count, batch, width),
+            )
             if start.shape != wanted:
                 last = "hidden" if width == self.hidden else "proj_size"
-                layout = f"(layers * directions, {'' if is_single else 'batch, '}{last})"
+                layout = f"(layers * directions, {'' if unbatched else 'batch, '}{last})"
                 raise ShapeError(f"the state {name} must be {layout} = {wanted}, not shape {start.shape}")
             starts.append(start.reshape(count, batch, width))
         return starts
@@ -161,9 +165,9 @@ def _name(kind: str, level: int, reverse: bool) -> str:
     return f"{kind}_l{level}{'_reverse' if reverse else ''}"
 
 
-def _checked_lengths(lengths: TensorLike, x: Tensor, is_single: bool) -> Tensor:
+def _checked_lengths(lengths: TensorLike, x: Tensor, unbatched: bool) -> Tensor:
     lengths, (steps, batch, _) = as_tensor(lengths, x.device), x.shape
-    if lengths.shape != (batch,) and (lengths.shape or not is_single):
+    if lengths.shape != (batch,) and (lengths.shape or not unbatched):
         raise ShapeError(f"a batch of {batch} sequences needs a length for each, but got shape {lengths.shape}")
     if lengths.size and lengths.dtype not in dtypes.INTEGERS:
         raise DTypeError(f"lengths must be integers, not {lengths.dtype}")
@@ -246,11 +250,11 @@ class LSTM(_Recurrent):
             shapes["weight_hr"] = (self.proj_size, self.hidden)
         return shapes
 
-    def _sweep(
+    def _scan(
         self, x: Tensor, weights: dict[str, Tensor], state: list[Tensor], lengths: Tensor | None, reverse: bool
     ) -> tuple[Tensor, list[Tensor]]:
         if not self.proj_size:
-            return super()._sweep(x, weights, state, lengths, reverse)
+            return super()._scan(x, weights, state, lengths, reverse)
         # The projection folds into weight_hh, which leaves a plain LSTM whose outputs are projected afterwards.
         # The given h is no such projection, so it enters as further features of the first step.
         (h, c), projection = state, weights["weight_hr"]
@@ -259,7 +263,7 @@ class LSTM(_Recurrent):
             "weight_hh": weights["weight_hh"] @ projection,
         }
         x = concat([x, where(_is_first_step(x, lengths, reverse), h, 0)], 2)
-        y, (unprojected, c) = super()._sweep(x, weights | folded, [filled(0, c), c], lengths, reverse)
+        y, (unprojected, c) = super()._scan(x, weights | folded, [filled(0, c), c], lengths, reverse)
         last = functional.linear(unprojected, projection)
         return functional.linear(y, projection), [last if lengths is None else where(lengths[:, None] > 0, last, h), c]
 

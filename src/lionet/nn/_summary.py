@@ -18,7 +18,7 @@ from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError
-from lionet._layers.members import device_of, members, named_parameters
+from lionet._layers.members import device_of, members, named_parameters, uncompiled
 from lionet.nn import _naming
 from lionet.nn._layer import Layer
 
@@ -63,7 +63,7 @@ def _cells(row: Row) -> tuple[str, str, str, str]:
     return "  " * row.depth + label, " ".join(map(str, row.shapes)), f"{row.parameters:,}", f"{row.operations:,}"
 
 
-class _Watcher:
+class _CallRecorder:
     def __init__(self, recording: Recording) -> None:
         self.nodes = recording.graph.nodes
         self.calls: list[tuple[Layer, Row]] = []
@@ -86,19 +86,17 @@ class _Watcher:
 
 
 def summary(model: Layer | Compiled[Any], /, *inputs: Any, depth: int | None = None, **options: Any) -> Summary:
-    """Follow `model(*inputs, **options)` and note each layer's shapes, parameters and operations, down to `depth`.
+    """Trace `model(*inputs, **options)` and list each layer's shapes, parameters and operations, down to `depth`.
 
     Nothing is computed and no state changes, except that layers which have not been called make their weights.
     """
-    layer: object = model
-    while isinstance(layer, Compiled):
-        layer = layer.__wrapped__
+    layer = uncompiled(model)
     if not isinstance(layer, Layer):
         raise DTypeError(f"summary takes a layer, not {type(layer).__name__}")
     if inputs and isinstance(inputs[0], tuple) and all(isinstance(length, int) for length in inputs[0]):
         raise DTypeError(f"summary takes an input, not its shape: write ln.zeros({inputs[0]})")
     deepest = None if depth is None else as_count(depth, "depth", least=0)
-    calls = _followed(layer, inputs, options)
+    calls = _trace(layer, inputs, options)
     rows = [replace(row, parameters=_count(each)) for each, row in calls if deepest is None or row.depth <= deepest]
     return Summary(rows, _count(layer), _count(layer, trainable_only=True), rows[0].operations)
 
@@ -108,7 +106,7 @@ def _count(layer: Layer, trainable_only: bool = False) -> int:
     return sum(parameter.size for parameter in parameters if parameter.requires_grad or not trainable_only)
 
 
-def _followed(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) -> list[tuple[Layer, Row]]:
+def _trace(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) -> list[tuple[Layer, Row]]:
     """Record one call, as `ln.compile` would, and leave no trace of it."""
     leaves: list[Any] = []
     structure = trees.flatten((inputs, options), leaves)
@@ -116,12 +114,12 @@ def _followed(layer: Layer, inputs: tuple[Any, ...], options: dict[str, Any]) ->
     recording = Recording()
     sources = Sources()
     sources.add(type(layer).__name__, layer)
-    watcher, effects = _Watcher(recording), Effects(sources, recording)
+    recorder, effects = _CallRecorder(recording), Effects(sources, recording)
     args, kwargs = trees.unflatten(structure, (tensor_of(recording.argument(value, value.device)) for value in values))
     try:
-        with changed(recorder=recording, scope=""), _naming.watched_by(watcher):
+        with changed(recorder=recording, scope=""), _naming.with_call_hook(recorder):
             Observer(sources).run(layer, args, kwargs)
     finally:
         effects.take_back_tensors()
         recording.close()
-    return watcher.calls
+    return recorder.calls

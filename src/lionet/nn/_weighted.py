@@ -19,7 +19,7 @@ from lionet.nn.functional._weighted import padding_row
 
 
 class Weighted(LazyLayer):
-    """A weight and perhaps a bias, both drawn evenly from within 1 / sqrt(fan-in) of zero."""
+    """A weight and perhaps a bias, both drawn uniformly from within 1 / sqrt(fan-in) of zero."""
 
     weight: Parameter = lazy()
     bias: Parameter | None = lazy()
@@ -36,7 +36,7 @@ class Weighted(LazyLayer):
         shapes = {"weight": self._weight_shape(x), "bias": (self.out,)}
         bound = 1 / math.sqrt(max(math.prod(shapes["weight"][1:]), 1))
         for name, shape in shapes.items():
-            yield name, self._drawn(name, shape, bound, dtype, x.device)
+            yield name, self._uniform_parameter(name, shape, bound, dtype, x.device)
 
 
 class Linear(Weighted):

@@ -1,37 +1,32 @@
-"""What all optimisers share: finding parameters, the learning rate, clipping, and making an update whole."""
+"""What all optimisers share: finding parameters, the learning rate, clipping, and atomic updates."""
 
 import functools
-from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lionet._array.creation import tensor
 from lionet._array.elementwise import minimum, where
-from lionet._array.operands import as_tensor, cast
+from lionet._array.operands import cast
 from lionet._autograd import reached_gradients
 from lionet._checks import as_non_negative, as_positive
 from lionet._engine.core import dtypes
 from lionet._engine.core.batch import batch_of
-from lionet._engine.core.context import changed, context, eagerly
-from lionet._engine.core.device import Device
+from lionet._engine.core.context import changed, context
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.dtypes import DType
-from lionet._engine.core.handles import convert_state, rebind
+from lionet._engine.core.handles import rebind
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
-from lionet._host.errors import ArgumentError, DeviceError, DistributedError, DTypeError, GradientError, ShapeError
+from lionet._host.errors import DistributedError
 from lionet._host.interrupts import uninterrupted
-from lionet._layers.members import device_of
 from lionet._layers.state_dicts import Unmatched, exact_tensor, reject_mismatches, require_named_tensors
 from lionet._layers.torch_hints import absent
-from lionet._layers.unregistered import reject_unregistered
-from lionet._optim.base import OptimizerBase, Rule, UpdatePlan
+from lionet._optim.base import OptimizerBase, Rule
 from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
+from lionet._optim.state import OptimizerState
 from lionet.nn import State
-from lionet.optim._memory import COUNT, Memory
 from lionet.optim._schedules import Schedule, as_rate
-from lionet.optim._sources import Sources
+from lionet.optim._slots import COUNT, SlotStore
 
 _UNWRAPPED = (
     "each rank would train a model of its own, on only its share of the batches. To train one model, call minimize "
@@ -40,14 +35,14 @@ _UNWRAPPED = (
 
 
 def rule(formula: Rule) -> Rule:
-    """Make a formula fit to be one op, with the clipping and the weight decay that all optimisers offer.
+    """Wrap an update formula, which runs as one fused op, in the clipping and weight decay of all optimisers.
 
     The formula takes the weight and the gradient, and by name its slots, scalars and settings. It gives the new
     weight and the new slots, and never sees half precision.
     """
 
     @functools.wraps(formula)
-    def whole(
+    def wrapped(
         weight: Tensor,
         grad: Tensor,
         *tensors: Tensor,
@@ -68,7 +63,7 @@ def rule(formula: Rule) -> Rule:
         moved, *slots = formula(wide, grad, **named, **settings)
         return cast(moved, weight.dtype), *slots
 
-    return whole
+    return wrapped
 
 
 class Optimizer(OptimizerBase):
@@ -92,48 +87,37 @@ class Optimizer(OptimizerBase):
         clip_norm: float | None,
         clip_value: float | None,
     ) -> None:
-        self._sources: Sources = Sources(parameters)
+        self._state = OptimizerState(parameters)
         self.weight_decay = as_non_negative(weight_decay, "weight_decay")
         self.clip_norm = None if clip_norm is None else as_positive(clip_norm, "clip_norm")
         self.clip_value = None if clip_value is None else as_positive(clip_value, "clip_value")
-        device = next(filter(None, (device_of(root) for _, root in self._sources.roots)), None)
-        self._rate = State(tensor(0.0, dtypes.float64, device))
-        self._steps = State(tensor(0, dtypes.int64, device))
-        self._schedule: Schedule | None = None
-        self._memory = Memory()
+        self._store = SlotStore()
         self.lr = lr
 
-    @abstractmethod
     def _slots(self) -> tuple[str, ...]:
         """The names of the tensors to keep for each parameter, in the order in which the rule gives them."""
-
-    @abstractmethod
-    def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
-        """The plan for parameters that have this rate and weight decay, at their `count`th update."""
+        return ()
 
     @property
     def lr(self) -> float:
         """The rate of the next update. Setting a number costs no new capture, unless it replaces a schedule."""
-        return float(self._next_rate())
+        return float(self._state.next_rate())
 
     @lr.setter
     def lr(self, lr: float | Tensor | Schedule) -> None:
         rate = lr if isinstance(lr, Tensor) else as_rate(lr)
         if not isinstance(rate, Schedule):
-            self._rate.assign(rate)
-        self._schedule = rate if isinstance(rate, Schedule) else None
+            self._state.rate.assign(rate)
+        self._state.schedule = rate if isinstance(rate, Schedule) else None
 
     @property
     def steps(self) -> int:
         """The number of updates so far."""
-        return int(self._steps)
-
-    def _next_rate(self) -> Tensor:
-        return self._rate if self._schedule is None else self._schedule(self._steps)
+        return int(self._state.steps)
 
     def parameters(self) -> dict[str, Tensor]:
         """The parameters that exist by now, under the names that `apply` and `state_dict` use."""
-        return self._sources.parameters()
+        return self._state.trained.parameters()
 
     # Updating
 
@@ -144,48 +128,28 @@ class Optimizer(OptimizerBase):
         self._update(self._gradients(loss))
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
-        parameters = self._to_train(loss)
+        parameters = self._state.trainable_parameters(loss)
         gradients = zip(parameters, reached_gradients(scaled(loss, scale), parameters), strict=True)
         reached = {parameter: unscaled(gradient, scale) for parameter, gradient in gradients if gradient is not None}
         if not reached:
             raise no_gradients_error(len(parameters))
         return reached
 
-    def _to_train(self, loss: Tensor) -> list[Tensor]:
-        parameters = [parameter for parameter in self.parameters().values() if parameter.requires_grad]
-        reject_unregistered(loss, parameters, self._sources.listed_at)
-        return parameters
-
     def apply(self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None]) -> None:
         """Take one step with given gradients: a dict by name or by parameter, or a list in the order of `parameters`.
 
         Parameters that are frozen, left out or given None are left alone.
         """
-        self._update(self._checked(grads))
-
-    def _checked(self, grads: object) -> dict[Tensor, Tensor]:
-        parameters = self.parameters()
-        checked = {}
-        for name, given in _by_name(grads, parameters):
-            parameter = parameters[name]
-            if given is not None and parameter.requires_grad:
-                gradient = as_tensor(given, parameter.device, dtypes.working(parameter.dtype))
-                if gradient.shape != parameter.shape:
-                    raise ShapeError(f"{name} has shape {parameter.shape}, but its gradient has {gradient.shape}")
-                checked[parameter] = gradient
-        if not checked:
-            raise GradientError("apply got no gradient for any trainable parameter")
-        return checked
+        self._update(self._state.checked_gradients(grads))
 
     def _update(
         self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
     ) -> None:
-        """`squared_norm` is that of the whole model's gradients, where these are only a part of them."""
         if context.recorder is not None:
             context.recorder.called.append(self)
-        self._follow({parameter.device for parameter in gradients})
-        if self._memory.loaded:
-            self._memory.adopt(self._sources)
+        self._state.move_to_device_of(gradients)
+        if self._store.loaded:
+            self._store.attach_loaded(self._state.trained)
         with changed(taping=False, scope=type(self).__name__):
             writes = self._new_values(gradients, squared_norm)
             if only_if is not None:
@@ -194,38 +158,29 @@ class Optimizer(OptimizerBase):
                 for handle, value in writes.items():
                     rebind(handle, value)
 
-    def _follow(self, devices: set[Device]) -> None:
-        if len(devices) > 1:
-            names = " and ".join(sorted(map(str, devices)))
-            raise DeviceError(f"an optimiser works on one device, but has parameters on {names}; use one for each")
-        if (device := devices.pop()) is not self._steps.device:
-            with eagerly():
-                for state in (self._rate, self._steps):
-                    convert_state(state, state.to(device))
-
     def _new_values(self, gradients: Mapping[Tensor, Tensor], squared_norm: Tensor | None) -> dict[Tensor, Tensor]:
         """What each handle will hold after the update. Nothing is written, so that an error changes nothing."""
         slots = self._slots()
-        records = self._memory.recall(gradients.keys(), slots)
-        counters = dict.fromkeys([self._steps, *(record.updates for record in records)])
+        states = self._store.prepare(gradients.keys(), slots)
+        counters = dict.fromkeys([self._state.steps, *(state.step for state in states)])
         writes: dict[Tensor, Tensor] = {counter: counter + 1 for counter in counters}
-        rate = self._next_rate()
+        rate = self._state.next_rate()
         shared = {}
         if self.clip_norm is not None:
             norm = (sum_of_squares(gradients.values()) if squared_norm is None else squared_norm).sqrt()
             shared["clip_factor"] = minimum(self.clip_norm / (norm + 1e-6), 1)
 
         @functools.cache
-        def prepare(counter: State, dtype: DType, lr_mult: float, decay_mult: float) -> tuple[Fused, list[Tensor]]:
+        def update_op(counter: State, dtype: DType, lr_mult: float, decay_mult: float) -> tuple[Fused, list[Tensor]]:
             own_rate = rate if lr_mult == 1 else rate * as_non_negative(lr_mult, "lr_mult")
             plan = self._plan(own_rate, writes[counter], self.weight_decay * as_non_negative(decay_mult, "decay_mult"))
             scalars = plan.scalars | shared
             settings = {**plan.settings, "names": (*slots, *scalars), "clip_value": self.clip_value}
             return Fused(plan.rule, tuple(settings.items())), [cast(scalar, dtype) for scalar in scalars.values()]
 
-        for parameter, counter, kept in records:
+        for parameter, counter, kept in states:
             multipliers = getattr(parameter, "lr_mult", 1.0), getattr(parameter, "decay_mult", 1.0)
-            op, scalars = prepare(counter, dtypes.working(parameter.dtype), *multipliers)
+            op, scalars = update_op(counter, dtypes.working(parameter.dtype), *multipliers)
             moments = [kept[name] for name in slots]
             results = apply(op, parameter, gradients[parameter], *moments, *scalars)
             writes.update(zip([parameter, *moments], results, strict=True))
@@ -238,52 +193,38 @@ class Optimizer(OptimizerBase):
 
         Settings and the schedule are not included: give them to the constructor again.
         """
-        state = {COUNT: self._steps.detach(), "lr": self._next_rate().detach()}
-        for name, slots in self._memory.save(self.parameters()).items():
+        state = {COUNT: self._state.steps.detach(), "lr": self._state.next_rate().detach()}
+        for name, slots in self._store.save(self.parameters()).items():
             state |= {f"{name}.{slot}": slots[slot].detach() for slot in (COUNT, *self._slots()) if slot in slots}
         return state
 
     def load_state_dict(self, state: Mapping[str, TensorLike]) -> None:
-        """Carry on from a `state_dict`, also before the parameters exist. On an error nothing changes."""
+        """Resume from a `state_dict`, also before the parameters exist. On an error nothing changes."""
         require_named_tensors(state)
         values = {key: exact_tensor(key, value) for key, value in state.items()}
         names = list(dict.fromkeys(key.rpartition(".")[0] for key in values if "." in key))
         slots = (COUNT, *self._slots())
         wanted = dict.fromkeys([COUNT, "lr", *(f"{name}.{slot}" for name in names for slot in slots)])
         numbers = {key: value for key, value in values.items() if key == "lr" or key.rpartition(".")[2] == COUNT}
-        misfits = [
+        shape_errors = [
             f"{key} has shape {x.shape} where a single number is needed" for key, x in numbers.items() if x.shape
         ]
         missing, unexpected = [key for key in wanted if key not in values], [key for key in values if key not in wanted]
-        reject_mismatches(Unmatched(missing, unexpected), misfits)
+        reject_mismatches(Unmatched(missing, unexpected), shape_errors)
         for key, number in numbers.items():
             as_non_negative(float(number), key)
 
-        memory = Memory()
-        memory.loaded = {name: {slot: values[f"{name}.{slot}"] for slot in slots} for name in names}
-        memory.adopt(self._sources)
+        store = SlotStore()
+        store.loaded = {name: {slot: values[f"{name}.{slot}"] for slot in slots} for name in names}
+        store.attach_loaded(self._state.trained)
         steps, rate = int(values[COUNT]), float(values["lr"])
         with uninterrupted():
-            self._steps.assign(steps)
-            self._rate.assign(rate)
-            self._memory = memory
+            self._state.steps.assign(steps)
+            self._state.rate.assign(rate)
+            self._store = store
 
     def __repr__(self) -> str:
         with changed(recorder=None):
-            shown = [f"lr={self._schedule or self.lr!r}"]
+            shown = [f"lr={self._state.schedule or self.lr!r}"]
         shown += [f"{name}={value!r}" for name, value in vars(self).items() if value and not name.startswith("_")]
         return f"{type(self).__name__}({', '.join(shown)})"
-
-
-def _by_name(grads: Any, parameters: Mapping[str, Tensor]) -> Iterable[tuple[str, Any]]:
-    if isinstance(grads, list | tuple):
-        if len(grads) != len(parameters):
-            raise ArgumentError(f"apply got a list of {len(grads)} gradients for {len(parameters)} parameters")
-        return zip(parameters, grads, strict=True)
-    if not isinstance(grads, Mapping):
-        raise DTypeError(f"apply takes a dict or a list of gradients, not {type(grads).__name__}")
-    names: dict[object, str] = {key: name for name, parameter in parameters.items() for key in (name, parameter)}
-    strangers = [f"a tensor {key.shape}" if isinstance(key, Tensor) else repr(key) for key in grads if key not in names]
-    if strangers:
-        raise ArgumentError(f"apply got gradients for what is not among its parameters(): {', '.join(strangers)}")
-    return [(names[key], gradient) for key, gradient in grads.items()]

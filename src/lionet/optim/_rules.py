@@ -13,13 +13,12 @@ from lionet.optim._optimizer import Optimizer, rule
 from lionet.optim._schedules import Schedule
 
 
-def _blend(old: Tensor, new: Tensor, kept: float) -> Tensor:
-    """A moving average."""
-    return kept * old + (1 - kept) * new if kept else new
+def _ema(old: Tensor, new: Tensor, decay: float) -> Tensor:
+    """An exponential moving average."""
+    return decay * old + (1 - decay) * new if decay else new
 
 
 def _bias_correction(beta: float, count: Tensor) -> Tensor:
-    """The share of a moving average that, after starting from zero, comes from what was averaged."""
     return 1 - beta ** cast(count, dtypes.float64)
 
 
@@ -56,8 +55,8 @@ class SGD(Optimizer):
 
     def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         scalars = {"rate": rate}
-        if self.momentum and self.dampening:  # the first gradient is taken whole
-            scalars["intake"] = 1 - self.dampening * cast(count > 1, dtypes.float64)
+        if self.momentum and self.dampening:  # the first gradient is not dampened
+            scalars["grad_factor"] = 1 - self.dampening * cast(count > 1, dtypes.float64)
         return UpdatePlan(_sgd, scalars, {"decay": decay, "momentum": self.momentum, "nesterov": self.nesterov})
 
 
@@ -70,16 +69,16 @@ def _sgd(
     momentum: float,
     nesterov: bool,
     momentum_buffer: Tensor | None = None,
-    intake: Tensor | None = None,
+    grad_factor: Tensor | None = None,
 ) -> Sequence[Tensor]:
     if momentum_buffer is None:
         return (weight - rate * grad,)
-    velocity = momentum * momentum_buffer + (grad if intake is None else intake * grad)
+    velocity = momentum * momentum_buffer + (grad if grad_factor is None else grad_factor * grad)
     return weight - rate * (grad + momentum * velocity if nesterov else velocity), velocity
 
 
-class _Adaptive(Optimizer):
-    """The settings that Adam and its relatives share."""
+class Adam(Optimizer):
+    """Steps along the average gradient, divided by the root of its average square."""
 
     def __init__(
         self,
@@ -96,10 +95,6 @@ class _Adaptive(Optimizer):
         self.betas = _as_betas(betas)
         self.eps = as_non_negative(eps, "eps")
 
-
-class Adam(_Adaptive):
-    """Steps along the average gradient, divided by the root of its average square."""
-
     def _slots(self) -> tuple[str, ...]:
         return "exp_avg", "exp_avg_sq"
 
@@ -110,7 +105,7 @@ class Adam(_Adaptive):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the weights directly, instead of adding to the gradient."""
+    """Adam whose weight decay is decoupled: it shrinks the weights directly, instead of adding to the gradient."""
 
     def __init__(
         self,
@@ -147,13 +142,13 @@ def _adam(
     eps: float,
     shrink: Tensor | None = None,
 ) -> Sequence[Tensor]:
-    mean, square = _blend(exp_avg, grad, betas[0]), _blend(exp_avg_sq, grad * grad, betas[1])
+    mean, square = _ema(exp_avg, grad, betas[0]), _ema(exp_avg_sq, grad * grad, betas[1])
     start = weight if shrink is None else weight * shrink
     return start - rate * mean / (square.sqrt() * correction + eps), mean, square
 
 
-class Adamax(_Adaptive):
-    """Adam with a fading maximum of the gradient's size in place of the root of its average square."""
+class Adamax(Optimizer):
+    """Adam with an exponentially decayed maximum of the gradient's size (infinity norm) in place of its RMS."""
 
     def __init__(
         self,
@@ -166,9 +161,9 @@ class Adamax(_Adaptive):
         clip_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
-        super().__init__(
-            parameters, lr, betas=betas, eps=eps, weight_decay=weight_decay, clip_norm=clip_norm, clip_value=clip_value
-        )
+        super().__init__(parameters, lr, weight_decay, clip_norm, clip_value)
+        self.betas = _as_betas(betas)
+        self.eps = as_non_negative(eps, "eps")
 
     def _slots(self) -> tuple[str, ...]:
         return "exp_avg", "exp_inf"
@@ -189,7 +184,7 @@ def _adamax(
     betas: tuple[float, float],
     eps: float,
 ) -> Sequence[Tensor]:
-    mean, peak = _blend(exp_avg, grad, betas[0]), maximum(betas[1] * exp_inf, grad.abs() + eps)
+    mean, peak = _ema(exp_avg, grad, betas[0]), maximum(betas[1] * exp_inf, grad.abs() + eps)
     return weight - rate * mean / peak, mean, peak
 
 
@@ -266,17 +261,17 @@ def _rmsprop(
     grad_avg: Tensor | None = None,
     momentum_buffer: Tensor | None = None,
 ) -> Sequence[Tensor]:
-    spread = _blend(square_avg, grad * grad, alpha)
-    slots = [spread]
+    variance = _ema(square_avg, grad * grad, alpha)
+    slots = [variance]
     if grad_avg is not None:
-        mean = _blend(grad_avg, grad, alpha)
-        spread = (spread - mean * mean).relu()  # rounding can take a variance below zero
+        mean = _ema(grad_avg, grad, alpha)
+        variance = (variance - mean * mean).relu()  # rounding can take a variance below zero
         slots.append(mean)
-    move = grad / (spread.sqrt() + eps)
+    update = grad / (variance.sqrt() + eps)
     if momentum_buffer is not None:
-        move = momentum * momentum_buffer + move
-        slots.append(move)
-    return weight - rate * move, *slots
+        update = momentum * momentum_buffer + update
+        slots.append(update)
+    return weight - rate * update, *slots
 
 
 class AdaDelta(Optimizer):
@@ -308,6 +303,6 @@ class AdaDelta(Optimizer):
 def _adadelta(
     weight: Tensor, grad: Tensor, *, square_avg: Tensor, acc_delta: Tensor, rate: Tensor, rho: float, eps: float
 ) -> Sequence[Tensor]:
-    square = _blend(square_avg, grad * grad, rho)
-    move = ((acc_delta + eps) / (square + eps)).sqrt() * grad
-    return weight - rate * move, square, _blend(acc_delta, move * move, rho)
+    square = _ema(square_avg, grad * grad, rho)
+    update = ((acc_delta + eps) / (square + eps)).sqrt() * grad
+    return weight - rate * update, square, _ema(acc_delta, update * update, rho)

@@ -63,7 +63,7 @@ class ExponentialDecay(Schedule):
 
 
 class CosineDecay(Schedule):
-    """Half a cosine wave from `lr` down to `final` in `steps` updates, and `final` from then on."""
+    """Cosine annealing from `lr` down to `final` in `steps` updates, and `final` from then on."""
 
     def __init__(self, lr: float, steps: int, *, final: float = 0.0) -> None:
         self.lr = as_non_negative(lr, "lr")
@@ -76,7 +76,7 @@ class CosineDecay(Schedule):
 
 
 class Warmup(Schedule):
-    """A straight rise to `lr` in `steps` updates. If `lr` is a schedule, that starts when the rise ends."""
+    """Linear warm-up to `lr` in `steps` updates. If `lr` is a schedule, it starts after the warm-up."""
 
     def __init__(self, lr: float | Schedule, steps: int) -> None:
         self.lr = as_rate(lr)

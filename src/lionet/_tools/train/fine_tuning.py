@@ -9,7 +9,7 @@ from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
 from lionet._data.datasets import ImageDataset
 from lionet._host.errors import ArgumentError, DataError
-from lionet._optim.hyperparameters import TrainingDefaults
+from lionet._optim.hyperparameters import TrainingDefaults, set_training_defaults
 from lionet._tools import models
 from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps
 from lionet._tools.sources import Labelled, is_numbered
@@ -68,7 +68,7 @@ class FineTuning:
     def _make(self, num_classes: int) -> nn.Layer:
         model = with_weights(self._name, self._weights, num_classes)
         self._weights = self._weights._replace(backbone={})  # or this copy would stay for the whole run
-        vars(model).update(_training_defaults=_HEAD_ONLY if self._freeze else _FULL_MODEL)
+        set_training_defaults(model, _HEAD_ONLY if self._freeze else _FULL_MODEL)
         if self._freeze:
             layers = model.sublayers()
             model.freeze()

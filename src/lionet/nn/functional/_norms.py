@@ -57,11 +57,11 @@ def batch_norm(
         )
     y, mean, variance = apply(BatchNorm(eps), x, *vectors)
     if running:
-        _follow(running, mean, variance, as_fraction(momentum, "momentum"), count)
+        _update_running(running, mean, variance, as_fraction(momentum, "momentum"), count)
     return y
 
 
-def _follow(given: list[TensorLike], mean: Tensor, variance: Tensor, momentum: float, count: int) -> None:
+def _update_running(given: list[TensorLike], mean: Tensor, variance: Tensor, momentum: float, count: int) -> None:
     running = [statistic for statistic in given if isinstance(statistic, Tensor) and dtypes.is_float(statistic.dtype)]
     if len(running) != len(given):
         raise DTypeError("in training the running statistics are written to, so they must be floating-point tensors")

@@ -1,4 +1,4 @@
-"""Products with weights, and rows of them."""
+"""Linear maps, convolutions and embeddings."""
 
 from lionet._array.elementwise import where
 from lionet._array.operands import as_integer, as_tensor, cast, promoted
