@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lionet._data.layouts.packing import SplitWriter, write_summary
+from lionet._data.layouts.pack_format import SplitWriter, write_summary
 from lionet._host.system import processor_name
 from lionet.data import records
 
@@ -37,7 +37,7 @@ def write_folder(folder: Path, count: int) -> None:
         for index in range(count):
             writer.add(b"", values[index % CLASSES], index % CLASSES)
     classes = [f"n{label:08}" for label in range(CLASSES)]
-    write_summary(folder, classes, np.zeros((256, 256, 3)), {"train": writer.part(skipped=0)})
+    write_summary(folder, classes, np.zeros((256, 256, 3)), {"train": writer.info(skipped=0)})
 
 
 def main() -> None:

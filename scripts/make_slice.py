@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 from lionet._data.layouts import idx
-from lionet._data.layouts.idx_folder import file_name
+from lionet._data.layouts.idx import file_name
 from lionet._data.layouts.published import FASHION_MNIST, SLICE_FOLDER
 
 IMAGES_OF_EACH_CLASS = {"train": 500, "test": 100}

@@ -1,4 +1,4 @@
-"""What a data set is, and the ones that are held in memory."""
+"""The data set interfaces, and in-memory data sets."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ def check_split(split: object) -> None:
 
 
 def checked_index(index: int, length: int) -> int:
-    """The same place, counted from the start."""
+    """The index, bounds-checked and made non-negative."""
     if not -length <= operator.index(index) < length:
         raise BoundsError(f"there is no sample {index} in a data set of {length}")
     return operator.index(index) % length
@@ -91,6 +91,18 @@ class ImageDataset(ABC):
         return f"<{len(self)} images{shape} in {self.num_classes} classes>"
 
 
+class LabelledImages(ImageDataset):
+    """An image data set whose labels are all in one array."""
+
+    labels: Array
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def label(self, index: int) -> int:
+        return int(self.labels[checked_index(index, len(self))])
+
+
 def is_on_white(dataset: object) -> bool:
     """Whether all transparent images are composited on white, as in the first release's packs and runs."""
     return isinstance(dataset, ImageDataset) and dataset._on_white
@@ -126,7 +138,7 @@ def arrays_of(dataset: Arrays) -> tuple[Array, ...]:
     return dataset._arrays
 
 
-class Images(ImageDataset, Arrays):
+class Images(LabelledImages, Arrays):
     """Labelled images, kept as bytes and given out as float32 from 0 to 1."""
 
     def __init__(self, images: Array, labels: Array, classes: Sequence[str] | None = None) -> None:
@@ -135,12 +147,6 @@ class Images(ImageDataset, Arrays):
         self.classes = numbered_classes(int(labels.max(initial=0)) + 1) if classes is None else tuple(classes)
         channels, height, width = self.images.shape[1:]
         self.image_shape = (height, width, channels)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def label(self, index: int) -> int:
-        return int(self.labels[checked_index(index, len(self))])
 
     def image(self, index: int) -> Array:
         pixels: Array = self.images[checked_index(index, len(self))].transpose(1, 2, 0).copy()

@@ -1,4 +1,4 @@
-"""Reading image files as a person sees them."""
+"""Decoding image files to upright 8-bit RGB."""
 
 from __future__ import annotations
 
@@ -20,19 +20,19 @@ from lionet._host.files import file_errors
 if TYPE_CHECKING:
     from PIL import Image
 
-Part: TypeAlias = tuple[float, float, float, float]  # top, left, height, width
+Region: TypeAlias = tuple[float, float, float, float]  # top, left, height, width
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 1 << 30
 _MAX_SIDE = 1_000_000  # decoders keep a pointer for each row, and several copies of one
 _COSTLY_FORMATS = ("WEBP", "AVIF")  # their decoders take up to 20 bytes a pixel, where the others take 12
 # A few bytes can describe a blank image of any size. No PNG is denser than this, and a small image may be.
-_MOST_PIXELS_A_BYTE, _SMALL_PIXELS = 10_000, 1 << 24
+_MAX_PIXELS_PER_BYTE, _SMALL_PIXELS = 10_000, 1 << 24
 # Raster formats only: for some others, such as EPS, Pillow runs a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF")
 _ORIENTATION = 274
 _RIGHT_FIRST, _BOTTOM_FIRST = (2, 3, 6, 7), (3, 4, 7, 8)  # orientations that need a flip
-_SMALLEST_TO_SHRINK = 64  # below it, different scales round to one size
+_MIN_SIDE_TO_SHRINK = 64  # below it, different scales round to one size
 
 
 def read_image(path: str | os.PathLike[str]) -> Array:
@@ -63,7 +63,7 @@ def decode_image(data: bytes, name: str, on_white: bool = False) -> Array:
 
 
 def is_pillow_image(value: object) -> bool:
-    """Told without importing Pillow."""
+    """Decided without importing Pillow."""
     return hasattr(value, "getbands")
 
 
@@ -100,7 +100,7 @@ class EncodedImage:
         else:
             height, width = self._header.height, self._header.width
             _check_size(height, width, name)
-            if height * width > jpeg.MOST_PIXELS_A_BYTE * len(self._data):
+            if height * width > jpeg.MAX_PIXELS_PER_BYTE * len(self._data):
                 raise DataError(f"{name} is damaged: {len(self._data):,} bytes cannot hold {width}x{height} pixels")
             if self._header.has_metadata:
                 self._orientation = _orientation(_open(self._data, name))
@@ -109,13 +109,13 @@ class EncodedImage:
     def decode(self) -> Array:
         return self._decode(1)[0]
 
-    def decode_for_resizing(self, part: Part, reduction: float) -> tuple[Array, Part]:
-        """The image, at most `reduction` times smaller, and where `part` lies in it."""
+    def decode_for_resizing(self, region: Region, reduction: float) -> tuple[Array, Region]:
+        """The image, at most `reduction` times smaller, and where `region` lies in it."""
         shrink = 1
-        while 2 * shrink <= min(reduction, 8) and min(self.shape[:2]) >= _SMALLEST_TO_SHRINK:
+        while 2 * shrink <= min(reduction, 8) and min(self.shape[:2]) >= _MIN_SIDE_TO_SHRINK:
             shrink *= 2
         pixels, shrink = self._decode(shrink)
-        top, left, height, width = part
+        top, left, height, width = region
         # The last row and column may stand for fewer pixels than the others, and a flip brings them to the front.
         if self._orientation in _BOTTOM_FIRST:
             top += -self.shape[0] % shrink
@@ -151,7 +151,7 @@ def _check_cost(image: Image.Image, length: int, name: str) -> None:
             f"{name} is too large: a {width}x{height} {image.format} takes the memory of {cost:,} pixels, "
             f"and the limit is {MAX_PIXELS:,}. Save it smaller, or as JPEG or PNG."
         )
-    if cost > max(_SMALL_PIXELS, _MOST_PIXELS_A_BYTE * length):
+    if cost > max(_SMALL_PIXELS, _MAX_PIXELS_PER_BYTE * length):
         raise DataError(
             f"{name} is damaged or too large: {length:,} bytes are too few for {width}x{height} pixels. "
             "If it really is so blank, save it as PNG."

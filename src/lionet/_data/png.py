@@ -1,4 +1,4 @@
-"""What Pillow overlooks in a PNG file."""
+"""Checks and corrections that Pillow's PNG decoder lacks."""
 
 import struct
 import zlib

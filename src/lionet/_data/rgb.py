@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _TILE = 1024
 _WHITE, _BLACK, _GREY = 255, 0, 128
-_LEAST_CONTRAST = 48  # in levels of grey, for a colour to show on a background
-_MOST_HIDDEN = 0.2  # the share of an outline that may blend into the background
+_MIN_CONTRAST = 48  # in levels of grey, for a colour to show on a background
+_MAX_HIDDEN = 0.2  # the share of an outline that may blend into the background
 
 
 def as_rgb(image: Image.Image, name: str, on_white: bool = False) -> Array:
@@ -38,8 +38,8 @@ def as_rgb(image: Image.Image, name: str, on_white: bool = False) -> Array:
     if max(image.size) <= _TILE:
         return convert(image)
     pixels = np.empty((image.height, image.width, 3), np.uint8)
-    for place, tile in _tiles(image):
-        pixels[place] = convert(tile)
+    for window, tile in _tiles(image):
+        pixels[window] = convert(tile)
     return pixels
 
 
@@ -54,8 +54,8 @@ def _tiles(image: Image.Image) -> Iterator[tuple[tuple[slice, slice], Image.Imag
 def _background(image: Image.Image) -> int:
     """White; or black, if the content's outline would blend into white; or else the level that hides least of it."""
     outline = sum((_outline_histogram(tile.convert("RGBA")) for _, tile in _tiles(image)), np.zeros(256))
-    hidden = {level: outline[abs(np.arange(256) - level) < _LEAST_CONTRAST].sum() for level in (_WHITE, _BLACK, _GREY)}
-    return min(hidden, key=lambda level: max(hidden[level], _MOST_HIDDEN * outline.sum()))
+    hidden = {level: outline[abs(np.arange(256) - level) < _MIN_CONTRAST].sum() for level in (_WHITE, _BLACK, _GREY)}
+    return min(hidden, key=lambda level: max(hidden[level], _MAX_HIDDEN * outline.sum()))
 
 
 def _outline_histogram(rgba: Image.Image) -> Array:
@@ -80,13 +80,11 @@ def _eight_bits(image: Image.Image, name: str) -> Image.Image:
     transparent = image.info.get("transparency")
     grey = np.empty((image.height, image.width), np.uint8)
     alpha = None if transparent is None else np.empty_like(grey)
-    for place, tile in _tiles(image):
+    for window, tile in _tiles(image):
         values = np.asarray(tile)
         if white > 65535 or not (values.min() >= 0 and values.max() <= white):
             raise DataError(f"{name} holds measurements with no set black and white; save it with 8 or 16 bits a pixel")
-        grey[place] = np.rint(values * np.float32(255 / white))
+        grey[window] = np.rint(values * np.float32(255 / white))
         if alpha is not None:
-            alpha[place] = np.where(values == transparent, 0, 255)
-    return (
-        Image.fromarray(grey) if alpha is None else Image.merge("LA", [Image.fromarray(grey), Image.fromarray(alpha)])
-    )
+            alpha[window] = np.where(values == transparent, 0, 255)
+    return Image.fromarray(grey if alpha is None else np.dstack([grey, alpha]))

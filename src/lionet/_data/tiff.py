@@ -1,4 +1,4 @@
-"""What Pillow overlooks in a TIFF file."""
+"""Checks that Pillow's TIFF decoder lacks."""
 
 from typing import Any
 

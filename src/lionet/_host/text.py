@@ -13,7 +13,6 @@ from lionet._host.files import file_errors
 MAX_LINE_CHARACTERS = 1 << 24
 DELIMITERS = "\t;|,"
 QUOTES = "\"'\u2018\u2019\u201c\u201d"
-SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!|CALC!)")
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # UTF-16 and UTF-32 by their byte order marks
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
@@ -21,14 +20,11 @@ _SAMPLE_BYTES = 1 << 16
 _INSIDE_A_CHARACTER = re.compile(rb"[\x80-\xbf]|.?[\xdc-\xdf]", re.DOTALL)  # of UTF-8 or UTF-16
 _BAD_BYTES_AS_NUL = "lionet.nul"  # an error handler: no text holds NUL, whereas it may hold U+FFFD
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")  # marks left by joining files or by pasting, and DOS's end of file
-_NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_TO_ASCII = {code + 0xFEE0: chr(code) for code in b"0123456789+-.,"} | {0x2212: "-", 0xA0: " ", 0x202F: " "}
-_FLOAT32_LIMIT = 3.4028235677973366e38  # from here on, numbers round to infinity
 
 codecs.register_error(_BAD_BYTES_AS_NUL, lambda error: ("\0", cast(UnicodeDecodeError, error).end))
 
 
-class Line(NamedTuple):
+class TextLine(NamedTuple):
     number: int  # from 1
     text: str
 
@@ -64,7 +60,7 @@ def _sample(path: Path) -> bytes:
     return sample
 
 
-def read_lines(path: Path) -> Iterator[Line]:
+def read_lines(path: Path) -> Iterator[TextLine]:
     """The lines that are not blank, without their ends."""
     with file_errors("read", path), path.open(encoding=encoding_of(path), errors=_BAD_BYTES_AS_NUL) as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
@@ -74,16 +70,16 @@ def read_lines(path: Path) -> Iterator[Line]:
             if len(text) > MAX_LINE_CHARACTERS:
                 raise line_error(path, number, f"it is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
             if text.strip():
-                yield Line(number, text)
+                yield TextLine(number, text)
 
 
-def read_rows(path: Path) -> Iterator[Line]:
+def read_rows(path: Path) -> Iterator[TextLine]:
     """The lines that hold more than delimiters, as the empty rows of a spreadsheet do not, and are no pasted fences."""
     for number, text in read_lines(path):
         if not text.isascii() or "\x1a" in text:
             text = _INVISIBLE.sub("", text)
         if text.strip().strip(DELIMITERS + '" \xa0') and not text.startswith("```"):
-            yield Line(number, text)
+            yield TextLine(number, text)
 
 
 def split_cells(text: str, delimiter: str) -> list[str]:
@@ -100,7 +96,7 @@ def split_cells(text: str, delimiter: str) -> list[str]:
     return cells
 
 
-def delimiter_of(sample: Sequence[Line], fits: Callable[[list[str]], bool] = bool) -> str:
+def delimiter_of(sample: Sequence[TextLine], fits: Callable[[list[str]], bool] = bool) -> str:
     """The first that cuts most lines into several cells that `fits` accepts, or a space if none does.
 
     Commas count only after the others, because they may be decimal marks.
@@ -116,15 +112,3 @@ def delimiter_of(sample: Sequence[Line], fits: Callable[[list[str]], bool] = boo
 def unquoted(cell: str) -> str:
     cell = cell.strip()
     return cell[1:-1].strip() if len(cell) > 1 and cell[0] in QUOTES and cell[-1] in QUOTES else cell
-
-
-def ascii_digits(cell: str) -> str:
-    """With full-width digits, no-break spaces and the minus sign as a keyboard types them."""
-    return cell if cell.isascii() else cell.translate(_TO_ASCII)
-
-
-def as_number(cell: str) -> float | None:
-    """None unless it is a number that is finite in float32."""
-    if not _NUMBER.fullmatch(cell):
-        return None
-    return float(cell) if abs(float(cell)) < _FLOAT32_LIMIT else None

@@ -1,4 +1,4 @@
-"""What all readers and writers of records share."""
+"""The base classes of record readers and writers."""
 
 import os
 from abc import ABC, abstractmethod
@@ -26,7 +26,7 @@ def as_bytes(part: object, role: str) -> bytes:
     raise DTypeError(f"a record's {role} is str or bytes, not {type(part).__name__}")
 
 
-class Reader(ABC):
+class RecordReader(ABC):
     """Each loop over a reader gives all records from the first, as `(key, value)`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -41,7 +41,7 @@ class Reader(ABC):
         return sum(1 for _ in self)
 
 
-class Writer(ABC):
+class RecordWriter(ABC):
     """Use a writer in a `with` block, or `close` it."""
 
     def __init__(self, path: str | os.PathLike[str], mode: Mode = "create") -> None:
@@ -103,7 +103,7 @@ class Writer(ABC):
     def _close(self) -> None: ...
 
 
-class FileWriter(Writer):
+class FileWriter(RecordWriter):
     """A writer whose records follow each other in one file."""
 
     def _open(self, mode: Mode) -> None:

@@ -7,14 +7,14 @@ from typing import BinaryIO, NamedTuple
 
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
-from lionet._records.base import FileWriter, Reader, key_text
+from lionet._records.base import FileWriter, RecordReader, key_text
 
 _KEYED, _KEYLESS = b"sg\x01", b"sg\x00"
 _START_BYTES = 4  # the last is spare
 _LENGTH = struct.Struct("<Q")
 
 
-class Record(NamedTuple):
+class BinRecord(NamedTuple):
     offset: int
     size: int  # of the whole record
     key: bytes
@@ -29,19 +29,19 @@ def frame(key: bytes, value: bytes) -> bytes:
 
 def unframe(record: bytes) -> tuple[bytes, bytes]:
     """The key and value of one stored record. ValueError if it is not one."""
-    key, place = b"", _START_BYTES
+    key, offset = b"", _START_BYTES
     if record.startswith(_KEYED):
-        key_start = place + _LENGTH.size
-        place = key_start + int.from_bytes(record[place:key_start], "little")
-        key = record[key_start:place]
-    value = record[place + _LENGTH.size :]
-    length = record[place : place + _LENGTH.size]
+        key_start = offset + _LENGTH.size
+        offset = key_start + int.from_bytes(record[offset:key_start], "little")
+        key = record[key_start:offset]
+    value = record[offset + _LENGTH.size :]
+    length = record[offset : offset + _LENGTH.size]
     if not record.startswith((_KEYED, _KEYLESS)) or length != _LENGTH.pack(len(value)):
         raise ValueError("its lengths do not add up")
     return key, value
 
 
-def scan(path: Path, value_bytes: int | None = None) -> Iterator[Record]:
+def scan(path: Path, value_bytes: int | None = None) -> Iterator[BinRecord]:
     """Each record of a file, with no more than the first `value_bytes` of its value."""
     with file_errors("read", path), path.open("rb") as file:
         end, offset, number = path.stat().st_size, 0, 0
@@ -57,7 +57,7 @@ def scan(path: Path, value_bytes: int | None = None) -> Iterator[Record]:
                 raise DataError(f"{path} is cut short or damaged: record {number} runs past its end") from None
             following = file.tell() + length
             value = file.read(length if value_bytes is None else min(length, value_bytes))
-            yield Record(offset, following - offset, key, value)
+            yield BinRecord(offset, following - offset, key, value)
             offset, number = file.seek(following), number + 1
 
 
@@ -69,7 +69,7 @@ def _read_length(file: BinaryIO, end: int) -> int:
     return length
 
 
-class BinFileReader(Reader):
+class BinFileReader(RecordReader):
     """The `(key, value)` records of a BinFile. A record without a key has the key ""."""
 
     def __iter__(self) -> Iterator[tuple[str, bytes]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.extras import require
-from lionet._records.base import Mode, Reader, Writer, key_text
+from lionet._records.base import Mode, RecordReader, RecordWriter, key_text
 
 DATA_FILE = "data.mdb"
 
@@ -23,7 +23,7 @@ def _library() -> Any:
 
 
 @contextmanager
-def _naming_failures(verb: str, path: Path) -> Iterator[None]:
+def _lmdb_errors(verb: str, path: Path) -> Iterator[None]:
     failure = _library().Error
     try:
         yield
@@ -51,7 +51,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _naming_failures("read", path):
+        with _lmdb_errors("read", path):
             can_lock = os.access(path / "lock.mdb", os.W_OK)
             self._environment = _library().open(str(path), readonly=True, lock=can_lock, readahead=False)
             weakref.finalize(self, self._environment.close)
@@ -62,12 +62,12 @@ class Database:
 
     def items(self, value_bytes: int | None = None) -> Iterator[tuple[bytes, bytes]]:
         """Each key in order, with no more than the first `value_bytes` of its value."""
-        with _naming_failures("read", self.path), self._environment.begin(buffers=True) as transaction:
+        with _lmdb_errors("read", self.path), self._environment.begin(buffers=True) as transaction:
             for key, value in transaction.cursor():
                 yield bytes(key), bytes(value[:value_bytes])
 
     def value(self, key: bytes) -> bytes:
-        with _naming_failures("read", self.path), self._environment.begin() as transaction:
+        with _lmdb_errors("read", self.path), self._environment.begin() as transaction:
             found: bytes = transaction.get(key, b"")
             return found
 
@@ -88,7 +88,7 @@ def open_database(path: Path) -> Database:
         return database
 
 
-class LMDBReader(Reader):
+class LMDBReader(RecordReader):
     """The `(key, value)` records of an LMDB folder, in the order of their keys' bytes."""
 
     def __iter__(self) -> Iterator[tuple[str, bytes]]:
@@ -98,13 +98,13 @@ class LMDBReader(Reader):
         return len(open_database(self.path))
 
 
-class LMDBWriter(Writer):
+class LMDBWriter(RecordWriter):
     """Writes an LMDB folder. A repeated key replaces its record. `mode` is "create", "append" or "overwrite"."""
 
     def _open(self, mode: Mode) -> None:
         self._pending: list[tuple[bytes, bytes]] = []
         self._pending_bytes = 0
-        with _naming_failures("write", self.path), ExitStack() as on_failure:
+        with _lmdb_errors("write", self.path), ExitStack() as on_failure:
             self._environment = on_failure.enter_context(_library().open(str(self.path), map_size=_FIRST_MAP_BYTES))
             _check_pages(self.path, self._environment)
             on_failure.pop_all()
@@ -120,7 +120,7 @@ class LMDBWriter(Writer):
             self._flush()
 
     def _flush(self) -> None:
-        with _naming_failures("write", self.path):
+        with _lmdb_errors("write", self.path):
             while not self._commit():
                 self._environment.set_mapsize(2 * self._environment.info()["map_size"])
         self._pending, self._pending_bytes, self._must_clear = [], 0, False

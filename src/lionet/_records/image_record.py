@@ -26,9 +26,7 @@ class ImageRecord(NamedTuple):
         if not all(1 <= side <= MAX_SIDE for side in self.shape):
             return None
         match self.shape:
-            case (3, 3, 3):
-                return (3, 3, 3)
-            case (3, _, 3):
+            case (3, middle, 3) if middle != 3:
                 return None
             case (3, height, width) | (height, width, 3):
                 return (height, width, 3)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.text import encoding_of, read_lines
-from lionet._records.base import FileWriter, Reader, as_bytes
+from lionet._records.base import FileWriter, RecordReader, as_bytes
 
 
-class TextReader(Reader):
+class TextReader(RecordReader):
     """The lines of a text file that are not blank, as UTF-8. The key is the line's number, from 0."""
 
     def __iter__(self) -> Iterator[tuple[str, bytes]]:

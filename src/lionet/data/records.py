@@ -1,7 +1,6 @@
 """Files of `(key, value)` records, and the encodings of their values, all as Apache SINGA has them."""
 
-from lionet._data.records.csv_values import decode_csv, encode_csv
-from lionet._data.records.jpeg_values import decode_jpeg, encode_jpeg
+from lionet._data.record_values import decode_csv, decode_jpeg, encode_csv, encode_jpeg
 from lionet._records.binfile import BinFileReader, BinFileWriter
 from lionet._records.database import LMDBReader, LMDBWriter
 from lionet._records.textfile import TextReader, TextWriter

@@ -1,10 +1,10 @@
 """Changes to images, for `data.Loader(transform=...)` or to call on one image of shape (height, width, channels)."""
 
+from lionet._data.transforms.base import Compose
 from lionet._data.transforms.colours import ColorJitter, ColorMode, Normalize, SubtractMean
 from lionet._data.transforms.config import from_config, to_config
 from lionet._data.transforms.crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
 from lionet._data.transforms.resampling import RandomResizedCrop, RandomRotation, Resize
-from lionet._data.transforms.steps import Compose
 
 __all__ = [
     "CenterCrop",

@@ -1,4 +1,4 @@
-"""Looking through the folders of a data set, and telling its splits by their names."""
+"""Listing the folders of a data set, and recognising its splits by name."""
 
 import itertools
 import os
@@ -65,12 +65,12 @@ def split_word(path: Path) -> str | None:
 
 
 def choose(paths: Iterable[Path], split: Split, folder: Path) -> Path:
-    """The one of these, whose names all tell a split, that holds `split`."""
+    """The one of these, which are all named for a split, that holds `split`."""
     return first_labelled(paths, split, folder, lambda path: path)
 
 
 def first_labelled(paths: Iterable[Path], split: Split, folder: Path, read: Callable[[Path], _Read]) -> _Read:
-    """What `read` gives for the path that holds `split`. One that has no labels makes way, as `test` does for `val`."""
+    """What `read` gives for the path that holds `split`. An unlabelled `test` is passed over for `val`."""
 
     def rank(path: Path) -> int:
         return list(_SPLIT_WORDS).index(_WORD.findall(path.name.lower())[0])
@@ -93,18 +93,18 @@ def first_labelled(paths: Iterable[Path], split: Split, folder: Path, read: Call
     raise MissingSplitError(f"{folder} has no {split} split, only {', '.join(path.name for path in paths)}")
 
 
-def check_sole_split(path: Path, split: Split) -> None:
+def check_standalone_split(path: Path, split: Split) -> None:
     """What is opened by its own path is the train split, and the test split only if it stands beside a train split.
 
     Its name alone is not enough, or a model trained on `test-photos` would be tested on the same images.
     """
     if split == "train":
         return
-    if split_of(path) != "test" or (path.suffix != ".bin" and "train" not in map(split_of, companions(path))):
+    if split_of(path) != "test" or (path.suffix != ".bin" and "train" not in map(split_of, sibling_splits(path))):
         raise MissingSplitError(f"{path} has no test split; to read all of it, open it without naming a split")
 
 
-def companions(path: Path) -> list[Path]:
+def sibling_splits(path: Path) -> list[Path]:
     """The other splits beside one: those whose names differ from its own only in the word for the split."""
 
     def pattern(name: str) -> str:

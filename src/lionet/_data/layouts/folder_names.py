@@ -15,7 +15,7 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())
 
 
-def holds_all_classes(name: str) -> bool:
+def is_container(name: str) -> bool:
     """As `images` and `part_2` do."""
     return _CONTAINER.fullmatch("".join(_words(name))) is not None
 
@@ -27,7 +27,7 @@ def is_unlabelled(name: str) -> bool:
 def annotations_among(names: Sequence[str]) -> list[str]:
     """The folders that hold the masks or boxes of the images in another of these."""
     last_words = {name: "".join(_words(name)[-1:]).removesuffix("s") for name in names}
-    has_inputs = any(word in _INPUT_WORDS or holds_all_classes(name) for name, word in last_words.items())
+    has_inputs = any(word in _INPUT_WORDS or is_container(name) for name, word in last_words.items())
     is_pair = len(names) == 2 and sum("mask" in name.lower() or "label" in name.lower() for name in names) == 1
     return [
         name

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lionet._data.datasets import ImageDataset, checked_index
+from lionet._data.datasets import LabelledImages, checked_index
 from lionet._data.images import decode_image, read_file
 from lionet._data.layouts import disk, folder_names
 from lionet._engine.core.dtypes import Array
@@ -47,16 +47,10 @@ def _starts_like_an_image(entry: os.DirEntry[str]) -> bool:
     return start.startswith(_IMAGE_STARTS) or start[8:] == b"WEBP"
 
 
-class ImageFiles(ImageDataset):
+class ImageFiles(LabelledImages):
     def __init__(self, root: Path, names: Sequence[str], labels: Array, classes: Sequence[str]) -> None:
         self.root, self.names, self.labels, self.classes = root, names, labels, tuple(classes)
         self._absolute_root = root.absolute()  # the program may change its folder later
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def label(self, index: int) -> int:
-        return int(self.labels[checked_index(index, len(self))])
 
     def image(self, index: int) -> Array:
         return decode_image(self.encoded(index), self.describe(index), self._on_white)

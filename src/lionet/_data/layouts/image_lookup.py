@@ -24,18 +24,23 @@ class ImageLookup:
         """The likeliest first. Those of another split are left out, since its images may have the same names."""
         if self._folder is not None:
             return [self._folder]
-        home, stem = self._path.parent, self._path.stem
+        parent_dir, stem = self._path.parent, self._path.stem
         own_name = disk.split_word(self._path) or "train"
-        inner = _folders(home)
+        inner = [Path(each) for each in _entries(parent_dir) if each.is_dir()]
         of_split = [each for each in inner if disk.split_word(each) == own_name]
-        containers = [each for each in inner if folder_names.holds_all_classes(each.name)]
+        containers = [each for each in inner if folder_names.is_container(each.name)]
         unsplit = [each for each in inner if not disk.split_of(each)]
-        near = [*(home / name for name in (stem, *re.split(r"[-_ ]", stem))), *of_split, home / "images", *containers]
+        near = [
+            *(parent_dir / name for name in (stem, *re.split(r"[-_ ]", stem))),
+            *of_split,
+            parent_dir / "images",
+            *containers,
+        ]
         near += unsplit if len(unsplit) == 1 else []
         annotations = folder_names.annotations_among([each.name for each in inner])
         near = [each for each in dict.fromkeys(near) if each.name not in annotations]
         doubled = [each / name for each in near for name in (each.name, own_name, stem, "images")]
-        return [home, *near, *filter(os.path.isdir, doubled)]
+        return [parent_dir, *near, *filter(os.path.isdir, doubled)]
 
     def likely_root(self, names: Sequence[str]) -> Path:
         return max(self._roots, key=lambda root: sum(bool(self._matches(root, name)) for name in names))
@@ -73,7 +78,3 @@ class ImageLookup:
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     """Nothing for what is no folder, or a folder that may not be listed."""
     return disk.entries(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []  # noqa: PTH112
-
-
-def _folders(folder: Path) -> list[Path]:
-    return [Path(each) for each in _entries(folder) if each.is_dir()]

@@ -8,8 +8,8 @@ import numpy as np
 
 from lionet._data.datasets import ImageDataset, Split, Table, checked_index, numbered_classes
 from lionet._data.layouts import disk, labelling, tables
-from lionet._data.layouts.record_sets import Heads, RecordImages
-from lionet._data.records.csv_values import decode_csv
+from lionet._data.layouts.record_images import RecordHeaders, RecordImages
+from lionet._data.record_values import decode_csv
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
 from lionet._records import image_record
@@ -21,8 +21,8 @@ DESCRIPTION = "LMDB records (data.mdb)"
 
 def open_split(folder: Path, split: Split) -> ImageDataset | Table | None:
     if _is_lmdb(folder):
-        disk.check_sole_split(folder, split)
-        return _read(folder, list(filter(_is_lmdb, disk.companions(folder))))
+        disk.check_standalone_split(folder, split)
+        return _read(folder, list(filter(_is_lmdb, disk.sibling_splits(folder))))
     named = [each for each in disk.folders(folder) if disk.split_of(each) and _is_lmdb(each)]
     if not named:
         return None
@@ -35,27 +35,27 @@ def _is_lmdb(folder: Path) -> bool:
 
 
 def _read(folder: Path, other_splits: Sequence[Path]) -> ImageDataset | Table:
-    contents = _Contents(open_database(folder))
+    contents = _LMDBContents(open_database(folder))
     others = []
     for other in other_splits:
-        with contextlib.suppress(DataError):  # it says so when it is opened itself
-            others.append(_Contents(open_database(other)))
-    classes = numbered_classes(1 + max(max(each.heads.labels) for each in (contents, *others)))
+        with contextlib.suppress(DataError):  # the error is raised when that split is opened
+            others.append(_LMDBContents(open_database(other)))
+    classes = numbered_classes(1 + max(max(each.headers.labels) for each in (contents, *others)))
     if contents.features is None:
         return LMDBImages(contents, classes)
     other_features = [each.features for each in others if each.features is not None]
-    return tables.as_dataset(contents.features, np.array(contents.heads.labels), classes, other_features)
+    return tables.as_dataset(contents.features, np.array(contents.headers.labels), classes, other_features)
 
 
 def _describe(database: Database, key: bytes) -> str:
     return f"record {key_text(key)!r} of {database.path}"
 
 
-class _Contents:
+class _LMDBContents:
     """The keys and labels in a database, and its numbers if it holds CSV records."""
 
     def __init__(self, database: Database) -> None:
-        self.database, self.heads = database, Heads()
+        self.database, self.headers = database, RecordHeaders()
         self.keys: list[bytes] = []
         self.features: Array | None = None
         if len(database) == 0:
@@ -65,34 +65,28 @@ class _Contents:
             self.features = self._read_rows()
             return
         for key, head in database.items(image_record.HEAD_BYTES):
-            self.heads.add(head, _describe(database, key))
+            self.headers.add(head, _describe(database, key))
             self.keys.append(key)
 
     def _read_rows(self) -> Array:
         rows: list[Array] = []
         for key, value in self.database.items():
-            place = _describe(self.database, key)
+            location = _describe(self.database, key)
             try:
                 row, label = decode_csv(value)
             except DataError as error:
-                raise DataError(f"{place}: {error.message}") from None
+                raise DataError(f"{location}: {error.message}") from None
             if rows and len(row) != len(rows[0]):
-                raise DataError(f"{place} has {len(row)} values, where the first has {len(rows[0])}")
-            self.heads.labels.append(labelling.check_number(label, place))
+                raise DataError(f"{location} has {len(row)} values, where the first has {len(rows[0])}")
+            self.headers.labels.append(labelling.check_number(label, location))
             rows.append(row)
         return np.stack(rows)
 
 
 class LMDBImages(RecordImages):
-    def __init__(self, contents: _Contents, classes: tuple[str, ...]) -> None:
-        self._database, self._keys, self._labels = contents.database, contents.keys, contents.heads.labels
-        self.classes, self.image_shape = classes, contents.heads.image_shape
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-    def label(self, index: int) -> int:
-        return self._labels[checked_index(index, len(self))]
+    def __init__(self, contents: _LMDBContents, classes: tuple[str, ...]) -> None:
+        self._database, self._keys, self.labels = contents.database, contents.keys, np.asarray(contents.headers.labels)
+        self.classes, self.image_shape = classes, contents.headers.image_shape
 
     def describe(self, index: int) -> str:
         return _describe(self._database, self._keys[checked_index(index, len(self))])

@@ -1,4 +1,4 @@
-"""Telling a folder of masks by its images, whatever its name."""
+"""Detecting a folder of segmentation masks from its images, whatever its name."""
 
 import contextlib
 import itertools

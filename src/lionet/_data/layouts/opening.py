@@ -2,41 +2,19 @@
 
 import operator
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias
 
 from lionet._data.datasets import ImageDataset, Split, Table, check_split
-from lionet._data.layouts import cifar, class_folders, disk, idx_folder, lmdb_folders, packed, text_layouts
-from lionet._data.layouts.columns import Choice
+from lionet._data.layouts import cifar, class_folders, disk, idx, lmdb_folders, packed, text_layouts
+from lionet._data.layouts.columns import LabelColumn
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import file_errors
 from lionet._records.database import DATA_FILE
 
 _MAX_WRAPPERS = 3  # archives unpack into a folder of their own
 
-# Gives None if the path has another layout, and raises if it has this one but cannot be read.
-_Reader: TypeAlias = Callable[[Path, Split, Choice], ImageDataset | Table | None]
-
-
-def _without_columns(read: Callable[[Path, Split], ImageDataset | Table | None]) -> _Reader:
-    def reader(path: Path, split: Split, label: Choice) -> ImageDataset | Table | None:
-        dataset = read(path, split)
-        if dataset is not None and label is not None:
-            raise DataError(f"{path} is no table or list, so it has no column {label!r}; leave out label= or --label")
-        return dataset
-
-    return reader
-
-
-_LAYOUTS: dict[str, _Reader] = {
-    packed.DESCRIPTION: _without_columns(packed.open_split),
-    lmdb_folders.DESCRIPTION: _without_columns(lmdb_folders.open_split),
-    cifar.DESCRIPTION: cifar.open_split,
-    text_layouts.DESCRIPTION: text_layouts.open_split,
-    idx_folder.DESCRIPTION: _without_columns(idx_folder.open_split),
-    class_folders.DESCRIPTION: _without_columns(class_folders.open_split),
-}
+# Each has `open_split`, which gives None if the folder has another layout, and raises if it cannot be read.
+_LAYOUTS = (packed, lmdb_folders, cifar, text_layouts, idx, class_folders)
 
 
 def open(
@@ -51,20 +29,21 @@ def open(
     """
     check_split(split)
     label = _checked(label)
-    place = Path(path).expanduser()
-    if os.path.isfile(place):  # noqa: PTH113 - Path.is_file raises where permission is lacking
-        return _open_file(place, split, label)
-    folder = as_folder(place)
+    source = Path(path).expanduser()
+    if os.path.isfile(source):  # noqa: PTH113 - Path.is_file raises where permission is lacking
+        return _open_file(source, split, label)
+    folder = as_folder(source)
     if folder.name in ("", ".."):  # its name and its neighbours may tell the split
         folder = folder.resolve()
     with file_errors("read", folder):
         dataset = _open_folder(folder, split, label, _MAX_WRAPPERS)
     if dataset is None:
-        raise DataError(f"found no data set with labels in {place}; looked for {', '.join(_LAYOUTS)}")
+        layouts = ", ".join(layout.DESCRIPTION for layout in _LAYOUTS)
+        raise DataError(f"found no data set with labels in {source}; looked for {layouts}")
     return dataset
 
 
-def _checked(label: Choice) -> Choice:
+def _checked(label: LabelColumn) -> LabelColumn:
     if label is None or isinstance(label, str):
         return label
     if isinstance(label, bool) or not hasattr(label, "__index__"):
@@ -72,9 +51,13 @@ def _checked(label: Choice) -> Choice:
     return operator.index(label)
 
 
-def _open_folder(folder: Path, split: Split, label: Choice, wrappers: int) -> ImageDataset | Table | None:
-    for read in _LAYOUTS.values():
-        dataset = read(folder, split, label)
+def _open_folder(folder: Path, split: Split, label: LabelColumn, wrappers: int) -> ImageDataset | Table | None:
+    dataset: ImageDataset | Table | None
+    for layout in _LAYOUTS:
+        if layout in (cifar, text_layouts):
+            dataset = layout.open_split(folder, split, label)
+        else:
+            dataset = _without_columns(layout.open_split(folder, split), folder, label)
         if dataset is not None:
             return dataset
     inner = disk.folders(folder)
@@ -83,17 +66,25 @@ def _open_folder(folder: Path, split: Split, label: Choice, wrappers: int) -> Im
     return dataset or text_layouts.open_only_file(folder, split, label)
 
 
-def _open_file(path: Path, split: Split, label: Choice) -> ImageDataset | Table:
+def _open_file(path: Path, split: Split, label: LabelColumn) -> ImageDataset | Table:
     if path.name == DATA_FILE:
         return open(path.parent, split, label=label)
     if path.suffix.lower() in (*disk.TEXT_SUFFIXES, ".data"):  # the last is that of UCI's tables
         return text_layouts.open_file(path, split, label)
-    dataset = _without_columns(packed.open_file)(path, split, label) or cifar.open_file(path, split, label)
+    dataset = _without_columns(packed.open_file(path, split), path, label) or cifar.open_file(path, split, label)
     if dataset is None:
         raise DataError(
             f"{path} is a file, but not a list or table ({' '.join(disk.TEXT_SUFFIXES)}), a BinFile or a CIFAR "
             "batch; give the folder that holds the data set, unpacked"
         )
+    return dataset
+
+
+def _without_columns(
+    dataset: ImageDataset | Table | None, path: Path, label: LabelColumn
+) -> ImageDataset | Table | None:
+    if dataset is not None and label is not None:
+        raise DataError(f"{path} is no table or list, so it has no column {label!r}; leave out label= or --label")
     return dataset
 
 

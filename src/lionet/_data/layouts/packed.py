@@ -14,13 +14,13 @@ import numpy as np
 
 from lionet._data.datasets import MissingSplitError, Split, checked_index, numbered_classes
 from lionet._data.images import MAX_FILE_BYTES, read_image
-from lionet._data.layouts import disk, manifests
-from lionet._data.layouts.manifests import Manifest, Shard
-from lionet._data.layouts.record_sets import Heads, RecordImages
-from lionet._data.records.jpeg_values import decode_jpeg
+from lionet._data.layouts import disk, pack_format
+from lionet._data.layouts.pack_format import Manifest, Shard
+from lionet._data.layouts.record_images import RecordHeaders, RecordImages
+from lionet._data.record_values import decode_jpeg
+from lionet._data.transforms.base import Compose, Transform
 from lionet._data.transforms.crops import MAX_SIDE, CenterCrop
 from lionet._data.transforms.resampling import Resize
-from lionet._data.transforms.steps import Compose, Transform
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, LionetError
 from lionet._host.files import file_errors
@@ -29,12 +29,11 @@ from lionet._records import binfile, image_record
 from lionet._records.base import key_text
 
 DESCRIPTION = "packed records (train1.bin)"
-MEAN_RECORD_FILE = "mean.bin"
-WORK_FOLDER = ".unfinished-pack"  # where a pack grows
+WORK_FOLDER = ".unfinished-pack"  # where a pack is written
 MOVING_MARK = "UNFINISHED.txt"  # exists while its files move into place
 
 _KEY_BYTES = 4096
-_COMPARED = 8  # images, to tell how a pack was resized that does not say
+_COMPARED = 8  # images, to infer the resizing of a pack whose manifest lacks it
 
 
 class PackedImages(RecordImages):
@@ -45,14 +44,8 @@ class PackedImages(RecordImages):
         self._paths = [str(folder.absolute() / shard.file) for shard in shards]
         self._shard_bytes = [shard.bytes for shard in shards]
         self._starts = list(itertools.accumulate((shard.records for shard in shards), initial=0))
-        self._index = index
+        self._index, self.labels = index, index["label"]
         self._on_white = manifest is not None and manifest.resizing is None  # as the first release packed them
-
-    def __len__(self) -> int:
-        return len(self._index)
-
-    def label(self, index: int) -> int:
-        return int(self._index["label"][checked_index(index, len(self))])
 
     def describe(self, index: int) -> str:
         index = checked_index(index, len(self))
@@ -108,7 +101,7 @@ def resizing_of(dataset: object) -> tuple[Transform, ...]:
 def open_split(folder: Path, split: Split) -> PackedImages | None:
     if (folder / MOVING_MARK).exists() and (folder / WORK_FOLDER).exists():
         raise _unfinished(folder)
-    if manifests.is_in(folder):
+    if pack_format.is_in(folder):
         return _open_with_manifest(folder, split)
     shards = _find_shards(folder)
     if not any(shards.values()):
@@ -123,7 +116,7 @@ def open_split(folder: Path, split: Split) -> PackedImages | None:
 def open_file(path: Path, split: Split) -> PackedImages | None:
     if not _is_binfile(path):
         return None
-    disk.check_sole_split(path, split)
+    disk.check_standalone_split(path, split)
     return _open_by_scanning([path], [])
 
 
@@ -132,16 +125,16 @@ def _unfinished(folder: Path) -> DataError:
 
 
 def _open_with_manifest(folder: Path, split: Split) -> PackedImages:
-    manifest = manifests.read(folder)
+    manifest = pack_format.read(folder)
     if split not in manifest.splits:
         raise MissingSplitError(f"{folder} was packed without a {split} split")
     shards = manifest.splits[split].shards
     for shard in shards:
-        manifests.check_size(folder / shard.file, shard.bytes)
-    dataset = PackedImages(folder, shards, manifests.open_index(folder, manifest, split), manifest)
+        pack_format.check_size(folder / shard.file, shard.bytes)
+    dataset = PackedImages(folder, shards, pack_format.open_index(folder, manifest, split), manifest)
     height, width, channels = manifest.image_shape
     dataset.classes, dataset.image_shape = tuple(manifest.classes), (height, width, channels)
-    dataset.mean_image = manifests.read_mean(folder, manifest)
+    dataset.mean_image = pack_format.read_mean(folder, manifest)
     return dataset
 
 
@@ -152,7 +145,7 @@ def _is_binfile(path: Path) -> bool:
 
 def _find_shards(folder: Path) -> dict[Split, list[Path]]:
     files = {path.name: path for path in disk.files(folder)}
-    numbers = sorted(int(found[1]) for name in files if (found := manifests.SHARD_NAME.fullmatch(name)) and found[1])
+    numbers = sorted(int(found[1]) for name in files if (found := pack_format.SHARD_NAME.fullmatch(name)) and found[1])
     for expected, number in enumerate(numbers, 1):
         if number != expected:
             raise DataError(f"{folder} has train{number}.bin, but no train{expected}.bin")
@@ -164,33 +157,33 @@ def _find_shards(folder: Path) -> dict[Split, list[Path]]:
 
 
 def _open_by_scanning(paths: Sequence[Path], other_split: Sequence[Path]) -> PackedImages:
-    shards, index, heads = _scan(paths)
+    shards, index, headers = _scan(paths)
     if len(index) == 0:
         raise DataError(f"{paths[0]} holds no records")
     highest_label = int(index["label"].max())
-    with contextlib.suppress(DataError):  # it says so when it is opened itself
+    with contextlib.suppress(DataError):  # the error is raised when that split is opened
         highest_label = int(_scan(other_split)[1]["label"].max(initial=highest_label))
     dataset = PackedImages(paths[0].parent, shards, index, None)
-    dataset.classes, dataset.image_shape = numbered_classes(highest_label + 1), heads.image_shape
-    dataset.mean_image = _read_mean_record(paths[0].with_name(MEAN_RECORD_FILE))
+    dataset.classes, dataset.image_shape = numbered_classes(highest_label + 1), headers.image_shape
+    dataset.mean_image = _read_mean_record(paths[0].with_name(pack_format.MEAN_RECORD_FILE))
     return dataset
 
 
-def _scan(paths: Sequence[Path]) -> tuple[list[Shard], Array, Heads]:
-    shards, offsets, sizes, heads = [], array("Q"), array("Q"), Heads()
+def _scan(paths: Sequence[Path]) -> tuple[list[Shard], Array, RecordHeaders]:
+    shards, offsets, sizes, headers = [], array("Q"), array("Q"), RecordHeaders()
     for path in paths:
         first = len(offsets)
         for number, record in enumerate(binfile.scan(path, image_record.HEAD_BYTES)):
-            place = f"record {number} ({key_text(record.key[:_KEY_BYTES])}) of {path}"
+            location = f"record {number} ({key_text(record.key[:_KEY_BYTES])}) of {path}"
             if record.size > MAX_FILE_BYTES:
-                raise DataError(f"{place} is too large: the limit is {MAX_FILE_BYTES >> 30} GiB")
-            heads.add(record.value, place)
+                raise DataError(f"{location} is too large: the limit is {MAX_FILE_BYTES >> 30} GiB")
+            headers.add(record.value, location)
             offsets.append(record.offset)
             sizes.append(record.size)
         shards.append(Shard(path.name, len(offsets) - first, sum(sizes[first:])))
-    index = np.zeros(len(offsets), manifests.INDEX_ROW)
-    index["offset"], index["size"], index["label"] = offsets, sizes, heads.labels
-    return shards, index, heads
+    index = np.zeros(len(offsets), pack_format.INDEX_ROW)
+    index["offset"], index["size"], index["label"] = offsets, sizes, headers.labels
+    return shards, index, headers
 
 
 def _read_mean_record(path: Path) -> Array | None:

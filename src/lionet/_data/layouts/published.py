@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lionet._data.datasets import ImageDataset, Images, Split, check_split
-from lionet._data.layouts import idx, idx_folder, opening
-from lionet._data.layouts.idx_folder import AXES, file_name
+from lionet._data.layouts import idx, opening
+from lionet._data.layouts.idx import AXES, file_name
 from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.errors import DataError
@@ -19,7 +19,7 @@ SLICE_FOLDER = Path(__file__).parents[1] / "fashion-mnist-slice"
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedDataset:
     """A data set of four IDX files."""
 
     name: str
@@ -35,12 +35,11 @@ class Published:
             folder = self.installed
         if folder is None:
             images, labels = (self._from_cache(split, part) for part in AXES)
-            return idx_folder.as_images(images, labels, self.classes)
-        files = idx_folder.locate(opening.as_folder(folder), split)
-        if files is None:
+        elif files := idx.locate(opening.as_folder(folder), split):
+            images, labels = (self._read(files[part], split, part) for part in AXES)
+        else:
             raise DataError(f"{folder} does not hold {self.name}: it has no {file_name(split, 'images')}")
-        images, labels = (self._read(files[part], split, part) for part in AXES)
-        return idx_folder.as_images(images, labels, self.classes)
+        return Images(images[:, None], labels, self.classes)
 
     def _read(self, path: Path, split: Split, part: str) -> Array:
         array = idx.read(path, AXES[part])
@@ -72,7 +71,7 @@ class Published:
             raise DataError(f"cannot write to {path.parent}: {error.strerror}. Set LIONET_CACHE.") from None
 
 
-MNIST = Published(
+MNIST = PublishedDataset(
     "mnist",
     "https://ossci-datasets.s3.amazonaws.com/mnist/",
     {
@@ -82,7 +81,7 @@ MNIST = Published(
         ("test", "labels"): "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
     },
 )
-FASHION_MNIST = Published(
+FASHION_MNIST = PublishedDataset(
     "fashion-mnist",
     "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
     {
@@ -110,4 +109,4 @@ def fashion_mnist_slice(split: Split = "train") -> ImageDataset:
     """5,000 "train" or 1,000 "test" images of Fashion-MNIST, equally many of each class. They come with Lionet."""
     check_split(split)
     images, labels = (idx.read(SLICE_FOLDER / file_name(split, part), axes) for part, axes in AXES.items())
-    return idx_folder.as_images(images, labels, FASHION_MNIST.classes)
+    return Images(images[:, None], labels, FASHION_MNIST.classes)

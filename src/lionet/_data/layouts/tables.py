@@ -12,68 +12,68 @@ import numpy as np
 
 from lionet._data.datasets import MAX_BYTES, Images, Table
 from lionet._data.layouts import columns, headers, labelling
-from lionet._data.layouts.numerals import Numerals, value_of
+from lionet._data.layouts.number_parsing import NumberParser, parse_number
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError
-from lionet._host.text import DELIMITERS, Line, line_error, read_rows, split_cells, unquoted
+from lionet._host.text import DELIMITERS, TextLine, line_error, read_rows, split_cells, unquoted
 
-_TOP_LINES = 30
+_HEAD_LINES = 30
 _CHUNK_LINES = 512
 _SAMPLE_CELLS, _SAMPLE_LINES = 100_000, 200  # the larger of the two
 _IMAGE_HEADING = re.compile(r"(image|img|photo|picture|file)(id|name|path|number)|image|img")
 
 
-class Sheet:
+class CsvFile:
     """The contents of a CSV file. That of a test split is read by the columns of `train`."""
 
-    def __init__(self, path: Path, label: columns.Choice = None, train: "Sheet | None" = None) -> None:
-        self.path, self._choice = path, label
+    def __init__(self, path: Path, label: columns.LabelColumn = None, train: "CsvFile | None" = None) -> None:
+        self.path, self._label_column = path, label
         self.labels = labelling.Labels(path)
-        self._numerals = Numerals(path)
-        top_lines = list(itertools.islice(self._lines(), _TOP_LINES))
-        self._top: headers.Top = headers.read(path, top_lines, label, train._top.header if train else [])
+        self._parser = NumberParser(path)
+        head = list(itertools.islice(self._lines(), _HEAD_LINES))
+        self._format: headers.TableFormat = headers.read(path, head, label, train._format.header if train else [])
         self._label: int
         self._inputs: list[int]
         try:
             self._label, self._inputs = self._own_columns() if train is None else self._columns_like(train)
-        except columns.UnclearError as error:
-            raise line_error(path, self._top.line_number, str(error)) from None
-        rows = (split_cells(line.text, self._top.delimiter) for line in self._body())
+        except columns.ColumnError as error:
+            raise line_error(path, self._format.line_number, str(error)) from None
+        rows = (split_cells(line.text, self._format.delimiter) for line in self._body())
         labelling.check_present(path, (row[self._label] for row in rows if self._label < len(row)))
         self.features: Array = self._read_body()
-        self._numerals.check_marks()
-        if self._heading in dict(self.labels.meanings):
-            raise line_error(path, self._top.line_number, "this has a sample's label, but no numbers")
+        self._parser.check_decimal_marks()
+        if self._heading in dict(self.labels.distinct):
+            raise line_error(path, self._format.line_number, "this has a sample's label, but no numbers")
 
     @property
     def column_names(self) -> list[str]:
-        header = self._top.header
-        return [columns.plain(header[column]) for column in self._inputs] if header else []
+        header = self._format.header
+        return [columns.normalize_heading(header[column]) for column in self._inputs] if header else []
 
     @property
     def _heading(self) -> str | None:
-        """That of the labels."""
-        return self._top.header[self._label] if self._top.header else None
+        """The heading of the label column."""
+        return self._format.header[self._label] if self._format.header else None
 
-    def _lines(self) -> Iterator[Line]:
-        return (line for line in read_rows(self.path) if not _is_comment(self.path, line, self._choice))
+    def _lines(self) -> Iterator[TextLine]:
+        return (line for line in read_rows(self.path) if not _is_comment(self.path, line, self._label_column))
 
-    def _body(self) -> Iterator[Line]:
-        return itertools.islice(self._lines(), self._top.lines_above, None)
+    def _body(self) -> Iterator[TextLine]:
+        return itertools.islice(self._lines(), self._format.lines_above, None)
 
     def _sample(self) -> list[list[str]]:
         """Rows from all over the file, which may be sorted by class. They are the same each time."""
-        top, draw = self._top, random.Random(0).random
-        lines = heapq.nsmallest(max(_SAMPLE_CELLS // top.width, _SAMPLE_LINES), self._body(), key=lambda _: draw())
-        rows = [split_cells(line.text, top.delimiter) for line in lines]
-        return [row for row in rows if len(row) == top.width and row != top.header] or [[""] * top.width]
+        layout, draw = self._format, random.Random(0).random
+        lines = heapq.nsmallest(max(_SAMPLE_CELLS // layout.width, _SAMPLE_LINES), self._body(), key=lambda _: draw())
+        rows = [split_cells(line.text, layout.delimiter) for line in lines]
+        return [row for row in rows if len(row) == layout.width and row != layout.header] or [[""] * layout.width]
 
     def _own_columns(self) -> tuple[int, list[int]]:
-        header, width = self._top.header, self._top.width
-        if self._choice is not None:
-            label = columns.given(self._choice, header, width)
+        header, width = self._format.header, self._format.width
+        if self._label_column is not None:
+            label = columns.column_from_option(self._label_column, header, width)
         else:
-            label = columns.of_table(header, [] if columns.is_sure(header) else self._sample())
+            label = columns.infer_label_column(header, [] if columns.has_explicit_label(header) else self._sample())
         inputs = [column for column in range(columns.first_input(header), width) if column != label]
         self._check_are_inputs(inputs)
         suspects = [column for column in inputs if header and columns.may_head_ids(header[column])]
@@ -85,65 +85,65 @@ class Sheet:
 
     def _check_are_inputs(self, inputs: Sequence[int]) -> None:
         """A list of ids whose images were not found looks like a table."""
-        cure = f"if it lists images, put them in {self.path.parent / 'images'}, named as it names them"
+        hint = f"if it lists images, put them in {self.path.parent / 'images'}, named as it names them"
         if not inputs:
-            raise columns.UnclearError(f"it has labels, but no numbers to learn from; {cure}")
-        for heading in (self._top.header[column] for column in inputs if self._top.header):
+            raise columns.ColumnError(f"it has labels, but no numbers to learn from; {hint}")
+        for heading in (self._format.header[column] for column in inputs if self._format.header):
             is_sole_id = len(inputs) == 1 and columns.is_id_heading(heading)
-            if is_sole_id or _IMAGE_HEADING.fullmatch(columns.plain(heading)):
-                raise columns.UnclearError(f"the column {heading!r} holds ids, and no numbers to learn from; {cure}")
+            if is_sole_id or _IMAGE_HEADING.fullmatch(columns.normalize_heading(heading)):
+                raise columns.ColumnError(f"the column {heading!r} holds ids, and no numbers to learn from; {hint}")
 
-    def _columns_like(self, train: "Sheet") -> tuple[int, list[int]]:
-        header, width = self._top.header, self._top.width
-        if header and train._top.header and header != train._top.header:
+    def _columns_like(self, train: "CsvFile") -> tuple[int, list[int]]:
+        header, width = self._format.header, self._format.width
+        if header and train._format.header and header != train._format.header:
             return self._columns_by_heading(train)
-        if width == train._top.width - 1:
+        if width == train._format.width - 1:
             raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
-        if width != train._top.width:
-            raise columns.UnclearError(f"it has {width} columns, but {train.path} has {train._top.width}")
-        if self._choice is None and columns.named(header) not in (None, train._label):
-            raise columns.UnclearError(f"its labels are in another column than those of {train.path}")
+        if width != train._format.width:
+            raise columns.ColumnError(f"it has {width} columns, but {train.path} has {train._format.width}")
+        if self._label_column is None and columns.column_from_header(header) not in (None, train._label):
+            raise columns.ColumnError(f"its labels are in another column than those of {train.path}")
         return train._label, train._inputs
 
-    def _columns_by_heading(self, train: "Sheet") -> tuple[int, list[int]]:
-        header, width = self._top.header, self._top.width
-        names, wanted = [columns.plain(heading) for heading in header], train.column_names
-        if width == train._top.width - 1 and all(map(str.isdecimal, header)):  # pandas numbered them afresh
+    def _columns_by_heading(self, train: "CsvFile") -> tuple[int, list[int]]:
+        header, width = self._format.header, self._format.width
+        names, wanted = [columns.normalize_heading(heading) for heading in header], train.column_names
+        if width == train._format.width - 1 and all(map(str.isdecimal, header)):  # pandas numbered them afresh
             raise labelling.unlabelled(self.path, f"has one column less than {train.path}")
         if lacking := [name for name in wanted if name not in names]:
-            raise columns.UnclearError(f"it has no column {lacking[0]!r}, as {train.path} has")
-        own = columns.plain(train._heading or "")
-        ids = set(map(columns.plain, train._top.header)) - {own, *wanted}
-        places = [place for place in range(columns.first_input(header), width) if names[place] not in ids]
-        others = [place for place in places if names[place] not in wanted]
-        label = next((place for place, name in enumerate(names) if name == own and name not in wanted), None)
-        if label is None and self._choice is None and columns.named(header) in others:
-            label = columns.named(header)
-        if label is None and all(columns.is_id_heading(header[place]) for place in others):
+            raise columns.ColumnError(f"it has no column {lacking[0]!r}, as {train.path} has")
+        own = columns.normalize_heading(train._heading or "")
+        ids = set(map(columns.normalize_heading, train._format.header)) - {own, *wanted}
+        indices = [index for index in range(columns.first_input(header), width) if names[index] not in ids]
+        others = [index for index in indices if names[index] not in wanted]
+        label = next((index for index, name in enumerate(names) if name == own and name not in wanted), None)
+        if label is None and self._label_column is None and columns.column_from_header(header) in others:
+            label = columns.column_from_header(header)
+        if label is None and all(columns.is_id_heading(header[index]) for index in others):
             raise labelling.unlabelled(self.path, f"has no column {train._heading!r}")
         if label is None or set(others) - {label}:
-            extra = next(header[place] for place in others if place != label)
-            raise columns.UnclearError(f"it has a column {extra!r}, which {train.path} lacks")
-        inputs = [place for place in places if place != label]
-        if [names[place] for place in inputs] == wanted:
+            extra = next(header[index] for index in others if index != label)
+            raise columns.ColumnError(f"it has a column {extra!r}, which {train.path} lacks")
+        inputs = [index for index in indices if index != label]
+        if [names[index] for index in inputs] == wanted:
             return label, inputs
         if not len(inputs) == len(wanted) == len(set(wanted)):
-            raise columns.UnclearError(f"its headings repeat, and are not in the order of those of {train.path}")
+            raise columns.ColumnError(f"its headings repeat, and are not in the order of those of {train.path}")
         return label, [names.index(name) for name in wanted]
 
     def _read_body(self) -> Array:
         lines, blocks, size = self._body(), [], 0
         while chunk := list(itertools.islice(lines, _CHUNK_LINES)):
-            block = self._read_plain(chunk)
+            block = self._read_with_numpy(chunk)
             blocks.append(self._read_cells(chunk) if block is None else block)
             size += blocks[-1].nbytes
             if size > MAX_BYTES:
                 raise DataError(f"{self.path} is too large: the limit is {MAX_BYTES >> 30} GiB of float32 numbers")
         return np.concatenate(blocks)
 
-    def _read_plain(self, chunk: Sequence[Line]) -> Array | None:
+    def _read_with_numpy(self, chunk: Sequence[TextLine]) -> Array | None:
         """None unless the lines hold nothing unusual. NumPy reads those many times faster."""
-        delimiter, width = self._top.delimiter, self._top.width
+        delimiter, width = self._format.delimiter, self._format.width
         texts = [line.text for line in chunk]
         if delimiter == " " or any(text.count(delimiter) != width - 1 or '"' in text for text in texts):
             return None
@@ -157,19 +157,19 @@ class Sheet:
         for line, label in zip(chunk, labels, strict=True):
             self._add_label(label, line.text.partition(delimiter)[0], line.number)
             if "." in line.text:
-                self._numerals.note_point(line.number)
+                self._parser.note_point(line.number)
         return block
 
-    def _read_cells(self, chunk: Sequence[Line]) -> Array:
-        top, rows = self._top, []
+    def _read_cells(self, chunk: Sequence[TextLine]) -> Array:
+        layout, rows = self._format, []
         for number, text in chunk:
-            cells = split_cells(text, top.delimiter)
-            if top.header and cells == top.header:  # files that were joined
+            cells = split_cells(text, layout.delimiter)
+            if layout.header and cells == layout.header:  # files that were joined
                 continue
-            if len(cells) != top.width:
-                raise line_error(self.path, number, f"it has {len(cells)} values, where {top.width} are expected")
+            if len(cells) != layout.width:
+                raise line_error(self.path, number, f"it has {len(cells)} values, where {layout.width} are expected")
             self._add_label(cells[self._label], cells[0], number)
-            rows.append([self._numerals.read(cells[column], column, number) for column in self._inputs])
+            rows.append([self._parser.read(cells[column], column, number) for column in self._inputs])
         return np.array(rows, np.float32).reshape(-1, len(self._inputs))
 
     def _add_label(self, label: str, first_cell: str, line_number: int) -> None:
@@ -179,7 +179,7 @@ class Sheet:
         self.labels.add(label, line_number)
 
 
-def _is_comment(path: Path, line: Line, label: columns.Choice) -> bool:
+def _is_comment(path: Path, line: TextLine, label: columns.LabelColumn) -> bool:
     """A line that names the label is none, since `numpy.savetxt` writes its header as a comment."""
     if not line.text.startswith("#"):
         return False
@@ -187,9 +187,11 @@ def _is_comment(path: Path, line: Line, label: columns.Choice) -> bool:
     if any(columns.is_label_heading(cell, label) for cells in readings if len(cells) > 1 for cell in cells):
         return False
     for cells in readings:
-        is_like_a_row = len(cells) > 1 and any(value_of(cell) is not None for cell in cells)
+        is_like_a_row = len(cells) > 1 and any(parse_number(cell) is not None for cell in cells)
         if is_like_a_row and not line.text[1].isspace():  # such as #DIV/0!, or the label #ff0000
-            cause = f"{cells[0]!r:.40} may start a sample or a comment; mend or quote that cell, or put a space after #"
+            cause = (
+                f"{cells[0]!r:.40} may start a sample or a comment; correct or quote that cell, or put a space after #"
+            )
             raise line_error(path, line.number, cause)
     return True
 
@@ -197,12 +199,8 @@ def _is_comment(path: Path, line: Line, label: columns.Choice) -> bool:
 def holds_pixels(features: Array) -> bool:
     """Whether each row could be a square grey image."""
     side = math.isqrt(features.shape[1])
-    if (
-        side * side < columns.MIN_PIXELS
-        or side * side != features.shape[1]
-        or features.min() < 0
-        or features.max() > 255
-    ):
+    is_square = columns.MIN_PIXELS <= side * side == features.shape[1]
+    if not is_square or features.min() < 0 or features.max() > 255:
         return False
     return bool((features == features.astype(np.uint8)).all())
 

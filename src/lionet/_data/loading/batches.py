@@ -1,4 +1,4 @@
-"""How one batch is made. Different threads may fill different places of a batch at once."""
+"""Building one batch. It has a slot for each sample, and different threads may fill different slots at once."""
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -8,20 +8,20 @@ import numpy as np
 
 from lionet._data.datasets import Dataset, ImageDataset, Images
 from lionet._data.images import EncodedImage
-from lionet._data.loading.reading import copied, reader_of
-from lionet._data.loading.stacking import stack
+from lionet._data.loading.collate import stack
+from lionet._data.loading.sample_reader import copied, reader_of
 from lionet._data.transforms import native
+from lionet._data.transforms.base import Compose, FunctionTransform, ImageLike, as_image, decoded
 from lionet._data.transforms.colours import Scaling
-from lionet._data.transforms.masks import channels_last, is_mask, laid_out_as, map_grids
+from lionet._data.transforms.masks import channels_last, is_mask, laid_out_as, map_arrays
 from lionet._data.transforms.resampling import Resize
-from lionet._data.transforms.steps import Compose, Function, Picture, as_image, decoded
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError, LionetError, ShapeError
 
 _CACHED_PIXELS = 1 << 16  # so many float32 stay in the cache between the passes of a scaling
 
 
-class Pipeline:
+class TransformPipeline:
     """A transform, split into its steps and the scaling that writes their result into the batch."""
 
     def __init__(self, transform: Callable[..., Any] | None) -> None:
@@ -30,32 +30,32 @@ class Pipeline:
             self.steps, self.scaling = Compose(*steps[:-1]), steps[-1]
         else:
             self.steps, self.scaling = Compose(*steps), Scaling()
-        self._may_move = any(step._is_geometric or isinstance(step, Function) for step in steps)
+        self._may_move = any(step._is_geometric or isinstance(step, FunctionTransform) for step in steps)
         self._keeps_view = all(isinstance(step, Resize) or not step._is_geometric for step in steps)
 
-    def apply(self, image: Picture, targets: Any, draws: Sequence[float]) -> tuple[Array, Any]:
+    def apply(self, image: ImageLike, targets: Any, draws: Sequence[float]) -> tuple[Array, Any]:
         """The image after the steps, and its targets, among which the masks have moved with it."""
         if not self._may_move or all(map(np.isscalar, targets or ())):
             return decoded(self.steps._apply(image, draws)), targets
         size = image.shape[:2]
-        grids: list[Array] = []
-        map_grids(grids.append, targets)
-        masks = [channels_last(grid, size) for grid in grids if is_mask(grid.shape, size)]
+        arrays: list[Array] = []
+        map_arrays(arrays.append, targets)
+        masks = [channels_last(array, size) for array in arrays if is_mask(array.shape, size)]
         result, masks = self.steps._apply_with_masks(image, masks, draws)
         pixels, moved = decoded(result), iter(masks)
 
-        def follow(grid: Array) -> Array:
-            if is_mask(grid.shape, size):
-                return laid_out_as(grid, next(moved), size)
-            if not self.steps._is_geometric or (self._keeps_view and is_mask(grid.shape, pixels.shape[:2])):
-                return grid
+        def moved_target(array: Array) -> Array:
+            if is_mask(array.shape, size):
+                return laid_out_as(array, next(moved), size)
+            if not self.steps._is_geometric or (self._keeps_view and is_mask(array.shape, pixels.shape[:2])):
+                return array
             raise ShapeError(
                 f"the transform moves the pixels of an image of height and width {size}, and a target of shape "
-                f"{grid.shape} cannot follow them. Give a mask the size of its image; move boxes and points in the "
+                f"{array.shape} cannot follow them. Give a mask the size of its image; move boxes and points in the "
                 "data set, with no such transform; flatten a target that does not depend on where things are."
             )
 
-        return pixels, map_grids(follow, targets)
+        return pixels, map_arrays(moved_target, targets)
 
     def draws(self, seed: int, epoch: int, indices: Array) -> Array:
         """A row of random numbers from [0, 1) for each sample, which depends on nothing but the arguments."""
@@ -65,7 +65,7 @@ class Pipeline:
 
 
 def _split_mix(seeds: Array, counters: Array) -> Array:
-    """The outputs of the SplitMix64 generator at these places in its streams."""
+    """The outputs of the SplitMix64 generator at these positions in its streams."""
     bits = seeds + (counters.astype(np.uint64) + 1) * 0x9E3779B97F4A7C15
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
@@ -73,51 +73,51 @@ def _split_mix(seeds: Array, counters: Array) -> Array:
     return mixed
 
 
-class Batch:
+class BatchBuilder:
     """Samples as the data set gives them, stacked."""
 
     def __init__(self, dataset: Dataset, indices: Array, skip_damaged: bool) -> None:
         self.dataset, self.skip_damaged = dataset, skip_damaged
         self.indices: list[int] = indices.tolist()
-        self.places = len(self.indices)  # that `fill` must be called for
+        self.slots = len(self.indices)  # that `fill` must be called for
         self.damaged: dict[int, str] = {}  # the cause, by the sample's index
         self._reader = reader_of(dataset)
         self._samples: dict[int, Any] = {}
         self._errors: dict[int, BaseException] = {}
 
-    def fill(self, place: int) -> None:
+    def fill(self, slot: int) -> None:
         """A failure is kept for `finish`, so that the same one is raised however the threads ran."""
         try:
-            self._samples[place] = self._load(place)
+            self._samples[slot] = self._load(slot)
         except Exception as error:
-            self._errors[place] = error
+            self._errors[slot] = error
 
     def finish(self) -> Any:
         """The batch, or None if every sample in it was skipped."""
-        for place, error in sorted(self._errors.items()):
-            named = self._named(error, place)
+        for slot, error in sorted(self._errors.items()):
+            named = self._named(error, slot)
             if not isinstance(error, DataError):
                 raise named
             if not self.skip_damaged:
                 named.message += "\nskip_damaged (--skip-damaged) leaves such samples out."
                 raise named
-            self.damaged[self.indices[place]] = named.message
+            self.damaged[self.indices[slot]] = named.message
         return self._assemble(sorted(self._samples)) if self._samples else None
 
-    def _load(self, place: int) -> Any:
+    def _load(self, slot: int) -> Any:
         if type(self.dataset) is list:  # its samples all exist at once, so none is refilled
-            return self.dataset[self.indices[place]]
-        return copied(self._reader.read(self.dataset.__getitem__, self.indices[place]))
+            return self.dataset[self.indices[slot]]
+        return copied(self._reader.read(self.dataset.__getitem__, self.indices[slot]))
 
-    def _assemble(self, places: list[int]) -> Any:
-        return stack([self._samples[place] for place in places], [self.indices[place] for place in places])
+    def _assemble(self, slots: list[int]) -> Any:
+        return stack([self._samples[slot] for slot in slots], [self.indices[slot] for slot in slots])
 
-    def _describe(self, place: int) -> str:
-        index = self.indices[place]
+    def _describe(self, slot: int) -> str:
+        index = self.indices[slot]
         return self.dataset.describe(index) if isinstance(self.dataset, ImageDataset) else f"sample {index}"
 
-    def _named(self, error: BaseException, place: int) -> Any:
-        name = self._describe(place)
+    def _named(self, error: BaseException, slot: int) -> Any:
+        name = self._describe(slot)
         if not isinstance(error, LionetError):
             error.add_note(f"while loading {name}")
         elif name not in error.message:
@@ -125,29 +125,31 @@ class Batch:
         return error
 
 
-class ImageBatch(Batch):
-    """Images that are decoded, transformed and written into one float32 array, each in a single go."""
+class ImageBatchBuilder(BatchBuilder):
+    """Images that are decoded, transformed and written into one float32 array, each in one pass."""
 
-    def __init__(self, dataset: Dataset, indices: Array, skip_damaged: bool, pipeline: Pipeline, draws: Array) -> None:
+    def __init__(
+        self, dataset: Dataset, indices: Array, skip_damaged: bool, pipeline: TransformPipeline, draws: Array
+    ) -> None:
         super().__init__(dataset, indices, skip_damaged)
         self._pipeline, self._draws = pipeline, draws.tolist()
         self._images: Array | None = None
-        self._allocating = threading.Lock()
+        self._allocation_lock = threading.Lock()
         native.kernels()  # on the loop's thread: one that is left behind at exit must not be inside LLVM
 
-    def _load(self, place: int) -> tuple[tuple[int, ...], tuple[Any, ...] | None]:
+    def _load(self, slot: int) -> tuple[tuple[int, ...], tuple[Any, ...] | None]:
         """The shape of the image, and the rest of the sample."""
-        pixels, rest = self._pipeline.apply(*self._read(self.indices[place]), self._draws[place])
+        pixels, rest = self._pipeline.apply(*self._read(self.indices[slot]), self._draws[slot])
         planes = pixels.swapaxes(-1, -2).swapaxes(-2, -3)
-        with self._allocating:
+        with self._allocation_lock:
             if self._images is None:
-                self._images = np.empty((self.places, *planes.shape), np.float32)
+                self._images = np.empty((self.slots, *planes.shape), np.float32)
         # An image of another shape is still written, so that its errors do not depend on which image came first.
         fits = planes.shape == self._images.shape[1:]
-        self._pipeline.scaling._write(planes, self._images[place] if fits else np.empty(planes.shape, np.float32))
+        self._pipeline.scaling._write(planes, self._images[slot] if fits else np.empty(planes.shape, np.float32))
         return planes.shape, rest
 
-    def _read(self, index: int) -> tuple[Picture, tuple[Any, ...] | None]:
+    def _read(self, index: int) -> tuple[ImageLike, tuple[Any, ...] | None]:
         dataset, read = self.dataset, self._reader.read
         if isinstance(dataset, ImageDataset):
             is_grey = dataset.image_shape is not None and dataset.image_shape[2] != 3
@@ -164,30 +166,30 @@ class ImageBatch(Batch):
             return as_image(sample[0]), copied(tuple(sample[1:]))
         return as_image(sample), None
 
-    def _assemble(self, places: list[int]) -> Any:
-        shapes, rests = zip(*(self._samples[place] for place in places), strict=True)
-        for place, shape in zip(places, shapes, strict=True):
+    def _assemble(self, slots: list[int]) -> Any:
+        shapes, rests = zip(*(self._samples[slot] for slot in slots), strict=True)
+        for slot, shape in zip(slots, shapes, strict=True):
             if shape != shapes[0]:
                 raise DataError(
-                    f"images cannot share a batch: {self._describe(places[0])} has shape {shapes[0]} where "
-                    f"{self._describe(place)} has {shape}. Give the loader a transform that resizes or crops them."
+                    f"images cannot share a batch: {self._describe(slots[0])} has shape {shapes[0]} where "
+                    f"{self._describe(slot)} has {shape}. Give the loader a transform that resizes or crops them."
                 )
         assert self._images is not None
-        images = self._images if len(places) == self.places else self._images[places]
+        images = self._images if len(slots) == self.slots else self._images[slots]
         if all(rest is None for rest in rests):
             return images
-        return images, *stack([rest or () for rest in rests], [self.indices[place] for place in places])
+        return images, *stack([rest or () for rest in rests], [self.indices[slot] for slot in slots])
 
 
-class MemoryBatch(Batch):
-    """Images from memory, taken through each step all at once: small ones cost less than a Python call each."""
+class VectorizedBatchBuilder(BatchBuilder):
+    """In-memory images, transformed as a whole batch: a Python call for each small image would cost more."""
 
-    def __init__(self, dataset: Images, indices: Array, pipeline: Pipeline, draws: Array) -> None:
+    def __init__(self, dataset: Images, indices: Array, pipeline: TransformPipeline, draws: Array) -> None:
         super().__init__(dataset, indices, skip_damaged=False)
-        self.places = 1
+        self.slots = 1
         self._source, self._pipeline, self._draws = dataset, pipeline, draws
 
-    def _load(self, place: int) -> tuple[Array, Array]:
+    def _load(self, slot: int) -> tuple[Array, Array]:
         pixels = self._pipeline.steps._apply_to_batch(self._source.images[self.indices], self._draws)
         images = np.empty(pixels.shape, np.float32)
         count = max(1, _CACHED_PIXELS // pixels[0].size)
@@ -195,5 +197,5 @@ class MemoryBatch(Batch):
             self._pipeline.scaling._write(pixels[start : start + count], images[start : start + count])
         return images, self._source.labels[self.indices]
 
-    def _assemble(self, places: list[int]) -> Any:
+    def _assemble(self, slots: list[int]) -> Any:
         return self._samples[0]

@@ -9,7 +9,7 @@ import numpy as np
 from lionet._array import streams
 from lionet._checks import as_count
 from lionet._data.datasets import Arrays, Dataset, ImageDataset, Images
-from lionet._data.loading.batches import Batch, ImageBatch, MemoryBatch, Pipeline
+from lionet._data.loading.batches import BatchBuilder, ImageBatchBuilder, TransformPipeline, VectorizedBatchBuilder
 from lionet._data.loading.prefetch import prefetched
 from lionet._data.loading.sampler import DistributedSampler
 from lionet._distributed.job import joined_group
@@ -22,7 +22,7 @@ from lionet._host.errors import ArgumentError, DataError, DTypeError
 DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
 Batches: TypeAlias = Generator[tuple[int, Any], None, None]  # each with its position
 _Item = TypeVar("_Item")
-_MOST_DEFAULT_THREADS = 16  # each needs the GIL for a part of its time
+_MAX_DEFAULT_THREADS = 16  # each needs the GIL for a part of its time
 
 
 class Loader:
@@ -36,7 +36,7 @@ class Loader:
     `epoch` from batch `position` on; both can be set, and beginning a loop moves them to the following epoch.
 
     In a process that has joined a job of several ranks, `batch_size` is that of the whole job, and each rank gets
-    its share of every batch, unless `shard` is off. A last batch with under two samples a rank joins the one before.
+    its shard of every batch, unless `shard` is off. A last batch of under two samples per rank joins the one before.
 
     A damaged sample raises `DataError`, unless `skip_damaged` leaves it out of its batch. Then `damaged` has the
     cause by the sample's index.
@@ -78,7 +78,7 @@ class Loader:
         self.epoch = 0
         self.position = 0
         self.damaged = {}
-        Pipeline(transform)  # refuses what is no transform
+        TransformPipeline(transform)  # refuses what is no transform
         if (self.threads or 0) > settings.MAX_THREADS:
             raise ArgumentError(f"threads can be at most {settings.MAX_THREADS}, not {threads}")
         if len(self.dataset) == 0:
@@ -152,15 +152,15 @@ class Loader:
                         info.is_current = False
 
     def _padding_batch(self, epoch: int, indices: Array) -> Any:
-        batch = self._plan(Pipeline(self.transform), epoch, indices)
-        for place in range(batch.places):
-            batch.fill(place)
+        batch = self._plan(TransformPipeline(self.transform), epoch, indices)
+        for slot in range(batch.slots):
+            batch.fill(slot)
         contents = batch.finish()
         self.damaged.update(batch.damaged)
         return contents
 
     def _from_threads(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
-        pipeline = Pipeline(self.transform)
+        pipeline = TransformPipeline(self.transform)
         threads = self._default_threads(pipeline) if self.threads is None else self.threads
         batches = prefetched(lambda at: self._plan(pipeline, epoch, indices(at)), positions, threads, self.prefetch)
         is_empty = True
@@ -173,20 +173,20 @@ class Loader:
         if is_empty and positions.start == 0 and not self._min_local_batch:
             raise DataError(f"every sample is damaged. The first: {next(iter(self.damaged.values()))}")
 
-    def _default_threads(self, pipeline: Pipeline) -> int:
+    def _default_threads(self, pipeline: TransformPipeline) -> int:
         if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
             return 1  # a whole batch is one task
         if isinstance(self.dataset, ImageDataset | Arrays | np.ndarray | list):
-            return min(settings.threads(), _MOST_DEFAULT_THREADS)
-        return 1  # a class of the user's may not bear two calls at once
+            return min(settings.threads(), _MAX_DEFAULT_THREADS)
+        return 1  # a user's class may not be thread-safe
 
-    def _plan(self, pipeline: Pipeline, epoch: int, indices: Array) -> Batch:
+    def _plan(self, pipeline: TransformPipeline, epoch: int, indices: Array) -> BatchBuilder:
         if self.transform is None and not isinstance(self.dataset, ImageDataset):
-            return Batch(self.dataset, indices, self.skip_damaged)
+            return BatchBuilder(self.dataset, indices, self.skip_damaged)
         draws = pipeline.draws(self.seed, epoch, indices)
         if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
-            return MemoryBatch(self.dataset, indices, pipeline, draws)
-        return ImageBatch(self.dataset, indices, self.skip_damaged, pipeline, draws)
+            return VectorizedBatchBuilder(self.dataset, indices, pipeline, draws)
+        return ImageBatchBuilder(self.dataset, indices, self.skip_damaged, pipeline, draws)
 
 
 def pad_batches(loader: Loader, min_local_batch: int) -> None:

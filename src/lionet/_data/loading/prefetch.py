@@ -1,4 +1,4 @@
-"""The threads that make batches ahead of a loop. They live as long as the loop."""
+"""Worker threads that prefetch batches. They live as long as the loop over the loader."""
 
 import atexit
 import contextlib
@@ -10,46 +10,46 @@ from collections import deque
 from collections.abc import Callable, Generator
 from typing import Any
 
-from lionet._data.loading.batches import Batch
+from lionet._data.loading.batches import BatchBuilder
 
-_MOST_PLACES = 16  # in one task
-_WAKE_SECONDS = 0.1  # a wait without end can miss a Ctrl-C
+_MAX_SLOTS = 16  # in one task
+_POLL_SECONDS = 0.1  # a wait without a timeout can miss a Ctrl-C
 _STOP_SECONDS = 2.0  # for a sample in progress; a data set that blocks must not hang the program
 
 
 def prefetched(
-    plan: Callable[[int], Batch], positions: range, threads: int, ahead: int
-) -> Generator[tuple[Batch, Any], None, None]:
+    plan: Callable[[int], BatchBuilder], positions: range, threads: int, ahead: int
+) -> Generator[tuple[BatchBuilder, Any], None, None]:
     """Each planned batch in order, with its contents, while at most `ahead` later ones are being made."""
     workers = _Workers(threads)
-    jobs: deque[_Job] = deque()
+    futures: deque[_BatchFuture] = deque()
     try:
         for number in range(len(positions)):
-            if workers.are_gone():  # the loop goes on in a forked child, or while the program exits
+            if workers.are_stopped():  # the loop goes on in a forked child, or while the program exits
                 workers.stop()
-                workers, jobs = _Workers(threads), deque()
-            for position in positions[number + len(jobs) : number + 1 + (ahead if threads else 0)]:
-                jobs.append(workers.submit(plan(position)))
-            yield jobs.popleft().wait()
+                workers, futures = _Workers(threads), deque()
+            for position in positions[number + len(futures) : number + 1 + (ahead if threads else 0)]:
+                futures.append(workers.submit(plan(position)))
+            yield futures.popleft().wait()
     finally:
         workers.stop()
 
 
-class _Job:
-    """A batch in the making. The thread that ends its last task finishes it."""
+class _BatchFuture:
+    """A batch that is being built. The thread that completes the last task assembles it."""
 
-    def __init__(self, batch: Batch, tasks: int) -> None:
+    def __init__(self, batch: BatchBuilder, tasks: int) -> None:
         self._batch, self._tasks_left = batch, tasks
-        self._counting = threading.Lock()
+        self._lock = threading.Lock()
         self._outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
-    def run(self, places: range, stopping: threading.Event) -> None:
+    def run(self, slots: range, stopping: threading.Event) -> None:
         try:
-            for place in places:
+            for slot in slots:
                 if stopping.is_set():
                     return
-                self._batch.fill(place)
-            with self._counting:
+                self._batch.fill(slot)
+            with self._lock:
                 self._tasks_left -= 1
                 is_last = self._tasks_left == 0
             if is_last:
@@ -57,10 +57,10 @@ class _Job:
         except BaseException as error:  # even SystemExit belongs to the loop, which would otherwise wait for ever
             self._outcome.put((None, error))
 
-    def wait(self) -> tuple[Batch, Any]:
+    def wait(self) -> tuple[BatchBuilder, Any]:
         while True:
             try:
-                contents, error = self._outcome.get(timeout=_WAKE_SECONDS)
+                contents, error = self._outcome.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 continue
             if error is not None:
@@ -73,31 +73,31 @@ class _Workers:
         self._process = os.getpid()
         self._count = count
         self._threads: list[threading.Thread] = []
-        self._tasks: queue.SimpleQueue[tuple[_Job, range] | None] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[tuple[_BatchFuture, range] | None] = queue.SimpleQueue()
         self._stopping = threading.Event()
         atexit.register(self.stop)
 
-    def are_gone(self) -> bool:
+    def are_stopped(self) -> bool:
         return self._process != os.getpid() or self._stopping.is_set()
 
-    def submit(self, batch: Batch) -> _Job:
+    def submit(self, batch: BatchBuilder) -> _BatchFuture:
         self._start_threads()
-        size = min(-(-batch.places // self._count), _MOST_PLACES) if self._count else batch.places
-        tasks = [range(batch.places)[start : start + size] for start in range(0, batch.places, size)]
-        job = _Job(batch, len(tasks))
-        for places in tasks:
+        size = min(-(-batch.slots // self._count), _MAX_SLOTS) if self._count else batch.slots
+        tasks = [range(batch.slots)[start : start + size] for start in range(0, batch.slots, size)]
+        future = _BatchFuture(batch, len(tasks))
+        for slots in tasks:
             if self._count:
-                self._tasks.put((job, places))
+                self._tasks.put((future, slots))
             else:
-                job.run(places, self._stopping)
-        return job
+                future.run(slots, self._stopping)
+        return future
 
     def _start_threads(self) -> None:
         while len(self._threads) < self._count:
             thread = threading.Thread(target=self._work, name="lionet-loader", daemon=True)
             try:
                 thread.start()
-            except RuntimeError:  # the system grants no more
+            except RuntimeError:  # the system's thread limit is reached
                 self._count = len(self._threads)
             else:
                 self._threads.append(thread)

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from lionet._array.operands import as_number
 from lionet._checks import as_choice
+from lionet._data.transforms.base import ImageLike, Transform, as_image, as_sequence, decoded
 from lionet._data.transforms.native import write_scaled
-from lionet._data.transforms.resampling import through_pillow
-from lionet._data.transforms.steps import Picture, Transform, as_image, as_sequence, decoded
+from lionet._data.transforms.resampling import apply_with_pillow
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601
 _BAND_PIXELS = 1 << 18  # as floats, a whole photo would take several times its memory
-_LARGEST_FACTOR = 1e12  # so that every result is finite in float32
+_MAX_FACTOR = 1e12  # so that every result is finite in float32
 
 
 class ColorJitter(Transform):
@@ -39,13 +39,13 @@ class ColorJitter(Transform):
         if min(self.brightness, self.contrast, self.saturation, self.hue) < 0 or self.hue > 0.5:
             raise ArgumentError(f"amounts cannot be negative, and hue is at most 0.5; got {self!r}")
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
         pixels = decoded(image)
         if pixels.dtype != np.uint8:
             raise DTypeError("ColorJitter takes uint8 images; put it before Normalize and SubtractMean")
         if pixels.shape[2] not in (1, 3):
             raise ShapeError(f"ColorJitter takes grey or RGB images, not {pixels.shape[2]} channels")
-        return through_pillow(pixels, lambda each: self._jitter(each, draws))
+        return apply_with_pillow(pixels, lambda each: self._jitter(each, draws))
 
     def _jitter(self, image: Image.Image, draws: Sequence[float]) -> Image.Image:
         from PIL import ImageEnhance
@@ -74,7 +74,7 @@ class ColorMode(Transform):
     def __init__(self, mode: str) -> None:
         self.mode = as_choice(mode, "mode", ("RGB", "BGR", "L"))
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> ImageLike:
         channels = image.shape[2]
         if channels not in (1, 3):
             raise ShapeError(f"ColorMode takes grey or RGB images, not {channels} channels")
@@ -104,7 +104,7 @@ class Scaling(Transform):
         if planes.dtype == np.uint8:
             out /= 255
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
         return self._apply_to_batch(decoded(image).transpose(2, 0, 1), np.empty(0)).transpose(1, 2, 0)
 
     def _apply_to_batch(self, batch: Array, draws: Array) -> Array:
@@ -119,9 +119,9 @@ class Normalize(Scaling):
     def __init__(self, mean: float | Sequence[float], std: float | Sequence[float]) -> None:
         self._mean = tuple(as_number(each, "mean") for each in as_sequence(mean, (1, 2, 3, 4), "mean"))
         self._std = tuple(as_number(each, "std") for each in as_sequence(std, (1, 2, 3, 4), "std"))
-        if not all(1 / _LARGEST_FACTOR <= each <= _LARGEST_FACTOR for each in self.std):
-            raise ArgumentError(f"std must be above 0, from {1 / _LARGEST_FACTOR:g} to {_LARGEST_FACTOR:g}, not {std}")
-        if not all(-_LARGEST_FACTOR <= each <= 1 for each in self.mean):
+        if not all(1 / _MAX_FACTOR <= each <= _MAX_FACTOR for each in self.std):
+            raise ArgumentError(f"std must be above 0, from {1 / _MAX_FACTOR:g} to {_MAX_FACTOR:g}, not {std}")
+        if not all(-_MAX_FACTOR <= each <= 1 for each in self.mean):
             raise ArgumentError(f"mean and std are on the scale from 0 to 1, so divide them by 255; got {mean}")
         if len({len(self.mean), len(self.std)} - {1}) > 1:
             raise ArgumentError(f"mean has {len(self.mean)} channels and std has {len(self.std)}")
@@ -158,8 +158,8 @@ class SubtractMean(Scaling):
         pixels = as_image(np.array(mean_image, np.float32), "a mean image")
         self._planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
         self.scale = as_number(scale, "scale")
-        if not (np.abs(self.mean_image) <= _LARGEST_FACTOR).all() or abs(self.scale) > _LARGEST_FACTOR:
-            raise ArgumentError(f"a mean image and its scale must be finite numbers, of at most {_LARGEST_FACTOR:g}")
+        if not (np.abs(self.mean_image) <= _MAX_FACTOR).all() or abs(self.scale) > _MAX_FACTOR:
+            raise ArgumentError(f"a mean image and its scale must be finite numbers, of at most {_MAX_FACTOR:g}")
 
     @property
     def mean_image(self) -> Array:

@@ -5,36 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from lionet._data.transforms.base import Compose, Transform
 from lionet._data.transforms.colours import ColorJitter, ColorMode, Normalize, SubtractMean
 from lionet._data.transforms.crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
 from lionet._data.transforms.resampling import RandomResizedCrop, RandomRotation, Resize
-from lionet._data.transforms.steps import Compose, Transform
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, LionetError
 
-_KINDS: dict[str, type[Transform]] = {
-    kind.__name__: kind
-    for kind in (
-        CenterCrop,
-        ColorJitter,
-        ColorMode,
-        Normalize,
-        RandomCrop,
-        RandomFlip,
-        RandomResizedCrop,
-        RandomRotation,
-        Resize,
-        SubtractMean,
-        TenCrop,
-    )
-}
+_GEOMETRIC = (CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, RandomRotation, Resize, TenCrop)
+_PHOTOMETRIC = (ColorJitter, ColorMode, Normalize, SubtractMean)
+_CLASSES: dict[str, type[Transform]] = {kind.__name__: kind for kind in (*_GEOMETRIC, *_PHOTOMETRIC)}
 
 
 def to_config(transform: Callable[..., Any]) -> tuple[list[dict[str, Any]], dict[str, Array]]:
     """A transform as data: a list of steps that JSON can hold, and the arrays that they name."""
     config, arrays = [], {}
     for number, step in enumerate(Compose(transform)._steps):
-        if type(step) not in _KINDS.values():
+        if type(step) not in _CLASSES.values():
             raise ArgumentError(f"{step!r} is code of your own, and only Lionet's transforms can be stored as data")
         entry: dict[str, Any] = {"name": type(step).__name__}
         for name, value in step._settings().items():
@@ -55,10 +42,10 @@ def from_config(config: Any, arrays: Mapping[str, Any] | None = None) -> Compose
 
 
 def _restore(entry: Any, arrays: Mapping[str, Any]) -> Transform:
-    if not isinstance(entry, dict) or str(entry.get("name")) not in _KINDS:
-        raise DataError(f"the stored step {entry!r:.80} is none of {', '.join(_KINDS)}")
+    if not isinstance(entry, dict) or str(entry.get("name")) not in _CLASSES:
+        raise DataError(f"the stored step {entry!r:.80} is none of {', '.join(sorted(_CLASSES))}")
     settings = dict(entry)
-    kind = _KINDS[settings.pop("name")]
+    kind = _CLASSES[settings.pop("name")]
     for name, value in settings.items():
         if isinstance(value, dict):
             if str(value.get("array")) not in arrays:

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lionet._array.operands import as_integer
-from lionet._data.transforms.steps import Picture, Transform, as_sequence, decoded
+from lionet._data.transforms.base import ImageLike, Transform, as_sequence, decoded
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
@@ -27,7 +27,7 @@ class _Crop(Transform):
     def __init__(self, size: Size) -> None:
         self.size = as_size(size)
 
-    def _room(self, height: int, width: int) -> tuple[int, int]:
+    def _margins(self, height: int, width: int) -> tuple[int, int]:
         """The rows and columns that the crop leaves over."""
         if height < self.size[0] or width < self.size[1]:
             raise ShapeError(
@@ -35,7 +35,7 @@ class _Crop(Transform):
             )
         return height - self.size[0], width - self.size[1]
 
-    def _cut(self, pixels: Array, top: int, left: int) -> Array:
+    def _crop(self, pixels: Array, top: int, left: int) -> Array:
         return pixels[top : top + self.size[0], left : left + self.size[1]]
 
 
@@ -44,12 +44,12 @@ class CenterCrop(_Crop):
 
     _takes_batches = True
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
-        rows, columns = self._room(*image.shape[:2])
-        return self._cut(decoded(image), rows // 2, columns // 2)
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
+        rows, columns = self._margins(*image.shape[:2])
+        return self._crop(decoded(image), rows // 2, columns // 2)
 
     def _apply_to_batch(self, batch: Array, draws: Array) -> Array:
-        top, left = (room // 2 for room in self._room(*batch.shape[2:]))
+        top, left = (margin // 2 for margin in self._margins(*batch.shape[2:]))
         return batch[:, :, top : top + self.size[0], left : left + self.size[1]]
 
 
@@ -65,17 +65,17 @@ class RandomCrop(_Crop):
         if not 0 <= self.padding <= MAX_SIDE:
             raise ArgumentError(f"padding must be from 0 to {MAX_SIDE} pixels, not {padding}")
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
         pixels = decoded(image)
         if self.padding:
             pixels = self._padded(pixels.transpose(2, 0, 1)).transpose(1, 2, 0)
-        rows, columns = self._room(*pixels.shape[:2])
-        return self._cut(pixels, int(draws[0] * (rows + 1)), int(draws[1] * (columns + 1)))
+        rows, columns = self._margins(*pixels.shape[:2])
+        return self._crop(pixels, int(draws[0] * (rows + 1)), int(draws[1] * (columns + 1)))
 
     def _apply_to_batch(self, batch: Array, draws: Array) -> Array:
         if self.padding:
             batch = self._padded(batch)
-        tops, lefts = (draws * np.add(self._room(*batch.shape[2:]), 1)).astype(np.intp).T
+        tops, lefts = (draws * np.add(self._margins(*batch.shape[2:]), 1)).astype(np.intp).T
         windows = np.lib.stride_tricks.sliding_window_view(batch, (1, 1, *self.size))[:, :, :, :, 0, 0]
         crops: Array = windows[np.arange(len(batch)), :, tops, lefts]
         return crops
@@ -91,11 +91,11 @@ class RandomCrop(_Crop):
 class TenCrop(_Crop):
     """Ten crops, stacked: top left, top right, bottom left, bottom right and centre, then those of the mirror image."""
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
-        rows, columns = self._room(*image.shape[:2])
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
+        rows, columns = self._margins(*image.shape[:2])
         corners = [(0, 0), (0, columns), (rows, 0), (rows, columns), (rows // 2, columns // 2)]
         pixels = decoded(image)
-        return np.stack([self._cut(side, *corner) for side in (pixels, pixels[:, ::-1]) for corner in corners])
+        return np.stack([self._crop(side, *corner) for side in (pixels, pixels[:, ::-1]) for corner in corners])
 
 
 class RandomFlip(Transform):
@@ -110,7 +110,7 @@ class RandomFlip(Transform):
             raise DTypeError(f"RandomFlip takes True or False for each direction, not {horizontal!r} and {vertical!r}")
         self.horizontal, self.vertical = bool(horizontal), bool(vertical)
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
         pixels = decoded(image)
         if self.horizontal and draws[0] < 0.5:
             pixels = pixels[:, ::-1]

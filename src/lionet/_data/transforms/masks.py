@@ -1,4 +1,4 @@
-"""Which targets of a sample are masks, and taking them through a transform together with their image."""
+"""Segmentation masks among a sample's targets, which geometric transforms move with the image."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -35,16 +35,16 @@ def laid_out_as(mask: Array, moved: Array, size: tuple[int, ...]) -> Array:
     return (moved if mask.shape[:2] == size else np.moveaxis(moved, -1, -3)).copy()
 
 
-def map_grids(change: Callable[[Array], Any], targets: Any) -> Any:
+def map_arrays(change: Callable[[Array], Any], targets: Any) -> Any:
     """The targets, with `change` applied to each array of two or more axes in their tuples and dicts."""
     if isinstance(targets, tuple):
-        return tuple(map_grids(change, part) for part in targets)
+        return tuple(map_arrays(change, part) for part in targets)
     if isinstance(targets, Mapping):
-        return {key: map_grids(change, part) for key, part in targets.items()}
+        return {key: map_arrays(change, part) for key, part in targets.items()}
     try:
         array = np.asarray(targets)
     except ValueError:  # a list such as [mask, label]
-        return map_grids(change, tuple(targets))
+        return map_arrays(change, tuple(targets))
     return change(array) if array.ndim >= 2 else targets
 
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lionet._data.images import Part
+from lionet._data.images import Region
 from lionet._engine.core.dtypes import Array
 from lionet._host import settings, system
 
 _UNCHANGED = np.array([1, 0], np.float32).reshape(2, 1, 1, 1)
-_compiling = threading.Lock()
-system.around_fork(_compiling.acquire, _compiling.release, _compiling.release)
+_compile_lock = threading.Lock()
+system.around_fork(_compile_lock.acquire, _compile_lock.release, _compile_lock.release)
 
 
 class _Kernels:
@@ -28,7 +28,7 @@ class _Kernels:
         def function(text: str, arguments: int) -> Callable[..., None]:
             return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(compiler.address(compiler.add(text)))
 
-        self.least_width, self.spare = pixel_kernels.LANES, pixel_kernels.PIXEL_LANES
+        self.min_width, self.spare = pixel_kernels.LANES, pixel_kernels.PIXEL_LANES
         self.resize = function(pixel_kernels.resize(), 16)
         self.to_planes = {step: function(pixel_kernels.to_planes(is_mirrored=step < 0), 6) for step in (3, -3)}
 
@@ -38,21 +38,21 @@ _build = functools.cache(_Kernels)
 
 def kernels() -> _Kernels:
     """Compiled at the first call, or taken from the cache folder."""
-    with _compiling:
+    with _compile_lock:
         return _build()
 
 
-def resize(pixels: Array, part: Part, size: tuple[int, int]) -> Array:
-    """A part of a uint8 image at `size`."""
+def resize(pixels: Array, region: Region, size: tuple[int, int]) -> Array:
+    """A region of a uint8 image at `size`."""
     native = kernels()
     _, width, channels = pixels.shape
     if pixels.strides[1:] != (channels, 1):
         pixels = np.ascontiguousarray(pixels)
     target = np.empty(size[0] * size[1] * channels + native.spare, np.uint8)
     line = np.zeros(width * channels + native.spare, np.float32)
-    spans = np.array(part[::2] + part[1::2], np.float64)
+    spans = np.array(region[::2] + region[1::2], np.float64)
     arguments: list[int | Array] = [pixels, pixels.strides[0], channels, target, line, spans]
-    for inputs, length, outputs in zip(pixels.shape[:2], part[2:], size, strict=True):
+    for inputs, length, outputs in zip(pixels.shape[:2], region[2:], size, strict=True):
         taps = min(math.ceil(2 * max(length / outputs, 1)), inputs)
         arguments += [inputs, outputs, taps, np.empty(outputs, np.int64), np.empty(outputs * taps, np.float32)]
     native.resize(*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments))
@@ -64,7 +64,7 @@ def write_scaled(planes: Array, out: Array, terms: Array | None = None) -> None:
     is_packed_rgb = planes.dtype == np.uint8 and planes.ndim == 3 and len(planes) == 3 and planes.strides[0] == 1
     if is_packed_rgb and out.flags.c_contiguous:
         native = kernels()
-        if planes.strides[2] in native.to_planes and planes.shape[2] >= native.least_width:
+        if planes.strides[2] in native.to_planes and planes.shape[2] >= native.min_width:
             each = np.empty((2, 3, 1, 1), np.float32)
             each[:] = _UNCHANGED if terms is None else terms
             write = native.to_planes[planes.strides[2]]

@@ -13,23 +13,23 @@ class _Axis:
 
     def __init__(self, k: IRBuilder, span: Pointer) -> None:
         self.inputs, self.outputs, self.taps = (k.integer_parameter() for _ in range(3))
-        self.k, self.span = k, span  # where the part starts, and its length
+        self.k, self.span = k, span  # where the region starts, and its length
         self.firsts, self.weights = k.pointer_parameter(int64), k.pointer_parameter(float32)
 
     def write_weights(self) -> None:
         """A triangle, as wide as one input or one output, whichever is wider."""
         k = self.k
         start, step = self.span.load(), (self.span + 1).load() / self.outputs.converted("sitofp", float64)
-        reach = k.intrinsic("maxnum", step, 1.0)
+        support = k.intrinsic("maxnum", step, 1.0)
         for output in k.loop(self.outputs):
             centre = start + (k.index(output).converted("sitofp", float64) + 0.5) * step
-            first = k.min(k.max((centre - reach + 0.5).converted("fptosi", int64), 0), self.inputs - self.taps)
+            first = k.min(k.max((centre - support + 0.5).converted("fptosi", int64), 0), self.inputs - self.taps)
             (self.firsts + output).store(first)
             weights = self.weights + output * self.taps
             total = k.variable(k.constant(0, IRType.of(float32, 1)))
             for tap in k.loop(self.taps):
                 distance = k.intrinsic("fabs", k.index(first + tap).converted("sitofp", float64) + 0.5 - centre)
-                weight = k.intrinsic("maxnum", reach - distance, 0.0).converted("fptrunc", float32)
+                weight = k.intrinsic("maxnum", support - distance, 0.0).converted("fptrunc", float32)
                 (weights + tap).store(weight)
                 total.set(total.get() + weight)
             for tap in k.loop(self.taps):

@@ -1,4 +1,4 @@
-"""Transforms that compute new pixels from their neighbours."""
+"""Transforms that interpolate: resizing and rotation."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lionet._array.operands import as_number
-from lionet._data.images import MAX_PIXELS, EncodedImage, Part
+from lionet._data.images import MAX_PIXELS, EncodedImage, Region
 from lionet._data.transforms import native
+from lionet._data.transforms.base import ImageLike, Transform, as_sequence, decoded
 from lionet._data.transforms.crops import MAX_SIDE, Size, as_size
-from lionet._data.transforms.steps import Picture, Transform, as_sequence, decoded
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, ShapeError
 
@@ -31,12 +31,12 @@ class Resize(Transform):
         sides = as_size(size)
         self.size: Size = sides if np.size(size) == 2 else sides[0]
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> ImageLike:
         height, width = image.shape[:2]
         size = self._size(height, width)
         return image if size == (height, width) else _resized(image, (0, 0, height, width), size)
 
-    def _move(self, mask: Array, draws: Sequence[float]) -> Array:
+    def _apply_to_mask(self, mask: Array, draws: Sequence[float]) -> Array:
         height, width = mask.shape[:2]
         return _nearest(mask, (0, 0, height, width), self._size(height, width))
 
@@ -70,13 +70,13 @@ class RandomResizedCrop(Transform):
         if self.ratio[0] < 1 / MAX_SIDE or self.ratio[1] > MAX_SIDE:
             raise ArgumentError(f"ratio must be above 0, from 1/{MAX_SIDE} to {MAX_SIDE}, not {ratio}")
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
-        return _resized(image, self._part(image.shape[0], image.shape[1], draws), self.size)
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
+        return _resized(image, self._region(image.shape[0], image.shape[1], draws), self.size)
 
-    def _move(self, mask: Array, draws: Sequence[float]) -> Array:
-        return _nearest(mask, self._part(mask.shape[0], mask.shape[1], draws), self.size)
+    def _apply_to_mask(self, mask: Array, draws: Sequence[float]) -> Array:
+        return _nearest(mask, self._region(mask.shape[0], mask.shape[1], draws), self.size)
 
-    def _part(self, height: int, width: int, draws: Sequence[float]) -> Part:
+    def _region(self, height: int, width: int, draws: Sequence[float]) -> Region:
         (smallest, largest), (narrowest, widest) = self.scale, self.ratio
         for at in range(2, self._draws, 2):
             area = height * width * (smallest + draws[at] * (largest - smallest))
@@ -84,7 +84,7 @@ class RandomResizedCrop(Transform):
             rows, columns = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
             if 0 < rows <= height and 0 < columns <= width:
                 return int(draws[0] * (height - rows + 1)), int(draws[1] * (width - columns + 1)), rows, columns
-        # Nothing fitted, so take the largest middle part of an allowed ratio.
+        # Nothing fitted, so take the largest central region of an allowed ratio.
         rows, columns = max(1, round(min(height, width / narrowest))), max(1, round(min(width, height * widest)))
         return (height - rows) // 2, (width - columns) // 2, rows, columns
 
@@ -102,15 +102,17 @@ class RandomRotation(Transform):
         angles = [as_number(angle, "degrees") for angle in as_sequence(degrees, (1, 2), "degrees")]
         self.degrees = _as_range(angles if len(angles) == 2 else (-angles[0], angles[0]), "degrees")
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
         from PIL import Image
 
-        return through_pillow(decoded(image), lambda each: each.rotate(self._angle(draws), Image.Resampling.BILINEAR))
+        return apply_with_pillow(
+            decoded(image), lambda each: each.rotate(self._angle(draws), Image.Resampling.BILINEAR)
+        )
 
-    def _move(self, mask: Array, draws: Sequence[float]) -> Array:
+    def _apply_to_mask(self, mask: Array, draws: Sequence[float]) -> Array:
         from PIL import Image
 
-        # Pillow has few types, so it turns the pixels' numbers. They start at 1, which leaves 0 for the corners.
+        # Pillow has few types, so it rotates the pixels' indices. They start at 1, which leaves 0 for the corners.
         height, width, channels = mask.shape
         numbers = Image.fromarray(np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width))
         sources = np.asarray(numbers.rotate(self._angle(draws), Image.Resampling.NEAREST))
@@ -128,7 +130,7 @@ def _as_range(bounds: Sequence[float], what: str) -> tuple[float, float]:
     return low, high
 
 
-def through_pillow(pixels: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
+def apply_with_pillow(pixels: Array, change: Callable[[Image.Image], Image.Image]) -> Array:
     from PIL import Image
 
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
@@ -137,26 +139,26 @@ def through_pillow(pixels: Array, change: Callable[[Image.Image], Image.Image]) 
     return np.stack([np.asarray(change(Image.fromarray(plane))) for plane in planes]).transpose(1, 2, 0)
 
 
-def _nearest(mask: Array, part: Part, size: tuple[int, int]) -> Array:
-    """The part at `size`, where each pixel is the one under its centre."""
+def _nearest(mask: Array, region: Region, size: tuple[int, int]) -> Array:
+    """The region at `size`, where each pixel is the one under its centre."""
     rows, columns = (
         (start + (np.arange(count) + 0.5) * length / count).astype(np.intp)
-        for start, length, count in zip(part[:2], part[2:], size, strict=True)
+        for start, length, count in zip(region[:2], region[2:], size, strict=True)
     )
     return mask.take(rows, axis=0).take(columns, axis=1)
 
 
-def _resized(image: Picture, part: Part, size: tuple[int, int]) -> Array:
-    """The part at `size`: bilinear, and averaged where it shrinks."""
+def _resized(image: ImageLike, region: Region, size: tuple[int, int]) -> Array:
+    """The region at `size`: bilinear, and averaged where it shrinks."""
     if isinstance(image, EncodedImage):
-        pixels, part = image.decode_for_resizing(part, min(part[2] / size[0], part[3] / size[1]))
+        pixels, region = image.decode_for_resizing(region, min(region[2] / size[0], region[3] / size[1]))
     else:
         pixels = image
     if pixels.dtype == np.uint8:
-        return native.resize(pixels, part, size)
+        return native.resize(pixels, region, size)
 
     from PIL import Image
 
-    top, left, rows, columns = part
+    top, left, rows, columns = region
     box = (left, top, left + columns, top + rows)
-    return through_pillow(pixels, lambda each: each.resize((size[1], size[0]), Image.Resampling.BILINEAR, box))
+    return apply_with_pillow(pixels, lambda each: each.resize((size[1], size[0]), Image.Resampling.BILINEAR, box))

@@ -7,8 +7,8 @@ from tokenize import TokenError
 
 import numpy as np
 
+from lionet._data.transforms.base import Transform
 from lionet._data.transforms.colours import Scaling
-from lionet._data.transforms.steps import Transform
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.files import file_errors

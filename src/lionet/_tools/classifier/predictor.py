@@ -7,7 +7,7 @@ import numpy as np
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
 from lionet._data.images import decode_image
-from lionet._data.transforms.steps import Compose, apply_deterministic
+from lionet._data.transforms.base import Compose, apply_deterministic
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, ShapeError

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from lionet._data.layouts.pack_format import is_pack_file
 from lionet._data.layouts.packed import MOVING_MARK, WORK_FOLDER
-from lionet._data.layouts.packing import is_pack_file
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 from lionet._host.interrupts import uninterrupted

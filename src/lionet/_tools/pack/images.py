@@ -14,9 +14,8 @@ import numpy as np
 
 from lionet._data.datasets import ImageDataset, Split
 from lionet._data.layouts.image_files import ImageFiles
-from lionet._data.layouts.manifests import Part, Resizing
+from lionet._data.layouts.pack_format import Resizing, SplitInfo, SplitWriter, write_summary
 from lionet._data.layouts.packed import resizing_of
-from lionet._data.layouts.packing import SplitWriter, write_summary
 from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.bars import progress_bar
@@ -75,7 +74,9 @@ def _resizing(dataset: ImageDataset, options: PackOptions) -> Resizing:
     return "crop" if crops else "squash"
 
 
-def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: Array, options: PackOptions) -> Part:
+def _pack_split(
+    dataset: ImageDataset, split: Split, folder: Path, pixel_sums: Array, options: PackOptions
+) -> SplitInfo:
     """Training images are shuffled, and added to `pixel_sums`."""
     order = np.arange(len(dataset))
     if split == "train":
@@ -99,7 +100,7 @@ def _pack_split(dataset: ImageDataset, split: Split, folder: Path, pixel_sums: A
                 raise DataError(f"{outcome.message}\nNothing was packed. --skip-damaged leaves such images out.")
     if writer.records == 0:
         raise DataError(f"all {len(dataset):,} images of the {split} split are damaged, so nothing was packed")
-    return writer.part(skipped=len(dataset) - writer.records)
+    return writer.info(skipped=len(dataset) - writer.records)
 
 
 def _pack_image(dataset: ImageDataset, index: int, options: PackOptions) -> _PackedImage | DataError:

@@ -35,7 +35,7 @@ def from_parts(parts: Mapping[Split, tuple[Path | None, Path | None]], label: st
         return {split: class_folders.read(each, train if split == "test" else None) for split, each in folders.items()}
     if folders.keys() - paths.keys():
         raise ArgumentError("give a list for both splits or for neither, so that their classes are numbered alike")
-    listings: dict[Split, lists.Listing] = {}
+    listings: dict[Split, lists.ImageList] = {}
     for split, path in paths.items():
         listings[split] = lists.parse(path, label, folder=folders.get(split), train=listings.get("train"))
     if len(listings) > 1:

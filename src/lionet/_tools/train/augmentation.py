@@ -5,8 +5,8 @@ import re
 from typing import NamedTuple
 
 from lionet._data.layouts.cifar import CifarImages
+from lionet._data.transforms.base import Transform
 from lionet._data.transforms.crops import Size, as_size
-from lionet._data.transforms.steps import Transform
 from lionet._tools.sources import Labelled
 from lionet.data.transforms import CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, Resize
 

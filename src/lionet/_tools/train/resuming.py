@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lionet._checkpoint.card import NO_PREPROCESSING
-from lionet._data.transforms.steps import Transform
+from lionet._data.transforms.base import Transform
 from lionet._distributed.job import process_group
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, ShapeError

@@ -1,6 +1,6 @@
-"""What all transforms share, and how they are chained.
+"""The base class of transforms, and `Compose`.
 
-A step holds no random state. It says how many random numbers it needs and is handed them, so any thread may run it.
+A step holds no random state. It declares how many random numbers it needs and is given them, so any thread may run it.
 """
 
 import inspect
@@ -17,8 +17,8 @@ from lionet._data.transforms.masks import Masks, channels_last, is_rearranged, l
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
-Picture: TypeAlias = Array | EncodedImage
-MOST_CHANNELS = 4
+ImageLike: TypeAlias = Array | EncodedImage
+MAX_CHANNELS = 4
 _PLAIN_MODES = ("L", "RGB", "I", "F")  # of Pillow
 
 
@@ -53,15 +53,15 @@ class Transform:
         result, (moved,) = self._apply_with_masks(pixels, [channels_last(labels, size)], draws)
         return np.array(decoded(result), order="C"), laid_out_as(labels, moved, size)
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> ImageLike:
         """The result may be a view. `image` is never written to."""
         raise NotImplementedError
 
-    def _apply_with_masks(self, image: Picture, masks: Masks, draws: Sequence[float]) -> tuple[Picture, Masks]:
+    def _apply_with_masks(self, image: ImageLike, masks: Masks, draws: Sequence[float]) -> tuple[ImageLike, Masks]:
         result = self._apply(image, draws)
-        return result, [self._move(mask, draws) for mask in masks] if self._is_geometric else masks
+        return result, [self._apply_to_mask(mask, draws) for mask in masks] if self._is_geometric else masks
 
-    def _move(self, mask: Array, draws: Sequence[float]) -> Array:
+    def _apply_to_mask(self, mask: Array, draws: Sequence[float]) -> Array:
         """What a geometric step does to a mask. One that mixes pixels must take the nearest instead."""
         return decoded(self._apply(mask, draws))
 
@@ -98,29 +98,29 @@ class Compose(Transform):
             elif isinstance(step, Transform) and type(step).__call__ is Transform.__call__:
                 flat.append(step)
             else:  # a subclass that brings its own __call__ is a function like any other
-                flat.append(Function(step))
+                flat.append(FunctionTransform(step))
         self._steps: tuple[Transform, ...] = tuple(flat)
         self._takes_batches = all(step._takes_batches for step in flat)
         self._is_geometric = any(step._is_geometric for step in flat)
-        self._shares = []
+        self._draw_slices = []
         for step in flat:
-            self._shares.append(slice(self._draws, self._draws + step._draws))
+            self._draw_slices.append(slice(self._draws, self._draws + step._draws))
             self._draws += step._draws
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Picture:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> ImageLike:
         return self._apply_with_masks(image, [], draws)[0]
 
-    def _apply_with_masks(self, image: Picture, masks: Masks, draws: Sequence[float]) -> tuple[Picture, Masks]:
-        for step, share in zip(self._steps, self._shares, strict=True):
+    def _apply_with_masks(self, image: ImageLike, masks: Masks, draws: Sequence[float]) -> tuple[ImageLike, Masks]:
+        for step, draw_slice in zip(self._steps, self._draw_slices, strict=True):
             if len(image.shape) == 4:
-                image, masks = _apply_to_crops(step, decoded(image), masks, draws[share])
+                image, masks = _apply_to_crops(step, decoded(image), masks, draws[draw_slice])
             else:
-                image, masks = step._apply_with_masks(image, masks, draws[share])
+                image, masks = step._apply_with_masks(image, masks, draws[draw_slice])
         return image, masks
 
     def _apply_to_batch(self, batch: Array, draws: Array) -> Array:
-        for step, share in zip(self._steps, self._shares, strict=True):
-            batch = step._apply_to_batch(batch, draws[:, share])
+        for step, draw_slice in zip(self._steps, self._draw_slices, strict=True):
+            batch = step._apply_to_batch(batch, draws[:, draw_slice])
         return batch
 
     def __repr__(self) -> str:
@@ -135,7 +135,7 @@ def _apply_to_crops(step: Transform, crops: Array, masks: Masks, draws: Sequence
     return np.stack(list(map(decoded, images))), list(map(np.stack, zip(*moved, strict=True)))
 
 
-class Function(Transform):
+class FunctionTransform(Transform):
     """A user's own step."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -150,10 +150,10 @@ class Function(Transform):
             parameters = set()
         self._draws, self._is_geometric = int("rng" in parameters), "mask" in parameters
 
-    def _apply(self, image: Picture, draws: Sequence[float]) -> Array:
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
         return as_image(self._call(image, draws), f"the result of {self!r}")
 
-    def _apply_with_masks(self, image: Picture, masks: Masks, draws: Sequence[float]) -> tuple[Array, Masks]:
+    def _apply_with_masks(self, image: ImageLike, masks: Masks, draws: Sequence[float]) -> tuple[Array, Masks]:
         pixels = decoded(image)
         if masks and self._is_geometric:
             return self._apply_to_both(pixels, masks, draws)
@@ -177,7 +177,7 @@ class Function(Transform):
             raise ShapeError(f"{self!r} gave a mask of shape {np.shape(pair[1])} for an image of {result.shape}")
         return result, [mask]
 
-    def _call(self, image: Picture, draws: Sequence[float], **options: Any) -> Any:
+    def _call(self, image: ImageLike, draws: Sequence[float], **options: Any) -> Any:
         if draws:
             options["rng"] = np.random.default_rng(int(draws[0] * 2**53))
         return self.function(np.array(decoded(image), order="C"), **options)  # a copy, since it may write to it
@@ -195,7 +195,7 @@ def apply_deterministic(transform: Transform, image: Array) -> Array:
     return decoded(transform._apply(image, [0.5] * transform._draws))
 
 
-def decoded(image: Picture) -> Array:
+def decoded(image: ImageLike) -> Array:
     return image.decode() if isinstance(image, EncodedImage) else image
 
 
@@ -209,9 +209,9 @@ def as_image(image: Any, what: str = "an image to transform") -> Array:
         raise DTypeError(f"{what} must be uint8 from 0 to 255, or floats from 0 to 1; got {found}")
     if pixels.ndim == 2:
         pixels = pixels[..., None]
-    if pixels.ndim != 3 or pixels.shape[2] > MOST_CHANNELS or pixels.size == 0:
+    if pixels.ndim != 3 or pixels.shape[2] > MAX_CHANNELS or pixels.size == 0:
         raise ShapeError(
-            f"{what} must have the shape (height, width, channels), with 1 to {MOST_CHANNELS} channels last; "
+            f"{what} must have the shape (height, width, channels), with 1 to {MAX_CHANNELS} channels last; "
             f"got {pixels.shape}"
         )
     return pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32, copy=False)

@@ -1,4 +1,4 @@
-"""Images as the values of records."""
+"""The values of records: an image as an ImageRecord, and a vector as `label,v0,v1,...`."""
 
 import io
 from typing import Any, Literal
@@ -7,14 +7,16 @@ import numpy as np
 
 from lionet._array.operands import as_integer
 from lionet._data.images import decode_image
+from lionet._data.layouts.number_parsing import parse_float
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
+from lionet._host.text import split_cells
 from lionet._records import image_record
 from lionet._records.base import as_bytes
 from lionet._records.image_record import MAX_SIDE
 
 
-def as_label(label: object) -> int:
+def _as_label(label: object) -> int:
     number = as_integer(label, "a label")
     if not -(1 << 31) <= number < 1 << 31:
         raise ArgumentError(f"a label must fit in 32 bits, and {number} does not")
@@ -47,7 +49,7 @@ def encode_jpeg(
     rgb = np.broadcast_to(pixels.reshape(height, width, -1), (height, width, 3))
     Image.fromarray(rgb).save(file, "JPEG", quality=int(quality))
     shape = (3, height, width) if order == "CHW" else (height, width, 3)
-    return image_record.serialize(shape, None if label is None else as_label(label), file.getvalue())
+    return image_record.serialize(shape, None if label is None else _as_label(label), file.getvalue())
 
 
 def decode_jpeg(value: bytes) -> tuple[Array, int | None]:
@@ -58,3 +60,38 @@ def decode_jpeg(value: bytes) -> tuple[Array, int | None]:
     except ValueError as error:
         raise DataError(f"cannot decode the record: {error}") from None
     return decode_image(record.pixels, "the record's image"), record.label
+
+
+def encode_csv(values: Any, label: int | None = None) -> bytes:
+    """The label, if any, and the flattened values, as a line that gives back the same float32 numbers."""
+    numbers = np.asarray(values).ravel()
+    if numbers.dtype.kind in "OSUcmM":
+        raise DTypeError(f"the values to encode are real numbers, not {numbers.dtype}")
+    with np.errstate(over="ignore"):
+        numbers = numbers.astype(np.float32)
+    if numbers.size == 0 or not np.isfinite(numbers).all():
+        raise ArgumentError("the values to encode must be one or more numbers that are finite in float32")
+    cells = [] if label is None else [str(_as_label(label))]
+    return ",".join([*cells, *map(_cell, numbers)]).encode()
+
+
+def _cell(number: np.float32) -> str:
+    short = f"{float(number):g}"  # SINGA's form, which keeps six digits
+    return short if np.float32(short) == number else str(number)
+
+
+def decode_csv(value: bytes | str, *, has_label: bool = True) -> tuple[Array, int | None]:
+    """The float32 vector in a line of numbers with commas between them, and its label."""
+    line = as_bytes(value, "value").decode("utf-8-sig", "replace")
+    cells = split_cells(line, ",")
+    numbers = [parse_float(cell) for cell in cells]
+    if None in numbers:
+        place = numbers.index(None)
+        raise DataError(f"cell {place + 1} of the record is {cells[place]!r:.40}, which is not a finite number")
+    if len(numbers) <= has_label:
+        raise DataError(f"the record {line!r:.40} holds no values")
+    if not has_label:
+        return np.array(numbers, np.float32), None
+    if not float(cells[0]).is_integer():
+        raise DataError(f"the record's label {cells[0]!r} is not a whole number; if it has none, give has_label=False")
+    return np.array(numbers[1:], np.float32), int(float(cells[0]))

@@ -12,35 +12,35 @@ from numpy.lib.array_utils import byte_bounds
 from lionet._data.images import is_pillow_image
 
 _IMMUTABLE = (int, float, complex, str, bytes, np.number, np.bool_, type(None))
-_WATCHED = 8  # samples, which is enough to notice a few buffers that take turns
-_PATIENCE_SECONDS = 1.0  # a sample that blocks must not hold up the batches before it
+_PROBE_SAMPLES = 8  # samples, which is enough to notice a small ring of buffers
+_TIMEOUT_SECONDS = 1.0  # a sample that blocks must not hold up the batches before it
 
 
-class _Buffer(NamedTuple):
+class _MemoryRange(NamedTuple):
     start: int  # addresses
     stop: int
     owner: Callable[[], object]  # None once the memory is freed, after which anyone may get it
 
-    def is_reused_by(self, later: "_Buffer") -> bool:
+    def is_reused_by(self, later: "_MemoryRange") -> bool:
         return max(self.start, later.start) < min(self.stop, later.stop) and self.owner() is not None
 
 
-class Reader:
+class SampleReader:
     """Lets threads read a data set at once, unless its first samples turn out to share memory.
 
-    Then they take turns, and a sample that was read beside another is read again.
+    Then reads are serialised, and a sample that was read concurrently with another is read again.
     """
 
     def __init__(self, dataset: object) -> None:
         self._dataset = dataset  # so that no other object gets its id
         self._changed = threading.Condition()
-        self._started = self._running = self._watched = 0
-        self._buffers: list[_Buffer] = []
+        self._started = self._running = self._probed = 0
+        self._memory_ranges: list[_MemoryRange] = []
         self._reuses = False
 
     def read(self, get: Callable[[int], Any], index: int) -> Any:
         """`get(index)`, which stays as it is until this thread reads again."""
-        while self._watched < _WATCHED or self._reuses:
+        while self._probed < _PROBE_SAMPLES or self._reuses:
             with self._changed:
                 self._changed.wait_for(lambda: not (self._reuses and self._running))
                 self._started += 1
@@ -49,45 +49,45 @@ class Reader:
             try:
                 sample = get(index)
                 copy = copied(sample)
-                self._watch(sample)
+                self._probe(sample)
             finally:
                 with self._changed:
                     self._running -= 1
                     was_alone = began_alone and number == self._started
                     self._changed.notify_all()
-            if was_alone or not self._turns_out_to_reuse():
+            if was_alone or not self._reuses_buffers():
                 return copy
         return get(index)
 
-    def _watch(self, sample: Any) -> None:
+    def _probe(self, sample: Any) -> None:
         with self._changed:
-            if sample is None or self._reuses or self._watched == _WATCHED:
+            if sample is None or self._reuses or self._probed == _PROBE_SAMPLES:
                 return
-            buffers = list(_buffers(sample))
-            self._reuses = any(old.is_reused_by(new) for new in buffers for old in self._buffers)
-            self._watched += 1
-            self._buffers = [] if self._reuses or self._watched == _WATCHED else self._buffers + buffers
+            ranges = list(_memory_ranges(sample))
+            self._reuses = any(old.is_reused_by(new) for new in ranges for old in self._memory_ranges)
+            self._probed += 1
+            self._memory_ranges = [] if self._reuses or self._probed == _PROBE_SAMPLES else self._memory_ranges + ranges
 
-    def _turns_out_to_reuse(self) -> bool:
+    def _reuses_buffers(self) -> bool:
         """Waits for the samples that other threads are reading."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._running or self._watched >= 2)
+            self._changed.wait_for(lambda: not self._running or self._probed >= 2)
             self._changed.wait_for(
-                lambda: not self._running or self._reuses or self._watched == _WATCHED, _PATIENCE_SECONDS
+                lambda: not self._running or self._reuses or self._probed == _PROBE_SAMPLES, _TIMEOUT_SECONDS
             )
             return self._reuses
 
 
-_readers: weakref.WeakValueDictionary[tuple[int, int], Reader] = weakref.WeakValueDictionary()
+_readers: weakref.WeakValueDictionary[tuple[int, int], SampleReader] = weakref.WeakValueDictionary()
 
 
-def reader_of(dataset: object) -> Reader:
+def reader_of(dataset: object) -> SampleReader:
     """All loops over a data set share one. A forked child gets its own, since it lacks the parent's threads."""
-    return _readers.setdefault((os.getpid(), id(dataset)), Reader(dataset))
+    return _readers.setdefault((os.getpid(), id(dataset)), SampleReader(dataset))
 
 
 def copied(sample: Any) -> Any:
-    """The sample in memory of its own."""
+    """A deep copy of the sample's arrays and containers."""
     if isinstance(sample, _IMMUTABLE):
         return sample
     if isinstance(sample, np.ndarray):
@@ -104,16 +104,16 @@ def copied(sample: Any) -> Any:
     return sample if array.dtype == object else array.copy()  # what is no array is refused later, by its type
 
 
-def _buffers(sample: Any) -> Iterator[_Buffer]:
-    """All in a sample that could be written to."""
+def _memory_ranges(sample: Any) -> Iterator[_MemoryRange]:
+    """The mutable memory in a sample."""
     if isinstance(sample, _IMMUTABLE):
         return
     if not isinstance(sample, tuple | np.ndarray):
-        yield _Buffer(id(sample), id(sample) + 1, lambda: sample)
+        yield _MemoryRange(id(sample), id(sample) + 1, lambda: sample)
     if isinstance(sample, tuple | list | Mapping):
         for part in sample.values() if isinstance(sample, Mapping) else sample:
-            yield from _buffers(part)
+            yield from _memory_ranges(part)
     elif not is_pillow_image(sample):
         array = np.asarray(sample)  # a view, if it is another library's tensor
         owner = array.base if isinstance(array.base, np.ndarray) else array
-        yield _Buffer(*byte_bounds(array), weakref.ref(owner) if owner.flags.owndata else lambda: owner)
+        yield _MemoryRange(*byte_bounds(array), weakref.ref(owner) if owner.flags.owndata else lambda: owner)

@@ -1,9 +1,9 @@
-"""What data sets of ImageRecords share, wherever the records are kept."""
+"""The base of data sets of ImageRecords, in BinFiles or in LMDB."""
 
 from abc import abstractmethod
 from array import array
 
-from lionet._data.datasets import ImageDataset, checked_index
+from lionet._data.datasets import LabelledImages, checked_index
 from lionet._data.images import decode_image
 from lionet._data.layouts import labelling
 from lionet._engine.core.dtypes import Array
@@ -11,24 +11,24 @@ from lionet._host.errors import DataError
 from lionet._records import image_record
 
 
-class Heads:
+class RecordHeaders:
     """The labels and the common shape of records, from their first bytes."""
 
     def __init__(self) -> None:
         self.labels = array("i")
         self.image_shape: tuple[int, int, int] | None = None
 
-    def add(self, head: bytes, place: str) -> None:
+    def add(self, head: bytes, location: str) -> None:
         try:
             record = image_record.parse(head, head_only=True)
         except ValueError as error:
-            raise DataError(f"cannot read {place}: {error}") from None
+            raise DataError(f"cannot read {location}: {error}") from None
         alike = not self.labels or record.image_shape == self.image_shape
         self.image_shape = record.image_shape if alike else None
-        self.labels.append(labelling.check_number(record.label, place))
+        self.labels.append(labelling.check_number(record.label, location))
 
 
-class RecordImages(ImageDataset):
+class RecordImages(LabelledImages):
     @abstractmethod
     def _value(self, index: int) -> bytes:
         """The stored ImageRecord. ValueError with the cause if it is damaged."""

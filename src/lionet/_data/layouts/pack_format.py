@@ -1,9 +1,11 @@
-"""The manifest of a packed folder, and the files of indices and of the mean that it vouches for."""
+"""The pack format: a manifest, shards of records, an index for each split, and the mean image."""
 
 import json
 import math
 import re
 import zlib
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -11,13 +13,15 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from lionet._data.datasets import Split
+from lionet._data.record_values import encode_jpeg
 from lionet._engine.core.dtypes import Array
 from lionet._host import formats
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
+from lionet._records.binfile import frame
 
 NAME = "manifest.json"
-MEAN_FILE = "mean.f32"
+MEAN_FILE, MEAN_RECORD_FILE = "mean.f32", "mean.bin"
 FORMAT, VERSION = "lionet.pack", 1
 MAX_BYTES = 256 << 20
 SHARD_NAME = re.compile(r"(?:train([1-9][0-9]*)|test)\.bin")
@@ -40,9 +44,7 @@ class Shard:
 
 
 @dataclass(frozen=True)
-class Part:
-    """One split."""
-
+class SplitInfo:
     records: int
     skipped: int  # damaged images that were left out
     index_crc32: int
@@ -61,7 +63,7 @@ class Manifest:
     classes: list[str]
     image_shape: tuple[int, ...]
     mean_crc32: int
-    splits: dict[Split, Part]
+    splits: dict[Split, SplitInfo]
     resizing: Resizing | None = None  # how photos were made square. The first release did not say
 
     def __post_init__(self) -> None:
@@ -71,9 +73,6 @@ class Manifest:
             raise ValueError(f"{self.image_shape!r:.40} is not (height, width, 3)")
         if "train" not in self.splits:
             raise ValueError("it has no train split")
-
-    def to_bytes(self) -> bytes:
-        return (json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1) + "\n").encode()
 
 
 def is_in(folder: Path) -> bool:
@@ -131,3 +130,51 @@ def read_mean(folder: Path, manifest: Manifest) -> Array:
     if zlib.crc32(mean.data) != manifest.mean_crc32:
         raise DataError(f"{path} is damaged: it does not have the checksum in {NAME}")
     return mean.astype(np.float32).reshape(manifest.image_shape)
+
+
+class SplitWriter(ExitStack):
+    """Writes the shards and the index of one split. A `shard_size` of 0 puts all records in one shard."""
+
+    def __init__(self, folder: Path, split: Split, shard_size: int) -> None:
+        super().__init__()
+        self._folder, self._split = folder, split
+        self._shard_size = shard_size if split == "train" else 0
+        self._index = self.enter_context((folder / index_file(split)).open("xb"))
+        self._open_shard = self.enter_context(ExitStack())
+        self._shards: list[Shard] = []
+        self._checksum = 0
+        self.records = 0
+
+    def add(self, key: bytes, value: bytes, label: int) -> None:
+        if not self._shards or self._shards[-1].records == self._shard_size:
+            name = f"train{len(self._shards) + 1}.bin" if self._split == "train" else "test.bin"
+            self._open_shard.close()
+            self._file = self._open_shard.enter_context((self._folder / name).open("xb"))
+            self._shards.append(Shard(name, 0, 0))
+        shard, record = self._shards[-1], frame(key, value)
+        row = np.array((shard.bytes, len(record), label, zlib.crc32(record)), INDEX_ROW).tobytes()
+        self._file.write(record)
+        self._index.write(row)
+        self._checksum = zlib.crc32(row, self._checksum)
+        self._shards[-1] = Shard(shard.file, shard.records + 1, shard.bytes + len(record))
+        self.records += 1
+
+    def info(self, skipped: int) -> SplitInfo:
+        return SplitInfo(self.records, skipped, self._checksum, self._shards)
+
+
+def write_summary(
+    folder: Path, classes: Iterable[str], mean: Array, splits: dict[Split, SplitInfo], resizing: Resizing = "squash"
+) -> None:
+    """The mean image, exactly and as SINGA reads it, and the manifest."""
+    exact = mean.astype("<f4").tobytes()
+    (folder / MEAN_FILE).write_bytes(exact)
+    (folder / MEAN_RECORD_FILE).write_bytes(frame(b"./mean.bin", encode_jpeg(mean.astype(np.uint8), 0)))
+    manifest = Manifest(list(classes), mean.shape, zlib.crc32(exact), splits, resizing)
+    text = json.dumps({"format": FORMAT, "version": VERSION, **asdict(manifest)}, indent=1)
+    (folder / NAME).write_bytes(f"{text}\n".encode())
+
+
+def is_pack_file(name: str) -> bool:
+    fixed = (NAME, MEAN_FILE, MEAN_RECORD_FILE, index_file("train"), index_file("test"))
+    return name in fixed or SHARD_NAME.fullmatch(name) is not None

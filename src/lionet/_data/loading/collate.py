@@ -1,4 +1,4 @@
-"""Putting samples of any form together as a batch."""
+"""Collating samples of any structure into a batch."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,17 +10,17 @@ from lionet._host.errors import DataError
 
 
 def stack(samples: Sequence[Any], numbers: Sequence[int]) -> Any:
-    """One batch with the form of a sample: tuples and dicts stay, and all else is stacked into arrays."""
+    """One batch with the structure of a sample: tuples and dicts stay, and all else is stacked into arrays."""
     if all(isinstance(sample, np.number) for sample in samples):  # labels, which need none of the checks below
         return np.array(samples)
     samples = [sample if isinstance(sample, tuple | Mapping) else _as_part(sample) for sample in samples]
     first = samples[0]
-    expected = _form(first)
+    expected = _structure(first)
     for sample, number in zip(samples, numbers, strict=True):
-        if _form(sample) != expected:
+        if _structure(sample) != expected:
             raise DataError(
                 f"samples cannot share a batch: sample {numbers[0]} has {expected} "
-                f"where sample {number} has {_form(sample)}. Let the data set pad or cut them to one shape."
+                f"where sample {number} has {_structure(sample)}. Let the data set pad or cut them to one shape."
             )
     if isinstance(first, Mapping):
         return {key: stack([sample[key] for sample in samples], numbers) for key in first}
@@ -40,7 +40,7 @@ def _as_part(sample: object) -> Array | tuple[Any, ...]:
         raise
 
 
-def _form(sample: Any) -> str:
+def _structure(sample: Any) -> str:
     if isinstance(sample, Mapping):
         return f"the keys {sorted(map(str, sample))}"
     if isinstance(sample, tuple):

@@ -1,1 +1,0 @@
-"""Images and vectors as the values of records."""
