@@ -19,7 +19,7 @@ from lionet.singa._types import Native
 from lionet.singa.proto.model_pb2 import PoolingConf
 
 
-class _WindowLayer(AutodiffLayer):
+class _ClassicWindowLayer(AutodiffLayer):
     """With `_is_1d`, a sample is (length,) or (channels, length), and is treated as an image of one row."""
 
     _is_1d: ClassVar[bool] = False
@@ -58,7 +58,7 @@ class _WindowLayer(AutodiffLayer):
         return (shape[0], shape[1] if len(shape) == 3 else 1, 1, shape[-1]) if self._is_1d else shape
 
 
-class Conv2D(_WindowLayer):
+class Conv2D(_ClassicWindowLayer):
     """The weight is a matrix, (nb_kernels, channels * kernel height * kernel width)."""
 
     _groups = 1  # only the layers of a Caffe model have more
@@ -118,7 +118,7 @@ class Conv1D(Conv2D):
         super().__init__(*first, "NCHW", *rest, **named)
 
 
-class Pooling2D(_WindowLayer):
+class Pooling2D(_ClassicWindowLayer):
     """`mode` is "max" or "avg", or one of `PoolingConf`'s. Averages count the padding unless the engine is cuDNN."""
 
     def __init__(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 from lionet._array.operands import cast
 from lionet._engine.core import dtypes
@@ -32,7 +32,37 @@ def _rule(formula: Callable[..., Results]) -> Callable[..., Results]:
     return update
 
 
+@_rule
+def _sgd(
+    g: Native, *, momentum: Native, dampening: Native, nesterov: bool, step: Native, moments: Native | None = None
+) -> Results:
+    if moments is None:
+        return (g,)
+    moments = momentum * moments + (1 - dampening) * g
+    return g + momentum * moments if nesterov else moments, moments
+
+
+@_rule
+def _rms_prop(g: Native, *, running_average: Native, rho: Native, epsilon: Native, step: Native) -> Results:
+    average = rho * running_average + (1 - rho) * (g * g)
+    return g / (average + epsilon).sqrt(), average
+
+
+@_rule
+def _ada_grad(g: Native, *, history: Native, epsilon: Native, step: Native) -> Results:
+    history = history + g * g
+    return g / (history + epsilon).sqrt(), history
+
+
+@_rule
+def _adam(g: Native, *, m: Native, v: Native, beta_1: Native, beta_2: Native, epsilon: Native, step: Native) -> Results:
+    m, v = beta_1 * m + (1 - beta_1) * g, beta_2 * v + (1 - beta_2) * (g * g)
+    first, second = (1 - beta ** (step + 1) for beta in (beta_1, beta_2))
+    return m / first / ((v / second).sqrt() + epsilon), m, v
+
+
 class _BuiltinOptimizer(Optimizer):
+    _RULE: ClassVar[Callable[..., Results]]
     weight_decay: DecayScheduler
 
     def __init__(self, lr: Setting, dtype: int = _types.float32, **settings: Setting) -> None:
@@ -41,6 +71,9 @@ class _BuiltinOptimizer(Optimizer):
         for name in sorted(settings.keys() & {"momentum", "weight_decay"}):
             if getattr(getattr(self, name), "init_value", 0) < 0:
                 raise ArgumentError(f"{name} cannot be negative: {getattr(self, name).init_value}")
+
+    def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
+        self._apply_rule(type(self)._RULE, param_name, param_value, param_grad)
 
 
 def _is_zero(setting: DecayScheduler) -> bool:
@@ -78,54 +111,26 @@ class SGD(_BuiltinOptimizer):
         self._apply_rule(_sgd, param_name, param_value, param_grad, nesterov=self.nesterov)
 
 
-@_rule
-def _sgd(
-    g: Native, *, momentum: Native, dampening: Native, nesterov: bool, step: Native, moments: Native | None = None
-) -> Results:
-    if moments is None:
-        return (g,)
-    moments = momentum * moments + (1 - dampening) * g
-    return g + momentum * moments if nesterov else moments, moments
-
-
 class RMSProp(_BuiltinOptimizer):
-    _SLOTS = ("running_average",)
+    _SLOTS, _RULE = ("running_average",), _rms_prop
 
     def __init__(
         self, lr: Setting = 0.1, rho: Setting = 0.9, epsilon: Setting = 1e-8, weight_decay: Setting = 0
     ) -> None:
         super().__init__(lr, rho=rho, epsilon=epsilon, weight_decay=weight_decay)
 
-    def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
-        self._apply_rule(_rms_prop, param_name, param_value, param_grad)
-
-
-@_rule
-def _rms_prop(g: Native, *, running_average: Native, rho: Native, epsilon: Native, step: Native) -> Results:
-    average = rho * running_average + (1 - rho) * (g * g)
-    return g / (average + epsilon).sqrt(), average
-
 
 class AdaGrad(_BuiltinOptimizer):
-    _SLOTS = ("history",)
+    _SLOTS, _RULE = ("history",), _ada_grad
 
     def __init__(self, lr: Setting = 0.1, epsilon: Setting = 1e-8, weight_decay: Setting = 0) -> None:
         super().__init__(lr, epsilon=epsilon, weight_decay=weight_decay)
-
-    def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
-        self._apply_rule(_ada_grad, param_name, param_value, param_grad)
-
-
-@_rule
-def _ada_grad(g: Native, *, history: Native, epsilon: Native, step: Native) -> Results:
-    history = history + g * g
-    return g / (history + epsilon).sqrt(), history
 
 
 class Adam(_BuiltinOptimizer):
     """Its corrections count the calls of `step`."""
 
-    _SLOTS = ("m", "v")
+    _SLOTS, _RULE = ("m", "v"), _adam
 
     def __init__(
         self,
@@ -136,13 +141,3 @@ class Adam(_BuiltinOptimizer):
         weight_decay: Setting = 0,
     ) -> None:
         super().__init__(lr, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, weight_decay=weight_decay)
-
-    def apply(self, param_name: str, param_value: Tensor, param_grad: Tensor) -> None:
-        self._apply_rule(_adam, param_name, param_value, param_grad)
-
-
-@_rule
-def _adam(g: Native, *, m: Native, v: Native, beta_1: Native, beta_2: Native, epsilon: Native, step: Native) -> Results:
-    m, v = beta_1 * m + (1 - beta_1) * g, beta_2 * v + (1 - beta_2) * (g * g)
-    first, second = (1 - beta ** (step + 1) for beta in (beta_1, beta_2))
-    return m / first / ((v / second).sqrt() + epsilon), m, v
