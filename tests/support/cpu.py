@@ -92,11 +92,12 @@ def fence_buffers(monkeypatch, device, *, at_end):
         for buffer in jobs.lifetimes(all_jobs):
             offsets[buffer] = fences[-1] + PAGE + (_pages(buffer.nbytes) - buffer.nbytes) * at_end
             fences.append(fences[-1] + PAGE + _pages(buffer.nbytes))
-        return _FencedArena(offsets, 0, fences)
+        return _FencedArena(offsets, fences[-1] + PAGE, fences)
 
     def run(self, times):
         memory = _fenced_memory(self.arena.fences[-1] + PAGE, self.arena.fences)
         self.table.words[runner.ARENA] = memory.ctypes.data
+        self.arena = replace(self.arena, nbytes=0)  # so that the runner allocates none of its own
         plain_run(self, times)
 
     plain_run = runner.CpuRunner.run
