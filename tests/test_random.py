@@ -141,7 +141,7 @@ def test_forked_workers_draw_their_own_numbers_and_repeat_under_a_seed():
     assert scripts.finish(scripts.start(script)) == ("", "")
 
 
-def test_a_saved_state_goes_on_bit_for_bit(device, tmp_path):
+def test_a_saved_state_resumes_bit_for_bit(device, tmp_path):
     masked = ln.compile(lambda x: ln.nn.functional.dropout(x))
 
     def go_on():

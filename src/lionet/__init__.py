@@ -174,7 +174,7 @@ from lionet._host.errors import UnsupportedError as UnsupportedError
 from lionet._profile import Profile as Profile
 from lionet._profile import draw as draw
 from lionet._profile import profile as profile
-from lionet._training.loop import fit as fit
+from lionet._training.fit import fit as fit
 from lionet.random import seed as seed
 
 __version__ = "0.1.0"

@@ -13,6 +13,8 @@ from lionet._layers.labels import as_prediction, checked_labels, label_ranks, on
 
 __all__ = ["accuracy", "precision", "recall"]
 
+_AVERAGES = ("macro", "micro", "none")
+
 
 def accuracy(logits: TensorLike, labels: TensorLike, *, k: int = 1, ignore_index: int | None = None) -> Tensor:
     """The share of labels (batch, ...) that are among the `k` greatest of their logits (batch, classes, ...).
@@ -48,7 +50,7 @@ def precision(
     nothing is predicted or present.
     """
     predicted, present = _decisions(logits, target, threshold, ignore_index, "precision")
-    return _overlap_ratio(predicted, present, average=_as_average(average))
+    return _overlap_ratio(predicted, present, average=as_choice(average, "average", _AVERAGES))
 
 
 def recall(
@@ -61,11 +63,7 @@ def recall(
 ) -> Tensor:
     """Of the samples of a class, the share that are found. The arguments are those of `precision`."""
     predicted, present = _decisions(logits, target, threshold, ignore_index, "recall")
-    return _overlap_ratio(present, predicted, average=_as_average(average))
-
-
-def _as_average(average: str) -> str:
-    return as_choice(average, "average", ("macro", "micro", "none"))
+    return _overlap_ratio(present, predicted, average=as_choice(average, "average", _AVERAGES))
 
 
 def _decisions(

@@ -199,11 +199,11 @@ def test_singas_recipe(photos, monkeypatch):
     def stop(*arguments, **_):
         raise Reached(*arguments)
 
-    monkeypatch.setattr("lionet._training.loop.carry_out", stop)
+    monkeypatch.setattr("lionet._tools.train.run_training", stop)
     outcome = CliRunner().invoke(main, ["train", "--recipe", "singa", "-data", str(photos), "--image-size", "67"])
     model, batches, _, options = outcome.exception.args
     assert (options.total_epochs, batches.batch_size) == (90, 256)
-    chosen = ln._training.recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
+    chosen = ln._training.defaults.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
     assert chosen == ("sgd", 0.01, "singa", 5e-4)
     assert 100 < next(iter(batches))[0].max() < 255
     layers = ["conv1", "conv2", "conv3", "conv4", "conv5", "ip6", "ip7", "ip8"]

@@ -262,7 +262,7 @@ def test_the_folder_of_a_stopped_run_resumes(tmp_path):
 def test_a_checkpoint_of_two_ranks_resumes_in_one_process(tmp_path):
     path = samples.copied("ranks-checkpoint-1.safetensors", tmp_path / "checkpoints/step-00000009.safetensors")
     found = Checkpoint.read(path, None)
-    assert (len(found.random_states), found.progress.step, found.progress.position) == (2, 9, 3)
+    assert (len(found.run.random_states), found.run.progress.step, found.run.progress.position) == (2, 9, 3)
     assert "rank1of2:2.running_mean" in found.states["model"]
     runs.train(tmp_path, resume=True, seed=7, optimizer="sgd", epochs=2)
     expected = ln.load(FOLDER / "ranks-checkpoint-1-finished.safetensors")

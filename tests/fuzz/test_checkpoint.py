@@ -59,8 +59,8 @@ def behind_the_checksum(key):
 def test_checkpoints(tmp_path, key):
     def read(path):
         found = Checkpoint.read(path, None)
-        streams.set_state(found.random_states[0])
-        assert found.progress.step >= 0 and all(map(str, found.reports))
+        streams.set_state(found.run.random_states[0])
+        assert found.run.progress.step >= 0 and all(map(str, found.reports))
 
     fuzz(read, samples.copied(CHECKPOINT, tmp_path / "step"), seeds=100, mutate=behind_the_checksum(key))
 

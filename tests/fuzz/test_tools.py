@@ -16,7 +16,7 @@ from lionet._tools.classifier import labels
 from lionet._tools.classifier.opening import ModelFlags, open_classifier
 from lionet._tools.classifier.pixels import PixelFlags
 from lionet._tools.classifier.predictor import open_predictor
-from lionet._training import journal
+from lionet._training import plots
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -111,7 +111,7 @@ class TestRunFolders:
 
     @pytest.fixture
     def folder(self, tmp_path, monkeypatch):
-        monkeypatch.setattr(journal, "find_spec", lambda _: None)  # no curves
+        monkeypatch.setattr(plots, "find_spec", lambda _: None)  # no curves
         self.train(tmp_path / "first", epochs=1)
         return tmp_path / "first"
 

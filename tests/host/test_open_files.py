@@ -13,7 +13,7 @@ from support.photo_folders import write_classes
 import lionet as ln
 from lionet._cli import main
 from lionet._host import open_files
-from lionet._training import journal, plots
+from lionet._training import plots
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("reference")
 def _quick(monkeypatch):
     monkeypatch.setattr(open_files, "_OPEN_FILES_STAY", True)
     monkeypatch.setattr(open_files, "_PAUSES", (0, 0))
-    monkeypatch.setattr(journal, "can_plot", lambda: True)
+    monkeypatch.setattr(plots, "can_plot", lambda: True)
     monkeypatch.setattr(plots, "draw", lambda _, path: path.write_bytes(b"curves"))
 
 

@@ -41,7 +41,7 @@ def test_scaled_dot_product_attention(masks, settings):
     assert_like_torch(F.scaled_dot_product_attention, twin, Q, K, V, *masks, call=call)
 
 
-def test_a_query_that_sees_no_key_gives_zeros_and_passes_no_gradient(device, native):
+def test_a_fully_masked_query_gives_zeros_and_passes_no_gradient(device, native):
     q = ln.tensor(Q, requires_grad=True)
     for create_graph in (False, True):
         y = F.scaled_dot_product_attention(q, K, V, seen_but_for_a_row(), is_causal=True)

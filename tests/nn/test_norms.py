@@ -29,7 +29,7 @@ def test_group_norm(groups, x, affine):
 
 
 @pytest.mark.parametrize("norm", [F.layer_norm, lambda x: F.group_norm(x, 2)])
-def test_a_mean_that_dwarfs_the_spread_costs_no_digits(norm, native):
+def test_a_large_mean_with_a_small_variance_loses_no_precision(norm, native):
     x, dy = (drawn(2, 4, 300) + 1e6).astype(np.float32), drawn(2, 4, 300, seed=1)
 
     def step(x):

@@ -105,7 +105,7 @@ def test_dropout_acts_between_layers_while_training():
     assert ln.array_equal(layer(X)[1], whole)
 
 
-def test_weights_start_evenly_within_the_bound_and_have_names_beforehand():
+def test_weights_start_uniform_within_the_bound_and_have_names_beforehand():
     layer = nn.LSTM(64)
     with pytest.raises(ln.ArgumentError, match=r"missing keys: weight_hh_l0.*\n.*unexpected keys: weight_ih_l1"):
         layer.load_state_dict({"weight_ih_l0": X, "weight_ih_l1": X})

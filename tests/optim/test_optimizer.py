@@ -39,7 +39,7 @@ def test_parameters_are_found_when_they_exist_and_updated_once(given, first_name
     assert next(iter(optimizer.parameters())) == first_name
 
 
-def test_a_chosen_few_can_be_trained():
+def test_a_subset_of_the_parameters_can_be_trained():
     net = two_layers()
     net(X)
     chosen = net.parameters()
@@ -113,7 +113,7 @@ def test_a_failed_update_changes_nothing(grads, error, message):
     assert_same_state(optimizer.state_dict(), before)
 
 
-def test_a_fault_at_a_later_parameter_spares_the_earlier_ones():
+def test_an_error_at_a_later_parameter_leaves_the_earlier_ones_unchanged():
     a, b, optimizer = pair()
     b.lr_mult = -1
     with pytest.raises(ln.ArgumentError, match="lr_mult"):
@@ -121,7 +121,7 @@ def test_a_fault_at_a_later_parameter_spares_the_earlier_ones():
     assert (a.item(), optimizer.steps) == (1, 0)
 
 
-def test_ctrl_c_waits_until_the_update_is_whole(monkeypatch):
+def test_ctrl_c_waits_until_the_update_is_complete(monkeypatch):
     a, b, optimizer = pair()
 
     def rebind_and_interrupt(self, other):
@@ -183,7 +183,7 @@ def test_a_new_head_starts_afresh():
     assert [optimizer.state_dict()[f"{place}.bias.step"].item() for place in (0, 1)] == [2, 1]
 
 
-def test_a_copy_carries_on_by_itself():
+def test_a_copy_trains_independently():
     net = two_layers()
     optimizer = optim.Adam(net)
     optimizer.minimize(net(X).square().sum())

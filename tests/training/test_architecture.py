@@ -90,7 +90,7 @@ def test_an_optimiser_over_other_parameters_is_named(tmp_path):
         fit(second, tmp_path, 2, optimizer=optim.SGD([second[0]]))
 
 
-def test_what_a_layer_notes_as_it_runs_is_no_setting(tmp_path):
+def test_attributes_that_change_during_training_are_not_compared(tmp_path):
     class Counting(nn.Linear):
         def __init__(self):
             super().__init__(2)

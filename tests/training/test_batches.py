@@ -122,7 +122,7 @@ class TestAFailedStep:
 
 
 @pytest.mark.parametrize("graph", [True, False])
-def test_float64_inputs_and_targets_keep_their_digits(graph):
+def test_float64_inputs_and_targets_stay_float64(graph):
     times = 1.7e9 + np.array([[0.0, 30], [5, 12], [7, 8]])
     net = nn.Sequential(nn.Flatten(), nn.Linear(1)).to(ln.float64)
     net.load_state_dict({"1.weight": np.array([[-1.0, 1]]), "1.bias": np.array([1e9])})

@@ -3,7 +3,7 @@ import pytest
 
 import lionet as ln
 from lionet import data, losses, nn, optim
-from lionet._training import recipe
+from lionet._training import defaults
 from lionet.data import transforms
 
 
@@ -40,7 +40,7 @@ def test_it_learns_and_reports_each_epoch(capsys):
     assert not model.training
 
 
-@pytest.mark.parametrize("name", recipe.OPTIMIZERS)
+@pytest.mark.parametrize("name", defaults.OPTIMIZERS)
 def test_each_named_optimiser_lowers_the_loss(name):
     first, *_, last = ln.fit(nn.Linear(3), blobs(32), epochs=3, batch_size=16, optimizer=name, verbose=False)
     assert last.loss < first.loss
@@ -52,7 +52,7 @@ def test_each_named_optimiser_lowers_the_loss(name):
     [("cosine", 0.2, 0), ("step", 0.2, 0.01), ("exponential", 0.2, 0.0105), ("constant", 1, 1), ("singa", 1, 0.01)],
 )
 def test_schedules_span_the_run(schedule, at_start, near_end):
-    sgd = recipe.Recipe("sgd", 1.0, schedule, 0).make_optimizer(nn.Linear(1), 50, 2)
+    sgd = defaults.OptimizerConfig("sgd", 1.0, schedule, 0).make_optimizer(nn.Linear(1), 50, 2)
     rates = []
     for steps in (0, 4, 99):
         sgd.load_state_dict(sgd.state_dict() | {"step": steps})
@@ -170,10 +170,10 @@ def test_ten_crops_are_scored_by_their_mean_logits():
     assert epoch.test_loss == pytest.approx(loss_and_accuracy(model[1], crops.mean(1).reshape(6, -1), y)[0], rel=1e-5)
 
 
-def test_a_zoo_model_brings_its_own_rate():
-    assert recipe.choose(ln.zoo.create("alexnet"), None, None, None, None) == ("adam", 1.5e-4, "cosine", 0)
-    assert recipe.choose(ln.zoo.create("resnet20"), None, None, None, None) == ("sgd", 0.1, "cosine", 5e-4)
-    assert recipe.choose(ln.zoo.create("resnet20"), "adam", None, None, None) == ("adam", 3e-3, "cosine", 0)
+def test_a_zoo_model_has_its_own_default_learning_rate():
+    assert defaults.choose(ln.zoo.create("alexnet"), None, None, None, None) == ("adam", 1.5e-4, "cosine", 0)
+    assert defaults.choose(ln.zoo.create("resnet20"), None, None, None, None) == ("sgd", 0.1, "cosine", 5e-4)
+    assert defaults.choose(ln.zoo.create("resnet20"), "adam", None, None, None) == ("adam", 3e-3, "cosine", 0)
 
 
 @pytest.mark.parametrize("target", [[-0.5] * 4, [[0.5, 2.0]] * 4, [0.0, 1.0, 2.0, 1.0]])

@@ -78,7 +78,7 @@ safetensors.numpy.save_file = half
 """
 
 
-def test_a_kill_during_a_save_leaves_the_previous_checkpoint_whole(tmp_path):
+def test_a_kill_during_a_save_leaves_the_previous_checkpoint_intact(tmp_path):
     out = tmp_path / "out"
     for name, last in [("step-00000010", "step-00000008"), ("model", "step-00000018")]:
         with training(out, DIE_WHILE_SAVING.format(name=name), checkpoint_every=2) as process:
@@ -95,7 +95,7 @@ from lionet._training.folder import RunFolder
 add = RunFolder.add_checkpoint
 
 def add_to_a_filling_disk(folder, checkpoint, **options):
-    if checkpoint.progress.step == 9:
+    if checkpoint.run.progress.step == 9:
         resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
     return add(folder, checkpoint, **options)
 
@@ -113,7 +113,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", -2)])
-def test_a_signal_saves_the_step_that_it_met(tmp_path, name, status):
+def test_a_signal_saves_a_checkpoint_of_the_current_step(tmp_path, name, status):
     out, options = tmp_path / "out", {"schedule": "constant", "log_every": 1}
     with training(out, epochs=100_000, **options) as process:
         wait_for_steps(process, 2)
@@ -124,7 +124,7 @@ def test_a_signal_saves_the_step_that_it_met(tmp_path, name, status):
     assert_ends_as_unbroken(out, epochs=runs.metrics(out)[-1]["epoch"] + 1, **options)
 
 
-def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(tmp_path):
+def test_a_run_locks_its_folder_until_it_dies(tmp_path):
     with training(tmp_path, epochs=100_000) as process:
         wait_for_steps(process, 1)
         for wish in ({}, {"resume": True}, {"overwrite": True}):

@@ -60,7 +60,7 @@ def eager_loop(batches, _):
 
 @pytest.mark.usefixtures("no_drawing")
 @pytest.mark.parametrize("train", [fit, eager_loop])
-def test_nothing_grows_with_the_steps(train, tmp_path, monkeypatch):
+def test_memory_does_not_grow_with_the_steps(train, tmp_path, monkeypatch):
     monkeypatch.setenv("LIONET_DEVICE", "cpu")
     batches = CountingLoader()
     train(batches, tmp_path)

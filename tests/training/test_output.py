@@ -8,7 +8,7 @@ from PIL import Image
 from support import runs
 
 import lionet as ln
-from lionet._training import journal
+from lionet._training import plots
 
 
 def test_the_saved_model_is_plain_state_with_a_card(tmp_path, no_drawing):
@@ -59,7 +59,7 @@ def test_curves_and_events_hold_the_metrics_once_after_a_resume(tmp_path):
 
 
 def test_without_the_plot_extra_the_rest_is_written(tmp_path, monkeypatch):
-    monkeypatch.setattr(journal, "find_spec", lambda _: None)
+    monkeypatch.setattr(plots, "find_spec", lambda _: None)
     runs.train(tmp_path, epochs=1)
     written = {path.name for path in tmp_path.iterdir() if not path.name.startswith(".")}
     (events,) = tmp_path.glob("events.out.tfevents.*")

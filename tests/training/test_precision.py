@@ -76,7 +76,7 @@ def test_an_overflow_skips_the_step_within_one_graph(device, monkeypatch, capsys
     assert capsys.readouterr().err.count("capturing") == 1
 
 
-def test_gradients_that_no_scale_mends_stop_the_run():
+def test_gradients_that_overflow_at_every_loss_scale_stop_the_run():
     def steep(output, target):
         return losses.mse(output, target) + (output * 0).sum().sqrt()
 

@@ -13,7 +13,7 @@ from support import runs
 import lionet as ln
 from lionet import nn, optim
 from lionet._host import stopping
-from lionet._training import scoring, step
+from lionet._training import evaluation, step
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
@@ -24,16 +24,16 @@ def interrupted(monkeypatch):
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def run(out, batch, **options):
-        counts, as_outcome = itertools.count(1), scoring.as_outcome
+        counts, batch_metrics = itertools.count(1), evaluation.batch_metrics
 
         def counted(*arguments):
             if next(counts) == batch:
                 signal.raise_signal(signal.SIGINT)
-            return as_outcome(*arguments)
+            return batch_metrics(*arguments)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            for module in (scoring, step):
-                patch.setattr(module, "as_outcome", counted)
+            for module in (evaluation, step):
+                patch.setattr(module, "batch_metrics", counted)
             runs.train(out, resume=True, **options)
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
@@ -159,7 +159,7 @@ def test_another_programs_file_is_left_alone(tmp_path, name):
         lambda whole: whole.replace(b'position\\": 0', b'position\\": 1'),
     ],
 )
-def test_damage_is_named_and_the_checkpoint_before_serves(tmp_path, capsys, damage):
+def test_a_damaged_checkpoint_is_named_and_the_previous_one_is_used(tmp_path, capsys, damage):
     runs.train(tmp_path)
     expected, (older, newer) = runs.weights(tmp_path), runs.checkpoints(tmp_path)
     newer.write_bytes(damage(newer.read_bytes()))
@@ -172,7 +172,7 @@ def test_damage_is_named_and_the_checkpoint_before_serves(tmp_path, capsys, dama
         runs.train(tmp_path, resume=True)
 
 
-def test_a_strangers_checkpoint_runs_no_code_and_allocates_nothing(tmp_path):
+def test_an_untrusted_checkpoint_runs_no_code_and_allocates_nothing(tmp_path):
     path, trace = tmp_path / "checkpoints" / "step-00000001.safetensors", tmp_path / "trace"
     path.parent.mkdir()
     header = json.dumps({"w": {"dtype": "F32", "shape": [1 << 40], "data_offsets": [0, 4 << 40]}}).encode()
@@ -248,7 +248,7 @@ def test_a_batch_that_damage_cuts_to_one_sample_is_left_out():
 
 
 @pytest.mark.usefixtures("interrupted")  # for its handler of Ctrl-C
-def test_a_second_ctrl_c_acts_at_once_but_an_echo_does_not(monkeypatch):
+def test_a_second_ctrl_c_stops_at_once_unless_it_follows_within_a_second(monkeypatch):
     monkeypatch.setattr(stopping, "_ECHO_SECONDS", 1e9)
     with stopping.StopRequests() as stops:
         signal.raise_signal(signal.SIGINT)

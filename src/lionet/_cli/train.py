@@ -13,14 +13,14 @@ from lionet._tools import sources
 from lionet._tools import train as tool
 from lionet._tools.launch import LaunchOptions, as_rank
 from lionet._tools.train.augmentation import AugmentLevel
-from lionet._training import loop, recipe
+from lionet._training import defaults, fit
 from lionet._training.step import PRECISIONS
 
-_OPTIMIZERS = click.Choice(list(recipe.OPTIMIZERS), case_sensitive=False)
-_SCHEDULES = click.Choice(recipe.SCHEDULES, case_sensitive=False)
+_OPTIMIZERS = click.Choice(list(defaults.OPTIMIZERS), case_sensitive=False)
+_SCHEDULES = click.Choice(defaults.SCHEDULES, case_sensitive=False)
 _RECIPES = click.Choice(["singa"], case_sensitive=False)
 _PRECISIONS = click.Choice(PRECISIONS, case_sensitive=False)
-_LOG_DEFAULT = f"[default: {loop.LOG_EVERY} in epochs of over {loop.LONG_EPOCH} steps]"
+_LOG_DEFAULT = f"[default: {fit.LOG_EVERY} in epochs of over {fit.LONG_EPOCH} steps]"
 
 
 class _Train(click.Command):
@@ -36,11 +36,11 @@ class _Train(click.Command):
 @click.command(cls=_Train, epilog=f"Models: {', '.join(zoo.names())}", context_settings={"show_default": True})
 @click.argument("model", required=False)
 @click.argument("data", required=False)
-@click.option("--epochs", "-epoch", type=COUNT, help=f"Passes over the training images.  [default: {recipe.EPOCHS}]")
-@click.option("--batch-size", "-batchsize", type=COUNT, help=f"Images in a step.  [default: {recipe.BATCH_SIZE}]")
+@click.option("--epochs", "-epoch", type=COUNT, help=f"Passes over the training images.  [default: {defaults.EPOCHS}]")
+@click.option("--batch-size", "-batchsize", type=COUNT, help=f"Images in a step.  [default: {defaults.BATCH_SIZE}]")
 @click.option("--lr", "-lr", type=POSITIVE, help="The peak learning rate.  [default: by model and optimiser]")
 @click.option("--optimizer", type=_OPTIMIZERS, help="sgd has a momentum of 0.9.  [default: by model]")
-@click.option("--schedule", type=_SCHEDULES, help=f"Of the learning rate.  [default: {recipe.SCHEDULE}]")
+@click.option("--schedule", type=_SCHEDULES, help=f"Of the learning rate.  [default: {defaults.SCHEDULE}]")
 @click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: by model and optimiser]")
 @click.option("--recipe", type=_RECIPES, help="Train alexnet with SINGA's initialisation, multipliers and schedule.")
 @click.option("--pretrained", is_flag=True, help="Start from the zoo's ImageNet weights, with a new last layer.")
@@ -83,6 +83,6 @@ def train(launch: LaunchOptions, data: str | None, singa_data: str | None, no_gr
         raise click.UsageError("give either DATA or -data, not both")
     source = next(given for given in (data, singa_data, sources.BUNDLED) if given is not None)
     flags |= {"source": source, "graph": not no_graph}
-    request, options = take(tool.TrainRequest, flags), take(loop.Options, flags)
+    request, options = take(tool.TrainRequest, flags), take(fit.FitOptions, flags)
     with as_rank(launch):
         tool.train(request, options)

@@ -13,8 +13,8 @@ from lionet._tools import sources
 from lionet._tools.classifier.labels import ClassNames
 from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 from lionet._tools.sources import Labelled
-from lionet._training.progress import scores_in_words
-from lionet._training.scoring import Loss, Scorer
+from lionet._training.evaluation import Evaluator, Loss
+from lionet._training.progress import format_metrics
 
 _ACCURACY_LABELS = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
 
@@ -50,17 +50,17 @@ def evaluate(
         skip_damaged=skip_damaged,
     )
     with errors_name_model(flags):
-        tally = Scorer(classifier.logits(), _loss_for(classifier.outputs.activation), graph)(loader)
+        sums = Evaluator(classifier.logits(), _loss_for(classifier.outputs.activation), graph)(loader)
     sources.report_damage(loader)
-    if not math.isfinite(tally.loss):
-        raise DataError(f"the loss of {flags.model} is {tally.loss}; look for NaN in the data or in the weights")
-    scores = {"loss": tally.loss, "accuracy": tally.accuracy, "top5_accuracy": tally.top5_accuracy}
+    if not math.isfinite(sums.loss):
+        raise DataError(f"the loss of {flags.model} is {sums.loss}; look for NaN in the data or in the weights")
+    scores = {"loss": sums.loss, "accuracy": sums.accuracy, "top5_accuracy": sums.top5_accuracy}
     if as_json:
-        print(json.dumps({"model": classifier.name, "data": source, "split": split, "samples": tally.samples} | scores))
+        print(json.dumps({"model": classifier.name, "data": source, "split": split, "samples": sums.samples} | scores))
     else:
-        shown = scores_in_words(tally.loss, tally.accuracy, tally.top5_accuracy)
-        print(f"{classifier.name} on {tally.samples:,} images of {source}: {shown}")
-        print(f"{_ACCURACY_LABELS[split]} {tally.accuracy:.1%}")
+        shown = format_metrics(sums.loss, sums.accuracy, sums.top5_accuracy)
+        print(f"{classifier.name} on {sums.samples:,} images of {source}: {shown}")
+        print(f"{_ACCURACY_LABELS[split]} {sums.accuracy:.1%}")
 
 
 def _loss_for(activation: Activation | None) -> Loss:

@@ -15,7 +15,7 @@ from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._tools.classifier.pixels import geometric_steps
-from lionet._training.checkpoint import ends_its_run, read_model
+from lionet._training.checkpoint import is_final_checkpoint, read_model
 from lionet._training.folder import MODEL, RunFolder
 from lionet._zoo.registry import ModelSpec, look_up
 from lionet.data import transforms
@@ -75,7 +75,7 @@ def model_file(path: Path) -> Path:
         if not (path / MODEL).exists():
             raise DataError(f"the run in {path} has not finished. Give its newest checkpoint: {newest}")
         with contextlib.suppress(DataError):  # a damaged checkpoint does the model no harm
-            if not ends_its_run(newest):
+            if not is_final_checkpoint(newest):
                 print(f"{path / MODEL} is from before the run was extended; {newest} is newer", file=sys.stderr)
     return path / MODEL
 

@@ -1,4 +1,4 @@
-"""Which activation turns a model's outputs into probabilities, told from the loss that trains it."""
+"""Which activation turns a model's outputs into probabilities, inferred from the loss that trains it."""
 
 import functools
 import inspect
@@ -9,27 +9,27 @@ from lionet import losses
 from lionet._checkpoint.card import Activation
 
 # Each of Lionet's losses: its activation, and whether the model has applied that already.
-OF_LOSSES: dict[str, tuple[Activation, bool]] = {
+LOSS_ACTIVATIONS: dict[str, tuple[Activation, bool]] = {
     losses.cross_entropy.__name__: ("softmax", False),
     losses.binary_cross_entropy_with_logits.__name__: ("sigmoid", False),
     losses.binary_cross_entropy.__name__: ("sigmoid", True),
     **{loss.__name__: ("none", False) for loss in (losses.mse, losses.l1, losses.huber)},
 }
-_OF_FUNCTIONS: dict[str, Activation] = {
+_FUNCTION_ACTIVATIONS: dict[str, Activation] = {
     **dict.fromkeys(("softmax", "log_softmax", "logsumexp"), "softmax"),
     **dict.fromkeys(("sigmoid", "logsigmoid"), "sigmoid"),
 }
-_MOST_DEPTH = 3  # of a user's functions that call one another
+_MAX_CALL_DEPTH = 3  # of a user's functions that call one another
 
 
 def activation_of(loss: object) -> tuple[Activation | None, bool]:
     """The activation, or None where the loss does not tell, and whether the model applies it itself.
 
-    A user's own loss is not run, since it may have effects. It tells by the functions that its code names.
+    A user's own loss is not run, since it may have effects. The functions that its code names decide.
     """
-    names = set(_names_in(loss, _MOST_DEPTH))
-    found = {OF_LOSSES[name] for name in names & OF_LOSSES.keys()}
-    if applied := {(_OF_FUNCTIONS[name], False) for name in names & _OF_FUNCTIONS.keys()}:
+    names = set(_names_in(loss, _MAX_CALL_DEPTH))
+    found = {LOSS_ACTIVATIONS[name] for name in names & LOSS_ACTIVATIONS.keys()}
+    if applied := {(_FUNCTION_ACTIVATIONS[name], False) for name in names & _FUNCTION_ACTIVATIONS.keys()}:
         found = applied | {each for each in found if each[0] != "none" and not each[1]}  # the rest get its result
     return found.pop() if len(found) == 1 else (None, False)
 

@@ -20,8 +20,8 @@ from lionet._layers.members import attributes_of, joined, lazy_names, members, n
 Entries: TypeAlias = Iterator[tuple[str, str]]
 
 _PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"  # on which bytecode depends
-_NO_SETTINGS = ("training", "device")  # a run may resume on another device
-_LONGEST_LIST = 256  # a longer one is data, and no setting
+_IGNORED_ATTRIBUTES = ("training", "device")  # a run may resume on another device
+_MAX_LIST_LENGTH = 256  # a longer one is data, and no setting
 
 
 class Architecture:
@@ -38,7 +38,7 @@ class Architecture:
     def require_same(self, saved: Mapping[str, str]) -> None:
         self._resumed = saved
         if changes := differences(saved, self._first):
-            raise ArgumentError(f"{in_brief(changes)}. Give the model that it began with, or choose another folder.")
+            raise ArgumentError(f"{summarize(changes)}. Give the model that it began with, or choose another folder.")
 
     def complete(self) -> None:
         """To be called after the first step."""
@@ -58,7 +58,7 @@ class Architecture:
         return entries
 
 
-def in_brief(changes: list[str]) -> str:
+def summarize(changes: list[str]) -> str:
     return "; ".join(changes[:8]) + ("; and more" if changes[8:] else "")
 
 
@@ -83,7 +83,9 @@ def _layer_entries(layer: nn.Layer, path: str, is_fresh: bool) -> Entries:
     if module.startswith("lionet.") and not is_built_in:
         return  # a part of a zoo model, say, which a later release may build differently
     yield f"the kind of {label}", type(layer).__name__
-    attributes = {name: item for name, item in attributes_of(layer) if name not in _NO_SETTINGS and name[:1] != "_"}
+    attributes = {
+        name: item for name, item in attributes_of(layer) if name not in _IGNORED_ATTRIBUTES and name[:1] != "_"
+    }
     leaves = {name: leaf for key, item in attributes.items() for name, leaf in _leaves(item, joined(path, key))}
     if not pending:
         parts = sorted(name for name, leaf in leaves.items() if callable(leaf))
@@ -98,7 +100,7 @@ def _leaves(item: object, path: str) -> Iterator[tuple[str, object]]:
     """The item, or what it holds if it is a list or a dict of anything but plain values."""
     if isinstance(item, dict | list | tuple) and not _is_plain(item):
         for key, part in item.items() if isinstance(item, dict) else enumerate(item):
-            if isinstance(key, str | int) and (callable(part) or len(item) <= _LONGEST_LIST):
+            if isinstance(key, str | int) and (callable(part) or len(item) <= _MAX_LIST_LENGTH):
                 yield joined(path, key), part
     else:
         yield path, item
@@ -106,7 +108,7 @@ def _leaves(item: object, path: str) -> Iterator[tuple[str, object]]:
 
 def _is_plain(item: object) -> bool:
     if isinstance(item, list | tuple):
-        return len(item) <= _LONGEST_LIST and all(map(_is_plain, item))
+        return len(item) <= _MAX_LIST_LENGTH and all(map(_is_plain, item))
     return item is None or isinstance(item, int | float | str | np.number | np.bool_ | Enum)
 
 

@@ -1,4 +1,4 @@
-"""All that a run needs to go on, in one safetensors file."""
+"""Everything that a run needs to resume, in one safetensors file."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -22,7 +22,7 @@ _REPORTS = "reports"  # a tensor of bytes, since a long run's would not fit in t
 
 
 @dataclass(frozen=True)
-class _RandomState:
+class RandomState:
     """One rank's, as `streams.get_state` gives it."""
 
     seeds: dict[str, Any]
@@ -37,36 +37,31 @@ class _RandomState:
 
 
 @dataclass(frozen=True)
-class _Document:
+class RunState:
     """The JSON in the metadata. The names of its fields, and of theirs and a report's, are part of the format."""
 
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # which a resumed run must match
     progress: Progress
-    loader_seeds: list[int]
-    first_epoch: int
-    random_state: _RandomState
-    other_random_states: list[_RandomState] = field(default_factory=list)  # of the ranks from 1 on
-    architecture: dict[str, str] = field(default_factory=dict)
+    loader_seeds: list[int]  # for training, and for testing if there is any
+    first_epoch: int  # the training loader's, when the run began
+    random_state: RandomState
+    other_random_states: list[RandomState] = field(default_factory=list)  # of the ranks from 1 on
+    architecture: dict[str, str] = field(default_factory=dict)  # from `Architecture`; it must match too
+
+    @property
+    def random_states(self) -> list[dict[str, Any]]:
+        return [asdict(state) for state in (self.random_state, *self.other_random_states)]
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     card: Card
-    settings: dict[str, Any]  # which a run that resumes must share
-    progress: Progress
+    run: RunState
     reports: list[Report]
-    random_states: list[dict[str, Any]]  # by rank
-    loader_seeds: list[int]  # for training, and for testing if there is any
-    first_epoch: int  # the training loader's, when the run began
     states: dict[str, dict[str, Any]]  # of "model", "optimizer" and perhaps "scaler", over all ranks
-    architecture: dict[str, str]  # as `Architecture` gives it; a run that resumes must share this too
 
     def write(self, path: Path) -> None:
-        first, *others = (_RandomState(**state) for state in self.random_states)
-        document = _Document(
-            self.settings, self.progress, self.loader_seeds, self.first_epoch, first, others, self.architecture
-        )
-        metadata = {_KEY: documents.as_text(asdict(document), VERSION), **self.card.as_metadata()}
+        metadata = {_KEY: documents.as_text(asdict(self.run), VERSION), **self.card.as_metadata()}
         reports = np.frombuffer(json.dumps(list(map(vars, self.reports))).encode(), np.uint8)
         save(path, {**self.states, _REPORTS: reports}, metadata=metadata)
 
@@ -75,23 +70,13 @@ class Checkpoint:
         tensors, metadata = load(path, device), load_metadata(path)
         card = Card.from_metadata(path, metadata)
         with documents.reading(path, metadata, _KEY, VERSION) as found:
-            for tally in (found["progress"].get(name, {}) for name in ("this_epoch", "unreported")):
-                tally.setdefault("loss_weight", tally.get("samples", 0))
-            document = formats.decode(_Document, found)
+            for sums in (found["progress"].get(name, {}) for name in ("this_epoch", "unreported")):
+                sums.setdefault("loss_weight", sums.get("samples", 0))
+            run = formats.decode(RunState, found)
         with formats.parse_errors(path, "reports"):
             reports = [formats.decode(Report, each) for each in json.loads(tensors.pop(_REPORTS).numpy().tobytes())]
-            _check_reports(reports, document.progress)
-        return cls(
-            card=card,
-            settings=document.settings,
-            progress=document.progress,
-            reports=reports,
-            random_states=[asdict(state) for state in (document.random_state, *document.other_random_states)],
-            loader_seeds=document.loader_seeds,
-            first_epoch=document.first_epoch,
-            states=_by_part(tensors),
-            architecture=document.architecture,
-        )
+            _check_reports(reports, run.progress)
+        return cls(card, run, reports, _by_part(tensors))
 
 
 def _check_reports(reports: list[Report], progress: Progress) -> None:
@@ -111,17 +96,15 @@ def _by_part(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:
     return states
 
 
-def read_settings(path: Path) -> dict[str, Any]:
-    """Those of a checkpoint. Its tensors are not read."""
+def read_run_state(path: Path) -> RunState:
+    """That of a checkpoint, without reading its tensors."""
     with documents.reading(path, load_metadata(path), _KEY, VERSION) as found:
-        return formats.decode(_Document, found).settings
+        return formats.decode(RunState, found)
 
 
-def ends_its_run(path: Path) -> bool:
-    """Whether a checkpoint is that of the last epoch. Its tensors are not read."""
-    with documents.reading(path, load_metadata(path), _KEY, VERSION) as found:
-        document = formats.decode(_Document, found)
-    return document.progress.epochs_done == document.settings.get("epochs")
+def is_final_checkpoint(path: Path) -> bool:
+    run = read_run_state(path)
+    return run.progress.epochs_done == run.settings.get("epochs")
 
 
 def read_model(path: Path, device: DeviceLike) -> tuple[Card, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A run's output folder: who may write there, and how its files come to be whole or absent."""
+"""A run's output folder: its lock, atomic writes, and finding the checkpoint to resume from."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from lionet._host.files import file_errors
 from lionet._host.formats import NewerFormatError
 from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import CURVES, LOCK, sync_folder, try_lock
-from lionet._training.architecture import in_brief
+from lionet._training.architecture import summarize
 from lionet._training.checkpoint import Checkpoint
 
 MODEL = "model.safetensors"
@@ -29,9 +29,9 @@ KEPT_CHECKPOINTS = 2
 
 _SETTINGS_VERSION = 1
 _MAX_SETTINGS_BYTES = 16 << 20
-_WORKSHOP = ".lionet-partial"  # holds files until they are whole, and whatever a kill leaves of them
+_STAGING = ".lionet-partial"  # holds files until they are complete, and those that a kill left incomplete
 _CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
-_WAYS_OUT = "Choose another folder, or ask to overwrite it (--overwrite)."
+_OVERWRITE_HINT = "Choose another folder, or ask to overwrite it (--overwrite)."
 
 
 @contextlib.contextmanager
@@ -45,8 +45,8 @@ def resuming(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def held(path: Path) -> Iterator["RunFolder"]:
-    """The folder, made if need be, and kept from other runs inside the block."""
+def locked(path: Path) -> Iterator["RunFolder"]:
+    """Create the folder if need be, and lock it against other runs inside the block."""
     if path.exists() and not path.is_dir():
         raise ArgumentError(f"{path} is a file, but a run's output needs a folder")
     with file_errors("write", path):
@@ -58,12 +58,12 @@ def held(path: Path) -> Iterator["RunFolder"]:
         if (path / CHECKPOINTS).is_file():  # or the first epoch's work would be lost
             raise ArgumentError(f"{path / CHECKPOINTS} is a file, but a run needs that name for a folder")
         for folder in (path, path / CHECKPOINTS):
-            shutil.rmtree(folder / _WORKSHOP, ignore_errors=True)
+            shutil.rmtree(folder / _STAGING, ignore_errors=True)
         yield RunFolder(path)
 
 
 class RunFolder:
-    """Anyone may look at one, but only who holds it may write."""
+    """Anyone may read one, but only the holder of its lock may write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -101,31 +101,33 @@ class RunFolder:
         with contextlib.suppress(OSError):  # a viewer may have it open
             (self.path / CURVES).unlink()
 
-    def to_resume(self, settings: dict[str, Any], device: DeviceLike) -> Checkpoint | None:
-        """The newest sound checkpoint, or None if this run has not got as far as one."""
-        faults: list[DataError] = []
+    def checkpoint_to_resume(self, settings: dict[str, Any], device: DeviceLike) -> Checkpoint | None:
+        """The newest undamaged checkpoint, or None if this run has not got as far as one."""
+        errors: list[DataError] = []
         for path in reversed(self.checkpoints()):
             try:
                 checkpoint = Checkpoint.read(path, device)
             except NewerFormatError:
                 raise
-            except DataError as fault:
-                faults.append(fault)
+            except DataError as error:
+                errors.append(error)
                 continue
-            self._require_same(checkpoint.settings, settings)
-            for earlier in faults:
+            self._require_same(checkpoint.run.settings, settings)
+            for earlier in errors:
                 print(f"{earlier.message}. Going back to {path.name}.", file=sys.stderr)
             return checkpoint
-        if faults:
-            raise faults[0]
+        if errors:
+            raise errors[0]
         if outputs := self._outputs():
-            begun = self._settings()
-            if begun is None or (self.path / MODEL).exists():
-                raise ArgumentError(f"{self.path} holds {outputs[0].name}, but no checkpoint to resume. {_WAYS_OUT}")
-            self._require_same(begun, settings)
+            saved = self.read_settings()
+            if saved is None or (self.path / MODEL).exists():
+                raise ArgumentError(
+                    f"{self.path} holds {outputs[0].name}, but no checkpoint to resume. {_OVERWRITE_HINT}"
+                )
+            self._require_same(saved, settings)
         return None
 
-    def _settings(self) -> dict[str, Any] | None:
+    def read_settings(self) -> dict[str, Any] | None:
         """None unless a run has written them."""
         file = self.path / SETTINGS
         try:
@@ -137,35 +139,35 @@ class RunFolder:
     def _require_same(self, saved: dict[str, Any], present: dict[str, Any]) -> None:
         if changes := differences(saved, present):
             raise ArgumentError(
-                f"cannot resume the run in {self.path}, since {in_brief(changes)}. "
+                f"cannot resume the run in {self.path}, since {summarize(changes)}. "
                 "Give the settings that it began with, or choose another folder for a new run."
             )
 
-    def note_settings(self, settings: dict[str, Any], overwrite: bool) -> None:
-        if (self.path / SETTINGS).exists() and self._settings() is None and not overwrite:
-            raise ArgumentError(f"{self.path} holds a {SETTINGS} that is not a run's. {_WAYS_OUT}")
+    def write_settings(self, settings: dict[str, Any], overwrite: bool) -> None:
+        if (self.path / SETTINGS).exists() and self.read_settings() is None and not overwrite:
+            raise ArgumentError(f"{self.path} holds a {SETTINGS} that is not a run's. {_OVERWRITE_HINT}")
         text = json.dumps({"version": _SETTINGS_VERSION, "lionet": settings}, indent=2)
         self.publish(SETTINGS, lambda file: file.write_text(f"{text}\n"))
 
     # Writing
 
     def publish(self, name: str, write: Callable[[Path], object]) -> Path:
-        """Have a file written elsewhere, and give it its name once it is whole."""
+        """Write a file atomically: in the staging folder first, and then rename it."""
         target = self.path / name
-        draft = target.parent / _WORKSHOP / target.name
+        staged = target.parent / _STAGING / target.name
         try:
             with file_errors("write", target):
-                draft.parent.mkdir(parents=True, exist_ok=True)
-                write(draft)
-                rename_over(draft, target)
+                staged.parent.mkdir(parents=True, exist_ok=True)
+                write(staged)
+                rename_over(staged, target)
         except DataError as error:
-            raise DataError(error.message.replace(str(draft), str(target))) from None
+            raise DataError(error.message.replace(str(staged), str(target))) from None
         finally:
-            shutil.rmtree(draft.parent, ignore_errors=True)
+            shutil.rmtree(staged.parent, ignore_errors=True)
         sync_folder(target.parent)
         return target
 
-    def renew_events(self, content: bytes) -> Path:
+    def replace_events(self, content: bytes) -> Path:
         """Replace the file of events, under a later name: a running TensorBoard never opens one name twice."""
         earlier = list(self.path.glob(EVENTS))
         path = self.publish(EVENTS.replace("*", str(time.time_ns())), lambda file: file.write_bytes(content))
@@ -182,7 +184,7 @@ class RunFolder:
             if replaces_run:
                 self._clear()
 
-        path = self.publish(f"{CHECKPOINTS}/step-{checkpoint.progress.step:08}.safetensors", write)
+        path = self.publish(f"{CHECKPOINTS}/step-{checkpoint.run.progress.step:08}.safetensors", write)
         found = self.checkpoints()
         place = found.index(path) + 1
         for file in (*found[:place][:-KEPT_CHECKPOINTS], *found[place:]):  # later ones were found damaged

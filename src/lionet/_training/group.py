@@ -11,7 +11,7 @@ from lionet._distributed.exchanges import exchange_of
 from lionet._distributed.job import process_group
 from lionet._distributed.weight_averaging import Asynchronous
 from lionet._host.errors import ArgumentError
-from lionet._training.progress import Tally
+from lionet._training.progress import MetricSums
 from lionet.data import Loader
 
 _Item = TypeVar("_Item")
@@ -59,15 +59,15 @@ class TrainingGroup:
     def reduces_metrics_after(self, step: int) -> bool:
         return self.is_single_process or not isinstance(self._exchange, Asynchronous) or step % _ASYNCHRONOUS_STEPS == 0
 
-    def all_reduce_metrics(self, doing: str, tally: Tally, signal: int | None = None) -> tuple[Tally, int | None]:
-        """The sum of the ranks' tallies, with rank 0's times, and a signal if any of them has had one."""
+    def all_reduce(self, doing: str, sums: MetricSums, signal: int | None = None) -> tuple[MetricSums, int | None]:
+        """The sum of the ranks' metrics, with rank 0's times, and a signal if any of them has had one."""
         if self.is_single_process:
-            return tally, signal
-        tallies, signals = zip(*self._group.all_gather(doing, (tally, signal)), strict=True)
-        total = Tally()
-        for each in tallies:
+            return sums, signal
+        by_rank, signals = zip(*self._group.all_gather(doing, (sums, signal)), strict=True)
+        total = MetricSums()
+        for each in by_rank:
             total.merge(each)
-        total.load_seconds, total.compute_seconds = tallies[0].load_seconds, tallies[0].compute_seconds
+        total.load_seconds, total.compute_seconds = by_rank[0].load_seconds, by_rank[0].compute_seconds
         return total, next(filter(None, signals), None)
 
     def synchronize(self) -> None:
@@ -81,7 +81,7 @@ class TrainingGroup:
         return self._group.all_gather("gathers the random states", own)
 
     def set_random_state(self, states: Sequence[dict[str, Any]]) -> None:
-        """Take on this rank's state. If there is not one for each, they all branch off from the first."""
+        """Restore this rank's state. If there is not one for each, they all branch off from the first."""
         if len(states) == self._group.size:
             streams.set_state(states[self._group.rank])
         else:

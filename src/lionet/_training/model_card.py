@@ -15,7 +15,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._training.activation import activation_of
-from lionet._training.scoring import Loss
+from lionet._training.evaluation import Loss
 from lionet.data import Loader, transforms
 
 _PROBES = 16  # samples that stand for a data set

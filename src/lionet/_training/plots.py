@@ -2,13 +2,11 @@
 
 import gc
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lionet._training.progress import Report
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _PANELS = {
     "loss": ("loss", "test_loss"),
@@ -17,12 +15,16 @@ _PANELS = {
 }
 
 
+def can_plot() -> bool:
+    return find_spec("matplotlib") is not None
+
+
 def draw(reports: Sequence[Report], path: Path) -> None:
-    _figure(reports).savefig(path, format="png")
-    gc.collect()  # a figure is megabytes in cycles, and compiled steps make too few objects to set the collector off
+    _save_figure(reports, path)
+    gc.collect()  # a figure is megabytes in cycles, and compiled steps make too few objects to trigger the collector
 
 
-def _figure(reports: Sequence[Report]) -> "Figure":
+def _save_figure(reports: Sequence[Report], path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(13, 4), layout="constrained")
@@ -38,4 +40,4 @@ def _figure(reports: Sequence[Report]) -> "Figure":
                     axes.plot([report.step for report in shown], values, color=f"C{index}", **style)
         if len(axes.get_legend_handles_labels()[0]) > 1:
             axes.legend()
-    return figure
+    figure.savefig(path, format="png")

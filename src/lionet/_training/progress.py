@@ -1,38 +1,22 @@
-"""Where a run stands, and what it has measured."""
+"""A run's position, and its metrics."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
-
-
-class Outcome(NamedTuple):
-    """What one batch gave."""
-
-    samples: int
-    loss: float  # the mean
-    loss_weight: float  # what that mean divides by: the samples, or the summed weight of the labels that count
-    labels: int = 0  # none unless the targets are class labels
-    top1: int = 0
-    top5: int = 0
 
 
 @dataclass
-class Tally:
-    """Sums over batches, so that each sample or label counts the same whatever its batch's size."""
+class MetricSums:
+    """Sums over batches, so that each sample or label has the same weight. Checkpoints store the fields by name."""
 
     samples: int = 0
     summed_loss: float = 0.0
-    labels: int = 0
+    labels: int = 0  # 0 unless the targets are class labels
     top1: int = 0
     top5: int = 0
     load_seconds: float = 0.0
     compute_seconds: float = 0.0
-    loss_weight: float = 0.0
+    loss_weight: float = 0.0  # the number of samples, or the summed weight of the labels that count
 
-    def add(self, outcome: Outcome, load_seconds: float = 0.0, compute_seconds: float = 0.0) -> None:
-        samples, loss, weight, labels, top1, top5 = outcome
-        self.merge(Tally(samples, loss * weight, labels, top1, top5, load_seconds, compute_seconds, weight))
-
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "MetricSums") -> None:
         for name, amount in vars(other).items():
             vars(self)[name] += amount
 
@@ -76,42 +60,42 @@ class Report:
     def __str__(self) -> str:
         parts = [
             f"epoch {self.epoch:>2}" if self.kind == "epoch" else f"  step {self.step}",
-            scores_in_words(self.loss, self.accuracy, self.top5_accuracy),
+            format_metrics(self.loss, self.accuracy, self.top5_accuracy),
             f"lr {self.lr:.1e}",
             f"{self.samples_per_second:,.{1 if self.samples_per_second < 100 else 0}f} images/s",
             f"load {self.load_seconds:.1f} s",
             f"compute {self.compute_seconds:.1f} s",
         ]
         if self.test_loss is not None:
-            parts.append(f"| test {scores_in_words(self.test_loss, self.test_accuracy, self.test_top5_accuracy)}")
+            parts.append(f"| test {format_metrics(self.test_loss, self.test_accuracy, self.test_top5_accuracy)}")
         return "  ".join(parts)
 
 
-def scores_in_words(loss: float, top1: float | None, top5: float | None) -> str:
+def format_metrics(loss: float, top1: float | None, top5: float | None) -> str:
     return f"loss {loss:.4f}" + ("" if top1 is None else f"  top-1 {top1:.1%}  top-5 {top5:.1%}")
 
 
 @dataclass
 class Progress:
     epochs_done: int = 0
-    position: int = 0  # the next batch of the epoch under way
+    position: int = 0  # the index of the next batch in the current epoch
     step: int = 0
     lr: float = 0.0
-    this_epoch: Tally = field(default_factory=Tally)
-    unreported: Tally = field(default_factory=Tally)
+    this_epoch: MetricSums = field(default_factory=MetricSums)
+    unreported: MetricSums = field(default_factory=MetricSums)
 
-    def report(self, kind: str, tally: Tally, test: Tally | None = None) -> Report:
-        seconds = tally.load_seconds + tally.compute_seconds
+    def report(self, kind: str, sums: MetricSums, test: MetricSums | None = None) -> Report:
+        seconds = sums.load_seconds + sums.compute_seconds
         return Report(
             kind,
             self.epochs_done + 1,
             self.step,
-            tally.loss,
-            tally.accuracy,
-            tally.top5_accuracy,
+            sums.loss,
+            sums.accuracy,
+            sums.top5_accuracy,
             self.lr,
-            tally.samples / max(seconds, 1e-9),
-            tally.load_seconds,
-            tally.compute_seconds,
+            sums.samples / max(seconds, 1e-9),
+            sums.load_seconds,
+            sums.compute_seconds,
             *(() if test is None else (test.loss, test.accuracy, test.top5_accuracy)),
         )

@@ -1,4 +1,4 @@
-"""One training step, in full or in half precision."""
+"""One training step, in float32 or in mixed precision."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -29,8 +29,8 @@ from lionet._layers.modes import in_eval_mode, is_batch_norm
 from lionet._layers.unregistered import leaves_of, uses_outside
 from lionet._optim.base import state_of
 from lionet._optim.loss_scaling import LossScaler
-from lionet._training.progress import Outcome
-from lionet._training.scoring import Loss, Scores, as_outcome, count_samples, scores_of
+from lionet._training.evaluation import BatchResult, Loss, batch_metrics, count_samples, evaluate_batch
+from lionet._training.progress import MetricSums
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 
@@ -44,10 +44,10 @@ class _LossNotFiniteError(GradientError):
 _LOSS_CHECK = CheckRange(range(1), raises=_LossNotFiniteError)
 
 
-class Step:
+class TrainStep:
     """A step that fails changes no state.
 
-    In half precision the weights stay float32, and the forward pass sees rounded copies of them.
+    In mixed precision the master weights stay float32, and the forward pass gets half-precision casts of them.
     """
 
     def __init__(
@@ -56,20 +56,20 @@ class Step:
         dtype = dtypes.as_dtype(as_choice(precision, "precision", PRECISIONS))
         half = dtype if dtype in dtypes.HALVES else None
         scaler = LossScaler(device_of(model)) if dtype == dtypes.float16 else None  # bfloat16 has float32's range
-        is_alone = joined_group() is None
+        is_single_process = joined_group() is None
 
-        def step(x: Tensor, y: Tensor) -> tuple[Scores, Tensor]:
+        def step(x: Tensor, y: Tensor) -> tuple[BatchResult, Tensor]:
             rate = state_of(optimizer).next_rate().detach()
-            output = model(x) if half is None else _call_in(half, model, x)
-            scores = scores_of(output, y, loss)
-            _reject_unregistered(scores.loss, model, optimizer, is_saved)
-            if is_alone and isinstance(scores.loss, Tensor):  # no rank may leave a step that the others wait in
-                _LOSS_CHECK(_loss_code(scores.loss.detach()))
+            output = model(x) if half is None else _autocast_call(half, model, x)
+            result = evaluate_batch(output, y, loss)
+            _reject_unregistered(result.loss, model, optimizer, is_saved)
+            if is_single_process and isinstance(result.loss, Tensor):  # no rank may leave a step that others wait in
+                _LOSS_CHECK(_loss_code(result.loss.detach()))
             if scaler is None:
-                optimizer.minimize(scores.loss)
+                optimizer.minimize(result.loss)
             else:
-                scaler.minimize(optimizer, scores.loss)
-            return scores, rate
+                scaler.minimize(optimizer, result.loss)
+            return result, rate
 
         self.model, self.optimizer, self.scaler = model, optimizer, scaler
         self._needs_weights = half is not None
@@ -77,19 +77,19 @@ class Step:
         self._is_float64 = half is None and holds_float64(model)
         self._step: Callable[..., Any] = compile(step) if graph else atomic()(step)
 
-    def __call__(self, x: Any, y: Any) -> tuple[Outcome, float]:
-        """What the batch gave before the update, and the update's rate."""
+    def __call__(self, x: Any, y: Any) -> tuple[MetricSums, float]:
+        """The batch's metrics from before the update, and the update's learning rate."""
         if self._has_default_loss:
             _refuse_regression(y)
         if self._needs_weights:  # a first call in half precision would make half-precision weights
-            set_up(self.model.to(dtypes.float32), x)
+            initialize_weights(self.model.to(dtypes.float32), x)
             self._needs_weights = False
         samples = count_samples(y)
         try:
-            scores, rate = self._step(*(with_tensors((x, y), self.model) if self._is_float64 else (x, y)))
+            result, rate = self._step(*(with_tensors((x, y), self.model) if self._is_float64 else (x, y)))
         except _LossNotFiniteError as error:
-            return Outcome(samples, error.loss, samples), self.optimizer.lr
-        return as_outcome(y, scores), rate.item()
+            return MetricSums(samples, error.loss, loss_weight=samples), self.optimizer.lr
+        return batch_metrics(y, result), rate.item()
 
     def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
         """All that has state, under its name in a checkpoint."""
@@ -122,7 +122,7 @@ def _refuse_regression(y: object) -> None:
         )
 
 
-def set_up(model: nn.Layer, x: Any) -> None:
+def initialize_weights(model: nn.Layer, x: Any) -> None:
     """Let the layers make their weights for inputs like `x`. No statistics move, and no random number is used up."""
     with no_grad(), streams.own_stream(0):
         with in_eval_mode(model):
@@ -133,17 +133,17 @@ def set_up(model: nn.Layer, x: Any) -> None:
             model.load_state_dict(before, strict=False)
 
 
-def _call_in(dtype: DType, model: nn.Layer, x: Any) -> Any:
+def _autocast_call(dtype: DType, model: nn.Layer, x: Any) -> Any:
     if not isinstance(x, tuple | dict):
         x = asarray(x, device=device_of(model))
         x = cast(x, dtype) if dtypes.is_float(x.dtype) else x
-    with _weights_in(dtype, model):
+    with _cast_weights(dtype, model):
         output = model(x)
     return cast(output, dtypes.float32) if isinstance(output, Tensor) else output
 
 
 @contextmanager
-def _weights_in(dtype: DType, model: nn.Layer) -> Iterator[None]:
+def _cast_weights(dtype: DType, model: nn.Layer) -> Iterator[None]:
     """Put a cast in each parameter's place, through which its gradient flows back. Batch norm keeps float32."""
     places = [
         (vars(layer), name, parameter)

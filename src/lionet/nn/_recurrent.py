@@ -32,16 +32,8 @@ class _Recurrent(LazyLayer):
 
     _gates: ClassVar[int]
 
-    @without_input_size("hidden")
     def __init__(
-        self,
-        hidden: int,
-        *,
-        num_layers: int = 1,
-        bias: bool = True,
-        batch_first: bool = False,
-        dropout: float = 0.0,
-        bidirectional: bool = False,
+        self, hidden: int, num_layers: int, bias: bool, batch_first: bool, dropout: float, bidirectional: bool
     ) -> None:
         self.hidden = as_count(hidden, "hidden")
         self.num_layers = as_count(num_layers, "num_layers")
@@ -194,14 +186,7 @@ class RNN(_Recurrent):
         dropout: float = 0.0,
         bidirectional: bool = False,
     ) -> None:
-        super().__init__(
-            hidden,
-            num_layers=num_layers,
-            bias=bias,
-            batch_first=batch_first,
-            dropout=dropout,
-            bidirectional=bidirectional,
-        )
+        super().__init__(hidden, num_layers, bias, batch_first, dropout, bidirectional)
         self.nonlinearity = as_choice(nonlinearity, "nonlinearity", ("tanh", "relu"))
 
     @property
@@ -230,14 +215,7 @@ class LSTM(_Recurrent):
         bidirectional: bool = False,
         proj_size: int = 0,
     ) -> None:
-        super().__init__(
-            hidden,
-            num_layers=num_layers,
-            bias=bias,
-            batch_first=batch_first,
-            dropout=dropout,
-            bidirectional=bidirectional,
-        )
+        super().__init__(hidden, num_layers, bias, batch_first, dropout, bidirectional)
         self.proj_size = as_count(proj_size, "proj_size", least=0)
 
     @property
@@ -281,3 +259,16 @@ class GRU(_Recurrent):
 
     _gates = 3
     _cell = "gru"
+
+    @without_input_size("hidden")
+    def __init__(
+        self,
+        hidden: int,
+        *,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+    ) -> None:
+        super().__init__(hidden, num_layers, bias, batch_first, dropout, bidirectional)

@@ -1,6 +1,7 @@
 """The optimisers: for each, its settings and a short rule. Slots have PyTorch's names."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from lionet._array.elementwise import maximum
 from lionet._array.operands import cast
@@ -12,6 +13,8 @@ from lionet._optim.base import UpdatePlan
 from lionet.optim._optimizer import Optimizer, rule
 from lionet.optim._schedules import Schedule
 
+Betas: TypeAlias = tuple[float, float]
+
 
 def _ema(old: Tensor, new: Tensor, decay: float) -> Tensor:
     """An exponential moving average."""
@@ -22,7 +25,7 @@ def _bias_correction(beta: float, count: Tensor) -> Tensor:
     return 1 - beta ** cast(count, dtypes.float64)
 
 
-def _as_betas(betas: Sequence[float]) -> tuple[float, float]:
+def _as_betas(betas: Sequence[float]) -> Betas:
     if not isinstance(betas, Sequence) or len(betas) != 2:
         raise ArgumentError(f"betas is a pair of numbers, not {betas!r}")
     return as_fraction(betas[0], "betas[0]", below_one=True), as_fraction(betas[1], "betas[1]", below_one=True)
@@ -138,7 +141,7 @@ def _adam(
     exp_avg_sq: Tensor,
     rate: Tensor,
     correction: Tensor,
-    betas: tuple[float, float],
+    betas: Betas,
     eps: float,
     shrink: Tensor | None = None,
 ) -> Sequence[Tensor]:
@@ -175,14 +178,7 @@ class Adamax(Optimizer):
 
 @rule
 def _adamax(
-    weight: Tensor,
-    grad: Tensor,
-    *,
-    exp_avg: Tensor,
-    exp_inf: Tensor,
-    rate: Tensor,
-    betas: tuple[float, float],
-    eps: float,
+    weight: Tensor, grad: Tensor, *, exp_avg: Tensor, exp_inf: Tensor, rate: Tensor, betas: Betas, eps: float
 ) -> Sequence[Tensor]:
     mean, peak = _ema(exp_avg, grad, betas[0]), maximum(betas[1] * exp_inf, grad.abs() + eps)
     return weight - rate * mean / peak, mean, peak

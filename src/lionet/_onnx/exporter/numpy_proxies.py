@@ -23,7 +23,9 @@ _SAME_NAME = (
 _UFUNCS: dict[str, Callable[..., Tensor]] = {
     **{name: getattr(elementwise, name) for name in _SAME_NAME},
     **{name: getattr(functions, name) for name in ("sin", "cos", "exp", "log", "sqrt")},
-    **{"power": elementwise.pow, "absolute": elementwise.abs, "invert": elementwise.bitwise_invert},
+    "power": elementwise.pow,
+    "absolute": elementwise.abs,
+    "invert": elementwise.bitwise_invert,
 }
 _JOINS = {"concatenate": "concat", "stack": "stack"}
 

@@ -13,8 +13,8 @@ from lionet._array.shapes import concat
 from lionet._checkpoint.card import VERSION, Activation, Card
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DataError
-from lionet._training.activation import OF_LOSSES
-from lionet._training.checkpoint import read_settings
+from lionet._training.activation import LOSS_ACTIVATIONS
+from lionet._training.checkpoint import read_run_state
 from lionet._training.folder import MODEL, RunFolder
 
 _MIN_PROBABILITY = 1e-30  # so that its logarithm is finite
@@ -32,12 +32,13 @@ def upgraded(card: Card, path: Path) -> Card:
         return card
     settings: dict[str, Any] = {}
     if path.name == MODEL:
-        settings = RunFolder(path.parent)._settings() or {}
+        settings = RunFolder(path.parent).read_settings() or {}
     elif path.suffix == ".safetensors":
         with contextlib.suppress(DataError):  # it is no checkpoint
-            settings = read_settings(path)
+            settings = read_run_state(path).settings
     loss = str(settings.get("loss", "cross_entropy"))
-    named = (Outputs(*OF_LOSSES[word]) for word in re.findall(r"\w+", loss) if word in OF_LOSSES)  # also in a partial
+    words = re.findall(r"\w+", loss)  # also of a partial
+    named = (Outputs(*LOSS_ACTIVATIONS[word]) for word in words if word in LOSS_ACTIVATIONS)
     activation, is_applied = next(named, Outputs("softmax" if card.classes else None))
     return dataclasses.replace(
         card, activation=activation, ends_in_activation=is_applied, on_white=True, version=VERSION

@@ -21,11 +21,11 @@ from lionet._tools.train import augmentation, preprocessing, resuming
 from lionet._tools.train.augmentation import AugmentLevel
 from lionet._tools.train.fine_tuning import FineTuning
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
-from lionet._training import journal, loop
-from lionet._training.loop import Options
+from lionet._training import plots
+from lionet._training.defaults import BATCH_SIZE
+from lionet._training.fit import FitOptions, run_training, training_loader
 from lionet._training.model_card import stored_preprocessing
-from lionet._training.recipe import BATCH_SIZE
-from lionet._training.step import set_up
+from lionet._training.step import initialize_weights
 from lionet._zoo import initializers
 from lionet._zoo.registry import ModelSpec
 
@@ -72,7 +72,7 @@ class TrainRequest:
             raise ArgumentError(f"SINGA's recipe is for alexnet, not for {self.model}")
 
 
-def train(request: TrainRequest, options: Options) -> None:
+def train(request: TrainRequest, options: FitOptions) -> None:
     """Train, and print the progress."""
     if request.recipe:
         request, options = _with_singa_defaults(request, options)
@@ -122,19 +122,19 @@ def train(request: TrainRequest, options: Options) -> None:
         "label": request.label,
         "on_white": on_white,
     }
-    last = loop.carry_out(model, batches, test_batches, options, card=card, notes=notes)[-1]
+    last = run_training(model, batches, test_batches, options, card=card, extra_settings=notes)[-1]
     if distributed.world().rank == 0:
         sources.report_damage(batches, test_batches)
     kind, accuracy = ("training", last.accuracy) if test is None else ("test", last.test_accuracy)
     print(f"{kind} accuracy {accuracy:.1%}")
 
 
-def _with_singa_defaults(request: TrainRequest, options: Options) -> tuple[TrainRequest, Options]:
+def _with_singa_defaults(request: TrainRequest, options: FitOptions) -> tuple[TrainRequest, FitOptions]:
     """SINGA's rate and decay are AlexNet's defaults for SGD."""
     optimizer, schedule = options.optimizer or "sgd", options.schedule or "singa"
     return (
         dataclasses.replace(request, model="alexnet", batch_size=request.batch_size or _SINGA_BATCH_SIZE),
-        dataclasses.replace(options, usual_epochs=_SINGA_EPOCHS, optimizer=optimizer, schedule=schedule),
+        dataclasses.replace(options, default_epochs=_SINGA_EPOCHS, optimizer=optimizer, schedule=schedule),
     )
 
 
@@ -169,19 +169,19 @@ def _loaders(
     request: TrainRequest, training: Labelled, test: Labelled | None, prepared: Preprocessing
 ) -> tuple[data.Loader, data.Loader | None]:
     size, threads, skips = request.batch_size or BATCH_SIZE, request.loader_threads, request.skip_damaged
-    batches = loop.training_loader(training, size, transform=prepared.train, threads=threads, skip_damaged=skips)
+    batches = training_loader(training, size, transform=prepared.train, threads=threads, skip_damaged=skips)
     if test is None:
         return batches, None
     return batches, data.Loader(test, size, seed=0, transform=prepared.test, threads=threads, skip_damaged=skips)
 
 
-def _print_summary(job: str, training: Labelled, test: Labelled | None, steps: str, options: Options) -> None:
+def _print_summary(job: str, training: Labelled, test: Labelled | None, steps: str, options: FitOptions) -> None:
     tested, ranks = "none" if test is None else f"{len(test):,}", distributed.world().size
     parts = [f"{len(training):,} images, and {tested} to test on", steps, ranks > 1 and f"on {ranks} ranks"]
     print(f"training {job}: {'; '.join(part for part in parts if part)}", flush=True)
     if options.out is None:
         print("the model will not be saved; --out DIR keeps it", flush=True)
-    elif not journal.can_plot():
+    elif not plots.can_plot():
         print(f"no curves are drawn without matplotlib. {extras.install_hint('plot')}", flush=True)
 
 
@@ -207,7 +207,7 @@ def _initialize(name: str, model: nn.Layer, entry: ModelSpec, shape: tuple[int, 
     if entry.initialize is None:
         return
     try:
-        set_up(model, np.zeros((1, *shape), np.float32))
+        initialize_weights(model, np.zeros((1, *shape), np.float32))
     except ShapeError as error:
         error.message += f"; {name} cannot take inputs of shape {shape}. --image-size gives images another size."
         raise

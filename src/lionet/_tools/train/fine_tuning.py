@@ -16,7 +16,7 @@ from lionet._tools.sources import Labelled, is_numbered
 from lionet._tools.train import preprocessing
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
 from lionet._training.checkpoint import read_model
-from lionet._training.identity import checksum_of
+from lionet._training.fingerprints import checksum_of
 from lionet._zoo.factory import PretrainedWeights, read_weights, split_weights, with_weights
 from lionet._zoo.registry import look_up
 from lionet.data import transforms

@@ -13,14 +13,14 @@ from lionet._tools import sources
 from lionet._tools.classifier.pixels import geometric_steps, scaling_steps
 from lionet._tools.sources import Labelled
 from lionet._tools.train.preprocessing import Preprocessing
-from lionet._training.checkpoint import read_settings
+from lionet._training.checkpoint import read_run_state
+from lionet._training.fit import FitOptions
 from lionet._training.folder import RunFolder
-from lionet._training.loop import Options
 from lionet._training.model_card import stored_form
 from lionet.data import transforms
 
 
-def saved_settings(options: Options) -> dict[str, Any]:
+def saved_settings(options: FitOptions) -> dict[str, Any]:
     """The settings of the checkpoint to resume, or none. Rank 0 broadcasts them, as others may not see its folder."""
     if not options.resume or options.out is None:
         return {}
@@ -31,7 +31,7 @@ def saved_settings(options: Options) -> dict[str, Any]:
 def _newest_settings(folder: Path) -> dict[str, Any]:
     for path in reversed(RunFolder(folder).checkpoints()):
         with contextlib.suppress(DataError):  # resuming reports it
-            return read_settings(path)
+            return read_run_state(path).settings
     return {}
 
 

@@ -1,4 +1,4 @@
-"""A parameter that a model uses but does not hold is trained, or refused."""
+"""An unregistered parameter that a model uses is trained, or refused."""
 
 from types import SimpleNamespace
 
@@ -90,7 +90,7 @@ def test_one_that_an_optimiser_has_is_trained(is_apart):
     assert_close(inner.weight, wanted, 1e-6)
 
 
-def test_other_models_frozen_layers_and_inputs_are_no_concern():
+def test_other_models_frozen_layers_and_inputs_are_allowed():
     generator, critic = in_closure(nn.Linear(4).freeze()), nn.Linear(1)
     optim.SGD(generator).minimize(critic(generator(ln.tensor(X, requires_grad=True))).sum())
     tied = nn.Sequential(inner := nn.Linear(4), in_closure(inner))
@@ -122,7 +122,7 @@ class Calling(nn.Layer):
         return others[0](self.own(x))
 
 
-def test_arguments_are_no_concern():
+def test_parameters_passed_as_arguments_are_allowed():
     net, latent = nn.Sequential(nn.Linear(2, bias=False)), nn.Parameter(X)
     (gradient,) = ln.grad(net(latent).sum(), net.parameters()).values()
     assert_close(gradient, np.tile(X.sum(0), (2, 1)), 1e-6)

@@ -14,23 +14,23 @@ from lionet._data.loading.loader import DatasetLike, Loader
 from lionet._host.errors import ArgumentError, DTypeError
 from lionet._layers.modes import start_training, stop_training
 from lionet._optim.base import unwrapped
-from lionet._training import identity, recipe
+from lionet._training import defaults, fingerprints
 from lionet._training.batches import TrainingBatches
 from lionet._training.checkpoint import Checkpoint
-from lionet._training.folder import RunFolder, held, resuming
+from lionet._training.evaluation import Evaluator, Loss
+from lionet._training.folder import RunFolder, locked, resuming
 from lionet._training.model_card import card_of
-from lionet._training.output import Output
 from lionet._training.progress import Report
-from lionet._training.run import Run
-from lionet._training.scoring import Loss, Scorer
-from lionet._training.step import Step
+from lionet._training.step import TrainStep
+from lionet._training.trainer import Trainer
+from lionet._training.writer import RunWriter
 
 LOG_EVERY = 100
 LONG_EPOCH = 1000  # steps; a shorter epoch reports only at its end, unless asked
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class FitOptions:
     """The settings of `fit` that `lionet train` has flags for."""
 
     epochs: int | None
@@ -46,11 +46,11 @@ class Options:
     overwrite: bool
     checkpoint_every: int | None
     log_every: int | None
-    usual_epochs: int = recipe.EPOCHS
+    default_epochs: int = defaults.EPOCHS
 
     @property
     def total_epochs(self) -> int:
-        return self.epochs or self.usual_epochs
+        return self.epochs or self.default_epochs
 
     @property
     def has_schedule(self) -> bool:
@@ -80,8 +80,8 @@ def fit(
     train: DatasetLike | Loader,
     test: DatasetLike | Loader | None = None,
     *,
-    epochs: int = recipe.EPOCHS,
-    batch_size: int = recipe.BATCH_SIZE,
+    epochs: int = defaults.EPOCHS,
+    batch_size: int = defaults.BATCH_SIZE,
     optimizer: str | optim.Optimizer | None = None,
     lr: float | None = None,
     schedule: str | None = None,
@@ -115,7 +115,7 @@ def fit(
     """
     if not isinstance(model, nn.Layer):
         raise DTypeError(f"fit trains an nn.Layer, and compiles it by itself; got {type(model).__name__}")
-    options = Options(
+    options = FitOptions(
         epochs=epochs,
         optimizer=optimizer,
         lr=lr,
@@ -132,7 +132,7 @@ def fit(
     )
     batches = train if isinstance(train, Loader) else training_loader(train, batch_size)
     test_batches = test if test is None or isinstance(test, Loader) else Loader(test, batch_size, seed=0)
-    return carry_out(model, batches, test_batches, options, loss=loss, verbose=verbose)
+    return run_training(model, batches, test_batches, options, loss=loss, verbose=verbose)
 
 
 def training_loader(dataset: DatasetLike, batch_size: int, **settings: Any) -> Loader:
@@ -143,18 +143,18 @@ def training_loader(dataset: DatasetLike, batch_size: int, **settings: Any) -> L
     return loader
 
 
-def carry_out(
+def run_training(
     model: nn.Layer,
     train: Loader,
     test: Loader | None,
-    options: Options,
+    options: FitOptions,
     *,
     loss: Loss = losses.cross_entropy,
     verbose: bool = True,
     card: Card | None = None,
-    notes: Mapping[str, Any] | None = None,
+    extra_settings: Mapping[str, Any] | None = None,
 ) -> list[Report]:
-    """`fit`, for a caller that knows more: the `card` for the model's file, and `notes` that a resume must match."""
+    """`fit`, with the `card` for the model's file, and `extra_settings` that a resumed run must match."""
     from lionet._training.group import TrainingGroup  # so that importing Lionet does not yet make a process a rank
 
     with TrainingGroup.equal_steps(train, test):
@@ -162,56 +162,57 @@ def carry_out(
         batches = TrainingBatches(train, model, is_scheduled=options.has_schedule)
         optimizer, settings = _optimizer(model, options, batches.steps)
         group = TrainingGroup(optimizer, options.exchange)
-        step = Step(model, group.optimizer, loss, options.precision, options.graph, options.out is not None)
+        step = TrainStep(model, group.optimizer, loss, options.precision, options.graph, options.out is not None)
         log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
-        scorer = Scorer(model, loss, options.graph)
-        run = Run(group, step, scorer, batches, test, options.total_epochs, log_every, verbose and group.is_rank_zero)
+        evaluator = Evaluator(model, loss, options.graph)
+        verbose = verbose and group.is_rank_zero
+        trainer = Trainer(group, step, evaluator, batches, test, options.total_epochs, log_every, verbose)
         if options.out is None:
-            run.to_the_end(None)
+            trainer.run_epochs(None)
         else:
             card = card or card_of(model, train, test, loss)
             settings = {
                 "model": card.name,
-                **(notes or {}),
+                **(extra_settings or {}),
                 "epochs": options.total_epochs,
                 **settings,
                 **group.settings(),
-                "loss": identity.in_words(loss),
+                "loss": fingerprints.stable_repr(loss),
                 "precision": options.precision,
-                **identity.loader_settings(train, "train"),
-                **identity.loader_settings(test, "test"),
+                **fingerprints.loader_settings(train, "train"),
+                **fingerprints.loader_settings(test, "test"),
                 **card.layers,
             }
-            _run_in_folder(run, Path(options.out).expanduser(), options, settings, card)
+            _run_in_folder(trainer, Path(options.out).expanduser(), options, settings, card)
     stop_training(model)
-    return [report for report in run.reports if report.kind == "epoch"]
+    return [report for report in trainer.reports if report.kind == "epoch"]
 
 
-def _optimizer(model: nn.Layer, options: Options, steps_per_epoch: int) -> tuple[optim.Optimizer, dict[str, Any]]:
+def _optimizer(model: nn.Layer, options: FitOptions, steps_per_epoch: int) -> tuple[optim.Optimizer, dict[str, Any]]:
     """The optimiser, and its settings by name."""
     if isinstance(options.optimizer, optim.Optimizer):
-        return options.optimizer, {"optimizer": identity.in_words(unwrapped(options.optimizer))}
-    chosen = recipe.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
+        return options.optimizer, {"optimizer": fingerprints.stable_repr(unwrapped(options.optimizer))}
+    chosen = defaults.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)
     optimizer = chosen.make_optimizer(model, options.total_epochs, steps_per_epoch)
-    rate = identity.in_words(chosen.lr) if isinstance(chosen.lr, optim.Schedule) else float(chosen.lr)
+    rate = fingerprints.stable_repr(chosen.lr) if isinstance(chosen.lr, optim.Schedule) else float(chosen.lr)
     return optimizer, chosen._asdict() | {"lr": rate, "weight_decay": float(chosen.weight_decay)}
 
 
-def _run_in_folder(run: Run, path: Path, options: Options, settings: dict[str, Any], card: Card) -> None:
-    with held(path) if run.group.is_rank_zero else nullcontext() as folder:
-        checkpoint = None if folder is None else _begin_in(folder, options, settings)
+def _run_in_folder(trainer: Trainer, path: Path, options: FitOptions, settings: dict[str, Any], card: Card) -> None:
+    with locked(path) if trainer.group.is_rank_zero else nullcontext() as folder:
+        checkpoint = None if folder is None else _find_checkpoint(folder, options, settings)
         with resuming(path):
-            if saved := run.restore(checkpoint):  # the rest of its card may be of an earlier version, which says less
+            if saved := trainer.restore(checkpoint):  # the rest of its card may be of an earlier version
                 card = dataclasses.replace(card, input_shape=saved.input_shape)
         del checkpoint  # or its copy of the weights would stay for the whole run
-        run.to_the_end(Output(folder, settings, card, options.checkpoint_every, options.overwrite))
+        trainer.run_epochs(RunWriter(folder, settings, card, options.checkpoint_every, options.overwrite))
 
 
-def _begin_in(folder: RunFolder, options: Options, settings: dict[str, Any]) -> Checkpoint | None:
+def _find_checkpoint(folder: RunFolder, options: FitOptions, settings: dict[str, Any]) -> Checkpoint | None:
     if options.resume:
         if options.epochs is not None:  # a run's length may change, but not by a flag that was forgotten
             settings = {name: value for name, value in settings.items() if name != "epochs"}
-        return folder.to_resume(settings, "reference")  # on the host, since it may hold the state of many ranks
+        return folder.checkpoint_to_resume(settings, "reference")  # on the host: it may hold many ranks' state
     if not options.overwrite:
         folder.require_unused()
     return None

@@ -1,4 +1,4 @@
-"""Optimisers and schedules by name, with settings under which networks learn."""
+"""Optimisers and learning rate schedules by name, and their default hyperparameters."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,24 +11,24 @@ from lionet._optim.hyperparameters import TrainingDefaults, training_defaults_of
 EPOCHS = 10
 BATCH_SIZE = 64
 SCHEDULE = "cosine"
-WARMUP_SHARE = 0.05  # of all steps
+WARMUP_FRACTION = 0.05  # of all steps
 SINGA_EPOCHS_PER_RATE = 20
 
 
-class OptimizerKind(NamedTuple):
+class OptimizerDefaults(NamedTuple):
     make: Callable[..., optim.Optimizer]
-    usual_rate: float
-    usual_decay: float = 0.0
+    lr: float
+    weight_decay: float = 0.0
 
 
 OPTIMIZERS = {
-    "adam": OptimizerKind(optim.Adam, 3e-3),
-    "adamw": OptimizerKind(optim.AdamW, 3e-3, 0.01),
-    "sgd": OptimizerKind(partial(optim.SGD, momentum=0.9), TrainingDefaults().sgd_rate),
-    "adamax": OptimizerKind(optim.Adamax, 5e-3),
-    "adagrad": OptimizerKind(optim.AdaGrad, 0.02),
-    "rmsprop": OptimizerKind(optim.RMSProp, 1e-3),
-    "adadelta": OptimizerKind(optim.AdaDelta, 1.0),
+    "adam": OptimizerDefaults(optim.Adam, 3e-3),
+    "adamw": OptimizerDefaults(optim.AdamW, 3e-3, 0.01),
+    "sgd": OptimizerDefaults(partial(optim.SGD, momentum=0.9), TrainingDefaults().sgd_rate),
+    "adamax": OptimizerDefaults(optim.Adamax, 5e-3),
+    "adagrad": OptimizerDefaults(optim.AdaGrad, 0.02),
+    "rmsprop": OptimizerDefaults(optim.RMSProp, 1e-3),
+    "adadelta": OptimizerDefaults(optim.AdaDelta, 1.0),
 }
 
 # Each is given the highest rate and the number of steps after the warm-up.
@@ -40,8 +40,8 @@ _DECAYS: dict[str, Callable[[float, int], optim.Schedule]] = {
 SCHEDULES = (*_DECAYS, "constant", "singa")
 
 
-class Recipe(NamedTuple):
-    """An optimiser and its schedule by their names, with nothing left open."""
+class OptimizerConfig(NamedTuple):
+    """An optimiser and its schedule by their names, with all defaults filled in."""
 
     optimizer: str
     lr: float
@@ -57,14 +57,14 @@ class Recipe(NamedTuple):
             return self.lr
         if self.schedule == "singa":
             return optim.StepDecay(self.lr, every=SINGA_EPOCHS_PER_RATE * steps_per_epoch, gamma=0.1)
-        warmup = int(steps * WARMUP_SHARE)
+        warmup = int(steps * WARMUP_FRACTION)
         return optim.Warmup(_DECAYS[self.schedule](self.lr, steps - warmup), warmup)
 
 
 def choose(
     model: nn.Layer, optimizer: str | None, lr: float | None, schedule: str | None, weight_decay: float | None
-) -> Recipe:
-    """Settings that are None take the values that are usual for the model and the optimiser."""
+) -> OptimizerConfig:
+    """Settings that are None take the defaults of the model and the optimiser."""
     defaults = training_defaults_of(model)
     optimizer = defaults.optimizer if optimizer is None else optimizer
     schedule = SCHEDULE if schedule is None else schedule
@@ -74,6 +74,8 @@ def choose(
     if optimizer == "sgd":
         rate, decay = defaults.sgd_rate, defaults.sgd_decay
     else:
-        usual = OPTIMIZERS[optimizer]
-        rate, decay = round(usual.usual_rate * defaults.rate_factor, 12), usual.usual_decay
-    return Recipe(optimizer, rate if lr is None else lr, schedule, decay if weight_decay is None else weight_decay)
+        base = OPTIMIZERS[optimizer]
+        rate, decay = round(base.lr * defaults.rate_factor, 12), base.weight_decay
+    return OptimizerConfig(
+        optimizer, rate if lr is None else lr, schedule, decay if weight_decay is None else weight_decay
+    )

@@ -1,4 +1,4 @@
-"""Habits from PyTorch either work, or say what to write instead."""
+"""PyTorch idioms either work, or say what to write instead."""
 
 import numpy as np
 import pytest
@@ -76,7 +76,7 @@ def test_a_layer_may_loop_over_its_parameters_as_it_makes_them():
     assert_close(Scale()(X), 2 * X, 1e-6)
 
 
-def test_pytorchs_state_dict_loads_as_it_is_with_all_its_digits():
+def test_pytorchs_state_dict_loads_unchanged_at_full_precision():
     twin, layer = torch_module().nn.Linear(3, 2, dtype=torch_module().float64), nn.Linear(2).to(ln.float64)
     layer.load_state_dict(twin.state_dict())
     layer(X)

@@ -1,4 +1,4 @@
-"""What tells one run from another."""
+"""Fingerprints of a run's data and settings, which a resumed run must match."""
 
 import json
 import re
@@ -32,8 +32,8 @@ def loader_settings(loader: Loader | None, split: Split) -> dict[str, Any]:
     }
 
 
-def in_words(item: object) -> str:
-    """The same in every process."""
+def stable_repr(item: object) -> str:
+    """A name or `repr` without memory addresses, so the same in every process."""
     return getattr(item, "__qualname__", None) or re.sub(r" at 0x\w+", "", repr(item))
 
 

@@ -18,71 +18,71 @@ from lionet._host.errors import DataError
 from lionet._layers.arguments import holds_float64, with_tensors
 from lionet._layers.labels import LabelledLoss, label_ranks, observing_losses
 from lionet._layers.modes import in_eval_mode
-from lionet._training.progress import Outcome, Tally
+from lionet._training.progress import MetricSums
 from lionet.data import Loader
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
-class Scores(NamedTuple):
-    """What a model's output for one batch earns."""
+class BatchResult(NamedTuple):
+    """The loss and the label ranks of one batch."""
 
     loss: Tensor
-    places: Tensor | None  # see `label_places`
+    ranks: Tensor | None  # see `_target_ranks`
     loss_weight: Tensor | None  # what the loss's mean divides by, unless that is the number of samples
 
 
-class Scorer:
-    """Scores one model again and again, in eval mode."""
+class Evaluator:
+    """Evaluates a model in eval mode, and keeps its compiled function from one pass to the next."""
 
     def __init__(self, model: nn.Layer, loss: Loss, graph: bool) -> None:
-        def score(x: Tensor, y: Tensor, has_crops: bool) -> Scores:
+        def evaluate(x: Tensor, y: Tensor, has_crops: bool) -> BatchResult:
             if has_crops:
                 output = model(x.flatten(0, 1))
                 output = output.reshape(*x.shape[:2], *output.shape[1:]).mean(1)
             else:
                 output = model(x)
-            return scores_of(output, y, loss)
+            return evaluate_batch(output, y, loss)
 
         self._model = model
-        self._score: Callable[..., Any] = compile(score) if graph else score
+        self._evaluate: Callable[..., Any] = compile(evaluate) if graph else evaluate
 
     def __call__(
         self,
         loader: Loader,
         between_batches: Callable[[], object] = lambda: None,
-        over_ranks: Callable[[Tally], Tally] = lambda tally: tally,
-    ) -> Tally:
-        """One pass over the loader. `over_ranks` adds the other ranks' tallies to this one's."""
-        tally, is_float64 = Tally(), holds_float64(self._model)
+        all_reduce: Callable[[MetricSums], MetricSums] = lambda sums: sums,
+    ) -> MetricSums:
+        """One pass over the loader. `all_reduce` adds the other ranks' sums to this one's."""
+        sums, is_float64 = MetricSums(), holds_float64(self._model)
         with no_grad(), in_eval_mode(self._model):
             for x, y in (with_current_batch(loader, as_pair(batch)) for batch in loader):
                 has_crops = loader.transform is not None and x.ndim == 5  # from TenCrop
                 batch = with_tensors((x, y), self._model) if is_float64 else (x, y)
-                tally.add(as_outcome(y, self._score(*batch, has_crops)))
+                sums.merge(batch_metrics(y, self._evaluate(*batch, has_crops)))
                 between_batches()
-        tally = over_ranks(tally)
-        if not tally.samples:
+        sums = all_reduce(sums)
+        if not sums.samples:
             raise DataError("every test sample is damaged")
-        return tally
+        return sums
 
 
-def scores_of(output: Any, target: Any, loss: Loss) -> Scores:
-    """Labels that a `cross_entropy` within `loss` ignores, or weights with zero, get no place."""
+def evaluate_batch(output: Any, target: Any, loss: Loss) -> BatchResult:
+    """Labels that a `cross_entropy` within `loss` ignores, or weights with zero, get rank 0."""
     with observing_losses() as calls:
         value = loss(output, target)
-    places = label_places(output, target, loss)
+    ranks = _target_ranks(output, target, loss)
     has_several_targets = len(calls) > 1 and isinstance(target, tuple | dict)
     if not calls or has_several_targets or loss is losses.cross_entropy:
-        return Scores(value, places, None)
+        return BatchResult(value, ranks, None)
     call = calls[0]
-    if len(calls) == 1 and call.is_mean and (places is None or places.shape != call.labels.shape):
-        places = _places(call.logits.detach(), call.labels)  # the loss has moved axes, or picked from the output
+    if len(calls) == 1 and call.is_mean and (ranks is None or ranks.shape != call.labels.shape):
+        ranks = _valid_ranks(call.logits.detach(), call.labels)  # the loss has moved axes, or picked from the output
     weights = _label_weights(call)
-    if places is not None and places.size == weights.size:
-        weights = where(places > 0, weights.reshape(places.shape), 0)
-        places = where(weights > 0, places, 0)
-    return Scores(value, places, (weights if call.is_mean else weights > 0).sum())
+    if ranks is not None and ranks.size == weights.size:
+        weights = where(ranks > 0, weights.reshape(ranks.shape), 0)
+        ranks = where(weights > 0, ranks, 0)
+    return BatchResult(value, ranks, (weights if call.is_mean else weights > 0).sum())
 
 
 def _label_weights(call: LabelledLoss) -> Tensor:
@@ -92,8 +92,8 @@ def _label_weights(call: LabelledLoss) -> Tensor:
     return where(counts, call.weight.detach()[call.labels.clip(0)], 0)
 
 
-def label_places(output: Any, target: Any, loss: Loss) -> Tensor | None:
-    """Each label's place among its logits, from 1, or 0 if it names no class. None for other kinds of target."""
+def _target_ranks(output: Any, target: Any, loss: Loss) -> Tensor | None:
+    """Each label's rank among its logits, from 1, or 0 if it names no class. None for other kinds of target."""
     if not isinstance(output, Tensor) or output.ndim < 2 or isinstance(target, tuple | dict):
         return None
     if output.shape[1] == 1 and loss is not losses.cross_entropy:  # a number, or a yes or no, and not the only class
@@ -101,24 +101,25 @@ def label_places(output: Any, target: Any, loss: Loss) -> Tensor | None:
     target = asarray(target, device=output.device)
     if target.dtype not in dtypes.INTEGERS or target.shape != (len(output), *output.shape[2:]):
         return None
-    return _places(output.detach(), cast(target, dtypes.int64))
+    return _valid_ranks(output.detach(), cast(target, dtypes.int64))
 
 
 @fused
-def _places(logits: Tensor, labels: Tensor) -> Tensor:
+def _valid_ranks(logits: Tensor, labels: Tensor) -> Tensor:
     return where((labels >= 0) & (labels < logits.shape[1]), label_ranks(logits, labels), 0)
 
 
-def as_outcome(targets: Any, scores: Scores) -> Outcome:
+def batch_metrics(targets: Any, result: BatchResult) -> MetricSums:
     samples, batch = count_samples(targets), batch_of(targets)
     if batch and not batch.samples:  # a padding batch, which only keeps this rank in step with the others
-        return Outcome(0, 0.0, 0.0)
-    loss, weight = scores.loss.item(), float(samples if scores.loss_weight is None else scores.loss_weight)
-    if scores.places is None:
-        return Outcome(samples, loss, weight)
-    counted = scores.places.numpy()
-    counted = counted[counted > 0]
-    return Outcome(samples, loss, weight, counted.size, int((counted == 1).sum()), int((counted <= 5).sum()))
+        return MetricSums()
+    loss, weight = result.loss.item(), float(samples if result.loss_weight is None else result.loss_weight)
+    sums = MetricSums(samples, loss * weight, loss_weight=weight)
+    if result.ranks is not None:
+        ranks = result.ranks.numpy()
+        ranks = ranks[ranks > 0]
+        sums.labels, sums.top1, sums.top5 = ranks.size, int((ranks == 1).sum()), int((ranks <= 5).sum())
+    return sums
 
 
 def as_pair(batch: Any) -> tuple[Any, Any]:
