@@ -64,7 +64,7 @@ def test_all_that_is_missing_is_listed_at_once(written):
     ],
     ids=lambda value: value[-20:],
 )
-def test_a_slip_of_the_pen_is_never_passed_over(written, text, cause):
+def test_a_typo_is_never_ignored(written, text, cause):
     with pytest.raises(ln.LionetError, match=cause):
         caffe.load(written(HEADER + text))
 

@@ -1,7 +1,6 @@
 """A definition's two phases: checking them, finding their shapes, and running them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from lionet._array import streams
@@ -18,10 +17,10 @@ from lionet._engine.core.handles import tensor_of
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
-from lionet._host.errors import ArgumentError, DataError, LionetError, UnsupportedError
+from lionet._host.errors import ArgumentError, DataError, UnsupportedError, prefixed_errors
 from lionet._layers.members import joined
 
-_MAX_LISTED = 40  # shortcomings
+_MAX_LISTED = 40  # unsupported features in one message
 
 
 class BlobRequest(NamedTuple):
@@ -31,7 +30,7 @@ class BlobRequest(NamedTuple):
 
 
 class Definition:
-    """What never changes about a net."""
+    """The immutable part of a net: its layers in each phase."""
 
     def __init__(self, message: Any, states: Sequence[NetState], outputs: list[str] | None) -> None:
         """`states` are those of testing and of training."""
@@ -110,7 +109,7 @@ def run(
         kind, bottoms = LAYER_TYPES[step.layer.type](step.layer, training), [blobs[version] for version in step.bottoms]
         for place, propagates in enumerate(step.layer.propagate_down[: len(bottoms)]):
             bottoms[place] = bottoms[place] if propagates else bottoms[place].detach()
-        with layer_errors(step), changed(scope=joined(context.scope, step.layer.name)):
+        with prefixed_errors(step), changed(scope=joined(context.scope, step.layer.name)):
             result = kind.run(*bottoms, **weights_of(step, kind, bottoms))
             tops = [result] if isinstance(result, Tensor) else result
             if len(tops) != len(step.tops):
@@ -120,12 +119,3 @@ def run(
             if last_readers.get(version) is step:
                 blobs.pop(version, None)
     return [blobs[version] for version in subnet.results if version in blobs]
-
-
-@contextmanager
-def layer_errors(step: LayerNode) -> Iterator[None]:
-    try:
-        yield
-    except LionetError as error:
-        error.message = f"{step}: {error.message}"
-        raise

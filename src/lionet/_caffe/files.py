@@ -33,7 +33,7 @@ _V1_SPELLINGS |= {"TANH": "TanH"}
 
 
 class UnknownField(NamedTuple):
-    """A field that the schema lacks, and that protobuf's parser therefore passed over."""
+    """A field that the schema lacks, and that protobuf's parser therefore skipped."""
 
     name: str
     line: int
@@ -112,7 +112,6 @@ def _unknown_fields(path: Path, text: str, root: Any) -> Iterator[UnknownField]:
 
 def read_definition(path: PathLike) -> tuple[Any, list[UnknownField]]:
     """A `NetParameter` in the present form, and the fields that it was read without."""
-
     net, unknown_fields = read_text(path, "NetParameter")
     if net.layer and net.layers:
         raise DataError(f"{path} mixes the present form's `layer` with the V1 form's `layers`")

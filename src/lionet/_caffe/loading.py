@@ -55,9 +55,8 @@ def build(
     with _file_errors(prototxt):
         definition = Definition(message, states, None if outputs is None else _listed(outputs))
         definition.check(unknown_fields)
-        transforms = (
-            _transforms(message, definition, unknown_fields, Path(prototxt).expanduser().parent) if transform else {}
-        )
+        folder = Path(prototxt).expanduser().parent
+        transforms = _transforms(message, definition, unknown_fields, folder) if transform else {}
         stored = {
             layer.name: [as_array(blob, f"layer {layer.name!r}") for blob in layer.blobs]
             for layer in message.layer

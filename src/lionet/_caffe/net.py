@@ -9,7 +9,7 @@ from lionet import nn
 from lionet._array import streams
 from lionet._array.creation import tensor, zeros
 from lionet._array.operands import as_tensor
-from lionet._caffe.definition import Definition, layer_errors, run
+from lionet._caffe.definition import Definition, run
 from lionet._caffe.fillers import FILLERS
 from lionet._caffe.phases import BlobVersion, LayerNode, Subnet
 from lionet._caffe.registry import LayerType
@@ -18,7 +18,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.core.value import Spec
-from lionet._host.errors import ArgumentError, LionetError, OutOfMemoryError, ShapeError
+from lionet._host.errors import ArgumentError, OutOfMemoryError, ShapeError, prefixed_errors
 from lionet._layers.members import joined, pending_of
 from lionet._layers.ports import Port
 
@@ -59,11 +59,8 @@ class Net(nn.Layer):
         return [*self._layers.items(), *others]
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        try:
+        with prefixed_errors(self._source):
             return super().__call__(*inputs, **options)
-        except LionetError as error:
-            error.message = f"{self._source}: {error.message}"
-            raise
 
     def __getitem__(self, name: str) -> Weights:
         """The tensors of the layer of this name."""
@@ -96,7 +93,7 @@ class Net(nn.Layer):
         for (layer, name), (blob, step, place) in wanted.items():
             spec = step.layer.param[place] if place < len(step.layer.param) else None
             key = spec.name if spec and spec.name else (layer, name)
-            with layer_errors(step):
+            with prefixed_errors(step):
                 if key not in shared:
                     stored = loaded.get(joined(layer, name))
                     if stored is not None and stored.shape != blob.shape:

@@ -10,6 +10,7 @@ from lionet._caffe.files import UnknownField
 from lionet._caffe.registry import LAYER_TYPES, MANY
 from lionet._caffe.schema import choice
 from lionet._engine.core import dtypes
+from lionet._engine.core.ir import live_nodes
 from lionet._host.errors import ArgumentError, DataError
 from lionet._layers.ports import Port
 
@@ -49,7 +50,7 @@ class Subnet:
 
 
 class NetPhase:
-    """The layers that the rules admit in training or in testing."""
+    """The layers that the include and exclude rules select for training or in testing."""
 
     def __init__(self, net: Any, training: bool, state: NetState, outputs: Sequence[str] | None) -> None:
         self.level = net.state.level if state.level is None else state.level
@@ -102,12 +103,8 @@ class NetPhase:
         return [version for version in made if version not in read]
 
     def _subnet(self, results: list[BlobVersion]) -> Subnet:
-        needed, steps = set(results), []
-        for step in reversed(self.steps):
-            if not needed.isdisjoint(step.tops):
-                needed.update(step.bottoms)
-                steps.append(step)
-        return Subnet({key: each for key, each in self.inputs.items() if key in needed}, steps[::-1], results)
+        steps, needed = live_nodes(self.steps, results, lambda step: (step.bottoms, step.tops))
+        return Subnet({key: each for key, each in self.inputs.items() if key in needed}, steps, results)
 
 
 def _is_included(layer: Any, phase: str, level: int, stages: set[str]) -> bool:

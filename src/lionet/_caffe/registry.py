@@ -1,4 +1,4 @@
-"""What a kind of Caffe layer is, and the table of them all."""
+"""The base class of Caffe's layer types, and their registry."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -55,7 +55,7 @@ _LayerClass = TypeVar("_LayerClass", bound=type[LayerType])
 _Function = TypeVar("_Function", bound=Callable[..., Tensor | Sequence[Tensor]])
 
 
-def kind(*types: str) -> Callable[[_LayerClass], _LayerClass]:
+def layer_type(*types: str) -> Callable[[_LayerClass], _LayerClass]:
     def register(cls: _LayerClass) -> _LayerClass:
         LAYER_TYPES.update(dict.fromkeys(types, cls))
         return cls
@@ -64,12 +64,11 @@ def kind(*types: str) -> Callable[[_LayerClass], _LayerClass]:
 
 
 def stateless(name: str, **traits: Any) -> Callable[[_Function], _Function]:
-    """Make a kind of a function of the layer's message and its bottoms."""
+    """Register a layer type that is a function of the layer's message and its bottoms."""
 
     def register(function: _Function) -> _Function:
-        LAYER_TYPES[name] = type(
-            name, (LayerType,), {"run": lambda self, *bottoms: function(self.layer, *bottoms), **traits}
-        )
+        members = {"run": lambda self, *bottoms: function(self.layer, *bottoms), **traits}
+        LAYER_TYPES[name] = type(name, (LayerType,), members)
         return function
 
     return register

@@ -78,7 +78,7 @@ _MESSAGES = {
         7 blobs_lr float[]; 8 weight_decay float[]; 32 include NetStateRule[]; 33 exclude NetStateRule[];
         35 loss_weight float[]; 1001 param string[]; 1002 blob_share_mode DimCheckMode[];"""
     + "".join(f"{number} {name}_param {kind};" for name, (kind, _, number) in _SETTINGS.items() if number),
-    # A caffemodel with all but its weights passed over, since forks give the other numbers meanings of their own.
+    # A caffemodel with all but its weights skipped, since forks give the other numbers meanings of their own.
     "Weights": "2 layers V1LayerWeights[]; 100 layer LayerWeights[]",
     "LayerWeights": "1 name string; 7 blobs BlobProto[]",
     "V1LayerWeights": "4 name string; 6 blobs BlobProto[]",

@@ -1,11 +1,11 @@
-"""The layers that keep tensors, or that act otherwise in training."""
+"""The layers that keep tensors, or that behave differently in training."""
 
 import math
 
 from lionet._array.operands import as_axis, as_float, cast
 from lionet._caffe import windows
 from lionet._caffe.fillers import constant, filler_or
-from lionet._caffe.registry import MANY, Blob, LayerType, kind, without_ones
+from lionet._caffe.registry import MANY, Blob, LayerType, layer_type, without_ones
 from lionet._checks import as_count
 from lionet._engine.core import dtypes
 from lionet._engine.core.dispatch import apply
@@ -48,7 +48,7 @@ class _WeightAndBias(LayerType):
         return [weight, *super().from_file(others)]
 
 
-@kind("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution")
+@layer_type("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution")
 class Convolution(_WeightAndBias):
     bottoms = tops = (1, MANY)
     field, weight_axes = "convolution_param", 4
@@ -77,14 +77,14 @@ class Convolution(_WeightAndBias):
         ]
 
 
-@kind("Deconvolution")
+@layer_type("Deconvolution")
 class Deconvolution(Convolution):
     def weight_shape(self, x: Tensor) -> Shape:
         _, _, *size = super().weight_shape(x)
         return x.shape[1], self.outputs // self.groups(x), *size
 
 
-@kind("InnerProduct")
+@layer_type("InnerProduct")
 class InnerProduct(_WeightAndBias):
     field, weight_axes = "inner_product_param", 2
 
@@ -97,7 +97,7 @@ class InnerProduct(_WeightAndBias):
         return functional.linear(x.flatten(settings.axis), weight.T if settings.transpose else weight, bias)
 
 
-@kind("Embed")
+@layer_type("Embed")
 class Embed(_WeightAndBias):
     field, weight_axes = "embed_param", 2
 
@@ -109,7 +109,7 @@ class Embed(_WeightAndBias):
         return rows if bias is None else rows + bias
 
 
-@kind("PReLU")
+@layer_type("PReLU")
 class PReLU(LayerType):
     def blob_names(self) -> list[str]:
         return ["weight"]
@@ -123,7 +123,7 @@ class PReLU(LayerType):
         return functional.prelu(x, weight)
 
 
-@kind("BatchNorm")
+@layer_type("BatchNorm")
 class BatchNorm(LayerType):
     """Caffe keeps decaying sums and their total weight. Here they are kept as averages, beside that `count`."""
 
@@ -178,7 +178,7 @@ class _Aligned(LayerType):
         return factor.reshape(shape + (1,) * (x.ndim - axis - len(shape)))
 
 
-@kind("Scale")
+@layer_type("Scale")
 class Scale(_Aligned):
     field = "scale_param"
 
@@ -195,7 +195,7 @@ class Scale(_Aligned):
         return y + self.aligned(own["bias"], x, other) if "bias" in own else y
 
 
-@kind("Bias")
+@layer_type("Bias")
 class Bias(_Aligned):
     field = "bias_param"
 
@@ -209,7 +209,7 @@ class Bias(_Aligned):
         return x + self.aligned(own["bias"] if other is None else other, x, other)
 
 
-@kind("Dropout")
+@layer_type("Dropout")
 class Dropout(LayerType):
     def run(self, x: Tensor) -> Tensor:
         return functional.dropout(x, self.layer.dropout_param.dropout_ratio, training=self.training)

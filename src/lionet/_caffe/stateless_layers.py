@@ -20,7 +20,7 @@ from lionet._host.errors import ArgumentError, ShapeError, UnsupportedError
 from lionet._layers.windows import image_size
 from lionet.nn import functional
 
-# Single elements
+# Element-wise
 
 stateless("AbsVal")(lambda _, x: x.abs())
 stateless("BNLL")(lambda _, x: functional.softplus(x))
@@ -72,7 +72,7 @@ def _eltwise(layer: Any, *xs: Tensor) -> Tensor:
     return functools.reduce(combine, terms)
 
 
-# Neighbourhoods
+# Pooling, normalisation and reductions
 
 
 @stateless("Pooling")
@@ -84,7 +84,7 @@ def _pooling(layer: Any, x: Tensor) -> Tensor:
     if settings.global_pooling:
         return x.max((2, 3), keepdims=True) if method == "MAX" else x.mean((2, 3), keepdims=True)
     window = windows.pooling(settings, image)
-    # Where strides are longer than the window, Caffe's last place can lie wholly outside of the image.
+    # Where strides are longer than the window, Caffe's last window can lie wholly outside of the image.
     outside = [window.after[axis] >= window.size[axis] for axis in (0, 1)]
     window = replace(window, after=(0 if outside[0] else window.after[0], 0 if outside[1] else window.after[1]))
     y = MaxPool(window)(x) if method == "MAX" else AvgPool(window, (window.before, window.before))(x)

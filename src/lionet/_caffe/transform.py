@@ -17,7 +17,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import CheckRange
-from lionet._host.errors import DataError, LionetError, ShapeError
+from lionet._host.errors import DataError, ShapeError, prefixed_errors
 from lionet.nn import functional
 
 TRANSFORMING = ("Data", "ImageData", "MemoryData", "WindowData", "AnnotatedData")  # the other sources ignore it
@@ -41,13 +41,10 @@ class DataTransformer:
     mirror: bool
 
     def __call__(self, images: Tensor, training: bool) -> Tensor:
-        try:
+        with prefixed_errors(f"the transform of layer {self.layer!r}"):
             x = self._decoded(as_float(images))
             self._check_range(x)
             x = self._cropped(self._centred(x), training)
-        except LionetError as error:
-            error.message = f"the transform of layer {self.layer!r}: {error.message}"
-            raise
         if self.mirror and training:
             x = where(random.bernoulli((len(x), 1, 1, 1), device=x.device), flip(x, 3), x)
         return x if self.scale == 1 else x * self.scale

@@ -2,6 +2,8 @@
 
 import linecache
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 
@@ -40,6 +42,16 @@ class LionetError(Exception):
     def __str__(self) -> str:
         text = f"in {self.layer}: {self.message}" if self.layer else self.message
         return f"{text}\n  {self.line}" if self.line else text
+
+
+@contextmanager
+def prefixed_errors(prefix: object) -> Iterator[None]:
+    """Start the message of any `LionetError` from the block with `prefix` and a colon."""
+    try:
+        yield
+    except LionetError as error:
+        error.message = f"{prefix}: {error.message}"
+        raise
 
 
 class ArgumentError(LionetError, ValueError):

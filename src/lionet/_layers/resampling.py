@@ -1,7 +1,7 @@
 """Nearest, linear and cubic resampling in tensor ops, for `interpolate`; and depth-to-space and its inverse."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
@@ -102,14 +102,15 @@ def _interpolated(x: Tensor, axis: int, centres: Array, *, cubic: bool) -> Tenso
     for offset in (-1, 0, 1, 2) if cubic else (0, 1):
         places = np.floor(centres) + offset
         distance = np.abs(places - centres)
-        weights = _cubic_weights(distance) if cubic else 1 - distance
+        weights = cubic_weights(distance) if cubic else 1 - distance
         terms.append(taken_along(x, axis, places.clip(0, x.shape[axis] - 1)) * along_axis(weights, x, axis))
     return sum(terms[1:], terms[0])
 
 
-def _cubic_weights(distance: Array) -> Array:
-    near = ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
-    return np.asarray(np.where(distance <= 1, near, _CUBIC * (distance - 1) * (distance - 2) ** 2))
+def cubic_weights(distance: Any, a: float = _CUBIC, where: Callable[..., Any] = np.where) -> Any:
+    """Keys' cubic kernel for distances up to 2: an array of them, or with Lionet's `where` a tensor."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
 
 
 def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:

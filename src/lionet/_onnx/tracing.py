@@ -112,8 +112,6 @@ class SymbolicRecording(Recording):
 def shape_arithmetic(x: object) -> Array | None:
     """The elements of `x`, if it is a small tensor that an export has seen computed from lengths."""
     recorder = context.recorder
-    return (
-        recorder.elements(recorder.read(x))
-        if isinstance(recorder, SymbolicRecording) and isinstance(x, Tensor)
-        else None
-    )
+    if isinstance(recorder, SymbolicRecording) and isinstance(x, Tensor):
+        return recorder.elements(recorder.read(x))
+    return None

@@ -25,7 +25,7 @@ def test_each_op_in_each_type(op, sample, exported):
 @pytest.mark.parametrize(
     ("op", "sample"), op_cases(lambda cls: cls.__name__ in ("BatchNorm", "LayerNorm", "Recurrent"))
 )
-def test_outputs_that_the_operator_lacks_are_spelled_out(op, sample, exported):
+def test_outputs_that_the_operator_lacks_are_decomposed(op, sample, exported):
     inputs = [exact(x) for x in draw_inputs(np.random.default_rng(0), sample, ln.float32)]
     exported(lambda *xs: apply(op, *xs), *inputs, free_axes={}).check(lambda *xs: apply(op, *xs), *inputs)
 

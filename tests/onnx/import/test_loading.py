@@ -59,7 +59,7 @@ def test_an_initialiser_that_is_also_an_input_is_a_weight():
     assert ([port.name for port in layer.inputs], list(layer.parameters())) == (["x"], ["w"])
 
 
-def test_a_models_own_functions_are_written_out():
+def test_a_models_own_functions_are_inlined():
     text = f"""g (float[n,3] x) => (float[n,4] y) {{h = local.Block<slope = 0.3>(x, w) y = local.Leak(h)}}
         {LOCAL} Block <slope> (a, b) => (c) {{h = MatMul(a, b) c = local.Leak<alpha: float = @slope>(h)}}
         {LOCAL} Leak <alpha: float = 0.5> (a, low) => (b)
@@ -142,7 +142,7 @@ def test_what_is_no_file_is_refused(tmp_path):
             ln.onnx.load(tmp_path / name)
 
 
-def test_functions_that_multiply_are_counted_before_they_are_written_out(tmp_path):
+def test_functions_that_multiply_are_counted_before_they_are_inlined(tmp_path):
     doubling = [f"{LOCAL} F{n} (a) => (c) {{b = local.F{n + 1}(a) c = local.F{n + 1}(b)}}" for n in range(50)]
     text = f"g (float x) => (float y) {{y = local.F0(x)}} {' '.join(doubling)} {LOCAL} F50 (a) => (b) {{b = Neg(a)}}"
     assert_refused(model_of(text), tmp_path, ln.DataError, "more than 100,000 nodes")
@@ -202,7 +202,7 @@ def test_loops_within_loops_share_the_limit(monkeypatch):
     outer = f"Loop(count, , one) <body = outer (int64 i, bool c, int64 a) => (bool c, int64 f) {{f = {inner}}}>"
     layer = ln.onnx.load(model_of(f"g (int64 count) => (int64 y) {{y = {outer}}}", one=1))
     assert [layer(np.array(6)).item() for _ in range(2)] == [37, 37]
-    with pytest.raises(ln.DataError, match="not ended after 50 turns"):
+    with pytest.raises(ln.DataError, match="not ended after 50 iterations"):
         layer(np.array(7))
 
 

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Reversible
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from lionet._engine.core.device import Device
 from lionet._engine.core.value import Placed, Spec, Value
 
 if TYPE_CHECKING:
     from lionet._engine.core.op import Op
+
+_Node = TypeVar("_Node")
+_Name = TypeVar("_Name")
 
 
 class Symbol(Placed):
@@ -61,3 +65,18 @@ class Graph:
                 users[symbol].append(node)
             users.update((symbol, []) for symbol in node.outputs)
         return users
+
+
+def live_nodes(
+    nodes: Reversible[_Node],
+    results: Iterable[_Name],
+    edges: Callable[[_Node], tuple[Iterable[_Name], Iterable[_Name]]],
+) -> tuple[list[_Node], set[_Name]]:
+    """Dead code elimination: the nodes and values that `results` need. `edges` gives a node's inputs and outputs."""
+    needed, live = set(results), []
+    for node in reversed(nodes):
+        inputs, outputs = edges(node)
+        if not needed.isdisjoint(outputs):
+            needed.update(inputs)
+            live.append(node)
+    return live[::-1], needed

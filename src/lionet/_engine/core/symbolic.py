@@ -39,7 +39,7 @@ _next_serial = itertools.count().__next__
 
 
 class GuardObserver(Protocol):
-    """Is told of all that code finds out about the lengths of one trace."""
+    """Records the guards and conversions of one trace's lengths."""
 
     is_open: bool  # once the trace has ended, lengths that outlive it act as the example's
     atoms: dict[object, Atom]
@@ -94,6 +94,14 @@ def _by_value(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: function(self._converted("number"), *others)
 
 
+def _unary(kind: str) -> Callable[[Any], Any]:
+    return lambda self: _rounded(kind, self) if kind in ("floor", "ceil") else _applied(kind, self)
+
+
+def _comparison(test: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
+    return lambda self, other: test(self, other) if _is_number(other) else NotImplemented
+
+
 class Symbolic:
     """A number that depends on the lengths of free axes."""
 
@@ -108,6 +116,11 @@ class Symbolic:
     __floordiv__, __rfloordiv__ = _arithmetic("floordiv")
     __mod__, __rmod__ = _arithmetic("mod")
     __pow__, __rpow__ = _arithmetic("pow")
+    __eq__ = _comparison(lambda a, b: _is_equal(a, b))
+    __lt__, __ge__ = _comparison(lambda a, b: _is_less(a, b)), _comparison(lambda a, b: not _is_less(a, b))
+    __gt__, __le__ = _comparison(lambda a, b: _is_less(b, a)), _comparison(lambda a, b: not _is_less(b, a))
+    __floor__, __ceil__ = _unary("floor"), _unary("ceil")
+    sqrt, log, exp = _unary("sqrt"), _unary("log"), _unary("exp")  # NumPy's functions call these methods on objects
     __int__, __float__ = _by_value(int), _by_value(float)
     __reduce_ex__ = _by_value(lambda value, _: (type(value), (value,)))
 
@@ -136,46 +149,14 @@ class Symbolic:
 
     __copy__ = __deepcopy__
 
-    def __floor__(self) -> Any:
-        return _rounded("floor", self)
-
-    def __ceil__(self) -> Any:
-        return _rounded("ceil", self)
-
     def __trunc__(self) -> Any:
         return if_negative(self, math.ceil(self), math.floor(self))
 
     def __round__(self, digits: int | None = None) -> Any:
         return _rounded("round", self) if digits is None else round(self._converted("number"), digits)
 
-    # NumPy's functions call the methods of these names on objects.
-
-    def sqrt(self) -> Any:
-        return _applied("sqrt", self)
-
-    def log(self) -> Any:
-        return _applied("log", self)
-
-    def exp(self) -> Any:
-        return _applied("exp", self)
-
-    def __eq__(self, other: object) -> Any:
-        return _is_equal(self, other) if _is_number(other) else NotImplemented
-
     def __bool__(self) -> bool:
         return not _is_equal(self, 0)
-
-    def __lt__(self, other: Any) -> Any:
-        return _is_less(self, other) if _is_number(other) else NotImplemented
-
-    def __gt__(self, other: Any) -> Any:
-        return _is_less(other, self) if _is_number(other) else NotImplemented
-
-    def __le__(self, other: Any) -> Any:
-        return not _is_less(other, self) if _is_number(other) else NotImplemented
-
-    def __ge__(self, other: Any) -> Any:
-        return not _is_less(self, other) if _is_number(other) else NotImplemented
 
     def __hash__(self) -> int:
         self._converted("hash")

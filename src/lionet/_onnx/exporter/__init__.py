@@ -1,8 +1,8 @@
 """Writing ONNX models.
 
-A layer is recorded (`recording`) with symbolic lengths for its free axes. `guards` notes what its code finds out about
-them, and `free_axes` fixes those on which it branches. `rules` turn the graph's `steps` into ONNX nodes, and `lengths`
-does the same for the arithmetic on lengths.
+A layer is traced (`recording`) with symbolic lengths for its dynamic axes. `guards` records how its code uses them,
+and `dynamic_axes` fixes those on which it branches. `rules` translate the graph's nodes (`ir`) to ONNX nodes, and
+`shape_expressions` does the same for the arithmetic on lengths.
 """
 
 from lionet._onnx.exporter.exporting import export, model_of

@@ -1,4 +1,4 @@
-"""An ONNX graph in the making."""
+"""Building an ONNX graph: its nodes, initialisers and unique names."""
 
 import math
 from collections.abc import Iterable, Sequence

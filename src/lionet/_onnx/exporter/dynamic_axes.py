@@ -56,13 +56,13 @@ class DynamicAxisSearch:
     def __init__(
         self, target: ExportTarget, first: LoweredGraph, translate: Callable[[LoweredGraph], Translation]
     ) -> None:
-        self._target, self._translate = target, translate
+        self.target, self._translate = target, translate
         self._plain = self.translation = translate(first)
         self.groups: list[AxisGroup] = []
         self.fixed: dict[AxisGroup, str] = {}
 
     def length(self, axis: InputAxis) -> int:
-        return self._target.example[axis.input].shape[axis.axis]
+        return self.target.example[axis.input].shape[axis.axis]
 
     def free(self, groups: Iterable[AxisGroup], *, may_join: bool) -> None:
         self.groups, self.translation = list(groups), self._plain
@@ -87,20 +87,20 @@ class DynamicAxisSearch:
 
         def runs(axes: AxisGroup, length: int) -> bool:
             try:
-                return bool(self._target.record(self._shapes({axes: length})))
+                return bool(self.target.record(self._shapes({axes: length})))
             except Exception:  # a network may refuse a size in any way
                 return False
 
         return _is_flexible(start, lambda n: runs(group, n) or (bool(peers) and runs((*group, *peers), n)))
 
     def axes(self) -> list[InputAxis]:
-        return [InputAxis(place, axis) for place, x in enumerate(self._target.example) for axis in range(x.ndim)]
+        return [InputAxis(place, axis) for place, x in enumerate(self.target.example) for axis in range(x.ndim)]
 
     def _shapes(self, sizes: Mapping[AxisGroup, int]) -> list[Shape]:
         lengths = {axis: length for group, length in sizes.items() for axis in group}
         return [
             tuple(lengths.get(InputAxis(place, axis), length) for axis, length in enumerate(x.shape))
-            for place, x in enumerate(self._target.example)
+            for place, x in enumerate(self.target.example)
         ]
 
     @contextmanager
@@ -110,8 +110,8 @@ class DynamicAxisSearch:
         try:
             result: LoweredGraph | BaseException
             try:
-                with accepting_symbols(self._target.layer):
-                    result = self._target.record(self._shapes(lengths))
+                with accepting_symbols(self.target.layer):
+                    result = self.target.record(self._shapes(lengths))
             except (Exception, SpecializationRequired) as error:
                 result = error
             yield _Trace(lengths, guards, guards.escape or result)

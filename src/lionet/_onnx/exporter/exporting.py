@@ -62,11 +62,7 @@ def export(
         default = naming.output_names(layer, target.result, len(first.graph.outputs))
         outs = naming.chosen(output_names, default, ins, "output_names")
         search = DynamicAxisSearch(target, first, lambda recorded: Translation(recorded, ins, outs))
-        names = (
-            _default_dynamic_axes(search, target, ins)
-            if free_axes is None
-            else _requested_dynamic_axes(search, target, ins, free_axes)
-        )
+        names = _default_axes(search, ins) if free_axes is None else _requested_axes(search, ins, free_axes)
 
     function = naming.unwrapped(layer)
     axis_names = {_length(search, group).key: name for group, name in names.items()}
@@ -103,19 +99,17 @@ def _target(layer: Callable[..., Any], inputs: Any) -> ExportTarget:
     return ExportTarget(layer, structure, [as_tensor(leaf, device_of(layer)) for leaf in leaves])
 
 
-# Free axes
+# Dynamic axes
 
 
 def _length(search: DynamicAxisSearch, group: AxisGroup) -> Any:
     return list(search.translation.inputs.values())[group[0].input].shape[group[0].axis]
 
 
-def _default_dynamic_axes(
-    search: DynamicAxisSearch, target: ExportTarget, inputs: Sequence[str]
-) -> dict[AxisGroup, str]:
+def _default_axes(search: DynamicAxisSearch, inputs: Sequence[str]) -> dict[AxisGroup, str]:
     """Each input's first axis, all axes of those that are no images, and those that an imported model has free."""
-    ports = naming.declared(target.layer, "inputs", len(inputs))
-    shapes = [port.shape or () for port in ports]
+    target = search.target
+    shapes = [port.shape or () for port in naming.declared(target.layer, "inputs", len(inputs))]
     declared_lengths = {
         InputAxis(place, axis): length for place, shape in enumerate(shapes) for axis, length in enumerate(shape)
     }
@@ -149,8 +143,8 @@ def _default_dynamic_axes(
     return dict(zip(search.groups, naming.distinct(stems), strict=True))
 
 
-def _requested_dynamic_axes(
-    search: DynamicAxisSearch, target: ExportTarget, inputs: list[str], chosen: Mapping[str, Mapping[int, str]]
+def _requested_axes(
+    search: DynamicAxisSearch, inputs: list[str], chosen: Mapping[str, Mapping[int, str]]
 ) -> dict[AxisGroup, str]:
     groups: dict[str, AxisGroup] = {}
     for name, axes in chosen.items():
@@ -160,10 +154,8 @@ def _requested_dynamic_axes(
             )
         place = inputs.index(name)
         for axis, label in axes.items():
-            groups[str(label)] = (
-                *groups.get(str(label), ()),
-                InputAxis(place, as_axis(axis, target.example[place].ndim)),
-            )
+            named = InputAxis(place, as_axis(axis, search.target.example[place].ndim))
+            groups[str(label)] = (*groups.get(str(label), ()), named)
     for label, group in groups.items():
         if len(lengths := {search.length(axis) for axis in group}) > 1:
             raise ArgumentError(f"the axes named {label!r} have different lengths in the example: {sorted(lengths)}")

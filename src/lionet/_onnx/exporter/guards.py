@@ -1,4 +1,4 @@
-"""Recording what a network's code finds out about symbolic lengths."""
+"""Recording the guards and conversions by which a network's code depends on symbolic lengths."""
 
 import dis
 import linecache
@@ -83,9 +83,7 @@ class GuardRecorder:
         self.atoms: dict[object, Atom] = {}
         self.decisions: list[Decision] = []
         self.escape: SpecializationRequired | None = None  # kept, since code may swallow the exception
-        self.text: SpecializationRequired | None = (
-            None  # which does not end the trace, since it may be an error's message
-        )
+        self.text: SpecializationRequired | None = None  # does not end the trace, since it may be an error's message
         self._forced = forced
         self._outcomes: dict[object, bool] = {}
 

@@ -1,4 +1,4 @@
-"""A recorded graph as rules see it: steps that read elements in some shape."""
+"""The exporter's IR: a recorded graph whose reshapes are folded into the operands of its nodes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from lionet._engine.ops.views import Reshape
 
 
 class ShapedName(NamedTuple):
-    """A value of the graph that holds the elements of a source, in some shape."""
+    """The ONNX value that holds an `ExportValue` in one shape."""
 
     name: str
     shape: Shape
@@ -41,7 +41,7 @@ class ExportValue:
 
 
 class Operand(NamedTuple):
-    """A source in some shape. Reshaping is no step, so that a rule can ask for the shape that suits it."""
+    """A view of a value in some shape. Reshapes are not nodes, so that a rule can ask for the shape that suits it."""
 
     source: ExportValue
     shape: Shape
@@ -75,12 +75,8 @@ class ExportNode:
 def steps_of(recorded: LoweredGraph) -> tuple[list[ExportValue], list[ExportNode], list[Operand]]:
     """The inputs, the steps and the outputs."""
     graph, steps = recorded.graph, []
-    sources = {
-        symbol: ExportValue(
-            symbol.shape, symbol.dtype, None, graph.constants.get(symbol), recorded.names.get(symbol, "")
-        )
-        for symbol in graph.inputs
-    }
+    constants, names = graph.constants, recorded.names
+    sources = {x: ExportValue(x.shape, x.dtype, None, constants.get(x), names.get(x, "")) for x in graph.inputs}
     for node in graph.nodes:
         if isinstance(node.op, Reshape):
             sources[node.outputs[0]] = sources[node.inputs[0]]

@@ -1,4 +1,4 @@
-"""NumPy arrays whose shapes are symbolic, such as causal masks and position codes. They are recorded as tensors."""
+"""NumPy arrays whose shapes are symbolic, such as causal masks and positional encodings, recorded as tensors."""
 
 from collections.abc import Callable
 from typing import Any

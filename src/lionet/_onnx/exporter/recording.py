@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from lionet import nn
@@ -10,7 +11,7 @@ from lionet._compile.guards import refill
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.dispatch import apply
 from lionet._engine.core.handles import read_value, tensor_of, value_of
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core.ir import Graph, Node, Symbol, live_nodes
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Shape, Spec
@@ -78,10 +79,8 @@ def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Lowered
         what = ", ".join(filter(None, changing)) or "a tensor outside the layer, as random numbers do"
         raise UnsupportedError(f"a model cannot keep anything between calls, but even in eval mode this changes {what}")
     values: dict[Symbol, Any] = graph.constants | {symbol: value_of(state[symbol][1]) for symbol in graph.state}
-    recorded = LoweredGraph(
-        Graph(graph.arguments, [], values, graph.nodes, graph.outputs),
-        {symbol: name for symbol, (name, _) in state.items()},
-    )
+    names = {symbol: name for symbol, (name, _) in state.items()}
+    recorded = LoweredGraph(Graph(graph.arguments, [], values, graph.nodes, graph.outputs), names)
     while True:
         nodes, needed = _needed(recorded.graph)
         replacements = [_replacement(node, needed) for node in nodes]
@@ -92,12 +91,7 @@ def lowered(graph: Graph, state: Mapping[Symbol, tuple[str, Tensor]]) -> Lowered
 
 
 def _needed(graph: Graph) -> tuple[list[Node], set[Symbol]]:
-    needed, nodes = set(graph.outputs), []
-    for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(node.inputs)
-            nodes.append(node)
-    return nodes[::-1], needed
+    return live_nodes(graph.nodes, graph.outputs, lambda node: (node.inputs, node.outputs))
 
 
 def _replacement(node: Node, needed: set[Symbol]) -> Callable[..., Any] | None:
@@ -119,9 +113,8 @@ def _replayed(recorded: LoweredGraph, nodes: list[Node], replacements: list[Call
         for node, replacement in zip(nodes, replacements, strict=True):
             context.scope = node.scope
             inputs = [tensor_of(renamed[symbol]) for symbol in node.inputs]
-            results = (
-                replacement(node.op, *inputs) if replacement else apply(node.op, *inputs, device=node.outputs[0].device)
-            )
+            compute = replacement or partial(apply, device=node.outputs[0].device)
+            results = compute(node.op, *inputs)
             results = [results] if isinstance(results, Tensor) else results
             renamed.update(zip(node.outputs, map(recording.read, results), strict=True))
     recording.graph.outputs = [renamed[symbol] for symbol in old.outputs]

@@ -7,6 +7,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.ir import live_nodes
 from lionet._engine.core.symbolic import SymInt
 from lionet._host.errors import UnsupportedError
 from lionet._onnx.exporter.builder import GraphBuilder, stored_type, type_code
@@ -58,12 +59,7 @@ class Translation:
 
     def _nodes(self) -> list[onnx.NodeProto]:
         """Those that the outputs need, with the outputs under their own names."""
-        needed, nodes = set(self._results.values()), []
-        for node in reversed(self._builder.nodes):
-            if not needed.isdisjoint(node.output):
-                needed.update(node.input)
-                nodes.append(node)
-        nodes.reverse()
+        nodes, _ = live_nodes(self._builder.nodes, self._results.values(), lambda node: (node.input, node.output))
         made, renamed = {name for node in nodes for name in node.output}, dict[str, str]()
         for output, value in self._results.items():
             if value in made and value not in renamed:

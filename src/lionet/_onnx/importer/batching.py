@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _RESHAPING = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 
 def run_batch(run: Interpreter, graph: OnnxGraph, given: Mapping[str, OnnxValue], count: int) -> list[OnnxValue]:
-    """All samples at once if every node is known to keep them apart, and otherwise one after another."""
+    """All samples at once if every node is known to treat them independently, and otherwise one after another."""
     if all(not node.bodies for node in graph.nodes):
         with contextlib.suppress(ShapeError):
             together = _BatchedInterpreter(run.device, run.training, run.retyped, count, set(graph.inputs))
@@ -41,16 +42,12 @@ def run_batch(run: Interpreter, graph: OnnxGraph, given: Mapping[str, OnnxValue]
 
     def sample(place: int) -> dict[str, OnnxValue]:
         inputs = {name: run.tensor(given[name]) for name in graph.inputs if name in given}
-        return {
-            **given,
-            **{name: with_element_type(x[place : place + 1], element_type(x)) for name, x in inputs.items()},
-        }
+        rows = {name: with_element_type(x[place : place + 1], element_type(x)) for name, x in inputs.items()}
+        return {**given, **rows}
 
     joined: list[OnnxValue] = []
-    each = [
-        _SingleSampleInterpreter(run.device, run.training, run.retyped).graph(graph, sample(place))
-        for place in range(count)
-    ]
+    interpreter = partial(_SingleSampleInterpreter, run.device, run.training, run.retyped)
+    each = [interpreter().graph(graph, sample(place)) for place in range(count)]
     for name, *found in zip(graph.outputs, *each, strict=True):
         parts = [run.tensor(part) for part in found]
         if any(part.shape[:1] != (1,) for part in parts):

@@ -1,8 +1,9 @@
-"""Finding the weights that cannot learn, because every way from them to an output passes a node with no gradient."""
+"""Finding the weights that cannot learn, because every path from them to an output passes a node with no gradient."""
 
 from collections.abc import Collection, Sequence
 
 from lionet._engine.core import dtypes
+from lionet._engine.core.ir import live_nodes
 from lionet._onnx.importer import registry
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode
 from lionet._onnx.importer.weights import SHAPE_READERS, role_of
@@ -18,10 +19,7 @@ _WITHOUT_GRADIENT = {
 
 def find_blocked(graph: OnnxGraph, parameters: Collection[str]) -> tuple[set[str], list[OnnxNode]]:
     """The parameters that no gradient reaches, and the nodes that keep it from them or from quantised weights."""
-    reached = set(graph.outputs)
-    for node in reversed(graph.nodes):
-        if not reached.isdisjoint(node.outputs):
-            reached.update(_differentiable_inputs(node))
+    _, reached = live_nodes(graph.nodes, graph.outputs, lambda node: (_differentiable_inputs(node), node.outputs))
     blocked = set(parameters) - reached
 
     following, blockers = blocked | _quantised_weights(graph), []  # those weights, and what is computed from them

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from lionet._engine.core.dtypes import Array
+from lionet._engine.core.ir import live_nodes
 from lionet._host.errors import ArgumentError, DataError
 
-_NAMES_SHOWN = 5  # of the nodes that have the same trouble
+_NAMES_SHOWN = 5  # of the nodes that have the same problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +75,9 @@ class OnnxGraph:
 
     def cut(self, outputs: Sequence[str]) -> "OnnxGraph":
         """The part that computes `outputs`."""
-        needed, nodes = set(outputs), []
-        for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.outputs):
-                needed.update(node.reads)
-                nodes.append(node)
+        nodes, needed = live_nodes(self.nodes, outputs, lambda node: (node.reads, node.outputs))
         constants = {name: array for name, array in self.constants.items() if name in needed}
-        return replace(self, outputs=tuple(outputs), nodes=tuple(reversed(nodes)), constants=constants)
+        return replace(self, outputs=tuple(outputs), nodes=tuple(nodes), constants=constants)
 
     def with_bodies(self) -> Iterator["OnnxGraph"]:
         yield self
@@ -116,7 +113,7 @@ def check_names(names: Iterable[str], known: Collection[str], what: str = "value
 
 
 def group_by_problem(found: Iterable[tuple[str, str]]) -> list[str]:
-    """From pairs of a trouble and a name, a line for each trouble that lists its first names."""
+    """From pairs of a problem and a name, a line for each problem that lists its first names."""
     grouped: dict[str, list[str]] = {}
     for problem, name in found:
         grouped.setdefault(problem, []).append(name)

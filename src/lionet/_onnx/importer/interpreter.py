@@ -1,6 +1,6 @@
 """Running a graph, node by node.
 
-A node whose inputs are all small arrays on the host is worked out there, even under capture. So shape arithmetic
+A node whose inputs are all small arrays on the host is constant-folded there, even under capture. So shape arithmetic
 never reaches the device, and what it gives can decide later shapes.
 """
 
@@ -41,9 +41,7 @@ from lionet._onnx.tracing import shape_arithmetic
 # Half-precision models are held and computed in float32, which is faster on a CPU, cannot overflow midway, and trains.
 WIDENED = dict.fromkeys(dtypes.HALVES, dtypes.float32)
 
-MAX_ITERATIONS = (
-    100_000  # of all the loops in one pass, so that one which never ends is an error, however they are nested
-)
+MAX_ITERATIONS = 100_000  # of all loops in one pass together, so that an endless one is an error, however nested
 
 # The place of the input whose range is checked at every call. Zero is in the range of each.
 _CHECKED = dict.fromkeys(("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND"), 1)
@@ -167,7 +165,7 @@ class Interpreter:
     def count_iterations(self, count: int) -> None:
         self.iterations += count
         if self.iterations > MAX_ITERATIONS:
-            raise DataError(f"the model's loops have not ended after {MAX_ITERATIONS:,} turns")
+            raise DataError(f"the model's loops have not ended after {MAX_ITERATIONS:,} iterations")
 
 
 def _folded(result: OnnxValue) -> OnnxValue:

@@ -113,9 +113,7 @@ def _check_support(graph: OnnxGraph, inputs: Sequence[Port]) -> None:
     types = [(port.name, port.dtype) for port in inputs if port.dtype is not None]
     types += [(name, array.dtype) for part in parts for name, array in part.constants.items()]
     unsupported = [(feature, node.label) for node in lacking for feature in node.unsupported]
-    unsupported += [
-        (f"elements of type {type_name(dtype)}", name) for name, dtype in types if dtype not in ELEMENT_TYPES
-    ]
+    unsupported += [(f"elements of type {type_name(each)}", name) for name, each in types if each not in ELEMENT_TYPES]
     if lines := group_by_problem(unsupported):
         if any(node.opset < OLDEST_OPSET and "." not in node.kind for node in lacking):
             lines.append(f"Opsets from {OLDEST_OPSET} on are supported; onnx.version_converter may update this one.")

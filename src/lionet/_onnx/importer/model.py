@@ -13,7 +13,7 @@ from lionet._engine.core.dtypes import DType
 from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import CheckRange
-from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError, prefixed_errors
 from lionet._layers.ports import Port
 from lionet._onnx.importer.batching import run_batch
 from lionet._onnx.importer.gradients import find_blocked
@@ -109,7 +109,7 @@ class Model(Layer):
         return Interpreter(self._device(inputs.values()), training, retyped)
 
     def _run(self, run: Interpreter, graph: OnnxGraph, inputs: Mapping[str, Any]) -> list[OnnxValue]:
-        try:
+        with prefixed_errors(self._source):
             if missing := [name for name in graph.inputs if name in graph.used and name not in inputs]:
                 raise ArgumentError(f"it takes the inputs {', '.join(graph.inputs)}, but got no {', '.join(missing)}")
             ports = [port for port in self.inputs if port.name in inputs]
@@ -121,9 +121,6 @@ class Model(Layer):
             results = run.graph(graph, given) if count is None else run_batch(run, graph, given, count)
             declared = {port.name: port.dtype for port in self.outputs}
             return [_as_declared(x, declared.get(name), run) for name, x in zip(graph.outputs, results, strict=True)]
-        except LionetError as error:
-            error.message = f"{self._source}: {error.message}"
-            raise
 
 
 # For the packages that build on a Model. These are functions, so that they stay out of its public interface.
@@ -163,9 +160,8 @@ def _as_input(x: Any, port: Port, run: Interpreter) -> OnnxValue:
         raise DTypeError(f"its input {port.name!r} takes {port.dtype}, but got {tensor.dtype}")
     if wanted.kind in "iu" and not np.can_cast(element_type(tensor), wanted) and tensor.size:
         low, high = dtypes.limits(wanted)
-        tensor = CheckRange(range(int(low), int(high) + 1), f"for {port.name!r}, the number")(
-            cast(tensor, dtypes.int64)
-        )
+        check = CheckRange(range(int(low), int(high) + 1), f"for {port.name!r}, the number")
+        tensor = check(cast(tensor, dtypes.int64))
     return converted(tensor, wanted)
 
 

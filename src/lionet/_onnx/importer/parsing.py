@@ -1,4 +1,4 @@
-"""From ONNX's messages to a `Graph`. The model's own functions are written out in place."""
+"""From ONNX's messages to an `OnnxGraph`. Model-local functions are inlined."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ from lionet._host.errors import DataError, UnsupportedError
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode, topologically_sorted
 from lionet._onnx.importer.reading import read_tensor
 from lionet._onnx.importer.registry import Converter, InputRole
-from lionet._onnx.importer.schemas import Schema, function_body, plain_domain, schema_of
+from lionet._onnx.importer.schemas import OperatorSchema, function_body, plain_domain, schema_of
 from lionet._onnx.importer.values import ELEMENT_TYPES, check_total, numpy_type, type_name
 
 # Functions that call each other make a huge graph of a tiny file, so what they may come to is limited.
@@ -67,7 +67,7 @@ def opsets_of(message: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 def parse_model(model: onnx.ModelProto, path: Path | None) -> OnnxGraph:
     parser = _GraphParser(model.functions, path)
     if parser.count(model.graph.node) > MAX_INLINED_NODES:
-        raise DataError(f"its functions come to more than {MAX_INLINED_NODES:,} nodes once they are written out")
+        raise DataError(f"its functions come to more than {MAX_INLINED_NODES:,} nodes once inlined")
     return parser.graph(model.graph, _Scope(opsets_of(model)))
 
 
@@ -96,7 +96,7 @@ class _GraphParser:
         self.external_elements = 0
 
     def count(self, nodes: Iterable[onnx.NodeProto], callers: tuple[_Key, ...] = ()) -> int:
-        """How many nodes the calls of functions come to once they are written out, found without doing so."""
+        """How many nodes the calls of functions come to once inlined, found without doing so."""
         total = 0
         for node in nodes:
             key = (node.domain, node.op_type, node.overload)
@@ -113,7 +113,7 @@ class _GraphParser:
     def count_inlined(self, size: int) -> None:
         self.inlined_bytes += size
         if self.inlined_bytes > MAX_INLINED_BYTES:
-            raise DataError(f"its functions come to more than {MAX_INLINED_BYTES >> 20} MiB once they are written out")
+            raise DataError(f"its functions come to more than {MAX_INLINED_BYTES >> 20} MiB once inlined")
 
     def tensors(self, messages: Sequence[onnx.TensorProto]) -> list[Array]:
         self.external_elements += sum(abs(math.prod(each.dims)) for each in messages if each.external_data)
@@ -159,7 +159,7 @@ class _GraphParser:
             return replace(node, unsupported=(f"the operator {kind} of opset {opset}",))
 
         typed_like = schema.typed_like
-        if schema.has_any_number_of_outputs:  # those without a name count too, as Split divides by their number
+        if schema.has_variadic_outputs:  # those without a name count too, as Split divides by their number
             node = replace(node, outputs=scope.renamed(message.output))
             typed_like += typed_like[-1:] * (len(node.outputs) - len(typed_like))
         _check_distinct((item.name for item in message.attribute), f"{node} has two attributes")
@@ -171,9 +171,7 @@ class _GraphParser:
         unsupported = [f"{kind} with the attribute {name}" for name in given if name not in schema.attribute_types]
         if schema.operator is not None:
             attributes = _with_types(attributes, schema.operator)
-            unsupported += [
-                f"{kind} with {feature}" for feature in _unsupported_attributes(attributes, schema.operator)
-            ]
+            unsupported += [f"{kind} with {each}" for each in _unsupported_attributes(attributes, schema.operator)]
         return replace(
             node,
             attributes=attributes,
@@ -205,7 +203,7 @@ def _check_distinct(names: Iterable[str], message: str) -> None:
             raise DataError(f"{message} named {name!r}")
 
 
-def _check_signature(node: OnnxNode, schema: Schema, attributes: _Attributes) -> None:
+def _check_signature(node: OnnxNode, schema: OperatorSchema, attributes: _Attributes) -> None:
     definition = schema.definition
     lacks_one = any(not name for place, name in enumerate(node.inputs) if place in schema.required_inputs)
     if lacks_one or not definition.min_input <= len(node.inputs) <= definition.max_input:

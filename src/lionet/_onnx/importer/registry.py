@@ -2,7 +2,8 @@
 
 A node's inputs are passed by position and its attributes by keyword, so one parameter serves for what is an
 attribute in old opsets and an input in new ones. Annotations say how an input is passed and whether a constant
-there is trained. A `Literal` lists the values of an attribute that are supported.
+there is trained. A `Literal` lists the values of an attribute that are supported. Attributes that several operators
+share are declared once, as `**attributes: Unpack[SomeTypedDict]`.
 """
 
 import inspect
@@ -56,8 +57,8 @@ SETTINGS = (InputRole.LIST, InputRole.NUMBER, InputRole.ELEMENTS)
 ElementType: TypeAlias = Annotated[DType, InputRole.TYPE]  # an attribute that names one
 
 
-class InterpreterProtocol(Protocol):
-    """What an operator may ask of the pass through the model that it is part of."""
+class RunContext(Protocol):
+    """What an operator may ask of the interpreter that runs it."""
 
     device: Device
     training: bool | None
@@ -78,7 +79,7 @@ class InterpreterProtocol(Protocol):
 class Body:
     """A branch or a loop's body, with the values around it."""
 
-    run: InterpreterProtocol
+    run: RunContext
     graph: OnnxGraph
     scope: Mapping[str, OnnxValue]
 
@@ -88,22 +89,24 @@ class Body:
         return self.run.graph(self.graph, dict(zip(self.graph.inputs, inputs, strict=True)), self.scope)
 
 
-FindUnsupported: TypeAlias = Callable[
-    [Mapping[str, Any]], Iterable[str]
-]  # from attributes to what is not supported, in words
+FindUnsupported: TypeAlias = Callable[[Mapping[str, Any]], Iterable[str]]  # describes unsupported attribute values
 
 
-@dataclass(frozen=True)
 class Converter:
     """Besides attributes, `function` may ask by keyword for the node's count of `outputs`, its `version`, and the
     `run` that it is part of. If it returns NotImplemented, ONNX's own definition is expanded instead."""
 
-    function: Callable[..., Any]
-    versions: range
-    by_position: tuple[InputRole, ...]
-    by_name: dict[str, InputRole]
-    choices: dict[str, tuple[Any, ...]]
-    find_unsupported: FindUnsupported
+    def __init__(self, function: Callable[..., Any], versions: range, find_unsupported: FindUnsupported) -> None:
+        self.function, self.versions, self.find_unsupported = function, versions, find_unsupported
+        hints, positional = dict[str, Any](), []
+        for name, each in inspect.signature(function).parameters.items():
+            is_group = each.kind is each.VAR_KEYWORD
+            hints |= get_args(each.annotation)[0].__annotations__ if is_group else {name: each.annotation}
+            if each.kind < each.KEYWORD_ONLY:
+                positional.append(name)
+        self.by_name = {name: next(_roles(hint), InputRole.DATA) for name, hint in hints.items()}
+        self.by_position = [self.by_name[name] for name in positional]
+        self.choices = {name: get_args(hint) for name, hint in hints.items() if get_origin(hint) is Literal}
 
     def role(self, place: int) -> InputRole:
         return self.by_position[min(place, len(self.by_position) - 1)]
@@ -116,33 +119,22 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def operator(
     *kinds: str, since: int = 1, until: int = NEWEST_OPSET, find_unsupported: FindUnsupported = lambda attributes: ()
 ) -> Callable[[_Function], _Function]:
-    """Enter a function in the table, for the versions of operators from `since` to `until`.
+    """Register a function for the versions of operators from `since` to `until`.
 
-    `lacks` refuses, when a model is loaded, the attributes that a `Literal` cannot rule out.
+    `find_unsupported` rejects, when a model is loaded, the attributes that a `Literal` cannot rule out.
     """
 
-    def enter(function: _Function) -> _Function:
-        by_position, by_name, choices = [], {}, {}
-        for name, parameter in inspect.signature(function).parameters.items():
-            parts = list(_parts(parameter.annotation))
-            by_name[name] = next((part for part in parts if isinstance(part, InputRole)), InputRole.DATA)
-            if parameter.kind is not parameter.KEYWORD_ONLY:
-                by_position.append(by_name[name])
-            if get_origin(parameter.annotation) is Literal:
-                choices[name] = get_args(parameter.annotation)
+    def register(function: _Function) -> _Function:
         for kind in kinds:
-            TABLE[kind].append(
-                Converter(function, range(since, until + 1), (*by_position,), by_name, choices, find_unsupported)
-            )
+            TABLE[kind].append(Converter(function, range(since, until + 1), find_unsupported))
         return function
 
-    return enter
+    return register
 
 
-def _parts(annotation: object) -> Iterator[object]:
+def _roles(annotation: object) -> Iterator[InputRole]:
     for part in get_args(annotation):
-        yield part
-        yield from _parts(part)
+        yield from [part] if isinstance(part, InputRole) else _roles(part)
 
 
 def find(kind: str, version: int) -> Converter | None:

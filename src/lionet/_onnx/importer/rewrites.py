@@ -1,4 +1,4 @@
-"""Rewriting the parts of a graph that would lose digits for nothing."""
+"""Graph rewrites that avoid a needless loss of precision."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,6 @@
 """What ONNX itself says of each version of an operator, and whether Lionet can run it."""
 
 import functools
-from dataclasses import dataclass
 
 import onnx
 
@@ -10,19 +9,23 @@ from lionet._onnx.importer import operators as _operators  # noqa: F401  (fills 
 from lionet._onnx.importer import registry
 
 
-@dataclass(frozen=True)
-class Schema:
-    definition: onnx.defs.OpSchema
-    version: int
-    operator: registry.Converter | None
-    is_function: bool
-    is_supported: bool
-    defaults: dict[str, onnx.AttributeProto]
-    attribute_types: dict[str, int]
-    required_attributes: frozenset[str]
-    required_inputs: tuple[int, ...]
-    typed_like: tuple[int | None, ...]  # for each output, an input that must have the same element type
-    has_any_number_of_outputs: bool  # the last entry of `typed_like` then stands for all the rest
+class OperatorSchema:
+    def __init__(self, kind: str, definition: onnx.defs.OpSchema) -> None:
+        self.definition, self.version = definition, definition.since_version
+        self.operator = registry.find(kind, self.version)
+        self.is_function = definition.has_function or definition.has_context_dependent_function
+        oldest = _definition(kind, registry.OLDEST_OPSET) if "." not in kind else None
+        is_recent = oldest is None or self.version >= oldest.since_version
+        self.is_supported = (self.operator is not None or self.is_function) and is_recent
+        attributes, inputs, outputs = definition.attributes, definition.inputs, definition.outputs
+        self.defaults = {name: item.default_value for name, item in attributes.items() if item.default_value.type}
+        self.attribute_types = {name: int(item.type) for name, item in attributes.items()}
+        self.required_attributes = {name for name, item in attributes.items() if item.required}
+        self.required_inputs = [place for place, formal in enumerate(inputs) if formal.option.name == "Single"]
+        # For each output, an input that must have the same element type. If they are variadic, the last one repeats.
+        kinds = [formal.type_str if formal.is_homogeneous else None for formal in inputs]
+        self.typed_like = tuple(kinds.index(out.type_str) if out.type_str in kinds else None for out in outputs)
+        self.has_variadic_outputs = definition.max_output > len(outputs)
 
 
 def plain_domain(domain: str) -> str:
@@ -30,29 +33,10 @@ def plain_domain(domain: str) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def schema_of(kind: str, opset: int) -> Schema | None:
+def schema_of(kind: str, opset: int) -> OperatorSchema | None:
     """The version of an operator that is in force in `opset`, if ONNX has one."""
     definition = _definition(kind, opset)
-    if definition is None:
-        return None
-    version, attributes, inputs = definition.since_version, definition.attributes, definition.inputs
-    oldest = _definition(kind, registry.OLDEST_OPSET) if "." not in kind else None
-    operator = registry.find(kind, version)
-    is_function = definition.has_function or definition.has_context_dependent_function
-    kinds = [formal.type_str if formal.is_homogeneous else None for formal in inputs]
-    return Schema(
-        definition,
-        version,
-        operator,
-        is_function,
-        is_supported=(operator is not None or is_function) and (oldest is None or version >= oldest.since_version),
-        defaults={name: item.default_value for name, item in attributes.items() if item.default_value.type},
-        attribute_types={name: int(item.type) for name, item in attributes.items()},
-        required_attributes=frozenset(name for name, item in attributes.items() if item.required),
-        required_inputs=tuple(place for place, formal in enumerate(inputs) if formal.option.name == "Single"),
-        typed_like=tuple(kinds.index(out.type_str) if out.type_str in kinds else None for out in definition.outputs),
-        has_any_number_of_outputs=definition.max_output > len(definition.outputs),
-    )
+    return None if definition is None else OperatorSchema(kind, definition)
 
 
 def _definition(kind: str, opset: int) -> onnx.defs.OpSchema | None:
@@ -63,7 +47,7 @@ def _definition(kind: str, opset: int) -> onnx.defs.OpSchema | None:
         return None
 
 
-def function_body(schema: Schema, opset: int, call: bytes, input_types: list[bytes]) -> onnx.FunctionProto:
+def function_body(schema: OperatorSchema, opset: int, call: bytes, input_types: list[bytes]) -> onnx.FunctionProto:
     """The FunctionProto that defines a node, in the newest form that `opset` allows."""
     definition = schema.definition
     is_fixed = not definition.has_context_dependent_function

@@ -19,7 +19,7 @@ from lionet._onnx.tracing import shape_arithmetic
 
 OnnxValue: TypeAlias = Tensor | Array | list["OnnxValue"] | None
 
-MAX_HOST_ELEMENTS = 4096  # elements; a constant up to this size stays on the host, where it can decide shapes
+MAX_HOST_ELEMENTS = 4096  # a constant up to this size stays on the host, where it can decide shapes
 
 _STORAGE_DTYPES: dict[DType, DType] = {
     np.dtype(np.int8): dtypes.int32,

@@ -7,7 +7,6 @@ Where the signs leave doubt it is one, since a constant that drifts costs less t
 import re
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -46,19 +45,14 @@ def find_weights(
     has_initialisers = any(part.constants for part in graph.with_bodies())  # Paddle writes weights as Constant nodes
     graph, literals = with_constants_lifted(graph)
     graph, statistics = with_separate_copies(graph, provenance.merged)
-    roles = _roles(graph)
-    used_as_constants = _input_statistics(graph) | _defaults(graph)
-    factors = {
-        name for part in graph.with_bodies() for node in part.nodes if node.kind == "Mul" for name in node.inputs
-    }
-    evidence = _Evidence(provenance, literals if has_initialisers else None, roles, used_as_constants, factors)
-    parameters, state = [], []
+    evidence = _Evidence(graph, provenance, literals if has_initialisers else None)
+    roles, parameters, state = evidence.roles, [], []
     for name, array in graph.constants.items():
         is_setting = not roles[name].isdisjoint(registry.SETTINGS)
         is_reached = dtypes.is_float(array.dtype) and array.size > 0 and not roles[name].isdisjoint(_DIFFERENTIABLE)
         could_learn = is_reached and not is_setting and name not in statistics
         is_buffer = could_learn and provenance.names_attributes and array.size > 1 and name not in literals
-        if could_learn and not evidence.show_constant(name, array):
+        if could_learn and not evidence.is_constant(name, array):
             parameters.append(name)
         elif (
             name in statistics
@@ -73,17 +67,16 @@ def find_weights(
     return graph, list(chosen), [name for name in (*parameters, *state) if name not in chosen]
 
 
-@dataclass(frozen=True)
 class _Evidence:
-    """What a file tells of its tensors."""
+    """What a file tells of its tensors. `literals` are the values of Constant nodes, unless weights are among them."""
 
-    provenance: Provenance
-    literals: set[str] | None  # the values of Constant nodes, unless the weights are among them
-    roles: dict[str, set[InputRole]]
-    used_as_constants: set[str]
-    factors: set[str]  # of elementwise products
+    def __init__(self, graph: OnnxGraph, provenance: Provenance, literals: set[str] | None) -> None:
+        self.provenance, self.literals, self.roles = provenance, literals, _roles(graph)
+        self.used_as_constants = _input_statistics(graph) | _defaults(graph)
+        products = [node for part in graph.with_bodies() for node in part.nodes if node.kind == "Mul"]
+        self.factors = {name for node in products for name in node.inputs}
 
-    def show_constant(self, name: str, array: Array) -> bool:
+    def is_constant(self, name: str, array: Array) -> bool:
         if name in self.provenance.is_parameter:
             return not self.provenance.is_parameter[name]
         if _STATISTIC.search(name) or _is_mask(array):
@@ -128,7 +121,7 @@ def _is_mask(array: Array) -> bool:
 
 
 def _is_geometric(array: Array) -> bool:
-    """Whether it starts as 1, r, r * r with r below 1, as the frequencies of position codes do."""
+    """Whether it starts as 1, r, r * r with r below 1, as the frequencies of positional encodings do."""
     if array.size < 3 or array.squeeze().ndim != 1:
         return False
     start = array.flat[:4].astype(np.float64)
@@ -141,13 +134,12 @@ def _is_table(array: Array) -> bool:
 
 def _is_grid(array: Array) -> bool:
     """Whether it holds different numbers that are all multiples of 0.5."""
-    return bool(
-        not (array.flat[:MAX_HOST_ELEMENTS] % 0.5).any() and not (array % 0.5).any() and array.min() < array.max()
-    )
+    is_on_grid = not (array.flat[:MAX_HOST_ELEMENTS] % 0.5).any() and not (array % 0.5).any()
+    return is_on_grid and bool(array.min() < array.max())
 
 
 def _is_sinusoidal(array: Array) -> bool:
-    """Whether it is a table of position codes, whose first column is the sine or cosine of 0, 1, 2 and so on."""
+    """Whether it is a table of positional encodings, whose first column is the sine or cosine of 0, 1, 2 and so on."""
     rows = array.squeeze()
     if rows.ndim != 2 or len(rows) < 3:
         return False
@@ -198,9 +190,7 @@ def _roles(graph: OnnxGraph) -> dict[str, set[InputRole]]:
         if node.kind not in SHAPE_READERS and not varying.isdisjoint(node.reads):
             varying.update(node.outputs)
 
-    roles: dict[str, set[InputRole]] = defaultdict(
-        set, {name: {InputRole.DATA} for part in parts for name in part.outputs}
-    )
+    roles = defaultdict(set, {name: {InputRole.DATA} for part in parts for name in part.outputs})
     for node in reversed(nodes):
         later = {role for name in node.outputs for role in roles[name]}
         for place, name in enumerate(node.inputs):

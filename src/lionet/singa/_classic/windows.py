@@ -37,10 +37,8 @@ class _ClassicWindowLayer(AutodiffLayer):
         """The window for images of this size."""
         if not self._pads_same:
             return self._window
-        rows, columns = (
-            max((length // stride - 1) * stride + size - length, 0)
-            for length, size, stride in zip(image, self._window.size, self._window.stride, strict=True)
-        )
+        pairs = zip(self._window.axes, image, strict=True)
+        rows, columns = (max(axis.span(length // axis.stride) - length, 0) for axis, length in pairs)
         if rows % 2 or columns % 2:
             cause = f"border_mode 'same' needs an odd padding, {rows} by {columns} in all, for images of {image}"
             raise ShapeAssertionError(f"{cause}; give pad, or border_mode='valid'")

@@ -13,7 +13,6 @@ from lionet._engine.core.symbolic import is_symbolic
 from lionet._engine.core.value import Shape
 from lionet._engine.ops import reductions
 from lionet._engine.ops.lookup import AddRows, SetRows, Take
-from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Slice, Transpose
 from lionet._onnx.exporter.builder import GraphBuilder
 from lionet._onnx.exporter.ir import ExportNode, Operand, ShapedName
@@ -118,11 +117,6 @@ def _scatter(b: GraphBuilder, step: ExportNode, table: Operand, rows: Operand, v
     wide = dtypes.working(table.dtype)
     total = b.add("ScatterElements", b.cast(table, wide), indices, b.cast(values, wide), reduction="add")
     return total if wide == table.dtype else b.cast(total, table.dtype)
-
-
-@rule(MatMul)
-def _matmul(b: GraphBuilder, step: ExportNode, first: Operand, second: Operand) -> Result:
-    return b.add("MatMul", first, second)
 
 
 def _with_and_without_axes(x: Operand, axes: Sequence[int], kept: str, dropped: str) -> list[ShapedName]:

@@ -1,4 +1,4 @@
-"""Ops on single elements, and the activations."""
+"""Element-wise ops, activations, and other ops that are one ONNX node."""
 
 import math
 from typing import Any
@@ -12,6 +12,7 @@ from lionet._engine.core.symbolic import bounds, is_symbolic
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Iota, Where
 from lionet._engine.ops.lookup import CheckRange
+from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.reductions import Sum
 from lionet._layers import activations
 from lionet._onnx.exporter.builder import GraphBuilder
@@ -33,6 +34,7 @@ _OPERATORS: dict[object, str] = {
     logic.Less: "Less",
     logic.LessEqual: "LessOrEqual",
     Where: "Where",
+    MatMul: "MatMul",
 }
 _LOGIC: dict[object, str] = {logic.And: "And", logic.Or: "Or", logic.Xor: "Xor", logic.Invert: "Not"}
 
@@ -116,7 +118,7 @@ def _remainder(b: GraphBuilder, step: ExportNode, x: Operand, divisor: Operand) 
     return quotient if is_zero is None else b.add("Where", is_zero, zero, quotient)
 
 
-# Activations. Runtimes lack most of them for float64, which is therefore spelled out.
+# Activations. Runtimes lack most of them for float64, which is therefore decomposed.
 
 
 def _not_double(_: Any, x: Symbol, *others: Symbol) -> bool:
@@ -124,13 +126,14 @@ def _not_double(_: Any, x: Symbol, *others: Symbol) -> bool:
 
 
 def _activation(formula: Any, operator: str, **attributes: Any) -> None:
-    rule(function_of(formula), when=_not_double)(lambda b, step, x: b.add(operator, x, **attributes))
+    rule(function_of(formula), when=_not_double)(lambda b, step, *xs: b.add(operator, *xs, **attributes))
 
 
 _activation(activations.gelu, "Gelu")
 _activation(activations.tanh_gelu, "Gelu", approximate="tanh")
 _activation(activations.hardsigmoid, "HardSigmoid", alpha=1 / 6, beta=0.5)
 _activation(activations.hardswish, "HardSwish")
+_activation(activations.prelu, "PRelu")
 
 
 @rule(function_of(activations.relu6))
@@ -155,8 +158,3 @@ def _softplus(b: GraphBuilder, step: ExportNode, x: Operand) -> Result:
         return b.add("Softplus", x)
     factor = b.constant(beta, x.dtype)
     return b.add("Div", b.add("Softplus", b.add("Mul", x, factor)), factor)
-
-
-@rule(function_of(activations.prelu), when=_not_double)
-def _prelu(b: GraphBuilder, step: ExportNode, x: Operand, slope: Operand) -> Result:
-    return b.add("PRelu", x, slope)

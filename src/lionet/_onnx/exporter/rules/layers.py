@@ -142,14 +142,8 @@ def _normalised(b: GraphBuilder, step: ExportNode, operator: str, *inputs: Opera
     return y if wide == inputs[0].dtype else b.cast(y, inputs[0].dtype)
 
 
-@rule(Normalize)
-def _batch_norm(b: GraphBuilder, step: ExportNode, *inputs: Operand) -> Result:
-    return _normalised(b, step, "BatchNormalization", *inputs)
-
-
-@rule(LayerNorm)
-def _layer_norm(b: GraphBuilder, step: ExportNode, *inputs: Operand) -> Result:
-    return _normalised(b, step, "LayerNormalization", *inputs)
+rule(Normalize)(lambda b, step, *inputs: _normalised(b, step, "BatchNormalization", *inputs))
+rule(LayerNorm)(lambda b, step, *inputs: _normalised(b, step, "LayerNormalization", *inputs))
 
 
 @rule(GroupNorm, when=lambda op, x, *vectors: x.ndim > 2 and x.dtype != dtypes.float64)

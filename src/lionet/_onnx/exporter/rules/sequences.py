@@ -39,9 +39,8 @@ def _recurrent(b: GraphBuilder, step: ExportNode, x: Operand, *others: Operand) 
         shape = (len(order), hidden, *weight.shape[1:])
         if len(order) == 1:
             return b.name(weight, shape)
-        return b.reshaped(
-            ShapedName(b.add("Gather", b.name(weight, shape), b.constant(order)), shape), (1, *weight.shape)
-        )
+        gates = b.add("Gather", b.name(weight, shape), b.constant(order))
+        return b.reshaped(ShapedName(gates, shape), (1, *weight.shape))
 
     y, *lasts = b.add_with(
         1 + count,

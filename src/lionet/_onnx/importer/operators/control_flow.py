@@ -14,16 +14,14 @@ from lionet._engine.ops.scan import parted
 from lionet._host.errors import ArgumentError, BoundsError, CaptureError, DataError, ShapeError
 from lionet._onnx.importer.operators.sequences import concat_from_sequence
 from lionet._onnx.importer.operators.speculation import select, speculate, varies
-from lionet._onnx.importer.registry import AnyValue, Body, Int, InterpreterProtocol, Ints, Operand, operator
+from lionet._onnx.importer.registry import AnyValue, Body, Int, Ints, Operand, RunContext, operator
 from lionet._onnx.importer.values import OnnxValue, element_type, to_host, with_element_type
 
 MAX_SPECULATED_ITERATIONS = 256  # of a loop that data may end early, since all of them are computed at every call
 
 
 @operator("If")
-def branch(
-    condition: Operand, *, then_branch: Body, else_branch: Body, run: InterpreterProtocol
-) -> tuple[OnnxValue, ...]:
+def branch(condition: Operand, *, then_branch: Body, else_branch: Body, run: RunContext) -> tuple[OnnxValue, ...]:
     if not varies(condition):
         return tuple((then_branch if to_host(condition).item() else else_branch)())
     holds = run.tensor(condition).reshape(())
@@ -39,7 +37,7 @@ def branch(
     return tuple(results[0] if errors else select(holds, results[0], results[1], run))
 
 
-def _raise_at_run_time(is_wrong: Tensor, cause: str, run: InterpreterProtocol) -> None:
+def _raise_at_run_time(is_wrong: Tensor, cause: str, run: RunContext) -> None:
     """Make the calls of the captured function raise in which `is_wrong` holds."""
     is_wrong = is_wrong if run.is_taken is None else is_wrong & run.is_taken
     CheckRange(range(1), message=cause)(cast(is_wrong, dtypes.int64))
@@ -47,23 +45,23 @@ def _raise_at_run_time(is_wrong: Tensor, cause: str, run: InterpreterProtocol) -
 
 @operator("Loop")
 def loop(
-    limit: Int | None = None, condition: Operand | None = None, *carried: AnyValue, body: Body, run: InterpreterProtocol
+    limit: Int | None = None, condition: Operand | None = None, *carried: AnyValue, body: Body, run: RunContext
 ) -> tuple[OnnxValue, ...]:
-    going: OnnxValue = np.array(True) if condition is None else condition
+    proceeds: OnnxValue = np.array(True) if condition is None else condition
     count, scanned = len(carried), len(body.graph.outputs) - 1 - len(carried)
     states: Sequence[OnnxValue] = carried
     rows = []
     for iteration in itertools.count() if limit is None else range(limit):
         inputs = np.array(iteration, np.int64), np.array(True), *states
-        if varies(going):
+        if varies(proceeds):
             _check_speculation(limit, scanned)
             run.count_iterations(1)
-            is_live = run.tensor(going).reshape(())
-            (again,), moved, _ = parted(speculate(body, is_live, *inputs), 1, count)
-            going, states = is_live & run.tensor(again).reshape(()), select(is_live, moved, states, run)
-        elif to_host(going).item():  # type: ignore[arg-type]
+            is_live = run.tensor(proceeds).reshape(())
+            (again,), updated, _ = parted(speculate(body, is_live, *inputs), 1, count)
+            proceeds, states = is_live & run.tensor(again).reshape(()), select(is_live, updated, states, run)
+        elif to_host(proceeds).item():  # type: ignore[arg-type]
             run.count_iterations(1)
-            (going,), states, row = parted(body(*inputs), 1, count)
+            (proceeds,), states, row = parted(body(*inputs), 1, count)
             rows.append(row)
         else:
             break
@@ -82,7 +80,7 @@ def _check_speculation(limit: int | None, scanned: int) -> None:
 def scan(
     *inputs: Tensor,
     body: Body,
-    run: InterpreterProtocol,
+    run: RunContext,
     num_scan_inputs: int,
     scan_input_axes: Ints = (),
     scan_input_directions: Ints = (),
@@ -93,20 +91,17 @@ def scan(
         raise ArgumentError(f"it cannot scan {num_scan_inputs} of its {len(inputs)} inputs")
     count = len(inputs) - num_scan_inputs
     states: Sequence[OnnxValue] = inputs[:count]
-    sequences = [
-        with_element_type(
-            shapes.moveaxis(x, _axis(scan_input_axes, n), 0)[:: _step(scan_input_directions, n)], element_type(x)
-        )
+    scanned = [
+        shapes.moveaxis(x, _axis(scan_input_axes, n), 0)[:: _step(scan_input_directions, n)]
         for n, x in enumerate(inputs[count:])
     ]
-    if len(lengths := set(map(len, sequences))) > 1:
+    types = list(map(element_type, inputs[count:]))
+    if len(lengths := set(map(len, scanned))) > 1:
         raise ShapeError(f"the inputs that it scans differ in length: {sorted(lengths)}")
     run.count_iterations(iterations := lengths.pop())
     rows = []
     for iteration in range(iterations):
-        states, row = parted(
-            body(*states, *(with_element_type(x[iteration], element_type(x)) for x in sequences)), count
-        )
+        states, row = parted(body(*states, *map(with_element_type, [x[iteration] for x in scanned], types)), count)
         rows.append(row)
     outputs = [
         _stacked([row[n] for row in rows][:: _step(scan_output_directions, n)], _axis(scan_output_axes, n), run)
@@ -123,5 +118,5 @@ def _step(directions: Ints, place: int) -> int:
     return -1 if directions and directions[place] else 1
 
 
-def _stacked(items: list[OnnxValue], axis: int, run: InterpreterProtocol) -> Tensor:
+def _stacked(items: list[OnnxValue], axis: int, run: RunContext) -> Tensor:
     return concat_from_sequence(items, axis=axis, new_axis=1, run=run)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Unpack
 
 from lionet._array.operands import promoted
 from lionet._array.shapes import flip, moveaxis
@@ -11,30 +12,21 @@ from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
 from lionet._engine.ops.window import Window, WindowAxis
 from lionet._host.errors import ShapeError
 from lionet._onnx.importer.operators.shapes import along, pad
-from lionet._onnx.importer.operators.windows import AutoPad, Lengths, auto_padded, taps, window_axes
-from lionet._onnx.importer.registry import Weight, operator
+from lionet._onnx.importer.operators.windows import WindowAttributes, auto_padded, taps, window_axes
+from lionet._onnx.importer.registry import Ints, Weight, operator
 
 
-def _kernel(weight: Tensor, kernel_shape: Lengths) -> Sequence[int]:
-    if kernel_shape and tuple(kernel_shape) != weight.shape[2:]:
+def _kernel(weight: Tensor, attributes: WindowAttributes) -> Sequence[int]:
+    if (kernel_shape := attributes.get("kernel_shape")) and tuple(kernel_shape) != weight.shape[2:]:
         raise ShapeError(f"its kernel_shape {kernel_shape} is not that of its weight {weight.shape}")
     return weight.shape[2:]
 
 
 @operator("Conv")
 def conv(
-    x: Tensor,
-    weight: Weight,
-    bias: Weight | None = None,
-    *,
-    auto_pad: AutoPad,
-    group: int,
-    dilations: Lengths = None,
-    kernel_shape: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
+    x: Tensor, weight: Weight, bias: Weight | None = None, *, group: int, **attributes: Unpack[WindowAttributes]
 ) -> Tensor:
-    windows = auto_padded(window_axes(x, _kernel(weight, kernel_shape), strides, pads, dilations), x, auto_pad)
+    windows = auto_padded(x, _kernel(weight, attributes), attributes)
     return _convolved(windows, as_count(group, "group"), *promoted(x, weight, *([] if bias is None else [bias])))
 
 
@@ -64,16 +56,12 @@ def conv_transpose(
     weight: Weight,
     bias: Weight | None = None,
     *,
-    auto_pad: AutoPad,
     group: int,
-    dilations: Lengths = None,
-    kernel_shape: Lengths = None,
-    output_padding: Lengths = None,
-    output_shape: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    **attributes: Unpack[WindowAttributes],
 ) -> Tensor:
-    given = window_axes(x, _kernel(weight, kernel_shape), strides, pads, dilations)
+    given, auto_pad = window_axes(x, _kernel(weight, attributes), attributes), attributes["auto_pad"]
     windows = []  # whose padding is taken off the result; if it is negative, zeros are added
     for axis, (window, length) in enumerate(zip(given, x.shape[2:], strict=True)):
         extra = output_padding[axis] if output_padding else 0
@@ -100,9 +88,8 @@ def _transposed(windows: Sequence[WindowAxis], groups: int, x: Tensor, weight: T
         spaced = along(spaced, 2, slice((x.shape[2] - 1) * first.stride + 1))
         spaced = _padded_along(spaced, 2, first.reach - 1 - first.before, first.reach - 1 - first.after)
         planes, depth = _as_planes(spaced, WindowAxis(first.size, dilation=first.dilation))
-        return _as_volumes(
-            _transposed(windows[1:], groups, planes, flip(weight, 2).swapaxes(1, 2).flatten(0, 1)), depth
-        )
+        kernels = flip(weight, 2).swapaxes(1, 2).flatten(0, 1)
+        return _as_volumes(_transposed(windows[1:], groups, planes, kernels), depth)
     # Less than a stride of zeros needs no padding afterwards, since the window has the same places with it.
     beyond = [max(-window.after, 0) // window.stride * window.stride for window in windows]
     height, width = (window.input_length(x.shape[2 + i]) - beyond[i] for i, window in enumerate(windows))

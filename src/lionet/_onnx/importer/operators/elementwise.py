@@ -13,50 +13,34 @@ from lionet._array.creation import zeros_like
 from lionet._array.operands import cast
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
+from lionet._engine.ops.functions import MathFunction
 from lionet._layers import activations
 from lionet._onnx.importer.registry import Coefficient, ElementType, Fixed, Weight, operator
 from lionet._onnx.importer.values import converted, element_type
 from lionet.nn import functional
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    **{op.__name__: getattr(functions, op.__name__.lower()) for op in MathFunction.__subclasses__()},
     "Abs": array.abs,
-    "Acos": functions.acos,
-    "Acosh": functions.acosh,
-    "Asin": functions.asin,
-    "Asinh": functions.asinh,
-    "Atan": functions.atan,
-    "Atanh": functions.atanh,
     "BitwiseNot": array.bitwise_invert,
     "Ceil": array.ceil,
-    "Cos": functions.cos,
-    "Cosh": functions.cosh,
-    "Erf": functions.erf,
-    "Exp": functions.exp,
-    "Expm1": functions.expm1,
     "Floor": array.floor,
     "HardSwish": functional.hardswish,
     "IsNaN": array.isnan,
-    "Log": functions.log,
-    "Log1p": functions.log1p,
     "Neg": array.negative,
     "Not": array.logical_not,
     "Reciprocal": array.reciprocal,
     "Relu": array.relu,
     "Round": array.round,
-    "Sigmoid": functions.sigmoid,
     "Sign": array.sign,
-    "Sin": functions.sin,
-    "Sinh": functions.sinh,
     "Softplus": functional.softplus,
-    "Sqrt": functions.sqrt,
-    "Tan": functions.tan,
-    "Tanh": functions.tanh,
 }
 _COMBINING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": array.add,
     "Max": array.maximum,
     "Min": array.minimum,
     "Mul": array.multiply,
+    "Sub": array.subtract,
     "Sum": array.add,
 }
 _COMPARING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -72,11 +56,7 @@ _COMPARING: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Or": array.logical_or,
     "Xor": array.logical_xor,
 }
-BROADCASTING = {*_COMBINING, *_COMPARING, "Div", "Mean", "Mod", "PRelu", "Pow", "Sub", "Where"}
-
-
-def _unary(function: Callable[[Tensor], Tensor], /, x: Tensor) -> Tensor:
-    return function(x)
+BROADCASTING = {*_COMBINING, *_COMPARING, "Div", "Mean", "Mod", "PRelu", "Pow", "Where"}
 
 
 def _combined(function: Callable[[Tensor, Tensor], Tensor], /, *inputs: Tensor) -> Tensor:
@@ -88,17 +68,12 @@ def _compared(function: Callable[[Tensor, Tensor], Tensor], /, *inputs: Fixed) -
 
 
 for _kind, _function in UNARY.items():
-    operator(_kind)(functools.partial(_unary, _function))
+    operator(_kind)(_function)
 for _form, _functions in ((_combined, _COMBINING), (_compared, _COMPARING)):
     for _kind, _pairwise in _functions.items():
         operator(_kind)(functools.partial(_form, _pairwise))
 
 # Arithmetic
-
-
-@operator("Sub")
-def subtract(a: Tensor, b: Tensor) -> Tensor:
-    return a - b
 
 
 @operator("Div")

@@ -84,7 +84,7 @@ def scatter_slices(x: Tensor, indices: Fixed, updates: Tensor, *, reduction: _Re
     table, rows = _table_and_rows(x, indices)
     if updates.shape != rows.shape + table.shape[1:]:
         raise ShapeError(f"updates of shape {updates.shape} do not fit indices {indices.shape} into {x.shape}")
-    if reduction in ("max", "min"):  # each element has a winner of its own
+    if reduction in ("max", "min"):  # each element is reduced by itself
         width = math.prod(table.shape[1:])
         table, rows = x.flatten(), rows.reshape(rows.size, 1) * width + positions((width,), x.device)
     return _scattered(table, rows.flatten(), updates.reshape(rows.size, *table.shape[1:]), reduction).reshape(x.shape)
@@ -105,7 +105,7 @@ def _scattered(table: Tensor, rows: Tensor, values: Tensor, reduction: _Reductio
     if reduction == "mul":
         return _multiplied(table, to_host(rows, "multiplied rows by indices that may repeat"), values)
     rising = values if reduction == "max" else -values if dtypes.is_float(values.dtype) else ~values
-    order = statistics.argsort(rising)  # the winner, or a NaN, is written last
+    order = statistics.argsort(rising)  # the extreme, or a NaN, is written last
     extreme = elementwise.maximum if reduction == "max" else elementwise.minimum
     return extreme(table, SetRows()(table, rows[order], values[order]))
 

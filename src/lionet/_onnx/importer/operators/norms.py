@@ -8,7 +8,7 @@ from lionet._engine.core.dispatch import apply
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.norms import BatchNorm
-from lionet._onnx.importer.registry import InterpreterProtocol, Statistic, Weight, operator
+from lionet._onnx.importer.registry import RunContext, Statistic, Weight, operator
 from lionet.nn import functional
 
 
@@ -22,7 +22,7 @@ def batch_normalization(
     *,
     epsilon: float,
     momentum: float,
-    run: InterpreterProtocol,
+    run: RunContext,
     outputs: int,
     training_mode: int = 0,
     spatial: int = 1,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from lionet._array.creation import positions, zeros
 from lionet._array.elementwise import where
@@ -16,18 +16,18 @@ from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Window, WindowAxis
 from lionet._host.errors import ShapeError
 from lionet._onnx.importer.operators.indexing import scatter_elements
-from lionet._onnx.importer.operators.windows import AutoPad, Lengths, auto_padded, taps, window_axes, with_ceil_mode
+from lionet._onnx.importer.operators.windows import WindowAttributes, auto_padded, taps, window_axes, with_ceil_mode
 from lionet._onnx.importer.registry import Fixed, Ints, operator
 
 MAX_PADDING = 128  # on each side, unless the input is longer: no weights bound a pool's window, and so its work
 
-_Axis = tuple[WindowAxis, WindowAxis]  # the window as it windows, and as it was before ceil_mode lengthened its padding
+_Axis = tuple[WindowAxis, WindowAxis]  # the window with the padding that ceil_mode adds, and without it
 _UNTOUCHED: _Axis = (WindowAxis(), WindowAxis())
 
 
-def _axes(x: Tensor, windows: Sequence[WindowAxis], auto_pad: AutoPad, ceil_mode: int) -> list[_Axis]:
+def _axes(x: Tensor, attributes: WindowAttributes, ceil_mode: int) -> list[_Axis]:
     axes = []
-    for given, length in zip(auto_padded(windows, x, auto_pad), x.shape[2:], strict=True):
+    for given, length in zip(auto_padded(x, attributes["kernel_shape"], attributes), x.shape[2:], strict=True):
         window = with_ceil_mode(given, length) if ceil_mode else given
         if max(window.before, window.after) > max(length, MAX_PADDING):
             raise ShapeError(
@@ -63,22 +63,12 @@ def _mean_with_pads(x: Tensor, rows: _Axis, columns: _Axis) -> Tensor:
 
 @operator("MaxPool")
 def max_pool(
-    x: Tensor,
-    *,
-    auto_pad: AutoPad,
-    kernel_shape: Ints,
-    outputs: int,
-    ceil_mode: int = 0,
-    dilations: Lengths = None,
-    pads: Lengths = None,
-    storage_order: int = 0,
-    strides: Lengths = None,
+    x: Tensor, *, outputs: int, ceil_mode: int = 0, storage_order: int = 0, **attributes: Unpack[WindowAttributes]
 ) -> tuple[Tensor, ...]:
-    axes = _axes(x, window_axes(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
+    axes = _axes(x, attributes, ceil_mode)
     y = _pooled(_max_pool2d, as_float(x), axes)
-    return (
-        (y,) if outputs == 1 else (y, _argmax_indices(as_float(x), [window for window, _ in axes], bool(storage_order)))
-    )
+    windows = [window for window, _ in axes]
+    return (y,) if outputs == 1 else (y, _argmax_indices(as_float(x), windows, bool(storage_order)))
 
 
 def _argmax_indices(x: Tensor, windows: Sequence[WindowAxis], column_major: bool) -> Tensor:
@@ -105,35 +95,15 @@ def _ambiguous_settings(attributes: Mapping[str, Any]) -> Iterator[str]:
 
 @operator("AveragePool", find_unsupported=_ambiguous_settings)
 def average_pool(
-    x: Tensor,
-    *,
-    auto_pad: AutoPad,
-    kernel_shape: Ints,
-    count_include_pad: int,
-    ceil_mode: int = 0,
-    dilations: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
+    x: Tensor, *, count_include_pad: int, ceil_mode: int = 0, **attributes: Unpack[WindowAttributes]
 ) -> Tensor:
-    axes = _axes(x, window_axes(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
-    return _pooled(_mean_with_pads if count_include_pad else _mean_inside, x, axes)
+    return _pooled(_mean_with_pads if count_include_pad else _mean_inside, x, _axes(x, attributes, ceil_mode))
 
 
 @operator("LpPool")
-def lp_pool(
-    x: Tensor,
-    *,
-    auto_pad: AutoPad,
-    kernel_shape: Ints,
-    p: int,
-    ceil_mode: int = 0,
-    dilations: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
-) -> Tensor:
-    axes = _axes(x, window_axes(x, kernel_shape, strides, pads, dilations), auto_pad, ceil_mode)
-    powers = abs(x) ** as_count(p, "p")
-    sums = _pooled(_mean_with_pads, powers, [(window, window) for window, _ in axes]) * math.prod(kernel_shape)
+def lp_pool(x: Tensor, *, p: int, ceil_mode: int = 0, **attributes: Unpack[WindowAttributes]) -> Tensor:
+    axes = [(window, window) for window, _ in _axes(x, attributes, ceil_mode)]
+    sums = _pooled(_mean_with_pads, abs(x) ** as_count(p, "p"), axes) * math.prod(attributes["kernel_shape"])
     return where(sums == 0, 0, where(sums == 0, 1, sums) ** (1 / p))
 
 
@@ -154,29 +124,21 @@ def global_lp_pool(x: Tensor, *, p: int) -> Tensor:
 
 @operator("MaxUnpool")
 def max_unpool(
-    x: Tensor,
-    indices: Fixed,
-    output_shape: Ints | None = None,
-    *,
-    kernel_shape: Ints,
-    pads: Lengths = None,
-    strides: Lengths = None,
+    x: Tensor, indices: Fixed, output_shape: Ints | None = None, **attributes: Unpack[WindowAttributes]
 ) -> Tensor:
-    pairs = zip(window_axes(x, kernel_shape, strides, pads, None), x.shape[2:], strict=True)
+    pairs = zip(window_axes(x, attributes["kernel_shape"], attributes), x.shape[2:], strict=True)
     lengths = [window.input_length(length) for window, length in pairs]
     canvas = zeros(output_shape or (*x.shape[:2], *lengths), x.dtype, device=x.device)
     return scatter_elements(canvas.flatten(), indices.flatten(), x.flatten(), axis=0).reshape(canvas.shape)
 
 
 @operator("Col2Im")
-def fold(
-    x: Tensor, image: Ints, block: Ints, *, dilations: Lengths = None, pads: Lengths = None, strides: Lengths = None
-) -> Tensor:
+def col2im(x: Tensor, image: Ints, block: Ints, **attributes: Unpack[WindowAttributes]) -> Tensor:
     """Add each patch to the pixels that it came from. Those of the padding go to a spare one."""
     if x.ndim != 3 or not 0 < math.prod(block) <= x.shape[1]:
         raise ShapeError(f"shape {x.shape} does not hold columns of blocks of {block}")
     pixels = positions((1, 1, *as_shape(image)), x.device)
-    windows = window_axes(pixels, block, strides, pads, dilations)
+    windows = window_axes(pixels, block, attributes)
     for axis, window in reversed(list(enumerate(windows, 2))):
         pixels = taps(pixels, axis, window, math.prod(image))
     targets = pixels.transpose(0, 1, *range(2, pixels.ndim, 2), *range(3, pixels.ndim, 2)).flatten()

@@ -1,12 +1,14 @@
 """Quantised models. They give the right numbers, but are computed in wider types and so gain no speed."""
 
+from typing import Unpack
+
 from lionet._array.operands import as_axis, cast
 from lionet._array.shapes import repeat
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
 from lionet._onnx.importer.operators.convolutions import conv
 from lionet._onnx.importer.operators.shapes import along
-from lionet._onnx.importer.operators.windows import AutoPad, Lengths
+from lionet._onnx.importer.operators.windows import WindowAttributes
 from lionet._onnx.importer.registry import ElementType, Fixed, operator
 from lionet._onnx.importer.values import element_type, storage_dtype, with_element_type
 
@@ -56,19 +58,19 @@ def dequantize(
     block_size: int = 0,
     output_dtype: ElementType | None = None,
 ) -> Tensor:
-    y = cast(_minus_zero_point(x, zero, axis, block_size), dtypes.float32) * _broadcast_parameter(
-        scale, x, axis, block_size
-    )
+    steps = cast(_minus_zero_point(x, zero, axis, block_size), dtypes.float32)
+    y = steps * _broadcast_parameter(scale, x, axis, block_size)
     return cast(y, scale.dtype if output_dtype is None else output_dtype)
+
+
+def _exact(x: Tensor, zero: Tensor | None, axis: int) -> Tensor:
+    """Sums of products of these are exact in float64, which has fast kernels."""
+    return cast(_minus_zero_point(x, zero, axis), dtypes.float64)
 
 
 @operator("MatMulInteger")
 def matmul_integer(a: Fixed, b: Fixed, a_zero: Fixed | None = None, b_zero: Fixed | None = None) -> Tensor:
-    # Sums of such products are exact in float64, which has fast kernels.
-    left, right = (
-        cast(x, dtypes.float64) for x in (_minus_zero_point(a, a_zero, -2), _minus_zero_point(b, b_zero, -1))
-    )
-    return cast(left @ right, dtypes.int32)
+    return cast(_exact(a, a_zero, -2) @ _exact(b, b_zero, -1), dtypes.int32)
 
 
 @operator("QLinearMatMul")
@@ -87,18 +89,10 @@ def conv_integer(
     x_zero: Fixed | None = None,
     weight_zero: Fixed | None = None,
     *,
-    auto_pad: AutoPad,
     group: int,
-    dilations: Lengths = None,
-    kernel_shape: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
+    **attributes: Unpack[WindowAttributes],
 ) -> Tensor:
-    images, filters = (
-        cast(each, dtypes.float64)
-        for each in (_minus_zero_point(x, x_zero, 1), _minus_zero_point(weight, weight_zero, 0))
-    )
-    y = conv(images, filters, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides)
+    y = conv(_exact(x, x_zero, 1), _exact(weight, weight_zero, 0), group=group, **attributes)
     return cast(y.round(), dtypes.int32)
 
 
@@ -114,16 +108,10 @@ def quantized_conv(
     zero: Fixed,
     bias: Fixed | None = None,
     *,
-    auto_pad: AutoPad,
     group: int,
-    dilations: Lengths = None,
-    kernel_shape: Lengths = None,
-    pads: Lengths = None,
-    strides: Lengths = None,
+    **attributes: Unpack[WindowAttributes],
 ) -> Tensor:
-    y = conv_integer(
-        x, weight, x_zero, weight_zero, auto_pad=auto_pad, group=group, dilations=dilations, pads=pads, strides=strides
-    )
+    y = conv_integer(x, weight, x_zero, weight_zero, group=group, **attributes)
     y = y if bias is None else y + _broadcast_parameter(bias, y, 1)
     return _requantized(y, x_scale * _broadcast_parameter(weight_scale, y, 1) / scale, zero)
 

@@ -8,7 +8,7 @@ from lionet._array.elementwise import where
 from lionet._checks import as_fraction
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Tensor
-from lionet._onnx.importer.registry import ElementType, Fixed, InterpreterProtocol, Ints, Operand, operator
+from lionet._onnx.importer.registry import ElementType, Fixed, Ints, Operand, RunContext, operator
 from lionet._onnx.importer.values import converted, to_host
 from lionet.nn import functional
 
@@ -19,7 +19,7 @@ def dropout(
     ratio: Operand | None = None,
     training_mode: Operand | None = None,
     *,
-    run: InterpreterProtocol,
+    run: RunContext,
     outputs: int,
     seed: int = 0,
 ) -> tuple[Tensor, ...]:
@@ -39,40 +39,33 @@ def dropout(
 
 
 @operator("RandomUniform")
-def uniform(
-    *, shape: Ints, dtype: ElementType, low: float, high: float, run: InterpreterProtocol, seed: float = 0
-) -> Tensor:
+def uniform(*, shape: Ints, dtype: ElementType, low: float, high: float, run: RunContext, seed: float = 0) -> Tensor:
     run.allow_random()
     return random.uniform(shape, low=low, high=high, dtype=dtype, device=run.device)
 
 
 @operator("RandomNormal")
-def normal(
-    *, shape: Ints, dtype: ElementType, mean: float, scale: float, run: InterpreterProtocol, seed: float = 0
-) -> Tensor:
+def normal(*, shape: Ints, dtype: ElementType, mean: float, scale: float, run: RunContext, seed: float = 0) -> Tensor:
     run.allow_random()
     return random.normal(shape, mean=mean, std=scale, dtype=dtype, device=run.device)
 
 
 @operator("RandomUniformLike")
 def uniform_like(
-    x: Fixed, *, low: float, high: float, run: InterpreterProtocol, dtype: ElementType | None = None, seed: float = 0
+    x: Fixed, *, low: float, high: float, run: RunContext, dtype: ElementType | None = None, seed: float = 0
 ) -> Tensor:
     return uniform(shape=x.shape, dtype=x.dtype if dtype is None else dtype, low=low, high=high, run=run)
 
 
 @operator("RandomNormalLike")
 def normal_like(
-    x: Fixed, *, mean: float, scale: float, run: InterpreterProtocol, dtype: ElementType | None = None, seed: float = 0
+    x: Fixed, *, mean: float, scale: float, run: RunContext, dtype: ElementType | None = None, seed: float = 0
 ) -> Tensor:
     return normal(shape=x.shape, dtype=x.dtype if dtype is None else dtype, mean=mean, scale=scale, run=run)
 
 
 @operator("Bernoulli")
-def bernoulli(
-    probabilities: Fixed, *, run: InterpreterProtocol, dtype: ElementType | None = None, seed: float = 0
-) -> Tensor:
+def bernoulli(probabilities: Fixed, *, run: RunContext, dtype: ElementType | None = None, seed: float = 0) -> Tensor:
     run.allow_random()
-    return converted(
-        random.bernoulli(probabilities.shape, p=probabilities), probabilities.dtype if dtype is None else dtype
-    )
+    drawn = random.bernoulli(probabilities.shape, p=probabilities)
+    return converted(drawn, probabilities.dtype if dtype is None else dtype)

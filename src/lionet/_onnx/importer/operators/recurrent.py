@@ -58,7 +58,7 @@ _CELL_TYPES = {
 
 @dataclass(frozen=True)
 class _CellStep(Composite):
-    """From the states, the input's share of the gates, a mask and the weights, to the new states and the output."""
+    """From the states, the projected input, a mask and the weights, to the new states and the output."""
 
     kind: str
     activations: tuple[_Activation, ...]

@@ -7,7 +7,7 @@ from typing import Literal
 
 from lionet._array import shapes, statistics
 from lionet._array.creation import full, full_like, positions
-from lionet._array.elementwise import where
+from lionet._array.elementwise import square, where
 from lionet._array.indexing import take_along_axis
 from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_axes, as_axis, cast
@@ -37,41 +37,29 @@ def _with_empty_identity(reduce: Callable[..., Tensor], end: int) -> Callable[..
     return total
 
 
+def _after(prepare: Callable[[Tensor], Tensor], reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, axes, *, keepdims: reduce(prepare(x), axes, keepdims=keepdims)
+
+
 def _mean(x: Tensor, axes: _Axes, *, keepdims: bool) -> Tensor:
     return (x if dtypes.is_float(x.dtype) else _exact(x)).mean(axes, keepdims=keepdims)
-
-
-def _l1_norm(x: Tensor, axes: _Axes, *, keepdims: bool) -> Tensor:
-    return abs(x).sum(axes, keepdims=keepdims)
-
-
-def _l2_norm(x: Tensor, axes: _Axes, *, keepdims: bool) -> Tensor:
-    return vector_norm(_exact(x), axes, keepdims=keepdims)
-
-
-def _sum_of_squares(x: Tensor, axes: _Axes, *, keepdims: bool) -> Tensor:
-    return x.square().sum(axes, keepdims=keepdims)
 
 
 def _log_of_sum(x: Tensor, axes: _Axes, *, keepdims: bool) -> Tensor:
     return _exact(x).sum(axes, keepdims=keepdims).log()
 
 
-def _logsumexp(x: Tensor, axes: _Axes, *, keepdims: bool) -> Tensor:
-    return statistics.logsumexp(_exact(x), axes, keepdims=keepdims)
-
-
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "ReduceL1": _l1_norm,
-    "ReduceL2": _l2_norm,
+    "ReduceL1": _after(abs, statistics.sum),
+    "ReduceL2": _after(_exact, vector_norm),
     "ReduceLogSum": _log_of_sum,
-    "ReduceLogSumExp": _with_empty_identity(_logsumexp, 0),
+    "ReduceLogSumExp": _with_empty_identity(_after(_exact, statistics.logsumexp), 0),
     "ReduceMax": _with_empty_identity(statistics.max, 0),
     "ReduceMean": _mean,
     "ReduceMin": _with_empty_identity(statistics.min, 1),
     "ReduceProd": statistics.prod,
     "ReduceSum": statistics.sum,
-    "ReduceSumSquare": _sum_of_squares,
+    "ReduceSumSquare": _after(square, statistics.sum),
 }
 
 

@@ -15,6 +15,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.symbolic import in_float32, is_symbolic, size_oblivious
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, ShapeError
+from lionet._layers.resampling import cubic_weights
 from lionet._onnx.importer.registry import Ints, Reals, operator
 from lionet._onnx.importer.values import checked_arange, element_type
 
@@ -89,12 +90,11 @@ def resize(
             y = _nearest(y, resizing, _rounded(sources, nearest_mode))
         else:
             width = min(resizing.scale, 1) if antialias else 1
-            y = _interpolated(
-                y, resizing, sources, width, cubic_coeff_a if mode == "cubic" else None, bool(exclude_outside)
-            )
+            a = cubic_coeff_a if mode == "cubic" else None
+            y = _interpolated(y, resizing, sources, width, a, bool(exclude_outside))
         if crops:
             is_outside = (sources < 0) | (sources > resizing.old - 1)
-            y = elementwise.where(_lying_along(is_outside, resizing.axis, y), extrapolation_value, y)
+            y = elementwise.where(_along_axis(is_outside, resizing.axis, y), extrapolation_value, y)
     return y if dtypes.is_float(element) or mode == "nearest" else y.round().clip(*dtypes.limits(element))
 
 
@@ -144,18 +144,15 @@ def _rounded(sources: Array, rounding: _Rounding) -> Array:
     return whole(sources.astype(np.float64) + shift).astype(np.int64)
 
 
-def _lying_along(vector: Array, axis: int, like: Tensor) -> Tensor:
+def _along_axis(vector: Array, axis: int, like: Tensor) -> Tensor:
     dtype = vector.dtype if vector.dtype == dtypes.bool_ else like.dtype
     return as_tensor(vector.reshape((len(vector),) + (1,) * (like.ndim - 1 - axis)), like.device, dtype)
 
 
 def _nearest(x: Tensor, resizing: _AxisResize, pixels: Array) -> Tensor:
     pixels, factor = pixels.clip(0, resizing.old - 1), resizing.new // resizing.old
-    if (
-        not is_symbolic(resizing.old, resizing.new)
-        and factor
-        and np.array_equal(pixels, np.arange(resizing.old).repeat(factor))
-    ):
+    is_fixed = not is_symbolic(resizing.old, resizing.new)
+    if is_fixed and factor and np.array_equal(pixels, np.arange(resizing.old).repeat(factor)):
         return shapes.repeat(x, factor, resizing.axis)
     return take(x, pixels, resizing.axis)
 
@@ -169,15 +166,11 @@ def _interpolated(
     radius = math.ceil((1 if a is None else 2) / width)
     pixels = np.floor(sources).astype(np.int64) + np.arange(1 - radius, radius + 1)[:, None]
     distances = np.abs(pixels - sources) * width
-    if a is None:
-        weights = np.maximum(1 - distances, 0)
-    else:
-        near, far = np.polyval([a + 2, -a - 3, 0, 1], distances), a * np.polyval([1, -5, 8, -4], distances)
-        weights = np.where(distances <= 1, near, np.where(distances < 2, far, 0))
+    weights = np.maximum(1 - distances, 0) if a is None else np.where(distances < 2, cubic_weights(distances, a), 0)
     if inside_only:
         weights = np.where((pixels >= 0) & (pixels < resizing.old), weights, 0)
     totals = weights.sum(0)
     weights = weights / np.where(totals == 0, 1, totals)
     taps = zip(pixels.clip(0, resizing.old - 1), weights, strict=True)
-    first, *others = (take(x, row, resizing.axis) * _lying_along(shares, resizing.axis, x) for row, shares in taps)
+    first, *others = (take(x, row, resizing.axis) * _along_axis(shares, resizing.axis, x) for row, shares in taps)
     return sum(others, first)

@@ -1,4 +1,4 @@
-"""Reading images at places that the model computes, and choosing among boxes."""
+"""Grid sampling, RoiAlign and non-maximum suppression."""
 
 import itertools
 import math
@@ -14,6 +14,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import Take
 from lionet._host.errors import ShapeError, UnsupportedError
+from lionet._layers.resampling import cubic_weights
 from lionet._onnx.importer.registry import Elements, Int, Real, operator
 from lionet._onnx.importer.values import checked_arange
 
@@ -61,7 +62,7 @@ def _taps(normalised: Tensor, length: int, mode: str, padding: _Padding, align_c
     elif mode == "linear":
         weights = {0: 1 - (place - first), 1: place - first}
     else:
-        weights = {offset: _cubic(abs(offset - (place - first))) for offset in (-1, 0, 1, 2)}
+        weights = {i: cubic_weights(abs(i - (place - first)), where=elementwise.where) for i in (-1, 0, 1, 2)}
     taps = []
     for offset, weight in weights.items():
         pixel = _reflected(first + offset, low, high) if padding == "reflection" else first + offset
@@ -74,11 +75,6 @@ def _taps(normalised: Tensor, length: int, mode: str, padding: _Padding, align_c
 def _reflected(place: Tensor, low: float, high: float) -> Tensor:
     span = high - low
     return high - abs((place - low) % (2 * span) - span) if span else place * 0
-
-
-def _cubic(distance: Tensor, a: float = -0.75) -> Tensor:
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    return elementwise.where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
 
 
 @operator("RoiAlign")

@@ -10,7 +10,7 @@ from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import BoundsError, DataError, DTypeError, ShapeError, UnsupportedError
 from lionet._onnx.importer.operators.shapes import along, split
-from lionet._onnx.importer.registry import AnyValue, Elements, Int, InterpreterProtocol, operator
+from lionet._onnx.importer.registry import AnyValue, Elements, Int, RunContext, operator
 from lionet._onnx.importer.values import OnnxValue, element_type, with_element_type
 
 
@@ -68,7 +68,7 @@ def sequence_erase(sequence: AnyValue, position: Int = -1) -> list[OnnxValue]:
 
 
 @operator("ConcatFromSequence")
-def concat_from_sequence(sequence: AnyValue, *, axis: int, new_axis: int, run: InterpreterProtocol) -> Tensor:
+def concat_from_sequence(sequence: AnyValue, *, axis: int, new_axis: int, run: RunContext) -> Tensor:
     parts = list(map(run.tensor, _as_sequence(sequence)))
     if not parts:
         raise UnsupportedError("it has nothing to join, so the shape of its result is unknown")
@@ -77,7 +77,7 @@ def concat_from_sequence(sequence: AnyValue, *, axis: int, new_axis: int, run: I
 
 @operator("SplitToSequence")
 def split_to_sequence(
-    x: Tensor, sizes: Elements | None = None, *, axis: int, keepdims: int, run: InterpreterProtocol
+    x: Tensor, sizes: Elements | None = None, *, axis: int, keepdims: int, run: RunContext
 ) -> list[OnnxValue]:
     parts: Sequence[Tensor]
     if sizes is not None and sizes.ndim:

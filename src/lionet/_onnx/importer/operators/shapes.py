@@ -34,7 +34,7 @@ from lionet._onnx.importer.registry import (
 )
 from lionet._onnx.importer.values import OnnxValue, checked_arange, converted, element_type
 
-# Making
+# Creation
 
 
 @operator("Constant")
@@ -142,7 +142,7 @@ operator("DepthToSpace")(resampling.depth_to_space)
 operator("SpaceToDepth")(resampling.space_to_depth)
 
 
-# Joining and cutting
+# Concatenation, slicing and padding
 
 
 def along(x: Tensor, axis: int, key: object) -> Tensor:

@@ -1,4 +1,4 @@
-"""Capturing a body that data may or may not choose. It is computed at every call, and counts only when chosen."""
+"""Speculative execution of a branch or loop body under capture: it always runs, and has effects only if taken."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from lionet._engine.core.state import Persistent
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import CaptureError
 from lionet._onnx.importer.graph import OnnxGraph
-from lionet._onnx.importer.registry import Body, InterpreterProtocol
+from lionet._onnx.importer.registry import Body, RunContext
 from lionet._onnx.importer.values import OnnxValue, element_type, with_element_type
 
 
@@ -42,16 +42,14 @@ def speculate(body: Body, is_taken: Tensor, *inputs: OnnxValue) -> list[OnnxValu
                 x.assign(where(is_taken, x, old))
 
 
-def select(
-    holds: Tensor, first: Sequence[OnnxValue], second: Sequence[OnnxValue], run: InterpreterProtocol
-) -> list[OnnxValue]:
+def select(holds: Tensor, first: Sequence[OnnxValue], second: Sequence[OnnxValue], run: RunContext) -> list[OnnxValue]:
     """The `first` values where data says that the condition `holds`, and otherwise the `second`."""
     if len(first) != len(second):
         raise _mismatch_error(f"sequences of {len(first)} and {len(second)} tensors")
     return [_selected(holds, a, b, run) for a, b in zip(first, second, strict=True)]
 
 
-def _selected(holds: Tensor, a: OnnxValue, b: OnnxValue, run: InterpreterProtocol) -> OnnxValue:
+def _selected(holds: Tensor, a: OnnxValue, b: OnnxValue, run: RunContext) -> OnnxValue:
     if a is b or (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.array_equal(a, b)):
         return a  # which may go on to decide a shape
     if isinstance(a, list) and isinstance(b, list):
@@ -65,9 +63,8 @@ def _selected(holds: Tensor, a: OnnxValue, b: OnnxValue, run: InterpreterProtoco
 
 
 def _mismatch_error(what: str) -> CaptureError:
-    return CaptureError(
-        f"data chooses between {what}, and a compiled function has fixed shapes. Call the model uncompiled."
-    )
+    cause = f"data chooses between {what}, and a compiled function has fixed shapes"
+    return CaptureError(f"{cause}. Call the model uncompiled.")
 
 
 def _gated(x: OnnxValue, is_taken: Tensor) -> OnnxValue:
@@ -76,6 +73,6 @@ def _gated(x: OnnxValue, is_taken: Tensor) -> OnnxValue:
     return where(is_taken, x, x.detach()) if isinstance(x, Tensor) and x.requires_grad else x
 
 
-def _uses_random_numbers(graph: OnnxGraph, run: InterpreterProtocol) -> bool:
+def _uses_random_numbers(graph: OnnxGraph, run: RunContext) -> bool:
     kinds = {node.kind for part in graph.with_bodies() for node in part.nodes}
     return any(kind.startswith(("Bernoulli", "Random")) or (kind == "Dropout" and run.training) for kind in kinds)

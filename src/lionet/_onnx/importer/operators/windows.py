@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal, TypedDict
 
 from lionet._array.shapes import pad, stack
 from lionet._engine.core.dispatch import check_size
@@ -12,8 +12,15 @@ from lionet._engine.ops.window import WindowAxis
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._onnx.importer.operators.shapes import along
 
-AutoPad: TypeAlias = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
-Lengths: TypeAlias = Sequence[int] | None
+
+class WindowAttributes(TypedDict, total=False):
+    """Those of convolutions and pools. Each operator's schema says which of them it may have, and which it must."""
+
+    auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
+    dilations: Sequence[int]
+    kernel_shape: Sequence[int]
+    pads: Sequence[int]
+    strides: Sequence[int]
 
 
 def with_ceil_mode(window: WindowAxis, length: int) -> WindowAxis:
@@ -23,13 +30,12 @@ def with_ceil_mode(window: WindowAxis, length: int) -> WindowAxis:
     return replace(window, after=max(start + window.reach - end, 0))
 
 
-def window_axes(
-    x: Tensor, kernel: Sequence[int], strides: Lengths, pads: Lengths, dilations: Lengths
-) -> list[WindowAxis]:
+def window_axes(x: Tensor, kernel: Sequence[int], attributes: WindowAttributes) -> list[WindowAxis]:
     count = len(kernel)
     if count == 0 or x.ndim != count + 2:
         raise ShapeError(f"a window of {tuple(kernel)} needs (batch, channels) and {count} more axes, not {x.shape}")
-    strides, pads, dilations = strides or [1] * count, pads or [0] * 2 * count, dilations or [1] * count
+    strides, dilations = attributes.get("strides") or [1] * count, attributes.get("dilations") or [1] * count
+    pads = attributes.get("pads") or [0] * 2 * count
     if (len(strides), len(pads), len(dilations)) != (count, 2 * count, count):
         raise ShapeError(f"strides {strides}, pads {pads} and dilations {dilations} do not fit {count} axes")
     if min(*kernel, *strides, *dilations) < 1 or min(pads) < 0:
@@ -39,9 +45,10 @@ def window_axes(
     return list(map(WindowAxis, kernel, strides, pads[:count], pads[count:], dilations))
 
 
-def auto_padded(windows: Sequence[WindowAxis], x: Tensor, auto_pad: AutoPad) -> list[WindowAxis]:
+def auto_padded(x: Tensor, kernel: Sequence[int], attributes: WindowAttributes) -> list[WindowAxis]:
+    windows, auto_pad = window_axes(x, kernel, attributes), attributes["auto_pad"]
     if auto_pad in ("NOTSET", ""):
-        return list(windows)
+        return windows
     check_size("its padding", (*x.shape[:2], *(window.reach for window in windows)), x.dtype.itemsize)
     if auto_pad == "VALID":
         return [window.with_padding(0) for window in windows]
@@ -54,12 +61,8 @@ def taps(x: Tensor, axis: int, window: WindowAxis, fill: float = 0) -> Tensor:
     count = window.output_length(x.shape[axis])
     if count < 1:
         raise ShapeError(f"a window that spans {window.reach} does not fit axis {axis} of shape {x.shape}")
-    padded = pad(
-        x,
-        [(window.before, window.after) if each == axis else (0, 0) for each in range(x.ndim)],
-        "constant",
-        constant_values=fill,
-    )
+    widths = [(window.before, window.after) if each == axis else (0, 0) for each in range(x.ndim)]
+    padded = pad(x, widths, constant_values=fill)
     starts = range(0, window.reach, window.dilation)
     span = (count - 1) * window.stride + 1
     return stack([along(padded, axis, slice(start, start + span, window.stride)) for start in starts], axis)
