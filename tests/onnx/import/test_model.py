@@ -11,7 +11,7 @@ from support.onnx_models import assert_runs_alike, floats, model_of, runtime
 import lionet as ln
 from lionet import nn
 from lionet._onnx.importer.batching import _SingleSampleInterpreter
-from lionet._onnx.importer.interpreter import Interpreter
+from lionet._onnx.importer.interpreter import OnnxInterpreter
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -154,7 +154,7 @@ def test_half_precision_is_computed_in_float32_but_rounded_where_the_file_casts(
 
 def test_values_are_dropped_once_nothing_needs_them(monkeypatch):
     layer = ln.onnx.load(model_of("g (float[n,3] x) => (float[n,3] y) {a = Neg(x) b = Exp(a) c = Abs(b) y = Sin(c)}"))
-    made, alive, run_node = [], [], Interpreter.node
+    made, alive, run_node = [], [], OnnxInterpreter.node
 
     def watched(*arguments):
         alive.append(sum(each() is not None for each in made))
@@ -162,7 +162,7 @@ def test_values_are_dropped_once_nothing_needs_them(monkeypatch):
         made.append(weakref.ref(results[0]))
         return results
 
-    monkeypatch.setattr(Interpreter, "node", watched)
+    monkeypatch.setattr(OnnxInterpreter, "node", watched)
     layer(X)
     assert alive == [0, 1, 1, 1]
 
@@ -186,9 +186,9 @@ def test_a_model_for_one_sample_takes_a_batch(nodes, passes, monkeypatch):
     model, x = model_of(f"g (float[1,2,3] x) => (float[1,n] y) {{{nodes}}}", **constants), floats(3, 2, 3)
     layer, expected = ln.onnx.load(model), np.concatenate([runtime(model)(each[None])[0] for each in x])
     assert_close(ln.compile(layer)(x), expected)
-    calls, run_graph = [], Interpreter.graph
+    calls, run_graph = [], OnnxInterpreter.graph
     monkeypatch.setattr(
-        Interpreter,
+        OnnxInterpreter,
         "graph",
         lambda run, *rest: calls.append(type(run) is _SingleSampleInterpreter) or run_graph(run, *rest),
     )

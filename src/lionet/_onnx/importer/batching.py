@@ -11,7 +11,7 @@ from lionet._array.shapes import concat
 from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ShapeError
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode
-from lionet._onnx.importer.interpreter import Interpreter
+from lionet._onnx.importer.interpreter import OnnxInterpreter
 from lionet._onnx.importer.operators.elementwise import BROADCASTING, UNARY
 from lionet._onnx.importer.values import OnnxValue, element_type, with_element_type
 
@@ -26,7 +26,7 @@ _ALONG_AXIS = {"ArgMax", "Concat", "Gather", "LayerNormalization", "LogSoftmax",
 _RESHAPING = {"Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 
 
-def run_batch(run: Interpreter, graph: OnnxGraph, given: Mapping[str, OnnxValue], count: int) -> list[OnnxValue]:
+def run_batch(run: OnnxInterpreter, graph: OnnxGraph, given: Mapping[str, OnnxValue], count: int) -> list[OnnxValue]:
     """All samples at once if every node is known to treat them independently, and otherwise one after another."""
     if all(not node.bodies for node in graph.nodes):
         with contextlib.suppress(ShapeError):
@@ -56,7 +56,7 @@ def run_batch(run: Interpreter, graph: OnnxGraph, given: Mapping[str, OnnxValue]
     return joined
 
 
-class _SingleSampleInterpreter(Interpreter):
+class _SingleSampleInterpreter(OnnxInterpreter):
     """One of several samples, unless what looked like the batch may be time."""
 
     def node(self, node: OnnxNode, inputs: list[OnnxValue], scope: Mapping[str, OnnxValue]) -> Sequence[OnnxValue]:
@@ -66,14 +66,14 @@ class _SingleSampleInterpreter(Interpreter):
 
 
 @dataclass
-class _BatchedInterpreter(Interpreter):
+class _BatchedInterpreter(OnnxInterpreter):
     """Values in `batched` hold `count` samples where the file has one. All others are as they would be for one."""
 
     count: int = 1
     batched: set[str] = field(default_factory=set)
 
     def node(self, node: OnnxNode, inputs: list[OnnxValue], scope: Mapping[str, OnnxValue]) -> Sequence[OnnxValue]:
-        alone = Interpreter(self.device, self.training, self.retyped)
+        alone = OnnxInterpreter(self.device, self.training, self.retyped)
         places = [place for place, name in enumerate(node.inputs) if name in self.batched]
         if not places:
             return alone.node(node, inputs, scope)

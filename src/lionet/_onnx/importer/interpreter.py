@@ -49,7 +49,7 @@ _CHECKED |= {"MaxUnpool": 1, "ReverseSequence": 1, "TensorScatter": 2, "GRU": 4,
 
 
 @dataclass
-class Interpreter:
+class OnnxInterpreter:
     """One pass through a model."""
 
     device: Device

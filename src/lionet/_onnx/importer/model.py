@@ -18,7 +18,7 @@ from lionet._layers.ports import Port
 from lionet._onnx.importer.batching import run_batch
 from lionet._onnx.importer.gradients import find_blocked
 from lionet._onnx.importer.graph import OnnxGraph, group_by_problem
-from lionet._onnx.importer.interpreter import WIDENED, Interpreter
+from lionet._onnx.importer.interpreter import WIDENED, OnnxInterpreter
 from lionet._onnx.importer.provenance import Provenance
 from lionet._onnx.importer.rewrites import with_log_softmax, without_redundant_casts
 from lionet._onnx.importer.values import OnnxValue, check_total, converted, element_type, with_element_type
@@ -58,7 +58,7 @@ class Model(Layer):
         kinds = dict.fromkeys(parameters, Parameter) | dict.fromkeys([*state, *blocked], State)
         arrays = {name: array for name, array in graph.constants.items() if name in kinds}
         check_total(array.size for array in arrays.values())
-        run = Interpreter(get_device(), training=False)
+        run = OnnxInterpreter(get_device(), training=False)
         self._weights = {name: kinds[name](run.tensor(array)) for name, array in arrays.items()}
         self._stored_types = {name: array.dtype for name, array in arrays.items()}
         others = {name: array for name, array in graph.constants.items() if name not in kinds}
@@ -103,12 +103,12 @@ class Model(Layer):
         run = self._start(inputs, self.training)
         return [_as_result(value, run) for value in self._run(run, graph, inputs)]
 
-    def _start(self, inputs: Mapping[str, Any], training: bool | None) -> Interpreter:
+    def _start(self, inputs: Mapping[str, Any], training: bool | None) -> OnnxInterpreter:
         now = {stored: self._weights[name].dtype for name, stored in self._stored_types.items()}
         retyped = WIDENED | {each: new for old, new in now.items() if dtypes.is_float(old) for each in (new, old)}
-        return Interpreter(self._device(inputs.values()), training, retyped)
+        return OnnxInterpreter(self._device(inputs.values()), training, retyped)
 
-    def _run(self, run: Interpreter, graph: OnnxGraph, inputs: Mapping[str, Any]) -> list[OnnxValue]:
+    def _run(self, run: OnnxInterpreter, graph: OnnxGraph, inputs: Mapping[str, Any]) -> list[OnnxValue]:
         with prefixed_errors(self._source):
             if missing := [name for name in graph.inputs if name in graph.used and name not in inputs]:
                 raise ArgumentError(f"it takes the inputs {', '.join(graph.inputs)}, but got no {', '.join(missing)}")
@@ -149,7 +149,7 @@ def run_subgraph(
     return clone._results(graph, {port.name: x for port, x in inputs.items()})
 
 
-def _as_input(x: Any, port: Port, run: Interpreter) -> OnnxValue:
+def _as_input(x: Any, port: Port, run: OnnxInterpreter) -> OnnxValue:
     if port.dtype is None:  # a sequence, an optional value, or a tensor of which the file says nothing
         if x is None or isinstance(x, list):
             return x and [_as_input(item, port, run) for item in x]
@@ -184,12 +184,12 @@ def _check_shape(port: Port, x: OnnxValue, count: int | None) -> None:
         raise ShapeError(f"its input {port.name!r} has shape {port.shape}, but got {x.shape}")
 
 
-def _as_declared(value: OnnxValue, dtype: DType | None, run: Interpreter) -> OnnxValue:
+def _as_declared(value: OnnxValue, dtype: DType | None, run: OnnxInterpreter) -> OnnxValue:
     """An output in half precision again, if that is what the file declares."""
     return converted(run.tensor(value), dtype) if dtype is not None and dtype in WIDENED else value
 
 
-def _as_result(value: OnnxValue, run: Interpreter) -> Any:
+def _as_result(value: OnnxValue, run: OnnxInterpreter) -> Any:
     if value is None or isinstance(value, list):
         return value and [_as_result(item, run) for item in value]
     return alias(value if isinstance(value, Tensor) else run.tensor(value))
