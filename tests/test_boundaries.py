@@ -31,7 +31,7 @@ def attributes_defined_in(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.ClassDef):
             for member in node.body:
-                if isinstance(member, ast.FunctionDef):
+                if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
                     yield member.name
                 elif isinstance(member, ast.AnnAssign | ast.Assign):
                     targets = member.targets if isinstance(member, ast.Assign) else [member.target]
