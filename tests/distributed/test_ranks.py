@@ -57,6 +57,21 @@ def test_sample_counts_follow_the_data_whatever_other_loaders_are_open(found, lo
     assert all(each[f"{loop}, {mode}"][1] <= 2 for each in found["loops"])  # captures: full batches, and the last
 
 
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+@pytest.mark.parametrize("program", cases.EXACT)
+def test_uneven_batches_give_the_weights_of_one_process(found, program, mode):
+    state, warned = found["programs"][0][mode][program]
+    assert_same(state, cases.run_program(cases.EXACT[program])[0])
+    assert warned == []
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+@pytest.mark.parametrize("program", cases.INEXACT)
+def test_ranks_that_cannot_be_weighted_exactly_cause_a_warning(found, program, mode):
+    warned = found["programs"][0][mode][program]
+    assert warned and all(cases.INEXACT[program][2] in message for message in warned)
+
+
 def test_ranks_count_the_same_for_batches_that_no_loader_has_split(found, size):
     assert found["own_batches"] == pytest.approx([(size - 1) / 2] * size)
 

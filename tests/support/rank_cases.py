@@ -3,6 +3,7 @@
 import pickle
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -332,6 +333,8 @@ def _in_place(batch):
 LOOPS = {
     "arrays": _each(lambda batch: (batch[0].astype(np.float64)[:, ::-1][:, ::-1] * 1, batch[1])),
     "new input": _each(lambda batch: (np.array(batch[0]), batch[1])),
+    "numpy functions": _each(lambda batch: [np.where(True, part, 0) for part in batch]),
+    "numpy()": _each(lambda batch: [ln.tensor(part).numpy() for part in batch]),
     "tensors": _each(_in_place),
     "validation": _validating,
     "zip first": lambda loader, step, _: [step(*batch) for batch, _ in zip(loader, _other_loader(), strict=False)],
@@ -351,6 +354,98 @@ def case_loops():
         found[f"indices, {mode}"] = _gathered(network, graph, by_index, dataset=np.arange(SAMPLES))
         found[f"apply, {mode}"] = _gathered(split, graph, LOOPS["validation"], applies=True)
     return found
+
+
+class _Wrapped(nn.Layer):
+    """Takes and gives a dict, with the samples on some axis."""
+
+    def __init__(self, net, axis=0):
+        self.net, self.axis = net, axis
+
+    def forward(self, *, batch):
+        return {"logits": self.net(ln.moveaxis(batch["x"], self.axis, 0))}
+
+
+def _plain(batch):
+    return [np.array(part) for part in batch]
+
+
+def _loss(net, x, y):
+    return losses.cross_entropy(net(x), y, ignore_index=-1)
+
+
+def _padded(net, sgd, wrap):
+    step = wrap(lambda x, y: sgd.minimize(_loss(net, x, y)))
+    for x, y in data.Loader(images(), BATCH):
+        missing = (0, BATCH - len(x))
+        step(np.pad(x, [missing, *[(0, 0)] * 3]), np.pad(y, missing, constant_values=-1))
+
+
+def _dicts(net, sgd, wrap, axis=0):
+    model = _Wrapped(net, axis)
+    step = wrap(lambda x, y: sgd.minimize(losses.cross_entropy(model(batch={"x": x})["logits"], y)))
+    for x, y in data.Loader(images(), BATCH):
+        step(*_plain((np.moveaxis(x, 0, axis), y)))
+
+
+def _gradient_arrays(net, sgd, wrap):
+    gradients = wrap(lambda x, y: ln.grad(_loss(net, x, y), net.parameters()))
+    for batch in data.Loader(images(), BATCH):
+        sgd.apply({name: np.clip(gradient.numpy(), -9, 9) for name, gradient in gradients(*batch).items()})
+
+
+def _gradient_function(net, sgd, wrap):
+    gradients = wrap(lambda x, y: ln.grad(_loss(net, x, y), net.parameters()))
+    for batch in data.Loader(images(), BATCH):
+        sgd.apply(gradients(*_plain(batch)))
+
+
+def _two_losses(net, sgd, wrap, shard=False):
+    step = wrap(lambda first, second: sgd.minimize(_loss(net, *first) + _loss(net, *second)))
+    for batches in zip(data.Loader(images(48), 12, shard=shard), data.Loader(images(), BATCH), strict=True):
+        step(*batches)
+
+
+def _accumulated(net, sgd, wrap):
+    gradients = wrap(lambda x, y: ln.grad(_loss(net, x, y) * len(x), list(net.parameters().values())))
+    parts, sizes = zip(*((gradients(x, y), len(x)) for x, y in data.Loader(images(), BATCH)), strict=True)
+    sgd.apply([sum(each) / sum(sizes) for each in zip(*parts, strict=True)], samples=sum(sizes))
+
+
+def _without_layers(net, sgd, wrap):
+    step = wrap(lambda x: sgd.minimize((net[5].bias * x.mean()).sum()))
+    for x, _ in data.Loader(images(), BATCH):
+        step(np.array(x))
+
+
+EXACT = {
+    each.__name__: each for each in (_padded, _dicts, _gradient_arrays, _gradient_function, _two_losses, _accumulated)
+}
+INEXACT = {  # the program, its first dense layer, and a part of the warning
+    "no layer": (_without_layers, nn.Linear, "samples="),
+    "time first": (lambda *given: _dicts(*given, axis=1), nn.Linear, "samples="),
+    "two splits": (lambda *given: _two_losses(*given, shard=True), nn.Linear, "two loaders"),
+    "accumulated": (_accumulated, distributed.SplitLinear, "model-parallel"),
+}
+
+
+def run_program(program, graph=False, first=nn.Linear):
+    """The weights and the warnings."""
+    ln.seed(0)
+    net = network(first)
+    net(images(12)[0])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        program(net, distributed.DistOpt(optim.SGD(net, lr=0.1)), ln.compile if graph else lambda step: step)
+    return net.state_dict(), [str(warning.message) for warning in caught]
+
+
+def case_programs():
+    return {
+        mode: {name: run_program(program, graph) for name, program in EXACT.items()}
+        | {name: run_program(program, graph, first)[1] for name, (program, first, _) in INEXACT.items()}
+        for mode, graph in (("eager", False), ("compiled", True))
+    }
 
 
 def case_own_batches():

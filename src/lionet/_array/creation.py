@@ -76,7 +76,7 @@ def _moved(x: Tensor, device: Device) -> Tensor:
         return x
     if context.recorder is not None:
         raise CaptureError(f"a compiled function runs on one device, so it cannot move a tensor to {device}")
-    result = with_batch(from_array(x.numpy(), device), batch_of(x))
+    result = with_batch(from_array(np.asarray(x.numpy()), device), batch_of(x))
     if x.requires_grad and context.taping:
         tape.record([x], [result], lambda _, dys: [dy if dy is None else _moved(dy, origin) for dy in dys])
     return result

@@ -66,8 +66,8 @@ class Call:
 
     def batch_for(self, place: int) -> BatchInfo | None:
         """A leaf that has lost its counts is probably a part of the same batch as the others."""
-        first = next(iter(self.batches.values()), None)
-        return self.batches.get(place) or (first and BatchInfo(first.samples, first.sizes, is_inferred=True))
+        best = max(self.batches.values(), key=BatchInfo.certainty, default=None)
+        return self.batches.get(place) or (best and best.as_inferred())
 
     def describe(self) -> str:
         specs = (f"{value.dtype}{list(value.shape)}" for value in self.values)

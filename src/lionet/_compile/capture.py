@@ -15,7 +15,7 @@ from lionet._compile.purity import is_trusted
 from lionet._compile.sources import Sources
 from lionet._compile.tracing import CallRecording
 from lionet._engine.core import tape
-from lionet._engine.core.batch import with_batch
+from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device
 from lionet._engine.core.handles import keeps_no_history, rebind, set_source, state_conversions, tensor_of, value_of
@@ -116,6 +116,13 @@ class Capture:
         self._structure = trees.flatten(result, leaves)
         outputs = [*(as_tensor(leaf, self.device) for leaf in leaves), *(tensors[place] for place in self._written)]
         self._taped = [place for place, output in enumerate(outputs) if output.requires_grad and context.taping]
+        # For each output with sample counts, the place of the argument that has them, or else those of this call.
+        places = {batch: place for place, batch in call.batches.items()}
+        self._counts = [
+            (index, places.get(batch, batch if batch.is_inferred else batch.as_inferred()))
+            for index, batch in enumerate(map(batch_of, outputs))
+            if batch
+        ]
         self.graph.outputs = [recording.read(output) for output in outputs]
 
     def _placeholders(self, call: Call, recording: CallRecording) -> list[Tensor]:
@@ -189,8 +196,8 @@ class Capture:
     def _run(self, call: Call, times: list[KernelTime] | None) -> list[Tensor]:
         values = self.program.run(self._arguments(call), self.state, times)
         outputs = list(map(tensor_of, values))
-        if call.batches:
-            with_batch(outputs, next(iter(call.batches.values())))
+        for index, counts in self._counts:
+            with_batch(outputs[index], call.batches[counts] if isinstance(counts, int) else counts)
         if self._taped:
             barrier = tape.Barrier(self._no_gradient_message, len(outputs))
             for place in self._taped:

@@ -45,7 +45,7 @@ def on_host(
     op = Communicate(action, Spec(result.shape, result.dtype))
     if context.recorder is None:  # at once, or the device would keep a program for an op that never comes again
         device = inputs[0].device if inputs else get_device(device)
-        array = np.asarray(op.reference(*(x.numpy() for x in inputs)), result.dtype)
+        array = np.asarray(op.reference(*(np.asarray(x.numpy()) for x in inputs)), result.dtype)
         return with_batch(from_array(array, device), batch_of(inputs))
     with changed(taping=False):
         return apply(op, *inputs, device=device)[0]

@@ -6,6 +6,7 @@ import pickle
 import queue
 import threading
 import time
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
@@ -23,7 +24,13 @@ from lionet._host.errors import DistributedError
 
 _Result = TypeVar("_Result")
 
-_HEADER = np.dtype([("fingerprint", np.uint64), ("samples", np.float64), ("is_inferred", np.bool_)])
+_HEADER = np.dtype(
+    [("fingerprint", np.uint64), ("samples", np.float64), ("is_inferred", np.bool_), ("elements", np.int64)]
+)
+_UNKNOWN_COUNTS = (
+    "DistOpt cannot tell how many samples each rank has, so all ranks count the same, which is exact only for equal "
+    "local batches. Pass samples=len(batch) to minimize() or apply()."
+)
 _CHUNK_BYTES = 1 << 30  # MPI counts in 32 bits
 _MOVING_SECONDS = 4e-5  # a poll that costs more than this has moved data, so there may be more at once
 _POLLING_SECONDS = 2e-4  # before the first sleep, the shortest of which outlasts a small exchange
@@ -118,7 +125,7 @@ class MpiProcessGroup(ProcessGroup):
         """Check that all ranks mean the same collective, which MPI takes on trust, and exchange their sample counts."""
         self._collectives += 1
         fingerprint = int.from_bytes(hashlib.blake2b(what.encode(), digest_size=8).digest())
-        counts = (batch.samples, batch.is_inferred) if batch else (math.nan, False)
+        counts = (batch.samples, batch.is_inferred, batch.elements) if batch else (math.nan, False, 0)
         own = np.array([(fingerprint, *counts)], _HEADER)
         headers = np.empty(self.size, _HEADER)
         request = self._comm.Iallgather(own.view(np.uint8), headers.view(np.uint8))
@@ -136,8 +143,11 @@ class MpiProcessGroup(ProcessGroup):
         samples = headers["samples"]
         is_known = samples.sum() > 0
         # An input's length need not be its number of samples, so it counts only if a loader could have split them so.
-        if is_known and headers["is_inferred"].any():
-            is_known = tuple(samples) == local_sizes(int(samples.sum()), self.size)
+        # Equal lengths of unequal inputs may be those of a time axis.
+        if headers["is_inferred"].any():
+            is_known = is_known and tuple(samples) == local_sizes(int(samples.sum()), self.size)
+            if self.rank == 0 and (not is_known or (np.ptp(headers["elements"]) and not np.ptp(samples))):
+                warnings.warn(_UNKNOWN_COUNTS, RuntimeWarning, stacklevel=1)
         self.weights = samples / samples.mean() if is_known else np.ones(self.size)
 
     def _exited_error(self, rank: int) -> DistributedError:

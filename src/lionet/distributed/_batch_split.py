@@ -1,12 +1,13 @@
 """The all-to-all behind model-parallel layers, whose gradients weight each rank's loss as `DistOpt` does."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lionet._distributed.host_ops import on_host
+from lionet._distributed.host_ops import NOTHING, on_host
 from lionet._distributed.job import process_group
-from lionet._engine.core.batch import batch_of
+from lionet._engine.core.batch import BatchInfo, batch_of
 from lionet._engine.core.context import context
 from lionet._engine.core.dtypes import Array
 from lionet._engine.core.tensor import Tensor
@@ -66,6 +67,22 @@ class BatchSplit:
         """From the gradient of the mean loss for this rank's rows, that of its own loss."""
         weight = self._group.weights[self._group.rank]
         return _times(gradient, self._group.size / weight if weight else 0)
+
+
+def check_accumulated(samples: int, last: BatchInfo | None) -> None:
+    """Split weights' gradients were weighted in each backward pass, which `apply(samples=)` cannot redo for a sum."""
+    is_sum = last is None or last.samples != samples
+
+    def check() -> None:
+        counts, sums = zip(*process_group().all_gather("applies gradients", (samples, is_sum)), strict=True)
+        if any(sums) and len(set(counts)) > 1:
+            message = (
+                f"gradients of model-parallel layers were accumulated over {counts} samples on the ranks, and are "
+                "exact only for equal local batches. Use a batch size that the ranks divide, with drop_last=True."
+            )
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+    on_host(check, [], NOTHING)
 
 
 def _times(array: Array, factor: float) -> Array:

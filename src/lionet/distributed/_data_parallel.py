@@ -25,6 +25,7 @@ from lionet._layers.state_dicts import exact_tensor, require_named_tensors
 from lionet._optim.base import UpdatePlan, state_of
 from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
 from lionet.distributed import _replicas
+from lionet.distributed._batch_split import check_accumulated
 from lionet.distributed._collectives import all_reduce
 from lionet.distributed._model_parallel import Pinned, SplitLinear
 from lionet.optim import Optimizer
@@ -96,6 +97,8 @@ class DistOpt(Optimizer, HasExchange):
         """Take one step with the mean of the gradients that the ranks give. They are weighted as in `minimize`."""
         batch = batch_of(grads) if samples is None else _given(samples)
         gradients = self._state.checked_gradients(grads)
+        if samples is not None and self._is_model_parallel():
+            check_accumulated(samples, batch_of(grads))
         shared, reducer = self._begin(batch)
         for name, parameter in reversed(shared.items()):
             if reducer and parameter in gradients:
@@ -134,7 +137,7 @@ class DistOpt(Optimizer, HasExchange):
             check._compared = set(shared)
         if not isinstance(exchange, GradientExchange) or (self._size == 1 and exchange.name == "plain"):
             return shared, None
-        reducer = reducer_for(exchange, self._bucket_size, shared, batch)
+        reducer = reducer_for(exchange, self._bucket_size, shared, batch or BatchInfo(0, is_inferred=True))
         if shared and self._size > 1:
             self._state.move_to_device_of(shared.values())
             reducer.compare_rates(self._state.next_rate())

@@ -111,7 +111,7 @@ class Layer(HasMode):
                 with _naming.scoped(self) as results:
                     results.append(outputs := self.forward(*inputs, **options))
             if outer is None and joined_group():
-                infer_batch(outputs, inputs)
+                infer_batch(outputs, (inputs, options))
             return outputs
         except LionetError as error:
             _naming.add_layer_name(error, self, Layer.__call__.__code__)

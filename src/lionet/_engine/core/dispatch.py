@@ -31,8 +31,8 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
         value = tensor._read()
         values.append(value)
         has_history = has_history or tensor._source is not None
-        if tensor._batch is not None and tensor._batch.outranks(batch):
-            batch = tensor._batch
+        if tensor._batch is not None and tensor._batch is not batch:
+            batch = tensor._batch.joined(batch)
         if value.device is not device:
             raise DeviceError(
                 f"{op.name} got tensors on {device} and on {value.device}; move one of them with .to(device)"

@@ -183,7 +183,8 @@ class Tensor(TorchHints):
 
     def numpy(self) -> Array:
         """A copy of the elements as a NumPy array."""
-        return self._elements("read the elements of a tensor")
+        array = self._elements("read the elements of a tensor")
+        return array if self._batch is None else self._batch.attached(array)
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers; with no axes, the one number."""
