@@ -12,7 +12,7 @@ from support.photo_folders import write_classes
 
 import lionet as ln
 from lionet._cli import main
-from lionet._host import open_files
+from lionet._host import files as host_files
 from lionet._training import plots
 
 pytestmark = pytest.mark.usefixtures("reference")
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.usefixtures("reference")
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr(open_files, "_OPEN_FILES_STAY", True)
-    monkeypatch.setattr(open_files, "_PAUSES", (0, 0))
+    monkeypatch.setattr(host_files, "_OPEN_FILES_STAY", True)
+    monkeypatch.setattr(host_files, "_PAUSES", (0, 0))
     monkeypatch.setattr(plots, "can_plot", lambda: True)
     monkeypatch.setattr(plots, "draw", lambda _, path: path.write_bytes(b"curves"))
 
@@ -51,7 +51,7 @@ def test_saving_waits_for_a_brief_reader_and_names_a_lasting_one(tmp_path, monke
         with pytest.raises(ln.DataError, match="weights is open in some program"):
             ln.save(path, {"a": 2})
         assert ln.load(path)["a"].item() == 1
-        monkeypatch.setattr(open_files.time, "sleep", lambda _: reader.close())
+        monkeypatch.setattr(host_files.time, "sleep", lambda _: reader.close())
         ln.save(path, {"a": 3})
     assert ln.load(path)["a"].item() == 3
 

@@ -31,7 +31,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except LionetError as error:
-            raise click.ClickException(f"in {error.layer}: {error.message}" if error.layer else error.message) from None
+            raise click.ClickException(error.summary()) from None
         except OSError as error:
             if error.filename is None:  # such as a closed pipe, which click deals with
                 raise

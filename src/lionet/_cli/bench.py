@@ -29,20 +29,12 @@ from lionet._tools.launch import LaunchOptions, as_rank
 @click.option("--dot", type=new_file, metavar="FILE", help="Write the captured graph in Graphviz's DOT format.")
 @launch_options
 @exchange_option
-def bench(
-    launch: LaunchOptions,
-    exchange: str | None,
-    names: tuple[str, ...],
-    batch_size: int | None,
-    image_size: int | None,
-    threads: int | None,
-    as_json: bool,
-    **choices: Any,
-) -> None:
+def bench(launch: LaunchOptions, exchange: str | None, names: tuple[str, ...], as_json: bool, **choices: Any) -> None:
     """Measure throughput, first-step time and peak memory.
 
     With -n, measure the scaling of data-parallel training. The workload's batch is each rank's local batch.
     """
+    batch_size, image_size, threads = map(choices.pop, ("batch_size", "image_size", "threads"))
     with as_rank(launch, threads=threads):
         options = BenchOptions(threads or settings.threads(), **choices)
         chosen = [workload.resized(batch_size, image_size) for workload in workloads.choose(names, options.peer)]

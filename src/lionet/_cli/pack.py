@@ -1,11 +1,12 @@
 """`lionet pack`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from lionet._cli.parameters import THREADS, label_option
+from lionet._data.datasets import Split
 from lionet._tools.pack import images as tool
 from lionet._tools.pack import sources
 
@@ -30,26 +31,18 @@ _DEFAULTS = tool.PackOptions()
 @click.option("--threads", type=THREADS, help="[default: LIONET_THREADS, or all processors]")
 @click.option("--skip-damaged", is_flag=True, help="Name damaged images and leave them out, instead of stopping.")
 @click.option("--overwrite", is_flag=True, help="Replace a pack that is in the folder, once the new one is complete.")
-def pack(
-    source: Path | None,
-    train_list: Path | None,
-    train_folder: Path | None,
-    test_list: Path | None,
-    test_folder: Path | None,
-    label: str | None,
-    out: Path,
-    **options: Any,
-) -> None:
+def pack(source: Path | None, label: str | None, out: Path, **options: Any) -> None:
     """Pack photos into shuffled shards of resized JPEG records, which Lionet and SINGA train on.
 
     SOURCE is a folder for each class, perhaps under train/ and val/, or any other set of images that data.open
     reads. Lists and folders can be given by the options instead.
     """
-    if (source is None) == (train_list is None and train_folder is None):
+    parts = {split: (options.pop(f"{split}_list"), options.pop(f"{split}_folder")) for split in get_args(Split)}
+    if (source is not None) == any(parts["train"]):
         raise click.UsageError("give either SOURCE, or --train-list or --train-folder")
     if source is None:
-        splits = sources.from_parts({"train": (train_list, train_folder), "test": (test_list, test_folder)}, label)
-    elif test_list or test_folder:
+        splits = sources.from_parts(parts, label)
+    elif any(parts["test"]):
         raise click.UsageError("--test-list and --test-folder go with --train-list or --train-folder, not with SOURCE")
     else:
         splits = sources.from_layout(source, label)

@@ -39,9 +39,12 @@ class LionetError(Exception):
         self.layer = ""  # filled in by the layers that the error passes through
         self.line = _calling_line()
 
+    def summary(self) -> str:
+        """The text without the line."""
+        return f"in {self.layer}: {self.message}" if self.layer else self.message
+
     def __str__(self) -> str:
-        text = f"in {self.layer}: {self.message}" if self.layer else self.message
-        return f"{text}\n  {self.line}" if self.line else text
+        return f"{self.summary()}\n  {self.line}" if self.line else self.summary()
 
 
 @contextmanager

@@ -1,6 +1,9 @@
-"""File errors that name their file, and atomic writes: a reader sees the old file or the new one, never a part."""
+"""File errors that name their file, reading a part of a file, and atomic writes, which readers never see half done."""
 
+import errno
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +11,10 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from lionet._host.errors import DataError
-from lionet._host.open_files import rename_over
+
+# Windows neither replaces nor removes a file while a program has it open, as viewers and virus scanners do.
+_OPEN_FILES_STAY = sys.platform == "win32"
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0, 0.0)  # seconds, after each try
 
 
 @contextmanager
@@ -18,6 +24,38 @@ def file_errors(verb: str, path: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise DataError(f"cannot {verb} {path}: {error.strerror or error}") from None
+
+
+def read_span(path: str, offset: int, size: int) -> bytes:
+    """`size` bytes from `offset` on, or fewer where the file ends. Any thread may call it: no descriptor stays open."""
+    if not hasattr(os, "pread"):
+        with Path(path).open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, size, offset)
+    finally:
+        os.close(descriptor)
+
+
+def rename_over(source: Path, target: Path) -> None:
+    """`source.replace(target)`, which waits a little for a program that has either open."""
+    for pause in _PAUSES:
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            if not _OPEN_FILES_STAY:
+                raise
+        time.sleep(pause)
+    raise PermissionError(errno.EACCES, f"{target.name} is open in some program, or is read-only", str(target))
+
+
+def require_closed(path: Path) -> None:
+    """Raise the PermissionError that being open would cause, but leave the file as it is."""
+    if _OPEN_FILES_STAY:
+        rename_over(path, path)
 
 
 @contextmanager

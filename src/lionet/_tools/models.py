@@ -12,6 +12,7 @@ from typing import Any
 from lionet import nn, zoo
 from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
 from lionet._checkpoint.layer_settings import differences, layer_settings
+from lionet._data.transforms.base import steps_of
 from lionet._engine.core.device import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._tools.classifier.pixels import geometric_steps
@@ -110,7 +111,7 @@ def stored_preprocessing(card: Card, path: Path) -> transforms.Compose | None:
         return None
     try:
         steps = transforms.from_config(card.preprocessing, card.arrays)
-        geometric = geometric_steps(steps._steps)
+        geometric = geometric_steps(steps_of(steps))
         if card.image_size is None or not geometric or isinstance(geometric[0], transforms.Resize):
             return steps
         height, width = card.image_size  # a crop would show another part of an image of another size

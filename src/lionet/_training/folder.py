@@ -13,9 +13,8 @@ from typing import Any
 from lionet._checkpoint.layer_settings import differences
 from lionet._engine.core.device import DeviceLike
 from lionet._host.errors import ArgumentError, DataError, LionetError
-from lionet._host.files import file_errors
+from lionet._host.files import file_errors, rename_over, require_closed
 from lionet._host.formats import NewerFormatError
-from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import CURVES, LOCK, sync_folder, try_lock
 from lionet._training.architecture import summarize
 from lionet._training.checkpoint import Checkpoint

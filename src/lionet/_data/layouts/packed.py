@@ -23,8 +23,7 @@ from lionet._data.transforms.crops import MAX_SIDE, CenterCrop
 from lionet._data.transforms.resampling import Resize
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, LionetError
-from lionet._host.files import file_errors
-from lionet._host.spans import read_span
+from lionet._host.files import file_errors, read_span
 from lionet._records import binfile, image_record
 from lionet._records.base import key_text
 

@@ -186,6 +186,10 @@ class FunctionTransform(Transform):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
 
+def steps_of(transform: Compose | None) -> tuple[Transform, ...]:
+    return transform._steps if transform else ()
+
+
 def has_random_steps(transform: Callable[..., Any]) -> bool:
     return Compose(transform)._draws > 0
 

@@ -103,8 +103,6 @@ def with_batch(item: _Item, batch: BatchInfo | None) -> _Item:
         result = {key: with_batch(part, batch) for key, part in result.items()}
     elif type(result) in (tuple, list):
         result = type(result)(with_batch(part, batch) for part in result)
-    elif isinstance(result, tuple) and hasattr(result, "_make"):  # a named tuple
-        result = result._make(with_batch(part, batch) for part in result)
     return result  # type: ignore[no-any-return]
 
 

@@ -26,7 +26,7 @@ def main() -> None:
             else:
                 result = getattr(benchmark, name)(**arguments)
         except LionetError as error:
-            problem = f"in {error.layer}: {error.message}" if error.layer else error.message
+            problem = error.summary()
         pickle.dump((result, problem), replies)
         replies.flush()
 

@@ -7,7 +7,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from lionet._data.transforms.base import Transform
+from lionet._data.transforms.base import Transform, steps_of
 from lionet._data.transforms.colours import Scaling
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
@@ -50,7 +50,7 @@ def geometric_steps(steps: Sequence[Transform]) -> list[Transform]:
 def for_any_image(own: Compose | None, shape: Shape, flags: PixelFlags) -> Compose:
     """A transform from an image of any size to `shape`. The flags override the model's `own` geometry or scaling."""
     channels, size = shape[0], shape[1:]
-    steps = _overridden(list(own._steps if own else ()), shape, flags)
+    steps = _overridden(list(steps_of(own)), shape, flags)
     if not scaling_steps(steps):
         steps.append(Scaling())
     if not has(steps, Resize):

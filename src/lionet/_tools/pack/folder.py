@@ -9,9 +9,8 @@ from pathlib import Path
 from lionet._data.layouts.pack_format import is_pack_file
 from lionet._data.layouts.packed import MOVING_MARK, WORK_FOLDER
 from lionet._host.errors import DataError
-from lionet._host.files import file_errors
+from lionet._host.files import file_errors, rename_over, require_closed
 from lionet._host.interrupts import uninterrupted
-from lionet._host.open_files import rename_over, require_closed
 from lionet._host.run_folders import sync_folder, try_lock
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from lionet import init, nn, zoo
 from lionet._checkpoint.card import Card, has_card
 from lionet._data.datasets import ImageDataset
+from lionet._data.transforms.base import steps_of
 from lionet._host.errors import ArgumentError, DataError
 from lionet._optim.hyperparameters import TrainingDefaults, set_training_defaults
 from lionet._tools import models
@@ -54,13 +55,13 @@ class FineTuning:
             raise DataError("fine-tuning is for images, but the data set holds rows of numbers")
         card, published = self._card, self.entry.pretrained
         if card is None:
-            side, scaling = image_size or self.entry.image_size, published.pixels.scaling()._steps
+            side, scaling = image_size or self.entry.image_size, steps_of(published.pixels.scaling())
             return preprocessing.for_pretrained(dataset, scaling, side, published.crop_ratio, augment)
         if card.preprocessing is None or card.input_shape is None or len(card.input_shape) != 3:
             raise DataError(f"{self._weights.path} does not say how images are prepared for it, so use it from Python")
         stored = models.stored_preprocessing(card, self._weights.path)
         channels, height, width = card.input_shape
-        steps = [transforms.ColorMode("L" if channels == 1 else "RGB"), *(stored._steps if stored else ())]
+        steps = [transforms.ColorMode("L" if channels == 1 else "RGB"), *steps_of(stored)]
         if self.keeps_head and (image_size is None or image_size == height == width):
             return preprocessing.as_in_run(dataset, steps, (height, width), augment)
         return preprocessing.for_pretrained(dataset, scaling_steps(steps), image_size or width, CROP_RATIO, augment)

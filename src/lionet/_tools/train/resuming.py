@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lionet._checkpoint.card import NO_PREPROCESSING
-from lionet._data.transforms.base import Transform
+from lionet._data.transforms.base import steps_of
 from lionet._distributed.job import process_group
 from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, ShapeError
@@ -45,7 +45,7 @@ def saved_preprocessing(settings: dict[str, Any], chosen: Preprocessing, dataset
         if "test_transform" in settings:
             test = _restored(settings["test_transform"], stored_form(chosen.test)[1])
         else:  # the card still needs one
-            test = transforms.Compose(*geometric_steps(_steps(chosen.test)), *scaling_steps(_steps(train)))
+            test = transforms.Compose(*geometric_steps(steps_of(chosen.test)), *scaling_steps(steps_of(train)))
         if sources.sample_shape(dataset, train) == sources.sample_shape(dataset, chosen.train):
             return Preprocessing(train, test, "the preprocessing that the run began with")
     return chosen
@@ -53,7 +53,3 @@ def saved_preprocessing(settings: dict[str, Any], chosen: Preprocessing, dataset
 
 def _restored(config: Any, arrays: dict[str, Array]) -> transforms.Compose | None:
     return None if config == NO_PREPROCESSING else transforms.from_config(config, arrays)
-
-
-def _steps(transform: transforms.Compose | None) -> tuple[Transform, ...]:
-    return transform._steps if transform else ()
