@@ -88,7 +88,7 @@ def test_the_hubs_resnet_learns_new_classes_from_few_photos(tmp_path):
     [
         ("cnn --freeze", "needs --pretrained or --weights"),
         ("cnn --pretrained", "no pretrained weights for cnn"),
-        ("--recipe singa --pretrained", "start values of its own"),
+        ("--recipe singa --pretrained", "its own initialisation"),
         ("resnet18 --weights absent.safetensors", "cannot read absent.safetensors"),
     ],
 )
