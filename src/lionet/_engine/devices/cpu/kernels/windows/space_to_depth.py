@@ -6,12 +6,11 @@ that a long stride would need. Shapes are those of `conv`.
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from lionet._engine.core import dtypes
-from lionet._engine.core.layout import dense_strides
-from lionet._engine.core.value import Shape
+from lionet._engine.core.layout import Order, dense_strides
 from lionet._engine.devices.cpu.codegen.values import both
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
@@ -20,7 +19,7 @@ from lionet._engine.devices.cpu.kernels.pointwise import MAX_TASKS, pointwise, r
 from lionet._engine.devices.cpu.kernels.windows import winograd
 from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxes, ImageAxis
 from lionet._engine.devices.planned.rounding import ceil_div
-from lionet._engine.graph.loop_body import Access, LoopBody
+from lionet._engine.graph.loop_body import LoopBody
 from lionet._engine.ops.window import Window
 
 MIN_TAPS = 3  # after space-to-depth; with fewer, too many of the new weights are padding
@@ -55,9 +54,7 @@ def dense(axes: ImageAxes) -> ImageAxes:
 
 
 def images(lowered: Lowered, x: LoopBody, axes: ImageAxes) -> LoopBody:
-    pairs = zip(axes, dense(axes), strict=True)
-    squares = (ImageAxis.over(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs)
-    return _space_to_depth(lowered, x, *squares)
+    return _space_to_depth(lowered, x, *_squares(axes))
 
 
 def weight(lowered: Lowered, weight: LoopBody, axes: ImageAxes) -> LoopBody:
@@ -65,41 +62,38 @@ def weight(lowered: Lowered, weight: LoopBody, axes: ImageAxes) -> LoopBody:
     return _space_to_depth(lowered, weight.transposed(0, 4, 1, 2, 3), *squares).transposed(0, 2, 3, 4, 1)
 
 
-@contextmanager
-def weight_gradient(lowered: Lowered, epilogue: LoopBody, axes: ImageAxes) -> Iterator[LoopBody]:
+def weight_gradient(lowered: Lowered, epilogue: LoopBody, axes: ImageAxes) -> AbstractContextManager[LoopBody]:
     """Gives the epilogue that stores the rewritten weight's gradient. The real one follows the block."""
-    (groups, _, _, inputs, outputs), (down, across) = epilogue.shape, axes
-    rows, columns = (axis.size for axis in dense(axes))
-    shape = (groups, rows, columns, down.stride * across.stride * inputs, outputs)
-    storing, stacked = redirected(lowered, epilogue, shape)
-    yield storing
-    spread = _depth_to_space(lowered, LoopBody(shape, (stacked,)), groups, (rows, columns), axes)
-    strides = dense_strides((groups, rows * down.stride, columns * across.stride, inputs, outputs))
-    pointwise(lowered, epilogue.fed_by(replace(spread, strides=strides)))
+    return _depth_to_space(lowered, epilogue, 1, [ImageAxis.tiled(axis.size, axis.stride) for axis in axes])
+
+
+def input_gradient(lowered: Lowered, epilogue: LoopBody, axes: ImageAxes) -> AbstractContextManager[LoopBody]:
+    """The same for the gradient of the images, whose padding is then left out."""
+    return _depth_to_space(lowered, epilogue, 2, _squares(axes), order=(1, 2, 3, 0, 4))
+
+
+def _squares(axes: ImageAxes) -> list[ImageAxis]:
+    """The squares of the padded images that each become one pixel."""
+    pairs = zip(axes, dense(axes), strict=True)
+    return [ImageAxis.over(old.pixels, new.pixels, old.stride, old.stride, 1, old.start) for old, new in pairs]
 
 
 @contextmanager
-def input_gradient(lowered: Lowered, epilogue: LoopBody, axes: ImageAxes) -> Iterator[LoopBody]:
-    """The same for the gradient of the images, whose padding is then left out."""
-    (groups, count, _, _, channels), (down, across) = epilogue.shape, axes
-    rows, columns = (axis.pixels for axis in dense(axes))
-    shape = (groups, count, rows, columns, down.stride * across.stride * channels)
+def _depth_to_space(
+    lowered: Lowered, epilogue: LoopBody, y_axis: int, squares: list[ImageAxis], order: Order | None = None
+) -> Iterator[LoopBody]:
+    """Gives an epilogue with a pixel for each of the `squares`. The real one follows, with its height at `y_axis`."""
+    outer, (channels, *inner), (down, across) = epilogue.shape[:y_axis], epilogue.shape[y_axis + 2 :], squares
+    shape = (*outer, down.outputs, across.outputs, down.size * across.size * channels, *inner)
     storing, stacked = redirected(lowered, epilogue, shape)
     yield storing
-    spread = _depth_to_space(lowered, LoopBody(shape, (stacked,)), groups * count, (rows, columns), axes)
-    strides = dense_strides((groups, count, rows * down.stride, columns * across.stride, channels))
-    inside = replace(spread, strides=strides, offset=-down.start * strides[2] - across.start * strides[3])
-    pointwise(lowered, epilogue.fed_by(inside), (1, 2, 3, 0, 4))
-
-
-def _depth_to_space(lowered: Lowered, stacked: LoopBody, count: int, size: Shape, axes: ImageAxes) -> Access:
-    """A dense copy of `count` rewritten images in which each pixel is a square again."""
-    square = [axis.stride for axis in axes]
-    squares = stacked.reshaped(count, *size, *square, stacked.size // math.prod((count, *size, *square)))
-    squares = squares.transposed(0, 1, 3, 2, 4, 5)
-    spread = lowered.dense_temporary(squares.shape, stacked.dtype)
-    pointwise(lowered, squares.stored_to(spread), name="depth-to-space")
-    return spread
+    split = math.prod(outer), down.outputs, across.outputs, down.size, across.size, channels * math.prod(inner)
+    pixels = LoopBody(shape, (stacked,)).reshaped(*split).transposed(0, 1, 3, 2, 4, 5)
+    spread = lowered.dense_temporary(pixels.shape, stacked.dtype)
+    pointwise(lowered, pixels.stored_to(spread), name="depth-to-space")
+    strides = dense_strides((*outer, down.outputs * down.size, across.outputs * across.size, channels, *inner))
+    offset = down.before * strides[y_axis] + across.before * strides[y_axis + 1]
+    pointwise(lowered, epilogue.fed_by(replace(spread, strides=strides, offset=offset)), order)
 
 
 def _space_to_depth(lowered: Lowered, source: LoopBody, down: ImageAxis, across: ImageAxis) -> LoopBody:
