@@ -3,74 +3,46 @@
 Types combine as in arithmetic: integers take the weights' type, and of two float types the wider one wins.
 """
 
-from lionet._array.elementwise import relu
-from lionet._array.functions import sigmoid, tanh
-from lionet._array.statistics import log_softmax, softmax
-from lionet.nn.functional._activations import (
-    dropout,
-    elu,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    leaky_relu,
-    prelu,
-    relu6,
-    selu,
-    silu,
-    softplus,
-)
-from lionet.nn.functional._attention import scaled_dot_product_attention
-from lionet.nn.functional._norms import batch_norm, cosine_similarity, group_norm, layer_norm, local_response_norm
-from lionet.nn.functional._pools import (
-    adaptive_avg_pool1d,
-    adaptive_avg_pool2d,
-    adaptive_max_pool1d,
-    adaptive_max_pool2d,
-    avg_pool1d,
-    avg_pool2d,
-    max_pool1d,
-    max_pool2d,
-)
-from lionet.nn.functional._resizing import interpolate, pad
-from lionet.nn.functional._weighted import conv1d, conv2d, conv_transpose1d, conv_transpose2d, embedding, linear
+import typing as _typing
 
-__all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "batch_norm",
-    "conv1d",
-    "conv2d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "cosine_similarity",
-    "dropout",
-    "elu",
-    "embedding",
-    "gelu",
-    "group_norm",
-    "hardsigmoid",
-    "hardswish",
-    "interpolate",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "local_response_norm",
-    "log_softmax",
-    "max_pool1d",
-    "max_pool2d",
-    "pad",
-    "prelu",
-    "relu",
-    "relu6",
-    "scaled_dot_product_attention",
-    "selu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "tanh",
-]
+from lionet._array.elementwise import relu as relu
+from lionet._array.functions import sigmoid as sigmoid
+from lionet._array.functions import tanh as tanh
+from lionet._array.statistics import log_softmax as log_softmax
+from lionet._array.statistics import softmax as softmax
+from lionet.nn.functional._activations import dropout as dropout
+from lionet.nn.functional._activations import elu as elu
+from lionet.nn.functional._activations import gelu as gelu
+from lionet.nn.functional._activations import hardsigmoid as hardsigmoid
+from lionet.nn.functional._activations import hardswish as hardswish
+from lionet.nn.functional._activations import leaky_relu as leaky_relu
+from lionet.nn.functional._activations import prelu as prelu
+from lionet.nn.functional._activations import relu6 as relu6
+from lionet.nn.functional._activations import selu as selu
+from lionet.nn.functional._activations import silu as silu
+from lionet.nn.functional._activations import softplus as softplus
+from lionet.nn.functional._attention import scaled_dot_product_attention as scaled_dot_product_attention
+from lionet.nn.functional._norms import batch_norm as batch_norm
+from lionet.nn.functional._norms import cosine_similarity as cosine_similarity
+from lionet.nn.functional._norms import group_norm as group_norm
+from lionet.nn.functional._norms import layer_norm as layer_norm
+from lionet.nn.functional._norms import local_response_norm as local_response_norm
+from lionet.nn.functional._pools import adaptive_avg_pool1d as adaptive_avg_pool1d
+from lionet.nn.functional._pools import adaptive_avg_pool2d as adaptive_avg_pool2d
+from lionet.nn.functional._pools import adaptive_max_pool1d as adaptive_max_pool1d
+from lionet.nn.functional._pools import adaptive_max_pool2d as adaptive_max_pool2d
+from lionet.nn.functional._pools import avg_pool1d as avg_pool1d
+from lionet.nn.functional._pools import avg_pool2d as avg_pool2d
+from lionet.nn.functional._pools import max_pool1d as max_pool1d
+from lionet.nn.functional._pools import max_pool2d as max_pool2d
+from lionet.nn.functional._resizing import interpolate as interpolate
+from lionet.nn.functional._resizing import pad as pad
+from lionet.nn.functional._weighted import conv1d as conv1d
+from lionet.nn.functional._weighted import conv2d as conv2d
+from lionet.nn.functional._weighted import conv_transpose1d as conv_transpose1d
+from lionet.nn.functional._weighted import conv_transpose2d as conv_transpose2d
+from lionet.nn.functional._weighted import embedding as embedding
+from lionet.nn.functional._weighted import linear as linear
+
+if not _typing.TYPE_CHECKING:  # type checkers go by `import name as name`
+    __all__ = sorted(name for name in globals() if not name.startswith("_"))
