@@ -43,7 +43,7 @@ def server(monkeypatch, tmp_path):
         server.cache = tmp_path / "cache/data/mnist"
         digests = {key: hashlib.sha256(idx_bytes(array)).hexdigest() for key, array in ARRAYS.items()}
         url = f"http://127.0.0.1:{server.server_port}/"
-        monkeypatch.setattr(published, "MNIST", published.Published("mnist", url, digests, max_bytes=10_000))
+        monkeypatch.setattr(published, "MNIST", published.PublishedDataset("mnist", url, digests, max_bytes=10_000))
         monkeypatch.setenv("LIONET_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "*")
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
