@@ -20,6 +20,7 @@ _SAMPLE_BYTES = 1 << 16
 _INSIDE_A_CHARACTER = re.compile(rb"[\x80-\xbf]|.?[\xdc-\xdf]", re.DOTALL)  # of UTF-8 or UTF-16
 _BAD_BYTES_AS_NUL = "lionet.nul"  # an error handler: no text holds NUL, whereas it may hold U+FFFD
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")  # marks left by joining files or by pasting, and DOS's end of file
+_NO_ROW = re.compile("```|sep=.?$")
 
 codecs.register_error(_BAD_BYTES_AS_NUL, lambda error: ("\0", cast(UnicodeDecodeError, error).end))
 
@@ -74,11 +75,11 @@ def read_lines(path: Path) -> Iterator[TextLine]:
 
 
 def read_rows(path: Path) -> Iterator[TextLine]:
-    """The lines that hold more than delimiters, as the empty rows of a spreadsheet do not, and are no pasted fences."""
+    """The lines, without a spreadsheet's empty rows and its `sep=;` line, and without pasted Markdown fences."""
     for number, text in read_lines(path):
         if not text.isascii() or "\x1a" in text:
             text = _INVISIBLE.sub("", text)
-        if text.strip().strip(DELIMITERS + '" \xa0') and not text.startswith("```"):
+        if text.strip().strip(DELIMITERS + '" \xa0') and not _NO_ROW.match(text):
             yield TextLine(number, text)
 
 

@@ -24,6 +24,8 @@ def written(tmp_path, text, name="labels.txt", encoding="utf-8"):
         ('0,"tench, Tinca tinca"\n1,café\n2,7 up\n', "utf-8"),
         ('"0","tench, Tinca tinca"\n"1","café"\n"2","7 up"\n', "utf-8"),
         ('"0,tench, Tinca tinca"\n"1,café"\n"2,7 up"\n', "utf-8"),
+        ("0E+00,tench, Tinca tinca\n2.000e+00,7 up\n1.00,café\n", "utf-8"),
+        ("sep=;\n0;tench, Tinca tinca\n1;café\n2;7 up\n", "utf-8"),
         ("0.0;tench, Tinca tinca;\n1.0;café;\n2.0;7 up;\n", "utf-8"),
     ],
 )

@@ -15,7 +15,8 @@ IMAGENET = "imagenet"  # stands for the hub's names where a file is expected
 MAX_BYTES = 16 << 20
 
 _WITH_ID = re.compile(r'"?(?P<key>n\d{8})"?(?:[ ,;:]+(?P<name>.*))?')
-_NUMBERED = re.compile(r'"?(?P<key>\d{1,9})(?:\.0)?"?(?: ?(?P<mark>[,;:=]) ?| )(?P<name>.+)')
+_INDEX = r"\d{1,9}(?:\.0+)?|\d(?:\.\d+)?[eE]\+0?\d"  # the second as `numpy.savetxt` and spreadsheets may write it
+_NUMBERED = re.compile(rf'"?(?P<key>{_INDEX})"?(?: ?(?P<mark>[,;:=]) ?| )(?P<name>.+)')
 
 
 class ClassNames(NamedTuple):
@@ -58,7 +59,7 @@ def read(path: Path) -> ClassNames:
     if len(with_ids) == len(rows):
         return ClassNames(tuple(map(_name, with_ids)), tuple(found["key"] for found in with_ids))
     numbered = {line: found for line, row in rows.items() if (found := _match(_NUMBERED, row))}
-    names = {int(found["key"]): _name(found) for found in numbered.values()}
+    names = {float(found["key"]): _name(found) for found in numbered.values()}
     if sorted(names) == list(range(len(rows))):
         return ClassNames(tuple(names[index] for index in range(len(rows))))
     if 2 * sum(bool(found["mark"]) for found in numbered.values()) > len(rows):
@@ -80,7 +81,7 @@ def _refuse_numbering(path: Path, rows: dict[int, str], numbered: dict[int, re.M
     for line, row in rows.items():
         if line not in numbered:
             raise line_error(path, line, f"{row!r:.60} is not a class's number and name, as the other lines are")
-    absent = min(set(range(len(rows))) - {int(found["key"]) for found in numbered.values()})
+    absent = min(set(range(len(rows))) - {float(found["key"]) for found in numbered.values()})
     raise DataError(f"{path} numbers its {len(rows):,} classes, but has no class {absent}; they count from 0")
 
 
