@@ -8,10 +8,9 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from lionet._array.operands import as_tensor, beside, cast
-from lionet._engine.core import tape
+from lionet._engine.core import Tensor, tape
 from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.views import filled
 from lionet._host.errors import DTypeError, GradientError, ShapeError
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from lionet._compile.call import Call
 from lionet._compile.function import Compiled, captures_of
-from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.core import Graph, Symbol
 from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 from lionet._host.files import file_errors

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from lionet import random
 from lionet._checks import as_choice, as_non_negative, as_real
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._host.errors import DTypeError, ShapeError
 
 __all__ = [

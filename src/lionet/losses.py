@@ -12,8 +12,7 @@ from lionet._array.functions import log1p
 from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_tensor, cast, promoted
 from lionet._checks import as_choice, as_fraction, as_positive, as_real
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.views import broadcasts_to

@@ -5,8 +5,7 @@ import math
 from lionet._array.elementwise import isnan, where
 from lionet._array.operands import as_float, as_integer, as_tensor, cast
 from lionet._checks import as_choice, as_count, as_real
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.labels import as_prediction, checked_labels, label_ranks, one_hot, require_within

@@ -9,12 +9,9 @@ from lionet._array import streams
 from lionet._array.creation import positions, tensor
 from lionet._array.operands import as_integer, as_number, as_shape, as_tensor, cast
 from lionet._array.statistics import argsort
-from lionet._engine.core import dtypes
+from lionet._engine.core import DeviceLike, DType, DTypeLike, Tensor, TensorLike, dtypes
 from lionet._engine.core.context import context
-from lionet._engine.core.device import DeviceLike
-from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.handles import value_of
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.functions import Cos
 from lionet._engine.ops.logic import SplitMix64

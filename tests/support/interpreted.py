@@ -1,4 +1,4 @@
-"""A device that plans as the CPU does, and then carries out each formula in NumPy.
+"""A device that plans as the CPU does, and then carries out each loop body in NumPy.
 
 It compiles nothing, so it tries the passes on many times as many programs, and tells their faults from a kernel's.
 """

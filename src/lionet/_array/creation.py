@@ -7,16 +7,13 @@ from typing import Any
 import numpy as np
 
 from lionet._array.operands import alias, as_exact_tensor, as_integer, as_number, as_shape, as_tensor, cast
-from lionet._engine.core import dtypes, tape
+from lionet._engine.core import Device, DeviceLike, DType, DTypeLike, Tensor, TensorLike, dtypes, get_device, tape
 from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.context import context
-from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dispatch import apply, check_size
-from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.handles import set_source
 from lionet._engine.core.symbolic import is_symbolic
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.elementwise import Iota
 from lionet._engine.ops.views import Broadcast
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError

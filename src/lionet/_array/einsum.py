@@ -9,8 +9,8 @@ from typing import NamedTuple
 from lionet._array.linalg import matmul
 from lionet._array.operands import cast, promoted
 from lionet._array.shapes import diagonal, squeeze
+from lionet._engine.core import Tensor, TensorLike
 from lionet._engine.core.symbolic import size_oblivious, unequal
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 _TERM = r"[A-Za-z]*(\.\.\.)?[A-Za-z]*"

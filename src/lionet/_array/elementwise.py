@@ -7,11 +7,9 @@ import numpy as np
 
 from lionet._array.functions import exp, log, log1p, sqrt
 from lionet._array.operands import alias, as_float, as_integer, as_tensor, beside, cast, promoted, promoted_pair
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, Tensor, TensorLike, dtypes
 from lionet._engine.core.handles import value_of
 from lionet._engine.core.op import Op
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.elementwise import Where, widened

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from lionet._array.operands import as_float
-from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core import Tensor, TensorLike
 from lionet._engine.ops.functions import MathFunction
 
 

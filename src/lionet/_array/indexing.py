@@ -9,13 +9,10 @@ import numpy as np
 from lionet._array.creation import positions
 from lionet._array.elementwise import where
 from lionet._array.operands import as_axis, as_integer, as_shape, as_tensor, cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DTypeLike
+from lionet._engine.core import DTypeLike, Shape, Tensor, TensorLike, dtypes
 from lionet._engine.core.handles import elements_of
 from lionet._engine.core.ranges import sliced, span
 from lionet._engine.core.symbolic import if_negative
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import CheckRange, Take
 from lionet._engine.ops.views import Region, Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, BoundsError, DTypeError, ShapeError

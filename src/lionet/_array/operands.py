@@ -7,18 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Device, DeviceLike, DType, Shape, dtypes, get_device
 from lionet._engine.core.batch import BatchArray, batch_of, with_batch
 from lionet._engine.core.constants import from_array, scalar
 from lionet._engine.core.context import context
-from lionet._engine.core.device import Device, DeviceLike, get_device
 from lionet._engine.core.dispatch import check_size
-from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.handles import source_of, value_of
 from lionet._engine.core.symbolic import SYMBOLIC, Symbolic, SymInt
 from lionet._engine.core.tape import watched
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.elementwise import Cast
 from lionet._engine.ops.views import Concat, Reshape
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError

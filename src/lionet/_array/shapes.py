@@ -18,9 +18,8 @@ from lionet._array.operands import (
     beside,
     promoted,
 )
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, dtypes
 from lionet._engine.core.dispatch import check_size
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.ranges import sliced, span
 from lionet._engine.core.symbolic import size_oblivious
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike

@@ -14,11 +14,9 @@ from typing import Any
 import numpy as np
 
 from lionet._array.creation import tensor
+from lionet._engine.core import Array, Device, DeviceLike, Tensor, get_device
 from lionet._engine.core.context import changed, eagerly
-from lionet._engine.core.device import Device, DeviceLike, get_device
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.logic import SplitMix64
 from lionet._host import system
 

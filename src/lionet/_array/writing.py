@@ -8,11 +8,9 @@ from lionet._array.elementwise import where
 from lionet._array.indexing import select
 from lionet._array.operands import alias, as_tensor, cast
 from lionet._array.shapes import broadcast_to
-from lionet._engine.core import dtypes
+from lionet._engine.core import Shape, Tensor, TensorLike, dtypes
 from lionet._engine.core.handles import rebind
 from lionet._engine.core.symbolic import size_oblivious
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import SetRows
 from lionet._engine.ops.views import Overwrite, broadcasts_to
 from lionet._host.errors import DeviceError, DTypeError, ShapeError

@@ -7,9 +7,8 @@ from lionet import nn, optim
 from lionet._array.creation import tensor, zeros
 from lionet._array.elementwise import where
 from lionet._array.operands import cast
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.context import changed, eagerly
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import UnsupportedError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.state_dicts import exact_tensor, require_named_tensors

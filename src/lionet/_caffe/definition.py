@@ -9,14 +9,11 @@ from lionet._caffe.files import UnknownField
 from lionet._caffe.fillers import FILLERS
 from lionet._caffe.phases import LayerNode, NetPhase, NetState, Subnet, check_arity, unsupported_features
 from lionet._caffe.registry import LAYER_TYPES, Blob, LayerType
-from lionet._engine.core import dtypes
+from lionet._engine.core import Shape, Spec, Tensor, dtypes, get_device
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.device import get_device
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.handles import tensor_of
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._host.errors import ArgumentError, DataError, UnsupportedError, prefixed_errors
 from lionet._layers.members import joined
 

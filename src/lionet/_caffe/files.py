@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from lionet._caffe import schema
+from lionet._engine.core import Array
 from lionet._engine.core.dispatch import MAX_AXES
-from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DataError, DTypeError
 from lionet._host.files import file_errors
 from lionet._host.text import encoding_of

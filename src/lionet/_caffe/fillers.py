@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from lionet._caffe.schema import choice, new
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Array, Shape
 from lionet._host.errors import ArgumentError
 
 

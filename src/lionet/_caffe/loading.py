@@ -12,8 +12,7 @@ from lionet._caffe.net import Net
 from lionet._caffe.phases import BlobVersion, NetState, port
 from lionet._caffe.registry import LAYER_TYPES
 from lionet._caffe.transform import TRANSFORMING, DataTransformer, transform_of
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Array, Shape
 from lionet._host.errors import DataError, LionetError, ShapeError, UnsupportedError
 from lionet._layers.members import initialize_now, joined
 from lionet._layers.ports import Port

@@ -14,10 +14,8 @@ from lionet._caffe.fillers import FILLERS
 from lionet._caffe.phases import BlobVersion, LayerNode, Subnet
 from lionet._caffe.registry import LayerType
 from lionet._caffe.transform import DataTransformer
-from lionet._engine.core import dtypes
+from lionet._engine.core import Spec, Tensor, TensorLike, dtypes
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, OutOfMemoryError, ShapeError, prefixed_errors
 from lionet._layers.members import joined, pending_of
 from lionet._layers.ports import Port

@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from lionet._caffe.schema import choice
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Array, Shape, Tensor
 
 MANY = 1 << 30
 

@@ -13,7 +13,7 @@ from lionet._caffe.net import Net
 from lionet._caffe.phases import NetState
 from lionet._caffe.schema import choice
 from lionet._checks import as_count, as_non_negative, as_real
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._host.errors import ArgumentError, DataError, LionetError, UnsupportedError
 
 _POLICIES = ("fixed", "step", "exp", "inv", "multistep", "poly", "sigmoid")

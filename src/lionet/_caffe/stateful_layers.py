@@ -7,11 +7,7 @@ from lionet._caffe import windows
 from lionet._caffe.fillers import constant, filler_or
 from lionet._caffe.registry import MANY, Blob, LayerType, layer_type, without_ones
 from lionet._checks import as_count
-from lionet._engine.core import dtypes
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Array, Shape, Tensor, apply, dtypes
 from lionet._engine.ops import norms
 from lionet._engine.ops.views import filled
 from lionet._host.errors import ShapeError, UnsupportedError

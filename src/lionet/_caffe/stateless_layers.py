@@ -13,8 +13,7 @@ from lionet._caffe import windows
 from lionet._caffe.registry import MANY, stateless
 from lionet._caffe.schema import choice
 from lionet._checks import as_count, as_positive
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._host.errors import ArgumentError, ShapeError, UnsupportedError
 from lionet._layers.windows import image_size

@@ -13,9 +13,7 @@ from lionet._array.indexing import take_along_axis
 from lionet._array.operands import as_float, as_tensor, cast
 from lionet._array.shapes import broadcast_to, flip
 from lionet._caffe.files import located, read_mean
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor, dtypes
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import DataError, ShapeError, prefixed_errors
 from lionet.nn import functional

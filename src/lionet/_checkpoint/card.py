@@ -12,7 +12,7 @@ import numpy as np
 
 from lionet._checkpoint import documents
 from lionet._checkpoint.tensors import load_metadata
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host import formats
 from lionet._host.errors import DataError
 

@@ -13,10 +13,7 @@ import safetensors.numpy
 
 from lionet._array.creation import tensor
 from lionet._array.operands import host_array
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import DeviceLike
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, DeviceLike, Tensor, dtypes
 from lionet._host import formats
 from lionet._host.errors import ArgumentError, DataError, DTypeError, OutOfMemoryError, ShapeError
 from lionet._host.files import atomic_replace, file_errors

@@ -7,8 +7,7 @@ from typing import Any
 import click
 
 from lionet._cli.parameters import factory_option, new_file
-from lionet._engine.core import dtypes
-from lionet._engine.core.value import Spec
+from lionet._engine.core import Spec, dtypes
 from lionet._tools import convert as tool
 
 

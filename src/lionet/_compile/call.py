@@ -7,13 +7,11 @@ import numpy as np
 
 from lionet._array.operands import host_array
 from lionet._compile import trees
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Value, dtypes
 from lionet._engine.core.batch import BatchInfo, batch_of
 from lionet._engine.core.context import context
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.handles import source_of, value_of
 from lionet._engine.core.tensor import Tensor, unreadable_error
-from lionet._engine.core.value import Value
 
 _LEAF_TYPES = frozenset((Tensor, np.ndarray))
 _SUPPORTED = frozenset(dtypes.ALL)

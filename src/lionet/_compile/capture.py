@@ -14,16 +14,12 @@ from lionet._compile.programs import ProgramCache
 from lionet._compile.purity import is_trusted
 from lionet._compile.sources import Sources
 from lionet._compile.tracing import CallRecording
-from lionet._engine.core import tape
+from lionet._engine.core import Device, Graph, Tensor, Value, tape
 from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.device import Device
 from lionet._engine.core.handles import keeps_no_history, rebind, set_source, state_conversions, tensor_of, value_of
-from lionet._engine.core.ir import Graph
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
-from lionet._engine.core.value import Value
 from lionet._host.errors import CaptureError, DeviceError
 from lionet._host.interrupts import uninterrupted
 

@@ -17,8 +17,8 @@ import numpy as np
 from lionet._compile.guards import MISSING, UNKNOWN
 from lionet._compile.purity import cached_by_class, is_output, native_base
 from lionet._compile.trees import PLAIN
+from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tensor import Tensor
 
 MAX_ITEMS = 10_000  # of a container that is compared before each call
 MAX_BYTES = 8 << 20  # of an array that is

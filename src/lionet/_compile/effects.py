@@ -8,12 +8,10 @@ from typing import cast
 
 from lionet._compile.guards import MISSING, Change
 from lionet._compile.sources import MAX_OBJECTS, Sources
-from lionet._engine.core.device import Device
+from lionet._engine.core import Device, Symbol, Tensor
 from lionet._engine.core.handles import set_value, value_of
-from lionet._engine.core.ir import Symbol
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tensor import Tensor
 
 
 class Effects:

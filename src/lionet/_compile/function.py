@@ -14,9 +14,9 @@ from lionet._compile import trees
 from lionet._compile.cache import CaptureCache
 from lionet._compile.call import Call, supported
 from lionet._compile.placement import placement_for
+from lionet._engine.core import Tensor
 from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.context import context
-from lionet._engine.core.tensor import Tensor
 from lionet._host import settings
 from lionet._host.errors import ArgumentError, DTypeError
 

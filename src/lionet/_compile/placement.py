@@ -12,11 +12,8 @@ from lionet._compile.bytecode import all_accesses
 from lionet._compile.guards import read_attribute
 from lionet._compile.purity import Origin, origin_of
 from lionet._compile.sources import Sources
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import Device, get_device
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Device, Tensor, dtypes, get_device
 from lionet._engine.core.state import Guarded, Persistent, Trainable, pending_dtype
-from lionet._engine.core.tensor import Tensor
 
 MAX_FUNCTIONS = 200  # that are searched for weights
 

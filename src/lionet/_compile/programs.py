@@ -5,11 +5,9 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from lionet._engine.core import Graph, Tensor, Value
 from lionet._engine.core.device import Device, Program
-from lionet._engine.core.ir import Graph
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Value
 
 MAX_PROGRAMS = 32  # the least recently used goes first
 

@@ -25,8 +25,8 @@ from lionet._compile import contents
 from lionet._compile.contents import ATOMS, base_of, has_dict, is_method, leads_nowhere, slots
 from lionet._compile.guards import MISSING, Guards, item_label
 from lionet._compile.purity import Origin, is_pure, is_trusted, native_base, origin_of
+from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tensor import Tensor
 
 MAX_OBJECTS = 100_000
 

@@ -2,13 +2,9 @@
 
 from collections.abc import Sequence
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.ir import Symbol
+from lionet._engine.core import Array, Device, Spec, Symbol, Value, dtypes
 from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.value import Spec, Value
 from lionet._engine.ops.elementwise import Cast
 from lionet._engine.ops.views import View
 

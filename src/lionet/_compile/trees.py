@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tensor import Tensor
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 LEAF = "tensor"

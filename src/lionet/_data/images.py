@@ -13,7 +13,7 @@ import numpy as np
 
 from lionet._data import jpeg, png, tiff
 from lionet._data.rgb import as_rgb
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError, DTypeError
 from lionet._host.files import file_errors
 

@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 
 MAX_PIXELS_PER_BYTE = 512  # a block of 8x8 takes at least one bit
 MAX_SCANS = 500  # each may take a few bytes of the file, and a pass over the whole image

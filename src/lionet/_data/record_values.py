@@ -8,7 +8,7 @@ import numpy as np
 from lionet._array.operands import as_integer
 from lionet._data.images import decode_image
 from lionet._data.layouts.number_parsing import parse_float
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError, ShapeError
 from lionet._host.text import split_cells
 from lionet._records import image_record

@@ -8,7 +8,7 @@ import numpy as np
 
 from lionet._distributed.host_ops import FlatLayout
 from lionet._distributed.process_group import ProcessGroup
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ShapeError
 
 _SAMPLE_STRIDE = 61

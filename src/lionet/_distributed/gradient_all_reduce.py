@@ -9,9 +9,8 @@ import numpy as np
 from lionet._distributed.exchanges import GradientExchange
 from lionet._distributed.host_ops import NOTHING, FlatLayout, on_host
 from lionet._distributed.job import process_group
+from lionet._engine.core import Array, Tensor
 from lionet._engine.core.batch import BatchInfo
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
 
 _Item = TypeVar("_Item")
 

@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.core import dtypes, tape
+from lionet._engine.core import Array, Device, DType, Shape, Spec, Tensor, apply, dtypes, get_device, tape
 from lionet._engine.core.batch import batch_of, with_batch
 from lionet._engine.core.constants import from_array
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.device import Device, get_device
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.host import HostAction
 
 NOTHING = Spec((), dtypes.bool_)  # the result of an action that only sends

@@ -18,8 +18,8 @@ from lionet._distributed.heartbeat import Heartbeat
 from lionet._distributed.mismatch import describe_mismatch
 from lionet._distributed.process_group import REPLY, ProcessGroup
 from lionet._distributed.sharding import local_sizes
+from lionet._engine.core import Array
 from lionet._engine.core.batch import BatchInfo
-from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DistributedError
 
 _Result = TypeVar("_Result")

@@ -15,13 +15,9 @@ from lionet._distributed.exchanges import GradientExchange
 from lionet._distributed.gradient_all_reduce import GradientAllReduce
 from lionet._distributed.host_ops import FlatLayout, on_host
 from lionet._distributed.job import process_group
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Device, Spec, Tensor, dtypes
 from lionet._engine.core.batch import BatchInfo
 from lionet._engine.core.context import changed
-from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.collectives import Collectives, QueuedAction
 from lionet._host.errors import DeviceError
 

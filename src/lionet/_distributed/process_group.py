@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lionet._engine.core import Array
 from lionet._engine.core.batch import BatchInfo
-from lionet._engine.core.dtypes import Array
 from lionet._host.errors import DistributedError
 
 _Result = TypeVar("_Result")

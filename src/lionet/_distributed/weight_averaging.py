@@ -12,8 +12,7 @@ from lionet._distributed.gradient_all_reduce import Bucketer
 from lionet._distributed.host_ops import FlatLayout, on_host
 from lionet._distributed.job import process_group, world
 from lionet._distributed.process_group import REPLY, ProcessGroup
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor
 from lionet._host import system
 from lionet._host.errors import DistributedError
 

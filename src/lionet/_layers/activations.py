@@ -11,7 +11,7 @@ from typing import Any
 from lionet._array.elementwise import where
 from lionet._array.functions import erf, expm1, log1p
 from lionet._array.operands import cast
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.elementwise import widened
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from lionet._array.operands import as_tensor
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.state import Trainable
-from lionet._engine.core.tensor import Tensor
 from lionet._layers.members import LayerBase, device_of, members
 
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 from lionet._array.creation import positions
 from lionet._array.elementwise import ceil, floor, isnan, where
 from lionet._array.operands import as_float, as_integer, beside, cast
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.ranges import span
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import DTypeError, ShapeError

@@ -7,10 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from lionet._compile.function import Compiled
-from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import Device, DType, Tensor
 from lionet._engine.core.state import Guarded, Persistent, Trainable
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError
 
 

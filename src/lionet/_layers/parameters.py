@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lionet._autograd import ChecksLoss
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._host.errors import ArgumentError
 from lionet._layers.members import LayerBase
 from lionet._layers.unregistered import reject_unregistered

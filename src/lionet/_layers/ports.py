@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType
 
 
 class Port(NamedTuple):

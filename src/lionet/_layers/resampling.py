@@ -7,11 +7,8 @@ import numpy as np
 
 from lionet._array import shapes
 from lionet._array.operands import alias, cast
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Shape, Tensor, dtypes
 from lionet._engine.core.constants import from_array
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.conv import ConvInputGrad
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.lookup import Take

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lionet._array.creation import tensor
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.handles import rebind
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DTypeError, LionetError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.members import LayerBase, Member, PendingInit, joined, named_layers, named_state

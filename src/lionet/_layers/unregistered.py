@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple, Self
 from weakref import WeakSet
 
+from lionet._engine.core import Tensor
 from lionet._engine.core.context import Call
 from lionet._engine.core.handles import source_of
 from lionet._engine.core.tape import Entry, ParameterLeaf
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import GradientError
 from lionet._layers.members import LayerBase, Member, members, named_parameters
 

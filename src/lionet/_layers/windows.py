@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from lionet._array.operands import as_integers
 from lionet._checks import as_choice
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, ShapeError
 

@@ -8,17 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Device, DType, Spec, Symbol, Tensor, dtypes
 from lionet._engine.core.constants import SymbolicScalar
 from lionet._engine.core.context import context
-from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.ir import Symbol
 from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.symbolic import SymInt, extreme, if_negative, in_float32, is_symbolic
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._engine.ops import arithmetic, logic
 from lionet._engine.ops.elementwise import Cast, Where
 from lionet._engine.ops.lookup import CheckRange, SetRows, Take

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tensor import Tensor
 from lionet._optim.state import OptimizerState
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]

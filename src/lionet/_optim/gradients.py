@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from lionet._array.operands import cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import GradientError
 

@@ -5,9 +5,7 @@ import operator
 
 from lionet._array.creation import tensor
 from lionet._array.elementwise import isfinite, minimum, where
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import DeviceLike
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import DeviceLike, Tensor, dtypes
 from lionet._optim.base import OptimizerBase
 from lionet.nn import Layer, State
 

@@ -5,12 +5,11 @@ from typing import Any
 
 from lionet._array.creation import tensor
 from lionet._array.operands import as_tensor
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.context import eagerly
 from lionet._engine.core.handles import convert_state, keeps_no_history
 from lionet._engine.core.state import Guarded, Trainable
 from lionet._engine.core.tape import Entry
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
 from lionet._layers.members import Member, device_of, joined, uncompiled
 from lionet._layers.parameters import Parameters

@@ -12,9 +12,7 @@ from lionet._checkpoint.card import Card, has_card, in_metadata
 from lionet._checkpoint.layer_settings import layer_settings
 from lionet._checkpoint.singa import read_weights
 from lionet._checkpoint.tensors import save
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import get_device
-from lionet._engine.core.value import Spec
+from lionet._engine.core import Spec, dtypes, get_device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._layers.members import pending_of
 from lionet._layers.ports import Port

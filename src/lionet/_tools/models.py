@@ -13,7 +13,7 @@ from lionet import nn, zoo
 from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
 from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._data.transforms.base import steps_of
-from lionet._engine.core.device import Device
+from lionet._engine.core import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._tools.classifier.pixels import geometric_steps
 from lionet._training.checkpoint import is_final_checkpoint, read_model

@@ -11,7 +11,7 @@ import numpy as np
 from lionet import data
 from lionet._data.datasets import ImageDataset, Images, Split, Table, is_on_white, numbered_classes, set_on_white
 from lionet._data.layouts.packed import resizing_of
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError
 from lionet.data.transforms import Compose
 

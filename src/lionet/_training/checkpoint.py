@@ -11,8 +11,7 @@ from lionet._checkpoint import documents
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.tensors import load, load_metadata, save
 from lionet._distributed.rank_keys import common_state
-from lionet._engine.core.device import DeviceLike
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import DeviceLike, Tensor
 from lionet._host import formats
 from lionet._training.progress import Progress, Report
 

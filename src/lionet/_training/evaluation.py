@@ -10,9 +10,8 @@ from lionet._array.operands import cast
 from lionet._autograd import no_grad
 from lionet._compile.function import compile
 from lionet._data.loading.loader import with_current_batch
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.batch import batch_of
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
 from lionet._layers.arguments import holds_float64, with_tensors

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lionet._checkpoint.layer_settings import differences
-from lionet._engine.core.device import DeviceLike
+from lionet._engine.core import DeviceLike
 from lionet._host.errors import ArgumentError, DataError, LionetError
 from lionet._host.files import file_errors, rename_over, require_closed
 from lionet._host.formats import NewerFormatError

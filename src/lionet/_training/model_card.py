@@ -11,8 +11,7 @@ from lionet._checkpoint.layer_settings import layer_settings
 from lionet._data.datasets import Dataset, ImageDataset, Table, is_on_white
 from lionet._data.layouts.packed import resizing_of
 from lionet._data.transforms.base import has_random_steps
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._training.activation import activation_of
 from lionet._training.evaluation import Loss

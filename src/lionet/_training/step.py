@@ -16,10 +16,8 @@ from lionet._autograd import no_grad
 from lionet._checks import as_choice
 from lionet._compile.function import compile
 from lionet._distributed.job import joined_group
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, Tensor, dtypes
 from lionet._engine.core.state import atomic
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, GradientError

@@ -12,7 +12,7 @@ import numpy as np
 from lionet._array import streams
 from lionet._checkpoint.card import Card
 from lionet._distributed.rank_keys import common_state
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, GradientError, ShapeError
 from lionet._host.stopping import StopRequests
 from lionet._training.architecture import Architecture

@@ -13,7 +13,7 @@ import numpy as np
 
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.tensors import save
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 from lionet._host.run_folders import CURVES

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from lionet import nn
 from lionet._array.shapes import concat
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 
 
 class _NamedLayers(nn.Layer):

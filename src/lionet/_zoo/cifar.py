@@ -1,7 +1,7 @@
 """Apache SINGA's AlexNet and VGG for CIFAR-10. Its third net is a `ResNet` of `SingaBlock`s."""
 
 from lionet import nn
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._zoo import vgg
 from lionet._zoo.blocks import NamedSequential
 

@@ -1,7 +1,7 @@
 """Sequential networks without batch norm: an MLP, LeNet and AlexNet."""
 
 from lionet import nn
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 
 
 class MLP(nn.Layer):

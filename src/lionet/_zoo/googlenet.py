@@ -3,7 +3,7 @@
 from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._array.shapes import concat
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 
 _KERNELS = {"1x1": 1, "3x3_reduce": 1, "3x3": 3, "5x5_reduce": 1, "5x5": 5, "pool_proj": 1}
 _MODULES = {  # the channels of each of those convolutions

@@ -5,7 +5,7 @@ from typing import TypeAlias
 from lionet import nn
 from lionet._array.elementwise import relu
 from lionet._array.shapes import concat
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._layers.windows import PairLike
 from lionet._zoo.blocks import Branches, NamedSequential
 

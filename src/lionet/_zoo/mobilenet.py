@@ -2,7 +2,7 @@
 
 from lionet import nn
 from lionet._array.elementwise import relu
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._zoo.blocks import conv
 
 _STEM_CHANNELS = 32

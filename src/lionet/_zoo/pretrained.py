@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._zoo.mobilenet import V2_STAGES
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize
 

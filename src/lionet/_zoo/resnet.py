@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from lionet import nn
 from lionet._array.elementwise import relu
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._zoo.blocks import NamedSequential, conv
 
 DEPTHS = {

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lionet import nn
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 
 DEPTHS = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
 WIDTHS = (64, 128, 256, 512, 512)

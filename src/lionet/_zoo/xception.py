@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lionet import nn
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._zoo.blocks import NamedSequential, conv
 
 _MIDDLE = 728  # channels

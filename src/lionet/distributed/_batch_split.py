@@ -7,11 +7,9 @@ import numpy as np
 
 from lionet._distributed.host_ops import NOTHING, on_host
 from lionet._distributed.job import process_group
+from lionet._engine.core import Array, Spec, Tensor
 from lionet._engine.core.batch import BatchInfo, batch_of
 from lionet._engine.core.context import context
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._host.errors import DistributedError, ShapeError
 
 

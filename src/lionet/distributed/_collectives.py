@@ -10,13 +10,9 @@ from lionet._array.operands import as_integer, as_shape, cast
 from lionet._checks import as_choice
 from lionet._distributed.host_ops import NOTHING, described, differentiable, on_host
 from lionet._distributed.job import process_group
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, DeviceLike, DTypeLike, Spec, Tensor, TensorLike, dtypes, get_device
 from lionet._engine.core.context import context
-from lionet._engine.core.device import DeviceLike, get_device
-from lionet._engine.core.dtypes import Array, DTypeLike
 from lionet._engine.core.handles import tensor_of, value_of
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, CaptureError, DistributedError, DTypeError
 
 _next_number = itertools.count().__next__  # by which a gradient finds the tensor that was sent

@@ -13,11 +13,10 @@ from lionet._distributed.gradient_all_reduce import BUCKET_SIZE, GradientAllRedu
 from lionet._distributed.job import process_group
 from lionet._distributed.nccl import reducer_for
 from lionet._distributed.weight_averaging import Asynchronous, Partial, WeightExchange
-from lionet._engine.core import dtypes, tape
+from lionet._engine.core import Tensor, TensorLike, dtypes, tape
 from lionet._engine.core.batch import BatchInfo, batch_of, with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.handles import rebind
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.members import Member

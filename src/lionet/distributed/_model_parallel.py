@@ -12,11 +12,8 @@ from lionet._checks import as_count
 from lionet._distributed.host_ops import differentiable
 from lionet._distributed.job import process_group, world
 from lionet._distributed.sharding import local_slice
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, DType, Shape, Spec, Tensor, dtypes
 from lionet._engine.core.context import context
-from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._layers.members import members, pending_of, update_pending
 from lionet.distributed._batch_split import BatchSplit

@@ -8,11 +8,9 @@ import numpy as np
 
 from lionet._distributed.host_ops import described
 from lionet._distributed.job import process_group
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Tensor, dtypes
 from lionet._engine.core.context import eagerly
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.handles import set_value
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DistributedError, LionetError
 from lionet._layers import state_dicts
 from lionet._layers.members import LayerBase, Member, joined, named_layers, pending_of, update_pending

@@ -9,8 +9,7 @@ from lionet import nn
 from lionet._distributed.job import process_group
 from lionet._distributed.rank_keys import RANK_KEY, common_state
 from lionet._distributed.sharding import local_slice
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import TensorLike
+from lionet._engine.core import Array, TensorLike
 from lionet._host.errors import ArgumentError, DistributedError, DTypeError, ShapeError
 from lionet._layers.members import joined, members
 from lionet._layers.state_dicts import require_named_tensors

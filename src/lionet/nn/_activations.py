@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from lionet._array.creation import tensor
 from lionet._array.operands import as_integer
 from lionet._checks import as_choice, as_fraction, as_positive, as_real
-from lionet._engine.core.dtypes import DType
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import DType, Tensor
 from lionet._host.errors import ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional

@@ -7,7 +7,7 @@ from lionet._array.creation import zeros
 from lionet._array.operands import as_tensor, promoted
 from lionet._array.shapes import split
 from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
-from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core import Tensor, TensorLike
 from lionet._engine.ops.views import broadcasts_to
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.torch_hints import without_input_size

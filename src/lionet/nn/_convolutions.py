@@ -4,8 +4,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from lionet._array.operands import as_tensor
 from lionet._checks import as_count
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape, Tensor, TensorLike
 from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.torch_hints import without_input_size

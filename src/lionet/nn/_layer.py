@@ -15,14 +15,11 @@ from lionet._array import streams
 from lionet._array.creation import device_and_dtype, tensor, zeros
 from lionet._compile.guards import refill
 from lionet._distributed.job import joined_group
-from lionet._engine.core import dtypes
+from lionet._engine.core import Device, DeviceLike, DType, DTypeLike, Tensor, TensorLike, dtypes
 from lionet._engine.core.batch import infer_batch
 from lionet._engine.core.context import context, eagerly
-from lionet._engine.core.device import Device, DeviceLike
-from lionet._engine.core.dtypes import DType, DTypeLike
 from lionet._engine.core.handles import convert_state
 from lionet._engine.core.state import Persistent, Trainable
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers import state_dicts

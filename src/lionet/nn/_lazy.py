@@ -6,12 +6,8 @@ from typing import Any, NoReturn
 from lionet import random
 from lionet._array.creation import zeros
 from lionet._array.operands import as_tensor, cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import Device, DType, Shape, Tensor, TensorLike, dtypes
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError
 from lionet._layers.members import pending_of
 from lionet.nn._layer import Layer

@@ -8,10 +8,7 @@ import numpy as np
 from lionet._array.creation import tensor
 from lionet._array.operands import as_axis, as_integer, as_tensor
 from lionet._checks import as_count, as_fraction, as_non_negative, as_real
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape
+from lionet._engine.core import DType, Shape, Tensor, dtypes
 from lionet._host.errors import ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional

@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from lionet._array.operands import as_tensor
 from lionet._checks import as_count
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._layers.torch_hints import called_as
 from lionet._layers.windows import (
     LinePadding,

@@ -10,12 +10,8 @@ from lionet._array.elementwise import where
 from lionet._array.operands import as_tensor, cast, promoted
 from lionet._array.shapes import concat, stack
 from lionet._checks import as_choice, as_count, as_fraction
-from lionet._engine.core import dtypes
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, Shape, Tensor, TensorLike, apply, dtypes
 from lionet._engine.core.ranges import span
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.recurrent import Recurrent
 from lionet._engine.ops.views import filled

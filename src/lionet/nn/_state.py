@@ -2,8 +2,8 @@
 
 from lionet._array.operands import as_tensor
 from lionet._checks import as_non_negative
+from lionet._engine.core import TensorLike
 from lionet._engine.core.state import Persistent, Trainable
-from lionet._engine.core.tensor import TensorLike
 from lionet._layers.torch_hints import reserved
 
 _NO_DATA = "a tensor has no .data: use x.detach() to read, and x.assign(value) to write"

@@ -7,7 +7,7 @@ from typing import Any, Self, overload
 
 from lionet._array.operands import alias, as_integer
 from lionet._array.shapes import flatten
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._host.errors import DTypeError
 from lionet.nn._layer import Layer
 from lionet.nn._lazy import refuse_tuple

@@ -12,11 +12,10 @@ from lionet._compile.effects import Effects
 from lionet._compile.function import Compiled
 from lionet._compile.observer import Observer
 from lionet._compile.sources import Sources
+from lionet._engine.core import Shape, Tensor
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.handles import read_value, tensor_of
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError
 from lionet._layers.members import device_of, members, named_parameters, uncompiled
 from lionet.nn import _naming

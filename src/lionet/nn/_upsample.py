@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet.nn import functional
 from lionet.nn._layer import Layer
 from lionet.nn.functional._resizing import check_resampling

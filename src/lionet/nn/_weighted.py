@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from lionet import random
 from lionet._array import streams
 from lionet._checks import as_count
-from lionet._engine.core.dtypes import DType
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape
+from lionet._engine.core import DType, Shape, Tensor
 from lionet._host.errors import ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional

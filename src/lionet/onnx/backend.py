@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lionet._autograd import no_grad
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._host.errors import DeviceError, UnsupportedError
 from lionet._host.extras import require
 from lionet._onnx.importer.loading import load

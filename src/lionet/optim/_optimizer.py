@@ -8,13 +8,10 @@ from lionet._array.elementwise import minimum, where
 from lionet._array.operands import cast
 from lionet._autograd import reached_gradients
 from lionet._checks import as_non_negative, as_positive
-from lionet._engine.core import dtypes
+from lionet._engine.core import DType, Tensor, TensorLike, apply, dtypes
 from lionet._engine.core.batch import batch_of
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import DType
 from lionet._engine.core.handles import rebind
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
 from lionet._host.errors import DistributedError

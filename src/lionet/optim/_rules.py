@@ -6,8 +6,7 @@ from typing import TypeAlias
 from lionet._array.elementwise import maximum
 from lionet._array.operands import cast
 from lionet._checks import as_fraction, as_non_negative
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._host.errors import ArgumentError
 from lionet._optim.base import UpdatePlan
 from lionet.optim._optimizer import Optimizer, rule

@@ -7,9 +7,8 @@ from lionet._array.creation import asarray
 from lionet._array.elementwise import floor, maximum, minimum
 from lionet._array.functions import cos
 from lionet._checks import as_count, as_non_negative
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._host.errors import ShapeError
 
 

@@ -4,12 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from lionet._array.creation import tensor, zeros
-from lionet._engine.core import dtypes
+from lionet._engine.core import Symbol, Tensor, dtypes
 from lionet._engine.core.context import eagerly
 from lionet._engine.core.handles import convert_state, read_value, tensor_of, value_of
-from lionet._engine.core.ir import Symbol
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.tensor import Tensor
 from lionet._layers.members import named_layers
 from lionet._layers.state_dicts import Unmatched, lazy_owner, reject_mismatches
 from lionet._layers.unregistered import TrainedParameters

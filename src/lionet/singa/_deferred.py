@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import lionet as ln
+from lionet._engine.core import Symbol
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.device import Device, Program
 from lionet._engine.core.handles import set_value, value_of
-from lionet._engine.core.ir import Symbol
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.timing import KernelTime
 

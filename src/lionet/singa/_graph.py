@@ -10,8 +10,8 @@ import numpy as np
 from lionet._compile.cache import CaptureCache
 from lionet._compile.call import Call
 from lionet._compile.capture import Capture
+from lionet._engine.core import Shape
 from lionet._engine.core.context import context
-from lionet._engine.core.value import Shape
 from lionet._host import settings
 from lionet._host.errors import CaptureError, DeviceError, GradientError, RecompileWarning
 from lionet.singa._operators.base import mode

@@ -10,13 +10,12 @@ import numpy as np
 
 import lionet as ln
 from lionet._array.operands import as_axes, as_integer, as_shape, cast, host_array
+from lionet._engine.core import Array, DType, Shape, Value
 from lionet._engine.core.constants import from_array, from_value
 from lionet._engine.core.context import changed, context, eagerly
 from lionet._engine.core.device import Device as NativeDevice
-from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.handles import rebind, value_of
 from lionet._engine.core.state import Guarded
-from lionet._engine.core.value import Shape, Value
 from lionet._host.errors import DTypeError
 from lionet.singa import _types
 from lionet.singa._checks import as_instance

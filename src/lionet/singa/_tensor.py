@@ -12,10 +12,9 @@ import numpy as np
 
 import lionet as ln
 from lionet._array.operands import as_integer, as_shape
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Shape
 from lionet._engine.core.state import Guarded
 from lionet._engine.core.tape import Entry, Source
-from lionet._engine.core.value import Shape
 from lionet._host.errors import DTypeError, UnsupportedError
 from lionet.singa import _formulas, _types
 from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError, IndexValueError, ShapeAssertionError

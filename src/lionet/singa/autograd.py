@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet.singa._layers.base import Layer
 from lionet.singa._layers.dense import Linear
 from lionet.singa._layers.recurrent import LSTM, RNN, RNN_Base

@@ -10,7 +10,7 @@ from lionet._caffe import files, windows
 from lionet._caffe.files import PathLike
 from lionet._caffe.phases import DATA_LAYERS
 from lionet._caffe.schema import choice
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._engine.ops.window import Pair, Window
 from lionet._host.errors import ArgumentError, DataError, UnsupportedError
 from lionet.nn import functional

@@ -18,7 +18,7 @@ import numpy as np
 
 from lionet._checks import as_count
 from lionet._data.layouts.image_files import is_image_name
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.text import read_rows, split_cells
 

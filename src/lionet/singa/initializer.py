@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 import lionet as ln
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._host.errors import ShapeError
 from lionet.singa._errors import ArgumentAssertionError
 from lionet.singa._raw import number

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from lionet._checkpoint.singa import VERSION_KEY, pickles, read_magic, snapshots
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError, GradientError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.singa import tensor

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import lionet as ln
 from lionet._array.operands import cast
 from lionet._checks import as_fraction, as_non_negative, as_positive
-from lionet._engine.core.dispatch import apply
+from lionet._engine.core import apply
 from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._host.interrupts import uninterrupted

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lionet._checkpoint.singa import snapshots, tensor_proto
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet.singa._tensor import Tensor, native
 from lionet.singa.tensor import from_numpy

@@ -8,7 +8,7 @@ import numpy as np
 
 import lionet as ln
 from lionet._array.operands import as_integer, as_shape
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError
 from lionet.singa import _formulas, _types
 from lionet.singa._checks import listed

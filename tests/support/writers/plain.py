@@ -280,7 +280,7 @@ class PlainWriter:
             self.values.append(y)
             self.run(f"{mean}.assign(0.9 * {mean} + 0.1 * mean); {variance}.assign(0.9 * {variance} + 0.1 * variance)")
         elif self.chance(0.6):
-            self.let(f"norms.Normalize(0.1)({x}, {vectors}, {mean}, abs({variance}))")
+            self.let(f"norms.BatchNormInference(0.1)({x}, {vectors}, {mean}, abs({variance}))")
         else:
             self.let(f"norms.LocalResponseNorm({self.number(2, 5)}, 0.3, 0.75, 1.0)({x})")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lionet._checkpoint.singa import pickles, snapshots, states
 from lionet._checkpoint.singa.states import read_states, write_states
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 

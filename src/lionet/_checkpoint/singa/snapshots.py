@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from lionet._checkpoint.singa import limits, tensor_proto
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import atomic_write
 from lionet._records import binfile

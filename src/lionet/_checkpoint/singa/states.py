@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from lionet._checkpoint.singa import limits
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet._host.files import atomic_write, file_errors
 

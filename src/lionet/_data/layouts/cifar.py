@@ -9,7 +9,7 @@ import numpy as np
 
 from lionet._data.datasets import MAX_BYTES, Images, MissingSplitError, Split, numbered_classes
 from lionet._data.layouts import columns, disk
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 from lionet._host.text import read_rows

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from lionet._data.datasets import MAX_BYTES, Images, MissingSplitError, Split
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 

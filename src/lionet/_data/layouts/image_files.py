@@ -8,7 +8,7 @@ from pathlib import Path
 from lionet._data.datasets import LabelledImages, checked_index
 from lionet._data.images import decode_image, read_file
 from lionet._data.layouts import disk, folder_names
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.files import file_errors
 
 # Some of these cannot be decoded. They are here so that such photos are reported, and not left out in silence.

@@ -11,7 +11,7 @@ import numpy as np
 
 from lionet._data.datasets import MissingSplitError, numbered_classes
 from lionet._data.layouts.number_parsing import parse_label
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.formats import MAX_CLASSES
 from lionet._host.text import line_error

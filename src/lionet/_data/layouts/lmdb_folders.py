@@ -10,7 +10,7 @@ from lionet._data.datasets import ImageDataset, Split, Table, checked_index, num
 from lionet._data.layouts import disk, labelling, tables
 from lionet._data.layouts.record_images import RecordHeaders, RecordImages
 from lionet._data.record_values import decode_csv
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._records import image_record
 from lionet._records.base import key_text

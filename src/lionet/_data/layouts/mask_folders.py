@@ -10,7 +10,7 @@ import numpy as np
 
 from lionet._data.images import read_image
 from lionet._data.layouts.image_files import images_under
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 
 _MAX_FOLDERS = 4  # a few kinds of inputs and of masks. More are classes

@@ -14,7 +14,7 @@ import numpy as np
 
 from lionet._data.datasets import Split
 from lionet._data.record_values import encode_jpeg
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host import formats
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors

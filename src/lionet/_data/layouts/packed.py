@@ -21,7 +21,7 @@ from lionet._data.record_values import decode_jpeg
 from lionet._data.transforms.base import Compose, Transform
 from lionet._data.transforms.crops import MAX_SIDE, CenterCrop
 from lionet._data.transforms.resampling import Resize
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError, LionetError
 from lionet._host.files import file_errors, read_span
 from lionet._records import binfile, image_record

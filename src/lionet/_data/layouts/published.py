@@ -10,7 +10,7 @@ from pathlib import Path
 from lionet._data.datasets import ImageDataset, Images, Split, check_split
 from lionet._data.layouts import idx, opening
 from lionet._data.layouts.idx import AXES, file_name
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host import settings
 from lionet._host.errors import DataError
 from lionet._host.files import atomic_replace

@@ -6,7 +6,7 @@ from array import array
 from lionet._data.datasets import LabelledImages, checked_index
 from lionet._data.images import decode_image
 from lionet._data.layouts import labelling
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._records import image_record
 

@@ -13,7 +13,7 @@ import numpy as np
 from lionet._data.datasets import MAX_BYTES, Images, Table
 from lionet._data.layouts import columns, headers, labelling
 from lionet._data.layouts.number_parsing import NumberParser, parse_number
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.text import DELIMITERS, TextLine, line_error, read_rows, split_cells, unquoted
 

@@ -15,7 +15,7 @@ from lionet._data.transforms.base import Compose, FunctionTransform, ImageLike, 
 from lionet._data.transforms.colours import Scaling
 from lionet._data.transforms.masks import channels_last, is_mask, laid_out_as, map_arrays
 from lionet._data.transforms.resampling import Resize
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError, DTypeError, LionetError, ShapeError
 
 _CACHED_PIXELS = 1 << 16  # so many float32 stay in the cache between the passes of a scaling

@@ -13,9 +13,9 @@ from lionet._data.loading.batches import BatchBuilder, ImageBatchBuilder, Transf
 from lionet._data.loading.prefetch import prefetched
 from lionet._data.loading.sampler import DistributedSampler
 from lionet._distributed.job import joined_group
+from lionet._engine.core import Array
 from lionet._engine.core.batch import BatchInfo, with_batch
 from lionet._engine.core.context import context
-from lionet._engine.core.dtypes import Array
 from lionet._host import settings
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 

@@ -14,7 +14,7 @@ from lionet._array import streams
 from lionet._data.images import EncodedImage, is_pillow_image
 from lionet._data.rgb import as_rgb
 from lionet._data.transforms.masks import Masks, channels_last, is_rearranged, laid_out_as
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 ImageLike: TypeAlias = Array | EncodedImage

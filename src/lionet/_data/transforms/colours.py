@@ -13,7 +13,7 @@ from lionet._checks import as_choice
 from lionet._data.transforms.base import ImageLike, Transform, as_image, as_sequence, decoded
 from lionet._data.transforms.native import write_scaled
 from lionet._data.transforms.resampling import apply_with_pillow
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 if TYPE_CHECKING:

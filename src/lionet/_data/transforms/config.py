@@ -9,7 +9,7 @@ from lionet._data.transforms.base import Compose, Transform
 from lionet._data.transforms.colours import ColorJitter, ColorMode, Normalize, SubtractMean
 from lionet._data.transforms.crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
 from lionet._data.transforms.resampling import RandomResizedCrop, RandomRotation, Resize
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, LionetError
 
 _GEOMETRIC = (CenterCrop, RandomCrop, RandomFlip, RandomResizedCrop, RandomRotation, Resize, TenCrop)

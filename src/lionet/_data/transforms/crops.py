@@ -7,7 +7,7 @@ import numpy as np
 
 from lionet._array.operands import as_integer
 from lionet._data.transforms.base import ImageLike, Transform, as_sequence, decoded
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 Size: TypeAlias = int | tuple[int, int]

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ShapeError
 
 Masks: TypeAlias = list[Array]  # each is (height, width, channels), of any type

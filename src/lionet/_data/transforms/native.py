@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lionet._data.images import Region
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host import settings, system
 
 _UNCHANGED = np.array([1, 0], np.float32).reshape(2, 1, 1, 1)

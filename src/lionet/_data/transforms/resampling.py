@@ -13,7 +13,7 @@ from lionet._data.images import MAX_PIXELS, EncodedImage, Region
 from lionet._data.transforms import native
 from lionet._data.transforms.base import ImageLike, Transform, as_sequence, decoded
 from lionet._data.transforms.crops import MAX_SIDE, Size, as_size
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, ShapeError
 
 if TYPE_CHECKING:

@@ -7,15 +7,11 @@ from typing import cast
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Graph, Spec, Tensor, Value, dtypes
 from lionet._engine.core.context import changed
 from lionet._engine.core.device import Device, Program
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.ir import Graph
 from lionet._engine.core.op import Op
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
-from lionet._engine.core.value import Spec, Value
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.views import View
 from lionet._host import system

@@ -3,9 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import Protocol
 
-from lionet._engine.core.ir import Node, Symbol
-from lionet._engine.core.layout import Order, Strides
-from lionet._engine.core.value import Value
+from lionet._engine.core import Node, Order, Strides, Symbol, Value
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Fusion
 

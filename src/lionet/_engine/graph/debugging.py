@@ -4,7 +4,7 @@ import sys
 from collections.abc import Container, Iterable, Sequence
 from itertools import chain
 
-from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.core import Graph, Symbol
 from lionet._engine.graph import verifier
 from lionet._engine.graph.dumps import GraphPrinter, plan_lines
 from lionet._engine.graph.fusion import FusionGroup

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Symbol
 from lionet._engine.core.layout import dense_strides
 from lionet._engine.graph.fusion import FusionGroup
 from lionet._engine.graph.jobs import Buffer, Job, lifetimes

@@ -3,11 +3,9 @@
 Where rows repeat, each is multiplied once: the matmul moves from the looked-up rows to the table. So do its gradients.
 """
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.ir import Node, Symbol
+from lionet._engine.core import Node, Symbol, Tensor, dtypes
 from lionet._engine.core.layout import row_major
 from lionet._engine.core.op import Op
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.elementwise import Copy, only_where
 from lionet._engine.ops.lookup import AddRows, Take
 from lionet._engine.ops.matmul import MatMul

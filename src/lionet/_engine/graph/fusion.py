@@ -8,7 +8,7 @@ Any other op, such as a GEMM or a convolution, is the root of a new group.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Symbol
 from lionet._engine.core.layout import order_of
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.layouts import Layouts

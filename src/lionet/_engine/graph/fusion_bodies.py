@@ -2,9 +2,8 @@
 
 from collections.abc import Container
 
-from lionet._engine.core.ir import Symbol
+from lionet._engine.core import Shape, Symbol
 from lionet._engine.core.layout import broadcast_strides, dense_strides, order_of
-from lionet._engine.core.value import Shape
 from lionet._engine.graph.fusion import FusionGroup, FusionGroups
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, Instruction, LoopBody, RootOutput, Store
 from lionet._engine.ops.elementwise import Copy, Elementwise, Iota

@@ -6,7 +6,7 @@ activation after batch norm and ReLU takes no memory between the forward and the
 
 from dataclasses import dataclass
 
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Symbol
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.layouts import Layouts
 from lionet._engine.ops.elementwise import Elementwise

@@ -8,9 +8,8 @@ The parts of a concatenation are computed straight into their places, so joining
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Shape, Symbol
 from lionet._engine.core.layout import Layout, Order, Strides, dense_strides, order_of, row_major
-from lionet._engine.core.value import Shape
 from lionet._engine.graph.backend import Backend
 from lionet._engine.ops.elementwise import Copy, Elementwise
 from lionet._engine.ops.reductions import Reduce

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, Shape
 from lionet._engine.core.layout import Layout, Strides, dense_strides
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.elementwise import Cast, Elementwise
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View, region_along

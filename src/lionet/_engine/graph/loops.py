@@ -2,11 +2,9 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 
+from lionet._engine.core import Graph, Node, Strides, Symbol, Tensor
 from lionet._engine.core.context import changed
-from lionet._engine.core.ir import Graph, Node, Symbol
-from lionet._engine.core.layout import Strides
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.graph.jobs import Buffer, Job, Slot
 from lionet._engine.graph.layouts import Layouts
 from lionet._engine.graph.plan import Plan

@@ -3,12 +3,12 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Symbol
 from lionet._engine.graph import loops
 from lionet._engine.graph.fusion import FusionGroup, FusionGroups
 from lionet._engine.graph.fusion_bodies import describe
 from lionet._engine.graph.jobs import Buffer, Job, Slot
-from lionet._engine.graph.plan import Plan, Port
+from lionet._engine.graph.plan import Plan, PlanPort
 from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Concat
 
@@ -20,7 +20,9 @@ class Lowering:
         self._graph, self._grouping, self._invariant = graph, fused, invariant
         layouts = self._layouts = fused.layouts
         self.ports = {
-            symbol: Port(symbol, layouts.strides(symbol), Buffer(symbol.nbytes, external=True), symbol in graph.updates)
+            symbol: PlanPort(
+                symbol, layouts.strides(symbol), Buffer(symbol.nbytes, external=True), symbol in graph.updates
+            )
             for symbol in (*graph.inputs, *graph.outputs)
         }
         self.constants = [(self.ports[symbol], value) for symbol, value in graph.constants.items()]

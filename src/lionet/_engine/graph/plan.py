@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-from lionet._engine.core.ir import Symbol
-from lionet._engine.core.layout import Strides
-from lionet._engine.core.value import Value
+from lionet._engine.core import Strides, Symbol, Value
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Buffer, Job
 
 
 @dataclass
-class Port:
+class PlanPort:
     """A tensor that comes into a program or leaves it."""
 
     symbol: Symbol
@@ -21,10 +19,10 @@ class Port:
 
 @dataclass
 class Plan:
-    arguments: list[Port]
-    state: list[Port]
-    constants: list[tuple[Port, Value]]
-    outputs: list[Port]
+    arguments: list[PlanPort]
+    state: list[PlanPort]
+    constants: list[tuple[PlanPort, Value]]
+    outputs: list[PlanPort]
     prepack: list[Job]  # to run when state that the program only reads has changed
     prepacked: list[Buffer]  # what prepacking leaves for the main jobs
     prepack_arena: Arena

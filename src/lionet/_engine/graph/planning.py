@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from lionet._engine.core.device import Device
-from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.core import Device, Graph, Symbol
 from lionet._engine.core.layout import Strides, dense_strides, order_of
 from lionet._engine.graph import loops, rematerialisation
 from lionet._engine.graph.arena import place

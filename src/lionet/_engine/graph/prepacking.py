@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lionet._engine.core.ir import Graph, Symbol
+from lionet._engine.core import Graph, Symbol
 from lionet._engine.graph.jobs import Buffer, Job
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Symbol
 from lionet._engine.core.layout import order_of
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.fusion import FusionGroup, FusionGroups

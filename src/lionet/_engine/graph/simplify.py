@@ -3,17 +3,12 @@
 import functools
 from collections.abc import Callable, Hashable, Sequence
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Device, DType, Graph, Node, Spec, Symbol, Tensor, Value, dtypes
 from lionet._engine.core.constants import scalar
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.device import Device
 from lionet._engine.core.dispatch import infer
-from lionet._engine.core.dtypes import DType
-from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.op import Op
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec, Value
 from lionet._engine.graph import embedding_matmul
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.slice_gradients import DeferredSum, SparseSlices

@@ -4,7 +4,7 @@ import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lionet._engine.core.ir import Symbol
+from lionet._engine.core import Symbol
 from lionet._engine.ops.views import Concat, Region, Slice, region_along
 
 

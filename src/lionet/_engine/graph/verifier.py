@@ -2,9 +2,8 @@
 
 from collections.abc import Container, Iterator, Sequence
 
+from lionet._engine.core import Graph, Spec, Symbol
 from lionet._engine.core.dispatch import infer
-from lionet._engine.core.ir import Graph, Symbol
-from lionet._engine.core.value import Spec
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.fusion import FusionGroup
 from lionet._engine.graph.jobs import Buffer, Job, lifetimes

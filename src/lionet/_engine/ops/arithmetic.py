@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Grads, Tensor, dtypes
 from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise, only_where
 from lionet._engine.ops.functions import Log
 from lionet._engine.ops.views import filled

@@ -6,15 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Grads, Shape, Spec, Tensor, apply, dtypes
 from lionet._engine.core.constants import scalar
 from lionet._engine.core.context import context
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.op import Sample, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
 from lionet._engine.ops.elementwise import Iota, Where, widened
 from lionet._engine.ops.matmul import numpy_matmul

@@ -8,16 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import DType, Shape, Spec, Tensor, apply, dtypes, get_device
 from lionet._engine.core.context import changed
-from lionet._engine.core.device import get_device
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import DType
 from lionet._engine.core.op import ALL_OUTPUTS, Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tape import Grads, backpropagate, watched
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.views import filled
 from lionet._host.errors import UnsupportedError
 

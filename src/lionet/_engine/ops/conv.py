@@ -8,12 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Grads, Shape, Spec, Tensor, dtypes
 from lionet._engine.core.op import Op, Sample, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.matmul import numpy_matmul
 from lionet._engine.ops.window import Pair, Window

@@ -6,14 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, DType, Grads, Order, Shape, Spec, Tensor, dtypes
 from lionet._engine.core.constants import scalar
-from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.layout import Order
 from lionet._engine.core.op import Op, RandomInput, Sample, Samples, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.views import broadcast_shapes, unbroadcast
 from lionet._host.errors import DTypeError
 

@@ -4,11 +4,8 @@ import math
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Grads, Tensor, dtypes
 from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise, Where
 
 _POSITIVE = (Sample(RandomInput((3, 37), 0.1, 9)),)

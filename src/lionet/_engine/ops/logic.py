@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core import Array, DType, Spec, dtypes
 from lionet._engine.core.op import RandomInput, Sample, primitive
-from lionet._engine.core.value import Spec
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise
 
 

@@ -4,13 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Grads, Shape, Spec, Tensor, apply, dtypes
 from lionet._engine.core.op import Op, RandomInput, Sample, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.elementwise import Iota, only_where
 from lionet._engine.ops.views import filled
 from lionet._host.errors import BoundsError, DTypeError, LionetError

@@ -5,12 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Grads, Spec, Tensor, dtypes
 from lionet._engine.core.op import Op, Sample, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.views import broadcast_shapes, unbroadcast
 

@@ -6,14 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Grads, Shape, Spec, Tensor, apply, dtypes
 from lionet._engine.core.context import context
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused, fused
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.functions import Log1p
@@ -98,7 +93,7 @@ def _check_channels(op: Composite, x: Spec, *vectors: Spec) -> None:
 
 
 @primitive
-class Normalize(Composite):
+class BatchNormInference(Composite):
     """Batch normalisation with a given mean and variance: (x, weight, bias, mean, variance)."""
 
     eps: float
@@ -134,7 +129,7 @@ class BatchNorm(Composite):
 
     def reference(self, x: Array, weight: Array, bias: Array) -> tuple[Array, ...]:
         mean, variance = x.mean(_other_axes(x.ndim), np.float64), x.var(_other_axes(x.ndim), np.float64)
-        return Normalize(self.eps).reference(x, weight, bias, mean, variance), mean, variance
+        return BatchNormInference(self.eps).reference(x, weight, bias, mean, variance), mean, variance
 
     def decompose(self, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
         axes, dtype = _other_axes(x.ndim), dtypes.working(x.dtype)
@@ -146,7 +141,7 @@ class BatchNorm(Composite):
             # With sums in twice the precision one pass is enough, and the op before can make them as it goes.
             variance = (exact.square().mean(axes, keepdims=True) - mean.square()).relu()
         statistics = [statistic.astype(dtype).flatten() for statistic in (mean, variance)]
-        return Normalize(self.eps).decompose(x, weight, bias, *statistics), *statistics
+        return BatchNormInference(self.eps).decompose(x, weight, bias, *statistics), *statistics
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         if context.taping:  # the short form below takes the statistics as constants

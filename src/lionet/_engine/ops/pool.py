@@ -5,14 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, DType, Grads, Shape, Spec, Tensor, dtypes
 from lionet._engine.core.constants import from_array
-from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.op import Op, RandomInput, Sample, Saves, primitive
 from lionet._engine.core.symbolic import bounds
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.conv import Conv
 from lionet._engine.ops.elementwise import widened_to_sum
@@ -39,7 +35,7 @@ class PoolOp(Op):
 
     def check_argmax(self, x: Spec, argmax: Spec) -> None:
         fits = argmax.shape == self.pooled_shape(x) and argmax.dtype == self.argmax_dtype
-        self.require(fits, "the winners that MaxPool gave for such images", x, argmax)
+        self.require(fits, "the argmax indices that MaxPool gave for such images", x, argmax)
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         return min(inputs[0].size, results[0].size) * self.window.taps
@@ -76,7 +72,7 @@ class Unpool(PoolOp):
     def infer(self, pooled: Spec, argmax: Spec) -> Spec:
         x = Spec((*pooled.shape[:2], *self.size), self.common_dtype(pooled))
         self.check_argmax(x, argmax)
-        self.require(pooled.shape == argmax.shape, "a winner for each element", pooled, argmax)
+        self.require(pooled.shape == argmax.shape, "an argmax index for each element", pooled, argmax)
         return x
 
     def reference(self, pooled: Array, argmax: Array) -> Array:

@@ -5,14 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Grads, Spec, Tensor, apply, dtypes
 from lionet._engine.core.context import context
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.op import ALL_OUTPUTS, RandomInput, Sample, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._engine.ops.composite import Composite, Fused, Pullback
 from lionet._engine.ops.elementwise import Copy, Iota, Where, only_where, widened
 from lionet._engine.ops.functions import Sigmoid

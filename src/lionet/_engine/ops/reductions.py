@@ -6,12 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core import Array, DType, Grads, Spec, Tensor, dtypes
 from lionet._engine.core.op import Op, RandomInput, Sample, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._engine.ops.arithmetic import Add, Maximum, Minimum, Multiply
 from lionet._engine.ops.elementwise import Elementwise, only_where, widened
 from lionet._engine.ops.views import Broadcast, Concat, Slice, filled, region_along

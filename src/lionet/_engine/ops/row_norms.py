@@ -6,14 +6,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Grads, Shape, Spec, Tensor, apply, dtypes
 from lionet._engine.core.context import context
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.op import Sample, Saves, primitive
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite, Fused
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.views import Broadcast, broadcast_shapes, unbroadcast

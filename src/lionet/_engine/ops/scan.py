@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Grads, Spec, Tensor, dtypes
 from lionet._engine.core.dispatch import apply, infer
 from lionet._engine.core.op import ALL_OUTPUTS
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._engine.ops.composite import Composite, Pullback
 from lionet._engine.ops.elementwise import widened_to_sum
 from lionet._engine.ops.views import Concat, filled

@@ -7,15 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lionet._engine.core import Array, Grads, Shape, Spec, Tensor
 from lionet._engine.core.constants import scalar
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.layout import Layout, broadcast_strides
 from lionet._engine.core.op import Op, Sample, Saves, primitive
 from lionet._engine.core.ranges import span
 from lionet._engine.core.symbolic import size_oblivious, unequal
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._host.errors import ShapeError
 
 Region: TypeAlias = tuple[range, ...]  # the positions taken along each axis

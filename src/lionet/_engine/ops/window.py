@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._engine.core.symbolic import if_negative
 from lionet._host.errors import ArgumentError, ShapeError
 

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array, DType
+from lionet._engine.core import Array, DType, Shape, dtypes
 from lionet._engine.core.symbolic import bounds, is_symbolic
-from lionet._engine.core.value import Shape
 from lionet._onnx.exporter.guards import SpecializationRequired
 from lionet._onnx.exporter.ir import ExportValue, Operand, ShapedName
 from lionet._onnx.exporter.shape_expressions import ShapeExpressions

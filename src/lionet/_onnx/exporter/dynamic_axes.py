@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, TypeAlias
 
+from lionet._engine.core import Shape
 from lionet._engine.core.symbolic import Atom, input_length
-from lionet._engine.core.value import Shape
 from lionet._host.errors import UnsupportedError
 from lionet._onnx.exporter.guards import Decision, GuardRecorder, SpecializationRequired
 from lionet._onnx.exporter.ir import LoweredGraph

@@ -12,10 +12,8 @@ from onnx import helper, numpy_helper
 
 from lionet._array.operands import as_axis, as_tensor
 from lionet._compile import trees
+from lionet._engine.core import Array, Graph, Symbol, Tensor
 from lionet._engine.core.context import context
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.ir import Graph, Symbol
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
 from lionet._host.files import atomic_replace, file_errors, flush_to_disk
 from lionet._host.interrupts import uninterrupted

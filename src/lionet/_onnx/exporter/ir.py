@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.ir import Graph, Node, Symbol
+from lionet._engine.core import Array, DType, Graph, Node, Shape, Symbol, Value
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Shape, Value
 from lionet._engine.ops.views import Reshape
 
 

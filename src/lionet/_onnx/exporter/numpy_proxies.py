@@ -9,11 +9,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from lionet._array import creation, elementwise, functions, shapes
 from lionet._array.operands import alias, as_tensor
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import DeviceLike
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DeviceLike, DType, Tensor, dtypes
 from lionet._engine.core.symbolic import is_symbolic
-from lionet._engine.core.tensor import Tensor
 
 _SAME_NAME = (
     *("add", "subtract", "multiply", "divide", "negative", "maximum", "minimum", "floor", "ceil"),

@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 
 from lionet import nn
+from lionet._engine.core import Tensor
 from lionet._engine.core.ranges import SymRange
 from lionet._engine.core.symbolic import Symbolic, extreme, is_symbolic
-from lionet._engine.core.tensor import Tensor
 from lionet._layers.members import members
 from lionet._onnx.exporter.guards import is_user_module
 from lionet._onnx.exporter.numpy_proxies import CREATORS, SliceableArray, SymArray

@@ -8,13 +8,11 @@ from typing import Any
 from lionet import nn
 from lionet._compile import trees
 from lionet._compile.guards import refill
+from lionet._engine.core import Shape, Spec, Tensor, apply
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.dispatch import apply
 from lionet._engine.core.handles import read_value, tensor_of, value_of
 from lionet._engine.core.ir import Graph, Node, Symbol, live_nodes
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Composite
 from lionet._host.errors import ArgumentError, UnsupportedError
 from lionet._layers.members import members, named_state

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.core.symbolic import Atom, SymFloat, SymInt, bounds
 from lionet._onnx.exporter.guards import SpecializationRequired
 from lionet._onnx.exporter.ir import ShapedName

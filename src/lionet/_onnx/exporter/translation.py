@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 from onnx import helper, numpy_helper
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._engine.core.ir import live_nodes
 from lionet._engine.core.symbolic import SymInt
 from lionet._host.errors import UnsupportedError

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from lionet._array.shapes import concat
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._host.errors import ShapeError
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode
 from lionet._onnx.importer.interpreter import OnnxInterpreter

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, dtypes
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode
 from lionet._onnx.importer.provenance import Slot
 

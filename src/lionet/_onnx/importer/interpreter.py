@@ -15,12 +15,9 @@ import onnx
 
 from lionet._array.elementwise import where
 from lionet._array.operands import cast
-from lionet._engine.core import dtypes
+from lionet._engine.core import Device, DType, Tensor, dtypes, get_device
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.device import Device, get_device
-from lionet._engine.core.dtypes import DType
 from lionet._engine.core.handles import value_of
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import DataError, DTypeError, LionetError, OutOfMemoryError, ShapeError, UnsupportedError
 from lionet._layers.members import joined
 from lionet._onnx.importer import registry

@@ -7,11 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from lionet._array.operands import alias, as_tensor, cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.device import Device, get_device
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import Device, DType, Tensor, dtypes, get_device
 from lionet._engine.core.symbolic import is_symbolic
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError, prefixed_errors
 from lionet._layers.ports import Port

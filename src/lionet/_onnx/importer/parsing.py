@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError, UnsupportedError
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode, topologically_sorted
 from lionet._onnx.importer.reading import read_tensor

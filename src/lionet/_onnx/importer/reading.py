@@ -8,9 +8,8 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, DType, dtypes
 from lionet._engine.core.dispatch import check_size
-from lionet._engine.core.dtypes import Array, DType
 from lionet._host.errors import DataError, UnsupportedError
 from lionet._onnx.importer.values import ELEMENT_TYPES, numpy_type
 

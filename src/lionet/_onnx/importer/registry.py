@@ -13,9 +13,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Annotated, Any, Literal, Protocol, TypeAlias, TypeVar, get_args, get_origin
 
-from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import Array, DType
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Device, DType, Tensor
 from lionet._host.errors import DataError
 from lionet._onnx.importer.graph import OnnxGraph
 from lionet._onnx.importer.values import OnnxValue

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode
 
 

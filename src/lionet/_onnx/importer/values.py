@@ -8,12 +8,9 @@ import onnx
 
 from lionet._array.operands import cast
 from lionet._array.shapes import broadcast_to
-from lionet._engine.core import dispatch, dtypes
+from lionet._engine.core import Array, Device, DType, Tensor, dispatch, dtypes
 from lionet._engine.core.constants import from_array
-from lionet._engine.core.device import Device
-from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.handles import detached_as, elements_of
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import OutOfMemoryError
 from lionet._onnx.tracing import shape_arithmetic
 

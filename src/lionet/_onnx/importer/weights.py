@@ -10,8 +10,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, dtypes
 from lionet._onnx.importer import registry
 from lionet._onnx.importer.constant_lifting import with_constants_lifted, with_separate_copies
 from lionet._onnx.importer.graph import OnnxGraph, OnnxNode, check_names

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import LionetError
 
 LOSS_TOLERANCE = 1e-4  # of the first loss

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host import system
 from lionet._host.errors import LionetError
 from lionet._tools.bench.workloads import Workload

@@ -15,8 +15,7 @@ from lionet._array.creation import tensor
 from lionet._autograd import no_grad
 from lionet._compile.call import Call
 from lionet._compile.function import Compiled, captures_of, compile
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor
 from lionet._layers.members import members
 from lionet._profile import draw, profile
 from lionet._tools.bench import sequence_models

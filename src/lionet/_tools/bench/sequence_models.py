@@ -2,7 +2,7 @@
 
 from lionet import nn
 from lionet._array.creation import arange
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._tools.bench.workloads import HEADS, LSTM_LAYERS, TRANSFORMER_LAYERS, WIDTH
 
 

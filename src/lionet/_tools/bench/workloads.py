@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._host.errors import ArgumentError
 
 # Low enough for repeated steps on one batch to stay finite, and for rounding differences to grow slowly.

@@ -14,9 +14,7 @@ from lionet._array.shapes import concat
 from lionet._autograd import no_grad
 from lionet._checkpoint.card import Card, in_metadata
 from lionet._compile.function import compile
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor, dtypes
 from lionet._host.errors import ArgumentError, DataError
 from lionet._layers.ports import Port
 from lionet._tools.classifier.outputs import Outputs

@@ -14,7 +14,7 @@ from lionet._autograd import no_grad
 from lionet._checkpoint.card import Activation, Card, has_card
 from lionet._compile.function import compile
 from lionet._data.datasets import numbered_classes
-from lionet._engine.core.device import Device, get_device
+from lionet._engine.core import Device, get_device
 from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
 from lionet._tools import models
 from lionet._tools.classifier import imported, labels, pixels

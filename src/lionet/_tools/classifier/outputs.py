@@ -11,7 +11,7 @@ from lionet._array.elementwise import maximum
 from lionet._array.functions import log
 from lionet._array.shapes import concat
 from lionet._checkpoint.card import VERSION, Activation, Card
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._training.activation import LOSS_ACTIVATIONS
 from lionet._training.checkpoint import read_run_state

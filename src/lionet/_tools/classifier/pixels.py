@@ -9,7 +9,7 @@ import numpy as np
 
 from lionet._data.transforms.base import Transform, steps_of
 from lionet._data.transforms.colours import Scaling
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._host.files import file_errors
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop

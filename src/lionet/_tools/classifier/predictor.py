@@ -8,8 +8,7 @@ from lionet._autograd import no_grad
 from lionet._compile.function import compile
 from lionet._data.images import decode_image
 from lionet._data.transforms.base import Compose, apply_deterministic
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 

@@ -5,10 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array, DType, DTypeLike
+from lionet._engine.core import Array, DType, DTypeLike, Shape, dtypes
 from lionet._engine.core.op import OP_TABLE, Op, RandomInput, Sample
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
 from lionet._engine.ops.lookup import AddRows, CheckRange

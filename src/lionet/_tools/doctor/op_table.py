@@ -9,11 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Device, DType, apply, dtypes
 from lionet._engine.core.context import changed
-from lionet._engine.core.device import Device
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.dtypes import Array, DType
 from lionet._engine.core.handles import tensor_of
 from lionet._engine.core.op import RandomInput
 from lionet._engine.core.recording import Recording

@@ -8,9 +8,7 @@ from lionet import losses, nn, optim
 from lionet._array import streams
 from lionet._array.creation import tensor
 from lionet._compile.function import compile
-from lionet._engine.core.device import Device, get_device
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Device, Tensor, get_device
 from lionet._host.errors import BoundsError
 
 STEPS = 6  # enough for a GPU to record its launches and replay them

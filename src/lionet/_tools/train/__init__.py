@@ -10,7 +10,7 @@ from lionet import data, distributed, nn, random
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.layer_settings import layer_settings
 from lionet._data.datasets import MissingSplitError, Table, is_on_white
-from lionet._engine.core.device import get_device
+from lionet._engine.core import get_device
 from lionet._host import extras
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._tools import models, sources

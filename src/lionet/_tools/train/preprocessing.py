@@ -9,7 +9,7 @@ import numpy as np
 from lionet._data.datasets import ImageDataset
 from lionet._data.layouts.packed import resizing_of
 from lionet._data.transforms.base import Transform
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError
 from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps, split_at_last_resize
 from lionet._tools.sources import Labelled

@@ -7,7 +7,7 @@ from typing import Any
 from lionet._checkpoint.card import NO_PREPROCESSING
 from lionet._data.transforms.base import steps_of
 from lionet._distributed.job import process_group
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools import sources
 from lionet._tools.classifier.pixels import geometric_steps, scaling_steps

@@ -3,7 +3,7 @@
 from lionet import random
 from lionet._array.operands import alias, as_float, as_tensor, promoted
 from lionet._checks import as_choice, as_fraction, as_positive, as_real
-from lionet._engine.core.tensor import Tensor, TensorLike
+from lionet._engine.core import Tensor, TensorLike
 from lionet._host.errors import ShapeError
 from lionet._layers import activations
 

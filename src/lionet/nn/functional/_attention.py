@@ -5,9 +5,8 @@ import math
 from lionet._array.elementwise import where
 from lionet._array.operands import as_tensor, cast, promoted
 from lionet._checks import as_fraction, as_real
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.handles import value_of
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.attention import Attention
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.views import filled

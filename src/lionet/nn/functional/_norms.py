@@ -6,14 +6,11 @@ from lionet._array.elementwise import maximum
 from lionet._array.operands import as_axis, as_float, beside, cast, promoted
 from lionet._array.shapes import broadcast_arrays
 from lionet._checks import as_count, as_fraction, as_non_negative, as_real
-from lionet._engine.core import dtypes
-from lionet._engine.core.dispatch import apply
+from lionet._engine.core import Shape, Tensor, TensorLike, apply, dtypes
 from lionet._engine.core.handles import rebind
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.composite import Fused, fused
 from lionet._engine.ops.elementwise import widened
-from lionet._engine.ops.norms import BatchNorm, LocalResponseNorm, Normalize
+from lionet._engine.ops.norms import BatchNorm, LocalResponseNorm, BatchNormInference
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.views import filled
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
@@ -47,7 +44,7 @@ def batch_norm(
     if vectors[0].dtype == dtypes.float64:
         x = cast(x, dtypes.float64)
     if not training:
-        return Normalize(eps)(x, *vectors)
+        return BatchNormInference(eps)(x, *vectors)
 
     count = math.prod((len(x), *x.shape[2:]))
     if count < 2:

@@ -8,11 +8,9 @@ import numpy as np
 from lionet._array.elementwise import where
 from lionet._array.operands import alias, as_float, cast
 from lionet._checks import as_count
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Tensor, TensorLike, dtypes
 from lionet._engine.core.dispatch import check_size
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.symbolic import size_oblivious
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Pair

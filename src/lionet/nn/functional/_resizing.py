@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from lionet._array import shapes
 from lionet._array.operands import alias, as_float, as_integers, as_tensor
 from lionet._checks import as_choice, as_count, as_positive
-from lionet._engine.core import dtypes
+from lionet._engine.core import Shape, Spec, Tensor, TensorLike, dtypes
 from lionet._engine.core.dispatch import check_size
-from lionet._engine.core.tensor import Tensor, TensorLike
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.resampling import resampled

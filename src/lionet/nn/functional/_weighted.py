@@ -3,9 +3,8 @@
 from lionet._array.elementwise import where
 from lionet._array.operands import as_integer, as_tensor, cast, promoted
 from lionet._checks import as_count
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.ranges import span
-from lionet._engine.core.tensor import Tensor, TensorLike
 from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
 from lionet._engine.ops.lookup import CheckRange, Take
 from lionet._engine.ops.matmul import Linear

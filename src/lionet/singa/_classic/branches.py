@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import lionet as ln
 from lionet._array.operands import as_axis, as_integers
 from lionet._checks import as_count
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._host.errors import ShapeError
 from lionet.singa._classic.base import AutodiffLayer, SampleShape
 from lionet.singa._types import Native

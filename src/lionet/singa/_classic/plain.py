@@ -4,7 +4,7 @@ import math
 
 import lionet as ln
 from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet.nn import functional
 from lionet.singa._classic.base import AutodiffLayer, SampleShape, uses_cudnn_numerics

@@ -4,7 +4,7 @@ from typing import Any
 
 import lionet as ln
 from lionet._checks import as_choice, as_count, as_fraction
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._host.errors import ShapeError
 from lionet.singa._classic.base import AutodiffLayer, Flag, SampleShape
 from lionet.singa._classic.specs import Specs, as_spec

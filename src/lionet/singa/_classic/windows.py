@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from lionet._array.operands import promoted
 from lionet._checks import as_choice, as_count
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._engine.ops.conv import BiasedConv, Conv
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Pair, Window

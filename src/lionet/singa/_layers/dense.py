@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lionet._checks import as_choice, as_count
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError
 from lionet.singa._checks import require_shapes
 from lionet.singa._layers.base import ParameterizedLayer, copy_values, zeros_for

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import lionet as ln
-from lionet._engine.core.dispatch import apply
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape, apply
 from lionet._engine.ops.recurrent import Recurrent
 from lionet.nn import functional as F
 from lionet.singa._checks import require_shapes

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import defs, helper, numpy_helper
 
+from lionet._engine.core import Shape
 from lionet._engine.core.dtypes import DType, DTypeLike, is_float
-from lionet._engine.core.value import Shape
 from lionet._onnx.exporter.builder import UniqueNames, type_code
 
 OPSET, IR_VERSION = 11, 6

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from onnx import helper
 
+from lionet._engine.core import Spec
 from lionet._engine.core.context import changed
 from lionet._engine.core.handles import tensor_of
 from lionet._engine.core.recording import Recording
-from lionet._engine.core.value import Spec
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._onnx.exporter import model_of
 from lionet._onnx.exporter.builder import UniqueNames

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lionet._array.operands import as_tensor, host_array
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._host.errors import DTypeError
 from lionet.singa._checks import listed
 from lionet.singa._operators.base import BuiltinOperator

@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lionet._engine.core import apply
 from lionet._engine.core.context import context, eagerly
-from lionet._engine.core.dispatch import apply
 from lionet._engine.core.state import Guarded
 from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, GradientError

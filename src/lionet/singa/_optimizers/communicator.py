@@ -12,9 +12,8 @@ from lionet._distributed.host_ops import FlatLayout, on_host
 from lionet._distributed.job import process_group
 from lionet._distributed.nccl import reducer_for
 from lionet._distributed.weight_averaging import Partial
+from lionet._engine.core import Array, Spec
 from lionet._engine.core.context import changed, context
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.value import Spec
 from lionet._host.errors import DistributedError
 from lionet.distributed import all_reduce, world
 from lionet.singa._errors import ShapeAssertionError

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.ir import Node, Symbol
+from lionet._engine.core import Node, Symbol, dtypes
 from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.kernels import copying, elementwise

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Spec, Value
 from lionet._engine.core.layout import Strides, dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.core.timing import KernelTime
-from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.cpu.backend import CpuBackend
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.codegen.target import Target, host_target

@@ -3,11 +3,9 @@
 from collections.abc import Container, Sequence
 from dataclasses import replace
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.ir import Node, Symbol
+from lionet._engine.core import Node, Spec, Symbol, dtypes
 from lionet._engine.core.layout import Order, Strides, dense_strides, order_of, row_major
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.kernels import conv, copying, elementwise, matmul, pooling
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered, GpuTarget
 from lionet._engine.devices.gpu.kernels.pointwise import MAX_BUFFERS, pointwise
@@ -120,7 +118,7 @@ def _library_order(op: Op, operand: LoopBody) -> Order:
 
 
 def _in_memory(lowered: GpuLowered, body: LoopBody, order: Order) -> Access:
-    """Where a formula's elements lie, dense and in `order`, if need be after computing them."""
+    """Where a loop body's elements lie, dense and in `order`, if need be after computing them."""
     if body.plain and body.plain.strides == dense_strides(body.shape, order):
         return body.plain
     target = lowered.dense_temporary(body.shape, body.dtype, order)
@@ -129,7 +127,7 @@ def _in_memory(lowered: GpuLowered, body: LoopBody, order: Order) -> Access:
 
 
 def _storing(epilogue: LoopBody, targets: Sequence[Access]) -> LoopBody:
-    """An epilogue of the same shape that only stores the anchor's results."""
+    """An epilogue of the same shape that only stores the fusion root's results."""
     steps = tuple(RootOutput(output, target.dtype) for output, target in enumerate(targets))
     return LoopBody(epilogue.shape, steps, tuple(map(Store, range(len(targets)), targets)))
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lionet._engine.core.value import Spec
+from lionet._engine.core import Spec
 from lionet._engine.ops.host import HostAction
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Spec
 from lionet._engine.core.layout import Strides, order_of
-from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.driver import Driver
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch
 from lionet._engine.devices.gpu.library import LibraryCall

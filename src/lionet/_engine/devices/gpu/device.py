@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Spec, Value
 from lionet._engine.core.layout import Strides, dense_strides
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.gpu.backend import GpuBackend
 from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.context import GpuContext

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._engine.devices.gpu.collectives import Collectives
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource
 from lionet._engine.devices.gpu.library import Library

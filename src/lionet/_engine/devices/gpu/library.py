@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType
 from lionet._engine.core.op import Op
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch
 from lionet._engine.graph.jobs import Work

@@ -8,8 +8,8 @@ from typing import cast
 
 import numpy as np
 
+from lionet._engine.core import Spec
 from lionet._engine.core.timing import KernelTime
-from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.copying import STATUS_BYTES

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, dtypes
 from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Action
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered

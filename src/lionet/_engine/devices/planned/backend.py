@@ -3,9 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from lionet._engine.core.ir import Node
-from lionet._engine.core.layout import Order, Strides
-from lionet._engine.core.value import Value
+from lionet._engine.core import Node, Order, Strides, Value
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.elementwise import Elementwise, Iota
 from lionet._engine.ops.reductions import Reduce

@@ -2,11 +2,10 @@
 
 from collections.abc import Hashable, Sequence
 
+from lionet._engine.core import Graph, Node, Spec, Symbol, Value
 from lionet._engine.core.device import Program
-from lionet._engine.core.ir import Graph, Node, Symbol
 from lionet._engine.core.layout import Layout, Strides, order_of, row_major
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Spec, Value
 from lionet._engine.devices.planned.memory import MemoryPool
 from lionet._engine.devices.planned.program import PlannedProgram, PooledDevice
 from lionet._engine.devices.planned.storage import Pooled

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, Protocol
 
+from lionet._engine.core import Strides, Tensor
 from lionet._engine.core.device import Device, Program
-from lionet._engine.core.layout import Strides
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Value, next_stamp
 from lionet._engine.devices.planned.memory import MemoryPool

@@ -4,9 +4,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.layout import Strides
-from lionet._engine.core.value import Spec
+from lionet._engine.core import Array, Spec, Strides
 from lionet._engine.devices.planned.memory import Lease
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Buffer, Slot

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from lionet._engine.core import Shape
 from lionet._engine.core.op import Op
-from lionet._engine.core.value import Shape
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion
 

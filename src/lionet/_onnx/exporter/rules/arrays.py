@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from lionet._array import statistics
-from lionet._engine.core import dtypes
+from lionet._engine.core import Shape, dtypes
 from lionet._engine.core.constants import SymbolicScalar
 from lionet._engine.core.symbolic import is_symbolic
-from lionet._engine.core.value import Shape
 from lionet._engine.ops import reductions
 from lionet._engine.ops.lookup import AddRows, SetRows, Take
 from lionet._engine.ops.views import Broadcast, Concat, Overwrite, Slice, Transpose

@@ -5,9 +5,8 @@ from typing import Any
 
 import onnx
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Symbol, dtypes
 from lionet._engine.core.constants import SymbolicScalar
-from lionet._engine.core.ir import Symbol
 from lionet._engine.core.symbolic import bounds, is_symbolic
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Iota, Where

@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.ops import attention
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.recurrent import Recurrent

@@ -7,9 +7,8 @@ import numpy as np
 
 from lionet._array.elementwise import copysign, isinf, where
 from lionet._array.operands import as_tensor, cast
-from lionet._engine.core import dtypes
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.op import Op
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops import arithmetic, functions, logic, reductions
 from lionet._engine.ops.elementwise import Where, widened
 from lionet._engine.ops.lookup import AddRows, Take

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from lionet._engine.core.ir import Node
+from lionet._engine.core import Node, Tensor
 from lionet._engine.core.op import Op
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.functions import MathFunction
 from lionet._onnx.exporter.ir import ShapedName

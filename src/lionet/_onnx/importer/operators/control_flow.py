@@ -7,8 +7,7 @@ import numpy as np
 
 from lionet._array import shapes
 from lionet._array.operands import cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.scan import parted
 from lionet._host.errors import ArgumentError, BoundsError, CaptureError, DataError, ShapeError

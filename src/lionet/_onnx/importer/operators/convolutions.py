@@ -7,7 +7,7 @@ from typing import Unpack
 from lionet._array.operands import promoted
 from lionet._array.shapes import flip, moveaxis
 from lionet._checks import as_count
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
 from lionet._engine.ops.window import Window, WindowAxis
 from lionet._host.errors import ShapeError

@@ -11,8 +11,7 @@ from lionet._array import elementwise as array
 from lionet._array import functions
 from lionet._array.creation import zeros_like
 from lionet._array.operands import cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.ops.functions import MathFunction
 from lionet._layers import activations
 from lionet._onnx.importer.registry import Coefficient, ElementType, Fixed, Weight, operator

@@ -8,9 +8,7 @@ import numpy as np
 from lionet._array import elementwise, indexing, shapes, statistics
 from lionet._array.creation import ones_like, positions, zeros
 from lionet._array.operands import as_axis, as_shape, cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor, dtypes
 from lionet._engine.ops.lookup import AddRows, SetRows, Take
 from lionet._host.errors import ShapeError
 from lionet._onnx.importer.operators.shapes import along

@@ -4,8 +4,7 @@ from typing import Any
 
 from lionet._array import einsum as summation
 from lionet._array.shapes import broadcast_to, repeat
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._host.errors import ShapeError
 from lionet._onnx.importer.registry import Weight, operator
 from lionet.nn import functional

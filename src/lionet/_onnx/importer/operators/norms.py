@@ -4,9 +4,8 @@ from typing import Any
 
 from lionet._array.operands import as_axis
 from lionet._array.shapes import flip, repeat
-from lionet._engine.core.dispatch import apply
+from lionet._engine.core import Tensor, apply
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.norms import BatchNorm
 from lionet._onnx.importer.registry import RunContext, Statistic, Weight, operator
 from lionet.nn import functional

@@ -10,7 +10,7 @@ from lionet._array.indexing import take_along_axis
 from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_float, as_shape
 from lionet._checks import as_count
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor
 from lionet._engine.ops.lookup import AddRows
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.window import Window, WindowAxis

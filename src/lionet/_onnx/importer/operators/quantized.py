@@ -4,8 +4,7 @@ from typing import Unpack
 
 from lionet._array.operands import as_axis, cast
 from lionet._array.shapes import repeat
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._onnx.importer.operators.convolutions import conv
 from lionet._onnx.importer.operators.shapes import along
 from lionet._onnx.importer.operators.windows import WindowAttributes

@@ -6,8 +6,7 @@ from lionet import random
 from lionet._array.creation import ones_like
 from lionet._array.elementwise import where
 from lionet._checks import as_fraction
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._onnx.importer.registry import ElementType, Fixed, Ints, Operand, RunContext, operator
 from lionet._onnx.importer.values import converted, to_host
 from lionet.nn import functional

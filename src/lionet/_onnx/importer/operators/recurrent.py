@@ -9,10 +9,8 @@ from lionet._array import shapes
 from lionet._array.creation import positions, zeros
 from lionet._array.elementwise import where
 from lionet._array.operands import cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.dispatch import apply
+from lionet._engine.core import Tensor, apply, dtypes
 from lionet._engine.core.op import ALL_OUTPUTS
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.recurrent import Recurrent

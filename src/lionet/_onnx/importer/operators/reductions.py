@@ -11,8 +11,7 @@ from lionet._array.elementwise import square, where
 from lionet._array.indexing import take_along_axis
 from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_axes, as_axis, cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._host.errors import ArgumentError
 from lionet._onnx.importer.operators.shapes import along, flatten
 from lionet._onnx.importer.registry import Int, Ints, operator

@@ -9,11 +9,9 @@ import numpy as np
 from lionet._array import elementwise, shapes
 from lionet._array.indexing import take
 from lionet._array.operands import as_axes, as_tensor, cast
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Tensor, dtypes
 from lionet._engine.core.dispatch import check_size
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.symbolic import in_float32, is_symbolic, size_oblivious
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.resampling import cubic_weights
 from lionet._onnx.importer.registry import Ints, Reals, operator

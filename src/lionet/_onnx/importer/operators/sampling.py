@@ -9,9 +9,7 @@ import numpy as np
 from lionet._array import elementwise, shapes
 from lionet._array.creation import positions, zeros
 from lionet._array.operands import as_tensor, cast
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor, dtypes
 from lionet._engine.ops.lookup import Take
 from lionet._host.errors import ShapeError, UnsupportedError
 from lionet._layers.resampling import cubic_weights

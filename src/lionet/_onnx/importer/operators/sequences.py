@@ -6,8 +6,7 @@ import numpy as np
 
 from lionet._array import shapes
 from lionet._array.operands import as_axis
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.tensor import Tensor
+from lionet._engine.core import Array, Tensor
 from lionet._host.errors import BoundsError, DataError, DTypeError, ShapeError, UnsupportedError
 from lionet._onnx.importer.operators.shapes import along, split
 from lionet._onnx.importer.registry import AnyValue, Elements, Int, RunContext, operator

@@ -10,13 +10,10 @@ from lionet._array import shapes
 from lionet._array.creation import arange, eye, full, ones_like
 from lionet._array.elementwise import where
 from lionet._array.operands import as_axes, as_axis, as_shape, as_tensor
-from lionet._engine.core import dtypes
+from lionet._engine.core import Array, Shape, Tensor, dtypes
 from lionet._engine.core.dispatch import check_size
-from lionet._engine.core.dtypes import Array
 from lionet._engine.core.ranges import sliced, span
 from lionet._engine.core.symbolic import is_symbolic, size_oblivious
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Shape
 from lionet._engine.ops.views import Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers import resampling

@@ -8,12 +8,8 @@ from lionet._array import shapes
 from lionet._array.indexing import take
 from lionet._array.operands import as_axis
 from lionet._checks import as_count
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Grads, Spec, Tensor, dtypes
 from lionet._engine.core.op import Op, Saves
-from lionet._engine.core.tape import Grads
-from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Spec
 from lionet._host.errors import ShapeError
 from lionet._onnx.importer.registry import Int, operator
 from lionet._onnx.importer.values import checked_arange

@@ -8,10 +8,10 @@ import numpy as np
 from lionet._array import streams
 from lionet._array.elementwise import where
 from lionet._array.operands import alias
+from lionet._engine.core import Tensor
 from lionet._engine.core.context import context
 from lionet._engine.core.handles import read_value
 from lionet._engine.core.state import Persistent
-from lionet._engine.core.tensor import Tensor
 from lionet._host.errors import CaptureError
 from lionet._onnx.importer.graph import OnnxGraph
 from lionet._onnx.importer.registry import Body, RunContext

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Literal, TypedDict
 
 from lionet._array.shapes import pad, stack
+from lionet._engine.core import Tensor
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.symbolic import if_negative
-from lionet._engine.core.tensor import Tensor
 from lionet._engine.ops.window import WindowAxis
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._onnx.importer.operators.shapes import along

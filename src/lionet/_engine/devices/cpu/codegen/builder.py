@@ -13,8 +13,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.values import (
     INDEX,
     CodeBlock,

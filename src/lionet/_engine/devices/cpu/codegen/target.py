@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType
 from lionet._host import system
 
 CACHE_LINE = 64  # bytes in a cache line

@@ -12,8 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 
 INT16: DType = np.dtype(np.int16)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Self
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.lowered import Kernel

@@ -5,8 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.codegen.values import INT16, IRType, Register
 from lionet._engine.devices.cpu.kernels import float16, transcendental

@@ -8,10 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, Shape, dtypes
 from lionet._engine.core.layout import dense_strides
-from lionet._engine.core.value import Shape
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target

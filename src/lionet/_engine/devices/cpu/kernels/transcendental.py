@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.values import Register
 
 _LN2_HIGH = 0.693145751953125  # so few bits that its product with an exponent is exact

@@ -10,9 +10,8 @@ from typing import cast
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array, Shape, Spec
 from lionet._engine.core.timing import KernelTime
-from lionet._engine.core.value import Shape, Spec
 from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.kernels.lowered import FAULT_WORDS, BufferAddress, Launch
 from lionet._engine.devices.cpu.runtime import work_stealing

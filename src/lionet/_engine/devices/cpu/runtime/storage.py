@@ -1,8 +1,6 @@
 """Values on the CPU that do not lie in the memory pool."""
 
-from lionet._engine.core.dtypes import Array
-from lionet._engine.core.layout import Strides
-from lionet._engine.core.value import Spec
+from lionet._engine.core import Array, Spec, Strides
 
 
 class InNumPy:

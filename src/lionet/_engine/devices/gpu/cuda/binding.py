@@ -6,8 +6,7 @@ from collections.abc import Collection
 from ctypes import c_double, c_float, c_void_p
 from typing import Any
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.gpu.library import NotSupportedError
 from lionet._host.errors import DeviceError
 from lionet._host.extras import require

@@ -7,9 +7,7 @@ from ctypes import c_float, c_int, c_size_t, c_void_p
 from functools import cached_property
 from typing import NamedTuple
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
-from lionet._engine.core.value import Shape
+from lionet._engine.core import DType, Shape, dtypes
 from lionet._engine.devices.gpu.cuda import binding
 from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 from lionet._engine.devices.gpu.library import Library, NotSupportedError, Routine

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.value import Spec
+from lionet._engine.core import Spec, dtypes
 from lionet._engine.devices.gpu.collectives import Collectives
 from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 from lionet._host.errors import DeviceError

@@ -3,8 +3,7 @@
 import math
 from functools import partial
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.devices.gpu.kernels.gemm import FusedGemm, OperandLoader, lower_gemm

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Elementwise, Where

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.devices.gpu.kernels.lowered import GpuLowered, GpuTarget

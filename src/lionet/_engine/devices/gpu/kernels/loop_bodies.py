@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType
 from lionet._engine.devices.gpu.kernels import elementwise
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.graph.loop_body import Access, Compute, LoopBody, RootOutput

@@ -7,9 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, Shape
 from lionet._engine.core.layout import Order, dense_strides
-from lionet._engine.core.value import Shape
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.jobs import Work

@@ -3,8 +3,7 @@
 import math
 from dataclasses import replace
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.layout import Order
+from lionet._engine.core import Order, dtypes
 from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
 from lionet._engine.devices.planned.rounding import ceil_div

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.core.dtypes import Array
+from lionet._engine.core import Array
 from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
 from lionet._engine.devices.gpu.kernels import dialects
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource

@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Register
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span

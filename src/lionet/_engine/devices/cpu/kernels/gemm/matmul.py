@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.ir import Node
+from lionet._engine.core import Node, dtypes
 from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.devices.cpu.kernels.gemm.driver import GemmDesc, lower_gemm
 from lionet._engine.devices.cpu.kernels.gemm.operands import Matrix, is_column_major

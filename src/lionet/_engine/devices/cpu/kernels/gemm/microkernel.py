@@ -7,8 +7,7 @@ import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer

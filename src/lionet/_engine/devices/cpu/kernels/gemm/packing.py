@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
 from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand

@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.dtypes import DType
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register, both
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.values import Index, Mask
 from lionet._engine.ops.window import Window, WindowAxis

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from lionet._engine.core import dtypes
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape, dtypes
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise, redirected
 from lionet._engine.graph.loop_body import Access, LoopBody, Zero

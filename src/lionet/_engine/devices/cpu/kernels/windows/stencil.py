@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Self, TypeVar
 
-from lionet._engine.core.value import Shape
+from lionet._engine.core import Shape
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxis, image_axes
