@@ -10,7 +10,7 @@ from lionet._engine.core import Shape, Tensor, TensorLike, apply, dtypes
 from lionet._engine.core.handles import rebind
 from lionet._engine.ops.composite import Fused, fused
 from lionet._engine.ops.elementwise import widened
-from lionet._engine.ops.norms import BatchNorm, LocalResponseNorm, BatchNormInference
+from lionet._engine.ops.norms import BatchNorm, BatchNormInference, LocalResponseNorm
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.views import filled
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError

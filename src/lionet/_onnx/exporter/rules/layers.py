@@ -7,7 +7,7 @@ from lionet._engine.core import dtypes
 from lionet._engine.core.symbolic import is_symbolic, size_oblivious
 from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
 from lionet._engine.ops.matmul import Linear
-from lionet._engine.ops.norms import LocalResponseNorm, LogSoftmax, BatchNormInference, Softmax
+from lionet._engine.ops.norms import BatchNormInference, LocalResponseNorm, LogSoftmax, Softmax
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.window import Pair, Window, WindowAxis
