@@ -79,6 +79,17 @@ def data_cache_sizes() -> dict[int, int]:
     return sizes
 
 
+def has_arm_bfloat16() -> bool:
+    """Whether an Arm processor has the BF16 extension, which LLVM's list of the host's features may leave out."""
+    if sys.platform == "darwin":
+        answer, size = ctypes.c_int(), ctypes.c_size_t(4)
+        name = b"hw.optional.arm.FEAT_BF16"
+        ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(answer), ctypes.byref(size), None, ctypes.c_size_t(0))
+        return bool(answer.value)
+    at_hwcap2, hwcap2_bf16 = 26, 1 << 14
+    return sys.platform == "linux" and bool(ctypes.CDLL(None).getauxval(at_hwcap2) & hwcap2_bf16)
+
+
 def processor_name() -> str:
     for line in _read(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):

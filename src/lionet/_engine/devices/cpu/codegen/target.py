@@ -19,6 +19,7 @@ class Target:
     l1_bytes: int
     l2_bytes: int
     converts_float16: bool = True
+    bfloat16_unit: str | None = None  # the name of its instructions for dot products of bfloat16
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
@@ -47,9 +48,9 @@ def is_x86() -> bool:
 def host_target() -> Target:
     features = host_features().split(",")
     if not is_x86():
-        family = NEON
+        family = replace(NEON, bfloat16_unit="Arm BF16" if system.has_arm_bfloat16() else None)
     elif "+avx512bw" in features:
-        family = AVX512
+        family = replace(AVX512, bfloat16_unit="AVX512-BF16" if "+avx512bf16" in features else None)
     else:
         family = replace(AVX2 if "+avx" in features else SSE, converts_float16="+f16c" in features)
     caches = system.data_cache_sizes()
