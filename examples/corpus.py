@@ -2,18 +2,19 @@
 
 from pathlib import Path
 
+import chardet
 import numpy as np
-from charset_normalizer import from_path
 
 import lionet as ln
 
 
 def read_text(path):
-    encodings = ["utf_8", "utf_16", "cp1252"]  # with chunks of no bytes, the first that fits is taken
-    match = from_path(path, steps=1, chunk_size=0, cp_isolation=encodings, preemptive_behaviour=False).best()
-    if match is None:
+    content = Path(path).read_bytes()
+    encodings = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=encodings)["encoding"]
+    if encoding is None:
         raise SystemExit(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
-    return Path(path).read_text(match.encoding).removeprefix("\ufeff")
+    return Path(path).read_text(encoding)
 
 
 class Corpus:

@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "cupy_backends": "cupy", "charset_normalizer": "charset"}
+DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "cupy_backends": "cupy"}
 
 
 def imported_by(path):
@@ -28,7 +28,7 @@ def test_importing_loads_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "lionet.nn" in loaded
     assert not {"llvmlite", "click", "tqdm", "torch", "urllib.request", "PIL", "simplejpeg"} & set(loaded)
-    assert not {"charset_normalizer", "google.protobuf"} & set(loaded)
+    assert not {"chardet", "google.protobuf"} & set(loaded)
 
 
 def test_the_declared_dependencies_are_the_imported_ones():

@@ -126,11 +126,19 @@ def test_a_large_file_may_have_any_character_at_any_offset(tmp_path, encoding, s
     assert [value.decode() for _, value in records.TextReader(tmp_path / "a.txt")] == lines
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("offset", range(65530, 65546))
+def test_the_only_accent_may_be_at_the_end_of_a_block(tmp_path, encoding, offset):
+    lines = ["x" * offset + "€é", "more text"]
+    (tmp_path / "a.txt").write_bytes("\n".join(lines).encode(encoding))
+    assert [value.decode() for _, value in records.TextReader(tmp_path / "a.txt")] == lines
+
+
 @pytest.mark.parametrize(
     ("content", "line"),
     [
         (b"a\n\x81\n", 2),
-        (b"\xef\xbb\xbfa\n\xe9\n", 2),
+        (b"\xef\xbb\xbfa\n\xe9\n", 1),
         ("é\n".encode() * 50_000 + b"\xe9\n", 50_001),
         (bytes(100), 1),
         (bytes(range(256)), 1),

@@ -14,10 +14,9 @@ MAX_LINE_CHARACTERS = 1 << 24
 DELIMITERS = "\t;|,"
 QUOTES = "\"'\u2018\u2019\u201c\u201d"
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # UTF-16 and UTF-32 by their byte order marks
-_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252"]
 _SAMPLE_BYTES = 1 << 16
-_INSIDE_A_CHARACTER = re.compile(rb"[\x80-\xbf]|.?[\xdc-\xdf]", re.DOTALL)  # of UTF-8 or UTF-16
+_MISREAD_BOM = codecs.BOM_UTF8.decode("cp1252")  # starts a file that is marked as UTF-8, and is not
 _BAD_BYTES_AS_NUL = "lionet.nul"  # an error handler: no text holds NUL, whereas it may hold U+FFFD
 _INVISIBLE = re.compile("[\ufeff\u200b\x1a]")  # marks left by joining files or by pasting, and DOS's end of file
 _NO_ROW = re.compile("```|sep=.?$")
@@ -35,37 +34,22 @@ def line_error(path: Path, line_number: int, cause: str) -> DataError:
 
 
 def encoding_of(path: Path) -> str:
-    """The codec to read a file with. If none fits it is Windows-1252, and the reader names the first bad line."""
-    from charset_normalizer import from_bytes
+    """The codec to read a file with. For a binary file it is UTF-8, so that the reader can name the first bad line."""
+    import chardet
 
-    sample = _sample(path)
-    if sample.startswith(codecs.BOM_UTF8):  # one damaged byte must not turn all of it into Windows-1252
-        return "utf_8_sig"
-    is_wide = sample.count(0) > len(sample) // 4
-    # Scoring misreads short files (UTF-8's "°C" as "Â°C", "café" as Chinese), so it only decides the byte order.
-    # With chunks of no bytes, the first encoding that can decode the sample wins.
-    candidates, chunk_size = (_WIDE_ENCODINGS, 512) if is_wide else (_ENCODINGS, 0)
-    matches = from_bytes(
-        sample, steps=1, chunk_size=chunk_size, threshold=100, cp_isolation=candidates, preemptive_behaviour=False
-    )
-    return best.encoding.replace("utf_8", "utf_8_sig") if (best := matches.best()) else "cp1252"
-
-
-def _sample(path: Path) -> bytes:
-    """The first block that is not plain ASCII, in whole characters. The file may not fit in memory."""
-    with file_errors("read", path), path.open("rb") as file:
+    with file_errors("read", path), path.open("rb") as file:  # it may not fit in memory, and ASCII decides nothing
         blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-        while len(sample) < 2 * _SAMPLE_BYTES and _INSIDE_A_CHARACTER.match(more := file.read(4)):
-            sample += more
-    return sample
+        sample = next((block for block in blocks if not block.isascii() or b"\0" in block), b"") + file.read(8)
+    # Past `max_bytes`, chardet expects the last character to be cut.
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES + 4, include_encodings=_ENCODINGS, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
 def read_lines(path: Path) -> Iterator[TextLine]:
     """The lines that are not blank, without their ends."""
     with file_errors("read", path), path.open(encoding=encoding_of(path), errors=_BAD_BYTES_AS_NUL) as file:
         for number, text in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
-            if "\0" in text:
+            if "\0" in text or (number == 1 and text.startswith(_MISREAD_BOM)):
                 raise line_error(path, number, "this is not text in the file's encoding: UTF-8, UTF-16 or Windows-1252")
             text = text.removesuffix("\n")
             if len(text) > MAX_LINE_CHARACTERS:

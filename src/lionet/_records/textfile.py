@@ -20,7 +20,7 @@ class TextWriter(FileWriter):
 
     def _prepare_to_append(self) -> None:
         encoding = encoding_of(self.path)
-        if not encoding.startswith("utf_8"):
+        if not encoding.startswith("utf-8"):
             raise DataError(f"cannot append to {self.path}: it is in {encoding}; save it as UTF-8")
         with self.path.open("r+b") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
