@@ -15,10 +15,10 @@ from lionet._engine.devices.cpu.codegen.target import host_features, is_x86
 def _host() -> tuple[str, str, str]:
     """The triple, the processor and the features to compile for.
 
-    Kernels use nothing that any Arm processor lacks, and LLVM aborts on its own model of some, such as Snapdragon X.
+    An Arm processor goes by its features alone, since LLVM aborts on its own model of some, such as Snapdragon X.
     """
     triple = llvm.get_process_triple()
-    return (triple, llvm.get_host_cpu_name(), host_features()) if is_x86() else (triple, "generic", "")
+    return triple, llvm.get_host_cpu_name() if is_x86() else "generic", host_features()
 
 
 def host_identity() -> str:

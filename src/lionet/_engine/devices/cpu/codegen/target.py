@@ -5,10 +5,38 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
-from lionet._engine.core import DType
+from lionet._engine.core import DType, dtypes
+from lionet._engine.devices.cpu.codegen.units import (
+    ARM_BF16,
+    AVX512_BF16,
+    BFLOAT16_UNITS,
+    PORTABLE_BF16,
+    Unit,
+    fma_unit,
+)
 from lionet._host import system
 
 CACHE_LINE = 64  # bytes in a cache line
+
+
+@dataclass(frozen=True)
+class Cycles:
+    """What things cost in a GEMM, as `benchmarks/cost_model.py` fits them to timings. The defaults are Zen 3's."""
+
+    launch: float = 3000
+    task: float = 700
+    call: float = 28  # of the micro-kernel
+    stored_sum: float = 0.8  # a vector of a tile
+    load: float = 0.25  # beside the multiplications
+    outside_l1: float = 0.2  # a vector of a panel that is too large for the first-level cache
+    first_use: float = 1.2  # a vector of a panel, which comes from beyond that cache once for each block of rows
+    row: float = 16  # starting on one, in packing or in the epilogue
+    spilled_vector: float = 20  # packing to, or an epilogue from, scratch that is no longer cached
+    in_place_vector: float = 0.8
+    byte: float = 0.19  # that is not cached
+    packed_byte: float = 0.08  # read or written by a packing kernel, if it stays in the shared cache
+    outside_l2: float = 0.3  # added to each cycle of the micro-kernel, for blocks far larger than that cache
+    exposed: float = 0.15  # of computing and moving data, how much of the lesser is not hidden behind the greater
 
 
 @dataclass(frozen=True)
@@ -20,9 +48,19 @@ class Target:
     l2_bytes: int
     converts_float16: bool = True
     bfloat16_unit: str | None = None  # the name of its instructions for dot products of bfloat16
+    cycles: Cycles = Cycles()
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
+
+    def units(self, dtype: DType) -> list[Unit]:
+        """Those that a GEMM may use for operands of `dtype`. They all give the same bits.
+
+        Without a bfloat16 unit, pairs still halve the memory traffic, which pays in a product of few rows.
+        """
+        if dtype != dtypes.bfloat16:
+            return [fma_unit(dtype)]
+        return [BFLOAT16_UNITS[self.bfloat16_unit]] if self.bfloat16_unit else [fma_unit(dtype), PORTABLE_BF16]
 
 
 # LLVM splits vectors that are too wide and widens narrow ones, so each of these runs on any processor.
@@ -35,9 +73,10 @@ NEON = Target("NEON", 16, 32, 64 << 10, 1 << 20)
 @functools.cache
 def host_features() -> str:
     try:
-        return str(llvm.get_host_cpu_features().flatten())
+        listed = str(llvm.get_host_cpu_features().flatten())
     except RuntimeError:  # LLVM cannot list them everywhere; the processor's name then implies them
-        return ""
+        listed = ""
+    return f"{listed},+bf16".lstrip(",") if not is_x86() and system.has_arm_bfloat16() else listed
 
 
 @functools.cache
@@ -48,9 +87,9 @@ def is_x86() -> bool:
 def host_target() -> Target:
     features = host_features().split(",")
     if not is_x86():
-        family = replace(NEON, bfloat16_unit="Arm BF16" if system.has_arm_bfloat16() else None)
+        family = replace(NEON, bfloat16_unit=ARM_BF16.name if "+bf16" in features else None)
     elif "+avx512bw" in features:
-        family = replace(AVX512, bfloat16_unit="AVX512-BF16" if "+avx512bf16" in features else None)
+        family = replace(AVX512, bfloat16_unit=AVX512_BF16.name if "+avx512bf16" in features else None)
     else:
         family = replace(AVX2 if "+avx" in features else SSE, converts_float16="+f16c" in features)
     caches = system.data_cache_sizes()

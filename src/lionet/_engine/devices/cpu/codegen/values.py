@@ -23,6 +23,7 @@ _NAMES = {  # in an instruction, and in the name of an intrinsic
     dtypes.int32: ("i32", "i32"),
     dtypes.int64: ("i64", "i64"),
     dtypes.float16: ("half", "f16"),
+    dtypes.bfloat16: ("bfloat", "bf16"),
     dtypes.float32: ("float", "f32"),
     dtypes.float64: ("double", "f64"),
 }
@@ -245,6 +246,11 @@ class Register:
 
     def bits_as(self, dtype: DType) -> Register:
         return self.converted("bitcast", dtype)
+
+    def reinterpreted(self, dtype: DType) -> Register:
+        """The same bits, in as many lanes of `dtype` as they fill."""
+        wanted = IRType.of(dtype, self.type.lanes * self.type.dtype.itemsize // dtype.itemsize)
+        return self.k.pure(f"bitcast {self} to {wanted.text}", wanted, self)
 
     def or_zero(self, condition: Register | None) -> Register:
         """Zero unless the condition holds. As a bit mask it is hoisted out of loops, which a select is not."""

@@ -7,9 +7,10 @@ from typing import NamedTuple, Self
 
 from lionet._engine.core import DType
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
-from lionet._engine.devices.cpu.codegen.values import Index, Pointer
+from lionet._engine.devices.cpu.codegen.values import INT16, Index, Pointer, Register
+from lionet._engine.devices.cpu.kernels import bfloat16
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
-from lionet._engine.devices.planned.rounding import ceil_div
+from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 
 class Span(NamedTuple):
@@ -53,14 +54,27 @@ class BlockView:
 
     locate: Callable[[Index, Index, Index], Pointer]
     plane_stride: int = 0
+    interleave: int = 1  # see `BlockLayout`
 
     def __call__(self, plane: Index, row: Index, column: Index) -> Pointer:
         return self.locate(plane, row, column)
 
+    def store(self, row: Index, column: Index, vector: Register) -> None:
+        """Store a vector of the first plane, in the block's type: of one row, or of pairs from two interleaved rows."""
+        if self.interleave > 1 and vector.type.dtype != bfloat16.PAIR:
+            pairs = self(0, row - row % self.interleave, column).to(bfloat16.PAIR)
+            pairs.store(bfloat16.with_half(pairs.load(vector.type.lanes), vector, row))
+        else:
+            pointer = self(0, row, column)
+            pointer.store(bfloat16.narrow(vector) if pointer.dtype == INT16 and vector.type.is_float else vector)
+
 
 @dataclass(frozen=True)
 class BlockLayout:
-    """Planes of rows, with the columns in panels that are each contiguous."""
+    """Planes of rows, with the columns in panels that are each contiguous.
+
+    With an `interleave` of 2 the elements of two rows alternate, as (rows / 2, columns, 2). Only even rows are located.
+    """
 
     planes: int
     rows: int
@@ -68,24 +82,27 @@ class BlockLayout:
     panel_columns: int
     row_stride: int
     plane_stride: int
+    interleave: int = 1
 
     @classmethod
-    def of(cls, planes: int, rows: int, columns: int, dtype: DType, panel_columns: int | None = None) -> Self:
-        line = CACHE_LINE // dtype.itemsize
+    def of(
+        cls, planes: int, rows: int, columns: int, dtype: DType, panel_columns: int | None = None, interleave: int = 1
+    ) -> Self:
+        line, rows = CACHE_LINE // dtype.itemsize, round_up(rows, interleave)
         panels = 1 if panel_columns is None else ceil_div(columns, panel_columns)
         # Strides are odd numbers of cache lines, so that rows and planes spread over the sets of the cache.
-        row_stride = panel_columns or (ceil_div(columns, line) | 1) * line
+        row_stride = panel_columns or (ceil_div(columns * interleave, line) | 1) * line // interleave
         plane_stride = ((ceil_div(panels * rows * row_stride, line) + 1) | 1) * line
-        return cls(planes, rows, panels, panel_columns or columns, row_stride, plane_stride)
+        return cls(planes, rows, panels, panel_columns or columns, row_stride, plane_stride, interleave)
 
     @property
     def size(self) -> int:
         return self.planes * self.plane_stride
 
     def at(self, start: Pointer, plane: Index, row: Index, column: Index) -> Pointer:
-        if self.panels > 1:
-            column = column // self.panel_columns * (self.rows * self.row_stride) + column % self.panel_columns
+        panel, column = (column // self.panel_columns, column % self.panel_columns) if self.panels > 1 else (0, column)
+        column = panel * (self.rows * self.row_stride) + column * self.interleave
         return start.moved(row * self.row_stride, column, plane * self.plane_stride)
 
     def view(self, start: Pointer) -> BlockView:
-        return BlockView(partial(self.at, start), self.plane_stride)
+        return BlockView(partial(self.at, start), self.plane_stride, self.interleave)

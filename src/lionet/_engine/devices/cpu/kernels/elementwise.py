@@ -8,12 +8,15 @@ from typing import TypeAlias
 from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.compiler import Code
 from lionet._engine.devices.cpu.codegen.values import INT16, IRType, Register
-from lionet._engine.devices.cpu.kernels import float16, transcendental
+from lionet._engine.devices.cpu.kernels import bfloat16, float16, transcendental
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.ops import arithmetic, functions, logic
 from lionet._engine.ops.elementwise import Cast, Copy, Elementwise, Where
 
 Emitter: TypeAlias = Callable[..., Register]
+
+# Their result is zero or, but for its sign, one of their inputs.
+_EXACT = (Where, arithmetic.Relu, arithmetic.ReluGrad, arithmetic.Negative, arithmetic.Abs)
 
 
 def has_code(op: Elementwise) -> bool:
@@ -25,7 +28,8 @@ def apply(k: Kernel, op: Elementwise, dtype: DType, *inputs: Register) -> Regist
     if isinstance(op, Cast):
         return rounded(convert(inputs[0], dtypes.working(dtype)), dtype)
     inputs = tuple(k.unify(*inputs)) if not isinstance(op, Where) else inputs
-    return rounded(_EMITTERS[type(op)](*inputs), dtype)
+    result = _EMITTERS[type(op)](*inputs)
+    return bfloat16.exact(result) if dtype == dtypes.bfloat16 and isinstance(op, _EXACT) else rounded(result, dtype)
 
 
 # Types
@@ -42,7 +46,7 @@ def from_memory(stored: Register, dtype: DType) -> Register:
     if dtype == dtypes.float16:
         return float16.widen(stored)
     if dtype == dtypes.bfloat16:
-        return (stored.converted("zext", dtypes.int32) << 16).bits_as(dtypes.float32)
+        return bfloat16.widen(stored)
     return stored
 
 
@@ -52,15 +56,15 @@ def to_memory(x: Register, dtype: DType) -> Register:
     if dtype == dtypes.float16:
         return float16.narrow(x)
     if dtype == dtypes.bfloat16:
-        bits = x.bits_as(dtypes.int32)
-        nearest = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16  # a tie goes to the even one
-        return x.k.select(x.differs(x), 0x7FC0, nearest).converted("trunc", INT16)
+        return bfloat16.narrow(x)
     return x
 
 
 def rounded(x: Register, dtype: DType) -> Register:
     """As it would be after a store, so that a value is the same whether it is kept or computed again."""
-    return from_memory(to_memory(x, dtype), dtype) if dtype in dtypes.HALVES else x
+    if dtype == dtypes.bfloat16:
+        return bfloat16.rounded(x)
+    return float16.widen(float16.narrow(x)) if dtype == dtypes.float16 else x
 
 
 def convert(x: Register, dtype: DType) -> Register:

@@ -15,12 +15,20 @@ from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
+from lionet._engine.devices.cpu.codegen.units import Unit, fma_unit
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Register
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
+from lionet._engine.devices.cpu.kernels.elementwise import stored_as
 from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.gemm.blocking import Blocking
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem, OperandInfo
-from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKernel, PrefetchRate, mr_by_width
+from lionet._engine.devices.cpu.kernels.gemm.microkernel import (
+    UNROLL,
+    MicroKernel,
+    PrefetchRate,
+    mr_by_width,
+    running_sums,
+)
 from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand, GemmOutput, MatrixBatch
 from lionet._engine.devices.cpu.kernels.gemm.packing import BlockIndex, OperandPacker, PackMode
 from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchList, PrefetchLists
@@ -57,7 +65,12 @@ class GemmDesc:
     def dtype(self) -> DType:
         return dtypes.working(self.a.body.dtype)
 
-    def problem(self, lowered: Lowered) -> GemmProblem:
+    def units(self, lowered: Lowered) -> list[Unit]:
+        """Winograd's transforms amplify rounding errors, so their results are never narrowed."""
+        is_direct = self.c.planes == 1 and self.a.body.dtype == self.b.body.dtype
+        return lowered.target.units(self.a.body.dtype) if is_direct else [fma_unit(self.dtype)]
+
+    def problem(self, lowered: Lowered, unit: Unit) -> GemmProblem:
         a, b, c = self.a, self.b, self.c
         return GemmProblem(
             c.batches,
@@ -66,9 +79,9 @@ class GemmDesc:
             c.columns,
             b.rows,
             c.lanes,
-            self.dtype.itemsize,
-            OperandInfo(a.cycles, a.nbytes, self._a_allows_in_place(), self.invariant[0]),
-            OperandInfo(b.cycles, b.nbytes, self._b_allows_in_place(), self.invariant[1]),
+            unit,
+            OperandInfo(a.cycles, a.nbytes, self._a_allows_in_place(unit), self.invariant[0]),
+            OperandInfo(b.cycles, b.nbytes, self._b_allows_in_place(unit), self.invariant[1]),
             OperandInfo(c.cycles, c.nbytes),
             self.trans_a,
             bool(c.body.reductions),
@@ -76,27 +89,28 @@ class GemmDesc:
             self.in_loop,
         )
 
-    def _a_allows_in_place(self) -> bool:
+    def _a_allows_in_place(self, unit: Unit) -> bool:
         strides = self.a.in_place_strides()
-        return strides is not None and self._is_cache_friendly(strides[0 if self.trans_a else 1])
+        return strides is not None and _reads_in_place(unit, self.a, strides[0 if self.trans_a else 1])
 
-    def _b_allows_in_place(self) -> bool:
+    def _b_allows_in_place(self, unit: Unit) -> bool:
         strides = self.b.in_place_strides()
         is_whole = self.b.columns % self.b.lanes == 0  # the micro-kernel reads whole vectors
-        return strides is not None and strides[1] == 1 and is_whole and self._is_cache_friendly(strides[0])
+        has_vectors = strides is not None and strides[1] == 1 and is_whole and unit.interleave == 1
+        return strides is not None and has_vectors and _reads_in_place(unit, self.b, strides[0])
 
-    def _is_cache_friendly(self, k_stride: int) -> bool:
-        """Long strides defeat the prefetcher, and high powers of two crowd into a few sets of the cache."""
-        nbytes = abs(k_stride) * self.dtype.itemsize
-        return nbytes <= 256 or (nbytes <= 4096 and nbytes % 256 != 0)
+
+def _reads_in_place(unit: Unit, operand: GemmOperand, k_stride: int) -> bool:
+    """Long strides defeat the prefetcher, and high powers of two crowd into a few sets of the cache."""
+    nbytes = abs(k_stride) * unit.operand.itemsize
+    is_cache_friendly = nbytes <= 256 or (nbytes <= 4096 and nbytes % 256 != 0)
+    return operand.body.dtype == unit.operand and (is_cache_friendly if unit.interleave == 1 else k_stride == 1)
 
 
 def lower_gemm(lowered: Lowered, candidates: list[GemmDesc], flops: int) -> None:
     """Add the launches for the candidate that the cost model rates fastest. All must compute the same thing."""
-    gemm = candidates[0]
-    if len(candidates) > 1:
-        gemm = min(candidates, key=lambda candidate: blocking.cost(candidate.problem(lowered)))
-    problem = gemm.problem(lowered)
+    choices = [(gemm, gemm.problem(lowered, unit)) for gemm in candidates for unit in gemm.units(lowered)]
+    gemm, problem = min(choices, key=lambda choice: blocking.cost(choice[1])) if len(choices) > 1 else choices[0]
     blocks = blocking.choose(problem, lowered.options.threads)
     if blocks.split_k > 1:
         with split_sum(lowered, gemm.c.body, blocks.split_k) as terms:
@@ -136,10 +150,12 @@ class _GemmKernel:
         self.nr = blocks.nr_vectors * lanes
 
         rows, columns = (self.k_range, self.m_range) if gemm.trans_a else (self.m_range, self.k_range)
-        layout = BlockLayout.of(planes, rows.size, columns.size + gemm.a.overrun(columns.size), dtype)
-        self.a = OperandPacker(gemm.a, blocks.a, rows, columns, layout, dtype)
-        layout = BlockLayout.of(planes, blocks.kc, blocks.nc, dtype, self.nr)
-        self.b = OperandPacker(gemm.b, blocks.b, self.k_range, self.n_range, layout, dtype)
+        packed, interleave = stored_as(problem.unit.operand), problem.unit.interleave
+        width = columns.size + gemm.a.overrun(columns.size)
+        layout = BlockLayout.of(planes, rows.size, width, packed, interleave=interleave if gemm.trans_a else 1)
+        self.a = OperandPacker(gemm.a, blocks.a, rows, columns, layout, packed)
+        layout = BlockLayout.of(planes, blocks.kc, blocks.nc, packed, self.nr, interleave)
+        self.b = OperandPacker(gemm.b, blocks.b, self.k_range, self.n_range, layout, packed)
         self.acc = BlockLayout.of(planes, blocks.mc, blocks.nc, dtype)  # the block of C, in scratch
 
         m_blocks = max(problem.rows_per_partial // blocks.mc, 1) if problem.has_reductions else 1
@@ -149,7 +165,7 @@ class _GemmKernel:
         self.tasks = math.prod((blocks.split_k, problem.batches, self.m_tasks.count, self.n_tasks))
 
         self.calls = ceil_div(blocks.mc, self.mr) * ceil_div(blocks.nc, self.nr)  # of the micro-kernel, per plane
-        self.iterations = max(blocks.kc // UNROLL, 1)  # of its loop, per call
+        self.iterations = max(blocks.kc // (UNROLL * interleave), 1)  # of its loop, per call
         self.prefetch_rate = self._prefetch_rate()
 
     def emit(self, flops: int) -> None:
@@ -160,7 +176,8 @@ class _GemmKernel:
             k.blocking = (
                 f"{gemm.a.algorithm}, M x N x K = {problem.m} x {problem.n} x {problem.k} "
                 f"in blocks of {blocks.mc} x {blocks.nc} x {blocks.kc}, MR x NR = {self.mr} x {self.nr}, "
-                f"split-K {blocks.split_k}, A {blocks.a.name.lower()}, B {blocks.b.name.lower()}"
+                f"split-K {blocks.split_k}, A {blocks.a.name.lower()}, B {blocks.b.name.lower()}, "
+                f"{problem.unit.name} on {problem.unit.operand}"
             )
             task = self._task_range(k, k.task)
             next_task = task if blocks.row_affinity else self._task_range(k, (k.task + 1) % self.tasks)
@@ -194,8 +211,8 @@ class _GemmKernel:
         at = at._replace(start=[k.pinned(index) for index in (task.first.batch, *at.start[1:])])
         with k.while_true() as break_if:
             for step in k.loop(task.k_blocks):
-                for a, b in terms(k, at, self.k_range.span(k, k.pinned(task.first.k_block + step))):
-                    so_far = k.fma(b, a, part.get())
+                pairs = terms(k, at, self.k_range.span(k, k.pinned(task.first.k_block + step)))
+                for so_far in running_sums(k, self.problem.unit, pairs, zero):
                     part.set(so_far)
                     break_if(~so_far.equals(so_far).any(at.mask))  # NaN is final, so a diverged run stays quick
                 total.set(part.get() + total.get())
@@ -273,7 +290,7 @@ class _GemmKernel:
         for vectors in sorted({ceil_div(columns, lanes) for columns in self.n_range.pieces(self.nr)}):
             for rows in self.m_range.pieces(self.mr):
                 variant = MicroKernel(
-                    self.gemm.dtype, lanes, rows, vectors, strides, self.b.strides[0], self.prefetch_rate
+                    self.problem.unit, lanes, rows, vectors, strides, self.b.strides[0], self.prefetch_rate
                 )
                 this = k.argument(self.lowered.compiler.add(variant.text(), "the GEMM micro-kernel"))
                 fits = (k.index(m_left) >= rows) & (k.index(n_left) > (vectors - 1) * lanes)

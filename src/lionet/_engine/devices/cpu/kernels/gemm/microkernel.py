@@ -4,15 +4,19 @@ It is a function of its own, compiled once for each variant and shared by all th
 """
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lionet._engine.core import DType, dtypes
+from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
-from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer
+from lionet._engine.devices.cpu.codegen.units import Unit
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer, Register
+from lionet._engine.devices.cpu.kernels.bfloat16 import PAIR, with_half
+from lionet._engine.devices.cpu.kernels.elementwise import stored_as
 
-UNROLL = 4  # steps along K in one iteration of the loop
+UNROLL = 4  # steps along K, each of as many terms as the unit takes, in one iteration of the loop
 MR_MULTIPLE = 24  # every MR divides it
 
 
@@ -36,9 +40,12 @@ class MicroKernel:
     """C = A x B, or C += A x B.
 
     void (a, b, c, ldc, kc, accumulate, to_read, to_write, next_a, next_b)
+
+    The unit gives the types and the interleave of K. If it takes pairs, the two terms of one lie side by side in A and
+    in B. Where `kc` is odd, the other half of A's last pair is not read, and that of B's may hold anything.
     """
 
-    dtype: DType
+    unit: Unit
     lanes: int
     mr: int
     nr_vectors: int
@@ -48,32 +55,40 @@ class MicroKernel:
 
     @functools.cache  # noqa: B019  (there are few of them, and they are meant to stay)
     def text(self) -> str:
-        k = IRBuilder()
-        a, b, c = (k.pointer_parameter(self.dtype) for _ in range(3))
+        k, unit, interleave = IRBuilder(), self.unit, self.unit.interleave
+        a, b, c = (k.pointer_parameter(stored_as(dtype)) for dtype in (unit.operand, unit.operand, unit.accumulator))
         ldc, kc, accumulate = (k.integer_parameter() for _ in range(3))
         lists = [k.pointer_parameter(dtypes.int64) for _ in range(2)]
         ahead = [k.pointer_parameter(dtypes.uint8) for _ in range(2)]
         row_stride, k_stride = self.a_strides
-        zero = k.constant(0, IRType.of(self.dtype, self.lanes))
+        zero = k.constant(0, IRType.of(unit.accumulator, self.lanes))
         tile = {(row, vector): k.variable(zero) for row in range(self.mr) for vector in range(self.nr_vectors)}
 
-        def rank_one_update(first: Index, step: int) -> None:
-            a_now, b_now = a + first * k_stride, b + first * self.b_stride
-            starts = (step * self.b_stride + vector * self.lanes for vector in range(self.nr_vectors))
-            columns = [(b_now + start).load(self.lanes) for start in starts]
-            for row in range(self.mr):
-                element = (a_now + (row * row_stride + step * k_stride)).load()
-                for vector, column in enumerate(columns):
-                    tile[row, vector].set(k.fma(column, element, tile[row, vector].get()))
+        lane = PAIR if interleave > 1 else unit.operand
 
-        for iteration in k.loop(kc // UNROLL):
+        def update(first: Index, offset: int, *, is_half: bool = False) -> None:
+            a_now, b_now = a + first * k_stride, b + first * self.b_stride
+            starts = (offset * self.b_stride + vector * self.lanes * interleave for vector in range(self.nr_vectors))
+            columns = [(b_now + start).to(lane).load(self.lanes) for start in starts]
+            columns = [column & 0xFFFF for column in columns] if is_half else columns
+            for row in range(self.mr):
+                pointer = a_now + (row * row_stride + offset * k_stride)
+                element = pointer.load().converted("zext", lane) if is_half else pointer.to(lane).load()
+                for vector, column in enumerate(columns):
+                    tile[row, vector].set(unit.multiply_add(column, element, tile[row, vector].get()))
+
+        unrolled, paired = UNROLL * interleave, kc - kc % interleave
+        for iteration in k.loop(kc // unrolled):
             lines = self._lines_for(k, iteration, lists, ahead)
             for step in range(UNROLL):
                 for line, to_write in lines[step::UNROLL]:
                     line.prefetch(to_write=to_write)
-                rank_one_update(iteration * UNROLL, step)
-        for first in k.loop(kc - kc % UNROLL, kc):
-            rank_one_update(first, 0)
+                update(iteration * unrolled, step * interleave)
+        for first in k.loop(kc - kc % unrolled, paired, interleave):
+            update(first, 0)
+        if interleave > 1:
+            with k.when(paired < kc):
+                update(k.pinned(paired), 0, is_half=True)
 
         # Adding at the end, rather than starting from C, keeps long sums accurate.
         pointers = {(row, vector): c + row * ldc + vector * self.lanes for row, vector in tile}
@@ -97,3 +112,25 @@ class MicroKernel:
                 (start.moved(iteration * (count * CACHE_LINE), each * CACHE_LINE), False) for each in range(count)
             ]
         return lines
+
+
+def running_sums(
+    k: IRBuilder, unit: Unit, terms: Iterator[tuple[Register, Register]], zero: Register
+) -> Iterator[Register]:
+    """For each of the `terms`, from A and B, the bits that the micro-kernel would give if K ended there."""
+    total = k.variable(zero)
+    if unit.interleave == 1:
+        for a, b in terms:
+            total.set(unit.multiply_add(b, a, total.get()))
+            yield total.get()
+        return
+    count, pairs = k.variable(k.index(0)), [k.variable(zero.bits_as(PAIR)) for _ in range(2)]
+    for term in terms:
+        position = count.get()
+        is_second = (position % 2).equals(1)
+        for pair, number in zip(pairs, term, strict=True):
+            pair.set(with_half(pair.get().or_zero(is_second), number, position))
+        so_far = unit.multiply_add(pairs[1].get(), pairs[0].get(), total.get())
+        total.set(k.select(is_second, so_far, total.get()))
+        count.set(position + 1)
+        yield so_far

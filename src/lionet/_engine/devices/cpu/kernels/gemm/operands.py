@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
-from lionet._engine.devices.cpu.kernels import loop_bodies
+from lionet._engine.devices.cpu.kernels import bfloat16, loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import BlockView, Span
 from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchLists
 from lionet._engine.devices.cpu.kernels.loop_bodies import At, index_along
@@ -143,7 +143,7 @@ class Matrix(GemmOperand, GemmOutput):
 
     def in_place_strides(self) -> tuple[int, int] | None:
         body, access = self.body, self.body.plain
-        if access is None or access.dtype in dtypes.HALVES or not body.can_merge(self.row_axes):
+        if access is None or not body.can_merge(self.row_axes):
             return None
         row_strides = [access.strides[axis] for axis in self.row_axes if body.shape[axis] > 1]
         return row_strides[-1] if row_strides else 0, access.strides[-1]
@@ -176,27 +176,35 @@ class Matrix(GemmOperand, GemmOutput):
         if self.is_transposed:
             self._pack_transposed(k, batch, rows, columns, view)
             return
-        for row in k.loop(rows.length):
-            index = self._index(batch, rows.start + row)
+        for row in k.loop(0, rows.length, view.interleave):
+            group = [row, k.min(row + 1, rows.length - 1)][: view.interleave]  # an odd last row is paired with itself
+            indices = [self._index(batch, rows.start + each) for each in group]
             for column, mask in k.vectors(columns.length, self.lanes, columns.tail):
-                at = At([*index, columns.start + column], self.lanes, mask)
-                view(0, row, column).store(loop_bodies.read(k, self.body, at))
+                places = (At([*index, columns.start + column], self.lanes, mask) for index in indices)
+                vectors = [loop_bodies.read(k, self.body, at) for at in places]
+                view.store(row, column, bfloat16.paired(*vectors) if view.interleave > 1 else vectors[0])
 
     def _pack_transposed(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
-        """Whole squares are transposed in registers, if the loop body is short enough to unroll over the columns."""
+        """Whole squares are transposed in registers, if the loop body is short enough to unroll over the columns.
+
+        Interleaved rows are read and transposed as pairs, unless a pair may lie across two runs.
+        """
         body, lanes, is_short = self.body, self.lanes, self.body.cost <= UNROLLED_COST
+        group = view.interleave if len(self.row_axes) == 1 else math.gcd(view.interleave, body.shape[-2])
+        height = lanes * group
         for index, start, stop, row_zero in self._row_runs(k, batch, rows):
-            edge = stop - (stop - start) % lanes if is_short else start
+            edge = stop - (stop - start) % height if is_short else start
             for column in k.loop(0, columns.length, lanes):
-                for row in k.loop(start, edge, lanes) if is_short else ():
+                for row in k.loop(start, edge, height) if is_short else ():
                     origin = [*index, row, columns.start + column]
-                    vectors = [_read_column(k, body, origin, each, lanes) for each in range(lanes)]
+                    vectors = [_read_column(k, body, origin, each, lanes, group) for each in range(lanes)]
                     for offset, vector in enumerate(transposed(vectors)):
-                        view(0, row_zero + row - rows.start + offset, column).store(vector)
-                for row in k.loop(edge, stop, lanes):
-                    square = read_square(k, body, [*index, row, columns.start + column], stop - row, lanes)
-                    for step in k.loop(k.min(stop - row, lanes)):
-                        view(0, row_zero + row + step - rows.start, column).store((square + step * lanes).load(lanes))
+                        view.store(row_zero + row - rows.start + offset * group, column, vector)
+                for row in k.loop(edge, stop, height):
+                    square = read_square(k, body, [*index, row, columns.start + column], stop - row, lanes, group=group)
+                    for step in k.loop(0, k.min(stop - row, height), group):
+                        vector = (square + step * (lanes // group)).load(lanes)
+                        view.store(row_zero + row + step - rows.start, column, vector)
 
     def apply_epilogue(
         self, k: Kernel, batch: Index, rows: Span, columns: Span, acc: BlockView, part_rows: int, naive: NaiveDot | None
@@ -246,24 +254,34 @@ def is_column_major(body: LoopBody) -> bool:
 
 
 def read_square(
-    k: Kernel, body: LoopBody, origin: list[Index], rows: Index, lanes: int, square: Pointer | None = None
+    k: Kernel,
+    body: LoopBody,
+    origin: list[Index],
+    rows: Index,
+    lanes: int,
+    square: Pointer | None = None,
+    group: int = 1,
 ) -> Pointer:
-    """Read `lanes` columns, each a vector of up to `lanes` rows, and give them transposed: as rows, in scratch."""
-    square = square or k.scratch(lanes * lanes, dtypes.working(body.dtype))
-    mask = k.first_lanes(rows, lanes)
+    """Read `lanes` columns, each a vector of up to `lanes` rows, and give them transposed: as rows, in scratch.
+
+    With a `group` of 2, each lane holds a pair of rows.
+    """
+    square = square or k.scratch(lanes * lanes, bfloat16.PAIR if group > 1 else dtypes.working(body.dtype))
+    mask = k.first_lanes(rows, lanes * group)
     for step in k.loop(lanes):
-        (square + step * lanes).store(_read_column(k, body, origin, step, lanes, mask))
+        (square + step * lanes).store(_read_column(k, body, origin, step, lanes, group, mask))
     for step, vector in enumerate(transposed([(square + step * lanes).load(lanes) for step in range(lanes)])):
         (square + step * lanes).store(vector)
     return square
 
 
 def _read_column(
-    k: Kernel, body: LoopBody, origin: list[Index], step: Index, lanes: int, mask: Mask = None
+    k: Kernel, body: LoopBody, origin: list[Index], step: Index, lanes: int, group: int, mask: Mask = None
 ) -> Register:
     *index, first = origin
     column = k.min(first + step, body.shape[-1] - 1)  # past the last column, any valid one will do
-    return loop_bodies.read(k, body, At([*index, column], lanes, mask, axis=-2))
+    vector = loop_bodies.read(k, body, At([*index, column], lanes * group, mask, axis=-2))
+    return bfloat16.narrow(vector).reinterpreted(bfloat16.PAIR) if group > 1 else vector
 
 
 def transposed(vectors: list[Register]) -> list[Register]:

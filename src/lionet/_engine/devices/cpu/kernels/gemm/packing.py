@@ -45,7 +45,8 @@ class OperandPacker:
     @property
     def strides(self) -> tuple[int, int]:
         """From row to row and from column to column, as the micro-kernel finds them."""
-        return (self.mode is PackMode.IN_PLACE and self.operand.in_place_strides()) or (self.layout.row_stride, 1)
+        packed = self.layout.row_stride, self.layout.interleave
+        return (self.mode is PackMode.IN_PLACE and self.operand.in_place_strides()) or packed
 
     @property
     def _blocks(self) -> int:

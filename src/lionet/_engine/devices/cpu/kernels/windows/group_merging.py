@@ -25,7 +25,7 @@ def merged_groups(lowered: Lowered, weight: Shape, groups: int) -> int:
 def weight(lowered: Lowered, narrow: LoopBody, groups: int) -> LoopBody:
     if groups == narrow.shape[0]:
         return narrow
-    shape, dtype = _merged_shape(narrow.shape, groups), dtypes.working(narrow.dtype)
+    shape, dtype = _merged_shape(narrow.shape, groups), narrow.dtype
     wide = lowered.dense_temporary(shape, dtype)
     pointwise(lowered, LoopBody(shape, (Zero(dtype),)).stored_to(wide), name="merge groups")
     pointwise(lowered, _by_block(narrow, groups).stored_to(_diagonal(wide, narrow.shape)), name="merge groups")

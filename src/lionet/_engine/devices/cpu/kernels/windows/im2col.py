@@ -74,7 +74,7 @@ class Im2col(GemmOperand):
                         for offset, mask in k.vectors(stop - start, self.lanes, tail):
                             at = At([batch, image, pixel_y, 0, start + offset], self.lanes, mask)
                             vector = self._read(k, at, x, tap_x, is_at_edge).or_zero(is_inside)
-                            view(0, line * across.outputs + x - rows.start, target + offset).store(vector)
+                            view.store(line * across.outputs + x - rows.start, target + offset, vector)
 
     def _edges_and_interior(self, k: Kernel, first: Index, stop: Index) -> Iterator[tuple[Index, Index, bool]]:
         """Splits the outputs from `first` to `stop` by whether their windows reach into the padding."""

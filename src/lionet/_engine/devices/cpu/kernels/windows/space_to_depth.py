@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
-from lionet._engine.core import dtypes
 from lionet._engine.core.layout import Order, dense_strides
 from lionet._engine.devices.cpu.codegen.values import both
 from lionet._engine.devices.cpu.kernels import loop_bodies
@@ -100,7 +99,7 @@ def _space_to_depth(lowered: Lowered, source: LoopBody, down: ImageAxis, across:
     """Each position of a window as a pixel, with all that is under the window as its channels."""
     groups, count, _, _, channels = source.shape
     shape = (groups, count, down.outputs, across.outputs, down.size * across.size * channels)
-    access = lowered.dense_temporary(shape, dtypes.working(source.dtype))
+    access = lowered.dense_temporary(shape, source.dtype)
     target, lines = LoopBody(shape, (access,)), groups * count * down.outputs
     share = ceil_div(lines, MAX_TASKS)
     with lowered.kernel("space-to-depth", ceil_div(lines, share)) as k:
