@@ -140,6 +140,7 @@ from lionet._array.statistics import sum as sum
 from lionet._array.statistics import topk as topk
 from lionet._array.statistics import unique as unique
 from lionet._array.statistics import var as var
+from lionet._autocast import autocast as autocast
 from lionet._autograd import custom_grad as custom_grad
 from lionet._autograd import grad as grad
 from lionet._autograd import no_grad as no_grad

@@ -120,10 +120,12 @@ def custom_grad(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Call
         result, backward = returned
         several = isinstance(result, tuple | list)
         outputs = [as_tensor(y).detach() for y in (result if several else [result])]
-        zeros = [filled(0, y) for y in outputs]
+        zeros, precision = [filled(0, y) for y in outputs], context.autocast
 
         def checked_backward(_: tape.Entry, dys: Sequence[Tensor | None]) -> tape.Grads:
-            grads = backward(*(zero.detach() if dy is None else dy.copy() for zero, dy in zip(zeros, dys, strict=True)))
+            seeds = [zero.detach() if dy is None else dy.copy() for zero, dy in zip(zeros, dys, strict=True)]
+            with changed(autocast=precision):
+                grads = backward(*seeds)
             return _checked(function.__name__, grads if isinstance(grads, tuple | list) else [grads], inputs)
 
         if context.taping and any(x.requires_grad for x in inputs):

@@ -35,6 +35,13 @@ def test_capture_alone_changes_nothing(seed, style):
     programs.check_program(seed, "reference", style=style)
 
 
+@pytest.mark.parametrize("style", ["plain", "wide"])
+@pytest.mark.parametrize("seed", range(50, 62))
+def test_programs_under_autocast(seed, style):
+    device = "cpu" if seed < 52 else interpreting_device()
+    programs.check_program(seed, device, style=style, autocast=True, squeezed=seed % 4 == 3)
+
+
 def test_the_writers_know_every_array_function():
     text = "".join(map(inspect.getsource, (plain, odd, wide, exact))) + " ".join(
         exact.UNARY + exact.BINARY + wide.UNARY

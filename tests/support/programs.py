@@ -19,6 +19,7 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 import numpy as np
 import pytest
 from support import fuzzing
+from support.compare import TOLERANCE
 from support.interpreted import interpreting_device
 from support.writers.exact import ExactWriter
 from support.writers.plain import POISON, PlainWriter
@@ -37,11 +38,12 @@ def random_program(seed, length=None, joins=0, style="plain"):
     return WRITERS[style](seed).finish(length, joins)
 
 
-def run_program(program, device, dtype, *, compiled, steps=3, **options):
+def run_program(program, device, dtype, *, compiled, steps=3, autocast=False, **options):
     """Everything that some steps give and leave behind, as arrays by name."""
     ln.seed(0)
     step, tensors = program.load(device, dtype)
     step = ln.compile(step, **options) if compiled else step
+    step = ln.autocast(enabled=autocast)(step)
     rng, seen = np.random.default_rng(0), {}
     for count in range(steps):
         arrays = {name: program.draw(rng, shape) for name, shape in program.arguments.items()}
@@ -72,31 +74,33 @@ def _error(got, expected):
     return np.abs(got - expected).max(initial=0) / (1 + np.abs(expected).max(initial=0))
 
 
-def _tolerance(program, name, dtype):
+def _tolerance(program, name, dtype, autocast):
+    if autocast:  # a sum in another order can round to the neighbouring bfloat16
+        return TOLERANCE[ln.bfloat16]
     if program.tolerances is None:
         return 1e-4 if dtype == ln.float32 else 1e-9
     return next((each for place, each in enumerate(program.tolerances) if name.startswith(f"result {place} ")), 0)
 
 
-def least_memory(program, device, dtype):
+def least_memory(program, device, dtype, **options):
     with pytest.raises(ln.OutOfMemoryError) as caught:
-        run_program(program, device, dtype, compiled=True, memory_limit=1)
+        run_program(program, device, dtype, compiled=True, memory_limit=1, **options)
     return int(re.search(r"least that it can be made to need is (\d+) bytes", str(caught.value))[1])
 
 
-def check_program(seed, device="cpu", *, dtype=ln.float32, compiled=True, squeezed=False, steps=3, **kind):
+def check_program(seed, device="cpu", *, dtype=ln.float32, compiled=True, squeezed=False, steps=3, autocast=False, **kind):
     """Compare a random program on `device` with its eager run on the reference device.
 
     `squeezed` gives it the least memory that it can do with. Other options go to `random_program`.
     """
     program = random_program(seed, **kind)
     try:
-        options = {"memory_limit": least_memory(program, device, dtype)} if squeezed else {}
-        expected = run_program(program, "reference", dtype, compiled=False, steps=steps)
-        got = run_program(program, device, dtype, compiled=compiled, steps=steps, **options)
+        options = {"memory_limit": least_memory(program, device, dtype, autocast=autocast)} if squeezed else {}
+        expected = run_program(program, "reference", dtype, compiled=False, steps=steps, autocast=autocast)
+        got = run_program(program, device, dtype, compiled=compiled, steps=steps, autocast=autocast, **options)
         for name in expected:
             error = _error(got[name], expected[name])
-            assert error <= _tolerance(program, name, dtype), f"{name} is off by {error:.3g}"
+            assert error <= _tolerance(program, name, dtype, autocast), f"{name} is off by {error:.3g}"
     except Exception as error:
         error.add_note(f"in the program for seed {seed} {kind}, on {device} in {dtype}:\n{program}")
         raise
@@ -141,6 +145,7 @@ def main():
     parser.add_argument("--dtype", default="float32", choices=["float32", "float64"])
     parser.add_argument("--length", type=int)
     parser.add_argument("--squeezed", action="store_true", help="with the least memory_limit")
+    parser.add_argument("--autocast", action="store_true")
     parser.add_argument("--eager", dest="compiled", action="store_false")
     options = vars(parser.parse_args())
     failed = list(failing_seeds(range(options.pop("first"), options.pop("end")), **options))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from lionet._array.elementwise import where
-from lionet._array.operands import as_axes, as_float, as_integer, cast, promoted
+from lionet._array.operands import as_axes, as_float, as_integer, cast, mixed, promoted
 from lionet._array.shapes import diagonal, moveaxis, squeeze
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
@@ -15,7 +15,7 @@ from lionet._host.errors import ShapeError
 
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """The matrix product over the last two axes; the others broadcast. A vector counts as a row or a column."""
-    a, b = promoted(a, b)
+    a, b = mixed(a, b)
     if a.ndim == 0 or b.ndim == 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise ShapeError(f"matmul needs (..., m, k) and (..., k, n) with the same k, but got {a.shape} and {b.shape}")
     if a.dtype == dtypes.bool_:
@@ -28,7 +28,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
 
 def tensordot(a: TensorLike, b: TensorLike, axes: int | Sequence[int | Sequence[int]] = 2) -> Tensor:
     """Sum products over the last `axes` axes of `a` and the first of `b`, or over two lists of axes."""
-    a, b = promoted(a, b)
+    a, b = mixed(a, b)
     if not isinstance(axes, Sequence):
         count = as_integer(axes, "axes")
         if not 0 <= count <= min(a.ndim, b.ndim):

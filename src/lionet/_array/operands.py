@@ -17,6 +17,7 @@ from lionet._engine.core.symbolic import SYMBOLIC, Symbolic, SymInt
 from lionet._engine.core.tape import watched
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.elementwise import Cast
+from lionet._engine.ops.precision import are_eligible
 from lionet._engine.ops.views import Concat, Reshape
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
@@ -140,6 +141,15 @@ def promoted(
     if floating and not dtypes.is_float(dtype):
         dtype = dtypes.float32
     return [cast(item, dtype) if isinstance(item, Tensor) else scalar(item, dtype, device) for item in items]
+
+
+def mixed(*operands: TensorLike, floating: bool = False) -> list[Tensor]:
+    """`promoted`, for an op that takes mixed types under autocast, where widening an operand would be wasted."""
+    if context.autocast is not None:
+        tensors = [x for x in operands if isinstance(x, Tensor)]
+        if len(tensors) == len(operands) and are_eligible(tensors):
+            return tensors
+    return promoted(*operands, floating=floating)
 
 
 def promoted_pair(a: TensorLike, b: TensorLike, *, floating: bool = False) -> Sequence[Tensor]:

@@ -37,7 +37,7 @@ class Call:
             self._structure = trees.flatten((args, kwargs), self.leaves, self.held)
 
         self.values: list[Any] = []  # for each leaf, a value or an array of a supported type
-        key: list[Hashable] = [self._structure, context.taping]
+        key: list[Hashable] = [self._structure, context.taping, context.autocast]
         places: dict[int, int] = {}  # where each tensor is first passed
         self.batches: dict[int, BatchInfo] = {}  # by leaf, for those that come from a loader in a data-parallel job
         for leaf in self.leaves:
@@ -71,4 +71,6 @@ class Call:
         specs = (f"{value.dtype}{list(value.shape)}" for value in self.values)
         positional, named = (trees.describe(part, specs)[1:-1] for part in self.structure[-1])
         sizes = next((f" in local batches of {batch.sizes}" for batch in self.batches.values() if batch.sizes), "")
-        return f"({', '.join(filter(None, (positional, named)))}){sizes}{'' if context.taping else ' under no_grad'}"
+        modes = "" if context.taping else " under no_grad"
+        modes += f" under autocast to {context.autocast.operands}" if context.autocast else ""
+        return f"({', '.join(filter(None, (positional, named)))}){sizes}{modes}"

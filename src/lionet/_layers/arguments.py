@@ -8,6 +8,7 @@ import numpy as np
 from lionet._array.operands import as_tensor
 from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.state import Trainable
+from lionet._engine.ops.elementwise import widened
 from lionet._layers.members import LayerBase, device_of, members
 
 
@@ -45,6 +46,15 @@ def with_tensors(arguments: Any, layer: LayerBase) -> Any:
         return as_tensor(array, device_of(layer), dtypes.float64 if keeps_float64 else None)
 
     return _mapped(convert, arguments)
+
+
+def at_least_float32(item: Any) -> Any:
+    """With each half-precision tensor widened, also in lists, tuples and dicts."""
+    if type(item) is dict:
+        return {key: at_least_float32(part) for key, part in item.items()}
+    if type(item) in (list, tuple):
+        return type(item)(map(at_least_float32, item))
+    return widened(item) if type(item) is Tensor else item
 
 
 def holds_float64(layer: LayerBase) -> bool:

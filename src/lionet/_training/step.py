@@ -1,17 +1,15 @@
 """One training step, in float32 or in mixed precision."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from lionet import losses, nn, optim
 from lionet._array import streams
-from lionet._array.creation import asarray
 from lionet._array.elementwise import isnan, where
-from lionet._array.operands import cast
+from lionet._autocast import autocast
 from lionet._autograd import no_grad
 from lionet._checks import as_choice
 from lionet._compile.function import compile
@@ -19,11 +17,12 @@ from lionet._distributed.job import joined_group
 from lionet._engine.core import DType, Tensor, dtypes
 from lionet._engine.core.state import atomic
 from lionet._engine.ops.composite import fused
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, GradientError
 from lionet._layers.arguments import holds_float64, with_tensors
 from lionet._layers.members import device_of, members, named_parameters, pending_of
-from lionet._layers.modes import in_eval_mode, is_batch_norm
+from lionet._layers.modes import in_eval_mode
 from lionet._layers.unregistered import leaves_of, uses_outside
 from lionet._optim.base import state_of
 from lionet._optim.loss_scaling import LossScaler
@@ -43,22 +42,21 @@ _LOSS_CHECK = CheckRange(range(1), raises=_LossNotFiniteError)
 
 
 class TrainStep:
-    """A step that fails changes no state.
-
-    In mixed precision the master weights stay float32, and the forward pass gets half-precision casts of them.
-    """
+    """A step that fails changes no state. In mixed precision the model runs under autocast, and the loss does not."""
 
     def __init__(
         self, model: nn.Layer, optimizer: optim.Optimizer, loss: Loss, precision: str, graph: bool, is_saved: bool
     ) -> None:
         dtype = dtypes.as_dtype(as_choice(precision, "precision", PRECISIONS))
-        half = dtype if dtype in dtypes.HALVES else None
+        is_mixed = dtype in dtypes.HALVES
+        if is_mixed:
+            model.to(dtypes.float32)
         scaler = LossScaler(device_of(model)) if dtype == dtypes.float16 else None  # bfloat16 has float32's range
         is_single_process = joined_group() is None
 
         def step(x: Tensor, y: Tensor) -> tuple[BatchResult, Tensor]:
             rate = state_of(optimizer).next_rate().detach()
-            output = model(x) if half is None else _autocast_call(half, model, x)
+            output = _mixed_forward(model, x, dtype) if is_mixed else model(x)
             result = evaluate_batch(output, y, loss)
             _reject_unregistered(result.loss, model, optimizer, is_saved)
             if is_single_process and isinstance(result.loss, Tensor):  # no rank may leave a step that others wait in
@@ -70,18 +68,14 @@ class TrainStep:
             return result, rate
 
         self.model, self.optimizer, self.scaler = model, optimizer, scaler
-        self._needs_weights = half is not None
         self._has_default_loss = loss is losses.cross_entropy
-        self._is_float64 = half is None and holds_float64(model)
+        self._is_float64 = holds_float64(model)
         self._step: Callable[..., Any] = compile(step) if graph else atomic()(step)
 
     def __call__(self, x: Any, y: Any) -> tuple[MetricSums, float]:
         """The batch's metrics from before the update, and the update's learning rate."""
         if self._has_default_loss:
             _refuse_regression(y)
-        if self._needs_weights:  # a first call in half precision would make half-precision weights
-            initialize_weights(self.model.to(dtypes.float32), x)
-            self._needs_weights = False
         samples = count_samples(y)
         try:
             result, rate = self._step(*(with_tensors((x, y), self.model) if self._is_float64 else (x, y)))
@@ -93,6 +87,12 @@ class TrainStep:
         """All that has state, under its name in a checkpoint."""
         parts: dict[str, nn.Layer | optim.Optimizer] = {"model": self.model, "optimizer": self.optimizer}
         return parts if self.scaler is None else parts | {"scaler": self.scaler}
+
+
+def _mixed_forward(model: nn.Layer, x: Any, dtype: DType) -> Any:
+    with autocast(dtype):
+        output = model(x)
+    return widened(output) if isinstance(output, Tensor) else output
 
 
 @fused
@@ -129,31 +129,3 @@ def initialize_weights(model: nn.Layer, x: Any) -> None:
             before = model.state_dict()
             model(x)
             model.load_state_dict(before, strict=False)
-
-
-def _autocast_call(dtype: DType, model: nn.Layer, x: Any) -> Any:
-    if not isinstance(x, tuple | dict):
-        x = asarray(x, device=device_of(model))
-        x = cast(x, dtype) if dtypes.is_float(x.dtype) else x
-    with _cast_weights(dtype, model):
-        output = model(x)
-    return cast(output, dtypes.float32) if isinstance(output, Tensor) else output
-
-
-@contextmanager
-def _cast_weights(dtype: DType, model: nn.Layer) -> Iterator[None]:
-    """Put a cast in each parameter's place, through which its gradient flows back. Batch norm keeps float32."""
-    places = [
-        (vars(layer), name, parameter)
-        for _, layer in members(model)
-        if isinstance(layer, nn.Layer) and not is_batch_norm(layer)
-        for name, parameter in vars(layer).items()
-        if isinstance(parameter, nn.Parameter)
-    ]
-    try:
-        for attributes, name, parameter in places:
-            attributes[name] = cast(parameter, dtype)
-        yield
-    finally:
-        for attributes, name, parameter in places:
-            attributes[name] = parameter

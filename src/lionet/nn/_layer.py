@@ -23,7 +23,7 @@ from lionet._engine.core.state import Persistent, Trainable
 from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers import state_dicts
-from lionet._layers.arguments import are_plain_tensors, trainables_among, with_tensors
+from lionet._layers.arguments import are_plain_tensors, at_least_float32, trainables_among, with_tensors
 from lionet._layers.members import (
     LayerBase,
     Member,
@@ -121,6 +121,8 @@ class Layer(HasMode):
             pending = pending_of(self)
             if pending is None or id(self) in _initializing:  # another thread was first, or initialize calls self
                 return
+            if context.autocast is not None:  # weights take the type of these inputs, and must be float32
+                inputs, options = at_least_float32((inputs, options))
             before = list(members(self))
             known = {id(item) for _, item in before[1:] if isinstance(item, LayerBase | Persistent)}
             _initializing.add(id(self))

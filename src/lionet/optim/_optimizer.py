@@ -147,7 +147,7 @@ class Optimizer(OptimizerBase):
         self._state.move_to_device_of(gradients)
         if self._store.loaded:
             self._store.attach_loaded(self._state.trained)
-        with changed(taping=False, scope=type(self).__name__):
+        with changed(taping=False, autocast=None, scope=type(self).__name__):
             writes = self._new_values(gradients, squared_norm)
             if only_if is not None:
                 writes = {handle: where(only_if, value, handle) for handle, value in writes.items()}

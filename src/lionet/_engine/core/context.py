@@ -1,16 +1,16 @@
-"""Thread-local state: whether ops are taped or recorded, and which layer is running."""
+"""Thread-local state: whether ops are taped, recorded or autocast, and which layer is running."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 from weakref import ref
 
 if TYPE_CHECKING:
     from lionet._engine.core.device import Device
-    from lionet._engine.core.dtypes import Array
+    from lionet._engine.core.dtypes import Array, DType
     from lionet._engine.core.ir import Symbol
     from lionet._engine.core.op import Op
     from lionet._engine.core.tape import Source
@@ -55,8 +55,18 @@ class Recorder(Protocol):
         """Whether a symbol holds the same at every run."""
 
 
+class Precision(NamedTuple):
+    """The types of a GEMM under autocast."""
+
+    operands: DType
+    result: DType
+
+
 class Context(threading.local):
     taping = True
+    autocast: Precision | None = None
+    outer_autocasts: tuple[Precision | None, ...] = ()  # what each open `ln.autocast` block replaced
+    allows_autocast = True
     recorder: Recorder | None = None
     paused: Recorder | None = None  # the recorder that `eagerly` set aside
     scope = ""
@@ -83,5 +93,5 @@ def eagerly() -> Iterator[None]:
     """Run a block at once and untaped, even under capture: for creating parameters and other state."""
     if context.recorder is not None:
         context.recorder.initialised = True
-    with changed(recorder=None, paused=context.recorder or context.paused, taping=False, undo_log=None):
+    with changed(recorder=None, paused=context.recorder or context.paused, taping=False, autocast=None, undo_log=None):
         yield

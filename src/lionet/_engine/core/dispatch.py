@@ -24,6 +24,8 @@ MAX_BYTES = system.physical_memory() or MAX_ELEMENTS  # views too: reading a lar
 
 def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor, ...]:
     """Apply `op` and give all its outputs. Only an op without inputs needs a `device`."""
+    if op.autocast is not None and context.autocast is not None:
+        op, inputs = op.autocast(context.autocast, inputs)
     values: list[Any] = []
     has_history, batch = False, None
     device = inputs[0]._value.device if inputs else get_device(device)

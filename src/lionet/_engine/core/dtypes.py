@@ -24,6 +24,7 @@ float64: DType = np.dtype(np.float64)
 INTEGERS: tuple[DType, ...] = (uint8, int32, int64)
 HALVES: tuple[DType, ...] = (float16, bfloat16)
 FLOATS: tuple[DType, ...] = (*HALVES, float32, float64)
+AUTOCAST: tuple[DType, ...] = (*HALVES, float32)  # those that autocast converts between
 NUMBERS: tuple[DType, ...] = (*INTEGERS, *FLOATS)
 ALL: tuple[DType, ...] = (bool_, *NUMBERS)
 

@@ -45,6 +45,7 @@ class Sample:
 
 
 Samples: TypeAlias = tuple[Sample, ...]
+Autocasted: TypeAlias = tuple["Op", tuple[Tensor, ...]]  # what autocast runs in the place of an op and its inputs
 
 ALL_OUTPUTS = sys.maxsize  # as an op's `differentiable_outputs`
 
@@ -63,6 +64,7 @@ class Op:
     samples: ClassVar[Samples] = ()
     differentiable_outputs: ClassVar[int] = 1  # counted from the first
     has_effects: ClassVar[bool] = False  # beyond giving its outputs
+    autocast: ClassVar[Callable[..., Autocasted] | None] = None  # a rule from `ops/precision.py`
 
     infer: ClassVar[Callable[..., Spec | tuple[Spec, ...]]]
     reference: ClassVar[Callable[..., Any]]

@@ -194,7 +194,7 @@ def backpropagate(
             if ready and source in sums:
                 ready(index, sums[source].total())
 
-    with changed(taping=create_graph, scope=context.scope):
+    with changed(taping=create_graph, autocast=None, scope=context.scope):
         for output, seed in zip(outputs, seeds, strict=True):
             if output._source and seed is not None:
                 accumulate(output._source, seed)

@@ -48,7 +48,8 @@ class GraphPrinter:
 
     def _node(self, node: Node) -> str:
         op = node.op
-        fields = {field.name: getattr(op, field.name) for field in dataclasses.fields(op)}
+        shown = (each for each in dataclasses.fields(op) if not each.kw_only or getattr(op, each.name) != each.default)
+        fields = {each.name: getattr(op, each.name) for each in shown}
         settings = dict(op.settings) if isinstance(op, Fused) else fields
         arguments = [*map(self._name, node.inputs), *(f"{name}={value}" for name, value in settings.items())]
         remarks = ", ".join(filter(None, (node.scope, "inlined" * (node.outputs[0] in self.inlined))))

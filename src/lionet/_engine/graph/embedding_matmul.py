@@ -3,10 +3,12 @@
 Where rows repeat, each is multiplied once: the matmul moves from the looked-up rows to the table. So do its gradients.
 """
 
+from types import UnionType
+
 from lionet._engine.core import Node, Symbol, Tensor, dtypes
 from lionet._engine.core.layout import row_major
 from lionet._engine.core.op import Op
-from lionet._engine.ops.elementwise import Copy, only_where
+from lionet._engine.ops.elementwise import Cast, Copy, only_where, widened
 from lionet._engine.ops.lookup import AddRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.views import Reshape, Transpose, filled
@@ -21,17 +23,17 @@ def matmul(a: Symbol, b: Symbol) -> Tensor | None:
         return None
     if lookup := _lookup(a):
         table, rows = lookup
-        products = Copy(row_major(2))(table @ Tensor._of(b))
+        products = Copy(row_major(2))(table @ _wide(b))
         return Take()(products, rows).reshape(*a.shape[:-1], b.shape[1])
     if a.node is None or a.node.op != Transpose((1, 0)):
         return None
     (x,) = a.node.inputs
     if lookup := _lookup(b):
         table, rows = lookup
-        return _summed(Tensor._of(x), rows, table).T @ _only_used(table, rows)
+        return _summed(_wide(x), rows, table).T @ _only_used(table, rows)
     if lookup := _lookup(x):
         table, rows = lookup
-        return _only_used(table, rows).T @ _summed(Tensor._of(b), rows, table)
+        return _only_used(table, rows).T @ _summed(_wide(b), rows, table)
     return None
 
 
@@ -47,23 +49,30 @@ def gradient(zeros: Symbol, rows: Symbol, values: Symbol) -> Tensor | None:
         indices = indices.reshape(view.outputs[0].shape[:-1])
         if isinstance(view.op, Transpose):
             indices = indices.transpose([view.op.axes.index(axis) for axis in range(indices.ndim)])
-    indices, (a, b) = indices.ravel(), map(Tensor._of, node.inputs)
+    indices, (a, b) = indices.ravel(), map(_wide, node.inputs)
     return _only_used(_summed(a.reshape(rows.size, b.shape[0]), indices, Tensor._of(zeros)) @ b, indices)
 
 
 def _lookup(x: Symbol) -> tuple[Tensor, Tensor] | None:
     """The short table that `x` was taken from, and the index of each row of `x`."""
-    node, views = _source(x, Take)
-    if node is None or not _is_short(*node.inputs):
+    node, views = _source(x, Take | Cast)
+    if node and isinstance(node.op, Cast):  # autocast has rounded the rows
+        node = node.inputs[0].node if x.dtype in dtypes.HALVES else None
+    if node is None or not isinstance(node.op, Take) or not _is_short(*node.inputs):
         return None
     table, indices = map(Tensor._of, node.inputs)
+    table = widened(table.astype(x.dtype))
     for view in reversed(views):
         if isinstance(view.op, Transpose):
             indices = indices.reshape(view.inputs[0].shape[:-1]).transpose(list(view.op.axes[:-1]))
     return table, indices.ravel()
 
 
-def _source(x: Symbol, kind: type[Op]) -> tuple[Node | None, list[Node]]:
+def _wide(x: Symbol) -> Tensor:
+    return widened(Tensor._of(x))
+
+
+def _source(x: Symbol, kind: type[Op] | UnionType) -> tuple[Node | None, list[Node]]:
     """The node of that kind which gives the rows of `x`, and the views that rearranged them, last one first."""
     node, views = x.node, []
     while node and _keeps_rows_whole(node):

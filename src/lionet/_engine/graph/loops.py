@@ -16,7 +16,7 @@ def step_graph(node: Node, op: Scan, layouts: Layouts) -> tuple[Graph, list[Stri
     recording = Recording()
     graph = recording.graph
     symbols = [recording.argument(spec, node.inputs[0].device) for spec in op.step_inputs(node.inputs)]
-    with changed(recorder=recording, taping=False, scope=node.scope):
+    with changed(recorder=recording, taping=False, autocast=None, scope=node.scope):
         results = op.step.expand([Tensor._of(symbol) for symbol in symbols])
         graph.outputs = [recording.read(result) for result in results]
     graph.arguments, graph.state = map(list, parted(symbols, op.carries + op.sequences))

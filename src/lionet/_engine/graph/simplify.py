@@ -30,7 +30,7 @@ def simplify(graph: Graph, device: Device, backend: Backend) -> Graph:
     renamed: dict[Symbol, Symbol] = {symbol: rewriter.constant(value) for symbol, value in graph.constants.items()}
     for symbol in (*graph.arguments, *graph.state):
         renamed[symbol] = Symbol(symbol, device, rewriter)
-    with changed(recorder=rewriter, taping=False, scope=""):
+    with changed(recorder=rewriter, taping=False, autocast=None, scope=""):
         for node in _needed_nodes(graph):
             context.scope = node.scope
             outputs = rewriter.record(node.op, [renamed[symbol] for symbol in node.inputs], node.outputs, device)
@@ -188,6 +188,8 @@ def _cast(rewriter: _Rewriter, op: Cast, x: Symbol) -> Symbol | None:
         moves_inside = rewriter.slices_of(x) is not None
     elif _is_widened(x, op.dtype):
         return node.inputs[0]
+    elif op.dtype in dtypes.HALVES and _is_rearranged_result(x):
+        moves_inside = True  # so that the cast fuses with what computes it, and all views share one
     else:
         parts = (_is_widened(part, op.dtype) or rewriter.is_filled(part, 0) for part in node.inputs)
         moves_inside = isinstance(node.op, Concat) and all(parts)
@@ -199,6 +201,14 @@ def _cast(rewriter: _Rewriter, op: Cast, x: Symbol) -> Symbol | None:
         return Broadcast(part.shape)(scalar(0, op.dtype, x.device)) if is_zero else op(Tensor._of(part))
 
     return rewriter.read(node.op(*map(converted, node.inputs)))
+
+
+def _is_rearranged_result(x: Symbol) -> bool:
+    """Whether `x` is a view of all of a tensor that the graph computes."""
+    base = x
+    while base.node and isinstance(base.node.op, Reshape | Transpose):
+        base = base.node.inputs[0]
+    return base is not x and base.node is not None and not isinstance(base.node.op, View)
 
 
 def _is_widened(x: Symbol, half: DType) -> bool:
@@ -230,7 +240,7 @@ def _where(rewriter: _Rewriter, op: Where, condition: Symbol, a: Symbol, b: Symb
 
 def _matmul(rewriter: _Rewriter, op: MatMul, a: Symbol, b: Symbol) -> Symbol | None:
     shorter = embedding_matmul.matmul(a, b)
-    return None if shorter is None else rewriter.read(shorter)
+    return None if shorter is None else rewriter.read(shorter.astype(op.result_dtype(a, b)))
 
 
 def _add_rows(rewriter: _Rewriter, op: AddRows, table: Symbol, rows: Symbol, values: Symbol) -> Symbol | None:

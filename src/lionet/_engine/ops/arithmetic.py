@@ -6,6 +6,7 @@ from lionet._engine.core import Array, Grads, Tensor, dtypes
 from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise, only_where
 from lionet._engine.ops.functions import Log
+from lionet._engine.ops.precision import in_float32
 from lionet._engine.ops.views import filled
 
 _DIVISIONS = (
@@ -86,6 +87,7 @@ class Power(Arithmetic):
     saves = Saves.BOTH
     samples = (Sample(RandomInput((3, 37), 0.2, 3), RandomInput((37,), -3, 3)),)
     cost = 60
+    autocast = in_float32
 
     def reference(self, base: Array, exponent: Array) -> Array:
         if dtypes.is_float(base.dtype):

@@ -13,6 +13,7 @@ from lionet._engine.core.op import Sample, Saves, primitive
 from lionet._engine.ops.composite import Composite, Fused
 from lionet._engine.ops.elementwise import Iota, Where, widened
 from lionet._engine.ops.matmul import numpy_matmul
+from lionet._engine.ops.precision import in_half_precision
 from lionet._engine.ops.views import Broadcast, Concat, broadcast_shapes, broadcasts_to, filled, unbroadcast
 
 BLOCK = 64  # queries, or a multiple of it
@@ -33,6 +34,7 @@ class Attention(Composite):
 
     scale: float
     causal: bool
+    autocast = in_half_precision
     saves = Saves.BOTH
     samples = (
         Sample((2, 3, 5, 4), (2, 3, 5, 4), (2, 3, 5, 4), scale=0.5, causal=True),

@@ -24,7 +24,8 @@ class Composite(Op):
     decompose: ClassVar[Callable[..., Tensor | Sequence[Tensor]]]
 
     def expand(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        results = self.decompose(*inputs)
+        with changed(autocast=None):  # the types were settled when this op was applied
+            results = self.decompose(*inputs)
         return (results,) if isinstance(results, Tensor) else tuple(results)
 
     def infer(self, *inputs: Any) -> Spec | tuple[Spec, ...]:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lionet._engine.core import Array, Grads, Shape, Spec, Tensor, dtypes
-from lionet._engine.core.op import Op, Sample, primitive
+from lionet._engine.core.op import Sample, primitive
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.matmul import numpy_matmul
+from lionet._engine.ops.precision import Gemm, as_mixed_gemm
 from lionet._engine.ops.window import Pair, Window
 
 _SAME = Window((3, 3), before=(1, 1), after=(1, 1))
@@ -25,7 +26,7 @@ _CASES = (  # images, weight, result, window, groups
 
 
 @dataclass(frozen=True)
-class ConvOp(Op):
+class ConvOp(Gemm):
     window: Window
     groups: int
     accepts = dtypes.FLOATS
@@ -58,7 +59,7 @@ class Conv(ConvOp):
     samples = tuple(Sample(x, w, window=window, groups=groups) for x, w, _, window, groups in _CASES)
 
     def infer(self, x: Spec, weight: Spec) -> Spec:
-        return Spec(self.result_shape(x, weight), self.common_dtype(x, weight))
+        return Spec(self.result_shape(x, weight), self.result_dtype(x, weight))
 
     def reference(self, x: Array, weight: Array) -> Array:
         y = np.zeros((len(x), len(weight), *self.window.output_size(x.shape[2:])), x.dtype)
@@ -86,7 +87,7 @@ class ConvInputGrad(ConvOp):
 
     def infer(self, dy: Spec, weight: Spec) -> Spec:
         self.require(dy.ndim == 4 and weight.ndim == 4, "images and a weight with four axes", dy, weight)
-        x = Spec((dy.shape[0], weight.shape[1] * self.groups, *self.size), self.common_dtype(dy, weight))
+        x = Spec((dy.shape[0], weight.shape[1] * self.groups, *self.size), self.result_dtype(dy, weight))
         self.check_result(dy, x, weight)
         return x
 
@@ -113,7 +114,7 @@ class ConvWeightGrad(ConvOp):
 
     def infer(self, x: Spec, dy: Spec) -> Spec:
         self.require(x.ndim == 4 and dy.ndim == 4, "two batches of images", x, dy)
-        weight = Spec((dy.shape[1], x.shape[1] // self.groups, *self.window.size), self.common_dtype(x, dy))
+        weight = Spec((dy.shape[1], x.shape[1] // self.groups, *self.window.size), self.result_dtype(x, dy))
         self.check_result(dy, x, weight)
         return weight
 
@@ -139,6 +140,7 @@ class BiasedConv(Composite):
     """A convolution plus a bias for each output channel."""
 
     conv: Conv
+    autocast = as_mixed_gemm
     samples = tuple(Sample(x, w, w[:1], conv=Conv(window, groups)) for x, w, _, window, groups in _CASES[:2])
 
     def infer(self, x: Spec, weight: Spec, bias: Spec) -> Spec:

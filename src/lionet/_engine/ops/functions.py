@@ -7,6 +7,7 @@ import numpy as np
 from lionet._engine.core import Array, Grads, Tensor, dtypes
 from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
 from lionet._engine.ops.elementwise import BINARY, UNARY, Elementwise, Where
+from lionet._engine.ops.precision import in_float32
 
 _POSITIVE = (Sample(RandomInput((3, 37), 0.1, 9)),)
 _WITHIN_ONE = (Sample(RandomInput((3, 37), -0.9, 0.9)),)
@@ -46,6 +47,7 @@ class Exp(MathFunction):
     """e ** x."""
 
     function = np.exp
+    autocast = in_float32
     saves = Saves.OUTPUTS
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -57,6 +59,7 @@ class Expm1(MathFunction):
     """exp(x) - 1, which keeps its digits near zero."""
 
     function = np.expm1
+    autocast = in_float32
     saves = Saves.OUTPUTS
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -72,6 +75,7 @@ class Log(MathFunction):
     """The natural logarithm; -inf for zero, and NaN for a negative number."""
 
     function = np.log
+    autocast = in_float32
     samples = _POSITIVE
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:
@@ -83,6 +87,7 @@ class Log1p(MathFunction):
     """log(1 + x), which keeps its digits near zero."""
 
     function = np.log1p
+    autocast = in_float32
     samples = _WITHIN_ONE
 
     def derivative(self, x: Tensor, y: Tensor) -> Tensor:

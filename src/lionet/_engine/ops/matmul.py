@@ -6,13 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from lionet._engine.core import Array, Grads, Spec, Tensor, dtypes
-from lionet._engine.core.op import Op, Sample, primitive
+from lionet._engine.core.op import Sample, primitive
 from lionet._engine.ops.composite import Composite
+from lionet._engine.ops.precision import Gemm, as_mixed_gemm
 from lionet._engine.ops.views import broadcast_shapes, unbroadcast
 
 
 @primitive
-class MatMul(Op):
+class MatMul(Gemm):
     """(..., m, k) times (..., k, n). The leading axes broadcast."""
 
     accepts = dtypes.NUMBERS
@@ -28,7 +29,7 @@ class MatMul(Op):
         fits = min(a.ndim, b.ndim) >= 2 and a.shape[-1] == b.shape[-2]
         self.require(fits, "(..., m, k) and (..., k, n) with the same k", a, b)
         batch = broadcast_shapes(self.name, a.shape[:-2], b.shape[:-2])
-        return Spec((*batch, a.shape[-2], b.shape[-1]), self.common_dtype(a, b))
+        return Spec((*batch, a.shape[-2], b.shape[-1]), self.result_dtype(a, b))
 
     def reference(self, a: Array, b: Array) -> Array:
         return numpy_matmul(a, b)
@@ -47,6 +48,7 @@ class MatMul(Op):
 class Linear(Composite):
     """(..., in) times the transpose of a weight (out, in), plus a bias (out,) if there is one."""
 
+    autocast = as_mixed_gemm
     samples = (Sample((7, 13), (37, 13), (37,)), Sample((2, 3, 5), (4, 5)), Sample((5,), (3, 5), (3,)))
 
     def infer(self, x: Spec, weight: Spec, *bias: Spec) -> Spec:

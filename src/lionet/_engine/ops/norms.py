@@ -12,6 +12,7 @@ from lionet._engine.core.op import RandomInput, Sample, Saves, primitive
 from lionet._engine.ops.composite import Composite, Fused, fused
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.functions import Log1p
+from lionet._engine.ops.precision import in_float32
 from lionet._engine.ops.views import Overwrite, filled, region_along
 
 _Vector = TypeVar("_Vector", Tensor, Array)
@@ -22,6 +23,7 @@ class Softmax(Composite):
     """Rescale `axis` to non-negative values that sum to one."""
 
     axis: int
+    autocast = in_float32
     saves = Saves.OUTPUTS
     samples = (Sample((3, 37), axis=1), Sample((4, 1, 5), axis=0))
 

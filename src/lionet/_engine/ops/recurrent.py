@@ -1,17 +1,19 @@
 """One layer and direction of a recurrent network, with PyTorch's formulas and order of gates."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lionet._engine.core import Array, Grads, Spec, Tensor, apply, dtypes
-from lionet._engine.core.context import context
-from lionet._engine.core.op import ALL_OUTPUTS, RandomInput, Sample, Saves, primitive
+from lionet._engine.core import Array, DType, Grads, Spec, Tensor, apply, dtypes
+from lionet._engine.core.context import Precision, context
+from lionet._engine.core.op import ALL_OUTPUTS, Autocasted, RandomInput, Sample, Saves, primitive
 from lionet._engine.ops.composite import Composite, Fused, Pullback
 from lionet._engine.ops.elementwise import Copy, Iota, Where, only_where, widened
 from lionet._engine.ops.functions import Sigmoid
-from lionet._engine.ops.matmul import as_rows
+from lionet._engine.ops.matmul import MatMul, as_rows
+from lionet._engine.ops.precision import MixedGemm, are_eligible, rounded
 from lionet._engine.ops.scan import parted, scan
 from lionet._engine.ops.views import Concat, filled
 from lionet._host.errors import DTypeError
@@ -59,6 +61,18 @@ def _sample(cell: str, *lengths: RandomInput, reverse: bool = False) -> Sample:
     return Sample((4, 3, 2), *weights, *[(3, 5)] * _CELLS[cell].states, *lengths, cell=cell, reverse=reverse)
 
 
+def _with_mixed_gemms(op: "Recurrent", precision: Precision, inputs: tuple[Tensor, ...]) -> Autocasted:
+    """The gates and the states stay float32 from step to step."""
+    floats = inputs[: 5 + _CELLS[op.cell].states]
+    if not are_eligible(floats):
+        return op, inputs
+    return replace(op, half=precision.operands), (*map(widened, floats), *inputs[len(floats) :])
+
+
+def _matmul(a: Tensor, b: Tensor, half: DType | None) -> Tensor:
+    return a @ b if half is None else MixedGemm(MatMul(), Precision(half, dtypes.float32))(a, b)
+
+
 @primitive
 class Recurrent(Composite):
     """Takes x (steps, batch, in), w_ih, w_hh, b_ih, b_hh, the states h and perhaps c, and perhaps lengths (batch,).
@@ -69,6 +83,8 @@ class Recurrent(Composite):
 
     cell: str
     reverse: bool = False
+    half: DType | None = None  # under autocast, the type of the GEMMs' operands and of the results
+    autocast = _with_mixed_gemms
     saves = Saves.BOTH
     differentiable_outputs = ALL_OUTPUTS
     samples = (_sample("lstm"), _sample("gru", RandomInput((3,), 1, 4, dtypes.int64), reverse=True))
@@ -87,6 +103,7 @@ class Recurrent(Composite):
             raise DTypeError(f"{self.name} needs lengths that are integers, but got {lengths[0].dtype}")
         dtype = self.common_dtype(x, *weights, *states)
         kept = [Spec((steps, batch, size), dtypes.working(dtype)) for size in (rows, *[hidden] * cell.states)]
+        dtype = dtype if self.half is None else self.half
         return Spec((steps, batch, hidden), dtype), *[Spec((batch, hidden), dtype)] * cell.states, *kept
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
@@ -96,10 +113,12 @@ class Recurrent(Composite):
     def reference(self, *inputs: Array) -> tuple[Array, ...]:
         cell = _CELLS[self.cell]
         (x, w_ih, w_hh, b_ih, b_hh), states, lengths = parted(inputs, 5, cell.states)
+        x, w_ih, w_hh = (rounded(each, self.half) for each in (x, w_ih, w_hh))
         found = {}
         for t in range(len(x))[:: -1 if self.reverse else 1]:
             is_live = (t < lengths[0])[:, None] if lengths else True
-            from_x, from_h = np.where(is_live, x[t], 0) @ w_ih.T + b_ih, states[0] @ w_hh.T + b_hh
+            from_x = np.where(is_live, x[t], 0) @ w_ih.T + b_ih
+            from_h = rounded(states[0], self.half) @ w_hh.T + b_hh
             new_states = _step_in_numpy(self.cell, from_x, from_h, *states)
             found[t] = (np.where(is_live, new_states[0], 0), from_h + from_x if cell.sums else from_h, *states)
             states = [np.where(is_live, new, old) for new, old in zip(new_states, states, strict=True)]
@@ -114,14 +133,20 @@ class Recurrent(Composite):
         x = only_where(live[0], x) if live else x  # padding may hold anything
         return [[widened(each) for each in (x, *weights)], [widened(each) for each in states], live]
 
+    def _step_op(self, step: Callable[..., Sequence[Tensor]], masks: int) -> Fused:
+        return Fused(step, (("kind", self.cell), ("masks", masks), ("half", self.half)))
+
+    def _narrowed(self, x: Tensor) -> Tensor:
+        return x if self.half is None else x.astype(self.half)
+
     def decompose(self, *inputs: Tensor) -> Sequence[Tensor]:
         (x, w_ih, w_hh, b_ih, b_hh), states, live = self._operands(inputs)
         sums = _CELLS[self.cell].sums
-        from_x = x @ w_ih.T + (b_ih + b_hh if sums else b_ih)
-        constants = [Copy((0, 1))(w_hh.T)] + ([] if sums else [b_hh])
-        step = Fused(_step, (("kind", self.cell), ("masks", len(live))))
+        from_x = _matmul(x, w_ih.T, self.half) + (b_ih + b_hh if sums else b_ih)
+        constants = [Copy((0, 1))(self._narrowed(w_hh.T))] + ([] if sums else [b_hh])
+        step = self._step_op(_step, len(live))
         last, (ys, *kept) = scan(step, states, [from_x, *live], constants, reverse=self.reverse)
-        return *(each.astype(inputs[0].dtype) for each in (ys, *last)), *kept
+        return *(self._narrowed(each.astype(inputs[0].dtype)) for each in (ys, *last)), *kept
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         """The loop finds only the gradients of the gates. Those of the weights are then two large GEMMs."""
@@ -133,16 +158,16 @@ class Recurrent(Composite):
         seeds = [filled(0, y) if dy is None else dy for dy, y in zip(dys[:used], ys, strict=False)]
         dall, *dlast = (seed.astype(x.dtype) for seed in seeds)
         gates, *states = ys[used:]
-        from_x = [] if cell.sums else [x @ w_ih.T + b_ih]
-        step = Fused(_step_back, (("kind", self.cell), ("masks", len(live))))
+        from_x = [] if cell.sums else [_matmul(x, w_ih.T, self.half) + b_ih]
+        step = self._step_op(_step_back, len(live))
         sequences = [dall, gates, *from_x, *states, *live]
-        dstates, dgates = scan(step, dlast, sequences, [w_hh], reverse=not self.reverse)
+        dstates, dgates = scan(step, dlast, sequences, [self._narrowed(w_hh)], reverse=not self.reverse)
         dfrom_h, dfrom_x = as_rows(dgates[0]), as_rows(dgates[-1])
         dtype = xs[0].dtype
         return (
-            lambda: (dfrom_x @ w_ih).reshape(x.shape).astype(dtype),
-            lambda: (dfrom_x.T @ as_rows(x)).astype(dtype),
-            lambda: (dfrom_h.T @ as_rows(states[0])).astype(dtype),
+            lambda: _matmul(dfrom_x, w_ih, self.half).reshape(x.shape).astype(dtype),
+            lambda: _matmul(dfrom_x.T, as_rows(x), self.half).astype(dtype),
+            lambda: _matmul(dfrom_h.T, as_rows(states[0]), self.half).astype(dtype),
             lambda: dfrom_x.sum(0).astype(dtype),
             lambda: dfrom_h.sum(0).astype(dtype),
             *(each.astype(dtype) for each in dstates),
@@ -166,15 +191,15 @@ def _advance(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
     return *held, only_where(live[0], new_states[0])
 
 
-def _step(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
+def _step(*inputs: Tensor, kind: str, masks: int, half: DType | None) -> Sequence[Tensor]:
     cell = _CELLS[kind]
     states, (from_x,), live, (weight, *bias) = parted(inputs, cell.states, 1, masks)
-    gates = states[0] @ weight + (from_x if cell.sums else bias[0])
+    gates = _matmul(states[0], weight, half) + (from_x if cell.sums else bias[0])
     parts = _split(cell, gates) if cell.sums else _split(cell, gates, from_x)
     return *_advance(*parts, *states, *live, kind=kind, masks=masks), gates, *states
 
 
-def _step_back(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
+def _step_back(*inputs: Tensor, kind: str, masks: int, half: DType | None) -> Sequence[Tensor]:
     cell = _CELLS[kind]
     seeds, joined, states, live, (weight,) = parted(inputs, cell.states + 1, 1 if cell.sums else 2, cell.states, masks)
     given = [*_split(cell, *joined), *states]
@@ -182,7 +207,7 @@ def _step_back(*inputs: Tensor, kind: str, masks: int) -> Sequence[Tensor]:
     pullback = Pullback(advance, (True,) * len(given) + (False,) * masks, (True,) * len(seeds))
     *dparts, (dh, *dothers) = parted(apply(pullback, *given, *live, *seeds), *[cell.gates] * len(joined))
     dgates = [Concat(1)(*parts) for parts in dparts]
-    return dgates[0] @ weight + dh, *dothers, *dgates
+    return _matmul(dgates[0], weight, half) + dh, *dothers, *dgates
 
 
 def _step_in_numpy(kind: str, from_x: Array, from_h: Array, h: Array, *c: Array) -> Sequence[Array]:

@@ -10,6 +10,7 @@ from lionet._engine.core import Array, DType, Grads, Spec, Tensor, dtypes
 from lionet._engine.core.op import Op, RandomInput, Sample, Saves, primitive
 from lionet._engine.ops.arithmetic import Add, Maximum, Minimum, Multiply
 from lionet._engine.ops.elementwise import Elementwise, only_where, widened
+from lionet._engine.ops.precision import in_float32
 from lionet._engine.ops.views import Broadcast, Concat, Slice, filled, region_along
 
 
@@ -42,6 +43,7 @@ class Reduce(Op):
 @primitive
 class Sum(Reduce):
     combine = Add()
+    autocast = in_float32
     accepts = dtypes.NUMBERS
     saves = Saves.NOTHING
 
@@ -59,6 +61,7 @@ class Sum(Reduce):
 @primitive
 class Product(Reduce):
     combine = Multiply()
+    autocast = in_float32
     accepts = dtypes.NUMBERS
 
     def start(self, dtype: DType) -> float:
@@ -119,6 +122,7 @@ class Min(ReduceExtreme):
 @primitive
 class CumulativeSum(Op):
     axis: int
+    autocast = in_float32
     accepts = dtypes.NUMBERS
     saves = Saves.NOTHING
     samples = (Sample((4, 9), axis=1), Sample((4, 3), axis=0))

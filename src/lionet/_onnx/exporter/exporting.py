@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from lionet._array.operands import as_axis, as_tensor
 from lionet._compile import trees
 from lionet._engine.core import Array, Graph, Symbol, Tensor
-from lionet._engine.core.context import context
+from lionet._engine.core.context import changed, context
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
 from lionet._host.files import atomic_replace, file_errors, flush_to_disk
 from lionet._host.interrupts import uninterrupted
@@ -44,6 +44,7 @@ def export(
     `inputs` is an example: a tensor or an array, a tuple or list of arguments, or a dict of keyword arguments.
     The model takes any batch size, and sequences of any length, where the network does. To choose the free axes
     yourself, name them for each input, as in `free_axes={"input": {0: "batch", 2: "height", 3: "width"}}`.
+    Autocast is ignored, around the call and inside the layer, so the model computes in the types of its weights.
     The file is written whole or not at all. Weights of 2 GB or more go beside it, with `.data` added to its name.
     """
     if not callable(layer) or not isinstance(path, str | os.PathLike):
@@ -53,7 +54,7 @@ def export(
     if not all(isinstance(text, str) for item in (metadata or {}).items() for text in item):
         raise DTypeError("metadata maps strings to strings")
     target = _target(layer, inputs)
-    with in_eval_mode(layer):
+    with in_eval_mode(layer), changed(autocast=None, allows_autocast=False):  # few runtimes have bfloat16 kernels
         first = target.record()
         default = naming.input_names(layer, target.structure, len(target.example))
         ins = naming.chosen(input_names, default, (), "input_names")

@@ -1,7 +1,7 @@
 """Activations and dropout."""
 
 from lionet import random
-from lionet._array.operands import alias, as_float, as_tensor, promoted
+from lionet._array.operands import alias, as_float, as_tensor, mixed
 from lionet._checks import as_choice, as_fraction, as_positive, as_real
 from lionet._engine.core import Tensor, TensorLike
 from lionet._host.errors import ShapeError
@@ -65,7 +65,7 @@ def hardswish(x: TensorLike) -> Tensor:
 
 def prelu(x: TensorLike, weight: TensorLike) -> Tensor:
     """`x` where it is positive, and weight * x elsewhere. The weight has one slope, or one for each channel."""
-    x, weight = promoted(x, weight, floating=True)
+    x, weight = mixed(x, weight, floating=True)
     if weight.size == 1 and weight.ndim <= 1:
         return activations.prelu(x, weight.reshape(()))
     if x.ndim < 2 or weight.shape != x.shape[1:2]:

@@ -9,6 +9,7 @@ from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.handles import value_of
 from lionet._engine.ops.attention import Attention
 from lionet._engine.ops.elementwise import widened
+from lionet._engine.ops.precision import as_operands, unrounded
 from lionet._engine.ops.views import filled
 from lionet._host.errors import DTypeError
 from lionet.nn.functional._activations import dropout
@@ -61,9 +62,10 @@ def attend(
     """The result, and if they are needed the weights (..., queries, keys) behind it."""
     depth = max(q.shape[-1], 1) if q.ndim else 1
     op = Attention(1 / math.sqrt(depth) if scale is None else as_real(scale, "scale"), bool(causal))
-    masks = [] if mask is None else [mask]
-    if not dropout_p:
-        return op(q, k, v, *masks), cast(op.weights(q, k, *masks), q.dtype) if need_weights else None
-    op.infer(*(value_of(x) for x in (q, k, v, *masks)))
-    weights = dropout(op.weights(q, k, *masks), dropout_p)
-    return cast(weights @ widened(v), q.dtype), cast(weights, q.dtype) if need_weights else None
+    q, k, v, *masks = as_operands(q, k, v, *([] if mask is None else [mask]))
+    with unrounded():
+        if not dropout_p:
+            return op(q, k, v, *masks), cast(op.weights(q, k, *masks), q.dtype) if need_weights else None
+        op.infer(*(value_of(x) for x in (q, k, v, *masks)))
+        weights = dropout(op.weights(q, k, *masks), dropout_p)
+        return cast(weights @ widened(v), q.dtype), cast(weights, q.dtype) if need_weights else None

@@ -1,7 +1,7 @@
 """Linear maps, convolutions and embeddings."""
 
 from lionet._array.elementwise import where
-from lionet._array.operands import as_integer, as_tensor, cast, promoted
+from lionet._array.operands import as_integer, as_tensor, cast, mixed
 from lionet._checks import as_count
 from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.ranges import span
@@ -24,7 +24,7 @@ from lionet._layers.windows import (
 
 
 def _operands(*given: TensorLike | None) -> list[Tensor]:
-    return promoted(*(operand for operand in given if operand is not None), floating=True)
+    return mixed(*(operand for operand in given if operand is not None), floating=True)
 
 
 def _kernel_size(weight: Tensor) -> Pair:
@@ -82,7 +82,7 @@ def conv_transpose2d(
     y = ConvInputGrad(window, as_count(groups, "groups"), size)(x, weight)
     if biases and biases[0].shape != y.shape[1:2]:
         raise ShapeError(f"{y.shape[1]} output channels need a bias for each, but got shape {biases[0].shape}")
-    return y + biases[0].reshape(-1, 1, 1) if biases else y
+    return y + cast(biases[0], y.dtype).reshape(-1, 1, 1) if biases else y
 
 
 def _line_operands(x: TensorLike, weight: TensorLike, bias: TensorLike | None) -> list[Tensor]:

@@ -97,7 +97,7 @@ class GpuBackend(TableBackend):
 
         a, b = (_in_memory(lowered, x, _library_order(op, x)).slot or 0 for x in fusion.operands)
         target = epilogue.stores[0].target if len(epilogue.steps) == len(epilogue.stores) == 1 else None
-        is_final = target is not None and target.strides == result.strides
+        is_final = target is not None and (target.dtype, target.strides) == (dtype, result.strides)
         if target is None or not is_final:
             target = lowered.dense_temporary(epilogue.shape, dtype, fusion.order)
         writes = (target.slot or 0, *map(lowered.temporary, (*generated.temporaries, routine.workspace_bytes)))
