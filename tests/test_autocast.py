@@ -11,7 +11,7 @@ from support.twins import leaves, torch_module
 import lionet as ln
 from lionet import nn, optim
 from lionet._engine.graph.loop_body import Compute
-from lionet._engine.ops.elementwise import Cast, Copy
+from lionet._engine.ops.elementwise import Cast
 from lionet._engine.ops.precision import Gemm
 
 F = nn.functional
@@ -214,7 +214,9 @@ def test_only_operands_and_results_are_rounded(kind, any_device):
         return y, *ln.grad((y * rounded(drawn(*y.shape))).sum(), inputs)
 
     x, weight, bias = (drawn(*shape) for shape in shapes)
-    exact = (ln.tensor(each, ln.float64, "reference", requires_grad=True) for each in (rounded(x), rounded(weight), bias))
+    exact = (
+        ln.tensor(each, ln.float64, "reference", requires_grad=True) for each in (rounded(x), rounded(weight), bias)
+    )
     expected, *expected_grads = step(*exact)
     for run in (step, ln.compile(step)):
         with ln.autocast():
@@ -258,7 +260,9 @@ def test_recurrent_layers_on_an_embedding(cell):
 def cnn_twins(torch):
     ours = nn.Sequential(nn.Conv2d(8, 3), nn.BatchNorm2d(), nn.Tanh(), nn.Conv2d(8, 3, bias=False), nn.BatchNorm2d())
     t = torch.nn
-    theirs = t.Sequential(t.Conv2d(3, 8, 3), t.BatchNorm2d(8), t.Tanh(), t.Conv2d(8, 8, 3, bias=False), t.BatchNorm2d(8))
+    theirs = t.Sequential(
+        t.Conv2d(3, 8, 3), t.BatchNorm2d(8), t.Tanh(), t.Conv2d(8, 8, 3, bias=False), t.BatchNorm2d(8)
+    )
     return ours, theirs, (4, 3, 10, 10)
 
 
@@ -326,14 +330,14 @@ def training_plan(make, dtype):
 def test_casts_fuse_away_and_saved_activations_shrink(make):
     def is_cast(fusion):
         ops = [step.op for step in fusion.epilogue.steps if isinstance(step, Compute)]
-        only_converts = any(isinstance(op, Cast) for op in ops) and all(isinstance(op, Cast | Copy) for op in ops)
+        only_converts = {type(op) for op in ops} == {Cast}
         return fusion.op is None and not fusion.epilogue.reductions and only_converts
 
     full, mixed = training_plan(make, FULL), training_plan(make, HALF)
     fusions = [job.work.fusion for job in mixed.jobs]
     assert not any(map(is_cast, fusions))
     assert len(mixed.jobs) <= len(full.jobs)
-    assert mixed.arena.nbytes < 0.7 * full.arena.nbytes
+    assert mixed.arena.nbytes < 0.55 * full.arena.nbytes
     products = [each for each in fusions if isinstance(each.op, Gemm) and len(each.operands[1].shape) == 2]
     convolutions = [each for each in fusions if hasattr(each.op, "groups")]
     assert {x.dtype for each in products + convolutions for x in each.operands} == {HALF}

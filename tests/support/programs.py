@@ -88,7 +88,9 @@ def least_memory(program, device, dtype, **options):
     return int(re.search(r"least that it can be made to need is (\d+) bytes", str(caught.value))[1])
 
 
-def check_program(seed, device="cpu", *, dtype=ln.float32, compiled=True, squeezed=False, steps=3, autocast=False, **kind):
+def check_program(
+    seed, device="cpu", *, dtype=ln.float32, compiled=True, squeezed=False, steps=3, autocast=False, **kind
+):
     """Compare a random program on `device` with its eager run on the reference device.
 
     `squeezed` gives it the least memory that it can do with. Other options go to `random_program`.

@@ -6,10 +6,10 @@ activation after batch norm and ReLU takes no memory between the forward and the
 
 from dataclasses import dataclass
 
-from lionet._engine.core import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Symbol, dtypes
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.layouts import Layouts
-from lionet._engine.ops.elementwise import Elementwise
+from lionet._engine.ops.elementwise import Cast, Elementwise
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import Concat, View
 
@@ -35,18 +35,37 @@ def _reads_in_order(symbol: Symbol, user: Node, layouts: Layouts) -> bool:
     return not isinstance(user.op, View | Concat)
 
 
+def _is_free_cast(node: Node, layouts: Layouts) -> bool:
+    """Whether a cast is best done at each load: it widens half precision, or its input is in memory anyway."""
+    if not isinstance(node.op, Cast):
+        return False
+    (x,), dtype = node.inputs, node.op.dtype
+    if x.dtype in dtypes.HALVES:
+        return dtype.itemsize > x.dtype.itemsize
+    return dtype in dtypes.HALVES and not _is_transient(x, layouts)
+
+
 def find_inlined(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol]:
     users = graph.users()
     results = set(graph.results)
     position = {node: index for index, node in enumerate(graph.nodes)}
+    casts = set()  # those that are always inlined, so that their readers count as their inputs'
+    for node in reversed(graph.nodes):
+        if _is_free_cast(node, layouts) and backend.is_native(node) and node.outputs[0] not in results:
+            (x,), readers = node.inputs, users[node.outputs[0]]
+            if all(backend.is_native(user) and not isinstance(user.op, View | Concat) for user in readers):
+                casts.add(node)
+                users[x] = sorted({*users[x], *readers} - {node}, key=position.__getitem__)
     needed_until = {symbol: position[nodes[-1]] for symbol, nodes in users.items() if nodes}
     chains: dict[Symbol, _Chain] = {}
 
     def chain_of(node: Node, op: Elementwise) -> _Chain:
-        chain = _Chain(op.cost, 1, set(), fits_epilogue=False)
+        chain = _Chain(0 if node in casts else op.cost, 1, set(), fits_epilogue=False)
         for symbol in dict.fromkeys(node.inputs):
-            if symbol in chains:
-                chain.cost += chains[symbol].cost
+            if symbol in chains and symbol.size == node.outputs[0].size:
+                chain.cost += chains[symbol].cost + (
+                    0 if _reads_in_order(symbol, node, layouts) else MAX_RECOMPUTE_COST
+                )
                 chain.steps += chains[symbol].steps
                 chain.reads |= chains[symbol].reads
                 chain.fits_epilogue |= chains[symbol].fits_epilogue
@@ -78,7 +97,7 @@ def find_inlined(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol
     for node in graph.nodes:
         if isinstance(node.op, Elementwise) and backend.is_native(node):
             (result,), chain = node.outputs, chain_of(node, node.op)
-            if should_inline(result, chain, position[node]):
+            if node in casts or should_inline(result, chain, position[node]):
                 chains[result] = chain
                 for symbol in chain.reads:
                     needed_until[symbol] = max(needed_until[symbol], needed_until[result])

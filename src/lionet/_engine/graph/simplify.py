@@ -144,6 +144,8 @@ class _Rewriter(Recording):
             and all(symbol in constants for symbol in inputs)
         ):
             return [self.constant(value) for value in self.device.run(op, [constants[x] for x in inputs], results)]
+        if isinstance(op, Reshape | Transpose | Slice) and (half := _before_widening(inputs[0])):
+            return [self.add(Cast(dtypes.float32), self.add(op, half))]  # or the view would need a float32 copy
         rule = _RULES.get(type(op))
         simpler = rule(self, op, *inputs) if rule else None
         return [simpler] if simpler else super().record(op, inputs, results, self.device)
@@ -212,9 +214,15 @@ def _is_rearranged_result(x: Symbol) -> bool:
 
 
 def _is_widened(x: Symbol, half: DType) -> bool:
-    if half not in dtypes.HALVES or x.node is None:
-        return False
-    return x.node.op == Cast(dtypes.float32) and x.node.inputs[0].dtype == half
+    source = _before_widening(x)
+    return source is not None and source.dtype == half
+
+
+def _before_widening(x: Symbol) -> Symbol | None:
+    """The half-precision tensor that `x` is a float32 copy of."""
+    if x.node and x.node.op == Cast(dtypes.float32) and x.node.inputs[0].dtype in dtypes.HALVES:
+        return x.node.inputs[0]
+    return None
 
 
 def _multiply(rewriter: _Rewriter, op: Multiply, a: Symbol, b: Symbol) -> Symbol | None:
