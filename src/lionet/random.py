@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from lionet._array import streams
-from lionet._array.creation import positions, tensor
+from lionet._array.creation import tensor
 from lionet._array.operands import as_integer, as_number, as_shape, as_tensor, cast
 from lionet._array.statistics import argsort
 from lionet._engine.core import DeviceLike, DType, DTypeLike, Tensor, TensorLike, dtypes
@@ -15,13 +15,13 @@ from lionet._engine.core.handles import value_of
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.functions import Cos
 from lionet._engine.ops.logic import SplitMix64
+from lionet._engine.ops.random_bits import as_uniform, random_bits
 from lionet._engine.ops.views import Broadcast
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 
 __all__ = ["bernoulli", "integers", "load_state_dict", "normal", "permutation", "state_dict", "uniform"]
 
 _COUNTER = "counter."  # and the name of a device
-_FRACTION_BITS = {dtypes.float16: 11, dtypes.bfloat16: 8, dtypes.float32: 24, dtypes.float64: 53}
 
 
 def seed(n: int) -> None:
@@ -68,17 +68,6 @@ def _require_uncompiled(name: str) -> None:
         raise CaptureError(f"{name} cannot be called inside a compiled function; call it before the function")
 
 
-def _bits(key: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return SplitMix64()(key + positions(shape, key.device) * streams.STEP)
-
-
-def _fraction(bits: Tensor, dtype: DType) -> Tensor:
-    """Uniform in [0, 1), from as many bits as the type holds exactly."""
-    count = _FRACTION_BITS[dtype]
-    whole = cast(bits & ((1 << count) - 1), dtypes.int64 if count > 31 else dtypes.int32)
-    return cast(whole, dtypes.working(dtype)) * 2.0**-count
-
-
 def _float_dtype(dtype: DTypeLike | None) -> DType:
     found = dtypes.float32 if dtype is None else dtypes.as_dtype(dtype)
     if not dtypes.is_float(found):
@@ -105,7 +94,7 @@ def uniform(
 
 @fused
 def _uniform(key: Tensor, low: Tensor, width: Tensor, *, shape: tuple[int, ...], dtype: DType) -> Tensor:
-    return cast(low + width * _fraction(_bits(key, shape), dtype), dtype)
+    return cast(low + width * as_uniform(random_bits(key, shape), dtype), dtype)
 
 
 def normal(
@@ -127,10 +116,10 @@ def normal(
 
 @fused
 def _normal(key: Tensor, mean: Tensor, std: Tensor, *, shape: tuple[int, ...], dtype: DType) -> Tensor:
-    bits = _bits(key, shape)
+    bits = random_bits(key, shape)
     other_bits = SplitMix64()(bits) if dtype == dtypes.float64 else bits >> 32
-    radius = (-2 * (1 - _fraction(bits, mean.dtype)).log()).sqrt()  # Box and Muller's transform
-    return cast(mean + std * radius * Cos()(2 * math.pi * _fraction(other_bits, mean.dtype)), dtype)
+    radius = (-2 * (1 - as_uniform(bits, mean.dtype)).log()).sqrt()  # Box and Muller's transform
+    return cast(mean + std * radius * Cos()(2 * math.pi * as_uniform(other_bits, mean.dtype)), dtype)
 
 
 def bernoulli(shape: int | Sequence[int] = (), *, p: TensorLike = 0.5, device: DeviceLike = None) -> Tensor:
@@ -144,7 +133,7 @@ def bernoulli(shape: int | Sequence[int] = (), *, p: TensorLike = 0.5, device: D
 
 @fused
 def _bernoulli(key: Tensor, p: Tensor, *, shape: tuple[int, ...]) -> Tensor:
-    return _fraction(_bits(key, shape), dtypes.float32) < p
+    return as_uniform(random_bits(key, shape), dtypes.float32) < p
 
 
 def integers(shape: int | Sequence[int], *, low: int = 0, high: int, device: DeviceLike = None) -> Tensor:
@@ -152,9 +141,9 @@ def integers(shape: int | Sequence[int], *, low: int = 0, high: int, device: Dev
     low, high = as_integer(low, "low"), as_integer(high, "high")
     if not 0 < high - low <= 1 << 48:  # beyond that, taking a remainder would visibly favour low numbers
         raise ArgumentError(f"integers needs low < high, at most 2**48 apart, not {low} and {high}")
-    return _bits(streams.next_key(device), as_shape(shape)) % (high - low) + low
+    return random_bits(streams.next_key(device), as_shape(shape)) % (high - low) + low
 
 
 def permutation(n: int, *, device: DeviceLike = None) -> Tensor:
     """The numbers from 0 to n - 1 in a random order."""
-    return argsort(_bits(streams.next_key(device), as_shape(as_integer(n, "n"))))
+    return argsort(random_bits(streams.next_key(device), as_shape(as_integer(n, "n"))))

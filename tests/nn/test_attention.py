@@ -7,6 +7,7 @@ from support.twins import assert_like_differences, assert_like_torch, assert_nat
 import lionet as ln
 from lionet import nn
 from lionet.nn import functional as F
+from lionet.nn.functional._attention import attend
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -39,6 +40,18 @@ def test_scaled_dot_product_attention(masks, settings):
     assert_like_differences(F.scaled_dot_product_attention, Q, K, V, *masks, call=call)
     twin = torch_module().nn.functional.scaled_dot_product_attention
     assert_like_torch(F.scaled_dot_product_attention, twin, Q, K, V, *masks, call=call)
+
+
+@pytest.mark.parametrize(
+    ("key_heads", "value_heads", "mask_shape"), [(2, 2, (6, 4, 5)), (3, 2, (2, 1, 4, 5)), (1, 6, (4, 5))]
+)
+def test_grouped_query_heads(key_heads, value_heads, mask_shape):
+    def call(function, inputs):
+        return function(*inputs, enable_gqa=True)
+
+    inputs = drawn(2, 6, 4, 3), drawn(2, key_heads, 5, 3), drawn(2, value_heads, 5, 2), drawn(*mask_shape)
+    twin = torch_module().nn.functional.scaled_dot_product_attention
+    assert_like_torch(F.scaled_dot_product_attention, twin, *inputs, call=call)
 
 
 def test_a_fully_masked_query_gives_zeros_and_passes_no_gradient(device, native):
@@ -120,6 +133,12 @@ def test_dropout_acts_on_the_weights_while_training():
     assert_like_differences(F.scaled_dot_product_attention, Q, K, V, call=seeded)
 
 
+def test_the_returned_weights_are_those_behind_the_result():
+    q, k, v = map(exact, (Q, K, V))
+    y, weights = attend(q, k, v, None, dropout_p=0.5, causal=False, need_weights=True)
+    assert_close(y, weights.numpy() @ V)
+
+
 @pytest.mark.parametrize(
     "settings", [{}, {"norm_first": True, "activation": "gelu", "bias": False}, {"batch_first": True}]
 )
@@ -173,6 +192,8 @@ def test_attention_runs_on_generated_kernels(native):
         (lambda: nn.MultiheadAttention(2)(X, MEMORY, key_padding_mask=1 * PADDING), "could mean either"),
         (lambda: nn.MultiheadAttention(2)(X, MEMORY, attn_mask=drawn(3, 4, 5)), r"batch \* heads = 6"),
         (lambda: F.scaled_dot_product_attention(Q, V, V), "depth"),
+        (lambda: F.scaled_dot_product_attention(Q, K[:, :2], V[:, :2], enable_gqa=True), "divide those of the query"),
+        (lambda: F.scaled_dot_product_attention(Q, K, V, drawn(2, 4, 6), enable_gqa=True), "1 head or the query's 3"),
         (lambda: F.scaled_dot_product_attention(Q, K, V, drawn(6, 4), dropout_p=0.1), "a mask that broadcasts"),
     ],
 )

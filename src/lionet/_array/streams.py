@@ -18,9 +18,9 @@ from lionet._engine.core import Array, Device, DeviceLike, Tensor, get_device
 from lionet._engine.core.context import changed, eagerly
 from lionet._engine.core.state import Persistent
 from lionet._engine.ops.logic import SplitMix64
+from lionet._engine.ops.random_bits import STEP
 from lionet._host import system
 
-STEP = 0x9E3779B97F4A7C15 - (1 << 64)  # SplitMix64's increment, as a signed number
 WORDS = 4  # that `as_words` gives
 _BRANCH_STRIDE = 0x632BE59BD9B4E019  # sets branches of a stream far apart
 

@@ -26,13 +26,17 @@ def describe(
         is_invariant.append(symbol in invariant)
 
     body = _BodyBuilder(group.domain.shape, fused, slots)
-    stores = []
+    stores, outputs = [], []
     if group.root:
         must_store = not fused.backend.takes_epilogue(group.root)
         for index, output in enumerate(group.root.outputs):
-            step = body.define(output, RootOutput(index, output.dtype))
-            if output in needed or must_store:
-                stores.append(Store(step, body.access(output)))
+            if output.shape == body.shape:
+                step = body.define(output, RootOutput(index, output.dtype))
+                if output in needed or must_store:
+                    stores.append(Store(step, body.access(output)))
+            if must_store:
+                target = _BodyBuilder(output.shape, fused, slots).access(output)
+                outputs.append(LoopBody(output.shape, (RootOutput(0, output.dtype),)).stored_to(target))
     for node in group.members:
         (output,) = node.outputs
         if isinstance(node.op, Reduce):
@@ -46,7 +50,10 @@ def describe(
     order = order_of(fused.layouts.strides(group.domain))
     op = group.root.op if group.root else None
     is_native = group.root is None or fused.backend.is_native(group.root)
-    return Fusion(op, tuple(operands), epilogue, order, len(slots), is_native, tuple(is_invariant)), list(slots)
+    fusion = Fusion(
+        op, tuple(operands), epilogue, order, len(slots), is_native, tuple(is_invariant), outputs=tuple(outputs)
+    )
+    return fusion, list(slots)
 
 
 class _BodyBuilder:

@@ -132,7 +132,7 @@ class _LayoutAssigner:
         for symbol in inputs:
             self.strides(symbol, order if symbol.ndim == len(order) else None)
         for output in node.outputs:
-            self._assign(output, order)
+            self._assign(output, order if output.ndim == len(order) else None)
         return inputs
 
     def _inherited_order(self, inputs: Sequence[Symbol], result: Symbol | None) -> Order | None:

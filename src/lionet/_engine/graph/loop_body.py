@@ -169,7 +169,8 @@ class LoopBody:
 class Fusion:
     """A group as a device sees it: an op, a loop body for each of its inputs, and an epilogue for its results.
 
-    A group without a root is all epilogue.
+    A group without a root is all epilogue. A root that takes no epilogue may have results of several shapes: each has
+    a loop body in `outputs` that stores it, and the epilogue stores only those that have the shape of the first.
     """
 
     op: Op | None
@@ -180,3 +181,4 @@ class Fusion:
     is_native: bool  # whether the device has a kernel for the op
     invariant: tuple[bool, ...]  # for each operand, whether it seldom changes, so that preparing it costs nothing
     in_loop: bool = False  # whether it is part of a scan's step
+    outputs: tuple[LoopBody, ...] = ()

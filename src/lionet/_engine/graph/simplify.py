@@ -123,9 +123,7 @@ class _Rewriter(Recording):
         return total if len(terms.terms) < MAX_TERMS else self.joined(total)
 
     def _has_kernel(self, op: Composite, inputs: Sequence[Symbol], results: Sequence[Spec]) -> bool:
-        """The outputs of one kernel all have one shape."""
-        node = Node(op, tuple(inputs), tuple(Symbol(spec, self.device) for spec in results))
-        return self._backend.is_native(node) and len({spec.shape for spec in results}) == 1
+        return self._backend.is_native(Node(op, tuple(inputs), tuple(Symbol(spec, self.device) for spec in results)))
 
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
         if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):

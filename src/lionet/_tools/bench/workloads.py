@@ -61,6 +61,7 @@ WORKLOADS = {
         Workload("vgg16", "vgg16", 8, _PHOTO, 1000, has_dropout=True),
         Workload("lstm", "lstm", 32, (64,), 256),
         Workload("transformer", "transformer", 16, (128,), 256),
+        Workload("long", "transformer", 1, (4096,), 256),
         Workload("resnet50-infer", "resnet50", 1, _PHOTO, 1000, training=False),
         Workload("resnet18-infer", "resnet18", 16, _PHOTO, 1000, training=False),
     )

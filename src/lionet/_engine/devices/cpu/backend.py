@@ -7,6 +7,7 @@ from lionet._engine.core import Node, Symbol, dtypes
 from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.kernels import copying, elementwise
+from lionet._engine.devices.cpu.kernels.attention import backward, forward, problem
 from lionet._engine.devices.cpu.kernels.gemm import matmul
 from lionet._engine.devices.cpu.kernels.lowered import CpuOptions, Lowered
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
@@ -16,6 +17,7 @@ from lionet._engine.devices.planned.backend import CHANNELS_LAST, OpKernel, Tabl
 from lionet._engine.devices.planned.work import fallback
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Fusion
+from lionet._engine.ops.attention import Attention, AttentionGrad
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
@@ -39,6 +41,8 @@ KERNELS: dict[object, OpKernel] = {
     MaxPool: OpKernel(pooling.max_pool, takes_epilogue=True),
     Unpool: OpKernel(pooling.unpool, takes_epilogue=True),
     GatherArgmax: OpKernel(pooling.gather_argmax, takes_epilogue=True),
+    Attention: OpKernel(forward.attention, applies=problem.has_kernel),
+    AttentionGrad: OpKernel(backward.attention_grad, applies=problem.has_kernel),
     Overwrite: OpKernel(copying.overwrite),
     CheckRange: OpKernel(copying.check_range),
     Take: OpKernel(copying.take, takes_epilogue=True),
@@ -73,6 +77,8 @@ class CpuBackend(TableBackend):
         op, unchanged = node.op, [None] * len(strides)
         if isinstance(op, MatMul):
             return unchanged, matmul.result_order(node, strides)
+        if isinstance(op, Attention | AttentionGrad):
+            return problem.orders(node, strides)
         if not isinstance(op, ConvOp | PoolOp):
             return unchanged, row_major(node.outputs[0].ndim)
         wanted = [None if each[1] in (0, 1) else CHANNELS_LAST for each in strides]

@@ -19,7 +19,7 @@ class Fallback(Work):
 
 def fallback(op: Op, fusion: Fusion) -> Fallback:
     inputs = tuple((operand.shape, operand.plain) for operand in fusion.operands if operand.plain)
-    outputs = tuple((fusion.epilogue.shape, store.target) for store in fusion.epilogue.stores)
+    outputs = tuple((output.shape, output.stores[0].target) for output in fusion.outputs)
     reads, writes = (tuple(access.slot or 0 for _, access in side) for side in (inputs, outputs))
     nbytes = sum(math.prod(shape) * access.dtype.itemsize for shape, access in (*inputs, *outputs))
     return Fallback(op.name, 1, reads, writes, 0, nbytes, op, inputs, outputs)

@@ -60,11 +60,11 @@ def _recurrent(b: GraphBuilder, step: ExportNode, x: Operand, *others: Operand) 
     return [ShapedName(y, (steps, *last_shape))], *([ShapedName(last, last_shape)] for last in lasts)
 
 
-@substitute(attention.Attention)
-def _attention(op: attention.Attention, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> tuple[Tensor, Tensor]:
+@substitute(attention.Attention, when=lambda op, *_: not op.dropout)
+def _attention(op: attention.Attention, q: Tensor, k: Tensor, v: Tensor, *mask: Tensor) -> tuple[Tensor, ...]:
     """In one piece, since the op's own decomposition is cut into blocks by the length."""
-    weights = op.weights(q, k, *mask)
-    return (weights @ widened(v)).astype(v.dtype), weights
+    weights, *statistics = op.softmax(q, k, *mask)
+    return (weights @ widened(v)).astype(v.dtype), *statistics
 
 
 @rule(attention._masked_softmax)

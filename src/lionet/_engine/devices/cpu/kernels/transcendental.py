@@ -62,6 +62,12 @@ def _split_decay(x: Register) -> tuple[Register, Register]:
     return fraction, _two_to_the(exponent, x)
 
 
+def decay(x: Register) -> Register:
+    """exp(x), for x <= 0."""
+    fraction, scale = _split_decay(x)
+    return x.k.fma(fraction, scale, scale)
+
+
 def _decay_minus_one(x: Register) -> Register:
     """expm1(x), for x <= 0."""
     fraction, scale = _split_decay(x)
@@ -102,8 +108,7 @@ def tanh(x: Register) -> Register:
 
 
 def sigmoid(x: Register) -> Register:
-    fraction, scale = _split_decay(-x.k.intrinsic("fabs", x))
-    small = x.k.fma(fraction, scale, scale)
+    small = decay(-x.k.intrinsic("fabs", x))
     return x.k.select(x >= 0, 1, small) / (small + 1)
 
 

@@ -1,0 +1,161 @@
+"""The backward pass of flash attention, which computes the weights again from the saved log-sum-exp.
+
+A task takes blocks of keys, and goes through the queries for each. So it has the whole of dk and dv for those keys,
+but only a part of dq. A second kernel adds the parts. Their number depends on the shape alone, so the bits are the
+same on any number of threads.
+"""
+
+from dataclasses import dataclass
+
+from lionet._engine.core import DType
+from lionet._engine.devices.cpu.codegen.values import Index, Register
+from lionet._engine.devices.cpu.kernels import loop_bodies
+from lionet._engine.devices.cpu.kernels.attention.problem import GRADIENT_INPUTS, WANTED_TASKS, AttentionProblem
+from lionet._engine.devices.cpu.kernels.attention.scores import Scores
+from lionet._engine.devices.cpu.kernels.attention.tiles import (
+    COLUMNS,
+    ROWS,
+    WIDEST_PANEL,
+    Tile,
+    Tiles,
+    block_size,
+    spans,
+)
+from lionet._engine.devices.cpu.kernels.blocks import Span
+from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE
+from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
+from lionet._engine.devices.cpu.kernels.transcendental import decay
+from lionet._engine.devices.planned.rounding import ceil_div, round_up
+from lionet._engine.graph.loop_body import Fusion, LoopBody
+from lionet._engine.ops.attention import AttentionGrad
+
+MAX_PARTS = 8  # each takes as much memory as dq
+
+
+def attention_grad(lowered: Lowered, op: AttentionGrad, fusion: Fusion) -> None:
+    dq, dk, dv = fusion.outputs
+    problem = AttentionProblem.of(op.attention, fusion.operands[GRADIENT_INPUTS:], dq.shape[:-2])
+    wanted = min(ceil_div(WANTED_TASKS, problem.batches), MAX_PARTS)
+    size = block_size(problem.keys, wanted)
+    parts = _PartialSums.of(lowered, problem, min(wanted, ceil_div(problem.keys, size)))
+    flops = 2 * problem.pairs * (3 * problem.depth + 2 * problem.width)
+    with lowered.kernel("attention gradient", problem.batches * parts.count, flops) as k:
+        k.is_generic = True
+        k.blocking = f"flash attention, {size} keys x {ROWS} queries at a time, dq in {parts.count} parts"
+        count, length, queries = k.argument(parts.count), k.argument(size), k.argument(problem.queries)
+        batch, part = problem.task_parts(k, count)
+        tiles, dq_part = Tiles(lowered, k, problem.dtype, batch), parts.tile(k, k.task, written=True)
+        tiles.fill(dq_part, Span(0, queries), Span(0, problem.depth), 0)
+        # The tasks take blocks in turn, which shares the work under a causal mask evenly.
+        for keys in spans(k, part * length, k.argument(problem.keys, key="keys"), length, step=count * length):
+            block = _KeyBlock(tiles, problem, fusion, keys, dq_part)
+            first = keys.start - keys.start % tiles.mr if problem.op.causal else 0
+            for tile in spans(k, first, queries, ROWS):
+                block.add_terms_of(tile)
+            block.finish(dk, dv)
+    _sum_parts(lowered, problem, parts, dq)
+
+
+@dataclass(frozen=True)
+class _PartialSums:
+    """For each index of the batch, `count` terms of dq, padded to whole tiles of the micro-kernel."""
+
+    slot: int
+    dtype: DType
+    count: int
+    rows: int
+    columns: int
+    nbytes: int
+
+    @staticmethod
+    def of(lowered: Lowered, problem: AttentionProblem, count: int) -> "_PartialSums":
+        rows, columns = round_up(problem.queries, MR_MULTIPLE), round_up(problem.depth, WIDEST_PANEL)
+        nbytes = problem.batches * count * rows * columns * problem.dtype.itemsize
+        return _PartialSums(lowered.temporary(nbytes), problem.dtype, count, rows, columns, nbytes)
+
+    def tile(self, k: Kernel, number: Index, *, written: bool = False) -> Tile:
+        start = k.buffer(self.slot, self.dtype, self.nbytes, written=written)
+        return Tile(start + number * k.argument(self.rows * self.columns, key=self), (self.columns, 1))
+
+
+def _sum_parts(lowered: Lowered, problem: AttentionProblem, parts: _PartialSums, dq: LoopBody) -> None:
+    blocks = ceil_div(problem.queries, COLUMNS)
+    with lowered.kernel("attention gradient: reduce partials", problem.batches * blocks, dq.size * parts.count) as k:
+        k.is_generic = True
+        tasks, count = k.argument(blocks), k.argument(parts.count)
+        batch, block = problem.task_parts(k, tasks)
+        tiles, first = Tiles(lowered, k, problem.dtype, batch), k.task // tasks * count
+        queries = Span(block * COLUMNS, k.min(k.argument(problem.queries) - block * COLUMNS, COLUMNS))
+        for row, column, at in tiles.elements(queries, Span(0, problem.depth)):
+            total = k.variable(tiles.vector(0))
+            for number in k.loop(first, first + count):
+                total.set(total.get() + parts.tile(k, number).at(row, column).load(tiles.lanes))
+            loop_bodies.write(k, dq, at, [total.get() * problem.op.scale])
+
+
+class _KeyBlock:
+    """The names of transposed tiles, which have a key in each lane, end in `_t`."""
+
+    def __init__(self, tiles: Tiles, problem: AttentionProblem, fusion: Fusion, keys: Span, dq: Tile) -> None:
+        self.k, self.tiles, self.problem, self.keys, self.dq = tiles.k, tiles, problem, keys, dq
+        self.dy, self.means, self.tops, self.normalisers = fusion.operands[:GRADIENT_INPUTS]
+        self.scores = Scores(tiles, problem, keys_in_rows=False)
+        depth, width = problem.depth, problem.width
+        self.depth, self.width = Span(0, depth), Span(0, width)
+        self.k_rows, self.v_rows = (tiles.new(COLUMNS, length).holding(keys.start, 0) for length in (depth, width))
+        self.k_t, self.dk_t, self.v_t, self.dv_t = (
+            tiles.new(length, COLUMNS).holding(0, keys.start) for length in (depth, depth, width, width)
+        )
+        self.non_finite_k = tiles.pack(problem.k, self.k_rows, keys)
+        tiles.pack(problem.v, self.v_rows, keys)
+        tiles.transpose(self.k_rows, self.k_t, keys, self.depth)
+        tiles.transpose(self.v_rows, self.v_t, keys, self.width)
+        tiles.fill(self.dk_t, self.depth, keys, 0)
+        tiles.fill(self.dv_t, self.width, keys, 0)
+
+    def add_terms_of(self, queries: Span) -> None:
+        k, tiles, problem, keys = self.k, self.tiles, self.problem, self.keys
+        q, dy = (tiles.new(ROWS, length).holding(queries.start, 0) for length in (problem.depth, problem.width))
+        non_finite_q = tiles.pack(problem.q, q, queries, scale=problem.op.scale)
+        non_finite_dy = tiles.pack(self.dy, dy, queries)
+        dscores = tiles.new(ROWS, COLUMNS).holding(queries.start, keys.start)
+        first_seen, end_seen = k.variable(k.index(keys.stop)), k.variable(k.index(keys.start))
+        for panel in spans(k, keys.start, k.min(keys.stop, queries.stop) if problem.op.causal else keys.stop, tiles.nr):
+            seen = self.scores.visible(queries, panel)
+            with k.when(k.index(seen.length) > 0):
+                weights = self.scores.compute(q, self.k_t, queries, seen, panel)
+                tiles.multiply(dy, self.v_t, dscores, seen, self.width, panel.start)
+                self._through_softmax(weights, dscores, seen, panel)
+                tiles.add_weighted(dy.T, weights, self.dv_t, self.width, seen, panel.start, non_finite=non_finite_dy)
+                tiles.add_weighted(q.T, dscores, self.dk_t, self.depth, seen, panel.start, non_finite=non_finite_q)
+                first_seen.set(k.min(first_seen.get(), panel.start))
+                end_seen.set(k.index(panel.stop))
+            for start, stop in ((queries.start, seen.start), (seen.stop, queries.stop)):
+                tiles.fill(dscores, Span(start, stop - start), panel, 0)
+
+        terms = Span(first_seen.get(), end_seen.get() - first_seen.get())
+        with k.when(k.index(terms.length) > 0):
+            for column in k.loop(0, problem.depth, tiles.nr):
+                tiles.add_weighted(dscores, self.k_rows, self.dq, queries, terms, column, non_finite=self.non_finite_k)
+
+    def _through_softmax(self, scores: Tile, dweights: Tile, queries: Span, panel: Span) -> None:
+        """In place, the scores become the weights after dropout, and the gradient of those that of the scores."""
+        k, tiles = self.k, self.tiles
+        for query in k.loop(queries.start, queries.stop):
+            mean, top, normaliser = (tiles.read(body, query) for body in (self.means, self.tops, self.normalisers))
+            for column in tiles.vectors_of(panel):
+                score, gradient = scores.at(query, column), dweights.at(query, column)
+                weight = decay(_at_most_zero(score.load(tiles.lanes) - top)) * normaliser
+                dweight = self.scores.dropped(gradient.load(tiles.lanes), query, column)
+                score.store(self.scores.dropped(weight, query, column))
+                gradient.store(k.select(weight.equals(0), 0, weight * (dweight - mean)))
+
+    def finish(self, dk: LoopBody, dv: LoopBody) -> None:
+        for sums, staged, output in ((self.dk_t, self.k_rows, dk), (self.dv_t, self.v_rows, dv)):
+            self.tiles.transpose(sums, staged, Span(0, output.shape[-1]), self.keys)
+            self.tiles.unpack(staged, output, self.keys)
+
+
+def _at_most_zero(x: Register) -> Register:
+    """A forward pass that was not tiled has added a score's terms in another order, and so rounded it otherwise."""
+    return x.k.select(x > 0, 0, x)
