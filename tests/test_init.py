@@ -40,3 +40,28 @@ def test_mistakes_are_named():
         init.zeros(nn.Linear(3))
     with pytest.raises(ln.ArgumentError, match="fan_out"):
         init.kaiming_normal(ln.zeros((3, 3)), mode="out")
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "a", "b"), [(0, 0.02, -2, 2), (1, 2, -2, 2), (0, 1, -0.1, 0.3), (0, 1, 9, 20), (3, 0.5, -9, 1)]
+)
+def test_truncated_normal(mean, std, a, b):
+    values = np.sort(init.trunc_normal(ln.zeros(5000, ln.float64), mean, std, a, b).numpy())
+    places = np.linspace(a, b, 100_001)
+    cdf = np.cumsum(np.exp(-(((places - mean) / std) ** 2) / 2))
+    assert a <= values[0] and values[-1] <= b
+    assert np.abs(np.interp(values, places, cdf / cdf[-1]) - np.linspace(0, 1, 5000)).max() < 0.03  # Kolmogorov's test
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 2, 2), (7, 3), (4, 4)])
+def test_orthogonal(shape):
+    matrix = init.orthogonal(nn.Parameter(ln.zeros(shape)), gain=2).numpy().reshape(shape[0], -1)
+    np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), 2, rtol=1e-6)
+
+
+@pytest.mark.parametrize("fill", [init.trunc_normal, init.orthogonal])
+def test_draws_on_the_host_follow_the_seed(fill):
+    ln.seed(1)
+    first, second = (fill(ln.zeros((2, 2))).tolist() for _ in range(2))
+    ln.seed(1)
+    assert fill(ln.zeros((2, 2))).tolist() == first != second

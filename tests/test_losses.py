@@ -219,3 +219,35 @@ def test_mistakes_with_losses_that_compare(loss, arrays, message):
     for function in (loss, ln.compile(loss)):
         with pytest.raises(ln.LionetError, match=message):
             function(*map(np.asarray, arrays))
+
+
+@pytest.mark.usefixtures("reference")
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_nll_is_like_pytorchs(reduction):
+    torch, weight = torch_module(), np.arange(4.0)
+    assert_like_torch(
+        lambda x, y: losses.nll(x, y, weight=weight, ignore_index=3, reduction=reduction),
+        lambda x, y: torch.nn.functional.nll_loss(x, y, torch.tensor(weight), ignore_index=3, reduction=reduction),
+        drawn(5, 4, 2),
+        np.stack([LABELS, LABELS[::-1]], 1),
+    )
+
+
+@pytest.mark.usefixtures("reference")
+@pytest.mark.filterwarnings("ignore:reduction. 'mean'")
+@pytest.mark.parametrize(
+    ("reduction", "log_target"), list(itertools.product([*REDUCTIONS, "batchmean"], [False, True]))
+)
+def test_kl_div_is_like_pytorchs(reduction, log_target):
+    assert_like_torch(
+        lambda *pair: losses.kl_div(*pair, log_target=log_target, reduction=reduction),
+        lambda *pair: torch_module().nn.functional.kl_div(*pair, log_target=log_target, reduction=reduction),
+        -surprise(drawn(5, 4)),
+        np.exp(-surprise(drawn(5, 4, seed=1))),
+    )
+
+
+def test_an_impossible_class_adds_nothing_to_kl_div():
+    log_p = ln.tensor([[0, -np.inf]], requires_grad=True)
+    loss = losses.kl_div(log_p, [[1.0, 0.0]], reduction="sum")
+    assert (loss.item(), ln.grad(loss, log_p).tolist()) == (0, [[-1, 0]])

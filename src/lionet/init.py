@@ -6,10 +6,13 @@ Weights are (out, in, *kernel): the fan-in is in * the kernel's size, and the fa
 import math
 from typing import TypeVar
 
+import numpy as np
+
 from lionet import random
-from lionet._checks import as_choice, as_non_negative, as_real
-from lionet._engine.core import Tensor
-from lionet._host.errors import DTypeError, ShapeError
+from lionet._array.operands import as_tensor
+from lionet._checks import as_choice, as_non_negative, as_positive, as_real
+from lionet._engine.core import Array, Tensor
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
 __all__ = [
     "constant",
@@ -17,6 +20,8 @@ __all__ = [
     "kaiming_uniform",
     "normal",
     "ones",
+    "orthogonal",
+    "trunc_normal",
     "uniform",
     "xavier_normal",
     "xavier_uniform",
@@ -54,6 +59,56 @@ def normal(tensor: _Tensor, mean: float = 0.0, std: float = 1.0) -> _Tensor:
     """Gaussian, with the standard deviation `std`."""
     _require_tensor(tensor)
     tensor.assign(random.normal(tensor.shape, mean=mean, std=std, dtype=tensor.dtype, device=tensor.device))
+    return tensor
+
+
+def trunc_normal(tensor: _Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> _Tensor:
+    """Gaussian, but only from `a` to `b`. These are values, and not multiples of `std`."""
+    _require_tensor(tensor)
+    mean, std = as_real(mean, "mean"), as_positive(std, "std")
+    a, b = (bound if bound in (-math.inf, math.inf) else as_real(bound, "a bound") for bound in (a, b))
+    if a >= b:
+        raise ArgumentError(f"trunc_normal needs a < b, not {a} and {b}")
+    values = mean + std * _truncated(_generator(tensor), tensor.size, (a - mean) / std, (b - mean) / std)
+    return _assigned(tensor, values.clip(a, b))
+
+
+def _truncated(generator: np.random.Generator, count: int, low: float, high: float) -> Array:
+    """Standard normal numbers from `low` to `high`, by rejection sampling."""
+    mode = min(max(0, low), high)
+    reach = 80 / (math.hypot(mode, math.sqrt(80)) + abs(mode))  # from the mode to where the density is e ** -40 of it
+    if not reach:
+        return np.full(count, mode)
+    is_wide = math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.5
+    parts = [np.empty(0)]
+    while missing := count - sum(map(len, parts)):
+        if is_wide:
+            drawn = generator.standard_normal(missing)
+            parts.append(drawn[(low <= drawn) & (drawn <= high)])
+        else:  # few normal numbers would fall within, so uniform ones are thinned to the density
+            offsets = generator.uniform(max(low - mode, -reach), min(high - mode, reach), missing)
+            parts.append(mode + offsets[generator.random(missing) < np.exp(-offsets * (mode + offsets / 2))])
+    return np.concatenate(parts)
+
+
+def orthogonal(tensor: _Tensor, *, gain: float = 1.0) -> _Tensor:
+    """`gain` times a random matrix (out, in * the kernel's size) whose rows, or fewer columns, are orthonormal."""
+    _require_tensor(tensor)
+    if tensor.ndim < 2:
+        raise ShapeError(f"an orthogonal matrix needs a weight (out, in, ...), but got shape {tensor.shape}")
+    rows, columns = len(tensor), math.prod(tensor.shape[1:])
+    q, r = np.linalg.qr(_generator(tensor).standard_normal((max(rows, columns), min(rows, columns))))
+    q *= np.copysign(1, r.diagonal())  # which makes all such matrices equally likely
+    return _assigned(tensor, as_real(gain, "gain") * (q.T if rows < columns else q))
+
+
+def _generator(tensor: Tensor) -> np.random.Generator:
+    """One on the host, which follows `ln.seed`."""
+    return np.random.default_rng(int(random.integers((), high=1 << 48, device=tensor.device)))
+
+
+def _assigned(tensor: _Tensor, values: Array) -> _Tensor:
+    tensor.assign(as_tensor(values.reshape(tensor.shape), tensor.device, tensor.dtype))
     return tensor
 
 

@@ -4,6 +4,7 @@
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -34,9 +35,11 @@ __all__ = [
     "cosine_embedding",
     "cross_entropy",
     "huber",
+    "kl_div",
     "l1",
     "margin_ranking",
     "mse",
+    "nll",
     "triplet_margin",
 ]
 
@@ -95,9 +98,7 @@ def cross_entropy(
     logits = as_prediction(logits, target)
     classes = count_classes(logits, "cross_entropy")
     settings = {"smoothing": as_fraction(label_smoothing, "label_smoothing"), "reduction": _as_reduction(reduction)}
-    weights = [] if weight is None else [_as_loss_operand(logits, weight)]
-    if weights and weights[0].shape != (classes,):
-        raise ShapeError(f"cross_entropy needs a weight for each of {classes} classes, but got {weights[0].shape}")
+    weights = _class_weights(logits, weight, "cross_entropy")
 
     given = as_tensor(target, logits.device)
     if dtypes.is_float(given.dtype) and given.shape == logits.shape:
@@ -114,22 +115,50 @@ def cross_entropy(
     return _cross_entropy(logits, labels, *weights, ignoring=ignore_index is not None, **settings)
 
 
+def nll(
+    log_probabilities: TensorLike,
+    target: TensorLike,
+    *,
+    weight: TensorLike | None = None,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The negative log-likelihood of integer labels: `cross_entropy` for a model that ends in `log_softmax`."""
+    scores = as_prediction(log_probabilities, target)
+    labels = checked_labels(scores, as_tensor(target, scores.device), "nll", ignore_index)
+    weights, reduction = _class_weights(scores, weight, "nll"), _as_reduction(reduction)
+    record_loss(LabelledLoss(scores, labels, weights[0] if weights else None, reduction == "mean"))
+    return _nll(scores, labels, *weights, ignoring=ignore_index is not None, smoothing=0.0, reduction=reduction)
+
+
+def _class_weights(logits: Tensor, weight: TensorLike | None, loss: str) -> list[Tensor]:
+    weights = [] if weight is None else [_as_loss_operand(logits, weight)]
+    if weights and weights[0].shape != logits.shape[1:2]:
+        raise ShapeError(f"{loss} needs a weight for each of {logits.shape[1]} classes, but got {weights[0].shape}")
+    return weights
+
+
 def _by_class(weight: Tensor, logits: Tensor) -> Tensor:
     return weight.reshape(weight.shape + (1,) * (logits.ndim - 2))
 
 
 @fused
-def _cross_entropy(
-    logits: Tensor, labels: Tensor, weight: Tensor | None = None, *, ignoring: bool, smoothing: float, reduction: str
+def _cross_entropy(logits: Tensor, *others: Tensor, **settings: Any) -> Tensor:
+    return _nll(widened(logits).log_softmax(1), *others, **settings)
+
+
+@fused
+def _nll(
+    log_p: Tensor, labels: Tensor, weight: Tensor | None = None, *, ignoring: bool, smoothing: float, reduction: str
 ) -> Tensor:
-    chosen = one_hot(logits, labels)
-    nll = -widened(logits).log_softmax(1)
+    chosen = one_hot(log_p, labels)
+    by_class = -widened(log_p)
     if weight is not None:
-        weight = _by_class(weight, logits)
-        nll = where(weight == 0, 0, nll) * weight
-    terms = where(chosen, nll, 0).sum(1)
+        weight = _by_class(weight, log_p)
+        by_class = where(weight == 0, 0, by_class) * weight
+    terms = where(chosen, by_class, 0).sum(1)
     if smoothing:
-        spread = where(labels >= 0, nll.mean(1), 0) if ignoring else nll.mean(1)
+        spread = where(labels >= 0, by_class.mean(1), 0) if ignoring else by_class.mean(1)
         terms = (1 - smoothing) * terms + smoothing * spread
     if reduction != "mean" or (weight is None and not ignoring):
         return _reduced(terms, reduction)
@@ -145,9 +174,32 @@ def _soft_cross_entropy(
         target = (1 - smoothing) * target + smoothing / logits.shape[1]
     if weight is not None:
         target = target * _by_class(weight, logits)
-    nll = -widened(logits).log_softmax(1)
-    ruled_out = (target == 0) & (nll == float("inf"))  # by a logit of -inf, and 0 * inf would be NaN
-    return _reduced((target * where(ruled_out, 0, nll)).sum(1), reduction)
+    by_class = -widened(logits).log_softmax(1)
+    ruled_out = (target == 0) & (by_class == float("inf"))  # by a logit of -inf, and 0 * inf would be NaN
+    return _reduced((target * where(ruled_out, 0, by_class)).sum(1), reduction)
+
+
+def kl_div(
+    log_probabilities: TensorLike, target: TensorLike, *, log_target: bool = False, reduction: str = "mean"
+) -> Tensor:
+    """The Kullback-Leibler terms target * (log(target) - log_probabilities), which are 0 where the target is.
+
+    With `log_target` the target holds logarithms too. The reduction "batchmean" divides the sum by the batch size,
+    and so gives the mean divergence; "mean" divides by the number of all elements, as in PyTorch.
+    """
+    pair = _paired(log_probabilities, target, "kl_div")
+    reduction = as_choice(reduction, "reduction", ("mean", "batchmean", "sum", "none"))
+    return _kl_div(*pair, log_target=bool(log_target), reduction=reduction)
+
+
+@fused
+def _kl_div(log_p: Tensor, target: Tensor, *, log_target: bool, reduction: str) -> Tensor:
+    q = target.exp() if log_target else target
+    log_q = target if log_target else where(q == 0, 1, q).log()
+    terms = q * where(q == 0, 0, log_q - log_p)  # either logarithm may be -inf there
+    if reduction == "batchmean":
+        return terms.sum() / max(len(terms) if terms.ndim else 1, 1)
+    return _reduced(terms, reduction)
 
 
 def binary_cross_entropy_with_logits(

@@ -13,7 +13,8 @@ import pytest
 from support.fuzzing import EDGES, ODD_TEXTS, fuzz, mutate_bytes, mutate_json, mutate_text, one_of, varint
 
 import lionet as ln
-from lionet._checkpoint.singa import pickles, read_weights, snapshots, write_states
+from lionet._checkpoint.singa import read_weights, snapshots, write_states
+from lionet._checkpoint.unpickling import MAX_INSTRUCTIONS
 from lionet._records import binfile
 from lionet.singa import model, snapshot
 
@@ -200,7 +201,7 @@ BOMBS = {
         lambda: pickle.dumps(dict.fromkeys(map(str, range(10_000)), np.zeros(10_000))),
         "over the limit of 256 times",
     ),
-    "many instructions": (lambda: under_a_name(b"N0" * pickles.MAX_INSTRUCTIONS), "instructions"),
+    "many instructions": (lambda: under_a_name(b"N0" * MAX_INSTRUCTIONS), "instructions"),
     "a vast memo": (lambda: under_a_name(b"Nr\xff\xff\xff\x7f"), "out of turn"),
     "vast bytes": (lambda: under_a_name(b"\x96" + struct.pack("<Q", 1 << 40)), "cut short"),
     "a set": (lambda: under_a_name(WIDE + b"(" + b"h\1" * 50_000 + b"\x91"), "instruction 0x91"),

@@ -81,3 +81,19 @@ def test_pytorchs_state_dict_loads_unchanged_at_full_precision():
     layer.load_state_dict(twin.state_dict())
     layer(X)
     assert_close(layer.weight, twin.weight.detach().numpy(), 0)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: nn.AvgPool2d(2, divisor_override=1), "AvgPool2d has no argument 'divisor_override'; it takes kernel"),
+        (lambda: nn.ConvTranspose2d(8, 3, padding_mode="zeros"), "has no argument 'padding_mode'"),
+        (lambda: nn.Linear(8, dtype=ln.float16), r"has no argument 'dtype'.*\.to\(\)"),
+        (lambda: nn.Linear(in_features=8, out_features=2), "Input sizes are inferred"),
+        (lambda: ln.fit(torch_module().nn.ReLU(), (X, X)), "PyTorch module"),
+    ],
+)
+def test_inferred_sizes_are_blamed_only_for_sizes(mistake, message):
+    with pytest.raises(ln.DTypeError, match=message) as caught:
+        mistake()
+    assert ("Input sizes" in str(caught.value)) == ("Input sizes" in message)

@@ -11,8 +11,8 @@ import pytest
 from support.photo_folders import shared
 
 import lionet as ln
+from lionet._checkpoint import limits
 from lionet._checkpoint.singa import (
-    limits,
     pickles,
     read_states,
     read_weights,

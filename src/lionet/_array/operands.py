@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lionet._array.torch_tensors import is_torch_tensor, torch_array
 from lionet._engine.core import Array, Device, DeviceLike, DType, Shape, dtypes, get_device
 from lionet._engine.core.batch import BatchArray, batch_of, with_batch
 from lionet._engine.core.constants import from_array, scalar
@@ -26,8 +27,9 @@ def host_array(data: object, dtype: DType | None = None) -> Array:
     """`data` as an array of a supported type, copied only if it must be."""
     if isinstance(data, range):
         check_size("this range", (max((data.stop - data.start) // data.step, 0),), dtypes.int64.itemsize)
+    elements = torch_array(data) if is_torch_tensor(data) else data
     try:
-        array = np.asarray(data)
+        array = np.asarray(elements)
     except ValueError as error:
         raise ShapeError(f"cannot make a tensor of rows that differ in length: {error}") from None
     if array.dtype.kind not in "biuf" and array.dtype != dtypes.bfloat16:

@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,8 @@ import safetensors.numpy
 
 from lionet._array.creation import tensor
 from lionet._array.operands import host_array
+from lionet._array.torch_tensors import is_torch_tensor, torch_array
+from lionet._checkpoint import pytorch
 from lionet._engine.core import Array, DeviceLike, Tensor, dtypes
 from lionet._host import formats
 from lionet._host.errors import ArgumentError, DataError, DTypeError, OutOfMemoryError, ShapeError
@@ -65,29 +67,40 @@ def _write(path: Path, arrays: dict[str, Array], header: dict[str, str]) -> None
 
 
 def load(path: str | os.PathLike[str], device: DeviceLike = None, *, part: str | None = None) -> dict[str, Tensor]:
-    """Load a safetensors file as a dict of tensors, each with the dtype that it was saved in.
+    """Load a safetensors file, or one of `torch.save`, as a dict of tensors with the dtypes that they were saved in.
 
     For a file that was saved from `{"net": net, "sgd": sgd}`, `part="net"` returns the state dict of `net`.
-    A corrupt file raises `DataError`. Files from other programs have no checksum, so only their structure is checked.
+    No code in a file is run. A corrupt file raises `DataError`, but where another program wrote no checksum, only
+    the structure is checked.
     """
+    prefix, chosen = "" if part is None else f"{part}.", list[str]()
+
+    def choose(names: list[str]) -> list[str]:
+        chosen.extend(name for name in names if name.startswith(prefix))
+        if prefix and not chosen:
+            parts = sorted({name.partition(".")[0] for name in names if "." in name})
+            raise DataError(f"{path} has no part {part!r}; it has {', '.join(parts) or 'none':.200}")
+        return chosen
+
+    source, tensors = Path(path).expanduser(), {}
+    for name, found in pytorch.read(source, choose) if pytorch.is_torch_file(source) else _read(path, choose):
+        try:
+            with formats.parse_errors(path, f"tensor {name!r}"):
+                array = _supported(found)
+            tensors[name] = tensor(array, array.dtype, device)
+        except OutOfMemoryError as error:
+            raise OutOfMemoryError(f"cannot load {name!r} from {path}: {error.message}") from None
+    return {name.removeprefix(prefix): tensors[name] for name in chosen}
+
+
+def _read(path: str | os.PathLike[str], choose: Callable[[list[str]], list[str]]) -> Iterator[tuple[str, Array]]:
     with _opened(path) as file:
         names, header = file.keys(), file.metadata() or {}
         arrays = {name: _read_array(file, name, path) for name in names}
     if (_VERSION_KEY in header or _CHECKSUM_KEY in header) and header.get(_CHECKSUM_KEY) != _checksum(arrays, header):
         raise DataError(f"{path} is damaged: its contents do not have the checksum that was saved with them")
-    tensors, prefix = {}, "" if part is None else f"{part}."
-    chosen = [name for name in names if name.startswith(prefix)]
-    if prefix and not chosen:
-        parts = sorted({name.partition(".")[0] for name in names if "." in name})
-        raise DataError(f"{path} has no part {part!r}; it has {', '.join(parts) or 'none':.200}")
-    for name in chosen:
-        try:
-            with formats.parse_errors(path, f"tensor {name!r}"):
-                array = _supported(arrays.pop(name))  # one at a time, so that memory holds one copy
-            tensors[name.removeprefix(prefix)] = tensor(array, array.dtype, device)
-        except OutOfMemoryError as error:
-            raise OutOfMemoryError(f"cannot load {name!r} from {path}: {error.message}") from None
-    return tensors
+    for name in choose(names):
+        yield name, arrays.pop(name)  # one at a time, so that memory holds one copy
 
 
 def _read_array(file: Any, name: str, path: object) -> Array:
@@ -102,7 +115,9 @@ def _read_array(file: Any, name: str, path: object) -> Array:
 
 
 def load_metadata(path: str | os.PathLike[str]) -> dict[str, str]:
-    """The metadata that was given to `save`, without reading the tensors."""
+    """The metadata that was given to `save`, without reading the tensors. PyTorch's files have none."""
+    if pytorch.is_torch_file(Path(path).expanduser()):
+        return {}
     with _opened(path) as file:
         return {key: text for key, text in (file.metadata() or {}).items() if not key.startswith(_OWN_PREFIX)}
 
@@ -113,7 +128,10 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
     with file_errors("read", path), source.open("rb") as plain:
         start = plain.read(9)
     if start.startswith((b"PK\3\4", b"\x80")) and not start.endswith(b"{"):
-        raise DataError(f"{path} is a zip archive or a pickle, as torch.save writes, and not a safetensors file")
+        raise DataError(
+            f"{path} is a zip archive or a pickle, and not a safetensors file or one of torch.save. "
+            "If it holds SINGA's weights, `lionet convert` reads it."
+        )
     try:
         with file_errors("read", path), safetensors.safe_open(source, "numpy") as file:
             text = (file.metadata() or {}).get(_VERSION_KEY, str(VERSION))
@@ -152,6 +170,7 @@ def _supported(data: object) -> Array:
     """`data` in a tensor type. Unlike elsewhere, float64 stays."""
     if isinstance(data, Tensor):
         return data.numpy()
+    data = torch_array(data) if is_torch_tensor(data) else data
     is_double = isinstance(data, float) or (isinstance(data, np.ndarray) and data.dtype.type is np.float64)
     return host_array(data, dtypes.float64 if is_double else None)
 

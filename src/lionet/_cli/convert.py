@@ -31,6 +31,6 @@ def convert(**flags: Any) -> None:
     """Write the model IN as OUT, an .onnx or a .safetensors file.
 
     IN is a run's folder, model or checkpoint; a zoo name, for its ImageNet weights; an .onnx file; a Caffe .prototxt
-    or .caffemodel, with the other beside it; or one of SINGA's files of weights.
+    or .caffemodel, with the other beside it; a .pt, .pth or .bin file of PyTorch's weights; or one of SINGA's.
     """
     tool.convert(tool.ConvertRequest(**flags))

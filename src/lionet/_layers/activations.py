@@ -26,14 +26,14 @@ def _activation(formula: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return fused(rounded_once)
 
 
-def _clamp(x: Tensor, low: float, high: float) -> Tensor:
+def clamp(x: Tensor, low: float, high: float) -> Tensor:
     """Unlike `clip`, this passes no gradient at the bounds, which is PyTorch's choice for these activations."""
     return where(x <= low, low, where(x >= high, high, x))
 
 
 @_activation
 def relu6(x: Tensor) -> Tensor:
-    return _clamp(x, 0, 6)
+    return clamp(x, 0, 6)
 
 
 @_activation
@@ -60,7 +60,7 @@ def gelu(x: Tensor) -> Tensor:
 
 @_activation
 def tanh_gelu(x: Tensor) -> Tensor:
-    inner = _clamp(x, -30, 30)  # the gate is 0 or 1 long before, and the cube cannot overflow
+    inner = clamp(x, -30, 30)  # the gate is 0 or 1 long before, and the cube cannot overflow
     return x * (math.sqrt(8 / math.pi) * (inner + 0.044715 * inner**3)).sigmoid()  # (1 + tanh(u)) / 2 = sigmoid(2u)
 
 
@@ -76,13 +76,23 @@ def softplus(x: Tensor, *, beta: float) -> Tensor:
 
 
 @_activation
+def logsigmoid(x: Tensor) -> Tensor:
+    return -softplus(-x, beta=1.0)
+
+
+@_activation
+def mish(x: Tensor) -> Tensor:
+    return x * softplus(x, beta=1.0).tanh()
+
+
+@_activation
 def hardsigmoid(x: Tensor) -> Tensor:
-    return (_clamp(x, -3, 3) + 3) / 6
+    return (clamp(x, -3, 3) + 3) / 6
 
 
 @_activation
 def hardswish(x: Tensor) -> Tensor:
-    return x * ((_clamp(x, -3, 3) + 3) / 6)
+    return x * ((clamp(x, -3, 3) + 3) / 6)
 
 
 @_activation

@@ -1,5 +1,6 @@
 """Nearest, linear and cubic resampling in tensor ops, for `interpolate`; and depth-to-space and its inverse."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from lionet._engine.ops.lookup import Take
 from lionet._layers.windows import image_size, transposed_window
 
 _CUBIC = -0.75  # the slope of Keys' kernel at a distance of one
+ANTIALIASED_CUBIC = -0.5  # Pillow's slope, which PyTorch takes for antialiasing
 
 
 def taken_along(x: Tensor, axis: int, places: Array) -> Tensor:
@@ -30,10 +32,18 @@ def along_axis(values: Array, x: Tensor, axis: int) -> Tensor:
     return from_array(shaped if values.dtype == dtypes.bool_ else shaped.astype(x.dtype), x.device)
 
 
-def resampled(x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, align_corners: bool) -> Tensor:
+def resampled(
+    x: Tensor, *, sizes: Shape, steps: tuple[float, ...], mode: str, align_corners: bool, antialias: bool
+) -> Tensor:
     if mode in ("nearest", "nearest-exact"):
         return _nearest(x, sizes, steps, exact=mode == "nearest-exact")
     y = widened(alias(x))
+    if antialias:
+        for axis, (count, step) in enumerate(zip(sizes, steps, strict=True), 2):
+            if count != x.shape[axis]:
+                corner_step = (x.shape[axis] - 1) / (count - 1) if count > 1 else 0
+                y = _antialiased(y, axis, count, corner_step if align_corners else step, cubic=mode == "bicubic")
+        return cast(y, x.dtype)
     factors = [count // length for length, count in zip(x.shape[2:], sizes, strict=True)]
     is_whole = all(factor and step == 1 / factor for factor, step in zip(factors, steps, strict=True))
     if mode in ("linear", "bilinear") and is_whole and x.size and not align_corners:
@@ -95,13 +105,37 @@ def _upsampled(x: Tensor, factors: Sequence[int]) -> Tensor:
 
 def _interpolated(x: Tensor, axis: int, centres: Array, *, cubic: bool) -> Tensor:
     """For each of `centres`, a weighted sum of its neighbours along `axis`. Past an edge, the edge repeats."""
-    terms = []
-    for offset in (-1, 0, 1, 2) if cubic else (0, 1):
-        places = np.floor(centres) + offset
-        distance = np.abs(places - centres)
-        weights = cubic_weights(distance) if cubic else 1 - distance
-        terms.append(taken_along(x, axis, places.clip(0, x.shape[axis] - 1)) * along_axis(weights, x, axis))
-    return sum(terms[1:], terms[0])
+    taps = zip(*filter_taps(centres, x.shape[axis], cubic=_CUBIC if cubic else None), strict=True)
+    first, *others = (taken_along(x, axis, pixels) * along_axis(weights, x, axis) for pixels, weights in taps)
+    return sum(others, first)
+
+
+def _antialiased(x: Tensor, axis: int, count: int, step: float, *, cubic: bool) -> Tensor:
+    """The filter widens with the `step` between new pixels. Its many taps are gathered at once."""
+    centres, slope = (np.arange(count) + 0.5) * step - 0.5, ANTIALIASED_CUBIC if cubic else None
+    pixels, weights = filter_taps(centres, x.shape[axis], cubic=slope, scale=1 / max(step, 1), inside_only=True)
+    terms = taken_along(x, axis, pixels.ravel()) * along_axis(weights.ravel(), x, axis)
+    return terms.reshape(*x.shape[:axis], *pixels.shape, *x.shape[axis + 1 :]).sum(axis)
+
+
+def filter_taps(
+    centres: Array, length: int, *, cubic: float | None, scale: float = 1, inside_only: bool = False
+) -> tuple[Array, Array]:
+    """The pixels around `centres` and their weights, both (taps, centres), by a triangle or the cubic of this slope.
+
+    A `scale` below 1 widens the filter. Past an edge the edge repeats, or with `inside_only` nothing counts.
+    """
+    radius = math.ceil((1 if cubic is None else 2) / scale)
+    pixels = np.floor(centres).astype(np.int64) + np.arange(1 - radius, radius + 1)[:, None]
+    distances = np.abs(pixels - centres) * scale
+    if cubic is None:
+        weights = np.maximum(1 - distances, 0)
+    else:
+        weights = np.where(distances < 2, cubic_weights(distances, cubic), 0)
+    if inside_only:
+        weights = np.where((pixels >= 0) & (pixels < length), weights, 0)
+    totals = weights.sum(0)
+    return pixels.clip(0, length - 1), weights / np.where(totals == 0, 1, totals)
 
 
 def cubic_weights(distance: Any, a: float = _CUBIC, where: Callable[..., Any] = np.where) -> Any:

@@ -11,6 +11,13 @@ from lionet._host.errors import DTypeError
 _Arguments = ParamSpec("_Arguments")
 _Constructor: TypeAlias = Callable[_Arguments, None]
 
+# PyTorch's names for the sizes that come first among a layer's arguments
+_SIZES = {
+    *("in_features", "out_features", "in_channels", "out_channels", "kernel_size", "output_size", "num_features"),
+    *("normalized_shape", "num_groups", "num_channels", "num_parameters", "input_size", "hidden_size", "embed_dim"),
+    *("num_heads", "kdim", "vdim", "d_model", "nhead", "dim_feedforward"),
+}
+
 
 class _Reserved(Absent):
     def __set__(self, instance: object, value: object) -> NoReturn:
@@ -39,6 +46,10 @@ def called_as(usage: str, reason: str = "") -> Callable[[_Constructor[_Arguments
                 signature.bind(*args, **kwargs)
             except TypeError as error:
                 name = type(args[0]).__name__
+                if unknown := [key for key in kwargs if key not in signature.parameters and key not in _SIZES]:
+                    known = ", ".join(list(signature.parameters)[1:])
+                    hint = ". Set the device or the type with .to()" if unknown[0] in ("device", "dtype") else ""
+                    raise DTypeError(f"{name} has no argument {unknown[0]!r}; it takes {known}{hint}") from None
                 lead = f"{reason}, so write" if reason else "Write"
                 raise DTypeError(f"{name}: {error}. {lead} {name}({usage}) and give other settings by name.") from None
             constructor(*args, **kwargs)

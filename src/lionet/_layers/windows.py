@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from lionet._array.operands import as_integers
 from lionet._checks import as_choice
-from lionet._engine.core import Tensor
-from lionet._engine.ops.window import Pair, Window
+from lionet._engine.core import Shape, Tensor
+from lionet._engine.ops.window import Pair, Window, WindowAxis
 from lionet._host.errors import ArgumentError, ShapeError
 
 PairLike: TypeAlias = int | Sequence[int]
@@ -46,8 +46,10 @@ def window_over(image: Pair, size: PairLike, stride: PairLike, padding: Padding,
     return replace(bare, before=(rows[0], columns[0]), after=(rows[1], columns[1]))
 
 
-def pooling_window(image: Pair, size: PairLike, stride: PairLike | None, padding: Padding) -> Window:
-    window = window_over(image, size, size if stride is None else stride, padding)
+def pooling_window(
+    image: Pair, size: PairLike, stride: PairLike | None, padding: Padding, dilation: PairLike = 1
+) -> Window:
+    window = window_over(image, size, size if stride is None else stride, padding, dilation)
     if any(max(window.before[axis], window.after[axis]) > window.size[axis] // 2 for axis in (0, 1)):
         raise ArgumentError(f"a pool's padding can be at most half its window of {window.size}, not {padding!r}")
     return window
@@ -103,3 +105,66 @@ def line_padding(padding: Padding) -> Padding:
 def line_pool(kernel: PairLike, stride: PairLike | None, padding: Padding) -> tuple[Pair, Pair | None, Padding]:
     """The kernel, stride and padding of a pool over sequences, as those of one over images."""
     return on_line(kernel, "kernel size"), None if stride is None else on_line(stride, "stride"), line_padding(padding)
+
+
+# Each axis of a volume (batch, channels, depth, height, width) takes its settings as a sequence would.
+
+
+def volume_size(x: Tensor) -> Shape:
+    if x.ndim != 5:
+        hint = "; add a batch axis with x[None], or a channel axis with x[:, None]" if x.ndim == 4 else ""
+        raise ShapeError(f"expected volumes (batch, channels, depth, height, width), but got shape {x.shape}{hint}")
+    return x.shape[2:]
+
+
+def spatial_size(x: Tensor, axes: int) -> Shape:
+    """The lengths of a sequence, of images or of volumes, whichever has so many `axes` after (batch, channels)."""
+    return (line_length(x),) if axes == 1 else image_size(x) if axes == 2 else volume_size(x)
+
+
+def as_triple(numbers: Any, what: str) -> Shape:
+    triple = as_integers(numbers, what)
+    if len(triple) not in (1, 3):
+        raise ArgumentError(f"{what} is one number, or three for the depth, the height and the width, not {numbers!r}")
+    return triple * (3 // len(triple))
+
+
+def _as_lines(
+    volume: Shape, size: PairLike, stride: PairLike, padding: Padding, dilation: PairLike
+) -> list[tuple[Pair, Pair, Pair, Padding, Pair]]:
+    """For each axis, the arguments of `window_over` for images of one row."""
+    sides: Sequence[Padding]
+    if isinstance(padding, str):
+        sides = [padding] * 3
+    else:
+        sides = padding if isinstance(padding, Sequence) and len(padding) == 3 else as_triple(padding, "padding")
+    sizes, strides = as_triple(size, "kernel size"), as_triple(stride, "stride")
+    dilations = as_triple(dilation, "dilation")
+    return [
+        ((1, volume[i]), (1, sizes[i]), (1, strides[i]), line_padding(sides[i]), (1, dilations[i])) for i in range(3)
+    ]
+
+
+def volume_windows(
+    volume: Shape, size: PairLike, stride: PairLike, padding: Padding, dilation: PairLike
+) -> list[WindowAxis]:
+    return [window_over(*line).axes[1] for line in _as_lines(volume, size, stride, padding, dilation)]
+
+
+def volume_pooling_windows(
+    volume: Shape, size: PairLike, stride: PairLike | None, padding: Padding, dilation: PairLike = 1
+) -> list[WindowAxis]:
+    lines = _as_lines(volume, size, size if stride is None else stride, padding, dilation)
+    return [pooling_window(*line).axes[1] for line in lines]
+
+
+def volume_transposed_windows(
+    volume: Shape, size: PairLike, stride: PairLike, padding: Padding, dilation: PairLike, output_padding: PairLike
+) -> list[WindowAxis]:
+    """Those whose `input_length` is the result's, for which the padding at the end may be negative."""
+    windows, extras = [], as_triple(output_padding, "output_padding")
+    for length, line, extra in zip(volume, _as_lines(volume, size, stride, padding, dilation), extras, strict=True):
+        window, (_, wanted) = transposed_window(*line, (0, extra))
+        axis = window.axes[1]
+        windows.append(replace(axis, after=axis.span(length) - axis.before - wanted))
+    return windows

@@ -1,4 +1,4 @@
-"""`lionet convert`: from Caffe, ONNX, a run, the zoo or SINGA's weights to ONNX or safetensors."""
+"""`lionet convert`: from Caffe, ONNX, a run, the zoo, or PyTorch's or SINGA's weights to ONNX or safetensors."""
 
 import sys
 import warnings
@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from lionet import nn, zoo
 from lionet._array.creation import zeros
+from lionet._checkpoint import pytorch
 from lionet._checkpoint.card import Card, has_card, in_metadata
 from lionet._checkpoint.layer_settings import layer_settings
 from lionet._checkpoint.singa import read_weights
-from lionet._checkpoint.tensors import save
+from lionet._checkpoint.tensors import load, save
 from lionet._engine.core import Spec, dtypes, get_device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._layers.members import pending_of
@@ -88,7 +89,7 @@ def _open(request: ConvertRequest, path: Path) -> SourceModel:
         return SourceModel(model, {} if is_cut_run else model.metadata, _declared(model.inputs))
     if suffix == ".safetensors":
         return _from_run(request, path)
-    return _from_singa(request, path)
+    return _from_weights(request, path)
 
 
 def _declared(ports: Sequence[Port]) -> list[Spec]:
@@ -126,13 +127,16 @@ def _from_zoo(request: ConvertRequest) -> SourceModel:
     return _from_card(found.model, card)
 
 
-def _from_singa(request: ConvertRequest, path: Path) -> SourceModel:
+def _from_weights(request: ConvertRequest, path: Path) -> SourceModel:
+    if path.is_file() and pytorch.is_torch_file(path):
+        return SourceModel(load(path), {})
     if (weights := read_weights(path)) is not None:
         return SourceModel(weights, {})
     if not path.exists():
         raise ArgumentError(f"{request.source!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
     raise DataError(
-        f"{path} is none of SINGA's files, and its name is no .onnx, .prototxt, .caffemodel or .safetensors"
+        f"{path} is none of SINGA's files or PyTorch's, and its name is no "
+        ".onnx, .prototxt, .caffemodel or .safetensors"
     )
 
 

@@ -10,7 +10,7 @@ from lionet._checkpoint.card import Activation
 
 # Each of Lionet's losses: its activation, and whether the model has applied that already.
 LOSS_ACTIVATIONS: dict[str, tuple[Activation, bool]] = {
-    losses.cross_entropy.__name__: ("softmax", False),
+    **{loss.__name__: ("softmax", False) for loss in (losses.cross_entropy, losses.nll, losses.kl_div)},
     losses.binary_cross_entropy_with_logits.__name__: ("sigmoid", False),
     losses.binary_cross_entropy.__name__: ("sigmoid", True),
     **{loss.__name__: ("none", False) for loss in (losses.mse, losses.l1, losses.huber)},

@@ -114,7 +114,9 @@ def fit(
     The result has a report for each epoch. With `verbose` they are printed, as is one after each `log_every` steps.
     """
     if not isinstance(model, nn.Layer):
-        raise DTypeError(f"fit trains an nn.Layer, and compiles it by itself; got {type(model).__name__}")
+        is_torch = any(cls.__module__.startswith("torch.") for cls in type(model).__mro__)
+        hint = ", which is a PyTorch module: wrap it in ln.from_torch" if is_torch else ""
+        raise DTypeError(f"fit trains an nn.Layer, and compiles it by itself; got {type(model).__name__}{hint}")
     options = FitOptions(
         epochs=epochs,
         optimizer=optimizer,

@@ -70,7 +70,7 @@ def read_weights(name: str, path: Path | None) -> PretrainedWeights:
     if path is None:
         if entry.pretrained.repository is None:
             raise ArgumentError(
-                f"Lionet knows of no pretrained weights for {name}. Give a safetensors file of your own, with "
+                f"Lionet knows of no pretrained weights for {name}. Give a file of your own, with "
                 "pretrained=PATH in Python or --weights PATH in a command."
             )
         hub.check_input_config(entry.pretrained.repository, entry.pretrained.pixels, entry.image_size)

@@ -115,6 +115,20 @@ class Softplus(Layer):
         return functional.softplus(x, self.beta)
 
 
+class LogSigmoid(Layer):
+    """log(sigmoid(x)), without underflow."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.logsigmoid(x)
+
+
+class Mish(Layer):
+    """x * tanh(softplus(x))."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.mish(x)
+
+
 class Hardsigmoid(Layer):
     """relu6(x + 3) / 6."""
 
@@ -157,3 +171,35 @@ class Dropout(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.dropout(x, self.p, training=self.training)
+
+
+class Dropout1d(Dropout):
+    """`Dropout` of whole channels of (batch, channels, length)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dropout1d(x, self.p, training=self.training)
+
+
+class Dropout2d(Dropout):
+    """`Dropout` of whole channels of images."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dropout2d(x, self.p, training=self.training)
+
+
+class Dropout3d(Dropout):
+    """`Dropout` of whole channels of volumes."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.dropout3d(x, self.p, training=self.training)
+
+
+class StochasticDepth(Dropout):
+    """`Dropout` of whole samples of a residual branch (drop path), or with the mode "batch" of all of them together."""
+
+    def __init__(self, p: float, mode: str = "row") -> None:
+        super().__init__(p)
+        self.mode = as_choice(mode, "mode", ("row", "batch"))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.stochastic_depth(x, self.p, self.mode, training=self.training)

@@ -1,23 +1,26 @@
-"""Convolutions over images and over sequences."""
+"""Convolutions over sequences, images and volumes."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from lionet._array.operands import as_tensor
-from lionet._checks import as_count
+from lionet._checks import as_choice, as_count
 from lionet._engine.core import Shape, Tensor, TensorLike
-from lionet._engine.ops.window import Pair
+from lionet._engine.ops.window import Window, WindowAxis
 from lionet._host.errors import ArgumentError, ShapeError
+from lionet._layers.nd_windows import output_lengths
 from lionet._layers.torch_hints import without_input_size
 from lionet._layers.windows import (
     LinePadding,
     Padding,
     PairLike,
-    as_pair,
     image_size,
-    line_length,
     line_padding,
     on_line,
+    spatial_size,
     transposed_window,
+    volume_transposed_windows,
+    volume_windows,
     window_over,
 )
 from lionet.nn import functional
@@ -29,7 +32,7 @@ _Padding = TypeVar("_Padding", bound=Padding)
 
 
 class _Conv(Weighted, Generic[_Size, _Padding]):
-    _is_1d: ClassVar[bool] = False
+    _axes: ClassVar[int]  # after (batch, channels)
 
     @without_input_size("out, kernel")
     def __init__(
@@ -42,6 +45,7 @@ class _Conv(Weighted, Generic[_Size, _Padding]):
         dilation: _Size | int = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: str = "zeros",
     ) -> None:
         super().__init__(out, bias)
         self.kernel = kernel
@@ -49,7 +53,8 @@ class _Conv(Weighted, Generic[_Size, _Padding]):
         self.padding = padding
         self.dilation = dilation
         self.groups = as_count(groups, "groups")
-        window_over((1, 1), *self._window_settings())  # so that bad settings fail on the line that gave them
+        self.padding_mode = as_choice(padding_mode, "padding_mode", ("zeros", "reflect", "replicate", "circular"))
+        self._windows((1,) * self._axes)  # so that bad settings fail on the line that gave them
         if self.out % self.groups:
             raise ArgumentError(f"{out} output channels do not divide into {groups} groups")
 
@@ -58,17 +63,15 @@ class _Conv(Weighted, Generic[_Size, _Padding]):
         return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation, "groups": self.groups}
 
     def _window_settings(self) -> tuple[PairLike, PairLike, Padding, PairLike]:
-        if not self._is_1d:
+        if self._axes != 1:
             return self.kernel, self.stride, self.padding, self.dilation
         kernel, stride = on_line(self.kernel, "kernel size"), on_line(self.stride, "stride")
         return kernel, stride, line_padding(self.padding), on_line(self.dilation, "dilation")
 
-    def _image_size(self, x: Tensor) -> Pair:
-        return (1, line_length(x)) if self._is_1d else image_size(x)
-
-    def _kernel_shape(self) -> Shape:
-        size = as_pair(self._window_settings()[0], "kernel size")
-        return size[1:] if self._is_1d else size
+    def _windows(self, lengths: Shape) -> Sequence[WindowAxis]:
+        if self._axes == 3:
+            return volume_windows(lengths, *self._window_settings())
+        return window_over((lengths[0], lengths[-1]), *self._window_settings()).axes[-self._axes :]
 
     def _channels(self, x: Tensor) -> int:
         if x.shape[1] % self.groups:
@@ -76,10 +79,20 @@ class _Conv(Weighted, Generic[_Size, _Padding]):
         return x.shape[1]
 
     def _weight_shape(self, x: Tensor) -> Shape:
+        windows = self._windows(spatial_size(x, self._axes))
         # An input that is too small, as images with their channels last often are, must not size the weight.
-        size = self._image_size(x)
-        window_over(size, *self._window_settings()).output_size(size)
-        return self.out, self._channels(x) // self.groups, *self._kernel_shape()
+        if self._axes == 2:
+            Window.of(*windows).output_size(x.shape[2:])
+        output_lengths(x.shape, windows)
+        return self.out, self._channels(x) // self.groups, *(window.size for window in windows)
+
+    def _convolve(self, function: Callable[..., Tensor], x: Tensor) -> Tensor:
+        if self.padding_mode == "zeros":
+            return function(x, self.weight, self.bias, **self._options())
+        windows = self._windows(spatial_size(as_tensor(x), self._axes))
+        widths = [width for window in reversed(windows) for width in (window.before, window.after)]
+        padded = functional.pad(x, widths, self.padding_mode)
+        return function(padded, self.weight, self.bias, **self._options() | {"padding": 0})
 
 
 class _ConvTranspose(_Conv[_Size, _Padding]):
@@ -98,47 +111,75 @@ class _ConvTranspose(_Conv[_Size, _Padding]):
     ) -> None:
         super().__init__(out, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups, bias=bias)
         self.output_padding = output_padding
-        extra = on_line(output_padding, "output_padding", across=0) if self._is_1d else output_padding
-        transposed_window((1, 1), *self._window_settings(), extra)
+        if self._axes == 3:
+            volume_transposed_windows((1, 1, 1), *self._window_settings(), output_padding)
+        else:
+            extra = on_line(output_padding, "output_padding", across=0) if self._axes == 1 else output_padding
+            transposed_window((1, 1), *self._window_settings(), extra)
 
     def _options(self) -> dict[str, Any]:
         return super()._options() | {"output_padding": self.output_padding}
 
     def _weight_shape(self, x: Tensor) -> Shape:
-        self._image_size(x)  # checks the number of axes
-        return self._channels(x), self.out // self.groups, *self._kernel_shape()
+        windows = self._windows(spatial_size(x, self._axes))
+        return self._channels(x), self.out // self.groups, *(window.size for window in windows)
 
 
 class Conv2d(_Conv[PairLike, Padding]):
-    """Images to `out` channels, with a `weight` (out, channels / groups, *kernel). See `functional.conv2d`."""
+    """Images to `out` channels, with a `weight` (out, channels / groups, *kernel). See `functional.conv2d`.
+
+    `padding_mode` is "zeros", "reflect", "replicate" or "circular".
+    """
+
+    _axes = 2
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv2d(x, self.weight, self.bias, **self._options())
+        return self._convolve(functional.conv2d, x)
 
 
 class ConvTranspose2d(_ConvTranspose[PairLike, Padding]):
     """The transpose of `Conv2d`, with a `weight` (channels, out / groups, *kernel). A stride enlarges the images."""
 
+    _axes = 2
+
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv_transpose2d(x, self.weight, self.bias, **self._options())
+        return self._convolve(functional.conv_transpose2d, x)
 
 
 class Conv1d(_Conv[int, LinePadding]):
     """(batch, channels, length) to `out` channels, with a `weight` (out, channels / groups, kernel)."""
 
-    _is_1d = True
+    _axes = 1
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv1d(x, self.weight, self.bias, **self._options())
+        return self._convolve(functional.conv1d, x)
 
 
 class ConvTranspose1d(_ConvTranspose[int, LinePadding]):
     """The transpose of `Conv1d`, with a `weight` (channels, out / groups, kernel). A stride lengthens the sequence."""
 
-    _is_1d = True
+    _axes = 1
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.conv_transpose1d(x, self.weight, self.bias, **self._options())
+        return self._convolve(functional.conv_transpose1d, x)
+
+
+class Conv3d(_Conv[PairLike, Padding]):
+    """`Conv2d` for volumes (batch, channels, depth, height, width). See `functional.conv3d`."""
+
+    _axes = 3
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(functional.conv3d, x)
+
+
+class ConvTranspose3d(_ConvTranspose[PairLike, Padding]):
+    """The transpose of `Conv3d`, with a `weight` (channels, out / groups, *kernel). A stride enlarges the volumes."""
+
+    _axes = 3
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._convolve(functional.conv_transpose3d, x)
 
 
 class SeparableConv2d(Layer):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -43,7 +43,7 @@ from lionet._layers.members import (
 from lionet._layers.modes import HasMode, inherit_mode, record_freeze
 from lionet._layers.parameters import Parameters
 from lionet._layers.torch_hints import absent
-from lionet.nn import _naming
+from lionet.nn import _hooks, _naming
 from lionet.nn._state import Parameter
 
 _init_lock = threading.RLock()
@@ -62,6 +62,9 @@ class Layer(HasMode):
     modules = absent("a layer has no .modules: use sublayers().values()")
     requires_grad_ = absent("a layer has no .requires_grad_: use freeze() or unfreeze()")
     zero_grad = absent("a layer has no .zero_grad: no gradients are kept, so there is nothing to zero")
+
+    _forward_pre_hooks: tuple[_hooks.Hook, ...] = ()
+    _forward_hooks: tuple[_hooks.Hook, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
@@ -98,6 +101,8 @@ class Layer(HasMode):
             if options or not are_plain_tensors(inputs):
                 given = trainables_among((inputs, options))
                 inputs, options = with_tensors((inputs, options), self)
+            if self._forward_pre_hooks:
+                inputs, options = _hooks.run_pre_hooks(self._forward_pre_hooks, self, inputs, options)
             context.call = weakref.ref(self), given, outer  # weakly, since a layer may keep a tensor with history
             if pending_of(self) is not None:
                 self._lazy_initialize(inputs, options)
@@ -107,6 +112,9 @@ class Layer(HasMode):
                 context.recorder.called.append(self)
                 with _naming.scoped(self) as results:
                     results.append(outputs := self.forward(*inputs, **options))
+            if self._forward_hooks:
+                context.call = outer  # a hook may use layers that this one does not hold
+                outputs = _hooks.run_hooks(self._forward_hooks, self, inputs, options, outputs)
             if outer is None and joined_group():
                 infer_batch(outputs, (inputs, options))
             return outputs
@@ -115,6 +123,29 @@ class Layer(HasMode):
             raise
         finally:
             context.call = outer
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> _hooks.RemovableHandle:
+        """Call `hook(layer, inputs, output)` after each call. A result other than None replaces the output.
+
+        `with_kwargs` passes the keyword arguments before the output. The handle takes the hook off again, by
+        `remove()` or at the end of a `with` block.
+        """
+        return _hooks.register(self, "_forward_hooks", _hooks.Hook(hook, with_kwargs), prepend=prepend)
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> _hooks.RemovableHandle:
+        """Call `hook(layer, inputs)` before each call. A result other than None replaces the inputs.
+
+        `with_kwargs` passes the keyword arguments too, and the result is then a pair of both.
+        """
+        return _hooks.register(self, "_forward_pre_hooks", _hooks.Hook(hook, with_kwargs), prepend=prepend)
+
+    def _attributes(self) -> Iterable[tuple[str, object]]:
+        hooks = ("_forward_hooks", "_forward_pre_hooks")  # one that is a layer is no part of this one
+        return [(name, item) for name, item in super()._attributes() if name not in hooks]
 
     def _lazy_initialize(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
         with _init_lock:

@@ -17,19 +17,23 @@ from lionet.nn._lazy import LazyLayer, lazy
 from lionet.nn._state import Parameter, State
 
 
-class _BatchNorm(LazyLayer):
-    weight: Parameter = lazy()
-    bias: Parameter = lazy()
-    running_mean: State = lazy()
-    running_var: State = lazy()
+class _ChannelNorm(LazyLayer):
+    weight: Parameter | None = lazy()
+    bias: Parameter | None = lazy()
+    running_mean: State | None = lazy()
+    running_var: State | None = lazy()
 
-    _is_batch_norm = True
     _layouts: ClassVar[dict[int, str]]  # by the number of axes
 
-    @without_input_size("")
-    def __init__(self, *, momentum: float = 0.1, eps: float = 1e-5) -> None:
+    def __init__(self, momentum: float, eps: float, affine: bool, track_running_stats: bool) -> None:
         self.momentum = as_fraction(momentum, "momentum")
         self.eps = as_non_negative(eps, "eps")
+        self.affine = bool(affine)
+        self.track_running_stats = bool(track_running_stats)
+        if not affine:
+            self.weight = self.bias = None
+        if not track_running_stats:
+            self.running_mean = self.running_var = None
 
     def _check(self, x: Tensor) -> None:
         if x.ndim not in self._layouts:
@@ -46,11 +50,28 @@ class _BatchNorm(LazyLayer):
         yield "running_mean", State(per_channel(0))
         yield "running_var", State(per_channel(1))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def _operands(self, x: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, Tensor | None, Tensor | None]:
         x = as_tensor(x)
         self._check(x)
-        state = self.running_mean, self.running_var, self.weight, self.bias
-        return functional.batch_norm(x, *state, training=self.training, momentum=self.momentum, eps=self.eps)
+        return x, self.running_mean, self.running_var, self.weight, self.bias
+
+    @property
+    def _uses_input_stats(self) -> bool:
+        return self.training or self.running_mean is None
+
+
+class _BatchNorm(_ChannelNorm):
+    _is_batch_norm = True
+
+    @without_input_size("")
+    def __init__(
+        self, *, momentum: float = 0.1, eps: float = 1e-5, affine: bool = True, track_running_stats: bool = True
+    ) -> None:
+        super().__init__(momentum, eps, affine, track_running_stats)
+
+    def forward(self, x: Tensor) -> Tensor:
+        operands = self._operands(x)
+        return functional.batch_norm(*operands, training=self._uses_input_stats, momentum=self.momentum, eps=self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -63,10 +84,48 @@ class BatchNorm2d(_BatchNorm):
     """Normalise each channel of images, then scale it by `weight` and shift it by `bias`.
 
     Training uses each batch's statistics, and moves `running_mean` and `running_var` by `momentum` of the way
-    towards them. Evaluation uses the running ones.
+    towards them. Evaluation uses the running ones. Without `track_running_stats` there are none, and it uses the
+    batch's too. Without `affine` there is no weight or bias.
     """
 
     _layouts: ClassVar = {4: "images (batch, channels, height, width)"}
+
+
+class BatchNorm3d(_BatchNorm):
+    """`BatchNorm2d` for volumes."""
+
+    _layouts: ClassVar = {5: "volumes (batch, channels, depth, height, width)"}
+
+
+class _InstanceNorm(_ChannelNorm):
+    @without_input_size("")
+    def __init__(
+        self, *, momentum: float = 0.1, eps: float = 1e-5, affine: bool = False, track_running_stats: bool = False
+    ) -> None:
+        super().__init__(momentum, eps, affine, track_running_stats)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.instance_norm(
+            *self._operands(x), use_input_stats=self._uses_input_stats, momentum=self.momentum, eps=self.eps
+        )
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """`InstanceNorm2d` for (batch, channels, length)."""
+
+    _layouts: ClassVar = {3: "(batch, channels, length)"}
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """Normalise each channel of each image by itself. `affine` and `track_running_stats` are as in `BatchNorm2d`."""
+
+    _layouts: ClassVar = BatchNorm2d._layouts
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """`InstanceNorm2d` for volumes."""
+
+    _layouts: ClassVar = BatchNorm3d._layouts
 
 
 class LRN(Layer):

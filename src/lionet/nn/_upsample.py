@@ -18,12 +18,16 @@ class Upsample(Layer):
         *,
         mode: str = "nearest",
         align_corners: bool = False,
+        antialias: bool = False,
     ) -> None:
-        check_resampling(size, scale_factor, mode, align_corners)
+        check_resampling(size, scale_factor, mode, align_corners, antialias)
         self.size = size
         self.scale_factor = scale_factor
         self.mode = mode
         self.align_corners = align_corners
+        self.antialias = antialias
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.interpolate(x, self.size, self.scale_factor, mode=self.mode, align_corners=self.align_corners)
+        return functional.interpolate(
+            x, self.size, self.scale_factor, mode=self.mode, align_corners=self.align_corners, antialias=self.antialias
+        )

@@ -7,7 +7,7 @@ from support.exported import drawn, tokens
 import lionet as ln
 from lionet import nn, zoo
 
-IMAGES, LINES, ROWS = (6, 9, 8), (6, 11), (6,)
+VOLUMES, IMAGES, LINES, ROWS = (2, 5, 4, 3), (6, 9, 8), (6, 11), (6,)
 LAYERS = [
     (lambda: nn.Linear(3), ROWS, "Gemm"),
     (lambda: nn.Linear(3), LINES, "Transpose MatMul Add"),
@@ -54,6 +54,23 @@ LAYERS = [
     (lambda: nn.Sequential(nn.Hardswish(), nn.Hardsigmoid(), nn.Softplus()), ROWS, "HardSwish HardSigmoid Softplus"),
     (lambda: nn.Sequential(nn.SiLU(), nn.GELU(approximate="tanh")), ROWS, "Sigmoid Mul Gelu"),
     (nn.Identity, ROWS, "Identity"),
+    (lambda: nn.Sequential(nn.Conv3d(4, 3, padding=1, stride=2), nn.BatchNorm3d(affine=False)), VOLUMES, None),
+    (lambda: nn.Sequential(nn.Conv3d(4, 2, groups=2), nn.ConvTranspose3d(2, 3, stride=2)), VOLUMES, None),
+    (lambda: nn.Sequential(nn.MaxPool3d(2, stride=1), nn.AvgPool3d(2), nn.AdaptiveAvgPool3d(3)), VOLUMES, None),
+    (lambda: nn.MaxPool3d(2, return_indices=True), VOLUMES, None),
+    (lambda: nn.MaxPool2d(3, stride=2, padding=1, dilation=2, ceil_mode=True, return_indices=True), IMAGES, None),
+    (lambda: nn.MaxPool1d(2, dilation=2, return_indices=True), LINES, None),
+    (lambda: nn.AdaptiveMaxPool2d(5, return_indices=True), IMAGES, None),
+    (lambda: nn.Conv2d(4, 3, padding=1, padding_mode="reflect"), IMAGES, None),
+    (lambda: nn.InstanceNorm2d(affine=True), IMAGES, "InstanceNormalization"),
+    (lambda: nn.Sequential(nn.InstanceNorm2d(), nn.Dropout2d(), nn.StochasticDepth(0.5), nn.Mish()), IMAGES, None),
+    (lambda: nn.Sequential(nn.LogSigmoid(), nn.functional.normalize), ROWS, None),
+    (lambda: nn.Sequential(nn.PixelUnshuffle(3), nn.PixelShuffle(2)), (4, 3, 6), None),
+    (lambda: nn.Sequential(nn.Unfold(3, padding=1, stride=2), nn.Fold((9, 8), 3, padding=1, stride=2)), IMAGES, None),
+    (lambda: nn.Upsample(size=(4, 3), mode="bilinear", antialias=True), IMAGES, "Resize"),
+    (lambda: nn.Upsample(size=(4, 11), mode="bicubic", antialias=True), IMAGES, "Resize"),
+    (lambda: nn.Upsample(size=(4, 3), mode="bicubic", antialias=True, align_corners=True), IMAGES, None),
+    (lambda: nn.Upsample(size=(4, 3), mode="area"), IMAGES, None),
 ]
 SIZING = {"Shape", "Concat", "Mul"}
 
@@ -186,3 +203,15 @@ def test_half_precision(dtype, stored, exported):
     (result,) = exported(net, x)(x.numpy().astype(stored))
     assert result.dtype == stored
     np.testing.assert_allclose(result, net(x).numpy().astype(np.float32), atol=5e-2)
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_spatial_transformer(mode, padding_mode, exported):
+    def warp(x, theta):
+        grid = nn.functional.affine_grid(theta, (len(x), 2, 3, 4))
+        return nn.functional.grid_sample(x, grid, mode=mode, padding_mode=padding_mode)
+
+    model = exported(warp, drawn(1, 2, 5, 6), drawn(1, 2, 3))
+    assert ("GridSample" in model.operators) == (mode != "bicubic")
+    model.check(warp, drawn(3, 2, 5, 6), drawn(3, 2, 3))

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from lionet._checkpoint.singa import limits, tensor_proto
+from lionet._checkpoint import limits
+from lionet._checkpoint.singa import tensor_proto
 from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import atomic_write

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from lionet._checkpoint.singa import limits
+from lionet._checkpoint import limits
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 from lionet._host.files import atomic_write, file_errors
@@ -69,8 +69,8 @@ def read_states(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[st
             if archive.getinfo(_ATTRIBUTES).file_size > MAX_JSON_BYTES:
                 raise DataError(f"{source} has an {_ATTRIBUTES} over the limit of {MAX_JSON_BYTES:,} bytes")
             limits.check_contents(source, archive.getinfo(_TENSORS).file_size, stored=stored)
-            attributes = json.loads(_member(archive, _ATTRIBUTES, stored))
-            arrays = _arrays(_member(archive, _TENSORS, stored))
+            attributes = json.loads(limits.zip_member(archive, _ATTRIBUTES, stored))
+            arrays = _arrays(limits.zip_member(archive, _TENSORS, stored))
         if unmatched := sorted(arrays.keys() ^ attributes.keys()):
             raise ValueError(f"{unmatched[0]!r} is in only one of its two members")
         kinds: dict[int, dict[str, Array]] = {_MODEL: {}, _AUXILIARY: {}}
@@ -81,16 +81,6 @@ def read_states(path: str | os.PathLike[str]) -> tuple[dict[str, Array], dict[st
     except Exception as error:  # zipfile, zlib, json and NumPy raise many kinds
         raise DataError(f"{source} is damaged, cut short or not a zip of save_states: {error!s:.200}") from None
     return kinds[_MODEL], kinds[_AUXILIARY]
-
-
-def _member(archive: zipfile.ZipFile, name: str, stored: int) -> bytes:
-    entry = archive.getinfo(name)
-    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks others without a bound
-        raise ValueError(f"{name} is compressed, but not by deflate")
-    if entry.compress_size > stored:
-        raise ValueError(f"{name} runs past its end")
-    with archive.open(entry) as member:
-        return member.read(entry.file_size)
 
 
 def _arrays(npz: bytes) -> dict[str, Array]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lionet._checkpoint.singa import limits
+from lionet._checkpoint import limits
 from lionet._engine.core import Array, DType
 from lionet._host.errors import UnsupportedError
 from lionet._host.protobuf import Schema, unknown_fields

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 MAX_AXES = 32
 MAX_ELEMENTS = 1 << 48  # keeps all address arithmetic far from overflow
-MAX_BYTES = system.physical_memory() or MAX_ELEMENTS  # views too: reading a larger one would take for ever
+MAX_BYTES: int = system.physical_memory() or MAX_ELEMENTS  # views too: reading a larger one would take for ever
 
 
 def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor, ...]:

@@ -6,15 +6,46 @@ from lionet._checks import as_choice, as_fraction, as_positive, as_real
 from lionet._engine.core import Tensor, TensorLike
 from lionet._host.errors import ShapeError
 from lionet._layers import activations
+from lionet._layers.windows import image_size, line_length, volume_size
 
 
 def dropout(x: TensorLike, p: float = 0.5, *, training: bool = True) -> Tensor:
     """In `training`, set each element to 0 with probability `p` and divide the others by 1 - p."""
-    x, p = as_tensor(x), as_fraction(p, "the probability p")
+    x = as_tensor(x)
+    return _dropped(x, x.ndim, p, training)
+
+
+def _dropped(x: Tensor, axes: int, p: float, training: bool) -> Tensor:
+    """Dropout with one draw for each index of the first `axes`."""
+    p = as_fraction(p, "the probability p")
     if not training or p == 0:
         return alias(x)
-    kept = random.bernoulli(x.shape, p=1 - p, device=x.device)
+    kept = random.bernoulli(x.shape[:axes] + (1,) * (x.ndim - axes), p=1 - p, device=x.device)
     return activations.dropout(as_float(x), kept, scale=1 / (1 - p) if p < 1 else 0.0)
+
+
+def dropout1d(x: TensorLike, p: float = 0.5, *, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of (batch, channels, length)."""
+    line_length(x := as_tensor(x))
+    return _dropped(x, 2, p, training)
+
+
+def dropout2d(x: TensorLike, p: float = 0.5, *, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of images."""
+    image_size(x := as_tensor(x))
+    return _dropped(x, 2, p, training)
+
+
+def dropout3d(x: TensorLike, p: float = 0.5, *, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of volumes."""
+    volume_size(x := as_tensor(x))
+    return _dropped(x, 2, p, training)
+
+
+def stochastic_depth(x: TensorLike, p: float, mode: str = "row", *, training: bool = True) -> Tensor:
+    """`dropout` of whole samples of a residual branch, or with the mode "batch" of all of them together."""
+    x, by_sample = as_tensor(x), as_choice(mode, "mode", ("row", "batch")) == "row"
+    return _dropped(x, 1 if by_sample and x.ndim else 0, p, training)
 
 
 def relu6(x: TensorLike) -> Tensor:
@@ -51,6 +82,16 @@ def silu(x: TensorLike) -> Tensor:
 def softplus(x: TensorLike, beta: float = 1.0) -> Tensor:
     """log(1 + exp(beta * x)) / beta, without overflow."""
     return activations.softplus(as_float(x), beta=as_positive(beta, "beta"))
+
+
+def logsigmoid(x: TensorLike) -> Tensor:
+    """log(sigmoid(x)), without underflow."""
+    return activations.logsigmoid(as_float(x))
+
+
+def mish(x: TensorLike) -> Tensor:
+    """x * tanh(softplus(x))."""
+    return activations.mish(as_float(x))
 
 
 def hardsigmoid(x: TensorLike) -> Tensor:

@@ -1,9 +1,11 @@
 """Normalisation."""
 
 import math
+from collections.abc import Sequence
 
 from lionet._array.elementwise import maximum
-from lionet._array.operands import as_axis, as_float, beside, cast, promoted
+from lionet._array.linalg import vector_norm
+from lionet._array.operands import as_axes, as_axis, as_float, beside, cast, promoted
 from lionet._array.shapes import broadcast_arrays
 from lionet._checks import as_count, as_fraction, as_non_negative, as_real
 from lionet._engine.core import Shape, Tensor, TensorLike, apply, dtypes
@@ -119,6 +121,50 @@ def group_norm(
     if x.ndim < 2:
         raise ShapeError(f"group_norm needs (batch, channels, ...), but got shape {x.shape}")
     return op(*_affine(x, weight, bias, x.shape[1:2], "group_norm"))
+
+
+def instance_norm(
+    x: TensorLike,
+    running_mean: TensorLike | None = None,
+    running_var: TensorLike | None = None,
+    weight: TensorLike | None = None,
+    bias: TensorLike | None = None,
+    *,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of each sample of (batch, channels, ...), then scale and shift it.
+
+    Running statistics, if there are any, move towards the samples' mean ones. Without `use_input_stats` they are
+    used instead, as by `batch_norm`.
+    """
+    x = as_float(beside(x, running_mean, running_var, weight, bias))
+    running = [statistic for statistic in (running_mean, running_var) if statistic is not None]
+    if len(running) != 2 and (running or not use_input_stats):
+        raise ArgumentError("instance_norm needs both running_mean and running_var, or neither and use_input_stats")
+    if not use_input_stats:
+        return batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
+    if (count := math.prod(x.shape[2:])) < 2:
+        raise ShapeError(f"instance_norm needs (batch, channels, ...) with more than one pixel, not shape {x.shape}")
+    op = GroupNorm(max(x.shape[1], 1), as_non_negative(eps, "eps"))
+    y = op(*_affine(x, weight, bias, x.shape[1:2], "instance_norm"))
+    if running and len(x):
+        pixels = widened(x.detach()).flatten(2)
+        _update_running(running, pixels.mean((0, 2)), pixels.var(2).mean(0), as_fraction(momentum, "momentum"), count)
+    return y
+
+
+def normalize(x: TensorLike, p: float = 2.0, axis: int | Sequence[int] = 1, *, eps: float = 1e-12) -> Tensor:
+    """Divide the vectors along `axis` by their `p`-norm, or by `eps` if that is greater."""
+    x, order = as_float(x), p if p in (math.inf, -math.inf) else as_real(p, "p")
+    return _normalize(x, order=order, axes=as_axes(axis, x.ndim), eps=as_non_negative(eps, "eps"))
+
+
+@fused
+def _normalize(x: Tensor, *, order: float, axes: tuple[int, ...], eps: float) -> Tensor:
+    wide = widened(x)
+    return cast(wide / maximum(vector_norm(wide, axes, ord=order, keepdims=True), eps), x.dtype)
 
 
 def cosine_similarity(a: TensorLike, b: TensorLike, axis: int = 1, *, eps: float = 1e-8) -> Tensor:

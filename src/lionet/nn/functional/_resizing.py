@@ -1,7 +1,7 @@
 """Resampling and padding."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lionet._array import shapes
 from lionet._array.operands import alias, as_float, as_integers, as_tensor
@@ -11,13 +11,27 @@ from lionet._engine.core.dispatch import check_size
 from lionet._engine.ops.composite import Fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.resampling import resampled
+from lionet.nn.functional._pools import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 
-_AXES_OF_MODE = {"nearest": None, "nearest-exact": None, "linear": 1, "bilinear": 2, "trilinear": 3, "bicubic": 2}
+_AXES_OF_MODE = {
+    "nearest": None,
+    "nearest-exact": None,
+    "area": None,
+    "linear": 1,
+    "bilinear": 2,
+    "trilinear": 3,
+    "bicubic": 2,
+}
+_AREA_POOLS: dict[int, Callable[..., Tensor]] = {1: adaptive_avg_pool1d, 2: adaptive_avg_pool2d, 3: adaptive_avg_pool3d}
 _NUMPY_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 def check_resampling(
-    size: int | Sequence[int] | None, scale_factor: float | Sequence[float] | None, mode: str, align_corners: bool
+    size: int | Sequence[int] | None,
+    scale_factor: float | Sequence[float] | None,
+    mode: str,
+    align_corners: bool,
+    antialias: bool,
 ) -> tuple[Shape, tuple[float, ...]]:
     """The sizes and the factors, of which exactly one is empty."""
     sizes = () if size is None else tuple(as_count(length, "a size") for length in as_integers(size, "a size"))
@@ -26,6 +40,8 @@ def check_resampling(
         raise ArgumentError("give either a size or a scale_factor")
     if _AXES_OF_MODE[as_choice(mode, "mode", tuple(_AXES_OF_MODE))] is None and align_corners:
         raise ArgumentError(f"align_corners has no meaning for the mode {mode!r}")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ArgumentError(f"antialias is for the modes 'bilinear' and 'bicubic', not {mode!r}")
     return sizes, tuple(as_positive(factor, "a scale_factor") for factor in factors)
 
 
@@ -36,13 +52,15 @@ def interpolate(
     *,
     mode: str = "nearest",
     align_corners: bool = False,
+    antialias: bool = False,
 ) -> Tensor:
     """Resample the axes after (batch, channels) to `size`, or to their lengths times `scale_factor`, rounded down.
 
-    `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear" or "bicubic". With `align_corners`, the
-    centres of the corner pixels stay where they are; without, their outer edges do.
+    `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", or "area" for adaptive average
+    pooling. With `align_corners`, the centres of the corner pixels stay where they are; without, their outer edges do.
+    `antialias` widens the bilinear or bicubic filter when downsampling, as Pillow does.
     """
-    x, (sizes, factors) = as_tensor(x), check_resampling(size, scale_factor, mode, align_corners)
+    x, (sizes, factors) = as_tensor(x), check_resampling(size, scale_factor, mode, align_corners, antialias)
     old, wanted = x.shape[2:], _AXES_OF_MODE[mode]
     if not old or 0 in old or wanted not in (None, len(old)):
         raise ShapeError(f"{mode!r} needs (batch, channels) and {wanted or 'some'} more axes of pixels, not {x.shape}")
@@ -60,9 +78,13 @@ def interpolate(
     if 0 in sizes:
         raise ShapeError(f"a scale_factor of {scale_factor} leaves no pixel of shape {x.shape}")
     check_size("interpolate", (*x.shape[:2], *sizes), dtypes.int64.itemsize)
+    if mode == "area":
+        if len(old) not in _AREA_POOLS:
+            raise ShapeError(f"'area' resamples up to three axes after (batch, channels), not shape {x.shape}")
+        return _AREA_POOLS[len(old)](x, sizes)
     x = x if wanted is None else as_float(x)
     settings = {"sizes": sizes, "steps": tuple(steps), "mode": mode, "align_corners": bool(align_corners)}
-    return _Resampling(resampled, tuple(settings.items()))(x)
+    return _Resampling(resampled, (*settings.items(), ("antialias", bool(antialias))))(x)
 
 
 class _Resampling(Fused):

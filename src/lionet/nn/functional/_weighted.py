@@ -10,6 +10,7 @@ from lionet._engine.ops.lookup import CheckRange, Take
 from lionet._engine.ops.matmul import Linear
 from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet._layers.nd_windows import convolved, transposed
 from lionet._layers.windows import (
     LinePadding,
     Padding,
@@ -19,6 +20,9 @@ from lionet._layers.windows import (
     line_padding,
     on_line,
     transposed_window,
+    volume_size,
+    volume_transposed_windows,
+    volume_windows,
     window_over,
 )
 
@@ -80,9 +84,13 @@ def conv_transpose2d(
     if min(size) < 1:
         raise ShapeError(f"the padding {padding!r} leaves no pixel of the result for images of shape {x.shape}")
     y = ConvInputGrad(window, as_count(groups, "groups"), size)(x, weight)
-    if biases and biases[0].shape != y.shape[1:2]:
-        raise ShapeError(f"{y.shape[1]} output channels need a bias for each, but got shape {biases[0].shape}")
-    return y + cast(biases[0], y.dtype).reshape(-1, 1, 1) if biases else y
+    return _biased(y, *biases) if biases else y
+
+
+def _biased(y: Tensor, bias: Tensor) -> Tensor:
+    if bias.shape != y.shape[1:2]:
+        raise ShapeError(f"{y.shape[1]} output channels need a bias for each, but got shape {bias.shape}")
+    return y + cast(bias, y.dtype).reshape(bias.shape + (1,) * (y.ndim - 2))
 
 
 def _line_operands(x: TensorLike, weight: TensorLike, bias: TensorLike | None) -> list[Tensor]:
@@ -135,6 +143,54 @@ def conv_transpose1d(
         dilation=on_line(dilation, "dilation"),
         groups=groups,
     ).squeeze(2)
+
+
+def _volume_operands(x: TensorLike, weight: TensorLike, bias: TensorLike | None) -> list[Tensor]:
+    x, weight, *biases = _operands(x, weight, bias)
+    if weight.ndim != 5:
+        raise ShapeError(f"a 3-D convolution's weight has five axes, not shape {weight.shape}")
+    return [x, weight, *biases]
+
+
+def conv3d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    stride: PairLike = 1,
+    padding: Padding = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Slide a weight (out, channels / groups, depth, height, width) over volumes.
+
+    `padding` is a number, one number or (before, after) for each of the three axes, "valid" or "same".
+    """
+    x, weight, *biases = _volume_operands(x, weight, bias)
+    windows = volume_windows(volume_size(x), weight.shape[2:], stride, padding, dilation)
+    if x.shape[1] != (channels := weight.shape[1] * as_count(groups, "groups")):
+        raise ShapeError(f"a weight {weight.shape} needs volumes with {channels} channels, but got shape {x.shape}")
+    return convolved(windows, as_count(groups, "groups"), x, weight, *biases)
+
+
+def conv_transpose3d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike | None = None,
+    *,
+    stride: PairLike = 1,
+    padding: Padding = 0,
+    output_padding: PairLike = 0,
+    dilation: PairLike = 1,
+    groups: int = 1,
+) -> Tensor:
+    """The transpose of `conv3d`, with a weight (channels, out / groups, depth, height, width)."""
+    x, weight, *biases = _volume_operands(x, weight, bias)
+    windows = volume_transposed_windows(volume_size(x), weight.shape[2:], stride, padding, dilation, output_padding)
+    if x.shape[1] != len(weight):
+        raise ShapeError(f"a weight {weight.shape} needs volumes with {len(weight)} channels, but got shape {x.shape}")
+    y = transposed(windows, as_count(groups, "groups"), x, weight)
+    return _biased(y, *biases) if biases else y
 
 
 def embedding(indices: TensorLike, weight: TensorLike, *, padding_idx: int | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 """Dense layers, convolutions, pools, normalisations and resampling."""
 
-from dataclasses import replace
+import math
+from dataclasses import astuple, replace
 from typing import Any
 
 from lionet._engine.core import dtypes
@@ -11,11 +12,14 @@ from lionet._engine.ops.norms import BatchNormInference, LocalResponseNorm, LogS
 from lionet._engine.ops.pool import AvgPool, MaxPool
 from lionet._engine.ops.row_norms import GroupNorm, LayerNorm
 from lionet._engine.ops.window import Pair, Window, WindowAxis
-from lionet._layers.resampling import resampled
+from lionet._host.errors import UnsupportedError
+from lionet._layers.grid_sampling import grid_sampled
+from lionet._layers.nd_windows import max_pool_indices
+from lionet._layers.resampling import ANTIALIASED_CUBIC, resampled
 from lionet._onnx.exporter.builder import GraphBuilder
 from lionet._onnx.exporter.guards import SpecializationRequired
 from lionet._onnx.exporter.ir import ExportNode, Operand, ShapedName
-from lionet._onnx.exporter.rules.table import Result, rule, settings
+from lionet._onnx.exporter.rules.table import Result, function_of, rule, settings
 from lionet._onnx.importer.operators.windows import with_ceil_mode
 
 
@@ -114,6 +118,18 @@ def _max_pool(b: GraphBuilder, step: ExportNode, x: Operand) -> Result:
     return _window_node(b, step, "MaxPool", window, x, **_padding(window, x, may_round_up=True))
 
 
+@rule(function_of(max_pool_indices))
+def _max_pool_indices(b: GraphBuilder, step: ExportNode, x: Operand) -> Result:
+    sizes, strides, before, after, dilations = zip(*map(astuple, settings(step.op)["windows"]), strict=True)
+    if is_symbolic(*before, *after):
+        raise SpecializationRequired("its padding changes with that size", before + after)
+    if any(pad >= size for pad, size in zip(before + after, sizes * 2, strict=True)):
+        raise UnsupportedError(f"{step}: runtimes give no indices for a pool whose padding is as wide as its kernel")
+    attributes = {"kernel_shape": sizes, "strides": strides, "pads": before + after, "dilations": dilations}
+    in_batch = b.add_with(2, "MaxPool", x, **attributes)[1]
+    return b.add("Mod", in_batch, b.vector([math.prod(x.shape[2:])]))
+
+
 @rule(AvgPool, when=lambda op, x: not _is_pad_too_wide(op.window))
 def _avg_pool(b: GraphBuilder, step: ExportNode, x: Operand) -> Result:
     window = step.op.window
@@ -172,6 +188,8 @@ def _resizes_alike(op: Any, x: Any) -> bool:
     pairs = list(zip(x.shape[2:], found["sizes"], found["steps"], strict=True))
     if x.dtype not in (dtypes.float32, *dtypes.HALVES):
         return False
+    if found["antialias"] and (found["align_corners"] or x.dtype != dtypes.float32):
+        return False
     if found["mode"].startswith("nearest"):
         return all(new % old == 0 and step == old / new for old, new, step in pairs)
     return all(step == old / new for old, new, step in pairs)
@@ -180,6 +198,17 @@ def _resizes_alike(op: Any, x: Any) -> bool:
 @rule(resampled, when=_resizes_alike)
 def _resize(b: GraphBuilder, step: ExportNode, x: Operand) -> Result:
     mode, align_corners = settings(step.op)["mode"], settings(step.op)["align_corners"]
-    attributes = {"mode": next(word for word in ("nearest", "cubic", "linear") if word in mode)}
+    attributes: dict[str, Any] = {"mode": next(word for word in ("nearest", "cubic", "linear") if word in mode)}
     attributes["coordinate_transformation_mode"] = "align_corners" if align_corners else "half_pixel"
+    if settings(step.op)["antialias"]:
+        attributes |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": ANTIALIASED_CUBIC}
     return b.add("Resize", x, "", "", b.vector(step.outputs[0].shape), **attributes)
+
+
+@rule(
+    grid_sampled,  # for the others, onnxruntime has no kernel or clamps other places
+    when=lambda op, x, grid: x.dtype == grid.dtype == dtypes.float32 and settings(op)["mode"] != "cubic",
+)
+def _grid_sample(b: GraphBuilder, step: ExportNode, x: Operand, grid: Operand) -> Result:
+    found = settings(step.op)
+    return b.add("GridSample", x, grid, **found | {"align_corners": int(found["align_corners"])})

@@ -13,7 +13,7 @@ from lionet._engine.core import Array, Tensor, dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.symbolic import in_float32, is_symbolic, size_oblivious
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet._layers.resampling import cubic_weights
+from lionet._layers.resampling import filter_taps
 from lionet._onnx.importer.registry import Ints, Reals, operator
 from lionet._onnx.importer.values import checked_arange, element_type
 
@@ -161,14 +161,6 @@ def _interpolated(
     """Weighted sums by a triangle, or by the cubic with the coefficient `a`. A `width` below 1 widens either."""
     if resizing.new == 0:
         return take(x, np.zeros(0, np.int64), resizing.axis)
-    radius = math.ceil((1 if a is None else 2) / width)
-    pixels = np.floor(sources).astype(np.int64) + np.arange(1 - radius, radius + 1)[:, None]
-    distances = np.abs(pixels - sources) * width
-    weights = np.maximum(1 - distances, 0) if a is None else np.where(distances < 2, cubic_weights(distances, a), 0)
-    if inside_only:
-        weights = np.where((pixels >= 0) & (pixels < resizing.old), weights, 0)
-    totals = weights.sum(0)
-    weights = weights / np.where(totals == 0, 1, totals)
-    taps = zip(pixels.clip(0, resizing.old - 1), weights, strict=True)
+    taps = zip(*filter_taps(sources, resizing.old, cubic=a, scale=width, inside_only=inside_only), strict=True)
     first, *others = (take(x, row, resizing.axis) * _along_axis(shares, resizing.axis, x) for row, shares in taps)
     return sum(others, first)

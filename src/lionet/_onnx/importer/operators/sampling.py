@@ -1,23 +1,18 @@
 """Grid sampling, RoiAlign and non-maximum suppression."""
 
-import itertools
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
-from lionet._array import elementwise, shapes
-from lionet._array.creation import positions, zeros
-from lionet._array.operands import as_tensor, cast
-from lionet._engine.core import Array, Tensor, dtypes
-from lionet._engine.ops.lookup import Take
+from lionet._array import shapes
+from lionet._array.creation import zeros
+from lionet._array.operands import as_tensor
+from lionet._engine.core import Array, Tensor
 from lionet._host.errors import ShapeError, UnsupportedError
-from lionet._layers.resampling import cubic_weights
+from lionet._layers.grid_sampling import grid_sampled
 from lionet._onnx.importer.registry import Elements, Int, Real, operator
 from lionet._onnx.importer.values import checked_arange
-
-_Padding: TypeAlias = Literal["zeros", "border", "reflection"]
-_Tap: TypeAlias = tuple[Tensor, Tensor]  # a pixel along one axis for each place, and its weight
 
 
 @operator("GridSample")
@@ -27,52 +22,16 @@ def grid_sample(
     *,
     align_corners: int,
     mode: Literal["nearest", "linear", "cubic", "bilinear", "bicubic"],
-    padding_mode: _Padding,
+    padding_mode: Literal["zeros", "border", "reflection"],
 ) -> Tensor:
-    batch, channels, *lengths = x.shape
+    batch, _, *lengths = x.shape
     if grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (batch, len(lengths)):
         raise ShapeError(f"a grid of shape {grid.shape} does not fit shape {x.shape}")
-    if len(lengths) > 4:  # each one multiplies the terms below
+    if len(lengths) > 4:  # each one multiplies the number of neighbours
         raise UnsupportedError(f"it samples along {len(lengths)} axes, and at most 4 are supported")
-    places = cast(grid, dtypes.working(grid.dtype)).flatten(1, -2)
-    by_axis = [
-        _taps(places[..., -1 - axis], length, mode.removeprefix("bi"), padding_mode, bool(align_corners))
-        for axis, length in enumerate(lengths)
-    ]
-    pixels, terms = shapes.moveaxis(x, 1, -1).flatten(0, -2), []
-    for corner in itertools.product(*by_axis):
-        rows = positions((batch, 1), x.device)
-        for (index, _), length in zip(corner, lengths, strict=True):
-            rows = rows * length + index
-        weight = math.prod((share for _, share in corner[1:]), start=corner[0][1])
-        terms.append(Take()(pixels, rows.flatten()) * weight.reshape(rows.size, 1))
-    return shapes.moveaxis(sum(terms[1:], terms[0]).reshape(*grid.shape[:-1], channels), -1, 1)
-
-
-def _taps(normalised: Tensor, length: int, mode: str, padding: _Padding, align_corners: bool) -> list[_Tap]:
-    low, high = (0.0, length - 1.0) if align_corners else (-0.5, length - 0.5)
-    place = (normalised + 1) / 2 * (length - 1) if align_corners else ((normalised + 1) * length - 1) / 2
-    if mode != "cubic" and padding != "zeros":
-        place = (_reflected(place, low, high) if padding == "reflection" else place).clip(0, length - 1)
-    first = elementwise.round(place.detach()) if mode == "nearest" else elementwise.floor(place.detach())
-    if mode == "nearest":
-        weights = {0: first * 0 + 1}
-    elif mode == "linear":
-        weights = {0: 1 - (place - first), 1: place - first}
-    else:
-        weights = {i: cubic_weights(abs(i - (place - first)), where=elementwise.where) for i in (-1, 0, 1, 2)}
-    taps = []
-    for offset, weight in weights.items():
-        pixel = _reflected(first + offset, low, high) if padding == "reflection" else first + offset
-        if padding == "zeros":
-            weight = elementwise.where((pixel < 0) | (pixel > length - 1), 0, weight)
-        taps.append((cast(pixel, dtypes.int64).clip(0, length - 1), weight))
-    return taps
-
-
-def _reflected(place: Tensor, low: float, high: float) -> Tensor:
-    span = high - low
-    return high - abs((place - low) % (2 * span) - span) if span else place * 0
+    return grid_sampled(
+        x, grid, mode=mode.removeprefix("bi"), padding_mode=padding_mode, align_corners=bool(align_corners)
+    )
 
 
 @operator("RoiAlign")

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypedDict
 
-from lionet._array.shapes import pad, stack
 from lionet._engine.core import Tensor
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.symbolic import if_negative
 from lionet._engine.ops.window import WindowAxis
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet._onnx.importer.operators.shapes import along
 
 
 class WindowAttributes(TypedDict, total=False):
@@ -54,15 +52,3 @@ def auto_padded(x: Tensor, kernel: Sequence[int], attributes: WindowAttributes) 
         return [window.with_padding(0) for window in windows]
     pairs = zip(windows, x.shape[2:], strict=True)
     return [window.with_same_padding(length, odd_first=auto_pad == "SAME_LOWER") for window, length in pairs]
-
-
-def taps(x: Tensor, axis: int, window: WindowAxis, fill: float = 0) -> Tensor:
-    """`x` with one of its axes replaced by two: the window's taps, and its outputs."""
-    count = window.output_length(x.shape[axis])
-    if count < 1:
-        raise ShapeError(f"a window that spans {window.reach} does not fit axis {axis} of shape {x.shape}")
-    widths = [(window.before, window.after) if each == axis else (0, 0) for each in range(x.ndim)]
-    padded = pad(x, widths, constant_values=fill)
-    starts = range(0, window.reach, window.dilation)
-    span = (count - 1) * window.stride + 1
-    return stack([along(padded, axis, slice(start, start + span, window.stride)) for start in starts], axis)

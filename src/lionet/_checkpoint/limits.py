@@ -1,6 +1,7 @@
 """Size limits for weight files, checked before any memory is allocated."""
 
 import math
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,3 +39,14 @@ def check_shape(shape: Sequence[int], count: int) -> None:
     is_huge = count == 0 and math.prod(filter(None, shape)) > ALWAYS_ALLOWED_BYTES  # NumPy rejects it even if empty
     if math.prod(shape) != count or is_huge:
         raise ValueError(f"it has {count:,} values for the shape {tuple(shape)}")
+
+
+def zip_member(archive: zipfile.ZipFile, name: str, stored: int) -> bytes:
+    """A member of a zip of `stored` bytes, and no more than the size that it claims."""
+    entry = archive.getinfo(name)
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks others without a bound
+        raise ValueError(f"{name} is compressed, but not by deflate")
+    if entry.compress_size > stored:
+        raise ValueError(f"{name} runs past its end")
+    with archive.open(entry) as member:
+        return member.read(entry.file_size)
