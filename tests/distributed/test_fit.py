@@ -123,11 +123,11 @@ def test_lionet_train_saves_on_a_signal_and_resumes_on_other_ranks(tmp_path):
 
 def test_lionet_run_divides_the_cores_and_shows_what_rank_0_prints(tmp_path):
     program = """
-        from lionet._host import settings, system
+        from lionet._host import settings, topology
         import subprocess
         inner = [sys.executable, "-c", "import lionet; print(lionet.distributed.world().size)"]
         threads = distributed.all_gather(settings.threads()).tolist()
-        print(threads, system.usable_cpus(), int(subprocess.check_output(inner)))
+        print(threads, topology.usable_cores(), int(subprocess.check_output(inner)))
     """
     job = jobs.run(tmp_path, program, 2, by="lionet run", LIONET_THREADS="")
     threads, cores, inner_size = job.stdout.rsplit(maxsplit=2)

@@ -40,7 +40,7 @@ def test_the_place(monkeypatch, variables, place):
 )
 def test_four_ranks_divide_the_processors_unless_they_are_bound(monkeypatch, own, parents, quota, wanted):
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
-    monkeypatch.setattr(system, "_affinity", lambda pid: set(range(parents if pid else own)))
+    monkeypatch.setattr(system, "affinity", lambda pid: set(range(parents if pid else own)))
     monkeypatch.setattr(system, "cpu_quota", lambda: quota)
     assert system.usable_cpus(4) == wanted
 

@@ -3,13 +3,13 @@
 import pytest
 
 import lionet as ln
-from lionet._host import settings, system
+from lionet._host import settings, system, topology
 
 
 def test_defaults(monkeypatch):
     for name in ("THREADS", "CACHE", "DEVICE", "DEBUG", "WINOGRAD"):
         monkeypatch.setenv(f"LIONET_{name}", " ")
-    assert settings.threads() == system.usable_cpus()
+    assert (settings.threads(), settings.decoding_threads()) == (topology.usable_cores(), system.usable_cpus())
     assert settings.cache_folder() == system.user_cache_folder() / "lionet"
     assert (settings.device_name(), settings.winograd(), settings.debugging("eager")) == ("cpu", True, False)
 

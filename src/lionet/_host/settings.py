@@ -2,9 +2,10 @@
 
 import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from lionet._host import ranks, system
+from lionet._host import ranks, system, topology
 from lionet._host.errors import ArgumentError
 
 MAX_THREADS = 1024
@@ -18,10 +19,19 @@ def _read(name: str) -> str:
 
 
 def threads() -> int:
-    """How many threads compute, the calling one included. The ranks on a machine divide its processors."""
+    """How many threads compute, the calling one included. The ranks on a machine divide its physical cores."""
+    return _threads(topology.usable_cores)
+
+
+def decoding_threads() -> int:
+    """How many threads may decode and transform data. Unlike kernels, that work gains from hyperthreads."""
+    return _threads(system.usable_cpus)
+
+
+def _threads(available: Callable[[int], int]) -> int:
     text = _read("LIONET_THREADS")
     if not text:
-        return min(system.usable_cpus(ranks.rank_info().local_size), MAX_THREADS)
+        return min(available(ranks.rank_info().local_size), MAX_THREADS)
     if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_THREADS):
         raise ArgumentError(f"LIONET_THREADS must be a whole number from 1 to {MAX_THREADS}, not {text!r}")
     return int(text)

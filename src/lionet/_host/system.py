@@ -19,38 +19,46 @@ HUGE_PAGE = 2 << 20
 STDOUT, STDERR = 1, 2
 
 
-def _read(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """What a file of the system says, or nothing if it cannot be read."""
     try:
         return path.read_text().strip()
     except (OSError, UnicodeDecodeError):
         return ""
 
 
-def usable_cpus(sharers: int = 1) -> int:
+def usable_cpus(sharers: int = 1, count: Callable[[set[int]], int] = len) -> int:
     """The processors that this process may use, by its affinity mask and its CPU quota.
 
     The `sharers` that a launcher has started divide them, unless it has bound each to processors of its own.
+    `count` says how many a set of them is worth.
     """
-    own = _affinity(0)
+    own = affinity(0)
     if sharers == 1:
-        return max(1, math.ceil(min(len(own), cpu_quota())))
+        return max(1, math.ceil(min(count(own), cpu_quota())))
     granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    shared = int(granted) * sharers if granted.isdecimal() else len(own | _affinity(os.getppid()))
-    return max(1, min(len(own), math.ceil(min(shared, cpu_quota())) // sharers))
+    shared = int(granted) * sharers if granted.isdecimal() else count(own | affinity(os.getppid()))
+    return max(1, min(count(own), math.ceil(min(shared, cpu_quota())) // sharers))
 
 
-def _affinity(pid: int) -> set[int]:
+def affinity(pid: int) -> set[int]:
     try:
         return os.sched_getaffinity(pid)
     except (AttributeError, OSError):
         return set(range(os.cpu_count() or 1))
 
 
+def bind_to(cpus: set[int]) -> None:
+    """Keep this thread, and those that it starts, on some processors, if the system allows that."""
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setaffinity(0, cpus)
+
+
 def cpu_quota(root: Path = Path("/")) -> float:
     """The tightest quota, in processors, of this process's control groups and their parents."""
     mount = root / "sys/fs/cgroup"
     quota = math.inf
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in read_text(root / "proc/self/cgroup").splitlines():
         controllers, _, group = line.partition(":")[2].partition(":")
         if controllers and "cpu" not in controllers.split(","):
             continue
@@ -62,8 +70,8 @@ def cpu_quota(root: Path = Path("/")) -> float:
 
 
 def _folder_quota(folder: Path) -> float:
-    words = _read(folder / "cpu.max").split()  # version 2, else version 1
-    words = words or [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+    words = read_text(folder / "cpu.max").split()  # version 2, else version 1
+    words = words or [read_text(folder / "cpu.cfs_quota_us"), read_text(folder / "cpu.cfs_period_us")]
     if len(words) == 2 and all(word.isdecimal() and int(word) > 0 for word in words):
         return int(words[0]) / int(words[1])
     return math.inf
@@ -73,8 +81,8 @@ def data_cache_sizes() -> dict[int, int]:
     """Bytes of data cache by level, as far as the system tells."""
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        level, size = _read(folder / "level"), _read(folder / "size").removesuffix("K")
-        if _read(folder / "type") != "Instruction" and level.isdecimal() and size.isdecimal():
+        level, size = read_text(folder / "level"), read_text(folder / "size").removesuffix("K")
+        if read_text(folder / "type") != "Instruction" and level.isdecimal() and size.isdecimal():
             sizes[int(level)] = int(size) << 10
     return sizes
 
@@ -91,7 +99,7 @@ def has_arm_bfloat16() -> bool:
 
 
 def processor_name() -> str:
-    for line in _read(Path("/proc/cpuinfo")).splitlines():
+    for line in read_text(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
@@ -111,7 +119,7 @@ def physical_memory() -> int | None:
 def peak_memory() -> int | None:
     """The most bytes that this process has had resident, or None where the system does not tell."""
     # getrusage also counts the parent's memory from before exec, so Linux's own figure comes first.
-    for line in _read(Path("/proc/self/status")).splitlines():
+    for line in read_text(Path("/proc/self/status")).splitlines():
         if line.startswith("VmHWM:"):
             return int(line.split()[1]) << 10
     if sys.platform == "win32":
@@ -195,6 +203,23 @@ def yield_function() -> int:
     if sys.platform == "win32":
         return _address(ctypes.CDLL("kernel32"), "SwitchToThread")
     return _address(ctypes.CDLL(None), "sched_yield")
+
+
+def native_lock_functions() -> tuple[int, int]:
+    """The addresses of int acquire(lock, int wait) and void release(lock), which any thread may call without the GIL.
+
+    These are the locks of Python's C API: a futex on Linux, and a condition variable on macOS and Windows.
+    """
+    return _address(ctypes.pythonapi, "PyThread_acquire_lock"), _address(ctypes.pythonapi, "PyThread_release_lock")
+
+
+def new_held_lock() -> int:
+    """The address of a lock for `native_lock_functions`. It is never freed."""
+    lock: int | None = ctypes.CFUNCTYPE(ctypes.c_void_p)(_address(ctypes.pythonapi, "PyThread_allocate_lock"))()
+    if lock is None:
+        raise MemoryError("cannot allocate a lock")
+    ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(native_lock_functions()[0])(lock, 1)
+    return lock
 
 
 @functools.cache

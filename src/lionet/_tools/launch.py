@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from lionet import distributed
 from lionet._distributed.job import ending_job_on_error
-from lionet._host import ranks, settings, system
+from lionet._host import ranks, settings, system, topology
 from lionet._host.errors import ArgumentError, DistributedError
 from lionet._host.extras import install_hint, require
 
@@ -28,13 +28,20 @@ _ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")  # 
 class LaunchOptions:
     """How many ranks to start, and where. None leaves that to whatever has started this process."""
 
-    ranks: int | None = None
+    ranks: int | Literal["auto"] | None = None  # "auto" is one for each NUMA node
     hosts: str | None = None
     timeout: float | None = None
 
     def size(self) -> int | None:
         slots = None if self.hosts is None else sum(count for _, count in _parse_hosts(self.hosts))
-        return self.ranks or slots
+        if self.ranks != "auto":
+            return self.ranks or slots
+        if ":" in (self.hosts or ""):
+            raise ArgumentError("-n auto chooses the ranks per host, so list the hosts without numbers, like a,b")
+        if ranks.rank_info().size > 1:
+            return None
+        per_host = min(len(topology.numa_nodes()), topology.usable_cores())  # other hosts are taken to be like this one
+        return min(per_host * (slots or 1), MAX_RANKS)
 
 
 @contextmanager
@@ -54,12 +61,21 @@ def as_rank(launch: LaunchOptions, *, all_print: bool = False, threads: int | No
             _start(size, launch.hosts)
     elif size not in (None, info.size):
         raise ArgumentError(f"{size} ranks were asked for, but the launcher has started {info.size}")
+    if launch.ranks == "auto":
+        _bind_to_numa_node(info)
     with ending_job_on_error(with_traceback=False):
         if distributed.world().rank and not all_print:
             system.silence(system.STDOUT)
         elif info.size > 1 and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # it is a pipe to the launcher, but a person reads it
         yield
+
+
+def _bind_to_numa_node(info: ranks.RankInfo) -> None:
+    """Memory is placed on the node that first touches it, so a rank that stays on one node reads only local memory."""
+    nodes = topology.numa_nodes()
+    if len(nodes) == info.local_size > 1 and info.local_rank < len(nodes):
+        system.bind_to(nodes[info.local_rank])
 
 
 @contextmanager

@@ -177,7 +177,7 @@ class Loader:
         if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
             return 1  # a whole batch is one task
         if isinstance(self.dataset, ImageDataset | Arrays | np.ndarray | list):
-            return min(settings.threads(), _MAX_DEFAULT_THREADS)
+            return min(settings.decoding_threads(), _MAX_DEFAULT_THREADS)
         return 1  # a user's class may not be thread-safe
 
     def _plan(self, pipeline: TransformPipeline, epoch: int, indices: Array) -> BatchBuilder:

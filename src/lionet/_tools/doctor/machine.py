@@ -13,7 +13,7 @@ from pathlib import Path
 from lionet._engine.core.device import count_devices, get_device
 from lionet._engine.devices.cpu.codegen.target import host_target
 from lionet._engine.devices.gpu.device import GpuDevice
-from lionet._host import settings, system
+from lionet._host import settings, system, topology
 from lionet._host.errors import LionetError
 from lionet._host.extras import require
 from lionet._tools.launch import find_launcher
@@ -29,12 +29,21 @@ def findings() -> Iterator[tuple[str, str]]:
     caches = f"{target.l1_bytes >> 10} KiB L1, {target.l2_bytes >> 10} KiB L2"
     yield "Processor", f"{system.processor_name()}; {target.name}, {caches}"
     yield "Memory", _size(memory) if memory else "unknown"
-    yield "Threads", f"{settings.threads()}, with {system.usable_cpus()} processors to run on"
+    yield "Threads", _threads()
     yield "Cache", _cache(settings.cache_folder())
     yield "MPI", _mpi()
     for kind in ("opencl", "cuda"):
         for name in [f"{kind}:{index}" for index in range(count_devices(kind))] or [kind]:
             yield name, _gpu(name)
+
+
+def _threads() -> str:
+    text = f"{settings.threads()}, with {system.usable_cpus()} processors to run on"
+    if (cores := topology.usable_cores()) < system.usable_cpus():
+        text += f", which are hyperthreads of {cores} cores"
+    if (nodes := len(topology.numa_nodes())) > 1:
+        text += f"; {nodes} NUMA nodes, for each of which -n auto starts a rank"
+    return text
 
 
 def _size(nbytes: int) -> str:

@@ -81,7 +81,7 @@ def _pack_split(
     order = np.arange(len(dataset))
     if split == "train":
         np.random.default_rng(options.seed).shuffle(order)
-    threads = options.threads or settings.threads()
+    threads = options.threads or settings.decoding_threads()
     outcomes = _bounded_map(lambda index: _pack_image(dataset, index, options), map(int, order), threads)
     with (
         SplitWriter(folder, split, options.shard_size) as writer,

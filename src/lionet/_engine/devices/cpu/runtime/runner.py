@@ -89,7 +89,7 @@ class _Segment:
     def __init__(self, runner: CpuRunner, jobs: list[Job]) -> None:
         self.pool = runner.pool
         self.table = runner.table
-        self.is_parallel = any(job.work.tasks > 1 for job in jobs)
+        self.most_tasks = max(job.work.tasks for job in jobs)
         self.checks: dict[int, Launch] = {}  # by where their arguments begin
         compiler = self.pool.compiler
         words: list[int] = []
@@ -111,7 +111,7 @@ class _Segment:
     def run(self) -> None:
         table = self.table.words
         table[work_stealing.FAULT] = 0
-        self.pool.run(self.address, self.table.address, self.is_parallel)
+        self.pool.run(self.address, self.table.address, self.most_tasks)
         if table[work_stealing.FAULT]:
             arguments, value, position = table[:FAULT_WORDS]
             explain = self.checks[(arguments - self.address) // 8].explain_fault

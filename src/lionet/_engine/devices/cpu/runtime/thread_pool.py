@@ -1,9 +1,7 @@
-"""The thread pool: Python threads that run the generated work-stealing loop, and sleep when idle."""
+"""The thread pool: Python threads that enter the generated work-stealing loop, and stay in it."""
 
 import atexit
-import contextlib
 import ctypes
-import queue
 import threading
 
 import numpy as np
@@ -29,18 +27,18 @@ class ThreadPool:
         self._loop = _WorkerLoop(compiler.address(compiler.add(work_stealing.worker_loop(is_x86()))))
         self._scratch_bytes = 0
         self.reset()
-        atexit.register(self.stop)
+        atexit.register(lambda: keep_forever(self._scratch))  # a daemon thread of the user's may be in a run
 
     def reset(self) -> None:
         """Start afresh: after a fork, the other threads do not exist in the child."""
-        chunk = keep_forever(new_chunk(8 * (work_stealing.RANGES + self.threads * work_stealing.SPACING)))
+        chunk = keep_forever(new_chunk(8 * (work_stealing.PER_THREAD + self.threads * work_stealing.SPACING)))
         chunk.memory[:] = 0
         self._address = chunk.address
-        self._control = memoryview(chunk.memory.view(np.int64))
-        self._control[work_stealing.THREADS] = self.threads
-        self._control[work_stealing.YIELD] = system.yield_function()
-        self._unstarted = list(range(1, self.threads))
-        self._sleepers: list[queue.SimpleQueue[None]] = []
+        self._control = control = memoryview(chunk.memory.view(np.int64))
+        control[work_stealing.THREADS] = 1
+        control[work_stealing.YIELD] = system.yield_function()
+        control[work_stealing.ACQUIRE], control[work_stealing.RELEASE] = system.native_lock_functions()
+        self._most_tasks = 1  # of any launch so far
         needed, self._scratch_bytes = self._scratch_bytes, 0
         self.reserve_scratch(max(needed, 1))
 
@@ -56,39 +54,23 @@ class ThreadPool:
             self._control[work_stealing.SCRATCH] = self._scratch.address
             self._control[work_stealing.SCRATCH_BYTES] = self._scratch_bytes = nbytes
 
-    def run(self, launches: int, table: int, is_parallel: bool) -> None:
-        if is_parallel:
-            while self._unstarted:
-                thread = self._unstarted.pop()
-                # A process may have become one of several ranks since the pool was made, and then has fewer cores.
-                if ranks.rank_info().local_size == 1 or thread < settings.threads():
-                    self._start(thread)
-            while self._sleepers:
-                self._wake_one()
+    def run(self, launches: int, table: int, most_tasks: int) -> None:
+        if most_tasks > self._most_tasks:
+            self._grow(min(most_tasks, self.threads))
+            self._most_tasks = most_tasks
         self._control[work_stealing.TABLE] = table
         self._loop(self._address, 0, launches)
 
-    def _start(self, thread: int) -> None:
-        with contextlib.suppress(RuntimeError):  # if the system grants no more threads, the others do its share
-            threading.Thread(target=self._work, args=(thread,), name=f"lionet-{thread}", daemon=True).start()
-
-    def _work(self, thread: int) -> None:
-        wakeup: queue.SimpleQueue[None] = queue.SimpleQueue()
-        while not self._control[work_stealing.STOPPING]:
-            self._loop(self._address, thread, 0)
-            self._sleepers.append(wakeup)
-            if self._control[work_stealing.RUNNING]:  # a run began meanwhile, and found nobody to wake
-                self._wake_one()
-            wakeup.get()
-
-    def _wake_one(self) -> None:
-        with contextlib.suppress(IndexError):  # another thread has just woken the last
-            self._sleepers.pop().put(None)
-
-    def stop(self) -> None:
-        """Let the other threads end. The pool still works afterwards, on the calling thread."""
-        self._unstarted.clear()
-        self._control[work_stealing.STOPPING] = 1
-        keep_forever(self._scratch)  # a daemon thread of the user's may be in the middle of a run
-        while self._sleepers:
-            self._wake_one()
+    def _grow(self, threads: int) -> None:
+        if ranks.rank_info().local_size > 1:  # perhaps only since the pool was made, and then it has fewer cores
+            threads = min(threads, settings.threads())
+        control = self._control
+        for thread in range(control[work_stealing.THREADS], threads):
+            control[work_stealing.thread_word(thread, work_stealing.LOCK)] = system.new_held_lock()
+            # Counted first: after a Ctrl-C, a number without a thread does no harm, but one with two threads would.
+            control[work_stealing.THREADS] = thread + 1
+            arguments = self._address, thread, 0
+            try:
+                threading.Thread(target=self._loop, args=arguments, name=f"lionet-{thread}", daemon=True).start()
+            except RuntimeError:  # the system grants no more threads; the others steal this one's tasks
+                return
