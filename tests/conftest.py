@@ -51,3 +51,4 @@ def native(request, monkeypatch):
     """Make the CPU device generate kernels even for the tiny eager ops that it otherwise leaves to NumPy."""
     if "device" not in request.fixturenames or request.getfixturevalue("device") == "cpu":
         monkeypatch.setattr(importlib.import_module("lionet._engine.devices.cpu.device"), "NUMPY_BELOW", 0)
+        monkeypatch.setattr("lionet._engine.core.dispatch._prepared_ops", {})

@@ -106,5 +106,6 @@ def fence_buffers(monkeypatch, device, *, at_end):
     monkeypatch.setattr(device.memory, "allocate", lambda nbytes, **_: Lease(chunk(nbytes), []))
     monkeypatch.setattr("lionet._engine.devices.cpu.device.POOLED_FROM", 1)
     monkeypatch.setattr(device, "_eager_programs", {})
+    monkeypatch.setattr("lionet._engine.core.dispatch._prepared_ops", {})
     monkeypatch.setattr(thread_pool, "new_chunk", chunk)
     device.pool._scratch_bytes = 0  # so that it is no larger than the next programs ask for

@@ -1,5 +1,6 @@
 """Reading by index, with NumPy's rules for integers, slices, masks and index arrays."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,15 @@ from lionet._array.creation import positions
 from lionet._array.elementwise import where
 from lionet._array.operands import as_axis, as_integer, as_shape, as_tensor, cast
 from lionet._engine.core import DTypeLike, Shape, Tensor, TensorLike, dtypes
+from lionet._engine.core.context import context
 from lionet._engine.core.handles import elements_of
 from lionet._engine.core.ranges import sliced, span
 from lionet._engine.core.symbolic import if_negative
 from lionet._engine.ops.lookup import CheckRange, Take
-from lionet._engine.ops.views import Region, Slice, broadcast_shapes
+from lionet._engine.ops.views import BasicIndex, Region, Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, BoundsError, DTypeError, ShapeError
+
+_BOUND_TYPES = frozenset({int, type(None)})
 
 
 @dataclass(frozen=True)
@@ -58,13 +62,16 @@ class Selection:
 
 
 def select(x: Tensor, key: Any) -> Selection:
-    items = [_key_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
+    return _select(x.shape, [_key_item(item, x) for item in (key if isinstance(key, tuple) else (key,))])
+
+
+def _select(lengths: Shape, items: list[Any]) -> Selection:
     ellipses = sum(item is Ellipsis for item in items)
-    spare = x.ndim - sum(map(_axes_taken, items))
+    spare = len(lengths) - sum(map(_axes_taken, items))
     if ellipses > 1:
         raise BoundsError("an index can hold only one ellipsis (...)")
     if spare < 0:
-        raise BoundsError(f"too many indices: {x.ndim - spare} for a tensor of shape {x.shape}")
+        raise BoundsError(f"too many indices: {len(lengths) - spare} for a tensor of shape {lengths}")
 
     region: list[range] = []
     shape: list[int] = []
@@ -82,23 +89,23 @@ def select(x: Tensor, key: Any) -> Selection:
         if item is None:
             shape.append(1)
         elif item is Ellipsis:
-            for length in x.shape[axis : axis + spare]:
+            for length in lengths[axis : axis + spare]:
                 keep(span(length))
         elif isinstance(item, slice):
-            keep(_sliced(x.shape[axis], item))
+            keep(_sliced(lengths[axis], item))
         elif isinstance(item, int):
-            if not -x.shape[axis] <= item < x.shape[axis]:
-                raise BoundsError(f"index {item} is out of range for axis {axis} of shape {x.shape}")
-            region.append(span(1, if_negative(item, item + x.shape[axis], item)))
+            if not -lengths[axis] <= item < lengths[axis]:
+                raise BoundsError(f"index {item} is out of range for axis {axis} of shape {lengths}")
+            region.append(span(1, if_negative(item, item + lengths[axis], item)))
         elif item.dtype == dtypes.bool_:
-            if item.shape != x.shape[axis : axis + item.ndim]:
-                raise BoundsError(f"a mask of shape {item.shape} does not fit shape {x.shape} from axis {axis} on")
+            if item.shape != lengths[axis : axis + item.ndim]:
+                raise BoundsError(f"a mask of shape {item.shape} does not fit shape {lengths} from axis {axis} on")
             region += map(range, item.shape)
             (arrays[len(shape)],) = nonzero(item.flatten())
             shape.append(item.size)
         else:
-            arrays[len(shape)] = checked_indices(item, x.shape[axis])
-            keep(span(x.shape[axis]))
+            arrays[len(shape)] = checked_indices(item, lengths[axis])
+            keep(span(lengths[axis]))
 
     adjacent = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     return Selection(tuple(region), tuple(shape), arrays, advanced[0][1] if adjacent else 0)
@@ -141,7 +148,29 @@ def checked_indices(indices: Tensor, length: int) -> Tensor:
     return where(checked < 0, checked + length, checked)
 
 
+def _basic_key(key: Any) -> tuple[Any, ...] | None:
+    """A key of plain integers, slices, None and ..., with a tuple for each slice so that it has a hash; else None."""
+    items = []
+    for item in key if type(key) is tuple else (key,):
+        if type(item) is slice:
+            item = item.start, item.stop, item.step
+            if not _BOUND_TYPES.issuperset(map(type, item)):
+                return None
+        elif not (type(item) is int or item is None or item is Ellipsis):
+            return None
+        items.append(item)
+    return tuple(items)
+
+
+@functools.lru_cache(maxsize=1024)
+def _basic_index(lengths: Shape, key: tuple[Any, ...]) -> BasicIndex:
+    selection = _select(lengths, [slice(*item) if type(item) is tuple else item for item in key])
+    return BasicIndex(selection.region, selection.shape)
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
+    if context.recorder is None and context.paused is None and (basic_key := _basic_key(key)) is not None:
+        return _basic_index(x.shape, basic_key)(x)
     selection = select(x, key)
     if not selection.arrays:
         return selection.cut(x)

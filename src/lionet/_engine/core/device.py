@@ -33,6 +33,9 @@ class Program(ABC):
         """
 
 
+PreparedOp: TypeAlias = Callable[[Sequence[Value]], Sequence[Value]]  # from an op's inputs to its outputs
+
+
 class Device(ABC):
     """A place where tensors are kept and ops are run."""
 
@@ -40,6 +43,7 @@ class Device(ABC):
     lock: threading.RLock  # held while a program runs, so whoever holds it can read and write state undisturbed
     has_float64 = True  # without it, whatever computes in that type runs in NumPy, on the host
     scatters_quickly = True  # whether adding rows to a table by index costs less than a product with those rows
+    prepares_ops = False  # whether dispatch should keep what `prepare` gives. The data of values then have `strides`
 
     @abstractmethod
     def upload(self, array: Array) -> Value:
@@ -56,6 +60,10 @@ class Device(ABC):
     @abstractmethod
     def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
         """Run one op now. Its shape rule has accepted `inputs` and given `results`."""
+
+    def prepare(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PreparedOp:
+        """`run` for any inputs of these shapes, types, strides and kinds of data. It must not keep the given ones."""
+        return lambda inputs: self.run(op, inputs, results)
 
     @abstractmethod
     def build(self, graph: Graph, memory_limit: int | None = None) -> Program:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lionet._engine.core import tape
 from lionet._engine.core.context import context
-from lionet._engine.core.device import Device, get_device
+from lionet._engine.core.device import Device, PreparedOp, get_device
 from lionet._engine.core.symbolic import SYMBOLIC, size_oblivious
 from lionet._engine.core.tensor import Tensor
-from lionet._engine.core.value import Placed, Shape, Spec
+from lionet._engine.core.value import Placed, Shape, Spec, Value
 from lionet._host import system
 from lionet._host.errors import DeviceError, OutOfMemoryError, ShapeError
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 MAX_AXES = 32
 MAX_ELEMENTS = 1 << 48  # keeps all address arithmetic far from overflow
 MAX_BYTES: int = system.physical_memory() or MAX_ELEMENTS  # views too: reading a larger one would take for ever
+MAX_PREPARED_OPS = 8192
+
+_prepared_ops: dict[Hashable, PreparedOp] = {}
 
 
 def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor, ...]:
@@ -29,8 +32,12 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
     values: list[Any] = []
     has_history, batch = False, None
     device = inputs[0]._value.device if inputs else get_device(device)
+    recorder = context.recorder
+    is_eager = recorder is None and context.paused is None  # and so no length is symbolic
     for tensor in inputs:
-        value = tensor._read()
+        value = tensor._value
+        if not is_eager or type(value) is not Value:
+            value = tensor._read()
         values.append(value)
         has_history = has_history or tensor._source is not None
         if tensor._batch is not None and tensor._batch is not batch:
@@ -39,14 +46,14 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
             raise DeviceError(
                 f"{op.name} got tensors on {device} and on {value.device}; move one of them with .to(device)"
             )
-    results = infer(op, values)
 
-    recorder = context.recorder
     produced: Sequence[Placed]
-    if recorder is None:
-        produced = device.run(op, values, results)
+    if recorder is not None:
+        produced = recorder.record(op, values, infer(op, values), device)
+    elif is_eager and device.prepares_ops and not op.has_effects:
+        produced = _prepared(op, values, device)(values)
     else:
-        produced = recorder.record(op, values, results, device)
+        produced = device.run(op, values, infer(op, values))
     outputs = tuple(map(Tensor._of, produced))
     if batch is not None:
         for output in outputs:
@@ -55,6 +62,21 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
     if has_history and context.taping:
         tape.record_op(op, inputs, values, outputs)
     return outputs
+
+
+def _prepared(op: Op, inputs: Sequence[Value], device: Device) -> PreparedOp:
+    """Shape inference and the choice of a kernel are done once for all inputs that are alike. Errors are not cached."""
+    parts: list[object] = [id(device), type(op), op]  # ops without settings all have one hash
+    for value in inputs:
+        parts += value.shape, value.dtype, value.data.strides, type(value.data)
+    key = tuple(parts)
+    prepared = _prepared_ops.get(key)
+    if prepared is None:
+        results = [Spec(result.shape, result.dtype) for result in infer(op, inputs)]  # a rule may return its input
+        if len(_prepared_ops) >= MAX_PREPARED_OPS:
+            _prepared_ops.clear()  # which needs no lock, and costs little: devices keep their compiled programs
+        prepared = _prepared_ops[key] = device.prepare(op, inputs, results)
+    return prepared
 
 
 def infer(op: Op, inputs: Sequence[Spec]) -> tuple[Spec, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,14 @@ class Saves(Flag):
     INPUTS = auto()
     OUTPUTS = auto()
     BOTH = INPUTS | OUTPUTS
+
+    @functools.cached_property  # since `in` takes as long as a small op
+    def inputs(self) -> bool:
+        return Saves.INPUTS in self
+
+    @functools.cached_property
+    def outputs(self) -> bool:
+        return Saves.OUTPUTS in self
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
 from lionet._engine.core import dtypes
@@ -68,28 +69,33 @@ class Barrier(Entry):
 
 def record(inputs: Sequence[Tensor], outputs: Sequence[Tensor], backward: Backward, communicates: bool = False) -> None:
     """Note that `outputs`, which are fresh handles, were computed from `inputs`."""
-    entry = Entry([tensor._source for tensor in inputs] or [None], backward, len(outputs))
-    for parent in entry.parents:
-        communicates = communicates or (parent is not None and parent[0].communicates)
+    parents = []
+    for tensor in inputs:
+        parents.append(parent := tensor._source)
+        if parent is not None and parent[0].communicates:
+            communicates = True
+    entry = Entry(parents or [None], backward, len(outputs))
     entry.communicates = communicates
     for index, output in enumerate(outputs):
-        if dtypes.is_float(output.dtype):
+        if dtypes.is_float(output._value.dtype):
             output._source = (entry, index)
 
 
 def record_op(op: Op, inputs: Sequence[Tensor], values: Sequence[Placed], outputs: Sequence[Tensor]) -> None:
     saves = op.saves
-    kept_inputs = values if saves.INPUTS in saves else [_spec_only(value) for value in values]
-    kept_outputs = [y._value if saves.OUTPUTS in saves else _spec_only(y._value) for y in outputs]
+    kept_inputs = values if saves.inputs else list(map(_spec_only, values))
+    kept_outputs = [y._value if saves.outputs else _spec_only(y._value) for y in outputs]
+    record(inputs, outputs[: op.differentiable_outputs], partial(_op_backward, op, kept_inputs, kept_outputs))
 
-    def backward(entry: Entry, dys: Sequence[Tensor | None]) -> Grads:
-        # The handles are made anew here: an entry that held its own outputs' handles would be a cycle.
-        parents = zip(kept_inputs, entry.parents, entry.wanted, strict=True)
-        xs = [Tensor._of(value, parent if wanted or context.taping else None) for value, parent, wanted in parents]
-        ys = [Tensor._of(y, (entry, i) if i < entry.outputs else None) for i, y in enumerate(kept_outputs)]
-        return op.backward(dys, ys, xs)
 
-    record(inputs, outputs[: op.differentiable_outputs], backward)
+def _op_backward(
+    op: Op, inputs: Sequence[Placed], outputs: Sequence[Placed], entry: Entry, dys: Sequence[Tensor | None]
+) -> Grads:
+    # The handles are made anew here: an entry that held its own outputs' handles would be a cycle.
+    parents, taping = zip(inputs, entry.parents, entry.wanted, strict=True), context.taping
+    xs = [Tensor._of(value, parent if wanted or taping else None) for value, parent, wanted in parents]
+    ys = [Tensor._of(y, (entry, i) if i < entry.outputs else None) for i, y in enumerate(outputs)]
+    return op.backward(dys, ys, xs)
 
 
 def communicates(loss: Tensor) -> bool:

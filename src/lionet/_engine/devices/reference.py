@@ -1,8 +1,10 @@
 """The reference device: every op in plain NumPy, one after another. It is the oracle for the other devices."""
 
+import contextvars
 import threading
 import time
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import cast
 
 import numpy as np
@@ -19,6 +21,11 @@ from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.interrupts import uninterrupted
 
 _HALVES = frozenset(dtypes.HALVES)
+_dtype_of = attrgetter("dtype")
+
+# NumPy keeps its error state in a context variable. Entering `np.errstate` would take longer than a small op.
+_IGNORING_FLOAT_ERRORS = contextvars.Context()
+_IGNORING_FLOAT_ERRORS.run(np.seterr, all="ignore")
 
 
 def run_in_numpy(op: Op, arrays: Sequence[Array], results: Sequence[Spec]) -> list[Array]:
@@ -26,15 +33,18 @@ def run_in_numpy(op: Op, arrays: Sequence[Array], results: Sequence[Spec]) -> li
     if isinstance(op, View):
         return [op.reference(*arrays)]
     try:
-        with np.errstate(all="ignore"):
-            if not op.has_effects:
-                arrays = [x.astype(np.float32) if x.dtype in _HALVES else x for x in arrays]
-            computed = op.reference(*arrays)
-            if not isinstance(computed, tuple):
-                return [np.asarray(computed, results[0].dtype)]
-            return [np.asarray(y, spec.dtype) for y, spec in zip(computed, results, strict=True)]
+        return _IGNORING_FLOAT_ERRORS.copy().run(_by_reference, op, arrays, results)
     except MemoryError as error:
         raise OutOfMemoryError(f"{op.name} ran out of memory: {error}") from None
+
+
+def _by_reference(op: Op, arrays: Sequence[Array], results: Sequence[Spec]) -> list[Array]:
+    if not op.has_effects and not _HALVES.isdisjoint(map(_dtype_of, arrays)):
+        arrays = [x.astype(np.float32) if x.dtype in _HALVES else x for x in arrays]
+    computed = op.reference(*arrays)
+    if not isinstance(computed, tuple):
+        return [np.asarray(computed, results[0].dtype)]
+    return [np.asarray(y, spec.dtype) for y, spec in zip(computed, results, strict=True)]
 
 
 class ReferenceDevice(Device):

@@ -1,7 +1,9 @@
 """Views, which only change strides and offsets, and the ops that join and overwrite regions."""
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from types import EllipsisType
 from typing import TypeAlias
 
@@ -127,6 +129,30 @@ class Slice(View):
         axes = list(zip(self.region, layout.strides, strict=True))
         strides = tuple(taken.step * stride if len(taken) > 1 else 0 for taken, stride in axes)
         return Layout(strides, layout.offset + sum(taken.start * stride for taken, stride in axes if taken))
+
+
+@dataclass(frozen=True)
+class BasicIndex(View):
+    """A slice in a `shape` that adds or drops axes of length 1. It saves eager indexing an op, and is never recorded."""
+
+    region: Region
+    shape: Shape
+
+    @functools.cached_property
+    def _key(self) -> tuple[slice | EllipsisType, ...]:
+        return _as_key(self.region)
+
+    def infer(self, x: Spec) -> Spec:
+        return Reshape(self.shape).infer(Slice(self.region).infer(x))
+
+    def reference(self, x: Array) -> Array:
+        return x[self._key].reshape(self.shape)
+
+    def grad(self, dy: Tensor, y: Tensor, x: Tensor) -> Grads:
+        return Slice(self.region).grad(dy.reshape(tuple(map(len, self.region))), y, x)
+
+    def restride(self, shape: Shape, layout: Layout) -> Layout | None:
+        return Reshape(self.shape).restride(tuple(map(len, self.region)), Slice(self.region).restride(shape, layout))
 
 
 @primitive

@@ -2,10 +2,12 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from lionet._engine.core import Array, Spec, Value
+from lionet._engine.core.device import PreparedOp
 from lionet._engine.core.layout import Strides, dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.core.timing import KernelTime
@@ -81,21 +83,26 @@ class CpuDevice(PlannedDevice):
         copy.data.array(copy)[...] = value.data.array(value)
         return copy
 
-    def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
+    def prepare(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PreparedOp:
         if isinstance(op, View):
-            return [self._view(op, inputs[0], results[0])]
-        if not is_small(op, inputs, results, NUMPY_BELOW):
-            return self._run_natively(op, inputs, results)
-        with self.lock:
-            arrays = run_in_numpy(op, [value.data.array(value) for value in inputs], results)
-            # A reference may give a view of its input, whose memory can be used again.
-            arrays = [array if array.base is None else array.copy() for array in arrays]
-        return [Value(array.shape, array.dtype, self, InNumPy(array)) for array in arrays]
+            if type(inputs[0].data) is InNumPy:
+                return partial(self._view_in_numpy, op, results[0])
+        elif is_small(op, inputs, results, NUMPY_BELOW):
+            return partial(self._run_in_numpy, op, results)
+        return super().prepare(op, inputs, results)
 
-    def _view(self, op: View, x: Value, result: Spec) -> Value:
-        if type(x.data) is not InNumPy:
-            return self._pooled_view(op, x, result, x.data)
-        return Value(result.shape, result.dtype, self, InNumPy(op.reference(x.data.array(x))), base=x.base or x)
+    def _run_in_numpy(self, op: Op, results: Sequence[Spec], inputs: Sequence[Value]) -> list[Value]:
+        outputs = []
+        with self.lock:
+            for array in run_in_numpy(op, [value.data.array(value) for value in inputs], results):
+                # A reference may give a view of its input, whose memory can be used again.
+                data = InNumPy(array if array.base is None else array.copy())
+                outputs.append(Value(array.shape, array.dtype, self, data))
+        return outputs
+
+    def _view_in_numpy(self, op: View, result: Spec, inputs: Sequence[Value]) -> list[Value]:
+        (x,) = inputs
+        return [Value(result.shape, result.dtype, self, InNumPy(op.reference(x.data.array(x))), x.base or x)]
 
     def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> CpuRunner:
         return CpuRunner(self.pool, self.memory, jobs, arena, table)

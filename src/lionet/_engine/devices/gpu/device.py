@@ -1,10 +1,12 @@
 """The GPU device, for any driver."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from lionet._engine.core import Array, Spec, Value
+from lionet._engine.core.device import PreparedOp
 from lionet._engine.core.layout import Strides, dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.devices.gpu.backend import GpuBackend
@@ -14,12 +16,12 @@ from lionet._engine.devices.gpu.driver import Driver
 from lionet._engine.devices.gpu.runner import GpuRunner
 from lionet._engine.devices.gpu.vendors import VendorPaths
 from lionet._engine.devices.planned.device import PlannedDevice, is_small
+from lionet._engine.devices.planned.memory import Lease
 from lionet._engine.devices.planned.storage import AddressTable, Pooled, extent
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Job
 from lionet._engine.ops.elementwise import Copy
-from lionet._engine.ops.views import View
 
 NUMPY_BELOW = 1 << 12  # elements; less than this stays on the host until a kernel needs it
 
@@ -45,6 +47,10 @@ class _Staged:
     @property
     def address(self) -> int:
         return self.pooled.address
+
+    @property
+    def lease(self) -> Lease:
+        return self.pooled.lease
 
 
 class GpuDevice(PlannedDevice):
@@ -94,18 +100,21 @@ class GpuDevice(PlannedDevice):
 
     # Running
 
-    def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
+    def prepare(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PreparedOp:
         if isinstance(op, QueuedAction):  # which is new at each eager step, and so not worth compiling
-            result = self._fresh(results[0], dense_strides(results[0].shape))
-            with self.lock:
-                op.enqueue(inputs[0].data.address, result.data.address)
-            return [result]
+            return partial(self._enqueue, op, results[0])
         if all(type(value.data) is _Staged for value in inputs) and is_small(op, inputs, results, NUMPY_BELOW):
-            return [self.upload(y) for y in run_in_numpy(op, [value.data.array for value in inputs], results)]
-        if isinstance(op, View):
-            data = inputs[0].data
-            return [self._pooled_view(op, inputs[0], results[0], data.pooled if type(data) is _Staged else data)]
-        return self._run_natively(op, inputs, results)
+            return partial(self._run_in_numpy, op, results)
+        return super().prepare(op, inputs, results)
+
+    def _enqueue(self, op: QueuedAction, spec: Spec, inputs: Sequence[Value]) -> list[Value]:
+        result = self._fresh(spec, dense_strides(spec.shape))
+        with self.lock:
+            op.enqueue(inputs[0].data.address, result.data.address)
+        return [result]
+
+    def _run_in_numpy(self, op: Op, results: Sequence[Spec], inputs: Sequence[Value]) -> list[Value]:
+        return [self.upload(y) for y in run_in_numpy(op, [value.data.array for value in inputs], results)]
 
     def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> GpuRunner:
         return GpuRunner(self.vendors, jobs, arena, table)

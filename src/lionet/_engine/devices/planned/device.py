@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
-from lionet._engine.core import Graph, Node, Spec, Symbol, Value
-from lionet._engine.core.device import Program
+from lionet._engine.core import Graph, Node, Shape, Spec, Symbol, Value
+from lionet._engine.core.device import PreparedOp, Program
 from lionet._engine.core.layout import Layout, Strides, order_of, row_major
 from lionet._engine.core.op import Op
 from lionet._engine.devices.planned.memory import MemoryPool
@@ -22,6 +22,7 @@ class PlannedDevice(PooledDevice):
     """The data of its values have an `address` and `strides`, and are `Pooled` unless they are small."""
 
     backend: Backend
+    prepares_ops = True
 
     def __init__(self, memory: MemoryPool) -> None:
         super().__init__(memory)
@@ -37,29 +38,51 @@ class PlannedDevice(PooledDevice):
     def _fresh(self, spec: Spec, strides: Strides) -> Value:
         return Value(spec.shape, spec.dtype, self, Pooled(self.memory.allocate(spec.nbytes), strides))
 
-    def _pooled_view(self, op: View, x: Value, result: Spec, data: Pooled) -> Value:
-        layout = op.restride(x.shape, Layout(data.strides))
+    def run(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Sequence[Value]:
+        return self.prepare(op, inputs, results)(inputs)
+
+    def prepare(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PreparedOp:
+        if isinstance(op, View):
+            return self._prepare_view(op, inputs[0].shape, inputs[0].data.strides, results[0])
+        return self._eager_program(op, inputs, results).run
+
+    def _prepare_view(self, op: View, shape: Shape, strides: Strides, result: Spec) -> PreparedOp:
+        layout = op.restride(shape, Layout(strides))
         if layout is None:
-            return self.run(op, self.run(Copy(row_major(x.ndim)), [x], [x]), [result])[0]
-        offset = data.address - data.lease.address + layout.offset * x.dtype.itemsize
-        return Value(result.shape, result.dtype, self, Pooled(data.lease, layout.strides, offset), base=x.base or x)
+            copy = Copy(row_major(len(shape)))
+            return lambda inputs: self.run(op, self.run(copy, inputs, inputs), [result])
+        new_strides, offset = layout.strides, layout.offset * result.dtype.itemsize
+
+        def view(inputs: Sequence[Value]) -> list[Value]:
+            (x,) = inputs
+            lease = x.data.lease
+            data = Pooled(lease, new_strides, x.data.address - lease.address + offset)
+            return [Value(result.shape, result.dtype, self, data, x.base or x)]
+
+        return view
 
     def _run_natively(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> list[Value]:
-        """An eager op is a graph of one node, so it gets the kernels that a compiled step gets."""
+        return self._eager_program(op, inputs, results).run(inputs)
+
+    def _eager_program(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PlannedProgram:
         key = (op, *[(value.shape, value.dtype, value.data.strides) for value in inputs])
         program = self._eager_programs.get(key)
         if program is None:
-            arguments = [Symbol(value, self) for value in inputs]
-            for symbol, value in zip(arguments, inputs, strict=True):
-                symbol.example = value
-            node = Node(op, tuple(arguments), tuple(Symbol(spec, self) for spec in results))
-            graph = Graph(arguments, nodes=[node], outputs=list(node.outputs))
             with self.lock:
-                plan = make_plan(graph, self, self.backend, exact=True)
+                program = self._build_eager_program(op, inputs, results)
                 if len(self._eager_programs) >= MAX_EAGER_PROGRAMS:
                     del self._eager_programs[next(iter(self._eager_programs))]
-                program = self._eager_programs[key] = PlannedProgram(self, plan)
-        return program.run(inputs, ())
+                self._eager_programs[key] = program
+        return program
+
+    def _build_eager_program(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PlannedProgram:
+        """An eager op is a graph of one node, so it gets the kernels that a compiled step gets."""
+        arguments = [Symbol(value, self) for value in inputs]
+        for symbol, value in zip(arguments, inputs, strict=True):
+            symbol.example = value
+        node = Node(op, tuple(arguments), tuple(Symbol(spec, self) for spec in results))
+        graph = Graph(arguments, nodes=[node], outputs=list(node.outputs))
+        return PlannedProgram(self, make_plan(graph, self, self.backend, exact=True))
 
 
 def is_small(op: Op, inputs: Sequence[Spec], results: Sequence[Spec], elements: int) -> bool:

@@ -1,15 +1,18 @@
 """Values on the CPU that do not lie in the memory pool."""
 
-from lionet._engine.core import Array, Spec, Strides
+import functools
+
+from lionet._engine.core import Array, Shape, Spec, Strides
 
 
 class InNumPy:
     """Elements in a NumPy array: the small results of eager ops, and borrowed arguments."""
 
-    __slots__ = ("_array",)
+    __slots__ = ("_array", "strides")
 
     def __init__(self, array: Array) -> None:
         self._array = array
+        self.strides = _in_elements(array.strides, array.shape, array.itemsize)
 
     def array(self, spec: Spec) -> Array:
         return self._array
@@ -18,8 +21,7 @@ class InNumPy:
     def address(self) -> int:
         return self._array.ctypes.data
 
-    @property
-    def strides(self) -> Strides:
-        array = self._array
-        lengths = zip(array.strides, array.shape, strict=True)
-        return tuple([stride // array.itemsize if length > 1 else 0 for stride, length in lengths])
+
+@functools.lru_cache(maxsize=4096)
+def _in_elements(byte_strides: tuple[int, ...], shape: Shape, itemsize: int) -> Strides:
+    return tuple(stride // itemsize if length > 1 else 0 for stride, length in zip(byte_strides, shape, strict=True))

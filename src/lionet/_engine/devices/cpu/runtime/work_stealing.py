@@ -67,7 +67,8 @@ def worker_loop(is_x86: bool) -> str:
             break_if(worker.is_caller & team.equals(0))
             with k.when((worker.thread < team) | (worker.finished.get() > 0)):
                 worker.take_part(team)
-            worker.wait_for_change(signal)
+            with k.when(worker.finished.get().equals(0)):  # else it has just opened a launch, which waits for it
+                worker.wait_for_change(signal)
     return k.text()
 
 
