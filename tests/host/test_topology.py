@@ -21,7 +21,10 @@ SERVER = {
     "node/node2/cpulist": "",  # only memory
 }
 # Two cores with hyperthreads, and three without.
-HYBRID = {f"cpu/cpu{cpu}/topology/thread_siblings_list": text for cpu, text in enumerate("0-1 0-1 2-3 2-3 4 5 6".split())}
+HYBRID = {
+    f"cpu/cpu{cpu}/topology/thread_siblings_list": siblings
+    for cpu, siblings in enumerate(["0-1", "0-1", "2-3", "2-3", "4", "5", "6"])
+}
 
 
 @pytest.fixture

@@ -31,7 +31,9 @@ def launch_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--hosts", metavar="LIST", help="Their hosts, like a,b or with ranks per host a:4,b:2.")
     @click.option("--timeout", type=_SECONDS, metavar="SECONDS", help=f"For waiting on another rank.  {_DEADLINE}")
     @functools.wraps(command)
-    def with_launch(ranks: int | Literal["auto"] | None, hosts: str | None, timeout: float | None, **others: Any) -> None:
+    def with_launch(
+        ranks: int | Literal["auto"] | None, hosts: str | None, timeout: float | None, **others: Any
+    ) -> None:
         command(launch=LaunchOptions(ranks, hosts, timeout), **others)
 
     return with_launch

@@ -133,7 +133,7 @@ class Slice(View):
 
 @dataclass(frozen=True)
 class BasicIndex(View):
-    """A slice in a `shape` that adds or drops axes of length 1. It saves eager indexing an op, and is never recorded."""
+    """A slice in a `shape` that adds or drops axes of length 1. It saves eager indexing an op, and is not recorded."""
 
     region: Region
     shape: Shape

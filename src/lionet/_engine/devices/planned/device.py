@@ -44,7 +44,8 @@ class PlannedDevice(PooledDevice):
     def prepare(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PreparedOp:
         if isinstance(op, View):
             return self._prepare_view(op, inputs[0].shape, inputs[0].data.strides, results[0])
-        return self._eager_program(op, inputs, results).run
+        program = self._eager_program(op, inputs, results)
+        return lambda inputs: program.run(inputs, ())
 
     def _prepare_view(self, op: View, shape: Shape, strides: Strides, result: Spec) -> PreparedOp:
         layout = op.restride(shape, Layout(strides))
@@ -62,7 +63,7 @@ class PlannedDevice(PooledDevice):
         return view
 
     def _run_natively(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> list[Value]:
-        return self._eager_program(op, inputs, results).run(inputs)
+        return self._eager_program(op, inputs, results).run(inputs, ())
 
     def _eager_program(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PlannedProgram:
         key = (op, *[(value.shape, value.dtype, value.data.strides) for value in inputs])

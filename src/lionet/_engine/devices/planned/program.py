@@ -70,7 +70,7 @@ class PlannedProgram(Program):
             table.words[table.places[port.buffer]] = value.data.address
 
     def run(
-        self, arguments: Sequence[Value], state: Sequence[Tensor] = (), times: list[KernelTime] | None = None
+        self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None = None
     ) -> list[Value]:
         device, words = self.device, self.table.words
         with device.lock:
