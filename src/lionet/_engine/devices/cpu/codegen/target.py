@@ -26,6 +26,7 @@ class Cycles:
     launch: float = 3000
     task: float = 700
     call: float = 28  # of the micro-kernel
+    dot_product: float = 0.5  # an instruction of the bfloat16 unit: as an FMA on Zen 5, where this was timed
     stored_sum: float = 0.8  # a vector of a tile
     load: float = 0.25  # beside the multiplications
     outside_l1: float = 0.2  # a vector of a panel that is too large for the first-level cache
@@ -54,13 +55,15 @@ class Target:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
     def units(self, dtype: DType) -> list[Unit]:
-        """Those that a GEMM may use for operands of `dtype`. They all give the same bits.
+        """Those that a GEMM may use for operands of `dtype`. The cost model chooses.
 
         Without a bfloat16 unit, pairs still halve the memory traffic, which pays in a product of few rows.
         """
         if dtype != dtypes.bfloat16:
             return [fma_unit(dtype)]
-        return [BFLOAT16_UNITS[self.bfloat16_unit]] if self.bfloat16_unit else [fma_unit(dtype), PORTABLE_BF16]
+        if self.bfloat16_unit is None:
+            return [fma_unit(dtype), PORTABLE_BF16]
+        return [replace(BFLOAT16_UNITS[self.bfloat16_unit], cycles=self.cycles.dot_product), fma_unit(dtype)]
 
 
 # LLVM splits vectors that are too wide and widens narrow ones, so each of these runs on any processor.
@@ -90,6 +93,8 @@ def host_target() -> Target:
         family = replace(NEON, bfloat16_unit=ARM_BF16.name if "+bf16" in features else None)
     elif "+avx512bw" in features:
         family = replace(AVX512, bfloat16_unit=AVX512_BF16.name if "+avx512bf16" in features else None)
+        if "+amx-bf16" in features:  # by LLVM's model of Sapphire Rapids, which makes it slower than two FMAs
+            family = replace(family, cycles=Cycles(dot_product=2))
     else:
         family = replace(AVX2 if "+avx" in features else SSE, converts_float16="+f16c" in features)
     caches = system.data_cache_sizes()

@@ -20,6 +20,7 @@ class Unit:
     intrinsic: str | None = None  # LLVM's name for it
     cycles: float = 0.5  # from one independent instruction to the next
     latency: int = 4  # and to one that needs its result
+    max_mr: int = 12  # rows of a tile
 
     def multiply_add(self, a: Register, b: Register, total: Register) -> Register:
         """A scalar operand stands for all lanes."""
@@ -41,8 +42,9 @@ def fma_unit(dtype: DType) -> Unit:
 
 
 AVX512_BF16 = Unit("AVX512-BF16", dtypes.bfloat16, dtypes.float32, 2, "x86.avx512bf16.dpbf16ps.512", latency=6)
-ARM_BF16 = Unit("Arm BF16", dtypes.bfloat16, dtypes.float32, 2, "aarch64.neon.bfdot.v4f32.v8bf16")
-# The same packing and tiles on any processor. It widens in registers, and adds in the same order as `fma_unit`.
+# With more rows, LLVM loads too many of A's pairs ahead, and spills them.
+ARM_BF16 = Unit("Arm BF16", dtypes.bfloat16, dtypes.float32, 2, "aarch64.neon.bfdot.v4f32.v8bf16", max_mr=8)
+# The same packing and tiles on any processor. It widens the pairs in registers.
 PORTABLE_BF16 = Unit("portable", dtypes.bfloat16, dtypes.float32, 2, cycles=1.5, latency=8)
 
-BFLOAT16_UNITS = {unit.name: unit for unit in (AVX512_BF16, ARM_BF16, PORTABLE_BF16)}
+BFLOAT16_UNITS = {unit.name: unit for unit in (AVX512_BF16, ARM_BF16)}

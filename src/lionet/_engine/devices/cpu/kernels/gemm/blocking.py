@@ -118,7 +118,7 @@ def _candidates(problem: GemmProblem, k_options: list[tuple[int, int]]) -> Candi
 
     kcs, split_k = zip(*k_options, strict=True)
     widths, nr_vectors = zip(*_nc_candidates(problem), strict=True)
-    heights = mr_by_width(problem.target)
+    heights = mr_by_width(problem.target, problem.unit)
     return Candidates(
         along(0, kcs),
         along(0, split_k),

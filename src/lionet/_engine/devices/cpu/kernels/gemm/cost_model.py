@@ -111,15 +111,17 @@ class CostModel:
         )
         self.separate = total.separate
 
-    def cycles(self, threads: int) -> Any:
+    def elapsed(self, threads: int) -> Any:
         task = self.work / self.tasks + self.costs.task
         # Threads never keep quite in step, so on average some wait for part of a task at the end.
         waves = np.ceil(self.tasks / threads) + (0.25 if threads > 1 else 0)
-        cycles = task * waves + self.separate / threads + (self.tasks > 1) * self.costs.launch
-        # KC and split-K fix the result's bits, so they must suit many threads even where there are few.
+        return task * waves + self.separate / threads + (self.tasks > 1) * self.costs.launch
+
+    def cycles(self, threads: int) -> Any:
+        """With a penalty for too few tasks: KC and split-K fix the bits, so they must also suit many threads."""
         wanted = np.minimum(self.work / TASK_CYCLES, MANY_THREADS)
         missing = np.where(self.tasks < wanted, wanted - self.tasks + 4, 0) / MANY_THREADS
-        return cycles * (1 + missing * np.minimum(self.work / (TASK_CYCLES * MANY_THREADS), 4))
+        return self.elapsed(threads) * (1 + missing * np.minimum(self.work / (TASK_CYCLES * MANY_THREADS), 4))
 
     def cycles_with_row_affinity(self) -> Any:
         """Of all tasks together, when each takes whole rows. Nothing may be packed by one core for another."""

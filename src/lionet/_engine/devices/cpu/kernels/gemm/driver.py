@@ -146,7 +146,7 @@ class _GemmKernel:
         self.m_range = Partition(problem.m, blocks.mc, lanes)
         self.n_range = Partition(problem.n, blocks.nc, lanes)
         self.k_range = Partition(problem.k, blocks.kc, lanes)
-        self.mr = mr_by_width(lowered.target)[blocks.nr_vectors]
+        self.mr = mr_by_width(lowered.target, problem.unit)[blocks.nr_vectors]
         self.nr = blocks.nr_vectors * lanes
 
         rows, columns = (self.k_range, self.m_range) if gemm.trans_a else (self.m_range, self.k_range)

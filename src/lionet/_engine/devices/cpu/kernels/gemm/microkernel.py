@@ -20,10 +20,11 @@ UNROLL = 4  # steps along K, each of as many terms as the unit takes, in one ite
 MR_MULTIPLE = 24  # every MR divides it
 
 
-def mr_by_width(target: Target) -> dict[int, int]:
+def mr_by_width(target: Target, unit: Unit | None = None) -> dict[int, int]:
     """For each NR, in vectors, the largest MR that fits the registers."""
     widths = range(1, 5 if target.registers >= 32 else 4)
-    return {w: max(mr for mr in (4, 6, 8, 12) if (mr + 1) * w + 1 <= target.registers) for w in widths}
+    heights = [mr for mr in (4, 6, 8, 12) if unit is None or mr <= unit.max_mr]
+    return {w: max(mr for mr in heights if (mr + 1) * w + 1 <= target.registers) for w in widths}
 
 
 class PrefetchRate(NamedTuple):
