@@ -12,7 +12,7 @@ import lionet as ln
 from lionet import losses, nn, optim, zoo
 from lionet._engine.core.device import get_device
 from lionet._engine.devices.planned import packed_weights
-from lionet._engine.graph import rematerialisation
+from lionet._engine.graph import arena, rematerialisation
 from lionet._engine.graph.jobs import lifetimes
 
 RNG = np.random.default_rng(0)
@@ -57,6 +57,33 @@ def test_normalised_and_rectified_activations_are_not_stored():
     plan = plan_of(ln.compile(lambda x: sgd.minimize(model(x).square().mean())), BATCH[0])
     activation = 32 * 32 * 32 * 32 * 4
     assert plan.arena.nbytes < (8 + 3) * activation
+
+
+@pytest.mark.parametrize("settings", [{}, {"ignore_index": 3, "label_smoothing": 0.1}])
+def test_the_gradient_of_large_logits_replaces_them(settings):
+    def gradient(x, weight, labels):
+        return ln.grad(losses.cross_entropy(x @ weight, labels, **settings), weight)
+
+    x, weight, labels = RNG.standard_normal((512, 8)), RNG.standard_normal((8, 4100)), np.arange(512)
+    arguments = ln.tensor(x), ln.tensor(weight, requires_grad=True), ln.tensor(labels)
+    compiled = ln.compile(gradient)
+    assert plan_of(compiled, *arguments).arena.nbytes < 1.1 * 512 * 4100 * 4
+    exact = (ln.tensor(x, ln.float64, "reference"), ln.tensor(weight, ln.float64, "reference", requires_grad=True))
+    assert_close(compiled(*arguments), gradient(*exact, labels))
+
+
+def test_reusing_the_memory_of_inputs_changes_no_bit(monkeypatch):
+    def two_steps(limit=None):
+        model, step = trainer(limit)
+        return step, [step(*BATCH), step(*BATCH), *model.state_dict().values()]
+
+    step, expected = two_steps()
+    limit = int(0.8 * plan_of(step, *BATCH).nbytes)  # so that some of the jobs are repeated
+    monkeypatch.setattr(arena, "MIN_REUSED_BYTES", 1)
+    step, reused = two_steps(limit)
+    assert arena.shared_lifetimes(plan_of(step, *BATCH).jobs)[1]
+    for got, wanted in zip(reused, expected, strict=True):
+        assert_same(got, wanted)
 
 
 @pytest.mark.parametrize("share", [0.8, 0.65])

@@ -43,6 +43,7 @@ class Job:
     slots: Sequence[Slot]
     scope: str
     is_pinned: bool = False  # whether it must run once and in its place, as a host action or a loop's step must
+    reusable: Sequence[tuple[int, int]] = ()  # pairs of a slot read and a slot written that may share their memory
     reads: list[Buffer] = field(init=False)
     writes: list[Buffer] = field(init=False)
 
@@ -59,7 +60,7 @@ class Job:
         for buffer, offset in self.slots:
             outer, start = places.get(buffer, (buffer, 0))
             slots.append((outer, start + offset))
-        return Job(self.work, slots, self.scope, self.is_pinned or is_pinned)
+        return Job(self.work, slots, self.scope, self.is_pinned or is_pinned, self.reusable)
 
 
 def lifetimes(jobs: Iterable[Job]) -> dict[Buffer, list[int]]:

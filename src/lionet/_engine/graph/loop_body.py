@@ -119,6 +119,19 @@ class LoopBody:
         varying = [axis for axis, length in enumerate(self.shape) if length > 1]
         return [a for a in self.accesses() if a.slot is not None and all(a.strides[axis] for axis in varying)]
 
+    def reusable_slots(self) -> list[tuple[int, int]]:
+        """Pairs of a loaded and a stored slot that could be one: each element is stored where one has been loaded."""
+        slots = [access.slot for access in set(self.accesses())]
+        alone = [each for each in dict.fromkeys(self.streams()) if slots.count(each.slot) == 1]
+        return [
+            (source.slot or 0, target.slot or 0)
+            for source, target in itertools.product(alone, alone)
+            if self.stores_to(target)
+            and not self.stores_to(source)
+            and (source.strides, source.offset) == (target.strides, target.offset)
+            and source.dtype.itemsize == target.dtype.itemsize
+        ]
+
     def span(self, access: Access) -> int:
         """How many different elements an access reaches."""
         return math.prod(length for length, stride in zip(self.shape, access.strides, strict=True) if stride)

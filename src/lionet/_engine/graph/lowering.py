@@ -41,7 +41,8 @@ class Lowering:
         fusion, places = describe(group, self._grouping, self._needed, self._invariant)
         works, sizes = self._grouping.backend.lower(replace(fusion, in_loop=in_loop))
         slots = [*(self._slot(*place) for place in places), *((Buffer(nbytes), 0) for nbytes in sizes)]
-        self.jobs += [Job(work, slots, node.scope, is_pinned=node.op.has_effects) for work in works]
+        reusable = [] if group.root else fusion.epilogue.reusable_slots()
+        self.jobs += [Job(work, slots, node.scope, node.op.has_effects, reusable) for work in works]
 
     def add_loop(self, node: Node, op: Scan, step: Plan) -> None:
         layouts = self._layouts

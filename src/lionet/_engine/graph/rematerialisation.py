@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lionet._engine.graph.arena import Arena, place
+from lionet._engine.graph.arena import Arena, place, shared_lifetimes
 from lionet._engine.graph.jobs import Buffer, Job, lifetimes
 
 SMALL = 1 / 16  # an input that is this much smaller than the dropped buffer is kept rather than computed again
@@ -66,7 +66,7 @@ class _MemoryProfile:
             for buffer in job.writes:
                 self.writers[buffer].append(position)
         changes = np.zeros(len(jobs) + 1, np.int64)
-        for buffer, uses in self.uses.items():
+        for buffer, uses in shared_lifetimes(jobs)[0].items():
             changes[uses[0]] += buffer.nbytes
             changes[uses[-1] + 1] -= buffer.nbytes
         self.live_bytes = changes.cumsum()

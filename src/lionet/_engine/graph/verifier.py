@@ -4,9 +4,9 @@ from collections.abc import Container, Iterator, Sequence
 
 from lionet._engine.core import Graph, Spec, Symbol
 from lionet._engine.core.dispatch import infer
-from lionet._engine.graph.arena import Arena
+from lionet._engine.graph.arena import Arena, shared_lifetimes
 from lionet._engine.graph.fusion import FusionGroup
-from lionet._engine.graph.jobs import Buffer, Job, lifetimes
+from lionet._engine.graph.jobs import Buffer, Job
 from lionet._engine.graph.layouts import Layouts
 from lionet._engine.ops.elementwise import Elementwise
 from lionet._host.errors import LionetError
@@ -73,7 +73,7 @@ def schedule_faults(graph: Graph, layouts: Layouts, groups: Sequence[FusionGroup
 
 def memory_faults(jobs: Sequence[Job], arena: Arena) -> Iterator[str]:
     """Buffers that are live at the same time do not overlap in the arena."""
-    uses = lifetimes(jobs)
+    uses, _ = shared_lifetimes(jobs)
     below: list[Buffer] = []  # those that reach up to the present offset
     for buffer in sorted((buffer for buffer in uses if buffer.nbytes), key=arena.offsets.__getitem__):
         offset = arena.offsets[buffer]
