@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-from corpus import Corpus, batches, draw
+from corpus import Corpus, batches
 
 import lionet as ln
 from lionet import losses, nn, optim
@@ -45,7 +45,7 @@ def mean_loss(model, optimizer, inputs, targets):
 @ln.compile
 def next_character(model, codes, state, temperature):
     logits, state = model(codes, state)
-    return draw(logits[:, -1:], temperature), state
+    return ln.random.categorical(logits[:, -1:], temperature=temperature), state
 
 
 @ln.no_grad()

@@ -1,11 +1,9 @@
-"""What the two language models share: a text as numbers, and sampling the next character."""
+"""What the two language models share: a text as numbers, in batches."""
 
 from pathlib import Path
 
 import chardet
 import numpy as np
-
-import lionet as ln
 
 
 def read_text(path):
@@ -42,9 +40,3 @@ def batches(codes, batch_size, length):
         raise SystemExit(f"the text is too short: {len(codes)} characters fill no batch of {batch_size} x {length}")
     size = count * batch_size * length
     return [codes[start : start + size].reshape(batch_size, count, length).swapaxes(0, 1) for start in (0, 1)]
-
-
-def draw(logits, temperature):
-    """Sample from softmax(logits / temperature) by the Gumbel-max trick. A temperature of 0 gives the argmax."""
-    noise = -(-ln.random.uniform(logits.shape).log()).log()
-    return (logits + temperature * noise).argmax(-1)

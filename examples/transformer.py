@@ -3,7 +3,7 @@
 import argparse
 
 import numpy as np
-from corpus import Corpus, batches, draw
+from corpus import Corpus, batches
 
 import lionet as ln
 from lionet import losses, nn, optim
@@ -20,10 +20,11 @@ class LanguageModel(nn.Layer):
         for embedding in (self.characters, self.positions):
             ln.init.normal(embedding.weight, std=0.1)
 
-    def forward(self, codes):
-        x = self.characters(codes) + self.positions(ln.arange(codes.shape[1]))
-        for block in self.blocks:
-            x = block(x, is_causal=True)
+    def forward(self, codes, caches=None):
+        places = caches[0].positions(codes.shape[1]) if caches else ln.arange(codes.shape[1])
+        x = self.characters(codes) + self.positions(places)
+        for number, block in enumerate(self.blocks):
+            x = block(x, is_causal=True, cache=caches[number] if caches else None)
         return self.head(self.norm(x))
 
 
@@ -36,18 +37,24 @@ def step(model, optimizer, x, y):
 
 
 @ln.compile
-def next_character(model, window, last, temperature):
-    return draw(model(window[None])[0, last], temperature)
+def next_character(model, caches, code, temperature):
+    """Add one character to the KV caches, and sample the next. One compiled step serves for every position."""
+    return ln.random.categorical(model(code.reshape(1, 1), caches)[0, 0], temperature=temperature)
 
 
 def write(model, prompt, count, temperature):
     codes, length = list(prompt), model.positions.count
+    caches = [nn.KVCache(length) for _ in model.blocks]
+    unread = codes[-length:]
     for _ in range(count):
-        recent = codes[-length:]
-        window = np.pad(
-            recent, (0, length - len(recent))
-        )  # one shape, so one compilation; the causal mask hides the padding
-        codes.append(next_character(model, window, np.array(len(recent) - 1), temperature).item())
+        if caches[0].length == length:  # the model knows no later positions, so start again from the latter half
+            for cache in caches:
+                cache.reset()
+            unread = codes[-length // 2 :]
+        for code in unread:
+            drawn = next_character(model, caches, np.array(code), temperature)
+        unread = [drawn.item()]
+        codes += unread
     return codes
 
 

@@ -83,12 +83,6 @@ def test_a_short_text_and_a_strange_prompt_are_named(script, run):
         run(f"{script} verse.txt --prompt zoo")
 
 
-def test_characters_are_drawn_as_often_as_softmax_says(run, reference):
-    logits = ln.broadcast_to(np.log([0.1, 0.3, 0.6]) / 2, (20000, 3))
-    drawn = importlib.import_module("corpus").draw(logits, 0.5).numpy()
-    assert np.bincount(drawn) / len(drawn) == pytest.approx([0.1, 0.3, 0.6], abs=0.015)
-
-
 def test_rbm_learns_to_reconstruct(run):
     write_set(Path("rows"), easy_set(train=2000))
     errors = figures("error", run("rbm.py rows --hidden 20 --epochs 30 --lr 0.1"))

@@ -200,3 +200,44 @@ def test_a_stream_of_its_own_leaves_the_shared_one_alone(reference):
 def test_bad_arguments(source, error, reference):
     with pytest.raises(error):
         eval(source)
+
+
+CHANCES = np.array([0.1, 0.0, 0.2, 0.45, 0.25])
+
+
+def frequencies(drawn):
+    return np.bincount(drawn.numpy().ravel(), minlength=5) / drawn.size
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({}, CHANCES),
+        ({"temperature": 0.5}, CHANCES**2),
+        ({"temperature": 0}, CHANCES == 0.45),
+        ({"top_k": 2}, CHANCES * (CHANCES > 0.2)),
+        ({"top_k": 9, "top_p": 0.75}, CHANCES * (CHANCES > 0.1)),
+        ({"top_p": 0}, CHANCES == 0.45),
+    ],
+)
+def test_categorical_follows_the_softmax(options, weights, reference):
+    logits = ln.broadcast_to(ln.log(CHANCES) + 5, (100, 200, 5))
+    found = frequencies(ln.random.categorical(logits, **options))
+    assert found == pytest.approx(weights / weights.sum(), abs=0.012) and not found[weights == 0].any()
+
+
+def test_multinomial_with_and_without_replacement(reference):
+    found = frequencies(ln.random.multinomial(7 * CHANCES, 20000, replacement=True))
+    assert found == pytest.approx(CHANCES, abs=0.012) and found[1] == 0
+    drawn = ln.random.multinomial(np.tile(CHANCES, (20000, 1)), 4)
+    assert frequencies(drawn[:, 0]) == pytest.approx(CHANCES, abs=0.012)
+    assert (np.sort(drawn) == [0, 2, 3, 4]).all()
+
+
+def test_nothing_is_drawn_from_what_is_no_distribution(reference):
+    for logits in ([0, np.nan], [0, np.inf], [-np.inf, -np.inf]):
+        with pytest.raises(ln.ArgumentError, match="cannot draw from logits"):
+            ln.random.categorical([[0, 1], logits])
+    for weights in ([1, -1, 1], [1, np.nan, 1], [0, 0, 1]):
+        with pytest.raises(ln.ArgumentError, match="multinomial needs"):
+            ln.random.multinomial(weights, 2)

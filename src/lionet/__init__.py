@@ -93,6 +93,8 @@ from lionet._array.linalg import tensordot as tensordot
 from lionet._array.linalg import trace as trace
 from lionet._array.linalg import vecdot as vecdot
 from lionet._array.linalg import vector_norm as vector_norm
+from lionet._array.scattering import index_add as index_add
+from lionet._array.scattering import scatter_add as scatter_add
 from lionet._array.shapes import broadcast_arrays as broadcast_arrays
 from lionet._array.shapes import broadcast_to as broadcast_to
 from lionet._array.shapes import concat as concat

@@ -62,10 +62,11 @@ def reached_gradients(
     *,
     create_graph: bool = False,
     ready: Callable[[int, Tensor], None] | None = None,
+    claim: Callable[[Tensor, tape.SparseGradient], bool] | None = None,
 ) -> list[Tensor | None]:
     """The gradient for each tensor, and None for those that the loss does not depend on.
 
-    `ready` gets the index and the gradient of each as soon as that is whole.
+    `ready` and `claim` are those of `tape.backpropagate`.
     """
     if not isinstance(loss, Tensor):
         raise DTypeError(f"a loss must be a tensor, not {type(loss).__name__}")
@@ -77,7 +78,9 @@ def reached_gradients(
             "under no_grad(), or from detached or integer tensors"
         )
     seeds = [filled(1, loss)]
-    gradients = tape.backpropagate([loss], seeds, tensors, create_graph=create_graph, communicate=True, ready=ready)
+    gradients = tape.backpropagate(
+        [loss], seeds, tensors, create_graph=create_graph, communicate=True, ready=ready, claim=claim
+    )
     # Ops may hand one gradient to several inputs, and each caller must get a handle of its own.
     return [dx if dx is None else tape.watched(dx) if create_graph else dx.detach() for dx in gradients]
 

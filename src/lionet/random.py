@@ -1,25 +1,39 @@
 """Random tensors. After `ln.seed` they are the same on every device, eager or compiled."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from lionet._array import streams
-from lionet._array.creation import tensor
-from lionet._array.operands import as_integer, as_number, as_shape, as_tensor, cast
-from lionet._array.statistics import argsort
+from lionet._array.creation import positions, tensor
+from lionet._array.elementwise import maximum, minimum, where
+from lionet._array.indexing import gather
+from lionet._array.operands import as_float, as_integer, as_number, as_shape, as_tensor, cast
+from lionet._array.statistics import argsort, topk
 from lionet._engine.core import DeviceLike, DType, DTypeLike, Tensor, TensorLike, dtypes
 from lionet._engine.core.context import context
 from lionet._engine.core.handles import value_of
 from lionet._engine.ops.composite import fused
+from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.functions import Cos
 from lionet._engine.ops.logic import SplitMix64
+from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.random_bits import as_uniform, random_bits
-from lionet._engine.ops.views import Broadcast
-from lionet._host.errors import ArgumentError, CaptureError, DTypeError
+from lionet._engine.ops.views import Broadcast, filled
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError, ShapeError
 
-__all__ = ["bernoulli", "integers", "load_state_dict", "normal", "permutation", "state_dict", "uniform"]
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "integers",
+    "load_state_dict",
+    "multinomial",
+    "normal",
+    "permutation",
+    "state_dict",
+    "uniform",
+]
 
 _COUNTER = "counter."  # and the name of a device
 
@@ -147,3 +161,78 @@ def integers(shape: int | Sequence[int], *, low: int = 0, high: int, device: Dev
 def permutation(n: int, *, device: DeviceLike = None) -> Tensor:
     """The numbers from 0 to n - 1 in a random order."""
     return argsort(random_bits(streams.next_key(device), as_shape(as_integer(n, "n"))))
+
+
+def categorical(
+    logits: TensorLike, *, temperature: float = 1.0, top_k: int | None = None, top_p: float | None = None
+) -> Tensor:
+    """Class numbers (...), drawn with the probabilities softmax(logits / temperature) from logits (..., classes).
+
+    A temperature of 0 gives the argmax. `top_k` keeps only so many of the likeliest classes, and `top_p` then only
+    the fewest whose probabilities reach that sum. A logit of -inf excludes its class.
+    """
+    scores, temperature = _as_rows(logits, "logits"), as_number(temperature, "temperature")
+    count = scores.shape[-1] if top_k is None else min(as_integer(top_k, "top_k"), scores.shape[-1])
+    mass = 1 if top_p is None else as_number(top_p, "top_p")
+    if not (0 <= temperature < math.inf and count >= 1 and 0 <= mass <= 1):
+        raise ArgumentError(
+            "categorical needs a finite temperature >= 0, top_k >= 1 and top_p from 0 to 1, "
+            f"not {temperature}, {top_k} and {top_p}"
+        )
+    top = scores.max(-1, keepdims=True)
+    _require(top.abs() < math.inf, _invalid_logits)
+    if not temperature:
+        return scores.argmax(-1)
+    scores = (scores - top) / temperature
+    if top_k is None and mass == 1:
+        return _with_gumbel_noise(scores).argmax(-1)
+    scores, classes = topk(scores, count)
+    if mass < 1:
+        chances = scores.softmax()
+        before = chances.cumsum(-1) - chances
+        scores = where((before < mass) | (positions((count,), scores.device) == 0), scores, -math.inf)
+    return gather(classes, _with_gumbel_noise(scores).argmax(-1, keepdims=True), scores.ndim - 1)[..., 0]
+
+
+def multinomial(weights: TensorLike, num_samples: int, *, replacement: bool = False) -> Tensor:
+    """Class numbers (..., num_samples), drawn in proportion to weights (..., classes), which need not sum to one."""
+    chances, count = _as_rows(weights, "weights"), as_integer(num_samples, "num_samples")
+    classes, axis = chances.shape[-1], chances.ndim - 1
+    if count < 1 or (count > classes and not replacement):
+        raise ArgumentError(f"cannot draw {count} of {classes} classes with{'' if replacement else 'out'} replacement")
+    is_valid = ((chances >= 0) & (chances < math.inf)).all(-1)
+    _require(is_valid & ((chances > 0).sum(-1) >= (1 if replacement else count)), _invalid_weights)
+    if not replacement:
+        return topk(_with_gumbel_noise(chances.log()), count)[1]
+    bounds = cast(chances, dtypes.float64).cumsum(-1)
+    targets = uniform((*chances.shape[:-1], count), dtype=dtypes.float64, device=chances.device) * bounds[..., -1:]
+    drawn = cast(filled(0, targets), dtypes.int64)
+    for bit in reversed(range((classes - 1).bit_length())):  # a binary search for the first bound above the target
+        probe = minimum(drawn + (1 << bit), classes - 1)
+        drawn = where(gather(bounds, probe - 1, axis) <= targets, probe, drawn)
+    return drawn
+
+
+def _as_rows(x: TensorLike, what: str) -> Tensor:
+    rows = widened(as_float(x).detach())
+    if not rows.ndim or not rows.shape[-1]:
+        raise ShapeError(f"{what} must be (..., classes) with at least one class, not shape {rows.shape}")
+    return rows
+
+
+def _with_gumbel_noise(scores: Tensor) -> Tensor:
+    """The greatest of the results is a draw from softmax(scores). The noise is finite, so -inf never wins."""
+    fractions = uniform(scores.shape, dtype=scores.dtype, device=scores.device)
+    return scores - (-maximum(fractions, 1e-30).log()).log()
+
+
+def _require(is_valid: Tensor, error: Callable[[int], ArgumentError]) -> None:
+    CheckRange(range(1, 2), raises=error)(cast(is_valid, dtypes.int64))
+
+
+def _invalid_logits(_: int) -> ArgumentError:
+    return ArgumentError("cannot draw from logits that hold NaN or +inf, or are all -inf")
+
+
+def _invalid_weights(_: int) -> ArgumentError:
+    return ArgumentError("multinomial needs finite weights of 0 or more, with enough above 0 in each row to draw from")

@@ -44,6 +44,13 @@ def test_weights_that_rank_0_changes_before_the_first_step_reach_all(found):
         assert_same(each, net.state_dict())
 
 
+def test_a_sparse_embedding_updates_the_rows_that_any_rank_looked_up(found):
+    expected = cases.sparse_embedding(wrap=False)
+    for states in found["sparse_embedding"]:
+        for state in states:
+            assert_same(state, expected)
+
+
 def test_ranks_count_by_the_samples_that_they_name(found, size):
     samples = size * (size - 1) // 2
     np.testing.assert_allclose(found["given_samples"], [[-(samples + 1) / 2, -(size - 1) / 2]] * size, rtol=1e-6)

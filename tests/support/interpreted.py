@@ -78,7 +78,10 @@ class _Runner:
 
     def _check_apart(self, job, fusion, target):
         """A kernel stores as it goes, so it may overwrite only the very element that it has just loaded."""
-        for body in (*fusion.operands, fusion.epilogue):
+        if fusion.in_place:
+            whole = fusion.operands[0]
+            assert self._array(job, whole.shape, whole.plain).__array_interface__ == target.__array_interface__
+        for body in (*fusion.operands[fusion.in_place :], fusion.epilogue):
             for load in _loads(body):
                 source = self._array(job, body.shape, load)
                 is_in_step = body is fusion.epilogue and source.__array_interface__ == target.__array_interface__

@@ -23,11 +23,12 @@ from support.compare import TOLERANCE
 from support.interpreted import interpreting_device
 from support.writers.exact import ExactWriter
 from support.writers.plain import POISON, PlainWriter
+from support.writers.rows import RowsWriter
 from support.writers.wide import WideWriter
 
 import lionet as ln
 
-WRITERS = {"plain": PlainWriter, "wide": WideWriter, "exact": ExactWriter}
+WRITERS = {"plain": PlainWriter, "wide": WideWriter, "exact": ExactWriter, "rows": RowsWriter}
 MOST_BYTES = 3 << 30  # that a process which tries seeds may add to what it has
 MOST_SECONDS = 120  # for one seed
 

@@ -29,6 +29,7 @@ class Selection:
     region: Region
     shape: Shape
     arrays: dict[int, Tensor]  # by axis of `shape`; checked, and not negative
+    indexed: tuple[int, ...]  # the same axes, as those of `region`
     place: int  # where the arrays' common shape goes among the remaining axes
 
     @property
@@ -76,6 +77,7 @@ def _select(lengths: Shape, items: list[Any]) -> Selection:
     region: list[range] = []
     shape: list[int] = []
     arrays: dict[int, Tensor] = {}
+    indexed: list[int] = []
     advanced: list[tuple[int, int]] = []  # for each integer and array, its place in the key and in `shape`
 
     def keep(taken: range) -> None:
@@ -86,6 +88,8 @@ def _select(lengths: Shape, items: list[Any]) -> Selection:
         axis = len(region)
         if isinstance(item, int | Tensor):
             advanced.append((place, len(shape)))
+        if isinstance(item, Tensor):
+            indexed += range(axis, axis + _axes_taken(item))
         if item is None:
             shape.append(1)
         elif item is Ellipsis:
@@ -108,7 +112,7 @@ def _select(lengths: Shape, items: list[Any]) -> Selection:
             keep(span(lengths[axis]))
 
     adjacent = bool(advanced) and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
-    return Selection(tuple(region), tuple(shape), arrays, advanced[0][1] if adjacent else 0)
+    return Selection(tuple(region), tuple(shape), arrays, tuple(indexed), advanced[0][1] if adjacent else 0)
 
 
 def _key_item(item: Any, x: Tensor) -> Any:
@@ -175,31 +179,43 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     if not selection.arrays:
         return selection.cut(x)
     rows = selection.rows()
-    taken = Take()(selection.table(x), rows.flatten())
+    is_lookup = not isinstance(key, tuple) and selection.indexed == (0,)  # with no views, its gradient can stay sparse
+    taken = Take()(x if is_lookup else selection.table(x), rows.flatten())
     return taken.reshape(rows.shape + selection.row_shape).transpose(selection.result_order(rows))
 
 
 def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """The slices at `indices` along one axis; with no axis, elements of the flattened tensor."""
     x = as_tensor(x).flatten() if axis is None else as_tensor(x)
-    return x[(slice(None),) * as_axis(axis or 0, x.ndim) + (_integer_array(indices, x),)]
+    return x[(slice(None),) * as_axis(axis or 0, x.ndim) + (integer_array(indices, x),)]
 
 
 def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tensor:
     """For each place of `indices`, the element that it names along `axis`."""
     x = as_tensor(x)
-    indices, axis = _integer_array(indices, x), as_axis(axis, x.ndim)
+    indices, axis = integer_array(indices, x), as_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise ShapeError(f"take_along_axis needs indices with as many axes as {x.shape}, not {indices.shape}")
-    places = checked_indices(indices, x.shape[axis]) * math.prod(x.shape[axis + 1 :])
-    for other in range(x.ndim):
-        if other != axis:
-            along = positions((x.shape[other],) + (1,) * (x.ndim - 1 - other), x.device)
-            places = places + along * math.prod(x.shape[other + 1 :])
+    return gather(x, checked_indices(indices, x.shape[axis]), axis)
+
+
+def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`take_along_axis` for indices that are known to be in range."""
+    places = flat_places(x.shape, indices, axis, x.shape)
     return Take()(x.flatten(), places.flatten()).reshape(places.shape)
 
 
-def _integer_array(indices: TensorLike, x: Tensor) -> Tensor:
+def flat_places(shape: Shape, indices: Tensor, axis: int, lengths: Shape) -> Tensor:
+    """Row-major positions within `shape`: at `indices` along `axis`, and the first `lengths` along the other axes."""
+    places = indices * math.prod(shape[axis + 1 :])
+    for other in range(len(shape)):
+        if other != axis:
+            along = positions((lengths[other],) + (1,) * (len(shape) - 1 - other), indices.device)
+            places = places + along * math.prod(shape[other + 1 :])
+    return places
+
+
+def integer_array(indices: TensorLike, x: Tensor) -> Tensor:
     array = as_tensor(indices, x.device)
     if array.dtype not in dtypes.INTEGERS and array.size:
         raise DTypeError(f"indices must be integers, not {array.dtype}")
@@ -216,5 +232,5 @@ def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
 def one_hot(labels: TensorLike, num_classes: int, *, dtype: DTypeLike = dtypes.float32) -> Tensor:
     """A new last axis of `num_classes` elements, with a one at each label. A label out of range raises."""
     labels, classes = as_tensor(labels), as_shape([num_classes])[0]
-    checked = CheckRange(span(classes), "label")(_integer_array(labels, labels))
+    checked = CheckRange(span(classes), "label")(integer_array(labels, labels))
     return (checked.reshape(*labels.shape, 1) == positions((classes,), labels.device)).astype(dtype)

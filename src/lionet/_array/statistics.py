@@ -5,9 +5,9 @@ import math
 
 from lionet._array.creation import positions
 from lionet._array.elementwise import isclose, isfinite, isnan, where
-from lionet._array.indexing import take_along_axis
+from lionet._array.indexing import gather
 from lionet._array.operands import alias, as_axes, as_axis, as_float, as_integer, as_number, as_tensor, cast, promoted
-from lionet._array.shapes import concat, flip, squeeze
+from lionet._array.shapes import concat, squeeze
 from lionet._engine.core import dtypes
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.composite import fused
@@ -187,15 +187,13 @@ def diff(x: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 def argsort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tensor:
     """The positions that put an axis in order. Equal elements keep their order, and NaN counts as greatest."""
     x = as_tensor(x).detach()
-    axis = as_axis(axis, x.ndim)
-    if descending:
-        return x.shape[axis] - 1 - flip(ArgSort(axis)(flip(x, axis)), axis)
-    return ArgSort(axis)(x)
+    return ArgSort(as_axis(axis, x.ndim), bool(descending))(x)
 
 
 def sort(x: TensorLike, axis: int = -1, *, descending: bool = False) -> Tensor:
     """The elements in order along an axis. NaN counts as greatest."""
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+    x = as_tensor(x)
+    return gather(x, argsort(x, axis, descending=descending), as_axis(axis, x.ndim))
 
 
 def unique(x: TensorLike) -> Tensor:
@@ -211,5 +209,5 @@ def topk(x: TensorLike, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
     axis = as_axis(axis, x.ndim)
     if not 0 <= as_integer(k, "k") <= x.shape[axis]:
         raise ArgumentError(f"topk needs k from 0 to {x.shape[axis]} for axis {axis} of {x.shape}, not {k}")
-    places = argsort(x, axis, descending=True)[(slice(None),) * axis + (slice(k),)]
-    return take_along_axis(x, places, axis), places
+    places = ArgSort(axis, descending=True, count=as_integer(k, "k"))(x.detach())
+    return gather(x, places, axis), places

@@ -11,7 +11,8 @@ from lionet._array.shapes import broadcast_to
 from lionet._engine.core import Shape, Tensor, TensorLike, dtypes
 from lionet._engine.core.handles import rebind
 from lionet._engine.core.symbolic import size_oblivious
-from lionet._engine.ops.lookup import SetRows
+from lionet._engine.core.writes import Write, apply_writes
+from lionet._engine.ops.lookup import IndexPut
 from lionet._engine.ops.views import Overwrite, broadcasts_to
 from lionet._host.errors import DeviceError, DTypeError, ShapeError
 
@@ -58,12 +59,11 @@ def setitem(target: Tensor, key: Any, value: TensorLike) -> None:
         rows = selection.rows()
         order, shape = selection.result_order(rows), rows.shape + selection.row_shape
         values = _fitted(value, target, tuple(shape[axis] for axis in order)).transpose(_inverse(order))
-        table = SetRows()(selection.table(target), rows.flatten(), values.reshape(rows.size, *selection.row_shape))
-        axes = [*selection.arrays, *selection.other_axes]
-        patch = table.reshape([selection.shape[axis] for axis in axes]).transpose(_inverse(axes))
+        op = IndexPut(selection.region, selection.indexed)
+        apply_writes([Write(op, target, (rows.flatten(), values.reshape(rows.size, *op.table_shape[1:])))])
     else:
-        patch = _fitted(value, target, selection.shape)
-    rebind(target, Overwrite(selection.region)(target, patch.reshape(tuple(map(len, selection.region)))))
+        patch = _fitted(value, target, selection.shape).reshape(tuple(map(len, selection.region)))
+        apply_writes([Write(Overwrite(selection.region), target, (patch,))])
 
 
 def _is_leading_mask(key: Any, target: Tensor) -> bool:

@@ -12,6 +12,7 @@ from lionet._engine.core.context import changed, eagerly
 from lionet._host.errors import UnsupportedError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.state_dicts import exact_tensor, require_named_tensors
+from lionet._optim.sparse import Gradient, as_dense
 
 _PREFIX = "accumulated:"  # of the keys in a state dict
 _BATCHES = "#batches"  # the name under which their count is kept among the sums
@@ -29,15 +30,16 @@ class Accumulating(optim.Optimizer):
         self._sums: dict[str, nn.State] = {}
 
     def _update(
-        self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
+        self, gradients: Mapping[Tensor, Gradient], only_if: Tensor | None = None, squared_norm: Tensor | None = None
     ) -> None:
         if squared_norm is not None:
             raise UnsupportedError("iter_size with clip_gradients needs the whole model on each rank")
         names = {parameter: name for name, parameter in self.parameters().items()}
         with changed(taping=False):
             counter = self._sum(_BATCHES, tensor(0, device=next(iter(gradients)).device))
-            kept = {parameter: self._sum(names[parameter], gradient) for parameter, gradient in gradients.items()}
-            sums = {kept[parameter]: kept[parameter] + gradient for parameter, gradient in gradients.items()}
+            dense = {parameter: as_dense(gradient, parameter) for parameter, gradient in gradients.items()}
+            kept = {parameter: self._sum(names[parameter], gradient) for parameter, gradient in dense.items()}
+            sums = {kept[parameter]: kept[parameter] + gradient for parameter, gradient in dense.items()}
             sums[counter] = counter + 1
             is_due = sums[counter] >= self.iter_size
             writes = {handle: where(is_due, 0, total) for handle, total in sums.items()}

@@ -66,7 +66,7 @@ class Capture:
     ) -> None:
         try:
             with changed(recorder=recording, scope=""):
-                self._record(function, call, recording, Observer(sources))
+                self._record(function, call, recording, sources)
             self._check_returned(recording, sources, effects)
             if place := effects.keep_constants():
                 raise CaptureError(
@@ -90,11 +90,11 @@ class Capture:
         sources.check_uploads(recording.uploaded)
         return sources.impure and f"no guard can tell whether it would do the same again: {sources.impure}"
 
-    def _record(self, function: Callable[..., Any], call: Call, recording: CallRecording, observer: Observer) -> None:
+    def _record(self, function: Callable[..., Any], call: Call, recording: CallRecording, sources: Sources) -> None:
         tensors = self._placeholders(call, recording)
         given = [value_of(tensor) for tensor in tensors]
         args, kwargs = arguments = trees.unflatten(call.structure, iter(tensors))
-        result = observer.run(function, args, kwargs)
+        result = Observer(sources).run(function, args, kwargs)
 
         after: list[Any] = []
         if trees.flatten(arguments, after, []) != call.structure or not all(map(operator.is_, after, tensors)):
@@ -102,6 +102,10 @@ class Capture:
                 f"{self.name}() changed a list, dict or record that was passed to it, which later calls would not "
                 "repeat. Return the new contents instead."
             )
+        for attribute in trees.unkeyed_names(call.structure):
+            is_returned = attribute in trees.unkeyed_names(trees.flatten(result, [], []))
+            if is_returned or sources.may_have_read(attribute):
+                sources.give_up(f"it uses the attribute {attribute} of a mapping that is passed to it")
         self._written = [
             place
             for place, tensor in enumerate(tensors)

@@ -91,6 +91,7 @@ def _step(sources: Sources, owner: Any, name: str, *, is_write: bool) -> object:
         return UNKNOWN
     if id(owner) not in sources.seen:  # made by the trace, so only its class is older
         if not is_write:
+            sources.read_from_new.add(name)
             sources.hold(type(owner).__name__, type(owner))
             sources.queue(_class_attribute(sources, type(owner), name))
         return UNKNOWN

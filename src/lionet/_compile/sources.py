@@ -47,6 +47,7 @@ class Sources:
         self.tensors: list[Tensor] = []
         self.functions: list[FunctionType] = []  # whose code is observed if it runs
         self.labels: dict[int, str] = {}
+        self.read_from_new: set[str] = set()  # the attributes that were read from objects that the trace made
         self._escaped: dict[int, bool] = {}  # and whether observed code used it, or only a `Guarded` object holds it
         self._owners: list[object] = []  # the escaped objects that have attributes
         self._names: set[str] = set()  # of the attributes that were read from expressions
@@ -124,6 +125,10 @@ class Sources:
                 self.read_every_attribute()
             for owner in self._owners:
                 read(owner, [name])
+
+    def may_have_read(self, name: str) -> bool:
+        """Whether the trace may have read an attribute of that name from an object of its own."""
+        return self._is_reflective or any(name in names for names in (self.read_from_new, self._names, self._methods))
 
     def read_every_attribute(self) -> None:
         """From now on, all the attributes of escaped objects count."""

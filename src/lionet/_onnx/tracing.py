@@ -16,14 +16,25 @@ from lionet._engine.core.recording import Recording
 from lionet._engine.core.symbolic import SymInt, extreme, if_negative, in_float32, is_symbolic
 from lionet._engine.ops import arithmetic, logic
 from lionet._engine.ops.elementwise import Cast, Where
-from lionet._engine.ops.lookup import CheckRange, SetRows, Take
+from lionet._engine.ops.lookup import CheckRange, IndexPut, SetRows, Take
 from lionet._engine.ops.reductions import Product
 from lionet._engine.ops.views import Concat, View
 
 _MAX_ELEMENTS = 64  # of a tensor that is taken for shape arithmetic
 # Ops whose references compute with symbolic numbers as they are
 _GENERIC = (
-    *(View, Concat, Take, SetRows, Product, arithmetic.Negative, arithmetic.Abs, arithmetic.Add, arithmetic.Subtract),
+    *(
+        View,
+        Concat,
+        Take,
+        SetRows,
+        IndexPut,
+        Product,
+        arithmetic.Negative,
+        arithmetic.Abs,
+        arithmetic.Add,
+        arithmetic.Subtract,
+    ),
     *(arithmetic.Multiply, arithmetic.Divide, arithmetic.FloorDivide, arithmetic.Remainder),
 )
 # Others, which must make no guards. Truth values are 0 and 1.
@@ -87,7 +98,7 @@ class SymbolicRecording(Recording):
             if (array := x.device.download(self.evaluate(x)) if self.is_constant(x) else self.elements(x)) is None:
                 return None
             arrays.append(array)
-        if isinstance(op, Take | SetRows) and arrays[1].dtype == object:
+        if isinstance(op, Take | SetRows | IndexPut) and arrays[1].dtype == object:
             return None
         if isinstance(op, SymbolicScalar):
             result: Any = op.number

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
+from lionet._engine.ops.lookup import RowGradient
+from lionet._optim.sparse import Gradient
 from lionet._optim.state import OptimizerState
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]
@@ -25,12 +27,12 @@ class OptimizerBase(Guarded, ABC):
     _state: OptimizerState
 
     @abstractmethod
-    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
+    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Gradient]:
         """`scale` is the loss scale: it multiplies the loss, and is divided out of the gradients."""
 
     @abstractmethod
     def _update(
-        self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
+        self, gradients: Mapping[Tensor, Gradient], only_if: Tensor | None = None, squared_norm: Tensor | None = None
     ) -> None:
         """Where `only_if` is false, nothing changes, not even the step counts.
 
@@ -40,6 +42,10 @@ class OptimizerBase(Guarded, ABC):
     @abstractmethod
     def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         """The plan for parameters that have this learning rate and weight decay, at their `count`th update."""
+
+    def _keeps_sparse(self, parameter: Tensor, gradient: RowGradient) -> bool:
+        """Whether to update only the rows that were looked up."""
+        return False
 
     def _on_all_ranks(self, truth: Tensor) -> Tensor:
         """Whether something holds in every process that has a part of the model."""

@@ -6,6 +6,7 @@ from lionet._array.operands import cast
 from lionet._engine.core import Tensor, dtypes
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import GradientError
+from lionet._optim.sparse import Gradient, stored_values
 
 
 def scaled(loss: Tensor, scale: Tensor | None) -> Tensor:
@@ -16,8 +17,8 @@ def unscaled(gradient: Tensor, scale: Tensor | None) -> Tensor:
     return gradient if scale is None else gradient / scale
 
 
-def sum_of_squares(gradients: Iterable[Tensor]) -> Tensor:
-    first, *others = map(_sum_of_squares, gradients)
+def sum_of_squares(gradients: Iterable[Gradient]) -> Tensor:
+    first, *others = (_sum_of_squares(stored_values(gradient)) for gradient in gradients)
     return sum(others, first)
 
 

@@ -7,6 +7,7 @@ from lionet._array.creation import tensor
 from lionet._array.elementwise import isfinite, minimum, where
 from lionet._engine.core import DeviceLike, Tensor, dtypes
 from lionet._optim.base import OptimizerBase
+from lionet._optim.sparse import stored_values
 from lionet.nn import Layer, State
 
 INITIAL_SCALE = 2.0**14
@@ -23,7 +24,7 @@ class LossScaler(Layer):
 
     def minimize(self, optimizer: OptimizerBase, loss: Tensor) -> None:
         gradients = optimizer._gradients(loss, self.scale)
-        each_finite = [isfinite(gradient).all() for gradient in gradients.values()]
+        each_finite = [isfinite(stored_values(gradient)).all() for gradient in gradients.values()]
         is_finite = optimizer._on_all_ranks(functools.reduce(operator.and_, each_finite or [isfinite(self.scale)]))
         optimizer._update(gradients, only_if=is_finite)
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lionet._array.creation import tensor, zeros
+from lionet._array.creation import positions, tensor, zeros, zeros_like
 from lionet._array.operands import cast
+from lionet._array.scattering import index_add
 from lionet._autograd import reached_gradients
 from lionet._checks import as_count
 from lionet._distributed import exchange_names
@@ -17,12 +18,14 @@ from lionet._engine.core import Tensor, TensorLike, dtypes, tape
 from lionet._engine.core.batch import BatchInfo, batch_of, with_batch
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.handles import rebind
+from lionet._engine.ops.lookup import RowGradient
 from lionet._host.errors import CaptureError, DTypeError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.members import Member
 from lionet._layers.state_dicts import exact_tensor, require_named_tensors
 from lionet._optim.base import UpdatePlan, state_of
 from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
+from lionet._optim.sparse import Gradient, RowCollector, SparseRows, as_dense
 from lionet.distributed import _replicas
 from lionet.distributed._batch_split import check_accumulated
 from lionet.distributed._collectives import all_reduce
@@ -78,6 +81,9 @@ class DistOpt(Optimizer, HasExchange):
     def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         return self._inner._plan(rate, count, decay)
 
+    def _keeps_sparse(self, parameter: Tensor, gradient: RowGradient) -> bool:
+        return self._inner._keeps_sparse(parameter, gradient)
+
     # Updating
 
     def minimize(self, loss: Tensor, *, samples: int | None = None) -> None:
@@ -104,21 +110,34 @@ class DistOpt(Optimizer, HasExchange):
                 reducer.add(name, gradients[parameter])
         self._update(gradients | self._finish(shared, reducer))
 
-    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
+    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Gradient]:
         parameters = self._state.trainable_parameters(loss)
         shared, reducer = self._begin(batch_of(loss))
         names = {parameter: name for name, parameter in shared.items()}
-        gradients: dict[Tensor, Tensor] = {}
+        gradients: dict[Tensor, Gradient] = {}
+        # What is claimed must not depend on the size of a rank's batch, or the ranks' buckets would differ.
+        lookups = RowCollector(lambda item, term: (term.is_lazy or not reducer) and self._keeps_sparse(item, term))
 
         def ready(index: int, gradient: Tensor) -> None:
-            parameter, gradient = parameters[index], unscaled(gradient, scale)
+            parameter = parameters[index]
+            gradient = unscaled(lookups.added_to(gradient, parameter), scale)
             if reducer and parameter in names:
                 reducer.add(names[parameter], gradient)
             else:
                 gradients[parameter] = gradient.detach()
 
-        reached_gradients(scaled(loss, scale), parameters, ready=ready)
-        gradients |= self._finish(shared, reducer)
+        reached_gradients(scaled(loss, scale), parameters, ready=ready, claim=lookups.claim)
+        local = {}
+        for parameter in list(lookups.terms):
+            sparse = lookups.coalesced(parameter)
+            gradients[parameter] = sparse = sparse._replace(values=unscaled(sparse.values, scale))
+            if reducer and parameter in names:
+                reducer.add(names[parameter], as_dense(sparse, parameter))
+                local[parameter] = sparse
+        means = self._finish(shared, reducer)
+        gradients |= means
+        for parameter, sparse in local.items():
+            gradients[parameter] = _rows_of_all_ranks(sparse, means[parameter], batch_of(loss))
         if not gradients and not (tape.communicates(loss) and self._is_model_parallel()):
             raise no_gradients_error(len(parameters))
         return {parameter: gradients[parameter] for parameter in parameters if parameter in gradients}
@@ -166,7 +185,7 @@ class DistOpt(Optimizer, HasExchange):
         return all_reduce(truth, "min") if self._is_model_parallel() else truth
 
     def _update(
-        self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
+        self, gradients: Mapping[Tensor, Gradient], only_if: Tensor | None = None, squared_norm: Tensor | None = None
     ) -> None:
         if context.recorder is not None:
             context.recorder.called.append(self)
@@ -181,7 +200,7 @@ class DistOpt(Optimizer, HasExchange):
             if isinstance(self._exchange, WeightExchange) and self._size > 1 and (weights := self._shared_weights()):
                 _write(weights, self._exchange.averaged(weights, self._bucket_size))
 
-    def _squared_norm(self, gradients: Mapping[Tensor, Tensor]) -> Tensor:
+    def _squared_norm(self, gradients: Mapping[Tensor, Gradient]) -> Tensor:
         shared = set(self._shared_weights().values())
         zero = zeros((), dtypes.float64, device=next(iter(gradients), self._state.steps).device)
         own = sum_of_squares([zero, *(gradient for item, gradient in gradients.items() if item not in shared)])
@@ -215,6 +234,15 @@ class DistOpt(Optimizer, HasExchange):
         self._inner.load_state_dict({key: value for key, value in state.items() if key not in kept})
         self._exchange.load({key.removeprefix(EXCHANGE): array for key, array in kept.items()})
         self._check._is_loaded = True
+
+
+def _rows_of_all_ranks(own: SparseRows, mean: Tensor, batch: BatchInfo | None) -> SparseRows:
+    """The mean gradient of a sparse embedding, at the rows that any rank looked up."""
+    rows = positions(mean.shape[:1], mean.device)
+    is_padding_batch = batch is not None and not batch.is_inferred and batch.samples == 0
+    lookups = index_add(zeros_like(rows), 0, own.rows, own.is_used & (not is_padding_batch))
+    is_delayed = (mean != 0).any(1)  # a compressing exchange sends some of a gradient in later steps
+    return SparseRows(rows, mean, (all_reduce(lookups) > 0) | is_delayed)
 
 
 def _given(samples: int) -> BatchInfo:

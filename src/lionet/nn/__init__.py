@@ -34,6 +34,7 @@ from lionet.nn._convolutions import ConvTranspose1d as ConvTranspose1d
 from lionet.nn._convolutions import ConvTranspose2d as ConvTranspose2d
 from lionet.nn._convolutions import ConvTranspose3d as ConvTranspose3d
 from lionet.nn._convolutions import SeparableConv2d as SeparableConv2d
+from lionet.nn._kv_cache import KVCache as KVCache
 from lionet.nn._layer import Layer as Layer
 from lionet.nn._norms import LRN as LRN
 from lionet.nn._norms import BatchNorm1d as BatchNorm1d
@@ -73,8 +74,12 @@ from lionet.nn._structure import Flatten as Flatten
 from lionet.nn._structure import Identity as Identity
 from lionet.nn._structure import Sequential as Sequential
 from lionet.nn._summary import summary as summary
+from lionet.nn._transformer import RMSNorm as RMSNorm
+from lionet.nn._transformer import RotaryEmbedding as RotaryEmbedding
+from lionet.nn._transformer import TransformerDecoderLayer as TransformerDecoderLayer
 from lionet.nn._upsample import Upsample as Upsample
 from lionet.nn._weighted import Embedding as Embedding
+from lionet.nn._weighted import EmbeddingBag as EmbeddingBag
 from lionet.nn._weighted import Linear as Linear
 
 if not _typing.TYPE_CHECKING:  # type checkers go by `import name as name`

@@ -1,6 +1,8 @@
 """Multi-head attention, and the transformer block around it."""
 
 from collections.abc import Callable, Collection
+from functools import partial
+from typing import ClassVar, TypeAlias
 
 from lionet import init
 from lionet._array.creation import zeros
@@ -9,15 +11,18 @@ from lionet._array.shapes import split
 from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet._engine.core import Tensor, TensorLike
 from lionet._engine.ops.views import broadcasts_to
-from lionet._host.errors import ArgumentError, ShapeError
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
+from lionet.nn._kv_cache import KVCache
 from lionet.nn._layer import Layer
 from lionet.nn._lazy import set_missing, weight_dtype
 from lionet.nn._norms import LayerNorm
 from lionet.nn._state import Parameter
 from lionet.nn._weighted import Linear
 from lionet.nn.functional._attention import additive_mask, attend
+
+Rotary: TypeAlias = Callable[[Tensor, Tensor | None], Tensor]
 
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 
@@ -31,6 +36,7 @@ class MultiheadAttention(Layer):
 
     Inputs are (length, batch, width), or (batch, length, width) with `batch_first`, or (length, width). The three
     projections are `in_proj_weight`, or if the widths differ `q_proj_weight`, `k_proj_weight` and `v_proj_weight`.
+    `rotary`, such as a `RotaryEmbedding`, gets the heads of the projected query and key, and their positions or None.
     """
 
     in_proj_weight: Parameter
@@ -38,11 +44,22 @@ class MultiheadAttention(Layer):
     out_proj: Linear
 
     @without_input_size("heads")
-    def __init__(self, heads: int, *, dropout: float = 0.0, bias: bool = True, batch_first: bool = False) -> None:
+    def __init__(
+        self,
+        heads: int,
+        *,
+        dropout: float = 0.0,
+        bias: bool = True,
+        batch_first: bool = False,
+        rotary: Rotary | None = None,
+    ) -> None:
         self.heads = as_count(heads, "heads")
         self.dropout = as_fraction(dropout, "dropout")
         self.bias = bool(bias)
         self.batch_first = bool(batch_first)
+        if not (rotary is None or callable(rotary)):
+            raise DTypeError(f"rotary is a layer such as nn.RotaryEmbedding(), not {rotary!r}")
+        self.rotary = rotary
 
     def _inputs(self, query: TensorLike, key: TensorLike | None, value: TensorLike | None) -> list[Tensor]:
         key = query if key is None else key
@@ -95,23 +112,34 @@ class MultiheadAttention(Layer):
         is_causal: bool = False,
         need_weights: bool = True,
         average_attn_weights: bool = True,
+        cache: KVCache | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """The result in the shape of the query, and the weights (batch, queries, keys), or those of each head.
 
         The key is the query, and the value the key, unless given. `key_padding_mask` is (batch, keys); `attn_mask`
         is (queries, keys), (batch * heads, queries, keys) or (batch, heads, queries, keys), where batch or heads may
         be 1. In both, True hides a key and floats are added to the scores. `is_causal` hides later keys as well.
+
+        With a `cache`, the tokens follow those in it and are added to it. The keys are then all that it has room for.
         """
         inputs = self._inputs(query, key, value)
         unbatched = inputs[0].ndim == 2
         q, k, v = promoted(*map(self._split_heads, self._projected(inputs)))
+        if cache is not None and q.shape[2] != k.shape[2]:
+            raise ShapeError(f"a cache needs a key for each query, but got {q.shape[2]} queries and {k.shape[2]} keys")
+        mask = _merged_mask(q, k.shape[2] if cache is None else cache.capacity, key_padding_mask, attn_mask, unbatched)
+        if self.rotary is not None:
+            q, k = (self.rotary(x, None if cache is None else cache.positions(x.shape[2])) for x in (q, k))
+        if cache is not None:
+            unseen = additive_mask(cache.mask(q.shape[2], is_causal=is_causal), q, "mask", true_hides=False)
+            mask, (k, v) = unseen if mask is None else mask + unseen, cache(k, v)
         y, weights = attend(
             q,
             k,
             v,
-            _merged_mask(q, k, key_padding_mask, attn_mask, unbatched),
+            mask,
             dropout_p=self.dropout if self.training else 0,
-            causal=is_causal,
+            causal=is_causal and cache is None,
             need_weights=need_weights,
         )
         y = self.out_proj(y.transpose((0, 2, 1, 3) if self.batch_first or unbatched else (2, 0, 1, 3)).flatten(2))
@@ -137,9 +165,9 @@ class MultiheadAttention(Layer):
 
 
 def _merged_mask(
-    q: Tensor, k: Tensor, padding: TensorLike | None, pairs: TensorLike | None, unbatched: bool
+    q: Tensor, keys: int, padding: TensorLike | None, pairs: TensorLike | None, unbatched: bool
 ) -> Tensor | None:
-    (batch, heads, queries, _), keys = q.shape, k.shape[2]
+    batch, heads, queries, _ = q.shape
     masks = []
     if padding is not None:
         mask = additive_mask(padding, q, "key_padding_mask", true_hides=True)
@@ -159,17 +187,14 @@ def _merged_mask(
     return sum(masks[1:], masks[0]) if masks else None
 
 
-class TransformerBlock(Layer):
-    """Self-attention and a feed-forward network, each with a residual connection: PyTorch's `TransformerEncoderLayer`.
-
-    `hidden` is the width between the dense layers, and `activation` is "relu", "gelu" or a function. `norm1` and
-    `norm2` normalise each sum, or with `norm_first` each part's input. Shapes are those of `MultiheadAttention`.
-    """
+class TransformerBase(Layer):
+    """What the blocks of encoders and of decoders share."""
 
     linear1: Linear
     linear2: Linear
     norm1: LayerNorm
     norm2: LayerNorm
+    _norm_names: ClassVar[tuple[str, ...]] = ("norm1", "norm2")
 
     @without_input_size("heads, hidden")
     def __init__(
@@ -183,20 +208,26 @@ class TransformerBlock(Layer):
         batch_first: bool = False,
         eps: float = 1e-5,
         bias: bool = True,
+        rotary: Rotary | None = None,
     ) -> None:
         self.heads = as_count(heads, "heads")
         self.hidden = as_count(hidden, "hidden")
         if self.heads > self.hidden:
             raise ArgumentError(
                 f"{heads} heads with a hidden width of {hidden} look like PyTorch's (d_model, nhead). The input's "
-                "width is inferred at the first call, so write TransformerBlock(nhead, dim_feedforward)."
+                f"width is inferred at the first call, so write {type(self).__name__}(nhead, dim_feedforward)."
             )
         self.dropout = as_fraction(dropout, "dropout")
         self.activation = activation if callable(activation) else as_choice(activation, "activation", ("relu", "gelu"))
         self.norm_first = bool(norm_first)
         self.eps = as_non_negative(eps, "eps")
         self.bias = bool(bias)
-        self.self_attn = MultiheadAttention(heads, dropout=dropout, bias=bias, batch_first=batch_first)
+        make = partial(MultiheadAttention, heads, dropout=dropout, bias=bias, batch_first=batch_first)
+        self.self_attn = make(rotary=rotary)
+        self._add_attention(make)
+
+    def _add_attention(self, make: Callable[[], MultiheadAttention]) -> None:
+        """Make any other attention layers."""
 
     def initialize(self, x: TensorLike, *_: object) -> None:
         width = self.self_attn._inputs(x, None, None)[0].shape[-1]
@@ -204,15 +235,37 @@ class TransformerBlock(Layer):
             self,
             linear1=Linear(self.hidden, bias=self.bias),
             linear2=Linear(width, bias=self.bias),
-            norm1=LayerNorm(eps=self.eps, bias=self.bias),
-            norm2=LayerNorm(eps=self.eps, bias=self.bias),
+            **{name: LayerNorm(eps=self.eps, bias=self.bias) for name in self._norm_names},
         )
 
     def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
-        if type(self).initialize is not TransformerBlock.initialize:
+        if type(self).initialize is not TransformerBase.initialize:
             return None
-        parts = ("linear1", "linear2", "norm1", "norm2")
+        parts = ("linear1", "linear2", *self._norm_names)
         return _missing_names(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
+
+    def _with_residuals(self, x: TensorLike, *parts: Callable[[Tensor], Tensor]) -> Tensor:
+        y = as_tensor(x)
+        for name, part in zip(self._norm_names, parts, strict=True):
+            norm = getattr(self, name)
+            y = y + part(norm(y)) if self.norm_first else norm(y + part(y))
+        return y
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        activation = getattr(functional, self.activation) if isinstance(self.activation, str) else self.activation
+        return self._dropout(self.linear2(self._dropout(activation(self.linear1(x)))))
+
+    def _dropout(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.dropout, training=self.training)
+
+
+class TransformerBlock(TransformerBase):
+    """Self-attention and a feed-forward network, each with a residual connection: PyTorch's `TransformerEncoderLayer`.
+
+    `hidden` is the width between the dense layers, and `activation` is "relu", "gelu" or a function. `norm1` and
+    `norm2` normalise each sum, or with `norm_first` each part's input. Shapes and `rotary` are those of
+    `MultiheadAttention`.
+    """
 
     def forward(
         self,
@@ -221,21 +274,12 @@ class TransformerBlock(Layer):
         key_padding_mask: TensorLike | None = None,
         attn_mask: TensorLike | None = None,
         is_causal: bool = False,
+        cache: KVCache | None = None,
     ) -> Tensor:
-        """The result in the shape of `x`. The masks are those of `MultiheadAttention`."""
-
-        def attention(x: Tensor) -> Tensor:
-            masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
-            return self._dropout(self.self_attn(x, need_weights=False, **masks)[0])
-
-        x = as_tensor(x)
-        for norm, part in ((self.norm1, attention), (self.norm2, self._feed_forward)):
-            x = x + part(norm(x)) if self.norm_first else norm(x + part(x))
-        return x
-
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        activation = getattr(functional, self.activation) if isinstance(self.activation, str) else self.activation
-        return self._dropout(self.linear2(self._dropout(activation(self.linear1(x)))))
-
-    def _dropout(self, x: Tensor) -> Tensor:
-        return functional.dropout(x, self.dropout, training=self.training)
+        """The result in the shape of `x`. The masks and the cache are those of `MultiheadAttention`."""
+        masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
+        return self._with_residuals(
+            x,
+            lambda x: self._dropout(self.self_attn(x, need_weights=False, cache=cache, **masks)[0]),
+            self._feed_forward,
+        )

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 
 from lionet import random
 from lionet._array import streams
-from lionet._checks import as_count
-from lionet._engine.core import DType, Shape, Tensor
+from lionet._checks import as_choice, as_count
+from lionet._engine.core import DType, Shape, Tensor, TensorLike
 from lionet._host.errors import ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
 from lionet.nn._layer import Layer
 from lionet.nn._lazy import LazyLayer, lazy
 from lionet.nn._state import Parameter
+from lionet.nn.functional._embedding_bag import MODES
 from lionet.nn.functional._weighted import padding_row
 
 
@@ -57,12 +58,16 @@ class Embedding(Layer):
     """Integers (...) from 0 to count - 1 to their rows (..., width) of `weight`, which starts as Gaussian noise.
 
     Row `padding_idx` starts as zeros and gets no gradient. The weight exists at once, so it can be shared.
+
+    With `sparse`, a step updates only the rows that it looked up, and their moments, as PyTorch's `SparseAdam` does.
+    Plain SGD and AdaGrad do that anyway. SGD with momentum, or any other use of the weight, still updates all rows.
     """
 
-    def __init__(self, count: int, width: int, *, padding_idx: int | None = None) -> None:
+    def __init__(self, count: int, width: int, *, padding_idx: int | None = None, sparse: bool = False) -> None:
         self.count = as_count(count, "the number of rows")
         self.width = as_count(width, "the width")
         self.padding_idx = None if padding_idx is None else padding_row(padding_idx, self.count)
+        self.sparse = bool(sparse)
         with streams.own_stream(streams.next_seed()):
             weight = random.normal((self.count, self.width))
         if self.padding_idx is not None:
@@ -70,4 +75,36 @@ class Embedding(Layer):
         self.weight = Parameter(weight)
 
     def forward(self, indices: Tensor) -> Tensor:
-        return functional.embedding(indices, self.weight, padding_idx=self.padding_idx)
+        return functional.embedding(indices, self.weight, padding_idx=self.padding_idx, sparse=self.sparse)
+
+
+class EmbeddingBag(Embedding):
+    """The "sum", "mean" or "max" of each bag's rows of `weight`, as (bags, width). See `functional.embedding_bag`."""
+
+    def __init__(
+        self,
+        count: int,
+        width: int,
+        *,
+        mode: str = "mean",
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__(count, width, padding_idx=padding_idx, sparse=sparse)
+        self.mode = as_choice(mode, "mode", MODES)
+        self.include_last_offset = bool(include_last_offset)
+
+    def forward(
+        self, indices: Tensor, offsets: TensorLike | None = None, per_sample_weights: TensorLike | None = None
+    ) -> Tensor:
+        return functional.embedding_bag(
+            indices,
+            self.weight,
+            offsets,
+            mode=self.mode,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=self.include_last_offset,
+            padding_idx=self.padding_idx,
+            sparse=self.sparse,
+        )

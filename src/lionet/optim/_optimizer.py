@@ -12,14 +12,17 @@ from lionet._engine.core import DType, Tensor, TensorLike, apply, dtypes
 from lionet._engine.core.batch import batch_of
 from lionet._engine.core.context import changed, context
 from lionet._engine.core.handles import rebind
+from lionet._engine.core.writes import Write, apply_writes
 from lionet._engine.ops.composite import Fused
 from lionet._engine.ops.elementwise import widened
+from lionet._engine.ops.lookup import RowGradient
 from lionet._host.errors import DistributedError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.state_dicts import Unmatched, exact_tensor, reject_mismatches, require_named_tensors
 from lionet._layers.torch_hints import absent
-from lionet._optim.base import OptimizerBase, Rule
+from lionet._optim.base import OptimizerBase, Rule, UpdatePlan
 from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
+from lionet._optim.sparse import Gradient, RowCollector, SparseRows, is_worth_keeping_sparse
 from lionet._optim.state import OptimizerState
 from lionet.nn import State
 from lionet.optim._schedules import Schedule, as_rate
@@ -95,6 +98,18 @@ class Optimizer(OptimizerBase):
         """The names of the tensors to keep for each parameter, in the order in which the rule gives them."""
         return ()
 
+    def _ignores_zeros(self) -> bool:
+        """Whether an element whose gradient is zero stays as it is, with its slots, if there is no weight decay."""
+        return False
+
+    def _keeps_sparse(self, parameter: Tensor, gradient: RowGradient) -> bool:
+        is_exact = self._ignores_zeros() and not self.weight_decay * getattr(parameter, "decay_mult", 1.0)
+        return gradient.is_lazy or (is_exact and is_worth_keeping_sparse(gradient))
+
+    def _sparse_plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
+        """`_plan` for the rows of a gradient that is kept sparse."""
+        return self._plan(rate, count, decay)
+
     @property
     def lr(self) -> float:
         """The rate of the next update. Setting a number costs no new capture, unless it replaces a schedule."""
@@ -124,10 +139,16 @@ class Optimizer(OptimizerBase):
             raise DistributedError(_UNWRAPPED)
         self._update(self._gradients(loss))
 
-    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Tensor]:
-        parameters = self._state.trainable_parameters(loss)
-        gradients = zip(parameters, reached_gradients(scaled(loss, scale), parameters), strict=True)
-        reached = {parameter: unscaled(gradient, scale) for parameter, gradient in gradients if gradient is not None}
+    def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Gradient]:
+        parameters, lookups = self._state.trainable_parameters(loss), RowCollector(self._keeps_sparse)
+        gradients = reached_gradients(scaled(loss, scale), parameters, claim=lookups.claim)
+        reached: dict[Tensor, Gradient] = {}
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            if gradient is not None:
+                reached[parameter] = unscaled(lookups.added_to(gradient, parameter), scale)
+            elif parameter in lookups.terms:
+                sparse = lookups.coalesced(parameter)
+                reached[parameter] = sparse._replace(values=unscaled(sparse.values, scale))
         if not reached:
             raise no_gradients_error(len(parameters))
         return reached
@@ -140,7 +161,7 @@ class Optimizer(OptimizerBase):
         self._update(self._state.checked_gradients(grads))
 
     def _update(
-        self, gradients: Mapping[Tensor, Tensor], only_if: Tensor | None = None, squared_norm: Tensor | None = None
+        self, gradients: Mapping[Tensor, Gradient], only_if: Tensor | None = None, squared_norm: Tensor | None = None
     ) -> None:
         if context.recorder is not None:
             context.recorder.called.append(self)
@@ -148,19 +169,21 @@ class Optimizer(OptimizerBase):
         if self._store.loaded:
             self._store.attach_loaded(self._state.trained)
         with changed(taping=False, autocast=None, scope=type(self).__name__):
-            writes = self._new_values(gradients, squared_norm)
-            if only_if is not None:
-                writes = {handle: where(only_if, value, handle) for handle, value in writes.items()}
+            writes, row_writes = self._new_values(gradients, only_if, squared_norm)
             with uninterrupted():
+                apply_writes(row_writes)  # first, since only this can fail
                 for handle, value in writes.items():
                     rebind(handle, value)
 
-    def _new_values(self, gradients: Mapping[Tensor, Tensor], squared_norm: Tensor | None) -> dict[Tensor, Tensor]:
-        """What each handle will hold after the update. Nothing is written, so that an error changes nothing."""
+    def _new_values(
+        self, gradients: Mapping[Tensor, Gradient], only_if: Tensor | None, squared_norm: Tensor | None
+    ) -> tuple[dict[Tensor, Tensor], list[Write]]:
+        """What whole handles will hold, and the writes of rows. Nothing is written, so an error changes nothing."""
         slots = self._slots()
         states = self._store.prepare(gradients.keys(), slots)
         counters = dict.fromkeys([self._state.steps, *(state.step for state in states)])
         writes: dict[Tensor, Tensor] = {counter: counter + 1 for counter in counters}
+        row_writes: list[Write] = []
         rate = self._state.next_rate()
         shared = {}
         if self.clip_norm is not None:
@@ -168,20 +191,28 @@ class Optimizer(OptimizerBase):
             shared["clip_factor"] = minimum(self.clip_norm / (norm + 1e-6), 1)
 
         @functools.cache
-        def update_op(counter: State, dtype: DType, lr_mult: float, decay_mult: float) -> tuple[Fused, list[Tensor]]:
+        def update_op(
+            counter: State, dtype: DType, lr_mult: float, decay_mult: float, is_sparse: bool
+        ) -> tuple[Fused, list[Tensor]]:
             own_rate = rate if lr_mult == 1 else rate * as_non_negative(lr_mult, "lr_mult")
-            plan = self._plan(own_rate, writes[counter], self.weight_decay * as_non_negative(decay_mult, "decay_mult"))
+            decay = self.weight_decay * as_non_negative(decay_mult, "decay_mult")
+            plan = (self._sparse_plan if is_sparse else self._plan)(own_rate, writes[counter], decay)
             scalars = plan.scalars | shared
             settings = {**plan.settings, "names": (*slots, *scalars), "clip_value": self.clip_value}
             return Fused(plan.rule, tuple(settings.items())), [cast(scalar, dtype) for scalar in scalars.values()]
 
         for parameter, counter, kept in states:
             multipliers = getattr(parameter, "lr_mult", 1.0), getattr(parameter, "decay_mult", 1.0)
-            op, scalars = update_op(counter, dtypes.working(parameter.dtype), *multipliers)
-            moments = [kept[name] for name in slots]
-            results = apply(op, parameter, gradients[parameter], *moments, *scalars)
-            writes.update(zip([parameter, *moments], results, strict=True))
-        return writes
+            gradient, handles = gradients[parameter], [parameter, *(kept[name] for name in slots)]
+            is_sparse = isinstance(gradient, SparseRows)
+            op, scalars = update_op(counter, dtypes.working(parameter.dtype), *multipliers, is_sparse)
+            if isinstance(gradient, SparseRows):
+                row_writes += gradient.updates(op, handles, scalars, only_if)
+            else:
+                writes.update(zip(handles, apply(op, parameter, gradient, *handles[1:], *scalars), strict=True))
+        if only_if is not None:
+            writes = {handle: where(only_if, value, handle) for handle, value in writes.items()}
+        return writes, row_writes
 
     # Saving
 

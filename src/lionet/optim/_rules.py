@@ -7,6 +7,8 @@ from lionet._array.elementwise import maximum
 from lionet._array.operands import cast
 from lionet._checks import as_fraction, as_non_negative
 from lionet._engine.core import Tensor, dtypes
+from lionet._engine.ops.lookup import RowGradient
+from lionet._engine.ops.views import filled
 from lionet._host.errors import ArgumentError
 from lionet._optim.base import UpdatePlan
 from lionet.optim._optimizer import Optimizer, rule
@@ -54,6 +56,13 @@ class SGD(Optimizer):
 
     def _slots(self) -> tuple[str, ...]:
         return ("momentum_buffer",) if self.momentum else ()
+
+    def _ignores_zeros(self) -> bool:
+        return not self.momentum
+
+    def _keeps_sparse(self, parameter: Tensor, gradient: RowGradient) -> bool:
+        """As in PyTorch, momentum goes on moving a row of a sparse embedding when it is not looked up."""
+        return not self.momentum and super()._keeps_sparse(parameter, gradient)
 
     def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         scalars = {"rate": rate}
@@ -104,6 +113,13 @@ class Adam(Optimizer):
         first, second = (_bias_correction(beta, count) for beta in self.betas)
         scalars = {"rate": rate / first, "correction": 1 / second.sqrt()}
         return UpdatePlan(_adam, scalars, {"decay": decay, "betas": tuple(self.betas), "eps": self.eps})
+
+    def _sparse_plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
+        """PyTorch's SparseAdam adds `eps` before it corrects the bias."""
+        plan = self._plan(rate, count, decay)
+        correction = plan.scalars["correction"]
+        plan.scalars.update(rate=plan.scalars["rate"] / correction, correction=filled(1, correction))
+        return plan
 
 
 class AdamW(Adam):
@@ -201,6 +217,9 @@ class AdaGrad(Optimizer):
 
     def _slots(self) -> tuple[str, ...]:
         return ("sum",)
+
+    def _ignores_zeros(self) -> bool:
+        return self.eps > 0
 
     def _plan(self, rate: Tensor, count: Tensor, decay: float) -> UpdatePlan:
         return UpdatePlan(_adagrad, {"rate": rate}, {"decay": decay, "eps": self.eps})

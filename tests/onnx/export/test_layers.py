@@ -33,6 +33,9 @@ LAYERS = [
     (lambda: nn.BatchNorm1d(), ROWS, "BatchNormalization"),
     (lambda: nn.LayerNorm(), LINES, "LayerNormalization"),
     (lambda: nn.LayerNorm(start=1), IMAGES, None),
+    (lambda: nn.RMSNorm(), LINES, None),
+    (lambda: nn.RotaryEmbedding(), (3, 6), None),
+    (lambda: nn.Sequential(nn.Linear(6), nn.RotaryEmbedding(interleaved=True, dim=4)), (3, 6), None),
     (lambda: nn.GroupNorm(2), IMAGES, "GroupNormalization"),
     (lambda: nn.GroupNorm(6), LINES, "InstanceNormalization"),
     (lambda: nn.LRN(3, alpha=0.5), IMAGES, "LRN"),
@@ -215,3 +218,19 @@ def test_a_spatial_transformer(mode, padding_mode, exported):
     model = exported(warp, drawn(1, 2, 5, 6), drawn(1, 2, 3))
     assert ("GridSample" in model.operators) == (mode != "bicubic")
     model.check(warp, drawn(3, 2, 5, 6), drawn(3, 2, 3))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_embedding_bags(mode, exported):
+    layer, offsets = nn.EmbeddingBag(11, 3, mode=mode, padding_idx=2), np.array([0, 2, 2, 7])
+    exported(layer, tokens(2, 5)).check(layer, tokens(3, 7))
+    exported(layer, tokens(9), offsets[:3]).check(layer, tokens(12), offsets)
+
+
+def test_a_decoder_layer_exports_but_not_with_a_cache_or_sampling(exported):
+    layer, cache = nn.TransformerDecoderLayer(2, 6, batch_first=True, rotary=nn.RotaryEmbedding()), nn.KVCache(9)
+    inputs = drawn(2, 3, 4), drawn(2, 5, 4)
+    exported(layer, *inputs).check(layer.eval(), drawn(3, 7, 4), drawn(3, 2, 4))
+    for function in (lambda x, memory: layer(x, memory, cache=cache), lambda x, _: ln.random.categorical(x)):
+        with pytest.raises(ln.UnsupportedError, match="cannot keep anything between calls"):
+            exported(function, *inputs)

@@ -133,6 +133,8 @@ class OddWriter(PlainWriter):
         self.let_any(
             *[f"{x}[{self.key(x)}]"] * 2,
             f"ln.take_along_axis({x}, {self.indices(shape, length)}, {axis})",
+            f"ln.scatter_add({x}, {axis}, {self.indices(shape, length)}, ln.ones_like({x}).ravel()[0])",
+            f"ln.index_add({x}, {axis}, {self.indices((length,), length)}, {x})",
             f"{x} * ln.one_hot({self.indices(shape[:-1], self.shape(x)[-1])}, {self.shape(x)[-1]}, dtype={x}.dtype)",
         )
 

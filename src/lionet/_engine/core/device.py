@@ -44,6 +44,7 @@ class Device(ABC):
     has_float64 = True  # without it, whatever computes in that type runs in NumPy, on the host
     scatters_quickly = True  # whether adding rows to a table by index costs less than a product with those rows
     prepares_ops = False  # whether dispatch should keep what `prepare` gives. The data of values then have `strides`
+    stops_at_failed_check = False  # whether a program ends there at once, and nothing else can interrupt its kernels
 
     @abstractmethod
     def upload(self, array: Array) -> Value:
@@ -68,6 +69,10 @@ class Device(ABC):
     @abstractmethod
     def build(self, graph: Graph, memory_limit: int | None = None) -> Program:
         """Prepare a whole graph."""
+
+    def write_in_place(self, ops: Sequence[Op], targets: Sequence[Tensor], operands: Sequence[Sequence[Value]]) -> bool:
+        """Give each target the result of its op on it and its operands, as a program would. False declines that."""
+        return False
 
     def peak_flops(self) -> float | None:
         """The measured best rate of float32 operations a second, where the device can tell."""

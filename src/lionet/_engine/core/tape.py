@@ -25,6 +25,13 @@ _next_serial = itertools.count().__next__
 _TERMS_PER_PARTIAL_SUM = 256
 
 
+class SparseGradient:
+    """A gradient that is mostly zeros. Calling it gives the dense tensor, so it serves as one of `Grads`."""
+
+    def __call__(self) -> Tensor:
+        raise NotImplementedError
+
+
 class Entry:
     """One differentiable step. A leaf, such as a parameter, is an entry with no parents."""
 
@@ -155,13 +162,15 @@ def backpropagate(
     keep: bool = False,
     communicate: bool = False,
     ready: Callable[[int, Tensor], None] | None = None,
+    claim: Callable[[Tensor, SparseGradient], bool] | None = None,
 ) -> list[Tensor | None]:
     """The gradient for each target, given those of the outputs; None for a target that they do not reach.
 
     With `keep` the tape can be walked again. `ready` gets each reached target's index and gradient as soon as that
     is whole. With `communicate`, entries that other ranks wait for are run even if they lead to no target.
+    `claim` is offered each sparse term of a target's gradient, and those that it accepts are left out of the sum.
     """
-    wanted = {target._source for target in targets if target._source}
+    wanted = {target._source: target for target in targets if target._source}
     sums: dict[Source, _GradientAccumulator] = {}
     batch = batch_of(outputs)
 
@@ -189,6 +198,8 @@ def backpropagate(
         context.scope, entry.wanted = entry.scope, needs_grad
         grads = entry.backward(entry, dys)
         for parent, is_wanted, grad in zip(entry.parents, needs_grad, grads, strict=True):
+            if claim and isinstance(grad, SparseGradient) and parent in wanted and claim(wanted[parent], grad):
+                continue
             gradient = (grad() if callable(grad) else grad) if is_wanted else None
             if parent is not None and gradient is not None:
                 accumulate(parent, gradient)
@@ -204,7 +215,7 @@ def backpropagate(
         for output, seed in zip(outputs, seeds, strict=True):
             if output._source and seed is not None:
                 accumulate(output._source, seed)
-        path = _entries_between(list(sums), wanted, communicate)
+        path = _entries_between(list(sums), set(wanted), communicate)
         completed = _completed_by(list(path), targets) if ready else {}
         report_ready(None)
         while path:

@@ -33,6 +33,7 @@ class FusionGroup:
     after: dict["FusionGroup", None] = field(default_factory=dict)  # the groups that must run first
     ancestors: int = 0  # a bit for each group that must run first, however indirectly
     has_successors: bool = False
+    in_place: bool = False  # whether the root's result takes the memory of its first input
 
     @property
     def nodes(self) -> list[Node]:

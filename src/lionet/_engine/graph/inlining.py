@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from lionet._engine.core import Graph, Node, Symbol, dtypes
 from lionet._engine.graph.backend import Backend
+from lionet._engine.graph.in_place import state_writes
 from lionet._engine.graph.layouts import Layouts
 from lionet._engine.ops.elementwise import Cast, Elementwise
 from lionet._engine.ops.reductions import Reduce
@@ -45,13 +46,14 @@ def _is_free_cast(node: Node, layouts: Layouts) -> bool:
     return dtype in dtypes.HALVES and not _is_transient(x, layouts)
 
 
-def find_inlined(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol]:
+def find_inlined(graph: Graph, layouts: Layouts, backend: Backend, stored: set[Symbol]) -> set[Symbol]:
     users = graph.users()
     results = set(graph.results)
+    stored = stored | results | {x for node in state_writes(graph) for x in node.inputs}  # lest they read the state
     position = {node: index for index, node in enumerate(graph.nodes)}
     casts = set()  # those that are always inlined, so that their readers count as their inputs'
     for node in reversed(graph.nodes):
-        if _is_free_cast(node, layouts) and backend.is_native(node) and node.outputs[0] not in results:
+        if _is_free_cast(node, layouts) and backend.is_native(node) and node.outputs[0] not in stored:
             (x,), readers = node.inputs, users[node.outputs[0]]
             if all(backend.is_native(user) and not isinstance(user.op, View | Concat) for user in readers):
                 casts.add(node)
@@ -79,7 +81,7 @@ def find_inlined(graph: Graph, layouts: Layouts, backend: Backend) -> set[Symbol
 
     def should_inline(result: Symbol, chain: _Chain, here: int) -> bool:
         readers = users[result]
-        if result in results or chain.steps > MAX_STEPS:
+        if result in stored or chain.steps > MAX_STEPS:
             return False
         if not all(_reads_in_order(result, user, layouts) and backend.is_native(user) for user in readers):
             return False

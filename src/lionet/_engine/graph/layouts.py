@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from lionet._engine.core import Graph, Node, Shape, Symbol
 from lionet._engine.core.layout import Layout, Order, Strides, dense_strides, order_of, row_major
 from lionet._engine.graph.backend import Backend
+from lionet._engine.graph.in_place import state_writes
 from lionet._engine.ops.elementwise import Copy, Elementwise
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.scan import Scan
@@ -91,6 +92,8 @@ class _LayoutAssigner:
         self._owned: set[Symbol] = set()
         self._users = graph.users()
         self._pinned = set(graph.results)  # those that cannot move into a concatenation
+        self._writes = state_writes(graph)
+        self._overwritten = {node.inputs[0] for node in self._writes}
         for node in graph.nodes:
             self.nodes[node] = self._place(node)
 
@@ -117,6 +120,8 @@ class _LayoutAssigner:
             return self._place_scan(op, node)
         if isinstance(op, Concat):
             return self._place_concat(op, node)
+        if node in self._writes:
+            return self._place_write(node)
         if isinstance(op, Elementwise):
             order = op.order if isinstance(op, Copy) and op.order else self._inherited_order(inputs, node.outputs[0])
             if order is None:
@@ -153,6 +158,16 @@ class _LayoutAssigner:
         self.layouts.of[node.outputs[0]] = layout
         self.layouts.bases[node.outputs[0]] = self.layouts.base(x)
         return x
+
+    def _place_write(self, node: Node) -> tuple[Symbol, ...]:
+        """So that it can run in place, it keeps the state's layout, and reads no view of what is overwritten."""
+        state, *operands = node.inputs
+        self._assign(node.outputs[0], order_of(self.strides(state)))
+        for index, x in enumerate(operands):
+            order = order_of(self.strides(x))
+            if self.layouts.base(x) in self._overwritten:
+                operands[index] = self._copy(x, order, node.scope)
+        return state, *operands
 
     def _place_concat(self, op: Concat, node: Node) -> tuple[Symbol, ...]:
         (whole,) = node.outputs

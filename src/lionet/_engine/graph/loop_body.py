@@ -13,7 +13,7 @@ from lionet._engine.core.layout import Layout, Strides, dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.ops.elementwise import Cast, Elementwise
 from lionet._engine.ops.reductions import Reduce
-from lionet._engine.ops.views import Broadcast, Reshape, Slice, Transpose, View, region_along
+from lionet._engine.ops.views import Broadcast, Region, Reshape, Slice, Transpose, View, region_along
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,9 @@ class LoopBody:
         return self._viewed(Reshape(shape), shape)
 
     def sliced(self, axis: int, taken: range) -> LoopBody:
-        region = region_along(self.shape, axis, taken)
+        return self.within(region_along(self.shape, axis, taken))
+
+    def within(self, region: Region) -> LoopBody:
         return self._viewed(Slice(region), tuple(map(len, region)))
 
     def broadcast(self, shape: Shape) -> LoopBody:
@@ -195,3 +197,4 @@ class Fusion:
     invariant: tuple[bool, ...]  # for each operand, whether it seldom changes, so that preparing it costs nothing
     in_loop: bool = False  # whether it is part of a scan's step
     outputs: tuple[LoopBody, ...] = ()
+    in_place: bool = False  # whether the result is in the memory of the first operand, which so needs no copying

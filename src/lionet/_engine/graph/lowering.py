@@ -38,8 +38,10 @@ class Lowering:
         node = group.nodes[0]
         if isinstance(node.op, Concat):  # its parts have been computed in their places
             return
+        if group.in_place:
+            self._buffers[node.outputs[0]] = self._buffers[node.inputs[0]]
         fusion, places = describe(group, self._grouping, self._needed, self._invariant)
-        works, sizes = self._grouping.backend.lower(replace(fusion, in_loop=in_loop))
+        works, sizes = self._grouping.backend.lower(replace(fusion, in_loop=in_loop, in_place=group.in_place))
         slots = [*(self._slot(*place) for place in places), *((Buffer(nbytes), 0) for nbytes in sizes)]
         reusable = [] if group.root else fusion.epilogue.reusable_slots()
         self.jobs += [Job(work, slots, node.scope, node.op.has_effects, reusable) for work in works]

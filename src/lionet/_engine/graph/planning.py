@@ -15,6 +15,7 @@ from lionet._engine.graph.layouts import choose_layouts
 from lionet._engine.graph.lowering import Lowering
 from lionet._engine.graph.plan import Plan
 from lionet._engine.graph.prepacking import invariant_symbols, mark_prepacked, split_prepack
+from lionet._engine.graph.rollback import add_rollback
 from lionet._engine.graph.schedule import schedule
 from lionet._engine.graph.simplify import simplify
 from lionet._engine.ops.scan import Scan
@@ -63,14 +64,15 @@ def _plan(
     """`strides` are those of the arguments and the state."""
     debugger.after("tracing", captured)
     graph = simplify(captured, device, backend)
+    rollback = add_rollback(graph, device, backend)
     debugger.after("simplify", graph)
     invariant = invariant_symbols(graph) if mode is _PlanMode.DEFAULT else set()
     layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=mode is _PlanMode.LOOP_STEP)
     debugger.after("layouts", graph, layouts)
-    inlined = find_inlined(graph, layouts, backend)
+    inlined = find_inlined(graph, layouts, backend, rollback.stored)
     debugger.after("inlining", graph, layouts, inlined)
     fused = FusionGroups(graph, layouts, inlined, backend)
-    groups = schedule(graph, fused)
+    groups = schedule(graph, fused, rollback)
     debugger.after("fusion and scheduling", graph, layouts, inlined, groups)
 
     lowering = Lowering(graph, fused, invariant=set() if mode is _PlanMode.NO_PREPACKING else invariant_symbols(graph))

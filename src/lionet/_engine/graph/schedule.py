@@ -1,18 +1,21 @@
 """Scheduling: put the groups in order, so that state is overwritten in place and only once nothing can fail."""
 
 from collections import defaultdict
+from collections.abc import Container, Mapping
 
 from lionet._engine.core import Graph, Node, Symbol
 from lionet._engine.core.layout import order_of
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.fusion import FusionGroup, FusionGroups
+from lionet._engine.graph.in_place import write_chain
+from lionet._engine.graph.rollback import Rollback
 from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.reductions import Reduce
 from lionet._engine.ops.views import Concat
 
 
-def schedule(graph: Graph, fused: FusionGroups) -> list[FusionGroup]:
+def schedule(graph: Graph, fused: FusionGroups, rollback: Rollback) -> list[FusionGroup]:
     """The groups in running order. Afterwards each of `graph.updates` can be stored straight into its state."""
     layouts = fused.layouts
     readers: dict[Symbol, list[FusionGroup]] = defaultdict(list)
@@ -20,9 +23,19 @@ def schedule(graph: Graph, fused: FusionGroups) -> list[FusionGroup]:
         for base in {layouts.base(symbol) for symbol in group.reads}:
             readers[base].append(group)
     can_fail = [group for group in fused.groups if group.root and _can_fail(group.root, fused.backend)]
+    results = set(map(layouts.base, graph.results))
+
+    deferred = [group for group in can_fail if group.root in rollback.checks]
+    immediate = [group for group in can_fail if group.root not in rollback.checks]
+    for state in rollback.state:
+        if _write_in_place(write_chain(state, graph.updates[state]), fused, readers, immediate, results):
+            for group in deferred:
+                fused.order([fused.producer_of[graph.updates[state]]], group)
 
     for state, update in graph.updates.items():
         writer = fused.producer_of[update]
+        if writer.in_place or _write_in_place(write_chain(state, update), fused, readers, can_fail, results):
+            continue
         earlier = readers[state] + can_fail
         blocked = writer in can_fail or any(group.follows(writer) for group in earlier)
         is_joined = isinstance(writer.nodes[0].op, Concat)  # other groups write its parts
@@ -33,6 +46,27 @@ def schedule(graph: Graph, fused: FusionGroups) -> list[FusionGroup]:
             writer = fused.add(node, alone=True)
         fused.order(earlier, writer)
     return _depth_first(fused.groups)
+
+
+def _write_in_place(
+    chain: list[Node],
+    fused: FusionGroups,
+    readers: Mapping[Symbol, list[FusionGroup]],
+    can_fail: list[FusionGroup],
+    results: Container[Symbol],
+) -> bool:
+    """Let a chain of partial writes run in the state's memory, if each can wait for all that needs the old elements."""
+    waits = {fused.producer_of[node.outputs[0]]: readers[node.inputs[0]] + can_fail for node in chain}
+    for node, (writer, earlier) in zip(chain, waits.items(), strict=True):
+        old = node.inputs[0]
+        has_own_memory = old in results or any(isinstance(group.nodes[0].op, Concat) for group in readers[old])
+        may_read_old = not fused.inlined.isdisjoint(node.inputs)
+        if has_own_memory or may_read_old or writer in can_fail or any(group.follows(writer) for group in earlier):
+            return False
+    for writer, earlier in waits.items():
+        writer.in_place = True
+        fused.order(earlier, writer)
+    return bool(chain)
 
 
 def _can_fail(root: Node, backend: Backend) -> bool:

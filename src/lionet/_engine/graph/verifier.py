@@ -69,6 +69,8 @@ def schedule_faults(graph: Graph, layouts: Layouts, groups: Sequence[FusionGroup
         outputs = [output for node in group.nodes for output in node.outputs]
         stored.update(outputs)
         stored.difference_update(replaces[output] for output in outputs if output in replaces)
+        if group.in_place:
+            stored.discard(group.nodes[0].inputs[0])
 
 
 def memory_faults(jobs: Sequence[Job], arena: Arena) -> Iterator[str]:

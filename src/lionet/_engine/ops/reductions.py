@@ -140,13 +140,26 @@ class CumulativeSum(Op):
 
 @primitive
 class ArgSort(Op):
-    """The positions that put an axis in rising order. Equal elements keep their order, and NaN comes last."""
+    """The positions that put an axis in order, or the first `count`. Ties keep their order, and NaN is greatest."""
 
     axis: int
-    samples = (Sample(RandomInput((4, 9), -9, 9), axis=1),)
+    descending: bool = False
+    count: int | None = None
+    samples = (
+        Sample(RandomInput((4, 9), -9, 9), axis=1),
+        Sample(RandomInput((4, 90), -9, 9), axis=1, descending=True, count=3),
+    )
 
     def infer(self, x: Spec) -> Spec:
-        return Spec(x.shape, dtypes.int64)
+        shape = list(x.shape)
+        if self.count is not None:
+            shape[self.axis] = self.count
+        return Spec(tuple(shape), dtypes.int64)
 
     def reference(self, x: Array) -> Array:
-        return np.argsort(x, self.axis, kind="stable")
+        if self.descending:
+            flipped = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
+            order = x.shape[self.axis] - 1 - np.flip(flipped, self.axis)
+        else:
+            order = np.argsort(x, self.axis, kind="stable")
+        return np.asarray(order if self.count is None else order.take(np.arange(self.count), self.axis))

@@ -29,6 +29,7 @@ from lionet.nn.functional._activations import silu as silu
 from lionet.nn.functional._activations import softplus as softplus
 from lionet.nn.functional._activations import stochastic_depth as stochastic_depth
 from lionet.nn.functional._attention import scaled_dot_product_attention as scaled_dot_product_attention
+from lionet.nn.functional._embedding_bag import embedding_bag as embedding_bag
 from lionet.nn.functional._norms import batch_norm as batch_norm
 from lionet.nn.functional._norms import cosine_similarity as cosine_similarity
 from lionet.nn.functional._norms import group_norm as group_norm
@@ -56,6 +57,8 @@ from lionet.nn.functional._resizing import interpolate as interpolate
 from lionet.nn.functional._resizing import pad as pad
 from lionet.nn.functional._sampling import affine_grid as affine_grid
 from lionet.nn.functional._sampling import grid_sample as grid_sample
+from lionet.nn.functional._transformer import rms_norm as rms_norm
+from lionet.nn.functional._transformer import rotary_embedding as rotary_embedding
 from lionet.nn.functional._weighted import conv1d as conv1d
 from lionet.nn.functional._weighted import conv2d as conv2d
 from lionet.nn.functional._weighted import conv3d as conv3d

@@ -1,12 +1,15 @@
 """Linear maps, convolutions and embeddings."""
 
+from functools import partial
+
 from lionet._array.elementwise import where
 from lionet._array.operands import as_integer, as_tensor, cast, mixed
 from lionet._checks import as_count
-from lionet._engine.core import Tensor, TensorLike, dtypes
+from lionet._engine.core import Tensor, TensorLike, dtypes, tape
+from lionet._engine.core.context import context
 from lionet._engine.core.ranges import span
 from lionet._engine.ops.conv import BiasedConv, Conv, ConvInputGrad
-from lionet._engine.ops.lookup import CheckRange, Take
+from lionet._engine.ops.lookup import CheckRange, RowGradient, Take
 from lionet._engine.ops.matmul import Linear
 from lionet._engine.ops.window import Pair
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
@@ -193,8 +196,13 @@ def conv_transpose3d(
     return _biased(y, *biases) if biases else y
 
 
-def embedding(indices: TensorLike, weight: TensorLike, *, padding_idx: int | None = None) -> Tensor:
-    """The rows of a weight (count, width) at `indices`: (...) to (..., width). Row `padding_idx` gets no gradient."""
+def embedding(
+    indices: TensorLike, weight: TensorLike, *, padding_idx: int | None = None, sparse: bool = False
+) -> Tensor:
+    """The rows of a weight (count, width) at `indices`: (...) to (..., width). Row `padding_idx` gets no gradient.
+
+    With `sparse`, optimisers update only the rows that were looked up: see `nn.Embedding`.
+    """
     weight = as_tensor(weight, indices.device if isinstance(indices, Tensor) else None)
     indices = as_tensor(indices, weight.device)
     if weight.ndim != 2:
@@ -202,10 +210,13 @@ def embedding(indices: TensorLike, weight: TensorLike, *, padding_idx: int | Non
     if indices.dtype not in dtypes.INTEGERS and indices.size:
         raise DTypeError(f"an embedding needs integer indices, not {indices.dtype}; use .astype(ln.int64)")
     rows = CheckRange(span(len(weight)))(cast(indices, dtypes.int64)).flatten()
-    vectors = Take()(weight, rows)
-    if padding_idx is not None:
-        is_padding = rows[:, None] == padding_row(padding_idx, len(weight))
-        vectors = where(is_padding, vectors.detach(), vectors) if vectors.requires_grad else vectors
+    padding = None if padding_idx is None else padding_row(padding_idx, len(weight))
+    vectors = Take()(weight.detach() if sparse else weight, rows)
+    if sparse and weight.requires_grad and context.taping:
+        gradient = partial(RowGradient, weight.shape, rows, is_lazy=True, padding=padding)
+        tape.record([weight], [vectors], lambda _, dys: [gradient(dy) for dy in dys if dy is not None])
+    if padding is not None and vectors.requires_grad:
+        vectors = where(rows[:, None] == padding, vectors.detach(), vectors)
     return vectors.reshape(*indices.shape, weight.shape[1])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from lionet._engine.core import Node, Symbol, dtypes
 from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
-from lionet._engine.devices.cpu.kernels import copying, elementwise
+from lionet._engine.devices.cpu.kernels import copying, elementwise, sorting
 from lionet._engine.devices.cpu.kernels.attention import backward, forward, problem
 from lionet._engine.devices.cpu.kernels.gemm import matmul
 from lionet._engine.devices.cpu.kernels.lowered import CpuOptions, Lowered
@@ -19,9 +19,10 @@ from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.attention import Attention, AttentionGrad
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
-from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
+from lionet._engine.ops.lookup import AddRows, CheckRange, IndexPut, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import GatherArgmax, MaxPool, PoolOp, Unpool
+from lionet._engine.ops.reductions import ArgSort, CumulativeSum
 from lionet._engine.ops.views import Overwrite
 
 OUTPUTS_LAST: Order = (2, 3, 1, 0)  # for the weights of convolutions
@@ -48,6 +49,9 @@ KERNELS: dict[object, OpKernel] = {
     Take: OpKernel(copying.take, takes_epilogue=True),
     AddRows: OpKernel(copying.scatter),
     SetRows: OpKernel(copying.scatter),
+    IndexPut: OpKernel(copying.index_put),
+    CumulativeSum: OpKernel(sorting.cumulative_sum),
+    ArgSort: OpKernel(sorting.arg_sort),
 }
 
 

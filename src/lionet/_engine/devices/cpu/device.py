@@ -36,6 +36,7 @@ POOLED_FROM = 32 << 10  # bytes
 
 class CpuDevice(PlannedDevice):
     name = "cpu"
+    stops_at_failed_check = True
     backend: CpuBackend
 
     def __init__(self, target: Target | None = None, threads: int | None = None) -> None:

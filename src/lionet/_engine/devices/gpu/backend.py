@@ -17,7 +17,7 @@ from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody, RootOutput, Store
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 from lionet._engine.ops.elementwise import Copy
-from lionet._engine.ops.lookup import AddRows, CheckRange, SetRows, Take
+from lionet._engine.ops.lookup import AddRows, CheckRange, IndexPut, SetRows, Take
 from lionet._engine.ops.matmul import MatMul
 from lionet._engine.ops.pool import GatherArgmax, MaxPool, PoolOp, Unpool
 from lionet._engine.ops.reductions import CumulativeSum
@@ -36,6 +36,7 @@ KERNELS: dict[object, OpKernel] = {
     Take: OpKernel(copying.take, takes_epilogue=True),
     AddRows: OpKernel(copying.scatter),
     SetRows: OpKernel(copying.scatter),
+    IndexPut: OpKernel(copying.scatter),
     CumulativeSum: OpKernel(copying.cumulative_sum),
 }
 

@@ -1,8 +1,9 @@
 """A device that runs plans, in memory from a pool."""
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
-from lionet._engine.core import Graph, Node, Shape, Spec, Symbol, Value
+from lionet._engine.core import Graph, Node, Shape, Spec, Symbol, Tensor, Value
 from lionet._engine.core.device import PreparedOp, Program
 from lionet._engine.core.layout import Layout, Strides, order_of, row_major
 from lionet._engine.core.op import Op
@@ -16,6 +17,7 @@ from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.views import View
 
 MAX_EAGER_PROGRAMS = 4096
+IN_PLACE_FROM = 1 << 12  # elements; a smaller tensor is copied faster than a program is launched
 
 
 class PlannedDevice(PooledDevice):
@@ -66,24 +68,51 @@ class PlannedDevice(PooledDevice):
         return self._eager_program(op, inputs, results).run(inputs, ())
 
     def _eager_program(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PlannedProgram:
+        """An eager op is a graph of one node, so it gets the kernels that a compiled step gets."""
         key = (op, *[(value.shape, value.dtype, value.data.strides) for value in inputs])
         program = self._eager_programs.get(key)
         if program is None:
-            with self.lock:
-                program = self._build_eager_program(op, inputs, results)
-                if len(self._eager_programs) >= MAX_EAGER_PROGRAMS:
-                    del self._eager_programs[next(iter(self._eager_programs))]
-                self._eager_programs[key] = program
+            arguments = list(map(self._symbol_for, inputs))
+            node = Node(op, tuple(arguments), tuple(Symbol(spec, self) for spec in results))
+            program = self._build_eager_program(key, Graph(arguments, nodes=[node], outputs=list(node.outputs)))
         return program
 
-    def _build_eager_program(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PlannedProgram:
-        """An eager op is a graph of one node, so it gets the kernels that a compiled step gets."""
-        arguments = [Symbol(value, self) for value in inputs]
-        for symbol, value in zip(arguments, inputs, strict=True):
-            symbol.example = value
-        node = Node(op, tuple(arguments), tuple(Symbol(spec, self) for spec in results))
-        graph = Graph(arguments, nodes=[node], outputs=list(node.outputs))
-        return PlannedProgram(self, make_plan(graph, self, self.backend, exact=True))
+    def write_in_place(self, ops: Sequence[Op], targets: Sequence[Tensor], operands: Sequence[Sequence[Value]]) -> bool:
+        """The targets are the state of a program, which copies one only if something else refers to its value."""
+        if all(target.size < IN_PLACE_FROM for target in targets):
+            return False
+        arguments = [value for values in operands for value in values]
+        key = (tuple(ops), *[(x.shape, x.dtype, x.data.strides) for x in (*_values_of(targets), *arguments)])
+        program = self._eager_programs.get(key)
+        if program is None:
+            graph = Graph(state=list(map(self._symbol_for, _values_of(targets))))
+            for op, state, values in zip(ops, graph.state, operands, strict=True):
+                symbols = list(map(self._symbol_for, values))
+                graph.arguments += symbols
+                graph.updates[state] = Symbol(state, self)
+                graph.nodes.append(Node(op, (state, *symbols), (graph.updates[state],)))
+            program = self._build_eager_program(key, graph)
+        program.run(arguments, targets)
+        return True
+
+    def _symbol_for(self, value: Value) -> Symbol:
+        symbol = Symbol(value, self)
+        symbol.example = value
+        return symbol
+
+    def _build_eager_program(self, key: Hashable, graph: Graph) -> PlannedProgram:
+        with self.lock:
+            plan = make_plan(graph, self, self.backend, exact=True)
+            for symbol in graph.inputs:
+                symbol.example = None  # or the values would count as shared until the graph is collected
+            if len(self._eager_programs) >= MAX_EAGER_PROGRAMS:
+                del self._eager_programs[next(iter(self._eager_programs))]
+            program = self._eager_programs[key] = PlannedProgram(self, plan)
+        return program
+
+
+def _values_of(tensors: Sequence[Tensor]) -> list[Value]:
+    return [cast(Value, tensor._value) for tensor in tensors]
 
 
 def is_small(op: Op, inputs: Sequence[Spec], results: Sequence[Spec], elements: int) -> bool:

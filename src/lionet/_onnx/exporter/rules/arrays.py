@@ -153,4 +153,5 @@ def _cumulative_sum(b: GraphBuilder, step: ExportNode, x: Operand) -> Result:
 
 @rule(reductions.ArgSort)
 def _arg_sort(b: GraphBuilder, step: ExportNode, x: Operand) -> Result:
-    return b.add_with(2, "TopK", x, b.vector([x.shape[step.op.axis]]), axis=step.op.axis, largest=0)[1]
+    count = b.vector([step.outputs[0].shape[step.op.axis]])
+    return b.add_with(2, "TopK", x, count, axis=step.op.axis, largest=int(step.op.descending))[1]

@@ -13,8 +13,8 @@ from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import MANY_TASKS, MAX_TASKS, pointwise
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Fusion, LoopBody
-from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
-from lionet._engine.ops.views import Overwrite, Region
+from lionet._engine.ops.lookup import AddRows, CheckRange, IndexPut, Scatter, Take
+from lionet._engine.ops.views import Overwrite
 
 TASK_ELEMENTS = 1 << 13
 NARROW_BELOW = 16  # columns
@@ -23,16 +23,21 @@ _HASH_MULTIPLIER = 0x9E3779B97F4A7C15 - (1 << 64)  # 2**64 over the golden ratio
 
 
 def overwrite(lowered: Lowered, op: Overwrite, fusion: Fusion) -> None:
-    whole, patch = fusion.operands
-    _copy_into(lowered, fusion, whole)
-    _copy_into(lowered, fusion, patch, op.region)
+    _copy_whole(lowered, fusion)
+    pointwise(lowered, fusion.operands[1].stored_to(fusion.epilogue.within(op.region).stores[0].target), fusion.order)
 
 
-def _copy_into(lowered: Lowered, fusion: Fusion, source: LoopBody, region: Region = ()) -> None:
-    result = fusion.epilogue
-    for axis, taken in enumerate(region):
-        result = result.sliced(axis, taken)
-    pointwise(lowered, source.stored_to(result.stores[0].target), fusion.order)
+def index_put(lowered: Lowered, op: IndexPut, fusion: Fusion) -> None:
+    (_, rows, values), result = fusion.operands, fusion.epilogue.within(op.region).transposed(*op.order)
+    if len(values.shape) == 1:
+        values, result = _with_columns(values), result.reshaped(*result.shape, 1)
+    _copy_whole(lowered, fusion)
+    _scatter_in_order(lowered, op, rows, values, result)
+
+
+def _copy_whole(lowered: Lowered, fusion: Fusion) -> None:
+    if not fusion.in_place:
+        pointwise(lowered, fusion.operands[0].stored_to(fusion.epilogue.stores[0].target), fusion.order)
 
 
 def check_range(lowered: Lowered, op: CheckRange, fusion: Fusion) -> None:
@@ -58,7 +63,7 @@ def take(lowered: Lowered, op: Take, fusion: Fusion) -> None:
     with lowered.kernel("take rows", ceil_div(count, share)) as k:
         first = k.task * k.argument(share)
         for position in k.loop(first, k.min(first + k.argument(share), k.argument(count))):
-            row = _row_number(k, rows, position, table)
+            row = _row_number(k, rows, position, table.shape[0])
             for at in _row_vectors(k, table):
                 value = loop_bodies.read(k, table, at._replace(start=[row, *at.start]))
                 loop_bodies.write(k, result, at._replace(start=[position, *at.start]), [value])
@@ -70,7 +75,7 @@ def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
     values, result = _with_columns(values), _with_columns(fusion.epilogue)
     dtype = dtypes.accumulator(table.dtype, rows.size) if isinstance(op, AddRows) else table.dtype
     if dtype == table.dtype:
-        _copy_into(lowered, fusion, table)
+        _copy_whole(lowered, fusion)
         _scatter_in_order(lowered, op, rows, values, result)
     elif _is_cheap_to_widen(result, values):
         sums = lowered.dense_temporary(result.shape, dtype)
@@ -79,7 +84,7 @@ def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
         _scatter_in_order(lowered, op, rows, values.cast(dtype), widened)
         pointwise(lowered, LoopBody(result.shape, (sums,)).cast(table.dtype).stored_to(result.stores[0].target))
     else:
-        _copy_into(lowered, fusion, table)
+        _copy_whole(lowered, fusion)
         _add_row_by_row(lowered, rows, values.cast(dtype), result)
 
 
@@ -89,19 +94,21 @@ def _is_cheap_to_widen(table: LoopBody, values: LoopBody) -> bool:
     return table.size <= (8 * values.size if is_narrow else min(values.size, CACHED_ELEMENTS))
 
 
-def _scatter_in_order(lowered: Lowered, op: Scatter, rows: LoopBody, values: LoopBody, result: LoopBody) -> None:
+def _scatter_in_order(
+    lowered: Lowered, op: Scatter | IndexPut, rows: LoopBody, values: LoopBody, result: LoopBody
+) -> None:
     """Tasks divide the table's rows, and each goes through all the values in order. So no two write to one row."""
-    target = result.stores[0].target
-    height, width = result.shape[0], values.size // values.shape[0]
+    target, indexed = result.stores[0].target, result.shape[: 1 - len(values.shape)]
+    height, width = math.prod(indexed), values.size // values.shape[0]
     worthwhile = max(width // 8, lowered.options.threads)  # since each task reads all the row numbers
     share = ceil_div(height, max(min(values.size // TASK_ELEMENTS, worthwhile, MAX_TASKS), 1))
     with lowered.kernel("scatter rows", ceil_div(height, share)) as k:
         for position in k.loop(k.argument(values.shape[0])):
-            row = _row_number(k, rows, position, result)
+            row = _row_number(k, rows, position, height)
             with k.when((row // share).equals(k.task)):
                 for at in _row_vectors(k, values):
                     value = loop_bodies.read(k, values, at._replace(start=[position, *at.start]))
-                    at = at._replace(start=[row, *at.start])
+                    at = at._replace(start=[*unravel(row, indexed), *at.start])
                     if isinstance(op, AddRows):
                         value += loop_bodies.load(k, result, target, at, is_target=True)
                     loop_bodies.store(k, result, target, at, value)
@@ -116,7 +123,7 @@ def _add_row_by_row(lowered: Lowered, rows: LoopBody, values: LoopBody, result: 
         following, firsts = lists.pointers(k)
         for number in k.loop(k.task, firsts.load(), k.argument(tasks)):
             first = (firsts + number + 1).load()
-            row = _row_number(k, rows, first, result)
+            row = _row_number(k, rows, first, result.shape[0])
             for at in _row_vectors(k, values):
                 in_table = at._replace(start=[row, *at.start])
                 old = loop_bodies.load(k, result, target, in_table, is_target=True)
@@ -154,12 +161,12 @@ def _link_positions(lowered: Lowered, rows: LoopBody, table: LoopBody) -> _RowLi
             (latest + each).store(-1)
         found = k.variable(k.index(0))
         for position in k.loop(k.argument(count)):
-            row = _row_number(k, rows, position, table)
+            row = _row_number(k, rows, position, table.shape[0])
             bucket = k.variable((row * _HASH_MULTIPLIER).binary("lshr", k.argument(64 - bits)))
             with k.while_true() as break_if:
                 occupant = (latest + bucket.get()).load()
                 break_if(occupant < 0)
-                break_if(_row_number(k, rows, occupant, table).equals(row))
+                break_if(_row_number(k, rows, occupant, table.shape[0]).equals(row))
                 bucket.set((bucket.get() + 1) & (size - 1))
             previous = (latest + bucket.get()).load()
             with k.when(previous < 0):
@@ -177,9 +184,9 @@ def _with_columns(body: LoopBody) -> LoopBody:
     return body.reshaped(*body.shape, 1) if len(body.shape) == 1 else body
 
 
-def _row_number(k: Kernel, rows: LoopBody, position: Index, table: LoopBody) -> Register:
+def _row_number(k: Kernel, rows: LoopBody, position: Index, height: int) -> Register:
     """The indices have been checked; clamping them to the table is a second line of defence."""
-    return k.intrinsic("umin", loop_bodies.read(k, rows, At([position], 1)), table.shape[0] - 1)
+    return k.intrinsic("umin", loop_bodies.read(k, rows, At([position], 1)), height - 1)
 
 
 def _row_vectors(k: Kernel, table: LoopBody) -> Iterator[At]:

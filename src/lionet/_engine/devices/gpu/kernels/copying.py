@@ -1,5 +1,6 @@
 """Kernels that move data: slice assignment, bounds checks, gather and scatter, and cumulative sums."""
 
+import math
 from functools import partial
 
 from lionet._engine.core import dtypes
@@ -9,7 +10,7 @@ from lionet._engine.devices.gpu.kernels.lowered import STATUS, GpuLowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Add
-from lionet._engine.ops.lookup import AddRows, CheckRange, Scatter, Take
+from lionet._engine.ops.lookup import AddRows, CheckRange, IndexPut, Scatter, Take
 from lionet._engine.ops.reductions import CumulativeSum
 from lionet._engine.ops.views import Overwrite
 
@@ -17,11 +18,13 @@ STATUS_BYTES = 16
 
 
 def overwrite(lowered: GpuLowered, op: Overwrite, fusion: Fusion) -> None:
-    (whole, patch), result = fusion.operands, fusion.epilogue
-    pointwise(lowered, whole.stored_to(result.stores[0].target), fusion.order)
-    for axis, taken in enumerate(op.region):
-        result = result.sliced(axis, taken)
-    pointwise(lowered, patch.stored_to(result.stores[0].target), fusion.order)
+    _copy_whole(lowered, fusion)
+    pointwise(lowered, fusion.operands[1].stored_to(fusion.epilogue.within(op.region).stores[0].target), fusion.order)
+
+
+def _copy_whole(lowered: GpuLowered, fusion: Fusion) -> None:
+    if not fusion.in_place:
+        pointwise(lowered, fusion.operands[0].stored_to(fusion.epilogue.stores[0].target), fusion.order)
 
 
 def check_range(lowered: GpuLowered, op: CheckRange, fusion: Fusion) -> None:
@@ -52,39 +55,43 @@ def take(lowered: GpuLowered, op: Take, fusion: Fusion) -> None:
     (table, rows), result = fusion.operands, fusion.epilogue
     with lowered.each("take rows", result.size) as (k, flat):
         position, *column = k.unravel(flat, result.shape)
-        value = loop_bodies.read(k, table, [_row_number(k, rows, position, table), *column])
+        value = loop_bodies.read(k, table, [_row_number(k, rows, position, table.shape[0]), *column])
         loop_bodies.write(k, result, [position, *column], [value])
 
 
-def scatter(lowered: GpuLowered, op: Scatter, fusion: Fusion) -> None:
+def scatter(lowered: GpuLowered, op: Scatter | IndexPut, fusion: Fusion) -> None:
     """A thread owns one column of every so many rows, and goes through all the values in order.
 
     So no two threads write to one element, and sums need no atomic additions, whose order would be left to chance.
     """
     (table, rows, values), result = fusion.operands, fusion.epilogue
-    target = result.stores[0].target
     if isinstance(op, AddRows) and dtypes.accumulator(table.dtype, rows.size) != table.dtype:
         _segmented_sum(lowered, fusion)
         return
-    pointwise(lowered, table.stored_to(target), fusion.order)
-    width = values.size // rows.size
-    partitions = _count_partitions(lowered, rows, table, width)
+    _copy_whole(lowered, fusion)
+    indexed = result.shape[:1]
+    if isinstance(op, IndexPut):
+        result = result.within(op.region).transposed(*op.order)
+        indexed = result.shape[: len(op.axes)]
+    target, height, width = result.stores[0].target, math.prod(indexed), values.size // rows.size
+    partitions = _count_partitions(lowered, rows, height, width)
     with lowered.each("scatter rows", partitions * width, values.size) as (k, flat):
-        own, *column = k.unravel(flat, [partitions, *table.shape[1:]])
+        own, *column = k.unravel(flat, [partitions, *values.shape[1:]])
         with k.loop(k.argument(rows.size)) as position:
-            row = _row_number(k, rows, position, table)
+            row = _row_number(k, rows, position, height)
             with k.when(f"{row} % {k.number(partitions)} == {own}"):
                 value = loop_bodies.read(k, values, [position, *column])
+                place = [*k.unravel(row, indexed), *column]
                 if isinstance(op, AddRows):
-                    old = loop_bodies.load(k, result, target, [row, *column])
+                    old = loop_bodies.load(k, result, target, place)
                     value = elementwise.apply(k, Add(), target.dtype, old, value)
-                loop_bodies.store(k, result, target, [row, *column], value)
+                loop_bodies.store(k, result, target, place, value)
 
 
-def _count_partitions(lowered: GpuLowered, rows: LoopBody, table: LoopBody, width: int) -> int:
+def _count_partitions(lowered: GpuLowered, rows: LoopBody, height: int, width: int) -> int:
     """Into how many partitions the rows are divided, if each takes `width` threads."""
     threads = 1 if lowered.target.is_cpu else lowered.target.saturating_groups * lowered.target.threads
-    return max(min(threads // width, table.shape[0], rows.size), 1)
+    return max(min(threads // width, height, rows.size), 1)
 
 
 def _segmented_sum(lowered: GpuLowered, fusion: Fusion) -> None:
@@ -97,7 +104,7 @@ def _segmented_sum(lowered: GpuLowered, fusion: Fusion) -> None:
     nbytes = (height + count) * dtypes.int64.itemsize
     links = lowered.temporary(nbytes)  # each row's first position, then each position's successor; -1 ends a list
     lowered.allow_indices(height + count)
-    partitions = _count_partitions(lowered, rows, table, lowered.target.threads)
+    partitions = _count_partitions(lowered, rows, height, lowered.target.threads)
     with lowered.each("group rows", partitions, count) as (k, own):
         firsts = k.buffer(links, "i64", nbytes, written=True)
         successors, last = f"({firsts} + {k.argument(height)})", k.argument(count - 1)
@@ -105,7 +112,7 @@ def _segmented_sum(lowered: GpuLowered, fusion: Fusion) -> None:
             k.do(f"{firsts}[{row}] = -1")
         with k.loop(k.argument(count)) as from_end:
             position = k.let(f"{last} - {from_end}")
-            row = _row_number(k, rows, position, table)
+            row = _row_number(k, rows, position, height)
             with k.when(f"{row} % {k.number(partitions)} == {own}"):
                 k.do(f"{successors}[{position}] = {firsts}[{row}]")
                 k.do(f"{firsts}[{row}] = {position}")
@@ -118,10 +125,10 @@ def _segmented_sum(lowered: GpuLowered, fusion: Fusion) -> None:
         loop_bodies.write(k, result, index, [total.value])
 
 
-def _row_number(k: GpuKernel, rows: LoopBody, position: str, table: LoopBody) -> str:
+def _row_number(k: GpuKernel, rows: LoopBody, position: str, height: int) -> str:
     """A failed check is reported only after later kernels have run, so these must stay within the table."""
     row = loop_bodies.read(k, rows, [position])
-    return k.let(f"{row} >= 0 && {row} < {k.argument(table.shape[0])} ? {row} : 0")
+    return k.let(f"{row} >= 0 && {row} < {k.argument(height)} ? {row} : 0")
 
 
 def cumulative_sum(lowered: GpuLowered, op: CumulativeSum, fusion: Fusion) -> None:

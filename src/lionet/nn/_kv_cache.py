@@ -1,0 +1,80 @@
+"""The KV cache of an attention layer."""
+
+from lionet._array.creation import positions, tensor, zeros
+from lionet._array.shapes import broadcast_to
+from lionet._checks import as_count
+from lionet._engine.core import DeviceLike, Tensor, dtypes
+from lionet._engine.ops.lookup import CheckRange
+from lionet._host.errors import ShapeError
+from lionet._host.interrupts import uninterrupted
+from lionet.nn._layer import Layer
+from lionet.nn._state import State
+
+
+class KVCache(Layer):
+    """The keys and values of up to `capacity` earlier tokens, for one attention layer. Pass it to that as `cache`.
+
+    `keys` and `values` are (..., capacity, depth), made at the first call and written in place. `length` counts the
+    tokens. It is a tensor, so one compiled step serves for every position.
+    """
+
+    keys: State
+    values: State
+
+    def __init__(self, capacity: int, *, device: DeviceLike = None) -> None:
+        self.capacity = as_count(capacity, "capacity")
+        self.length = State(tensor(0, dtypes.int64, device))
+
+    def initialize(self, key: Tensor, value: Tensor) -> None:
+        _check_pair(key, value)
+        self.keys, self.values = (
+            State(zeros((*x.shape[:-2], self.capacity, x.shape[-1]), x.dtype, device=x.device)) for x in (key, value)
+        )
+
+    def positions(self, count: int) -> Tensor:
+        """The positions of the next `count` tokens. It is a `BoundsError` if they do not fit."""
+        message = f"the KV cache of {self.capacity} tokens is full; reset() it, or make one with a greater capacity"
+        places = self.length + positions((as_count(count, "count", least=0),), self.length.device)
+        return CheckRange(range(self.capacity), message=message)(places)
+
+    def mask(self, count: int, *, is_causal: bool = True) -> Tensor:
+        """For the next `count` tokens, (count, capacity) booleans that are True where a token may see a key."""
+        places = self.positions(count)
+        last_seen = places if is_causal else broadcast_to(places[-1:], places.shape)
+        return positions((self.capacity,), places.device) <= last_seen[:, None]
+
+    def forward(self, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Append a key and a value (..., tokens, depth), and give all `keys` and `values`. Ask for a `mask` first."""
+        _check_pair(key, value)
+        pairs = (self.keys, key), (self.values, value)
+        for stored, x in pairs:
+            if (*x.shape[:-2], self.capacity, x.shape[-1]) != stored.shape:
+                raise ShapeError(f"this cache holds shape {stored.shape}, and cannot take {x.shape}; make another one")
+        places = self.positions(key.shape[-2])
+        with uninterrupted():
+            keys, values = (_written(stored, places, x) for stored, x in pairs)
+            self.length.assign(self.length + key.shape[-2])
+        return keys, values
+
+    def reset(self) -> None:
+        """Forget all tokens. Compiled steps go on working."""
+        with uninterrupted():
+            for state in vars(self).values():
+                if isinstance(state, State):
+                    state.assign(0)  # a mask would not hide a NaN that was left behind
+
+
+def _check_pair(key: Tensor, value: Tensor) -> None:
+    if key.ndim < 2 or key.shape[:-1] != value.shape[:-1]:
+        raise ShapeError(f"expected a key and a value (..., tokens, depth), but got {key.shape} and {value.shape}")
+
+
+def _written(stored: State, places: Tensor, x: Tensor) -> Tensor:
+    """State keeps no history, so a gradient for `x` has to go through another handle."""
+    if not x.requires_grad:
+        stored[..., places, :] = x
+        return stored.detach()
+    result = stored.detach()
+    result[..., places, :] = x
+    stored.assign(result)
+    return result
