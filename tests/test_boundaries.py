@@ -27,11 +27,11 @@ def imported_names(node):
 
 
 def attributes_defined_in(tree):
-    """The methods, class variables and attributes of `self` that the classes of a module define."""
+    """The top-level names of a module, and the methods, class variables and attributes of `self` of its classes."""
     for node in ast.walk(tree):
-        if isinstance(node, ast.ClassDef):
+        if isinstance(node, ast.Module | ast.ClassDef):
             for member in node.body:
-                if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+                if isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
                     yield member.name
                 elif isinstance(member, ast.AnnAssign | ast.Assign):
                     targets = member.targets if isinstance(member, ast.Assign) else [member.target]

@@ -20,8 +20,7 @@ class CallRecording(Recording):
 
     def constant(self, value: Value) -> Symbol:
         """Each use gets a symbol of its own, so that the graph is the same when two numbers happen to be equal."""
-        self._constants.pop(id(value), None)
-        return super().constant(value)
+        return self.new_constant(value)
 
     def note_rounding(self, argument: Symbol, place: int, array: Array) -> None:
         """The float32 `argument` stands for a float64 array. A cast back to float64 then gives the array itself."""

@@ -94,9 +94,14 @@ def _to_float16(array: Array) -> tuple[Array, float]:
 class Sparse(GradientExchange):
     """Each rank sends a few elements with their indices, and with `feedback` keeps the rest for later steps."""
 
-    def __init__(self, name: str, setting: float, feedback: bool = True) -> None:
+    def __init__(
+        self, name: str, setting: float, feedback: bool = True, residuals: dict[str, Array] | None = None
+    ) -> None:
+        """`residuals` is updated in place, so several exchanges can share it."""
         super().__init__(name)
         self._setting, self._feedback = setting, feedback
+        if residuals is not None:
+            self._memory = residuals
 
     def _select(self, sizes: Array) -> Array:
         """The indices of the elements to send. NaN must be among them, or the other ranks would never see it."""

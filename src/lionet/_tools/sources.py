@@ -10,7 +10,7 @@ import numpy as np
 
 from lionet import data
 from lionet._data.datasets import ImageDataset, Images, Split, Table, is_on_white, numbered_classes, set_on_white
-from lionet._data.layouts.packed import resizing_of
+from lionet._data.layouts.packed import resizing_of, set_resizing
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError
 from lionet.data.transforms import Compose
@@ -93,7 +93,7 @@ class _Subset(ImageDataset):
     def __init__(self, whole: ImageDataset, kept: Array, numbers: Array, classes: Sequence[str]) -> None:
         self._whole, self._kept, self._numbers = whole, kept, numbers
         self.classes, self.image_shape, self.mean_image = tuple(classes), whole.image_shape, whole.mean_image
-        self._resizing = resizing_of(whole)
+        set_resizing(self, resizing_of(whole))
         set_on_white(self, is_on_white(whole))
 
     def __len__(self) -> int:

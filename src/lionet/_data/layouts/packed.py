@@ -70,7 +70,7 @@ class PackedImages(RecordImages):
 
     @functools.cached_property
     def _resizing(self) -> tuple[Transform, ...]:
-        """The steps that made its images of the photos. They leave those images as they are."""
+        """The transforms that resized the original photos. Applied to the pack's own images, they change nothing."""
         if self.image_shape is None or not all(0 < side <= MAX_SIDE for side in self.image_shape):
             return ()
         size = self.image_shape[:2]
@@ -82,7 +82,7 @@ class PackedImages(RecordImages):
         return crop if self._manifest.resizing == "crop" else squash
 
     def _distance_from_photos(self, steps: Sequence[Transform]) -> float:
-        """How unlike its first images are to what `steps` make of the photos that their keys name, if those remain."""
+        """How much the first images differ from their original photos after `steps`, if those photos still exist."""
         distance = 0.0
         for index in range(min(len(self), _COMPARED)):
             with contextlib.suppress(LionetError, ValueError, OSError, StopIteration):
@@ -93,8 +93,12 @@ class PackedImages(RecordImages):
 
 
 def resizing_of(dataset: object) -> tuple[Transform, ...]:
-    """What photos went through on their way into a data set: nothing, unless it is from a pack."""
+    """The transforms that were applied when a data set was packed; none if it is not from a pack."""
     return getattr(dataset, "_resizing", ())
+
+
+def set_resizing(dataset: object, steps: tuple[Transform, ...]) -> None:
+    vars(dataset)["_resizing"] = steps
 
 
 def open_split(folder: Path, split: Split) -> PackedImages | None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Recording:
-    """A graph in the making.
+    """A graph under construction.
 
     A handle that existed beforehand becomes state when it is first read. Writes to it are only noted here, so
     a capture that fails changes nothing.
@@ -50,11 +50,14 @@ class Recording:
         return symbol
 
     def constant(self, value: Value) -> Symbol:
-        if id(value) not in self._constants:
-            symbol = self._constants[id(value)] = self.new_input(value, value.device)
-            self.varying.remove(symbol)
-            self.graph.constants[symbol] = value
-        return self._constants[id(value)]
+        return self._constants[id(value)] if id(value) in self._constants else self.new_constant(value)
+
+    def new_constant(self, value: Value) -> Symbol:
+        """A new symbol, even if `value` has one already."""
+        symbol = self._constants[id(value)] = self.new_input(value, value.device)
+        self.varying.remove(symbol)
+        self.graph.constants[symbol] = value
+        return symbol
 
     def constant_to_state(self, symbol: Symbol, tensor: Tensor) -> None:
         """Turn a constant into state that `tensor` holds, so that it can be refilled."""

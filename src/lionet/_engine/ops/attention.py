@@ -1,4 +1,4 @@
-"""Attention and its gradient, which stay named until a device lowers them."""
+"""Scaled dot-product attention and its gradient, as composite ops."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -110,7 +110,7 @@ class Attention(Composite):
 
     def softmax(self, q: Tensor, k: Tensor, *mask: Tensor) -> tuple[Tensor, ...]:
         """The attention weights before dropout, and the parts of the log-sum-exp, in the working type."""
-        softmax = Fused(_masked_softmax, (("scale", self.scale), ("causal", self.causal)))
+        softmax = Fused(masked_softmax, (("scale", self.scale), ("causal", self.causal)))
         return apply(softmax, widened(q) @ widened(k).mT, *mask)
 
     def softmax_in_blocks(self, blocks: "_Blocks", q: Tensor, k: Tensor, *mask: Tensor) -> tuple[Tensor, ...]:
@@ -119,7 +119,7 @@ class Attention(Composite):
         for rows, seen in blocks.rows():
             products = widened(q)[..., rows, :] @ widened(k)[..., seen, :].mT
             own_masks = (each[..., rows, seen] for each in masks)
-            parts.append(_masked_softmax(products, *own_masks, scale=self.scale, causal=self.causal, first=rows.start))
+            parts.append(masked_softmax(products, *own_masks, scale=self.scale, causal=self.causal, first=rows.start))
         weights, *statistics = zip(*parts, strict=True)
         return blocks.joined(weights), *(_join(each, -2) for each in statistics)
 
@@ -246,7 +246,7 @@ def _scaled(x: Tensor, scale: float | None) -> Tensor:
     return x if scale is None else x * scale
 
 
-def _masked_softmax(products: Tensor, *mask: Tensor, scale: float, causal: bool, first: int = 0) -> tuple[Tensor, ...]:
+def masked_softmax(products: Tensor, *mask: Tensor, scale: float, causal: bool, first: int = 0) -> tuple[Tensor, ...]:
     """The weights, and the parts of the log-sum-exp. `first` is the position of the first query."""
     scores = sum(map(widened, mask), products * scale)
     if causal:

@@ -51,12 +51,10 @@ class Communicator:
         return self._half if half else self._plain
 
     def sparse_exchange(self, spars: float, topK: bool, corr: bool) -> GradientExchange:
+        """The exchanges share their residuals, so those outlast a change of the settings."""
         if topK:
-            exchange: GradientExchange = SparseTopK("topk", as_fraction(spars, "spars"), corr)
-        else:
-            exchange = SparseThreshold("threshold", as_non_negative(spars, "spars"), corr)
-        exchange._memory = self._residuals  # which outlast a change of the settings
-        return exchange
+            return SparseTopK("topk", as_fraction(spars, "spars"), corr, self._residuals)
+        return SparseThreshold("threshold", as_non_negative(spars, "spars"), corr, self._residuals)
 
     def mean_gradients(
         self, loss: Tensor, exchange: GradientExchange, threshold: int, limit: float | None = None

@@ -67,7 +67,7 @@ def _attention(op: attention.Attention, q: Tensor, k: Tensor, v: Tensor, *mask: 
     return (weights @ widened(v)).astype(v.dtype), *statistics
 
 
-@rule(attention._masked_softmax)
+@rule(attention.masked_softmax)
 def _masked_softmax(b: GraphBuilder, step: ExportNode, products: Operand, *mask: Operand) -> Result:
     dtype, shape = products.dtype, products.shape
     b.batch = shape[0] if len(shape) == 4 else b.batch
