@@ -60,11 +60,12 @@ def test_relative_links_lead_to_a_file_and_a_heading():
 
 
 def test_the_tests_that_the_guarantees_cite_exist():
-    citations = re.findall(r"`([\w/]+\.py)`: ((?:`test_\w+`(?:, )?)+)", prose(ROOT / "docs" / "guarantees.md"))
-    missing = [
-        f"{path}: {name}"
-        for path, names in citations
-        for name in re.findall(r"\w+", names)
-        if not (file := ROOT / "tests" / path).exists() or f"def {name}(" not in file.read_text(encoding="utf-8")
-    ]
-    assert citations and missing == []
+    rows = re.findall(r"^\| (?!Guarantee \|).*", prose(ROOT / "docs" / "guarantees.md"), re.MULTILINE)
+    missing = []
+    for row in rows:
+        cited = re.findall(r"`([\w/]+\.py)`: ((?:`test_\w+`(?:, )?)+)", row)
+        assert cited, f"no test is cited: {row}"
+        for file, names in cited:
+            defined = re.findall(r"def (test_\w+)", (ROOT / "tests" / file).read_text("utf-8"))
+            missing += [f"{file}: {name}" for name in re.findall(r"\w+", names) if name not in defined]
+    assert rows and missing == []

@@ -25,7 +25,7 @@ def test_the_port_takes_pytorchs_steps(reference):
 
 
 @pytest.mark.parametrize(
-    ("theirs", "cure"),
+    ("theirs", "fix"),
     [
         ("x.var()", "x.var(ddof=1)"),
         ("x.max(1)[0]", "x.max(1)"),
@@ -35,8 +35,8 @@ def test_the_port_takes_pytorchs_steps(reference):
         ("nonzero(x)", "ln.stack(ln.nonzero(x), 1)"),
     ],
 )
-def test_each_cure_for_a_line_that_differs_gives_pytorchs_result(theirs, cure, reference):
-    assert re.search(rf"^\| `{re.escape(theirs)}`.*\| `{re.escape(cure)}`", PAGE.read_text("utf-8"), re.MULTILINE)
+def test_each_fix_for_a_line_that_differs_gives_pytorchs_result(theirs, fix, reference):
+    assert re.search(rf"^\| `{re.escape(theirs)}`.*\| `{re.escape(fix)}`", PAGE.read_text("utf-8"), re.MULTILINE)
     torch, x = torch_module(), drawn(6, 3).clip(0)
     wanted = eval(theirs, vars(torch) | dict.fromkeys("xmab", torch.tensor(x)))
-    assert_close(eval(cure, {"ln": ln} | dict.fromkeys("xmab", exact(x))), np.asarray(wanted))
+    assert_close(eval(fix, {"ln": ln} | dict.fromkeys("xmab", exact(x))), np.asarray(wanted))

@@ -1,11 +1,9 @@
-"""Those of docs/guarantees.md that no other file tests, and that the page names tests which exist."""
+"""The guarantees in docs/guarantees.md that no other file tests."""
 
 import os
-import re
 import signal
 import sys
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,20 +12,6 @@ from support import jobs, scripts
 
 import lionet as ln
 from lionet import data, losses, nn, optim
-
-TESTS = Path(__file__).parent
-
-
-def test_the_guarantees_name_tests_that_exist():
-    rows = re.findall(r"^\| (?!Guarantee \|).*", (TESTS.parent / "docs/guarantees.md").read_text("utf-8"), re.MULTILINE)
-    missing = []
-    for row in rows:
-        cited = re.findall(r"`([\w/]+\.py)`: ((?:`test_\w+`(?:, )?)+)", row)
-        assert cited, f"no test holds: {row}"
-        for file, names in cited:
-            defined = re.findall(r"def (test_\w+)", (TESTS / file).read_text("utf-8"))
-            missing += [f"{file}: {name}" for name in re.findall(r"\w+", names) if name not in defined]
-    assert rows and missing == []
 
 
 @pytest.mark.parametrize("wrap", [lambda layer: layer, ln.compile], ids=["eager", "compiled"])

@@ -107,7 +107,7 @@ def test_singas_weights(tmp_path):
         ("net.prototxt out.pt", 1, "must end in .onnx or .safetensors"),
         ("old.onnx old.onnx", 1, "write to another file"),
         ("old.onnx out.safetensors", 1, "old.onnx"),
-        ("absent old.onnx", 1, "no file or folder"),
+        ("absent old.onnx", 1, "not a file or folder"),
         ("notes.txt old.onnx", 1, "none of SINGA's files"),
         ("net.prototxt old.onnx --factory net.py:net", 1, "--factory is only for"),
         ("net.prototxt old.onnx --output absent", 1, "no blob 'absent'"),

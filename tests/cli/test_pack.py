@@ -108,7 +108,7 @@ def test_crop_keeps_the_centre(tmp_path, out):
 
 def test_two_folders_share_their_classes(source, out):
     swapped = ("--train-folder", source / "val", "--test-folder", source / "train")
-    assert "'ant' is no class" in pack(*swapped, "--out", out, status=1)
+    assert "'ant' is not a class" in pack(*swapped, "--out", out, status=1)
     pack("--train-folder", source / "train", "--test-folder", source / "val", "--out", out, "--image-size", 8)
     test = data.open(out, "test")
     assert (test.classes, labels_of(test)) == (tuple(TRAIN), [1, 2, 2])

@@ -131,7 +131,7 @@ def test_a_zoo_name_alone_gives_real_names(tmp_path):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("resnet19", 1, "'resnet19' is no file or folder, nor one of the models mlp, cnn"),
+        ("resnet19", 1, "'resnet19' is not a file or folder, nor one of the models mlp, cnn"),
         ("alexnet", 1, "no pretrained weights for alexnet"),
         ("RUN --output fc", 1, "--output is for ONNX and Caffe"),
         ("RUN --weights w.safetensors", 1, "--weights goes with a zoo name"),

@@ -43,7 +43,7 @@ def launcher(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("hosts", "listed"), [("a, b", "a:3,b:2"), ("a:4,b", "a:4,b:1")])
-def test_ranks_are_dealt_to_hosts(launcher, hosts, listed):
+def test_ranks_are_assigned_to_hosts(launcher, hosts, listed):
     path = launcher("HYDRA build details")
     assert mpiexec_command(5, hosts, {}) == [path, "-x", "a b", "-hosts", listed, "-n", "5"]
 

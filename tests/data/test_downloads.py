@@ -139,8 +139,8 @@ UNCLEAR = {
     "X-rays and masks": (["CXR_png/", "masks/"], "segmentation"),
     "Cityscapes": (["leftImg8bit/train/*", "gtFine/train/*"], "segmentation"),
     "one class": (["train/pictures/", "val/pictures/"], "have no labels"),
-    "parts of an archive": (["skin_images_part_1/", "skin_images_part_2/"], "is no class"),
-    "images beside classes": (["./*", "images/"], "is no class"),
+    "parts of an archive": (["skin_images_part_1/", "skin_images_part_2/"], "is not a class"),
+    "images beside classes": (["./*", "images/"], "is not a class"),
     "a flat test split beside classes": (["./*", "test/"], "may be a split"),
     "more of the classes": (["./*", "extra/cat/7.png", "extra/dog/7.png"], "more images of the classes"),
     "two data sets": (splits("small/train", "large/train"), "a data set of its own"),
@@ -188,7 +188,7 @@ def test_classes_may_have_names_like_those_of_other_folders(tmp_path, names):
 def test_splits_must_agree_in_classes(tmp_path, others):
     write_classes(unpack(tmp_path, "train/*") / "test", dict.fromkeys(others, 1))
     assert_is_right(data.open(tmp_path), 4)
-    with pytest.raises(ln.DataError, match="is no class of") as refusal:
+    with pytest.raises(ln.DataError, match="is not a class of") as refusal:
         data.open(tmp_path, "test")
     assert not isinstance(refusal.value, data.MissingSplitError)
     assert_is_right(data.open(tmp_path / "test"), len(others), tuple(others))
@@ -227,7 +227,7 @@ def test_label_chooses_the_column_of_a_list(tmp_path, label, suffix):
 
 
 def test_label_is_never_ignored(tmp_path):
-    with pytest.raises(ln.DataError, match="no table or list"):
+    with pytest.raises(ln.DataError, match="not a table or list"):
         data.open(unpack(tmp_path, "./*"), label="kind")
     with pytest.raises(ln.ArgumentError, match="heading or its position"):
         data.open(tmp_path, label=1.5)

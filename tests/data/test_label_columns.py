@@ -205,7 +205,7 @@ def test_kaggles_digits(tmp_path):
         ("a,c,label", [REAL, AGE, LABELS], "no column 'b'"),
         ("a,b,c,label", [REAL, AGE, AGE, LABELS], "a column 'c'"),
         ("", [REAL, AGE, AGE, LABELS], "it has 4 columns"),
-        ("a,b,label", [REAL, AGE, LABELS + 1], "'3' is no class"),
+        ("a,b,label", [REAL, AGE, LABELS + 1], "'3' is not a class"),
         ("a,b,label", [REAL, AGE, NAMES], "is not a number"),
     ],
 )

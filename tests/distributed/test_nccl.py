@@ -22,14 +22,14 @@ def test_gradients_on_opencl_go_through_the_host(found):
 
 
 @pytest.mark.parametrize("name", ["direct", "direct_and_eager"])
-def test_sums_between_devices_give_the_same_weights(found, name):
+def test_an_all_reduce_between_devices_gives_the_same_weights(found, name):
     for weights, sums, warnings in found[name]:
         np.testing.assert_allclose(weights, found["reference"][0], atol=1e-6)
         assert (sums, warnings) == (1 + 3 * 2, [])  # a trial, and two buckets a step
 
 
 @pytest.mark.parametrize(("name", "reason"), [("wrong", "its sum differs from MPI's"), ("failing", "the cable is out")])
-def test_all_ranks_give_way_if_one_finds_a_fault(found, name, reason):
+def test_all_ranks_fall_back_to_mpi_if_one_finds_a_fault(found, name, reason):
     for weights, sums, (warning,) in found[name]:
         np.testing.assert_allclose(weights, found["reference"][0], atol=1e-6)
         assert sums <= 1 and warning.endswith(f"on rank 1, {reason}")

@@ -21,7 +21,7 @@ def net():
 
 
 @pytest.mark.parametrize(
-    ("habit", "advice"),
+    ("idiom", "advice"),
     [
         (lambda net: setattr(net[0].weight, "data", X), "assign"),
         (lambda net: setattr(net[1].running_mean, "data", X[:, 0]), "assign"),
@@ -41,9 +41,9 @@ def net():
         (lambda _: nn.functional.layer_norm(X, (2, 3)), "start=-2"),
     ],
 )
-def test_the_error_says_what_to_write(net, habit, advice):
+def test_the_error_says_what_to_write(net, idiom, advice):
     with pytest.raises((AttributeError, ln.LionetError), match=advice):
-        habit(net)
+        idiom(net)
 
 
 def test_pytorchs_names_are_free_for_use(net):

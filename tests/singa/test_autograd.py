@@ -184,7 +184,7 @@ def test_a_loss_and_its_gradient(name, cls, x, target, oracle):
     assert_holds(scaled, 6 * gradient)
 
 
-def test_the_floor_under_a_probability_bounds_the_loss_but_not_the_gradient():
+def test_clamping_a_probability_bounds_the_loss_but_not_the_gradient():
     loss = autograd.softmax_cross_entropy(of([[0.0, 500.0, -np.inf]]), of([0]))
     assert_holds(loss, [-np.log(np.finfo(np.float32).tiny)])
     assert_holds(loss.creator.backward(), [[-1, 1, 0]])

@@ -253,23 +253,23 @@ class TestGraphMode:
         assert len(captures()) == 1
 
     @pytest.mark.parametrize(
-        ("habit", "cause"),
+        ("effect", "cause"),
         [
             (lambda net, loss: tensor.to_numpy(loss), "read the elements"),
             (lambda net, loss: setattr(net, "last", loss), "kept a tensor"),
             (lambda net, loss: setattr(net, "calls", getattr(net, "calls", 0) + 1), "calls changed"),
         ],
     )
-    def test_what_a_graph_cannot_repeat_runs_eagerly(self, reference, habit, cause):
-        class Habitual(Mlp):
+    def test_what_a_graph_cannot_repeat_runs_eagerly(self, reference, effect, cause):
+        class WithEffect(Mlp):
             def train_one_batch(self, x, y):
                 out, loss = super().train_one_batch(x, y)
-                habit(self, loss)
+                effect(self, loss)
                 return out, loss
 
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            assert_graph_matches_eager(Habitual, lambda net: (net(*batch(seed=step))[1] for step in range(9)))
+            assert_graph_matches_eager(WithEffect, lambda net: (net(*batch(seed=step))[1] for step in range(9)))
         assert [cause in str(warning.message) for warning in caught] == [True]
 
     def test_a_gradient_passes_into_an_argument(self, reference):

@@ -1,4 +1,4 @@
-"""Functions of single elements. They broadcast, and Python numbers take the type of the tensor they meet."""
+"""Element-wise functions. They broadcast, and a Python scalar takes the type of the tensor operand."""
 
 import math
 from collections.abc import Sequence
@@ -188,7 +188,7 @@ def trunc(x: TensorLike) -> Tensor:
 
 
 def round(x: TensorLike, decimals: int = 0) -> Tensor:
-    """To the nearest number with so many decimals; halves go to the even one."""
+    """Round to the given number of decimals. Ties go to the even neighbour."""
     x, decimals = as_tensor(x), as_integer(decimals, "decimals")
     if decimals == 0 or (decimals > 0 and not dtypes.is_float(x.dtype)):
         return _rounded(arithmetic.Round(), x)
@@ -299,7 +299,7 @@ def isfinite(x: TensorLike) -> Tensor:
 
 
 def nan_to_num(x: TensorLike, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
-    """Finite numbers in the place of the others. Infinities become the extremes of the type, unless given."""
+    """Replace NaN and infinities by finite numbers. Infinities become the extremes of the type, unless given."""
     x = as_tensor(x)
     if not dtypes.is_float(x.dtype):
         return alias(x)

@@ -95,7 +95,7 @@ def holds_float64(items: Iterable[object]) -> bool:
 
 
 def beside(data: TensorLike, *others: object) -> Tensor:
-    """`data` as a tensor that is to meet `others`: on their device, and with all its digits if one is float64."""
+    """`data` as an operand to combine with `others`: on their device, and in full precision if one is float64."""
     if isinstance(data, Tensor):
         return data
     device = next((other.device for other in others if isinstance(other, Tensor)), None)
@@ -155,7 +155,7 @@ def mixed(*operands: TensorLike, floating: bool = False) -> list[Tensor]:
 
 
 def promoted_pair(a: TensorLike, b: TensorLike, *, floating: bool = False) -> Sequence[Tensor]:
-    """`promoted`, with a short way for what arithmetic mostly meets."""
+    """`promoted`, with a fast path for the most common operands."""
     if isinstance(a, Tensor) and dtypes.is_float(dtype := value_of(a).dtype):
         if isinstance(b, Tensor):
             if value_of(b).dtype is dtype:

@@ -153,7 +153,7 @@ def _along(x: Tensor, axis: int, taken: slice) -> Tensor:
 
 
 def split(x: TensorLike, sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
-    """Cut into so many equal parts, or at the given positions."""
+    """Split into the given number of equal parts, or at the given positions."""
     x = as_tensor(x)
     axis = as_axis(axis, x.ndim)
     cuts = as_integers(sections, "sections")

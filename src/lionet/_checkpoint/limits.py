@@ -31,7 +31,7 @@ def check_contents(path: Path, size: int, *, stored: int) -> None:
 
 
 def check_shape(shape: Sequence[int], count: int) -> None:
-    """ValueError with the cause, unless a tensor can have this shape and so many values."""
+    """ValueError with the cause, unless a tensor can have this shape and this many values."""
     if len(shape) > dispatch.MAX_AXES:
         raise ValueError(f"it has {len(shape)} axes")
     if not all(isinstance(length, int) and 0 <= length <= MAX_BYTES for length in shape):

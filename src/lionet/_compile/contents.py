@@ -68,7 +68,7 @@ def is_too_large(item: Any) -> bool:
 
 
 def reader_of(item: Any) -> Callable[[], object] | None:
-    """A function that gives the present contents of an object that is no container, if there is one."""
+    """A function that gives the present contents of an object that is not a container, if there is one."""
     base = base_of(item)
     if issubclass(base, np.ndarray):
         if item.dtype == object:
@@ -90,7 +90,7 @@ def reader_of(item: Any) -> Callable[[], object] | None:
 
 
 def parts_of(item: Any) -> tuple[object, ...] | None:
-    """What an object that is no container leads to. None means that its state is hidden."""
+    """What an object that is not a container leads to. None means that its state is hidden."""
     base = base_of(item)
     if issubclass(base, np.ndarray):
         return tuple(item.flat) if item.dtype == object else ()

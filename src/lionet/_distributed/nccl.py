@@ -49,7 +49,7 @@ def _collectives_of(device: Device) -> Collectives | None:
 
 
 class NcclAllReduce(GradientAllReduce):
-    """The ranks still agree on each bucket over MPI, so one that is missing or out of step is an error and no hang."""
+    """The ranks still agree on each bucket over MPI, so one that is missing or out of step raises and does not hang."""
 
     def __init__(self, exchange: GradientExchange, size: int, batch: BatchInfo | None, library: Collectives) -> None:
         super().__init__(exchange, size, batch)

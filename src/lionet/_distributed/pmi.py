@@ -40,7 +40,7 @@ def connect(address: str, rank: int, size: int) -> None:
 
 
 def report_clean_exit() -> None:
-    """In a child: tell the server that this rank's end is no fault."""
+    """In a child: tell the server that this rank is exiting normally."""
     with contextlib.suppress(OSError):
         os.write(int(os.environ["PMI_FD"]), b"cmd=goodbye\n")
 

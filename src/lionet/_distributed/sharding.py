@@ -2,7 +2,7 @@
 
 
 def local_slice(count: int, rank: int, size: int) -> slice:
-    """A rank's part of `count` things. The first ranks get one more if need be."""
+    """A rank's part of `count` samples or features. The first ranks get one more if need be."""
     each, extra = divmod(count, size)
     return slice(rank * each + min(rank, extra), (rank + 1) * each + min(rank + 1, extra))
 

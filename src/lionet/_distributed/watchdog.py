@@ -81,7 +81,7 @@ def print_reason(text: str) -> None:
 
 
 def ask_launcher_to_abort(status: int) -> None:
-    """This needs no MPI library, but only launchers that speak PMI-1 hear it."""
+    """This needs no MPI library, but works only with launchers that implement PMI-1."""
     if (socket := _launcher_socket()) is not None:
         for pid in _local_ranks(os.getpid()):  # which may be in MPI's start-up
             unlink_shared_memory(pid)
@@ -105,7 +105,7 @@ def _launcher_socket() -> int | None:
 
 
 def _read(pid: int, name: str) -> str:
-    """What Linux tells of a process. Elsewhere, or if that is gone, nothing."""
+    """A process's file in /proc. It is empty on other systems, or if the process is gone."""
     try:
         return Path(f"/proc/{pid}/{name}").read_text(errors="replace")
     except OSError:
@@ -219,7 +219,7 @@ def _signal_rank(pid: int, number: int) -> None:
 
 
 def _exit_cause(pid: int) -> tuple[str, int]:
-    """How a process ended, and a failing status for it. Linux tells until the parent has collected it."""
+    """How a process ended, and a failing status for it. Linux reports it until the parent has reaped it."""
     for _ in range(100):
         if not (fields := _status(pid)):
             break

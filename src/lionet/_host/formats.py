@@ -40,7 +40,7 @@ def check_version(path: object, what: str, version: object, newest: int) -> None
 
 @contextmanager
 def parse_errors(path: object, what: str) -> Iterator[None]:
-    """Turn whatever the block finds amiss in the `what` of a file into a DataError that names the file."""
+    """Turn any fault that the block finds in the `what` of a file into a DataError that names the file."""
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:

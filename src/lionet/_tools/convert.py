@@ -133,7 +133,9 @@ def _from_weights(request: ConvertRequest, path: Path) -> SourceModel:
     if (weights := read_weights(path)) is not None:
         return SourceModel(weights, {})
     if not path.exists():
-        raise ArgumentError(f"{request.source!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
+        raise ArgumentError(
+            f"{request.source!r} is not a file or folder, nor one of the models {', '.join(zoo.names())}"
+        )
     raise DataError(
         f"{path} is none of SINGA's files or PyTorch's, and its name is no "
         ".onnx, .prototxt, .caffemodel or .safetensors"

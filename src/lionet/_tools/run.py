@@ -17,7 +17,9 @@ def run_script(script: Path, arguments: Sequence[str], cuda_as: str | None) -> N
     singa.install()
     sys.argv = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
-    main = sys.modules["__main__"] = types.ModuleType("__main__")  # for good: multiprocessing looks there at any time
+    main = sys.modules["__main__"] = types.ModuleType(
+        "__main__"
+    )  # never undone: multiprocessing looks there at any time
     main.__file__ = str(script.absolute())
     try:
         exec(compile(script.read_bytes(), main.__file__, "exec"), vars(main))

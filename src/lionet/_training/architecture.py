@@ -46,7 +46,7 @@ class Architecture:
         self.require_same(self._resumed)
 
     def unchanged(self) -> dict[str, str]:
-        """The entries to save. What changes as the model trains, such as a count of its calls, is no setting."""
+        """The entries to save. What changes as the model trains, such as a count of its calls, is not a setting."""
         return dict(sorted(self._first.items() & self._describe().items()))
 
     def _describe(self, is_fresh: bool = True) -> dict[str, str]:

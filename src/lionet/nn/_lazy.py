@@ -1,4 +1,4 @@
-"""What the built-in layers share whose tensors are sized by their first input."""
+"""Lazy initialisation of the built-in layers, whose tensors are sized by their first input."""
 
 from collections.abc import Collection, Iterator
 from typing import Any, NoReturn

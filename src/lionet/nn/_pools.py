@@ -132,7 +132,7 @@ class _AdaptiveMaxPool(_AdaptivePool):
 
 
 class AdaptiveAvgPool2d(_AdaptivePool):
-    """The means of windows that cover the images evenly, so many that the result has `size`. None keeps a length."""
+    """Average pooling to an output of `size`, with windows that cover the images evenly. None keeps a length."""
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(x, self.size)

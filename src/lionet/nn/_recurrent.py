@@ -53,7 +53,7 @@ class _Recurrent(LazyLayer):
         return {"h": self.hidden}
 
     def _shapes(self, features: int = 0) -> dict[str, Shape]:
-        """Of each kind of tensor, in one direction of a layer whose steps have so many features."""
+        """Of each kind of tensor, in one direction of a layer whose steps have this many features."""
         rows = self._gates * self.hidden
         biases: dict[str, Shape] = {"bias_ih": (rows,), "bias_hh": (rows,)} if self.bias else {}
         return {"weight_ih": (rows, features), "weight_hh": (rows, self._widths["h"]), **biases}
@@ -230,7 +230,7 @@ class LSTM(_Recurrent):
         if not self.proj_size:
             return super()._scan(x, weights, state, lengths, reverse)
         # The projection folds into weight_hh, which leaves a plain LSTM whose outputs are projected afterwards.
-        # The given h is no such projection, so it enters as further features of the first step.
+        # The given h is not such a projection, so it enters as further features of the first step.
         (h, c), projection = state, weights["weight_hr"]
         folded = {
             "weight_ih": concat([weights["weight_ih"], weights["weight_hh"]], 1),

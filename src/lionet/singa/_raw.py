@@ -134,7 +134,7 @@ class Raw(Guarded):
         rank = self.nDim()
         order = range(rank)[::-1] if axes is None else as_axes(axes, rank)
         if len(order) != rank:
-            raise ShapeAssertionError(f"{axes} is no permutation of the axes of shape {self.shape()}")
+            raise ShapeAssertionError(f"{axes} is not a permutation of the axes of shape {self.shape()}")
         combined = tuple((self._axes or range(rank))[axis] for axis in order)
         return Raw._view(self._memory, self._shape, None if combined == tuple(range(rank)) else combined, self._device)
 

@@ -95,7 +95,7 @@ class Device:
         self._timings.verbosity = verbosity
 
     def SetSkipIteration(self, count: int) -> None:
-        """Leave so many of the first iterations out of the times."""
+        """Leave this many of the first iterations out of the times."""
         self._timings.skipped = as_count(count, "the number of iterations to skip", least=0)
 
     def PrintTimeProfiling(self) -> None:

@@ -104,7 +104,7 @@ def test_python_protocols():
     assert (x == "text") is False
 
 
-def test_pytorch_habits_are_neither_attributes_nor_silent():
+def test_pytorch_only_attributes_raise_a_hint():
     x = ln.arange(6).reshape(2, 3)
     assert not hasattr(x, "grad") and "view" not in dir(x) and "reshape" in dir(x)
     with pytest.raises(ln.ArgumentError, match="swapaxes"):

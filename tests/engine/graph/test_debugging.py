@@ -90,7 +90,7 @@ def overlap(arena: Arena, *_):
 
 
 @pytest.mark.parametrize(
-    ("name", "spoil", "words"),
+    ("name", "corrupt", "words"),
     [
         ("simplify", reorder, "after simplify, .* not defined before it"),
         ("simplify", retype, r"after simplify, .* not \[int32\[3\]\]"),
@@ -100,12 +100,12 @@ def overlap(arena: Arena, *_):
         ("place", overlap, "after memory planning, two live buffers overlap"),
     ],
 )
-def test_the_verifier_names_the_pass_that_went_wrong(name, spoil, words, monkeypatch):
+def test_the_verifier_names_the_pass_that_went_wrong(name, corrupt, words, monkeypatch):
     right = getattr(planning, name)
 
     def wrong(*args, **kwargs):
         result = right(*args, **kwargs)
-        spoil(result, *args)
+        corrupt(result, *args)
         return result
 
     monkeypatch.setattr(planning, name, wrong)

@@ -43,7 +43,7 @@ def test_a_growing_list_is_never_copied(monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_random_programs_full_of_joins(seed):
+def test_random_programs_full_of_concatenations(seed):
     programs.check_program(seed, dtype=ln.float64, joins=8)
 
 

@@ -1,4 +1,4 @@
-"""The arena, and recomputing to stay within a limit."""
+"""The arena, and rematerialisation (gradient checkpointing) under a memory limit."""
 
 import re
 
@@ -41,7 +41,7 @@ def least_in(error):
     return int(re.search(r"least that it can be made to need is (\d+) bytes", str(error))[1])
 
 
-def test_buffers_that_live_together_lie_apart():
+def test_buffers_that_are_live_together_do_not_overlap():
     plan = plan_of(trainer()[1], *BATCH)
     spans = [(uses[0], uses[-1], plan.arena.offsets[x], x.nbytes) for x, uses in lifetimes(plan.jobs).items()]
     born, dead, start, size = (np.array(column)[:, None] for column in zip(*spans, strict=True))
@@ -99,7 +99,7 @@ def test_a_limit_is_kept_and_changes_no_bit(share):
         assert_same(limited_model.state_dict()[name], tensor, note=name)
 
 
-def test_without_a_limit_a_large_step_recomputes_only_bargains(monkeypatch):
+def test_without_a_limit_a_large_step_rematerialises_only_what_is_cheap(monkeypatch):
     def cost(plan):
         return sum(job.work.cost for job in plan.jobs)
 

@@ -1,4 +1,4 @@
-"""Products with rows of a short table."""
+"""Matmuls on rows of a short embedding table."""
 
 import numpy as np
 import pytest
@@ -101,7 +101,7 @@ def test_the_gradients_of_a_very_frequent_row_keep_their_digits():
     assert_close(for_weight, np.outer(shares @ TABLE, np.ones(4)), tolerance=1e-4)
 
 
-def test_a_long_chain_of_products():
+def test_a_long_chain_of_matmuls():
     def chain(rows, weight):
         for _ in range(200):
             rows = rows @ np.eye(64)[::-1]

@@ -85,7 +85,7 @@ def test_norms_against_torch(size):
     assert_close(norms.BatchNorm(1e-3).reference(x, weight, bias)[0], expected.numpy())
 
 
-def test_scramble_is_splitmix64():
+def test_splitmix64_matches_its_definition():
     first_state = np.array([0x9E3779B97F4A7C15], np.uint64).astype(np.int64)
     assert logic.SplitMix64().reference(first_state).astype(np.uint64).item() == 0xE220A8397B1DCDAF
 

@@ -142,8 +142,8 @@ def test_a_converted_run_needs_no_flags(tmp_path, photo):
     ("settings", "message"),
     [
         ({"shape": ("n", 3, "h", "w")}, "give --image-size"),
-        ({"shape": ("n", 5, 4, 4)}, "no classifier of grey or colour images"),
-        ({"shape": ("n", 3, 4), "axes": (2,)}, "no classifier of grey or colour images"),
+        ({"shape": ("n", 5, 4, 4)}, "not a classifier of grey or colour images"),
+        ({"shape": ("n", 3, 4), "axes": (2,)}, "not a classifier of grey or colour images"),
         ({"shape": ("n", 1, 4, 4)}, "a single number"),
         ({"axes": (3,), "keep": 1}, "it gives shape (1, 3, 4, 1)"),
     ],

@@ -1,1 +1,1 @@
-"""The ways in which data sets lie on disk. `opening` tries each in turn."""
+"""The layouts of data sets on disk. `opening` tries each in turn."""

@@ -127,7 +127,7 @@ def _check_copies(found: Sequence[Path]) -> None:
 def _check_are_classes(found: Sequence[Path]) -> None:
     for each in found:
         if folder_names.is_container(each.name):
-            raise DataError(f"{each} is no class, by its name; rename it if it is one, or {_HINT}")
+            raise DataError(f"{each} is not a class, by its name; rename it if it is one, or {_HINT}")
     if pair := mask_folders.find(found):
         raise DataError(
             f"{pair[1]} seems to hold a mask for each image in {pair[0]}, and masks give no classes. If both are "

@@ -32,7 +32,7 @@ def normalize_heading(heading: str) -> str:
 
 
 def first_input(header: Sequence[str]) -> int:
-    """The first column that is no index. pandas adds one each time that a table is read and saved."""
+    """The first column that is not an index. pandas adds one each time that a table is read and saved."""
     return next(
         (index for index, heading in enumerate(header) if not _INDEX_HEADING.fullmatch(normalize_heading(heading))), 0
     )

@@ -10,7 +10,7 @@ from lionet._data.layouts.number_parsing import parse_number
 from lionet._host.errors import DataError
 from lionet._host.text import TextLine, delimiter_of, line_error, split_cells
 
-_MIN_PATTERN_CELLS = 8  # so many cells do not form a pattern by chance
+_MIN_PATTERN_CELLS = 8  # this many cells do not form a pattern by chance
 
 
 class TableFormat(NamedTuple):

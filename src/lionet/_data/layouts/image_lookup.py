@@ -76,5 +76,5 @@ class ImageLookup:
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    """Nothing for what is no folder, or a folder that may not be listed."""
+    """Nothing if the path is not a folder, or may not be listed."""
     return disk.entries(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else []  # noqa: PTH112

@@ -127,4 +127,6 @@ def check_within(test: Labels, train: Labels) -> None:
 
 
 def unknown_class_message(name: str, train: Path) -> str:
-    return f"{name!r} is no class of {train}; name the classes alike in all splits, and give each some training samples"
+    return (
+        f"{name!r} is not a class of {train}; name the classes alike in all splits, and give each some training samples"
+    )

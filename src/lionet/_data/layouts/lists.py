@@ -87,7 +87,7 @@ def _id_column(sample: Sequence[TextLine], lookup: ImageLookup) -> int | None:
     numbered = [parse_number(cell) is not None for cell in rows[0]]
     for index in range(width):
         cells = [row[index] for row in rows if index < len(row)]
-        # Among several columns, ids have a heading, or else come first and are no numbers.
+        # Among several columns, ids have a heading, or else come first and are not numbers.
         is_placed = width <= 2 or (bool(cells[0]) and not any(numbered[: 1 if index == 0 else None]))
         is_distinct = len(set(cells)) > 0.8 * len(cells)
         is_found = is_placed and is_distinct and 2 * lookup.count_ids(cells) >= len(cells)

@@ -84,7 +84,7 @@ def _without_columns(
     dataset: ImageDataset | Table | None, path: Path, label: LabelColumn
 ) -> ImageDataset | Table | None:
     if dataset is not None and label is not None:
-        raise DataError(f"{path} is no table or list, so it has no column {label!r}; leave out label= or --label")
+        raise DataError(f"{path} is not a table or list, so it has no column {label!r}; leave out label= or --label")
     return dataset
 
 

@@ -180,7 +180,7 @@ class CsvFile:
 
 
 def _is_comment(path: Path, line: TextLine, label: columns.LabelColumn) -> bool:
-    """A line that names the label is none, since `numpy.savetxt` writes its header as a comment."""
+    """A line that names the label is the header, even after `#`, which is how `numpy.savetxt` writes it."""
     if not line.text.startswith("#"):
         return False
     readings = [split_cells(line.text, delimiter) for delimiter in DELIMITERS]

@@ -43,7 +43,7 @@ def _list_for(folder: Path, label: LabelColumn) -> Path | None:
 
 
 def _mixes_folders(path: Path) -> bool:
-    """Whether the list puts the images of one folder in several classes, so that the folders are none."""
+    """Whether the list puts the images of one folder in several classes, so that folders are not classes."""
     try:
         image_list = lists.parse(path)
         images = lists.as_dataset(image_list, labelling.classes_of([image_list.labels]))

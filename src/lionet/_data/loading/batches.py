@@ -18,7 +18,7 @@ from lionet._data.transforms.resampling import Resize
 from lionet._engine.core import Array
 from lionet._host.errors import DataError, DTypeError, LionetError, ShapeError
 
-_CACHED_PIXELS = 1 << 16  # so many float32 stay in the cache between the passes of a scaling
+_CACHED_PIXELS = 1 << 16  # this many float32 stay in the cache between the passes of a scaling
 
 
 class TransformPipeline:

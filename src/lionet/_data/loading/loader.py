@@ -78,7 +78,7 @@ class Loader:
         self.epoch = 0
         self.position = 0
         self.damaged = {}
-        TransformPipeline(transform)  # refuses what is no transform
+        TransformPipeline(transform)  # refuses what is not a transform
         if (self.threads or 0) > settings.MAX_THREADS:
             raise ArgumentError(f"threads can be at most {settings.MAX_THREADS}, not {threads}")
         if len(self.dataset) == 0:

@@ -101,7 +101,7 @@ def copied(sample: Any) -> Any:
     if is_pillow_image(sample):
         return sample.copy()
     array = np.asarray(sample)
-    return sample if array.dtype == object else array.copy()  # what is no array is refused later, by its type
+    return sample if array.dtype == object else array.copy()  # a non-array is refused later, by its type
 
 
 def _memory_ranges(sample: Any) -> Iterator[_MemoryRange]:

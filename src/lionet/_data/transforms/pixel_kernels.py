@@ -5,7 +5,7 @@ from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer, Register
 
 LANES = 8
-PIXEL_LANES = 4  # a pixel is handled as so many channels, and its neighbour overwrites the spare ones
+PIXEL_LANES = 4  # a pixel is handled as this many channels, and its neighbour overwrites the spare ones
 
 
 class _Axis:

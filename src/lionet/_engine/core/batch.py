@@ -48,7 +48,7 @@ class BatchInfo:
         return earlier
 
     def attached(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-        """For the elements of a tensor. A mere guess stays behind, so that arrays are plain outside a loader's loop."""
+        """Counts for a tensor's NumPy array. Inferred ones are dropped, so arrays are plain outside a loader's loop."""
         return with_batch(array, self) if self.is_current and not self.is_inferred else array
 
 

@@ -47,8 +47,8 @@ def as_dtype(dtype: DTypeLike) -> DType:
         found = None
     if found is None or found not in _RANK:
         is_length = isinstance(dtype, int)
-        cure = "a shape is a tuple, as in ln.zeros((2, 3))" if is_length else f"choose from {', '.join(map(str, ALL))}"
-        raise DTypeError(f"{dtype!r} is not a tensor type; {cure}")
+        hint = "a shape is a tuple, as in ln.zeros((2, 3))" if is_length else f"choose from {', '.join(map(str, ALL))}"
+        raise DTypeError(f"{dtype!r} is not a tensor type; {hint}")
     return ALL[_RANK[found]]
 
 
@@ -87,7 +87,7 @@ def working(dtype: DType) -> DType:
 
 
 def accumulator(dtype: DType, terms: int) -> DType:
-    """The type in which so many terms of `dtype` can be added one after another and keep their digits."""
+    """The accumulator type in which this many terms of `dtype` can be added sequentially without losing precision."""
     return float64 if dtype in _FLOATS and terms > LONGEST_SUM else working(dtype)
 
 

@@ -24,7 +24,7 @@ class SymRange:
 
 
 def span(count: int, start: int = 0) -> range:
-    """So many positions in a row."""
+    """A run of consecutive positions."""
     if type(count) is int and type(start) is int:
         return range(start, start + count)
     return cast(range, SymRange(start, count)) if is_symbolic(count, start) else range(start, start + count)

@@ -1,7 +1,7 @@
 """Symbolic lengths, which stand in shapes for the free axes while a model is exported.
 
 Arithmetic on them builds expressions. A comparison that could go either way is a guard, which their `Observer` decides
-and records. Every conversion to a plain value is reported to it too. They are no subclasses of `int` and `float`,
+and records. Every conversion to a plain value is reported to it too. They are not subclasses of `int` and `float`,
 whose value C code reads without asking, although `isinstance` takes them for such.
 """
 
@@ -53,7 +53,7 @@ class GuardObserver(Protocol):
 
 @dataclass(eq=False)
 class Atom:
-    """The length of an input's axis, or a function of symbolic numbers that is no polynomial. Each exists once."""
+    """The length of an input's axis, or a function of symbolic numbers that is not a polynomial. Each exists once."""
 
     kind: str  # "input", or one of _FUNCTIONS
     operands: tuple[Any, ...]
@@ -175,7 +175,7 @@ class Symbolic:
 
 
 class SymInt(Symbolic):
-    """A polynomial in atoms that is no constant."""
+    """A polynomial in atoms that is not constant."""
 
     __class__ = int  # type: ignore[assignment]
     __index__ = _by_value(int)

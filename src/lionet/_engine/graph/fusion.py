@@ -112,7 +112,7 @@ class FusionGroups:
         bases = set(map(self.layouts.base, alike))
         recent = self.groups[: -SIBLING_WINDOW - 1 : -1]
         readers = [group for group in recent if not bases.isdisjoint(map(self.layouts.base, group.loads))]
-        # An earlier producer is passed over: joining it would hold it back until the later ones have run.
+        # An earlier producer is skipped: joining its group would delay that until the later ones have run.
         return next((group for group in producers[:1] + readers if self._can_join(group, node, domain, leaves)), None)
 
     def _can_join(self, group: FusionGroup, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> bool:

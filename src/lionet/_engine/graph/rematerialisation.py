@@ -14,7 +14,7 @@ MAX_REPEATED = 96  # jobs, for one buffer
 PATIENCE = 24  # rounds without a new low before the search ends
 AUTO_MIN_ARENA = 512 << 20  # smaller arenas are left as they are
 AUTO_MAX_SLOWDOWN = 0.02  # of the step
-AUTO_MIN_RATIO = 10  # of the share of memory that is saved to the share of time that it costs
+AUTO_MIN_RATIO = 10  # the fraction of memory saved, over the fraction of time added
 
 
 def automatic(jobs: list[Job], arena: Arena) -> tuple[list[Job], Arena]:

@@ -1,4 +1,4 @@
-"""The gradient of a slice is zero elsewhere. So those of slices side by side are joined, and nothing is added."""
+"""The gradient of a slice is zero outside it. So the gradients of disjoint slices are concatenated, not added."""
 
 import bisect
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The primitives, a family a file. Importing this package fills the op table."""
+"""The primitives, one family per file. Importing this package fills the op table."""
 
 from lionet._engine.ops import (
     arithmetic,

@@ -1,4 +1,4 @@
-"""Arithmetic on single elements."""
+"""Element-wise arithmetic."""
 
 import numpy as np
 

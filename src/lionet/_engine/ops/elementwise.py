@@ -1,4 +1,4 @@
-"""What ops on single elements share. They broadcast as NumPy's do, and devices fuse chains of them."""
+"""The base class of element-wise ops. They broadcast as NumPy's do, and devices fuse chains of them."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -87,7 +87,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def widened_to_sum(x: Tensor, terms: int) -> Tensor:
-    """`x` in a type in which its device can add so many terms one after another."""
+    """`x` in a type in which its device can accumulate this many terms sequentially."""
     dtype = dtypes.accumulator(x.dtype, terms) if x.device.has_float64 else dtypes.working(x.dtype)
     return x if dtype == x.dtype else Cast(dtype)(x)
 

@@ -1,4 +1,4 @@
-"""Softmax and the normalisations, which stay named until a device lowers them."""
+"""Softmax and the normalisations, as composite ops."""
 
 import math
 from collections.abc import Sequence

@@ -17,7 +17,7 @@ from lionet._engine.ops.window import Pair, Window
 
 _HALVING = Window((2, 2), stride=(2, 2))
 _OVERLAPPING = Window((3, 3), stride=(2, 2), before=(1, 1), after=(1, 0))
-_WINNERS = RandomInput((2, 19, 4, 3), 0, 8, dtypes.uint8)
+_ARGMAX_INDICES = RandomInput((2, 19, 4, 3), 0, 8, dtypes.uint8)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Unpool(PoolOp):
     """Images of `size` to which each pooled element is added at its argmax index: the gradient of `MaxPool`."""
 
     size: Pair
-    samples = (Sample(_WINNERS.shape, _WINNERS, window=_OVERLAPPING, size=(7, 6)),)
+    samples = (Sample(_ARGMAX_INDICES.shape, _ARGMAX_INDICES, window=_OVERLAPPING, size=(7, 6)),)
 
     def infer(self, pooled: Spec, argmax: Spec) -> Spec:
         x = Spec((*pooled.shape[:2], *self.size), self.common_dtype(pooled))
@@ -89,7 +89,7 @@ class Unpool(PoolOp):
 class GatherArgmax(PoolOp):
     """The element of each window at its argmax index: the gradient of `Unpool`."""
 
-    samples = (Sample((2, 19, 7, 6), _WINNERS, window=_OVERLAPPING),)
+    samples = (Sample((2, 19, 7, 6), _ARGMAX_INDICES, window=_OVERLAPPING),)
 
     def infer(self, x: Spec, argmax: Spec) -> Spec:
         self.check_argmax(x, argmax)

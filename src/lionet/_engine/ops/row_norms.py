@@ -1,4 +1,4 @@
-"""The normalisations that take their statistics within each sample, and stay named until a device lowers them."""
+"""The normalisations that take their statistics within each sample, as composite ops."""
 
 import math
 from collections.abc import Sequence

@@ -32,14 +32,14 @@ class WindowAxis:
         return (self.size - 1) * self.dilation + 1
 
     def span(self, outputs: int) -> int:
-        """The length of padded input that so many consecutive outputs read."""
+        """The length of padded input that this many consecutive outputs read."""
         return (outputs - 1) * self.stride + self.reach
 
     def output_length(self, length: int) -> int:
         return (length + self.before + self.after - self.reach) // self.stride + 1
 
     def input_length(self, outputs: int) -> int:
-        """The shortest input with so many outputs, which is the output length of a transposed convolution."""
+        """The shortest input with this many outputs, which is the output length of a transposed convolution."""
         return self.span(outputs) - self.before - self.after
 
     def with_padding(self, total: int, *, odd_first: bool = False) -> Self:

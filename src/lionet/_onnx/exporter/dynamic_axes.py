@@ -19,7 +19,7 @@ from lionet._onnx.exporter.patches import accepting_symbols
 from lionet._onnx.exporter.recording import ExportTarget
 from lionet._onnx.exporter.translation import Translation
 
-_MAX_TRACES = 200  # to show that one comparison is no branch
+_MAX_TRACES = 200  # to show that one comparison is not a branch
 
 
 class InputAxis(NamedTuple):

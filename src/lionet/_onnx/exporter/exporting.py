@@ -106,7 +106,7 @@ def _length(search: DynamicAxisSearch, group: AxisGroup) -> Any:
 
 
 def _default_axes(search: DynamicAxisSearch, inputs: Sequence[str]) -> dict[AxisGroup, str]:
-    """Each input's first axis, all axes of those that are no images, and those that an imported model has free."""
+    """Each input's first axis, all axes of those that are not images, and those that an imported model has free."""
     target = search.target
     shapes = [port.shape or () for port in naming.declared(target.layer, "inputs", len(inputs))]
     declared_lengths = {

@@ -1,4 +1,4 @@
-"""The nodes by which a model works out symbolic numbers from the shapes that it meets."""
+"""The ONNX nodes that compute symbolic numbers from the shapes of a model's values at run time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Telling a model's weights from its other constants.
+"""Distinguishing a model's weights from its other constants.
 
 The rule: every float tensor that a gradient can reach is a parameter, unless the file shows that it was never learned.
 Where the signs leave doubt it is one, since a constant that drifts costs less than a weight that cannot learn.
@@ -181,7 +181,7 @@ def role_of(node: OnnxNode, place: int) -> InputRole:
 
 
 def _roles(graph: OnnxGraph) -> dict[str, set[InputRole]]:
-    """How each value is used by the time that what is computed from it meets the model's data."""
+    """How each value, or a result derived from it, is used when it is first combined with the model's data."""
     parts = list(graph.with_bodies())
     varying = {name for part in parts for name in part.inputs}
     nodes = [node for part in parts for node in part.nodes]

@@ -61,7 +61,7 @@ class ImportedClassifier(nn.Layer):
             self.ends_in_sigmoid = _are_sigmoids(plan.results, producers)
         self.file = str(path)
         if len(self.net.inputs) != 1:
-            raise DataError(f"{path} is no image classifier: it takes the inputs {_names(self.net.inputs)}")
+            raise DataError(f"{path} is not an image classifier: it takes the inputs {_names(self.net.inputs)}")
         if len(self.net.outputs) != 1:
             raise ArgumentError(f"{path} has the outputs {_names(self.net.outputs)}; choose the classes' with --output")
         (port,) = self.net.inputs
@@ -81,7 +81,7 @@ class ImportedClassifier(nn.Layer):
                 if height and width:
                     return channels or 3, height, width
                 raise ArgumentError(f"{self.file} does not say how large its images are; give --image-size")
-        raise DataError(f"{self.file} is no classifier of grey or colour images: its samples have shape {declared}")
+        raise DataError(f"{self.file} is not a classifier of grey or colour images: its samples have shape {declared}")
 
     def probe(self, samples: Sequence[Array]) -> tuple[int, Outputs]:
         """Run the model on `samples`, to find the number of outputs and whether they are probabilities."""
@@ -110,7 +110,7 @@ class ImportedClassifier(nn.Layer):
         output = self.net(x)
         shape = getattr(output, "shape", ())
         if shape[:1] != (batch,) or sum(length > 1 for length in shape[1:]) > 1:
-            raise DataError(f"{self.file} is no classifier: it gives shape {shape} for inputs of shape {x.shape}")
+            raise DataError(f"{self.file} is not a classifier: it gives shape {shape} for inputs of shape {x.shape}")
         return cast(output.reshape(batch, -1)[:count], dtypes.float32)
 
 

@@ -72,7 +72,7 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
     elif path.exists():
         found = _from_run(models.model_file(path), flags.factory, flags.pixels, device)
     else:
-        raise ArgumentError(f"{flags.model!r} is no file or folder, nor one of the models {', '.join(zoo.names())}")
+        raise ArgumentError(f"{flags.model!r} is not a file or folder, nor one of the models {', '.join(zoo.names())}")
     if flags.activation not in (None, found.outputs.activation):
         found = found._replace(outputs=Outputs(flags.activation))
     any_image = any_image or flags.pixels != PixelFlags()

@@ -34,7 +34,7 @@ def upgraded(card: Card, path: Path) -> Card:
     if path.name == MODEL:
         settings = RunFolder(path.parent).read_settings() or {}
     elif path.suffix == ".safetensors":
-        with contextlib.suppress(DataError):  # it is no checkpoint
+        with contextlib.suppress(DataError):  # it is not a checkpoint
             settings = read_run_state(path).settings
     loss = str(settings.get("loss", "cross_entropy"))
     words = re.findall(r"\w+", loss)  # also of a partial
@@ -60,7 +60,7 @@ class Logits(nn.Layer):
         scores = self.model(x)
         shape = getattr(scores, "shape", ())
         if shape[:1] != (len(x),) or len(shape) > 2:
-            raise DataError(f"{self._name} is no classifier: it gives shape {shape} for inputs of shape {x.shape}")
+            raise DataError(f"{self._name} is not a classifier: it gives shape {shape} for inputs of shape {x.shape}")
         logits: Tensor = scores.reshape(len(x), -1)
         activation, are_probabilities = self._outputs
         if are_probabilities:

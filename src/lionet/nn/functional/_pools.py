@@ -169,7 +169,7 @@ def _adaptive_input(
 
 
 def _adaptive_windows(length: int, count: int) -> tuple[Array, Array]:
-    """The places under each of `count` windows, a short one's last repeated, and which of them are no repeats."""
+    """The indices in each of `count` windows, padded by repeating the last, and a mask of those not repeated."""
     starts, stops = np.arange(count) * length // count, -(np.arange(1, count + 1) * -length // count)
     places = starts[:, None] + np.arange((stops - starts).max())
     return np.minimum(places, stops[:, None] - 1), places < stops[:, None]
@@ -193,7 +193,7 @@ def _as_plain_pool(image: Pair, size: Shape) -> tuple[list[int], list[int]] | No
 
 @size_oblivious
 def adaptive_avg_pool2d(x: TensorLike, size: AdaptiveSize) -> Tensor:
-    """The means of windows that cover the images evenly, so many that the result has `size`. None keeps a length."""
+    """Average pooling to an output of `size`, with windows that cover the images evenly. None keeps a length."""
     x, size = _adaptive_input(x, size)
     if size == image_size(x):
         return alias(x)

@@ -58,7 +58,7 @@ def _wrap_forward(forward: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def overriding_method(cls: type, name: str) -> Callable[..., Any] | None:
-    """The method of that name, if the class defines it itself or has it from a base that is no layer."""
+    """The method of that name, if the class defines it itself or has it from a base that is not a layer."""
     owner = next(base for base in cls.__mro__ if name in vars(base))
     method = vars(owner)[name]
     return method if inspect.isfunction(method) and (owner is cls or not issubclass(owner, Layer)) else None

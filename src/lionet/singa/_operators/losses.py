@@ -28,7 +28,7 @@ def _with_target(x: Native, t: Tensor | Native, loss: str) -> tuple[Native, Nati
 
 @ln.custom_grad
 def _softmax_cross_entropy(x: Native, weights: Native) -> tuple[Native, Callable[[Native], tuple[Native, None]]]:
-    """The floor under the probabilities bounds the loss, but leaves the gradient as it is."""
+    """Clamping the probabilities bounds the loss, but leaves the gradient as it is."""
     logs = x.log_softmax(1)
     loss = (weights * ln.minimum(-logs, _MAX_NLL)).sum() / len(x)
     return loss, lambda dy: ((logs.exp() * weights.sum(1, keepdims=True) - weights) * (dy / len(x)), None)

@@ -1,4 +1,4 @@
-"""The four optimisers. SINGA's formulas differ from Lionet's own in the place of epsilon, and in the first step."""
+"""The four optimisers. SINGA's formulas differ from Lionet's own in where epsilon is added, and in the first step."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence

@@ -116,7 +116,7 @@ def _values_of(tensors: Sequence[Tensor]) -> list[Value]:
 
 
 def is_small(op: Op, inputs: Sequence[Spec], results: Sequence[Spec], elements: int) -> bool:
-    """Whether NumPy can run an op, on tensors of fewer than so many elements and with little work for each."""
+    """Whether NumPy can run an op, on tensors below the given number of elements and with little work for each."""
     if any(spec.size >= elements for spec in (*inputs, *results)) or op.flops(inputs, results) >= 64 * elements:
         return False
     return hasattr(op, "reference") or not isinstance(op, Composite)

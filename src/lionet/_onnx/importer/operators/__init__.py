@@ -1,4 +1,4 @@
-"""ONNX's operators in Lionet's array functions, a family a file. Importing them fills the table."""
+"""ONNX's operators in Lionet's array functions, one family per file. Importing them fills the table."""
 
 from lionet._onnx.importer.operators import (  # noqa: F401
     control_flow,

@@ -60,7 +60,7 @@ def take(lowered: GpuLowered, op: Take, fusion: Fusion) -> None:
 
 
 def scatter(lowered: GpuLowered, op: Scatter | IndexPut, fusion: Fusion) -> None:
-    """A thread owns one column of every so many rows, and goes through all the values in order.
+    """A thread owns one column of a strided set of rows, and goes through all the values in order.
 
     So no two threads write to one element, and sums need no atomic additions, whose order would be left to chance.
     """

@@ -57,7 +57,7 @@ def literal(number: float, dtype: DType) -> str:
     """A whole number or an infinity."""
     if math.isinf(number):
         return f"({kind(dtype)})FLOAT_OF({'0x7F800000' if number > 0 else '0xFF800000'})"
-    # C has no negative literals, and the least integer has no positive twin.
+    # C has no negative literals, and the least integer has no positive counterpart.
     return f"({kind(dtype)})({int(number) + 1} - 1)" if number < 0 else f"({kind(dtype)}){int(number)}"
 
 
@@ -144,7 +144,7 @@ def _shift_right(k: GpuKernel, dtype: DType, x: str, count: str) -> str:
     return f"{count} >= 0 && {count} < {8 * dtype.itemsize} ? {x} >> {count} : {x} < 0 ? -1 : 0"
 
 
-def _scramble(k: GpuKernel, dtype: DType, counter: str) -> str:
+def _split_mix(k: GpuKernel, dtype: DType, counter: str) -> str:
     bits = k.let(counter, "u64")
     for shift, multiplier in logic.SplitMix64.rounds:
         k.do(f"{bits} = ({bits} ^ {bits} >> {shift}) * {multiplier:#x}")
@@ -205,5 +205,5 @@ _EMITTERS: dict[type[Elementwise], str | Callable[..., str]] = {
     logic.Invert: lambda k, dtype, x: f"!{x}" if dtype == dtypes.bool_ else f"~{x}",
     logic.ShiftLeft: _shift_left,
     logic.ShiftRight: _shift_right,
-    logic.SplitMix64: _scramble,
+    logic.SplitMix64: _split_mix,
 }

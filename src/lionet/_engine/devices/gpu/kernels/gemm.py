@@ -54,7 +54,7 @@ class TileAxis(NamedTuple):
 
     threads: int
     per_thread: int
-    vector: int  # so many of a thread's lines are adjacent, and can be loaded together
+    vector: int  # how many of a thread's lines are adjacent, and can be loaded together
 
     @property
     def length(self) -> int:

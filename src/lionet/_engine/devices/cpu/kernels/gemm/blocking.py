@@ -31,7 +31,7 @@ class Blocking:
 
 
 def cost(problem: GemmProblem) -> float:
-    """A figure by which to compare algorithms. It does not depend on the threads at hand."""
+    """The cost by which algorithms are compared. It does not depend on the number of threads."""
     return _k_blocking(problem)[0]
 
 

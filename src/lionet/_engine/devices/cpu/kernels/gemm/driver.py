@@ -228,7 +228,7 @@ class _GemmKernel:
             self.gemm.c.clear(k, first.batch, self.n_range.span(k, first.n_block), part)
 
     def _advanced(self, pair: _BlockPair, steps: Index) -> _BlockPair:
-        """So many blocks of C further on, in the direction that a task takes."""
+        """The pair `steps` blocks of C further on, in the direction that a task takes."""
         if self.blocks.row_affinity:
             return pair._replace(n_block=pair.n_block + steps)
         return pair._replace(m_block=pair.m_block + steps)

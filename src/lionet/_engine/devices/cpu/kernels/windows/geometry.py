@@ -17,7 +17,7 @@ class ImageAxis(WindowAxis):
 
     @staticmethod
     def over(pixels: int, outputs: int, size: int, stride: int, dilation: int, start: int) -> "ImageAxis":
-        """With so many `outputs`, the first of which reads from pixel `start` on."""
+        """An axis with this many `outputs`, the first of which reads from pixel `start` on."""
         end = start + WindowAxis(size, stride, dilation=dilation).span(outputs)
         return ImageAxis(size, stride, -start, end - pixels, dilation, pixels=pixels)
 

@@ -76,7 +76,7 @@ class StencilAxis:
         return min(phase.start for phase in self.phases)
 
     def span(self, steps: _Number) -> _Number:
-        """How many source pixels so many steps span."""
+        """How many source pixels this many steps span."""
         spread = max(phase.start for phase in self.phases) - self.first
         return (steps - 1) * self.source_stride + (self.taps - 1) * self.dilation + 1 + spread
 

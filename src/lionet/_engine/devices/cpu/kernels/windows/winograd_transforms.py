@@ -111,7 +111,7 @@ class WinogradTiles(GemmOperand, GemmOutput):
     def transform(
         self, k: Kernel, read: Reader, tiles: Span, channels: Span, most: tuple[int, int], view: BlockView, row: Index
     ) -> None:
-        """Transform some tiles that lie side by side, at `most` so many tiles and channels, to the rows from `row`.
+        """Transform adjacent tiles to the rows from `row` on. `most` bounds the number of tiles and of channels.
 
         Down the columns of pixels first, since neighbouring tiles share some of those, and then across.
         """
