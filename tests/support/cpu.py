@@ -52,9 +52,9 @@ def clear_lowering_cache(monkeypatch):
     def uncached(self, fusion):
         lowered = lowering_cache.Lowered(self.options, self.compiler, fusion.slots)
         self.lower(lowered, fusion)
-        return lowered
+        return lowered.works, lowered.temporaries
 
-    monkeypatch.setattr(lowering_cache.LoweringCache, "lowered_for", uncached)
+    monkeypatch.setattr(lowering_cache.LoweringCache, "kernels_for", uncached)
 
 
 def _pages(nbytes):

@@ -1,5 +1,6 @@
 """The captures of one compiled function, looked up by its arguments and their guards."""
 
+import itertools
 import sys
 import threading
 import warnings
@@ -12,7 +13,7 @@ from lionet._compile.programs import ProgramCache
 from lionet._host import settings, system
 from lionet._host.errors import RecompileWarning
 
-MAX_CAPTURES = 32  # kept for each function; the oldest goes first
+MAX_CAPTURES = 32  # kept for each function; the least recently used goes first
 CAPTURES_BEFORE_WARNING = 8
 
 
@@ -22,6 +23,7 @@ class CaptureCache:
         self.causes: list[str] = []  # of the first captures
         self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
+        self._clock = itertools.count()
         self.clear()
 
     def clear(self) -> None:
@@ -32,23 +34,25 @@ class CaptureCache:
         """A capture whose guards hold for this call. If there is none, the function is traced."""
         known = self._captures.get(call.key)
         if known and known[0].holds():
+            known[0].last_use = next(self._clock)
             return known[0]
         with _capturing.lock:
             known = self._captures.get(call.key, [])
             for capture in known:  # the first one too, which another thread may have made meanwhile
                 if capture.holds():
+                    capture.last_use = next(self._clock)
                     self._captures[call.key] = [capture, *(other for other in known if other is not capture)]
                     return capture
             self._report(known[0].why_outdated() if known else f"it was called with {call.describe()}")
             capture = Capture(self._function, self._name, call, self._programs)
-            self._captures.pop(call.key, None)
+            capture.last_use = next(self._clock)
             self._captures[call.key] = [capture, *(old for old in known if old.limitation is None)]
-            self._evict_oldest()
+            self._evict()
             return capture
 
-    def _evict_oldest(self) -> None:
+    def _evict(self) -> None:
         if sum(map(len, self._captures.values())) > MAX_CAPTURES:
-            key = next(iter(self._captures))
+            key = min(self._captures, key=lambda key: self._captures[key][-1].last_use)
             self._captures[key] = self._captures[key][:-1]
             if not self._captures[key]:
                 del self._captures[key]

@@ -27,6 +27,7 @@ from lionet._host.interrupts import uninterrupted
 class Capture:
     def __init__(self, function: Callable[..., Any], name: str, call: Call, programs: ProgramCache) -> None:
         self.name = name
+        self.last_use = 0
         self._no_gradient_message = (
             f"cannot differentiate through a call of the compiled {name}(). Compile the whole step, with the "
             "gradient inside it, or detach() the result if no gradient should pass."

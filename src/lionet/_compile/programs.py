@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from lionet._engine.core import Graph, Tensor, Value
 from lionet._engine.core.device import Device, Program
+from lionet._engine.core.shape_history import ShapeHistory
 from lionet._engine.core.state import Persistent
 
 MAX_PROGRAMS = 32  # the least recently used goes first
@@ -20,10 +21,12 @@ class _CachedProgram(NamedTuple):
 class ProgramCache:
     def __init__(self, memory_limit: int | None) -> None:
         self._memory_limit = memory_limit
+        self._history = ShapeHistory()
         self._entries: OrderedDict[Hashable, _CachedProgram] = OrderedDict()
 
     def program_for(self, graph: Graph, state: Sequence[Tensor], device: Device) -> tuple[Program, list[Value]]:
         """A program, and the constants of the graph that it takes after the graph's arguments."""
+        graph.history = self._history
         if any(node.op.has_effects for node in graph.nodes):  # such an op belongs to the trace that made it
             return device.build(graph, self._memory_limit), []
         key, values = _signature(graph, state, device), list(graph.constants.values())

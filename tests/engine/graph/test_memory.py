@@ -1,6 +1,7 @@
 """The arena, and rematerialisation (gradient checkpointing) under a memory limit."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -142,7 +143,31 @@ def test_many_batch_sizes_do_not_pile_up_packed_weights(monkeypatch):
     with ln.no_grad():
         for size in (1, 2, 3, 4, 1, 3, 2):
             assert_close(predict(x[:size]), expected[:size], tolerance=2e-5)
-            assert len(get_device("cpu").packed_weights._entries) <= packed_weights.ALWAYS_KEPT
+            layouts = Counter(x.sources for x in get_device("cpu").packed_weights._entries.values() if x.leases)
+            assert 0 < max(layouts.values()) <= packed_weights.ALWAYS_KEPT
+
+
+def test_lengths_share_one_packed_weight_that_follows_every_change(monkeypatch):
+    monkeypatch.setattr(get_device("cpu"), "packed_weights", packed_weights.PackedWeightCache())
+    layer, x = nn.Linear(512, bias=False), RNG.standard_normal((1, 90, 256), np.float32)
+    with ln.no_grad():
+        predict = ln.compile(layer)
+        for length in (50, 60, 70, 80, 90):
+            predict(x[:, :length])
+        assert 1 <= len(get_device("cpu").packed_weights._entries) <= 2  # the first shape's, and the generic kernel's
+        first = layer.weight.detach()
+        for weight, length in ((first * 2, 60), (first, 70), (first * 3, 70), (first, 60), (first, 50)):
+            layer.weight.assign(weight)
+            assert_close(predict(x[:, :length]), x[:, :length] @ weight.numpy().T, tolerance=2e-5)
+
+
+def test_a_training_step_keeps_no_packed_copy_of_frozen_weights():
+    net = nn.Sequential(nn.Linear(512), nn.Linear(512).freeze())
+    x = np.ones((64, 512), np.float32)
+    net(x)
+    optimizer = optim.SGD(net, lr=0.1)
+    plan = plan_of(ln.compile(lambda x: optimizer.minimize(net(x).square().sum())), x)
+    assert sum(buffer.nbytes for buffer in plan.prepacked) < 1000
 
 
 def test_a_limit_gives_up_packed_weights():

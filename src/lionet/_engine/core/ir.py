@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
 
 from lionet._engine.core.device import Device
+from lionet._engine.core.shape_history import ShapeHistory
 from lionet._engine.core.value import Placed, Spec, Value
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     outputs: list[Symbol] = field(default_factory=list)
     updates: dict[Symbol, Symbol] = field(default_factory=dict)  # state, and what it holds after a run
+    history: ShapeHistory | None = None  # of the function or the eager op, if it may come with other shapes
 
     @property
     def inputs(self) -> list[Symbol]:

@@ -1,6 +1,6 @@
 """A program as the last passes see it: a list of jobs that read and write buffers."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, TypeAlias
 
@@ -28,6 +28,11 @@ class Work:
     nbytes: int
     blocking: str = field(default="", kw_only=True)  # in words, for LIONET_DEBUG=plan
     runs_in_numpy: ClassVar[bool] = False
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for kernels that are known to do the same."""
+        return self
 
     @property
     def cost(self) -> float:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 from lionet._engine.core import DType, Shape
@@ -13,7 +14,7 @@ from lionet._engine.core.layout import Layout, Strides, dense_strides
 from lionet._engine.core.op import Op
 from lionet._engine.ops.elementwise import Cast, Elementwise
 from lionet._engine.ops.reductions import Reduce
-from lionet._engine.ops.views import Broadcast, Region, Reshape, Slice, Transpose, View, region_along
+from lionet._engine.ops.views import Broadcast, Region, Reshape, Slice, Transpose, View
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,17 @@ class LoopBody:
         return self._viewed(Reshape(shape), shape)
 
     def sliced(self, axis: int, taken: range) -> LoopBody:
-        return self.within(region_along(self.shape, axis, taken))
+        return self.stepped(axis, taken.start, len(taken), taken.step)
+
+    def stepped(self, axis: int, start: int, count: int, step: int) -> LoopBody:
+        """`sliced`, for numbers that may be dynamic."""
+
+        def restride(layout: Layout) -> Layout:
+            stride = layout.strides[axis]
+            strides = (*layout.strides[:axis], stride * step if count > 1 else 0, *layout.strides[axis + 1 :])
+            return Layout(strides, layout.offset + start * stride)
+
+        return self._restrided(restride, (*self.shape[:axis], count, *self.shape[axis + 1 :]))
 
     def within(self, region: Region) -> LoopBody:
         return self._viewed(Slice(region), tuple(map(len, region)))
@@ -171,8 +182,11 @@ class LoopBody:
         return self._viewed(Broadcast(shape), shape)
 
     def _viewed(self, view: View, shape: Shape) -> LoopBody:
+        return self._restrided(partial(view.restride, self.shape), shape)
+
+    def _restrided(self, restride: Callable[[Layout], Layout | None], shape: Shape) -> LoopBody:
         def moved(access: Access) -> Access:
-            layout = view.restride(self.shape, Layout(access.strides, access.offset))
+            layout = restride(Layout(access.strides, access.offset))
             assert layout is not None
             return Access(access.slot, access.dtype, *layout)
 
@@ -198,3 +212,5 @@ class Fusion:
     in_loop: bool = False  # whether it is part of a scan's step
     outputs: tuple[LoopBody, ...] = ()
     in_place: bool = False  # whether the result is in the memory of the first operand, which so needs no copying
+    # If the program's shapes vary, the lengths that do not. A device may then take the others at run time.
+    static_lengths: frozenset[int] | None = field(default=None, compare=False, repr=False)

@@ -16,7 +16,10 @@ from lionet._engine.ops.views import Concat
 class Lowering:
     """The ports and the jobs of a plan under construction. `invariant` are the symbols that seldom change."""
 
-    def __init__(self, graph: Graph, fused: FusionGroups, invariant: Container[Symbol]) -> None:
+    def __init__(
+        self, graph: Graph, fused: FusionGroups, invariant: Container[Symbol], static_lengths: frozenset[int] | None
+    ) -> None:
+        self._static_lengths = static_lengths
         self._graph, self._grouping, self._invariant = graph, fused, invariant
         layouts = self._layouts = fused.layouts
         self.ports = {
@@ -41,7 +44,8 @@ class Lowering:
         if group.in_place:
             self._buffers[node.outputs[0]] = self._buffers[node.inputs[0]]
         fusion, places = describe(group, self._grouping, self._needed, self._invariant)
-        works, sizes = self._grouping.backend.lower(replace(fusion, in_loop=in_loop, in_place=group.in_place))
+        fusion = replace(fusion, in_loop=in_loop, in_place=group.in_place, static_lengths=self._static_lengths)
+        works, sizes = self._grouping.backend.lower(fusion)
         slots = [*(self._slot(*place) for place in places), *((Buffer(nbytes), 0) for nbytes in sizes)]
         reusable = [] if group.root else fusion.epilogue.reusable_slots()
         self.jobs += [Job(work, slots, node.scope, node.op.has_effects, reusable) for work in works]

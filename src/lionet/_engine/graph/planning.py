@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from typing import NamedTuple
 
 from lionet._engine.core import Device, Graph, Symbol
 from lionet._engine.core.layout import Strides, dense_strides, order_of
@@ -29,17 +30,27 @@ class _PlanMode(Enum):
 
 
 def make_plan(
-    captured: Graph, device: Device, backend: Backend, memory_limit: int | None = None, *, exact: bool = False
+    captured: Graph,
+    device: Device,
+    backend: Backend,
+    memory_limit: int | None = None,
+    *,
+    exact: bool = False,
+    static_lengths: frozenset[int] | None = None,
 ) -> Plan:
-    """With `exact`, all inputs will have the strides of their examples. Otherwise they are expected to be dense."""
+    """With `exact`, all inputs will have the strides of their examples. Otherwise they are expected to be dense.
+
+    With `static_lengths`, the others are dynamic: the kernels may take them at run time.
+    """
     strides = [_expected_strides(symbol, backend, exact) for symbol in (*captured.arguments, *captured.state)]
     debugger = PassDebugger(is_eager=exact)
-    plan = _plan(captured, strides, device, backend, _PlanMode.DEFAULT, debugger)
+    planner = _Planner(device, backend, debugger, static_lengths)
+    plan = planner.plan(captured, strides, _PlanMode.DEFAULT)
     if memory_limit is None:
         plan.jobs, plan.arena = rematerialisation.automatic(plan.jobs, plan.arena)
     else:
         if plan.nbytes > memory_limit and plan.prepacked:
-            plan = _plan(captured, strides, device, backend, _PlanMode.NO_PREPACKING, debugger)
+            plan = planner.plan(captured, strides, _PlanMode.NO_PREPACKING)
         if plan.nbytes > memory_limit:
             _fit(plan, memory_limit)
     debugger.finished(plan)
@@ -53,54 +64,55 @@ def _expected_strides(symbol: Symbol, backend: Backend, exact: bool) -> Strides:
     return strides if exact else dense_strides(symbol.shape, order_of(strides))
 
 
-def _plan(
-    captured: Graph,
-    strides: Sequence[Strides],
-    device: Device,
-    backend: Backend,
-    mode: _PlanMode,
-    debugger: PassDebugger,
-) -> Plan:
-    """`strides` are those of the arguments and the state."""
-    debugger.after("tracing", captured)
-    graph = simplify(captured, device, backend)
-    rollback = add_rollback(graph, device, backend)
-    debugger.after("simplify", graph)
-    invariant = invariant_symbols(graph) if mode is _PlanMode.DEFAULT else set()
-    layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=mode is _PlanMode.LOOP_STEP)
-    debugger.after("layouts", graph, layouts)
-    inlined = find_inlined(graph, layouts, backend, rollback.stored)
-    debugger.after("inlining", graph, layouts, inlined)
-    fused = FusionGroups(graph, layouts, inlined, backend)
-    groups = schedule(graph, fused, rollback)
-    debugger.after("fusion and scheduling", graph, layouts, inlined, groups)
+class _Planner(NamedTuple):
+    device: Device
+    backend: Backend
+    debugger: PassDebugger
+    static_lengths: frozenset[int] | None
 
-    lowering = Lowering(graph, fused, invariant=set() if mode is _PlanMode.NO_PREPACKING else invariant_symbols(graph))
-    for group in groups:
-        node = group.nodes[0]
-        if isinstance(node.op, Scan):
-            step = _plan(*loops.step_graph(node, node.op, layouts), device, backend, _PlanMode.LOOP_STEP, debugger)
-            lowering.add_loop(node, node.op, step)
-        else:
-            lowering.add_kernels(group, in_loop=mode is _PlanMode.LOOP_STEP)
+    def plan(self, captured: Graph, strides: Sequence[Strides], mode: _PlanMode) -> Plan:
+        """`strides` are those of the arguments and the state."""
+        backend, debugger = self.backend, self.debugger
+        debugger.after("tracing", captured)
+        graph = simplify(captured, self.device, backend)
+        rollback = add_rollback(graph, self.device, backend)
+        debugger.after("simplify", graph)
+        invariant = invariant_symbols(graph) if mode is _PlanMode.DEFAULT else set()
+        layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=mode is _PlanMode.LOOP_STEP)
+        debugger.after("layouts", graph, layouts)
+        inlined = find_inlined(graph, layouts, backend, rollback.stored)
+        debugger.after("inlining", graph, layouts, inlined)
+        fused = FusionGroups(graph, layouts, inlined, backend)
+        groups = schedule(graph, fused, rollback)
+        debugger.after("fusion and scheduling", graph, layouts, inlined, groups)
 
-    prepack, jobs = (
-        ([], lowering.jobs)
-        if mode is _PlanMode.NO_PREPACKING
-        else split_prepack(lowering.jobs, lowering.invariant_buffers())
-    )
-    prepacked = mark_prepacked(prepack, jobs)
-    return Plan(
-        arguments=[lowering.ports[symbol] for symbol in graph.arguments],
-        state=[lowering.ports[symbol] for symbol in graph.state],
-        constants=lowering.constants,
-        outputs=[lowering.ports[symbol] for symbol in graph.outputs],
-        prepack=prepack,
-        prepacked=prepacked,
-        prepack_arena=place(prepack),
-        jobs=jobs,
-        arena=place(jobs),
-    )
+        invariant = set() if mode is _PlanMode.NO_PREPACKING else invariant_symbols(graph)
+        lowering = Lowering(graph, fused, invariant, self.static_lengths)
+        for group in groups:
+            node = group.nodes[0]
+            if isinstance(node.op, Scan):
+                step = self.plan(*loops.step_graph(node, node.op, layouts), _PlanMode.LOOP_STEP)
+                lowering.add_loop(node, node.op, step)
+            else:
+                lowering.add_kernels(group, in_loop=mode is _PlanMode.LOOP_STEP)
+
+        prepack, jobs = (
+            ([], lowering.jobs)
+            if mode is _PlanMode.NO_PREPACKING
+            else split_prepack(lowering.jobs, lowering.invariant_buffers())
+        )
+        prepacked = mark_prepacked(prepack, jobs)
+        return Plan(
+            arguments=[lowering.ports[symbol] for symbol in graph.arguments],
+            state=[lowering.ports[symbol] for symbol in graph.state],
+            constants=lowering.constants,
+            outputs=[lowering.ports[symbol] for symbol in graph.outputs],
+            prepack=prepack,
+            prepacked=prepacked,
+            prepack_arena=place(prepack),
+            jobs=jobs,
+            arena=place(jobs),
+        )
 
 
 def _fit(plan: Plan, memory_limit: int) -> None:

@@ -5,10 +5,15 @@ from collections.abc import Sequence
 from lionet._engine.core import Graph, Symbol
 from lionet._engine.graph.jobs import Buffer, Job
 
+MIN_FROZEN_BYTES = 256 << 10
+
 
 def invariant_symbols(graph: Graph) -> set[Symbol]:
     """The symbols that depend only on constants, and on state that the graph leaves as it is."""
     invariant = {*graph.constants, *graph.state} - graph.updates.keys()
+    if any(state.ndim > 1 for state in graph.updates):
+        # Frozen weights in a training step, as under LoRA: a packed copy for each direction would triple their memory.
+        invariant -= {state for state in graph.state if state.ndim == 2 and state.nbytes >= MIN_FROZEN_BYTES}
     for node in graph.nodes:
         if invariant.issuperset(node.inputs) and not node.op.has_effects:
             invariant.update(node.outputs)

@@ -97,8 +97,7 @@ class CpuBackend(TableBackend):
         return wanted, OUTPUTS_LAST if isinstance(op, ConvWeightGrad) else CHANNELS_LAST
 
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
-        lowered = self.lowering_cache.lowered_for(fusion)
-        return lowered.works, lowered.temporaries
+        return self.lowering_cache.kernels_for(fusion)
 
 
 def _lower(lowered: Lowered, fusion: Fusion) -> None:

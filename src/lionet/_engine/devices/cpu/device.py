@@ -38,6 +38,7 @@ class CpuDevice(PlannedDevice):
     name = "cpu"
     stops_at_failed_check = True
     backend: CpuBackend
+    has_generic_kernels = True
 
     def __init__(self, target: Target | None = None, threads: int | None = None) -> None:
         super().__init__(MemoryPool(new_chunk, system.physical_memory()))

@@ -11,29 +11,46 @@ from typing import Any
 
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.kernels.lowered import Argument, BufferAddress, CpuOptions, Launch, Lowered
+from lionet._engine.devices.cpu.templates import Kernels, TemplateCache
 from lionet._engine.graph.loop_body import Fusion
 from lionet._host import settings
 
 MAX_IN_MEMORY = 8192
+MAX_GENERIC = 1024  # so that a model's equal layers share one replay of a template
 
 
 class LoweringCache:
     def __init__(self, options: CpuOptions, compiler: Compiler, lower: Callable[[Lowered, Fusion], None]) -> None:
         self.options, self.compiler, self.lower = options, compiler, lower
-        self._entries: dict[Fusion, Lowered] = {}
+        self._entries: dict[Fusion, Kernels] = {}
+        self._generic: dict[Fusion, Kernels] = {}
+        self._templates = TemplateCache(self._lowered)
+
+    def kernels_for(self, fusion: Fusion) -> Kernels:
+        kernels = self._entries.get(fusion)
+        if kernels is None and fusion.static_lengths is not None:
+            kernels = self._generic.get(fusion) or self._templates.kernels_for(fusion, fusion.static_lengths)
+            if kernels:
+                _remember(self._generic, fusion, kernels, MAX_GENERIC)
+        if kernels is None:
+            lowered = self.lowered_for(fusion)
+            kernels = lowered.works, lowered.temporaries
+            _remember(self._entries, fusion, kernels, MAX_IN_MEMORY)
+        return kernels
 
     def lowered_for(self, fusion: Fusion) -> Lowered:
-        lowered = self._entries.get(fusion)
-        if lowered is None:
-            identity = f"{_source_digest()} {self.compiler.identity} {self.options} {fusion}"
-            key = hashlib.sha256(identity.encode()).hexdigest()[:40]
-            lowered = Lowered(self.options, self.compiler, fusion.slots)
-            if settings.debugging("llvm", "asm") or not self._load(lowered, key):
-                self.lower(lowered, fusion)
-                self._save(lowered, key)
-            if len(self._entries) >= MAX_IN_MEMORY:
-                del self._entries[next(iter(self._entries))]
-            self._entries[fusion] = lowered
+        """Specialised for its shape."""
+        identity = f"{_source_digest()} {self.compiler.identity} {self.options} {fusion}"
+        key = hashlib.sha256(identity.encode()).hexdigest()[:40]
+        lowered = Lowered(self.options, self.compiler, fusion.slots)
+        if settings.debugging("llvm", "asm") or not self._load(lowered, key):
+            self.lower(lowered, fusion)
+            self._save(lowered, key)
+        return lowered
+
+    def _lowered(self, fusion: Fusion) -> Lowered:
+        lowered = Lowered(self.options, self.compiler, fusion.slots)
+        self.lower(lowered, fusion)
         return lowered
 
     def _save(self, lowered: Lowered, key: str) -> None:
@@ -53,6 +70,12 @@ class LoweringCache:
         lowered.temporaries += temporaries
         lowered.works += launches
         return True
+
+
+def _remember(cache: dict[Fusion, Kernels], fusion: Fusion, kernels: Kernels, capacity: int) -> None:
+    cache[fusion] = kernels
+    if len(cache) > capacity:
+        del cache[next(iter(cache))]
 
 
 def _launch(saved: dict[str, Any]) -> Launch:

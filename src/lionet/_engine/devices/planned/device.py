@@ -1,5 +1,6 @@
 """A device that runs plans, in memory from a pool."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from typing import cast
 
@@ -7,9 +8,12 @@ from lionet._engine.core import Graph, Node, Shape, Spec, Symbol, Tensor, Value
 from lionet._engine.core.device import PreparedOp, Program
 from lionet._engine.core.layout import Layout, Strides, order_of, row_major
 from lionet._engine.core.op import Op
+from lionet._engine.core.shape_history import ShapeHistory
 from lionet._engine.devices.planned.memory import MemoryPool
-from lionet._engine.devices.planned.program import PlannedProgram, PooledDevice
+from lionet._engine.devices.planned.pooled import PooledDevice
+from lionet._engine.devices.planned.program import PlannedProgram
 from lionet._engine.devices.planned.storage import Pooled
+from lionet._engine.devices.planned.tiering import tiered
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.planning import make_plan
 from lionet._engine.ops.composite import Composite
@@ -25,14 +29,23 @@ class PlannedDevice(PooledDevice):
 
     backend: Backend
     prepares_ops = True
+    has_generic_kernels = False  # whether they can take dynamic lengths at run time
 
     def __init__(self, memory: MemoryPool) -> None:
         super().__init__(memory)
-        self._eager_programs: dict[Hashable, PlannedProgram] = {}
+        self._eager_programs: dict[Hashable, Program] = {}
+        self._eager_histories: dict[Hashable, ShapeHistory] = defaultdict(lambda: ShapeHistory(is_shared=True))
 
     def build(self, graph: Graph, memory_limit: int | None = None) -> Program:
         with self.lock:
-            return PlannedProgram(self, make_plan(graph, self, self.backend, memory_limit))
+            return self._program(graph, memory_limit, exact=False)
+
+    def _program(self, graph: Graph, memory_limit: int | None, *, exact: bool) -> Program:
+        def build(static_lengths: frozenset[int] | None) -> PlannedProgram:
+            plan = make_plan(graph, self, self.backend, memory_limit, exact=exact, static_lengths=static_lengths)
+            return PlannedProgram(self, plan)
+
+        return tiered(graph, build) if self.has_generic_kernels else build(None)
 
     def relayout(self, value: Value, strides: Strides) -> Value:
         return self._run_natively(Copy(order_of(strides)), [value], [value])[0]
@@ -67,7 +80,7 @@ class PlannedDevice(PooledDevice):
     def _run_natively(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> list[Value]:
         return self._eager_program(op, inputs, results).run(inputs, ())
 
-    def _eager_program(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PlannedProgram:
+    def _eager_program(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> Program:
         """An eager op is a graph of one node, so it gets the kernels that a compiled step gets."""
         key = (op, *[(value.shape, value.dtype, value.data.strides) for value in inputs])
         program = self._eager_programs.get(key)
@@ -100,14 +113,15 @@ class PlannedDevice(PooledDevice):
         symbol.example = value
         return symbol
 
-    def _build_eager_program(self, key: Hashable, graph: Graph) -> PlannedProgram:
+    def _build_eager_program(self, key: Hashable, graph: Graph) -> Program:
         with self.lock:
-            plan = make_plan(graph, self, self.backend, exact=True)
+            graph.history = self._eager_histories[graph.nodes[0].op.name]
+            program = self._program(graph, None, exact=True)
             for symbol in graph.inputs:
                 symbol.example = None  # or the values would count as shared until the graph is collected
             if len(self._eager_programs) >= MAX_EAGER_PROGRAMS:
                 del self._eager_programs[next(iter(self._eager_programs))]
-            program = self._eager_programs[key] = PlannedProgram(self, plan)
+            self._eager_programs[key] = program
         return program
 
 

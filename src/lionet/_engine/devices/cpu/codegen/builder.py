@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lionet._engine.core import DType, dtypes
+from lionet._engine.devices.cpu.codegen.sizes import Size, is_static
 from lionet._engine.devices.cpu.codegen.values import (
     INDEX,
     CodeBlock,
@@ -154,6 +155,7 @@ class IRBuilder(InstructionBuilder):
         The body is written twice, the second time for a last, partial vector. Give as `tail` how long that is if
         there is one, or 0 if there never is: a known length needs no masked instructions, which can be very slow.
         """
+        tail = tail if is_static(tail) else None
         left_over = 0 if tail == 0 else count % lanes
         whole = count - left_over
         for start in self.loop(0, whole, lanes):
@@ -162,9 +164,10 @@ class IRBuilder(InstructionBuilder):
             if left_over:
                 yield whole, self.first_lanes(left_over, lanes)
             return
-        with self.when(left_over > 0):
+        with self.when(self.index(left_over) > 0):
             yield self.pinned(whole), self.first_lanes(tail or left_over, lanes)
 
     def pinned(self, index: Index) -> Index:
         """The same index, as if it were computed in the current block: nothing that uses it is hoisted out."""
+        index = self.index(index) if isinstance(index, Size) else index
         return Register(self, index.name, index.type, len(self._blocks) - 1) if isinstance(index, Register) else index

@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lionet._engine.core import DType, dtypes
+from lionet._engine.devices.cpu.codegen.sizes import Size
 
 INT16: DType = np.dtype(np.int16)
 
@@ -110,10 +111,17 @@ class InstructionBuilder:
         return Register(self, type.literal(number), type)
 
     def index(self, index: Index) -> Register:
+        if isinstance(index, Size):
+            return self.dynamic(index)
         return index if isinstance(index, Register) else Register(self, str(index), INDEX)
+
+    def dynamic(self, size: Size) -> Register:
+        """The argument that holds a size. Only kernels take such."""
+        raise NotImplementedError
 
     def unify(self, *operands: Number) -> list[Register]:
         """The operands in one type: numbers become constants, and scalars fill the lanes of any vector."""
+        operands = tuple([self.dynamic(x) if isinstance(x, Size) else x for x in operands])
         registers = [operand for operand in operands if isinstance(operand, Register)]
         kind = max((register.type for register in registers), key=lambda each: each.lanes, default=INDEX)
         return [x.splat(kind.lanes) if isinstance(x, Register) else self.constant(x, kind) for x in operands]
@@ -171,7 +179,7 @@ class Register:
     __rmul__ = __mul__
 
     def __rsub__(self, other: float) -> Register:
-        return self.k.constant(other, self.type) - self
+        return self.k.unify(other, self)[0] - self
 
     def __neg__(self) -> Register:
         return self.k.pure(f"fneg {self}", self.type, self) if self.type.is_float else 0 - self
@@ -335,7 +343,7 @@ class Pointer:
         pointer = self
         for term in sorted((term for term in terms if isinstance(term, Register)), key=lambda term: term.depth):
             pointer += term
-        return pointer + sum(term for term in terms if isinstance(term, int))
+        return pointer + sum(term for term in terms if not isinstance(term, Register))
 
     def to(self, dtype: DType) -> Pointer:
         return Pointer(self.k, self.name, dtype, self.depth)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from lionet._engine.core import DType
+from lionet._engine.devices.cpu.codegen.sizes import is_multiple, is_static
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import INT16, Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import bfloat16
@@ -36,6 +37,9 @@ class Partition:
         return ceil_div(self.length, self.size)
 
     def span(self, k: Kernel, block: Index) -> Span:
+        if not is_static(self.length, self.size):
+            is_whole = is_multiple(self.length, self.lanes) and is_multiple(self.size, self.lanes)
+            return Span(block * self.size, k.min(self.length - block * self.size, self.size), 0 if is_whole else None)
         tail = None if self.count > 1 and self.size % self.lanes else self.length % self.lanes
         if self.count == 1:
             return Span(0, self.length, tail)
@@ -43,7 +47,12 @@ class Partition:
         return Span(start, k.min(self.length - start, self.size) if self.length % self.size else self.size, tail)
 
     def pieces(self, piece: int) -> list[int]:
-        """All the lengths that come up when each block is cut further into pieces."""
+        """All the lengths that come up when each block is cut further into pieces.
+
+        Under a dynamic length, a short piece is computed as a whole one, so blocks must hold whole pieces.
+        """
+        if not is_static(self.length, self.size):
+            return [piece]
         blocks = {self.size, self.length - (self.count - 1) * self.size}
         return sorted({min(block, piece) for block in blocks} | {block % piece for block in blocks} - {0})
 

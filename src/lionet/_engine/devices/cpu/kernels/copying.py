@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from lionet._engine.core import dtypes
+from lionet._engine.devices.cpu.codegen.sizes import maximum, minimum, opaque
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
@@ -19,6 +20,7 @@ from lionet._engine.ops.views import Overwrite
 TASK_ELEMENTS = 1 << 13
 NARROW_BELOW = 16  # columns
 CACHED_ELEMENTS = 1 << 18
+_bit_length = opaque(int.bit_length)
 _HASH_MULTIPLIER = 0x9E3779B97F4A7C15 - (1 << 64)  # 2**64 over the golden ratio, as a signed number
 
 
@@ -59,7 +61,7 @@ def take(lowered: Lowered, op: Take, fusion: Fusion) -> None:
     table, rows = fusion.operands
     table, result = _with_columns(table), _with_columns(fusion.epilogue)
     count = result.shape[0]
-    share = max(TASK_ELEMENTS * count // result.size, ceil_div(count, MAX_TASKS), 1)
+    share = maximum(TASK_ELEMENTS * count // result.size, ceil_div(count, MAX_TASKS), 1)
     with lowered.kernel("take rows", ceil_div(count, share)) as k:
         first = k.task * k.argument(share)
         for position in k.loop(first, k.min(first + k.argument(share), k.argument(count))):
@@ -77,7 +79,7 @@ def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
     if dtype == table.dtype:
         _copy_whole(lowered, fusion)
         _scatter_in_order(lowered, op, rows, values, result)
-    elif _is_cheap_to_widen(result, values):
+    elif _is_cheap_to_widen(result.shape[0], result.size, values.size):
         sums = lowered.dense_temporary(result.shape, dtype)
         widened = _with_columns(table).cast(dtype).stored_to(sums)
         pointwise(lowered, widened)
@@ -88,10 +90,11 @@ def scatter(lowered: Lowered, op: Scatter, fusion: Fusion) -> None:
         _add_row_by_row(lowered, rows, values.cast(dtype), result)
 
 
-def _is_cheap_to_widen(table: LoopBody, values: LoopBody) -> bool:
+@opaque
+def _is_cheap_to_widen(height: int, table_size: int, values_size: int) -> bool:
     """Whether that costs less than to group the values by row, which narrow rows do not repay."""
-    is_narrow = table.size < NARROW_BELOW * table.shape[0]
-    return table.size <= (8 * values.size if is_narrow else min(values.size, CACHED_ELEMENTS))
+    is_narrow = table_size < NARROW_BELOW * height
+    return table_size <= (8 * values_size if is_narrow else min(values_size, CACHED_ELEMENTS))
 
 
 def _scatter_in_order(
@@ -99,9 +102,9 @@ def _scatter_in_order(
 ) -> None:
     """Tasks divide the table's rows, and each goes through all the values in order. So no two write to one row."""
     target, indexed = result.stores[0].target, result.shape[: 1 - len(values.shape)]
-    height, width = math.prod(indexed), values.size // values.shape[0]
-    worthwhile = max(width // 8, lowered.options.threads)  # since each task reads all the row numbers
-    share = ceil_div(height, max(min(values.size // TASK_ELEMENTS, worthwhile, MAX_TASKS), 1))
+    height, width = math.prod(indexed), math.prod(values.shape[1:])
+    worthwhile = maximum(width // 8, lowered.options.threads)  # since each task reads all the row numbers
+    share = ceil_div(height, maximum(minimum(values.size // TASK_ELEMENTS, worthwhile, MAX_TASKS), 1))
     with lowered.kernel("scatter rows", ceil_div(height, share)) as k:
         for position in k.loop(k.argument(values.shape[0])):
             row = _row_number(k, rows, position, height)
@@ -118,7 +121,7 @@ def _add_row_by_row(lowered: Lowered, rows: LoopBody, values: LoopBody, result: 
     """Each row's values are summed in registers, in their own type, and rounded once to the table's."""
     count, target = rows.size, result.stores[0].target
     lists = _link_positions(lowered, rows, result)
-    tasks = max(min(values.size // TASK_ELEMENTS, result.shape[0], count, MANY_TASKS), 1)
+    tasks = maximum(minimum(values.size // TASK_ELEMENTS, result.shape[0], count, MANY_TASKS), 1)
     with lowered.kernel("sum rows", tasks) as k:
         following, firsts = lists.pointers(k)
         for number in k.loop(k.task, firsts.load(), k.argument(tasks)):
@@ -150,9 +153,9 @@ class _RowLists(NamedTuple):
 
 def _link_positions(lowered: Lowered, rows: LoopBody, table: LoopBody) -> _RowLists:
     """A hash table finds each row's latest position, so time and memory do not grow with the height of the table."""
-    count, most_rows, word = rows.size, min(rows.size, table.shape[0]), dtypes.int64.itemsize
+    count, most_rows, word = rows.size, minimum(rows.size, table.shape[0]), dtypes.int64.itemsize
     lists = _RowLists(lowered.temporary(count * word), lowered.temporary((most_rows + 1) * word), count)
-    bits = (2 * most_rows).bit_length()
+    bits = _bit_length(2 * most_rows)
     buckets = lowered.temporary(word << bits)
     with lowered.kernel("group rows", tasks=1) as k:
         following, firsts = lists.pointers(k, written=True)

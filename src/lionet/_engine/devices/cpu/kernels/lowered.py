@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from lionet._engine.core import DType, Shape, dtypes
 from lionet._engine.core.layout import dense_strides
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
+from lionet._engine.devices.cpu.codegen.sizes import Size, maximum
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.planned.rounding import round_up
@@ -46,6 +47,10 @@ class Launch(Work):
     scratch_bytes: int
     explain_fault: Callable[[int, int], Exception] | None
 
+    @property
+    def identity(self) -> Hashable:
+        return self.code, self.tasks, self.arguments
+
 
 class Kernel(IRBuilder):
     """A function that does one task: void (task, arguments, table, scratch)."""
@@ -58,8 +63,8 @@ class Kernel(IRBuilder):
         self._table = self.pointer_parameter(dtypes.int64)
         self._scratch = self.pointer_parameter(dtypes.uint8)
         self.arguments: list[Argument] = []
-        self.reads: dict[int, int] = {}  # bytes, by slot
-        self.writes: dict[int, int] = {}
+        self.reads: dict[int, set[int]] = {}  # by slot, the bytes of each access
+        self.writes: dict[int, set[int]] = {}
         self.scratch_bytes = 0
         self.explain_fault: Callable[[int, int], Exception] | None = None
         self.blocking = ""  # in words, for LIONET_DEBUG=plan
@@ -78,6 +83,9 @@ class Kernel(IRBuilder):
             self._known[key] = self._next_word()
         return self._known[key]
 
+    def dynamic(self, size: Size) -> Register:
+        return self.argument(cast(int, size), key=size)
+
     def look_up(self, table: Sequence[int], index: Index) -> Index:
         if len(set(table)) == 1:
             return table[0]
@@ -88,8 +96,7 @@ class Kernel(IRBuilder):
 
     def buffer(self, slot: int, dtype: DType, nbytes: int, *, written: bool = False) -> Pointer:
         """The start of a buffer, of which all tasks together read or write `nbytes`."""
-        traffic = self.writes if written else self.reads
-        traffic[slot] = max(traffic.get(slot, 0), nbytes)
+        (self.writes if written else self.reads).setdefault(slot, set()).add(nbytes)
         key = BufferAddress(slot)
         if key not in self._known:
             self.arguments.append(key)
@@ -134,7 +141,7 @@ class Lowered:
     def kernel(self, name: str, tasks: int, flops: int = 0) -> Iterator[Kernel]:
         k = Kernel(self.target)
         yield k
-        nbytes = sum(k.reads.values()) + sum(k.writes.values())
+        nbytes = sum(maximum(*accesses) for accesses in (*k.reads.values(), *k.writes.values()))
         work = name, tasks, tuple(k.reads), tuple(k.writes), flops, nbytes
         code, arguments = self.compiler.add(k.text(), name), tuple(k.arguments)
         self.works.append(Launch(*work, code, arguments, k.scratch_bytes, k.explain_fault, blocking=k.blocking))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from lionet._engine.core import Shape, dtypes
 from lionet._engine.core.dtypes import LONGEST_SUM
 from lionet._engine.core.layout import dense_strides
+from lionet._engine.devices.cpu.codegen.sizes import opaque
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
@@ -84,19 +85,9 @@ class _LoopNest:
 
         gathers = sum(access.strides[last] not in (0, 1) for access in body.accesses())
         cycles = body.cost / 2 + 3 * len(body.streams()) + lanes * gathers
-        per_task = max(int(TASK_CYCLES / cycles) * lanes, body.size // MAX_TASKS, lanes)
-        widest = per_task
-        if gathers and outer:
-            widest = 4 * lanes  # so that the lines which one row gathers from are still cached for the next
-        elif not strides[last]:
-            widest = min(per_task, LONGEST_SUM * lanes)
-        elif reduced:
-            most = max(per_task, body.size // MANY_TASKS)  # wide strips, since memory is read fastest in order
-            widest = min(max(most // min(reduced_length, 32), 4 * lanes), 1024)
-        width = round_up(ceil_div(shape[last], ceil_div(shape[last], widest)), lanes)
-        longest = LONGEST_SUM if strides[last] else max(LONGEST_SUM * lanes // width, 1)
-        terms = min(max(per_task // width, 32 if strides[last] else 1), longest, reduced_length)
-        rows = max(per_task // (width * terms), 1)
+        rows, terms, width = _task_shape(
+            body.size, reduced_length, shape[last], lanes, cycles, bool(gathers and outer), not strides[last]
+        )
         loops = (
             _FlatLoop(kept, kept_length, rows),
             _FlatLoop(reduced, reduced_length, terms),
@@ -111,6 +102,26 @@ class _LoopNest:
     @property
     def parts(self) -> int:
         return self.reduced.pieces * (self.last.pieces if self.reduces_last else 1)
+
+
+@opaque
+def _task_shape(
+    size: int, reduced: int, last: int, lanes: int, cycles: float, gathers_rows: bool, reduces_last: bool
+) -> tuple[int, int, int]:
+    """How many iterations of each of the three loops a task takes."""
+    per_task = max(int(TASK_CYCLES / cycles) * lanes, size // MAX_TASKS, lanes)
+    widest = per_task
+    if gathers_rows:
+        widest = 4 * lanes  # so that the lines which one row gathers from are still cached for the next
+    elif reduces_last:
+        widest = min(per_task, LONGEST_SUM * lanes)
+    elif reduced > 1:
+        most = max(per_task, size // MANY_TASKS)  # wide strips, since memory is read fastest in order
+        widest = min(max(most // min(reduced, 32), 4 * lanes), 1024)
+    width = round_up(ceil_div(last, ceil_div(last, widest)), lanes)
+    longest = max(LONGEST_SUM * lanes // width, 1) if reduces_last else LONGEST_SUM
+    terms = min(max(per_task // width, 1 if reduces_last else 32), longest, reduced)
+    return max(per_task // (width * terms), 1), terms, width
 
 
 class _PointwiseTask:

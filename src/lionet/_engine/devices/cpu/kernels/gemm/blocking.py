@@ -1,12 +1,13 @@
 """Chooses a GEMM's blocking (MC, NC, KC, NR, split-K and packing): the candidate that the cost model rates best."""
 
 import functools
-import itertools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from lionet._engine.devices.cpu.codegen.sizes import example_of, guard_range, is_static, opaque
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import WORKING_BYTES, Candidates, CostModel, GemmProblem
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE, mr_by_width
 from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode
@@ -16,6 +17,8 @@ NOMINAL_THREADS = 2
 MIN_PARALLEL_MACS = 1 << 18  # fewer are done before their data could reach another core
 MAX_AFFINITY_MACS = 1 << 25  # under a millisecond, so that a task for each thread will do
 AFFINITY_ROWS = range(12, 257)  # with fewer, a thread would wait for B
+KC_STEPS = 128  # of the micro-kernel in one call: over the benchmarks' GEMMs, within 1% of the cost model's best
+BLOCKING_RANGE = 32  # a generic kernel's blocks serve GEMMs of up to this many times more, or less, work
 
 
 @dataclass(frozen=True)
@@ -30,25 +33,58 @@ class Blocking:
     row_affinity: bool = False  # whether a task takes all the columns of its rows
 
 
+@opaque
+def fastest(*problems: GemmProblem) -> int:
+    """Which of several ways to compute one thing has the least `cost`."""
+    return min(range(len(problems)), key=lambda index: cost(problems[index]))
+
+
 def cost(problem: GemmProblem) -> float:
     """The cost by which algorithms are compared. It does not depend on the number of threads."""
-    return _k_blocking(problem)[0]
+    return _k_blocking(_packed(problem))[0]
 
 
 def choose(problem: GemmProblem, threads: int) -> Blocking:
-    _, kc, split_k = _k_blocking(problem)
-    candidates = _candidates(problem, [(kc, split_k)])
-    threads = threads if problem.macs >= MIN_PARALLEL_MACS else 1
-    rows = _affinity_rows(problem, threads) if split_k == 1 and threads > 1 else None
+    kc, split_k = _kc_and_split(problem)
+    if not problem.trans_a:
+        kc = _even_kc(problem.k, max_kc(problem), problem.lanes)  # the same, but static wherever K is
+    example = example_of(problem)
+    guard_range(problem.macs, example.macs // BLOCKING_RANGE, example.macs * BLOCKING_RANGE)
+    candidates = _candidates(example, [example_of((kc, split_k))])
+    threads = threads if example.macs >= MIN_PARALLEL_MACS else 1
+    may_have_affinity = is_static(problem.m) and split_k == 1 and threads > 1
+    rows = _affinity_rows(example, threads) if may_have_affinity else None
     if rows is None:
-        cycles = CostModel(problem, candidates).cycles(threads)
+        cycles = CostModel(example, candidates).cycles(threads)
     else:
         candidates = candidates._replace(mc=np.full_like(candidates.mc, rows))
-        cycles = CostModel(problem, candidates).cycles_with_row_affinity()
+        cycles = CostModel(example, candidates).cycles_with_row_affinity()
     best = np.unravel_index(cycles.argmin(), cycles.shape)
     chosen = Candidates(*(int(np.broadcast_to(each, cycles.shape)[best]) for each in candidates))
+    mc = chosen.mc if is_static(problem.m) else _mc_for_any_m(problem, chosen.mc)
+    nc = chosen.nc if is_static(problem.n) else round_up(chosen.nc, chosen.nr_vectors * problem.lanes)
     modes = PackMode(chosen.a), PackMode(chosen.b)
-    return Blocking(chosen.mc, chosen.nc, chosen.nr_vectors, kc, split_k, *modes, row_affinity=rows is not None)
+    return Blocking(mc, nc, chosen.nr_vectors, kc, split_k, *modes, row_affinity=rows is not None)
+
+
+def _mc_for_any_m(problem: GemmProblem, mc: int) -> int:
+    """It holds whole tiles, and divides or is a multiple of any `rows_per_partial`."""
+    if problem.has_reductions:
+        return MR_MULTIPLE << max(mc // MR_MULTIPLE, 1).bit_length() - 1
+    return round_up(mc, math.lcm(MR_MULTIPLE, problem.lanes) if problem.trans_a else MR_MULTIPLE)
+
+
+def rows_per_block(problem: GemmProblem, blocks: Blocking, threads: int) -> int:
+    """MC. Under a dynamic M, that is only an upper bound: the rows are shared out evenly."""
+    if is_static(problem.m) or problem.has_reductions or problem.trans_a:
+        return blocks.mc
+    return _even_rows(problem.m, blocks.mc, mr_by_width(problem.target, problem.unit)[blocks.nr_vectors], threads)
+
+
+@opaque
+def _even_rows(rows: int, mc: int, mr: int, threads: int) -> int:
+    count = ceil_div(rows, mc)
+    return round_up(ceil_div(rows, count if count < threads else round_up(count, threads)), mr)
 
 
 def _affinity_rows(problem: GemmProblem, threads: int) -> int | None:
@@ -65,6 +101,17 @@ def _affinity_rows(problem: GemmProblem, threads: int) -> int | None:
     return rows if is_small and rows in AFFINITY_ROWS else None
 
 
+def _packed(problem: GemmProblem) -> GemmProblem:
+    """Generic kernels cannot always read in place, and what decides the bits must be the same for them."""
+    return replace(problem, a=replace(problem.a, allows_in_place=False), b=replace(problem.b, allows_in_place=False))
+
+
+@opaque
+def _kc_and_split(problem: GemmProblem) -> tuple[int, int]:
+    k_options = _k_candidates(problem)
+    return k_options[0] if len(k_options) == 1 else _k_blocking(_packed(problem))[1:]
+
+
 @functools.lru_cache(maxsize=1024)
 def _k_blocking(problem: GemmProblem) -> tuple[float, int, int]:
     """The cost, KC and split-K. They decide the result's bits, so they do not depend on the number of threads."""
@@ -74,16 +121,25 @@ def _k_blocking(problem: GemmProblem) -> tuple[float, int, int]:
     return float(cycles.min()), kc, split_k
 
 
+def max_kc(problem: GemmProblem) -> int:
+    """It does not depend on M, so that all batch sizes can share one packed weight."""
+    has_large_blocks = problem.planes > 1 and (problem.trans_a or problem.k <= KC_STEPS)
+    return KC_STEPS * problem.unit.interleave // (2 if has_large_blocks else 1)
+
+
+@opaque
+def _even_kc(k: int, most: int, step: int, split_k: int = 1) -> int:
+    return min(round_up(ceil_div(k, round_up(ceil_div(k, most), split_k)), step), k)
+
+
 def _k_candidates(problem: GemmProblem) -> list[tuple[int, int]]:
-    k = problem.k
-    step = 4 if problem.trans_a else problem.lanes
-    k_options = set()
-    for split_k, max_kc in itertools.product((1, 2, 4, 8, 16, 32, 64), (32, 64, 128, 256, 512)):
+    """Values of KC, each with its split-K."""
+    k, k_options = problem.k, set()
+    for split_k in (1, 2, 4, 8, 16, 32, 64):
         if split_k == 1 or (k >= 64 * split_k and split_k * problem.m * problem.n <= 1 << 23):
-            kc = min(round_up(ceil_div(k, round_up(ceil_div(k, max_kc), split_k)), step), k)
+            kc = _even_kc(k, max_kc(problem), *((4, split_k) if problem.trans_a else (problem.lanes, 1)))
             blocks = ceil_div(k, kc)
-            if kc * 2 >= min(k // split_k, 64 if problem.planes > 1 else 192):
-                k_options.add((kc, ceil_div(blocks, ceil_div(blocks, split_k))))
+            k_options.add((kc, ceil_div(blocks, ceil_div(blocks, split_k))))
     return sorted(k_options)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lionet._engine.devices.cpu.codegen.sizes import opaque
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.units import Unit
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE
@@ -66,7 +67,12 @@ class GemmProblem:
     @property
     def rows_per_partial(self) -> int:
         """How many rows share a partial result of the epilogue's reductions."""
-        return MR_MULTIPLE << max(ceil_div(self.m, MR_MULTIPLE * MAX_PARTIALS) - 1, 0).bit_length()
+        return _rows_per_partial(self.m)
+
+
+@opaque
+def _rows_per_partial(rows: int) -> int:
+    return MR_MULTIPLE << max(ceil_div(rows, MR_MULTIPLE * MAX_PARTIALS) - 1, 0).bit_length()
 
 
 class Candidates(NamedTuple):

@@ -14,6 +14,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import DType, dtypes
+from lionet._engine.devices.cpu.codegen.sizes import example_of, is_multiple, is_static, maximum
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.units import Unit, fma_unit
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Register
@@ -91,12 +92,19 @@ class GemmDesc:
 
     def _a_allows_in_place(self, unit: Unit) -> bool:
         strides = self.a.in_place_strides()
-        return strides is not None and _reads_in_place(unit, self.a, strides[0 if self.trans_a else 1])
+        is_fixed = strides is not None and is_static(self.c.rows, *strides)  # or tiles would reach past its end
+        return strides is not None and is_fixed and _reads_in_place(unit, self.a, strides[0 if self.trans_a else 1])
 
     def _b_allows_in_place(self, unit: Unit) -> bool:
         strides = self.b.in_place_strides()
-        is_whole = self.b.columns % self.b.lanes == 0  # the micro-kernel reads whole vectors
-        has_vectors = strides is not None and strides[1] == 1 and is_whole and unit.interleave == 1
+        is_whole = is_multiple(self.b.columns, self.b.lanes)  # the micro-kernel reads whole vectors
+        has_vectors = (
+            strides is not None
+            and is_static(self.b.columns, *strides)
+            and strides[1] == 1
+            and is_whole
+            and unit.interleave == 1
+        )
         return strides is not None and has_vectors and _reads_in_place(unit, self.b, strides[0])
 
 
@@ -110,7 +118,7 @@ def _reads_in_place(unit: Unit, operand: GemmOperand, k_stride: int) -> bool:
 def lower_gemm(lowered: Lowered, candidates: list[GemmDesc], flops: int) -> None:
     """Add the launches for the candidate that the cost model rates fastest. All must compute the same thing."""
     choices = [(gemm, gemm.problem(lowered, unit)) for gemm in candidates for unit in gemm.units(lowered)]
-    gemm, problem = min(choices, key=lambda choice: blocking.cost(choice[1])) if len(choices) > 1 else choices[0]
+    gemm, problem = choices[blocking.fastest(*(problem for _, problem in choices)) if len(choices) > 1 else 0]
     blocks = blocking.choose(problem, lowered.options.threads)
     if blocks.split_k > 1:
         with split_sum(lowered, gemm.c.body, blocks.split_k) as terms:
@@ -143,7 +151,7 @@ class _GemmKernel:
     def __init__(self, lowered: Lowered, gemm: GemmDesc, problem: GemmProblem, blocks: Blocking) -> None:
         self.lowered, self.gemm, self.problem, self.blocks = lowered, gemm, problem, blocks
         lanes, planes, dtype = problem.lanes, problem.planes, gemm.dtype
-        self.m_range = Partition(problem.m, blocks.mc, lanes)
+        self.m_range = Partition(problem.m, blocking.rows_per_block(problem, blocks, lowered.options.threads), lanes)
         self.n_range = Partition(problem.n, blocks.nc, lanes)
         self.k_range = Partition(problem.k, blocks.kc, lanes)
         self.mr = mr_by_width(lowered.target, problem.unit)[blocks.nr_vectors]
@@ -151,21 +159,25 @@ class _GemmKernel:
 
         rows, columns = (self.k_range, self.m_range) if gemm.trans_a else (self.m_range, self.k_range)
         packed, interleave = stored_as(problem.unit.operand), problem.unit.interleave
-        width = columns.size + gemm.a.overrun(columns.size)
-        layout = BlockLayout.of(planes, rows.size, width, packed, interleave=interleave if gemm.trans_a else 1)
+        # The micro-kernel has A's stride built in, so that of a dynamic KC is the greatest that there can be.
+        height, width = (blocks.kc, blocks.mc) if gemm.trans_a else (blocks.mc, blocks.kc)
+        width = width if is_static(width) else blocking.max_kc(problem)
+        layout = BlockLayout.of(
+            planes, height, width + gemm.a.overrun(width), packed, interleave=interleave if gemm.trans_a else 1
+        )
         self.a = OperandPacker(gemm.a, blocks.a, rows, columns, layout, packed)
         layout = BlockLayout.of(planes, blocks.kc, blocks.nc, packed, self.nr, interleave)
         self.b = OperandPacker(gemm.b, blocks.b, self.k_range, self.n_range, layout, packed)
         self.acc = BlockLayout.of(planes, blocks.mc, blocks.nc, dtype)  # the block of C, in scratch
 
-        m_blocks = max(problem.rows_per_partial // blocks.mc, 1) if problem.has_reductions else 1
+        m_blocks = maximum(problem.rows_per_partial // blocks.mc, 1) if problem.has_reductions else 1
         self.m_tasks = Partition(self.m_range.count, m_blocks, 1)
         self.k_tasks = Partition(self.k_range.count, ceil_div(self.k_range.count, blocks.split_k), 1)
         self.n_tasks = 1 if blocks.row_affinity else self.n_range.count
         self.tasks = math.prod((blocks.split_k, problem.batches, self.m_tasks.count, self.n_tasks))
 
         self.calls = ceil_div(blocks.mc, self.mr) * ceil_div(blocks.nc, self.nr)  # of the micro-kernel, per plane
-        self.iterations = max(blocks.kc // (UNROLL * interleave), 1)  # of its loop, per call
+        self.iterations = max(example_of(blocks.kc) // (UNROLL * interleave), 1)  # of its loop, per call
         self.prefetch_rate = self._prefetch_rate()
 
     def emit(self, flops: int) -> None:
@@ -236,7 +248,7 @@ class _GemmKernel:
     def _task_range(self, k: Kernel, number: Index) -> _TaskRange:
         """Successive tasks stay with one block of the larger operand, so that it comes from memory only once."""
         outer = (self.blocks.split_k, self.problem.batches)
-        if self.problem.m >= self.problem.n:
+        if example_of(self.problem.m) >= example_of(self.problem.n):
             split, batch, m_task, n_block = unravel(number, (*outer, self.m_tasks.count, self.n_tasks))
         else:
             split, batch, n_block, m_task = unravel(number, (*outer, self.n_tasks, self.m_tasks.count))
@@ -286,14 +298,15 @@ class _GemmKernel:
         """The address of the largest micro-kernel that fits. Each remainder that can come up has its own."""
         lanes = self.problem.lanes
         strides = self.a.strides[::-1] if self.gemm.trans_a else self.a.strides
-        address = None
+        address, heights = None, self.m_range.pieces(self.mr)
         for vectors in sorted({ceil_div(columns, lanes) for columns in self.n_range.pieces(self.nr)}):
-            for rows in self.m_range.pieces(self.mr):
+            for rows in heights:
                 variant = MicroKernel(
                     self.problem.unit, lanes, rows, vectors, strides, self.b.strides[0], self.prefetch_rate
                 )
                 this = k.argument(self.lowered.compiler.add(variant.text(), "the GEMM micro-kernel"))
-                fits = (k.index(m_left) >= rows) & (k.index(n_left) > (vectors - 1) * lanes)
+                fits = k.index(n_left) > (vectors - 1) * lanes
+                fits = fits if rows == heights[0] else fits & (k.index(m_left) >= rows)
                 address = this if address is None else k.select(fits, this, address)
         assert address is not None
         return address
@@ -303,7 +316,8 @@ class _GemmKernel:
     def _exceeds_l2(self, matrices: MatrixBatch) -> bool:
         """Whether they are too large to be in this core's cache already."""
         l2_bytes = self.lowered.target.l2_bytes
-        return matrices.nbytes > (2 * l2_bytes * self.tasks if self.blocks.row_affinity else l2_bytes // 2)
+        cached = 2 * l2_bytes * example_of(self.tasks) if self.blocks.row_affinity else l2_bytes // 2
+        return example_of(matrices.nbytes) > cached
 
     def _needs_prefetch(self, packer: OperandPacker) -> bool:
         return packer.mode is not PackMode.PREPACKED and self._exceeds_l2(packer.operand)
@@ -321,7 +335,7 @@ class _GemmKernel:
 
     def _prefetch_rate(self) -> PrefetchRate:
         def rate(plane_bytes: float) -> int:
-            return min(math.ceil(plane_bytes / (CACHE_LINE * self.calls * self.iterations)), MAX_PREFETCHES)
+            return min(math.ceil(example_of(plane_bytes) / (CACHE_LINE * self.calls * self.iterations)), MAX_PREFETCHES)
 
         packers, c, planes = (self.a, self.b), self.gemm.c, self.problem.planes
         read = sum(p.operand.prefetch_bytes(p.rows.size, p.columns.size) for p in packers if self._needs_prefetch(p))

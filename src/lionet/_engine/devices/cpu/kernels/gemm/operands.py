@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
+from lionet._engine.devices.cpu.codegen.sizes import is_multiple, is_static
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import bfloat16, loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import BlockView, Span
@@ -108,7 +109,7 @@ def runs(k: Kernel, span: Span, period: int, total: int) -> Iterator[tuple[Index
 
     For each: which period it lies in, and its start and stop within that period.
     """
-    if total <= period:
+    if is_static(total - period) and total <= period:
         yield 0, span.start, span.stop
         return
     if isinstance(span.length, int) and span.length == total:
@@ -239,10 +240,11 @@ class Matrix(GemmOperand, GemmOutput):
     def _row_groups(self, k: Kernel, rows: Span) -> Iterator[tuple[Index, int]]:
         """Reductions sum a few rows in registers. Blocks start at multiples of that, so the groups never vary."""
         size = ROW_UNROLL if self.body.reductions else 1
-        left_over = rows.length % size if self.rows % size else 0
+        is_even = is_multiple(self.rows, size)
+        left_over = 0 if is_even else rows.length % size
         for first in k.loop(0, rows.length - left_over, size):
             yield first, size
-        if self.rows % size:
+        if not is_even:
             for first in k.loop(rows.length - left_over, rows.length):
                 yield first, 1
 

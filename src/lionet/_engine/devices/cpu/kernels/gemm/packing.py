@@ -5,6 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from lionet._engine.core import DType
+from lionet._engine.devices.cpu.codegen.sizes import maximum, minimum
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
 from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand
@@ -61,8 +62,10 @@ class OperandPacker:
         if self.mode is not PackMode.PREPACKED:
             return
         self._slot = lowered.temporary(self.prepacked_bytes)
-        wanted = min(self.prepacked_bytes // PACKING_TASK_BYTES, MAX_PACKING_TASKS)
-        piece_rows = round_up(ceil_div(self.rows.size, max(ceil_div(wanted, self._blocks), 1)), self.operand.row_step)
+        wanted = minimum(self.prepacked_bytes // PACKING_TASK_BYTES, MAX_PACKING_TASKS)
+        piece_rows = round_up(
+            ceil_div(self.rows.size, maximum(ceil_div(wanted, self._blocks), 1)), self.operand.row_step
+        )
         pieces = ceil_div(self.rows.size, piece_rows)
         with lowered.kernel(f"{name}: pack", self._blocks * pieces) as k:
             counts = self.operand.batches, self.rows.count, pieces, self.columns.count

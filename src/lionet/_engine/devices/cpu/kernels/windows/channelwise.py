@@ -5,11 +5,13 @@ their source in scratch with its padding, so that no tap needs a test. Images ar
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lionet._engine.core import DType, dtypes
+from lionet._engine.core import DType, Shape, dtypes
+from lionet._engine.devices.cpu.codegen.sizes import example_of, maximum, minimum, opaque
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register, both
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
@@ -41,22 +43,31 @@ class RowBlocking:
         self.width = across.span(across.steps)
 
         room = lowered.target.l2_bytes // 2 // self.dtype.itemsize
-        size = target.size * down.source_stride * across.source_stride
-        tasks = min(ceil_div(size, lanes * TASK_VECTORS), TARGET_TASKS)
-
-        # Whole rows are read fastest. So channels are divided only if the rows are very long, or too few to share.
-        to_fit = ceil_div(down.span(2) * self.width * channels, 2 * room)
-        to_share = ceil_div(tasks, self.images * ceil_div(down.steps, 2))
-        vectors = max(ceil_div(channels, lanes) // max(to_fit, to_share), 1)
-        self.channels = Partition(channels, vectors * lanes, lanes)
-
-        fitting = (room // (self.width * self.channels.size) - down.span(1)) // down.source_stride + 1
-        evenly = ceil_div(down.steps, ceil_div(down.steps, max(fitting, 1)))
-        sharing = down.steps // ceil_div(tasks, self.images * self.channels.count)
-        self.steps = Partition(down.steps, min(max(min(evenly, sharing), 2), down.steps), 1)
+        vectors, steps = _block_shape(target.shape, stencil, lanes, room)
+        self.channels = Partition(channels, example_of(vectors) * lanes, lanes)  # which changes no sum
+        self.steps = Partition(down.steps, steps, 1)
         self.height = down.span(self.steps.size)
         self.parts = self.images * self.steps.count  # partial results of a reduction
         self.tasks = self.parts * self.channels.count
+
+
+@opaque
+def _block_shape(target: Shape, stencil: Stencil, lanes: int, room: int) -> tuple[int, int]:
+    """A block's vectors of channels, and its steps down. Its source should fit in `room` elements."""
+    (images, _, _, channels), (down, across) = target, stencil
+    width = across.span(across.steps)
+    size = math.prod(target) * down.source_stride * across.source_stride
+    tasks = min(ceil_div(size, lanes * TASK_VECTORS), TARGET_TASKS)
+
+    # Whole rows are read fastest. So channels are divided only if the rows are very long, or too few to share.
+    to_fit = ceil_div(down.span(2) * width * channels, 2 * room)
+    to_share = ceil_div(tasks, images * ceil_div(down.steps, 2))
+    vectors = max(ceil_div(channels, lanes) // max(to_fit, to_share), 1)
+
+    fitting = (room // (width * vectors * lanes) - down.span(1)) // down.source_stride + 1
+    evenly = ceil_div(down.steps, ceil_div(down.steps, max(fitting, 1)))
+    sharing = down.steps // ceil_div(tasks, images * ceil_div(channels, vectors * lanes))
+    return vectors, min(max(min(evenly, sharing), 2), down.steps)
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,7 @@ class RowBlock:
         k, blocking, dtype = self.k, self.blocking, dtype or self.blocking.dtype
         down, across = blocking.down, blocking.across
         memory = k.scratch(blocking.height * blocking.width * self.pixel_stride, dtype)
-        first, stop = min(max(-across.first, 0), blocking.width), min(across.source - across.first, blocking.width)
+        first, stop = (minimum(x, blocking.width) for x in (max(-across.first, 0), across.source - across.first))
         self.sources.append(source)
 
         def pad(line: Pointer, first: int, stop: int) -> None:
@@ -116,7 +127,7 @@ class RowBlock:
                     for channel, mask in self.vectors():
                         vector = loop_bodies.read(k, source, self.at(y, across.first + x, channel, mask))
                         line.moved(x * self.pixel_stride, channel).store(elementwise.convert(vector, dtype))
-                pad(line, max(stop, first), blocking.width)
+                pad(line, maximum(stop, first), blocking.width)
         return memory
 
     def outputs(self, target: LoopBody) -> Iterator[tuple["OutputRow", At, Index, loop_bodies.Writer]]:

@@ -29,6 +29,7 @@ from lionet._engine.devices.cpu.kernels.windows import group_merging, space_to_d
 from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxes, image_axes
 from lionet._engine.devices.cpu.kernels.windows.im2col import Im2col
 from lionet._engine.devices.cpu.kernels.windows.naive_conv import ConvOperands, with_negative_zeros
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
@@ -76,9 +77,9 @@ def _by_phases(lowered: Lowered, conv: ConvOperands, dx: LoopBody, hints: _ConvH
     phases = list(itertools.product(*(range(min(axis.stride, axis.pixels)) for axis in conv.axes)))
     with partial_reductions(lowered, dx, len(phases)) as dx:
         for part, (top, left) in enumerate(phases):
-            result = for_partial(dx, part).sliced(2, range(top, down.pixels, down.stride))
-            result = result.sliced(3, range(left, across.pixels, across.stride))
             (up, tap_rows), (back, tap_columns) = down.backwards(top), across.backwards(left)
+            result = for_partial(dx, part).stepped(2, top, ceil_div(down.pixels - top, down.stride), down.stride)
+            result = result.stepped(3, left, ceil_div(across.pixels - left, across.stride), across.stride)
             if tap_rows and tap_columns:
                 phase = replace(conv, weight=conv.weight.sliced(1, tap_rows).sliced(2, tap_columns), axes=(up, back))
                 candidates = _candidates(lowered, "conv input gradient", phase, result, hints)
@@ -131,8 +132,8 @@ def _as_weight(body: LoopBody, groups: int) -> LoopBody:
 
 
 def _im2col(images: LoopBody, axes: ImageAxes, lanes: int) -> GemmOperand:
-    if any(axis.size > 1 or not axis.is_unpadded for axis in axes):
+    if any(axis.size > 1 or axis.has_padding for axis in axes):
         return Im2col(images, axes, lanes)
     for number, axis in enumerate(axes, 2):  # a 1x1 window needs no im2col
-        images = images.sliced(number, range(axis.start, axis.start + axis.span(axis.outputs), axis.stride))
+        images = images.stepped(number, axis.start, axis.outputs, axis.stride)
     return Matrix(images, lanes)

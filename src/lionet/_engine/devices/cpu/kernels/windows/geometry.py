@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from lionet._engine.core import Shape
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
+from lionet._engine.devices.cpu.codegen.sizes import is_static, maximum
 from lionet._engine.devices.cpu.codegen.values import Index, Mask
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.ops.window import Window, WindowAxis
 
 
@@ -35,14 +37,19 @@ class ImageAxis(WindowAxis):
         return -self.before
 
     @property
-    def is_unpadded(self) -> bool:
-        return self.start >= 0 and self.start + self.span(self.outputs) <= self.pixels
+    def has_padding(self) -> bool:
+        return self.start < 0 or self.start + self.span(self.outputs) > self.pixels
 
     @property
-    def interior(self) -> range:
-        """The outputs where no tap lies on padding."""
+    def is_unpadded(self) -> bool:
+        """Whether it certainly has no padding. That of a dynamic length is left to run time."""
+        return is_static(self.pixels, self.after) and not self.has_padding
+
+    @property
+    def interior(self) -> tuple[int, int]:
+        """The start and the stop of the outputs where no tap lies on padding."""
         first = max(-(self.start // self.stride), 0)
-        return range(first, max((self.pixels - self.reach - self.start) // self.stride + 1, first))
+        return first, maximum((self.pixels - self.reach - self.start) // self.stride + 1, first)
 
     def pixel(self, k: IRBuilder, output: Index, tap: Index) -> tuple[Index, Mask]:
         """The pixel under a tap, and whether it is inside the image. If it is not, the nearest one that is."""
@@ -61,7 +68,7 @@ class ImageAxis(WindowAxis):
         common = math.gcd(self.stride, self.dilation)
         taps = range(used[-1], -1, -self.stride // common) if used else range(0)
         start = (phase - self.start - taps.start * self.dilation) // self.stride
-        outputs = len(range(phase, self.pixels, self.stride))
+        outputs = ceil_div(self.pixels - phase, self.stride)
         return ImageAxis.over(self.outputs, outputs, len(taps), 1, self.dilation // common, start), taps
 
 
@@ -69,6 +76,6 @@ ImageAxes = tuple[ImageAxis, ImageAxis]  # the height, then the width
 
 
 def image_axes(window: Window, image: Shape) -> ImageAxes:
-    axes = zip(image, window.output_size(image), window.axes, strict=True)
-    down, across = (ImageAxis.over(n, outputs, a.size, a.stride, a.dilation, -a.before) for n, outputs, a in axes)
+    axes = zip(image, window.axes, strict=True)
+    down, across = (ImageAxis.over(n, a.output_length(n), a.size, a.stride, a.dilation, -a.before) for n, a in axes)
     return down, across

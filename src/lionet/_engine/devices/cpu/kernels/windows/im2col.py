@@ -81,10 +81,10 @@ class Im2col(GemmOperand):
         if self.across.is_unpadded or not self.joins_pixels:
             yield first, stop, not self.across.is_unpadded
             return
-        inside = self.across.interior
-        yield first, k.min(stop, inside.start), True
-        yield k.max(first, inside.start), k.min(stop, inside.stop), False
-        yield k.max(first, inside.stop), stop, True
+        left, right = self.across.interior
+        yield first, k.min(stop, left), True
+        yield k.max(first, left), k.min(stop, right), False
+        yield k.max(first, right), stop, True
 
     def _read(self, k: Kernel, at: At, x: Index, tap_x: Index, is_at_edge: bool) -> Register:
         """`at` has the row of the image, and the offset in the segment."""

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from lionet._engine.core.layout import Order, dense_strides
+from lionet._engine.devices.cpu.codegen.sizes import maximum
 from lionet._engine.devices.cpu.codegen.values import both
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
@@ -46,7 +47,7 @@ def dense(axes: ImageAxes) -> ImageAxes:
 
     def stacked(axis: ImageAxis) -> ImageAxis:
         taps = ceil_div(axis.size, axis.stride)
-        pixels = max(axis.outputs + taps - 1, ceil_div(axis.pixels - axis.start, axis.stride))
+        pixels = maximum(axis.outputs + taps - 1, ceil_div(axis.pixels - axis.start, axis.stride))
         return ImageAxis.over(pixels, axis.outputs, taps, 1, 1, 0)
 
     return stacked(axes[0]), stacked(axes[1])

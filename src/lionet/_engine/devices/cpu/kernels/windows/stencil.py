@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from lionet._engine.core import Shape
+from lionet._engine.devices.cpu.codegen.sizes import is_multiple, is_static
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxis, image_axes
@@ -63,8 +64,8 @@ class StencilAxis:
 
     @property
     def is_even(self) -> bool:
-        """Whether all phases have equally many steps."""
-        return self.target % self.target_stride == 0
+        """Whether all phases certainly have equally many steps."""
+        return is_multiple(self.target, self.target_stride)
 
     @property
     def taps(self) -> int:
@@ -82,7 +83,8 @@ class StencilAxis:
 
     @property
     def is_unpadded(self) -> bool:
-        return self.first >= 0 and self.first + self.span(self.steps) <= self.source
+        end = self.first + self.span(self.steps)
+        return is_static(end, self.source) and self.first >= 0 and end <= self.source
 
     def has_source(self, k: Kernel, phase: StridePhase, target: Index, tap: Index) -> Register:
         """Whether the pixel that a tap gathers for a pixel of the target lies inside the source."""

@@ -45,7 +45,7 @@ class _Transforms(NamedTuple):
 
 def is_allowed(options: CpuOptions, axes: ImageAxes) -> bool:
     """Never in one dimension: not even the last bit of a causal convolution may depend on later steps."""
-    return options.winograd and all(min(axis.size, axis.outputs, axis.pixels) > 1 for axis in axes)
+    return options.winograd and all(axis.size > 1 and axis.outputs > 1 and axis.pixels > 1 for axis in axes)
 
 
 def convolutions(name: str, conv: ConvOperands, y: LoopBody, lanes: int) -> Iterator[GemmDesc]:

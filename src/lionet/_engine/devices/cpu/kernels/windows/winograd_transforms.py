@@ -7,6 +7,7 @@ from functools import partial, reduce
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
+from lionet._engine.devices.cpu.codegen.sizes import is_static
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Span
@@ -92,7 +93,8 @@ class WinogradTiles(GemmOperand, GemmOutput):
         down, across = self.down.axis, self.across.axis
         channels = min(round_up(self.columns, self.lanes), CHANNEL_BLOCK)
         pixel_bytes = self.down.planes * channels * dtypes.working(self.body.dtype).itemsize
-        tiles = min(max(k.target.l1_bytes // pixel_bytes // across.stride, 1), across.outputs)
+        tiles = max(k.target.l1_bytes // pixel_bytes // across.stride, 1)
+        tiles = min(tiles, across.outputs) if is_static(across.outputs) else tiles
 
         def read(image: Index, tile_y: Index, y: int, x: Index, channel: Index, mask: Mask) -> Register:
             pixel_y, is_inside = down.pixel(k, tile_y, y)
@@ -189,7 +191,8 @@ class WinogradTiles(GemmOperand, GemmOutput):
             for y in k.loop(down.size if down.is_unpadded else k.min(down.pixels - top, down.size)):
                 vectors = [staging.moved(y * width * lanes, x * lanes).load(lanes) for x in range(width)]
                 for x, vector in enumerate(toom_cook.applied_transposed(self.across.matrix, vectors)):
-                    is_always_inside = (across.outputs - 1) * across.stride + x < across.pixels
+                    last = (across.outputs - 1) * across.stride + x
+                    is_always_inside = x == 0 or (is_static(last, across.pixels) and last < across.pixels)
                     with k.when(None if is_always_inside else k.index(left + x) < across.pixels):
                         write([batch, image, top + y, left + x, channel], [vector])
 

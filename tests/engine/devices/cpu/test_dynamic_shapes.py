@@ -1,0 +1,144 @@
+"""After its first shapes, a function runs generic kernels: no new code, and the bits of specialised ones."""
+
+import copy
+
+import numpy as np
+import pytest
+from support.cpu import cpu_device
+
+import lionet as ln
+from lionet import losses, nn, optim
+from lionet._compile.call import Call
+from lionet._engine.core.shape_history import RUNS_TO_SPECIALISE
+from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace, is_static, maximum, opaque
+from lionet._engine.devices.planned.tiering import TieredProgram
+
+pytestmark = pytest.mark.filterwarnings("ignore::lionet.RecompileWarning")
+
+
+def test_a_replay_gives_what_the_code_would_or_fails_a_guard():
+    def lower(rows, columns):
+        tasks = maximum(-(-rows // 8), 2)
+        return (tasks * columns, "wide") if columns > 4 else (opaque(int.bit_length)(rows), "narrow")
+
+    trace = SizeTrace([100, 7])
+    replay = trace.replayer(lower(*trace.inputs))
+    assert [replay(numbers) for numbers in ([100, 7], [3, 5], [999, 64])] == [
+        (91, "wide"),
+        (10, "wide"),
+        (8000, "wide"),
+    ]
+    with pytest.raises(GuardError):
+        replay([100, 4])
+
+
+def test_converting_a_size_fixes_it():
+    trace = SizeTrace([3, 5])
+    replay = trace.replayer(len(range(trace.inputs[0])) + trace.inputs[1])
+    assert replay([3, 9]) == 12
+    with pytest.raises(GuardError):
+        replay([4, 9])
+
+
+def test_multiples_are_known():
+    (size,) = SizeTrace([5]).inputs
+    assert [is_static(rest) for rest in (size * 16 % 8, (size * 16 + 8) % 8, size * 4 % 8, size % 8)] == [1, 1, 0, 0]
+
+
+def gradients_of(net):
+    def step(x):
+        y = net(x)
+        return y, ln.grad(ln.sin(y).sum(), [x, *net.parameters().values()])
+
+    return step
+
+
+def leaves(result):
+    y, gradients = result
+    return [each.numpy() for each in (y, *gradients)]
+
+
+NETS = {
+    "dense": (lambda: nn.Sequential(nn.Linear(40), nn.LayerNorm(), nn.GELU(), nn.Linear(9)), lambda n, m: (n, m, 160)),
+    "convolutions": (
+        lambda: nn.Sequential(nn.Conv2d(16, 7, stride=2, padding=3), nn.BatchNorm2d(), nn.Conv2d(8, 3, padding=1)),
+        lambda n, m: (2, 3, n + 14, m + 14),
+    ),
+    "strides": (
+        lambda: nn.Sequential(nn.Conv2d(12, 3, stride=2, padding=1), nn.ReLU(), nn.Conv2d(8, 1, stride=2)),
+        lambda n, m: (m % 3 + 2, 5, n + 9, m + 9),
+    ),
+    "stencils": (
+        lambda: nn.Sequential(
+            nn.Conv2d(12, 3, padding=1, groups=12), nn.MaxPool2d(3, stride=2, padding=1), nn.AvgPool2d(2)
+        ),
+        lambda n, m: (m % 3 + 2, 12, n + 9, m + 9),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_generic_kernels_are_right_and_give_the_bits_of_specialised_ones(name):
+    make, shape_for = NETS[name]
+    rng, device = np.random.default_rng(0), cpu_device()
+    shapes = [shape_for(*rng.integers(5, 40, 2).tolist()) for _ in range(8)]
+    net = make()
+    net(ln.zeros(shapes[0], device="reference"))
+    reference, net = gradients_of(copy.deepcopy(net).to(dtype=ln.float64)), net.to(device)
+    step = ln.compile(gradients_of(net))
+    for shape in shapes:
+        x = rng.standard_normal(shape).astype(np.float32)
+        found = leaves(step(ln.tensor(x, device=device, requires_grad=True)))
+        wanted = leaves(reference(ln.tensor(x, ln.float64, device="reference", requires_grad=True)))
+        for each, exact in zip(found, wanted, strict=True):
+            np.testing.assert_allclose(each, exact, atol=1e-4 * max(np.abs(exact).max(), np.sqrt(x.size) / 10))
+    fresh = leaves(ln.compile(gradients_of(net))(ln.tensor(x, device=device, requires_grad=True)))
+    assert [each.tobytes() for each in found] == [each.tobytes() for each in fresh]
+
+
+def training_step():
+    ln.seed(0)
+    net = nn.Sequential(nn.Embedding(50, 24), nn.LayerNorm(), nn.Linear(24), nn.ReLU(), nn.Linear(50))
+    net(ln.zeros((2, 2), ln.int64))
+    optimizer = optim.SGD(net.to(cpu_device()), lr=0.1)
+
+    def step(x):
+        loss = losses.cross_entropy(net(x).reshape(-1, 50), x.reshape(-1))
+        optimizer.minimize(loss)
+        return loss
+
+    return step
+
+
+def texts(length):
+    return ln.tensor(np.arange(3 * length).reshape(3, length) % 50, device=cpu_device())
+
+
+@pytest.mark.parametrize("wrap", [ln.compile, lambda step: step], ids=["compiled", "eager"])
+def test_a_new_length_generates_no_code(wrap):
+    step, compiler = wrap(training_step()), cpu_device().backend.compiler
+    for length in (61, 67, 93, 90):
+        step(texts(length))
+    before = len(compiler._addresses)
+    for length in range(62, 90, 3):
+        step(texts(length))
+    assert len(compiler._addresses) == before
+
+
+def test_a_shape_that_keeps_coming_back_is_specialised_and_no_bit_changes():
+    step, plain = ln.compile(training_step()), ln.compile(training_step())
+    step(texts(61))
+    ln.compile(plain.__wrapped__)(texts(61))  # so that 67 is the first length of `plain`
+    losses_of = [[each(texts(67)).item() for _ in range(RUNS_TO_SPECIALISE + 2)] for each in (step, plain)]
+    program = step._captures.capture_for(Call((texts(67),), {})).program
+    assert isinstance(program, TieredProgram)
+    assert program.is_specialised
+    assert losses_of[0] == losses_of[1]
+
+
+def test_the_least_recently_used_capture_leaves():
+    double = ln.compile(lambda x: x * 2)
+    common = double._captures.capture_for(Call((np.ones(128),), {}))
+    for rare in range(1, 40):
+        double(np.ones(rare))
+        assert double._captures.capture_for(Call((np.ones(128),), {})) is common
