@@ -42,6 +42,7 @@ class MultiheadAttention(Layer):
     in_proj_weight: Parameter
     in_proj_bias: Parameter | None
     out_proj: Linear
+    rotary: Rotary | None = None
 
     @without_input_size("heads")
     def __init__(
