@@ -26,6 +26,7 @@ RUNS = {
     "lstm": "lstm --seconds 20 --vs torch",
     "transformer": "transformer --seconds 20 --vs torch",
     "long": "long --seconds 40 --vs torch",
+    "encoder": "encoder --seconds 20 --vs torch",
     "resnet50-infer": "resnet50-infer --vs onnxruntime",
     "resnet18-infer": "resnet18-infer --vs onnxruntime",
 }

@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import signal
 import subprocess
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 from support.idx import easy_set, write_set
 
 from lionet._cli import main
+from lionet._engine.core import get_device
 
 COMMAND = [sys.executable, "-m", "lionet", "train"]
 
@@ -42,6 +44,18 @@ def test_the_seed_decides_the_run(folder):
     first, again, other = (train("mlp", folder, "--epochs", 2, "--seed", seed).stdout for seed in (1, 1, 2))
     first, again, other = (re.findall(r"loss \S+", output) for output in (first, again, other))
     assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("unit", "flags", "mentions"), [("Arm BF16", "", 1), (None, "", 0), ("Arm BF16", "--precision bfloat16", 0)]
+)
+def test_bfloat16_is_suggested_once_where_it_would_help(folder, unit, flags, mentions, monkeypatch):
+    backend = get_device("cpu").backend
+    target = dataclasses.replace(backend.options.target, bfloat16_unit=unit)
+    monkeypatch.setattr(backend, "options", dataclasses.replace(backend.options, target=target))
+    outcome = train("mlp", folder, "--epochs", 2, *flags.split())
+    assert outcome.exit_code == 0, outcome.output
+    assert outcome.stdout.count("--precision bfloat16") == mentions
 
 
 def test_the_device_flag_beats_the_setting(folder, device, monkeypatch):

@@ -28,7 +28,7 @@ _SCALING = _object(
 )
 
 SHAPES = {
-    "lionet bench": _object("lionet processor device threads eager memory_limit", results=[_RESULT]),
+    "lionet bench": _object("lionet processor device threads precision eager memory_limit", results=[_RESULT]),
     "lionet bench -n": _object("threads", results=[_SCALING]),
     "lionet eval": _object("model data split samples loss accuracy top5_accuracy"),
     "lionet predict": [(_object("image", predictions=_PREDICTIONS), _object("image error"))],

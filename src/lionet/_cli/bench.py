@@ -12,10 +12,13 @@ from lionet._tools.bench import report, scaling, workloads
 from lionet._tools.bench.measure import PEERS, BenchOptions, measure
 from lionet._tools.launch import LaunchOptions, as_rank
 
+_PRECISIONS = click.Choice(workloads.PRECISIONS, case_sensitive=False)
+
 
 @click.command(epilog=f"\b\nWorkloads, all of them by default:\n{' '.join(workloads.WORKLOADS)}")
 @click.argument("names", metavar="[WORKLOAD]...", nargs=-1)
 @click.option("--vs", "peer", type=click.Choice(list(PEERS)), help="Compare with another framework.")
+@click.option("--precision", type=_PRECISIONS, default="float32", show_default=True, help="bfloat16 uses autocast.")
 @click.option("--no-graph", "eager", is_flag=True, help="Run Lionet's step without compiling it.")
 @click.option("--batch-size", type=COUNT, help="Override the workload's batch size.")
 @click.option("--image-size", type=COUNT, help="Override the workload's image height and width.")

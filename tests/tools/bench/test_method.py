@@ -1,12 +1,13 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import lionet as ln
-from lionet._tools.bench import agreement, timing, workloads
+from lionet._tools.bench import agreement, measure, timing, workloads
 from lionet._tools.bench.benchmark import Benchmark, Setup
-from lionet._tools.bench.lionet_benchmark import write_setup
+from lionet._tools.bench.lionet_benchmark import LionetBenchmark, write_setup
 from lionet._tools.bench.process import WorkerProcess
 from lionet._tools.bench.timing import Quartiles
 
@@ -52,6 +53,38 @@ def test_losses_may_differ_by_rounding():
 def test_other_losses_are_refused(ours):
     with pytest.raises(ln.LionetError, match="losses disagree"):
         agreement.check_losses(ours, [2.0, 1.9, 1.7], "peer")
+
+
+def test_bfloat16_may_differ_by_its_rounding_and_no_more():
+    assert agreement.check_losses([2.004, 1.89, 1.72], [2.0, 1.9, 1.7], "peer", "bfloat16") == pytest.approx(0.01)
+    assert agreement.check_logits([[1, 10.1]], [[1, 10]], "peer", "bfloat16") == pytest.approx(0.01)
+    for ours in ([2.02, 1.9, 1.7], [2.0, 2.0, 2.0], [2.0, 1.9, 1.8]):
+        with pytest.raises(ln.LionetError, match="losses disagree"):
+            agreement.check_losses(ours, [2.0, 1.9, 1.7], "peer", "bfloat16")
+
+
+@pytest.mark.parametrize(("slowdown", "tried"), [(0.3, [True, True, False, False]), (40, [False, False])])
+def test_pytorchs_autocast_is_tried_unless_it_is_hopeless(slowdown, tried, tmp_path, monkeypatch):
+    def start(self, label, kind, environment=None, autocast=False, **_):
+        process = SimpleNamespace(call=lambda name: slowdown)
+        return SimpleNamespace(process=process, autocast=autocast, finish=lambda: 60 if autocast else 100)
+
+    monkeypatch.setattr(measure._Measurement, "_start", start)
+    setup = Setup(workloads.WORKLOADS["cnn"], tmp_path, 1, "bfloat16")
+    peak, peers = measure._Measurement(setup, measure.BenchOptions(1, precision="bfloat16"), None)._torch_peers()
+    assert ([peer.autocast for peer in peers], peak) == (tried, 60 if any(tried) else 100)
+
+
+def test_pytorch_under_autocast_does_the_same_work(tmp_path, reference):
+    torch = pytest.importorskip("torch")
+    from lionet._tools.bench.torch_benchmark import DefaultTorch
+
+    setup = Setup(workloads.WORKLOADS["mlp"].resized(4, 4), tmp_path, torch.get_num_threads(), "bfloat16")
+    write_setup(setup)
+    sides = LionetBenchmark(setup, False, None, True), DefaultTorch(setup, autocast=True), DefaultTorch(setup)
+    *mixed, full = ([side.step().item() for _ in range(3)] for side in sides)
+    for losses in mixed:
+        assert agreement.check_losses(losses, full, "peer", "bfloat16") > 1e-6
 
 
 @pytest.mark.parametrize("wrong", [10.01, np.nan])

@@ -93,9 +93,9 @@ class MixedGemm(Composite):
 
 def as_operands(*tensors: Tensor) -> tuple[Tensor, ...]:
     """In the type that GEMMs take under autocast, if that is on."""
-    if context.autocast is None or not are_eligible(tensors):
+    if context.autocast is None or any(x.dtype == dtypes.float64 for x in tensors):
         return tensors
-    return tuple(_cast(x, context.autocast.operands) for x in tensors)
+    return tuple(_cast(x, context.autocast.operands) if dtypes.is_float(x.dtype) else x for x in tensors)
 
 
 def unrounded() -> AbstractContextManager[None]:

@@ -25,6 +25,7 @@ class Setup:
     workload: Workload
     folder: Path
     threads: int
+    precision: str = "float32"  # Lionet's
 
     @property
     def batch_file(self) -> Path:

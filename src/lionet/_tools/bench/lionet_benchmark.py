@@ -12,6 +12,7 @@ import numpy as np
 from lionet import distributed, losses, nn, optim, zoo
 from lionet._array import streams
 from lionet._array.creation import tensor
+from lionet._autocast import autocast
 from lionet._autograd import no_grad
 from lionet._compile.call import Call
 from lionet._compile.function import Compiled, captures_of, compile
@@ -83,6 +84,8 @@ class LionetBenchmark(Benchmark):
         for _, layer in members(model):
             if isinstance(layer, nn.Dropout) and not dropout:
                 layer.eval()
+        if setup.precision != "float32":
+            function = autocast(setup.precision)(function)
         self.function = function if eager else compile(function, memory_limit)
 
     def step(self) -> Any:

@@ -19,6 +19,7 @@ from lionet._tools.bench.workloads import Workload
 
 FIRST_STEPS = 3  # enough for the gradients and the momentum to show in the loss
 PEERS = {"torch": ("torch",), "onnxruntime": ("onnxruntime", "onnx", "torch")}  # and the packages that each needs
+HOPELESS_SLOWDOWN = 4  # of PyTorch's matmul in bfloat16, from which on its autocast is not tried
 
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
 
@@ -27,6 +28,7 @@ KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "1717986
 class BenchOptions:
     threads: int
     peer: str | None = None
+    precision: str = "float32"
     eager: bool = False
     memory_limit: int | None = None
     rounds: int | None = None
@@ -86,7 +88,7 @@ class _WarmedUp:
 
 def measure(workload: Workload, options: BenchOptions) -> BenchResult:
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder, ExitStack() as processes:
-        setup = Setup(workload, Path(folder), options.threads)
+        setup = Setup(workload, Path(folder), options.threads, options.precision)
         write_setup(setup)
         return _Measurement(setup, options, processes).run()
 
@@ -120,9 +122,7 @@ class _Measurement:
 
     def _compare(self, ours: _WarmedUp, peer_name: str) -> tuple[list[float], PeerResult]:
         if peer_name == "torch":
-            peak = self._start("default PyTorch", "torch_benchmark:DefaultTorch").finish()
-            layouts = [False, True] if self._has_layouts else [False]
-            peers = [self._tuned_torch(channels_last) for channels_last in layouts]
+            peak, peers = self._torch_peers()
         else:
             with WorkerProcess("the export to ONNX", {}) as exporter:  # apart, so that PyTorch's memory is not counted
                 exporter.call("torch_benchmark:DefaultTorch", setup=self.setup)
@@ -142,6 +142,19 @@ class _Measurement:
         speedup = Quartiles.of_ratios(peer_times, own_times)
         return own_times, PeerResult(peer.process.label, version, Quartiles.of(peer_times), speedup, peak, difference)
 
+    def _torch_peers(self) -> tuple[int | None, list[_WarmedUp]]:
+        """Default PyTorch's peak memory, and each form of tuned PyTorch. The last computes in float32."""
+        default = self._start("default PyTorch", "torch_benchmark:DefaultTorch")
+        is_mixed = self.options.precision != "float32"
+        tries_autocast = is_mixed and default.process.call("bfloat16_slowdown") < HOPELESS_SLOWDOWN
+        peaks = [default.finish()]
+        if tries_autocast:
+            peaks.append(self._start("default PyTorch", "torch_benchmark:DefaultTorch", autocast=True).finish())
+        layouts = [False, True] if self._has_layouts else [False]
+        modes = [True, False] if tries_autocast else [False]
+        peers = [self._tuned_torch(channels_last, autocast=mode) for mode in modes for channels_last in layouts]
+        return min(filter(None, peaks), default=None), peers
+
     def _check_agreement(self, ours: _WarmedUp, peer: _WarmedUp) -> float:
         workload = self.setup.workload
         if workload.training and workload.has_dropout:  # the two frameworks draw different masks
@@ -149,15 +162,15 @@ class _Measurement:
             ours.finish()
             peer.finish()
         check = agreement.check_losses if workload.training else agreement.check_logits
-        return check(ours.results, peer.results, peer.process.label)
+        return check(ours.results, peer.results, peer.process.label, self.options.precision)
 
-    def _tuned_torch(self, channels_last: bool, dropout: bool = True) -> _WarmedUp:
-        label = "tuned PyTorch"
-        if self._has_layouts:
-            label += " (channels-last)" if channels_last else " (NCHW)"
-        return self._start(
-            label, "torch_benchmark:TunedTorch", KEEP_FREED_MEMORY, channels_last=channels_last, dropout=dropout
-        )
+    def _tuned_torch(self, channels_last: bool, dropout: bool = True, autocast: bool = False) -> _WarmedUp:
+        notes = ["channels-last" if channels_last else "NCHW"] if self._has_layouts else []
+        if self.options.precision != "float32":
+            notes.append("autocast" if autocast else "float32")
+        label = f"tuned PyTorch ({', '.join(notes)})" if notes else "tuned PyTorch"
+        settings = {"channels_last": channels_last, "dropout": dropout, "autocast": autocast}
+        return self._start(label, "torch_benchmark:TunedTorch", KEEP_FREED_MEMORY, **settings)
 
     def _lionet(self, dropout: bool = True) -> _WarmedUp:
         environment = {"LIONET_CACHE": str(self.setup.folder / "cache"), "LIONET_THREADS": str(self.setup.threads)}

@@ -14,7 +14,7 @@ def heading(options: BenchOptions) -> str:
     mode = "eager" if options.eager else "compiled"
     limit = f", memory limit {_megabytes(options.memory_limit)}" if options.memory_limit else ""
     threads = _count(options.threads, "thread")
-    return f"{system.processor_name()}, {threads}, device {settings.device_name()}, float32, {mode}{limit}"
+    return f"{system.processor_name()}, {threads}, device {settings.device_name()}, {options.precision}, {mode}{limit}"
 
 
 def as_text(result: BenchResult) -> str:
@@ -31,6 +31,7 @@ def as_json(results: Sequence[BenchResult], options: BenchOptions) -> str:
         "processor": system.processor_name(),
         "device": settings.device_name(),
         "threads": options.threads,
+        "precision": options.precision,
         "eager": options.eager,
         "memory_limit": options.memory_limit,
         "results": [

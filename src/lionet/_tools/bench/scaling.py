@@ -58,7 +58,7 @@ def measure(workload: Workload, options: BenchOptions, exchange: str) -> Scaling
     """Each rank has two copies of the model, and steps with and without the exchange are interleaved."""
     world = distributed.world()
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder:
-        setup = Setup(workload, Path(folder), options.threads)
+        setup = Setup(workload, Path(folder), options.threads, options.precision)
         write_setup(setup)
         together = LionetBenchmark(setup, options.eager, options.memory_limit, True, exchange)
         apart = LionetBenchmark(setup, options.eager, options.memory_limit, True)

@@ -1,32 +1,36 @@
 """The language models of the benchmark. Each gives a row of logits for every token."""
 
+from collections.abc import Callable
+from functools import partial
+
 from lionet import nn
 from lionet._array.creation import arange
 from lionet._engine.core import Tensor
-from lionet._tools.bench.workloads import HEADS, LSTM_LAYERS, TRANSFORMER_LAYERS, WIDTH
+from lionet._tools.bench.workloads import LSTM_LAYERS, LSTM_WIDTH, TRANSFORMERS, TransformerConfig
 
 
 class LanguageLSTM(nn.Layer):
     def __init__(self, vocabulary: int, length: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(vocabulary, WIDTH)
-        self.lstm = nn.LSTM(WIDTH, num_layers=LSTM_LAYERS)
+        self.embedding = nn.Embedding(vocabulary, LSTM_WIDTH)
+        self.lstm = nn.LSTM(LSTM_WIDTH, num_layers=LSTM_LAYERS)
         self.head = nn.Linear(vocabulary)
 
     def forward(self, tokens: Tensor) -> Tensor:
         outputs, _ = self.lstm(self.embedding(tokens.T))
-        logits: Tensor = self.head(outputs.reshape(-1, WIDTH))
+        logits: Tensor = self.head(outputs.reshape(-1, LSTM_WIDTH))
         return logits
 
 
 class LanguageTransformer(nn.Layer):
-    def __init__(self, vocabulary: int, length: int) -> None:
+    def __init__(self, config: TransformerConfig, vocabulary: int, length: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(vocabulary, WIDTH)
-        self.positions = nn.Embedding(length, WIDTH)
+        heads, width, self.is_causal = config.heads, config.width, config.is_causal
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.positions = nn.Embedding(length, width)
         self.blocks = [
-            nn.TransformerBlock(HEADS, 4 * WIDTH, dropout=0.0, activation="gelu", norm_first=True, batch_first=True)
-            for _ in range(TRANSFORMER_LAYERS)
+            nn.TransformerBlock(heads, 4 * width, dropout=0.0, activation="gelu", norm_first=True, batch_first=True)
+            for _ in range(config.blocks)
         ]
         self.norm = nn.LayerNorm()
         self.head = nn.Linear(vocabulary)
@@ -34,9 +38,10 @@ class LanguageTransformer(nn.Layer):
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.embedding(tokens) + self.positions(arange(tokens.shape[1], device=tokens.device))
         for block in self.blocks:
-            x = block(x, is_causal=True)
-        logits: Tensor = self.head(self.norm(x).reshape(-1, WIDTH))
+            x = block(x, is_causal=self.is_causal)
+        logits: Tensor = self.head(self.norm(x).reshape(-1, x.shape[-1]))
         return logits
 
 
-MODELS = {"lstm": LanguageLSTM, "transformer": LanguageTransformer}
+MODELS: dict[str, Callable[[int, int], nn.Layer]] = {"lstm": LanguageLSTM}
+MODELS |= {name: partial(LanguageTransformer, config) for name, config in TRANSFORMERS.items()}

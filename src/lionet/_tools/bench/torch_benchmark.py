@@ -1,5 +1,7 @@
 """PyTorch's benchmarks."""
 
+import contextlib
+import timeit
 import warnings
 from typing import Any
 
@@ -14,9 +16,10 @@ from lionet._tools.bench.workloads import LEARNING_RATE, MOMENTUM
 class DefaultTorch(Benchmark):
     """PyTorch with default settings, which takes the least memory."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, autocast: bool = False) -> None:
         torch.set_num_threads(setup.threads)
         self.setup = setup
+        self.precision = torch.autocast("cpu", torch.bfloat16) if autocast else contextlib.nullcontext()
         self.x, self.y = map(torch.from_numpy, setup.batch())
         self.model = torch_models.create(setup.workload.model, setup.workload.classes, self.x.shape[1:])
         self.model.train(setup.workload.training)
@@ -33,13 +36,23 @@ class DefaultTorch(Benchmark):
 
     def step(self) -> Any:
         if self.sgd is None:
-            with torch.inference_mode():
-                return self.model(self.x)
+            with torch.inference_mode(), self.precision:
+                return self.model(self.x).float()
         self.sgd.zero_grad(set_to_none=True)
-        loss = torch.nn.functional.cross_entropy(self.model(self.x), self.y)
+        with self.precision:
+            loss = torch.nn.functional.cross_entropy(self.model(self.x), self.y)
         loss.backward()
         self.sgd.step()
         return loss.detach()
+
+    def bfloat16_slowdown(self) -> float:
+        """How many times as long a small matmul takes in bfloat16 as in float32."""
+
+        def seconds(dtype: Any) -> float:
+            x = torch.ones(256, 256, dtype=dtype)
+            return min(timeit.repeat(lambda: x @ x, number=1, repeat=5))
+
+        return seconds(torch.bfloat16) / seconds(torch.float32)
 
     def export(self) -> None:
         with warnings.catch_warnings(action="ignore"):  # the exporter that is not deprecated needs one more package
@@ -49,9 +62,9 @@ class DefaultTorch(Benchmark):
 class TunedTorch(DefaultTorch):
     """PyTorch at its fastest in one layout. Its process also has an allocator that keeps freed memory."""
 
-    def __init__(self, setup: Setup, channels_last: bool, dropout: bool) -> None:
+    def __init__(self, setup: Setup, channels_last: bool, dropout: bool, autocast: bool) -> None:
         torch.set_flush_denormal(True)  # before any thread starts, so that all inherit it
-        super().__init__(setup)
+        super().__init__(setup, autocast)
         if channels_last:
             self.model.to(memory_format=torch.channels_last)
             self.x = self.x.to(memory_format=torch.channels_last)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from lionet._tools.bench.workloads import HEADS, LSTM_LAYERS, TRANSFORMER_LAYERS, WIDTH
+from lionet._tools.bench.workloads import LSTM_LAYERS, LSTM_WIDTH, TRANSFORMERS, TransformerConfig
 
 
 def create(name: str, classes: int, sample_shape: Sequence[int]) -> Any:
@@ -176,9 +176,9 @@ def _densenet121(classes: int, growth: int = 32) -> Any:
 class _TorchLanguageLSTM(nn.Module):  # type: ignore[misc]
     def __init__(self, vocabulary: int, length: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(vocabulary, WIDTH)
-        self.lstm = nn.LSTM(WIDTH, WIDTH, LSTM_LAYERS)
-        self.head = nn.Linear(WIDTH, vocabulary)
+        self.embedding = nn.Embedding(vocabulary, LSTM_WIDTH)
+        self.lstm = nn.LSTM(LSTM_WIDTH, LSTM_WIDTH, LSTM_LAYERS)
+        self.head = nn.Linear(LSTM_WIDTH, vocabulary)
 
     def forward(self, tokens: Any) -> Any:
         outputs, _ = self.lstm(self.embedding(tokens.T))
@@ -186,26 +186,28 @@ class _TorchLanguageLSTM(nn.Module):  # type: ignore[misc]
 
 
 class _TorchLanguageTransformer(nn.Module):  # type: ignore[misc]
-    def __init__(self, vocabulary: int, length: int) -> None:
+    def __init__(self, config: TransformerConfig, vocabulary: int, length: int) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(vocabulary, WIDTH)
-        self.positions = nn.Embedding(length, WIDTH)
+        width, self.is_causal = config.width, config.is_causal
+        self.embedding = nn.Embedding(vocabulary, width)
+        self.positions = nn.Embedding(length, width)
         self.blocks = nn.ModuleList(
-            nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, 0.0, "gelu", batch_first=True, norm_first=True)
-            for _ in range(TRANSFORMER_LAYERS)
+            nn.TransformerEncoderLayer(width, config.heads, 4 * width, 0.0, "gelu", batch_first=True, norm_first=True)
+            for _ in range(config.blocks)
         )
-        self.norm = nn.LayerNorm(WIDTH)
-        self.head = nn.Linear(WIDTH, vocabulary)
-        self.mask = nn.Transformer.generate_square_subsequent_mask(length)
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, vocabulary)
+        self.mask = nn.Transformer.generate_square_subsequent_mask(length) if config.is_causal else None
 
     def forward(self, tokens: Any) -> Any:
         x = self.embedding(tokens) + self.positions(torch.arange(tokens.shape[1]))
         for block in self.blocks:
-            x = block(x, self.mask, is_causal=True)  # with that hint, PyTorch takes its fused attention kernel
+            x = block(x, self.mask, is_causal=self.is_causal)  # the hint gets PyTorch its fused attention kernel
         return self.head(self.norm(x).flatten(0, 1))
 
 
-_LANGUAGE_MODELS: dict[str, Any] = {"lstm": _TorchLanguageLSTM, "transformer": _TorchLanguageTransformer}
+_LANGUAGE_MODELS: dict[str, Any] = {"lstm": _TorchLanguageLSTM}
+_LANGUAGE_MODELS |= {name: partial(_TorchLanguageTransformer, config) for name, config in TRANSFORMERS.items()}
 _IMAGE_MODELS: dict[str, Any] = {
     "mlp": _mlp,
     "cnn": _cnn,

@@ -10,16 +10,31 @@ from lionet._host.errors import ArgumentError
 LEARNING_RATE = 1e-3
 MOMENTUM = 0.9
 
-# Of the language models
-WIDTH = 256
-HEADS = 4
+PRECISIONS = ("float32", "bfloat16")
+
+LSTM_WIDTH = 256
 LSTM_LAYERS = 2
-TRANSFORMER_LAYERS = 4
+
+
+@dataclass(frozen=True)
+class TransformerConfig:
+    """Pre-norm blocks with GELU, a hidden width of four times `width`, and no dropout."""
+
+    blocks: int
+    width: int
+    heads: int
+    is_causal: bool
+
+
+TRANSFORMERS = {
+    "transformer": TransformerConfig(blocks=4, width=256, heads=4, is_causal=True),
+    "encoder": TransformerConfig(blocks=3, width=768, heads=12, is_causal=False),
+}
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A step of a model in float32: forward, backward and update, or with `training` off the forward pass."""
+    """A step of a model: forward, backward and update, or with `training` off the forward pass."""
 
     name: str
     model: str
@@ -62,6 +77,7 @@ WORKLOADS = {
         Workload("lstm", "lstm", 32, (64,), 256),
         Workload("transformer", "transformer", 16, (128,), 256),
         Workload("long", "transformer", 1, (4096,), 256),
+        Workload("encoder", "encoder", 8, (128,), 256),
         Workload("resnet50-infer", "resnet50", 1, _PHOTO, 1000, training=False),
         Workload("resnet18-infer", "resnet18", 16, _PHOTO, 1000, training=False),
     )

@@ -28,6 +28,7 @@ def findings() -> Iterator[tuple[str, str]]:
     target, memory = host_target(), system.physical_memory()
     caches = f"{target.l1_bytes >> 10} KiB L1, {target.l2_bytes >> 10} KiB L2"
     yield "Processor", f"{system.processor_name()}; {target.name}, {caches}"
+    yield "bfloat16", target.bfloat16_unit or "no unit, so mixed precision saves memory but not time"
     yield "Memory", _size(memory) if memory else "unknown"
     yield "Threads", _threads()
     yield "Cache", _cache(settings.cache_folder())

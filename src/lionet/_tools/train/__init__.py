@@ -10,7 +10,8 @@ from lionet import data, distributed, nn, random
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.layer_settings import layer_settings
 from lionet._data.datasets import MissingSplitError, Table, is_on_white
-from lionet._engine.core import get_device
+from lionet._engine.core import Device, get_device
+from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._host import extras
 from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._tools import models, sources
@@ -107,6 +108,7 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     model = entry.make(training.num_classes).to(device)
     batches, test_batches = _loaders(request, training, test, prepared)
     _print_summary(f"{name} on {request.source}", training, test, prepared.description, options)
+    _suggest_bfloat16(device, options, is_resumed=bool(saved))
     _print_classes(training.classes, counts, tuning)
     card = _card(name, model, training, prepared, request.label)
     _initialize(name, model, entry, shape)
@@ -183,6 +185,13 @@ def _print_summary(job: str, training: Labelled, test: Labelled | None, steps: s
         print("the model will not be saved; --out DIR keeps it", flush=True)
     elif not plots.can_plot():
         print(f"no curves are drawn without matplotlib. {extras.install_hint('plot')}", flush=True)
+
+
+def _suggest_bfloat16(device: Device, options: FitOptions, is_resumed: bool) -> None:
+    """A resumed run cannot change its precision."""
+    unit = device.backend.options.target.bfloat16_unit if isinstance(device, CpuDevice) else None
+    if unit and options.precision == "float32" and not is_resumed:
+        print(f"this processor has {unit}, so --precision bfloat16 should train faster", flush=True)
 
 
 def _print_classes(classes: Sequence[str], counts: list[int], tuning: FineTuning | None) -> None:
