@@ -4,6 +4,7 @@ import itertools
 import sys
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -20,7 +21,8 @@ CAPTURES_BEFORE_WARNING = 8
 class CaptureCache:
     def __init__(self, function: Callable[..., Any], memory_limit: int | None = None) -> None:
         self.memory_limit = memory_limit
-        self.causes: list[str] = []  # of the first captures
+        self.causes: deque[str] = deque(maxlen=CAPTURES_BEFORE_WARNING)  # of the latest captures
+        self._unexpected = 0
         self._function = function
         self._name = getattr(function, "__name__", type(function).__name__)
         self._clock = itertools.count()
@@ -43,11 +45,16 @@ class CaptureCache:
                     capture.last_use = next(self._clock)
                     self._captures[call.key] = [capture, *(other for other in known if other is not capture)]
                     return capture
-            self._report(known[0].why_outdated() if known else f"it was called with {call.describe()}")
-            capture = Capture(self._function, self._name, call, self._programs)
+            cause = known[0].why_outdated() if known else f"it was called with {call.describe()}"
+            if settings.debugging("recapture"):
+                print(f"lionet: capturing {self._name}() because {cause}", file=sys.stderr)
+            with system.gc_paused():  # a graph is tens of thousands of objects, none of them garbage
+                capture = Capture(self._function, self._name, call, self._programs)
+            is_new_shape = not known and any(call.differs_only_in_shapes(key) for key in self._captures)
             capture.last_use = next(self._clock)
             self._captures[call.key] = [capture, *(old for old in known if old.limitation is None)]
             self._evict()
+            self._report(cause, is_expected=is_new_shape and capture.device.has_generic_kernels)
             return capture
 
     def _evict(self) -> None:
@@ -57,18 +64,16 @@ class CaptureCache:
             if not self._captures[key]:
                 del self._captures[key]
 
-    def _report(self, cause: str) -> None:
-        if settings.debugging("recapture"):
-            print(f"lionet: capturing {self._name}() because {cause}", file=sys.stderr)
-        if len(self.causes) < CAPTURES_BEFORE_WARNING:
-            self.causes.append(cause)
-            if len(self.causes) == CAPTURES_BEFORE_WARNING:
-                warnings.warn(
-                    f"{self._name}() has been captured {CAPTURES_BEFORE_WARNING} times, now because {cause}, and "
-                    f"before that because {self.causes[-2]}. Pass what changes as a tensor, and keep shapes fixed.",
-                    RecompileWarning,
-                    stacklevel=4,
-                )
+    def _report(self, cause: str, *, is_expected: bool) -> None:
+        self.causes.append(cause)
+        self._unexpected += not is_expected
+        if self._unexpected == CAPTURES_BEFORE_WARNING and not is_expected:
+            warnings.warn(
+                f"{self._name}() has been captured {CAPTURES_BEFORE_WARNING} times, now because {cause}, and "
+                f"before that because {self.causes[-2]}. Pass what changes as a tensor.",
+                RecompileWarning,
+                stacklevel=4,
+            )
 
 
 class _Capturing:

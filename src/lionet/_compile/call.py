@@ -62,6 +62,10 @@ class Call:
         """That of the pair (args, kwargs)."""
         return self._structure or trees.flatten((self.leaves, {}), [], [])
 
+    def differs_only_in_shapes(self, key: Any) -> bool:
+        """Whether another call's key has the same structure and other arguments."""
+        return bool(key[:2] == self.key[:2])
+
     def batch_for(self, place: int) -> BatchInfo | None:
         """A leaf that has lost its counts is probably a part of the same batch as the others."""
         best = max(self.batches.values(), key=BatchInfo.certainty, default=None)

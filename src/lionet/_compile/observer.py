@@ -1,6 +1,5 @@
 """Watching a function while it is traced: which lines of Python run, and with which variables."""
 
-import gc
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType, ModuleType
@@ -11,6 +10,7 @@ from lionet._compile.bytecode import AccessChain, accesses_by_line, all_accesses
 from lionet._compile.purity import Origin, is_output, origin_of
 from lionet._compile.sources import Sources
 from lionet._engine.core.context import context
+from lionet._host import system
 
 MAX_LINES = 200_000  # of observed code in one trace; each takes some microseconds
 
@@ -41,18 +41,15 @@ class Observer:
             self._sources.give_up("a debugger and a profiler kept Lionet from observing it")
             return function(*args, **kwargs)
 
-        was_collecting = gc.isenabled()
-        gc.disable()  # finalizers would run in the middle of the function, and pass for a part of it
-        set_hook(hook)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            if get_hook() is hook:
-                set_hook(None)
-            else:
-                self._sources.give_up("a debugger kept Lionet from observing it")
-            if was_collecting:
-                gc.enable()
+        with system.gc_paused():  # finalizers would run in the middle of the function, and pass for a part of it
+            set_hook(hook)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                if get_hook() is hook:
+                    set_hook(None)
+                else:
+                    self._sources.give_up("a debugger kept Lionet from observing it")
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         module = frame.f_globals.get("__name__")

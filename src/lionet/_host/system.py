@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import ctypes.util
 import functools
+import gc
 import math
 import mmap
 import os
@@ -11,7 +12,8 @@ import platform
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -231,3 +233,14 @@ def math_function(name: str) -> int:
         return _address(ctypes.CDLL(None), name)
     except AttributeError:
         return _address(ctypes.CDLL(ctypes.util.find_library("m")), name)
+
+
+@contextmanager
+def gc_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -41,6 +41,7 @@ class Device(ABC):
 
     name: str
     lock: threading.RLock  # held while a program runs, so whoever holds it can read and write state undisturbed
+    has_generic_kernels = False  # whether they take lengths at run time, so that a new shape compiles nothing
     has_float64 = True  # without it, whatever computes in that type runs in NumPy, on the host
     scatters_quickly = True  # whether adding rows to a table by index costs less than a product with those rows
     prepares_ops = False  # whether dispatch should keep what `prepare` gives. The data of values then have `strides`

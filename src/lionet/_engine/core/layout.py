@@ -1,5 +1,6 @@
 """Memory layouts: strides, and the order of axes."""
 
+import functools
 from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core.value import Shape
@@ -28,6 +29,7 @@ def dense_strides(shape: Shape, order: Order | None = None) -> Strides:
     return tuple(strides)
 
 
+@functools.lru_cache(maxsize=4096)
 def order_of(strides: Strides) -> Order:
     """The order that the strides suggest. Axes without a stride keep their places."""
     moving = [axis for axis, stride in enumerate(strides) if stride]

@@ -64,12 +64,14 @@ def choose_layouts(
     `given` are the strides of its arguments and its state. Work on `invariant` symbols is seldom done.
     """
     inputs = dict(zip(graph.inputs, [*given, *map(backend.strides_of, graph.constants.values())], strict=True))
-    if graph.updates:
-        trial = _LayoutAssigner(graph, inputs, backend, invariant)
-        for state, update in graph.updates.items():
-            inputs[state] = dense_strides(state.shape, order_of(trial.strides(update, order_of(inputs[state]))))
-
     assigner = _LayoutAssigner(graph, inputs, backend, invariant)
+    written = {
+        state: dense_strides(state.shape, order_of(assigner.strides(update, order_of(inputs[state]))))
+        for state, update in graph.updates.items()
+    }
+    if not written.items() <= inputs.items():
+        inputs |= written
+        assigner = _LayoutAssigner(graph, inputs, backend, invariant)
     graph.updates = {state: assigner.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
     graph.outputs = [
         assigner.owned(y, row_major(y.ndim) if row_major_outputs else order_of(assigner.strides(y)), views=True)

@@ -70,9 +70,10 @@ class _Rewriter(Recording):
         self._sums: dict[Symbol, DeferredSum] = {}  # sums with slices in them, which may grow yet
         self._joined: dict[Symbol, Symbol] = {}
         self._scalars: dict[Hashable, Value] = {}
+        self._decompositions: dict[Hashable, Graph] = {}
 
     def constant(self, value: Value) -> Symbol:
-        if value.size == 1:
+        if id(value) not in self._constants and value.size == 1:
             value = self._scalars.setdefault((value.shape, value.dtype, value.device.download(value).tobytes()), value)
         return super().constant(value)
 
@@ -80,9 +81,10 @@ class _Rewriter(Recording):
         if op.has_effects:
             return super().record(op, [self.joined(x) for x in inputs], results, device)
         key = (op, *inputs)
-        if key not in self.known:
-            self.known[key] = self._simplest(op, inputs, results)
-        return self.known[key]
+        outputs = self.known.get(key)
+        if outputs is None:
+            outputs = self.known[key] = self._simplest(op, inputs, results)
+        return outputs
 
     def add(self, op: Op, *inputs: Symbol) -> Symbol:
         return self.record(op, inputs, infer(op, inputs), self.device)[0]
@@ -125,6 +127,19 @@ class _Rewriter(Recording):
     def _has_kernel(self, op: Composite, inputs: Sequence[Symbol], results: Sequence[Spec]) -> bool:
         return self._backend.is_native(Node(op, tuple(inputs), tuple(Symbol(spec, self.device) for spec in results)))
 
+    def _decomposed(self, op: Composite, inputs: Sequence[Symbol]) -> Sequence[Symbol]:
+        """A model repeats its layers, so each decomposition is traced only once for its shapes."""
+        key = (op, *[(symbol.shape, symbol.dtype) for symbol in inputs])
+        if key not in self._decompositions:
+            self._decompositions[key] = op.traced(inputs, self.device)
+        graph = self._decompositions[key]
+        renamed = dict(zip(graph.arguments, inputs, strict=True))
+        renamed.update((symbol, self.constant(value)) for symbol, value in graph.constants.items())
+        for node in graph.nodes:
+            outputs = self.record(node.op, [renamed[symbol] for symbol in node.inputs], node.outputs, self.device)
+            renamed.update(zip(node.outputs, outputs, strict=True))
+        return [renamed[symbol] for symbol in graph.outputs]
+
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
         if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):
             return [total]
@@ -132,15 +147,10 @@ class _Rewriter(Recording):
         if isinstance(op, Scan) and len(op.time_steps(inputs)) > 1:
             return super().record(op, inputs, results, self.device)
         if isinstance(op, Composite) and not self._has_kernel(op, inputs, results):
-            return [self.read(output) for output in op.expand([Tensor._of(symbol) for symbol in inputs])]
+            return self._decomposed(op, inputs)
         constants = self.graph.constants
-        is_small = all(spec.size <= MAX_FOLDED_SIZE for spec in (*inputs, *results))
-        if (
-            inputs
-            and is_small
-            and not isinstance(op, View | Composite)
-            and all(symbol in constants for symbol in inputs)
-        ):
+        is_constant = inputs and all(map(constants.__contains__, inputs)) and not isinstance(op, View | Composite)
+        if is_constant and all(spec.size <= MAX_FOLDED_SIZE for spec in (*inputs, *results)):
             return [self.constant(value) for value in self.device.run(op, [constants[x] for x in inputs], results)]
         if isinstance(op, Reshape | Transpose | Slice) and (half := _before_widening(inputs[0])):
             return [self.add(Cast(dtypes.float32), self.add(op, half))]  # or the view would need a float32 copy

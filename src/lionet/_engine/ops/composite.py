@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lionet._engine.core import DType, Shape, Spec, Tensor, apply, dtypes, get_device
+from lionet._engine.core import Device, DType, Graph, Shape, Spec, Tensor, apply, dtypes, get_device
 from lionet._engine.core.context import changed
 from lionet._engine.core.op import ALL_OUTPUTS, Op
 from lionet._engine.core.recording import Recording
@@ -28,6 +28,14 @@ class Composite(Op):
             results = self.decompose(*inputs)
         return (results,) if isinstance(results, Tensor) else tuple(results)
 
+    def traced(self, inputs: Sequence[Spec], device: Device) -> Graph:
+        """The decomposition as a graph of its own."""
+        recording = Recording()
+        tensors = [Tensor._of(recording.argument(Spec(spec.shape, spec.dtype), device)) for spec in inputs]
+        with changed(recorder=recording, taping=False):
+            recording.graph.outputs = list(map(recording.read, self.expand(tensors)))
+        return recording.graph
+
     def infer(self, *inputs: Any) -> Spec | tuple[Spec, ...]:
         return _traced_specs(self, tuple((spec.shape, spec.dtype) for spec in inputs))
 
@@ -44,17 +52,14 @@ class Composite(Op):
 
 @functools.lru_cache(maxsize=4096)
 def _traced_specs(op: Composite, inputs: tuple[tuple[Shape, DType], ...]) -> tuple[Spec, ...]:
-    recording = Recording()
-    tensors = [Tensor._of(recording.argument(Spec(*spec), get_device("reference"))) for spec in inputs]
-    with changed(recorder=recording, taping=False):
-        results = op.expand(tensors)
-    for node in recording.graph.nodes:
+    graph = op.traced([Spec(*spec) for spec in inputs], get_device("reference"))
+    for node in graph.nodes:
         if node.op.has_effects:
             raise UnsupportedError(
                 f"{node.op.name} has effects, so it cannot be a part of {op.name}: that is dropped if it is not used, "
                 "and computed again for its gradient"
             )
-    return tuple(Spec(result.shape, result.dtype) for result in results)
+    return tuple(Spec(result.shape, result.dtype) for result in graph.outputs)
 
 
 @dataclass(frozen=True)

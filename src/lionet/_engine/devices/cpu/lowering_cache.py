@@ -27,11 +27,17 @@ class LoweringCache:
         self._templates = TemplateCache(self._lowered)
 
     def kernels_for(self, fusion: Fusion) -> Kernels:
+        if fusion.static_lengths is None:
+            return self._specialised(fusion)
+        kernels = self._generic.get(fusion)
+        if kernels is None:
+            kernels = self._entries.get(fusion) or self._templates.kernels_for(fusion, fusion.static_lengths)
+            kernels = kernels or self._specialised(fusion)
+            _remember(self._generic, fusion, kernels, MAX_GENERIC)
+        return kernels
+
+    def _specialised(self, fusion: Fusion) -> Kernels:
         kernels = self._entries.get(fusion)
-        if kernels is None and fusion.static_lengths is not None:
-            kernels = self._generic.get(fusion) or self._templates.kernels_for(fusion, fusion.static_lengths)
-            if kernels:
-                _remember(self._generic, fusion, kernels, MAX_GENERIC)
         if kernels is None:
             lowered = self.lowered_for(fusion)
             kernels = lowered.works, lowered.temporaries

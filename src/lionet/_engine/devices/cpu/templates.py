@@ -13,6 +13,7 @@ from lionet._engine.devices.cpu.kernels.lowered import Launch, Lowered
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody
 from lionet._engine.ops.conv import ConvInputGrad, ConvOp, ConvWeightGrad
+from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.pool import PoolOp, Unpool
 
 MAX_SKELETONS = 1024
@@ -36,6 +37,8 @@ class TemplateCache:
 
     def kernels_for(self, fusion: Fusion, static_lengths: Collection[int]) -> Kernels | None:
         """None if the fusion is to be lowered for its own shape."""
+        if isinstance(fusion.op, CheckRange):  # its message holds the shape, and its code is generic anyway
+            return None
         numbers: list[int] = []
         static: list[tuple[int, int]] = []
         lengths = {*static_lengths, *_channels(fusion)}
@@ -59,8 +62,7 @@ class TemplateCache:
         trace = SizeTrace(numbers)
         sizes = iter(trace.inputs)
         lowered = self._lower(_mapped(fusion, lengths, lambda number, is_static: (next(sizes), number)[is_static]))  # type: ignore[arg-type, return-value]
-        if any(isinstance(work, Launch) and work.explain_fault for work in lowered.works):
-            return None  # its messages hold the shape
+        assert not any(isinstance(work, Launch) and work.explain_fault for work in lowered.works)
         variants.insert(0, _Template(static, trace.replayer((tuple(lowered.works), tuple(lowered.temporaries)))))
         del variants[MAX_VARIANTS:]
         if len(self._templates) > MAX_SKELETONS:

@@ -31,8 +31,9 @@ class TableBackend:
 
     def is_native(self, node: Node) -> bool:
         op = node.op
-        if any(0 in symbol.shape for symbol in (*node.inputs, *node.outputs)):
-            return False
+        for symbol in (*node.inputs, *node.outputs):
+            if 0 in symbol.shape:
+                return False
         if isinstance(op, Elementwise):
             return isinstance(op, Iota) or self.has_code(op)
         return isinstance(op, Reduce) or (op.table_key in self.kernels and self.kernels[op.table_key].applies(node))

@@ -29,7 +29,6 @@ class PlannedDevice(PooledDevice):
 
     backend: Backend
     prepares_ops = True
-    has_generic_kernels = False  # whether they can take dynamic lengths at run time
 
     def __init__(self, memory: MemoryPool) -> None:
         super().__init__(memory)
