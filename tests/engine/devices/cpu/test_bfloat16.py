@@ -101,6 +101,15 @@ def test_no_bit_of_a_1d_gradient_depends_on_a_nan_outside_its_window(monkeypatch
     np.testing.assert_array_equal(after[..., -2:], before[..., -2:])
 
 
+def test_sums_under_split_k_are_rounded_to_the_nearest(monkeypatch):
+    prefer_pairs(monkeypatch)
+    monkeypatch.setattr(blocking, "_k_candidates", lambda problem: [(128, 2)])
+    rng = np.random.default_rng(0)
+    arrays = rng.integers(0, 4, (512, 5)), rng.integers(0, 4, (512, 19))
+    step = ln.compile(lambda a, b: (a.T @ b).relu())
+    assert_same(step(*in_bfloat16(arrays, "cpu")), step(*in_bfloat16(arrays, "reference")))
+
+
 def test_every_tie_and_its_neighbours_are_rounded_rightly():
     """Of normal numbers, since kernels may flush denormals. A NaN with only low bits must not become an infinity."""
     bits = np.arange(0x80, 0x8000, dtype=np.uint32)[:, None] << 16 | np.array([0, 1, 0x7FFF, 0x8000, 0x8001], np.uint32)
