@@ -13,8 +13,9 @@ import lionet as ln
 PAGE = Path(__file__).parent.parent / "docs" / "from-pytorch.md"
 
 
-def test_the_port_takes_pytorchs_steps(reference):
+def test_the_port_takes_pytorchs_steps(reference, tmp_path, monkeypatch):
     torch = torch_module()
+    monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     names = {}
     for source in re.findall(r"^```py(?:thon)?\n(.*?)^```", PAGE.read_text("utf-8"), re.MULTILINE | re.DOTALL):

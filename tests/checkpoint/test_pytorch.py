@@ -51,6 +51,8 @@ def test_any_tensor_converts():
     dense = torch.eye(2, requires_grad=True) * 2
     for x in (dense, dense.to_sparse(), dense.to(torch.float8_e4m3fn)):
         assert_same(ln.tensor(x), dense)
+    assert_same(ln.tensor(list(dense)), dense)
+    assert ln.astype(torch.tensor(2**24 + 1, dtype=torch.float64), ln.int64).item() == 2**24 + 1
     for x, cause in ((torch.ones(2, device="meta"), "meta"), (torch.ones(2) * 1j, "complex")):
         with pytest.raises(ln.DTypeError, match=cause):
             ln.tensor(x)

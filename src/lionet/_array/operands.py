@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lionet._array.torch_tensors import is_torch_tensor, torch_array
+from lionet._array.torch_tensors import is_torch_tensor, torch_array, torch_tensor_types
 from lionet._engine.core import Array, Device, DeviceLike, DType, Shape, dtypes, get_device
 from lionet._engine.core.batch import BatchArray, batch_of, with_batch
 from lionet._engine.core.constants import from_array, scalar
@@ -72,13 +72,14 @@ def as_tensor(data: TensorLike, device: DeviceLike = None, dtype: DType | None =
 
 def _holds_tensor(items: Sequence[Any]) -> bool:
     kinds = set(map(type, items))
-    if any(issubclass(kind, Tensor | Symbolic) for kind in kinds):
+    if any(issubclass(kind, (Tensor, Symbolic, *torch_tensor_types())) for kind in kinds):
         return True
     return bool(kinds & {list, tuple}) and any(_holds_tensor(item) for item in items if type(item) in (list, tuple))
 
 
 def as_exact_tensor(data: TensorLike, device: DeviceLike = None) -> Tensor:
     """`as_tensor`, but Python floats and float64 arrays become float64."""
+    data = torch_array(data) if is_torch_tensor(data) else data
     x = as_tensor(data, device)
     is_rounded = x.dtype == dtypes.float32 and getattr(data, "dtype", dtypes.float64) == dtypes.float64
     return as_tensor(data, device, dtypes.float64) if is_rounded else x

@@ -21,7 +21,7 @@ from lionet._array.operands import (
 from lionet._engine.core import Array, dtypes
 from lionet._engine.core.dispatch import check_size
 from lionet._engine.core.ranges import sliced, span
-from lionet._engine.core.symbolic import size_oblivious
+from lionet._engine.core.symbolic import is_symbolic, size_oblivious
 from lionet._engine.core.tensor import Axes, Tensor, TensorLike
 from lionet._engine.ops.elementwise import only_where
 from lionet._engine.ops.views import (
@@ -256,9 +256,26 @@ def pad(
         if any(pair):
             if x.shape[axis] == 0:
                 raise ShapeError(f"pad has no elements to repeat along axis {axis} of shape {x.shape}")
-            sources = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
-            x = x[(slice(None),) * axis + (sources,)]
+            x = _padded_from_itself(x, axis, *pair, mode=mode)
     return x
+
+
+def _padded_from_itself(x: Tensor, axis: int, before: int, after: int, *, mode: str) -> Tensor:
+    length = x.shape[axis]
+    if is_symbolic(length, before, after) or max(before, after) >= length:
+        sources = np.pad(np.arange(length), (before, after), mode)  # type: ignore[call-overload]
+        return x[(slice(None),) * axis + (sources,)]
+    # Slices keep the layout in memory, which a gather along one axis does not.
+    if mode == "edge":
+        edges = (_along(x, axis, slice(1)), before), (_along(x, axis, slice(-1, None)), after)
+        first, last = (repeat(edge, count, axis) for edge, count in edges)
+    elif mode == "wrap":
+        first, last = _along(x, axis, slice(length - before, None)), _along(x, axis, slice(after))
+    else:
+        skipped = int(mode == "reflect")
+        ends = slice(skipped, skipped + before), slice(length - skipped - after, length - skipped)
+        first, last = (flip(_along(x, axis, end), axis) for end in ends)
+    return concat([part for part in (first, x, last) if part.shape[axis]], axis)
 
 
 def _above_diagonal(x: Tensor) -> Tensor:

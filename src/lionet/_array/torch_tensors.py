@@ -9,8 +9,13 @@ from lionet._engine.core import Array, dtypes
 from lionet._host.errors import DTypeError
 
 
+def torch_tensor_types() -> tuple[type, ...]:
+    found = getattr(sys.modules.get("torch"), "Tensor", None)
+    return () if found is None else (found,)
+
+
 def is_torch_tensor(data: object) -> bool:
-    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return isinstance(data, torch_tensor_types())
 
 
 def torch_array(tensor: Any) -> Array:

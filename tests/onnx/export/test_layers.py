@@ -234,3 +234,9 @@ def test_a_decoder_layer_exports_but_not_with_a_cache_or_sampling(exported):
     for function in (lambda x, memory: layer(x, memory, cache=cache), lambda x, _: ln.random.categorical(x)):
         with pytest.raises(ln.UnsupportedError, match="cannot keep anything between calls"):
             exported(function, *inputs)
+
+
+def test_the_depth_of_volumes_can_be_dynamic(exported):
+    net = nn.Sequential(nn.Conv3d(2, 3, padding=1), nn.MaxPool3d(2), nn.ConvTranspose3d(2, 3, stride=2))
+    model = exported(net, drawn(1, 2, 4, 4, 4), free_axes={"input": {0: "batch", 2: "depth"}})
+    model.check(net, drawn(3, 2, 7, 4, 4))
