@@ -22,6 +22,8 @@ from lionet._engine.ops.precision import are_eligible
 from lionet._engine.ops.views import Concat, Reshape
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
+_PLAIN_INTEGER = frozenset({int})
+
 
 def host_array(data: object, dtype: DType | None = None) -> Array:
     """`data` as an array of a supported type, copied only if it must be."""
@@ -124,6 +126,8 @@ def promoted(
     device: Device | None = None,
 ) -> list[Tensor]:
     """The operands as tensors of one type. With `floating`, integers become float32."""
+    if at_least is dtypes.bool_ and _are_floats_of_one_type(operands):
+        return list(operands)  # type: ignore[arg-type]
     items: list[Any] = []
     dtype = at_least
     for operand in operands:
@@ -146,6 +150,11 @@ def promoted(
     return [cast(item, dtype) if isinstance(item, Tensor) else scalar(item, dtype, device) for item in items]
 
 
+def _are_floats_of_one_type(operands: Sequence[TensorLike]) -> bool:
+    kinds = [value_of(x).dtype for x in operands if isinstance(x, Tensor)]
+    return bool(kinds) and kinds.count(kinds[0]) == len(operands) and dtypes.is_float(kinds[0])
+
+
 def mixed(*operands: TensorLike, floating: bool = False) -> list[Tensor]:
     """`promoted`, for an op that takes mixed types under autocast, where widening an operand would be wasted."""
     if context.autocast is not None:
@@ -163,6 +172,8 @@ def promoted_pair(a: TensorLike, b: TensorLike, *, floating: bool = False) -> Se
                 return a, b
         elif type(b) is float or type(b) is int:
             return a, scalar(b, dtype, value_of(a).device)
+    elif isinstance(a, Tensor) and type(b) is int and dtype in dtypes.INTEGERS and not floating:
+        return a, scalar(b, dtype, value_of(a).device)
     return promoted(a, b, floating=floating)
 
 
@@ -186,6 +197,8 @@ def as_number(number: Any, what: str) -> float:
 
 def as_integers(numbers: Any, what: str) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
+    if type(numbers) is tuple and _PLAIN_INTEGER.issuperset(map(type, numbers)):
+        return numbers
     several = isinstance(numbers, Sequence) or getattr(numbers, "ndim", 0) != 0
     return tuple(as_integer(number, what) for number in (numbers if several else [numbers]))
 

@@ -79,7 +79,7 @@ def attributes_of(layer: LayerBase) -> Iterable[tuple[str, object]]:
 
 Member: TypeAlias = tuple[str, Any]
 
-_WALKED_TYPES = (LayerBase, Persistent, Compiled, dict, list, tuple, deque, set, frozenset)
+_WALKED_TYPES = (LayerBase, Compiled, dict, list, tuple, deque, set, frozenset)
 
 
 def joined(path: str, name: object) -> str:
@@ -104,7 +104,10 @@ def members(item: object, path: str = "", skipped: Collection[int] = ()) -> Iter
     if not isinstance(item, Tensor):
         skipped = {*skipped, id(item)}  # a layer may refer back to its parent
         for name, part in _parts(item, path):
-            if isinstance(part, _WALKED_TYPES):
+            if isinstance(part, Persistent):  # most are, and every eager update walks them
+                if id(part) not in skipped:
+                    yield joined(path, name), part
+            elif isinstance(part, _WALKED_TYPES):
                 yield from members(part, joined(path, name), skipped)
 
 

@@ -54,10 +54,7 @@ def apply(op: Op, *inputs: Tensor, device: Device | None = None) -> tuple[Tensor
         produced = _prepared(op, values, device)(values)
     else:
         produced = device.run(op, values, infer(op, values))
-    outputs = tuple(map(Tensor._of, produced))
-    if batch is not None:
-        for output in outputs:
-            output._batch = batch
+    outputs = tuple([Tensor._of(value, None, batch) for value in produced])
 
     if has_history and context.taping:
         tape.record_op(op, inputs, values, outputs)

@@ -509,5 +509,5 @@ def _is_numeric(value: object) -> bool:
 
 def _spread(items: tuple[Any, ...]) -> Sequence[int]:
     """Accept both f(2, 3) and f((2, 3))."""
-    is_whole = len(items) == 1 and (isinstance(items[0], Sequence) or getattr(items[0], "ndim", 0) > 0)
+    is_whole = len(items) == 1 and (isinstance(items[0], (tuple, Sequence)) or getattr(items[0], "ndim", 0) > 0)
     return items[0] if is_whole else items

@@ -32,9 +32,10 @@ class CheckRange(Op):
         return Spec(x.shape, self.common_dtype(x))
 
     def reference(self, x: Array) -> Array:
-        outside = np.flatnonzero((x < self.allowed.start) | (x >= self.allowed.stop))
-        if outside.size:
-            raise self.error(int(x.flat[outside[0]]), int(outside[0]), x.shape)
+        is_outside = (x < self.allowed.start) | (x >= self.allowed.stop)
+        if np.count_nonzero(is_outside):
+            first = int(is_outside.argmax())
+            raise self.error(int(x.flat[first]), first, x.shape)
         return x.copy()
 
     def error(self, value: int, position: int, shape: Shape) -> LionetError:

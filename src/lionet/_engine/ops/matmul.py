@@ -1,15 +1,21 @@
 """Matrix products."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import compress
+from typing import TypeVar
 
 import numpy as np
 
-from lionet._engine.core import Array, Grads, Spec, Tensor, dtypes
+from lionet._engine.core import Array, Grads, Spec, Tensor, apply, dtypes
+from lionet._engine.core.context import context
 from lionet._engine.core.op import Sample, primitive
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.precision import Gemm, as_mixed_gemm
 from lionet._engine.ops.views import broadcast_shapes, unbroadcast
+
+_Array = TypeVar("_Array", Tensor, Array)
 
 
 @primitive
@@ -64,11 +70,49 @@ class Linear(Composite):
         return sum(bias, x @ weight.T)
 
     def grad(self, dy: Tensor, y: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Grads:
-        for_bias = [lambda: unbroadcast(dy, weight.shape[:1]) for _ in bias]
-        return lambda: dy @ weight, lambda: as_rows(dy).T @ as_rows(x), *for_bias
+        return _linear_gradients(dy, x, weight)[: 2 + len(bias)]
+
+    def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
+        wanted = tuple([x.requires_grad for x in xs])
+        if context.recorder is not None or context.taping or dys[0] is None or not any(wanted):
+            return super().backward(dys, ys, xs)
+        gradients = iter(apply(LinearGrad(wanted), dys[0], xs[0], xs[1]))
+        return [next(gradients) if is_wanted else None for is_wanted in wanted]
 
     def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
         return 2 * results[0].size * inputs[0].shape[-1]
+
+
+@dataclass(frozen=True)
+class LinearGrad(Composite):
+    """From (dy, x, weight), the `wanted` ones of the gradients of x, the weight and the bias.
+
+    In eager mode this is one op in the place of up to seven, which for a small layer take longer to dispatch than to run.
+    """
+
+    wanted: tuple[bool, ...]
+
+    def infer(self, dy: Spec, x: Spec, weight: Spec) -> tuple[Spec, ...]:
+        shapes = x.shape, weight.shape, weight.shape[:1]
+        return tuple(Spec(shape, self.common_dtype(dy, x, weight)) for shape in compress(shapes, self.wanted))
+
+    def reference(self, dy: Array, x: Array, weight: Array) -> tuple[Array, ...]:
+        gradients: tuple[Callable[[], Array], ...] = (
+            lambda: numpy_matmul(dy, weight),
+            lambda: numpy_matmul(as_rows(dy).T, as_rows(x)),
+            lambda: as_rows(dy).sum(0, np.float64),
+        )
+        return tuple(gradient() for gradient in compress(gradients, self.wanted))
+
+    def decompose(self, dy: Tensor, x: Tensor, weight: Tensor) -> list[Tensor]:
+        return [gradient() for gradient in compress(_linear_gradients(dy, x, weight), self.wanted)]
+
+    def flops(self, inputs: Sequence[Spec], results: Sequence[Spec]) -> int:
+        return 2 * inputs[0].size * inputs[1].shape[-1] * sum(self.wanted[:2])
+
+
+def _linear_gradients(dy: Tensor, x: Tensor, weight: Tensor) -> tuple[Callable[[], Tensor], ...]:
+    return lambda: dy @ weight, lambda: as_rows(dy).T @ as_rows(x), lambda: unbroadcast(dy, weight.shape[:1])
 
 
 def numpy_matmul(a: Array, b: Array) -> Array:
@@ -77,5 +121,5 @@ def numpy_matmul(a: Array, b: Array) -> Array:
     return np.asarray(a.astype(dtype, copy=False) @ b.astype(dtype, copy=False))
 
 
-def as_rows(x: Tensor) -> Tensor:
+def as_rows(x: _Array) -> _Array:
     return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])

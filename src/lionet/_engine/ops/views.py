@@ -260,4 +260,5 @@ def unbroadcast(gradient: Tensor, shape: Shape) -> Tensor:
 
 def filled(number: float, like: Tensor, shape: Shape | None = None) -> Tensor:
     """One number in the type and device of `like`, and in its shape unless another is given."""
-    return Broadcast(like.shape if shape is None else shape)(scalar(number, like.dtype, like.device))
+    x, shape = scalar(number, like.dtype, like.device), like.shape if shape is None else shape
+    return Broadcast(shape)(x) if shape else x

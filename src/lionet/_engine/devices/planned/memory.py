@@ -3,7 +3,7 @@
 import functools
 import gc
 import threading
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,15 +27,15 @@ class Chunk(NamedTuple):
 class Lease:
     """A chunk that is in use. It goes back to its pool with its last reference."""
 
-    __slots__ = ("_returned", "address", "chunk")
+    __slots__ = ("_free", "address", "chunk")
 
-    def __init__(self, chunk: Chunk, returned: deque[Chunk]) -> None:
+    def __init__(self, chunk: Chunk, free: list[Chunk]) -> None:
         self.chunk = chunk
         self.address = chunk.address
-        self._returned = returned
+        self._free = free
 
     def __del__(self) -> None:
-        self._returned.append(self.chunk)  # this can run on any thread at any moment, so it takes no lock
+        self._free.append(self.chunk)  # this can run on any thread at any moment, so it takes no lock
 
 
 class MemoryPool:
@@ -43,58 +43,47 @@ class MemoryPool:
         """`source` raises a MemoryError when it has no more. `owner` is what has the `capacity`, in messages."""
         self._source, self._capacity, self._owner = source, capacity, owner
         self.lock = threading.RLock()
-        self._returned: deque[Chunk] = deque()
-        self._free: dict[int, list[Chunk]] = {}
+        self._free: dict[int, list[Chunk]] = defaultdict(list)  # by size
         self._chunks: dict[int, Chunk] = {}  # all, or the GC would free one whose lease is in a garbage cycle
-        self._reserved = self._in_use = self._peak = 0
+        self._reserved = self._peak = 0
 
     def allocate(self, nbytes: int, *, any_larger: bool = False) -> Lease:
         """With `any_larger`, a free chunk of any greater size will do: for memory that is soon given back."""
         size = _size_class(nbytes)
         with self.lock:
-            self._collect()
-            chunks = self._free.get(size)
-            if any_larger and not chunks:
-                size = min((each for each, free in self._free.items() if free and each > size), default=size)
-                chunks = self._free.get(size)
-            chunk = chunks.pop() if chunks else self._grow(size)
-            self._in_use += size
-        return Lease(chunk, self._returned)
+            free = self._free[size]
+            if any_larger and not free:
+                size = min((each for each, chunks in self._free.items() if chunks and each > size), default=size)
+                free = self._free[size]
+            return Lease(free.pop() if free else self._grow(size), free)
 
     def spare_bytes(self) -> int:
         """How much is reserved but not in use."""
         with self.lock:
-            self._collect()
-            return self._reserved - self._in_use
-
-    def _collect(self) -> None:
-        while self._returned:
-            chunk = self._returned.popleft()
-            self._free.setdefault(chunk.nbytes, []).append(chunk)
-            self._in_use -= chunk.nbytes
+            return sum(size * len(chunks) for size, chunks in self._free.items())
 
     def _grow(self, size: int) -> Chunk:
         if self._capacity is not None and size > self._capacity:
             raise OutOfMemoryError(
                 f"cannot allocate {_gigabytes(size)}: {self._owner} has {_gigabytes(self._capacity)}"
             )
-        self._trim(int(SLACK * max(self._peak, self._in_use + size)) + ALWAYS_KEPT - size)
+        in_use = self._reserved - self.spare_bytes()
+        self._trim(int(SLACK * max(self._peak, in_use + size)) + ALWAYS_KEPT - size)
         try:
             chunk = self._source(size)
         except (MemoryError, OSError, OverflowError) as error:
             gc.collect()  # garbage cycles may hold tensors
-            self._collect()
-            if self._reserved > self._in_use:
+            if self.spare_bytes():
                 self._trim(0)
                 return self._grow(size)
             reason = f" ({error.message})" if isinstance(error, OutOfMemoryError) else ""
             raise OutOfMemoryError(
-                f"cannot allocate {_gigabytes(size)} on {self._owner} with {_gigabytes(self._in_use)} in use{reason}. "
+                f"cannot allocate {_gigabytes(size)} on {self._owner} with {_gigabytes(self._reserved)} in use{reason}. "
                 "Use a smaller batch, or give ln.compile a memory_limit."
             ) from None
         self._chunks[chunk.address] = chunk
         self._reserved += size
-        self._peak = max(self._peak, self._in_use + size)
+        self._peak = max(self._peak, in_use + size)
         return chunk
 
     def _trim(self, limit: int) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -31,10 +32,10 @@ class CpuRunner:
         self, pool: ThreadPool, memory: MemoryPool, jobs: Sequence[Job], arena: Arena, table: AddressTable
     ) -> None:
         self.pool, self.memory, self.jobs, self.arena, self.table = pool, memory, jobs, arena, table
-        self._segments: list[_Segment | Job] = []
+        self._steps: list[Callable[[], None]] = []
         for is_native, group in itertools.groupby(jobs, lambda job: isinstance(job.work, Launch)):
             run = list(group)
-            self._segments += [_Segment(self, run)] if is_native else run
+            self._steps += [self._step(run)] if is_native else [self._step([job]) for job in run]
 
     def locate(self, job: Job, slot: int) -> tuple[int, int]:
         return self.table.locate(job.slots[slot], self.arena)
@@ -46,23 +47,21 @@ class CpuRunner:
             self.table.words[ARENA] = arena.address
         if times is None:
             # State is written after the last fallback, in one native call, so Ctrl-C cannot land in the middle.
-            for segment in self._segments:
-                self._run(segment)
+            for step in self._steps:
+                step()
         else:
             with uninterrupted():
                 times += self._timed()
 
-    def _run(self, segment: _Segment | Job) -> None:
-        if isinstance(segment, _Segment):
-            segment.run()
-        else:
-            self._fall_back(segment)
+    def _step(self, jobs: list[Job]) -> Callable[[], None]:
+        """For some launches, or for one fallback."""
+        return _Segment(self, jobs).run if isinstance(jobs[0].work, Launch) else partial(self._fall_back, jobs[0])
 
     def _timed(self) -> list[KernelTime]:
-        steps = [_Segment(self, [job]) if isinstance(job.work, Launch) else job for job in self.jobs]
+        steps = [self._step([job]) for job in self.jobs]
         instants = [time.perf_counter()]
         for step in steps:
-            self._run(step)
+            step()
             instants.append(time.perf_counter())
         spans = zip(self.jobs, itertools.pairwise(instants), strict=True)
         return [job.work.timed(job.scope, end - start) for job, (start, end) in spans]

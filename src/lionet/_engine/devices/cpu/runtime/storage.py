@@ -1,5 +1,6 @@
 """Values on the CPU that do not lie in the memory pool."""
 
+import ctypes
 import functools
 
 from lionet._engine.core import Array, Shape, Spec, Strides
@@ -19,7 +20,8 @@ class InNumPy:
 
     @property
     def address(self) -> int:
-        return self._array.ctypes.data
+        # What `PyArray_DATA` reads in NumPy's C interface. `array.ctypes.data` takes five times as long.
+        return ctypes.c_int64.from_address(id(self._array) + object.__basicsize__).value
 
 
 @functools.lru_cache(maxsize=4096)
