@@ -7,6 +7,7 @@ import weakref
 
 import numpy as np
 import pytest
+from support.compare import assert_close
 
 import lionet as ln
 from lionet._engine.core import dispatch
@@ -82,3 +83,16 @@ def test_the_callers_numpy_error_state_is_neither_used_nor_changed():
     with np.errstate(all="raise"):
         assert (ln.tensor([1.0]) / 0).item() == np.inf
         assert np.geterr()["divide"] == "raise"
+
+
+@pytest.mark.parametrize("wanted", ["x", "w", "b", "xb", "xwb"])
+@pytest.mark.parametrize("batch", [(), (0,), (2, 3), (2, 500)], ids=str)
+def test_a_dense_layers_gradients_as_one_op(batch, wanted):
+    rng = np.random.default_rng(0)
+    x, w, b, dy = (rng.standard_normal(shape) for shape in ((*batch, 5), (4, 5), (4,), (*batch, 4)))
+    rows = dy.reshape(-1, 4)
+    expected = {"x": dy @ w, "w": rows.T @ x.reshape(-1, 5), "b": rows.sum(0)}
+    tensors = {name: ln.tensor(each, requires_grad=True) for name, each in zip("xwb", (x, w, b), strict=True)}
+    loss = (ln.nn.functional.linear(*tensors.values()) * dy).sum()
+    for name, gradient in ln.grad(loss, {name: tensors[name] for name in wanted}).items():
+        assert_close(gradient, expected[name])

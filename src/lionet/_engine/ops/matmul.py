@@ -87,7 +87,7 @@ class Linear(Composite):
 class LinearGrad(Composite):
     """From (dy, x, weight), the `wanted` ones of the gradients of x, the weight and the bias.
 
-    In eager mode this is one op in the place of up to seven, which for a small layer take longer to dispatch than to run.
+    In eager mode it replaces up to seven ops, which for a small layer take longer to dispatch than to run.
     """
 
     wanted: tuple[bool, ...]

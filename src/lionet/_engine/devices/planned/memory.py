@@ -76,9 +76,10 @@ class MemoryPool:
             if self.spare_bytes():
                 self._trim(0)
                 return self._grow(size)
+            held = _gigabytes(self._reserved)
             reason = f" ({error.message})" if isinstance(error, OutOfMemoryError) else ""
             raise OutOfMemoryError(
-                f"cannot allocate {_gigabytes(size)} on {self._owner} with {_gigabytes(self._reserved)} in use{reason}. "
+                f"cannot allocate {_gigabytes(size)} on {self._owner} with {held} in use{reason}. "
                 "Use a smaller batch, or give ln.compile a memory_limit."
             ) from None
         self._chunks[chunk.address] = chunk
