@@ -33,6 +33,10 @@ _PATIENCE = 200  # seconds on the clock, for a reader that waits and so uses no 
 _MOST_FAULTS = 12
 
 
+def scaled(seeds):
+    return round(seeds * float(os.environ.get("FUZZ_SCALE") or 1))
+
+
 def varint(number):
     """`number` as protobuf writes it, where a negative one takes ten bytes."""
     number %= 2**64
@@ -269,7 +273,7 @@ def fuzz(read, path, *, seeds, mutate=mutate_bytes, naming=None, memory=256 << 2
     child = _Child(lambda: _attempt(read, path, path.name if naming is None else naming), memory, seconds)
     outcomes, reports = collections.Counter(), []
     try:
-        for seed in range(round(seeds * float(os.environ.get("FUZZ_SCALE") or 1))):
+        for seed in range(scaled(seeds)):
             data = mutate(sample, random.Random(seed))
             _rewrite(path, data)
             outcome, details = child.ask()

@@ -13,7 +13,7 @@ from lionet._engine.core.shape_history import RUNS_TO_SPECIALISE
 from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace, is_static, maximum, opaque
 from lionet._engine.devices.planned.tiering import TieredProgram
 
-pytestmark = pytest.mark.filterwarnings("ignore::lionet.RecompileWarning")
+pytestmark = pytest.mark.filterwarnings("error::lionet.RecompileWarning")
 
 
 def test_a_replay_gives_what_the_code_would_or_fails_a_guard():
@@ -64,10 +64,6 @@ NETS = {
         lambda: nn.Sequential(nn.Conv2d(16, 7, stride=2, padding=3), nn.BatchNorm2d(), nn.Conv2d(8, 3, padding=1)),
         lambda n, m: (2, 3, n + 14, m + 14),
     ),
-    "strides": (
-        lambda: nn.Sequential(nn.Conv2d(12, 3, stride=2, padding=1), nn.ReLU(), nn.Conv2d(8, 1, stride=2)),
-        lambda n, m: (m % 3 + 2, 5, n + 9, m + 9),
-    ),
     "stencils": (
         lambda: nn.Sequential(
             nn.Conv2d(12, 3, padding=1, groups=12), nn.MaxPool2d(3, stride=2, padding=1), nn.AvgPool2d(2)
@@ -81,7 +77,7 @@ NETS = {
 def test_generic_kernels_are_right_and_give_the_bits_of_specialised_ones(name):
     make, shape_for = NETS[name]
     rng, device = np.random.default_rng(0), cpu_device()
-    shapes = [shape_for(*rng.integers(5, 40, 2).tolist()) for _ in range(8)]
+    shapes = [shape_for(*rng.integers(5, 40, 2).tolist()) for _ in range(5)]
     net = make()
     net(ln.zeros(shapes[0], device="reference"))
     reference, net = gradients_of(copy.deepcopy(net).to(dtype=ln.float64)), net.to(device)

@@ -1,0 +1,79 @@
+"""Generic kernels on random programs and shapes: right, within their buffers, and with the bits of specialised ones."""
+
+import copy
+
+import numpy as np
+import pytest
+from support import cpu, fuzzing, programs
+from support.kernel_cases import TARGETS
+
+import lionet as ln
+from lionet import nn
+from lionet._engine.core.shape_history import ShapeHistory
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + fuzzing.scaled(3)))
+def test_any_of_a_programs_lengths_may_be_dynamic(seed, monkeypatch):
+    program = programs.random_program(seed, style=("plain", "wide", "rows")[seed % 3])
+    rng = np.random.default_rng(seed)
+    device = cpu.cpu_device()
+    with monkeypatch.context() as patch:
+        some = lambda _, __, lengths: frozenset(n for n in sorted(lengths) if rng.random() < 0.3)  # noqa: E731
+        patch.setattr(ShapeHistory, "static_lengths", some)
+        generic = programs.run_program(program, device, ln.float32, compiled=True, steps=2)
+    specialised = programs.run_program(program, device, ln.float32, compiled=True, steps=2)
+    for name, wanted in specialised.items():
+        np.testing.assert_array_equal(generic[name], wanted, f"{name} of\n{program}")
+
+
+def random_layer(rng, channels):
+    size, stride = int(rng.choice([1, 2, 3, 3, 5])), int(rng.choice([1, 1, 2, 3]))
+    window = {"stride": stride, "padding": int(rng.integers(size // 2 + 1))}
+    kind = rng.integers(7)
+    if kind < 2:
+        return nn.Sequential(nn.Conv2d(channels, size, **window), nn.BatchNorm2d())
+    if kind == 2:
+        return nn.Conv2d(channels, size, groups=int(rng.choice([channels // 4, channels])), **window)
+    if kind == 3:
+        return nn.ConvTranspose2d(channels, size, **window)
+    if kind == 4:
+        return nn.Sequential(nn.Conv2d(channels, 1), (nn.MaxPool2d, nn.AvgPool2d)[rng.integers(2)](size, **window))
+    return nn.Sequential(nn.GroupNorm(2), SelfProduct() if kind == 5 else nn.Softmax())
+
+
+class SelfProduct(nn.Layer):
+    """M, N and K are all dynamic."""
+
+    def forward(self, x):
+        return (x @ x.mT).tanh() @ x
+
+
+def with_gradients(net):
+    def step(x):
+        y = net(x)
+        return y, *ln.grad(ln.sin(y).sum(), [x, *net.parameters().values()])
+
+    return step
+
+
+@pytest.mark.parametrize("seed", range(fuzzing.scaled(3)))
+def test_a_random_layer_on_changing_shapes(seed, monkeypatch):
+    ln.seed(seed)
+    rng = np.random.default_rng(seed)
+    channels = int(rng.choice([4, 12, 16, 36]))
+    device = cpu.cpu_device(TARGETS[seed % len(TARGETS)])
+    net = random_layer(rng, channels)
+    net(ln.zeros((2, channels, 9, 9), device="reference"))
+    reference, step = (
+        with_gradients(copy.deepcopy(net).to(dtype=ln.float64)),
+        ln.compile(with_gradients(net.to(device))),
+    )
+    cpu.fence_buffers(monkeypatch, device, at_end=bool(seed % 2))
+    for _ in range(6):
+        x = rng.standard_normal((rng.integers(2, 5), channels, *rng.integers(7, 40, 2))).astype(np.float32)
+        found = [y.numpy() for y in step(ln.tensor(x, device=device, requires_grad=True))]
+        for each, exact in zip(found, reference(ln.tensor(x, ln.float64, "reference", True)), strict=True):
+            scale = max(np.abs(exact.numpy()).max(), np.sqrt(x.size) / 10)
+            np.testing.assert_allclose(each, exact, atol=1e-4 * scale, err_msg=f"{net} on {x.shape}")
+    fresh = ln.compile(with_gradients(net))(ln.tensor(x, device=device, requires_grad=True))
+    assert [y.tobytes() for y in found] == [y.numpy().tobytes() for y in fresh], f"{net} on {x.shape}"
