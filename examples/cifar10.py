@@ -19,6 +19,7 @@ def main():
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--batch-size", type=int, default=100)
     parser.add_argument("--lr", type=float, default=0.1)
+    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--save", help="a file for the weights")
     args = parser.parse_args()
     if args.epochs < 1:
@@ -36,7 +37,8 @@ def main():
 
     @ln.compile
     def step(images, labels):
-        loss = losses.cross_entropy(model(images), labels, label_smoothing=0.1)
+        with ln.autocast(args.precision):
+            loss = losses.cross_entropy(model(images), labels, label_smoothing=0.1)
         sgd.minimize(loss)
         return loss
 

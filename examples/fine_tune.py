@@ -15,6 +15,7 @@ def main():
     parser.add_argument("--head-epochs", type=int, default=2)
     parser.add_argument("--epochs", type=int, default=1, help="for all layers, after those for the head")
     parser.add_argument("--batch-size", type=int, default=20)
+    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--save", help="a file for the weights")
     args = parser.parse_args()
 
@@ -28,9 +29,10 @@ def main():
     model = zoo.create(args.model, num_classes=photos.num_classes, pretrained=args.weights or True)
     if args.head_epochs:
         model.freeze().fc.unfreeze()
-        ln.fit(model, train, test, epochs=args.head_epochs, optimizer="adam", lr=0.01)
+        ln.fit(model, train, test, epochs=args.head_epochs, optimizer="adam", lr=0.01, precision=args.precision)
     if args.epochs:
-        ln.fit(model.unfreeze().train(), train, test, epochs=args.epochs, optimizer="adam", lr=1e-4)
+        model.unfreeze().train()
+        ln.fit(model, train, test, epochs=args.epochs, optimizer="adam", lr=1e-4, precision=args.precision)
     if args.save:
         ln.save(args.save, model.state_dict())
 

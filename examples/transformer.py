@@ -68,6 +68,7 @@ def main():
     parser.add_argument("--heads", type=int, default=4)
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--lr", type=float, default=0.004)
+    parser.add_argument("--precision", default="float32", choices=["float32", "bfloat16"])
     parser.add_argument("--prompt", help="what the model goes on from; by default, the text's first character")
     parser.add_argument("--write", type=int, default=400, help="how many characters")
     parser.add_argument("--temperature", type=float, default=0.8)
@@ -85,7 +86,8 @@ def main():
 
     for number in range(1, args.steps + 1):
         batch = windows[rng.integers(len(windows), size=args.batch_size)]
-        loss = step(model.train(), adam, batch[:, :-1], batch[:, 1:])
+        with ln.autocast(args.precision):
+            loss = step(model.train(), adam, batch[:, :-1], batch[:, 1:])
         if number % 500 == 0 or number == args.steps:
             validated = np.mean([step(model.eval(), None, x, y).item() for x, y in zip(*validation, strict=True)])
             print(f"step {number}: training loss {loss:.3f}, validation loss {validated:.3f} nats a character")

@@ -46,13 +46,16 @@ class DefaultTorch(Benchmark):
         return loss.detach()
 
     def bfloat16_slowdown(self) -> float:
-        """How many times as long a small matmul takes in bfloat16 as in float32."""
+        """How many times as long the three GEMMs of a small dense layer take in bfloat16 as in float32."""
 
         def seconds(dtype: Any) -> float:
             x = torch.ones(256, 256, dtype=dtype)
-            return min(timeit.repeat(lambda: x @ x, number=1, repeat=5))
+            return min(timeit.repeat(lambda: (x @ x.T, x @ x, x.T @ x), number=1, repeat=5))
 
-        return seconds(torch.bfloat16) / seconds(torch.float32)
+        torch.set_num_threads(1)  # on a busy machine, threads that wait for each other would hide the difference
+        slowdown = seconds(torch.bfloat16) / seconds(torch.float32)
+        torch.set_num_threads(self.setup.threads)
+        return slowdown
 
     def export(self) -> None:
         with warnings.catch_warnings(action="ignore"):  # the exporter that is not deprecated needs one more package
