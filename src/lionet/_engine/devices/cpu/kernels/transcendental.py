@@ -62,10 +62,16 @@ def _split_decay(x: Register) -> tuple[Register, Register]:
     return fraction, _two_to_the(exponent, x)
 
 
-def decay(x: Register) -> Register:
-    """exp(x), for x <= 0."""
-    fraction, scale = _split_decay(x)
-    return x.k.fma(fraction, scale, scale)
+def softmax_exp(x: Register) -> Register:
+    """exp(x), for x <= 0, in fewer instructions. Its relative error grows with |x|, where softmax's terms are tiny."""
+    k, (integer, fraction_bits, bias) = x.k, _format_of(x)
+    limit, rounder = -bias * math.log(2), 1.5 * 2**fraction_bits + bias
+    x = k.select(x < limit, limit, x)
+    shifted = k.fma(x, 1 / math.log(2), rounder)  # its low bits are the result's biased exponent
+    fraction = k.fma(x, 1 / math.log(2), rounder - shifted)
+    terms = 7 if x.type.dtype == dtypes.float32 else 13
+    power = _polynomial(fraction, [math.log(2) ** n / math.factorial(n) for n in range(terms)])
+    return power * (shifted.bits_as(integer) << fraction_bits).bits_as(x.type.dtype)
 
 
 def _decay_minus_one(x: Register) -> Register:
@@ -108,7 +114,8 @@ def tanh(x: Register) -> Register:
 
 
 def sigmoid(x: Register) -> Register:
-    small = decay(-x.k.intrinsic("fabs", x))
+    fraction, scale = _split_decay(-x.k.intrinsic("fabs", x))
+    small = x.k.fma(fraction, scale, scale)
     return x.k.select(x >= 0, 1, small) / (small + 1)
 
 

@@ -24,7 +24,7 @@ from lionet._engine.devices.cpu.kernels.attention.tiles import (
 from lionet._engine.devices.cpu.kernels.blocks import Span
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
-from lionet._engine.devices.cpu.kernels.transcendental import decay
+from lionet._engine.devices.cpu.kernels.transcendental import softmax_exp
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.attention import AttentionGrad
@@ -143,12 +143,11 @@ class _KeyBlock:
         k, tiles = self.k, self.tiles
         for query in k.loop(queries.start, queries.stop):
             mean, top, normaliser = (tiles.read(body, query) for body in (self.means, self.tops, self.normalisers))
-            for column in tiles.vectors_of(panel):
-                score, gradient = scores.at(query, column), dweights.at(query, column)
-                weight = decay(_at_most_zero(score.load(tiles.lanes) - top)) * normaliser
-                dweight = self.scores.dropped(gradient.load(tiles.lanes), query, column)
-                score.store(self.scores.dropped(weight, query, column))
-                gradient.store(k.select(weight.equals(0), 0, weight * (dweight - mean)))
+            score, gradient = scores.at(query, panel.start), dweights.at(query, panel.start)
+            weight = softmax_exp(_at_most_zero(score.load(tiles.nr) - top)) * normaliser
+            dweight = self.scores.dropped(gradient.load(tiles.nr), query, panel.start)
+            score.store(self.scores.dropped(weight, query, panel.start))
+            gradient.store(k.select(weight.equals(0), 0, weight * (dweight - mean)))
 
     def finish(self, dk: LoopBody, dv: LoopBody) -> None:
         for sums, staged, output in ((self.dk_t, self.k_rows, dk), (self.dv_t, self.v_rows, dv)):

@@ -15,7 +15,7 @@ from lionet._engine.devices.cpu.kernels.attention.tiles import ROWS, Tiles, span
 from lionet._engine.devices.cpu.kernels.blocks import Span
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
-from lionet._engine.devices.cpu.kernels.transcendental import decay
+from lionet._engine.devices.cpu.kernels.transcendental import softmax_exp
 from lionet._engine.graph.loop_body import LoopBody
 
 _ONE_ROW = Span(0, 1)
@@ -41,7 +41,7 @@ class _Query:
         tiles.fill(self.y, _ONE_ROW, self.width, 0)
 
     def _scalar(self, number: float) -> Variable:
-        return self.k.variable(self.tiles.vector(number).lane(0))
+        return self.k.variable(self.tiles.vector(number, 1))
 
     def _at(self, key: Index) -> At:
         return At([*self.tiles.batch, 0, key], 1)
@@ -69,7 +69,7 @@ class _Query:
             self.top.set(raised(self.top.get(), score))
         shift = shift_for(self.top.get())
         for key in k.loop(keys.start, keys.stop, lanes):
-            scores.at(0, key).store(decay(scores.at(0, key).load(lanes) - shift))
+            scores.at(0, key).store(softmax_exp(scores.at(0, key).load(lanes) - shift))
 
         tiles.fill(part, _ONE_ROW, self.width, 0)
         for key in k.loop(keys.start, keys.stop):
@@ -81,7 +81,7 @@ class _Query:
                     sums = part.at(0, column)
                     sums.store(k.fma(tiles.read_ahead(self.problem.v, at), weight, sums.load(lanes)))
 
-        factor = decay(old_top - shift)
+        factor = softmax_exp(old_top - shift)
         self.total.set(k.fma(self.total.get(), factor, part_total.get()))
         for column in k.loop(0, self.problem.width, lanes):
             sums = self.y.at(0, column)

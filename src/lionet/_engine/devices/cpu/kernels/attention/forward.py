@@ -13,7 +13,7 @@ from lionet._engine.devices.cpu.kernels.attention.scores import Scores
 from lionet._engine.devices.cpu.kernels.attention.tiles import COLUMNS, ROWS, Tile, Tiles, block_size, spans
 from lionet._engine.devices.cpu.kernels.blocks import Span
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
-from lionet._engine.devices.cpu.kernels.transcendental import decay
+from lionet._engine.devices.cpu.kernels.transcendental import softmax_exp
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.attention import Attention
@@ -70,26 +70,23 @@ class _QueryBlock:
 
     def _exponentiate(self, scores: Tile, keys: Span, panel: Span) -> None:
         """Turn scores into weights relative to the new maximum, and rescale the earlier sums to match."""
-        k, lanes, columns = self.k, self.tiles.lanes, self.tiles.vectors_of(panel)
-        old_tops = [self.top.at(0, column).load(lanes) for column in columns]
-        tops, sums = [k.variable(top) for top in old_tops], [k.variable(self.tiles.vector(0)) for _ in columns]
+        k, nr, column = self.k, self.tiles.nr, panel.start
+        old_top = self.top.at(0, column).load(nr)
+        top, total = k.variable(old_top), k.variable(self.tiles.vector(0, nr))
         for key in k.loop(keys.start, keys.stop):
-            for column, top in zip(columns, tops, strict=True):
-                top.set(raised(top.get(), scores.at(key, column).load(lanes)))
-        shifts = [shift_for(top.get()) for top in tops]
+            top.set(raised(top.get(), scores.at(key, column).load(nr)))
+        shift = shift_for(top.get())
         for key in k.loop(keys.start, keys.stop):
-            for column, shift, total in zip(columns, shifts, sums, strict=True):
-                weight = decay(scores.at(key, column).load(lanes) - shift)
-                total.set(total.get() + weight)
-                scores.at(key, column).store(self.scores.dropped(weight, key, column))
+            weight = softmax_exp(scores.at(key, column).load(nr) - shift)
+            total.set(total.get() + weight)
+            scores.at(key, column).store(self.scores.dropped(weight, key, column))
 
-        factors = [decay(old - shift) for old, shift in zip(old_tops, shifts, strict=True)]
-        for column, factor, top, total in zip(columns, factors, tops, sums, strict=True):
-            self.top.at(0, column).store(top.get())
-            self.total.at(0, column).store(k.fma(self.total.at(0, column).load(lanes), factor, total.get()))
-        for row in k.loop(self.problem.width):
-            for column, factor in zip(columns, factors, strict=True):
-                self.y_t.at(row, column).store(self.y_t.at(row, column).load(lanes) * factor)
+        factor = softmax_exp(old_top - shift)
+        self.top.at(0, column).store(top.get())
+        self.total.at(0, column).store(k.fma(self.total.at(0, column).load(nr), factor, total.get()))
+        with k.when(top.get().differs(old_top).any()):
+            for row in k.loop(self.problem.width):
+                self.y_t.at(row, column).store(self.y_t.at(row, column).load(nr) * factor)
 
     def finish(self, y: LoopBody, tops: LoopBody, normalisers: LoopBody) -> None:
         k, tiles, queries = self.k, self.tiles, self.queries

@@ -61,18 +61,16 @@ class Scores:
         tiles.multiply(a, b, scores, seen, Span(0, self.problem.depth), panel.start)
         if self.problem.mask is not None:
             for row in k.loop(seen.start, seen.stop):
-                for column in tiles.vectors_of(panel):
-                    added, score = mask.at(row, column).load(tiles.lanes), scores.at(row, column)
-                    score.store(k.select(added.equals(-math.inf), added, score.load(tiles.lanes) + added))
+                added, score = mask.at(row, panel.start).load(tiles.nr), scores.at(row, panel.start)
+                score.store(k.select(added.equals(-math.inf), added, score.load(tiles.nr) + added))
         if self.problem.op.causal:
             for row in k.loop(k.max(seen.start, panel.start), k.min(seen.stop, panel.stop)):  # along the diagonal
-                for column in tiles.vectors_of(panel):
-                    lane, diagonal = k.ramp(tiles.lanes), k.index(row - column).converted("trunc", dtypes.int32)
-                    is_later, score = lane < diagonal if self.keys_in_rows else lane > diagonal, scores.at(row, column)
-                    score.store(k.select(is_later, -math.inf, score.load(tiles.lanes)))
+                lane, diagonal = k.ramp(tiles.nr), k.index(row - panel.start).converted("trunc", dtypes.int32)
+                is_later, score = lane < diagonal if self.keys_in_rows else lane > diagonal, scores.at(row, panel.start)
+                score.store(k.select(is_later, -math.inf, score.load(tiles.nr)))
         return scores
 
     def dropped(self, x: Register, row: Index, column: Index) -> Register:
-        """`x` after the dropout of a vector of weights."""
+        """`x` after the dropout of a panel's row of weights."""
         pair, axis = ((column, row), -2) if self.keys_in_rows else ((row, column), -1)
-        return self.problem.dropped(self.k, x, At([*self.tiles.batch, *pair], self.tiles.lanes, axis=axis))
+        return self.problem.dropped(self.k, x, At([*self.tiles.batch, *pair], self.tiles.nr, axis=axis))

@@ -74,17 +74,13 @@ class Tiles:
         layout = BlockLayout.of(1, rows + max(self.lanes, self.mr), round_up(columns, self.nr), self.dtype)
         return Tile(self.k.scratch(layout.size, self.dtype), (layout.row_stride, 1))
 
-    def vector(self, number: float) -> Register:
-        return self.k.constant(number, IRType.of(self.dtype, self.lanes))
-
-    def vectors_of(self, panel: Span) -> list[Index]:
-        return [panel.start + vector * self.lanes for vector in range(PANEL_VECTORS)]
+    def vector(self, number: float, lanes: int | None = None) -> Register:
+        return self.k.constant(number, IRType.of(self.dtype, lanes or self.lanes))
 
     def fill(self, tile: Tile, rows: Span, columns: Span, number: float) -> None:
         for row in self.k.loop(rows.start, rows.stop):
-            for panel in spans(self.k, columns.start, columns.stop, self.nr):
-                for column in self.vectors_of(panel):
-                    tile.at(row, column).store(self.vector(number))
+            for column in self.k.loop(columns.start, columns.stop, self.nr):
+                tile.at(row, column).store(self.vector(number, self.nr))
 
     def elements(self, rows: Span, columns: Span) -> Iterator[tuple[Index, Index, At]]:
         """A loop over the vectors of a part of this task's matrices."""
