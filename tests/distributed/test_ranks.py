@@ -45,10 +45,9 @@ def test_weights_that_rank_0_changes_before_the_first_step_reach_all(found):
 
 
 def test_a_sparse_embedding_updates_the_rows_that_any_rank_looked_up(found):
-    expected = cases.sparse_embedding(wrap=False)
-    for states in found["sparse_embedding"]:
-        for state in states:
-            assert_same(state, expected)
+    for place, (_, tied) in enumerate(cases.SPARSE_CASES):
+        for states in found["sparse_embedding"]:
+            assert_same(states[place], cases.sparse_embedding(wrap=False, tied=tied))
 
 
 def test_ranks_count_by_the_samples_that_they_name(found, size):

@@ -110,6 +110,14 @@ def test_one_compiled_step_decodes_and_samples_in_place():
     assert all(ln.array_equal(x, before[name]) for name, x in cache.state_dict().items())
 
 
+def test_under_autocast_the_cache_is_half_precision(reference):
+    layer, cache = block(), nn.KVCache(8)
+    with ln.autocast():
+        pieces = ln.concat([layer(x, is_causal=True, cache=cache) for x in np.split(TOKENS, 2, 1)], 1)
+        assert_close(pieces, layer(TOKENS, is_causal=True).numpy(), tolerance=2e-2)
+    assert cache.keys.dtype == cache.values.dtype == ln.bfloat16
+
+
 def _copies(job, state):
     return job.work.name == "copy" and any(buffer.external and buffer.nbytes == state.nbytes for buffer in job.writes)
 

@@ -546,7 +546,10 @@ def case_hybrid_alexnet():
     return distributed.gather_state(trained(net, graph=True, dataset=photos(), batch_size=9))
 
 
-def sparse_embedding(*, wrap, graph=False):
+SPARSE_CASES = ((False, False), (True, False), (True, True))  # whether compiled, and whether tied
+
+
+def sparse_embedding(*, wrap, graph=False, tied=False):
     """One token in seven has no gradient, and is still a row that its rank looked up."""
     ln.seed(0)
     table, rng = nn.Embedding(30, 2, sparse=True, padding_idx=3), np.random.default_rng(0)
@@ -554,13 +557,16 @@ def sparse_embedding(*, wrap, graph=False):
     optimizer = distributed.DistOpt(adam) if wrap else adam
 
     def step(ids, factors):
-        optimizer.minimize((table(ids).square() * factors).mean())
+        vectors = table(ids) @ table.weight.T if tied else table(ids)
+        optimizer.minimize((vectors.square() * factors).mean())
 
     step = ln.compile(step) if graph else step
-    for batch in data.Loader((rng.integers(30, size=40), (np.arange(40, dtype=np.float32) % 7)[:, None]), BATCH):
+    for batch in data.Loader(
+        (rng.integers(30, size=SAMPLES), (np.arange(SAMPLES, dtype=np.float32) % 7)[:, None]), BATCH
+    ):
         step(*batch)
     return table.state_dict()
 
 
 def case_sparse_embedding():
-    return [sparse_embedding(wrap=True, graph=graph) for graph in (False, True)]
+    return [sparse_embedding(wrap=True, graph=graph, tied=tied) for graph, tied in SPARSE_CASES]

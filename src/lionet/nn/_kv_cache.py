@@ -1,9 +1,13 @@
 """The KV cache of an attention layer."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from lionet._array.creation import positions, tensor, zeros
 from lionet._array.shapes import broadcast_to
 from lionet._checks import as_count
 from lionet._engine.core import DeviceLike, Tensor, dtypes
+from lionet._engine.core.context import changed
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ShapeError
 from lionet._host.interrupts import uninterrupted
@@ -24,6 +28,10 @@ class KVCache(Layer):
     def __init__(self, capacity: int, *, device: DeviceLike = None) -> None:
         self.capacity = as_count(capacity, "capacity")
         self.length = State(tensor(0, dtypes.int64, device))
+
+    def _lazy_initialize(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
+        with changed(autocast=None):  # which would make the tensors float32, as it does weights
+            super()._lazy_initialize(inputs, options)
 
     def initialize(self, key: Tensor, value: Tensor) -> None:
         _check_pair(key, value)

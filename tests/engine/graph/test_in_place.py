@@ -111,3 +111,18 @@ def test_random_writes_in_compiled_steps(seed):
 def test_random_eager_writes(seed, monkeypatch):
     monkeypatch.setattr(importlib.import_module("lionet._engine.devices.planned.device"), "IN_PLACE_FROM", 0)
     programs.check_program(seed, interpreting_device(), style="rows", compiled=False)
+
+
+def test_the_number_of_rows_may_change_from_call_to_call():
+    table, expected = ln.tensor(TABLE), TABLE.copy()
+
+    @ln.compile
+    def step(rows):
+        along_an_inner_axis(table, rows)
+        return ln.topk(table[1, rows, 0], 2)[1]
+
+    for count in (3, 5, 40, 7, 300, 11):
+        rows = np.random.default_rng(count).permutation(600)[:count]
+        along_an_inner_axis(expected, rows)
+        np.testing.assert_array_equal(step(rows), np.argsort(-expected[1, rows, 0], kind="stable")[:2])
+        np.testing.assert_array_equal(table, expected)
