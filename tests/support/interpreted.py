@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lionet._compile.call import Call
+from lionet._engine.core import get_device
 from lionet._engine.core.dispatch import infer
 from lionet._engine.core.value import Spec
 from lionet._engine.devices.cpu.device import CpuDevice
@@ -44,8 +45,14 @@ def _loads(body):
 
 def _lower(fusion):
     reads = tuple({load.slot: None for body in (*fusion.operands, fusion.epilogue) for load in _loads(body)})
-    writes = tuple(store.target.slot for store in fusion.epilogue.stores)
+    writes = tuple(store.target.slot for body in fusion.outputs or [fusion.epilogue] for store in body.stores)
     return [_Interpreted("interpreted", 1, reads, writes, 0, fusion.epilogue.size, fusion)], []
+
+
+def _results(op, operands, specs):
+    """The reference device decomposes a composite that has a kernel but no reference."""
+    device = get_device("reference")
+    return [value.data for value in device.run(op, list(map(device.upload, operands)), specs)]
 
 
 @dataclass
@@ -65,13 +72,15 @@ class _Runner:
         if fusion.op is not None:
             operands = [self._values(job, each)[-1] for each in fusion.operands]
             specs = infer(fusion.op, [Spec(x.shape, x.dtype) for x in operands])
-            given = run_in_numpy(fusion.op, operands, specs)
+            given = _results(fusion.op, operands, specs)
         values, results = self._values(job, epilogue, given), []
         for store in epilogue.stores:
             result = values[store.step]
             if store.reduce:
                 (result,) = run_in_numpy(store.reduce, [result], [Spec((), store.target.dtype)])
             results.append((self._array(job, result.shape, store.target), result.copy()))
+        for body, result in zip(fusion.outputs, given, strict=False):  # which may differ from the epilogue in shape
+            results.append((self._array(job, body.shape, body.stores[0].target), result.copy()))
         for target, result in results:
             self._check_apart(job, fusion, target)
             target[...] = result

@@ -39,10 +39,9 @@ def test_cumulative_sums_keep_their_digits(shape):
 
 
 def test_a_new_shape_needs_no_new_code():
-    step = ln.compile(lambda x, k: (ln.topk(x, k)[1], x.argsort(), x.cumsum(0), x.cumsum(1)))
-
     def kernels(*shape, k):
-        plan = plan_of(step, np.ones(shape, np.float32), k)
+        step = ln.compile(lambda x: (ln.topk(x, k)[1], x.argsort(), x.cumsum(0), x.cumsum(1)))
+        plan = plan_of(step, np.ones(shape, np.float32))
         return [job.work.code for job in plan.jobs]
 
     assert kernels(3, 50, k=2) == kernels(70, 1001, k=9)
