@@ -2,14 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 
-from lionet._array.creation import asarray
-from lionet._array.elementwise import floor, maximum, minimum
-from lionet._array.functions import cos
-from lionet._checks import as_count, as_non_negative
+from lionet._array.creation import asarray, full_like
+from lionet._array.elementwise import floor, maximum, minimum, where
+from lionet._array.functions import cos, log
+from lionet._checks import as_count, as_fraction, as_non_negative, as_positive
 from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.core.state import Guarded
-from lionet._host.errors import ShapeError
+from lionet._host.errors import DTypeError, ShapeError
 
 
 class Schedule(Guarded, ABC):
@@ -84,3 +85,74 @@ class Warmup(Schedule):
     def rate(self, step: Tensor) -> Tensor:
         full = self.lr(maximum(step - self.steps, 0)) if isinstance(self.lr, Schedule) else self.lr
         return minimum((step + 1) / max(self.steps, 1), 1) * full
+
+
+class MultiStepLR(Schedule):
+    """`lr`, multiplied by `gamma` at each of the `milestones`, which are numbers of updates."""
+
+    def __init__(self, lr: float, milestones: Iterable[int], *, gamma: float = 0.1) -> None:
+        self.lr = as_non_negative(lr, "lr")
+        if not isinstance(milestones, Iterable):
+            raise DTypeError(f"milestones is a list of numbers of updates, not {milestones!r}")
+        self.milestones = tuple(sorted(as_count(each, "a milestone", least=0) for each in milestones))
+        self.gamma = as_non_negative(gamma, "gamma")
+
+    def rate(self, step: Tensor) -> Tensor:
+        rate = full_like(step, self.lr)
+        for milestone in self.milestones:
+            rate = where(step >= milestone, rate * self.gamma, rate)
+        return rate
+
+
+class LinearLR(Schedule):
+    """A straight line from `lr` to `final` in `steps` updates, and `final` from then on."""
+
+    def __init__(self, lr: float, steps: int, *, final: float = 0.0) -> None:
+        self.lr = as_non_negative(lr, "lr")
+        self.steps = as_count(steps, "steps")
+        self.final = as_non_negative(final, "final")
+
+    def rate(self, step: Tensor) -> Tensor:
+        return self.final + (self.lr - self.final) * (maximum(self.steps - step, 0) / self.steps)
+
+
+class OneCycleLR(Schedule):
+    """Up from `lr / div_factor` to `lr` in the share `pct_start` of `steps` updates, and down in the rest.
+
+    Both parts are half a cosine wave. It ends at `lr / div_factor / final_div_factor`. Momentum is not cycled.
+    """
+
+    def __init__(
+        self, lr: float, steps: int, *, pct_start: float = 0.3, div_factor: float = 25.0, final_div_factor: float = 1e4
+    ) -> None:
+        self.lr = as_non_negative(lr, "lr")
+        self.steps = as_count(steps, "steps")
+        self.pct_start = as_fraction(pct_start, "pct_start", below_one=True)
+        self.div_factor = as_positive(div_factor, "div_factor")
+        self.final_div_factor = as_positive(final_div_factor, "final_div_factor")
+
+    def rate(self, step: Tensor) -> Tensor:
+        first, peak, last = self.lr / self.div_factor, self.pct_start * self.steps - 1, self.steps - 1
+        falling = _annealed(self.lr, first / self.final_div_factor, (minimum(step, last) - peak) / (last - peak))
+        return where(step < peak, _annealed(first, self.lr, step / peak), falling) if peak > 0 else falling
+
+
+class CosineAnnealingWarmRestarts(Schedule):
+    """Cosine annealing from `lr` to `final` in `steps` updates, again and again, each time `growth` times as long."""
+
+    def __init__(self, lr: float, steps: int, *, growth: int = 1, final: float = 0.0) -> None:
+        self.lr = as_non_negative(lr, "lr")
+        self.steps = as_count(steps, "steps")
+        self.growth = as_count(growth, "growth")
+        self.final = as_non_negative(final, "final")
+
+    def rate(self, step: Tensor) -> Tensor:
+        elapsed = (step + 0.5) / self.steps  # in first cycles; the half is a margin against rounding
+        if self.growth == 1:
+            return _annealed(self.lr, self.final, step / self.steps - floor(elapsed))
+        length = self.growth ** floor(log(elapsed * (self.growth - 1) + 1) / math.log(self.growth))
+        return _annealed(self.lr, self.final, (step / self.steps - (length - 1) / (self.growth - 1)) / length)
+
+
+def _annealed(start: float, end: float, fraction: Tensor) -> Tensor:
+    return end + (start - end) / 2 * (1 + cos(fraction * math.pi))

@@ -1,4 +1,4 @@
-"""Measures of how good predictions are. They give tensors, so they work inside compiled functions."""
+"""Metrics of one batch. They give tensors, so they work inside compiled functions."""
 
 import math
 
@@ -10,9 +10,7 @@ from lionet._engine.ops.composite import fused
 from lionet._host.errors import ArgumentError, ShapeError
 from lionet._layers.labels import as_prediction, checked_labels, label_ranks, one_hot, require_within
 
-__all__ = ["accuracy", "precision", "recall"]
-
-_AVERAGES = ("macro", "micro", "none")
+AVERAGES = ("macro", "micro", "none")
 
 
 def accuracy(logits: TensorLike, labels: TensorLike, *, k: int = 1, ignore_index: int | None = None) -> Tensor:
@@ -49,7 +47,7 @@ def precision(
     nothing is predicted or present.
     """
     predicted, present = _decisions(logits, target, threshold, ignore_index, "precision")
-    return _overlap_ratio(predicted, present, average=as_choice(average, "average", _AVERAGES))
+    return _overlap_ratio(predicted, present, average=as_choice(average, "average", AVERAGES))
 
 
 def recall(
@@ -62,7 +60,7 @@ def recall(
 ) -> Tensor:
     """Of the samples of a class, the share that are found. The arguments are those of `precision`."""
     predicted, present = _decisions(logits, target, threshold, ignore_index, "recall")
-    return _overlap_ratio(present, predicted, average=as_choice(average, "average", _AVERAGES))
+    return _overlap_ratio(present, predicted, average=as_choice(average, "average", AVERAGES))
 
 
 def _decisions(
