@@ -198,6 +198,9 @@ def test_the_loader_splits_each_global_batch_into_local_batches(found, size):
     *early, full, short = (batch.tolist() for batch in ln.data.Loader(np.arange(41), 10, shuffle=True, seed=0))
     assert joined("shuffled") == [*early, full + short]
     assert joined("dropping") == np.arange(40).reshape(4, 10).tolist()
+    weighted = ln.data.Loader(np.arange(41), 10, seed=0, sampler=ln.data.WeightedRandomSampler(np.arange(41), 20))
+    assert joined("weighted") == [batch.tolist() for batch in weighted]
+    assert joined("foreign") == np.arange(20).reshape(2, 10).tolist()  # rank 0's order
     for each in found["loader"]:
         assert each["length"] == 4
         assert {len(batch) for batch in each["dropping"]} <= {10 // size, -(-10 // size)}

@@ -262,6 +262,8 @@ def case_loader():
         "dropping": list(listed),
         "whole": list(data.Loader(numbers, 10, shard=False)),
         "too small": error_of(lambda: list(data.Loader(numbers, 1))),
+        "weighted": list(data.Loader(numbers, 10, seed=here()[0], sampler=data.WeightedRandomSampler(numbers, 20))),
+        "foreign": list(data.Loader(numbers, 10, sampler=dict.fromkeys(range(here()[0], here()[0] + 20)))),
     }
 
 

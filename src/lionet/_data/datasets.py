@@ -8,9 +8,10 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 
 from lionet._engine.core import Array
-from lionet._host.errors import ArgumentError, BoundsError, DataError
+from lionet._host.errors import ArgumentError, BoundsError, DataError, DTypeError
 
 Split: TypeAlias = Literal["train", "test"]
+Task: TypeAlias = Literal["classification", "multi-label", "segmentation"]
 
 MAX_BYTES = 4 << 30  # of the data in a file that is read into memory
 
@@ -31,6 +32,21 @@ def checked_index(index: int, length: int) -> int:
     return operator.index(index) % length
 
 
+def as_indices(indices: Any, what: str, length: int | None = None) -> Array:
+    """A new int64 vector. Given the data set's `length`, it is bounds-checked and made non-negative."""
+    try:
+        array = np.asarray(indices)
+    except ValueError:  # lists of several lengths
+        array = np.empty((), object)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise DTypeError(f"{what} must be a sequence of integers, not {indices!r:.60}")
+    if length is None or not array.size:
+        return array.astype(np.int64)
+    for extreme in (array.min(), array.max()):
+        checked_index(int(extreme), length)
+    return array.astype(np.int64) % length
+
+
 def numbered_classes(count: int) -> tuple[str, ...]:
     return tuple(map(str, range(count)))
 
@@ -41,6 +57,9 @@ class Dataset(Protocol):
     def __len__(self) -> int: ...
 
     def __getitem__(self, index: int, /) -> Any: ...
+
+
+DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
 
 
 class ImageDataset(ABC):
@@ -56,6 +75,8 @@ class ImageDataset(ABC):
     image_shape: tuple[int, int, int] | None = None
     mean_image: Array | None = None
     _on_white = False  # see `is_on_white`
+    _task: Task = "classification"
+    _is_in_memory = False  # whether it has `_stored_batch`
 
     @property
     def num_classes(self) -> int:
@@ -81,10 +102,18 @@ class ImageDataset(ABC):
         """The image's file or record, for messages."""
         return f"image {index}"
 
-    def __getitem__(self, index: int) -> tuple[Array, int]:
+    def _target(self, index: int) -> Any:
+        """The label, or for other tasks the multi-hot vector or the mask."""
+        return self.label(index)
+
+    def _stored_batch(self, indices: Array) -> tuple[Array, Array]:
+        """New arrays: uint8 (samples, channels, height, width), and the labels."""
+        raise NotImplementedError
+
+    def __getitem__(self, index: int) -> tuple[Array, Any]:
         """float32 (channels, height, width) from 0 to 1, and the label."""
         index = checked_index(index, len(self))
-        return np.divide(self.image(index).transpose(2, 0, 1), 255, dtype=np.float32, order="C"), self.label(index)
+        return np.divide(self.image(index).transpose(2, 0, 1), 255, dtype=np.float32, order="C"), self._target(index)
 
     def __repr__(self) -> str:
         shape = " of {2}x{0}x{1}".format(*self.image_shape) if self.image_shape else ""
@@ -101,6 +130,16 @@ class LabelledImages(ImageDataset):
 
     def label(self, index: int) -> int:
         return int(self.labels[checked_index(index, len(self))])
+
+
+def task_of(dataset: object) -> Task:
+    """What the targets of an image data set are: class indices, multi-hot vectors or masks."""
+    return dataset._task if isinstance(dataset, ImageDataset) else "classification"
+
+
+def target_of(dataset: ImageDataset, index: int) -> Any:
+    """The second part of a sample, without its image."""
+    return dataset._target(index)
 
 
 def is_on_white(dataset: object) -> bool:
@@ -134,12 +173,26 @@ class Arrays:
         return tuple(array[indices] for array in self._arrays)
 
 
+def as_dataset(dataset: Any) -> Dataset:
+    if isinstance(dataset, tuple):
+        return Arrays(dataset)
+    if isinstance(dataset, str | bytes) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        raise DTypeError(
+            "a data set is a tuple of arrays such as (x, y), or has __len__ and __getitem__; "
+            f"got {type(dataset).__name__}. To read a folder, use data.open(path, split)."
+        )
+    checked: Dataset = dataset
+    return checked
+
+
 def arrays_of(dataset: Arrays) -> tuple[Array, ...]:
     return dataset._arrays
 
 
 class Images(LabelledImages, Arrays):
     """Labelled images, kept as bytes and given out as float32 from 0 to 1."""
+
+    _is_in_memory = True
 
     def __init__(self, images: Array, labels: Array, classes: Sequence[str] | None = None) -> None:
         Arrays.__init__(self, (images, labels.astype(np.int64)))
@@ -151,6 +204,9 @@ class Images(LabelledImages, Arrays):
     def image(self, index: int) -> Array:
         pixels: Array = self.images[checked_index(index, len(self))].transpose(1, 2, 0).copy()
         return pixels
+
+    def _stored_batch(self, indices: Array) -> tuple[Array, Array]:
+        return self.images[indices], self.labels[indices]
 
     def _rows(self, indices: Array) -> tuple[Array, ...]:
         return np.divide(self.images[indices], 255, dtype=np.float32), self.labels[indices]

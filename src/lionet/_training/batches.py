@@ -7,7 +7,7 @@ from typing import Any
 
 from lionet import nn
 from lionet._array import streams
-from lionet._data.loading.loader import with_current_batch
+from lionet._data.loading.loader import epoch_samples, with_current_batch
 from lionet._distributed.job import joined_group
 from lionet._host.errors import ArgumentError
 from lionet._layers.members import members
@@ -24,7 +24,7 @@ class TrainingBatches:
         self._is_scheduled = is_scheduled  # whether the rate's schedule is made for `steps`
         self._has_custom_iter = type(loader).__iter__ is not Loader.__iter__
         self._is_single_process = joined_group() is None
-        leaves_one = len(loader.dataset) % loader.batch_size == 1 and not loader.drop_last
+        leaves_one = epoch_samples(loader) % loader.batch_size == 1 and not loader.drop_last
         self._ends_in_one = leaves_one and len(loader) > 1 and (self._is_single_process or loader.shard)
         self._has_batch_norm = any(is_batch_norm(layer) and layer.training for _, layer in members(model))
         self._has_failed_on_one = False
@@ -54,7 +54,7 @@ class TrainingBatches:
             return self._has_batch_norm or self._has_failed_on_one
         if not self._is_single_process or loader.batch_size == 1:
             return False
-        if loader.skip_damaged and len(loader.dataset) - position * loader.batch_size > 1:
+        if loader.skip_damaged and epoch_samples(loader) - position * loader.batch_size > 1:
             return True  # skipping has cut this batch to one sample, and a resume would get it again
         return self._has_custom_iter and self._has_failed_on_one and position > 0  # it may cut batches in its own way
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lionet._data.datasets import Arrays, Dataset, ImageDataset, Split, arrays_of
+from lionet._data.loading.loader import describe_sampler
 from lionet._host.errors import DataError
 from lionet._training.model_card import stored_form
 from lionet.data import Loader
@@ -27,6 +28,9 @@ def loader_settings(loader: Loader | None, split: Split) -> dict[str, Any]:
         f"{split}_batch_size": loader.batch_size,
         f"{split}_shuffle": bool(loader.shuffle),
         f"{split}_drop_last": bool(loader.drop_last),
+        f"{split}_sampler": describe_sampler(loader),
+        f"{split}_collate_fn": loader.collate_fn and stable_repr(loader.collate_fn),
+        f"{split}_mix": ", ".join(map(repr, loader.mix)) or None,
         f"{split}_transform": transform,
         f"{split}_mean_image": checksum_of(arrays.values()) if arrays else None,
     }

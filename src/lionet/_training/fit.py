@@ -10,7 +10,8 @@ from typing import Any
 from lionet import losses, nn, optim
 from lionet._checkpoint.card import Card
 from lionet._checks import as_count
-from lionet._data.loading.loader import DatasetLike, Loader
+from lionet._data.datasets import DatasetLike
+from lionet._data.loading.loader import Loader
 from lionet._host.errors import ArgumentError, DTypeError
 from lionet._layers.modes import start_training, stop_training
 from lionet._optim.base import unwrapped

@@ -10,7 +10,7 @@ from lionet._checkpoint.card import NO_PREPROCESSING, Activation, Card, origin_o
 from lionet._checkpoint.layer_settings import layer_settings
 from lionet._data.datasets import Dataset, ImageDataset, Table, is_on_white
 from lionet._data.layouts.packed import resizing_of
-from lionet._data.transforms.base import has_random_steps
+from lionet._data.transforms.base import has_random_steps, is_channels_first
 from lionet._engine.core import Array, Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._training.activation import activation_of
@@ -28,10 +28,10 @@ def card_of(model: nn.Layer, train: Loader, test: Loader | None, loss: Loss) -> 
     inputs, targets = _probe(loader.dataset)
     is_random = loader.transform is not None and has_random_steps(loader.transform)
     is_scaled = not isinstance(loader.dataset, ImageDataset) and any(_is_scaled(x, loader.transform) for x in inputs)
-    has_own_batches = type(loader).__iter__ is not Loader.__iter__
+    has_own_batches = type(loader).__iter__ is not Loader.__iter__ or loader.collate_fn is not None
     is_known = not (is_scaled or has_own_batches) and not (test is None and is_random)
     config, arrays = stored_preprocessing(loader.transform, train.dataset) if is_known else (None, {})
-    sizes = {x.shape[:2] for x in inputs} if loader.transform is not None else set()
+    sizes = {x.shape[1:] if is_channels_first(x.shape) else x.shape[:2] for x in inputs if loader.transform is not None}
     activation, ends_in_activation = _activation(model, loss, targets)
     return Card(
         name,

@@ -1,18 +1,19 @@
 """Building one batch. It has a slot for each sample, and different threads may fill different slots at once."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from lionet._data.datasets import Dataset, ImageDataset, Images
+from lionet._data.datasets import Dataset, ImageDataset
 from lionet._data.images import EncodedImage
 from lionet._data.loading.collate import stack
 from lionet._data.loading.sample_reader import copied, reader_of
 from lionet._data.transforms import native
-from lionet._data.transforms.base import Compose, FunctionTransform, ImageLike, as_image, decoded
+from lionet._data.transforms.base import Compose, FunctionTransform, ImageLike, decoded, sample_image
 from lionet._data.transforms.colours import Scaling
+from lionet._data.transforms.degrading import RandomErasing
 from lionet._data.transforms.masks import channels_last, is_mask, laid_out_as, map_arrays
 from lionet._data.transforms.resampling import Resize
 from lionet._engine.core import Array
@@ -22,16 +23,31 @@ _CACHED_PIXELS = 1 << 16  # this many float32 stay in the cache between the pass
 
 
 class TransformPipeline:
-    """A transform, split into its steps and the scaling that writes their result into the batch."""
+    """A transform, split into its steps and the scaling that writes their result into the batch.
+
+    A `RandomErasing` after the scaling works in the batch, so it costs no copy.
+    """
 
     def __init__(self, transform: Callable[..., Any] | None) -> None:
         steps = () if transform is None else Compose(transform)._steps
+        self._erasing: RandomErasing | None = None
+        if len(steps) > 1 and isinstance(steps[-2], Scaling) and isinstance(steps[-1], RandomErasing):
+            steps, self._erasing = steps[:-1], steps[-1]
         if steps and isinstance(steps[-1], Scaling):
             self.steps, self.scaling = Compose(*steps[:-1]), steps[-1]
         else:
             self.steps, self.scaling = Compose(*steps), Scaling()
         self._may_move = any(step._is_geometric or isinstance(step, FunctionTransform) for step in steps)
         self._keeps_view = all(isinstance(step, Resize) or not step._is_geometric for step in steps)
+
+    def takes_batches_of(self, dataset: Dataset) -> bool:
+        return isinstance(dataset, ImageDataset) and dataset._is_in_memory and self.steps._takes_batches
+
+    def erase(self, images: Iterable[Array], draws: Iterable[Sequence[float]]) -> None:
+        """The last step, on images that have been scaled."""
+        if self._erasing is not None:
+            for planes, own in zip(images, draws, strict=True):
+                self._erasing._erase(planes, own[self.steps._draws :])
 
     def apply(self, image: ImageLike, targets: Any, draws: Sequence[float]) -> tuple[Array, Any]:
         """The image after the steps, and its targets, among which the masks have moved with it."""
@@ -57,11 +73,12 @@ class TransformPipeline:
 
         return pixels, map_arrays(moved_target, targets)
 
-    def draws(self, seed: int, epoch: int, indices: Array) -> Array:
+    def draws(self, seed: int, epoch: int, ids: Array) -> Array:
         """A row of random numbers from [0, 1) for each sample, which depends on nothing but the arguments."""
         key = np.random.SeedSequence(seed, spawn_key=(epoch,)).generate_state(1, np.uint64)
-        rows = _split_mix(key, indices)
-        return (_split_mix(rows[:, None], np.arange(self.steps._draws)) >> 11) * 2.0**-53
+        rows = _split_mix(key, ids)
+        count = self.steps._draws + (self._erasing._draws if self._erasing else 0)
+        return (_split_mix(rows[:, None], np.arange(count)) >> 11) * 2.0**-53
 
 
 def _split_mix(seeds: Array, counters: Array) -> Array:
@@ -81,9 +98,16 @@ class BatchBuilder:
         self.indices: list[int] = indices.tolist()
         self.slots = len(self.indices)  # that `fill` must be called for
         self.damaged: dict[int, str] = {}  # the cause, by the sample's index
+        self.collate: Callable[[list[Any], list[int]], Any] = stack
+        self._mix: Callable[[Any], tuple[Array, Array]] | None = None
+        self._is_first_borrowed = False
         self._reader = reader_of(dataset)
         self._samples: dict[int, Any] = {}
         self._errors: dict[int, BaseException] = {}
+
+    def mix_with(self, mix: Callable[[Any], tuple[Array, Array]], is_first_borrowed: bool) -> None:
+        """A borrowed sample is another rank's. It is mixed into the next one, and then left out."""
+        self._mix, self._is_first_borrowed = mix, is_first_borrowed
 
     def fill(self, slot: int) -> None:
         """A failure is kept for `finish`, so that the same one is raised however the threads ran."""
@@ -102,7 +126,14 @@ class BatchBuilder:
                 named.message += "\nskip_damaged (--skip-damaged) leaves such samples out."
                 raise named
             self.damaged[self.indices[slot]] = named.message
-        return self._assemble(sorted(self._samples)) if self._samples else None
+        if not self._samples:
+            return None
+        batch = self._assemble(sorted(self._samples))
+        if self._mix is None:
+            return batch
+        first = int(self._is_first_borrowed and 0 in self._samples)
+        images, targets = self._mix(batch)
+        return (images[first:], targets[first:]) if len(images) > first else None
 
     def _load(self, slot: int) -> Any:
         if type(self.dataset) is list:  # its samples all exist at once, so none is refilled
@@ -110,7 +141,7 @@ class BatchBuilder:
         return copied(self._reader.read(self.dataset.__getitem__, self.indices[slot]))
 
     def _assemble(self, slots: list[int]) -> Any:
-        return stack([self._samples[slot] for slot in slots], [self.indices[slot] for slot in slots])
+        return self.collate([self._samples[slot] for slot in slots], [self.indices[slot] for slot in slots])
 
     def _describe(self, slot: int) -> str:
         index = self.indices[slot]
@@ -137,17 +168,24 @@ class ImageBatchBuilder(BatchBuilder):
         self._allocation_lock = threading.Lock()
         native.kernels()  # on the loop's thread: one that is left behind at exit must not be inside LLVM
 
-    def _load(self, slot: int) -> tuple[tuple[int, ...], tuple[Any, ...] | None]:
+    def _load(self, slot: int) -> Any:
         """The shape of the image, and the rest of the sample."""
-        pixels, rest = self._pipeline.apply(*self._read(self.indices[slot]), self._draws[slot])
-        planes = pixels.swapaxes(-1, -2).swapaxes(-2, -3)
+        planes, rest = self._transformed(slot)
         with self._allocation_lock:
             if self._images is None:
                 self._images = np.empty((self.slots, *planes.shape), np.float32)
         # An image of another shape is still written, so that its errors do not depend on which image came first.
         fits = planes.shape == self._images.shape[1:]
-        self._pipeline.scaling._write(planes, self._images[slot] if fits else np.empty(planes.shape, np.float32))
+        self._write(planes, self._images[slot] if fits else np.empty(planes.shape, np.float32), slot)
         return planes.shape, rest
+
+    def _transformed(self, slot: int) -> tuple[Array, tuple[Any, ...] | None]:
+        pixels, rest = self._pipeline.apply(*self._read(self.indices[slot]), self._draws[slot])
+        return pixels.swapaxes(-1, -2).swapaxes(-2, -3), rest
+
+    def _write(self, planes: Array, out: Array, slot: int) -> None:
+        self._pipeline.scaling._write(planes, out)
+        self._pipeline.erase([out], [self._draws[slot]])
 
     def _read(self, index: int) -> tuple[ImageLike, tuple[Any, ...] | None]:
         dataset, read = self.dataset, self._reader.read
@@ -155,7 +193,7 @@ class ImageBatchBuilder(BatchBuilder):
             is_grey = dataset.image_shape is not None and dataset.image_shape[2] != 3
             # A JPEG may be decoded at a reduced scale only for augmentation. Other steps give what a card says.
             data = read(dataset.encoded, index) if self._pipeline.steps._draws and not is_grey else None
-            label = (np.int64(dataset.label(index)),)
+            label = (np.int64(dataset.label(index)) if dataset._task == "classification" else dataset._target(index),)
             if data is None:
                 return read(dataset.image, index), label
             return EncodedImage(data, dataset.describe(index), dataset._on_white), label
@@ -163,8 +201,8 @@ class ImageBatchBuilder(BatchBuilder):
         if isinstance(sample, Mapping):
             raise DTypeError("a transform needs samples that are images, or tuples that start with one; got a dict")
         if isinstance(sample, tuple | list):
-            return as_image(sample[0]), copied(tuple(sample[1:]))
-        return as_image(sample), None
+            return sample_image(sample[0]), copied(tuple(sample[1:]))
+        return sample_image(sample), None
 
     def _assemble(self, slots: list[int]) -> Any:
         shapes, rests = zip(*(self._samples[slot] for slot in slots), strict=True)
@@ -181,21 +219,36 @@ class ImageBatchBuilder(BatchBuilder):
         return images, *stack([rest or () for rest in rests], [self.indices[slot] for slot in slots])
 
 
+class SeparateImagesBuilder(ImageBatchBuilder):
+    """Transformed images for a `collate_fn`, each in an array of its own, so that their sizes may differ."""
+
+    def _load(self, slot: int) -> Any:
+        planes, rest = self._transformed(slot)
+        image = np.empty(planes.shape, np.float32)
+        self._write(planes, image, slot)
+        return image if rest is None else (image, *rest)
+
+    def _assemble(self, slots: list[int]) -> Any:
+        return BatchBuilder._assemble(self, slots)
+
+
 class VectorizedBatchBuilder(BatchBuilder):
     """In-memory images, transformed as a whole batch: a Python call for each small image would cost more."""
 
-    def __init__(self, dataset: Images, indices: Array, pipeline: TransformPipeline, draws: Array) -> None:
+    def __init__(self, dataset: ImageDataset, indices: Array, pipeline: TransformPipeline, draws: Array) -> None:
         super().__init__(dataset, indices, skip_damaged=False)
         self.slots = 1
         self._source, self._pipeline, self._draws = dataset, pipeline, draws
 
     def _load(self, slot: int) -> tuple[Array, Array]:
-        pixels = self._pipeline.steps._apply_to_batch(self._source.images[self.indices], self._draws)
+        stored, labels = self._source._stored_batch(np.array(self.indices))
+        pixels = self._pipeline.steps._apply_to_batch(stored, self._draws)
         images = np.empty(pixels.shape, np.float32)
         count = max(1, _CACHED_PIXELS // pixels[0].size)
         for start in range(0, len(pixels), count):
             self._pipeline.scaling._write(pixels[start : start + count], images[start : start + count])
-        return images, self._source.labels[self.indices]
+        self._pipeline.erase(images, self._draws)
+        return images, labels
 
     def _assemble(self, slots: list[int]) -> Any:
         return self._samples[0]

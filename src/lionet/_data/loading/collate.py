@@ -1,12 +1,32 @@
 """Collating samples of any structure into a batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from lionet._data.transforms.base import parameters_of
 from lionet._engine.core import Array
 from lionet._host.errors import DataError
+
+
+def default_collate(samples: Sequence[Any]) -> Any:
+    """The batch that a loader makes without a `collate_fn`: tuples and dicts stay, and all else is stacked."""
+    if not len(samples):
+        raise DataError("there are no samples to collate")
+    return stack(samples, range(len(samples)))
+
+
+def custom_collate(collate_fn: Callable[..., Any], seeds: Sequence[int]) -> Callable[[list[Any], list[int]], Any]:
+    """A user's function in the place of `stack`. If it has a parameter named `rng`, it gets a seeded generator."""
+    options = {"rng": np.random.default_rng(seeds)} if "rng" in parameters_of(collate_fn) else {}
+
+    def collate(samples: list[Any], numbers: list[int]) -> Any:
+        if (batch := collate_fn(samples, **options)) is None:
+            raise DataError(f"collate_fn returned None for the batch that starts with sample {numbers[0]}")
+        return batch
+
+    return collate
 
 
 def stack(samples: Sequence[Any], numbers: Sequence[int]) -> Any:
@@ -20,7 +40,8 @@ def stack(samples: Sequence[Any], numbers: Sequence[int]) -> Any:
         if _structure(sample) != expected:
             raise DataError(
                 f"samples cannot share a batch: sample {numbers[0]} has {expected} "
-                f"where sample {number} has {_structure(sample)}. Let the data set pad or cut them to one shape."
+                f"where sample {number} has {_structure(sample)}. Let the data set pad or cut them to one shape, "
+                "or give the loader a collate_fn that does."
             )
     if isinstance(first, Mapping):
         return {key: stack([sample[key] for sample in samples], numbers) for key in first}

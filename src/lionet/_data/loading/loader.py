@@ -1,17 +1,29 @@
 """`data.Loader`."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterator
-from typing import Any, TypeAlias, TypeVar
+import functools
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from lionet._array import streams
 from lionet._checks import as_count
-from lionet._data.datasets import Arrays, Dataset, ImageDataset, Images
-from lionet._data.loading.batches import BatchBuilder, ImageBatchBuilder, TransformPipeline, VectorizedBatchBuilder
+from lionet._data.datasets import Dataset, DatasetLike, ImageDataset, as_dataset
+from lionet._data.loading import epoch_order
+from lionet._data.loading.batches import (
+    BatchBuilder,
+    ImageBatchBuilder,
+    SeparateImagesBuilder,
+    TransformPipeline,
+    VectorizedBatchBuilder,
+)
+from lionet._data.loading.collate import custom_collate
+from lionet._data.loading.distributed_sampler import DistributedSampler
+from lionet._data.loading.epoch_order import EpochOrder, SamplerLike
 from lionet._data.loading.prefetch import prefetched
-from lionet._data.loading.sampler import DistributedSampler
+from lionet._data.subsets import row_lookup
+from lionet._data.transforms.mixing import Mix, as_mixes, mixed_batch
 from lionet._distributed.job import joined_group
 from lionet._engine.core import Array
 from lionet._engine.core.batch import BatchInfo, with_batch
@@ -19,10 +31,16 @@ from lionet._engine.core.context import context
 from lionet._host import settings
 from lionet._host.errors import ArgumentError, DataError, DTypeError
 
-DatasetLike: TypeAlias = Dataset | tuple[Any, ...]
 Batches: TypeAlias = Generator[tuple[int, Any], None, None]  # each with its position
 _Item = TypeVar("_Item")
 _MAX_DEFAULT_THREADS = 16  # each needs the GIL for a part of its time
+_BATCH_SIZE = 64
+
+
+class _Epoch(NamedTuple):
+    number: int
+    ids: Array  # see `EpochOrder`
+    sampler: DistributedSampler
 
 
 class Loader:
@@ -31,6 +49,9 @@ class Loader:
     `dataset` is a tuple of arrays such as `(x, y)`, or anything with `__len__` and `__getitem__`. The last batch
     is shorter if it must be, unless `drop_last` leaves it out. `transform` is applied to each sample's image, and
     the images are then float32 (batch, channels, height, width). `threads` make up to `prefetch` batches ahead.
+
+    A `sampler` chooses the samples and their order, and a `batch_sampler` the batches too. `collate_fn` makes a batch
+    of a list of samples. `mix` is a `MixUp` or a `CutMix`, or a list of them from which each batch gets one.
 
     The order and all random choices depend only on `seed`, the epoch and the sample. The next loop gives epoch
     `epoch` from batch `position` on; both can be set, and beginning a loop moves them to the following epoch.
@@ -54,7 +75,7 @@ class Loader:
     def __init__(
         self,
         dataset: DatasetLike,
-        batch_size: int = 64,
+        batch_size: int = _BATCH_SIZE,
         *,
         shuffle: bool = False,
         drop_last: bool = False,
@@ -64,8 +85,12 @@ class Loader:
         prefetch: int = 2,
         skip_damaged: bool = False,
         shard: bool = True,
+        sampler: SamplerLike | None = None,
+        batch_sampler: SamplerLike | None = None,
+        collate_fn: Callable[..., Any] | None = None,
+        mix: Mix | Sequence[Mix] | None = None,
     ) -> None:
-        self.dataset = _as_dataset(dataset)
+        self.dataset = as_dataset(dataset)
         self.batch_size = as_count(batch_size, "batch_size")
         self.shuffle = shuffle
         self.drop_last = drop_last
@@ -75,6 +100,9 @@ class Loader:
         self.prefetch = as_count(prefetch, "prefetch", least=0)
         self.skip_damaged = skip_damaged
         self.shard = shard
+        self.sampler, self.batch_sampler = sampler, batch_sampler
+        self.collate_fn = collate_fn
+        self.mix = as_mixes(mix)
         self.epoch = 0
         self.position = 0
         self.damaged = {}
@@ -83,16 +111,35 @@ class Loader:
             raise ArgumentError(f"threads can be at most {settings.MAX_THREADS}, not {threads}")
         if len(self.dataset) == 0:
             raise DataError("the data set has no samples")
-        if self._sampler().batches == 0:
-            raise ArgumentError(f"drop_last leaves nothing of {len(self.dataset)} samples in batches of {batch_size}")
+        if collate_fn is not None and not callable(collate_fn):
+            raise DTypeError(f"collate_fn must be a function of a list of samples; got {type(collate_fn).__name__}")
+        if collate_fn is not None and self.mix:
+            raise ArgumentError("mix needs the loader's own batches; call the MixUp or CutMix in collate_fn instead")
+        self._check_samplers()
+        if self._distributed_sampler().batches == 0:
+            raise ArgumentError(f"drop_last leaves nothing of {epoch_samples(self)} samples in batches of {batch_size}")
+
+    def _check_samplers(self) -> None:
+        if self.sampler is not None and self.shuffle:
+            raise ArgumentError("a sampler sets the order, so it takes no shuffle beside it")
+        is_batched_too = self.shuffle or self.drop_last or self.sampler is not None or self.batch_size != _BATCH_SIZE
+        if self.batch_sampler is not None and is_batched_too:
+            raise ArgumentError("a batch_sampler takes no batch_size, shuffle, sampler or drop_last beside it")
+        for name, sampler in (("sampler", self.sampler), ("batch_sampler", self.batch_sampler)):
+            if sampler is not None:
+                epoch_order.check_fits(sampler, name, len(self.dataset), is_sharded=bool(self.shard and joined_group()))
 
     def __len__(self) -> int:
         """The number of batches in an epoch."""
-        return self._sampler().batches
+        return self._distributed_sampler().batches
 
-    def _sampler(self) -> DistributedSampler:
+    def _distributed_sampler(self) -> DistributedSampler:
         group = joined_group() if self.shard else None
-        return DistributedSampler(len(self.dataset), self.batch_size, self.drop_last, group, self._min_local_batch > 0)
+        samples, pads = epoch_samples(self), self._min_local_batch > 0
+        sampler = DistributedSampler(samples, self.batch_size, self.drop_last, group, pads)
+        if self.batch_sampler is not None:
+            sampler.follow(np.arange(len(self.batch_sampler) + 1))  # until an epoch's batches are drawn
+        return sampler
 
     def __iter__(self) -> Iterator[Any]:
         return (batch for _, batch in self.numbered())
@@ -102,35 +149,45 @@ class Loader:
         if context.recorder is not None:
             context.recorder.effects.append("it took batches from a Loader")
         epoch, first = as_count(self.epoch, "epoch", least=0), as_count(self.position, "position", least=0)
-        sampler = self._sampler()  # and not `len(self)`, which counts what a subclass makes of these batches
+        sampler = self._distributed_sampler()  # and not `len(self)`, which counts what a subclass makes of these
         if first > sampler.batches:
             raise ArgumentError(f"position {first} is past the end of an epoch of {sampler.batches} batches")
-        self.seed = sampler.synchronize(self.dataset, self.seed, self.shuffle, epoch, first)
-        order = np.arange(len(self.dataset))
-        if self.shuffle:
-            np.random.default_rng([epoch, self.seed]).shuffle(order)
+        self._check_samplers()
+        if joined_group():
+            order = describe_sampler(self) or ("shuffled" if self.shuffle else "in order")
+            self.seed = sampler.synchronize(self.dataset, self.seed, order, epoch, first)
+        ids, bounds = self._order(epoch, sampler)
+        if bounds is not None:
+            sampler.follow(bounds)
         self.epoch, self.position = epoch + 1, 0
-        positions = range(first, sampler.batches)
-        batches = self._batches(epoch, positions, lambda position: order[sampler.local_batch(position)])
-        return self._with_counts(batches, sampler, epoch, positions, order) if joined_group() else batches
+        current, positions = _Epoch(epoch, ids, sampler), range(first, sampler.batches)
+        batches = self._batches(current, positions)
+        return self._with_counts(batches, current, positions) if joined_group() else batches
 
-    def _batches(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
-        dataset = self.dataset
-        if self.transform is None and isinstance(dataset, Arrays):
-            return ((position, dataset._rows(indices(position))) for position in positions)
-        if self.transform is None and isinstance(dataset, np.ndarray):
-            return ((position, dataset[indices(position)]) for position in positions)
-        return self._from_threads(epoch, positions, indices)
+    def _order(self, epoch: int, distributed: DistributedSampler) -> EpochOrder:
+        if (sampler := _sampler_of(self)) is not None:
+            is_batched = self.batch_sampler is not None
+            order = epoch_order.sampled_order(sampler, is_batched, len(self.dataset), self.seed, epoch)
+            return order if epoch_order.is_reproducible(sampler) else distributed.agree_on(order)
+        ids = np.arange(len(self.dataset))
+        if self.shuffle:
+            np.random.default_rng([epoch, self.seed]).shuffle(ids)
+        return EpochOrder(ids)
 
-    def _with_counts(
-        self, batches: Batches, sampler: DistributedSampler, epoch: int, positions: range, order: Array
-    ) -> Batches:
+    def _batches(self, epoch: _Epoch, positions: range) -> Batches:
+        rows, samples = row_lookup(self.dataset), len(self.dataset)
+        if rows is None or self.transform is not None or self.collate_fn is not None or self.mix:
+            return self._from_threads(epoch, positions)
+        return ((position, rows(epoch.ids[epoch.sampler.local_batch(position)] % samples)) for position in positions)
+
+    def _with_counts(self, batches: Batches, epoch: _Epoch, positions: range) -> Batches:
         """In a job of several ranks, attach its sample counts to each batch."""
 
         def undamaged(part: slice) -> int:
-            indices = order[part].tolist()
+            indices = (epoch.ids[part] % len(self.dataset)).tolist()
             return len(indices) - sum(index in self.damaged for index in indices) if self.damaged else len(indices)
 
+        sampler = epoch.sampler
         with contextlib.closing(batches):
             upcoming = None
             for position in positions:
@@ -141,7 +198,7 @@ class Loader:
                 local, whole = sampler.local_batch(position), sampler.global_batch(position)
                 info = sampler.batch_info(position, undamaged(local))
                 if undamaged(local) < min(self._min_local_batch, local.stop - local.start):
-                    batch, info = self._padding_batch(epoch, order[whole]), BatchInfo(0)
+                    batch, info = self._padding_batch(epoch, position), BatchInfo(0)
                     if undamaged(whole) < min(self._min_local_batch, whole.stop - whole.start):  # as every rank finds
                         continue
                 if batch is not None:
@@ -151,18 +208,18 @@ class Loader:
                     finally:
                         info.is_current = False
 
-    def _padding_batch(self, epoch: int, indices: Array) -> Any:
-        batch = self._plan(TransformPipeline(self.transform), epoch, indices)
+    def _padding_batch(self, epoch: _Epoch, position: int) -> Any:
+        batch = self._plan(TransformPipeline(self.transform), epoch, position, is_whole=True)
         for slot in range(batch.slots):
             batch.fill(slot)
         contents = batch.finish()
         self.damaged.update(batch.damaged)
         return contents
 
-    def _from_threads(self, epoch: int, positions: range, indices: Callable[[int], Array]) -> Batches:
+    def _from_threads(self, epoch: _Epoch, positions: range) -> Batches:
         pipeline = TransformPipeline(self.transform)
         threads = self._default_threads(pipeline) if self.threads is None else self.threads
-        batches = prefetched(lambda at: self._plan(pipeline, epoch, indices(at)), positions, threads, self.prefetch)
+        batches = prefetched(functools.partial(self._plan, pipeline, epoch), positions, threads, self.prefetch)
         is_empty = True
         with contextlib.closing(batches):
             for position, (batch, contents) in zip(positions, batches, strict=True):
@@ -174,19 +231,63 @@ class Loader:
             raise DataError(f"every sample is damaged. The first: {next(iter(self.damaged.values()))}")
 
     def _default_threads(self, pipeline: TransformPipeline) -> int:
-        if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
+        if pipeline.takes_batches_of(self.dataset):
             return 1  # a whole batch is one task
-        if isinstance(self.dataset, ImageDataset | Arrays | np.ndarray | list):
+        if self.collate_fn is not None:
+            return 1  # a user's function may not be thread-safe
+        if isinstance(self.dataset, ImageDataset | list) or row_lookup(self.dataset):
             return min(settings.decoding_threads(), _MAX_DEFAULT_THREADS)
-        return 1  # a user's class may not be thread-safe
+        return 1  # nor may a user's class
 
-    def _plan(self, pipeline: TransformPipeline, epoch: int, indices: Array) -> BatchBuilder:
-        if self.transform is None and not isinstance(self.dataset, ImageDataset):
-            return BatchBuilder(self.dataset, indices, self.skip_damaged)
-        draws = pipeline.draws(self.seed, epoch, indices)
-        if isinstance(self.dataset, Images) and pipeline.steps._takes_batches:
-            return VectorizedBatchBuilder(self.dataset, indices, pipeline, draws)
-        return ImageBatchBuilder(self.dataset, indices, self.skip_damaged, pipeline, draws)
+    def _plan(self, pipeline: TransformPipeline, epoch: _Epoch, position: int, is_whole: bool = False) -> BatchBuilder:
+        whole = epoch.sampler.global_batch(position)
+        local = whole if is_whole else epoch.sampler.local_batch(position)
+        ids = epoch.ids[local]
+        # Each sample is mixed with the one before it in the global batch, which another rank may hold.
+        borrows = bool(self.mix) and local != whole
+        if borrows:
+            ids = np.append(epoch.ids[whole][local.start - whole.start - 1], ids)
+        batch = self._builder(pipeline, epoch.number, ids)
+        if self.mix:
+            rng = np.random.default_rng([epoch.number, self.seed, position, 1])
+            batch.mix_with(functools.partial(mixed_batch, self.mix, dataset=self.dataset, rng=rng), borrows)
+        if self.collate_fn is not None:
+            batch.collate = custom_collate(self.collate_fn, [epoch.number, self.seed, local.start, 2])
+        return batch
+
+    def _builder(self, pipeline: TransformPipeline, epoch: int, ids: Array) -> BatchBuilder:
+        dataset, indices = self.dataset, ids % len(self.dataset)
+        if self.transform is None and not isinstance(dataset, ImageDataset):
+            return BatchBuilder(dataset, indices, self.skip_damaged)
+        draws = pipeline.draws(self.seed, epoch, ids)
+        if self.collate_fn is not None:
+            return SeparateImagesBuilder(dataset, indices, self.skip_damaged, pipeline, draws)
+        if isinstance(dataset, ImageDataset) and pipeline.takes_batches_of(dataset):
+            return VectorizedBatchBuilder(dataset, indices, pipeline, draws)
+        return ImageBatchBuilder(dataset, indices, self.skip_damaged, pipeline, draws)
+
+
+def _sampler_of(loader: Loader) -> SamplerLike | None:
+    return loader.sampler if loader.batch_sampler is None else loader.batch_sampler
+
+
+def epoch_samples(loader: Loader) -> int:
+    """The samples that the loader cuts into batches of `batch_size`. A batch sampler cuts its own, so then it is 0."""
+    if loader.batch_sampler is not None:
+        return 0
+    return len(loader.dataset if loader.sampler is None else loader.sampler)
+
+
+def describe_sampler(loader: Loader) -> str | None:
+    """Text that tells the loader's sampler from others, if it has one."""
+    sampler, is_batched = _sampler_of(loader), loader.batch_sampler is not None
+    return None if sampler is None else epoch_order.describe(sampler, is_batched, len(loader.dataset))
+
+
+def has_reproducible_order(loader: Loader) -> bool:
+    """False if its sampler has random state that a resumed run cannot restore, as PyTorch's have."""
+    sampler = _sampler_of(loader)
+    return sampler is None or epoch_order.is_reproducible(sampler)
 
 
 def pad_batches(loader: Loader, min_local_batch: int) -> None:
@@ -197,15 +298,3 @@ def pad_batches(loader: Loader, min_local_batch: int) -> None:
 def with_current_batch(loader: Loader, batch: _Item) -> _Item:
     """Attach the counts again, since a subclass of the loader may have made new arrays."""
     return with_batch(batch, loader._current_batch)
-
-
-def _as_dataset(dataset: Any) -> Dataset:
-    if isinstance(dataset, tuple):
-        return Arrays(dataset)
-    if isinstance(dataset, str | bytes) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
-        raise DTypeError(
-            "a data set is a tuple of arrays such as (x, y), or has __len__ and __getitem__; "
-            f"got {type(dataset).__name__}. To read a folder, use data.open(path, split)."
-        )
-    checked: Dataset = dataset
-    return checked

@@ -93,13 +93,15 @@ def copied(sample: Any) -> Any:
     if isinstance(sample, np.ndarray):
         return np.array(sample)
     if isinstance(sample, tuple):
-        return tuple(map(copied, sample))
+        return getattr(sample, "_make", tuple)(map(copied, sample))  # a named tuple stays one
     if isinstance(sample, list):
         return list(map(copied, sample))
     if isinstance(sample, Mapping):
         return {key: copied(part) for key, part in sample.items()}
     if is_pillow_image(sample):
         return sample.copy()
+    if type(sample).__module__ == "torch":  # a collate_fn that was written for PyTorch expects its tensors
+        return sample.clone()
     array = np.asarray(sample)
     return sample if array.dtype == object else array.copy()  # a non-array is refused later, by its type
 

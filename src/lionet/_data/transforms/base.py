@@ -14,6 +14,7 @@ from lionet._array import streams
 from lionet._data.images import EncodedImage, is_pillow_image
 from lionet._data.rgb import as_rgb
 from lionet._data.transforms.masks import Masks, channels_last, is_rearranged, laid_out_as
+from lionet._data.transforms.mixing import Mix
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 
@@ -139,15 +140,14 @@ class FunctionTransform(Transform):
     """A user's own step."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        if isinstance(function, Mix):
+            raise DTypeError(f"{type(function).__name__} works on whole batches: give it to the Loader as mix=")
         if isinstance(function, type):
             raise DTypeError(f"a transform must be an object, not a class: write {function.__name__}(...)")
         if not callable(function):
             raise DTypeError(f"a transform must be callable; got {type(function).__name__}")
         self.function = function
-        try:
-            parameters = set(inspect.signature(function).parameters)
-        except (TypeError, ValueError):  # some built-in functions have no signature
-            parameters = set()
+        parameters = parameters_of(function)
         self._draws, self._is_geometric = int("rng" in parameters), "mask" in parameters
 
     def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
@@ -186,6 +186,13 @@ class FunctionTransform(Transform):
         return getattr(self.function, "__name__", type(self.function).__name__)
 
 
+def parameters_of(function: Callable[..., Any]) -> set[str]:
+    try:
+        return set(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # some built-in functions have no signature
+        return set()
+
+
 def steps_of(transform: Compose | None) -> tuple[Transform, ...]:
     return transform._steps if transform else ()
 
@@ -219,6 +226,25 @@ def as_image(image: Any, what: str = "an image to transform") -> Array:
             f"got {pixels.shape}"
         )
     return pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32, copy=False)
+
+
+def sample_image(image: Any) -> Array:
+    """Like `as_image`, but it also takes (channels, height, width), as a wrapper around an `ImageDataset` gives it.
+
+    Floats that were bytes become those again, so the transform treats them as it does the wrapped data set's.
+    """
+    if not is_channels_first(getattr(image, "shape", ())):
+        return as_image(image)
+    pixels = as_image(np.asarray(image).transpose(1, 2, 0))
+    if pixels.dtype == np.uint8 or not 0 <= pixels.min() <= pixels.max() <= 1:
+        return pixels
+    as_bytes: Array = np.rint(pixels * 255).astype(np.uint8)
+    return as_bytes if np.array_equal(np.divide(as_bytes, 255, dtype=np.float32), pixels) else pixels
+
+
+def is_channels_first(shape: Sequence[int]) -> bool:
+    """Whether an image of this shape can have its channels nowhere else."""
+    return len(shape) == 3 and shape[0] <= MAX_CHANNELS < shape[2]
 
 
 def as_sequence(value: Any, lengths: tuple[int, ...], what: str) -> tuple[Any, ...]:

@@ -40,12 +40,7 @@ class ColorJitter(Transform):
             raise ArgumentError(f"amounts cannot be negative, and hue is at most 0.5; got {self!r}")
 
     def _apply(self, image: ImageLike, draws: Sequence[float]) -> Array:
-        pixels = decoded(image)
-        if pixels.dtype != np.uint8:
-            raise DTypeError("ColorJitter takes uint8 images; put it before Normalize and SubtractMean")
-        if pixels.shape[2] not in (1, 3):
-            raise ShapeError(f"ColorJitter takes grey or RGB images, not {pixels.shape[2]} channels")
-        return apply_with_pillow(pixels, lambda each: self._jitter(each, draws))
+        return apply_with_pillow(as_photo(image, "ColorJitter"), lambda each: self._jitter(each, draws))
 
     def _jitter(self, image: Image.Image, draws: Sequence[float]) -> Image.Image:
         from PIL import ImageEnhance
@@ -60,6 +55,16 @@ class ColorJitter(Transform):
             elif amount and image.mode == "RGB":
                 image = _shift_hue(image, (2 * draw - 1) * amount)
         return image
+
+
+def as_photo(image: ImageLike, step: str) -> Array:
+    """Grey or RGB bytes, which Pillow's colour operations need."""
+    pixels = decoded(image)
+    if pixels.dtype != np.uint8:
+        raise DTypeError(f"{step} takes uint8 images; put it before Normalize and SubtractMean")
+    if pixels.shape[2] not in (1, 3):
+        raise ShapeError(f"{step} takes grey or RGB images, not {pixels.shape[2]} channels")
+    return pixels
 
 
 def _shift_hue(image: Image.Image, turns: float) -> Image.Image:

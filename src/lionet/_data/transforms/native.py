@@ -29,7 +29,7 @@ class _Kernels:
             return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(compiler.address(compiler.add(text)))
 
         self.min_width, self.spare = pixel_kernels.LANES, pixel_kernels.PIXEL_LANES
-        self.resize = function(pixel_kernels.resize(), 16)
+        self.resize = {is_cubic: function(pixel_kernels.resize(is_cubic), 16) for is_cubic in (False, True)}
         self.to_planes = {step: function(pixel_kernels.to_planes(is_mirrored=step < 0), 6) for step in (3, -3)}
 
 
@@ -42,7 +42,7 @@ def kernels() -> _Kernels:
         return _build()
 
 
-def resize(pixels: Array, region: Region, size: tuple[int, int]) -> Array:
+def resize(pixels: Array, region: Region, size: tuple[int, int], is_cubic: bool = False) -> Array:
     """A region of a uint8 image at `size`."""
     native = kernels()
     _, width, channels = pixels.shape
@@ -53,9 +53,9 @@ def resize(pixels: Array, region: Region, size: tuple[int, int]) -> Array:
     spans = np.array(region[::2] + region[1::2], np.float64)
     arguments: list[int | Array] = [pixels, pixels.strides[0], channels, target, line, spans]
     for inputs, length, outputs in zip(pixels.shape[:2], region[2:], size, strict=True):
-        taps = min(math.ceil(2 * max(length / outputs, 1)), inputs)
+        taps = min(math.ceil((4 if is_cubic else 2) * max(length / outputs, 1)), inputs)
         arguments += [inputs, outputs, taps, np.empty(outputs, np.int64), np.empty(outputs * taps, np.float32)]
-    native.resize(*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments))
+    native.resize[is_cubic](*(each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments))
     return target[: -native.spare].reshape(*size, channels)
 
 

@@ -16,11 +16,12 @@ class _Axis:
         self.k, self.span = k, span  # where the region starts, and its length
         self.firsts, self.weights = k.pointer_parameter(int64), k.pointer_parameter(float32)
 
-    def write_weights(self) -> None:
-        """A triangle, as wide as one input or one output, whichever is wider."""
+    def write_weights(self, is_cubic: bool) -> None:
+        """A triangle that reaches one input or one output, whichever is wider, or a cubic that reaches two."""
         k = self.k
         start, step = self.span.load(), (self.span + 1).load() / self.outputs.converted("sitofp", float64)
-        support = k.intrinsic("maxnum", step, 1.0)
+        unit = k.intrinsic("maxnum", step, 1.0)
+        support = unit * 2.0 if is_cubic else unit
         for output in k.loop(self.outputs):
             centre = start + (k.index(output).converted("sitofp", float64) + 0.5) * step
             first = k.min(k.max((centre - support + 0.5).converted("fptosi", int64), 0), self.inputs - self.taps)
@@ -29,7 +30,8 @@ class _Axis:
             total = k.variable(k.constant(0, IRType.of(float32, 1)))
             for tap in k.loop(self.taps):
                 distance = k.intrinsic("fabs", k.index(first + tap).converted("sitofp", float64) + 0.5 - centre)
-                weight = k.intrinsic("maxnum", support - distance, 0.0).converted("fptrunc", float32)
+                exact = _cubic(k, distance / unit) if is_cubic else k.intrinsic("maxnum", support - distance, 0.0)
+                weight = exact.converted("fptrunc", float32)
                 (weights + tap).store(weight)
                 total.set(total.get() + weight)
             for tap in k.loop(self.taps):
@@ -45,11 +47,18 @@ class _Axis:
         return total.get()
 
 
+def _cubic(k: IRBuilder, distance: Register) -> Register:
+    """Keys's kernel with a = -0.5, as in Pillow. Each of its two pieces is 0 where the distance is clamped."""
+    near = k.intrinsic("minnum", distance, 1.0)
+    far = k.intrinsic("minnum", k.intrinsic("maxnum", distance, 1.0), 2.0)
+    return (near * 1.5 - 2.5) * near * near + 1.0 - (((far - 5.0) * far + 8.0) * far - 4.0) * 0.5
+
+
 def _as_floats(values: Register) -> Register:
     return values if values.type.is_float else values.converted("zext", int32).converted("sitofp", float32)
 
 
-def resize() -> str:
+def resize(is_cubic: bool) -> str:
     """Mixes rows of bytes into one `line` of floats, and its columns into a row of the target.
 
     `line` and `target` need `PIXEL_LANES` spare elements at their ends.
@@ -58,8 +67,8 @@ def resize() -> str:
     source, row_stride, channels = k.pointer_parameter(uint8), k.integer_parameter(), k.integer_parameter()
     target, line, spans = k.pointer_parameter(uint8), k.pointer_parameter(float32), k.pointer_parameter(float64)
     rows, columns = _Axis(k, spans), _Axis(k, spans + 2)
-    rows.write_weights()
-    columns.write_weights()
+    rows.write_weights(is_cubic)
+    columns.write_weights(is_cubic)
     start = columns.firsts.load() * channels
     stop = ((columns.firsts + (columns.outputs - 1)).load() + columns.taps) * channels
     tail = stop - (stop - start) % (2 * LANES)
@@ -68,7 +77,10 @@ def resize() -> str:
             for at in k.loop(*bounds, lanes):
                 (line + at).store(rows.mix(row, source + at, row_stride, lanes))
         for column in k.loop(columns.outputs):
-            rounded = (columns.mix(column, line, channels, PIXEL_LANES) + 0.5).converted("fptosi", int32)
+            pixel = columns.mix(column, line, channels, PIXEL_LANES)
+            if is_cubic:  # it overshoots at edges
+                pixel = k.intrinsic("minnum", k.intrinsic("maxnum", pixel, 0.0), 255.0)
+            rounded = (pixel + 0.5).converted("fptosi", int32)
             (target + (row * columns.outputs + column) * channels).store(rounded.converted("trunc", uint8))
     return k.text()
 

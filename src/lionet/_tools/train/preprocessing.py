@@ -96,9 +96,9 @@ def as_in_run(
     if resizing_of(dataset):  # the present pack's have taken their place
         first = []
     match sizing:
-        case [Resize(size=before_crop), CenterCrop() | TenCrop()]:
+        case [Resize(size=before_crop, interpolation="bilinear"), CenterCrop() | TenCrop()]:
             return _pipelines(Geometry(size, before_crop), augment.level(), scaling_steps(steps), first)
-        case [] | [Resize()]:
+        case [] | [Resize(interpolation="bilinear")]:
             return _pipelines(Geometry(size), augment.level(shifts_help=False), scaling_steps(steps), first)
     # Other steps are of a user's own choice, and stay as they are.
     sizing = [CenterCrop(step.size) if isinstance(step, TenCrop) else step for step in sizing]
