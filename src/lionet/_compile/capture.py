@@ -86,6 +86,8 @@ class Capture:
             return f"it has an effect in Python, which a graph cannot repeat: {effect}"
         for item in (*recording.called, *self.state):  # Lionet's own code may have found them
             sources.add(type(item).__name__, item, is_used=False)
+        for label, read in recording.readings:
+            sources.guards.reading(label, read, read)
         for handle in plain:
             sources.guards.attribute("the history of a tensor that it uses", handle, "_source")
         sources.check_uploads(recording.uploaded)

@@ -1,7 +1,8 @@
 """Watching a function while it is traced: which lines of Python run, and with which variables."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -88,6 +89,20 @@ class Observer:
             self._sources.give_up(f"it runs more than {MAX_LINES:,} lines of Python")
         elif accesses:
             chains.read(self._sources, accesses, frame.f_globals, frame.f_locals)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Take the observer off inside a block, which must tell the recorder what it depends on."""
+    hooks = ((sys.gettrace(), sys.settrace), (sys.getprofile(), sys.setprofile))
+    own: list[Any] = [(hook, set_hook) for hook, set_hook in hooks if type(getattr(hook, "__self__", None)) is Observer]
+    try:
+        for _, set_hook in own:
+            set_hook(None)
+        yield
+    finally:
+        for hook, set_hook in own:
+            set_hook(hook)
 
 
 def _is_printing(frame: FrameType) -> bool:

@@ -28,6 +28,7 @@ class Recorder(Protocol):
     uploaded: list[Array]  # the NumPy arrays that were made into tensors
     effects: list[str]  # in words, what Lionet did meanwhile on the host and a replay would not
     called: list[object]  # the layers and optimisers that took part
+    readings: list[tuple[str, Callable[[], object]]]  # by name, what must stay the same but is hidden from the guards
     on_set_up: Callable[[object], None]  # to be told of each layer that has made its state
 
     def uses(self, tensor: Tensor) -> bool:

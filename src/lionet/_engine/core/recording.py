@@ -32,6 +32,7 @@ class Recording:
         self.varying: set[Symbol] = set()  # may differ from call to call
         self.effects: list[str] = []
         self.called: list[object] = []
+        self.readings: list[tuple[str, Callable[[], object]]] = []
         self.on_set_up: Callable[[object], None] = lambda _: None
         self._state: dict[int, Symbol] = {}  # by the id of the handle
         self._sources: dict[int, Source | None] = {}  # of written handles, as they were

@@ -1,7 +1,8 @@
 """What to write instead of the methods that PyTorch's tensors have and these do not."""
 
+import sys
 from collections.abc import Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _GRADIENTS = "optimizer.minimize(loss), or ln.grad(loss, tensors)"
 _INSTEAD = {
@@ -44,6 +45,16 @@ class TorchHints:
     """A base whose attributes only raise. A `__getattr__` would do that too, but would slow down all the others."""
 
     __slots__ = ()
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Let a PyTorch module's `load_state_dict` copy from these tensors. Its other functions refuse them."""
+        torch = sys.modules["torch"]
+        if function is not torch.Tensor.copy_:
+            return NotImplemented
+        target, source = args[:2]
+        elements = source.numpy()
+        return target.copy_(torch.from_numpy(elements.astype("float32") if elements.dtype.kind == "V" else elements))
 
     def __dir__(self) -> Iterable[str]:
         return [name for name in super().__dir__() if name not in _INSTEAD]

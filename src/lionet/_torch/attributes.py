@@ -1,0 +1,103 @@
+"""Guards on the Python state of a PyTorch module, which a trace has fixed in its graph."""
+
+import dis
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from lionet._compile import contents
+from lionet._compile.guards import Change, Guards, item_label
+from lionet._compile.purity import Origin, origin_of
+
+MAX_DEPTH = 4  # of other objects within a module; beyond that lie trainers, data sets and the like
+
+_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+
+
+class Attributes:
+    """A snapshot of the attributes of a module and its submodules, and of the objects and containers among them.
+
+    Of the user's own code it also has the attributes of the classes, and the variables that their methods name.
+    """
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._guards = Guards()
+        self._met: dict[int, object] = {}
+        self._waiting: deque[tuple[str, Any, int]] = deque([(type(module).__name__, module, 0)])
+        while self._waiting:
+            self._look_into(*self._waiting.popleft())
+        self._check = self._guards.fast_check()
+
+    def changes(self) -> list[Change]:
+        """What differs from the snapshot. Train and eval mode do not count, since each has a trace of its own."""
+        if self._check.passes():
+            return []
+        changes = [change for change in self._guards.changes() if not change.label.endswith(".training")]
+        if not changes:
+            self._check = self._guards.fast_check()
+        return changes
+
+    def _look_into(self, label: str, item: Any, depth: int) -> None:
+        if type(item) in contents.ATOMS or id(item) in self._met or isinstance(item, torch.Tensor | ModuleType):
+            return
+        depth = 0 if isinstance(item, torch.nn.Module) else depth + 1
+        if depth > MAX_DEPTH or contents.is_too_large(item):
+            return
+        self._met[id(item)] = item
+        self._waiting += [(name, part, depth) for name, part in self._parts(label, item)]
+
+    def _parts(self, label: str, item: Any) -> Iterator[tuple[str, object]]:
+        if isinstance(item, np.ndarray):
+            self._guards.reading(label, item, item.tobytes)
+        elif isinstance(item, dict | list | set | deque | tuple):
+            if not isinstance(item, tuple):
+                self._guards.contents(label, item)
+            is_members = label.endswith(("._modules", "._parameters", "._buffers"))
+            for key, part in item.items() if isinstance(item, dict) else enumerate(item):
+                yield f"{label.rpartition('.')[0]}.{key}" if is_members else item_label(label, key), part
+        elif isinstance(item, MethodType):
+            yield from ((label, item.__func__), (label, item.__self__))
+        elif isinstance(item, partial):
+            yield from ((label, each) for each in (item.func, *item.args, *item.keywords.values()))
+        elif isinstance(item, FunctionType):
+            yield from self._variables(item)
+        elif isinstance(item, type):
+            if _is_users(item):
+                names = [name for name in vars(item) if name == "__call__" or not name.startswith("__")]
+                yield from ((f"{item.__name__}.{name}", self._guards.entry(f"{item.__name__}.", item, name)) for name in names)
+        elif contents.has_dict(item) and (origin_of(type(item).__module__) is Origin.USER or _is_namespace(item)):
+            self._guards.contents(label, vars(item), holds_attributes=True)
+            yield from ((f"{label}.{name}", part) for name, part in vars(item).items())
+            yield from ((label, cls) for cls in type(item).__mro__)
+
+    def _variables(self, function: FunctionType) -> Iterator[tuple[str, object]]:
+        code = function.__code__
+        if code.co_filename.startswith(_INSTALLED) or origin_of(function.__module__) is not Origin.USER:
+            return
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            yield name, self._guards.attribute(name, cell, "cell_contents")
+        for name in _global_names(code):
+            yield name, self._guards.entry("", function.__globals__, name)
+
+
+def _is_namespace(item: object) -> bool:
+    return type(item).__name__ in ("Namespace", "SimpleNamespace")
+
+
+def _is_users(cls: type) -> bool:
+    file = str(getattr(sys.modules.get(cls.__module__), "__file__", ""))
+    return origin_of(cls.__module__) is Origin.USER and not file.startswith(_INSTALLED)
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _global_names(inner)

@@ -1,0 +1,211 @@
+"""Calling a PyTorch module on Lionet's tensors, through the traces that have been made of it."""
+
+import sys
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from lionet._array.creation import tensor
+from lionet._array.operands import as_tensor
+from lionet._compile.guards import refill
+from lionet._engine.core import Device, Tensor, get_device
+from lionet._engine.core.constants import from_value
+from lionet._engine.core.context import context, eagerly
+from lionet._engine.core.handles import rebind, tensor_of
+from lionet._engine.core.state import Persistent
+from lionet._engine.core.symbolic import evaluate, is_symbolic
+from lionet._host import settings
+from lionet._host.errors import RecompileWarning, ShapeError, UnsupportedError
+from lionet._host.interrupts import uninterrupted
+from lionet._torch import trees
+from lionet._torch.attributes import Attributes
+from lionet._torch.export import Export, Input, Signature, Slot
+from lionet._torch.sizes import Expression
+from lionet._torch.tensors import DTYPES, copied_value, shared_value
+
+MAX_EXPORTS = 32  # kept for each module; the oldest goes first
+EXPORTS_BEFORE_WARNING = 8
+
+
+class Externals:
+    """Lionet's tensors for those of a model that are not in its state dict, such as buffers that are not persistent."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[torch.Tensor, object, Tensor]] = {}
+
+    def add(self, theirs: torch.Tensor, ours: Tensor) -> None:
+        """A parameter or a buffer, which a submodule's code may reach without holding it."""
+        self._known[id(theirs)] = theirs, None, ours
+
+    def get(self, theirs: torch.Tensor, device: Device) -> Tensor:
+        _, version, ours = self._known.get(id(theirs), (None, False, None))
+        if ours is not None and (version is None or (version == version_of(theirs) and ours.device is device)):
+            return ours
+        with eagerly():
+            is_current = ours is not None and version == version_of(theirs)
+            ours = Persistent(tensor(ours, device=device) if is_current else tensor_of(shared_value(theirs, device)))
+        self._known[id(theirs)] = theirs, version_of(theirs), ours
+        return ours
+
+    def __getstate__(self) -> list[tuple[torch.Tensor, bool, Tensor]]:
+        return [(theirs, version is None, ours) for theirs, version, ours in self._known.values()]
+
+    def __setstate__(self, entries: list[tuple[torch.Tensor, bool, Tensor]]) -> None:
+        self._known = {id(x): (x, None if is_state else version_of(x), ours) for x, is_state, ours in entries}
+
+
+def version_of(x: torch.Tensor) -> object:
+    """What changes when PyTorch writes to a tensor. Through `.data`, only the address of a shared one does."""
+    return 0 if x.is_inference() else x._version, x.const_data_ptr()
+
+
+class ModuleCalls:
+    """The traces of one module. They are dropped when its Python state changes."""
+
+    def __init__(self, module: torch.nn.Module, externals: Externals) -> None:
+        self._module, self._externals = module, externals
+        self._modules = list(module.modules())
+        self._attributes: Attributes | None = None
+        self._versions: dict[int, tuple[torch.Tensor, object]] = {}  # of the externals that the traces use
+        self._exports: list[tuple[Hashable, Signature, Export]] = []
+        self._lengths: dict[Hashable, list[tuple[set[int], ...]]] = {}  # that each axis of each input has had
+        self._epoch = 0
+        self._cause = ""
+        self.count = 0  # of the traces so far
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ModuleCalls, (self._module, self._externals)
+
+    def python_state(self) -> tuple[int, tuple[bool, ...]]:
+        """A number that grows whenever the module's Python state has changed, and the modes of its parts."""
+        changes = [] if self._attributes is None else [str(change) for change in self._attributes.changes()]
+        changes += ["a tensor in it changed" for x, version in self._versions.values() if version_of(x) != version]
+        if changes or self._attributes is None:
+            self._cause = "".join(changes[:1])
+            self._exports.clear()
+            self._versions.clear()
+            self._attributes = Attributes(self._module)
+            self._epoch += 1
+        return self._epoch, tuple([each.training for each in self._modules])
+
+    def __call__(self, args: Any, kwargs: Any, state: Sequence[tuple[dict[str, Any], str, Tensor]]) -> Any:
+        """`state` has, for each parameter and buffer, the dict that PyTorch keeps it in, its name and its tensor."""
+        leaves: list[Any] = []
+        structure = trees.flatten((args, kwargs), leaves)
+        tensors = [each for each in (*(x for _, _, x in state), *leaves) if isinstance(each, Tensor)]
+        device = tensors[0].device if tensors else get_device()
+        distinct = {id(leaf): _as_input(leaf, device) for leaf in leaves}
+        argument_count = len(distinct)
+        distinct |= {id(x): x for _, _, x in state}
+        places = {key: place for place, key in enumerate(distinct)}
+        inputs = list(distinct.values())
+
+        specs = tuple(Input(x.shape, x.dtype) for x in inputs)
+        autocast = context.autocast and context.autocast.operands
+        signature = Signature(structure, tuple(places[id(leaf)] for leaf in leaves), specs, context.taping, autocast)
+        export = self._export_for(signature, argument_count, [Slot(*slot, places[id(x)]) for *slot, x in state])
+        if export.effect and context.recorder is not None:
+            context.recorder.effects.append(export.effect)
+
+        inputs += [self._externals.get(each, device) for each in export.externals]
+        outputs = iter(export.run([x.copy() for x in inputs], device))
+        result, changed = trees.unflatten(export.results, outputs)
+        with uninterrupted():
+            for place, value in zip(export.written, outputs, strict=True):
+                rebind(inputs[place], value.astype(inputs[place].dtype))
+        for key, new in changed.items():
+            old = args[key] if isinstance(key, int) else kwargs[key]
+            refill(*((old, new) if isinstance(old, list | dict) else (vars(old), vars(new))))
+        return result
+
+    def _export_for(self, signature: Signature, count: int, slots: Sequence[Slot]) -> Export:
+        """The first `count` inputs are arguments, whose lengths may be dynamic, or symbolic under ONNX export."""
+        shapes = [each.shape for each in signature.inputs[:count]]
+        kinds = tuple((len(each.shape), each.dtype) for each in signature.inputs[:count])
+        general = signature._replace(inputs=signature.inputs[count:]), kinds
+        key = general, self.python_state()
+        examples = [tuple(max(evaluate(n, {}), 2) if is_symbolic(n) else n for n in shape) for shape in shapes]
+        found = (each for each in self._exports if each[0] == key and _fits(each[1].inputs, each[2], shapes, examples))
+        if (entry := next(found, None)) is None:
+            seen = self._lengths.setdefault((signature.arguments, kinds), [tuple(set() for _ in each) for each in shapes])
+            dynamic = map(_dynamic_input, signature.inputs, examples, seen)
+            signature = signature._replace(inputs=(*dynamic, *signature.inputs[count:]))
+            entry = key, signature, self._export(signature, slots)
+            if entry[2].effect:
+                self._cause = entry[2].effect
+            else:
+                self._exports = [entry, *self._exports[: MAX_EXPORTS - 1]]
+        _, signature, export = entry
+        if failure := export.guards.failure(_dynamic_lengths(signature.inputs, shapes)):
+            raise self._refusal(failure, signature, export, slots)
+        return export
+
+    def _export(self, signature: Signature, slots: Sequence[Slot]) -> Export:
+        name = type(self._module).__name__
+        cause = self._cause or f"it was called with shapes {[signature.inputs[at].shape for at in signature.places]}"
+        self._cause, self.count = "", self.count + 1
+        if settings.debugging("recapture"):
+            print(f"lionet: tracing the PyTorch module {name} because {cause}", file=sys.stderr)
+        if self.count == EXPORTS_BEFORE_WARNING:
+            message = f"the PyTorch module {name} has been traced {self.count} times, now because {cause}"
+            warnings.warn(message, RecompileWarning, stacklevel=6)
+        export = Export(self._module, signature, slots)
+        for x in export.externals:
+            self._versions[id(x)] = x, version_of(x)
+        return export
+
+    def _refusal(self, guard: Expression, signature: Signature, export: Export, slots: Sequence[Slot]) -> Exception:
+        """ONNX export asks what happens where a guard fails. Only if the module fails too may the axis stay free."""
+        lengths = _dynamic_lengths(signature.inputs, [each.shape for each in signature.inputs])
+        for place in export.guards.places(guard):
+            for other in (lengths[place] + 1, *(2**power for power in range(1, 24))):
+                trial = [*lengths[:place], other, *lengths[place + 1 :]]
+                if not export.guards.meets(guard, trial):
+                    try:
+                        Export(self._module, signature._replace(inputs=_with_lengths(signature.inputs, trial)), slots)
+                    except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+                        return ShapeError(str(error))
+                    break
+        return UnsupportedError("the PyTorch module branches on a length")
+
+
+def _as_input(leaf: Any, device: Device) -> Tensor:
+    if isinstance(leaf, torch.Tensor):
+        return from_value(copied_value(leaf, device)) if leaf.dtype in DTYPES else as_tensor(leaf, device)
+    return as_tensor(leaf, device)
+
+
+def _dynamic_input(spec: Input, example: tuple[int, ...], seen: Sequence[set[int]]) -> Input:
+    """Batch sizes and lengths are dynamic at once. The size of images is once it has changed, since that traces slowly."""
+    for lengths, length in zip(seen, example, strict=True):
+        lengths.add(length)
+    axes = [
+        axis
+        for axis, length in enumerate(example)
+        if length > 1 and (axis == 0 or len(example) <= 3 or len(seen[axis]) > 1 or is_symbolic(spec.shape[axis]))
+    ]
+    return Input(example, spec.dtype, tuple(axes))
+
+
+def _fits(inputs: Sequence[Input], export: Export, shapes: Sequence[Any], examples: Sequence[Any]) -> bool:
+    for spec, shape, example in zip(inputs, shapes, examples, strict=False):
+        for axis, length in enumerate(example):
+            is_fixed = not is_symbolic(shape[axis]) and length == spec.shape[axis]
+            if not (length > 1 if axis in spec.dynamic_axes else is_fixed):
+                return False
+    return export.guards.failure(_dynamic_lengths(inputs, examples)) is None
+
+
+def _dynamic_lengths(inputs: Sequence[Input], shapes: Sequence[Any]) -> list[int]:
+    return [shape[axis] for spec, shape in zip(inputs, shapes, strict=False) for axis in spec.dynamic_axes]
+
+
+def _with_lengths(inputs: Sequence[Input], lengths: Sequence[int]) -> tuple[Input, ...]:
+    """Inputs of fixed shapes, with these lengths for the axes that were dynamic."""
+    given = iter(lengths)
+    return tuple(
+        Input(tuple(next(given) if axis in spec.dynamic_axes else n for axis, n in enumerate(spec.shape)), spec.dtype)
+        for spec in inputs
+    )

@@ -1,0 +1,188 @@
+"""The layers that `from_torch` makes: one for each module, with Lionet's tensors for its parameters and buffers."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from lionet import nn
+from lionet._compile.observer import unobserved
+from lionet._engine.core import Tensor, get_device
+from lionet._engine.core.context import context
+from lionet._engine.core.handles import tensor_of
+from lionet._engine.core.state import Persistent
+from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError, prefixed_errors
+from lionet._layers.members import LayerBase, joined
+from lionet._torch.calls import Externals, ModuleCalls
+from lionet._torch.tensors import shared_value
+
+
+class _Link:
+    """A layer's module. `ln.compile` does not look into this, and asks `ModuleCalls.python_state` instead."""
+
+    __slots__ = ("__weakref__", "_calls", "_externals", "_frozen", "_members", "_module")
+
+    def __init__(self, module: torch.nn.Module, externals: Externals) -> None:
+        self._module, self._externals = module, externals
+        self._members = _members(module)
+        self._frozen = {name: not x.requires_grad for name, x in module._parameters.items() if x is not None}
+        self._calls: ModuleCalls | None = None
+
+
+def _members(module: torch.nn.Module) -> dict[str, Any]:
+    """Its own parameters, persistent buffers and submodules, in the order of its state dict."""
+    buffers = {name: x for name, x in module._buffers.items() if name not in module._non_persistent_buffers_set}
+    named = {**module._parameters, **buffers, **module._modules}
+    return {name: item for name, item in named.items() if item is not None}
+
+
+class TorchLayer(nn.Layer):
+    """Its mode, and any attribute that is no tensor or layer, are those of its module."""
+
+    _link: _Link
+
+    def __new__(cls, *_: Any) -> "TorchLayer":
+        return object.__new__(cls)  # which leaves the mode as it is
+
+    def __init__(self, link: _Link) -> None:
+        vars(self)["_link"] = link
+
+    @property  # type: ignore[override]
+    def training(self) -> bool:
+        with unobserved():
+            return bool(self._link._module.training)
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        vars(self._link._module)["training"] = mode
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        with unobserved():
+            self._guard()
+            return self._calls()(inputs, options, list(self._state(self, "")))
+
+    def _calls(self) -> ModuleCalls:
+        link = self._link
+        link._calls = link._calls or ModuleCalls(link._module, link._externals)
+        return link._calls
+
+    def _guard(self) -> None:
+        if context.recorder is not None:
+            calls, parameters = self._calls(), list(self._link._module.parameters())
+            context.recorder.readings.append(
+                (
+                    f"the PyTorch module {type(self._link._module).__name__}",
+                    lambda: (calls.python_state(), tuple([x.requires_grad for x in parameters])),
+                )
+            )
+
+    def _state(self, root: "TorchLayer", path: str) -> Iterator[tuple[dict[str, Any], str, Tensor]]:
+        """Each parameter and buffer from here down. One that has been frozen in PyTorch since is frozen here too."""
+        link, module = self._link, self._link._module
+        self._check_members(root, path)
+        for name, theirs in link._members.items():
+            ours = vars(self)[name]
+            if isinstance(ours, TorchLayer):
+                yield from ours._state(root, joined(path, name))
+                continue
+            if name in link._frozen and link._frozen[name] == theirs.requires_grad:
+                link._frozen[name], ours.requires_grad = not theirs.requires_grad, theirs.requires_grad
+            yield module._parameters if name in link._frozen else module._buffers, name, ours
+
+    def _check_members(self, root: "TorchLayer", path: str) -> None:
+        link, module = self._link, self._link._module
+        members = _members(module)
+        for name in {**link._members, **members}:
+            is_buffer = name in module._buffers and name in link._members  # which PyTorch itself replaces freely
+            if members.get(name) is not link._members.get(name) and not is_buffer:
+                raise ArgumentError(
+                    f"{joined(path, name)} of the PyTorch module has been added, replaced or removed since from_torch. "
+                    "Change the module first, and then call from_torch."
+                )
+        if module._backward_hooks or module._backward_pre_hooks:
+            raise UnsupportedError(f"{path or 'the module'} has backward hooks, which would never run")
+        if self is not root and not vars(self).keys().isdisjoint(("_forward_hooks", "_forward_pre_hooks")):
+            raise UnsupportedError(
+                f"{path} runs as a part of the PyTorch module's graph, so its hooks would never be called. Register "
+                "a hook on its module that adds to the model's result, or call this layer by itself."
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        with unobserved():
+            module = None if name.startswith("_") else self._link._module
+            if module is None or name not in vars(module) or isinstance(vars(module)[name], torch.Tensor):
+                return object.__getattribute__(self, name)
+            self._guard()
+            return vars(module)[name]
+
+    def __setattr__(self, name: str, value: object) -> None:
+        link = self._link
+        if isinstance(value, LayerBase) or (name in link._members and not isinstance(vars(self)[name], Persistent)):
+            raise DTypeError(f"the PyTorch module would not use another {name}: change the module before from_torch")
+        if name in vars(link._module) and not name.startswith("_") and name != "training":
+            setattr(link._module, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __getitem__(self, key: int | str) -> Any:
+        """A part of a container, such as `Sequential`, `ModuleList` or `ModuleDict`."""
+        return vars(self)[list(self._link._members)[key] if isinstance(key, int) else key]
+
+    def __repr__(self) -> str:
+        return f"from_torch({self._link._module!r})"
+
+
+class _TorchBatchNorm(TorchLayer):
+    _is_batch_norm = True
+
+
+class _TorchLayerWithTrain(TorchLayer):
+    """For a module with a `train` of its own, such as one that keeps its batch norms in eval mode."""
+
+    def train(self, mode: bool = True) -> Any:
+        super().train(mode)
+        self._link._module.train(mode)
+        return self
+
+
+def mirrored(root: Any) -> TorchLayer:
+    if not isinstance(root, torch.nn.Module):
+        raise DTypeError(f"from_torch takes a torch.nn.Module, not {type(root).__name__}")
+    if context.recorder is not None:
+        raise CaptureError("from_torch was called inside a compiled function, where each call would need new weights")
+    made: dict[int, Any] = {}  # by the id of a module or a tensor, so that what is shared stays shared
+    externals = Externals()
+
+    def mirror(path: str, item: Any) -> Any:
+        if id(item) in made:
+            return made[id(item)]
+        if isinstance(item, torch.Tensor):
+            made[id(item)] = _state_of(path, item)
+            externals.add(item, made[id(item)])
+            return made[id(item)]
+        if isinstance(item, torch.jit.ScriptModule) or hasattr(item, "_torchdynamo_orig_callable"):
+            raise UnsupportedError(f"{path or 'the module'} is scripted or compiled: give from_torch the plain module")
+        layer = made[id(item)] = _class_for(item)(_Link(item, externals))
+        vars(layer).update({name: mirror(joined(path, name), part) for name, part in _members(item).items()})
+        if root.training and not item.training:
+            layer.training = False  # which tells `ln.fit` that it is to stay so
+        return layer
+
+    layer: TorchLayer = mirror("", root)
+    return layer
+
+
+def _class_for(module: torch.nn.Module) -> type[TorchLayer]:
+    if type(module).train is not torch.nn.Module.train:
+        return _TorchLayerWithTrain
+    return _TorchBatchNorm if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) else TorchLayer
+
+
+def _state_of(name: str, tensor: torch.Tensor) -> Persistent:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise ArgumentError(f"{name} has no shape yet: call the lazy module once before from_torch")
+    with prefixed_errors(name):
+        initial = tensor_of(shared_value(tensor, get_device()))
+    if isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point():
+        return nn.Parameter(initial, requires_grad=tensor.requires_grad)
+    return nn.State(initial)
