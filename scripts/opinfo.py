@@ -74,7 +74,9 @@ class Case:
         given = [*self.tensors, *seeds.values()]
         for missing in filter(None, map(missing_type, given)):
             raise ln.UnsupportedError(missing)
-        examples = [tracer.placeholder(x.shape, x.dtype).requires_grad_(aten_backward and x.requires_grad) for x in given]
+        examples = [
+            tracer.placeholder(x.shape, x.dtype).requires_grad_(aten_backward and x.requires_grad) for x in given
+        ]
         tensors, traced_seeds = examples[: len(self.tensors)], examples[len(self.tensors) :]
         with tracer.tracing(autograd=aten_backward):
             results = self(tensors)
@@ -92,7 +94,9 @@ class Case:
         results, inputs = self.in_lionet(seeds, aten_backward=False)
         self.compare("result", results, wanted)
         if seeds:
-            loss = sum((results[place] * seed).sum() for place, seed in zip(seeds, inputs[len(self.tensors) :], strict=False))
+            loss = sum(
+                (results[place] * seed).sum() for place, seed in zip(seeds, inputs[len(self.tensors) :], strict=False)
+            )
             sources = [inputs[index] for index in self.sources]
             found = ln.grad(loss, sources) if loss.requires_grad else list(map(ln.zeros_like, sources))
             self.compare("gradient", found, gradients)
@@ -137,7 +141,9 @@ def outcome_of(check, case, expected):
 def check_entry(info, dtype, count):
     """The outcome of each sample, for the forward operators and for the backward ones."""
     torch.manual_seed(0)
-    requires_grad = info.supports_autograd and dtype.is_floating_point and dtype in info.supported_backward_dtypes("cpu")
+    requires_grad = (
+        info.supports_autograd and dtype.is_floating_point and dtype in info.supported_backward_dtypes("cpu")
+    )
     samples = list(info.sample_inputs("cpu", dtype, requires_grad=requires_grad))
     forward, backward = [], []
     for index in sorted(random.Random(0).sample(range(len(samples)), min(count, len(samples)))):

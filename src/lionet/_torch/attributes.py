@@ -71,7 +71,9 @@ class Attributes:
         elif isinstance(item, type):
             if _is_users(item):
                 names = [name for name in vars(item) if name == "__call__" or not name.startswith("__")]
-                yield from ((f"{item.__name__}.{name}", self._guards.entry(f"{item.__name__}.", item, name)) for name in names)
+                yield from (
+                    (f"{item.__name__}.{name}", self._guards.entry(f"{item.__name__}.", item, name)) for name in names
+                )
         elif contents.has_dict(item) and (origin_of(type(item).__module__) is Origin.USER or _is_namespace(item)):
             self._guards.contents(label, vars(item), holds_attributes=True)
             yield from ((f"{label}.{name}", part) for name, part in vars(item).items())

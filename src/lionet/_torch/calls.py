@@ -44,8 +44,10 @@ class Externals:
         if ours is not None and (version is None or (version == version_of(theirs) and ours.device is device)):
             return ours
         with eagerly():
-            is_current = ours is not None and version == version_of(theirs)
-            ours = Persistent(tensor(ours, device=device) if is_current else tensor_of(shared_value(theirs, device)))
+            if ours is not None and version == version_of(theirs):
+                ours = Persistent(tensor(ours, device=device))
+            else:
+                ours = Persistent(tensor_of(shared_value(theirs, device)))
         self._known[id(theirs)] = theirs, version_of(theirs), ours
         return ours
 
@@ -105,7 +107,8 @@ class ModuleCalls:
         specs = tuple(Input(x.shape, x.dtype) for x in inputs)
         autocast = context.autocast and context.autocast.operands
         signature = Signature(structure, tuple(places[id(leaf)] for leaf in leaves), specs, context.taping, autocast)
-        export = self._export_for(signature, argument_count, [Slot(*slot, places[id(x)]) for *slot, x in state])
+        slots = [Slot(members, name, places[id(x)]) for members, name, x in state]
+        export = self._export_for(signature, argument_count, slots)
         if export.effect and context.recorder is not None:
             context.recorder.effects.append(export.effect)
 
@@ -129,7 +132,9 @@ class ModuleCalls:
         examples = [tuple(max(evaluate(n, {}), 2) if is_symbolic(n) else n for n in shape) for shape in shapes]
         found = (each for each in self._exports if each[0] == key and _fits(each[1].inputs, each[2], shapes, examples))
         if (entry := next(found, None)) is None:
-            seen = self._lengths.setdefault((signature.arguments, kinds), [tuple(set() for _ in each) for each in shapes])
+            seen = self._lengths.setdefault(
+                (signature.arguments, kinds), [tuple(set() for _ in each) for each in shapes]
+            )
             dynamic = map(_dynamic_input, signature.inputs, examples, seen)
             signature = signature._replace(inputs=(*dynamic, *signature.inputs[count:]))
             entry = key, signature, self._export(signature, slots)
@@ -178,7 +183,7 @@ def _as_input(leaf: Any, device: Device) -> Tensor:
 
 
 def _dynamic_input(spec: Input, example: tuple[int, ...], seen: Sequence[set[int]]) -> Input:
-    """Batch sizes and lengths are dynamic at once. The size of images is once it has changed, since that traces slowly."""
+    """Batch sizes and lengths are dynamic at once. An image's size, which traces slowly, is once it has changed."""
     for lengths, length in zip(seen, example, strict=True):
         lengths.add(length)
     axes = [

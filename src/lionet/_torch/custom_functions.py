@@ -20,9 +20,12 @@ from lionet._torch.tracer import Tracer
 
 
 class _Context(FunctionCtx):  # type: ignore[misc]
+    to_save: Sequence[Any] = ()
+    non_differentiable: Sequence[torch.Tensor] = ()
+    dirty_tensors: Sequence[torch.Tensor] = ()
+
     def __init__(self, args: Sequence[Any]) -> None:
         self.needs_input_grad = tuple(map(_is_differentiable, args))
-        self.to_save = self.non_differentiable = self.dirty_tensors = ()
 
     @property
     def saved_tensors(self) -> Any:

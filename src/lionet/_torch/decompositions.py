@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table, get_decompositions
 from torch._decomp import _core_aten_decompositions_post_autograd as core_decompositions
+from torch._decomp import decomposition_table, get_decompositions
 
 import lionet._torch.operators  # noqa: F401  (fills the table)
 from lionet._torch.operators.registry import CONVERTERS, Operator

@@ -96,15 +96,14 @@ class Export:
         outputs = tracer.node_of(leaves)
 
         state = [*examples, *tracer.externals.values()]
-        values = dict(enumerate(state))
+        values, places = dict(enumerate(state)), {id(x): place for place, x in enumerate(state)}
         for members, name, place in slots:
             if members.get(name) is not examples[place]:
                 values[place], members[name] = _replacement(name, examples[place], members.get(name)), examples[place]
         changes = attributes.changes()
         for change in list(changes):
-            place = next((place for place, each in enumerate(state) if each is change.old), None)
-            if place is not None and isinstance(change.new, FakeTensor) and not self._is_constant(change.new):
-                values[place] = _replacement(change.label, change.old, change.new)
+            if id(change.old) in places and isinstance(change.new, FakeTensor) and not self._is_constant(change.new):
+                values[places[id(change.old)]] = _replacement(change.label, change.old, change.new)
                 change.undo()
                 changes.remove(change)
         placeholders = placeholders_of(tracer.graph)
@@ -165,7 +164,9 @@ class Export:
             trees.flatten(call_again(), leaves)
         finally:
             _undo(changes := attributes.changes())
-        used = [labels[node] for node in needed_nodes(tracer.graph, tracer.node_of(leaves), stop=older) if node in labels]
+        used = [
+            labels[node] for node in needed_nodes(tracer.graph, tracer.node_of(leaves), stop=older) if node in labels
+        ]
         used += [] if may_change else [change.label for change in changes if _is_plain(change.new)]
         if used:
             raise UnsupportedError(

@@ -135,7 +135,9 @@ def _step(node: fx.Node, last_uses: list[fx.Node]) -> _Step:
         tensor = operator.attrgetter(node.target)(node.graph.owning_module)
         return _Step(node, _constant, [tensor], {"device": _DEVICE}, dtype, last_uses)
     if node.target in CONVERTERS:
-        return _Step(node, CONVERTERS[node.target], *_bound(node.target, node.args, node.kwargs, dtype), dtype, last_uses)
+        return _Step(
+            node, CONVERTERS[node.target], *_bound(node.target, node.args, node.kwargs, dtype), dtype, last_uses
+        )
     function = _item if node.target is operator.getitem else node.target
     return _Step(node, function, node.args, node.kwargs, dtype, last_uses)
 

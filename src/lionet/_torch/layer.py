@@ -47,7 +47,7 @@ class TorchLayer(nn.Layer):
     def __init__(self, link: _Link) -> None:
         vars(self)["_link"] = link
 
-    @property  # type: ignore[override]
+    @property
     def training(self) -> bool:
         with unobserved():
             return bool(self._link._module.training)

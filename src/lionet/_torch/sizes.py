@@ -40,7 +40,9 @@ class Sizes:
         return self.env.create_symintnode(symbol, hint=example, source=source)
 
     def guards(self) -> "SizeGuards":
-        return SizeGuards([str(symbol) for symbol in self.symbols], [*map(Expression, dict.fromkeys(self._conditions()))])
+        return SizeGuards(
+            [str(symbol) for symbol in self.symbols], [*map(Expression, dict.fromkeys(self._conditions()))]
+        )
 
     def _conditions(self) -> Iterator[Any]:
         yield from (guard.expr for guard in self.env.guards)

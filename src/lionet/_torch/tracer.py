@@ -60,9 +60,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     @contextmanager
     def tracing(self, *, autograd: bool = False) -> Iterator[None]:
         """Below PyTorch's autograd, composite operators such as `linear` and `lstm` arrive whole."""
-        with enable_python_dispatcher(), self.fake_mode, self:
-            with nullcontext() if autograd else _below_autograd():
-                yield
+        with enable_python_dispatcher(), self.fake_mode, self, nullcontext() if autograd else _below_autograd():
+            yield
 
     # Tensors and their nodes
 
@@ -149,7 +148,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         for item, result in enumerate(results) if isinstance(results, list | tuple) else [(None, results)]:
             if isinstance(result, torch.Tensor) and id(result) not in self._traced:
                 part = node if item is None else self._node(operator.getitem, (node, item), {}, no_grad=no_grad)
-                view = View(self._traced_of(args[0]), target, tuple(args[1:]), kwargs, item, no_grad) if is_view else None
+                view = (
+                    View(self._traced_of(args[0]), target, tuple(args[1:]), kwargs, item, no_grad) if is_view else None
+                )
                 self._bind(result, part, view)
 
     # Dispatch
@@ -173,7 +174,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def _run(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         fake_args, fake_kwargs = tree_map_only(torch.Tensor, lambda x: self._traced_of(x).example, (args, kwargs))
-        results = SHAPE_RULES.get(op, op)(*fake_args, **fake_kwargs)
+        results = (SHAPE_RULES.get(op) or op)(*fake_args, **fake_kwargs)
         if args and results is fake_args[0] and not op._schema.is_mutable:  # as from a dropout that is switched off
             return args[0]
         if op._schema.is_mutable:  # it cannot be converted, and this node makes sure that that is reported

@@ -92,7 +92,7 @@ def unflatten(structure: Any, leaves: Iterator[Any], *, for_torch: bool = False)
         record = object.__new__(kind)
         vars(record).update(named)
         return record
-    if dataclasses.is_dataclass(kind):
+    if hasattr(kind, "__dataclass_fields__"):
         return kind(**named) if for_torch else _output(kind, named.items())
     mapping = kind.__new__(kind)  # a subclass's constructor may take anything
     mapping.update(named)

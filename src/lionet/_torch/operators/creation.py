@@ -77,7 +77,7 @@ def arange(*bounds: float, dtype: DType, device: Device) -> Tensor:
         start, stop, step = map(math.trunc, (start, stop, step))
     is_whole = all(isinstance(number, int) for number in (start, stop, step))
     count = -((start - stop) // step) if is_whole else math.ceil((stop - start) / step)
-    places = creation.positions((count,), device)  # type: ignore[arg-type]
+    places = creation.positions((count,), device)
     if bounds == (stop,):
         return places
     return cast(places, dtypes.int64 if is_whole else dtypes.float64) * step + start

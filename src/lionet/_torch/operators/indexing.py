@@ -91,7 +91,9 @@ def index_select(x: Tensor, dim: int, indices: Tensor) -> Tensor:
 
 @converts("index_add")
 def index_add(x: Tensor, dim: int, indices: Tensor, source: Tensor, *, alpha: float) -> Tensor:
-    return scattering.index_add(_summable(at_least_1d(x)), dim, indices.flatten(), scaled(source, alpha)).reshape(x.shape)
+    return scattering.index_add(_summable(at_least_1d(x)), dim, indices.flatten(), scaled(source, alpha)).reshape(
+        x.shape
+    )
 
 
 def _places(x: Tensor, dim: int, indices: Tensor) -> Tensor:
@@ -188,7 +190,8 @@ def searchsorted(
     """By counting, so the order of the sequence does not matter."""
     sequence, x = promoted(sequence, x)
     bounds = sequence if sequence.ndim == 1 else sequence[..., None, :]
-    return (~(bounds > x[..., None]) if right or side == "right" else ~(bounds >= x[..., None])).sum(-1)
+    is_after: Tensor = bounds > x[..., None] if right or side == "right" else bounds >= x[..., None]
+    return (~is_after).sum(-1)
 
 
 @converts("bucketize.Tensor")

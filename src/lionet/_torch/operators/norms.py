@@ -140,7 +140,14 @@ def group_norm(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | Non
 
 @converts("native_group_norm")
 def native_group_norm(
-    x: Tensor, weight: Tensor | None, bias: Tensor | None, batch: int, channels: int, pixels: int, groups: int, eps: float
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    eps: float,
 ) -> Results:
     y, *statistics = _row_norm(GroupNorm(groups, eps), x, *_affine(x, weight, bias, channels))
     if y.requires_grad:  # PyTorch differentiates these statistics too, unlike those of the other norms

@@ -50,7 +50,9 @@ def avg_pool(
 ) -> Tensor:
     window = _window(rank, kernel, stride, padding)
     counts_padding = count_include_pad or divisor is not None
-    y = batched(partial(_function("avg_pool", rank), **window, ceil_mode=ceil_mode, count_include_pad=counts_padding), x, rank)
+    y = batched(
+        partial(_function("avg_pool", rank), **window, ceil_mode=ceil_mode, count_include_pad=counts_padding), x, rank
+    )
     if divisor is None:
         return y
     for axis, size, step, margin in zip(range(x.ndim - rank, x.ndim), *window.values(), strict=True):

@@ -30,8 +30,8 @@ _SAMPLING_PADDINGS = ("zeros", "border", "reflection")
 def upsample(name: str, x: Tensor, size: Ints | None, *others: Any) -> Tensor:
     """All but nearest take `align_corners` first. Then come the scale factors, in a list or one by one."""
     mode = _UPSAMPLING[name]
-    align_corners, *scales = (False, *others) if mode.startswith("nearest") else others
-    scales = scales[0] if isinstance(scales[0], Sequence) else [scale for scale in scales if scale]
+    align_corners, *given = (False, *others) if mode.startswith("nearest") else others
+    scales = given[0] if isinstance(given[0], Sequence) else [scale for scale in given if scale]
     if size and scales:
         if list(size) != [math.floor(length * scale) for length, scale in zip(x.shape[2:], scales, strict=False)]:
             raise UnsupportedError(f"{name} has a size {size} that does not follow from its scale factors {scales}")

@@ -1,0 +1,34 @@
+"""Other people's models. `python -m support.torch_models` checks many more."""
+
+import numpy as np
+import pytest
+import torch
+
+import lionet as ln
+from lionet._compile.function import captures_of
+
+pytest.importorskip("transformers")
+from support import torch_models
+
+
+@pytest.mark.parametrize("name", ["distilbert", "llama", "resnet", "lstm"])
+def test_training_follows_pytorch(name):
+    layer, loss_error, state_error = torch_models.train_both(name, torch.float64)
+    assert loss_error < 1e-6 and state_error < 1e-6  # Llama computes its loss in float32
+    assert torch_models.traces_of(layer) <= 2  # a classifier sets config.problem_type at its first call
+
+
+def test_results_keep_their_structure_and_a_cache_of_keys_can_be_passed_back():
+    module, ids = torch_models.gpt2().eval(), torch.randint(50, (2, 6))
+    layer, wanted = ln.from_torch(module), module(ids).logits.detach()
+    cache = layer(ids[:, :4]).past_key_values
+    for position in (4, 5):
+        out = layer(ids[:, position : position + 1], past_key_values=cache)
+        np.testing.assert_allclose(out.logits[:, 0], wanted[:, position], atol=1e-5)
+
+    compiled = ln.compile(lambda ids: layer(ids, use_cache=False))
+    for _ in range(2):
+        out = compiled(ids)
+        assert out.loss is None and out[0] is out["logits"] is out.logits
+    np.testing.assert_allclose(out.logits, wanted, atol=1e-5)
+    assert len(captures_of(compiled).causes) == 1

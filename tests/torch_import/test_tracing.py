@@ -1,0 +1,226 @@
+"""What a module's Python does is carried over or refused, and never lost."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+import lionet as ln
+
+
+class Net(nn.Module):
+    """`function(self, x)`, with a weight (4,) and whatever else is named."""
+
+    def __init__(self, function, **attributes):
+        super().__init__()
+        self.weight, self.function = nn.Parameter(torch.randn(4)), function
+        for name, item in attributes.items():
+            setattr(self, name, item)
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+def traces_of(layer):
+    return layer._link._calls.count
+
+
+def assert_close(ours, theirs):
+    np.testing.assert_allclose(ours.numpy(), theirs.detach().numpy(), 1e-5, 1e-5)
+
+
+def assert_follows(module, shapes=((3, 4), (3, 4), (5, 4))):
+    """In its results and gradients, over several compiled calls."""
+    theirs, ours = copy.deepcopy(module), ln.from_torch(module)
+
+    @ln.compile
+    def step(x):
+        y = ours(x)
+        return y, ln.grad(y.square().sum(), ours.weight)
+
+    for shape in shapes:
+        x = torch.randn(shape)
+        y, gradient = step(x.numpy())
+        assert_close(y, wanted := theirs(x))
+        assert_close(gradient, *torch.autograd.grad(wanted.square().sum(), theirs.weight))
+    return ours
+
+
+def writes_through_views(net, x):
+    y = x * net.weight
+    early, columns = y[1:], y.t()
+    y[0] += 1
+    columns[1:3].mul_(2)
+    y.view(-1)[5] = 7
+    first, second = y.split(2, 1)
+    first.copy_(second * 3)
+    y.unsqueeze(0).permute(2, 0, 1)[3].relu_()
+    y[y > 1] = 0.5
+    return torch.cat([y, early])
+
+
+def reshapes_in_place(net, x):
+    y = x * net.weight
+    row = y[0]
+    y.t_().unsqueeze_(0)
+    y[0, 1] *= 2
+    return y[0] * row[:, None]
+
+
+def writes_to_out(net, x):
+    buffer = torch.empty(0)
+    torch.add(x, 1, out=buffer)
+    torch.mul(buffer[:, 0], 2, out=buffer[:, 1])
+    return buffer * net.weight
+
+
+def hides_from_autograd(net, x):
+    y = x * net.weight
+    with torch.no_grad():
+        scale = y.abs().max()
+        y.clamp_(-0.5, 0.5)
+    z = y + net.weight.detach()
+    z.data[0].sign_()
+    return z * scale
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, factor):
+        ctx.save_for_backward(y := x.tanh())
+        ctx.factor = factor
+        return y, x.argmax(1)
+
+    @staticmethod
+    def backward(ctx, dy, _):
+        return -ctx.factor * dy * ctx.saved_tensors[0] / dy.shape[0], None
+
+
+def caches_a_table(net, x):
+    if getattr(net, "rows", 0) < x.shape[0]:
+        net.rows, net.table = x.shape[0], torch.arange(x.shape[0])[:, None].sin()
+    return x * net.weight + net.table[: x.shape[0]]
+
+
+def keeps_for_inspection(net, x):
+    net.last = x * net.weight
+    return net.last + 1
+
+
+def carries_a_tensor(net, x):
+    net.total = net.total + x.sum(0)
+    return net.total * net.weight
+
+
+FUNCTIONS = [
+    *(writes_through_views, reshapes_in_place, writes_to_out, hides_from_autograd, caches_a_table),
+    *(keeps_for_inspection, carries_a_tensor),
+    pytest.param(lambda net, x: Reversal.apply(x * net.weight, 0.3)[0], id="custom_function"),
+    pytest.param(lambda net, x: checkpoint(torch.mul, x, net.weight, use_reentrant=True), id="checkpoint"),
+    pytest.param(lambda net, x: x * net.weight * torch.tensor([1, 2]).add_(3).sum().item(), id="constant_item"),
+    pytest.param(lambda net, x: x.to(torch.bfloat16).float() * net.weight / x.shape[0] ** 0.5, id="sizes"),
+]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_it_computes_what_pytorch_does_with_one_trace(function):
+    layer = assert_follows(Net(function, total=torch.zeros(4)))
+    assert traces_of(layer) == 1
+    assert not [x for x in vars(layer._link._module).values() if type(x).__name__ == "FakeTensor"]
+
+
+def test_a_branch_on_a_length_is_guarded():
+    net = Net(lambda net, x: x * net.weight * (2 if len(x.T[0]) > 4 else 3) if x.shape[0] % 2 else x + net.weight)
+    assert_follows(net, [(3, 4), (5, 4), (6, 4), (1, 4)])
+    net = Net(lambda net, x: x * net.weight * (2 if x.shape[0] > 4 else 3))
+    assert traces_of(assert_follows(net, [(3, 4), (4, 4), (5, 4), (9, 4), (2, 4)])) == 2
+
+
+def test_the_size_of_images_becomes_dynamic_once_it_changes():
+    net = Net(lambda net, x: functional.avg_pool2d(x, 2).flatten(2).mean(2) * net.weight)
+    assert traces_of(assert_follows(net, [(2, 4, 6, 6), (3, 4, 6, 6), (2, 4, 8, 10), (2, 4, 12, 14)])) == 2
+
+
+def test_a_counter_in_python_goes_on_counting():
+    def counts(net, x):
+        net.calls += 1
+        return x * net.weight * net.calls
+
+    assert_follows(Net(counts, calls=0))
+
+
+def test_pythons_random_numbers_are_not_frozen():
+    compiled = ln.compile(ln.from_torch(Net(lambda net, x: x * random.random())))
+    assert len({compiled(ln.ones((2, 4))).sum().item() for _ in range(3)}) == 3
+
+
+def test_spectral_norm_updates_its_buffers():
+    def spectral():
+        torch.manual_seed(0)
+        return nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3))
+
+    theirs, ours, x = spectral(), ln.from_torch(spectral()), torch.randn(2, 4)
+    assert_close(ours(x), theirs(x))
+    for name, wanted in theirs.state_dict().items():
+        assert_close(ours.state_dict()[name], wanted)
+
+
+def test_a_write_to_an_argument_reaches_the_caller():
+    x = ln.tensor([-1.0, 2.0])
+    ln.from_torch(nn.ReLU(inplace=True))(x)
+    assert x.tolist() == [0, 2]
+
+
+def test_an_assertion_is_checked_at_each_call():
+    def asserts(net, x):
+        torch._assert_async((x > 0).all(), "x must be positive")
+        return x
+
+    compiled = ln.compile(ln.from_torch(Net(asserts)))
+    compiled(ln.ones((2, 4)))
+    with pytest.raises(ln.BoundsError, match="x must be positive"):
+        compiled(ln.zeros((2, 4)))
+
+
+def branches(net, x):
+    if x.sum() > 0:
+        return x
+    return -x
+
+
+def starts_a_state(net, x):
+    net.state = x if getattr(net, "state", None) is None else net.state + x
+    net.state = net.state * 2
+    return net.state
+
+
+def replaces_data(net, x):
+    net.weight.data = x[0]
+    return net.weight * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (branches, ln.CaptureError, r"reads the value of a tensor[\s\S]*if x.sum\(\) > 0"),
+        (lambda net, x: x[x > 0], ln.CaptureError, "shape depends on data"),
+        (starts_a_state, ln.UnsupportedError, "carries Net.state from one call to the next"),
+        (replaces_data, ln.UnsupportedError, r"assigns to a tensor's \.data"),
+        (
+            lambda net, x: x.lgamma().digamma() + x.to(torch.int16),
+            ln.UnsupportedError,
+            "lacks: aten.digamma, aten.lgamma, tensors of torch.int16",
+        ),
+    ],
+)
+def test_what_a_graph_cannot_hold_is_refused_and_leaves_the_module_whole(function, error, message):
+    net = Net(function)
+    weight = net.weight
+    with pytest.raises(error, match=message):
+        ln.from_torch(net)(ln.ones((2, 4)))
+    assert net.weight is weight and not hasattr(net, "state")
