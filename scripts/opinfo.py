@@ -28,7 +28,12 @@ from lionet._torch.tracer import Tracer
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3, torch.bfloat16: 1e-1, torch.float16: 2e-2}
 # Of random and uninitialised results, only the shapes and types can be compared.
 UNDEFINED = ("empty", "new_empty", "rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "geometric")
-UNDEFINED += ("cauchy", "log_normal", "nn.functional.rrelu")
+UNDEFINED += (
+    "cauchy",
+    "log_normal",
+    "nn.functional.rrelu",
+    "nn.functional.multi_head_attention_forward",
+)  # with dropout
 
 
 class WrongResultError(Exception):

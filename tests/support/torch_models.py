@@ -171,8 +171,13 @@ MODELS = {
     "efficientnet": (
         lambda: classifier(
             "EfficientNet",
-            width_coefficient=0.1, depth_coefficient=0.1, hidden_dim=128, initializer_range=0.2,
-            dropout_rate=0.0, drop_connect_rate=0.0, strides=[1, 2, 1, 2, 1, 1, 1],
+            width_coefficient=0.1,
+            depth_coefficient=0.1,
+            hidden_dim=128,
+            initializer_range=0.2,
+            dropout_rate=0.0,
+            drop_connect_rate=0.0,
+            strides=[1, 2, 1, 2, 1, 1, 1],
         ),
         images,
     ),

@@ -85,9 +85,10 @@ def test_each_part_has_its_own_mode_and_dropout_follows_lionets_seed():
     layer.train()
     compiled(x)
     assert layer[1].running_mean.all() and layer[1].num_batches_tracked.item() == 1
-    layer.eval()
-    compiled(x)
-    assert len(captures_of(compiled).causes) == 3
+    for mode in (False, True, False, True):
+        layer.train(mode)
+        compiled(x)
+    assert len(captures_of(compiled).causes) == 4
 
 
 @pytest.mark.parametrize(

@@ -21,14 +21,18 @@ def test_training_follows_pytorch(name):
 def test_results_keep_their_structure_and_a_cache_of_keys_can_be_passed_back():
     module, ids = torch_models.gpt2().eval(), torch.randint(50, (2, 6))
     layer, wanted = ln.from_torch(module), module(ids).logits.detach()
-    cache = layer(ids[:, :4]).past_key_values
+    cache = layer(ids[:, :4]).cache
     for position in (4, 5):
-        out = layer(ids[:, position : position + 1], past_key_values=cache)
+        out = layer(ids[:, position : position + 1], cache=cache)
         np.testing.assert_allclose(out.logits[:, 0], wanted[:, position], atol=1e-5)
 
-    compiled = ln.compile(lambda ids: layer(ids, use_cache=False))
+    @ln.compile
+    def compiled(ids):
+        out = layer(ids, use_cache=False)
+        return out, out["logits"] + out.logits + out[0]
+
     for _ in range(2):
-        out = compiled(ids)
+        out, _ = compiled(ids)
         assert out.loss is None and out[0] is out["logits"] is out.logits
     np.testing.assert_allclose(out.logits, wanted, atol=1e-5)
     assert len(captures_of(compiled).causes) == 1

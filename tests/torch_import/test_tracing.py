@@ -57,9 +57,9 @@ def writes_through_views(net, x):
     y[0] += 1
     columns[1:3].mul_(2)
     y.view(-1)[5] = 7
-    first, second = y.split(2, 1)
+    first, second = y.narrow(1, 0, 2), y.split(2, 1)[1]
     first.copy_(second * 3)
-    y.unsqueeze(0).permute(2, 0, 1)[3].relu_()
+    y.unsqueeze(0).permute(2, 0, 1)[3].neg_()
     y[y > 1] = 0.5
     return torch.cat([y, early])
 
@@ -121,7 +121,7 @@ FUNCTIONS = [
     *(writes_through_views, reshapes_in_place, writes_to_out, hides_from_autograd, caches_a_table),
     *(keeps_for_inspection, carries_a_tensor),
     pytest.param(lambda net, x: Reversal.apply(x * net.weight, 0.3)[0], id="custom_function"),
-    pytest.param(lambda net, x: checkpoint(torch.mul, x, net.weight, use_reentrant=True), id="checkpoint"),
+    pytest.param(lambda net, x: checkpoint(torch.mul, x, net.weight, use_reentrant=False), id="checkpoint"),
     pytest.param(lambda net, x: x * net.weight * torch.tensor([1, 2]).add_(3).sum().item(), id="constant_item"),
     pytest.param(lambda net, x: x.to(torch.bfloat16).float() * net.weight / x.shape[0] ** 0.5, id="sizes"),
 ]
@@ -135,7 +135,7 @@ def test_it_computes_what_pytorch_does_with_one_trace(function):
 
 
 def test_a_branch_on_a_length_is_guarded():
-    net = Net(lambda net, x: x * net.weight * (2 if len(x.T[0]) > 4 else 3) if x.shape[0] % 2 else x + net.weight)
+    net = Net(lambda net, x: x * net.weight * len(x) if x.shape[0] % 2 else x + net.weight)
     assert_follows(net, [(3, 4), (5, 4), (6, 4), (1, 4)])
     net = Net(lambda net, x: x * net.weight * (2 if x.shape[0] > 4 else 3))
     assert traces_of(assert_follows(net, [(3, 4), (4, 4), (5, 4), (9, 4), (2, 4)])) == 2

@@ -15,9 +15,11 @@ import torch
 from lionet._compile import contents
 from lionet._compile.guards import Change, Guards, item_label
 from lionet._compile.purity import Origin, origin_of
+from lionet._torch.sizes import SYMBOLIC_NUMBERS
 
 MAX_DEPTH = 4  # of other objects within a module; beyond that lie trainers, data sets and the like
 
+_OPAQUE = (torch.Tensor, ModuleType, *SYMBOLIC_NUMBERS)
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
@@ -45,7 +47,7 @@ class Attributes:
         return changes
 
     def _look_into(self, label: str, item: Any, depth: int) -> None:
-        if type(item) in contents.ATOMS or id(item) in self._met or isinstance(item, torch.Tensor | ModuleType):
+        if type(item) in contents.ATOMS or id(item) in self._met or isinstance(item, _OPAQUE):
             return
         depth = 0 if isinstance(item, torch.nn.Module) else depth + 1
         if depth > MAX_DEPTH or contents.is_too_large(item):

@@ -22,6 +22,7 @@ from lionet._host.interrupts import uninterrupted
 from lionet._torch import trees
 from lionet._torch.attributes import Attributes
 from lionet._torch.export import Export, Input, Signature, Slot
+from lionet._torch.hooks import HookedPart
 from lionet._torch.sizes import Expression
 from lionet._torch.tensors import DTYPES, copied_value, shared_value
 
@@ -92,7 +93,9 @@ class ModuleCalls:
             self._epoch += 1
         return self._epoch, tuple([each.training for each in self._modules])
 
-    def __call__(self, args: Any, kwargs: Any, state: Sequence[tuple[dict[str, Any], str, Tensor]]) -> Any:
+    def __call__(
+        self, args: Any, kwargs: Any, state: Sequence[tuple[dict[str, Any], str, Tensor]], hooked: Sequence[HookedPart]
+    ) -> Any:
         """`state` has, for each parameter and buffer, the dict that PyTorch keeps it in, its name and its tensor."""
         leaves: list[Any] = []
         structure = trees.flatten((args, kwargs), leaves)
@@ -106,7 +109,8 @@ class ModuleCalls:
 
         specs = tuple(Input(x.shape, x.dtype) for x in inputs)
         autocast = context.autocast and context.autocast.operands
-        signature = Signature(structure, tuple(places[id(leaf)] for leaf in leaves), specs, context.taping, autocast)
+        leaf_places = tuple(places[id(leaf)] for leaf in leaves)
+        signature = Signature(structure, leaf_places, specs, context.taping, autocast, tuple(hooked))
         slots = [Slot(members, name, places[id(x)]) for members, name, x in state]
         export = self._export_for(signature, argument_count, slots)
         if export.effect and context.recorder is not None:

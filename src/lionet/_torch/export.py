@@ -7,10 +7,12 @@ import threading
 import traceback
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 import torch
 from torch._export.utils import _compiling_state_context
+from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensor
 
 from lionet._compile.guards import MISSING, Change
@@ -20,6 +22,7 @@ from lionet._host.errors import CaptureError, UnsupportedError, is_own_file
 from lionet._torch import trees
 from lionet._torch.attributes import Attributes
 from lionet._torch.custom_functions import tracing_custom_functions
+from lionet._torch.hooks import HookedPart, tracing_hooks
 from lionet._torch.interpreter import Interpreter, needed_nodes, placeholders_of
 from lionet._torch.sizes import SYMBOLIC_NUMBERS
 from lionet._torch.tensors import TORCH_DTYPES
@@ -51,6 +54,7 @@ class Signature(NamedTuple):
     inputs: tuple[Input, ...]
     takes_gradients: bool
     autocast: DType | None
+    hooked: tuple[HookedPart, ...]
 
 
 class Export:
@@ -116,14 +120,16 @@ class Export:
 
     def _call(self, module: torch.nn.Module, signature: Signature, examples: list[torch.Tensor]) -> tuple[Any, Any]:
         given = (examples[place] for place in signature.places)
-        args, kwargs = arguments = trees.unflatten(signature.arguments, given, for_torch=True)
+        args, kwargs = arguments = trees.unflatten(signature.arguments, given)
         dtype = signature.autocast and TORCH_DTYPES[signature.autocast]
         with (
+            mock.patch.object(fake_tensor.log, "disabled", True),  # it would print each error before raising it
             _compiling_state_context(),  # under which libraries avoid branching on data
             torch.inference_mode(False),
             torch.set_grad_enabled(signature.takes_gradients),
             torch.autocast("cpu", dtype, enabled=dtype is not None, cache_enabled=False),
             tracing_custom_functions(self._tracer),
+            tracing_hooks(self._tracer, signature.hooked),
             self._tracer.tracing(),
         ):
             return arguments, module(*args, **kwargs)
@@ -205,7 +211,7 @@ def _changed_arguments(arguments: Any, signature: Any, examples: list[torch.Tens
     for (key, argument), structure in zip([*enumerate(args), *kwargs.items()], structures, strict=True):
         before: list[Any] = []
         after: list[Any] = []
-        trees.flatten(trees.unflatten(structure, (examples[place] for place in given), for_torch=True), before)
+        trees.flatten(trees.unflatten(structure, (examples[place] for place in given)), before)
         if trees.flatten(argument, after) != structure or list(map(id, after)) != list(map(id, before)):
             changed[key] = argument
     return changed

@@ -2,7 +2,8 @@
 
 The graph must be functional, and each node must have its example value in `meta["val"]`, as in the graphs of
 AOTAutograd and `torch.export`. A node may also have `meta["scope"]`, the name of its layer, and `meta["no_grad"]`.
-A target that is no ATen operator, such as `operator.mul` on sizes, is called as it is.
+A target that is no ATen operator, such as `operator.mul` on sizes, is called as it is. Checks, and
+targets that are marked `has_effects`, run even if nothing uses their results.
 """
 
 import operator
@@ -42,8 +43,8 @@ class Interpreter:
     def __init__(self, graph: fx.Graph, outputs: Sequence[Any] | None = None) -> None:
         self._placeholders = placeholders_of(graph)
         self._outputs = tree_leaves(graph.output_node().args) if outputs is None else outputs
-        checks = filter(_is_check, graph.nodes) if outputs is None else ()
-        nodes = needed_nodes(graph, [*self._outputs, *checks])
+        effects = filter(_has_effects, graph.nodes) if outputs is None else ()
+        nodes = needed_nodes(graph, [*self._outputs, *effects])
         if missing := sorted({reason for node in nodes if (reason := unsupported(node))}):
             raise UnsupportedError(f"the model needs what Lionet lacks: {', '.join(missing)}")
 
@@ -101,8 +102,9 @@ def _is_operator(target: object) -> bool:
     return isinstance(target, torch._ops.OperatorBase)
 
 
-def _is_check(node: fx.Node) -> bool:
-    return _is_operator(node.target) and not node.target._schema.returns
+def _has_effects(node: fx.Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return not schema.returns if schema else hasattr(node.target, "has_effects")
 
 
 def _name(node: fx.Node) -> str:

@@ -12,8 +12,10 @@ from lionet._engine.core.context import context
 from lionet._engine.core.handles import tensor_of
 from lionet._engine.core.state import Persistent
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError, prefixed_errors
+from lionet._layers.hooks import hooks_of
 from lionet._layers.members import LayerBase, joined
 from lionet._torch.calls import Externals, ModuleCalls
+from lionet._torch.hooks import HookedPart
 from lionet._torch.tensors import shared_value
 
 
@@ -59,7 +61,14 @@ class TorchLayer(nn.Layer):
     def forward(self, *inputs: Any, **options: Any) -> Any:
         with unobserved():
             self._guard()
-            return self._calls()(inputs, options, list(self._state(self, "")))
+            parts = list(dict.fromkeys(self._parts()))
+            hooked = [
+                HookedPart(part, part._link._module, is_before)
+                for part in parts[1:]
+                for is_before, hooks in zip((True, False), hooks_of(part), strict=True)
+                if hooks
+            ]
+            return self._calls()(inputs, options, [each for part in parts for each in part._own_state()], hooked)
 
     def _calls(self) -> ModuleCalls:
         link = self._link
@@ -76,20 +85,24 @@ class TorchLayer(nn.Layer):
                 )
             )
 
-    def _state(self, root: "TorchLayer", path: str) -> Iterator[tuple[dict[str, Any], str, Tensor]]:
-        """Each parameter and buffer from here down. One that has been frozen in PyTorch since is frozen here too."""
+    def _parts(self, path: str = "") -> Iterator["TorchLayer"]:
+        self._check_members(path)
+        yield self
+        for name in self._link._members:
+            if isinstance(part := vars(self)[name], TorchLayer):
+                yield from part._parts(joined(path, name))
+
+    def _own_state(self) -> Iterator[tuple[dict[str, Any], str, Tensor]]:
+        """A parameter that has been frozen or unfrozen in PyTorch since the last call follows here."""
         link, module = self._link, self._link._module
-        self._check_members(root, path)
         for name, theirs in link._members.items():
             ours = vars(self)[name]
-            if isinstance(ours, TorchLayer):
-                yield from ours._state(root, joined(path, name))
-                continue
             if name in link._frozen and link._frozen[name] == theirs.requires_grad:
                 link._frozen[name], ours.requires_grad = not theirs.requires_grad, theirs.requires_grad
-            yield module._parameters if name in link._frozen else module._buffers, name, ours
+            if isinstance(ours, Tensor):
+                yield module._parameters if name in link._frozen else module._buffers, name, ours
 
-    def _check_members(self, root: "TorchLayer", path: str) -> None:
+    def _check_members(self, path: str) -> None:
         link, module = self._link, self._link._module
         members = _members(module)
         for name in {**link._members, **members}:
@@ -101,11 +114,6 @@ class TorchLayer(nn.Layer):
                 )
         if module._backward_hooks or module._backward_pre_hooks:
             raise UnsupportedError(f"{path or 'the module'} has backward hooks, which would never run")
-        if self is not root and not vars(self).keys().isdisjoint(("_forward_hooks", "_forward_pre_hooks")):
-            raise UnsupportedError(
-                f"{path} runs as a part of the PyTorch module's graph, so its hooks would never be called. Register "
-                "a hook on its module that adds to the model's result, or call this layer by itself."
-            )
 
     def __getattr__(self, name: str) -> Any:
         with unobserved():

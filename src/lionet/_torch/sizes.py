@@ -9,6 +9,7 @@ from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, DimDynamic, Shap
 from torch.utils._sympy.printers import PythonPrinter
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_FUNCTIONS = {**SYMPY_INTERP, "__name__": __name__}  # so that ONNX export takes a guard for a check of Lionet's
 
 
 class Expression:
@@ -22,7 +23,7 @@ class Expression:
         self._code = compile(self.text, "<size>", "eval")
 
     def __call__(self, *values: Any) -> Any:
-        return eval(self._code, dict(SYMPY_INTERP), dict(zip(self.symbols, values, strict=True)))
+        return eval(self._code, _FUNCTIONS, dict(zip(self.symbols, values, strict=True)))
 
 
 class Sizes:

@@ -204,8 +204,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def _mutate(self, op: Operator, twin: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         outs = {each.name for each in op._schema.arguments if each.is_out}
         written = [args[place] if place < len(args) else kwargs[name] for place, name in written_arguments(op)]
+        rest = op._schema.arguments[len(args) :]  # the twin may have no defaults
+        defaults = [each.default_value for each in rest if each.has_default_value() and not each.kwarg_only]
         with self:
-            results = _tensors(twin(*args, **{name: each for name, each in kwargs.items() if name not in outs}))
+            results = _tensors(twin(*args, *defaults, **{name: x for name, x in kwargs.items() if name not in outs}))
             targets = _tensors(written)
             values = [value.to(x.dtype) for value, x in zip(results[-len(targets) :], targets, strict=True)]
         for tensor, value in zip(targets, values, strict=True):

@@ -22,7 +22,7 @@ from lionet._engine.core.handles import convert_state
 from lionet._engine.core.state import Persistent, Trainable
 from lionet._host.errors import CaptureError, DTypeError, LionetError
 from lionet._host.interrupts import uninterrupted
-from lionet._layers import state_dicts
+from lionet._layers import hooks, state_dicts
 from lionet._layers.arguments import are_plain_tensors, at_least_float32, trainables_among, with_tensors
 from lionet._layers.members import (
     LayerBase,
@@ -43,7 +43,7 @@ from lionet._layers.members import (
 from lionet._layers.modes import HasMode, inherit_mode, record_freeze
 from lionet._layers.parameters import Parameters
 from lionet._layers.torch_hints import absent
-from lionet.nn import _hooks, _naming
+from lionet.nn import _naming
 from lionet.nn._state import Parameter
 
 _init_lock = threading.RLock()
@@ -63,8 +63,8 @@ class Layer(HasMode):
     requires_grad_ = absent("a layer has no .requires_grad_: use freeze() or unfreeze()")
     zero_grad = absent("a layer has no .zero_grad: no gradients are kept, so there is nothing to zero")
 
-    _forward_pre_hooks: tuple[_hooks.Hook, ...] = ()
-    _forward_hooks: tuple[_hooks.Hook, ...] = ()
+    _forward_pre_hooks: tuple[hooks.Hook, ...] = ()
+    _forward_hooks: tuple[hooks.Hook, ...] = ()
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
@@ -102,7 +102,7 @@ class Layer(HasMode):
                 given = trainables_among((inputs, options))
                 inputs, options = with_tensors((inputs, options), self)
             if self._forward_pre_hooks:
-                inputs, options = _hooks.run_pre_hooks(self._forward_pre_hooks, self, inputs, options)
+                inputs, options = hooks.run_pre_hooks(self._forward_pre_hooks, self, inputs, options)
             context.call = weakref.ref(self), given, outer  # weakly, since a layer may keep a tensor with history
             if pending_of(self) is not None:
                 self._lazy_initialize(inputs, options)
@@ -114,7 +114,7 @@ class Layer(HasMode):
                     results.append(outputs := self.forward(*inputs, **options))
             if self._forward_hooks:
                 context.call = outer  # a hook may use layers that this one does not hold
-                outputs = _hooks.run_hooks(self._forward_hooks, self, inputs, options, outputs)
+                outputs = hooks.run_hooks(self._forward_hooks, self, inputs, options, outputs)
             if outer is None and joined_group():
                 infer_batch(outputs, (inputs, options))
             return outputs
@@ -126,26 +126,26 @@ class Layer(HasMode):
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> _hooks.RemovableHandle:
+    ) -> hooks.RemovableHandle:
         """Call `hook(layer, inputs, output)` after each call. A result other than None replaces the output.
 
         `with_kwargs` passes the keyword arguments before the output. The handle takes the hook off again, by
         `remove()` or at the end of a `with` block.
         """
-        return _hooks.register(self, "_forward_hooks", _hooks.Hook(hook, with_kwargs), prepend=prepend)
+        return hooks.register(self, "_forward_hooks", hooks.Hook(hook, with_kwargs), prepend=prepend)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
-    ) -> _hooks.RemovableHandle:
+    ) -> hooks.RemovableHandle:
         """Call `hook(layer, inputs)` before each call. A result other than None replaces the inputs.
 
         `with_kwargs` passes the keyword arguments too, and the result is then a pair of both.
         """
-        return _hooks.register(self, "_forward_pre_hooks", _hooks.Hook(hook, with_kwargs), prepend=prepend)
+        return hooks.register(self, "_forward_pre_hooks", hooks.Hook(hook, with_kwargs), prepend=prepend)
 
     def _attributes(self) -> Iterable[tuple[str, object]]:
-        hooks = ("_forward_hooks", "_forward_pre_hooks")  # one that is a layer is no part of this one
-        return [(name, item) for name, item in super()._attributes() if name not in hooks]
+        apart = ("_forward_hooks", "_forward_pre_hooks")  # a hook that is a layer is no part of this one
+        return [(name, item) for name, item in super()._attributes() if name not in apart]
 
     def _lazy_initialize(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
         with _init_lock:

@@ -48,7 +48,7 @@ class TorchHints:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        """Let a PyTorch module's `load_state_dict` copy from these tensors. Its other functions refuse them."""
+        """Lets a PyTorch module's `load_state_dict` copy from a tensor. PyTorch's other functions refuse it."""
         torch = sys.modules["torch"]
         if function is not torch.Tensor.copy_:
             return NotImplemented

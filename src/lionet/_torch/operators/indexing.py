@@ -14,6 +14,7 @@ from lionet._engine.core.context import context
 from lionet._engine.ops.lookup import AddRows, SetRows, Take
 from lionet._engine.ops.views import filled
 from lionet._host.errors import UnsupportedError
+from lionet._torch.operators.elementwise import masked_fill
 from lionet._torch.operators.gradients import pullback, with_gradient_of
 from lionet._torch.operators.operands import Operand, at_least_1d, axis_of, promoted, scaled
 from lionet._torch.operators.registry import Results, converts
@@ -87,6 +88,17 @@ def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 @converts("index_select")
 def index_select(x: Tensor, dim: int, indices: Tensor) -> Tensor:
     return take(x, indices.flatten(), dim) if x.ndim else take(x, indices).reshape(())
+
+
+converts("take")(take)
+
+
+@converts("index_fill.int_Scalar", "index_fill.int_Tensor")
+def index_fill(x: Tensor, dim: int, indices: Tensor, value: Operand) -> Tensor:
+    rows, axis = at_least_1d(x), axis_of(x, dim)
+    is_chosen = filled(0, indices, rows.shape[axis : axis + 1]) != 0
+    setitem(is_chosen, indices.flatten(), True)
+    return masked_fill(rows, is_chosen.reshape(len(is_chosen), *[1] * (rows.ndim - 1 - axis)), value).reshape(x.shape)
 
 
 @converts("index_add")

@@ -39,6 +39,11 @@ def register(layer: object, attribute: str, hook: Hook, *, prepend: bool) -> Rem
     return RemovableHandle(layer, attribute, hook)
 
 
+def hooks_of(layer: object) -> tuple[Sequence[Hook], Sequence[Hook]]:
+    """Those that run before its `forward`, and those that run after it."""
+    return vars(layer).get("_forward_pre_hooks", ()), vars(layer).get("_forward_hooks", ())
+
+
 def run_pre_hooks(
     hooks: Sequence[Hook], layer: object, inputs: tuple[Any, ...], options: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
