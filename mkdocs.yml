@@ -47,6 +47,7 @@ nav:
   - Training:
       - training.md
       - running.md
+      - fit.md
       - distributed.md
       - devices.md
       - performance.md

@@ -127,6 +127,11 @@ def test_fine_tuning_starts_from_the_weights_and_trains_what_it_should(epochs, r
     assert 0 < moved < 2e-4 if epochs else moved == 0
 
 
+def test_unet_finds_the_shapes(run, reference):
+    scores = figures("iou", run("unet.py --images 80 --side 8 --width 4 --depth 1 --epochs 8"))
+    assert scores[0] < 0.35 < 0.45 < scores[-1]
+
+
 def test_custom_op_has_a_right_gradient_and_trains_on_generated_kernels(run):
     printed = run("custom_op.py")
     assert figures("off by", printed)[0] < 1e-7

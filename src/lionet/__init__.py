@@ -178,7 +178,10 @@ from lionet._profile import Profile as Profile
 from lionet._profile import draw as draw
 from lionet._profile import profile as profile
 from lionet._torch import from_torch as from_torch
+from lionet._training.callbacks import Callback as Callback
+from lionet._training.callbacks import Run as Run
 from lionet._training.fit import fit as fit
+from lionet._training.progress import Report as Report
 from lionet.random import seed as seed
 
 __version__ = "0.1.0"

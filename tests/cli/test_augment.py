@@ -77,6 +77,8 @@ def test_default_augmentation_keeps_direction_shape_size_and_place(tmp_path, siz
         ((16, 16), "--augment none", "Resize Normalize"),
         ((16, 16), "--augment crop", "Resize RandomCrop Normalize"),
         ((16, 16), "--augment", "Resize RandomCrop RandomFlip Normalize"),
+        ((16, 16), "--augment strong", "Resize RandomCrop RandomFlip RandAugment Normalize RandomErasing"),
+        ((70, 70), "--augment mix", "RandomResizedCrop RandomFlip RandAugment Normalize RandomErasing"),
         ((70, 70), "--augment none", "Resize CenterCrop Normalize"),
         ((70, 70), "--augment crop", "RandomResizedCrop Normalize"),
         ((70, 70), "--augment flip", "RandomResizedCrop RandomFlip Normalize"),

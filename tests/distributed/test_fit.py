@@ -11,7 +11,7 @@ from support import jobs, public_keys, runs
 
 pytestmark = [jobs.needs_mpi, pytest.mark.usefixtures("reference")]
 
-RESUMED = ["plain", "topk", "powersgd", "partial", "divided"]
+RESUMED = ["plain", "topk", "powersgd", "partial", "divided", "averaged"]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def cases(monkeypatch):
     return fit_cases
 
 
-@pytest.mark.parametrize("case", ["uneven", "damaged"])
+@pytest.mark.parametrize("case", ["uneven", "damaged", "accumulated"])
 def test_weights_and_metrics_are_those_of_one_process(found, cases, case):
     wanted = getattr(cases, f"case_{case}")()
     for each in found[case]:
@@ -87,6 +87,12 @@ def test_checkpoints_load_at_other_world_sizes(found, folder, cases, tmp_path):
 def test_the_metrics_of_asynchronous_ranks_are_those_of_the_model_that_they_end_with(found):
     for reported, measured in found["asynchronous"]:
         assert reported == measured > 0.95
+
+
+def test_ranks_with_batches_of_their_own_train_one_model_and_stop_together(found):
+    for step, tested, weight, refusal in found["own_batches"]:
+        assert (step, tested, weight) == (3, 4 + 8 + 12, found["own_batches"][0][2])
+        assert "as many training batches, but they have [4, 3, 2]" in refusal
 
 
 def test_each_rank_draws_its_own_dropout(found):

@@ -252,6 +252,8 @@ def test_the_folder_of_a_stopped_run_resumes(tmp_path):
     before = runs.metrics(out)
     with pytest.raises(ln.ArgumentError, match=r"was 4 and is now 8"):
         runs.train(out, resume=True, batch_size=8, **options)
+    with pytest.raises(ln.ArgumentError, match=r"ema was None and is now 0\.9"):  # which its release did not have
+        runs.train(out, resume=True, ema=0.9, **options)
     runs.train(out, resume=True, seed=7, **options)
     assert [(line["kind"], line["step"]) for line in before] == [("step", 4), ("epoch", 6), ("step", 8)]
     assert runs.metrics(out)[:3] == before

@@ -13,12 +13,14 @@ from lionet import data, distributed, nn, optim
 
 runs.never_draw()
 
+METRICS = ["f1", "auc", ln.metrics.Recall(average="none")]
 RESUMED = {
     "plain": {},
     "topk": {"exchange": "topk:0.2"},
     "powersgd": {"exchange": "powersgd:1"},
     "partial": {"exchange": "partial"},
     "divided": {"model": lambda: divided(), "precision": "float16"},
+    "averaged": {"model": lambda: divided(), "ema": 0.5, "accumulate": 2, "schedule": "plateau", "metrics": METRICS},
 }
 
 
@@ -27,18 +29,30 @@ def divided():
     return nn.Sequential(nn.Flatten(), distributed.SplitLinear(8), distributed.Pinned(hidden, 1), nn.Linear(3))
 
 
-def fitted(train, test, **loading):
+def fitted(train, test, options=(), **loading):
     ln.seed(distributed.world().rank)
     net = rank_cases.network()
     loaders = data.Loader(train, 9, shuffle=True, **loading), data.Loader(test, 9, **loading)
-    reports = ln.fit(net, *loaders, epochs=2, optimizer="sgd", verbose=False)
-    numbers = [[value for name, value in vars(each).items() if name not in ("kind", *runs.TIMES)] for each in reports]
+    reports = ln.fit(net, *loaders, epochs=2, optimizer="sgd", verbose=False, metrics=METRICS, **dict(options))
+    skipped = ("kind", "test_metrics", *runs.TIMES)
+    numbers = [
+        [
+            *(x for name, x in vars(each).items() if name not in skipped),
+            *np.hstack([*each.test_metrics.values()], dtype=float),
+        ]
+        for each in reports
+    ]
     return {"weights": net.state_dict(), "reports": numbers, "skipped": [len(loader.damaged) for loader in loaders]}
 
 
 def case_uneven():
     """The last batches have one and two samples, so some ranks have none."""
     return fitted(rank_cases.images(28), rank_cases.images(20))
+
+
+def case_accumulated():
+    """The last step has a whole batch, and one that is too short for some ranks to have any of it."""
+    return fitted(rank_cases.images(29), rank_cases.images(20), {"accumulate": 2, "ema": 0.5})
 
 
 class Damaged:
@@ -71,8 +85,8 @@ def case_resumed():
         train(f"{name}-straight", **options)
         steps = iter(range(100))
 
-        def loss(output, y, steps=steps):
-            if next(steps) == 2 and world.rank == world.size - 1:
+        def loss(output, y, steps=steps, options=options):
+            if next(steps) == 2 * options.get("accumulate", 1) and world.rank == world.size - 1:
                 os.kill(os.getpid(), signal.SIGTERM)
             return ln.losses.cross_entropy(output, y)
 
@@ -119,6 +133,25 @@ def case_asynchronous():
     blobs = rank_cases.blobs()
     last = ln.fit(net, blobs, blobs, epochs=3, batch_size=24, lr=0.03, exchange="downpour", verbose=False)[-1]
     return last.test_accuracy, np.mean(net(blobs[0]).numpy().argmax(1) == blobs[1])
+
+
+class StopOnLastRank(ln.Callback):
+    def on_step(self, run):
+        if run.step == 3 and distributed.world().rank == distributed.world().size - 1:
+            run.stop()
+
+
+def case_own_batches():
+    """Each rank has other batches, and another number of them to test on."""
+    ln.seed(0)
+    net, rank, (x, y) = nn.Linear(4), distributed.world().rank, rank_cases.blobs(48)
+    batches = [(x[start : start + 4], y[start : start + 4]) for start in range(16 * rank, 16 * rank + 16, 4)]
+    options = {"batch_size": None, "verbose": False, "metrics": ["confusion"], "callbacks": [StopOnLastRank()]}
+    (report,) = ln.fit(net, batches, batches[: rank + 1], **options)
+    try:
+        ln.fit(net, batches[rank:], batch_size=None)
+    except ln.ArgumentError as error:
+        return report.step, np.sum(report.test_metrics["confusion"]), net.weight, error.message
 
 
 def case_dropout():

@@ -31,8 +31,8 @@ def train(out, *, seed=0, model=network, samples=None, batch_size=4, **options):
     return ln.fit(model, batches, test, out=out, **{"epochs": 3, "log_every": 4, "verbose": False, **options})
 
 
-def weights(out):
-    return {name: array.tobytes() for name, array in safetensors.numpy.load_file(out / "model.safetensors").items()}
+def weights(out, name="model"):
+    return {key: array.tobytes() for key, array in safetensors.numpy.load_file(out / f"{name}.safetensors").items()}
 
 
 def metrics(out):

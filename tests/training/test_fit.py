@@ -49,7 +49,16 @@ def test_each_named_optimiser_lowers_the_loss(name):
 
 @pytest.mark.parametrize(
     ("schedule", "at_start", "near_end"),
-    [("cosine", 0.2, 0), ("step", 0.2, 0.01), ("exponential", 0.2, 0.0105), ("constant", 1, 1), ("singa", 1, 0.01)],
+    [
+        ("cosine", 0.2, 0),
+        ("step", 0.2, 0.01),
+        ("exponential", 0.2, 0.0105),
+        ("constant", 1, 1),
+        ("singa", 1, 0.01),
+        ("multistep", 0.2, 0.01),
+        ("linear", 0.2, 1 / 95),
+        ("restarts", 0.2, 0.0126),
+    ],
 )
 def test_schedules_span_the_run(schedule, at_start, near_end):
     sgd = defaults.OptimizerConfig("sgd", 1.0, schedule, 0).make_optimizer(nn.Linear(1), 50, 2)
@@ -117,8 +126,8 @@ def test_mistakes_are_named():
     model, pairs = nn.Linear(3), blobs(4)
     with pytest.raises(ln.ArgumentError, match="no optimiser 'lion'; choose from adam"):
         ln.fit(model, pairs, optimizer="lion")
-    with pytest.raises(ln.ArgumentError, match="no schedule 'linear'"):
-        ln.fit(model, pairs, schedule="linear")
+    with pytest.raises(ln.ArgumentError, match="no schedule 'cubic'"):
+        ln.fit(model, pairs, schedule="cubic")
     with pytest.raises(ln.ArgumentError, match="go with an optimiser's name"):
         ln.fit(model, pairs, optimizer=optim.SGD(model), lr=0.1)
     with pytest.raises(ln.ArgumentError, match="epochs"):

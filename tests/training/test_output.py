@@ -63,4 +63,11 @@ def test_without_the_plot_extra_the_rest_is_written(tmp_path, monkeypatch):
     runs.train(tmp_path, epochs=1)
     written = {path.name for path in tmp_path.iterdir() if not path.name.startswith(".")}
     (events,) = tmp_path.glob("events.out.tfevents.*")
-    assert written == {"model.safetensors", "metrics.jsonl", "settings.json", "checkpoints", events.name}
+    assert written == {
+        "model.safetensors",
+        "best.safetensors",
+        "metrics.jsonl",
+        "settings.json",
+        "checkpoints",
+        events.name,
+    }

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from support import runs
 import lionet as ln
 from lionet import nn, optim
 from lionet._host import stopping
-from lionet._training import evaluation, step
+from lionet._training import evaluation, step, writer
 
 pytestmark = pytest.mark.usefixtures("no_drawing")
 
@@ -59,6 +60,64 @@ def test_a_run_continues_bit_for_bit(tmp_path, interrupted, options):
     assert all(np.array_equal(ends[0][name], ends[1][name]) for name in ends[1] if name != "reports")
 
 
+class Noisy(ln.Callback):
+    """State of every kind, which reaches the weights."""
+
+    def __init__(self, stops_at=None):
+        self.stops_at = stops_at
+        self.state = {"sum": np.float32(0), "losses": [], "array": np.zeros(2), "tensor": ln.zeros(())}
+
+    def on_step(self, run):
+        state = self.state
+        state["losses"].append(run.loss)
+        state.update(sum=state["sum"] + run.loss, array=state["array"] + run.loss, tensor=state["tensor"] + run.loss)
+        change = float(state["sum"]) + sum(state["losses"]) + state["array"][0] + state["tensor"].item()
+        run.optimizer.lr *= 1 + change % 1e-3
+        if run.step == self.stops_at:
+            run.stop()
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        assert {key: type(item) for key, item in state.items()} == {key: type(item) for key, item in self.state.items()}
+        self.state = state
+
+
+NEW_STATE = {
+    "accumulation": lambda: {"accumulate": 4, "precision": "float16", "log_every": 1},
+    "average": lambda: {"ema": 0.5, "keep_every": 2, "metrics": ["f1", "auc"]},
+    "plateau and patience": lambda: {"schedule": "plateau", "lr": 0.3, "epochs": 30, "patience": 5, "monitor": "loss"},
+    "callbacks": lambda: {"schedule": "constant", "callbacks": [Noisy(), Noisy(stops_at=9)]},
+}
+
+
+@pytest.mark.usefixtures("reference")
+@pytest.mark.parametrize("name", NEW_STATE)
+def test_a_run_that_is_interrupted_again_and_again_ends_as_a_whole_one(tmp_path, interrupted, name):
+    broken, whole, options = tmp_path / "broken", tmp_path / "whole", NEW_STATE[name]
+    history = runs.train(whole, **options())
+    for batch in (3, 4, 4, 1) + (9,) * (len(history) - 3):  # in steps, and in tests
+        interrupted(broken, batch, seed=batch if broken.exists() else 0, **options())
+    for _ in range(2):  # the second finds it finished
+        runs.train(broken, resume=True, seed=9, **options())
+        assert runs.metrics(broken) == runs.metrics(whole)
+        for file in ("model", "best", *(f"snapshots/{path.stem}" for path in whole.glob("snapshots/*"))):
+            assert runs.weights(broken, file) == runs.weights(whole, file)
+    if name == "plateau and patience":
+        assert len(history) < 30 and history[-1].lr < 0.3
+
+
+@pytest.mark.usefixtures("reference")
+def test_a_kill_between_a_checkpoint_and_its_models_loses_neither(tmp_path, monkeypatch):
+    options = {"epochs": 1, "keep_every": 1, "ema": 0.5}
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(writer.RunWriter, "save_model", lambda *_: sys.exit())
+        runs.train(tmp_path, **options)
+    runs.train(tmp_path, resume=True, **options)
+    assert runs.weights(tmp_path, "best") == runs.weights(tmp_path, "snapshots/epoch-0001") == runs.weights(tmp_path)
+
+
 def test_a_finished_run_resumes_to_the_same_files(tmp_path):
     history, before = runs.train(tmp_path, resume=True), runs.weights(tmp_path)
     lines = (tmp_path / "metrics.jsonl").read_text()
@@ -94,6 +153,9 @@ def test_another_number_of_epochs_stretches_the_schedule_but_undoes_nothing(tmp_
         ({"lr": 0.1}, "lr was 0.003 and is now 0.1"),
         ({"batch_size": 8}, "train_batch_size was 4 and is now 8"),
         ({"precision": "float16"}, "precision was float32 and is now float16"),
+        ({"ema": 0.9}, "ema was None and is now 0.9"),
+        ({"accumulate": 2}, "accumulate was 1 and is now 2"),
+        ({"monitor": "loss"}, "monitor was None and is now loss"),
         ({"samples": runs.images(24, 5)}, "train_data was 24 samples with checksum"),
         ({"model": lambda: runs.network(0.5)}, r"layer 4 was Dropout\(p=0.2\) and is now Dropout\(p=0.5\)"),
     ],

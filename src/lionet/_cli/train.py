@@ -13,14 +13,18 @@ from lionet._tools import sources
 from lionet._tools import train as tool
 from lionet._tools.launch import LaunchOptions, as_rank
 from lionet._tools.train.augmentation import AugmentLevel
-from lionet._training import defaults, fit
+from lionet._tools.train.request import TrainRequest
+from lionet._tools.train.splits import VAL_FRACTION
+from lionet._training import defaults, trainer
+from lionet._training.options import FitOptions
 from lionet._training.step import PRECISIONS
 
 _OPTIMIZERS = click.Choice(list(defaults.OPTIMIZERS), case_sensitive=False)
 _SCHEDULES = click.Choice(defaults.SCHEDULES, case_sensitive=False)
 _RECIPES = click.Choice(["singa"], case_sensitive=False)
 _PRECISIONS = click.Choice(PRECISIONS, case_sensitive=False)
-_LOG_DEFAULT = f"[default: {fit.LOG_EVERY} in epochs of over {fit.LONG_EPOCH} steps]"
+_FRACTION = click.FloatRange(0, 1, max_open=True)
+_LOG_DEFAULT = f"[default: {trainer.LOG_EVERY} in epochs of over {trainer.LONG_EPOCH} steps]"
 
 
 class _Train(click.Command):
@@ -37,11 +41,14 @@ class _Train(click.Command):
 @click.argument("model", required=False)
 @click.argument("data", required=False)
 @click.option("--epochs", "-epoch", type=COUNT, help=f"Passes over the training images.  [default: {defaults.EPOCHS}]")
-@click.option("--batch-size", "-batchsize", type=COUNT, help=f"Images in a step.  [default: {defaults.BATCH_SIZE}]")
+@click.option("--batch-size", "-batchsize", type=COUNT, help=f"Images in a batch.  [default: {defaults.BATCH_SIZE}]")
 @click.option("--lr", "-lr", type=POSITIVE, help="The peak learning rate.  [default: by model and optimiser]")
 @click.option("--optimizer", type=_OPTIMIZERS, help="sgd has a momentum of 0.9.  [default: by model]")
 @click.option("--schedule", type=_SCHEDULES, help=f"Of the learning rate.  [default: {defaults.SCHEDULE}]")
 @click.option("--weight-decay", type=NOT_NEGATIVE, help="[default: by model and optimiser]")
+@click.option("--accumulate", type=COUNT, default=1, metavar="N", help="Add up N batches' gradients for each step.")
+@click.option("--ema", type=_FRACTION, metavar="DECAY", help="Score and save a moving average of the weights: 0.999.")
+@click.option("--patience", type=COUNT, metavar="EPOCHS", help="Stop after so many epochs without a better score.")
 @click.option("--recipe", type=_RECIPES, help="Train alexnet with SINGA's initialisation, multipliers and schedule.")
 @click.option("--pretrained", is_flag=True, help="Start from the zoo's ImageNet weights, with a new last layer.")
 @click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="Fine-tune from a file or a run.")
@@ -50,7 +57,14 @@ class _Train(click.Command):
 @click.option(
     "--augment",
     type=click.Choice(AugmentLevel, case_sensitive=False),
-    help="Alone it is flip, which crops and mirrors.  [default: shift; flip for CIFAR and ImageNet]",
+    help="Alone it is flip, which crops and mirrors. strong adds RandAugment and erasing, and mix adds mixup and "
+    "CutMix to that.  [default: shift; flip for CIFAR and ImageNet]",
+)
+@click.option("--balance", is_flag=True, help="Draw all classes equally often, so that rare ones are learnt.")
+@click.option(
+    "--val-fraction",
+    type=_FRACTION,
+    help=f"Hold out this share of the training images, and score it.  [default: {VAL_FRACTION} without a test split]",
 )
 @label_option
 @click.option("--seed", type=click.IntRange(min=0), default=0, help="For initialisation, shuffling, augmentation.")
@@ -61,6 +75,7 @@ class _Train(click.Command):
 @click.option("--resume", is_flag=True, help="Continue from the last checkpoint in --out, perhaps to more --epochs.")
 @click.option("--overwrite", is_flag=True, help="Replace the run that is in --out.")
 @click.option("--checkpoint-every", type=COUNT, metavar="STEPS", help="Save this often, besides after each epoch.")
+@click.option("--keep-every", type=COUNT, metavar="EPOCHS", help="Keep the model this often, in snapshots/.")
 @click.option("--log-every", "-pfreq", type=COUNT, metavar="STEPS", help=f"Report this often.  {_LOG_DEFAULT}")
 @click.option("--max-train", "-ntrain", type=COUNT, help="Train on at most this many images.")
 @click.option("--max-test", "-ntest", type=COUNT, help="Test on at most this many images.")
@@ -83,6 +98,6 @@ def train(launch: LaunchOptions, data: str | None, singa_data: str | None, no_gr
         raise click.UsageError("give either DATA or -data, not both")
     source = next(given for given in (data, singa_data, sources.BUNDLED) if given is not None)
     flags |= {"source": source, "graph": not no_graph}
-    request, options = take(tool.TrainRequest, flags), take(fit.FitOptions, flags)
+    request, options = take(TrainRequest, flags), take(FitOptions, flags)
     with as_rank(launch):
         tool.train(request, options)

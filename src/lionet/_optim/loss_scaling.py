@@ -2,12 +2,13 @@
 
 import functools
 import operator
+from collections.abc import Mapping
 
 from lionet._array.creation import tensor
 from lionet._array.elementwise import isfinite, minimum, where
 from lionet._engine.core import DeviceLike, Tensor, dtypes
 from lionet._optim.base import OptimizerBase
-from lionet._optim.sparse import stored_values
+from lionet._optim.sparse import Gradient, stored_values
 from lionet.nn import Layer, State
 
 INITIAL_SCALE = 2.0**14
@@ -23,7 +24,10 @@ class LossScaler(Layer):
         self.calm_steps = State(tensor(0, dtypes.int64, device))  # since the last overflow; a key in checkpoints
 
     def minimize(self, optimizer: OptimizerBase, loss: Tensor) -> None:
-        gradients = optimizer._gradients(loss, self.scale)
+        self.update(optimizer, optimizer._gradients(loss, self.scale))
+
+    def update(self, optimizer: OptimizerBase, gradients: Mapping[Tensor, Gradient]) -> None:
+        """With gradients that were taken at the present scale, and then unscaled."""
         each_finite = [isfinite(stored_values(gradient)).all() for gradient in gradients.values()]
         is_finite = optimizer._on_all_ranks(functools.reduce(operator.and_, each_finite or [isfinite(self.scale)]))
         optimizer._update(gradients, only_if=is_finite)

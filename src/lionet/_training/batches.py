@@ -13,13 +13,14 @@ from lionet._host.errors import ArgumentError
 from lionet._layers.members import members
 from lionet._layers.modes import is_batch_norm
 from lionet._training.evaluation import as_pair, count_samples
+from lionet._training.iterables import IterableLoader, name_of
 from lionet.data import Loader
 
 
 class TrainingBatches:
     """A last batch of one sample is left out if the model cannot train on it, as batch norm cannot."""
 
-    def __init__(self, loader: Loader, model: nn.Layer, is_scheduled: bool) -> None:
+    def __init__(self, loader: Loader, model: nn.Layer, is_scheduled: bool, accumulate: int) -> None:
         self.loader = loader
         self._is_scheduled = is_scheduled  # whether the rate's schedule is made for `steps`
         self._has_custom_iter = type(loader).__iter__ is not Loader.__iter__
@@ -28,7 +29,8 @@ class TrainingBatches:
         self._ends_in_one = leaves_one and len(loader) > 1 and (self._is_single_process or loader.shard)
         self._has_batch_norm = any(is_batch_norm(layer) and layer.training for _, layer in members(model))
         self._has_failed_on_one = False
-        self.steps = len(loader) - (self._ends_in_one and self._has_batch_norm)  # in an epoch
+        self.count = len(loader) - (self._ends_in_one and self._has_batch_norm)  # in an epoch
+        self.steps = -(-self.count // accumulate)  # its last update may have fewer batches
 
     def reaches(self, position: int) -> bool:
         return self._has_custom_iter or position <= len(self.loader)
@@ -52,7 +54,7 @@ class TrainingBatches:
         loader = self.loader
         if self._ends_in_one and position == len(loader) - 1:
             return self._has_batch_norm or self._has_failed_on_one
-        if not self._is_single_process or loader.batch_size == 1:
+        if not self._is_single_process or (loader.batch_size == 1 and not isinstance(loader, IterableLoader)):
             return False
         if loader.skip_damaged and epoch_samples(loader) - position * loader.batch_size > 1:
             return True  # skipping has cut this batch to one sample, and a resume would get it again
@@ -71,7 +73,7 @@ class TrainingBatches:
             for position, batch in batches:
                 if position == length and self._is_scheduled:
                     raise ArgumentError(
-                        f"this {type(self.loader).__name__} gives more than the {length} batches of its len(), for "
+                        f"this {name_of(self.loader)} gives more than the {length} batches of its len(), for "
                         "which the learning rate's schedule was made. Define __len__ beside __iter__."
                     )
                 yield position, batch

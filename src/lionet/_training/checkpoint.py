@@ -46,6 +46,7 @@ class RunState:
     random_state: RandomState
     other_random_states: list[RandomState] = field(default_factory=list)  # of the ranks from 1 on
     architecture: dict[str, str] = field(default_factory=dict)  # from `Architecture`; it must match too
+    callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)  # their state, but for its tensors
 
     @property
     def random_states(self) -> list[dict[str, Any]]:
@@ -57,7 +58,7 @@ class Checkpoint:
     card: Card
     run: RunState
     reports: list[Report]
-    states: dict[str, dict[str, Any]]  # of "model", "optimizer" and perhaps "scaler", over all ranks
+    states: dict[str, dict[str, Any]]  # of "model", "optimizer", and perhaps "scaler", "average" and "callbacks"
 
     def write(self, path: Path) -> None:
         metadata = {_KEY: documents.as_text(asdict(self.run), VERSION), **self.card.as_metadata()}
@@ -81,6 +82,8 @@ class Checkpoint:
 def _check_reports(reports: list[Report], progress: Progress) -> None:
     if sum(report.kind == "epoch" for report in reports) != progress.epochs_done:
         raise ValueError("there is not one for each finished epoch")
+    if progress.best_epoch > progress.epochs_done:
+        raise ValueError("there is none for the best epoch")
     for report in reports:
         for top1, top5 in ((report.accuracy, report.top5_accuracy), (report.test_accuracy, report.test_top5_accuracy)):
             if (top1 is None) != (top5 is None):
@@ -103,7 +106,12 @@ def read_run_state(path: Path) -> RunState:
 
 def is_final_checkpoint(path: Path) -> bool:
     run = read_run_state(path)
-    return run.progress.epochs_done == run.settings.get("epochs")
+    return run.progress.has_finished(run.settings.get("epochs"))
+
+
+def scored_weights(states: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Those that stand for a run: their average, if it keeps one."""
+    return common_state(states.get("average") or states.get("model", {}))
 
 
 def read_model(path: Path, device: DeviceLike) -> tuple[Card, dict[str, Any]]:
@@ -111,7 +119,7 @@ def read_model(path: Path, device: DeviceLike) -> tuple[Card, dict[str, Any]]:
     metadata = load_metadata(path)
     if documents.is_in(metadata, _KEY):
         checkpoint = Checkpoint.read(path, device)
-        card, weights = checkpoint.card, common_state(checkpoint.states.get("model", {}))
+        card, weights = checkpoint.card, scored_weights(checkpoint.states)
     else:
         weights = load(path, device)  # first, since it checks the card's checksum too
         card = Card.from_metadata(path, metadata)

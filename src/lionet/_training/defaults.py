@@ -13,6 +13,7 @@ BATCH_SIZE = 64
 SCHEDULE = "cosine"
 WARMUP_FRACTION = 0.05  # of all steps
 SINGA_EPOCHS_PER_RATE = 20
+PLATEAU_PATIENCE = 2  # epochs
 
 
 class OptimizerDefaults(NamedTuple):
@@ -36,8 +37,12 @@ _DECAYS: dict[str, Callable[[float, int], optim.Schedule]] = {
     "cosine": optim.CosineDecay,
     "step": lambda lr, steps: optim.StepDecay(lr, every=-(-steps // 3), gamma=0.1),
     "exponential": lambda lr, steps: optim.ExponentialDecay(lr, gamma=0.01 ** (1 / steps)),
+    "multistep": lambda lr, steps: optim.MultiStepLR(lr, [-(-steps // 2), -(-3 * steps // 4)]),
+    "linear": optim.LinearLR,
+    "restarts": lambda lr, steps: optim.CosineAnnealingWarmRestarts(lr, -(-steps // (1 + 2 + 4)), growth=2),
 }
-SCHEDULES = (*_DECAYS, "constant", "singa")
+OPEN_ENDED = ("constant", "plateau")  # which do not depend on the number of steps
+SCHEDULES = (*_DECAYS, "onecycle", *OPEN_ENDED, "singa")
 
 
 class OptimizerConfig(NamedTuple):
@@ -53,8 +58,10 @@ class OptimizerConfig(NamedTuple):
         return OPTIMIZERS[self.optimizer].make(model, lr=rate, weight_decay=self.weight_decay)
 
     def _rate(self, steps: int, steps_per_epoch: int) -> float | optim.Schedule:
-        if self.schedule == "constant":
+        if self.schedule in OPEN_ENDED:
             return self.lr
+        if self.schedule == "onecycle":
+            return optim.OneCycleLR(self.lr, steps)
         if self.schedule == "singa":
             return optim.StepDecay(self.lr, every=SINGA_EPOCHS_PER_RATE * steps_per_epoch, gamma=0.1)
         warmup = int(steps * WARMUP_FRACTION)

@@ -1,5 +1,6 @@
 """A model's loss and accuracy over a whole data set."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +19,7 @@ from lionet._layers.arguments import holds_float64, with_tensors
 from lionet._layers.labels import LabelledLoss, label_ranks, observing_losses
 from lionet._layers.modes import in_eval_mode
 from lionet._training.progress import MetricSums
+from lionet._training.scoring import Scorer
 from lionet.data import Loader
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
@@ -29,21 +31,25 @@ class BatchResult(NamedTuple):
     loss: Tensor
     ranks: Tensor | None  # see `_target_ranks`
     loss_weight: Tensor | None  # what the loss's mean divides by, unless that is the number of samples
+    has_top5: bool  # whether top-5 accuracy says something
 
 
 class Evaluator:
     """Evaluates a model in eval mode, and keeps its compiled function from one pass to the next."""
 
-    def __init__(self, model: nn.Layer, loss: Loss, graph: bool) -> None:
-        def evaluate(x: Tensor, y: Tensor, has_crops: bool) -> BatchResult:
+    def __init__(self, model: nn.Layer, loss: Loss, graph: bool, scorer: Scorer | None = None) -> None:
+        def evaluate(x: Tensor, y: Tensor, has_crops: bool) -> tuple[BatchResult, Any]:
             if has_crops:
                 output = model(x.flatten(0, 1))
                 output = output.reshape(*x.shape[:2], *output.shape[1:]).mean(1)
             else:
                 output = model(x)
-            return evaluate_batch(output, y, loss)
+            is_scored = has_own_metrics or (has_defaults and isinstance(output, Tensor))
+            return evaluate_batch(output, y, loss), output if is_scored else None
 
-        self._model = model
+        has_defaults = scorer is not None and scorer.has_defaults
+        has_own_metrics = scorer is not None and bool(scorer.metrics)
+        self._model, self.scorer = model, scorer
         self._evaluate: Callable[..., Any] = compile(evaluate) if graph else evaluate
 
     def __call__(
@@ -58,7 +64,12 @@ class Evaluator:
             for x, y in (with_current_batch(loader, as_pair(batch)) for batch in loader):
                 has_crops = loader.transform is not None and x.ndim == 5  # from TenCrop
                 batch = with_tensors((x, y), self._model) if is_float64 else (x, y)
-                sums.merge(batch_metrics(y, self._evaluate(*batch, has_crops)))
+                result, output = self._evaluate(*batch, has_crops)
+                sums.merge(own := batch_metrics(y, result))
+                if self.scorer is not None:
+                    self.scorer.choose_defaults(output, y)
+                    if own.samples and math.isfinite(own.loss):  # the caller reports a loss that is not
+                        self.scorer.update(output, y, result.ranks)
                 between_batches()
         sums = all_reduce(sums)
         if not sums.samples:
@@ -73,15 +84,21 @@ def evaluate_batch(output: Any, target: Any, loss: Loss) -> BatchResult:
     ranks = _target_ranks(output, target, loss)
     has_several_targets = len(calls) > 1 and isinstance(target, tuple | dict)
     if not calls or has_several_targets or loss is losses.cross_entropy:
-        return BatchResult(value, ranks, None)
-    call = calls[0]
+        return BatchResult(value, ranks, None, ranks is not None and _has_top5(output))
+    call, logits = calls[0], output
     if len(calls) == 1 and call.is_mean and (ranks is None or ranks.shape != call.labels.shape):
-        ranks = _valid_ranks(call.logits.detach(), call.labels)  # the loss has moved axes, or picked from the output
+        logits = call.logits  # the loss has moved axes, or picked from the output
+        ranks = _valid_ranks(logits.detach(), call.labels)
     weights = _label_weights(call)
     if ranks is not None and ranks.size == weights.size:
         weights = where(ranks > 0, weights.reshape(ranks.shape), 0)
         ranks = where(weights > 0, ranks, 0)
-    return BatchResult(value, ranks, (weights if call.is_mean else weights > 0).sum())
+    total_weight = (weights if call.is_mean else weights > 0).sum()
+    return BatchResult(value, ranks, total_weight, ranks is not None and _has_top5(logits))
+
+
+def _has_top5(logits: Tensor) -> bool:
+    return logits.shape[1] > 5 and logits.ndim < 4  # more axes are those of a segmentation
 
 
 def _label_weights(call: LabelledLoss) -> Tensor:
@@ -118,6 +135,7 @@ def batch_metrics(targets: Any, result: BatchResult) -> MetricSums:
         ranks = result.ranks.numpy()
         ranks = ranks[ranks > 0]
         sums.labels, sums.top1, sums.top5 = ranks.size, int((ranks == 1).sum()), int((ranks <= 5).sum())
+        sums.top5_labels = ranks.size * result.has_top5
     return sums
 
 

@@ -8,7 +8,7 @@ import struct
 import time
 
 from lionet._host.protobuf import Schema
-from lionet._training.progress import Report
+from lionet._training.progress import Report, curve_points
 
 _SCHEMA = Schema(
     "tensorboard",
@@ -31,11 +31,7 @@ def header() -> bytes:
 
 def encode(report: Report) -> bytes:
     """An event with each measurement under a name like `epoch/loss`."""
-    values = [
-        {"tag": f"{report.kind}/{name}", "simple_value": number}
-        for name, number in vars(report).items()
-        if name not in ("kind", "epoch", "step") and number is not None
-    ]
+    values = [{"tag": f"{report.kind}/{name}", "simple_value": x} for name, x in curve_points(report).items()]
     return _framed(step=report.step, summary={"value": values})
 
 

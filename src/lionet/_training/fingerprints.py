@@ -11,8 +11,9 @@ import numpy as np
 from lionet._data.datasets import Arrays, Dataset, ImageDataset, Split, arrays_of
 from lionet._data.loading.loader import describe_sampler
 from lionet._host.errors import DataError
+from lionet._training.iterables import IterableLoader
 from lionet._training.model_card import stored_form
-from lionet.data import Loader
+from lionet.data import Loader, Subset
 
 _PROBES = 64  # samples that stand for a data set which is too slow to read whole
 
@@ -21,6 +22,8 @@ def loader_settings(loader: Loader | None, split: Split) -> dict[str, Any]:
     """What decides the batches that a loader gives, but for its seed."""
     if loader is None:
         return {f"{split}_data": "absent"}
+    if isinstance(loader, IterableLoader):  # whose length may depend on the number of ranks, and then must stay
+        return {f"{split}_data": f"{len(loader):,} batches of a {loader.name}"}
     config, arrays = stored_form(loader.transform)
     transform = "code of your own" if config is None else json.loads(json.dumps(config))  # as a checkpoint gives it
     return {
@@ -46,6 +49,8 @@ def _fingerprint(dataset: Dataset) -> str:
     probes = np.unique(np.linspace(0, len(dataset) - 1, _PROBES).astype(int)).tolist()
     if isinstance(dataset, Arrays):
         checksum = checksum_of(arrays_of(dataset))
+    elif isinstance(dataset, Subset) and isinstance(dataset.dataset, Arrays):
+        checksum = checksum_of([dataset.indices, *arrays_of(dataset.dataset)])
     elif isinstance(dataset, ImageDataset):
         labels = np.fromiter(map(dataset.label, range(len(dataset))), np.int64)
         checksum = checksum_of([labels, *(_stored_image(dataset, index) for index in probes)])

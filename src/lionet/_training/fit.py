@@ -1,15 +1,16 @@
 """`ln.fit`."""
 
 import dataclasses
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lionet import losses, nn, optim
 from lionet._checkpoint.card import Card
-from lionet._checks import as_count
+from lionet._checks import as_fraction
 from lionet._data.datasets import DatasetLike
 from lionet._data.loading.loader import Loader
 from lionet._host.errors import ArgumentError, DTypeError
@@ -17,77 +18,48 @@ from lionet._layers.modes import start_training, stop_training
 from lionet._optim.base import unwrapped
 from lionet._training import defaults, fingerprints
 from lionet._training.batches import TrainingBatches
+from lionet._training.callbacks import Callback, CallbackList
 from lionet._training.checkpoint import Checkpoint
-from lionet._training.evaluation import Evaluator, Loss
+from lionet._training.evaluation import Loss
 from lionet._training.folder import RunFolder, locked, resuming
+from lionet._training.iterables import Batches, IterableLoader, gives_batches
 from lionet._training.model_card import card_of
+from lionet._training.options import FitOptions
 from lionet._training.progress import Report
-from lionet._training.step import TrainStep
+from lionet._training.scoring import Metrics
+from lionet._training.step import AccumulatingStep, TrainStep
+from lionet._training.tester import Tester
 from lionet._training.trainer import Trainer
+from lionet._training.validation import hold_out
 from lionet._training.writer import RunWriter
 
-LOG_EVERY = 100
-LONG_EPOCH = 1000  # steps; a shorter epoch reports only at its end, unless asked
+_CHANGEABLE = ("epochs", "patience")  # at a resume, but not by a flag that was forgotten
 
 
-@dataclasses.dataclass(frozen=True)
-class FitOptions:
-    """The settings of `fit` that `lionet train` has flags for."""
-
-    epochs: int | None
-    optimizer: str | optim.Optimizer | None
-    lr: float | None
-    schedule: str | None
-    weight_decay: float | None
-    precision: str
-    graph: bool
-    exchange: str | None
-    out: str | os.PathLike[str] | None
-    resume: bool
-    overwrite: bool
-    checkpoint_every: int | None
-    log_every: int | None
-    default_epochs: int = defaults.EPOCHS
-
-    @property
-    def total_epochs(self) -> int:
-        return self.epochs or self.default_epochs
-
-    @property
-    def has_schedule(self) -> bool:
-        """Whether the rate follows a schedule that is made for the length of the run."""
-        return not isinstance(self.optimizer, optim.Optimizer) and self.schedule != "constant"
-
-    def __post_init__(self) -> None:
-        for name in ("epochs", "checkpoint_every", "log_every"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, as_count(getattr(self, name), name))
-        for name in ("resume", "overwrite", "checkpoint_every"):
-            if getattr(self, name) and self.out is None:
-                raise ArgumentError(f"{name} needs a folder for the run's output (--out)")
-        if self.out == "":
-            raise ArgumentError("the name of the output folder is empty")
-        if self.resume and self.overwrite:
-            raise ArgumentError("a run can either resume or overwrite, not both")
-        is_adjusted = (self.lr, self.schedule, self.weight_decay) != (None, None, None)
-        if is_adjusted and isinstance(self.optimizer, optim.Optimizer):
-            raise ArgumentError(
-                "lr, schedule and weight_decay go with an optimiser's name; give yours its own settings"
-            )
+class Outcome(NamedTuple):
+    reports: list[Report]  # of the epochs
+    best: Report | None
 
 
 def fit(
     model: nn.Layer,
-    train: DatasetLike | Loader,
-    test: DatasetLike | Loader | None = None,
+    train: DatasetLike | Batches,
+    test: DatasetLike | Batches | None = None,
     *,
     epochs: int = defaults.EPOCHS,
-    batch_size: int = defaults.BATCH_SIZE,
+    batch_size: int | None = defaults.BATCH_SIZE,
+    val_fraction: float = 0.0,
     optimizer: str | optim.Optimizer | None = None,
     lr: float | None = None,
     schedule: str | None = None,
     weight_decay: float | None = None,
     loss: Loss = losses.cross_entropy,
+    metrics: Metrics | None = None,
+    monitor: str | None = None,
+    patience: int | None = None,
+    callbacks: Sequence[Callback | optim.ReduceLROnPlateau] = (),
+    accumulate: int = 1,
+    ema: float | None = None,
     precision: str = "float32",
     graph: bool = True,
     exchange: str | None = None,
@@ -95,19 +67,30 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     checkpoint_every: int | None = None,
+    keep_every: int | None = None,
     log_every: int | None = None,
     verbose: bool = True,
 ) -> list[Report]:
     """Train a model on (input, target) samples, and score it on `test` after each epoch. It ends in eval mode.
 
-    A data set is shuffled and cut into batches of `batch_size`; a `Loader` is used as it is. `optimizer` is one of
-    your own, or a name such as "adam" or "sgd" that `lr`, `schedule` and `weight_decay` adjust. Those that are None
-    take values that suit the model. `loss` gives the mean over a batch. With "bfloat16" or "float16" as `precision`
-    the weights stay float32. With `graph` off, steps run eagerly. Parts that were put in eval mode stay there.
+    A data set is shuffled and cut into batches of `batch_size`, and `val_fraction` holds out a stratified share of
+    it as the test. A `Loader` or another sized iterable of batches is used as it is, and so is a list of batches if
+    `batch_size` is None. Only with a data set or a `Loader` does a resume restore the order of the batches.
 
-    The folder `out` gets the model, the metrics, and a checkpoint after each epoch, after each `checkpoint_every`
-    steps, and on Ctrl-C or SIGTERM. One that holds a run needs `overwrite`, or `resume`, which goes on from the last
-    checkpoint until there have been `epochs` in all.
+    `optimizer` is one of your own, or a name such as "adam" or "sgd" that `lr`, `schedule` and `weight_decay` adjust.
+    Those that are None take values that suit the model. `loss` gives the mean over a batch. A step is one update, from
+    `accumulate` batches. With `ema`, a decay such as 0.999, a moving average of the weights is scored, saved and left
+    in the model. With "bfloat16" or "float16" as `precision` the weights stay float32. With `graph` off, steps run
+    eagerly. Parts that were put in eval mode stay there.
+
+    `metrics` score the test data: names such as "f1", `metrics.Metric` objects or functions, in a list or a dict. The
+    default suits the task. The best epoch is that with the best `monitor`, by default the first of "iou", "accuracy"
+    and "loss" that the run has. The run stops after `patience` epochs without a better one, or when one of the
+    `callbacks` says so.
+
+    The folder `out` gets the final model, the best one, that of every `keep_every` epochs, the metrics, and a
+    checkpoint after each epoch, after each `checkpoint_every` steps, and on Ctrl-C or SIGTERM. One that holds a run
+    needs `overwrite`, or `resume`, which goes on from the last checkpoint until there have been `epochs` in all.
 
     Under a launcher all ranks train together, with the `exchange` of a `distributed.DistOpt`. `batch_size` is then
     that of the whole job, and only rank 0 prints and writes.
@@ -124,6 +107,9 @@ def fit(
         lr=lr,
         schedule=schedule,
         weight_decay=weight_decay,
+        accumulate=accumulate,
+        ema=ema,
+        patience=patience,
         precision=precision,
         graph=graph,
         exchange=exchange,
@@ -131,16 +117,35 @@ def fit(
         resume=resume,
         overwrite=overwrite,
         checkpoint_every=checkpoint_every,
+        keep_every=keep_every,
         log_every=log_every,
+        metrics=metrics,
+        monitor=monitor,
+        callbacks=callbacks,
     )
-    batches = train if isinstance(train, Loader) else training_loader(train, batch_size)
-    test_batches = test if test is None or isinstance(test, Loader) else Loader(test, batch_size, seed=0)
-    return run_training(model, batches, test_batches, options, loss=loss, verbose=verbose)
+    if val_fraction := as_fraction(val_fraction, "val_fraction", below_one=True):
+        if test is not None or batch_size is None or gives_batches(train):
+            raise ArgumentError(
+                "val_fraction needs a data set, and no test. For loaders, divide the data first with data.random_split."
+            )
+        train, test = hold_out(train, val_fraction)
+    batches = _as_loader(train, batch_size, training_loader)
+    test_batches = None if test is None else _as_loader(test, batch_size, functools.partial(Loader, seed=0))
+    settings = {"val_fraction": val_fraction}
+    return run_training(
+        model, batches, test_batches, options, loss=loss, verbose=verbose, extra_settings=settings
+    ).reports
+
+
+def _as_loader(given: Any, batch_size: int | None, make: Callable[[Any, int], Loader]) -> Loader:
+    if isinstance(given, Loader):
+        return given
+    return IterableLoader(given) if batch_size is None or gives_batches(given) else make(given, batch_size)
 
 
 def training_loader(dataset: DatasetLike, batch_size: int, **settings: Any) -> Loader:
-    """A shuffling loader, to which `settings` are passed on."""
-    loader = Loader(dataset, batch_size, shuffle=True, **settings)
+    """A loader that shuffles, unless there is a sampler among the `settings` that are passed on."""
+    loader = Loader(dataset, batch_size, shuffle=settings.get("sampler") is None, **settings)
     # Batch norm cannot train on a last batch of one sample. Another is left over in each epoch.
     loader.drop_last = len(loader) > 1 and len(loader.dataset) % batch_size == 1
     return loader
@@ -156,20 +161,22 @@ def run_training(
     verbose: bool = True,
     card: Card | None = None,
     extra_settings: Mapping[str, Any] | None = None,
-) -> list[Report]:
+) -> Outcome:
     """`fit`, with the `card` for the model's file, and `extra_settings` that a resumed run must match."""
     from lionet._training.group import TrainingGroup  # so that importing Lionet does not yet make a process a rank
 
+    if test is None:
+        options.require_no_test()
     with TrainingGroup.equal_steps(train, test):
         start_training(model)
-        batches = TrainingBatches(train, model, is_scheduled=options.has_schedule)
+        batches = TrainingBatches(train, model, options.has_schedule, options.accumulate)
         optimizer, settings = _optimizer(model, options, batches.steps)
         group = TrainingGroup(optimizer, options.exchange)
-        step = TrainStep(model, group.optimizer, loss, options.precision, options.graph, options.out is not None)
-        log_every = options.log_every or (LOG_EVERY if len(train) > LONG_EPOCH else None)
-        evaluator = Evaluator(model, loss, options.graph)
-        verbose = verbose and group.is_rank_zero
-        trainer = Trainer(group, step, evaluator, batches, test, options.total_epochs, log_every, verbose)
+        group.require_equal_lengths(train)
+        step = (TrainStep if options.accumulate == 1 else AccumulatingStep)(model, group, loss, options)
+        tester = None if test is None else Tester(model, test, loss, group, options)
+        callbacks = CallbackList([*_schedule_callbacks(optimizer, options), *options.callbacks])
+        trainer = Trainer(group, step, batches, tester, callbacks, options, verbose and group.is_rank_zero)
         if options.out is None:
             trainer.run_epochs(None)
         else:
@@ -178,7 +185,11 @@ def run_training(
                 "model": card.name,
                 **(extra_settings or {}),
                 "epochs": options.total_epochs,
+                "patience": options.patience,
                 **settings,
+                "accumulate": options.accumulate,
+                "ema": options.ema,
+                **(tester.settings() if tester else {}),
                 **group.settings(),
                 "loss": fingerprints.stable_repr(loss),
                 "precision": options.precision,
@@ -188,7 +199,13 @@ def run_training(
             }
             _run_in_folder(trainer, Path(options.out).expanduser(), options, settings, card)
     stop_training(model)
-    return [report for report in trainer.reports if report.kind == "epoch"]
+    reports, best = trainer.epoch_reports, trainer.progress.best_epoch
+    return Outcome(reports, reports[best - 1] if best else None)
+
+
+def _schedule_callbacks(optimizer: optim.Optimizer, options: FitOptions) -> list[optim.ReduceLROnPlateau]:
+    is_wanted = options.schedule == "plateau"
+    return [optim.ReduceLROnPlateau(optimizer, patience=defaults.PLATEAU_PATIENCE)] if is_wanted else []
 
 
 def _optimizer(model: nn.Layer, options: FitOptions, steps_per_epoch: int) -> tuple[optim.Optimizer, dict[str, Any]]:
@@ -208,13 +225,13 @@ def _run_in_folder(trainer: Trainer, path: Path, options: FitOptions, settings: 
             if saved := trainer.restore(checkpoint):  # the rest of its card may be of an earlier version
                 card = dataclasses.replace(card, input_shape=saved.input_shape)
         del checkpoint  # or its copy of the weights would stay for the whole run
-        trainer.run_epochs(RunWriter(folder, settings, card, options.checkpoint_every, options.overwrite))
+        trainer.run_epochs(RunWriter(folder, settings, card, options.keep_every, options.overwrite))
 
 
 def _find_checkpoint(folder: RunFolder, options: FitOptions, settings: dict[str, Any]) -> Checkpoint | None:
     if options.resume:
-        if options.epochs is not None:  # a run's length may change, but not by a flag that was forgotten
-            settings = {name: value for name, value in settings.items() if name != "epochs"}
+        given = [name for name in _CHANGEABLE if getattr(options, name) is not None]
+        settings = {name: value for name, value in settings.items() if name not in given}
         return folder.checkpoint_to_resume(settings, "reference")  # on the host: it may hold many ranks' state
     if not options.overwrite:
         folder.require_unused()

@@ -20,6 +20,8 @@ from lionet._training.architecture import summarize
 from lionet._training.checkpoint import Checkpoint
 
 MODEL = "model.safetensors"
+BEST = "best.safetensors"
+SNAPSHOTS = "snapshots"
 METRICS = "metrics.jsonl"
 SETTINGS = "settings.json"
 EVENTS = "events.out.tfevents.*.lionet"
@@ -30,6 +32,9 @@ _SETTINGS_VERSION = 1
 _MAX_SETTINGS_BYTES = 16 << 20
 _STAGING = ".lionet-partial"  # holds files until they are complete, and those that a kill left incomplete
 _CHECKPOINT_NAME = re.compile(r"step-(\d+)\.safetensors")
+_SNAPSHOT_NAME = re.compile(r"epoch-\d+\.safetensors")
+# Runs that began before these settings existed had these values.
+_IMPLIED_SETTINGS = {"accumulate": 1, "ema": None, "val_fraction": 0.0, "balance": False, "train_mix": None}
 _OVERWRITE_HINT = "Choose another folder, or ask to overwrite it (--overwrite)."
 
 
@@ -54,9 +59,9 @@ def locked(path: Path) -> Iterator["RunFolder"]:
     with lock:
         if not try_lock(lock):
             raise ArgumentError(f"another run is writing to {path} right now")
-        if (path / CHECKPOINTS).is_file():  # or the first epoch's work would be lost
-            raise ArgumentError(f"{path / CHECKPOINTS} is a file, but a run needs that name for a folder")
-        for folder in (path, path / CHECKPOINTS):
+        for folder in (path, path / CHECKPOINTS, path / SNAPSHOTS):
+            if folder.is_file():  # or the first epoch's work would be lost
+                raise ArgumentError(f"{folder} is a file, but a run needs that name for a folder")
             shutil.rmtree(folder / _STAGING, ignore_errors=True)
         yield RunFolder(path)
 
@@ -74,8 +79,9 @@ class RunFolder:
         return sorted(steps, key=steps.__getitem__)
 
     def _outputs(self) -> list[Path]:
-        files = (self.path / name for name in (MODEL, METRICS, CURVES))
-        return [*(file for file in files if file.exists() and file.stat().st_size), *self.checkpoints()]
+        files = (self.path / name for name in (MODEL, BEST, METRICS, CURVES))
+        snapshots = sorted(file for file in (self.path / SNAPSHOTS).glob("*") if _SNAPSHOT_NAME.fullmatch(file.name))
+        return [*(file for file in files if file.exists() and file.stat().st_size), *self.checkpoints(), *snapshots]
 
     # Beginning
 
@@ -136,7 +142,7 @@ class RunFolder:
             return None
 
     def _require_same(self, saved: dict[str, Any], present: dict[str, Any]) -> None:
-        if changes := differences(saved, present):
+        if changes := differences(_IMPLIED_SETTINGS | saved, present):
             raise ArgumentError(
                 f"cannot resume the run in {self.path}, since {summarize(changes)}. "
                 "Give the settings that it began with, or choose another folder for a new run."

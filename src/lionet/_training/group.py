@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 from lionet import distributed, optim
 from lionet._array import streams
 from lionet._data.loading.loader import pad_batches
-from lionet._distributed.exchanges import exchange_of
+from lionet._distributed.exchanges import GradientExchange, exchange_of
 from lionet._distributed.job import process_group
 from lionet._distributed.weight_averaging import Asynchronous
+from lionet._engine.core.batch import batch_of
 from lionet._host.errors import ArgumentError
+from lionet._training.evaluation import count_samples
 from lionet._training.progress import MetricSums
 from lionet.data import Loader
 
@@ -56,8 +58,26 @@ class TrainingGroup:
             for damaged in process_group().all_gather("counts the damaged samples", dict(loader.damaged)):
                 loader.damaged |= damaged
 
+    @property
+    def is_asynchronous(self) -> bool:
+        return not self.is_single_process and isinstance(self._exchange, Asynchronous)
+
     def reduces_metrics_after(self, step: int) -> bool:
-        return self.is_single_process or not isinstance(self._exchange, Asynchronous) or step % _ASYNCHRONOUS_STEPS == 0
+        return not self.is_asynchronous or step % _ASYNCHRONOUS_STEPS == 0
+
+    def samples_behind_gradient(self, target: Any) -> int:
+        """Those of all ranks' batches if their gradients are averaged, and otherwise this rank's."""
+        if self.is_single_process or not isinstance(self._exchange, GradientExchange):
+            return count_samples(target)
+        batch = batch_of(target)
+        return sum(self.all_gather("counts a batch's samples", batch.samples if batch else count_samples(target)))
+
+    def require_equal_lengths(self, train: Loader) -> None:
+        if len(set(lengths := self.all_gather("counts its batches", len(train)))) > 1:
+            raise ArgumentError(f"every rank must have as many training batches, but they have {lengths}")
+
+    def all_gather(self, doing: str, item: _Item) -> list[_Item]:
+        return [item] if self.is_single_process else self._group.all_gather(doing, item)
 
     def all_reduce(self, doing: str, sums: MetricSums, signal: int | None = None) -> tuple[MetricSums, int | None]:
         """The sum of the ranks' metrics, with rank 0's times, and a signal if any of them has had one."""

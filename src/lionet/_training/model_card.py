@@ -32,7 +32,7 @@ def card_of(model: nn.Layer, train: Loader, test: Loader | None, loss: Loss) -> 
     is_known = not (is_scaled or has_own_batches) and not (test is None and is_random)
     config, arrays = stored_preprocessing(loader.transform, train.dataset) if is_known else (None, {})
     sizes = {x.shape[1:] if is_channels_first(x.shape) else x.shape[:2] for x in inputs if loader.transform is not None}
-    activation, ends_in_activation = _activation(model, loss, targets)
+    activation, ends_in_activation = model_activation(model, loss, targets)
     return Card(
         name,
         num_classes or len(classes) or None,
@@ -86,7 +86,7 @@ def _is_scaled(x: Array, transform: Any) -> bool:
     return x.dtype.kind not in "biuf" or not ((x >= 0) & (x <= 1)).all()
 
 
-def _activation(model: nn.Layer, loss: Loss, targets: list[Any]) -> tuple[Activation | None, bool]:
+def model_activation(model: nn.Layer, loss: Loss, targets: list[Any]) -> tuple[Activation | None, bool]:
     """Where the loss does not tell, the model's last layer may. Failing that, class numbers are for a softmax."""
     activation, is_applied = activation_of(loss)
     if activation is not None:
@@ -94,4 +94,4 @@ def _activation(model: nn.Layer, loss: Loss, targets: list[Any]) -> tuple[Activa
     last = [model, *model.sublayers().values()][-1]
     if isinstance(model, nn.Sequential) and isinstance(last, nn.Softmax | nn.Sigmoid):
         return "softmax" if isinstance(last, nn.Softmax) else "sigmoid", True
-    return "softmax" if all(isinstance(each, int | np.integer) for each in targets) else None, False
+    return "softmax" if targets and all(isinstance(each, int | np.integer) for each in targets) else None, False

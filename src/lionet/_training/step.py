@@ -1,20 +1,21 @@
-"""One training step, in float32 or in mixed precision."""
+"""One training step: an update from one batch or from several, in float32 or in mixed precision."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from lionet import losses, nn, optim
 from lionet._array import streams
+from lionet._array.creation import asarray
 from lionet._array.elementwise import isnan, where
 from lionet._autocast import autocast
 from lionet._autograd import no_grad
 from lionet._checks import as_choice
 from lionet._compile.function import compile
-from lionet._distributed.job import joined_group
-from lionet._engine.core import DType, Tensor, dtypes
+from lionet._engine.core import Array, DType, Tensor, dtypes
 from lionet._engine.core.state import atomic
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.elementwise import widened
@@ -24,12 +25,20 @@ from lionet._layers.arguments import holds_float64, with_tensors
 from lionet._layers.members import device_of, members, named_parameters, pending_of
 from lionet._layers.modes import in_eval_mode
 from lionet._layers.unregistered import leaves_of, uses_outside
+from lionet._optim.accumulation import GradientAccumulator
+from lionet._optim.averaging import WeightAverage
 from lionet._optim.base import state_of
 from lionet._optim.loss_scaling import LossScaler
 from lionet._training.evaluation import BatchResult, Loss, batch_metrics, count_samples, evaluate_batch
+from lionet._training.options import FitOptions
 from lionet._training.progress import MetricSums
 
+if TYPE_CHECKING:
+    from lionet._training.group import TrainingGroup
+
 PRECISIONS = ("float32", "bfloat16", "float16")
+
+_Forward: TypeAlias = Callable[[Tensor, Tensor], BatchResult]
 
 
 class _LossNotFiniteError(GradientError):
@@ -42,51 +51,132 @@ _LOSS_CHECK = CheckRange(range(1), raises=_LossNotFiniteError)
 
 
 class TrainStep:
-    """A step that fails changes no state. In mixed precision the model runs under autocast, and the loss does not."""
+    """Call it with each batch, and `finish` it once it `is_complete` or the epoch ends.
 
-    def __init__(
-        self, model: nn.Layer, optimizer: optim.Optimizer, loss: Loss, precision: str, graph: bool, is_saved: bool
-    ) -> None:
-        dtype = dtypes.as_dtype(as_choice(precision, "precision", PRECISIONS))
-        is_mixed = dtype in dtypes.HALVES
+    A batch that fails changes no state. In mixed precision the model runs under autocast, and the loss does not.
+    """
+
+    def __init__(self, model: nn.Layer, group: "TrainingGroup", loss: Loss, options: FitOptions) -> None:
+        dtype = dtypes.as_dtype(as_choice(options.precision, "precision", PRECISIONS))
+        is_mixed, is_saved = dtype in dtypes.HALVES, options.out is not None
         if is_mixed:
             model.to(dtypes.float32)
-        scaler = LossScaler(device_of(model)) if dtype == dtypes.float16 else None  # bfloat16 has float32's range
-        is_single_process = joined_group() is None
+        if options.ema and group.is_asynchronous:
+            raise ArgumentError("ema needs ranks that step together, which those of downpour and hogwild do not")
+        optimizer, is_single_process = group.optimizer, group.is_single_process
 
-        def step(x: Tensor, y: Tensor) -> tuple[BatchResult, Tensor]:
-            rate = state_of(optimizer).next_rate().detach()
-            output = _mixed_forward(model, x, dtype) if is_mixed else model(x)
-            result = evaluate_batch(output, y, loss)
+        def forward(x: Tensor, y: Tensor) -> BatchResult:
+            result = evaluate_batch(_mixed_forward(model, x, dtype) if is_mixed else model(x), y, loss)
             _reject_unregistered(result.loss, model, optimizer, is_saved)
             if is_single_process and isinstance(result.loss, Tensor):  # no rank may leave a step that others wait in
                 _LOSS_CHECK(_loss_code(result.loss.detach()))
+            return result
+
+        self.model, self.optimizer, self._group = model, optimizer, group
+        self.scaler = LossScaler(device_of(model)) if dtype == dtypes.float16 else None  # bfloat16 has float32's range
+        self.average = WeightAverage(model, options.ema) if options.ema else None
+        self.batches = 0  # in the step that is under way
+        self._accumulate, self._rate, self._has_failed = options.accumulate, 0.0, False
+        self._has_default_loss = loss is losses.cross_entropy
+        self._is_float64 = holds_float64(model)
+        self._build(forward, compile if options.graph else atomic())
+
+    def _build(self, forward: _Forward, wrap: Callable[..., Any]) -> None:
+        optimizer, scaler, average = self.optimizer, self.scaler, self.average
+
+        def step(x: Tensor, y: Tensor, decay: Tensor) -> tuple[BatchResult, Tensor]:
+            rate = state_of(optimizer).next_rate().detach()
+            result = forward(x, y)
             if scaler is None:
                 optimizer.minimize(result.loss)
             else:
                 scaler.minimize(optimizer, result.loss)
+            if average is not None:
+                average.update(asarray(decay, device=rate.device))
             return result, rate
 
-        self.model, self.optimizer, self.scaler = model, optimizer, scaler
-        self._has_default_loss = loss is losses.cross_entropy
-        self._is_float64 = holds_float64(model)
-        self._step: Callable[..., Any] = compile(step) if graph else atomic()(step)
+        self._step: Callable[..., tuple[BatchResult, Tensor]] = wrap(step)
 
-    def __call__(self, x: Any, y: Any) -> tuple[MetricSums, float]:
-        """The batch's metrics from before the update, and the update's learning rate."""
+    @property
+    def is_complete(self) -> bool:
+        return self.batches == self._accumulate or self._has_failed
+
+    def __call__(self, x: Any, y: Any, number: int) -> MetricSums:
+        """The metrics of a batch of the step with this `number`, from before its update."""
         if self._has_default_loss:
             _refuse_regression(y)
         samples = count_samples(y)
+        inputs, targets = with_tensors((x, y), self.model) if self._is_float64 else (x, y)
         try:
-            result, rate = self._step(*(with_tensors((x, y), self.model) if self._is_float64 else (x, y)))
+            sums = batch_metrics(y, self._run(inputs, targets, number))
         except _LossNotFiniteError as error:
-            return MetricSums(samples, error.loss, loss_weight=samples), self.optimizer.lr
-        return batch_metrics(y, result), rate.item()
+            sums, self._has_failed = MetricSums(samples, error.loss, loss_weight=samples), True
+        self.batches += 1
+        return sums
+
+    def _run(self, x: Any, y: Any, number: int) -> BatchResult:
+        result, rate = self._step(x, y, self._decay(number))
+        self._rate = rate.item()
+        return result
+
+    def finish(self, number: int) -> float:
+        """Give the learning rate of the step's update."""
+        self.batches = 0
+        return self._rate
+
+    def _decay(self, number: int) -> Array | None:
+        return None if self.average is None else np.array(self.average.decay_at(number), np.float32)
 
     def parts(self) -> dict[str, nn.Layer | optim.Optimizer]:
-        """All that has state, under its name in a checkpoint."""
+        """What has state, under its name in a checkpoint. The average goes through the model."""
         parts: dict[str, nn.Layer | optim.Optimizer] = {"model": self.model, "optimizer": self.optimizer}
         return parts if self.scaler is None else parts | {"scaler": self.scaler}
+
+    def weights(self, *, averaged: bool) -> AbstractContextManager[None]:
+        """A block in which the model holds its average, if there is one, or else the weights that are trained."""
+        return nullcontext() if self.average is None else self.average.swapped(averaged)
+
+
+class AccumulatingStep(TrainStep):
+    """One compiled function adds a batch's gradients to their sums, and another makes the update.
+
+    Each batch counts by what its loss is the mean of, so that the gradient is that of one large batch.
+    """
+
+    def _build(self, forward: _Forward, wrap: Callable[..., Any]) -> None:
+        optimizer, average, is_single_process = self.optimizer, self.average, self._group.is_single_process
+        accumulator = GradientAccumulator(optimizer, self.scaler)
+
+        def accumulate(x: Tensor, y: Tensor, samples: Tensor) -> tuple[BatchResult, Tensor, tuple[str, ...]]:
+            result = forward(x, y)
+            weight = result.loss_weight if is_single_process else None  # the all-reduce weights ranks by samples
+            weight = asarray(samples if weight is None else weight, device=device_of(result.loss))
+            return result, weight, accumulator.add(result.loss, weight)
+
+        def update(names: tuple[str, ...], weight: Tensor, decay: Tensor) -> Tensor:
+            rate = state_of(optimizer).next_rate().detach()
+            accumulator.apply(names, asarray(weight, device=rate.device))
+            if average is not None:
+                average.update(asarray(decay, device=rate.device))
+            return rate
+
+        self._add: Callable[..., tuple[BatchResult, Tensor, tuple[str, ...]]] = wrap(accumulate)
+        self._update: Callable[..., Tensor] = wrap(update)
+        self._reached: set[str] = set()
+        self._weight = 0.0
+
+    def _run(self, x: Any, y: Any, number: int) -> BatchResult:
+        result, weight, names = self._add(x, y, np.array(self._group.samples_behind_gradient(y)))
+        self._reached.update(names)
+        self._weight += weight.item()
+        return result
+
+    def finish(self, number: int) -> float:
+        if not self._has_failed:
+            weight = np.array(self._weight or 1.0)  # it is 0 if every label is ignored, and so are the sums
+            self._rate = self._update(tuple(sorted(self._reached)), weight, self._decay(number)).item()
+        self._reached, self._weight = set(), 0.0
+        return super().finish(number)
 
 
 def _mixed_forward(model: nn.Layer, x: Any, dtype: DType) -> Any:

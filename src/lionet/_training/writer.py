@@ -19,8 +19,8 @@ from lionet._host.files import file_errors
 from lionet._host.run_folders import CURVES
 from lionet._training import events, plots
 from lionet._training.checkpoint import Checkpoint
-from lionet._training.folder import METRICS, MODEL, RunFolder
-from lionet._training.progress import Report
+from lionet._training.folder import BEST, METRICS, MODEL, SNAPSHOTS, RunFolder
+from lionet._training.progress import Progress, Report, logged_fields
 
 _REDRAW_SECONDS = 30  # drawing can take longer than a small epoch
 
@@ -32,7 +32,7 @@ class RunWriter:
     folder: RunFolder | None
     settings: dict[str, Any]
     card: Card
-    checkpoint_every: int | None
+    keep_every: int | None
     overwrite: bool
     _logs: dict[Path, Callable[[Report], bytes]] = field(default_factory=dict)  # empty until the folder holds this run
     _drawn_at: float = 0.0
@@ -80,10 +80,17 @@ class RunWriter:
         kept = self.folder.checkpoints() if self.folder and self._logs else []
         return kept[-1] if kept else None
 
-    def save_model(self, weights: dict[str, Array]) -> None:
+    def epoch_files(self, progress: Progress) -> list[str]:
+        """Where the model of an epoch that has just ended is to be kept."""
+        epoch = 0 if progress.position else progress.epochs_done
+        is_kept = self.keep_every is not None and epoch % self.keep_every == 0
+        names = {BEST: epoch == progress.best_epoch, f"{SNAPSHOTS}/epoch-{epoch:04}.safetensors": is_kept}
+        return [name for name, is_due in names.items() if epoch and is_due]
+
+    def save_model(self, weights: dict[str, Array], name: str = MODEL) -> None:
         if self.folder is not None:
-            self.folder.publish(MODEL, lambda file: save(file, weights, metadata=self.card.as_metadata()))
+            self.folder.publish(name, lambda file: save(file, weights, metadata=self.card.as_metadata()))
 
 
 def _json_line(report: Report) -> bytes:
-    return json.dumps({name: value for name, value in vars(report).items() if value is not None}).encode() + b"\n"
+    return json.dumps(logged_fields(report)).encode() + b"\n"

@@ -23,6 +23,7 @@ class _Rows(NamedTuple):
 
     def decisions(self, threshold: float | None) -> tuple[Array, Array]:
         """Whether each class of a multi-label target is predicted, and whether it is present."""
+        assert self.is_counted is not None
         return (self.logits > (threshold or 0)) & self.is_counted, self.target
 
 

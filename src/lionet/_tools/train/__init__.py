@@ -2,75 +2,39 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from lionet import data, distributed, nn, random
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.layer_settings import layer_settings
-from lionet._data.datasets import MissingSplitError, Table, is_on_white
+from lionet._data.datasets import is_on_white
+from lionet._data.subsets import labels_of
 from lionet._engine.core import Device, get_device
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._host import extras
-from lionet._host.errors import ArgumentError, DataError, ShapeError
+from lionet._host.errors import DataError, ShapeError
 from lionet._tools import models, sources
 from lionet._tools.launch import first_on_each_machine
 from lionet._tools.printing import printable
 from lionet._tools.sources import Labelled
-from lionet._tools.train import augmentation, preprocessing, resuming
+from lionet._tools.train import augmentation, preprocessing, results, resuming, splits
 from lionet._tools.train.augmentation import AugmentLevel
 from lionet._tools.train.fine_tuning import FineTuning
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
+from lionet._tools.train.request import TrainRequest
 from lionet._training import plots
 from lionet._training.defaults import BATCH_SIZE
-from lionet._training.fit import FitOptions, run_training, training_loader
+from lionet._training.fit import run_training, training_loader
 from lionet._training.model_card import stored_preprocessing
+from lionet._training.options import FitOptions
 from lionet._training.step import initialize_weights
 from lionet._zoo import initializers
 from lionet._zoo.registry import ModelSpec
 
 _SINGA_EPOCHS, _SINGA_BATCH_SIZE = 90, 256
 _MAX_LISTED = 100  # classes
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainRequest:
-    """The command's arguments beyond the options of `fit`. None means the default."""
-
-    model: str | None
-    source: str  # a set's name or a path
-    label: str | None
-    augment: AugmentLevel | None
-    batch_size: int | None
-    recipe: str | None
-    pretrained: bool
-    weights: Path | None
-    freeze: bool
-    seed: int
-    device: str | None
-    image_size: int | None
-    max_train: int | None
-    max_test: int | None
-    loader_threads: int | None
-    skip_damaged: bool
-    split_linears: bool
-
-    @property
-    def fine_tunes(self) -> bool:
-        return self.pretrained or self.weights is not None
-
-    def __post_init__(self) -> None:
-        if self.freeze and not self.fine_tunes:
-            raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
-        if self.recipe and self.fine_tunes:
-            raise ArgumentError("SINGA's recipe has its own initialisation, so it takes no --pretrained or --weights")
-        if self.recipe and self.augment not in (None, AugmentLevel.FLIP):
-            raise ArgumentError(
-                "SINGA's recipe has crops and flips of its own, so it takes no other level of --augment"
-            )
-        if self.recipe and self.model not in (None, "alexnet"):
-            raise ArgumentError(f"SINGA's recipe is for alexnet, not for {self.model}")
+_IMBALANCE = 5  # the ratio of the commonest class to the rarest from which --balance is suggested
 
 
 def train(request: TrainRequest, options: FitOptions) -> None:
@@ -87,7 +51,7 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     with first_on_each_machine():  # which downloads for the others
         training = sources.open_split(request.source, "train", request.label, on_white)
         augment = AugmentPolicy(request.augment, augmentation.is_recognised(training))
-        training, test = _with_test(request, training, on_white)
+        training, test, val_fraction = splits.choose(request, training, on_white, saved)
         counts = _count_classes(request, training)
         classes = None if saved and not saved.get("keeps_head") else training.classes
         tuning = FineTuning(name, request.weights, request.freeze, classes) if request.fine_tunes else None
@@ -106,10 +70,12 @@ def train(request: TrainRequest, options: FitOptions) -> None:
 
     random.seed(request.seed)
     model = entry.make(training.num_classes).to(device)
-    batches, test_batches = _loaders(request, training, test, prepared)
+    mixes = request.augment == AugmentLevel.MIX if request.augment else bool(saved.get("train_mix"))
+    batches, test_batches = _loaders(request, training, test, prepared, mixes)
     _print_summary(f"{name} on {request.source}", training, test, prepared.description, options)
     _suggest_bfloat16(device, options, is_resumed=bool(saved))
     _print_classes(training.classes, counts, tuning)
+    _suggest_balance(training.classes, counts, request.balance or bool(saved))
     card = _card(name, model, training, prepared, request.label)
     _initialize(name, model, entry, shape)
     if request.split_linears:
@@ -123,12 +89,15 @@ def train(request: TrainRequest, options: FitOptions) -> None:
         "keeps_head": tuning is not None and tuning.keeps_head,
         "label": request.label,
         "on_white": on_white,
+        "val_fraction": val_fraction,
+        "balance": request.balance,
     }
-    last = run_training(model, batches, test_batches, options, card=card, extra_settings=notes)[-1]
+    if test is not None:
+        options = results.with_metrics(options, request.balance)
+    outcome = run_training(model, batches, test_batches, options, card=card, extra_settings=notes)
     if distributed.world().rank == 0:
         sources.report_damage(batches, test_batches)
-    kind, accuracy = ("training", last.accuracy) if test is None else ("test", last.test_accuracy)
-    print(f"{kind} accuracy {accuracy:.1%}")
+    results.print_results(outcome, test, options)
 
 
 def _with_singa_defaults(request: TrainRequest, options: FitOptions) -> tuple[TrainRequest, FitOptions]:
@@ -140,23 +109,9 @@ def _with_singa_defaults(request: TrainRequest, options: FitOptions) -> tuple[Tr
     )
 
 
-def _with_test(request: TrainRequest, training: Labelled, on_white: bool) -> tuple[Labelled, Labelled | None]:
-    """Both splits, with the same classes and no more samples than are asked for."""
-    try:
-        test = sources.open_split(request.source, "test", request.label, on_white)
-    except MissingSplitError as error:
-        print(f"no test: {printable(error.message)}", flush=True)
-        return sources.adapted(training, training.classes, request.max_train), None
-    classes = training.classes
-    if sources.is_numbered(classes) and sources.is_numbered(test.classes):
-        classes = max(classes, test.classes, key=len)
-    return sources.adapted(training, classes, request.max_train), sources.adapted(test, classes, request.max_test)
-
-
 def _count_classes(request: TrainRequest, training: Labelled) -> list[int]:
     """Count the samples of each class. A single class is rejected, since any model would score 100%."""
-    labels = training.labels if isinstance(training, Table) else list(map(training.label, range(len(training))))
-    counts: list[int] = np.bincount(labels, minlength=training.num_classes).tolist()
+    counts: list[int] = np.bincount(labels_of(training), minlength=training.num_classes).tolist()
     if max(counts) == len(training):
         only = training.classes[counts.index(len(training))]
         hint = "Give a folder for each class, or name the column of the labels with --label"
@@ -168,13 +123,22 @@ def _count_classes(request: TrainRequest, training: Labelled) -> list[int]:
 
 
 def _loaders(
-    request: TrainRequest, training: Labelled, test: Labelled | None, prepared: Preprocessing
+    request: TrainRequest, training: Labelled, test: Labelled | None, prepared: Preprocessing, mixes: bool
 ) -> tuple[data.Loader, data.Loader | None]:
     size, threads, skips = request.batch_size or BATCH_SIZE, request.loader_threads, request.skip_damaged
-    batches = training_loader(training, size, transform=prepared.train, threads=threads, skip_damaged=skips)
+    sampler, mix = _balanced(training) if request.balance else None, augmentation.batch_mixes() if mixes else None
+    batches = training_loader(
+        training, size, sampler=sampler, transform=prepared.train, mix=mix, threads=threads, skip_damaged=skips
+    )
     if test is None:
         return batches, None
     return batches, data.Loader(test, size, seed=0, transform=prepared.test, threads=threads, skip_damaged=skips)
+
+
+def _balanced(training: Labelled) -> data.WeightedRandomSampler:
+    """Draws every class equally often, in epochs of the usual length."""
+    labels = labels_of(training)
+    return data.WeightedRandomSampler(1 / np.bincount(labels)[labels])
 
 
 def _print_summary(job: str, training: Labelled, test: Labelled | None, steps: str, options: FitOptions) -> None:
@@ -192,6 +156,14 @@ def _suggest_bfloat16(device: Device, options: FitOptions, is_resumed: bool) -> 
     unit = device.backend.options.target.bfloat16_unit if isinstance(device, CpuDevice) else None
     if unit and options.precision == "float32" and not is_resumed:
         print(f"this processor has {unit}, so --precision bfloat16 should train faster", flush=True)
+
+
+def _suggest_balance(classes: Sequence[str], counts: list[int], is_settled: bool) -> None:
+    fewest, name = min((count, name) for count, name in zip(counts, classes, strict=True) if count)
+    if max(counts) >= _IMBALANCE * fewest and not is_settled:
+        print(
+            f"{printable(name)} is rare, and may never be learnt; --balance draws all classes equally often", flush=True
+        )
 
 
 def _print_classes(classes: Sequence[str], counts: list[int], tuning: FineTuning | None) -> None:

@@ -108,7 +108,7 @@ def as_in_run(
 def _pipelines(
     geometry: Geometry, level: AugmentLevel, scaling: Sequence[Transform], first: Sequence[Transform] = ()
 ) -> Preprocessing:
-    train, test = ([*first, *geometry.steps(each), *scaling] for each in (level, AugmentLevel.NONE))
+    train, test = ([*first, *geometry.steps(each, scaling)] for each in (level, AugmentLevel.NONE))
     return Preprocessing(Compose(*train) if train else None, Compose(*test) if test else None, geometry.describe(level))
 
 

@@ -14,9 +14,9 @@ from lionet._tools.classifier.pixels import geometric_steps, scaling_steps
 from lionet._tools.sources import Labelled
 from lionet._tools.train.preprocessing import Preprocessing
 from lionet._training.checkpoint import read_run_state
-from lionet._training.fit import FitOptions
 from lionet._training.folder import RunFolder
 from lionet._training.model_card import stored_form
+from lionet._training.options import FitOptions
 from lionet.data import transforms
 
 

@@ -1,0 +1,52 @@
+"""What `lionet train` measures besides accuracy, and what it says at the end."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from lionet import metrics
+from lionet._data.subsets import labels_of
+from lionet._tools.printing import printable
+from lionet._tools.sources import Labelled
+from lionet._training.fit import Outcome
+from lionet._training.folder import BEST
+from lionet._training.options import FitOptions
+from lionet._training.progress import Report
+
+_WEAKEST = 3  # classes that are named
+_RECALLS, _MEAN_RECALL = "recall", "mean_recall"
+
+
+def with_metrics(options: FitOptions, balance: bool) -> FitOptions:
+    """Accuracy hardly notices a rare class, so a balanced run's best epoch is that with the best mean recall."""
+    recalls = {_RECALLS: metrics.Recall(average="none")}
+    if not balance:
+        return dataclasses.replace(options, metrics=recalls)
+    return dataclasses.replace(options, metrics=recalls | {_MEAN_RECALL: metrics.Recall()}, monitor=_MEAN_RECALL)
+
+
+def print_results(outcome: Outcome, test: Labelled | None, options: FitOptions) -> None:
+    last, best = outcome.reports[-1], outcome.best
+    if best is not None and options.out is not None:
+        print(f"best epoch {best.epoch}: {_headline(best)}, in {Path(options.out) / BEST}")
+    if test is not None and (weakest := _weakest(last, test)):
+        print(f"lowest recall: {', '.join(weakest)}")
+    print(_headline(last))
+
+
+def _headline(report: Report) -> str:
+    if report.test_loss is None:
+        return (
+            f"training loss {report.loss:.4f}"
+            if report.accuracy is None
+            else f"training accuracy {report.accuracy:.1%}"
+        )
+    return f"test accuracy {report.test_accuracy:.1%}"
+
+
+def _weakest(report: Report, test: Labelled) -> list[str]:
+    """The classes with mistakes that were found least often, each with its number of samples."""
+    recalls, counts = report.test_metrics.get(_RECALLS, ()), np.bincount(labels_of(test), minlength=test.num_classes)
+    missed = [each for each in zip(recalls, counts.tolist(), test.classes, strict=False) if each[0] < 1 and each[1]]
+    return [f"{printable(name)} {recall:.0%} of {count:,}" for recall, count, name in sorted(missed)[:_WEAKEST]]
