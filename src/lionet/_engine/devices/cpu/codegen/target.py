@@ -36,7 +36,7 @@ class Cycles:
     in_place_vector: float = 0.8
     byte: float = 0.19  # that is not cached
     packed_byte: float = 0.08  # read or written by a packing kernel, if it stays in the shared cache
-    outside_l2: float = 0.3  # added to each cycle of the micro-kernel, for blocks far larger than that cache
+    outside_l2: float = 0.25  # added to each cycle of the micro-kernel, for blocks far larger than that cache
     exposed: float = 0.15  # of computing and moving data, how much of the lesser is not hidden behind the greater
 
 

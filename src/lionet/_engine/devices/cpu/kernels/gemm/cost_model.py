@@ -141,8 +141,13 @@ class CostModel:
         a_panels = np.floor(p.m / cand.mc) * np.ceil(cand.mc / cand.mr) + np.ceil(p.m % cand.mc / cand.mr)
         b_panels = np.ceil(self.vectors / cand.nr_vectors)
         loads = p.m * b_panels + a_panels * self.vectors
-        step = np.maximum(np.maximum(p.m * self.vectors * unit.cycles, loads / 2), unit.latency * a_panels * b_panels)
-        step = step + self.costs.load * loads
+
+        def panel(vectors: Any) -> Any:
+            issued = np.maximum(p.m * vectors * unit.cycles, (p.m + a_panels * vectors) / 2)
+            return np.maximum(issued, (unit.latency + 1) * a_panels) * (vectors > 0)  # just enough sums still stall
+
+        whole, left_over = np.divmod(self.vectors, cand.nr_vectors)  # a narrow last panel may have too few sums
+        step = whole * panel(cand.nr_vectors) + panel(left_over) + self.costs.load * loads
         step_bytes = cand.nr_vectors * p.target.vector_bytes + (CACHE_LINE if p.trans_a else cand.mr * p.itemsize)
         is_outside_l1 = cand.kc / unit.interleave * step_bytes > 0.7 * p.target.l1_bytes
         step = (
@@ -150,12 +155,19 @@ class CostModel:
             + (is_outside_l1 * self.costs.outside_l1 * a_panels + self.costs.first_use * self.m_blocks) * self.vectors
         )
         calls = self.costs.call * a_panels * b_panels + self.costs.stored_sum * p.m * self.vectors
-        outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes * p.planes / self.working_set, 0)  # of one plane's blocks
+        live = self.working_set / p.planes + self._prefetched_bytes()
+        outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes / live, 0)
         return _Cost(
             p.matrices
             * (p.k / unit.interleave * step + self.k_blocks * calls)
             * (1 + self.costs.outside_l2 * outside_l2)
         )
+
+    def _prefetched_bytes(self) -> Any:
+        """For one plane: the source of the next block of A, and what the epilogue touches. They evict the blocks."""
+        p, cand = self.problem, self.candidates
+        a = np.where(cand.a == PackMode.PREPACKED, p.operand_itemsize, p.a.nbytes / (p.matrices * p.m * p.k))
+        return cand.mc * (cand.kc * a + cand.nc * p.c.nbytes / (p.matrices * p.m * p.n))
 
     def _a(self) -> _Cost:
         p, cand = self.problem, self.candidates
