@@ -153,9 +153,9 @@ def _print_summary(job: str, training: Labelled, test: Labelled | None, steps: s
 
 def _suggest_bfloat16(device: Device, options: FitOptions, is_resumed: bool) -> None:
     """A resumed run cannot change its precision."""
-    unit = device.backend.options.target.bfloat16_unit if isinstance(device, CpuDevice) else None
-    if unit and options.precision == "float32" and not is_resumed:
-        print(f"this processor has {unit}, so --precision bfloat16 should train faster", flush=True)
+    target = device.backend.options.target if isinstance(device, CpuDevice) else None
+    if target and target.is_faster_in_bfloat16 and options.precision == "float32" and not is_resumed:
+        print(f"this processor has {target.bfloat16_unit}, so --precision bfloat16 should train faster", flush=True)
 
 
 def _suggest_balance(classes: Sequence[str], counts: list[int], is_settled: bool) -> None:

@@ -14,6 +14,7 @@ from lionet._engine.devices.cpu.codegen import target
 from lionet._engine.devices.cpu.codegen.machine import Machine
 from lionet._engine.devices.cpu.codegen.target import AVX512, NEON, host_target
 from lionet._engine.devices.cpu.codegen.units import ARM_BF16, AVX512_BF16
+from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem, OperandInfo
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKernel, PrefetchRate, mr_by_width
@@ -64,6 +65,20 @@ def test_the_padding_of_an_odd_k_spreads_no_nan(seed, monkeypatch):
 
     arrays = a.T if transposes_a else a, b.T if transposes_b else b
     check_exactly(product, arrays, TARGETS[seed // 4], rng, monkeypatch)
+
+
+def test_pairs_with_dynamic_lengths(monkeypatch):
+    """After the first shapes, M, N and K are arguments of the kernels, and may be odd."""
+    rng, device = np.random.default_rng(0), CpuDevice()
+    cpu.fence_buffers(monkeypatch, device, at_end=True)
+    prefer_pairs(monkeypatch)
+    products = ln.compile(lambda a, b: (a.T @ b, a @ b.T))
+    for number, (rows, columns) in enumerate([(20, 36), (26, 40), (30, 44), (33, 37), (21, 67), (47, 33)]):
+        arrays, compiled = rng.integers(-3, 4, (2, rows, columns)), len(device.backend.compiler.compiled)
+        results = products(*in_bfloat16(arrays, device))
+        for got, wanted in zip(results, products(*in_bfloat16(arrays, "reference")), strict=True):
+            assert_same(got, wanted)
+        assert number < 4 or len(device.backend.compiler.compiled) == compiled
 
 
 # The host's own unit, if it has one. `scripts/arm_python.sh` runs these on Arm's.
@@ -146,6 +161,7 @@ def test_the_cost_model_chooses_the_unit_for_a_dense_layer(features, rows, expec
         for unit in family.units(ln.bfloat16)
     )
     assert min(problems, key=blocking.cost).unit.name == expected
+    assert rows == 1 or family.is_faster_in_bfloat16 == (expected != "FMA")
 
 
 def inner_loop(assembly, instruction):

@@ -54,6 +54,11 @@ class Target:
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
+    @property
+    def is_faster_in_bfloat16(self) -> bool:
+        """Whether its unit takes a pair of terms in less time than two FMAs."""
+        return self.bfloat16_unit is not None and self.cycles.dot_product < 2 * fma_unit(dtypes.float32).cycles
+
     def units(self, dtype: DType) -> list[Unit]:
         """Those that a GEMM may use for operands of `dtype`. The cost model chooses.
 

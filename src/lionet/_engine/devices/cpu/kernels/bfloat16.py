@@ -10,7 +10,10 @@ _NAN = 0x7FC0
 
 
 class Widened(Register):
-    """float32 numbers that are known to be bfloat16 numbers, so that `narrow` need not round them."""
+    """float32 numbers that are known to be bfloat16 numbers, so that `narrow` need not round them.
+
+    Both forms are emitted, and LLVM drops the one that is not used.
+    """
 
     __slots__ = ("stored",)
 
@@ -19,7 +22,7 @@ class Widened(Register):
         self.stored = stored
 
     def or_zero(self, condition: Register | None) -> Register:
-        return widen(self.stored.or_zero(condition))
+        return Widened(super().or_zero(condition), self.stored.or_zero(condition))
 
     def splat(self, lanes: int) -> Register:
         return self if self.type.lanes == lanes else exact(super().splat(lanes))
