@@ -76,8 +76,17 @@ class LoopBody:
         return replace(self, steps=(*self.steps, Compute(Cast(dtype), (len(self.steps) - 1,), dtype)))
 
     def fed_by(self, load: Access) -> LoopBody:
-        """This epilogue, reading the fusion root's result from memory."""
-        return replace(self, steps=tuple(load if isinstance(step, RootOutput) else step for step in self.steps))
+        """This epilogue, reading the fusion root's result from memory. One that was kept in a wider type is rounded."""
+        if all(step.dtype == load.dtype for step in self.steps if isinstance(step, RootOutput)):
+            return replace(self, steps=tuple(load if isinstance(step, RootOutput) else step for step in self.steps))
+
+        def after_load(step: Instruction) -> Instruction:
+            if isinstance(step, RootOutput):
+                return Compute(Cast(step.dtype), (0,), step.dtype)
+            return replace(step, inputs=tuple(each + 1 for each in step.inputs)) if isinstance(step, Compute) else step
+
+        stores = tuple(replace(store, step=store.step + 1) for store in self.stores)
+        return LoopBody(self.shape, (load, *map(after_load, self.steps)), stores)
 
     def fed_zeros(self) -> LoopBody:
         """This epilogue, where the fusion root's result is known to be zero."""

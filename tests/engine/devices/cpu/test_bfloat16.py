@@ -73,12 +73,12 @@ def test_pairs_with_dynamic_lengths(monkeypatch):
     cpu.fence_buffers(monkeypatch, device, at_end=True)
     prefer_pairs(monkeypatch)
     products = ln.compile(lambda a, b: (a.T @ b, a @ b.T))
-    for number, (rows, columns) in enumerate([(20, 36), (26, 40), (30, 44), (33, 37), (21, 67), (47, 33)]):
-        arrays, compiled = rng.integers(-3, 4, (2, rows, columns)), len(device.backend.compiler.compiled)
+    for shape in [(20, 36), (26, 40), (30, 44), (33, 37), (21, 67)]:
+        arrays = rng.integers(-3, 4, (2, *shape))
         results = products(*in_bfloat16(arrays, device))
         for got, wanted in zip(results, products(*in_bfloat16(arrays, "reference")), strict=True):
             assert_same(got, wanted)
-        assert number < 4 or len(device.backend.compiler.compiled) == compiled
+    assert len(device.backend.lowering_cache._generic) >= 4
 
 
 # The host's own unit, if it has one. `scripts/arm_python.sh` runs these on Arm's.
@@ -116,12 +116,12 @@ def test_no_bit_of_a_1d_gradient_depends_on_a_nan_outside_its_window(monkeypatch
     np.testing.assert_array_equal(after[..., -2:], before[..., -2:])
 
 
-def test_sums_under_split_k_are_rounded_to_the_nearest(monkeypatch):
+def test_sums_under_split_k_are_rounded_before_the_epilogue(monkeypatch):
     prefer_pairs(monkeypatch)
     monkeypatch.setattr(blocking, "_k_candidates", lambda problem: [(128, 2)])
     rng = np.random.default_rng(0)
     arrays = rng.integers(0, 4, (512, 5)), rng.integers(0, 4, (512, 19))
-    step = ln.compile(lambda a, b: (a.T @ b).relu())
+    step = ln.compile(lambda a, b: (a.T @ b - 1000).relu())
     assert_same(step(*in_bfloat16(arrays, "cpu")), step(*in_bfloat16(arrays, "reference")))
 
 

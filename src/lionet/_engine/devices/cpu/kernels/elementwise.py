@@ -29,7 +29,6 @@ def apply(k: Kernel, op: Elementwise, dtype: DType, *inputs: Register) -> Regist
         return rounded(convert(inputs[0], dtypes.working(dtype)), dtype)
     inputs = tuple(k.unify(*inputs)) if not isinstance(op, Where) else inputs
     result = _EMITTERS[type(op)](*inputs)
-    # After split-K, an epilogue reads sums that have not been rounded.
     is_exact = isinstance(op, _EXACT) and all(isinstance(x, bfloat16.Widened) for x in inputs if x.type.is_float)
     return bfloat16.exact(result) if is_exact and dtype == dtypes.bfloat16 else rounded(result, dtype)
 

@@ -191,7 +191,7 @@ class Matrix(GemmOperand, GemmOutput):
         Interleaved rows are read and transposed as pairs, unless a pair may lie across two runs.
         """
         body, lanes, is_short = self.body, self.lanes, self.body.cost <= UNROLLED_COST
-        group = view.interleave if len(self.row_axes) == 1 else math.gcd(view.interleave, body.shape[-2])
+        group = view.interleave if len(self.row_axes) == 1 or is_multiple(body.shape[-2], view.interleave) else 1
         height = lanes * group
         for index, start, stop, row_zero in self._row_runs(k, batch, rows):
             edge = stop - (stop - start) % height if is_short else start
