@@ -1,6 +1,7 @@
 """GEMMs on pairs of bfloat16. The portable unit has the packing and tiles of the real ones, and runs on any host."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from lionet._engine.devices.cpu.codegen import target
 from lionet._engine.devices.cpu.codegen.machine import Machine
 from lionet._engine.devices.cpu.codegen.target import AVX512, NEON, host_target
 from lionet._engine.devices.cpu.codegen.units import ARM_BF16, AVX512_BF16
-from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem, OperandInfo
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKernel, PrefetchRate, mr_by_width
@@ -22,9 +22,13 @@ from lionet._engine.devices.cpu.kernels.gemm.microkernel import UNROLL, MicroKer
 GEMM_KINDS = (Case.dense, Case.stem, Case.narrow_groups, Case.long_strides, Case.matmul)
 
 
+def pairs_are_cheapest(problem):
+    return -problem.unit.interleave
+
+
 def prefer_pairs(monkeypatch):
     cpu.clear_lowering_cache(monkeypatch)
-    monkeypatch.setattr(blocking, "cost", lambda problem: -problem.unit.interleave)
+    monkeypatch.setattr(blocking, "cost", pairs_are_cheapest)
 
 
 def in_bfloat16(arrays, device):
@@ -69,9 +73,9 @@ def test_the_padding_of_an_odd_k_spreads_no_nan(seed, monkeypatch):
 
 def test_pairs_with_dynamic_lengths(monkeypatch):
     """After the first shapes, M, N and K are arguments of the kernels, and may be odd."""
-    rng, device = np.random.default_rng(0), CpuDevice()
+    rng, device = np.random.default_rng(0), cpu.cpu_device(replace(host_target(), name="with a cache of its own"))
     cpu.fence_buffers(monkeypatch, device, at_end=True)
-    prefer_pairs(monkeypatch)
+    monkeypatch.setattr(blocking, "cost", pairs_are_cheapest)
     products = ln.compile(lambda a, b: (a.T @ b, a @ b.T))
     for shape in [(20, 36), (26, 40), (30, 44), (33, 37), (21, 67)]:
         arrays = rng.integers(-3, 4, (2, *shape))

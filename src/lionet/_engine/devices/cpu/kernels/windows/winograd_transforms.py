@@ -57,7 +57,7 @@ class WinogradTiles(GemmOperand, GemmOutput):
     """Images (groups, batch, height, width, channels) as planes, with a row for each tile."""
 
     algorithm = "batched GEMM"
-    row_step = 4
+    row_step = 2
 
     def __init__(self, images: LoopBody, lanes: int, transforms: Sequence[AxisTransform]) -> None:
         super().__init__(images, lanes)
