@@ -10,7 +10,8 @@ from typing import Any
 
 from lionet._compile.call import Call
 from lionet._compile.function import Compiled, captures_of
-from lionet._engine.core import Graph, Symbol
+from lionet._engine.core import Device, Graph, Symbol, get_device
+from lionet._engine.core.context import changed
 from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError
 from lionet._host.files import file_errors
@@ -103,23 +104,34 @@ def profile(compiled: Callable[..., Any], *args: Any, runs: int = 5) -> Profile:
     """Profile a compiled function: call it once to warm up and then `runs` times, timing each kernel.
 
     These are real calls: a training step updates its weights. GFLOP/s count the operations of direct convolution,
-    so Winograd kernels can exceed the peak.
+    so Winograd kernels can exceed the peak. It may also be any function that calls a model compiled by
+    `torch.compile(model, backend="lionet")`, and perhaps its backward pass.
     """
     if runs < 1:
         raise ArgumentError(f"a profile needs at least one run, not {runs}")
-    function = _require_compiled(compiled)
     timings: list[list[KernelTime]] = [[] for _ in range(runs)]
     for times in (None, *timings):
-        call = Call(args, {})
-        capture = captures_of(function).capture_for(call)
-        capture.replay(call, times)
+        device = _timed_call(compiled, args, times)
+    if not (timings[0] or isinstance(compiled, Compiled)):
+        raise DTypeError('this needs the result of ln.compile, or a function that uses torch.compile(backend="lionet")')
     if len({tuple(kernel.name for kernel in times) for times in timings}) > 1:
-        raise CaptureError(f"{capture.name}() runs other kernels from call to call, so it has no profile")
+        raise CaptureError("the function runs other kernels from call to call, so it has no profile")
     kernels = [
         replace(repeats[0], seconds=max(statistics.median(each.seconds for each in repeats), 1e-9))
         for repeats in zip(*timings, strict=True)
     ]
-    return Profile(kernels, capture.device.peak_flops())
+    return Profile(kernels, device.peak_flops())
+
+
+def _timed_call(function: Callable[..., Any], args: tuple[Any, ...], times: list[KernelTime] | None) -> Device:
+    if callable(function) and not isinstance(function, Compiled):
+        with changed(kernel_times=times):
+            function(*args)
+        return get_device("cpu")
+    call = Call(args, {})
+    capture = captures_of(_require_compiled(function)).capture_for(call)
+    capture.replay(call, times)
+    return capture.device
 
 
 def draw(compiled: Callable[..., Any], *args: Any, path: str | Path) -> None:

@@ -29,7 +29,7 @@ class _Stream:
     """A sequence of keys, each the start of one tensor's random bits."""
 
     def __init__(self, seed: int) -> None:
-        self.counters: dict[Device, Persistent] = {}
+        self.counters: dict[Device, Tensor] = {}
         self.restart(seed)
 
     def restart(self, seed: int | list[int]) -> None:
@@ -46,7 +46,7 @@ class _Stream:
     def next_seed(self) -> int:
         return int(self.seeds.integers(1 << 63))
 
-    def counter(self, device: Device) -> Persistent:
+    def counter(self, device: Device) -> Tensor:
         with device.lock:
             if device not in self.counters:
                 with eagerly():
@@ -98,7 +98,7 @@ def next_key(device: DeviceLike) -> Tensor:
     return _current.stream.next_key(get_device(device))
 
 
-def counter(device: Device) -> Persistent:
+def counter(device: Device) -> Tensor:
     """The state that `next_key` advances."""
     return _current.stream.counter(device)
 
@@ -146,9 +146,14 @@ def branch(number: int) -> None:
 
 
 @contextmanager
-def own_stream(seed: int) -> Iterator[None]:
-    """Draw from a stream of its own inside the block, which leaves the shared one as it is."""
+def own_stream(seed: int, counter: Tensor | None = None) -> Iterator[None]:
+    """Draw from a stream of its own inside the block, which leaves the shared one as it is.
+
+    With a `counter`, tensors on its device follow from that, so a graph can take its seed as an argument.
+    """
     previous, _current.stream = _current.stream, _Stream(seed)
+    if counter is not None:
+        _current.stream.counters[counter.device] = counter.copy()
     try:
         yield
     finally:

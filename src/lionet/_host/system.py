@@ -207,6 +207,17 @@ def yield_function() -> int:
     return _address(ctypes.CDLL(None), "sched_yield")
 
 
+def pause_openmp() -> None:
+    """Stop the idle threads of the process's OpenMP runtime, if it has one. The next parallel region resumes them."""
+    if pause := _openmp_pause():
+        pause(1)  # omp_pause_soft
+
+
+@functools.cache
+def _openmp_pause() -> Callable[[int], int] | None:
+    return None if sys.platform == "win32" else getattr(ctypes.CDLL(None), "omp_pause_resource_all", None)
+
+
 def native_lock_functions() -> tuple[int, int]:
     """The addresses of int acquire(lock, int wait) and void release(lock), which any thread may call without the GIL.
 

@@ -40,6 +40,8 @@ class _Step(NamedTuple):
 class Interpreter:
     """Computes `outputs`, or else the graph's own, from its placeholders. Nodes that they do not need are skipped."""
 
+    failed_node: fx.Node  # at which the last error arose
+
     def __init__(self, graph: fx.Graph, outputs: Sequence[Any] | None = None) -> None:
         self._placeholders = placeholders_of(graph)
         self._outputs = tree_leaves(graph.output_node().args) if outputs is None else outputs
@@ -67,6 +69,7 @@ class Interpreter:
                 try:
                     values[step.node] = _run(step, values, device)
                 except LionetError as error:
+                    self.failed_node = step.node
                     place = f" of {meta['scope']}" if meta.get("scope") else ""
                     error.message += f" (in {_name(step.node)}{place})"
                     raise

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lionet._engine.core.op import Op
     from lionet._engine.core.tape import Source
     from lionet._engine.core.tensor import Tensor
+    from lionet._engine.core.timing import KernelTime
     from lionet._engine.core.value import Placed, Spec, Value
 
 # A layer, the layers and parameters among its arguments, and the call within which it runs.
@@ -71,6 +72,7 @@ class Context(threading.local):
     recorder: Recorder | None = None
     paused: Recorder | None = None  # the recorder that `eagerly` set aside
     scope = ""
+    kernel_times: list[KernelTime] | None = None  # while a profile is taken, for programs that other frameworks call
     call: Call | None = None  # of the innermost layer that is running
     undo_log: dict[Tensor, tuple[Placed, Source | None]] | None = None  # what written handles held at first
 

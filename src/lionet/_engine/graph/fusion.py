@@ -5,7 +5,7 @@ inputs, if it runs over the same shape in the same layout, the group's root take
 Any other op, such as a GEMM or a convolution, is the root of a new group.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from lionet._engine.core import Graph, Node, Symbol
@@ -48,7 +48,11 @@ class FusionGroup:
 
 
 class FusionGroups:
-    def __init__(self, graph: Graph, layouts: Layouts, inlined: set[Symbol], backend: Backend) -> None:
+    def __init__(
+        self, graph: Graph, layouts: Layouts, inlined: set[Symbol], backend: Backend, late: Container[Symbol] = ()
+    ) -> None:
+        """`late` are the symbols of a plan's second stage, which share no group with the others."""
+        self._late = late
         self.layouts = layouts
         self.inlined = inlined
         self.backend = backend
@@ -117,6 +121,8 @@ class FusionGroups:
 
     def _can_join(self, group: FusionGroup, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> bool:
         if len(group.members) >= MAX_MEMBERS or not self.layouts.lie_alike(group.domain, domain):
+            return False
+        if (node.outputs[0] in self._late) != (group.nodes[0].outputs[0] in self._late):
             return False
         if group.root and not self.backend.takes_epilogue(group.root):
             return False

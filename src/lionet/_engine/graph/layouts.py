@@ -57,11 +57,16 @@ def _without_gaps(shape: Shape, strides: Strides) -> Strides:
 
 
 def choose_layouts(
-    graph: Graph, given: Sequence[Strides], backend: Backend, invariant: Container[Symbol], *, row_major_outputs: bool
+    graph: Graph,
+    given: Sequence[Strides],
+    backend: Backend,
+    invariant: Container[Symbol],
+    orders: Sequence[Order] | None,
 ) -> Layouts:
     """Add copies to `graph`, so that each of its results also has memory of its own.
 
-    `given` are the strides of its arguments and its state. Work on `invariant` symbols is seldom done.
+    `given` are the strides of its arguments and its state, and `orders` those that its outputs must have, if any.
+    Work on `invariant` symbols is seldom done.
     """
     inputs = dict(zip(graph.inputs, [*given, *map(backend.strides_of, graph.constants.values())], strict=True))
     assigner = _LayoutAssigner(graph, inputs, backend, invariant)
@@ -74,8 +79,8 @@ def choose_layouts(
         assigner = _LayoutAssigner(graph, inputs, backend, invariant)
     graph.updates = {state: assigner.owned(update, order_of(inputs[state])) for state, update in graph.updates.items()}
     graph.outputs = [
-        assigner.owned(y, row_major(y.ndim) if row_major_outputs else order_of(assigner.strides(y)), views=True)
-        for y in graph.outputs
+        assigner.owned(y, orders[index] if orders else order_of(assigner.strides(y)), views=True)
+        for index, y in enumerate(graph.outputs)
     ]
     for node, node_inputs in assigner.nodes.items():
         node.inputs = node_inputs

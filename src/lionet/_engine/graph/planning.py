@@ -5,14 +5,14 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from lionet._engine.core import Device, Graph, Symbol
-from lionet._engine.core.layout import Strides, dense_strides, order_of
-from lionet._engine.graph import loops, rematerialisation
+from lionet._engine.core.layout import Strides, dense_strides, order_of, row_major
+from lionet._engine.graph import loops, rematerialisation, stages
 from lionet._engine.graph.arena import place
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.debugging import PassDebugger
-from lionet._engine.graph.fusion import FusionGroups
+from lionet._engine.graph.fusion import FusionGroup, FusionGroups
 from lionet._engine.graph.inlining import find_inlined
-from lionet._engine.graph.layouts import choose_layouts
+from lionet._engine.graph.layouts import Layouts, choose_layouts
 from lionet._engine.graph.lowering import Lowering
 from lionet._engine.graph.plan import Plan
 from lionet._engine.graph.prepacking import invariant_symbols, mark_prepacked, split_prepack
@@ -57,6 +57,31 @@ def make_plan(
     return plan
 
 
+def make_staged_plan(
+    captured: Graph,
+    device: Device,
+    backend: Backend,
+    interface: stages.Interface,
+    *,
+    static_lengths: frozenset[int] | None,
+    checkpoints: bool,
+) -> Plan:
+    """A plan for a graph without state, with `stages.BOUNDARY` among its jobs.
+
+    With `checkpoints`, the second stage may repeat as much work as the first has, to save memory.
+    """
+    debugger = PassDebugger(is_eager=False)
+    planner = _Planner(device, backend, debugger, static_lengths)
+    plan = planner.plan(captured, interface.strides, _PlanMode.NO_PREPACKING, interface)
+    if checkpoints:
+        first_cost = sum(job.work.cost for job in plan.jobs[: plan.jobs.index(stages.BOUNDARY)])
+        plan.jobs, plan.arena = rematerialisation.within(plan.jobs, first_cost)
+    else:
+        plan.jobs, plan.arena = rematerialisation.automatic(plan.jobs, plan.arena)
+    debugger.finished(plan)
+    return plan
+
+
 def _expected_strides(symbol: Symbol, backend: Backend, exact: bool) -> Strides:
     if symbol.example is None:
         return dense_strides(symbol.shape)
@@ -70,31 +95,35 @@ class _Planner(NamedTuple):
     debugger: PassDebugger
     static_lengths: frozenset[int] | None
 
-    def plan(self, captured: Graph, strides: Sequence[Strides], mode: _PlanMode) -> Plan:
+    def plan(
+        self, captured: Graph, strides: Sequence[Strides], mode: _PlanMode, interface: stages.Interface | None = None
+    ) -> Plan:
         """`strides` are those of the arguments and the state."""
         backend, debugger = self.backend, self.debugger
         debugger.after("tracing", captured)
         graph = simplify(captured, self.device, backend)
         rollback = add_rollback(graph, self.device, backend)
+        second_starts = stages.separate(graph, interface) if interface else set()
         debugger.after("simplify", graph)
         invariant = invariant_symbols(graph) if mode is _PlanMode.DEFAULT else set()
-        layouts = choose_layouts(graph, strides, backend, invariant, row_major_outputs=mode is _PlanMode.LOOP_STEP)
+        orders = [row_major(y.ndim) for y in graph.outputs] if mode is _PlanMode.LOOP_STEP else None
+        layouts = choose_layouts(graph, strides, backend, invariant, interface.orders if interface else orders)
         debugger.after("layouts", graph, layouts)
         inlined = find_inlined(graph, layouts, backend, rollback.stored)
         debugger.after("inlining", graph, layouts, inlined)
-        fused = FusionGroups(graph, layouts, inlined, backend)
+        late = stages.dependents(graph, second_starts)
+        fused = FusionGroups(graph, layouts, inlined, backend, late)
         groups = schedule(graph, fused, rollback)
         debugger.after("fusion and scheduling", graph, layouts, inlined, groups)
 
         invariant = set() if mode is _PlanMode.NO_PREPACKING else invariant_symbols(graph)
         lowering = Lowering(graph, fused, invariant, self.static_lengths)
-        for group in groups:
-            node = group.nodes[0]
-            if isinstance(node.op, Scan):
-                step = self.plan(*loops.step_graph(node, node.op, layouts), _PlanMode.LOOP_STEP)
-                lowering.add_loop(node, node.op, step)
-            else:
-                lowering.add_kernels(group, in_loop=mode is _PlanMode.LOOP_STEP)
+        if interface:
+            first = stages.first_stage(graph.outputs[: interface.first_outputs], fused, late)
+            self._lower([group for group in groups if group in first], lowering, layouts, mode)
+            lowering.jobs.append(stages.BOUNDARY)
+            groups = [group for group in groups if group not in first]
+        self._lower(groups, lowering, layouts, mode)
 
         prepack, jobs = (
             ([], lowering.jobs)
@@ -113,6 +142,15 @@ class _Planner(NamedTuple):
             jobs=jobs,
             arena=place(jobs),
         )
+
+    def _lower(self, groups: Sequence[FusionGroup], lowering: Lowering, layouts: Layouts, mode: _PlanMode) -> None:
+        for group in groups:
+            node = group.nodes[0]
+            if isinstance(node.op, Scan):
+                step = self.plan(*loops.step_graph(node, node.op, layouts), _PlanMode.LOOP_STEP)
+                lowering.add_loop(node, node.op, step)
+            else:
+                lowering.add_kernels(group, in_loop=mode is _PlanMode.LOOP_STEP)
 
 
 def _fit(plan: Plan, memory_limit: int) -> None:

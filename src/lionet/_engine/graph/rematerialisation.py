@@ -43,6 +43,16 @@ def fit(jobs: list[Job], nbytes: int) -> tuple[list[Job], Arena]:
     return lowest, place(lowest)
 
 
+def within(jobs: list[Job], extra_cost: float) -> tuple[list[Job], Arena]:
+    """The jobs with the lowest peak that recomputing at most this much leads to."""
+    best, most = jobs, sum(job.work.cost for job in jobs) + extra_cost
+    for lighter, _ in _lower_peaks(jobs):
+        if sum(job.work.cost for job in lighter) > most:
+            break
+        best = lighter
+    return best, place(best)
+
+
 def _lower_peaks(jobs: list[Job]) -> Iterator[tuple[list[Job], int]]:
     lowest, rounds_left = np.inf, PATIENCE
     while rounds_left:

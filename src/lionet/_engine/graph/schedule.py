@@ -22,11 +22,11 @@ def schedule(graph: Graph, fused: FusionGroups, rollback: Rollback) -> list[Fusi
     for group in fused.groups:
         for base in {layouts.base(symbol) for symbol in group.reads}:
             readers[base].append(group)
-    can_fail = [group for group in fused.groups if group.root and _can_fail(group.root, fused.backend)]
+    fallible = [group for group in fused.groups if group.root and can_fail(group.root, fused.backend)]
     results = set(map(layouts.base, graph.results))
 
-    deferred = [group for group in can_fail if group.root in rollback.checks]
-    immediate = [group for group in can_fail if group.root not in rollback.checks]
+    deferred = [group for group in fallible if group.root in rollback.checks]
+    immediate = [group for group in fallible if group.root not in rollback.checks]
     for state in rollback.state:
         if _write_in_place(write_chain(state, graph.updates[state]), fused, readers, immediate, results):
             for group in deferred:
@@ -34,10 +34,10 @@ def schedule(graph: Graph, fused: FusionGroups, rollback: Rollback) -> list[Fusi
 
     for state, update in graph.updates.items():
         writer = fused.producer_of[update]
-        if writer.in_place or _write_in_place(write_chain(state, update), fused, readers, can_fail, results):
+        if writer.in_place or _write_in_place(write_chain(state, update), fused, readers, fallible, results):
             continue
-        earlier = readers[state] + can_fail
-        blocked = writer in can_fail or any(group.follows(writer) for group in earlier)
+        earlier = readers[state] + fallible
+        blocked = writer in fallible or any(group.follows(writer) for group in earlier)
         is_joined = isinstance(writer.nodes[0].op, Concat)  # other groups write its parts
         if blocked or is_joined or not _can_update_in_place(writer, state, update, fused):
             copy = graph.updates[state] = Symbol(update, update.device)
@@ -52,16 +52,16 @@ def _write_in_place(
     chain: list[Node],
     fused: FusionGroups,
     readers: Mapping[Symbol, list[FusionGroup]],
-    can_fail: list[FusionGroup],
+    fallible: list[FusionGroup],
     results: Container[Symbol],
 ) -> bool:
     """Let a chain of partial writes run in the state's memory, if each can wait for all that needs the old elements."""
-    waits = {fused.producer_of[node.outputs[0]]: readers[node.inputs[0]] + can_fail for node in chain}
+    waits = {fused.producer_of[node.outputs[0]]: readers[node.inputs[0]] + fallible for node in chain}
     for node, (writer, earlier) in zip(chain, waits.items(), strict=True):
         old = node.inputs[0]
         has_own_memory = old in results or any(isinstance(group.nodes[0].op, Concat) for group in readers[old])
         may_read_old = not fused.inlined.isdisjoint(node.inputs)
-        if has_own_memory or may_read_old or writer in can_fail or any(group.follows(writer) for group in earlier):
+        if has_own_memory or may_read_old or writer in fallible or any(group.follows(writer) for group in earlier):
             return False
     for writer, earlier in waits.items():
         writer.in_place = True
@@ -69,7 +69,7 @@ def _write_in_place(
     return bool(chain)
 
 
-def _can_fail(root: Node, backend: Backend) -> bool:
+def can_fail(root: Node, backend: Backend) -> bool:
     return isinstance(root.op, CheckRange) or not (isinstance(root.op, Concat) or backend.is_native(root))
 
 

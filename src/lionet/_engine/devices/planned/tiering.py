@@ -14,12 +14,17 @@ from lionet._host.errors import OutOfMemoryError
 _Build: TypeAlias = Callable[[frozenset[int] | None], PlannedProgram]  # takes the static lengths
 
 
+def static_lengths_of(graph: Graph, history: ShapeHistory) -> frozenset[int] | None:
+    """Note a new shape. Gives its lengths that have never varied, or None if it is to get specialised kernels."""
+    inputs = tuple(length for symbol in (*graph.arguments, *graph.state) for length in symbol.shape)
+    symbols = (*graph.inputs, *(output for node in graph.nodes for output in node.outputs))
+    return history.static_lengths(inputs, frozenset(length for symbol in symbols for length in symbol.shape))
+
+
 def tiered(graph: Graph, build: _Build) -> Program:
     if graph.history is None:
         return build(None)
-    inputs = tuple(length for symbol in (*graph.arguments, *graph.state) for length in symbol.shape)
-    symbols = (*graph.inputs, *(output for node in graph.nodes for output in node.outputs))
-    static = graph.history.static_lengths(inputs, frozenset(length for symbol in symbols for length in symbol.shape))
+    static = static_lengths_of(graph, graph.history)
     return build(None) if static is None else TieredProgram(graph, graph.history, build, static)
 
 
