@@ -1,6 +1,8 @@
-"""Tiny PyTorch models of many families, and a check that `ln.from_torch` trains them as PyTorch does.
+"""Tiny PyTorch models of many families, and a check that Lionet trains them as PyTorch does.
 
-To check them all, on the default device: PYTHONPATH=tests python -m support.torch_models [NAME ...]
+To check them all through `ln.from_torch`, on the default device, or else through `torch.compile`:
+
+    PYTHONPATH=tests python -m support.torch_models [--backend] [NAME ...]
 """
 
 import copy
@@ -14,8 +16,10 @@ from torch import nn
 from torch.nn import functional
 
 import lionet as ln
+from lionet._torch.backend import compile_graph
 
 VOCABULARY = 50
+RATE = 0.05
 SHAPES = ((3, 7), (3, 7), (4, 9), (2, 5))  # the batch size and the length of each step
 ENCODER = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -208,56 +212,101 @@ MODELS = {
 
 
 def train_both(name, dtype=torch.float32):
-    """Some compiled steps of SGD on batches of several shapes. Gives the layer, and the greatest errors.
-
-    Those are the relative error of a loss, and the error of the state relative to how far training has moved it.
-    """
-    torch.manual_seed(0)
-    make, batch_of = MODELS[name]
-    module = make().to(dtype).train()
-    theirs, start = copy.deepcopy(module), copy.deepcopy(module.state_dict())
-    ours = ln.from_torch(module)
-    their_sgd, our_sgd = torch.optim.SGD(theirs.parameters(), 0.05), ln.optim.SGD(ours, lr=0.05)
+    """Through `ln.from_torch`. Gives the layer, and the errors of `_compared`."""
+    module, batch_of = _seeded(name, dtype)
+    layer = ln.from_torch(module)
+    sgd = ln.optim.SGD(layer, lr=RATE)
 
     @ln.compile
     def step(batch):
-        loss = ours(**batch)["loss"]
-        our_sgd.minimize(loss)
+        loss = layer(**batch)["loss"]
+        sgd.minimize(loss)
         return loss
 
-    loss_error = 0.0
-    for shape in SHAPES:
-        batch = {key: x.to(dtype) if x.is_floating_point() else x for key, x in batch_of(*shape).items()}
-        their_sgd.zero_grad()
-        (wanted := theirs(**batch)["loss"]).backward()
-        their_sgd.step()
-        loss_error = max(loss_error, abs(step({key: x.numpy() for key, x in batch.items()}).item() / wanted.item() - 1))
+    def trained():
+        assert list(layer.state_dict()) == list(module.state_dict())
+        module.load_state_dict(layer.state_dict())
+        return module
 
-    module.load_state_dict(ours.state_dict())
-    found, wanted = module.state_dict(), theirs.state_dict()
-    assert list(ours.state_dict()) == list(wanted)
+    return layer, *_compared(
+        module, batch_of, lambda batch: step({key: x.numpy() for key, x in batch.items()}), trained
+    )
+
+
+def train_with_backend(name, dtype=torch.float32, shapes=SHAPES):
+    """Through `torch.compile`. Gives what ran in PyTorch, and the errors of `_compared`."""
+    torch.compiler.reset()
+    module, batch_of = _seeded(name, dtype)
+    step = _torch_step(module, torch.compile(module, backend=compile_graph))
+    errors = _compared(module, batch_of, step, lambda: module, shapes)
+    kernels = ln.profile(step, batch_of(*shapes[-1]), runs=1).kernels
+    return sorted({kernel.name for kernel in kernels if kernel.fallback}), *errors
+
+
+def _seeded(name, dtype):
+    torch.manual_seed(0)
+    make, batch_of = MODELS[name]
+
+    def typed_batch_of(*shape):
+        return {key: x.to(dtype) if x.is_floating_point() else x for key, x in batch_of(*shape).items()}
+
+    return make().to(dtype).train(), typed_batch_of
+
+
+def _torch_step(module, forward):
+    sgd = torch.optim.SGD(module.parameters(), RATE)
+
+    def step(batch):
+        sgd.zero_grad()
+        (loss := forward(**batch)["loss"]).backward()
+        sgd.step()
+        return loss
+
+    return step
+
+
+def _compared(module, batch_of, our_step, trained, shapes=SHAPES):
+    """Some steps of SGD on batches of several shapes, beside a copy of the module in PyTorch.
+
+    Gives the greatest relative error of a loss, and the error of the state relative to how far training has moved it.
+    """
+    theirs, start = copy.deepcopy(module), copy.deepcopy(module.state_dict())
+    their_step, loss_error = _torch_step(theirs, theirs), 0.0
+    for shape in shapes:
+        batch = batch_of(*shape)
+        loss_error = max(loss_error, abs(our_step(batch).item() / their_step(batch).item() - 1))
+
+    found, wanted = trained().state_dict(), theirs.state_dict()
     floats = [key for key, x in wanted.items() if x.is_floating_point()]
     assert all(torch.equal(found[key], wanted[key]) for key in wanted.keys() - floats)
     errors, moves = (np.linalg.norm([(x[key] - wanted[key]).norm() for key in floats]) for x in (found, start))
-    return ours, loss_error, errors / moves
+    return loss_error, errors / moves
 
 
 def traces_of(layer):
     return layer._link._calls.count
 
 
+def _check(name, uses_backend):
+    if uses_backend:
+        fallbacks, *errors = train_with_backend(name, torch.float64)
+        return f"fallbacks: {', '.join(fallbacks) or 'none'}", *errors
+    layer, *errors = train_both(name, torch.float64)
+    return f"traced {traces_of(layer)} times", *errors
+
+
 if __name__ == "__main__":
     hf.logging.set_verbosity_error()
     failed = False
-    for name in sys.argv[1:] or MODELS:
+    for name in [each for each in sys.argv[1:] if each != "--backend"] or MODELS:
         started = time.process_time()
         try:
-            layer, loss_error, state_error = train_both(name, torch.float64)
+            remark, loss_error, state_error = _check(name, "--backend" in sys.argv)
         except ln.LionetError as error:
             failed = True
             print(f"{name}: {error}")
             continue
         failed |= not (loss_error < 1e-5 and state_error < 1e-4)
         errors = f"losses differ by {loss_error:.0e}, weights by {state_error:.0e}"
-        print(f"{name}: {errors}; traced {traces_of(layer)} times, {time.process_time() - started:.1f} s", flush=True)
+        print(f"{name}: {errors}; {remark}, {time.process_time() - started:.1f} s", flush=True)
     sys.exit(failed)

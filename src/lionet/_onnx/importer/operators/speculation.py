@@ -27,7 +27,7 @@ def varies(x: OnnxValue) -> bool:
 def speculate(body: Body, is_taken: Tensor, *inputs: OnnxValue) -> list[OnnxValue]:
     """The body's results. Unless `is_taken`, it gives no gradient, not even NaN, checks no index and moves no state."""
     run, outer = body.run, {name: body.scope[name] for name in body.graph.captured}
-    state = [x for x in outer.values() if isinstance(x, Persistent) and not x.requires_grad]
+    state: list[Tensor] = [x for x in outer.values() if isinstance(x, Persistent) and not x.requires_grad]
     if _uses_random_numbers(body.graph, run):
         state.append(streams.counter(run.device))
     before = [(x, alias(x), read_value(x)) for x in state]
