@@ -154,6 +154,57 @@ def test_lists_and_tables(tmp_path, kind):
     fuzz(contents, tmp_path / "train.csv", seeds=120, mutate=mutate_typing)
 
 
+def targets(path):
+    """Like `contents`, for any kind of target."""
+    dataset = data.open(path)
+    for index in range(len(dataset)):
+        x, target = dataset[index]
+        assert np.isfinite(x).all()
+        assert set(np.ravel(target).tolist()) <= {
+            0,
+            1,
+            *range(dataset.num_classes),
+            getattr(dataset, "ignore_index", 0),
+        }
+
+
+SEVERAL_LABELS = {
+    "metadata.jsonl": '{"file_name": "a.png", "labels": ["cat", "dog"]}\n{"file_name": "b.png", "labels": []}\n',
+    "_classes.csv": "filename, cat, dog\na.png, 1, 1\nb.png, 0, 1\n",
+    "train.csv": "id,tags\na,cat dog\nb,dog\n",
+    "labels.csv": 'image,labels\na.png,"[0, 1, 1]"\nb.png,"[1, 0, 0]"\n',
+}
+
+
+@pytest.mark.parametrize("name", SEVERAL_LABELS)
+def test_lists_with_several_labels(tmp_path, name):
+    for image in ("a.png", "b.png"):
+        write_picture(tmp_path / image, size=(2, 2))
+    (tmp_path / name).write_text(SEVERAL_LABELS[name])
+    fuzz(targets, tmp_path / name, seeds=80, mutate=mutate_typing)
+
+
+@pytest.mark.parametrize("name", ["masks/a.png", "class_dict.csv", "classes.txt"])
+def test_masks(tmp_path, name):
+    write_picture(tmp_path / "images/a.png", size=(2, 2))
+    (tmp_path / "masks").mkdir()
+    Image.fromarray(np.uint8([[0, 1], [1, 255]])).save(tmp_path / "masks/a.png")
+    if "/" not in name:
+        (tmp_path / name).write_text("name,r,g,b\nsky,0,0,0\nroad,1,1,1\ncar,255,255,255\n")
+    fuzz(lambda _: targets(tmp_path), tmp_path / name, seeds=50, mutate=mutate_typing, naming=str(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["set.npz", "x.npy", "y.npy"])
+def test_numpy_files(tmp_path, name):
+    arrays = {"x": np.arange(48, dtype=np.uint8).reshape(3, 4, 4), "y": np.array(["cat", "dog", "cat"])}
+    if name == "set.npz":
+        np.savez_compressed(tmp_path / name, **arrays)
+    else:
+        for key, array in arrays.items():
+            np.save(tmp_path / key, array)
+    fuzz(lambda _: targets(tmp_path), tmp_path / name, seeds=80, mutate=mutate_typing, naming=str(tmp_path))
+
+
 @pytest.mark.parametrize("name", ["data_batch_1.bin", "batches.meta.txt"])
 def test_cifar(tmp_path, name):
     (tmp_path / "data_batch_1.bin").write_bytes(bytes([3] * 3073 + [9] * 3073))

@@ -67,6 +67,8 @@ class ImageDataset(ABC):
 
     `classes` are the names, which are "0", "1", ... where unknown. `image_shape` is (height, width, channels) where
     all images are known to be alike, and `mean_image` is float32 of that shape from 0 to 255 where one was stored.
+    Where `data.open` found masks or several labels for an image, they take the label's place in a sample, and `label`
+    raises. `ignore_index` is the value in masks that marks pixels without a class.
 
     A subclass sets `classes` and has `__len__`, `label` and `image`, which several threads may call at once.
     """
@@ -74,6 +76,7 @@ class ImageDataset(ABC):
     classes: tuple[str, ...]
     image_shape: tuple[int, int, int] | None = None
     mean_image: Array | None = None
+    ignore_index: int | None = None
     _on_white = False  # see `is_on_white`
     _task: Task = "classification"
     _is_in_memory = False  # whether it has `_stored_batch`
@@ -113,7 +116,10 @@ class ImageDataset(ABC):
     def __getitem__(self, index: int) -> tuple[Array, Any]:
         """float32 (channels, height, width) from 0 to 1, and the label."""
         index = checked_index(index, len(self))
-        return np.divide(self.image(index).transpose(2, 0, 1), 255, dtype=np.float32, order="C"), self._target(index)
+        image = self.image(index)
+        return np.divide(image.transpose(2, 0, 1), 255, dtype=np.float32, order="C"), target_of(
+            self, index, image.shape
+        )
 
     def __repr__(self) -> str:
         shape = " of {2}x{0}x{1}".format(*self.image_shape) if self.image_shape else ""
@@ -137,9 +143,14 @@ def task_of(dataset: object) -> Task:
     return dataset._task if isinstance(dataset, ImageDataset) else "classification"
 
 
-def target_of(dataset: ImageDataset, index: int) -> Any:
-    """The second part of a sample, without its image."""
-    return dataset._target(index)
+def target_of(dataset: ImageDataset, index: int, image_shape: Sequence[int] | None = None) -> Any:
+    """The second part of a sample. A mask must fit the `image_shape`."""
+    target = dataset._target(index)
+    if image_shape is not None and dataset._task == "segmentation" and target.shape != image_shape[:2]:
+        raise DataError(
+            f"{dataset.describe(index)} has height and width {image_shape[:2]}, but its mask {target.shape}"
+        )
+    return target
 
 
 def is_on_white(dataset: object) -> bool:
@@ -209,7 +220,7 @@ class Images(LabelledImages, Arrays):
         return self.images[indices], self.labels[indices]
 
     def _rows(self, indices: Array) -> tuple[Array, ...]:
-        return np.divide(self.images[indices], 255, dtype=np.float32), self.labels[indices]
+        return np.divide(self.images[indices], 255, dtype=np.float32, order="C"), self.labels[indices]
 
 
 class Table(Arrays):

@@ -6,6 +6,7 @@ import functools
 import io
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
@@ -60,6 +61,27 @@ def read_file(path: Path) -> bytes:
 def decode_image(data: bytes, name: str, on_white: bool = False) -> Array:
     """What `read_image` gives for a file with these bytes. Errors call it `name`."""
     return np.require(EncodedImage(data, name, on_white).decode(), requirements=["C", "W"])
+
+
+class MaskImage(NamedTuple):
+    pixels: Array  # (height, width), or (height, width, 3) if it is in colours
+    is_palette: bool
+    is_lossy: bool
+
+
+def decode_mask(data: bytes, name: str, as_colours: bool = False) -> MaskImage:
+    """A segmentation mask's own values, upright: a palette's indices, and 16 bits unscaled, unless `as_colours`."""
+
+    def values(image: Image.Image) -> Array:
+        if not as_colours and image.mode.partition(";")[0] in ("P", "L", "I", "F"):
+            return np.asarray(image)
+        if "A" in image.getbands() and np.ptp(np.asarray(image.getchannel("A"))):
+            raise DataError(f"{name} is partly transparent, so its classes may be its colours or its alpha")
+        colours = np.asarray(image.convert("RGB"))
+        return colours if as_colours or (colours != colours[..., :1]).any() else colours[..., 0]
+
+    header = _open(data, name)
+    return MaskImage(_decode(data, name, values), header.mode == "P", header.format in ("JPEG", "MPO"))
 
 
 def is_pillow_image(value: object) -> bool:
@@ -183,6 +205,10 @@ def _open(data: bytes, name: str) -> Image.Image:
 
 
 def _decode_with_pillow(data: bytes, name: str, on_white: bool = False) -> Array:
+    return _decode(data, name, lambda image: as_rgb(image, name, on_white))
+
+
+def _decode(data: bytes, name: str, convert: Callable[[Image.Image], Array]) -> Array:
     image = _open(data, name)
     _check_cost(image, len(data), name)
     try:
@@ -196,7 +222,7 @@ def _decode_with_pillow(data: bytes, name: str, on_white: bool = False) -> Array
         elif image.format in ("JPEG", "MPO"):
             jpeg.check_complete(data, MAX_PIXELS)
         image.load()
-        return _upright(as_rgb(image, name, on_white), _orientation(image))
+        return _upright(convert(image), _orientation(image))
     except (DataError, MemoryError):
         raise
     except Exception as error:

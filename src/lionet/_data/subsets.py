@@ -71,6 +71,7 @@ class _ImageSubset(Subset, ImageDataset):
         super().__init__(dataset, indices)
         self.image_shape, self.mean_image = dataset.image_shape, dataset.mean_image
         self._task, self._on_white, self._is_in_memory = dataset._task, dataset._on_white, dataset._is_in_memory
+        self.ignore_index = dataset.ignore_index
         set_resizing(self, resizing_of(dataset))
 
     @property
@@ -156,6 +157,7 @@ class _ImageConcat(ConcatDataset, ImageDataset):
             raise DataError("data sets with masks or several labels join only others of their kind, with their classes")
         self.classes, self._numbers = _merged_classes(datasets)
         self._task, self._on_white = first._task, all(each._on_white for each in datasets)
+        self.ignore_index = next((each.ignore_index for each in datasets if each.ignore_index is not None), None)
         if len({each.image_shape for each in datasets}) == 1:
             self.image_shape, self._is_in_memory = first.image_shape, all(each._is_in_memory for each in datasets)
         if len({repr(resizing_of(each)) for each in datasets}) == 1:
@@ -165,6 +167,8 @@ class _ImageConcat(ConcatDataset, ImageDataset):
 
     @property
     def labels(self) -> Array:
+        if self._task != "classification":
+            return np.concatenate(list(map(labels_of, self.datasets)))
         return np.concatenate([own[labels_of(each)] for own, each in zip(self._numbers, self.datasets, strict=True)])
 
     def label(self, index: int) -> int:
@@ -254,9 +258,11 @@ def _interleaved(labels: Array) -> Array:
 
 
 def labels_of(dataset: Dataset) -> Array:
-    """The label of each sample. Images are not read."""
+    """The label of each sample, or its multi-hot row. Images are not read."""
     if isinstance(dataset, LabelledImages | Table | _ImageSubset | _ImageConcat):
         return dataset.labels
+    if isinstance(dataset, ImageDataset) and dataset._task == "multi-label":
+        return np.array([dataset._target(index) for index in range(len(dataset))], np.uint8)
     if isinstance(dataset, ImageDataset):
         return np.fromiter(map(dataset.label, range(len(dataset))), np.int64)
     if type(dataset) is Subset:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from lionet._data.datasets import Arrays, Dataset, ImageDataset, Split, arrays_of
+from lionet._data.datasets import Arrays, Dataset, ImageDataset, Split, arrays_of, task_of
 from lionet._data.loading.loader import describe_sampler
+from lionet._data.subsets import labels_of
 from lionet._host.errors import DataError
 from lionet._training.iterables import IterableLoader
 from lionet._training.model_card import stored_form
@@ -52,13 +53,21 @@ def _fingerprint(dataset: Dataset) -> str:
     elif isinstance(dataset, Subset) and isinstance(dataset.dataset, Arrays):
         checksum = checksum_of([dataset.indices, *arrays_of(dataset.dataset)])
     elif isinstance(dataset, ImageDataset):
-        labels = np.fromiter(map(dataset.label, range(len(dataset))), np.int64)
-        checksum = checksum_of([labels, *(_stored_image(dataset, index) for index in probes)])
+        checksum = checksum_of([*_targets(dataset, probes), *(_stored_image(dataset, index) for index in probes)])
     else:
         checksum, again = (checksum_of(_sample(dataset, index) for index in probes) for _ in range(2))
         if checksum != again:  # it augments by itself
             return size
     return f"{size} with checksum {checksum}"
+
+
+def _targets(dataset: ImageDataset, probes: list[int]) -> list[Any]:
+    match task_of(dataset):
+        case "classification":
+            return [np.fromiter(map(dataset.label, range(len(dataset))), np.int64)]
+        case "multi-label":
+            return [labels_of(dataset)]
+    return [_sample(dataset, index) for index in probes]
 
 
 def _stored_image(dataset: ImageDataset, index: int) -> Any:

@@ -14,6 +14,7 @@ from lionet._host.run_folders import is_run_plot
 
 TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
 
+_JSON_LIST = "metadata.jsonl"  # other JSON Lines are more often logs or predictions
 _NO_DATA = re.compile("^readme|^licen|submission", re.IGNORECASE)
 _JUNK = {"__macosx", "__pycache__", "@eadir", "thumbs.db", "desktop.ini", "$recycle.bin", "lost+found"}
 _SPLIT_WORDS: dict[str, Split] = {  # in order of preference
@@ -43,7 +44,8 @@ def files(folder: Path) -> list[Path]:
 
 def text_files(folder: Path) -> list[Path]:
     """Those that may be lists or tables. A competition's sample submission has made-up labels."""
-    return [path for path in files(folder) if path.suffix.lower() in TEXT_SUFFIXES and not _NO_DATA.search(path.name)]
+    texts = [path for path in files(folder) if path.suffix.lower() in TEXT_SUFFIXES or path.name == _JSON_LIST]
+    return [path for path in texts if not _NO_DATA.search(path.name)]
 
 
 def folders(folder: Path) -> list[Path]:

@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lionet._data.datasets import LabelledImages, checked_index
+import numpy as np
+
+from lionet._data.datasets import ImageDataset, LabelledImages, checked_index
 from lionet._data.images import decode_image, read_file
 from lionet._data.layouts import disk, folder_names
 from lionet._engine.core import Array
+from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 
 # Some of these cannot be decoded. They are here so that such photos are reported, and not left out in silence.
@@ -47,10 +50,15 @@ def _starts_like_an_image(entry: os.DirEntry[str]) -> bool:
     return start.startswith(_IMAGE_STARTS) or start[8:] == b"WEBP"
 
 
-class ImageFiles(LabelledImages):
-    def __init__(self, root: Path, names: Sequence[str], labels: Array, classes: Sequence[str]) -> None:
-        self.root, self.names, self.labels, self.classes = root, names, labels, tuple(classes)
+class FileImages(ImageDataset):
+    """The images, without their targets."""
+
+    def __init__(self, root: Path, names: Sequence[str], classes: Sequence[str]) -> None:
+        self.root, self.names, self.classes = root, names, tuple(classes)
         self._absolute_root = root.absolute()  # the program may change its folder later
+
+    def __len__(self) -> int:
+        return len(self.names)
 
     def image(self, index: int) -> Array:
         return decode_image(self.encoded(index), self.describe(index), self._on_white)
@@ -60,3 +68,22 @@ class ImageFiles(LabelledImages):
 
     def describe(self, index: int) -> str:
         return str(self.root / self.names[checked_index(index, len(self))])
+
+
+class ImageFiles(LabelledImages, FileImages):
+    def __init__(self, root: Path, names: Sequence[str], labels: Array, classes: Sequence[str]) -> None:
+        super().__init__(root, names, classes)
+        self.labels = labels
+
+
+class MultiLabelFiles(ImageFiles):
+    """`labels` is uint8 (samples, classes), with a 1 for each class that an image has."""
+
+    _task = "multi-label"
+
+    def label(self, index: int) -> int:
+        raise DataError(f"the images in {self.root} have several labels, and not one class each")
+
+    def _target(self, index: int) -> Array:
+        target: Array = self.labels[checked_index(index, len(self))].astype(np.float32)
+        return target

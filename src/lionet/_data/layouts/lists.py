@@ -1,14 +1,18 @@
 """List files, with an image's path and its label on each line."""
 
+import contextlib
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from lionet._data.layouts import columns, disk, labelling
-from lionet._data.layouts.image_files import SUFFIX, ImageFiles, is_image_name
+import numpy as np
+
+from lionet._data.datasets import MAX_BYTES
+from lionet._data.layouts import columns, disk, json_lines, labelling, multi_labels
+from lionet._data.layouts.image_files import SUFFIX, ImageFiles, MultiLabelFiles, is_image_name
 from lionet._data.layouts.image_lookup import ImageLookup
 from lionet._data.layouts.number_parsing import parse_number
 from lionet._host.errors import DataError
@@ -19,6 +23,7 @@ _MAX_LINE_CHARACTERS = 4096
 _MAX_ID_COLUMNS = 16  # a wider table has inputs of its own, even if there is a picture for each row
 _MAX_TEXT_FILES = 10  # more are a text for each image, as in YOLO's layout
 _BOX_HEADINGS = {"xmin", "x1", "bbox", "bboxx", "bboxx1", "xcenter"}
+_CAPTION_HEADINGS = {"text", "caption", "prompt"}
 _SEPARATOR = r"[\s,;|]"
 _QUOTE = f"[{QUOTES}]"
 _HAS_SUFFIX = re.compile(rf"{SUFFIX}(?!\w)", re.IGNORECASE)
@@ -48,6 +53,8 @@ class ImageList:
     header: list[str] = field(default_factory=list)
     heading: str | None = None  # of the labels
     id_column: int | None = None  # where the images are named without their suffix
+    separator: str | None = None  # between the labels in one cell
+    counts: list[int] | None = None  # of each image's labels, if it may have several
 
 
 def find_in(folder: Path) -> Path | None:
@@ -66,6 +73,8 @@ def has_usual_name(path: Path) -> bool:
 
 
 def lists_images(path: Path) -> bool:
+    if path.suffix.lower() == json_lines.SUFFIX:
+        return True
     try:
         sample = _sample(path)
     except DataError:  # no text, which whoever reads it will say
@@ -79,7 +88,7 @@ def _sample(path: Path) -> list[TextLine]:
 
 def _id_column(sample: Sequence[TextLine], lookup: ImageLookup) -> int | None:
     """The column that names images without their suffix."""
-    delimiter = delimiter_of(sample)
+    delimiter = delimiter_of(sample, _starts_with_one_cell)
     rows = [split_cells(line.text, delimiter) for line in sample]
     width = max(map(len, rows), default=0)
     if not 0 < width <= _MAX_ID_COLUMNS:
@@ -106,12 +115,13 @@ def parse(
 ) -> ImageList:
     """The list of a test split is read like that of `train`, or by the `classes` of the training folders."""
     sample = _sample(path)
-    has_suffixes = any(_HAS_SUFFIX.search(line.text) for line in sample)
+    is_json = path.suffix.lower() == json_lines.SUFFIX
+    has_suffixes = is_json or any(_HAS_SUFFIX.search(line.text) for line in sample)
     lookup = ImageLookup(path, folder)
     ids = None if has_suffixes else _id_column(sample, lookup)
     if ids is None and not has_suffixes and train:  # its images are absent, or it has no labels
         ids = train.id_column
-    rows = _rows(path, sample, ids, lookup)
+    rows = itertools.starmap(_ListRow, json_lines.rows(path)) if is_json else _rows(path, sample, ids, lookup)
     head = list(itertools.islice(rows, _SAMPLE_LINES))
     if not head:
         raise DataError(f"{path} lists no images; a line is like 'photos/cat.jpg 3'")
@@ -119,29 +129,101 @@ def parse(
         raise labelling.unlabelled(path, "lists images and nothing else, where a line is like 'photos/cat.jpg 3'")
 
     image_list = ImageList(path, labelling.Labels(path), header=head[0].header, id_column=ids)
+    flags = _flag_columns(image_list, head, label, train)
+    if flags is None:
+        _read_column(image_list, head, rows, label, train, classes)
+    else:
+        _read_flags(image_list, itertools.chain(head, rows), flags, train)
+    return image_list
+
+
+def _read_column(
+    image_list: ImageList,
+    head: Sequence[_ListRow],
+    rows: Iterable[_ListRow],
+    label: columns.LabelColumn,
+    train: ImageList | None,
+    classes: Collection[str],
+) -> None:
+    path = image_list.path
     texts: list[str] = []
-    row = head[0]
-    try:
+    with _at_line(path, head[0].number):
         index = _label_column(image_list, head, label, train, classes)
+    try:  # `_at_line` would slow a list of a million lines
         for row in itertools.chain(head, rows):
-            name, text = _name_and_label(row, ids, index)
+            name, text = _name_and_label(row, image_list.id_column, index)
             image_list.names.append(name)
             image_list.line_numbers.append(row.number)
             texts.append(text)
     except columns.ColumnError as error:
         raise line_error(path, row.number, str(error)) from None
     labelling.check_present(path, texts)
+    if texts[0].startswith("{") and texts[0].endswith("}"):
+        raise line_error(path, head[0].number, f"{texts[0]!r:.60} is an object, and no class; {columns.HINT}")
+    with _at_line(path, head[0].number):
+        separator = (
+            train.separator if train else multi_labels.separator_of(image_list.heading, texts, label is not None)
+        )
+    if separator is None:
+        _add_labels(image_list, [[text] for text in texts], train)
+        if label is None:
+            _check_are_classes(image_list, texts)
+        return
+    image_list.separator, lists = separator, []
     for text, number in zip(texts, image_list.line_numbers, strict=True):
-        image_list.labels.add(text, number)
-    if label is None:
-        _check_are_classes(image_list, texts)
-    return image_list
+        with _at_line(path, number):
+            lists.append(multi_labels.split(text, separator))
+    _add_labels(image_list, lists, train)
+
+
+def _flag_columns(
+    image_list: ImageList, head: Sequence[_ListRow], label: columns.LabelColumn, train: ImageList | None
+) -> list[int] | None:
+    if train and train.heading:
+        return None
+    name, cells = _name_column(head[0].cells, image_list.id_column), [row.cells for row in head]
+    with _at_line(image_list.path, head[0].number):
+        return multi_labels.flag_columns(image_list.path, image_list.header, cells, name, label)
+
+
+def _read_flags(image_list: ImageList, rows: Iterable[_ListRow], flags: Sequence[int], train: ImageList | None) -> None:
+    lists = []
+    for row in rows:
+        with _at_line(image_list.path, row.number):
+            lists.append(multi_labels.flagged(row.header, row.cells, flags))
+        image_list.names.append(row.cells[min(_name_column(row.cells, image_list.id_column), len(row.cells) - 1)])
+        image_list.line_numbers.append(row.number)
+    _add_labels(image_list, lists, train)
+
+
+def _add_labels(image_list: ImageList, lists: Sequence[Sequence[str]], train: ImageList | None) -> None:
+    """If each training image has just one, it is an ordinary classification."""
+    if not any(lists):
+        raise labelling.unlabelled(image_list.path, "marks no class for any image")
+    others = [number for own, number in zip(lists, image_list.line_numbers, strict=True) if len(own) != 1]
+    if train and train.counts is None and others:
+        raise line_error(image_list.path, others[0], f"it should have one label, as each image in {train.path} has")
+    if others or (train and train.counts):
+        image_list.counts = list(map(len, lists))
+    for own, number in zip(lists, image_list.line_numbers, strict=True):
+        for text in own:
+            image_list.labels.add(text, number)
+
+
+@contextlib.contextmanager
+def _at_line(path: Path, number: int) -> Iterator[None]:
+    try:
+        yield
+    except columns.ColumnError as error:
+        raise line_error(path, number, str(error)) from None
 
 
 def _rows(path: Path, sample: Sequence[TextLine], ids: int | None, lookup: ImageLookup) -> Iterator[_ListRow]:
     """The samples, without comments, titles and headers. `ids` is the column of names without a suffix, if any."""
     with_suffix = [line for line in sample if _HAS_SUFFIX.search(line.text)]
-    delimiter = delimiter_of(with_suffix, _has_image_cell) if ids is None else delimiter_of(sample)
+    delimiter = (
+        delimiter_of(with_suffix, _has_image_cell) if ids is None else delimiter_of(sample, _starts_with_one_cell)
+    )
     header: list[str] = []
     in_header = True
     for number, text in read_rows(path):
@@ -166,6 +248,11 @@ def _is_heading_of_ids(cells: Sequence[str], ids: int, lookup: ImageLookup) -> b
     name = cells[ids] if ids < len(cells) else ""
     is_like_a_sample = any(map(str.isdigit, name)) and not any(map(columns.is_label_heading, cells))
     return not is_like_a_sample and not lookup.count_ids([name])
+
+
+def _starts_with_one_cell(cells: Sequence[str]) -> bool:
+    """In `0017,cat|dog` the bar separates labels, and not cells."""
+    return "," not in cells[0]
 
 
 def _has_image_cell(cells: Sequence[str]) -> bool:
@@ -291,6 +378,9 @@ def _check_are_classes(image_list: ImageList, texts: Sequence[str]) -> None:
     """Lists also pair images with masks, captions and the boxes of objects."""
     if is_image_name(texts[0]):
         raise line_error(image_list.path, image_list.line_numbers[0], f"{texts[0]!r} is another image, and no class")
+    is_caption = columns.normalize_heading(image_list.heading or "") in _CAPTION_HEADINGS
+    if is_caption and len(set(texts)) > len(texts) / 2:
+        raise DataError(f"{image_list.path}: the column {image_list.heading!r} seems to hold captions; {columns.HINT}")
     if image_list.heading and not columns.is_label_heading(image_list.heading):
         is_of_splits = all(disk.split_of(Path(text)) for text in set(texts))
         if is_of_splits or not columns.ColumnStats(texts).may_be_labels:
@@ -316,4 +406,11 @@ def as_dataset(image_list: ImageList, classes: Sequence[str], folder: Path | Non
         more = f" ({missing:,} of the {len(found):,} listed files are missing)" if missing > 1 else ""
         cause = f"there is no file {root / image_list.names[first]}{more}"
         raise line_error(image_list.path, image_list.line_numbers[first], cause)
-    return ImageFiles(root, list(filter(None, found)), image_list.labels.numbers(classes), classes)
+    names, numbers = list(filter(None, found)), image_list.labels.numbers(classes)
+    if image_list.counts is None:
+        return ImageFiles(root, names, numbers, classes)
+    if len(names) * len(classes) > MAX_BYTES:
+        raise DataError(f"{image_list.path} is too large: {len(names):,} images with {len(classes):,} possible labels")
+    multi_hot = np.zeros((len(names), len(classes)), np.uint8)
+    multi_hot[np.repeat(np.arange(len(names)), image_list.counts), numbers] = 1
+    return MultiLabelFiles(root, names, multi_hot, classes)

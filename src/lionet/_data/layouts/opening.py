@@ -5,7 +5,19 @@ import os
 from pathlib import Path
 
 from lionet._data.datasets import ImageDataset, Split, Table, check_split
-from lionet._data.layouts import cifar, class_folders, disk, idx, lmdb_folders, packed, text_layouts
+from lionet._data.layouts import (
+    cifar,
+    class_folders,
+    disk,
+    idx,
+    json_lines,
+    lmdb_folders,
+    npy,
+    numpy_arrays,
+    packed,
+    segmentation,
+    text_layouts,
+)
 from lionet._data.layouts.columns import LabelColumn
 from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import file_errors
@@ -14,7 +26,7 @@ from lionet._records.database import DATA_FILE
 _MAX_WRAPPERS = 3  # archives unpack into a folder of their own
 
 # Each has `open_split`, which gives None if the folder has another layout, and raises if it cannot be read.
-_LAYOUTS = (packed, lmdb_folders, cifar, text_layouts, idx, class_folders)
+_LAYOUTS = (packed, lmdb_folders, cifar, text_layouts, idx, segmentation, class_folders)
 
 
 def open(
@@ -22,8 +34,10 @@ def open(
 ) -> ImageDataset | Table:
     """The "train" or "test" split of the data set in a folder or a file, whose layout is recognised.
 
-    It may be a pack, class folders, lists of images, CSV, IDX, CIFAR binaries or LMDB. "test" also finds a split that
-    is named val, valid or validation. Without one that has labels it raises `MissingSplitError`. `label` is the column
+    It may be a pack, class folders, lists of images, images and masks, CSV, NumPy files, IDX, CIFAR binaries or LMDB.
+    "test" also finds a split that is named val, valid or validation.
+
+    Without such a split that has labels it raises `MissingSplitError`. `label` is the column
     of a table or list that holds the labels: its heading, or its position from 0, negative from the end. It is needed
     where the file does not make that clear. For CIFAR-100 it may be "coarse".
     """
@@ -38,7 +52,7 @@ def open(
     with file_errors("read", folder):
         dataset = _open_folder(folder, split, label, _MAX_WRAPPERS)
     if dataset is None:
-        layouts = ", ".join(layout.DESCRIPTION for layout in _LAYOUTS)
+        layouts = ", ".join(layout.DESCRIPTION for layout in (*_LAYOUTS, numpy_arrays))
         raise DataError(f"found no data set with labels in {source}; looked for {layouts}")
     return dataset
 
@@ -63,19 +77,22 @@ def _open_folder(folder: Path, split: Split, label: LabelColumn, wrappers: int) 
     inner = disk.folders(folder)
     if len(inner) == 1 and wrappers > 0:
         dataset = _open_folder(inner[0], split, label, wrappers - 1)
+    if dataset is None and not text_layouts.has_only_table(folder):
+        dataset = _without_columns(numpy_arrays.open_split(folder, split), folder, label)
     return dataset or text_layouts.open_only_file(folder, split, label)
 
 
 def _open_file(path: Path, split: Split, label: LabelColumn) -> ImageDataset | Table:
     if path.name == DATA_FILE:
         return open(path.parent, split, label=label)
-    if path.suffix.lower() in (*disk.TEXT_SUFFIXES, ".data"):  # the last is that of UCI's tables
+    if path.suffix.lower() in (*disk.TEXT_SUFFIXES, json_lines.SUFFIX, ".data"):  # the last is that of UCI's tables
         return text_layouts.open_file(path, split, label)
-    dataset = _without_columns(packed.open_file(path, split), path, label) or cifar.open_file(path, split, label)
+    reader = numpy_arrays if path.suffix.lower() in npy.SUFFIXES else packed
+    dataset = _without_columns(reader.open_file(path, split), path, label) or cifar.open_file(path, split, label)
     if dataset is None:
         raise DataError(
-            f"{path} is a file, but not a list or table ({' '.join(disk.TEXT_SUFFIXES)}), a BinFile or a CIFAR "
-            "batch; give the folder that holds the data set, unpacked"
+            f"{path} is a file, but not a list or table ({' '.join(disk.TEXT_SUFFIXES)}), a BinFile, an .npz "
+            "or a CIFAR batch; give the folder that holds the data set, unpacked"
         )
     return dataset
 

@@ -49,8 +49,13 @@ def _mixes_folders(path: Path) -> bool:
         images = lists.as_dataset(image_list, labelling.classes_of([image_list.labels]))
     except DataError:
         return False
-    pairs = {(PurePath(name).parent, images.label(index)) for index, name in enumerate(images.names)}
+    pairs = {(PurePath(name).parent, own.tobytes()) for name, own in zip(images.names, images.labels, strict=True)}
     return len(pairs) > len(dict(pairs))
+
+
+def has_only_table(folder: Path) -> bool:
+    """Whether its one text file is a table. Arrays beside that were probably made from it."""
+    return [path.suffix.lower() in (".csv", ".tsv") for path in disk.text_files(folder)] == [True]
 
 
 def open_only_file(folder: Path, split: Split, label: LabelColumn) -> ImageDataset | Table | None:

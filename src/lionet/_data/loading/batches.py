@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lionet._data.datasets import Dataset, ImageDataset
+from lionet._data.datasets import Dataset, ImageDataset, target_of
 from lionet._data.images import EncodedImage
 from lionet._data.loading.collate import stack
 from lionet._data.loading.sample_reader import copied, reader_of
@@ -32,7 +32,8 @@ class TransformPipeline:
         steps = () if transform is None else Compose(transform)._steps
         self._erasing: RandomErasing | None = None
         if len(steps) > 1 and isinstance(steps[-2], Scaling) and isinstance(steps[-1], RandomErasing):
-            steps, self._erasing = steps[:-1], steps[-1]
+            self._erasing = steps[-1]
+            steps = steps[:-1]
         if steps and isinstance(steps[-1], Scaling):
             self.steps, self.scaling = Compose(*steps[:-1]), steps[-1]
         else:
@@ -193,10 +194,13 @@ class ImageBatchBuilder(BatchBuilder):
             is_grey = dataset.image_shape is not None and dataset.image_shape[2] != 3
             # A JPEG may be decoded at a reduced scale only for augmentation. Other steps give what a card says.
             data = read(dataset.encoded, index) if self._pipeline.steps._draws and not is_grey else None
-            label = (np.int64(dataset.label(index)) if dataset._task == "classification" else dataset._target(index),)
+            image: ImageLike
             if data is None:
-                return read(dataset.image, index), label
-            return EncodedImage(data, dataset.describe(index), dataset._on_white), label
+                image = read(dataset.image, index)
+            else:
+                image = EncodedImage(data, dataset.describe(index), dataset._on_white)
+            target = target_of(dataset, index, image.shape)
+            return image, (np.int64(target) if dataset._task == "classification" else target,)
         sample = read(dataset.__getitem__, index)
         if isinstance(sample, Mapping):
             raise DTypeError("a transform needs samples that are images, or tuples that start with one; got a dict")
