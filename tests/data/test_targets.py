@@ -25,7 +25,7 @@ def listed(folder, name, header, cells, suffix=".png"):
         lines = [
             json.dumps({header: cell, "file_name": each + suffix}) for each, cell in zip(NAMES, cells, strict=True)
         ]
-    (folder / name).write_text("\n".join(lines if name.endswith(".jsonl") else [f"image,{header}", *lines]))
+    (folder / name).write_text("\n".join(lines if name.endswith(".jsonl") else [f"image,{header}", *lines]), "utf-8")
     return folder
 
 
@@ -54,6 +54,7 @@ def flags(rows):
         ("labels.csv", "cat,dog,owl,age", flags([*row, 7] for row in MULTI_HOT), ".png", "cat,dog,owl"),
         ("labels.csv", "labels", [f'"{own}"' for own in PETS], ".png", None),
         ("labels.csv", "labels", list(map(" ".join, PETS)), ".png", None),
+        ("labels.csv", "labels", list(map("\xa0".join, PETS)), ".png", None),
         ("labels.csv", "tags", list(map(" ".join, PETS)), "", None),
         ("labels.csv", "label", [f'"{", ".join(own)}"' for own in PETS], ".png", None),
         ("labels.csv", "Finding Labels", list(map("|".join, PETS)), "", None),

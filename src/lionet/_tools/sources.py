@@ -4,12 +4,21 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from lionet import data
-from lionet._data.datasets import ImageDataset, Images, Split, Table, is_on_white, numbered_classes, set_on_white
+from lionet._data.datasets import (
+    ImageDataset,
+    Images,
+    Split,
+    Table,
+    is_on_white,
+    numbered_classes,
+    set_on_white,
+    task_of,
+)
 from lionet._data.layouts.packed import resizing_of, set_resizing
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError
@@ -61,6 +70,10 @@ def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None)
         return dataset
     # Drawn from the whole set, since the first samples of a sorted set are all of one class.
     kept = np.sort(np.random.default_rng(0).permutation(len(dataset))[:limit])
+    if task_of(dataset) != "classification":
+        if tuple(classes) != dataset.classes:
+            raise DataError("data with masks or several labels must have the model's classes, in the same order")
+        return cast(ImageDataset, data.Subset(dataset, kept))
     if isinstance(dataset, Table):
         return Table(dataset.features[kept], numbers[dataset.labels[kept]], classes, dataset.columns)
     if isinstance(dataset, Images):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from lionet._data.datasets import numbered_classes
-from lionet._data.layouts import columns
+from lionet._data.layouts import columns, labelling
+from lionet._data.layouts.number_parsing import parse_number
 from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.text import delimiter_of, line_error, read_rows, split_cells
@@ -130,11 +131,11 @@ def read_colours(path: Path) -> MaskCode:
         raise DataError(f"{path} should have the header name,r,g,b and a row for each class")
     names: dict[int, str] = {}
     for number, cells in rows[initials.index(["r", "g", "b"]) + 1 :]:
-        is_bytes = all(len(cell) < 4 and cell.isdecimal() and int(cell) <= WHITE for cell in cells[1:])
-        if len(cells) != 4 or not cells[0] or not is_bytes:
-            raise line_error(path, number, "it should have a name, and three numbers from 0 to 255")
-        colour = int.from_bytes(bytes(map(int, cells[1:])))
-        if colour in names or cells[0] in names.values():
+        levels = [int(level) for level in map(parse_number, cells[1:]) if level is not None and level in range(256)]
+        if len(cells) != 4 or not cells[0] or len(levels) != 3:
+            raise line_error(path, number, "it should have a name, and three whole numbers from 0 to 255")
+        name, colour = labelling.normalised(cells[0]), int.from_bytes(bytes(levels))
+        if colour in names or name in names.values():
             raise line_error(path, number, "an earlier line has the same name or the same colour")
-        names[colour] = cells[0]
+        names[colour] = name
     return MaskCode(tuple(names.values()), np.sort(list(names)), np.argsort(list(names)), has_colours=True)

@@ -31,7 +31,10 @@ def flag_columns(
     if len(others) < (2 if path.stem == _ROBOFLOW else _MIN_FLAG_COLUMNS):
         return None
     headings = [header[index] for index in others]
-    if path.stem != _ROBOFLOW and (any(map(columns.is_label_heading, headings)) or any(map(_marks_split, headings))):
+    has_label_column = any(map(columns.is_label_heading, headings))
+    if path.stem == _ROBOFLOW and not has_label_column:
+        return others
+    if path.stem != _ROBOFLOW and (has_label_column or any(map(_marks_split, headings))):
         return None
     marks = {parse_number(row[index]) for row in rows for index in others if index < len(row)}
     return others if marks <= {0, 1} else None
@@ -62,7 +65,7 @@ def separator_of(heading: str | None, texts: Collection[str], is_chosen: bool) -
     name = columns.normalize_heading(heading or "")
     is_tags, is_plural = _TAG_HEADING.fullmatch(name), _PLURAL_HEADING.fullmatch(name)
     is_labels = is_chosen or is_tags or is_plural or columns.is_label_heading(name)
-    cells = set(texts) - {""}
+    cells = {" ".join(text.split()) for text in set(texts)} - {""}
     if any(map(_LIST.fullmatch, cells)):
         if not is_labels:
             raise columns.ColumnError(f"it has lists, under no heading such as 'labels'; {columns.HINT}")
@@ -99,8 +102,8 @@ def split(text: str, separator: str) -> list[str]:
         if not {"0", "1"}.issuperset(flags):
             raise columns.ColumnError(f"{text!r:.60} should have a 0 or 1 for each class")
         return [str(number) for number, flag in enumerate(flags) if flag == "1"]
-    labels = _parsed_list(text) if separator == BRACKETS else [part.strip() for part in text.split(separator)]
-    labels = list(filter(None, labels))
+    labels = _parsed_list(text) if separator == BRACKETS else text.split(None if separator == " " else separator)
+    labels = list(filter(None, map(str.strip, labels)))
     if len(set(labels)) < len(labels):
         raise columns.ColumnError(f"{text!r:.60} has a label twice")
     return labels
@@ -114,4 +117,4 @@ def _parsed_list(text: str) -> list[str]:
         items = None
     if not isinstance(items, list) or not all(type(item) in (str, int, float) for item in items):
         raise columns.ColumnError(f"{text!r:.60} is not a list of labels, such as ['cat', 'dog'] or [0, 3]")
-    return [f"{item:g}" if isinstance(item, float) else str(item).strip() for item in items]
+    return [f"{item:g}" if isinstance(item, float) else str(item) for item in items]

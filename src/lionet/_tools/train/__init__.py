@@ -8,7 +8,7 @@ import numpy as np
 from lionet import data, distributed, nn, random
 from lionet._checkpoint.card import Card
 from lionet._checkpoint.layer_settings import layer_settings
-from lionet._data.datasets import is_on_white
+from lionet._data.datasets import is_on_white, task_of
 from lionet._data.subsets import labels_of
 from lionet._engine.core import Device, get_device
 from lionet._engine.devices.cpu.device import CpuDevice
@@ -18,7 +18,7 @@ from lionet._tools import models, sources
 from lionet._tools.launch import first_on_each_machine
 from lionet._tools.printing import printable
 from lionet._tools.sources import Labelled
-from lionet._tools.train import augmentation, preprocessing, results, resuming, splits
+from lionet._tools.train import augmentation, preprocessing, results, resuming, splits, tasks
 from lionet._tools.train.augmentation import AugmentLevel
 from lionet._tools.train.fine_tuning import FineTuning
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
@@ -50,8 +50,10 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     on_white = bool(saved and saved.get("on_white", True))  # a run that does not say began with a card of version 1
     with first_on_each_machine():  # which downloads for the others
         training = sources.open_split(request.source, "train", request.label, on_white)
+        tasks.check_request(request, training)
         augment = AugmentPolicy(request.augment, augmentation.is_recognised(training))
         training, test, val_fraction = splits.choose(request, training, on_white, saved)
+        is_classification = task_of(training) == "classification"
         counts = _count_classes(request, training)
         classes = None if saved and not saved.get("keeps_head") else training.classes
         tuning = FineTuning(name, request.weights, request.freeze, classes) if request.fine_tunes else None
@@ -74,10 +76,15 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     batches, test_batches = _loaders(request, training, test, prepared, mixes)
     _print_summary(f"{name} on {request.source}", training, test, prepared.description, options)
     _suggest_bfloat16(device, options, is_resumed=bool(saved))
-    _print_classes(training.classes, counts, tuning)
-    _suggest_balance(training.classes, counts, request.balance or bool(saved))
+    if counts:
+        _print_classes(training.classes, counts, tuning)
+    if is_classification:
+        _suggest_balance(training.classes, counts, request.balance or bool(saved))
+    else:
+        print(tasks.describe(training), flush=True)
     card = _card(name, model, training, prepared, request.label)
     _initialize(name, model, entry, shape)
+    tasks.check_model(request, training, model, shape)
     if request.split_linears:
         distributed.split_linears(model)
 
@@ -92,9 +99,11 @@ def train(request: TrainRequest, options: FitOptions) -> None:
         "val_fraction": val_fraction,
         "balance": request.balance,
     }
-    if test is not None:
+    if test is not None and is_classification:
         options = results.with_metrics(options, request.balance)
-    outcome = run_training(model, batches, test_batches, options, card=card, extra_settings=notes)
+    outcome = run_training(
+        model, batches, test_batches, options, loss=tasks.loss_for(training), card=card, extra_settings=notes
+    )
     if distributed.world().rank == 0:
         sources.report_damage(batches, test_batches)
     results.print_results(outcome, test, options)
@@ -111,6 +120,8 @@ def _with_singa_defaults(request: TrainRequest, options: FitOptions) -> tuple[Tr
 
 def _count_classes(request: TrainRequest, training: Labelled) -> list[int]:
     """Count the samples of each class. A single class is rejected, since any model would score 100%."""
+    if task_of(training) != "classification":
+        return labels_of(training).sum(0).tolist() if task_of(training) == "multi-label" else []
     counts: list[int] = np.bincount(labels_of(training), minlength=training.num_classes).tolist()
     if max(counts) == len(training):
         only = training.classes[counts.index(len(training))]
@@ -181,7 +192,8 @@ def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessin
     layers, columns = layer_settings(model), sources.columns_of(training)
     classes, on_white = training.classes, is_on_white(training)
     card = Card(name, len(classes), classes, layers, None, steps, arrays, columns, label)
-    return dataclasses.replace(card, activation="softmax", on_white=on_white)
+    is_multi_label = task_of(training) == "multi-label"
+    return dataclasses.replace(card, activation="sigmoid" if is_multi_label else "softmax", on_white=on_white)
 
 
 def _initialize(name: str, model: nn.Layer, entry: ModelSpec, shape: tuple[int, ...]) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lionet._data.datasets import ImageDataset
+from lionet._data.datasets import ImageDataset, task_of
 from lionet._data.layouts.packed import resizing_of
 from lionet._data.transforms.base import Transform
 from lionet._engine.core import Array
@@ -71,6 +71,8 @@ def choose(dataset: Labelled, model_size: int, image_size: int | None, augment: 
     normalize = Normalize(statistics.mean, statistics.std)
     if statistics.small_size is None:
         side = image_size or model_size
+        if task_of(dataset) == "segmentation":  # a crop would leave a part of each test mask unscored
+            return _pipelines(Geometry((side, side)), augment.level(shifts_help=False), [normalize])
         return _pipelines(Geometry((side, side), round(side / CROP_RATIO)), augment.level(), [normalize])
     size = statistics.small_size if image_size is None else (image_size, image_size)
     geometry = Geometry(size, fits=dataset.image_shape is not None and dataset.image_shape[:2] == size)

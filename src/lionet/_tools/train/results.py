@@ -15,6 +15,7 @@ from lionet._training.options import FitOptions
 from lionet._training.progress import Report
 
 _WEAKEST = 3  # classes that are named
+_HEADLINE_METRICS = {"iou": "mean IoU", "f1": "mean F1"}  # of segmentation, and of several labels
 _RECALLS, _MEAN_RECALL = "recall", "mean_recall"
 
 
@@ -30,7 +31,7 @@ def print_results(outcome: Outcome, test: Labelled | None, options: FitOptions) 
     last, best = outcome.reports[-1], outcome.best
     if best is not None and options.out is not None:
         print(f"best epoch {best.epoch}: {_headline(best)}, in {Path(options.out) / BEST}")
-    if test is not None and (weakest := _weakest(last, test)):
+    if test is not None and _RECALLS in last.test_metrics and (weakest := _weakest(last, test)):
         print(f"lowest recall: {', '.join(weakest)}")
     print(_headline(last))
 
@@ -42,11 +43,16 @@ def _headline(report: Report) -> str:
             if report.accuracy is None
             else f"training accuracy {report.accuracy:.1%}"
         )
+    for name, title in _HEADLINE_METRICS.items():
+        if (score := report.test_metrics.get(name)) is not None:
+            return f"test {title} {score:.3f}"
+    if report.test_accuracy is None:
+        return f"test loss {report.test_loss:.4f}"
     return f"test accuracy {report.test_accuracy:.1%}"
 
 
 def _weakest(report: Report, test: Labelled) -> list[str]:
     """The classes with mistakes that were found least often, each with its number of samples."""
-    recalls, counts = report.test_metrics.get(_RECALLS, ()), np.bincount(labels_of(test), minlength=test.num_classes)
+    recalls, counts = report.test_metrics[_RECALLS], np.bincount(labels_of(test), minlength=test.num_classes)
     missed = [each for each in zip(recalls, counts.tolist(), test.classes, strict=False) if each[0] < 1 and each[1]]
     return [f"{printable(name)} {recall:.0%} of {count:,}" for recall, count, name in sorted(missed)[:_WEAKEST]]
