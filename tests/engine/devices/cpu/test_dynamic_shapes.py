@@ -138,3 +138,20 @@ def test_the_least_recently_used_capture_leaves():
     for rare in range(1, 40):
         double(np.ones(rare))
         assert double._captures.capture_for(Call((np.ones(128),), {})) is common
+
+
+def test_a_narrow_last_panel_gets_all_the_rows_of_its_tiles():
+    """The weight is the operand A, with a remainder of rows in each thread's block, and the batch is a dynamic N."""
+    rng, layer = np.random.default_rng(0), nn.Linear(100, bias=False)
+    weight = rng.random((100, 784), np.float32)
+    layer.load_state_dict({"weight": weight})
+
+    @ln.compile
+    def step(x):
+        y = layer(x)
+        layer.weight.assign(layer.weight + 0 * x.mean())  # so that it is not prepacked
+        return y
+
+    for batch in (64, *range(33, 64, 7)):
+        x = rng.random((batch, 784), np.float32)
+        np.testing.assert_allclose(step(x), x.astype(np.float64) @ weight.T, rtol=1e-5)

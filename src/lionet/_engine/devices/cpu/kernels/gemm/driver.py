@@ -299,13 +299,15 @@ class _GemmKernel:
         lanes = self.problem.lanes
         strides = self.a.strides[::-1] if self.gemm.trans_a else self.a.strides
         address, heights = None, self.m_range.pieces(self.mr)
-        for vectors in sorted({ceil_div(columns, lanes) for columns in self.n_range.pieces(self.nr)}):
+        widths = sorted({ceil_div(columns, lanes) for columns in self.n_range.pieces(self.nr)})
+        for vectors in widths:
             for rows in heights:
                 variant = MicroKernel(
                     self.problem.unit, lanes, rows, vectors, strides, self.b.strides[0], self.prefetch_rate
                 )
                 this = k.argument(self.lowered.compiler.add(variant.text(), "the GEMM micro-kernel"))
-                fits = k.index(n_left) > (vectors - 1) * lanes
+                # The narrowest also takes all that is narrower, which comes up under a dynamic N.
+                fits = k.index(n_left) > (0 if vectors == widths[0] else (vectors - 1) * lanes)
                 fits = fits if rows == heights[0] else fits & (k.index(m_left) >= rows)
                 address = this if address is None else k.select(fits, this, address)
         assert address is not None
