@@ -1,3 +1,5 @@
+import csv
+import io
 import tarfile
 
 import numpy as np
@@ -42,10 +44,41 @@ def test_each_image_gets_its_classes_in_order(run, red, tmp_path):
 def test_a_bad_image_is_reported_and_the_others_are_answered(run, red, tmp_path):
     (tmp_path / "notes.jpg").write_text("no photo")
     thin = write_picture(tmp_path / "thin.png", size=(1, 500_000))
-    found = answers(run, tmp_path / "notes.jpg", tmp_path / "absent.png", tmp_path, thin, red, "--resize", 20, status=1)
-    causes = ["notes.jpg is damaged", "cannot read", "it is not a file", "thin.png cannot be brought"]
+    (empty := tmp_path / "empty").mkdir()
+    found = answers(run, tmp_path / "notes.jpg", tmp_path / "absent.png", empty, thin, red, "--resize", 20, status=1)
+    causes = ["notes.jpg is damaged", "cannot read", "empty holds no images", "thin.png cannot be brought"]
     assert all(cause in answer["error"] for cause, answer in zip(causes, found[:-1], strict=True))
     assert found[-1]["predictions"][0]["label"] == "red"
+
+
+def test_a_folder_is_read_at_any_depth_in_the_order_of_its_names(run, tmp_path):
+    names = ["a/cut.jpg", "a/deep/er/1.PNG", "a/download", "images/0.png", "masks/0.png", "z.png"]
+    for name in [*reversed(names), ".hidden/0.png"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(colours.png(COLOURS["red"])[: 40 if "cut" in name else None])
+    (tmp_path / "notes.txt").write_text("no photo")
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+    cut, *others = found = answers(run, tmp_path, status=1)
+    assert [answer["image"] for answer in found] == [str(tmp_path / name) for name in names]
+    assert "cut.jpg is damaged" in cut["error"]
+    assert {answer["predictions"][0]["label"] for answer in others} == {"red"}
+
+
+def test_csv_has_a_row_for_each_image_and_no_formula(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in (" +1.png", '=HYPERLINK("x"),\n.png', "grün;@A1.png"):
+        write_picture(tmp_path / name, COLOURS["red"])
+    (tmp_path / "-bad.png").write_text("no photo")
+    (tmp_path / "labels.txt").write_text("-1\n-1\n=1+1\n")
+    words = ["predict", run, ".", "--labels", "labels.txt", "--csv", "--top", 2]
+    header, *rows = csv.reader(io.StringIO(lionet(*words, status=1).stdout))
+    assert header == ["image", "label", "probability", "label_2", "probability_2", "error"]
+    assert [row[0] for row in rows] == ["' +1.png", "'-bad.png", '\'=HYPERLINK("x"),\\n.png', "grün;'@A1.png"]
+    assert rows[1][1:5] == [""] * 4 and rows[1][5].startswith("'-bad.png is damaged")
+    assert (rows[0][1], rows[0][3], rows[0][5]) == ("'=1+1", "-1", "")
+    expected = np.sort(colours.probabilities(run, COLOURS["red"]))[:0:-1]
+    np.testing.assert_allclose([float(rows[0][2]), float(rows[0][4])], expected, atol=1e-5)
+    assert "not both" in lionet(*words, "--json", status=2).stderr
 
 
 def test_awkward_images_are_read(run, tmp_path):

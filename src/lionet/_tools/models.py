@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
 from lionet import nn, zoo
 from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
@@ -20,6 +20,8 @@ from lionet._training.checkpoint import is_final_checkpoint, read_model
 from lionet._training.folder import MODEL, RunFolder
 from lionet._zoo.registry import ModelSpec, look_up
 from lionet.data import transforms
+
+Factory: TypeAlias = str | Callable[..., nn.Layer]  # a zoo name, FILE.py:FACTORY, or that function or class
 
 
 def find(name: str) -> tuple[str, ModelSpec]:
@@ -86,16 +88,17 @@ def require_card(path: Path) -> None:
         raise DataError(f"{path} was not written by a training run. Give its model's zoo name, and --weights {path}")
 
 
-def rebuild(path: Path, name: str | None, device: Device) -> tuple[nn.Layer, Card]:
-    """Load a run's model in eval mode, created by `name` or else by the zoo. User code runs only if `name` has it."""
+def rebuild(path: Path, factory: Factory | None, device: Device) -> tuple[nn.Layer, Card]:
+    """Load a run's model in eval mode, created by `factory` or else by the zoo. No other user code runs."""
     card, weights = read_model(path, device)
-    if name is None and card.name not in zoo.names():
+    if factory is None and card.name not in zoo.names():
         raise ArgumentError(
             f"{path} holds the weights of {card.name!r}, which is not in the zoo. Loading a file never runs code, "
             "so name what makes that model: --factory FILE.py:FACTORY"
         )
-    name = name or card.name
-    model = find(name)[1].make(card.num_classes or len(card.classes)).to(device).eval()
+    classes = card.num_classes or len(card.classes)
+    name = getattr(factory, "__name__", None) or str(factory or card.name)
+    model = (_call(factory, name, classes) if callable(factory) else find(name)[1].make(classes)).to(device).eval()
     if changes := differences(card.layers, layer_settings(model)):
         raise ArgumentError(f"{name} is not the model that {path} was saved from: {'; '.join(changes[:8])}")
     try:

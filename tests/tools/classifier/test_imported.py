@@ -94,6 +94,13 @@ def test_sigmoids_are_independent_probabilities(tmp_path, photo, ending, flags):
     assert (no, yes) == pytest.approx(1 / (1 + np.exp([GAIN * 90, -GAIN * 90])), abs=1e-5)
 
 
+@pytest.mark.parametrize(("shape", "flags"), [(("n", 2, 5), ""), ((1, "h", "w"), "--image-size 2x5")])
+def test_a_model_without_a_channel_axis_gets_grey_images(tmp_path, shape, flags):
+    Image.fromarray(np.repeat(np.uint8([[10], [200]]), 5, 1)).save(tmp_path / "rows.png")
+    found = predicted(write_means(tmp_path / "net.onnx", shape, axes=(2,)), tmp_path / "rows.png", *flags.split())
+    np.testing.assert_allclose(found, softmax(GAIN * np.array([10, 200])), atol=1e-5)
+
+
 def test_logits_from_0_to_1_are_no_sigmoids(tmp_path, photo):
     found = predicted(write_means(tmp_path / "net.onnx"), photo, "--scale", 0.1)
     np.testing.assert_allclose(found, softmax(0.1 * GAIN * COLOUR), atol=1e-5)
@@ -143,7 +150,7 @@ def test_a_converted_run_needs_no_flags(tmp_path, photo):
     [
         ({"shape": ("n", 3, "h", "w")}, "give --image-size"),
         ({"shape": ("n", 5, 4, 4)}, "not a classifier of grey or colour images"),
-        ({"shape": ("n", 3, 4), "axes": (2,)}, "not a classifier of grey or colour images"),
+        ({"shape": ("n", 3), "axes": (1,)}, "not a classifier of grey or colour images"),
         ({"shape": ("n", 1, 4, 4)}, "a single number"),
         ({"axes": (3,), "keep": 1}, "it gives shape (1, 3, 4, 1)"),
     ],

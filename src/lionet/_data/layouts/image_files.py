@@ -24,6 +24,10 @@ def is_image_name(name: str) -> bool:
     return _IMAGE_NAME.search(name) is not None
 
 
+def is_image(entry: os.DirEntry[str]) -> bool:
+    return is_image_name(entry.name) or _starts_like_an_image(entry)
+
+
 def images_under(folder: Path, prefix: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
     """The images at any depth, without the masks that stand beside a folder of images."""
     real = folder.resolve()
@@ -36,7 +40,7 @@ def images_under(folder: Path, prefix: str, above: frozenset[Path] = frozenset()
             continue
         if entry.is_dir():
             yield from images_under(Path(entry), f"{prefix}{entry.name}/", above | {real})
-        elif is_image_name(entry.name) or _starts_like_an_image(entry):
+        elif is_image(entry):
             yield prefix + entry.name
 
 

@@ -1,1 +1,1 @@
-"""Loading an image classifier of any origin, for `lionet predict`, `serve` and `eval`."""
+"""Loading an image classifier of any origin, for `ln.open_model`, `lionet predict`, `serve` and `eval`."""

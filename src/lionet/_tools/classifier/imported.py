@@ -72,7 +72,7 @@ class ImportedClassifier(nn.Layer):
 
     def image_shape(self, size: tuple[int, int] | None) -> Shape:
         """The input's (channels, height, width). `size` overrides the last two."""
-        declared = self.sample
+        declared = (1, *self.sample) if len(self.sample) == 2 else self.sample  # grey, without a channel axis
         if len(declared) == 3:
             channels, height, width = (declared[2], *declared[:2]) if self.is_channels_last else declared
             if channels in (*_CHANNELS, None):
@@ -97,6 +97,8 @@ class ImportedClassifier(nn.Layer):
     def forward(self, x: Tensor) -> Tensor:
         if self.is_channels_last:
             x = x.transpose(0, 2, 3, 1)
+        elif len(self.sample) == 2:
+            x = x[:, 0]
         if self.takes_integers:
             x = cast(floor(x + 0.5), dtypes.int32)
         batch = self.fixed_batch or len(x)

@@ -29,10 +29,14 @@ def binary_classes(name: str) -> ClassNames:
     return ClassNames(("0", "1") if name == "0" else (f"not {name}", name))
 
 
-def apply(source: str, classes: Sequence[str], *, is_binary: bool = False) -> ClassNames:
+def apply(source: str | Sequence[str], classes: Sequence[str], *, is_binary: bool = False) -> ClassNames:
     """The labels in `source` for a model with these classes: by their ids if it has them all, and else in order."""
-    is_keyword = source == IMAGENET and not Path(source).is_file()
-    labels = ClassNames(tuple(zoo.imagenet_classes())) if is_keyword else read(Path(source).expanduser())
+    if not isinstance(source, str):
+        labels, source = ClassNames(tuple(map(str, source))), "the list of labels"
+    elif source == IMAGENET and not Path(source).is_file():
+        labels = ClassNames(tuple(zoo.imagenet_classes()))
+    else:
+        labels = read(Path(source).expanduser())
     if len(labels.names) == 1 and len(classes) == 2 and is_binary:
         return binary_classes(labels.names[0])
     by_id = dict(zip(labels.ids, labels.names, strict=False))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from lionet._autograd import no_grad
 from lionet._checkpoint.card import Activation, Card, has_card
 from lionet._compile.function import compile
 from lionet._data.datasets import numbered_classes
-from lionet._engine.core import Device, get_device
+from lionet._engine.core import Device, DeviceLike, Tensor, get_device
 from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
 from lionet._tools import models
 from lionet._tools.classifier import imported, labels, pixels
@@ -31,12 +31,12 @@ class ModelFlags:
     """The flags that `predict`, `serve` and `eval` share."""
 
     model: str  # a zoo name or a path
-    factory: str | None = None  # FILE.py:FACTORY
+    factory: models.Factory | None = None
     weights: Path | None = None
     output: str | None = None
-    labels: str | None = None
+    labels: str | Sequence[str] | None = None  # a file, or the names
     activation: Activation | None = None
-    device: str | None = None
+    device: DeviceLike = None
     pixels: PixelFlags = dataclasses.field(default_factory=PixelFlags)
 
 
@@ -114,16 +114,28 @@ def _from_card(model: nn.Layer, card: Card, path: Path) -> Classifier:
     classes = (*card.classes, *numbered_classes(card.num_classes or 0)[len(card.classes) :])
     card = upgraded(card, path)
     outputs = Outputs(card.activation, card.ends_in_activation)
-    found = Classifier(card.name, model, outputs, ClassNames(classes), card.input_shape, preprocessing, card.columns)
+    shape = (1, *card.input_shape) if card.input_shape and len(card.input_shape) == 2 else card.input_shape
+    found = Classifier(card.name, model, outputs, ClassNames(classes), shape, preprocessing, card.columns)
     return found._replace(label=card.label, on_white=card.on_white)
 
 
-def _from_run(path: Path, name: str | None, flags: PixelFlags, device: Device) -> Classifier:
+class _WithChannelAxis(nn.Layer):
+    """Lets a model of (batch, height, width) take grey images as the others do."""
+
+    def __init__(self, model: nn.Layer) -> None:
+        self.model = model
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.model(x.squeeze(1))
+        return outputs
+
+
+def _from_run(path: Path, factory: models.Factory | None, flags: PixelFlags, device: Device) -> Classifier:
     models.require_card(path)
-    model, card = models.rebuild(path, name, device)
+    model, card = models.rebuild(path, factory, device)
     if card.preprocessing is None and not flags.scales:
         raise _unknown_preprocessing(path)
-    return _from_card(model, card, path)
+    return _from_card(_WithChannelAxis(model).eval() if len(card.input_shape or ()) == 2 else model, card, path)
 
 
 def _unknown_preprocessing(path: Path) -> DataError:

@@ -6,12 +6,14 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lionet import nn
 from lionet._array.elementwise import maximum
 from lionet._array.functions import log
 from lionet._array.shapes import concat
 from lionet._checkpoint.card import VERSION, Activation, Card
-from lionet._engine.core import Tensor
+from lionet._engine.core import Array, Tensor
 from lionet._host.errors import ArgumentError, DataError
 from lionet._training.activation import LOSS_ACTIVATIONS
 from lionet._training.checkpoint import read_run_state
@@ -70,6 +72,16 @@ class Logits(nn.Layer):
         if activation == "softmax":
             raise ArgumentError(f"{self._name} gives a single number, and not a score for each class. Give {_CHOICES}.")
         return concat([-logits, logits], axis=1)  # whose sigmoids are the probabilities of no and of yes
+
+
+def activated(logits: Array, activation: Activation | None) -> Array:
+    """Probabilities in float64 from logits (..., classes). A regression's values stay as they are."""
+    logits = logits.astype(np.float64)
+    if activation == "none":
+        return logits
+    totals = np.logaddexp(0, logits) if activation == "sigmoid" else np.logaddexp.reduce(logits, -1, keepdims=True)
+    probabilities: Array = np.exp(logits - totals)
+    return probabilities
 
 
 def _log(probabilities: Tensor) -> Tensor:

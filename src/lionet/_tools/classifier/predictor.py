@@ -11,6 +11,7 @@ from lionet._data.transforms.base import Compose, apply_deterministic
 from lionet._engine.core import Array, Tensor
 from lionet._host.errors import DataError, ShapeError
 from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
+from lionet._tools.classifier.outputs import activated
 
 
 class Prediction(TypedDict):
@@ -32,10 +33,10 @@ class Predictor:
                 return each.mean(0)
 
         self.name, self.classes = classifier.name, classifier.labels.names
-        self._activation = classifier.outputs.activation
-        self._steps, self._on_white = classifier.preprocessing or Compose(), classifier.on_white
+        self.activation = classifier.outputs.activation
+        self.transform, self._on_white = classifier.preprocessing or Compose(), classifier.on_white
         self._logits = compile(logits)
-        warm_up = self._prepared(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
+        warm_up = self.prepare_pixels(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8))
         shape = self._logits(warm_up).shape
         if shape != (len(self.classes),):
             raise DataError(f"{self.name} has {len(self.classes):,} classes, but gives shape {shape} for an image")
@@ -44,27 +45,35 @@ class Predictor:
     def prepare(self, data: bytes, name: str) -> Array:
         """Decode and preprocess an image file. A bad image raises a `DataError` that calls it `name`."""
         try:
-            return self._prepared(decode_image(data, name, self._on_white))
+            return self.prepare_pixels(decode_image(data, name, self._on_white))
         except ShapeError as error:
             raise DataError(f"{name} cannot be brought to the model's size: {error.message}") from None
 
-    def _prepared(self, image: Array) -> Array:
-        pixels = apply_deterministic(self._steps, image)
+    def prepare_pixels(self, image: Array) -> Array:
+        """From (height, width, channels) to (crops, channels, height, width)."""
+        pixels = apply_deterministic(self.transform, image)
         return np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[-3:]).transpose(0, 3, 1, 2))
+
+    def scores(self, crops: Array) -> Array:
+        """Each class's probability for what `prepare` gave, or a regression's values."""
+        return activated(self._finite_logits(crops), self.activation)
 
     def predict(self, crops: Array, top: int) -> list[Prediction]:
         """The `top` likeliest classes of what `prepare` gave, the likeliest first; or a regression's values."""
-        logits = self._logits(crops).numpy().astype(np.float64)
-        if not np.isfinite(logits.max()) or (self._activation == "none" and not np.isfinite(logits).all()):
+        logits = self._finite_logits(crops)
+        scores = activated(logits, self.activation).tolist()
+        if self.activation == "none":
+            return [Prediction(index=at, label=self.classes[at], value=each) for at, each in enumerate(scores)]
+        best = np.argsort(-logits, kind="stable")[:top].tolist()
+        return [Prediction(index=at, label=self.classes[at], probability=scores[at]) for at in best]
+
+    def _finite_logits(self, crops: Array) -> Array:
+        logits: Array = self._logits(crops).numpy()
+        if not np.isfinite(logits.max()) or (self.activation == "none" and not np.isfinite(logits).all()):
             raise DataError(
                 f"{self.name} gives scores that are not finite; check its weights and the scaling of pixels"
             )
-        if self._activation == "none":
-            return [Prediction(index=at, label=self.classes[at], value=each) for at, each in enumerate(logits.tolist())]
-        log_totals = np.logaddexp(0, logits) if self._activation == "sigmoid" else np.logaddexp.reduce(logits)
-        probabilities = np.exp(logits - log_totals).tolist()
-        best = np.argsort(-logits, kind="stable")[:top].tolist()
-        return [Prediction(index=at, label=self.classes[at], probability=probabilities[at]) for at in best]
+        return logits
 
 
 def open_predictor(flags: ModelFlags) -> Predictor:
