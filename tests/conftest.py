@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import shutil
 
 import pytest
 
@@ -52,3 +53,18 @@ def native(request, monkeypatch):
     if "device" not in request.fixturenames or request.getfixturevalue("device") == "cpu":
         monkeypatch.setattr(importlib.import_module("lionet._engine.devices.cpu.device"), "NUMPY_BELOW", 0)
         monkeypatch.setattr("lionet._engine.core.dispatch._prepared_ops", {})
+
+
+@pytest.fixture
+def browser():
+    """Headless Chromium."""
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs chromedriver and Chromium")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium") or ""
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    for flag in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "no-proxy-server"):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
+        yield browser

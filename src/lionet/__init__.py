@@ -174,10 +174,10 @@ from lionet._host.errors import OutOfMemoryError as OutOfMemoryError
 from lionet._host.errors import RecompileWarning as RecompileWarning
 from lionet._host.errors import ShapeError as ShapeError
 from lionet._host.errors import UnsupportedError as UnsupportedError
+from lionet._inference.saved_model import open_model as open_model
 from lionet._profile import Profile as Profile
 from lionet._profile import draw as draw
 from lionet._profile import profile as profile
-from lionet._tools.classifier.saved_model import open_model as open_model
 from lionet._torch import from_torch as from_torch
 from lionet._training.callbacks import Callback as Callback
 from lionet._training.callbacks import Run as Run

@@ -3,7 +3,6 @@
 import base64
 import http.client
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -175,20 +174,6 @@ def test_a_port_that_is_taken_is_named(run):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"cannot listen on '127.0.0.1', port {port}" in lionet("serve", run, "--port", port, status=1).stderr
-
-
-@pytest.fixture
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs chromedriver and Chromium")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium") or ""
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    for flag in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "no-proxy-server"):
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as browser:
-        yield browser
 
 
 DROP = """

@@ -51,6 +51,9 @@ def test_several_labels_train_a_sigmoid_for_each(tmp_path, models):
     np.savez(tmp_path / "set.npz", x=images, y=labels, classes=["red", "green", "blue"])
     result = lionet("train", f"{models}:flat", tmp_path / "set.npz", *QUICKLY, "--out", tmp_path / "run")
     assert result.stdout.endswith("test mean F1 1.000\n") and "failed" not in result.stderr
+    assert "False negatives" in (tmp_path / "run/report.html").read_text("utf-8")
+    scored = lionet("eval", tmp_path / "run", tmp_path / "set.npz", "--factory", f"{models}:flat")
+    assert scored.stdout.endswith("validation mean F1 1.000\n")
     Image.new("RGB", (8, 8), "yellow").save(tmp_path / "yellow.png")
     shown = lionet("predict", tmp_path / "run", tmp_path / "yellow.png", "--factory", f"{models}:flat").stdout
     assert "100.0%  red" in shown and "100.0%  green" in shown and " 0.0%  blue" in shown

@@ -12,10 +12,10 @@ from support import colours, runs
 from support.fuzzing import fuzz, mutate_bytes, mutate_json, mutate_text, one_of
 
 import lionet as ln
-from lionet._tools.classifier import labels
-from lionet._tools.classifier.opening import ModelFlags, open_classifier
-from lionet._tools.classifier.pixels import PixelFlags
-from lionet._tools.classifier.predictor import open_predictor
+from lionet._inference import labels
+from lionet._inference.opening import ModelFlags, open_classifier
+from lionet._inference.pixels import PixelFlags
+from lionet._inference.predictor import open_predictor
 from lionet._training import plots
 
 pytestmark = pytest.mark.usefixtures("reference")

@@ -30,7 +30,11 @@ _SCALING = _object(
 SHAPES = {
     "lionet bench": _object("lionet processor device threads precision eager memory_limit", results=[_RESULT]),
     "lionet bench -n": _object("threads", results=[_SCALING]),
-    "lionet eval": _object("model data split samples loss accuracy top5_accuracy"),
+    "lionet eval": _object(
+        "model data split samples loss accuracy top5_accuracy confusion",
+        metrics=(_object("f1"), _object("f1 auc"), _object("mae rmse r2")),
+        per_class=[_object("index label precision recall f1 count")],
+    ),
     "lionet predict": [(_object("image", predictions=_PREDICTIONS), _object("image error"))],
     "GET /health": _object("status model num_classes"),
     "POST /predict": (_object(predictions=_PREDICTIONS), _object("error")),

@@ -10,8 +10,8 @@ import click
 from lionet._checkpoint.card import Activation
 from lionet._cli.parameters import device_option, factor, factory_option, image_size, numbers, positive_numbers, take
 from lionet._data.transforms.crops import MAX_SIDE
-from lionet._tools.classifier.opening import ModelFlags
-from lionet._tools.classifier.pixels import PixelFlags
+from lionet._inference.opening import ModelFlags
+from lionet._inference.pixels import PixelFlags
 
 TOP = 5
 MODELS = """MODEL is a run's folder or model.safetensors; a zoo name such as resnet18, for its ImageNet weights; an

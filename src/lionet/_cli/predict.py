@@ -6,8 +6,8 @@ import click
 
 from lionet._cli.classifier_options import MODELS, TOP, classifier_options
 from lionet._cli.parameters import COUNT
+from lionet._inference.opening import ModelFlags
 from lionet._tools import predict as tool
-from lionet._tools.classifier.opening import ModelFlags
 
 _HELP = f"Print the likeliest classes of each IMAGE. A folder stands for all images in it, at any depth.\n\n{MODELS}"
 

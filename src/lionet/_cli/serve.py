@@ -4,8 +4,8 @@ import click
 
 from lionet._cli.classifier_options import MODELS, TOP, classifier_options
 from lionet._cli.parameters import COUNT, byte_size
+from lionet._inference.opening import ModelFlags
 from lionet._tools import serve as tool
-from lionet._tools.classifier.opening import ModelFlags
 
 _HELP = """Classify images over HTTP.
 

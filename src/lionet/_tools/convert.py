@@ -15,11 +15,11 @@ from lionet._checkpoint.singa import read_weights
 from lionet._checkpoint.tensors import load, save
 from lionet._engine.core import Spec, dtypes, get_device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
+from lionet._inference import models
+from lionet._inference.opening import ModelFlags, open_classifier
+from lionet._inference.outputs import upgraded
 from lionet._layers.members import pending_of
 from lionet._layers.ports import Port
-from lionet._tools import models
-from lionet._tools.classifier.opening import ModelFlags, open_classifier
-from lionet._tools.classifier.outputs import upgraded
 from lionet._training.checkpoint import read_model
 from lionet.data import transforms
 

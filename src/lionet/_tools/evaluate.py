@@ -1,22 +1,43 @@
 """`lionet eval`: a model's scores on a data set."""
 
 import json
-import math
 import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from lionet import data, losses
-from lionet._array.indexing import one_hot
-from lionet._checkpoint.card import Activation
-from lionet._data.datasets import MissingSplitError, Split
+import numpy as np
+
+from lionet import data, nn
+from lionet._data.datasets import MissingSplitError, Split, task_of
+from lionet._engine.core import Array, Tensor
 from lionet._host.errors import ArgumentError, DataError
+from lionet._inference.labels import ClassNames, binary_classes
+from lionet._inference.models import run_of
+from lionet._inference.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 from lionet._tools import sources
-from lionet._tools.classifier.labels import ClassNames
-from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
+from lionet._tools.printing import printable, shortened
+from lionet._tools.report import write_report
+from lionet._tools.scores import ClassScore, Problem, Scores, Scoring
 from lionet._tools.sources import Labelled
-from lionet._training.evaluation import Evaluator, Loss
+from lionet._training.fingerprints import loader_settings
+from lionet._training.folder import RunFolder
 from lionet._training.progress import format_metrics
+from lionet._training.validation import hold_out
 
-_ACCURACY_LABELS = {"test": "test accuracy", "train": "training accuracy", None: "accuracy"}
+_SPLIT_NAMES = {"test": "test", "train": "training", "val": "validation"}
+_PRINTED_CLASSES = 20
+_NAME_WIDTH = 44  # so that a row fits in 80 columns
+
+
+class _Matched(NamedTuple):
+    """A model and a data set whose outputs and targets correspond."""
+
+    problem: Problem
+    model: nn.Layer
+    dataset: Labelled
+    classes: Sequence[str]  # as they are shown
+    loader_class: type[data.Loader] = data.Loader
 
 
 def evaluate(
@@ -30,44 +51,71 @@ def evaluate(
     loader_threads: int | None,
     skip_damaged: bool,
     as_json: bool,
+    report: Path | None,
 ) -> None:
-    """Print the metrics. The default `split` is the test split, or the whole set if it has none."""
-    classifier = open_classifier(flags, any_image=False)
-    if classifier.outputs.activation == "none" and len(classifier.labels.names) == 1:
-        raise ArgumentError(f"{flags.model} is a regression, and eval scores classes; lionet predict gives its values")
+    """Print the scores. The default `split` is the test split, or else the run's validation split, or else all."""
+    classifier, run = open_classifier(flags, any_image=False), run_of(Path(flags.weights or flags.model))
     source = _bundled_for(classifier) if source is None else source
+    scored: str | None
     if label is None:
-        dataset, split = _open_as_trained(classifier, source, split)
+        dataset, scored = _open_as_trained(classifier, source, split)
     else:
-        dataset, split = _open(classifier, source, split, label)
+        dataset, scored = _open(classifier, source, split, label)
+    if scored is None:
+        dataset, scored = _held_out_or_all(dataset, source, run)
     _check_inputs(classifier, dataset, source)
-    loader = data.Loader(
-        _relabelled(dataset, classifier.labels),
+    problem, model, dataset, classes, loader_class = _match(classifier, dataset, flags.model)
+    loader = loader_class(
+        dataset,
         classifier.fixed_batch or batch_size,
         seed=0,
         transform=classifier.preprocessing,
         threads=loader_threads,
         skip_damaged=skip_damaged,
     )
+    scoring = Scoring(flags.model, problem, classes, classifier.outputs.activation)
     with errors_name_model(flags):
-        sums = Evaluator(classifier.logits(), _loss_for(classifier.outputs.activation), graph)(loader)
+        scores = scoring.scores([scoring.tally(model, loader, graph)])
     sources.report_damage(loader)
-    if not math.isfinite(sums.loss):
-        raise DataError(f"the loss of {flags.model} is {sums.loss}; look for NaN in the data or in the weights")
-    scores = {"loss": sums.loss, "accuracy": sums.accuracy, "top5_accuracy": sums.top5_accuracy}
     if as_json:
-        print(json.dumps({"model": classifier.name, "data": source, "split": split, "samples": sums.samples} | scores))
+        print(json.dumps({"model": classifier.name, "data": source, "split": scored} | _as_json(scores)))
     else:
-        shown = format_metrics(sums.loss, sums.accuracy, sums.top5_accuracy)
-        print(f"{classifier.name} on {sums.samples:,} images of {source}: {shown}")
-        print(f"{_ACCURACY_LABELS[split]} {sums.accuracy:.1%}")
+        _print(scores, classifier.name, source, scored)
+    if report is not None:
+        described = source if scored is None else f"the {_SPLIT_NAMES[scored]} split of {source}"
+        write_report(report, classifier.name, described, scores, dataset, run and run.path)
 
 
-def _loss_for(activation: Activation | None) -> Loss:
-    if activation == "softmax":
-        return losses.cross_entropy
-    loss = losses.binary_cross_entropy_with_logits if activation == "sigmoid" else losses.mse
-    return lambda outputs, labels: loss(outputs, one_hot(labels, outputs.shape[1]))
+def _as_json(scores: Scores) -> dict[str, Any]:
+    keys = ("index", "label", "precision", "recall", "f1", "count")
+    return {
+        "samples": scores.sums.samples,
+        "loss": scores.sums.loss,
+        "accuracy": scores.sums.accuracy,
+        "top5_accuracy": scores.sums.top5_accuracy,
+        "metrics": scores.metrics,
+        "per_class": [dict(zip(keys, each, strict=True)) for each in scores.per_class],
+        "confusion": None if scores.confusion is None else scores.confusion.tolist(),
+    }
+
+
+def _print(scores: Scores, name: str, source: str, split: str | None) -> None:
+    sums, headlines = scores.sums, scores.headlines()
+    shown = format_metrics(sums.loss, sums.accuracy, sums.top5_accuracy if sums.top5_labels else None)
+    others = [f"{title} {text}" for title, text in headlines.items() if title != "loss" and "accuracy" not in title]
+    print(f"{name} on {sums.samples:,} images of {source}: {shown}", *others, sep="  ")
+    if ranked := scores.worst_first():
+        _print_classes(ranked)
+    print(*([] if split is None else [_SPLIT_NAMES[split]]), *next(iter(headlines.items())))
+
+
+def _print_classes(ranked: Sequence[ClassScore]) -> None:
+    print(f"{'precision':>9} {'recall':>7} {'F1':>7} {'count':>8}  class, worst first")
+    for each in ranked[:_PRINTED_CLASSES]:
+        precision, recall, f1 = (text for _, text in each.shares())
+        print(f"{precision:>9} {recall:>7} {f1:>7} {each.samples:>8,}  {shortened(printable(each.label), _NAME_WIDTH)}")
+    if rest := len(ranked[_PRINTED_CLASSES:]):
+        print(f"and {rest:,} more; --report and --json list them")
 
 
 def _bundled_for(classifier: Classifier) -> str:
@@ -93,7 +141,18 @@ def _open(classifier: Classifier, source: str, split: Split | None, label: str |
     except MissingSplitError:
         if split is not None:
             raise
-    dataset = sources.open_split(source, "train", label, classifier.on_white)
+    return sources.open_split(source, "train", label, classifier.on_white), None
+
+
+def _held_out_or_all(dataset: Labelled, source: str, run: RunFolder | None) -> tuple[Labelled, str | None]:
+    """The run's validation split, if this is the data that it was taken from."""
+    settings = (run and run.read_settings()) or {}
+    fraction = settings.get("val_fraction")
+    if isinstance(fraction, float) and 0 < fraction < 1 and len(dataset) > 1:
+        _, held_out = hold_out(dataset, fraction)
+        if loader_settings(data.Loader(held_out, seed=0), "test")["test_data"] == settings.get("test_data"):
+            print("scoring the samples that the run held out; --split train scores all", file=sys.stderr)
+            return held_out, "val"
     print(f"{source} has no test split with labels, so all of it is scored, any training split too", file=sys.stderr)
     return dataset, None
 
@@ -107,16 +166,64 @@ def _check_inputs(classifier: Classifier, dataset: Labelled, source: str) -> Non
         raise DataError(f"{classifier.name} was trained on inputs of shape {trained}, but these have {shape}")
 
 
-def _relabelled(dataset: Labelled, labels: ClassNames) -> Labelled:
-    """The data set with the model's numbers for its classes, which may go by their names or by their ids."""
-    own = dataset.classes
+def _match(classifier: Classifier, dataset: Labelled, name: str) -> _Matched:
+    model, activation = classifier.logits(), classifier.outputs.activation
+    names, own = classifier.labels.names, dataset.classes
+    if task_of(dataset) == "segmentation":
+        raise DataError("this data has masks, and eval scores whole images. ln.fit reports the IoU of its test data.")
+    if task_of(dataset) == "multi-label":
+        if activation != "sigmoid":
+            raise ArgumentError(f"this data has several labels for an image, so {name} needs --activation sigmoid")
+        is_binary = len(own) == 1 and names == binary_classes(own[0]).names
+        columns = [1] if is_binary else _class_numbers(own, classifier.labels)[1].tolist()
+        return _Matched(
+            "multi-label", _Columns(model, columns).eval(), dataset, [names[at] for at in columns] if names else own
+        )
+    if activation == "none" and len(names) == 1:
+        if not _are_numbers(own):
+            raise ArgumentError(f"{name} is a regression, so the labels of the data must be numbers")
+        return _Matched("regression", model, dataset, (), _ValueLoader)
+    known, _ = _class_numbers(own, classifier.labels)
+    return _Matched("classification", model, sources.adapted(dataset, known), names or own)
+
+
+def _class_numbers(own: Sequence[str], labels: ClassNames) -> tuple[Sequence[str], Array]:
+    """The model's classes, by their names or by their ids, and the number among those of each of the data's `own`."""
     known = labels.ids if set(own) <= set(labels.ids) else labels.names or own
     try:
-        dataset = sources.adapted(dataset, known)
+        numbers = sources.label_numbers(own, known)
     except DataError as error:
         error.message += "\n--labels FILE gives the model's classes the names that they have here."
         raise
     if not set(own) <= set(known):
         pairs = ", ".join(f"{theirs!r} as {ours!r}" for theirs, ours in zip(own[:3], known, strict=False))
         print(f"the data's classes have other names than the model's, so they count in order: {pairs}", file=sys.stderr)
-    return dataset
+    return known, numbers
+
+
+class _Columns(nn.Layer):
+    """A model's outputs for the classes that the data has labels for. Of the others it says nothing."""
+
+    def __init__(self, model: nn.Layer, columns: list[int]) -> None:
+        self.model, self.columns = model, columns
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs: Tensor = self.model(x)
+        return outputs[:, self.columns]
+
+
+def _are_numbers(classes: Sequence[str]) -> bool:
+    try:
+        return bool(np.isfinite(np.array(classes, np.float32)).all())
+    except ValueError:
+        return False
+
+
+class _ValueLoader(data.Loader):
+    """Its targets are the numbers that the classes are named by, as (batch, 1)."""
+
+    dataset: Labelled
+
+    def __iter__(self) -> Iterator[Any]:
+        values = np.array(self.dataset.classes, np.float32)
+        return ((x, values[labels, None]) for x, labels in super().__iter__())

@@ -11,8 +11,8 @@ from lionet._data.images import read_file
 from lionet._data.layouts import disk
 from lionet._data.layouts.image_files import is_image
 from lionet._host.errors import DataError
-from lionet._tools.classifier.opening import ModelFlags
-from lionet._tools.classifier.predictor import Prediction, Predictor, open_predictor
+from lionet._inference.opening import ModelFlags
+from lionet._inference.predictor import Prediction, Predictor, open_predictor
 from lionet._tools.printing import printable
 from lionet._tools.spreadsheet import CsvPrinter
 

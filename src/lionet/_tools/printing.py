@@ -16,3 +16,9 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Escape only what one line of a UTF-8 file cannot hold."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shortened(text: str, length: int = 120) -> str:
+    """Without its middle, if it has over `length` characters."""
+    kept = (length - len("...")) // 2
+    return text if len(text) <= length else f"{text[:kept]}...{text[-kept:]}"

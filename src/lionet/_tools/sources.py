@@ -65,7 +65,7 @@ def is_numbered(classes: Sequence[str]) -> bool:
 
 def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None) -> Labelled:
     """The data set with its labels as indices into `classes`, and with at most `limit` samples, the same each time."""
-    numbers = _label_numbers(dataset.classes, classes)
+    numbers = label_numbers(dataset.classes, classes)
     if tuple(classes) == dataset.classes and (limit is None or limit >= len(dataset)):
         return dataset
     # Drawn from the whole set, since the first samples of a sorted set are all of one class.
@@ -83,7 +83,7 @@ def adapted(dataset: Labelled, classes: Sequence[str], limit: int | None = None)
     return _Subset(dataset, kept, numbers, classes)
 
 
-def _label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
+def label_numbers(own: Sequence[str], wanted: Sequence[str]) -> Array:
     """Map each of a data set's `own` classes to its index in `wanted`: by name, or else by position."""
     indices = {name: index for index, name in enumerate(wanted)}
     if tuple(own) == tuple(wanted):

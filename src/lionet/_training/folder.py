@@ -21,6 +21,7 @@ from lionet._training.checkpoint import Checkpoint
 
 MODEL = "model.safetensors"
 BEST = "best.safetensors"
+REPORT = "report.html"
 SNAPSHOTS = "snapshots"
 METRICS = "metrics.jsonl"
 SETTINGS = "settings.json"
@@ -79,7 +80,7 @@ class RunFolder:
         return sorted(steps, key=steps.__getitem__)
 
     def _outputs(self) -> list[Path]:
-        files = (self.path / name for name in (MODEL, BEST, METRICS, CURVES))
+        files = (self.path / name for name in (MODEL, BEST, METRICS, CURVES, REPORT))
         snapshots = sorted(file for file in (self.path / SNAPSHOTS).glob("*") if _SNAPSHOT_NAME.fullmatch(file.name))
         return [*(file for file in files if file.exists() and file.stat().st_size), *self.checkpoints(), *snapshots]
 

@@ -5,8 +5,8 @@ import socket
 from lionet._host import system
 from lionet._host.errors import ArgumentError
 from lionet._host.extras import require
-from lionet._tools.classifier.opening import ModelFlags
-from lionet._tools.classifier.predictor import open_predictor
+from lionet._inference.opening import ModelFlags
+from lionet._inference.predictor import open_predictor
 
 PORT = 9999  # SINGA's
 _BACKLOG = 2048

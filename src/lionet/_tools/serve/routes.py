@@ -17,7 +17,7 @@ from starlette.types import ASGIApp
 
 from lionet._host import system
 from lionet._host.errors import DataError, LionetError
-from lionet._tools.classifier.predictor import Prediction, Predictor
+from lionet._inference.predictor import Prediction, Predictor
 from lionet._tools.serve.pixels import PixelBudget, pixel_cost
 from lionet._tools.serve.uploads import Uploads, busy, lingering_close
 

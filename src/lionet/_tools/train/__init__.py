@@ -14,11 +14,12 @@ from lionet._engine.core import Device, get_device
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._host import extras
 from lionet._host.errors import DataError, ShapeError
-from lionet._tools import models, sources
+from lionet._inference import models
+from lionet._tools import sources
 from lionet._tools.launch import first_on_each_machine
 from lionet._tools.printing import printable
 from lionet._tools.sources import Labelled
-from lionet._tools.train import augmentation, preprocessing, results, resuming, splits, tasks
+from lionet._tools.train import augmentation, preprocessing, reporting, results, resuming, splits, tasks
 from lionet._tools.train.augmentation import AugmentLevel
 from lionet._tools.train.fine_tuning import FineTuning
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
@@ -106,6 +107,8 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     )
     if distributed.world().rank == 0:
         sources.report_damage(batches, test_batches)
+    scored = reporting.ScoredData.of(training, test, bool(val_fraction), prepared.test)
+    reporting.report_on(name, model, scored, request, options)
     results.print_results(outcome, test, options)
 
 

@@ -10,9 +10,9 @@ from lionet._checkpoint.card import Card, has_card
 from lionet._data.datasets import ImageDataset
 from lionet._data.transforms.base import steps_of
 from lionet._host.errors import ArgumentError, DataError
+from lionet._inference import models
+from lionet._inference.pixels import CROP_RATIO, scaling_steps
 from lionet._optim.hyperparameters import TrainingDefaults, set_training_defaults
-from lionet._tools import models
-from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps
 from lionet._tools.sources import Labelled, is_numbered
 from lionet._tools.train import preprocessing
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing

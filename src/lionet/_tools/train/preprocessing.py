@@ -11,7 +11,7 @@ from lionet._data.layouts.packed import resizing_of
 from lionet._data.transforms.base import Transform
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError
-from lionet._tools.classifier.pixels import CROP_RATIO, scaling_steps, split_at_last_resize
+from lionet._inference.pixels import CROP_RATIO, scaling_steps, split_at_last_resize
 from lionet._tools.sources import Labelled
 from lionet._tools.train.augmentation import AugmentLevel, Geometry
 from lionet.data.transforms import (

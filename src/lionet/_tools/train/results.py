@@ -1,6 +1,7 @@
 """What `lionet train` measures besides accuracy, and what it says at the end."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -31,8 +32,9 @@ def print_results(outcome: Outcome, test: Labelled | None, options: FitOptions) 
     last, best = outcome.reports[-1], outcome.best
     if best is not None and options.out is not None:
         print(f"best epoch {best.epoch}: {_headline(best)}, in {Path(options.out) / BEST}")
-    if test is not None and _RECALLS in last.test_metrics and (weakest := _weakest(last, test)):
-        print(f"lowest recall: {', '.join(weakest)}")
+    if test is not None and _RECALLS in last.test_metrics:
+        counts = np.bincount(labels_of(test), minlength=test.num_classes).tolist()
+        print_weakest("lowest recall", zip(last.test_metrics[_RECALLS], counts, test.classes, strict=False))
     print(_headline(last))
 
 
@@ -51,8 +53,8 @@ def _headline(report: Report) -> str:
     return f"test accuracy {report.test_accuracy:.1%}"
 
 
-def _weakest(report: Report, test: Labelled) -> list[str]:
-    """The classes with mistakes that were found least often, each with its number of samples."""
-    recalls, counts = report.test_metrics[_RECALLS], np.bincount(labels_of(test), minlength=test.num_classes)
-    missed = [each for each in zip(recalls, counts.tolist(), test.classes, strict=False) if each[0] < 1 and each[1]]
-    return [f"{printable(name)} {recall:.0%} of {count:,}" for recall, count, name in sorted(missed)[:_WEAKEST]]
+def print_weakest(title: str, classes: Iterable[tuple[float, int, str]]) -> None:
+    """Name those that were found least often. Each class is its recall, its number of samples and its name."""
+    missed = sorted(each for each in classes if each[0] < 1 and each[1])
+    if named := [f"{printable(name)} {recall:.0%} of {count:,}" for recall, count, name in missed[:_WEAKEST]]:
+        print(f"{title}: {', '.join(named)}")

@@ -9,8 +9,8 @@ from lionet._data.transforms.base import steps_of
 from lionet._distributed.job import process_group
 from lionet._engine.core import Array
 from lionet._host.errors import DataError, ShapeError
+from lionet._inference.pixels import geometric_steps, scaling_steps
 from lionet._tools import sources
-from lionet._tools.classifier.pixels import geometric_steps, scaling_steps
 from lionet._tools.sources import Labelled
 from lionet._tools.train.preprocessing import Preprocessing
 from lionet._training.checkpoint import read_run_state

@@ -10,8 +10,8 @@ from lionet._data.images import decode_image
 from lionet._data.transforms.base import Compose, apply_deterministic
 from lionet._engine.core import Array, Tensor
 from lionet._host.errors import DataError, ShapeError
-from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
-from lionet._tools.classifier.outputs import activated
+from lionet._inference.opening import Classifier, ModelFlags, errors_name_model, open_classifier
+from lionet._inference.outputs import activated
 
 
 class Prediction(TypedDict):

@@ -1,7 +1,7 @@
 import pytest
 
 import lionet as ln
-from lionet._tools.classifier import labels
+from lionet._inference import labels
 
 NAMES = ("tench, Tinca tinca", "café", "7 up")
 IDS = ("n01440764", "n00000002", "n00000003")

@@ -16,9 +16,9 @@ from lionet._data.rgb import as_rgb
 from lionet._data.transforms.base import Compose, as_sequence, sample_image
 from lionet._engine.core import Array, DeviceLike
 from lionet._host.errors import ArgumentError, DTypeError, LionetError
-from lionet._tools.classifier.opening import Classifier, ModelFlags, errors_name_model, open_classifier
-from lionet._tools.classifier.pixels import PixelFlags
-from lionet._tools.classifier.predictor import Predictor
+from lionet._inference.opening import Classifier, ModelFlags, errors_name_model, open_classifier
+from lionet._inference.pixels import PixelFlags
+from lionet._inference.predictor import Predictor
 
 _FLAG = re.compile(r"(?<!\S)--([a-z]+(?:-[a-z]+)?)\b")  # in a message, where Python has a keyword
 

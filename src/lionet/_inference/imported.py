@@ -16,9 +16,9 @@ from lionet._checkpoint.card import Card, in_metadata
 from lionet._compile.function import compile
 from lionet._engine.core import Array, Tensor, dtypes
 from lionet._host.errors import ArgumentError, DataError
+from lionet._inference.outputs import Outputs
+from lionet._inference.pixels import Shape
 from lionet._layers.ports import Port
-from lionet._tools.classifier.outputs import Outputs
-from lionet._tools.classifier.pixels import Shape
 
 SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
 

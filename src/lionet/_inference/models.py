@@ -15,9 +15,9 @@ from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._data.transforms.base import steps_of
 from lionet._engine.core import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
-from lionet._tools.classifier.pixels import geometric_steps
+from lionet._inference.pixels import geometric_steps
 from lionet._training.checkpoint import is_final_checkpoint, read_model
-from lionet._training.folder import MODEL, RunFolder
+from lionet._training.folder import BEST, CHECKPOINTS, MODEL, SNAPSHOTS, RunFolder
 from lionet._zoo.registry import ModelSpec, look_up
 from lionet.data import transforms
 
@@ -81,6 +81,16 @@ def model_file(path: Path) -> Path:
             if not is_final_checkpoint(newest):
                 print(f"{path / MODEL} is from before the run was extended; {newest} is newer", file=sys.stderr)
     return path / MODEL
+
+
+def run_of(path: Path) -> RunFolder | None:
+    """The run whose folder or model this is, unless the file has been moved out of it."""
+    path = path.expanduser()
+    if path.name in (MODEL, BEST):
+        path = path.parent
+    elif path.suffix == ".safetensors" and path.parent.name in (CHECKPOINTS, SNAPSHOTS):
+        path = path.parent.parent
+    return RunFolder(path) if RunFolder(path).read_settings() is not None else None
 
 
 def require_card(path: Path) -> None:

@@ -16,11 +16,10 @@ from lionet._compile.function import compile
 from lionet._data.datasets import numbered_classes
 from lionet._engine.core import Device, DeviceLike, Tensor, get_device
 from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
-from lionet._tools import models
-from lionet._tools.classifier import imported, labels, pixels
-from lionet._tools.classifier.labels import ClassNames
-from lionet._tools.classifier.outputs import Logits, Outputs, upgraded
-from lionet._tools.classifier.pixels import PixelFlags
+from lionet._inference import imported, labels, models, pixels
+from lionet._inference.labels import ClassNames
+from lionet._inference.outputs import Logits, Outputs, upgraded
+from lionet._inference.pixels import PixelFlags
 from lionet._zoo.factory import read_weights, with_weights
 from lionet._zoo.registry import look_up
 from lionet.data.transforms import Compose, Normalize
