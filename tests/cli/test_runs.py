@@ -94,7 +94,7 @@ def test_photos_are_learnt_and_eval_repeats_the_last_test(photos, tmp_path):
         assert (scores["samples"], scores["loss"]) == (12, runs.metrics(out)[-1]["test_loss"])
 
     assert "--resume" in lionet(*words, status=1)
-    assert lionet(*words, "--resume").endswith("finished already\n" + "".join(printed.splitlines(True)[-2:]))
+    assert lionet(*words, "--resume").endswith("finished already\n" + "".join(printed.splitlines(True)[-3:]))
     assert "seed was 0 and is now 1" in lionet(*words, "--resume", "--seed", 1, status=1)
     without_epochs = [*words[:5], *words[7:]]
     assert "epochs was 3 and is now 10" in lionet(*without_epochs, "--resume", status=1)

@@ -83,7 +83,7 @@ def evaluate(
         _print(scores, classifier.name, source, scored)
     if report is not None:
         described = source if scored is None else f"the {_SPLIT_NAMES[scored]} split of {source}"
-        write_report(report, classifier.name, described, scores, dataset, run and run.path)
+        write_report(report, classifier.name, described, scores, dataset, None if run is None else run.path)
 
 
 def _as_json(scores: Scores) -> dict[str, Any]:
