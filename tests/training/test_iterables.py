@@ -66,6 +66,16 @@ def test_it_resumes_in_mid_epoch_and_says_what_it_can_promise(tmp_path, capsys):
         trained([(X, Y)], batch_size=None, out=tmp_path, resume=True)
 
 
+def test_a_resumed_run_says_so_if_its_sampler_is_foreign(tmp_path, capsys):
+    for name, sampler in {"list": [0, 1, 2, 3], "foreign": dict.fromkeys(range(4))}.items():
+        for resume in (False, True):
+            loader = ln.data.Loader((X, Y), 2, sampler=sampler)
+            ln.fit(nn.Linear(3), loader, epochs=1 + resume, out=tmp_path / name, resume=resume)
+        assert ("is not a data.Sampler" in capsys.readouterr().err) == (name == "foreign")
+    with pytest.raises(ln.ArgumentError, match="train_sampler was list of 4 samples"):
+        ln.fit(nn.Linear(3), ln.data.Loader((X, Y), 2, sampler=[3, 2, 1, 0]), out=tmp_path / "list", resume=True)
+
+
 def test_what_cannot_give_every_epoch_is_refused():
     class Once(Shuffled):
         def __iter__(self):

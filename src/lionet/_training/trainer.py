@@ -12,6 +12,7 @@ import numpy as np
 
 from lionet._array import streams
 from lionet._checkpoint.card import Card
+from lionet._data.loading.loader import has_reproducible_order
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, GradientError, ShapeError
 from lionet._host.stopping import StopRequests
@@ -37,6 +38,10 @@ _MIN_LOSS_SCALE = 2.0**-10  # gradients that overflow even so are not finite at 
 _FOREIGN_ORDER = (
     "The weights and the optimiser are as they were, but the order and the augmentation of the batches are the {}'s "
     "own. The result equals an uninterrupted run's only if those depend on nothing but the epoch."
+)
+_FOREIGN_SAMPLER = (
+    "The sampler is not a data.Sampler, so the result equals an uninterrupted run's only if its order depends on "
+    "nothing but the epoch."
 )
 
 
@@ -124,6 +129,8 @@ class Trainer:
         self._say(f"resuming after step {self.progress.step}{change}")
         if isinstance(self.train, IterableLoader) and self.group.is_rank_zero:
             print(_FOREIGN_ORDER.format(self.train.name), file=sys.stderr)
+        elif not has_reproducible_order(self.train) and self.group.is_rank_zero:
+            print(_FOREIGN_SAMPLER, file=sys.stderr)
 
     def _say(self, line: object) -> None:
         if self.verbose:
