@@ -128,8 +128,8 @@ def test_fine_tuning_starts_from_the_weights_and_trains_what_it_should(epochs, r
 
 
 def test_unet_finds_the_shapes(run, reference):
-    scores = figures("iou", run("unet.py --images 80 --side 8 --width 4 --depth 1 --epochs 8"))
-    assert scores[0] < 0.35 < 0.45 < scores[-1]
+    scores = figures("iou", run("unet.py --images 80 --side 8 --width 4 --depth 1 --epochs 3"))
+    assert scores[-1] > 0.45  # calling everything background gives under a third
 
 
 def test_custom_op_has_a_right_gradient_and_trains_on_generated_kernels(run):

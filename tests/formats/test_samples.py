@@ -261,6 +261,18 @@ def test_the_folder_of_a_stopped_run_resumes(tmp_path):
 
 
 @pytest.mark.usefixtures("reference")
+def test_a_checkpoint_with_an_average_a_best_epoch_and_a_callback_resumes(tmp_path):
+    """It is from step 5 of 6."""
+    path = samples.copied("averaged-checkpoint-1.safetensors", tmp_path / "checkpoints/step-00000005.safetensors")
+    found = Checkpoint.read(path, None).run
+    assert (found.progress.best_epoch, list(found.callbacks)) == (1, ["ReduceLROnPlateau"])
+    options = {"optimizer": "sgd", "schedule": "plateau", "accumulate": 2, "ema": 0.5, "metrics": ["f1"]}
+    assert "f1" in runs.train(tmp_path, resume=True, seed=7, epochs=2, **options)[0].test_metrics
+    expected = ln.load(FOLDER / "averaged-checkpoint-1-finished.safetensors")
+    assert_close(ln.load(tmp_path / "model.safetensors"), expected, 1e-5)
+
+
+@pytest.mark.usefixtures("reference")
 def test_a_checkpoint_of_two_ranks_resumes_in_one_process(tmp_path):
     path = samples.copied("ranks-checkpoint-1.safetensors", tmp_path / "checkpoints/step-00000009.safetensors")
     found = Checkpoint.read(path, None)

@@ -45,6 +45,15 @@ def test_state_is_never_lost_or_changed_silently(tmp_path):
         runs.train(tmp_path, resume=True)
 
 
+def test_replacing_the_schedule_is_refused_where_a_resume_would_undo_it(tmp_path):
+    class Halve(ln.Callback):
+        def on_epoch(self, run, report):
+            run.optimizer.lr /= 2
+
+    with pytest.raises(ln.ArgumentError, match="schedule='constant'"):
+        runs.train(tmp_path, callbacks=[Halve()])
+
+
 def test_a_plateau_of_the_training_loss_lowers_your_optimisers_rate():
     sgd = optim.SGD(net := nn.Linear(1), lr=1)
     plateau = optim.ReduceLROnPlateau(sgd, factor=0.5, patience=1)

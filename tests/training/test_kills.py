@@ -89,6 +89,14 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint_intact(tmp_path):
     assert_ends_as_unbroken(out, checkpoint_every=2)
 
 
+def test_a_kill_while_saving_loses_neither_the_average_nor_the_best_model(tmp_path):
+    out, options = tmp_path / "out", {"ema": 0.5, "accumulate": 4, "keep_every": 2, "checkpoint_every": 1}
+    with training(out, DIE_WHILE_SAVING.format(name="best"), **options) as process:
+        scripts.finish(process, -signal.SIGKILL)
+    assert_ends_as_unbroken(out, **options)
+    assert runs.weights(out, "best") == runs.weights(out.with_name("unbroken"), "best")
+
+
 FILL_THE_DISK = """
 import resource
 from lionet._training.folder import RunFolder

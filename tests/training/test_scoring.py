@@ -142,6 +142,9 @@ class TestTheBestEpoch:
         ln.fit(nn.Linear(3), (X, Y), epochs=1, out=tmp_path, overwrite=True)
         assert not [*tmp_path.glob("best*"), *tmp_path.glob("snapshots/*")]
 
+    def test_a_function_may_have_the_name_of_a_default(self):
+        assert scored(X, Y, metrics={"iou": lambda output, target: 0.5}).test_metrics == {"iou": 0.5}
+
     def test_a_tie_goes_to_the_lower_loss(self, tmp_path):
         samples = np.eye(3, dtype=np.float32), np.arange(3)
         reports = ln.fit(nn.Linear(3), samples, samples, epochs=5, lr=1, optimizer="sgd", patience=1, out=tmp_path)

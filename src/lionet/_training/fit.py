@@ -166,7 +166,7 @@ def run_training(
     from lionet._training.group import TrainingGroup  # so that importing Lionet does not yet make a process a rank
 
     if test is None:
-        options.require_no_test()
+        options.refuse_scoring()
     with TrainingGroup.equal_steps(train, test):
         start_training(model)
         batches = TrainingBatches(train, model, options.has_schedule, options.accumulate)

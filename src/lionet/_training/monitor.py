@@ -7,8 +7,8 @@ from lionet._host.errors import ArgumentError
 from lionet._training.progress import Progress, Report
 from lionet._training.scoring import Scorer
 
-_DEFAULTS = ("iou", "accuracy", "loss")  # the first of them that a run reports
-_BUILT_IN = {"accuracy": True, "loss": False}  # whether higher is better
+# Whether higher is better. The first of them that a run reports is monitored by default.
+_DEFAULTS = {"iou": True, "accuracy": True, "loss": False}
 
 
 class Monitor:
@@ -43,9 +43,10 @@ class Monitor:
         return -math.inf if scores[name] is None else sign * scores[name], -scores["loss"]
 
     def _is_higher_better(self, name: str) -> bool:
-        known = _BUILT_IN | {name: metric.higher_is_better for name, metric in self._scorer.metrics.items()}
-        if name not in known:
+        metrics = self._scorer.metrics
+        if name not in (known := dict.fromkeys(["loss", "accuracy", *metrics])):
             raise ArgumentError(f"there is no score {name!r} to monitor; this run has {', '.join(known)}")
-        if (is_higher := known[name]) is None:
+        stated = metrics[name].higher_is_better if name in metrics else None
+        if (is_higher := _DEFAULTS.get(name) if stated is None else stated) is None:
             raise ArgumentError(f"to monitor {name!r}, say which way is better: metrics.Mean(f, higher_is_better=True)")
         return is_higher

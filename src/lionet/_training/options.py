@@ -71,7 +71,7 @@ class FitOptions:
                 "lr, schedule and weight_decay go with an optimiser's name; give yours its own settings"
             )
 
-    def require_no_test(self) -> None:
+    def refuse_scoring(self) -> None:
         """Refuse the settings that would do nothing without data to score."""
         for name in ("patience", "metrics", "monitor"):
             if getattr(self, name):

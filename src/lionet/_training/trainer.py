@@ -16,6 +16,7 @@ from lionet._data.loading.loader import has_reproducible_order
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, GradientError, ShapeError
 from lionet._host.stopping import StopRequests
+from lionet._optim.base import state_of
 from lionet._training.architecture import Architecture
 from lionet._training.batches import TrainingBatches
 from lionet._training.callbacks import Callback, CallbackList, CallbackStates, Run
@@ -254,8 +255,14 @@ class Trainer:
             return
         progress, run = self.progress, self._run
         run.epoch, run.step, run.loss = progress.epochs_done + 1, progress.step, progress.loss
+        schedule = state_of(run.optimizer).schedule
         for callback in self.callbacks.by_name.values():
             call(callback)
+        if self._writer is not None and state_of(run.optimizer).schedule is not schedule:
+            raise ArgumentError(
+                "a callback has replaced the schedule of the learning rate, which a resumed run would not repeat. To "
+                "set lr in a callback, pass schedule='constant' or an optimiser whose lr is a number, and set numbers."
+            )
         if any(self.group.all_gather("has run its callbacks", run.is_stopping)):
             progress.stop_reason = "a callback asked for it"
 
