@@ -12,7 +12,7 @@ import numpy as np
 from lionet._engine.core import Array
 from lionet._host import system
 from lionet._host.errors import LionetError
-from lionet._tools.bench.workloads import Workload
+from lionet._tools.bench.workloads import VARYING_STEPS, Workload
 
 _QUIET_SECONDS = 0.02
 _LONGEST_WAIT_SECONDS = 1.0
@@ -39,9 +39,14 @@ class Setup:
     def onnx_file(self) -> Path:
         return self.folder / "model.onnx"
 
-    def batch(self) -> tuple[Array, Array]:
+    def batches(self) -> list[tuple[Array, Array]]:
+        """The inputs and labels that steps take in turn. There is only one pair, unless the lengths vary."""
         with np.load(self.batch_file) as arrays:
-            return arrays["x"], arrays["y"]
+            x, y = arrays["x"], arrays["y"]
+        if self.workload.shortest is None:
+            return [(x, y)]
+        lengths = np.random.default_rng(0).integers(self.workload.shortest, x.shape[1], VARYING_STEPS, endpoint=True)
+        return [(x[:, :length].copy(), y[: len(x) * length]) for length in lengths]
 
 
 class Benchmark(ABC):

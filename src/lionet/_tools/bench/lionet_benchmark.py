@@ -1,5 +1,6 @@
 """Lionet's benchmark, and the batch and initial weights that all frameworks use."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -72,15 +73,15 @@ class LionetBenchmark(Benchmark):
         model = _create(workload)
         with np.load(setup.weights_file) as weights:
             model.load_state_dict({name: tensor(weights[name]) for name in weights})
-        x, y = map(tensor, setup.batch())
+        batches = [tuple(map(tensor, batch if workload.training else batch[:1])) for batch in setup.batches()]
+        self.arguments, self._batches = batches[0], itertools.cycle(batches)
 
         self.mode: Callable[[], AbstractContextManager[object]]
-        self.arguments: tuple[Tensor, ...]
         function: Callable[..., Any]
         if workload.training:
-            function, self.arguments, self.mode = _training_step(model, exchange), (x, y), nullcontext
+            function, self.mode = _training_step(model, exchange), nullcontext
         else:
-            function, self.arguments, self.mode = model.eval(), (x,), no_grad
+            function, self.mode = model.eval(), no_grad
         for _, layer in members(model):
             if isinstance(layer, nn.Dropout) and not dropout:
                 layer.eval()
@@ -90,7 +91,7 @@ class LionetBenchmark(Benchmark):
 
     def step(self) -> Any:
         with self.mode():
-            return self.function(*self.arguments)
+            return self.function(*next(self._batches))
 
     def compile(self) -> float | None:
         if not isinstance(self.function, Compiled):

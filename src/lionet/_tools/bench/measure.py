@@ -1,6 +1,7 @@
 """The benchmark method: which worker processes run for a workload, and what is measured in each."""
 
 import importlib.metadata
+import statistics
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from lionet._tools.bench.benchmark import Setup
 from lionet._tools.bench.lionet_benchmark import write_setup
 from lionet._tools.bench.process import WorkerProcess
 from lionet._tools.bench.timing import Quartiles, time_interleaved
-from lionet._tools.bench.workloads import Workload
+from lionet._tools.bench.workloads import VARYING_STEPS, Workload
 
 FIRST_STEPS = 3  # enough for the gradients and the momentum to show in the loss
 PEERS = {"torch": ("torch",), "onnxruntime": ("onnxruntime", "onnx", "torch")}  # and the packages that each needs
@@ -76,8 +77,13 @@ class _WarmedUp:
 
     process: WorkerProcess
     compile_seconds: float | None
-    first_seconds: float  # with compiling
+    seconds: list[float]  # of each step so far, the first with compiling
     results: list[Array]
+
+    def advance(self, steps: int) -> None:
+        seconds, results = self.process.call("first_steps", count=steps)
+        self.seconds.extend(seconds)
+        self.results.extend(results)
 
     def finish(self) -> int | None:
         """End the process, and give its peak memory."""
@@ -90,7 +96,8 @@ def measure(workload: Workload, options: BenchOptions) -> BenchResult:
     with tempfile.TemporaryDirectory(prefix="lionet-bench-") as folder, ExitStack() as processes:
         setup = Setup(workload, Path(folder), options.threads, options.precision)
         write_setup(setup)
-        return _Measurement(setup, options, processes).run()
+        kind = _Measurement if workload.shortest is None else _VaryingMeasurement
+        return kind(setup, options, processes).run()
 
 
 class _Measurement:
@@ -110,11 +117,17 @@ class _Measurement:
             (times,) = time_interleaved([warm.process], options.rounds, options.seconds)
         else:
             times, comparison = self._compare(warm, options.peer)
+        return self._result(cold, cold_peak, warm, times, comparison)
+
+    def _result(
+        self, cold: _WarmedUp, cold_peak: int | None, warm: _WarmedUp, times: list[float], comparison: PeerResult | None
+    ) -> BenchResult:
+        options = self.options
         peaks = {"cold": cold_peak, "warm": warm.process.call("peak_memory")}
         profile = None
         if options.inspects:
             profile = warm.process.call("inspect", table=options.profile, trace=options.trace, dot=options.dot)
-        first_steps = {"cold": cold.first_seconds, "warm": warm.first_seconds}
+        first_steps = {"cold": cold.seconds[0], "warm": warm.seconds[0]}
         compiling = {"cold": cold.compile_seconds, "warm": warm.compile_seconds}
         return BenchResult(
             self.setup.workload, len(times), Quartiles.of(times), first_steps, compiling, peaks, comparison, profile
@@ -147,13 +160,16 @@ class _Measurement:
         default = self._start("default PyTorch", "torch_benchmark:DefaultTorch")
         is_mixed = self.options.precision != "float32"
         tries_autocast = is_mixed and default.process.call("bfloat16_slowdown") < HOPELESS_SLOWDOWN
-        peaks = [default.finish()]
+        peaks = [self._peak_of(default)]
         if tries_autocast:
-            peaks.append(self._start("default PyTorch", "torch_benchmark:DefaultTorch", autocast=True).finish())
+            peaks.append(self._peak_of(self._start("default PyTorch", "torch_benchmark:DefaultTorch", autocast=True)))
         layouts = [False, True] if self._has_layouts else [False]
         modes = [True, False] if tries_autocast else [False]
         peers = [self._tuned_torch(channels_last, autocast=mode) for mode in modes for channels_last in layouts]
         return min(filter(None, peaks), default=None), peers
+
+    def _peak_of(self, worker: _WarmedUp) -> int | None:
+        return worker.finish()
 
     def _check_agreement(self, ours: _WarmedUp, peer: _WarmedUp) -> float:
         workload = self.setup.workload
@@ -182,4 +198,36 @@ class _Measurement:
         process.call(kind, setup=self.setup, **settings)
         compiling = process.call("compile")
         seconds, results = process.call("first_steps", count=FIRST_STEPS)
-        return _WarmedUp(process, compiling, (compiling or 0) + seconds[0], results)
+        seconds[0] += compiling or 0
+        return _WarmedUp(process, compiling, seconds, results)
+
+
+class _VaryingMeasurement(_Measurement):
+    """One round: all the steps of a new process with a cold cache, so that compiling and planning count."""
+
+    def run(self) -> BenchResult:
+        peak, peers = self._torch_peers() if self.options.peer else (None, [])
+        cold = self._lionet()
+        _run_in_turns([cold, *peers])
+        cold_peak, mean = cold.finish(), statistics.fmean(cold.seconds)
+        comparison = None
+        if peers:
+            difference = self._check_agreement(cold, peers[-1])
+            peer = min(peers, key=lambda each: sum(each.seconds))
+            peer_mean, version = statistics.fmean(peer.seconds), importlib.metadata.version("torch")
+            seconds, speedup = Quartiles.of([peer_mean]), Quartiles.of([peer_mean / mean])
+            comparison = PeerResult(peer.process.label, version, seconds, speedup, peak, difference)
+        warm = self._lionet()
+        _run_in_turns([warm])
+        return self._result(cold, cold_peak, warm, [mean], comparison)
+
+    def _peak_of(self, worker: _WarmedUp) -> int | None:
+        _run_in_turns([worker])
+        return worker.finish()
+
+
+def _run_in_turns(workers: list[_WarmedUp]) -> None:
+    """A few steps at a time, so that drift in the machine's speed affects all alike."""
+    for _ in range(FIRST_STEPS, VARYING_STEPS, FIRST_STEPS):
+        for worker in workers:
+            worker.advance(FIRST_STEPS)

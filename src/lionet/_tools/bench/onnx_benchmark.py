@@ -16,7 +16,7 @@ class OnnxRuntimeBenchmark(Benchmark):
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         options.intra_op_num_threads = setup.threads
         self.session = onnxruntime.InferenceSession(setup.onnx_file, options, providers=["CPUExecutionProvider"])
-        self.x, _ = setup.batch()
+        self.x, _ = setup.batches()[0]
         self.logits = np.empty((len(self.x), setup.workload.classes), np.float32)
         self.binding = self.session.io_binding()
         wrap = onnxruntime.OrtValue.ortvalue_from_numpy  # shares the array's memory

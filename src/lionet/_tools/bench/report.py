@@ -8,6 +8,7 @@ from importlib.metadata import version
 from lionet._host import settings, system
 from lionet._tools.bench.measure import BenchOptions, BenchResult
 from lionet._tools.bench.timing import Quartiles
+from lionet._tools.bench.workloads import VARYING_STEPS
 
 
 def heading(options: BenchOptions) -> str:
@@ -20,7 +21,10 @@ def heading(options: BenchOptions) -> str:
 def as_text(result: BenchResult) -> str:
     workload = result.workload
     kind = "training" if workload.training else "inference"
-    lines = [f"{workload.name}: {kind} on {'x'.join(map(str, workload.input_shape))}, {_count(result.rounds, 'round')}"]
+    method = _count(result.rounds, "round")
+    if workload.shortest is not None:
+        method = f"cut to lengths from {workload.shortest}, the mean of {VARYING_STEPS} steps with compiling"
+    lines = [f"{workload.name}: {kind} on {'x'.join(map(str, workload.input_shape))}, {method}"]
     lines += [f"  {label:<13}{text}" for label, text in _rows(result)]
     return "\n".join([*lines, "", result.profile] if result.profile else lines)
 

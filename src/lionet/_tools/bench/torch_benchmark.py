@@ -1,6 +1,7 @@
 """PyTorch's benchmarks."""
 
 import contextlib
+import itertools
 import timeit
 import warnings
 from typing import Any
@@ -20,8 +21,9 @@ class DefaultTorch(Benchmark):
         torch.set_num_threads(setup.threads)
         self.setup = setup
         self.precision = torch.autocast("cpu", torch.bfloat16) if autocast else contextlib.nullcontext()
-        self.x, self.y = map(torch.from_numpy, setup.batch())
-        self.model = torch_models.create(setup.workload.model, setup.workload.classes, self.x.shape[1:])
+        self.batches = [tuple(map(torch.from_numpy, batch)) for batch in setup.batches()]
+        self._turns = itertools.cycle(range(len(self.batches)))
+        self.model = torch_models.create(setup.workload.model, setup.workload.classes, setup.workload.input_shape[1:])
         self.model.train(setup.workload.training)
         state = self.model.state_dict()
         with np.load(setup.weights_file) as weights:
@@ -35,12 +37,13 @@ class DefaultTorch(Benchmark):
         return torch.optim.SGD(self.model.parameters(), lr=LEARNING_RATE, momentum=MOMENTUM, fused=fused)
 
     def step(self) -> Any:
+        x, y = self.batches[next(self._turns)]
         if self.sgd is None:
             with torch.inference_mode(), self.precision:
-                return self.model(self.x).float()
+                return self.model(x).float()
         self.sgd.zero_grad(set_to_none=True)
         with self.precision:
-            loss = torch.nn.functional.cross_entropy(self.model(self.x), self.y)
+            loss = torch.nn.functional.cross_entropy(self.model(x), y)
         loss.backward()
         self.sgd.step()
         return loss.detach()
@@ -59,7 +62,7 @@ class DefaultTorch(Benchmark):
 
     def export(self) -> None:
         with warnings.catch_warnings(action="ignore"):  # the exporter that is not deprecated needs one more package
-            torch.onnx.export(self.model, (self.x,), self.setup.onnx_file, dynamo=False)
+            torch.onnx.export(self.model, self.batches[0][:1], self.setup.onnx_file, dynamo=False)
 
 
 class TunedTorch(DefaultTorch):
@@ -70,7 +73,7 @@ class TunedTorch(DefaultTorch):
         super().__init__(setup, autocast)
         if channels_last:
             self.model.to(memory_format=torch.channels_last)
-            self.x = self.x.to(memory_format=torch.channels_last)
+            self.batches = [(x.to(memory_format=torch.channels_last), y) for x, y in self.batches]
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout) and not dropout:
                 module.eval()

@@ -200,9 +200,11 @@ class _TorchLanguageTransformer(nn.Module):  # type: ignore[misc]
         self.mask = nn.Transformer.generate_square_subsequent_mask(length) if config.is_causal else None
 
     def forward(self, tokens: Any) -> Any:
-        x = self.embedding(tokens) + self.positions(torch.arange(tokens.shape[1]))
+        length = tokens.shape[1]
+        x = self.embedding(tokens) + self.positions(torch.arange(length))
+        mask = None if self.mask is None else self.mask[:length, :length]
         for block in self.blocks:
-            x = block(x, self.mask, is_causal=self.is_causal)  # the hint gets PyTorch its fused attention kernel
+            x = block(x, mask, is_causal=self.is_causal)  # the hint gets PyTorch its fused attention kernel
         return self.head(self.norm(x).flatten(0, 1))
 
 

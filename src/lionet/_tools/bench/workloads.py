@@ -12,6 +12,8 @@ MOMENTUM = 0.9
 
 PRECISIONS = ("float32", "bfloat16")
 
+VARYING_STEPS = 60  # of a workload whose lengths vary
+
 LSTM_WIDTH = 256
 LSTM_LAYERS = 2
 
@@ -44,6 +46,7 @@ class Workload:
     training: bool = True
     flat: bool = False  # whether an image comes as one row
     has_dropout: bool = False
+    shortest: int | None = None  # if given, each batch of texts is cut to a random length from this to the sample's
 
     @property
     def is_text(self) -> bool:
@@ -77,6 +80,7 @@ WORKLOADS = {
         Workload("lstm", "lstm", 32, (64,), 256),
         Workload("transformer", "transformer", 16, (128,), 256),
         Workload("long", "transformer", 1, (4096,), 256),
+        Workload("lengths", "transformer", 16, (200,), 256, shortest=20),
         Workload("encoder", "encoder", 8, (128,), 256),
         Workload("resnet50-infer", "resnet50", 1, _PHOTO, 1000, training=False),
         Workload("resnet18-infer", "resnet18", 16, _PHOTO, 1000, training=False),
