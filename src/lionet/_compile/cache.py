@@ -15,6 +15,9 @@ from lionet._host import settings, system
 from lionet._host.errors import RecompileWarning
 
 MAX_CAPTURES = 32  # kept for each function; the least recently used goes first
+# Those for further shapes are kept too if they share generic kernels, up to this many, and this much memory in all.
+MAX_SHAPES = 256
+MAX_BYTES = 256 << 20
 CAPTURES_BEFORE_WARNING = 8
 
 
@@ -51,18 +54,27 @@ class CaptureCache:
             with system.gc_paused():  # a graph is tens of thousands of objects, none of them garbage
                 capture = Capture(self._function, self._name, call, self._programs)
             is_new_shape = not known and any(call.differs_only_in_shapes(key) for key in self._captures)
+            capture.is_light = is_new_shape and capture.device.has_generic_kernels
             capture.last_use = next(self._clock)
             self._captures[call.key] = [capture, *(old for old in known if old.limitation is None)]
             self._evict()
-            self._report(cause, is_expected=is_new_shape and capture.device.has_generic_kernels)
+            self._report(cause, is_expected=capture.is_light)
             return capture
 
     def _evict(self) -> None:
-        if sum(map(len, self._captures.values())) > MAX_CAPTURES:
+        while self._is_full():
             key = min(self._captures, key=lambda key: self._captures[key][-1].last_use)
             self._captures[key] = self._captures[key][:-1]
             if not self._captures[key]:
                 del self._captures[key]
+
+    def _is_full(self) -> bool:
+        captures = [capture for known in self._captures.values() for capture in known]
+        if len(captures) <= MAX_CAPTURES:
+            return False
+        light = [capture for capture in captures if capture.is_light]
+        too_many = len(light) > MAX_SHAPES or len(captures) - len(light) > MAX_CAPTURES
+        return too_many or sum(capture.nbytes for capture in captures) > MAX_BYTES
 
     def _report(self, cause: str, *, is_expected: bool) -> None:
         self.causes.append(cause)

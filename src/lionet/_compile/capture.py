@@ -23,11 +23,14 @@ from lionet._engine.core.timing import KernelTime
 from lionet._host.errors import CaptureError, DeviceError
 from lionet._host.interrupts import uninterrupted
 
+BYTES_PER_NODE = 2048  # roughly what a capture takes with its guards and its plan
+
 
 class Capture:
     def __init__(self, function: Callable[..., Any], name: str, call: Call, programs: ProgramCache) -> None:
         self.name = name
         self.last_use = 0
+        self.is_light = False  # whether it is for one more shape, and shares its kernels and packed weights
         self._no_gradient_message = (
             f"cannot differentiate through a call of the compiled {name}(). Compile the whole step, with the "
             "gradient inside it, or detach() the result if no gradient should pass."
@@ -46,6 +49,7 @@ class Capture:
         finally:
             for symbol in (*self.graph.arguments, *self.graph.state):
                 symbol.example = None
+        self.nbytes = BYTES_PER_NODE * len(self.graph.nodes) + sum(x.nbytes for x in self.graph.constants.values())
         self._rounds, self._exact_leaves = bool(recording.rounded), recording.exact_leaves
 
         plain = [handle for handle in self.state if not isinstance(handle, Persistent)]

@@ -10,7 +10,7 @@ from lionet._compile import chains
 from lionet._compile.bytecode import AccessChain, accesses_by_line, all_accesses
 from lionet._compile.purity import Origin, is_output, origin_of
 from lionet._compile.sources import Sources
-from lionet._engine.core.context import context
+from lionet._engine.core.context import changed, context
 from lionet._host import system
 
 MAX_LINES = 200_000  # of observed code in one trace; each takes some microseconds
@@ -42,7 +42,8 @@ class Observer:
             self._sources.give_up("a debugger and a profiler kept Lionet from observing it")
             return function(*args, **kwargs)
 
-        with system.gc_paused():  # finalizers would run in the middle of the function, and pass for a part of it
+        # Finalizers would run in the middle of the function, and pass for a part of it.
+        with system.gc_paused(), changed(unobserved=unobserved):
             set_hook(hook)
             try:
                 return function(*args, **kwargs)

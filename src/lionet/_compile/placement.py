@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,9 +30,10 @@ def placement_for(leaves: Sequence[object], roots: Sequence[object]) -> Placemen
     """Arrays go to the device of the other arguments or of the weights, and stay float64 if the weights are."""
     arguments = [leaf for leaf in leaves if type(leaf) is Tensor]
     arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
-    if arguments and not any(array.dtype == dtypes.float64 for array in arrays):
+    has_float64 = any(array.dtype == dtypes.float64 for array in arrays)
+    if arguments and not has_float64:
         return Placement(arguments[0].device, keeps_float64=False)
-    sources = _near(roots)
+    sources = _near(roots, Sources() if has_float64 else _FirstWeight())
     near = sorted(sources.tensors, key=lambda x: (not isinstance(x, Trainable), not isinstance(x, Persistent)))
     device = next((x.device for x in (*arguments, *near)), None) or get_device()
     pending = [pending_dtype(item) for item in sources.seen.values() if issubclass(type(item), Guarded)]  # type: ignore[arg-type]
@@ -45,9 +46,18 @@ def placement_for(leaves: Sequence[object], roots: Sequence[object]) -> Placemen
     return Placement(device, keeps_float64=set(weights or others) == {dtypes.float64})
 
 
-def _near(roots: Sequence[object]) -> Sources:
+class _FirstWeight(Sources):
+    """Looks no further than the first weight, which is enough to tell the device."""
+
+    def hold(self, label: str, item: Any) -> object:
+        held = super().hold(label, item)
+        if issubclass(type(item), Trainable):
+            self._waiting.clear()
+        return held
+
+
+def _near(roots: Sequence[object], sources: Sources) -> Sources:
     """What the roots hold and what their code names, as if every line of it ran, up to the first weights."""
-    sources = Sources()
     for root in roots:
         sources.add("", root)
     for count, function in enumerate(sources.functions):  # which grows meanwhile

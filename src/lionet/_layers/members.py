@@ -150,7 +150,9 @@ def deduplicated(found: Iterable[Member]) -> dict[str, Any]:
 
 
 def name_of(layer: LayerBase, root: LayerBase) -> str | None:
-    return next((name for name, item in members(root) if item is layer), None)
+    """An attribute of `root` itself comes first, which spares most calls the walk."""
+    own = next((name for name, item in root._attributes() if item is layer), None)
+    return own or next((name for name, item in members(root) if item is layer), None)
 
 
 def device_of(root: object) -> Device | None:

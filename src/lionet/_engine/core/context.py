@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 from weakref import ref
 
@@ -71,6 +71,8 @@ class Context(threading.local):
     allows_autocast = True
     recorder: Recorder | None = None
     paused: Recorder | None = None  # the recorder that `eagerly` set aside
+    # For a block that runs none of the user's code: under the trace hook of `ln.compile` it would take twice as long.
+    unobserved: Callable[[], AbstractContextManager[None]] = nullcontext
     scope = ""
     kernel_times: list[KernelTime] | None = None  # while a profile is taken, for programs that other frameworks call
     call: Call | None = None  # of the innermost layer that is running

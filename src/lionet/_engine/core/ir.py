@@ -23,7 +23,7 @@ class Symbol(Placed):
     __slots__ = ("example", "node", "owner")
 
     def __init__(self, spec: Spec, device: Device, owner: object = None) -> None:
-        super().__init__(spec.shape, spec.dtype, device)
+        self.shape, self.dtype, self.device = spec.shape, spec.dtype, device
         self.owner = owner  # the recorder that made it
         self.node: Node | None = None  # None for an input
         self.example: Value | None = None  # of an input, what it held when it was captured
@@ -65,7 +65,8 @@ class Graph:
         for node in self.nodes:
             for symbol in dict.fromkeys(node.inputs):
                 users[symbol].append(node)
-            users.update((symbol, []) for symbol in node.outputs)
+            for symbol in node.outputs:
+                users[symbol] = []
         return users
 
 

@@ -95,7 +95,7 @@ class Recording:
         return self._state[id(tensor)]
 
     def record(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec], device: Device) -> Sequence[Symbol]:
-        outputs = tuple(Symbol(spec, device, self) for spec in results)
+        outputs = tuple([Symbol(spec, device, self) for spec in results])
         self.graph.nodes.append(Node(op, tuple(inputs), outputs, context.scope))
         if op.has_effects or not self.varying.isdisjoint(inputs):
             self.varying.update(outputs)

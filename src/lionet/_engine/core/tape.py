@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -105,6 +106,12 @@ def _op_backward(
     return op.backward(dys, ys, xs)
 
 
+def _is_built_in(entry: Entry) -> bool:
+    """Any other `backward` may be the user's."""
+    backward = entry.backward
+    return backward is _unchanged or (isinstance(backward, partial) and backward.func is _op_backward)
+
+
 def communicates(loss: Tensor) -> bool:
     """Whether other ranks take part in the backward pass of `loss`, even if no parameter of this rank's does."""
     return loss._source is not None and loss._source[0].communicates
@@ -117,8 +124,12 @@ def _spec_only(value: Placed) -> Placed:
 def watched(tensor: Tensor) -> Tensor:
     """The same tensor under an entry of its own, so that a gradient can be taken for this one use of it."""
     alias = tensor.detach()
-    record([tensor], [alias], lambda _, dys: dys)
+    record([tensor], [alias], _unchanged)
     return alias
+
+
+def _unchanged(entry: Entry, dys: Sequence[Tensor | None]) -> Grads:
+    return dys
 
 
 class _GradientAccumulator:
@@ -218,10 +229,11 @@ def backpropagate(
         path = _entries_between(list(sums), set(wanted), communicate)
         completed = _completed_by(list(path), targets) if ready else {}
         report_ready(None)
-        while path:
-            entry, needs_grad = path.popitem()
-            run_backward(entry, needs_grad)
-            report_ready(entry)
+        with context.unobserved() if context.recorder and all(map(_is_built_in, path)) else nullcontext():
+            while path:
+                entry, needs_grad = path.popitem()
+                run_backward(entry, needs_grad)
+                report_ready(entry)
         return [gradient_of(target._source) for target in targets]
 
 

@@ -54,17 +54,18 @@ def place(jobs: Sequence[Job]) -> Arena:
     """Largest first, each at the lowest offset that is free throughout its lifetime."""
     uses, owners = shared_lifetimes(jobs)
     buffers = sorted(uses, key=lambda buffer: -buffer.nbytes)
-    first_use = np.array([uses[buffer][0] for buffer in buffers])
-    last_use = np.array([uses[buffer][-1] for buffer in buffers])
-    starts, ends = np.zeros((2, len(buffers)), np.int64)
-    for index, buffer in enumerate(buffers):
-        size = aligned(buffer.nbytes)
-        live = np.flatnonzero((first_use[:index] <= last_use[index]) & (last_use[:index] >= first_use[index]))
-        if live.size:
-            live = live[np.argsort(starts[live])]
-            gap_starts = np.concatenate(([0], np.maximum.accumulate(ends[live])))
-            fits = np.append(starts[live] - gap_starts[:-1] >= size, True)
-            starts[index] = gap_starts[fits.argmax()]
-        ends[index] = starts[index] + size
-    offsets = dict(zip(buffers, starts.tolist(), strict=True))
-    return Arena(offsets | {buffer: offsets[owner] for buffer, owner in owners.items()}, int(ends.max(initial=0)))
+    # Two sentinels are always live: one at offset 0, and one above all others.
+    first_use = np.array([0, 0, *(uses[buffer][0] for buffer in buffers)])
+    last_use = np.array([len(jobs), len(jobs), *(uses[buffer][-1] for buffer in buffers)])
+    starts, ends = np.zeros((2, len(first_use)), np.int64)
+    starts[1] = ends[1] = np.iinfo(np.int64).max
+    offsets, nbytes = {}, 0
+    for index, buffer in enumerate(buffers, 2):
+        size, positions = aligned(buffer.nbytes), uses[buffer]
+        (live,) = ((first_use[:index] <= positions[-1]) & (last_use[:index] >= positions[0])).nonzero()
+        lows, highs = starts[live], ends[live]
+        lows.sort()
+        highs.sort()  # apart from the lows: there is a gap wherever as many buffers have ended as begun
+        offsets[buffer] = start = int(highs[(lows[1:] - highs[:-1] >= size).argmax()])
+        starts[index], ends[index], nbytes = start, start + size, max(nbytes, start + size)
+    return Arena(offsets | {buffer: offsets[owner] for buffer, owner in owners.items()}, nbytes)

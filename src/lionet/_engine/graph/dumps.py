@@ -69,7 +69,7 @@ def plan_lines(plan: Plan) -> Iterator[str]:
     for prefix, ports in (("arg", plan.arguments), ("state", plan.state), ("const", constants), ("out", plan.outputs)):
         for number, port in enumerate(ports):
             names[port.buffer] = f"{prefix}{number}"
-            yield f"{prefix}{number}: {port.symbol}" + ", updated in place" * port.is_updated
+            yield f"{prefix}{number}: {port.spec}" + ", updated in place" * port.is_updated
     for number, buffer in enumerate(plan.prepacked):
         names[buffer] = f"packed{number}"
         yield f"packed{number}: {buffer.nbytes} bytes"

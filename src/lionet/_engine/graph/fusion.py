@@ -5,6 +5,7 @@ inputs, if it runs over the same shape in the same layout, the group's root take
 Any other op, such as a GEMM or a convolution, is the root of a new group.
 """
 
+import itertools
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -114,10 +115,11 @@ class FusionGroups:
             {self.producer_of[leaf] for leaf in alike if leaf in self.producer_of}, key=lambda group: -group.index
         )
         bases = set(map(self.layouts.base, alike))
-        recent = self.groups[: -SIBLING_WINDOW - 1 : -1]
-        readers = [group for group in recent if not bases.isdisjoint(map(self.layouts.base, group.loads))]
+        recent = self.groups[: -SIBLING_WINDOW - 1 : -1] if bases else []
+        readers = (group for group in recent if not bases.isdisjoint(map(self.layouts.base, group.loads)))
         # An earlier producer is skipped: joining its group would delay that until the later ones have run.
-        return next((group for group in producers[:1] + readers if self._can_join(group, node, domain, leaves)), None)
+        candidates = itertools.chain(producers[:1], readers)
+        return next((group for group in candidates if self._can_join(group, node, domain, leaves)), None)
 
     def _can_join(self, group: FusionGroup, node: Node, domain: Symbol, leaves: dict[Symbol, None]) -> bool:
         if len(group.members) >= MAX_MEMBERS or not self.layouts.lie_alike(group.domain, domain):

@@ -1,5 +1,6 @@
 """Translate a fusion group into loop bodies."""
 
+import functools
 from collections.abc import Container
 
 from lionet._engine.core import Shape, Symbol
@@ -8,6 +9,8 @@ from lionet._engine.graph.fusion import FusionGroup, FusionGroups
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, Instruction, LoopBody, RootOutput, Store
 from lionet._engine.ops.elementwise import Copy, Elementwise, Iota
 from lionet._engine.ops.reductions import Reduce
+
+_access = functools.lru_cache(maxsize=1024)(Access)  # shared ones are quicker to make and to compare
 
 
 def describe(
@@ -73,7 +76,7 @@ class _BodyBuilder:
         layouts = self.fused.layouts
         strides, offset = layouts.of[symbol]
         slot = self.slots.setdefault((layouts.base(symbol), offset), len(self.slots))
-        return Access(slot, symbol.dtype, broadcast_strides(strides, len(self.shape)))
+        return _access(slot, symbol.dtype, broadcast_strides(strides, len(self.shape)))
 
     def step_for(self, symbol: Symbol) -> int:
         if symbol in self.known:
@@ -85,5 +88,5 @@ class _BodyBuilder:
         assert node is not None and isinstance(node.op, Elementwise)
         if isinstance(node.op, Iota):
             return self.define(symbol, Access(None, symbol.dtype, dense_strides(symbol.shape)))
-        inputs = tuple(self.step_for(each) for each in node.inputs)
+        inputs = tuple(map(self.step_for, node.inputs))
         return self.define(symbol, Compute(Copy() if isinstance(node.op, Copy) else node.op, inputs, symbol.dtype))

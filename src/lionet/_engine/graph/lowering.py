@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import replace
 
-from lionet._engine.core import Graph, Node, Symbol
+from lionet._engine.core import Graph, Node, Spec, Symbol
 from lionet._engine.graph import loops
 from lionet._engine.graph.arena import MIN_REUSED_BYTES
 from lionet._engine.graph.fusion import FusionGroup, FusionGroups
@@ -25,7 +25,10 @@ class Lowering:
         layouts = self._layouts = fused.layouts
         self.ports = {
             symbol: PlanPort(
-                symbol, layouts.strides(symbol), Buffer(symbol.nbytes, external=True), symbol in graph.updates
+                Spec(symbol.shape, symbol.dtype),
+                layouts.strides(symbol),
+                Buffer(symbol.nbytes, external=True),
+                symbol in graph.updates,
             )
             for symbol in (*graph.inputs, *graph.outputs)
         }
@@ -64,4 +67,6 @@ class Lowering:
         return {port.buffer for port in state} | {port.buffer for port, _ in self.constants}
 
     def _slot(self, base: Symbol, offset: int) -> Slot:
-        return self._buffers.setdefault(base, Buffer(base.nbytes)), offset * base.dtype.itemsize
+        if base not in self._buffers:
+            self._buffers[base] = Buffer(base.nbytes)
+        return self._buffers[base], offset * base.dtype.itemsize

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass
 
-from lionet._engine.core import Strides, Symbol, Value
+from lionet._engine.core import Spec, Strides, Value
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Buffer, Job
 
 
-@dataclass
+@dataclass(slots=True)
 class PlanPort:
     """A tensor that comes into a program or leaves it."""
 
-    symbol: Symbol
+    spec: Spec  # and not its symbol, which would keep the whole graph alive
     strides: Strides
     buffer: Buffer
     is_updated: bool = False

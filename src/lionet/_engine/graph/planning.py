@@ -35,14 +35,15 @@ def make_plan(
     backend: Backend,
     memory_limit: int | None = None,
     *,
+    strides: Sequence[Strides] | None = None,
     exact: bool = False,
     static_lengths: frozenset[int] | None = None,
 ) -> Plan:
-    """With `exact`, all inputs will have the strides of their examples. Otherwise they are expected to be dense.
+    """`strides` are those of the arguments and the state: by default, the `expected_strides`.
 
     With `static_lengths`, the others are dynamic: the kernels may take them at run time.
     """
-    strides = [_expected_strides(symbol, backend, exact) for symbol in (*captured.arguments, *captured.state)]
+    strides = expected_strides(captured, backend, exact) if strides is None else strides
     debugger = PassDebugger(is_eager=exact)
     planner = _Planner(device, backend, debugger, static_lengths)
     plan = planner.plan(captured, strides, _PlanMode.DEFAULT)
@@ -80,6 +81,11 @@ def make_staged_plan(
         plan.jobs, plan.arena = rematerialisation.automatic(plan.jobs, plan.arena)
     debugger.finished(plan)
     return plan
+
+
+def expected_strides(graph: Graph, backend: Backend, exact: bool) -> list[Strides]:
+    """With `exact`, all inputs will have the strides of their examples. Otherwise they are expected to be dense."""
+    return [_expected_strides(symbol, backend, exact) for symbol in (*graph.arguments, *graph.state)]
 
 
 def _expected_strides(symbol: Symbol, backend: Backend, exact: bool) -> Strides:

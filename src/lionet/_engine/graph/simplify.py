@@ -143,7 +143,8 @@ class _Rewriter(Recording):
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
         if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):
             return [total]
-        inputs = [self.joined(x) for x in inputs]
+        if self._sums or self._joined:
+            inputs = [self.joined(x) for x in inputs]
         if isinstance(op, Scan) and len(op.time_steps(inputs)) > 1:
             return super().record(op, inputs, results, self.device)
         if isinstance(op, Composite) and not self._has_kernel(op, inputs, results):

@@ -15,7 +15,7 @@ from lionet._engine.devices.planned.program import PlannedProgram
 from lionet._engine.devices.planned.storage import Pooled
 from lionet._engine.devices.planned.tiering import tiered
 from lionet._engine.graph.backend import Backend
-from lionet._engine.graph.planning import make_plan
+from lionet._engine.graph.planning import expected_strides, make_plan
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.views import View
@@ -40,8 +40,12 @@ class PlannedDevice(PooledDevice):
             return self._program(graph, memory_limit, exact=False)
 
     def _program(self, graph: Graph, memory_limit: int | None, *, exact: bool) -> Program:
+        strides = expected_strides(graph, self.backend, exact)  # once: layouts decide the order of sums
+
         def build(static_lengths: frozenset[int] | None) -> PlannedProgram:
-            plan = make_plan(graph, self, self.backend, memory_limit, exact=exact, static_lengths=static_lengths)
+            plan = make_plan(
+                graph, self, self.backend, memory_limit, strides=strides, exact=exact, static_lengths=static_lengths
+            )
             return PlannedProgram(self, plan)
 
         return tiered(graph, build) if self.has_generic_kernels else build(None)

@@ -70,4 +70,6 @@ def _wiring(job: Job, buffers: list[Buffer]) -> Hashable:
 
 
 def _identity(constant: Value) -> Hashable:
-    return constant.device.download(constant).tobytes() if constant.size <= COMPARED_SIZE else constant.stamp
+    if constant.size > COMPARED_SIZE:
+        return constant.stamp
+    return constant.shape, constant.data.strides, constant.device.download(constant).tobytes()

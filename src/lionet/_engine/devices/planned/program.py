@@ -57,7 +57,7 @@ class PlannedProgram(Program):
             for port, place, nbytes in self._outputs:
                 lease = device.memory.allocate(nbytes)
                 words[place] = lease.address
-                outputs.append(Value(port.symbol.shape, port.symbol.dtype, device, Pooled(lease, port.strides)))
+                outputs.append(Value(port.spec.shape, port.spec.dtype, device, Pooled(lease, port.strides)))
             if self._prepacker is not None:
                 self._prepacker.bind(state, held)
             self._main.run(times)
@@ -79,8 +79,8 @@ class PlannedProgram(Program):
     def _bind(self, index: int, handle: Tensor, values: list[Any], is_shared: bool) -> None:
         port = self.plan.state[index]
         value = bound = values[index]
-        if (value.shape, value.dtype, value.device) != (port.symbol.shape, port.symbol.dtype, self.device):
-            raise DeviceError(f"state that was captured as {port.symbol} is now {value} on {value.device}")
+        if (value.shape, value.dtype, value.device) != (port.spec.shape, port.spec.dtype, self.device):
+            raise DeviceError(f"state that was captured as {port.spec} is now {value} on {value.device}")
         self._copies.pop(index, None)
         if port.is_updated:
             is_own = type(value.data) is Pooled and value.base is None and not is_shared

@@ -1,6 +1,7 @@
 """Tiered compilation: a new shape runs generic kernels, and one that keeps coming back gets specialised ones."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
 from lionet._engine.core import Graph, Tensor, Value
@@ -25,14 +26,14 @@ def tiered(graph: Graph, build: _Build) -> Program:
     if graph.history is None:
         return build(None)
     static = static_lengths_of(graph, graph.history)
-    return build(None) if static is None else TieredProgram(graph, graph.history, build, static)
+    return build(None) if static is None else TieredProgram(graph.history, build, static)
 
 
 class TieredProgram(Program):
     """Both tiers give the same bits."""
 
-    def __init__(self, graph: Graph, history: ShapeHistory, build: _Build, static_lengths: frozenset[int]) -> None:
-        self._graph, self._history, self._build = graph, history, build
+    def __init__(self, history: ShapeHistory, build: _Build, static_lengths: frozenset[int]) -> None:
+        self._history, self._build = history, build
         self.current = build(static_lengths)
         self.is_specialised = False
         self._runs, self._new_shapes = 0, history.new_shapes
@@ -44,26 +45,15 @@ class TieredProgram(Program):
     ) -> list[Value]:
         if not self.is_specialised and times is None:
             with self.current.device.lock:
-                self._count_run(arguments, state)
+                self._count_run()
         return self.current.run(arguments, state, times)
 
-    def _count_run(self, arguments: Sequence[Value], state: Sequence[Tensor]) -> None:
+    def _count_run(self) -> None:
         history = self._history
         is_interrupted = self._must_run_alone and history.last_run != id(self)
         self._runs = 1 if is_interrupted or history.new_shapes != self._new_shapes else self._runs + 1
         self._new_shapes, history.last_run = history.new_shapes, id(self)
         if not self.is_specialised and history.earns_specialisation(self._runs):
-            self._specialise([*arguments, *(handle._value for handle in state)])
-
-    def _specialise(self, inputs: Sequence[object]) -> None:
-        symbols = (*self._graph.arguments, *self._graph.state)
-        try:
-            for symbol, value in zip(symbols, inputs, strict=True):
-                symbol.example = value if isinstance(value, Value) else None
-            self.current = self._build(None)
-        except OutOfMemoryError:
-            pass  # under a memory limit, the generic kernels may fit where others do not
-        finally:
-            for symbol in symbols:
-                symbol.example = None
-        self.is_specialised = True
+            with suppress(OutOfMemoryError):  # under a memory limit, the generic kernels may fit where others do not
+                self.current = self._build(None)
+            self.is_specialised = True
