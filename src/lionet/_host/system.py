@@ -151,6 +151,23 @@ def map_memory(size: int) -> mmap.mmap:
     return pages
 
 
+def map_aligned(size: int) -> memoryview:
+    """`map_memory` from the start of a huge page. The last, partial one is left as small pages, to waste none."""
+    if size < HUGE_PAGE or not hasattr(mmap, "MADV_NOHUGEPAGE"):
+        return memoryview(map_memory(size))
+    pages = map_memory(size + HUGE_PAGE)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(pages)) % HUGE_PAGE
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_NOHUGEPAGE, start + size // HUGE_PAGE * HUGE_PAGE)
+    return memoryview(pages)[start : start + size]
+
+
+def trim_heap() -> None:
+    """Give the C heap's free pages back to the system."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def return_freed_memory() -> None:
     """Have large blocks go back to the system once freed. glibc would keep those of up to 32 MiB, by thread."""
     if platform.libc_ver()[0] == "glibc":

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lionet._engine.devices.planned.rounding import round_up
+from lionet._engine.graph.arena import ALIGNMENT
 from lionet._host import system
 from lionet._host.errors import OutOfMemoryError
 
@@ -95,13 +96,12 @@ class MemoryPool:
 
 
 def new_chunk(nbytes: int) -> Chunk:
-    alignment = system.HUGE_PAGE if nbytes >= system.HUGE_PAGE else 64
     if nbytes < MAPPED_FROM:
-        memory = np.empty(nbytes + alignment, np.uint8)
+        memory = np.empty(nbytes + ALIGNMENT, np.uint8)
     else:
-        memory = np.frombuffer(system.map_memory(nbytes + alignment), np.uint8)
+        memory = np.frombuffer(system.map_aligned(nbytes + ALIGNMENT), np.uint8)
     address = memory.ctypes.data
-    skipped = -address % alignment
+    skipped = -address % ALIGNMENT
     return Chunk(memory[skipped : skipped + nbytes], address + skipped, nbytes)
 
 

@@ -18,6 +18,7 @@ from lionet._host import settings, system
 from lionet._host.errors import DeviceError
 
 MAX_THREADS = 8
+TRIM_FROM = 16  # functions, after which LLVM leaves megabytes free in the heap of each thread
 
 
 class Code(NamedTuple):
@@ -68,7 +69,10 @@ class Compiler:
         if not code.is_generated:
             return system.math_function(key)
         if key not in self._addresses:
+            is_large_batch = len(self._texts) >= TRIM_FROM
             self._finish_all()
+            if is_large_batch:
+                system.trim_heap()
         if key not in self._addresses:  # no thread could be started, or one failed: then this raises its error
             self._finish(key, self._machine(0))
         return self._addresses[key]

@@ -16,6 +16,7 @@ MAX_PARTIALS = 192
 MANY_THREADS = 64
 TASK_CYCLES = 70_000  # a GEMM with this much work for each of many threads has a task for each
 WORKING_BYTES = 2 << 20  # blocks of up to this size come back quickly, even from beyond a core's own cache
+KEPT_BYTE_CYCLES = 0.2  # the price of memory: weights are enlarged by Winograd's transform only for a clear gain
 SHARED_CACHE_BYTES = 8 << 20  # as much of it as can be counted on
 
 
@@ -202,7 +203,9 @@ class CostModel:
         moved = nbytes * (1 + (uses - 1) * evicted) + is_packed * uses * packed * self.spilled
 
         byte = self.costs.packed_byte + self.costs.byte * packed / (packed + SHARED_CACHE_BYTES)
-        prepacking = 0 if operand.is_invariant else packing + (operand.nbytes + packed) * byte + 2 * self.costs.launch
+        prepacking = packing + (operand.nbytes + packed) * byte + 2 * self.costs.launch
+        if operand.is_invariant:
+            prepacking = KEPT_BYTE_CYCLES * np.maximum(packed - operand.nbytes, 0) if p.planes > 1 else 0
         return _Cost(uses * per_use, moved * self.costs.byte, is_prepacked * prepacking)
 
     def _c(self) -> _Cost:
