@@ -4,12 +4,11 @@ import copy
 
 import numpy as np
 import pytest
-from support import cpu, fuzzing, programs
+from support import cpu, fuzzing, gemm_cases, kernel_cases, programs
 from support.kernel_cases import TARGETS
 
 import lionet as ln
 from lionet import nn
-from lionet._engine.core.shape_history import ShapeHistory
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + fuzzing.scaled(3)))
@@ -18,12 +17,23 @@ def test_any_of_a_programs_lengths_may_be_dynamic(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     device = cpu.cpu_device()
     with monkeypatch.context() as patch:
-        some = lambda _, __, lengths: frozenset(n for n in sorted(lengths) if rng.random() < 0.3)  # noqa: E731
-        patch.setattr(ShapeHistory, "static_lengths", some)
+        cpu.make_lengths_dynamic_at_random(patch, rng)
         generic = programs.run_program(program, device, ln.float32, compiled=True, steps=2)
     specialised = programs.run_program(program, device, ln.float32, compiled=True, steps=2)
     for name, wanted in specialised.items():
         np.testing.assert_array_equal(generic[name], wanted, f"{name} of\n{program}")
+
+
+@pytest.mark.parametrize("seed", range(2000, 2000 + fuzzing.scaled(8)))
+def test_generic_gemms_with_any_blocking(seed, monkeypatch):
+    cpu.make_lengths_dynamic_at_random(monkeypatch, np.random.default_rng(seed))
+    gemm_cases.check_case(seed, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", range(2000, 2000 + fuzzing.scaled(8)))
+def test_generic_heavy_ops_with_any_blocking(seed, monkeypatch):
+    cpu.make_lengths_dynamic_at_random(monkeypatch, np.random.default_rng(seed))
+    kernel_cases.check_case(seed, TARGETS[seed % len(TARGETS)], monkeypatch, spoilt=seed % 4 == 0)
 
 
 def random_layer(rng, channels):

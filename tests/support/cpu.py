@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lionet._engine.core.shape_history import ShapeHistory
 from lionet._engine.devices.cpu import lowering_cache
 from lionet._engine.devices.cpu.codegen.target import host_target
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import CostModel
 from lionet._engine.devices.cpu.runtime import runner, thread_pool
+from lionet._engine.devices.cpu.templates import TemplateCache
 from lionet._engine.devices.planned.memory import Chunk, Lease
 from lionet._engine.graph import arena, jobs, planning
 
@@ -44,12 +46,21 @@ def choose_blockings_at_random(monkeypatch, rng):
         monkeypatch.setattr(blocking, "MIN_PARALLEL_MACS", 0)
         monkeypatch.setattr(blocking, "AFFINITY_ROWS", range(1, 1000))
     monkeypatch.setattr(blocking, "_k_blocking", functools.cache(blocking._k_blocking.__wrapped__))
-    monkeypatch.setattr(blocking, "cost", lambda problem: rng.random())
+    monkeypatch.setattr(blocking, "cost", functools.cache(lambda problem: rng.random()))
     clear_lowering_cache(monkeypatch)
+
+
+def make_lengths_dynamic_at_random(monkeypatch, rng):
+    share = rng.choice([0.3, 0.7])
+    some = lambda _, __, lengths: frozenset(n for n in sorted(lengths) if rng.random() < share)  # noqa: E731
+    monkeypatch.setattr(ShapeHistory, "static_lengths", some)
 
 
 def clear_lowering_cache(monkeypatch):
     def uncached(self, fusion):
+        lengths = fusion.static_lengths
+        if lengths is not None and (generic := TemplateCache(self._lowered).kernels_for(fusion, lengths)):
+            return generic
         lowered = lowering_cache.Lowered(self.options, self.compiler, fusion.slots)
         self.lower(lowered, fusion)
         return lowered.works, lowered.temporaries

@@ -8,9 +8,12 @@ from support.cpu import cpu_device
 
 import lionet as ln
 from lionet import losses, nn, optim
+from lionet._compile import cache
 from lionet._compile.call import Call
 from lionet._engine.core.shape_history import RUNS_TO_SPECIALISE
 from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace, is_static, maximum, opaque
+from lionet._engine.devices.cpu.codegen.target import AVX2
+from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.planned.tiering import TieredProgram
 
 pytestmark = pytest.mark.filterwarnings("error::lionet.RecompileWarning")
@@ -92,6 +95,41 @@ def test_generic_kernels_are_right_and_give_the_bits_of_specialised_ones(name):
     assert [each.tobytes() for each in found] == [each.tobytes() for each in fresh]
 
 
+def test_a_narrow_last_panel_gets_all_its_rows(monkeypatch):
+    """A dynamic N has micro-kernels of one width only, while the static M has two heights."""
+    device, rng = cpu_device(AVX2), np.random.default_rng(0)
+    monkeypatch.setattr(blocking, "_nc_candidates", lambda problem: [(32, 2)])
+    weight = rng.standard_normal((64, 40)).astype(np.float32)
+    product = ln.compile(lambda a, b: a @ b)
+    for columns in (30, 50, 33):
+        x = rng.standard_normal((40, columns)).astype(np.float32)
+        found = product(ln.tensor(weight, device=device), ln.tensor(x, device=device))
+        np.testing.assert_allclose(found, weight.astype(np.float64) @ x, atol=1e-4)
+
+
+def test_shapes_that_share_packed_weights_see_every_change():
+    rng, layer = np.random.default_rng(0), nn.Linear(48)
+    layer(np.zeros((2, 40), np.float32))
+    predict, optimizer = ln.compile(ln.no_grad()(layer)), optim.SGD(layer, lr=0.1)
+    train = ln.compile(lambda x: optimizer.minimize(layer(x).square().mean()))
+    for change in rng.integers(3, size=30):
+        x = rng.standard_normal((rng.choice([70, 90, 300]), 40)).astype(np.float32)
+        if change == 0:
+            train(np.ones((4, 40), np.float32))
+        elif change == 1:
+            layer.weight[3] = rng.random()
+        wanted = x @ layer.weight.numpy().astype(np.float64).T + layer.bias.numpy()
+        np.testing.assert_allclose(predict(x), wanted, atol=1e-4)
+
+
+def test_specialising_keeps_the_layouts_and_so_the_bits():
+    total = ln.compile(lambda x: x.sum())
+    total(ln.ones((70, 90)))
+    x = np.random.default_rng(0).standard_normal((80, 90)).astype(np.float32)
+    first, column_major = total(ln.tensor(x)).item(), ln.tensor(x.T).T
+    assert {total(column_major).item() for _ in range(RUNS_TO_SPECIALISE + 2)} == {first}
+
+
 def training_step():
     ln.seed(0)
     net = nn.Sequential(nn.Embedding(50, 24), nn.LayerNorm(), nn.Linear(24), nn.ReLU(), nn.Linear(50))
@@ -132,7 +170,20 @@ def test_a_shape_that_keeps_coming_back_is_specialised_and_no_bit_changes():
     assert losses_of[0] == losses_of[1]
 
 
-def test_the_least_recently_used_capture_leaves():
+def test_many_shapes_are_kept_unless_they_take_much_memory(monkeypatch):
+    double = ln.compile(lambda x: x * 2)
+
+    def captures():
+        return [double._captures.capture_for(Call((np.ones(length),), {})) for length in range(2, 50)]
+
+    assert captures() == captures()
+    monkeypatch.setattr(cache, "MAX_BYTES", 0)
+    double(np.ones(50))
+    assert len(double._captures._captures) == cache.MAX_CAPTURES
+
+
+def test_the_least_recently_used_capture_leaves(monkeypatch):
+    monkeypatch.setattr(cache, "MAX_SHAPES", 8)
     double = ln.compile(lambda x: x * 2)
     common = double._captures.capture_for(Call((np.ones(128),), {}))
     for rare in range(1, 40):

@@ -36,16 +36,7 @@ class Blocking:
 @opaque
 def fastest(*problems: GemmProblem) -> int:
     """Which of several ways to compute one thing has the least `cost`."""
-    best = math.inf, 0
-    for bound, index in sorted((_least_cost(problem), index) for index, problem in enumerate(problems)):
-        if bound <= best[0]:
-            best = min(best, (cost(problems[index]), index))
-    return best[1]
-
-
-def _least_cost(problem: GemmProblem) -> float:
-    """A lower bound of `cost`: the multiplications alone, at the unit's peak rate."""
-    return problem.macs / (problem.lanes * problem.unit.interleave) * problem.unit.cycles / NOMINAL_THREADS
+    return min(range(len(problems)), key=lambda index: cost(problems[index]))
 
 
 def cost(problem: GemmProblem) -> float:
