@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -128,3 +129,16 @@ def test_choosing_workloads():
     assert [each.name for each in workloads.choose((), "onnxruntime")] == ["resnet50-infer", "resnet18-infer"]
     assert workloads.choose(("mlp",), None)[0].input_shape == (64, 784)
     assert workloads.choose(("resnet50",), "torch")[0].resized(27, None).input_shape == (27, 3, 224, 224)
+
+
+def test_varying_lengths_give_both_frameworks_the_same_batches(tmp_path, reference):
+    torch = pytest.importorskip("torch")
+    from lionet._tools.bench.torch_benchmark import DefaultTorch
+
+    workload = replace(workloads.WORKLOADS["lengths"], batch_size=2, sample=(9,), shortest=3)
+    setup = Setup(workload, tmp_path, torch.get_num_threads())
+    write_setup(setup)
+    lengths = [x.shape[1] for x, _ in setup.batches()]
+    assert (len(lengths), min(lengths), max(lengths)) == (workloads.VARYING_STEPS, 3, 9)
+    ours, theirs = (side.first_steps(3)[1] for side in (LionetBenchmark(setup, True, None, True), DefaultTorch(setup)))
+    assert agreement.check_losses(ours, theirs, "PyTorch") < 1e-5

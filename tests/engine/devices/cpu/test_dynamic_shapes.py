@@ -1,6 +1,7 @@
 """After its first shapes, a function runs generic kernels: no new code, and the bits of specialised ones."""
 
 import copy
+import gc
 
 import numpy as np
 import pytest
@@ -8,12 +9,16 @@ from support.cpu import cpu_device
 
 import lionet as ln
 from lionet import losses, nn, optim
-from lionet._compile import cache
+from lionet._compile import cache, programs
 from lionet._compile.call import Call
+from lionet._engine.core import dispatch
 from lionet._engine.core.shape_history import RUNS_TO_SPECIALISE
 from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace, is_static, maximum, opaque
 from lionet._engine.devices.cpu.codegen.target import AVX2
+from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
+from lionet._engine.devices.planned import device as planned_device
+from lionet._engine.devices.planned.program import PlannedProgram
 from lionet._engine.devices.planned.tiering import TieredProgram
 
 pytestmark = pytest.mark.filterwarnings("error::lionet.RecompileWarning")
@@ -206,3 +211,34 @@ def test_a_narrow_last_panel_gets_all_the_rows_of_its_tiles():
     for batch in (64, *range(33, 64, 7)):
         x = rng.random((batch, 784), np.float32)
         np.testing.assert_allclose(step(x), x.astype(np.float64) @ weight.T, rtol=1e-5)
+
+
+@pytest.mark.parametrize("wrap", [ln.compile, lambda step: step], ids=["compiled", "eager"])
+def test_old_shapes_leave_nothing_behind(wrap, monkeypatch):
+    for module, name in ((cache, "MAX_CAPTURES"), (cache, "MAX_SHAPES"), (programs, "MAX_PROGRAMS")):
+        monkeypatch.setattr(module, name, 4)
+    monkeypatch.setattr(planned_device, "MAX_EAGER_PROGRAMS", 4)
+    monkeypatch.setattr(dispatch, "MAX_PREPARED_OPS", 1)
+    device = CpuDevice(threads=1)
+    device.name = f"cpu for {wrap}"
+    double = wrap(lambda x: x * 2)
+
+    def held_after(lengths):
+        for length in lengths:
+            double(ln.tensor(np.ones(length, np.float32), device=device))
+        gc.collect()
+        alive = sum(type(item) is PlannedProgram and item.device is device for item in gc.get_objects())
+        return alive, device.memory._reserved, len(device.backend.compiler._addresses)
+
+    assert held_after(range(9001, 9021)) == held_after(range(9021, 9081))
+
+
+def test_what_a_custom_gradient_reads_is_guarded():
+    """The backward pass runs unobserved only if it has none."""
+    settings = {"slope": 2.0}
+    scaled = ln.custom_grad(lambda x: (x * 1, lambda dy: dy * settings["slope"]))
+    slope = ln.compile(lambda x: ln.grad(scaled(x).exp().sum(), x))
+    x = ln.tensor([0.0], requires_grad=True)
+    assert slope(x).item() == 2
+    settings["slope"] = 3.0
+    assert slope(x).item() == 3
