@@ -4,8 +4,7 @@ from collections.abc import Container
 from dataclasses import replace
 
 from lionet._engine.core import Graph, Node, Spec, Symbol
-from lionet._engine.graph import loops
-from lionet._engine.graph.arena import MIN_REUSED_BYTES
+from lionet._engine.graph import arena, loops
 from lionet._engine.graph.fusion import FusionGroup, FusionGroups
 from lionet._engine.graph.fusion_bodies import describe
 from lionet._engine.graph.jobs import Buffer, Job, Slot
@@ -51,7 +50,7 @@ class Lowering:
         fusion = replace(fusion, in_loop=in_loop, in_place=group.in_place, static_lengths=self._static_lengths)
         works, sizes = self._grouping.backend.lower(fusion)
         slots = [*(self._slot(*place) for place in places), *((Buffer(nbytes), 0) for nbytes in sizes)]
-        is_worth_reusing = not group.root and group.domain.size * 8 >= MIN_REUSED_BYTES  # in the widest type
+        is_worth_reusing = not group.root and group.domain.size * 8 >= arena.MIN_REUSED_BYTES  # in the widest type
         reusable = fusion.epilogue.reusable_slots() if is_worth_reusing else []
         self.jobs += [Job(work, slots, node.scope, node.op.has_effects, reusable) for work in works]
 
