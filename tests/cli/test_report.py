@@ -181,8 +181,8 @@ def test_the_page_in_a_browser(run, photos, browser, tmp_path):
     assert len(browser.find_element("css selector", ".test polyline").get_dom_attribute("points").split()) == 6
     assert not texts("script, [onerror], [onclick], .source b")
 
-    assert [text.rpartition("/")[2] for text in texts(".source")] == ["<b>3.png", "<b>2.png"]
-    assert f"({colours.probabilities(run, COLOURS['red'])[2]:.0%})" in texts("li")[0]
+    assert texts(".source") == ["0/<b>3.png", "0/<b>2.png"]
+    assert f" {colours.probabilities(run, COLOURS['red'])[2]:.1%}" in texts("li")[0]
     images = browser.find_elements("css selector", "img")
     assert all(image.get_property("naturalWidth") for image in images)
     thumbnail = Image.open(io.BytesIO(base64.b64decode(images[1].get_attribute("src").partition(",")[2])))

@@ -7,7 +7,7 @@ import signal
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import jobs, public_keys, runs
+from support import colours, jobs, public_keys, runs
 
 pytestmark = [jobs.needs_mpi, pytest.mark.usefixtures("reference")]
 
@@ -125,6 +125,16 @@ def test_lionet_train_saves_on_a_signal_and_resumes_on_other_ranks(tmp_path):
     assert len(after) > len(before) and after[: len(before)] == before
     assert [line["epoch"] for line in after] == list(range(1, len(after) + 1))
     assert safetensors.numpy.load_file(runs.checkpoints(tmp_path / "run")[-1])["model.fc1.weight"].shape == (100, 784)
+
+
+def test_ranks_write_the_report_that_one_process_would(tmp_path):
+    rows, table = np.random.default_rng(0).random((45, 2)), tmp_path / "rows.csv"
+    table.write_text("\n".join(f"{a},{b},{index % 3}" for index, (a, b) in enumerate(rows)))
+    train = jobs.lionet("train", "mlp", table, "--epochs", 1, "--val-fraction", 0.2, "--device", "reference")
+    job = jobs.finish(jobs.start([*train, "--out", "run", "-n", 2], tmp_path))
+    assert (job.returncode, job.stdout.count("wrote ")) == (0, 1), job.stderr
+    colours.lionet("eval", tmp_path / "run", table, "--report", tmp_path / "alone.html")
+    assert (tmp_path / "run/report.html").read_bytes() == (tmp_path / "alone.html").read_bytes()
 
 
 def test_lionet_run_divides_the_cores_and_shows_what_rank_0_prints(tmp_path):

@@ -12,7 +12,7 @@ from lionet._tools.scores import MAX_CONFUSION_CLASSES, Scores
 _TITLE = "Confusion matrix"
 _MAX_CLASSES, _MAX_PAIRS = 20, 10
 _LEVEL_CHARACTERS = 40  # of all headings together. Longer ones are set upright
-_HOW_TO_READ = "Each row is a true class, and each column a predicted one. The shade is the share of the row."
+_HOW_TO_READ = "Each row is a true class, and each column a predicted one. Shades go by the share of the row."
 
 
 def render(scores: Scores) -> Markup | None:
@@ -75,7 +75,8 @@ def _heading(label: str, scope: str) -> Markup:
 def _cell(count: int, total: int, is_right: bool) -> Markup:
     if not count:
         return tag("td", "0", class_="right zero" if is_right else "zero")
-    return tag("td", f"{count:,}", class_="right" if is_right else None, style=f"--share:{count / total:.2f}")
+    depth = (count / total) ** 0.5  # mistakes are small shares, which would all look alike
+    return tag("td", f"{count:,}", class_="right" if is_right else None, style=f"--depth:{depth:.2f}")
 
 
 def _decisions(scores: Scores, counts: Array) -> Markup:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from pathlib import PurePath
 
 from PIL import Image
 
@@ -28,7 +29,7 @@ def render(scores: Scores, dataset: Labelled) -> Markup:
 
 
 def _card(mistake: Mistake, dataset: Labelled) -> Markup:
-    confidence = None if mistake.confidence is None else f" ({mistake.confidence:.0%})"
+    confidence = None if mistake.confidence is None else f" {mistake.confidence:.1%}"
     answers = (
         tag("p", tag("span", "true "), tag("b", name(mistake.truth))),
         tag("p", tag("span", "predicted "), tag("b", name(mistake.answer), class_="wrong"), confidence),
@@ -36,7 +37,7 @@ def _card(mistake: Mistake, dataset: Labelled) -> Markup:
     if isinstance(dataset, Table):
         return tag("li", answers, tag("p", _features(dataset, mistake.sample), class_="source"))
     source = dataset.describe(mistake.sample)
-    ending = source if len(source) <= _PATH_CHARACTERS else f"…{source[-_PATH_CHARACTERS:]}"
+    ending = shortened("/".join(PurePath(source).parts[-2:]), _PATH_CHARACTERS)
     caption = tag("p", name(ending), class_="source", title=shortened(source, 1000))
     return tag("li", _thumbnail(dataset, mistake.sample), answers, caption)
 
