@@ -2,6 +2,7 @@
 
 import copy
 import tomllib
+from functools import partial
 from importlib.metadata import EntryPoint
 from pathlib import Path
 
@@ -122,7 +123,9 @@ def test_strided_inputs_dynamic_shapes_and_graph_breaks(monkeypatch):
 
 
 def test_channels_last_and_batch_norm():
-    theirs = nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2))
+    theirs = nn.Sequential(
+        nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.AdaptiveAvgPool2d(1)
+    )
     theirs.to(memory_format=torch.channels_last)
     ours, results = copy.deepcopy(theirs), []
     batches = [torch.randn(2, 3, 6, 6).to(memory_format=torch.channels_last) for _ in range(2)]
@@ -147,6 +150,40 @@ def test_dropout_is_fresh_reproducible_and_the_same_in_both_passes():
     assert first.mean().item() == pytest.approx(1, abs=0.05)
     for y in (first, second, checkpoint(ours, x, use_reentrant=False)):
         assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+@pytest.mark.filterwarnings("ignore:.*depends on data")
+@pytest.mark.parametrize("in_lionet", [True, False])
+def test_attention_with_dropout_stays_whole(in_lionet):
+    def function(q, k, v):
+        y = functional.scaled_dot_product_attention(q, k, v, mask, dropout_p=0.5)
+        return y if in_lionet else y + 0 * q[q > 0].sum()
+
+    (q, k), v = leaves((2, 2, 8, 4), (2, 2, 8, 4)), torch.eye(8).repeat(2, 2, 1, 1).requires_grad_()
+    mask, ours = torch.arange(8)[None] < 6, compiled(function, fullgraph=True)
+    found = ours(q, k, v)  # the weights after dropout
+    assert 0.35 < (found[..., :6] != 0).float().mean() < 0.65
+    wanted = ((q @ k.mT / 2).masked_fill(~mask, -torch.inf).softmax(-1) * (found != 0) * 2) @ v
+    assert_close(found, wanted)
+    assert_close(*(torch.autograd.grad(y.square().sum(), (q, k, v)) for y in (found, wanted)))
+    assert sum("attention" in each.name for each in kernels_of(ours, q, k, v)) == 2 * in_lionet
+
+
+def test_checkpoints_inside_a_graph_save_memory():
+    def saved_bytes(call):
+        def function(x, weight):
+            for _ in range(4):
+                x = call(lambda x: dense(dense(x, weight), weight), x)
+            return x
+
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.nbytes) or x, lambda x: x):
+            y = compiled(function)(x, weight)
+        assert_close(*(torch.autograd.grad(each.sum(), x) for each in (y, function(x, weight))), atol=1e-3, rtol=1e-3)
+        return max(sizes)
+
+    x, weight = leaves((64, 4), (4, 4))
+    assert saved_bytes(partial(checkpoint, use_reentrant=False)) < 0.7 * saved_bytes(lambda layers, x: layers(x))
 
 
 def test_hooks_may_copy_the_saved_tensors():
@@ -174,6 +211,13 @@ def test_an_operator_that_lionet_lacks_runs_in_pytorch_and_the_profile_says_so()
 def test_an_operator_whose_converter_refuses_runs_in_pytorch():
     indices, offsets = torch.tensor([0, 2, 2, 1]), torch.tensor([0, 3])
     assert_same(lambda table: functional.embedding_bag(indices, table, offsets), *leaves((3, 4)))
+
+
+def test_an_operator_with_effects_runs_in_pytorch():
+    ours = compiled(torch.linalg.inv)
+    assert_same(torch.linalg.inv, (torch.eye(3) + 1).requires_grad_(), ours=ours)
+    with pytest.raises(torch.linalg.LinAlgError):
+        ours(torch.zeros(3, 3, requires_grad=True))
 
 
 def test_other_graphs_are_left_to_pytorch_with_a_warning():

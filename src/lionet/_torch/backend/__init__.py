@@ -14,6 +14,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from lionet._host.errors import ArgumentError
+from lionet._torch.backend.attention import keep_attention_whole
 from lionet._torch.backend.fallback import graph_in_pytorch, obstacle
 from lionet._torch.backend.function import CompiledGraph
 from lionet._torch.backend.partition import as_modules
@@ -31,6 +32,7 @@ def compile_graph(
         return _left_to_pytorch(module, f"tensors on {', '.join(sorted(devices))}, and not on the CPU")
     if module.graph.find_nodes(op="call_function", target=torch.ops.higher_order.invoke_subgraph):
         return _left_to_pytorch(module, "a nested compile region")  # AOTAutograd would partition each by itself
+    keep_attention_whole(module)
     compiler = aot_autograd(
         inference_compiler=_compile_inference,
         partition_fn=_partition,

@@ -50,7 +50,8 @@ class InPyTorch:
     """Takes the place of a node's target, and is called with the bindings and the values of the node's inputs."""
 
     def __init__(self, node: fx.Node, examples: Mapping[fx.Node, Any]) -> None:
-        self.__name__ = str(node.target).removesuffix(".default")
+        named = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
+        self.__name__ = str(named).removesuffix(".default")
         self._target, self._arguments = node.target, (node.args, node.kwargs)
         self._inputs = {each: examples[each] for each in node.all_input_nodes}
         self._results, self._structure = tree_flatten(examples[node])
@@ -136,8 +137,10 @@ def _node_obstacle(node: fx.Node) -> str | None:
             if x.dtype.to_real() not in DTYPES or (node.op == "get_attr" and x.is_complex()):
                 return f"tensors of {x.dtype}"
     schema = getattr(node.target, "_schema", None)
-    if (schema and schema.is_mutable) or node.target is torch.ops.higher_order.with_effects:
-        return f"{node.target}, which has side effects"
+    if schema and schema.is_mutable:
+        return f"{node.target}, which writes to its input"
+    if node.op == "placeholder" and "tangents_token" in node.name:
+        return "side effects in its backward pass"
     if node.op == "call_function" and any(name in str(node.target) for name in _READS_STORAGE) and unsupported(node):
         examples = [each.meta.get("val") for each in node.all_input_nodes]
         read = examples[:1] if schema else examples

@@ -46,7 +46,7 @@ class CompiledGraph:
 
     def forward(self, *primals: Any) -> list[Any]:
         """The outputs, and then the saved tensors."""
-        primals = tuple(x.clone() if isinstance(x, torch.Tensor) and not is_plain(x) else x for x in primals)
+        primals = tuple(map(_in_memory, primals))
         with self._lock:
             entry = self._entry_for(primals)
         program, nothing = entry.program, torch.empty(0, device="cpu")
@@ -96,6 +96,12 @@ class CompiledGraph:
         if len(self._entries) > MAX_PROGRAMS:
             self._entries.popitem(last=False)
         return entry
+
+
+def _in_memory(primal: Any) -> Any:
+    if primal is None:  # the token that orders side effects, which was traced as an empty tensor
+        return torch.empty(0, device="cpu")
+    return primal.clone() if isinstance(primal, torch.Tensor) and not is_plain(primal) else primal
 
 
 def _has_saved_tensor_hooks() -> bool:

@@ -56,7 +56,7 @@ class JointGraph:
         return isinstance(item, fx.Node) and isinstance(self.examples[item], torch.Tensor)
 
     def _prepare_nodes(self) -> None:
-        for node in reversed(self._module.graph.nodes):  # `unsupported` may look at the examples of a node's inputs
+        for node in self._module.graph.nodes:
             example = self.examples.get(node)
             node.meta["scope"] = _scope(node)
             if isinstance(example, fx.GraphModule):  # a branch of a condition, or the like
@@ -69,13 +69,14 @@ class JointGraph:
             elif node.op != "call_function" or node.target is operator.getitem:
                 if _is_complex(example):
                     del node.meta["val"]
-            elif unsupported(node) or any(_is_complex(self.examples.get(x)) for x in node.all_input_nodes):
+            elif any(_is_complex(self.examples.get(x)) for x in node.all_input_nodes) or unsupported(node):
                 self._leave_to_pytorch(node)
 
     def _leave_to_pytorch(self, node: fx.Node) -> None:
         inputs = node.all_input_nodes
         node.target, node.args, node.kwargs = InPyTorch(node, self.examples), (self._bindings, *inputs), {}
-        node.meta.pop("val", None)  # or the interpreter would check its type
+        if any(map(_is_complex, tree_leaves(self.examples[node]))):
+            del node.meta["val"]  # which the interpreter would refuse
 
     def trace(self, bindings: Bindings, inputs: Sequence[Any], device: Device) -> Graph:
         """`inputs` has a `Spec` or a number for each primal and tangent.

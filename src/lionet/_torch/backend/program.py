@@ -43,12 +43,13 @@ class TensorProgram:
         self._tangents = [bindings.geometry(examples[node]).dense() for node in joint.tangents]
         self._computed = [bindings.geometry(examples[node]) for node in joint.computed[0]]
         self._outputs = [self._output(item, bindings) for item in joint.outputs]
+        differentiated = given[len(given) - len(joint.gradients) :]  # any tokens of side effects come before
         # Autograd would copy a parameter's gradient if it had other strides than the parameter.
         self._results = (
             [each.dense() for each in self._computed],
             [
                 x.dense()._replace(dtype=examples[node].dtype)
-                for x, node in zip(given, joint.gradients, strict=False)
+                for x, node in zip(differentiated, joint.gradients, strict=True)
                 if joint.is_tensor(node)
             ],
         )
