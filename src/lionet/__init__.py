@@ -160,6 +160,7 @@ from lionet._engine.core.dtypes import int32 as int32
 from lionet._engine.core.dtypes import int64 as int64
 from lionet._engine.core.dtypes import uint8 as uint8
 from lionet._engine.core.tensor import Tensor as Tensor
+from lionet._host import accelerate as _accelerate
 from lionet._host.errors import ArgumentError as ArgumentError
 from lionet._host.errors import BoundsError as BoundsError
 from lionet._host.errors import CaptureError as CaptureError
@@ -188,6 +189,8 @@ from lionet.random import seed as seed
 __version__ = "0.1.0"
 
 bool = _bool
+
+_accelerate.register_backend_name()
 
 # NumPy's other names for the same functions
 concatenate = concat

@@ -166,7 +166,8 @@ def test_attention_with_dropout_stays_whole(in_lionet):
     wanted = ((q @ k.mT / 2).masked_fill(~mask, -torch.inf).softmax(-1) * (found != 0) * 2) @ v
     assert_close(found, wanted)
     assert_close(*(torch.autograd.grad(y.square().sum(), (q, k, v)) for y in (found, wanted)))
-    assert sum("attention" in each.name for each in kernels_of(ours, q, k, v)) == 2 * in_lionet
+    names = [each.name for each in kernels_of(ours, q, k, v)]
+    assert names.count("attention") == names.count("attention gradient") == in_lionet
 
 
 def test_checkpoints_inside_a_graph_save_memory():
