@@ -59,6 +59,7 @@ USES = [  # an extra, a command that needs it, and a part of what that prints
     ("onnx", "lionet convert run model.onnx", "model.onnx"),
     ("onnx", "lionet predict model.onnx photo.png", "photo.png"),
     ("opencl", f"{TRAIN} --device opencl --max-train 64 --max-test 64", "test accuracy"),
+    ("transformers", "lionet predict microsoft/resnet-50 photo.png", "photo.png"),
 ]
 
 

@@ -126,7 +126,7 @@ def test_a_saved_factory_model_runs_no_code_until_it_is_named(photos, factories,
         ("", "name the function or class"),
         ("c:net", "no Python file"),
         (":absent", "has no function or class 'absent'"),
-        (":number", "must give an nn.Layer, but gave int"),
+        (":number", "must give an nn.Layer or a PyTorch module, but gave int"),
         (":needy", "needs width, depth"),
     ],
 )

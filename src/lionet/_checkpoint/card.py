@@ -40,7 +40,8 @@ class Card:
     activation: Activation | None = None  # from outputs to probabilities. "none" is for regression, None for not known
     ends_in_activation: bool = False  # whether the model applies it itself
     on_white: bool = False  # whether all transparent images were composited on white, as in every card of version 1
-    version: int = VERSION  # of the file that it was read from. Version 1 lacks the five fields above
+    transformers_config: dict[str, Any] | None = None  # the `config.json` of a Hugging Face model
+    version: int = VERSION  # of the file that it was read from. Version 1 lacks the six fields above
 
     def __post_init__(self) -> None:
         if self.image_size is not None and len(self.image_size) != 2:

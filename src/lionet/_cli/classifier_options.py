@@ -14,29 +14,39 @@ from lionet._inference.opening import ModelFlags
 from lionet._inference.pixels import PixelFlags
 
 TOP = 5
-MODELS = """MODEL is a run's folder or model.safetensors; a zoo name such as resnet18, for its ImageNet weights; an
-.onnx file; or a Caffe .prototxt or .caffemodel, with the other beside it.
+MODELS = """MODEL is a run's folder or model.safetensors; a zoo name such as resnet18, for its ImageNet weights; a
+Hugging Face classifier, as a folder or as hf://OWNER/NAME; file.py:factory, which makes a PyTorch module or a layer;
+an .onnx file; or a Caffe .prototxt or .caffemodel, with the other beside it.
 
-Runs and zoo models know how their images are prepared. Others get (pixel * SCALE - MEAN) / STD, from pixels of 0 to
-255. MEAN and STD are one number, or one for each channel in the model's order."""
+Runs, zoo and Hugging Face models know how their images are prepared. Others get (pixel * SCALE - MEAN) / STD, from
+pixels of 0 to 255. MEAN and STD are one number, or one for each channel in the model's order."""
+
+scale_option = click.option(
+    "--scale", type=factor, metavar="X", help="Like 1/255.  [default: 1, or 1/255 for a mean below 1]"
+)
+mean_option = click.option("--mean", type=numbers, metavar="A[,B,C]", help="Subtracted from the scaled pixels.")
+std_option = click.option("--std", type=positive_numbers, metavar="A[,B,C]", help="What the result is divided by.")
+bgr_option = click.option(
+    "--bgr", is_flag=True, help="Give the channels as blue, green, red, as most Caffe models need."
+)
 
 _FILE = click.Path(path_type=Path)
 _SIDE = click.IntRange(1, MAX_SIDE)
 _ACTIVATIONS = click.Choice(get_args(Activation), case_sensitive=False)
 _OPTIONS = (
     factory_option,
-    click.option("--weights", type=_FILE, metavar="FILE", help="Safetensors for a zoo name, or a caffemodel."),
+    click.option("--weights", type=_FILE, metavar="FILE", help="For a zoo name, a factory or a prototxt."),
     click.option("--output", metavar="NAME", help="The value of an ONNX or Caffe model that scores the classes."),
     click.option("--labels", metavar="FILE", help="The classes' names, one a line or as JSON; or the word imagenet."),
     click.option("--activation", type=_ACTIVATIONS, help="From outputs to probabilities.  [default: the model's]"),
     click.option("--image-size", type=image_size, metavar="N|HxW", help="Of the input.  [default: the model's]"),
     click.option("--resize", type=_SIDE, metavar="N", help="Resize the shorter side to N, then centre-crop."),
     click.option("--ten-crop", is_flag=True, help="Average over four corner crops, the centre, and their flips."),
-    click.option("--scale", type=factor, metavar="X", help="Like 1/255.  [default: 1, or 1/255 for a mean below 1]"),
-    click.option("--mean", type=numbers, metavar="A[,B,C]", help="Subtracted from the scaled pixels."),
+    scale_option,
+    mean_option,
     click.option("--mean-file", type=_FILE, metavar="FILE", help="A binaryproto or .npy, subtracted before scaling."),
-    click.option("--std", type=positive_numbers, metavar="A[,B,C]", help="What the result is divided by."),
-    click.option("--bgr", is_flag=True, help="Give the channels as blue, green, red, as most Caffe models need."),
+    std_option,
+    bgr_option,
     device_option,
 )
 

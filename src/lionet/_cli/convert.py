@@ -30,7 +30,8 @@ def _spec(text: str) -> Spec:
 def convert(**flags: Any) -> None:
     """Write the model IN as OUT, an .onnx or a .safetensors file.
 
-    IN is a run's folder, model or checkpoint; a zoo name, for its ImageNet weights; an .onnx file; a Caffe .prototxt
-    or .caffemodel, with the other beside it; a .pt, .pth or .bin file of PyTorch's weights; or one of SINGA's.
+    IN is a run's folder, model or checkpoint; a zoo name, for its ImageNet weights; a Hugging Face classifier; an
+    .onnx file; a Caffe .prototxt or .caffemodel, with the other beside it; a .pt, .pth or .bin file of PyTorch's
+    weights; or one of SINGA's.
     """
     tool.convert(tool.ConvertRequest(**flags))

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from lionet import zoo
+from lionet._cli.classifier_options import bgr_option, mean_option, scale_option, std_option
 from lionet._cli.launching import exchange_option, launch_options
 from lionet._cli.parameters import COUNT, NOT_NEGATIVE, POSITIVE, THREADS, device_option, label_option, take
 from lionet._tools import sources
@@ -54,6 +55,10 @@ class _Train(click.Command):
 @click.option("--weights", type=click.Path(path_type=Path), metavar="FILE", help="Fine-tune from a file or a run.")
 @click.option("--freeze", is_flag=True, help="Train only the last layer.")
 @click.option("--image-size", type=click.IntRange(1, 4096), help="Height and width of the model's input.")
+@scale_option
+@mean_option
+@std_option
+@bgr_option
 @click.option(
     "--augment",
     type=click.Choice(AugmentLevel, case_sensitive=False),
@@ -89,7 +94,9 @@ class _Train(click.Command):
 def train(launch: LaunchOptions, data: str | None, singa_data: str | None, no_graph: bool, **flags: Any) -> None:
     """Train MODEL (cnn by default) on DATA.
 
-    MODEL is one of the names below, or file.py:factory for a function or class that makes a layer.
+    MODEL is one of the names below, or file.py:factory for a function or class that makes a layer or a PyTorch
+    module. A Hugging Face classifier (a folder, or hf://OWNER/NAME) or an .onnx file is fine-tuned. --scale, --mean,
+    --std and --bgr say how pixels are scaled for those two, as in `lionet predict`.
 
     DATA is a folder: packed by `lionet pack`, with a folder for each class, or in another known layout. It may also
     be fashion-mnist or mnist, which are downloaded once. The default is fashion-mnist-slice, which comes with Lionet.

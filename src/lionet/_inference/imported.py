@@ -1,5 +1,6 @@
 """Adapts an ONNX or Caffe model to the zoo's interface: a batch of any size in NCHW, to (batch, outputs)."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from lionet._array.shapes import concat
 from lionet._autograd import no_grad
 from lionet._checkpoint.card import Card, in_metadata
 from lionet._compile.function import compile
-from lionet._engine.core import Array, Tensor, dtypes
+from lionet._data.transforms.base import Compose
+from lionet._engine.core import Tensor, dtypes
 from lionet._host.errors import ArgumentError, DataError
 from lionet._inference.outputs import Outputs
-from lionet._inference.pixels import Shape
+from lionet._inference.pixels import PixelFlags, Shape, for_any_image
 from lionet._layers.ports import Port
 
 SUFFIXES = (".onnx", ".prototxt", ".caffemodel")
@@ -83,17 +85,6 @@ class ImportedClassifier(nn.Layer):
                 raise ArgumentError(f"{self.file} does not say how large its images are; give --image-size")
         raise DataError(f"{self.file} is not a classifier of grey or colour images: its samples have shape {declared}")
 
-    def probe(self, samples: Sequence[Array]) -> tuple[int, Outputs]:
-        """Run the model on `samples`, to find the number of outputs and whether they are probabilities."""
-        compiled = compile(self)  # these kernels are reused later, unlike eager ones
-        with no_grad():
-            scores = np.concatenate([compiled(sample[None]).numpy() for sample in samples])
-        count = int(scores.shape[1])
-        if self.ends_in_sigmoid:
-            return count, Outputs("sigmoid", are_probabilities=True)
-        sum_to_one = bool((scores >= 0).all() and (abs(scores.sum(1) - 1) < _SUM_TOLERANCE).all())
-        return count, Outputs("softmax", are_probabilities=sum_to_one and count > 1)
-
     def forward(self, x: Tensor) -> Tensor:
         if self.is_channels_last:
             x = x.transpose(0, 2, 3, 1)
@@ -109,11 +100,29 @@ class ImportedClassifier(nn.Layer):
         count = len(x)
         if count < batch:
             x = concat([x, zeros((batch - count, *x.shape[1:]), x.dtype, device=x.device)])
-        output = self.net(x)
+        output = self._run(x)
         shape = getattr(output, "shape", ())
         if shape[:1] != (batch,) or sum(length > 1 for length in shape[1:]) > 1:
             raise DataError(f"{self.file} is not a classifier: it gives shape {shape} for inputs of shape {x.shape}")
         return cast(output.reshape(batch, -1)[:count], dtypes.float32)
+
+    def _run(self, x: Tensor) -> Any:
+        return self.net(x)
+
+
+def probe(model: nn.Layer, own: Compose | None, shape: Shape, flags: PixelFlags) -> tuple[int, Outputs]:
+    """Run the model on three images, to find the number of outputs and whether they are probabilities."""
+    steps = for_any_image(own, shape, dataclasses.replace(flags, ten_crop=False))
+    noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
+    samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
+    compiled = compile(model)  # these kernels are reused later, unlike eager ones
+    with no_grad():
+        scores = np.concatenate([compiled(sample[None]).numpy().reshape(1, -1) for sample in samples])
+    count = int(scores.shape[1])
+    if isinstance(model, ImportedClassifier) and model.ends_in_sigmoid:
+        return count, Outputs("sigmoid", are_probabilities=True)
+    sum_to_one = bool((scores >= 0).all() and (abs(scores.sum(1) - 1) < _SUM_TOLERANCE).all())
+    return count, Outputs("softmax", are_probabilities=sum_to_one and count > 1)
 
 
 def _are_sigmoids(values: Sequence[Any], producers: Mapping[Any, tuple[str, Sequence[Any]]]) -> bool:

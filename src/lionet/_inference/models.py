@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -15,27 +16,60 @@ from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._data.transforms.base import steps_of
 from lionet._engine.core import Device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
+from lionet._inference import torch_modules
+from lionet._inference.hugging_face import files
+from lionet._inference.hugging_face.modules import TransformersModel
 from lionet._inference.pixels import geometric_steps
 from lionet._training.checkpoint import is_final_checkpoint, read_model
 from lionet._training.folder import BEST, CHECKPOINTS, MODEL, SNAPSHOTS, RunFolder
 from lionet._zoo.registry import ModelSpec, look_up
 from lionet.data import transforms
 
-Factory: TypeAlias = str | Callable[..., nn.Layer]  # a zoo name, FILE.py:FACTORY, or that function or class
+Factory: TypeAlias = str | Callable[..., Any]  # a zoo name, an ONNX file, FILE.py:FACTORY, or that callable
 
 
-def find(name: str) -> tuple[str, ModelSpec]:
-    """The name under which a model is saved, and its spec. For `file.py:factory` this runs the file."""
-    file, _, function = name.rpartition(":")
+def find(name: str, seed: int = 0) -> tuple[str, ModelSpec]:
+    """The name under which a model is saved, and its spec. For `file.py:factory` this runs the file.
+
+    `seed` is for the initial weights of a PyTorch module.
+    """
+    if is_onnx(name):
+        from lionet._inference.onnx_heads import OnnxWithHead
+
+        return Path(name).name, ModelSpec(lambda classes: OnnxWithHead(Path(name).expanduser()).add_head(classes))
+    if ":" in name[1:] or name.endswith(".py"):
+        saved_name, make = import_factory(name, seed)
+        return saved_name, ModelSpec(make)
+    try:
+        return name, look_up(name)._replace(make=lambda classes: zoo.create(name, classes))
+    except ArgumentError as error:
+        error.message += files.hint(name)
+        raise
+
+
+def not_found(name: str) -> ArgumentError:
+    known = ", ".join(zoo.names())
+    return ArgumentError(f"{name!r} is not a file or folder, nor one of the models {known}{files.hint(name)}")
+
+
+def is_onnx(name: str) -> bool:
+    return name.lower().endswith(".onnx") and not Path(name).expanduser().is_dir()
+
+
+def is_factory(name: str) -> bool:
+    return name.rpartition(":")[0].endswith(".py") or name.endswith(".py")
+
+
+def import_factory(name: str, seed: int = 0) -> tuple[str, Callable[[int | None], nn.Layer]]:
+    """Run the file of `file.py:factory`. Gives the name for a card, and a function of the number of classes."""
     if name.endswith(".py"):
         raise ArgumentError(f"name the function or class that makes the model too, as in {name}:create")
-    if not file:
-        return name, look_up(name)._replace(make=lambda classes: zoo.create(name, classes))
+    file, _, function = name.rpartition(":")
     path = Path(file).expanduser()
     factory = getattr(_import(path), function, None)
-    if not callable(factory) or isinstance(factory, nn.Layer):
+    if not callable(factory) or isinstance(factory, nn.Layer) or torch_modules.is_module(factory):
         raise ArgumentError(f"{path} has no function or class {function!r}")
-    return f"{path.name}:{function}", ModelSpec(lambda classes: _call(factory, name, classes))
+    return f"{path.name}:{function}", lambda classes: _call(factory, name, classes, seed)
 
 
 def _import(path: Path) -> ModuleType:
@@ -48,7 +82,7 @@ def _import(path: Path) -> ModuleType:
     return module
 
 
-def _call(factory: Callable[..., Any], name: str, classes: int) -> nn.Layer:
+def _call(factory: Callable[..., Any], name: str, classes: int | None, seed: int = 0) -> nn.Layer:
     """The number of classes goes to a parameter `num_classes`, or else to the only one that has no default."""
     if isinstance(factory, type):  # whose own signature would be that of Layer.__new__
         _self, *parameters = inspect.signature(factory.__init__).parameters.values()  # type: ignore[misc]
@@ -59,12 +93,17 @@ def _call(factory: Callable[..., Any], name: str, classes: int) -> nn.Layer:
     if len(receivers) > 1:
         wanted = ", ".join(each.name for each in receivers)
         raise ArgumentError(f"{name} needs {wanted}, but a factory is given only the number of classes")
-    if receivers and receivers[0].kind is receivers[0].POSITIONAL_ONLY:
-        model = factory(classes)
-    else:
-        model = factory(**{each.name: classes for each in receivers})
+    if receivers and classes is None and receivers[0].default is receivers[0].empty:
+        raise ArgumentError(f"{name} needs the number of classes; name them with --labels")
+    if receivers and classes is not None:
+        (receiver,) = receivers
+        is_positional = receiver.kind is receiver.POSITIONAL_ONLY
+        factory = partial(factory, classes) if is_positional else partial(factory, **{receiver.name: classes})
+    model = torch_modules.seeded(factory, seed)
+    if torch_modules.is_module(model):
+        return torch_modules.as_classifier(model)
     if not isinstance(model, nn.Layer):
-        raise ArgumentError(f"{name} must give an nn.Layer, but gave {type(model).__name__}")
+        raise ArgumentError(f"{name} must give an nn.Layer or a PyTorch module, but gave {type(model).__name__}")
     return model
 
 
@@ -99,8 +138,12 @@ def require_card(path: Path) -> None:
 
 
 def rebuild(path: Path, factory: Factory | None, device: Device) -> tuple[nn.Layer, Card]:
-    """Load a run's model in eval mode, created by `factory` or else by the zoo. No other user code runs."""
+    """Load a run's model in eval mode, created by `factory`, the zoo or transformers. No other user code runs."""
     card, weights = read_model(path, device)
+    if factory is None and card.transformers_config is not None:
+        return TransformersModel(str(path), card.transformers_config).load(weights).to(device), card
+    if factory is None and card.name.lower().endswith(".onnx"):
+        raise ArgumentError(f"{path} holds weights for the graph of {card.name!r}, so name it: --factory FILE.onnx")
     if factory is None and card.name not in zoo.names():
         raise ArgumentError(
             f"{path} holds the weights of {card.name!r}, which is not in the zoo. Loading a file never runs code, "

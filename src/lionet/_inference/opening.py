@@ -5,18 +5,21 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lionet import nn, zoo
 from lionet._autograd import no_grad
 from lionet._checkpoint.card import Activation, Card, has_card
+from lionet._checkpoint.tensors import load
 from lionet._compile.function import compile
 from lionet._data.datasets import numbered_classes
 from lionet._engine.core import Device, DeviceLike, Tensor, get_device
 from lionet._host.errors import ArgumentError, DataError, LionetError, MissingExtraError
 from lionet._inference import imported, labels, models, pixels
+from lionet._inference.hugging_face import files, processors
+from lionet._inference.hugging_face.modules import TransformersModel
 from lionet._inference.labels import ClassNames
 from lionet._inference.outputs import Logits, Outputs, upgraded
 from lionet._inference.pixels import PixelFlags
@@ -52,6 +55,7 @@ class Classifier(NamedTuple):
     fixed_batch: int | None = None  # the batch size, if the file's is static
     label: str | None = None  # the column that its run took the labels from
     on_white: bool = False  # as in its card
+    transformers_config: dict[str, Any] | None = None  # of a Hugging Face model
 
     def logits(self) -> nn.Layer:
         """The model, wrapped to return a logit for each class, or a regression's values."""
@@ -63,15 +67,21 @@ def open_classifier(flags: ModelFlags, *, any_image: bool) -> Classifier:
     path, device = Path(flags.model).expanduser(), get_device(flags.device)
     is_imported = path.suffix.lower() in imported.SUFFIXES and not path.is_dir()
     is_zoo = flags.model in zoo.names() and (flags.weights is not None or not path.exists())
-    _check_flags_apply(flags, is_imported, is_zoo)
+    is_factory = models.is_factory(flags.model) and not path.is_dir()
+    is_hugging_face = not is_zoo and files.is_model(flags.model)
+    _check_flags_apply(flags, is_imported, is_zoo or is_factory, is_hugging_face)
     if is_imported:
         found = _from_import(path, flags, device)
     elif is_zoo:
         found = _from_zoo(flags, device)
+    elif is_hugging_face:
+        found = _from_hugging_face(flags, device)
+    elif is_factory:
+        found = _from_factory(flags, device)
     elif path.exists():
         found = _from_run(models.model_file(path), flags.factory, flags.pixels, device)
     else:
-        raise ArgumentError(f"{flags.model!r} is not a file or folder, nor one of the models {', '.join(zoo.names())}")
+        raise models.not_found(flags.model)
     if flags.activation not in (None, found.outputs.activation):
         found = found._replace(outputs=Outputs(flags.activation))
     any_image = any_image or flags.pixels != PixelFlags()
@@ -99,13 +109,13 @@ def errors_name_model(flags: ModelFlags) -> Iterator[None]:
         raise
 
 
-def _check_flags_apply(flags: ModelFlags, is_imported: bool, is_zoo: bool) -> None:
+def _check_flags_apply(flags: ModelFlags, is_imported: bool, takes_weights: bool, is_hugging_face: bool) -> None:
     if flags.output is not None and not is_imported:
         raise ArgumentError("--output is for ONNX and Caffe models")
-    if flags.factory is not None and (is_imported or is_zoo):
+    if flags.factory is not None and (is_imported or takes_weights or is_hugging_face):
         raise ArgumentError("--factory is for a run whose model is not from the zoo")
-    if flags.weights is not None and not (is_imported or is_zoo):
-        raise ArgumentError(f"--weights goes with a zoo name or a prototxt, and {flags.model!r} is neither")
+    if flags.weights is not None and not (is_imported or takes_weights):
+        raise ArgumentError(f"--weights goes with a zoo name, a factory or a prototxt, and {flags.model!r} is none")
 
 
 def _from_card(model: nn.Layer, card: Card, path: Path) -> Classifier:
@@ -168,6 +178,37 @@ def _from_zoo(flags: ModelFlags, device: Device) -> Classifier:
     return Classifier(name, model, Outputs("softmax"), ClassNames(classes), shape, zoo.preprocessing(name))
 
 
+def _from_hugging_face(flags: ModelFlags, device: Device) -> Classifier:
+    source = files.ModelFiles(flags.model)
+    published = TransformersModel(source.name, source.config())
+    steps, shape = processors.preprocessing_of(source, published.channels, flags.pixels)
+    model = published.load(source.weights_folder()).to(device)
+    found = Classifier(source.name, model, Outputs(published.activation), ClassNames(published.classes), shape, steps)
+    return found._replace(transformers_config=published.settings)
+
+
+def _from_factory(flags: ModelFlags, device: Device) -> Classifier:
+    """The weights are a run's, those of a state dict, or else those that the factory loads."""
+    path = None if flags.weights is None else models.model_file(flags.weights)
+    if path is not None and path.suffix == ".safetensors" and has_card(path):
+        return _from_run(path, flags.model, flags.pixels, device)
+    name, make = models.import_factory(flags.model)
+    if flags.pixels.image_size is None or not flags.pixels.scales:
+        raise ArgumentError(
+            f"{name} does not say how images are prepared for it. Give --image-size, and --scale or --mean and --std; "
+            "or --weights with a run of lionet train."
+        )
+    named = None if flags.labels is None else labels.apply(flags.labels, ()).names
+    model = make(len(named) if named else None).to(device).eval()
+    with errors_name_model(flags):
+        if path is not None:
+            model.load_state_dict(load(path, device))
+        filters = next((each for each in model.state_dict().values() if each.ndim == 4), None)
+        shape = (1 if filters is not None and filters.shape[1] == 1 else 3, *flags.pixels.image_size)
+        count, outputs = imported.probe(model, None, shape, flags.pixels)
+    return Classifier(name, model, outputs, ClassNames(numbered_classes(count)), shape, None)
+
+
 def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     weights = flags.weights and flags.weights.expanduser()
     is_prepared = dataclasses.replace(flags.pixels, bgr=False).scales
@@ -180,10 +221,7 @@ def _from_import(path: Path, flags: ModelFlags, device: Device) -> Classifier:
     if not flags.pixels.scales:
         _warn_default_scaling(path, f"{'grey' if shape[0] == 1 else 'RGB'} pixels from 0 to 255")
     raw = Compose(Normalize(0, 1 / 255))  # pixels from 0 to 255
-    steps = pixels.for_any_image(raw, shape, dataclasses.replace(flags.pixels, ten_crop=False))
-    noise = np.random.default_rng(0).integers(256, size=(*shape[1:], 3), dtype=np.uint8)
-    samples = [steps(image).transpose(2, 0, 1) for image in (noise, noise // 8, noise | 224)]
-    count, outputs = model.probe(samples)
+    count, outputs = imported.probe(model, raw, shape, flags.pixels)
     classes = model.card.classes if model.card and len(model.card.classes) == count else numbered_classes(count)
     if model.card is not None and model.card.activation is not None:
         outputs = Outputs(model.card.activation, model.card.ends_in_activation)

@@ -16,6 +16,7 @@ from lionet._data.rgb import as_rgb
 from lionet._data.transforms.base import Compose, as_sequence, sample_image
 from lionet._engine.core import Array, DeviceLike
 from lionet._host.errors import ArgumentError, DTypeError, LionetError
+from lionet._inference import torch_modules
 from lionet._inference.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 from lionet._inference.pixels import PixelFlags
 from lionet._inference.predictor import Predictor
@@ -69,7 +70,7 @@ class SavedModel:
 def open_model(
     path_or_name: str | os.PathLike[str],
     *,
-    factory: Callable[..., nn.Layer] | str | None = None,
+    factory: Callable[..., Any] | str | None = None,
     weights: str | os.PathLike[str] | None = None,
     output: str | None = None,
     labels: Sequence[str] | os.PathLike[str] | None = None,
@@ -84,14 +85,14 @@ def open_model(
     bgr: bool = False,
     device: DeviceLike = None,
 ) -> SavedModel:
-    """Open what `lionet predict` does: a run's folder or model file, a zoo name, or an ONNX or Caffe file.
+    """Open what `lionet predict` does: a run, a zoo name, a Hugging Face classifier, or an ONNX or Caffe file.
 
     The keywords are that command's flags. `factory` may also be the function or class that makes a run's model, and
     `labels` a list of names.
     """
     if not isinstance(path_or_name, str | os.PathLike):
         raise DTypeError(f"open_model takes a path or a zoo name, not {type(path_or_name).__name__}")
-    if isinstance(factory, nn.Layer):
+    if isinstance(factory, nn.Layer) or torch_modules.is_module(factory):
         raise DTypeError("factory is the function or class that makes the model, and not a model")
     sides = (
         [] if image_size is None else [as_count(x, "image_size") for x in as_sequence(image_size, (1, 2), "image_size")]

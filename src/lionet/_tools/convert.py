@@ -1,5 +1,6 @@
 """`lionet convert`: from Caffe, ONNX, a run, the zoo, or PyTorch's or SINGA's weights to ONNX or safetensors."""
 
+import dataclasses
 import sys
 import warnings
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from lionet._checkpoint.tensors import load, save
 from lionet._engine.core import Spec, dtypes, get_device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
 from lionet._inference import models
+from lionet._inference.hugging_face import files
 from lionet._inference.opening import ModelFlags, open_classifier
 from lionet._inference.outputs import upgraded
 from lionet._layers.members import pending_of
@@ -64,22 +66,28 @@ def _open(request: ConvertRequest, path: Path) -> SourceModel:
     suffix = path.suffix.lower()
     is_caffe = suffix in (".prototxt", ".caffemodel")
     is_zoo = request.source in zoo.names() and (request.weights is not None or not path.exists())
+    is_hugging_face = not is_zoo and files.is_model(request.source)
     for flag, is_given, applies, use in (
         ("--weights", request.weights, is_zoo or suffix == ".prototxt", "a prototxt or a zoo name"),
         ("--output", request.outputs, is_caffe or suffix == ".onnx", "ONNX and Caffe models"),
-        ("--factory", request.factory, suffix == ".safetensors", "a run whose model is not from the zoo"),
+        (
+            "--factory",
+            request.factory,
+            suffix == ".safetensors" and not is_hugging_face,
+            "a run whose model is not from the zoo",
+        ),
         ("--shape", request.shapes, request.wants_onnx, "writing ONNX"),
     ):
         if is_given and not applies:
             raise ArgumentError(f"{flag} is only for {use}")
-    if is_zoo:
-        return _from_zoo(request)
+    if is_zoo or is_hugging_face:
+        return _from_published(request)
     if is_caffe:
         from lionet import caffe
         from lionet._caffe.files import find_pair
 
-        files = find_pair(path) if request.weights is None else (path, request.weights)
-        net = caffe.load(*files, outputs=request.outputs or None)
+        pair = find_pair(path) if request.weights is None else (path, request.weights)
+        net = caffe.load(*pair, outputs=request.outputs or None)
         return SourceModel(net, {}, _declared(net.inputs) if pending_of(net) is None else ())
     if suffix == ".onnx":
         from lionet import onnx
@@ -117,13 +125,16 @@ def _from_run(request: ConvertRequest, path: Path) -> SourceModel:
     return _from_card(content, upgraded(card, path))
 
 
-def _from_zoo(request: ConvertRequest) -> SourceModel:
+def _from_published(request: ConvertRequest) -> SourceModel:
     if request.weights is not None and has_card(path := models.model_file(request.weights)):
         return _from_run(request._replace(factory=request.source), path)
     found = open_classifier(ModelFlags(request.source, weights=request.weights), any_image=False)
     steps, arrays = (None, {}) if found.preprocessing is None else transforms.to_config(found.preprocessing)
     classes, layers = found.labels.names, layer_settings(found.model)
-    card = Card(found.name, len(classes), classes, layers, found.input_shape, steps, arrays, activation="softmax")
+    if found.transformers_config is not None:  # one output has been given a second class, for "no"
+        classes = classes[-len(found.transformers_config["id2label"]) :]
+    card = Card(found.name, len(classes), classes, layers, found.input_shape, steps, arrays)
+    card = dataclasses.replace(card, activation=found.outputs.activation, transformers_config=found.transformers_config)
     return _from_card(found.model, card)
 
 
@@ -133,9 +144,7 @@ def _from_weights(request: ConvertRequest, path: Path) -> SourceModel:
     if (weights := read_weights(path)) is not None:
         return SourceModel(weights, {})
     if not path.exists():
-        raise ArgumentError(
-            f"{request.source!r} is not a file or folder, nor one of the models {', '.join(zoo.names())}"
-        )
+        raise models.not_found(request.source)
     raise DataError(
         f"{path} is none of SINGA's files or PyTorch's, and its name is no "
         ".onnx, .prototxt, .caffemodel or .safetensors"

@@ -1,7 +1,9 @@
 """Downloads from the Hugging Face hub, which its client caches."""
 
+import contextlib
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,11 +15,23 @@ IMAGENET_CLASSES = 1000
 _NAMES_REPOSITORY = "microsoft/resnet-50"  # timm's repositories do not list the classes
 
 
+def _client() -> Any:
+    return require("huggingface_hub", "hub", "downloading from the Hugging Face hub")
+
+
+def cached(repository: str, file: str) -> Path | None:
+    """The copy of a file that was downloaded earlier. This never contacts the hub."""
+    with contextlib.suppress(ValueError):  # the client's error for a name that no repository can have
+        if isinstance(found := _client().try_to_load_from_cache(repository, file), str):
+            return Path(found)
+    return None
+
+
 def fetch(repository: str, file: str) -> Path:
     """Download a file. A cached copy is used without contacting the hub."""
-    hub = require("huggingface_hub", "hub", "downloading from the Hugging Face hub")
-    if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
-        return Path(cached)
+    hub = _client()
+    if found := cached(repository, file):
+        return found
     try:
         return Path(hub.hf_hub_download(repository, file))
     except Exception as error:  # the client's errors and those of its HTTP library have no other base in common

@@ -11,13 +11,15 @@ from lionet._data.transforms.colours import ColorJitter, ColorMode, Normalize, S
 from lionet._data.transforms.crops import CenterCrop, RandomCrop, RandomFlip, TenCrop
 from lionet._data.transforms.degrading import GaussianBlur, RandomErasing
 from lionet._data.transforms.rand_augment import RandAugment
-from lionet._data.transforms.resampling import RandomResizedCrop, RandomRotation, Resize
+from lionet._data.transforms.resampling import PillowResize, RandomResizedCrop, RandomRotation, Resize
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, LionetError
 
 _GEOMETRIC = (CenterCrop, RandomAffine, RandomCrop, RandomFlip, RandomResizedCrop, RandomRotation, Resize, TenCrop)
 _PHOTOMETRIC = (ColorJitter, ColorMode, GaussianBlur, Normalize, RandomErasing, SubtractMean)
-_CLASSES: dict[str, type[Transform]] = {kind.__name__: kind for kind in (*_GEOMETRIC, *_PHOTOMETRIC, RandAugment)}
+_CLASSES: dict[str, type[Transform]] = {
+    kind.__name__: kind for kind in (*_GEOMETRIC, *_PHOTOMETRIC, PillowResize, RandAugment)
+}
 
 
 def to_config(transform: Callable[..., Any]) -> tuple[list[dict[str, Any]], dict[str, Array]]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from PIL import Image
 
 TRIES = 10  # for a random region that fits
+_PILLOW_FILTERS = ("nearest", "box", "bilinear", "hamming", "bicubic", "lanczos")
 
 
 class _Interpolating(Transform):
@@ -61,6 +62,19 @@ class Resize(_Interpolating):
         if size[0] * size[1] > MAX_PIXELS:
             raise ShapeError(f"{self!r} would make over {MAX_PIXELS:,} pixels of height {height} and width {width}")
         return size
+
+
+class PillowResize(Resize):
+    """`Resize` with exactly the pixels that Pillow gives, and any of its filters, as a published model may expect."""
+
+    def __init__(self, size: Size, interpolation: str = "bilinear") -> None:
+        super().__init__(size)
+        self.interpolation = as_choice(interpolation, "interpolation", _PILLOW_FILTERS)
+
+    def _apply(self, image: ImageLike, draws: Sequence[float]) -> ImageLike:
+        height, width = self._size(*image.shape[:2])
+        resample = pillow_filter(self.interpolation)
+        return apply_with_pillow(decoded(image), lambda each: each.resize((width, height), resample))
 
 
 class RandomResizedCrop(_Interpolating):

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from lionet._tools.sources import Labelled
 from lionet._tools.train import augmentation, preprocessing, reporting, results, resuming, splits, tasks
 from lionet._tools.train.augmentation import AugmentLevel
 from lionet._tools.train.fine_tuning import FineTuning
+from lionet._tools.train.imported import ImportedFineTuning, open_pretrained
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
 from lionet._tools.train.request import TrainRequest
 from lionet._training import plots
@@ -32,6 +34,8 @@ from lionet._training.options import FitOptions
 from lionet._training.step import initialize_weights
 from lionet._zoo import initializers
 from lionet._zoo.registry import ModelSpec
+
+_Tuning: TypeAlias = FineTuning | ImportedFineTuning
 
 _SINGA_EPOCHS, _SINGA_BATCH_SIZE = 90, 256
 _MAX_LISTED = 100  # classes
@@ -44,7 +48,9 @@ def train(request: TrainRequest, options: FitOptions) -> None:
         request, options = _with_singa_defaults(request, options)
     device = get_device(request.device)
     random.seed(request.seed)  # a model's file may draw numbers too
-    name, entry = models.find(request.model or "cnn")  # a wrong name should not wait for a download
+    name = request.model or "cnn"
+    if not request.is_imported:
+        name, entry = models.find(name, request.seed)  # a wrong name should not wait for a download
     saved = resuming.saved_settings(options)
     if request.label is None and isinstance(saved.get("label"), str):
         request = dataclasses.replace(request, label=saved["label"])
@@ -56,13 +62,13 @@ def train(request: TrainRequest, options: FitOptions) -> None:
         training, test, val_fraction = splits.choose(request, training, on_white, saved)
         is_classification = task_of(training) == "classification"
         counts = _count_classes(request, training)
-        classes = None if saved and not saved.get("keeps_head") else training.classes
-        tuning = FineTuning(name, request.weights, request.freeze, classes) if request.fine_tunes else None
+        tuning = _fine_tuning(request, name, training, may_keep_head=not saved or bool(saved.get("keeps_head")))
     if request.recipe:
         entry = entry._replace(initialize=initializers.singa_alexnet)
         prepared = preprocessing.singa(training, request.image_size)
     elif tuning is not None:
-        entry, prepared = tuning.entry, tuning.prepare(training, request.image_size, augment)
+        name, entry = tuning.name, tuning.entry
+        prepared = tuning.prepare(training, request.image_size, augment)
     else:
         prepared = preprocessing.choose(training, entry.image_size, request.image_size, augment)
     if request.augment is None:
@@ -84,6 +90,7 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     else:
         print(tasks.describe(training), flush=True)
     card = _card(name, model, training, prepared, request.label)
+    card = dataclasses.replace(card, transformers_config=tuning.transformers_config if tuning else None)
     _initialize(name, model, entry, shape)
     tasks.check_model(request, training, model, shape)
     if request.split_linears:
@@ -119,6 +126,14 @@ def _with_singa_defaults(request: TrainRequest, options: FitOptions) -> tuple[Tr
         dataclasses.replace(request, model="alexnet", batch_size=request.batch_size or _SINGA_BATCH_SIZE),
         dataclasses.replace(options, default_epochs=_SINGA_EPOCHS, optimizer=optimizer, schedule=schedule),
     )
+
+
+def _fine_tuning(request: TrainRequest, name: str, training: Labelled, *, may_keep_head: bool) -> _Tuning | None:
+    if request.is_imported:
+        return open_pretrained(request, name, training, may_keep_head)
+    if request.fine_tunes:
+        return FineTuning(name, request.weights, request.freeze, training.classes if may_keep_head else None)
+    return None
 
 
 def _count_classes(request: TrainRequest, training: Labelled) -> list[int]:
@@ -180,7 +195,7 @@ def _suggest_balance(classes: Sequence[str], counts: list[int], is_settled: bool
         )
 
 
-def _print_classes(classes: Sequence[str], counts: list[int], tuning: FineTuning | None) -> None:
+def _print_classes(classes: Sequence[str], counts: list[int], tuning: _Tuning | None) -> None:
     shown = [f"{printable(name)} ({count:,})" for name, count in zip(classes[:_MAX_LISTED], counts, strict=False)]
     if rest := counts[_MAX_LISTED:]:
         shown.append(f"and {len(rest):,} more ({min(rest):,} to {max(rest):,} each)")
@@ -195,8 +210,7 @@ def _card(name: str, model: nn.Layer, training: Labelled, prepared: Preprocessin
     layers, columns = layer_settings(model), sources.columns_of(training)
     classes, on_white = training.classes, is_on_white(training)
     card = Card(name, len(classes), classes, layers, None, steps, arrays, columns, label)
-    is_multi_label = task_of(training) == "multi-label"
-    return dataclasses.replace(card, activation="sigmoid" if is_multi_label else "softmax", on_white=on_white)
+    return dataclasses.replace(card, activation=tasks.activation_for(training), on_white=on_white)
 
 
 def _initialize(name: str, model: nn.Layer, entry: ModelSpec, shape: tuple[int, ...]) -> None:

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from lionet._data.layouts.cifar import CifarImages
@@ -56,6 +56,7 @@ class Geometry(NamedTuple):
     size: tuple[int, int]
     before_crop: Size | None = None  # None for the whole image
     fits: bool = False  # whether all images have that size already
+    resize: Callable[[Size], Resize] = Resize
 
     def steps(self, level: AugmentLevel, scaling: Sequence[Transform]) -> list[Transform]:
         sizing = self._whole(level) if self.before_crop is None else self._cropped(self.before_crop, level)
@@ -77,7 +78,7 @@ class Geometry(NamedTuple):
         return f"{self.size[0]}x{self.size[1]} {part}, {changes[level]}"
 
     def _whole(self, level: AugmentLevel) -> list[Transform]:
-        resize = [] if self.fits else [Resize(self.size)]
+        resize = [] if self.fits else [self.resize(self.size)]
         padding = int(min(self.size) * (_PADDING_FRACTION if level >= AugmentLevel.CROP else _SHIFT_FRACTION))
         return [*resize, *([RandomCrop(self.size, padding)] if padding and level >= AugmentLevel.SHIFT else [])]
 
@@ -85,7 +86,7 @@ class Geometry(NamedTuple):
         if level >= AugmentLevel.CROP:
             return [RandomResizedCrop(self.size, scale=(_MIN_AREA, 1.0))]
         if level == AugmentLevel.NONE:
-            return [Resize(before_crop), CenterCrop(self.size)]
+            return [self.resize(before_crop), CenterCrop(self.size)]
         margin = 2 * int(min(self.size) * _SHIFT_FRACTION)
         height, width = (min(side + margin, limit) for side, limit in zip(self.size, as_size(before_crop), strict=True))
-        return [Resize(before_crop), CenterCrop((height, width)), RandomCrop(self.size)]
+        return [self.resize(before_crop), CenterCrop((height, width)), RandomCrop(self.size)]

@@ -12,6 +12,7 @@ from lionet._data.transforms.base import steps_of
 from lionet._host.errors import ArgumentError, DataError
 from lionet._inference import models
 from lionet._inference.pixels import CROP_RATIO, scaling_steps
+from lionet._layers.modes import is_batch_norm
 from lionet._optim.hyperparameters import TrainingDefaults, set_training_defaults
 from lionet._tools.sources import Labelled, is_numbered
 from lionet._tools.train import preprocessing
@@ -22,7 +23,7 @@ from lionet._zoo.factory import PretrainedWeights, read_weights, split_weights, 
 from lionet._zoo.registry import look_up
 from lionet.data import transforms
 
-_FULL_MODEL = TrainingDefaults(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
+FULL_MODEL = TrainingDefaults(rate_factor=0.1, sgd_rate=0.003, sgd_decay=1e-4)
 _HEAD_ONLY = TrainingDefaults(rate_factor=10 / 3)
 _HEAD_LR_MULT = 30.0  # relative to the learning rate of the backbone
 
@@ -30,11 +31,13 @@ _HEAD_LR_MULT = 30.0  # relative to the learning rate of the backbone
 class FineTuning:
     """The weights are the hub's, or those at `path`: published ones, or a run's."""
 
+    transformers_config = None
+
     def __init__(self, name: str, path: Path | None, freeze: bool, classes: Sequence[str] | None) -> None:
         """A run's head stays if it is for these `classes`."""
         if name not in zoo.names():
             raise ArgumentError(f"--pretrained and --weights are for the zoo's models. Let {name} load its own weights")
-        self._name, self._freeze = name, freeze
+        self.name, self._freeze = name, freeze
         self._card: Card | None = None
         path = path and models.model_file(path)
         if path is not None and has_card(path):
@@ -42,7 +45,7 @@ class FineTuning:
             weights = split_weights(name, path, state)
         else:
             weights = read_weights(name, path)
-        rows = _rows_for(classes, self._card, weights) if classes and self._card else None
+        rows = _rows_in_run(classes, self._card, weights) if classes and self._card else None
         self.keeps_head = rows is not None
         head = {} if rows is None else {key: value[np.array(rows)] for key, value in weights.head.items()}
         self._weights = weights._replace(head=head)
@@ -67,33 +70,45 @@ class FineTuning:
         return preprocessing.for_pretrained(dataset, scaling_steps(steps), image_size or width, CROP_RATIO, augment)
 
     def _make(self, num_classes: int) -> nn.Layer:
-        model = with_weights(self._name, self._weights, num_classes)
+        model = with_weights(self.name, self._weights, num_classes)
         self._weights = self._weights._replace(backbone={})  # or this copy would stay for the whole run
-        set_training_defaults(model, _HEAD_ONLY if self._freeze else _FULL_MODEL)
-        if self._freeze:
-            layers = model.sublayers()
-            model.freeze()
-            layers[self.entry.head].unfreeze()
-            for layer in layers.values():
-                if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
-                    layer.eval()  # their statistics are a part of what was learnt
+        set_up(model, [self.entry.head], self._freeze, FULL_MODEL)
         return model
 
     def _initialize_head(self, model: nn.Layer, head: str) -> None:
-        """A new head is initialised to zero, so that it sends no noisy gradients into the backbone."""
-        if self.keeps_head:
-            return
-        for name, parameter in model.parameters().items():
-            if name.startswith(f"{head}."):
-                init.zeros(parameter).lr_mult = 1.0 if self._freeze else _HEAD_LR_MULT
+        if not self.keeps_head:
+            reset_head(model, head, self._freeze)
 
 
-def _rows_for(classes: Sequence[str], card: Card, weights: PretrainedWeights) -> list[int] | None:
+def set_up(model: nn.Layer, heads: Sequence[str], freeze: bool, defaults: TrainingDefaults) -> None:
+    """Give the model the `defaults` for training all of it, or `freeze` all but its `heads`."""
+    set_training_defaults(model, _HEAD_ONLY if freeze else defaults)
+    if freeze:
+        layers = model.sublayers()
+        model.freeze()
+        for layer in layers.values():
+            if is_batch_norm(layer):
+                layer.eval()  # their statistics are a part of what was learnt
+        for head in heads:
+            layers[head].unfreeze().train()
+
+
+def reset_head(model: nn.Layer, head: str, freeze: bool) -> None:
+    """A new head is initialised to zero, so that it sends no noisy gradients into the backbone."""
+    for name, parameter in model.parameters().items():
+        if name.startswith(f"{head}."):
+            init.zeros(parameter).lr_mult = 1.0 if freeze else _HEAD_LR_MULT
+
+
+def rows_for(classes: Sequence[str], known: Sequence[str]) -> list[int] | None:
+    """For each class, its row in a head for the classes `known`. None unless those are the same, in any order."""
+    rows = {name: row for row, name in enumerate(known)}
+    return [rows[name] for name in classes] if sorted(known) == sorted(classes) else None
+
+
+def _rows_in_run(classes: Sequence[str], card: Card, weights: PretrainedWeights) -> list[int] | None:
     """For each class, its row in the run's head. None unless the run had the same classes, in any order."""
     count = weights.num_classes or 0
     if not card.classes:  # it was trained on arrays, whose labels are numbers
         return list(range(count)) if is_numbered(classes) and len(classes) == count else None
-    rows = {name: row for row, name in enumerate(card.classes)}
-    if sorted(rows) != sorted(classes) or len(card.classes) > count:
-        return None
-    return [rows[name] for name in classes]
+    return rows_for(classes, card.classes) if len(card.classes) <= count else None

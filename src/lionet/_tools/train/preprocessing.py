@@ -1,7 +1,7 @@
 """How `lionet train` chooses its preprocessing, from statistics of the training images."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from lionet._data.datasets import ImageDataset, task_of
 from lionet._data.layouts.packed import resizing_of
 from lionet._data.transforms.base import Transform
+from lionet._data.transforms.crops import Size
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError
 from lionet._inference.pixels import CROP_RATIO, scaling_steps, split_at_last_resize
@@ -98,13 +99,19 @@ def as_in_run(
     if resizing_of(dataset):  # the present pack's have taken their place
         first = []
     match sizing:
-        case [Resize(size=before_crop, interpolation="bilinear"), CenterCrop() | TenCrop()]:
-            return _pipelines(Geometry(size, before_crop), augment.level(), scaling_steps(steps), first)
-        case [] | [Resize(interpolation="bilinear")]:
-            return _pipelines(Geometry(size), augment.level(shifts_help=False), scaling_steps(steps), first)
+        case [Resize() as resize, CenterCrop() | TenCrop()]:
+            geometry = Geometry(size, resize.size, resize=_like(resize))
+            return _pipelines(geometry, augment.level(), scaling_steps(steps), first)
+        case [Resize() as resize]:
+            geometry = Geometry(size, resize=_like(resize))
+            return _pipelines(geometry, augment.level(shifts_help=False), scaling_steps(steps), first)
     # Other steps are of a user's own choice, and stay as they are.
     sizing = [CenterCrop(step.size) if isinstance(step, TenCrop) else step for step in sizing]
     return _pipelines(Geometry(size), augment.level(shifts_help=False), scaling_steps(steps), [*first, *sizing])
+
+
+def _like(resize: Resize) -> Callable[[Size], Resize]:
+    return lambda size: type(resize)(size, resize.interpolation)
 
 
 def _pipelines(

@@ -1,9 +1,14 @@
 """The arguments of `lionet train`."""
 
 import dataclasses
+from functools import cached_property
 from pathlib import Path
 
+from lionet import zoo
 from lionet._host.errors import ArgumentError
+from lionet._inference import models
+from lionet._inference.hugging_face import files
+from lionet._inference.pixels import PixelFlags
 from lionet._tools.train.augmentation import AugmentLevel
 
 
@@ -30,12 +35,29 @@ class TrainRequest:
     loader_threads: int | None
     skip_damaged: bool
     split_linears: bool
+    scale: float | None
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+    bgr: bool
+
+    @cached_property
+    def is_imported(self) -> bool:
+        """Whether the model is an ONNX or Hugging Face one, which brings its own weights."""
+        name = self.model
+        return name is not None and name not in zoo.names() and (models.is_onnx(name) or files.is_model(name))
 
     @property
     def fine_tunes(self) -> bool:
-        return self.pretrained or self.weights is not None
+        return self.pretrained or self.weights is not None or self.is_imported
+
+    @property
+    def pixels(self) -> PixelFlags:
+        size = None if self.image_size is None else (self.image_size, self.image_size)
+        return PixelFlags(size, scale=self.scale, mean=self.mean, std=self.std, bgr=self.bgr)
 
     def __post_init__(self) -> None:
+        if self.pixels.scales and not self.is_imported:
+            raise ArgumentError("--scale, --mean, --std and --bgr are for ONNX and Hugging Face models")
         if self.freeze and not self.fine_tunes:
             raise ArgumentError("--freeze keeps trained weights as they are, so it needs --pretrained or --weights")
         if self.recipe and self.fine_tunes:

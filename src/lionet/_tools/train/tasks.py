@@ -6,6 +6,7 @@ import numpy as np
 
 from lionet import losses, nn
 from lionet._autograd import no_grad
+from lionet._checkpoint.card import Activation
 from lionet._data.datasets import ImageDataset, task_of
 from lionet._engine.core import Tensor
 from lionet._host.errors import ArgumentError
@@ -54,6 +55,10 @@ def loss_for(dataset: Labelled) -> Loss:
         assert isinstance(dataset, ImageDataset)
         return functools.partial(losses.cross_entropy, ignore_index=dataset.ignore_index)
     return losses.cross_entropy
+
+
+def activation_for(dataset: Labelled) -> Activation:
+    return "sigmoid" if task_of(dataset) == "multi-label" else "softmax"
 
 
 def describe(dataset: Labelled) -> str:
