@@ -53,7 +53,7 @@ def _from_processor(files: ModelFiles, channels: int) -> tuple[Compose, Shape]:
     tolerance = _TOLERANCE / 255 / max(scaling.std)
     if found[0].shape != wanted[0].shape or not np.allclose(found, wanted, rtol=0, atol=tolerance):
         raise DataError(f"the {type(processor).__name__} of {files.name} has steps that are not supported")
-    return steps, (channels, *found[0].shape[1:])
+    return steps, (channels, found[0].shape[1], found[0].shape[2])
 
 
 def _geometry(processor: Any) -> list[Transform]:
