@@ -55,6 +55,7 @@ nav:
       - predicting.md
       - export.md
   - Other frameworks:
+      - pytorch.md
       - onnx.md
       - caffe.md
       - singa.md

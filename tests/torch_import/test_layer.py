@@ -107,7 +107,6 @@ def test_each_part_has_its_own_mode_and_dropout_follows_lionets_seed():
 )
 def test_a_later_change_in_python_is_noticed(change, monkeypatch):
     module, x = Scaled(), torch.randn(3, 2)
-    monkeypatch.setenv("LIONET_DEVICE", "cpu")
     layer = ln.from_torch(module)
     before = layer(x)
     change(module, layer, monkeypatch)

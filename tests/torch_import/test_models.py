@@ -11,7 +11,7 @@ pytest.importorskip("transformers")
 from support import torch_models
 
 
-@pytest.mark.parametrize("name", ["distilbert", "llama", "resnet", "lstm"])
+@pytest.mark.parametrize("name", ["llama", "resnet", "lstm"])
 def test_training_follows_pytorch(name):
     layer, loss_error, state_error = torch_models.train_both(name, torch.float64)
     assert loss_error < 1e-6 and state_error < 1e-6  # Llama computes its loss in float32

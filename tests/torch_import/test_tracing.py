@@ -108,8 +108,8 @@ def caches_a_table(net, x):
 
 
 def keeps_for_inspection(net, x):
-    net.last = x * net.weight
-    return net.last + 1
+    net.given, net.last = x, x * net.weight
+    return net.last + net.given
 
 
 def carries_a_tensor(net, x):
@@ -117,9 +117,14 @@ def carries_a_tensor(net, x):
     return net.total * net.weight
 
 
+def counts_in_a_tensor(net, x):
+    net.total = net.total + 1
+    return x * net.weight * net.total
+
+
 FUNCTIONS = [
     *(writes_through_views, reshapes_in_place, writes_to_out, hides_from_autograd, caches_a_table),
-    *(keeps_for_inspection, carries_a_tensor),
+    *(keeps_for_inspection, carries_a_tensor, counts_in_a_tensor),
     pytest.param(lambda net, x: Reversal.apply(x * net.weight, 0.3)[0], id="custom_function"),
     pytest.param(lambda net, x: checkpoint(torch.mul, x, net.weight, use_reentrant=False), id="checkpoint"),
     pytest.param(lambda net, x: x * net.weight * torch.tensor([1, 2]).add_(3).sum().item(), id="constant_item"),
@@ -142,8 +147,10 @@ def test_a_branch_on_a_length_is_guarded():
 
 
 def test_the_size_of_images_becomes_dynamic_once_it_changes():
-    net = Net(lambda net, x: functional.avg_pool2d(x, 2).flatten(2).mean(2) * net.weight)
-    assert traces_of(assert_follows(net, [(2, 4, 6, 6), (3, 4, 6, 6), (2, 4, 8, 10), (2, 4, 12, 14)])) == 2
+    net = Net(
+        lambda net, x: functional.conv2d(x, torch.ones(4, 4, 1, 3), stride=2).tanh().flatten(2).mean(2) * net.weight
+    )
+    assert traces_of(assert_follows(net, [(2, 4, 6, 6), (40, 4, 6, 6), (2, 4, 8, 10), (2, 4, 12, 14)])) == 2
 
 
 def test_a_counter_in_python_goes_on_counting():
@@ -199,6 +206,22 @@ def starts_a_state(net, x):
     return net.state
 
 
+def remembers_its_input(net, x):
+    previous, net.state = getattr(net, "state", 0), x
+    return x - previous
+
+
+def starts_a_counter(net, x):
+    if not hasattr(net, "state"):
+        net.state = torch.zeros(())
+    return x * net.state.add_(1)
+
+
+def makes_a_layer(net, x):
+    net.state = nn.Linear(4, 2)
+    return net.state(x)
+
+
 def replaces_data(net, x):
     net.weight.data = x[0]
     return net.weight * 2
@@ -210,6 +233,9 @@ def replaces_data(net, x):
         (branches, ln.CaptureError, r"reads the value of a tensor[\s\S]*if x.sum\(\) > 0"),
         (lambda net, x: x[x > 0], ln.CaptureError, "shape depends on data"),
         (starts_a_state, ln.UnsupportedError, "carries Net.state from one call to the next"),
+        (remembers_its_input, ln.UnsupportedError, "carries Net.state"),
+        (starts_a_counter, ln.UnsupportedError, "carries Net.state"),
+        (makes_a_layer, ln.UnsupportedError, "call it once before from_torch"),
         (replaces_data, ln.UnsupportedError, r"assigns to a tensor's \.data"),
         (
             lambda net, x: x.lgamma().digamma() + x.to(torch.int16),

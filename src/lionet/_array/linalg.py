@@ -82,6 +82,7 @@ def vector_norm(x: TensorLike, axis: Axes = None, *, ord: float = 2, keepdims: b
     elif ord == 0:
         norm = (sizes != 0).sum(axis, keepdims=keepdims)
     else:
+        sizes = where(sizes == 0, 0, sizes) if ord < 1 else sizes  # the power has no finite gradient there
         total = (sizes**ord).sum(axis, keepdims=keepdims)
         norm = where(total == 0, 0, where(total == 0, 1, total) ** (1 / ord))
     return cast(norm, x.dtype)

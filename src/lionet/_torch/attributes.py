@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from lionet._array.torch_tensors import torch_array
 from lionet._compile import contents
 from lionet._compile.guards import Change, Guards, item_label
 from lionet._compile.purity import Origin, origin_of
 from lionet._torch.sizes import SYMBOLIC_NUMBERS
 
 MAX_DEPTH = 4  # of other objects within a module; beyond that lie trainers, data sets and the like
+MAX_COMPARED_BYTES = 1 << 16  # of a tensor
 
 _OPAQUE = (torch.Tensor, ModuleType, *SYMBOLIC_NUMBERS)
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
@@ -31,20 +33,22 @@ class Attributes:
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._guards = Guards()
+        self._tensors: dict[int, tuple[torch.Tensor, object]] = {}
         self._met: dict[int, object] = {}
         self._waiting: deque[tuple[str, Any, int]] = deque([(type(module).__name__, module, 0)])
         while self._waiting:
             self._look_into(*self._waiting.popleft())
         self._check = self._guards.fast_check()
 
+    def watch(self, tensor: torch.Tensor) -> None:
+        """Add the elements of a tensor that a trace has used."""
+        self._tensors.setdefault(id(tensor), (tensor, version_of(tensor)))
+
+    def hold(self) -> bool:
+        return self._check.passes() and all(version_of(x) == version for x, version in self._tensors.values())
+
     def changes(self) -> list[Change]:
-        """What differs from the snapshot. Train and eval mode do not count, since each has a trace of its own."""
-        if self._check.passes():
-            return []
-        changes = [change for change in self._guards.changes() if not change.label.endswith(".training")]
-        if not changes:
-            self._check = self._guards.fast_check()
-        return changes
+        return [] if self._check.passes() else list(self._guards.changes())
 
     def _look_into(self, label: str, item: Any, depth: int) -> None:
         if type(item) in contents.ATOMS or id(item) in self._met or isinstance(item, _OPAQUE):
@@ -89,6 +93,12 @@ class Attributes:
             yield name, self._guards.attribute(name, cell, "cell_contents")
         for name in _global_names(code):
             yield name, self._guards.entry("", function.__globals__, name)
+
+
+def version_of(x: torch.Tensor) -> object:
+    """What changes when PyTorch writes to a tensor. A write through `.data` shows only in the elements."""
+    elements = torch_array(x).tobytes() if x.nbytes <= MAX_COMPARED_BYTES else None
+    return None if x.is_inference() else x._version, x.const_data_ptr(), elements
 
 
 def _is_namespace(item: object) -> bool:

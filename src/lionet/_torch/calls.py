@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,15 +17,16 @@ from lionet._engine.core.handles import rebind, tensor_of
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.symbolic import evaluate, is_symbolic
 from lionet._host import settings
-from lionet._host.errors import RecompileWarning, ShapeError, UnsupportedError
+from lionet._host.errors import LionetError, RecompileWarning, ShapeError, UnsupportedError
 from lionet._host.interrupts import uninterrupted
 from lionet._torch import trees
-from lionet._torch.attributes import Attributes
+from lionet._torch.attributes import Attributes, version_of
 from lionet._torch.export import Export, Input, Signature, Slot
 from lionet._torch.hooks import HookedPart
 from lionet._torch.sizes import Expression
-from lionet._torch.tensors import DTYPES, copied_value, shared_value
+from lionet._torch.tensors import DTYPES, copied_value
 
+MAX_STATES = 8  # of a module's attributes, that traces are kept for
 MAX_EXPORTS = 32  # kept for each module; the oldest goes first
 EXPORTS_BEFORE_WARNING = 8
 
@@ -48,7 +49,7 @@ class Externals:
             if ours is not None and version == version_of(theirs):
                 ours = Persistent(tensor(ours, device=device))
             else:
-                ours = Persistent(tensor_of(shared_value(theirs, device)))
+                ours = Persistent(tensor_of(copied_value(theirs, device)))
         self._known[id(theirs)] = theirs, version_of(theirs), ours
         return ours
 
@@ -59,39 +60,35 @@ class Externals:
         self._known = {id(x): (x, None if is_state else version_of(x), ours) for x, is_state, ours in entries}
 
 
-def version_of(x: torch.Tensor) -> object:
-    """What changes when PyTorch writes to a tensor. Through `.data`, only the address of a shared one does."""
-    return 0 if x.is_inference() else x._version, x.const_data_ptr()
+class _Entry(NamedTuple):
+    key: Hashable  # all of a call but the lengths of its arguments
+    signature: Signature
+    export: Export
 
 
 class ModuleCalls:
-    """The traces of one module. They are dropped when its Python state changes."""
+    """The traces of one module. Each holds for one state of its attributes, among which is its mode."""
 
     def __init__(self, module: torch.nn.Module, externals: Externals) -> None:
         self._module, self._externals = module, externals
-        self._modules = list(module.modules())
-        self._attributes: Attributes | None = None
-        self._versions: dict[int, tuple[torch.Tensor, object]] = {}  # of the externals that the traces use
-        self._exports: list[tuple[Hashable, Signature, Export]] = []
+        self._states: list[Attributes] = []  # the last one used first
+        self._exports: list[_Entry] = []
         self._lengths: dict[Hashable, list[tuple[set[int], ...]]] = {}  # that each axis of each input has had
-        self._epoch = 0
         self._cause = ""
         self.count = 0  # of the traces so far
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModuleCalls, (self._module, self._externals)
 
-    def python_state(self) -> tuple[int, tuple[bool, ...]]:
-        """A number that grows whenever the module's Python state has changed, and the modes of its parts."""
-        changes = [] if self._attributes is None else [str(change) for change in self._attributes.changes()]
-        changes += ["a tensor in it changed" for x, version in self._versions.values() if version_of(x) != version]
-        if changes or self._attributes is None:
-            self._cause = "".join(changes[:1])
-            self._exports.clear()
-            self._versions.clear()
-            self._attributes = Attributes(self._module)
-            self._epoch += 1
-        return self._epoch, tuple([each.training for each in self._modules])
+    def python_state(self) -> Attributes:
+        """The same object whenever the module's attributes are as they were, as after `eval` and `train`."""
+        state = next((each for each in self._states if each.hold()), None)
+        if state is None:
+            if self._states:
+                self._cause = str(next(iter(self._states[0].changes()), "one of its tensors changed"))
+            state = Attributes(self._module)
+        self._states = [state, *(each for each in self._states if each is not state)][:MAX_STATES]
+        return state
 
     def __call__(
         self, args: Any, kwargs: Any, state: Sequence[tuple[dict[str, Any], str, Tensor]], hooked: Sequence[HookedPart]
@@ -123,8 +120,7 @@ class ModuleCalls:
             for place, value in zip(export.written, outputs, strict=True):
                 rebind(inputs[place], value.astype(inputs[place].dtype))
         for key, new in changed.items():
-            old = args[key] if isinstance(key, int) else kwargs[key]
-            refill(*((old, new) if isinstance(old, list | dict) else (vars(old), vars(new))))
+            _write_back(args[key] if isinstance(key, int) else kwargs[key], new)
         return result
 
     def _export_for(self, signature: Signature, count: int, slots: Sequence[Slot]) -> Export:
@@ -132,18 +128,19 @@ class ModuleCalls:
         shapes = [each.shape for each in signature.inputs[:count]]
         kinds = tuple((len(each.shape), each.dtype) for each in signature.inputs[:count])
         general = signature._replace(inputs=signature.inputs[count:]), kinds
-        key = general, self.python_state()
+        key = general, (state := self.python_state())
         examples = [tuple(max(evaluate(n, {}), 2) if is_symbolic(n) else n for n in shape) for shape in shapes]
-        found = (each for each in self._exports if each[0] == key and _fits(each[1].inputs, each[2], shapes, examples))
-        if (entry := next(found, None)) is None:
-            seen = self._lengths.setdefault(
-                (signature.arguments, kinds), [tuple(set() for _ in each) for each in shapes]
-            )
+        entry = next((each for each in self._exports if each.key == key and _fits(each, shapes, examples)), None)
+        if entry is None:
+            unseen = [tuple(set[int]() for _ in shape) for shape in shapes]
+            seen = self._lengths.setdefault((signature.arguments, kinds), unseen)
             dynamic = map(_dynamic_input, signature.inputs, examples, seen)
             signature = signature._replace(inputs=(*dynamic, *signature.inputs[count:]))
-            entry = key, signature, self._export(signature, slots)
-            if entry[2].effect:
-                self._cause = entry[2].effect
+            entry = _Entry(key, signature, self._export(signature, slots))
+            for x in entry.export.externals:
+                state.watch(x)
+            if entry.export.effect:
+                self._cause = entry.export.effect
             else:
                 self._exports = [entry, *self._exports[: MAX_EXPORTS - 1]]
         _, signature, export = entry
@@ -160,10 +157,7 @@ class ModuleCalls:
         if self.count == EXPORTS_BEFORE_WARNING:
             message = f"the PyTorch module {name} has been traced {self.count} times, now because {cause}"
             warnings.warn(message, RecompileWarning, stacklevel=6)
-        export = Export(self._module, signature, slots)
-        for x in export.externals:
-            self._versions[id(x)] = x, version_of(x)
-        return export
+        return Export(self._module, signature, slots)
 
     def _refusal(self, guard: Expression, signature: Signature, export: Export, slots: Sequence[Slot]) -> Exception:
         """ONNX export asks what happens where a guard fails. Only if the module fails too may the axis stay free."""
@@ -174,10 +168,23 @@ class ModuleCalls:
                 if not export.guards.meets(guard, trial):
                     try:
                         Export(self._module, signature._replace(inputs=_with_lengths(signature.inputs, trial)), slots)
+                    except LionetError:  # the module itself takes that length
+                        pass
                     except (RuntimeError, ValueError, IndexError, AssertionError) as error:
                         return ShapeError(str(error))
                     break
         return UnsupportedError("the PyTorch module branches on a length")
+
+
+def _write_back(old: Any, new: Any) -> None:
+    """Give an argument the contents that the module gave to its copy."""
+    if isinstance(old, tuple):
+        for pair in zip(old, new, strict=True):
+            _write_back(*pair)
+    elif isinstance(old, list | dict):
+        refill(old, new)
+    elif old is not new and not isinstance(new, Tensor):
+        refill(vars(old), vars(new))
 
 
 def _as_input(leaf: Any, device: Device) -> Tensor:
@@ -198,13 +205,14 @@ def _dynamic_input(spec: Input, example: tuple[int, ...], seen: Sequence[set[int
     return Input(example, spec.dtype, tuple(axes))
 
 
-def _fits(inputs: Sequence[Input], export: Export, shapes: Sequence[Any], examples: Sequence[Any]) -> bool:
+def _fits(entry: _Entry, shapes: Sequence[Any], examples: Sequence[Any]) -> bool:
+    inputs = entry.signature.inputs
     for spec, shape, example in zip(inputs, shapes, examples, strict=False):
         for axis, length in enumerate(example):
             is_fixed = not is_symbolic(shape[axis]) and length == spec.shape[axis]
             if not (length > 1 if axis in spec.dynamic_axes else is_fixed):
                 return False
-    return export.guards.failure(_dynamic_lengths(inputs, examples)) is None
+    return entry.export.guards.failure(_dynamic_lengths(inputs, examples)) is None
 
 
 def _dynamic_lengths(inputs: Sequence[Input], shapes: Sequence[Any]) -> list[int]:

@@ -11,20 +11,19 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch import fx
 from torch._export.utils import _compiling_state_context
 from torch._subclasses import fake_tensor
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException, FakeTensor
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch.export._trace import _ignore_backend_decomps
 
-from lionet._compile.guards import MISSING, Change
-from lionet._compile.trees import PLAIN
 from lionet._engine.core import DType
 from lionet._host.errors import CaptureError, UnsupportedError, is_own_file
-from lionet._torch import trees
+from lionet._torch import side_effects, trees
 from lionet._torch.attributes import Attributes
 from lionet._torch.custom_functions import tracing_custom_functions
 from lionet._torch.hooks import HookedPart, tracing_hooks
-from lionet._torch.interpreter import Interpreter, needed_nodes, placeholders_of
-from lionet._torch.sizes import SYMBOLIC_NUMBERS
+from lionet._torch.interpreter import Interpreter, placeholders_of
 from lionet._torch.tensors import TORCH_DTYPES
 from lionet._torch.tracer import DataDependenceError, Tracer
 
@@ -58,143 +57,83 @@ class Signature(NamedTuple):
 
 
 class Export:
-    """`run` takes the inputs and then the `externals`. It gives the leaves of `results`, and then the `written`."""
+    """`run` takes the inputs and then the `externals`. It gives the leaves of `results`, and then the `written`.
+
+    `results` is the structure of a pair: what the module returns, and the arguments that it changes.
+    """
 
     def __init__(self, module: torch.nn.Module, signature: Signature, slots: Sequence[Slot]) -> None:
-        self._tracer = tracer = Tracer({id(each): name for name, each in module.named_modules()})
-        examples = [self._placeholder(each) for each in signature.inputs]
+        tracer = Tracer({id(each): name for name, each in module.named_modules()})
+        examples = [_placeholder(tracer, each) for each in signature.inputs]
+        state = {id(examples[slot.place]) for slot in slots}
+
+        def call_again() -> Any:
+            with tracer.tracing():
+                others = [x if id(x) in state else torch.empty(x.shape, dtype=x.dtype) for x in examples]
+            return _call(tracer, module, signature, others)
+
         with _tracing, _explaining_data_dependence(module), _swapped(slots, examples, tracer):
-            attributes, generators = Attributes(module), _generator_states()
+            attributes, generators, leaves = Attributes(module), _generator_states(), list[Any]()
             try:
-                self._trace(module, signature, examples, slots, attributes)
+                arguments, result = _call(tracer, module, signature, examples)
+                self.results = trees.flatten((result, _changed_arguments(arguments, signature, examples)), leaves)
+                updates = _updates(tracer, examples, slots, attributes)
+                tracer.graph.output([*tracer.node_of(leaves), *updates.values()])
+                # With an effect on Python's state, the next call needs another trace.
+                self.effect = side_effects.settle(tracer, module, attributes.changes(), state, call_again)
             except BaseException:
-                _undo(attributes.changes())
+                side_effects.undo(attributes.changes())
                 raise
         if _generator_states() != generators:
             self.effect = "it draws from Python's or NumPy's random generator"
+        self.written = list(updates)
         self.externals = list(tracer.externals.values())
         self.guards = tracer.sizes.guards()
         self.run = Interpreter(tracer.graph)
-        del self._tracer
-
-    effect: str | None = None  # on Python's state, because of which the next call needs another trace
-
-    def _placeholder(self, spec: Input) -> torch.Tensor:
-        sizes = self._tracer.sizes
-        shape = [sizes.new(length) if axis in spec.dynamic_axes else length for axis, length in enumerate(spec.shape)]
-        return self._tracer.placeholder(shape, TORCH_DTYPES[spec.dtype])
-
-    def _trace(
-        self,
-        module: torch.nn.Module,
-        signature: Signature,
-        examples: list[torch.Tensor],
-        slots: Sequence[Slot],
-        attributes: Attributes,
-    ) -> None:
-        tracer = self._tracer
-        leaves: list[Any] = []
-        arguments, result = self._call(module, signature, examples)
-        changed = _changed_arguments(arguments, signature, examples)
-        self.results = trees.flatten((result, changed), leaves)  # the changed arguments go by their place or name
-        outputs = tracer.node_of(leaves)
-
-        state = [*examples, *tracer.externals.values()]
-        values, places = dict(enumerate(state)), {id(x): place for place, x in enumerate(state)}
-        for members, name, place in slots:
-            if members.get(name) is not examples[place]:
-                values[place], members[name] = _replacement(name, examples[place], members.get(name)), examples[place]
-        changes = attributes.changes()
-        for change in list(changes):
-            if id(change.old) in places and isinstance(change.new, FakeTensor) and not self._is_constant(change.new):
-                values[places[id(change.old)]] = _replacement(change.label, change.old, change.new)
-                change.undo()
-                changes.remove(change)
-        placeholders = placeholders_of(tracer.graph)
-        nodes = {place: tracer.node_of(value) for place, value in values.items()}
-        self.written = [place for place, node in nodes.items() if node is not placeholders[place]]
-        if any(placeholders[place] in tracer.read_on_host for place in self.written):
-            raise DataDependenceError
-        tracer.graph.output([*outputs, *(nodes[place] for place in self.written)])
-        self._settle(changes, lambda: self._call(module, signature, examples), module)
-
-    def _call(self, module: torch.nn.Module, signature: Signature, examples: list[torch.Tensor]) -> tuple[Any, Any]:
-        given = (examples[place] for place in signature.places)
-        args, kwargs = arguments = trees.unflatten(signature.arguments, given)
-        dtype = signature.autocast and TORCH_DTYPES[signature.autocast]
-        with (
-            mock.patch.object(fake_tensor.log, "disabled", True),  # it would print each error before raising it
-            _compiling_state_context(),  # under which libraries avoid branching on data
-            torch.inference_mode(False),
-            torch.set_grad_enabled(signature.takes_gradients),
-            torch.autocast("cpu", dtype, enabled=dtype is not None, cache_enabled=False),
-            tracing_custom_functions(self._tracer),
-            tracing_hooks(self._tracer, signature.hooked),
-            self._tracer.tracing(),
-        ):
-            return arguments, module(*args, **kwargs)
-
-    def _is_constant(self, item: Any) -> bool:
-        return isinstance(item, SYMBOLIC_NUMBERS) or self._tracer.is_constant(self._tracer.node_of(item))
-
-    def _settle(self, changes: list[Change], call_again: Any, module: torch.nn.Module) -> None:
-        """Deal with the attributes that the call has changed. No fake tensor may stay in the module.
-
-        Plain values stay as the call left them. Constant tensors are a cache, without which each call is like the
-        first. Other tensors are forgotten, once a second call has shown that it does not use them.
-        """
-        kept = {change.label: self._traced_within(change.new) for change in changes}
-        is_cache = any(self._is_constant(each) for items in kept.values() for each in items)
-        plain = [change for change in changes if _is_plain(change.new)]
-        if any(kept.values()):
-            self._require_unused(kept, call_again, module, may_change=not is_cache)
-        _undo([change for change in changes if is_cache or not _is_plain(change.new)])
-        if plain and not is_cache:
-            self.effect = str(plain[0])
-
-    def _traced_within(self, item: object) -> list[Any]:
-        leaves: list[Any] = []
-        trees.flatten(item, leaves)
-        tensors = [each for each in leaves if isinstance(each, FakeTensor)]
-        sizes = [each for each in leaves if isinstance(each, SYMBOLIC_NUMBERS)]
-        return [*sizes, *(each for each in tensors if self._tracer.node_of(each).op != "placeholder")]
-
-    def _require_unused(
-        self, kept: dict[str, list[Any]], call_again: Any, module: torch.nn.Module, *, may_change: bool
-    ) -> None:
-        tracer, attributes = self._tracer, Attributes(module)
-        labels = {tracer.node_of(x): label for label, items in kept.items() for x in items if not self._is_constant(x)}
-        older = set(tracer.graph.nodes)
-        leaves: list[Any] = []
-        try:
-            trees.flatten(call_again(), leaves)
-        finally:
-            _undo(changes := attributes.changes())
-        used = [
-            labels[node] for node in needed_nodes(tracer.graph, tracer.node_of(leaves), stop=older) if node in labels
-        ]
-        used += [] if may_change else [change.label for change in changes if _is_plain(change.new)]
-        if used:
-            raise UnsupportedError(
-                f"the model carries {used[0]} from one call to the next. Make it a buffer with register_buffer, or "
-                "pass it in and return it."
-            )
-        for node in reversed([node for node in tracer.graph.nodes if node not in older]):
-            tracer.graph.erase_node(node)
-            tracer.externals.pop(node, None)
 
 
-def _is_plain(item: object) -> bool:
-    if isinstance(item, list | tuple | set):
-        return all(map(_is_plain, item))
-    if isinstance(item, dict):
-        return all(map(_is_plain, item.values()))
-    return item is MISSING or isinstance(item, PLAIN)
+def _placeholder(tracer: Tracer, spec: Input) -> torch.Tensor:
+    shape = [tracer.sizes.new(n) if axis in spec.dynamic_axes else n for axis, n in enumerate(spec.shape)]
+    return tracer.placeholder(shape, TORCH_DTYPES[spec.dtype])
 
 
-def _undo(changes: Sequence[Change]) -> None:
-    for change in changes:
-        change.undo()
+def _call(tracer: Tracer, module: torch.nn.Module, signature: Signature, examples: list[torch.Tensor]) -> Any:
+    """The arguments, as they are after the call, and its result."""
+    args, kwargs = arguments = trees.unflatten(signature.arguments, (examples[place] for place in signature.places))
+    dtype = signature.autocast and TORCH_DTYPES[signature.autocast]
+    with (
+        mock.patch.object(fake_tensor.log, "disabled", True),  # it would print each error before raising it
+        mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", False),  # a whole encoder layer as one op
+        _ignore_backend_decomps(),  # the choice of a convolution's kernel would guard on the batch size
+        _compiling_state_context(),  # under which libraries avoid branching on data
+        torch.inference_mode(False),
+        torch.set_grad_enabled(signature.takes_gradients),
+        torch.autocast("cpu", dtype, enabled=dtype is not None, cache_enabled=False),
+        tracing_custom_functions(tracer),
+        tracing_hooks(tracer, signature.hooked),
+        tracer.tracing(),
+    ):
+        return arguments, module(*args, **kwargs)
+
+
+def _updates(
+    tracer: Tracer, examples: list[torch.Tensor], slots: Sequence[Slot], attributes: Attributes
+) -> dict[int, fx.Node]:
+    """By its place, the new value of each input and external that the call has written to, or has replaced."""
+    values = [*examples, *tracer.externals.values()]
+    places = {id(x): place for place, x in enumerate(values)}
+    for members, name, place in slots:
+        if members.get(name) is not examples[place]:
+            values[place], members[name] = _replacement(name, examples[place], members.get(name)), examples[place]
+    for change in attributes.changes():
+        if id(change.old) in places:
+            values[places[id(change.old)]] = _replacement(change.label, change.old, change.new)
+            change.undo()
+    nodes, placeholders = tracer.node_of(values), placeholders_of(tracer.graph)
+    updates = {place: node for place, node in enumerate(nodes) if node is not placeholders[place]}
+    if any(placeholders[place] in tracer.read_on_host for place in updates):
+        raise DataDependenceError
+    return updates
 
 
 def _replacement(name: str, old: Any, new: Any) -> torch.Tensor:
@@ -204,7 +143,7 @@ def _replacement(name: str, old: Any, new: Any) -> torch.Tensor:
 
 
 def _changed_arguments(arguments: Any, signature: Any, examples: list[torch.Tensor]) -> dict[int | str, Any]:
-    """The lists, dicts and objects among the arguments whose contents the call has changed."""
+    """The lists, dicts and objects among the arguments whose contents the call has changed, by place or name."""
     args, kwargs = arguments
     structures = [child for part in signature.arguments.children for child in part.children]
     given, changed = iter(signature.places), {}

@@ -127,10 +127,19 @@ class TorchLayer(nn.Layer):
         link = self._link
         if isinstance(value, LayerBase) or (name in link._members and not isinstance(vars(self)[name], Persistent)):
             raise DTypeError(f"the PyTorch module would not use another {name}: change the module before from_torch")
-        if name in vars(link._module) and not name.startswith("_") and name != "training":
-            setattr(link._module, name, value)
-        else:
+        if (
+            name.startswith("_")
+            or name in link._members
+            or hasattr(TorchLayer, name)
+            or not hasattr(link._module, name)
+        ):
             super().__setattr__(name, value)
+        elif isinstance(value, Tensor):
+            raise DTypeError(
+                f"{name} is not in the state dict: give the PyTorch module one of PyTorch's tensors for it"
+            )
+        else:
+            setattr(link._module, name, value)
 
     def __getitem__(self, key: int | str) -> Any:
         """A part of a container, such as `Sequential`, `ModuleList` or `ModuleDict`."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from lionet._array.operands import promoted
 from lionet._array.shapes import concat, stack
 from lionet._engine.core import Tensor, apply
 from lionet._engine.ops.recurrent import Recurrent
@@ -36,7 +37,8 @@ def recurrent(
         for reverse in directions:
             weights = parameters[len(ends) * count :][:count]
             biases = [] if has_biases else [filled(0, x, weights[0].shape[:1])] * 2
-            y, *end = apply(Recurrent(cell, reverse), x, *weights, *biases, *(each[len(ends)] for each in states))
+            operands = promoted(x, *weights, *biases, *(each[len(ends)] for each in states))  # which autocast may mix
+            y, *end = apply(Recurrent(cell, reverse), *operands)
             outputs.append(y)
             ends.append(end[: len(states)])
         x = concat(outputs, 2)

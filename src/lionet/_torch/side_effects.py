@@ -1,0 +1,92 @@
+"""What a traced call has done to the attributes of its module. No fake tensor may stay there."""
+
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._subclasses.fake_tensor import FakeTensor
+
+from lionet._compile.guards import Change
+from lionet._compile.trees import held_items
+from lionet._host.errors import UnsupportedError
+from lionet._torch import trees
+from lionet._torch.attributes import Attributes
+from lionet._torch.interpreter import needed_nodes
+from lionet._torch.sizes import SYMBOLIC_NUMBERS
+from lionet._torch.tracer import Tracer
+
+
+def undo(changes: Sequence[Change]) -> None:
+    for change in changes:
+        change.undo()
+
+
+def settle(
+    tracer: Tracer, module: torch.nn.Module, changes: Sequence[Change], state: Collection[int], call: Callable[[], Any]
+) -> str | None:
+    """Keep or undo each change, and describe one that was kept. `state` has the ids of the parameters and buffers.
+
+    Python's values stay as the call left them. Constant tensors are a cache, without which each call is like the
+    first. Other tensors are forgotten, once another `call` has shown that it does not use them.
+    """
+    for change in changes:
+        if any(isinstance(item, torch.nn.Module) for item in _objects_in(change.new)):
+            raise UnsupportedError(f"the model sets {change.label} while it runs: call it once before from_torch")
+    kept = {change.label: [x for x in _traced_in(change.new) if id(x) not in state] for change in changes}
+    is_cache = any(_is_constant(tracer, x) for items in kept.values() for x in items)
+    if any(kept.values()) and (carried := _carried(tracer, module, kept, call, is_cache=is_cache)):
+        raise UnsupportedError(
+            f"the model carries {carried[0]} from one call to the next. Make it a buffer with register_buffer, or "
+            "pass it in and return it."
+        )
+    staying = [] if is_cache else list(filter(_can_stay, changes))
+    undo([change for change in changes if is_cache or not _can_stay(change)])
+    return str(staying[0]) if staying else None
+
+
+def _carried(
+    tracer: Tracer, module: torch.nn.Module, kept: dict[str, list[Any]], call: Callable[[], Any], *, is_cache: bool
+) -> list[str]:
+    """The attributes through which a second call depends on the first. That call leaves nothing in the graph."""
+    before = {label: tracer.node_of(items) for label, items in kept.items()}
+    attributes, older = Attributes(module), set(tracer.graph.nodes)
+
+    def used_by(items: Any) -> list[fx.Node]:
+        return needed_nodes(tracer.graph, items, stop=older)
+
+    try:
+        used = used_by(tracer.node_of(_traced_in(call())))
+        changes = attributes.changes()
+        after = kept | {change.label: _traced_in(change.new) for change in changes}
+        carried = [change.label for change in changes if is_cache and _can_stay(change)]
+    finally:
+        undo(attributes.changes())
+    for label, nodes in before.items():
+        renewed = [node for node in tracer.node_of(after[label]) if node not in older]
+        tensors = [node for node, x in zip(nodes, kept[label], strict=True) if isinstance(x, FakeTensor)]
+        if any(node in used_by(renewed) or (node in used and not tracer.is_constant(node)) for node in tensors):
+            carried.append(label)
+    for node in reversed([node for node in tracer.graph.nodes if node not in older]):
+        tracer.graph.erase_node(node)
+        tracer.externals.pop(node, None)
+    return carried
+
+
+def _is_constant(tracer: Tracer, item: Any) -> bool:
+    return isinstance(item, SYMBOLIC_NUMBERS) or tracer.is_constant(tracer.node_of(item))
+
+
+def _can_stay(change: Change) -> bool:
+    """A weak reference may be to a fake tensor, as those of `nn.LSTM` to its weights are."""
+    return not _traced_in(change.new) and not any(isinstance(item, weakref.ref) for item in _objects_in(change.new))
+
+
+def _traced_in(item: object) -> list[Any]:
+    trees.flatten(item, leaves := list[Any]())
+    return [each for each in leaves if isinstance(each, (FakeTensor, *SYMBOLIC_NUMBERS))]
+
+
+def _objects_in(item: object) -> list[object]:
+    return list(held_items(trees.flatten(item, [])))
