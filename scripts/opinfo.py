@@ -97,6 +97,8 @@ class Case:
 
     def check(self, wanted, seeds, gradients):
         results, inputs = self.in_lionet(seeds, aten_backward=False)
+        if self.info.name == "topk" and self.tensors[0].unique().numel() < self.tensors[0].numel():
+            results, wanted, seeds = results[:1], wanted[:1], {}  # PyTorch picks any of equal elements
         self.compare("result", results, wanted)
         if seeds:
             loss = sum(

@@ -23,12 +23,20 @@ def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, traini
     return aten._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, *settings)
 
 
+def _spaced(decomposition: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """For integers, the decompositions of `linspace` and `logspace` round differently from PyTorch's kernels."""
+    dtype = options.get("dtype")
+    return decomposition(*arguments, **options) if dtype is None or dtype.is_floating_point else NotImplemented
+
+
 @functools.cache
 def decompositions() -> dict[Operator, Callable[..., Any]]:
     """Those that lead to Core ATen, for operators that have no converter."""
     table = {**core_decompositions(), **get_decompositions([aten.split])}
     table[aten.native_batch_norm.default] = _batch_norm
     table[aten.batch_norm.default] = lambda *arguments: _batch_norm(*arguments[:-1])[0]
+    for op in get_decompositions([aten.linspace, aten.logspace]):
+        table[op] = functools.partial(_spaced, table[op])
     return {op: function for op, function in table.items() if op not in CONVERTERS}
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from lionet._array import linalg
 from lionet._array.indexing import take
-from lionet._engine.core import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._torch.operators.operands import scaled
 from lionet._torch.operators.registry import converts
 from lionet.nn import functional
@@ -14,7 +14,7 @@ converts("mm", "bmm", "mv", "dot", "matmul")(linalg.matmul)
 
 @converts("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]) and weight.dtype.kind not in "iu":
+    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]) and dtypes.is_float(weight.dtype):
         return functional.linear(x, weight, bias)
     return x @ weight.T if bias is None else x @ weight.T + bias
 
@@ -22,6 +22,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 @converts("addmm", "baddbmm", "addmv")
 def addmm(x: Tensor, a: Tensor, b: Tensor, *, beta: float, alpha: float) -> Tensor:
     """With a `beta` of 0, not even a NaN in `x` counts."""
+    if not dtypes.is_float(a.dtype):
+        beta, alpha = int(beta), int(alpha)
     product: Tensor = scaled(a @ b, alpha)
     return product + scaled(x, beta) if beta else product
 

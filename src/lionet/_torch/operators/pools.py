@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.core import Tensor
+from lionet._engine.core import Tensor, dtypes
+from lionet._host.errors import UnsupportedError
 from lionet._layers.resampling import along_axis
 from lionet._torch.operators.gradients import pullback
 from lionet._torch.operators.operands import Ints, batched, per_axis
@@ -48,6 +49,8 @@ def avg_pool(
     count_include_pad: bool,
     divisor: int | None = None,
 ) -> Tensor:
+    if not dtypes.is_float(x.dtype):
+        raise UnsupportedError("an average pool takes floating-point numbers")
     window = _window(rank, kernel, stride, padding)
     counts_padding = count_include_pad or divisor is not None
     y = batched(
