@@ -54,7 +54,7 @@ def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
     kind, names, children = structure
     parts = [unflatten(child, leaves) for child in children]
     if names is None:
-        return kind._make(parts) if hasattr(kind, "_make") else kind(parts)
+        return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
     named = {name.item: part for name, part in zip(names, parts, strict=True)}
     if issubclass(kind, Mapping):
         return mappings.rebuilt(kind, named)

@@ -80,4 +80,4 @@ def arange(*bounds: float, dtype: DType, device: Device) -> Tensor:
     places = creation.positions((count,), device)
     if bounds == (stop,):
         return places
-    return cast(places, dtypes.int64 if is_whole else dtypes.float64) * step + start
+    return converted(cast(places, dtypes.int64 if is_whole else dtypes.float64) * step + start, dtype=dtype)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from lionet._engine.core import Tensor
+from lionet._engine.core import Tensor, dtypes
 from lionet._engine.ops.views import filled
 from lionet._host.errors import UnsupportedError
 from lionet._torch.operators.gradients import masked, pullback
@@ -30,6 +30,8 @@ _SAMPLING_PADDINGS = ("zeros", "border", "reflection")
 def upsample(name: str, x: Tensor, size: Ints | None, *others: Any) -> Tensor:
     """All but nearest take `align_corners` first. Then come the scale factors, in a list or one by one."""
     mode = _UPSAMPLING[name]
+    if not (dtypes.is_float(x.dtype) or mode.startswith("nearest")):
+        raise UnsupportedError(f"{mode} interpolation takes floating-point numbers")
     align_corners, *given = (False, *others) if mode.startswith("nearest") else others
     scales = given[0] if isinstance(given[0], Sequence) else [scale for scale in given if scale]
     if size and scales:
