@@ -8,6 +8,8 @@ import lionet
 
 SOURCE = Path(lionet.__file__).parent
 TREES = {path.relative_to(SOURCE): ast.parse(path.read_bytes()) for path in sorted(SOURCE.rglob("*.py"))}
+# PyTorch's own, which Lionet's packages happen to have too
+PYTORCH_ATTRIBUTES = ("_BatchNorm", "_buffers", "_parameters", "_version")
 
 
 def package_of(path):
@@ -62,5 +64,6 @@ def test_no_package_uses_the_private_attributes_of_another():
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and is_private(node.attr)
         if owners[node.attr] and package_of(path) not in owners[node.attr]
+        if not (package_of(path) == "_torch" and node.attr in PYTORCH_ATTRIBUTES)
     ]
     assert found == []
