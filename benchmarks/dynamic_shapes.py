@@ -81,11 +81,11 @@ def memory():
 
     for name, function in (("compiled", ln.compile(step)), ("eager", step)):
         peaks = []
-        for batches in np.random.default_rng(0).permutation(range(100, 2100)).reshape(8, -1):
+        for batches in np.random.default_rng(0).permutation(range(100, 1100)).reshape(5, -1):
             for batch in batches:
                 function(ln.ones((int(batch), 32)))
             peaks.append(f"{system.peak_memory() / 1e6:.0f}")
-        print(f"{name}: the peak memory after each 250 shapes is {', '.join(peaks)} MB")
+        print(f"{name}: the peak memory after each 200 shapes is {', '.join(peaks)} MB")
 
 
 for part in (planning, kernels, memory):
