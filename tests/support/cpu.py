@@ -39,6 +39,12 @@ def with_tiny_caches(target):
     return replace(target, l1_bytes=2 << 10, l2_bytes=8 << 10)
 
 
+def set_costs(monkeypatch, cost):
+    """Have a function of a GEMM's problem choose the algorithm."""
+    monkeypatch.setattr(blocking, "cost", cost)
+    monkeypatch.setattr(blocking, "least_cost", lambda problem: -np.inf)
+
+
 def choose_blockings_at_random(monkeypatch, rng):
     monkeypatch.setattr(CostModel, "cycles", lambda self, threads: rng.random(self.work.shape))
     monkeypatch.setattr(CostModel, "cycles_with_row_affinity", lambda self: rng.random(self.work.shape))
@@ -46,7 +52,7 @@ def choose_blockings_at_random(monkeypatch, rng):
         monkeypatch.setattr(blocking, "MIN_PARALLEL_MACS", 0)
         monkeypatch.setattr(blocking, "AFFINITY_ROWS", range(1, 1000))
     monkeypatch.setattr(blocking, "_k_blocking", functools.cache(blocking._k_blocking.__wrapped__))
-    monkeypatch.setattr(blocking, "cost", functools.cache(lambda problem: rng.random()))
+    set_costs(monkeypatch, functools.cache(lambda problem: rng.random()))
     clear_lowering_cache(monkeypatch)
 
 

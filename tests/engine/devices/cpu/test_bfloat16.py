@@ -28,7 +28,7 @@ def pairs_are_cheapest(problem):
 
 def prefer_pairs(monkeypatch):
     cpu.clear_lowering_cache(monkeypatch)
-    monkeypatch.setattr(blocking, "cost", pairs_are_cheapest)
+    cpu.set_costs(monkeypatch, pairs_are_cheapest)
 
 
 def in_bfloat16(arrays, device):
@@ -75,7 +75,7 @@ def test_pairs_with_dynamic_lengths(monkeypatch):
     """After the first shapes, M, N and K are arguments of the kernels, and may be odd."""
     rng, device = np.random.default_rng(0), cpu.cpu_device(replace(host_target(), name="with a cache of its own"))
     cpu.fence_buffers(monkeypatch, device, at_end=True)
-    monkeypatch.setattr(blocking, "cost", pairs_are_cheapest)
+    cpu.set_costs(monkeypatch, pairs_are_cheapest)
     products = ln.compile(lambda a, b: (a.T @ b, a @ b.T))
     for shape in [(20, 36), (26, 40), (30, 44), (33, 37), (21, 67)]:
         arrays = rng.integers(-3, 4, (2, *shape))

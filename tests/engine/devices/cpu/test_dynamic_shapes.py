@@ -5,7 +5,7 @@ import gc
 
 import numpy as np
 import pytest
-from support.cpu import cpu_device
+from support.cpu import clear_lowering_cache, cpu_device
 
 import lionet as ln
 from lionet import losses, nn, optim
@@ -17,6 +17,7 @@ from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace, is_s
 from lionet._engine.devices.cpu.codegen.target import AVX2
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking
+from lionet._engine.devices.cpu.kernels.windows import conv
 from lionet._engine.devices.planned import device as planned_device
 from lionet._engine.devices.planned.program import PlannedProgram
 from lionet._engine.devices.planned.tiering import TieredProgram
@@ -133,6 +134,21 @@ def test_specialising_keeps_the_layouts_and_so_the_bits():
     x = np.random.default_rng(0).standard_normal((80, 90)).astype(np.float32)
     first, column_major = total(ln.tensor(x)).item(), ln.tensor(x.T).T
     assert {total(column_major).item() for _ in range(RUNS_TO_SPECIALISE + 2)} == {first}
+
+
+def test_pruning_candidates_changes_no_choice(monkeypatch):
+    problems = []
+
+    def collect(lowered, gemms, flops):
+        problems.extend(gemm.problem(lowered, unit) for gemm in gemms for unit in gemm.units(lowered))
+
+    monkeypatch.setattr(conv, "lower_gemm", collect)
+    clear_lowering_cache(monkeypatch)
+    for shape in ((1, 16, 7, 7), (4, 64, 30, 33)):
+        step = ln.compile(gradients_of(nn.Conv2d(48, 3, padding=1, bias=False)))
+        step._captures.capture_for(Call((ln.tensor(np.zeros(shape, np.float32), requires_grad=True),), {}))
+    assert len(problems) > 20
+    assert all(blocking.least_cost(problem) <= blocking.cost(problem) for problem in problems)
 
 
 def training_step():

@@ -16,7 +16,7 @@ from lionet.nn import functional
 @pytest.fixture
 def prefers_winograd(monkeypatch):
     cpu.clear_lowering_cache(monkeypatch)
-    monkeypatch.setattr(blocking, "cost", lambda problem: -problem.planes)
+    cpu.set_costs(monkeypatch, lambda problem: -problem.planes)
 
 
 def on_cpu(arrays, dtype=None):
@@ -27,7 +27,7 @@ def on_cpu(arrays, dtype=None):
 @pytest.mark.parametrize("name", LAYERS)
 def test_nans_and_infinities_reach_only_their_windows(name, algorithm, monkeypatch):
     cpu.clear_lowering_cache(monkeypatch)
-    monkeypatch.setattr(blocking, "cost", lambda problem: problem.planes * (1 if algorithm == "direct" else -1))
+    cpu.set_costs(monkeypatch, lambda problem: problem.planes * (1 if algorithm == "direct" else -1))
     target = cpu.with_tiny_caches(TARGETS[list(LAYERS).index(name) % len(TARGETS)])
     check_layer(LAYERS[name], cpu.cpu_device(target, 1), cpu.cpu_device(target, 3))
 
@@ -35,7 +35,7 @@ def test_nans_and_infinities_reach_only_their_windows(name, algorithm, monkeypat
 @pytest.mark.parametrize("sign", [1, -1], ids=["direct", "Winograd"])
 def test_split_k(sign, monkeypatch):
     cpu.clear_lowering_cache(monkeypatch)
-    monkeypatch.setattr(blocking, "cost", lambda problem: sign * problem.planes)
+    cpu.set_costs(monkeypatch, lambda problem: sign * problem.planes)
     monkeypatch.setattr(blocking, "_k_blocking", lambda problem: (0, 16, 2))
     check_layer(Layer((8, 64, 7, 13), 64, (3, 3)), cpu.cpu_device())
 

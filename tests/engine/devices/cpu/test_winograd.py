@@ -10,7 +10,6 @@ from support.compare import assert_close
 import lionet as ln
 from lionet._engine.core.tape import watched
 from lionet._engine.devices.cpu.codegen.target import host_target
-from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.windows import toom_cook, winograd
 from lionet.nn import functional
 
@@ -55,7 +54,7 @@ def test_every_size_of_tile_keeps_the_limit(shape, size, monkeypatch):
     arrays, device = drawn(*shape), cpu.cpu_device(host_target(), 1)
     cpu.clear_lowering_cache(monkeypatch)
     monkeypatch.setattr(winograd, "SIZES", (size,))
-    monkeypatch.setattr(blocking, "cost", lambda problem: -problem.planes)
+    cpu.set_costs(monkeypatch, lambda problem: -problem.planes)
     step, tensors = ln.compile(three_directions), [ln.tensor(array, device=device) for array in arrays]
     expected = three_directions(*(ln.tensor(array, ln.float64, "reference") for array in arrays), shape[-1])
     for got, wanted in zip(step(*tensors, shape[-1]), expected, strict=True):

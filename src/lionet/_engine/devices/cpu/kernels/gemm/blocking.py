@@ -36,7 +36,19 @@ class Blocking:
 @opaque
 def fastest(*problems: GemmProblem) -> int:
     """Which of several ways to compute one thing has the least `cost`."""
-    return min(range(len(problems)), key=lambda index: cost(problems[index]))
+    best = math.inf, 0
+    for bound, index in sorted((least_cost(problem), index) for index, problem in enumerate(problems)):
+        if bound <= best[0]:
+            best = min(best, (cost(problems[index]), index))
+    return best[1]
+
+
+def least_cost(problem: GemmProblem) -> float:
+    """A lower bound of `cost`, which is far quicker to find: the multiplications, the epilogue, and packing A once."""
+    p = problem
+    packing = 0 if p.a.is_invariant else p.k * p.a.cycles
+    row = p.n * (p.k / p.unit.interleave * p.unit.cycles + p.c.cycles) + packing
+    return p.matrices * p.m * row / p.lanes / NOMINAL_THREADS
 
 
 def cost(problem: GemmProblem) -> float:
