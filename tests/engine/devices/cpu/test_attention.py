@@ -220,6 +220,13 @@ def test_new_lengths_and_batch_sizes_need_no_new_code(monkeypatch):
     assert len(texts) == 3  # the result, the gradients, and the sum of the parts of dq
 
 
+def test_heads_of_new_depths_and_widths():
+    device = cpu.cpu_device()
+    for depth, width in ((DEPTH, WIDTH), (4, 12), (12, 12)):
+        arrays = drawn(130, 130, depth=depth, width=width)
+        assert_all_close(computed(device, *arrays, prepare=lambda function: function), expected(*arrays))
+
+
 def test_memory_is_linear_in_the_length():
     arrays = [exact(x, device=cpu.cpu_device(), requires_grad=True) for x in drawn(2048, 2048, batch=(2, 2))]
     step = ln.compile(lambda *xs: with_gradients(*xs, is_causal=True), memory_limit=8 << 20)  # the scores have 64 MiB

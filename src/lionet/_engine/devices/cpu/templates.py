@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import Shape
 from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace
+from lionet._engine.devices.cpu.kernels.attention.problem import qkv_places
 from lionet._engine.devices.cpu.kernels.lowered import Launch, Lowered
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody
+from lionet._engine.ops.attention import Attention, AttentionGrad
 from lionet._engine.ops.conv import ConvInputGrad, ConvOp, ConvWeightGrad
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.pool import PoolOp, Unpool
@@ -71,8 +73,10 @@ class TemplateCache:
 
 
 def _channels(fusion: Fusion) -> Shape:
-    """The lengths that convolution and pooling always build into their code."""
+    """The lengths that convolution, pooling and attention always build into their code."""
     op, bodies = fusion.op, (*fusion.operands, fusion.epilogue)
+    if isinstance(op, Attention | AttentionGrad):
+        return tuple(fusion.operands[place].shape[-1] for place in qkv_places(op))
     if not isinstance(op, ConvOp | PoolOp):
         return ()
     weight = bodies[2 if isinstance(op, ConvWeightGrad) else 1].shape if isinstance(op, ConvOp) else ()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from lionet._engine.core import DType, Node, Order, Shape, Strides, dtypes
 from lionet._engine.core.layout import dense_strides, order_of, row_major
+from lionet._engine.core.op import Op
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
@@ -20,20 +21,21 @@ WANTED_TASKS = 16  # for fewer, the work of each head is divided further than is
 GRADIENT_INPUTS = 4  # that `AttentionGrad` takes before those of its `Attention`
 
 
-def _qkv(node: Node) -> range:
-    first = GRADIENT_INPUTS if isinstance(node.op, AttentionGrad) else 0
+def qkv_places(op: Op) -> range:
+    """Where q, k and v are among the inputs of attention or of its gradient."""
+    first = GRADIENT_INPUTS if isinstance(op, AttentionGrad) else 0
     return range(first, first + 3)
 
 
 def has_kernel(node: Node) -> bool:
     """The gradient of a mask is as large as the scores, so it is left to the decomposition."""
     trains_mask = isinstance(node.op, AttentionGrad) and node.op.trains_mask
-    return not trains_mask and all(node.inputs[index].shape[-1] <= MAX_DEPTH for index in _qkv(node))
+    return not trains_mask and all(node.inputs[index].shape[-1] <= MAX_DEPTH for index in qkv_places(node.op))
 
 
 def orders(node: Node, strides: Sequence[Strides]) -> tuple[list[Order | None], Order]:
     """Rows must be contiguous. The results lie as q does, so that joining their heads again takes no copy."""
-    qkv, ndim = _qkv(node), node.outputs[0].ndim
+    qkv, ndim = qkv_places(node.op), node.outputs[0].ndim
     wanted = [
         row_major(len(each)) if index in qkv and each[-1] not in (0, 1) else None for index, each in enumerate(strides)
     ]
