@@ -1,6 +1,6 @@
 """Model-parallel layers, whose weights are not on every rank. Like any other, each takes and gives a local batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from lionet._checks import as_count
 from lionet._distributed.host_ops import differentiable
 from lionet._distributed.job import process_group, world
 from lionet._distributed.sharding import local_slice
-from lionet._engine.core import Array, DType, Shape, Spec, Tensor, dtypes
+from lionet._engine.core import Array, DType, Shape, Spec, Tensor, TensorLike, dtypes
 from lionet._engine.core.context import context
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._layers.members import members, pending_of, update_pending
@@ -46,8 +46,17 @@ class SplitLinear(nn.Linear):
         shard.requires_grad = whole.requires_grad
         return shard
 
-    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, nn.Parameter]]:
-        return ((name, self._shard_of(whole)) for name, whole in super()._initial_values(x, dtype))
+    def _missing_names(self) -> list[str]:
+        return [name for name in ("weight", "bias") if name not in vars(self)]
+
+    def initialize(self, x: TensorLike, *_: object) -> None:
+        names = self._missing_names()
+        super().initialize(x)
+        for name in names:
+            setattr(self, name, self._shard_of(getattr(self, name)))
+
+    def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
+        return self._missing_names() if type(self).initialize is SplitLinear.initialize else None
 
     def forward(self, x: Tensor) -> Tensor:
         if process_group().size == 1:
