@@ -79,6 +79,40 @@ def test_threads_share_a_cache_that_keeps_overflowing(monkeypatch):
     assert len(dispatch._prepared_ops) <= 5 + len(threads)
 
 
+def interrupt_next_run(monkeypatch, device, handler):
+    """Call `handler` where a signal's might run: once the next program has bound its arguments."""
+    allocate, waiting = device.memory.allocate, [handler]
+
+    def interrupted(*args, **options):
+        if waiting:
+            waiting.pop()()
+        return allocate(*args, **options)
+
+    monkeypatch.setattr(device.memory, "allocate", interrupted)
+
+
+def test_a_signal_handler_may_run_the_op_that_it_interrupts(monkeypatch):
+    ones, fives, inner = ln.tensor(np.ones(9000)), ln.tensor(np.full(9000, 5.0)), []
+    interrupt_next_run(monkeypatch, ones.device, lambda: inner.append(fives + fives))
+    assert set((ones + ones).tolist()) == {2}
+    assert set(inner[0].tolist()) == {10}
+
+
+def test_a_signal_handler_cannot_run_the_step_that_it_interrupts(monkeypatch):
+    total = ln.zeros(3)
+
+    @ln.compile
+    def step():
+        total.assign(total + 1)
+        return total * 2
+
+    step()
+    interrupt_next_run(monkeypatch, total.device, step)
+    with pytest.raises(ln.DeviceError, match="called again while it was running"):
+        step()
+    assert step().tolist() == [4, 4, 4]
+
+
 def test_the_callers_numpy_error_state_is_neither_used_nor_changed():
     with np.errstate(all="raise"):
         assert (ln.tensor([1.0]) / 0).item() == np.inf

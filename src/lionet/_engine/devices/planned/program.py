@@ -39,28 +39,47 @@ class PlannedProgram(Program):
         self._updated = [index for index, port in enumerate(plan.state) if port.is_updated]
         self._stamps = [0] * len(plan.state)  # of the values that the table points at
         self._copies: dict[int, Value] = {}  # of read-only state whose strides differ from the plan's
+        self._is_running = False
         for port, value in plan.constants:
             table.words[table.places[port.buffer]] = value.data.address
 
     def run(
         self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None = None
     ) -> list[Value]:
+        with self.device.lock:
+            if self._is_running:
+                return self._with_own_table().run(arguments, state, times)
+            try:
+                self._is_running = True
+                return self._run(arguments, state, times)
+            finally:
+                self._is_running = False
+
+    def _with_own_table(self) -> Program:
+        """For a signal handler or a finaliser that has interrupted a run, whose addresses must stay in the table."""
+        if self._updated:
+            raise DeviceError(
+                "a step that writes state was called again while it was running, as from a signal handler. "
+                "Set a flag in the handler, and make the call between steps."
+            )
+        return PlannedProgram(self.device, self.plan)
+
+    def _run(self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None) -> list[Value]:
         device, words = self.device, self.table.words
-        with device.lock:
-            held = self._bind_state(state) if state else []
-            for (port, place), value in zip(self._arguments, arguments, strict=True):
-                if value.data.strides != port.strides:
-                    value = device.relayout(value, port.strides)
-                    held.append(value)
-                words[place] = value.data.address
-            outputs = []
-            for port, place, nbytes in self._outputs:
-                lease = device.memory.allocate(nbytes)
-                words[place] = lease.address
-                outputs.append(Value(port.spec.shape, port.spec.dtype, device, Pooled(lease, port.strides)))
-            if self._prepacker is not None:
-                self._prepacker.bind(state, held)
-            self._main.run(times)
+        held = self._bind_state(state) if state else []
+        for (port, place), value in zip(self._arguments, arguments, strict=True):
+            if value.data.strides != port.strides:
+                value = device.relayout(value, port.strides)
+                held.append(value)
+            words[place] = value.data.address
+        outputs = []
+        for port, place, nbytes in self._outputs:
+            lease = device.memory.allocate(nbytes)
+            words[place] = lease.address
+            outputs.append(Value(port.spec.shape, port.spec.dtype, device, Pooled(lease, port.strides)))
+        if self._prepacker is not None:
+            self._prepacker.bind(state, held)
+        self._main.run(times)
         return outputs
 
     def _bind_state(self, state: Sequence[Tensor]) -> list[Any]:
