@@ -1,5 +1,7 @@
 """RMSNorm, rotary embeddings, the decoder layer, the KV cache and bags of embeddings."""
 
+import copy
+
 import numpy as np
 import pytest
 from support.compare import assert_close
@@ -116,6 +118,27 @@ def test_under_autocast_the_cache_is_half_precision(reference):
         pieces = ln.concat([layer(x, is_causal=True, cache=cache) for x in np.split(TOKENS, 2, 1)], 1)
         assert_close(pieces, layer(TOKENS, is_causal=True).numpy(), tolerance=2e-2)
     assert cache.keys.dtype == cache.values.dtype == ln.bfloat16
+
+
+def test_a_cache_that_was_filled_under_autocast_goes_on_without_it(reference):
+    layer, cache = block(), nn.KVCache(8)
+    with ln.autocast():
+        layer(TOKENS[:, :3], is_causal=True, cache=cache)
+    rest = layer(TOKENS[:, 3:], is_causal=True, cache=cache)
+    assert_close(rest, layer(TOKENS, is_causal=True).numpy()[:, 3:], tolerance=2e-2)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, ln.compile], ids=["eager", "compiled"])
+def test_two_layers_cannot_share_a_cache(wrap, reference):
+    first, second, cache = block(), block(), nn.KVCache(20)
+    with pytest.raises(ln.ArgumentError, match="keys of another attention layer"):
+        wrap(lambda x: second(first(x, cache=cache), cache=cache))(TOKENS)
+    with pytest.raises(ln.DTypeError, match=r"one nn\.KVCache, not a list"):
+        first(TOKENS, cache=[cache])
+    cache.reset()
+    assert_close(second(TOKENS, cache=cache), second(TOKENS).numpy())
+    twin, twins_cache = copy.deepcopy((second, cache))
+    assert_close(twin(TOKENS, cache=twins_cache), second(TOKENS, cache=cache).numpy())
 
 
 def _copies(job, state):

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 
 from lionet import init
 from lionet._array.creation import zeros
-from lionet._array.operands import as_tensor, promoted
+from lionet._array.operands import as_tensor, cast, promoted
 from lionet._array.shapes import split
 from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
 from lionet._engine.core import Tensor, TensorLike
@@ -14,7 +14,7 @@ from lionet._engine.ops.views import broadcasts_to
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
-from lionet.nn._kv_cache import KVCache
+from lionet.nn._kv_cache import KVCache, claim
 from lionet.nn._layer import Layer
 from lionet.nn._lazy import set_missing, weight_dtype
 from lionet.nn._norms import LayerNorm
@@ -123,6 +123,8 @@ class MultiheadAttention(Layer):
 
         With a `cache`, the tokens follow those in it and are added to it. The keys are then all that it has room for.
         """
+        if cache is not None:
+            claim(cache, self)
         inputs = self._inputs(query, key, value)
         unbatched = inputs[0].ndim == 2
         q, k, v = promoted(*map(self._split_heads, self._projected(inputs)))
@@ -133,7 +135,8 @@ class MultiheadAttention(Layer):
             q, k = (self.rotary(x, None if cache is None else cache.positions(x.shape[2])) for x in (q, k))
         if cache is not None:
             unseen = additive_mask(cache.mask(q.shape[2], is_causal=is_causal), q, "mask", true_hides=False)
-            mask, (k, v) = unseen if mask is None else mask + unseen, cache(k, v)
+            mask = unseen if mask is None else mask + unseen
+            k, v = (cast(x, q.dtype) for x in cache(k, v))  # the cache keeps the type of its first call
         y, weights = attend(
             q,
             k,

@@ -1,5 +1,6 @@
 """The KV cache of an attention layer."""
 
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,10 +10,13 @@ from lionet._checks import as_count
 from lionet._engine.core import DeviceLike, Tensor, dtypes
 from lionet._engine.core.context import changed
 from lionet._engine.ops.lookup import CheckRange
-from lionet._host.errors import ShapeError
+from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._layer import Layer
 from lionet.nn._state import State
+
+# Not an attribute of the cache, since a copy belongs to no layer yet, and no guard is to notice a change.
+_owners: "weakref.WeakKeyDictionary[KVCache, weakref.ref[Layer]]" = weakref.WeakKeyDictionary()
 
 
 class KVCache(Layer):
@@ -66,10 +70,22 @@ class KVCache(Layer):
 
     def reset(self) -> None:
         """Forget all tokens. Compiled steps go on working."""
+        _owners.pop(self, None)
         with uninterrupted():
             for state in vars(self).values():
                 if isinstance(state, State):
                     state.assign(0)  # a mask would not hide a NaN that was left behind
+
+
+def claim(cache: KVCache, layer: Layer) -> None:
+    """Refuse a second attention layer, which would take the first one's keys for those of earlier tokens."""
+    if not isinstance(cache, KVCache):
+        raise DTypeError(f"cache is one nn.KVCache, not a {type(cache).__name__}")
+    if _owners.setdefault(cache, weakref.ref(layer))() is not layer:
+        raise ArgumentError(
+            "this KV cache holds the keys of another attention layer. Give each layer its own, "
+            "as in [nn.KVCache(capacity) for _ in layers], or reset() it first."
+        )
 
 
 def _check_pair(key: Tensor, value: Tensor) -> None:
