@@ -119,6 +119,21 @@ def test_an_overflow_or_an_empty_batch_changes_no_row(reference):
     np.testing.assert_array_equal(table.weight, TABLE)
 
 
+@pytest.mark.parametrize("graph", [False, True])
+def test_accumulated_batches_get_the_lazy_update_of_one_large_batch(graph, reference):
+    def fitted(batch_size, accumulate):
+        table = nn.Embedding(*TABLE.shape, sparse=True)
+        table.load_state_dict({"weight": TABLE})
+        ids, adam = BATCHES.ravel(), optim.AdamW(table, lr=0.1, weight_decay=0.5)
+        batches = ln.data.Loader((ids, ids % 3), batch_size, shuffle=False)
+        ln.fit(table, batches, epochs=2, optimizer=adam, accumulate=accumulate, graph=graph)
+        return table.weight.numpy()
+
+    got = fitted(5, 2)
+    np.testing.assert_allclose(got, fitted(10, 1), atol=1e-6)
+    np.testing.assert_array_equal(got[10:39], TABLE[10:39].astype(np.float32))
+
+
 def test_grad_gives_a_dense_gradient(reference):
     table, _, _ = trainer(optim.SGD, sparse=True)
     gradient = ln.grad(table(BATCHES[0]).sum(), table.weight)

@@ -9,7 +9,7 @@ from lionet._engine.core.context import changed, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._optim.base import OptimizerBase, state_of
 from lionet._optim.loss_scaling import LossScaler
-from lionet._optim.sparse import Gradient, as_dense
+from lionet._optim.sparse import Gradient, SparseRows, as_dense
 from lionet.nn import State
 
 
@@ -19,6 +19,7 @@ class GradientAccumulator(Guarded):
     def __init__(self, optimizer: OptimizerBase, scaler: LossScaler | None) -> None:
         self.optimizer, self.scaler = optimizer, scaler
         self.sums: dict[str, State] = {}
+        self.lookups: dict[str, State] = {}  # for each row of a sparse embedding, the batches that have used it
 
     def add(self, loss: Tensor, weight: Tensor) -> tuple[str, ...]:
         """Add `weight` times the gradients, and give the names of the parameters that have one."""
@@ -27,25 +28,43 @@ class GradientAccumulator(Guarded):
         if missing := {name: item for name, item in reached.items() if name not in self.sums}:
             with eagerly():
                 self.sums = self.sums | {name: _zeros_for(parameter) for name, parameter in missing.items()}
+        lazy = {name: rows for name, item in reached.items() if (rows := _lazy_rows(gradients[item]))}
+        if new := [name for name in lazy if name not in self.lookups]:
+            with eagerly():
+                self.lookups = self.lookups | {name: _counts_for(reached[name]) for name in new}
         with changed(taping=False, scope=type(self).__name__):
             for name, parameter in reached.items():
                 total, gradient = self.sums[name], as_dense(gradients[parameter], parameter)
                 total.assign(total + cast(weight, total.dtype) * cast(gradient, total.dtype))
+            for name, rows in lazy.items():
+                self.lookups[name].assign(rows.counted_in(self.lookups[name]))
         return tuple(reached)
 
     def apply(self, names: Collection[str], total_weight: Tensor) -> None:
         """Update the parameters that any batch has reached."""
-        sums = {parameter: self.sums[name] for name, parameter in self._parameters().items() if name in names}
-        means: dict[Tensor, Gradient] = {item: total / cast(total_weight, total.dtype) for item, total in sums.items()}
+        means = {item: self._mean(name, total_weight) for name, item in self._parameters().items() if name in names}
         if self.scaler is None:
             self.optimizer._update(means)
         else:
             self.scaler.update(self.optimizer, means)
-        for total in sums.values():
-            total.assign(zeros_like(total))
+        for name, total in (*self.sums.items(), *self.lookups.items()):
+            if name in names:
+                total.assign(zeros_like(total))
+
+    def _mean(self, name: str, total_weight: Tensor) -> Gradient:
+        mean = self.sums[name] / cast(total_weight, self.sums[name].dtype)
+        return SparseRows.of_dense(mean, self.lookups[name]) if name in self.lookups else mean
 
     def _parameters(self) -> dict[str, Tensor]:
         return state_of(self.optimizer).trained.parameters()
+
+
+def _lazy_rows(gradient: Gradient) -> SparseRows | None:
+    return gradient if isinstance(gradient, SparseRows) and gradient.is_lazy else None
+
+
+def _counts_for(table: Tensor) -> State:
+    return State(zeros(len(table), dtypes.int64, device=table.device))
 
 
 def _zeros_for(parameter: Tensor) -> State:

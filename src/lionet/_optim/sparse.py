@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from lionet._array.creation import positions
 from lionet._array.elementwise import maximum, where
+from lionet._array.operands import cast
 from lionet._array.shapes import concat
 from lionet._array.statistics import argsort, cumsum
 from lionet._engine.core import Tensor, apply
@@ -28,6 +30,17 @@ class SparseRows(NamedTuple):
     rows: Tensor
     values: Tensor
     is_used: Tensor
+    is_lazy: bool  # whether the update differs from the dense one
+
+    @staticmethod
+    def of_dense(gradient: Tensor, lookups: Tensor) -> "SparseRows":
+        """A lazy table's dense gradient, at the rows that have `lookups` or are not zero."""
+        is_used = (lookups > 0) | (gradient != 0).any(1)
+        return SparseRows(positions(lookups.shape, lookups.device), gradient, is_used, is_lazy=True)
+
+    def counted_in(self, lookups: Tensor) -> Tensor:
+        """A count for each row of the table, raised by one where this gradient has that row."""
+        return AddRows()(lookups, self.rows, cast(self.is_used, lookups.dtype))
 
     def updates(
         self, rule: Op, handles: Sequence[Tensor], scalars: Sequence[Tensor], only_if: Tensor | None
@@ -50,9 +63,9 @@ def stored_values(gradient: Gradient) -> Tensor:
 
 
 def as_dense(gradient: Gradient, parameter: Tensor) -> Tensor:
-    return (
-        RowGradient(parameter.shape, gradient.rows, gradient.values)() if isinstance(gradient, SparseRows) else gradient
-    )
+    if isinstance(gradient, SparseRows):
+        return RowGradient(parameter.shape, gradient.rows, gradient.values)()
+    return gradient
 
 
 def is_worth_keeping_sparse(gradient: RowGradient) -> bool:
@@ -90,4 +103,4 @@ class RowCollector:
         entries = ranks - ranks[-1:] + (len(rows) - 1)  # which end at the last
         distinct = SetRows()(filled(_NO_ROW, rows), entries, rows)
         sums = AddRows()(filled(0, values), SetRows()(filled(0, order), order, entries), values)
-        return SparseRows(maximum(distinct, 0), sums, distinct != _NO_ROW)
+        return SparseRows(maximum(distinct, 0), sums, distinct != _NO_ROW, any(term.is_lazy for term in terms))

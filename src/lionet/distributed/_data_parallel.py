@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lionet._array.creation import positions, tensor, zeros, zeros_like
+from lionet._array.creation import tensor, zeros
 from lionet._array.operands import cast
-from lionet._array.scattering import index_add
 from lionet._autograd import reached_gradients
 from lionet._checks import as_count
 from lionet._distributed import exchange_names
@@ -238,11 +237,9 @@ class DistOpt(Optimizer, HasExchange):
 
 def _rows_of_all_ranks(own: SparseRows, mean: Tensor, batch: BatchInfo | None) -> SparseRows:
     """The mean gradient of a sparse embedding, at the rows that any rank looked up."""
-    rows = positions(mean.shape[:1], mean.device)
     is_padding_batch = batch is not None and not batch.is_inferred and batch.samples == 0
-    lookups = index_add(zeros_like(rows), 0, own.rows, own.is_used & (not is_padding_batch))
-    is_delayed = (mean != 0).any(1)  # a compressing exchange sends some of a gradient in later steps
-    return SparseRows(rows, mean, (all_reduce(lookups) > 0) | is_delayed)
+    lookups = own.counted_in(zeros(len(mean), dtypes.int64, device=mean.device)) * int(not is_padding_batch)
+    return SparseRows.of_dense(mean, all_reduce(lookups))  # a compressing exchange may send a row in a later step
 
 
 def _given(samples: int) -> BatchInfo:
