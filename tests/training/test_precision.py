@@ -82,3 +82,18 @@ def test_gradients_that_overflow_at_every_loss_scale_stop_the_run():
 
     with pytest.raises(ln.GradientError, match="not finite at any loss scale at step 25 "):
         ln.fit(nn.Linear(1), (np.ones((40, 1)), np.ones((40, 1))), batch_size=1, loss=steep, precision="float16")
+
+
+@pytest.mark.usefixtures("reference")
+def test_the_loss_gets_each_of_several_outputs_in_float32():
+    seen = set()
+
+    def loss(outputs, y):
+        mean, others = outputs
+        seen.update([mean.dtype, others["spread"].dtype])
+        return (mean - y).square().mean() + others["spread"].exp().mean()
+
+    model = nn.Sequential(nn.Linear(2), lambda y: (y[:, 0], {"spread": y[:, 1]}))
+    pairs = np.ones((4, 3), np.float32), np.ones(4, np.float32)
+    ln.fit(model, pairs, epochs=1, loss=loss, precision="bfloat16", graph=False, verbose=False)
+    assert seen == {ln.float32}

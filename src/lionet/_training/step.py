@@ -18,10 +18,9 @@ from lionet._compile.function import compile
 from lionet._engine.core import Array, DType, Tensor, dtypes
 from lionet._engine.core.state import atomic
 from lionet._engine.ops.composite import fused
-from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, GradientError
-from lionet._layers.arguments import holds_float64, with_tensors
+from lionet._layers.arguments import at_least_float32, holds_float64, with_tensors
 from lionet._layers.members import device_of, members, named_parameters, pending_of
 from lionet._layers.modes import in_eval_mode
 from lionet._layers.unregistered import leaves_of, uses_outside
@@ -182,7 +181,7 @@ class AccumulatingStep(TrainStep):
 def _mixed_forward(model: nn.Layer, x: Any, dtype: DType) -> Any:
     with autocast(dtype):
         output = model(x)
-    return widened(output) if isinstance(output, Tensor) else output
+    return at_least_float32(output)
 
 
 @fused
