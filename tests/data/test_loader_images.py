@@ -2,6 +2,7 @@
 
 import shutil
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 
 import lionet as ln
 from lionet import data
+from lionet._data.loading import prefetch
 from lionet.data import transforms as T
 
 
@@ -184,6 +186,14 @@ def test_batches_that_were_handed_out_never_change(photos):
     kept = [(x[1:], x[1:].copy()) for _ in range(4) for x, _ in loader]  # only views hold the batches
     for view, copy in kept:
         np.testing.assert_array_equal(view, copy)
+
+
+def test_a_thread_that_stalls_after_its_task_holds_no_batch(photos, monkeypatch):
+    stalled, run = [], prefetch._BatchFuture.run
+    monkeypatch.setattr(prefetch._BatchFuture, "run", lambda self, *task: (stalled.append(self), run(self, *task)))
+    loader = data.Loader(data.open(photos, "train"), 2, transform=T.Resize((8, 8)), threads=2)
+    batches = [weakref.ref(x) for x, _ in loader]
+    assert stalled and all(batch() is None for batch in batches)
 
 
 def test_memory_stays_flat_on_ten_times_the_data(tmp_path):

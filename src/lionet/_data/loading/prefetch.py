@@ -65,7 +65,9 @@ class _BatchFuture:
                 continue
             if error is not None:
                 raise error
-            return self._batch, contents
+            batch = self._batch
+            del self._batch  # a thread that is preempted at the end of its task still holds this future
+            return batch, contents
 
 
 class _Workers:
