@@ -134,6 +134,18 @@ def test_a_run_is_reported_and_evaluated_on_its_validation_split(tmp_path):
     assert scored(out, write_table(tmp_path / "other.csv", rows[::-1], np.arange(120) % 2))["samples"] == 120
 
 
+def test_the_validation_split_of_a_part_of_the_data_is_found_again(tmp_path):
+    table, out = (
+        write_table(tmp_path / "rows.csv", np.random.default_rng(0).random((60, 2)), "ab" * 30),
+        tmp_path / "run",
+    )
+    lionet(
+        "train", "mlp", table, "--epochs", 1, "--val-fraction", 0.3, "--max-train", 40, "--max-test", 9, "--out", out
+    )
+    found = scored(out, table)
+    assert (found["split"], found["samples"], found["loss"]) == ("val", 9, runs.metrics(out)[-1]["test_loss"])
+
+
 def test_a_run_without_a_test_names_a_class_that_it_has_not_learnt(tmp_path):
     table = write_table(tmp_path / "rows.csv", [(0, 1), (1, 0)] * 10 + [(1, 0)], ["a", "b"] * 10 + ["rare"])
     assert "\nlowest training recall: rare 0% of 1\n" in lionet("train", "mlp", table).stdout

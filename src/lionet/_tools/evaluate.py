@@ -149,12 +149,18 @@ def _held_out_or_all(dataset: Labelled, source: str, run: RunFolder | None) -> t
     settings = (run and run.read_settings()) or {}
     fraction = settings.get("val_fraction")
     if isinstance(fraction, float) and 0 < fraction < 1 and len(dataset) > 1:
-        _, held_out = hold_out(dataset, fraction)
+        _, held_out = hold_out(_limited(dataset, settings.get("max_train")), fraction)
+        held_out = _limited(held_out, settings.get("max_test"))
         if loader_settings(data.Loader(held_out, seed=0), "test")["test_data"] == settings.get("test_data"):
             print("scoring the samples that the run held out; --split train scores all", file=sys.stderr)
             return held_out, "val"
+        print(f"the run's validation split is not known: {source} differs from its training data", file=sys.stderr)
     print(f"{source} has no test split with labels, so all of it is scored, any training split too", file=sys.stderr)
     return dataset, None
+
+
+def _limited(dataset: Labelled, limit: object) -> Labelled:
+    return sources.adapted(dataset, dataset.classes, limit) if isinstance(limit, int) and limit > 0 else dataset
 
 
 def _check_inputs(classifier: Classifier, dataset: Labelled, source: str) -> None:

@@ -103,7 +103,7 @@ def check_standalone_split(path: Path, split: Split) -> None:
     if split == "train":
         return
     if split_of(path) != "test" or (path.suffix != ".bin" and "train" not in map(split_of, sibling_splits(path))):
-        raise MissingSplitError(f"{path} has no test split; to read all of it, open it without naming a split")
+        raise MissingSplitError(f"{path} has no test split; all of it is the train split")
 
 
 def sibling_splits(path: Path) -> list[Path]:

@@ -106,6 +106,8 @@ def train(request: TrainRequest, options: FitOptions) -> None:
         "on_white": on_white,
         "val_fraction": val_fraction,
         "balance": request.balance,
+        "max_train": request.max_train if val_fraction else None,  # from which `eval` finds the validation split
+        "max_test": request.max_test if val_fraction else None,
     }
     if test is not None and is_classification:
         options = results.with_metrics(options, request.balance)
