@@ -54,6 +54,50 @@ def test_replacing_the_schedule_is_refused_where_a_resume_would_undo_it(tmp_path
         runs.train(tmp_path, callbacks=[Halve()])
 
 
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda run: run.model[1].freeze(), "1.weight was frozen and is now trainable"),
+        (lambda run: run.model[2].eval(), "the mode of layer 2 was eval"),
+        (lambda run: setattr(run.model[4], "p", 0.5), "4.p was 0.5 and is now 0.2"),
+        (lambda run: setattr(run.optimizer, "weight_decay", 0.5), "weight_decay was 0.5"),
+    ],
+)
+def test_a_resume_needs_the_changes_that_a_callback_has_made(tmp_path, change, named):
+    class Forgetful(ln.Callback):
+        def on_epoch(self, run, report):
+            if run.epoch == 1:
+                change(run)
+
+    class Careful(Forgetful):
+        def on_start(self, run):
+            if run.epoch > 1:
+                change(run)
+
+    runs.train(tmp_path / "whole", epochs=2, schedule="constant", callbacks=[Forgetful()])
+    runs.train(tmp_path / "run", epochs=1, schedule="constant", callbacks=[Forgetful()])
+    options = {"epochs": 2, "schedule": "constant", "resume": True}
+    with pytest.raises(ln.ArgumentError, match=f"cannot resume.*{named}.*on_start"):
+        runs.train(tmp_path / "run", callbacks=[Forgetful()], **options)
+    runs.train(tmp_path / "run", callbacks=[Careful()], **options)
+    assert runs.weights(tmp_path / "run") == runs.weights(tmp_path / "whole")
+
+
+def test_a_callback_that_evaluates_the_model_does_not_leave_it_in_eval_mode(tmp_path):
+    class Preview(ln.Callback):
+        def on_epoch(self, run, report):
+            run.model.eval()(np.ones((1, 1, 4, 4), np.float32))
+
+    def partly_in_eval_mode():
+        model = runs.network()
+        model[2].eval()
+        return model
+
+    for name, callbacks in (("plain", []), ("previewed", [Preview()])):
+        runs.train(tmp_path / name, model=partly_in_eval_mode, epochs=2, callbacks=callbacks)
+    assert runs.weights(tmp_path / "previewed") == runs.weights(tmp_path / "plain")
+
+
 def test_a_plateau_of_the_training_loss_lowers_your_optimisers_rate():
     sgd = optim.SGD(net := nn.Linear(1), lr=1)
     plateau = optim.ReduceLROnPlateau(sgd, factor=0.5, patience=1)

@@ -16,11 +16,13 @@ from lionet import nn, optim
 from lionet._checkpoint.layer_settings import differences
 from lionet._host.errors import ArgumentError, is_own_file
 from lionet._layers.members import attributes_of, joined, lazy_names, members, named_parameters, pending_of
+from lionet._optim.base import unwrapped
 
 Entries: TypeAlias = Iterator[tuple[str, str]]
 
 _PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"  # on which bytecode depends
 _IGNORED_ATTRIBUTES = ("training", "device")  # a run may resume on another device
+_PARTS = "the list of parts of"  # a layer, which may add some in its first call
 _MAX_LIST_LENGTH = 256  # a longer one is data, and no setting
 
 
@@ -33,6 +35,7 @@ class Architecture:
     def __init__(self, model: nn.Layer, optimizer: optim.Optimizer) -> None:
         self._model, self._optimizer = model, optimizer
         self._first = self._describe()
+        self._first_hyperparameters = self._hyperparameters()
         self._resumed: Mapping[str, str] = {}
 
     def require_same(self, saved: Mapping[str, str]) -> None:
@@ -48,6 +51,27 @@ class Architecture:
     def unchanged(self) -> dict[str, str]:
         """The entries to save. What changes as the model trains, such as a count of its calls, is not a setting."""
         return dict(sorted(self._first.items() & self._describe().items()))
+
+    def changed(self) -> dict[str, str]:
+        """The settings that differ from those that the run began with. A checkpoint cannot restore them."""
+        first = self._first | self._first_hyperparameters
+        return {name: value for name, value in self._settings().items() if first.get(name, value) != value}
+
+    def require_changed(self, saved: Mapping[str, str]) -> None:
+        if changes := differences(saved, self._settings()):
+            raise ArgumentError(
+                f"{summarize(changes)}. A checkpoint does not restore what a callback has changed there, so make the "
+                "change again in the callback's on_start, by run.epoch or run.step."
+            )
+
+    def _settings(self) -> dict[str, str]:
+        described = self._describe(is_fresh=False)
+        return {name: x for name, x in described.items() if not name.startswith(_PARTS)} | self._hyperparameters()
+
+    def _hyperparameters(self) -> dict[str, str]:
+        """The learning rate is not among them: it is a part of the optimiser's state."""
+        settings = vars(unwrapped(self._optimizer)).items()
+        return {f"the optimiser's {name}": repr(x) for name, x in settings if name[:1] != "_" and _is_plain(x)}
 
     def _describe(self, is_fresh: bool = True) -> dict[str, str]:
         found = list(members(self._model))
@@ -89,7 +113,7 @@ def _layer_entries(layer: nn.Layer, path: str, is_fresh: bool) -> Entries:
     leaves = {name: leaf for key, item in attributes.items() for name, leaf in _leaves(item, joined(path, key))}
     if not pending:
         parts = sorted(name for name, leaf in leaves.items() if callable(leaf))
-        yield f"the list of parts of {label}", f"[{', '.join(parts)}]"
+        yield f"{_PARTS} {label}", f"[{', '.join(parts)}]"
     for name, leaf in leaves.items():
         awaits_value = pending and leaf is None
         if (is_built_in or is_fresh) and not awaits_value:

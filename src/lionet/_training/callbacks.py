@@ -40,6 +40,9 @@ class Run:
 class Callback:
     """Code of yours that `fit` calls on every rank, outside the compiled step. Override what you need."""
 
+    def on_start(self, run: Run) -> None:
+        """Before the first step, also of a resumed run. Repeat here what you have changed, such as frozen layers."""
+
     def on_step(self, run: Run) -> None:
         """After each update."""
 

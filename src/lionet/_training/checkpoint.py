@@ -47,6 +47,7 @@ class RunState:
     other_random_states: list[RandomState] = field(default_factory=list)  # of the ranks from 1 on
     architecture: dict[str, str] = field(default_factory=dict)  # from `Architecture`; it must match too
     callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)  # their state, but for its tensors
+    changes: dict[str, str] = field(default_factory=dict)  # of settings, which callbacks must make again
 
     @property
     def random_states(self) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ from lionet._data.loading.loader import has_reproducible_order
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, GradientError, ShapeError
 from lionet._host.stopping import StopRequests
+from lionet._layers.modes import start_training
 from lionet._optim.base import state_of
 from lionet._training.architecture import Architecture
 from lionet._training.batches import TrainingBatches
@@ -68,6 +69,7 @@ class Trainer:
         self._first_epoch = train.epoch
         self._loaders = [train] if tester is None else [train, tester.loader]
         self._architecture: Architecture | None = None  # on rank 0 of a run that saves
+        self._changes: dict[str, str] = {}  # that callbacks have made to the model's or the optimiser's settings
         self._has_stepped = False
         self._stops = StopRequests()
         self._writer: RunWriter | None = None
@@ -96,7 +98,7 @@ class Trainer:
         for loader, seed in zip(self._loaders, run.loader_seeds, strict=True):
             loader.seed = seed
         self.progress, self.reports, self._first_epoch = run.progress, checkpoint.reports, run.first_epoch
-        self._run.reports = self.epoch_reports
+        self._run.reports, self._changes = self.epoch_reports, run.changes
         if (run.settings.get("epochs"), run.settings.get("patience")) != (self.epochs, self.options.patience):
             self.progress.stop_reason = None  # a run that stopped early is to go on
             if self.tester and not self.progress.position:
@@ -161,6 +163,8 @@ class Trainer:
 
     def _train(self) -> None:
         progress = self.progress
+        if not progress.has_finished(self.epochs):
+            self._start_callbacks()
         while not progress.has_finished(self.epochs):
             if progress.stop_reason is None:
                 self._train_epoch()
@@ -170,6 +174,17 @@ class Trainer:
                 self._writer.draw(self.reports, only_if_stale=True)
         if progress.stop_reason is not None:
             self._say(f"stopped in epoch {progress.epochs_done}, since {progress.stop_reason}")
+
+    def _start_callbacks(self) -> None:
+        self._notify(lambda callback: callback.on_start(self._run))
+        if self._architecture and self._changes and self._writer and self._writer.folder:
+            with resuming(self._writer.folder.path):
+                self._architecture.require_changed(self._changes)
+
+    def _record_changes(self) -> None:
+        """Not during an evaluation, which changes the modes itself."""
+        if self._architecture and any(isinstance(each, Callback) for each in self.options.callbacks):
+            self._changes = self._architecture.changed()
 
     def _train_epoch(self) -> None:
         from lionet._host.bars import progress_bar  # slow to import
@@ -258,6 +273,8 @@ class Trainer:
         schedule = state_of(run.optimizer).schedule
         for callback in self.callbacks.by_name.values():
             call(callback)
+        if not run.model.training:  # a callback has evaluated it
+            start_training(run.model)
         if self._writer is not None and state_of(run.optimizer).schedule is not schedule:
             raise ArgumentError(
                 "a callback has replaced the schedule of the learning rate, which a resumed run would not repeat. To "
@@ -284,6 +301,7 @@ class Trainer:
         if self.tester is None:
             return None, {}
         before = streams.get_state()  # an interrupted evaluation is repeated from its start
+        self._record_changes()
 
         def between_batches() -> None:
             self._all_reduce_metrics("has evaluated a batch")
@@ -301,14 +319,21 @@ class Trainer:
         self._say(report)
 
     def _checkpoint_if(self, is_due: bool, random_state: dict[str, Any] | None = None) -> None:
-        """A signal that is waiting makes a checkpoint due, and takes effect after it."""
+        """A signal that is waiting makes a checkpoint due, and takes effect after it.
+
+        During an evaluation, `random_state` is that from before it.
+        """
         if self._writer is None or not (is_due or self._is_stopping):
             return
         writer, seeds = self._writer, [loader.seed for loader in self._loaders]
         first, *others = (RandomState(**each) for each in self.group.random_states(random_state or streams.get_state()))
         states, architecture = self._finite_states(), self._architecture.unchanged() if self._architecture else {}
+        if random_state is None:
+            self._record_changes()
         values, arrays = self.callbacks.states()
-        run = RunState(writer.settings, self.progress, seeds, self._first_epoch, first, others, architecture, values)
+        run = RunState(
+            writer.settings, self.progress, seeds, self._first_epoch, first, others, architecture, values, self._changes
+        )
         path = writer.add_checkpoint(Checkpoint(writer.card, run, self.reports, states | {"callbacks": arrays}))
         for name in writer.epoch_files(self.progress):
             writer.save_model(scored_weights(states), name)
