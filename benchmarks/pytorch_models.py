@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,8 @@ def distilbert(options):
 
 def resnet50(options):
     rng, config = np.random.default_rng(0), transformers.ResNetConfig(num_labels=1000)
-    batch = {"pixel_values": rng.standard_normal((16, 3, 224, 224), np.float32), "labels": rng.integers(1000, size=16)}
+    images = rng.standard_normal((options.images, 3, 224, 224), np.float32)
+    batch = {"pixel_values": images, "labels": rng.integers(1000, size=options.images)}
     return Workload(
         lambda: seeded(transformers.ResNetForImageClassification, config),
         lambda: ln.zoo.create("resnet50", num_classes=1000),
@@ -127,6 +129,7 @@ def pytorch(workload, options, wrap=lambda module: module):
 WORKLOADS = {"distilbert": distilbert, "resnet50": resnet50}
 SIDES = {
     "from_torch": from_torch,
+    "backend": lambda workload, options: pytorch(workload, options, partial(torch.compile, backend="lionet")),
     "native": native,
     "pytorch": pytorch,
     "inductor": lambda workload, options: pytorch(workload, options, torch.compile),
@@ -138,6 +141,7 @@ def main():
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=["from_torch", "native", "pytorch"])
     parser.add_argument("--rounds", type=int, default=7, help="with 0, only the start is timed")
+    parser.add_argument("--images", type=int, default=16, help="in a batch of ResNet-50")
     parser.add_argument("--autocast", action="store_true", help="in bfloat16")
     parser.add_argument("--dropout", action="store_true", help="which makes the losses differ")
     options = parser.parse_args()

@@ -86,10 +86,10 @@ def test_the_backward_pass_reads_neither_outputs_nor_inputs_that_pytorch_lets_ch
     def function(x, shift):
         return (x + shift).sin().exp()
 
-    (x,), shift = leaves((3, 4)), torch.randn(3, 4)
+    (x,), shift = leaves((3, 4)), nn.Parameter(torch.randn(3, 4))
     (wanted,) = torch.autograd.grad(function(x, shift).sum(), x)
     y = compiled(function)(x, shift)
-    shift.zero_()
+    shift.data.zero_()
     y += 1
     assert_close(torch.autograd.grad(y.sum(), x)[0], wanted)
 

@@ -72,9 +72,10 @@ class CompiledGraph:
 
     def _to_save(self, place: int, primal: torch.Tensor) -> torch.Tensor:
         """A copy, if Lionet recomputes from a tensor that PyTorch would not save, and so lets the user change."""
-        node = self._tensor_primals[place]
-        is_borrowed = node in self.joint.read_by_backward or isinstance(primal, torch.nn.Parameter)
-        return primal if is_borrowed and node not in self.joint.mutated else primal.clone()
+        node, joint = self._tensor_primals[place], self.joint
+        is_autocast_weight = node in joint.cast_for_backward and isinstance(primal, torch.nn.Parameter)
+        is_borrowed = (node in joint.read_by_backward or is_autocast_weight) and node not in joint.mutated
+        return primal if is_borrowed else primal.clone()
 
     def _entry_for(self, primals: Sequence[Any]) -> _Entry:
         key = tuple([(x.shape, x.stride(), x.dtype) if isinstance(x, torch.Tensor) else x for x in primals])

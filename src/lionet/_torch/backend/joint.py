@@ -40,6 +40,7 @@ class JointGraph:
         self.has_checkpoints = any(map(must_recompute, graph.nodes))
         self.mutated = _mutated_primals(graph)
         self.read_by_backward = _read_by_backward(graph, self.tangents)
+        self.cast_for_backward = {_base(x.args[0]) for x in self.read_by_backward if x.target is aten._to_copy.default}
         self.examples = {node: _example(module, node) for node in graph.nodes}
 
         with graph.inserting_before():
