@@ -16,6 +16,7 @@ from torch import nn
 from torch.nn import functional
 
 import lionet as ln
+from lionet._engine.core.context import changed
 from lionet._torch.backend import compile_graph
 
 VOCABULARY = 50
@@ -239,8 +240,9 @@ def train_with_backend(name, dtype=torch.float32, shapes=SHAPES):
     module, batch_of = _seeded(name, dtype)
     step = _torch_step(module, torch.compile(module, backend=compile_graph))
     errors = _compared(module, batch_of, step, lambda: module, shapes)
-    kernels = ln.profile(step, batch_of(*shapes[-1]), runs=1).kernels
-    return sorted({kernel.name for kernel in kernels if kernel.fallback}), *errors
+    with changed(kernel_times=(kernels := [])):
+        step(batch_of(*shapes[-1]))
+    return sorted({kernel.name for kernel in kernels if kernel.fallback}) if kernels else ["everything"], *errors
 
 
 def _seeded(name, dtype):

@@ -4,12 +4,14 @@ import math
 from functools import partial
 from typing import Any
 
+import torch
+
 from lionet._array import creation, shapes
 from lionet._array.operands import alias, cast
 from lionet._engine.core import Device, DType, Tensor, dtypes
 from lionet._engine.core.constants import scalar
 from lionet._torch.operators.operands import Ints, Operand
-from lionet._torch.operators.registry import converts
+from lionet._torch.operators.registry import CONVERTERS, converts
 
 
 @converts("_to_copy")
@@ -17,6 +19,9 @@ def converted(x: Tensor, *, dtype: DType, device: Device | None = None) -> Tenso
     if dtypes.is_float(x.dtype) and dtype == dtypes.uint8:  # PyTorch wraps around where Lionet saturates
         x = cast(x, dtypes.int64)
     return cast(x, dtype)
+
+
+CONVERTERS[torch.ops.prims.convert_element_type.default] = lambda x, dtype: converted(x, dtype=dtype)
 
 
 @converts("copy")

@@ -81,7 +81,7 @@ def rsub(a: Operand, b: Operand, alpha: float) -> Tensor:
     return sub(b, a, alpha)
 
 
-@converts("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
+@converts("div.Tensor", "div.Scalar", "true_divide.Tensor", "div.Tensor_mode", "div.Scalar_mode")
 def div(a: Any, b: Any, rounding_mode: str | None = None) -> Tensor:
     a, b = promoted(a, b, floating=rounding_mode is None)
     if rounding_mode is None:
