@@ -84,8 +84,14 @@ def make_staged_plan(
 
 
 def expected_strides(graph: Graph, backend: Backend, exact: bool) -> list[Strides]:
-    """With `exact`, all inputs will have the strides of their examples. Otherwise they are expected to be dense."""
-    return [_expected_strides(symbol, backend, exact) for symbol in (*graph.arguments, *graph.state)]
+    """With `exact`, all inputs will have the strides of their examples. Otherwise they are expected to be dense.
+
+    The layout of state that is updated is chosen afresh, so that no bit depends on the shapes that it had before.
+    """
+    return [
+        dense_strides(x.shape) if x in graph.updates and not exact else _expected_strides(x, backend, exact)
+        for x in (*graph.arguments, *graph.state)
+    ]
 
 
 def _expected_strides(symbol: Symbol, backend: Backend, exact: bool) -> Strides:

@@ -258,3 +258,21 @@ def test_what_a_custom_gradient_reads_is_guarded():
     assert slope(x).item() == 2
     settings["slope"] = 3.0
     assert slope(x).item() == 3
+
+
+def test_the_layout_that_a_small_batch_gave_a_weight_changes_no_later_bit():
+    def output_after(*batches):
+        ln.seed(0)
+        net = nn.Sequential(nn.Linear(300), nn.ReLU(), nn.Linear(20))
+        optimizer = optim.SGD(net, lr=0.0)
+
+        @ln.compile
+        def step(x):
+            y = net(x)
+            optimizer.minimize(ln.sin(y).sum())
+            return y
+
+        outputs = [step(np.random.default_rng(0).standard_normal((batch, 50))) for batch in batches]
+        return outputs[-1].numpy().tobytes(), net[2].weight._value.data.strides
+
+    assert output_after(8, 260) == output_after(260)
