@@ -1,7 +1,9 @@
 """What a module's Python does is carried over or refused, and never lost."""
 
 import copy
+import itertools
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -101,6 +103,9 @@ class Reversal(torch.autograd.Function):
         return -ctx.factor * dy * ctx.saved_tensors[0] / dy.shape[0], None
 
 
+reversal = Reversal.apply
+
+
 def caches_a_table(net, x):
     if getattr(net, "rows", 0) < x.shape[0]:
         net.rows, net.table = x.shape[0], torch.arange(x.shape[0])[:, None].sin()
@@ -126,6 +131,7 @@ FUNCTIONS = [
     *(writes_through_views, reshapes_in_place, writes_to_out, hides_from_autograd, caches_a_table),
     *(keeps_for_inspection, carries_a_tensor, counts_in_a_tensor),
     pytest.param(lambda net, x: Reversal.apply(x * net.weight, 0.3)[0], id="custom_function"),
+    pytest.param(lambda net, x: reversal(x * net.weight, 0.3)[0], id="custom_function_bound_earlier"),
     pytest.param(lambda net, x: checkpoint(torch.mul, x, net.weight, use_reentrant=False), id="checkpoint"),
     pytest.param(lambda net, x: x * net.weight * torch.tensor([1, 2]).add_(3).sum().item(), id="constant_item"),
     pytest.param(lambda net, x: x.to(torch.bfloat16).float() * net.weight / x.shape[0] ** 0.5, id="sizes"),
@@ -164,6 +170,62 @@ def test_a_counter_in_python_goes_on_counting():
 def test_pythons_random_numbers_are_not_frozen():
     compiled = ln.compile(ln.from_torch(Net(lambda net, x: x * random.random())))
     assert len({compiled(ln.ones((2, 4))).sum().item() for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize("generator", [random.Random(0), np.random.RandomState(0), np.random.default_rng(0)])
+def test_the_modules_own_generator_goes_on_drawing(generator):
+    assert_follows(Net(lambda net, x: x * net.weight * net.generator.random(), generator=generator))
+    idle = ln.from_torch(Net(lambda net, x: x * net.weight, generator=generator))
+    for _ in range(2):
+        idle(ln.ones((2, 4)))
+        generator.random()
+    assert traces_of(idle) == 1
+
+
+def test_an_itertools_counter_goes_on_counting():
+    layer = ln.from_torch(Net(lambda net, x: x * next(net.counter), counter=itertools.count()))
+    assert [layer(ln.ones(1)).item() for _ in range(3)] == [0, 1, 2]
+
+
+def test_numpy_may_compute_with_a_length():
+    assert_follows(Net(lambda net, x: x * net.weight / np.sqrt(x.shape[0])))
+
+
+SCALE = 1
+config = sys.modules[__name__]
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        staticmethod(lambda: SCALE),
+        property(lambda net: SCALE.conjugate),
+        torch.no_grad()(lambda net: SCALE),
+        lambda net: config.SCALE,
+    ],
+)
+def test_a_global_is_watched_however_a_method_reaches_it(method, monkeypatch):
+    layer = ln.from_torch(type("Scaled", (Net,), {"scale": method})(lambda net, x: x * net.scale()))
+    assert layer(ln.ones(1)).item() == 1
+    monkeypatch.setattr(config, "SCALE", 2)
+    assert layer(ln.ones(1)).item() == 2
+
+
+def test_memory_that_two_tensors_share_is_refused():
+    net = Net(lambda net, x: x * net.row)
+    net.row = net.weight[None]
+    with pytest.raises(ln.UnsupportedError, match="keeps a view of weight"):
+        ln.from_torch(net)(ln.ones((2, 4)))
+    net.row = nn.Parameter(net.weight[None])
+    with pytest.raises(ln.UnsupportedError, match="weight and row are two parameters in one memory"):
+        ln.from_torch(net)
+
+
+def test_a_hook_on_a_parameters_gradient_is_refused():
+    net = Net(lambda net, x: x * net.weight)
+    net.weight.register_hook(torch.neg)
+    with pytest.raises(ln.UnsupportedError, match="backward hooks"):
+        ln.from_torch(net)(ln.ones((2, 4)))
 
 
 def test_spectral_norm_updates_its_buffers():
@@ -222,6 +284,16 @@ def makes_a_layer(net, x):
     return net.state(x)
 
 
+def collects(net, x):
+    net.bank.append(x)
+    return x * len(net.bank)
+
+
+def changes_a_type(net, x):
+    net.total = net.total + x.sum()
+    return x
+
+
 def replaces_data(net, x):
     net.weight.data = x[0]
     return net.weight * 2
@@ -236,6 +308,9 @@ def replaces_data(net, x):
         (remembers_its_input, ln.UnsupportedError, "carries Net.state"),
         (starts_a_counter, ln.UnsupportedError, "carries Net.state"),
         (makes_a_layer, ln.UnsupportedError, "call it once before from_torch"),
+        (collects, ln.UnsupportedError, "carries Net.bank"),
+        (changes_a_type, ln.UnsupportedError, "replaces Net.total, of torch.int64, by torch.float32"),
+        (lambda net, x: x * net.weight.requires_grad_(False), ln.UnsupportedError, "sets a parameter's requires_grad"),
         (replaces_data, ln.UnsupportedError, r"assigns to a tensor's \.data"),
         (
             lambda net, x: x.lgamma().digamma() + x.to(torch.int16),
@@ -245,7 +320,7 @@ def replaces_data(net, x):
     ],
 )
 def test_what_a_graph_cannot_hold_is_refused_and_leaves_the_module_whole(function, error, message):
-    net = Net(function)
+    net = Net(function, bank=[], total=torch.tensor(0))
     weight = net.weight
     with pytest.raises(error, match=message):
         ln.from_torch(net)(ln.ones((2, 4)))

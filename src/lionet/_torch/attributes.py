@@ -1,16 +1,19 @@
 """Guards on the Python state of a PyTorch module, which a trace has fixed in its graph."""
 
 import dis
+import itertools
+import random
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from lionet._array.torch_tensors import torch_array
 from lionet._compile import contents
@@ -35,6 +38,7 @@ class Attributes:
         self._guards = Guards()
         self._tensors: dict[int, tuple[torch.Tensor, object]] = {}
         self._met: dict[int, object] = {}
+        self._generators: list[Callable[[], object]] = [random.getstate, partial(np.random.get_state, legacy=False)]
         self._waiting: deque[tuple[str, Any, int]] = deque([(type(module).__name__, module, 0)])
         while self._waiting:
             self._look_into(*self._waiting.popleft())
@@ -50,6 +54,10 @@ class Attributes:
     def changes(self) -> list[Change]:
         return [] if self._check.passes() else list(self._guards.changes())
 
+    def generator_states(self) -> object:
+        """Those of the global random generators and the module's own. A draw outside the module changes no trace."""
+        return tree_map_only(np.ndarray, np.ndarray.tobytes, [read() for read in self._generators])
+
     def _look_into(self, label: str, item: Any, depth: int) -> None:
         if type(item) in contents.ATOMS or id(item) in self._met or isinstance(item, _OPAQUE):
             return
@@ -62,6 +70,10 @@ class Attributes:
     def _parts(self, label: str, item: Any) -> Iterator[tuple[str, object]]:
         if isinstance(item, np.ndarray):
             self._guards.reading(label, item, item.tobytes)
+        elif read := _state_reader(item):
+            self._generators.append(read)
+        elif isinstance(item, itertools.count):
+            self._guards.reading(label, item, item.__repr__)
         elif isinstance(item, dict | list | set | deque | tuple):
             if not isinstance(item, tuple):
                 self._guards.contents(label, item)
@@ -70,12 +82,17 @@ class Attributes:
                 yield f"{label.rpartition('.')[0]}.{key}" if is_members else item_label(label, key), part
         elif isinstance(item, MethodType):
             yield from ((label, item.__func__), (label, item.__self__))
+        elif isinstance(item, staticmethod | classmethod):
+            yield label, item.__func__
+        elif isinstance(item, property):
+            yield label, item.fget
         elif isinstance(item, partial):
             yield from ((label, each) for each in (item.func, *item.args, *item.keywords.values()))
         elif isinstance(item, FunctionType):
+            yield label, getattr(item, "__wrapped__", None)
             yield from self._variables(item)
         elif isinstance(item, type):
-            if _is_users(item):
+            if _is_users(item.__module__):
                 names = [name for name in vars(item) if name == "__call__" or not name.startswith("__")]
                 yield from (
                     (f"{item.__name__}.{name}", self._guards.entry(f"{item.__name__}.", item, name)) for name in names
@@ -91,8 +108,11 @@ class Attributes:
             return
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             yield name, self._guards.attribute(name, cell, "cell_contents")
-        for name in _global_names(code):
-            yield name, self._guards.entry("", function.__globals__, name)
+        for name in _loaded_names(code, "LOAD_GLOBAL"):
+            yield name, (value := self._guards.entry("", function.__globals__, name))
+            if isinstance(value, ModuleType) and _is_users(value.__name__):  # as in `config.SCALE`
+                for part in vars(value).keys() & _loaded_names(code, "LOAD_ATTR", "LOAD_METHOD"):
+                    yield f"{name}.{part}", self._guards.entry(f"{name}.", vars(value), part)
 
 
 def version_of(x: torch.Tensor) -> object:
@@ -101,17 +121,28 @@ def version_of(x: torch.Tensor) -> object:
     return None if x.is_inference() else x._version, x.const_data_ptr(), elements
 
 
+def _state_reader(item: object) -> Callable[[], object] | None:
+    """The function that gives the state of a random generator."""
+    if isinstance(item, random.SystemRandom):
+        return item.random  # it has no state, so any call may have drawn from it
+    if isinstance(item, random.Random):
+        return item.getstate
+    if isinstance(item, np.random.RandomState):
+        return partial(item.get_state, legacy=False)
+    return (lambda: item.bit_generator.state) if isinstance(item, np.random.Generator) else None
+
+
 def _is_namespace(item: object) -> bool:
     return type(item).__name__ in ("Namespace", "SimpleNamespace")
 
 
-def _is_users(cls: type) -> bool:
-    file = str(getattr(sys.modules.get(cls.__module__), "__file__", ""))
-    return origin_of(cls.__module__) is Origin.USER and not file.startswith(_INSTALLED)
+def _is_users(module: str) -> bool:
+    file = str(getattr(sys.modules.get(module), "__file__", ""))
+    return origin_of(module) is Origin.USER and not file.startswith(_INSTALLED)
 
 
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _loaded_names(code: CodeType, *opnames: str) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in opnames)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _global_names(inner)
+            yield from _loaded_names(inner, *opnames)

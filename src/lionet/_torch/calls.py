@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Hashable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
@@ -135,8 +136,15 @@ class ModuleCalls:
             unseen = [tuple(set[int]() for _ in shape) for shape in shapes]
             seen = self._lengths.setdefault((signature.arguments, kinds), unseen)
             dynamic = map(_dynamic_input, signature.inputs, examples, seen)
-            signature = signature._replace(inputs=(*dynamic, *signature.inputs[count:]))
-            entry = _Entry(key, signature, self._export(signature, slots))
+            wanted = signature._replace(inputs=(*dynamic, *signature.inputs[count:]))
+            try:
+                entry = _Entry(key, wanted, self._export(wanted, slots))
+            except (TypeError, RuntimeError) as error:
+                if isinstance(error, LionetError) or wanted == signature or any(map(is_symbolic, chain(*shapes))):
+                    raise
+            if entry is None:
+                self._cause = "it may need its lengths as plain integers, as NumPy's functions do"
+                entry = _Entry(key, signature, self._export(signature, slots))
             for x in entry.export.externals:
                 state.watch(x)
             if entry.export.effect:

@@ -1,6 +1,5 @@
 """`torch.autograd.Function`s, whose `backward` is traced too and becomes their gradient in Lionet."""
 
-import inspect
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from unittest import mock
 
 import torch
 from torch import fx
-from torch.autograd.function import FunctionCtx, _is_setup_context_defined
+from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _SingleLevelFunction
 from torch.utils.checkpoint import CheckpointFunction
 
 from lionet._autograd import custom_grad
@@ -49,8 +48,11 @@ class _CustomGradient:
 
 @contextmanager
 def tracing_custom_functions(tracer: Tracer) -> Iterator[None]:
-    """PyTorch has no hook for these, so `Function.apply` is replaced meanwhile. Other threads get the original."""
-    original, thread = vars(torch.autograd.Function)["apply"].__func__, threading.get_ident()
+    """PyTorch has no hook for these, so the `apply` that `Function.apply` calls is replaced meanwhile.
+
+    That reaches a method that was bound earlier too, as in `swish = Swish.apply`. Other threads get the original.
+    """
+    original, thread = vars(torch._C._FunctionBase)["apply"], threading.get_ident()
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
         if threading.get_ident() != thread or torch._C._are_functorch_transforms_active():
@@ -59,7 +61,7 @@ def tracing_custom_functions(tracer: Tracer) -> Iterator[None]:
             return args[0](*args[2:])
         return _traced_call(tracer, function, args, kwargs)
 
-    with mock.patch.object(torch.autograd.Function, "apply", classmethod(apply)):
+    with mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)):
         yield
 
 
@@ -69,10 +71,6 @@ def _is_differentiable(item: object) -> bool:
 
 def _traced_call(tracer: Tracer, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     has_setup = _is_setup_context_defined(function.setup_context)
-    if has_setup:
-        bound = inspect.signature(function.forward).bind(*args, **kwargs)
-        bound.apply_defaults()
-        args, kwargs = bound.args, bound.kwargs
     ctx = _Context(args)
     inputs = tracer.node_of([each for each in args if _is_differentiable(each)])
     with torch.no_grad():

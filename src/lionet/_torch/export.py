@@ -2,14 +2,12 @@
 
 import contextlib
 import os
-import random
 import threading
 import traceback
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 from unittest import mock
 
-import numpy as np
 import torch
 from torch import fx
 from torch._export.utils import _compiling_state_context
@@ -24,6 +22,7 @@ from lionet._torch.attributes import Attributes
 from lionet._torch.custom_functions import tracing_custom_functions
 from lionet._torch.hooks import HookedPart, tracing_hooks
 from lionet._torch.interpreter import Interpreter, placeholders_of
+from lionet._torch.mutation import storage_of
 from lionet._torch.tensors import TORCH_DTYPES
 from lionet._torch.tracer import DataDependenceError, Tracer
 
@@ -73,7 +72,8 @@ class Export:
             return _call(tracer, module, signature, others)
 
         with _tracing, _explaining_data_dependence(module), _swapped(slots, examples, tracer):
-            attributes, generators, leaves = Attributes(module), _generator_states(), list[Any]()
+            attributes, leaves = Attributes(module), list[Any]()
+            generators = attributes.generator_states()
             try:
                 arguments, result = _call(tracer, module, signature, examples)
                 self.results = trees.flatten((result, _changed_arguments(arguments, signature, examples)), leaves)
@@ -84,10 +84,11 @@ class Export:
             except BaseException:
                 side_effects.undo(attributes.changes())
                 raise
-        if _generator_states() != generators:
+        if attributes.generator_states() != generators:
             self.effect = "it draws from Python's or NumPy's random generator"
         self.written = list(updates)
         self.externals = list(tracer.externals.values())
+        _check_unshared(self.externals, slots)
         self.guards = tracer.sizes.guards()
         self.run = Interpreter(tracer.graph)
 
@@ -139,7 +140,17 @@ def _updates(
 def _replacement(name: str, old: Any, new: Any) -> torch.Tensor:
     if not isinstance(new, torch.Tensor) or new.shape != old.shape or isinstance(new, torch.nn.Parameter):
         raise UnsupportedError(f"the model replaces {name} while it runs, and not by a plain tensor of the same shape")
+    if new.dtype != old.dtype and not old.is_floating_point():
+        raise UnsupportedError(f"the model replaces {name}, of {old.dtype}, by {new.dtype}: create it with that type")
     return new
+
+
+def _check_unshared(externals: Sequence[torch.Tensor], slots: Sequence[Slot]) -> None:
+    """The layer has a copy of each external, which would not follow the parameter or the buffer that it views."""
+    storages = {storage_of(x) for x in externals if x.layout == torch.strided}
+    for members, name, _ in slots:
+        if storage_of(members[name]) in storages:
+            raise UnsupportedError(f"the model keeps a view of {name} from before the call: take the view in forward")
 
 
 def _changed_arguments(arguments: Any, signature: Any, examples: list[torch.Tensor]) -> dict[int | str, Any]:
@@ -156,11 +167,6 @@ def _changed_arguments(arguments: Any, signature: Any, examples: list[torch.Tens
     return changed
 
 
-def _generator_states() -> object:
-    _, keys, *others = np.random.get_state()
-    return random.getstate(), np.asarray(keys).tobytes(), others
-
-
 @contextlib.contextmanager
 def _swapped(slots: Sequence[Slot], examples: Sequence[torch.Tensor], tracer: Tracer) -> Iterator[None]:
     """Put fake tensors in the place of the module's parameters and buffers."""
@@ -170,7 +176,7 @@ def _swapped(slots: Sequence[Slot], examples: Sequence[torch.Tensor], tracer: Tr
             example = members[name] = examples[place]
             if isinstance(original, torch.nn.Parameter):
                 vars(example).update(vars(original), _is_param=True)
-                example.requires_grad = original.requires_grad
+                example.requires_grad = tracer.requires_grad[id(example)] = original.requires_grad
             tracer.stand_in(example, original)
         yield
     finally:

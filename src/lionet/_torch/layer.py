@@ -16,6 +16,7 @@ from lionet._layers.hooks import hooks_of
 from lionet._layers.members import LayerBase, joined
 from lionet._torch.calls import Externals, ModuleCalls
 from lionet._torch.hooks import HookedPart
+from lionet._torch.mutation import storage_of
 from lionet._torch.tensors import shared_value
 
 
@@ -112,7 +113,8 @@ class TorchLayer(nn.Layer):
                     f"{joined(path, name)} of the PyTorch module has been added, replaced or removed since from_torch. "
                     "Change the module first, and then call from_torch."
                 )
-        if module._backward_hooks or module._backward_pre_hooks:
+        parameters = [x for x in module._parameters.values() if x is not None]
+        if module._backward_hooks or module._backward_pre_hooks or any(x._backward_hooks for x in parameters):
             raise UnsupportedError(f"{path or 'the module'} has backward hooks, which would never run")
 
     def __getattr__(self, name: str) -> Any:
@@ -169,12 +171,16 @@ def mirrored(root: Any) -> TorchLayer:
         raise CaptureError("from_torch was called inside a compiled function, where each call would need new weights")
     made: dict[int, Any] = {}  # by the id of a module or a tensor, so that what is shared stays shared
     externals = Externals()
+    starts: dict[tuple[int, int], str] = {}  # the name of each trainable parameter, by its storage and its offset there
 
     def mirror(path: str, item: Any) -> Any:
         if id(item) in made:
             return made[id(item)]
         if isinstance(item, torch.Tensor):
             made[id(item)] = _state_of(path, item)
+            is_trained = item.requires_grad and item.numel()
+            if is_trained and (first := starts.setdefault((storage_of(item), item.storage_offset()), path)) != path:
+                raise UnsupportedError(f"{first} and {path} are two parameters in one memory: use one in both places")
             externals.add(item, made[id(item)])
             return made[id(item)]
         if isinstance(item, torch.jit.ScriptModule) or hasattr(item, "_torchdynamo_orig_callable"):

@@ -1,6 +1,7 @@
 """What a traced call has done to the attributes of its module. No fake tensor may stay there."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -60,7 +61,7 @@ def _carried(
         used = used_by(tracer.node_of(_traced_in(call())))
         changes = attributes.changes()
         after = kept | {change.label: _traced_in(change.new) for change in changes}
-        carried = [change.label for change in changes if is_cache and _can_stay(change)]
+        carried = [change.label for change in changes if (is_cache and _can_stay(change)) or _grows(change)]
     finally:
         undo(attributes.changes())
     for label, nodes in before.items():
@@ -78,13 +79,18 @@ def _is_constant(tracer: Tracer, item: Any) -> bool:
     return isinstance(item, SYMBOLIC_NUMBERS) or tracer.is_constant(tracer.node_of(item))
 
 
+def _grows(change: Change) -> bool:
+    """Whether a list has collected more tensors, which a later call could count or read."""
+    return isinstance(change.old, list) and len(_traced_in(change.new)) > len(_traced_in(change.old))
+
+
 def _can_stay(change: Change) -> bool:
     """A weak reference may be to a fake tensor, as those of `nn.LSTM` to its weights are."""
     return not _traced_in(change.new) and not any(isinstance(item, weakref.ref) for item in _objects_in(change.new))
 
 
 def _traced_in(item: object) -> list[Any]:
-    trees.flatten(item, leaves := list[Any]())
+    trees.flatten(list(item) if isinstance(item, deque) else item, leaves := list[Any]())
     return [each for each in leaves if isinstance(each, (FakeTensor, *SYMBOLIC_NUMBERS))]
 
 

@@ -51,6 +51,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.fake_mode = FakeTensorMode(shape_env=self.sizes.env, allow_fallback_kernels=False)
         self.externals: dict[fx.Node, torch.Tensor] = {}
         self.read_on_host: set[fx.Node] = set()  # the externals whose values Python has seen
+        self.requires_grad: dict[int, bool] = {}  # of each parameter before the call, by its id
         self._scopes = scopes or {}  # the names of modules, by their ids
         self._traced: dict[int, Traced] = {}  # by the id of a tensor
         self._kept: list[torch.Tensor] = []  # so that no id is used again
@@ -99,6 +100,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         traced = self._traced[id(tensor)]
         if isinstance(tensor, FakeTensor) and storage_of(tensor) != traced.storage:
             raise UnsupportedError("the model assigns to a tensor's .data: write to it with .data.copy_(value)")
+        if self.requires_grad.get(id(tensor), tensor.requires_grad) != tensor.requires_grad:
+            raise UnsupportedError(
+                "the model sets a parameter's requires_grad while it runs: set it before the call, or use detach"
+            )
         return traced
 
     def node_of(self, item: Any) -> Any:
