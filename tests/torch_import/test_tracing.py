@@ -132,6 +132,7 @@ FUNCTIONS = [
     *(keeps_for_inspection, carries_a_tensor, counts_in_a_tensor),
     pytest.param(lambda net, x: Reversal.apply(x * net.weight, 0.3)[0], id="custom_function"),
     pytest.param(lambda net, x: reversal(x * net.weight, 0.3)[0], id="custom_function_bound_earlier"),
+    pytest.param(lambda net, x: functional.dropout(y := x * net.weight, 0.5, False).add_(1) * y, id="idle_dropout"),
     pytest.param(lambda net, x: checkpoint(torch.mul, x, net.weight, use_reentrant=False), id="checkpoint"),
     pytest.param(lambda net, x: x * net.weight * torch.tensor([1, 2]).add_(3).sum().item(), id="constant_item"),
     pytest.param(lambda net, x: x.to(torch.bfloat16).float() * net.weight / x.shape[0] ** 0.5, id="sizes"),
@@ -195,6 +196,16 @@ SCALE = 1
 config = sys.modules[__name__]
 
 
+def present_scale():
+    return SCALE
+
+
+class Helpers:
+    @staticmethod
+    def outer():
+        return present_scale()
+
+
 @pytest.mark.parametrize(
     "method",
     [
@@ -202,6 +213,7 @@ config = sys.modules[__name__]
         property(lambda net: SCALE.conjugate),
         torch.no_grad()(lambda net: SCALE),
         lambda net: config.SCALE,
+        lambda net: Helpers.outer(),
     ],
 )
 def test_a_global_is_watched_however_a_method_reaches_it(method, monkeypatch):
@@ -209,6 +221,14 @@ def test_a_global_is_watched_however_a_method_reaches_it(method, monkeypatch):
     assert layer(ln.ones(1)).item() == 1
     monkeypatch.setattr(config, "SCALE", 2)
     assert layer(ln.ones(1)).item() == 2
+
+
+def test_an_object_with_slots_is_watched():
+    options = type("Options", (), {"__slots__": ("scale",)})()
+    layer = ln.from_torch(Net(lambda net, x: x * net.options.scale, options=options))
+    for scale in (1, 2):
+        options.scale = scale
+        assert layer(ln.ones(1)).item() == scale
 
 
 def test_memory_that_two_tensors_share_is_refused():
@@ -239,8 +259,9 @@ def test_spectral_norm_updates_its_buffers():
         assert_close(ours.state_dict()[name], wanted)
 
 
-def test_a_write_to_an_argument_reaches_the_caller():
-    x = ln.tensor([-1.0, 2.0])
+@pytest.mark.parametrize("make", [ln.tensor, torch.tensor, lambda items: torch.tensor(items).bfloat16()])
+def test_a_write_to_an_argument_reaches_the_caller(make):
+    x = make([-1.0, 2.0])
     ln.from_torch(nn.ReLU(inplace=True))(x)
     assert x.tolist() == [0, 2]
 

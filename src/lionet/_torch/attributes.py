@@ -22,9 +22,11 @@ from lionet._compile.purity import Origin, origin_of
 from lionet._torch.sizes import SYMBOLIC_NUMBERS
 
 MAX_DEPTH = 4  # of other objects within a module; beyond that lie trainers, data sets and the like
+METHOD_DEPTH = 2  # a module, its class, its method
 MAX_COMPARED_BYTES = 1 << 16  # of a tensor
 
 _OPAQUE = (torch.Tensor, ModuleType, *SYMBOLIC_NUMBERS)
+_CODE = (type, FunctionType, staticmethod, classmethod, property)
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
@@ -64,6 +66,8 @@ class Attributes:
         depth = 0 if isinstance(item, torch.nn.Module) else depth + 1
         if depth > MAX_DEPTH or contents.is_too_large(item):
             return
+        if isinstance(item, _CODE):
+            depth = min(depth, METHOD_DEPTH)  # so that a chain of helpers is followed to its end
         self._met[id(item)] = item
         self._waiting += [(name, part, depth) for name, part in self._parts(label, item)]
 
@@ -101,6 +105,9 @@ class Attributes:
             self._guards.contents(label, vars(item), holds_attributes=True)
             yield from ((f"{label}.{name}", part) for name, part in vars(item).items())
             yield from ((label, cls) for cls in type(item).__mro__)
+        elif _is_users(type(item).__module__):
+            for name in contents.slots(item):
+                yield f"{label}.{name}", self._guards.attribute(f"{label}.{name}", item, name)
 
     def _variables(self, function: FunctionType) -> Iterator[tuple[str, object]]:
         code = function.__code__

@@ -120,6 +120,9 @@ class ModuleCalls:
         with uninterrupted():
             for place, value in zip(export.written, outputs, strict=True):
                 rebind(inputs[place], value.astype(inputs[place].dtype))
+        for leaf in leaves:  # a capture has no values to give back
+            if context.recorder is None and isinstance(leaf, torch.Tensor) and places[id(leaf)] in export.written:
+                _copy_into(leaf, inputs[places[id(leaf)]])
         for key, new in changed.items():
             _write_back(args[key] if isinstance(key, int) else kwargs[key], new)
         return result
@@ -193,6 +196,11 @@ def _write_back(old: Any, new: Any) -> None:
         refill(old, new)
     elif old is not new and not isinstance(new, Tensor):
         refill(vars(old), vars(new))
+
+
+def _copy_into(theirs: torch.Tensor, ours: Tensor) -> None:
+    exact = ours.astype("float32") if theirs.dtype == torch.bfloat16 else ours  # `torch.tensor` takes no bfloat16 array
+    theirs.detach().copy_(torch.tensor(exact.numpy()))
 
 
 def _as_input(leaf: Any, device: Device) -> Tensor:

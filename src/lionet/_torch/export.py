@@ -133,7 +133,10 @@ def _updates(
     nodes, placeholders = tracer.node_of(values), placeholders_of(tracer.graph)
     updates = {place: node for place, node in enumerate(nodes) if node is not placeholders[place]}
     if any(placeholders[place] in tracer.read_on_host for place in updates):
-        raise DataDependenceError
+        raise CaptureError(
+            "the model reads the value of a tensor in Python, as `if tensor:` does, and also changes that tensor. "
+            "Its graph is traced without data. Choose with torch.where."
+        )
     return updates
 
 

@@ -164,6 +164,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if op is aten._local_scalar_dense.default:
             return self._number(args[0])
+        if op is aten.dropout.default and not (args[1] and args[2]):
+            return args[0]  # as PyTorch does, where its decomposition makes a copy that later writes would miss
         if op is aten.lift_fresh.default:
             return args[0] if isinstance(args[0], FakeTensor) else self._literal(args[0])
         if op.namespace in ("prim", "profiler") or op.__name__.startswith("sym_"):
