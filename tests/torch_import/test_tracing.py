@@ -1,9 +1,13 @@
 """What a module's Python does is carried over or refused, and never lost."""
 
+import contextlib
 import copy
 import itertools
+import logging
+import numbers
 import random
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -127,9 +131,21 @@ def counts_in_a_tensor(net, x):
     return x * net.weight * net.total
 
 
+def asks_for_types(net, x):
+    n = x.shape[0]
+    is_plain = isinstance(n, int) and isinstance(n * 2, numbers.Integral) and isinstance(n / 2, float)
+    return x.reshape(n, -1) * net.weight * (n if is_plain else -1)
+
+
+def looks_impure(net, x):
+    logging.getLogger(__name__).warning("a record has the time")
+    torch.manual_seed(0)
+    return x * next(net.parameters())
+
+
 FUNCTIONS = [
     *(writes_through_views, reshapes_in_place, writes_to_out, hides_from_autograd, caches_a_table),
-    *(keeps_for_inspection, carries_a_tensor, counts_in_a_tensor),
+    *(keeps_for_inspection, carries_a_tensor, counts_in_a_tensor, asks_for_types),
     pytest.param(lambda net, x: Reversal.apply(x * net.weight, 0.3)[0], id="custom_function"),
     pytest.param(lambda net, x: reversal(x * net.weight, 0.3)[0], id="custom_function_bound_earlier"),
     pytest.param(lambda net, x: functional.dropout(y := x * net.weight, 0.5, False).add_(1) * y, id="idle_dropout"),
@@ -190,6 +206,38 @@ def test_an_itertools_counter_goes_on_counting():
 
 def test_numpy_may_compute_with_a_length():
     assert_follows(Net(lambda net, x: x * net.weight / np.sqrt(x.shape[0])))
+
+
+def test_the_text_of_a_length_is_its_value():
+    assert_follows(Net(lambda net, x: x * net.weight * {"3": 2, "5": 7}.get(str(x.shape[0]), 0)))
+    assert_follows(Net(lambda net, x: x * net.weight * f"{x.shape}".count("5")))
+
+
+@pytest.mark.parametrize("make", [iter, itertools.cycle, lambda items: (item for item in items)])
+def test_an_iterator_goes_on(make):
+    compiled = ln.compile(ln.from_torch(Net(lambda net, x: x * next(net.scales), scales=make([1, 2, 3]))))
+    assert [compiled(ln.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_file_is_read_at_each_call(tmp_path):
+    path = tmp_path / "scale"
+    by_path = ln.from_torch(Net(lambda net, x: x * int(path.read_text())))
+    by_numpy = ln.compile(ln.from_torch(Net(lambda net, x: x * float(np.loadtxt(path)))))
+    for scale in (1, 2, 3):
+        path.write_text(str(scale))
+        assert by_path(ln.ones(1)).item() == by_numpy(ln.ones(1)).item() == scale
+
+
+def test_a_clock_is_read_at_each_call():
+    layer, x = ln.from_torch(Net(lambda net, x: x + time.perf_counter_ns())), ln.tensor(np.zeros(1, np.int64))
+    for _ in range(2):
+        assert time.perf_counter_ns() <= layer(x).item()
+
+
+def test_logging_an_idle_seed_and_a_new_iterator_cost_no_trace(monkeypatch):
+    monkeypatch.setattr(logging.getLogger(__name__), "propagate", False)  # pytest's handlers collect the records
+    assert traces_of(assert_follows(Net(looks_impure))) == 1
+    assert sys.getprofile() is None and "requires_grad" not in vars(torch._subclasses.FakeTensor)
 
 
 SCALE = 1
@@ -283,6 +331,38 @@ def branches(net, x):
     return -x
 
 
+def catches_the_error(net, x):
+    try:
+        return x * x.sum().item()
+    except Exception:
+        return x
+
+
+def suppresses_the_error(net, x):
+    with contextlib.suppress(RuntimeError):
+        x = x[x > 0]
+    return x
+
+
+def seeds(net, x):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return x + torch.randn(4)
+
+
+def hooks_a_tensor(net, x):
+    y = x * net.weight
+    if y.requires_grad:
+        y.register_hook(torch.neg)
+    return y
+
+
+def test_a_guarded_hook_is_no_obstacle_without_gradients():
+    net, x = Net(hooks_a_tensor), torch.randn(2, 4)
+    with ln.no_grad():
+        assert_close(ln.from_torch(net)(x), net(x))
+
+
 def starts_a_state(net, x):
     net.state = x if getattr(net, "state", None) is None else net.state + x
     net.state = net.state * 2
@@ -325,6 +405,10 @@ def replaces_data(net, x):
     [
         (branches, ln.CaptureError, r"reads the value of a tensor[\s\S]*if x.sum\(\) > 0"),
         (lambda net, x: x[x > 0], ln.CaptureError, "shape depends on data"),
+        (catches_the_error, ln.CaptureError, r"reads the value of a tensor[\s\S]*x.sum\(\).item"),
+        (suppresses_the_error, ln.CaptureError, "shape depends on data"),
+        (seeds, ln.UnsupportedError, "calls manual_seed"),
+        (hooks_a_tensor, ln.UnsupportedError, "hooks_a_tensor registers a backward hook"),
         (starts_a_state, ln.UnsupportedError, "carries Net.state from one call to the next"),
         (remembers_its_input, ln.UnsupportedError, "carries Net.state"),
         (starts_a_counter, ln.UnsupportedError, "carries Net.state"),

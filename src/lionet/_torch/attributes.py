@@ -3,8 +3,6 @@
 import dis
 import itertools
 import random
-import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,7 +16,8 @@ from torch.utils._pytree import tree_map_only
 from lionet._array.torch_tensors import torch_array
 from lionet._compile import contents
 from lionet._compile.guards import Change, Guards, item_label
-from lionet._compile.purity import Origin, origin_of
+from lionet._compile.purity import Origin, is_output, origin_of
+from lionet._torch.callers import INSTALLED, is_users
 from lionet._torch.sizes import SYMBOLIC_NUMBERS
 
 MAX_DEPTH = 4  # of other objects within a module; beyond that lie trainers, data sets and the like
@@ -27,7 +26,6 @@ MAX_COMPARED_BYTES = 1 << 16  # of a tensor
 
 _OPAQUE = (torch.Tensor, ModuleType, *SYMBOLIC_NUMBERS)
 _CODE = (type, FunctionType, staticmethod, classmethod, property)
-_INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
 class Attributes:
@@ -37,6 +35,7 @@ class Attributes:
     """
 
     def __init__(self, module: torch.nn.Module) -> None:
+        self.iterator: str | None = None  # the label of one among them, whose position no guard can read
         self._guards = Guards()
         self._tensors: dict[int, tuple[torch.Tensor, object]] = {}
         self._met: dict[int, object] = {}
@@ -69,6 +68,8 @@ class Attributes:
         if isinstance(item, _CODE):
             depth = min(depth, METHOD_DEPTH)  # so that a chain of helpers is followed to its end
         self._met[id(item)] = item
+        if _is_opaque_iterator(item):
+            self.iterator = self.iterator or label
         self._waiting += [(name, part, depth) for name, part in self._parts(label, item)]
 
     def _parts(self, label: str, item: Any) -> Iterator[tuple[str, object]]:
@@ -96,7 +97,7 @@ class Attributes:
             yield label, getattr(item, "__wrapped__", None)
             yield from self._variables(item)
         elif isinstance(item, type):
-            if _is_users(item.__module__):
+            if is_users(item.__module__):
                 names = [name for name in vars(item) if name == "__call__" or not name.startswith("__")]
                 yield from (
                     (f"{item.__name__}.{name}", self._guards.entry(f"{item.__name__}.", item, name)) for name in names
@@ -105,19 +106,19 @@ class Attributes:
             self._guards.contents(label, vars(item), holds_attributes=True)
             yield from ((f"{label}.{name}", part) for name, part in vars(item).items())
             yield from ((label, cls) for cls in type(item).__mro__)
-        elif _is_users(type(item).__module__):
+        elif is_users(type(item).__module__):
             for name in contents.slots(item):
                 yield f"{label}.{name}", self._guards.attribute(f"{label}.{name}", item, name)
 
     def _variables(self, function: FunctionType) -> Iterator[tuple[str, object]]:
         code = function.__code__
-        if code.co_filename.startswith(_INSTALLED) or origin_of(function.__module__) is not Origin.USER:
+        if code.co_filename.startswith(INSTALLED) or origin_of(function.__module__) is not Origin.USER:
             return
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             yield name, self._guards.attribute(name, cell, "cell_contents")
         for name in _loaded_names(code, "LOAD_GLOBAL"):
             yield name, (value := self._guards.entry("", function.__globals__, name))
-            if isinstance(value, ModuleType) and _is_users(value.__name__):  # as in `config.SCALE`
+            if isinstance(value, ModuleType) and is_users(value.__name__):  # as in `config.SCALE`
                 for part in vars(value).keys() & _loaded_names(code, "LOAD_ATTR", "LOAD_METHOD"):
                     yield f"{name}.{part}", self._guards.entry(f"{name}.", vars(value), part)
 
@@ -139,13 +140,12 @@ def _state_reader(item: object) -> Callable[[], object] | None:
     return (lambda: item.bit_generator.state) if isinstance(item, np.random.Generator) else None
 
 
+def _is_opaque_iterator(item: object) -> bool:
+    return issubclass(type(item), Iterator) and type(item) is not itertools.count and not is_output(item)
+
+
 def _is_namespace(item: object) -> bool:
     return type(item).__name__ in ("Namespace", "SimpleNamespace")
-
-
-def _is_users(module: str) -> bool:
-    file = str(getattr(sys.modules.get(module), "__file__", ""))
-    return origin_of(module) is Origin.USER and not file.startswith(_INSTALLED)
 
 
 def _loaded_names(code: CodeType, *opnames: str) -> Iterator[str]:

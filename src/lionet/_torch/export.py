@@ -12,19 +12,21 @@ import torch
 from torch import fx
 from torch._export.utils import _compiling_state_context
 from torch._subclasses import fake_tensor
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch._subclasses.fake_tensor import DynamicOutputShapeException
 from torch.export._trace import _ignore_backend_decomps
 
 from lionet._engine.core import DType
 from lionet._host.errors import CaptureError, UnsupportedError, is_own_file
 from lionet._torch import side_effects, trees
 from lionet._torch.attributes import Attributes
+from lionet._torch.callers import is_models
 from lionet._torch.custom_functions import tracing_custom_functions
 from lionet._torch.hooks import HookedPart, tracing_hooks
 from lionet._torch.interpreter import Interpreter, placeholders_of
+from lionet._torch.introspection import plain_looking_numbers, refusing_tensor_hooks
 from lionet._torch.mutation import storage_of
 from lionet._torch.tensors import TORCH_DTYPES
-from lionet._torch.tracer import DataDependenceError, Tracer
+from lionet._torch.tracer import DATA_DEPENDENCE, Tracer, is_random
 
 _TORCH = os.path.join(torch.__path__[0], "")  # noqa: PTH118  (with the separator)
 _tracing = threading.RLock()  # a trace changes the module, and some of PyTorch's globals
@@ -76,6 +78,7 @@ class Export:
             generators = attributes.generator_states()
             try:
                 arguments, result = _call(tracer, module, signature, examples)
+                _check_faithful(tracer)
                 self.results = trees.flatten((result, _changed_arguments(arguments, signature, examples)), leaves)
                 updates = _updates(tracer, examples, slots, attributes)
                 tracer.graph.output([*tracer.node_of(leaves), *updates.values()])
@@ -86,6 +89,10 @@ class Export:
                 raise
         if attributes.generator_states() != generators:
             self.effect = "it draws from Python's or NumPy's random generator"
+        elif tracer.native_calls.impure:
+            self.effect = f"it calls {tracer.native_calls.impure}()"
+        elif tracer.native_calls.calls_next and attributes.iterator:
+            self.effect = f"it may advance the iterator {attributes.iterator}"
         self.written = list(updates)
         self.externals = list(tracer.externals.values())
         _check_unshared(self.externals, slots)
@@ -112,9 +119,24 @@ def _call(tracer: Tracer, module: torch.nn.Module, signature: Signature, example
         torch.autocast("cpu", dtype, enabled=dtype is not None, cache_enabled=False),
         tracing_custom_functions(tracer),
         tracing_hooks(tracer, signature.hooked),
+        plain_looking_numbers(),
+        refusing_tensor_hooks(),
         tracer.tracing(),
+        tracer.native_calls.watching(),
     ):
         return arguments, module(*args, **kwargs)
+
+
+def _check_faithful(tracer: Tracer) -> None:
+    """Refuse a call that has returned, but has not done what it would in PyTorch."""
+    for error in tracer.data_errors:
+        if error.__traceback__ and is_models(error.__traceback__.tb_frame):  # the frame that caught it
+            raise error
+    if tracer.native_calls.seeds and any(map(is_random, tracer.graph.nodes)):
+        raise UnsupportedError(
+            "the model calls manual_seed while it runs, but its random tensors come from Lionet's generator: "
+            "call ln.seed before the layer, or keep fixed noise in a buffer"
+        )
 
 
 def _updates(
@@ -191,7 +213,7 @@ def _swapped(slots: Sequence[Slot], examples: Sequence[torch.Tensor], tracer: Tr
 def _explaining_data_dependence(module: torch.nn.Module) -> Iterator[None]:
     try:
         yield
-    except (DataDependenceError, DataDependentOutputException, DynamicOutputShapeException) as error:
+    except DATA_DEPENDENCE as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if not is_own_file(frame.filename) and not frame.filename.startswith(_TORCH)]
         own = [frame for frame in own if frame.filename != contextlib.__file__] or frames

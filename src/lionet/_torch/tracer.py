@@ -14,7 +14,12 @@ from typing import Any
 import torch
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensor,
+    FakeTensorMode,
+)
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
@@ -26,6 +31,7 @@ from lionet._host.errors import UnsupportedError
 from lionet._torch.decompositions import decomposition_of, is_composite
 from lionet._torch.interpreter import Interpreter, needed_nodes, placeholders_of
 from lionet._torch.mutation import Traced, View, pure_twin, storage_of, written_arguments
+from lionet._torch.native_calls import NativeCalls
 from lionet._torch.operators.gradients import with_gradient_of
 from lionet._torch.operators.registry import CONVERTERS, Operator
 from lionet._torch.shape_rules import SHAPE_RULES
@@ -41,6 +47,9 @@ class DataDependenceError(Exception):
     """The traced code asked for the value of a tensor that depends on its inputs."""
 
 
+DATA_DEPENDENCE = (DataDependenceError, DataDependentOutputException, DynamicOutputShapeException)
+
+
 class Tracer(TorchDispatchMode):  # type: ignore[misc]
     """Real tensors that the code uses become further placeholders, and are listed in `externals`."""
 
@@ -52,6 +61,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.externals: dict[fx.Node, torch.Tensor] = {}
         self.read_on_host: set[fx.Node] = set()  # the externals whose values Python has seen
         self.requires_grad: dict[int, bool] = {}  # of each parameter before the call, by its id
+        self.native_calls = NativeCalls()
+        self.data_errors: list[Exception] = []  # which the traced code may have caught
         self._scopes = scopes or {}  # the names of modules, by their ids
         self._traced: dict[int, Traced] = {}  # by the id of a tensor
         self._kept: list[torch.Tensor] = []  # so that no id is used again
@@ -161,7 +172,14 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     # Dispatch
 
     def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        try:
+            with self.native_calls.paused():  # most of a trace's time is spent here
+                return self._dispatch(op, args, kwargs or {})
+        except DATA_DEPENDENCE as error:
+            self.data_errors.append(error)
+            raise
+
+    def _dispatch(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
         if op is aten._local_scalar_dense.default:
             return self._number(args[0])
         if op is aten.dropout.default and not (args[1] and args[2]):
@@ -273,8 +291,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         return not any(map(self._varies, needed_nodes(self.graph, [node], stop=self.size_nodes.values())))
 
     def _varies(self, node: fx.Node) -> bool:
-        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-        return is_random or (node.op == "placeholder" and node not in self.externals)
+        return is_random(node) or (node.op == "placeholder" and node not in self.externals)
 
     def _number(self, tensor: torch.Tensor) -> Any:
         node = self.node_of(tensor)
@@ -296,6 +313,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             self.read_on_host.add(placeholder)
             return from_value(copied_value(self.externals[placeholder], get_device("reference")))
         return zeros([int(length) for length in placeholder.meta["val"].shape], device="reference")
+
+
+def is_random(node: fx.Node) -> bool:
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
 @contextmanager
