@@ -9,6 +9,7 @@ from typing import Any
 
 from lionet._checkpoint.card import has_card
 from lionet._host.errors import ArgumentError, DataError, MissingExtraError
+from lionet._host.extras import require
 from lionet._host.files import file_errors
 from lionet._training.folder import MODEL, RunFolder
 from lionet._zoo import hub
@@ -63,6 +64,7 @@ class ModelFiles:
 
     def path(self, file: str) -> Path:
         if self._folder is None:
+            require("huggingface_hub", "transformers", "a Hugging Face model")  # the extra that brings all it needs
             if not hub.cached(self.name, file):
                 print(f"downloading {file} of {self.name} from the Hugging Face hub", file=sys.stderr)
             return hub.fetch(self.name, file)
