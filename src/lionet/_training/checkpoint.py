@@ -17,6 +17,7 @@ from lionet._training.progress import Progress, Report
 
 VERSION = 1
 _KEY = "run"
+_MAX_STEP = 1 << 62  # event files hold a step in 64 bits
 _REPORTS = "reports"  # a tensor of bytes, since a long run's would not fit in the header
 
 
@@ -85,6 +86,8 @@ def _check_reports(reports: list[Report], progress: Progress) -> None:
         raise ValueError("there is not one for each finished epoch")
     if progress.best_epoch > progress.epochs_done:
         raise ValueError("there is none for the best epoch")
+    if not all(0 <= step < _MAX_STEP for step in (progress.step, *(report.step for report in reports))):
+        raise ValueError("a step number is out of range")
     for report in reports:
         for top1, top5 in ((report.accuracy, report.top5_accuracy), (report.test_accuracy, report.test_top5_accuracy)):
             if (top1 is None) != (top5 is None):
