@@ -94,8 +94,10 @@ class Guards:
             copy = dict(container) if isinstance(container, Mapping) else list(container)
             self._contents[id(container)] = _ContentsGuard(label, container, copy, holds_attributes)
 
-    def forget_contents(self, container: object) -> None:
-        self._contents.pop(id(container), None)
+    def forget_contents(self, container: object) -> Any:
+        """Gives the snapshot, if there was one."""
+        guard = self._contents.pop(id(container), None)
+        return guard and guard.copy
 
     def reading(self, label: str, owner: object, read: Callable[[], object]) -> None:
         """Guard what a function tells of `owner`."""

@@ -99,13 +99,23 @@ class Sources:
             item = waiting.pop()
             container: Any = vars(item) if issubclass(type(item), Guarded) else item
             if container is not item or not self._escaped.get(id(item)):
-                self.guards.forget_contents(container)
+                snapshot = self.guards.forget_contents(container)
+                if snapshot and container is not item:
+                    self._forget_replaced(snapshot, container)
                 self._escaped.pop(id(item), None)
                 for part in container.values() if type(container) is dict else container:
                     if id(part) not in met and (type(part) in (dict, list, tuple) or issubclass(type(part), Guarded)):
                         met.add(id(part))
                         waiting.append(part)
         self.add(type(layer).__name__, layer)
+
+    def _forget_replaced(self, old: dict[str, object], attributes: dict[str, object]) -> None:
+        """A lazy layer keeps the weights loaded into it in a record. Guarding that would keep a second copy of them."""
+        for name, record in old.items():
+            if isinstance(record, tuple) and attributes.get(name) is not record:
+                for part in record:
+                    if type(part) is dict and not self._escaped.get(id(part)):
+                        self.guards.forget_contents(part)
 
     def check_uploads(self, uploaded: Iterable[np.ndarray[Any, Any]]) -> None:
         """Lionet's own code may have made a tensor of an array that is too large to compare."""

@@ -1,5 +1,6 @@
 """The arena, and rematerialisation (gradient checkpointing) under a memory limit."""
 
+import gc
 import re
 from collections import Counter
 
@@ -11,6 +12,7 @@ from support.interpreted import plan_of
 
 import lionet as ln
 from lionet import losses, nn, optim, zoo
+from lionet._engine.core import Value
 from lionet._engine.core.device import get_device
 from lionet._engine.devices.planned import packed_weights
 from lionet._engine.graph import arena, rematerialisation
@@ -186,3 +188,13 @@ def test_inference_keeps_no_copy_of_a_weight_beside_the_packed_one():
         wanted, compiled = conv(x), ln.compile(conv)
         assert_close(compiled(x), wanted.numpy(), tolerance=2e-5)
         assert len(plan_of(compiled, x).prepacked) == 1
+
+
+def test_a_capture_lets_go_of_the_weights_that_were_loaded_into_lazy_layers():
+    net = nn.Sequential(nn.Linear(97, bias=False), nn.Sequential(nn.Linear(97, bias=False)))
+    net.load_state_dict({name: np.ones((97, 97), np.float32) for name in ("0.weight", "1.0.weight")})
+    optimizer = optim.SGD(net, lr=0.1)
+    step = ln.compile(lambda x: optimizer.minimize(net(x).sum()))
+    step(np.ones((2, 97), np.float32))
+    gc.collect()
+    assert len([x for x in gc.get_objects() if type(x) is Value and x.shape == (97, 97)]) == 2
