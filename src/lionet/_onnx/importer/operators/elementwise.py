@@ -12,14 +12,13 @@ from lionet._array import functions
 from lionet._array.creation import zeros_like
 from lionet._array.operands import cast
 from lionet._engine.core import Tensor, dtypes
-from lionet._engine.ops.functions import MathFunction
 from lionet._layers import activations
 from lionet._onnx.importer.registry import Coefficient, ElementType, Fixed, Weight, operator
 from lionet._onnx.importer.values import converted, element_type
 from lionet.nn import functional
 
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    **{op.__name__: getattr(functions, op.__name__.lower()) for op in MathFunction.__subclasses__()},
+    **{name.capitalize(): getattr(functions, name) for name in functions.__all__},
     "Abs": array.abs,
     "BitwiseNot": array.bitwise_invert,
     "Ceil": array.ceil,
