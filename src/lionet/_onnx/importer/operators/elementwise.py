@@ -12,13 +12,16 @@ from lionet._array import functions
 from lionet._array.creation import zeros_like
 from lionet._array.operands import cast
 from lionet._engine.core import Tensor, dtypes
+from lionet._engine.ops.functions import MathFunction
 from lionet._layers import activations
 from lionet._onnx.importer.registry import Coefficient, ElementType, Fixed, Weight, operator
 from lionet._onnx.importer.values import converted, element_type
 from lionet.nn import functional
 
+_MATH_OPS = [op for op in MathFunction.__subclasses__() if op.__module__ == MathFunction.__module__]
+
 UNARY: dict[str, Callable[[Tensor], Tensor]] = {
-    **{name.capitalize(): getattr(functions, name) for name in functions.__all__},
+    **{op.__name__: getattr(functions, op.__name__.lower()) for op in _MATH_OPS},
     "Abs": array.abs,
     "BitwiseNot": array.bitwise_invert,
     "Ceil": array.ceil,
