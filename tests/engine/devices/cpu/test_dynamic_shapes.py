@@ -13,7 +13,7 @@ from lionet._compile import cache, programs
 from lionet._compile.call import Call
 from lionet._engine.core import dispatch
 from lionet._engine.core.shape_history import RUNS_TO_SPECIALISE
-from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace, is_static, maximum, opaque
+from lionet._engine.core.sizes import GuardError, SizeTrace, is_static, maximum, opaque
 from lionet._engine.devices.cpu.codegen.target import AVX2
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._engine.devices.cpu.kernels.gemm import blocking

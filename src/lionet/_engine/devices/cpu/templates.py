@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import Shape
-from lionet._engine.devices.cpu.codegen.sizes import GuardError, SizeTrace
+from lionet._engine.core.sizes import GuardError, SizeTrace
 from lionet._engine.devices.cpu.kernels.attention.problem import qkv_places
 from lionet._engine.devices.cpu.kernels.lowered import Launch, Lowered
 from lionet._engine.graph.jobs import Work

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from lionet._engine.core import DType, dtypes
-from lionet._engine.devices.cpu.codegen.sizes import Size, is_static
+from lionet._engine.core.sizes import Size, is_static
 from lionet._engine.devices.cpu.codegen.values import (
     INDEX,
     CodeBlock,

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lionet._engine.core import DType, dtypes
-from lionet._engine.devices.cpu.codegen.sizes import Size
+from lionet._engine.core.sizes import Size
 
 INT16: DType = np.dtype(np.int16)
 

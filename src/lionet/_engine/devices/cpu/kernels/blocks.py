@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple, Self
 
 from lionet._engine.core import DType
-from lionet._engine.devices.cpu.codegen.sizes import is_multiple, is_static
+from lionet._engine.core.sizes import is_multiple, is_static
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import INT16, Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import bfloat16

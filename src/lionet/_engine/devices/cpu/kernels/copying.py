@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.sizes import maximum, minimum, opaque
+from lionet._engine.core.sizes import maximum, minimum, opaque
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At

@@ -10,9 +10,9 @@ from typing import TypeAlias, cast
 
 from lionet._engine.core import DType, Shape, dtypes
 from lionet._engine.core.layout import dense_strides
+from lionet._engine.core.sizes import Size, maximum
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
-from lionet._engine.devices.cpu.codegen.sizes import Size, maximum
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.planned.rounding import round_up

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from lionet._engine.core import Shape, dtypes
 from lionet._engine.core.dtypes import LONGEST_SUM
 from lionet._engine.core.layout import dense_strides
-from lionet._engine.devices.cpu.codegen.sizes import opaque
+from lionet._engine.core.sizes import opaque
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lionet._engine.devices.cpu.codegen.sizes import example_of, guard_range, is_static, opaque
+from lionet._engine.core.sizes import example_of, guard_range, is_static, opaque
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import WORKING_BYTES, Candidates, CostModel, GemmProblem
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE, mr_by_width
 from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode

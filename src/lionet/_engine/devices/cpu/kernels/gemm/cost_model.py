@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lionet._engine.devices.cpu.codegen.sizes import opaque
+from lionet._engine.core.sizes import opaque
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.units import Unit
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE

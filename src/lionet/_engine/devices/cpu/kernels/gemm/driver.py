@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import DType, dtypes
-from lionet._engine.devices.cpu.codegen.sizes import example_of, is_multiple, is_static, maximum
+from lionet._engine.core.sizes import example_of, is_multiple, is_static, maximum
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.units import Unit, fma_unit
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Register

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.sizes import is_multiple, is_static
+from lionet._engine.core.sizes import is_multiple, is_static
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import bfloat16, loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import BlockView, Span

@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from lionet._engine.core import DType
-from lionet._engine.devices.cpu.codegen.sizes import maximum, minimum
+from lionet._engine.core.sizes import maximum, minimum
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
 from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from lionet._engine.core import DType, Shape, dtypes
-from lionet._engine.devices.cpu.codegen.sizes import example_of, maximum, minimum, opaque
+from lionet._engine.core.sizes import example_of, maximum, minimum, opaque
 from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register, both
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from lionet._engine.core import Shape
+from lionet._engine.core.sizes import is_static, maximum
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
-from lionet._engine.devices.cpu.codegen.sizes import is_static, maximum
 from lionet._engine.devices.cpu.codegen.values import Index, Mask
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.ops.window import Window, WindowAxis

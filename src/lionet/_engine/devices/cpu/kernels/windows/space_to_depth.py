@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from lionet._engine.core.layout import Order, dense_strides
-from lionet._engine.devices.cpu.codegen.sizes import maximum
+from lionet._engine.core.sizes import maximum
 from lionet._engine.devices.cpu.codegen.values import both
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.loop_bodies import At

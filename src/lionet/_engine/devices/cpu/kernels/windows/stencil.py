@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from lionet._engine.core import Shape
-from lionet._engine.devices.cpu.codegen.sizes import is_multiple, is_static
+from lionet._engine.core.sizes import is_multiple, is_static
 from lionet._engine.devices.cpu.codegen.values import Index, Mask, Register
 from lionet._engine.devices.cpu.kernels.lowered import Kernel
 from lionet._engine.devices.cpu.kernels.windows.geometry import ImageAxis, image_axes

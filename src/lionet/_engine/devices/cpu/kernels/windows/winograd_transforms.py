@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import TypeAlias
 
 from lionet._engine.core import dtypes
-from lionet._engine.devices.cpu.codegen.sizes import is_static
+from lionet._engine.core.sizes import is_static
 from lionet._engine.devices.cpu.codegen.values import Index, IRType, Mask, Pointer, Register
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Span
