@@ -14,6 +14,25 @@ def test_a_script_gets_its_arguments_and_gives_its_status(tmp_path):
     assert (job.returncode, job.stdout, job.stderr) == (7, "__main__ -n 5 --help\n", "")
 
 
+@pytest.mark.parametrize(("flags", "ranks"), [(["-m", "job.train"], 1), (["-n", "2", "-m", "job"], 2)])
+def test_a_module_or_a_package_runs_as_with_python_m(tmp_path, flags, ranks):
+    if ranks > 1:
+        pytest.importorskip("mpi4py")
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job/__init__.py").write_text("import singa\nfrom lionet.distributed import world")
+    for name in ("train", "__main__"):
+        program = "import sys\nfrom . import world\nprint(__name__, world().size, sys.argv == [__file__, '-n', '5'])"
+        (tmp_path / f"job/{name}.py").write_text(program)
+    job = jobs.finish(jobs.start(jobs.lionet("run", *flags, "-n", "5"), tmp_path))
+    assert (job.returncode, job.stdout, job.stderr) == (0, f"__main__ {ranks} True\n", "")
+
+
+def test_a_missing_module_is_named_without_a_traceback(tmp_path):
+    job = jobs.finish(jobs.start(jobs.lionet("run", "-m", "absent.train"), tmp_path))
+    (message,) = job.stderr.splitlines()
+    assert job.returncode == 1 and "no module 'absent.train'" in message
+
+
 def test_an_error_shows_the_scripts_own_traceback(tmp_path):
     (tmp_path / "script.py").write_text("import lionet\nlionet.ones(2) @ lionet.ones(3)")
     job = jobs.finish(jobs.start(jobs.lionet("run", "script.py"), tmp_path))
