@@ -56,6 +56,9 @@ class Benchmark(ABC):
     def step(self) -> Any:
         """Run one step. Return the loss, or the logits for inference, as something that NumPy can read."""
 
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the steps that a GPU has only queued."""
+
     def compile(self) -> float | None:
         """Compile the step without running it. Return the seconds, or None if there is nothing to compile."""
         return None
@@ -66,6 +69,7 @@ class Benchmark(ABC):
         for _ in range(count):
             start = time.perf_counter()
             result = self.step()
+            self.synchronize()
             seconds.append(time.perf_counter() - start)
             results.append(np.asarray(result).copy())
         _wait_for_threads_to_sleep()
@@ -75,9 +79,11 @@ class Benchmark(ABC):
         """The mean seconds of some steps in a row."""
         if steps > 1:
             self.step()  # short steps would otherwise pay for waking threads and refilling caches
+        self.synchronize()
         start = time.perf_counter()
         for _ in range(steps):
             result = self.step()
+        self.synchronize()
         seconds = time.perf_counter() - start
         if not np.isfinite(np.asarray(result)).all():
             raise LionetError("a step's result is not finite, so its time means nothing")

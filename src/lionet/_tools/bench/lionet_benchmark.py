@@ -93,6 +93,9 @@ class LionetBenchmark(Benchmark):
         with self.mode():
             return self.function(*next(self._batches))
 
+    def synchronize(self) -> None:
+        self.arguments[0].device.synchronize()
+
     def compile(self) -> float | None:
         if not isinstance(self.function, Compiled):
             return None

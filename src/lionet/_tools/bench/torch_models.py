@@ -201,7 +201,7 @@ class _TorchLanguageTransformer(nn.Module):  # type: ignore[misc]
 
     def forward(self, tokens: Any) -> Any:
         length = tokens.shape[1]
-        x = self.embedding(tokens) + self.positions(torch.arange(length))
+        x = self.embedding(tokens) + self.positions(torch.arange(length, device=tokens.device))
         mask = None if self.mask is None else self.mask[:length, :length]
         for block in self.blocks:
             x = block(x, mask, is_causal=self.is_causal)  # the hint gets PyTorch its fused attention kernel

@@ -1,7 +1,6 @@
 """The machine's hardware and software, as rows of the report."""
 
 import contextlib
-import importlib.metadata
 import platform
 import shlex
 import subprocess
@@ -10,8 +9,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
+import lionet
 from lionet._engine.core.device import count_devices, get_device
-from lionet._engine.devices.cpu.codegen.target import host_target
 from lionet._engine.devices.gpu.device import GpuDevice
 from lionet._host import settings, system, topology
 from lionet._host.errors import LionetError
@@ -23,12 +24,20 @@ _MPI_VERSION = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import 
 
 
 def findings() -> Iterator[tuple[str, str]]:
-    versions = (f"{name} {importlib.metadata.version(name)}" for name in ("lionet", "numpy", "llvmlite"))
-    yield "Versions", f"{', '.join(versions)}; Python {platform.python_version()} on {platform.system()}"
-    target, memory = host_target(), system.physical_memory()
-    caches = f"{target.l1_bytes >> 10} KiB L1, {target.l2_bytes >> 10} KiB L2"
-    yield "Processor", f"{system.processor_name()}; {target.name}, {caches}"
-    yield "bfloat16", target.bfloat16_unit or "no unit, so mixed precision saves memory but not time"
+    try:
+        import llvmlite
+
+        from lionet._engine.devices.cpu.codegen.target import host_target
+    except (ImportError, OSError) as error:  # the GPUs work without it
+        yield "Versions", _versions("no llvmlite")
+        yield "Processor", f"{system.processor_name()}; the cpu device cannot load llvmlite: {error}"
+    else:
+        yield "Versions", _versions(f"llvmlite {llvmlite.__version__}")
+        target = host_target()
+        caches = f"{target.l1_bytes >> 10} KiB L1, {target.l2_bytes >> 10} KiB L2"
+        yield "Processor", f"{system.processor_name()}; {target.name}, {caches}"
+        yield "bfloat16", target.bfloat16_unit or "no unit, so mixed precision saves memory but not time"
+    memory = system.physical_memory()
     yield "Memory", _size(memory) if memory else "unknown"
     yield "Threads", _threads()
     yield "Cache", _cache(settings.cache_folder())
@@ -36,6 +45,12 @@ def findings() -> Iterator[tuple[str, str]]:
     for kind in ("opencl", "cuda"):
         for name in [f"{kind}:{index}" for index in range(count_devices(kind))] or [kind]:
             yield name, _gpu(name)
+
+
+def _versions(llvmlite: str) -> str:
+    """From the modules, since a checkout that is not installed has no metadata."""
+    python = f"Python {platform.python_version()} on {platform.system()}"
+    return f"lionet {lionet.__version__}, numpy {np.__version__}, {llvmlite}; {python}"
 
 
 def _threads() -> str:
