@@ -69,6 +69,12 @@ class LoopBody:
     def loading(slot: int, dtype: DType, shape: Shape, strides: Strides | None = None) -> LoopBody:
         return LoopBody(shape, (Access(slot, dtype, dense_strides(shape) if strides is None else strides),))
 
+    @staticmethod
+    def storing(shape: Shape, *targets: Access) -> LoopBody:
+        """An epilogue that only stores the fusion root's results."""
+        steps = tuple(RootOutput(output, target.dtype) for output, target in enumerate(targets))
+        return LoopBody(shape, steps, tuple(map(Store, range(len(targets)), targets)))
+
     def stored_to(self, target: Access, reduce: Reduce | None = None) -> LoopBody:
         return replace(self, stores=(*self.stores, Store(len(self.steps) - 1, target, reduce)))
 
@@ -166,6 +172,11 @@ class LoopBody:
 
     def transposed(self, *axes: int) -> LoopBody:
         return self._viewed(Transpose(axes), tuple(self.shape[axis] for axis in axes))
+
+    @property
+    def mT(self) -> LoopBody:
+        *batch, rows, columns = range(len(self.shape))
+        return self.transposed(*batch, columns, rows)
 
     def reshaped(self, *shape: int) -> LoopBody:
         """Axes can always be split, and joined where `can_merge` holds."""

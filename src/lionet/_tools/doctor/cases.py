@@ -1,16 +1,20 @@
 """What a device is checked on: the samples of the op table, and a few that are large enough for every kernel."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lionet._engine.core import Array, DType, DTypeLike, Shape, dtypes
 from lionet._engine.core.op import OP_TABLE, Op, RandomInput, Sample
+from lionet._engine.ops.arithmetic import Add
+from lionet._engine.ops.attention import Attention
 from lionet._engine.ops.composite import Composite
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
 from lionet._engine.ops.lookup import AddRows, CheckRange
 from lionet._engine.ops.matmul import MatMul
+from lionet._engine.ops.precision import Gemm
 from lionet._engine.ops.reductions import Max, Sum
 from lionet._engine.ops.window import Window
 
@@ -54,15 +58,17 @@ def table_cases(*, everything: bool) -> Iterator[Case]:
 
 
 def large_cases() -> Iterator[Case]:
-    """These reach each tile size, split-K, multi-pass reductions, and the vendor libraries."""
+    """These reach each tile size, split-K, multi-pass reductions, vectors, attention's forms and the libraries."""
     window = Window((3, 3), stride=(2, 2), before=(1, 1), after=(1, 1))
     images, weight, result = (4, 40, 27, 29), (72, 40, 3, 3), (4, 72, 14, 15)
-    gemms = [
+    gemms: list[tuple[Gemm, Sample]] = [
         (MatMul(), Sample((301, 259), (259, 135))),
         (Conv(window, 1), Sample(images, weight)),
         (ConvInputGrad(window, 1, images[2:]), Sample(result, weight)),
         (ConvWeightGrad(window, 1), Sample(images, result)),
     ]
+    wide = [(replace(op, wide=True), sample) for op, sample in gemms]  # as under autocast
+    attention = Attention(0.125, causal=True), Sample(*[(2, 4, 150, 64)] * 3)
     rows = RandomInput((700,), 0, 89, dtypes.int64)
     others = [
         (MatMul(), Sample((1500, 21), (21, 1420))),
@@ -72,7 +78,11 @@ def large_cases() -> Iterator[Case]:
         (Sum((0, 2)), Sample((700, 5, 7))),
         (Max((0,)), Sample((5000, 3))),
         (AddRows(), Sample((90, 33), rows, (700, 33))),
+        (Add(), Sample((2050, 512), (512,))),
+        attention,
+        (Attention(0.125, causal=False), Sample((4, 1, 64), (4, 300, 64), (4, 300, 64), (300,))),
     ]
     yield from (Case(op, sample.inputs, dtype) for op, sample in gemms for dtype in dtypes.FLOATS)
     yield from (Case(op, sample.inputs, dtypes.float32) for op, sample in others)
+    yield from (Case(op, sample.inputs, dtypes.bfloat16) for op, sample in (*wide, attention))
     yield Case(CheckRange(range(90)), (rows,), dtypes.int64)

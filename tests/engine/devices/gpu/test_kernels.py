@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import gpu, jobs, non_finite, programs
+from support import attention, gpu, jobs, non_finite, programs
 from support.compare import assert_close
 
 import lionet as ln
 from lionet._engine.core.op import RandomInput
 from lionet._engine.devices.gpu.kernels import gemm, lowered
+from lionet._engine.devices.gpu.kernels.attention import stored
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
 from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.matmul import MatMul
@@ -61,6 +62,31 @@ def test_the_emulator_detects_a_missing_barrier(monkeypatch):
     assert errors_with_tiling(gpu.emulated_cuda_device(WithoutBarriers), "SMALL", GEMMS[:1], monkeypatch)
 
 
+def check_vectors(device, dtype):
+    """Whole vectors, broadcasts, a transposed input and rows with gaps, at an aligned address and at an odd one."""
+
+    def mixed(x, row, column, other):
+        y = x * row + column - other.T
+        return y, y > 0, x[:, :8].astype(ln.float32) * 2, x[:, :7] * 2
+
+    rng, function = np.random.default_rng(0), ln.compile(mixed)
+    flat, *others = (rng.integers(-5, 5, shape).astype(dtype) for shape in (49, 16, (3, 1), (16, 3)))
+    for start in (0, 1):
+        x = ln.tensor(flat, dtype, device)[start : start + 48].reshape(3, 16)
+        results = function(x, *(ln.tensor(each, dtype, device) for each in others))
+        for got, expected in zip(results, mixed(flat[start : start + 48].reshape(3, 16), *others), strict=True):
+            np.testing.assert_array_equal(got.numpy(), expected)
+
+
+@gpu.needs_compiler
+@pytest.mark.parametrize("dtype", [ln.bfloat16, ln.float32, ln.int64], ids=str)
+def test_element_wise_kernels_with_vectors(dtype, monkeypatch):
+    monkeypatch.setattr(lowered, "GENERIC_BELOW", 0)
+    device = gpu.emulated_cuda_device()
+    check_vectors(device, dtype)
+    assert {"ALIGNED(16)" in source.text for source in device.driver.sources} == {True, False}
+
+
 def under_oclgrind(statement):
     """What Oclgrind reports. Its status is 0 whatever it finds."""
     gpu.require_opencl()
@@ -93,6 +119,12 @@ def run_kernels_with_local_memory(*, damaged=False):
         assert errors_with_tiling(device, "SMALL", [*GEMMS, CHECK], patch) == []
         for name in ("LARGE", "MEDIUM", "FOR_CPUS"):
             assert errors_with_tiling(device, name, GEMMS[:1], patch) == []
+        patch.setattr(stored, "MANY_KEYS", 0)
+        for queries, keys in ((9, 67), (1, 5)):  # flash attention over two tiles, and stored scores
+            arrays = attention.drawn(queries, keys, batch=(), depth=3, width=2)
+            attention.check(device, *arrays, np.arange(keys) != 1)
+        patch.setattr(lowered, "GENERIC_BELOW", 0)
+        check_vectors(device, ln.float16)
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")

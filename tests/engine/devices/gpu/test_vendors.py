@@ -13,7 +13,6 @@ from lionet._engine.core.value import Spec
 from lionet._engine.devices.gpu.cuda import cudnn
 from lionet._engine.devices.gpu.library import BlasGemm, Library, NotSupportedError, Routine
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
-from lionet._engine.ops.conv import ConvOp
 from lionet._engine.ops.matmul import MatMul
 
 pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("unoptimised")]
@@ -115,12 +114,12 @@ def test_faulty_recordings_are_disabled(damage):
 
 
 class NumPyLibrary(Library):
-    """Follows a problem's description to the letter, as cuBLAS and cuDNN would."""
+    """Follows a problem's description to the letter, as cuBLAS would."""
 
     name, min_flops = "NumPy", 0
 
     def __init__(self, device, op):
-        self.device, self.op, self.gemms = device, op, []
+        self.device, self.op = device, op
 
     def is_installed(self):
         return True
@@ -129,17 +128,8 @@ class NumPyLibrary(Library):
         return self.device.context.read(address, Spec(shape, dtype), strides)
 
     def prepare(self, problem):
-        if isinstance(problem.op, ConvOp):
-            return Routine(lambda a, b, result, _: self.convolve(problem, a, b, result))
-        self.gemms.append(gemm := BlasGemm.of(problem))
-        return gemm and Routine(lambda a, b, result, _: self.multiply(gemm, a, b, result))
-
-    def convolve(self, problem, a, b, result):
-        shapes = [x.shape for x in problem.operands]
-        x, y = (
-            self.read(at, s, (s[1] * s[2] * s[3], 1, s[1] * s[3], s[1])) for at, s in zip((a, b), shapes, strict=True)
-        )
-        self.device.driver.write(result, problem.op.reference(x, y).transpose(0, 2, 3, 1).ravel().view(np.uint8))
+        gemm = BlasGemm.of(problem)
+        return Routine(lambda a, b, result, _: self.multiply(gemm, a, b, result))
 
     def multiply(self, gemm, a, b, result):
         def matrices(address, layout, *shape):
@@ -165,40 +155,6 @@ def test_a_library_without_support_for_one_problem_keeps_the_others():
         function, x = ln.compile(ln.matmul), ln.tensor(np.ones((3, 3)), dtype, device)
         assert (function(x, x).numpy() == 3).all()
         assert [each.name for each in ln.profile(function, x, x, runs=1).kernels] == [kernel]
-
-
-@gpu.needs_compiler
-def test_matmuls_are_described_correctly_as_blas_gemms():
-    device = gpu.emulated_cuda_device()
-    device.driver.libraries = [library := NumPyLibrary(device, MatMul)]
-    arrays = [RNG.standard_normal(shape).astype(np.float32) for shape in ((2, 3, 4, 5), (2, 3, 4, 6), (4, 5), (5, 1))]
-
-    def matmuls(x, y, matrix, column):
-        described = [x.mT @ y, x @ matrix.T, matrix.T @ y, x @ column, column @ column.T, column.T @ matrix.T]
-        return *described, x.mT @ matrix[:, :3], x[:, :1].mT @ y
-
-    results = ln.compile(matmuls)(*(ln.tensor(x, device=device) for x in arrays))
-    for got, expected in zip(results, matmuls(*arrays), strict=True):
-        assert_close(got, expected)
-    assert [gemm and gemm.batch for gemm in library.gemms] == [6, 1, 6, 1, 1, 1, 6, None]
-
-
-@gpu.needs_compiler
-def test_convolution_problems_are_dense_and_channels_last():
-    def gradients(x, weight):
-        y = nn.functional.conv2d(x.relu(), weight, stride=2, padding=1, groups=2)
-        return ln.grad(y.square().sum(), [x, weight])
-
-    device = gpu.emulated_cuda_device()
-    device.driver.libraries = [NumPyLibrary(device, ConvOp)]
-    arrays = [RNG.standard_normal(shape).astype(np.float32) for shape in ((2, 4, 5, 6), (6, 2, 3, 3))]
-    got, expected = (
-        ln.compile(gradients)(*(ln.tensor(x, device=on, requires_grad=True) for x in arrays))
-        for on in (device, "reference")
-    )
-    for each, wanted in zip(got, expected, strict=True):
-        assert_close(each, wanted.numpy())
-    assert device.vendors.verified == {"NumPy"}
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,13 @@ from lionet._engine.core import Node, Symbol, dtypes
 from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.devices.cpu.codegen.compiler import Compiler
 from lionet._engine.devices.cpu.kernels import copying, elementwise, sorting
-from lionet._engine.devices.cpu.kernels.attention import backward, forward, problem
+from lionet._engine.devices.cpu.kernels.attention import backward, forward
 from lionet._engine.devices.cpu.kernels.gemm import matmul
 from lionet._engine.devices.cpu.kernels.lowered import CpuOptions, Lowered
 from lionet._engine.devices.cpu.kernels.pointwise import pointwise
 from lionet._engine.devices.cpu.kernels.windows import conv, depthwise, pooling, space_to_depth
 from lionet._engine.devices.cpu.lowering_cache import LoweringCache
+from lionet._engine.devices.planned import attention
 from lionet._engine.devices.planned.backend import CHANNELS_LAST, OpKernel, TableBackend
 from lionet._engine.devices.planned.work import fallback
 from lionet._engine.graph.jobs import Work
@@ -42,8 +43,8 @@ KERNELS: dict[object, OpKernel] = {
     MaxPool: OpKernel(pooling.max_pool, takes_epilogue=True),
     Unpool: OpKernel(pooling.unpool, takes_epilogue=True),
     GatherArgmax: OpKernel(pooling.gather_argmax, takes_epilogue=True),
-    Attention: OpKernel(forward.attention, applies=problem.has_kernel),
-    AttentionGrad: OpKernel(backward.attention_grad, applies=problem.has_kernel),
+    Attention: OpKernel(forward.attention, applies=attention.has_kernel),
+    AttentionGrad: OpKernel(backward.attention_grad, applies=attention.has_kernel),
     Overwrite: OpKernel(copying.overwrite),
     CheckRange: OpKernel(copying.check_range),
     Take: OpKernel(copying.take, takes_epilogue=True),
@@ -82,7 +83,7 @@ class CpuBackend(TableBackend):
         if isinstance(op, MatMul):
             return unchanged, matmul.result_order(node, strides)
         if isinstance(op, Attention | AttentionGrad):
-            return problem.orders(node, strides)
+            return attention.orders(node, strides)
         if not isinstance(op, ConvOp | PoolOp):
             return unchanged, row_major(node.outputs[0].ndim)
         wanted = [None if each[1] in (0, 1) else CHANNELS_LAST for each in strides]

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import Shape
 from lionet._engine.core.sizes import GuardError, SizeTrace
-from lionet._engine.devices.cpu.kernels.attention.problem import qkv_places
 from lionet._engine.devices.cpu.kernels.lowered import Launch, Lowered
+from lionet._engine.devices.planned.attention import qkv_places
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Fusion, LoopBody
 from lionet._engine.ops.attention import Attention, AttentionGrad

@@ -1,8 +1,9 @@
 """The interface to a vendor's GEMM or convolution library, and matmuls in the terms of BLAS."""
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._host.errors import DeviceError
 
 ALIGNMENT = 16  # bytes; a library gets no address that is not a multiple
+MAX_CALLS = 64  # of a library, for one batch of matmuls
+MIN_CALL_FLOPS = 1 << 29  # of each of several calls; smaller ones take longer to launch than their operands to copy
 
 
 class NotSupportedError(DeviceError):
@@ -37,13 +40,17 @@ class Library(ABC):
     name: str
     op: type[Op]  # the ops that it is offered
     min_flops = 1 << 24  # for less, fusing saves more than a library could
+    has_wide_results = False  # whether half-precision operands can give float32 results
 
     @abstractmethod
     def is_installed(self) -> bool: ...
 
     @abstractmethod
     def prepare(self, problem: Fusion) -> Routine | None:
-        """None if it has no routine. A problem has nothing fused, its tensors are dense, and images channels last."""
+        """None if it has no routine. A problem has nothing fused, its tensors are dense, and images channels last.
+
+        Without `has_wide_results`, a `wide` op comes with float32 copies of its half-precision operands.
+        """
 
 
 class BlasLayout(NamedTuple):
@@ -55,7 +62,10 @@ class BlasLayout(NamedTuple):
 
 
 class BlasGemm(NamedTuple):
-    dtype: DType
+    """A strided batch of GEMMs, which is repeated from each of the `starts`."""
+
+    dtype: DType  # of the operands
+    result_dtype: DType
     batch: int
     m: int
     n: int
@@ -63,22 +73,45 @@ class BlasGemm(NamedTuple):
     a: BlasLayout
     b: BlasLayout
     result: BlasLayout
+    starts: tuple[tuple[int, ...], ...]  # in bytes, from the addresses of the operands and the result
 
     @staticmethod
     def of(problem: Fusion) -> "BlasGemm | None":
-        """A matmul problem, if it takes no more than a stride for the batch and one for each matrix."""
-        result = problem.epilogue
+        """A matmul problem, if its matrices are row- or column-major, and it takes one call or a few large ones."""
+        result, (own_a, own_b) = problem.epilogue, problem.operands
         a, b = (each.broadcast(result.shape[:-2] + each.shape[-2:]) for each in problem.operands)
         batch, m, n, k = math.prod(result.shape[:-2]), *result.shape[-2:], a.shape[-1]
-        batch_axes, row_axes = range(len(result.shape) - 2), range(len(result.shape) - 1)
-        if b.size == batch * problem.operands[1].size and a.can_merge(row_axes) and result.can_merge(row_axes):
-            b, batch, m = problem.operands[1], 1, batch * m
-        elif not all(each.can_merge(batch_axes) for each in (a, b, result)):
+        if max(a.size, b.size, result.size) >> 31:
             return None
+        rows, looped = range(len(result.shape) - 1), _looped_axes(a, b, result)
+        if b.size == batch * own_b.size and a.size == own_a.size and a.can_merge(rows) and result.can_merge(rows):
+            b, batch, m, looped = own_b, 1, batch * m, []
+        calls = math.prod(result.shape[axis] for axis in looped)
+        if calls > 1 and (calls > MAX_CALLS or 2 * result.size * k < calls * MIN_CALL_FLOPS):
+            return None
+        indices = itertools.product(*(range(result.shape[axis]) for axis in looped))
+        starts = tuple(tuple(_start(each, looped, index) for each in (a, b, result)) for index in indices)
+        for axis in looped:
+            a, b, result = (each.sliced(axis, range(1)) for each in (a, b, result))
+        batch //= calls
         left, right, out = _layout(a, batch, m, k), _layout(b, batch, k, n), _layout(result, batch, m, n)
-        if not left or not right or not out or out.is_transposed or max(a.size, b.size, result.size) >> 31:
+        if not left or not right or not out or out.is_transposed:
             return None
-        return BlasGemm(a.dtype, batch, m, n, k, left, right, out)
+        return BlasGemm(a.dtype, result.dtype, batch, m, n, k, left, right, out, starts)
+
+
+def _looped_axes(*bodies: LoopBody) -> list[int]:
+    """The axes of the batch outside its longest run that has one stride, as heads cut from a projection have not."""
+    batch = bodies[0].shape[:-2]
+    runs = (range(*ends) for ends in itertools.combinations_with_replacement(range(len(batch) + 1), 2))
+    merging = (run for run in runs if all(body.can_merge(run) for body in bodies))
+    longest = max(merging, key=lambda run: math.prod(batch[axis] for axis in run))
+    return [axis for axis in range(len(batch)) if axis not in longest]
+
+
+def _start(body: LoopBody, axes: Sequence[int], index: Sequence[int]) -> int:
+    access = next(body.accesses())
+    return sum(access.strides[axis] * at for axis, at in zip(axes, index, strict=True)) * access.dtype.itemsize
 
 
 def _layout(body: LoopBody, batch: int, rows: int, columns: int) -> BlasLayout | None:

@@ -15,6 +15,7 @@ from lionet._engine.devices.planned.memory import Lease
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Multiply
+from lionet._engine.ops.precision import Gemm
 from lionet._host import settings
 from lionet._host.errors import DeviceError, OutOfMemoryError
 
@@ -79,17 +80,19 @@ class VendorPaths:
         self._launch_all(work.generated, addresses)
 
     def _verify_routine(self, routine: Routine, problem: Fusion, generated: GpuLowered) -> None:
-        context, dtype = self.context, problem.epilogue.dtype
+        context, dtype = self.context, problem.operands[0].dtype
+        is_wide = isinstance(problem.op, Gemm) and problem.op.wide  # and so on tensor cores, whatever its types
         pattern = np.random.default_rng(0).uniform(-1, 1, PATTERN).astype(dtype)
         operands = [self._upload(np.resize(pattern[place:], x.size)) for place, x in enumerate(problem.operands)]
         scratch = [context.memory.allocate(nbytes) for nbytes in (*generated.temporaries, routine.workspace_bytes)]
         a, b, *others = (each.address for each in (*operands, *scratch))
         context.compile(generated.works)
         self._compare(
-            np.full(problem.epilogue.size, np.nan, dtype),  # the previous contents must not matter
+            np.full(problem.epilogue.size, np.nan, problem.epilogue.dtype),  # the previous contents must not matter
             lambda result: self._launch_all(generated.works, [a, b, result, *others]),
             lambda result: routine.call(a, b, result, others[-1]),
             f"result for {dtype} operands of shapes {problem.operands[0].shape} and {problem.operands[1].shape}",
+            TOLERANCES[dtypes.float16 if is_wide else dtype],
         )
 
     # Recordings
@@ -125,13 +128,15 @@ class VendorPaths:
             replay()
             self.context.driver.synchronize()
 
-        self._compare(start, directly, replayed, "replay of three kernels")
+        self._compare(start, directly, replayed, "replay of three kernels", TOLERANCES[start.dtype])
 
-    def _compare(self, start: Array, own: Callable[[int], None], other: Callable[[int], None], what: str) -> None:
+    def _compare(
+        self, start: Array, own: Callable[[int], None], other: Callable[[int], None], what: str, tolerance: float
+    ) -> None:
         """Both functions get the address of a copy of `start`, and must leave the same there."""
         expected, got = (self._result_of(start, function) for function in (own, other))
         error = np.abs(got - expected).max() / max(np.abs(expected).max(), 1e-30)
-        if not error <= TOLERANCES[start.dtype]:
+        if not error <= tolerance:
             raise DeviceError(f"its {what} differs from that of the generated kernels by {error:.2g} of the largest")
 
     def _result_of(self, start: Array, function: Callable[[int], None]) -> Array:

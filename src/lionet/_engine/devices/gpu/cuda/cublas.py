@@ -3,7 +3,7 @@
 from ctypes import c_longlong, c_size_t, c_void_p
 from functools import cached_property
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.gpu.cuda import binding
 from lionet._engine.devices.gpu.cuda.driver import CudaDriver
 from lionet._engine.devices.gpu.library import BlasGemm, BlasLayout, Library, Routine
@@ -19,6 +19,7 @@ WORKSPACE_BYTES = 32 << 20
 class CuBLAS(Library):
     name = "cuBLAS"
     op = MatMul
+    has_wide_results = True
 
     def __init__(self, driver: CudaDriver) -> None:
         self.driver = driver
@@ -47,10 +48,10 @@ class CuBLAS(Library):
             return None
         handle, (one, zero) = self._handle, binding.one_and_zero(gemm.dtype)
 
-        def matrices(address: int, layout: BlasLayout) -> tuple[c_void_p, int, int, c_longlong]:
-            return c_void_p(address), _TYPES[gemm.dtype], layout.leading, c_longlong(layout.batch_stride)
+        def matrices(address: int, dtype: DType, layout: BlasLayout) -> tuple[c_void_p, int, int, c_longlong]:
+            return c_void_p(address), _TYPES[dtype], layout.leading, c_longlong(layout.batch_stride)
 
-        def multiply(a: int, b: int, result: int, _: int) -> None:
+        def multiply(a: int, b: int, result: int) -> None:
             # cuBLAS is column-major, and so sees each matrix transposed. It makes the result's transpose as B'A'.
             with self.driver.calling("cuBLAS"):
                 call(
@@ -59,13 +60,17 @@ class CuBLAS(Library):
                     *(int(gemm.b.is_transposed), int(gemm.a.is_transposed)),
                     *(gemm.n, gemm.m, gemm.k),
                     one,
-                    *matrices(b, gemm.b),
-                    *matrices(a, gemm.a),
+                    *matrices(b, gemm.dtype, gemm.b),
+                    *matrices(a, gemm.dtype, gemm.a),
                     zero,
-                    *matrices(result, gemm.result),
+                    *matrices(result, gemm.result_dtype, gemm.result),
                     gemm.batch,
                     _COMPUTE_64F if gemm.dtype == dtypes.float64 else _COMPUTE_32F,
                     _GEMM_DEFAULT,
                 )
 
-        return Routine(multiply)
+        def multiply_all(a: int, b: int, result: int, _: int) -> None:
+            for a_start, b_start, result_start in gemm.starts:
+                multiply(a + a_start, b + b_start, result + result_start)
+
+        return Routine(multiply_all)

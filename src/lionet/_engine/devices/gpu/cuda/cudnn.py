@@ -15,7 +15,7 @@ from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.conv import Conv, ConvInputGrad, ConvOp, ConvWeightGrad
 
 _TYPES = {dtypes.float32: 0, dtypes.float64: 1, dtypes.float16: 2, dtypes.bfloat16: 9}
-_NHWC, _CROSS_CORRELATION, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 1, 3
+_NHWC, _CROSS_CORRELATION, _DEFAULT_MATH, _TENSOR_OP_MATH, _FMA_MATH = 1, 1, 0, 1, 3
 _UNSUPPORTED = (
     3000,
     3001,
@@ -73,8 +73,9 @@ def describe_convolution(call: binding.Binding, op: ConvOp, dtype: DType) -> c_v
     geometry = *window.before, *window.stride, *window.dilation
     call("cudnnSetConvolution2dDescriptor", descriptor, *geometry, _CROSS_CORRELATION, _TYPES[dtypes.working(dtype)])
     call("cudnnSetConvolutionGroupCount", descriptor, op.groups)
-    # Left to itself, it would round float32 to TF32.
-    call("cudnnSetConvolutionMathType", descriptor, _TENSOR_OP_MATH if dtype in dtypes.HALVES else _FMA_MATH)
+    # The default rounds float32 to TF32 for the tensor cores, which is exact only for a wide op's widened operands.
+    math = _TENSOR_OP_MATH if dtype in dtypes.HALVES else _DEFAULT_MATH if op.wide else _FMA_MATH
+    call("cudnnSetConvolutionMathType", descriptor, math)
     return descriptor
 
 

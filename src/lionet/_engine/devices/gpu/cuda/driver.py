@@ -24,7 +24,7 @@ def load_cuda() -> Any:
 
 class CudaDriver(Driver):
     recordings = "CUDA graphs"
-    target = GpuTarget()
+    target = GpuTarget(local_bytes=48 << 10)  # the most that a kernel can declare, on any NVIDIA GPU
 
     def __init__(self, index: int) -> None:
         self._cuda = cuda = load_cuda()

@@ -66,6 +66,10 @@ class GpuKernel:
         self.do(f"{kind} {name} = {expression}")
         return name
 
+    def declare(self, kind: str) -> str:
+        """A new variable that has no value yet."""
+        return self.array(kind)
+
     def array(self, kind: str, *lengths: int, shared: bool = False) -> str:
         """An array in private memory or, if `shared`, in the work-group's local memory."""
         name = self._new_name()
@@ -76,14 +80,25 @@ class GpuKernel:
             self.do(declaration)
         return name
 
+    def vector_type(self, kind: str, lanes: int, nbytes: int) -> str:
+        """A type that is loaded and stored in one instruction. Its elements are `.lane[i]`."""
+        name = self._new_name()
+        self.do(f"typedef struct ALIGNED({nbytes}) {{ {kind} lane[{lanes}]; }} {name}")
+        return name
+
+    def otherwise(self) -> AbstractContextManager[None]:
+        """Straight after the block of a `when`."""
+        return self._block("else ")
+
     def when(self, *conditions: str) -> AbstractContextManager[None]:
         return self._block(f"if ({' && '.join(conditions)}) " if conditions else "")
 
     @contextmanager
-    def loop(self, stop: int | str, start: int | str = 0, step: int | str = 1, unroll: bool = False) -> Iterator[str]:
+    def loop(self, stop: int | str, start: int | str = 0, step: int | str = 1, unroll: int = False) -> Iterator[str]:
+        """`unroll` is True for the whole loop, or a number of iterations. By default the compiler decides."""
         name = self._new_name()
         if unroll:
-            self._line("#pragma unroll")
+            self._line("#pragma unroll" if unroll is True else f"#pragma unroll {unroll}")
         with self._block(f"for (idx {name} = {start}; {name} < {stop}; {name} += {step}) "):
             yield name
 

@@ -17,7 +17,8 @@ _OPENCL = """
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define FUNCTION static inline
 #define GLOBAL __global
-#define SHARED __local __attribute__((aligned(16)))
+#define ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define SHARED __local ALIGNED(16)
 #define SYNC() barrier(CLK_LOCAL_MEM_FENCE)
 #define THREAD get_local_id(0)
 #define GROUP get_group_id(0)
@@ -35,7 +36,8 @@ _CUDA = """
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 #define FUNCTION static __device__ inline
 #define GLOBAL
-#define SHARED __shared__ __align__(16)
+#define ALIGNED(bytes) __align__(bytes)
+#define SHARED __shared__ ALIGNED(16)
 #define SYNC() __syncthreads()
 #define THREAD threadIdx.x
 #define GROUP blockIdx.x

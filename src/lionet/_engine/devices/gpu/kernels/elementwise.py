@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.gpu.kernels.builder import GpuKernel
 from lionet._engine.ops import arithmetic, functions, logic
@@ -54,9 +56,10 @@ def to_memory(x: str, dtype: DType) -> str:
 
 
 def literal(number: float, dtype: DType) -> str:
-    """A whole number or an infinity."""
-    if math.isinf(number):
-        return f"({kind(dtype)})FLOAT_OF({'0x7F800000' if number > 0 else '0xFF800000'})"
+    if dtype == dtypes.float64 and math.isfinite(number):
+        return f"({float(number)!r})"
+    if dtypes.is_float(dtype):
+        return f"({kind(dtype)})FLOAT_OF({int(np.float32(number).view(np.uint32)):#x})"
     # C has no negative literals, and the least integer has no positive counterpart.
     return f"({kind(dtype)})({int(number) + 1} - 1)" if number < 0 else f"({kind(dtype)}){int(number)}"
 

@@ -32,10 +32,20 @@ def write(k: GpuKernel, body: LoopBody, index: Index, root_outputs: Sequence[str
     return values
 
 
-def evaluate(k: GpuKernel, body: LoopBody, index: Index, root_outputs: Sequence[str] = ()) -> list[str]:
+def evaluate(
+    k: GpuKernel,
+    body: LoopBody,
+    index: Index,
+    root_outputs: Sequence[str] = (),
+    *,
+    loaded: Mapping[Access, str] | None = None,
+) -> list[str]:
+    """The value of each step. `loaded` has the elements that are in registers already, as they were in memory."""
     values: list[str] = []
     for step in body.steps:
-        if isinstance(step, Access):
+        if isinstance(step, Access) and loaded and step in loaded:
+            values.append(k.let(elementwise.from_memory(loaded[step], step.dtype), elementwise.kind(step.dtype)))
+        elif isinstance(step, Access):
             values.append(load(k, body, step, index))
         elif isinstance(step, Compute):
             inputs, source = [values[each] for each in step.inputs], body.steps[step.inputs[0]].dtype
@@ -50,12 +60,12 @@ def evaluate(k: GpuKernel, body: LoopBody, index: Index, root_outputs: Sequence[
 def load(k: GpuKernel, body: LoopBody, access: Access, index: Index) -> str:
     if access.slot is None:
         return k.let(_offset(k, access, index), "i64")
-    stored = _element(k, body, access, index, written=False)
+    stored = element(k, body, access, index, written=False)
     return k.let(elementwise.from_memory(stored, access.dtype), elementwise.kind(access.dtype))
 
 
 def store(k: GpuKernel, body: LoopBody, access: Access, index: Index, value: str) -> None:
-    k.do(f"{_element(k, body, access, index, written=True)} = {elementwise.to_memory(value, access.dtype)}")
+    k.do(f"{element(k, body, access, index, written=True)} = {elementwise.to_memory(value, access.dtype)}")
 
 
 def locate(k: GpuKernel, body: LoopBody, flat: str, axes: Sequence[int]) -> dict[int, str]:
@@ -75,11 +85,14 @@ def index_of(body: LoopBody, indices: Mapping[int, str]) -> list[str]:
     return [indices.get(axis, "0") for axis in range(len(body.shape))]
 
 
-def _element(k: GpuKernel, body: LoopBody, access: Access, index: Index, *, written: bool) -> str:
+def buffer_of(k: GpuKernel, body: LoopBody, access: Access, *, written: bool) -> str:
     assert access.slot is not None
     nbytes = body.span(access) * access.dtype.itemsize
-    pointer = k.buffer(access.slot, elementwise.stored_kind(access.dtype), nbytes, written=written)
-    return f"{pointer}[{_offset(k, access, index)}]"
+    return k.buffer(access.slot, elementwise.stored_kind(access.dtype), nbytes, written=written)
+
+
+def element(k: GpuKernel, body: LoopBody, access: Access, index: Index, *, written: bool) -> str:
+    return f"{buffer_of(k, body, access, written=written)}[{_offset(k, access, index)}]"
 
 
 def _offset(k: GpuKernel, access: Access, index: Index) -> str:

@@ -61,8 +61,9 @@ class GpuLowered:
         self.target = target
         self.works: list[Work] = []
         self.temporaries: list[int] = []
+        self.copies: dict[LoopBody, int] = {}  # the slot that holds each of these, in row-major order
         self._first_temporary = fusion.slots
-        self._extent = max(map(_extent, (*fusion.operands, fusion.epilogue)))
+        self._extent = max(map(_extent, (*fusion.operands, fusion.epilogue, *fusion.outputs)))
 
     def temporary(self, nbytes: int) -> int:
         """The slot of a buffer that this fusion's launches share."""
@@ -77,12 +78,16 @@ class GpuLowered:
         """Make the index type of later kernels wide enough for `extent`."""
         self._extent = max(self._extent, extent)
 
+    @staticmethod
+    def is_generic(flops: int) -> bool:
+        return flops < GENERIC_BELOW
+
     @contextmanager
     def kernel(
         self, name: str, groups: int, flops: int, threads: int | None = None, make_error: MakeError | None = None
     ) -> Iterator[GpuKernel]:
         is_wide = self._extent >= WIDE_FROM
-        k = GpuKernel(threads or self.target.threads, is_generic=flops < GENERIC_BELOW, is_wide=is_wide)
+        k = GpuKernel(threads or self.target.threads, is_generic=self.is_generic(flops), is_wide=is_wide)
         yield k
         symbol = "k" + hashlib.sha256(k.text("").encode()).hexdigest()[:24]
         traffic = {slot: nbytes for slot, nbytes in k.writes.items() if slot != STATUS}

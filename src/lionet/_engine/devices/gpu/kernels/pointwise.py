@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from lionet._engine.core import Order, dtypes
-from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies
+from lionet._engine.core.layout import dense_strides
+from lionet._engine.devices.gpu.kernels import elementwise, loop_bodies, vectors
 from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
 from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._engine.graph.loop_body import Access, Compute, Instruction, LoopBody, Store
@@ -18,9 +19,24 @@ def pointwise(lowered: GpuLowered, body: LoopBody, order: Order) -> None:
     body = _limit_buffers(lowered, body, order)
     if body.reductions:
         _reduce(lowered, body, order)
-        return
-    with lowered.each("element-wise", body.size) as (k, flat):
-        loop_bodies.write(k, body, loop_bodies.index_of(body, loop_bodies.locate(k, body, flat, order)))
+    elif chosen := vectors.choose(lowered, body, order):
+        vectors.pointwise(lowered, body, order, chosen)
+    else:
+        with lowered.each("element-wise", body.size) as (k, flat):
+            loop_bodies.write(k, body, loop_bodies.index_of(body, loop_bodies.locate(k, body, flat, order)))
+
+
+def in_memory(lowered: GpuLowered, body: LoopBody, order: Order) -> Access:
+    """Where a loop body's elements lie, dense and in `order`, if need be after computing them."""
+    strides = dense_strides(body.shape, order)
+    if body.plain and body.plain.strides == strides:
+        return body.plain
+    in_order = body.transposed(*order)  # so that a matrix and its transpose share one copy
+    if in_order not in lowered.copies:
+        target = lowered.dense_temporary(body.shape, body.dtype, order)
+        pointwise(lowered, body.stored_to(target), order)
+        lowered.copies[in_order] = target.slot or 0
+    return Access(lowered.copies[in_order], body.dtype, strides)
 
 
 def _reduce(lowered: GpuLowered, body: LoopBody, order: Order) -> None:

@@ -41,7 +41,7 @@ class CLBlast(Library):
 
     def prepare(self, problem: Fusion) -> Routine | None:
         gemm = BlasGemm.of(problem)
-        if gemm is None or gemm.batch > 1 or gemm.dtype not in _TYPES:
+        if gemm is None or gemm.batch * len(gemm.starts) > 1 or gemm.dtype not in _TYPES:
             return None
         return Routine(lambda a, b, result, _: self.driver.submit(lambda: self.multiply(gemm, a, b, result)))
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from lionet._engine.core import DType
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import loop_bodies
-from lionet._engine.devices.cpu.kernels.attention.problem import GRADIENT_INPUTS, WANTED_TASKS, AttentionProblem
+from lionet._engine.devices.cpu.kernels.attention.problem import WANTED_TASKS, AttentionProblem
 from lionet._engine.devices.cpu.kernels.attention.scores import Scores
 from lionet._engine.devices.cpu.kernels.attention.tiles import (
     COLUMNS,
@@ -25,6 +25,7 @@ from lionet._engine.devices.cpu.kernels.blocks import Span
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
 from lionet._engine.devices.cpu.kernels.transcendental import softmax_exp
+from lionet._engine.devices.planned.attention import GRADIENT_INPUTS
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 from lionet._engine.graph.loop_body import Fusion, LoopBody
 from lionet._engine.ops.attention import AttentionGrad

@@ -7,7 +7,7 @@ from lionet._engine.core.layout import Order, Strides, row_major
 from lionet._engine.devices.cpu.kernels.gemm.driver import GemmDesc, lower_gemm
 from lionet._engine.devices.cpu.kernels.gemm.operands import Matrix, is_column_major
 from lionet._engine.devices.cpu.kernels.lowered import Lowered
-from lionet._engine.graph.loop_body import Fusion, LoopBody
+from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.ops.matmul import MatMul
 
 FEW_ROWS = 256
@@ -29,7 +29,7 @@ def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
     (a, b), c, invariant = fusion.operands, fusion.epilogue, fusion.invariant
     flops = 2 * c.size * a.shape[-1]
     if fusion.order == (1, 0):
-        a, b, c, invariant = _swapped(b), _swapped(a), _swapped(c), invariant[::-1]
+        a, b, c, invariant = b.mT, a.mT, c.mT, invariant[::-1]
     if len(b.shape) == 2:  # one B for all, so the batches of `a` are just more rows
         a, b, c = (body.reshaped(1, *body.shape) for body in (a, b, c))
         batch_axes = 1
@@ -39,11 +39,6 @@ def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
 
     lanes = lowered.target.lanes(dtypes.working(a.dtype))
     trans_a = is_column_major(a) and len(a.shape) == batch_axes + 2
-    op_a, op_b, output = (Matrix(body, lanes, batch_axes) for body in (_swapped(a) if trans_a else a, b, c))
+    op_a, op_b, output = (Matrix(body, lanes, batch_axes) for body in (a.mT if trans_a else a, b, c))
     gemm = GemmDesc("matmul", op_a, op_b, output, trans_a, (invariant[0], invariant[1]), fusion.in_loop)
     lower_gemm(lowered, [gemm], flops)
-
-
-def _swapped(body: LoopBody) -> LoopBody:
-    *batch, rows, columns = range(len(body.shape))
-    return body.transposed(*batch, columns, rows)
