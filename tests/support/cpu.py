@@ -65,10 +65,9 @@ def make_lengths_dynamic_at_random(monkeypatch, rng):
 def clear_lowering_cache(monkeypatch):
     def uncached(self, fusion):
         lengths = fusion.static_lengths
-        if lengths is not None and (generic := TemplateCache(self._lowered).kernels_for(fusion, lengths)):
+        if lengths is not None and (generic := TemplateCache(self.lower).kernels_for(fusion, lengths)):
             return generic
-        lowered = lowering_cache.Lowered(self.options, self.compiler, fusion.slots)
-        self.lower(lowered, fusion)
+        lowered = self.lower(fusion)
         return lowered.works, lowered.temporaries
 
     monkeypatch.setattr(lowering_cache.LoweringCache, "kernels_for", uncached)

@@ -1,9 +1,10 @@
-"""Ranges of positions along an axis, whose length may be symbolic."""
+"""Ranges of positions along an axis, whose length may be symbolic, or a dynamic `Size`."""
 
 from dataclasses import dataclass
 from typing import Any, cast
 
 from lionet._engine.core.context import context
+from lionet._engine.core.sizes import Size
 from lionet._engine.core.symbolic import extreme, if_negative, is_symbolic
 
 
@@ -27,7 +28,13 @@ def span(count: int, start: int = 0) -> range:
     """A run of consecutive positions."""
     if type(count) is int and type(start) is int:
         return range(start, start + count)
-    return cast(range, SymRange(start, count)) if is_symbolic(count, start) else range(start, start + count)
+    is_dynamic = is_symbolic(count, start) or any(isinstance(each, Size) for each in (count, start))
+    return cast(range, SymRange(start, count)) if is_dynamic else range(start, start + count)
+
+
+def count_of(taken: range | SymRange) -> int:
+    """Unlike `len`, it leaves a dynamic count as it is."""
+    return taken.count if isinstance(taken, SymRange) else len(taken)
 
 
 def sliced(length: int, start: int | None = None, stop: int | None = None, step: int | None = None) -> range:

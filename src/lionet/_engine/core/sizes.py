@@ -1,8 +1,8 @@
-"""Dynamic sizes: numbers that stand for a length or a stride while a fusion is lowered for every shape at once.
+"""Dynamic sizes: numbers that stand for a length or a stride while code plans or lowers for every shape at once.
 
 A `Size` has the example's value, and its `SizeTrace` records all arithmetic on it. One that reaches generated code
 becomes a kernel argument. Whatever Python finds out about one, by a comparison or a conversion, becomes a guard.
-So a replay on other numbers either fails a guard, or gives exactly what lowering those numbers would.
+So a replay on other numbers either fails a guard, or gives exactly what the code would for those numbers.
 
 Any code is right with sizes, then. But each guard that fails means a new lowering, and perhaps new machine code. To
 avoid guards, use `minimum` and `maximum`, put heuristics in an `opaque` function, and take shortcuts only
@@ -16,14 +16,15 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_Operator: TypeAlias = Callable[[Any, Any], Any]
 
 
 class GuardError(Exception):
-    """The numbers of a replay would have taken another path through the lowering."""
+    """The numbers of a replay would have taken another path through the code."""
 
 
 class _Step(NamedTuple):
@@ -39,10 +40,11 @@ def _require(found: object, expected: object) -> None:
 class SizeTrace:
     """Values by their places: first the inputs, then constants and the results of steps as they come up."""
 
-    def __init__(self, numbers: Sequence[int]) -> None:
+    def __init__(self, numbers: Sequence[Any]) -> None:
         self._values: list[Any] = list(numbers)
         self._steps: dict[int, _Step] = {}  # by the place of the result
         self._places: dict[Hashable, int] = {}  # for common-subexpression elimination
+        self.results: dict[object, Any] = {}  # of the operators of sizes
         self.inputs = [Size(self, place, number) for place, number in enumerate(numbers)]
 
     def apply(self, function: Callable[..., Any], *operands: Any) -> int:
@@ -74,8 +76,11 @@ class SizeTrace:
             self._values.append(item)
         return self._places[key]
 
-    def replayer(self, result: _Result) -> Callable[[Sequence[int]], _Result]:
-        """A function from other inputs to `result` with plain numbers for its sizes. It may raise `GuardError`."""
+    def replayer(self, result: _Result) -> Callable[[Sequence[Any]], _Result]:
+        """A function from other inputs to `result` with plain numbers for its sizes. It may raise `GuardError`.
+
+        This ends the trace, so that a size which is left in some cache keeps little alive.
+        """
         last = self._place_of(result)
         needed, steps = {last}, []
         for place, (function, operands) in reversed(self._steps.items()):
@@ -83,9 +88,12 @@ class SizeTrace:
                 needed.update(operands)
                 steps.append((place, function, operands))
         steps.reverse()
-        known = self._values[len(self.inputs) :]
+        constants = needed - self._steps.keys()
+        known = [value if place in constants else None for place, value in enumerate(self._values)][len(self.inputs) :]
+        for contents in (self._values, self._steps, self._places, self.results, self.inputs):
+            contents.clear()
 
-        def replay(numbers: Sequence[int]) -> _Result:
+        def replay(numbers: Sequence[Any]) -> _Result:
             values: list[Any] = [*numbers, *known]
             for place, function, operands in steps:
                 values[place] = function(*[values[operand] for operand in operands])
@@ -122,25 +130,38 @@ def _record_maker(cls: type, names: tuple[str, ...]) -> Callable[..., object]:
     return lambda *fields: cls(**dict(zip(names, fields, strict=True)))
 
 
-def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]:
+def _memoised(method: _Operator) -> _Operator:
+    """A graph's passes ask the same of a few lengths many thousands of times."""
+
+    def lookup(size: Size, other: object) -> Any:
+        if not isinstance(other, (Size, int, float)):
+            return NotImplemented
+        key = method, size.place, type(other), other.place if isinstance(other, Size) else other
+        results = size.trace.results
+        if key not in results:
+            results[key] = method(size, other)
+        return results[key]
+
+    return lookup
+
+
+def _arithmetic(function: _Operator) -> tuple[_Operator, _Operator]:
     def plain(size: Size, other: object) -> Any:
         return _combined(size.trace, function, size, other)
 
     def reflected(size: Size, other: object) -> Any:
         return _combined(size.trace, function, other, size)
 
-    return plain, reflected
+    return _memoised(plain), _memoised(reflected)
 
 
-def _comparison(function: Callable[[Any, Any], bool]) -> Callable[[Any, Any], Any]:
+def _comparison(function: _Operator) -> _Operator:
     def compare(size: Size, other: object) -> Any:
-        if not isinstance(other, Size | int | float):
-            return NotImplemented
         if isinstance(other, Size) and other.place == size.place:
             return function(0, 0)
         return size.trace.guard(size.trace.size(function, size, other))
 
-    return compare
+    return _memoised(compare)
 
 
 class Size:
@@ -187,9 +208,7 @@ def _factor(number: object) -> int:
     return number.factor if isinstance(number, Size) else abs(number) if isinstance(number, int) else 1
 
 
-def _combined(trace: SizeTrace, function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
-    if not (isinstance(a, Size | int | float) and isinstance(b, Size | int | float)):
-        return NotImplemented
+def _combined(trace: SizeTrace, function: _Operator, a: Any, b: Any) -> Any:
     factor = 1
     if function is operator.mul:
         size, other = (a, b) if isinstance(a, Size) else (b, a)

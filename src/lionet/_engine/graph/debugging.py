@@ -7,6 +7,7 @@ from itertools import chain
 from lionet._engine.core import Graph, Symbol
 from lionet._engine.graph import verifier
 from lionet._engine.graph.dumps import GraphPrinter, plan_lines
+from lionet._engine.graph.fused_graph import FusedGraph
 from lionet._engine.graph.fusion import FusionGroup
 from lionet._engine.graph.layouts import Layouts
 from lionet._engine.graph.plan import Plan
@@ -22,8 +23,14 @@ class PassDebugger:
 
     def __init__(self, *, is_eager: bool) -> None:
         self._suffix = ", for an eager op" if is_eager else ""
-        self._verifies = settings.debugging("verify", "passes", "plan", "llvm", "asm")
+        self.verifies = settings.debugging("verify", "passes", "plan", "llvm", "asm")
         self._printer = GraphPrinter()
+
+    @staticmethod
+    def silent() -> "PassDebugger":
+        debugger = PassDebugger(is_eager=False)
+        debugger.verifies = False
+        return debugger
 
     def after(
         self,
@@ -33,7 +40,7 @@ class PassDebugger:
         inlined: Container[Symbol] = (),
         groups: Sequence[FusionGroup] | None = None,
     ) -> None:
-        if not self._verifies:
+        if not self.verifies:
             return
         if settings.debugging("passes"):
             self._printer.layouts, self._printer.inlined = layouts, inlined
@@ -45,10 +52,14 @@ class PassDebugger:
         else:
             _require_none(name, chain(verifier.graph_faults(graph), verifier.layout_faults(layouts) if layouts else ()))
 
+    def replayed(self, found: FusedGraph, wanted: FusedGraph) -> None:
+        if found.expanded() != wanted.expanded():
+            _require_none("replaying the passes", ["the result is not what the passes give"])
+
     def finished(self, plan: Plan) -> None:
         if settings.debugging("plan"):
             dump(f"plan{self._suffix}", plan_lines(plan))
-        if self._verifies:
+        if self.verifies:
             _require_none("prepacking", verifier.memory_faults(plan.prepack, plan.prepack_arena))
             _require_none("memory planning", verifier.memory_faults(plan.jobs, plan.arena))
 

@@ -14,13 +14,13 @@ _access = functools.lru_cache(maxsize=1024)(Access)  # shared ones are quicker t
 
 
 def describe(
-    group: FusionGroup, fused: FusionGroups, needed: Container[Symbol], invariant: Container[Symbol]
+    group: FusionGroup, fused: FusionGroups, needed: Container[Symbol], invariant: Container[Symbol], *, in_loop: bool
 ) -> tuple[Fusion, list[tuple[Symbol, int]]]:
     """A group's fusion, and for each of its slots a symbol with memory and an offset into it, in elements.
 
     `needed` are the symbols that are read outside their own group. `invariant` ones seldom change.
     """
-    slots: dict[tuple[Symbol, int], int] = {}
+    slots: list[tuple[Symbol, int]] = []
     operands, is_invariant = [], []
     for symbol in group.root.inputs if group.root else ():
         body = _BodyBuilder(symbol.shape, fused, slots)
@@ -54,13 +54,22 @@ def describe(
     op = group.root.op if group.root else None
     is_native = group.root is None or fused.backend.is_native(group.root)
     fusion = Fusion(
-        op, tuple(operands), epilogue, order, len(slots), is_native, tuple(is_invariant), outputs=tuple(outputs)
+        op,
+        tuple(operands),
+        epilogue,
+        order,
+        len(slots),
+        is_native,
+        tuple(is_invariant),
+        in_loop,
+        tuple(outputs),
+        group.in_place,
     )
-    return fusion, list(slots)
+    return fusion, slots
 
 
 class _BodyBuilder:
-    def __init__(self, shape: Shape, fused: FusionGroups, slots: dict[tuple[Symbol, int], int]) -> None:
+    def __init__(self, shape: Shape, fused: FusionGroups, slots: list[tuple[Symbol, int]]) -> None:
         self.shape = shape
         self.fused = fused
         self.slots = slots
@@ -75,8 +84,10 @@ class _BodyBuilder:
     def access(self, symbol: Symbol) -> Access:
         layouts = self.fused.layouts
         strides, offset = layouts.of[symbol]
-        slot = self.slots.setdefault((layouts.base(symbol), offset), len(self.slots))
-        return _access(slot, symbol.dtype, broadcast_strides(strides, len(self.shape)))
+        place = layouts.base(symbol), offset
+        if place not in self.slots:
+            self.slots.append(place)
+        return _access(self.slots.index(place), symbol.dtype, broadcast_strides(strides, len(self.shape)))
 
     def step_for(self, symbol: Symbol) -> int:
         if symbol in self.known:

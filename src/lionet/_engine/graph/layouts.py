@@ -65,10 +65,10 @@ def choose_layouts(
 ) -> Layouts:
     """Add copies to `graph`, so that each of its results also has memory of its own.
 
-    `given` are the strides of its arguments and its state, and `orders` those that its outputs must have, if any.
+    `given` are the strides of its inputs, and `orders` those that its outputs must have, if any.
     Work on `invariant` symbols is seldom done.
     """
-    inputs = dict(zip(graph.inputs, [*given, *map(backend.strides_of, graph.constants.values())], strict=True))
+    inputs = dict(zip(graph.inputs, given, strict=True))
     assigner = _LayoutAssigner(graph, inputs, backend, invariant)
     written = {
         state: dense_strides(state.shape, order_of(assigner.strides(update, order_of(inputs[state]))))

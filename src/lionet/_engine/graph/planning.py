@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import partial
 from typing import NamedTuple
 
 from lionet._engine.core import Device, Graph, Symbol
@@ -10,16 +11,17 @@ from lionet._engine.graph import loops, rematerialisation, stages
 from lionet._engine.graph.arena import place
 from lionet._engine.graph.backend import Backend
 from lionet._engine.graph.debugging import PassDebugger
-from lionet._engine.graph.fusion import FusionGroup, FusionGroups
+from lionet._engine.graph.fused_graph import FusedGraph, FusedGraphBuilder, FusionCall
+from lionet._engine.graph.fusion import FusionGroups
 from lionet._engine.graph.inlining import find_inlined
-from lionet._engine.graph.layouts import Layouts, choose_layouts
+from lionet._engine.graph.layouts import choose_layouts
 from lionet._engine.graph.lowering import Lowering
+from lionet._engine.graph.pass_cache import PassCache
 from lionet._engine.graph.plan import Plan
 from lionet._engine.graph.prepacking import invariant_symbols, mark_prepacked, split_prepack
-from lionet._engine.graph.rollback import add_rollback
+from lionet._engine.graph.rollback import Rollback, add_rollback
 from lionet._engine.graph.schedule import schedule
 from lionet._engine.graph.simplify import simplify
-from lionet._engine.ops.scan import Scan
 from lionet._host.errors import OutOfMemoryError
 
 
@@ -38,14 +40,16 @@ def make_plan(
     strides: Sequence[Strides] | None = None,
     exact: bool = False,
     static_lengths: frozenset[int] | None = None,
+    pass_cache: PassCache | None = None,
 ) -> Plan:
     """`strides` are those of the arguments and the state: by default, the `expected_strides`.
 
-    With `static_lengths`, the others are dynamic: the kernels may take them at run time.
+    With `static_lengths`, the others are dynamic: the kernels may take them at run time, and the passes are replayed
+    from the `pass_cache`, if there is one.
     """
     strides = expected_strides(captured, backend, exact) if strides is None else strides
     debugger = PassDebugger(is_eager=exact)
-    planner = _Planner(device, backend, debugger, static_lengths)
+    planner = _Planner(device, backend, debugger, static_lengths, pass_cache)
     plan = planner.plan(captured, strides, _PlanMode.DEFAULT)
     if memory_limit is None:
         plan.jobs, plan.arena = rematerialisation.automatic(plan.jobs, plan.arena)
@@ -65,6 +69,7 @@ def make_staged_plan(
     interface: stages.Interface,
     *,
     static_lengths: frozenset[int] | None,
+    pass_cache: PassCache,
     checkpoints: bool,
 ) -> Plan:
     """A plan for a graph without state, with `stages.BOUNDARY` among its jobs.
@@ -72,7 +77,7 @@ def make_staged_plan(
     With `checkpoints`, the second stage may repeat as much work as the first has, to save memory.
     """
     debugger = PassDebugger(is_eager=False)
-    planner = _Planner(device, backend, debugger, static_lengths)
+    planner = _Planner(device, backend, debugger, static_lengths, pass_cache)
     plan = planner.plan(captured, interface.strides, _PlanMode.NO_PREPACKING, interface)
     if checkpoints:
         first_cost = sum(job.work.cost for job in plan.jobs[: plan.jobs.index(stages.BOUNDARY)])
@@ -106,48 +111,37 @@ class _Planner(NamedTuple):
     backend: Backend
     debugger: PassDebugger
     static_lengths: frozenset[int] | None
+    pass_cache: PassCache | None
 
     def plan(
         self, captured: Graph, strides: Sequence[Strides], mode: _PlanMode, interface: stages.Interface | None = None
     ) -> Plan:
         """`strides` are those of the arguments and the state."""
-        backend, debugger = self.backend, self.debugger
-        debugger.after("tracing", captured)
-        graph = simplify(captured, self.device, backend)
-        rollback = add_rollback(graph, self.device, backend)
-        second_starts = stages.separate(graph, interface) if interface else set()
-        debugger.after("simplify", graph)
-        invariant = invariant_symbols(graph) if mode is _PlanMode.DEFAULT else set()
-        orders = [row_major(y.ndim) for y in graph.outputs] if mode is _PlanMode.LOOP_STEP else None
-        layouts = choose_layouts(graph, strides, backend, invariant, interface.orders if interface else orders)
-        debugger.after("layouts", graph, layouts)
-        inlined = find_inlined(graph, layouts, backend, rollback.stored)
-        debugger.after("inlining", graph, layouts, inlined)
-        late = stages.dependents(graph, second_starts)
-        fused = FusionGroups(graph, layouts, inlined, backend, late)
-        groups = schedule(graph, fused, rollback)
-        debugger.after("fusion and scheduling", graph, layouts, inlined, groups)
+        self.debugger.after("tracing", captured)
+        graph = simplify(captured, self.device, self.backend)
+        rollback = add_rollback(graph, self.device, self.backend)
+        strides = [*strides, *map(self.backend.strides_of, graph.constants.values())]
+        fused = self._fused_graph(graph, strides, rollback, mode, interface)
 
-        invariant = set() if mode is _PlanMode.NO_PREPACKING else invariant_symbols(graph)
-        lowering = Lowering(graph, fused, invariant, self.static_lengths)
-        if interface:
-            first = stages.first_stage(graph.outputs[: interface.first_outputs], fused, late)
-            self._lower([group for group in groups if group in first], lowering, layouts, mode)
-            lowering.jobs.append(stages.BOUNDARY)
-            groups = [group for group in groups if group not in first]
-        self._lower(groups, lowering, layouts, mode)
+        lowering = Lowering(graph, fused, self.backend, self.static_lengths)
+        for number, stage in enumerate(fused.stages):
+            lowering.jobs += [stages.BOUNDARY] if number else []
+            for call in stage:
+                if isinstance(call, FusionCall):
+                    lowering.add_kernels(call)
+                else:
+                    step = self.plan(*loops.step_graph(call.node, call.op, call.layouts), _PlanMode.LOOP_STEP)
+                    lowering.add_loop(call, step)
 
         prepack, jobs = (
-            ([], lowering.jobs)
-            if mode is _PlanMode.NO_PREPACKING
-            else split_prepack(lowering.jobs, lowering.invariant_buffers())
+            ([], lowering.jobs) if mode is _PlanMode.NO_PREPACKING else split_prepack(lowering.jobs, lowering.invariant)
         )
         prepacked = mark_prepacked(prepack, jobs)
         return Plan(
-            arguments=[lowering.ports[symbol] for symbol in graph.arguments],
-            state=[lowering.ports[symbol] for symbol in graph.state],
+            arguments=lowering.arguments,
+            state=lowering.state,
             constants=lowering.constants,
-            outputs=[lowering.ports[symbol] for symbol in graph.outputs],
+            outputs=lowering.outputs,
             prepack=prepack,
             prepacked=prepacked,
             prepack_arena=place(prepack),
@@ -155,14 +149,60 @@ class _Planner(NamedTuple):
             arena=place(jobs),
         )
 
-    def _lower(self, groups: Sequence[FusionGroup], lowering: Lowering, layouts: Layouts, mode: _PlanMode) -> None:
-        for group in groups:
-            node = group.nodes[0]
-            if isinstance(node.op, Scan):
-                step = self.plan(*loops.step_graph(node, node.op, layouts), _PlanMode.LOOP_STEP)
-                lowering.add_loop(node, node.op, step)
-            else:
-                lowering.add_kernels(group, in_loop=mode is _PlanMode.LOOP_STEP)
+    def _fused_graph(
+        self,
+        graph: Graph,
+        strides: Sequence[Strides],
+        rollback: Rollback,
+        mode: _PlanMode,
+        interface: stages.Interface | None,
+    ) -> FusedGraph:
+        """From a template if the shapes vary. The verifier runs the passes as well, and compares."""
+        passes = partial(_graph_passes, backend=self.backend, mode=mode, interface=interface)
+        replayed = None
+        if self.pass_cache is not None and self.static_lengths is not None:
+            options = mode, interface and (tuple(interface.orders), interface.first_arguments, interface.first_outputs)
+            silent = partial(passes, debugger=PassDebugger.silent())
+            replayed = self.pass_cache.fused_graph(
+                graph, strides, rollback, static_lengths=self.static_lengths, passes=silent, options=options
+            )
+        if replayed is None:
+            return passes(graph, strides, rollback, debugger=self.debugger)
+        if self.debugger.verifies:
+            self.debugger.replayed(replayed, passes(graph, strides, rollback, debugger=self.debugger))
+        return replayed
+
+
+def _graph_passes(
+    graph: Graph,
+    strides: Sequence[Strides],
+    rollback: Rollback,
+    *,
+    backend: Backend,
+    mode: _PlanMode,
+    interface: stages.Interface | None,
+    debugger: PassDebugger,
+) -> FusedGraph:
+    """Lengths and strides may be `Size`s here. So compare them, and never look them up in a dict or a set."""
+    second_starts = stages.separate(graph, interface) if interface else set()
+    debugger.after("simplify", graph)
+    invariant = invariant_symbols(graph) if mode is _PlanMode.DEFAULT else set()
+    orders = [row_major(y.ndim) for y in graph.outputs] if mode is _PlanMode.LOOP_STEP else None
+    layouts = choose_layouts(graph, strides, backend, invariant, interface.orders if interface else orders)
+    debugger.after("layouts", graph, layouts)
+    inlined = find_inlined(graph, layouts, backend, rollback.stored)
+    debugger.after("inlining", graph, layouts, inlined)
+    late = stages.dependents(graph, second_starts)
+    fused = FusionGroups(graph, layouts, inlined, backend, late)
+    groups = schedule(graph, fused, rollback)
+    debugger.after("fusion and scheduling", graph, layouts, inlined, groups)
+
+    invariant = set() if mode is _PlanMode.NO_PREPACKING else invariant_symbols(graph)
+    builder = FusedGraphBuilder(graph, fused, invariant, in_loop=mode is _PlanMode.LOOP_STEP)
+    if interface is None:
+        return builder.build([groups])
+    first = stages.first_stage(graph.outputs[: interface.first_outputs], fused, late)
+    return builder.build([[each for each in groups if each in first], [each for each in groups if each not in first]])
 
 
 def _fit(plan: Plan, memory_limit: int) -> None:

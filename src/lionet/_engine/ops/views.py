@@ -13,7 +13,7 @@ from lionet._engine.core import Array, Grads, Shape, Spec, Tensor
 from lionet._engine.core.constants import scalar
 from lionet._engine.core.layout import Layout, broadcast_strides
 from lionet._engine.core.op import Op, Sample, Saves, primitive
-from lionet._engine.core.ranges import span
+from lionet._engine.core.ranges import count_of, span
 from lionet._engine.core.symbolic import size_oblivious, unequal
 from lionet._host.errors import ShapeError
 
@@ -127,8 +127,8 @@ class Slice(View):
 
     def restride(self, shape: Shape, layout: Layout) -> Layout:
         axes = list(zip(self.region, layout.strides, strict=True))
-        strides = tuple(taken.step * stride if len(taken) > 1 else 0 for taken, stride in axes)
-        return Layout(strides, layout.offset + sum(taken.start * stride for taken, stride in axes if taken))
+        strides = tuple(taken.step * stride if count_of(taken) > 1 else 0 for taken, stride in axes)
+        return Layout(strides, layout.offset + sum(taken.start * stride for taken, stride in axes if count_of(taken)))
 
 
 @dataclass(frozen=True)

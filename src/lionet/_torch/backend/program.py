@@ -69,7 +69,13 @@ class TensorProgram:
         self.is_generic = static is not None
         with device.lock:
             plan = make_staged_plan(
-                graph, device, device.backend, interface, static_lengths=static, checkpoints=joint.has_checkpoints
+                graph,
+                device,
+                device.backend,
+                interface,
+                static_lengths=static,
+                pass_cache=device.pass_cache,
+                checkpoints=joint.has_checkpoints,
             )
             self._program = StagedProgram(device, plan)
         self.kept = self._program.kept

@@ -82,7 +82,7 @@ def test_pairs_with_dynamic_lengths(monkeypatch):
         results = products(*in_bfloat16(arrays, device))
         for got, wanted in zip(results, products(*in_bfloat16(arrays, "reference")), strict=True):
             assert_same(got, wanted)
-    assert len(device.backend.lowering_cache._generic) >= 4
+    assert device.backend.lowering_cache._templates._templates
 
 
 # The host's own unit, if it has one. `scripts/arm_python.sh` runs these on Arm's.

@@ -63,7 +63,7 @@ class CpuBackend(TableBackend):
     def __init__(self, options: CpuOptions, compiler: Compiler) -> None:
         self.options = options
         self.compiler = compiler
-        self.lowering_cache = LoweringCache(options, compiler, _lower)
+        self.lowering_cache = LoweringCache(options, compiler, self._lowered)
 
     def takes_reduction(self, node: Node, axes: tuple[int, ...], order: Order) -> bool:
         """Kernels keep a sum for each column, as batch norm and the gradient of a bias need."""
@@ -100,12 +100,12 @@ class CpuBackend(TableBackend):
     def lower(self, fusion: Fusion) -> tuple[Sequence[Work], Sequence[int]]:
         return self.lowering_cache.kernels_for(fusion)
 
-
-def _lower(lowered: Lowered, fusion: Fusion) -> None:
-    op = fusion.op
-    if op is None:
-        pointwise(lowered, fusion.epilogue, fusion.order)
-    elif not fusion.is_native:
-        lowered.works.append(fallback(op, fusion))
-    else:
-        KERNELS[op.table_key].lower(lowered, op, fusion)
+    def _lowered(self, fusion: Fusion) -> Lowered:
+        op, lowered = fusion.op, Lowered(self.options, self.compiler, fusion.slots)
+        if op is None:
+            pointwise(lowered, fusion.epilogue, fusion.order)
+        elif not fusion.is_native:
+            lowered.works.append(fallback(op, fusion))
+        else:
+            KERNELS[op.table_key].lower(lowered, op, fusion)
+        return lowered

@@ -16,72 +16,47 @@ from lionet._engine.graph.loop_body import Fusion
 from lionet._host import settings
 
 MAX_IN_MEMORY = 8192
-MAX_GENERIC = 1024  # so that a model's equal layers share one replay of a template
 
 
 class LoweringCache:
-    def __init__(self, options: CpuOptions, compiler: Compiler, lower: Callable[[Lowered, Fusion], None]) -> None:
+    def __init__(self, options: CpuOptions, compiler: Compiler, lower: Callable[[Fusion], Lowered]) -> None:
         self.options, self.compiler, self.lower = options, compiler, lower
         self._entries: dict[Fusion, Kernels] = {}
-        self._generic: dict[Fusion, Kernels] = {}
-        self._templates = TemplateCache(self._lowered)
+        self._templates = TemplateCache(lower)
 
     def kernels_for(self, fusion: Fusion) -> Kernels:
-        if fusion.static_lengths is None:
-            return self._specialised(fusion)
-        kernels = self._generic.get(fusion)
+        kernels = self._entries.get(fusion)
+        if kernels is None and fusion.static_lengths is not None:
+            kernels = self._templates.kernels_for(fusion, fusion.static_lengths)
         if kernels is None:
-            kernels = self._entries.get(fusion) or self._templates.kernels_for(fusion, fusion.static_lengths)
-            kernels = kernels or self._specialised(fusion)
-            _remember(self._generic, fusion, kernels, MAX_GENERIC)
+            kernels = self._entries[fusion] = self._specialised(fusion)
+            if len(self._entries) > MAX_IN_MEMORY:
+                del self._entries[next(iter(self._entries))]
         return kernels
 
     def _specialised(self, fusion: Fusion) -> Kernels:
-        kernels = self._entries.get(fusion)
-        if kernels is None:
-            lowered = self.lowered_for(fusion)
-            kernels = lowered.works, lowered.temporaries
-            _remember(self._entries, fusion, kernels, MAX_IN_MEMORY)
-        return kernels
-
-    def lowered_for(self, fusion: Fusion) -> Lowered:
-        """Specialised for its shape."""
         identity = f"{_source_digest()} {self.compiler.identity} {self.options} {fusion}"
         key = hashlib.sha256(identity.encode()).hexdigest()[:40]
-        lowered = Lowered(self.options, self.compiler, fusion.slots)
-        if settings.debugging("llvm", "asm") or not self._load(lowered, key):
-            self.lower(lowered, fusion)
+        kernels = None if settings.debugging("llvm", "asm") else self._load(key)
+        if kernels is None:
+            lowered = self.lower(fusion)
             self._save(lowered, key)
-        return lowered
-
-    def _lowered(self, fusion: Fusion) -> Lowered:
-        lowered = Lowered(self.options, self.compiler, fusion.slots)
-        self.lower(lowered, fusion)
-        return lowered
+            kernels = lowered.works, lowered.temporaries
+        return kernels
 
     def _save(self, lowered: Lowered, key: str) -> None:
         """Only plain data is kept on disk, so not the few lowerings that refer to an op."""
         if all(isinstance(work, Launch) and work.explain_fault is None for work in lowered.works):
             self.compiler.cache.write(key, json.dumps([lowered.temporaries, [*map(asdict, lowered.works)]]).encode())
 
-    def _load(self, lowered: Lowered, key: str) -> bool:
+    def _load(self, key: str) -> Kernels | None:
         saved = self.compiler.cache.read(key)
         if saved is None:
-            return False
+            return None
         temporaries, works = json.loads(saved)
         launches = [_launch(work) for work in works]
         needed = [each for launch in launches for each in (launch.code, *launch.arguments) if isinstance(each, Code)]
-        if not all(map(self.compiler.has, needed)):
-            return False
-        lowered.temporaries += temporaries
-        lowered.works += launches
-        return True
-
-
-def _remember(cache: dict[Fusion, Kernels], fusion: Fusion, kernels: Kernels, capacity: int) -> None:
-    cache[fusion] = kernels
-    if len(cache) > capacity:
-        del cache[next(iter(cache))]
+        return (launches, temporaries) if all(map(self.compiler.has, needed)) else None
 
 
 def _launch(saved: dict[str, Any]) -> Launch:

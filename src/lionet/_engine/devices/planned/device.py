@@ -41,10 +41,18 @@ class PlannedDevice(PooledDevice):
 
     def _program(self, graph: Graph, memory_limit: int | None, *, exact: bool) -> Program:
         strides = expected_strides(graph, self.backend, exact)  # once: layouts decide the order of sums
+        pass_cache = None if exact else self.pass_cache  # the passes take little time over an eager op
 
         def build(static_lengths: frozenset[int] | None) -> PlannedProgram:
             plan = make_plan(
-                graph, self, self.backend, memory_limit, strides=strides, exact=exact, static_lengths=static_lengths
+                graph,
+                self,
+                self.backend,
+                memory_limit,
+                strides=strides,
+                exact=exact,
+                static_lengths=static_lengths,
+                pass_cache=pass_cache,
             )
             return PlannedProgram(self, plan)
 

@@ -14,6 +14,7 @@ from lionet._engine.devices.planned.packed_weights import PackedWeightCache
 from lionet._engine.devices.planned.storage import AddressTable
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Job
+from lionet._engine.graph.pass_cache import PassCache
 
 
 class Runner(Protocol):
@@ -25,6 +26,7 @@ class PooledDevice(Device):
         self.lock = threading.RLock()  # held while anything is compiled, run or read
         self.memory = memory
         self.packed_weights = PackedWeightCache()
+        self.pass_cache = PassCache()
 
     @abstractmethod
     def runner(self, jobs: Sequence[Job], arena: Arena, table: AddressTable) -> Runner:
