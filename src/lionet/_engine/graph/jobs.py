@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, TypeAlias
 
 from lionet._engine.core.timing import KernelTime
+from lionet._engine.graph.packed_layout import PackedLayout
 
 
 @dataclass(eq=False, slots=True)
@@ -27,6 +28,7 @@ class Work:
     flops: int
     nbytes: int
     blocking: str = field(default="", kw_only=True)  # in words, for LIONET_DEBUG=plan
+    packed_layout: PackedLayout | None = field(default=None, kw_only=True)  # if it packs its input without loss
     runs_in_numpy: ClassVar[bool] = False
 
     @property

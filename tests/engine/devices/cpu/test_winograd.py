@@ -6,10 +6,13 @@ import numpy as np
 import pytest
 from support import cpu, scripts
 from support.compare import assert_close
+from support.interpreted import plan_of
 
 import lionet as ln
+from lionet import nn
 from lionet._engine.core.tape import watched
 from lionet._engine.devices.cpu.codegen.target import host_target
+from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.windows import toom_cook, winograd
 from lionet.nn import functional
 
@@ -80,3 +83,20 @@ def test_the_setting_turns_it_off():
     """
     assert scripts.run(script, LIONET_WINOGRAD=0) == "False True"
     assert scripts.run(script, LIONET_WINOGRAD=1) == "True False"
+
+
+@pytest.mark.parametrize("shape", [(4, 27, 16, 70, 3, 1), (16, 12, 17, 21, 5, 2)])
+def test_a_large_invariant_weight_is_transformed_at_each_use(shape, monkeypatch):
+    (x, array, _), stride, device = drawn(*shape), shape[-1], cpu.cpu_device()
+    cpu.fence_buffers(monkeypatch, device, at_end=True)
+    cpu.clear_lowering_cache(monkeypatch)
+    monkeypatch.setattr(winograd, "SIZES", (5,))
+    cpu.set_costs(monkeypatch, lambda problem: -problem.planes)
+    monkeypatch.setattr(blocking, "MAX_KEPT_BYTES", 0)
+    weight = nn.State(ln.tensor(array, device=device))
+    forward = ln.compile(lambda x: functional.conv2d(x, weight, stride=stride))
+    expected = functional.conv2d(*(ln.tensor(each, ln.float64, "reference") for each in (x, array)), stride=stride)
+    assert_close(forward(x), expected, tolerance=LIMIT)
+    plan = plan_of(forward, x)
+    assert any("Winograd" in job.work.name for job in plan.jobs)
+    assert not plan.prepacked

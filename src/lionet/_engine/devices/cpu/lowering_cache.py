@@ -13,6 +13,7 @@ from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.kernels.lowered import Argument, BufferAddress, CpuOptions, Launch, Lowered
 from lionet._engine.devices.cpu.templates import Kernels, TemplateCache
 from lionet._engine.graph.loop_body import Fusion
+from lionet._engine.graph.packed_layout import BlockedAxis, PackedLayout
 from lionet._host import settings
 
 MAX_IN_MEMORY = 8192
@@ -67,6 +68,10 @@ def _launch(saved: dict[str, Any]) -> Launch:
 
     saved.update(reads=tuple(saved["reads"]), writes=tuple(saved["writes"]))
     saved.update(code=Code(*saved["code"]), arguments=tuple(map(argument, saved["arguments"])))
+    if saved["packed_layout"]:
+        shape, strides, *axes = saved["packed_layout"]
+        axes = [BlockedAxis(length, *map(tuple, blocks)) for length, *blocks in axes]
+        saved.update(packed_layout=PackedLayout(tuple(shape), tuple(strides), *axes))
     return Launch(**saved)
 
 

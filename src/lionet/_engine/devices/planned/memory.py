@@ -63,6 +63,11 @@ class MemoryPool:
         with self.lock:
             return sum(size * len(chunks) for size, chunks in self._free.items())
 
+    def release_spare(self) -> None:
+        """Give all that is not in use back to the system."""
+        with self.lock:
+            self._trim(0)
+
     def _grow(self, size: int) -> Chunk:
         if self._capacity is not None and size > self._capacity:
             raise OutOfMemoryError(

@@ -18,6 +18,7 @@ class PackedWeight:
     stamps: Hashable = None  # of their values when it was made
     leases: list[Lease] = field(default_factory=list)  # none once it has been evicted
     last_use: int = 0
+    is_only_copy: bool = False  # whether a value has no other elements, so that the leases must never be overwritten
 
 
 class PackedWeightCache:

@@ -1,6 +1,5 @@
 """A compiled plan, which binds each call's arguments, state and outputs to its kernels."""
 
-import sys
 from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
@@ -11,16 +10,10 @@ from lionet._engine.core.timing import KernelTime
 from lionet._engine.core.value import Value, next_stamp
 from lionet._engine.devices.planned.pooled import PooledDevice
 from lionet._engine.devices.planned.prepacker import Prepacker
-from lionet._engine.devices.planned.storage import AddressTable, Pooled
+from lionet._engine.devices.planned.storage import HELD_BY_ONE_HANDLE, AddressTable, Pooled, reference_counts
 from lionet._engine.graph.plan import Plan
 from lionet._host.errors import DeviceError
 
-
-def _references(values: list[Any]) -> list[int]:
-    return list(map(sys.getrefcount, values))
-
-
-_HELD_BY_ONE_HANDLE = _references([object()])[0] + 1
 _value_of, _stamp_of = attrgetter("_value"), attrgetter("stamp")  # a small step spends much of its time in `run`
 
 
@@ -85,10 +78,10 @@ class PlannedProgram(Program):
     def _bind_state(self, state: Sequence[Tensor]) -> list[Any]:
         """Point the table at the state, and give its values, which must be held during the run."""
         values: list[Any] = list(map(_value_of, state))
-        stamps, references = self._stamps, _references(values)
-        if list(map(_stamp_of, values)) != stamps or max(references) > _HELD_BY_ONE_HANDLE:
+        stamps, references = self._stamps, reference_counts(values)
+        if list(map(_stamp_of, values)) != stamps or max(references) > HELD_BY_ONE_HANDLE:
             for index, port in enumerate(self.plan.state):
-                is_shared = references[index] > _HELD_BY_ONE_HANDLE
+                is_shared = references[index] > HELD_BY_ONE_HANDLE
                 if values[index].stamp != stamps[index] or (is_shared and port.is_updated):
                     self._bind(index, state[index], values, is_shared)
         for index in self._updated:
@@ -107,7 +100,8 @@ class PlannedProgram(Program):
                 value = bound = handle._value = values[index] = self.device.relayout(value, port.strides)
         elif value.data.strides != port.strides:
             bound = self._copies[index] = self.device.relayout(value, port.strides)
-        self.table.words[self.table.places[port.buffer]] = bound.data.address
+        if self._prepacker is None or not self._prepacker.unpacks(index, bound):
+            self.table.words[self.table.places[port.buffer]] = bound.data.address
         if self._prepacker is not None and port.buffer in self._prepacker.sources:
             self._prepacker.is_due = True
         self._stamps[index] = value.stamp

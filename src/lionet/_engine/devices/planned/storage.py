@@ -1,6 +1,8 @@
 """Where elements are stored: in a chunk of the memory pool, or at an address in a program's table."""
 
+import sys
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,13 @@ from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Buffer, Slot
 
 ARENA = 3  # its place in the table; the CPU's kernels report a fault in the words before
+
+
+def reference_counts(values: list[Any]) -> list[int]:
+    return list(map(sys.getrefcount, values))
+
+
+HELD_BY_ONE_HANDLE = reference_counts([object()])[0] + 1
 
 
 class Pooled:

@@ -19,6 +19,7 @@ from lionet._engine.devices.planned.rounding import round_up
 from lionet._engine.devices.planned.storage import ARENA
 from lionet._engine.graph.jobs import Work
 from lionet._engine.graph.loop_body import Access
+from lionet._engine.graph.packed_layout import PackedLayout
 
 FAULT_WORDS = ARENA  # the table begins with a fault: the arguments of the launch that found it, a value, a position
 
@@ -68,6 +69,7 @@ class Kernel(IRBuilder):
         self.scratch_bytes = 0
         self.explain_fault: Callable[[int, int], Exception] | None = None
         self.blocking = ""  # in words, for LIONET_DEBUG=plan
+        self.packed_layout: PackedLayout | None = None
         self.is_generic = False  # whether strides are arguments, so that one kernel serves many shapes
         self._known: dict[Hashable, Register] = {}
         self._length = 0
@@ -144,7 +146,8 @@ class Lowered:
         nbytes = sum(maximum(*accesses) for accesses in (*k.reads.values(), *k.writes.values()))
         work = name, tasks, tuple(k.reads), tuple(k.writes), flops, nbytes
         code, arguments = self.compiler.add(k.text(), name), tuple(k.arguments)
-        self.works.append(Launch(*work, code, arguments, k.scratch_bytes, k.explain_fault, blocking=k.blocking))
+        launch = code, arguments, k.scratch_bytes, k.explain_fault
+        self.works.append(Launch(*work, *launch, blocking=k.blocking, packed_layout=k.packed_layout))
 
 
 def unravel(flat: Index, lengths: Sequence[Index]) -> list[Index]:

@@ -18,6 +18,8 @@ MIN_PARALLEL_MACS = 1 << 18  # fewer are done before their data could reach anot
 MAX_AFFINITY_MACS = 1 << 25  # under a millisecond, so that a task for each thread will do
 AFFINITY_ROWS = range(12, 257)  # with fewer, a thread would wait for B
 KC_STEPS = 128  # of the micro-kernel in one call: over the benchmarks' GEMMs, within 1% of the cost model's best
+MAX_KEPT_BYTES = 16 << 20  # of one weight after Winograd's transform, if the GEMM has the rows to do without
+AMORTISING_ROWS = 64  # with so many, transforming a weight takes about as long as fetching the result from memory
 BLOCKING_RANGE = 32  # a generic kernel's blocks serve GEMMs of up to this many times more, or less, work
 
 
@@ -57,6 +59,7 @@ def cost(problem: GemmProblem) -> float:
 
 
 def choose(problem: GemmProblem, threads: int) -> Blocking:
+    problem = replace(problem, repacks_weights=_repacks_weights(problem))
     kc, split_k = _kc_and_split(problem)
     if not problem.trans_a:
         kc = _even_kc(problem.k, max_kc(problem), problem.lanes)  # the same, but static wherever K is
@@ -77,6 +80,13 @@ def choose(problem: GemmProblem, threads: int) -> Blocking:
     nc = chosen.nc if is_static(problem.n) else round_up(chosen.nc, chosen.nr_vectors * problem.lanes)
     modes = PackMode(chosen.a), PackMode(chosen.b)
     return Blocking(mc, nc, chosen.nr_vectors, kc, split_k, *modes, row_affinity=rows is not None)
+
+
+def _repacks_weights(problem: GemmProblem) -> bool:
+    """Whether Winograd's transform of an invariant weight is too large to keep, and cheap enough to repeat."""
+    p = problem
+    is_enlarged = p.planes > 1 and p.b.is_invariant
+    return is_enlarged and p.matrices * p.k * p.n * p.operand_itemsize > MAX_KEPT_BYTES and p.m >= AMORTISING_ROWS
 
 
 def _mc_for_any_m(problem: GemmProblem, mc: int) -> int:
@@ -196,5 +206,5 @@ def _candidates(problem: GemmProblem, k_options: list[tuple[int, int]]) -> Candi
         along(2, [heights[vectors] for vectors in nr_vectors]),
         along(2, nr_vectors),
         along(3, list(PackMode)[: 2 + problem.a.allows_in_place]),
-        along(4, list(PackMode)[: 2 + problem.b.allows_in_place]),
+        along(4, list(PackMode)[: 1 if problem.repacks_weights else 2 + problem.b.allows_in_place]),
     )

@@ -46,6 +46,7 @@ class GemmProblem:
     has_reductions: bool
     target: Target
     in_loop: bool = False
+    repacks_weights: bool = False  # whether each task packs B although it is invariant, to save memory
 
     @property
     def itemsize(self) -> int:
@@ -127,7 +128,9 @@ class CostModel:
     def cycles(self, threads: int) -> Any:
         """With a penalty for too few tasks: KC and split-K fix the bits, so they must also suit many threads."""
         wanted = np.minimum(self.work / TASK_CYCLES, MANY_THREADS)
-        missing = np.where(self.tasks < wanted, wanted - self.tasks + 4, 0) / MANY_THREADS
+        # Weights that are transformed at each use need tall blocks. More threads can cut those, for the same bits.
+        tasks = self.tasks * (np.ceil(self.candidates.mc / MR_MULTIPLE) if self.problem.repacks_weights else 1)
+        missing = np.where(tasks < wanted, wanted - tasks + 4, 0) / MANY_THREADS
         return self.elapsed(threads) * (1 + missing * np.minimum(self.work / (TASK_CYCLES * MANY_THREADS), 4))
 
     def cycles_with_row_affinity(self) -> Any:
@@ -190,8 +193,12 @@ class CostModel:
         p = self.problem
         is_packed, is_prepacked, is_in_place = (mode == each for each in PackMode)
         all_vectors = p.matrices * rows * vectors
-        packing = all_vectors * operand.cycles + p.matrices * rows * self.costs.row
-        per_use = is_packed * (packing + all_vectors * self.spilled * self.costs.spilled_vector)
+        starts, spilled = p.matrices * rows, self.spilled
+        if operand is p.b and p.repacks_weights:  # all planes of a row are written together, and soon read
+            block = p.planes * self.candidates.kc * self.candidates.nc * p.operand_itemsize
+            starts, spilled = p.batches * rows, np.maximum(1 - 0.6 * p.target.l2_bytes / block, 0) / 2
+        packing = all_vectors * operand.cycles + starts * self.costs.row
+        per_use = is_packed * (packing + all_vectors * spilled * self.costs.spilled_vector)
         per_use = per_use + is_in_place * all_vectors * self.costs.in_place_vector
 
         packed = all_vectors * p.lanes * p.operand_itemsize
@@ -200,7 +207,7 @@ class CostModel:
         evicted = (
             np.clip(between_uses / p.target.l2_bytes - 0.5, 0, 1) + np.clip(between_uses / self.capacity - 1, 0, 1)
         ) / 2
-        moved = nbytes * (1 + (uses - 1) * evicted) + is_packed * uses * packed * self.spilled
+        moved = nbytes * (1 + (uses - 1) * evicted) + is_packed * uses * packed * spilled
 
         byte = self.costs.packed_byte + self.costs.byte * packed / (packed + SHARED_CACHE_BYTES)
         prepacking = packing + (operand.nbytes + packed) * byte + 2 * self.costs.launch

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from lionet._engine.core import DType
-from lionet._engine.core.sizes import maximum, minimum
+from lionet._engine.core import DType, dtypes
+from lionet._engine.core.layout import dense_strides, order_of
+from lionet._engine.core.sizes import is_static, maximum, minimum
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
-from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand
+from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand, Matrix
 from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchLists
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
+from lionet._engine.graph.packed_layout import BlockedAxis, PackedLayout
 
 PACKING_TASK_BYTES = 16 << 10
 MAX_PACKING_TASKS = 128
@@ -68,6 +70,7 @@ class OperandPacker:
         )
         pieces = ceil_div(self.rows.size, piece_rows)
         with lowered.kernel(f"{name}: pack", self._blocks * pieces) as k:
+            k.packed_layout = self._lossless_layout()
             counts = self.operand.batches, self.rows.count, pieces, self.columns.count
             batch, row_block, piece, column_block = k.task_parts(*counts)
             start = self._prepacked(k, BlockIndex(batch, row_block, column_block), written=True)
@@ -76,6 +79,35 @@ class OperandPacker:
             with k.when(k.index(rows.length) > 0):
                 view = self.layout.view(start + first * self.layout.row_stride)
                 self.operand.pack(k, batch, rows, self.columns.span(k, column_block), view)
+
+    def _lossless_layout(self) -> PackedLayout | None:
+        """Where the elements go, if prepacking only moves those of a dense tensor."""
+        operand, layout, rows, columns = self.operand, self.layout, self.rows, self.columns
+        shape, access = operand.body.shape, operand.body.plain
+        if not isinstance(operand, Matrix) or access is None:
+            return None
+        # Unless it is moved in pairs, bfloat16 may pass through a conversion that flushes denormal numbers.
+        in_pairs = layout.interleave > 1 and len(operand.row_axes) == 1
+        is_exact = access.dtype == (dtypes.bfloat16 if in_pairs else self.dtype)
+        is_fixed = is_static(*shape, *access.strides, access.offset, rows.size, columns.size, layout.size)
+        if (
+            not (is_exact and is_fixed)
+            or access.offset
+            or access.strides != dense_strides(shape, order_of(access.strides))
+        ):
+            return None
+        step, block_column = layout.interleave, rows.count * layout.size
+        return PackedLayout(
+            shape,
+            access.strides,
+            BlockedAxis(operand.batches, (1,), (columns.count * block_column,)),
+            BlockedAxis(rows.length, (rows.size, step, 1), (layout.size, step * layout.row_stride, 1)),
+            BlockedAxis(
+                columns.length,
+                (columns.size, layout.panel_columns, 1),
+                (block_column, layout.rows * layout.row_stride, step),
+            ),
+        )
 
     def _prepacked(self, k: Kernel, index: BlockIndex, *, written: bool = False) -> Pointer:
         number = (index.batch * self.columns.count + index.column_block) * self.rows.count + index.row_block

@@ -1,7 +1,7 @@
 """Winograd's input and filter transforms as a GEMM's packing, and its output transform as the epilogue."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TypeAlias
@@ -14,6 +14,7 @@ from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Sp
 from lionet._engine.devices.cpu.kernels.gemm.operands import (
     GemmOperand,
     GemmOutput,
+    Matrix,
     NaiveDot,
     is_column_major,
     read_square,
@@ -236,7 +237,61 @@ class TransposedFilterTiles(WinogradTiles):
                     self.transform(k, partial(read, row, column), Span(0, 1), some, (1, channels), view, top + row)
 
 
+class RowMajorFilterTiles(WinogradTiles):
+    """Weights as they are saved: each output channel has its inputs' taps side by side."""
+
+    row_step = 16
+
+    def __init__(self, images: LoopBody, lanes: int, transforms: Sequence[AxisTransform]) -> None:
+        super().__init__(images, lanes, transforms)
+        self.taps = images.shape[2] * images.shape[3]
+        self.matrix = Matrix(_with_taps_in_rows(images), lanes)
+
+    @property
+    def cycles(self) -> float:
+        return super().cycles + self.matrix.cycles * self.taps / self.planes
+
+    def _taps_of(self, first: Index, count: Index) -> Span:
+        return Span(first * self.taps, count * self.taps)
+
+    def prefetch(self, k: Kernel, batch: Index, rows: Span, columns: Span, prefetches: PrefetchLists) -> None:
+        self.matrix.prefetch(k, batch, self._taps_of(rows.start, rows.length), columns, prefetches)
+
+    def pack(self, k: Kernel, batch: Index, rows: Span, columns: Span, view: BlockView) -> None:
+        """Transpose the taps of a few rows into scratch, and transform them from there."""
+        lanes, dtype = self.lanes, dtypes.working(self.body.dtype)
+        channels = min(round_up(self.columns, lanes), CHANNEL_BLOCK)
+        block = BlockLayout.of(1, lanes * self.taps, channels, dtype)
+        staged = block.view(k.scratch(block.size, dtype))
+        for column in k.loop(0, columns.length, channels):
+            some = Span(columns.start + column, k.min(columns.length - column, channels))
+            for top in k.loop(0, rows.length, lanes):
+                count = k.min(rows.length - top, lanes)
+                self.matrix.pack(k, batch, self._taps_of(rows.start + top, count), some, staged)
+                for row in k.loop(count):
+                    for channel in k.loop(0, some.length, lanes):
+                        taps, target = staged(0, row * self.taps, channel), view(0, top + row, column + channel)
+                        for plane, vector in enumerate(self._transformed(taps, block.row_stride)):
+                            (target + plane * view.plane_stride).store(vector)
+
+    def _transformed(self, taps: Pointer, stride: int) -> Iterator[Register]:
+        """Each plane of a vector of filters. Tiles share no taps, so all of it stays in registers."""
+        height, width = self.body.shape[2:4]
+        columns = ([(taps + (y * width + x) * stride).load(self.lanes) for y in range(height)] for x in range(width))
+        for row in zip(*(toom_cook.applied(self.down.matrix, column) for column in columns), strict=True):
+            yield from toom_cook.applied(self.across.matrix, row)
+
+
+def _with_taps_in_rows(images: LoopBody) -> LoopBody:
+    groups, inputs, height, width, outputs = images.shape
+    return images.reshaped(groups, inputs * height * width, outputs)
+
+
 def filter_tiles(weight: LoopBody, lanes: int, transforms: list[AxisTransform]) -> WinogradTiles:
     """A weight is like a batch of images, one for each input channel, that are each a single tile."""
-    kind = TransposedFilterTiles if is_column_major(weight) and not weight.stores else WinogradTiles
-    return kind(weight.transposed(0, 3, 1, 2, 4), lanes, transforms)
+    images, kind = weight.transposed(0, 3, 1, 2, 4), WinogradTiles
+    if is_column_major(weight) and not weight.stores:
+        kind = TransposedFilterTiles
+    elif images.can_merge((1, 2, 3)) and is_column_major(_with_taps_in_rows(images)) and not weight.stores:
+        kind = RowMajorFilterTiles
+    return kind(images, lanes, transforms)
