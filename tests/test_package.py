@@ -28,7 +28,13 @@ def test_importing_loads_nothing_heavy():
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "lionet.nn" in loaded
     assert not {"llvmlite", "click", "tqdm", "torch", "urllib.request", "PIL", "simplejpeg"} & set(loaded)
-    assert not {"chardet", "google.protobuf"} & set(loaded)
+    assert not {"chardet", "google.protobuf", "safetensors"} & set(loaded)
+    assert not {"lionet.data", "lionet.zoo", "lionet._inference", "lionet._training"} & set(loaded)
+
+
+def test_names_that_load_at_their_first_use_are_listed_before_it():
+    program = "import lionet; assert {'data', 'fit'} <= set(dir(lionet)); from lionet import *; print(fit, data.Loader)"
+    assert b"function fit" in subprocess.run([sys.executable, "-c", program], capture_output=True, check=True).stdout
 
 
 def test_the_declared_dependencies_are_the_imported_ones():

@@ -7,16 +7,13 @@ import typing as _typing
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
-from types import ModuleType as _ModuleType
 
-from lionet import data as data
 from lionet import init as init
 from lionet import losses as losses
 from lionet import metrics as metrics
 from lionet import nn as nn
 from lionet import optim as optim
 from lionet import random as random
-from lionet import zoo as zoo
 from lionet._array import writing as _writing  # noqa: F401  (Tensor's methods need it)
 from lionet._array.creation import arange as arange
 from lionet._array.creation import asarray as asarray
@@ -146,9 +143,6 @@ from lionet._autocast import autocast as autocast
 from lionet._autograd import custom_grad as custom_grad
 from lionet._autograd import grad as grad
 from lionet._autograd import no_grad as no_grad
-from lionet._checkpoint.tensors import load as load
-from lionet._checkpoint.tensors import load_metadata as load_metadata
-from lionet._checkpoint.tensors import save as save
 from lionet._compile.function import compile as compile
 from lionet._engine import devices as _devices  # noqa: F401  (registers them)
 from lionet._engine.core.dtypes import bfloat16 as bfloat16
@@ -161,6 +155,7 @@ from lionet._engine.core.dtypes import int64 as int64
 from lionet._engine.core.dtypes import uint8 as uint8
 from lionet._engine.core.tensor import Tensor as Tensor
 from lionet._host import accelerate as _accelerate
+from lionet._host import tracebacks as _tracebacks
 from lionet._host.errors import ArgumentError as ArgumentError
 from lionet._host.errors import BoundsError as BoundsError
 from lionet._host.errors import CaptureError as CaptureError
@@ -175,15 +170,10 @@ from lionet._host.errors import OutOfMemoryError as OutOfMemoryError
 from lionet._host.errors import RecompileWarning as RecompileWarning
 from lionet._host.errors import ShapeError as ShapeError
 from lionet._host.errors import UnsupportedError as UnsupportedError
-from lionet._inference.saved_model import open_model as open_model
 from lionet._profile import Profile as Profile
 from lionet._profile import draw as draw
 from lionet._profile import profile as profile
 from lionet._torch import from_torch as from_torch
-from lionet._training.callbacks import Callback as Callback
-from lionet._training.callbacks import Run as Run
-from lionet._training.fit import fit as fit
-from lionet._training.progress import Report as Report
 from lionet.random import seed as seed
 
 __version__ = "0.1.0"
@@ -191,18 +181,52 @@ __version__ = "0.1.0"
 bool = _bool
 
 _accelerate.register_backend_name()
+_tracebacks.install_hook()
 
 # NumPy's other names for the same functions
 concatenate = concat
 permute_dims = transpose
 power = pow
 
-if not _typing.TYPE_CHECKING:  # type checkers go by `import name as name`
-    __all__ = sorted(name for name in globals() if not name.startswith("_"))
+# The larger parts are imported at their first use, which keeps `import lionet` quick.
+if _typing.TYPE_CHECKING:
+    from lionet import caffe as caffe
+    from lionet import data as data
+    from lionet import distributed as distributed
+    from lionet import onnx as onnx
+    from lionet import singa as singa
+    from lionet import zoo as zoo
+    from lionet._checkpoint.tensors import load as load
+    from lionet._checkpoint.tensors import load_metadata as load_metadata
+    from lionet._checkpoint.tensors import save as save
+    from lionet._inference.saved_model import open_model as open_model
+    from lionet._training.callbacks import Callback as Callback
+    from lionet._training.callbacks import Run as Run
+    from lionet._training.fit import fit as fit
+    from lionet._training.progress import Report as Report
+else:
+    _LAZY_MODULES = ("caffe", "data", "distributed", "onnx", "singa", "zoo")
+    _LAZY_MEMBERS = {
+        "load": "_checkpoint.tensors",
+        "load_metadata": "_checkpoint.tensors",
+        "save": "_checkpoint.tensors",
+        "open_model": "_inference.saved_model",
+        "Callback": "_training.callbacks",
+        "Run": "_training.callbacks",
+        "fit": "_training.fit",
+        "Report": "_training.progress",
+    }
 
+    # Type checkers go by `import name as name`.
+    __all__ = sorted(name for name in (*globals(), *_LAZY_MEMBERS, "data", "zoo") if not name.startswith("_"))
 
-def __getattr__(name: str) -> _ModuleType:
-    """The larger parts are imported at their first use, which keeps `import lionet` quick."""
-    if name in ("caffe", "distributed", "onnx", "singa"):
-        return _importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        if name in _LAZY_MODULES:
+            return _importlib.import_module(f"{__name__}.{name}")
+        if name in _LAZY_MEMBERS:
+            member = getattr(_importlib.import_module(f"{__name__}.{_LAZY_MEMBERS[name]}"), name)
+            return globals().setdefault(name, member)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -128,7 +128,8 @@ def test_a_loop_works_where_no_thread_can_start(monkeypatch):
 def test_ctrl_c_ends_the_wait_even_for_a_sample_that_blocks(seconds, left):
     process = scripts.start(f"""
         if {seconds} > 1:
-            ln._data.loading.prefetch._STOP_SECONDS = 0.1
+            from lionet._data.loading import prefetch
+            prefetch._STOP_SECONDS = 0.1
         signal.signal(signal.SIGINT, signal.default_int_handler)
         class Waiting:
             def __len__(self):

@@ -47,7 +47,7 @@ def test_the_writers_know_every_array_function():
         exact.UNARY + exact.BINARY + wide.UNARY
     )
     known = {getattr(ln, word, None) for word in set(re.findall(r"\w+", text)) & set(ln.__all__)}
-    functions = [each for each in map(vars(ln).get, ln.__all__) if inspect.isfunction(each)]
+    functions = [each for name in ln.__all__ if inspect.isfunction(each := getattr(ln, name))]
     missing = {each.__name__ for each in functions if each.__module__.startswith("lionet._array") and each not in known}
     assert missing == {"allclose", "array_equal", "from_dlpack", "nonzero", "unique"}  # they need the elements
 

@@ -18,6 +18,7 @@ from lionet._distributed.process_group import ProcessGroup
 from lionet._host import ranks, settings, system
 from lionet._host.errors import DistributedError, LionetError
 from lionet._host.extras import install_hint, require
+from lionet._host.tracebacks import shorten
 
 _REPORT_DELAY_SECONDS = 1.0  # other ranks leave it to rank 0 to report an error that all of them get
 _INTERRUPTED = 130
@@ -162,7 +163,7 @@ def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
     elif isinstance(error, DistributedError) or (isinstance(error, LionetError) and not with_traceback):
         text += f" ends the job: {error.message}"
     else:
-        text += f" raised an error, so the job ends:\n{''.join(traceback.format_exception(error)).rstrip()}"
+        text += f" raised an error, so the job ends:\n{''.join(traceback.format_exception(shorten(error))).rstrip()}"
     try:
         if isinstance(error, KeyboardInterrupt) and _job.group.rank:
             _job.group.wait_for_rank_zero(settings.timeout())  # which may be saving, in a `finally` or an `except`

@@ -46,6 +46,12 @@ class LionetError(Exception):
     def __str__(self) -> str:
         return f"{self.summary()}\n  {self.line}" if self.line else self.summary()
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython, which ignores `sys.excepthook`, shows these lines in place of its own traceback."""
+        from lionet._host import tracebacks  # which imports this module
+
+        return tracebacks.render_in_ipython(self)
+
 
 @contextmanager
 def prefixed_errors(prefix: object) -> Iterator[None]:

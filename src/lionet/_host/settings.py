@@ -11,7 +11,7 @@ from lionet._host.errors import ArgumentError
 MAX_THREADS = 1024
 TIMEOUT_SECONDS = 300.0
 MAX_TIMEOUT_SECONDS = 1_000_000
-_DEBUG_TOPICS = ("eager", "recapture", "verify", "passes", "plan", "llvm", "asm")
+_DEBUG_TOPICS = ("eager", "recapture", "verify", "passes", "plan", "llvm", "asm", "traceback")
 
 
 def _read(name: str) -> str:
