@@ -12,6 +12,7 @@ OUTSIDE = {  # a file's path in the repository, and in the site
     "CHANGELOG.md": "changelog.md",
     "CONTRIBUTING.md": "contributing.md",
     "examples/README.md": "examples.md",
+    "examples/imagenet/README.md": "imagenet.md",
     "LICENSE": "license.txt",
     "src/lionet/_data/fashion-mnist-slice/LICENSE": "fashion-mnist-license.txt",
 }

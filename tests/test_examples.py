@@ -8,12 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 from support.idx import easy_set, write_set
-from support.photo_folders import write_classes
+from support.photo_folders import write_classes, write_picture
 
 import lionet as ln
 from lionet import zoo
+from lionet._checkpoint.singa import snapshots
+from lionet._cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 VERSE = "the cat sat on the mat, and café\n"
@@ -125,6 +128,26 @@ def test_fine_tuning_starts_from_the_weights_and_trains_what_it_should(epochs, r
     moved = abs(tuned["conv1.weight"] - first.conv1.weight).max().item()
     assert tuned["fc.weight"].shape == (2, 512)
     assert 0 < moved < 2e-4 if epochs else moved == 0
+
+
+def test_the_imagenet_commands_lead_from_lists_of_photos_to_a_snapshot(tmp_path, monkeypatch, reference):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lionet._training.plots.draw", lambda _, path: path.write_bytes(b""))
+    for split in ("train", "val"):
+        write_classes(Path(split), {"cat": 1, "dog": 1})
+        Path(f"{split}.txt").write_text("cat/0.png 0\ndog/0.png 1\n")
+    write_picture(Path("photo.jpg"))
+    commands = re.findall(r"^lionet (.*)", (EXAMPLES / "imagenet/README.md").read_text("utf-8"), re.MULTILINE)
+    for command in commands:
+        outcome = CliRunner().invoke(main, command.replace("-epoch 90", "-epoch 1 --image-size 67"))
+        assert outcome.exit_code == 0, outcome.output
+    assert "buffer_size of at least 65 " in outcome.output  # ip7 has 64 MiB
+
+    trained, stored = ln.load("alexnet_run/model.safetensors"), snapshots.read(Path("snapshot.bin"))
+    assert set(stored) == {name.replace(".", "_") for name in trained}
+    assert np.array_equal(stored["conv1_weight"].reshape(96, 3, 11, 11)[:, ::-1], trained["conv1.weight"])
+    assert np.array_equal(stored["ip8_weight"].T, trained["ip8.weight"])
+    assert abs(trained["ip8.bias"]).min() > 0
 
 
 def test_unet_finds_the_shapes(run, reference):

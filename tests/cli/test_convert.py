@@ -1,6 +1,8 @@
 """`lionet convert`."""
 
 import json
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from support.compare import assert_close
 from support.exported import Exported, drawn
 
 import lionet as ln
+from lionet import singa
+from lionet._checkpoint.singa import snapshots
 from lionet._cli import main
 
 pytestmark = pytest.mark.usefixtures("reference")
@@ -99,6 +103,46 @@ def test_singas_weights(tmp_path):
         lionet("convert", golden / name, tmp_path / "out.safetensors")
         assert_close(ln.load(tmp_path / "out.safetensors")["conv1_bias"], [0.5, -1.5, 0.001])
     assert "no network" in lionet("convert", golden / "convnet_states.zip", tmp_path / "out.onnx", status=1)
+
+
+@needs_shared
+@pytest.mark.parametrize(("source", "target"), [("v1.model", "v5.bin"), ("v5.bin", "v1.model")])
+def test_snapshots_are_written_as_singa_wrote_them(source, target, tmp_path):
+    golden, made = DATA.parent / "singa" / "golden", tmp_path / f"snapshot_{target}"
+    lionet("convert", golden / f"snapshot_{source}", made)
+    for path in (made, made.with_suffix(".desc")):
+        assert path.read_bytes() == (golden / path.name).read_bytes()
+    assert "write to another file" in lionet("convert", made.with_suffix(""), made, status=1)
+
+
+def test_a_snapshot_of_a_run_computes_the_same_in_singas_layers(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("lionet._training.plots.draw", lambda _, path: path.write_bytes(b""))
+    monkeypatch.setattr(singa.layer, "engine", "singacpp")
+    layers = "nn.Conv2d(2, 3), nn.BatchNorm2d(eps=1e-6), nn.Flatten(), nn.Linear(8)"  # square, so a transpose would fit
+    Path("net.py").write_text(f"from lionet import nn\ndef net(): return nn.Sequential({layers})")
+    model, images = runpy.run_path("net.py")["net"](), drawn(8, 3, 4, 4)
+    ln.fit(model, (images, np.arange(8)), epochs=1, out="run")
+    lionet("convert", "run", "snapshot.bin", "--factory", "net.py:net")
+
+    classic = singa.net.FeedForwardNet()
+    classic.add(singa.layer.Conv2D("0", 2, 3, border_mode="valid", input_sample_shape=(3, 4, 4)))
+    for added in (singa.layer.BatchNormalization("1"), singa.layer.Flatten("2"), singa.layer.Dense("3", 8)):
+        classic.add(added)
+    classic.load("snapshot")
+    assert "missing" not in capsys.readouterr().out
+    assert_close(singa.tensor.to_numpy(classic.forward(False, singa.tensor.from_numpy(images))), model(images))
+
+
+def test_mere_weights_keep_their_names_and_numbers_in_a_snapshot(tmp_path):
+    source, target = tmp_path / "in.safetensors", tmp_path / "out.bin"
+    ln.save(source, {"a/weight": ln.full((1, 2), 1.5, ln.bfloat16), "count": np.int64(-7)})
+    lionet("convert", source, target)
+    stored = {name: (array.dtype, array.tolist()) for name, array in snapshots.read(target).items()}
+    assert stored == {"SINGA_VERSION": ("i4", [5100]), "a/weight": ("f4", [[1.5, 1.5]]), "count": ("i4", [-7])}
+    assert "readers would take it" in lionet("convert", source, tmp_path / "out.model", status=1)
+    ln.save(source, {"count": np.int64(2**31)})
+    assert "count has values beyond int32" in lionet("convert", source, target, status=1)
 
 
 @pytest.mark.parametrize(

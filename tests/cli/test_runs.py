@@ -192,6 +192,26 @@ def test_singas_flags_are_aliases(photos, tmp_path):
     assert runs.weights(tmp_path / "singa") == runs.weights(tmp_path / "ours")
 
 
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("-epoch 2", ("singa", "imagenet_data", "alexnet_run", 10)),
+        ("-data=. --out run --keep-every 3", ("singa", ".", "run", 3)),
+        ("-epoch 2 cnn", (None, "fashion-mnist-slice", None, None)),
+        ("--epochs 2", (None, "fashion-mnist-slice", None, None)),
+    ],
+)
+def test_singas_flags_without_a_model_bring_singas_defaults(words, expected, tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("lionet._tools.train.train", lambda *arguments: calls.append(arguments))
+    monkeypatch.chdir(tmp_path)
+    assert "'imagenet_data', which does not exist" in lionet("train", "-lr", "0.1", status=1)
+    (tmp_path / "imagenet_data").mkdir()
+    lionet("train", *words.split())
+    ((request, options),) = calls
+    assert (request.recipe, request.source, options.out, options.keep_every) == expected
+
+
 def test_singas_recipe(photos, monkeypatch):
     class Reached(Exception):
         pass
@@ -200,7 +220,7 @@ def test_singas_recipe(photos, monkeypatch):
         raise Reached(*arguments)
 
     monkeypatch.setattr("lionet._tools.train.run_training", stop)
-    outcome = CliRunner().invoke(main, ["train", "--recipe", "singa", "-data", str(photos), "--image-size", "67"])
+    outcome = CliRunner().invoke(main, ["train", "-data", str(photos), "--image-size", "67"])
     model, batches, _, options = outcome.exception.args
     assert (options.total_epochs, batches.batch_size) == (90, 256)
     chosen = ln._training.defaults.choose(model, options.optimizer, options.lr, options.schedule, options.weight_decay)

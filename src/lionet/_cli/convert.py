@@ -28,7 +28,7 @@ def _spec(text: str) -> Spec:
 @click.option("--output", "outputs", multiple=True, metavar="NAME", help="A value to cut at. May be repeated.")
 @click.option("--shape", "shapes", multiple=True, type=_spec, metavar="N,C,H,W[:TYPE]", help="Once for each input.")
 def convert(**flags: Any) -> None:
-    """Write the model IN as OUT, an .onnx or a .safetensors file.
+    """Write the model IN as OUT: an .onnx or a .safetensors file, or a SINGA snapshot (.bin, or .model for 1.0).
 
     IN is a run's folder, model or checkpoint; a zoo name, for its ImageNet weights; a Hugging Face classifier; an
     .onnx file; a Caffe .prototxt or .caffemodel, with the other beside it; a .pt, .pth or .bin file of PyTorch's

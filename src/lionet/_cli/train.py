@@ -1,6 +1,7 @@
 """`lionet train`."""
 
 import itertools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,10 @@ _PRECISIONS = click.Choice(PRECISIONS, case_sensitive=False)
 _FRACTION = click.FloatRange(0, 1, max_open=True)
 _LOG_DEFAULT = f"[default: {trainer.LOG_EVERY} in epochs of over {trainer.LONG_EPOCH} steps]"
 
+_SINGA_DATA = "imagenet_data"
+# What a command line of SINGA's ImageNet trainer, which knows only AlexNet, means without saying it.
+_SINGA_DEFAULTS = {"recipe": "singa", "singa_data": _SINGA_DATA, "out": "alexnet_run", "keep_every": 10}
+
 
 class _Train(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -35,7 +40,15 @@ class _Train(click.Command):
             "--augment=flip" if word == "--augment" and following.upper() not in AugmentLevel.__members__ else word
             for word, following in itertools.pairwise([*args, ""])
         ]
+        if self._is_singas(ctx, spelled):
+            ctx.default_map = _SINGA_DEFAULTS
         return super().parse_args(ctx, spelled)
+
+    def _is_singas(self, ctx: click.Context, args: list[str]) -> bool:
+        """Whether no MODEL is named, and a flag has SINGA's spelling: one dash and a whole word."""
+        spellings = {name for option in self.params for name in option.opts if re.fullmatch(r"-\w\w+", name)}
+        given, _, _ = self.make_parser(ctx).parse_args(list(args))
+        return not isinstance(given["model"], str) and any(word.partition("=")[0] in spellings for word in args)
 
 
 @click.command(cls=_Train, epilog=f"Models: {', '.join(zoo.names())}", context_settings={"show_default": True})
@@ -100,9 +113,17 @@ def train(launch: LaunchOptions, data: str | None, singa_data: str | None, no_gr
 
     DATA is a folder: packed by `lionet pack`, with a folder for each class, or in another known layout. It may also
     be fashion-mnist or mnist, which are downloaded once. The default is fashion-mnist-slice, which comes with Lionet.
+
+    SINGA's flags, such as -epoch, with no MODEL mean what they do in SINGA: --recipe singa -data imagenet_data
+    --out alexnet_run --keep-every 10.
     """
     if data is not None and singa_data is not None:
         raise click.UsageError("give either DATA or -data, not both")
+    if singa_data == _SINGA_DATA and flags["model"] is None and not Path(_SINGA_DATA).exists():
+        raise click.ClickException(
+            f"SINGA's flags with no MODEL train alexnet on the folder {_SINGA_DATA!r}, which does not exist. "
+            "Make it with `lionet pack`, give another with -data, or name a model, such as cnn."
+        )
     source = next(given for given in (data, singa_data, sources.BUNDLED) if given is not None)
     flags |= {"source": source, "graph": not no_graph}
     request, options = take(TrainRequest, flags), take(FitOptions, flags)

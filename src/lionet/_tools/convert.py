@@ -1,4 +1,4 @@
-"""`lionet convert`: from Caffe, ONNX, a run, the zoo, or PyTorch's or SINGA's weights to ONNX or safetensors."""
+"""`lionet convert`: from a model or weights in any format that Lionet reads to ONNX, safetensors or SINGA's."""
 
 import dataclasses
 import sys
@@ -12,7 +12,7 @@ from lionet._array.creation import zeros
 from lionet._checkpoint import pytorch
 from lionet._checkpoint.card import Card, has_card, in_metadata
 from lionet._checkpoint.layer_settings import layer_settings
-from lionet._checkpoint.singa import read_weights
+from lionet._checkpoint.singa import read_weights, weights_file
 from lionet._checkpoint.tensors import load, save
 from lionet._engine.core import Spec, dtypes, get_device
 from lionet._host.errors import ArgumentError, DataError, DTypeError, LionetError, ShapeError
@@ -22,6 +22,7 @@ from lionet._inference.opening import ModelFlags, open_classifier
 from lionet._inference.outputs import upgraded
 from lionet._layers.members import pending_of
 from lionet._layers.ports import Port
+from lionet._tools import singa_snapshots
 from lionet._training.checkpoint import read_model
 from lionet.data import transforms
 
@@ -40,6 +41,10 @@ class ConvertRequest(NamedTuple):
     def wants_onnx(self) -> bool:
         return self.target.suffix.lower() == ".onnx"
 
+    @property
+    def wants_snapshot(self) -> bool:
+        return self.target.suffix in singa_snapshots.VERSIONS
+
 
 class SourceModel(NamedTuple):
     content: nn.Layer | Mapping[str, Any]  # a network, or only its weights
@@ -48,14 +53,17 @@ class SourceModel(NamedTuple):
 
 
 def convert(request: ConvertRequest) -> None:
-    if not request.wants_onnx and request.target.suffix.lower() != ".safetensors":
-        raise ArgumentError(f"the name {request.target.name} must end in .onnx or .safetensors, which sets the format")
+    if not (request.wants_onnx or request.wants_snapshot or request.target.suffix.lower() == ".safetensors"):
+        raise ArgumentError(
+            f"the name {request.target.name} must end in .onnx or .safetensors, or for a SINGA snapshot in .bin or "
+            ".model, which sets the format"
+        )
     source = models.model_file(Path(request.source))
-    if request.target.resolve() in (source.resolve(), request.weights and request.weights.resolve()):
+    if request.target.resolve() in (weights_file(source).resolve(), request.weights and request.weights.resolve()):
         raise ArgumentError(f"{request.target} is what is to be converted; write to another file")
     opened = _open(request, source)
     try:
-        (_write_onnx if request.wants_onnx else _write_safetensors)(request, opened)
+        (_write_onnx if request.wants_onnx else _write_weights)(request, opened)
     except LionetError as error:
         if request.source not in error.message:
             error.message = f"cannot convert {request.source}: {error.message}"
@@ -116,9 +124,11 @@ def _from_card(content: nn.Layer | Mapping[str, Any], card: Card) -> SourceModel
 
 
 def _from_run(request: ConvertRequest, path: Path) -> SourceModel:
+    if request.wants_snapshot and not has_card(path):
+        return SourceModel(load(path), {})
     models.require_card(path)
     content: nn.Layer | Mapping[str, Any]
-    if request.wants_onnx:
+    if request.wants_onnx or request.wants_snapshot:
         content, card = models.rebuild(path, request.factory, get_device())
     else:
         card, content = read_model(path, None)
@@ -151,10 +161,13 @@ def _from_weights(request: ConvertRequest, path: Path) -> SourceModel:
     )
 
 
-def _write_safetensors(request: ConvertRequest, opened: SourceModel) -> None:
+def _write_weights(request: ConvertRequest, opened: SourceModel) -> None:
     state = opened.content.state_dict() if isinstance(opened.content, nn.Layer) else opened.content
     if not state:
         raise DataError(f"{request.source} has no weights")
+    if request.wants_snapshot:
+        singa_snapshots.write(request.target, opened.content)
+        return
     metadata = {key: text for key, text in opened.metadata.items() if not key.startswith("lionet.")}
     save(request.target, state, metadata=metadata)
     print(f"wrote {request.target}: {len(state)} tensors")
@@ -164,7 +177,7 @@ def _write_onnx(request: ConvertRequest, opened: SourceModel) -> None:
     from lionet import onnx
 
     if not isinstance(opened.content, nn.Layer):
-        raise ArgumentError(f"{request.source} holds weights but no network, so it can only become a .safetensors file")
+        raise ArgumentError(f"{request.source} holds weights but no network, so it cannot become an .onnx file")
     if not (specs := request.shapes or opened.inputs):
         raise ArgumentError(f"{request.source} does not say what its inputs are like; give --shape, as in 1,3,224,224")
     example = [zeros(spec.shape, spec.dtype) for spec in specs]

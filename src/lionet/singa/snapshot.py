@@ -32,7 +32,7 @@ class Snapshot:
         self._arrays: dict[str, Array] = {}
         self._version, self._process = version, os.getpid()
         if mode:
-            self._check_target()
+            snapshots.check_target(self._prefix, version)  # now, as a destructor's error would only be printed
             self._finalizer = weakref.finalize(self, _flush, self._process, self._prefix, self._arrays, version)
             _writers.add(self)
             return
@@ -42,16 +42,6 @@ class Snapshot:
         if (path := snapshots.find(self._prefix)) is None:
             raise DataError(f"there is no snapshot {f}: neither {f}.bin nor {f}.model exists")
         self._arrays = snapshots.read(path)
-
-    def _check_target(self) -> None:
-        """Errors are raised here, since one in a destructor would only be printed."""
-        if self._version not in snapshots.SUFFIXES:
-            raise ArgumentError(f"the version is {snapshots.VERSION_5} or {snapshots.VERSION_1}, not {self._version!r}")
-        target = Path(self._prefix + snapshots.SUFFIXES[self._version])
-        if target.is_dir() or not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-            raise DataError(f"cannot write {target}: it is a folder, or its own folder is missing or read-only")
-        if self._version == snapshots.VERSION_1 and (shadowing := target.with_suffix(".bin")).is_file():
-            raise DataError(f"{shadowing} exists, and readers would take it for {target.name}; choose another prefix")
 
     def write(self, param_name: str, param_val: Tensor) -> None:
         """Add a tensor as it is now."""

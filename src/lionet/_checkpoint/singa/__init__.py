@@ -11,7 +11,7 @@ from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._host.files import file_errors
 
-__all__ = ["VERSION_KEY", "read_magic", "read_states", "read_weights", "write_states"]
+__all__ = ["VERSION_KEY", "read_magic", "read_states", "read_weights", "weights_file", "write_states"]
 
 VERSION_KEY = "SINGA_VERSION"  # which FeedForwardNet saves among its parameters
 
@@ -19,21 +19,19 @@ VERSION_KEY = "SINGA_VERSION"  # which FeedForwardNet saves among its parameters
 def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
     """The arrays in a snapshot, a `save_states` zip or a pickle, detected by content. None for any other file.
 
-    A snapshot may also be named by its prefix or by its `.desc`.
+    A snapshot may also be named by its prefix or by its `.desc`. Only its tensors can be transposed views.
     """
-    source = Path(path).expanduser()
-    if source.suffix == ".desc" or not source.is_file():
-        source = snapshots.find(str(source).removesuffix(".desc")) or source
+    source = weights_file(Path(path).expanduser())
     if not source.is_file():
         return None
     start = read_magic(source)
     if start.startswith(snapshots.MAGIC):
         found = snapshots.read(source)
     elif pickles.START.match(start):
-        found = {name: item for name, item in pickles.read(source).items() if item is not None}
+        found = {name: np.asarray(item, order="C") for name, item in pickles.read(source).items() if item is not None}
     elif states.is_archive(source, start):
         model, auxiliary = read_states(source)
-        found = model | auxiliary
+        found = {name: np.asarray(item, order="C") for name, item in (model | auxiliary).items()}
     else:
         return None
     found.pop(VERSION_KEY, None)
@@ -42,7 +40,13 @@ def read_weights(path: str | os.PathLike[str]) -> dict[str, Array] | None:
     for name in found:
         if not name or not name.isprintable():
             raise DataError(f"{source} is damaged: an array is named {name!a:.80}")
-    return {name: np.asarray(array, order="C") for name, array in found.items()}
+    return found
+
+
+def weights_file(path: Path) -> Path:
+    """The snapshot whose prefix or `.desc` this is, or else the path itself."""
+    is_other_name = path.suffix == ".desc" or not path.is_file()
+    return (snapshots.find(str(path).removesuffix(".desc")) if is_other_name else None) or path
 
 
 def read_magic(path: Path) -> bytes:

@@ -1,12 +1,13 @@
 """Snapshots: a BinFile with a record for each tensor, and a `.desc` beside it for people to read."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from lionet._checkpoint import limits
 from lionet._checkpoint.singa import tensor_proto
 from lionet._engine.core import Array
-from lionet._host.errors import DataError
+from lionet._host.errors import ArgumentError, DataError
 from lionet._host.files import atomic_write
 from lionet._records import binfile
 from lionet._records.base import as_bytes, key_text
@@ -36,12 +37,26 @@ def read(path: Path) -> dict[str, Array]:
     return arrays
 
 
-def write(prefix: str, arrays: Mapping[str, Array], version: int = VERSION_5) -> None:
-    lines = [] if version == VERSION_1 else [f"SINGA VERSION: {version}\n"]
+def check_target(prefix: str, version: int) -> None:
+    """Raise unless a snapshot can be written there, and readers would then find it."""
+    if version not in SUFFIXES:
+        raise ArgumentError(f"the version is {VERSION_5} or {VERSION_1}, not {version!r}")
+    target = Path(prefix + SUFFIXES[version])
+    if target.is_dir() or not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise DataError(f"cannot write {target}: it is a folder, or its own folder is missing or read-only")
+    if version == VERSION_1 and (shadowing := target.with_suffix(".bin")).is_file():
+        raise DataError(f"{shadowing} exists, and readers would take it for {target.name}; choose another prefix")
+
+
+def write(prefix: str, arrays: Mapping[str, Array], version: int = VERSION_5) -> int:
+    """Gives the bytes of the largest record, which must fit the buffer of SINGA's reader."""
+    lines, largest = [] if version == VERSION_1 else [f"SINGA VERSION: {version}\n"], 0
     with atomic_write(Path(prefix + SUFFIXES[version])) as file:
         for name, array in arrays.items():
-            file.write(binfile.frame(as_bytes(name, "key"), tensor_proto.serialize(array, packed=version != VERSION_1)))
+            message = tensor_proto.serialize(array, packed=version != VERSION_1)
+            largest = max(largest, file.write(binfile.frame(as_bytes(name, "key"), message)))
             code, lengths = tensor_proto.TYPES[array.dtype][0], " ".join(map(str, array.shape))
             lines.append(f"parameter name: {name}\tdata type: {code}\tdim: {array.ndim}\tshape: {lengths}\n")
     with atomic_write(Path(prefix + ".desc")) as file:
         file.write(as_bytes("".join(lines), "key"))
+    return largest
