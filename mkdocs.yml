@@ -33,6 +33,7 @@ markdown_extensions:
 nav:
   - Overview: index.md
   - Getting started:
+      - installation.md
       - tutorial.md
       - from-pytorch.md
       - examples.md
@@ -60,6 +61,7 @@ nav:
       - caffe.md
       - singa.md
       - singa-classic.md
+      - imagenet.md
   - Reference:
       - command-line.md
       - formats.md

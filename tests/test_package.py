@@ -7,7 +7,10 @@ import sys
 import tomllib
 from pathlib import Path
 
+import yaml
+
 ROOT = Path(__file__).parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 DISTRIBUTIONS = {"PIL": "pillow", "google": "protobuf", "cupy_backends": "cupy"}
 
 
@@ -38,11 +41,22 @@ def test_names_that_load_at_their_first_use_are_listed_before_it():
 
 
 def test_the_declared_dependencies_are_the_imported_ones():
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     optional = names_in(
-        line for extra, lines in project["optional-dependencies"].items() if extra != "dev" for line in lines
+        line for extra, lines in PROJECT["optional-dependencies"].items() if extra != "dev" for line in lines
     )
     packages = {name.partition(".")[0] for path in (ROOT / "src").rglob("*.py") for name in imported_by(path)}
     foreign = packages - sys.stdlib_module_names - {"lionet", "_typeshed"}
-    required = names_in(project["dependencies"])  # of which an extra may narrow one
+    required = names_in(PROJECT["dependencies"])  # of which an extra may narrow one
     assert {DISTRIBUTIONS.get(name, name) for name in foreign} - (optional - required) == required
+
+
+def test_the_installation_page_lists_every_extra():
+    rows = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs/installation.md").read_text("utf-8"), re.MULTILINE)
+    assert set(re.findall(r"\w+", " ".join(rows))) == set(PROJECT["optional-dependencies"])
+
+
+def test_the_conda_recipe_has_the_packages_dependencies():
+    recipe = yaml.safe_load((ROOT / "conda/recipe.yaml").read_text("utf-8"))
+    required = [line for line in PROJECT["dependencies"] if not line.startswith("simplejpeg")]
+    listed = [line.replace(" ", "") for line in recipe["requirements"]["run"]]
+    assert listed == [f"python{PROJECT['requires-python']}", *required]

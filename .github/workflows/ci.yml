@@ -4,6 +4,7 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:  # from release.yml
 
 permissions:
   contents: read
@@ -31,3 +32,18 @@ jobs:
         env:
           PIP_NO_CACHE_DIR: "1"  # the disk is small, and nothing on it is used again
           TORCH_INDEX: ${{ vars.TORCH_INDEX }}
+
+  images:  # not yet run
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [cpu, cuda]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - run: docker build --tag lionet --target ${{ matrix.target }} .
+      - name: It trains on two ranks, and not as root
+        run: docker run --rm --shm-size 1g lionet sh -c '[ "$(id -u)" != 0 ] && lionet train mlp --epochs 1 -n 2 --out run'
