@@ -58,7 +58,7 @@ def _parameter_lines(start, parameter):
 
 
 def _other_names():
-    with mock.patch.object(routes, "lingering_close", lambda app: app):
+    with mock.patch("lionet._http.responses.lingering_close", lambda app: app):
         app = routes.create_app(mock.Mock(), top=1, max_upload=1)
     shown = [route for route in app.routes if not route.path.startswith("/page.")]  # only the web page asks for those
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]

@@ -85,6 +85,29 @@ def test_printing_an_array_of_one_element_works_quietly_or_fails_with_a_hint(tmp
     assert printed == ["1.0"] if np.lib.NumpyVersion(np.__version__) < "2.4.0" else ".[singa]" in printed[-1]
 
 
+def test_a_script_that_turns_warnings_into_errors_is_not_stopped_by_ours(tmp_path):
+    script = """
+        import warnings, lionet.singa
+        lionet.singa.install()
+        import singa
+        from lionet.singa._old_numpy import WARNING
+
+        def stops(*warning):
+            try:
+                warnings.warn(*warning)
+            except Warning:
+                return True
+            return False
+
+        warnings.simplefilter("error")
+        print(stops(WARNING, DeprecationWarning), stops("", lionet.RecompileWarning), stops("", DeprecationWarning))
+        warnings.resetwarnings()
+        warnings.filterwarnings("error", category=lionet.RecompileWarning)
+        print(stops("", lionet.RecompileWarning))
+    """
+    assert run(tmp_path, script) == ["False False True", "True"]
+
+
 @pytest.mark.parametrize(("version", "notes"), [("2.3.5", 0), ("2.4.0", 1)])
 def test_only_numpys_refusal_gets_the_hint(version, notes, monkeypatch):
     monkeypatch.setattr(np, "__version__", version)
@@ -97,7 +120,7 @@ def test_only_numpys_refusal_gets_the_hint(version, notes, monkeypatch):
 def test_all_modules_import_without_the_extras(tmp_path):
     script = """
         import sys
-        sys.modules.update(dict.fromkeys(["onnx", "google", "mpi4py", "cupy", "pyopencl"]))
+        sys.modules.update(dict.fromkeys(["onnx", "google", "mpi4py", "cupy", "pyopencl", "starlette", "uvicorn"]))
         from lionet.singa import *
         try:
             sonnx.prepare

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from support import jobs
 from support.singa_ranks import LR, SIZES, STEPS, VARIANTS, slopes, trained
+from support.singa_tensors import assert_holds, parameter
 
 import lionet as ln
-from lionet.singa import opt, tensor
+from lionet.singa import autograd, opt, tensor
 
 BUCKETS = [np.arange(10, 16), np.arange(3, 10), np.arange(3)]  # of the flat weights, for a threshold of 5
 
@@ -123,3 +124,16 @@ def test_misuse_is_named():
     dist.fused_all_reduce([tensor.ones((3,)).data], send=False)
     with pytest.raises(ln.ShapeError, match="3 elements"):
         dist.fused_all_reduce([tensor.ones((2,)).data])
+
+
+def test_the_sums_pass_through_a_programs_own_update_and_world_size(reference, training):
+    class Signs(opt.DistOpt):
+        def update(self, param, grad):
+            super().update(param, tensor.sign(grad))
+
+    halving = opt.DistOpt(opt.SGD(1))
+    halving.world_size = 2
+    for dist, wanted in ((Signs(opt.SGD(1)), 3), (halving, 0)):
+        weight = parameter([4.0])
+        dist(autograd.mul(weight, weight))
+        assert_holds(weight, [wanted])

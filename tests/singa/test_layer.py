@@ -1,5 +1,6 @@
 """The layers: their names and tensors, and their values and gradients against PyTorch."""
 
+import functools
 import math
 from collections import OrderedDict
 
@@ -86,6 +87,7 @@ class TestBase:
         holder.register_layers(OrderedDict(head=layers[3]))
         layers[3].owner = holder
         assert [each.name for each in layers] == ["ReLU_0", "Linear_1", "Linear_2", "head"]
+        assert holder.head is layers[3] and holder.Linear_1 is layers[1]
 
     def test_setting_values(self):
         net = Net()
@@ -317,3 +319,108 @@ def test_cudnn_rnn_with_lengths_or_only_its_last_step():
         masked(x)
     masked.use_mask = masked.return_sequences = False
     np.testing.assert_allclose(elements(masked(x))[0], ys[0, -1], rtol=1e-5)
+
+
+class TestBeforeTheFirstCall:
+    @pytest.mark.parametrize(
+        ("make", "shape"),
+        [
+            (lambda: layer.Conv2d(4, 6, kernel_size=3), (6, 4, 3, 3)),
+            (lambda: layer.Conv2d(4, out_channels=6, kernel_size=3, groups=2), (6, 2, 3, 3)),
+            (lambda: layer.Conv2d(in_channels=4, out_channels=6, kernel_size=(1, 2)), (6, 4, 1, 2)),
+            (lambda: layer.Conv2d(4, 6, 3, 1, 0, 1, 2, False), (6, 2, 3, 3)),
+            (lambda: layer.Linear(4, out_features=6), (4, 6)),
+            (lambda: layer.Linear(in_features=4, out_features=6), (4, 6)),
+        ],
+    )
+    def test_a_layer_that_was_told_its_input_size_has_weights_and_keeps_them(self, make, shape):
+        made = make()
+        weight = made.W.set_value(2)
+        made(of(IMAGES if len(shape) == 4 else ROWS))
+        assert made.W is weight and made.get_params()["W"] is weight
+        assert_holds(weight, np.full(shape, 2))
+
+    def test_settings_are_attributes(self):
+        conv, separable = layer.Conv2d(3, 8, 3, padding=(0, 1, 3, 1)), layer.SeparableConv2d(3, 8, kernel_size=5)
+        assert (conv.in_channels, conv.out_channels, conv.padding, conv.odd_padding) == (3, 8, (0, 1), (0, 1, 2, 0))
+        assert (separable.in_channels, separable.nb_kernels, separable.kernel_size) == (3, 8, 5)
+        assert layer.BatchNorm2d(5).channels == layer.BatchNorm2d(num_features=5).scale.size() == 5
+        assert not hasattr(layer.Linear(2), "W") and not hasattr(layer.Conv2d(2, 3), "in_channels")
+
+    def test_an_assigned_weight_is_kept_until_initialize_is_called_again(self):
+        net, weight = Net(), parameter(np.ones((4, 2)))
+        net.block.l1.W = weight
+        net(of(ROWS))
+        assert net.get_params()["block.l1.W"] is weight
+        net.block.l1.initialize(of(ROWS))
+        assert net.block.l1.W is not weight
+
+    def test_values_are_set_or_refused(self):
+        holder, table = layer.Layer(), layer.Embedding(3, 4)
+        holder.fc = layer.Linear(4, 1)
+        holder.set_params(fc={"W": np.ones((4, 1)), "b": of([2.0])})
+        assert list(holder.get_states()) == ["fc.W", "fc.b"]
+        table.from_pretrained(ROWS)
+        assert_holds(holder.fc(table(of([2, 0]))), ROWS[[2, 0]].sum(1, keepdims=True) + 2)
+        for lazy in (layer.Linear(1), layer.SeparableConv2d(1, 1)):
+            with pytest.raises(ln.ArgumentError, match="no tensors before its first call"):
+                lazy.set_params({"W": np.ones((4, 1))})
+
+
+@pytest.mark.parametrize("is_called", [False, True])
+@pytest.mark.parametrize(
+    ("make", "name", "value"),
+    [
+        (functools.partial(layer.Conv2d, 2, 3), "stride", 2),
+        (functools.partial(layer.Conv2d, 2, 3), "padding", (0, 1, 2, 1)),
+        (functools.partial(layer.Conv2d, 2, 3, stride=2), "pad_mode", "SAME_LOWER"),
+        (functools.partial(layer.Pooling2d, 2), "is_max", False),
+        (functools.partial(layer.BatchNorm2d), "momentum", 0.25),
+    ],
+)
+def test_an_assigned_setting_is_like_an_argument(make, name, value, is_called):
+    assigned, built, x = make(), make(**{name: value}), of(IMAGES)
+    if is_called:
+        assigned(x)
+    setattr(assigned, name, value)
+    for each in (assigned, built):
+        each(x)
+    assigned.set_states(built.get_states())
+    assert_holds(assigned(of(2 * IMAGES)), elements(built(of(2 * IMAGES))))
+    for state, wanted in zip(assigned.get_states().values(), built.get_states().values(), strict=True):
+        assert_holds(state, elements(wanted))
+
+
+def test_the_handle_and_the_odd_padding_can_be_read_and_assigned():
+    pool, x = layer.MaxPool2d(2, 1, pad_mode="SAME_UPPER"), of(IMAGES)
+    assert_holds(pool(x), elements(autograd.pooling_2d(pool.handle, x, pool.odd_padding)))
+    pool.odd_padding, pool.handle = (0, 0, 0, 0), singa_wrap.PoolingHandle(x.data, [7, 1], [1, 1], [0, 0], False)
+    assert_holds(pool(x), IMAGES.mean(2, keepdims=True))
+
+
+def test_a_bias_that_is_switched_off_is_not_added():
+    dense = layer.Linear(4, 2)
+    dense.b.set_value(1)
+    dense(of(ROWS))
+    dense.bias = False
+    assert_holds(dense(of(ROWS)), ROWS @ elements(dense.W))
+
+
+@pytest.mark.parametrize("kind", [layer.RNN, layer.LSTM])
+def test_forward_calls_a_programs_own_step(kind):
+    class Counting(kind):
+        steps = 0
+
+        def step_forward(self, *inputs):
+            self.steps += 1
+            return super().step_forward(*inputs)
+
+    own, builtin, h = Counting(4, 2), kind(4, 2), of(drawn(3, 2))
+    own.nonlinearity = builtin.nonlinearity = "relu"
+    own.set_params(builtin.get_params())
+    (ys, *ends), (wanted, *last) = (
+        each(list(map(of, STEPS)), h if kind is layer.RNN else (h, h)) for each in (own, builtin)
+    )
+    assert own.steps == len(STEPS) and (kind is layer.LSTM or elements(last[0]).min() == 0)
+    for y, expected in zip([*ys, *ends], [*wanted, *last], strict=True):
+        assert_holds(y, elements(expected))

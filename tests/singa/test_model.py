@@ -1,6 +1,7 @@
 """Models: against what SINGA computed, and graph mode against eager mode."""
 
 import copy
+import operator
 import warnings
 
 import numpy as np
@@ -9,7 +10,7 @@ from support.photo_folders import shared
 from support.singa_tensors import assert_holds, drawn, elements, of, parameter
 
 import lionet as ln
-from lionet.singa import autograd, layer, model, opt, tensor
+from lionet.singa import autograd, layer, model, opt, singa_wrap, tensor
 from lionet.singa.device import get_default_device
 
 pytestmark = pytest.mark.filterwarnings("error::lionet.RecompileWarning")
@@ -316,3 +317,67 @@ class TestGraphMode:
             dev.Reset()
         printed = capsys.readouterr().out
         assert "mean of 3 iterations" in printed and shown in printed
+
+
+class Momentum(opt.Optimizer):
+    """Written as SINGA writes its own."""
+
+    def __init__(self):
+        super().__init__(0.1)
+        self.momentum, self.moments = opt.Constant(0.9), {}
+        self.mom_value = self.momentum(self.step_counter).as_type(self.dtype)
+
+    def apply(self, param_name, param_value, param_grad):
+        self.device_check(param_value, self.step_counter, self.lr_value, self.mom_value)
+        if param_name not in self.moments:
+            flag = param_value.device.graph_enabled()
+            param_value.device.EnableGraph(False)
+            self.moments[param_name] = tensor.zeros_like(param_value)
+            param_value.device.EnableGraph(flag)
+        self.moments[param_name] *= self.mom_value
+        singa_wrap.Axpy(1.0, param_grad.data, self.moments[param_name].data)
+        singa_wrap.Axpy((0.0 - self.lr_value).data, self.moments[param_name].data, param_value.data)
+
+
+class Sine(autograd.Operator):
+    def forward(self, x):
+        self.x = x
+        return singa_wrap.Sin(x)
+
+    def backward(self, dy):
+        return singa_wrap.__mul__(dy, singa_wrap.Cos(self.x))
+
+
+class CustomNet(ConvNet):
+    def __init__(self):
+        super().__init__()
+        self.optimizer = Momentum()
+
+    def forward(self, x):
+        return Sine()(super().forward(x.reshape((2, 1, 4, 4))))[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("optimizer.lr_value", lambda: of([0.7])),
+        ("conv.W.stores_grad", lambda: False),
+        ("bn.handle.factor", lambda: 0.1),
+        ("pool.is_max", lambda: False),
+    ],
+)
+def test_an_assignment_counts_in_both_modes(reference, path, value):
+    def trained(use_graph, assigns):
+        get_default_device().SetRandSeed(1)
+        net, x, y = CustomNet(), of(drawn(2, 16)), of([0, 3])
+        net.compile([x], use_graph=use_graph)
+        for step in range(4):
+            if assigns and step == 3:
+                owner, _, name = path.rpartition(".")
+                setattr(operator.attrgetter(owner)(net), name, value())
+            net(x, y)
+        return np.concatenate([elements(state).ravel() for state in net.get_states().values()])
+
+    eager = trained(False, True)
+    np.testing.assert_allclose(trained(True, True), eager, rtol=1e-4, atol=1e-5)
+    assert abs(eager - trained(False, False)).max() > 1e-3

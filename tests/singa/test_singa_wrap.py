@@ -8,6 +8,7 @@ import pytest
 from support.singa_tensors import assert_holds, drawn, elements, of
 
 import lionet as ln
+from lionet.singa import autograd, tensor
 from lionet.singa import singa_wrap as singa
 from lionet.singa.device import get_default_device
 
@@ -49,6 +50,8 @@ def test_the_methods():
 
 UNARY = {
     **{name: getattr(np, name.lower()) for name in ("Abs", "Exp", "Log", "Sqrt", "Square", "Sign", "Tanh")},
+    **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh")},
+    "Contiguous": np.copy,
     "Ceil": np.ceil,
     "Floor": np.floor,
     "RoundE": np.round,
@@ -61,8 +64,9 @@ UNARY = {
     "DefaultTranspose": np.transpose,
 }
 BINARY = {"__add__": np.add, "__sub__": np.subtract, "__mul__": np.multiply, "__div__": np.divide, "Pow": np.power}
+BINARY |= {f"__{name}__": getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq")}
 WITH_NUMBER = {"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "Pow": "pow"}
-WITH_NUMBER |= {name: name.lower() for name in ("LT", "LE", "GT", "GE")}
+WITH_NUMBER |= {name: name.lower() for name in ("LT", "LE", "GT", "GE", "EQ")}
 
 
 @pytest.mark.parametrize("name", UNARY)
@@ -108,3 +112,56 @@ def test_fills():
     singa.Axpy(2, raw(POSITIVE), y)
     singa.Axpy(raw([3.0]), raw(POSITIVE), y)
     assert_holds(y, X + 5 * POSITIVE)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos", "tan", "sinh", "cosh", "tanh"])
+def test_inverse_functions(name):
+    x = np.array([0.2, 0.7]) + (name == "cosh")
+    assert_holds(getattr(singa, f"A{name}")(raw(x)), getattr(np, f"arc{name}")(x))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_reductions(axis):
+    assert_holds(singa.Sum(raw(X), axis), X.sum(axis))
+    assert_holds(singa.Average(raw(X), axis), X.mean(axis))
+    (singa.SumRows, singa.SumColumns)[axis](raw(X), sums := singa.Tensor([X.shape[1 - axis]]))
+    assert_holds(sums, X.sum(axis))
+    assert singa.SumAsFloat(raw(X)) == pytest.approx(X.sum(), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["Add", "Sub", "Mult", "Div"])
+def test_rows_and_columns(name):
+    function, rows, columns = getattr(operator, WITH_NUMBER[name]), raw(X), raw(X.T)
+    getattr(singa, f"{name}Row")(raw(ROW), rows)
+    getattr(singa, f"{name}Column")(raw(ROW), columns)
+    assert_holds(rows, function(X, ROW))
+    assert_holds(columns, function(X, ROW).T)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_gradient_of_softmax_against_finite_differences(axis):
+    x, dy = drawn(2, 3, 2).astype(float), drawn(2, 3, 2, seed=1)
+
+    def loss(x):
+        return (dy * np.exp(x) / np.exp(x).sum(tuple(range(axis, 3)), keepdims=True)).sum()
+
+    steps = 1e-6 * np.eye(x.size).reshape(-1, *x.shape)
+    wanted = np.reshape([(loss(x + step) - loss(x - step)) / 2e-6 for step in steps], x.shape)
+    assert_holds(singa.SoftMaxBackward(raw(dy), axis, singa.SoftMax(raw(x), axis)), wanted)
+
+
+def test_what_else_custom_operators_use():
+    assert_holds(singa.ReLUBackward(raw(POSITIVE), raw(X)), POSITIVE * (X > 0))
+    assert_holds(tensor._call_singa_func(singa.MultFloat, raw(X), 2), 2 * X)
+    for shape, wanted in (((4,), X.sum(0)), ((3, 1), X.sum(1, keepdims=True)), ((3, 4), X), ((1,), [X.sum()])):
+        assert_holds(autograd.back_broadcast((3, 4), shape, raw(X)), wanted)
+    with pytest.raises(ln.ShapeError, match="broadcasts"):
+        autograd.back_broadcast((3, 4), (3,), raw(X))
+    product = autograd.CTensor()
+    product.ResetLike(raw(X @ X.T))
+    singa.MultWithRet(raw(X), raw(X.T), product)
+    assert_holds(product, X @ X.T)
+    assert raw([[7, 8]]).GetIntValue(2).tolist() == [7, 8] and tensor.CTensor is singa.Tensor
+    assert singa.Platform.GetDefaultDevice() is get_default_device()
+    with pytest.raises(AttributeError, match=r"leaves out .*CpuConvForward\. Call autograd\.conv2d"):
+        singa.CpuConvForward  # noqa: B018

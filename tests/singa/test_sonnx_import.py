@@ -114,13 +114,14 @@ def test_the_backend(monkeypatch):
     backend, node = sonnx.SingaBackend, onnx.helper.make_node("Softmax", ["x"], ["y"])
     assert issubclass(backend, onnx.backend.base.Backend) and backend.supports_device("CPU")
     assert len(backend._rename_operators) == 82 and all(map(onnx.defs.has, backend._rename_operators))
-    assert backend.run_node(node, [np.zeros((1, 2, 2), "f4")])[0].max() == 0.25
+    assert sonnx.run_node(node, [np.zeros((1, 2, 2), "f4")])[0].max() == 0.25
     assert backend.run_node(node, [tensor.zeros((1, 2, 2))], opset_version=13)[0].max() == 0.5
     assert backend.run_model(parsed(CHAIN), [np.ones(2)])[0].tolist() == [12, 13]
     monkeypatch.setenv("LIONET_CUDA_AS", "reference")
     rep = sonnx.prepare(parsed(CHAIN), device="GPU")
     assert rep.run([np.ones(2)])[0].tolist() == [12, 13] and rep.get_states()["w"].device.id() == 0
-    assert rep.run([tensor.ones((2,))])[0].tolist() == [12, 13] and rep.get_states()["w"].device.id() == -1
+    assert tensor.to_numpy(rep.run([tensor.ones((2,))])[0]).tolist() == [12, 13]
+    assert rep.get_states()["w"].device.id() == -1
     with pytest.raises(TypeError, match=r"sonnx\.load"):
         sonnx.prepare("model.onnx")
 

@@ -42,7 +42,7 @@ def client_of(predictor, max_upload=None):
 
 
 def test_a_busy_model_leaves_the_loop_free_and_waiting_uploads_are_bounded(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.uploads.MAX_BUFFERED_BYTES", len(IMAGE) + 1)
+    monkeypatch.setattr("lionet._http.uploads.MAX_BUFFERED_BYTES", len(IMAGE) + 1)
     predictor = HeldPredictor()
 
     async def visit():
@@ -59,7 +59,7 @@ def test_a_busy_model_leaves_the_loop_free_and_waiting_uploads_are_bounded(monke
 
 
 def test_a_silent_client_is_given_up(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.uploads.READ_TIMEOUT_SECONDS", 0.01)
+    monkeypatch.setattr("lionet._http.uploads.READ_TIMEOUT_SECONDS", 0.01)
 
     async def stalling():
         yield IMAGE[:5]
@@ -73,7 +73,7 @@ def test_a_silent_client_is_given_up(monkeypatch):
 
 
 def test_a_client_that_trickles_is_given_up(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.uploads.UPLOAD_SECONDS", 0.05)
+    monkeypatch.setattr("lionet._http.uploads.UPLOAD_SECONDS", 0.05)
 
     async def trickling():
         while True:
@@ -88,7 +88,7 @@ def test_a_client_that_trickles_is_given_up(monkeypatch):
 
 
 def test_the_oldest_unfinished_upload_gives_way_to_a_new_one(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.uploads.MAX_BUFFERED_BYTES", 2 * len(IMAGE))
+    monkeypatch.setattr("lionet._http.uploads.MAX_BUFFERED_BYTES", 2 * len(IMAGE))
     predictor = HeldPredictor()
     predictor.may_answer.set()
 
@@ -141,7 +141,7 @@ def test_images_share_a_budget_of_pixels_and_small_ones_pass_those_that_wait(mon
 async def listening(predictor):
     """Gives a function that connects to a server on loopback, and sends it some bytes."""
     uvicorn = pytest.importorskip("uvicorn")
-    from lionet._tools.serve.connections import Connection
+    from lionet._http.connections import Connection
     from lionet._tools.serve.routes import create_app
 
     app = create_app(predictor, top=5, max_upload=len(IMAGE))
@@ -170,7 +170,7 @@ PREDICT = b"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" %
 
 
 def test_an_idle_connection_is_closed_but_not_one_that_awaits_its_answer(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.connections.IDLE_SECONDS", 0.5)
+    monkeypatch.setattr("lionet._http.connections.IDLE_SECONDS", 0.5)
     predictor = HeldPredictor()
 
     async def visit():
@@ -185,7 +185,7 @@ def test_an_idle_connection_is_closed_but_not_one_that_awaits_its_answer(monkeyp
 
 
 def test_a_new_connection_takes_the_place_of_the_slowest(monkeypatch):
-    monkeypatch.setattr("lionet._tools.serve.connections.MAX_CONNECTIONS", 2)
+    monkeypatch.setattr("lionet._http.connections.MAX_CONNECTIONS", 2)
     predictor = HeldPredictor()
 
     async def visit():

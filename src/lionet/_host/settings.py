@@ -52,6 +52,11 @@ def cuda_stand_in() -> str:
     return _read("LIONET_CUDA_AS")
 
 
+def agent_host() -> str:
+    """The address at which SINGA's `rafiki.agent` listens, if one was chosen."""
+    return _read("LIONET_AGENT_HOST")
+
+
 def _is_on(name: str) -> bool:
     text = _read(name).lower()
     if text in ("", "1", "on", "true", "yes"):

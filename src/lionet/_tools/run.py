@@ -47,10 +47,10 @@ def _load_module(name: str, main: types.ModuleType) -> types.CodeType | None:
         if not f"{name}.".startswith(f"{error.name}."):  # one that a package imports
             raise
         return None
-    if spec is None or not isinstance(spec.loader, InspectLoader | None):
-        return None
-    if spec.submodule_search_locations is not None:
+    if spec is not None and spec.submodule_search_locations is not None:
         return _load_module(f"{name}.__main__", main)
+    if spec is None or not isinstance(spec.loader, InspectLoader):
+        return None
     main.__spec__, main.__loader__, main.__package__ = spec, spec.loader, spec.parent
     main.__file__ = sys.argv[0] = spec.origin or name
-    return spec.loader and spec.loader.get_code(name)
+    return spec.loader.get_code(name)

@@ -6,8 +6,8 @@ from types import ModuleType as _ModuleType
 from lionet.singa._alias import install
 
 __all__ = [
-    "autograd", "converter", "data", "device", "image_tool", "initializer", "install", "layer", "loss", "metric",
-    "model", "net", "opt", "optimizer", "proto", "singa_wrap", "snapshot", "sonnx", "tensor", "utils",
+    "agent", "autograd", "converter", "data", "device", "image_tool", "initializer", "install", "layer", "loss",
+    "metric", "model", "net", "opt", "optimizer", "proto", "singa_wrap", "snapshot", "sonnx", "tensor", "utils",
 ]  # fmt: skip
 
 __version__ = 5100  # SINGA's way to write 5.1.0, whose interface this is

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import ModuleType
 
 from lionet._host.errors import ArgumentError
-from lionet.singa import _old_numpy
+from lionet.singa import _old_numpy, _warning_filters
 
-_FOLDER = str(Path(__file__).absolute().parent / "_path")  # holds a singa.py, which redirects a new process here
+_FOLDER = str(Path(__file__).absolute().parent / "_path")  # holds `rafiki`, and a singa.py for new processes
 
 
 class _AliasImporter(MetaPathFinder, Loader):
@@ -25,6 +25,7 @@ class _AliasImporter(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         _old_numpy.restore()  # here and not in install(), which `lionet run` calls for any script
+        _warning_filters.install()
         sys.modules[module.__name__] = importlib.import_module(f"lionet.{module.__name__}")
 
 

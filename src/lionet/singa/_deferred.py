@@ -18,7 +18,8 @@ class DeferredGraph(Recording):
 
     def __init__(self) -> None:
         super().__init__()
-        self.created: weakref.WeakSet[ln.Tensor] = weakref.WeakSet()  # the memory of the tensors created meanwhile
+        # The memory of the tensors created meanwhile, by its id: a WeakSet would compare the elements.
+        self.created: weakref.WeakValueDictionary[int, ln.Tensor] = weakref.WeakValueDictionary()
         self._built: tuple[tuple[int, ...], Program] | None = None
 
     def is_constant(self, symbol: Symbol) -> bool:
@@ -26,7 +27,7 @@ class DeferredGraph(Recording):
 
     def live_tensors(self) -> list[tuple[ln.Tensor, Symbol]]:
         """The tensors that were created here, are still in use and have no elements yet."""
-        return [(handle, symbol) for handle in self.created if isinstance(symbol := value_of(handle), Symbol)]
+        return [(handle, symbol) for handle in self.created.values() if isinstance(symbol := value_of(handle), Symbol)]
 
     def materialize(self) -> None:
         """Give the live tensors memory, which each run fills."""

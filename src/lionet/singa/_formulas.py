@@ -19,9 +19,18 @@ def softmax(x: Native, axis: int | None = None) -> Native:
     """Normalise over all the axes from `axis` on, taken together. Without one, over the classes along axis 1."""
     if axis is None:
         return x.softmax(min(x.ndim - 1, 1))
-    if as_integer(axis, "an axis") in (-1, x.ndim - 1) or (x.ndim, axis) == (1, 1):  # a vector is one row
-        return x.softmax(-1)
-    return as_matrix(x, axis).softmax(1).reshape(x.shape)
+    return _softmax_rows(x, axis).softmax(-1).reshape(x.shape)
+
+
+def softmax_gradient(dy: Native, y: Native, axis: int) -> Native:
+    grads, rows = _softmax_rows(dy, axis), _softmax_rows(y, axis)
+    return (rows * (grads - (grads * rows).sum(-1, keepdims=True))).reshape(y.shape)
+
+
+def _softmax_rows(x: Native, axis: int) -> Native:
+    """`x` with the axes from `axis` on joined into the last. A vector is one row."""
+    is_last = as_integer(axis, "an axis") in (-1, x.ndim - 1) or (x.ndim, axis) == (1, 1)
+    return x if is_last else as_matrix(x, axis)
 
 
 def round_half_away(x: Native) -> Native:

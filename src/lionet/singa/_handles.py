@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from lionet._array.operands import as_integers
 from lionet._checks import as_count, as_fraction
+from lionet._engine.core.state import Guarded
 from lionet._host.errors import ArgumentError
 from lionet._layers.windows import PairLike, as_pair
 from lionet.singa._raw import Raw
 
 
-class WindowHandle:
+class WindowHandle(Guarded):
     def __init__(self, kernel: PairLike, stride: PairLike, pad: PairLike) -> None:
         self.kernel_h, self.kernel_w = as_pair(kernel, "kernel size")
         self.stride_h, self.stride_w = as_pair(stride, "stride")
@@ -21,7 +22,7 @@ class ConvHandle(WindowHandle):
 
     def __init__(
         self,
-        x: Raw,
+        x: Raw | None,
         kernel: PairLike,
         stride: PairLike,
         pad: PairLike,
@@ -36,15 +37,15 @@ class ConvHandle(WindowHandle):
 
 
 class PoolingHandle(WindowHandle):
-    def __init__(self, x: Raw, kernel: PairLike, stride: PairLike, pad: PairLike, is_max: bool = True) -> None:
+    def __init__(self, x: Raw | None, kernel: PairLike, stride: PairLike, pad: PairLike, is_max: bool = True) -> None:
         super().__init__(kernel, stride, pad)
         self.is_max_pooling = bool(is_max)
 
 
-class BatchNormHandle:
+class BatchNormHandle(Guarded):
     """`momentum` is the weight of the new batch in the running statistics."""
 
-    def __init__(self, momentum: float, x: Raw) -> None:
+    def __init__(self, momentum: float, x: Raw | None) -> None:
         self.factor = as_fraction(momentum, "momentum")
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import warnings
 from types import TracebackType
 
 import numpy as np
@@ -18,7 +17,7 @@ _NAMES = {
 }
 
 # What NumPy says to an array of one element in the place of a number, as in `"%f" % loss`: before 2.4, and since.
-_WARNING = "Conversion of an array with ndim > 0 to a scalar"
+WARNING = "Conversion of an array with ndim > 0 to a scalar"
 _ERROR_TEXTS = (
     "only 0-dimensional arrays can be converted",
     "number is required, not numpy.ndarray",
@@ -35,7 +34,6 @@ _HINT = (
 def restore() -> None:
     """Put back what can be, and explain the error that a program gets for the rest."""
     vars(np).update(_NAMES)
-    warnings.filterwarnings("ignore", _WARNING, DeprecationWarning)
     former = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -59,7 +59,7 @@ class Raw(Guarded):
     def _set_view(self, memory: Native, shape: Shape, axes: tuple[int, ...] | None, device: Device) -> Self:
         self._memory, self._shape, self._axes, self._device = memory, shape, axes, device
         if isinstance(context.recorder, DeferredGraph):
-            context.recorder.created.add(memory)
+            context.recorder.created[id(memory)] = memory
         return self
 
     @staticmethod
@@ -152,6 +152,21 @@ class Raw(Guarded):
     def Size(self) -> int:
         return self._memory.size
 
+    def MemSize(self) -> int:
+        return self.Size() * _types.dtype_of(self.data_type()).itemsize
+
+    def transpose(self) -> bool:
+        """Whether the axes are permuted."""
+        return self._axes is not None
+
+    def L1(self) -> float:
+        """The mean of the absolute values."""
+        return float(self._read().astype(ln.float32).abs().mean())
+
+    def L2(self) -> float:
+        """The Euclidean norm, divided by the number of elements."""
+        return float(ln.vector_norm(self._read().astype(ln.float32)) / self.Size())
+
     def device(self) -> Device:
         return self._device
 
@@ -169,14 +184,32 @@ class Raw(Guarded):
         element = host_array(number(x), memory.dtype).item()
         self._write(ln.full(memory.shape, element, memory.dtype, device=memory.device))
 
-    def GetFloatValue(self, count: int) -> Array:
-        """The first `count` elements."""
+    def _first_elements(self, count: int) -> Array:
         if not 0 <= as_integer(count, "the count") <= self.Size():
             raise ShapeAssertionError(f"cannot read {count} elements of shape {self.shape()}")
-        return self._read().numpy().ravel()[:count].astype(np.float32)
+        return self._read().numpy().ravel()[:count]
+
+    def GetFloatValue(self, count: int) -> Array:
+        return self._first_elements(count).astype(np.float32)
+
+    def GetIntValue(self, count: int) -> Array:
+        return self._first_elements(count).astype(np.int32)
+
+    def CopyData(self, other: Raw) -> None:
+        self._write(require_raw(other)._read())
+
+    def Repeat(self, repeats: int | Sequence[int], axis: int | None) -> Raw:
+        axis = None if axis is None else as_integer(axis, "an axis")
+        return Raw._of(ln.repeat(self._read(), repeats, axis), self._device)
+
+    def ResetLike(self, other: Raw) -> None:
+        fresh = Raw(require_raw(other).shape(), other.device(), other.data_type())
+        self._set_view(fresh._memory, fresh._shape, None, fresh._device)
 
     def CopyFloatDataFromHostPtr(self, flat: Array) -> None:
         self._write(flat if isinstance(flat, np.ndarray) else host_array(flat))
+
+    CopyIntDataFromHostPtr = CopyFloatDataFromHostPtr
 
     def ToDevice(self, device: Device) -> None:
         self._convert(_as_device(device), self._memory.dtype)

@@ -17,7 +17,8 @@ from lionet._engine.core.state import Guarded
 from lionet._engine.core.tape import Entry, Source
 from lionet._host.errors import DTypeError, UnsupportedError
 from lionet.singa import _formulas, _types
-from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError, IndexValueError, ShapeAssertionError
+from lionet.singa import singa_wrap as raws
+from lionet.singa._errors import DeviceAssertionError, DTypeAssertionError, IndexValueError
 from lionet.singa._raw import Raw, operand, require_raw
 from lionet.singa._types import Native
 from lionet.singa.device import Device
@@ -54,11 +55,8 @@ def _in_place(method: Callable[[Raw, Any], Raw]) -> Callable[[Tensor, Any], Any]
     return change
 
 
-def _with_vector(function: Callable[..., Native], axis: int) -> Callable[[Tensor, Tensor], None]:
-    def method(self: Tensor, v: Tensor) -> None:
-        self.data._write(_types.combine(function, self.data._read(), as_row_or_column(self, v, axis)))
-
-    return method
+def _with_vector(function: Callable[[Raw, Raw], None]) -> Callable[[Tensor, Tensor], None]:
+    return lambda self, v: function(require_tensor(v).data, self.data)
 
 
 class Dummy:
@@ -142,6 +140,15 @@ class Tensor(Guarded):
     def dtype(self, dtype: int) -> None:
         self.to_type(dtype)
 
+    @property
+    def singa_tensor(self) -> Raw:
+        """SINGA 1.1's name for `data`."""
+        return self.data
+
+    @singa_tensor.setter
+    def singa_tensor(self, data: Raw) -> None:
+        self.data = data
+
     def ndim(self) -> int:
         return self.data.nDim()
 
@@ -149,13 +156,13 @@ class Tensor(Guarded):
         return self.data.Size()
 
     def memsize(self) -> int:
-        return self.size() * _types.dtype_of(self.dtype).itemsize
+        return self.data.MemSize()
 
     def is_empty(self) -> bool:
         return self.ndim() == 0
 
     def is_transpose(self) -> bool:
-        return self.data._axes is not None
+        return self.data.transpose()
 
     def is_dummy(self) -> bool:
         """Whether the tensor still has the name that it got by default."""
@@ -164,6 +171,19 @@ class Tensor(Guarded):
     def __repr__(self) -> str:
         elements = self.data._read().numpy()
         return f"{elements}, {elements.dtype}"
+
+    # SINGA 1's `tensor.sum` gives a number, which its programs print and convert.
+
+    def __float__(self) -> float:
+        if self.size() != 1:
+            raise DTypeError(f"only a tensor of one element is a number, and this one has shape {self.shape}")
+        return float(self.data._read().item())
+
+    def __int__(self) -> int:
+        return int(float(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, ((), None, self.dtype, self.data, self.requires_grad, self.stores_grad, None, self.name)
@@ -195,8 +215,7 @@ class Tensor(Guarded):
         return Tensor(data=self.data.AsType(dtype))
 
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
-        axis = None if axis is None else as_integer(axis, "an axis")
-        return wrap(ln.repeat(self.data._read(), repeats, axis), self.device)
+        return Tensor(data=self.data.Repeat(repeats, axis))
 
     # Indexing and arithmetic
 
@@ -207,16 +226,16 @@ class Tensor(Guarded):
             raise IndexValueError(f"{len(keys)} indices are too many for shape {shape}")
         return wrap(self.data._read()[tuple(map(_as_slice, keys, shape))], self.device)
 
-    add_row, mult_row, div_row = (_with_vector(function, 1) for function in (ln.add, ln.multiply, ln.divide))
-    add_column, mult_column, div_column = (_with_vector(function, 0) for function in (ln.add, ln.multiply, ln.divide))
+    add_row, mult_row, div_row = map(_with_vector, (raws.AddRow, raws.MultRow, raws.DivRow))
+    add_column, mult_column, div_column = map(_with_vector, (raws.AddColumn, raws.MultColumn, raws.DivColumn))
 
     def l1(self) -> float:
         """The mean of the absolute values."""
-        return float(self.data._read().astype(ln.float32).abs().mean())
+        return self.data.L1()
 
     def l2(self) -> float:
         """The Euclidean norm, divided by the number of elements."""
-        return float(ln.vector_norm(self.data._read().astype(ln.float32)) / self.data.Size())
+        return self.data.L2()
 
     __add__, __radd__ = _binary(ln.add), _binary(ln.add, reflected=True)
     __sub__, __rsub__ = _binary(ln.subtract), _binary(ln.subtract, reflected=True)
@@ -307,16 +326,6 @@ def _require_inplace(inplace: bool) -> None:
 
 def _unwrapped(item: object) -> object:
     return item.data if isinstance(item, Tensor) else item
-
-
-def as_row_or_column(matrix: Tensor, v: Tensor, axis: int) -> Native:
-    """The elements of `v`, laid along one axis of a matrix."""
-    if not isinstance(matrix, Tensor) or not isinstance(v, Tensor):
-        raise DTypeAssertionError(f"expected two SINGA Tensors, not {type(matrix).__name__} and {type(v).__name__}")
-    shape = matrix.data.shape()
-    if len(shape) != 2 or v.data.Size() != shape[axis]:
-        raise ShapeAssertionError(f"shape {v.data.shape()} is no {'row' if axis else 'column'} of shape {shape}")
-    return v.data._read().reshape((1, -1) if axis else (-1, 1))
 
 
 def _as_slice(key: Any, length: int) -> slice:

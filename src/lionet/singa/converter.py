@@ -109,28 +109,28 @@ class CaffeConverter:
         input_sample_shape: Sequence[int] | None = None,
         param_path: PathLike | None = None,
     ) -> None:
-        self._net_proto, self._solver_proto, self._param_path = net_proto, solver_proto, param_path
-        self._input_sample_shape = input_sample_shape
+        self.caffe_net_path, self.caffe_solver_path, self.param_path = net_proto, solver_proto, param_path
+        self.input_sample_shape = input_sample_shape
 
     def read_net_proto(self) -> Any:
         """The NetParameter, with legacy `layers` brought into `layer`."""
-        return files.read_definition(self._net_proto)[0]
+        return files.read_definition(self.caffe_net_path)[0]
 
     def read_solver_proto(self) -> Any:
-        return files.read_text(_require_path(self._solver_proto, "solver_proto"), "SolverParameter")[0]
+        return files.read_text(_require_path(self.caffe_solver_path, "solver_proto"), "SolverParameter")[0]
 
     def read_caffemodel(self) -> Any:
-        return files.read_binary(_require_path(self._param_path, "param_path"), "NetParameter")
+        return files.read_binary(_require_path(self.param_path, "param_path"), "NetParameter")
 
     def create_net(self) -> FeedForwardNet:
         """The layers as a plain chain, whatever their bottoms and tops say. A solver sets `layer.engine`."""
-        definition, unknown_fields = files.read_definition(self._net_proto)
+        definition, unknown_fields = files.read_definition(self.caffe_net_path)
         used = [number for number, conf in enumerate(definition.layer) if conf.type in _LAYERS]
         unknown = [str(field) for field in unknown_fields if field.layer in used]
         if missing := [*filter(None, map(_unsupported_feature, definition.layer)), *unknown]:
             cause = f"a FeedForwardNet cannot have {', '.join(missing[:8])}" + ", and more" * (len(missing) > 8)
-            raise UnsupportedError(f"{self._net_proto}: {cause}; try lionet.caffe.load")
-        if self._solver_proto is not None:
+            raise UnsupportedError(f"{self.caffe_net_path}: {cause}; try lionet.caffe.load")
+        if self.caffe_solver_path is not None:
             engine = "singacpp" if choice(self.read_solver_proto(), "solver_mode") == "CPU" else "cudnn"
             vars(importlib.import_module("lionet.singa.layer"))["engine"] = engine
         net, flats = FeedForwardNet(), itertools.count()
@@ -151,22 +151,22 @@ class CaffeConverter:
     def _sample_shape(self, definition: Any) -> Sequence[int]:
         inputs = [*definition.input_shape, *(shape for conf in definition.layer for shape in conf.input_param.shape)]
         declared = tuple(inputs[0].dim[1:] if inputs else definition.input_dim[1:4])
-        if not (self._input_sample_shape or declared):
-            raise ArgumentError(f"{self._net_proto} does not give the shape of its input; pass input_sample_shape")
-        return self._input_sample_shape or declared
+        if not (self.input_sample_shape or declared):
+            raise ArgumentError(f"{self.caffe_net_path} does not give the shape of its input; pass input_sample_shape")
+        return self.input_sample_shape or declared
 
     def convert_params(self, net: FeedForwardNet) -> None:
         """Fill the parameters by position. A first convolution over three channels takes RGB afterwards, not BGR."""
-        stored = files.read_weights(_require_path(self._param_path, "param_path"))
+        stored = files.read_weights(_require_path(self.param_path, "param_path"))
         layers = [layer for layer in net.layers if layer.param_values()]
         if len(stored) != len(layers):
-            raise DataError(f"{self._param_path} has weights for {len(stored)} layers, and the net has {len(layers)}")
+            raise DataError(f"{self.param_path} has weights for {len(stored)} layers, and the net has {len(layers)}")
         matched: list[tuple[Tensor, Array]] = []
         for layer, (name, blobs) in zip(layers, stored.items(), strict=True):
             values = layer.param_values()
             if [blob.size for blob in blobs] != [value.size() for value in values]:
                 shapes = f"{[blob.shape for blob in blobs]} do not fit {[value.shape for value in values]}"
-                raise DataError(f"{self._param_path}: the shapes of its layer {name}, {shapes} of {layer.name}")
+                raise DataError(f"{self.param_path}: the shapes of its layer {name}, {shapes} of {layer.name}")
             matched += zip(values, [_converted_weight(blobs[0], layer, layer is layers[0]), *blobs[1:]], strict=True)
         for value, array in matched:
             value.copy_from_numpy(array)

@@ -47,22 +47,28 @@ class ImageBatchIter:
     ) -> None:
         if not isinstance(delimiter, str) or not delimiter:
             raise ArgumentError(f"the delimiter is one or more characters, not {delimiter!r}")
-        samples = [_parse_line(line.text, delimiter) for line in read_rows(Path(img_list_file))]
-        if not samples:
-            raise DataError(f"{img_list_file} lists no images; a line is like 'photos/cat.jpg{delimiter}3'")
-        self.num_samples = len(samples)
-        self.batch_size = as_count(batch_size, "batch_size")
-        self.capacity = as_count(capacity, "capacity")
-        located = [(name if image_folder is None else str(Path(image_folder, name)), label) for name, label in samples]
-        self._source = _BatchSource(located, self.batch_size, image_transform, shuffle)
+        self.img_list_file, self.delimiter, self.image_folder = img_list_file, delimiter, image_folder
+        self.image_transform, self.shuffle = image_transform, shuffle
+        self.batch_size, self.capacity = as_count(batch_size, "batch_size"), as_count(capacity, "capacity")
+        self.num_samples = len(self._read_list())
         self._worker: tuple[Any, Connection] | None = None
 
+    def _read_list(self) -> list[tuple[str, str | None]]:
+        samples = [_parse_line(line.text, self.delimiter) for line in read_rows(Path(self.img_list_file))]
+        if not samples:
+            raise DataError(f"{self.img_list_file} lists no images; a line is like 'photos/cat.jpg{self.delimiter}3'")
+        folder = self.image_folder
+        return [(name if folder is None else str(Path(folder, name)), label) for name, label in samples]
+
     def start(self) -> None:
+        """The worker gets the list and the attributes as they are now."""
         self.end()
+        batch_size = as_count(self.batch_size, "batch_size")
+        source = _BatchSource(self._read_list(), batch_size, self.image_transform, self.shuffle)
         forks = "fork" in multiprocessing.get_all_start_methods()  # which needs no pickle of the transform
         context: Any = multiprocessing.get_context("fork" if forks else None)
         ours, theirs = context.Pipe()
-        arguments = (self._source, self.capacity, random.getrandbits(32), theirs, ours)
+        arguments = (source, self.capacity, random.getrandbits(32), theirs, ours)
         process = context.Process(target=_serve, args=arguments, daemon=True)
         process.start()
         theirs.close()

@@ -43,6 +43,7 @@ class FeedForwardNet:
         """Append a layer that takes the next unused output of each of `src`: by default, of the last layer."""
         if not isinstance(lyr, Layer):
             raise DTypeError(f"a FeedForwardNet takes classic layers, made with a name first, not {type(lyr).__name__}")
+        self._forget_removed_layers()
         if lyr.name in self._sources:
             raise ArgumentAssertionError(f"the net has a layer named {lyr.name!r} already")
         ports: list[_Port] = []
@@ -60,6 +61,12 @@ class FeedForwardNet:
         self._sources[lyr.name] = ports
         self.layers.append(lyr)
         return lyr
+
+    def _forget_removed_layers(self) -> None:
+        """A program that fine-tunes takes the last layers out of `layers`, and adds new ones."""
+        for name in self._sources.keys() - {layer.name for layer in self.layers}:
+            del self._sources[name]
+            self._branches.pop(name, None)
 
     def _free_port(self, source: Layer, claimed: list[_Port]) -> _Port:
         if not any(source is layer for layer in self.layers):

@@ -127,11 +127,27 @@ class Optimizer:
             raise ArgumentAssertionError("give weight_decay or a regularizer, not both")
         if lr is not None and lr_gen is not None and not self._allows_lr_with_lr_gen:
             raise ArgumentAssertionError("give lr or lr_gen, not both")
-        self.lr, self.lr_gen, self.momentum = lr, lr_gen, as_non_negative(momentum or 0, "momentum")
+        self.lr_gen, self.momentum = lr_gen, as_non_negative(momentum or 0, "momentum")
+        self.lr = lr
         self.regularizer = regularizer if weight_decay is None else L2Regularizer(weight_decay)
         self.constraint = constraint
-        self._specs: dict[str | None, ParamSpec] = {}
+        # By the name of the parameter.
+        self.regularizers: dict[str | None, Regularizer] = {}
+        self.constraints: dict[str | None, Constraint] = {}
+        self.learning_rate_multiplier: dict[str | None, float] = {}
+        self._decay_multipliers: dict[str | None, float] = {}
         self._histories: dict[Hashable, Sequence[Native]] = {}
+
+    @property
+    def lr(self) -> float | None:
+        """Of this and `lr_gen`, the one that was assigned last counts."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float | None) -> None:
+        self._lr = lr
+        if lr is not None:
+            self.lr_gen = None
 
     def register(self, name: str, specs: ParamSpec | Mapping[str, Any]) -> None:
         """Give one parameter its own regulariser, constraint, `lr_mult` and `decay_mult`."""
@@ -139,27 +155,26 @@ class Optimizer:
         spec = specs if isinstance(specs, ParamSpec) else as_spec(specs, name)
         if spec.decay_mult != 1 and self.regularizer is not None and not hasattr(self.regularizer, "coefficient"):
             raise ArgumentError(f"the decay_mult of {name} needs a regularizer with a coefficient to multiply")
-        self._specs[name] = spec
+        if spec.regularizer.coefficient is not None:
+            self.regularizers[name] = L2Regularizer(spec.regularizer.coefficient)
+        if spec.constraint.threshold is not None:
+            self.constraints[name] = L2Constraint(spec.constraint.threshold)
+        self.learning_rate_multiplier[name], self._decay_multipliers[name] = spec.lr_mult, spec.decay_mult
 
     def apply_regularizer_constraint(
         self, epoch: int, value: Tensor, grad: Tensor, name: str | None = None, step: int = -1
     ) -> Tensor:
         """The gradient after the parameter's constraint, and then its regulariser."""
-        constraint, regularizer = self.constraint, self.regularizer
-        if spec := self._specs.get(name):
-            if spec.constraint.threshold is not None:
-                constraint = L2Constraint(spec.constraint.threshold)
-            if spec.regularizer.coefficient is not None:
-                regularizer = L2Regularizer(spec.regularizer.coefficient)
-            elif regularizer is not None and spec.decay_mult != 1:
-                regularizer = L2Regularizer(spec.decay_mult * regularizer.coefficient)
-        for change in (constraint, regularizer):
+        regularizer, multiplier = self.regularizer, self._decay_multipliers.get(name, 1)
+        if regularizer is not None and multiplier != 1:
+            regularizer = L2Regularizer(multiplier * regularizer.coefficient)
+        for change in (self.constraints.get(name, self.constraint), self.regularizers.get(name, regularizer)):
             grad = grad if change is None else change.apply(epoch, value, grad, step)
         return grad
 
     def apply(self, epoch: int, grad: Tensor, value: Tensor, name: str | None = None, step: int = -1) -> Tensor:
         """`apply_with_lr` with the constructor's rate."""
-        lr = self.lr_gen(epoch) if self.lr is None and self.lr_gen else self.lr
+        lr = self.lr_gen(epoch) if self.lr_gen else self.lr
         if lr is None:
             raise ArgumentAssertionError("apply needs the lr of the constructor; give it, or call apply_with_lr")
         return self.apply_with_lr(epoch, lr, grad, value, name, step)
@@ -179,7 +194,7 @@ class Optimizer:
         histories = self._histories.get(key) or [ln.zeros_like(p)] * count
         if histories and histories[0].shape != p.shape:
             raise ShapeError(f"two parameters, of shapes {histories[0].shape} and {p.shape}, are both named {name!r}")
-        rate = self._rate(number(lr), epoch, step) * (self._specs[name].lr_mult if name in self._specs else 1)
+        rate = self._rate(number(lr), epoch, step) * self.learning_rate_multiplier.get(name, 1)
         g = cast(native(self.apply_regularizer_constraint(epoch, value, grad, name, step)), p.dtype).reshape(p.shape)
         p, *histories = apply(rule, p, g, ln.tensor(rate, p.dtype, p.device), *(h.to(p.device) for h in histories))
         with uninterrupted():

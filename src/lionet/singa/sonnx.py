@@ -12,14 +12,15 @@ if TYPE_CHECKING:
         export,
         load,
         prepare,
+        run_node,
         save,
         to_onnx,
         to_onnx_model,
     )
 
 __all__ = [
-    "SONNXModel", "SingaBackend", "SingaFrontend", "SingaRep", "export", "load", "prepare", "save", "to_onnx",
-    "to_onnx_model",
+    "SONNXModel", "SingaBackend", "SingaFrontend", "SingaRep", "export", "load", "prepare", "run_node", "save",
+    "to_onnx", "to_onnx_model",
 ]  # fmt: skip
 
 

@@ -7,27 +7,28 @@ from typing import Any
 import numpy as np
 
 import lionet as ln
-from lionet._array.operands import as_integer, as_shape
+from lionet._array.operands import as_shape
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError
 from lionet.singa import _formulas, _types
+from lionet.singa import singa_wrap as raws
 from lionet.singa._checks import listed
 from lionet.singa._errors import DTypeAssertionError, ShapeAssertionError
-from lionet.singa._raw import Raw, moved, number, operand, require_raw
-from lionet.singa._tensor import Tensor, as_row_or_column, native, require_tensor, wrap
+from lionet.singa._raw import Raw, operand, require_raw
+from lionet.singa._tensor import Tensor, native, require_tensor, wrap
 from lionet.singa._types import Native, float16, float32, int32
 from lionet.singa.device import Device
 
 __all__ = [
-    "PlaceHolder", "Tensor", "abs", "add", "add_column", "add_row", "average", "axpy", "bernoulli", "ceil",
+    "CTensor", "PlaceHolder", "Tensor", "abs", "add", "add_column", "add_row", "average", "axpy", "bernoulli", "ceil",
     "concatenate", "contiguous", "copy_data_to_from", "div", "einsum", "eltwise_mult", "eq", "exp", "float16",
     "float32", "from_numpy", "from_raw_tensor", "from_raw_tensors", "gaussian", "ge", "gt", "int32", "le", "log", "lt",
-    "mult", "ones", "ones_like", "pow", "product", "random", "repeat", "reshape", "sigmoid", "sign", "sizeof",
+    "mult", "ones", "ones_like", "pow", "product", "random", "relu", "repeat", "reshape", "sigmoid", "sign", "sizeof",
     "softmax", "sqrt", "square", "sub", "sum", "sum_columns", "sum_rows", "tanh", "tensordot", "to_host", "to_numpy",
     "transpose", "uniform", "zeros", "zeros_like",
 ]  # fmt: skip
 
-PlaceHolder = Tensor
+CTensor, PlaceHolder = Raw, Tensor
 
 _ARRAY_TYPES = (np.float16, np.float32, np.float64, np.int32, np.int64)
 
@@ -69,6 +70,11 @@ def from_raw_tensors(tt: Sequence[Raw]) -> list[Tensor]:
     return [from_raw_tensor(t) for t in listed(tt)]
 
 
+def _call_singa_func(function: Callable[..., Raw], *args: Any) -> Tensor:
+    """The result of a function of `singa_wrap` as a Tensor. Private in SINGA too, but its programs call it."""
+    return from_raw_tensor(function(*args))
+
+
 def zeros(shape: Sequence[int], device: Device | None = None) -> Tensor:
     return Tensor(shape, device)
 
@@ -104,12 +110,7 @@ def uniform(low: float, high: float, t: Tensor) -> Tensor:
 
 def copy_data_to_from(dst: Tensor, src: Tensor, size: int, dst_offset: int = 0, src_offset: int = 0) -> None:
     """Copy `size` elements, counted as if both tensors were flat."""
-    for t, offset in ((dst, dst_offset), (src, src_offset)):
-        if not 0 <= as_integer(offset, "an offset") <= offset + as_integer(size, "the size") <= native(t).size:
-            raise ShapeAssertionError(f"shape {t.shape} has no {size} elements from {offset} on")
-    flat = native(dst).flatten()
-    flat[dst_offset : dst_offset + size] = moved(native(src).flatten()[src_offset : src_offset + size], flat.device)
-    dst.data._write(flat)
+    raws.CopyDataToFrom(require_tensor(dst).data, require_tensor(src).data, size, dst_offset, src_offset)
 
 
 # Shapes
@@ -163,7 +164,7 @@ def _comparison(function: Callable[..., Native]) -> Callable[..., Tensor]:
 
 
 abs, ceil, exp, log, sigmoid = map(_unary, (ln.abs, ln.ceil, ln.exp, ln.log, ln.sigmoid))
-sign, sqrt, square, tanh = map(_unary, (ln.sign, ln.sqrt, ln.square, ln.tanh))
+relu, sign, sqrt, square, tanh = map(_unary, (ln.relu, ln.sign, ln.sqrt, ln.square, ln.tanh))
 add, sub, eltwise_mult, div = map(_arithmetic, (ln.add, ln.subtract, ln.multiply, ln.divide))
 lt, le, gt, ge, eq = map(_comparison, (ln.less, ln.less_equal, ln.greater, ln.greater_equal, ln.equal))
 
@@ -186,11 +187,13 @@ def axpy(alpha: float, x: Tensor, y: Tensor) -> Tensor:
 
 def add_row(alpha: float, v: Tensor, beta: float, M: Tensor) -> Tensor:
     """Make each row of `M` alpha * v + beta * itself."""
-    return _output(number(alpha) * as_row_or_column(M, v, 1) + number(beta) * native(M), M, M)
+    raws.AddRowWithScale(alpha, beta, require_tensor(v).data, require_tensor(M).data)
+    return M
 
 
 def add_column(alpha: float, v: Tensor, beta: float, M: Tensor) -> Tensor:
-    return _output(number(alpha) * as_row_or_column(M, v, 0) + number(beta) * native(M), M, M)
+    raws.AddColumnWithScale(alpha, beta, require_tensor(v).data, require_tensor(M).data)
+    return M
 
 
 # Sums and products
@@ -227,12 +230,10 @@ def sum_columns(M: Tensor) -> Tensor:
 
 def mult(A: Tensor, B: Tensor, C: Tensor | None = None, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
     """The matrix product. Given `C`, make that alpha * AB + beta * C; without it `alpha` is ignored."""
-    result = native(A) @ native(B)
-    if C is not None:
-        result = number(alpha) * result
-        if number(beta):
-            result += number(beta) * native(C).reshape(result.shape)
-    return _output(result, A, C)
+    if C is None:
+        return wrap(native(A) @ native(B), A.device)
+    raws.MultWithScale(alpha, require_tensor(A).data, require_tensor(B).data, beta, require_tensor(C).data)
+    return C
 
 
 def tensordot(A: Tensor, B: Tensor, axes: Any = 2) -> Tensor:

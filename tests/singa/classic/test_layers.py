@@ -206,7 +206,7 @@ def test_the_shared_names_tell_the_two_kinds_by_their_arguments():
 @pytest.mark.parametrize(
     ("mistake", "error", "cause"),
     [
-        (lambda: layer.MaxPooling2D("p", input_sample_shape=(1, 8, 8)), AssertionError, "in p: .*odd padding"),
+        (lambda: layer.MaxPooling2D("p", 2, 1, input_sample_shape=(1, 8, 8)), AssertionError, "in p: .*odd padding"),
         (lambda: layer.Conv2D("c", 2, border_mode="full"), ValueError, "border_mode"),
         (lambda: layer.Conv2D("c", 2, data_format="NHWC"), ValueError, "data_format"),
         (lambda: layer.Conv2D("c", 2, input_sample_shape=(5,)), ln.ShapeError, "channels, height, width"),

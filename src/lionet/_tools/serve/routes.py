@@ -1,14 +1,12 @@
 """The server's routes. The event loop only moves bytes: images are decoded and classified on threads."""
 
 import html
-import json
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
 import anyio
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,23 +14,20 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from lionet._host import system
-from lionet._host.errors import DataError, LionetError
+from lionet._host.errors import DataError
+from lionet._http.pixels import PixelBudget, pixel_cost
+from lionet._http.responses import application, json_response, text_response
+from lionet._http.server import QUEUE_SECONDS
+from lionet._http.uploads import Uploads, busy, read_image
 from lionet._inference.predictor import Prediction, Predictor
-from lionet._tools.serve.pixels import PixelBudget, pixel_cost
-from lionet._tools.serve.uploads import Uploads, busy, lingering_close
 
 T = TypeVar("T")
 
-QUEUE_SECONDS = 60.0  # from the end of an upload to its turn at the model
 _MAX_DECODERS = 4
 _PAGE = {
     "/": ("page.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
-}
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'",
-    "X-Content-Type-Options": "nosniff",
 }
 
 
@@ -49,19 +44,21 @@ class _Service:
     async def singa_api(self, request: Request) -> Response:
         found = await self._classify(request)
         entries = (f"{html.escape(each['label'])}:{each.get('probability', each.get('value')):f}" for each in found)
-        return _text("<br/>".join(entries), "text/html")
+        return text_response("<br/>".join(entries), "text/html")
 
     async def predict(self, request: Request) -> Response:
-        return _json({"predictions": await self._classify(request)})
+        return json_response({"predictions": await self._classify(request)})
 
     async def health(self, _: Request) -> Response:
-        return _json({"status": "ok", "model": self._predictor.name, "num_classes": len(self._predictor.classes)})
+        return json_response(
+            {"status": "ok", "model": self._predictor.name, "num_classes": len(self._predictor.classes)}
+        )
 
     async def _classify(self, request: Request) -> list[Prediction]:
         top = request.query_params.get("top", str(self._top))
         if not (top.isdecimal() and len(top) < 10 and int(top) > 0):
             raise HTTPException(HTTPStatus.BAD_REQUEST, "top is a number of classes, from 1")
-        async with self._uploads.received(request) as upload:
+        async with self._uploads.received(request, read_image) as upload:
             with anyio.move_on_after(QUEUE_SECONDS):  # a thread that has begun is waited for
                 async with self._headers:
                     upload = await _on_thread(upload.unwrapped)
@@ -94,28 +91,13 @@ def create_app(predictor: Predictor, *, top: int, max_upload: int) -> ASGIApp:
         Route("/health", service.health),
         *(Route(path, _file(*file)) for path, file in _PAGE.items()),
     ]
-    handlers = dict.fromkeys((HTTPException, LionetError), _error_response)
-    return lingering_close(Starlette(routes=routes, exception_handlers=handlers))
+    return application(routes)
 
 
 def _file(name: str, kind: str) -> Callable[[Request], Awaitable[Response]]:
     content = Path(__file__).with_name(name).read_text(encoding="utf-8")
 
     async def send(_: Request) -> Response:
-        return _text(content, kind)
+        return text_response(content, kind)
 
     return send
-
-
-async def _error_response(_: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return _json({"error": error.detail}, error.status_code, error.headers)
-    return _json({"error": getattr(error, "message", "")}, HTTPStatus.INTERNAL_SERVER_ERROR)
-
-
-def _json(content: object, status: int = HTTPStatus.OK, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(json.dumps(content) + "\n", int(status), {**_HEADERS, **(headers or {})}, "application/json")
-
-
-def _text(content: str, kind: str) -> Response:
-    return Response(content.encode(errors="replace"), headers=_HEADERS, media_type=kind)

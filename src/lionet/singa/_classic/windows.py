@@ -39,7 +39,9 @@ class _ClassicWindowLayer(AutodiffLayer):
             return self._window
         pairs = zip(self._window.axes, image, strict=True)
         rows, columns = (max(axis.span(length // axis.stride) - length, 0) for axis, length in pairs)
-        if rows % 2 or columns % 2:
+        if (rows % 2 or columns % 2) and all(length % 2 for length in self._window.size):
+            rows, columns = self._window.size  # SINGA 1.1 pads by half the kernel, and later versions refuse the layer
+        elif rows % 2 or columns % 2:
             cause = f"border_mode 'same' needs an odd padding, {rows} by {columns} in all, for images of {image}"
             raise ShapeAssertionError(f"{cause}; give pad, or border_mode='valid'")
         return replace(self._window, before=(rows // 2, columns // 2), after=(rows // 2, columns // 2))

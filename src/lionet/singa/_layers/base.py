@@ -7,6 +7,8 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from numbers import Integral
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -147,16 +149,23 @@ class Layer(Guarded):
             layer._parent, layer._name = self, name
 
     def register_layers(self, *layers: Any) -> None:
-        """Make sublayers of these, named by their class and position, or by their keys if given one dict."""
+        """Make sublayers and attributes of these, named by their class and position, or by one dict's keys."""
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             for name, layer in layers[0].items():
                 if isinstance(layer, Layer):
-                    self._register_sublayer(name, layer)
+                    self._register_as_attribute(str(name), layer)
             return
         for position, layer in enumerate(layers):
             if isinstance(layer, Layer):
                 names = (f"{type(layer).__name__}_{number}" for number in itertools.count(position))
-                self._register_sublayer(next(name for name in names if self._layers.get(name, layer) is layer), layer)
+                free = next(name for name in names if self._layers.get(name, layer) is layer)
+                self._register_as_attribute(free, layer)
+
+    def _register_as_attribute(self, name: str, layer: Layer) -> None:
+        if hasattr(self, name) and not isinstance(getattr(self, name), Layer):  # a key such as "forward"
+            self._register_sublayer(name, layer)
+        else:
+            setattr(self, name, layer)
 
     def _register_nested(self) -> None:
         """Make sublayers of those in lists, tuples and dicts that belong to no layer yet."""
@@ -185,18 +194,39 @@ class Layer(Guarded):
         states = self._collect_tensors(self._own_tensors(states=True), lambda layer: layer.get_states())
         return states | self.get_params() if type(self).get_params is not Layer.get_params else states
 
-    def set_params(self, parameters: Mapping[str, Any]) -> None:
-        """Copy in values from tensors or arrays. A sublayer that gets none is left as it is."""
-        copy_values(self._own_tensors(states=False), parameters)
+    def set_params(self, parameters: Mapping[str, Any] = MappingProxyType({}), **members: Any) -> None:
+        """Copy in values from tensors or arrays. A sublayer that gets none is left as it is.
+
+        SINGA 2.0 names attributes instead: `set_params(W=array)`, or for a sublayer `set_params(fc={"W": array})`.
+        """
+        for name, value in members.items():
+            if isinstance(member := getattr(self, name), Layer):
+                member.set_params(**value)
+            else:
+                copy_values([require_tensor(member)], {member.name: value})
+        if members and not parameters:
+            return
+        self._set_own_tensors(parameters, states=False)
         for layer in self._sublayers_named_in(parameters):
             layer.set_params(parameters)
 
     def set_states(self, states: Mapping[str, Any]) -> None:
-        copy_values(self._own_tensors(states=True), states)
+        self._set_own_tensors(states, states=True)
         for layer in self._sublayers_named_in(states):
             layer.set_states(states)
         if type(self).set_params is not Layer.set_params:
             self.set_params(states)
+
+    def _set_own_tensors(self, values: Mapping[str, Any], *, states: bool) -> None:
+        own, values = self._own_tensors(states=states), as_mapping(values, "a dict from names to values")
+        is_named = any(str(key).startswith(self._path_to("")) for key in values)
+        if is_named and not (self._layers or self._is_ready()):
+            raise self._no_tensors_error()
+        copy_values(own, values)
+
+    def _no_tensors_error(self) -> ArgumentError:
+        name = self.name or f"this {type(self).__name__}"
+        return ArgumentError(f"{name} has no tensors before its first call; compile the model first")
 
     def _is_ready(self) -> bool:
         return self._initialized or type(self).initialize is Layer.initialize
@@ -217,7 +247,7 @@ class Layer(Guarded):
             prefix = layer.name + self.sep
             if any(str(key).startswith(prefix) for key in values):
                 if not layer._is_ready():
-                    raise ArgumentError(f"{layer.name} has no tensors before its first call; compile the model first")
+                    raise layer._no_tensors_error()
                 yield layer
             elif layer._is_ready() and not layer.get_states().keys().isdisjoint(values):
                 yield layer
@@ -233,22 +263,59 @@ class Layer(Guarded):
 
 
 class ParameterizedLayer(Layer):
-    """A built-in layer with parameters."""
+    """A built-in layer with parameters.
 
-    _parameters: Sequence[str] = ("W", "b")  # attributes, which may be absent or None
+    If it was told the size of its input, it makes them when they are first asked for, since SINGA 2.0's layers have
+    them from the start. Its first call keeps those, and any that the program has assigned.
+    """
+
+    _parameters: ClassVar[Sequence[str]] = ("W", "b")  # attributes, which may be absent or None
     _statistics: ClassVar[Sequence[str]] = ()
+    _input_size_name: ClassVar[str] = ""  # the attribute that has the number of input features or channels
+    _keeps_tensors = True
 
     if not TYPE_CHECKING:  # or mypy would accept any attribute
 
         def __getattr__(self, name: str) -> object:
-            if not self._initialized and name in (*self._parameters, *self._statistics):
-                raise MissingAttributeError(
-                    f"a {type(self).__name__} has no {name} before its first call, or its model's compile()"
-                )
+            if not self._initialized and name in self._tensor_names(states=True):
+                self._add_tensors_early()
+                if name not in vars(self):
+                    raise MissingAttributeError(
+                        f"a {type(self).__name__} has no {name} before its first call, or its model's compile()"
+                    )
             return object.__getattribute__(self, name)
 
+    def _new_tensors(self, x: Tensor, input_size: int) -> Mapping[str, Tensor | None]:
+        """Starting values by attribute, of the type and on the device of `x`."""
+        raise NotImplementedError
+
+    def _add_tensors(self, x: Tensor, input_size: int) -> None:
+        for name, tensor in self._new_tensors(x, input_size).items():
+            if not (self._keeps_tensors and isinstance(kept := vars(self).get(name), Tensor)):
+                setattr(self, name, tensor)
+            elif self._path_to(name).endswith(f"{self.sep}{kept.name}"):  # named before the layer had all its parents
+                kept.name = self._path_to(name)
+
+    def _initialize_for(self, x: Tensor, input_size: int) -> None:
+        self._add_tensors(x, input_size)
+        setattr(self, self._input_size_name, input_size)
+        self._keeps_tensors = False  # `initialize` starts afresh if it is called again
+
+    def _add_tensors_early(self) -> None:
+        size = vars(self).get(self._input_size_name)
+        if isinstance(size, Integral) and not self._is_ready():
+            with eagerly():
+                self._add_tensors(Tensor(), int(size))
+
+    def _is_ready(self) -> bool:
+        return self._initialized or vars(self).keys() >= set(self._tensor_names(states=True))
+
+    def _tensor_names(self, *, states: bool) -> Sequence[str]:
+        return *self._parameters, *(self._statistics if states else ())
+
     def _own_tensors(self, *, states: bool) -> list[Tensor]:
-        found = (vars(self).get(name) for name in (*self._parameters, *(self._statistics if states else ())))
+        self._add_tensors_early()
+        found = map(vars(self).get, self._tensor_names(states=states))
         return [tensor for tensor in found if tensor is not None]
 
     def _match_input(self, x: Tensor) -> None:
@@ -266,7 +333,6 @@ def zeros_for(x: Tensor, *shape: int, trained: bool = True) -> Tensor:
 
 
 def copy_values(tensors: list[Tensor], values: Mapping[str, Any]) -> None:
-    as_mapping(values, "a dict from names to values")
     for tensor in tensors:
         if tensor.name not in values:
             raise MissingKeyError(f"there is no value for {tensor.name}")

@@ -82,7 +82,10 @@ def _with_dynamic_axes(port: Port) -> Port:
 
 
 class SingaRep(Layer, BackendRep):  # type: ignore[misc]
-    """With `is_graph` it takes and gives Tensors, and is differentiable; otherwise arrays."""
+    """Given Tensors, or with `is_graph`, it gives Tensors and is differentiable; otherwise arrays.
+
+    `tensor_map` has the weights by name.
+    """
 
     def __init__(self, model: Any, device: devices.Device | str = "CPU") -> None:
         super().__init__()
@@ -96,37 +99,40 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
             self._model.to(ln.float32)
         trained |= {name for node in graph_of(self._model).nodes if node.kind in _TRAINED for name in node.inputs[1:3]}
         host = devices.get_default_device()
-        self._weights = {
+        self.tensor_map = {
             name: Tensor(data=Raw._view(x, x.shape or (1,), None, host), requires_grad=False, name=name)
             for name, x in weights_of(self._model).items()
         }
-        for name in trained & self._weights.keys():
-            self._weights[name].requires_grad = self._weights[name].stores_grad = True
+        for name in trained & self.tensor_map.keys():
+            self.tensor_map[name].requires_grad = self.tensor_map[name].stores_grad = True
         nodes = [_node_info(node, index) for index, node in enumerate(model.graph.node) if node.op_type != "Constant"]
         self.layers = [(node, NodeOperator(self, node)) for node in nodes]
+        self._imported_layers = list(self.layers)
 
     def _own_tensors(self, *, states: bool) -> list[Tensor]:
-        floats = (weight for weight in self._weights.values() if is_float(weight.data._memory.dtype))
+        floats = (weight for weight in self.tensor_map.values() if is_float(weight.data._memory.dtype))
         return [weight for weight in floats if states or weight.stores_grad]
 
     def run(self, x: Any, last_layers: int | None = None, aux_output: Sequence[str] = (), **_: Any) -> list[Any]:
         """The outputs, or those of the node `last_layers`, and then the values named in `aux_output`."""
         model, given = self._model, listed(x)
+        if self.layers != self._imported_layers:
+            raise UnsupportedError(
+                "an imported model's layers cannot be changed; pass last_layers, or call them in turn"
+            )
         if len(given) != len(model.inputs):
             raise ArgumentAssertionError(
                 f"the model takes {[port.name for port in model.inputs]}, not {len(given)} inputs"
             )
         names = [*self._output_names(last_layers), *([aux_output] if isinstance(aux_output, str) else aux_output)]
-        check_names(names, graph_of(model).defined | self._weights.keys())
+        check_names(names, graph_of(model).defined | self.tensor_map.keys())
         graph, ports = graph_of(model).cut(names), list(map(_with_dynamic_axes, model.inputs))
-        if self.is_graph:
+        if self.is_graph or any(isinstance(each, Tensor) for each in given):
             return self._apply(graph, ports, given)
         device = self._move_weights(given)
-        inputs = [
-            native(each) if isinstance(each, Tensor) else ln.tensor(each, device=device._native) for each in given
-        ]
+        inputs = [ln.tensor(each, device=device._native) for each in given]
         with changed(taping=False):
-            results = ImportedGraph(model, graph, ports, self._weights)._compute(*inputs)
+            results = ImportedGraph(model, graph, ports, self.tensor_map)._compute(*inputs)
         arrays = (np.atleast_1d(y.numpy()) for y in results)
         return [y.astype(self._declared.get(name, y.dtype), copy=False) for name, y in zip(names, arrays, strict=True)]
 
@@ -148,7 +154,7 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
             x if isinstance(x, Tensor) else Tensor(data=Raw._of(ln.tensor(x, device=device._native), device))
             for x in given
         ]
-        op = ImportedGraph(self._model, graph, ports, self._weights)
+        op = ImportedGraph(self._model, graph, ports, self.tensor_map)
         return list(op(*xs, *op.trained.values()))
 
     def _move_weights(self, given: Sequence[Any]) -> devices.Device:
@@ -156,7 +162,7 @@ class SingaRep(Layer, BackendRep):  # type: ignore[misc]
         device = next((x.device for x in given if isinstance(x, Tensor)), self._wanted_device)
         if not isinstance(device, devices.Device):
             device = devices.get_default_device() if device == "CPU" else devices.create_cuda_gpu()
-        for weight in self._weights.values():
+        for weight in self.tensor_map.values():
             raw = weight.data
             if raw._memory.device is not device._native:
                 with eagerly() if context.recorder else changed():
@@ -175,7 +181,7 @@ class NodeOperator:
     def __call__(self, *xs: Tensor) -> tuple[Tensor, ...]:
         whole, outputs = graph_of(self._rep._model), tuple(filter(None, self._node.outputs))
         nodes = tuple(node for node in whole.nodes if outputs[0] in node.outputs)
-        stored = whole.constants.keys() | self._rep._weights.keys()
+        stored = whole.constants.keys() | self._rep.tensor_map.keys()
         inputs = tuple(name for node in nodes for name in node.reads if name not in stored)
         if len(xs) != len(inputs):
             raise ArgumentAssertionError(f"the node {self._node.name} takes {list(inputs)}, not {len(xs)} inputs")

@@ -74,7 +74,7 @@ class SONNXModel(Model):
         return self.sg_ir.run(inputs, aux_output=aux_output, **options)
 
 
-prepare = SingaBackend.prepare
+prepare, run_node = SingaBackend.prepare, SingaBackend.run_node
 to_onnx = to_onnx_model = SingaFrontend.singa_to_onnx_model
 
 

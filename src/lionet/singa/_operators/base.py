@@ -54,7 +54,7 @@ class Edge(NamedTuple):
     def to(x: Tensor) -> Edge:
         creator = x.creator or Dummy(x)
         is_leaf = not isinstance(creator, Operator)
-        propagates = not is_leaf and x.requires_grad and not x._tape_source[0].is_leaf
+        propagates = not is_leaf and x.requires_grad and creator.requires_grad and not x._tape_source[0].is_leaf
         tensor = x if is_leaf or x.stores_grad else None
         return Edge(creator, x._index, tensor, x._tape_source, x.stores_grad, propagates)
 

@@ -58,9 +58,14 @@ def backward(y: Tensor, dy: Tensor | float | None = None) -> Iterator[tuple[Tens
         yield pairs.popleft()
 
 
+class _Gradients(dict[int, Tensor]):
+    def __getitem__(self, key: int | Tensor) -> Tensor:
+        return super().__getitem__(id(key) if isinstance(key, Tensor) else key)
+
+
 def gradients(y: Tensor, dy: Tensor | float | None = None) -> dict[int, Tensor]:
-    """The gradients by the `id` of their parameters."""
-    return {id(parameter): gradient for parameter, gradient in backward(y, dy)}
+    """The gradients by the `id` of their parameters. As in SINGA 2.0, a parameter itself serves as an index too."""
+    return _Gradients({id(parameter): gradient for parameter, gradient in backward(y, dy)})
 
 
 def post_order(roots: Sequence[Operator]) -> tuple[list[Operator], list[Tensor]]:

@@ -2,7 +2,7 @@
 
 import multiprocessing.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from lionet._checks import as_positive
@@ -52,6 +52,7 @@ class DistOpt(Guarded):
             multiprocessing.util.Finalize(None, lambda: _old_numpy.explain(sys.exception()), exitpriority=1)
         self.opt = opt or SGD()
         self.world_size, self.global_rank, self.local_rank = world().size, world().rank, world().local_rank
+        self._ranks = self.world_size  # whatever a program assigns to that
         self.communicator = Communicator()
 
     # Whole steps
@@ -61,7 +62,7 @@ class DistOpt(Guarded):
 
     def backward_and_update(self, loss: Tensor, threshold: int = THRESHOLD) -> None:
         """Update with the mean of the ranks' gradients."""
-        if self.world_size == 1:
+        if self._ranks == 1 and not self._replaces_update():
             self.opt(loss)
         else:
             self._step(loss, self.communicator.exchange(half=False), threshold)
@@ -82,20 +83,27 @@ class DistOpt(Guarded):
     def backward_and_partial_update(self, loss: Tensor, threshold: int = THRESHOLD) -> None:
         """Update with this rank's own gradients, and then average one bucket of parameters, the next each time."""
         pairs = list(backward(loss))
-        self._apply(pairs)
-        if self.world_size > 1:
+        self._apply(pairs, self.opt.update)
+        if self._ranks > 1:
             self.communicator.average_one_bucket([parameter for parameter, _ in pairs], threshold)
 
     def _step(self, loss: Tensor, exchange: "GradientExchange", threshold: int, limit: float | None = None) -> None:
         means = self.communicator.mean_gradients(loss, exchange, threshold, limit)
-        self._apply([(parameter, wrap(mean, parameter.device)) for parameter, mean in means])
+        update = self.opt.update
+        if self._replaces_update():
+            means, update = [(parameter, mean * self._ranks) for parameter, mean in means], self.update
+        self._apply([(parameter, wrap(mean, parameter.device)) for parameter, mean in means], update)
 
-    def _apply(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+    def _replaces_update(self) -> bool:
+        """Whether the program has its own `update` or `world_size`, through which SINGA passes the ranks' sums."""
+        return self.world_size != self._ranks or getattr(self.update, "__func__", None) is not DistOpt.update
+
+    def _apply(self, pairs: Sequence[tuple[Tensor, Tensor]], update: Callable[[Tensor, Tensor], None]) -> None:
         require_parameters(pairs)
         self.communicator.require_equal_weights([parameter for parameter, _ in pairs])
         with uninterrupted():
             for parameter, gradient in pairs:
-                self.opt.update(parameter, gradient)
+                update(parameter, gradient)
             self.opt.step()
 
     # Primitives, which work in place

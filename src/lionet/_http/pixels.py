@@ -7,7 +7,7 @@ import anyio
 from starlette.exceptions import HTTPException
 
 from lionet._data.images import read_extent
-from lionet._tools.serve.uploads import Upload
+from lionet._http.uploads import Upload
 
 MAX_PIXELS = 65_000_000  # of one image
 BUDGET_PIXELS = 70_000_000  # so that a small image never waits for a large one

@@ -1,16 +1,16 @@
-"""Reading an image from a request, with limits on its size, its duration, and the memory of all uploads together."""
+"""Reading an image or a form from a request, with limits on its size, its duration, and all uploads' memory."""
 
 import base64
 import io
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import anyio
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -37,6 +37,11 @@ class Upload(NamedTuple):
         return Upload(_from_json(self.data), self.name) if self.is_json else self
 
 
+Form: TypeAlias = dict[str, str | Upload]
+_Content = TypeVar("_Content")
+_Reader: TypeAlias = Callable[[Request], Awaitable[_Content]]
+
+
 @dataclass(eq=False)
 class _Transfer:
     scope: anyio.CancelScope
@@ -53,16 +58,16 @@ class Uploads:
         self._unfinished: list[_Transfer] = []  # the oldest first
 
     @asynccontextmanager
-    async def received(self, request: Request) -> AsyncIterator[Upload]:
-        """The upload, whose bytes count as held until the block ends."""
+    async def received(self, request: Request, read: _Reader[_Content]) -> AsyncIterator[_Content]:
+        """What `read` finds in the request, whose bytes count as held until the block ends."""
         self._check(int(request.headers.get("content-length", 0)))
         transfer = _Transfer(anyio.move_on_after(UPLOAD_SECONDS))
         try:
-            yield await self._read(request, transfer)
+            yield await self._read(request, read, transfer)
         finally:
             self._free_bytes += transfer.held
 
-    async def _read(self, request: Request, transfer: _Transfer) -> Upload:
+    async def _read(self, request: Request, read: _Reader[_Content], transfer: _Transfer) -> _Content:
         async def receive() -> Message:
             with anyio.fail_after(READ_TIMEOUT_SECONDS):
                 message = await request.receive()
@@ -72,9 +77,11 @@ class Uploads:
         self._unfinished.append(transfer)
         try:
             with transfer.scope, suppress(TimeoutError):
-                upload = await _upload_in(Request(request.scope, receive))
+                content = await read(Request(request.scope, receive))
                 if not transfer.is_evicted:
-                    return upload
+                    return content
+        except ClientDisconnect:
+            raise _bad_request("the upload was broken off") from None
         finally:
             self._unfinished.remove(transfer)
         if transfer.is_evicted:
@@ -127,29 +134,42 @@ def lingering_close(app: ASGIApp) -> ASGIApp:
     return respond
 
 
-async def _upload_in(request: Request) -> Upload:
+async def read_image(request: Request) -> Upload:
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    try:
-        if kind == "multipart/form-data":
-            return await _from_form(request)
-        with io.BytesIO() as buffer:  # closed, so that an error's traceback does not hold the bytes
-            async for chunk in request.stream():
-                buffer.write(chunk)
-            body = buffer.getvalue()
-    except ClientDisconnect:
-        raise _bad_request("the upload was broken off") from None
+    if kind == "multipart/form-data":
+        return await _from_form(request)
+    with io.BytesIO() as buffer:  # closed, so that an error's traceback does not hold the bytes
+        async for chunk in request.stream():
+            buffer.write(chunk)
+        body = buffer.getvalue()
     if not body:
         raise _bad_request(f"send an image: as the file {FIELD!r} of a form, as the body, or as base64 in JSON")
     return Upload(body, _UNNAMED, is_json=kind == "application/json")
 
 
+async def read_form(request: Request) -> Form:
+    """The fields and the files. Of several with one name, the last counts."""
+    async with _parsed_form(request) as form:
+        return {name: await _upload_of(item) if isinstance(item, UploadFile) else item for name, item in form.items()}
+
+
 async def _from_form(request: Request) -> Upload:
+    async with _parsed_form(request) as form:
+        files = form.getlist(FIELD)
+        if len(files) != 1 or not isinstance(file := files[0], UploadFile):
+            raise _bad_request(f"the form needs one file in its field {FIELD!r}, as in: curl -F {FIELD}=@photo.jpg")
+        return await _upload_of(file)
+
+
+async def _upload_of(file: UploadFile) -> Upload:
+    return Upload(await file.read(), (file.filename or _UNNAMED)[-_NAME_SHOWN:])
+
+
+@asynccontextmanager
+async def _parsed_form(request: Request) -> AsyncIterator[FormData]:
     try:
         async with request.form(max_files=_MAX_PARTS, max_fields=_MAX_PARTS) as form:
-            files = form.getlist(FIELD)
-            if len(files) != 1 or not isinstance(file := files[0], UploadFile):
-                raise _bad_request(f"the form needs one file in its field {FIELD!r}, as in: curl -F {FIELD}=@photo.jpg")
-            return Upload(await file.read(), (file.filename or _UNNAMED)[:_NAME_SHOWN])
+            yield form
     except ValueError as error:  # which older versions of Starlette pass on from their parser
         raise _bad_request(f"the form is damaged: {error}") from None
 
