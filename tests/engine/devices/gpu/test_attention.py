@@ -18,6 +18,7 @@ from support.compare import assert_same
 from support.drawing import exact
 
 import lionet as ln
+from lionet._engine.devices.gpu import backend
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.kernels.attention import stored, tiles
 from lionet._engine.devices.gpu.kernels.lowered import GpuTarget
@@ -111,6 +112,11 @@ def test_the_gradients_compile_under_nvrtc(architecture):
     compiler = nvrtc.NvrtcCompiler(architecture)
     compiler._options.append(b"--Ofast-compile=max")
     assert compiler.cubin(device.driver.sources).startswith(b"\x7fELF")
+
+
+def test_more_buffers_than_a_kernel_can_take(small, monkeypatch):
+    monkeypatch.setattr(backend, "MAX_BUFFERS", 0)
+    check(small, *drawn(9, 9, batch=()), np.arange(9) > 1)
 
 
 def test_memory_is_linear_in_the_length():

@@ -96,8 +96,9 @@ def _before_widening(fusion: Fusion) -> Fusion:
 
     def source(x: LoopBody) -> LoopBody:
         last = x.steps[-1]
-        is_cast = isinstance(last, Compute) and last.op == Cast(dtypes.float32)
-        return replace(x, steps=x.steps[: last.inputs[0] + 1]) if isinstance(last, Compute) and is_cast else x
+        if isinstance(last, Compute) and last.op == Cast(dtypes.float32):
+            return replace(x, steps=x.steps[: last.inputs[0] + 1])
+        return x
 
     a, b = map(source, fusion.operands)
     return replace(fusion, operands=(a, b)) if a.dtype == b.dtype in dtypes.HALVES else fusion
