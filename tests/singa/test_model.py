@@ -381,3 +381,16 @@ def test_an_assignment_counts_in_both_modes(reference, path, value):
     eager = trained(False, True)
     np.testing.assert_allclose(trained(True, True), eager, rtol=1e-4, atol=1e-5)
     assert abs(eager - trained(False, False)).max() > 1e-3
+
+
+def test_a_graph_that_reads_a_constants_number_follows_its_changes(reference):
+    class Plain(opt.Optimizer):
+        def apply(self, param_name, param_value, param_grad):
+            tensor.axpy(-self.lr.init_value, param_grad, param_value)
+
+    def script(net):
+        for lr in (0.1, 0.1, 0.1, 0.5, 0.5):
+            net.optimizer.lr = lr
+            yield net(*batch())[1]
+
+    assert_graph_matches_eager(lambda: Mlp(Plain(0.1)), script)

@@ -26,6 +26,7 @@ class _DeviceScalar:
 
     def __init__(self) -> None:
         self._number = 0.0
+        self.is_frozen_in_a_graph = False  # since a program's step has read it as a Python number
         self._copies: dict[Device, Tensor] = {}
 
     def set(self, number: float) -> None:
@@ -48,6 +49,8 @@ class Constant(DecayScheduler):
 
     @property
     def init_value(self) -> float:
+        if context.recorder is not None:
+            self._value.is_frozen_in_a_graph = True
         return self._value._number
 
     @init_value.setter
@@ -56,6 +59,8 @@ class Constant(DecayScheduler):
             context.recorder.effects.append("it set a setting of an optimiser")
         self._value.set(as_real(number, "the value of a Constant"))
         self._is_zero = number == 0  # which may change the form of an update, so captures guard it
+        if self._value.is_frozen_in_a_graph:
+            self._guarded_number = self._value._number
 
     def call(self, step: Tensor) -> Tensor:
         return self._value.on(step.device)
