@@ -45,12 +45,18 @@ def set_costs(monkeypatch, cost):
     monkeypatch.setattr(blocking, "least_cost", lambda problem: -np.inf)
 
 
+def skip_zeros_at_any_size(monkeypatch):
+    monkeypatch.setattr(blocking, "MIN_SPARSE_MACS", 0)
+    monkeypatch.setattr(blocking, "MIN_SPARSE_LENGTH", 1)
+
+
 def choose_blockings_at_random(monkeypatch, rng):
     monkeypatch.setattr(CostModel, "cycles", lambda self, threads: rng.random(self.work.shape))
     monkeypatch.setattr(CostModel, "cycles_with_row_affinity", lambda self: rng.random(self.work.shape))
     if rng.random() < 0.5:  # even the smallest GEMM is then shared by rows
         monkeypatch.setattr(blocking, "MIN_PARALLEL_MACS", 0)
         monkeypatch.setattr(blocking, "AFFINITY_ROWS", range(1, 1000))
+    skip_zeros_at_any_size(monkeypatch)
     monkeypatch.setattr(blocking, "_k_blocking", functools.cache(blocking._k_blocking.__wrapped__))
     set_costs(monkeypatch, functools.cache(lambda problem: rng.random()))
     clear_lowering_cache(monkeypatch)

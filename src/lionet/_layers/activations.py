@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from lionet._array.elementwise import where
+from lionet._array.elementwise import relu, where
 from lionet._array.functions import erf, expm1, log1p
 from lionet._array.operands import cast
 from lionet._engine.core import Tensor
@@ -33,7 +33,7 @@ def clamp(x: Tensor, low: float, high: float) -> Tensor:
 
 @_activation
 def relu6(x: Tensor) -> Tensor:
-    return clamp(x, 0, 6)
+    return where(x >= 6, 6, relu(x))  # the compiler knows that a ReLU's result is sparse
 
 
 @_activation

@@ -142,3 +142,11 @@ def test_varying_lengths_give_both_frameworks_the_same_batches(tmp_path, referen
     assert (len(lengths), min(lengths), max(lengths)) == (workloads.VARYING_STEPS, 3, 9)
     ours, theirs = (side.first_steps(3)[1] for side in (LionetBenchmark(setup, True, None, True), DefaultTorch(setup)))
     assert agreement.check_losses(ours, theirs, "PyTorch") < 1e-5
+
+
+def test_norms_are_shifted_only_for_the_check(tmp_path, reference):
+    setup = Setup(replace(workloads.WORKLOADS["resnet18-cifar"], sample=(3, 8, 8)).resized(2, 4), tmp_path, threads=1)
+    write_setup(setup)
+    timed, checked = (np.load(each.weights_file) for each in (setup, replace(setup, shifts_norms=True)))
+    assert not timed["bn1.bias"].any()
+    assert checked["bn1.bias"].min() >= 0.5

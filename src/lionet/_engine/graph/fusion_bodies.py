@@ -7,6 +7,7 @@ from lionet._engine.core import Shape, Symbol
 from lionet._engine.core.layout import broadcast_strides, dense_strides, order_of
 from lionet._engine.graph.fusion import FusionGroup, FusionGroups
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, Instruction, LoopBody, RootOutput, Store
+from lionet._engine.graph.sparsity import is_sparse
 from lionet._engine.ops.elementwise import Copy, Elementwise, Iota
 from lionet._engine.ops.reductions import Reduce
 
@@ -21,12 +22,13 @@ def describe(
     `needed` are the symbols that are read outside their own group. `invariant` ones seldom change.
     """
     slots: list[tuple[Symbol, int]] = []
-    operands, is_invariant = [], []
+    operands, is_invariant, sparse = [], [], []
     for symbol in group.root.inputs if group.root else ():
         body = _BodyBuilder(symbol.shape, fused, slots)
         body.step_for(symbol)
         operands.append(LoopBody(symbol.shape, tuple(body.steps)))
         is_invariant.append(symbol in invariant)
+        sparse.append(is_sparse(symbol))
 
     body = _BodyBuilder(group.domain.shape, fused, slots)
     stores, outputs = [], []
@@ -64,6 +66,7 @@ def describe(
         in_loop,
         tuple(outputs),
         group.in_place,
+        tuple(sparse),
     )
     return fusion, slots
 

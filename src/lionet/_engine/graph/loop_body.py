@@ -232,5 +232,6 @@ class Fusion:
     in_loop: bool = False  # whether it is part of a scan's step
     outputs: tuple[LoopBody, ...] = ()
     in_place: bool = False  # whether the result is in the memory of the first operand, which so needs no copying
+    sparse: tuple[bool, ...] = (False, False)  # for each operand, whether it is likely to hold many zeros
     # If the program's shapes vary, the lengths that do not. A device may then take the others at run time.
     static_lengths: frozenset[int] | None = field(default=None, compare=False, repr=False)

@@ -26,6 +26,7 @@ class Setup:
     folder: Path
     threads: int
     precision: str = "float32"  # Lionet's
+    shifts_norms: bool = False  # whether to load the weights that are only for checking agreement
 
     @property
     def batch_file(self) -> Path:
@@ -33,7 +34,7 @@ class Setup:
 
     @property
     def weights_file(self) -> Path:
-        return self.folder / "weights.npz"
+        return self.folder / ("shifted.npz" if self.shifts_norms else "weights.npz")
 
     @property
     def onnx_file(self) -> Path:

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -47,22 +48,27 @@ def write_setup(setup: Setup) -> None:
         model.eval()
         model(x[:1])
     weights: dict[str, Any] = {name: part.numpy() for name, part in model.state_dict().items()}
+    norms = [name.removesuffix(".running_mean") for name in weights if name.endswith(".running_mean")]
     if not workload.is_text:
-        _condition(weights, rng)
+        _condition(weights, norms, rng)
     np.savez(setup.weights_file, **weights)
+    if workload.training and norms:
+        # With a shift of zero, gradients grow at each layer until ResNet-50's third loss hangs on the last bits.
+        # Shifted norms leave their ReLUs almost no zeros, unlike any real network's, so these weights are not timed.
+        for bias in (weights[f"{norm}.bias"] for norm in norms):
+            bias += rng.uniform(0.5, 1.5, len(bias))
+        np.savez(replace(setup, shifts_norms=True).weights_file, **weights)
 
 
-def _condition(weights: dict[str, Array], rng: np.random.Generator) -> None:
-    """Adjust new weights so that the agreement check detects bugs and not rounding. Timing is unaffected."""
+def _condition(weights: dict[str, Array], norms: list[str], rng: np.random.Generator) -> None:
+    """Adjust new weights so that the agreement check detects bugs and not rounding."""
     *hidden, _ = (array for array in weights.values() if array.ndim > 1)
     for array in hidden:
         array *= math.sqrt(6)  # Kaiming scale: with less, AlexNet's updates would hardly move its loss
-    for norm in (name.removesuffix(".running_mean") for name in weights if name.endswith(".running_mean")):
+    for norm in norms:
         channels = len(weights[f"{norm}.bias"])
         weights[f"{norm}.running_mean"] += rng.uniform(-0.1, 0.1, channels)
         weights[f"{norm}.running_var"] += rng.uniform(0, 1, channels)
-        # With a shift of zero, gradients grow at each layer until ResNet-50's third loss hangs on the last bits.
-        weights[f"{norm}.bias"] += rng.uniform(0.5, 1.5, channels)
 
 
 class LionetBenchmark(Benchmark):

@@ -4,7 +4,7 @@ import importlib.metadata
 import statistics
 import tempfile
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -172,9 +172,12 @@ class _Measurement:
         return worker.finish()
 
     def _check_agreement(self, ours: _WarmedUp, peer: _WarmedUp) -> float:
-        workload = self.setup.workload
-        if workload.training and workload.has_dropout:  # the two frameworks draw different masks
-            ours, peer = self._lionet(dropout=False), self._tuned_torch(channels_last=True, dropout=False)
+        """Where the timed steps cannot be compared, others run without dropout and with shifted norms."""
+        workload, shifted = self.setup.workload, replace(self.setup, shifts_norms=True)
+        has_norms = shifted.weights_file.exists()
+        if has_norms or (workload.training and workload.has_dropout):
+            apart = _Measurement(shifted if has_norms else self.setup, self.options, self.processes)
+            ours, peer = apart._lionet(dropout=False), apart._tuned_torch(channels_last=True, dropout=False)
             ours.finish()
             peer.finish()
         check = agreement.check_losses if workload.training else agreement.check_logits

@@ -28,6 +28,8 @@ class Cycles:
     call: float = 28  # of the micro-kernel
     dot_product: float = 0.5  # an instruction of the bfloat16 unit: as an FMA on Zen 5, where this was timed
     stored_sum: float = 0.8  # a vector of a tile
+    sparse_sum: float = 2.5  # the same in the sparse micro-kernel, for each slice of K
+    mask: float = 1.5  # finding the zeros in a vector of A
     load: float = 0.25  # beside the multiplications
     outside_l1: float = 0.2  # a vector of a panel that is too large for the first-level cache
     first_use: float = 1.2  # a vector of a panel, which comes from beyond that cache once for each block of rows

@@ -277,6 +277,19 @@ class Register:
             f"call i1 @llvm.vector.reduce.or.{lanes.type.suffix}({lanes})", IRType.of(dtypes.bool_, 1), lanes
         )
 
+    def sum(self) -> Register:
+        """Of the lanes of a vector of integers."""
+        element = IRType.of(self.type.dtype, 1)
+        return self.k.pure(f"call {element.text} @llvm.vector.reduce.add.{self.type.suffix}({self})", element, self)
+
+    def as_bits(self) -> Register:
+        """A condition of 64 lanes as an integer, with the first lane in its lowest bit."""
+        return self.k.pure(f"bitcast {self} to i64", INDEX, self)
+
+    def trailing_zeros(self) -> Register:
+        """Of an integer that is not zero."""
+        return self.k.pure(f"call {self.type.text} @llvm.cttz.{self.type.suffix}({self}, i1 true)", self.type, self)
+
     def splat(self, lanes: int) -> Register:
         """A scalar in every lane. A vector stays as it is."""
         if self.type.lanes == lanes:

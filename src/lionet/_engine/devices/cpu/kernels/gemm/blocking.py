@@ -11,12 +11,15 @@ from lionet._engine.core.sizes import example_of, guard_range, is_static, opaque
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import WORKING_BYTES, Candidates, CostModel, GemmProblem
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE, mr_by_width
 from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode
+from lionet._engine.devices.cpu.kernels.gemm.sparse_microkernel import MIN_VECTORS, PANEL_VECTORS, max_tile_vectors
 from lionet._engine.devices.planned.rounding import ceil_div, round_up
 
 NOMINAL_THREADS = 2
 MIN_PARALLEL_MACS = 1 << 18  # fewer are done before their data could reach another core
 MAX_AFFINITY_MACS = 1 << 25  # under a millisecond, so that a task for each thread will do
 AFFINITY_ROWS = range(12, 257)  # with fewer, a thread would wait for B
+MIN_SPARSE_MACS = MAX_AFFINITY_MACS
+MIN_SPARSE_LENGTH = 32  # of M and K: with fewer rows or terms, loading B and storing the tiles takes too long
 KC_STEPS = 128  # of the micro-kernel in one call: over the benchmarks' GEMMs, within 1% of the cost model's best
 MAX_KEPT_BYTES = 16 << 20  # of one weight after Winograd's transform, if the GEMM has the rows to do without
 AMORTISING_ROWS = 64  # with so many, transforming a weight takes about as long as fetching the result from memory
@@ -33,6 +36,7 @@ class Blocking:
     a: PackMode
     b: PackMode
     row_affinity: bool = False  # whether a task takes all the columns of its rows
+    skips_zeros: bool = False  # whether blocks of A with many zeros go to the sparse micro-kernel
 
 
 @opaque
@@ -63,7 +67,7 @@ def choose(problem: GemmProblem, threads: int) -> Blocking:
     kc, split_k = _kc_and_split(problem)
     if not problem.trans_a:
         kc = _even_kc(problem.k, max_kc(problem), problem.lanes)  # the same, but static wherever K is
-    example = example_of(problem)
+    example = replace(example_of(problem), sparse_a=_may_skip_zeros(problem))
     guard_range(problem.macs, example.macs // BLOCKING_RANGE, example.macs * BLOCKING_RANGE)
     candidates = _candidates(example, [example_of((kc, split_k))])
     threads = threads if example.macs >= MIN_PARALLEL_MACS else 1
@@ -79,7 +83,18 @@ def choose(problem: GemmProblem, threads: int) -> Blocking:
     mc = chosen.mc if is_static(problem.m) else _mc_for_any_m(problem, chosen.mc)
     nc = chosen.nc if is_static(problem.n) else round_up(chosen.nc, chosen.nr_vectors * problem.lanes)
     modes = PackMode(chosen.a), PackMode(chosen.b)
-    return Blocking(mc, nc, chosen.nr_vectors, kc, split_k, *modes, row_affinity=rows is not None)
+    return Blocking(
+        mc, nc, chosen.nr_vectors, kc, split_k, *modes, row_affinity=rows is not None, skips_zeros=example.sparse_a
+    )
+
+
+def _may_skip_zeros(problem: GemmProblem) -> bool:
+    """It changes no bits, so generic kernels need not decide as specialised ones do."""
+    if not problem.sparse_a or problem.unit.interleave > 1 or not is_static(problem.n):
+        return False
+    example = example_of(problem)
+    is_wide = min(max_tile_vectors(problem.target), problem.n // problem.lanes) >= MIN_VECTORS
+    return is_wide and example.macs > MIN_SPARSE_MACS and min(example.m, example.k) >= MIN_SPARSE_LENGTH
 
 
 def _repacks_weights(problem: GemmProblem) -> bool:
@@ -124,8 +139,9 @@ def _affinity_rows(problem: GemmProblem, threads: int) -> int | None:
 
 
 def _packed(problem: GemmProblem) -> GemmProblem:
-    """Generic kernels cannot always read in place, and what decides the bits must be the same for them."""
-    return replace(problem, a=replace(problem.a, allows_in_place=False), b=replace(problem.b, allows_in_place=False))
+    """Generic kernels cannot always read in place or skip zeros, but what decides the bits must be the same."""
+    a, b = (replace(operand, allows_in_place=False) for operand in (problem.a, problem.b))
+    return replace(problem, a=a, b=b, sparse_a=False)
 
 
 @opaque
@@ -181,9 +197,12 @@ def _nc_candidates(problem: GemmProblem) -> list[tuple[int, int]]:
     """Values of NC, each with its NR in vectors."""
     blocks = set()
     needed = ceil_div(problem.n, problem.lanes)
+    panel_counts = (2, 4, 6, 8, 12, 16, 18, 24, 32) if problem.sparse_a else (1, 2, 4, 8, 16, 32, 64)
     for vectors in mr_by_width(problem.target):
+        if problem.sparse_a and vectors not in PANEL_VECTORS:
+            continue
         panels = ceil_div(needed, vectors)
-        for max_panels in (1, 2, 4, 8, 16, 32, 64) if vectors <= needed else ():
+        for max_panels in panel_counts if vectors <= needed else ():
             even_panels = ceil_div(panels, ceil_div(panels, max_panels))
             blocks.add((min(even_panels * vectors * problem.lanes, problem.n), vectors))
     return sorted(blocks)
@@ -198,6 +217,7 @@ def _candidates(problem: GemmProblem, k_options: list[tuple[int, int]]) -> Candi
     kcs, split_k = zip(*k_options, strict=True)
     widths, nr_vectors = zip(*_nc_candidates(problem), strict=True)
     heights = mr_by_width(problem.target, problem.unit)
+    b_allows_in_place = problem.b.allows_in_place and not problem.sparse_a
     return Candidates(
         along(0, kcs),
         along(0, split_k),
@@ -206,5 +226,5 @@ def _candidates(problem: GemmProblem, k_options: list[tuple[int, int]]) -> Candi
         along(2, [heights[vectors] for vectors in nr_vectors]),
         along(2, nr_vectors),
         along(3, list(PackMode)[: 2 + problem.a.allows_in_place]),
-        along(4, list(PackMode)[: 1 if problem.repacks_weights else 2 + problem.b.allows_in_place]),
+        along(4, list(PackMode)[: 1 if problem.repacks_weights else 2 + b_allows_in_place]),
     )

@@ -10,6 +10,7 @@ from lionet._engine.devices.cpu.codegen.target import CACHE_LINE, Target
 from lionet._engine.devices.cpu.codegen.units import Unit
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE
 from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode
+from lionet._engine.devices.cpu.kernels.gemm.sparse_microkernel import SLICE, max_tile_vectors
 from lionet._engine.devices.planned.rounding import ceil_div
 
 MAX_PARTIALS = 192
@@ -17,6 +18,7 @@ MANY_THREADS = 64
 TASK_CYCLES = 70_000  # a GEMM with this much work for each of many threads has a task for each
 WORKING_BYTES = 2 << 20  # blocks of up to this size come back quickly, even from beyond a core's own cache
 KEPT_BYTE_CYCLES = 0.2  # the price of memory: weights are enlarged by Winograd's transform only for a clear gain
+DENSITY = 0.55  # the share of a sparse operand that is taken to be nonzero
 SHARED_CACHE_BYTES = 8 << 20  # as much of it as can be counted on
 
 
@@ -47,6 +49,7 @@ class GemmProblem:
     target: Target
     in_loop: bool = False
     repacks_weights: bool = False  # whether each task packs B although it is invariant, to save memory
+    sparse_a: bool = False  # whether many of A's elements are likely to be zeros
 
     @property
     def itemsize(self) -> int:
@@ -112,7 +115,12 @@ class CostModel:
         )
         self.spilled = np.maximum(1 - self.capacity / self.working_set, 0)
 
-        costs = (self._micro_kernel(), self._a(), self._b(), self._c())
+        cycles = self._micro_kernel()
+        if p.sparse_a:  # the data decide which of them runs
+            cycles = (cycles + self._sparse_micro_kernel()) / 2
+        live = self.working_set / p.planes + self._prefetched_bytes()
+        outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes / live, 0)
+        costs = (_Cost(p.matrices * cycles * (1 + self.costs.outside_l2 * outside_l2)), self._a(), self._b(), self._c())
         total = _Cost(*map(sum, zip(*costs, strict=True)))
         self.work = np.maximum(total.compute, total.memory) + self.costs.exposed * np.minimum(
             total.compute, total.memory
@@ -139,7 +147,7 @@ class CostModel:
         scratch = (cand.mc * p.itemsize + cand.kc * (cand.b == PackMode.PACKED) * p.operand_itemsize) * cand.nc
         return np.where(self.separate > 0, np.inf, self.work * np.where(scratch > 1.25 * p.target.l1_bytes, 1.1, 1))
 
-    def _micro_kernel(self) -> _Cost:
+    def _micro_kernel(self) -> Any:
         """The micro-kernel is bound by its unit's rate, by two loads a cycle, or by the unit's latency."""
         p, cand, unit = self.problem, self.candidates, self.problem.unit
         a_panels = np.floor(p.m / cand.mc) * np.ceil(cand.mc / cand.mr) + np.ceil(p.m % cand.mc / cand.mr)
@@ -159,13 +167,18 @@ class CostModel:
             + (is_outside_l1 * self.costs.outside_l1 * a_panels + self.costs.first_use * self.m_blocks) * self.vectors
         )
         calls = self.costs.call * a_panels * b_panels + self.costs.stored_sum * p.m * self.vectors
-        live = self.working_set / p.planes + self._prefetched_bytes()
-        outside_l2 = np.maximum(1 - 0.6 * p.target.l2_bytes / live, 0)
-        return _Cost(
-            p.matrices
-            * (p.k / unit.interleave * step + self.k_blocks * calls)
-            * (1 + self.costs.outside_l2 * outside_l2)
-        )
+        return p.k / unit.interleave * step + self.k_blocks * calls
+
+    def _sparse_micro_kernel(self) -> Any:
+        """It is bound by its loads, one for each FMA and one for the element of A, or by the unit's latency."""
+        p, cand, unit = self.problem, self.candidates, self.problem.unit
+        panels = np.ceil(cand.nc / (cand.nr_vectors * p.lanes))
+        tiles = self.n_blocks * np.ceil(panels / (max_tile_vectors(p.target) // cand.nr_vectors))
+        term = np.maximum((self.vectors + tiles) * unit.cycles, tiles * unit.latency)
+        per_slice = self.costs.call / 2 * tiles + self.costs.sparse_sum * self.vectors
+        masks = p.k / p.lanes * self.n_blocks * self.costs.mask
+        row = p.k * DENSITY * term + self.k_blocks * np.ceil(cand.kc / SLICE) * per_slice + masks
+        return p.m * row + self.costs.first_use * self.m_blocks * self.vectors * p.k
 
     def _prefetched_bytes(self) -> Any:
         """For one plane: the source of the next block of A, and what the epilogue touches. They evict the blocks."""

@@ -15,21 +15,21 @@ from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import DType, dtypes
 from lionet._engine.core.sizes import example_of, is_multiple, is_static, maximum
-from lionet._engine.devices.cpu.codegen.target import CACHE_LINE
 from lionet._engine.devices.cpu.codegen.units import Unit, fma_unit
-from lionet._engine.devices.cpu.codegen.values import Index, IRType, Register
+from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer, Register
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, BlockView, Partition, Span
 from lionet._engine.devices.cpu.kernels.elementwise import stored_as
 from lionet._engine.devices.cpu.kernels.gemm import blocking
 from lionet._engine.devices.cpu.kernels.gemm.blocking import Blocking
 from lionet._engine.devices.cpu.kernels.gemm.cost_model import GemmProblem, OperandInfo
-from lionet._engine.devices.cpu.kernels.gemm.microkernel import (
-    UNROLL,
-    MicroKernel,
-    PrefetchRate,
-    mr_by_width,
-    running_sums,
+from lionet._engine.devices.cpu.kernels.gemm.macrokernel import (
+    MAX_SPARSE_PREFETCHES,
+    BlockedGemm,
+    BlockProduct,
+    DenseMacroKernel,
+    SparseMacroKernel,
 )
+from lionet._engine.devices.cpu.kernels.gemm.microkernel import running_sums
 from lionet._engine.devices.cpu.kernels.gemm.operands import GemmOperand, GemmOutput, MatrixBatch
 from lionet._engine.devices.cpu.kernels.gemm.packing import BlockIndex, OperandPacker, PackMode
 from lionet._engine.devices.cpu.kernels.gemm.prefetch import PrefetchList, PrefetchLists
@@ -37,8 +37,6 @@ from lionet._engine.devices.cpu.kernels.loop_bodies import At
 from lionet._engine.devices.cpu.kernels.lowered import Kernel, Lowered, unravel
 from lionet._engine.devices.cpu.kernels.pointwise import partial_reductions, split_sum
 from lionet._engine.devices.planned.rounding import ceil_div
-
-MAX_PREFETCHES = 3  # from one source, in one iteration of the micro-kernel
 
 # Loops over the pairs whose products a slice of K adds to a vector of C.
 Terms: TypeAlias = Callable[[Kernel, At, Span], Iterator[tuple[Register, Register]]]
@@ -60,6 +58,8 @@ class GemmDesc:
     trans_a: bool = False
     invariant: tuple[bool, bool] = (False, False)
     in_loop: bool = False
+    sparse_a: bool = False  # whether many of A's elements are likely to be zeros
+    may_have_zero_rows: bool = False  # in A, as the gradient of padding has
     terms: Terms | None = None
 
     @property
@@ -88,11 +88,14 @@ class GemmDesc:
             bool(c.body.reductions),
             lowered.target,
             self.in_loop,
+            sparse_a=self.sparse_a,
         )
 
     def _a_allows_in_place(self, unit: Unit) -> bool:
         strides = self.a.in_place_strides()
         is_fixed = strides is not None and is_static(self.c.rows, *strides)  # or tiles would reach past its end
+        if self.sparse_a and strides is not None and strides[1] != 1:  # its zeros are found a vector at a time
+            return False
         return strides is not None and is_fixed and _reads_in_place(unit, self.a, strides[0 if self.trans_a else 1])
 
     def _b_allows_in_place(self, unit: Unit) -> bool:
@@ -154,8 +157,6 @@ class _GemmKernel:
         self.m_range = Partition(problem.m, blocking.rows_per_block(problem, blocks, lowered.options.threads), lanes)
         self.n_range = Partition(problem.n, blocks.nc, lanes)
         self.k_range = Partition(problem.k, blocks.kc, lanes)
-        self.mr = mr_by_width(lowered.target, problem.unit)[blocks.nr_vectors]
-        self.nr = blocks.nr_vectors * lanes
 
         rows, columns = (self.k_range, self.m_range) if gemm.trans_a else (self.m_range, self.k_range)
         packed, interleave = stored_as(problem.unit.operand), problem.unit.interleave
@@ -166,7 +167,9 @@ class _GemmKernel:
             planes, height, width + gemm.a.overrun(width), packed, interleave=interleave if gemm.trans_a else 1
         )
         self.a = OperandPacker(gemm.a, blocks.a, rows, columns, layout, packed)
-        layout = BlockLayout.of(planes, blocks.kc, blocks.nc, packed, self.nr, interleave)
+        # So has the sparse one, for the stride from panel to panel of B.
+        height = blocking.max_kc(problem) if blocks.skips_zeros and not is_static(blocks.kc) else blocks.kc
+        layout = BlockLayout.of(planes, height, blocks.nc, packed, blocks.nr_vectors * lanes, interleave)
         self.b = OperandPacker(gemm.b, blocks.b, self.k_range, self.n_range, layout, packed)
         self.acc = BlockLayout.of(planes, blocks.mc, blocks.nc, dtype)  # the block of C, in scratch
 
@@ -176,9 +179,25 @@ class _GemmKernel:
         self.n_tasks = 1 if blocks.row_affinity else self.n_range.count
         self.tasks = math.prod((blocks.split_k, problem.batches, self.m_tasks.count, self.n_tasks))
 
-        self.calls = ceil_div(blocks.mc, self.mr) * ceil_div(blocks.nc, self.nr)  # of the micro-kernel, per plane
-        self.iterations = max(example_of(blocks.kc) // (UNROLL * interleave), 1)  # of its loop, per call
-        self.prefetch_rate = self._prefetch_rate()
+        blocked = BlockedGemm(
+            lowered.compiler,
+            problem,
+            blocks,
+            self.m_range,
+            self.n_range,
+            self.a,
+            self.b,
+            self.acc,
+            self._prefetch_bytes(),
+            self._skips_zero_rows(),
+        )
+        self.dense = DenseMacroKernel(blocked)
+        self.sparse = SparseMacroKernel(blocked) if blocks.skips_zeros else None
+
+    def _skips_zero_rows(self) -> bool:
+        is_contiguous = self.a.mode is not PackMode.IN_PLACE or self.a.strides[1] == 1
+        is_large = example_of(self.problem).macs > blocking.MIN_SPARSE_MACS
+        return self.gemm.may_have_zero_rows and is_large and is_contiguous and self.b.mode is not PackMode.IN_PLACE
 
     def emit(self, flops: int) -> None:
         gemm, problem, blocks = self.gemm, self.problem, self.blocks
@@ -187,9 +206,9 @@ class _GemmKernel:
         with self.lowered.kernel(gemm.name, self.tasks, flops) as k:
             k.blocking = (
                 f"{gemm.a.algorithm}, M x N x K = {problem.m} x {problem.n} x {problem.k} "
-                f"in blocks of {blocks.mc} x {blocks.nc} x {blocks.kc}, MR x NR = {self.mr} x {self.nr}, "
+                f"in blocks of {blocks.mc} x {blocks.nc} x {blocks.kc}, MR x NR = {self.dense.mr} x {self.dense.nr}, "
                 f"split-K {blocks.split_k}, A {blocks.a.name.lower()}, B {blocks.b.name.lower()}, "
-                f"{problem.unit.name} on {problem.unit.operand}"
+                f"{problem.unit.name} on {problem.unit.operand}{', skipping zeros' if self.sparse else ''}"
             )
             task = self._task_range(k, k.task)
             next_task = task if blocks.row_affinity else self._task_range(k, (k.task + 1) % self.tasks)
@@ -212,7 +231,7 @@ class _GemmKernel:
                     if self._exceeds_l2(gemm.c):
                         with k.when(is_last):
                             gemm.c.prefetch(k, c_batch, rows, columns, prefetches)
-                    self._macro_kernel(k, pair, following, (*operands, acc), k_step, prefetches)
+                    self._multiply(k, pair, following, (*operands, acc), k_step, prefetches)
                 naive = partial(self._naive_dot, k, task, gemm.terms) if gemm.terms else None
                 gemm.c.apply_epilogue(k, c_batch, rows, columns, acc, problem.rows_per_partial, naive)
 
@@ -263,55 +282,26 @@ class _GemmKernel:
     def _b_block(self, pair: _BlockPair) -> BlockIndex:
         return BlockIndex(pair.batch, pair.k_block, pair.n_block)
 
-    def _macro_kernel(
+    def _multiply(
         self, k: Kernel, pair: _BlockPair, ahead: _BlockPair, views: _Views, accumulate: Index, lists: PrefetchLists
     ) -> None:
-        """The two loops around the micro-kernel: over the NR-wide panels of B, and the MR-high panels of A."""
-        a, b, acc = views
-        rows, columns = self.m_range.span(k, pair.m_block), self.n_range.span(k, pair.n_block)
-        kc, planes = self.k_range.span(k, pair.k_block).length, self.problem.planes
-        closed = [each.close() for each in lists]
-        calls = k.variable(k.index(0))
-        for plane in k.loop(planes):
-            next_a = self.a.next_plane(k, a, plane, self._a_block(ahead))
-            next_b = self.b.next_plane(k, b, plane, self._b_block(ahead))
-            for column in k.loop(0, columns.length, self.nr):
-                for row in k.loop(0, rows.length, self.mr):
-                    # Each call starts at its own share of what is to be prefetched, and may run into the next's.
-                    call = calls.get()
-                    calls.set(call + 1)
-                    in_plane = call % self.calls
-                    k.call(
-                        self._micro_kernel(k, rows.length - row, columns.length - column),
-                        a(plane, 0, row) if self.gemm.trans_a else a(plane, row, 0),
-                        b(plane, 0, column),
-                        acc(plane, row, column),
-                        self.acc.row_stride,
-                        kc,
-                        accumulate,
-                        *(entries + call * count // (planes * self.calls) for entries, count in closed),
-                        next_a + in_plane * (self.a.layout.plane_stride // self.calls),
-                        next_b + in_plane * (self.b.layout.plane_stride // self.calls),
-                    )
+        a, b, _ = views
 
-    def _micro_kernel(self, k: Kernel, m_left: Index, n_left: Index) -> Register:
-        """The address of the largest micro-kernel that fits. Each remainder that can come up has its own."""
-        lanes = self.problem.lanes
-        strides = self.a.strides[::-1] if self.gemm.trans_a else self.a.strides
-        address, heights = None, self.m_range.pieces(self.mr)
-        widths = sorted({ceil_div(columns, lanes) for columns in self.n_range.pieces(self.nr)})
-        for vectors in widths:
-            for rows in heights:
-                variant = MicroKernel(
-                    self.problem.unit, lanes, rows, vectors, strides, self.b.strides[0], self.prefetch_rate
-                )
-                this = k.argument(self.lowered.compiler.add(variant.text(), "the GEMM micro-kernel"))
-                # The narrowest also takes all that is narrower, which comes up under a dynamic N.
-                fits = k.index(n_left) > (0 if vectors == widths[0] else (vectors - 1) * lanes)
-                fits = fits if rows == heights[0] else fits & (k.index(m_left) >= rows)
-                address = this if address is None else k.select(fits, this, address)
-        assert address is not None
-        return address
+        def upcoming(plane: Index) -> tuple[Pointer, Pointer]:
+            next_a = self.a.next_plane(k, a, plane, self._a_block(ahead))
+            return next_a, self.b.next_plane(k, b, plane, self._b_block(ahead))
+
+        rows, columns = self.m_range.span(k, pair.m_block), self.n_range.span(k, pair.n_block)
+        kc, closed = self.k_range.span(k, pair.k_block).length, [each.close() for each in lists]
+        product = BlockProduct(*views, rows.length, columns.length, kc, accumulate, closed, upcoming)
+        if self.sparse is None:
+            self.dense.multiply(k, product)
+            return
+        is_sparse = self.sparse.pays(k, product)
+        with k.when(is_sparse):
+            self.sparse.multiply(k, product)
+        with k.when(~is_sparse):
+            self.dense.multiply(k, product)
 
     # Prefetching
 
@@ -326,19 +316,18 @@ class _GemmKernel:
 
     def _prefetch_lists(self, k: Kernel, pair: _BlockPair) -> PrefetchLists:
         def new_list(rate: int) -> PrefetchList:
-            per_call = rate * self.iterations
-            return PrefetchList(k, capacity=per_call * self.calls * self.problem.planes, overrun=per_call)
+            per_call = rate * self.dense.iterations
+            overrun = max(per_call, MAX_SPARSE_PREFETCHES) if self.sparse and rate else per_call
+            return PrefetchList(k, capacity=per_call * self.dense.calls * self.problem.planes, overrun=overrun)
 
-        prefetches = PrefetchLists(new_list(self.prefetch_rate.to_read), new_list(self.prefetch_rate.to_write))
+        rates = self.dense.prefetch_rate
+        prefetches = PrefetchLists(new_list(rates.to_read), new_list(rates.to_write))
         for packer, index in ((self.a, self._a_block(pair)), (self.b, self._b_block(pair))):
             if self._needs_prefetch(packer):
                 packer.prefetch(k, index, prefetches)
         return prefetches
 
-    def _prefetch_rate(self) -> PrefetchRate:
-        def rate(plane_bytes: float) -> int:
-            return min(math.ceil(example_of(plane_bytes) / (CACHE_LINE * self.calls * self.iterations)), MAX_PREFETCHES)
-
+    def _prefetch_bytes(self) -> tuple[float, ...]:
         packers, c, planes = (self.a, self.b), self.gemm.c, self.problem.planes
         read = sum(p.operand.prefetch_bytes(p.rows.size, p.columns.size) for p in packers if self._needs_prefetch(p))
         epilogue_bytes = c.prefetch_bytes(self.m_range.size, self.n_range.size) if self._exceeds_l2(c) else 0
@@ -346,8 +335,8 @@ class _GemmKernel:
         streamed = []
         for packer in packers:
             is_streamed = planes > 1 or (packer.mode is PackMode.PREPACKED and self._exceeds_l2(packer.operand))
-            streamed.append(rate(packer.layout.plane_stride * packer.dtype.itemsize) if is_streamed else 0)
-        return PrefetchRate(rate((read + epilogue_bytes - written) / planes), rate(written / planes), *streamed)
+            streamed.append(packer.layout.plane_stride * packer.dtype.itemsize if is_streamed else 0)
+        return (read + epilogue_bytes - written) / planes, written / planes, *streamed
 
 
 def _select(k: Kernel, condition: Register, chosen: _BlockPair, otherwise: _BlockPair) -> _BlockPair:

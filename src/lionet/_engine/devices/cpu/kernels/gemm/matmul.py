@@ -1,6 +1,7 @@
 """Lowers matmul to a GEMM."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lionet._engine.core import Node, dtypes
 from lionet._engine.core.layout import Order, Strides, row_major
@@ -26,10 +27,10 @@ def result_order(node: Node, strides: Sequence[Strides]) -> Order:
 
 
 def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
-    (a, b), c, invariant = fusion.operands, fusion.epilogue, fusion.invariant
+    (a, b), c, invariant, sparse = fusion.operands, fusion.epilogue, fusion.invariant, fusion.sparse
     flops = 2 * c.size * a.shape[-1]
     if fusion.order == (1, 0):
-        a, b, c, invariant = b.mT, a.mT, c.mT, invariant[::-1]
+        a, b, c, invariant, sparse = b.mT, a.mT, c.mT, invariant[::-1], sparse[::-1]
     if len(b.shape) == 2:  # one B for all, so the batches of `a` are just more rows
         a, b, c = (body.reshaped(1, *body.shape) for body in (a, b, c))
         batch_axes = 1
@@ -41,4 +42,4 @@ def matmul(lowered: Lowered, op: MatMul, fusion: Fusion) -> None:
     trans_a = is_column_major(a) and len(a.shape) == batch_axes + 2
     op_a, op_b, output = (Matrix(body, lanes, batch_axes) for body in (a.mT if trans_a else a, b, c))
     gemm = GemmDesc("matmul", op_a, op_b, output, trans_a, (invariant[0], invariant[1]), fusion.in_loop)
-    lower_gemm(lowered, [gemm], flops)
+    lower_gemm(lowered, [replace(gemm, sparse_a=sparse[0], may_have_zero_rows=not invariant[0])], flops)

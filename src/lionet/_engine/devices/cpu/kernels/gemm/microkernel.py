@@ -40,10 +40,11 @@ class PrefetchRate(NamedTuple):
 class MicroKernel:
     """C = A x B, or C += A x B.
 
-    void (a, b, c, ldc, kc, accumulate, to_read, to_write, next_a, next_b)
+    void (a, b, c, ldc, kc, accumulate, to_read, to_write, next_a, next_b[, listed, count])
 
     The unit gives the types and the interleave of K. If it takes pairs, the two terms of one lie side by side in A and
     in B. Where `kc` is odd, the other half of A's last pair is not read, and that of B's may hold anything.
+    With `has_gaps`, its unrolled loop does only the `count` iterations that are `listed`.
     """
 
     unit: Unit
@@ -53,6 +54,7 @@ class MicroKernel:
     a_strides: tuple[int, int]  # along M, and along K
     b_stride: int  # along K
     prefetch_rate: PrefetchRate
+    has_gaps: bool = False
 
     @functools.cache  # noqa: B019  (there are few of them, and they are meant to stay)
     def text(self) -> str:
@@ -79,12 +81,15 @@ class MicroKernel:
                     tile[row, vector].set(unit.multiply_add(column, element, tile[row, vector].get()))
 
         unrolled, paired = UNROLL * interleave, kc - kc % interleave
-        for iteration in k.loop(kc // unrolled):
-            lines = self._lines_for(k, iteration, lists, ahead)
+        listed = k.pointer_parameter(dtypes.int64) if self.has_gaps else None
+        for iteration in k.loop(k.integer_parameter() if listed else kc // unrolled):
+            start = ((listed + iteration).load() if listed else iteration) * unrolled
+            entries = [each + iteration * count for each, count in zip(lists, self.prefetch_rate[:2], strict=True)]
+            lines = lines_to_prefetch(k, self.prefetch_rate, iteration, entries, ahead)
             for step in range(UNROLL):
                 for line, to_write in lines[step::UNROLL]:
                     line.prefetch(to_write=to_write)
-                update(iteration * unrolled, step * interleave)
+                update(start, step * interleave)
         for first in k.loop(kc - kc % unrolled, paired, interleave):
             update(first, 0)
         if interleave > 1:
@@ -100,19 +105,17 @@ class MicroKernel:
             pointer.store(tile[key].get())
         return k.text()
 
-    def _lines_for(
-        self, k: IRBuilder, iteration: Index, lists: list[Pointer], ahead: list[Pointer]
-    ) -> list[tuple[Pointer, bool]]:
-        """What an iteration prefetches, and for each line whether it will be written."""
-        lines = []
-        for entries, count, to_write in zip(lists, self.prefetch_rate[:2], (False, True), strict=True):
-            addresses = (entries.moved(iteration * count, each).load() for each in range(count))
-            lines += [(k.pointer(address, dtypes.uint8), to_write) for address in addresses]
-        for start, count in zip(ahead, self.prefetch_rate[2:], strict=True):
-            lines += [
-                (start.moved(iteration * (count * CACHE_LINE), each * CACHE_LINE), False) for each in range(count)
-            ]
-        return lines
+
+def lines_to_prefetch(
+    k: IRBuilder, rate: PrefetchRate, iteration: Index, entries: list[Pointer], ahead: list[Pointer]
+) -> list[tuple[Pointer, bool]]:
+    """What an iteration prefetches, and for each line whether it will be written. `entries` are its own."""
+    lines = []
+    for first, count, to_write in zip(entries, rate[:2], (False, True), strict=True):
+        lines += [(k.pointer((first + each).load(), dtypes.uint8), to_write) for each in range(count)]
+    for start, count in zip(ahead, rate[2:], strict=True):
+        lines += [(start.moved(iteration * (count * CACHE_LINE), each * CACHE_LINE), False) for each in range(count)]
+    return lines
 
 
 def running_sums(

@@ -39,6 +39,7 @@ class _ConvHints(NamedTuple):
 
     allows_winograd: bool
     has_invariant_weight: bool
+    has_sparse_images: bool
 
 
 def forward(lowered: Lowered, op: Conv, fusion: Fusion) -> None:
@@ -47,7 +48,7 @@ def forward(lowered: Lowered, op: Conv, fusion: Fusion) -> None:
     groups, axes = group_merging.merged_groups(lowered, weight.shape, op.groups), image_axes(op.window, x.shape[2:])
     images, result = _as_images(x, groups), _as_images(fusion.epilogue, groups)
     uses_s2d = space_to_depth.applies(lowered.options, op.window, images.shape[-1])
-    hints = _ConvHints(winograd.is_allowed(lowered.options, axes), fusion.invariant[1])
+    hints = _ConvHints(winograd.is_allowed(lowered.options, axes), fusion.invariant[1], fusion.sparse[0])
     weight, is_padded = _rewritten_weight(lowered, op, weight, groups, axes if uses_s2d else None)
     if uses_s2d:
         images, axes = space_to_depth.images(lowered, images, axes), space_to_depth.dense(axes)
@@ -61,7 +62,7 @@ def input_gradient(lowered: Lowered, op: ConvInputGrad, fusion: Fusion) -> None:
     groups, axes = group_merging.merged_groups(lowered, weight.shape, op.groups), image_axes(op.window, op.size)
     dy, dx = _as_images(dy, groups), _as_images(fusion.epilogue, groups)
     uses_s2d = space_to_depth.applies_backwards(lowered.options, op.window)
-    hints = _ConvHints(winograd.is_allowed(lowered.options, axes), fusion.invariant[1])
+    hints = _ConvHints(winograd.is_allowed(lowered.options, axes), fusion.invariant[1], fusion.sparse[0])
     weight, is_padded = _rewritten_weight(lowered, op, weight, groups, axes if uses_s2d else None)
     with ExitStack() as stack:
         if uses_s2d:
@@ -98,7 +99,9 @@ def weight_gradient(lowered: Lowered, op: ConvWeightGrad, fusion: Fusion) -> Non
             dw = stack.enter_context(space_to_depth.weight_gradient(lowered, dw, axes))
             x, axes = space_to_depth.images(lowered, x, axes), space_to_depth.dense(axes)
         name, lanes = "conv weight gradient", lowered.target.lanes(dtypes.working(x.dtype))
-        direct = GemmDesc(name, _im2col(x, axes, lanes), Matrix(dy, lanes), Matrix(dw, lanes), trans_a=True)
+        direct = GemmDesc(
+            name, _im2col(x, axes, lanes), Matrix(dy, lanes), Matrix(dw, lanes), trans_a=True, sparse_a=fusion.sparse[0]
+        )
         fast = winograd.weight_gradients(name, x, dy, dw, axes, lanes) if allows_winograd else ()
         lower_gemm(lowered, [direct, *fast], flops)
 
@@ -116,7 +119,8 @@ def _rewritten_weight(
 def _candidates(lowered: Lowered, name: str, conv: ConvOperands, y: LoopBody, hints: _ConvHints) -> list[GemmDesc]:
     lanes = lowered.target.lanes(dtypes.working(conv.x.dtype))
     a, b = _im2col(conv.x, conv.axes, lanes), Matrix(conv.weight, lanes)
-    direct = GemmDesc(name, a, b, Matrix(y, lanes), terms=conv.im2col_terms if conv.has_extra_zeros else None)
+    terms = conv.im2col_terms if conv.has_extra_zeros else None
+    direct = GemmDesc(name, a, b, Matrix(y, lanes), sparse_a=hints.has_sparse_images, terms=terms)
     fast = winograd.convolutions(name, conv, y, lanes) if hints.allows_winograd else ()
     return [replace(gemm, invariant=(False, hints.has_invariant_weight)) for gemm in (direct, *fast)]
 
