@@ -1,4 +1,4 @@
-"""The table and the chart of docs/performance.md. It takes about 20 minutes on two cores.
+"""The table and the chart of docs/performance.md. It takes about 30 minutes on two cores.
 
     python benchmarks/table.py FOLDER
 
@@ -27,6 +27,12 @@ RUNS = {
     "transformer": "transformer --seconds 20 --vs torch",
     "long": "long --seconds 40 --vs torch",
     "encoder": "encoder --seconds 20 --vs torch",
+    "mlp, bfloat16": "mlp --precision bfloat16 --vs torch",
+    "resnet18-cifar, bfloat16": "resnet18-cifar --precision bfloat16 --vs torch",
+    "mobilenet, bfloat16": "mobilenet --precision bfloat16 --vs torch",
+    "resnet50, bfloat16": "resnet50 --precision bfloat16 --vs torch",
+    "transformer, bfloat16": "transformer --precision bfloat16 --vs torch",
+    "encoder, bfloat16": "encoder --precision bfloat16 --seconds 20 --vs torch",
     "resnet50-infer": "resnet50-infer --vs onnxruntime",
     "resnet18-infer": "resnet18-infer --vs onnxruntime",
 }
@@ -56,7 +62,7 @@ def row(name, result):
 
 def draw(results):
     pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(7.5, 4.8), layout="constrained")
+    figure, axes = pyplot.subplots(figsize=(7.5, 6), layout="constrained")
     for name, result in results.items():
         median, low, high = result["peer"]["speedup"].values()
         is_training = result["workload"]["training"]

@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from lionet._engine.core.sizes import example_of, guard_range, is_static, opaque
-from lionet._engine.devices.cpu.kernels.gemm.cost_model import WORKING_BYTES, Candidates, CostModel, GemmProblem
+from lionet._engine.devices.cpu.kernels.gemm.cost_model import (
+    DENSITY,
+    WORKING_BYTES,
+    Candidates,
+    CostModel,
+    GemmProblem,
+)
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE, mr_by_width
 from lionet._engine.devices.cpu.kernels.gemm.packing import PackMode
 from lionet._engine.devices.cpu.kernels.gemm.sparse_microkernel import MIN_VECTORS, PANEL_VECTORS, max_tile_vectors
@@ -53,7 +59,8 @@ def least_cost(problem: GemmProblem) -> float:
     """A lower bound of `cost`, which is far quicker to find: the multiplications, the epilogue, and packing A once."""
     p = problem
     packing = 0 if p.a.is_invariant else p.k * p.a.cycles
-    row = p.n * (p.k / p.unit.interleave * p.unit.cycles + p.c.cycles) + packing
+    terms = p.k * DENSITY if p.sparse_a else p.k
+    row = p.n * (terms / p.unit.interleave * p.unit.cycles + p.c.cycles) + packing
     return p.matrices * p.m * row / p.lanes / NOMINAL_THREADS
 
 
@@ -89,7 +96,7 @@ def choose(problem: GemmProblem, threads: int) -> Blocking:
 
 
 def _may_skip_zeros(problem: GemmProblem) -> bool:
-    """It changes no bits, so generic kernels need not decide as specialised ones do."""
+    """Skipping changes no bits, so a generic kernel may go without it."""
     if not problem.sparse_a or problem.unit.interleave > 1 or not is_static(problem.n):
         return False
     example = example_of(problem)
@@ -139,9 +146,9 @@ def _affinity_rows(problem: GemmProblem, threads: int) -> int | None:
 
 
 def _packed(problem: GemmProblem) -> GemmProblem:
-    """Generic kernels cannot always read in place or skip zeros, but what decides the bits must be the same."""
+    """Generic kernels cannot always read in place, and what decides the bits must be the same for them."""
     a, b = (replace(operand, allows_in_place=False) for operand in (problem.a, problem.b))
-    return replace(problem, a=a, b=b, sparse_a=False)
+    return replace(problem, a=a, b=b, sparse_a=_may_skip_zeros(problem))
 
 
 @opaque
