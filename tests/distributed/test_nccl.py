@@ -1,4 +1,4 @@
-"""Gradients between GPUs. NCCL itself needs two of them; all that surrounds it runs here on OpenCL."""
+"""Gradients between GPUs. NCCL itself needs two of them; all that surrounds it runs here without any."""
 
 import os
 from pathlib import Path
@@ -26,6 +26,13 @@ def test_an_all_reduce_between_devices_gives_the_same_weights(found, name):
     for weights, sums, warnings in found[name]:
         np.testing.assert_allclose(weights, found["reference"][0], atol=1e-6)
         assert (sums, warnings) == (1 + 3 * 2, [])  # a trial, and two buckets a step
+
+
+@gpu.needs_compiler
+def test_sums_on_a_stream_of_their_own_overlap_the_backward_pass(found):
+    for weights, (_, first_bucket, *_) in found["on_its_own_stream"]:  # which comes after the trial
+        np.testing.assert_allclose(weights, found["reference"][0], atol=1e-6)
+        assert any(name.startswith("convolution, weight gradient") for name in first_bucket)
 
 
 @pytest.mark.parametrize(("name", "reason"), [("wrong", "its sum differs from MPI's"), ("failing", "the cable is out")])

@@ -19,7 +19,7 @@ import lionet as ln
 from lionet._engine.core.device import count_devices
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.device import GpuDevice
-from lionet._engine.devices.gpu.driver import Driver
+from lionet._engine.devices.gpu.driver import Driver, ForkGuard
 from lionet._engine.devices.gpu.kernels import dialects, elementwise
 from lionet._engine.devices.gpu.kernels.lowered import GpuTarget
 from lionet._engine.devices.gpu.opencl import discovery
@@ -63,6 +63,7 @@ class NullDriver(Driver):
     """Keeps the kernels' sources, and runs none of them."""
 
     description, recordings, libraries, total_bytes = "the processor", "recordings", (), 1 << 34
+    version, fork_guard = "1", ForkGuard("the emulation")
 
     def __init__(self, **target):
         self.target, self.sources = GpuTarget(**target), []
@@ -73,11 +74,20 @@ class NullDriver(Driver):
     def free_bytes(self):
         return self.total_bytes
 
-    def write(self, address, source):
-        ctypes.memmove(address, source.ctypes.data, source.nbytes)
+    def start_write(self, address, source):
+        self.copy(address, source.ctypes.data, source.nbytes)
 
-    def read(self, address, target):
-        ctypes.memmove(target.ctypes.data, address, target.nbytes)
+    def start_read(self, address, target):
+        self.copy(target.ctypes.data, address, target.nbytes)
+
+    def copy(self, target, source, nbytes):
+        ctypes.memmove(target, source, nbytes)
+
+    def is_done(self, event):
+        return True
+
+    def wait_for(self, event):
+        pass
 
     def compile(self, sources):
         self.sources += sources

@@ -1,9 +1,10 @@
-"""Ranks that train on OpenCL devices: through the host, and with an all-reduce between the devices, like NCCL's."""
+"""Ranks that train on OpenCL and on emulated CUDA: through the host, and with MPI in the place of NCCL."""
 
+import shutil
 import warnings
 
 import numpy as np
-from support import gpu
+from support import deferred_cuda, gpu
 
 import lionet as ln
 from lionet import distributed, losses, nn, optim
@@ -29,11 +30,16 @@ class OverMpi(Collectives):
         assert token == b"token"
         self.is_last = rank == size - 1
 
-    def all_reduce(self, source, target, vector):
-        array = self.device.context.read(source, vector, (1,))
-        process_group().run("sums", lambda: process_group().all_reduce(array))
-        self.device.context.write(target, self.damage(array) if self.is_last else array, (1,))
+    def all_reduce(self, address, vector):
+        array = self.device.context.read(address, vector, (1,))
+        _sum_over_mpi(array)
+        self.device.context.write(address, self.damage(array) if self.is_last else array, (1,))
         self.sums += 1
+        return lambda: None
+
+
+def _sum_over_mpi(array):
+    process_group().run("sums", lambda: process_group().all_reduce(array))
 
 
 def _train(device, compiled=True):
@@ -75,6 +81,23 @@ def case_direct():
 
 def case_direct_and_eager():
     return _with_sums(compiled=False)
+
+
+def case_on_its_own_stream():
+    """The weights, and for each sum the kernels that were queued between its start and the wait for it."""
+    if not shutil.which("g++"):
+        return None
+    device, launches, overlapped = deferred_cuda.device(), [], []
+    nccl, launch = device.driver.add_nccl(_sum_over_mpi), device.driver.launch
+    start = nccl.all_reduce
+
+    def all_reduce(*arguments):
+        join, before = start(*arguments), len(launches)
+        return lambda: (overlapped.append(launches[before:]), join())
+
+    nccl.all_reduce = all_reduce
+    device.driver.launch = lambda *arguments: (launches.append(arguments[1].name), launch(*arguments))
+    return _train(device), overlapped
 
 
 def case_wrong():

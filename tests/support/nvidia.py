@@ -32,6 +32,8 @@ def array_at(pointer, dtype, shape, strides):
 class NumPyNvidia:
     """Both libraries' functions. `calls` has the name and the types of each product."""
 
+    version = ""  # so that no verdict is cached
+
     def __init__(self):
         self.calls, self._descriptors = [], []
 

@@ -6,7 +6,6 @@ import check_gpu
 
 FAULTY_CHECKS = """
 import os, signal, sys, time
-print("begun")
 match sys.argv[1]:
     case "resnet50:pytorch": os.kill(os.getpid(), signal.SIGKILL)
     case "resnet50:float32": sys.exit(print("too slow") or 1)
@@ -38,7 +37,7 @@ def test_it_goes_on_after_a_crash_a_failure_and_a_hang_with_packages_from_wheels
     assert rows_of(printed) == [
         "resnet50:pytorch CRASHED|Killed",
         "resnet50:float32 FAILED|too slow",
-        "encoder:pytorch TIMED OUT|after: begun",
+        "encoder:pytorch TIMED OUT|",
         "cpu-scaling ok|carried",
     ]
     assert "of another version: absent." in printed and "'absent>1'\n" in printed

@@ -18,6 +18,7 @@ from lionet._compile.function import compile
 from lionet._engine.core import Array, DType, Tensor, dtypes
 from lionet._engine.core.state import atomic
 from lionet._engine.ops.composite import fused
+from lionet._engine.ops.elementwise import Copy
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, GradientError
 from lionet._layers.arguments import at_least_float32, holds_float64, with_tensors
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 PRECISIONS = ("float32", "bfloat16", "float16")
 
 _Forward: TypeAlias = Callable[[Tensor, Tensor], BatchResult]
+_Accumulated: TypeAlias = tuple[BatchResult, Tensor | None, tuple[str, ...]]  # with its weight, and the names reached
 
 
 class _LossNotFiniteError(GradientError):
@@ -84,7 +86,7 @@ class TrainStep:
         optimizer, scaler, average = self.optimizer, self.scaler, self.average
 
         def step(x: Tensor, y: Tensor, decay: Tensor) -> tuple[BatchResult, Tensor]:
-            rate = state_of(optimizer).next_rate().detach()
+            rate = Copy()(state_of(optimizer).next_rate().detach())  # now, so that a GPU sends it with the loss
             result = forward(x, y)
             if scaler is None:
                 optimizer.minimize(result.loss)
@@ -146,11 +148,11 @@ class AccumulatingStep(TrainStep):
         optimizer, average, is_single_process = self.optimizer, self.average, self._group.is_single_process
         accumulator = GradientAccumulator(optimizer, self.scaler)
 
-        def accumulate(x: Tensor, y: Tensor, samples: Tensor) -> tuple[BatchResult, Tensor, tuple[str, ...]]:
+        def accumulate(x: Tensor, y: Tensor, samples: Tensor) -> _Accumulated:
             result = forward(x, y)
             weight = result.loss_weight if is_single_process else None  # the all-reduce weights ranks by samples
-            weight = asarray(samples if weight is None else weight, device=device_of(result.loss))
-            return result, weight, accumulator.add(result.loss, weight)
+            counted = asarray(samples if weight is None else weight, device=device_of(result.loss))
+            return result, weight, accumulator.add(result.loss, counted)
 
         def update(names: tuple[str, ...], weight: Tensor, decay: Tensor) -> Tensor:
             rate = state_of(optimizer).next_rate().detach()
@@ -159,15 +161,16 @@ class AccumulatingStep(TrainStep):
                 average.update(asarray(decay, device=rate.device))
             return rate
 
-        self._add: Callable[..., tuple[BatchResult, Tensor, tuple[str, ...]]] = wrap(accumulate)
+        self._add: Callable[..., _Accumulated] = wrap(accumulate)
         self._update: Callable[..., Tensor] = wrap(update)
         self._reached: set[str] = set()
         self._weight = 0.0
 
     def _run(self, x: Any, y: Any, number: int) -> BatchResult:
-        result, weight, names = self._add(x, y, np.array(self._group.samples_behind_gradient(y)))
+        samples = self._group.samples_behind_gradient(y)
+        result, weight, names = self._add(x, y, np.array(samples))
         self._reached.update(names)
-        self._weight += weight.item()
+        self._weight += samples if weight is None else weight.item()
         return result
 
     def finish(self, number: int) -> float:

@@ -14,6 +14,7 @@ import numpy as np
 import lionet
 from lionet._engine.core.device import count_devices, get_device
 from lionet._engine.devices.gpu.device import GpuDevice
+from lionet._engine.devices.gpu.library import VendorLibrary
 from lionet._host import settings, system, topology
 from lionet._host.errors import LionetError
 from lionet._host.extras import require
@@ -109,7 +110,14 @@ def _gpu(name: str) -> str:
     except LionetError as error:
         return f"none: {error.message}"
     driver = device.driver
-    known = filter(None, (*driver.libraries, driver.collectives))
-    libraries = [each.name if each.is_installed() else f"no {each.name}" for each in known]
-    notes = [*libraries, *([] if device.has_float64 else ["no float64"])]
-    return f"{driver.description}; {_size(free)} free of {_size(total)}; {', '.join(notes)}"
+    lines = [
+        f"{driver.description}; {_size(free)} free of {_size(total)}{'' if device.has_float64 else '; no float64'}"
+    ]
+    return "\n".join([*lines, *map(_library, filter(None, (*driver.libraries, driver.collectives)))])
+
+
+def _library(library: VendorLibrary) -> str:
+    try:
+        return f"with {library.name} {library.version}".strip() if library.is_installed() else f"no {library.name}"
+    except LionetError as error:
+        return f"no {library.name}, as {error.message}"

@@ -111,7 +111,7 @@ def test_a_compiled_step_stays_on_the_device(opencl, monkeypatch):
     assert not any(kernel.fallback for kernel in ln.profile(step, x, y, runs=1).kernels)
     kept.append(step(x, y))
     calls = []
-    for name in ("read", "write", "compile", "record", "launch"):
+    for name in ("read", "start_write", "compile", "record", "launch"):
         method = getattr(opencl.driver, name)
         monkeypatch.setattr(opencl.driver, name, lambda *a, n=name, m=method: calls.append((n, a)) or m(*a))
     kept.append(step(x, y))
@@ -270,17 +270,18 @@ def test_a_missing_cuda_driver_is_named():
 
 def test_a_forked_child_gets_an_error_and_no_hang(opencl):
     script = """
-        x = ln.tensor(np.ones(5000), device="opencl")
+        x = ln.tensor(np.ones(5_000_000), device="opencl")  # whose upload is still under way
         if os.fork() == 0:
-            try:
-                x.numpy()
-            except ln.DeviceError as error:
-                print(error.message, flush=True)
-            os._exit(0)
+            for use in (x.numpy, lambda: ln.tensor(np.zeros(5000), device="opencl")):
+                try:
+                    use()
+                except ln.DeviceError as error:
+                    print(error.message, flush=True)
+            sys.exit()
         os.wait()
-        assert x.numpy().sum() == 5000
+        assert x.numpy().sum() == 5_000_000
     """
-    assert "forked after its parent had used it" in scripts.run(script)
+    assert scripts.run(script).count("forked after its parent had used it") == 2
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The op table, as `lionet doctor` runs it: on OpenCL, on emulated CUDA, and through NVRTC."""
 
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ from support.compare import TOLERANCE, assert_same, widened
 from support.drawing import exact
 
 import lionet as ln
-from lionet._engine.core import dtypes
+from lionet._engine.core import Spec, dtypes
 from lionet._engine.devices.gpu.cuda import nvrtc
 from lionet._engine.devices.gpu.kernels import gemm, lowered
+from lionet._engine.devices.gpu.trials import Trial
 from lionet._engine.ops import reductions
 from lionet._engine.ops.composite import Composite
 from lionet._tools.doctor import cases, op_table
@@ -77,6 +79,25 @@ def test_every_kernel_compiles_under_nvrtc(architecture, sources):
     assert_compiles([next(source for source in sources if tile in source.text) for tile in tiles])
     compiler._options.append(b"--Ofast-compile=max")  # optimising them all would take four times as long
     assert_compiles(sources)
+
+
+@needs_nvrtc
+def test_nvrtc_compiles_on_several_threads_and_caches_each_kernel(tmp_path, monkeypatch):
+    def compiled_for(chosen):
+        compiler, texts = nvrtc.NvrtcCompiler("sm_90"), []
+        compile = compiler._compile
+        compiler._compile = lambda text: (texts.append(text), both_running.wait(60), compile(text))[-1]
+        for source, cubin in zip(chosen, compiler.cubins(chosen), strict=True):
+            assert f".text.{source.name}".encode() in cubin
+        return sorted(sum(source.text in text for source in chosen) for text in texts)
+
+    monkeypatch.setenv("LIONET_CACHE", str(tmp_path))
+    monkeypatch.setenv("LIONET_THREADS", "2")
+    trials = (Trial(lowered.GpuTarget(), [spec], spec) for spec in (Spec((99,), dtype) for dtype in dtypes.FLOATS))
+    both_running, kernels = threading.Barrier(2), sorted({work.source for trial in trials for work in trial.works})
+    assert compiled_for(kernels[2:]) == [len(kernels) // 2 - 1, (len(kernels) + 1) // 2 - 1]
+    assert compiled_for(kernels[3::-1]) == [1, 1]
+    assert compiled_for(kernels) == []
 
 
 @pytest.mark.parametrize("dtype", [ln.float32, ln.float16, ln.int32], ids=str)

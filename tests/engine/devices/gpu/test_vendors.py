@@ -1,19 +1,22 @@
 """Vendor paths are verified before use, and disabled when they fail. Here they are CLBlast and OpenCL's replay."""
 
+import sys
+import types
 import warnings
 
 import numpy as np
 import pytest
-from support import gpu
+from support import deferred_cuda, gpu
 from support.compare import assert_close
 
 import lionet as ln
 from lionet import nn
 from lionet._engine.core.value import Spec
-from lionet._engine.devices.gpu.cuda import cudnn
+from lionet._engine.devices.gpu.cuda import cublas, cudnn, nccl
 from lionet._engine.devices.gpu.library import BlasGemm, Library, NotSupportedError, Routine
 from lionet._engine.devices.gpu.opencl.clblast import CLBlast
 from lionet._engine.ops.matmul import MatMul
+from lionet._tools.doctor import machine
 
 pytestmark = [pytest.mark.filterwarnings("error::RuntimeWarning"), pytest.mark.usefixtures("unoptimised")]
 RNG = np.random.default_rng(0)
@@ -155,6 +158,79 @@ def test_a_library_without_support_for_one_problem_keeps_the_others():
         function, x = ln.compile(ln.matmul), ln.tensor(np.ones((3, 3)), dtype, device)
         assert (function(x, x).numpy() == 3).all()
         assert [each.name for each in ln.profile(function, x, x, runs=1).kernels] == [kernel]
+
+
+class Versioned(NumPyLibrary):
+    version, calls, error = "1.0", 0, 0
+
+    def multiply(self, gemm, *places):
+        self.calls += 1
+        super().multiply(gemm._replace(k=gemm.k - self.error), *places)
+
+
+def test_agreement_is_cached_by_driver_library_and_problem(tmp_path, monkeypatch):
+    def trials_at_a_start(rows=3):
+        device.vendors.__init__(device.context)
+        library.calls, x = 0, np.ones((rows, 3), np.float32)
+        assert_close(ln.compile(lambda x: x @ x.T)(ln.tensor(x, device=device)), x @ x.T)
+        return library.calls - len(device.vendors.verified)
+
+    monkeypatch.setenv("LIONET_CACHE", str(tmp_path))
+    device = gpu.opencl_device()
+    device.driver.libraries = [library := Versioned(device, MatMul)]
+    assert [trials_at_a_start(), trials_at_a_start(), trials_at_a_start(rows=4)] == [1, 0, 1]
+    for owner, name in ((device.driver, "description"), (device.driver, "version"), (library, "version")):
+        setattr(owner, name, "another")
+        assert [trials_at_a_start(), trials_at_a_start()] == [1, 0]
+    library.version, library.error = "faulty", 1
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="has disabled NumPy.*differs"):
+            assert trials_at_a_start() == 1
+
+
+@gpu.needs_compiler
+@pytest.mark.parametrize(("dtype", "nbytes"), [(ln.bfloat16, 8), (ln.float64, 16)], ids=str)
+def test_a_trial_stays_on_the_device_and_finds_one_wrong_element(dtype, nbytes):
+    class WrongAtTheEnd(NumPyLibrary):
+        def multiply(self, gemm, a, b, result):
+            works = self.device.vendors._untried.copy().popitem()[1].generated.works
+            self.device.context.launch_all(works, [a, b, result])
+            self.device.driver.copy(result + (gemm.m * gemm.n - 1) * dtype.itemsize, result, dtype.itemsize)
+
+    device = deferred_cuda.device()
+    device.driver.libraries = [WrongAtTheEnd(device, MatMul)]
+    x = ln.tensor(np.ones((70, 3)), dtype, device)
+    with pytest.warns(RuntimeWarning, match=r"has disabled NumPy.*differs .* by (0\.\d+|1|1\.\d) of the largest"):
+        y = x @ x.T
+    counts = device.driver.cuda.counts
+    assert counts[deferred_cuda.UP] <= 2 * 70 * 3 * dtype.itemsize and counts[deferred_cuda.DOWN] == nbytes
+    assert (y.numpy() == 3).all()
+
+
+@pytest.mark.parametrize("kind", [cublas.CuBLAS, cudnn.CuDNN, nccl.Nccl])
+def test_a_library_that_does_not_load_says_why_once_and_in_the_doctor(kind, monkeypatch):
+    def refuse(name):
+        raise RuntimeError("libz.so.1: cannot open shared object file\nlistdir: ...")
+
+    for module in ("cuda.pathfinder", "cupy.cuda.nccl"):
+        monkeypatch.setitem(sys.modules, module, types.ModuleType(module))
+        sys.modules[module].__getattr__ = lambda name: refuse(name) if name[0] != "_" else getattr(None, name)
+    cudnn.binding.load.cache_clear()
+    device = deferred_cuda.device()
+    device.driver.libraries = [library := kind(device.driver)]
+    cause = "it does not load: libz.so.1: cannot open shared object file. In Lionet's folder"
+    with pytest.warns(RuntimeWarning, match=f"has disabled {library.name}.*{cause}"):
+        assert not device.vendors.is_available(library)
+    assert not device.vendors.is_available(library)
+    assert f"\nno {library.name}, as {cause}" in machine._gpu(device)
+
+
+def test_a_missing_part_of_cudnn_is_found_before_cudnn_aborts(tmp_path, monkeypatch):
+    found = types.SimpleNamespace(abs_path=str(tmp_path / "libcudnn.so.9"))
+    monkeypatch.setitem(sys.modules, "cuda.pathfinder", types.SimpleNamespace(load_nvidia_dynamic_lib=lambda _: found))
+    cudnn.binding.load.cache_clear()
+    with pytest.raises(ln.DeviceError, match=r"it does not load: .*libcudnn_graph\.so\.9"):
+        cudnn.load()
 
 
 @pytest.mark.parametrize(

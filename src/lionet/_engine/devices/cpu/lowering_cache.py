@@ -1,17 +1,15 @@
 """A cache of lowered fusions, in memory and on disk, so that a warm start generates no IR."""
 
-import functools
 import hashlib
-import importlib.resources
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict
-from importlib.resources.abc import Traversable
 from typing import Any
 
 from lionet._engine.devices.cpu.codegen.compiler import Code, Compiler
 from lionet._engine.devices.cpu.kernels.lowered import Argument, BufferAddress, CpuOptions, Launch, Lowered
 from lionet._engine.devices.cpu.templates import Kernels, TemplateCache
+from lionet._engine.devices.planned.cache import source_digest
 from lionet._engine.graph.loop_body import Fusion
 from lionet._engine.graph.packed_layout import BlockedAxis, PackedLayout
 from lionet._host import settings
@@ -36,7 +34,7 @@ class LoweringCache:
         return kernels
 
     def _specialised(self, fusion: Fusion) -> Kernels:
-        identity = f"{_source_digest()} {self.compiler.identity} {self.options} {fusion}"
+        identity = f"{source_digest()} {self.compiler.identity} {self.options} {fusion}"
         key = hashlib.sha256(identity.encode()).hexdigest()[:40]
         kernels = None if settings.debugging("llvm", "asm") else self._load(key)
         if kernels is None:
@@ -73,20 +71,3 @@ def _launch(saved: dict[str, Any]) -> Launch:
         axes = [BlockedAxis(length, *map(tuple, blocks)) for length, *blocks in axes]
         saved.update(packed_layout=PackedLayout(tuple(shape), tuple(strides), *axes))
     return Launch(**saved)
-
-
-@functools.cache
-def _source_digest() -> str:
-    """An entry is valid only for the source code that generated it."""
-    digest = hashlib.sha256()
-    for file in _files(importlib.resources.files("lionet._engine")):
-        digest.update(file.read_bytes())
-    return digest.hexdigest()
-
-
-def _files(folder: Traversable) -> Iterator[Traversable]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.name.endswith((".py", ".pyc")):
-            yield entry
-        elif entry.is_dir() and entry.name != "__pycache__":
-            yield from _files(entry)

@@ -2,22 +2,26 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 
-from lionet._engine.core import Array, Spec, Value
-from lionet._engine.core.device import PreparedOp
+from lionet._engine.core import Array, Graph, Spec, Tensor, Value
+from lionet._engine.core.device import PreparedOp, Program
 from lionet._engine.core.layout import Strides, dense_strides
 from lionet._engine.core.op import Op
+from lionet._engine.core.timing import KernelTime
 from lionet._engine.devices.gpu.backend import GpuBackend
 from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Driver
 from lionet._engine.devices.gpu.runner import GpuRunner
+from lionet._engine.devices.gpu.transfers import Transfer
 from lionet._engine.devices.gpu.vendors import VendorPaths
 from lionet._engine.devices.planned.device import PlannedDevice, is_small
 from lionet._engine.devices.planned.memory import Lease
-from lionet._engine.devices.planned.storage import AddressTable, Pooled, extent
+from lionet._engine.devices.planned.program import PlannedProgram
+from lionet._engine.devices.planned.storage import AddressTable, Pooled, extent, strided_array
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
 from lionet._engine.graph.jobs import Job
@@ -53,7 +57,30 @@ class _Staged:
         return self.pooled.lease
 
 
+class _Downloaded(Pooled):
+    """An output whose copy on the host is on its way. It stays right, since no subclass of Pooled is overwritten."""
+
+    __slots__ = ("transfer",)
+
+    def __init__(self, data: Pooled, transfer: Transfer) -> None:
+        super().__init__(data.lease, data.strides)
+        self.transfer = transfer
+
+
+class _GpuProgram(PlannedProgram):
+    def run(
+        self, arguments: Sequence[Value], state: Sequence[Tensor], times: list[KernelTime] | None = None
+    ) -> list[Value]:
+        with self.device.lock:
+            outputs, downloads = super().run(arguments, state, times), cast(GpuRunner, self._main).downloads
+            for port, value in zip(self.plan.outputs, outputs, strict=True):
+                if port.buffer in downloads:
+                    value.data = _Downloaded(value.data, downloads[port.buffer])
+        return outputs
+
+
 class GpuDevice(PlannedDevice):
+    program_type = _GpuProgram
     scatters_quickly = False  # each thread of that kernel goes through all the indices in turn
 
     def __init__(self, name: str, driver: Driver) -> None:
@@ -81,6 +108,9 @@ class GpuDevice(PlannedDevice):
     def download(self, value: Value) -> Array:
         if type(value.data) is _Staged:
             return value.data.array.copy()
+        if type(value.data) is _Downloaded:
+            with self.lock:
+                return np.array(strided_array(value.data.transfer.finish(), 0, value, value.data.strides), order="C")
         if extent(value, value.data.strides)[1] > 4 * value.nbytes + NUMPY_BELOW:  # a sparse view of a large buffer
             value = self._run_natively(Copy(), [value], [value])[0]
         with self.lock:
@@ -100,6 +130,15 @@ class GpuDevice(PlannedDevice):
 
     # Running
 
+    def _program(self, graph: Graph, memory_limit: int | None, *, exact: bool) -> Program:
+        """A plan counts on the libraries, and is made again if one of its calls does not pass its trial."""
+        while True:
+            withdrawn = self.vendors.withdrawn
+            program = super()._program(graph, memory_limit, exact=exact)
+            self.vendors.run_trials()
+            if self.vendors.withdrawn == withdrawn:
+                return program
+
     def prepare(self, op: Op, inputs: Sequence[Value], results: Sequence[Spec]) -> PreparedOp:
         if isinstance(op, QueuedAction):  # which is new at each eager step, and so not worth compiling
             return partial(self._enqueue, op, results[0])
@@ -110,7 +149,7 @@ class GpuDevice(PlannedDevice):
     def _enqueue(self, op: QueuedAction, spec: Spec, inputs: Sequence[Value]) -> list[Value]:
         result = self._fresh(spec, dense_strides(spec.shape))
         with self.lock:
-            op.enqueue(inputs[0].data.address, result.data.address)
+            op.enqueue(*(value.data.address for value in (*inputs, result)))
         return [result]
 
     def _run_in_numpy(self, op: Op, results: Sequence[Spec], inputs: Sequence[Value]) -> list[Value]:

@@ -8,11 +8,13 @@ from lionet._engine.core import Array
 from lionet._engine.devices.gpu.collectives import Collectives
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource
 from lionet._engine.devices.gpu.library import Library
-from lionet._engine.devices.planned.memory import Chunk
+from lionet._engine.devices.planned.memory import Chunk, new_chunk
 from lionet._host import system
 from lionet._host.errors import DeviceError
+from lionet._host.interrupts import uninterrupted
 
 Action: TypeAlias = Callable[[], object]
+Event: TypeAlias = Any  # a point in the queue, as the driver marks it
 
 
 class Driver(ABC):
@@ -22,6 +24,8 @@ class Driver(ABC):
     """
 
     description: str
+    version: str
+    fork_guard: "ForkGuard"
     target: GpuTarget
     total_bytes: int
     recordings: str  # what `record` makes, as messages call it
@@ -32,16 +36,38 @@ class Driver(ABC):
     def allocate(self, nbytes: int) -> Chunk:
         """Memory that is freed with the chunk, once the queue has no more use for it."""
 
+    def allocate_pinned(self, nbytes: int) -> Chunk:
+        """Memory of the host, as an array of bytes, which the device can copy while the host goes on."""
+        return new_chunk(nbytes)
+
     @abstractmethod
     def free_bytes(self) -> int: ...
 
     @abstractmethod
-    def write(self, address: int, source: Array) -> None:
-        """Copy a vector of bytes from the host. It may change as soon as this returns."""
+    def start_write(self, address: int, source: Array) -> Event:
+        """Enqueue a copy from a vector of bytes on the host, which must stay as it is until the event."""
 
     @abstractmethod
+    def start_read(self, address: int, target: Array) -> Event:
+        """Enqueue a copy to a vector of bytes on the host, which must be left alone until the event."""
+
+    @abstractmethod
+    def is_done(self, event: Event) -> bool: ...
+
+    @abstractmethod
+    def wait_for(self, event: Event) -> None: ...
+
+    def write(self, address: int, source: Array) -> None:
+        with uninterrupted():
+            self.wait_for(self.start_write(address, source))
+
     def read(self, address: int, target: Array) -> None:
-        """Wait for the queue, and fill a vector of bytes on the host."""
+        with uninterrupted():
+            self.wait_for(self.start_read(address, target))
+
+    @abstractmethod
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        """Enqueue a copy within the device."""
 
     @abstractmethod
     def compile(self, sources: Sequence[KernelSource]) -> Sequence[Any]:

@@ -36,14 +36,23 @@ class LibraryCall(Work):
     buffers: tuple[int, ...]  # the slots of the operands, the result, those kernels' temporaries and the workspace
 
 
-class Library(ABC):
+class VendorLibrary(ABC):
     name: str
+
+    @abstractmethod
+    def is_installed(self) -> bool:
+        """Raises a DeviceError with the cause if it should be there, but does not load."""
+
+    @property
+    def version(self) -> str:
+        """Empty if it does not tell, and then its trials are repeated at each start."""
+        return ""
+
+
+class Library(VendorLibrary):
     op: type[Op]  # the ops that it is offered
     min_flops = 1 << 24  # for less, fusing saves more than a library could
     has_wide_results = False  # whether half-precision operands can give float32 results
-
-    @abstractmethod
-    def is_installed(self) -> bool: ...
 
     @abstractmethod
     def prepare(self, problem: Fusion) -> Routine | None:

@@ -12,15 +12,17 @@ from lionet._engine.core import Spec
 from lionet._engine.core.timing import KernelTime
 from lionet._engine.devices.gpu.collectives import QueuedAction
 from lionet._engine.devices.gpu.driver import Action
+from lionet._engine.devices.gpu.early_outputs import early_outputs
 from lionet._engine.devices.gpu.kernels.copying import STATUS_BYTES
 from lionet._engine.devices.gpu.kernels.lowered import STATUS, GpuLaunch
 from lionet._engine.devices.gpu.library import LibraryCall
+from lionet._engine.devices.gpu.transfers import Transfer
 from lionet._engine.devices.gpu.vendors import VendorPaths
 from lionet._engine.devices.planned.storage import ARENA, AddressTable
 from lionet._engine.devices.planned.work import Fallback
 from lionet._engine.devices.reference import run_in_numpy
 from lionet._engine.graph.arena import Arena
-from lionet._engine.graph.jobs import Job
+from lionet._engine.graph.jobs import Buffer, Job
 from lionet._host.interrupts import uninterrupted
 
 STATUSES = 0  # their place in the table
@@ -34,6 +36,9 @@ class GpuRunner:
         self.checks = [job for job in jobs if isinstance(job.work, GpuLaunch) and job.work.make_error]
         self._statuses = self.context.memory.allocate(len(self.checks) * STATUS_BYTES) if self.checks else None
         self._status_offsets = {job: place * STATUS_BYTES for place, job in enumerate(self.checks)}
+
+        self._early_outputs = early_outputs(jobs, table.per_call)
+        self.downloads: dict[Buffer, Transfer] = {}  # of those outputs, in the last run
 
         self._steps: list[Action] = []
         self._waits = 0  # the steps up to the last for which the host waits
@@ -59,8 +64,19 @@ class GpuRunner:
         def has_fixed_addresses(job: Job) -> bool:
             return not any(buffer in self.table.per_call for buffer in (*job.reads, *job.writes))
 
-        groups = itertools.groupby(jobs, has_fixed_addresses)
-        return [_Launches(self, list(group), is_fixed).run for is_fixed, group in groups]
+        steps: list[Action] = []
+        for is_fixed, group in itertools.groupby(jobs, has_fixed_addresses):
+            if is_fixed:
+                steps.append(_Launches(self, list(group), True).run)
+                continue
+            for job in group:
+                steps.append(_Launches(self, [job], False).run)
+                steps += [partial(self._download, output) for output in self._early_outputs.get(job, ())]
+        return steps
+
+    def _download(self, output: Buffer) -> None:
+        if transfer := self.context.transfers.download(self.table.words[self.table.places[output]], output.nbytes):
+            self.downloads[output] = transfer
 
     def locate(self, job: Job, slot: int) -> tuple[int, int]:
         if slot == STATUS:
@@ -68,6 +84,7 @@ class GpuRunner:
         return self.table.locate(job.slots[slot], self.arena)
 
     def run(self, times: list[KernelTime] | None) -> None:
+        self.downloads.clear()
         if self.arena.offsets:
             # It can go back to the pool with the device still at work, since its next user comes later in the queue.
             arena = self.context.memory.allocate(self.arena.nbytes, any_larger=True)

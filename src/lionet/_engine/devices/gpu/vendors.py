@@ -1,18 +1,25 @@
 """Vendor libraries and graph replay: each is verified against the generated kernels, and disabled if it fails."""
 
+import hashlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
-
-from lionet._engine.core import Array, dtypes
+from lionet._engine.core import Spec, dtypes
 from lionet._engine.devices.gpu.context import GpuContext
 from lionet._engine.devices.gpu.driver import Action
-from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuLowered
+from lionet._engine.devices.gpu.kernels.lowered import GpuLowered
 from lionet._engine.devices.gpu.kernels.pointwise import pointwise
-from lionet._engine.devices.gpu.library import ALIGNMENT, Library, LibraryCall, NotSupportedError, Routine
-from lionet._engine.devices.planned.memory import Lease
-from lionet._engine.graph.jobs import Work
+from lionet._engine.devices.gpu.library import (
+    ALIGNMENT,
+    Library,
+    LibraryCall,
+    NotSupportedError,
+    Routine,
+    VendorLibrary,
+)
+from lionet._engine.devices.gpu.trials import Trial
+from lionet._engine.devices.planned.cache import DiskCache, source_digest
 from lionet._engine.graph.loop_body import Access, Compute, Fusion, LoopBody
 from lionet._engine.ops.arithmetic import Multiply
 from lionet._engine.ops.precision import Gemm
@@ -21,7 +28,13 @@ from lionet._host.errors import DeviceError, OutOfMemoryError
 
 # Relative to the largest result. Libraries add in another order.
 TOLERANCES = {dtypes.float16: 1e-2, dtypes.bfloat16: 4e-2, dtypes.float32: 1e-3, dtypes.float64: 1e-9}
-PATTERN = 65537  # random numbers, which are tiled to fill the operands for verification
+_AGREES, _UNSUPPORTED = b"agrees", b"unsupported"  # the verdicts that are cached. A failure is tried at each start
+
+
+class _Untried(NamedTuple):
+    routine: Routine
+    generated: GpuLowered
+    trial: Trial
 
 
 class VendorPaths:
@@ -29,10 +42,20 @@ class VendorPaths:
         self.context = context
         self.failures: dict[str, str] = {}  # why each disabled path was disabled
         self.verified: set[str] = set()
+        self.withdrawn = 0  # how many routines were handed out, and then did not pass their trials
         self._routines: dict[tuple[Library, Fusion], Routine | None] = {}
+        self._untried: dict[tuple[Library, Fusion], _Untried] = {}
+        self._verdicts = DiskCache(settings.cache_folder() / "kernels")
 
     def is_enabled(self, name: str) -> bool:
         return name not in self.failures and settings.vendor_paths()
+
+    def is_available(self, library: VendorLibrary) -> bool:
+        try:
+            return self.is_enabled(library.name) and library.is_installed()
+        except DeviceError as error:
+            self.disable(library.name, error)
+            return False
 
     def disable(self, name: str, reason: object) -> None:
         self.failures[name] = str(getattr(reason, "message", reason))
@@ -47,28 +70,34 @@ class VendorPaths:
 
     def library_for(self, fusion: Fusion, flops: int) -> Library | None:
         for library in self.context.driver.libraries:
-            is_wanted = isinstance(fusion.op, library.op) and flops >= library.min_flops
-            if is_wanted and self.is_enabled(library.name) and library.is_installed():
+            if isinstance(fusion.op, library.op) and flops >= library.min_flops and self.is_available(library):
                 return library
         return None
 
     def routine_for(self, library: Library, problem: Fusion, generated: GpuLowered) -> Routine | None:
-        """Each new problem is verified, since libraries choose their kernels by its shape."""
-        if (library, problem) not in self._routines:
-            try:
-                routine = library.prepare(problem)
-                if routine is not None:
-                    self._verify_routine(routine, problem, generated)
-                    self.verified.add(library.name)
-            except NotSupportedError:
-                routine = None
-            except OutOfMemoryError:
-                return None  # the library is not to blame, and the generated kernels need less
-            except Exception as error:
-                self.disable(library.name, error)
-                return None
-            self._routines[library, problem] = routine
-        return self._routines[library, problem]
+        """A routine may be called only after `run_trials`, if that has withdrawn none.
+
+        Each new problem has a trial, since libraries choose their kernels by its shape.
+        """
+        if (library, problem) in self._routines:
+            return self._routines[library, problem]
+        verdict = self._verdicts.read(self._verdict_key(library, problem)) if library.version else None
+        try:
+            routine = None if verdict == _UNSUPPORTED else library.prepare(problem)
+        except NotSupportedError:
+            routine = None
+        except OutOfMemoryError:
+            return None  # the library is not to blame, and the generated kernels need less
+        except Exception as error:
+            self.disable(library.name, error)
+            return None
+        if routine and verdict == _AGREES:
+            self.verified.add(library.name)
+        elif routine:
+            *operands, result = (Spec(x.shape, x.dtype) for x in (*problem.operands, problem.epilogue))
+            self._untried[library, problem] = _Untried(routine, generated, Trial(generated.target, operands, result))
+        self._routines[library, problem] = routine
+        return routine
 
     def call(self, work: LibraryCall, addresses: Sequence[int]) -> None:
         if work.library not in self.failures and not any(address % ALIGNMENT for address in addresses[:3]):
@@ -77,23 +106,50 @@ class VendorPaths:
                 return
             except DeviceError as error:
                 self.disable(work.library, error)
-        self._launch_all(work.generated, addresses)
+        self.context.launch_all(work.generated, addresses)
 
-    def _verify_routine(self, routine: Routine, problem: Fusion, generated: GpuLowered) -> None:
-        context, dtype = self.context, problem.operands[0].dtype
+    def run_trials(self) -> None:
+        """They wait until a whole program is lowered, so that their kernels compile in parallel."""
+        untried = self._untried
+        self.context.compile(work for each in untried.values() for work in (*each.generated.works, *each.trial.works))
+        for library, problem in list(untried):
+            verdict = None if library.name in self.failures else self._verdict(library, problem)
+            if verdict == _AGREES:
+                self.verified.add(library.name)
+            else:
+                self._routines[library, problem] = None
+                self.withdrawn += 1
+            if verdict and library.version:
+                self._verdicts.write(self._verdict_key(library, problem), verdict)
+            del untried[library, problem]
+
+    def _verdict(self, library: Library, problem: Fusion) -> bytes | None:
+        context, (routine, generated, trial) = self.context, self._untried[library, problem]
+        a, b = problem.operands
         is_wide = isinstance(problem.op, Gemm) and problem.op.wide  # and so on tensor cores, whatever its types
-        pattern = np.random.default_rng(0).uniform(-1, 1, PATTERN).astype(dtype)
-        operands = [self._upload(np.resize(pattern[place:], x.size)) for place, x in enumerate(problem.operands)]
-        scratch = [context.memory.allocate(nbytes) for nbytes in (*generated.temporaries, routine.workspace_bytes)]
-        a, b, *others = (each.address for each in (*operands, *scratch))
-        context.compile(generated.works)
-        self._compare(
-            np.full(problem.epilogue.size, np.nan, problem.epilogue.dtype),  # the previous contents must not matter
-            lambda result: self._launch_all(generated.works, [a, b, result, *others]),
-            lambda result: routine.call(a, b, result, others[-1]),
-            f"result for {dtype} operands of shapes {problem.operands[0].shape} and {problem.operands[1].shape}",
-            TOLERANCES[dtypes.float16 if is_wide else dtype],
-        )
+        try:
+            leases = [context.memory.allocate(nbytes) for nbytes in (*generated.temporaries, routine.workspace_bytes)]
+            scratch = [lease.address for lease in leases]
+            difference = trial.difference(
+                context,
+                lambda *addresses: context.launch_all(generated.works, [*addresses, *scratch]),
+                lambda first, second, result: routine.call(first, second, result, scratch[-1]),
+            )
+            what = f"result for {a.dtype} operands of shapes {a.shape} and {b.shape}"
+            _require_within(TOLERANCES[dtypes.float16 if is_wide else a.dtype], difference, what)
+        except NotSupportedError:
+            return _UNSUPPORTED
+        except OutOfMemoryError:
+            return None
+        except Exception as error:
+            self.disable(library.name, error)
+            return None
+        return _AGREES
+
+    def _verdict_key(self, library: Library, problem: Fusion) -> str:
+        driver = self.context.driver
+        identity = f"{source_digest()} {driver.description} {driver.version} {library.name} {library.version} {problem}"
+        return hashlib.sha256(identity.encode()).hexdigest()[:40]
 
     # Recordings
 
@@ -113,44 +169,26 @@ class VendorPaths:
 
     def _verify_recording(self) -> None:
         """Launches that each build on the last, so that one too many, too few or too early would show."""
-        start = np.linspace(0.5, 1.5, PATTERN, dtype=np.float32)
-        x = Access(0, start.dtype, (1,))
-        square = LoopBody(start.shape, (x, Compute(Multiply(), (0, 0), start.dtype))).stored_to(x)
-        lowered = GpuLowered(self.context.driver.target, Fusion(None, (), square, (0,), 1, True, ()))
+        context, vector = self.context, Spec((1000,), dtypes.float32)
+        x = Access(0, vector.dtype, (1,))
+        square = LoopBody(vector.shape, (x, Compute(Multiply(), (0, 0), vector.dtype))).stored_to(x)
+        lowered = GpuLowered(context.driver.target, Fusion(None, (), square, (0,), 1, True, ()))
         pointwise(lowered, square, (0,))
-        self.context.compile(lowered.works)
+        trial = Trial(lowered.target, [], vector, updates_result=True)
+        context.compile([*lowered.works, *trial.works])
 
         def directly(address: int) -> None:
-            self._launch_all(lowered.works * 3, [address])
+            context.launch_all(lowered.works * 3, [address])
 
         def replayed(address: int) -> None:
-            replay = self.context.driver.record(lambda: directly(address))
+            replay = context.driver.record(lambda: directly(address))
             replay()
-            self.context.driver.synchronize()
+            context.driver.synchronize()
 
-        self._compare(start, directly, replayed, "replay of three kernels", TOLERANCES[start.dtype])
+        difference = trial.difference(context, directly, replayed)
+        _require_within(TOLERANCES[vector.dtype], difference, "replay of three kernels")
 
-    def _compare(
-        self, start: Array, own: Callable[[int], None], other: Callable[[int], None], what: str, tolerance: float
-    ) -> None:
-        """Both functions get the address of a copy of `start`, and must leave the same there."""
-        expected, got = (self._result_of(start, function) for function in (own, other))
-        error = np.abs(got - expected).max() / max(np.abs(expected).max(), 1e-30)
-        if not error <= tolerance:
-            raise DeviceError(f"its {what} differs from that of the generated kernels by {error:.2g} of the largest")
 
-    def _result_of(self, start: Array, function: Callable[[int], None]) -> Array:
-        lease, result = self._upload(start), np.empty_like(start)
-        function(lease.address)
-        self.context.driver.read(lease.address, result.view(np.uint8))
-        return result.astype(dtypes.working(start.dtype), copy=False)
-
-    def _upload(self, vector: Array) -> Lease:
-        lease = self.context.memory.allocate(vector.nbytes)
-        self.context.write(lease.address, vector, (1,))
-        return lease
-
-    def _launch_all(self, launches: Sequence[Work], addresses: Sequence[int]) -> None:
-        for launch in launches:
-            assert isinstance(launch, GpuLaunch)
-            self.context.launch(launch, [addresses[slot] for slot in launch.buffers])
+def _require_within(tolerance: float, difference: float, what: str) -> None:
+    if not difference <= tolerance:
+        raise DeviceError(f"its {what} differs from that of the generated kernels by {difference:.2g} of the largest")

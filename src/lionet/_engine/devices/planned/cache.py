@@ -1,8 +1,12 @@
 """The disk cache. Entries are written atomically and verified when read, so no lock is needed."""
 
 import contextlib
+import functools
 import hashlib
+import importlib.resources
 import warnings
+from collections.abc import Iterator
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 from lionet._host.files import atomic_replace
@@ -61,3 +65,20 @@ class DiskCache:
 
 def _digest(key: str, contents: bytes) -> bytes:
     return hashlib.sha256(key.encode() + contents).digest()
+
+
+@functools.cache
+def source_digest() -> str:
+    """An entry is valid only for the source code that generated it."""
+    digest = hashlib.sha256()
+    for file in _files(importlib.resources.files("lionet._engine")):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _files(folder: Traversable) -> Iterator[Traversable]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".pyc")):
+            yield entry
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _files(entry)

@@ -29,6 +29,7 @@ class PlannedDevice(PooledDevice):
 
     backend: Backend
     prepares_ops = True
+    program_type = PlannedProgram
 
     def __init__(self, memory: MemoryPool) -> None:
         super().__init__(memory)
@@ -54,7 +55,7 @@ class PlannedDevice(PooledDevice):
                 static_lengths=static_lengths,
                 pass_cache=pass_cache,
             )
-            return PlannedProgram(self, plan)
+            return self.program_type(self, plan)
 
         return tiered(graph, build) if self.has_generic_kernels else build(None)
 

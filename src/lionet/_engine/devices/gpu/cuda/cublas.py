@@ -25,15 +25,18 @@ class CuBLAS(Library):
         self.driver = driver
 
     @cached_property
-    def _call(self) -> binding.Binding | None:
+    def _call(self) -> binding.Binding:
         return binding.load("cublas", "cublasGetStatusString", _UNSUPPORTED)
 
     def is_installed(self) -> bool:
-        return self._call is not None
+        return bool(self._call)
+
+    @property
+    def version(self) -> str:
+        return self._call.version
 
     @cached_property
     def _handle(self) -> c_void_p:
-        assert self._call
         self._workspace = self.driver.allocate(WORKSPACE_BYTES)  # or it would allocate inside a graph
         with self.driver.calling("opening cuBLAS"):
             handle = self._call.create("cublasCreate_v2")
@@ -44,7 +47,7 @@ class CuBLAS(Library):
 
     def prepare(self, problem: Fusion) -> Routine | None:
         gemm, call = BlasGemm.of(problem), self._call
-        if gemm is None or call is None:
+        if gemm is None:
             return None
         handle, (one, zero) = self._handle, binding.one_and_zero(gemm.dtype)
 

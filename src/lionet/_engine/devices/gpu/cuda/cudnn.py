@@ -55,8 +55,8 @@ class AlgorithmPerf(ctypes.Structure):
     )
 
 
-def load() -> binding.Binding | None:
-    return binding.load("cudnn", "cudnnGetErrorString", _UNSUPPORTED)
+def load() -> binding.Binding:
+    return binding.load("cudnn", "cudnnGetErrorString", _UNSUPPORTED, ("graph", "ops", "cnn"))
 
 
 def describe_tensor(call: binding.Binding, shape: Shape, dtype: DType, *, is_weight: bool) -> c_void_p:
@@ -104,12 +104,15 @@ class CuDNN(Library):
         self.driver = driver
 
     def is_installed(self) -> bool:
-        return load() is not None
+        return bool(load())
+
+    @property
+    def version(self) -> str:
+        return load().version
 
     @cached_property
     def _handle(self) -> c_void_p:
         call = load()
-        assert call
         with self.driver.calling("opening cuDNN"):
             handle = call.create("cudnnCreate")
             call("cudnnSetStream", handle, c_void_p(self.driver.stream.ptr))
@@ -117,7 +120,7 @@ class CuDNN(Library):
 
     def prepare(self, problem: Fusion) -> Routine | None:
         op, call, dtype = problem.op, load(), problem.epilogue.dtype
-        assert isinstance(op, ConvOp) and call
+        assert isinstance(op, ConvOp)
         bodies = (*problem.operands, problem.epilogue)
         if op.window.before != op.window.after or any(each.size >> 31 for each in bodies):
             return None

@@ -1,6 +1,7 @@
 """All-reduce by NCCL, through CuPy."""
 
 import importlib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -8,7 +9,9 @@ from typing import Any
 
 from lionet._engine.core import Spec, dtypes
 from lionet._engine.devices.gpu.collectives import Collectives
+from lionet._engine.devices.gpu.cuda.binding import not_loaded
 from lionet._engine.devices.gpu.cuda.driver import CudaDriver
+from lionet._engine.devices.gpu.driver import Action
 from lionet._host.errors import DeviceError
 
 
@@ -20,7 +23,14 @@ class Nccl(Collectives):
 
     @cached_property
     def _nccl(self) -> Any:
-        return importlib.import_module("cupy.cuda.nccl")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                nccl = importlib.import_module("cupy.cuda.nccl")
+            if not nccl.available:  # it has swallowed the error, which this raises again
+                importlib.import_module("cupy_backends.cuda.libs.nccl")
+        except Exception as error:
+            raise not_loaded(error) from None
+        return nccl
 
     def is_installed(self) -> bool:
         return bool(self._nccl.available)
@@ -40,8 +50,18 @@ class Nccl(Collectives):
     def join(self, unique_id: bytes, rank: int, size: int) -> None:
         with self._calling():
             self._communicator = self._nccl.NcclCommunicator(size, unique_id, rank)
+        self._stream = self.driver.new_urgent_stream()
 
-    def all_reduce(self, source: int, target: int, vector: Spec) -> None:
+    def all_reduce(self, address: int, vector: Spec) -> Action:
+        driver, stream = self.driver, self._stream
         kind = self._nccl.NCCL_FLOAT64 if vector.dtype == dtypes.float64 else self._nccl.NCCL_FLOAT32
         with self._calling():
-            self._communicator.allReduce(source, target, vector.size, kind, self._nccl.NCCL_SUM, self.driver.stream.ptr)
+            stream.wait_event(driver.event_on(driver.stream))
+            self._communicator.allReduce(address, address, vector.size, kind, self._nccl.NCCL_SUM, stream.ptr)
+            summed = driver.event_on(stream)
+
+        def join() -> None:
+            with self._calling():
+                driver.stream.wait_event(summed)
+
+        return join

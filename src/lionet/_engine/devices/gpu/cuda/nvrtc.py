@@ -1,7 +1,9 @@
 """Compiling CUDA source with NVRTC, which needs no GPU, and laying out a kernel's arguments."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,12 @@ from lionet._engine.core import Array
 from lionet._engine.devices.gpu.kernels import dialects
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, KernelSource
 from lionet._engine.devices.planned.cache import DiskCache
+from lionet._engine.devices.planned.rounding import ceil_div
 from lionet._host import settings
 from lionet._host.errors import DeviceError
 from lionet._host.extras import install_hint, require
+
+KERNELS_PER_PROGRAM = 8  # at most. A program's fixed cost is about that of one kernel
 
 
 class NvrtcCompiler:
@@ -32,14 +37,36 @@ class NvrtcCompiler:
             known = f"sm_{min(supported)} to sm_{max(supported)}"
             raise DeviceError(f"this GPU is {architecture}, which NVRTC does not know (it has {known}). {remedy}")
 
+    def cubins(self, sources: Sequence[KernelSource]) -> list[bytes]:
+        """For each source, a module that has its kernel. New kernels are compiled in batches, on all threads.
+
+        Each kernel's entry in the cache names its module, so it is found again among any other kernels.
+        """
+        read = functools.cache(self._cache.read)
+        modules = {source: self._cache.read(self._key([source], "kernel")) for source in sources}
+        found = {source: cubin for source, module in modules.items() if module and (cubin := read(module.decode()))}
+        new = sorted((source for source in modules if source not in found), key=lambda source: -len(source.text))
+        count = max(ceil_div(len(new), KERNELS_PER_PROGRAM), min(settings.threads(), len(new)))
+        batches = [new[start::count] for start in range(count)]  # which share out the long kernels
+        with ThreadPoolExecutor(settings.threads(), "lionet-nvrtc") as threads:  # NVRTC runs without the GIL
+            for batch, cubin in zip(batches, threads.map(self.cubin, batches), strict=True):
+                for source in batch:
+                    self._cache.write(self._key([source], "kernel"), self._key(batch, "module").encode())
+                    found[source] = cubin
+        return [found[source] for source in sources]
+
     def cubin(self, sources: Sequence[KernelSource]) -> bytes:
-        text = "\n".join([dialects.CUDA, *(source.text for source in sources)])
-        key = hashlib.sha256(f"{self._version} {self._options} {text}".encode()).hexdigest()[:40]
+        """One module with all these kernels."""
+        key = self._key(sources, "module")
         cubin = self._cache.read(key)
         if cubin is None:
-            cubin = self._compile(text)
+            cubin = self._compile("\n".join([dialects.CUDA, *(source.text for source in sources)]))
             self._cache.write(key, cubin)
         return cubin
+
+    def _key(self, sources: Sequence[KernelSource], kind: str) -> str:
+        identity = f"{kind} {self._version} {self._options} {dialects.CUDA} {[source.text for source in sources]}"
+        return hashlib.sha256(identity.encode()).hexdigest()[:40]
 
     def _compile(self, text: str) -> bytes:
         (program,) = self._call("nvrtcCreateProgram", text.encode(), b"lionet.cu", 0, [], [])

@@ -22,8 +22,8 @@ def _load() -> ctypes.CDLL | None:
     path = ctypes.util.find_library("clblast")
     try:
         return ctypes.CDLL(path) if path else None
-    except OSError:
-        return None
+    except OSError as error:
+        raise DeviceError(f"it does not load: {error}") from None
 
 
 class CLBlast(Library):

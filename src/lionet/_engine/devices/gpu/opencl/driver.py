@@ -11,14 +11,16 @@ from typing import Any
 import numpy as np
 
 from lionet._engine.core import Array
-from lionet._engine.devices.gpu.driver import Action, Driver, ForkGuard
+from lionet._engine.devices.gpu.driver import Action, Driver, Event, ForkGuard
 from lionet._engine.devices.gpu.kernels import dialects
 from lionet._engine.devices.gpu.kernels.lowered import GpuLaunch, GpuTarget, KernelSource
 from lionet._engine.devices.planned.memory import Chunk
+from lionet._host import system
 from lionet._host.errors import DeviceError, OutOfMemoryError
 from lionet._host.extras import require
 
 OFFSET_BITS = 38  # OpenCL hides addresses, so ours are the number of a buffer and then an offset into it
+KERNELS_PER_PROGRAM = 48  # each program has a fixed cost, but some compilers process all of it for each kernel
 _SCALAR_TYPES = {"i32": np.int32, "i64": np.int64}
 _fork_guard = ForkGuard("OpenCL")
 
@@ -40,11 +42,13 @@ class _BufferOwner:
 
 class OpenCLDriver(Driver):
     recordings = "recorded launches"
+    fork_guard = _fork_guard
 
     def __init__(self, device: Any) -> None:
         self._cl = cl = load_opencl()
         self._device = device
         self.description = f"{device.name.strip()} ({device.platform.name.strip()})"
+        self.version = device.driver_version
         self.total_bytes = device.global_mem_size
         self.target = GpuTarget(
             is_cpu=device.type & (cl.device_type.CPU | cl.device_type.GPU) == cl.device_type.CPU,
@@ -59,9 +63,13 @@ class OpenCLDriver(Driver):
             self._context = cl.Context([device])
             self.queue = cl.CommandQueue(self._context)
         atexit.register(self._finish)
+        system.around_fork(self._finish, lambda: None, lambda: None)
 
     def _finish(self) -> None:
-        """A driver's threads must not be compiling or running a kernel while the process ends."""
+        """A driver's threads must not be compiling or running a kernel while the process ends.
+
+        Nor may a forked child inherit an unfinished copy, for which pyopencl would wait for ever at the child's exit.
+        """
         with suppress(DeviceError, OutOfMemoryError):
             self.synchronize()
 
@@ -102,19 +110,40 @@ class OpenCLDriver(Driver):
         number, offset = divmod(address, 1 << OFFSET_BITS)
         return self._owners[number].buffer, offset
 
-    def write(self, address: int, source: Array) -> None:
+    def start_write(self, address: int, source: Array) -> Event:
         buffer, offset = self.find(address)
-        with self._calling("copying from the host"):
-            self._cl.enqueue_copy(self.queue, buffer, source, dst_offset=offset)
+        return self._start_copy("copying from the host", buffer, source, dst_offset=offset, is_blocking=False)
 
-    def read(self, address: int, target: Array) -> None:
+    def start_read(self, address: int, target: Array) -> Event:
         buffer, offset = self.find(address)
-        with self._calling("copying to the host"):
-            self._cl.enqueue_copy(self.queue, target, buffer, src_offset=offset)
+        return self._start_copy("copying to the host", target, buffer, src_offset=offset, is_blocking=False)
+
+    def copy(self, target: int, source: int, nbytes: int) -> None:
+        (to, dst_offset), (of, src_offset) = self.find(target), self.find(source)
+        self._start_copy("copying", to, of, byte_count=nbytes, dst_offset=dst_offset, src_offset=src_offset)
+
+    def _start_copy(self, doing: str, target: Any, source: Any, **options: int) -> Event:
+        with self._calling(doing):
+            event = self._cl.enqueue_copy(self.queue, target, source, **options)
+            self.queue.flush()
+        return event
+
+    def is_done(self, event: Event) -> bool:
+        """A negative status is an error, which `wait_for` raises."""
+        with self._calling("copying"):
+            return bool(event.command_execution_status <= self._cl.command_execution_status.COMPLETE)
+
+    def wait_for(self, event: Event) -> None:
+        with self._calling("running kernels and copies"):
+            event.wait()
 
     # Kernels
 
     def compile(self, sources: Sequence[KernelSource]) -> Sequence[Any]:
+        starts = range(0, len(sources), KERNELS_PER_PROGRAM)
+        return [kernel for start in starts for kernel in self._build(sources[start : start + KERNELS_PER_PROGRAM])]
+
+    def _build(self, sources: Sequence[KernelSource]) -> list[Any]:
         """pyopencl, or else the driver, keeps what it compiles on disk."""
         cl, options = self._cl, ["-w"]
         if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
