@@ -189,6 +189,11 @@ def test_collectives(found, size):
         assert each["world"] == {"rank": rank, "size": size, "local_rank": rank, "local_size": size}
 
 
+def test_long_messages_go_in_chunks(found, size):
+    numbers = np.arange(100.0) + np.arange(size)[:, None]
+    assert found["long_messages"] == [[numbers.tolist(), numbers.sum(0).tolist(), numbers[0].tolist()]] * size
+
+
 def test_the_loader_splits_each_global_batch_into_local_batches(found, size):
     def joined(name):
         return [

@@ -5,6 +5,7 @@ import threading
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -470,6 +471,13 @@ def case_loader_in_the_step():
     for x, y in loader:
         step(x, y)
     return len(step._captures.causes), type(pickle.loads(pickle.dumps(x))).__name__, type(y.sum()).__name__
+
+
+def case_long_messages():
+    """MPI counts a message's bytes in 32 bits. Here the limit is lower."""
+    with mock.patch("lionet._distributed.mpi._CHUNK_BYTES", 64):
+        numbers = np.arange(100.0) + here()[0]
+        return [distributed.all_gather(numbers), distributed.all_reduce(numbers), distributed.broadcast(numbers)]
 
 
 def case_shared_files():

@@ -111,14 +111,14 @@ class Sparse(GradientExchange):
         if self._feedback:
             self._add_residuals(flat, layout, changes)
         chosen = self._select(np.abs(flat)).astype(np.min_scalar_type(flat.size))
-        message: tuple[Array | slice, Array] = chosen, flat[chosen]
+        message: tuple[Array | None, Array] = chosen, flat[chosen]
         if chosen.size * (chosen.itemsize + flat.itemsize) > flat.nbytes:  # it is shorter with its zeros
-            message = slice(None), np.zeros_like(flat)
+            message = None, np.zeros_like(flat)
             message[1][chosen] = flat[chosen]
         flat[chosen] = 0
         mean = np.zeros_like(flat)
         for indices, values in group.all_to_all([message] * group.size):
-            mean[indices] += values / group.size
+            mean[... if indices is None else indices] += values / group.size
         return mean
 
 

@@ -36,7 +36,7 @@ class Heartbeat:
         self._sample = time.monotonic(), 0.0
         self._is_computing = True
         group.handlers["ping"] = lambda asker, _: group.send(asker, "status", self._status())
-        group.handlers["status"] = self._statuses.__setitem__
+        group.handlers["status"] = lambda rank, fields: self._statuses.update({rank: RankStatus(*fields)})
 
     @contextmanager
     def waiting(self, doing: str, is_leaving: bool) -> Iterator[Callable[[], None]]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import pickle
 import queue
 import threading
 import time
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lionet._distributed import messages
 from lionet._distributed.heartbeat import Heartbeat
 from lionet._distributed.mismatch import describe_mismatch
 from lionet._distributed.process_group import REPLY, ProcessGroup
@@ -32,6 +32,7 @@ _UNKNOWN_COUNTS = (
     "local batches. Pass samples=len(batch) to minimize() or apply()."
 )
 _CHUNK_BYTES = 1 << 30  # MPI counts in 32 bits
+_LAST_CHUNK, _EARLIER_CHUNK = 0, 1  # the tags of a message's parts
 _MOVING_SECONDS = 4e-5  # a poll that costs more than this has moved data, so there may be more at once
 _POLLING_SECONDS = 2e-4  # before the first sleep, the shortest of which outlasts a small exchange
 _LONGEST_SLEEP = 2e-3
@@ -49,8 +50,9 @@ class MpiProcessGroup(ProcessGroup):
         self._doing = ""
         self._empty_poll_seconds = math.inf  # the least so far, which depends on the library and the network
         self._left: dict[int, int] = {}  # by each rank that has left, how many collectives it had joined
-        self._sending: list[tuple[Any, bytes]] = []
-        self._arriving: dict[int, deque[tuple[Any, Array]]] = defaultdict(deque)
+        self._sending: list[tuple[Any, Array]] = []
+        self._arriving: dict[int, deque[tuple[Any, Array, int]]] = defaultdict(deque)  # requests, chunks and tags
+        self._arrived: dict[int, list[Array]] = defaultdict(list)  # the chunks so far of each rank's next message
         self._heartbeat = Heartbeat(self, timeout)
         self.handlers["left"] = self._left.__setitem__
         self._own_topics = set(self.handlers)
@@ -170,9 +172,12 @@ class MpiProcessGroup(ProcessGroup):
         if rank == self.rank:
             super().send(rank, topic, item)
         else:
-            data = pickle.dumps((topic, item), protocol=5)
-            self._sending.append((self._comm.Isend([data, self._mpi.BYTE], rank), data))
-            self.bytes_sent += len(data)
+            data = messages.encode((topic, item))
+            chunks = list(_chunks(data))
+            for chunk in chunks:
+                tag = _LAST_CHUNK if chunk is chunks[-1] else _EARLIER_CHUNK
+                self._sending.append((self._comm.Isend([chunk, self._mpi.BYTE], rank, tag), chunk))
+            self.bytes_sent += data.size
 
     def receive(self, rank: int, topic: Hashable) -> Any:
         def has_arrived() -> bool:
@@ -190,11 +195,17 @@ class MpiProcessGroup(ProcessGroup):
         status = self._mpi.Status()
         while message := self._comm.Improbe(status=status):
             data = np.empty(status.Get_count(), np.uint8)
-            self._arriving[status.Get_source()].append((message.Irecv(data), data))
+            self._arriving[status.Get_source()].append((message.Irecv([data, self._mpi.BYTE]), data, status.Get_tag()))
         for source, arriving in self._arriving.items():
             while arriving and arriving[0][0].Test():
-                self._deliver(source, *pickle.loads(arriving.popleft()[1].data))
+                self._take_chunk(source, *arriving.popleft()[1:])
         self._sending = [sending for sending in self._sending if not sending[0].Test()]
+
+    def _take_chunk(self, source: int, chunk: Array, tag: int) -> None:
+        self._arrived[source].append(chunk)
+        if tag == _LAST_CHUNK:
+            chunks = self._arrived.pop(source)
+            self._deliver(source, *messages.decode(np.concatenate(chunks) if len(chunks) > 1 else chunk))
 
     def _wait(self, is_done: Callable[[], bool], is_leaving: bool = False) -> None:
         """Poll, with sleeps that grow with the time for which nothing has moved."""

@@ -1,7 +1,6 @@
 """The process group: collectives and point-to-point messages among all ranks. This base class is a group of one."""
 
 import itertools
-import pickle
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
@@ -9,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from lionet._distributed import messages
 from lionet._engine.core import Array
 from lionet._engine.core.batch import BatchInfo
 from lionet._host.errors import DistributedError
@@ -22,7 +22,8 @@ class ProcessGroup:
     """A *collective* is work that all ranks do together, in the order in which they ask for it.
 
     Its `what` says in one line what the rank does, and in further lines what the ranks must agree on. The methods
-    for use "inside work" are called only by the work that `submit` or `run_p2p` was given.
+    for use "inside work" are called only by the work that `submit` or `run_p2p` was given. An *item* is plain data
+    and arrays, as `messages` has them.
     """
 
     rank = 0
@@ -54,12 +55,12 @@ class ProcessGroup:
 
     def broadcast(self, what: str, item: _Result, root: int = 0) -> _Result:
         def work() -> _Result:
-            data = np.frombuffer(pickle.dumps(item, protocol=5) if self.rank == root else b"", np.uint8)
+            data = messages.encode(item if self.rank == root else None)
             length = np.array([data.size])
             self.broadcast_array(length, root)
             data = data if self.rank == root else np.empty(length[0], np.uint8)
             self.broadcast_array(data, root)
-            return item if self.rank == root else pickle.loads(data.data)
+            return item if self.rank == root else messages.decode(data)
 
         return self.run(what, work)
 

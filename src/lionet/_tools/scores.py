@@ -88,6 +88,13 @@ class Tally(NamedTuple):
     totals: dict[str, Any]  # of each metric
     samples: Array  # the indices of those that were not damaged
 
+    def as_plain_data(self) -> dict[str, Any]:
+        return self._asdict() | {"sums": vars(self.sums)}
+
+    @classmethod
+    def from_plain_data(cls, sums: dict[str, Any], totals: dict[str, Any], samples: Array) -> "Tally":
+        return cls(MetricSums(**sums), totals, samples)
+
 
 class Scoring:
     """Scores a model whose outputs are logits for `classes`, or a regression's value."""

@@ -1,7 +1,7 @@
 """Everything that a run needs to resume, in one safetensors file."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -63,22 +63,32 @@ class Checkpoint:
     states: dict[str, dict[str, Any]]  # of "model", "optimizer", and perhaps "scaler", "average" and "callbacks"
 
     def write(self, path: Path) -> None:
-        metadata = {_KEY: documents.as_text(asdict(self.run), VERSION), **self.card.as_metadata()}
-        reports = np.frombuffer(json.dumps(list(map(vars, self.reports))).encode(), np.uint8)
-        save(path, {**self.states, _REPORTS: reports}, metadata=metadata)
+        metadata, reports = self.as_text()
+        save(path, {**self.states, _REPORTS: np.frombuffer(reports, np.uint8)}, metadata=metadata)
 
     @classmethod
     def read(cls, path: Path, device: DeviceLike) -> Self:
         tensors, metadata = load(path, device), load_metadata(path)
+        reports = tensors.pop(_REPORTS).numpy().tobytes() if _REPORTS in tensors else b""
+        return replace(cls.from_text(path, metadata, reports), states=_by_part(tensors))
+
+    def as_text(self) -> tuple[dict[str, str], bytes]:
+        """All but the states: the file's metadata, and the reports as JSON."""
+        metadata = {_KEY: documents.as_text(asdict(self.run), VERSION), **self.card.as_metadata()}
+        return metadata, json.dumps(list(map(vars, self.reports))).encode()
+
+    @classmethod
+    def from_text(cls, path: Path, metadata: dict[str, str], reports_json: bytes) -> Self:
+        """A checkpoint without states. Errors name `path` as its source."""
         card = Card.from_metadata(path, metadata)
         with documents.reading(path, metadata, _KEY, VERSION) as found:
             for sums in (found["progress"].get(name, {}) for name in ("this_epoch", "unreported")):
                 sums.setdefault("loss_weight", sums.get("samples", 0))
             run = formats.decode(RunState, found)
         with formats.parse_errors(path, "reports"):
-            reports = [formats.decode(Report, each) for each in json.loads(tensors.pop(_REPORTS).numpy().tobytes())]
+            reports = [formats.decode(Report, each) for each in json.loads(reports_json)]
             _check_reports(reports, run.progress)
-        return cls(card, run, reports, _by_part(tensors))
+        return cls(card, run, reports, {})
 
 
 def _check_reports(reports: list[Report], progress: Progress) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 from lionet import distributed, optim
@@ -12,6 +13,7 @@ from lionet._distributed.job import process_group
 from lionet._distributed.weight_averaging import Asynchronous
 from lionet._engine.core.batch import batch_of
 from lionet._host.errors import ArgumentError
+from lionet._training.checkpoint import Checkpoint
 from lionet._training.evaluation import count_samples
 from lionet._training.progress import MetricSums
 from lionet.data import Loader
@@ -83,11 +85,11 @@ class TrainingGroup:
         """The sum of the ranks' metrics, with rank 0's times, and a signal if any of them has had one."""
         if self.is_single_process:
             return sums, signal
-        by_rank, signals = zip(*self._group.all_gather(doing, (sums, signal)), strict=True)
+        by_rank, signals = zip(*self._group.all_gather(doing, (vars(sums), signal)), strict=True)
         total = MetricSums()
         for each in by_rank:
-            total.merge(each)
-        total.load_seconds, total.compute_seconds = by_rank[0].load_seconds, by_rank[0].compute_seconds
+            total.merge(MetricSums(**each))
+        total.load_seconds, total.compute_seconds = by_rank[0]["load_seconds"], by_rank[0]["compute_seconds"]
         return total, next(filter(None, signals), None)
 
     def synchronize(self) -> None:
@@ -96,6 +98,13 @@ class TrainingGroup:
 
     def broadcast(self, doing: str, item: _Item) -> _Item:
         return item if self.is_single_process else self._group.broadcast(doing, item)
+
+    def broadcast_checkpoint(self, found: Checkpoint | None) -> Checkpoint | None:
+        """The one that rank 0 has found. The others get it without its states."""
+        if self.is_single_process:
+            return found
+        text = self._group.broadcast("looks for a checkpoint", found and found.as_text())
+        return found if self.is_rank_zero or text is None else Checkpoint.from_text(Path("rank 0's checkpoint"), *text)
 
     def random_states(self, own: dict[str, Any]) -> list[dict[str, Any]]:
         return self._group.all_gather("gathers the random states", own)

@@ -1,7 +1,6 @@
 """The training loop: epochs, evaluation, reports, and when to save a checkpoint."""
 
 import contextlib
-import dataclasses
 import math
 import sys
 import time
@@ -88,7 +87,7 @@ class Trainer:
         self._architecture = Architecture(self.step.model, self.step.optimizer) if self.group.is_rank_zero else None
         if self._architecture and found:
             self._architecture.require_same(found.run.architecture)
-        checkpoint = self.group.broadcast("looks for a checkpoint", found and dataclasses.replace(found, states={}))
+        checkpoint = self.group.broadcast_checkpoint(found)
         if checkpoint is None:
             return None
         run = checkpoint.run

@@ -67,7 +67,7 @@ class DistributedSampler:
 
     def agree_on(self, order: EpochOrder) -> EpochOrder:
         """Rank 0's order, for a sampler with random state of its own."""
-        return order if self._group is None else self._group.broadcast("shares its sampler's order", order)
+        return order if self._group is None else EpochOrder(*self._group.broadcast("shares its sampler's order", order))
 
     def synchronize(self, dataset: Dataset, seed: int, order: str, epoch: int, position: int) -> int:
         """Check that all ranks begin the same loop, and give rank 0's seed.

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -45,9 +45,10 @@ def report_on(name: str, model: nn.Layer, scored: ScoredData, request: TrainRequ
     if task == "segmentation" or (options.out is None and has_logged_recall):
         return
     scoring = Scoring(name, task, scored.dataset.classes, "softmax" if task == "classification" else "sigmoid")
-    tally: Tally | str | None
+    tally: dict[str, Any] | str | None
     try:
-        tally = _tally_own_part(scoring, model, scored, request, options.graph)
+        own = _tally_own_part(scoring, model, scored, request, options.graph)
+        tally = own and own.as_plain_data()
     except Exception as error:
         tally = _cause(error)
     gathered = [tally] if group.size == 1 else group.all_gather("has scored the final model", tally)
@@ -56,7 +57,7 @@ def report_on(name: str, model: nn.Layer, scored: ScoredData, request: TrainRequ
     try:
         if causes := [each for each in gathered if isinstance(each, str)]:
             raise LionetError(causes[0])
-        tallies = [each for each in gathered if isinstance(each, Tally)]
+        tallies = [Tally.from_plain_data(**each) for each in gathered if isinstance(each, dict)]
         scores = scoring.scores(tallies[:1] if request.split_linears else tallies)
         if not has_logged_recall:
             title = "lowest training recall" if scored.split == "training" else "lowest recall"
