@@ -4,7 +4,7 @@ import pytest
 from support import jobs
 
 from lionet._host.errors import ArgumentError, DistributedError
-from lionet._tools.launch import mpiexec_command
+from lionet._tools.launch.mpiexec import mpiexec_command
 
 
 def test_a_script_gets_its_arguments_and_gives_its_status(tmp_path):

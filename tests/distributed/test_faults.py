@@ -65,7 +65,7 @@ def failure(job):
     ("by", "fault"),
     [
         *(("mpiexec", fault) for fault in FAULTS if fault != "is stopped"),  # which is tried below
-        *(("lionet run", fault) for fault in ("raises", "fails")),  # the rest is the same as under mpiexec
+        *(("lionet run", fault) for fault in ("raises", "fails", "is killed")),  # the rest is the same as under mpiexec
         *(("fork", fault) for fault in ("raises", "exits", "is killed", "is stopped")),
         ("spawn", "fails"),
     ],
@@ -139,7 +139,7 @@ def test_children_of_multiprocessing_form_a_job(tmp_path, method):
     assert (job.returncode, job.stderr, job.stdout.count("finished")) == (0, "", 2)
 
 
-@pytest.mark.parametrize("by", ["mpiexec", "fork"])
+@pytest.mark.parametrize("by", ["mpiexec", "lionet run", "fork"])
 def test_no_rank_outlives_its_launcher(tmp_path, by):
     """The launcher is the parent of the ranks. A pipe that they hold open tells when the last has gone."""
     os.mkfifo(tmp_path / "alive")

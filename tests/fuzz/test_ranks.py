@@ -10,7 +10,8 @@ import lionet as ln
 from lionet import distributed, nn, optim
 from lionet._distributed import exchange_names
 from lionet._host import ranks, settings
-from lionet._tools.launch import MAX_RANKS, LaunchOptions
+from lionet._tools.launch import LaunchOptions
+from lionet._tools.launch.mpiexec import MAX_RANKS
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -21,6 +22,11 @@ SLURM_LOCALID=1
 SLURM_NODEID=2
 SLURM_STEP_TASKS_PER_NODE=4(x2),2
 SLURM_CPUS_PER_TASK=4
+SLURM_CPUS_ON_NODE=16
+RANK=1
+WORLD_SIZE=2
+MASTER_PORT=29500
+LIONET_PORT=1234
 LIONET_THREADS=2
 LIONET_TIMEOUT=2.5
 LIONET_JOIN=1
@@ -45,6 +51,7 @@ def read_variables(path):
         assert settings.threads() >= 1 and settings.timeout() >= 1
         settings.joins_ranks()
         settings.mpiexec()
+        assert 0 < (settings.rendezvous_port() or 1) < 65536
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ SRUN = {"SLURM_PROCID": 9, "SLURM_STEP_NUM_TASKS": 10, "SLURM_LOCALID": 1, "SLUR
 OPEN_MPI = {
     f"OMPI_COMM_WORLD_{name}": n for name, n in {"RANK": 5, "SIZE": 8, "LOCAL_RANK": 1, "LOCAL_SIZE": 4}.items()
 }
+TORCH = {"RANK": 6, "WORLD_SIZE": 12}
+TORCHRUN = TORCH | {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 3, "TORCHELASTIC_RUN_ID": "none"}
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,11 @@ OPEN_MPI = {
         (SRUN | {"SLURM_NODEID": 1, "PMI_RANK": 5, "PMI_SIZE": 10}, (5, 10, 1, 4)),
         ({"SLURM_PROCID": 0, "SLURM_NTASKS": 8}, (0, 1, 0, 1)),  # the script of sbatch itself
         ({"PMI_RANK": 1, "PMI_SIZE": 2, ranks.HOLDER: 1}, (0, 1, 0, 1)),  # a rank's child
+        (TORCH | {"MASTER_ADDR": "job-master-0"}, (6, 12, 0, 1)),
+        (TORCH | {"MASTER_ADDR": "localhost"}, (6, 12, 6, 12)),
+        (TORCHRUN | SRUN | {"PMI_RANK": 1, "PMI_SIZE": 4}, (6, 12, 0, 3)),  # srun starts a torchrun on each machine
+        (TORCH | OPEN_MPI, (5, 8, 1, 4)),
+        (TORCH | SRUN | {"PMIX_RANK": 9}, (9, 10, 1, 4)),
     ],
 )
 def test_the_place(monkeypatch, variables, place):
@@ -42,6 +49,22 @@ def test_four_ranks_divide_the_processors_unless_they_are_bound(monkeypatch, own
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
     monkeypatch.setattr(system, "affinity", lambda pid: set(range(parents if pid else own)))
     monkeypatch.setattr(system, "cpu_quota", lambda: quota)
+    assert system.usable_cpus(4) == wanted
+
+
+@pytest.mark.parametrize(
+    ("variables", "wanted"),
+    [
+        ({"CPUS_PER_TASK": 16}, 4),  # lionet run in the script of sbatch -n1 -c16
+        ({"CPUS_PER_TASK": 16, "STEP_TASKS_PER_NODE": 1}, 4),
+        ({"CPUS_PER_TASK": 8, "CPUS_ON_NODE": 8}, 2),  # on a cluster that binds nothing
+        ({"CPUS_PER_TASK": 3, "STEP_TASKS_PER_NODE": 4}, 3),  # srun -n4 -c3
+    ],
+)
+def test_four_ranks_divide_what_slurm_has_granted(monkeypatch, variables, wanted):
+    monkeypatch.setattr(os, "environ", {f"SLURM_{name}": str(value) for name, value in variables.items()})
+    monkeypatch.setattr(system, "affinity", lambda _: set(range(16)))
+    monkeypatch.setattr(system, "cpu_quota", lambda: 99)
     assert system.usable_cpus(4) == wanted
 
 

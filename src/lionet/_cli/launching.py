@@ -10,7 +10,8 @@ from lionet._cli.parameters import FiniteRange
 from lionet._distributed import exchange_names
 from lionet._host import settings
 from lionet._host.errors import ArgumentError
-from lionet._tools.launch import MAX_RANKS, LaunchOptions
+from lionet._tools.launch import LaunchOptions
+from lionet._tools.launch.mpiexec import MAX_RANKS
 
 _SECONDS = FiniteRange(1, settings.MAX_TIMEOUT_SECONDS)
 _DEADLINE = f"[default: LIONET_TIMEOUT, or {settings.TIMEOUT_SECONDS:g}]"

@@ -55,6 +55,7 @@ class GradientAllReduce:
         self._changes: dict[str, Array] = {}
         self._is_finite = True
         self._rate_text = ""
+        self._last: int | None = None  # the bucket that `finish` launches, after which nothing is left to overlap
 
     def compare_rates(self, rate: Tensor) -> None:
         """Let the buckets also check that all ranks update at one rate, or their weights would diverge unnoticed."""
@@ -69,6 +70,7 @@ class GradientAllReduce:
 
     def finish(self) -> dict[str, Tensor]:
         """The means, in float32 or float64."""
+        self._last = len(self._collectors)
         self._bucketer.flush()
         return {name: mean for collector in self._collectors for name, mean in collector().items()}
 
@@ -95,7 +97,7 @@ class GradientAllReduce:
 
         doing = f"exchanges the gradients of step {exchange._steps + 1}"
         what = f"{doing}\n{exchange.name}, bucket {index}{self._rate_text}\n{layout.description}"
-        self._in_flight[index] = group.submit(what, average, self._batch)
+        self._in_flight[index] = group.submit(what, average, self._batch, is_awaited=index == self._last)
 
     def _collect(self, index: int) -> Array:
         mean = self._in_flight.pop(index).result()

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, NoReturn
 
-from lionet._distributed import watchdog
+from lionet._distributed import library, torchrun, transports, watchdog
 from lionet._distributed.process_group import ProcessGroup
 from lionet._host import ranks, settings, system
 from lionet._host.errors import DistributedError, LionetError
-from lionet._host.extras import install_hint, require
+from lionet._host.extras import require
 from lionet._host.tracebacks import shorten
 
 _REPORT_DELAY_SECONDS = 1.0  # other ranks leave it to rank 0 to report an error that all of them get
@@ -59,11 +59,11 @@ _job = _JobState()
 def world() -> World:
     """The job that this process belongs to. The first call joins it, and waits for all its ranks to do so.
 
-    Without a launcher (`lionet run`, `mpiexec` or `srun`) the world has one rank.
+    Without a launcher (`lionet run`, `mpiexec`, `srun` or `torchrun`) the world has one rank.
     """
     with _job.lock:
         if _job.world is None:
-            info = _rank_info() if settings.joins_ranks() else ranks.RankInfo()
+            info = ranks.rank_info() if settings.joins_ranks() else ranks.RankInfo()
             _job.world = _join(info) if info.size > 1 else World(*info)
         return _job.world
 
@@ -80,28 +80,19 @@ def joined_group() -> ProcessGroup | None:
     return _job.group if _job.group.size > 1 else None
 
 
-def _rank_info() -> ranks.RankInfo:
-    info, size = ranks.rank_info(), ranks.torchrun_size()
-    if info.size == 1 and size > 1:
-        raise DistributedError(
-            f"RANK and WORLD_SIZE say that torchrun or a launcher like it has started {size} processes, but Lionet's "
-            "ranks connect through MPI, so each would train alone. "
-            f"Start them with `lionet run -n {size} SCRIPT`, `lionet train ... -n {size}`, mpiexec or srun. "
-            "If the processes are meant to work apart, set LIONET_JOIN=0."
-        )
-    return info
-
-
 def _join(info: ranks.RankInfo) -> World:
     from lionet._distributed.mpi import MpiProcessGroup  # only now, to keep `import lionet` quick
 
     timeout = settings.timeout()
     require("mpi4py", "mpi", f"a job of {info.size} ranks")
     ranks.claim_rank()
+    if by_torchrun := ranks.is_torchrun_rank():
+        torchrun.connect(info, timeout)
+    transports.configure(info)
     _job.watchdog = watchdog.Watchdog(_own_name(), timeout)
     try:
-        _job.mpi = mpi = _start_mpi(info.size)
-        _job.group = MpiProcessGroup(mpi, timeout)
+        _job.mpi = mpi = library.start_mpi(info.size, by_torchrun)
+        _job.group = group = MpiProcessGroup(mpi, timeout)
     except BaseException:
         _job.watchdog.stop()  # or it would kill a program that goes on by itself
         raise
@@ -110,24 +101,12 @@ def _join(info: ranks.RankInfo) -> World:
     mpi.COMM_SELF.Set_attr(mpi.Comm.Create_keyval(delete_fn=lambda *_: leave()), True)
     atexit.unregister(leave)
     atexit.register(leave)  # again, to come before the handlers of what was imported meanwhile
-    machines = _job.group.all_gather("joins the job", socket.gethostname())
+    machines = group.all_gather("joins the job", socket.gethostname())
     watchdog.unlink_shared_memory(os.getpid())
-    rank, machine = _job.group.rank, socket.gethostname()
+    if len(set(machines)) == 1:
+        group.use_shared_memory()
+    rank, machine = group.rank, socket.gethostname()
     return World(rank, info.size, machines[:rank].count(machine), machines.count(machine))
-
-
-def _start_mpi(size: int) -> Any:
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise DistributedError(f"mpi4py finds no MPI library. {install_hint('mpi')}\n{error}") from None
-    if MPI.COMM_WORLD.Get_size() != size:
-        raise DistributedError(
-            f"the launcher started {size} ranks, but MPI ({MPI.get_vendor()[0]}) sees {MPI.COMM_WORLD.Get_size()}. "
-            "Use that library's own mpiexec, or srun with --mpi=pmi2 or --mpi=pmix. "
-            "If the processes are meant to work apart, set LIONET_JOIN=0."
-        )
-    return MPI
 
 
 def _own_name() -> str:
@@ -138,11 +117,16 @@ def _is_rank() -> bool:
     return ranks.rank_info().size > 1 and settings.joins_ranks()
 
 
+def _has_pmi_launcher() -> bool:
+    """torchrun passes on the variable of an srun around it, but not the socket."""
+    return "PMI_FD" in os.environ and not ranks.is_torchrun_rank()
+
+
 def leave() -> None:
     """Wait for the other ranks to end their programs too."""
     if not _is_rank():
         return
-    if _job.watchdog is None and "PMI_FD" in os.environ:  # MPICH's launcher would let the others wait for this rank
+    if _job.watchdog is None and _has_pmi_launcher():  # MPICH's would let the others wait for this rank
         with contextlib.suppress(LionetError):
             world()
     with ending_job_on_error():
@@ -172,12 +156,17 @@ def end_job(error: BaseException, *, with_traceback: bool = True) -> NoReturn:
         if _job.watchdog is not None:
             _job.watchdog.stop()
         if _job.mpi is None:
-            watchdog.ask_launcher_to_abort(status)
+            _abort_before_joining(status)
         else:
             system.silence(system.STDERR)  # MPI's own line would make even an orderly stop look like a crash
             _job.mpi.COMM_WORLD.Abort(status)
     finally:
         os._exit(status)
+
+
+def _abort_before_joining(status: int) -> None:
+    if _has_pmi_launcher():
+        watchdog.ask_launcher_to_abort(status, has_mpi_started="mpi4py.MPI" in sys.modules)
 
 
 def is_failure(error: BaseException) -> bool:
@@ -213,9 +202,9 @@ def rejoin() -> World:
 def _abort_early(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     """For an error before `watch_for_faults`. MPICH's launcher would let the other ranks wait for this one."""
     _former_hook(kind, error, trace)
-    if _is_rank():
+    if _is_rank() and _has_pmi_launcher():
         watchdog.print_reason(f"lionet: rank {ranks.rank_info().rank} raised that error, so the job ends.")
-        watchdog.ask_launcher_to_abort(1)
+        _abort_before_joining(1)
 
 
 _former_hook = sys.excepthook

@@ -36,8 +36,13 @@ class ProcessGroup:
         self.new_topic = itertools.count().__next__
         self._mailbox: dict[tuple[int, Hashable], deque[Any]] = defaultdict(deque)
 
-    def submit(self, what: str, work: Callable[[], _Result], batch: BatchInfo | None = None) -> Future[_Result]:
-        """Begin a collective. The ranks' `batch` sets `weights`; if any rank has none, all count the same."""
+    def submit(
+        self, what: str, work: Callable[[], _Result], batch: BatchInfo | None = None, *, is_awaited: bool = False
+    ) -> Future[_Result]:
+        """Begin a collective. The ranks' `batch` sets `weights`; if any rank has none, all count the same.
+
+        If it `is_awaited`, the caller has nothing to overlap with it, and this may return only once it is done.
+        """
         future: Future[_Result] = Future()
         future.set_result(work())
         return future
@@ -47,7 +52,7 @@ class ProcessGroup:
         return work()
 
     def run(self, what: str, work: Callable[[], _Result], batch: BatchInfo | None = None) -> _Result:
-        return self.submit(what, work, batch).result()
+        return self.submit(what, work, batch, is_awaited=True).result()
 
     def all_gather(self, what: str, item: _Result) -> list[_Result]:
         """The item of every rank."""

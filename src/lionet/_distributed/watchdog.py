@@ -20,6 +20,7 @@ _LINGER_SECONDS = 0.2  # for a launcher to pass a message on before it ends the 
 _POLL_SECONDS = 2.0  # between checks for the other ranks, while the job starts
 _GRACE_SECONDS = 30.0  # for a rank whose launcher has gone to save its work
 _STDIN = 0
+_HUNG_UP = getattr(select, "POLLRDHUP", 0) | getattr(select, "POLLHUP", 0)  # the first is TCP's, on Linux
 
 
 class WatchdogEvent(enum.Enum):
@@ -80,12 +81,15 @@ def print_reason(text: str) -> None:
     time.sleep(_LINGER_SECONDS)
 
 
-def ask_launcher_to_abort(status: int) -> None:
+def ask_launcher_to_abort(status: int, *, has_mpi_started: bool = True) -> None:
     """This needs no MPI library, but works only with launchers that implement PMI-1."""
     if (socket := _launcher_socket()) is not None:
         for pid in _local_ranks(os.getpid()):  # which may be in MPI's start-up
             unlink_shared_memory(pid)
         with contextlib.suppress(OSError):
+            if not has_mpi_started:  # srun takes no other command first, and none along with it
+                os.write(socket, b"cmd=init pmi_version=1 pmi_subversion=1\n")
+                select.select([socket], [], [], _POLL_SECONDS)
             os.write(socket, f"cmd=abort exitcode={status}\n".encode())
 
 
@@ -131,9 +135,12 @@ def _local_ranks(pid: int) -> list[int]:
     """The living ranks on this rank's machine, itself included, if MPICH's launcher has started them."""
     while _local_rank(pid) is not None:  # up to the launcher, past any script that wraps the rank
         pid = _parent(pid)
-    if not _read(pid, "comm").startswith("hydra"):
-        return []
-    everyone = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
+    return children_of(pid) if _read(pid, "comm").startswith("hydra") else []
+
+
+def children_of(pid: int) -> list[int]:
+    """The living ones, where the system has /proc."""
+    everyone = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
     return [each for each in everyone if _parent(each) == pid and _status(each)[:1] != ["Z"]]
 
 
@@ -164,7 +171,7 @@ def _ready(seconds: float | None, *, rank: bool = True, launcher: bool = True) -
     if rank:
         events.register(_STDIN, select.POLLIN)
     if launcher and (socket := _launcher_socket()) is not None:
-        events.register(socket, select.POLLHUP)  # what the launcher says is for the rank to read
+        events.register(socket, _HUNG_UP)  # what the launcher says is for the rank to read
     return {descriptor for descriptor, _ in events.poll(None if seconds is None else 1000 * seconds)}
 
 
@@ -203,12 +210,22 @@ def _exited_rank(pid: int) -> str:
 def _end_orphan(pid: int) -> None:
     """A rank without a launcher would go on unseen, and keep its run's folder locked."""
     unlink_shared_memory(pid)
+    if _has_launcher_aborted():
+        _signal_rank(pid, signal.SIGKILL)
+        return
     for number in (signal.SIGTERM, signal.SIGCONT):  # the second is for one that has been suspended
         _signal_rank(pid, number)
     while _ready(_GRACE_SECONDS, launcher=False):
         if WatchdogEvent(os.read(_STDIN, 1)) is not WatchdogEvent.JOINED:
             return
     _signal_rank(pid, signal.SIGKILL)
+
+
+def _has_launcher_aborted() -> bool:
+    """Whether it has hung up because a rank has failed. Then the others cannot save their work."""
+    with contextlib.suppress(OSError):
+        return (socket := _launcher_socket()) is not None and b"cmd=abort" in os.read(socket, 1 << 16)
+    return False
 
 
 def _signal_rank(pid: int, number: int) -> None:

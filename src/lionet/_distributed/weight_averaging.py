@@ -1,19 +1,16 @@
 """Exchanges in which each rank updates by itself, and weights are averaged: local SGD, Downpour and Hogwild."""
 
-import mmap
-import tempfile
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
+from lionet._distributed import shared_memory
 from lionet._distributed.exchanges import Exchange
 from lionet._distributed.gradient_all_reduce import Bucketer
 from lionet._distributed.host_ops import FlatLayout, on_host
 from lionet._distributed.job import process_group, world
 from lionet._distributed.process_group import REPLY, ProcessGroup
 from lionet._engine.core import Array, Tensor
-from lionet._host import system
 from lionet._host.errors import DistributedError
 
 
@@ -137,13 +134,7 @@ class Hogwild(Asynchronous):
             raise DistributedError("hogwild needs all ranks on one machine; across machines, use downpour")
 
     def _open(self, group: ProcessGroup, flat: Array) -> None:
-        with tempfile.NamedTemporaryFile(prefix="lionet-", dir=system.shared_memory_folder()) as file:
-            if group.rank == 0:
-                file.write(flat.data)  # written out, since a full folder would fault a mere mapping later
-                file.flush()
-            with Path(group.all_to_all([file.name] * group.size)[0]).open("r+b") as shared:
-                self._central = np.frombuffer(mmap.mmap(shared.fileno(), flat.nbytes), flat.dtype)
-            group.all_to_all([None] * group.size)  # then the name can go
+        self._central = shared_memory.share(group, flat)
 
     def _add(self, change: Array) -> Array:
         self._central += change

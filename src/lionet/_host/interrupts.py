@@ -1,4 +1,4 @@
-"""Deferring Ctrl-C while state is half written."""
+"""Deferring Ctrl-C and SIGTERM while state is half written."""
 
 import importlib
 from types import FrameType
@@ -12,13 +12,14 @@ class uninterrupted:
     """Deliver a Ctrl-C that arrives inside the block at the block's end."""
 
     __slots__ = ("_arrived", "_handler")
+    _number: int = _signal.SIGINT
 
     def __enter__(self) -> None:
         self._arrived: list[FrameType | None] = []
-        self._handler: Any = _signal.getsignal(_signal.SIGINT)
+        self._handler: Any = _signal.getsignal(self._number)
         if callable(self._handler):
             try:
-                _signal.signal(_signal.SIGINT, self._note)
+                _signal.signal(self._number, self._note)
             except ValueError:  # only the main thread sets handlers, and only it is interrupted
                 self._handler = None
 
@@ -27,6 +28,13 @@ class uninterrupted:
 
     def __exit__(self, *_: object) -> None:
         if callable(self._handler):
-            _signal.signal(_signal.SIGINT, self._handler)
+            _signal.signal(self._number, self._handler)
             if self._arrived:
-                self._handler(_signal.SIGINT, self._arrived[0])
+                self._handler(self._number, self._arrived[0])
+
+
+class deferring_sigterm(uninterrupted):
+    """The same for SIGTERM, if the program has a handler for it."""
+
+    __slots__ = ()
+    _number = _signal.SIGTERM

@@ -2,12 +2,16 @@
 
 import os
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
-# The rank, the size, and the same on this machine: by Open MPI, by MPICH and its kin, and by Slurm's srun.
+# The rank, the size, and the same on this machine: by Open MPI, by MPICH and its kin, by srun and by torchrun.
 _OPEN_MPI = ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")
 _PMI = ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS")
 _SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "")
+_TORCH = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+_TORCHRUN_ID = "TORCHELASTIC_RUN_ID"
+_OF_MPI_LAUNCHERS = ("OMPI_COMM_WORLD_", "PMI_", "PMIX_")
 HOLDER = "LIONET_RANK_HOLDER"  # the process that is the rank; its children inherit the launcher's variables too
 
 
@@ -22,17 +26,28 @@ def rank_info() -> RankInfo:
     """What the launcher says, whether or not this process has joined the others yet."""
     if _is_child_of_rank():
         return RankInfo()
+    return _by_torchrun() or _by_mpi() or _from_environment(_SLURM) or RankInfo()
+
+
+def is_torchrun_rank() -> bool:
+    """Whether the job is one that only PyTorch's variables describe, as those of torchrun and of Kubernetes do."""
+    return not _is_child_of_rank() and _by_torchrun() is not None
+
+
+def _by_mpi() -> RankInfo | None:
     # A launcher's ranks inherit the variables of the job step that it runs in, so a world of one may be a stale one.
-    by_mpi = [found for found in map(_from_environment, (_OPEN_MPI, _PMI)) if found]
-    if not by_mpi:
-        return _from_environment(_SLURM) or RankInfo()
-    return next((found for found in by_mpi if found.size > 1), RankInfo())
+    given = [found for found in map(_from_environment, (_OPEN_MPI, _PMI)) if found]
+    return next((found for found in given if found.size > 1), RankInfo()) if given else None
 
 
-def torchrun_size() -> int:
-    """How many processes torchrun, or another launcher that sets PyTorch's variables, has started with this one."""
-    found = _from_environment(("RANK", "WORLD_SIZE", "", ""))
-    return found.size if found and not _is_child_of_rank() else 1
+def _by_torchrun() -> RankInfo | None:
+    """torchrun runs inside other launchers. Without it, the variables may be a script's copies of MPI's."""
+    found = _from_environment(_TORCH)
+    has_mpi_launcher = (_by_mpi() or RankInfo()).size > 1 or "PMIX_RANK" in os.environ
+    if found is None or found.size == 1 or (has_mpi_launcher and _TORCHRUN_ID not in os.environ):
+        return None
+    is_one_machine = os.environ.get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1")
+    return found._replace(local_rank=found.rank, local_size=found.size) if is_one_machine else found
 
 
 def _is_child_of_rank() -> bool:
@@ -52,10 +67,33 @@ def claim_rank() -> None:
     os.environ.setdefault(HOLDER, str(os.getpid()))
 
 
-def become_rank(rank: int, size: int) -> None:
-    """Become a rank of a job on this machine that no launcher has started."""
-    os.environ.update(zip(_PMI, map(str, (rank, size, rank, size)), strict=True))
-    os.environ[HOLDER] = str(os.getpid())
+def without_rank(environment: Mapping[str, str]) -> dict[str, str]:
+    """For the ranks of a new job: the variables, but for those that would make them members of this process's."""
+    stale = (*_OF_MPI_LAUNCHERS, _TORCHRUN_ID, HOLDER)
+    return {name: value for name, value in environment.items() if not name.startswith(stale)}
+
+
+def variables_of(info: RankInfo) -> dict[str, str]:
+    """Those that MPICH's launcher would give to that rank."""
+    return dict(zip(_PMI, map(str, info), strict=True))
+
+
+def become_rank(info: RankInfo, connection: int) -> None:
+    """Become a rank of a job that no mpiexec has started. `connection` is a socket's descriptor, to a PMI server."""
+    for name in [name for name in os.environ if name.startswith(_OF_MPI_LAUNCHERS)]:
+        del os.environ[name]
+    os.environ.update(variables_of(info), PMI_FD=str(connection), **{HOLDER: str(os.getpid())})
+
+
+def slurm_cpus(sharers: int) -> int | None:
+    """The processors that Slurm has granted to the `sharers` together, if they are a step's tasks."""
+    each = _number("SLURM_CPUS_PER_TASK")
+    return each * sharers if each and sharers == _slurm_tasks_here() else None
+
+
+def slurm_cpus_on_machine() -> int | None:
+    """Those of the job or the step. Not every cluster confines it to them."""
+    return _number("SLURM_CPUS_ON_NODE") or None
 
 
 def _number(name: str) -> int | None:

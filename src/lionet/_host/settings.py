@@ -11,6 +11,8 @@ from lionet._host.errors import ArgumentError
 MAX_THREADS = 1024
 TIMEOUT_SECONDS = 300.0
 MAX_TIMEOUT_SECONDS = 1_000_000
+_MAX_PORT = 65535
+_PORT_OFFSET = 1000  # jobs that share a machine often have neighbouring ports
 _DEBUG_TOPICS = ("eager", "recapture", "verify", "passes", "plan", "llvm", "asm", "traceback")
 
 
@@ -91,6 +93,21 @@ def timeout() -> float:
     if not 1 <= seconds <= MAX_TIMEOUT_SECONDS:
         raise ArgumentError(f"LIONET_TIMEOUT must be a number of seconds from 1 to {MAX_TIMEOUT_SECONDS}, not {text!r}")
     return seconds
+
+
+def rendezvous_port() -> int | None:
+    """Where rank 0 awaits the others, in a job that PyTorch's variables describe. torchrun itself holds MASTER_PORT."""
+    if text := _read("LIONET_PORT"):
+        if not _is_port(text):
+            raise ArgumentError(f"LIONET_PORT must be a port, from 1 to {_MAX_PORT}, not {text!r}")
+        return int(text)
+    if not _is_port(text := _read("MASTER_PORT")):
+        return None
+    return int(text) + (_PORT_OFFSET if int(text) + _PORT_OFFSET <= _MAX_PORT else -_PORT_OFFSET)
+
+
+def _is_port(text: str) -> bool:
+    return text.isdecimal() and len(text) < 10 and 1 <= int(text) <= _MAX_PORT
 
 
 def mpiexec() -> list[str]:

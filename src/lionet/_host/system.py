@@ -10,6 +10,7 @@ import mmap
 import os
 import platform
 import shlex
+import shutil
 import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,8 +18,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
+from lionet._host import ranks
+
 HUGE_PAGE = 2 << 20
 STDOUT, STDERR = 1, 2
+SHARED_MEMORY = "/dev/shm"  # where a file that processes map costs no disk
 
 
 def read_text(path: Path) -> str:
@@ -30,17 +34,16 @@ def read_text(path: Path) -> str:
 
 
 def usable_cpus(sharers: int = 1, count: Callable[[set[int]], int] = len) -> int:
-    """The processors that this process may use, by its affinity mask and its CPU quota.
+    """The processors that this process may use, by its affinity mask, its CPU quota and its Slurm job.
 
     The `sharers` that a launcher has started divide them, unless it has bound each to processors of its own.
     `count` says how many a set of them is worth.
     """
-    own = affinity(0)
+    own, quota = affinity(0), min(cpu_quota(), ranks.slurm_cpus_on_machine() or math.inf)
     if sharers == 1:
-        return max(1, math.ceil(min(count(own), cpu_quota())))
-    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    shared = int(granted) * sharers if granted.isdecimal() else count(own | affinity(os.getppid()))
-    return max(1, min(count(own), math.ceil(min(shared, cpu_quota())) // sharers))
+        return max(1, math.ceil(min(count(own), quota)))
+    shared = ranks.slurm_cpus(sharers) or count(own | affinity(os.getppid()))
+    return max(1, min(count(own), math.ceil(min(shared, quota)) // sharers))
 
 
 def affinity(pid: int) -> set[int]:
@@ -56,19 +59,23 @@ def bind_to(cpus: set[int]) -> None:
         os.sched_setaffinity(0, cpus)
 
 
-def cpu_quota(root: Path = Path("/")) -> float:
-    """The tightest quota, in processors, of this process's control groups and their parents."""
-    mount = root / "sys/fs/cgroup"
-    quota = math.inf
+def cgroup_folders(controller: str, root: Path = Path("/")) -> Iterator[Path]:
+    """Where the files of this process's control groups and of their parents may be, in version 1 or 2."""
     for line in read_text(root / "proc/self/cgroup").splitlines():
         controllers, _, group = line.partition(":")[2].partition(":")
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         relative = Path(group.lstrip("/"))
-        for name in {controllers, controllers and "cpu"}:  # version 1 may list them in another order than it mounts
-            for folder in (relative, *relative.parents):
-                quota = min(quota, _folder_quota(mount / name / folder))
-    return quota
+        for name in {
+            controllers,
+            controllers and controller,
+        }:  # version 1 may list them in another order than it mounts
+            yield from (root / "sys/fs/cgroup" / name / folder for folder in (relative, *relative.parents))
+
+
+def cpu_quota(root: Path = Path("/")) -> float:
+    """The tightest quota, in processors, of this process's control groups."""
+    return min(map(_folder_quota, cgroup_folders("cpu", root)), default=math.inf)
 
 
 def _folder_quota(folder: Path) -> float:
@@ -177,9 +184,12 @@ def return_freed_memory() -> None:
         mallopt(trim_threshold, 8 << 20)
 
 
-def shared_memory_folder() -> str | None:
-    """Where a file that processes map costs no disk, if the system has such a place."""
-    return "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+def free_shared_memory() -> int | None:
+    """The bytes that are free in `SHARED_MEMORY`, or None where there is no such folder, or it has no limit."""
+    if not os.access(SHARED_MEMORY, os.W_OK):
+        return None
+    usage = shutil.disk_usage(SHARED_MEMORY)
+    return usage.free if usage.total else None
 
 
 def split_command(text: str) -> list[str]:

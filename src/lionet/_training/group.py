@@ -103,7 +103,7 @@ class TrainingGroup:
         """The one that rank 0 has found. The others get it without its states."""
         if self.is_single_process:
             return found
-        text = self._group.broadcast("looks for a checkpoint", found and found.as_text())
+        text = self._group.broadcast("looks for a checkpoint", None if found is None else found.as_text())
         return found if self.is_rank_zero or text is None else Checkpoint.from_text(Path("rank 0's checkpoint"), *text)
 
     def random_states(self, own: dict[str, Any]) -> list[dict[str, Any]]:

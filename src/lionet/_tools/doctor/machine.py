@@ -18,7 +18,8 @@ from lionet._engine.devices.gpu.library import VendorLibrary
 from lionet._host import settings, system, topology
 from lionet._host.errors import LionetError
 from lionet._host.extras import require
-from lionet._tools.launch import find_launcher
+from lionet._host.memory_limit import usable_memory
+from lionet._tools.launch.mpiexec import find_launcher
 
 MPI_SECONDS = 30
 _MPI_VERSION = "import mpi4py; mpi4py.rc.initialize = False; from mpi4py import MPI; print(MPI.Get_library_version())"
@@ -38,8 +39,7 @@ def findings() -> Iterator[tuple[str, str]]:
         caches = f"{target.l1_bytes >> 10} KiB L1, {target.l2_bytes >> 10} KiB L2"
         yield "Processor", f"{system.processor_name()}; {target.name}, {caches}"
         yield "bfloat16", target.bfloat16_unit or "no unit, so mixed precision saves memory but not time"
-    memory = system.physical_memory()
-    yield "Memory", _size(memory) if memory else "unknown"
+    yield "Memory", _memory()
     yield "Threads", _threads()
     yield "Cache", _cache(settings.cache_folder())
     yield "MPI", _mpi()
@@ -52,6 +52,13 @@ def _versions(llvmlite: str) -> str:
     """From the modules, since a checkout that is not installed has no metadata."""
     python = f"Python {platform.python_version()} on {platform.system()}"
     return f"lionet {lionet.__version__}, numpy {np.__version__}, {llvmlite}; {python}"
+
+
+def _memory() -> str:
+    physical, usable = system.physical_memory(), usable_memory()
+    if not physical or not usable:
+        return "unknown"
+    return _size(physical) + (f", of which a container or job may use {_size(usable)}" if usable < physical else "")
 
 
 def _threads() -> str:

@@ -6,7 +6,6 @@ import ctypes
 import itertools
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -55,7 +54,7 @@ class CpuRunner:
 
     def _step(self, jobs: list[Job]) -> Callable[[], None]:
         """For some launches, or for one fallback."""
-        return _Segment(self, jobs).run if isinstance(jobs[0].work, Launch) else partial(self._fall_back, jobs[0])
+        return _Segment(self, jobs).run if isinstance(jobs[0].work, Launch) else _HostStep(self, jobs[0]).run
 
     def _timed(self) -> list[KernelTime]:
         steps = [self._step([job]) for job in self.jobs]
@@ -66,20 +65,33 @@ class CpuRunner:
         spans = zip(self.jobs, itertools.pairwise(instants), strict=True)
         return [job.work.timed(job.scope, end - start) for job, (start, end) in spans]
 
-    def _fall_back(self, job: Job) -> None:
-        work = cast(Fallback, job.work)
-        inputs = [self._array(job, shape, access) for shape, access in work.inputs]
-        outputs = [self._array(job, shape, access) for shape, access in work.outputs]
-        results = run_in_numpy(work.op, inputs, [Spec(output.shape, output.dtype) for output in outputs])
-        for output, result in zip(outputs, results, strict=True):
+
+class _HostStep:
+    """A job that runs in NumPy. Its arrays are slow to make, so they are kept while no address changes."""
+
+    def __init__(self, runner: CpuRunner, job: Job) -> None:
+        self.work, self.table = cast(Fallback, job.work), runner.table
+        self.operands = [*self.work.inputs, *self.work.outputs]
+        self.places = [runner.locate(job, cast(int, access.slot)) for _, access in self.operands]
+        self.results = [Spec(shape, access.dtype) for shape, access in self.work.outputs]
+        self.addresses: list[int] = []
+        self.arrays: list[Array] = []
+
+    def run(self) -> None:
+        addresses = [self.table.words[entry] + offset for entry, offset in self.places]
+        if addresses != self.addresses:
+            arrays = [_array_at(address, *operand) for address, operand in zip(addresses, self.operands, strict=True)]
+            self.arrays, self.addresses = arrays, addresses
+        inputs, outputs = self.arrays[: len(self.work.inputs)], self.arrays[len(self.work.inputs) :]
+        for output, result in zip(outputs, run_in_numpy(self.work.op, inputs, self.results), strict=True):
             output[...] = result
 
-    def _array(self, job: Job, shape: Shape, access: Access) -> Array:
-        assert access.slot is not None
-        entry, offset = self.locate(job, access.slot)
-        before, nbytes = extent(Spec(shape, access.dtype), access.strides)
-        memory = (ctypes.c_uint8 * nbytes).from_address(self.table.words[entry] + offset - before)
-        return strided_array(np.ctypeslib.as_array(memory), before, Spec(shape, access.dtype), access.strides)
+
+def _array_at(address: int, shape: Shape, access: Access) -> Array:
+    spec = Spec(shape, access.dtype)
+    before, nbytes = extent(spec, access.strides)
+    memory = (ctypes.c_uint8 * nbytes).from_address(address - before)
+    return strided_array(np.ctypeslib.as_array(memory), before, spec, access.strides)
 
 
 class _Segment:
