@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import mmap
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,14 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lionet._engine.core import Array
 from lionet._engine.devices.planned.rounding import round_up
 from lionet._engine.graph.arena import ALIGNMENT
-from lionet._host import system
+from lionet._host import memory_limit, system
 from lionet._host.errors import OutOfMemoryError
 
 MAPPED_FROM = 256 << 10  # larger chunks get pages of their own, which go back to the system when they are dropped
 SLACK = 1.25  # reserved memory, free or not, stays within this factor of the peak in use
 ALWAYS_KEPT = 32 << 20
+_TOUCHED_FROM = 1 / 64  # of the room under a memory limit
 
 
 class Chunk(NamedTuple):
@@ -104,10 +107,21 @@ def new_chunk(nbytes: int) -> Chunk:
     if nbytes < MAPPED_FROM:
         memory = np.empty(nbytes + ALIGNMENT, np.uint8)
     else:
-        memory = np.frombuffer(system.map_aligned(nbytes + ALIGNMENT), np.uint8)
+        memory = _map_within_limit(nbytes + ALIGNMENT)
     address = memory.ctypes.data
     skipped = -address % ALIGNMENT
     return Chunk(memory[skipped : skipped + nbytes], address + skipped, nbytes)
+
+
+def _map_within_limit(nbytes: int) -> Array:
+    room = memory_limit.headroom()
+    if room is not None and nbytes > room:
+        limit = _gigabytes(memory_limit.usable_memory() or 0)
+        raise OutOfMemoryError(f"the container's or job's memory limit of {limit} leaves {_gigabytes(room)}")
+    memory = np.frombuffer(system.map_aligned(nbytes), np.uint8)
+    if room is not None and nbytes > room * _TOUCHED_FROM:
+        memory[:: mmap.PAGESIZE] = 0  # only pages that have been written count as used at the next allocation
+    return memory
 
 
 @functools.lru_cache(maxsize=4096)

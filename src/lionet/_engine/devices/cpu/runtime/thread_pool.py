@@ -13,8 +13,9 @@ from lionet._engine.devices.planned.memory import new_chunk
 from lionet._engine.devices.planned.rounding import round_up
 from lionet._host import ranks, settings, system
 from lionet._host.errors import OutOfMemoryError
+from lionet._host.memory_limit import usable_memory
 
-MAX_SCRATCH_BYTES = (system.physical_memory() or 1 << 34) // 4
+MAX_SCRATCH_BYTES = (usable_memory() or 1 << 34) // 4
 
 _WorkerLoop = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
 
