@@ -8,6 +8,7 @@ from support.training import assert_same_state
 
 import lionet as ln
 from lionet import distributed, nn, optim
+from lionet._checkpoint.layer_settings import differences, layer_settings
 
 pytestmark = pytest.mark.usefixtures("reference")
 
@@ -28,10 +29,10 @@ def test_a_job_without_the_extra_names_it():
     assert 'pip install ".[mpi]"' in errors
 
 
-def test_under_torchrun_it_stops_with_the_command_that_works():
+def test_rank_and_world_size_alone_stop_it_with_the_command_that_works():
     program, variables = "print(ln.distributed.world().size)", {"RANK": 1, "WORLD_SIZE": 2}
     _, errors = scripts.finish(scripts.start(program, **variables), status=1)
-    assert "DistributedError" in errors and "lionet run -n 2" in errors
+    assert "MASTER_ADDR" in errors and "lionet run -n 2" in errors
     assert scripts.run(program, LIONET_JOIN=0, **variables) == "1"
 
 
@@ -96,6 +97,21 @@ def test_tied_linears_stay_whole():
     assert [type(layer) for layer in net] == [nn.Linear, nn.Linear, distributed.SplitLinear]
 
 
+def test_converting_batch_norms_keeps_their_state_and_modes_and_leaves_pinned_ones():
+    net = nn.Sequential(nn.BatchNorm1d(momentum=0.5), nn.BatchNorm1d().eval(), distributed.Pinned(nn.BatchNorm1d(), 0))
+    x = np.float32([[1, 2], [3, 8]])
+    wanted, weight, settings = net(x).numpy(), net[0].weight, layer_settings(net)
+    assert nn.SyncBatchNorm.convert_sync_batchnorm(net) is net
+    assert [type(layer) for layer in (net[0], net[1], net[2].layer)] == [nn.SyncBatchNorm] * 2 + [nn.BatchNorm1d]
+    np.testing.assert_array_equal(net(x), wanted)
+    assert net[0].weight is weight and net[0].running_mean.tolist() == [1.5, 3.75]
+    assert differences(layer_settings(net), settings) == []  # so its file opens as the unconverted model
+
+
+class OwnNorm(nn.BatchNorm2d):
+    pass
+
+
 def sgd():
     return optim.SGD(nn.Linear(2), lr=0.1)
 
@@ -121,6 +137,8 @@ def sgd():
         (lambda: ln.compile(lambda: distributed.receive(0))(), "needs the shape"),
         (lambda: ln.compile(distributed.barrier)(), "outside the compiled function"),
         (lambda: distributed.Pinned(distributed.SplitLinear(2), 0), "cannot hold split"),
+        (lambda: distributed.Pinned(nn.SyncBatchNorm(), 0), "give it plain batch norm"),
+        (lambda: nn.SyncBatchNorm.convert_sync_batchnorm(nn.Sequential(OwnNorm())), "0 cannot be synchronised"),
         (lambda: ln.fit(nn.Linear(4), cases.blobs(), optimizer=distributed.DistOpt(sgd()), exchange="half"), "already"),
     ],
 )

@@ -33,7 +33,7 @@ def cases(monkeypatch):
     return fit_cases
 
 
-@pytest.mark.parametrize("case", ["uneven", "damaged", "accumulated"])
+@pytest.mark.parametrize("case", ["uneven", "damaged", "accumulated", "normalised"])
 def test_weights_and_metrics_are_those_of_one_process(found, cases, case):
     wanted = getattr(cases, f"case_{case}")()
     for each in found[case]:

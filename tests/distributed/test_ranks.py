@@ -44,6 +44,20 @@ def test_weights_that_rank_0_changes_before_the_first_step_reach_all(found):
         assert_same(each, net.state_dict())
 
 
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_sync_batch_norm_matches_plain_batch_norm_in_one_process(found, mode):
+    uneven, empty = cases.alone(lambda: cases.normalised(sync=False)), cases.with_an_empty_rank(graph=False)
+    for each in found["sync_batch_norm"]:
+        assert_same(each[mode]["uneven"], uneven)
+        assert_same(each[mode]["empty"], empty)
+
+
+def test_sync_batch_norm_keeps_its_digits_and_refuses_what_it_cannot_do(found, size):
+    results, ranks = found["sync_batch_norm"], np.arange(size)
+    np.testing.assert_allclose([each["far from zero"] for each in results], (ranks - ranks.mean()) / ranks.std())
+    assert all("more than one value" in each["one value"] and "second derivative" in each["twice"] for each in results)
+
+
 def test_a_sparse_embedding_updates_the_rows_that_any_rank_looked_up(found):
     for place, (_, tied) in enumerate(cases.SPARSE_CASES):
         for states in found["sparse_embedding"]:

@@ -29,9 +29,9 @@ def divided():
     return nn.Sequential(nn.Flatten(), distributed.SplitLinear(8), distributed.Pinned(hidden, 1), nn.Linear(3))
 
 
-def fitted(train, test, options=(), **loading):
+def fitted(train, test, options=(), make=rank_cases.network, **loading):
     ln.seed(distributed.world().rank)
-    net = rank_cases.network()
+    net = make()
     loaders = data.Loader(train, 9, shuffle=True, **loading), data.Loader(test, 9, **loading)
     reports = ln.fit(net, *loaders, epochs=2, optimizer="sgd", verbose=False, metrics=METRICS, **dict(options))
     skipped = ("kind", "test_metrics", *runs.TIMES)
@@ -48,6 +48,11 @@ def fitted(train, test, options=(), **loading):
 def case_uneven():
     """The last batches have one and two samples, so some ranks have none."""
     return fitted(rank_cases.images(28), rank_cases.images(20))
+
+
+def case_normalised():
+    """The last batch is too short to split, so all ranks but one get padding, which must not reach the statistics."""
+    return fitted(rank_cases.images(22), rank_cases.images(9), {"accumulate": 2}, rank_cases.normalised)
 
 
 def case_accumulated():

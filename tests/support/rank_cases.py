@@ -100,6 +100,42 @@ def case_loaded_by_rank_0_later():
     return net.state_dict()
 
 
+def normalised(sync=True):
+    """It also has a first layer whose input needs no gradient, and one without weights."""
+    first = nn.BatchNorm2d(), nn.Conv2d(3, 2, bias=False), nn.BatchNorm2d(momentum=0.3), nn.Tanh(), nn.Flatten()
+    net = nn.Sequential(*first, nn.Linear(5, bias=False), nn.BatchNorm1d(affine=False))
+    return nn.SyncBatchNorm.convert_sync_batchnorm(net) if sync else net
+
+
+def with_an_empty_rank(graph):
+    """Rank 0 has no samples, and rank 1 a single one unless it is the last."""
+    ln.seed(0)
+    (rank, size), (x, y), net = here(), images(9), normalised(sync=here()[1] > 1)
+    net.eval()(x)
+    sgd = distributed.DistOpt(optim.SGD(net.train(), lr=0.1))
+    own = np.split(np.arange(9), [0, 1, 4][: size - 1])[rank]
+
+    def step(x, y):
+        sgd.minimize(losses.cross_entropy(net(x), y), samples=len(x))
+
+    step = ln.compile(step) if graph else step
+    for _ in range(2):
+        step(x[own], y[own])
+    return net.state_dict()
+
+
+def case_sync_batch_norm():
+    found = {}
+    for mode, graph in (("eager", False), ("compiled", True)):
+        ln.seed(0)
+        found[mode] = {"uneven": trained(normalised(), graph=graph).state_dict(), "empty": with_an_empty_rank(graph)}
+    far = ln.tensor([[1e9 + here()[0]]], ln.float64, requires_grad=True)
+    found["far from zero"] = nn.SyncBatchNorm(eps=0)(far).item()
+    found["one value"] = error_of(lambda: nn.SyncBatchNorm()(np.ones((int(here()[0] == 0), 2))))
+    found["twice"] = error_of(lambda: ln.grad(nn.SyncBatchNorm()(far).sum(), [far], create_graph=True))
+    return found
+
+
 def case_given_samples():
     """Rank r has r + 1 of the numbers 1, 2, 3 and so on, except that the last rank's are worthless."""
     rank, size = here()

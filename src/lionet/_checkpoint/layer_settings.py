@@ -38,7 +38,9 @@ def _agrees(name: str, saved: object, present: object) -> bool:
     """A setting that was added in a later release is ignored, or no older file would match."""
     old, new = _LAYER.fullmatch(str(saved)), _LAYER.fullmatch(str(present))
     if name.partition(" ")[0] == "layer" and old and new:
-        return old[1] == new[1] and _settings(old[2]) <= _settings(new[2])
+        kinds = sorted((old[1], new[1]))
+        is_synchronised = kinds[0].startswith("BatchNorm") and kinds[1] == "SyncBatchNorm"  # alike in one process
+        return (kinds[0] == kinds[1] or is_synchronised) and _settings(old[2]) <= _settings(new[2])
     return saved == present
 
 

@@ -102,6 +102,7 @@ class _Train(click.Command):
 @launch_options
 @exchange_option
 @click.option("--split-linears", is_flag=True, help="Split the dense layers' output features over the ranks.")
+@click.option("--sync-bn", is_flag=True, help="Take batch norm's statistics over the samples of all ranks.")
 @click.option("-data", "singa_data", metavar="DATA", help="SINGA's way to give DATA.")
 @click.option("-filesize", type=COUNT, expose_value=False, help="SINGA's; ignored, since shards know their size.")
 def train(launch: LaunchOptions, data: str | None, singa_data: str | None, no_graph: bool, **flags: Any) -> None:

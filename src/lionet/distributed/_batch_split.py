@@ -68,15 +68,16 @@ class BatchSplit:
 
 
 def check_accumulated(samples: int, last: BatchInfo | None) -> None:
-    """Split weights' gradients were weighted in each backward pass, which `apply(samples=)` cannot redo for a sum."""
+    """Layers that communicate weight the ranks in each backward pass, which `apply(samples=)` cannot redo for a sum."""
     is_sum = last is None or last.samples != samples
 
     def check() -> None:
         counts, sums = zip(*process_group().all_gather("applies gradients", (samples, is_sum)), strict=True)
         if any(sums) and len(set(counts)) > 1:
             message = (
-                f"gradients of model-parallel layers were accumulated over {counts} samples on the ranks, and are "
-                "exact only for equal local batches. Use a batch size that the ranks divide, with drop_last=True."
+                f"gradients of model-parallel layers or SyncBatchNorm were accumulated over {counts} samples on the "
+                "ranks, and are exact only for equal local batches. "
+                "Use a batch size that the ranks divide, with drop_last=True."
             )
             warnings.warn(message, RuntimeWarning, stacklevel=1)
 

@@ -29,6 +29,7 @@ from lionet.distributed import _replicas
 from lionet.distributed._batch_split import check_accumulated
 from lionet.distributed._collectives import all_reduce
 from lionet.distributed._model_parallel import Pinned, SplitLinear
+from lionet.nn import SyncBatchNorm
 from lionet.optim import Optimizer
 
 EXCHANGE = "exchange:"  # begins the exchange's keys in a state dict
@@ -101,7 +102,7 @@ class DistOpt(Optimizer, HasExchange):
         """Take one step with the mean of the gradients that the ranks give. They are weighted as in `minimize`."""
         batch = batch_of(grads) if samples is None else _given(samples)
         gradients = self._state.checked_gradients(grads)
-        if samples is not None and self._is_model_parallel():
+        if samples is not None and self._has_any(Pinned, SplitLinear, SyncBatchNorm):
             check_accumulated(samples, batch_of(grads))
         shared, reducer = self._begin(batch)
         for name, parameter in reversed(shared.items()):
@@ -166,9 +167,11 @@ class DistOpt(Optimizer, HasExchange):
 
     def _is_model_parallel(self) -> bool:
         """Whether ranks hold different parts of the model."""
-        return self._size > 1 and any(
-            isinstance(item, Pinned | SplitLinear) for _, item in self._state.trained.members()
-        )
+        return self._has_any(Pinned, SplitLinear)
+
+    def _has_any(self, *kinds: type) -> bool:
+        """Whether the model has such a layer, in a job of several ranks."""
+        return self._size > 1 and any(isinstance(item, kinds) for _, item in self._state.trained.members())
 
     def _replicated_parameters(self, found: Sequence[Member]) -> dict[str, Tensor]:
         """Those of which every rank has a copy."""

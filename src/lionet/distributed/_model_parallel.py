@@ -126,11 +126,15 @@ class Pinned(nn.Layer):
     The layer takes one tensor (batch, ...) and gives one. In a smaller world, `rank` wraps round.
     """
 
+    _gathers_batch = True
+
     def __init__(self, layer: nn.Layer, rank: int) -> None:
         if not isinstance(layer, nn.Layer):
             raise DTypeError(f"Pinned takes a layer, not a {type(layer).__name__}")
         if any(isinstance(item, Pinned | SplitLinear) for _, item in members(layer)):
             raise ArgumentError("a pinned layer runs on one rank, so it cannot hold split or pinned layers")
+        if any(isinstance(item, nn.SyncBatchNorm) for _, item in members(layer)):
+            raise ArgumentError("a pinned layer gets the global batch, so give it plain batch norm, not SyncBatchNorm")
         self.rank = as_count(rank, "rank", least=0) % world().size
         self.layer = layer if self.rank == world().rank else None
         self._shapes = _RowShapes()

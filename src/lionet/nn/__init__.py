@@ -74,6 +74,7 @@ from lionet.nn._structure import Flatten as Flatten
 from lionet.nn._structure import Identity as Identity
 from lionet.nn._structure import Sequential as Sequential
 from lionet.nn._summary import summary as summary
+from lionet.nn._sync_batch_norm import SyncBatchNorm as SyncBatchNorm
 from lionet.nn._transformer import RMSNorm as RMSNorm
 from lionet.nn._transformer import RotaryEmbedding as RotaryEmbedding
 from lionet.nn._transformer import TransformerDecoderLayer as TransformerDecoderLayer

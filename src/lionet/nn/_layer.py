@@ -65,6 +65,7 @@ class Layer(HasMode):
 
     _forward_pre_hooks: tuple[hooks.Hook, ...] = ()
     _forward_hooks: tuple[hooks.Hook, ...] = ()
+    _gathers_batch = False  # whether its sublayers run on one rank of a job, and get the global batch there
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)

@@ -82,7 +82,7 @@ def _other_axes(ndim: int) -> tuple[int, ...]:
     return (0, *range(2, ndim))
 
 
-def _by_channel(vector: _Vector, ndim: int) -> _Vector:
+def by_channel(vector: _Vector, ndim: int) -> _Vector:
     """A tensor or an array with one number a channel, shaped to broadcast over (batch, channels, ...)."""
     return vector.reshape((1, vector.size) + (1,) * (ndim - 2))
 
@@ -106,12 +106,12 @@ class BatchNormInference(Composite):
         return Spec(x.shape, x.dtype)
 
     def reference(self, x: Array, *vectors: Array) -> Array:
-        weight, bias, mean, variance = (_by_channel(vector, x.ndim) for vector in vectors)
+        weight, bias, mean, variance = (by_channel(vector, x.ndim) for vector in vectors)
         return np.asarray((x - mean) / np.sqrt(variance + self.eps) * weight + bias)
 
     def decompose(self, x: Tensor, *vectors: Tensor) -> Tensor:
         wide = widened(x)
-        weight, bias, mean, variance = (_by_channel(vector, x.ndim).astype(wide.dtype) for vector in vectors)
+        weight, bias, mean, variance = (by_channel(vector, x.ndim).astype(wide.dtype) for vector in vectors)
         return ((wide - mean) * (weight / (variance + self.eps).sqrt()) + bias).astype(x.dtype)
 
 
@@ -134,15 +134,7 @@ class BatchNorm(Composite):
         return BatchNormInference(self.eps).reference(x, weight, bias, mean, variance), mean, variance
 
     def decompose(self, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-        axes, dtype = _other_axes(x.ndim), dtypes.working(x.dtype)
-        exact = x.astype(dtypes.float64 if x.device.has_float64 else dtype)
-        mean = exact.mean(axes, keepdims=True)
-        if exact.dtype == dtype:
-            variance = (exact - mean).square().mean(axes, keepdims=True)
-        else:
-            # With sums in twice the precision one pass is enough, and the op before can make them as it goes.
-            variance = (exact.square().mean(axes, keepdims=True) - mean.square()).relu()
-        statistics = [statistic.astype(dtype).flatten() for statistic in (mean, variance)]
+        statistics = channel_statistics(x)
         return BatchNormInference(self.eps).decompose(x, weight, bias, *statistics), *statistics
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
@@ -153,6 +145,19 @@ class BatchNorm(Composite):
         return apply(Fused(_batch_norm_grad, (("eps", self.eps),)), dy, x, weight, *ys[1:])
 
 
+def channel_statistics(x: Tensor) -> list[Tensor]:
+    """The mean and the biased variance of each channel of (batch, channels, ...)."""
+    axes, dtype = _other_axes(x.ndim), dtypes.working(x.dtype)
+    exact = x.astype(dtypes.float64 if x.device.has_float64 else dtype)
+    mean = exact.mean(axes, keepdims=True)
+    if exact.dtype == dtype:
+        variance = (exact - mean).square().mean(axes, keepdims=True)
+    else:
+        # With sums in twice the precision one pass is enough, and the op before can make them as it goes.
+        variance = (exact.square().mean(axes, keepdims=True) - mean.square()).relu()
+    return [statistic.astype(dtype).flatten() for statistic in (mean, variance)]
+
+
 def _count(shape: Shape) -> int:
     return math.prod(shape[axis] for axis in _other_axes(len(shape)))
 
@@ -160,7 +165,7 @@ def _count(shape: Shape) -> int:
 def _batch_norm_grad(dy: Tensor, x: Tensor, *vectors: Tensor, eps: float) -> tuple[Tensor, ...]:
     axes, count = _other_axes(x.ndim), _count(x.shape)
     dy = widened(dy)
-    weight, mean, variance = (_by_channel(vector, x.ndim).astype(dy.dtype) for vector in vectors)
+    weight, mean, variance = (by_channel(vector, x.ndim).astype(dy.dtype) for vector in vectors)
     deviation = (variance + eps).sqrt()
     centred = widened(x) - mean
     dbias = dy.sum(axes, keepdims=True)

@@ -14,7 +14,7 @@ from lionet._data.subsets import labels_of
 from lionet._engine.core import Device, get_device
 from lionet._engine.devices.cpu.device import CpuDevice
 from lionet._host import extras
-from lionet._host.errors import DataError, ShapeError
+from lionet._host.errors import ArgumentError, DataError, ShapeError
 from lionet._inference import models
 from lionet._tools import sources
 from lionet._tools.launch import first_on_each_machine
@@ -95,6 +95,8 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     tasks.check_model(request, training, model, shape)
     if request.split_linears:
         distributed.split_linears(model)
+    if request.sync_bn:
+        _synchronise_batch_norms(name, model)
 
     notes = {
         "seed": request.seed,
@@ -119,6 +121,12 @@ def train(request: TrainRequest, options: FitOptions) -> None:
     scored = reporting.ScoredData.of(training, test, bool(val_fraction), prepared.test)
     reporting.report_on(name, model, scored, request, options)
     results.print_results(outcome, test, options)
+
+
+def _synchronise_batch_norms(name: str, model: nn.Layer) -> None:
+    nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    if not any(isinstance(layer, nn.SyncBatchNorm) for layer in model.sublayers().values()):
+        raise ArgumentError(f"--sync-bn converts Lionet's batch norm layers, but {name} has none")
 
 
 def _with_singa_defaults(request: TrainRequest, options: FitOptions) -> tuple[TrainRequest, FitOptions]:

@@ -35,6 +35,7 @@ class TrainRequest:
     loader_threads: int | None
     skip_damaged: bool
     split_linears: bool
+    sync_bn: bool
     scale: float | None
     mean: tuple[float, ...] | None
     std: tuple[float, ...] | None

@@ -56,18 +56,20 @@ def batch_norm(
         )
     y, mean, variance = apply(BatchNorm(eps), x, *vectors)
     if running:
-        _update_running(running, mean, variance, as_fraction(momentum, "momentum"), count)
+        update_running(running, mean, variance, momentum, count / (count - 1))
     return y
 
 
-def _update_running(given: list[TensorLike], mean: Tensor, variance: Tensor, momentum: float, count: int) -> None:
+def update_running(given: list[TensorLike], mean: Tensor, variance: Tensor, momentum: float, correction: float) -> None:
+    """Move the running mean and variance towards a batch's. `correction` is the factor that unbiases its variance."""
+    momentum = as_fraction(momentum, "momentum")
     running = [statistic for statistic in given if isinstance(statistic, Tensor) and dtypes.is_float(statistic.dtype)]
     if len(running) != len(given):
         raise DTypeError("in training the running statistics are written to, so they must be floating-point tensors")
     if any(statistic.shape != mean.shape for statistic in running):
         shapes = " and ".join(str(statistic.shape) for statistic in running)
         raise ShapeError(f"{len(mean)} channels need running statistics of shape {mean.shape}, but got {shapes}")
-    op = Fused(_running_statistics, (("momentum", momentum), ("correction", count / (count - 1))))
+    op = Fused(_running_statistics, (("momentum", momentum), ("correction", correction)))
     moved = apply(op, *(statistic.detach() for statistic in running), mean, variance)
     with uninterrupted():
         for statistic, value in zip(running, moved, strict=True):
@@ -151,7 +153,7 @@ def instance_norm(
     y = op(*_affine(x, weight, bias, x.shape[1:2], "instance_norm"))
     if running and len(x):
         pixels = widened(x.detach()).flatten(2)
-        _update_running(running, pixels.mean((0, 2)), pixels.var(2).mean(0), as_fraction(momentum, "momentum"), count)
+        update_running(running, pixels.mean((0, 2)), pixels.var(2).mean(0), momentum, count / (count - 1))
     return y
 
 
