@@ -35,6 +35,13 @@ def test_plain_matches_one_process_on_the_combined_batch(found, case):
     assert all(each == found[case][0] for each in found[case])
 
 
+def test_a_compiled_step_may_change_its_shapes_on_each_rank(found, size):
+    weight = np.ones(3)
+    for batches in zip(*map(cases.sequences, range(size)), strict=True):
+        weight -= 0.1 * np.mean([2 * weight * np.square(x).mean((0, 1)) / 3 for x in batches], 0)
+    np.testing.assert_allclose(found["changing_shapes"], [weight] * size, rtol=1e-5)
+
+
 def test_weights_that_rank_0_changes_before_the_first_step_reach_all(found):
     net, (x, y) = cases.network(), cases.images(12)
     net(x)

@@ -1,14 +1,19 @@
 """Generic kernels on random programs and shapes: right, within their buffers, and with the bits of specialised ones."""
 
 import copy
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from support import cpu, fuzzing, gemm_cases, kernel_cases, programs
+from support.interpreted import interpreting_device
 from support.kernel_cases import TARGETS
 
 import lionet as ln
 from lionet import nn
+from lionet._engine.core.shape_history import ShapeHistory
+from lionet._engine.graph.pass_cache import PassCache
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + fuzzing.scaled(3)))
@@ -34,6 +39,40 @@ def test_generic_gemms_with_any_blocking(seed, monkeypatch):
 def test_generic_heavy_ops_with_any_blocking(seed, monkeypatch):
     cpu.make_lengths_dynamic_at_random(monkeypatch, np.random.default_rng(seed))
     kernel_cases.check_case(seed, TARGETS[seed % len(TARGETS)], monkeypatch, spoilt=seed % 4 == 0)
+
+
+def resized(program, old, new):
+    """The program with one length changed wherever it comes. It need not be valid."""
+
+    def changed(shape):
+        return tuple(new if length == old else length for length in shape)
+
+    weights, state = (
+        {name: np.resize(array, changed(array.shape)) for name, array in arrays.items()}
+        for arrays in (program.weights, program.state)
+    )
+    arguments = {name: changed(shape) for name, shape in program.arguments.items()}
+    source = re.sub(rf"(?<![\w.]){old}(?![\w.])", str(new), program.source)
+    return replace(program, source=source, arguments=arguments, weights=weights, state=state)
+
+
+@pytest.mark.parametrize("seed", range(300, 300 + fuzzing.scaled(6)))
+def test_the_passes_of_a_random_program_are_replayed_at_other_lengths(seed, monkeypatch):
+    """The verifier compares each replay with what the passes give."""
+    program = programs.random_program(seed, length=8, style=("plain", "wide", "rows")[seed % 3])
+    device, rng = interpreting_device(), np.random.default_rng(seed)
+    monkeypatch.setenv("LIONET_DEBUG", "verify")
+    monkeypatch.setattr(device, "pass_cache", PassCache())
+    monkeypatch.setattr(ShapeHistory, "static_lengths", lambda *_: frozenset())
+    old = max((length for shape in program.arguments.values() for length in shape), default=0)
+    for new in (old, 2 * old, old + 1, 3 * old, *rng.integers(1, 20, 2).tolist()):
+        other = resized(program, old, new)
+        try:
+            programs.run_program(other, "reference", ln.float32, compiled=False, steps=1)
+        except (ln.LionetError, ValueError):
+            assert new != old
+        else:
+            programs.run_program(other, device, ln.float32, compiled=True, steps=1)
 
 
 def random_layer(rng, channels):

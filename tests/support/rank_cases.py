@@ -81,6 +81,21 @@ def case_compiled():
     return trained(network().to("cpu"), graph=True).state_dict()
 
 
+def sequences(rank):
+    """Of lengths that differ from step to step, and from rank to rank."""
+    rng = np.random.default_rng(rank)
+    return [rng.standard_normal((2, length + rank, 3), np.float32) for length in (21, 27, 33, 39, 27)]
+
+
+def case_changing_shapes():
+    weight = nn.Parameter(ln.ones(3, device="cpu"))
+    optimizer = distributed.DistOpt(optim.SGD(weight, lr=0.1))
+    step = ln.compile(lambda x: optimizer.minimize((x * weight).square().mean()))
+    for x in sequences(here()[0]):
+        step(x)
+    return weight.numpy()
+
+
 def case_made_beforehand():
     ln.seed(here()[0])
     net = network()

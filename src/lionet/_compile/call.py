@@ -63,8 +63,8 @@ class Call:
         return self._structure or trees.flatten((self.leaves, {}), [], [])
 
     def differs_only_in_shapes(self, key: Any) -> bool:
-        """Whether another call's key has the same structure and other arguments."""
-        return bool(key[:2] == self.key[:2])
+        """Whether another call's key has the same structure, modes, types, devices and other arguments."""
+        return _without_shapes(key) == _without_shapes(self.key)
 
     def batch_for(self, place: int) -> BatchInfo | None:
         """A leaf that has lost its counts is probably a part of the same batch as the others."""
@@ -78,3 +78,9 @@ class Call:
         modes = "" if context.taping else " under no_grad"
         modes += f" under autocast to {context.autocast.operands}" if context.autocast else ""
         return f"({', '.join(filter(None, (positional, named)))}){sizes}{modes}"
+
+
+def _without_shapes(key: Any) -> Hashable:
+    """The sample counts of batches go too, since they vary with the shapes."""
+    structure, taping, autocast, *leaves = key
+    return structure, taping, autocast, *(leaf[1:] for leaf in leaves if isinstance(leaf[1], np.dtype))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 from lionet._compile.function import Compiled
@@ -150,9 +151,10 @@ def deduplicated(found: Iterable[Member]) -> dict[str, Any]:
 
 
 def name_of(layer: LayerBase, root: LayerBase) -> str | None:
-    """An attribute of `root` itself comes first, which spares most calls the walk."""
-    own = next((name for name, item in root._attributes() if item is layer), None)
-    return own or next((name for name, item in members(root) if item is layer), None)
+    """The attributes of `root` and the items of its lists come first, which spares most calls the walk."""
+    own = list(root._attributes())
+    listed = ((joined(name, at), part) for name, item in own if type(item) is list for at, part in enumerate(item))
+    return next((name for name, item in chain(own, listed, members(root)) if item is layer), None)
 
 
 def device_of(root: object) -> Device | None:

@@ -5,11 +5,11 @@ import textwrap
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from types import CodeType
 from typing import Any, TypeAlias
 
-from lionet._engine.core.context import changed, context
+from lionet._engine.core.context import context
 from lionet._host.errors import LionetError
 from lionet._layers.members import LayerBase, joined, members, name_of
 
@@ -25,24 +25,30 @@ class _Calls(threading.local):
 _calls = _Calls()
 
 
-@contextmanager
-def scoped(layer: LayerBase) -> Iterator[list[Any]]:
-    """Record the ops of a block under the dotted name that `layer` has in the layers that called it.
+class Scope:
+    """Records the ops of a block under the dotted name that a layer has in the layers that called it.
 
-    The block appends its result to the list that it gets.
+    The block appends its result to the list that it gets. Like `changed`, it does without `contextlib`.
     """
-    caller, hook = _calls.innermost, _calls.hook
-    name = None if caller is None else name_of(layer, caller)
-    _calls.innermost = layer
-    results: list[Any] = []
-    try:
-        with (
-            changed(scope=joined(context.scope, name) if name else context.scope),
-            hook(layer, results) if hook else nullcontext(),
-        ):
-            yield results
-    finally:
-        _calls.innermost = caller
+
+    def __init__(self, layer: LayerBase) -> None:
+        self._layer, self._caller, self._outer = layer, _calls.innermost, context.scope
+        self._results: list[Any] = []
+        self._hook = _calls.hook and _calls.hook(layer, self._results)
+
+    def __enter__(self) -> list[Any]:
+        name = None if self._caller is None else name_of(self._layer, self._caller)
+        _calls.innermost, context.scope = self._layer, joined(self._outer, name) if name else self._outer
+        if self._hook:
+            self._hook.__enter__()
+        return self._results
+
+    def __exit__(self, *error: Any) -> None:
+        try:
+            if self._hook:
+                self._hook.__exit__(*error)
+        finally:
+            _calls.innermost, context.scope = self._caller, self._outer
 
 
 @contextmanager

@@ -82,15 +82,23 @@ class Context(threading.local):
 context = Context()
 
 
-@contextmanager
-def changed(**settings: object) -> Iterator[None]:
+class _Change:
+    """Not written with `contextlib`, whose lines `ln.compile` may have to observe one by one."""
+
+    def __init__(self, settings: dict[str, object]) -> None:
+        self._settings = settings
+
+    def __enter__(self) -> None:
+        self._previous = {name: getattr(context, name) for name in self._settings}
+        vars(context).update(self._settings)
+
+    def __exit__(self, *_: object) -> None:
+        vars(context).update(self._previous)
+
+
+def changed(**settings: object) -> AbstractContextManager[None]:
     """Give attributes of the context other values inside a block."""
-    previous = {name: getattr(context, name) for name in settings}
-    try:
-        vars(context).update(settings)
-        yield
-    finally:
-        vars(context).update(previous)
+    return _Change(settings)
 
 
 @contextmanager

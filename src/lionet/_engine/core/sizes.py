@@ -86,7 +86,7 @@ class SizeTrace:
         for place, (function, operands) in reversed(self._steps.items()):
             if place in needed or function is _require:
                 needed.update(operands)
-                steps.append((place, function, operands))
+                steps.append((place, function, _fetcher(operands)))
         steps.reverse()
         constants = needed - self._steps.keys()
         known = [value if place in constants else None for place, value in enumerate(self._values)][len(self.inputs) :]
@@ -95,11 +95,16 @@ class SizeTrace:
 
         def replay(numbers: Sequence[Any]) -> _Result:
             values: list[Any] = [*numbers, *known]
-            for place, function, operands in steps:
-                values[place] = function(*[values[operand] for operand in operands])
+            for place, function, fetch in steps:
+                values[place] = function(*fetch(values))
             return values[last]  # type: ignore[no-any-return]
 
         return replay
+
+
+def _fetcher(places: tuple[int, ...]) -> Callable[[list[Any]], Sequence[Any]]:
+    first, *others = places
+    return operator.itemgetter(*places) if others else operator.itemgetter(slice(first, first + 1))
 
 
 def _parts(item: object) -> Sequence[object]:

@@ -3,12 +3,11 @@
 The passes' comparisons of lengths become guards, so a template gives exactly what the passes would, or nothing.
 """
 
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 from lionet._engine.core import Graph, Node, Shape, Spec, Strides, Symbol
 from lionet._engine.core.op import Op
@@ -24,10 +23,7 @@ from lionet._engine.ops.scan import Scan
 from lionet._engine.ops.views import Broadcast, Overwrite, Reshape, Slice
 
 MAX_SKELETONS = 16  # the least recently used goes first
-MAX_VARIANTS = 16  # of one skeleton
-# Recording a template takes longer than the plain passes. After this many misses in a row, few shapes are recorded.
-PATIENCE = 4
-RETRY_INTERVAL = 16
+MAX_VARIANTS = 16  # of one skeleton; a shape that fits none of them then takes the plain passes
 
 Passes: TypeAlias = Callable[[Graph, Sequence[Strides], Rollback], FusedGraph]  # given the strides of all inputs
 
@@ -45,7 +41,7 @@ class _Signature:
         self._symbols = symbols = [*graph.inputs, *chain.from_iterable([node.outputs for node in graph.nodes])]
         number_of = {symbol: number for number, symbol in enumerate(symbols)}.__getitem__
         shapes = [symbol.shape for symbol in symbols]
-        self.numbers = [*chain.from_iterable(shapes), *chain.from_iterable(strides)]
+        self._numbers = [*chain.from_iterable(shapes), *chain.from_iterable(strides)]
         self.ops: list[Op] = []
         self.skeleton = (
             tuple(
@@ -59,12 +55,13 @@ class _Signature:
             frozenset(map(number_of, rollback.stored)),
             frozenset(number_of(node.outputs[0]) for node in rollback.checks),
         )
+        self.variables: list[Any] = [*self._numbers, *self.ops]
 
     def _without_variables(self, op: Op) -> object:
         if isinstance(op, _SHAPED):
             return type(op)
         if isinstance(op, Slice):
-            self.numbers += [number for taken in op.region for number in (taken.start, taken.step)]
+            self._numbers += [number for taken in op.region for number in (taken.start, taken.step)]
             return Slice
         if isinstance(op, _SIZED):
             self.ops.append(op)
@@ -74,8 +71,8 @@ class _Signature:
             return type(op)
         return op
 
-    def rebuilt(self, numbers: Iterator[int]) -> tuple[Graph, list[Strides], Rollback]:
-        """A copy of all that it was made from, with other numbers."""
+    def rebuilt(self, numbers: Iterator[Any]) -> tuple[Graph, list[Strides], Rollback]:
+        """A copy of all that it was made from, with other numbers. It takes as many as it has."""
         old, rollback = self._graph, self._rollback
         new = {x: Symbol(Spec(tuple(islice(numbers, x.ndim)), x.dtype), x.device) for x in self._symbols}
         strides = [tuple(islice(numbers, x.ndim)) for x in old.inputs]
@@ -102,75 +99,74 @@ def _resized(op: Op, shape: Shape, numbers: Iterator[int]) -> Op:
     return type(op)(shape) if isinstance(op, _SHAPED) else op
 
 
-class _Template(NamedTuple):
-    """Variables that were equal in the example share one `Size`, and so must be equal again."""
+@dataclass(frozen=True)
+class _Template:
+    """A variable that was the same in all examples is static. Two that were always equal share one `Size`."""
 
-    static: list[int]
-    dynamic_at: list[int]  # for each `Size`, where it first comes among the variables
-    sources: list[int]  # for each variable, its place among the static numbers and then the sizes
+    static: list[Any]
+    dynamic_at: list[int]  # for each `Size`, where it comes among the variables
+    sources: list[int]  # for each variable, its place among the static values and then the sizes
     replay: Callable[[Sequence[Any]], FusedGraph]
 
     @staticmethod
-    def record(signature: _Signature, static_lengths: frozenset[int], passes: Passes) -> "_Template":
-        variables: list[Any] = [*signature.numbers, *signature.ops]
-        static = [-1, 0, 1, *(static_lengths - {0, 1})]
-        places = {each: place for place, each in enumerate(dict.fromkeys([*static, *variables]))}
-        dynamic = list(places)[len(static) :]
-        trace = SizeTrace(dynamic)
-        values: list[Any] = [*static, *trace.inputs]
-        fused = passes(*signature.rebuilt(values[places[number]] for number in signature.numbers))
-        ops = {op: values[places[op]] for op in signature.ops}
-        fusions = tuple(replace(each, op=ops[each.op]) if each.op in ops else each for each in fused.fusions)
-        replay = trace.replayer(fused._replace(fusions=fusions))
-        return _Template(static, list(map(variables.index, dynamic)), [places[each] for each in variables], replay)
+    def record(signature: _Signature, earlier: Sequence[Sequence[Any]], passes: Passes) -> "_Template":
+        """`earlier` are the variables of other graphs with this skeleton."""
+        count = len(signature.variables) - len(signature.ops)
+        columns = list(zip(signature.variables, *earlier, strict=True))
+        # Fusions tell ops apart only by what they are now. The second item keeps each of them dynamic.
+        columns[count:] = [(op, None) for op in signature.ops]
+        positions = {column: position for position, column in enumerate(columns)}
+        static = [column for column in positions if len(set(column)) == 1]
+        dynamic = [column for column in positions if len(set(column)) > 1]
+        places = {column: place for place, column in enumerate([*static, *dynamic])}
+        sources = [places[column] for column in columns]
 
-    def apply(self, signature: _Signature) -> FusedGraph:
-        variables = [*signature.numbers, *signature.ops]
-        dynamic = [variables[place] for place in self.dynamic_at]
+        constants, trace = [column[0] for column in static], SizeTrace([column[0] for column in dynamic])
+        variables = map([*constants, *trace.inputs].__getitem__, sources)
+        fused = passes(*signature.rebuilt(variables))
+        ops: dict[Op | None, Any] = dict(zip(signature.ops, variables, strict=True))
+        fusions = tuple(replace(each, op=ops.get(each.op, each.op)) for each in fused.fusions)
+        replay = trace.replayer(fused._replace(fusions=fusions))
+        return _Template(constants, [positions[column] for column in dynamic], sources, replay)
+
+    def apply(self, variables: list[Any]) -> FusedGraph:
+        dynamic = [variables[position] for position in self.dynamic_at]
         if list(map([*self.static, *dynamic].__getitem__, self.sources)) != variables:
             raise GuardError
         return self.replay(dynamic)
+
+
+_Entry: TypeAlias = tuple[list[list[Any]], list[_Template]]
 
 
 class PassCache:
     """Its callers hold the device's lock."""
 
     def __init__(self) -> None:
-        self._templates: OrderedDict[object, list[_Template]] = OrderedDict()
-        self._misses = 0  # in a row
+        # By skeleton, the least recently used first: the variables that no template fitted, and the templates.
+        self._entries: dict[object, _Entry] = {}
 
     def fused_graph(
-        self,
-        graph: Graph,
-        strides: Sequence[Strides],
-        rollback: Rollback,
-        *,
-        static_lengths: frozenset[int],
-        passes: Passes,
-        options: Hashable,
+        self, graph: Graph, strides: Sequence[Strides], rollback: Rollback, passes: Passes, options: Hashable
     ) -> FusedGraph | None:
         """What `passes` would give, whose behaviour `options` decide. None if they are better run as they are."""
         if any(isinstance(node.op, Scan) for node in graph.nodes):  # its jobs are as many as its length
             return None
         signature = _Signature(graph, strides, rollback)
-        key = options, signature.skeleton
-        variants = self._templates.pop(key, [])
-        try:
-            for template in variants:
-                with suppress(GuardError):
-                    fused = template.apply(signature)
-                    self._misses = 0
-                    return fused
-            self._misses += 1
-            if self._misses > PATIENCE and self._misses % RETRY_INTERVAL:
-                return None
-            variants = [_Template.record(signature, static_lengths, passes), *variants[: MAX_VARIANTS - 1]]
-            return variants[0].apply(signature)
-        finally:
-            self._keep(key, variants)
+        examples, templates = self._entry_for((options, signature.skeleton))
+        for template in reversed(templates):
+            with suppress(GuardError):
+                return template.apply(signature.variables)
+        if len(templates) >= MAX_VARIANTS:
+            return None
+        examples.append(signature.variables)
+        if len(examples) == 1:  # recording takes longer than the passes, and this skeleton may never come again
+            return None
+        templates.append(_Template.record(signature, examples[:-1], passes))
+        return templates[-1].apply(signature.variables)
 
-    def _keep(self, key: object, variants: list[_Template]) -> None:
-        if variants:
-            self._templates[key] = variants
-        if len(self._templates) > MAX_SKELETONS:
-            self._templates.popitem(last=False)
+    def _entry_for(self, key: object) -> _Entry:
+        entry = self._entries[key] = self._entries.pop(key, ([], []))
+        if len(self._entries) > MAX_SKELETONS:
+            del self._entries[next(iter(self._entries))]
+        return entry

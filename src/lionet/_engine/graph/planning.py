@@ -163,9 +163,7 @@ class _Planner(NamedTuple):
         if self.pass_cache is not None and self.static_lengths is not None:
             options = mode, interface and (tuple(interface.orders), interface.first_arguments, interface.first_outputs)
             silent = partial(passes, debugger=PassDebugger.silent())
-            replayed = self.pass_cache.fused_graph(
-                graph, strides, rollback, static_lengths=self.static_lengths, passes=silent, options=options
-            )
+            replayed = self.pass_cache.fused_graph(graph, strides, rollback, silent, options)
         if replayed is None:
             return passes(graph, strides, rollback, debugger=self.debugger)
         if self.debugger.verifies:

@@ -114,7 +114,8 @@ class _Rewriter(Recording):
 
     def _sum_of_slices(self, a: Symbol, b: Symbol) -> Symbol | None:
         """a + b, if there is a slice's gradient in either. Their terms pass to it, and they stay as they were."""
-        if a is b or a.shape != b.shape or not any(x in self._sums or self.slices_of(x) for x in (a, b)):
+        has_slices = a in self._sums or b in self._sums or self.slices_of(a) or self.slices_of(b)
+        if not has_slices or a is b or a.shape != b.shape:
             return None
         a, b = (self._joined.get(x, x) for x in (a, b))
         sides = (self._sums.pop(x) if x in self._sums else DeferredSum([self.slices_of(x) or x]) for x in (a, b))
@@ -140,21 +141,25 @@ class _Rewriter(Recording):
             renamed.update(zip(node.outputs, outputs, strict=True))
         return [renamed[symbol] for symbol in graph.outputs]
 
+    def _can_fold(self, inputs: Sequence[Symbol], results: Sequence[Spec]) -> bool:
+        is_small = all(spec.size <= MAX_FOLDED_SIZE for spec in (*inputs, *results))
+        return is_small and all(x in self.graph.constants for x in inputs)
+
     def _simplest(self, op: Op, inputs: Sequence[Symbol], results: Sequence[Spec]) -> Sequence[Symbol]:
         if isinstance(op, Add) and (total := self._sum_of_slices(*inputs)):
             return [total]
         if self._sums or self._joined:
             inputs = [self.joined(x) for x in inputs]
-        if isinstance(op, Scan) and len(op.time_steps(inputs)) > 1:
-            return super().record(op, inputs, results, self.device)
-        if isinstance(op, Composite) and not self._has_kernel(op, inputs, results):
-            return self._decomposed(op, inputs)
         constants = self.graph.constants
-        is_constant = inputs and all(map(constants.__contains__, inputs)) and not isinstance(op, View | Composite)
-        if is_constant and all(spec.size <= MAX_FOLDED_SIZE for spec in (*inputs, *results)):
+        if isinstance(op, Composite):
+            is_loop = isinstance(op, Scan) and len(op.time_steps(inputs)) > 1
+            if not (is_loop or self._has_kernel(op, inputs, results)):
+                return self._decomposed(op, inputs)
+        elif isinstance(op, View):
+            if not isinstance(op, Broadcast) and (half := _before_widening(inputs[0])):
+                return [self.add(Cast(dtypes.float32), self.add(op, half))]  # or the view would need a float32 copy
+        elif inputs and inputs[0] in constants and self._can_fold(inputs, results):
             return [self.constant(value) for value in self.device.run(op, [constants[x] for x in inputs], results)]
-        if isinstance(op, Reshape | Transpose | Slice) and (half := _before_widening(inputs[0])):
-            return [self.add(Cast(dtypes.float32), self.add(op, half))]  # or the view would need a float32 copy
         rule = _RULES.get(type(op))
         simpler = rule(self, op, *inputs) if rule else None
         return [simpler] if simpler else super().record(op, inputs, results, self.device)
@@ -229,7 +234,7 @@ def _is_widened(x: Symbol, half: DType) -> bool:
 
 def _before_widening(x: Symbol) -> Symbol | None:
     """The half-precision tensor that `x` is a float32 copy of."""
-    if x.node and x.node.op == Cast(dtypes.float32) and x.node.inputs[0].dtype in dtypes.HALVES:
+    if x.node and isinstance(x.node.op, Cast) and x.dtype == dtypes.float32 and x.node.inputs[0].dtype in dtypes.HALVES:
         return x.node.inputs[0]
     return None
 

@@ -13,6 +13,7 @@ from lionet._engine.core.context import changed
 from lionet._engine.core.op import ALL_OUTPUTS, Op
 from lionet._engine.core.recording import Recording
 from lionet._engine.core.tape import Grads, backpropagate, watched
+from lionet._engine.core.value import Placed
 from lionet._engine.ops.views import filled
 from lionet._host.errors import UnsupportedError
 
@@ -29,15 +30,12 @@ class Composite(Op):
         return (results,) if isinstance(results, Tensor) else tuple(results)
 
     def traced(self, inputs: Sequence[Spec], device: Device) -> Graph:
-        """The decomposition as a graph of its own."""
-        recording = Recording()
-        tensors = [Tensor._of(recording.argument(Spec(spec.shape, spec.dtype), device)) for spec in inputs]
-        with changed(recorder=recording, taping=False):
-            recording.graph.outputs = list(map(recording.read, self.expand(tensors)))
-        return recording.graph
+        """The decomposition as a graph of its own, which must not be changed."""
+        return _traced(self, tuple([(spec.shape, spec.dtype) for spec in inputs]), device)
 
     def infer(self, *inputs: Any) -> Spec | tuple[Spec, ...]:
-        return _traced_specs(self, tuple((spec.shape, spec.dtype) for spec in inputs))
+        device = inputs[0].device if inputs and isinstance(inputs[0], Placed) else get_device("reference")
+        return _traced_specs(self, tuple([(spec.shape, spec.dtype) for spec in inputs]), device)
 
     def backward(self, dys: Sequence[Tensor | None], ys: Sequence[Tensor], xs: Sequence[Tensor]) -> Grads:
         return super().backward(dys, ys, xs) if hasattr(self, "grad") else self.derived_backward(dys, xs)
@@ -50,9 +48,18 @@ class Composite(Op):
         return [next(gradients) if is_wanted else None for is_wanted in wanted]
 
 
+@functools.lru_cache(maxsize=64)  # enough for a step's shape rules and its passes to share one trace
+def _traced(op: Composite, inputs: tuple[tuple[Shape, DType], ...], device: Device) -> Graph:
+    recording = Recording()
+    tensors = [Tensor._of(recording.argument(Spec(*spec), device)) for spec in inputs]
+    with changed(recorder=recording, taping=False):
+        recording.graph.outputs = list(map(recording.read, op.expand(tensors)))
+    return recording.graph
+
+
 @functools.lru_cache(maxsize=4096)
-def _traced_specs(op: Composite, inputs: tuple[tuple[Shape, DType], ...]) -> tuple[Spec, ...]:
-    graph = op.traced([Spec(*spec) for spec in inputs], get_device("reference"))
+def _traced_specs(op: Composite, inputs: tuple[tuple[Shape, DType], ...], device: Device) -> tuple[Spec, ...]:
+    graph = _traced(op, inputs, device)
     for node in graph.nodes:
         if node.op.has_effects:
             raise UnsupportedError(

@@ -175,7 +175,7 @@ def test_a_new_length_generates_no_code(wrap):
     for length in (61, 67, 93, 90):
         step(texts(length))
     before = len(compiler._addresses)
-    for length in range(62, 90, 3):
+    for length in (*range(62, 90, 3), 50):  # the last is the size of the vocabulary too
         step(texts(length))
     assert len(compiler._addresses) == before
 
@@ -201,6 +201,15 @@ def test_many_shapes_are_kept_unless_they_take_much_memory(monkeypatch):
     monkeypatch.setattr(cache, "MAX_BYTES", 0)
     double(np.ones(50))
     assert len(double._captures._captures) == cache.MAX_CAPTURES
+
+
+def test_another_type_or_autocast_is_no_new_shape():
+    def call(shape, dtype=ln.float32, *, autocast=False):
+        with ln.autocast(enabled=autocast):
+            return Call((ln.ones(shape, dtype), np.ones(shape)), {})
+
+    others = [call((4, 5)), call((4, 5), ln.float64), call((4, 5), autocast=True), Call((ln.ones((4, 5)),), {})]
+    assert [call((2, 3)).differs_only_in_shapes(other.key) for other in others] == [True, False, False, False]
 
 
 def test_the_least_recently_used_capture_leaves(monkeypatch):

@@ -1,7 +1,6 @@
 """Dynamic shapes: a fusion is lowered once with `Size`s for its lengths, and that template then serves other shapes."""
 
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,13 +8,12 @@ from typing import NamedTuple, TypeAlias
 
 from lionet._engine.core import Shape
 from lionet._engine.core.sizes import GuardError, SizeTrace
-from lionet._engine.devices.cpu.kernels.lowered import Launch, Lowered
+from lionet._engine.devices.cpu.kernels.lowered import Lowered
 from lionet._engine.devices.planned.attention import qkv_places
 from lionet._engine.graph.jobs import Work
-from lionet._engine.graph.loop_body import Access, Fusion, LoopBody
+from lionet._engine.graph.loop_body import Access, Fusion, LoopBody, Store
 from lionet._engine.ops.attention import Attention, AttentionGrad
 from lionet._engine.ops.conv import ConvInputGrad, ConvOp, ConvWeightGrad
-from lionet._engine.ops.lookup import CheckRange
 from lionet._engine.ops.pool import PoolOp, Unpool
 
 MAX_SKELETONS = 1024
@@ -35,12 +33,10 @@ class TemplateCache:
 
     def __init__(self, lower: Callable[[Fusion], Lowered]) -> None:
         self._lower = lower
-        self._templates: OrderedDict[Hashable, list[_Template]] = OrderedDict()
+        self._templates: dict[Hashable, list[_Template]] = {}  # the least recently used first
 
     def kernels_for(self, fusion: Fusion, static_lengths: Collection[int]) -> Kernels | None:
         """None if the fusion is to be lowered for its own shape."""
-        if isinstance(fusion.op, CheckRange):  # its message holds the shape, and its code is generic anyway
-            return None
         numbers: list[int] = []
         static: list[tuple[int, int]] = []
         lengths = {*static_lengths, *_channels(fusion)}
@@ -52,23 +48,22 @@ class TemplateCache:
             return 1 + len(numbers)  # so that the skeleton shows which accesses are equal
 
         skeleton = _mapped(fusion, lengths, note)
-        if len(static) == len(numbers):
-            return None
-        variants = self._templates.setdefault(skeleton, [])
-        self._templates.move_to_end(skeleton)
+        variants = self._templates.pop(skeleton, [])
+        self._templates[skeleton] = variants
+        if len(self._templates) > MAX_SKELETONS:
+            del self._templates[next(iter(self._templates))]
         for template in variants:
             if all(numbers[place] == number for place, number in template.static):
                 with suppress(GuardError):
                     return template.replay(numbers)
+        if len(static) == len(numbers):  # only now, since a dynamic length may happen to equal a static one
+            return None
 
         trace = SizeTrace(numbers)
         sizes = iter(trace.inputs)
         lowered = self._lower(_mapped(fusion, lengths, lambda number, is_static: (next(sizes), number)[is_static]))  # type: ignore[arg-type, return-value]
-        assert not any(isinstance(work, Launch) and work.explain_fault for work in lowered.works)
         variants.insert(0, _Template(static, trace.replayer((tuple(lowered.works), tuple(lowered.temporaries)))))
         del variants[MAX_VARIANTS:]
-        if len(self._templates) > MAX_SKELETONS:
-            self._templates.popitem(last=False)
         return variants[0].replay(numbers)
 
 
@@ -98,7 +93,7 @@ def _mapped(fusion: Fusion, static_lengths: Collection[int], change: _Change) ->
 
     def body(old: LoopBody) -> LoopBody:
         steps = [access(step, old.shape) if isinstance(step, Access) else step for step in old.steps]
-        stores = [replace(store, target=access(store.target, old.shape)) for store in old.stores]
+        stores = [Store(store.step, access(store.target, old.shape), store.reduce) for store in old.stores]
         return LoopBody(changed(old.shape), tuple(steps), tuple(stores))
 
     op = fusion.op

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from lionet._engine.core import dtypes
+from lionet._engine.core import Shape, dtypes
 from lionet._engine.core.sizes import maximum, minimum, opaque
 from lionet._engine.devices.cpu.codegen.values import Index, Pointer, Register
 from lionet._engine.devices.cpu.kernels import elementwise, loop_bodies
@@ -42,6 +42,17 @@ def _copy_whole(lowered: Lowered, fusion: Fusion) -> None:
         pointwise(lowered, fusion.operands[0].stored_to(fusion.epilogue.stores[0].target), fusion.order)
 
 
+@dataclass(frozen=True)
+class _RangeFault:
+    """A record and no closure, so that a template fills in the shape."""
+
+    op: CheckRange
+    shape: Shape
+
+    def __call__(self, value: int, position: int) -> Exception:
+        return self.op.error(value, position, self.shape)
+
+
 def check_range(lowered: Lowered, op: CheckRange, fusion: Fusion) -> None:
     numbers, result = (body.reshaped(*body.shape, 1) for body in (*fusion.operands, fusion.epilogue))
     with lowered.kernel("check range", tasks=1) as k:
@@ -53,7 +64,7 @@ def check_range(lowered: Lowered, op: CheckRange, fusion: Fusion) -> None:
             at = At(unravel(position, [*lengths, 1]), 1)
             number = loop_bodies.read(k, numbers, at)
             with k.when((number < low) | (number >= high)):
-                k.record_fault(number, position, partial(op.error, shape=fusion.epilogue.shape))
+                k.record_fault(number, position, _RangeFault(op, fusion.epilogue.shape))
             loop_bodies.write(k, result, at, [number])
 
 

@@ -181,7 +181,8 @@ def _k_candidates(problem: GemmProblem) -> list[tuple[int, int]]:
     """Values of KC, each with its split-K."""
     k, k_options = problem.k, set()
     has_affinity = _affinity_rows(problem, NOMINAL_THREADS) is not None  # which the cost model does not price
-    for split_k in (1,) if has_affinity else (1, 2, 4, 8, 16, 32, 64):
+    is_tall = problem.m >= k and problem.planes == 1 and not problem.trans_a  # so its rows make enough tasks
+    for split_k in (1,) if has_affinity or is_tall else (1, 2, 4, 8, 16, 32, 64):
         if split_k == 1 or (k >= 64 * split_k and split_k * problem.m * problem.n <= 1 << 23):
             kc = _even_kc(k, max_kc(problem), *((4, split_k) if problem.trans_a else (problem.lanes, 1)))
             blocks = ceil_div(k, kc)
