@@ -3,7 +3,7 @@ site_description: Deep learning in pure Python that compiles each training step 
 site_dir: build/site
 strict: true
 hooks: [scripts/site_pages.py]  # adds the README, as index.md, and the other pages that lie outside docs/
-watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, examples/README.md]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, SECURITY.md, examples]
 
 validation:
   omitted_files: warn
@@ -66,6 +66,7 @@ nav:
       - command-line.md
       - formats.md
       - guarantees.md
+      - security.md
       - changelog.md
   - API reference:
       - api/README.md

@@ -11,6 +11,7 @@ OUTSIDE = {  # a file's path in the repository, and in the site
     "README.md": "index.md",
     "CHANGELOG.md": "changelog.md",
     "CONTRIBUTING.md": "contributing.md",
+    "SECURITY.md": "security.md",
     "examples/README.md": "examples.md",
     "examples/imagenet/README.md": "imagenet.md",
     "LICENSE": "license.txt",

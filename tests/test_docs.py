@@ -49,7 +49,7 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
 
 
 def test_relative_links_lead_to_a_file_and_a_heading():
-    pages = [*PAGES, *ROOT.glob("*.md"), *ROOT.glob("examples/**/README.md")]
+    pages = sorted({*PAGES, *ROOT.glob("*.md"), *ROOT.glob("examples/**/README.md")})
     links = [(page, *link) for page in pages for link in RELATIVE_LINK.findall(prose(page))]
     broken = []
     for page, path, anchor in links:
