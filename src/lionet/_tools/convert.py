@@ -59,8 +59,7 @@ def convert(request: ConvertRequest) -> None:
             ".model, which sets the format"
         )
     source = models.model_file(Path(request.source))
-    if request.target.resolve() in (weights_file(source).resolve(), request.weights and request.weights.resolve()):
-        raise ArgumentError(f"{request.target} is what is to be converted; write to another file")
+    _refuse_overwriting(request.target, source, request.weights)
     opened = _open(request, source)
     try:
         (_write_onnx if request.wants_onnx else _write_weights)(request, opened)
@@ -68,6 +67,11 @@ def convert(request: ConvertRequest) -> None:
         if request.source not in error.message:
             error.message = f"cannot convert {request.source}: {error.message}"
         raise
+
+
+def _refuse_overwriting(target: Path, *sources: Path | None) -> None:
+    if target.resolve() in (source.resolve() for source in sources if source):
+        raise ArgumentError(f"{target} is what is to be converted; write to another file")
 
 
 def _open(request: ConvertRequest, path: Path) -> SourceModel:
@@ -151,6 +155,7 @@ def _from_published(request: ConvertRequest) -> SourceModel:
 def _from_weights(request: ConvertRequest, path: Path) -> SourceModel:
     if path.is_file() and pytorch.is_torch_file(path):
         return SourceModel(load(path), {})
+    _refuse_overwriting(request.target, weights_file(path))
     if (weights := read_weights(path)) is not None:
         return SourceModel(weights, {})
     if not path.exists():

@@ -10,7 +10,7 @@ import numpy as np
 from lionet import nn
 from lionet._checkpoint.singa import VERSION_KEY, snapshots, tensor_proto
 from lionet._engine.core import Array, Tensor, dtypes
-from lionet._host.errors import DTypeError
+from lionet._host.errors import ArgumentError, DTypeError
 from lionet._layers.modes import is_batch_norm
 from lionet._zoo.classic import AlexNet
 
@@ -49,6 +49,8 @@ def _classic_state(model: nn.Layer) -> dict[str, Array]:
             name, array = f"{path}_{kind}", array.T
         elif is_batch_norm(layer) and kind in _NORM_NAMES:
             name = f"{path}_{_NORM_NAMES[kind]}"
+        if name in state:
+            raise ArgumentError(f"two tensors would be named {name} in a snapshot; rename one in the model")
         state[name] = np.ascontiguousarray(array)  # SINGA's loader copies memory, whatever the strides say
     return state
 
