@@ -46,4 +46,4 @@ jobs:
           persist-credentials: false
       - run: docker build --tag lionet --target ${{ matrix.target }} .
       - name: It trains on two ranks, and not as root
-        run: docker run --rm --shm-size 1g lionet sh -c '[ "$(id -u)" != 0 ] && lionet train mlp --epochs 1 -n 2 --out run'
+        run: docker run --rm lionet sh -c '[ "$(id -u)" != 0 ] && lionet train mlp --epochs 1 -n 2 --out run'
