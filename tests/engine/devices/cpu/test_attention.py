@@ -17,10 +17,12 @@ from support.attention import (
     padding,
     with_gradients,
 )
-from support.compare import assert_close, assert_same
+from support.compare import assert_close, assert_same, widened
 from support.drawing import exact
 
 import lionet as ln
+from lionet._engine.devices.cpu.codegen.target import Target
+from lionet._engine.devices.cpu.codegen.units import PORTABLE_BF16
 from lionet._engine.devices.cpu.kernels.attention.tiles import COLUMNS, ROWS, WIDEST_PANEL
 from lionet.nn import functional as F
 
@@ -171,3 +173,48 @@ def test_memory_is_linear_in_the_length():
     arrays = [exact(x, device=cpu.cpu_device(), requires_grad=True) for x in drawn(2048, 2048, batch=(2, 2))]
     step = ln.compile(lambda *xs: with_gradients(*xs, is_causal=True), memory_limit=8 << 20)  # the scores have 64 MiB
     assert np.isfinite(step(*arrays)[1].numpy()).all()
+
+
+# On pairs of bfloat16: by the host's unit if it has one, and by the portable one, which has the same packing and tiles.
+
+
+@pytest.fixture
+def on_pairs(monkeypatch):
+    def with_pairs(target, dtype):
+        return next((unit for unit in target.units(dtype) if unit.interleave > 1), PORTABLE_BF16)
+
+    cpu.clear_lowering_cache(monkeypatch)
+    monkeypatch.setattr(Target, "fastest_unit", with_pairs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "family"), [*zip(("causal", "padding", "window"), kernel_cases.TARGETS, strict=True)], ids=range(3)
+)
+def test_masks_and_odd_lengths_on_pairs(kind, family, on_pairs, monkeypatch):
+    device = fenced(monkeypatch, family)
+    for queries, keys in LENGTHS:
+        mask, is_causal = MASKS[kind](queries, keys)
+        check(device, *drawn(queries, keys, ln.bfloat16), mask, is_causal=is_causal)
+
+
+def test_a_masked_nan_changes_no_bit_on_pairs(on_pairs):
+    device, (q, k, v, dy) = cpu.cpu_device(), drawn(51, 121, ln.bfloat16)
+    seen = padding(121) & (np.arange(121) % 5 > 0)
+    clean = computed(device, q, k, v, dy, seen)
+    k, v = (np.where(seen.mT, x, np.nan).astype(ln.bfloat16) for x in (k, v))
+    for got, wanted in zip(computed(device, q, k, v, dy, seen), clean, strict=True):
+        assert_same(got, wanted)
+
+
+@pytest.mark.parametrize("depth", [16, 24], ids=["a scale of 1/4", "a scale that would round q"])
+def test_pairs_are_as_accurate_as_pytorchs_autocast(depth, on_pairs):
+    """Both round the weights and the scores' gradient, so the errors of y and dq differ only by chance."""
+    torch = pytest.importorskip("torch")
+    arrays = drawn(300, 300, ln.bfloat16, depth=depth, width=depth)
+    *leaves, dy = (torch.tensor(x.astype(np.float32), requires_grad=True) for x in arrays)
+    with torch.autocast("cpu", torch.bfloat16):
+        y = torch.nn.functional.scaled_dot_product_attention(*leaves, is_causal=True).float()
+    theirs = [x.detach().numpy() for x in (y, *torch.autograd.grad(y, leaves, dy))]
+    ours = computed(cpu.cpu_device(), *arrays, is_causal=True)
+    for got, peer, wanted in zip(ours, theirs, expected(*arrays, is_causal=True), strict=False):
+        assert np.linalg.norm(widened(got) - wanted) <= 1.02 * np.linalg.norm(peer - wanted)

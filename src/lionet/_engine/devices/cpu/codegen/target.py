@@ -59,7 +59,11 @@ class Target:
     @property
     def is_faster_in_bfloat16(self) -> bool:
         """Whether its unit takes a pair of terms in less time than two FMAs."""
-        return self.bfloat16_unit is not None and self.cycles.dot_product < 2 * fma_unit(dtypes.float32).cycles
+        return self.fastest_unit(dtypes.bfloat16).interleave > 1
+
+    def fastest_unit(self, dtype: DType) -> Unit:
+        """For products whose operands are in the cache. Of two that are equally fast, the one that needs no pairs."""
+        return min(self.units(dtype), key=lambda unit: (unit.cycles / unit.interleave, unit.interleave))
 
     def units(self, dtype: DType) -> list[Unit]:
         """Those that a GEMM may use for operands of `dtype`. The cost model chooses.

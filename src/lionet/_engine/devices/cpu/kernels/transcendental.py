@@ -11,6 +11,7 @@ from lionet._engine.devices.cpu.codegen.values import Register
 
 _LN2_HIGH = 0.693145751953125  # so few bits that its product with an exponent is exact
 _LN2_LOW = 1.4286068203094173e-06
+_EXP2_MINIMAX = (1, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727)  # within 1.1e-7, for |x| <= 1/2
 _ERF_IS_ONE = 4.0  # from here on, in float32
 
 
@@ -69,8 +70,8 @@ def softmax_exp(x: Register) -> Register:
     x = k.select(x < limit, limit, x)
     shifted = k.fma(x, 1 / math.log(2), rounder)  # its low bits are the result's biased exponent
     fraction = k.fma(x, 1 / math.log(2), rounder - shifted)
-    terms = 7 if x.type.dtype == dtypes.float32 else 13
-    power = _polynomial(fraction, [math.log(2) ** n / math.factorial(n) for n in range(terms)])
+    taylor = [math.log(2) ** n / math.factorial(n) for n in range(13)]
+    power = _polynomial(fraction, _EXP2_MINIMAX if x.type.dtype == dtypes.float32 else taylor)
     return power * (shifted.bits_as(integer) << fraction_bits).bits_as(x.type.dtype)
 
 

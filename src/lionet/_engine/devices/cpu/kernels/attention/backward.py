@@ -8,6 +8,7 @@ same on any number of threads.
 from dataclasses import dataclass
 
 from lionet._engine.core import DType
+from lionet._engine.devices.cpu.codegen.units import fma_unit
 from lionet._engine.devices.cpu.codegen.values import Index, Register
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.attention.problem import WANTED_TASKS, AttentionProblem
@@ -37,15 +38,17 @@ def attention_grad(lowered: Lowered, op: AttentionGrad, fusion: Fusion) -> None:
     dq, dk, dv = fusion.outputs
     problem = AttentionProblem.of(op.attention, fusion.operands[GRADIENT_INPUTS:], dq.shape[:-2])
     wanted = min(ceil_div(WANTED_TASKS, problem.batches), MAX_PARTS)
+    unit = lowered.target.fastest_unit(problem.q.dtype)
     size = block_size(problem.keys, wanted)
     parts = _PartialSums.of(lowered, problem, min(wanted, ceil_div(problem.keys, size)))
     flops = 2 * problem.pairs * (3 * problem.depth + 2 * problem.width)
     with lowered.kernel("attention gradient", problem.batches * parts.count, flops) as k:
         k.is_generic = True
         k.blocking = f"flash attention, {size} keys x {ROWS} queries at a time, dq in {parts.count} parts"
+        k.blocking += f", {unit.name} on {unit.operand}"
         count, length, queries = k.argument(parts.count), k.argument(size), k.argument(problem.queries)
         batch, part = problem.task_parts(k, count)
-        tiles, dq_part = Tiles(lowered, k, problem.dtype, batch), parts.tile(k, k.task, written=True)
+        tiles, dq_part = Tiles(lowered, k, unit, batch), parts.tile(k, k.task, written=True)
         tiles.fill(dq_part, Span(0, queries), Span(0, problem.depth), 0)
         # The tasks take blocks in turn, which shares the work under a causal mask evenly.
         for keys in spans(k, part * length, k.argument(problem.keys, key="keys"), length, step=count * length):
@@ -76,7 +79,8 @@ class _PartialSums:
 
     def tile(self, k: Kernel, number: Index, *, written: bool = False) -> Tile:
         start = k.buffer(self.slot, self.dtype, self.nbytes, written=written)
-        return Tile(start + number * k.argument(self.rows * self.columns, key=self), (self.columns, 1))
+        start += number * k.argument(self.rows * self.columns, key=self)
+        return Tile(start, (self.columns, 1), (self.rows, self.columns))
 
 
 def _sum_parts(lowered: Lowered, problem: AttentionProblem, parts: _PartialSums, dq: LoopBody) -> None:
@@ -85,7 +89,7 @@ def _sum_parts(lowered: Lowered, problem: AttentionProblem, parts: _PartialSums,
         k.is_generic = True
         tasks, count = k.argument(blocks), k.argument(parts.count)
         batch, block = problem.task_parts(k, tasks)
-        tiles, first = Tiles(lowered, k, problem.dtype, batch), k.task // tasks * count
+        tiles, first = Tiles(lowered, k, fma_unit(problem.dtype), batch), k.task // tasks * count
         queries = Span(block * COLUMNS, k.min(k.argument(problem.queries) - block * COLUMNS, COLUMNS))
         for row, column, at in tiles.elements(queries, Span(0, problem.depth)):
             total = k.variable(tiles.vector(0))
@@ -104,21 +108,25 @@ class _KeyBlock:
         depth, width = problem.depth, problem.width
         self.depth, self.width = Span(0, depth), Span(0, width)
         self.k_rows, self.v_rows = (tiles.new(COLUMNS, length).holding(keys.start, 0) for length in (depth, width))
-        self.k_t, self.dk_t, self.v_t, self.dv_t = (
+        k_t, self.dk_t, v_t, self.dv_t = (
             tiles.new(length, COLUMNS).holding(0, keys.start) for length in (depth, depth, width, width)
         )
         self.non_finite_k = tiles.pack(problem.k, self.k_rows, keys)
         tiles.pack(problem.v, self.v_rows, keys)
-        tiles.transpose(self.k_rows, self.k_t, keys, self.depth)
-        tiles.transpose(self.v_rows, self.v_t, keys, self.width)
+        tiles.transpose(self.k_rows, k_t, keys, self.depth)
+        tiles.transpose(self.v_rows, v_t, keys, self.width)
+        self.k_t, self.v_t = tiles.as_b(k_t, self.depth, keys), tiles.as_b(v_t, self.width, keys)
+        self.k_for_dq = tiles.as_b(self.k_rows, keys, self.depth)
         tiles.fill(self.dk_t, self.depth, keys, 0)
         tiles.fill(self.dv_t, self.width, keys, 0)
 
     def add_terms_of(self, queries: Span) -> None:
         k, tiles, problem, keys = self.k, self.tiles, self.problem, self.keys
         q, dy = (tiles.new(ROWS, length).holding(queries.start, 0) for length in (problem.depth, problem.width))
-        non_finite_q = tiles.pack(problem.q, q, queries, scale=problem.op.scale)
+        non_finite_q = tiles.pack(problem.q, q, queries, scale=self.scores.q_scale)
         non_finite_dy = tiles.pack(self.dy, dy, queries)
+        q, q_t = tiles.as_a(q, queries, self.depth), tiles.as_b(q, queries, self.depth).T
+        dy, dy_t = tiles.as_a(dy, queries, self.width), tiles.as_b(dy, queries, self.width).T
         dscores = tiles.new(ROWS, COLUMNS).holding(queries.start, keys.start)
         first_seen, end_seen = k.variable(k.index(keys.stop)), k.variable(k.index(keys.start))
         for panel in spans(k, keys.start, k.min(keys.stop, queries.stop) if problem.op.causal else keys.stop, tiles.nr):
@@ -127,8 +135,9 @@ class _KeyBlock:
                 weights = self.scores.compute(q, self.k_t, queries, seen, panel)
                 tiles.multiply(dy, self.v_t, dscores, seen, self.width, panel.start)
                 self._through_softmax(weights, dscores, seen, panel)
-                tiles.add_weighted(dy.T, weights, self.dv_t, self.width, seen, panel.start, non_finite=non_finite_dy)
-                tiles.add_weighted(q.T, dscores, self.dk_t, self.depth, seen, panel.start, non_finite=non_finite_q)
+                for_dv, for_dk = tiles.as_b(weights, seen, panel), tiles.as_b(dscores, seen, panel)
+                tiles.add_weighted(dy_t, for_dv, self.dv_t, self.width, seen, panel.start, non_finite=non_finite_dy)
+                tiles.add_weighted(q_t, for_dk, self.dk_t, self.depth, seen, panel.start, non_finite=non_finite_q)
                 first_seen.set(k.min(first_seen.get(), panel.start))
                 end_seen.set(k.index(panel.stop))
             for start, stop in ((queries.start, seen.start), (seen.stop, queries.stop)):
@@ -136,8 +145,9 @@ class _KeyBlock:
 
         terms = Span(first_seen.get(), end_seen.get() - first_seen.get())
         with k.when(k.index(terms.length) > 0):
+            for_dq = tiles.as_a(dscores, queries, terms)
             for column in k.loop(0, problem.depth, tiles.nr):
-                tiles.add_weighted(dscores, self.k_rows, self.dq, queries, terms, column, non_finite=self.non_finite_k)
+                tiles.add_weighted(for_dq, self.k_for_dq, self.dq, queries, terms, column, non_finite=self.non_finite_k)
 
     def _through_softmax(self, scores: Tile, dweights: Tile, queries: Span, panel: Span) -> None:
         """In place, the scores become the weights after dropout, and the gradient of those that of the scores."""
@@ -151,9 +161,10 @@ class _KeyBlock:
             gradient.store(k.select(weight.equals(0), 0, weight * (dweight - mean)))
 
     def finish(self, dk: LoopBody, dv: LoopBody) -> None:
-        for sums, staged, output in ((self.dk_t, self.k_rows, dk), (self.dv_t, self.v_rows, dv)):
+        results = (self.dk_t, self.k_rows, dk, self.scores.remaining_scale), (self.dv_t, self.v_rows, dv, 1)
+        for sums, staged, output, scale in results:
             self.tiles.transpose(sums, staged, Span(0, output.shape[-1]), self.keys)
-            self.tiles.unpack(staged, output, self.keys)
+            self.tiles.unpack(staged, output, self.keys, scale)
 
 
 def _at_most_zero(x: Register) -> Register:

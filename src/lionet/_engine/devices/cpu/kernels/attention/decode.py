@@ -7,6 +7,7 @@ and value once, where it lies. It reads none that is masked.
 import math
 from collections.abc import Sequence
 
+from lionet._engine.devices.cpu.codegen.units import fma_unit
 from lionet._engine.devices.cpu.codegen.values import Index, Register, Variable
 from lionet._engine.devices.cpu.kernels import loop_bodies
 from lionet._engine.devices.cpu.kernels.attention.online_softmax import normaliser_for, raised, shift_for
@@ -25,7 +26,7 @@ def attend_one_query(lowered: Lowered, problem: AttentionProblem, outputs: Seque
     with lowered.kernel("attention, one query", problem.batches, flops) as k:
         k.is_generic = True
         batch, _ = problem.task_parts(k, 1)
-        task = _Query(Tiles(lowered, k, problem.dtype, batch), problem)
+        task = _Query(Tiles(lowered, k, fma_unit(problem.dtype), batch), problem)
         for keys in spans(k, 0, k.argument(1 if problem.op.causal else problem.keys), ROWS):
             task.attend_to(keys)
         task.finish(*outputs)

@@ -25,16 +25,17 @@ def attention(lowered: Lowered, op: Attention, fusion: Fusion) -> None:
     if problem.queries == 1:
         attend_one_query(lowered, problem, fusion.outputs, flops)
         return
+    unit = lowered.target.fastest_unit(problem.q.dtype)
     size = block_size(problem.queries, ceil_div(WANTED_TASKS, problem.batches))
     blocks = ceil_div(problem.queries, size)
     with lowered.kernel("attention", problem.batches * blocks, flops) as k:
         k.is_generic = True
-        k.blocking = f"flash attention, {size} queries x {ROWS} keys at a time"
+        k.blocking = f"flash attention, {size} queries x {ROWS} keys at a time, {unit.name} on {unit.operand}"
         count, length = k.argument(blocks), k.argument(size)
         batch, block = problem.task_parts(k, count)
         start = (count - 1 - block) * length  # under a causal mask, the tasks that take longest come first
         queries = Span(start, k.min(k.argument(problem.queries) - start, length))
-        task = _QueryBlock(Tiles(lowered, k, problem.dtype, batch), problem, queries)
+        task = _QueryBlock(Tiles(lowered, k, unit, batch), problem, queries)
         keys = k.argument(problem.keys, key="keys")
         for tile in spans(k, 0, k.min(keys, queries.stop) if op.causal else keys, ROWS):
             task.attend_to(tile)
@@ -47,11 +48,12 @@ class _QueryBlock:
         self.scores = Scores(tiles, problem, keys_in_rows=True)
         self.depth, self.width = Span(0, problem.depth), Span(0, problem.width)
         self.staged = tiles.new(COLUMNS, max(problem.depth, problem.width)).holding(queries.start, 0)
-        self.q_t, self.y_t, self.top, self.total = (
+        q_t, self.y_t, self.top, self.total = (
             tiles.new(rows, COLUMNS).holding(0, queries.start) for rows in (problem.depth, problem.width, 1, 1)
         )
-        tiles.pack(problem.q, self.staged, queries, scale=problem.op.scale)
-        tiles.transpose(self.staged, self.q_t, queries, self.depth)
+        tiles.pack(problem.q, self.staged, queries, scale=self.scores.q_scale)
+        tiles.transpose(self.staged, q_t, queries, self.depth)
+        self.q_t = tiles.as_b(q_t, self.depth, queries)
         tiles.fill(self.y_t, self.width, queries, 0)
         tiles.fill(self.top, Span(0, 1), queries, -math.inf)
         tiles.fill(self.total, Span(0, 1), queries, 0)
@@ -61,12 +63,14 @@ class _QueryBlock:
         k_rows, v_rows = (tiles.new(ROWS, length).holding(keys.start, 0) for length in (problem.depth, problem.width))
         tiles.pack(problem.k, k_rows, keys)
         non_finite = tiles.pack(problem.v, v_rows, keys)
+        k_rows, v_t = tiles.as_a(k_rows, keys, self.depth), tiles.as_b(v_rows, keys, self.width).T
         for panel in spans(k, self.queries.start, self.queries.stop, tiles.nr):
             seen = self.scores.visible(keys, panel)
             with k.when(k.index(seen.length) > 0):
                 weights = self.scores.compute(k_rows, self.q_t, keys, seen, panel)
                 self._exponentiate(weights, seen, panel)
-                tiles.add_weighted(v_rows.T, weights, self.y_t, self.width, seen, panel.start, non_finite=non_finite)
+                weights = tiles.as_b(weights, seen, panel)
+                tiles.add_weighted(v_t, weights, self.y_t, self.width, seen, panel.start, non_finite=non_finite)
 
     def _exponentiate(self, scores: Tile, keys: Span, panel: Span) -> None:
         """Turn scores into weights relative to the new maximum, and rescale the earlier sums to match."""

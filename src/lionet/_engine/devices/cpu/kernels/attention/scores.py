@@ -17,9 +17,17 @@ class Scores:
         self.k, self.tiles, self.problem, self.keys_in_rows = tiles.k, tiles, problem, keys_in_rows
         self._scores = tiles.new(ROWS, COLUMNS)  # with the stride of the other wide tiles, to share micro-kernels
         self._mask = tiles.new(ROWS, tiles.nr)
+        # q takes the scale as it is packed. In bfloat16 it takes only a power of two, which does not round it.
+        self.q_scale, self.remaining_scale = problem.op.scale, 1.0
+        if tiles.unit.operand != tiles.dtype:
+            fraction, exponent = math.frexp(problem.op.scale)
+            self.q_scale, self.remaining_scale = math.ldexp(0.5, exponent), 2 * fraction
 
     def visible(self, rows: Span, panel: Span) -> Span:
-        """The rows without those at either end that are wholly masked in this panel. The length may be below 1."""
+        """The rows without those at either end that are wholly masked in this panel. The length may be below 1.
+
+        It starts at a whole pair of rows, if the unit takes pairs.
+        """
         k, start, stop = self.k, rows.start, rows.stop
         if self.problem.op.causal:
             start, stop = (start, k.min(stop, panel.stop)) if self.keys_in_rows else (k.max(start, panel.start), stop)
@@ -33,7 +41,8 @@ class Scores:
                 break_if(first.get() >= end.get())
                 break_if(self._is_seen(mask, bound.get() + offset, panel))
                 bound.set(bound.get() + step)
-        return Span(first.get(), end.get() - first.get())
+        start = first.get() - first.get() % self.tiles.unit.interleave
+        return Span(start, end.get() - start)
 
     def _pack_mask(self, rows: Span, wanted: Span, panel: Span) -> Tile:
         tiles, body = self.tiles, self.problem.mask
@@ -59,6 +68,10 @@ class Scores:
         k, tiles = self.k, self.tiles
         scores, mask = (tile.holding(rows.start, panel.start) for tile in (self._scores, self._mask))
         tiles.multiply(a, b, scores, seen, Span(0, self.problem.depth), panel.start)
+        if self.remaining_scale != 1:
+            for row in k.loop(seen.start, seen.stop):
+                score = scores.at(row, panel.start)
+                score.store(score.load(tiles.nr) * self.remaining_scale)
         if self.problem.mask is not None:
             for row in k.loop(seen.start, seen.stop):
                 added, score = mask.at(row, panel.start).load(tiles.nr), scores.at(row, panel.start)

@@ -4,6 +4,8 @@ A task owns up to `COLUMNS` positions of one sequence, which lie along the lanes
 other sequence `ROWS` positions at a time, and through its own in panels as wide as the GEMM micro-kernel. Rows and
 lanes beyond the end of a sequence hold garbage, which is computed with but reaches no result. So no remainder needs
 code of its own.
+
+Tiles hold numbers of the working type. For a bfloat16 unit, each operand of a product is first copied into pairs.
 """
 
 import functools
@@ -12,10 +14,11 @@ from typing import NamedTuple
 
 from lionet._engine.core import DType, dtypes
 from lionet._engine.devices.cpu.codegen.builder import IRBuilder
-from lionet._engine.devices.cpu.codegen.units import fma_unit
-from lionet._engine.devices.cpu.codegen.values import Index, IRType, Pointer, Register
-from lionet._engine.devices.cpu.kernels import loop_bodies
+from lionet._engine.devices.cpu.codegen.units import Unit
+from lionet._engine.devices.cpu.codegen.values import INT16, Index, IRType, Number, Pointer, Register
+from lionet._engine.devices.cpu.kernels import bfloat16, loop_bodies
 from lionet._engine.devices.cpu.kernels.blocks import BlockLayout, Span
+from lionet._engine.devices.cpu.kernels.elementwise import stored_as
 from lionet._engine.devices.cpu.kernels.gemm.microkernel import MR_MULTIPLE, MicroKernel, PrefetchRate, mr_by_width
 from lionet._engine.devices.cpu.kernels.gemm.operands import transposed
 from lionet._engine.devices.cpu.kernels.loop_bodies import At
@@ -46,33 +49,53 @@ def spans(k: Kernel, start: Index, stop: Index, size: Index, step: Index | None 
 class Tile(NamedTuple):
     start: Pointer
     strides: tuple[int, int]
+    shape: tuple[int, int]  # the most that it holds
 
     def at(self, row: Index, column: Index) -> Pointer:
         return self.start.moved(row * self.strides[0], column * self.strides[1])
 
     def holding(self, row: Index, column: Index) -> "Tile":
         """The same memory, as the part of a larger matrix that begins at that index."""
-        return Tile(self.at(-row, -column), self.strides)
+        return self._replace(start=self.at(-row, -column))
 
     @property
     def T(self) -> "Tile":
-        return Tile(self.start, self.strides[::-1])
+        return Tile(self.start, self.strides[::-1], self.shape[::-1])
 
 
 class Tiles:
     """Emits the work on tiles of one type. A tile and the matrix that it is a part of share their indices."""
 
-    def __init__(self, lowered: Lowered, k: Kernel, dtype: DType, batch: Sequence[Index]) -> None:
-        self.k, self.dtype, self.batch = k, dtype, batch
-        self.lanes = lowered.target.lanes(dtype)
-        self.mr = mr_by_width(lowered.target)[PANEL_VECTORS]
+    def __init__(self, lowered: Lowered, k: Kernel, unit: Unit, batch: Sequence[Index]) -> None:
+        self.k, self.unit, self.dtype, self.batch = k, unit, unit.accumulator, batch
+        self.lanes = lowered.target.lanes(self.dtype)
+        self.mr = mr_by_width(lowered.target, unit)[PANEL_VECTORS]
         self.nr = PANEL_VECTORS * self.lanes
-        self._unit, self._compiler = fma_unit(dtype), lowered.compiler
+        self._compiler = lowered.compiler
 
-    def new(self, rows: int, columns: int) -> Tile:
+    def new(self, rows: int, columns: int, dtype: DType | None = None, interleave: int = 1) -> Tile:
         """With room for the rows and columns by which a micro-kernel or a transposition overruns."""
-        layout = BlockLayout.of(1, rows + max(self.lanes, self.mr), round_up(columns, self.nr), self.dtype)
-        return Tile(self.k.scratch(layout.size, self.dtype), (layout.row_stride, 1))
+        stored, height = self.dtype if dtype is None else stored_as(dtype), rows + max(self.lanes, self.mr)
+        layout = BlockLayout.of(1, height, round_up(columns, self.nr), stored, interleave=interleave)
+        return Tile(self.k.scratch(layout.size, stored), (layout.row_stride, interleave), (rows, columns))
+
+    def as_a(self, tile: Tile, rows: Span, terms: Span) -> Tile:
+        """A part of a tile, as the unit takes the left operand of a product."""
+        return self._narrowed(tile, rows, terms, 1)
+
+    def as_b(self, tile: Tile, terms: Span, columns: Span) -> Tile:
+        """The same for the right operand, or for the transpose of the left one."""
+        return self._narrowed(tile, terms, columns, self.unit.interleave)
+
+    def _narrowed(self, tile: Tile, rows: Span, columns: Span, interleave: int) -> Tile:
+        if self.unit.operand == self.dtype:
+            return tile
+        narrow = self.new(*tile.shape, self.unit.operand, interleave).holding(rows.start, columns.start)
+        for row in self.k.loop(rows.start, rows.stop, interleave):
+            for column in self.k.loop(columns.start, columns.stop, self.lanes):
+                vectors = [tile.at(row + each, column).load(self.lanes) for each in range(interleave)]
+                narrow.at(row, column).store(bfloat16.paired(*vectors) if interleave > 1 else bfloat16.narrow(*vectors))
+        return narrow
 
     def vector(self, number: float, lanes: int | None = None) -> Register:
         return self.k.constant(number, IRType.of(self.dtype, lanes or self.lanes))
@@ -106,10 +129,10 @@ class Tiles:
         loop_bodies.prefetch(self.k, body, at._replace(start=[*batch, row + PREFETCH_ROWS, column]))
         return loop_bodies.read(self.k, body, at)
 
-    def unpack(self, tile: Tile, output: LoopBody, rows: Span, scale: Register | None = None) -> None:
+    def unpack(self, tile: Tile, output: LoopBody, rows: Span, scale: Number = 1) -> None:
         for row, column, at in self.elements(rows, Span(0, output.shape[-1])):
             x = tile.at(row, column).load(self.lanes)
-            loop_bodies.write(self.k, output, at, [x if scale is None else x * scale])
+            loop_bodies.write(self.k, output, at, [x if scale == 1 else x * scale])
 
     def read(self, body: LoopBody, row: Index) -> Register:
         """The one number that a body (..., rows, 1) has for a row."""
@@ -127,12 +150,12 @@ class Tiles:
     def multiply(
         self, a: Tile, b: Tile, c: Tile, rows: Span, terms: Span, column: Index, *, accumulate: bool = False
     ) -> None:
-        """c = a @ b, or c += a @ b, for the panel that begins at `column`."""
+        """c = a @ b, or c += a @ b, for the panel that begins at `column`. See `as_a` and `as_b`."""
         left_over = rows.length % self.mr if isinstance(rows.length, int) else 0
 
         def call(row: Index, mr: int) -> None:
             no_prefetch = PrefetchRate(0, 0, 0, 0)
-            kernel = MicroKernel(self._unit, self.lanes, mr, PANEL_VECTORS, a.strides, b.strides[0], no_prefetch)
+            kernel = MicroKernel(self.unit, self.lanes, mr, PANEL_VECTORS, a.strides, b.strides[0], no_prefetch)
             operands = a.at(row, terms.start), b.at(terms.start, column), c.at(row, column)
             arguments = *operands, c.strides[0], terms.length, int(accumulate), *[0] * len(no_prefetch)
             self._call(kernel.text(), "the GEMM micro-kernel", *arguments)
@@ -151,7 +174,7 @@ class Tiles:
         with self.k.when(non_finite, unlikely=True):
             operands = a.at(rows.start, terms.start), b.at(terms.start, column), c.at(rows.start, column)
             arguments = *operands, *a.strides, b.strides[0], c.strides[0], rows.length, terms.length
-            self._call(_product_without_zeros(self.dtype, self.nr), "the masked product of tiles", *arguments)
+            self._call(_product_without_zeros(self.unit, self.lanes), "the masked product of tiles", *arguments)
 
     def _call(self, text: str, title: str, *arguments: Index | Pointer) -> None:
         code = self._compiler.add(text, title)
@@ -175,18 +198,31 @@ def _transposition(dtype: DType, lanes: int) -> str:
 
 
 @functools.cache
-def _product_without_zeros(dtype: DType, columns: int) -> str:
+def _product_without_zeros(unit: Unit, lanes: int) -> str:
     """C += A x B without the terms that have a factor of zero. It adds in the micro-kernel's order, for the same bits.
 
     void (a, b, c, a's row stride, a's column stride, ldb, ldc, rows, terms)
     """
-    k = IRBuilder()
-    a, b, c = (k.pointer_parameter(dtype) for _ in range(3))
+    k, step = IRBuilder(), unit.interleave
+    a, b, c = (k.pointer_parameter(stored_as(dtype)) for dtype in (unit.operand, unit.operand, unit.accumulator))
     row_stride, term_stride, ldb, ldc, rows, terms = (k.integer_parameter() for _ in range(6))
+    lane = bfloat16.PAIR if step > 1 else unit.operand
     for row in k.loop(rows):
-        total = k.variable(k.constant(0, IRType.of(dtype, columns)))
-        for term in k.loop(terms):
-            x, y = a.moved(row * row_stride, term * term_stride).load().splat(columns), (b + term * ldb).load(columns)
-            total.set(k.select(x.equals(0) | y.equals(0), total.get(), k.fma(y, x, total.get())))
-        (c + row * ldc).store(total.get() + (c + row * ldc).load(columns))
+        for column in k.loop(0, PANEL_VECTORS * lanes, lanes):
+            total = k.variable(k.constant(0, IRType.of(unit.accumulator, lanes)))
+            for term in k.loop(0, terms, step):
+                x = a.moved(row * row_stride, term * term_stride).to(lane).load().splat(lanes)
+                y = b.moved(term * ldb, column * step).to(lane).load(lanes)
+                if step > 1:  # an odd last term has half a pair
+                    x = k.select(k.index(term + 1) < terms, x, x & 0xFFFF)
+                total.set(unit.multiply_add(_unless_zero(y, x), _unless_zero(x, y), total.get()))
+            sums = c.moved(row * ldc, column)
+            sums.store(total.get() + sums.load(lanes))
     return k.text()
+
+
+def _unless_zero(x: Register, factor: Register) -> Register:
+    """`x`, with zeros where `factor` has them. They are numbers, or pairs of bfloat16."""
+    if x.type.is_float:
+        return x.or_zero(factor.differs(0))
+    return x.reinterpreted(INT16).or_zero((factor.reinterpreted(INT16) << 1).differs(0)).reinterpreted(bfloat16.PAIR)
