@@ -5,6 +5,9 @@
 Each sample's values are compared with PyTorch's. So are its gradients, twice: as Lionet's autograd finds them for
 `from_torch`, and as ATen's backward operators give them. An entry is *supported* if all its samples agree, *partial*
 or *refused* if some or all raise an error, and *wrong* if any differs. The exit status is 1 if any is wrong.
+
+In half precision PyTorch's own rounding can exceed the tolerance. There a result differs only if it is also further
+from the one in float64 than PyTorch's is.
 """
 
 import argparse
@@ -12,6 +15,7 @@ import collections
 import random
 import sys
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -40,6 +44,12 @@ class WrongResultError(Exception):
     pass
 
 
+class Expected(NamedTuple):
+    results: list
+    seeds: dict  # a random gradient for each result that takes one, by its place
+    gradients: list  # of the sources
+
+
 class Case:
     """A sample, as a function of its tensors."""
 
@@ -51,6 +61,8 @@ class Case:
         self.sources = [index for index, x in enumerate(self.tensors) if x.requires_grad]
         dropout = sample.kwargs.get("dropout_p", "dropout" in info.name and sample.kwargs.get("training", True))
         self.is_defined = not (info.name.startswith(UNDEFINED) or dropout)
+        # Among equal elements these may pick any, so only their values can be compared.
+        self.has_ties = info.name in ("topk", "msort") and sample.input.unique().numel() < sample.input.numel()
 
     def __call__(self, tensors):
         leaves = list(self.leaves)
@@ -61,13 +73,20 @@ class Case:
         return [each for each in tree_leaves(results) if each is not None]
 
     def in_torch(self):
-        """The results, a random gradient for each, and the gradients of the sources."""
         tensors = [x.detach().clone().contiguous().requires_grad_(x.requires_grad) for x in self.tensors]
         results = self(tensors)
         seeds = {place: torch.randn_like(y) for place, y in enumerate(results) if getattr(y, "requires_grad", False)}
-        if not (seeds and self.is_defined):
-            return results, {}, []
-        return results, seeds, self.gradients(results, tensors, seeds)
+        if not seeds or not self.is_defined or self.has_ties:
+            return Expected(results, {}, [])
+        return Expected(results, seeds, self.gradients(results, tensors, seeds))
+
+    def in_float64(self, seeds):
+        tensors = [
+            x.detach().double().contiguous().requires_grad_(x.requires_grad) if x.is_floating_point() else x.clone()
+            for x in self.tensors
+        ]
+        results, seeds = self(tensors), {place: seed.to(torch.float64) for place, seed in seeds.items()}
+        return Expected(results, seeds, self.gradients(results, tensors, seeds) if seeds else [])
 
     def gradients(self, results, tensors, seeds):
         sources = [tensors[index] for index in self.sources]
@@ -97,22 +116,22 @@ class Case:
 
     def check(self, wanted, seeds, gradients):
         results, inputs = self.in_lionet(seeds, aten_backward=False)
-        if self.info.name == "topk" and self.tensors[0].unique().numel() < self.tensors[0].numel():
-            results, wanted, seeds = results[:1], wanted[:1], {}  # PyTorch picks any of equal elements
-        self.compare("result", results, wanted)
+        if self.has_ties:
+            results, wanted = results[:1], wanted[:1]
+        self.compare("result", results, wanted, seeds)
         if seeds:
             loss = sum(
                 (results[place] * seed).sum() for place, seed in zip(seeds, inputs[len(self.tensors) :], strict=False)
             )
             sources = [inputs[index] for index in self.sources]
             found = ln.grad(loss, sources) if loss.requires_grad else list(map(ln.zeros_like, sources))
-            self.compare("gradient", found, gradients)
+            self.compare("gradient", found, gradients, seeds)
 
     def check_aten_backward(self, _, seeds, gradients):
         if seeds:
-            self.compare("ATen gradient", self.in_lionet(seeds, aten_backward=True)[0], gradients)
+            self.compare("ATen gradient", self.in_lionet(seeds, aten_backward=True)[0], gradients, seeds)
 
-    def compare(self, what, found, wanted):
+    def compare(self, what, found, wanted, seeds):
         for place, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
             if not isinstance(theirs, torch.Tensor):
                 if ours != theirs:
@@ -125,8 +144,17 @@ class Case:
                 is_close = np.isclose(a, b, tolerance, tolerance, equal_nan=True) if tolerance else a == b
                 if what != "result":  # where PyTorch's gradient is not finite, there is none
                     is_close |= ~np.isfinite(b)
-                if not is_close.all():
-                    raise WrongResultError(f"{what} {place} has {a[~is_close][:3]} for {b[~is_close][:3]}")
+                if is_close.all():
+                    continue
+                problem = f"{what} {place} has {a[~is_close][:3]} for {b[~is_close][:3]}"
+                if theirs.dtype in (torch.bfloat16, torch.float16):
+                    exact = self.in_float64(seeds)
+                    exact = torch_array((exact.results if what == "result" else exact.gradients)[place])
+                    our_error, their_error = (np.linalg.norm((x - exact)[np.isfinite(b)]) for x in (a, b))
+                    if our_error <= their_error:
+                        continue
+                    problem += f", and is {our_error:.2g} from float64 where PyTorch is {their_error:.2g}"
+                raise WrongResultError(problem)
 
 
 def verdict(outcomes):

@@ -25,6 +25,9 @@ def attention(
     scale: float | None,
     enable_gqa: bool,
 ) -> Tensor:
+    # Flash attention's gradient uses the rounded result. PyTorch has no such kernel for these cases, and widens them.
+    if q.ndim != 4 or q.shape[-1] != v.shape[-1] or (attn_mask is not None and attn_mask.requires_grad):
+        q, k, v, attn_mask = widened(q), widened(k), widened(v), attn_mask if attn_mask is None else widened(attn_mask)
     return functional.scaled_dot_product_attention(
         q, k, v, attn_mask, dropout_p=dropout_p, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa
     )

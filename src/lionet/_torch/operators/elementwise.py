@@ -61,7 +61,6 @@ converts("bitwise_right_shift.Tensor")(_of_promoted(elementwise.bitwise_right_sh
 converts("remainder.Scalar_Tensor")(_of_promoted(elementwise.remainder))
 converts("floor_divide", "floor_divide.Scalar")(_of_promoted(elementwise.floor_divide))
 converts("copysign.Tensor", "copysign.Scalar")(_of_promoted(elementwise.copysign, floating=True))
-converts("pow.Tensor_Tensor", "pow.Scalar")(_of_promoted(elementwise.pow))
 
 
 @converts("add.Tensor", "add.Scalar")
@@ -100,6 +99,18 @@ def fmod(a: Any, b: Any) -> Tensor:
     a, b = promoted(a, b)
     rest = elementwise.remainder(where(a < 0, -a, a), abs(b))
     return where(a < 0, -rest, rest)
+
+
+@converts("pow.Tensor_Tensor", "pow.Scalar")
+def tensor_power(base: Operand, exponent: Tensor) -> Tensor:
+    """In half precision, the exponent's gradient would be rounded three times before it is summed."""
+    return elementwise.pow(*map(widened, promoted(base, exponent)))
+
+
+@converts("ldexp.Tensor")
+def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    x, exponent = map(widened, promoted(x, exponent, floating=True))
+    return x * elementwise.pow(2, exponent)
 
 
 @converts("pow.Tensor_Scalar")
