@@ -1,12 +1,15 @@
 """Lets Hugging Face's `Trainer` take `torch_compile_backend="lionet"`.
 
 Accelerate checks that name against an enumeration of its own, and never asks PyTorch. So the name is added to the
-enumeration, now or as soon as Accelerate is imported. Nothing is imported for it.
+enumeration, now or as soon as Accelerate is imported. Nothing is imported for it, since that would load PyTorch.
+No code of Lionet's runs between the import and the check, so only an import hook can do it. The hook is installed only
+where Accelerate is, and removes itself once it has served.
 """
 
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -16,7 +19,7 @@ _MODULE, _NAME = "accelerate.utils.dataclasses", "LIONET"
 def register_backend_name() -> None:
     if _MODULE in sys.modules:
         _add_name(sys.modules[_MODULE])
-    else:
+    elif "accelerate" in sys.modules or find_spec("accelerate"):
         sys.meta_path.insert(0, _ImportWatcher())
 
 
@@ -37,6 +40,7 @@ class _ImportWatcher:
             def execute_and_add_name(module: ModuleType) -> None:
                 execute(module)
                 _add_name(module)
+                sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
             spec.loader.exec_module = execute_and_add_name  # type: ignore[method-assign]
         return spec
