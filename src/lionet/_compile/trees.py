@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lionet._compile import mappings
+from lionet._compile.purity import native_base
 from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
 
@@ -70,7 +71,7 @@ class _ExactKeys(tuple[Any, ...]):
         return not self == other
 
 
-def _names(parts: dict[Any, Any]) -> tuple[Any, ...]:
+def names_of(parts: dict[Any, Any]) -> tuple[Any, ...]:
     return tuple(parts) if all(type(key) is str for key in parts) else _ExactKeys(parts)
 
 
@@ -94,7 +95,7 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None, within:
         parts = item if isinstance(item, dict) else _attributes(item)
         if held is not None:
             held += [key for key in parts if not isinstance(key, (*PLAIN, tuple))]
-        return kind, _names(parts), tuple([flatten(part, leaves, held, within) for part in parts.values()])
+        return kind, names_of(parts), tuple([flatten(part, leaves, held, within) for part in parts.values()])
     if issubclass(kind, Mapping) and mappings.can_rebuild(kind) and not issubclass(kind, Guarded):
         if id(item) in within:
             raise _CycleError(item)
@@ -127,7 +128,7 @@ def _flatten_mapping(item: Any, leaves: list[Any], held: list[Any] | None, withi
             child, found = Unkeyed(str(key), part), []
         children.append(child)
         objects += found
-    structure = type(item), _names(parts), tuple(children)
+    structure = type(item), names_of(parts), tuple(children)
     if len(leaves) == first_leaf and not _is_record(item) and any(True for _ in held_items(structure)):
         return None
     if held is not None:
@@ -163,7 +164,8 @@ def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
         return kind(zip(names, parts, strict=True))
     if issubclass(kind, Mapping):
         return mappings.rebuilt(kind, dict(zip(names, parts, strict=True)))
-    record = object.__new__(kind)
+    base: Any = native_base(kind)
+    record = base.__new__(kind)
     for name, part in zip(names, parts, strict=True):
         if isinstance(getattr(kind, name, None), MemberDescriptorType):
             object.__setattr__(record, name, part)

@@ -3,7 +3,7 @@
 Unlike `ln.compile`, this looks into any object, since models pass tensors in their own classes, such as caches of keys.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from enum import Enum
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ import torch
 
 from lionet._compile import mappings
 from lionet._compile.purity import native_base
-from lionet._compile.trees import LEAF, Held
+from lionet._compile.trees import LEAF, Held, names_of
+from lionet._compile.trees import unflatten as unflatten
 from lionet._engine.core import Tensor
 from lionet._torch.sizes import SYMBOLIC_NUMBERS
 
@@ -21,8 +22,10 @@ _LEAF_TYPES = (Tensor, torch.Tensor, np.ndarray, *SYMBOLIC_NUMBERS)
 
 
 class Branch(NamedTuple):
+    """As `ln.compile` has them, so that one `unflatten` serves both."""
+
     kind: type
-    names: tuple[Held, ...] | None  # the keys or the attributes
+    names: tuple[Any, ...] | None  # the keys or the attributes
     children: tuple[Hashable, ...]
 
 
@@ -36,7 +39,7 @@ def flatten(item: Any, leaves: list[Any], enclosing: tuple[int, ...] = ()) -> Ha
     names, parts = None, item
     if not isinstance(item, tuple | list):
         named = mappings.parts_of(item) if isinstance(item, Mapping) else vars(item)
-        names, parts = tuple(map(Held, named)), named.values()
+        names, parts = names_of(named), named.values()
     kind = tuple if type(item) is torch.Size else type(item)
     return Branch(kind, names, tuple([flatten(each, leaves, (*enclosing, id(item))) for each in parts]))
 
@@ -44,20 +47,3 @@ def flatten(item: Any, leaves: list[Any], enclosing: tuple[int, ...] = ()) -> Ha
 def _is_record(item: object) -> bool:
     is_plain = hasattr(item, "__dict__") and native_base(type(item)) in (object, SimpleNamespace)
     return is_plain and not callable(item) and not isinstance(item, Enum)
-
-
-def unflatten(structure: Any, leaves: Iterator[Any]) -> Any:
-    if structure is LEAF:
-        return next(leaves)
-    if isinstance(structure, Held):
-        return structure.item
-    kind, names, children = structure
-    parts = [unflatten(child, leaves) for child in children]
-    if names is None:
-        return kind(*parts) if hasattr(kind, "_fields") else kind(parts)
-    named = {name.item: part for name, part in zip(names, parts, strict=True)}
-    if issubclass(kind, Mapping):
-        return mappings.rebuilt(kind, named)
-    base: Any = native_base(kind)
-    vars(record := base.__new__(kind)).update(named)
-    return record
