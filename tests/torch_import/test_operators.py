@@ -41,6 +41,14 @@ def test_a_seeded_part_of_pytorchs_samples_agrees_in_values_and_gradients():
     assert forward >= 63 and backward >= 55
 
 
+@pytest.mark.parametrize("ends", [[0, 0, 7], [1, 6, 7], [7, 7, 7], [2, 3, 5]])
+def test_a_grouped_product_takes_groups_of_any_sizes(ends):
+    x, weights = torch.randn(7, 2), torch.randn(3, 2, 4)
+    found = CONVERTERS[overload("_grouped_mm")](ln.tensor(x), ln.tensor(weights), ln.tensor(ends), None, None)
+    parts = [rows @ weight for rows, weight in zip(x.tensor_split(ends), [*weights, torch.zeros(2, 4)], strict=True)]
+    assert ln.allclose(found, ln.tensor(torch.cat(parts)), 1e-5, 1e-6)
+
+
 def test_the_interpreter_runs_a_joint_graph_that_pytorch_has_traced():
     def gradients(x, weight):
         y = torch.nn.functional.conv2d(x, weight).relu().flatten(1)

@@ -49,6 +49,8 @@ def decomposition_of(op: Operator) -> Callable[..., Any] | None:
     """Beyond Core ATen, decompositions lead to PyTorch's primitives, each of which names an ATen operator in turn."""
     if op in decompositions():
         return decompositions()[op]
+    if op.name() == "transformers::grouped_mm_fallback":  # its stand-in for types other than bfloat16
+        return aten._grouped_mm.default  # type: ignore[no-any-return]
     if is_composite(op):
         return op.decompose  # type: ignore[no-any-return]
     return decomposition_table.get(op) or getattr(op, "impl_aten", None)

@@ -31,7 +31,7 @@ for _name in (
     converts(_name)(_of_floats(getattr(functions, _name)))
 for _name in ("log2", "log10", "reciprocal"):
     converts(_name)(_of_floats(getattr(elementwise, _name)))
-for _name in ("abs", "ceil", "floor", "trunc", "round", "round.decimals", "isnan", "isinf", "logical_not"):
+for _name in ("abs", "ceil", "floor", "trunc", "round", "round.decimals", "isnan", "isinf", "isfinite", "logical_not"):
     converts(_name)(getattr(elementwise, _name.partition(".")[0]))
 for _name in ("maximum", "minimum", "logical_and", "logical_or", "logical_xor"):
     converts(_name)(_of_promoted(getattr(elementwise, _name)))
@@ -104,7 +104,8 @@ def fmod(a: Any, b: Any) -> Tensor:
 @converts("pow.Tensor_Tensor", "pow.Scalar")
 def tensor_power(base: Operand, exponent: Tensor) -> Tensor:
     """In half precision, the exponent's gradient would be rounded three times before it is summed."""
-    return elementwise.pow(*map(widened, promoted(base, exponent)))
+    base, exponent = promoted(base, exponent)
+    return elementwise.pow(widened(base) if isinstance(base, Tensor) else base, widened(exponent))
 
 
 @converts("ldexp.Tensor")

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from lionet._array import linalg, statistics
+from lionet._array.creation import positions
 from lionet._array.indexing import take_along_axis
 from lionet._array.operands import cast
-from lionet._engine.core import DType, Tensor
+from lionet._engine.core import DType, Tensor, dtypes
 from lionet._engine.ops.elementwise import widened
 from lionet._torch.operators.operands import Ints, at_least_1d, axis_of, floating, key_along
 from lionet._torch.operators.registry import Converter, Results, converts
@@ -112,3 +114,14 @@ def topk(x: Tensor, k: int, dim: int, largest: bool, is_sorted: bool) -> Results
         return statistics.topk(x, k, dim)
     order = x.argsort(dim)[key_along(axis_of(x, dim), slice(k))]
     return take_along_axis(x, order, dim), order
+
+
+@converts("histc")
+def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
+    """Equal bounds stand for those of the elements."""
+    x = widened(x.detach().reshape(-1))
+    if low == high:
+        margin = cast(x.min() == x.max(), x.dtype)
+        low, high = x.min() - margin, x.max() + margin
+    places = cast((x - low) * bins / (high - low), dtypes.int64).clip(0, bins - 1)
+    return statistics.sum((places == positions((bins, 1), x.device)) & (x >= low) & (x <= high), 1)
