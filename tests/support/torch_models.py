@@ -66,6 +66,10 @@ def masks(batch, length):
     return {"x": torch.randn(batch, 3, 16, 16), "labels": torch.randint(2, (batch, 16, 16))}
 
 
+def captions(batch, length):
+    return tokens(batch, length) | {"pixel_values": torch.randn(batch, 3, 32, 32)}
+
+
 def sequences(batch, length):
     return {"x": torch.randn(batch, length, 8), "y": torch.randn(batch, length + 1, 8)}
 
@@ -115,6 +119,31 @@ class Transformer(nn.Module):
         return {"loss": functional.smooth_l1_loss(decoded, y)}
 
 
+class Clip(nn.Module):
+    def __init__(self):
+        super().__init__()
+        words = {**ENCODER, "vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 1}
+        pixels = {**ENCODER, "image_size": 32, "patch_size": 8}
+        self.body = hf.CLIPModel(hf.CLIPConfig(text_config=words, vision_config=pixels, projection_dim=8))
+
+    def forward(self, **batch):
+        return self.body(**batch, return_loss=True)
+
+
+class Detr(nn.Module):
+    """Its own loss matches boxes in SciPy, which no graph can hold."""
+
+    def __init__(self):
+        super().__init__()
+        backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"])
+        sizes = {name: size for name, size in SEQ2SEQ.items() if name.startswith(("encoder", "decoder", "d"))}
+        self.body = hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=backbone, num_queries=4, **sizes))
+
+    def forward(self, pixel_values, labels):
+        found = self.body(pixel_values)
+        return {"loss": functional.cross_entropy(found.logits[:, 0], labels) + found.pred_boxes.mean()}
+
+
 def distilbert():
     sizes = {"vocab_size": VOCABULARY, "dim": 16, "n_layers": 2, "n_heads": 2, "hidden_dim": 32}
     config = hf.DistilBertConfig(**sizes, dropout=0.0, attention_dropout=0.0, seq_classif_dropout=0.0)
@@ -134,7 +163,7 @@ def gpt2_lora():
 
 
 def decoder(family, **settings):
-    config = getattr(hf, f"{family}Config")(vocab_size=VOCABULARY, **ENCODER, **settings)
+    config = getattr(hf, f"{family}Config")(vocab_size=VOCABULARY, **ENCODER | settings)
     return getattr(hf, f"{family}ForCausalLM")(config)
 
 
@@ -162,6 +191,17 @@ def wav2vec2():
     rates = dict.fromkeys(("hidden_dropout", "activation_dropout", "attention_dropout", "layerdrop"), 0.0)
     config = hf.Wav2Vec2Config(**ENCODER, **convolutions, **rates, apply_spec_augment=False, mask_time_prob=0.0)
     return hf.Wav2Vec2ForSequenceClassification(config)
+
+
+def segformer():
+    stages = {"depths": [1, 1], "sr_ratios": [2, 1], "hidden_sizes": [8, 16], "patch_sizes": [7, 3], "strides": [4, 2]}
+    stages |= {"num_encoder_blocks": 2, "num_attention_heads": [1, 2], "mlp_ratios": [2, 2]}
+    return classifier("Segformer", **stages, drop_path_rate=0.0, classifier_dropout_prob=0.0)
+
+
+def mobilevit():
+    sizes = {"hidden_sizes": [8, 8, 8], "neck_hidden_sizes": [4, 4, 4, 8, 8, 8, 16], "num_attention_heads": 2}
+    return classifier("MobileViT", **sizes, output_stride=16, hidden_dropout_prob=0.0, classifier_dropout_prob=0.0)
 
 
 MODELS = {
@@ -199,6 +239,19 @@ MODELS = {
     "mistral": (lambda: decoder("Mistral", num_key_value_heads=1, sliding_window=4), text),
     "neox": (lambda: decoder("GPTNeoX"), text),
     "bloom": (lambda: decoder("Bloom"), text),
+    "falcon": (lambda: decoder("Falcon"), text),
+    "mixtral": (lambda: decoder("Mixtral", num_key_value_heads=1, num_local_experts=4, num_hidden_layers=1), text),
+    "qwen-moe": (
+        lambda: decoder(
+            "Qwen3Moe", num_key_value_heads=1, num_experts=4, num_experts_per_tok=2, moe_intermediate_size=8
+        ),
+        text,
+    ),
+    "mamba": (lambda: decoder("Mamba", state_size=4), text),
+    "clip": (Clip, captions),
+    "detr": (Detr, images),
+    "segformer": (segformer, images),
+    "mobilevit": (mobilevit, images),
     "swin": (
         lambda: classifier(
             "Swin", image_size=32, embed_dim=8, depths=[2, 1], num_heads=[2, 2], window_size=4, drop_path_rate=0.0
@@ -290,10 +343,11 @@ def traces_of(layer):
 
 
 def _check(name, uses_backend):
+    dtype = torch.float32 if name in ("mixtral", "qwen-moe") else torch.float64  # which PyTorch's experts lack
     if uses_backend:
-        fallbacks, *errors = train_with_backend(name, torch.float64)
+        fallbacks, *errors = train_with_backend(name, dtype)
         return f"fallbacks: {', '.join(fallbacks) or 'none'}", *errors
-    layer, *errors = train_both(name, torch.float64)
+    layer, *errors = train_both(name, dtype)
     return f"traced {traces_of(layer)} times", *errors
 
 

@@ -69,6 +69,64 @@ def test_weights_are_shared_until_either_side_writes():
     assert torch.equal(module.weight, before) and (module.bias == 1).all()
 
 
+def test_mapped_weights_are_shared_too(tmp_path, monkeypatch):
+    module = nn.Linear(64, 256)
+    torch.save(module.state_dict(), tmp_path / "weights.pt")
+    module.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    monkeypatch.setenv("LIONET_DEVICE", "cpu")
+    assert ln.from_torch(module).weight._value.data.address == module.weight.const_data_ptr()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda module: module[0].weight.data.mul_(2),
+        lambda module: module[0].bias.detach().numpy().fill(3),
+        lambda module: module[1].running_var.fill_(4),
+        lambda module: setattr(module[1], "running_mean", torch.ones(4)),
+        lambda module: module.load_state_dict(small_cnn().state_dict()),
+    ],
+)
+def test_a_write_to_the_modules_weights_reaches_the_layer(write):
+    module, x = small_cnn().eval(), torch.randn(2, 1, 4, 4)
+    compiled = ln.compile(ln.from_torch(module))
+    before = compiled(x)
+    write(module)
+    assert_close(compiled(x), module(x))
+    assert not ln.allclose(before, compiled(x))
+
+
+def test_a_reset_of_a_buffer_that_the_layer_has_moved_is_an_error_until_the_two_agree():
+    module, x = nn.BatchNorm1d(2), torch.randn(3, 2)
+    layer = ln.from_torch(module)
+    compiled = ln.compile(layer)
+    compiled(x)
+    module.running_mean.zero_()
+    for _ in range(2):
+        with pytest.raises(ln.ArgumentError, match="running_mean has been written to in the PyTorch module"):
+            compiled(x)
+    layer.running_mean.assign(0)
+    compiled(x)
+    assert_close(layer.running_mean, 0.1 * x.mean(0))
+    module.load_state_dict(layer.state_dict())
+    compiled(x)
+    assert len(captures_of(compiled).causes) == 1
+
+
+def test_the_module_can_be_trained_in_pytorch_beside_the_layer():
+    module, x = small_cnn()[:3], torch.randn(4, 1, 4, 4)
+    layer = ln.from_torch(module)
+    ours, theirs = ln.optim.SGD(layer, lr=0.1), torch.optim.SGD(module.parameters(), 0.1)
+    assert_close(*reversed([module(x), layer(x)]))
+    for _ in range(2):
+        theirs.zero_grad()
+        module(x).square().mean().backward()
+        theirs.step()
+        ours.minimize(layer(x).square().mean())
+    for name, wanted in module.state_dict().items():
+        assert_close(layer.state_dict()[name], wanted)
+
+
 def test_each_part_has_its_own_mode_and_dropout_follows_lionets_seed():
     module, x = small_cnn(), torch.randn(16, 1, 4, 4)
     layer = ln.from_torch(module)
@@ -131,6 +189,13 @@ def test_a_compiled_step_is_captured_again_only_after_a_change():
     step(x)
     assert ln.array_equal(before["linear.bias"], layer.linear.bias)
     assert not ln.array_equal(before["linear.weight"], layer.linear.weight)
+
+
+def test_a_compiled_function_notices_a_change_to_an_attribute_that_it_reads_through_the_layer():
+    layer = ln.from_torch(module := Scaled())
+    compiled = ln.compile(lambda x: x * layer.factor * layer.config.powers[0])
+    for module.factor, module.config.powers[0] in ((1, 1), (2, 1), (2, 3)):
+        assert compiled(ln.ones(1)).item() == module.factor * module.config.powers[0]
 
 
 def test_a_part_that_is_replaced_later_is_an_error():
@@ -196,6 +261,14 @@ def test_fit_trains_it_and_resumes(tmp_path):
     ln.fit(layer, (images, labels), epochs=5, resume=True, **settings)
     module.load_state_dict(layer.state_dict())
     assert (module(torch.from_numpy(images)).argmax(1).numpy() == labels).mean() > 0.9
+
+
+@pytest.mark.parametrize("graph", [True, False])
+def test_fit_keeps_its_data_from_a_module_that_writes_to_its_input(graph):
+    x, labels = -np.ones((4, 2), np.float32), np.arange(4) % 2
+    layer = ln.from_torch(nn.Sequential(nn.ReLU(inplace=True), nn.Linear(2, 2)))
+    ln.fit(layer, (x, labels), test=(x, labels), epochs=1, batch_size=4, graph=graph, verbose=False)
+    assert (x == -1).all()
 
 
 def test_onnx_export_keeps_free_only_the_axes_that_the_module_does_not_branch_on(tmp_path):

@@ -15,7 +15,12 @@ from support import torch_models
 def test_training_follows_pytorch(name):
     layer, loss_error, state_error = torch_models.train_both(name, torch.float64)
     assert loss_error < 1e-6 and state_error < 1e-6  # Llama computes its loss in float32
-    assert torch_models.traces_of(layer) <= 2  # a classifier sets config.problem_type at its first call
+    assert torch_models.traces_of(layer) == 1 + (name == "resnet")  # which sets config.problem_type at its first call
+
+
+def test_a_mixture_of_experts_follows_pytorch():
+    layer, loss_error, state_error = torch_models.train_both("mixtral")
+    assert loss_error < 1e-5 and state_error < 1e-4 and torch_models.traces_of(layer) == 1
 
 
 def test_results_keep_their_structure_and_a_cache_of_keys_can_be_passed_back():

@@ -7,7 +7,9 @@ import logging
 import numbers
 import random
 import sys
+import sysconfig
 import time
+import types
 
 import numpy as np
 import pytest
@@ -95,6 +97,41 @@ def hides_from_autograd(net, x):
     return z * scale
 
 
+def fills_new_tensors(net, x):
+    """PyTorch detaches what its factories return to Python."""
+    rows, shuffled = torch.zeros(2, 4), torch.empty_like(x)
+    rows[0] = x[0] * net.weight
+    rows += net.weight
+    return shuffled.index_copy_(0, torch.arange(x.shape[0]).flip(0), x * net.weight) + rows.sum(0)
+
+
+def writes_to_a_detached_tensor(net, x):
+    y = x + net.weight
+    detached = y.detach()
+    detached[0] += net.weight * 3
+    y[1] = 5
+    return detached + y
+
+
+def asks_for_gradients(net, x):
+    y = x * net.weight
+    others = (x, y.detach(), y.argmax(), torch.zeros_like(y))
+    return y * (2 if y.requires_grad and not any(each.requires_grad for each in others) else 3)
+
+
+def clamps_an_overflow(net, x):
+    y = x * net.weight
+    return y.clamp(-1, 1) if not y.isfinite().all() or y.isnan().any() else y
+
+
+def catches_a_real_error(net, x):
+    try:
+        x = x.view(x.shape[0], 7)
+    except RuntimeError:
+        x = -x
+    return x * net.weight
+
+
 class Reversal(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x, factor):
@@ -146,6 +183,7 @@ def looks_impure(net, x):
 FUNCTIONS = [
     *(writes_through_views, reshapes_in_place, writes_to_out, hides_from_autograd, caches_a_table),
     *(keeps_for_inspection, carries_a_tensor, counts_in_a_tensor, asks_for_types),
+    *(fills_new_tensors, writes_to_a_detached_tensor, asks_for_gradients, clamps_an_overflow, catches_a_real_error),
     pytest.param(lambda net, x: Reversal.apply(x * net.weight, 0.3)[0], id="custom_function"),
     pytest.param(lambda net, x: reversal(x * net.weight, 0.3)[0], id="custom_function_bound_earlier"),
     pytest.param(lambda net, x: functional.dropout(y := x * net.weight, 0.5, False).add_(1) * y, id="idle_dropout"),
@@ -160,6 +198,13 @@ def test_it_computes_what_pytorch_does_with_one_trace(function):
     layer = assert_follows(Net(function, total=torch.zeros(4)))
     assert traces_of(layer) == 1
     assert not [x for x in vars(layer._link._module).values() if type(x).__name__ == "FakeTensor"]
+
+
+def test_an_attribute_that_forward_gives_a_tensor_cannot_be_read_afterwards():
+    layer = ln.from_torch(Net(keeps_for_inspection, last=0))
+    layer(ln.ones((2, 4)))
+    with pytest.raises(ln.UnsupportedError, match="leaves a tensor in last"):
+        _ = layer.last
 
 
 def test_a_branch_on_a_length_is_guarded():
@@ -208,6 +253,47 @@ def test_numpy_may_compute_with_a_length():
     assert_follows(Net(lambda net, x: x * net.weight / np.sqrt(x.shape[0])))
 
 
+def tolerates_a_type_error(net, x):
+    with contextlib.suppress(TypeError):
+        x = x / np.sqrt(x.shape[0])
+    return x * net.weight
+
+
+def takes_a_type(net, x):
+    n = x.shape[0]
+    return x * net.weight * (n if type(n) is int else -1)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        takes_a_type,
+        tolerates_a_type_error,
+        lambda net, x: x * net.weight * (type(x.shape[0]) is int),
+        lambda net, x: x * net.weight * (set(map(type, x.shape)) == {int}),
+    ],
+)
+def test_a_length_is_a_plain_integer_for_code_that_could_tell(function):
+    assert_follows(Net(function))
+
+
+def test_the_type_of_anything_else_costs_no_trace():
+    net = Net(lambda net, x: x * net.weight * len(type(net.part).__name__ + type(net).__name__), part=nn.ReLU())
+    assert traces_of(assert_follows(net)) == 1
+
+
+def test_a_branch_on_requires_grad_follows_the_argument_and_freezing():
+    layer = ln.from_torch(Net(lambda net, x: x * (2 if (x * net.weight).requires_grad else 3)))
+    assert layer(ln.ones(1)).item() == 2
+    layer.freeze()
+    assert [layer(ln.tensor([1.0], requires_grad=flag)).item() for flag in (False, True)] == [3, 2]
+
+
+def test_a_branch_for_overflows_that_would_be_taken_is_an_error():
+    with pytest.raises(ln.BoundsError, match="branches on whether a tensor is finite"):
+        ln.from_torch(Net(clamps_an_overflow))(ln.full((2, 4), np.inf))
+
+
 def test_the_text_of_a_length_is_its_value():
     assert_follows(Net(lambda net, x: x * net.weight * {"3": 2, "5": 7}.get(str(x.shape[0]), 0)))
     assert_follows(Net(lambda net, x: x * net.weight * f"{x.shape}".count("5")))
@@ -217,6 +303,77 @@ def test_the_text_of_a_length_is_its_value():
 def test_an_iterator_goes_on(make):
     compiled = ln.compile(ln.from_torch(Net(lambda net, x: x * next(net.scales), scales=make([1, 2, 3]))))
     assert [compiled(ln.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_loop_takes_from_a_stored_iterator():
+    def takes_one(net, x):
+        for scale in net.scales:
+            return x * scale
+        return -x
+
+    compiled = ln.compile(ln.from_torch(Net(takes_one, scales=iter([1, 2]))))
+    assert [compiled(ln.ones(1)).item() for _ in range(3)] == [1, 2, -1]
+
+
+def test_reflection_costs_no_trace_for_what_a_module_merely_holds():
+    class Config:
+        def __getattribute__(self, name):
+            return super().__getattribute__(name.lower())
+
+    config, trainer = Config(), types.SimpleNamespace(batches=iter("abc"))
+    config.labels = list(range(20_000))
+    layer = ln.from_torch(Net(lambda net, x: x * net.config.SCALE, config=config, trainer=trainer))
+    for trainer.step, config.scale in enumerate([1, 1, 2]):
+        assert layer(ln.ones(1)).item() == config.scale
+    assert traces_of(layer) == 2
+
+
+def test_an_iterator_is_found_by_a_computed_name():
+    layer = ln.from_torch(Net(lambda net, x: x * next(getattr(net, f"scales{x.ndim}")), scales1=iter([1, 2])))
+    assert [layer(ln.ones(1)).item() for _ in range(2)] == [1, 2]
+
+
+def installed_library(source):
+    library = types.ModuleType("library")
+    exec(compile(source, f"{sysconfig.get_path('purelib')}/library.py", "exec"), vars(library))
+    return library
+
+
+@pytest.mark.parametrize(
+    "expression", ["SCALE", "int(os.environ['SCALE'])", "int(open(PATH).read())", "torch.load(PATH + '.pt')"]
+)
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_what_an_installed_library_reads_is_watched(expression, tmp_path, monkeypatch):
+    path = tmp_path / "scale"
+    library = installed_library(f"import os, torch\nPATH = {str(path)!r}\ndef scale(): return {expression}")
+    compiled = ln.compile(ln.from_torch(Net(lambda net, x: x * library.scale())))
+    for library.SCALE in (1, 2, 3):
+        monkeypatch.setenv("SCALE", str(library.SCALE))
+        path.write_text(str(library.SCALE))
+        torch.save(library.SCALE, path.with_suffix(".pt"))
+        assert compiled(ln.ones(1)).item() == library.SCALE
+
+
+def test_an_installed_library_gets_the_time_and_the_text_of_a_length():
+    library = installed_library("import time\ndef now(): return time.time_ns()\ndef text(n): return str(n)")
+    layer, x = ln.from_torch(Net(lambda net, x: x + library.now())), ln.tensor(np.zeros(1, np.int64))
+    for _ in range(2):
+        assert time.time_ns() <= layer(x).item()
+    assert_follows(Net(lambda net, x: x * net.weight * (library.text(x.shape[0]) == "3")))
+
+
+@pytest.mark.parametrize("make", [torch.ones, lambda count: torch.from_numpy(np.ones(count, np.float32))])
+def test_any_write_to_a_large_plain_tensor_is_noticed(make):
+    net = Net(lambda net, x: x * net.table.sum(), table=make(1 << 15))
+    layer = ln.from_torch(net)
+    compiled = ln.compile(layer)
+    assert compiled(ln.ones(1)).item() == 1 << 15
+    net.table.data[7] = 2
+    assert compiled(ln.ones(1)).item() == (1 << 15) + 1
+    array = net.table.numpy()
+    assert compiled(ln.ones(1)).item() == (1 << 15) + 1 and traces_of(layer) == 2
+    array[8] = 2
+    assert compiled(ln.ones(1)).item() == (1 << 15) + 2
 
 
 def test_a_file_is_read_at_each_call(tmp_path):
@@ -237,7 +394,7 @@ def test_a_clock_is_read_at_each_call():
 def test_logging_an_idle_seed_and_a_new_iterator_cost_no_trace(monkeypatch):
     monkeypatch.setattr(logging.getLogger(__name__), "propagate", False)  # pytest's handlers collect the records
     assert traces_of(assert_follows(Net(looks_impure))) == 1
-    assert sys.getprofile() is None and "requires_grad" not in vars(torch._subclasses.FakeTensor)
+    assert "requires_grad" not in vars(torch._subclasses.FakeTensor)
 
 
 SCALE = 1
@@ -307,11 +464,21 @@ def test_spectral_norm_updates_its_buffers():
         assert_close(ours.state_dict()[name], wanted)
 
 
-@pytest.mark.parametrize("make", [ln.tensor, torch.tensor, lambda items: torch.tensor(items).bfloat16()])
-def test_a_write_to_an_argument_reaches_the_caller(make):
-    x = make([-1.0, 2.0])
-    ln.from_torch(nn.ReLU(inplace=True))(x)
-    assert x.tolist() == [0, 2]
+@pytest.mark.parametrize("make", [ln.tensor, np.array, torch.tensor, lambda items: torch.tensor(items).bfloat16()])
+@pytest.mark.parametrize("wrap", [lambda layer: layer, ln.compile])
+def test_a_write_to_an_argument_reaches_the_caller(make, wrap):
+    call = wrap(ln.from_torch(nn.ReLU(inplace=True)))
+    for _ in range(2):
+        call(x := make([-1.0, 2.0]))
+        assert x.tolist() == [0, 2]
+
+
+def test_a_write_that_cannot_reach_an_array_is_refused():
+    layer, x = ln.from_torch(nn.ReLU(inplace=True)), np.ones(2)
+    with pytest.raises(ln.CaptureError, match="writes to its argument"):
+        ln.compile(lambda: layer(x))()
+    with pytest.raises(ln.ArgumentError, match="read-only"):
+        layer(np.broadcast_to(x, (3, 2)))
 
 
 def test_an_assertion_is_checked_at_each_call():
@@ -341,6 +508,19 @@ def catches_the_error(net, x):
 def suppresses_the_error(net, x):
     with contextlib.suppress(RuntimeError):
         x = x[x > 0]
+    return x
+
+
+def tries_numpy(net, x):
+    try:
+        return x * x.numpy().max()
+    except Exception:
+        return x
+
+
+def tries_a_gradient(net, x):
+    with contextlib.suppress(RuntimeError):
+        x = x + torch.autograd.grad((x * net.weight).sum(), net.weight)[0]
     return x
 
 
@@ -407,6 +587,9 @@ def replaces_data(net, x):
         (lambda net, x: x[x > 0], ln.CaptureError, "shape depends on data"),
         (catches_the_error, ln.CaptureError, r"reads the value of a tensor[\s\S]*x.sum\(\).item"),
         (suppresses_the_error, ln.CaptureError, "shape depends on data"),
+        (tries_numpy, RuntimeError, r"\.numpy\(\) is not supported"),
+        (tries_a_gradient, RuntimeError, "does not require grad"),
+        (lambda net, x: x * next(net.scales) / np.sqrt(x.shape[0]), ln.UnsupportedError, "iterator Net.scales"),
         (seeds, ln.UnsupportedError, "calls manual_seed"),
         (hooks_a_tensor, ln.UnsupportedError, "hooks_a_tensor registers a backward hook"),
         (starts_a_state, ln.UnsupportedError, "carries Net.state from one call to the next"),
@@ -425,7 +608,7 @@ def replaces_data(net, x):
     ],
 )
 def test_what_a_graph_cannot_hold_is_refused_and_leaves_the_module_whole(function, error, message):
-    net = Net(function, bank=[], total=torch.tensor(0))
+    net = Net(function, bank=[], total=torch.tensor(0), scales=itertools.count())
     weight = net.weight
     with pytest.raises(error, match=message):
         ln.from_torch(net)(ln.ones((2, 4)))

@@ -12,6 +12,7 @@ from lionet._engine.core.batch import BatchInfo, batch_of
 from lionet._engine.core.context import context
 from lionet._engine.core.handles import source_of, value_of
 from lionet._engine.core.tensor import Tensor, unreadable_error
+from lionet._host.errors import ArgumentError
 
 _LEAF_TYPES = frozenset((Tensor, np.ndarray))
 _SUPPORTED = frozenset(dtypes.ALL)
@@ -20,6 +21,13 @@ _SUPPORTED = frozenset(dtypes.ALL)
 def supported(array: Array) -> Array:
     """The array in a type that tensors have. Whether float64 stays so is decided later."""
     return host_array(array, dtypes.float64 if array.dtype.kind == "f" and array.dtype.itemsize >= 8 else None)
+
+
+def write_to_array(array: Array, written: Tensor) -> None:
+    """For PyTorch's modules, whose writes reach their arguments."""
+    if not array.flags.writeable:
+        raise ArgumentError("the PyTorch module writes to its argument, which is a read-only array: pass a copy")
+    array[...] = written.numpy()
 
 
 class Call:

@@ -6,7 +6,7 @@ from typing import Any
 
 from lionet._array.operands import as_tensor
 from lionet._compile import trees
-from lionet._compile.call import Call
+from lionet._compile.call import Call, write_to_array
 from lionet._compile.effects import Effects
 from lionet._compile.observer import Observer
 from lionet._compile.placement import placement_for
@@ -116,7 +116,8 @@ class Capture:
         self._written = [
             place
             for place, tensor in enumerate(tensors)
-            if value_of(tensor) is not given[place] and type(call.leaves[place]) is Tensor
+            if value_of(tensor) is not given[place]
+            and (type(call.leaves[place]) is Tensor or id(tensor) in recording.written_arrays)
         ]
 
         leaves: list[Any] = []
@@ -185,7 +186,8 @@ class Capture:
             with uninterrupted():
                 outputs = self._run(call, times)
                 for place in reversed(self._written):
-                    rebind(call.leaves[place], outputs.pop())
+                    write: Any = rebind if type(call.leaves[place]) is Tensor else write_to_array
+                    write(call.leaves[place], outputs.pop())
                 for handle in self._detached:
                     set_source(handle, None)
         else:

@@ -13,7 +13,7 @@ import numpy as np
 
 from lionet._compile import contents
 from lionet._compile.bytecode import LENGTH, AccessChain, Key, Root
-from lionet._compile.contents import base_of, has_dict, has_own, leads_nowhere
+from lionet._compile.contents import base_of, has_dict, has_own
 from lionet._compile.guards import MISSING, UNKNOWN, item_label
 from lionet._compile.purity import native_base
 from lionet._compile.sources import Sources
@@ -87,7 +87,7 @@ def _step(sources: Sources, owner: Any, name: str, *, is_write: bool) -> object:
     if type(owner) is str and name.startswith("format") and _reads_attributes(owner):
         sources.read_from_any(name)
         return UNKNOWN
-    if leads_nowhere(owner):
+    if sources.ignores(owner):
         return UNKNOWN
     if id(owner) not in sources.seen:  # made by the trace, so only its class is older
         if not is_write:
@@ -140,7 +140,9 @@ def _attribute(sources: Sources, label: str, owner: Any, name: str, *, is_write:
 
 def _class_attribute(sources: Sources, cls: type, name: str) -> object:
     for base in cls.__mro__:
-        if native_base(base) is base:
+        if sources.ignores(base):
+            value = UNKNOWN if name in vars(base) else MISSING
+        elif native_base(base) is base:
             value = vars(base).get(name, MISSING)
         else:
             value = sources.guards.entry(f"{base.__name__}.", base, name)

@@ -1,7 +1,8 @@
 """Guards: snapshots of the Python state that a traced function read, and the check that it is still the same."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -88,11 +89,18 @@ class Guards:
         seen = self._attributes.setdefault((id(owner), name), _AttributeGuard(label, owner, name, value)).seen
         return value if _same(seen, value) else UNKNOWN
 
-    def contents(self, label: str, container: Any, *, holds_attributes: bool = False) -> None:
+    def contents(self, label: str, container: Any) -> None:
         """Guard all the items of a container, and their order."""
         if id(container) not in self._contents:
-            copy = dict(container) if isinstance(container, Mapping) else list(container)
-            self._contents[id(container)] = _ContentsGuard(label, container, copy, holds_attributes)
+            copy = stored_items(container) if isinstance(container, Mapping) else list(container)
+            self._contents[id(container)] = _ContentsGuard(label, container, copy, holds_attributes=False)
+
+    def all_entries(self, label: str, owner: object) -> None:
+        """Guard all of an object's `vars`. Those that were guarded by name keep their older snapshots."""
+        if id(entries := vars(owner)) not in self._contents:
+            named = self._namespaces[id(owner)].seen if id(owner) in self._namespaces else {}
+            copy = {name: item for name, item in (entries | named).items() if item is not MISSING}
+            self._contents[id(entries)] = _ContentsGuard(label, entries, copy, holds_attributes=True)
 
     def forget_contents(self, container: object) -> Any:
         """Gives the snapshot, if there was one."""
@@ -136,7 +144,7 @@ class FastCheck:
         places: list[tuple[object, str]],
         readings: list[_ComputedGuard],
     ) -> None:
-        self._views = [*containers, *(items.values() for items in containers if isinstance(items, Mapping))]
+        self._views = [*containers, *(_stored_values(items) for items in containers if isinstance(items, Mapping))]
         self._readings = readings
 
         present = [(entries, name) for _, entries, names in namespaces for name in names if name in entries]
@@ -189,6 +197,18 @@ def read_attribute(owner: object, name: str) -> object:
         return MISSING
 
 
+def stored_items(mapping: Mapping[Any, Any]) -> dict[Any, object]:
+    """A subclass of `dict` may make up other items when it is asked for them."""
+    if not isinstance(mapping, dict):
+        return dict(mapping)
+    keys = OrderedDict.keys(mapping) if isinstance(mapping, OrderedDict) else dict.keys(mapping)
+    return {key: dict.__getitem__(mapping, key) for key in keys}
+
+
+def _stored_values(mapping: Mapping[Any, Any]) -> Iterable[object]:
+    return dict.values(mapping) if isinstance(mapping, dict) else mapping.values()
+
+
 def item_label(label: str, key: object) -> str:
     return f"{label}[{key!r}]" if isinstance(key, PLAIN) else f"{label}[...]"
 
@@ -211,8 +231,9 @@ def _changed_contents(contents: _ContentsGuard) -> Iterator[Change]:
         if not _same(tuple(old), tuple(items)):
             yield Change(label, old, items, partial(refill, items, old))
         return
-    for key in {**old, **items}:
-        if old.get(key, MISSING) is not items.get(key, MISSING):
+    new = stored_items(items)
+    for key in old | new:
+        if old.get(key, MISSING) is not new.get(key, MISSING):
             place = f"{label}.{key}" if holds_attributes else item_label(label, key)
             yield from _entry_change(place, items, key, old.get(key, MISSING))
     if not holds_attributes and old.keys() == items.keys() and not _same(tuple(old), tuple(items)):
@@ -228,7 +249,7 @@ def _entry_change(label: str, namespace: Any, key: object, old: object) -> Itera
         else:
             namespace[key] = old
 
-    new = namespace.get(key, MISSING)
+    new = dict.get(namespace, key, MISSING) if isinstance(namespace, dict) else namespace.get(key, MISSING)
     if not _same(old, new):
         yield Change(label, old, new, undo)
 

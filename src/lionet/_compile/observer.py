@@ -8,7 +8,7 @@ from typing import Any
 
 from lionet._compile import chains
 from lionet._compile.bytecode import AccessChain, accesses_by_line, all_accesses
-from lionet._compile.purity import Origin, is_output, origin_of
+from lionet._compile.purity import Origin, is_output
 from lionet._compile.sources import Sources
 from lionet._engine.core.context import changed, context
 from lionet._host import system
@@ -55,7 +55,7 @@ class Observer:
 
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         module = frame.f_globals.get("__name__")
-        origin = self._origins.get(module) or self._origins.setdefault(module, origin_of(module))
+        origin = self._origins.get(module) or self._origins.setdefault(module, self._sources.origin_of(module))
         if origin is Origin.TRUSTED or self._output is not None or context.paused is not None:
             return None
         if origin is Origin.OUTPUT or _is_printing(frame):
@@ -96,7 +96,7 @@ class Observer:
 def unobserved() -> Iterator[None]:
     """Take the observer off inside a block, which must tell the recorder what it depends on."""
     hooks = ((sys.gettrace(), sys.settrace), (sys.getprofile(), sys.setprofile))
-    own: list[Any] = [(hook, set_hook) for hook, set_hook in hooks if type(getattr(hook, "__self__", None)) is Observer]
+    own: list[Any] = [pair for pair in hooks if isinstance(getattr(pair[0], "__self__", None), Observer)]
     try:
         for _, set_hook in own:
             set_hook(None)

@@ -60,7 +60,8 @@ _PYTHONS_OWN = {id(item) for module in (builtins, types, collections.abc) for it
 _HEAP_TYPE = 1 << 9
 
 
-def _prefixes(module: str) -> list[str]:
+def prefixes(module: str) -> list[str]:
+    """A module's name and those of the packages around it, the longest first."""
     parts = module.split(".")
     return [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
 
@@ -73,7 +74,7 @@ def origin_of(module: object) -> Origin:
 
 @functools.lru_cache(maxsize=4096)
 def _listed_origin(module: str) -> Origin | None:
-    return next((_ORIGINS[prefix] for prefix in _prefixes(module) if prefix in _ORIGINS), None)
+    return next((_ORIGINS[prefix] for prefix in prefixes(module) if prefix in _ORIGINS), None)
 
 
 def _is_pythons_own(package: str) -> bool:
@@ -83,7 +84,7 @@ def _is_pythons_own(package: str) -> bool:
     return file.startswith(_PYTHONS_FOLDER) or not file.endswith(".py")
 
 
-def is_trusted(module: object) -> bool:
+def is_trusted(module: object, origin_of: Callable[[object], Origin] = origin_of) -> bool:
     return origin_of(module) in (Origin.TRUSTED, Origin.OUTPUT)
 
 
@@ -96,7 +97,7 @@ def is_pure(item: Any) -> bool:
     name = getattr(item, "__name__", None)
     if module.startswith("numpy.random") or name in _IMPURE_NAMES:
         return False
-    return f"{module}.{name}" in _PURE_FUNCTIONS or not _PURE_NATIVE_MODULES.isdisjoint(_prefixes(module.lstrip("_")))
+    return f"{module}.{name}" in _PURE_FUNCTIONS or not _PURE_NATIVE_MODULES.isdisjoint(prefixes(module.lstrip("_")))
 
 
 def is_output(item: object) -> bool:

@@ -23,7 +23,7 @@ import numpy as np
 
 from lionet._compile import contents
 from lionet._compile.contents import ATOMS, base_of, has_dict, is_method, leads_nowhere, slots
-from lionet._compile.guards import MISSING, Guards, item_label
+from lionet._compile.guards import MISSING, Guards, item_label, stored_items
 from lionet._compile.purity import Origin, is_pure, is_trusted, native_base, origin_of
 from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
@@ -40,6 +40,8 @@ _REFLECTIVE = {
 
 
 class Sources:
+    origin_of = staticmethod(origin_of)
+
     def __init__(self) -> None:
         self.guards = Guards()
         self.impure: str | None = None  # why the guards are not enough
@@ -65,6 +67,18 @@ class Sources:
     def fail(self, error: Exception) -> None:
         """Objects can refuse to be looked at in any number of ways, none of which is a fault of the function's."""
         self.give_up(f"looking into what it uses raised {type(error).__name__}: {error}")
+
+    # What is taken on trust, to which the tracing of PyTorch's modules adds
+
+    def ignores(self, item: Any) -> bool:
+        return leads_nowhere(item)
+
+    def _is_trusted(self, module: object) -> bool:
+        return is_trusted(module, self.origin_of)
+
+    def _is_guarded(self, kind: type) -> bool:
+        """Whether trusted code may read any attribute of its instances."""
+        return issubclass(kind, Guarded)
 
     # What the function is given, and what it does
 
@@ -165,7 +179,7 @@ class Sources:
     def _read_all_attributes(self, owner: Any) -> None:
         is_class = issubclass(type(owner), type)
         module = str((owner if is_class else type(owner)).__module__)
-        if is_trusted(module) and (is_class or (module.startswith("lionet") and not isinstance(owner, Guarded))):
+        if self._is_trusted(module) and (is_class or (module.startswith("lionet") and not isinstance(owner, Guarded))):
             return
         if issubclass(type(owner), ModuleType):
             if owner.__name__.partition(".")[0] != "lionet":  # whose functions are pure, or observed when they run
@@ -173,16 +187,16 @@ class Sources:
             return
         names = [*(vars(owner) if has_dict(owner) else ()), *slots(owner)]
         if is_class:
-            self.guards.reading(f"the attributes of {self.labels[id(owner)]}", owner, partial(len, vars(owner)))
+            self.guards.reading(f"the attributes of {self.labels[id(owner)]}", owner, partial(_attribute_count, owner))
         elif has_dict(owner):
-            self.guards.contents(self.labels[id(owner)], vars(owner), holds_attributes=True)
+            self.guards.all_entries(self.labels[id(owner)], owner)
         self._read_attributes(owner, [name for name in names if not name.startswith(("__", "_abc_"))])
 
     # Objects
 
     def hold(self, label: str, item: Any) -> object:
         """Note an object that is older than the trace, and give it back."""
-        if id(item) in self.seen or (leads_nowhere(item) and type(item) is not Tensor):
+        if id(item) in self.seen or (self.ignores(item) and type(item) is not Tensor):
             return item
         self.seen[id(item)], self.labels[id(item)] = item, label
         kind = type(item)
@@ -194,9 +208,9 @@ class Sources:
             self._hold_class(item)
         elif base_of(item) is not kind and kind is not Tensor:
             self.hold(kind.__name__, kind)
-            if not is_trusted(kind.__module__):
+            if not self._is_trusted(kind.__module__):
                 self.guards.attribute(f"the class of {label}", item, "__class__")
-        if issubclass(kind, Guarded):
+        if self._is_guarded(kind):
             self._waiting.append((label, item, False))
         return item
 
@@ -211,18 +225,18 @@ class Sources:
         for other in (*cls.__bases__, type(cls)):
             self.hold(other.__name__, other)
         special = [name for name, part in vars(cls).items() if name.startswith("__") and is_method(part)]
-        if is_trusted(cls.__module__):
+        if self._is_trusted(cls.__module__):
             self._read_attributes(cls, [name for name in _HOOKS if name in vars(cls)])
-        elif origin_of(cls.__module__) is Origin.LIBRARY:  # nobody replaces them, but they must be observed
+        elif self.origin_of(cls.__module__) is Origin.LIBRARY:  # nobody replaces them, but they must be observed
             for name in special:
                 self.hold(f"{cls.__name__}.{name}", vars(cls)[name])
         else:
-            inherited = {name for base in cls.__mro__ if is_trusted(base.__module__) for name in vars(base)}
+            inherited = {name for base in cls.__mro__ if self._is_trusted(base.__module__) for name in vars(base)}
             overridden = [name for name in vars(cls) if name in inherited and not name.startswith(("__", "_abc_"))]
             self._read_attributes(cls, [*special, *overridden, *_HOOKS])
 
     def _hold_function(self, label: str, function: FunctionType) -> None:
-        if is_trusted(module := str(function.__globals__.get("__name__"))):
+        if self._is_trusted(module := str(function.__globals__.get("__name__"))):
             if module.startswith("numpy") and not is_pure(function):
                 self.give_up(f"it uses {label}")
             for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
@@ -242,7 +256,7 @@ class Sources:
 
     def pass_to(self, label: str, item: object, function: object) -> None:
         """An argument escapes, unless the function's own lines will show what it reads."""
-        is_observed = type(function) is FunctionType and not is_trusted(function.__globals__.get("__name__"))
+        is_observed = type(function) is FunctionType and not self._is_trusted(function.__globals__.get("__name__"))
         self.hold(label, item)
         if not is_observed:
             self.queue(item)
@@ -283,8 +297,8 @@ class Sources:
 
     def _escape(self, label: str, item: Any, *, is_used: bool, is_new: bool) -> None:
         kind = type(item)
-        if issubclass(kind, Guarded):
-            self.guards.contents(label, vars(item), holds_attributes=True)
+        if self._is_guarded(kind):
+            self.guards.all_entries(label, item)
             self._waiting += [(f"{label}.{name}", part, False) for name, part in vars(item).items()]
         elif issubclass(kind, type):
             self._check_native(label, native_base(item))
@@ -344,11 +358,16 @@ class Sources:
             self.guards.contents(label, container)
         if isinstance(container, defaultdict):
             self._waiting.append((label, container.default_factory, is_used))
-        for key, part in container.items() if isinstance(container, Mapping) else enumerate(container):
+        for key, part in stored_items(container).items() if isinstance(container, Mapping) else enumerate(container):
             if type(key) not in ATOMS:
                 self._waiting.append((f"a key of {label}", key, is_used))
             if type(part) not in ATOMS:
                 self._waiting.append((item_label(label, key), part, is_used))
+
+
+def _attribute_count(cls: type) -> int:
+    """Copying or flattening an instance leaves a cache in its class."""
+    return len(vars(cls)) - ("__slotnames__" in vars(cls))
 
 
 def _packed_arguments(code: CodeType, variables: Mapping[str, Any]) -> list[object]:

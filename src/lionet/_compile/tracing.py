@@ -16,6 +16,7 @@ class CallRecording(Recording):
         super().__init__()
         self.exact_leaves: list[int] = []  # the places of the arrays that the graph takes a second time, in float64
         self.rounded: dict[Symbol, tuple[int, Array]] = {}
+        self.written_arrays: set[int] = set()  # by id, the handles whose writes are to reach arrays that they stand for
         self._exact: dict[Symbol, Symbol] = {}
 
     def constant(self, value: Value) -> Symbol:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lionet._array.torch_tensors import is_torch_tensor, torch_array
 from lionet._compile import mappings
 from lionet._compile.purity import native_base
 from lionet._engine.core import Tensor
@@ -108,7 +109,7 @@ def flatten(item: Any, leaves: list[Any], held: list[Any] | None = None, within:
                 raise
             del leaves[count:]
     if hasattr(kind, "__dlpack__") and not isinstance(item, Tensor | np.generic):  # another library's, as PyTorch's
-        leaves.append(np.asarray(item))
+        leaves.append(torch_array(item) if is_torch_tensor(item) else np.asarray(item))
         return LEAF
     if held is not None and not isinstance(item, PLAIN):
         held.append(item)

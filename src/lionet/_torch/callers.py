@@ -1,37 +1,47 @@
 """Telling a model's code from PyTorch's and Lionet's, which work with fake tensors and symbolic lengths on purpose."""
 
-import sys
-import sysconfig
 from types import FrameType
 
-from lionet._compile.purity import Origin, origin_of
+from lionet._compile.purity import Origin, origin_of, prefixes
 
-INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
+# The longest prefix of a module's name decides.
+_ORIGINS = {
+    **dict.fromkeys(["torch", "sympy", "mpmath"], Origin.TRUSTED),
+    **dict.fromkeys(["torch.serialization", "torch.hub", "torch.package", "torch.utils.data"], Origin.USER),
+    **dict.fromkeys(["logging", "inspect"], Origin.OUTPUT),
+}
 
-_TRACING_PACKAGES = ("torch", "sympy", "mpmath")
+
+def origin_in_trace(module: object) -> Origin:
+    """That of the code in a module, given by name."""
+    return _listed_origin(module) or origin_of(module)
 
 
-def is_users(module: str) -> bool:
-    file = str(getattr(sys.modules.get(module), "__file__", ""))
-    return origin_of(module) is Origin.USER and not file.startswith(INSTALLED)
+def is_pytorchs(module: object) -> bool:
+    return _listed_origin(module) is Origin.TRUSTED
+
+
+def _listed_origin(module: object) -> Origin | None:
+    return next((_ORIGINS[prefix] for prefix in prefixes(str(module)) if prefix in _ORIGINS), None)
 
 
 def is_models(frame: FrameType) -> bool:
     """Whether it runs the user's code, or that of a library of models."""
-    return origin_of(frame.f_globals.get("__name__")) is Origin.USER and _package(frame) not in _TRACING_PACKAGES
+    return origin_in_trace(frame.f_globals.get("__name__")) is Origin.USER
 
 
-def is_called_by_user(frame: FrameType) -> bool:
-    """Whether it runs the user's own code, or a function of Python's or NumPy's that such code has called."""
+def uses_text(frame: FrameType) -> bool:
+    """Whether text that is made in this frame, or in a function of Python's or NumPy's that it calls, may matter.
+
+    Transformers formats lengths for the messages of its checks, and would be traced for each shape.
+    """
     while frame.f_back and _is_helper(frame):
         frame = frame.f_back
-    return is_models(frame) and not frame.f_code.co_filename.startswith(INSTALLED)
+    return is_models(frame) and _package(frame) != "transformers"
 
 
 def _is_helper(frame: FrameType) -> bool:
-    package = _package(frame)
-    is_pythons = origin_of(frame.f_globals.get("__name__")) is Origin.LIBRARY
-    return package == "numpy" or (is_pythons and package != "logging")  # which reads the clock only to print it
+    return _package(frame) == "numpy" or origin_in_trace(frame.f_globals.get("__name__")) is Origin.LIBRARY
 
 
 def _package(frame: FrameType) -> str:

@@ -2,33 +2,37 @@
 
 import sys
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from lionet._array.creation import tensor
 from lionet._array.operands import as_tensor
+from lionet._compile.call import write_to_array
 from lionet._compile.guards import refill
+from lionet._compile.tracing import CallRecording
 from lionet._engine.core import Device, Tensor, get_device
 from lionet._engine.core.constants import from_value
-from lionet._engine.core.context import context, eagerly
+from lionet._engine.core.context import Recorder, context, eagerly
 from lionet._engine.core.handles import rebind, tensor_of
 from lionet._engine.core.state import Persistent
 from lionet._engine.core.symbolic import evaluate, is_symbolic
 from lionet._host import settings
-from lionet._host.errors import LionetError, RecompileWarning, ShapeError, UnsupportedError
+from lionet._host.errors import CaptureError, LionetError, RecompileWarning, ShapeError, UnsupportedError
 from lionet._host.interrupts import uninterrupted
 from lionet._torch import trees
-from lionet._torch.attributes import Attributes, version_of
-from lionet._torch.export import Export, Input, Signature, Slot
+from lionet._torch.export import Export, Input, Signature, Slot, may_need_plain_lengths
 from lionet._torch.hooks import HookedPart
 from lionet._torch.sizes import Expression
-from lionet._torch.tensors import DTYPES, copied_value
+from lionet._torch.snapshots import Snapshot
+from lionet._torch.sources import reading_of
+from lionet._torch.tensors import DTYPES, as_torch, copied_value, shared_value
 
-MAX_STATES = 8  # of a module's attributes, that traces are kept for
-MAX_EXPORTS = 32  # kept for each module; the oldest goes first
+MAX_EXPORTS = 32  # kept for each module; the least recently used goes first
 EXPORTS_BEFORE_WARNING = 8
 
 
@@ -36,29 +40,30 @@ class Externals:
     """Lionet's tensors for those of a model that are not in its state dict, such as buffers that are not persistent."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[torch.Tensor, object, Tensor]] = {}
+        self._known: dict[int, tuple[torch.Tensor, Snapshot | None, Tensor]] = {}
+        self.forgotten: set[tuple[int, str]] = set()  # see `Export`
 
     def add(self, theirs: torch.Tensor, ours: Tensor) -> None:
         """A parameter or a buffer, which a submodule's code may reach without holding it."""
         self._known[id(theirs)] = theirs, None, ours
 
     def get(self, theirs: torch.Tensor, device: Device) -> Tensor:
-        _, version, ours = self._known.get(id(theirs), (None, False, None))
-        if ours is not None and (version is None or (version == version_of(theirs) and ours.device is device)):
+        _, snapshot, ours = self._known.get(id(theirs), (None, None, None))
+        if snapshot and not snapshot.holds():
+            ours = None
+        if ours is not None and (snapshot is None or ours.device is device):
             return ours
         with eagerly():
-            if ours is not None and version == version_of(theirs):
-                ours = Persistent(tensor(ours, device=device))
-            else:
-                ours = Persistent(tensor_of(copied_value(theirs, device)))
-        self._known[id(theirs)] = theirs, version_of(theirs), ours
+            ours = Persistent(tensor_of(shared_value(theirs, device)) if ours is None else tensor(ours, device=device))
+        self._known[id(theirs)] = theirs, Snapshot(theirs), ours
         return ours
 
-    def __getstate__(self) -> list[tuple[torch.Tensor, bool, Tensor]]:
-        return [(theirs, version is None, ours) for theirs, version, ours in self._known.values()]
+    def __getstate__(self) -> list[tuple[torch.Tensor, Snapshot | None, Tensor]]:
+        return list(self._known.values())
 
-    def __setstate__(self, entries: list[tuple[torch.Tensor, bool, Tensor]]) -> None:
-        self._known = {id(x): (x, None if is_state else version_of(x), ours) for x, is_state, ours in entries}
+    def __setstate__(self, entries: list[tuple[torch.Tensor, Snapshot | None, Tensor]]) -> None:
+        self._known = {id(entry[0]): entry for entry in entries}
+        self.forgotten = set()
 
 
 class _Entry(NamedTuple):
@@ -68,28 +73,17 @@ class _Entry(NamedTuple):
 
 
 class ModuleCalls:
-    """The traces of one module. Each holds for one state of its attributes, among which is its mode."""
+    """The traces of one module. Each holds while the Python state that it read is unchanged, such as the mode."""
 
     def __init__(self, module: torch.nn.Module, externals: Externals) -> None:
         self._module, self._externals = module, externals
-        self._states: list[Attributes] = []  # the last one used first
-        self._exports: list[_Entry] = []
+        self._exports: list[_Entry] = []  # the last one used first
         self._lengths: dict[Hashable, list[tuple[set[int], ...]]] = {}  # that each axis of each input has had
         self._cause = ""
         self.count = 0  # of the traces so far
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModuleCalls, (self._module, self._externals)
-
-    def python_state(self) -> Attributes:
-        """The same object whenever the module's attributes are as they were, as after `eval` and `train`."""
-        state = next((each for each in self._states if each.hold()), None)
-        if state is None:
-            if self._states:
-                self._cause = str(next(iter(self._states[0].changes()), "one of its tensors changed"))
-            state = Attributes(self._module)
-        self._states = [state, *(each for each in self._states if each is not state)][:MAX_STATES]
-        return state
 
     def __call__(
         self, args: Any, kwargs: Any, state: Sequence[tuple[dict[str, Any], str, Tensor]], hooked: Sequence[HookedPart]
@@ -110,56 +104,70 @@ class ModuleCalls:
         leaf_places = tuple(places[id(leaf)] for leaf in leaves)
         signature = Signature(structure, leaf_places, specs, context.taping, autocast, tuple(hooked))
         slots = [Slot(members, name, places[id(x)]) for members, name, x in state]
-        export = self._export_for(signature, argument_count, slots)
-        if export.effect and context.recorder is not None:
-            context.recorder.effects.append(export.effect)
+        export = self._export_for(signature, argument_count, slots, inputs)
+        if context.recorder is not None:
+            self._guard(context.recorder, export)
+        written = [(leaf, at) for leaf, at in zip(leaves, leaf_places, strict=True) if at in export.written]
+        if isinstance(context.recorder, CallRecording):
+            context.recorder.written_arrays.update(id(leaf) for leaf, _ in written)
 
+        self._externals.forgotten |= export.forgotten
         inputs += [self._externals.get(each, device) for each in export.externals]
         outputs = iter(export.run([x.copy() for x in inputs], device))
         result, changed = trees.unflatten(export.results, outputs)
         with uninterrupted():
             for place, value in zip(export.written, outputs, strict=True):
                 rebind(inputs[place], value.astype(inputs[place].dtype))
-        for leaf in leaves:  # a capture has no values to give back
-            if context.recorder is None and isinstance(leaf, torch.Tensor) and places[id(leaf)] in export.written:
-                _copy_into(leaf, inputs[places[id(leaf)]])
+        for leaf, place in written:
+            if isinstance(leaf, np.ndarray | torch.Tensor):
+                copy_into(leaf, inputs[place])
         for key, new in changed.items():
             _write_back(args[key] if isinstance(key, int) else kwargs[key], new)
         return result
 
-    def _export_for(self, signature: Signature, count: int, slots: Sequence[Slot]) -> Export:
+    def _guard(self, recorder: Recorder, export: Export) -> None:
+        if export.effect:
+            recorder.effects.append(export.effect)
+        else:
+            label = f"the PyTorch module {type(self._module).__name__}"
+            recorder.readings += [(label, reading_of(export.sources.guards)), (label, export.has_same_tensors)]
+
+    def _export_for(self, signature: Signature, count: int, slots: Sequence[Slot], inputs: Sequence[Tensor]) -> Export:
         """The first `count` inputs are arguments, whose lengths may be dynamic, or symbolic under ONNX export."""
         shapes = [each.shape for each in signature.inputs[:count]]
         kinds = tuple((len(each.shape), each.dtype) for each in signature.inputs[:count])
-        general = signature._replace(inputs=signature.inputs[count:]), kinds
-        key = general, (state := self.python_state())
+        key = signature._replace(inputs=signature.inputs[count:]), kinds
         examples = [tuple(max(evaluate(n, {}), 2) if is_symbolic(n) else n for n in shape) for shape in shapes]
-        entry = next((each for each in self._exports if each.key == key and _fits(each, shapes, examples)), None)
+        requires_grad = [x.requires_grad for x in inputs]
+        make = partial(Export, self._module, slots=slots, requires_grad=requires_grad)
+        similar = (each for each in self._exports if each.key == key and _fits(each, shapes, examples))
+        fitting = [each for each in similar if each.export.takes(requires_grad)]
+        entry = next((each for each in fitting if each.export.holds()), None)
         if entry is None:
+            self._cause = fitting[0].export.why_outdated() if fitting else self._cause
+            self._exports = [each for each in self._exports if each.export.has_same_tensors()]
             unseen = [tuple(set[int]() for _ in shape) for shape in shapes]
             seen = self._lengths.setdefault((signature.arguments, kinds), unseen)
             dynamic = map(_dynamic_input, signature.inputs, examples, seen)
             wanted = signature._replace(inputs=(*dynamic, *signature.inputs[count:]))
             try:
-                entry = _Entry(key, wanted, self._export(wanted, slots))
-            except (TypeError, RuntimeError) as error:
-                if isinstance(error, LionetError) or wanted == signature or any(map(is_symbolic, chain(*shapes))):
+                entry = _Entry(key, wanted, self._counted(make, wanted))
+            except Exception as error:
+                if not may_need_plain_lengths(error) or wanted == signature or any(map(is_symbolic, chain(*shapes))):
                     raise
             if entry is None:
-                self._cause = "it may need its lengths as plain integers, as NumPy's functions do"
-                entry = _Entry(key, signature, self._export(signature, slots))
-            for x in entry.export.externals:
-                state.watch(x)
-            if entry.export.effect:
-                self._cause = entry.export.effect
-            else:
-                self._exports = [entry, *self._exports[: MAX_EXPORTS - 1]]
+                self._cause = "it may need its lengths as plain integers, as NumPy's functions and `type` do"
+                entry = _Entry(key, signature, self._counted(make, signature))
+        if entry.export.effect:
+            self._cause = entry.export.effect
+        else:
+            self._exports = [entry, *(each for each in self._exports if each is not entry)][:MAX_EXPORTS]
         _, signature, export = entry
         if failure := export.guards.failure(_dynamic_lengths(signature.inputs, shapes)):
-            raise self._refusal(failure, signature, export, slots)
+            raise _refusal(failure, signature, export, make)
         return export
 
-    def _export(self, signature: Signature, slots: Sequence[Slot]) -> Export:
+    def _counted(self, make: Callable[[Signature], Export], signature: Signature) -> Export:
         name = type(self._module).__name__
         cause = self._cause or f"it was called with shapes {[signature.inputs[at].shape for at in signature.places]}"
         self._cause, self.count = "", self.count + 1
@@ -167,24 +175,25 @@ class ModuleCalls:
             print(f"lionet: tracing the PyTorch module {name} because {cause}", file=sys.stderr)
         if self.count == EXPORTS_BEFORE_WARNING:
             message = f"the PyTorch module {name} has been traced {self.count} times, now because {cause}"
-            warnings.warn(message, RecompileWarning, stacklevel=6)
-        return Export(self._module, signature, slots)
+            warnings.warn(message, RecompileWarning, stacklevel=7)
+        return make(signature)
 
-    def _refusal(self, guard: Expression, signature: Signature, export: Export, slots: Sequence[Slot]) -> Exception:
-        """ONNX export asks what happens where a guard fails. Only if the module fails too may the axis stay free."""
-        lengths = _dynamic_lengths(signature.inputs, [each.shape for each in signature.inputs])
-        for place in export.guards.places(guard):
-            for other in (lengths[place] + 1, *(2**power for power in range(1, 24))):
-                trial = [*lengths[:place], other, *lengths[place + 1 :]]
-                if not export.guards.meets(guard, trial):
-                    try:
-                        Export(self._module, signature._replace(inputs=_with_lengths(signature.inputs, trial)), slots)
-                    except LionetError:  # the module itself takes that length
-                        pass
-                    except (RuntimeError, ValueError, IndexError, AssertionError) as error:
-                        return ShapeError(str(error))
-                    break
-        return UnsupportedError("the PyTorch module branches on a length")
+
+def _refusal(guard: Expression, signature: Signature, export: Export, make: Callable[[Signature], Export]) -> Exception:
+    """ONNX export asks what happens where a guard fails. Only if the module fails too may the axis stay free."""
+    lengths = _dynamic_lengths(signature.inputs, [each.shape for each in signature.inputs])
+    for place in export.guards.places(guard):
+        for other in (lengths[place] + 1, *(2**power for power in range(1, 24))):
+            trial = [*lengths[:place], other, *lengths[place + 1 :]]
+            if not export.guards.meets(guard, trial):
+                try:
+                    make(signature._replace(inputs=_with_lengths(signature.inputs, trial)))
+                except LionetError:  # the module itself takes that length
+                    pass
+                except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+                    return ShapeError(str(error))
+                break
+    return UnsupportedError("the PyTorch module branches on a length")
 
 
 def _write_back(old: Any, new: Any) -> None:
@@ -198,9 +207,17 @@ def _write_back(old: Any, new: Any) -> None:
         refill(vars(old), vars(new))
 
 
-def _copy_into(theirs: torch.Tensor, ours: Tensor) -> None:
-    exact = ours.astype("float32") if theirs.dtype == torch.bfloat16 else ours  # `torch.tensor` takes no bfloat16 array
-    theirs.detach().copy_(torch.tensor(exact.numpy()))
+def copy_into(given: Any, written: Tensor) -> None:
+    """Pass a write on to an argument that is an array or one of PyTorch's tensors."""
+    if isinstance(context.recorder, CallRecording):
+        raise CaptureError(
+            f"the PyTorch module writes to its argument, a {type(given).__name__} that the compiled function was not "
+            "given: pass that to the function, or give the module a copy made by ln.tensor"
+        )
+    if context.recorder is None and isinstance(given, torch.Tensor):
+        given.detach().copy_(as_torch(written))
+    elif context.recorder is None:
+        write_to_array(given, written)
 
 
 def _as_input(leaf: Any, device: Device) -> Tensor:

@@ -1,10 +1,12 @@
 """One trace of a module: its graph, the guards on its sizes, and what it does to its state and its arguments."""
 
 import contextlib
+import dis
 import os
 import threading
 import traceback
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -15,21 +17,24 @@ from torch._subclasses import fake_tensor
 from torch._subclasses.fake_tensor import DynamicOutputShapeException
 from torch.export._trace import _ignore_backend_decomps
 
+from lionet._compile.trees import held_items, record_classes
 from lionet._engine.core import DType
-from lionet._host.errors import CaptureError, UnsupportedError, is_own_file
+from lionet._host.errors import CaptureError, LionetError, UnsupportedError, is_own_file
 from lionet._torch import side_effects, trees
-from lionet._torch.attributes import Attributes
 from lionet._torch.callers import is_models
 from lionet._torch.custom_functions import tracing_custom_functions
 from lionet._torch.hooks import HookedPart, tracing_hooks
 from lionet._torch.interpreter import Interpreter, placeholders_of
-from lionet._torch.introspection import plain_looking_numbers, refusing_tensor_hooks
+from lionet._torch.introspection import answering_requires_grad, plain_looking_numbers
 from lionet._torch.mutation import storage_of
+from lionet._torch.snapshots import Snapshot
+from lionet._torch.sources import ModuleObserver, ModuleSources
 from lionet._torch.tensors import TORCH_DTYPES
 from lionet._torch.tracer import DATA_DEPENDENCE, Tracer, is_random
 
 _TORCH = os.path.join(torch.__path__[0], "")  # noqa: PTH118  (with the separator)
-_tracing = threading.RLock()  # a trace changes the module, and some of PyTorch's globals
+_RAISE = dis.opmap["RAISE_VARARGS"]
+tracing_lock = threading.RLock()  # a trace changes the module, and some of PyTorch's globals
 
 
 class Input(NamedTuple):
@@ -57,47 +62,87 @@ class Signature(NamedTuple):
     hooked: tuple[HookedPart, ...]
 
 
+class PlainLengthsError(TypeError):
+    """The module has treated a symbolic length differently from an integer."""
+
+
 class Export:
     """`run` takes the inputs and then the `externals`. It gives the leaves of `results`, and then the `written`.
 
     `results` is the structure of a pair: what the module returns, and the arguments that it changes.
+    `forgotten` has the attributes in which it leaves a tensor, each as the id of a module and a name.
     """
 
-    def __init__(self, module: torch.nn.Module, signature: Signature, slots: Sequence[Slot]) -> None:
+    def __init__(
+        self, module: torch.nn.Module, signature: Signature, slots: Sequence[Slot], requires_grad: Sequence[bool]
+    ) -> None:
+        """`requires_grad` has an item for each input."""
         tracer = Tracer({id(each): name for name, each in module.named_modules()})
         examples = [_placeholder(tracer, each) for each in signature.inputs]
         state = {id(examples[slot.place]) for slot in slots}
+        self._answers: dict[frozenset[int], bool] = {}  # whether any of these inputs requires a gradient
+        answer = partial(self._answer, tracer, requires_grad)
 
-        def call_again() -> Any:
+        def call_again(sources: ModuleSources) -> Any:
             with tracer.tracing():
                 others = [x if id(x) in state else torch.empty(x.shape, dtype=x.dtype) for x in examples]
-            return _call(tracer, module, signature, others)
+            return _call(tracer, module, signature, others, sources, answer)
 
-        with _tracing, _explaining_data_dependence(module), _swapped(slots, examples, tracer):
-            attributes, leaves = Attributes(module), list[Any]()
-            generators = attributes.generator_states()
-            try:
-                arguments, result = _call(tracer, module, signature, examples)
-                _check_faithful(tracer)
-                self.results = trees.flatten((result, _changed_arguments(arguments, signature, examples)), leaves)
-                updates = _updates(tracer, examples, slots, attributes)
-                tracer.graph.output([*tracer.node_of(leaves), *updates.values()])
-                # With an effect on Python's state, the next call needs another trace.
-                self.effect = side_effects.settle(tracer, module, attributes.changes(), state, call_again)
-            except BaseException:
-                side_effects.undo(attributes.changes())
-                raise
-        if attributes.generator_states() != generators:
-            self.effect = "it draws from Python's or NumPy's random generator"
-        elif tracer.native_calls.impure:
-            self.effect = f"it calls {tracer.native_calls.impure}()"
-        elif tracer.native_calls.calls_next and attributes.iterator:
-            self.effect = f"it may advance the iterator {attributes.iterator}"
+        with tracing_lock:
+            with _explaining_data_dependence(module), _swapped(slots, examples, tracer):
+                sources, leaves = ModuleSources(module), list[Any]()
+                try:
+                    arguments, result = _call(tracer, module, signature, examples, sources, answer)
+                    self.results = trees.flatten((result, _changed_arguments(arguments, signature, examples)), leaves)
+                    updates = _updates(tracer, examples, slots, sources)
+                    tracer.graph.output([*tracer.node_of(leaves), *updates.values()])
+                    self.forgotten = side_effects.attributes_with_tensors(module)
+                    # With an effect on Python's state, the next call needs another trace.
+                    self.effect = side_effects.settle(tracer, module, sources, state, call_again) or sources.impure
+                except BaseException as error:
+                    side_effects.undo(sources.changes())
+                    if sources.iterator and tracer.sizes.symbols and may_need_plain_lengths(error):
+                        raise UnsupportedError(
+                            f"the model failed on symbolic lengths, after it had used the iterator {sources.iterator}: "
+                            "pass it the iterator's items instead"
+                        ) from error
+                    raise
+            self.sources, self._check = sources, sources.guards.fast_check()
         self.written = list(updates)
         self.externals = list(tracer.externals.values())
         _check_unshared(self.externals, slots)
+        used = {id(x): x for x in (*self.externals, *sources.torch_tensors)}
+        weights = {id(members[name]) for members, name, _ in slots}
+        self._snapshots = [Snapshot(x) for key, x in used.items() if key not in weights]
         self.guards = tracer.sizes.guards()
         self.run = Interpreter(tracer.graph)
+
+    def _answer(self, tracer: Tracer, requires_grad: Sequence[bool], tensor: torch.Tensor) -> bool:
+        inputs, reached = placeholders_of(tracer.graph)[: len(requires_grad)], tracer.gradient_sources(tensor)
+        places = frozenset(place for place, node in enumerate(inputs) if node in reached)
+        is_set_by_model = id(tensor) not in tracer.requires_grad and tensor.requires_grad
+        return is_set_by_model or self._answers.setdefault(places, any(requires_grad[place] for place in places))
+
+    def takes(self, requires_grad: Sequence[bool]) -> bool:
+        """Whether the module would get the same answers where it has read a tensor's `requires_grad`."""
+        return all(any(requires_grad[at] for at in places) == answer for places, answer in self._answers.items())
+
+    def has_same_tensors(self) -> bool:
+        """Whether those of PyTorch's that it has used, other than the state, are as they were."""
+        return all(snapshot.holds() for snapshot in self._snapshots)
+
+    def holds(self) -> bool:
+        """Whether the module's Python would do the same again."""
+        return self._check.passes() and self.has_same_tensors()
+
+    def why_outdated(self) -> str:
+        """Its sources were first seen with fake tensors in the place of the state."""
+        changes = (change for change in self.sources.changes() if not isinstance(change.old, fake_tensor.FakeTensor))
+        return str(next(changes, "one of its tensors changed"))
+
+
+def may_need_plain_lengths(error: BaseException) -> bool:
+    return isinstance(error, TypeError | RuntimeError) and not isinstance(error, (LionetError, *DATA_DEPENDENCE))
 
 
 def _placeholder(tracer: Tracer, spec: Input) -> torch.Tensor:
@@ -105,10 +150,20 @@ def _placeholder(tracer: Tracer, spec: Input) -> torch.Tensor:
     return tracer.placeholder(shape, TORCH_DTYPES[spec.dtype])
 
 
-def _call(tracer: Tracer, module: torch.nn.Module, signature: Signature, examples: list[torch.Tensor]) -> Any:
+def _call(
+    tracer: Tracer,
+    module: torch.nn.Module,
+    signature: Signature,
+    examples: list[torch.Tensor],
+    sources: ModuleSources,
+    requires_grad: Callable[[torch.Tensor], bool],
+) -> Any:
     """The arguments, as they are after the call, and its result."""
     args, kwargs = arguments = trees.unflatten(signature.arguments, (examples[place] for place in signature.places))
     dtype = signature.autocast and TORCH_DTYPES[signature.autocast]
+    for item in (*held_items(signature.arguments), *record_classes(signature.arguments)):
+        sources.add(f"its argument of {type(item).__name__}", item)
+    observer = ModuleObserver(sources)
     with (
         mock.patch.object(fake_tensor.log, "disabled", True),  # it would print each error before raising it
         mock.patch.object(torch.backends.mha, "_is_fastpath_enabled", False),  # a whole encoder layer as one op
@@ -120,27 +175,39 @@ def _call(tracer: Tracer, module: torch.nn.Module, signature: Signature, example
         tracing_custom_functions(tracer),
         tracing_hooks(tracer, signature.hooked),
         plain_looking_numbers(),
-        refusing_tensor_hooks(),
+        answering_requires_grad(requires_grad),
         tracer.tracing(),
-        tracer.native_calls.watching(),
     ):
-        return arguments, module(*args, **kwargs)
+        result = observer.run(module, args, kwargs)
+    _check_faithful(tracer, sources, observer)
+    return arguments, result
 
 
-def _check_faithful(tracer: Tracer) -> None:
-    """Refuse a call that has returned, but has not done what it would in PyTorch."""
-    for error in tracer.data_errors:
-        if error.__traceback__ and is_models(error.__traceback__.tb_frame):  # the frame that caught it
+def _check_faithful(tracer: Tracer, sources: ModuleSources, observer: ModuleObserver) -> None:
+    """Refuse a call that has returned, but may not have done what it would in PyTorch."""
+    errors = [error for error in observer.errors.values() if error not in tracer.rejections]
+    for error in errors:
+        if isinstance(error, (LionetError, RuntimeError, *DATA_DEPENDENCE)) and not _is_raised_by_model(error):
             raise error
-    if tracer.native_calls.seeds and any(map(is_random, tracer.graph.nodes)):
+    if tracer.sizes.symbols and (observer.takes_type_of_length or any(isinstance(each, TypeError) for each in errors)):
+        raise PlainLengthsError("the model needs its lengths as plain integers")
+    if sources.seeds and any(map(is_random, tracer.graph.nodes)):
         raise UnsupportedError(
             "the model calls manual_seed while it runs, but its random tensors come from Lionet's generator: "
             "call ln.seed before the layer, or keep fixed noise in a buffer"
         )
 
 
+def _is_raised_by_model(error: BaseException) -> bool:
+    """Whether a `raise` of its own is the source, and not a function that may have failed on a fake tensor."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return bool(last and is_models(last.tb_frame) and last.tb_frame.f_code.co_code[last.tb_lasti] == _RAISE)
+
+
 def _updates(
-    tracer: Tracer, examples: list[torch.Tensor], slots: Sequence[Slot], attributes: Attributes
+    tracer: Tracer, examples: list[torch.Tensor], slots: Sequence[Slot], sources: ModuleSources
 ) -> dict[int, fx.Node]:
     """By its place, the new value of each input and external that the call has written to, or has replaced."""
     values = [*examples, *tracer.externals.values()]
@@ -148,7 +215,7 @@ def _updates(
     for members, name, place in slots:
         if members.get(name) is not examples[place]:
             values[place], members[name] = _replacement(name, examples[place], members.get(name)), examples[place]
-    for change in attributes.changes():
+    for change in sources.guards.changes():
         if id(change.old) in places:
             values[places[id(change.old)]] = _replacement(change.label, change.old, change.new)
             change.undo()

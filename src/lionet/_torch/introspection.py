@@ -3,10 +3,15 @@
 PyTorch has no hooks for these, so its classes are patched during a trace. It and other threads see no change.
 """
 
+import dis
+import functools
 import sys
 import threading
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
+from types import CodeType, FrameType
 from typing import Any
 from unittest import mock
 
@@ -14,9 +19,10 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from lionet._host.errors import UnsupportedError
-from lionet._torch.callers import is_called_by_user, is_models
+from lionet._torch.callers import is_models, uses_text
 
 _PLAIN_TYPES = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_UNKNOWN = object()
 
 
 @contextmanager
@@ -32,8 +38,7 @@ def plain_looking_numbers() -> Iterator[None]:
         return object.__getattribute__(number, name)
 
     def text(number: Any) -> str:
-        # Libraries format lengths for messages that they never show, and would be traced for each shape.
-        if threading.get_ident() == thread and is_called_by_user(sys._getframe(1)):
+        if threading.get_ident() == thread and uses_text(sys._getframe(1)):
             return repr(_PLAIN_TYPES[type(number)](number))
         return str(originals[type(number)](number))
 
@@ -44,20 +49,52 @@ def plain_looking_numbers() -> Iterator[None]:
         yield
 
 
+def takes_type_of_length(frame: FrameType) -> bool:
+    """Whether the line that is about to run may call `type` on a symbolic number. No patch can change that answer."""
+    for names in _type_arguments(frame.f_code).get(frame.f_lineno, ()):
+        item = frame.f_locals.get(names[0], _UNKNOWN) if names else _UNKNOWN
+        for name in names[1:]:
+            submodules = item._modules if isinstance(item, torch.nn.Module) else {}
+            item = getattr(item, "__dict__", {}).get(name, submodules.get(name, _UNKNOWN))
+        if item is _UNKNOWN or type(item) in _PLAIN_TYPES:
+            return True
+    return False
+
+
+@functools.lru_cache(maxsize=4096)
+def _type_arguments(code: CodeType) -> dict[int, list[list[str]]]:
+    """By line, what each use of `type` is given: a local variable and its attributes, or [] for anything else."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in ("EXTENDED_ARG", "PRECALL", "PUSH_NULL")]
+    found = defaultdict(list)
+    for place, step in enumerate(steps):
+        if (step.opname, step.argval) != ("LOAD_GLOBAL", "type"):
+            continue
+        first, *rest = steps[place + 1 :]
+        if first.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):  # or it is not applied to a variable
+            attributes = list(takewhile(lambda step: step.opname == "LOAD_ATTR", rest))
+            is_whole = first.opname != "LOAD_GLOBAL" and rest[len(attributes)].opname == "CALL"
+            line = (step.positions and step.positions.lineno) or 0
+            found[line].append([each.argval for each in (first, *attributes)] if is_whole else [])
+    return found
+
+
 @contextmanager
-def refusing_tensor_hooks() -> Iterator[None]:
-    """Only parameters require gradients in a trace, so `if y.requires_grad:` would skip a hook without a word."""
+def answering_requires_grad(answer: Callable[[torch.Tensor], bool]) -> Iterator[None]:
+    """A trace runs below PyTorch's autograd, where only parameters would require gradients."""
     original, thread = torch.Tensor.requires_grad, threading.get_ident()
 
     def requires_grad(tensor: torch.Tensor) -> Any:
-        caller = sys._getframe(1)
-        may_hook = "register_hook" in caller.f_code.co_names and threading.get_ident() == thread and is_models(caller)
-        if may_hook and torch.is_grad_enabled():
-            raise UnsupportedError(
-                f"{caller.f_code.co_qualname} registers a backward hook on a tensor, which would never run: "
-                "use an autograd.Function"
-            )
-        return original.__get__(tensor)
+        is_asked_by_model = threading.get_ident() == thread and is_models(sys._getframe(1))
+        return answer(tensor) if is_asked_by_model else original.__get__(tensor)
 
-    with mock.patch.object(FakeTensor, "requires_grad", property(requires_grad, original.__set__)):
+    def register_hook(tensor: torch.Tensor, hook: Any) -> Any:
+        if threading.get_ident() != thread:
+            return torch.Tensor.register_hook(tensor, hook)
+        raise UnsupportedError(
+            f"{sys._getframe(1).f_code.co_qualname} registers a backward hook on a tensor, which would never run: "
+            "use an autograd.Function"
+        )
+
+    patched = property(requires_grad, original.__set__)
+    with mock.patch.multiple(FakeTensor, requires_grad=patched, register_hook=register_hook):
         yield

@@ -1,6 +1,7 @@
 """The layers that `from_torch` makes: one for each module, with Lionet's tensors for its parameters and buffers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,24 +10,29 @@ from lionet import nn
 from lionet._compile.observer import unobserved
 from lionet._engine.core import Tensor, get_device
 from lionet._engine.core.context import context
-from lionet._engine.core.handles import tensor_of
+from lionet._engine.core.handles import tensor_of, value_of
 from lionet._engine.core.state import Persistent
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError, prefixed_errors
+from lionet._layers.arguments import with_tensors
 from lionet._layers.hooks import hooks_of
 from lionet._layers.members import LayerBase, joined
-from lionet._torch.calls import Externals, ModuleCalls
+from lionet._torch import trees
+from lionet._torch.calls import Externals, ModuleCalls, copy_into
+from lionet._torch.export import tracing_lock
 from lionet._torch.hooks import HookedPart
 from lionet._torch.mutation import storage_of
-from lionet._torch.tensors import shared_value
+from lionet._torch.sources import attribute_reading
+from lionet._torch.tensors import shared_value, take_own_memory
+from lionet._torch.weights import GradientCount, Weights, state_of
 
 
 class _Link:
-    """A layer's module. `ln.compile` does not look into this, and asks `ModuleCalls.python_state` instead."""
+    """A layer's module. `ln.compile` does not look into this, and is given readings instead."""
 
-    __slots__ = ("__weakref__", "_calls", "_externals", "_frozen", "_members", "_module")
+    __slots__ = ("__weakref__", "_calls", "_externals", "_frozen", "_members", "_module", "_weights")
 
-    def __init__(self, module: torch.nn.Module, externals: Externals) -> None:
-        self._module, self._externals = module, externals
+    def __init__(self, module: torch.nn.Module, externals: Externals, weights: Weights) -> None:
+        self._module, self._externals, self._weights = module, externals, weights
         self._members = _members(module)
         self._frozen = {name: not x.requires_grad for name, x in module._parameters.items() if x is not None}
         self._calls: ModuleCalls | None = None
@@ -34,9 +40,7 @@ class _Link:
 
 def _members(module: torch.nn.Module) -> dict[str, Any]:
     """Its own parameters, persistent buffers and submodules, in the order of its state dict."""
-    buffers = {name: x for name, x in module._buffers.items() if name not in module._non_persistent_buffers_set}
-    named = {**module._parameters, **buffers, **module._modules}
-    return {name: item for name, item in named.items() if item is not None}
+    return state_of(module) | {name: part for name, part in module._modules.items() if part is not None}
 
 
 class TorchLayer(nn.Layer):
@@ -47,9 +51,6 @@ class TorchLayer(nn.Layer):
     def __new__(cls, *_: Any) -> "TorchLayer":
         return object.__new__(cls)  # which leaves the mode as it is
 
-    def __init__(self, link: _Link) -> None:
-        vars(self)["_link"] = link
-
     @property
     def training(self) -> bool:
         with unobserved():
@@ -59,32 +60,45 @@ class TorchLayer(nn.Layer):
     def training(self, mode: bool) -> None:
         vars(self._link._module)["training"] = mode
 
+    def __call__(self, *inputs: Any, **options: Any) -> Any:
+        """Any layer makes tensors of arrays. Here a write to such a tensor has to reach its array."""
+        with unobserved():
+            trees.flatten((inputs, options), given := list[Any]())
+            inputs, options = with_tensors((inputs, options), self)
+            trees.flatten((inputs, options), converted := list[Any]())
+        arrays = [(array, x, value_of(x)) for array, x in zip(given, converted, strict=True) if x is not array]
+        result = super().__call__(*inputs, **options)
+        for array, x, before in arrays:
+            if value_of(x) is not before:
+                copy_into(array, x)
+        return result
+
     def forward(self, *inputs: Any, **options: Any) -> Any:
         with unobserved():
-            self._guard()
-            parts = list(dict.fromkeys(self._parts()))
+            with tracing_lock:  # another thread's trace has fake tensors in the module
+                parts = list(dict.fromkeys(self._parts()))
+                state = [each for part in parts for each in part._own_state()]
+            _follow_writes(parts)
             hooked = [
                 HookedPart(part, part._link._module, is_before)
                 for part in parts[1:]
                 for is_before, hooks in zip((True, False), hooks_of(part), strict=True)
                 if hooks
             ]
-            return self._calls()(inputs, options, [each for part in parts for each in part._own_state()], hooked)
+            result = self._calls()(inputs, options, state, hooked)
+            if context.recorder is not None:  # after the trace's guards, which notice if a part has been replaced
+                label = f"the parameters of {type(self._link._module).__name__}"
+                theirs = list(self._link._module.parameters())
+                context.recorder.readings += [
+                    (label, lambda: tuple([x.requires_grad for x in theirs])),
+                    (label, partial(_follow_writes, parts)),
+                ]
+            return result
 
     def _calls(self) -> ModuleCalls:
         link = self._link
         link._calls = link._calls or ModuleCalls(link._module, link._externals)
         return link._calls
-
-    def _guard(self) -> None:
-        if context.recorder is not None:
-            calls, parameters = self._calls(), list(self._link._module.parameters())
-            context.recorder.readings.append(
-                (
-                    f"the PyTorch module {type(self._link._module).__name__}",
-                    lambda: (calls.python_state(), tuple([x.requires_grad for x in parameters])),
-                )
-            )
 
     def _parts(self, path: str = "") -> Iterator["TorchLayer"]:
         self._check_members(path)
@@ -122,7 +136,10 @@ class TorchLayer(nn.Layer):
             module = None if name.startswith("_") else self._link._module
             if module is None or name not in vars(module) or isinstance(vars(module)[name], torch.Tensor):
                 return object.__getattribute__(self, name)
-            self._guard()
+            if (id(module), name) in self._link._externals.forgotten:
+                raise UnsupportedError(f"forward leaves a tensor in {name}, which a graph cannot do: return it instead")
+            if context.recorder is not None:
+                context.recorder.readings.append((f"{name} of the PyTorch module", attribute_reading(module, name)))
             return vars(module)[name]
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -151,6 +168,13 @@ class TorchLayer(nn.Layer):
         return f"from_torch({self._link._module!r})"
 
 
+def _follow_writes(parts: Sequence[TorchLayer]) -> None:
+    """This is a guard too, which always holds. A replay then reads the new elements."""
+    with tracing_lock:
+        for part in parts:
+            part._link._weights.follow(vars(part))
+
+
 class _TorchBatchNorm(TorchLayer):
     _is_batch_norm = True
 
@@ -170,23 +194,28 @@ def mirrored(root: Any) -> TorchLayer:
     if context.recorder is not None:
         raise CaptureError("from_torch was called inside a compiled function, where each call would need new weights")
     made: dict[int, Any] = {}  # by the id of a module or a tensor, so that what is shared stays shared
-    externals = Externals()
+    externals, gradients = Externals(), GradientCount(root)
     starts: dict[tuple[int, int], str] = {}  # the name of each trainable parameter, by its storage and its offset there
+    storages: list[torch.Tensor] = []  # kept meanwhile, so that no other takes the address of one in `starts`
 
     def mirror(path: str, item: Any) -> Any:
         if id(item) in made:
             return made[id(item)]
         if isinstance(item, torch.Tensor):
-            made[id(item)] = _state_of(path, item)
-            is_trained = item.requires_grad and item.numel()
+            if torch.nn.parameter.is_lazy(item):
+                raise ArgumentError(f"{path} has no shape yet: call the lazy module once before from_torch")
+            is_trained = item.requires_grad and item.numel() and not item.is_sparse
             if is_trained and (first := starts.setdefault((storage_of(item), item.storage_offset()), path)) != path:
                 raise UnsupportedError(f"{first} and {path} are two parameters in one memory: use one in both places")
+            storages.append(item.detach())
+            made[id(item)] = _mirrored_tensor(path, item)
             externals.add(item, made[id(item)])
             return made[id(item)]
         if isinstance(item, torch.jit.ScriptModule) or hasattr(item, "_torchdynamo_orig_callable"):
             raise UnsupportedError(f"{path or 'the module'} is scripted or compiled: give from_torch the plain module")
-        layer = made[id(item)] = _class_for(item)(_Link(item, externals))
-        vars(layer).update({name: mirror(joined(path, name), part) for name, part in _members(item).items()})
+        layer = made[id(item)] = _class_for(item)()
+        members = {name: mirror(joined(path, name), part) for name, part in _members(item).items()}
+        vars(layer).update(_link=_Link(item, externals, Weights(path, item, gradients)), **members)
         if root.training and not item.training:
             layer.training = False  # which tells `ln.fit` that it is to stay so
         return layer
@@ -201,9 +230,8 @@ def _class_for(module: torch.nn.Module) -> type[TorchLayer]:
     return _TorchBatchNorm if isinstance(module, torch.nn.modules.batchnorm._BatchNorm) else TorchLayer
 
 
-def _state_of(name: str, tensor: torch.Tensor) -> Persistent:
-    if torch.nn.parameter.is_lazy(tensor):
-        raise ArgumentError(f"{name} has no shape yet: call the lazy module once before from_torch")
+def _mirrored_tensor(name: str, tensor: torch.Tensor) -> Persistent:
+    take_own_memory(tensor)
     with prefixed_errors(name):
         initial = tensor_of(shared_value(tensor, get_device()))
     if isinstance(tensor, torch.nn.Parameter) and tensor.is_floating_point():

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from lionet._array.torch_tensors import torch_array
-from lionet._engine.core import Array, Device, DType, Value, dtypes
+from lionet._engine.core import Array, Device, DType, Tensor, Value, dtypes
 from lionet._host.errors import UnsupportedError
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, dtype.name): dtype for dtype in dtypes.ALL}
@@ -24,7 +24,36 @@ def missing_type(tensor: torch.Tensor) -> str | None:
 def copied_value(tensor: torch.Tensor, device: Device) -> Value:
     if missing := missing_type(tensor):
         raise UnsupportedError(f"Lionet has no {missing}")
-    return device.upload(torch_array(tensor))
+    return device.upload(torch_array(tensor.detach().clone()))  # NumPy's view would end `is_exclusive`
+
+
+def as_torch(x: Tensor) -> torch.Tensor:
+    """A copy."""
+    array = x.numpy()
+    return (
+        torch.tensor(array.view(np.int16)).view(torch.bfloat16) if x.dtype == dtypes.bfloat16 else torch.tensor(array)
+    )
+
+
+def is_exclusive(tensor: torch.Tensor) -> bool:
+    """Whether only PyTorch can write to its memory: that is no mapped file, and NumPy has had no view of it."""
+    if missing_type(tensor) or tensor.is_meta:
+        return False
+    return bool(tensor.untyped_storage().resizable() and not (tensor.is_cpu and tensor.is_shared()))
+
+
+def take_own_memory(tensor: torch.Tensor) -> None:
+    """Make a parameter exclusive. Otherwise only comparing all its elements could show a write to it."""
+    if isinstance(tensor, torch.nn.Parameter) and not is_exclusive(tensor):
+        tensor.data = tensor.detach().clone()
+
+
+def lazy_clone(tensor: torch.Tensor) -> torch.Tensor | None:
+    """One that shares the memory until either is written to, if that is possible."""
+    try:
+        return torch._lazy_clone(tensor.detach()) if is_exclusive(tensor) and tensor.numel() else None
+    except RuntimeError:  # the memory is not from PyTorch's own allocator
+        return None
 
 
 def shared_value(tensor: torch.Tensor, device: Device) -> Value:
@@ -32,11 +61,8 @@ def shared_value(tensor: torch.Tensor, device: Device) -> Value:
 
     Lionet never overwrites borrowed memory, and PyTorch copies a lazily cloned tensor before it writes to it.
     """
-    if missing_type(tensor) or not (tensor.is_cpu and tensor.is_contiguous() and tensor.numel()):
-        return copied_value(tensor, device)
-    try:
-        clone = torch._lazy_clone(tensor.detach())
-    except RuntimeError:  # the memory is not PyTorch's own, but a mapped file's or NumPy's
+    clone = lazy_clone(tensor)
+    if clone is None or not (clone.is_cpu and clone.is_contiguous()):
         return copied_value(tensor, device)
     return device.borrow(_read_only_array(clone))
 

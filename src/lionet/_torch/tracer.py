@@ -24,6 +24,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from torch.utils._pytree import tree_map_only
 
 from lionet._array.creation import zeros
+from lionet._compile.observer import unobserved
 from lionet._engine.core import Tensor, get_device
 from lionet._engine.core.constants import from_value
 from lionet._engine.core.context import changed
@@ -31,7 +32,6 @@ from lionet._host.errors import UnsupportedError
 from lionet._torch.decompositions import decomposition_of, is_composite
 from lionet._torch.interpreter import Interpreter, needed_nodes, placeholders_of
 from lionet._torch.mutation import Traced, View, pure_twin, storage_of, written_arguments
-from lionet._torch.native_calls import NativeCalls
 from lionet._torch.operators.gradients import with_gradient_of
 from lionet._torch.operators.registry import CONVERTERS, Operator
 from lionet._torch.shape_rules import SHAPE_RULES
@@ -41,6 +41,16 @@ from lionet._torch.tensors import copied_value
 aten = torch.ops.aten
 
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
+_FINITENESS_TESTS = {  # and what each gives for finite numbers
+    (aten.all.default, aten.isfinite.default): True,
+    (aten.any.default, aten.isinf.default): False,
+    (aten.any.default, aten.isnan.default): False,
+}
+_WITHOUT_GRADIENT = {aten.detach.default} | {
+    getattr(aten, name).default
+    for fill in ("empty", "zeros", "ones", "full")
+    for name in (f"{fill}_like", f"new_{fill}")
+}
 
 
 class DataDependenceError(Exception):
@@ -61,8 +71,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.externals: dict[fx.Node, torch.Tensor] = {}
         self.read_on_host: set[fx.Node] = set()  # the externals whose values Python has seen
         self.requires_grad: dict[int, bool] = {}  # of each parameter before the call, by its id
-        self.native_calls = NativeCalls()
-        self.data_errors: list[Exception] = []  # which the traced code may have caught
+        self.rejections: list[Exception] = []  # of arguments, which an operator would raise for real tensors too
         self._scopes = scopes or {}  # the names of modules, by their ids
         self._traced: dict[int, Traced] = {}  # by the id of a tensor
         self._kept: list[torch.Tensor] = []  # so that no id is used again
@@ -136,7 +145,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def _present(self, traced: Traced) -> fx.Node:
         view = traced.view
         if view and (parent := self._present(view.parent)) is not traced.parent_node:
-            node = self._node(view.op, (parent, *view.args), view.kwargs, no_grad=view.no_grad)
+            if view.op is aten.detach.default:
+                node = self._node(with_gradient_of, (parent, traced.node), {}, no_grad=False)
+            else:
+                node = self._node(view.op, (parent, *view.args), view.kwargs, no_grad=view.no_grad)
             if view.item is not None:
                 node = self._node(operator.getitem, (node, view.item), {}, no_grad=view.no_grad)
             node.meta["val"] = traced.example
@@ -173,10 +185,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Operator, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
-            with self.native_calls.paused():  # most of a trace's time is spent here
+            with unobserved():  # most of a trace's time is spent here
                 return self._dispatch(op, args, kwargs or {})
-        except DATA_DEPENDENCE as error:
-            self.data_errors.append(error)
+        except RuntimeError as error:
+            self.rejections += [error] * (type(error) is RuntimeError)
             raise
 
     def _dispatch(self, op: Operator, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -251,8 +263,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         view = traced.view
         if view is None:
             traced.node = value if torch.is_grad_enabled() else self._with_history(value, traced)
-        elif view.op is aten.detach.default:
+        elif view.op is aten.detach.default:  # which shares the elements, but has a history of its own
+            node = value if torch.is_grad_enabled() else self._with_history(value, traced)
             self._write(view.parent, self._with_history(value, view.parent))
+            traced.node, traced.parent_node = node, self._present(view.parent)
         else:
             new = self._bind(torch.empty_like(traced.example), value).example
             with self:
@@ -290,6 +304,14 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         """Whether it depends on nothing but sizes, literals and externals."""
         return not any(map(self._varies, needed_nodes(self.graph, [node], stop=self.size_nodes.values())))
 
+    def gradient_sources(self, tensor: torch.Tensor) -> set[fx.Node]:
+        """The placeholders that a gradient of the tensor would reach."""
+        reached = {self.node_of(tensor)}
+        for node in reversed(self.graph.nodes):
+            if node in reached and not _stops_gradients(node):
+                reached.update(node.args[1:] if node.target is with_gradient_of else node.all_input_nodes)
+        return {node for node in reached if node.op == "placeholder"}
+
     def _varies(self, node: fx.Node) -> bool:
         return is_random(node) or (node.op == "placeholder" and node not in self.externals)
 
@@ -301,11 +323,21 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         if _never_holds(node):
             return False
         if not self.is_constant(node):
-            raise DataDependenceError
+            return self._assuming_finite(tensor, node)
         with _disable_current_modes(), changed(recorder=None, paused=None, taping=False):
             needed, device = set(needed_nodes(self.graph, [node])), get_device("reference")
             inputs = [self._known(each) if each in needed else None for each in placeholders_of(self.graph)]
             return Interpreter(self.graph, [node])(inputs, device)[0].item()
+
+    def _assuming_finite(self, tensor: torch.Tensor, node: fx.Node) -> bool:
+        """Many models branch only to clamp an overflow. The graph leaves that out, and checks that it is not needed."""
+        usual = _FINITENESS_TESTS.get((node.target, getattr(next(iter(node.args), None), "target", None)))
+        if usual is None:
+            raise DataDependenceError
+        message = "the PyTorch model branches on whether a tensor is finite, and it has a NaN or an infinity"
+        with self:
+            aten._assert_async.msg(tensor == usual, message)
+        return usual
 
     def _known(self, placeholder: fx.Node) -> Tensor:
         """An external's value. Of other inputs only the shape is needed, which from here on is fixed."""
@@ -317,6 +349,12 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
 def is_random(node: fx.Node) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
+def _stops_gradients(node: fx.Node) -> bool:
+    results = _tensors(node.meta.get("val"))
+    is_cut = node.meta.get("no_grad") or node.target in _WITHOUT_GRADIENT
+    return bool(is_cut or not any(y.is_floating_point() for y in results))
 
 
 @contextmanager

@@ -214,6 +214,7 @@ def _refuse_regression(y: object) -> None:
 
 def initialize_weights(model: nn.Layer, x: Any) -> None:
     """Let the layers make their weights for inputs like `x`. No statistics move, and no random number is used up."""
+    x = with_tensors(x, model)  # or a PyTorch module that writes to its input would change the batch
     with no_grad(), streams.own_stream(0):
         with in_eval_mode(model):
             model(x)
