@@ -68,7 +68,7 @@ def test_the_device_flag_beats_the_setting(folder, device, monkeypatch):
     ("words", "message"),
     [
         ("vgg", "no model 'vgg'; choose from"),
-        ("cnn ./no-such-folder", "is not a folder, nor one of"),
+        ("cnn ./no-such-folder", "is not a file or folder, nor one of"),
         ("cnn --device tpu", "no device 'tpu'"),
         ("alexnet", "in .*pool"),
         ("mlp --optimizer sgd --lr 1e30", r"the loss is \w+ at step \d"),

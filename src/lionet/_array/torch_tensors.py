@@ -18,6 +18,11 @@ def is_torch_tensor(data: object) -> bool:
     return isinstance(data, torch_tensor_types())
 
 
+def is_torch_module(item: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(item, torch.nn.Module)
+
+
 def torch_array(tensor: Any) -> Array:
     """The elements, from any device and without the history. Sparse and quantised tensors become dense floats."""
     torch = sys.modules["torch"]

@@ -3,12 +3,15 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, BoundsError, DataError, DTypeError
+
+if TYPE_CHECKING:
+    from lionet._data.transforms.base import Transform
 
 Split: TypeAlias = Literal["train", "test"]
 Task: TypeAlias = Literal["classification", "multi-label", "segmentation"]
@@ -78,6 +81,7 @@ class ImageDataset(ABC):
     mean_image: Array | None = None
     ignore_index: int | None = None
     _on_white = False  # see `is_on_white`
+    _resizing: tuple["Transform", ...] = ()  # see `resizing_of`
     _task: Task = "classification"
     _is_in_memory = False  # whether it has `_stored_batch`
 
@@ -117,9 +121,8 @@ class ImageDataset(ABC):
         """float32 (channels, height, width) from 0 to 1, and the label."""
         index = checked_index(index, len(self))
         image = self.image(index)
-        return np.divide(image.transpose(2, 0, 1), 255, dtype=np.float32, order="C"), target_of(
-            self, index, image.shape
-        )
+        target = target_of(self, index, image.shape)
+        return np.divide(image.transpose(2, 0, 1), 255, dtype=np.float32, order="C"), target
 
     def __repr__(self) -> str:
         shape = " of {2}x{0}x{1}".format(*self.image_shape) if self.image_shape else ""
@@ -153,8 +156,13 @@ def target_of(dataset: ImageDataset, index: int, image_shape: Sequence[int] | No
     return target
 
 
+def resizing_of(dataset: object) -> tuple["Transform", ...]:
+    """The transforms that were applied when a data set was packed; none if it is not from a pack."""
+    return dataset._resizing if isinstance(dataset, ImageDataset) else ()
+
+
 def is_on_white(dataset: object) -> bool:
-    """Whether all transparent images are composited on white, as in the first release's packs and runs."""
+    """Whether all transparent images are composited on white, as a model card of version 1 implies."""
     return isinstance(dataset, ImageDataset) and dataset._on_white
 
 

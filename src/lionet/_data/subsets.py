@@ -16,6 +16,7 @@ from lionet._data.datasets import (
     Dataset,
     DatasetLike,
     ImageDataset,
+    Images,
     LabelledImages,
     Table,
     as_dataset,
@@ -24,7 +25,6 @@ from lionet._data.datasets import (
     numbered_classes,
 )
 from lionet._data.layouts.labelling import sorted_classes
-from lionet._data.layouts.packed import resizing_of, set_resizing
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError
 
@@ -71,8 +71,7 @@ class _ImageSubset(Subset, ImageDataset):
         super().__init__(dataset, indices)
         self.image_shape, self.mean_image = dataset.image_shape, dataset.mean_image
         self._task, self._on_white, self._is_in_memory = dataset._task, dataset._on_white, dataset._is_in_memory
-        self.ignore_index = dataset.ignore_index
-        set_resizing(self, resizing_of(dataset))
+        self.ignore_index, self._resizing = dataset.ignore_index, dataset._resizing
 
     @property
     def labels(self) -> Array:
@@ -96,6 +95,37 @@ class _ImageSubset(Subset, ImageDataset):
 
     def _stored_batch(self, indices: Array) -> tuple[Array, Array]:
         return self.dataset._stored_batch(self.indices[indices])
+
+
+class _RelabelledImages(_ImageSubset):
+    def __init__(self, dataset: ImageDataset, indices: Array, numbers: Array, classes: Sequence[str]) -> None:
+        super().__init__(dataset, indices)
+        self._numbers, self.classes = numbers, tuple(classes)
+
+    @property
+    def labels(self) -> Array:
+        labels: Array = self._numbers[super().labels]
+        return labels
+
+    def label(self, index: int) -> int:
+        return int(self._numbers[super().label(index)])
+
+    _target = label
+
+    def _stored_batch(self, indices: Array) -> tuple[Array, Array]:
+        images, labels = super()._stored_batch(indices)
+        return images, self._numbers[labels]
+
+
+def relabelled(
+    dataset: ImageDataset | Table, indices: Array, numbers: Array, classes: Sequence[str]
+) -> ImageDataset | Table:
+    """The samples at `indices` as a data set of these `classes`. `numbers` has the new label for each old one."""
+    if isinstance(dataset, Table):
+        return Table(dataset.features[indices], numbers[dataset.labels[indices]], classes, dataset.columns)
+    if isinstance(dataset, Images):  # a copy, so that the rest can be freed
+        return Images(dataset.images[indices], numbers[dataset.labels[indices]], classes)
+    return _RelabelledImages(dataset, indices, numbers, classes)
 
 
 class ConcatDataset:
@@ -160,8 +190,8 @@ class _ImageConcat(ConcatDataset, ImageDataset):
         self.ignore_index = next((each.ignore_index for each in datasets if each.ignore_index is not None), None)
         if len({each.image_shape for each in datasets}) == 1:
             self.image_shape, self._is_in_memory = first.image_shape, all(each._is_in_memory for each in datasets)
-        if len({repr(resizing_of(each)) for each in datasets}) == 1:
-            set_resizing(self, resizing_of(first))
+        if len({repr(each._resizing) for each in datasets}) == 1:
+            self._resizing = first._resizing
 
     __getitem__ = ImageDataset.__getitem__
 
@@ -232,7 +262,8 @@ def random_split(
         labels = labels_of(whole) if stratify is True else np.asarray(stratify)
         if labels.shape != (len(whole),):
             raise ArgumentError(f"stratify needs one label for each of {len(whole)} samples, not {labels.shape}")
-        order = order[_interleaved(labels[order])]
+        ranks, sizes = ranks_in_class(labels[order])
+        order = order[np.argsort((ranks + 0.5) / sizes, kind="stable")]  # each class is spread evenly over it
     return [Subset(whole, rng.permutation(part)) for part in np.split(order, np.cumsum(counts)[:-1])]
 
 
@@ -249,12 +280,12 @@ def _as_counts(lengths: Sequence[float], total: int) -> list[int]:
     return counts
 
 
-def _interleaved(labels: Array) -> Array:
-    """An order in which each class is spread evenly, so that any stretch of it is stratified."""
-    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    places = np.empty(len(labels))
-    places[np.argsort(classes, kind="stable")] = np.concatenate([(np.arange(count) + 0.5) / count for count in counts])
-    return np.argsort(places, kind="stable")
+def ranks_in_class(labels: Array) -> tuple[Array, Array]:
+    """For each label, how many equal ones come before it, and how many there are in all."""
+    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    ranks = np.empty(len(labels), np.int64)
+    ranks[np.argsort(classes, kind="stable")] = np.arange(len(labels)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks, sizes[classes]
 
 
 def labels_of(dataset: Dataset) -> Array:

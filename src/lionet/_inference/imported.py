@@ -126,7 +126,7 @@ def probe(model: nn.Layer, own: Compose | None, shape: Shape, flags: PixelFlags)
 
 
 def _are_sigmoids(values: Sequence[Any], producers: Mapping[Any, tuple[str, Sequence[Any]]]) -> bool:
-    """`makers` maps a value to its node's type and inputs. Outputs in [0, 1] prove nothing: logits can be too."""
+    """`producers` has each value's node type and inputs. Outputs in [0, 1] prove nothing: logits can be too."""
     pending, seen = list(values), set()
     while pending:
         seen.add(value := pending.pop())

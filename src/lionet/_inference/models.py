@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 from lionet import nn, zoo
+from lionet._array.torch_tensors import is_torch_module
 from lionet._checkpoint.card import NO_PREPROCESSING, Card, has_card
 from lionet._checkpoint.layer_settings import differences, layer_settings
 from lionet._data.transforms.base import steps_of
@@ -67,7 +68,7 @@ def import_factory(name: str, seed: int = 0) -> tuple[str, Callable[[int | None]
     file, _, function = name.rpartition(":")
     path = Path(file).expanduser()
     factory = getattr(_import(path), function, None)
-    if not callable(factory) or isinstance(factory, nn.Layer) or torch_modules.is_module(factory):
+    if not callable(factory) or isinstance(factory, nn.Layer) or is_torch_module(factory):
         raise ArgumentError(f"{path} has no function or class {function!r}")
     return f"{path.name}:{function}", lambda classes: _call(factory, name, classes, seed)
 
@@ -100,7 +101,7 @@ def _call(factory: Callable[..., Any], name: str, classes: int | None, seed: int
         is_positional = receiver.kind is receiver.POSITIONAL_ONLY
         factory = partial(factory, classes) if is_positional else partial(factory, **{receiver.name: classes})
     model = torch_modules.seeded(factory, seed)
-    if torch_modules.is_module(model):
+    if is_torch_module(model):
         return torch_modules.as_classifier(model)
     if not isinstance(model, nn.Layer):
         raise ArgumentError(f"{name} must give an nn.Layer or a PyTorch module, but gave {type(model).__name__}")

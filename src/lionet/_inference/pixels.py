@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from tokenize import TokenError
 
-import numpy as np
-
+from lionet._data.layouts.npy import StoredArray
 from lionet._data.transforms.base import Transform, steps_of
 from lionet._data.transforms.colours import Scaling
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError, DataError, ShapeError
-from lionet._host.files import file_errors
 from lionet.data.transforms import CenterCrop, ColorMode, Compose, Normalize, Resize, SubtractMean, TenCrop
 
 _MAX_PIXEL = 255
@@ -134,8 +131,8 @@ def _read_mean(path: Path, channels: int) -> Array:
     """As (height, width, channels), from Caffe's binaryproto or a NumPy file, which have the channels first."""
     path = path.expanduser()
     if path.suffix.lower() == ".npy":
-        with file_errors("read", path):
-            mean = _read_npy(path)
+        if (mean := StoredArray(path).read()).dtype.kind not in "biuf":
+            raise DataError(f"{path} is not a NumPy array of numbers")
     else:
         from lionet import caffe
 
@@ -143,12 +140,3 @@ def _read_mean(path: Path, channels: int) -> Array:
     if mean.ndim < 3 or mean.shape[:-2] not in ((channels,), (1, channels)):
         raise DataError(f"{path} holds shape {mean.shape}, where the model needs ({channels}, height, width)")
     return mean.reshape(mean.shape[-3:]).transpose(1, 2, 0)
-
-
-def _read_npy(path: Path) -> Array:
-    """Memory-mapped, so that a forged header cannot cause an allocation larger than the file."""
-    try:
-        stored = np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call]
-        return np.asarray(stored).astype(np.float32, casting="same_kind")
-    except (ValueError, TypeError, EOFError, OverflowError, RecursionError, SyntaxError, TokenError) as error:
-        raise DataError(f"{path} is not a NumPy array of numbers: {error}") from None

@@ -9,6 +9,7 @@ from typing import Any, get_args
 import numpy as np
 
 from lionet import nn
+from lionet._array.torch_tensors import is_torch_module
 from lionet._checkpoint.card import Activation
 from lionet._checks import as_choice, as_count, as_positive, as_real
 from lionet._data.images import is_pillow_image, read_file
@@ -92,7 +93,7 @@ def open_model(
     """
     if not isinstance(path_or_name, str | os.PathLike):
         raise DTypeError(f"open_model takes a path or a zoo name, not {type(path_or_name).__name__}")
-    if isinstance(factory, nn.Layer) or torch_modules.is_module(factory):
+    if isinstance(factory, nn.Layer) or is_torch_module(factory):
         raise DTypeError("factory is the function or class that makes the model, and not a model")
     sides = (
         [] if image_size is None else [as_count(x, "image_size") for x in as_sequence(image_size, (1, 2), "image_size")]

@@ -5,21 +5,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from lionet import nn
+from lionet._array.torch_tensors import is_torch_module
 from lionet._engine.core import Tensor
 from lionet._host.errors import DataError
 from lionet._torch import from_torch
-
-
-def is_module(item: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(item, torch.nn.Module)
 
 
 def seeded(make: Callable[[], Any], seed: int) -> Any:
     """Call `make` with PyTorch's generator seeded, and then restore the generator."""
     if (torch := sys.modules.get("torch")) is None:
         made = make()
-        return seeded(make, seed) if is_module(made) else made  # it imported PyTorch itself, too late for the seed
+        return seeded(make, seed) if is_torch_module(made) else made  # it imported PyTorch itself, too late for the seed
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**64)
         return make()

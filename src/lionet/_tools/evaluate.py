@@ -16,6 +16,7 @@ from lionet._inference.labels import ClassNames, binary_classes
 from lionet._inference.models import run_of
 from lionet._inference.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 from lionet._tools import sources
+from lionet._tools.class_matching import adapted, label_numbers
 from lionet._tools.printing import printable, shortened
 from lionet._tools.report import write_report
 from lionet._tools.scores import ClassScore, Problem, Scores, Scoring
@@ -160,7 +161,7 @@ def _held_out_or_all(dataset: Labelled, source: str, run: RunFolder | None) -> t
 
 
 def _limited(dataset: Labelled, limit: object) -> Labelled:
-    return sources.adapted(dataset, dataset.classes, limit) if isinstance(limit, int) and limit > 0 else dataset
+    return adapted(dataset, dataset.classes, limit) if isinstance(limit, int) and limit > 0 else dataset
 
 
 def _check_inputs(classifier: Classifier, dataset: Labelled, source: str) -> None:
@@ -190,14 +191,14 @@ def _match(classifier: Classifier, dataset: Labelled, name: str) -> _Matched:
             raise ArgumentError(f"{name} is a regression, so the labels of the data must be numbers")
         return _Matched("regression", model, dataset, (), _ValueLoader)
     known, _ = _class_numbers(own, classifier.labels)
-    return _Matched("classification", model, sources.adapted(dataset, known), names or own)
+    return _Matched("classification", model, adapted(dataset, known), names or own)
 
 
 def _class_numbers(own: Sequence[str], labels: ClassNames) -> tuple[Sequence[str], Array]:
     """The model's classes, by their names or by their ids, and the number among those of each of the data's `own`."""
     known = labels.ids if set(own) <= set(labels.ids) else labels.names or own
     try:
-        numbers = sources.label_numbers(own, known)
+        numbers = label_numbers(own, known)
     except DataError as error:
         error.message += "\n--labels FILE gives the model's classes the names that they have here."
         raise

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from lionet import losses, nn, optim
+from lionet._array.torch_tensors import is_torch_module
 from lionet._checkpoint.card import Card
 from lionet._checks import as_fraction
 from lionet._data.datasets import DatasetLike
@@ -98,8 +99,7 @@ def fit(
     The result has a report for each epoch. With `verbose` they are printed, as is one after each `log_every` steps.
     """
     if not isinstance(model, nn.Layer):
-        is_torch = any(cls.__module__.startswith("torch.") for cls in type(model).__mro__)
-        hint = ", which is a PyTorch module: wrap it in ln.from_torch" if is_torch else ""
+        hint = ", which is a PyTorch module: wrap it in ln.from_torch" if is_torch_module(model) else ""
         raise DTypeError(f"fit trains an nn.Layer, and compiles it by itself; got {type(model).__name__}{hint}")
     options = FitOptions(
         epochs=epochs,

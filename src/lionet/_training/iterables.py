@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any, Protocol
 
 from lionet._array.creation import tensor
+from lionet._array.torch_tensors import is_torch_tensor
 from lionet._host.errors import DataError, DTypeError
 from lionet.data import Loader
 
@@ -56,6 +57,6 @@ def _converted(item: Any) -> Any:
         return {key: _converted(part) for key, part in item.items()}
     if type(item) in (list, tuple):
         return tuple(map(_converted, item))
-    if not any(kind.__module__ == "torch" and kind.__name__ == "Tensor" for kind in type(item).__mro__):
+    if not is_torch_tensor(item):
         return item
     return tensor(item) if str(item.dtype) == "torch.bfloat16" else item.numpy(force=True)

@@ -8,8 +8,8 @@ import numpy as np
 from lionet import nn
 from lionet._checkpoint.card import NO_PREPROCESSING, Activation, Card, origin_of
 from lionet._checkpoint.layer_settings import layer_settings
-from lionet._data.datasets import Dataset, ImageDataset, Table, is_on_white
-from lionet._data.layouts.packed import resizing_of
+from lionet._data.datasets import Dataset, ImageDataset, Table, is_on_white, resizing_of
+from lionet._data.images import is_pillow_image
 from lionet._data.transforms.base import has_random_steps, is_channels_first
 from lionet._engine.core import Array, Tensor
 from lionet._host.errors import ArgumentError, DataError
@@ -74,7 +74,7 @@ def _probe(dataset: Dataset) -> tuple[list[Array], list[Any]]:
             if isinstance(sample, tuple | list) and len(sample) == 2:
                 x, target = sample
                 targets.append(target)
-                if (isinstance(x, np.ndarray | Tensor) and x.ndim in (2, 3)) or hasattr(x, "getbands"):
+                if (isinstance(x, np.ndarray | Tensor) and x.ndim in (2, 3)) or is_pillow_image(x):
                     inputs.append(np.asarray(x))
     return inputs, targets
 

@@ -358,9 +358,8 @@ class Trainer:
     def _require_finite(self, part: str, state: dict[str, Array]) -> None:
         parameters = self.step.model.parameters()
         for name, array in state.items():
-            may_be_infinite = (
-                part in ("model", "average") and name not in parameters and "running_" not in name
-            )  # a mask
+            # A buffer may hold infinities, as an attention mask does.
+            may_be_infinite = part in ("model", "average") and name not in parameters and "running_" not in name
             is_valid = ~np.isnan(array) if may_be_infinite else np.isfinite(array)
             if not is_valid.all():
                 raise self._diverged(f"the {part}'s {name} is not finite after")

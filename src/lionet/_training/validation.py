@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lionet._data.datasets import Dataset, ImageDataset, as_dataset, task_of
-from lionet._data.subsets import Subset, labels_of
+from lionet._data.subsets import Subset, labels_of, ranks_in_class
 from lionet._engine.core import Array
 from lionet._host.errors import DataError
 
@@ -24,11 +24,10 @@ def hold_out(given: object, fraction: float) -> tuple[Any, Any]:
     wanted = min(max(round(fraction * len(dataset)), 1), len(dataset) - 1)
     held = order[:wanted]
     if (labels := _class_labels(dataset)) is not None:
-        sizes = np.unique(labels, return_counts=True)[1]
-        by_class = np.split(order[np.argsort(labels[order], kind="stable")], np.cumsum(sizes)[:-1])
-        parts = [each[: min(max(round(fraction * len(each)), 1), len(each) - 1)] for each in by_class]
-        if wanted / 2 <= sum(map(len, parts)) <= 2 * wanted:
-            held = np.concatenate(parts)
+        ranks, sizes = ranks_in_class(labels[order])
+        stratified = order[ranks < np.minimum(np.round(fraction * sizes).clip(1), sizes - 1)]
+        if wanted / 2 <= len(stratified) <= 2 * wanted:
+            held = stratified
     return Subset(dataset, np.setdiff1d(order, held)), Subset(dataset, np.sort(held))
 
 

@@ -35,11 +35,11 @@ class PretrainedWeights(NamedTuple):
 def create(name: str, num_classes: int | None = None, *, pretrained: bool | str | os.PathLike[str] = False) -> nn.Layer:
     """Create a model that maps images (batch, channels, height, width) to logits (batch, num_classes).
 
-    The channels and the image size are inferred at the first call. `num_classes` deproblems to that of the weights, or
+    The channels and the image size are inferred at the first call. `num_classes` defaults to that of the weights, or
     else to that of the data set for which the model was designed.
 
-    `pretrained` is True for ImageNet weights from the Hugging Face hub, or the path of a safetensors file. If
-    `num_classes` differs from the file's, the last layer is newly initialised. Call `.eval()` before inference.
+    `pretrained` is True for ImageNet weights from the Hugging Face hub, or the path of a safetensors or `.pth` file.
+    If `num_classes` differs from the file's, the last layer is newly initialised. Call `.eval()` before inference.
     """
     entry = look_up(name)
     if isinstance(num_classes, bool):
@@ -48,7 +48,7 @@ def create(name: str, num_classes: int | None = None, *, pretrained: bool | str 
     if classes is not None and classes < 1:
         raise ArgumentError(f"num_classes must be 1 or more, not {classes}")
     if not isinstance(pretrained, bool | str | os.PathLike):
-        raise DTypeError(f"pretrained is True, False or the path of a safetensors file, not {pretrained!r:.60}")
+        raise DTypeError(f"pretrained is True, False or the path of a weights file, not {pretrained!r:.60}")
     if pretrained is not False:
         return with_weights(name, read_weights(name, None if pretrained is True else Path(pretrained)), classes)
     classes = classes or entry.default_classes

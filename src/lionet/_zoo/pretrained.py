@@ -36,9 +36,7 @@ class PretrainedConfig(NamedTuple):
     repository: str | None = None  # on the Hugging Face hub
     pixels: PixelFormat = PixelFormat()
     crop_ratio: float = 0.875  # of a photo's shorter side
-    convert_keys: Callable[[StateDict], StateDict] | None = (
-        None  # from the hub's names. It leaves the model's own as they are
-    )
+    convert_keys: Callable[[StateDict], StateDict] | None = None  # renames the hub's keys, and keeps the model's own
 
     def preprocessing(self, side: int) -> Compose:
         return Compose(Resize(int(side / self.crop_ratio)), CenterCrop(side), self.pixels.scaling())

@@ -94,9 +94,8 @@ class TensorStub:
         if last >= len(words):
             raise ValueError("a tensor reaches beyond its storage")
         view = np.lib.stride_tricks.as_strided(words[self.offset :], self.shape, [step * size for step in self.strides])
-        values: Array = view.astype(bool if self.dtype == dtypes.bool_ else f"=u{size}", "C", copy=False).view(
-            self.dtype
-        )
+        native = view.astype(bool if self.dtype == dtypes.bool_ else f"=u{size}", "C", copy=False)
+        values: Array = native.view(self.dtype)
         return np.asarray(-values) if self.is_negated else values
 
 

@@ -72,9 +72,8 @@ def _is_header(cells: Sequence[str], below: Sequence[Sequence[str]], label: colu
 
 def _has_numbered_repeats(cells: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """As in 5,0,0.1,0.2 above whole numbers: pandas took a row for the header, and suffixed its duplicates."""
-    repeats = {
-        f"0.{number}" for number in range(1, _MIN_PATTERN_CELLS + 3)
-    }  # up to 0.10, which no number is printed as
+    # They go up to 0.10, which no number is printed as.
+    repeats = {f"0.{number}" for number in range(1, _MIN_PATTERN_CELLS + 3)}
     return bool(below) and repeats <= set(cells) and not any("." in cell for row in below for cell in row)
 
 

@@ -47,6 +47,8 @@ class ArrayImages(ImageDataset):
         self._task: Task = "multi-label" if code is None else "segmentation"
         self.image_shape = (images.shape[2], images.shape[3], images.shape[1])
         self.ignore_index = None if code is None else code.ignore_index
+        if code is None:
+            self.labels = targets.astype(np.uint8)
 
     def __len__(self) -> int:
         return len(self._images)

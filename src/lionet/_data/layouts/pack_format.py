@@ -64,7 +64,7 @@ class Manifest:
     image_shape: tuple[int, ...]
     mean_crc32: int
     splits: dict[Split, SplitInfo]
-    resizing: Resizing | None = None  # how photos were made square. The first release did not say
+    resizing: Resizing | None = None  # how photos were made square, if the manifest says
 
     def __post_init__(self) -> None:
         if len(self.classes) > formats.MAX_CLASSES:

@@ -44,7 +44,7 @@ class PackedImages(RecordImages):
         self._shard_bytes = [shard.bytes for shard in shards]
         self._starts = list(itertools.accumulate((shard.records for shard in shards), initial=0))
         self._index, self.labels = index, index["label"]
-        self._on_white = manifest is not None and manifest.resizing is None  # as the first release packed them
+        self._on_white = manifest is not None and manifest.resizing is None  # as such packs were made
 
     def describe(self, index: int) -> str:
         index = checked_index(index, len(self))
@@ -69,7 +69,7 @@ class PackedImages(RecordImages):
         return binfile.unframe(record)
 
     @functools.cached_property
-    def _resizing(self) -> tuple[Transform, ...]:
+    def _resizing(self) -> tuple[Transform, ...]:  # type: ignore[override]
         """The transforms that resized the original photos. Applied to the pack's own images, they change nothing."""
         if self.image_shape is None or not all(0 < side <= MAX_SIDE for side in self.image_shape):
             return ()
@@ -90,15 +90,6 @@ class PackedImages(RecordImages):
                 photo = read_image(next(filter(Path.is_file, (path, self._folder.parent / path))))
                 distance += float(abs(Compose(*steps)(photo).astype(np.float32) - self.image(index)).mean())
         return distance
-
-
-def resizing_of(dataset: object) -> tuple[Transform, ...]:
-    """The transforms that were applied when a data set was packed; none if it is not from a pack."""
-    return getattr(dataset, "_resizing", ())
-
-
-def set_resizing(dataset: object, steps: tuple[Transform, ...]) -> None:
-    vars(dataset)["_resizing"] = steps
 
 
 def open_split(folder: Path, split: Split) -> PackedImages | None:

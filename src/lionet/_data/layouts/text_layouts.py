@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from lionet._data.datasets import ImageDataset, Split, Table
 from lionet._data.layouts import class_folders, disk, labelling, lists, tables
 from lionet._data.layouts.columns import LabelColumn
+from lionet._data.layouts.list_rows import lists_images
 from lionet._host.errors import DataError
 
 DESCRIPTION = "lists or CSV files (train.txt, val.txt, train.csv, labels.csv, ...)"
@@ -85,12 +86,12 @@ def _read(
     """A file beside `train` takes its columns and classes. It must fit them if it is opened as the test split."""
     train_list = train_table = None
     with contextlib.suppress(*(() if is_test else (DataError,))):
-        if train is not None and lists.lists_images(train):
+        if train is not None and lists_images(train):
             train_list = lists.parse(train, label)
         elif train is not None:
             train_table = tables.CsvFile(train, label)
 
-    if train_list or lists.lists_images(path):
+    if train_list or lists_images(path):
         image_list = lists.parse(path, label, train=train_list)
         return lists.as_dataset(image_list, _classes(image_list.labels, train_list, is_test))
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from lionet._data.datasets import as_indices
 from lionet._data.loading.samplers import BatchSampler, Sampler, WeightedRandomSampler, check_sampler, drawn
+from lionet._data.subsets import ranks_in_class
 from lionet._engine.core import Array
 from lionet._host.errors import ArgumentError
 
@@ -75,8 +76,6 @@ def _nested(sampler: Any) -> Iterator[Any]:
 
 
 def _ids(indices: Array, samples: int) -> Array:
-    by_index = np.argsort(indices, kind="stable")
-    ordered, repeats = indices[by_index], np.empty_like(indices)
-    repeats[by_index] = np.arange(len(indices)) - np.searchsorted(ordered, ordered)
+    repeats, _ = ranks_in_class(indices)
     ids: Array = indices + repeats * samples
     return ids

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from lionet._array.torch_tensors import is_torch_tensor
 from lionet._data.images import is_pillow_image
 
 _IMMUTABLE = (int, float, complex, str, bytes, np.number, np.bool_, type(None))
-_PROBE_SAMPLES = 8  # samples, which is enough to notice a small ring of buffers
+_PROBE_SAMPLES = 8  # enough to notice a small ring of buffers
 _TIMEOUT_SECONDS = 1.0  # a sample that blocks must not hold up the batches before it
 
 
@@ -100,7 +101,7 @@ def copied(sample: Any) -> Any:
         return {key: copied(part) for key, part in sample.items()}
     if is_pillow_image(sample):
         return sample.copy()
-    if type(sample).__module__ == "torch":  # a collate_fn that was written for PyTorch expects its tensors
+    if is_torch_tensor(sample):  # a collate_fn that was written for PyTorch expects its tensors
         return sample.clone()
     array = np.asarray(sample)
     return sample if array.dtype == object else array.copy()  # a non-array is refused later, by its type

@@ -29,7 +29,7 @@ class _Interpolating(Transform):
     interpolation: str
 
     def _settings(self) -> dict[str, Any]:
-        """The default is left out, so that a stored transform still equals the one that an earlier release stored."""
+        """The default is left out, as in stored runs, whose transforms a resumed run must equal."""
         settings = super()._settings()
         if self.interpolation == "bilinear":
             del settings["interpolation"]

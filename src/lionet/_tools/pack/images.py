@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lionet._data.datasets import ImageDataset, Split
+from lionet._data.datasets import ImageDataset, Split, resizing_of
 from lionet._data.layouts.image_files import ImageFiles
 from lionet._data.layouts.pack_format import Resizing, SplitInfo, SplitWriter, write_summary
-from lionet._data.layouts.packed import resizing_of
 from lionet._engine.core import Array
 from lionet._host import settings
 from lionet._host.bars import progress_bar

@@ -14,7 +14,8 @@ from lionet._inference import models
 from lionet._inference.pixels import CROP_RATIO, scaling_steps
 from lionet._layers.modes import is_batch_norm
 from lionet._optim.hyperparameters import TrainingDefaults, set_training_defaults
-from lionet._tools.sources import Labelled, is_numbered
+from lionet._tools.class_matching import is_numbered
+from lionet._tools.sources import Labelled
 from lionet._tools.train import preprocessing
 from lionet._tools.train.preprocessing import AugmentPolicy, Preprocessing
 from lionet._training.checkpoint import read_model

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lionet._data.datasets import ImageDataset, task_of
-from lionet._data.layouts.packed import resizing_of
+from lionet._data.datasets import ImageDataset, resizing_of, task_of
 from lionet._data.transforms.base import Transform
 from lionet._data.transforms.crops import Size
 from lionet._engine.core import Array
@@ -27,7 +26,7 @@ from lionet.data.transforms import (
 )
 
 SMALL = 64  # pixels a side, up to which images of one size keep it
-_SAMPLED_IMAGES = 256  # images
+_SAMPLED_IMAGES = 256
 _SAMPLED_SIDE = 64  # pixels of each, about
 _SINGA_SIDE, _SINGA_CROP = 256, 227
 

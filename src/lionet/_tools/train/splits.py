@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from lionet._data.datasets import MissingSplitError
 from lionet._tools import sources
+from lionet._tools.class_matching import adapted, is_numbered
 from lionet._tools.printing import printable
 from lionet._tools.sources import Labelled
 from lionet._tools.train.request import TrainRequest
@@ -26,9 +27,9 @@ def choose(request: TrainRequest, training: Labelled, on_white: bool, saved: Map
     fraction = saved.get("val_fraction", 0.0) if saved and request.val_fraction is None else request.val_fraction
     test = None if fraction else _open_test(request, on_white)
     classes = training.classes
-    if test is not None and sources.is_numbered(classes) and sources.is_numbered(test.classes):
+    if test is not None and is_numbered(classes) and is_numbered(test.classes):
         classes = max(classes, test.classes, key=len)
-    training = sources.adapted(training, classes, request.max_train)
+    training = adapted(training, classes, request.max_train)
     if test is None and fraction is None:
         fraction = _default_fraction(training)
     if fraction:
@@ -37,7 +38,7 @@ def choose(request: TrainRequest, training: Labelled, on_white: bool, saved: Map
             f"holding out {len(test):,} samples as a validation split to test on; --val-fraction 0 trains on all",
             flush=True,
         )
-    return Splits(training, None if test is None else sources.adapted(test, classes, request.max_test), fraction or 0.0)
+    return Splits(training, None if test is None else adapted(test, classes, request.max_test), fraction or 0.0)
 
 
 def _open_test(request: TrainRequest, on_white: bool) -> Labelled | None:
