@@ -246,7 +246,7 @@ def test_numpy_tables_masks_and_several_labels(tmp_path):
     table = data.open(tmp_path / "rows.npz")
     np.testing.assert_allclose(table.features, rows["data"], rtol=1e-6)
     assert (table.classes, targets(table)) == (tuple("cab"), Y.tolist())
-    assert targets(data.open(tmp_path / "tags.npz")) == MULTI_HOT
+    assert targets(data.open(tmp_path / "tags.npz")) == data.open(tmp_path / "tags.npz").labels.tolist() == MULTI_HOT
     assert targets(data.open(tmp_path / "seg.npz")) == (masks[..., 0] // 255).tolist()
 
 

@@ -32,8 +32,10 @@ SHAPES = {
     "lionet bench -n": _object("threads", results=[_SCALING]),
     "lionet eval": _object(
         "model data split samples loss accuracy top5_accuracy confusion",
-        metrics=(_object("f1"), _object("f1 auc"), _object("mae rmse r2")),
-        per_class=[_object("index label precision recall f1 count")],
+        metrics=(_object("f1"), _object("f1 auc"), _object("f1 iou"), _object("mae rmse r2")),
+        per_class=[
+            (_object("index label precision recall f1 count"), _object("index label precision recall f1 count iou"))
+        ],
     ),
     "lionet predict": [(_object("image", predictions=_PREDICTIONS), _object("image error"))],
     "GET /health": _object("status model num_classes"),

@@ -17,7 +17,6 @@ from lionet._data.rgb import as_rgb
 from lionet._data.transforms.base import Compose, as_sequence, sample_image
 from lionet._engine.core import Array, DeviceLike
 from lionet._host.errors import ArgumentError, DTypeError, LionetError
-from lionet._inference import torch_modules
 from lionet._inference.opening import Classifier, ModelFlags, errors_name_model, open_classifier
 from lionet._inference.pixels import PixelFlags
 from lionet._inference.predictor import Predictor

@@ -2,24 +2,19 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from lionet import data, nn
-from lionet._data.datasets import MissingSplitError, Split, task_of
-from lionet._engine.core import Array, Tensor
+from lionet import data
+from lionet._data.datasets import MissingSplitError, Split
 from lionet._host.errors import ArgumentError, DataError
-from lionet._inference.labels import ClassNames, binary_classes
 from lionet._inference.models import run_of
 from lionet._inference.opening import Classifier, ModelFlags, errors_name_model, open_classifier
-from lionet._tools import sources
-from lionet._tools.class_matching import adapted, label_numbers
+from lionet._tools import sources, task_matching
+from lionet._tools.class_matching import adapted
 from lionet._tools.printing import printable, shortened
 from lionet._tools.report import write_report
-from lionet._tools.scores import ClassScore, Problem, Scores, Scoring
+from lionet._tools.scores import Scores, Scoring
 from lionet._tools.sources import Labelled
 from lionet._training.fingerprints import loader_settings
 from lionet._training.folder import RunFolder
@@ -29,16 +24,6 @@ from lionet._training.validation import hold_out
 _SPLIT_NAMES = {"test": "test", "train": "training", "val": "validation"}
 _PRINTED_CLASSES = 20
 _NAME_WIDTH = 44  # so that a row fits in 80 columns
-
-
-class _Matched(NamedTuple):
-    """A model and a data set whose outputs and targets correspond."""
-
-    problem: Problem
-    model: nn.Layer
-    dataset: Labelled
-    classes: Sequence[str]  # as they are shown
-    loader_class: type[data.Loader] = data.Loader
 
 
 def evaluate(
@@ -65,7 +50,7 @@ def evaluate(
     if scored is None:
         dataset, scored = _held_out_or_all(dataset, source, run)
     _check_inputs(classifier, dataset, source)
-    problem, model, dataset, classes, loader_class = _match(classifier, dataset, flags.model)
+    problem, model, dataset, classes, loader_class = task_matching.match(classifier, dataset, flags.model)
     loader = loader_class(
         dataset,
         classifier.fixed_batch or batch_size,
@@ -89,13 +74,17 @@ def evaluate(
 
 def _as_json(scores: Scores) -> dict[str, Any]:
     keys = ("index", "label", "precision", "recall", "f1", "count")
+    per_class = [
+        dict(zip(keys, each, strict=True)) | ({"iou": each.iou} if scores.problem == "segmentation" else {})
+        for each in scores.per_class
+    ]
     return {
         "samples": scores.sums.samples,
         "loss": scores.sums.loss,
         "accuracy": scores.sums.accuracy,
         "top5_accuracy": scores.sums.top5_accuracy,
         "metrics": scores.metrics,
-        "per_class": [dict(zip(keys, each, strict=True)) for each in scores.per_class],
+        "per_class": per_class,
         "confusion": None if scores.confusion is None else scores.confusion.tolist(),
     }
 
@@ -105,16 +94,19 @@ def _print(scores: Scores, name: str, source: str, split: str | None) -> None:
     shown = format_metrics(sums.loss, sums.accuracy, sums.top5_accuracy if sums.top5_labels else None)
     others = [f"{title} {text}" for title, text in headlines.items() if title != "loss" and "accuracy" not in title]
     print(f"{name} on {sums.samples:,} images of {source}: {shown}", *others, sep="  ")
-    if ranked := scores.worst_first():
-        _print_classes(ranked)
+    if scores.worst_first():
+        _print_classes(scores)
     print(*([] if split is None else [_SPLIT_NAMES[split]]), *next(iter(headlines.items())))
 
 
-def _print_classes(ranked: Sequence[ClassScore]) -> None:
-    print(f"{'precision':>9} {'recall':>7} {'F1':>7} {'count':>8}  class, worst first")
+def _print_classes(scores: Scores) -> None:
+    ranked = scores.worst_first()
+    width = max(8, *(len(f"{each.samples:,}") for each in ranked))
+    print(f"{'precision':>9} {'recall':>7} {scores.overlap_title:>7} {'count':>{width}}  class, worst first")
     for each in ranked[:_PRINTED_CLASSES]:
-        precision, recall, f1 = (text for _, text in each.shares())
-        print(f"{precision:>9} {recall:>7} {f1:>7} {each.samples:>8,}  {shortened(printable(each.label), _NAME_WIDTH)}")
+        precision, recall, overlap = (text for _, text in scores.shares(each))
+        label = shortened(printable(each.label), _NAME_WIDTH)
+        print(f"{precision:>9} {recall:>7} {overlap:>7} {each.samples:>{width},}  {label}")
     if rest := len(ranked[_PRINTED_CLASSES:]):
         print(f"and {rest:,} more; --report and --json list them")
 
@@ -171,66 +163,3 @@ def _check_inputs(classifier: Classifier, dataset: Labelled, source: str) -> Non
     shape, trained = sources.sample_shape(dataset, classifier.preprocessing), classifier.input_shape
     if trained is not None and shape[-len(trained) :] != trained:  # ten crops have an axis more
         raise DataError(f"{classifier.name} was trained on inputs of shape {trained}, but these have {shape}")
-
-
-def _match(classifier: Classifier, dataset: Labelled, name: str) -> _Matched:
-    model, activation = classifier.logits(), classifier.outputs.activation
-    names, own = classifier.labels.names, dataset.classes
-    if task_of(dataset) == "segmentation":
-        raise DataError("this data has masks, and eval scores whole images. ln.fit reports the IoU of its test data.")
-    if task_of(dataset) == "multi-label":
-        if activation != "sigmoid":
-            raise ArgumentError(f"this data has several labels for an image, so {name} needs --activation sigmoid")
-        is_binary = len(own) == 1 and names == binary_classes(own[0]).names
-        columns = [1] if is_binary else _class_numbers(own, classifier.labels)[1].tolist()
-        return _Matched(
-            "multi-label", _Columns(model, columns).eval(), dataset, [names[at] for at in columns] if names else own
-        )
-    if activation == "none" and len(names) == 1:
-        if not _are_numbers(own):
-            raise ArgumentError(f"{name} is a regression, so the labels of the data must be numbers")
-        return _Matched("regression", model, dataset, (), _ValueLoader)
-    known, _ = _class_numbers(own, classifier.labels)
-    return _Matched("classification", model, adapted(dataset, known), names or own)
-
-
-def _class_numbers(own: Sequence[str], labels: ClassNames) -> tuple[Sequence[str], Array]:
-    """The model's classes, by their names or by their ids, and the number among those of each of the data's `own`."""
-    known = labels.ids if set(own) <= set(labels.ids) else labels.names or own
-    try:
-        numbers = label_numbers(own, known)
-    except DataError as error:
-        error.message += "\n--labels FILE gives the model's classes the names that they have here."
-        raise
-    if not set(own) <= set(known):
-        pairs = ", ".join(f"{theirs!r} as {ours!r}" for theirs, ours in zip(own[:3], known, strict=False))
-        print(f"the data's classes have other names than the model's, so they count in order: {pairs}", file=sys.stderr)
-    return known, numbers
-
-
-class _Columns(nn.Layer):
-    """A model's outputs for the classes that the data has labels for. Of the others it says nothing."""
-
-    def __init__(self, model: nn.Layer, columns: list[int]) -> None:
-        self.model, self.columns = model, columns
-
-    def forward(self, x: Tensor) -> Tensor:
-        outputs: Tensor = self.model(x)
-        return outputs[:, self.columns]
-
-
-def _are_numbers(classes: Sequence[str]) -> bool:
-    try:
-        return bool(np.isfinite(np.array(classes, np.float32)).all())
-    except ValueError:
-        return False
-
-
-class _ValueLoader(data.Loader):
-    """Its targets are the numbers that the classes are named by, as (batch, 1)."""
-
-    dataset: Labelled
-
-    def __iter__(self) -> Iterator[Any]:
-        values = np.array(self.dataset.classes, np.float32)
-        return ((x, values[labels, None]) for x, labels in super().__iter__())

@@ -1,5 +1,6 @@
 """A model's scores on a data set: overall, for each class, and its worst mistakes."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from lionet import losses, metrics, nn
 from lionet._array.indexing import one_hot
 from lionet._checkpoint.card import Activation
+from lionet._data.datasets import Task
 from lionet._engine.core import Array
 from lionet._host.errors import DataError
 from lionet._inference.outputs import activated
@@ -18,11 +20,12 @@ from lionet._training.progress import MetricSums
 from lionet._training.scoring import Scorer
 from lionet.data import Loader
 
-Problem: TypeAlias = Literal["classification", "multi-label", "regression"]
+Problem: TypeAlias = Task | Literal["regression"]
 
 MAX_CONFUSION_CLASSES = 2000  # the matrix grows with their square
 _KEPT_MISTAKES = 24
 _SHOWN = {  # each score's title and format
+    "iou": ("mean IoU", ".3f"),
     "accuracy": ("accuracy", ".1%"),
     "top5": ("top-5 accuracy", ".1%"),
     "f1": ("mean F1", ".3f"),
@@ -35,7 +38,7 @@ _SHOWN = {  # each score's title and format
 
 
 class ClassScore(NamedTuple):
-    """A share of nothing is None."""
+    """A share of nothing is None. In a segmentation, the samples are pixels."""
 
     number: int
     label: str
@@ -44,17 +47,16 @@ class ClassScore(NamedTuple):
     f1: float | None
     samples: int
 
-    def shares(self) -> list[tuple[float | None, str]]:
-        """Precision, recall and F1, each with its text."""
-        specs = (self.precision, ".1%"), (self.recall, ".1%"), (self.f1, ".3f")
-        return [(share, "-" if share is None else format(share, spec)) for share, spec in specs]
+    @property
+    def iou(self) -> float | None:
+        return None if self.f1 is None else self.f1 / (2 - self.f1)
 
 
 class Mistake(NamedTuple):
     sample: int  # its index in the data set
     truth: str
     answer: str
-    confidence: float | None  # the probability of the answer, if the model gives one
+    confidence: float | None  # the probability of the answer, if the model gives one; or a mask's share of wrong pixels
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,17 @@ class Scores:
         """By F1. Classes that are only predicted come last, and those that never occur are left out."""
         scored = (each for each in self.per_class if each.f1 is not None)
         return sorted(scored, key=lambda each: (not each.samples, each.f1, -each.samples))
+
+    @property
+    def overlap_title(self) -> str:
+        """What the last of a class's `shares` is. Both rank the classes alike."""
+        return "IoU" if self.problem == "segmentation" else "F1"
+
+    def shares(self, score: ClassScore) -> list[tuple[float | None, str]]:
+        """A class's precision, recall and overlap, each with its text."""
+        overlap = score.iou if self.problem == "segmentation" else score.f1
+        specs = (score.precision, ".1%"), (score.recall, ".1%"), (overlap, ".3f")
+        return [(share, "-" if share is None else format(share, spec)) for share, spec in specs]
 
     def headlines(self) -> dict[str, str]:
         """The overall scores as text, by their titles, with the chief one first."""
@@ -105,7 +118,7 @@ class Scoring:
     def tally(self, model: nn.Layer, loader: Loader, graph: bool, first: int = 0) -> Tally:
         """One pass over a loader that goes in order, and has the samples of the data set from `first` on."""
         scorer = Scorer(self._metrics(), None, is_applied=False)
-        sums = Evaluator(model, self._loss(), graph, scorer)(loader)
+        sums = Evaluator(model, self._loss(getattr(loader.dataset, "ignore_index", None)), graph, scorer)(loader)
         if not math.isfinite(sums.loss):
             raise DataError(f"the loss of {self._name} is {sums.loss}; look for NaN in the data or in the weights")
         samples = np.delete(np.arange(len(loader.dataset)), list(loader.damaged))
@@ -127,7 +140,9 @@ class Scoring:
         overall = {name: score if math.isfinite(score) else None for name, score in found.items()}
         return Scores(self._problem, sums, overall, per_class, confusion, mistakes, count)
 
-    def _loss(self) -> Loss:
+    def _loss(self, ignore_index: int | None) -> Loss:
+        if self._problem == "segmentation":
+            return functools.partial(losses.cross_entropy, ignore_index=ignore_index)
         if self._activation == "softmax":
             return losses.cross_entropy
         loss = losses.binary_cross_entropy_with_logits if self._activation == "sigmoid" else losses.mse
@@ -140,7 +155,9 @@ class Scoring:
         if self._problem == "regression":
             return chosen | {"mae": metrics.MAE(), "rmse": metrics.RMSE(), "r2": metrics.R2()}
         chosen |= {"counts": _ClassCounts(), "f1": metrics.F1()}
-        if self._problem == "multi-label" or len(self._classes) == 2:
+        if self._problem == "segmentation":
+            chosen["iou"] = metrics.IoU()
+        elif self._problem == "multi-label" or len(self._classes) == 2:
             chosen["auc"] = metrics.AUC()
         if self._problem == "multi-label" or len(self._classes) <= MAX_CONFUSION_CLASSES:
             chosen["confusion"] = metrics.ConfusionMatrix()
@@ -158,7 +175,7 @@ class Scoring:
     def _mistake(self, sample: int, truth: float, answer: float, score: float) -> Mistake:
         if self._problem == "regression":
             return Mistake(sample, f"{truth:.4g}", f"{answer:.4g}", None)
-        if self._problem == "classification":
+        if self._problem != "multi-label":
             return Mistake(
                 sample, self._label(truth), self._label(answer), None if self._activation == "none" else score
             )
@@ -176,7 +193,8 @@ class _ClassCounts(metrics.F1):
 class _Errors(metrics.Metric):
     """For each sample: how bad its answer is, or -1 if it is right; the truth; the answer; and its probability.
 
-    With several labels, the answer is the class that is most wrong, and the truth is whether that is present.
+    With several labels, the answer is the class that is most wrong, and the truth is whether that is present. For a
+    mask, they are its most frequent confusion, and the share of wrong pixels takes the place of the probability.
     """
 
     def __init__(self, problem: Problem, activation: Activation | None) -> None:
@@ -186,6 +204,8 @@ class _Errors(metrics.Metric):
         if self.problem == "regression":
             error = abs(output - target)[:, 0]
             return ([np.column_stack([np.where(error > 0, error, -1), target, output, error])],)
+        if self.problem == "segmentation":
+            return ([np.array(list(map(_mask_error, output, target)))],)
         rows = np.arange(len(output))
         if self.problem == "classification":
             truth, answer = target, output.argmax(1)
@@ -199,3 +219,15 @@ class _Errors(metrics.Metric):
 
     def summarize(self, *totals: Any) -> Array:
         return np.concatenate(totals[0])
+
+
+def _mask_error(logits: Array, mask: Array) -> tuple[float, int, int, float]:
+    """A row of `_Errors`, for logits (classes, height, width). Ignored pixels have a value that is no class."""
+    answers, is_counted = logits.argmax(0), mask < len(logits)
+    is_wrong = is_counted & (answers != mask)
+    if not is_wrong.any():
+        return -1, 0, 0, 0
+    pairs, counts = np.unique(mask[is_wrong] * len(logits) + answers[is_wrong], return_counts=True)
+    truth, answer = divmod(int(pairs[counts.argmax()]), len(logits))
+    share = float(is_wrong.sum() / is_counted.sum())
+    return share, truth, answer, share

@@ -43,29 +43,30 @@ def write_report(path: Path, model: str, data: str, scores: Scores, dataset: Lab
 def _classes(scores: Scores) -> Markup | None:
     if not (ranked := scores.worst_first()):
         return None
+    counted = "pixels" if scores.problem == "segmentation" else "samples"
     note = (
-        "Worst F1 first. Precision is the share of a class's predictions that are right, and recall the share of its "
+        f"Worst {scores.overlap_title} first. Precision is the share of a class's predictions that are right, and "
+        f"recall the share of its {counted} that are found."
     )
-    note += "samples that are found."
     if absent := len(scores.per_class) - len(ranked):
         note += f" Left out, as neither present nor predicted: {absent:,}."
     others, hidden = ranked[_OPEN_ROWS:_MAX_ROWS], None
     if others:
         summary = f"The {'next' if ranked[_MAX_ROWS:] else 'other'} {len(others):,}, of {len(ranked):,}"
-        hidden = tag("details", tag("summary", summary), _class_table("The other classes", others))
-    return section("Classes", note, _class_table("The worst classes", ranked[:_OPEN_ROWS]), hidden)
+        hidden = tag("details", tag("summary", summary), _class_table(scores, "The other classes", others))
+    return section("Classes", note, _class_table(scores, "The worst classes", ranked[:_OPEN_ROWS]), hidden)
 
 
-def _class_table(title: str, classes: Sequence[ClassScore]) -> Markup:
+def _class_table(scores: Scores, title: str, classes: Sequence[ClassScore]) -> Markup:
     rows = (
         [
             tag("th", name(each.label), scope="row"),
-            (_share(*pair) for pair in each.shares()),
+            (_share(*pair) for pair in scores.shares(each)),
             tag("td", f"{each.samples:,}"),
         ]
         for each in classes
     )
-    return scrolling(title, table(("Class", "Precision", "Recall", "F1", "Count"), rows, "classes"))
+    return scrolling(title, table(("Class", "Precision", "Recall", scores.overlap_title, "Count"), rows, "classes"))
 
 
 def _share(share: float | None, text: str) -> Markup:

@@ -38,7 +38,7 @@ def render(scores: Scores) -> Markup | None:
         f"The {len(shown)} of {len(labels):,} classes that are confused most often. {_HOW_TO_READ}",
         _matrix(counts, labels, shown),
         tag("h3", "Most frequent confusions"),
-        scrolling("Most frequent confusions", table(("True class", "Predicted", "Samples"), rows, "pairs")),
+        scrolling("Most frequent confusions", table(("True class", "Predicted", "Count"), rows, "pairs")),
     )
 
 

@@ -17,14 +17,17 @@ _THUMBNAIL_SIDE = 192
 _TINY_SIDE = 64  # up to which an image is kept exactly, and shown with its pixels
 _SHOWN_FEATURES = 6
 _PATH_CHARACTERS = 60
+_TITLES = {"regression": "Largest errors", "segmentation": "Worst images"}
 
 
 def render(scores: Scores, dataset: Labelled) -> Markup:
-    title = "Largest errors" if scores.problem == "regression" else "Most confident mistakes"
+    title = _TITLES.get(scores.problem, "Most confident mistakes")
     if not scores.mistakes:
         return section(title, "Every sample is right.")
     count = scores.sums.samples if scores.problem == "regression" else scores.num_mistakes
     note = f"{len(scores.mistakes)} of {count:,}. Look for wrong labels among them."
+    if scores.problem == "segmentation":
+        note += " Each has its most frequent confusion, and the share of its pixels that are wrong in any way."
     return section(title, note, tag("ol", (_card(each, dataset) for each in scores.mistakes), class_="mistakes"))
 
 

@@ -15,7 +15,7 @@ from lionet._tools.printing import printable
 from lionet._tools.report import write_report
 from lionet._tools.scores import Scoring, Tally
 from lionet._tools.sources import Labelled
-from lionet._tools.train import results
+from lionet._tools.train import results, tasks
 from lionet._tools.train.request import TrainRequest
 from lionet._training.defaults import BATCH_SIZE
 from lionet._training.folder import REPORT
@@ -42,9 +42,9 @@ def report_on(name: str, model: nn.Layer, scored: ScoredData, request: TrainRequ
     """
     task, group = task_of(scored.dataset), process_group()
     has_logged_recall = task == "classification" and scored.split != "training"
-    if task == "segmentation" or (options.out is None and has_logged_recall):
+    if options.out is None and has_logged_recall:
         return
-    scoring = Scoring(name, task, scored.dataset.classes, "softmax" if task == "classification" else "sigmoid")
+    scoring = Scoring(name, task, scored.dataset.classes, tasks.activation_for(scored.dataset))
     tally: dict[str, Any] | str | None
     try:
         own = _tally_own_part(scoring, model, scored, request, options.graph)
