@@ -11,32 +11,13 @@ import zipfile
 
 import numpy as np
 import pytest
-from support.fuzzing import fuzz, mutate_bytes
+from support.fuzzing import fuzz
+from support.torch_files import FORMATS, assorted, repacked, torch
 
 import lionet as ln
 from lionet import nn
 
-torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("reference")
-
-FORMATS = {"zip": {}, "legacy": {"_use_new_zipfile_serialization": False}, "protocol 4": {"pickle_protocol": 4}}
-
-
-def assorted():
-    base, tagged = torch.arange(24.0).reshape(2, 3, 4), torch.ones(2)
-    tagged.note = "an attribute"
-    kinds = ("float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
-    return {
-        "base": base,
-        "parameter": torch.nn.Parameter(torch.ones(2) / 3),
-        "view": base[1, :, 1::2].T,
-        "expanded": base[0, 0, :1].expand(3, 2),
-        "scalar": base[1, 2, 3],
-        "empty": base[:, :0],
-        "negated": torch._neg_view(base[0]),
-        "tagged": tagged,
-        **{kind: (base[0] / 3).to(getattr(torch, kind)) for kind in kinds},
-    }
 
 
 def assert_same(ours, theirs):
@@ -96,16 +77,6 @@ def test_a_training_checkpoint(options, tmp_path):
     assert_same(found["adam.state.0.exp_avg"], adam.state[twin[0].weight]["exp_avg"])
     with pytest.raises(ln.DataError, match="no part 'net'; it has adam, model"):
         ln.load(tmp_path / "c.pth", part="net")
-
-
-def repacked(path, changes, compression=zipfile.ZIP_STORED):
-    """Each change is a function of the member whose name ends so."""
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    with zipfile.ZipFile(path, "w", compression) as archive:
-        for name, content in reversed(members.items()):
-            archive.writestr(name, changes.get(name.partition("/")[2], bytes)(content))
-    return path
 
 
 def test_variants_of_the_zip(tmp_path):
@@ -187,17 +158,3 @@ def test_hostile_files_are_refused_within_the_limits(write, cause, tmp_path):
     (tmp_path / "w.pt").touch()
     content = (tmp_path / "source").read_bytes()
     assert list(fuzz(read, tmp_path / "w.pt", seeds=1, mutate=lambda *_: content, memory=128 << 20)) == ["refused"]
-
-
-@pytest.mark.parametrize("kind", ["zip", "legacy", "the zip's pickle"])
-def test_damaged_files(kind, tmp_path):
-    def behind_the_checksum(content, rng):
-        (tmp_path / "copy").write_bytes(content)
-        return repacked(tmp_path / "copy", {"data.pkl": lambda old: mutate_bytes(old, rng)}).read_bytes()
-
-    state = dict(list(assorted().items())[:8])
-    torch.save({"model": state, "epoch": 1}, tmp_path / "w.pt", **FORMATS.get(kind, {}))
-    outcomes = fuzz(
-        ln.load, tmp_path / "w.pt", seeds=150, mutate=mutate_bytes if kind in FORMATS else behind_the_checksum
-    )
-    assert outcomes["refused"] > outcomes["read"]

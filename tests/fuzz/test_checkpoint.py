@@ -10,6 +10,7 @@ from support.fuzzing import fuzz, mutate_bytes, mutate_json, mutate_text, one_of
 
 import lionet as ln
 from lionet._array import streams
+from lionet._data.transforms.resampling import PillowResize
 from lionet._training.checkpoint import Checkpoint, read_model
 from lionet.data import transforms
 
@@ -55,14 +56,16 @@ def behind_the_checksum(key):
     return mutate
 
 
-@pytest.mark.parametrize("key", ["model", "run"])
-def test_checkpoints(tmp_path, key):
+@pytest.mark.parametrize(
+    ("name", "key"), [(CHECKPOINT, "model"), (CHECKPOINT, "run"), ("averaged-checkpoint-1.safetensors", "run")]
+)
+def test_checkpoints(tmp_path, name, key):
     def read(path):
         found = Checkpoint.read(path, None)
         streams.set_state(found.run.random_states[0])
         assert found.run.progress.step >= 0 and all(map(str, found.reports))
 
-    fuzz(read, samples.copied(CHECKPOINT, tmp_path / "step"), seeds=100, mutate=behind_the_checksum(key))
+    fuzz(read, samples.copied(name, tmp_path / "step"), seeds=100, mutate=behind_the_checksum(key))
 
 
 def test_the_reports_of_a_checkpoint(tmp_path):
@@ -85,12 +88,13 @@ def test_a_report_has_both_accuracies_or_neither(tmp_path):
         Checkpoint.read(tmp_path / "step", None)
 
 
-def test_cards(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+def test_cards(tmp_path, version):
     def read(path):
         card, _ = read_model(path, None)
         assert np.empty(card.input_shape or (), np.uint8).size > 0
 
-    path = samples.copied("card-1.safetensors", tmp_path / "model")
+    path = samples.copied(f"card-{version}.safetensors", tmp_path / "model")
     shorter = samples.with_metadata(
         path.read_bytes(), "model", lambda text: json.dumps(json.loads(text) | {"layers": {"layer": "ReLU()"}})
     )
@@ -98,10 +102,23 @@ def test_cards(tmp_path):
     fuzz(read, path, seeds=200, mutate=behind_the_checksum("model"))
 
 
+AUGMENTATION = transforms.Compose(
+    PillowResize(9, "lanczos"),
+    transforms.RandomResizedCrop(8, interpolation="bicubic"),
+    transforms.RandomAffine(10, (0.1, 0.1), (0.9, 1.1), 5),
+    transforms.RandAugment(),
+    transforms.GaussianBlur(3),
+    transforms.RandomErasing(1.0),
+)
+
+
 @pytest.mark.filterwarnings("error")
-def test_stored_transforms(tmp_path):
+@pytest.mark.parametrize("augments", [False, True])
+def test_stored_transforms(tmp_path, augments):
     card, _ = read_model(samples.FOLDER / "card-1.safetensors", None)
-    (tmp_path / "steps").write_text(json.dumps(card.preprocessing))
+    (tmp_path / "steps").write_text(
+        json.dumps(transforms.to_config(AUGMENTATION)[0] if augments else card.preprocessing)
+    )
     image = np.full((12, 10, 3), 200, np.uint8)
 
     def read(path):

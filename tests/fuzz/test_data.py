@@ -194,6 +194,41 @@ def test_masks(tmp_path, name):
     fuzz(lambda _: targets(tmp_path), tmp_path / name, seeds=50, mutate=mutate_typing, naming=str(tmp_path))
 
 
+@pytest.mark.filterwarnings("ignore")  # Pillow's, of broken metadata
+@pytest.mark.parametrize(("name", "mode"), [("a.png", "P"), ("a.tif", "I;16"), ("a.bmp", "RGB"), ("a.jpg", "L")])
+def test_masks_in_each_mode(tmp_path, name, mode):
+    write_picture(tmp_path / "images/a.png", size=(2, 16))
+    (tmp_path / "masks").mkdir()
+    levels = np.uint8([0, 255] if mode == "L" else [0, 1]).repeat(16).reshape(16, 2)
+    Image.fromarray(levels).convert(mode).save(tmp_path / "masks" / name)
+    mutate = mutate_chunk if mode == "P" else mutate_bytes
+    fuzz(lambda _: targets(tmp_path), tmp_path / "masks" / name, seeds=30, mutate=mutate, naming=str(tmp_path))
+
+
+def test_the_lists_of_pascal_voc(tmp_path):
+    for name in "ab":
+        write_picture(tmp_path / f"JPEGImages/{name}.jpg", size=(2, 2))
+        (tmp_path / "SegmentationClass").mkdir(exist_ok=True)
+        Image.fromarray(np.eye(2, dtype=np.uint8)).save(tmp_path / f"SegmentationClass/{name}.png")
+    (path := tmp_path / "ImageSets/Segmentation/train.txt").parent.mkdir(parents=True)
+    path.write_text("a\nb\n")
+    fuzz(lambda _: targets(tmp_path), path, seeds=30, mutate=mutate_typing)
+
+
+def test_the_annotations_of_tiny_imagenet(tmp_path):
+    for name in ("train/n1/images/a.png", "train/n2/images/b.png", "val/images/c.png", "val/images/d.png"):
+        write_picture(tmp_path / name, size=(2, 2))
+    (path := tmp_path / "val/val_annotations.txt").write_text("c.png\tn2\t0\t1\t2\t2\nd.png\tn1\t1\t0\t2\t2\n")
+    fuzz(lambda _: contents(tmp_path, "test"), path, seeds=30, mutate=mutate_typing, naming=str(tmp_path))
+
+
+@pytest.mark.parametrize("labels", [np.eye(4)[:3] + np.eye(4)[1:], np.arange(48).reshape(3, 4, 4) % 3], ids=np.ndim)
+def test_several_labels_and_masks_in_numpy_files(tmp_path, labels):
+    np.save(tmp_path / "x", np.arange(48).reshape(3, 4, 4) / 255)
+    np.save(tmp_path / "y", labels)
+    fuzz(lambda _: targets(tmp_path), tmp_path / "y.npy", seeds=30, mutate=mutate_typing, naming=str(tmp_path))
+
+
 @pytest.mark.parametrize("name", ["set.npz", "x.npy", "y.npy"])
 def test_numpy_files(tmp_path, name):
     arrays = {"x": np.arange(48, dtype=np.uint8).reshape(3, 4, 4), "y": np.array(["cat", "dog", "cat"])}
@@ -225,6 +260,13 @@ def test_idx_within_and_without_gzip(tmp_path, part):
     fuzz(read, path, seeds=40, mutate=inside_gzip)
     path.write_bytes(gzip.decompress(path.read_bytes()))
     fuzz(read, path, seeds=40)
+
+
+def test_a_numpy_header_cannot_claim_gigabytes(tmp_path):
+    np.save(tmp_path / "x", np.eye(2))
+    np.save(tmp_path / "y", np.arange(2))
+    huge = b"\x93NUMPY\2\0" + struct.pack("<I", 2**32 - 1)
+    assert fuzz(lambda _: targets(tmp_path), tmp_path / "y.npy", seeds=1, mutate=lambda *_: huge).keys() == {"refused"}
 
 
 def test_gzip_bombs_are_not_unpacked(tmp_path):

@@ -4,11 +4,12 @@ import asyncio
 import base64
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import colours, runs
+from support import colours, runs, samples
 from support.fuzzing import fuzz, mutate_bytes, mutate_json, mutate_text, one_of
 
 import lionet as ln
@@ -104,6 +105,31 @@ def test_saved_models(run, tmp_path):
     path = shutil.copy(run / "model.safetensors", tmp_path / "model.safetensors")
     mutate = one_of(resaved(path, change_tensor), *[resaved(path, change_document("model"))] * 3)
     fuzz(lambda _: classify(ModelFlags(str(path))), path, seeds=100, mutate=mutate)
+
+
+@pytest.mark.parametrize("name", ["settings.json", "metrics.jsonl"])
+def test_a_report_is_written_whatever_the_runs_logs_hold(tmp_path, name):
+    """The settings tell the validation split, and the metrics give the curves."""
+    np.savez(tmp_path / "set.npz", x=np.eye(8), y=np.arange(8) % 2)
+    with mock.patch.object(plots, "find_spec", lambda _: None):  # no curves.png
+        flags = ("--epochs", 2, "--val-fraction", 0.25, "--max-train", 7, "--max-test", 2, "--out", tmp_path / "run")
+        colours.lionet("train", "mlp", tmp_path / "set.npz", *flags)
+
+    def mutate_line(content, rng):
+        first, _, rest = content.partition(b"\n")
+        return mutate_json(first, rng) + b"\n" + rest
+
+    def read(_):
+        colours.lionet("eval", tmp_path / "run", tmp_path / "set.npz", "--no-graph", "--report", tmp_path / "page.html")
+
+    mutate = one_of(mutate_json if name == "settings.json" else mutate_line, mutate_text)
+    fuzz(read, tmp_path / "run" / name, seeds=20, mutate=mutate)
+
+
+def test_the_settings_beside_a_card_of_version_1(tmp_path):
+    folder = samples.copied("tags-1", tmp_path / "run")
+    flags, mutate = ModelFlags(str(folder)), one_of(mutate_json, mutate_text)
+    fuzz(lambda _: open_predictor(flags), folder / "settings.json", seeds=20, mutate=mutate, naming="")
 
 
 class TestRunFolders:

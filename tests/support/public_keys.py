@@ -10,6 +10,7 @@ def _object(plain="", **nested):
     return dict.fromkeys(plain.split()) | nested
 
 
+_CLASS_SCORE = "index label precision recall f1 count"
 _PREDICTIONS = [(_object("index label probability"), _object("index label value"))]
 _SPREAD = _object("median lower_quartile upper_quartile")
 _WORKLOAD = _object("name input_shape training")
@@ -33,9 +34,7 @@ SHAPES = {
     "lionet eval": _object(
         "model data split samples loss accuracy top5_accuracy confusion",
         metrics=(_object("f1"), _object("f1 auc"), _object("f1 iou"), _object("mae rmse r2")),
-        per_class=[
-            (_object("index label precision recall f1 count"), _object("index label precision recall f1 count iou"))
-        ],
+        per_class=[(_object(_CLASS_SCORE), _object(f"{_CLASS_SCORE} iou"))],
     ),
     "lionet predict": [(_object("image", predictions=_PREDICTIONS), _object("image error"))],
     "GET /health": _object("status model num_classes"),

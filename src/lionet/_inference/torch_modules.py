@@ -15,9 +15,7 @@ def seeded(make: Callable[[], Any], seed: int) -> Any:
     """Call `make` with PyTorch's generator seeded, and then restore the generator."""
     if (torch := sys.modules.get("torch")) is None:
         made = make()
-        return (
-            seeded(make, seed) if is_torch_module(made) else made
-        )  # it imported PyTorch itself, too late for the seed
+        return seeded(make, seed) if is_torch_module(made) else made  # it imported PyTorch too late for the seed
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed % 2**64)
         return make()

@@ -141,8 +141,9 @@ def _held_out_or_all(dataset: Labelled, source: str, run: RunFolder | None) -> t
     """The run's validation split, if this is the data that it was taken from."""
     settings = (run and run.read_settings()) or {}
     fraction = settings.get("val_fraction")
-    if isinstance(fraction, float) and 0 < fraction < 1 and len(dataset) > 1:
-        _, held_out = hold_out(_limited(dataset, settings.get("max_train")), fraction)
+    training = _limited(dataset, settings.get("max_train"))
+    if isinstance(fraction, float) and 0 < fraction < 1 and len(training) > 1:
+        _, held_out = hold_out(training, fraction)
         held_out = _limited(held_out, settings.get("max_test"))
         if loader_settings(data.Loader(held_out, seed=0), "test")["test_data"] == settings.get("test_data"):
             print("scoring the samples that the run held out; --split train scores all", file=sys.stderr)

@@ -1,6 +1,7 @@
 """Reading NumPy's `.npy` and `.npz` files. Nothing is unpickled, and a header cannot claim more than its file holds."""
 
 import contextlib
+import io
 import math
 import zipfile
 import zlib
@@ -18,6 +19,7 @@ from lionet._host.files import file_errors
 
 SUFFIXES = (".npy", ".npz")
 
+_MAX_HEADER_BYTES = 1 << 14  # NumPy refuses one of over 10,000
 _BAD_HEADER = (ValueError, TypeError, OverflowError, SyntaxError, TokenError, IndexError)
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)  # the last for encryption and new versions
 
@@ -52,8 +54,10 @@ class StoredArray(NamedTuple):
 
     def _header(self, file: IO[bytes], size: int) -> tuple[tuple[int, ...], Literal["C", "F"], np.dtype[Any]]:
         npy: Any = np.lib.format
-        read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-        shape, is_fortran, dtype = read(file)
+        start = io.BytesIO(file.read(_MAX_HEADER_BYTES))  # a real file would allocate whatever length the header claims
+        read = npy.read_array_header_1_0 if npy.read_magic(start) == (1, 0) else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read(start)
+        file.seek(start.tell())
         if dtype.hasobject:
             raise DataError(f"{self} holds pickled objects, which can run code; save it as numbers or strings")
         if dtype.kind not in "biufUS" or not dtype.itemsize or not shape or min(shape) < 1:

@@ -160,7 +160,8 @@ class SubtractMean(Scaling):
     def __init__(self, mean_image: ArrayLike | None, *, scale: float = 1 / 255) -> None:
         if mean_image is None:
             raise ArgumentError("SubtractMean got None for a mean image; use Normalize where a data set has none")
-        pixels = as_image(np.array(mean_image, np.float32), "a mean image")
+        with np.errstate(over="ignore"):  # what is too large is refused below
+            pixels = as_image(np.array(mean_image, np.float32), "a mean image")
         self._planes = np.ascontiguousarray(pixels.transpose(2, 0, 1))
         self.scale = as_number(scale, "scale")
         if not (np.abs(self.mean_image) <= _MAX_FACTOR).all() or abs(self.scale) > _MAX_FACTOR:

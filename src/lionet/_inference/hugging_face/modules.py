@@ -10,8 +10,9 @@ from lionet import nn
 from lionet._checkpoint.card import Activation
 from lionet._engine.core import Tensor
 from lionet._host.errors import DataError, LionetError, ShapeError, UnsupportedError
+from lionet._host.formats import MAX_CLASSES
 from lionet._inference import torch_modules
-from lionet._inference.hugging_face.library import transformers_for
+from lionet._inference.hugging_face.library import size_limit, transformers_for
 
 Weights = Path | Mapping[str, Tensor]  # a folder of `save_pretrained`, or a state dict
 
@@ -95,7 +96,7 @@ class TransformersModel:
         import torch
 
         state = None if isinstance(weights, Path) else {key: torch.tensor(x.numpy()) for key, x in weights.items()}
-        with transformers_for(self.name):
+        with transformers_for(self.name), size_limit(self.name, _stored_bytes(weights), len(self.classes)):
             module, report = self._class.from_pretrained(
                 weights if state is None else None,
                 state_dict=state,
@@ -117,6 +118,12 @@ class TransformersModel:
             raise DataError(
                 f"the weights of {self.name} do not fit its configuration: missing or misshapen are {shown}"
             )
+
+
+def _stored_bytes(weights: Weights) -> int:
+    if isinstance(weights, Path):
+        return sum(file.stat().st_size for file in weights.iterdir() if file.suffix in (".safetensors", ".bin"))
+    return sum(tensor.size * tensor.dtype.itemsize for tensor in weights.values())
 
 
 def _raising_shape_errors(forward: Callable[..., Any]) -> Callable[..., Any]:
@@ -147,6 +154,8 @@ def _vetted(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         )
     if settings.get("quantization_config"):
         raise UnsupportedError(f"{name} is quantised, and only floating-point weights are supported")
+    if isinstance(count := settings.get("num_labels"), int) and count > MAX_CLASSES:  # transformers would name each
+        raise DataError(f"{name} has {count:,} classes, and the limit is {MAX_CLASSES:,}")
     if "pretrained_cfg" in settings or str(settings.get("model_type")).startswith("timm"):
         raise UnsupportedError(
             f"{name} is a model of timm. Give its zoo name if it has one, or FILE.py:FACTORY for a function that "

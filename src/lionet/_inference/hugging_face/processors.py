@@ -40,7 +40,6 @@ def _from_processor(files: ModelFiles, channels: int) -> tuple[Compose, Shape]:
         processor = transformers.AutoImageProcessor.from_pretrained(
             folder, backend="pil", trust_remote_code=False, local_files_only=True
         )
-        wanted = [np.asarray(processor(Image.fromarray(image.squeeze()))["pixel_values"][0]) for image in images]
     try:
         scaling = _scaling(processor)
         steps = Compose(*_geometry(processor), _colours(processor, channels), scaling)
@@ -48,6 +47,8 @@ def _from_processor(files: ModelFiles, channels: int) -> tuple[Compose, Shape]:
     except (LionetError, TypeError, ValueError) as error:
         cause = error.message if isinstance(error, LionetError) else error
         raise DataError(f"the image processor of {files.name} has settings that are not supported: {cause}") from None
+    with transformers_for(f"the image processor of {files.name}"):  # only now, since the steps have limits on sizes
+        wanted = [np.asarray(processor(Image.fromarray(image.squeeze()))["pixel_values"][0]) for image in images]
     if len({each.shape for each in wanted}) > 1:
         raise DataError(f"the image processor of {files.name} does not give all images one size")
     tolerance = _TOLERANCE / 255 / max(scaling.std)
