@@ -59,10 +59,10 @@ def test_eval_scores_the_pixels_that_are_not_ignored(tmp_path, models):
     masks[4] = 255  # and it is alone in the last batch
     folder, model = write_masked(tmp_path / "set", masks), ln.nn.Conv2d(3, 1)
     ln.fit(model, (PIXELS.transpose(0, 3, 1, 2) / 255, PIXELS[..., 0] // 255), epochs=1, out=tmp_path / "run")
-    command = ("eval", tmp_path / "run", folder, "--batch-size", 2)
     (folder / "classes.txt").write_text("sky\nroad\ncar\n")
     (tmp_path / "three.py").write_text("from lionet import nn\ndef create(): return nn.Conv2d(3, 1)")
-    printed = lionet(*command, "--factory", tmp_path / "three.py:create", "--json", "--report", tmp_path / "page.html")
+    command = ("eval", tmp_path / "run", folder, "--batch-size", 2, "--factory", tmp_path / "three.py:create")
+    printed = lionet(*command, "--json", "--report", tmp_path / "page.html")
     found = public_keys.parsed("lionet eval", printed.stdout)
 
     logits = PIXELS[:5] / 255 @ model.weight.numpy()[..., 0, 0].T + model.bias.numpy()

@@ -162,6 +162,13 @@ def test_what_the_values_of_masks_mean(tmp_path, stored, name, expected, ignored
         data.open(tmp_path, "test")
 
 
+def test_tags_are_the_labels_among_other_columns(tmp_path):
+    for name in "ab":
+        write_picture(tmp_path / f"{name}.png")
+    (tmp_path / "labels.csv").write_text("image,tags,remarks\na.png,cat dog,checked\nb.png,dog,blurred\n")
+    assert targets(data.open(tmp_path)) == [[1, 1], [0, 1]]
+
+
 def test_named_classes_colours_and_vocs_lists(tmp_path):
     write_pairs(tmp_path, "JPEGImages", "SegmentationClass", COLOURS[MASK])
     write_picture(tmp_path / "JPEGImages/without a mask.png")
@@ -171,6 +178,9 @@ def test_named_classes_colours_and_vocs_lists(tmp_path):
     (tmp_path / "class_dict.csv").write_text("name,r,g,b\nsky,9,9,200\nroad,128,0,0\ncar,0,0,0\n")
     test = data.open(tmp_path, "test")
     assert (test.classes, targets(test)) == (("sky", "road", "car"), [np.roll(MASK, 8, 0).tolist()])
+    (tmp_path / "class_dict.csv").write_text("id,Blue,Green,Red,name\n0,200,9,9,sky\n1,0,0,128,road\n2,0,0,0,car\n")
+    reordered = data.open(tmp_path, "test")
+    assert (reordered.classes, targets(reordered)) == (test.classes, targets(test))
     write_pairs(tmp_path / "grey", "images", "masks")
     (tmp_path / "grey/classes.txt").write_text("sky\nroad\ncar\nbus\n")
     assert data.open(tmp_path / "grey").classes == ("sky", "road", "car", "bus")

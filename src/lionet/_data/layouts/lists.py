@@ -190,7 +190,8 @@ def _label_column(
     elif (index := columns.column_from_header(header)) is None or index == name:
         others = [index for index in range(columns.first_input(header), width) if index != name]
         known = [each for each in others if all(each < len(row.cells) and row.cells[each] in classes for row in head)]
-        if len(fitting := known or others) != 1:
+        tags = [each for each in others if each < len(header) and header[each].lower() == "tags"]
+        if len(fitting := known or tags or others) != 1:
             raise columns.ColumnError(f"it has {width} cells, and no heading says which is the label; {columns.HINT}")
         index = fitting[0]
     image_list.heading = header[index] if index is not None and index < len(header) else None

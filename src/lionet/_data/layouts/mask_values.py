@@ -18,6 +18,7 @@ COLOURS_FILE, NAMES_FILE = "class_dict.csv", "classes.txt"
 WHITE = 255  # the foreground of a binary mask, and in other masks the pixels to ignore
 
 _HINT = f"give each class's colour in {COLOURS_FILE} beside the masks' folder, with the columns name,r,g,b"
+_CHANNELS = ("red", "green", "blue")
 _MAX_SPARSE = 40  # values up to this are class numbers even with gaps. Higher ones may be shades of grey
 _DARK, _BRIGHT = 32, 224  # soft edges lie between these
 _MAX_EDGES = 0.25  # as a share of the foreground
@@ -126,16 +127,28 @@ def read_colours(path: Path) -> MaskCode:
     lines = list(read_rows(path))
     delimiter = delimiter_of(lines)
     rows = [(line.number, split_cells(line.text, delimiter)) for line in lines]
-    initials = [[columns.normalize_heading(cell)[:1] for cell in cells[1:]] for _, cells in rows]
-    if ["r", "g", "b"] not in initials[:-1]:
+    first = next((at for at, (_, cells) in enumerate(rows[:-1]) if _colour_columns(cells)), None)
+    if first is None:
         raise DataError(f"{path} should have the header name,r,g,b and a row for each class")
+    (_, header), *body = rows[first:]
+    indices = _colour_columns(header)
     names: dict[int, str] = {}
-    for number, cells in rows[initials.index(["r", "g", "b"]) + 1 :]:
-        levels = [int(level) for level in map(parse_number, cells[1:]) if level is not None and level in range(256)]
-        if len(cells) != 4 or not cells[0] or len(levels) != 3:
+    for number, cells in body:
+        text, *channels = (cells[index] if index < len(cells) else "" for index in indices)
+        levels = [int(level) for level in map(parse_number, channels) if level is not None and level in range(256)]
+        if len(cells) > len(header) or not text or len(levels) != 3:
             raise line_error(path, number, "it should have a name, and three whole numbers from 0 to 255")
-        name, colour = labelling.normalised(cells[0]), int.from_bytes(bytes(levels))
+        name, colour = labelling.normalised(text), int.from_bytes(bytes(levels))
         if colour in names or name in names.values():
             raise line_error(path, number, "an earlier line has the same name or the same colour")
         names[colour] = name
     return MaskCode(tuple(names.values()), np.sort(list(names)), np.argsort(list(names)), has_colours=True)
+
+
+def _colour_columns(header: Sequence[str]) -> list[int]:
+    """Those of the name, red, green and blue. Empty unless each is there once."""
+    headings = [columns.normalize_heading(cell) for cell in header]
+    channels = [[at for at, heading in enumerate(headings) if heading in (word, word[0])] for word in _CHANNELS]
+    others = [at for at in range(len(header)) if [at] not in channels]
+    found = [[at for at in others if headings[at].endswith("name")] or others, *channels]
+    return [each[0] for each in found] if all(len(each) == 1 for each in found) else []
