@@ -33,9 +33,12 @@ def test_the_files_of_a_folder(tmp_path, kind, name):
         (CONFIG, {"hidden_sizes": [2**16]}, "far larger model"),
         (CONFIG, {"num_labels": 2**31, "id2label": None}, "the limit is 1,000,000"),
         (PROCESSOR, {"size": {"shortest_edge": 2**16}}, "10000 pixels"),
+        (CONFIG, {"num_channels": 2**15}, "only grey and RGB"),
+        (PROCESSOR, {"crop_pct": 0}, "not supported"),
+        (PROCESSOR, {"size": None}, "not supported"),
     ],
 )
-def test_huge_sizes_are_refused_within_the_limits(tmp_path, name, settings, cause):
+def test_impossible_sizes_are_refused_within_the_limits(tmp_path, name, settings, cause):
     def read(path):
         if json.loads(path.read_text()).items() >= settings.items():
             with pytest.raises(ln.DataError, match=cause):

@@ -20,6 +20,8 @@ _TOLERANCE = 0.05  # of the difference that one grey level makes
 
 def preprocessing_of(files: ModelFiles, channels: int, flags: PixelFlags) -> tuple[Compose | None, Shape]:
     """The model's own steps, and the shape that they give. Where it has none that we can use, the flags must do."""
+    if channels not in (1, 3):
+        raise DataError(f"{files.name} takes {channels} channels, and only grey and RGB images are supported")
     try:
         return _from_processor(files, channels)
     except DataError as error:
@@ -44,7 +46,7 @@ def _from_processor(files: ModelFiles, channels: int) -> tuple[Compose, Shape]:
         scaling = _scaling(processor)
         steps = Compose(*_geometry(processor), _colours(processor, channels), scaling)
         found = [steps(image).transpose(2, 0, 1) for image in images]
-    except (LionetError, TypeError, ValueError) as error:
+    except (LionetError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         cause = error.message if isinstance(error, LionetError) else error
         raise DataError(f"the image processor of {files.name} has settings that are not supported: {cause}") from None
     with transformers_for(f"the image processor of {files.name}"):  # only now, since the steps have limits on sizes
