@@ -84,7 +84,7 @@ class Prepacker:
             # Only at the first packing: a weight that has changed once is likely to be trained.
             if is_new and group.replaces and self._is_own(group.state[0], values, references):
                 self._pack_alone(group, values)
-                self._replace(group, entry, state[group.state[0]], values)
+                self._replace_original(group, entry, state[group.state[0]], values)
             elif any(self.unpacks(place, values[place]) for place in group.state):
                 self._pack_alone(group, values)
                 entry.stamps = stamps
@@ -113,7 +113,7 @@ class Prepacker:
             self._point(self._ports[place].buffer, data.address)
         self._runner_for(tuple(group.jobs)).run(None)
 
-    def _replace(self, group: _Group, entry: PackedWeight, handle: Tensor, values: list[Value]) -> None:
+    def _replace_original(self, group: _Group, entry: PackedWeight, handle: Tensor, values: list[Value]) -> None:
         """Free a weight that has just been packed. Its new value has a new stamp, so no program keeps its address."""
         (place,), layout = group.state, group.jobs[0].work.packed_layout
         assert layout is not None
