@@ -141,6 +141,37 @@ def test_two_layers_cannot_share_a_cache(wrap, reference):
     assert_close(twin(TOKENS, cache=twins_cache), second(TOKENS, cache=cache).numpy())
 
 
+class Repeated(nn.Layer):
+    """One block at every depth, as in ALBERT."""
+
+    def __init__(self):
+        self.block = block()
+
+    def forward(self, x, caches):
+        for cache in caches:
+            x = self.block(x, is_causal=True, cache=cache)
+        return x
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, ln.compile], ids=["eager", "compiled"])
+def test_a_layer_that_is_applied_twice_needs_two_caches(wrap, reference):
+    model, caches = Repeated(), [nn.KVCache(20), nn.KVCache(20)]
+    pieces = [wrap(model)(x, caches) for x in np.split(TOKENS, 2, 1)]
+    assert_close(ln.concat(pieces, 1), model(TOKENS, [None, None]).numpy())
+    with pytest.raises(ln.ArgumentError, match="one call of this Repeated appends twice"):
+        wrap(model)(TOKENS, [nn.KVCache(20)] * 2)
+
+
+def test_a_layer_that_resets_a_cache_may_loop_over_tokens(reference):
+    layer, cache = block(), nn.KVCache(6)
+
+    def generate(tokens):
+        cache.reset()
+        return ln.concat([layer(x, is_causal=True, cache=cache) for x in ln.split(tokens, 3, 1)], 1)
+
+    assert_close(nn.Sequential(generate)(TOKENS), layer(TOKENS, is_causal=True).numpy())
+
+
 def _copies(job, state):
     return job.work.name == "copy" and any(buffer.external and buffer.nbytes == state.nbytes for buffer in job.writes)
 

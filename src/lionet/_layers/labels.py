@@ -1,14 +1,12 @@
 """Class labels beside logits (batch, classes, ...), and other targets, as losses and metrics take them."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from lionet._array.creation import positions
 from lionet._array.elementwise import ceil, floor, isnan, where
 from lionet._array.operands import as_float, as_integer, beside, cast
 from lionet._engine.core import Tensor, TensorLike, dtypes
+from lionet._engine.core.context import context
 from lionet._engine.core.ranges import span
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.lookup import CheckRange
@@ -18,7 +16,7 @@ _UNRANKED = 2**30
 
 
 class LabelledLoss(NamedTuple):
-    """A call of `cross_entropy` with labels."""
+    """A call of `cross_entropy` or `nll` with labels. It tells what a user's loss ignores, however that wraps them."""
 
     logits: Tensor
     labels: Tensor  # -1 for an ignored one
@@ -26,27 +24,9 @@ class LabelledLoss(NamedTuple):
     is_mean: bool
 
 
-class _LossCalls(threading.local):
-    calls: list[LabelledLoss] | None = None
-
-
-_observer = _LossCalls()
-
-
-@contextmanager
-def observing_losses() -> Iterator[list[LabelledLoss]]:
-    """Collect the block's calls, which tell what a loss function of the user's ignores, however it is wrapped."""
-    calls: list[LabelledLoss] = []
-    previous, _observer.calls = _observer.calls, calls
-    try:
-        yield calls
-    finally:
-        _observer.calls = previous
-
-
 def record_loss(call: LabelledLoss) -> None:
-    if _observer.calls is not None:
-        _observer.calls.append(call)
+    if context.loss_calls is not None:
+        context.loss_calls.append(call)
 
 
 def as_prediction(prediction: TensorLike, target: TensorLike) -> Tensor:

@@ -1,41 +1,14 @@
 """Detecting unregistered parameters: those that a model uses but does not hold, which nothing would train."""
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple, Self
-from weakref import WeakSet
+from typing import NamedTuple
 
 from lionet._engine.core import Tensor
 from lionet._engine.core.context import Call
-from lionet._engine.core.handles import source_of
 from lionet._engine.core.tape import Entry, ParameterLeaf
 from lionet._host.errors import GradientError
-from lionet._layers.members import LayerBase, Member, members, named_parameters
-
-
-class TrainedParameters:
-    """The layers and tensors that an optimiser trains, each under a name. Layers are walked at each update."""
-
-    def __new__(cls, *_: object) -> Self:
-        trained = super().__new__(cls)
-        _in_training.add(trained)  # here, since a copy is made without `__init__`
-        return trained
-
-    def __init__(self, roots: tuple[Member, ...]) -> None:
-        self.roots = roots
-
-    def members(self) -> list[Member]:
-        return [member for path, root in self.roots for member in members(root, path)]
-
-    def parameters(self) -> dict[str, Tensor]:
-        found: dict[str, Tensor] = named_parameters(self.members())
-        bare = {id(root): (path, root) for path, root in reversed(self.roots) if type(root) is Tensor}
-        if not bare:
-            return found
-        order = {name: place for place, (name, _) in enumerate(self.members())}
-        return dict(sorted([*found.items(), *bare.values()], key=lambda item: order[item[0]]))
-
-
-_in_training: WeakSet[TrainedParameters] = WeakSet()
+from lionet._layers.members import LayerBase, members, named_parameters
+from lionet._layers.trained import is_trained, leaves_of
 
 
 class ParameterUse(NamedTuple):
@@ -50,10 +23,6 @@ class ParameterUse(NamedTuple):
     def is_in_eval_mode(self) -> bool:
         return bool(self.callers) and not getattr(self.callers[0], "training", True)
 
-    def is_trained(self) -> bool:
-        """By any optimiser."""
-        return any(self.leaf in leaves_of(trained.parameters().values()) for trained in list(_in_training))
-
     def error(self, model: LayerBase, consequence: str) -> GradientError:
         kind = type(model).__name__
         user = f"this {kind}" if self.is_within(model) else "the loss"
@@ -66,10 +35,6 @@ class ParameterUse(NamedTuple):
         )
 
 
-def leaves_of(parameters: Iterable[Tensor]) -> set[Entry]:
-    return {source[0] for source in map(source_of, parameters) if source}
-
-
 def _own_leaves(layer: object) -> set[Entry]:
     return leaves_of(named_parameters(members(layer)).values())
 
@@ -78,7 +43,7 @@ def _callers(call: Call | None, leaf: Entry) -> list[LayerBase]:
     """A layer that got the parameter as an argument need not hold it, so it and those within it are left out."""
     layers: list[LayerBase] = []
     while call:
-        layer, given, call = call
+        layer, given, _, call = call
         if given and leaf in _own_leaves(given):
             layers = []
         elif (running := layer()) is not None:
@@ -123,10 +88,10 @@ def reject_unregistered(loss: object, trained: Iterable[Tensor], listed_at: int 
                         "or call the layer before you list its parameters."
                     )
                 break
-            if own and own <= known and not use.is_trained():
+            if own and own <= known and not is_trained(use.leaf):
                 raise use.error(layer, "no optimiser would train it")
 
 
 def _was_missed(use: ParameterUse, own: set[Entry], known: set[Entry], listed_at: int) -> bool:
     existed = {leaf for leaf in own if leaf.serial < listed_at}
-    return use.leaf not in existed and bool(existed) and existed <= known and not use.is_trained()
+    return use.leaf not in existed and bool(existed) and existed <= known and not is_trained(use.leaf)

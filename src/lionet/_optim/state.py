@@ -13,7 +13,8 @@ from lionet._engine.core.tape import Entry
 from lionet._host.errors import ArgumentError, DeviceError, DTypeError, GradientError, ShapeError
 from lionet._layers.members import Member, device_of, joined, uncompiled
 from lionet._layers.parameters import Parameters
-from lionet._layers.unregistered import TrainedParameters, reject_unregistered
+from lionet._layers.trained import TrainedParameters
+from lionet._layers.unregistered import reject_unregistered
 from lionet.nn import Layer, State
 
 

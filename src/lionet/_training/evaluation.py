@@ -13,10 +13,11 @@ from lionet._compile.function import compile
 from lionet._data.loading.loader import with_current_batch
 from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.batch import batch_of
+from lionet._engine.core.context import changed
 from lionet._engine.ops.composite import fused
 from lionet._host.errors import DataError
 from lionet._layers.arguments import holds_float64, with_tensors
-from lionet._layers.labels import LabelledLoss, label_ranks, observing_losses
+from lionet._layers.labels import LabelledLoss, label_ranks
 from lionet._layers.modes import in_eval_mode
 from lionet._training.progress import MetricSums
 from lionet._training.scoring import Scorer
@@ -79,7 +80,8 @@ class Evaluator:
 
 def evaluate_batch(output: Any, target: Any, loss: Loss) -> BatchResult:
     """Labels that a `cross_entropy` within `loss` ignores, or weights with zero, get rank 0."""
-    with observing_losses() as calls:
+    calls: list[LabelledLoss] = []
+    with changed(loss_calls=calls):
         value = loss(output, target)
     ranks = _target_ranks(output, target, loss)
     has_several_targets = len(calls) > 1 and isinstance(target, tuple | dict)

@@ -24,7 +24,8 @@ from lionet._host.errors import ArgumentError, GradientError
 from lionet._layers.arguments import at_least_float32, holds_float64, with_tensors
 from lionet._layers.members import device_of, members, named_parameters, pending_of
 from lionet._layers.modes import in_eval_mode
-from lionet._layers.unregistered import leaves_of, uses_outside
+from lionet._layers.trained import is_trained, leaves_of
+from lionet._layers.unregistered import uses_outside
 from lionet._optim.accumulation import GradientAccumulator
 from lionet._optim.averaging import WeightAverage
 from lionet._optim.base import state_of
@@ -199,7 +200,7 @@ def _reject_unregistered(loss: Tensor, model: nn.Layer, optimizer: optim.Optimiz
         if use.leaf in leaves_of(optimizer.parameters().values()):
             if is_saved:
                 raise use.error(model, "it would be missing from the checkpoints and the saved model")
-        elif use.is_within(model) or not (use.is_in_eval_mode() or use.is_trained()):
+        elif use.is_within(model) or not (use.is_in_eval_mode() or is_trained(use.leaf)):
             raise use.error(model, "fit would neither train nor save it")
 
 

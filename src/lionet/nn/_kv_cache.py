@@ -2,21 +2,32 @@
 
 import weakref
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from lionet._array.creation import positions, tensor, zeros
 from lionet._array.shapes import broadcast_to
 from lionet._checks import as_count
 from lionet._engine.core import DeviceLike, Tensor, dtypes
-from lionet._engine.core.context import changed
+from lionet._engine.core.context import changed, context, next_serial
 from lionet._engine.ops.lookup import CheckRange
 from lionet._host.errors import ArgumentError, DTypeError, ShapeError
 from lionet._host.interrupts import uninterrupted
 from lionet.nn._layer import Layer
 from lionet.nn._state import State
 
+
+@dataclass
+class _Usage:
+    """Times are serial numbers, as the calls of layers have."""
+
+    emptied_at: int = 0
+    appended_at: int = 0
+    owner: weakref.ref[Layer] | None = None
+
+
 # Not an attribute of the cache, since a copy belongs to no layer yet, and no guard is to notice a change.
-_owners: "weakref.WeakKeyDictionary[KVCache, weakref.ref[Layer]]" = weakref.WeakKeyDictionary()
+_usages: "weakref.WeakKeyDictionary[KVCache, _Usage]" = weakref.WeakKeyDictionary()
 
 
 class KVCache(Layer):
@@ -32,6 +43,7 @@ class KVCache(Layer):
     def __init__(self, capacity: int, *, device: DeviceLike = None) -> None:
         self.capacity = as_count(capacity, "capacity")
         self.length = State(tensor(0, dtypes.int64, device))
+        _usages[self] = _Usage(emptied_at=next_serial())
 
     def _lazy_initialize(self, inputs: Sequence[Any], options: Mapping[str, Any]) -> None:
         with changed(autocast=None):  # which would make the tensors float32, as it does weights
@@ -62,15 +74,18 @@ class KVCache(Layer):
         for stored, x in pairs:
             if (*x.shape[:-2], self.capacity, x.shape[-1]) != stored.shape:
                 raise ShapeError(f"this cache holds shape {stored.shape}, and cannot take {x.shape}; make another one")
+        usage = _usages.setdefault(self, _Usage())
+        _refuse_second_append(usage)
         places = self.positions(key.shape[-2])
         with uninterrupted():
+            usage.appended_at = next_serial()
             keys, values = (_written(stored, places, x) for stored, x in pairs)
             self.length.assign(self.length + key.shape[-2])
         return keys, values
 
     def reset(self) -> None:
         """Forget all tokens. Compiled steps go on working."""
-        _owners.pop(self, None)
+        _usages[self] = _Usage(emptied_at=next_serial())
         with uninterrupted():
             for state in vars(self).values():
                 if isinstance(state, State):
@@ -81,11 +96,26 @@ def claim(cache: KVCache, layer: Layer) -> None:
     """Refuse a second attention layer, which would take the first one's keys for those of earlier tokens."""
     if not isinstance(cache, KVCache):
         raise DTypeError(f"cache is one nn.KVCache, not a {type(cache).__name__}")
-    if _owners.setdefault(cache, weakref.ref(layer))() is not layer:
+    usage = _usages.setdefault(cache, _Usage())
+    usage.owner = usage.owner or weakref.ref(layer)
+    if usage.owner() is not layer:
         raise ArgumentError(
             "this KV cache holds the keys of another attention layer. Give each layer its own, "
             "as in [nn.KVCache(capacity) for _ in layers], or reset() it first."
         )
+
+
+def _refuse_second_append(usage: _Usage) -> None:
+    """One call of a model is one step, unless that call itself has emptied the cache, as a whole generation does."""
+    call = context.call
+    while call:
+        layer, _, started_at, call = call
+        if usage.emptied_at < started_at < usage.appended_at:
+            raise ArgumentError(
+                f"one call of this {type(layer()).__name__} appends twice to a KV cache, so the first keys would count "
+                "as those of earlier tokens. A layer that is applied several times needs a cache for each time. "
+                "If this is a loop over tokens, reset() the cache before it, or move it out of forward()."
+            )
 
 
 def _check_pair(key: Tensor, value: Tensor) -> None:

@@ -17,7 +17,7 @@ from lionet._compile.guards import refill
 from lionet._distributed.job import joined_group
 from lionet._engine.core import Device, DeviceLike, DType, DTypeLike, Tensor, TensorLike, dtypes
 from lionet._engine.core.batch import infer_batch
-from lionet._engine.core.context import context, eagerly
+from lionet._engine.core.context import context, eagerly, next_serial
 from lionet._engine.core.handles import convert_state
 from lionet._engine.core.state import Persistent, Trainable
 from lionet._host.errors import CaptureError, DTypeError, LionetError
@@ -104,7 +104,8 @@ class Layer(HasMode):
                 inputs, options = with_tensors((inputs, options), self)
             if self._forward_pre_hooks:
                 inputs, options = hooks.run_pre_hooks(self._forward_pre_hooks, self, inputs, options)
-            context.call = weakref.ref(self), given, outer  # weakly, since a layer may keep a tensor with history
+            # Weakly, since a layer may keep a tensor with history
+            context.call = weakref.ref(self), given, next_serial(), outer
             if pending_of(self) is not None:
                 self._lazy_initialize(inputs, options)
             if context.recorder is None:

@@ -10,7 +10,7 @@ from lionet._engine.core.handles import convert_state, read_value, tensor_of, va
 from lionet._engine.core.state import Guarded
 from lionet._layers.members import named_layers
 from lionet._layers.state_dicts import Unmatched, lazy_owner, reject_mismatches
-from lionet._layers.unregistered import TrainedParameters
+from lionet._layers.trained import TrainedParameters
 from lionet.nn import State
 
 COUNT = "step"  # what the count is called beside the slots in a state dict

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
     from lionet._engine.core.timing import KernelTime
     from lionet._engine.core.value import Placed, Spec, Value
 
-# A layer, the layers and parameters among its arguments, and the call within which it runs.
-Call: TypeAlias = tuple[ref[Any], Sequence[Any], "Call | None"]
+# A layer, the layers and parameters among its arguments, a serial number, and the call within which it runs.
+Call: TypeAlias = tuple[ref[Any], Sequence[Any], int, "Call | None"]
+
+next_serial = itertools.count().__next__  # orders the calls of layers and the entries of the tape
 
 
 class Recorder(Protocol):
@@ -76,6 +79,7 @@ class Context(threading.local):
     scope = ""
     kernel_times: list[KernelTime] | None = None  # while a profile is taken, for programs that other frameworks call
     call: Call | None = None  # of the innermost layer that is running
+    loss_calls: list[Any] | None = None  # while a loss function is observed, its calls of the losses that take labels
     undo_log: dict[Tensor, tuple[Placed, Source | None]] | None = None  # what written handles held at first
 
 

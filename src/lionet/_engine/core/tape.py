@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from lionet._engine.core import dtypes
 from lionet._engine.core.batch import batch_of, with_batch
-from lionet._engine.core.context import changed, context
+from lionet._engine.core.context import changed, context, next_serial
 from lionet._engine.core.tensor import Tensor
 from lionet._engine.core.value import Placed
 from lionet._host.errors import GradientError
@@ -22,7 +21,6 @@ Grads: TypeAlias = Sequence[Tensor | Callable[[], Tensor | None] | None]
 Source: TypeAlias = tuple["Entry", int]  # an entry, and which of its outputs
 Backward: TypeAlias = Callable[["Entry", Sequence[Tensor | None]], Grads]
 
-_next_serial = itertools.count().__next__
 _TERMS_PER_PARTIAL_SUM = 256
 
 
@@ -48,7 +46,7 @@ class Entry:
         self.scope = context.scope
         self.call = context.call
         self.communicates = False  # whether other ranks wait for this entry's `backward`, or for an ancestor's
-        self.serial = _next_serial()
+        self.serial = next_serial()
         self.wanted: Sequence[bool] = ()  # while `backward` runs, the parents that lead to a target
 
     @property
@@ -70,7 +68,7 @@ class Barrier(Entry):
     def __init__(self, reason: str, outputs: int = 1) -> None:
         self.parents = (None,)
         self.outputs = outputs
-        self.serial = _next_serial()
+        self.serial = next_serial()
         self.communicates = False
         self.reason = reason
 
@@ -249,7 +247,7 @@ def _completed_by(path: Sequence[Entry], targets: Sequence[Tensor]) -> dict[Entr
 
 def _entries_between(starts: Sequence[Source], targets: set[Source], communicate: bool) -> dict[Entry, list[bool]]:
     """The entries on a path from `starts` back to a target, oldest first, and which parents need a gradient."""
-    oldest = min((entry.serial for entry, _ in targets), default=_next_serial())
+    oldest = min((entry.serial for entry, _ in targets), default=next_serial())
     seen: set[Entry] = set()
     waiting = [entry for entry, _ in starts]
     while waiting:

@@ -4,6 +4,7 @@ A composite stays one named node until a device lowers it. Run eagerly, it still
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -102,6 +103,11 @@ class Fused(Composite):
     settings: tuple[tuple[str, Any], ...] = ()
     differentiable_outputs = ALL_OUTPUTS
 
+    def __eq__(self, other: Any) -> bool:
+        """Equal ops share their kernels, so settings such as 0.0 and -0.0, or 1 and 1.0, count as different."""
+        is_same_function = type(other) is type(self) and other.function == self.function
+        return is_same_function and other.settings == self.settings and _are_alike(other.settings, self.settings)
+
     @property
     def name(self) -> str:
         return self.function.__name__.strip("_").title().replace("_", "")
@@ -112,6 +118,18 @@ class Fused(Composite):
 
     def decompose(self, *inputs: Tensor) -> Tensor | Sequence[Tensor]:
         return self.function(*inputs, **dict(self.settings))
+
+
+def _are_alike(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
+    """Whether the items of two equal tuples also agree in their types and in the signs of their zeros."""
+    for a, b in zip(first, second, strict=True):
+        if a is b:
+            continue
+        if type(a) is not type(b) or (isinstance(a, tuple) and not _are_alike(a, b)):
+            return False
+        if type(a) is float and math.copysign(1, a) != math.copysign(1, b):
+            return False
+    return True
 
 
 def fused(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
