@@ -65,6 +65,10 @@ def test_sync_batch_norm_keeps_its_digits_and_refuses_what_it_cannot_do(found, s
     assert all("more than one value" in each["one value"] and "second derivative" in each["twice"] for each in results)
 
 
+def test_the_weight_of_a_branch_is_updated_only_if_some_rank_takes_it(found, size):
+    np.testing.assert_allclose(found["branches"], np.full((size, 2), 1 - 0.1 * (1 / size + 1)), rtol=1e-6)
+
+
 def test_a_sparse_embedding_updates_the_rows_that_any_rank_looked_up(found):
     for place, (_, tied) in enumerate(cases.SPARSE_CASES):
         for states in found["sparse_embedding"]:

@@ -11,6 +11,7 @@ import numpy as np
 
 import lionet as ln
 from lionet import data, distributed, losses, nn, optim, zoo
+from lionet._optim.conditions import as_branch_input
 
 SAMPLES, BATCH = 47, 13  # local batches are uneven on 2, 3 and 4 ranks, and so is the last batch
 SCHEMES = ("plain", "half", "partial", "topk:0.1", "threshold:0.01", "powersgd", "downpour", "downpour:3", "hogwild")
@@ -627,6 +628,16 @@ def sparse_embedding(*, wrap, graph=False, tied=False):
     ):
         step(*batch)
     return table.state_dict()
+
+
+def case_branches():
+    """Rank 0 alone takes the branch in the first step, and no rank in the second."""
+    weight = nn.Parameter(ln.ones(2))
+    sgd = distributed.DistOpt(optim.SGD(weight, lr=0.1, momentum=0.9, weight_decay=1))
+    step = ln.compile(lambda is_taken: sgd.minimize(as_branch_input(weight, is_taken).sum(), samples=1))
+    for is_taken in (here()[0] == 0, False):
+        step(np.array(is_taken))
+    return weight.tolist()
 
 
 def case_sparse_embedding():

@@ -12,7 +12,7 @@ from lionet._engine.core.context import changed, eagerly
 from lionet._host.errors import UnsupportedError
 from lionet._host.interrupts import uninterrupted
 from lionet._layers.state_dicts import exact_tensor, require_named_tensors
-from lionet._optim.sparse import Gradient, as_dense
+from lionet._optim.gradients import Gradient, as_dense
 
 _PREFIX = "accumulated:"  # of the keys in a state dict
 _BATCHES = "#batches"  # the name under which their count is kept among the sums

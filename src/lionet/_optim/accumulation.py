@@ -8,8 +8,9 @@ from lionet._engine.core import Tensor, dtypes
 from lionet._engine.core.context import changed, eagerly
 from lionet._engine.core.state import Guarded
 from lionet._optim.base import OptimizerBase, state_of
+from lionet._optim.gradients import Gradient, as_dense, condition_of, unconditional, with_conditions
 from lionet._optim.loss_scaling import LossScaler
-from lionet._optim.sparse import Gradient, SparseRows, as_dense
+from lionet._optim.sparse import SparseRows
 from lionet.nn import State
 
 
@@ -20,6 +21,7 @@ class GradientAccumulator(Guarded):
         self.optimizer, self.scaler = optimizer, scaler
         self.sums: dict[str, State] = {}
         self.lookups: dict[str, State] = {}  # for each row of a sparse embedding, the batches that have used it
+        self.taken: dict[str, State] = {}  # for each parameter behind a branch, whether any batch has reached it
 
     def add(self, loss: Tensor, weight: Tensor) -> tuple[str, ...]:
         """Add `weight` times the gradients, and give the names of the parameters that have one."""
@@ -32,26 +34,37 @@ class GradientAccumulator(Guarded):
         if new := [name for name in lazy if name not in self.lookups]:
             with eagerly():
                 self.lookups = self.lookups | {name: _counts_for(reached[name]) for name in new}
+        conditions = {name: condition_of(gradients[item]) for name, item in reached.items()}
+        if new := [name for name in reached if conditions[name] is not None and name not in self.taken]:
+            with eagerly():
+                self.taken = self.taken | {name: State(self.sums[name].any()) for name in new}
         with changed(taping=False, scope=type(self).__name__):
             for name, parameter in reached.items():
                 total, gradient = self.sums[name], as_dense(gradients[parameter], parameter)
                 total.assign(total + cast(weight, total.dtype) * cast(gradient, total.dtype))
+                if name in self.taken:
+                    condition = conditions[name]
+                    self.taken[name].assign(True if condition is None else self.taken[name] | condition)
             for name, rows in lazy.items():
                 self.lookups[name].assign(rows.counted_in(self.lookups[name]))
         return tuple(reached)
 
     def apply(self, names: Collection[str], total_weight: Tensor) -> None:
         """Update the parameters that any batch has reached."""
-        means = {item: self._mean(name, total_weight) for name, item in self._parameters().items() if name in names}
+        reached = {name: item for name, item in self._parameters().items() if name in names}
+        means = with_conditions(
+            {item: self._mean(name, total_weight) for name, item in reached.items()},
+            {item: self.taken[name] for name, item in reached.items() if name in self.taken},
+        )
         if self.scaler is None:
             self.optimizer._update(means)
         else:
             self.scaler.update(self.optimizer, means)
-        for name, total in (*self.sums.items(), *self.lookups.items()):
+        for name, total in (*self.sums.items(), *self.lookups.items(), *self.taken.items()):
             if name in names:
                 total.assign(zeros_like(total))
 
-    def _mean(self, name: str, total_weight: Tensor) -> Gradient:
+    def _mean(self, name: str, total_weight: Tensor) -> Tensor | SparseRows:
         mean = self.sums[name] / cast(total_weight, self.sums[name].dtype)
         return SparseRows.of_dense(mean, self.lookups[name]) if name in self.lookups else mean
 
@@ -60,7 +73,8 @@ class GradientAccumulator(Guarded):
 
 
 def _lazy_rows(gradient: Gradient) -> SparseRows | None:
-    return gradient if isinstance(gradient, SparseRows) and gradient.is_lazy else None
+    plain = unconditional(gradient)
+    return plain if isinstance(plain, SparseRows) and plain.is_lazy else None
 
 
 def _counts_for(table: Tensor) -> State:

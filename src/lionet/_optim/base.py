@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from lionet._engine.core import Tensor
 from lionet._engine.core.state import Guarded
 from lionet._engine.ops.lookup import RowGradient
-from lionet._optim.sparse import Gradient
+from lionet._optim.gradients import Gradient
 from lionet._optim.state import OptimizerState
 
 Rule: TypeAlias = Callable[..., Sequence[Tensor]]

@@ -8,7 +8,7 @@ from lionet._array.creation import tensor
 from lionet._array.elementwise import isfinite, minimum, where
 from lionet._engine.core import DeviceLike, Tensor, dtypes
 from lionet._optim.base import OptimizerBase
-from lionet._optim.sparse import Gradient, stored_values
+from lionet._optim.gradients import Gradient, stored_values
 from lionet.nn import Layer, State
 
 INITIAL_SCALE = 2.0**14

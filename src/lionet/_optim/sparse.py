@@ -1,7 +1,7 @@
 """Sparse gradients of embedding tables, and updates that cost by the rows that were looked up."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from lionet._array.creation import positions
 from lionet._array.elementwise import maximum, where
@@ -52,20 +52,6 @@ class SparseRows(NamedTuple):
         news = apply(rule, weight, self.values, *slots, *scalars)
         changes = zip(handles, news, olds, strict=True)
         return [Write(SetRows(), handle, (self.rows, where(is_used, new, old))) for handle, new, old in changes]
-
-
-Gradient: TypeAlias = Tensor | SparseRows
-
-
-def stored_values(gradient: Gradient) -> Tensor:
-    """All the elements that may be other than zero, as a norm needs them."""
-    return gradient.values if isinstance(gradient, SparseRows) else gradient
-
-
-def as_dense(gradient: Gradient, parameter: Tensor) -> Tensor:
-    if isinstance(gradient, SparseRows):
-        return RowGradient(parameter.shape, gradient.rows, gradient.values)()
-    return gradient
 
 
 def is_worth_keeping_sparse(gradient: RowGradient) -> bool:

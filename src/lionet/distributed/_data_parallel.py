@@ -1,5 +1,6 @@
 """Data-parallel training: `distributed.DistOpt`. Its gradient all-reduce is in `_distributed`."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,8 +24,17 @@ from lionet._host.interrupts import uninterrupted
 from lionet._layers.members import Member
 from lionet._layers.state_dicts import exact_tensor, require_named_tensors
 from lionet._optim.base import UpdatePlan, state_of
-from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
-from lionet._optim.sparse import Gradient, RowCollector, SparseRows, as_dense
+from lionet._optim.conditions import reach_conditions
+from lionet._optim.gradients import (
+    Gradient,
+    as_dense,
+    no_gradients_error,
+    scaled,
+    sum_of_squares,
+    unscaled,
+    with_conditions,
+)
+from lionet._optim.sparse import RowCollector, SparseRows
 from lionet.distributed import _replicas
 from lionet.distributed._batch_split import check_accumulated
 from lionet.distributed._collectives import all_reduce
@@ -114,7 +124,8 @@ class DistOpt(Optimizer, HasExchange):
         parameters = self._state.trainable_parameters(loss)
         shared, reducer = self._begin(batch_of(loss))
         names = {parameter: name for name, parameter in shared.items()}
-        gradients: dict[Tensor, Gradient] = {}
+        gradients: dict[Tensor, Tensor | SparseRows] = {}
+        conditions = reach_conditions(loss, parameters)
         # What is claimed must not depend on the size of a rank's batch, or the ranks' buckets would differ.
         lookups = RowCollector(lambda item, term: (term.is_lazy or not reducer) and self._keeps_sparse(item, term))
 
@@ -138,9 +149,12 @@ class DistOpt(Optimizer, HasExchange):
         gradients |= means
         for parameter, sparse in local.items():
             gradients[parameter] = _rows_of_all_ranks(sparse, means[parameter], batch_of(loss))
+        on_any_rank = functools.cache(functools.partial(all_reduce, op="max"))
+        for parameter in filter(means.__contains__, conditions):  # a compressing exchange may send in a later step
+            conditions[parameter] = on_any_rank(conditions[parameter]) | means[parameter].any()
         if not gradients and not (tape.communicates(loss) and self._is_model_parallel()):
             raise no_gradients_error(len(parameters))
-        return {parameter: gradients[parameter] for parameter in parameters if parameter in gradients}
+        return with_conditions({item: gradients[item] for item in parameters if item in gradients}, conditions)
 
     def _begin(self, batch: BatchInfo | None) -> tuple[dict[str, Tensor], GradientAllReduce | None]:
         """The parameters that all ranks train, and the all-reduce for their gradients if those are exchanged."""

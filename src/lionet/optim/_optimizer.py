@@ -21,12 +21,22 @@ from lionet._host.interrupts import uninterrupted
 from lionet._layers.state_dicts import Unmatched, exact_tensor, reject_mismatches, require_named_tensors
 from lionet._layers.torch_hints import absent
 from lionet._optim.base import OptimizerBase, Rule, UpdatePlan
-from lionet._optim.gradients import no_gradients_error, scaled, sum_of_squares, unscaled
-from lionet._optim.sparse import Gradient, RowCollector, SparseRows, is_worth_keeping_sparse
+from lionet._optim.conditions import both, reach_conditions
+from lionet._optim.gradients import (
+    Gradient,
+    condition_of,
+    no_gradients_error,
+    scaled,
+    sum_of_squares,
+    unconditional,
+    unscaled,
+    with_conditions,
+)
+from lionet._optim.sparse import RowCollector, SparseRows, is_worth_keeping_sparse
 from lionet._optim.state import OptimizerState
 from lionet.nn import State
 from lionet.optim._schedules import Schedule, as_rate
-from lionet.optim._slots import COUNT, SlotStore
+from lionet.optim._slots import COUNT, ParameterState, SlotStore
 
 _UNWRAPPED = (
     "each rank would train a model of its own, on only its share of the batches. To train one model, call minimize "
@@ -141,8 +151,9 @@ class Optimizer(OptimizerBase):
 
     def _gradients(self, loss: Tensor, scale: Tensor | None = None) -> dict[Tensor, Gradient]:
         parameters, lookups = self._state.trainable_parameters(loss), RowCollector(self._keeps_sparse)
+        conditions = reach_conditions(loss, parameters)
         gradients = reached_gradients(scaled(loss, scale), parameters, claim=lookups.claim)
-        reached: dict[Tensor, Gradient] = {}
+        reached: dict[Tensor, Tensor | SparseRows] = {}
         for parameter, gradient in zip(parameters, gradients, strict=True):
             if gradient is not None:
                 reached[parameter] = unscaled(lookups.added_to(gradient, parameter), scale)
@@ -151,7 +162,7 @@ class Optimizer(OptimizerBase):
                 reached[parameter] = sparse._replace(values=unscaled(sparse.values, scale))
         if not reached:
             raise no_gradients_error(len(parameters))
-        return reached
+        return with_conditions(reached, conditions)
 
     def apply(self, grads: Mapping[Any, TensorLike | None] | Sequence[TensorLike | None]) -> None:
         """Take one step with given gradients: a dict by name or by parameter, or a list in the order of `parameters`.
@@ -180,9 +191,11 @@ class Optimizer(OptimizerBase):
     ) -> tuple[dict[Tensor, Tensor], list[Write]]:
         """What whole handles will hold, and the writes of rows. Nothing is written, so an error changes nothing."""
         slots = self._slots()
-        states = self._store.prepare(gradients.keys(), slots)
-        counters = dict.fromkeys([self._state.steps, *(state.step for state in states)])
-        writes: dict[Tensor, Tensor] = {counter: counter + 1 for counter in counters}
+        groups = self._states_by_condition(gradients, only_if)
+        counts = {
+            counter: counter + 1 for counter in dict.fromkeys(each.step for _, states in groups for each in states)
+        }
+        writes = _only_if(only_if, {self._state.steps: self._state.steps + 1})
         row_writes: list[Write] = []
         rate = self._state.next_rate()
         shared = {}
@@ -196,23 +209,33 @@ class Optimizer(OptimizerBase):
         ) -> tuple[Fused, list[Tensor]]:
             own_rate = rate if lr_mult == 1 else rate * as_non_negative(lr_mult, "lr_mult")
             decay = self.weight_decay * as_non_negative(decay_mult, "decay_mult")
-            plan = (self._sparse_plan if is_sparse else self._plan)(own_rate, writes[counter], decay)
+            plan = (self._sparse_plan if is_sparse else self._plan)(own_rate, counts[counter], decay)
             scalars = plan.scalars | shared
             settings = {**plan.settings, "names": (*slots, *scalars), "clip_value": self.clip_value}
             return Fused(plan.rule, tuple(settings.items())), [cast(scalar, dtype) for scalar in scalars.values()]
 
-        for parameter, counter, kept in states:
-            multipliers = getattr(parameter, "lr_mult", 1.0), getattr(parameter, "decay_mult", 1.0)
-            gradient, handles = gradients[parameter], [parameter, *(kept[name] for name in slots)]
-            is_sparse = isinstance(gradient, SparseRows)
-            op, scalars = update_op(counter, dtypes.working(parameter.dtype), *multipliers, is_sparse)
-            if isinstance(gradient, SparseRows):
-                row_writes += gradient.updates(op, handles, scalars, only_if)
-            else:
-                writes.update(zip(handles, apply(op, parameter, gradient, *handles[1:], *scalars), strict=True))
-        if only_if is not None:
-            writes = {handle: where(only_if, value, handle) for handle, value in writes.items()}
+        for condition, states in groups:
+            values: dict[Tensor, Tensor] = {state.step: counts[state.step] for state in states}
+            for parameter, counter, kept in states:
+                multipliers = getattr(parameter, "lr_mult", 1.0), getattr(parameter, "decay_mult", 1.0)
+                gradient, handles = unconditional(gradients[parameter]), [parameter, *(kept[name] for name in slots)]
+                is_sparse = isinstance(gradient, SparseRows)
+                op, scalars = update_op(counter, dtypes.working(parameter.dtype), *multipliers, is_sparse)
+                if isinstance(gradient, SparseRows):
+                    row_writes += gradient.updates(op, handles, scalars, condition)
+                else:
+                    values.update(zip(handles, apply(op, parameter, gradient, *handles[1:], *scalars), strict=True))
+            writes |= _only_if(condition, values)
         return writes, row_writes
+
+    def _states_by_condition(
+        self, gradients: Mapping[Tensor, Gradient], only_if: Tensor | None
+    ) -> list[tuple[Tensor | None, list[ParameterState]]]:
+        """Groups that are updated or skipped as a whole, with the condition for it. No two share a step count."""
+        groups: dict[Tensor | None, list[Tensor]] = {}
+        for parameter, gradient in gradients.items():
+            groups.setdefault(condition_of(gradient), []).append(parameter)
+        return [(both(own, only_if), self._store.prepare(group, self._slots())) for own, group in groups.items()]
 
     # Saving
 
@@ -256,3 +279,7 @@ class Optimizer(OptimizerBase):
             shown = [f"lr={self._state.schedule or self.lr!r}"]
         shown += [f"{name}={value!r}" for name, value in vars(self).items() if value and not name.startswith("_")]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _only_if(condition: Tensor | None, writes: dict[Tensor, Tensor]) -> dict[Tensor, Tensor]:
+    return writes if condition is None else {handle: where(condition, new, handle) for handle, new in writes.items()}

@@ -6,6 +6,7 @@ from support.compare import assert_close
 from support.onnx_models import assert_agrees, floats, model_of, runtime
 
 import lionet as ln
+from lionet._optim.accumulation import GradientAccumulator
 
 YES, NO, X = np.array(True), np.array(False), floats(4, 3)
 
@@ -67,6 +68,38 @@ def test_the_other_branch_leaks_no_nan_through_weights_of_its_own():
     assert_close(y, x @ np.float32([[0.2], [0.1], [0.4]]))
     assert_close(gradients["w"], np.zeros((3, 1)))
     assert_close(gradients["w#2"], x.sum(0)[:, None])
+
+
+def nested_weights():
+    """`k` is used in one branch, `w` in a branch within the other, `early` only through that, and `gain` always."""
+    text = """g (float[4,3] x, bool c, bool d) => (float[4,3] y) {g = Mul(x, gain)  e = MatMul(x, early)  y = If(c) <
+        then_branch = p () => (float[4,3] u) {u = If(d) <
+            then_branch = r () => (float[4,3] s) {h = MatMul(e, w) s = Add(h, g)},
+            else_branch = t () => (float[4,3] z) {z = Neg(g)}>},
+        else_branch = q () => (float[4,3] v) {v = MatMul(g, k)}>}"""
+    return ln.onnx.load(model_of(text, gain=floats(3), **dict.fromkeys(("early", "w", "k"), floats(3, 3))))
+
+
+@pytest.mark.parametrize("accumulates", [False, True])
+def test_an_update_skips_the_weights_of_the_other_branch(accumulates, reference):
+    def trained(wrap):
+        layer = nested_weights()
+        adam = ln.optim.AdamW(layer, lr=0.1, weight_decay=0.3, clip_norm=1)
+        sums = GradientAccumulator(adam, None)
+        use = (lambda loss: sums.add(loss, ln.ones(()))) if accumulates else adam.minimize
+        step, names = wrap(lambda x, c, d: use(ln.sin(layer(x, c, d)).sum())), set()
+        for number, (c, d) in enumerate([(YES, YES), (YES, NO), (NO, YES), (YES, NO), (NO, NO), (YES, YES)], 1):
+            names.update(step(X, c, d) or ())
+            if accumulates and number % 2 == 0:
+                sums.apply(names, ln.tensor(2.0))
+                names = set()
+        return layer.state_dict() | adam.state_dict()
+
+    eager, compiled = trained(lambda step: step), trained(ln.compile)
+    assert [eager[f"{name}.step"] for name in ("early", "w", "k")] == [2, 2, 2]
+    assert compiled.keys() == eager.keys()
+    for name, value in eager.items():
+        assert_close(compiled[name], value.numpy(), tolerance=1e-5, note=name)
 
 
 def test_only_the_chosen_branch_moves_statistics_and_the_generator(reference):

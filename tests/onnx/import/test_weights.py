@@ -1,5 +1,7 @@
 """Which tensors of a model that PyTorch or Lionet exported are trained."""
 
+import warnings
+
 import numpy as np
 import pytest
 from support.compare import assert_close
@@ -125,6 +127,30 @@ def test_cloned_layers_get_weights_of_their_own(exporter, tmp_path):
     dropped = 2 * 4 * (exporter == "newer")  # the zeros of both out_proj.bias
     size = sum(parameter.size for parameter in layer.parameters().values())
     assert size + dropped == sum(parameter.numel() for parameter in module.parameters())
+
+
+class Shifted(nn.Module):
+    def __init__(self, is_buffer):
+        super().__init__()
+        torch.manual_seed(0)
+        self.linear = nn.Linear(4, 4)
+        self.offset = (nn.Buffer if is_buffer else nn.Parameter)(torch.randn(4))
+
+    def forward(self, x):
+        return self.linear(x) + self.offset
+
+
+def test_a_tensor_that_the_file_leaves_in_doubt_is_named(tmp_path):
+    path = tmp_path / "model.onnx"
+    imported(Shifted(is_buffer=False), tmp_path, dynamo=False)
+    with_parameter = path.read_bytes()
+    layer = imported(Shifted(is_buffer=True), tmp_path, dynamo=False)
+    assert path.read_bytes() == with_parameter
+    with pytest.warns(UserWarning, match=r"may be buffers: offset\. List"):
+        layer.train()
+    with warnings.catch_warnings(action="error"):
+        ln.onnx.load(path, parameters=["offset"]).train()
+        layer.freeze().train()
 
 
 def test_the_weights_of_both_branches_are_trained(tmp_path):

@@ -19,7 +19,7 @@ from lionet._onnx.importer.interpreter import WIDENED, OnnxInterpreter
 from lionet._onnx.importer.provenance import Provenance
 from lionet._onnx.importer.rewrites import with_log_softmax, without_redundant_casts
 from lionet._onnx.importer.values import OnnxValue, check_total, converted, element_type, with_element_type
-from lionet._onnx.importer.weights import find_weights
+from lionet._onnx.importer.weights import find_weights, possible_buffers
 from lionet.nn import Layer, Parameter, State
 
 
@@ -48,6 +48,9 @@ class Model(Layer):
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.training = False
         graph, parameters, state = find_weights(graph, provenance, chosen)
+        self._possible_buffers = (
+            possible_buffers(graph, parameters) if provenance.hides_buffers and chosen is None else []
+        )
         graph = without_redundant_casts(with_log_softmax(graph), {port.name: port.dtype for port in inputs})
         blocked, blockers = find_blocked(graph, parameters)
         lines = group_by_problem((f"the operator {node.kind} of opset {node.opset}", node.label) for node in blockers)
@@ -62,10 +65,17 @@ class Model(Layer):
         self._graph = OnnxGraph(graph.inputs, graph.outputs, graph.nodes, others)
 
     def train(self, mode: bool = True) -> Self:
-        """Switch dropout and batch normalisation, and warn of any nodes that keep weights from learning."""
+        """Switch dropout and batch normalisation, and warn of weights that cannot learn, or perhaps should not."""
         if mode and self._blockers:
             advice = "Some of its weights will not learn, since no gradient passes these nodes:"
             warnings.warn(f"{self._source}: {advice}\n  {self._blockers}", stacklevel=2)
+        if mode and (doubtful := [name for name in self._possible_buffers if self._weights[name].requires_grad]):
+            warnings.warn(
+                f"{self._source}: PyTorch's older exporter does not tell parameters from buffers, so these are trained "
+                f"although they may be buffers: {', '.join(doubtful)}. List the tensors to train with "
+                "lionet.onnx.load(path, parameters=...), or export it with dynamo=True.",
+                stacklevel=2,
+            )
         return super().train(mode)
 
     def _attributes(self) -> Iterable[tuple[str, object]]:

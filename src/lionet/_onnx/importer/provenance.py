@@ -22,6 +22,7 @@ class Provenance:
     marks_literals: bool  # whether numbers in the code are told apart, so that `onnx::Mul_7` is a folded attribute
     is_parameter: Mapping[str, bool]  # for the tensors of which the file says so
     merged: Mapping[Slot, str]  # inputs that read an equal tensor in place of their own, with the name of their own
+    hides_buffers: bool  # whether it stores a module's buffers just as it does the parameters
 
 
 def provenance_of(model: onnx.ModelProto) -> Provenance:
@@ -47,7 +48,9 @@ def provenance_of(model: onnx.ModelProto) -> Provenance:
     # A simplifier makes initialisers of Constant nodes, whose names say what they were only from PyTorch 1.13 on.
     version = [int(number) for number in re.findall(r"\d{1,9}", str(model.producer_version))[:2]]
     marks_literals = version >= [1, 13] or any(node.op_type == "Constant" for node in graph.node)
-    return Provenance(model.producer_name in ("pytorch", "Lionet"), marks_literals, is_parameter, merged | copies)
+    names_attributes = model.producer_name in ("pytorch", "Lionet")
+    hides_buffers = model.producer_name == "pytorch" and not state
+    return Provenance(names_attributes, marks_literals, is_parameter, merged | copies, hides_buffers)
 
 
 def _entry(metadata: Iterable[onnx.StringStringEntryProto], key: str) -> str:

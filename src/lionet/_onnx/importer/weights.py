@@ -66,6 +66,13 @@ def find_weights(
     return graph, list(chosen), [name for name in (*parameters, *state) if name not in chosen]
 
 
+def possible_buffers(graph: OnnxGraph, parameters: Collection[str]) -> list[str]:
+    """Those of the parameters that are neither named like a weight, nor folded into the weight of a layer."""
+    roles = _roles(graph)
+    folded = {name for name in parameters if _GENERATED.fullmatch(name) and InputRole.WEIGHT in roles[name]}
+    return [name for name in parameters if name not in folded and not _WEIGHT.search(name)]
+
+
 class _Evidence:
     """What a file tells of its tensors. `literals` are the values of Constant nodes, unless weights are among them."""
 

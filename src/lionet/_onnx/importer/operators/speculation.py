@@ -16,6 +16,7 @@ from lionet._host.errors import CaptureError
 from lionet._onnx.importer.graph import OnnxGraph
 from lionet._onnx.importer.registry import Body, RunContext
 from lionet._onnx.importer.values import OnnxValue, element_type, with_element_type
+from lionet._optim.conditions import as_branch_input
 
 
 def varies(x: OnnxValue) -> bool:
@@ -70,7 +71,7 @@ def _mismatch_error(what: str) -> CaptureError:
 def _gated(x: OnnxValue, is_taken: Tensor) -> OnnxValue:
     if isinstance(x, list):
         return [_gated(item, is_taken) for item in x]
-    return where(is_taken, x, x.detach()) if isinstance(x, Tensor) and x.requires_grad else x
+    return as_branch_input(x, is_taken) if isinstance(x, Tensor) else x
 
 
 def _uses_random_numbers(graph: OnnxGraph, run: RunContext) -> bool:
