@@ -63,6 +63,13 @@ def test_decoder_layer(options, reference):
     )
 
 
+def test_positions_for_each_sample_are_not_taken_for_those_of_each_head(reference):
+    x, places = drawn(2, 2, 3, 4).astype(np.float32), np.arange(6).reshape(2, 3)
+    with pytest.raises(ln.ShapeError, match=r"positions\[:, None\]"):
+        F.rotary_embedding(x, places)
+    assert_close(F.rotary_embedding(x, places[:, None])[1], F.rotary_embedding(x[1], places[1]).numpy())
+
+
 # The KV cache
 
 

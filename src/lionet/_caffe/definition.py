@@ -87,7 +87,7 @@ class Definition:
 
 
 def _restored(serialized: bytes, states: Sequence[NetState], outputs: list[str] | None) -> Definition:
-    return Definition(schema.new("NetParameter").FromString(serialized), states, outputs)
+    return Definition(schema.SCHEMA["NetParameter"].FromString(serialized), states, outputs)
 
 
 def run(

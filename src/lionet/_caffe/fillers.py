@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from lionet._caffe.schema import choice, new
+from lionet._caffe.schema import SCHEMA, choice
 from lionet._engine.core import Array, Shape
 from lionet._host.errors import ArgumentError
 
 
 def filler_or(settings: Any, field: str, **default: Any) -> Any:
     """The filler that the settings name, or else one with the `default` fields."""
-    return getattr(settings, field) if settings.HasField(field) else type(new("FillerParameter"))(**default)
+    return getattr(settings, field) if settings.HasField(field) else SCHEMA["FillerParameter"](**default)
 
 
 def constant(value: float) -> Any:
-    return type(new("FillerParameter"))(value=value)
+    return SCHEMA["FillerParameter"](value=value)
 
 
 def _fan(filler: Any, shape: Shape) -> float:

@@ -165,10 +165,10 @@ def _max_and_indices(x: Tensor, windows: Sequence[WindowAxis]) -> tuple[Tensor, 
     shape = (*x.shape[:2], *output_lengths(x.shape, windows))
     planes = _max_and_indices(as_planes(x), windows[1:])
     maxima, in_plane = (as_volumes(each, len(x), x.shape[2]).flatten(3) for each in planes)
-    y, winners = _max_and_indices(maxima, [windows[0], WindowAxis()])
+    y, argmax = _max_and_indices(maxima, [windows[0], WindowAxis()])
     channels = positions((*x.shape[:2], 1, 1), x.device) * math.prod(maxima.shape[2:])
-    within = Take()(in_plane.flatten(), (channels + winners).flatten()).reshape(y.shape)
-    return y.reshape(shape), (winners // maxima.shape[3] * math.prod(x.shape[3:]) + within).reshape(shape)
+    within = Take()(in_plane.flatten(), (channels + argmax).flatten()).reshape(y.shape)
+    return y.reshape(shape), (argmax // maxima.shape[3] * math.prod(x.shape[3:]) + within).reshape(shape)
 
 
 def _tap_places(tap: Tensor, axis: int, window: WindowAxis, length: int) -> Tensor:

@@ -1,8 +1,8 @@
-"""Nearest, linear and cubic resampling in tensor ops, for `interpolate`; and depth-to-space and its inverse."""
+"""Nearest, linear and cubic resampling in tensor ops, for `interpolate`."""
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -142,21 +142,3 @@ def cubic_weights(distance: Any, a: float = _CUBIC, where: Callable[..., Any] = 
     """Keys' cubic kernel for distances up to 2: an array of them, or with Lionet's `where` a tensor."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     return where(distance <= 1, near, a * (((distance - 5) * distance + 8) * distance - 4))
-
-
-def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    batch, depth, height, width = x.shape
-    channels = depth // blocksize**2
-    if mode == "DCR":
-        blocks = x.reshape(batch, blocksize, blocksize, channels, height, width).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        blocks = x.reshape(batch, channels, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(batch, channels, height * blocksize, width * blocksize)
-
-
-def space_to_depth(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Tensor:
-    batch, channels, height, width = x.shape
-    rows, columns = height // blocksize, width // blocksize
-    blocks = x.reshape(batch, channels, rows, blocksize, columns, blocksize)
-    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return blocks.transpose(order).reshape(batch, channels * blocksize**2, rows, columns)

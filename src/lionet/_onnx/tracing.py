@@ -23,18 +23,8 @@ from lionet._engine.ops.views import Concat, View
 _MAX_ELEMENTS = 64  # of a tensor that is taken for shape arithmetic
 # Ops whose references compute with symbolic numbers as they are
 _GENERIC = (
-    *(
-        View,
-        Concat,
-        Take,
-        SetRows,
-        IndexPut,
-        Product,
-        arithmetic.Negative,
-        arithmetic.Abs,
-        arithmetic.Add,
-        arithmetic.Subtract,
-    ),
+    *(View, Concat, Take, SetRows, IndexPut, Product),
+    *(arithmetic.Negative, arithmetic.Abs, arithmetic.Add, arithmetic.Subtract),
     *(arithmetic.Multiply, arithmetic.Divide, arithmetic.FloorDivide, arithmetic.Remainder),
 )
 # Others, which must make no guards. Truth values are 0 and 1.

@@ -26,7 +26,7 @@ from lionet.nn._activations import Softplus as Softplus
 from lionet.nn._activations import StochasticDepth as StochasticDepth
 from lionet.nn._activations import Tanh as Tanh
 from lionet.nn._attention import MultiheadAttention as MultiheadAttention
-from lionet.nn._attention import TransformerBlock as TransformerBlock
+from lionet.nn._attention import RotaryEmbedding as RotaryEmbedding
 from lionet.nn._convolutions import Conv1d as Conv1d
 from lionet.nn._convolutions import Conv2d as Conv2d
 from lionet.nn._convolutions import Conv3d as Conv3d
@@ -45,6 +45,7 @@ from lionet.nn._norms import InstanceNorm1d as InstanceNorm1d
 from lionet.nn._norms import InstanceNorm2d as InstanceNorm2d
 from lionet.nn._norms import InstanceNorm3d as InstanceNorm3d
 from lionet.nn._norms import LayerNorm as LayerNorm
+from lionet.nn._norms import RMSNorm as RMSNorm
 from lionet.nn._patches import Fold as Fold
 from lionet.nn._patches import PixelShuffle as PixelShuffle
 from lionet.nn._patches import PixelUnshuffle as PixelUnshuffle
@@ -75,8 +76,7 @@ from lionet.nn._structure import Identity as Identity
 from lionet.nn._structure import Sequential as Sequential
 from lionet.nn._summary import summary as summary
 from lionet.nn._sync_batch_norm import SyncBatchNorm as SyncBatchNorm
-from lionet.nn._transformer import RMSNorm as RMSNorm
-from lionet.nn._transformer import RotaryEmbedding as RotaryEmbedding
+from lionet.nn._transformer import TransformerBlock as TransformerBlock
 from lionet.nn._transformer import TransformerDecoderLayer as TransformerDecoderLayer
 from lionet.nn._upsample import Upsample as Upsample
 from lionet.nn._weighted import Embedding as Embedding

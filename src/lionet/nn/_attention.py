@@ -1,23 +1,21 @@
-"""Multi-head attention, and the transformer block around it."""
+"""Multi-head attention, and rotary position embeddings for it."""
 
 from collections.abc import Callable, Collection
-from functools import partial
-from typing import ClassVar, TypeAlias
+from typing import TypeAlias
 
 from lionet import init
 from lionet._array.creation import zeros
-from lionet._array.operands import as_tensor, cast, promoted
+from lionet._array.operands import cast, promoted
 from lionet._array.shapes import split
-from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
+from lionet._checks import as_count, as_fraction, as_positive
 from lionet._engine.core import Tensor, TensorLike
 from lionet._engine.ops.views import broadcasts_to
-from lionet._host.errors import ArgumentError, DTypeError, ShapeError
+from lionet._host.errors import DTypeError, ShapeError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
 from lionet.nn._kv_cache import KVCache, claim
 from lionet.nn._layer import Layer
 from lionet.nn._lazy import set_missing, weight_dtype
-from lionet.nn._norms import LayerNorm
 from lionet.nn._state import Parameter
 from lionet.nn._weighted import Linear
 from lionet.nn.functional._attention import additive_mask, attend
@@ -27,7 +25,7 @@ Rotary: TypeAlias = Callable[[Tensor, Tensor | None], Tensor]
 _SEPARATE_WEIGHTS = ("q_proj_weight", "k_proj_weight", "v_proj_weight")
 
 
-def _missing_names(layer: Layer, names: list[str], *, bias: bool) -> list[str]:
+def missing_names(layer: Layer, names: list[str], *, bias: bool) -> list[str]:
     return [name for name in names if name.partition(".")[0] not in vars(layer) and (bias or not name.endswith("bias"))]
 
 
@@ -42,7 +40,6 @@ class MultiheadAttention(Layer):
     in_proj_weight: Parameter
     in_proj_bias: Parameter | None
     out_proj: Linear
-    rotary: Rotary | None = None
 
     @without_input_size("heads")
     def __init__(
@@ -100,7 +97,7 @@ class MultiheadAttention(Layer):
             return None
         is_separate = any(name in loaded or name in vars(self) for name in _SEPARATE_WEIGHTS)
         weights = _SEPARATE_WEIGHTS if is_separate else ("in_proj_weight",)
-        return _missing_names(self, [*weights, "in_proj_bias", "out_proj.weight", "out_proj.bias"], bias=self.bias)
+        return missing_names(self, [*weights, "in_proj_bias", "out_proj.weight", "out_proj.bias"], bias=self.bias)
 
     def forward(
         self,
@@ -191,99 +188,13 @@ def _merged_mask(
     return sum(masks[1:], masks[0]) if masks else None
 
 
-class TransformerBase(Layer):
-    """What the blocks of encoders and of decoders share."""
+class RotaryEmbedding(Layer):
+    """`functional.rotary_embedding` with these settings. Give it to an attention layer as `rotary`."""
 
-    linear1: Linear
-    linear2: Linear
-    norm1: LayerNorm
-    norm2: LayerNorm
-    _norm_names: ClassVar[tuple[str, ...]] = ("norm1", "norm2")
+    def __init__(self, *, base: float = 10000.0, interleaved: bool = False, dim: int | None = None) -> None:
+        self.base = as_positive(base, "base")
+        self.interleaved = bool(interleaved)
+        self.dim = None if dim is None else as_count(dim, "dim")
 
-    @without_input_size("heads, hidden")
-    def __init__(
-        self,
-        heads: int,
-        hidden: int,
-        *,
-        dropout: float = 0.1,
-        activation: str | Callable[[Tensor], Tensor] = "relu",
-        norm_first: bool = False,
-        batch_first: bool = False,
-        eps: float = 1e-5,
-        bias: bool = True,
-        rotary: Rotary | None = None,
-    ) -> None:
-        self.heads = as_count(heads, "heads")
-        self.hidden = as_count(hidden, "hidden")
-        if self.heads > self.hidden:
-            raise ArgumentError(
-                f"{heads} heads with a hidden width of {hidden} look like PyTorch's (d_model, nhead). The input's "
-                f"width is inferred at the first call, so write {type(self).__name__}(nhead, dim_feedforward)."
-            )
-        self.dropout = as_fraction(dropout, "dropout")
-        self.activation = activation if callable(activation) else as_choice(activation, "activation", ("relu", "gelu"))
-        self.norm_first = bool(norm_first)
-        self.eps = as_non_negative(eps, "eps")
-        self.bias = bool(bias)
-        make = partial(MultiheadAttention, heads, dropout=dropout, bias=bias, batch_first=batch_first)
-        self.self_attn = make(rotary=rotary)
-        self._add_attention(make)
-
-    def _add_attention(self, make: Callable[[], MultiheadAttention]) -> None:
-        """Make any other attention layers."""
-
-    def initialize(self, x: TensorLike, *_: object) -> None:
-        width = self.self_attn._inputs(x, None, None)[0].shape[-1]
-        set_missing(
-            self,
-            linear1=Linear(self.hidden, bias=self.bias),
-            linear2=Linear(width, bias=self.bias),
-            **{name: LayerNorm(eps=self.eps, bias=self.bias) for name in self._norm_names},
-        )
-
-    def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
-        if type(self).initialize is not TransformerBase.initialize:
-            return None
-        parts = ("linear1", "linear2", *self._norm_names)
-        return _missing_names(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
-
-    def _with_residuals(self, x: TensorLike, *parts: Callable[[Tensor], Tensor]) -> Tensor:
-        y = as_tensor(x)
-        for name, part in zip(self._norm_names, parts, strict=True):
-            norm = getattr(self, name)
-            y = y + part(norm(y)) if self.norm_first else norm(y + part(y))
-        return y
-
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        activation = getattr(functional, self.activation) if isinstance(self.activation, str) else self.activation
-        return self._dropout(self.linear2(self._dropout(activation(self.linear1(x)))))
-
-    def _dropout(self, x: Tensor) -> Tensor:
-        return functional.dropout(x, self.dropout, training=self.training)
-
-
-class TransformerBlock(TransformerBase):
-    """Self-attention and a feed-forward network, each with a residual connection: PyTorch's `TransformerEncoderLayer`.
-
-    `hidden` is the width between the dense layers, and `activation` is "relu", "gelu" or a function. `norm1` and
-    `norm2` normalise each sum, or with `norm_first` each part's input. Shapes and `rotary` are those of
-    `MultiheadAttention`.
-    """
-
-    def forward(
-        self,
-        x: Tensor,
-        *,
-        key_padding_mask: TensorLike | None = None,
-        attn_mask: TensorLike | None = None,
-        is_causal: bool = False,
-        cache: KVCache | None = None,
-    ) -> Tensor:
-        """The result in the shape of `x`. The masks and the cache are those of `MultiheadAttention`."""
-        masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
-        return self._with_residuals(
-            x,
-            lambda x: self._dropout(self.self_attn(x, need_weights=False, cache=cache, **masks)[0]),
-            self._feed_forward,
-        )
+    def forward(self, x: Tensor, positions: TensorLike | None = None) -> Tensor:
+        return functional.rotary_embedding(x, positions, base=self.base, interleaved=self.interleaved, dim=self.dim)

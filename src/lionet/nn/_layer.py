@@ -44,6 +44,7 @@ from lionet._layers.modes import HasMode, inherit_mode, record_freeze
 from lionet._layers.parameters import Parameters
 from lionet._layers.torch_hints import absent
 from lionet.nn import _naming
+from lionet.nn._repr import describe
 from lionet.nn._state import Parameter
 
 _init_lock = threading.RLock()
@@ -250,7 +251,7 @@ class Layer(HasMode):
         return _blank, (type(self),), self.__getstate__()
 
     def __repr__(self) -> str:
-        return _naming.describe(self)
+        return describe(self)
 
 
 def _is_lazy(layer: Layer) -> bool:

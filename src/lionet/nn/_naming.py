@@ -1,7 +1,5 @@
-"""How layers show up in profiles, summaries, errors and `repr`."""
+"""The dotted names of running layers, for profiles, summaries and errors."""
 
-import inspect
-import textwrap
 import threading
 import traceback
 from collections.abc import Callable, Iterator
@@ -11,7 +9,7 @@ from typing import Any, TypeAlias
 
 from lionet._engine.core.context import context
 from lionet._host.errors import LionetError
-from lionet._layers.members import LayerBase, joined, members, name_of
+from lionet._layers.members import LayerBase, joined, name_of
 
 # Is entered around each captured call of a layer, with a list that by the end holds the call's result.
 CallHook: TypeAlias = Callable[[LayerBase, list[Any]], AbstractContextManager[None]]
@@ -69,36 +67,3 @@ def add_layer_name(error: LionetError, layer: LayerBase, call: CodeType) -> None
         error.layer = kind
     elif name := name_of(origin, layer):
         error.layer = f"{name} ({kind})"
-
-
-def describe(layer: LayerBase, enclosing: tuple[int, ...] = ()) -> str:
-    """The layer's class and settings, and its sublayers indented beneath."""
-    lines: list[str] = []
-    child = None
-    for name, item in members(layer, skipped=enclosing):
-        if isinstance(item, LayerBase) and name and not (child and name.startswith(f"{child}.")):
-            child = name
-            lines.append(f"{name}: {describe(item, (*enclosing, id(layer)))}")
-    settings = ", ".join(_settings(layer))
-    if not lines:
-        return f"{type(layer).__name__}({settings})"
-    body = textwrap.indent("\n".join([settings, *lines] if settings else lines), "  ")
-    return f"{type(layer).__name__}(\n{body}\n)"
-
-
-def _settings(layer: LayerBase) -> Iterator[str]:
-    """The constructor's arguments that the layer keeps under the same names, without those at their defaults."""
-    attributes = vars(layer)
-    for name, argument in inspect.signature(type(layer).__init__).parameters.items():
-        if name in attributes and _is_plain(attributes[name]):
-            value = False if attributes[name] is None and argument.default is True else attributes[name]
-            if argument.default is argument.empty:
-                yield repr(value)
-            elif value != argument.default:
-                yield f"{name}={value!r}"
-
-
-def _is_plain(value: object) -> bool:
-    if isinstance(value, tuple | list):
-        return all(map(_is_plain, value))
-    return value is None or isinstance(value, int | float | str)

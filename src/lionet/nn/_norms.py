@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from lionet._array.creation import tensor
+from lionet._array.creation import ones, tensor
 from lionet._array.operands import as_axis, as_integer, as_tensor
 from lionet._checks import as_count, as_fraction, as_non_negative, as_real
 from lionet._engine.core import DType, Shape, Tensor, dtypes
@@ -194,3 +194,24 @@ class GroupNorm(_RowNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.group_norm(x, self.groups, self.weight, self.bias, eps=self.eps)
+
+
+class RMSNorm(LazyLayer):
+    """Divide the last axis, or all from `start` on together, by its root mean square, then scale by `weight`."""
+
+    weight: Parameter | None = lazy()
+
+    @without_input_size("")
+    def __init__(self, *, start: int = -1, eps: float | None = None, elementwise_affine: bool = True) -> None:
+        self.start = as_integer(start, "start")
+        self.eps = None if eps is None else as_non_negative(eps, "eps")
+        self.elementwise_affine = bool(elementwise_affine)
+        if not elementwise_affine:
+            self.weight = None
+
+    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
+        shape = x.shape[as_axis(self.start, x.ndim) :]
+        yield "weight", Parameter(ones(shape, dtypes.working(dtype), device=x.device))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, self.weight, start=self.start, eps=self.eps)

@@ -1,53 +1,119 @@
-"""The parts of a transformer decoder: RMS normalisation, rotary embeddings, and the block with cross-attention."""
+"""The blocks of transformer encoders and decoders."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import ClassVar
 
-from lionet._array.creation import ones
-from lionet._array.operands import as_axis, as_integer
-from lionet._checks import as_count, as_non_negative, as_positive
-from lionet._engine.core import DType, Tensor, TensorLike, dtypes
+from lionet._array.operands import as_tensor
+from lionet._checks import as_choice, as_count, as_fraction, as_non_negative
+from lionet._engine.core import Tensor, TensorLike
 from lionet._host.errors import ArgumentError
 from lionet._layers.torch_hints import without_input_size
 from lionet.nn import functional
-from lionet.nn._attention import MultiheadAttention, TransformerBase
+from lionet.nn._attention import MultiheadAttention, Rotary, missing_names
 from lionet.nn._kv_cache import KVCache
 from lionet.nn._layer import Layer
-from lionet.nn._lazy import LazyLayer, lazy
+from lionet.nn._lazy import set_missing
 from lionet.nn._norms import LayerNorm
-from lionet.nn._state import Parameter
+from lionet.nn._weighted import Linear
 
 
-class RMSNorm(LazyLayer):
-    """Divide the last axis, or all from `start` on together, by its root mean square, then scale by `weight`."""
+class TransformerBase(Layer):
+    """What the blocks of encoders and of decoders share."""
 
-    weight: Parameter | None = lazy()
+    linear1: Linear
+    linear2: Linear
+    norm1: LayerNorm
+    norm2: LayerNorm
+    _norm_names: ClassVar[tuple[str, ...]] = ("norm1", "norm2")
 
-    @without_input_size("")
-    def __init__(self, *, start: int = -1, eps: float | None = None, elementwise_affine: bool = True) -> None:
-        self.start = as_integer(start, "start")
-        self.eps = None if eps is None else as_non_negative(eps, "eps")
-        self.elementwise_affine = bool(elementwise_affine)
-        if not elementwise_affine:
-            self.weight = None
+    @without_input_size("heads, hidden")
+    def __init__(
+        self,
+        heads: int,
+        hidden: int,
+        *,
+        dropout: float = 0.1,
+        activation: str | Callable[[Tensor], Tensor] = "relu",
+        norm_first: bool = False,
+        batch_first: bool = False,
+        eps: float = 1e-5,
+        bias: bool = True,
+        rotary: Rotary | None = None,
+    ) -> None:
+        self.heads = as_count(heads, "heads")
+        self.hidden = as_count(hidden, "hidden")
+        if self.heads > self.hidden:
+            raise ArgumentError(
+                f"{heads} heads with a hidden width of {hidden} look like PyTorch's (d_model, nhead). The input's "
+                f"width is inferred at the first call, so write {type(self).__name__}(nhead, dim_feedforward)."
+            )
+        self.dropout = as_fraction(dropout, "dropout")
+        self.activation = activation if callable(activation) else as_choice(activation, "activation", ("relu", "gelu"))
+        self.norm_first = bool(norm_first)
+        self.eps = as_non_negative(eps, "eps")
+        self.bias = bool(bias)
+        make = partial(MultiheadAttention, heads, dropout=dropout, bias=bias, batch_first=batch_first)
+        self.self_attn = make(rotary=rotary)
+        self._add_attention(make)
 
-    def _initial_values(self, x: Tensor, dtype: DType) -> Iterator[tuple[str, Parameter]]:
-        shape = x.shape[as_axis(self.start, x.ndim) :]
-        yield "weight", Parameter(ones(shape, dtypes.working(dtype), device=x.device))
+    def _add_attention(self, make: Callable[[], MultiheadAttention]) -> None:
+        """Make any other attention layers."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.rms_norm(x, self.weight, start=self.start, eps=self.eps)
+    def initialize(self, x: TensorLike, *_: object) -> None:
+        width = self.self_attn._inputs(x, None, None)[0].shape[-1]
+        set_missing(
+            self,
+            linear1=Linear(self.hidden, bias=self.bias),
+            linear2=Linear(width, bias=self.bias),
+            **{name: LayerNorm(eps=self.eps, bias=self.bias) for name in self._norm_names},
+        )
+
+    def _lazy_names(self, loaded: Collection[str] = ()) -> list[str] | None:
+        if type(self).initialize is not TransformerBase.initialize:
+            return None
+        parts = ("linear1", "linear2", *self._norm_names)
+        return missing_names(self, [f"{part}.{kind}" for part in parts for kind in ("weight", "bias")], bias=self.bias)
+
+    def _with_residuals(self, x: TensorLike, *parts: Callable[[Tensor], Tensor]) -> Tensor:
+        y = as_tensor(x)
+        for name, part in zip(self._norm_names, parts, strict=True):
+            norm = getattr(self, name)
+            y = y + part(norm(y)) if self.norm_first else norm(y + part(y))
+        return y
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        activation = getattr(functional, self.activation) if isinstance(self.activation, str) else self.activation
+        return self._dropout(self.linear2(self._dropout(activation(self.linear1(x)))))
+
+    def _dropout(self, x: Tensor) -> Tensor:
+        return functional.dropout(x, self.dropout, training=self.training)
 
 
-class RotaryEmbedding(Layer):
-    """`functional.rotary_embedding` with these settings. Give it to an attention layer as `rotary`."""
+class TransformerBlock(TransformerBase):
+    """Self-attention and a feed-forward network, each with a residual connection: PyTorch's `TransformerEncoderLayer`.
 
-    def __init__(self, *, base: float = 10000.0, interleaved: bool = False, dim: int | None = None) -> None:
-        self.base = as_positive(base, "base")
-        self.interleaved = bool(interleaved)
-        self.dim = None if dim is None else as_count(dim, "dim")
+    `hidden` is the width between the dense layers, and `activation` is "relu", "gelu" or a function. `norm1` and
+    `norm2` normalise each sum, or with `norm_first` each part's input. Shapes and `rotary` are those of
+    `MultiheadAttention`.
+    """
 
-    def forward(self, x: Tensor, positions: TensorLike | None = None) -> Tensor:
-        return functional.rotary_embedding(x, positions, base=self.base, interleaved=self.interleaved, dim=self.dim)
+    def forward(
+        self,
+        x: Tensor,
+        *,
+        key_padding_mask: TensorLike | None = None,
+        attn_mask: TensorLike | None = None,
+        is_causal: bool = False,
+        cache: KVCache | None = None,
+    ) -> Tensor:
+        """The result in the shape of `x`. The masks and the cache are those of `MultiheadAttention`."""
+        masks = {"key_padding_mask": key_padding_mask, "attn_mask": attn_mask, "is_causal": is_causal}
+        return self._with_residuals(
+            x,
+            lambda x: self._dropout(self.self_attn(x, need_weights=False, cache=cache, **masks)[0]),
+            self._feed_forward,
+        )
 
 
 class TransformerDecoderLayer(TransformerBase):

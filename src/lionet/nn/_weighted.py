@@ -63,8 +63,6 @@ class Embedding(Layer):
     Plain SGD and AdaGrad do that anyway. SGD with momentum, or any other use of the weight, still updates all rows.
     """
 
-    sparse = False
-
     def __init__(self, count: int, width: int, *, padding_idx: int | None = None, sparse: bool = False) -> None:
         self.count = as_count(count, "the number of rows")
         self.width = as_count(width, "the width")

@@ -17,7 +17,7 @@ from lionet._engine.core.context import changed, context
 from lionet._host.errors import ArgumentError, CaptureError, DTypeError, UnsupportedError
 from lionet._host.files import atomic_replace, file_errors, flush_to_disk
 from lionet._host.interrupts import uninterrupted
-from lionet._layers.members import device_of
+from lionet._layers.members import device_of, uncompiled
 from lionet._layers.modes import in_eval_mode
 from lionet._onnx.exporter import naming
 from lionet._onnx.exporter.builder import type_code
@@ -63,7 +63,7 @@ def export(
         search = DynamicAxisSearch(target, first, lambda recorded: Translation(recorded, ins, outs))
         names = _default_axes(search, ins) if free_axes is None else _requested_axes(search, ins, free_axes)
 
-    function = naming.unwrapped(layer)
+    function = uncompiled(layer)
     axis_names = {_length(search, group).key: name for group, name in names.items()}
     model, large = search.translation.finish(getattr(function, "__name__", type(function).__name__), axis_names)
     helper.set_model_props(model, dict(metadata or {}))

@@ -7,18 +7,13 @@ from typing import Any
 from lionet import nn
 from lionet._compile import trees
 from lionet._host.errors import ArgumentError
-from lionet._layers.members import members
+from lionet._layers.members import uncompiled
 from lionet._layers.ports import Port
-
-
-def unwrapped(layer: object) -> Any:
-    """The layer or function itself, if it was compiled."""
-    return next(members(layer))[1]
 
 
 def declared(layer: object, kind: str, count: int) -> Sequence[Port]:
     """What an imported model says of its `inputs` or `outputs`."""
-    ports = getattr(unwrapped(layer), kind, ())
+    ports = getattr(uncompiled(layer), kind, ())
     fits = isinstance(ports, list | tuple) and len(ports) == count
     return ports if fits and all(isinstance(port, Port) for port in ports) else ()
 
@@ -40,7 +35,7 @@ def input_names(layer: object, structure: Any, count: int) -> list[str]:
     (_, _, positional), (_, keys, named) = structure[2]
     if count == 1 and not keys:
         return ["input"]
-    function = unwrapped(layer)
+    function = uncompiled(layer)
     parameters = inspect.signature(function.forward if isinstance(function, nn.Layer) else function).parameters
     known = [
         name for name, each in parameters.items() if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)

@@ -37,6 +37,7 @@ from lionet.nn.functional._norms import instance_norm as instance_norm
 from lionet.nn.functional._norms import layer_norm as layer_norm
 from lionet.nn.functional._norms import local_response_norm as local_response_norm
 from lionet.nn.functional._norms import normalize as normalize
+from lionet.nn.functional._norms import rms_norm as rms_norm
 from lionet.nn.functional._patches import fold as fold
 from lionet.nn.functional._patches import pixel_shuffle as pixel_shuffle
 from lionet.nn.functional._patches import pixel_unshuffle as pixel_unshuffle
@@ -55,10 +56,9 @@ from lionet.nn.functional._pools import max_pool2d as max_pool2d
 from lionet.nn.functional._pools import max_pool3d as max_pool3d
 from lionet.nn.functional._resizing import interpolate as interpolate
 from lionet.nn.functional._resizing import pad as pad
+from lionet.nn.functional._rotary import rotary_embedding as rotary_embedding
 from lionet.nn.functional._sampling import affine_grid as affine_grid
 from lionet.nn.functional._sampling import grid_sample as grid_sample
-from lionet.nn.functional._transformer import rms_norm as rms_norm
-from lionet.nn.functional._transformer import rotary_embedding as rotary_embedding
 from lionet.nn.functional._weighted import conv1d as conv1d
 from lionet.nn.functional._weighted import conv2d as conv2d
 from lionet.nn.functional._weighted import conv3d as conv3d

@@ -84,5 +84,5 @@ def _maxima(x: Tensor, bags: Tensor, count: int) -> Tensor:
     length, width = x.shape
     order = flip(argsort(x, 0, descending=True), 0).flatten()
     places = Take()(bags, order).reshape(length, width) * width + positions((width,), x.device)
-    winners = SetRows()(filled(length, bags, (count * width,)), places.flatten(), order)
-    return gather(concat([x, filled(0, x, (1, width))]), winners.reshape(count, width), 0)
+    argmax = SetRows()(filled(length, bags, (count * width,)), places.flatten(), order)
+    return gather(concat([x, filled(0, x, (1, width))]), argmax.reshape(count, width), 0)

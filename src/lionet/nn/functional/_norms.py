@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from lionet._array.elementwise import maximum
 from lionet._array.linalg import vector_norm
 from lionet._array.operands import as_axes, as_axis, as_float, beside, cast, promoted
@@ -113,6 +115,31 @@ def layer_norm(
     x = as_float(beside(x, weight, bias))
     x, *vectors = _affine(x, weight, bias, x.shape[as_axis(start, x.ndim) :], "layer_norm")
     return LayerNorm(as_non_negative(eps, "eps"))(x.flatten(start), *vectors).reshape(x.shape)
+
+
+def rms_norm(x: TensorLike, weight: TensorLike | None = None, *, start: int = -1, eps: float | None = None) -> Tensor:
+    """x / sqrt(mean(x ** 2) + eps) * weight, with the mean over the axes from `start` on.
+
+    `eps` is the machine epsilon of float32, or of float64 for that type, unless given.
+    """
+    if isinstance(weight, tuple) and all(isinstance(length, int) for length in weight):
+        raise DTypeError(f"rms_norm takes no shape: write rms_norm(x, weight, start={-len(weight)})")
+    x = as_float(beside(x, weight))
+    start = as_axis(start, x.ndim)
+    weights = [] if weight is None else promoted(weight, at_least=x.dtype, device=x.device)
+    for each in weights:
+        if each.shape != x.shape[start:]:
+            raise ShapeError(f"rms_norm of shape {x.shape} needs a weight of shape {x.shape[start:]}, not {each.shape}")
+        x = cast(x, dtypes.float64) if each.dtype == dtypes.float64 else x
+    eps = float(np.finfo(dtypes.working(x.dtype)).eps) if eps is None else as_non_negative(eps, "eps")
+    return _rms_norm(x, *weights, axes=tuple(range(start, x.ndim)), eps=eps)
+
+
+@fused
+def _rms_norm(x: Tensor, *weight: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
+    wide = widened(x)
+    y = wide * (1 / (wide.square().mean(axes, keepdims=True) + eps).sqrt())
+    return cast(y * widened(weight[0]) if weight else y, x.dtype)
 
 
 def group_norm(

@@ -7,7 +7,7 @@ from lionet._checks import as_count
 from lionet._engine.core import Tensor, TensorLike
 from lionet._host.errors import ShapeError
 from lionet._layers.nd_windows import folded, unfolded
-from lionet._layers.resampling import depth_to_space, space_to_depth
+from lionet._layers.pixel_shuffle import depth_to_space, space_to_depth
 from lionet._layers.windows import Padding, PairLike, as_pair, image_size, window_over
 
 

@@ -12,7 +12,7 @@ import lionet as ln
 from lionet._array.indexing import checked_indices
 from lionet._array.operands import as_axes, as_axis
 from lionet._checks import as_choice, as_count
-from lionet._layers import resampling
+from lionet._layers import pixel_shuffle
 from lionet.singa import _formulas
 from lionet.singa._checks import require_shapes
 from lionet.singa._errors import ArgumentAssertionError, ShapeAssertionError
@@ -153,7 +153,7 @@ def depth_to_space(x: Native, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR
     fits = x.ndim == 4 and x.shape[1] % size**2 == 0
     require_shapes(fits, f"expected images with a multiple of {size**2} channels", x)
     as_choice(mode, "mode", ("DCR", "CRD"))
-    return resampling.depth_to_space(x, blocksize=size, mode=mode)
+    return pixel_shuffle.depth_to_space(x, blocksize=size, mode=mode)
 
 
 @operator("SpaceToDepth")
@@ -162,7 +162,7 @@ def space_to_depth(x: Native, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR
     fits = x.ndim == 4 and not any(side % size for side in x.shape[2:])
     require_shapes(fits, f"expected images of whole {size}-blocks", x)
     as_choice(mode, "mode", ("DCR", "CRD"))
-    return resampling.space_to_depth(x, blocksize=size, mode=mode)
+    return pixel_shuffle.space_to_depth(x, blocksize=size, mode=mode)
 
 
 # Without a gradient

@@ -40,7 +40,7 @@ def _integer_relu(_: Op, x: Tensor) -> Tensor:
 
 
 substitute(logic.NotEqual)(lambda _, a, b: ~(a == b))
-substitute(arithmetic.ReluGrad)(lambda _, x, gate: where(gate <= 0, 0, x))
+substitute(arithmetic.ReluGrad)(lambda _, x, activation: where(activation <= 0, 0, x))
 substitute(arithmetic.Trunc)(lambda _, x: where(x < 0, arithmetic.Ceil()(x), arithmetic.Floor()(x)))
 
 

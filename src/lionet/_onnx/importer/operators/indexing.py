@@ -29,10 +29,7 @@ def _flat_indices(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     others = [other for other in range(x.ndim) if other != axis]
     if indices.ndim != x.ndim or any(indices.shape[other] > x.shape[other] for other in others):
         raise ShapeError(f"indices of shape {indices.shape} do not fit shape {x.shape}")
-    places = indexing.checked_indices(indices, x.shape[axis]) * math.prod(x.shape[axis + 1 :])
-    for other in others:
-        places = places + _iota(indices.shape, other, x) * math.prod(x.shape[other + 1 :])
-    return places
+    return indexing.flat_places(x.shape, indexing.checked_indices(indices, x.shape[axis]), axis, indices.shape)
 
 
 def _table_and_rows(x: Tensor, indices: Tensor, batch_dims: int = 0) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,7 @@ from lionet._engine.core.ranges import sliced, span
 from lionet._engine.core.symbolic import is_symbolic, size_oblivious
 from lionet._engine.ops.views import Slice, broadcast_shapes
 from lionet._host.errors import ArgumentError, ShapeError
-from lionet._layers import resampling
+from lionet._layers import pixel_shuffle
 from lionet._onnx.importer.registry import (
     AnyValue,
     Coefficient,
@@ -135,8 +135,8 @@ def tile(x: Tensor, repeats: Ints) -> Tensor:
     return shapes.tile(x, repeats)
 
 
-operator("DepthToSpace")(resampling.depth_to_space)
-operator("SpaceToDepth")(resampling.space_to_depth)
+operator("DepthToSpace")(pixel_shuffle.depth_to_space)
+operator("SpaceToDepth")(pixel_shuffle.space_to_depth)
 
 
 # Concatenation, slicing and padding

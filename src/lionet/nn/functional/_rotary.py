@@ -1,42 +1,15 @@
-"""RMS normalisation and rotary position embeddings."""
-
-import numpy as np
+"""Rotary position embeddings."""
 
 from lionet._array.creation import positions as iota
-from lionet._array.operands import as_axis, as_float, as_tensor, beside, cast, promoted
+from lionet._array.operands import as_float, as_tensor, cast
 from lionet._array.shapes import concat, stack
-from lionet._checks import as_count, as_non_negative, as_positive
+from lionet._checks import as_count, as_positive
 from lionet._engine.core import Tensor, TensorLike, dtypes
 from lionet._engine.ops.composite import fused
 from lionet._engine.ops.elementwise import widened
 from lionet._engine.ops.functions import Cos, Sin
 from lionet._engine.ops.views import broadcasts_to
-from lionet._host.errors import DTypeError, ShapeError
-
-
-def rms_norm(x: TensorLike, weight: TensorLike | None = None, *, start: int = -1, eps: float | None = None) -> Tensor:
-    """x / sqrt(mean(x ** 2) + eps) * weight, with the mean over the axes from `start` on.
-
-    `eps` is the machine epsilon of float32, or of float64 for that type, unless given.
-    """
-    if isinstance(weight, tuple) and all(isinstance(length, int) for length in weight):
-        raise DTypeError(f"rms_norm takes no shape: write rms_norm(x, weight, start={-len(weight)})")
-    x = as_float(beside(x, weight))
-    start = as_axis(start, x.ndim)
-    weights = [] if weight is None else promoted(weight, at_least=x.dtype, device=x.device)
-    for each in weights:
-        if each.shape != x.shape[start:]:
-            raise ShapeError(f"rms_norm of shape {x.shape} needs a weight of shape {x.shape[start:]}, not {each.shape}")
-        x = cast(x, dtypes.float64) if each.dtype == dtypes.float64 else x
-    eps = float(np.finfo(dtypes.working(x.dtype)).eps) if eps is None else as_non_negative(eps, "eps")
-    return _rms_norm(x, *weights, axes=tuple(range(start, x.ndim)), eps=eps)
-
-
-@fused
-def _rms_norm(x: Tensor, *weight: Tensor, axes: tuple[int, ...], eps: float) -> Tensor:
-    wide = widened(x)
-    y = wide * (1 / (wide.square().mean(axes, keepdims=True) + eps).sqrt())
-    return cast(y * widened(weight[0]) if weight else y, x.dtype)
+from lionet._host.errors import ShapeError
 
 
 def rotary_embedding(
@@ -51,7 +24,8 @@ def rotary_embedding(
 
     Pair i of the first `dim` features, or of all, is rotated by the angle `position * base ** (-2 * i / dim)`. It is
     features i and i + dim / 2, as in Hugging Face's Llama, or if `interleaved` 2 * i and 2 * i + 1. `positions`
-    broadcasts to (..., length), may have fractions, and counts from 0 unless given.
+    broadcasts to (..., length), as (length,) and (batch, 1, length) do. It may have fractions, and counts from 0
+    unless given.
     """
     x = as_float(x)
     if x.ndim < 2:
@@ -62,6 +36,10 @@ def rotary_embedding(
     places = iota(x.shape[-2:-1], x.device) if positions is None else as_tensor(positions, x.device)
     if not broadcasts_to(places.shape, x.shape[:-1]):
         raise ShapeError(f"positions must broadcast to (..., length) = {x.shape[:-1]}, not shape {places.shape}")
+    if 1 < places.ndim < x.ndim - 1 and len(places) != 1:  # it would fit where the batch is as long as the heads
+        raise ShapeError(
+            f"positions {places.shape} lack an axis of shape {x.shape}; write positions[:, None] for the heads"
+        )
     places = cast(places, dtypes.working(x.dtype))
     return _rotary_embedding(x, places, base=as_positive(base, "base"), interleaved=bool(interleaved), dim=dim)
 
