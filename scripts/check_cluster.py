@@ -2,9 +2,10 @@
 
     sudo .venv/bin/python scripts/check_cluster.py [--open-mpi PREFIX] [WORD ...]
 
-It needs Linux, two cores, the mpi extra, and Debian's slurmd, slurmctld, slurm-client, munge, libpmix-dev and iproute2.
-The daemons run in network, mount and process namespaces of their own, so nothing can reach them, and they end with the
-script. Checks of torchrun need PyTorch. With words, only the checks whose names hold one of them run.
+It needs Linux, two cores, 8 GB of memory, the mpi extra, and Debian's slurmd, slurmctld, slurm-client, munge,
+libpmix-dev and iproute2. The daemons run in network, mount and process namespaces of their own, so nothing can reach
+them, and they end with the script. The check of torchrun needs PyTorch. With words, only the checks whose names hold
+one of them run.
 """
 
 import argparse
@@ -60,6 +61,7 @@ JOB = """
 import os, subprocess, sys
 import numpy as np
 import lionet as ln
+from lionet._distributed.job import process_group
 from lionet._host import settings
 
 if "raise" in sys.argv and os.environ["SLURM_PROCID"] == "1":
@@ -67,10 +69,11 @@ if "raise" in sys.argv and os.environ["SLURM_PROCID"] == "1":
 world = ln.distributed.world()
 net, x = ln.nn.Linear(10_000 if "hogwild" in sys.argv else 2), np.ones((48, 2000), np.float32)
 ln.fit(net, (x, np.arange(48) % 2), epochs=1, exchange="hogwild" if "hogwild" in sys.argv else None, verbose=False)
-if "2GiB" in sys.argv and world.rank == 0:
-    ln.distributed.send(np.full(2**28 + 1, 3), to=1)
+if "2GiB" in sys.argv and world.rank == 0:  # below `distributed.send`, whose tensors would double the memory
+    process_group().post("sends", 1, "long", (np.zeros(2**31, np.uint8), np.arange(3)))
 elif "2GiB" in sys.argv:
-    assert (ln.distributed.receive(0).numpy()[:: 2**20] == 3).sum() == 257
+    long, last = process_group().fetch("receives", 0, "long")
+    assert (long.size, last.tolist()) == (2**31, [0, 1, 2])
 listening = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
 own = [line.split()[3] for line in listening if '"python' in line and '"slurm' not in line]  # ranks inherit Slurm's
 exposed = [address for address in own if not address.startswith("127.")]
@@ -117,6 +120,8 @@ def checks(open_mpi: Path | None) -> Iterator[Check]:
         launcher = f"{open_mpi}/bin/mpiexec --allow-run-as-root"
         using = f"MPI4PY_LIBMPI={library} LIONET_MPIEXEC='{launcher}'"
         yield Check("Open MPI, srun --mpi=pmix", f"{using} srun -n2 --mpi=pmix python job.py", PRIVATE)
+        early = f"{using} srun -n2 --mpi=pmix --kill-on-bad-exit python job.py raise"
+        yield Check("Open MPI, a rank raises early", early, "before joining", False)
         yield Check("Open MPI, lionet run in srun", f"{using} srun -n1 -c2 --mpi=pmi2 {run} -n 2 job.py", JOINED)
         yield Check("Open MPI, a message of 2 GiB", f"{using} {run} -n 2 job.py 2GiB", "2 ranks")
 
