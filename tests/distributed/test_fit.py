@@ -3,11 +3,14 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from support import colours, jobs, public_keys, runs
+
+import lionet as ln
 
 pytestmark = [jobs.needs_mpi, pytest.mark.usefixtures("reference")]
 
@@ -135,6 +138,19 @@ def test_ranks_write_the_report_that_one_process_would(tmp_path):
     assert (job.returncode, job.stdout.count("wrote ")) == (0, 1), job.stderr
     colours.lionet("eval", tmp_path / "run", table, "--report", tmp_path / "alone.html")
     assert (tmp_path / "run/report.html").read_bytes() == (tmp_path / "alone.html").read_bytes()
+
+
+def test_a_run_with_sync_bn_ends_as_that_of_one_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    layers = "nn.Flatten(), nn.Linear(4, bias=False), nn.BatchNorm1d(), nn.Linear(classes)"
+    Path("net.py").write_text(f"from lionet import nn\ndef make(classes):\n    return nn.Sequential({layers})")
+    train = ["train", "net.py:make", "--epochs", 1, "--max-train", 41, "--max-test", 10, "--batch-size", 21]
+    train += ["--optimizer", "sgd", "--device", "reference"]
+    job = jobs.finish(jobs.start(jobs.lionet(*train, "--out", "ranks", "--sync-bn", "-n", 2), tmp_path))
+    assert job.returncode == 0, job.stderr
+    colours.lionet(*train, "--out", "alone")
+    for name, wanted in safetensors.numpy.load_file("alone/model.safetensors").items():
+        np.testing.assert_allclose(ln.load("ranks/model.safetensors")[name], wanted, rtol=0, atol=1e-5)
 
 
 def test_lionet_run_divides_the_cores_and_shows_what_rank_0_prints(tmp_path):

@@ -47,11 +47,14 @@ def test_in_a_slurm_step_ranks_start_without_srun_and_divide_its_cores(tmp_path,
 def test_a_launcher_that_starts_nothing_is_ended_at_the_deadline(tmp_path):
     program(tmp_path, "stuck", '[ "$1" = --version ] && exit\necho connecting >&2\nsleep 1000')
     (tmp_path / "script.py").write_text("")
-    main = "from lionet._tools.launch import deadline; deadline.LEAST_SECONDS = 0; import lionet.__main__"
-    command = [sys.executable, "-c", main, "run", "-n", 2, "--timeout", 1, "script.py"]
-    job = jobs.finish(jobs.start(command, tmp_path, LIONET_MPIEXEC=tmp_path / "stuck"))  # the sleep holds its pipes
+    main = """
+from lionet._tools.launch import deadline, mpiexec
+deadline.LEAST_SECONDS, mpiexec.find_launcher = 0, lambda: ["./stuck"]
+import lionet.__main__"""
+    command = [sys.executable, "-c", main, "run", "--hosts", "a,b", "--timeout", 1, "script.py"]
+    job = jobs.finish(jobs.start(command, tmp_path))  # whose pipes the sleep would hold open
     assert job.returncode != 0
-    assert job.stderr.startswith("connecting\nlionet: stuck has not started rank 0 within 1 s")
+    assert job.stderr.startswith("connecting\nlionet: mpiexec has not started rank 0 within 1 s")
 
 
 def test_lionet_run_passes_on_input_signals_and_the_status(tmp_path):

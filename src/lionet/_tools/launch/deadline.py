@@ -21,14 +21,14 @@ VARIABLE = "LIONET_AWAITS_START"  # in the ranks of such a launcher
 _BLOCK = 1 << 16
 
 
-def begin(launcher: str, timeout: float) -> None:
+def begin(timeout: float) -> None:
     """In the process that is about to become the launcher."""
     if sys.platform == "win32":
         return
     pid, (reading, writing) = os.getpid(), os.pipe()
     if os.fork() == 0:
         os.close(writing)
-        _relay(reading, launcher, pid, max(timeout, LEAST_SECONDS))
+        _relay(reading, pid, max(timeout, LEAST_SECONDS))
     os.dup2(writing, system.STDERR)
     os.close(reading)
     os.close(writing)
@@ -40,14 +40,14 @@ def announce_start(rank: int) -> None:
         os.write(system.STDERR, _STARTED)
 
 
-def _relay(pipe: int, launcher: str, pid: int, seconds: float) -> NoReturn:
+def _relay(pipe: int, pid: int, seconds: float) -> NoReturn:
     try:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2):  # the job's last words follow
             signal.signal(number, signal.SIG_IGN)
         system.silence(system.STDOUT)
         if _times_out(pipe, seconds):
             watchdog.print_reason(
-                f"lionet: {launcher} has not started rank 0 within {seconds:g} s (LIONET_TIMEOUT), so the job ends. "
+                f"lionet: mpiexec has not started rank 0 within {seconds:g} s (LIONET_TIMEOUT), so the job ends. "
                 "Check that each host can be reached, and that ssh asks for no password."
             )
             _kill_launcher(pid)

@@ -22,9 +22,13 @@ _HOST = re.compile(r"(\w[\w.@-]*)(?::0*([1-9][0-9]{0,4}))?")  # ssh would take a
 def run(program: Sequence[str], size: int, hosts: str | None, environment: Mapping[str, str]) -> NoReturn:
     """Let the launcher take this process's place."""
     # In a Slurm step the launcher's srun would wait for the processors that the step itself holds.
-    environment = {"SLURM_OVERLAP": "1", **environment, deadline.VARIABLE: "1"}
+    environment = {"SLURM_OVERLAP": "1", **environment}
+    has_deadline = settings.mpiexec() in ([], ["mpiexec"])  # another command may redirect the line that it awaits
+    if has_deadline:
+        environment[deadline.VARIABLE] = "1"
     command = mpiexec_command(size, hosts, environment)
-    deadline.begin(Path(command[0]).name, settings.timeout())
+    if has_deadline:
+        deadline.begin(settings.timeout())
     system.exec_program([*command, *program], environment)
 
 
