@@ -64,7 +64,7 @@ def test_a_thread_for_each_physical_core(machine, files, allowed, quota, threads
 @pytest.mark.parametrize("allowed", [range(16), {0, 1, 2, 3, 8, 9, 10, 11}], ids=["unbound", "bound to a node"])
 def test_ranks_divide_the_physical_cores(machine, allowed):
     machine(SERVER, allowed, parents=range(16))
-    ranks.become_rank(0, 2)
+    os.environ.update(ranks.variables_of(ranks.RankInfo(0, 2, 0, 2)))
     assert settings.threads() == 4
 
 
@@ -93,7 +93,7 @@ def test_auto_refuses_counts_of_ranks_among_the_hosts():
 )
 def test_auto_binds_each_rank_to_its_node(machine, monkeypatch, option, size, bound):
     machine(SERVER, range(15))
-    ranks.become_rank(1, size)
+    os.environ.update(ranks.variables_of(ranks.RankInfo(1, size, 1, size)))
     calls = []
     monkeypatch.setattr(system, "bind_to", calls.append)
     monkeypatch.setattr(launch.distributed, "world", ranks.RankInfo)  # so that no job is joined
